@@ -1,0 +1,79 @@
+"""A sink writes rows, prepares tickets for them at a checkpoint, and commits the tickets."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+import pyarrow as pa
+
+from tailrace.connectors.table import Options, Table
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Whose output this is. Pipelines that share a destination tell theirs apart by it."""
+
+    owner: str
+    """Hex digits that stand for this sink table of this pipeline, for as long as both exist."""
+    lineage: str
+    """Hex digits that a fresh start renews."""
+    attempt: int
+    """Grows with every start and recovery, across lineages."""
+
+
+class Writer(ABC):
+    """Writes one task's rows, on one thread."""
+
+    @abstractmethod
+    def write(self, batch: pa.RecordBatch) -> None:
+        """Take rows with the table's schema."""
+
+    def prepare(self, checkpoint: int) -> list[bytes]:
+        """Make the rows since the last call durable, and return the tickets that publish them.
+
+        An exactly-once sink keeps the rows unseen until then. An at-least-once sink flushes
+        and returns no ticket. Checkpoints store tickets, so they must hold no option's value.
+        """
+        return []
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Release everything, and drop the rows that were not prepared."""
+
+
+class Sink(ABC, Generic[OptionsT]):
+    """Built by the compiler and wherever rows are written. Building one must do no I/O."""
+
+    options_model: ClassVar[type[Options]]
+    accepts_changes: ClassVar[bool] = False
+    """Whether it takes an updating query, whose batches end in a weight column."""
+    single_writer: ClassVar[bool] = False
+    """Whether all rows must pass through one writer."""
+
+    def __init__(self, options: OptionsT, table: Table) -> None:
+        """Raise OptionError for options that do not fit each other or the table."""
+        self.options = options
+        self.table = table
+
+    @abstractmethod
+    def open(self, scope: Scope, writer: int) -> Writer:
+        """Start a writer, whose number no other writer of this attempt has."""
+
+    def commit(self, ticket: bytes) -> None:
+        """Publish a ticket's rows, once the checkpoint that holds it is complete.
+
+        Must be safe to repeat, from any process, at the same time or much later. Raise if the
+        rows are neither staged nor provably committed.
+        """
+        raise NotImplementedError(f"{type(self).__name__} prepares tickets but has no commit()")
+
+    def discard_staged(self, scope: Scope) -> None:
+        """Drop what this owner's earlier attempts staged. Their last tickets are committed."""
+
+    def earlier_output(self, scope: Scope) -> str | None:
+        """Say where this owner's other lineages have committed rows, if they have any."""
+        return None
+
+    def remove_earlier_output(self, scope: Scope) -> None:
+        """Remove what `earlier_output` finds, and nothing else. Must be safe to repeat."""

@@ -1,0 +1,123 @@
+"""A source lists its splits, and reads one from a position.
+
+The engine does the rest: watermarks, idleness, rate limits, the `bad_data` policy, checkpoints
+and moving splits between workers.
+"""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tailrace.connectors.table import Options, Table
+from tailrace.dataflow.errors import UsageError
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+Indices = npt.NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Split:
+    """A part of the input that is read in order: a file, a byte range, a partition.
+
+    Checkpoints store both fields, so neither may hold an option's value, which can be a secret.
+    """
+
+    id: str
+    position: bytes
+    """Points at the first record not yet returned."""
+    finished: bool = False
+    """Set by the engine, once the split's reader has returned ENDED."""
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Records that could not be decoded."""
+
+    records: Indices
+    """Their numbers in the chunk, ascending."""
+    details: pa.Array
+    """Text for each that names the column and the value, where there is one."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive records of a split, numbered from 0."""
+
+    batch: pa.RecordBatch
+    """The good records, in order: the columns asked for, then the metadata asked for."""
+    describe: Callable[[Indices], tuple[pa.Array, pa.Array]]
+    """From record numbers to their positions ('/data/a.csv line 7') and their raw text.
+
+    Called only for rejects and errors, and before the next poll, so it may be slow to set up.
+    """
+    problems: Problems | None = None
+    """The other records."""
+
+
+class NoRows(enum.Enum):
+    CAUGHT_UP = enum.auto()
+    """Everything there is has been read, but more may come."""
+    ENDED = enum.auto()
+
+
+class Reader(ABC):
+    """Reads one split, on one thread.
+
+    The engine may close a reader between any two polls and later open another at its position.
+    """
+
+    @abstractmethod
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        """Return up to `max_records` records, without waiting for any to be produced."""
+
+    @abstractmethod
+    def position(self) -> bytes:
+        """Where a new reader would go on from."""
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Release files and connections."""
+
+
+class Source(ABC, Generic[OptionsT]):
+    """Built by the compiler and by every task that reads. Building one must do no I/O."""
+
+    options_model: ClassVar[type[Options]]
+    identity_options: ClassVar[Sequence[str]] = ()
+    """The options that say which data is read. If one changes, saved positions no longer apply."""
+    metadata_types: ClassVar[Mapping[str, pa.DataType]] = {}
+    """What `METADATA FROM 'key'` may name."""
+    event_time_metadata: ClassVar[str | None] = None
+    """The metadata key that is the event time of a table with no WATERMARK."""
+
+    def __init__(self, options: OptionsT, table: Table) -> None:
+        """Raise OptionError for options that do not fit each other or the table."""
+        self.options = options
+        self.table = table
+
+    @property
+    @abstractmethod
+    def bounded(self) -> bool:
+        """Whether the input ends. If it does not, `splits` is asked again while it is read."""
+
+    def infer_schema(self) -> pa.Schema:
+        """The columns of a table that declares none. Asked once, by the compiler."""
+        raise UsageError("this connector cannot infer columns; list them after the table's name")
+
+    @abstractmethod
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        """The splits that are not in `known`, at their start positions.
+
+        `known` is None at a pipeline's very first start. After that it holds every split
+        returned so far, with positions as of the checkpoint that this attempt restored.
+        Boundaries must not depend on parallelism. Raise if what was read has since changed.
+        """
+
+    @abstractmethod
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        """Read `split` from its position, decoding only these columns and metadata keys."""

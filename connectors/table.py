@@ -1,0 +1,37 @@
+"""What a connector is told about the table that it serves."""
+
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated
+
+import pyarrow as pa
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from tailrace.dataflow.units import parse_duration, parse_size
+
+Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+Size = Annotated[int, BeforeValidator(parse_size)]
+
+
+class Options(BaseModel):
+    """The base of a connector's WITH options. Values arrive as text.
+
+    Give every field a description, and an alias where the option's name has a dot.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    schema: pa.Schema
+    """Every stored column. Empty only while the compiler asks a source to infer them."""
+    base_folder: str
+
+    def resolve(self, path: str) -> str:
+        """A URL as it is, or a path made absolute from where the user typed the command."""
+        if "://" in path:
+            return path
+        return os.path.normpath(os.path.join(self.base_folder, os.path.expanduser(path)))

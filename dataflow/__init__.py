@@ -1,0 +1,1 @@
+"""What the compiler, the controller, workers and connectors all share."""

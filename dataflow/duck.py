@@ -1,0 +1,80 @@
+"""DuckDB as a kernel over Arrow batches, set up the same way wherever SQL is bound or run."""
+
+import threading
+
+import duckdb
+import pyarrow as pa
+
+_SANDBOX = {
+    "threads": "1",
+    "enable_external_access": "false",
+    "autoinstall_known_extensions": "false",
+    "autoload_known_extensions": "false",
+    "python_enable_replacements": "false",
+}
+_SEMANTICS = """
+    SET GLOBAL integer_division = true;
+    SET GLOBAL ieee_floating_point_ops = false;
+    SET GLOBAL TimeZone = 'UTC';
+"""
+
+_per_thread = threading.local()
+
+
+def connection() -> duckdb.DuckDBPyConnection:
+    """This thread's connection. It computes on this thread alone and can reach no file."""
+    if not hasattr(_per_thread, "connection"):
+        _per_thread.connection = duckdb.connect(config=dict(_SANDBOX)).execute(_SEMANTICS)
+    opened: duckdb.DuckDBPyConnection = _per_thread.connection
+    return opened
+
+
+class _Stream:
+    """Hides that the rows are pyarrow's. DuckDB would otherwise push filters down to
+    pyarrow.dataset, which is slow to import and compares NaN differently."""
+
+    def __init__(self, rows: pa.RecordBatch | pa.Table) -> None:
+        self._rows = rows
+
+    def __arrow_c_schema__(self) -> object:
+        return self._rows.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._rows.__arrow_c_stream__()
+
+
+def query(sql: str, rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
+    """Run `sql` with `rows` as the table `input`. Costs about a millisecond, plus the work."""
+    if not rows.num_columns:  # DuckDB has no table without columns.
+        rows = pa.record_batch([pa.nulls(rows.num_rows)], names=["_"])
+    database = connection()
+    database.register("input", _Stream(rows))
+    result = database.sql(sql).to_arrow_table()
+    return one_batch(result)
+
+
+def one_batch(table: pa.Table) -> pa.RecordBatch:
+    batches = table.to_batches()
+    if len(batches) == 1:
+        return batches[0]
+    return pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], table.schema)
+
+
+def quote_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def quote_text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def type_name(arrow_type: pa.DataType) -> str:
+    """The SQL name of an Arrow type, such as DECIMAL(10,2)."""
+    empty = pa.schema([("value", arrow_type)]).empty_table()
+    return str(connection().from_arrow(_Stream(empty)).types[0])
+
+
+def plain_message(error: duckdb.Error) -> str:
+    """DuckDB's reason, without its echo of our generated SQL or advice about its own settings."""
+    reason = str(error).split("\n\nLINE ")[0].split(", or SET ")[0]
+    return reason.partition(" Error: ")[2].strip() or reason

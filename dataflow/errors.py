@@ -1,0 +1,60 @@
+"""Errors whose message is meant for the user. Any other exception is a bug or a passing fault."""
+
+import errno
+
+# Conditions that outlast any retry: someone has to free space or mend a path.
+_LASTING_ERRNOS = frozenset(
+    {
+        errno.EACCES,
+        errno.EDQUOT,
+        errno.EEXIST,
+        errno.EFBIG,
+        errno.EISDIR,
+        errno.ENAMETOOLONG,
+        errno.ENOSPC,
+        errno.ENOTDIR,
+        errno.EPERM,
+        errno.EROFS,
+    }
+)
+
+
+class TailraceError(Exception):
+    """Fails the pipeline at once, and is shown without a traceback."""
+
+
+class RetryableError(TailraceError):
+    """A fault that may pass, so the pipeline restarts from its last checkpoint."""
+
+
+class UsageError(TailraceError):
+    """A mistake in SQL, options or flags, found before anything ran."""
+
+
+class OptionError(UsageError):
+    """A mistake in a table's WITH clause. The compiler points at `option` if it was written."""
+
+    def __init__(self, option: str, message: str) -> None:
+        super().__init__(message)
+        self.option = option
+
+
+class DamagedCheckpointError(TailraceError):
+    def __init__(self, url: str, problem: str) -> None:
+        super().__init__(
+            f"The checkpoint file {url} is damaged: {problem}. Nothing was changed. "
+            "Restore the file from a backup, or start over with --fresh."
+        )
+
+
+class OutputClosedError(TailraceError):
+    """Whoever read the results has stopped, as `head` does."""
+
+
+def storage_error(action: str, url: str, cause: OSError) -> TailraceError:
+    """Name the file in an I/O error, and decide whether a restart could help."""
+    lasting = cause.errno in _LASTING_ERRNOS or isinstance(
+        cause, PermissionError | FileNotFoundError
+    )
+    kind = TailraceError if lasting else RetryableError
+    return kind(f"Cannot {action} {url}: {cause.strerror or cause}")

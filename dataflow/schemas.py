@@ -1,0 +1,18 @@
+"""Arrow schemas as the plan stores them."""
+
+import pyarrow as pa
+
+
+def schema_to_bytes(schema: pa.Schema) -> bytes:
+    return bytes(schema.serialize())
+
+
+def schema_from_bytes(stored: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(stored))
+
+
+def batch_of(columns: list[pa.Array], schema: pa.Schema, row_count: int) -> pa.RecordBatch:
+    """A batch that keeps its length even with no columns, as count(*) needs."""
+    if columns:
+        return pa.RecordBatch.from_arrays(columns, schema=schema)
+    return pa.record_batch([pa.nulls(row_count)], names=["_"]).select([])

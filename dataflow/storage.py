@@ -1,0 +1,115 @@
+"""Durable files at any fsspec URL.
+
+fsspec's local writes are neither atomic nor synced, so local folders are handled here.
+"""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from tailrace.dataflow.errors import TailraceError, storage_error
+
+
+def open_filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The filesystem of a URL or absolute path, and the path inside it."""
+    if "://" not in url:  # fsspec would read '::' in a plain path as a chain of URLs.
+        return LocalFileSystem(), os.path.normpath(url)
+    try:
+        filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise TailraceError(f"Cannot open {url}: {error}") from error
+    return filesystem, path
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    """Create a local folder and its parents so that they survive a power cut."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folder(folder.parent)
+
+
+@contextlib.contextmanager
+def naming_errors(action: str, url: str) -> Iterator[None]:
+    """Turn an OSError into one that says what we were doing to which file."""
+    try:
+        yield
+    except OSError as error:
+        raise storage_error(action, url, error) from error
+
+
+class Folder:
+    """Files that appear whole or not at all, and never change."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+        self.filesystem, self.path = open_filesystem(url)
+        self.is_local = isinstance(self.filesystem, LocalFileSystem)
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.url_of(name))
+
+    def url_of(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    def path_of(self, name: str) -> str:
+        return f"{self.path.rstrip('/')}/{name}"
+
+    def write(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
+        """Store the parts as one file, durably."""
+        with naming_errors("write", self.url_of(name)):
+            if self.is_local:
+                _write_local(Path(self.path, name), parts)
+            else:
+                self.filesystem.pipe_file(self.path_of(name), b"".join(parts))
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes | None:
+        """The file's bytes, or None if there is no such file."""
+        with naming_errors("read", self.url_of(name)), contextlib.suppress(FileNotFoundError):
+            content: bytes = self.filesystem.cat_file(self.path_of(name), start, end)
+            return content
+        return None
+
+    def names(self) -> list[str]:
+        """What is directly in the folder, sorted. A folder that is not there is empty."""
+        with naming_errors("list", self.url), contextlib.suppress(FileNotFoundError):
+            paths = self.filesystem.ls(self.path, detail=False)
+            return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        return []
+
+    def delete(self, name: str) -> None:
+        """Remove a file, if it is there."""
+        with naming_errors("delete", self.url_of(name)), contextlib.suppress(FileNotFoundError):
+            self.filesystem.rm_file(self.path_of(name))
+
+    def delete_all(self) -> None:
+        with naming_errors("delete", self.url), contextlib.suppress(FileNotFoundError):
+            self.filesystem.rm(self.path, recursive=True)
+
+
+def _write_local(path: Path, parts: Iterable[bytes | memoryview]) -> None:
+    make_folder(path.parent)
+    # The real name comes first, so that clean-up can place a temporary file left by a crash.
+    temporary = path.with_name(f"{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)

@@ -1,0 +1,43 @@
+"""Event time is signed microseconds since 1970, UTC."""
+
+import math
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tailrace.protos.plan_pb2 import Window
+
+Int64s = npt.NDArray[np.int64]
+
+# The watermarks before anything is known, and after the end of input.
+BEGINNING = -(2**63)
+END = 2**63 - 1
+
+# Usable event times are those of the years 1 to 9999, so window arithmetic cannot overflow.
+EARLIEST = -62_135_596_800_000_000
+LATEST = 253_402_300_799_999_999
+
+
+def as_microseconds(times: pa.Array) -> Int64s:
+    """The values of a microsecond timestamp column, with NULL as BEGINNING."""
+    values = times.view(pa.int64())
+    return np.asarray(values.fill_null(BEGINNING) if values.null_count else values)
+
+
+def format_time(time_us: int) -> str:
+    return str(np.datetime64(time_us, "us")).removesuffix(".000000")
+
+
+def pane_length(window: Window) -> int:
+    """The longest span that no window boundary cuts."""
+    return math.gcd(window.size_us, window.slide_us)
+
+
+def first_window_end(window: Window, times: Int64s) -> Int64s:
+    """The earliest window end after each time.
+
+    With a slide longer than the size, that window may start after the time.
+    """
+    first_end = window.offset_us + window.size_us
+    return (times - first_end) // window.slide_us * window.slide_us + window.slide_us + first_end

@@ -1,0 +1,1 @@
+"""Protobuf messages: the plan, the checkpoint manifest and the control protocol."""

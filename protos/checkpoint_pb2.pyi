@@ -1,0 +1,111 @@
+from tailrace.protos import plan_pb2 as _plan_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Manifest(_message.Message):
+    __slots__ = ("checkpoint", "attempt", "lineage", "plan", "snapshot", "replaces_output")
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    LINEAGE_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    REPLACES_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: int
+    attempt: int
+    lineage: str
+    plan: _plan_pb2.Plan
+    snapshot: Snapshot
+    replaces_output: bool
+    def __init__(self, checkpoint: _Optional[int] = ..., attempt: _Optional[int] = ..., lineage: _Optional[str] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., snapshot: _Optional[_Union[Snapshot, _Mapping]] = ..., replaces_output: bool = ...) -> None: ...
+
+class Snapshot(_message.Message):
+    __slots__ = ("sources", "states", "tickets", "counts")
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    TICKETS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    sources: _containers.RepeatedCompositeFieldContainer[SourceSnapshot]
+    states: _containers.RepeatedCompositeFieldContainer[StateSnapshot]
+    tickets: _containers.RepeatedCompositeFieldContainer[Ticket]
+    counts: _containers.RepeatedCompositeFieldContainer[TableCounts]
+    def __init__(self, sources: _Optional[_Iterable[_Union[SourceSnapshot, _Mapping]]] = ..., states: _Optional[_Iterable[_Union[StateSnapshot, _Mapping]]] = ..., tickets: _Optional[_Iterable[_Union[Ticket, _Mapping]]] = ..., counts: _Optional[_Iterable[_Union[TableCounts, _Mapping]]] = ...) -> None: ...
+
+class SourceSnapshot(_message.Message):
+    __slots__ = ("state_name", "splits", "watermark_us")
+    STATE_NAME_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_FIELD_NUMBER: _ClassVar[int]
+    WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
+    state_name: str
+    splits: _containers.RepeatedCompositeFieldContainer[SplitState]
+    watermark_us: int
+    def __init__(self, state_name: _Optional[str] = ..., splits: _Optional[_Iterable[_Union[SplitState, _Mapping]]] = ..., watermark_us: _Optional[int] = ...) -> None: ...
+
+class SplitState(_message.Message):
+    __slots__ = ("id", "position", "watermark_us", "finished")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    position: bytes
+    watermark_us: int
+    finished: bool
+    def __init__(self, id: _Optional[str] = ..., position: _Optional[bytes] = ..., watermark_us: _Optional[int] = ..., finished: bool = ...) -> None: ...
+
+class StateSnapshot(_message.Message):
+    __slots__ = ("state_name", "runs", "closed_until_us", "expired_before_us")
+    STATE_NAME_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_BEFORE_US_FIELD_NUMBER: _ClassVar[int]
+    state_name: str
+    runs: _containers.RepeatedCompositeFieldContainer[StoredRun]
+    closed_until_us: int
+    expired_before_us: int
+    def __init__(self, state_name: _Optional[str] = ..., runs: _Optional[_Iterable[_Union[StoredRun, _Mapping]]] = ..., closed_until_us: _Optional[int] = ..., expired_before_us: _Optional[int] = ...) -> None: ...
+
+class StoredRun(_message.Message):
+    __slots__ = ("file", "offset", "length", "crc32", "first_hash", "last_hash")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    CRC32_FIELD_NUMBER: _ClassVar[int]
+    FIRST_HASH_FIELD_NUMBER: _ClassVar[int]
+    LAST_HASH_FIELD_NUMBER: _ClassVar[int]
+    file: str
+    offset: int
+    length: int
+    crc32: int
+    first_hash: int
+    last_hash: int
+    def __init__(self, file: _Optional[str] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ..., crc32: _Optional[int] = ..., first_hash: _Optional[int] = ..., last_hash: _Optional[int] = ...) -> None: ...
+
+class Ticket(_message.Message):
+    __slots__ = ("sink", "checkpoint", "payload")
+    SINK_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    sink: str
+    checkpoint: int
+    payload: bytes
+    def __init__(self, sink: _Optional[str] = ..., checkpoint: _Optional[int] = ..., payload: _Optional[bytes] = ...) -> None: ...
+
+class TableCounts(_message.Message):
+    __slots__ = ("table", "read", "late", "bad_rejected", "bad_dropped", "written")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    READ_FIELD_NUMBER: _ClassVar[int]
+    LATE_FIELD_NUMBER: _ClassVar[int]
+    BAD_REJECTED_FIELD_NUMBER: _ClassVar[int]
+    BAD_DROPPED_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    read: int
+    late: int
+    bad_rejected: int
+    bad_dropped: int
+    written: int
+    def __init__(self, table: _Optional[str] = ..., read: _Optional[int] = ..., late: _Optional[int] = ..., bad_rejected: _Optional[int] = ..., bad_dropped: _Optional[int] = ..., written: _Optional[int] = ...) -> None: ...

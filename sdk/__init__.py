@@ -1,0 +1,1 @@
+"""Tailrace: streaming SQL with exactly-once results."""

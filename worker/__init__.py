@@ -1,0 +1,1 @@
+"""Runs a plan's tasks: sources, operators, state, exchange and sinks."""

@@ -1,0 +1,1 @@
+"""Operators only compute. Queues, alignment and storage belong to the tasks."""

@@ -1,0 +1,1 @@
+"""Keyed state as immutable sorted runs."""
