@@ -79,7 +79,7 @@ class Folder:
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes | None:
         """The file's bytes, or None if there is no such file."""
         with naming_errors("read", self.url_of(name)), contextlib.suppress(FileNotFoundError):
-            content: bytes = self.filesystem.cat_file(self.path_of(name), start, end)
+            content: bytes = self.filesystem.cat_file(self.path_of(name), start=start, end=end)
             return content
         return None
 

@@ -1,4 +1,3 @@
-import pytest
 from hypothesis import HealthCheck, settings
 
 from support.s3 import s3_bucket, s3_server  # noqa: F401 - fixtures
@@ -11,4 +10,3 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("support")
