@@ -1,0 +1,21 @@
+"""A sink that drops its rows, to measure everything before it."""
+
+import pyarrow as pa
+
+from tailrace.connectors import Connector, Options, Scope, Sink, Writer
+
+
+class BlackholeWriter(Writer):
+    def write(self, batch: pa.RecordBatch) -> None:
+        """Every selected column has been decoded and computed by now."""
+
+
+class BlackholeSink(Sink[Options]):
+    options_model = Options
+    accepts_changes = True
+
+    def open(self, scope: Scope, writer: int) -> Writer:
+        return BlackholeWriter()
+
+
+connector = Connector(sink=BlackholeSink)

@@ -1,0 +1,155 @@
+"""Encoders turn batches into the bytes of one file or stream, on the calling thread."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.connectors.formats import value_text
+from tailrace.dataflow.errors import OptionError
+
+# Text is built a slice at a time: it can be several times the size of the batch.
+_SLICE_BYTES = 16 * 2**20
+ROW_GROUP_BYTES = 32 * 2**20
+# What a batch's column takes beyond its values, which matters when rows trickle in.
+_ARRAY_OVERHEAD_BYTES = 512
+
+Piece = bytes | memoryview
+
+
+class Encoder(ABC):
+    """The file is `begin()`, then `encode()` of each batch, then `end()`."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+
+    @classmethod  # noqa: B027 - optional
+    def check(cls, schema: pa.Schema) -> None:
+        """Raise OptionError if the format cannot hold these columns."""
+
+    def begin(self) -> bytes:
+        return b""
+
+    @abstractmethod
+    def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]: ...
+
+    def end(self) -> bytes:
+        return b""
+
+
+class _LineEncoder(Encoder):
+    def __init__(self, schema: pa.Schema, parts: list[str]) -> None:
+        super().__init__(schema)
+        self._line_sql = f"concat({', '.join(parts)}, chr(10))"
+
+    def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
+        step = max(1, batch.num_rows * _SLICE_BYTES // max(1, batch.nbytes))
+        for start in range(0, batch.num_rows, step):
+            [lines] = value_text.select([self._line_sql], batch.slice(start, step))
+            yield joined_bytes(lines)
+
+
+class JsonEncoder(_LineEncoder):
+    """One object a line."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        super().__init__(schema, value_text.json_object_parts(value_text.column_references(schema)))
+
+
+class CsvEncoder(_LineEncoder):
+    """A header, then RFC 4180 records that end in a line feed."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        columns = value_text.column_references(schema)
+        fields = [value_text.csv_sql(name, field.type) for name, field in columns]
+        super().__init__(schema, [part for field in fields for part in ("','", field)][1:])
+
+    def begin(self) -> bytes:
+        names = header_row(self.schema)
+        return b"".join(CsvEncoder(names.schema).encode(names))
+
+
+class ParquetEncoder(Encoder):
+    """Zstandard row groups of about ROW_GROUP_BYTES of Arrow data, whatever the batch size."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        import pyarrow.parquet as pq
+
+        super().__init__(schema)
+        self._outbox = _Outbox()
+        self._writer = pq.ParquetWriter(self._outbox, schema, compression="zstd")
+        self._group: list[pa.RecordBatch] = []
+        self._group_bytes = 0
+
+    @classmethod
+    def check(cls, schema: pa.Schema) -> None:
+        for column in schema:
+            if not _fits_parquet(column.type):
+                raise OptionError(
+                    "format",
+                    f"Parquet cannot hold the INTERVAL or UNION in the column '{column.name}'. "
+                    "Cast it to TEXT, or write format = 'json'.",
+                )
+
+    def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
+        # A copy, since a slice would keep all of its parent in memory.
+        self._group.append(pa.concat_batches([batch]))
+        self._group_bytes += batch.nbytes + batch.num_columns * _ARRAY_OVERHEAD_BYTES
+        if self._group_bytes >= ROW_GROUP_BYTES:
+            self._write_group()
+            yield self._outbox.take()
+
+    def end(self) -> bytes:
+        if self._group:
+            self._write_group()
+        self._writer.close()
+        return self._outbox.take()
+
+    def _write_group(self) -> None:
+        self._writer.write_table(pa.Table.from_batches(self._group))
+        self._group, self._group_bytes = [], 0
+
+
+ENCODERS: Mapping[str, type[Encoder]] = {
+    "json": JsonEncoder,
+    "csv": CsvEncoder,
+    "parquet": ParquetEncoder,
+}
+
+
+def header_row(schema: pa.Schema) -> pa.RecordBatch:
+    """The column names, as one row of text."""
+    return pa.record_batch([[name] for name in schema.names], names=schema.names)
+
+
+def joined_bytes(texts: pa.StringArray) -> memoryview:
+    """All the values end to end, which is how Arrow already stores them."""
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, texts.offset * 4)
+    return memoryview(data)[bounds[0] : bounds[-1]]
+
+
+def _fits_parquet(kind: pa.DataType) -> bool:
+    if pa.types.is_interval(kind) or pa.types.is_union(kind):
+        return False
+    return all(_fits_parquet(kind.field(index).type) for index in range(kind.num_fields))
+
+
+class _Outbox(io.RawIOBase):
+    """Holds what the Parquet writer wrote until it is taken, so that the writer does no I/O."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def write(self, data: bytes) -> int:  # type: ignore[override]
+        self._pieces.append(bytes(data))
+        return len(data)
+
+    def close(self) -> None:
+        """Stay open: an abandoned writer still adds its footer when it is collected."""
+
+    def take(self) -> bytes:
+        taken, self._pieces = self._pieces, []
+        return b"".join(taken)

@@ -1,0 +1,106 @@
+"""DuckDB SQL that spells a value of any Arrow type as text, as JSON or as a CSV field.
+
+DuckDB's own `to_json` will not do: it writes NaN bare, times without a T and small decimals
+through a double.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+
+from tailrace.dataflow import duck
+
+
+def column_references(schema: pa.Schema) -> list[tuple[str, pa.Field]]:
+    """How SQL given to `select` names each column. Real names may be empty or differ by case."""
+    return [(f"c{index}", field) for index, field in enumerate(schema)]
+
+
+def select(expressions: Sequence[str], batch: pa.RecordBatch) -> list[pa.Array]:
+    renamed = batch.rename_columns([name for name, _ in column_references(batch.schema)])
+    outputs = ", ".join(f"{sql} AS r{index}" for index, sql in enumerate(expressions))
+    columns: list[pa.Array] = duck.query(f"SELECT {outputs} FROM input", renamed).columns
+    return columns
+
+
+def text_sql(value: str, kind: pa.DataType) -> str:
+    """The value as plain text, with NULL as NULL. Nested values are JSON."""
+    if pa.types.is_nested(kind):
+        return f"CASE WHEN {value} IS NOT NULL THEN {_nested_sql(value, kind)} END"
+    if pa.types.is_floating(kind):
+        # to_json is twice as fast as a cast, but would widen a FLOAT's digits.
+        finite = f"to_json({value})" if pa.types.is_float64(kind) else value
+        special = f"to_json({value}::DOUBLE)"  # NaN, Infinity or -Infinity
+        return f"CASE WHEN isfinite({value}) THEN {finite}::VARCHAR ELSE {special}::VARCHAR END"
+    if pa.types.is_decimal(kind) and kind.precision == kind.scale:  # DuckDB writes .5
+        return f"replace({value}::VARCHAR, '.', '0.')"
+    if pa.types.is_timestamp(kind):
+        return _timestamp_sql(value, kind)
+    return f"{value}::VARCHAR"
+
+
+def json_sql(value: str, kind: pa.DataType) -> str:
+    """The value as JSON text, which is never NULL."""
+    text = text_sql(value, kind)
+    if pa.types.is_floating(kind):
+        text = f"CASE WHEN isfinite({value}) THEN {text} ELSE '\"' || {text} || '\"' END"
+    elif pa.types.is_temporal(kind):
+        text = f"'\"' || {text} || '\"'"
+    elif not (_is_bare(kind) or pa.types.is_nested(kind)):
+        text = f"to_json({text})::VARCHAR"
+    return f"coalesce({text}, 'null')"
+
+
+def json_object_parts(members: Iterable[tuple[str, pa.Field]]) -> list[str]:
+    """The arguments of a `concat` that spells these values as an object."""
+    parts = ["'{'"]
+    for index, (value, field) in enumerate(members):
+        key = json.dumps(field.name, ensure_ascii=False)
+        parts += [duck.quote_text(f"{',' if index else ''}{key}:"), json_sql(value, field.type)]
+    return [*parts, "'}'"]
+
+
+def csv_sql(value: str, kind: pa.DataType) -> str:
+    """The value as an RFC 4180 field. Empty text is quoted, to tell it from NULL."""
+    text = text_sql(value, kind)
+    if _is_bare(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind):
+        return text
+    quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
+    needs_quotes = f"""{text} = '' OR regexp_matches({text}, '[",\\r\\n]')"""
+    return f"CASE WHEN {needs_quotes} THEN {quoted} ELSE {text} END"
+
+
+def _is_bare(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_boolean(kind))
+
+
+def _timestamp_sql(value: str, kind: pa.DataType) -> str:
+    # By way of microseconds, as DuckDB's time zone code is many times slower.
+    utc = f"make_timestamp(epoch_us({value}))" if kind.tz else value
+    iso = f"replace({utc}::VARCHAR, ' ', 'T')" + (" || 'Z'" if kind.tz else "")
+    # Infinities and years BC keep DuckDB's spelling, which it reads back.
+    ordinary = f"isfinite({value}) AND {utc}::DATE >= DATE '0001-01-01'"
+    return f"CASE WHEN {ordinary} THEN {iso} ELSE {value}::VARCHAR END"
+
+
+def _nested_sql(value: str, kind: pa.DataType) -> str:
+    if pa.types.is_struct(kind):
+        members = [(f"struct_extract_at({value}, {n})", field) for n, field in enumerate(kind, 1)]
+        return f"concat({', '.join(json_object_parts(members))})"
+    if pa.types.is_union(kind):
+        choices = [
+            text_sql(f"union_extract({value}, {duck.quote_text(field.name)})", field.type)
+            for field in kind
+        ]
+        return f"coalesce(to_json(coalesce({', '.join(choices)}))::VARCHAR, 'null')"
+    if pa.types.is_map(kind):
+        key = text_sql("struct_extract_at(item, 1)", kind.key_type)
+        item = json_sql("struct_extract_at(item, 2)", kind.item_type)
+        return _joined_sql(f"map_entries({value})", f"concat(to_json({key}), ':', {item})", "{}")
+    return _joined_sql(value, json_sql("item", kind.value_type), "[]")
+
+
+def _joined_sql(items: str, item_sql: str, brackets: str) -> str:
+    texts = f"list_transform({items}, lambda item: {item_sql})"
+    return f"concat('{brackets[0]}', list_aggregate({texts}, 'string_agg', ','), '{brackets[1]}')"

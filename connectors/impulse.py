@@ -1,0 +1,181 @@
+"""A source that counts. A row and its time depend only on its position, so replays are equal."""
+
+import math
+import struct
+import time
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BeforeValidator, Field
+
+from tailrace.connectors import (
+    Chunk,
+    Connector,
+    Duration,
+    Indices,
+    NoRows,
+    OptionError,
+    Options,
+    Reader,
+    Source,
+    Split,
+    Table,
+    TailraceError,
+    batch_of,
+)
+
+_COLUMNS = ("counter", "subtask_index")
+_TIMESTAMP = pa.field("timestamp", pa.timestamp("us"))
+_MICROSECOND = timedelta(microseconds=1)
+_POSITION = struct.Struct("<qq")
+
+
+def _since_1970_us(moment: datetime) -> int:
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return (aware - datetime(1970, 1, 1, tzinfo=UTC)) // _MICROSECOND
+
+
+def _with_unit(text: str) -> str:
+    """Arroyo writes the interval as a bare number of microseconds."""
+    return f"{text}us" if text.strip().isdecimal() else text
+
+
+class ImpulseOptions(Options):
+    event_rate: float | None = Field(
+        None, gt=0, allow_inf_nan=False, description="Rows a second. Without it, flat out."
+    )
+    message_count: int | None = Field(
+        None, ge=0, lt=2**63, description="End after this many rows. Without it, never."
+    )
+    event_time_interval: Annotated[Duration, BeforeValidator(_with_unit)] | None = Field(
+        None,
+        description="Event time between rows: a duration, or a number of microseconds. "
+        "The default is 1 / event_rate, or else a microsecond.",
+    )
+    # pydantic's own parser would take a number and guess its unit.
+    start_time: Annotated[datetime, BeforeValidator(datetime.fromisoformat)] | None = Field(
+        None, description="The first row's time, in ISO 8601. The default is the first start."
+    )
+
+
+class _Position(NamedTuple):
+    start_us: int
+    counter: int
+
+    @classmethod
+    def of(cls, split: Split) -> Self:
+        return cls(*_POSITION.unpack(split.position))
+
+
+class ImpulseSource(Source[ImpulseOptions]):
+    options_model = ImpulseOptions
+    identity_options = ("event_rate", "event_time_interval", "start_time")
+    metadata_types: ClassVar[Mapping[str, pa.DataType]] = {_TIMESTAMP.name: _TIMESTAMP.type}
+    event_time_metadata = _TIMESTAMP.name
+
+    def __init__(self, options: ImpulseOptions, table: Table) -> None:
+        super().__init__(options, table)
+        for column in table.schema:
+            if column.name.lower() not in _COLUMNS:
+                raise OptionError(
+                    "connector",
+                    f"An impulse table has no column '{column.name}'. Its columns are counter and "
+                    "subtask_index, and its time is TIMESTAMP METADATA FROM 'timestamp'.",
+                )
+            if not pa.types.is_integer(column.type):
+                raise OptionError(
+                    "connector",
+                    f"The impulse column '{column.name}' must have an integer type, like BIGINT.",
+                )
+
+    @property
+    def bounded(self) -> bool:
+        return self.options.message_count is not None
+
+    def infer_schema(self) -> pa.Schema:
+        return pa.schema([(name, pa.int64()) for name in _COLUMNS])
+
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        if not known:
+            start_us = _since_1970_us(self.options.start_time or datetime.now(UTC))
+            return [Split("0", _POSITION.pack(start_us, 0))]
+        # A finished split is never read again, so a raised message_count needs a new one.
+        reached = max(map(_Position.of, known))
+        count = self.options.message_count
+        if all(split.finished for split in known) and (count is None or reached.counter < count):
+            return [Split(str(len(known)), _POSITION.pack(*reached))]
+        return []
+
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        fields = [self.table.schema.field(name) for name in columns]
+        schema = pa.schema(fields + [_TIMESTAMP] * len(metadata))
+        return ImpulseReader(self.options, schema, _Position.of(split))
+
+
+class ImpulseReader(Reader):
+    def __init__(self, options: ImpulseOptions, schema: pa.Schema, position: _Position) -> None:
+        self._options = options
+        self._schema = schema
+        self._start_us, self._next = position
+        # The pace is kept from here, so a pipeline that was stopped resumes without a burst.
+        self._first = position.counter
+        self._opened_s = time.monotonic()
+
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        first, end = self._next, self._next + max_records
+        if (count := self._options.message_count) is not None:
+            if first >= count:
+                return NoRows.ENDED
+            end = min(end, count)
+        if rate := self._options.event_rate:
+            due = min((time.monotonic() - self._opened_s) * rate, end)
+            end = min(end, self._first + 1 + math.floor(due))
+        if end <= first:
+            return NoRows.CAUGHT_UP
+
+        counters = np.arange(first, end, dtype=np.int64)
+        columns = [self._column(field, counters) for field in self._schema]
+        self._next = end
+        batch = batch_of(columns, self._schema, len(counters))
+        return Chunk(batch, lambda records: _describe(counters[records]))
+
+    def position(self) -> bytes:
+        return _POSITION.pack(self._start_us, self._next)
+
+    def _column(self, field: pa.Field, counters: Indices) -> pa.Array:
+        if field == _TIMESTAMP:
+            return pa.array(self._times_us(counters), field.type)
+        values = counters if field.name.lower() == "counter" else np.zeros_like(counters)
+        try:
+            return pa.array(values).cast(field.type)
+        except pa.ArrowInvalid:
+            raise TailraceError(
+                f"The impulse column '{field.name}' is too narrow for {counters[-1]}. "
+                "Declare it as BIGINT, or lower message_count."
+            ) from None
+
+    def _times_us(self, counters: Indices) -> Indices:
+        interval, rate = self._options.event_time_interval, self._options.event_rate
+        step_us: float = 1
+        if interval is not None:
+            step_us = interval // _MICROSECOND
+        elif rate:
+            step_us = 1_000_000 / rate
+        if self._start_us + max(int(counters[-1]), 1) * step_us > _since_1970_us(datetime.max):
+            raise TailraceError(
+                f"The time of impulse row {counters[-1]} is past the year 9999. "
+                "Lower event_time_interval or message_count."
+            )
+        offsets_us: Indices = np.round(counters * step_us).astype(np.int64)
+        return self._start_us + offsets_us
+
+
+def _describe(counters: Indices) -> tuple[pa.Array, pa.Array]:
+    digits = counters.astype(np.str_)
+    return pa.array("impulse row " + digits), pa.array('{"counter":' + digits + "}")
+
+
+connector = Connector(source=ImpulseSource)

@@ -1,0 +1,64 @@
+"""A sink that prints rows as they arrive. Every bare SELECT ends in it."""
+
+import threading
+from collections.abc import Iterable
+from typing import Literal
+
+import pyarrow as pa
+from pydantic import Field
+
+from tailrace.connectors import (
+    Connector,
+    Options,
+    OutputClosedError,
+    Scope,
+    Sink,
+    Writer,
+    naming_errors,
+)
+from tailrace.connectors.formats.encoders import ENCODERS, Encoder, Piece
+from tailrace.connectors.formats.text_table import TableEncoder
+
+# Not sys.stdout, whose encoding follows the locale and which a progress display may replace.
+_STANDARD_OUTPUT = 1
+# Two tables in one script must not cut into each other's lines.
+_printing = threading.Lock()
+
+
+class StdoutOptions(Options):
+    format: Literal["json", "csv", "table"] = Field(
+        "json", description="JSON lines, CSV with a header, or aligned columns for a terminal."
+    )
+
+
+class StdoutSink(Sink[StdoutOptions]):
+    options_model = StdoutOptions
+    single_writer = True
+
+    def open(self, scope: Scope, writer: int) -> Writer:
+        encoder = {**ENCODERS, "table": TableEncoder}[self.options.format]
+        return StdoutWriter(encoder(self.table.schema))
+
+
+class StdoutWriter(Writer):
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        _print([encoder.begin()])
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        _print(self._encoder.encode(batch))
+
+    def close(self) -> None:
+        _print([self._encoder.end()])
+
+
+def _print(pieces: Iterable[Piece]) -> None:
+    with _printing, naming_errors("write to", "standard output"):
+        try:
+            with open(_STANDARD_OUTPUT, "wb", closefd=False) as output:
+                output.writelines(pieces)
+        except BrokenPipeError:
+            raise OutputClosedError("Standard output was closed by its reader.") from None
+
+
+connector = Connector(sink=StdoutSink)
