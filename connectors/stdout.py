@@ -36,7 +36,8 @@ class StdoutSink(Sink[StdoutOptions]):
     single_writer = True
 
     def open(self, scope: Scope, writer: int) -> Writer:
-        encoder = {**ENCODERS, "table": TableEncoder}[self.options.format]
+        chosen = self.options.format
+        encoder = TableEncoder if chosen == "table" else ENCODERS[chosen]
         return StdoutWriter(encoder(self.table.schema))
 
 

@@ -21,7 +21,7 @@ def check_writable(folder: Folder) -> None:
     """Fail now for what would fail at the first row, and create nothing."""
     with naming_errors("write to", folder.url):
         if not folder.is_local:
-            if folder.filesystem.isfile(folder.path):
+            if _entry_type(folder, folder.path) == "file":
                 raise OSError(errno.ENOTDIR, "it is a file, not a folder")
             return
         path = Path(folder.path)
@@ -76,11 +76,11 @@ def publish(folder: Folder, staged: str, published: str) -> None:
     """
     source, target = folder.path_of(staged), folder.path_of(published)
     with naming_errors("commit", folder.url_of(published)):
-        if not _exists(folder, target):
+        if _entry_type(folder, target) is None:
             rename = os.rename if folder.is_local else folder.filesystem.mv
             with contextlib.suppress(FileNotFoundError):
                 rename(source, target)
-            if not _exists(folder, target):
+            if _entry_type(folder, target) is None:
                 raise TailraceError(
                     f"Cannot commit {folder.url_of(published)}: neither it nor its staged file "
                     f"{staged} is there. Put it back if it was moved, or start over with --fresh."
@@ -90,10 +90,9 @@ def publish(folder: Folder, staged: str, published: str) -> None:
     folder.delete(staged)
 
 
-def _exists(folder: Folder, path: str) -> bool:
-    """Unlike fsspec's `exists`, this does not take an outage for a missing file."""
+def _entry_type(folder: Folder, path: str) -> str | None:
+    """None if nothing is there. fsspec's `exists` would say the same of an outage."""
     try:
-        folder.filesystem.info(path)
+        return str(folder.filesystem.info(path)["type"])
     except FileNotFoundError:
-        return False
-    return True
+        return None

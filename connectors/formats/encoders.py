@@ -1,6 +1,5 @@
 """Encoders turn batches into the bytes of one file or stream, on the calling thread."""
 
-import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 
@@ -137,18 +136,16 @@ def _fits_parquet(kind: pa.DataType) -> bool:
     return all(_fits_parquet(kind.field(index).type) for index in range(kind.num_fields))
 
 
-class _Outbox(io.RawIOBase):
+class _Outbox:
     """Holds what the Parquet writer wrote until it is taken, so that the writer does no I/O."""
+
+    closed = False
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
 
-    def write(self, data: bytes) -> int:  # type: ignore[override]
-        self._pieces.append(bytes(data))
-        return len(data)
-
-    def close(self) -> None:
-        """Stay open: an abandoned writer still adds its footer when it is collected."""
+    def write(self, data: bytes) -> None:
+        self._pieces.append(data)
 
     def take(self) -> bytes:
         taken, self._pieces = self._pieces, []

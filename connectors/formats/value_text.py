@@ -26,13 +26,13 @@ def select(expressions: Sequence[str], batch: pa.RecordBatch) -> list[pa.Array]:
 
 def text_sql(value: str, kind: pa.DataType) -> str:
     """The value as plain text, with NULL as NULL. Nested values are JSON."""
-    if pa.types.is_nested(kind):
-        return f"CASE WHEN {value} IS NOT NULL THEN {_nested_sql(value, kind)} END"
-    if pa.types.is_floating(kind):
-        # to_json is twice as fast as a cast, but would widen a FLOAT's digits.
-        finite = f"to_json({value})" if pa.types.is_float64(kind) else value
-        special = f"to_json({value}::DOUBLE)"  # NaN, Infinity or -Infinity
-        return f"CASE WHEN isfinite({value}) THEN {finite}::VARCHAR ELSE {special}::VARCHAR END"
+    if _is_container(kind):
+        return f"CASE WHEN {value} IS NOT NULL THEN {_container_sql(value, kind)} END"
+    if pa.types.is_float64(kind):  # Twice as fast as a cast, and says NaN and Infinity.
+        return f"to_json({value})::VARCHAR"
+    if pa.types.is_floating(kind):  # to_json would make 0.1 into 0.10000000149011612.
+        special = f"to_json({value})::VARCHAR"
+        return f"CASE WHEN isfinite({value}) THEN {value}::VARCHAR ELSE {special} END"
     if pa.types.is_decimal(kind) and kind.precision == kind.scale:  # DuckDB writes .5
         return f"replace({value}::VARCHAR, '.', '0.')"
     if pa.types.is_timestamp(kind):
@@ -47,7 +47,7 @@ def json_sql(value: str, kind: pa.DataType) -> str:
         text = f"CASE WHEN isfinite({value}) THEN {text} ELSE '\"' || {text} || '\"' END"
     elif pa.types.is_temporal(kind):
         text = f"'\"' || {text} || '\"'"
-    elif not (_is_bare(kind) or pa.types.is_nested(kind)):
+    elif not (_is_bare(kind) or _is_container(kind)):
         text = f"to_json({text})::VARCHAR"
     return f"coalesce({text}, 'null')"
 
@@ -67,12 +67,18 @@ def csv_sql(value: str, kind: pa.DataType) -> str:
     if _is_bare(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind):
         return text
     quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
+    if _is_container(kind):
+        return quoted
     needs_quotes = f"""{text} = '' OR regexp_matches({text}, '[",\\r\\n]')"""
     return f"CASE WHEN {needs_quotes} THEN {quoted} ELSE {text} END"
 
 
 def _is_bare(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_boolean(kind))
+
+
+def _is_container(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(kind) and not pa.types.is_union(kind))
 
 
 def _timestamp_sql(value: str, kind: pa.DataType) -> str:
@@ -84,16 +90,10 @@ def _timestamp_sql(value: str, kind: pa.DataType) -> str:
     return f"CASE WHEN {ordinary} THEN {iso} ELSE {value}::VARCHAR END"
 
 
-def _nested_sql(value: str, kind: pa.DataType) -> str:
+def _container_sql(value: str, kind: pa.DataType) -> str:
     if pa.types.is_struct(kind):
         members = [(f"struct_extract_at({value}, {n})", field) for n, field in enumerate(kind, 1)]
         return f"concat({', '.join(json_object_parts(members))})"
-    if pa.types.is_union(kind):
-        choices = [
-            text_sql(f"union_extract({value}, {duck.quote_text(field.name)})", field.type)
-            for field in kind
-        ]
-        return f"coalesce(to_json(coalesce({', '.join(choices)}))::VARCHAR, 'null')"
     if pa.types.is_map(kind):
         key = text_sql("struct_extract_at(item, 1)", kind.key_type)
         item = json_sql("struct_extract_at(item, 2)", kind.item_type)
