@@ -1,0 +1,62 @@
+"""Runs a query on Apache Flink, from its makers' PyPI package. Needs a JDK, 17 or later."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from measure import Measurement, measure
+from workload import CACHE_ROOT, PARALLELISM, Query, source_tables
+
+VERSION = "2.3.0"
+HOME = Path(os.environ.get("FLINK_CACHE", CACHE_ROOT / "flink-peer")) / VERSION
+LAUNCHER = Path(__file__).with_name("RunSql.java")
+JVM = os.environ.get("FLINK_JVM", "-Xms4g -Xmx8g -XX:+UseParallelGC").split()
+OPENS = [f"--add-opens=java.base/java.{p}=ALL-UNNAMED" for p in ("lang", "util", "time", "nio")]
+OPTIONS = {
+    "execution.runtime-mode": "STREAMING",
+    "parallelism.default": str(PARALLELISM),
+    "pipeline.object-reuse": "true",
+    "restart-strategy.type": "none",
+    "state.backend.type": "hashmap",
+    "execution.checkpointing.interval": "10s",
+    "table.local-time-zone": "UTC",
+    "table.exec.mini-batch.enabled": "true",
+    "table.exec.mini-batch.allow-latency": "2s",
+    "table.exec.mini-batch.size": "50000",
+    "table.optimizer.distinct-agg.split.enabled": "true",
+    "jobmanager.rpc.address": "127.0.0.1",
+    "jobmanager.bind-host": "127.0.0.1",
+    "taskmanager.host": "127.0.0.1",
+    "taskmanager.bind-host": "127.0.0.1",
+    "rest.address": "127.0.0.1",
+    "rest.bind-address": "127.0.0.1",
+}
+
+
+@cache
+def classpath() -> str:
+    """Fetch the jars and compile the launcher, unless the cache has them."""
+    jars, compiled_from = HOME / "pyflink" / "lib", HOME / LAUNCHER.name
+    path = f"{HOME}{os.pathsep}{jars}/*"
+    if not jars.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+        subprocess.run([*pip, str(HOME), f"apache-flink-libraries=={VERSION}"], check=True)
+    if not compiled_from.exists() or compiled_from.read_text() != LAUNCHER.read_text():
+        subprocess.run(["javac", "-proc:none", "-cp", path, "-d", HOME, LAUNCHER], check=True)
+        compiled_from.write_text(LAUNCHER.read_text())
+    return path
+
+
+def run(query: Query, events: Path) -> Measurement:
+    tables = source_tables(query, events, text="STRING", timestamp="TIMESTAMP(3)")
+    with tempfile.TemporaryDirectory(prefix="flink-") as scratch:
+        script = Path(scratch, f"{query.name}.sql")
+        sink = "CREATE TABLE results WITH ('connector' = 'blackhole')"
+        script.write_text(f"{tables}{sink} AS\n{query.sql};\n")
+        options = OPTIONS | {"execution.checkpointing.dir": Path(scratch, "checkpoints").as_uri()}
+        java = ["java", *JVM, *OPENS, "-cp", classpath(), f"-Djava.io.tmpdir={scratch}"]
+        pairs = [f"{key}={value}" for key, value in options.items()]
+        return measure([*java, LAUNCHER.stem, str(script), *pairs])

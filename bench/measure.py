@@ -1,0 +1,32 @@
+"""What a whole process costs, from its start to its exit."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, order=True)
+class Measurement:
+    wall_s: float
+    cpu_s: float
+    peak_rss_mib: float
+
+
+def measure(command: list[str]) -> Measurement:
+    """Run the command, and exit with its output if it fails.
+
+    Linux starts a child's peak memory at its parent's, so the calling process must stay small.
+    """
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=output, stderr=output) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+            wall_s = time.perf_counter() - start
+        if status:
+            output.seek(0)
+            code = os.waitstatus_to_exitcode(status)
+            sys.exit(f"{output.read()}\n{command[0]} failed with exit status {code}.")
+    return Measurement(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)

@@ -1,0 +1,45 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+
+BENCH = Path(__file__).parents[1] / "bench"
+
+
+def run_script(name, *arguments, **environment):
+    command = [sys.executable, BENCH / name, *arguments]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def events(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("events")
+    run_script("nexmark_data.py", "1000", folder).check_returncode()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("change", "is_right"),
+    [("", True), ("OFFSET 1", False), ("UNION ALL (FROM bids LIMIT 1)", False)],
+)
+def test_the_check_notices_a_lost_or_doubled_row(events, tmp_path, change, is_right):
+    bids = (
+        f"SELECT auction, bidder, price, date_time::TIMESTAMP AS date_time, extra "
+        f"FROM '{events}/bid/*.json'"
+    )
+    rows = duckdb.connect().sql(f"WITH bids AS ({bids}) FROM bids {change}")
+    rows.write_parquet(str(tmp_path / "part.parquet"))
+    checked = run_script("check_answer.py", "q0", events, tmp_path)
+    assert (checked.returncode == 0) == is_right, checked.stderr
+    assert ("differs from DuckDB" in checked.stderr) != is_right
+
+
+def test_the_benchmark_checks_and_times_a_query(tmp_path):
+    flags = ["--events", "1000", "--repeats", "1", "--queries", "q5_count", "--no-flink"]
+    finished = run_script("run.py", *flags, XDG_CACHE_HOME=str(tmp_path))
+    assert finished.returncode == 0, finished.stderr
+    assert re.search(r"q5_count +\| Tailrace +\| +-?\d", finished.stdout)
