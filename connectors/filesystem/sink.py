@@ -43,8 +43,8 @@ class FileSink(Sink[FileSinkOptions]):
 
     def __init__(self, options: FileSinkOptions, table: Table) -> None:
         super().__init__(options, table)
-        # fsspec would expand any of its pattern characters when it renames a remote file.
-        if re.search(r"[*?\[]" if "://" in options.path else r"\*", options.path):
+        # Local parents may have any name, but fsspec expands patterns when it renames a file.
+        if re.search(r"[*?\[]" if "://" in options.path else r"\*[^/]*$", options.path):
             raise OptionError("path", "A sink's path is a folder, so it cannot be a pattern.")
         extension = PurePosixPath(options.path).suffix.lower()
         chosen = options.format or _FORMAT_BY_EXTENSION.get(extension)

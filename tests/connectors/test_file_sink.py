@@ -28,7 +28,7 @@ READERS = {
 
 @pytest.fixture
 def local(tmp_path):
-    return Folder(str(tmp_path / "it's [an] out::put" / "rows"))
+    return Folder(str(tmp_path / "it's [an] out::put*" / "rows"))
 
 
 @pytest.fixture(params=["local", "s3"])
