@@ -69,20 +69,26 @@ class StateSnapshot(_message.Message):
     def __init__(self, state_name: _Optional[str] = ..., runs: _Optional[_Iterable[_Union[StoredRun, _Mapping]]] = ..., closed_until_us: _Optional[int] = ..., expired_before_us: _Optional[int] = ...) -> None: ...
 
 class StoredRun(_message.Message):
-    __slots__ = ("file", "offset", "length", "crc32", "first_hash", "last_hash")
+    __slots__ = ("file", "offset", "length", "crc32", "first_hash", "last_hash", "first_row", "file_length", "bucket_us")
     FILE_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
     CRC32_FIELD_NUMBER: _ClassVar[int]
     FIRST_HASH_FIELD_NUMBER: _ClassVar[int]
     LAST_HASH_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ROW_FIELD_NUMBER: _ClassVar[int]
+    FILE_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    BUCKET_US_FIELD_NUMBER: _ClassVar[int]
     file: str
     offset: int
     length: int
     crc32: int
     first_hash: int
     last_hash: int
-    def __init__(self, file: _Optional[str] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ..., crc32: _Optional[int] = ..., first_hash: _Optional[int] = ..., last_hash: _Optional[int] = ...) -> None: ...
+    first_row: int
+    file_length: int
+    bucket_us: int
+    def __init__(self, file: _Optional[str] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ..., crc32: _Optional[int] = ..., first_hash: _Optional[int] = ..., last_hash: _Optional[int] = ..., first_row: _Optional[int] = ..., file_length: _Optional[int] = ..., bucket_us: _Optional[int] = ...) -> None: ...
 
 class Ticket(_message.Message):
     __slots__ = ("sink", "checkpoint", "payload")

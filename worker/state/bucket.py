@@ -1,0 +1,129 @@
+"""The runs of one stretch of time, and the merges that keep them few.
+
+A layer is one sorted sequence, cut into runs of a bounded size. Layers of a similar size are
+merged, so a row is copied about log(rows) times. Each insert pays for a part of every merge under
+way; between steps, the merge's output and the rest of its inputs together hold each row once.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tailrace.dataflow import times
+from tailrace.worker.state.layout import Layout, settled_count
+from tailrace.worker.state.limits import Limits
+from tailrace.worker.state.run import Run, concat
+
+Layer = list[Run]
+
+# A merge advances faster than rows arrive, so it ends before its tier has filled up again.
+_BYTES_MERGED_PER_BYTE_ADDED = 2
+
+
+class Bucket:
+    def __init__(self, layout: Layout, limits: Limits, restored: Iterable[Run] = ()) -> None:
+        self._layout = layout
+        self._limits = limits
+        self._layers = _as_layers(restored)
+        self._merges: list[_Merge] = []
+        self._take_stock()
+
+    def add(self, run: Run) -> None:
+        self._layers.append([run])
+        for merge in self._merges:
+            merge.credit_bytes += _BYTES_MERGED_PER_BYTE_ADDED * run.size_bytes
+        self._take_stock()
+
+    def compact(self, expired_before_us: int) -> None:
+        """Do the merging that is due."""
+        self._advance_merges(expired_before_us)
+        while crowded := self._crowded_tier():
+            self._layers = [layer for layer in self._layers if layer not in crowded]
+            self._merges.append(_Merge(self._layout, crowded, self._limits.merge_step_bytes))
+            self._advance_merges(expired_before_us)
+        self._take_stock()
+
+    def _advance_merges(self, expired_before_us: int) -> None:
+        step_bytes = self._limits.merge_step_bytes
+        for merge in self._merges:
+            while merge.inputs and merge.credit_bytes >= step_bytes:
+                merge.step(step_bytes, expired_before_us)
+        self._layers += [m.output for m in self._merges if m.output and not m.inputs]
+        self._merges = [merge for merge in self._merges if merge.inputs]
+
+    def _crowded_tier(self) -> list[Layer]:
+        fanout = self._limits.fanout
+        tiers: dict[int, list[Layer]] = {}
+        for layer in self._layers:
+            size = max(1, _row_count(layer) * fanout // self._limits.smallest_tier_rows)
+            tiers.setdefault(int(math.log(size, fanout)), []).append(layer)
+        return next((tiers[tier] for tier in sorted(tiers) if len(tiers[tier]) >= fanout), [])
+
+    def _take_stock(self) -> None:
+        merging = (layer for merge in self._merges for layer in (merge.output, *merge.inputs))
+        self.runs = tuple(run for layer in (*self._layers, *merging) for run in layer)
+        self.row_count = _row_count(self.runs)
+        self.earliest_us = min((run.earliest_us for run in self.runs), default=times.END)
+        self.latest_us = max((run.latest_us for run in self.runs), default=times.BEGINNING)
+
+
+@dataclass
+class _Merge:
+    layout: Layout
+    inputs: list[Layer]
+    credit_bytes: int
+    output: Layer = field(default_factory=list)
+
+    def step(self, step_bytes: int, expired_before_us: int) -> None:
+        """Move about `step_bytes` from the start of the inputs to the end of the output."""
+        share = step_bytes / sum(run.size_bytes for layer in self.inputs for run in layer)
+        sizes = np.array([_row_count(layer) for layer in self.inputs])
+        counts = np.minimum(sizes, np.ceil(sizes * share).astype(np.int64))
+        heads = [_cut(layer, count)[0] for layer, count in zip(self.inputs, counts, strict=True)]
+        hashes, rows = concat(self.layout, [run for head in heads for run in head])
+        order, differs = self.layout.sort(hashes, rows, merging=True)
+
+        ends = np.cumsum(counts)
+        is_frontier = np.zeros(len(order), np.bool_)
+        is_frontier[ends[counts < sizes] - 1] = True
+        settled = settled_count(differs, is_frontier[order])
+        if settled < len(order):
+            counts = np.bincount(ends.searchsorted(order[:settled], "right"), minlength=len(ends))
+        netted, sources = self.layout.net(
+            rows, order[:settled], differs[:settled], expired_before_us
+        )
+
+        if len(sources):
+            self.output.append(Run(self.layout, hashes[sources], netted))
+        rests = (_cut(layer, count)[1] for layer, count in zip(self.inputs, counts, strict=True))
+        self.inputs = [rest for rest in rests if rest]
+        self.credit_bytes -= max(1, step_bytes * settled // len(order))
+
+
+def _row_count(runs: Iterable[Run]) -> int:
+    return sum(map(len, runs))
+
+
+def _cut(layer: Layer, row_count: int) -> tuple[Layer, Layer]:
+    """The first rows of a layer, and the rest."""
+    left = int(row_count)
+    for place, run in enumerate(layer):
+        if left < len(run):
+            head = [*layer[:place], run.slice(0, left)] if left else layer[:place]
+            return head, [run.slice(left, len(run)), *layer[place + 1 :]]
+        left -= len(run)
+    return layer, []
+
+
+def _as_layers(runs: Iterable[Run]) -> list[Layer]:
+    """Chain runs whose hashes do not overlap, which need no merging with each other."""
+    layers: list[Layer] = []
+    for run in sorted(runs, key=lambda run: run.hash_range):
+        before = [layer for layer in layers if layer[-1].hash_range.last < run.hash_range.first]
+        if before:
+            max(before, key=lambda layer: layer[-1].hash_range.last).append(run)
+        else:
+            layers.append([run])
+    return layers

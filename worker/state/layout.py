@@ -1,0 +1,117 @@
+"""What the columns of a state table mean, and how its rows sort and add up."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow import buffers, kernels, times
+from tailrace.dataflow.buffers import Bools, Numbers, take
+from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.times import Int64s
+from tailrace.protos.plan_pb2 import Accumulator
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns are the keys, the ordered ones, any others, and last the amounts.
+
+    The amounts are either accumulators or, if the schema ends in one, a weight. Rows that are equal
+    in all other columns become one row, which goes if its weight is 0. With no amounts, every row
+    is kept.
+    """
+
+    schema: pa.Schema
+    key_count: int
+    orders: tuple[kernels.Order, ...] = ()
+    """How the columns after the keys sort the rows of a key."""
+    accumulators: tuple[Accumulator.Function, ...] = ()
+    time_column: int | None = None
+    """The place of the timestamp by which rows expire. It is never NULL, and not an amount."""
+    distinct: bool = False
+    """Equal rows become one even with no amounts."""
+
+    def __post_init__(self) -> None:
+        if self.weighted and self.accumulators:
+            raise ValueError("A state table has a weight or accumulators, not both.")
+
+    @cached_property
+    def weighted(self) -> bool:
+        return bool(self.schema.names[-1:] == [WEIGHT.name])
+
+    @cached_property
+    def _amounts(self) -> tuple[Accumulator.Function, ...]:
+        return (Accumulator.COUNT,) if self.weighted else self.accumulators
+
+    @cached_property
+    def _adds_up(self) -> bool:
+        return bool(self._amounts) or self.distinct
+
+    @cached_property
+    def sort_orders(self) -> tuple[kernels.Order, ...]:
+        """One for each leading column that takes part in the sort."""
+        declared = (kernels.ASCENDING,) * self.key_count + self.orders
+        if not self._adds_up:
+            return declared
+        others = len(self.schema) - len(self._amounts) - len(declared)
+        return declared + (kernels.ASCENDING,) * others
+
+    def times(self, rows: pa.RecordBatch) -> Int64s:
+        """Rows that never expire all have the latest time."""
+        if self.time_column is None:
+            return np.broadcast_to(np.int64(times.LATEST), rows.num_rows)
+        return times.as_microseconds(rows.column(self.time_column))
+
+    def sort(
+        self, leading: Numbers, rows: pa.RecordBatch, *, merging: bool
+    ) -> tuple[Int64s, Bools]:
+        """The order of the rows, and which of them do not add up with the one before."""
+        columns = rows.columns[: len(self.sort_orders)]
+        order, differs = kernels.sort_rows(leading, columns, self.sort_orders, merging=merging)
+        return order, differs if self._adds_up else np.ones_like(differs)
+
+    def net(
+        self, rows: pa.RecordBatch, order: Int64s, differs: Bools, expired_before_us: int
+    ) -> tuple[pa.RecordBatch, Int64s]:
+        """Add up the rows in `order`, and drop those that cancel or have expired.
+
+        Also returns an index into `rows` for each row that is left.
+        """
+        if expired_before_us > times.BEGINNING:
+            is_live = self.times(rows)[order] >= expired_before_us
+            if not is_live.all():
+                order, differs = order[is_live], differs[is_live]
+        if differs.all():
+            sources = order
+            netted = take(rows, order)
+        else:
+            sources = order[differs]
+            groups = kernels.Labels(np.cumsum(differs) - 1, len(sources))
+            first_amount = rows.num_columns - len(self._amounts)
+            columns = [take(column, sources) for column in rows.columns[:first_amount]]
+            for function, column in zip(self._amounts, rows.columns[first_amount:], strict=True):
+                columns.append(kernels.combine(function, take(column, order), groups))
+            netted = pa.RecordBatch.from_arrays(columns, schema=self.schema)
+        if self.weighted and not (weights := buffers.numbers(netted.columns[-1])).all():
+            kept = np.flatnonzero(weights)
+            return take(netted, kept), sources[kept]
+        return netted, sources
+
+    def concat(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+        if not batches:
+            return pa.RecordBatch.from_pylist([], self.schema)
+        return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def settled_count(differs: Bools, is_frontier: Bools) -> int:
+    """How many sorted rows are beyond doubt, when only the start of each input was sorted.
+
+    A frontier row is the last one read from an input that has more. Whatever is unread sorts after
+    it, so the rows up to the first frontier, and those that add up with it, are complete.
+    """
+    frontiers = np.flatnonzero(is_frontier)
+    if not len(frontiers):
+        return len(differs)
+    after = int(frontiers[0]) + 1
+    return after + int(np.argmax(np.append(differs[after:], True)))

@@ -1,0 +1,80 @@
+"""Runs as bytes in checkpoint files. docs/state.md defines the format."""
+
+import zlib
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow import buffers
+from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
+from tailrace.dataflow.storage import Folder, naming_errors
+from tailrace.protos.checkpoint_pb2 import StoredRun
+from tailrace.worker.state.layout import Layout
+from tailrace.worker.state.run import Run
+
+_HASH = pa.field("__hash", pa.uint64(), nullable=False)
+# Arrow's buffers keep their alignment if the file is ever mapped into memory.
+_ALIGNMENT = 64
+
+
+class Pack:
+    """A checkpoint file in the making."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._parts: list[bytes | memoryview] = []
+        self._length = 0
+        self._runs: list[StoredRun] = []
+
+    def add(self, run: Run) -> None:
+        batch = run.rows.add_column(0, _HASH, buffers.column_of(run.hashes, _HASH.type))
+        sink = pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(use_threads=False)
+        with pa.ipc.new_file(sink, batch.schema, options=options) as writer:
+            writer.write_batch(batch)
+        content = memoryview(sink.getvalue())
+        padding = bytes(-self._length % _ALIGNMENT)
+        offset = self._length + len(padding)
+        self._runs.append(
+            StoredRun(
+                file=self._name, offset=offset, length=len(content), crc32=zlib.crc32(content)
+            )
+        )
+        self._parts += [padding, content]
+        self._length = offset + len(content)
+
+    def write(self, folder: Folder) -> list[StoredRun]:
+        """Returns where each run is, in the order they were added."""
+        folder.write(self._name, self._parts)
+        for stored in self._runs:
+            stored.file_length = self._length
+        return self._runs
+
+
+def _read_range(folder: Folder, stored: StoredRun) -> bytes | None:
+    try:
+        return folder.read(stored.file, stored.offset, stored.offset + stored.length)
+    except TailraceError:
+        # Object stores refuse a range that starts past the end, where a disk returns nothing.
+        with naming_errors("read", folder.url_of(stored.file)):
+            if folder.filesystem.size(folder.path_of(stored.file)) <= stored.offset:
+                return b""
+        raise
+
+
+def read_run(folder: Folder, stored: StoredRun, layout: Layout) -> Run:
+    """The whole run, whichever of its rows `stored` claims."""
+    url = folder.url_of(stored.file)
+    content = _read_range(folder, stored)
+    if content is None:
+        raise DamagedCheckpointError(url, "it is missing")
+    if len(content) != stored.length:
+        raise DamagedCheckpointError(url, f"it is shorter than its {stored.file_length} bytes")
+    if zlib.crc32(content) != stored.crc32:
+        raise DamagedCheckpointError(url, "its checksum does not match")
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    batch = pa.ipc.open_file(pa.py_buffer(content), options=options).get_batch(0)
+    if batch.schema.types[1:] != layout.schema.types:
+        raise DamagedCheckpointError(url, "its columns are not those of the state that names it")
+    rows = pa.RecordBatch.from_arrays(batch.columns[1:], schema=layout.schema)
+    return Run(layout, buffers.raw_values(batch.column(0), np.uint64), rows)

@@ -1,0 +1,103 @@
+"""A task's state tables, and their way into and out of checkpoints."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailrace.dataflow import times
+from tailrace.dataflow.hashing import HashRange
+from tailrace.dataflow.storage import Folder
+from tailrace.protos.checkpoint_pb2 import StateSnapshot, StoredRun
+from tailrace.worker.state.layout import Layout
+from tailrace.worker.state.limits import DEFAULT_LIMITS, Limits
+from tailrace.worker.state.run import Run
+from tailrace.worker.state.run_files import read_run
+from tailrace.worker.state.table import Contents, StateTable
+from tailrace.worker.state.uploader import Uploader
+
+
+@dataclass
+class Frozen:
+    """A task's state at a barrier."""
+
+    _uploader: Uploader
+    _checkpoint: int
+    _tables: Mapping[str, Contents]
+
+    def upload(self) -> list[StateSnapshot]:
+        """Make it durable. Any thread may, once every earlier upload has ended or been given up."""
+        return self._uploader.upload(self._checkpoint, self._tables)
+
+
+class StateStore:
+    def __init__(
+        self,
+        folder: Folder,
+        writer: str,
+        hashes: HashRange,
+        restored: Sequence[StateSnapshot],
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        """`restored` holds the snapshots of every old subtask; the store takes its `hashes`."""
+        self._folder = folder
+        self._hashes = hashes
+        self._restored = restored
+        self._limits = limits
+        self._uploader = Uploader(folder, writer, limits.pack_bytes)
+        self._tables: dict[str, StateTable] = {}
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(table.size_bytes for table in self._tables.values())
+
+    def table(self, name: str, layout: Layout) -> StateTable:
+        """Open a table with what it held. Every table is opened before the first `freeze`."""
+        if name in self._tables:
+            raise ValueError(f"Two operators keep state under the name {name}.")
+        contents = self._restore([s for s in self._restored if s.state_name == name], layout)
+        self._tables[name] = StateTable(layout, self._hashes, self._limits, contents)
+        return self._tables[name]
+
+    def freeze(self, checkpoint: int) -> Frozen:
+        tables = {name: table.freeze() for name, table in self._tables.items()}
+        return Frozen(self._uploader, checkpoint, tables)
+
+    def _restore(self, snapshots: Sequence[StateSnapshot], layout: Layout) -> Contents:
+        closed_until_us = expired_before_us = times.BEGINNING
+        for snapshot in snapshots:
+            if snapshot.HasField("closed_until_us"):
+                closed_until_us = max(closed_until_us, snapshot.closed_until_us)
+            if snapshot.HasField("expired_before_us"):
+                expired_before_us = max(expired_before_us, snapshot.expired_before_us)
+        buckets: dict[int, list[Run]] = {}
+        for stored, run in self._read_own_rows(snapshots, layout):
+            if len(run) and run.latest_us >= expired_before_us:
+                self._uploader.adopt(run, stored)
+                buckets.setdefault(stored.bucket_us, []).append(run)
+        return Contents(buckets, closed_until_us, expired_before_us)
+
+    def _read_own_rows(
+        self, snapshots: Sequence[StateSnapshot], layout: Layout
+    ) -> Iterator[tuple[StoredRun, Run]]:
+        def place(stored: StoredRun) -> tuple[str, int]:
+            return stored.file, stored.offset
+
+        first, last = self._hashes
+        ours = [
+            stored
+            for snapshot in snapshots
+            for stored in snapshot.runs
+            if stored.first_hash <= last and stored.last_hash >= first
+        ]
+        # After scaling out and back, several old subtasks name parts of one run.
+        for _, claims in itertools.groupby(sorted(ours, key=place), place):
+            whole = None
+            for stored in claims:
+                whole = whole or read_run(self._folder, stored, layout)
+                claimed = HashRange(max(first, stored.first_hash), min(last, stored.last_hash))
+                part = whole.slice(stored.first_row, len(whole)).within(claimed)
+                # A slice would keep the rows of other subtasks in memory.
+                own = part if part is whole else part.take(np.arange(len(part)))
+                yield stored, Run(layout, own.hashes, own.rows, first_row=part.first_row)

@@ -1,0 +1,156 @@
+"""The one structure in which operators keep keyed state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from tailrace.dataflow import hashing, times
+from tailrace.dataflow.hashing import ALL_HASHES, HashRange
+from tailrace.worker.state import seek
+from tailrace.worker.state.layout import Layout
+from tailrace.worker.state.limits import Limits
+from tailrace.worker.state.run import Run, make_run, merge
+from tailrace.worker.state.seek import Bound, Matches
+from tailrace.worker.state.timeline import Timeline
+
+# With this many time buckets or more, the insert buffer is at its largest.
+_MAX_BUFFER_SCALE = 16
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a table holds at one moment."""
+
+    buckets: Mapping[int, Sequence[Run]] = field(default_factory=dict)
+    """The runs of each bucket, under a time that none of its rows precedes."""
+    closed_until_us: int = times.BEGINNING
+    expired_before_us: int = times.BEGINNING
+
+
+class StateTable:
+    """Reads return net rows: weights and accumulators are added up, expired rows left out."""
+
+    def __init__(
+        self, layout: Layout, hashes: HashRange, limits: Limits, restored: Contents
+    ) -> None:
+        self.layout = layout
+        self.closed_until_us = restored.closed_until_us
+        """For the operator to set: it has emitted every result up to this time."""
+        self._expired_before_us = restored.expired_before_us
+        self._hashes = hashes
+        self._limits = limits
+        self._timeline = Timeline(layout, limits, restored.buckets)
+        self._buffer: list[pa.RecordBatch] = []
+        self._buffered_rows = 0
+
+    @property
+    def size_bytes(self) -> int:
+        stored = sum(run.size_bytes for bucket in self._timeline.buckets for run in bucket.runs)
+        return stored + sum(int(batch.nbytes) for batch in self._buffer)
+
+    def insert(self, rows: pa.RecordBatch) -> None:
+        """Add rows with the layout's types, in any order. Their column names do not matter."""
+        if not rows.num_rows:
+            return
+        self._buffer.append(pa.RecordBatch.from_arrays(rows.columns, schema=self.layout.schema))
+        self._buffered_rows += rows.num_rows
+        # Rows may scatter over all buckets, and each part should be worth a run.
+        scale = min(len(self._timeline.buckets), _MAX_BUFFER_SCALE)
+        if self._buffered_rows >= self._limits.buffer_rows * scale or len(self._buffer) >= 256:
+            self._flush()
+        self._timeline.compact(self._expired_before_us)
+
+    def expire_before(self, time_us: int) -> None:
+        """Forget the rows with an earlier time, and ignore any that are inserted later."""
+        if time_us > self._expired_before_us:
+            self._expired_before_us = time_us
+            self._timeline.drop_before(time_us)
+
+    def seek(
+        self,
+        keys: Sequence[pa.Array],
+        count: int,
+        *,
+        lower: Bound | None = None,
+        upper: Bound | None = None,
+        limit: int | None = None,
+    ) -> Matches:
+        """The rows of `count` keys, from `lower` to `upper` in order, at most `limit` for each."""
+        runs = [run for bucket in self._settled().buckets for run in bucket.runs]
+        located = seek.locate(runs, hashing.hash_keys(keys, count), keys, lower, upper)
+        if limit is None:
+            return seek.read_all(self.layout, located, self._expired_before_us)
+        return seek.read_first(self.layout, located, self._expired_before_us, count, limit)
+
+    def scan(
+        self,
+        start_us: int = times.BEGINNING,
+        end_us: int = times.END,
+        hashes: HashRange = ALL_HASHES,
+    ) -> pa.RecordBatch:
+        """The rows from `start_us` to before `end_us`. Those of a key are together and in order."""
+        parts = [
+            run.within(hashes)
+            if start_us <= run.earliest_us and run.latest_us < end_us
+            else run.within(hashes).during(start_us, end_us)
+            for run in self._settled().runs_during(start_us, end_us)
+        ]
+        return merge(self.layout, parts, self._expired_before_us).rows
+
+    def partition(self, start_us: int, end_us: int, row_count: int) -> list[HashRange]:
+        """Hash ranges that cut a scan into parts of about `row_count` rows, or one hot key."""
+        stored = sum(map(len, self._settled().runs_during(start_us, end_us)))
+        first, last = self._hashes
+        part_count = max(1, -(-stored // row_count))
+        cuts = [first + (last + 1 - first) * part // part_count for part in range(part_count + 1)]
+        return [HashRange(cuts[part], cuts[part + 1] - 1) for part in range(part_count)]
+
+    def next_time(self, start_us: int) -> int:
+        """The earliest time from `start_us` on of any row, even a retracted one; else END."""
+        start_us = max(start_us, self._expired_before_us)
+        earliest = times.END
+        for bucket in self._settled().buckets:
+            if bucket.earliest_us < earliest and bucket.latest_us >= start_us:
+                for run in bucket.runs:
+                    if run.earliest_us >= start_us:
+                        earliest = min(earliest, run.earliest_us)
+                    elif run.latest_us >= start_us:
+                        earliest = int(run.times[run.times >= start_us].min(initial=earliest))
+        return earliest
+
+    def time_after(self, start_us: int, row_count: int) -> int:
+        """A time that about `row_count` rows precede, counted from `start_us`; END if too few."""
+        for bucket in self._settled().buckets:
+            if bucket.latest_us >= start_us:
+                row_count -= bucket.row_count
+                if row_count <= 0:
+                    return bucket.latest_us + 1
+        return times.END
+
+    def freeze(self) -> Contents:
+        """Costs at most the sorting of the buffer. Runs never change, so they are not copied."""
+        self._flush()
+        buckets: dict[int, list[Run]] = {}
+        for bucket in self._timeline.buckets:
+            if bucket.runs:
+                buckets.setdefault(bucket.earliest_us, []).extend(bucket.runs)
+        return Contents(buckets, self.closed_until_us, self._expired_before_us)
+
+    def _settled(self) -> Timeline:
+        self._flush()
+        self._timeline.compact(self._expired_before_us)
+        return self._timeline
+
+    def _flush(self) -> None:
+        if not self._buffer:
+            return
+        rows = self.layout.concat(self._buffer)
+        hashes = hashing.hash_keys(rows.columns[: self.layout.key_count], rows.num_rows)
+        run = make_run(self.layout, hashes, rows, self._expired_before_us, merging=False)
+        first, last = self._hashes
+        if len(run) and not first <= run.hash_range.first <= run.hash_range.last <= last:
+            # Such a row would be lost without a trace at the next restore.
+            raise ValueError("A row reached a subtask that does not own its key.")
+        self._timeline.add(run)
+        self._buffer, self._buffered_rows = [], 0

@@ -1,0 +1,123 @@
+"""Time buckets whose boundaries follow the data.
+
+A bucket is sized in rows, not in time, so a million sparse instants cost what a few busy ones do.
+Rows that come in time order fill one bucket after another. Others make a bucket split. Only a
+bucket that holds a single instant grows without limit, and a table with no time is one of those.
+"""
+
+import bisect
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tailrace.dataflow import kernels, times
+from tailrace.worker.state.bucket import Bucket
+from tailrace.worker.state.layout import Layout
+from tailrace.worker.state.limits import Limits
+from tailrace.worker.state.run import Run, merge
+
+
+class Timeline:
+    """A row is added to the last bucket that starts at or before its time.
+
+    After a rescale, a bucket may also hold rows from beyond the start of the next one.
+    """
+
+    def __init__(
+        self, layout: Layout, limits: Limits, restored: Mapping[int, Sequence[Run]]
+    ) -> None:
+        self._layout = layout
+        self._limits = limits
+        self._starts = [times.BEGINNING]
+        self.buckets = [Bucket(layout, limits)]
+        self._grown: list[Bucket] = []
+        for start_us, runs in sorted(restored.items()):
+            self._starts.append(start_us)
+            self.buckets.append(Bucket(layout, limits, runs))
+        for bucket in self.buckets[1:]:
+            self._close_if_full(bucket)
+
+    def add(self, run: Run) -> None:
+        """Divide a run among the buckets. Merging and splitting are left to `compact`."""
+        for place, part in self._divide(run):
+            self.buckets[place].add(part)
+            self._grown.append(self.buckets[place])
+
+    def compact(self, expired_before_us: int) -> None:
+        while self._grown:
+            bucket = self._grown.pop()
+            overfull = bucket.row_count > 2 * self._limits.bucket_rows
+            if overfull and bucket.earliest_us < bucket.latest_us:
+                self._split(bucket, expired_before_us)
+            else:
+                bucket.compact(expired_before_us)
+                self._close_if_full(bucket)
+
+    def drop_before(self, time_us: int) -> None:
+        """Forget the buckets that hold nothing from this time on."""
+        for place in reversed(range(bisect.bisect_left(self._starts, time_us))):
+            if self.buckets[place].latest_us < time_us:
+                self._empty(place)
+                # Only an empty bucket takes over the range: a full one was closed on purpose.
+                if place and not self.buckets[place - 1].runs:
+                    del self._starts[place], self.buckets[place]
+
+    def runs_during(self, start_us: int, end_us: int) -> list[Run]:
+        """The runs that may hold a row from `start_us` to before `end_us`."""
+        return [
+            run
+            for bucket in self.buckets[: bisect.bisect_left(self._starts, end_us)]
+            if bucket.latest_us >= start_us
+            for run in bucket.runs
+            if run.latest_us >= start_us and run.earliest_us < end_us
+        ]
+
+    def _divide(self, run: Run) -> Iterator[tuple[int, Run]]:
+        if not len(run):
+            return
+        first = bisect.bisect_right(self._starts, run.earliest_us) - 1
+        stop = bisect.bisect_right(self._starts, run.latest_us)
+        if stop == first + 1:
+            yield first, run
+            return
+        places = np.searchsorted(self._starts[first + 1 : stop], run.times, "right")
+        by_bucket = kernels.stable_order(places, stop - first)
+        for place, rows in enumerate(np.split(by_bucket, np.cumsum(np.bincount(places))), first):
+            if len(rows):
+                yield place, run.take(rows)
+
+    def _split(self, bucket: Bucket, expired_before_us: int) -> None:
+        run = merge(self._layout, bucket.runs, expired_before_us)
+        self._empty(self.buckets.index(bucket))
+        in_order = np.sort(run.times)
+        part_count = -(-len(run) // self._limits.bucket_rows)
+        for part in range(1, part_count):
+            time_us = int(in_order[part * len(run) // part_count])
+            self._start_bucket_at(time_us)
+            equal = in_order.searchsorted(time_us, "right") - in_order.searchsorted(time_us)
+            if 2 * equal >= self._limits.bucket_rows:
+                self._start_bucket_at(time_us + 1)
+        self.add(run)
+
+    def _close_if_full(self, bucket: Bucket) -> None:
+        """Send other times elsewhere, which spares the bucket a split."""
+        if bucket.row_count < self._limits.bucket_rows or self._layout.time_column is None:
+            return
+        is_one_instant = bucket.earliest_us == bucket.latest_us
+        if is_one_instant or bucket is self.buckets[-1]:
+            self._start_bucket_at(bucket.latest_us + 1)
+        if is_one_instant:
+            place = self.buckets.index(bucket)
+            if self._starts[place] < bucket.earliest_us < self._starts[place + 1]:
+                self._starts.insert(place + 1, bucket.earliest_us)
+                self.buckets.insert(place, Bucket(self._layout, self._limits))
+
+    def _start_bucket_at(self, time_us: int) -> None:
+        place = bisect.bisect_right(self._starts, time_us)
+        if self._starts[place - 1] != time_us:
+            self._starts.insert(place, time_us)
+            self.buckets.insert(place, Bucket(self._layout, self._limits))
+
+    def _empty(self, place: int) -> None:
+        self._grown = [bucket for bucket in self._grown if bucket is not self.buckets[place]]
+        self.buckets[place] = Bucket(self._layout, self._limits)
