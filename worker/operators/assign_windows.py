@@ -1,0 +1,50 @@
+"""Repeats each row for every window that holds it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow import buffers, times
+from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.protos import plan_pb2
+from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows
+from tailrace.worker.operators.window_grid import WindowGrid
+
+
+class AssignWindows(Operator):
+    def __init__(self, node: plan_pb2.Node) -> None:
+        self._schema = schema_from_bytes(node.schema)
+        self._time_column = node.assign_windows.time_column
+        self._grid = WindowGrid(node.assign_windows.window)
+        self._updating = node.updating
+
+    def on_rows(self, rows: Rows) -> Iterator[Rows]:
+        column = rows.batch.column(self._time_column)
+        times_us, has_time = times.as_microseconds(column), buffers.validity(column)
+        firsts = self._grid.first_ending_after(times_us)
+        if self._grid.slide_us == self._grid.size_us:
+            yield self._with_bounds(rows, self._grid.bounds(firsts, has_time))
+            return
+
+        counts = self._grid.last_started_by(times_us) - firsts + 1
+        if has_time is not None:
+            counts[~has_time] = 1
+        ends = np.cumsum(counts)
+        starts = ends - counts
+        # Cut by output row, as a single input row may be in millions of windows.
+        for start in range(0, ends[-1], MAX_BATCH_ROWS):
+            stop = start + MAX_BATCH_ROWS
+            chunk = slice(ends.searchsorted(start, "right"), starts.searchsorted(stop))
+            done = np.maximum(start - starts[chunk], 0)
+            wanted = np.minimum(ends[chunk], stop) - starts[chunk] - done
+            sources, windows = buffers.spread(firsts[chunk] + done, wanted)
+            sources += chunk.start
+            bounds = self._grid.bounds(windows, None if has_time is None else has_time[sources])
+            yield self._with_bounds(rows.take(sources), bounds)
+
+    def _with_bounds(self, rows: Rows, bounds: list[pa.Array]) -> Rows:
+        columns = rows.batch.columns
+        place = len(columns) - self._updating  # A weight stays last.
+        columns[place:place] = bounds
+        return Rows(pa.RecordBatch.from_arrays(columns, schema=self._schema), rows.origin)
