@@ -1,1 +1,19 @@
-"""Rewrite rules, one to a module."""
+"""Rewrite rules, one to a module. Each takes the sinks of a graph of relations and returns them."""
+
+from collections.abc import Sequence
+
+from tailrace.compiler.relations import Relation
+from tailrace.compiler.rules.fuse_projects import fuse_projects
+from tailrace.compiler.rules.name_state import name_state
+from tailrace.compiler.rules.prune_columns import prune_columns
+from tailrace.compiler.rules.share_panes import share_panes
+from tailrace.compiler.rules.split_distinct import split_distinct
+
+# State is named before the rules that only save work, so that improving those orphans none.
+RULES = (share_panes, split_distinct, name_state, prune_columns, fuse_projects)
+
+
+def rewrite(sinks: Sequence[Relation]) -> Sequence[Relation]:
+    for rule in RULES:
+        sinks = rule(sinks)
+    return sinks

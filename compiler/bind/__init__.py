@@ -1,0 +1,1 @@
+"""Statements to relations: names are resolved, types checked, and unsupported SQL refused."""

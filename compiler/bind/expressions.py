@@ -1,0 +1,296 @@
+"""Turns a resolved expression into DuckDB SQL, and asks DuckDB for its type."""
+
+import re
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+from sqlglot import exp
+from sqlglot.errors import ErrorLevel, UnsupportedError
+from sqlglot.generators.duckdb import DuckDBGenerator
+
+from tailrace.compiler import types
+from tailrace.compiler.bind import functions
+from tailrace.compiler.bind.names import Bound, bound, is_volatile, resolve, scalar_of
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.scalars import NULL, Scalar, cast, combine, name_columns, schema_of
+from tailrace.compiler.syntax.nodes import start_of, without_parentheses
+from tailrace.compiler.syntax.parser import DIALECT
+from tailrace.connectors.registry import suggest
+from tailrace.dataflow import duck
+
+_TYPE_NAMES = (
+    *("BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UBIGINT", "REAL", "DOUBLE"),
+    *("DECIMAL", "TEXT", "VARCHAR", "STRING", "BLOB", "DATE", "TIME", "TIMESTAMP", "TIMESTAMPTZ"),
+    "INTERVAL",
+)
+_TIMESTAMPS = {
+    **dict.fromkeys(
+        (exp.DType.TIMESTAMP, exp.DType.TIMESTAMPNTZ, exp.DType.DATETIME), exp.DType.TIMESTAMP
+    ),
+    **dict.fromkeys((exp.DType.TIMESTAMPTZ, exp.DType.TIMESTAMPLTZ), exp.DType.TIMESTAMPTZ),
+    exp.DType.TIME: exp.DType.TIME,
+}
+_COMPARISONS = (
+    *(exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ),
+    *(exp.Between, exp.In),
+)
+_CHOOSERS = ("coalesce", "ifnull", "nullif", "least", "greatest")
+_CANDIDATES_SHOWN = 6
+
+
+class _Generator(DuckDBGenerator):
+    TRANSFORMS = {  # noqa: RUF012 - sqlglot's own declaration
+        **DuckDBGenerator.TRANSFORMS,
+        Bound: lambda self, leaf: leaf.scalar.operand,
+        exp.Anonymous: lambda self, call: f"{call.name}({self.expressions(call, flat=True)})",
+        exp.Lambda: lambda self, function: (
+            f"lambda {self.expressions(function, flat=True)}: {self.sql(function, 'this')}"
+        ),
+    }
+
+
+def _sql(node: exp.Expr) -> str:
+    generator = _Generator(dialect=DIALECT, comments=False, unsupported_level=ErrorLevel.RAISE)
+    try:
+        return generator.generate(node)
+    except (UnsupportedError, ValueError) as error:
+        raise Mistake(f"This is not supported: {error}", start_of(node)) from None
+
+
+def declared_type(written: exp.Expr) -> pa.DataType:
+    return _column_type(_duck_type(written), start_of(written))
+
+
+def _duck_type(written: exp.Expr) -> DuckDBPyType:
+    """Every precision of a timestamp is changed, in place, to microseconds."""
+    for part in written.find_all(exp.DataType):
+        if isinstance(part.this, exp.DType) and part.this in _TIMESTAMPS:
+            part.set("this", _TIMESTAMPS[part.this])
+            part.set("expressions", None)
+        elif part.this == exp.DType.ARRAY and not part.expressions:
+            raise Mistake("An array needs the type of its items.", start_of(part), "Write INT[].")
+    try:
+        return duck.connection().sql(f"SELECT CAST(NULL AS {_sql(written)})").types[0]
+    except duckdb.Error as error:
+        if unknown := re.search(r"Type with name (.+) does not exist", str(error)):
+            name = unknown[1].strip('"')
+            parts = [part for part in written.find_all(exp.Identifier) if part.name == name]
+            at = start_of(parts[0] if parts else written)
+            advice = suggest(name, _TYPE_NAMES, "usual types")
+            raise Mistake(f"There is no type '{name}'.", at, advice) from None
+        raise _refusal(error, written) from None
+
+
+def _column_type(computed: DuckDBPyType, at: int) -> pa.DataType:
+    try:
+        return types.column_type(computed)
+    except types.UnsupportedType as unsupported:
+        raise Mistake(
+            f"A column cannot have the type {unsupported}.", at, "Use or cast to TEXT instead."
+        ) from None
+
+
+def is_aggregate(node: exp.Expr) -> bool:
+    call = node.this if isinstance(node, exp.Filter) else node
+    return (
+        isinstance(call, exp.Anonymous) and functions.kind_of(call.name) == functions.Kind.AGGREGATE
+    )
+
+
+def to_scalar(resolved: exp.Expr, place: str) -> Scalar:
+    """Type an expression. `place` says where it stands, for when it holds an aggregate."""
+    for node in resolved.walk():
+        if is_aggregate(node):
+            raise Mistake(
+                f"An aggregate is not allowed in {place}.",
+                start_of(node),
+                "Aggregates belong in SELECT and HAVING, and cannot be nested.",
+            )
+        if isinstance(node, exp.Filter | exp.Distinct):
+            raise Mistake("Only an aggregate takes FILTER or DISTINCT.", start_of(node))
+
+    holder = exp.Paren(this=resolved.copy())
+    for node in reversed(list(holder.bfs())):  # Inner ones first.
+        if isinstance(node, exp.Cast):
+            _check_cast(node)
+        else:
+            _convert_text_operands(node)
+    tree = without_parentheses(holder)
+    if isinstance(tree, exp.Null):
+        return NULL
+    if isinstance(tree, Bound):
+        return tree.scalar
+
+    untyped = _untyped(tree)
+    computed = _type_of(tree)
+    column_type = _column_type(computed, start_of(resolved))
+    template, type_name = untyped.template, types.sql_name(column_type)
+    if str(computed) != type_name:
+        template = f"CAST({template} AS {type_name})"
+    return combine(template, column_type, untyped)
+
+
+def to_predicate(resolved: exp.Expr, place: str) -> Scalar:
+    value = to_scalar(resolved, place)
+    if value.type not in (pa.bool_(), pa.null()) and not pa.types.is_integer(value.type):
+        raise Mistake(
+            f"{place} needs a BOOLEAN, but this is {types.sql_name(value.type)}.",
+            start_of(resolved),
+            "Compare it with something.",
+        )
+    return cast(value, pa.bool_())
+
+
+def constant(written: exp.Expr, place: str) -> pa.Scalar:
+    value = to_scalar(resolve(written, None), place)
+    if value.volatile:
+        raise Mistake(f"{place.capitalize()} must be a constant.", start_of(written))
+    return _evaluate(value.template, written)
+
+
+def checked_cast(value: Scalar, target: pa.DataType, at: int, what: str) -> Scalar:
+    """Cast `value` for `what` needs it, unless no value of its type can be."""
+    if value.type != target and not types.can_cast(value.type, types.sql_name(target)):
+        raise Mistake(
+            f"{what} is {types.sql_name(target)}, and {types.sql_name(value.type)} "
+            "cannot be cast to that.",
+            at,
+            _conversion_advice(types.sql_name(target)),
+        )
+    return cast(value, target)
+
+
+def _conversion_advice(target: str) -> str:
+    if target.startswith(("TIMESTAMP", "DATE")):
+        return "For a number, give its unit: to_timestamp(seconds) or epoch_ms(milliseconds)."
+    return "Convert it with a function, or change one of the types."
+
+
+def _evaluate(sql: str, written: exp.Expr) -> pa.Scalar:
+    try:
+        return duck.connection().sql(f"SELECT {sql}").to_arrow_table().column(0)[0]
+    except duckdb.Error as error:
+        raise _refusal(error, written) from None
+
+
+def _untyped(node: exp.Expr) -> Scalar:
+    leaves = [leaf.scalar for leaf in node.find_all(Bound)]
+    return combine(_sql(node), pa.null(), *leaves, volatile=is_volatile(node))
+
+
+def _bind(node: exp.Expr) -> DuckDBPyType:
+    value = _untyped(node)
+    names = name_columns(value.reads)
+    schema = schema_of(names) if names else pa.schema([("_", pa.null())])
+    # Through Arrow, as the worker does it.
+    duck.query("SELECT 1", schema.empty_table())
+    (computed,) = duck.connection().sql(f"SELECT {value.sql(names)} FROM input").types
+    return computed
+
+
+def _type_of(node: exp.Expr) -> DuckDBPyType:
+    try:
+        return _bind(node)
+    except duckdb.Error as error:
+        raise _blame(node, error) from None
+
+
+def _blame(node: exp.Expr, error: duckdb.Error) -> Mistake:
+    """Find the innermost part of an expression that DuckDB refuses for the same reason."""
+    reason = duck.plain_message(error).partition("\n")[0]
+    parts = list(node.iter_expressions())
+    while parts:
+        part = parts.pop(0)
+        if isinstance(part, exp.If | exp.PropertyEQ | exp.Kwarg | exp.Slice):
+            parts += part.iter_expressions()
+        elif not isinstance(part, Bound | exp.Literal | exp.Identifier | exp.DataType):
+            try:
+                _bind(part)
+            except duckdb.Error as inner:
+                if duck.plain_message(inner).partition("\n")[0] == reason:
+                    node, parts = part, list(part.iter_expressions())
+    return _refusal(error, node)
+
+
+def _refusal(error: duckdb.Error, node: exp.Expr) -> Mistake:
+    lines = duck.plain_message(error).replace("_LITERAL", "").splitlines()
+    message, *details = (line.strip() for line in lines if line.strip())
+    if len(details) > _CANDIDATES_SHOWN + 1:
+        details = [*details[: _CANDIDATES_SHOWN + 1], "..."]
+    return Mistake(f"{message.rstrip('.')}.", start_of(node), "\n  ".join(details))
+
+
+def _operand_type(node: exp.Expr) -> pa.DataType | None:
+    """None where it depends on a lambda's parameter or is no column's type."""
+    if value := scalar_of(node):
+        return value.type
+    if node.is_string:
+        return pa.string()
+    if isinstance(node, exp.Null):
+        return pa.null()
+    try:
+        return types.column_type(_bind(node))
+    except (duckdb.Error, types.UnsupportedType):
+        return None
+
+
+def _check_cast(node: exp.Cast) -> None:
+    """Refuse a cast that cannot work, and keep the UTC offset of text cast to TIMESTAMP."""
+    if any(value for name, value in node.args.items() if name not in ("this", "to", "safe")):
+        raise Mistake("CAST takes only a value and a type.", start_of(node), "Use strptime.")
+    target, source = _duck_type(node.to), _operand_type(node.this)
+    if isinstance(node.this, Bound) and types.sql_name(source) == str(target):
+        node.replace(node.this)
+        return
+    if source is not None and not types.can_cast(source, str(target)):
+        raise Mistake(
+            f"{types.sql_name(source)} cannot be cast to {target}.",
+            start_of(node),
+            _conversion_advice(str(target)),
+        )
+    if "TIMESTAMP" in str(target) and (source is None or types.may_hold_text(source)):
+        stored = _column_type(target, start_of(node))
+        if (zoned := types.with_zones(stored)) != stored:
+            to = exp.DataType(this=exp.DType.USERDEFINED, kind=types.sql_name(zoned))
+            node.set("this", type(node)(this=node.this, to=to))
+    if not any(node.find_all(Bound, exp.Column, exp.Anonymous)) and not _is_guarded(node):
+        _evaluate(_sql(node), node)
+
+
+def _is_guarded(node: exp.Expr) -> bool:
+    return any(call.name == "try" for call in _ancestors(node) if isinstance(call, exp.Anonymous))
+
+
+def _ancestors(node: exp.Expr) -> list[exp.Expr]:
+    return [node.parent, *_ancestors(node.parent)] if node.parent else []
+
+
+def _convert_text_operands(node: exp.Expr) -> None:
+    """Make DuckDB's implicit casts of text beside another type as careful as written ones."""
+    operands: list[Any]
+    if isinstance(node, _COMPARISONS):
+        operands = list(node.iter_expressions())
+    elif isinstance(node, exp.Anonymous) and node.name in _CHOOSERS:
+        operands = node.expressions
+    elif isinstance(node, exp.Case):
+        operands = [branch.args["true"] for branch in node.args["ifs"]]
+        operands += filter(None, [node.args.get("default")])
+    else:
+        return
+    texts = [each for each in operands if each.is_string]
+    if isinstance(node, exp.EQ | exp.NEQ | exp.In):
+        texts += [each for each in operands if (s := scalar_of(each)) and s.type == pa.string()]
+    if not texts or len(texts) == len(operands):
+        return
+    text_ids = {id(each) for each in texts}
+    others = {_operand_type(each) for each in operands if id(each) not in text_ids} - {pa.null()}
+    if len(others) != 1 or (target := others.pop()) in (None, pa.string()):
+        return
+    for text in texts:
+        value = cast(scalar_of(text) or Scalar(_sql(text), pa.string()), target)
+        if text.is_string and not _is_guarded(node):
+            _evaluate(value.template, text)
+        if target == types.TIMESTAMP:
+            text.replace(bound(value, text))

@@ -1,0 +1,308 @@
+"""Resolves the names in an expression, and refuses what an expression may not hold."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from sqlglot import exp
+
+from tailrace.compiler import limits
+from tailrace.compiler.bind import functions
+from tailrace.compiler.bind.functions import Kind
+from tailrace.compiler.bind.scope import Scope
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.scalars import LAMBDA_PREFIX, Scalar
+from tailrace.compiler.syntax.nodes import SPAN, start_of, without_parentheses
+from tailrace.connectors.registry import suggest
+
+WINDOW_CALLS = ("tumble", "hop")
+
+_OPERATORS = (
+    *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Pow, exp.Neg, exp.Abs),
+    *(exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseNot, exp.BitwiseLeftShift, exp.BitwiseRightShift),
+    *(exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ),
+    *(exp.And, exp.Or, exp.Not, exp.Is, exp.In, exp.Between, exp.Any, exp.All, exp.DPipe),
+    *(exp.Like, exp.ILike, exp.SimilarTo, exp.Glob, exp.Escape, exp.RegexpLike, exp.StartsWith),
+    *(exp.RegexpFullMatch, exp.JSONExtract, exp.JSONExtractScalar, exp.AtTimeZone),
+    *(exp.ArrayContainsAll, exp.ArrayContainedBy, exp.ArrayOverlaps),
+)
+CLOCKS = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
+_ATOMS = (exp.Literal, exp.Null, exp.Boolean, exp.Anonymous, exp.Cast, exp.Paren, *CLOCKS)
+_CONSTRUCTS = (
+    *(exp.Case, exp.If, exp.Interval, exp.Var, exp.Identifier, exp.Dot, exp.Bracket, exp.Slice),
+    *(exp.Array, exp.Struct, exp.Tuple, exp.Map, exp.ToMap, exp.PropertyEQ, exp.Kwarg),
+    *(exp.Filter, exp.Where, exp.Distinct),
+)
+_SUBQUERY = ("A subquery in an expression", "Subqueries are allowed only in FROM and WITH.")
+_REFUSED: dict[type[exp.Expr], tuple[str, str]] = {
+    exp.Subquery: _SUBQUERY,
+    exp.Select: _SUBQUERY,
+    exp.Exists: _SUBQUERY,
+    exp.Window: ("OVER", "Aggregate with GROUP BY and a TUMBLE or HOP window instead."),
+    exp.Unnest: ("UNNEST", "Work on the whole array, with list_transform or list_filter."),
+    exp.Collate: ("COLLATE", "Compare lower(...) of both sides instead."),
+    exp.Order: ("ORDER BY in a call", "Leave it out."),
+    exp.WithinGroup: ("WITHIN GROUP", "The aggregates are COUNT, SUM, MIN, MAX, AVG and COUNT_IF."),
+    exp.Star: ("* in an expression", "Name the columns."),
+    exp.Placeholder: ("A parameter", "Write ${name} and pass --set name=VALUE."),
+    exp.Parameter: ("A parameter", "Write ${name} and pass --set name=VALUE."),
+    exp.Alias: ("AS in a call", "Name an argument with name := value."),
+}
+_REFUSED_FUNCTIONS = {
+    Kind.RANKING: "It needs OVER, which is not supported either.",
+    Kind.SET_RETURNING: "It returns rows. Work on whole arrays, with list_transform or list_filter.",
+    Kind.INTERNAL: "It concerns DuckDB's own session, which a pipeline does not have.",
+}
+_OTHER_WINDOWS = {
+    "session": "Session windows are not supported. Use tumble(size) or hop(slide, size).",
+    "cumulate": "Cumulating windows are not supported. Use tumble(size) or hop(slide, size).",
+    **dict.fromkeys(
+        ("tumble_start", "tumble_end", "hop_start", "hop_end"),
+        "Select window_start and window_end FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), size)).",
+    ),
+}
+
+
+class Bound(exp.Expression):
+    """A leaf that stands for a Scalar."""
+
+    arg_types: ClassVar = {"this": True}
+
+    @property
+    def scalar(self) -> Scalar:
+        value: Scalar = self.this
+        return value
+
+
+def bound(value: Scalar, written: exp.Expr) -> Bound:
+    """A leaf to put in the place of `written`."""
+    leaf = Bound(this=value)
+    leaf.meta[SPAN] = (start_of(written), 0)
+    return leaf
+
+
+def scalar_of(node: exp.Expr) -> Scalar | None:
+    return node.scalar if isinstance(node, Bound) else None
+
+
+def is_window_call(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.lower() in WINDOW_CALLS
+
+
+def resolve(
+    written: exp.Expr, scope: Scope | None, aliases: Mapping[str, exp.Expr] | None = None
+) -> exp.Expr:
+    """A copy of an expression with Bound leaves for its columns, and aliases written out.
+
+    Two expressions that differ only in spelling come out equal.
+    """
+    resolver = _Resolver(scope, aliases or {}, start_of(written))
+    return without_parentheses(resolver.visit(written.copy(), {}, depth=0))
+
+
+class _Resolver:
+    def __init__(self, scope: Scope | None, aliases: Mapping[str, exp.Expr], at: int) -> None:
+        self._scope = scope
+        self._aliases = aliases
+        self._at = at
+        self._terms = 0
+
+    def _count(self, depth: int) -> None:
+        self._terms += 1
+        if depth > limits.EXPRESSION_DEPTH or self._terms > limits.EXPRESSION_TERMS:
+            raise Mistake(
+                f"This expression is more than {limits.EXPRESSION_DEPTH} operators deep or "
+                f"{limits.EXPRESSION_TERMS:,} terms long.",
+                self._at,
+                "Compute parts of it in a subquery, or use IN (...) for a long chain of ORs.",
+            )
+
+    def visit(self, node: exp.Expr, parameters: Mapping[str, str], depth: int) -> exp.Expr:
+        """`parameters` gives the new names of the lambda parameters in reach."""
+        self._count(depth)
+        if isinstance(node, exp.Column):
+            return self._column(node, parameters, depth)
+        if isinstance(node, exp.DataType) or _is_count_star(node):
+            return node
+        if is_window_call(node):
+            return self._window(node)
+        if isinstance(node, exp.Lambda | exp.Comprehension):
+            return self._lambda(node, parameters, depth)
+        _check(node)
+        for child in list(node.iter_expressions()):
+            if not _is_label(child):
+                self._visit_in_place(child, parameters, depth)
+        return self._tidy(node)
+
+    def _visit_in_place(self, node: exp.Expr, parameters: Mapping[str, str], depth: int) -> None:
+        if (resolved := self.visit(node, parameters, depth + 1)) is not node:
+            node.replace(resolved)
+
+    def _tidy(self, node: exp.Expr) -> exp.Expr:
+        if isinstance(node, exp.Anonymous):
+            node.set("this", node.name.lower())
+            node.set("expressions", [without_parentheses(each) for each in node.expressions])
+        elif isinstance(node, exp.Paren) and isinstance(node.this, (Bound, *_ATOMS)):
+            return node.this if not isinstance(node.parent, exp.Dot | exp.Bracket) else node
+        elif isinstance(node, exp.Dot):
+            return self._member(node.this, node.expression)
+        return node
+
+    def _member(self, holder: exp.Expr, member: exp.Expr) -> exp.Expr:
+        window = self._scope and self._scope.window
+        if window and scalar_of(without_parentheses(holder)) == window.struct:
+            bounds = {"start": window.start, "end": window.end}
+            if member.name.lower() not in bounds:
+                raise Mistake(
+                    f"A window has no '{member.name}'.", start_of(member), "It has start and end."
+                )
+            return bound(bounds[member.name.lower()], holder)
+        return exp.Dot(this=holder, expression=exp.to_identifier(member.name, quoted=True))
+
+    def _window(self, call: exp.Expr) -> exp.Expr:
+        if not self._scope or not self._scope.window or not call.meta.get("applied"):
+            raise Mistake(
+                f"{call.name.lower()}(...) belongs in SELECT or GROUP BY.",
+                start_of(call),
+                f"Write SELECT {call.name.lower()}(...) AS window, and use window.start here.",
+            )
+        return bound(self._scope.window.struct, call)
+
+    def _lambda(self, node: exp.Expr, parameters: Mapping[str, str], depth: int) -> exp.Expr:
+        """Parameters are renamed, so that none can hide a column that is later written out."""
+        if isinstance(node, exp.Lambda):
+            declared = node.expressions
+        else:
+            declared = [*filter(None, [node.expression, node.args.get("position")])]
+            self._visit_in_place(node.args["iterator"], parameters, depth)
+        inner = dict(parameters)
+        for number, parameter in enumerate(declared):
+            renamed = inner[parameter.name.lower()] = f"{LAMBDA_PREFIX}{depth}_{number}"
+            parameter.replace(exp.to_identifier(renamed))
+        for body in filter(None, [node.this, node.args.get("condition")]):
+            self._visit_in_place(body, inner, depth)
+        return node
+
+    def _column(self, node: exp.Column, parameters: Mapping[str, str], depth: int) -> exp.Expr:
+        if isinstance(node.this, exp.Star):
+            _check(node.this)
+        first, *members = node.parts
+        name, at = first.name, start_of(node)
+        scope = self._scope
+        value: exp.Expr
+        if name.lower() in parameters:
+            value = exp.column(parameters[name.lower()])
+        elif scope and members and (field := scope.find(members[0].name, at, table=name)):
+            value, members = bound(field.value, node), members[1:]
+            value.meta["written"] = f"{name}.{field.name}"
+        elif scope and (field := scope.find(name, at)):
+            value = bound(field.value, node)
+            value.meta["written"] = name
+        elif name.lower() in self._aliases:
+            value = self._alias(node, name, depth)
+        else:
+            raise self._unknown(node)
+        for member in members:
+            value = self._member(value, member)
+        return value
+
+    def _alias(self, node: exp.Column, name: str, depth: int) -> exp.Expr:
+        meant = self._aliases[name.lower()]
+        level = [meant]
+        while level:
+            for _ in level:
+                self._count(depth)
+            level, depth = [child for each in level for child in each.iter_expressions()], depth + 1
+        if is_volatile(meant) and not node.meta.get("groups"):
+            raise Mistake(
+                f"'{name}' would be computed again here, and could come out different.",
+                start_of(node),
+                "Compute it in a subquery, and use it outside.",
+            )
+        copy = meant.copy()
+        if isinstance(copy, (Bound, *_ATOMS)):
+            copy.meta[SPAN] = (start_of(node), 0)
+            return copy
+        return exp.Paren(this=copy)
+
+    def _unknown(self, node: exp.Column) -> Mistake:
+        first, *members = node.parts
+        if not self._scope:
+            return Mistake(
+                f"A constant is needed here, not '{first.name}'.",
+                start_of(first),
+                "Write an interval such as INTERVAL '1' MINUTE.",
+            )
+        columns = [field.name for field in self._scope.fields]
+        if members and first.name.lower() in self._scope.tables:
+            first = members[0]
+        elif members:
+            advice = suggest(first.name, [*self._scope.tables, *columns], "tables and columns")
+            return Mistake(f"There is no table or column '{first.name}'.", start_of(first), advice)
+        advice = suggest(first.name, [*self._aliases, *columns], "columns")
+        if isinstance(node.parent, exp.JSONExtract) and isinstance(
+            node.parent.parent, exp.Anonymous
+        ):
+            advice += f" For a function of {first.name}, write lambda {first.name}: ..."
+        elif first.name.lower() in ("window_start", "window_end", "window_time"):
+            advice = "It comes from FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), size)) or HOP."
+        elif first.args.get("quoted"):
+            advice += " Text goes in single quotes."
+        return Mistake(f"There is no column '{first.name}'.", start_of(first), advice)
+
+
+def is_volatile(resolved: exp.Expr) -> bool:
+    return any(
+        isinstance(node, CLOCKS)
+        or (isinstance(node, Bound) and node.scalar.volatile)
+        or (isinstance(node, exp.Anonymous) and functions.kind_of(node.name) == Kind.VOLATILE)
+        for node in resolved.walk()
+    )
+
+
+def _is_count_star(node: exp.Expr) -> bool:
+    return (
+        isinstance(node, exp.Star)
+        and not any(node.args.values())
+        and isinstance(node.parent, exp.Anonymous)
+        and node.parent.name.lower() == "count"
+    )
+
+
+def _is_label(node: exp.Expr) -> bool:
+    """Whether it is the name of an argument or of a struct's member."""
+    labels = isinstance(node.parent, exp.PropertyEQ | exp.Kwarg) and node.arg_key == "this"
+    return labels and not node.find_ancestor(exp.ToMap)
+
+
+def _check(node: exp.Expr) -> None:
+    if isinstance(node, exp.Anonymous):
+        _check_function(node)
+    elif isinstance(node, exp.Dot) and isinstance(node.expression, exp.Anonymous):
+        name = node.expression.name
+        raise Mistake(
+            f"A call after a dot, .{name}(...), is not supported.",
+            start_of(node.expression),
+            f"Write {name}(value, ...).",
+        )
+    elif not isinstance(node, (*_OPERATORS, *_ATOMS, *_CONSTRUCTS)):
+        what, advice = _REFUSED.get(
+            type(node), ("This kind of expression", "Use one of DuckDB's functions instead.")
+        )
+        raise Mistake(f"{what} is not supported.", start_of(node), advice)
+
+
+def _check_function(call: exp.Anonymous) -> None:
+    name = call.name.lower()
+    kind = functions.kind_of(name)
+    if kind in (Kind.SCALAR, Kind.VOLATILE, Kind.AGGREGATE):
+        return
+    if name == "columns":
+        raise Mistake("COLUMNS(...) is not supported.", start_of(call), "Name the columns.")
+    if advice := _REFUSED_FUNCTIONS[kind] if kind else _OTHER_WINDOWS.get(name):
+        raise Mistake(f"The function {name} is not supported.", start_of(call), advice)
+    nearest = suggest(name, [*functions.callable_names(), *WINDOW_CALLS], "functions")
+    raise Mistake(
+        f"There is no function '{call.name}'.",
+        start_of(call),
+        nearest if nearest.startswith("Did") else "The functions are DuckDB's.",
+    )

@@ -1,0 +1,165 @@
+"""A table's WITH clause: the engine's options, and the connector that takes the others."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import cached_property
+from typing import Annotated, Any, Literal, TypeVar
+
+import pyarrow as pa
+from pydantic import BeforeValidator, Field
+
+from tailrace.compiler import limits
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.syntax.statements import CreateTable
+from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
+from tailrace.connectors.registry import find_connector, option_names, parse_options
+from tailrace.dataflow import secrets
+from tailrace.dataflow.errors import OptionError, TailraceError
+from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.dataflow.units import microseconds, parse_duration
+from tailrace.protos import plan_pb2 as pb
+
+Side = Literal["source", "sink"]
+_Built = TypeVar("_Built", Source[Any], Sink[Any])
+_LONGEST = timedelta(days=limits.WINDOW_DAYS * 100)
+
+
+def _duration_or_never(text: str) -> timedelta | None:
+    return None if text.strip().lower() == "never" else parse_duration(text)
+
+
+class EngineOptions(Options):
+    """Those that every source has."""
+
+    bad_data: Literal["fail", "reject", "drop"] = "fail"
+    rate_limit: float = Field(0, gt=0, allow_inf_nan=False)
+    idle_timeout: Annotated[timedelta | None, BeforeValidator(_duration_or_never)] = timedelta(
+        minutes=1
+    )
+    idle_advance: bool = False
+    max_future: Duration = timedelta(days=1)
+
+
+_ENGINE_OPTIONS = option_names(EngineOptions)
+_COMMON_OPTIONS = ("connector", "type")
+
+
+class TableOptions:
+    def __init__(self, table: CreateTable, base_folder: str) -> None:
+        self._name = table.name
+        self._written = table.options
+        self._base_folder = base_folder
+        self._values = {key: option.value for key, option in table.options.items()}
+        for key in (*_COMMON_OPTIONS, *_ENGINE_OPTIONS):
+            if secrets.ENV_REFERENCE.search(self._values.get(key, "")):
+                raise Mistake(
+                    f"The option '{key}' becomes part of the plan, so it cannot use ${{env:...}}.",
+                    table.options[key].value_at,
+                    "Write ${name} and pass --set name=VALUE.",
+                )
+        if "connector" not in self._values:
+            raise Mistake(
+                f"The table '{table.name.text}' has no connector.",
+                table.name.at,
+                "Add WITH (connector = 'filesystem', path = '...'), or write CREATE VIEW.",
+            )
+        with self.blaming_options():
+            self.connector: Connector = find_connector(self._values["connector"])
+            if self._values.get("type", "source") not in ("source", "sink"):
+                raise OptionError("type", "Bad value for 'type': write 'source' or 'sink'.")
+
+    @contextlib.contextmanager
+    def blaming_options(self) -> Iterator[None]:
+        """Point a connector's error at the option that it names, or else at the table."""
+        try:
+            yield
+        except (TailraceError, OSError) as error:
+            option = self._written.get(error.option) if isinstance(error, OptionError) else None
+            if option:
+                raise Mistake(str(error), option.name.at) from None
+            raise Mistake(f"Table '{self._name.text}': {error}", self._name.at) from None
+
+    @cached_property
+    def sides(self) -> list[Side]:
+        """How the table may be used, the side that knows more of its options first."""
+        unknown: dict[Side, int] = {}
+        if source := self.connector.source:
+            known = {*option_names(source.options_model), *_ENGINE_OPTIONS}
+            unknown["source"] = len(self._values.keys() - known)
+        if sink := self.connector.sink:
+            unknown["sink"] = len(self._values.keys() - set(option_names(sink.options_model)))
+        allowed = [side for side in unknown if self._values.get("type", side) == side]
+        return sorted(allowed, key=lambda side: unknown[side])
+
+    def require(self, side: Side, at: int) -> None:
+        if side not in self.sides:
+            verb = "read" if side == "source" else "written"
+            reason = (
+                f"its type is '{self._values['type']}'"
+                if getattr(self.connector, side)
+                else f"the connector '{self._values['connector']}' is not a {side}"
+            )
+            raise Mistake(f"The table '{self._name.text}' cannot be {verb}: {reason}.", at)
+
+    def _own(self, side: Side) -> dict[str, str]:
+        engine = (*_COMMON_OPTIONS, *(_ENGINE_OPTIONS if side == "source" else ()))
+        return {key: value for key, value in self._values.items() if key not in engine}
+
+    def _build(self, kind: type[_Built], side: Side, schema: pa.Schema) -> _Built:
+        values = {
+            key: secrets.expand(text, required=False) for key, text in self._own(side).items()
+        }
+        also_known = (*_COMMON_OPTIONS, *(_ENGINE_OPTIONS if side == "source" else ()))
+        with self.blaming_options():
+            for key in values.keys() & set(_ENGINE_OPTIONS) - set(option_names(kind.options_model)):
+                raise OptionError(key, f"The option '{key}' is only for tables that are read.")
+            options = parse_options(kind.options_model, values, also_known)
+            return kind(options, Table(self._name.text, schema, self._base_folder))
+
+    def source(self, schema: pa.Schema) -> Source[Any]:
+        assert self.connector.source
+        return self._build(self.connector.source, "source", schema)
+
+    def sink(self, schema: pa.Schema) -> Sink[Any]:
+        assert self.connector.sink
+        return self._build(self.connector.sink, "sink", schema)
+
+    def stored(self, side: Side, schema: pa.Schema) -> pb.ConnectorTable:
+        return pb.ConnectorTable(
+            name=self._name.text,
+            connector=self._values["connector"],
+            options=self._own(side),
+            schema=schema_to_bytes(schema),
+        )
+
+    def engine_settings(self) -> pb.Source:
+        """The parts of a plan's source that the engine's options decide."""
+        with self.blaming_options():
+            given = {key: self._values[key] for key in _ENGINE_OPTIONS if key in self._values}
+            options = parse_options(EngineOptions, given)
+            assert isinstance(options, EngineOptions)
+            if options.idle_advance and options.idle_timeout is None:
+                raise OptionError(
+                    "idle_advance", "idle_advance needs an idle_timeout other than 'never'."
+                )
+        time = pb.Source.EventTime(
+            max_future_us=microseconds(min(options.max_future, _LONGEST)),
+            idle_advance=options.idle_advance,
+        )
+        if options.idle_timeout is not None:
+            time.idle_timeout_us = microseconds(min(options.idle_timeout, _LONGEST))
+        return pb.Source(
+            bad_data=options.bad_data.upper(), rate_limit=options.rate_limit, event_time=time
+        )
+
+    @cached_property
+    def identity(self) -> tuple[str, dict[str, str]]:
+        """The connector, and the unexpanded options that say which data the table is."""
+        names = self.connector.source.identity_options if self.connector.source else ()
+        values = {name: self._values[name] for name in sorted(names) if name in self._values}
+        # A path that starts with a reference may turn out to be absolute.
+        if "path" in values and not secrets.ENV_REFERENCE.match(values["path"]):
+            table = Table(self._name.text, pa.schema([]), self._base_folder)
+            values["path"] = table.resolve(values["path"])
+        return self._values["connector"], values

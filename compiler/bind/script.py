@@ -1,0 +1,182 @@
+"""A whole script: its tables and views, and the sinks that its queries fill."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+
+from tailrace.compiler.bind.options import TableOptions
+from tailrace.compiler.bind.queries import QueryBinder
+from tailrace.compiler.bind.scope import Scope
+from tailrace.compiler.bind.sinks import BoundInsert, bind_sink, stored_schema
+from tailrace.compiler.bind.sources import bind_source
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.relations import Write, inputs_first
+from tailrace.compiler.scalars import unique_names
+from tailrace.compiler.syntax.nodes import start_of
+from tailrace.compiler.syntax.statements import (
+    CreateTable,
+    CreateView,
+    Insert,
+    Name,
+    Option,
+    Select,
+    Statement,
+)
+from tailrace.connectors.registry import suggest
+from tailrace.dataflow.secrets import ENV_REFERENCE
+
+
+@dataclass
+class _Table:
+    definition: CreateTable
+    options: TableOptions
+    scope: Scope | None = None
+    """Set when it is first read, and shared from then on."""
+    inserts: list[BoundInsert] = field(default_factory=list)
+
+    def read(self, at: int) -> Scope:
+        self.options.require("source", at)
+        self.scope = self.scope or bind_source(self.definition, self.options)
+        return self.scope
+
+    def check_unused(self) -> None:
+        """It must make sense as a source or as a sink. Nothing is inferred for it."""
+        mistakes = []
+        schema = stored_schema(self.definition)
+        for side in self.options.sides:
+            try:
+                if side == "sink":
+                    self.options.sink(schema)
+                elif len(schema):
+                    self.read(self.definition.name.at)
+                else:
+                    self.options.engine_settings()
+                    self.options.source(schema)
+                return
+            except Mistake as mistake:
+                if self.definition.watermark or len(schema) < len(self.definition.columns):
+                    raise
+                mistakes.append(mistake)
+        if mistakes:
+            raise mistakes[0]
+        other = "sink" if self.options.connector.source else "source"
+        self.options.require(other, self.definition.options["type"].name.at)
+
+
+def bind_script(
+    statements: Sequence[Statement], text: str, base_folder: str, output: str
+) -> list[Write]:
+    script = _Script(text, base_folder)
+    for statement in statements:
+        match statement:
+            case CreateTable() | CreateView():
+                script.create(statement)
+            case Insert():
+                script.insert(statement)
+            case Select():
+                script.print(statement, output, is_last=statement is statements[-1])
+    if writes := script.writes():
+        return writes
+    raise Mistake(
+        "The script has nothing to run.",
+        len(text.rstrip()),
+        "Add INSERT INTO a_table SELECT ..., or end it with a SELECT.",
+    )
+
+
+class _Script:
+    def __init__(self, text: str, base_folder: str) -> None:
+        self._base_folder = base_folder
+        self._queries = QueryBinder(text, self._read_table, self._read_file)
+        self._views: dict[str, Scope] = {}
+        self._named: dict[str, _Table] = {}
+        self._files: dict[str, _Table] = {}
+        self._written: list[_Table] = []
+
+    def create(self, statement: CreateTable | CreateView) -> None:
+        name = statement.name
+        if name.key in self._named or name.key in self._views:
+            raise Mistake(f"'{name.text}' is already defined.", name.at, "Rename one of them.")
+        if isinstance(statement, CreateView):
+            query = self._queries.query(statement.query)
+            self._views[name.key] = query.aliased(name.text, statement.columns)
+        else:
+            self._named[name.key] = _Table(statement, TableOptions(statement, self._base_folder))
+
+    def insert(self, statement: Insert) -> None:
+        name = statement.table
+        if name.key in self._views:
+            raise Mistake(f"'{name.text}' is a view.", name.at, "INSERT INTO a table instead.")
+        table = self._table(name, ())
+        table.options.require("sink", name.at)
+        if not table.inserts:
+            self._written.append(table)
+        query = self._queries.query(statement.query)
+        table.inserts.append(BoundInsert(name.at, statement.columns, query))
+
+    def print(self, statement: Select, output: str, *, is_last: bool) -> None:
+        at = start_of(statement.query)
+        if self._written or not is_last:
+            raise Mistake(
+                "A bare SELECT must be the script's last statement and its only query.",
+                at,
+                "INSERT its rows INTO a table WITH (connector = 'stdout') instead.",
+            )
+        query = self._queries.query(statement.query)
+        names = unique_names(each.name for each in query.fields)
+        table = self._implied_table(Name("result", at), connector="stdout", format=output)
+        table.inserts.append(BoundInsert(at, [Name(name, at) for name in names], query))
+        self._written.append(table)
+
+    def writes(self) -> list[Write]:
+        for table in self._named.values():
+            if not table.scope and not table.inserts:
+                table.check_unused()
+        self._check_no_loop()
+        return [bind_sink(each.definition, each.options, each.inserts) for each in self._written]
+
+    def _check_no_loop(self) -> None:
+        queries = [insert.query.relation for table in self._written for insert in table.inserts]
+        used = set(inputs_first(queries))
+        tables = [*self._named.values(), *self._files.values()]
+        sources = [table for table in tables if table.scope and table.scope.relation in used]
+        for sink in self._written:
+            identity = sink.options.identity
+            for source in sources:
+                if source is sink or (identity[1] and source.options.identity == identity):
+                    alias = "" if source is sink else f", as '{source.definition.name.text}'"
+                    raise Mistake(
+                        f"The script writes '{sink.definition.name.text}' and also reads it{alias}.",
+                        sink.inserts[0].at,
+                        "Put the rows that both need in a view, or write somewhere else.",
+                    )
+
+    def _table(self, name: Name, others: Collection[str]) -> _Table:
+        if name.key not in self._named:
+            known = [*(table.definition.name.text for table in self._named.values()), *others]
+            raise Mistake(
+                f"There is no table '{name.text}'.",
+                name.at,
+                suggest(name.text, known, "tables")
+                if known and "." not in name.text
+                else "Define it first with CREATE TABLE, or read a file as in FROM 'trips.csv'.",
+            )
+        return self._named[name.key]
+
+    def _read_table(self, name: Name, ctes: Collection[str]) -> Scope:
+        return self._views.get(name.key) or self._table(name, [*self._views, *ctes]).read(name.at)
+
+    def _read_file(self, path: Name) -> Scope:
+        if ENV_REFERENCE.search(path.text):
+            raise Mistake("A path in FROM cannot hold ${env:...}.", path.at, "Use CREATE TABLE.")
+        if path.text not in self._files:
+            self._files[path.text] = self._implied_table(
+                path, connector="filesystem", path=path.text
+            )
+        stem = PurePosixPath(path.text).name.partition(".")[0]
+        return self._files[path.text].read(path.at).aliased(stem)
+
+    def _implied_table(self, name: Name, /, **values: str) -> _Table:
+        options = {key: Option(replace(name, text=key), values[key], name.at) for key in values}
+        definition = CreateTable(name, options=options)
+        return _Table(definition, TableOptions(definition, self._base_folder))

@@ -1,0 +1,114 @@
+"""A table as INSERT writes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tailrace.compiler.bind.expressions import checked_cast, declared_type
+from tailrace.compiler.bind.options import TableOptions
+from tailrace.compiler.bind.scope import Field, Scope
+from tailrace.compiler.bind.unions import check_width, common_type
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.relations import Project, Write
+from tailrace.compiler.scalars import NULL, Column, Scalar, combine, digest
+from tailrace.compiler.syntax.statements import CreateTable, Name
+from tailrace.connectors.registry import suggest
+from tailrace.dataflow.duck import quote_text
+
+
+@dataclass(frozen=True)
+class BoundInsert:
+    at: int
+    columns: Sequence[Name]
+    query: Scope
+
+
+def stored_schema(table: CreateTable) -> pa.Schema:
+    """The declared columns that the connector reads or writes."""
+    check_unique([column.name for column in table.columns], "Remove or rename one of them.")
+    return pa.schema(
+        pa.field(column.name.text, declared_type(column.type), nullable=not column.not_null)
+        for column in table.columns
+        if column.type and not column.computed and not column.metadata
+    )
+
+
+def check_unique(names: Sequence[Name], advice: str) -> None:
+    seen = set()
+    for name in names:
+        if name.key in seen:
+            raise Mistake(f"The column '{name.text}' appears twice.", name.at, advice)
+        seen.add(name.key)
+
+
+def never_null(value: Scalar, name: str) -> Scalar:
+    if value.column and not value.column.nullable:
+        return value
+    message = quote_text(f"The column '{name}' is NOT NULL, but a row has NULL for it")
+    return combine(f"coalesce({value.template}, error({message}))", value.type, value)
+
+
+def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[BoundInsert]) -> Write:
+    for column in table.columns:
+        if column.metadata or column.computed:
+            raise Mistake(
+                f"'{table.name.text}' is written, so it cannot have a computed or METADATA column.",
+                column.name.at,
+                "Declare a plain column, and compute it in the query.",
+            )
+    schema = stored_schema(table) if table.columns else _query_schema(table.name, inserts)
+    columns = [
+        Column(digest("sink", table.name.key, field.name), field.name, field.type, field.nullable)
+        for field in schema
+    ]
+    branches = []
+    for insert in inserts:
+        given = _match_columns(table.name, schema.names, insert)
+        outputs = {column: _value(column, given.get(column.name), insert.at) for column in columns}
+        branches.append(Project((insert.query.relation,), outputs))
+    single_writer = options.sink(schema).single_writer
+    return Write(tuple(branches), options.stored("sink", schema), single_writer, inserts[0].at)
+
+
+def _query_schema(table: Name, inserts: Sequence[BoundInsert]) -> pa.Schema:
+    """The first INSERT's names, with types that hold the values of all."""
+    names = inserts[0].columns or [Name(each.name, each.at) for each in inserts[0].query.fields]
+    check_unique(names, "Give each a name of its own with AS.")
+    spellings = [name.text for name in names]
+    matched = [_match_columns(table, spellings, insert) for insert in inserts]
+    kinds = [common_type([given[name] for given in matched if name in given]) for name in spellings]
+    return pa.schema(
+        (name, pa.int32() if pa.types.is_null(kind) else kind)
+        for name, kind in zip(spellings, kinds, strict=True)
+    )
+
+
+def _match_columns(table: Name, names: list[str], insert: BoundInsert) -> dict[str, Field]:
+    """The query's field for each of the table's columns that the INSERT fills."""
+    if insert.columns:
+        check_unique(insert.columns, "Remove one of them.")
+        by_key = {name.lower(): name for name in names}
+        for listed in insert.columns:
+            if listed.key not in by_key:
+                raise Mistake(
+                    f"The table '{table.text}' has no column '{listed.text}'.",
+                    listed.at,
+                    suggest(listed.text, names, "columns"),
+                )
+        names = [by_key[listed.key] for listed in insert.columns]
+    holder = "the INSERT lists" if insert.columns else f"the table '{table.text}' has"
+    check_width(insert.query, len(names), holder)
+    return dict(zip(names, insert.query.fields, strict=True))
+
+
+def _value(column: Column, given: Field | None, insert_at: int) -> Scalar:
+    value, at = (given.value, given.at) if given else (NULL, insert_at)
+    if value == NULL and not column.nullable:
+        raise Mistake(
+            f"The column '{column.name}' is NOT NULL, but this gives it no value.",
+            at,
+            "Select a value for it.",
+        )
+    value = checked_cast(value, column.type, at, f"The column '{column.name}'")
+    return value if column.nullable else never_null(value, column.name)

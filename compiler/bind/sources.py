@@ -1,0 +1,197 @@
+"""A table as a query reads it: its stored, metadata and computed columns, and its watermark."""
+
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from tailrace.compiler import limits, types
+from tailrace.compiler.bind.expressions import checked_cast, declared_type, to_scalar
+from tailrace.compiler.bind.names import resolve
+from tailrace.compiler.bind.options import TableOptions
+from tailrace.compiler.bind.scope import Clock, Field, Scope
+from tailrace.compiler.bind.sinks import never_null, stored_schema
+from tailrace.compiler.bind.windows import as_timestamp, interval_us, sole_time
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.relations import Scan, define
+from tailrace.compiler.scalars import Column, Scalar, digest, storable
+from tailrace.compiler.syntax.nodes import start_of, without_parentheses
+from tailrace.compiler.syntax.statements import ColumnDefinition, CreateTable, Name, Watermark
+from tailrace.connectors import Source
+from tailrace.connectors.registry import suggest
+
+
+def bind_source(table: CreateTable, options: TableOptions) -> Scope:
+    settings = options.engine_settings()
+    schema = stored_schema(table)
+    if not len(schema):
+        schema = _infer_schema(table.name, options)
+    source = options.source(schema)
+    settings.table.CopyFrom(options.stored("source", schema))
+    settings.state_name = digest(table.name.key, options.identity)
+    settings.bounded = source.bounded
+
+    columns = _SourceColumns(source, Scan((), settings, (), {}, {}, None, False), schema)
+    scope = columns.declare(table.columns)
+    if table.watermark:
+        written = _watermark_column(table.watermark, scope)
+        event_time = columns.compute(as_timestamp(written.value), written.name)
+        settings.event_time.delay_us = _delay_us(table.watermark)
+        clock = Clock(frozenset({written, event_time}), event_time)
+    elif source.event_time_metadata:
+        event_time = columns.metadata(source.event_time_metadata, source.event_time_metadata)
+        clock = Clock(frozenset({event_time}), event_time)
+    else:
+        event_time = None
+        clock = (
+            Clock(default=sole_time(scope.fields), any_column=True) if source.bounded else Clock()
+        )
+    scan = replace(columns.scan(), event_time=event_time, declares_watermark=bool(table.watermark))
+    return Scope(scan, scope.fields, clock)
+
+
+def _infer_schema(table: Name, options: TableOptions) -> pa.Schema:
+    source = options.source(pa.schema([]))
+    with options.blaming_options():
+        found = source.infer_schema()
+    advice = "List the table's columns in CREATE TABLE."
+    names = [name.lower() for name in found.names]
+    if not names or not all(names) or len(set(names)) < len(names) or "\0" in "".join(names):
+        raise Mistake(
+            f"The columns found for '{table.text}' do not each have a name of their own: "
+            f"{found.names}.",
+            table.at,
+            advice,
+        )
+    fields = []
+    for field in found:
+        try:
+            fields.append(pa.field(field.name, types.inferred_type(field.type)))
+        except types.UnsupportedType as unsupported:
+            raise Mistake(
+                f"The column '{field.name}' of '{table.text}' has the type {unsupported}, "
+                "which is not supported.",
+                table.at,
+                advice,
+            ) from None
+    return pa.schema(fields)
+
+
+class _SourceColumns:
+    def __init__(self, source: Source[Any], empty: Scan, schema: pa.Schema) -> None:
+        self._source = source
+        self._empty = empty
+        self._stored = {
+            field.name: Column(
+                digest("stored", empty.rows, field.name, types.sql_name(field.type)),
+                field.name,
+                field.type,
+                field.nullable,
+            )
+            for field in schema
+        }
+        self._metadata: dict[Column, str] = {}
+        self._computed: dict[Column, Scalar] = {}
+
+    def scan(self) -> Scan:
+        stored = tuple(self._stored.values())
+        return replace(self._empty, stored=stored, metadata=self._metadata, computed=self._computed)
+
+    def metadata(self, key: str, name: str) -> Column:
+        meaning = digest("metadata", self._empty.rows, key)
+        column = Column(meaning, name, self._source.metadata_types[key])
+        self._metadata.setdefault(column, key)
+        return column
+
+    def compute(self, value: Scalar, name: str) -> Column:
+        return value.column or define(self._computed, storable(value).inline(self._computed), name)
+
+    def declare(self, definitions: list[ColumnDefinition]) -> Scope:
+        """A computed column may use any stored or metadata column, and computed ones before it."""
+        columns = dict(self._stored)
+        derived = [each for each in definitions if each.metadata or each.computed]
+        for definition in sorted(derived, key=lambda each: each.computed is not None):
+            if any(name.lower() == definition.name.key for name in columns):
+                raise Mistake(
+                    f"The table already has a column '{definition.name.text}'.",
+                    definition.name.at,
+                    "Give this one another name.",
+                )
+            value = self._derive(definition, self._scope(columns))
+            columns[definition.name.text] = self.compute(value, definition.name.text)
+        declared = [each.name.text for each in definitions]
+        inferred = [name for name in self._stored if name not in declared]
+        return self._scope({name: columns[name] for name in [*inferred, *declared]})
+
+    def _scope(self, columns: dict[str, Column]) -> Scope:
+        fields = tuple(Field(name, column.value) for name, column in columns.items())
+        return Scope(self._empty, fields, Clock())
+
+    def _derive(self, definition: ColumnDefinition, scope: Scope) -> Scalar:
+        name = definition.name
+        if key := definition.metadata:
+            if key.text not in self._source.metadata_types:
+                advice = suggest(key.text, self._source.metadata_types, "metadata keys")
+                raise Mistake(f"This connector has no metadata '{key.text}'.", key.at, advice)
+            value = self.metadata(key.text, name.text).value
+        else:
+            assert definition.computed
+            value = to_scalar(resolve(definition.computed, scope), "a computed column")
+        if definition.type:
+            kind = declared_type(definition.type)
+            value = checked_cast(value, kind, name.at, f"The column '{name.text}'")
+        if definition.not_null and definition.computed:
+            value = never_null(storable(value), name.text)
+        self._check_inlining(value, name)
+        return value
+
+    def _check_inlining(self, value: Scalar, name: Name) -> None:
+        """A source computes in one step, so computed columns that others use are written out."""
+        used = [column for column in value.reads if column in self._computed and not value.column]
+        length = sum(value.uses_of(each) * len(self._computed[each].template) for each in used)
+        if length > limits.EXPRESSION_TERMS or any(self._computed[each].volatile for each in used):
+            raise Mistake(
+                f"'{name.text}' is built on a computed column that is volatile or too long to repeat.",
+                name.at,
+                "Compute it in a view instead.",
+            )
+
+
+def _watermark_column(watermark: Watermark, scope: Scope) -> Column:
+    name = watermark.column
+    field = scope.find(name.text, name.at)
+    if not field or not field.value.column:
+        advice = suggest(name.text, [each.name for each in scope.fields], "columns")
+        raise Mistake(f"There is no column '{name.text}'.", name.at, advice)
+    if not types.is_time(field.value.type):
+        raise Mistake(
+            f"A WATERMARK needs a TIMESTAMP or DATE column, but '{name.text}' is "
+            f"{types.sql_name(field.value.type)}.",
+            name.at,
+            "Declare it as TIMESTAMP (a number also needs timestamp_format), or compute one, "
+            f"as in event_time AS to_timestamp({name.text}).",
+        )
+    return field.value.column
+
+
+def _delay_us(watermark: Watermark) -> int:
+    if watermark.expression is None:
+        return 0
+    time, delay = without_parentheses(watermark.expression), None
+    if isinstance(time, exp.Sub):
+        time, delay = without_parentheses(time.this), time.expression
+    if (
+        isinstance(time, exp.Column)
+        and not time.table
+        and time.name.lower() == watermark.column.key
+    ):
+        delay_us = interval_us(delay, "a watermark's delay") if delay else 0
+        if delay_us >= 0:
+            return delay_us
+    name = watermark.column.text
+    raise Mistake(
+        "A watermark must be its column, less a fixed delay that is not negative.",
+        start_of(watermark.expression),
+        f"Write WATERMARK FOR {name} AS {name} - INTERVAL '5' SECOND.",
+    )

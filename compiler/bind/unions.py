@@ -1,0 +1,95 @@
+"""UNION ALL."""
+
+from collections.abc import Sequence
+
+import duckdb
+import pyarrow as pa
+
+from tailrace.compiler import types
+from tailrace.compiler.bind.expressions import checked_cast
+from tailrace.compiler.bind.scope import Clock, Field, Scope
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.relations import Project, Union
+from tailrace.compiler.scalars import NULL, Column, Scalar, digest
+
+
+def bind_union(branches: Sequence[Scope]) -> Scope:
+    """Columns are matched by position, and named after the first branch's."""
+    for branch in branches:
+        check_width(branch, len(branches[0].fields), "the first query has")
+    union = _UnionColumns(branches)
+    fields = []
+    for position in zip(*(branch.fields for branch in branches), strict=True):
+        column = union.add(position)
+        fields.append(Field(position[0].name, column.value if column else NULL, position[0].at))
+
+    clocks = [branch.clock for branch in branches]
+    any_column = all(clock.any_column for clock in clocks)
+    # The branches' event times are carried along even where no branch selects them.
+    defaults = [Field(each.default.name, each.default.value) for each in clocks if each.default]
+    default = union.add(defaults) if len(defaults) == len(branches) else None
+    if not default and not any_column:
+        default = next(iter(union.event_times), None)
+    closed = any(clock.closed for clock in clocks) or any(branch.window for branch in branches)
+    clock = Clock(frozenset(union.event_times), default, any_column, closed)
+    return Scope(union.relation(), tuple(fields), clock)
+
+
+def check_width(query: Scope, expected: int, holder: str) -> None:
+    count = len(query.fields)
+    if count != expected:
+        raise Mistake(
+            f"This query has {count} column{'s' * (count != 1)}, but {holder} {expected}.",
+            query.fields[min(expected, count - 1)].at,
+            "Columns are matched by position; select one for each.",
+        )
+
+
+def common_type(fields: Sequence[Field]) -> pa.DataType:
+    common = fields[0].value.type
+    for field in fields:
+        try:
+            common = types.common_type([common, field.value.type])
+        except (duckdb.Error, types.UnsupportedType):
+            raise Mistake(
+                f"This is {types.sql_name(field.value.type)}, which does not go with the "
+                f"{types.sql_name(common)} that '{fields[0].name}' is in the first query.",
+                field.at,
+                "Cast them to one type.",
+            ) from None
+    return common
+
+
+class _UnionColumns:
+    def __init__(self, branches: Sequence[Scope]) -> None:
+        self._branches = branches
+        self._values: dict[Column, list[Scalar]] = {}
+        self.event_times: list[Column] = []
+
+    def add(self, fields: Sequence[Field]) -> Column | None:
+        """The column that takes one field from each branch. None if all are a bare NULL."""
+        kind = common_type(fields)
+        if pa.types.is_null(kind):
+            return None
+        what = f"The column '{fields[0].name}'"
+        values = [checked_cast(field.value, kind, field.at, what) for field in fields]
+        origins = list(zip(self._branches, values, fields, strict=True))
+        meaning = digest([(branch.relation.rows, value.template) for branch, value, _ in origins])
+        column = Column(meaning, fields[0].name, kind)
+        self._values.setdefault(column, values)
+        if types.is_time(kind) and all(
+            branch.clock.allows(field.value.column) for branch, _, field in origins
+        ):
+            self.event_times.append(column)
+        return column
+
+    def relation(self) -> Union:
+        return Union(
+            tuple(
+                Project(
+                    (branch.relation,),
+                    {column: values[number] for column, values in self._values.items()},
+                )
+                for number, branch in enumerate(self._branches)
+            )
+        )

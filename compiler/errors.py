@@ -1,0 +1,49 @@
+"""Mistakes in a script, and how they are shown."""
+
+from tailrace.dataflow import secrets
+from tailrace.dataflow.errors import UsageError
+
+_EXCERPT_CHARACTERS = 120
+
+
+class CompileError(UsageError):
+    """`file:line:column: message`, then the line with a caret, then what to write instead."""
+
+    def __init__(self, report: str, line: int, column: int) -> None:
+        super().__init__(report, line, column)
+        self.line = line
+        self.column = column
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Mistake(Exception):
+    """What the compiler raises inside itself. `at` is an offset into the script."""
+
+    def __init__(self, message: str, at: int, advice: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.at = at
+        self.advice = advice
+
+    def located(self, text: str, filename: str) -> CompileError:
+        line_start = text.rfind("\n", 0, self.at) + 1
+        line, column = text.count("\n", 0, self.at) + 1, self.at - line_start + 1
+        source_line = text[line_start:].partition("\n")[0].rstrip("\r")
+        report = [
+            f"{filename}:{line}:{column}: {secrets.redact(self.message)}",
+            *_excerpt(source_line, column - 1),
+            secrets.redact(self.advice),
+        ]
+        return CompileError("\n".join(report).rstrip(), line, column)
+
+
+def _excerpt(line: str, index: int) -> tuple[str, str]:
+    """The part of a line around `index`, and a caret under that character."""
+    start = max(0, min(index - _EXCERPT_CHARACTERS // 2, len(line) - _EXCERPT_CHARACTERS))
+    end = start + _EXCERPT_CHARACTERS
+    lead = "  ..." if start else "  "
+    shown = "".join(letter if letter.isprintable() else " " for letter in line[start:end])
+    more = "..." if end < len(line) else ""
+    return lead + shown + more, " " * (len(lead) + index - start) + "^"

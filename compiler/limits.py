@@ -1,0 +1,19 @@
+"""How large a script may be. docs/sql.md states the same numbers."""
+
+SCRIPT_CHARACTERS = 500_000
+# Brackets, subqueries, CASE and prefix operators inside one another.
+NESTING = 64
+# The height of an expression's tree, which a chain such as a + b + c adds to.
+EXPRESSION_DEPTH = 400
+# The size of an expression once the aliases or computed columns that it names are written out.
+EXPRESSION_TERMS = 100_000
+# Filters, projections and aggregates between a table and a sink.
+QUERY_STEPS = 200
+# The routes from tables to one relation. A view that is named twice doubles them.
+ROUTES = 1_000
+PLAN_NODES = 2_000
+WINDOWS_PER_ROW = 100_000
+WINDOW_DAYS = 36_500
+
+# sqlglot's parser takes about 30 Python frames for each level of nesting.
+PYTHON_FRAMES = 5_000

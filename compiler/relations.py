@@ -1,0 +1,307 @@
+"""The logical plan: an immutable graph of relations, shared wherever a query names one twice.
+
+A new kind of relation says which columns it has, what its rows mean and what it needs of its
+inputs. The rules that prune and fuse then work on it, and `lower` needs one more case.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+from tailrace.compiler.scalars import Column, Scalar, digest, storable
+from tailrace.protos import plan_pb2
+
+
+@dataclass(frozen=True)
+class Window:
+    size_us: int
+    slide_us: int
+    offset_us: int
+
+    @property
+    def tumbles(self) -> bool:
+        return self.size_us == self.slide_us
+
+    @property
+    def pane_us(self) -> int:
+        return math.gcd(self.size_us, self.slide_us)
+
+    @property
+    def meaning(self) -> tuple[int, int, int]:
+        return self.size_us, self.slide_us, self.offset_us
+
+
+@dataclass(frozen=True)
+class Windowing:
+    """Windows over a time column, and the columns that hold their bounds."""
+
+    window: Window
+    time: Column
+    start: Column
+    end: Column
+
+
+@dataclass(frozen=True, eq=False)
+class Relation(ABC):
+    inputs: tuple["Relation", ...]
+
+    @property
+    def input(self) -> "Relation":
+        (only,) = self.inputs
+        return only
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[Column, ...]: ...
+
+    @abstractmethod
+    def _describe_rows(self) -> str: ...
+
+    @cached_property
+    def rows(self) -> str:
+        """A digest of which rows there are, whatever columns have been computed for them."""
+        return self._describe_rows()
+
+    @cached_property
+    def steps(self) -> int:
+        return 1 + max((relation.steps for relation in self.inputs), default=0)
+
+    @cached_property
+    def routes(self) -> int:
+        return sum(relation.routes for relation in self.inputs) or 1
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        """The input columns that it takes to give the `needed` ones."""
+        return needed
+
+    def narrowed(self, needed: Set[Column]) -> "Relation":
+        """This relation without the work that no `needed` column calls for."""
+        return self
+
+    def over(self, *inputs: "Relation") -> Self:
+        return self if inputs == self.inputs else replace(self, inputs=inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Relation):
+    source: plan_pb2.Source
+    """All but its columns. `event_time` holds the settings that apply if there is one."""
+    stored: tuple[Column, ...]
+    metadata: Mapping[Column, str]
+    computed: Mapping[Column, Scalar]
+    event_time: Column | None
+    declares_watermark: bool
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return (*self.stored, *self.metadata, *self.computed)
+
+    def _describe_rows(self) -> str:
+        return self.source.state_name
+
+    def narrowed(self, needed: Set[Column]) -> "Scan":
+        kept = set(needed)
+        if self.event_time and self.declares_watermark:
+            kept.add(self.event_time)
+        computed = {column: value for column, value in self.computed.items() if column in kept}
+        kept.update(*(value.reads for value in computed.values()))
+        return replace(
+            self,
+            stored=tuple(column for column in self.stored if column in kept),
+            metadata={column: key for column, key in self.metadata.items() if column in kept},
+            computed=computed,
+            event_time=self.event_time if self.event_time in kept else None,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Project(Relation):
+    """Filters, then computes."""
+
+    outputs: Mapping[Column, Scalar]
+    predicate: Scalar | None = None
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(self.outputs)
+
+    @property
+    def scalars(self) -> list[Scalar]:
+        return [*([self.predicate] if self.predicate else []), *self.outputs.values()]
+
+    def _describe_rows(self) -> str:
+        if not self.predicate:
+            return self.input.rows
+        return digest("where", self.input.rows, self.predicate.template)
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return {column for scalar in self.narrowed(needed).scalars for column in scalar.reads}
+
+    def narrowed(self, needed: Set[Column]) -> "Project":
+        outputs = {column: value for column, value in self.outputs.items() if column in needed}
+        return replace(self, outputs=outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Relation):
+    """UNION ALL of Projects that have the same columns and no other reader."""
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.inputs[0].columns
+
+    def _describe_rows(self) -> str:
+        return digest("union", [branch.rows for branch in self.inputs])
+
+
+@dataclass(frozen=True, eq=False)
+class AssignWindows(Relation):
+    """A row for each hopping window that holds an input row."""
+
+    windowing: Windowing
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return (*self.input.columns, self.windowing.start, self.windowing.end)
+
+    def _describe_rows(self) -> str:
+        return digest("assign", self.input.rows, self.windowing.end.meaning)
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return (needed - {self.windowing.start, self.windowing.end}) | {self.windowing.time}
+
+
+@dataclass(frozen=True, eq=False)
+class RejectLate(Relation):
+    windowing: Windowing
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.input.columns
+
+    def _describe_rows(self) -> str:
+        return self.input.rows
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return needed | {self.windowing.time}
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    function: Literal["count", "sum", "min", "max"]
+    argument: Column | None
+    output: Column
+    distinct: bool = False
+
+    @property
+    def meaning(self) -> tuple[str, str]:
+        return self.function, self.argument.meaning if self.argument else ""
+
+
+@dataclass(frozen=True, eq=False)
+class WindowAggregate(Relation):
+    """It is never narrowed, so that what is done with its results cannot change its state."""
+
+    windowing: Windowing
+    keys: tuple[Column, ...]
+    accumulators: tuple[Accumulator, ...]
+    state_name: str = ""
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        outputs = (accumulator.output for accumulator in self.accumulators)
+        return (self.windowing.start, self.windowing.end, *self.keys, *outputs)
+
+    def _describe_rows(self) -> str:
+        windows = self.windowing.time.meaning, self.windowing.window.meaning
+        return digest("group", self.input.rows, windows, sorted(key.meaning for key in self.keys))
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        arguments = (each.argument for each in self.accumulators if each.argument)
+        return {self.windowing.time, *self.keys, *arguments}
+
+
+@dataclass(frozen=True, eq=False)
+class Write(Relation):
+    """Its inputs have the table's columns."""
+
+    table: plan_pb2.ConnectorTable
+    single_writer: bool
+    at: int
+    """Where the script first writes to it."""
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.inputs[0].columns
+
+    def _describe_rows(self) -> str:
+        return digest("write", self.table.name)
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return set(self.columns)
+
+
+def pass_through(columns: Iterable[Column]) -> dict[Column, Scalar]:
+    return {column: column.value for column in columns}
+
+
+def where(relation: Relation, predicate: Scalar) -> Relation:
+    return Project((relation,), pass_through(relation.columns), predicate)
+
+
+class Extension:
+    """Collects columns to compute beside all those of a relation. Pruning drops the unused."""
+
+    def __init__(self, relation: Relation) -> None:
+        self._input = relation
+        self._outputs = pass_through(relation.columns)
+
+    def column_for(self, value: Scalar, name: str) -> Column:
+        return value.column or define(self._outputs, storable(value), name)
+
+    @property
+    def relation(self) -> Relation:
+        if len(self._outputs) == len(self._input.columns):
+            return self._input
+        return Project((self._input,), dict(self._outputs))
+
+
+def define(definitions: dict[Column, Scalar], value: Scalar, name: str) -> Column:
+    """Add a column for `value`, unless there is one. Each volatile value gets its own."""
+    column = Column(digest("value", value.template), name, value.type)
+    while value.volatile and column in definitions:
+        column = replace(column, meaning=digest("again", column.meaning))
+    definitions.setdefault(column, value)
+    return column
+
+
+def inputs_first(roots: Sequence[Relation]) -> list[Relation]:
+    """Every relation behind the roots, once, after its inputs."""
+    ordered: dict[Relation, None] = {}
+
+    def visit(relation: Relation) -> None:
+        if relation not in ordered:
+            for upstream in relation.inputs:
+                visit(upstream)
+            ordered[relation] = None
+
+    for root in roots:
+        visit(root)
+    return list(ordered)
+
+
+def transform(
+    roots: Sequence[Relation], change: Callable[[Relation, Relation], Relation]
+) -> list[Relation]:
+    """Rebuild the graph from its tables up, keeping what is shared shared.
+
+    `change` gets each relation over its rebuilt inputs, then as it was.
+    """
+    rebuilt: dict[Relation, Relation] = {}
+    for original in inputs_first(roots):
+        current = original.over(*(rebuilt[upstream] for upstream in original.inputs))
+        rebuilt[original] = change(current, original)
+    return [rebuilt[root] for root in roots]

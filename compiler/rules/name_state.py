@@ -1,0 +1,29 @@
+"""Name each aggregate's state by what it means, and keep one aggregate of each name."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tailrace.compiler.relations import Project, Relation, WindowAggregate, transform
+from tailrace.compiler.scalars import digest
+
+
+def name_state(sinks: Sequence[Relation]) -> list[Relation]:
+    by_name: dict[str, WindowAggregate] = {}
+
+    def name(aggregate: Relation, _: Relation) -> Relation:
+        if not isinstance(aggregate, WindowAggregate):
+            return aggregate
+        accumulators = tuple(sorted(aggregate.accumulators, key=lambda each: each.meaning))
+        named = replace(
+            aggregate,
+            keys=tuple(sorted(aggregate.keys, key=lambda key: key.meaning)),
+            accumulators=accumulators,
+            state_name=digest(aggregate.rows, [each.meaning for each in accumulators]),
+        )
+        first = by_name.setdefault(named.state_name, named)
+        if first.columns == named.columns:
+            return first
+        same = zip(named.columns, first.columns, strict=True)
+        return Project((first,), {ours: theirs.value for ours, theirs in same})
+
+    return transform(sinks, name)

@@ -1,0 +1,16 @@
+"""Compute and decode only the columns that some sink depends on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tailrace.compiler.relations import Relation, inputs_first, transform
+from tailrace.compiler.scalars import Column
+
+
+def prune_columns(sinks: Sequence[Relation]) -> list[Relation]:
+    needed: defaultdict[Relation, set[Column]] = defaultdict(set)
+    for relation in reversed(inputs_first(sinks)):
+        reads = relation.reads(needed[relation])
+        for upstream in relation.inputs:
+            needed[upstream].update(reads)
+    return transform(sinks, lambda relation, original: relation.narrowed(needed[original]))

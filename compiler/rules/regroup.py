@@ -1,0 +1,43 @@
+"""Not a rule, but a step that two of them take."""
+
+from dataclasses import replace
+
+from tailrace.compiler.relations import (
+    Extension,
+    Project,
+    Relation,
+    Window,
+    WindowAggregate,
+    Windowing,
+    pass_through,
+)
+from tailrace.compiler.scalars import Column, combine, digest
+from tailrace.compiler.types import TIMESTAMP
+
+
+def group_by_window_end(aggregate: WindowAggregate) -> Relation:
+    """Aggregate rows that already carry their window's end.
+
+    Ends are one slide apart, so each has a tumbling window to itself, which closes when it does.
+    """
+    window, end = aggregate.windowing.window, aggregate.windowing.end
+    timed = Extension(aggregate.input)
+    time = timed.column_for(
+        combine(f"{end.value.template} - to_microseconds(1)", TIMESTAMP, end.value), "window_last"
+    )
+    slides = Window(
+        window.slide_us, window.slide_us, (window.offset_us + window.size_us) % window.slide_us
+    )
+    slide_start = Column(digest("slide", end.meaning), "slide_start", TIMESTAMP)
+    by_slide = replace(
+        aggregate, inputs=(timed.relation,), windowing=Windowing(slides, time, slide_start, end)
+    )
+    outputs = pass_through(aggregate.columns)
+    outputs[aggregate.windowing.start] = (
+        slide_start.value
+        if window.tumbles
+        else combine(
+            f"{end.value.template} - to_microseconds({window.size_us})", TIMESTAMP, end.value
+        )
+    )
+    return Project((by_slide,), outputs)

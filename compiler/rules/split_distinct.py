@@ -1,0 +1,65 @@
+"""Spread DISTINCT aggregates by value, so that one hot key does not keep one subtask busy.
+
+    count(DISTINCT a), count(DISTINCT b), sum(c) GROUP BY k
+
+becomes a union of three aggregates, `GROUP BY k, a`, `GROUP BY k, b` and `sum(c) GROUP BY k`,
+under one more that computes `count(a), count(b), max(sum) GROUP BY k`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tailrace.compiler.relations import (
+    Accumulator,
+    Project,
+    Relation,
+    Union,
+    WindowAggregate,
+    pass_through,
+    transform,
+)
+from tailrace.compiler.rules.regroup import group_by_window_end
+from tailrace.compiler.scalars import NULL, Column, cast, digest
+
+
+def split_distinct(sinks: Sequence[Relation]) -> list[Relation]:
+    return transform(
+        sinks, lambda each, _: _split(each) if isinstance(each, WindowAggregate) else each
+    )
+
+
+def _split(aggregate: WindowAggregate) -> Relation:
+    accumulators = sorted(aggregate.accumulators, key=lambda each: each.meaning)
+    plain = tuple(each for each in accumulators if not each.distinct)
+    values = {
+        each.argument: Column(
+            digest("distinct", each.argument.meaning), each.argument.name, each.argument.type
+        )
+        for each in accumulators
+        if each.distinct and each.argument
+    }
+    if not values:
+        return aggregate
+
+    results = [each.output for each in plain]
+    blank = pass_through([aggregate.windowing.end, *aggregate.keys]) | {
+        column: cast(NULL, column.type) for column in [*values.values(), *results]
+    }
+    branches = []
+    for argument, value in values.items():
+        keys = tuple(dict.fromkeys([*aggregate.keys, argument]))
+        by_value = replace(aggregate, keys=keys, accumulators=())
+        branches.append(Project((by_value,), blank | {value: argument.value}))
+    if plain:
+        by_key = replace(aggregate, accumulators=plain)
+        branches.append(Project((by_key,), blank | pass_through(results)))
+
+    combined = tuple(
+        Accumulator(each.function, values[each.argument], each.output)
+        if each.distinct and each.argument
+        # Only one of a group's rows has this result.
+        else Accumulator("max", each.output, each.output)
+        for each in accumulators
+    )
+    union = Union(tuple(branches)) if len(branches) > 1 else branches[0]
+    return group_by_window_end(replace(aggregate, inputs=(union,), accumulators=combined))

@@ -1,0 +1,123 @@
+"""Columns and the typed DuckDB expressions over them.
+
+A column is identified by what it means, not by its name. So renaming costs nothing, a value that
+is written twice is computed once, and state can be named after the columns that feed it.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+
+from tailrace.compiler import types
+from tailrace.dataflow.duck import quote_name
+
+# Scripts may hold no NUL, so no string or name can be mistaken for a column's place.
+_PLACE = re.compile("\0([0-9a-f]+)\0")
+LAMBDA_PREFIX = "__lambda_"
+
+
+def digest(*parts: object) -> str:
+    """Checkpoints are keyed by these: changing what goes into one orphans users' state."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class Column:
+    meaning: str
+    name: str = field(compare=False)
+    """What to call it in the plan, unless that is taken."""
+    type: pa.DataType = field(compare=False)
+    nullable: bool = field(default=True, compare=False)
+
+    @cached_property
+    def value(self) -> "Scalar":
+        return Scalar(f"\0{self.meaning}\0", self.type, (self,))
+
+
+@dataclass(frozen=True)
+class Scalar:
+    template: str
+    """DuckDB SQL with a place for each column."""
+    type: pa.DataType = field(compare=False)
+    reads: tuple[Column, ...] = field(default=(), compare=False)
+    volatile: bool = field(default=False, compare=False)
+    """Whether evaluating it twice may give two values."""
+
+    @property
+    def column(self) -> Column | None:
+        """The column that this merely names, if it does."""
+        return self.reads[0] if _PLACE.fullmatch(self.template) else None
+
+    @property
+    def operand(self) -> str:
+        """The template, safe to put beside any operator."""
+        return self.template if self.column or self == NULL else f"({self.template})"
+
+    def sql(self, names: Mapping[Column, str]) -> str:
+        quoted = {column.meaning: quote_name(names[column]) for column in self.reads}
+        return _PLACE.sub(lambda place: quoted[place[1]], self.template)
+
+    def inline(self, definitions: Mapping[Column, "Scalar"]) -> "Scalar":
+        """Write out the columns that have a definition."""
+        parts = {column.meaning: definitions.get(column, column.value) for column in self.reads}
+        if self.column:
+            return parts[self.column.meaning]
+        template = _PLACE.sub(lambda place: parts[place[1]].operand, self.template)
+        return combine(template, self.type, *parts.values(), volatile=self.volatile)
+
+    def uses_of(self, column: Column) -> int:
+        return self.template.count(column.value.template)
+
+
+NULL = Scalar("NULL", pa.null())
+
+
+def combine(template: str, type: pa.DataType, *parts: Scalar, volatile: bool = False) -> Scalar:
+    """A scalar whose template was put together from those of `parts`."""
+    reads = tuple(dict.fromkeys(column for part in parts for column in part.reads))
+    return Scalar(template, type, reads, volatile or any(part.volatile for part in parts))
+
+
+def cast(value: Scalar, target: pa.DataType) -> Scalar:
+    if value.type == target:
+        return value
+    template = value.template
+    if types.may_hold_text(value.type) and (zoned := types.with_zones(target)) != target:
+        # Cast straight to TIMESTAMP, text would lose its UTC offset.
+        template = f"CAST({template} AS {types.sql_name(zoned)})"
+    return combine(f"CAST({template} AS {types.sql_name(target)})", target, value)
+
+
+def storable(value: Scalar) -> Scalar:
+    """A bare NULL has no type until it meets one. Left alone it is an INTEGER, as in DuckDB."""
+    return cast(value, pa.int32()) if pa.types.is_null(value.type) else value
+
+
+def unique_names(wanted: Iterable[str]) -> list[str]:
+    """The names, with a number after any that an earlier one has taken in any letter case."""
+    names = list(wanted)
+    reserved = {name.lower() for name in names}
+    uses: dict[str, int] = {}
+    for index, name in enumerate(names):
+        key = name.lower()
+        if key in uses:
+            while f"{key}_{uses[key]}" in reserved:
+                uses[key] += 1
+            names[index] = f"{name}_{uses[key]}"
+            reserved.add(names[index].lower())
+        uses.setdefault(key, 1)
+    return names
+
+
+def name_columns(columns: Iterable[Column]) -> dict[Column, str]:
+    listed = list(columns)
+    return dict(zip(listed, unique_names(column.name for column in listed), strict=True))
+
+
+def schema_of(names: Mapping[Column, str]) -> pa.Schema:
+    return pa.schema(pa.field(name, column.type, column.nullable) for column, name in names.items())

@@ -1,0 +1,58 @@
+"""Syntax that sqlglot has no node for, and where in the script a node was written."""
+
+from collections.abc import Collection
+from typing import ClassVar
+
+from sqlglot import exp
+
+SPAN = "span"
+
+
+class WindowTable(exp.Expression):
+    """`TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), ...))`. `expressions` are the intervals."""
+
+    arg_types: ClassVar = {
+        "this": True,
+        "kind": True,
+        "time": True,
+        "expressions": False,
+        "alias": False,
+    }
+
+
+class FileTable(exp.Expression):
+    """`FROM 'trips.csv'`."""
+
+    arg_types: ClassVar = {"this": True, "alias": False}
+
+
+def start_of(node: exp.Expr) -> int:
+    """The offset of a node's first character, or else of the nearest node that has one."""
+    holder: exp.Expr | None = node
+    while holder:
+        if SPAN in holder.meta:
+            return int(holder.meta[SPAN][0])
+        starts = [
+            part.meta[SPAN][0] if SPAN in part.meta else part.meta.get("start")
+            for part in holder.walk()
+        ]
+        if known := [start for start in starts if start is not None]:
+            return int(min(known))
+        holder = holder.parent
+    return 0
+
+
+def other_parts(node: exp.Expr, handled: Collection[str]) -> list[tuple[str, int]]:
+    """The name and offset of each part of a node that is not `handled`, in written order."""
+    found = []
+    for name, value in node.args.items():
+        if value and name not in handled:
+            first = value[0] if isinstance(value, list) else value
+            found.append((name, start_of(first if isinstance(first, exp.Expr) else node)))
+    return sorted(found, key=lambda part: part[1])
+
+
+def without_parentheses(node: exp.Expr) -> exp.Expr:
+    while isinstance(node, exp.Paren):
+        node = node.this
+    return node

@@ -1,0 +1,279 @@
+"""The statements of a script. Queries and expressions inside them stay sqlglot trees."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+from sqlglot.errors import ParseError
+from sqlglot.tokens import Token, TokenType
+
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.syntax.parser import DIALECT, QueryParser, SyntaxFault
+from tailrace.compiler.syntax.tokens import tokenize
+from tailrace.dataflow.secrets import ENV_REFERENCE
+
+_STATEMENTS = "A script has CREATE TABLE, CREATE VIEW and INSERT INTO, or ends in one SELECT."
+_QUERY_STARTS = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.L_PAREN)
+_OTHER_STATEMENTS = {
+    *("ALTER", "ATTACH", "BEGIN", "CALL", "COMMIT", "COPY", "DELETE", "DESCRIBE", "DROP"),
+    *("EXECUTE", "EXPLAIN", "INSTALL", "LOAD", "MERGE", "PIVOT", "PRAGMA", "RESET", "SET"),
+    *("SHOW", "SUMMARIZE", "TRUNCATE", "UNPIVOT", "UPDATE", "USE", "VALUES"),
+}
+_CONSTRAINTS = (
+    *("PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "DEFAULT", "REFERENCES"),
+    "COLLATE",
+)
+
+
+@dataclass(frozen=True)
+class Name:
+    text: str
+    at: int
+
+    @property
+    def key(self) -> str:
+        return self.text.lower()
+
+
+@dataclass
+class ColumnDefinition:
+    name: Name
+    type: exp.Expr | None = None
+    not_null: bool = False
+    computed: exp.Expr | None = None
+    metadata: Name | None = None
+
+
+@dataclass(frozen=True)
+class Watermark:
+    column: Name
+    expression: exp.Expr | None
+
+
+@dataclass(frozen=True)
+class Option:
+    name: Name
+    value: str
+    value_at: int
+
+
+@dataclass
+class CreateTable:
+    name: Name
+    columns: list[ColumnDefinition] = field(default_factory=list)
+    watermark: Watermark | None = None
+    options: dict[str, Option] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CreateView:
+    name: Name
+    columns: list[Name]
+    query: exp.Expr
+
+
+@dataclass(frozen=True)
+class Insert:
+    table: Name
+    columns: list[Name]
+    query: exp.Expr
+
+
+@dataclass(frozen=True)
+class Select:
+    query: exp.Expr
+
+
+Statement = CreateTable | CreateView | Insert | Select
+
+
+def parse_script(text: str, variables: Mapping[str, str]) -> list[Statement]:
+    parser = _StatementParser(dialect=DIALECT)
+    statements = [parser.statement(tokens, text) for tokens in tokenize(text, variables)]
+    if not statements:
+        raise Mistake("The script is empty.", 0, _STATEMENTS)
+    return statements
+
+
+class _StatementParser(QueryParser):
+    def statement(self, tokens: list[Token], text: str) -> Statement:
+        self.start(tokens, text)
+        try:
+            statement = self._any_statement()
+            if self._curr:
+                starts_another = self._curr.text.upper() in ("CREATE", "INSERT", "SELECT")
+                self.fail("End the statement before this with ';'." if starts_another else "")
+        except SyntaxFault as fault:
+            raise fault.mistake from None
+        except (ParseError, AttributeError, IndexError, TypeError, ValueError):
+            # Some of sqlglot's rules take for granted that what they need is there.
+            raise Mistake("Syntax error.", self.offset) from None
+        self._check_environment_references(statement)
+        return statement
+
+    def _check_environment_references(self, statement: Statement) -> None:
+        options = statement.options.values() if isinstance(statement, CreateTable) else ()
+        values = {option.value_at for option in options}
+        for token in self._tokens:
+            written = ENV_REFERENCE.findall(self.sql, token.start, token.end + 1)
+            if written and token.start not in values:
+                raise Mistake(
+                    "${env:...} is allowed only in the value of a table's option.",
+                    token.start,
+                    "Write ${name} and pass --set name=VALUE.",
+                )
+            if token.start in values and written != ENV_REFERENCE.findall(token.text):
+                raise Mistake(
+                    "A --set value puts ${env:...} into this option, where it would not stay text.",
+                    token.start,
+                    "Write the ${env:...} in the script itself.",
+                )
+
+    def _any_statement(self) -> Statement:
+        if self._match_text_seq("CREATE"):
+            return self._create()
+        if self._match_text_seq("INSERT"):
+            return self._insert()
+        if self._curr.token_type in _QUERY_STARTS:
+            return Select(self._query())
+        if (word := self._curr.text.upper()) in _OTHER_STATEMENTS:
+            raise Mistake(f"{word} is not supported.", self.offset, _STATEMENTS)
+        self.fail(_STATEMENTS)
+
+    def _parse_statement(self) -> exp.Expr | None:
+        """sqlglot asks for a statement in and after a WITH clause; only a query will do."""
+        if self._curr.text.upper() == "INSERT":
+            self.fail("Write INSERT INTO name WITH ... SELECT ...")
+        return self._query()
+
+    def _query(self) -> exp.Expr:
+        if self._curr.token_type == TokenType.VALUES:
+            raise Mistake("VALUES is not supported.", self.offset, "Read the rows from a file.")
+        if self._curr.token_type not in _QUERY_STARTS:
+            self.fail("Expected a SELECT.")
+        query = self.required(self._parse_select(nested=True, table=True), "a SELECT")
+        return self.required(self._parse_query_modifiers(query), "a SELECT")
+
+    def _name(self, what: str) -> Name:
+        at = self.offset
+        if self._curr.token_type != TokenType.IDENTIFIER and not self._curr.text.isidentifier():
+            self.fail(f"Expected {what}.")
+        if self._curr.token_type == TokenType.STRING or not self._curr.text:
+            self.fail(f"Expected {what}, bare or in double quotes.")
+        self._advance()
+        return Name(self._prev.text, at)
+
+    def _column_names(self) -> list[Name]:
+        if self._next.token_type in _QUERY_STARTS or not self._match(TokenType.L_PAREN):
+            return []
+        names = self._parse_csv(lambda: self._name("a column's name"))
+        self.expect(")")
+        return names
+
+    def _insert(self) -> Insert:
+        self.expect("INTO")
+        return Insert(self._name("a table's name"), self._column_names(), self._query())
+
+    def _create(self) -> CreateTable | CreateView:
+        if self._match_text_seq("OR", "REPLACE", advance=False):
+            self.fail("A script defines each name once; leave out OR REPLACE.")
+        self._match_texts(("TEMPORARY", "TEMP"))
+        if not self._match_texts(("TABLE", "VIEW")):
+            self.fail("Expected TABLE or VIEW.")
+        is_view = self._prev.text.upper() == "VIEW"
+        self._match_text_seq("IF", "NOT", "EXISTS")
+        name = self._name("a name")
+        if is_view:
+            columns = self._column_names()
+            self.expect("AS")
+            return CreateView(name, columns, self._query())
+
+        table = CreateTable(name)
+        if self._match(TokenType.L_PAREN):
+            self._list(lambda: self._table_element(table))
+        self._skip_comment()
+        if self._match_text_seq("WITH"):
+            self.expect("(")
+            self._list(lambda: self._option(table))
+        if self._match_text_seq("AS", advance=False):
+            raise Mistake(
+                "CREATE TABLE ... AS is not supported.",
+                self.offset,
+                "Write CREATE VIEW ... AS, or create the table and then INSERT INTO it.",
+            )
+        return table
+
+    def _list(self, parse_item: Callable[[], None]) -> None:
+        """Items up to a closing bracket. A comma may follow the last."""
+        while not self._match(TokenType.R_PAREN):
+            parse_item()
+            if not self._match(TokenType.COMMA) and self._curr.token_type != TokenType.R_PAREN:
+                self.fail("Expected ',' or ')'.")
+
+    def _skip_comment(self) -> bool:
+        return bool(self._match_pair(TokenType.COMMENT, TokenType.STRING))
+
+    def _refuse_constraint(self) -> None:
+        if self._match_texts(_CONSTRAINTS, advance=False):
+            raise Mistake(
+                f"{self._curr.text.upper()} is not supported.",
+                self.offset,
+                "Leave it out: tables are append-only, and NOT NULL is their only constraint.",
+            )
+
+    def _table_element(self, table: CreateTable) -> None:
+        if self._match_text_seq("WATERMARK", "FOR"):
+            name = self._name("a column's name")
+            if table.watermark:
+                raise Mistake("A table has only one WATERMARK.", name.at, "Remove one of them.")
+            table.watermark = Watermark(name, self.value() if self._match_text_seq("AS") else None)
+            return
+        if self._next.token_type not in self.TYPE_TOKENS:
+            self._refuse_constraint()
+        column = ColumnDefinition(self._name("a column's name"))
+        table.columns.append(column)
+        if self._curr.text.upper() not in ("AS", "GENERATED"):
+            column.type = self.required(self._parse_types(), "the column's type")
+        while self._column_attribute(column):
+            pass
+        self._refuse_constraint()
+
+    def _column_attribute(self, column: ColumnDefinition) -> bool:
+        is_stored = not column.computed and not column.metadata
+        if self._match_text_seq("NOT", "NULL"):
+            column.not_null = True
+        elif is_stored and (
+            self._match_text_seq("AS") or self._match_text_seq("GENERATED", "ALWAYS", "AS")
+        ):
+            column.computed = self.value()
+        elif is_stored and self._match_text_seq("METADATA"):
+            column.metadata = column.name
+            if self._match_text_seq("FROM"):
+                if not self._match(TokenType.STRING):
+                    self.fail("Expected a key in quotes, as in METADATA FROM 'offset'.")
+                column.metadata = Name(self._prev.text, self._prev.start)
+        elif is_stored or not self._match_texts(("VIRTUAL", "STORED")):
+            return bool(self._match(TokenType.NULL)) or self._skip_comment()
+        return True
+
+    def _option(self, table: CreateTable) -> None:
+        at = self.offset
+        if self._match(TokenType.STRING):
+            key = self._prev.text
+        else:
+            words = self._parse_csv(lambda: self._name("an option's name"), sep=TokenType.DOT)
+            key = ".".join(word.key for word in words)
+        if key in table.options:
+            raise Mistake(f"The option '{key}' is given twice.", at, "Remove one of them.")
+        if not self._match(TokenType.EQ):
+            self.fail("Expected '='. Put a name that has a dash in quotes.")
+        value_at = self.offset
+        if self._match_pair(TokenType.DASH, TokenType.NUMBER):
+            value = f"-{self._prev.text}"
+        elif self._match_set((TokenType.STRING, TokenType.NUMBER)):
+            value = self._prev.text
+        elif self._match_set((TokenType.TRUE, TokenType.FALSE)):
+            value = self._prev.text.lower()
+        else:
+            self.fail(f"Put the value in single quotes: {key} = '...'.")
+        table.options[key] = Option(Name(key, at), value, value_at)

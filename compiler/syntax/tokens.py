@@ -1,0 +1,167 @@
+"""Script text to tokens, with `${name}` filled in.
+
+Values are put into tokens, never into the text, so none can end a string or start a clause, and
+offsets stay those of what the user wrote.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import TokenError
+from sqlglot.tokens import Token, TokenType
+
+from tailrace.compiler import limits
+from tailrace.compiler.errors import Mistake
+from tailrace.connectors.registry import suggest
+from tailrace.dataflow.secrets import ENV_REFERENCE
+
+_VARIABLE = re.compile(r"\$\{([\w.-]+)\}")
+_BARE_REFERENCE = re.compile(r"(?:\w|\$\{[^\s{}]*\})+")
+_NUMBER = re.compile(r"(-?)((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)", re.ASCII)
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_SPACE_AND_COMMENTS = re.compile(r"(?:\s+|--.*|/\*(?s:.*?)\*/)*")
+_STRINGS = (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING)
+_BOOLEANS = {"true": TokenType.TRUE, "false": TokenType.FALSE}
+_CLOSERS = {
+    TokenType.L_PAREN: TokenType.R_PAREN,
+    TokenType.L_BRACKET: TokenType.R_BRACKET,
+    TokenType.L_BRACE: TokenType.R_BRACE,
+}
+
+
+class Tokenizer(DuckDB.Tokenizer):
+    IDENTIFIERS: ClassVar = ['"', "`"]
+    # sqlglot would take the rest of such a statement as one opaque string.
+    COMMANDS: ClassVar = set()
+    KEYWORDS: ClassVar = {
+        # sqlglot reads these as the brackets of a Jinja template.
+        word: kind
+        for word, kind in DuckDB.Tokenizer.KEYWORDS.items()
+        if kind not in (TokenType.BLOCK_START, TokenType.BLOCK_END)
+    } | {"BYTES": TokenType.VARBINARY, "TIMESTAMP_LTZ": TokenType.TIMESTAMPTZ}
+
+
+def tokenize(text: str, variables: Mapping[str, str]) -> list[list[Token]]:
+    """The tokens of each statement."""
+    if len(text) > limits.SCRIPT_CHARACTERS:
+        raise Mistake(
+            f"The script is longer than {limits.SCRIPT_CHARACTERS:,} characters.",
+            limits.SCRIPT_CHARACTERS,
+            "Split it into several pipelines.",
+        )
+    if stray := _NOT_TEXT.search(text):
+        raise Mistake("This character is not text.", stray.start(), "Save the script as UTF-8.")
+    statements: list[list[Token]] = [[]]
+    for token in _fill_variables(_scan(text), text, variables):
+        if token.token_type == TokenType.SEMICOLON:
+            statements.append([])
+        else:
+            statements[-1].append(token)
+    for tokens in statements:
+        _check_punctuation(tokens)
+    return [tokens for tokens in statements if tokens]
+
+
+def _scan(text: str) -> list[Token]:
+    tokenizer = Tokenizer(dialect=DuckDB())
+    # Some editors start a file with a byte order mark.
+    text = re.sub("^\ufeff", " ", text)
+    try:
+        return tokenizer.tokenize(text)
+    except TokenError:
+        skipped = _SPACE_AND_COMMENTS.match(
+            text, tokenizer.tokens[-1].end + 1 if tokenizer.tokens else 0
+        )
+        at = skipped.end() if skipped else 0
+    kind, closer = {
+        '"': ("quoted name", '"'),
+        "`": ("quoted name", "`"),
+        "/": ("comment", "*/"),
+        "$": ("string", "$$"),
+    }.get(text[at : at + 1], ("string", "'"))
+    raise Mistake(f"This {kind} is unterminated or malformed.", at, f"Close it with {closer}")
+
+
+def _fill_variables(
+    tokens: list[Token], text: str, variables: Mapping[str, str]
+) -> Iterator[Token]:
+    consumed = 0
+    for token in tokens:
+        if token.start < consumed:
+            continue
+        token.comments = []
+        if token.token_type in _STRINGS or token.token_type == TokenType.IDENTIFIER:
+            token.text = _substitute(token.text, token.start, text, variables)
+            if token.token_type in _STRINGS:
+                token.token_type = TokenType.STRING
+            yield token
+        elif (word := _BARE_REFERENCE.match(text, token.start)) and "${" in word[0]:
+            consumed = word.end()
+            for kind, value in _bare_value(word[0], token.start, text, variables):
+                yield Token(kind, value, token.line, token.col, token.start, consumed - 1)
+        else:
+            yield token
+
+
+def _substitute(written: str, start: int, text: str, variables: Mapping[str, str]) -> str:
+    def value_of(reference: re.Match[str]) -> str:
+        if reference[1] not in variables:
+            nearest = suggest(reference[1], variables, "variables set") if variables else ""
+            raise Mistake(
+                f"The variable '{reference[1]}' is not set.",
+                max(start, text.find(reference[0], start)),
+                f"Pass --set {reference[1]}=VALUE. {nearest}",
+            )
+        return variables[reference[1]]
+
+    filled = _VARIABLE.sub(value_of, written)
+    if _NOT_TEXT.search(filled):
+        raise Mistake("This holds a NUL or a byte that is not text.", start, "Use chr(0) for NUL.")
+    return filled
+
+
+def _bare_value(
+    written: str, start: int, text: str, variables: Mapping[str, str]
+) -> list[tuple[TokenType, str]]:
+    if ENV_REFERENCE.fullmatch(written):
+        return [(TokenType.STRING, written)]
+    value = _substitute(written, start, text, variables)
+    if number := _NUMBER.fullmatch(value):
+        return [*[(TokenType.DASH, "-")] * len(number[1]), (TokenType.NUMBER, number[2])]
+    if value.isidentifier():
+        return [(_BOOLEANS.get(value.lower(), TokenType.VAR), value)]
+    raise Mistake(
+        f"Outside a string, {written} must be one number or name, but it is {value!r}.",
+        start,
+        f"For text, write '{written}' in quotes.",
+    )
+
+
+def _check_punctuation(tokens: list[Token]) -> None:
+    """Refuse what sqlglot would forgive: unclosed brackets and commas with nothing before them."""
+    opened: list[Token] = []
+    previous = None
+    for token in tokens:
+        kind = token.token_type
+        if kind in _CLOSERS:
+            opened.append(token)
+            if len(opened) > limits.NESTING:
+                raise too_deep(token.start)
+        elif kind in _CLOSERS.values():
+            if not opened or _CLOSERS[opened.pop().token_type] != kind:
+                raise Mistake(f"Syntax error: this '{token.text}' closes nothing.", token.start)
+        elif kind == TokenType.COMMA and previous in (kind, TokenType.SELECT, *_CLOSERS):
+            raise Mistake("Syntax error: nothing comes before this comma.", token.start)
+        previous = kind
+    if opened:
+        raise Mistake(f"Syntax error: this '{opened[-1].text}' is never closed.", opened[-1].start)
+
+
+def too_deep(at: int) -> Mistake:
+    return Mistake(
+        f"This is nested more than {limits.NESTING} levels deep.",
+        at,
+        "Move the inner parts into views or CTEs.",
+    )
