@@ -1,0 +1,180 @@
+"""What the readers and the lister of one table share: its files, and what is known of each."""
+
+import contextlib
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+import pyarrow as pa
+
+from tailrace.connectors import OptionError, Table, TailraceError
+from tailrace.connectors.filesystem.content import Content, StreamContent, codec_of
+from tailrace.connectors.filesystem.files import FileSet, Status
+from tailrace.connectors.filesystem.position import Position
+from tailrace.connectors.filesystem.source_options import FileSourceOptions, Format
+from tailrace.connectors.formats.csv_layout import csv_layout
+from tailrace.connectors.formats.json_layout import json_layout
+from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, count_lines
+
+ValueT = TypeVar("ValueT")
+
+METADATA_TYPES = dict.fromkeys(("path", "file.path", "file.name"), pa.string())
+
+_FORMAT_BY_EXTENSION: dict[str, Format] = {
+    "json": "json",
+    "jsonl": "json",
+    "ndjson": "json",
+    "csv": "csv",
+    "tsv": "csv",
+    "parquet": "parquet",
+}
+_ALWAYS_VERIFIED_BYTES = 16 << 20
+_VERIFYING_SHARE_OF_TIME = 0.05
+
+
+class Shelf(Generic[ValueT]):
+    """Keeps the last few things put down, for a reader that is reopened to pick up again."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._values: OrderedDict[Hashable, ValueT] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def put(self, key: Hashable, value: ValueT) -> None:
+        with self._lock:
+            self._values[key] = value
+            if len(self._values) > self._capacity:
+                self._values.popitem(last=False)
+
+    def take(self, key: Hashable) -> ValueT | None:
+        with self._lock:
+            return self._values.pop(key, None)
+
+
+class Inputs:
+    def __init__(self, options: FileSourceOptions, table: Table) -> None:
+        self.options = options
+        self.schema = table.schema
+        self.files = FileSet(table.resolve(options.path))
+        self._layouts: Shelf[Layout] = Shelf(1024)
+        self._line_counts: dict[str, dict[int, int]] = {}
+        self._next_verification: dict[tuple[str, int], float] = {}
+
+    def format_of(self, name: str) -> Format:
+        path = self.files.path_of(name)
+        stem = path.rpartition(".")[0] if codec_of(path) else path
+        found = self.options.format or _FORMAT_BY_EXTENSION.get(stem.rpartition(".")[2].lower())
+        if found is None:
+            raise OptionError(
+                "format",
+                f"The name of {self.url_of(name)} does not tell its format. "
+                "Set the option format to 'json', 'csv' or 'parquet'.",
+            )
+        return found
+
+    def url_of(self, name: str) -> str:
+        url = self.files.url_of(name)
+        return url.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+    def content(self, name: str, status: Status) -> Content:
+        is_encoded = codec_of(self.files.path_of(name)) or self.options.encoding
+        if is_encoded and status.size and self.format_of(name) != "parquet":
+            options = self.options
+            return StreamContent(self.files, name, status.size, options.encoding, options.watch)
+        return Content(self.files, name, status.size)
+
+    def is_final(self, content: Content) -> bool:
+        """Whether the end of this content is the end of its last record."""
+        return not self.options.watch or content.is_complete
+
+    def layout(self, name: str, status: Status) -> Layout | None:
+        """None if the file has no header or record yet."""
+        key = name, status.stamp
+        layout = self._layouts.take(key) or self._find_layout(name, status)
+        if layout is not None and status.unchanged_since(status.stamp):
+            self._layouts.put(key, layout)
+        return layout
+
+    def _find_layout(self, name: str, status: Status) -> Layout | None:
+        content = self.content(name, status)
+        find = csv_layout if self.format_of(name) == "csv" else json_layout
+        for length in (2 * SAMPLE_BYTES, self.options.max_record_size + 2 * SAMPLE_BYTES):
+            head = content.read(0, length)
+            at_end = len(head) < length
+            with self.naming_faults(name):
+                layout = find(head, at_end and self.is_final(content), self.schema, self.options)
+            if layout is not None or at_end:
+                return layout
+        raise TailraceError(f"Cannot read {self.url_of(name)}: it does not start with a CSV row.")
+
+    @contextlib.contextmanager
+    def naming_faults(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FormatError as error:
+            reason = str(error) if str(error).endswith((".", "?")) else f"{error}."
+            raise TailraceError(f"Cannot read {self.url_of(name)}: {reason}") from None
+
+    def lines_before(self, name: str, status: Status, offset: int, newline: bytes) -> int:
+        """Counted only when a bad row needs its line number, and from the nearest earlier count."""
+        if not offset:
+            return 0
+        counts = self._line_counts.setdefault(name, {0: 0})
+        nearest = max(known for known in list(counts) if known <= offset)
+        pieces = self.content(name, status).pieces(nearest, offset)
+        counts[offset] = counts[nearest] + sum(count_lines(piece, newline) for piece in pieces)
+        return counts[offset]
+
+    def metadata_columns(
+        self, name: str, keys: Sequence[str], rows: pa.RecordBatch
+    ) -> pa.RecordBatch:
+        """The rows with a column for each metadata key."""
+        url = self.url_of(name)
+        for key in keys:
+            value = url.rpartition("/")[2] if key == "file.name" else url
+            rows = rows.append_column(key, pa.repeat(value, rows.num_rows))
+        return rows
+
+    def checksum(self, name: str, status: Status, start: int, end: int) -> int:
+        if status.content_tag is not None and self.format_of(name) == "parquet":
+            return status.content_tag  # Fetching the columns that no query reads would be slow.
+        return self.content(name, status).checksum(start, end)
+
+    def verify(self, name: str, status: Status, position: Position, *, may_defer: bool) -> bool:
+        """Raise if what was read has changed. False if the check was put off.
+
+        A large file that keeps growing is read again only now and then.
+        """
+        if not position.started or status.unchanged_since(position.stamp):
+            return True
+        content = self.content(name, status)
+        is_parquet = self.format_of(name) == "parquet"
+        if content.is_seekable and status.size < position.offset:
+            raise self.changed(name, "has become shorter")
+        if is_parquet and position.end is None and status.size != position.offset:
+            raise self.changed(name, "has changed")
+        if position.open_line and content.read(position.offset, 1) not in b"\r\n":
+            raise self.changed(name, "has had its last line extended")
+        key, started = (name, position.start), time.monotonic()
+        if may_defer and started < self._next_verification.get(key, 0):
+            return False
+        if self.checksum(name, status, position.start, position.offset) != position.checksum:
+            raise self.changed(name, "has changed")
+        if position.offset - position.start > _ALWAYS_VERIFIED_BYTES:
+            pause = (time.monotonic() - started) / _VERIFYING_SHARE_OF_TIME
+            self._next_verification[key] = started + pause
+        return True
+
+    def changed(self, name: str, how: str) -> TailraceError:
+        return TailraceError(
+            f"The file {self.url_of(name)} {how} since it was read, so its rows could be lost or "
+            "counted twice. Put back what it held, or start over with --fresh."
+        )
+
+    def vanished(self, name: str) -> TailraceError:
+        return TailraceError(
+            f"The file {self.url_of(name)} is gone, but was not read to its end. "
+            "Put it back, or start over with --fresh."
+        )

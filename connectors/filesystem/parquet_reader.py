@@ -1,0 +1,187 @@
+"""Reads some row groups of a Parquet file."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.connectors import Chunk, Indices, NoRows, Split, TailraceError, batch_of
+from tailrace.connectors.filesystem.content import RawFile
+from tailrace.connectors.filesystem.files import Status
+from tailrace.connectors.filesystem.inputs import Inputs, Shelf
+from tailrace.connectors.filesystem.reader import FileReader
+from tailrace.connectors.formats.arrays import concat_text
+from tailrace.connectors.formats.columns import locate
+from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_text
+
+_MAGIC = b"PAR1"
+_BATCH_BYTES = 16 << 20
+_MAX_BATCH_ROWS = 65_536
+
+
+class ParquetFile:
+    def __init__(self, inputs: Inputs, name: str, status: Status) -> None:
+        from pyarrow import parquet
+
+        self._inputs, self._name = inputs, name
+        with self._naming_damage():
+            self._file = parquet.ParquetFile(
+                RawFile(inputs.files, name, status.size),
+                buffer_size=1 << 20 if inputs.files.is_local else 8 << 20,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                # Nanoseconds, the default, would wrap outside the years 1677 to 2262.
+                coerce_int96_timestamp_unit="us",
+            )
+            self.schema: pa.Schema = self._file.schema_arrow
+        metadata = self._file.metadata
+        self._groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        self.group_starts = np.maximum.accumulate(
+            np.array([_first_byte(group) for group in self._groups], np.int64)
+        )
+        self._first_rows = np.cumsum([0, *(group.num_rows for group in self._groups)])
+
+    def first_row_from(self, offset: int | None) -> int:
+        """The first row of the first group that starts at `offset` or later."""
+        group = -1 if offset is None else np.searchsorted(self.group_starts, offset)
+        return int(self._first_rows[group])
+
+    def stored_names(self, declared: Sequence[str]) -> list[str]:
+        with self._inputs.naming_faults(self._name):
+            return [self.schema.names[locate(name, self.schema.names)] for name in declared]
+
+    def batches(self, names: Sequence[str], row: int) -> Iterator[pa.RecordBatch]:
+        """These columns, from this row to the end of the file."""
+        first_group = int(np.searchsorted(self._first_rows, row, side="right")) - 1
+        unwanted = row - int(self._first_rows[first_group])
+        for number, group in enumerate(self._groups[first_group:], first_group):
+            batch_rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+            batch_rows = min(max(batch_rows, 1), _MAX_BATCH_ROWS)
+            with self._naming_damage():
+                for batch in self._file.iter_batches(batch_rows, [number], names, False):
+                    if unwanted < batch.num_rows:
+                        yield batch.select(names).slice(unwanted)
+                    unwanted = max(unwanted - batch.num_rows, 0)
+
+    @contextlib.contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            url = self._inputs.url_of(self._name)
+            raise TailraceError(f"Cannot read {url} as Parquet: {str(error).strip()}") from error
+
+
+class Cursor:
+    """Some columns of a file. Asking for rows in order is cheap."""
+
+    def __init__(self, file: ParquetFile, declared: Sequence[str]) -> None:
+        self.file = file
+        self._names = file.stored_names(declared)
+        self._batches: Iterator[pa.RecordBatch] | None = None
+        self._batch = batch_of([], pa.schema([]), 0)
+        self._batch_row = 0
+
+    def rows(self, row: int, limit: int) -> pa.RecordBatch:
+        """At least one row from `row` on, and at most `limit`."""
+        if not self._names:
+            return batch_of([], pa.schema([]), limit)
+        if self._batches is None or not 0 <= row - self._batch_row <= 4 * _MAX_BATCH_ROWS:
+            self._batches = self.file.batches(self._names, row)
+            self._batch, self._batch_row = next(self._batches), row
+        while row >= self._batch_row + self._batch.num_rows:
+            self._batch_row += self._batch.num_rows
+            self._batch = next(self._batches)
+        return self._batch.slice(row - self._batch_row, limit)
+
+
+class ParquetReader(FileReader):
+    def __init__(
+        self,
+        inputs: Inputs,
+        split: Split,
+        columns: Sequence[str],
+        metadata: Sequence[str],
+        shelf: Shelf[tuple[Cursor, Cursor]],
+    ) -> None:
+        super().__init__(inputs, split, columns, metadata)
+        self._shelf = shelf
+        self._schema = pa.schema([inputs.schema.field(name) for name in columns])
+        self._cursors = shelf.take(self._shelf_key)
+        """One for the columns that are read, and one for the whole of a rejected row."""
+
+    @property
+    def _shelf_key(self) -> tuple[object, ...]:
+        return self._name, self._position, *self._columns
+
+    def close(self) -> None:
+        if self._cursors is not None:
+            self._shelf.put(self._shelf_key, self._cursors)
+            self._cursors = None
+
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        if self._position.drained or not self._open():
+            self._cursors = None
+            return NoRows.ENDED
+        assert self._cursors is not None
+        (cursor, whole_rows), position = self._cursors, self._position
+        row = cursor.file.first_row_from(position.begin) + position.count
+        left = cursor.file.first_row_from(position.end) - row
+        if left <= 0:
+            self._position, self._cursors = replace(position, drained=True), None
+            return NoRows.ENDED
+        stored = cursor.rows(row, min(max_records, left))
+        with self._inputs.naming_faults(self._name):
+            decoded = decode_rows(stored, self._schema, self._inputs.options.spelling)
+        count = stored.num_rows
+        self._position = replace(position, count=position.count + count, drained=count == left)
+
+        def describe(wanted: Indices) -> tuple[pa.Array, pa.Array]:
+            parts = [whole_rows.rows(row, count)]
+            while (found := sum(map(len, parts))) < count:
+                parts.append(whole_rows.rows(row + found, count - found))
+            numbers = pa.array(wanted + row + 1).cast(pa.string())
+            places = concat_text(f"{self._inputs.url_of(self._name)} row ", numbers)
+            return places, rows_as_text(pa.concat_batches(parts).take(wanted))
+
+        batch = self._inputs.metadata_columns(self._name, self._metadata, decoded.batch)
+        return Chunk(batch, describe, decoded.problems)
+
+    def _open(self) -> bool:
+        """False if there is nothing to read."""
+        inputs = self._inputs
+        if self._cursors is not None and not inputs.files.is_local:
+            status = inputs.files.recent_status(self._name)
+            if status is not None and status.unchanged_since(self._position.stamp):
+                return True
+        status = self._verified_status()
+        if status is None or not status.size:
+            return False
+        if self._cursors is None:
+            file = ParquetFile(inputs, self._name, status)
+            self._cursors = Cursor(file, self._columns), Cursor(file, inputs.schema.names)
+        if not (position := self._position).started:
+            end = min(position.end or status.size, status.size)
+            start = min(position.begin, end)
+            checksum = inputs.checksum(self._name, status, start, end)
+            self._position = replace(
+                position, start=start, offset=end, checksum=checksum, started=True
+            )
+        return True
+
+
+def is_being_written(inputs: Inputs, name: str, status: Status) -> bool:
+    """Whether the file starts as Parquet does, but lacks the footer that is written last."""
+    start = inputs.files.read(name, 0, min(status.size, len(_MAGIC)))
+    if status.size < 3 * len(_MAGIC):
+        return _MAGIC.startswith(start)
+    end = inputs.files.read(name, status.size - len(_MAGIC), len(_MAGIC))
+    return start == _MAGIC and end != _MAGIC
+
+
+def _first_byte(group: Any) -> int:
+    column = group.column(0)
+    return int(column.dictionary_page_offset or column.data_page_offset)

@@ -1,0 +1,35 @@
+"""The options of a filesystem source."""
+
+import codecs
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from tailrace.connectors import Size
+from tailrace.connectors.formats.options import DecodingOptions
+
+Format = Literal["json", "csv", "parquet"]
+
+
+class FileSourceOptions(DecodingOptions):
+    path: str = Field(min_length=1, description="A file, folder or glob, at any fsspec URL.")
+    format: Annotated[Format, BeforeValidator(str.lower)] | None = Field(
+        None, description="By default, what the files' extension says."
+    )
+    watch: bool = Field(False, description="Keep reading new files and new lines, without end.")
+    split_size: Size = Field(
+        64 << 20, gt=0, description="Larger files are read in parts of this size, in parallel."
+    )
+    encoding: str | None = Field(
+        None, description="Of JSON and CSV files that are not UTF-8, such as 'cp1252' or 'utf-16'."
+    )
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, written: str) -> str | None:
+        try:
+            "".encode(written)
+            name = codecs.lookup(written).name
+        except LookupError:
+            raise ValueError("write an encoding such as 'cp1252', 'latin-1' or 'utf-16'") from None
+        return None if name in ("utf-8", "utf-8-sig") else name

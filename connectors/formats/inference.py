@@ -1,0 +1,208 @@
+"""Columns from the start of a file. DuckDB finds the structure; a type is chosen only if the
+decoder reads the whole sample as that type."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.arrays import evaluate, matches, printable
+from tailrace.connectors.formats.columns import fold
+from tailrace.connectors.formats.csv_layout import DELIMITERS, CsvLayout, Row, first_rows
+from tailrace.connectors.formats.faults import INFERRED, NOT_UTF8
+from tailrace.connectors.formats.json_decoder import member_texts
+from tailrace.connectors.formats.json_layout import json_layout
+from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError
+from tailrace.connectors.formats.options import DecodingOptions
+from tailrace.connectors.formats.scalars import read_scalars
+from tailrace.connectors.formats.spelling import MICROSECONDS_PER_UNIT, Spelling
+
+_NUMBERS = (pa.int64(), pa.decimal128(38, 0), pa.float64())
+_TIMES = (pa.date32(), pa.timestamp("us"), pa.time64("us"))
+_MAX_COLUMNS = 2000
+
+
+def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
+    """None if the file has no rows."""
+    header = _sniff_header(head, final, options)
+    if header is None:
+        return None
+    names = header.names
+    if not options.csv_header:
+        names = [f"column{place}" for place in range(len(names))]
+    if "\ufffd" in "".join(names):
+        raise FormatError(f"its header is {NOT_UTF8}")
+    if repeated := [name for place, name in enumerate(names) if name in names[:place]]:
+        raise FormatError(f'its header has "{repeated[0]}" twice; declare the columns to read')
+    layout = CsvLayout(head, header, pa.schema([(name, pa.string()) for name in names]), options)
+    texts = [
+        pc.utf8_trim_whitespace(layout.without_null_words(pc.unique(text)).drop_null())
+        for text in layout.sample(head, final, names)
+    ]
+    spelling = layout.spelling_of([], [])
+    return _schema(names, [_csv_type(text, spelling) for text in texts])
+
+
+def infer_json(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
+    """None if the file has no rows."""
+    layout = json_layout(head, final, pa.schema([]), options)
+    if layout is None or not head[layout.data_start :].strip(b" \t\r\n]"):
+        return None
+    objects = layout.sample(head, final)
+    objects = objects.filter(evaluate("json_valid(value)", objects))
+    merged = evaluate("json_group_structure(value::JSON)::VARCHAR", objects)[0].as_py()
+    if not isinstance(structure := json.loads(merged or "null"), dict) or not structure:
+        raise FormatError("it does not start with JSON objects in UTF-8")
+    fields = _json_fields(objects, structure, options.spelling)
+    return _schema([field.name for field in fields], [field.type for field in fields])
+
+
+def merge_schemas(schemas: Sequence[pa.Schema], *, keys_may_be_missing: bool) -> pa.Schema:
+    """Columns that hold the samples of all these files. One with no value in any is TEXT."""
+    fields: dict[str, pa.Field] = {field.name: field for field in schemas[0]}
+    for schema in schemas[1:]:
+        name_by_folded = {fold(name): name for name in fields}
+        for field in schema:
+            name = field.name if field.name in fields else name_by_folded.get(fold(field.name))
+            if name is not None:
+                fields[name] = fields[name].with_type(_wider(fields[name].type, field.type))
+            elif keys_may_be_missing:
+                fields[field.name] = field
+    return pa.schema([field.with_type(_without_nulls(field.type)) for field in fields.values()])
+
+
+def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if {one, other} == set(_TIMES[:2]):
+        return _TIMES[1]
+    try:
+        pair = [pa.schema([("value", kind)]) for kind in (one, other)]
+        return pa.unify_schemas(pair, promote_options="permissive").field(0).type
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        return pa.string()
+
+
+def _without_nulls(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_nulls(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_without_nulls(kind.value_type))
+    return pa.string() if pa.types.is_null(kind) else kind
+
+
+def _schema(names: Sequence[str], types: Sequence[pa.DataType]) -> pa.Schema:
+    if len(names) > _MAX_COLUMNS:
+        raise FormatError(f"it has more than {_MAX_COLUMNS} columns; declare the ones to read")
+    pairs = zip(names, types, strict=True)
+    return pa.schema([pa.field(name, kind, metadata={INFERRED: b""}) for name, kind in pairs])
+
+
+def _sniff_header(head: bytes, final: bool, options: DecodingOptions) -> Row | None:
+    """The first row, under any title, with as many fields as the sniffer finds."""
+    if next(first_rows(head, final, ","), None) is None:
+        return None
+    delimiter = options.csv_delimiter or _sniff_delimiter(head)
+    rows = list(first_rows(head, final, delimiter))
+    if not options.csv_header:
+        return rows[0]
+    # Spreadsheets pad a title to the table's width, so its empty cells give it away.
+    filled = [sum(bool(field.strip()) for field in row.fields) for row in rows]
+    widths = [len(row.fields) for row in rows]
+    usual_width = max(widths, key=lambda width: (widths.count(width), width))
+    for row, count in zip(rows, filled, strict=True):
+        is_title = count == 1 < max(filled) and (row.fields[0].strip() or len(row.fields) > 2)
+        if not is_title and (len(row.fields) >= usual_width or count * 2 > usual_width):
+            return row
+    return rows[0]
+
+
+def _sniff_delimiter(head: bytes) -> str:
+    whole_lines = head[:SAMPLE_BYTES].rpartition(b"\n")[0] if len(head) > SAMPLE_BYTES else head
+    text = printable(pa.array([whole_lines or head]))[0].as_py()
+    # The sniffer reads only files, which the shared connections may not.
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as sniffer:
+        sample = Path(folder, "sample.csv")
+        sample.write_text(text, encoding="utf-8", newline="")
+        sql = """SELECT Delimiter FROM sniff_csv(
+            ?, all_varchar = true, ignore_errors = true, quote = '"', escape = '"', comment = '')"""
+        try:
+            delimiter: str = sniffer.execute(sql, [str(sample)]).fetchall()[0][0]
+        except duckdb.Error:
+            raise FormatError("its delimiter is not clear; set 'csv.delimiter'") from None
+    return delimiter if delimiter in DELIMITERS else ","
+
+
+def _csv_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
+    if not len(text):
+        return pa.null()
+    if matches(text, r"^[+-]?0\d+$|^\+\d+$").any():  # Codes, not quantities.
+        return pa.string()
+    if matches(text, "(?i)^(?:true|false)$").all():
+        return pa.bool_()
+    if matches(text, r"^[+-]?\d{39,}$").any():
+        return pa.string()
+    if matches(text, r"^[+-]?\d+$").all():
+        return _first_fit(text, _NUMBERS, spelling)
+    # A value in doubt, like 1,234, still makes a number: reading it then names the option to set.
+    for separator in spelling.decimal_separator or ".,":
+        certain = replace(spelling, decimal_separator=separator)
+        if _fits(text, pa.float64(), certain) and not matches(text, r"\d[ ']\d+$").all():
+            grouped = not matches(text, rf"[{separator}a-zA-Z]").any()
+            doubtful = matches(text, r"^[+-]?\d+(?:[.,]\d{3})?$").all()
+            return pa.int64() if grouped and not doubtful else pa.float64()
+    return _time_type(text, spelling)
+
+
+def _time_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
+    if spelling.timestamp_format in MICROSECONDS_PER_UNIT:  # Nothing says which numbers are times.
+        spelling = replace(spelling, timestamp_format=None)
+    candidates = _TIMES[1:] if matches(text, r"\d:\d\d").any() else _TIMES
+    for day_first in (True, False):
+        found = _first_fit(text, candidates, replace(spelling, day_first=day_first))
+        if found != pa.string():
+            return found
+    return pa.string()
+
+
+def _json_fields(
+    objects: pa.Array, structure: dict[str, Any], spelling: Spelling
+) -> list[pa.Field]:
+    # Keys that differ only in letter case are one column, as SQL could not tell them apart.
+    names = list({fold(name): name for name in reversed(structure)}.values())
+    names = [name for name in structure if name in names][: _MAX_COLUMNS + 1]
+    texts, _ = member_texts(objects, names, names)
+    return [
+        pa.field(name, _json_type(text.drop_null(), structure[name], spelling))
+        for name, text in zip(names, texts, strict=True)
+    ]
+
+
+def _json_type(text: pa.Array, structure: object, spelling: Spelling) -> pa.DataType:
+    if isinstance(structure, dict) and structure:
+        return pa.struct(_json_fields(text, structure, spelling))
+    if isinstance(structure, list):
+        items = evaluate("json_extract_string(value, '$[*]')", text).flatten().drop_null()
+        return pa.list_(_json_type(items, structure[0], spelling))
+    text = pc.unique(text)
+    if not len(text):
+        return pa.null()
+    if structure == "VARCHAR":
+        return _time_type(text, spelling)
+    if matches(text, "^(?:true|false)$").all():
+        return pa.bool_()
+    is_whole = matches(text, r"^-?\d+$").all()
+    return _first_fit(text, _NUMBERS[:2] if is_whole else _NUMBERS[2:], spelling)
+
+
+def _first_fit(text: pa.Array, types: Sequence[pa.DataType], spelling: Spelling) -> pa.DataType:
+    return next((kind for kind in types if _fits(text, kind, spelling)), pa.string())
+
+
+def _fits(text: pa.Array, kind: pa.DataType, spelling: Spelling) -> bool:
+    parts = (text.slice(0, 4), text)  # Most wrong types fail at once.
+    return all(read_scalars(part, kind, "", spelling).faults is None for part in parts)

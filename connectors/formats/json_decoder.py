@@ -1,0 +1,190 @@
+"""JSON objects to rows, from an array with one message or line in each element.
+
+DuckDB parses, but hands every value over as text: its own conversions round 1.7 to 2 and turn
+a wrong type into NULL.
+"""
+
+from collections.abc import Collection, Sequence
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.arrays import (
+    Mask,
+    as_mask,
+    evaluate,
+    matches,
+    only,
+    spread,
+    utf8_or_null,
+)
+from tailrace.connectors.formats.faults import (
+    NOT_UTF8,
+    Column,
+    Decoded,
+    assemble,
+    fault_where,
+    first_fault,
+    unreadable,
+)
+from tailrace.connectors.formats.nesting import rebuild_lists, rebuild_maps
+from tailrace.connectors.formats.scalars import read_scalars
+from tailrace.connectors.formats.spelling import Spelling
+from tailrace.dataflow import duck
+
+# The parser reads a fraction as a float, which is exact up to 15 digits.
+_LONG_NUMBER = r"-?\d[\d.]{15,}(?:[eE][+-]?\d+)?"
+_STRING_OR_LONG_NUMBER = rf'"((?:[^"\\]|\\.)*)"|({_LONG_NUMBER})'
+
+
+class JsonDecoder:
+    def __init__(self, schema: pa.Schema, spelling: Spelling) -> None:
+        self._schema = schema
+        self._spelling = spelling
+
+    def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded:
+        """Decode these columns of binary messages. A blank or NULL message is no record."""
+        schema = pa.schema([self._schema.field(name) for name in columns])
+        text = utf8_or_null(messages)
+        is_object = _starts_with(text, "{")
+        decoded, parsed = _read_objects(
+            only(text, is_object), list(schema), self._schema.names, "", self._spelling
+        )
+        if parsed.all():
+            return assemble(decoded, schema, None, parsed)
+        others = only(text, ~is_object)
+        faults = first_fault(
+            [
+                fault_where(as_mask(text.is_null()), NOT_UTF8),
+                fault_where(_is_json(others), "not a JSON object"),
+                fault_where(~parsed, "not valid JSON"),
+            ]
+        )
+        present = as_mask(messages.is_valid()) & ~matches(others, r"^\s*$")
+        return assemble(decoded, schema, faults, present)
+
+
+def read_values(text: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> Column:
+    """Convert a column of text, in which arrays, structs and maps are written as JSON."""
+    if not pa.types.is_nested(target):
+        return read_scalars(text, target, name, spelling)
+    if pa.types.is_struct(target):
+        objects = only(text, _starts_with(text, "{"))
+        names = [field.name for field in target]
+        members, parsed = _read_objects(objects, list(target), names, f"{name}.", spelling)
+        arrays = [member.values for member in members]
+        values = pa.StructArray.from_arrays(arrays, fields=list(target), mask=pa.array(~parsed))
+        faults = first_fault(member.faults for member in members)
+    else:
+        is_map = pa.types.is_map(target)
+        parsed = _starts_with(text, "{" if is_map else "[") & _is_json(text)
+        documents = only(text, parsed)
+        if _holds_decimal(target):
+            documents = _quote_long_numbers(documents)
+        read = _read_maps if is_map else _read_lists
+        values, faults = read(documents, target, name, spelling)
+    wrong_shape = unreadable(text, as_mask(text.is_valid()) & ~parsed, name, target)
+    return Column(values, first_fault([wrong_shape, faults]))
+
+
+def member_texts(
+    objects: pa.Array, names: Sequence[str], declared: Collection[str]
+) -> tuple[list[pa.Array], Mask]:
+    """The text of each named member, and which objects are valid JSON."""
+    if not names:
+        return [], _is_json(objects)
+    try:
+        members = _extract(objects, names)
+    except duckdb.InvalidInputException:
+        objects = only(objects, _is_json(objects))
+        members = _extract(objects, names)
+    if any(member.null_count > objects.null_count for member in members):
+        members = _fill_from_other_cases(objects, members, names, declared)
+    return members, as_mask(objects.is_valid())
+
+
+def _read_objects(
+    objects: pa.Array,
+    fields: Sequence[pa.Field],
+    declared: Collection[str],
+    prefix: str,
+    spelling: Spelling,
+) -> tuple[list[Column], Mask]:
+    names = [field.name for field in fields]
+    members, parsed = member_texts(objects, names, declared)
+    texts = dict(zip(names, members, strict=True))
+    exact = [field.name for field in fields if _holds_decimal(field.type)]
+    if exact and (long := matches(objects, rf"[:,\[]\s*{_LONG_NUMBER}") & parsed).any():
+        members, _ = member_texts(_quote_long_numbers(only(objects, long)), exact, declared)
+        for name, member in zip(exact, members, strict=True):
+            texts[name] = pc.coalesce(member, texts[name])
+    columns = [
+        read_values(texts[field.name], field.type, prefix + field.name, spelling)
+        for field in fields
+    ]
+    return columns, parsed
+
+
+def _extract(objects: pa.Array, names: Sequence[str]) -> list[pa.Array]:
+    pointers = ("/" + name.replace("~", "~0").replace("/", "~1") for name in names)
+    paths = ", ".join(map(duck.quote_text, pointers))
+    picks = ", ".join(f"members[{number + 1}]" for number in range(len(names)))
+    sql = f"SELECT {picks} FROM (SELECT json_extract_string(value, [{paths}]) members FROM input)"
+    return list(duck.query(sql, pa.record_batch([objects], names=["value"])).columns)
+
+
+def _fill_from_other_cases(
+    objects: pa.Array, members: list[pa.Array], names: Sequence[str], declared: Collection[str]
+) -> list[pa.Array]:
+    """Where a member is missing, look for its key in another letter case."""
+    incomplete = np.logical_or.reduce([as_mask(member.is_null()) for member in members])
+    objects = only(objects, incomplete)
+    key_lists = evaluate("json_keys(value)", objects)
+    keys = key_lists.flatten()
+    undeclared = ~as_mask(pc.is_in(keys, pa.array(declared, pa.string())))
+    folded_names = pc.utf8_lower(pa.array(names))
+    folded_keys = pc.utf8_lower(only(keys, undeclared))
+    if not pc.any(pc.is_in(folded_keys, folded_names)).as_py():
+        return members
+    values = evaluate("json_extract_string(value, '$.*')", objects).flatten()
+    parents = np.asarray(pc.list_parent_indices(key_lists))
+    filled = []
+    for member, folded_name in zip(members, folded_names, strict=True):
+        found = np.flatnonzero(as_mask(pc.equal(folded_keys, folded_name)))
+        rows, firsts = np.unique(parents[found], return_index=True)
+        filled.append(pc.coalesce(member, spread(values.take(found[firsts]), rows, len(member))))
+    return filled
+
+
+def _read_lists(arrays: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> Column:
+    lists = evaluate("json_extract_string(value, '$[*]')", arrays)
+    items = read_values(lists.flatten(), target.value_type, f"{name}[]", spelling)
+    return rebuild_lists(lists, items, target)
+
+
+def _read_maps(objects: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> Column:
+    lists = evaluate("json_keys(value)", objects)
+    texts = evaluate("json_extract_string(value, '$.*')", objects).flatten()
+    keys = read_values(lists.flatten(), target.key_type, f"{name} key", spelling)
+    items = read_values(texts, target.item_type, f"{name}[]", spelling)
+    return rebuild_maps(lists, keys, items, target)
+
+
+def _starts_with(text: pa.Array, bracket: str) -> Mask:
+    starts = as_mask(pc.starts_with(text, bracket))
+    return starts if starts.all() else starts | matches(only(text, ~starts), rf"^\s*\{bracket}")
+
+
+def _is_json(text: pa.Array) -> Mask:
+    return as_mask(evaluate("json_valid(value)", text))
+
+
+def _quote_long_numbers(documents: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(documents, _STRING_OR_LONG_NUMBER, r'"\1\2"')
+
+
+def _holds_decimal(target: pa.DataType) -> bool:
+    children = (target.field(number).type for number in range(target.num_fields))
+    return pa.types.is_decimal(target) or any(map(_holds_decimal, children))

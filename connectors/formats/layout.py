@@ -1,0 +1,70 @@
+"""Where the records of one text file lie, and how they are decoded."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.faults import Decoded
+from tailrace.connectors.source import Indices
+
+ReadBytes = Callable[[int, int], bytes]
+"""From an offset and a length to those bytes of the file."""
+
+SAMPLE_BYTES = 64 << 10
+"""How much of a file's start settles the spelling of its numbers and dates."""
+
+_SCAN_BYTES = 1 << 18  # Small enough for a comparison's result to stay in the cache.
+
+
+class FormatError(Exception):
+    """A fault of a whole file. The reader adds the file's name."""
+
+
+class Layout(ABC):
+    by_lines: ClassVar[bool] = True
+    """Whether records end at line ends, so that a reader can start in the middle of the file."""
+    data_start = 0
+    newline = b"\n"
+
+    def record_ends(self, data: bytes, final: bool) -> Indices:
+        """Where each whole record ends, in data that starts with one. `final`: no more follows."""
+        return line_ends(data, self.newline, final)
+
+    def line_count(self, data: bytes | memoryview, record_count: int) -> int:
+        """The line ends in these whole records."""
+        return count_lines(data, self.newline)
+
+    def resume_point(self, read: ReadBytes, offset: int) -> int:
+        """A place before `offset` where the next line end is certain to end a record."""
+        return offset - 1
+
+    @abstractmethod
+    def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded: ...
+
+    def trim(self, records: pa.Array) -> pa.Array:
+        """Records without what separates them."""
+        return pc.replace_substring_regex(records, r"\r?\n$|\r$", "")
+
+    def leading_lines(self, records: pa.Array) -> Indices:
+        """How many line ends come before each record's first character."""
+        return np.zeros(len(records), np.int64)
+
+
+def count_lines(data: bytes | memoryview, newline: bytes) -> int:
+    view = np.frombuffer(data, np.uint8)
+    starts = range(0, len(view), _SCAN_BYTES)
+    return sum(int(np.count_nonzero(view[at : at + _SCAN_BYTES] == newline[0])) for at in starts)
+
+
+def line_ends(data: bytes, newline: bytes, final: bool) -> Indices:
+    view = np.frombuffer(data, np.uint8)
+    ends = [
+        np.flatnonzero(view[start : start + _SCAN_BYTES] == newline[0]) + (start + 1)
+        for start in range(0, len(data), _SCAN_BYTES)
+    ]
+    unended = final and data and not data.endswith(newline)
+    return np.concatenate([*ends, np.array([len(data)] if unended else [], np.int64)])

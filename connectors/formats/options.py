@@ -1,0 +1,82 @@
+"""The options that say how a source's bytes are decoded."""
+
+import duckdb
+import pyarrow as pa
+from pydantic import Field, field_validator
+
+from tailrace.connectors.formats.spelling import MICROSECONDS_PER_UNIT, Spelling
+from tailrace.connectors.table import Options, Size
+from tailrace.dataflow import duck
+
+
+class DecodingOptions(Options):
+    timestamp_format: str | None = Field(
+        None,
+        description="'unix_seconds', 'unix_millis', 'unix_micros', or a strptime pattern.",
+    )
+    date_format: str | None = Field(None, description="A strptime pattern, such as '%d/%m/%Y'.")
+    max_record_size: Size = Field(
+        8 << 20, gt=0, le=1 << 29, description="A longer JSON or CSV record is a bad row."
+    )
+    csv_delimiter: str | None = Field(
+        None,
+        alias="csv.delimiter",
+        description="One character. By default a comma, semicolon, tab or pipe, as in the header.",
+    )
+    csv_header: bool = Field(
+        True, alias="csv.header", description="'false': fields are in the order of the columns."
+    )
+    csv_null_values: str | None = Field(
+        None,
+        alias="csv.null_values",
+        description="What means NULL in any column besides an empty field, separated by commas.",
+    )
+    csv_decimal_separator: str | None = Field(
+        None, alias="csv.decimal_separator", description="'.' or ','."
+    )
+    csv_skip_empty_rows: bool = Field(
+        True,
+        alias="csv.skip_empty_rows",
+        description="'false': a row of nothing but delimiters is a row of NULLs.",
+    )
+
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling(self.timestamp_format, self.date_format)
+
+    @field_validator("timestamp_format")
+    @classmethod
+    def _unit_or_pattern(cls, written: str) -> str:
+        if written in MICROSECONDS_PER_UNIT:
+            return written
+        if "%" not in written:
+            units = ", ".join(map(repr, MICROSECONDS_PER_UNIT))
+            raise ValueError(f"write {units} or a pattern like '%d/%m/%Y %H:%M:%S'")
+        return cls._pattern(written)
+
+    @field_validator("date_format")
+    @classmethod
+    def _pattern(cls, written: str) -> str:
+        if "%" not in written:
+            raise ValueError("write a pattern like '%d/%m/%Y'")
+        try:
+            sample = pa.record_batch([pa.array([""])], names=["text"])
+            duck.query(f"SELECT try_strptime(text, {duck.quote_text(written)}) FROM input", sample)
+        except duckdb.Error as error:
+            raise ValueError(duck.plain_message(error)) from None
+        return written
+
+    @field_validator("csv_delimiter")
+    @classmethod
+    def _one_character(cls, written: str) -> str:
+        delimiter = "\t" if written in ("\\t", "tab") else written
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+            raise ValueError("write one ASCII character, such as ';', or '\\t' for a tab")
+        return delimiter
+
+    @field_validator("csv_decimal_separator")
+    @classmethod
+    def _point_or_comma(cls, written: str) -> str:
+        if written not in (".", ","):
+            raise ValueError("write '.' or ','")
+        return written

@@ -1,0 +1,164 @@
+"""Columns that come with types, as Parquet's do, to the declared types."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.arrays import as_mask, evaluate, only, printable, utf8_or_null
+from tailrace.connectors.formats.columns import locate
+from tailrace.connectors.formats.faults import (
+    Column,
+    Decoded,
+    assemble,
+    first_fault,
+    unreadable,
+)
+from tailrace.connectors.formats.json_decoder import read_values
+from tailrace.connectors.formats.nesting import rebuild_lists, rebuild_maps
+from tailrace.connectors.formats.spelling import Spelling
+
+_MICROSECONDS_PER_TICK = {"s": 1_000_000, "ms": 1_000, "us": 1}
+
+
+def decode_rows(stored: pa.RecordBatch, schema: pa.Schema, spelling: Spelling) -> Decoded:
+    """`stored` has a column for each field of `schema`, in its order."""
+    columns = [
+        _convert(values, field.type, field.name, spelling)
+        for values, field in zip(stored.columns, schema, strict=True)
+    ]
+    return assemble(columns, schema, None, np.ones(stored.num_rows, bool))
+
+
+def rows_as_text(stored: pa.RecordBatch) -> pa.Array:
+    return evaluate("to_json(value)::VARCHAR", stored.to_struct_array())
+
+
+def plain_type(stored: pa.DataType) -> pa.DataType:
+    """The SQL type that holds a stored one."""
+    types = pa.types
+    if types.is_dictionary(stored):
+        return plain_type(stored.value_type)
+    if types.is_timestamp(stored):
+        return pa.timestamp("us", "UTC" if stored.tz else None)
+    if types.is_struct(stored):
+        return pa.struct([(field.name, plain_type(field.type)) for field in stored])
+    if types.is_map(stored):
+        return pa.map_(plain_type(stored.key_type), plain_type(stored.item_type))
+    if _is_list(stored):
+        return pa.list_(plain_type(stored.value_type))
+    if types.is_decimal(stored) and stored.precision <= 38:
+        return pa.decimal128(stored.precision, stored.scale)
+    if types.is_integer(stored) or stored in (pa.bool_(), pa.float32(), pa.float64()):
+        return stored
+    for applies, plain in (
+        (types.is_float16, pa.float32()),
+        (types.is_date, pa.date32()),
+        (types.is_time, pa.time64("us")),
+        (_is_binary, pa.binary()),
+    ):
+        if applies(stored):
+            return plain
+    return pa.string()
+
+
+def _convert(stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> Column:
+    types = pa.types
+    if types.is_dictionary(stored.type):
+        stored = stored.dictionary_decode()
+    source = stored.type
+    if source == target:
+        return Column(stored)
+    if types.is_struct(source) and types.is_struct(target):
+        return _convert_structs(stored, target, name, spelling)
+    if types.is_map(source) and types.is_map(target):
+        lists = stored.cast(pa.list_(source.field(0)))
+        keys, items = lists.flatten().flatten()
+        return rebuild_maps(
+            lists,
+            _convert(keys, target.key_type, f"{name} key", spelling),
+            _convert(items, target.item_type, f"{name}[]", spelling),
+            target,
+        )
+    if _is_list(source) and types.is_list(target):
+        items = _convert(stored.flatten(), target.value_type, f"{name}[]", spelling)
+        return rebuild_lists(stored, items, target)
+    values = _convert_directly(stored, target)
+    if values is None:
+        return _convert_through_text(stored, target, name, spelling)
+    if values.null_count == stored.null_count:
+        return Column(values)
+    bad = as_mask(values.is_null()) & as_mask(stored.is_valid())
+    return Column(values, unreadable(_as_text(stored), bad, name, target))
+
+
+def _convert_structs(
+    stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling
+) -> Column:
+    children, names = stored.flatten(), [field.name for field in stored.type]
+    members = [
+        _convert(children[locate(field.name, names)], field.type, f"{name}.{field.name}", spelling)
+        for field in target
+    ]
+    arrays = [member.values for member in members]
+    values = pa.StructArray.from_arrays(arrays, fields=list(target), mask=stored.is_null())
+    return Column(values, first_fault(member.faults for member in members))
+
+
+def _convert_directly(stored: pa.Array, target: pa.DataType) -> pa.Array | None:
+    """The values with NULL for each that does not fit, or None to go through their text."""
+    types, source = pa.types, stored.type
+    if types.is_timestamp(source) and types.is_timestamp(target):
+        ticks = stored.view(pa.int64())
+        plain = np.asarray(ticks.fill_null(0))
+        if source.unit == "ns":
+            return pa.array(plain // 1000, mask=as_mask(ticks.is_null())).view(target)
+        factor = _MICROSECONDS_PER_TICK[source.unit]
+        limit = (2**63 - 1) // factor
+        return pc.multiply(only(ticks, (plain >= -limit) & (plain <= limit)), factor).view(target)
+    if types.is_integer(target) and (types.is_integer(source) or types.is_floating(source)):
+        plain, limits = np.asarray(stored.fill_null(0)), np.iinfo(str(target))
+        fits = (plain >= limits.min) & (plain < limits.max + 1)
+        if types.is_floating(source):
+            fits &= plain == np.floor(plain)
+        return only(stored, fits).cast(target, safe=False)
+    widens = types.is_float64(target) and (types.is_integer(source) or types.is_floating(source))
+    is_bytes = types.is_binary(target) and (_is_binary(source) or _is_text(source))
+    if widens or is_bytes or (types.is_time(source) and types.is_time(target)):
+        return stored.cast(target, safe=False)
+    if _is_binary(source) and types.is_string(target):
+        return utf8_or_null(stored.cast(pa.binary()))
+    return None
+
+
+def _convert_through_text(
+    stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling
+) -> Column:
+    if pa.types.is_temporal(stored.type):  # Our own text is ISO 8601, whatever the options say.
+        spelling = Spelling()
+    return read_values(_as_text(stored), target, name, spelling)
+
+
+def _as_text(stored: pa.Array) -> pa.Array:
+    source = stored.type
+    if pa.types.is_nested(source):
+        return evaluate("to_json(value)::VARCHAR", stored)
+    if isinstance(source, pa.BaseExtensionType) or pa.types.is_duration(source):
+        return evaluate("value::VARCHAR", stored)
+    if _is_binary(source):
+        return printable(stored.cast(pa.binary()))
+    if pa.types.is_timestamp(source):  # Without its zone, which would need a zone database.
+        stored = stored.view(pa.timestamp(source.unit))
+    return stored.cast(pa.string())
+
+
+def _is_list(source: pa.DataType) -> bool:
+    return isinstance(source, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _is_binary(source: pa.DataType) -> bool:
+    variable = source in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return variable or bool(pa.types.is_fixed_size_binary(source))
+
+
+def _is_text(source: pa.DataType) -> bool:
+    return source in (pa.string(), pa.large_string(), pa.string_view())

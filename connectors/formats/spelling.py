@@ -1,0 +1,17 @@
+"""How one input writes its numbers and times."""
+
+from dataclasses import dataclass
+
+MICROSECONDS_PER_UNIT = {"unix_seconds": 1_000_000, "unix_millis": 1_000, "unix_micros": 1}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """Where a field is None, a value that could be read in two ways is refused."""
+
+    timestamp_format: str | None = None
+    date_format: str | None = None
+    day_first: bool | None = None
+    decimal_separator: str | None = None
+    local_numbers: bool = False
+    """Whether numbers may have decimal commas and thousands separators, as in a spreadsheet."""

@@ -1,0 +1,72 @@
+"""Drives a filesystem source as the engine does."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from tailrace.connectors import NoRows, Split, Table
+from tailrace.connectors.filesystem.source import FileSource
+from tailrace.connectors.registry import parse_options
+
+
+def file_source(path, columns=None, options=None, **more_options):
+    """A source with these columns, or else with inferred ones."""
+    written = {"path": str(path), **(options or {}), **more_options}
+
+    def build(schema):
+        return FileSource(parse_options(FileSource.options_model, written), Table("t", schema, "/"))
+
+    return build(pa.schema(columns.items()) if columns else build(pa.schema([])).infer_schema())
+
+
+@dataclass
+class Run:
+    """What has been read so far, and the splits that a checkpoint would hold."""
+
+    rows: list = field(default_factory=list)
+    bad: list = field(default_factory=list)
+    """Position, raw text and reason."""
+    splits: list | None = None
+
+    def discover(self, source):
+        self.splits = [*(self.splits or []), *source.splits(self.splits)]
+        return self
+
+    def poll(self, source, place, max_records=65_536, columns=None, metadata=()):
+        """Open a split, poll it once and close it."""
+        split = self.splits[place]
+        names = source.table.schema.names if columns is None else columns
+        reader = source.open(split, names, metadata)
+        chunk = reader.poll(max_records)
+        if not isinstance(chunk, NoRows):
+            assert 0 < chunk.record_count <= max_records
+            chunk.batch.validate(full=True)
+            self.rows += [tuple(row.values()) for row in chunk.batch.to_pylist()]
+            if chunk.problems:
+                texts = (*chunk.describe(chunk.problems.records), chunk.problems.details)
+                self.bad += zip(*(text.to_pylist() for text in texts), strict=True)
+        self.splits[place] = Split(split.id, reader.position(), chunk is NoRows.ENDED)
+        reader.close()
+        return chunk
+
+    def drain(self, source, *arguments, **keywords):
+        for place in range(len(self.splits)):
+            while not self.splits[place].finished:
+                if self.poll(source, place, *arguments, **keywords) is NoRows.CAUGHT_UP:
+                    break
+        return self
+
+    def resume(self, source, *arguments, **keywords):
+        return self.discover(source).drain(source, *arguments, **keywords)
+
+    @property
+    def values(self):
+        return [row[0] for row in self.rows]
+
+    @property
+    def bad_lines(self):
+        return [int(position.rpartition(" ")[2]) for position, _, _ in self.bad]
+
+
+def read_all(source, *arguments, **keywords):
+    return Run().resume(source, *arguments, **keywords)
