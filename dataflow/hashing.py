@@ -169,4 +169,5 @@ def _sequence_words(words: Hashes, places: Int64s, counts: Int64s, lengths: Int6
     totals = np.zeros(len(words) + 1, np.uint64)
     np.cumsum(_mix(terms), out=totals[1:])
     ends = np.cumsum(counts)
-    return totals[ends] - totals[ends - counts] + lengths.view(np.uint64)
+    sums: Hashes = totals[ends] - totals[ends - counts]
+    return sums + lengths.view(np.uint64)

@@ -64,11 +64,15 @@ class Layout:
         return times.as_microseconds(rows.column(self.time_column))
 
     def sort(
-        self, leading: Numbers, rows: pa.RecordBatch, *, merging: bool
+        self, leading: Numbers, rows: pa.RecordBatch, *, merging: bool, skip_keys: bool = False
     ) -> tuple[Int64s, Bools]:
-        """The order of the rows, and which of them do not add up with the one before."""
-        columns = rows.columns[: len(self.sort_orders)]
-        order, differs = kernels.sort_rows(leading, columns, self.sort_orders, merging=merging)
+        """The order of the rows, and which of them do not add up with the one before.
+
+        `skip_keys` promises that rows with one `leading` number have one key.
+        """
+        places = slice(self.key_count if skip_keys else 0, len(self.sort_orders))
+        columns, orders = rows.columns[places], self.sort_orders[places]
+        order, differs = kernels.sort_rows(leading, columns, orders, merging=merging)
         return order, differs if self._adds_up else np.ones_like(differs)
 
     def net(
@@ -86,7 +90,7 @@ class Layout:
             sources = order
             netted = take(rows, order)
         else:
-            sources = order[differs]
+            sources = order[np.flatnonzero(differs)]
             groups = kernels.Labels(np.cumsum(differs) - 1, len(sources))
             first_amount = rows.num_columns - len(self._amounts)
             columns = [take(column, sources) for column in rows.columns[:first_amount]]
@@ -100,7 +104,8 @@ class Layout:
 
     def concat(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch:
         if not batches:
-            return pa.RecordBatch.from_pylist([], self.schema)
+            columns = [pa.nulls(0, kind) for kind in self.schema.types]
+            return pa.RecordBatch.from_arrays(columns, schema=self.schema)
         return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 

@@ -39,7 +39,8 @@ class Stretches:
     ends: Int64s
 
     def where(self, chosen: Bools) -> "Stretches":
-        return Stretches(self.run, self.probes[chosen], self.starts[chosen], self.ends[chosen])
+        places = np.flatnonzero(chosen)
+        return Stretches(self.run, self.probes[places], self.starts[places], self.ends[places])
 
     def bisect(self, first_column: int, values: Sequence[pa.Array], *, past_equal: bool) -> Int64s:
         """Where each probe's values would go in its stretch."""
@@ -78,8 +79,11 @@ def locate(
         hits = np.flatnonzero(run.hashes[starts] == sought)
         if not len(hits):
             continue
-        ends = run.hashes.searchsorted(sought[hits], "right")
-        found = Stretches(run, by_hash[first + hits], starts[hits], ends)
+        sought, starts = sought[hits], starts[hits]
+        ends = starts + 1  # Most keys have one row in a run, which spares them a second search.
+        longer = np.flatnonzero(run.hashes.take(ends, mode="clip") == sought)
+        ends[longer] = run.hashes.searchsorted(sought[longer], "right")
+        found = Stretches(run, by_hash[first + hits], starts, ends)
         _leave_out_other_keys(found, keys)
         if lower is not None:
             found.starts = found.bisect(len(keys), lower.columns, past_equal=not lower.inclusive)
@@ -102,7 +106,7 @@ def _leave_out_other_keys(found: Stretches, keys: Sequence[pa.Array]) -> None:
 
 def read_all(layout: Layout, located: Sequence[Stretches], expired_before_us: int) -> Matches:
     probes, rows, _ = _gather(layout, located, None)
-    order, differs = layout.sort(probes, rows, merging=False)
+    order, differs = layout.sort(probes, rows, merging=False, skip_keys=True)
     netted, sources = layout.net(rows, order, differs, expired_before_us)
     return Matches(probes[sources], netted)
 
@@ -119,7 +123,7 @@ def read_first(
     depth = max(limit, 1)
     while True:
         probes, rows, is_frontier = _gather(layout, located, depth)
-        order, differs = layout.sort(probes, rows, merging=True)
+        order, differs = layout.sort(probes, rows, merging=True, skip_keys=True)
         # What is unread sorts after the frontier of its run, so only rows up to there are sure.
         ranks = np.cumsum(differs)
         frontiers = np.flatnonzero(is_frontier[order])
