@@ -16,7 +16,7 @@ class Scope:
     """Whose output this is. Pipelines that share a destination tell theirs apart by it."""
 
     owner: str
-    """Hex digits that stand for this sink table of this pipeline, for as long as both exist."""
+    """Hex digits that stand for this pipeline, for as long as it exists."""
     lineage: str
     """Hex digits that a fresh start renews."""
     attempt: int
@@ -58,7 +58,7 @@ class Sink(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def open(self, scope: Scope, writer: int) -> Writer:
-        """Start a writer, whose number no other writer of this attempt has."""
+        """Start a writer, whose number no other writer of any sink in this attempt has."""
 
     def commit(self, ticket: bytes) -> None:
         """Publish a ticket's rows, once the checkpoint that holds it is complete.

@@ -59,6 +59,10 @@ class Chunk:
     problems: Problems | None = None
     """The other records."""
 
+    @property
+    def record_count(self) -> int:
+        return int(self.batch.num_rows) + (len(self.problems.records) if self.problems else 0)
+
 
 class NoRows(enum.Enum):
     CAUGHT_UP = enum.auto()

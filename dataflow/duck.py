@@ -57,7 +57,9 @@ def one_batch(table: pa.Table) -> pa.RecordBatch:
     batches = table.to_batches()
     if len(batches) == 1:
         return batches[0]
-    return pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], table.schema)
+    if batches:
+        return pa.concat_batches(batches)
+    return pa.record_batch([pa.nulls(0, field.type) for field in table.schema], table.schema)
 
 
 def quote_name(name: str) -> str:

@@ -22,13 +22,69 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from tailrace.protos import checkpoint_pb2 as tailrace_dot_protos_dot_checkpoint__pb2
+from tailrace.protos import plan_pb2 as tailrace_dot_protos_dot_plan__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtailrace/protos/control.proto\x12\x08tailraceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtailrace/protos/control.proto\x12\x08tailrace\x1a tailrace/protos/checkpoint.proto\x1a\x1atailrace/protos/plan.proto\"\x87\x01\n\rWorkerMessage\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x0f.tailrace.HelloH\x00\x12(\n\theartbeat\x18\x02 \x01(\x0b\x32\x13.tailrace.HeartbeatH\x00\x12\"\n\x06report\x18\x03 \x01(\x0b\x32\x10.tailrace.ReportH\x00\x42\x06\n\x04kind\"U\n\x05Hello\x12\x0e\n\x06worker\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\r\x12\r\n\x05slots\x18\x04 \x01(\r\x12\x12\n\nflight_url\x18\x05 \x01(\t\"\x0b\n\tHeartbeat\"\x8c\x03\n\x05Order\x12\x10\n\x08pipeline\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\x12\"\n\x06settle\x18\x03 \x01(\x0b\x32\x10.tailrace.SettleH\x00\x12\"\n\x06survey\x18\x04 \x01(\x0b\x32\x10.tailrace.SurveyH\x00\x12\"\n\x06\x64\x65ploy\x18\x05 \x01(\x0b\x32\x10.tailrace.DeployH\x00\x12 \n\x05\x62\x65gin\x18\x06 \x01(\x0b\x32\x0f.tailrace.BeginH\x00\x12)\n\nadd_splits\x18\x07 \x01(\x0b\x32\x13.tailrace.AddSplitsH\x00\x12\x31\n\x0etable_progress\x18\x08 \x01(\x0b\x32\x17.tailrace.TableProgressH\x00\x12$\n\x07\x62\x61rrier\x18\t \x01(\x0b\x32\x11.tailrace.BarrierH\x00\x12\"\n\x06\x63ommit\x18\n \x01(\x0b\x32\x10.tailrace.CommitH\x00\x12\"\n\x06\x63\x61ncel\x18\x0b \x01(\x0b\x32\x10.tailrace.CancelH\x00\x42\x06\n\x04kind\"\xdb\x03\n\x06Report\x12\x10\n\x08pipeline\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\x12$\n\x07settled\x18\x03 \x01(\x0b\x32\x11.tailrace.SettledH\x00\x12&\n\x08surveyed\x18\x04 \x01(\x0b\x32\x12.tailrace.SurveyedH\x00\x12&\n\x08\x64\x65ployed\x18\x05 \x01(\x0b\x32\x12.tailrace.DeployedH\x00\x12\x30\n\x0csplits_found\x18\x06 \x01(\x0b\x32\x18.tailrace.SourceSnapshotH\x00\x12\x33\n\x0fsource_progress\x18\x07 \x01(\x0b\x32\x18.tailrace.SourceProgressH\x00\x12 \n\x05saved\x18\x08 \x01(\x0b\x32\x0f.tailrace.SavedH\x00\x12+\n\x0bsave_failed\x18\t \x01(\x0b\x32\x14.tailrace.SaveFailedH\x00\x12(\n\tcommitted\x18\n \x01(\x0b\x32\x13.tailrace.CommittedH\x00\x12*\n\nstatistics\x18\x0b \x01(\x0b\x32\x14.tailrace.StatisticsH\x00\x12$\n\x07\x66\x61ilure\x18\x0c \x01(\x0b\x32\x11.tailrace.FailureH\x00\x42\x06\n\x04kind\"P\n\x03Job\x12\x1c\n\x04plan\x18\x01 \x01(\x0b\x32\x0e.tailrace.Plan\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x0f\n\x07lineage\x18\x03 \x01(\t\x12\x0b\n\x03url\x18\x04 \x01(\t\"f\n\x06Settle\x12\x1a\n\x03job\x18\x01 \x01(\x0b\x32\r.tailrace.Job\x12!\n\x07tickets\x18\x02 \x03(\x0b\x32\x10.tailrace.Ticket\x12\x1d\n\x15remove_earlier_output\x18\x03 \x01(\x08\"\t\n\x07Settled\"l\n\x06Survey\x12\x1a\n\x03job\x18\x01 \x01(\x0b\x32\r.tailrace.Job\x12\'\n\x05known\x18\x02 \x03(\x0b\x32\x18.tailrace.SourceSnapshot\x12\x1d\n\x15refuse_earlier_output\x18\x03 \x01(\x08\"3\n\x08Surveyed\x12\'\n\x05\x66ound\x18\x01 \x03(\x0b\x32\x18.tailrace.SourceSnapshot\"\xc8\x01\n\x06\x44\x65ploy\x12\x1a\n\x03job\x18\x01 \x01(\x0b\x32\r.tailrace.Job\x12$\n\x05slots\x18\x02 \x03(\x0b\x32\x15.tailrace.Deploy.Slot\x12\'\n\x06states\x18\x03 \x03(\x0b\x32\x17.tailrace.StateSnapshot\x12\'\n\x05known\x18\x04 \x03(\x0b\x32\x18.tailrace.SourceSnapshot\x1a*\n\x04Slot\x12\x0e\n\x06worker\x18\x01 \x01(\t\x12\x12\n\nflight_url\x18\x02 \x01(\t\"\n\n\x08\x44\x65ployed\"\x07\n\x05\x42\x65gin\"V\n\tAddSplits\x12\x12\n\nstate_name\x18\x01 \x01(\t\x12\x0f\n\x07subtask\x18\x02 \x01(\r\x12$\n\x06splits\x18\x03 \x03(\x0b\x32\x14.tailrace.SplitState\"\x8d\x02\n\x0eSourceProgress\x12\x12\n\nstate_name\x18\x01 \x01(\t\x12\x0f\n\x07subtask\x18\x02 \x01(\r\x12\x13\n\x0bsplit_count\x18\x03 \x01(\x04\x12!\n\x14lowest_unfinished_us\x18\x04 \x01(\x12H\x00\x88\x01\x01\x12\x1d\n\x10lowest_active_us\x18\x05 \x01(\x12H\x01\x88\x01\x01\x12\x1b\n\x0elowest_busy_us\x18\x06 \x01(\x12H\x02\x88\x01\x01\x12\x12\n\nhighest_us\x18\x07 \x01(\x12\x12\r\n\x05quiet\x18\x08 \x01(\x08\x42\x17\n\x15_lowest_unfinished_usB\x13\n\x11_lowest_active_usB\x11\n\x0f_lowest_busy_us\"\x80\x01\n\rTableProgress\x12\x12\n\nstate_name\x18\x01 \x01(\t\x12\x14\n\x0cwatermark_us\x18\x02 \x01(\x12\x12\x15\n\ridle_floor_us\x18\x03 \x01(\x12\x12\x17\n\x0fslowest_busy_us\x18\x04 \x01(\x12\x12\x15\n\rbusy_subtasks\x18\x05 \x01(\r\"+\n\x07\x42\x61rrier\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\x12\x0c\n\x04halt\x18\x02 \x01(\x08\"A\n\x05Saved\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\x12$\n\x08snapshot\x18\x02 \x01(\x0b\x32\x12.tailrace.Snapshot\"1\n\nSaveFailed\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x1c\n\x06\x43ommit\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\"\x1f\n\tCommitted\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\"\x08\n\x06\x43\x61ncel\"H\n\nStatistics\x12%\n\x06\x63ounts\x18\x01 \x03(\x0b\x32\x15.tailrace.TableCounts\x12\x13\n\x0bstate_bytes\x18\x02 \x01(\x04\"u\n\x07\x46\x61ilure\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.tailrace.Failure.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\"3\n\x04Kind\x12\r\n\tRETRYABLE\x10\x00\x12\t\n\x05\x46\x41TAL\x10\x01\x12\x11\n\rOUTPUT_CLOSED\x10\x02\x32\x44\n\nController\x12\x36\n\x06\x41ttach\x12\x17.tailrace.WorkerMessage\x1a\x0f.tailrace.Order(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tailrace.protos.control_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_WORKERMESSAGE']._serialized_start=106
+  _globals['_WORKERMESSAGE']._serialized_end=241
+  _globals['_HELLO']._serialized_start=243
+  _globals['_HELLO']._serialized_end=328
+  _globals['_HEARTBEAT']._serialized_start=330
+  _globals['_HEARTBEAT']._serialized_end=341
+  _globals['_ORDER']._serialized_start=344
+  _globals['_ORDER']._serialized_end=740
+  _globals['_REPORT']._serialized_start=743
+  _globals['_REPORT']._serialized_end=1218
+  _globals['_JOB']._serialized_start=1220
+  _globals['_JOB']._serialized_end=1300
+  _globals['_SETTLE']._serialized_start=1302
+  _globals['_SETTLE']._serialized_end=1404
+  _globals['_SETTLED']._serialized_start=1406
+  _globals['_SETTLED']._serialized_end=1415
+  _globals['_SURVEY']._serialized_start=1417
+  _globals['_SURVEY']._serialized_end=1525
+  _globals['_SURVEYED']._serialized_start=1527
+  _globals['_SURVEYED']._serialized_end=1578
+  _globals['_DEPLOY']._serialized_start=1581
+  _globals['_DEPLOY']._serialized_end=1781
+  _globals['_DEPLOY_SLOT']._serialized_start=1739
+  _globals['_DEPLOY_SLOT']._serialized_end=1781
+  _globals['_DEPLOYED']._serialized_start=1783
+  _globals['_DEPLOYED']._serialized_end=1793
+  _globals['_BEGIN']._serialized_start=1795
+  _globals['_BEGIN']._serialized_end=1802
+  _globals['_ADDSPLITS']._serialized_start=1804
+  _globals['_ADDSPLITS']._serialized_end=1890
+  _globals['_SOURCEPROGRESS']._serialized_start=1893
+  _globals['_SOURCEPROGRESS']._serialized_end=2162
+  _globals['_TABLEPROGRESS']._serialized_start=2165
+  _globals['_TABLEPROGRESS']._serialized_end=2293
+  _globals['_BARRIER']._serialized_start=2295
+  _globals['_BARRIER']._serialized_end=2338
+  _globals['_SAVED']._serialized_start=2340
+  _globals['_SAVED']._serialized_end=2405
+  _globals['_SAVEFAILED']._serialized_start=2407
+  _globals['_SAVEFAILED']._serialized_end=2456
+  _globals['_COMMIT']._serialized_start=2458
+  _globals['_COMMIT']._serialized_end=2486
+  _globals['_COMMITTED']._serialized_start=2488
+  _globals['_COMMITTED']._serialized_end=2519
+  _globals['_CANCEL']._serialized_start=2521
+  _globals['_CANCEL']._serialized_end=2529
+  _globals['_STATISTICS']._serialized_start=2531
+  _globals['_STATISTICS']._serialized_end=2603
+  _globals['_FAILURE']._serialized_start=2605
+  _globals['_FAILURE']._serialized_end=2722
+  _globals['_FAILURE_KIND']._serialized_start=2671
+  _globals['_FAILURE_KIND']._serialized_end=2722
+  _globals['_CONTROLLER']._serialized_start=2724
+  _globals['_CONTROLLER']._serialized_end=2792
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,268 @@
+from tailrace.protos import checkpoint_pb2 as _checkpoint_pb2
+from tailrace.protos import plan_pb2 as _plan_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
-from typing import ClassVar as _ClassVar
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class WorkerMessage(_message.Message):
+    __slots__ = ("hello", "heartbeat", "report")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    heartbeat: Heartbeat
+    report: Report
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("worker", "host", "pid", "slots", "flight_url")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    FLIGHT_URL_FIELD_NUMBER: _ClassVar[int]
+    worker: str
+    host: str
+    pid: int
+    slots: int
+    flight_url: str
+    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ...) -> None: ...
+
+class Heartbeat(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Order(_message.Message):
+    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel")
+    PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    SETTLE_FIELD_NUMBER: _ClassVar[int]
+    SURVEY_FIELD_NUMBER: _ClassVar[int]
+    DEPLOY_FIELD_NUMBER: _ClassVar[int]
+    BEGIN_FIELD_NUMBER: _ClassVar[int]
+    ADD_SPLITS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    BARRIER_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    pipeline: str
+    attempt: int
+    settle: Settle
+    survey: Survey
+    deploy: Deploy
+    begin: Begin
+    add_splits: AddSplits
+    table_progress: TableProgress
+    barrier: Barrier
+    commit: Commit
+    cancel: Cancel
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "source_progress", "saved", "save_failed", "committed", "statistics", "failure")
+    PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    SURVEYED_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYED_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_FOUND_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    SAVED_FIELD_NUMBER: _ClassVar[int]
+    SAVE_FAILED_FIELD_NUMBER: _ClassVar[int]
+    COMMITTED_FIELD_NUMBER: _ClassVar[int]
+    STATISTICS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    pipeline: str
+    attempt: int
+    settled: Settled
+    surveyed: Surveyed
+    deployed: Deployed
+    splits_found: _checkpoint_pb2.SourceSnapshot
+    source_progress: SourceProgress
+    saved: Saved
+    save_failed: SaveFailed
+    committed: Committed
+    statistics: Statistics
+    failure: Failure
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., source_progress: _Optional[_Union[SourceProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("plan", "owner", "lineage", "url")
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    LINEAGE_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    plan: _plan_pb2.Plan
+    owner: str
+    lineage: str
+    url: str
+    def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ...) -> None: ...
+
+class Settle(_message.Message):
+    __slots__ = ("job", "tickets", "remove_earlier_output")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    TICKETS_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_EARLIER_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    job: Job
+    tickets: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.Ticket]
+    remove_earlier_output: bool
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., tickets: _Optional[_Iterable[_Union[_checkpoint_pb2.Ticket, _Mapping]]] = ..., remove_earlier_output: bool = ...) -> None: ...
+
+class Settled(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Survey(_message.Message):
+    __slots__ = ("job", "known", "refuse_earlier_output")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_FIELD_NUMBER: _ClassVar[int]
+    REFUSE_EARLIER_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    job: Job
+    known: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SourceSnapshot]
+    refuse_earlier_output: bool
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., refuse_earlier_output: bool = ...) -> None: ...
+
+class Surveyed(_message.Message):
+    __slots__ = ("found",)
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    found: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SourceSnapshot]
+    def __init__(self, found: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ...) -> None: ...
+
+class Deploy(_message.Message):
+    __slots__ = ("job", "slots", "states", "known")
+    class Slot(_message.Message):
+        __slots__ = ("worker", "flight_url")
+        WORKER_FIELD_NUMBER: _ClassVar[int]
+        FLIGHT_URL_FIELD_NUMBER: _ClassVar[int]
+        worker: str
+        flight_url: str
+        def __init__(self, worker: _Optional[str] = ..., flight_url: _Optional[str] = ...) -> None: ...
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_FIELD_NUMBER: _ClassVar[int]
+    job: Job
+    slots: _containers.RepeatedCompositeFieldContainer[Deploy.Slot]
+    states: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.StateSnapshot]
+    known: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SourceSnapshot]
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., slots: _Optional[_Iterable[_Union[Deploy.Slot, _Mapping]]] = ..., states: _Optional[_Iterable[_Union[_checkpoint_pb2.StateSnapshot, _Mapping]]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ...) -> None: ...
+
+class Deployed(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Begin(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class AddSplits(_message.Message):
+    __slots__ = ("state_name", "subtask", "splits")
+    STATE_NAME_FIELD_NUMBER: _ClassVar[int]
+    SUBTASK_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_FIELD_NUMBER: _ClassVar[int]
+    state_name: str
+    subtask: int
+    splits: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SplitState]
+    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[_checkpoint_pb2.SplitState, _Mapping]]] = ...) -> None: ...
+
+class SourceProgress(_message.Message):
+    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet")
+    STATE_NAME_FIELD_NUMBER: _ClassVar[int]
+    SUBTASK_FIELD_NUMBER: _ClassVar[int]
+    SPLIT_COUNT_FIELD_NUMBER: _ClassVar[int]
+    LOWEST_UNFINISHED_US_FIELD_NUMBER: _ClassVar[int]
+    LOWEST_ACTIVE_US_FIELD_NUMBER: _ClassVar[int]
+    LOWEST_BUSY_US_FIELD_NUMBER: _ClassVar[int]
+    HIGHEST_US_FIELD_NUMBER: _ClassVar[int]
+    QUIET_FIELD_NUMBER: _ClassVar[int]
+    state_name: str
+    subtask: int
+    split_count: int
+    lowest_unfinished_us: int
+    lowest_active_us: int
+    lowest_busy_us: int
+    highest_us: int
+    quiet: bool
+    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ...) -> None: ...
+
+class TableProgress(_message.Message):
+    __slots__ = ("state_name", "watermark_us", "idle_floor_us", "slowest_busy_us", "busy_subtasks")
+    STATE_NAME_FIELD_NUMBER: _ClassVar[int]
+    WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FLOOR_US_FIELD_NUMBER: _ClassVar[int]
+    SLOWEST_BUSY_US_FIELD_NUMBER: _ClassVar[int]
+    BUSY_SUBTASKS_FIELD_NUMBER: _ClassVar[int]
+    state_name: str
+    watermark_us: int
+    idle_floor_us: int
+    slowest_busy_us: int
+    busy_subtasks: int
+    def __init__(self, state_name: _Optional[str] = ..., watermark_us: _Optional[int] = ..., idle_floor_us: _Optional[int] = ..., slowest_busy_us: _Optional[int] = ..., busy_subtasks: _Optional[int] = ...) -> None: ...
+
+class Barrier(_message.Message):
+    __slots__ = ("checkpoint", "halt")
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    HALT_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: int
+    halt: bool
+    def __init__(self, checkpoint: _Optional[int] = ..., halt: bool = ...) -> None: ...
+
+class Saved(_message.Message):
+    __slots__ = ("checkpoint", "snapshot")
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: int
+    snapshot: _checkpoint_pb2.Snapshot
+    def __init__(self, checkpoint: _Optional[int] = ..., snapshot: _Optional[_Union[_checkpoint_pb2.Snapshot, _Mapping]] = ...) -> None: ...
+
+class SaveFailed(_message.Message):
+    __slots__ = ("checkpoint", "message")
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: int
+    message: str
+    def __init__(self, checkpoint: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Commit(_message.Message):
+    __slots__ = ("checkpoint",)
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: int
+    def __init__(self, checkpoint: _Optional[int] = ...) -> None: ...
+
+class Committed(_message.Message):
+    __slots__ = ("checkpoint",)
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: int
+    def __init__(self, checkpoint: _Optional[int] = ...) -> None: ...
+
+class Cancel(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Statistics(_message.Message):
+    __slots__ = ("counts", "state_bytes")
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    STATE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    counts: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.TableCounts]
+    state_bytes: int
+    def __init__(self, counts: _Optional[_Iterable[_Union[_checkpoint_pb2.TableCounts, _Mapping]]] = ..., state_bytes: _Optional[int] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("kind", "message")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        RETRYABLE: _ClassVar[Failure.Kind]
+        FATAL: _ClassVar[Failure.Kind]
+        OUTPUT_CLOSED: _ClassVar[Failure.Kind]
+    RETRYABLE: Failure.Kind
+    FATAL: Failure.Kind
+    OUTPUT_CLOSED: Failure.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    kind: Failure.Kind
+    message: str
+    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., message: _Optional[str] = ...) -> None: ...

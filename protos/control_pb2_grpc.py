@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from tailrace.protos import control_pb2 as tailrace_dot_protos_dot_control__pb2
 
 GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
@@ -22,3 +23,76 @@ if _version_not_supported:
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
+
+
+class ControllerStub(object):
+    """Missing associated documentation comment in .proto file."""
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Attach = channel.stream_stream(
+                '/tailrace.Controller/Attach',
+                request_serializer=tailrace_dot_protos_dot_control__pb2.WorkerMessage.SerializeToString,
+                response_deserializer=tailrace_dot_protos_dot_control__pb2.Order.FromString,
+                _registered_method=True)
+
+
+class ControllerServicer(object):
+    """Missing associated documentation comment in .proto file."""
+
+    def Attach(self, request_iterator, context):
+        """A worker's whole life. It opens with Hello, and drops all its work when the stream ends.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ControllerServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Attach': grpc.stream_stream_rpc_method_handler(
+                    servicer.Attach,
+                    request_deserializer=tailrace_dot_protos_dot_control__pb2.WorkerMessage.FromString,
+                    response_serializer=tailrace_dot_protos_dot_control__pb2.Order.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'tailrace.Controller', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('tailrace.Controller', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Controller(object):
+    """Missing associated documentation comment in .proto file."""
+
+    @staticmethod
+    def Attach(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/tailrace.Controller/Attach',
+            tailrace_dot_protos_dot_control__pb2.WorkerMessage.SerializeToString,
+            tailrace_dot_protos_dot_control__pb2.Order.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

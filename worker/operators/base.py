@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.times import Int64s
@@ -27,6 +28,9 @@ class Rows:
             else self.batch.slice(0, len(indices))
         )
         return Rows(batch, self.origin and self.origin.take(indices))
+
+    def without(self, indices: Int64s) -> "Rows":
+        return self.take(np.delete(np.arange(self.batch.num_rows), indices))
 
 
 class Operator(ABC):

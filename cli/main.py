@@ -1,0 +1,55 @@
+"""The command's entry point. Commands import what they need, so that each starts quickly."""
+
+import contextlib
+import logging
+import os
+import sys
+
+import typer
+
+from tailrace.cli import history, inspection, run
+from tailrace.dataflow.errors import TailraceError, UsageError
+
+app = typer.Typer(
+    help="Streaming SQL with exactly-once results.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, inspection.check, inspection.explain, history.rejects):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tailrace {version('tailrace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    status = 0
+    try:
+        app()
+    except SystemExit as leaving:
+        status = leaving.code if isinstance(leaving.code, int) else 1
+    except TailraceError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        status = 2 if isinstance(error, UsageError) else 1
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(BrokenPipeError):
+            stream.flush()
+    # An orderly exit would wait for threads that a stuck source or sink still holds.
+    os._exit(status)

@@ -1,0 +1,65 @@
+"""Progress on standard error: a live line on a terminal, an occasional one in a log."""
+
+import asyncio
+import sys
+import time
+
+from tailrace.controller.protocol.lifecycle import waiting_for
+from tailrace.dataflow.times import EARLIEST, END, format_time
+from tailrace.local import LocalRun
+from tailrace.protos.plan_pb2 import Plan
+
+_TERMINAL_SECONDS = 0.5
+_LOG_SECONDS = 10.0
+
+
+async def show_progress(run: LocalRun, plan: Plan) -> None:
+    """Until cancelled."""
+    prints_rows = any(node.sink.table.connector == "stdout" for node in plan.nodes)
+    if prints_rows and sys.stdout.isatty():
+        return  # The rows are the progress, and a line redrawn among them would erase some.
+    meter = _Meter(run)
+    if not sys.stderr.isatty():
+        while True:
+            await asyncio.sleep(_LOG_SECONDS)
+            print(meter.read(), file=sys.stderr)
+    await asyncio.sleep(_TERMINAL_SECONDS)  # A short run never pays for importing rich.
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        while True:
+            live.update(Text(meter.read()), refresh=True)
+            await asyncio.sleep(_TERMINAL_SECONDS)
+
+
+class _Meter:
+    def __init__(self, run: LocalRun) -> None:
+        self._run = run
+        self._read_before = 0
+        self._looked_at = time.monotonic()
+
+    def read(self) -> str:
+        driver, now = self._run.driver, time.monotonic()
+        counts = self._run.counts_of_this_run(committed=False)
+        read = sum(table.read for table in counts)
+        rate = max(read - self._read_before, 0) / (now - self._looked_at)
+        self._read_before, self._looked_at = read, now
+        parts = [
+            f"{driver.state.status}: read {read:,} ({rate:,.0f}/s)",
+            f"wrote {sum(table.written for table in counts):,}",
+        ]
+        if refused := sum(table.late + table.bad_rejected + table.bad_dropped for table in counts):
+            parts.append(f"{refused:,} late or bad")
+        watermark_us = min(driver.progress.watermarks.values(), default=END)
+        if EARLIEST <= watermark_us < END:
+            parts.append(f"watermark {format_time(watermark_us)}")
+        if state_bytes := driver.progress.state_bytes():
+            parts.append(f"state {state_bytes / 1e6:,.1f} MB")
+        if driver.progress.latest is not None:
+            parts.append(f"checkpoint {driver.progress.latest.checkpoint}")
+        if awaited := waiting_for(driver.state):
+            parts.append(f"waiting for {awaited}")
+        return ", ".join(parts)

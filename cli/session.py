@@ -1,0 +1,44 @@
+"""`tailrace run` while it runs: signals in, progress and a summary out."""
+
+import asyncio
+import sys
+import time
+
+from tailrace.cli.progress import show_progress
+from tailrace.cli.signals import StopSignals
+from tailrace.cli.summary import summarize
+from tailrace.controller.protocol.events import StopRequested
+from tailrace.local import RunRequest, local_run
+
+_INTERRUPTED = 130
+
+
+def run_in_terminal(request: RunRequest, signals: StopSignals) -> int:
+    """Returns the exit status."""
+    return asyncio.run(_run(request, signals))
+
+
+async def _run(request: RunRequest, signals: StopSignals) -> int:
+    started = time.monotonic()
+    async with local_run(request) as run:
+
+        def stop(signal_count: int) -> None:
+            run.driver.notify(StopRequested(immediate=signal_count > 1))
+            if signal_count == 1:
+                print(
+                    "Stopping after a last checkpoint; signal again to stop now.", file=sys.stderr
+                )
+
+        signals.deliver_to(stop)
+        display = asyncio.create_task(show_progress(run, request.plan))
+        await run.driver.run()
+        display.cancel()
+        await asyncio.wait([display])
+        if signals.count > 1:
+            print(
+                "Stopped at once. The next run resumes from the last checkpoint.", file=sys.stderr
+            )
+            return _INTERRUPTED
+        lines, status = summarize(request, run, time.monotonic() - started)
+        print("".join(f"{line}\n" for line in lines), end="", file=sys.stderr)
+        return status

@@ -1,0 +1,67 @@
+"""What `tailrace run` says when it ends, and with which exit status."""
+
+import shlex
+
+from tailrace.cli.script import DEFAULT_STATE_DIR
+from tailrace.controller.protocol.lifecycle import Status
+from tailrace.dataflow.text import shorten
+from tailrace.local import LocalRun, RunRequest
+from tailrace.protos.checkpoint_pb2 import TableCounts
+
+_REJECTS_SHOWN = 3
+
+
+def summarize(request: RunRequest, run: LocalRun, seconds: float) -> tuple[list[str], int]:
+    state = run.driver.state
+    counts = run.counts_of_this_run(committed=True)
+    lines = [_refusals(table) for table in counts if _refused(table)]
+    if any(table.late or table.bad_rejected for table in counts):
+        lines += _where_rejects_are(request, run)
+    if state.status is Status.FAILED:
+        return [*lines, f"Error: {state.error}"], 1
+    if not request.plan.bare_select:
+        lines.insert(0, _outcome(request, run, counts, seconds))
+    lost = [table.table for table in counts if table.read and _refused(table) == table.read]
+    lines += [f"Error: Every row of table {table} was rejected or dropped." for table in lost]
+    return lines, 1 if lost else 0
+
+
+def _outcome(request: RunRequest, run: LocalRun, counts: list[TableCounts], seconds: float) -> str:
+    read, written = sum(table.read for table in counts), sum(table.written for table in counts)
+    totals = f"read {_rows(read)} and wrote {_rows(written)} in {seconds:.1f} s"
+    if run.driver.state.status is Status.STOPPED:
+        return f"Stopped {request.name}: {totals}. Run it again to resume."
+    if run.resumed_from is not None and not read:
+        closed = f" Closing its open windows wrote {_rows(written)}." if written else ""
+        return f"No new input for {request.name}.{closed} To start over, use --fresh."
+    return f"Finished {request.name}: {totals}."
+
+
+def _refused(table: TableCounts) -> int:
+    return table.late + table.bad_rejected + table.bad_dropped
+
+
+def _refusals(table: TableCounts) -> str:
+    kinds = (
+        (table.late, "late", "rejected"),
+        (table.bad_rejected, "bad", "rejected"),
+        (table.bad_dropped, "bad", "dropped"),
+    )
+    parts = [f"{_rows(count, kind)} {fate}" for count, kind, fate in kinds if count]
+    return f"Table {table.table}: {', '.join(parts)}, of {table.read:,} read."
+
+
+def _where_rejects_are(request: RunRequest, run: LocalRun) -> list[str]:
+    if request.plan.bare_select:
+        shown = [
+            shorten(f"  {r['position']}: {r['detail']}") for r in run.first_rejects(_REJECTS_SHOWN)
+        ]
+        return [*shown, "A bare SELECT keeps no rejects. To keep them all, INSERT into a table."]
+    command = ["tailrace", "rejects", request.name]
+    if request.state_dir != DEFAULT_STATE_DIR:
+        command += ["--state-dir", str(request.state_dir)]
+    return [f"See them with: {shlex.join(command)}"]
+
+
+def _rows(count: int, kind: str = "") -> str:
+    return " ".join(filter(None, (f"{count:,}", kind, "row" if count == 1 else "rows")))

@@ -1,0 +1,206 @@
+"""The checkpoints of one running attempt, one at a time.
+
+    Waiting -> Numbering -> Collecting -> Publishing -> Committing -> Waiting, or Halted
+                                |
+                                +-> aborted: Waiting
+
+An aborted checkpoint loses nothing: workers put its tickets into the next one.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from tailrace.controller.protocol.events import (
+    Event,
+    ManifestWritten,
+    MarkedCommitted,
+    MarkedComplete,
+    Numbered,
+    Reported,
+)
+from tailrace.controller.protocol.instructions import (
+    CleanUp,
+    Instruction,
+    MarkCommitted,
+    MarkComplete,
+    TakeNumber,
+    WriteManifest,
+    send_to_all,
+)
+from tailrace.dataflow.counts import total_counts
+from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
+from tailrace.protos.control_pb2 import Barrier, Commit, Order
+
+TIMEOUT_SECONDS = 600.0
+MAX_ABORTS_IN_A_ROW = 3
+
+
+@dataclass(frozen=True)
+class Waiting:
+    since: float
+
+
+@dataclass(frozen=True)
+class Numbering:
+    pass
+
+
+@dataclass(frozen=True)
+class Collecting:
+    checkpoint: int
+    is_final: bool
+    waiting: frozenset[str]
+    parts: tuple[Snapshot, ...] = ()
+
+
+@dataclass(frozen=True)
+class Publishing:
+    manifest: Manifest
+    is_final: bool
+
+
+@dataclass(frozen=True)
+class Committing:
+    checkpoint: int
+    is_final: bool
+    waiting: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Halted:
+    """The final checkpoint is committed."""
+
+
+@dataclass(frozen=True)
+class GaveUp:
+    reason: str
+
+
+Phase = Waiting | Numbering | Collecting | Publishing | Committing | Halted | GaveUp
+
+
+@dataclass(frozen=True)
+class Coordinator:
+    attempt: int
+    workers: tuple[str, ...]
+    start: Manifest
+    """The checkpoint that this attempt started from, with this attempt's plan."""
+    latest: Manifest
+    interval: float
+    phase: Phase
+    phase_deadline: float = math.inf
+    halting: bool = False
+    """The next checkpoint starts as soon as it can, and is the last."""
+    aborts: int = 0
+
+    @property
+    def deadline(self) -> float:
+        if isinstance(self.phase, Waiting):
+            return self.phase.since + (0 if self.halting else self.interval)
+        return self.phase_deadline
+
+
+Step = tuple[Coordinator, list[Instruction]]
+
+
+def step(state: Coordinator, event: Event, now: float) -> Step:
+    state, instructions = _react(state, event, now)
+    if now >= state.deadline:
+        state, overdue = _on_deadline(state, now)
+        instructions += overdue
+    return state, instructions
+
+
+def _react(state: Coordinator, event: Event, now: float) -> Step:
+    attempt, workers = state.attempt, state.workers
+    match state.phase, event:
+        case Numbering(), Numbered(checkpoint=checkpoint):
+            barrier = Barrier(checkpoint=checkpoint, halt=state.halting)
+            collecting = Collecting(checkpoint, state.halting, frozenset(workers))
+            orders = send_to_all(workers, Order(attempt=attempt, barrier=barrier))
+            return _enter(state, collecting, now), orders
+        case Collecting() as phase, Reported() as reported:
+            return _collect(state, phase, reported, now)
+        case Publishing(manifest), ManifestWritten(checkpoint=n) if n == manifest.checkpoint:
+            return state, [MarkComplete(attempt, manifest)]
+        case Publishing(manifest, is_final), MarkedComplete(checkpoint=n) if (
+            n == manifest.checkpoint
+        ):
+            # Only now may rows become visible: until here, a crash would have replayed them.
+            state = replace(state, latest=manifest, aborts=0)
+            orders = send_to_all(workers, Order(attempt=attempt, commit=Commit(checkpoint=n)))
+            return _enter(state, Committing(n, is_final, frozenset(workers)), now), orders
+        case Committing(n, _, waiting) as phase, Reported(worker=worker, report=report) if (
+            report.HasField("committed") and report.committed.checkpoint == n and worker in waiting
+        ):
+            phase = replace(phase, waiting=waiting - {worker})
+            return replace(state, phase=phase), [] if phase.waiting else [MarkCommitted(attempt, n)]
+        case Committing(n, is_final), MarkedCommitted(checkpoint=marked) if marked == n:
+            return _enter(state, Halted() if is_final else Waiting(now), now), [CleanUp()]
+    return state, []
+
+
+def _collect(state: Coordinator, phase: Collecting, event: Reported, now: float) -> Step:
+    report = event.report
+    if report.HasField("save_failed") and report.save_failed.checkpoint == phase.checkpoint:
+        return _abort(state, report.save_failed.message, now), []
+    is_awaited = report.saved.checkpoint == phase.checkpoint and event.worker in phase.waiting
+    if not (report.HasField("saved") and is_awaited):
+        return state, []
+    parts = (*phase.parts, report.saved.snapshot)
+    if waiting := phase.waiting - {event.worker}:
+        return replace(state, phase=replace(phase, waiting=waiting, parts=parts)), []
+    manifest = _manifest(state, phase.checkpoint, parts)
+    publishing = Publishing(manifest, phase.is_final)
+    return _enter(state, publishing, now), [WriteManifest(state.attempt, manifest)]
+
+
+def _manifest(state: Coordinator, checkpoint: int, parts: tuple[Snapshot, ...]) -> Manifest:
+    manifest = Manifest(
+        checkpoint=checkpoint,
+        attempt=state.attempt,
+        lineage=state.start.lineage,
+        plan=state.start.plan,
+    )
+    for part in parts:
+        manifest.snapshot.MergeFrom(part)
+    counts = total_counts([*state.start.snapshot.counts, *manifest.snapshot.counts])
+    del manifest.snapshot.counts[:]
+    manifest.snapshot.counts.extend(counts)
+    return manifest
+
+
+def _on_deadline(state: Coordinator, now: float) -> Step:
+    if isinstance(state.phase, Waiting):
+        return _enter(state, Numbering(), now), [TakeNumber(state.attempt)]
+    reason = f"Waited {TIMEOUT_SECONDS:.0f} s for {waiting_for(state)}."
+    if isinstance(state.phase, Collecting):
+        return _abort(state, reason, now), []
+    return _enter(state, GaveUp(reason), now), []
+
+
+def _abort(state: Coordinator, reason: str, now: float) -> Coordinator:
+    state = replace(state, aborts=state.aborts + 1)
+    if state.aborts < MAX_ABORTS_IN_A_ROW:
+        return _enter(state, Waiting(now), now)
+    return _enter(state, GaveUp(f"{state.aborts} checkpoints in a row failed. {reason}"), now)
+
+
+def _enter(state: Coordinator, phase: Phase, now: float) -> Coordinator:
+    is_over = isinstance(phase, Halted | GaveUp)
+    deadline = math.inf if is_over else now + TIMEOUT_SECONDS
+    return replace(state, phase=phase, phase_deadline=deadline)
+
+
+def waiting_for(state: Coordinator) -> str | None:
+    match state.phase:
+        case Numbering():
+            return "the metadata database to number a checkpoint"
+        case Collecting(checkpoint, _, waiting):
+            return f"{', '.join(sorted(waiting))} to save checkpoint {checkpoint}"
+        case Publishing(manifest):
+            return f"storage to record checkpoint {manifest.checkpoint}"
+        case Committing(checkpoint, _, waiting):
+            who = ", ".join(sorted(waiting)) or "the metadata database"
+            return f"{who} to commit checkpoint {checkpoint}"
+    return None

@@ -1,0 +1,129 @@
+"""One source table across its subtasks: who reads which split, and where its time stands.
+
+Operators see only the table's watermark. It never passes an unfinished split's, and a new split
+starts at it, so a row that its own split finds on time is on time everywhere.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from tailrace.dataflow.times import BEGINNING, END
+from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
+from tailrace.protos.control_pb2 import AddSplits, SourceProgress, TableProgress
+from tailrace.protos.plan_pb2 import Source
+
+_CLOCK_STEP_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Table:
+    spec: Source
+    keep_open: bool
+    split_counts: tuple[int, ...]
+    reports: tuple[SourceProgress | None, ...]
+    next_subtask: int
+    progress: TableProgress
+    clock_read_at: float | None = None
+    """Set while time moves with the clock, under `idle_advance`."""
+    ended: bool = False
+
+    @property
+    def deadline(self) -> float:
+        return math.inf if self.clock_read_at is None else self.clock_read_at + _CLOCK_STEP_SECONDS
+
+
+def restore(
+    spec: Source,
+    saved: Sequence[SourceSnapshot],
+    *,
+    parallelism: int,
+    first_subtask: int,
+    keep_open: bool,
+) -> tuple[Table, list[AddSplits]]:
+    """Deal the saved splits out afresh. Those that were never dealt have no watermark yet."""
+    parts = [part for part in saved if part.state_name == spec.state_name]
+    splits = [split for part in parts for split in part.splits]
+    dealt = [split for split in splits if split.HasField("watermark_us")]
+    promised = [part.watermark_us for part in parts if part.HasField("watermark_us")]
+    highest_us = max((split.watermark_us for split in dealt), default=BEGINNING)
+    lowest_us = min((s.watermark_us for s in dealt if not s.finished), default=highest_us)
+    watermark_us = max([lowest_us, *promised])
+    progress = TableProgress(
+        state_name=spec.state_name,
+        watermark_us=watermark_us,
+        idle_floor_us=watermark_us,
+        slowest_busy_us=watermark_us,
+        busy_subtasks=min(parallelism, sum(not split.finished for split in splits)),
+    )
+    nothing = (None,) * parallelism
+    table = Table(spec, keep_open, (0,) * parallelism, nothing, first_subtask, progress)
+    # Neighbours in time go to different subtasks, so that all can work near the watermark.
+    dealt.sort(key=lambda split: (not split.finished, split.watermark_us))
+    return deal(table, dealt + [split for split in splits if not split.HasField("watermark_us")])
+
+
+def deal(table: Table, splits: Iterable[SplitState]) -> tuple[Table, list[AddSplits]]:
+    parallelism = len(table.split_counts)
+    hands = [AddSplits(state_name=table.spec.state_name, subtask=n) for n in range(parallelism)]
+    subtask = table.next_subtask
+    for split in splits:
+        given = hands[subtask % parallelism].splits.add()
+        given.CopyFrom(split)
+        if not given.HasField("watermark_us"):
+            given.watermark_us = table.progress.watermark_us
+        subtask += 1
+    counts = tuple(n + len(hand.splits) for n, hand in zip(table.split_counts, hands, strict=True))
+    table = replace(table, split_counts=counts, next_subtask=subtask % parallelism)
+    return table, [hand for hand in hands if hand.splits]
+
+
+def record(table: Table, report: SourceProgress) -> Table:
+    reports = list(table.reports)
+    reports[report.subtask] = report
+    return replace(table, reports=tuple(reports))
+
+
+def advance(table: Table, now: float) -> Table:
+    """Work out the table's progress, unless some subtask has yet to account for a split."""
+    reports = [
+        report
+        for report, count in zip(table.reports, table.split_counts, strict=True)
+        if report is not None and report.split_count == count
+    ]
+    if len(reports) < len(table.reports):
+        return replace(table, clock_read_at=None)
+
+    def lowest(field: str) -> int | None:
+        values: list[int] = [getattr(r, field) for r in reports if r.HasField(field)]
+        return min(values, default=None)
+
+    before = table.progress
+    active_us, unfinished_us = lowest("lowest_active_us"), lowest("lowest_unfinished_us")
+    floor_us = max(r.highest_us for r in reports) if active_us is None else active_us
+    floor_us = max(floor_us, before.idle_floor_us)
+    follows_clock = (
+        table.spec.event_time.idle_advance
+        and active_us is None
+        and floor_us != BEGINNING
+        and all(report.quiet for report in reports)
+    )
+    clock_read_at = table.clock_read_at if follows_clock else None
+    if follows_clock and (clock_read_at is None or now >= table.deadline):
+        floor_us += 0 if clock_read_at is None else int((now - clock_read_at) * 1e6)
+        clock_read_at = now
+
+    ended = table.spec.bounded and unfinished_us is None
+    if ended and not table.keep_open:
+        watermark_us = END
+    else:
+        watermark_us = floor_us if unfinished_us is None else unfinished_us
+    busy_us = lowest("lowest_busy_us")
+    progress = TableProgress(
+        state_name=table.spec.state_name,
+        watermark_us=max(watermark_us, before.watermark_us),
+        idle_floor_us=floor_us,
+        slowest_busy_us=END if busy_us is None else busy_us,
+        busy_subtasks=sum(report.HasField("lowest_busy_us") for report in reports),
+    )
+    return replace(table, progress=progress, clock_read_at=clock_read_at, ended=ended)

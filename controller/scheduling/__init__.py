@@ -1,0 +1,1 @@
+"""Which workers there are, and whose slots go to which pipeline."""

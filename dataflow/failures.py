@@ -1,0 +1,27 @@
+"""From an exception to what the lifecycle is told."""
+
+import logging
+import traceback
+
+from tailrace.dataflow import secrets
+from tailrace.dataflow.errors import OutputClosedError, RetryableError, TailraceError
+from tailrace.protos.control_pb2 import Failure
+
+logger = logging.getLogger(__name__)
+
+
+def failure_of(error: BaseException) -> Failure:
+    if isinstance(error, OutputClosedError):
+        kind = Failure.OUTPUT_CLOSED
+    elif isinstance(error, RetryableError | OSError):
+        kind = Failure.RETRYABLE
+    else:
+        kind = Failure.FATAL
+    if isinstance(error, TailraceError):
+        message = str(error)
+    else:
+        message = f"{type(error).__name__}: {error}"
+        logger.error("%s", secrets.redact("".join(traceback.format_exception(error))))
+    # A file name need not be valid UTF-8, but a protobuf string must be.
+    readable = message.encode(errors="backslashreplace").decode()
+    return Failure(kind=kind, message=secrets.redact(readable))

@@ -1,0 +1,5 @@
+"""The folders of one lineage in checkpoint storage."""
+
+MANIFESTS = "manifests"
+STATE = "state"
+REJECTS = "rejects"

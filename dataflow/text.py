@@ -1,0 +1,9 @@
+"""Users' data inside our messages."""
+
+_SHOWN_CHARACTERS = 300
+
+
+def shorten(text: str) -> str:
+    """One line of bounded length, with nothing in it that a terminal would act on."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:_SHOWN_CHARACTERS])
+    return shown + ("..." if len(text) > _SHOWN_CHARACTERS else "")

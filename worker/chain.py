@@ -1,0 +1,126 @@
+"""One task's operators, sinks and outlets, fused into calls on its thread."""
+
+import contextlib
+from collections.abc import Iterable
+
+from tailrace.connectors import Writer
+from tailrace.dataflow import layout
+from tailrace.dataflow.hashing import hash_range
+from tailrace.dataflow.schemas import batch_of, schema_from_bytes
+from tailrace.dataflow.storage import Folder
+from tailrace.dataflow.times import BEGINNING
+from tailrace.protos.checkpoint_pb2 import Snapshot, SourceSnapshot, TableCounts, Ticket
+from tailrace.protos.control_pb2 import Deploy
+from tailrace.protos.plan_pb2 import Input, Node
+from tailrace.worker.checkpointer import Checkpointer
+from tailrace.worker.exchange import Exchange
+from tailrace.worker.inbox import Barrier, Watermark
+from tailrace.worker.operators.base import Rows
+from tailrace.worker.operators.catalog import build_operator
+from tailrace.worker.sinks import REJECTS_SINK, Sinks
+from tailrace.worker.state.store import StateStore
+from tailrace.worker.topology import TaskId, Topology
+
+
+class Chain:
+    def __init__(
+        self,
+        task: TaskId,
+        attempt: int,
+        deploy: Deploy,
+        topology: Topology,
+        exchange: Exchange,
+        checkpointer: Checkpointer,
+    ) -> None:
+        """Restores the task's state, which may take a while."""
+        self.task = task
+        self.head = topology.nodes[task.head]
+        self.counts: dict[str, TableCounts] = {}
+        self._consumers = topology.consumers
+        self._checkpointer = checkpointer
+        self._number = topology.tasks().index(task)
+        self._watermark_us = BEGINNING
+        nodes = topology.chains[task.head]
+        self.store = StateStore(
+            Folder(deploy.job.url) / layout.STATE,
+            f"{attempt}-{self._number}",
+            hash_range(task.subtask, len(topology.tasks_of(task.head))),
+            deploy.states,
+        )
+        self._operators = {
+            node.id: build_operator(node, self.store, deploy.states)
+            for node in nodes
+            if node.WhichOneof("operator") not in ("source", "sink")
+        }
+        self._outlets = {
+            consumer.id: exchange.outlet(task, consumer.id)
+            for node in nodes
+            for consumer, edge in self._consumers[node.id]
+            if edge.routing == Input.HASH
+        }
+        self._sinks = Sinks(deploy.job, attempt)
+        sink_nodes = [node for node in nodes if node.HasField("sink")]
+        self._sink_schemas = {node.id: schema_from_bytes(node.schema) for node in sink_nodes}
+        self._writers = {
+            node.sink.table.name: self._sinks.open(node.sink.table.name, self._number)
+            for node in sink_nodes
+        }
+
+    def counts_of(self, table: str) -> TableCounts:
+        if table not in self.counts:
+            self.counts[table] = TableCounts(table=table)
+        return self.counts[table]
+
+    def rejects(self) -> Writer:
+        self._writers[REJECTS_SINK] = self._sinks.open(REJECTS_SINK, self._number)
+        return self._writers[REJECTS_SINK]
+
+    def push(self, rows: Rows) -> None:
+        """Take rows that the head read, if it is a source, or that were sent to it."""
+        if self.head.HasField("source"):
+            self._emit(self.head.id, [rows])
+        else:
+            self._feed(self.head, rows)
+
+    def advance(self, watermark_us: int) -> None:
+        if watermark_us > self._watermark_us:
+            self._watermark_us = watermark_us
+            for node_id, operator in self._operators.items():
+                self._emit(node_id, operator.on_watermark(watermark_us))
+            for outlet in self._outlets.values():
+                outlet.broadcast(Watermark(watermark_us))
+
+    def checkpoint(self, checkpoint: int, source: SourceSnapshot | None = None) -> None:
+        for outlet in self._outlets.values():
+            outlet.broadcast(Barrier(checkpoint))
+        tickets = [
+            Ticket(sink=name, checkpoint=checkpoint, payload=payload)
+            for name, writer in self._writers.items()
+            for payload in writer.prepare(checkpoint)
+        ]
+        part = Snapshot(sources=[source] if source else [], counts=self.counts.values())
+        self._checkpointer.save(self.task, checkpoint, part, tickets, self.store.freeze(checkpoint))
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:
+            for writer in self._writers.values():
+                closing.callback(writer.close)
+
+    def _feed(self, node: Node, rows: Rows) -> None:
+        if node.id in self._operators:
+            self._emit(node.id, self._operators[node.id].on_rows(rows))
+        else:
+            name, row_count = node.sink.table.name, rows.batch.num_rows
+            batch = batch_of(rows.batch.columns, self._sink_schemas[node.id], row_count)
+            self._writers[name].write(batch)
+            self.counts_of(name).written += row_count
+
+    def _emit(self, node_id: str, results: Iterable[Rows]) -> None:
+        for rows in results:
+            if not rows.batch.num_rows:
+                continue
+            for consumer, edge in self._consumers[node_id]:
+                if edge.routing == Input.HASH:
+                    self._outlets[consumer.id].send(rows.batch, edge.keys)
+                else:
+                    self._feed(consumer, rows)

@@ -1,0 +1,86 @@
+"""A worker's part in the checkpoints of one attempt: upload, report, and later commit."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from tailrace.dataflow.errors import RetryableError
+from tailrace.dataflow.failures import failure_of
+from tailrace.protos.checkpoint_pb2 import Snapshot, Ticket
+from tailrace.protos.control_pb2 import Committed, Report, Saved, SaveFailed
+from tailrace.worker.sinks import Sinks
+from tailrace.worker.state.store import Frozen
+from tailrace.worker.supervisor import Supervisor
+from tailrace.worker.topology import TaskId
+
+
+class Checkpointer:
+    def __init__(self, tasks: Iterable[TaskId], sinks: Sinks, supervisor: Supervisor) -> None:
+        self._sinks = sinks
+        self._supervisor = supervisor
+        self._uploaders = {task: ThreadPoolExecutor(1, f"upload-{task}") for task in tasks}
+        self._committer = ThreadPoolExecutor(1, "commit")
+        self._lock = threading.Lock()
+        self._parts: dict[int, list[Snapshot | None]] = defaultdict(list)
+        # An aborted checkpoint's tickets stay here, and go into every later one.
+        self._unconfirmed: list[Ticket] = []
+
+    def save(
+        self,
+        task: TaskId,
+        checkpoint: int,
+        part: Snapshot,
+        tickets: Sequence[Ticket],
+        state: Frozen,
+    ) -> None:
+        """Return at once. The controller hears when every task's part is durable."""
+        with self._lock:
+            self._unconfirmed.extend(tickets)
+        self._later(self._uploaders[task], lambda: self._upload(checkpoint, part, state))
+
+    def commit(self, checkpoint: int) -> None:
+        self._later(self._committer, lambda: self._commit(checkpoint))
+
+    def close(self) -> None:
+        """Wait for commits that were ordered: their checkpoint is complete whatever came after."""
+        for uploader in self._uploaders.values():
+            uploader.shutdown(wait=False, cancel_futures=True)
+        self._committer.shutdown()
+
+    def _later(self, executor: ThreadPoolExecutor, work: Callable[[], None]) -> None:
+        executor.submit(self._supervisor.guard, work)
+
+    def _upload(self, checkpoint: int, part: Snapshot, state: Frozen) -> None:
+        try:
+            part.states.extend(state.upload())
+        except RetryableError as error:
+            failed = SaveFailed(checkpoint=checkpoint, message=failure_of(error).message)
+            self._supervisor.report(Report(save_failed=failed))
+            self._add_part(checkpoint, None)
+        else:
+            self._add_part(checkpoint, part)
+
+    def _add_part(self, checkpoint: int, part: Snapshot | None) -> None:
+        with self._lock:
+            self._parts[checkpoint].append(part)
+            if len(self._parts[checkpoint]) < len(self._uploaders):
+                return
+            parts = self._parts.pop(checkpoint)
+            snapshot = Snapshot(tickets=self._tickets_up_to(checkpoint))
+        for each in parts:
+            if each is None:
+                return
+            snapshot.MergeFrom(each)
+        self._supervisor.report(Report(saved=Saved(checkpoint=checkpoint, snapshot=snapshot)))
+
+    def _commit(self, checkpoint: int) -> None:
+        with self._lock:
+            tickets = self._tickets_up_to(checkpoint)
+        self._sinks.commit(tickets)
+        with self._lock:
+            self._unconfirmed = [t for t in self._unconfirmed if t.checkpoint > checkpoint]
+        self._supervisor.report(Report(committed=Committed(checkpoint=checkpoint)))
+
+    def _tickets_up_to(self, checkpoint: int) -> list[Ticket]:
+        return [ticket for ticket in self._unconfirmed if ticket.checkpoint <= checkpoint]

@@ -1,0 +1,138 @@
+"""The tasks of one attempt on one worker."""
+
+import queue
+import threading
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tailrace.dataflow.counts import total_counts
+from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report, Statistics
+from tailrace.worker.chain import Chain
+from tailrace.worker.checkpointer import Checkpointer
+from tailrace.worker.exchange import Exchange
+from tailrace.worker.inbox import Barrier, Inbox, Watermark
+from tailrace.worker.operators.base import Rows
+from tailrace.worker.preparation import watch_for_splits
+from tailrace.worker.sinks import Sinks
+from tailrace.worker.sources.task import SourceOrder, SourceTask
+from tailrace.worker.supervisor import Supervisor
+from tailrace.worker.topology import TaskId, Topology
+
+if TYPE_CHECKING:
+    from tailrace.worker.flight import FlightService
+
+
+class Deployment:
+    """Its methods return at once: they run on the thread that listens to the controller."""
+
+    def __init__(
+        self, deploy: Deploy, worker: str, flight: "FlightService | None", supervisor: Supervisor
+    ) -> None:
+        self._deploy = deploy
+        self._supervisor = supervisor
+        self._is_first = deploy.slots[0].worker == worker
+        self._topology = topology = Topology(deploy.job.plan, len(deploy.slots))
+        self._tasks = [t for t in topology.tasks() if deploy.slots[t.subtask].worker == worker]
+        attempt_name = f"{supervisor.pipeline}/{supervisor.attempt}"
+        is_local = set(self._tasks).__contains__
+        self._exchange = Exchange(attempt_name, topology, deploy.slots, is_local, flight)
+        sinks = Sinks(deploy.job, supervisor.attempt)
+        self._checkpointer = Checkpointer(self._tasks, sinks, supervisor)
+        self._source_orders: dict[TaskId, queue.SimpleQueue[SourceOrder]] = {
+            task: queue.SimpleQueue() for task in self._tasks if task not in self._exchange.inboxes
+        }
+        self._chains: list[Chain] = []
+        self._lock = threading.Lock()
+        self._last_statistics = Statistics()
+        self._threads = [supervisor.spawn(str(t), partial(self._run, t)) for t in self._tasks]
+
+    def obey(self, order: Order) -> None:
+        match order.WhichOneof("kind"):
+            case "begin":
+                self._begin()
+                self._tell(self._source_orders, order.begin)
+            case "add_splits":
+                readers = self._readers_of(order.add_splits.state_name)
+                chosen = (task for task in readers if task.subtask == order.add_splits.subtask)
+                self._tell(chosen, order.add_splits)
+            case "table_progress":
+                self._tell(self._readers_of(order.table_progress.state_name), order.table_progress)
+            case "barrier":
+                self._tell(self._source_orders, order.barrier)
+            case "commit":
+                self._checkpointer.commit(order.commit.checkpoint)
+
+    def report_statistics(self) -> None:
+        chains = list(self._chains)
+        statistics = Statistics(
+            counts=total_counts(part for chain in chains for part in list(chain.counts.values())),
+            state_bytes=sum(chain.store.size_bytes for chain in chains),
+        )
+        if statistics != self._last_statistics:
+            self._last_statistics = statistics
+            self._supervisor.report(Report(statistics=statistics))
+
+    def cancel(self) -> threading.Thread:
+        """Returns a thread that ends when all is cleaned up."""
+        self._tell(self._source_orders, Cancel())
+        self._exchange.cancel()
+        return self._supervisor.spawn("cancel", self._wind_up)
+
+    def _wind_up(self) -> None:
+        for thread in self._threads:
+            thread.join()
+        self._checkpointer.close()
+
+    def _begin(self) -> None:
+        for subscription in self._exchange.subscriptions:
+            self._supervisor.spawn("receive", subscription.run)
+        plan = self._deploy.job.plan
+        for node in plan.nodes:
+            if self._is_first and node.HasField("source") and not node.source.bounded:
+                arguments = (node.source, plan.base_folder, self._deploy.known, self._supervisor)
+                self._supervisor.spawn("discover", partial(watch_for_splits, *arguments))
+
+    def _readers_of(self, state_name: str) -> list[TaskId]:
+        nodes = self._topology.nodes
+        return [t for t in self._source_orders if nodes[t.head].source.state_name == state_name]
+
+    def _tell(self, tasks: Iterable[TaskId], order: SourceOrder) -> None:
+        for task in tasks:
+            self._source_orders[task].put(order)
+
+    def _run(self, task: TaskId) -> None:
+        chain = Chain(
+            task,
+            self._supervisor.attempt,
+            self._deploy,
+            self._topology,
+            self._exchange,
+            self._checkpointer,
+        )
+        try:
+            if task in self._source_orders:
+                base_folder = self._deploy.job.plan.base_folder
+                orders = self._source_orders[task]
+                work = SourceTask(chain, base_folder, orders, self._supervisor.report).run
+            else:
+                work = partial(_consume, self._exchange.inboxes[task], chain)
+            with self._lock:
+                self._chains.append(chain)
+                if len(self._chains) == len(self._tasks):
+                    self._supervisor.report(Report(deployed=Deployed()))
+            # Guarded here, so that an error in closing cannot hide the one that caused it.
+            self._supervisor.guard(work)
+        finally:
+            chain.close()
+
+
+def _consume(inbox: Inbox, chain: Chain) -> None:
+    while True:
+        for item in inbox.take():
+            if isinstance(item, Watermark):
+                chain.advance(item.time_us)
+            elif isinstance(item, Barrier):
+                chain.checkpoint(item.checkpoint)
+            else:
+                chain.push(Rows(item))

@@ -1,0 +1,138 @@
+"""Channels between workers, over Arrow Flight.
+
+The receiver opens one exchange for each channel and returns credit on it. Only pump threads touch
+the network, so a task can be cancelled however its peer behaves.
+"""
+
+import contextlib
+import struct
+import threading
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import flight
+
+from tailrace.dataflow.errors import RetryableError
+from tailrace.dataflow.rpc import bearer, is_authorized
+from tailrace.worker.inbox import (
+    CREDIT_BYTES,
+    Barrier,
+    CancelledError,
+    Channel,
+    Inbox,
+    Watermark,
+    credit_cost,
+)
+
+# A kind and a number: a batch's cost, a watermark, a barrier, or credit returned.
+_NOTE = struct.Struct("<cq")
+_ROWS, _WATERMARK, _BARRIER, _CREDIT = b"r", b"w", b"b", b"c"
+_STREAM_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
+
+
+class _RequireToken(flight.ServerMiddlewareFactory):
+    def __init__(self, token: str) -> None:
+        super().__init__()
+        self._token = token
+
+    def start_call(self, info: Any, headers: dict[str, list[str]]) -> None:
+        if not is_authorized(next(iter(headers.get("authorization", [])), None), self._token):
+            raise flight.FlightUnauthenticatedError("A valid token is required.")
+
+
+class FlightService(flight.FlightServerBase):
+    """Serves the rows that this worker's tasks address to tasks elsewhere."""
+
+    def __init__(self, token: str) -> None:
+        super().__init__("grpc://127.0.0.1:0", middleware={"token": _RequireToken(token)})
+        self.url = f"grpc://127.0.0.1:{self.port}"
+        self._token = token
+        self._offers: dict[str, tuple[Inbox, pa.Schema]] = {}
+
+    def offer(self, name: str, outbox: Inbox, schema: pa.Schema) -> None:
+        self._offers[name] = (outbox, schema)
+
+    def withdraw(self, name: str) -> None:
+        self._offers.pop(name, None)
+
+    def subscribe(self, url: str, name: str, channel: Channel) -> "Subscription":
+        return Subscription(url, self._token, name, channel)
+
+    def do_exchange(self, context: Any, descriptor: Any, reader: Any, writer: Any) -> None:
+        offer = self._offers.pop(descriptor.command.decode(), None)
+        if offer is None:
+            raise flight.FlightUnavailableError("No such channel; its attempt may be over.")
+        outbox, schema = offer
+        writer.begin(schema)
+        credit = CREDIT_BYTES
+        # A broken stream is the receiver's to report.
+        with contextlib.suppress(CancelledError, StopIteration):
+            while True:
+                for item in outbox.take():
+                    if isinstance(item, Watermark):
+                        writer.write_metadata(_NOTE.pack(_WATERMARK, item.time_us))
+                    elif isinstance(item, Barrier):
+                        writer.write_metadata(_NOTE.pack(_BARRIER, item.checkpoint))
+                    else:
+                        while credit <= 0:
+                            credit += _NOTE.unpack(reader.read_chunk().app_metadata)[1]
+                        cost = credit_cost(item)
+                        credit -= cost
+                        writer.write_with_metadata(item, _NOTE.pack(_ROWS, cost))
+
+
+class Subscription:
+    """Moves one remote channel's items into a local inbox."""
+
+    def __init__(self, url: str, token: str, name: str, channel: Channel) -> None:
+        self._url = url
+        self._options = flight.FlightCallOptions(
+            headers=[(b"authorization", bearer(token).encode())]
+        )
+        self._descriptor = flight.FlightDescriptor.for_command(name)
+        self._channel = channel
+        self._lock = threading.Lock()
+        self._reader: Any = None
+        self._cancelled = False
+
+    def run(self) -> None:
+        try:
+            with flight.connect(self._url, generic_options=[("grpc.enable_http_proxy", 0)]) as peer:
+                self._exchange(*peer.do_exchange(self._descriptor, self._options))
+            reason = "it closed the stream"
+        except _STREAM_ERRORS as error:
+            reason = str(error).partition(". gRPC client debug context")[0]
+        raise RetryableError(f"Lost the connection to the worker at {self._url}: {reason}")
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            if self._reader is not None:
+                self._reader.cancel()
+
+    def _exchange(self, writer: Any, reader: Any) -> None:
+        with self._lock:
+            self._reader = reader
+        try:
+            if not self._cancelled:
+                self._receive(writer, reader)
+        finally:
+            self.cancel()
+            with contextlib.suppress(*_STREAM_ERRORS):
+                writer.close()  # Or Arrow would, and print that the stream was cancelled.
+
+    def _receive(self, writer: Any, reader: Any) -> None:
+        owed = 0
+        for chunk in reader:
+            kind, number = _NOTE.unpack(chunk.app_metadata)
+            if kind == _WATERMARK:
+                self._channel.put(Watermark(number))
+            elif kind == _BARRIER:
+                self._channel.put(Barrier(number))
+            else:
+                self._channel.put(chunk.data)
+                owed += number
+                # In lumps, since the sender reads credit only once it has run out.
+                if owed >= CREDIT_BYTES // 2:
+                    writer.write_metadata(_NOTE.pack(_CREDIT, owed))
+                    owed = 0

@@ -1,0 +1,141 @@
+"""The queues into one task, with a byte credit for each and barrier alignment across them."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from tailrace.dataflow.times import BEGINNING
+from tailrace.worker.operators.base import MAX_BATCH_ROWS
+
+CREDIT_BYTES = 4 << 20
+# Counted for each batch on top of its buffers, so that tiny batches use up credit too.
+_BATCH_OVERHEAD_BYTES = 1024
+
+
+class CancelledError(Exception):
+    """Unwinds a thread whose attempt is over."""
+
+
+@dataclass(frozen=True)
+class Watermark:
+    time_us: int
+
+
+@dataclass(frozen=True)
+class Barrier:
+    checkpoint: int
+
+
+Item: TypeAlias = pa.RecordBatch | Watermark | Barrier
+
+
+def credit_cost(batch: pa.RecordBatch) -> int:
+    return int(batch.nbytes) + _BATCH_OVERHEAD_BYTES
+
+
+@dataclass
+class _Queue:
+    items: deque[tuple[Item, int]] = field(default_factory=deque)
+    used_bytes: int = 0
+    watermark_us: int = BEGINNING
+    at_barrier: Barrier | None = None
+
+
+class Inbox:
+    def __init__(self, sender_count: int) -> None:
+        self._queues = [_Queue() for _ in range(sender_count)]
+        self._turns = deque(self._queues)
+        self._watermark_us = BEGINNING
+        self._changed = threading.Condition()
+        self._cancelled = False
+
+    def put(self, sender: int, item: Item) -> None:
+        """Wait for credit, which watermarks and barriers do not need."""
+        queue = self._queues[sender]
+        cost = credit_cost(item) if isinstance(item, pa.RecordBatch) else 0
+        with self._changed:
+            # An empty queue admits a batch of any size.
+            while cost and queue.used_bytes and queue.used_bytes + cost > CREDIT_BYTES:
+                self._wait()
+            newest = queue.items[-1][0] if queue.items else None
+            if isinstance(item, Watermark) and isinstance(newest, Watermark):
+                queue.items.pop()
+            queue.items.append((item, cost))
+            queue.used_bytes += cost
+            self._changed.notify_all()
+
+    def take(self) -> list[Item]:
+        """Wait for, in this order and each if there is one: rows, a watermark, a barrier.
+
+        Waiting batches are joined, so they grow under load and leave at once when it is quiet.
+        """
+        with self._changed:
+            while True:
+                batches = self._gather()
+                signals = self._signals()
+                if batches or signals:
+                    break
+                self._wait()
+            if self._cancelled:
+                raise CancelledError
+            self._changed.notify_all()
+        return [*([pa.concat_batches(batches)] if len(batches) > 1 else batches), *signals]
+
+    def cancel(self) -> None:
+        with self._changed:
+            self._cancelled = True
+            self._changed.notify_all()
+
+    def _wait(self) -> None:
+        if self._cancelled:
+            raise CancelledError
+        self._changed.wait()
+
+    def _gather(self) -> list[pa.RecordBatch]:
+        batches: list[pa.RecordBatch] = []
+        row_count = byte_count = 0
+        self._turns.rotate()
+        for queue in self._turns:
+            while queue.items and queue.at_barrier is None:
+                item, cost = queue.items[0]
+                if isinstance(item, Barrier):
+                    queue.at_barrier = item
+                elif isinstance(item, Watermark):
+                    queue.watermark_us = item.time_us
+                else:
+                    row_count += item.num_rows
+                    byte_count += cost
+                    if batches and (row_count > MAX_BATCH_ROWS or byte_count > 4 * CREDIT_BYTES):
+                        return batches
+                    batches.append(item)
+                queue.items.popleft()
+                queue.used_bytes -= cost
+        return batches
+
+    def _signals(self) -> list[Item]:
+        signals: list[Item] = []
+        lowest_us = min(queue.watermark_us for queue in self._queues)
+        if lowest_us > self._watermark_us:
+            self._watermark_us = lowest_us
+            signals.append(Watermark(lowest_us))
+        barriers = {queue.at_barrier for queue in self._queues}
+        if None not in barriers:
+            (barrier,) = barriers  # Every sender passes on every barrier, in order.
+            signals.append(barrier)
+            for queue in self._queues:
+                queue.at_barrier = None
+        return signals
+
+
+@dataclass(frozen=True)
+class Channel:
+    """One sender's end of an inbox."""
+
+    inbox: Inbox
+    sender: int
+
+    def put(self, item: Item) -> None:
+        self.inbox.put(self.sender, item)

@@ -1,0 +1,53 @@
+"""What becomes of a source's late and bad records."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors import Chunk, Writer
+from tailrace.dataflow import secrets
+from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.text import shorten
+from tailrace.dataflow.times import Int64s
+from tailrace.protos.checkpoint_pb2 import TableCounts
+from tailrace.protos.plan_pb2 import Source
+
+REJECTS_SCHEMA = pa.schema(
+    (name, pa.string()) for name in ("reason", "table", "position", "row", "detail")
+)
+
+
+class Rejects:
+    """Applies a table's `bad_data` policy. Late rows are always kept."""
+
+    def __init__(self, source: Source, writer: Writer, counts: TableCounts) -> None:
+        self.table = source.table.name
+        self._policy = source.bad_data
+        self._writer = writer
+        self._counts = counts
+
+    def late(self, chunk: Chunk, records: Int64s, details: pa.Array) -> None:
+        self._keep("late", chunk, records, details)
+        self._counts.late += len(records)
+
+    def bad(self, chunk: Chunk, records: Int64s, details: pa.Array) -> None:
+        if self._policy == Source.DROP:
+            self._counts.bad_dropped += len(records)
+        elif self._policy == Source.REJECT:
+            self._keep("bad_data", chunk, records, details)
+            self._counts.bad_rejected += len(records)
+        else:
+            positions, rows = chunk.describe(records[:1])
+            raise TailraceError(
+                f"Bad data in table {self.table}, at {positions[0]}: {shorten(str(details[0]))}\n"
+                f"  The row: {shorten(str(rows[0]))}\n"
+                "  Mend it and run again, or give the table bad_data = 'reject' to set such "
+                "rows aside."
+            )
+
+    def _keep(self, reason: str, chunk: Chunk, records: Int64s, details: pa.Array) -> None:
+        positions, rows = chunk.describe(records)
+        for value, reference in secrets.substitutions():
+            positions = pc.replace_substring(positions, value, reference)
+            details = pc.replace_substring(details, value, reference)
+        labels = [pa.repeat(label, len(records)) for label in (reason, self.table)]
+        self._writer.write(pa.record_batch([*labels, positions, rows, details], REJECTS_SCHEMA))

@@ -1,0 +1,105 @@
+"""One subtask's splits: their watermarks, and whose turn it is to be read."""
+
+import heapq
+import itertools
+import math
+from dataclasses import dataclass
+
+from tailrace.dataflow.times import BEGINNING
+from tailrace.protos.checkpoint_pb2 import SplitState
+from tailrace.protos.control_pb2 import SourceProgress
+
+_FIRST_RETRY_SECONDS = 0.002
+_LONGEST_RETRY_SECONDS = 0.1
+# However many splits are caught up, polling them takes a bounded share of a core.
+_RETRY_SECONDS_PER_SPLIT = 0.001
+
+
+@dataclass(eq=False)
+class LiveSplit:
+    id: str
+    position: bytes
+    watermark_us: int
+    finished: bool
+    silent_since: float | None = None
+    """When a poll first found nothing, with no rows since."""
+    idle: bool = False
+    has_given_rows: bool = False
+
+    def state(self) -> SplitState:
+        return SplitState(
+            id=self.id,
+            position=self.position,
+            watermark_us=self.watermark_us,
+            finished=self.finished,
+        )
+
+
+class SplitPool:
+    """Between a `take` and its outcome, a split is in neither queue."""
+
+    def __init__(self, *, bounded: bool, idle_timeout: float) -> None:
+        self.splits: list[LiveSplit] = []
+        self._bounded = bounded
+        self._idle_timeout = idle_timeout
+        self._busy: list[tuple[int, int, LiveSplit]] = []  # A heap by watermark.
+        self._caught_up: list[tuple[float, int, LiveSplit]] = []  # A heap by next poll.
+        self._highest_us = BEGINNING
+        self._turns = itertools.count(1)
+
+    def add(self, state: SplitState) -> None:
+        watermark_us = state.watermark_us if state.HasField("watermark_us") else BEGINNING
+        split = LiveSplit(state.id, state.position, watermark_us, state.finished)
+        self.splits.append(split)
+        self._highest_us = max(self._highest_us, watermark_us)
+        if not split.finished:
+            heapq.heappush(self._busy, (watermark_us, next(self._turns), split))
+
+    def lowest_busy_us(self) -> int | None:
+        return self._busy[0][0] if self._busy else None
+
+    def next_retry(self) -> float:
+        return self._caught_up[0][0] if self._caught_up else math.inf
+
+    def take_busy(self) -> LiveSplit:
+        """The split with the lowest watermark, which is an unopened one if there is any."""
+        return heapq.heappop(self._busy)[2]
+
+    def take_caught_up(self) -> LiveSplit:
+        return heapq.heappop(self._caught_up)[2]
+
+    def gave_rows(self, split: LiveSplit, watermark_us: int) -> None:
+        split.silent_since, split.idle, split.has_given_rows = None, False, True
+        self._advance(split, watermark_us)
+        # Among equals, a file is read to its end, while endless splits take turns.
+        turn = next(self._turns) * (-1 if self._bounded else 1)
+        heapq.heappush(self._busy, (split.watermark_us, turn, split))
+
+    def gave_nothing(self, split: LiveSplit, now: float, idle_floor_us: int) -> None:
+        """Only a poll makes a split idle or moves an idle one, so a blocked split stays put."""
+        if split.silent_since is None:
+            split.silent_since = now
+        silence = now - split.silent_since
+        split.idle = silence >= self._idle_timeout
+        if split.idle:
+            self._advance(split, idle_floor_us)
+        longest = max(_LONGEST_RETRY_SECONDS, len(self._caught_up) * _RETRY_SECONDS_PER_SPLIT)
+        retry = now + min(max(silence / 2, _FIRST_RETRY_SECONDS), longest)
+        heapq.heappush(self._caught_up, (retry, next(self._turns), split))
+
+    def progress(self) -> SourceProgress:
+        busy = [self._busy[0][0]] if self._busy else []
+        waiting = [split for _, _, split in self._caught_up]
+        return SourceProgress(
+            split_count=len(self.splits),
+            lowest_unfinished_us=min(busy + [s.watermark_us for s in waiting], default=None),
+            lowest_active_us=min(
+                busy + [s.watermark_us for s in waiting if not s.idle], default=None
+            ),
+            lowest_busy_us=self.lowest_busy_us(),
+            highest_us=self._highest_us,
+        )
+
+    def _advance(self, split: LiveSplit, watermark_us: int) -> None:
+        split.watermark_us = max(split.watermark_us, watermark_us)
+        self._highest_us = max(self._highest_us, watermark_us)

@@ -1,0 +1,153 @@
+"""The thread that reads one subtask's splits and drives its chain."""
+
+import math
+import queue
+import time
+from collections.abc import Callable
+
+from tailrace.connectors import NoRows
+from tailrace.connectors.registry import build_source
+from tailrace.dataflow.times import BEGINNING, END
+from tailrace.protos.checkpoint_pb2 import SourceSnapshot
+from tailrace.protos.control_pb2 import AddSplits, Barrier, Begin, Cancel, Report, TableProgress
+from tailrace.worker.chain import Chain
+from tailrace.worker.rejects import Rejects
+from tailrace.worker.sources.admission import Admission
+from tailrace.worker.sources.pacing import Lead, RateLimit
+from tailrace.worker.sources.readers import Readers
+from tailrace.worker.sources.splits import LiveSplit, SplitPool
+
+SourceOrder = AddSplits | TableProgress | Begin | Barrier | Cancel
+
+_REPORT_SECONDS = 0.02
+# A first look at a split only has to find its watermark.
+_FIRST_POLL_RECORDS = 4096
+
+
+class SourceTask:
+    def __init__(
+        self,
+        chain: Chain,
+        base_folder: str,
+        orders: "queue.SimpleQueue[SourceOrder]",
+        report: Callable[[Report], None],
+    ) -> None:
+        self._chain = chain
+        self._orders = orders
+        self._report = report
+        self._spec = spec = chain.head.source
+        self._is_timed = spec.HasField("event_time")
+        has_timeout = spec.event_time.HasField("idle_timeout_us")
+        self._idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
+        counts = chain.counts_of(spec.table.name)
+        self._admission = Admission(chain.head, Rejects(spec, chain.rejects(), counts), counts)
+        self._readers = Readers(build_source(spec.table, base_folder), spec)
+        self._pool = SplitPool(bounded=spec.bounded, idle_timeout=self._idle_timeout)
+        self._rate = RateLimit(spec.rate_limit)
+        self._lead = Lead()
+        self._table = TableProgress(watermark_us=BEGINNING, idle_floor_us=BEGINNING)
+        self._promised_us = BEGINNING
+        self._reading = False
+        self._last_rows_at = time.monotonic()
+        self._last_report = Report()
+        self._report_due_at = 0.0
+        self._retried_last = False
+
+    def run(self) -> None:
+        try:
+            wake_at = math.inf
+            while not isinstance(order := self._next_order(wake_at), Cancel):
+                if order is not None:
+                    self._obey(order)
+                    wake_at = 0.0
+                elif self._reading:
+                    wake_at = min(self._read(), self._report_progress())
+                else:
+                    wake_at = math.inf
+        finally:
+            self._readers.close()
+
+    def _next_order(self, wake_at: float) -> SourceOrder | None:
+        timeout = None if wake_at == math.inf else min(max(wake_at - time.monotonic(), 0), 60)
+        try:
+            return self._orders.get(timeout=timeout)
+        except queue.Empty:
+            return None
+
+    def _obey(self, order: SourceOrder) -> None:
+        match order:
+            case Begin():
+                self._reading = True
+            case AddSplits():
+                for state in order.splits:
+                    self._pool.add(state)
+            case TableProgress():
+                self._table = order
+                self._rate.sharers = max(order.busy_subtasks, 1)
+                if order.watermark_us != END:
+                    self._promised_us = order.watermark_us
+                # The table's watermark, not this subtask's own: a split may yet be added at it.
+                self._chain.advance(order.watermark_us)
+            case Barrier():
+                self._reading &= not order.halt
+                self._readers.save_positions()
+                snapshot = SourceSnapshot(
+                    state_name=self._spec.state_name,
+                    splits=[split.state() for split in self._pool.splits],
+                    watermark_us=self._promised_us,
+                )
+                self._chain.checkpoint(order.checkpoint, snapshot)
+
+    def _read(self) -> float:
+        """Poll one split if any is ready, and say when to come back."""
+        now = time.monotonic()
+        if now < self._rate.ready_at:
+            return self._rate.ready_at
+        lowest_us = self._pool.lowest_busy_us()
+        can_read = lowest_us is not None and not self._lead.is_too_far(
+            lowest_us, self._table.slowest_busy_us
+        )
+        # Retries and busy splits alternate, so that neither starves the other.
+        self._retried_last = self._pool.next_retry() <= now and not (
+            can_read and self._retried_last
+        )
+        if self._retried_last:
+            self._poll(self._pool.take_caught_up(), now)
+        elif can_read:
+            self._poll(self._pool.take_busy(), now)
+        else:
+            return self._pool.next_retry()
+        return now
+
+    def _poll(self, split: LiveSplit, now: float) -> None:
+        limit = self._rate.allowance()
+        if self._is_timed and not split.has_given_rows:
+            limit = min(limit, _FIRST_POLL_RECORDS)
+        polled = self._readers.poll(split, limit)
+        if polled is NoRows.ENDED:
+            split.finished = True
+        elif polled is NoRows.CAUGHT_UP:
+            self._pool.gave_nothing(split, now, self._table.idle_floor_us)
+        else:
+            rows, watermark_us = self._admission.admit(polled, split.watermark_us)
+            self._chain.push(rows)
+            self._pool.gave_rows(split, watermark_us)
+            self._rate.spend(polled.record_count, now)
+            if self._is_timed:
+                self._lead.record(watermark_us, rows.batch.num_rows)
+            self._last_rows_at = time.monotonic()
+
+    def _report_progress(self) -> float:
+        """Tell the controller of any change, and say when there may be more to tell."""
+        now = time.monotonic()
+        if now < self._report_due_at:
+            return self._report_due_at
+        progress = self._pool.progress()
+        progress.state_name, progress.subtask = self._spec.state_name, self._chain.task.subtask
+        quiet_at = self._last_rows_at + self._idle_timeout
+        progress.quiet = now >= quiet_at
+        if progress != self._last_report.source_progress:
+            self._last_report = Report(source_progress=progress)
+            self._report(self._last_report)
+            self._report_due_at = now + _REPORT_SECONDS
+        return math.inf if progress.quiet else quiet_at
