@@ -219,7 +219,7 @@ def _refusal(error: duckdb.Error, node: exp.Expr) -> Mistake:
     message, *details = (line.strip() for line in lines if line.strip())
     if len(details) > _CANDIDATES_SHOWN + 1:
         details = [*details[: _CANDIDATES_SHOWN + 1], "..."]
-    return Mistake(f"{message.rstrip('.')}.", start_of(node), "\n  ".join(details))
+    return Mistake(f"{message.rstrip('.!')}.", start_of(node), "\n  ".join(details))
 
 
 def _operand_type(node: exp.Expr) -> pa.DataType | None:
@@ -270,7 +270,7 @@ def _ancestors(node: exp.Expr) -> list[exp.Expr]:
 def _convert_text_operands(node: exp.Expr) -> None:
     """Make DuckDB's implicit casts of text beside another type as careful as written ones."""
     operands: list[Any]
-    if isinstance(node, _COMPARISONS):
+    if isinstance(node, _COMPARISONS) and not node.args.get("field"):  # Not `x IN a_list`.
         operands = list(node.iter_expressions())
     elif isinstance(node, exp.Anonymous) and node.name in _CHOOSERS:
         operands = node.expressions

@@ -92,7 +92,8 @@ class Grouping:
         for key in keys:
             if scalar_of(key) not in window and key not in self._keys:
                 self._keys[key] = self._inputs.column_for(to_scalar(key, "GROUP BY"), "key")
-        self._grouped = {self._windowing.start, self._windowing.end, *self._keys.values()}
+        self._bounds = {self._windowing.start, self._windowing.end}
+        self._grouped = {*self._bounds, *self._keys.values()}
         groups = digest(scope.relation.rows, sorted(column.meaning for column in self._grouped))
         self._aggregates = Aggregates(self._inputs, groups)
 
@@ -127,7 +128,7 @@ class Grouping:
         aggregate = WindowAggregate(
             (self._inputs.relation,),
             self._windowing,
-            tuple(dict.fromkeys(self._keys.values())),
+            tuple(dict.fromkeys(key for key in self._keys.values() if key not in self._bounds)),
             tuple(self._aggregates.accumulators.values()),
         )
         return replace(self._scope, relation=aggregate, fields=(), clock=Clock(closed=True))

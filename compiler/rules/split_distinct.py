@@ -45,9 +45,10 @@ def _split(aggregate: WindowAggregate) -> Relation:
     blank = pass_through([aggregate.windowing.end, *aggregate.keys]) | {
         column: cast(NULL, column.type) for column in [*values.values(), *results]
     }
+    groups = {aggregate.windowing.start, aggregate.windowing.end, *aggregate.keys}
     branches = []
     for argument, value in values.items():
-        keys = tuple(dict.fromkeys([*aggregate.keys, argument]))
+        keys = aggregate.keys if argument in groups else (*aggregate.keys, argument)
         by_value = replace(aggregate, keys=keys, accumulators=())
         branches.append(Project((by_value,), blank | {value: argument.value}))
     if plain:

@@ -156,14 +156,18 @@ class QueryParser(DuckDBParser):
     _parse_limit = _spanned(DuckDBParser._parse_limit)
     _parse_offset = _spanned(DuckDBParser._parse_offset)
 
-    def parse_set_operation(
-        self, this: exp.Expr | None, consume_pipe: bool = False
-    ) -> exp.Expr | None:
+    def parse_set_operation(self, *args: Any, **kwargs: Any) -> exp.Expr | None:
         keyword_at = self.offset
-        operation = super().parse_set_operation(this, consume_pipe)
+        operation = super().parse_set_operation(*args, **kwargs)
         if operation:
             operation.meta["keyword_at"] = keyword_at
         return operation
+
+    def _replace_lambda(
+        self, node: exp.Expr | None, expressions: list[exp.Expr]
+    ) -> exp.Expr | None:
+        """Parameters stay columns, for the binder to resolve like any other name."""
+        return node
 
     def _parse_type(
         self, parse_interval: bool = True, fallback_to_identifier: bool = False

@@ -61,6 +61,7 @@ def tokenize(text: str, variables: Mapping[str, str]) -> list[list[Token]]:
             statements[-1].append(token)
     for tokens in statements:
         _check_punctuation(tokens)
+        _free_window_keyword(tokens)
     return [tokens for tokens in statements if tokens]
 
 
@@ -137,6 +138,15 @@ def _bare_value(
         start,
         f"For text, write '{written}' in quotes.",
     )
+
+
+def _free_window_keyword(tokens: list[Token]) -> None:
+    """`window` is a name like any other, except where it starts `WINDOW name AS`."""
+    for index, token in enumerate(tokens):
+        if token.token_type == TokenType.WINDOW:
+            after_name = [each.token_type for each in tokens[index + 2 : index + 4]]
+            if after_name != [TokenType.ALIAS, TokenType.L_PAREN]:
+                token.token_type = TokenType.VAR
 
 
 def _check_punctuation(tokens: list[Token]) -> None:
