@@ -26,6 +26,8 @@ class CsvGrammar:
     record within the size limit. Otherwise its line is a bad record on its own."""
 
     delimiter: str
+    is_padded: bool
+    """Whether spaces after a delimiter are a part of it."""
     newline: bytes
     width: int
     max_record_size: int
@@ -58,16 +60,23 @@ class CsvGrammar:
         while True:
             start = max(offset - reach, data_start)
             data = read(start, offset - start)
-            # The first line may be a part of one, so it proves nothing.
-            ends = line_ends(data, self.newline, False) if b'"' in data else np.zeros(1, np.int64)
-            lines = cut(data, ends if len(ends) else np.zeros(1, np.int64))
-            opens = self._opens_quote(lines)
-            if len(certain := np.flatnonzero(~opens & ~self._stays_in_quote(lines))):
-                return start + int(ends[certain[-1] + 1]) - 1
+            is_out_of_reach = reach > self.max_record_size
+            could_be_open = b'"' in data
+            if could_be_open:
+                # The first line may be a part of one, so it proves nothing.
+                ends = line_ends(data, self.newline, False)
+                lines = cut(data, ends if len(ends) else np.zeros(1, np.int64))
+                opens = self._opens_quote(lines)
+                if len(certain := np.flatnonzero(~opens & ~self._stays_in_quote(lines))):
+                    return start + int(ends[certain[-1] + 1]) - 1
+                could_be_open = opens.any() or start == data_start
+            if not could_be_open and (start == data_start or is_out_of_reach):
+                if (last_end := data.rfind(self.newline)) >= 0:
+                    return start + last_end
+                if start > data_start:  # Inside a line that is too long to be a record.
+                    return offset - 1
             if start == data_start:
-                return data_start - 1 if b'"' in data else offset - 1
-            if reach > self.max_record_size and not opens.any():
-                return offset - 1
+                return data_start - 1
             just_enough = self.max_record_size + 1
             reach = min(reach * 16, just_enough) if reach < just_enough else reach * 4
 
@@ -95,13 +104,24 @@ class CsvGrammar:
             ]
         )
 
+    def without_padding(self, records: pa.Array) -> pa.Array:
+        if not self.is_padded:
+            return records
+        field_start = f"(^|{self._mark}) *({_QUOTED})|({self._mark}) +"
+        return pc.replace_substring_regex(records, field_start, r"\1\2\3")
+
     @property
-    def _delimiter(self) -> str:
+    def _mark(self) -> str:
         return rf"\x{ord(self.delimiter):02x}"
 
     @property
+    def _delimiter(self) -> str:
+        return f"{self._mark} *" if self.is_padded else self._mark
+
+    @property
     def _field(self) -> str:
-        return rf'(?:{_QUOTED}|[^"{self._delimiter}\r\n][^{self._delimiter}\r\n]*|)'
+        padding = " " if self.is_padded else ""
+        return rf'(?:{_QUOTED}|[^"{padding}{self._mark}\r\n][^{self._mark}\r\n]*|)'
 
     @property
     def _ends_in_quote(self) -> str:

@@ -30,7 +30,13 @@ from tailrace.connectors.formats.faults import (
     first_fault,
 )
 from tailrace.connectors.formats.json_decoder import read_values
-from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, ReadBytes
+from tailrace.connectors.formats.layout import (
+    SAMPLE_BYTES,
+    FormatError,
+    Layout,
+    ReadBytes,
+    newline_of,
+)
 from tailrace.connectors.formats.numbers import evident_separator, is_number
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.scalars import is_time
@@ -63,12 +69,15 @@ class CsvLayout(Layout):
     ) -> None:
         self._schema = schema
         self._options = options
-        self.newline = _newline_of(head)
+        self.newline = newline_of(head)
         self.data_start = first_row.end if options.csv_header else first_row.start
         names = first_row.names if options.csv_header else schema.names
         self._places = {name: locate(name, names) for name in schema.names}
+        # 'a, b, c' in the first row shows that the spaces belong to the delimiter.
+        delimiter, written = first_row.delimiter, head[first_row.start : first_row.end]
+        is_padded = written.count(f"{delimiter} ".encode()) >= max(len(first_row.fields) - 1, 1)
         self._grammar = CsvGrammar(
-            first_row.delimiter, self.newline, len(names), options.max_record_size
+            delimiter, is_padded, self.newline, len(names), options.max_record_size
         )
         self._spelling = replace(
             options.spelling, decimal_separator=options.csv_decimal_separator, local_numbers=True
@@ -152,7 +161,8 @@ class CsvLayout(Layout):
         rows = np.flatnonzero(usable)
         if not len(rows):
             return [pa.nulls(len(records), pa.string()) for _ in columns]
-        data = pa.py_buffer(bytes_of(records if usable.all() else records.take(rows)))
+        kept = records if usable.all() else records.take(rows)
+        data = pa.py_buffer(bytes_of(self._grammar.without_padding(kept)))
         if data[:3].to_pybytes() == codecs.BOM_UTF8:  # Arrow drops one, but this one is data.
             data = pa.py_buffer(codecs.BOM_UTF8 + data.to_pybytes())
         wanted = [str(self._places[name]) for name in columns]
@@ -217,7 +227,7 @@ def first_rows(head: bytes, final: bool, delimiter: str) -> Iterator[Row]:
     """The first whole rows that are not empty."""
     import csv
 
-    newline = _newline_of(head)
+    newline = newline_of(head)
     start = end = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
 
     def lines() -> Iterator[str]:
@@ -238,10 +248,6 @@ def first_rows(head: bytes, final: bool, delimiter: str) -> Iterator[Row]:
         yield from islice(rows(), _ROWS_SEARCHED_FOR_HEADER)
     except csv.Error:  # No header is this malformed, so the search is over.
         return
-
-
-def _newline_of(head: bytes) -> bytes:
-    return b"\r" if b"\n" not in head and b"\r" in head[:-1] else b"\n"
 
 
 def _refuse_missing_header(head: bytes, final: bool, name: str, options: DecodingOptions) -> None:

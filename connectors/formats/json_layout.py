@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tailrace.connectors.formats.arrays import cut, matches, only, utf8_or_null
 from tailrace.connectors.formats.faults import Decoded
 from tailrace.connectors.formats.json_decoder import JsonDecoder, member_texts
-from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout
+from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, newline_of
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.scalars import is_time
 from tailrace.connectors.formats.times import evident_day_first
@@ -57,12 +57,13 @@ class JsonObjects(JsonLayout):
     by_lines = False
 
     def record_ends(self, data: bytes, final: bool) -> Indices:
-        ends = self._ends(*_punctuation(data))
+        ends = self._record_ends(data)
         if not len(ends) and final and data.strip():
             raise FormatError("the JSON from here on is cut short, or has an unmatched bracket")
         return ends
 
-    def _ends(self, places: Indices, marks: Indices, depths: Indices) -> Indices:
+    def _record_ends(self, data: bytes) -> Indices:
+        places, marks, depths = _punctuation(data)
         ends: Indices = places[(depths == 0) & (_DEPTH_STEP[marks] < 0)] + 1
         return ends
 
@@ -82,7 +83,9 @@ class JsonObjects(JsonLayout):
 class JsonArray(JsonObjects):
     """A record is an element with the comma or bracket that follows it."""
 
-    def _ends(self, places: Indices, marks: Indices, depths: Indices) -> Indices:
+    def _record_ends(self, data: bytes) -> Indices:
+        # Holding back a last comma is what shows that a file stops there.
+        places, marks, depths = _punctuation(data.rstrip().removesuffix(b","))
         closed = np.flatnonzero(depths < 0)[:1]
         commas = np.flatnonzero((depths == 0) & (marks == ord(",")))
         if len(closed):
@@ -109,6 +112,7 @@ def json_layout(
         layout = JsonObjects(start, decoder)
     else:
         layout = JsonLines(start, decoder)
+        layout.newline = newline_of(head)
     times = [field.name for field in schema if is_time(field.type)]
     if times and _YEAR_LAST_DATE.search(head, 0, SAMPLE_BYTES):
         texts, _ = member_texts(layout.sample(head[:SAMPLE_BYTES], False), times, schema.names)

@@ -54,6 +54,10 @@ class Layout(ABC):
         return np.zeros(len(records), np.int64)
 
 
+def newline_of(head: bytes) -> bytes:
+    return b"\r" if b"\n" not in head and b"\r" in head[:-1] else b"\n"
+
+
 def count_lines(data: bytes | memoryview, newline: bytes) -> int:
     view = np.frombuffer(data, np.uint8)
     starts = range(0, len(view), _SCAN_BYTES)

@@ -89,7 +89,8 @@ def evident_separator(text: pa.Array) -> str | None:
 
 
 def _has_no_letters(text: pa.Array) -> bool:
-    return bool(bytes_of(text).max(initial=0) <= ord("9"))
+    # A NULL may still have the bytes of the word that it replaced.
+    return bool(bytes_of(text.drop_null()).max(initial=0) <= ord("9"))
 
 
 def _in_plain_spelling(text: pa.Array, target: pa.DataType, separator: str | None) -> pa.Array:

@@ -30,7 +30,12 @@ def decode_rows(stored: pa.RecordBatch, schema: pa.Schema, spelling: Spelling) -
 
 
 def rows_as_text(stored: pa.RecordBatch) -> pa.Array:
-    return evaluate("to_json(value)::VARCHAR", stored.to_struct_array())
+    def is_json_already(source: pa.DataType) -> bool:
+        is_plain = source in (pa.bool_(), pa.float32(), pa.float64())
+        return is_plain or pa.types.is_integer(source) or pa.types.is_nested(source)
+
+    columns = [each if is_json_already(each.type) else _as_text(each) for each in stored.columns]
+    return _as_text(pa.StructArray.from_arrays(columns, stored.schema.names))
 
 
 def plain_type(stored: pa.DataType) -> pa.DataType:
@@ -140,6 +145,8 @@ def _convert_through_text(
 
 def _as_text(stored: pa.Array) -> pa.Array:
     source = stored.type
+    if pa.types.is_dictionary(source):
+        return _as_text(stored.dictionary_decode())
     if pa.types.is_nested(source):
         return evaluate("to_json(value)::VARCHAR", stored)
     if isinstance(source, pa.BaseExtensionType) or pa.types.is_duration(source):

@@ -45,8 +45,8 @@ def read_plainly(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.
 
 
 def read_carefully(text: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> pa.Array:
-    if pa.types.is_binary(target):
-        return evaluate("TRY_CAST(value AS BLOB)", text)
+    if pa.types.is_binary(target) or pa.types.is_interval(target):
+        return evaluate(f"TRY_CAST(value AS {type_name(target)})", text)
     text = pc.utf8_trim_whitespace(text)
     if numbers.is_number(target):
         return numbers.read_numbers(text, target, spelling)

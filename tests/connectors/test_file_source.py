@@ -162,7 +162,7 @@ def test_a_bad_first_line_does_not_change_the_layout(tmp_path, first):
 
 def test_an_array_that_is_cut_short_is_an_error(tmp_path):
     assert read_all(file_source(put(tmp_path, {"a.json": b"[ ]\n"}), V)).rows == []
-    for text in (b'[{"v":1},\n{"v":2', b'[{"v":1},\n'):
+    for text in (b'[{"v":1},\n{"v":2', b'[\n{"v":1},\n'):
         with pytest.raises(TailraceError, match=r"a\.json line 2: .*cut short"):
             read_all(file_source(put(tmp_path, {"a.json": text}), V))
 
@@ -207,7 +207,8 @@ def test_reading_json_imports_no_heavy_module(tmp_path):
     script = (
         "import sys; from support.file_reading import *;"
         "assert read_all(file_source(sys.argv[1])).values == [1];"
-        "assert not {'pandas', 'pyarrow.dataset', 'pyarrow.parquet', 'pyarrow.csv'} & {*sys.modules}"
+        "heavy = {'pandas', 'pyarrow.dataset', 'pyarrow.parquet', 'pyarrow.csv'};"
+        "assert not heavy & set(sys.modules)"
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", script, put(tmp_path, {"a.json": lines(1)})]

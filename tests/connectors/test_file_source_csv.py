@@ -42,6 +42,7 @@ def write(tmp_path):
         CLEAN.rstrip(),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "|"),
+        CLEAN.replace(",", ", ").replace("1234.25", '"1,234.25"'),
         CLEAN.replace(",", ";").replace(".", ","),
         "Trips in March\n\n" + CLEAN,
         "Trips,,\n,,\n" + CLEAN + ",,\n\n",
@@ -188,5 +189,5 @@ def test_flights_read_as_duckdb_reads_them(tmp_path):
         while (chunk := reader.poll(65_536)) is not NoRows.ENDED:
             batches.append(chunk.batch)
     sql = "SELECT dep_delay, dest, timezone('UTC', time_hour) FROM read_csv(?, nullstr = 'NA')"
-    expected = duckdb.connect().execute(sql, [path]).to_arrow_table().rename_columns(columns)
+    expected = duckdb.connect().sql(sql, params=[path]).to_arrow_table().rename_columns(columns)
     assert pa.Table.from_batches(batches).equals(expected)
