@@ -155,7 +155,7 @@ class TextReader(FileReader):
         if position.end is not None:
             bounds = bounds[: np.searchsorted(bounds, position.end - position.offset) + 1]
         if position.offset < position.begin:  # These records belong to the split before.
-            first = min(np.searchsorted(bounds, position.begin - position.offset), len(bounds) - 1)
+            first = np.searchsorted(bounds[:-1], position.begin - position.offset)
             self._advance(buffer, data[: bounds[first]])
         else:
             buffer.data, buffer.bounds = data, bounds
@@ -180,6 +180,8 @@ class TextReader(FileReader):
         buffer.bounds = buffer.bounds[len(records) :]
         if len(buffer.bounds) == 1:
             buffer.data, buffer.bounds = b"", None
+        elif bounds[-1] > len(data) // 2:  # An idle reader should not hold what it has returned.
+            buffer.data, buffer.bounds = data[bounds[-1] :], buffer.bounds - bounds[-1]
         consumed = memoryview(data)[bounds[0] : bounds[-1]]
         self._advance(buffer, consumed, buffer.layout.line_count(consumed, len(records)))
         if not len(decoded.records):

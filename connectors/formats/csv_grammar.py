@@ -69,7 +69,7 @@ class CsvGrammar:
                 opens = self._opens_quote(lines)
                 if len(certain := np.flatnonzero(~opens & ~self._stays_in_quote(lines))):
                     return start + int(ends[certain[-1] + 1]) - 1
-                could_be_open = opens.any() or start == data_start
+                could_be_open = bool(opens.any()) or start == data_start
             if not could_be_open and (start == data_start or is_out_of_reach):
                 if (last_end := data.rfind(self.newline)) >= 0:
                     return start + last_end

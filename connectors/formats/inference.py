@@ -103,20 +103,23 @@ def _schema(names: Sequence[str], types: Sequence[pa.DataType]) -> pa.Schema:
 
 
 def _sniff_header(head: bytes, final: bool, options: DecodingOptions) -> Row | None:
-    """The first row, under any title, with as many fields as the sniffer finds."""
+    """The first row, under any title, that has a name for about every field."""
     if next(first_rows(head, final, ","), None) is None:
         return None
     delimiter = options.csv_delimiter or _sniff_delimiter(head)
     rows = list(first_rows(head, final, delimiter))
     if not options.csv_header:
         return rows[0]
-    # Spreadsheets pad a title to the table's width, so its empty cells give it away.
-    filled = [sum(bool(field.strip()) for field in row.fields) for row in rows]
     widths = [len(row.fields) for row in rows]
     usual_width = max(widths, key=lambda width: (widths.count(width), width))
-    for row, count in zip(rows, filled, strict=True):
-        is_title = count == 1 < max(filled) and (row.fields[0].strip() or len(row.fields) > 2)
-        if not is_title and (len(row.fields) >= usual_width or count * 2 > usual_width):
+    rows = [row for row in rows if len(row.fields) * 2 > usual_width]
+    # Spreadsheets pad titles and group labels to the table's width, so empty cells give them away.
+    rows = [row for row in rows if any(map(str.strip, row.fields[1:]))] or rows
+    for row in rows:
+        names = [field.strip() for field in row.fields]
+        if any(name.lstrip("-")[:1].isdigit() for name in names):
+            break  # The data has begun, so the gaps above were columns without a name.
+        if all(names[1:]):
             return row
     return rows[0]
 
@@ -127,7 +130,7 @@ def _sniff_delimiter(head: bytes) -> str:
     # The sniffer reads only files, which the shared connections may not.
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as sniffer:
         sample = Path(folder, "sample.csv")
-        sample.write_text(text, encoding="utf-8", newline="")
+        sample.write_text("\n".join(text.splitlines()), encoding="utf-8")
         sql = """SELECT Delimiter FROM sniff_csv(
             ?, all_varchar = true, ignore_errors = true, quote = '"', escape = '"', comment = '')"""
         try:

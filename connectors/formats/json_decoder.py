@@ -128,11 +128,17 @@ def _read_objects(
 
 
 def _extract(objects: pa.Array, names: Sequence[str]) -> list[pa.Array]:
-    pointers = ("/" + name.replace("~", "~0").replace("/", "~1") for name in names)
-    paths = ", ".join(map(duck.quote_text, pointers))
+    paths = ", ".join(duck.quote_text(_path_of(name)) for name in names)
     picks = ", ".join(f"members[{number + 1}]" for number in range(len(names)))
     sql = f"SELECT {picks} FROM (SELECT json_extract_string(value, [{paths}]) members FROM input)"
     return list(duck.query(sql, pa.record_batch([objects], names=["value"])).columns)
+
+
+def _path_of(name: str) -> str:
+    """A JSON path is looked up faster, but only a JSON pointer can spell every name."""
+    if name.isidentifier():
+        return f"$.{name}"
+    return "/" + name.replace("~", "~0").replace("/", "~1")
 
 
 def _fill_from_other_cases(

@@ -82,8 +82,9 @@ def test_a_key_in_another_case_counts_unless_it_is_declared_itself():
 
 @pytest.mark.parametrize("name", ["it's", 'a"b', "a.b", "a/b~", "*", "0", "$", "é", "a\\b", "[*]"])
 def test_a_name_is_only_text(name):
-    message = json.dumps({"a": {"b": 0}, name: 7})
-    assert decode([message], **{name: pa.int64()}) == ([{name: 7}], {})
+    message = json.dumps({"a": {"b": 0}, name: 7, "plain": 1})
+    types = {name: pa.int64(), "plain": pa.int64()}
+    assert decode([message], **types) == ([{name: 7, "plain": 1}], {})
 
 
 def test_nested_values_are_as_strict_as_others():

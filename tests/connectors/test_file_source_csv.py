@@ -46,6 +46,7 @@ def write(tmp_path):
         CLEAN.replace(",", ";").replace(".", ","),
         "Trips in March\n\n" + CLEAN,
         "Trips,,\n,,\n" + CLEAN + ",,\n\n",
+        "When,,\n" + CLEAN.replace("\n", "\r\n", 1),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("day,zone,fare", ' DAY ,"Zone",fare '),
         CLEAN.replace("1234.25", '"1,234.25"'),
@@ -156,6 +157,19 @@ def test_a_quoted_field_longer_than_one_read(write):
     run = read_all(file_source(path, PAIR, split_size="150KB", max_record_size="250KB"))
     assert run.rows == [(1, long)] + [(3, "a")] * 80_000
     assert run.bad_lines == [40_003]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (",a\n0,x\n", ["column0", "a"]),
+        ("Title,,,\na,b,,\n1,2,,\n", ["a", "b", "column2", "column3"]),
+        ("Who,,Sales,\nid,name,q1,q2\n1,x,2,3\n", ["id", "name", "q1", "q2"]),
+        ("land,2023,2024\nx,1,2\n", ["land", "2023", "2024"]),
+    ],
+)
+def test_the_inferred_header(write, text, names):
+    assert file_source(write(text)).table.schema.names == names
 
 
 def test_inferred_types_lose_nothing(write):
