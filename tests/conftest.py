@@ -1,6 +1,11 @@
+import os
+
 from hypothesis import HealthCheck, settings
 
-from support.s3 import s3_bucket, s3_server  # noqa: F401 - fixtures
+pytest_plugins = ["support.workspace", "support.events", "support.s3"]
+
+# Tests start the command hundreds of times, and should not compile it each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
     "seeded",

@@ -1,0 +1,62 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+
+from tailrace.dataflow.errors import RetryableError
+from tailrace.worker.flight import FlightService, Subscription
+from tailrace.worker.inbox import CREDIT_BYTES, Barrier, Channel, Inbox, Watermark
+
+MEBIBYTE = pa.record_batch({"v": pa.arange(0, 1 << 17)})
+
+
+@pytest.fixture
+def service():
+    with FlightService("right") as opened:
+        yield opened
+
+
+@pytest.fixture
+def link(service):
+    outbox, inbox = Inbox(1), Inbox(1)
+    service.offer("channel", outbox, MEBIBYTE.schema)
+    subscription = service.subscribe(service.url, "channel", Channel(inbox, 0))
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(subscription.run)
+        yield outbox, inbox, pool
+        for each in (outbox, inbox, subscription):
+            each.cancel()
+
+
+def test_a_slow_receiver_stops_the_sender_and_then_gets_everything_in_order(link):
+    outbox, inbox, pool = link
+    sent = []
+
+    def send():
+        for _ in range(100):
+            outbox.put(0, MEBIBYTE)
+            sent.append(MEBIBYTE.nbytes)
+        outbox.put(0, Watermark(-5))
+        outbox.put(0, Barrier(3))
+
+    with pytest.raises(TimeoutError):
+        pool.submit(send).result(0.5)
+    # The queues at both ends, what each pump holds, and the credit between them.
+    assert sum(sent) <= 5 * CREDIT_BYTES
+    received = []
+    while Barrier(3) not in received[-1:]:
+        received += inbox.take()
+    assert received[-2:] == [Watermark(-5), Barrier(3)]
+    assert sum(batch.num_rows for batch in received[:-2]) == 100 * MEBIBYTE.num_rows
+
+
+def test_a_wrong_token_is_refused(service):
+    service.offer("channel", Inbox(1), MEBIBYTE.schema)
+    with pytest.raises(RetryableError, match="token"):
+        Subscription(service.url, "wrong", "channel", Channel(Inbox(1), 0)).run()
+
+
+def test_a_channel_of_another_attempt_is_refused(service):
+    service.offer("job/2/channel", Inbox(1), MEBIBYTE.schema)
+    with pytest.raises(RetryableError, match="No such channel"):
+        service.subscribe(service.url, "job/1/channel", Channel(Inbox(1), 0)).run()

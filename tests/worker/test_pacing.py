@@ -1,0 +1,26 @@
+import pytest
+
+from tailrace.worker.sources.pacing import MAX_ROWS_AHEAD, Lead, RateLimit
+
+
+@pytest.mark.parametrize("sharers", [1, 4])
+@pytest.mark.parametrize("rate", [3, 1000, 5_000_000])
+def test_subtasks_together_keep_to_the_rate(rate, sharers):
+    limit = RateLimit(rate)
+    limit.sharers = sharers
+    now, row_count = 100.0, 0
+    while now < 200:
+        row_count += limit.allowance()
+        limit.spend(limit.allowance(), now)
+        now = max(now, limit.ready_at)
+    assert row_count * sharers == pytest.approx(rate * 100, rel=0.02)
+
+
+def test_a_split_far_ahead_waits_until_the_slowest_catches_up():
+    lead = Lead()
+    lead.record(watermark_us=100, row_count=MAX_ROWS_AHEAD)
+    assert not lead.is_too_far(100, slowest_us=0)
+    lead.record(watermark_us=200, row_count=1)
+    assert lead.is_too_far(200, slowest_us=0)
+    assert not lead.is_too_far(0, slowest_us=0), "the slowest split itself never waits"
+    assert not lead.is_too_far(200, slowest_us=100)
