@@ -5,8 +5,9 @@ SCRIPT_CHARACTERS = 500_000
 NESTING = 64
 # The height of an expression's tree, which a chain such as a + b + c adds to.
 EXPRESSION_DEPTH = 400
-# The size of an expression once the aliases or computed columns that it names are written out.
-EXPRESSION_TERMS = 100_000
+# What writing out aliases may add to one SELECT, and computed columns to one another.
+ALIAS_TERMS = 10_000
+COMPUTED_CHARACTERS = 100_000
 # Filters, projections and aggregates between a table and a sink.
 QUERY_STEPS = 200
 # The routes from tables to one relation. A view that is named twice doubles them.

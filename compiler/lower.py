@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tailrace.compiler import limits
@@ -174,10 +174,12 @@ class _Lowering:
             )
             for each in aggregate.accumulators
         ]
+        # NOT NULL is no part of a state's name, so it must be no part of its schema.
+        columns = [replace(column, nullable=True) for column in aggregate.columns]
         pane_start = Column(digest("pane"), "pane_start", TIMESTAMP)
         panes = self._emit(
             rows.forward(),
-            name_columns([pane_start, *aggregate.columns[2:]]),
+            name_columns([pane_start, *columns[2:]]),
             pane_aggregate=pb.PaneAggregate(
                 time_column=rows.names[aggregate.windowing.time],
                 window=window,
@@ -187,7 +189,7 @@ class _Lowering:
         )
         return self._emit(
             panes.hashed([panes.names[key] for key in aggregate.keys]),
-            name_columns(aggregate.columns),
+            name_columns(columns),
             window_aggregate=pb.WindowAggregate(
                 window=window,
                 key_count=len(keys),

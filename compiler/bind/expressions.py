@@ -1,7 +1,6 @@
 """Turns a resolved expression into DuckDB SQL, and asks DuckDB for its type."""
 
 import re
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -45,6 +44,7 @@ class _Generator(DuckDBGenerator):
         **DuckDBGenerator.TRANSFORMS,
         Bound: lambda self, leaf: leaf.scalar.operand,
         exp.Anonymous: lambda self, call: f"{call.name}({self.expressions(call, flat=True)})",
+        exp.Tuple: lambda self, row: f"row({self.expressions(row, flat=True)})",
         exp.Lambda: lambda self, function: (
             f"lambda {self.expressions(function, flat=True)}: {self.sql(function, 'this')}"
         ),
@@ -115,6 +115,8 @@ def to_scalar(resolved: exp.Expr, place: str) -> Scalar:
     for node in reversed(list(holder.bfs())):  # Inner ones first.
         if isinstance(node, exp.Cast):
             _check_cast(node)
+        elif isinstance(node, exp.Interval):
+            _check_literal(node)
         else:
             _convert_text_operands(node)
     tree = without_parentheses(holder)
@@ -184,7 +186,7 @@ def _bind(node: exp.Expr) -> DuckDBPyType:
     value = _untyped(node)
     names = name_columns(value.reads)
     schema = schema_of(names) if names else pa.schema([("_", pa.null())])
-    # Through Arrow, as the worker does it.
+    # Registers `input` as the worker will, so that the columns have the same types.
     duck.query("SELECT 1", schema.empty_table())
     (computed,) = duck.connection().sql(f"SELECT {value.sql(names)} FROM input").types
     return computed
@@ -255,21 +257,24 @@ def _check_cast(node: exp.Cast) -> None:
         if (zoned := types.with_zones(stored)) != stored:
             to = exp.DataType(this=exp.DType.USERDEFINED, kind=types.sql_name(zoned))
             node.set("this", type(node)(this=node.this, to=to))
-    if not any(node.find_all(Bound, exp.Column, exp.Anonymous)) and not _is_guarded(node):
+    _check_literal(node)
+
+
+def _check_literal(node: exp.Expr) -> None:
+    """DuckDB would read a malformed date or interval only when the first row arrives."""
+    if not node.find(Bound, exp.Column, exp.Anonymous) and not _is_guarded(node):
         _evaluate(_sql(node), node)
 
 
 def _is_guarded(node: exp.Expr) -> bool:
-    return any(call.name == "try" for call in _ancestors(node) if isinstance(call, exp.Anonymous))
-
-
-def _ancestors(node: exp.Expr) -> list[exp.Expr]:
-    return [node.parent, *_ancestors(node.parent)] if node.parent else []
+    """Whether it is inside try(...), which turns its errors into NULL."""
+    call = node.find_ancestor(exp.Anonymous)
+    return call is not None and (call.name == "try" or _is_guarded(call))
 
 
 def _convert_text_operands(node: exp.Expr) -> None:
     """Make DuckDB's implicit casts of text beside another type as careful as written ones."""
-    operands: list[Any]
+    operands: list[exp.Expr]
     if isinstance(node, _COMPARISONS) and not node.args.get("field"):  # Not `x IN a_list`.
         operands = list(node.iter_expressions())
     elif isinstance(node, exp.Anonymous) and node.name in _CHOOSERS:

@@ -60,6 +60,8 @@ def _catalogue() -> tuple[dict[str, Kind], dict[str, str]]:
 
 
 def kind_of(name: str) -> Kind | None:
+    if name in ("count", "sum", "min", "max", "avg"):  # Most scripts then need no catalogue.
+        return Kind.AGGREGATE
     kinds, macros = _catalogue()
     called = [name]
     for caller in called:

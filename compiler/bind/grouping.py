@@ -1,13 +1,13 @@
 """GROUP BY: its keys, its window, and the expressions that are computed from its results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
 from tailrace.compiler.bind.aggregates import Aggregates
 from tailrace.compiler.bind.expressions import is_aggregate, to_scalar
-from tailrace.compiler.bind.names import Bound, bound, resolve, scalar_of
+from tailrace.compiler.bind.names import Aliases, Bound, bound, resolve, scalar_of
 from tailrace.compiler.bind.scope import Clock, Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension, WindowAggregate
@@ -30,7 +30,7 @@ def has_aggregate(resolved: exp.Expr) -> bool:
 
 
 def group_keys(
-    group: exp.Expr | None, items: Sequence[Item], scope: Scope, aliases: Mapping[str, exp.Expr]
+    group: exp.Expr | None, items: Sequence[Item], scope: Scope, aliases: Aliases
 ) -> list[exp.Expr]:
     """The resolved expressions that a GROUP BY clause stands for."""
     if group is None:
@@ -44,6 +44,8 @@ def group_keys(
             "Write a query for each grouping, and join them with UNION ALL.",
         )
     if group.args.get("all"):
+        if group.expressions:
+            raise Mistake("GROUP BY ALL takes no other keys.", start_of(group.expressions[0]))
         plain = [item.tree for item in items if not has_aggregate(item.tree)]
         return [tree for tree in plain if tree.find(Bound)]
 
@@ -97,9 +99,7 @@ class Grouping:
         groups = digest(scope.relation.rows, sorted(column.meaning for column in self._grouped))
         self._aggregates = Aggregates(self._inputs, groups)
 
-    def over_groups(
-        self, resolved: exp.Expr, aliases: Mapping[str, exp.Expr] | None = None
-    ) -> exp.Expr:
+    def over_groups(self, resolved: exp.Expr, aliases: Aliases | None = None) -> exp.Expr:
         """`aliases` stand in for columns of the same name that are not grouped, as in HAVING."""
 
         def rewrite(node: exp.Expr) -> exp.Expr:

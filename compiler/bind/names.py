@@ -49,7 +49,7 @@ _REFUSED: dict[type[exp.Expr], tuple[str, str]] = {
 }
 _REFUSED_FUNCTIONS = {
     Kind.RANKING: "It needs OVER, which is not supported either.",
-    Kind.SET_RETURNING: "It returns rows. Work on whole arrays, with list_transform or list_filter.",
+    Kind.SET_RETURNING: "It returns rows. Use list_transform or list_filter on whole arrays.",
     Kind.INTERNAL: "It concerns DuckDB's own session, which a pipeline does not have.",
 }
 _OTHER_WINDOWS = {
@@ -88,37 +88,38 @@ def is_window_call(node: exp.Expr) -> bool:
     return isinstance(node, exp.Anonymous) and node.name.lower() in WINDOW_CALLS
 
 
-def resolve(
-    written: exp.Expr, scope: Scope | None, aliases: Mapping[str, exp.Expr] | None = None
-) -> exp.Expr:
+class Aliases(dict[str, exp.Expr]):
+    """What each alias of a SELECT list stands for, by its name in lower case."""
+
+    terms_written_out = 0
+
+
+def resolve(written: exp.Expr, scope: Scope | None, aliases: Aliases | None = None) -> exp.Expr:
     """A copy of an expression with Bound leaves for its columns, and aliases written out.
 
     Two expressions that differ only in spelling come out equal.
     """
-    resolver = _Resolver(scope, aliases or {}, start_of(written))
+    resolver = _Resolver(scope, aliases or Aliases(), start_of(written))
     return without_parentheses(resolver.visit(written.copy(), {}, depth=0))
 
 
 class _Resolver:
-    def __init__(self, scope: Scope | None, aliases: Mapping[str, exp.Expr], at: int) -> None:
+    def __init__(self, scope: Scope | None, aliases: Aliases, at: int) -> None:
         self._scope = scope
         self._aliases = aliases
         self._at = at
-        self._terms = 0
 
-    def _count(self, depth: int) -> None:
-        self._terms += 1
-        if depth > limits.EXPRESSION_DEPTH or self._terms > limits.EXPRESSION_TERMS:
+    def _check_depth(self, depth: int) -> None:
+        if depth > limits.EXPRESSION_DEPTH:
             raise Mistake(
-                f"This expression is more than {limits.EXPRESSION_DEPTH} operators deep or "
-                f"{limits.EXPRESSION_TERMS:,} terms long.",
+                f"This expression is more than {limits.EXPRESSION_DEPTH} operators deep.",
                 self._at,
                 "Compute parts of it in a subquery, or use IN (...) for a long chain of ORs.",
             )
 
     def visit(self, node: exp.Expr, parameters: Mapping[str, str], depth: int) -> exp.Expr:
         """`parameters` gives the new names of the lambda parameters in reach."""
-        self._count(depth)
+        self._check_depth(depth)
         if isinstance(node, exp.Column):
             return self._column(node, parameters, depth)
         if isinstance(node, exp.DataType) or _is_count_star(node):
@@ -191,6 +192,7 @@ class _Resolver:
         value: exp.Expr
         if name.lower() in parameters:
             value = exp.column(parameters[name.lower()])
+            value.meta[SPAN] = (at, at)
         elif scope and members and (field := scope.find(members[0].name, at, table=name)):
             value, members = bound(field.value, node), members[1:]
             value.meta["written"] = f"{name}.{field.name}"
@@ -209,9 +211,15 @@ class _Resolver:
         meant = self._aliases[name.lower()]
         level = [meant]
         while level:
-            for _ in level:
-                self._count(depth)
+            self._check_depth(depth)
+            self._aliases.terms_written_out += len(level)
             level, depth = [child for each in level for child in each.iter_expressions()], depth + 1
+        if self._aliases.terms_written_out > limits.ALIAS_TERMS:
+            raise Mistake(
+                f"Written out, this SELECT's aliases have more than {limits.ALIAS_TERMS:,} terms.",
+                start_of(node),
+                "Compute some of them in a subquery.",
+            )
         if is_volatile(meant) and not node.meta.get("groups"):
             raise Mistake(
                 f"'{name}' would be computed again here, and could come out different.",

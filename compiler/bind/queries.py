@@ -28,8 +28,9 @@ _REFUSED_CLAUSES = {
     "pivots": ("PIVOT or UNPIVOT", "Use aggregates with FILTER, or UNION ALL."),
     "into": ("SELECT INTO", "Write INSERT INTO name SELECT ..."),
     "recursive": ("WITH RECURSIVE", "Write out each level, and join them with UNION ALL."),
-    "by_name": ("UNION ALL BY NAME", "List the columns in the same order on both sides."),
     "version": ("FOR SYSTEM_TIME AS OF", "Leave it out."),
+    "when": ("Time travel", "Leave it out."),
+    "locks": ("FOR UPDATE", "Leave it out."),
     "db": ("A schema before a table's name", "Write the name alone, or a file as 'name.csv'."),
 }
 
@@ -138,6 +139,8 @@ def _union_branches(top: exp.SetOperation) -> list[exp.Expr]:
             raise Mistake(f"{node.key.upper()} is not supported.", at, "Filter with WHERE.")
         if node.args.get("distinct"):
             raise Mistake("UNION without ALL is not supported.", at, "Write UNION ALL.")
+        if node.args.get("by_name"):
+            raise Mistake("UNION ALL BY NAME is not supported.", at, "Match columns by position.")
         _allow(node, "with_", "this", "expression")
         branches.append(node.expression)
         node = node.this

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from tailrace.compiler.bind.options import TableOptions
+from tailrace.compiler.bind.options import Side, TableOptions
 from tailrace.compiler.bind.queries import QueryBinder
 from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.bind.sinks import BoundInsert, bind_sink, stored_schema
@@ -59,7 +59,7 @@ class _Table:
                 mistakes.append(mistake)
         if mistakes:
             raise mistakes[0]
-        other = "sink" if self.options.connector.source else "source"
+        other: Side = "sink" if self.options.connector.source else "source"
         self.options.require(other, self.definition.options["type"].name.at)
 
 
@@ -141,12 +141,12 @@ class _Script:
         tables = [*self._named.values(), *self._files.values()]
         sources = [table for table in tables if table.scope and table.scope.relation in used]
         for sink in self._written:
-            identity = sink.options.identity
+            written, identity = sink.definition.name.text, sink.options.identity
             for source in sources:
                 if source is sink or (identity[1] and source.options.identity == identity):
                     alias = "" if source is sink else f", as '{source.definition.name.text}'"
                     raise Mistake(
-                        f"The script writes '{sink.definition.name.text}' and also reads it{alias}.",
+                        f"The script writes '{written}' and also reads it{alias}.",
                         sink.inserts[0].at,
                         "Put the rows that both need in a view, or write somewhere else.",
                     )

@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from tailrace.compiler.bind.expressions import to_predicate, to_scalar
 from tailrace.compiler.bind.grouping import Grouping, Item, group_keys, has_aggregate
-from tailrace.compiler.bind.names import Bound, bound, resolve
+from tailrace.compiler.bind.names import Aliases, Bound, bound, resolve
 from tailrace.compiler.bind.scope import Field, Scope
 from tailrace.compiler.bind.windows import apply_window_calls
 from tailrace.compiler.errors import Mistake
@@ -25,10 +25,9 @@ def bind_select(select: exp.Expr, scope: Scope, script: str) -> Scope:
         for part in _window_conditions_last(resolve(condition.this, scope, aliases), scope):
             scope = replace(scope, relation=where(scope.relation, to_predicate(part, "WHERE")))
 
-    aggregated = [item.at for item in items if has_aggregate(item.tree)]
-    if group or having or aggregated:
-        at = start_of(group) if group else aggregated[0] if aggregated else start_of(having)
-        grouping = Grouping(scope, group_keys(group, items, scope, aliases), at)
+    aggregated = (item.tree for item in items if has_aggregate(item.tree))
+    if cause := group or next(aggregated, having):
+        grouping = Grouping(scope, group_keys(group, items, scope, aliases), start_of(cause))
         items = [replace(item, tree=grouping.over_groups(item.tree)) for item in items]
         kept = having and grouping.over_groups(resolve(having.this, scope, aliases), aliases)
         scope = grouping.scope()
@@ -37,10 +36,10 @@ def bind_select(select: exp.Expr, scope: Scope, script: str) -> Scope:
     return _compute(items, scope)
 
 
-def _items(select: exp.Expr, scope: Scope, script: str) -> tuple[list[Item], dict[str, exp.Expr]]:
+def _items(select: exp.Expr, scope: Scope, script: str) -> tuple[list[Item], Aliases]:
     """The SELECT list, and what its aliases stand for. An entry may use those before it."""
     items: list[Item] = []
-    aliases: dict[str, exp.Expr] = {}
+    aliases = Aliases()
     for entry in select.expressions:
         if isinstance(entry.this if isinstance(entry, exp.Column) else entry, exp.Star):
             items += _expand_star(entry, scope)
@@ -58,7 +57,7 @@ def _items(select: exp.Expr, scope: Scope, script: str) -> tuple[list[Item], dic
 def _output_name(entry: exp.Expr, script: str) -> str:
     inner = without_parentheses(entry)
     if isinstance(inner, exp.Alias | exp.Column | exp.Dot):
-        if not inner.alias_or_name:
+        if isinstance(inner, exp.Alias) and not inner.alias:
             raise Mistake("A column's name cannot be empty.", start_of(entry))
         return inner.alias_or_name
     start, end = entry.meta[SPAN]
@@ -98,7 +97,8 @@ def _window_conditions_last(condition: exp.Expr, scope: Scope) -> list[exp.Expr]
     if not scope.window or scope.clock.closed or not isinstance(condition, exp.And):
         return [condition]
     windowing = scope.window.windowing
-    plain, windowed = [], []
+    plain: list[exp.Expr] = []
+    windowed: list[exp.Expr] = []
     for part in condition.flatten(unnest=False):
         reads = {column for leaf in part.find_all(Bound) for column in leaf.scalar.reads}
         (windowed if reads & {windowing.start, windowing.end} else plain).append(part)

@@ -15,7 +15,7 @@ from tailrace.compiler.bind.sinks import never_null, stored_schema
 from tailrace.compiler.bind.windows import as_timestamp, interval_us, sole_time
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Scan, define
-from tailrace.compiler.scalars import Column, Scalar, digest, storable
+from tailrace.compiler.scalars import Column, Scalar, combine, digest, storable
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statements import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.connectors import Source
@@ -105,7 +105,14 @@ class _SourceColumns:
         return column
 
     def compute(self, value: Scalar, name: str) -> Column:
-        return value.column or define(self._computed, storable(value).inline(self._computed), name)
+        if value.column:
+            return value.column
+        used = {
+            each: _pinned(self._computed[each]) for each in value.reads if each in self._computed
+        }
+        return define(
+            self._computed, _pinned(value.inline(used)) if used else storable(value), name
+        )
 
     def declare(self, definitions: list[ColumnDefinition]) -> Scope:
         """A computed column may use any stored or metadata column, and computed ones before it."""
@@ -150,12 +157,19 @@ class _SourceColumns:
         """A source computes in one step, so computed columns that others use are written out."""
         used = [column for column in value.reads if column in self._computed and not value.column]
         length = sum(value.uses_of(each) * len(self._computed[each].template) for each in used)
-        if length > limits.EXPRESSION_TERMS or any(self._computed[each].volatile for each in used):
+        if length > limits.COMPUTED_CHARACTERS or any(
+            self._computed[each].volatile for each in used
+        ):
             raise Mistake(
-                f"'{name.text}' is built on a computed column that is volatile or too long to repeat.",
+                f"'{name.text}' uses a computed column that is volatile or too long to repeat.",
                 name.at,
                 "Compute it in a view instead.",
             )
+
+
+def _pinned(value: Scalar) -> Scalar:
+    """DuckDB types a constant, and some calls on one, differently from a column."""
+    return combine(f"CAST({value.template} AS {types.sql_name(value.type)})", value.type, value)
 
 
 def _watermark_column(watermark: Watermark, scope: Scope) -> Column:

@@ -30,7 +30,7 @@ def bind_union(branches: Sequence[Scope]) -> Scope:
     default = union.add(defaults) if len(defaults) == len(branches) else None
     if not default and not any_column:
         default = next(iter(union.event_times), None)
-    closed = any(clock.closed for clock in clocks) or any(branch.window for branch in branches)
+    closed = any(clock.closed for clock in clocks)
     clock = Clock(frozenset(union.event_times), default, any_column, closed)
     return Scope(union.relation(), tuple(fields), clock)
 

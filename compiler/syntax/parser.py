@@ -7,7 +7,7 @@ from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError
 from sqlglot.parsers.duckdb import DuckDBParser
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
@@ -92,6 +92,7 @@ class QueryParser(DuckDBParser):
             TokenType.LOCALTIMESTAMP,
         )
     }
+    FUNC_TOKENS: ClassVar = {*DuckDBParser.FUNC_TOKENS, TokenType.SESSION}
     # As in DuckDB, `->` always reads JSON.
     LAMBDAS: ClassVar = {TokenType.FARROW: DuckDBParser.LAMBDAS[TokenType.FARROW]}
 
@@ -115,7 +116,7 @@ class QueryParser(DuckDBParser):
     def raise_error(self, message: str, token: Token | None = None) -> NoReturn:
         if message.startswith("Required keyword"):
             self.fail("Something is missing before this.")
-        if token and token in self._tokens:
+        if token and token is not self._prev and token in self._tokens:
             self._retreat(self._tokens.index(token))
         expected = message.partition(" but got")[0].partition(", got")[0].rstrip(".")
         self.fail("" if "<" in expected else f"{expected.replace('Expecting', 'Expected')}.")
@@ -149,6 +150,8 @@ class QueryParser(DuckDBParser):
     _parse_version = _spanned(DuckDBParser._parse_version)
     _parse_table_sample = _spanned(DuckDBParser._parse_table_sample)
     _parse_group = _spanned(DuckDBParser._parse_group)
+    _parse_cube_or_rollup = _spanned(DuckDBParser._parse_cube_or_rollup)
+    _parse_grouping_sets = _spanned(DuckDBParser._parse_grouping_sets)
     _parse_having = _spanned(DuckDBParser._parse_having)
     _parse_qualify = _spanned(DuckDBParser._parse_qualify)
     _parse_window_clause = _spanned(DuckDBParser._parse_window_clause)
@@ -156,7 +159,7 @@ class QueryParser(DuckDBParser):
     _parse_limit = _spanned(DuckDBParser._parse_limit)
     _parse_offset = _spanned(DuckDBParser._parse_offset)
 
-    def parse_set_operation(self, *args: Any, **kwargs: Any) -> exp.Expr | None:
+    def parse_set_operation(self, *args: Any, **kwargs: Any) -> exp.SetOperation | None:
         keyword_at = self.offset
         operation = super().parse_set_operation(*args, **kwargs)
         if operation:
@@ -251,7 +254,7 @@ class QueryParser(DuckDBParser):
         table.set("alias", self._parse_table_alias())
         return table
 
-    _parse_table = _spanned(_parse_any_table, nests=True)
+    _parse_table = _spanned(_parse_any_table)
 
     def _parse_window_table(self) -> WindowTable:
         kind, at = self._curr.text.upper(), self.offset

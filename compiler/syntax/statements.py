@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 from sqlglot.errors import ParseError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.parser import DIALECT, QueryParser, SyntaxFault
@@ -134,11 +134,11 @@ class _StatementParser(QueryParser):
             return self._create()
         if self._match_text_seq("INSERT"):
             return self._insert()
-        if self._curr.token_type in _QUERY_STARTS:
-            return Select(self._query())
         if (word := self._curr.text.upper()) in _OTHER_STATEMENTS:
             raise Mistake(f"{word} is not supported.", self.offset, _STATEMENTS)
-        self.fail(_STATEMENTS)
+        if self._curr.token_type not in _QUERY_STARTS:
+            self.fail(_STATEMENTS)
+        return Select(self._query())
 
     def _parse_statement(self) -> exp.Expr | None:
         """sqlglot asks for a statement in and after a WITH clause; only a query will do."""
@@ -152,7 +152,9 @@ class _StatementParser(QueryParser):
         if self._curr.token_type not in _QUERY_STARTS:
             self.fail("Expected a SELECT.")
         query = self.required(self._parse_select(nested=True, table=True), "a SELECT")
-        return self.required(self._parse_query_modifiers(query), "a SELECT")
+        return self.required(
+            self._parse_query_modifiers(self._parse_set_operations(query)), "a SELECT"
+        )
 
     def _name(self, what: str) -> Name:
         at = self.offset

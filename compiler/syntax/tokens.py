@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
@@ -150,10 +150,10 @@ def _free_window_keyword(tokens: list[Token]) -> None:
 
 
 def _check_punctuation(tokens: list[Token]) -> None:
-    """Refuse what sqlglot would forgive: unclosed brackets and commas with nothing before them."""
+    """Refuse what sqlglot would forgive: unclosed brackets, and a comma or AS on its own."""
     opened: list[Token] = []
-    previous = None
-    for token in tokens:
+    kinds = [None, *(token.token_type for token in tokens), None]
+    for token, previous, following in zip(tokens, kinds, kinds[2:], strict=False):
         kind = token.token_type
         if kind in _CLOSERS:
             opened.append(token)
@@ -164,7 +164,10 @@ def _check_punctuation(tokens: list[Token]) -> None:
                 raise Mistake(f"Syntax error: this '{token.text}' closes nothing.", token.start)
         elif kind == TokenType.COMMA and previous in (kind, TokenType.SELECT, *_CLOSERS):
             raise Mistake("Syntax error: nothing comes before this comma.", token.start)
-        previous = kind
+        if kind == TokenType.PIPE_GT:
+            raise Mistake("Pipe syntax is not supported.", token.start, "Use WITH or a subquery.")
+        if kind == TokenType.ALIAS and following in (None, TokenType.COMMA, TokenType.R_PAREN):
+            raise Mistake("Syntax error: nothing comes after this AS.", token.start)
     if opened:
         raise Mistake(f"Syntax error: this '{opened[-1].text}' is never closed.", opened[-1].start)
 
