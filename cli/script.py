@@ -52,9 +52,7 @@ class Script:
         except OSError as error:
             raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
         except UnicodeDecodeError:
-            raise UsageError(
-                f"Cannot read {file}: it is not UTF-8 text. Save it as UTF-8."
-            ) from None
+            raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
         return cls(text, str(file), re.sub(r"^[.-]|[^\w.-]", "_", file.stem))
 
     def compile(self, assignments: list[str] | None, output: str = "json") -> "Plan":

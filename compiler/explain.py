@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from tailrace.dataflow.plans import chains_of
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.times import pane_length
 from tailrace.protos import plan_pb2 as pb
@@ -23,18 +24,9 @@ _BAD_DATA = {
 
 def explain(plan: pb.Plan) -> str:
     """The operators of each chain, which runs in one thread, with the state that they keep."""
-    chains: dict[str, list[pb.Node]] = {}
-    heads: dict[str, list[str]] = {}
-    for node in plan.nodes:
-        forward = [edge.node for edge in node.inputs if edge.routing == pb.Input.FORWARD]
-        reached_from = dict.fromkeys(head for upstream in forward for head in heads[upstream])
-        heads[node.id] = list(reached_from) or [node.id]
-        for head in heads[node.id]:
-            chains.setdefault(head, []).append(node)
-
     lines = []
     described: set[str] = set()
-    for number, chain in enumerate(chains.values(), start=1):
+    for number, chain in enumerate(chains_of(plan).values(), start=1):
         lines.append(f"Chain {number}: {_feed(chain[0])}")
         for previous, node in zip([chain[0], *chain], chain, strict=False):
             inputs = [edge.node for edge in node.inputs]
@@ -45,7 +37,7 @@ def explain(plan: pb.Plan) -> str:
             lines += [f"  {node.id}{origin}: {summary}", *(f"      {line}" for line in details)]
         lines.append("")
     if plan.bare_select:
-        lines.append("A bare SELECT takes no checkpoints: every run starts from the beginning.")
+        lines.append("A bare SELECT keeps no state: every run starts from the beginning.")
     return "\n".join(lines).rstrip()
 
 

@@ -1,6 +1,6 @@
 """What changed SQL would do to a checkpoint's state."""
 
-from tailrace.controller.protocol.startup import state_names
+from tailrace.dataflow.plans import state_names
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
 

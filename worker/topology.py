@@ -1,8 +1,9 @@
-"""How a plan is cut into chains, and the chains into tasks."""
+"""A plan's chains as tasks, and which of them send to which."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tailrace.dataflow.plans import chains_of
 from tailrace.protos.plan_pb2 import Input, Node, Plan
 
 
@@ -16,25 +17,14 @@ class TaskId:
 
 
 class Topology:
-    """A chain is a source or a shuffle's receiver, with all that forward edges reach from it.
-
-    A node after a UNION ALL is in each chain that reaches it. That is sound because only the
-    receiver of a shuffle keeps state, and it keeps a source's rows in the source's thread.
-    """
-
     def __init__(self, plan: Plan, parallelism: int) -> None:
         self.nodes = {node.id: node for node in plan.nodes}
-        self.chains: dict[str, list[Node]] = {}
+        self.chains = chains_of(plan)
         self.consumers: dict[str, list[tuple[Node, Input]]] = defaultdict(list)
-        self._parallelism = parallelism
-        self._heads_of: dict[str, list[str]] = {}
         for node in plan.nodes:
             for edge in node.inputs:
                 self.consumers[edge.node].append((node, edge))
-            fused = node.inputs and node.inputs[0].routing == Input.FORWARD
-            self._heads_of[node.id] = self._heads_before(node) if fused else [node.id]
-            for head in self._heads_of[node.id]:
-                self.chains.setdefault(head, []).append(node)
+        self._parallelism = parallelism
 
     def tasks(self) -> list[TaskId]:
         return [task for head in self.chains for task in self.tasks_of(head)]
@@ -45,9 +35,10 @@ class Topology:
         return [TaskId(head, subtask) for subtask in range(1 if gathers else self._parallelism)]
 
     def senders_to(self, head: str) -> list[TaskId]:
-        heads = self._heads_before(self.nodes[head])
-        return [task for sending_head in heads for task in self.tasks_of(sending_head)]
-
-    def _heads_before(self, node: Node) -> list[str]:
-        heads = (head for edge in node.inputs for head in self._heads_of[edge.node])
-        return list(dict.fromkeys(heads))
+        inputs = {edge.node for edge in self.nodes[head].inputs}
+        return [
+            task
+            for sending_head, chain in self.chains.items()
+            if any(node.id in inputs for node in chain)
+            for task in self.tasks_of(sending_head)
+        ]

@@ -67,7 +67,7 @@ def _infer_schema(table: Name, options: TableOptions) -> pa.Schema:
     fields = []
     for field in found:
         try:
-            fields.append(pa.field(field.name, types.inferred_type(field.type)))
+            fields.append(field.with_type(types.inferred_type(field.type)).with_nullable(True))
         except types.UnsupportedType as unsupported:
             raise Mistake(
                 f"The column '{field.name}' of '{table.text}' has the type {unsupported}, "

@@ -27,9 +27,9 @@ from tailrace.controller.protocol.instructions import (
     TakeNumber,
     WriteManifest,
 )
+from tailrace.dataflow.plans import state_names
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
 from tailrace.protos.control_pb2 import Deploy, Job, Order, Settle, Survey, Surveyed
-from tailrace.protos.plan_pb2 import Plan
 
 
 class Phase(enum.Enum):
@@ -142,7 +142,3 @@ def _deploy(state: Startup, snapshot: Snapshot) -> Step:
         deploy = Deploy(job=state.job, slots=state.slots, states=snapshot.states, known=known)
         orders.append(Send(worker, Order(attempt=state.attempt, deploy=deploy)))
     return replace(state, phase=Phase.DEPLOYING, waiting=frozenset(state.workers)), orders
-
-
-def state_names(plan: Plan) -> set[str]:
-    return {n.source.state_name or n.window_aggregate.state_name for n in plan.nodes} - {""}

@@ -1,4 +1,4 @@
-"""`crash_at.py STEP N ARGUMENTS...` runs the command, and is killed the Nth time it reaches STEP."""
+"""`crash_at.py STEP N ARGUMENTS...` runs the command, and dies the Nth time it reaches STEP."""
 
 import importlib
 import itertools

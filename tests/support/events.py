@@ -23,9 +23,10 @@ def events(*spelled):
 
 def source(options="", delay=0, path="in"):
     watermark = "" if delay is None else f", WATERMARK FOR ts AS ts - INTERVAL '{delay}' SECOND"
+    more = options and f", {options}"
     return f"""
         CREATE TABLE events (k TEXT, ts TIMESTAMP, v BIGINT{watermark})
-        WITH (connector = 'filesystem', path = '{path}', format = 'json' {options and ","} {options});
+        WITH (connector = 'filesystem', path = '{path}', format = 'json'{more});
     """
 
 
@@ -35,12 +36,12 @@ def sink(name="out"):
 
 def windowed(select="count(*) AS n", keys=""):
     """Per 10-second window, whose start is given as `second`."""
+    keys = keys and f"{keys},"
     return f"""
         INSERT INTO out
-        SELECT {keys and keys + ","} date_diff('second', TIMESTAMP '{START}', window_start) AS second,
-               {select}
+        SELECT {keys} date_diff('second', TIMESTAMP '{START}', window_start) AS second, {select}
         FROM TABLE(TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '10' SECOND))
-        GROUP BY {keys and keys + ","} window_start, window_end;
+        GROUP BY {keys} window_start, window_end;
     """
 
 
@@ -92,7 +93,7 @@ class MixedJob:
             + f"""
             INSERT INTO copies SELECT k, ts, v FROM events WHERE v % 3 <> 0;
             INSERT INTO out SELECT k, window_start, {self._AGGREGATES}
-            FROM TABLE(HOP(TABLE events, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '30' SECOND))
+            FROM TABLE(HOP(TABLE events, DESCRIPTOR(ts), INTERVAL '10 sec', INTERVAL '30 sec'))
             GROUP BY k, window_start, window_end;
             """,
         )

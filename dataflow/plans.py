@@ -1,0 +1,24 @@
+"""Questions about a plan that more than one side asks."""
+
+from tailrace.protos.plan_pb2 import Input, Node, Plan
+
+
+def chains_of(plan: Plan) -> dict[str, list[Node]]:
+    """By its head's id: a source or a shuffle's receiver, then all that forward edges reach.
+
+    A node after a UNION ALL is in each chain that reaches it. That is sound because only the
+    receiver of a shuffle keeps state, and it keeps a source's rows in the source's thread.
+    """
+    chains: dict[str, list[Node]] = {}
+    heads: dict[str, list[str]] = {}
+    for node in plan.nodes:
+        fused_to = [edge.node for edge in node.inputs if edge.routing == Input.FORWARD]
+        reached_from = dict.fromkeys(head for upstream in fused_to for head in heads[upstream])
+        heads[node.id] = list(reached_from) or [node.id]
+        for head in heads[node.id]:
+            chains.setdefault(head, []).append(node)
+    return chains
+
+
+def state_names(plan: Plan) -> set[str]:
+    return {n.source.state_name or n.window_aggregate.state_name for n in plan.nodes} - {""}
