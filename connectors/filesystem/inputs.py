@@ -4,7 +4,8 @@ import contextlib
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import Generic, TypeVar
 
 import pyarrow as pa
@@ -12,8 +13,10 @@ import pyarrow as pa
 from tailrace.connectors import OptionError, Table, TailraceError
 from tailrace.connectors.filesystem.content import Content, StreamContent, codec_of
 from tailrace.connectors.filesystem.files import FileSet, Status
+from tailrace.connectors.filesystem.partitions import Partition, partition_of
 from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.source_options import FileSourceOptions, Format
+from tailrace.connectors.formats.columns import fold
 from tailrace.connectors.formats.csv_layout import csv_layout
 from tailrace.connectors.formats.json_layout import json_layout
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, count_lines
@@ -99,7 +102,8 @@ class Inputs:
 
     def _find_layout(self, name: str, status: Status) -> Layout | None:
         content = self.content(name, status)
-        find = csv_layout if self.format_of(name) == "csv" else json_layout
+        find_csv = partial(csv_layout, optional=self.folder_texts(name))
+        find = find_csv if self.format_of(name) == "csv" else json_layout
         for length in (2 * SAMPLE_BYTES, self.options.max_record_size + 2 * SAMPLE_BYTES):
             head = content.read(0, length)
             at_end = len(head) < length
@@ -127,15 +131,16 @@ class Inputs:
         counts[offset] = counts[nearest] + sum(count_lines(piece, newline) for piece in pieces)
         return counts[offset]
 
-    def metadata_columns(
-        self, name: str, keys: Sequence[str], rows: pa.RecordBatch
-    ) -> pa.RecordBatch:
-        """The rows with a column for each metadata key."""
-        url = self.url_of(name)
-        for key in keys:
-            value = url.rpartition("/")[2] if key == "file.name" else url
-            rows = rows.append_column(key, pa.repeat(value, rows.num_rows))
-        return rows
+    def partition(self, name: str) -> Partition:
+        """The working folder is no part of a relative path as it was written."""
+        written = {*self.options.path.split("/"), *name.split("/")}
+        folders = self.files.path_of(name).split("/")[:-1]
+        return partition_of([folder for folder in folders if folder in written])
+
+    def folder_texts(self, name: str) -> Partition:
+        """The file's partition, by the names of the table's columns."""
+        texts = {fold(key): text for key, text in self.partition(name).items()}
+        return {each: texts[fold(each)] for each in self.schema.names if fold(each) in texts}
 
     def checksum(self, name: str, status: Status, start: int, end: int) -> int:
         if status.content_tag is not None and self.format_of(name) == "parquet":

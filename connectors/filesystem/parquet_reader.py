@@ -14,7 +14,7 @@ from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import Inputs, Shelf
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.formats.arrays import concat_text
-from tailrace.connectors.formats.columns import locate
+from tailrace.connectors.formats.columns import fold, locate
 from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_text
 
 _MAGIC = b"PAR1"
@@ -49,9 +49,12 @@ class ParquetFile:
         group = -1 if offset is None else np.searchsorted(self.group_starts, offset)
         return int(self._first_rows[group])
 
-    def stored_names(self, declared: Sequence[str]) -> list[str]:
+    def stored_names(self, declared: Sequence[str]) -> dict[str, str]:
+        """The file's name for each of these columns, but for those that only its folders give."""
+        names, optional = self.schema.names, self._inputs.folder_texts(self._name)
+        held = [each for each in declared if each not in optional or fold(each) in map(fold, names)]
         with self._inputs.naming_faults(self._name):
-            return [self.schema.names[locate(name, self.schema.names)] for name in declared]
+            return {name: names[locate(name, names)] for name in held}
 
     def batches(self, names: Sequence[str], row: int) -> Iterator[pa.RecordBatch]:
         """These columns, from this row to the end of the file."""
@@ -80,7 +83,9 @@ class Cursor:
 
     def __init__(self, file: ParquetFile, declared: Sequence[str]) -> None:
         self.file = file
-        self._names = file.stored_names(declared)
+        stored_names = file.stored_names(declared)
+        self.held = list(stored_names)
+        self._names = list(stored_names.values())
         self._batches: Iterator[pa.RecordBatch] | None = None
         self._batch = batch_of([], pa.schema([]), 0)
         self._batch_row = 0
@@ -109,7 +114,6 @@ class ParquetReader(FileReader):
     ) -> None:
         super().__init__(inputs, split, columns, metadata)
         self._shelf = shelf
-        self._schema = pa.schema([inputs.schema.field(name) for name in columns])
         self._cursors = shelf.take(self._shelf_key)
         """One for the columns that are read, and one for the whole of a rejected row."""
 
@@ -134,8 +138,9 @@ class ParquetReader(FileReader):
             self._position, self._cursors = replace(position, drained=True), None
             return NoRows.ENDED
         stored = cursor.rows(row, min(max_records, left))
+        schema = pa.schema([self._inputs.schema.field(name) for name in cursor.held])
         with self._inputs.naming_faults(self._name):
-            decoded = decode_rows(stored, self._schema, self._inputs.options.spelling)
+            decoded = decode_rows(stored, schema, self._inputs.options.spelling)
         count = stored.num_rows
         self._position = replace(position, count=position.count + count, drained=count == left)
 
@@ -147,7 +152,7 @@ class ParquetReader(FileReader):
             places = concat_text(f"{self._inputs.url_of(self._name)} row ", numbers)
             return places, rows_as_text(pa.concat_batches(parts).take(wanted))
 
-        batch = self._inputs.metadata_columns(self._name, self._metadata, decoded.batch)
+        batch = self._completed(decoded.batch)
         return Chunk(batch, describe, decoded.problems)
 
     def _open(self) -> bool:

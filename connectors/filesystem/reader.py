@@ -4,10 +4,14 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.connectors import NoRows, Reader, Split
+import pyarrow as pa
+
+from tailrace.connectors import NoRows, Reader, Split, TailraceError, batch_of
 from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.position import Position, file_name
+from tailrace.connectors.formats.json_decoder import read_values
+from tailrace.connectors.formats.spelling import Spelling
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +25,7 @@ class FileReader(Reader):
         self._position = Position.of(split)
         self._columns = list(columns)
         self._metadata = list(metadata)
+        self._folder_texts = inputs.folder_texts(self._name)
 
     def position(self) -> bytes:
         return self._position.to_bytes()
@@ -41,6 +46,32 @@ class FileReader(Reader):
             stamp = status.stamp if verified else position.stamp
             self._position = replace(position, stamp=stamp, caught_up=False)
         return status
+
+    def _completed(self, stored: pa.RecordBatch) -> pa.RecordBatch:
+        """The rows with what their file's path adds: the folders' values, and metadata."""
+        schema = pa.schema([self._inputs.schema.field(name) for name in self._columns])
+        rows = batch_of([self._column(stored, field) for field in schema], schema, len(stored))
+        url = self._inputs.url_of(self._name)
+        for key in self._metadata:
+            value = url.rpartition("/")[2] if key == "file.name" else url
+            rows = rows.append_column(key, pa.repeat(value, rows.num_rows))
+        return rows
+
+    def _column(self, stored: pa.RecordBatch, field: pa.Field) -> pa.Array:
+        if field.name not in stored.schema.names:
+            return pa.repeat(self._folder_value(field), len(stored))
+        values = stored[field.name]
+        if values.null_count and field.name in self._folder_texts:
+            return values.fill_null(self._folder_value(field))
+        return values
+
+    def _folder_value(self, field: pa.Field) -> pa.Scalar:
+        text = pa.array([self._folder_texts[field.name]], pa.string())
+        values, faults = read_values(text, field.type, field.name, Spelling())
+        if faults is not None:
+            url = self._inputs.url_of(self._name)
+            raise TailraceError(f"Cannot read the name of a folder of {url}: {faults[0]}.")
+        return values[0]
 
     def _no_more_for_now(self) -> NoRows:
         return NoRows.CAUGHT_UP if self._inputs.options.watch else NoRows.ENDED

@@ -14,6 +14,7 @@ from tailrace.connectors.filesystem.parquet_reader import (
     ParquetReader,
     is_being_written,
 )
+from tailrace.connectors.filesystem.partitions import with_partition_columns
 from tailrace.connectors.filesystem.position import file_name
 from tailrace.connectors.filesystem.source_options import FileSourceOptions
 from tailrace.connectors.filesystem.text_reader import Buffer, TextReader
@@ -53,7 +54,8 @@ class FileSource(Source[FileSourceOptions]):
         """From the start of the first file with rows, and of the next few if it is small."""
         schemas: list[pa.Schema] = []
         sampled_bytes = 0
-        for name, status in self._lister.files(required=True).items():
+        files = self._lister.files(required=True)
+        for name, status in files.items():
             with self._inputs.naming_faults(name):
                 schema = self._infer_file(name, status) if status.size else None
             if schema is not None:
@@ -66,7 +68,8 @@ class FileSource(Source[FileSourceOptions]):
                 f"There are no rows in {self._inputs.files.url} to infer columns from. "
                 "List the columns after the table's name."
             )
-        return merge_schemas(schemas, keys_may_be_missing=self._inputs.format_of(name) == "json")
+        stored = merge_schemas(schemas, keys_may_be_missing=self._inputs.format_of(name) == "json")
+        return with_partition_columns(stored, [self._inputs.partition(name) for name in files])
 
     def _infer_file(self, name: str, status: Status) -> pa.Schema | None:
         inputs = self._inputs

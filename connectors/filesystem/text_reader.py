@@ -224,7 +224,7 @@ class TextReader(FileReader):
             places = concat_text(prefix, pa.array(lines).cast(pa.string()))
             return places, printable(layout.trim(raw))
 
-        batch = self._inputs.metadata_columns(self._name, self._metadata, decoded.batch)
+        batch = self._completed(decoded.batch)
         return Chunk(batch, describe, decoded.problems)
 
     def _advance(self, buffer: Buffer, data: bytes | memoryview, lines: int | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -90,8 +90,8 @@ class CsvLayout(Layout):
         return self._grammar.resume_point(read, offset, self.data_start)
 
     def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded:
-        schema = pa.schema([self._schema.field(name) for name in columns])
-        texts, faults, present = self._split(records, columns)
+        schema = pa.schema([self._schema.field(name) for name in columns if name in self._places])
+        texts, faults, present = self._split(records, schema.names)
         decoded = [
             read_values(
                 text if pa.types.is_string(field.type) else self.without_null_words(text),
@@ -190,18 +190,24 @@ class CsvLayout(Layout):
 
 
 def csv_layout(
-    head: bytes, final: bool, schema: pa.Schema, options: DecodingOptions
+    head: bytes,
+    final: bool,
+    schema: pa.Schema,
+    options: DecodingOptions,
+    optional: Collection[str] = (),
 ) -> CsvLayout | None:
     """The layout of the file that starts with `head`, or None if it has no whole row yet.
 
     The header is the first row that names the columns, which settles the delimiter too.
+    `optional` columns that the file lacks are left out of what is decoded.
     """
-    declared = set(map(fold, schema.names))
+    required = [name for name in schema.names if name not in optional]
+    declared = set(map(fold, required))
 
     def misfit(row: Row) -> int:
         if options.csv_header:
             return len(declared - set(map(fold, row.names)))
-        return abs(len(row.fields) - len(declared))
+        return min(abs(len(row.fields) - width) for width in (len(declared), len(schema)))
 
     best = None
     for delimiter in options.csv_delimiter or DELIMITERS:
@@ -216,8 +222,11 @@ def csv_layout(
         best = next(first_rows(head, final, best.delimiter))
     elif misfit(best) and not final and len(head) < SAMPLE_BYTES and len(best.fields) == 1:
         return None  # Only a title so far, in a file that is being written.
-    elif misfit(best) == len(declared):
-        _refuse_missing_header(head, final, schema.names[0], options)
+    elif required and misfit(best) == len(declared):
+        _refuse_missing_header(head, final, required[0], options)
+    if options.csv_header or len(best.fields) < len(schema):
+        held = declared.union(map(fold, best.names)) if options.csv_header else declared
+        schema = pa.schema([field for field in schema if fold(field.name) in held])
     layout = CsvLayout(head, best, schema, options)
     layout.settle_spelling(head, final)
     return layout

@@ -46,7 +46,7 @@ def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema |
         for text in layout.sample(head, final, names)
     ]
     spelling = layout.spelling_of([], [])
-    return _schema(names, [_csv_type(text, spelling) for text in texts])
+    return _schema(names, [text_type(text, spelling) for text in texts])
 
 
 def infer_json(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
@@ -140,7 +140,8 @@ def _sniff_delimiter(head: bytes) -> str:
     return delimiter if delimiter in DELIMITERS else ","
 
 
-def _csv_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
+def text_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
+    """The type of values that carry none, as in CSV."""
     if not len(text):
         return pa.null()
     if matches(text, r"^[+-]?0\d+$|^\+\d+$").any():  # Codes, not quantities.
