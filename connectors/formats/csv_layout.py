@@ -94,7 +94,7 @@ class CsvLayout(Layout):
         texts, faults, present = self._split(records, schema.names)
         decoded = [
             read_values(
-                text if pa.types.is_string(field.type) else self.without_null_words(text),
+                text if field.type in (pa.string(), pa.binary()) else self.without_null_words(text),
                 field.type,
                 field.name,
                 self._spelling,

@@ -2,6 +2,7 @@
 decoder reads the whole sample as that type."""
 
 import json
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +27,7 @@ from tailrace.connectors.formats.spelling import MICROSECONDS_PER_UNIT, Spelling
 _NUMBERS = (pa.int64(), pa.decimal128(38, 0), pa.float64())
 _TIMES = (pa.date32(), pa.timestamp("us"), pa.time64("us"))
 _MAX_COLUMNS = 2000
+_IP_ADDRESS = r"^\d{1,3}(?:\.\d{1,3}){3}$"
 
 
 def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
@@ -46,7 +48,13 @@ def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema |
         for text in layout.sample(head, final, names)
     ]
     spelling = layout.spelling_of([], [])
-    return _schema(names, [text_type(text, spelling) for text in texts])
+    types = [text_type(text, spelling) for text in texts]
+    if "csv_header" not in options.model_fields_set and _looks_like_data(header, types, spelling):
+        raise FormatError(
+            "its first row looks like data, not a header. "
+            "In CREATE TABLE, set 'csv.header' to 'false' or 'true'"
+        )
+    return _schema(names, types)
 
 
 def infer_json(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
@@ -115,13 +123,27 @@ def _sniff_header(head: bytes, final: bool, options: DecodingOptions) -> Row | N
     rows = [row for row in rows if len(row.fields) * 2 > usual_width]
     # Spreadsheets pad titles and group labels to the table's width, so empty cells give them away.
     rows = [row for row in rows if any(map(str.strip, row.fields[1:]))] or rows
-    for row in rows:
-        names = [field.strip() for field in row.fields]
-        if any(name.lstrip("-")[:1].isdigit() for name in names):
-            break  # The data has begun, so the gaps above were columns without a name.
-        if all(names[1:]):
-            return row
-    return rows[0]
+    # A row with gaps is passed over only for a full one right above the first number. Otherwise
+    # the gaps are columns without a name, and the rows below are data.
+    full = next((place for place, row in enumerate(rows) if all(map(str.strip, row.fields[1:]))), 0)
+    data = next((place for place, row in enumerate(rows) if _has_number(row)), 0)
+    return rows[full if data == full + 1 else 0]
+
+
+def _has_number(row: Row) -> bool:
+    return any(field.strip().lstrip("-")[:1].isdigit() for field in row.fields)
+
+
+def _looks_like_data(header: Row, types: Sequence[pa.DataType], spelling: Spelling) -> bool:
+    """Whether each name fits the type of the values under it. Years are common as names."""
+    typed = [
+        (name, kind)
+        for name, kind in zip(map(str.strip, header.fields), types, strict=True)
+        if name and kind not in (pa.string(), pa.null())
+    ]
+    return not all(re.fullmatch(r"(19|20)\d\d", name) for name, _ in typed) and all(
+        _fits(pa.array([name]), kind, spelling) for name, kind in typed
+    )
 
 
 def _sniff_delimiter(head: bytes) -> str:
@@ -144,7 +166,8 @@ def text_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
     """The type of values that carry none, as in CSV."""
     if not len(text):
         return pa.null()
-    if matches(text, r"^[+-]?0\d+$|^\+\d+$").any():  # Codes, not quantities.
+    # Codes, telephone numbers and IP addresses are not quantities.
+    if matches(text, r"^[+-]?0\d+$|^\+\d+$").any() or matches(text, _IP_ADDRESS).all():
         return pa.string()
     if matches(text, "(?i)^(?:true|false)$").all():
         return pa.bool_()

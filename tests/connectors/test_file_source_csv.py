@@ -166,10 +166,31 @@ def test_a_quoted_field_longer_than_one_read(write):
         ("Title,,,\na,b,,\n1,2,,\n", ["a", "b", "column2", "column3"]),
         ("Who,,Sales,\nid,name,q1,q2\n1,x,2,3\n", ["id", "name", "q1", "q2"]),
         ("land,2023,2024\nx,1,2\n", ["land", "2023", "2024"]),
+        ("land,2024-03-04\nx,1\n", ["land", "2024-03-04"]),
+        ("name,,city\nx,y,z\np,q,r\n", ["name", "column1", "city"]),
+        ("name,note,\nx,y,z\np,q,r\ns,1 more,t\n", ["name", "note", "column2"]),
     ],
 )
 def test_the_inferred_header(write, text, names):
     assert file_source(write(text)).table.schema.names == names
+
+
+def test_a_first_row_of_data_is_not_taken_for_a_header(write):
+    path = write("1,a,2024-03-04\n2,b,2024-03-05\n")
+    with pytest.raises(TailraceError, match=r"looks like data.*csv\.header"):
+        file_source(path)
+    assert read_all(file_source(path, None, {"csv.header": "false"})).values == [1, 2]
+    assert read_all(file_source(path, None, {"csv.header": "true"})).values == [2]
+
+
+def test_ip_addresses_are_not_inferred_as_grouped_digits(write):
+    source = file_source(write("ip,n\n10.100.200.123,1\n"))
+    assert read_all(source).values == ["10.100.200.123"]
+
+
+def test_a_blob_has_no_null_words(write):
+    source = file_source(write('b,n\nNA,1\n"",2\n,3\n'), {"b": pa.binary()})
+    assert read_all(source).values == [b"NA", b"", None]
 
 
 def test_inferred_types_lose_nothing(write):
