@@ -1,25 +1,22 @@
-"""Columns from the start of a file. DuckDB finds the structure; a type is chosen only if the
-decoder reads the whole sample as that type."""
+"""Columns from the start of a file. A type is chosen only if the decoder reads the whole sample
+as that type."""
 
 import json
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.arrays import evaluate, matches, printable
+from tailrace.connectors.formats.arrays import evaluate, matches
 from tailrace.connectors.formats.columns import fold
 from tailrace.connectors.formats.csv_layout import DELIMITERS, CsvLayout, Row, first_rows
 from tailrace.connectors.formats.faults import INFERRED, NOT_UTF8
 from tailrace.connectors.formats.json_decoder import member_texts
 from tailrace.connectors.formats.json_layout import json_layout
-from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError
+from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.scalars import read_scalars
 from tailrace.connectors.formats.spelling import MICROSECONDS_PER_UNIT, Spelling
@@ -112,14 +109,11 @@ def _schema(names: Sequence[str], types: Sequence[pa.DataType]) -> pa.Schema:
 
 def _sniff_header(head: bytes, final: bool, options: DecodingOptions) -> Row | None:
     """The first row, under any title, that has a name for about every field."""
-    if next(first_rows(head, final, ","), None) is None:
-        return None
-    delimiter = options.csv_delimiter or _sniff_delimiter(head)
+    delimiter = options.csv_delimiter or _sniff_delimiter(head, final)
     rows = list(first_rows(head, final, delimiter))
-    if not options.csv_header:
-        return rows[0]
-    widths = [len(row.fields) for row in rows]
-    usual_width = max(widths, key=lambda width: (widths.count(width), width))
+    if not rows or not options.csv_header:
+        return rows[0] if rows else None
+    usual_width = _usual_width(rows)
     rows = [row for row in rows if len(row.fields) * 2 > usual_width]
     # Spreadsheets pad titles and group labels to the table's width, so empty cells give them away.
     rows = [row for row in rows if any(map(str.strip, row.fields[1:]))] or rows
@@ -146,20 +140,23 @@ def _looks_like_data(header: Row, types: Sequence[pa.DataType], spelling: Spelli
     )
 
 
-def _sniff_delimiter(head: bytes) -> str:
-    whole_lines = head[:SAMPLE_BYTES].rpartition(b"\n")[0] if len(head) > SAMPLE_BYTES else head
-    text = printable(pa.array([whole_lines or head]))[0].as_py()
-    # The sniffer reads only files, which the shared connections may not.
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as sniffer:
-        sample = Path(folder, "sample.csv")
-        sample.write_text("\n".join(text.splitlines()), encoding="utf-8")
-        sql = """SELECT Delimiter FROM sniff_csv(
-            ?, all_varchar = true, ignore_errors = true, quote = '"', escape = '"', comment = '')"""
-        try:
-            delimiter: str = sniffer.execute(sql, [str(sample)]).fetchall()[0][0]
-        except duckdb.Error:
-            raise FormatError("its delimiter is not clear; set 'csv.delimiter'") from None
-    return delimiter if delimiter in DELIMITERS else ","
+def _sniff_delimiter(head: bytes, final: bool) -> str:
+    """The one that divides the most rows into the same number of fields."""
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        rows = list(first_rows(head, final, delimiter))
+        width = _usual_width(rows)
+        # Under an undivided first row, text that holds the delimiter may be a single column.
+        if width < 2 or (len(rows[0].fields) < 2 and not any(map(_has_number, rows))):
+            return 0, 0
+        return sum(len(row.fields) == width for row in rows), width
+
+    return max(DELIMITERS, key=merit)
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    widths = [len(row.fields) for row in rows]
+    return max(widths, key=lambda width: (widths.count(width), width), default=0)
 
 
 def text_type(text: pa.Array, spelling: Spelling) -> pa.DataType:

@@ -167,6 +167,10 @@ def test_a_quoted_field_longer_than_one_read(write):
         ("Who,,Sales,\nid,name,q1,q2\n1,x,2,3\n", ["id", "name", "q1", "q2"]),
         ("land,2023,2024\nx,1,2\n", ["land", "2023", "2024"]),
         ("land,2024-03-04\nx,1\n", ["land", "2024-03-04"]),
+        ("a;b\n1,5;2,5\n3,5;4,5\n", ["a", "b"]),
+        ("Sales, 2024\n\na|b|c\n1|x|y\n2|x, y|z\n", ["a", "b", "c"]),
+        ("tags\na;b\nc;d\n", ["tags"]),
+        pytest.param("a,b\n" + '1,"x\n\n\r\n,y"\n' * 10_000, ["a", "b"], id="quoted lines"),
         ("name,,city\nx,y,z\np,q,r\n", ["name", "column1", "city"]),
         ("name,note,\nx,y,z\np,q,r\ns,1 more,t\n", ["name", "note", "column2"]),
     ],
@@ -181,6 +185,11 @@ def test_a_first_row_of_data_is_not_taken_for_a_header(write):
         file_source(path)
     assert read_all(file_source(path, None, {"csv.header": "false"})).values == [1, 2]
     assert read_all(file_source(path, None, {"csv.header": "true"})).values == [2]
+
+
+def test_nothing_but_delimiters_gives_no_columns(write):
+    with pytest.raises(TailraceError, match="no rows"):
+        file_source(write(";;\n"), None, {"csv.delimiter": ";"})
 
 
 def test_ip_addresses_are_not_inferred_as_grouped_digits(write):
