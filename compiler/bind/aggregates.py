@@ -45,6 +45,8 @@ class Aggregates:
         if argument is None:
             return self._add("count", None, pa.int64())
 
+        if name == "sum" and argument.type == pa.bool_():
+            argument = cast(argument, pa.int8())
         column = self._arguments.column_for(argument, f"{name}_argument")
         if name == "count":
             return self._add("count", column, pa.int64(), distinct)
@@ -100,7 +102,7 @@ def _sum_type(name: str, argument: pa.DataType, at: int) -> pa.DataType:
     raise Mistake(
         f"{name.upper()} needs a number, but this is {types.sql_name(argument)}.",
         at,
-        "Cast it to a number; use count_if for a condition, or epoch(...) for a time or interval.",
+        "Cast it to a number, or use epoch(...) for a time or interval.",
     )
 
 

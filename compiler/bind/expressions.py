@@ -217,6 +217,8 @@ def _blame(node: exp.Expr, error: duckdb.Error) -> Mistake:
 
 
 def _refusal(error: duckdb.Error, node: exp.Expr) -> Mistake:
+    if "lambda arrow" in str(error):  # DuckDB would advise a SET that a script cannot make.
+        return Mistake("A lambda cannot be written with ->.", start_of(node), "Write lambda x: ...")
     lines = duck.plain_message(error).replace("_LITERAL", "").splitlines()
     message, *details = (line.strip() for line in lines if line.strip())
     if len(details) > _CANDIDATES_SHOWN + 1:

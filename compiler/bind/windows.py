@@ -1,5 +1,6 @@
 """Tumbling and hopping windows, in Flink's spelling and Arroyo's."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -30,6 +31,15 @@ _NAME_THE_COLUMN = "FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINU
 
 def interval_us(written: exp.Expr, what: str) -> int:
     value = constant(written, what)
+    for part in written.find_all(exp.Interval):
+        amount, unit = part.this.name, part.text("unit")
+        # DuckDB would drop the fraction.
+        if unit and not unit.endswith("SECOND") and re.fullmatch(r"-?\d*\.\d*[1-9]\d*", amount):
+            raise Mistake(
+                f"The number before {unit} must be whole.",
+                start_of(written),
+                f"Write INTERVAL '{amount} {unit.lower()}s'.",
+            )
     if value.type == pa.string():
         value = constant(exp.Cast(this=written.copy(), to=exp.DataType.build("INTERVAL")), what)
     if not pa.types.is_interval(value.type) or not value.is_valid:

@@ -177,8 +177,7 @@ class _StatementParser(QueryParser):
         return Insert(self._name("a table's name"), self._column_names(), self._query())
 
     def _create(self) -> CreateTable | CreateView:
-        if self._match_text_seq("OR", "REPLACE", advance=False):
-            self.fail("A script defines each name once; leave out OR REPLACE.")
+        self._match_text_seq("OR", "REPLACE")  # A second definition is still refused.
         self._match_texts(("TEMPORARY", "TEMP"))
         if not self._match_texts(("TABLE", "VIEW")):
             self.fail("Expected TABLE or VIEW.")

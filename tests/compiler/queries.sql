@@ -18,6 +18,11 @@ SELECT k, v, price, k, v, price FROM t
 -- case: exclude and replace
 SELECT t.* EXCLUDE (ts, K) REPLACE (v + 1 AS v) FROM t
 
+-- case: or replace on a new name
+CREATE OR REPLACE VIEW w AS SELECT k FROM t; SELECT * FROM w
+-- batch
+SELECT k FROM t
+
 -- case: from first
 FROM t SELECT k, v WHERE v = 1
 
@@ -115,13 +120,13 @@ SELECT 128 FROM other
 -- case: tumble with every aggregate
 SELECT k, window_start, window_end, count(*), count(v), sum(v), sum(big), sum(u), sum(price), sum(x),
        min(k), max(ts), min(price), max(flag), min(day), max(zoned), avg(v), avg(price), avg(x),
-       count_if(flag), count(1), count(NULL), sum(1), sum(x::FLOAT)
+       count_if(flag), sum(v > 2), count(1), count(NULL), sum(1), sum(x::FLOAT)
 FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND))
 GROUP BY k, window_start, window_end
 -- batch
 SELECT k, window_start, window_end, count(*), count(v), sum(v), sum(big), sum(u), sum(price), sum(x),
        min(k), max(ts), min(price), max(flag), min(day), max(zoned), avg(v), avg(price), avg(x),
-       count_if(flag), count(1), count(NULL), sum(1), sum(x::FLOAT)
+       count_if(flag), sum(v > 2), count(1), count(NULL), sum(1), sum(x::FLOAT)
 FROM tumbled(t, 10) GROUP BY k, window_start, window_end
 
 -- case: tumble with an offset and named arguments
