@@ -64,6 +64,11 @@ def infer_json(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema 
     merged = evaluate("json_group_structure(value::JSON)::VARCHAR", objects)[0].as_py()
     if not isinstance(structure := json.loads(merged or "null"), dict) or not structure:
         raise FormatError("it does not start with JSON objects in UTF-8")
+    if twins := _twin_keys(objects, structure):
+        raise FormatError(
+            f'an object has both "{twins[0]}" and "{twins[1]}", which are one name in SQL; '
+            "declare the columns to read, spelt as in the file"
+        )
     fields = _json_fields(objects, structure, options.spelling)
     return _schema([field.name for field in fields], [field.type for field in fields])
 
@@ -193,6 +198,20 @@ def _time_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
     return pa.string()
 
 
+def _twin_keys(objects: pa.Array, structure: dict[str, Any]) -> list[str]:
+    """Keys of one object that differ only in letter case. One column would lose a value."""
+    if len(set(map(str.lower, structure))) == len(structure):
+        return []
+    keys = evaluate("list_sort(list_distinct(json_keys(try_cast(value AS JSON))))", objects)
+    flat = keys.flatten()
+    members = pa.table(
+        {"object": pc.list_parent_indices(keys), "name": pc.utf8_lower(flat), "key": flat}
+    )
+    groups = members.group_by(["object", "name"], use_threads=False).aggregate([("key", "list")])
+    twins = groups["key_list"].filter(pc.greater(pc.list_value_length(groups["key_list"]), 1))
+    return twins[0].as_py() if len(twins) else []
+
+
 def _json_fields(
     objects: pa.Array, structure: dict[str, Any], spelling: Spelling
 ) -> list[pa.Field]:
@@ -208,6 +227,8 @@ def _json_fields(
 
 def _json_type(text: pa.Array, structure: object, spelling: Spelling) -> pa.DataType:
     if isinstance(structure, dict) and structure:
+        if _twin_keys(text, structure):
+            return pa.string()
         return pa.struct(_json_fields(text, structure, spelling))
     if isinstance(structure, list):
         items = evaluate("json_extract_string(value, '$[*]')", text).flatten().drop_null()

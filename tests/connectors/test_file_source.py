@@ -186,6 +186,21 @@ def test_inference_spans_small_files_and_nests(tmp_path):
     ]
 
 
+def test_inference_loses_no_key_to_another_in_a_different_case(tmp_path):
+    put(
+        tmp_path,
+        {
+            "top.json": b'{"t":1,"T":2}\n',
+            "nested.json": b'{"o":{"t":1,"T":2}}\n{"o":null}\n',
+            "apart.json": b'{"t":1}\n{"T":2}\n',
+        },
+    )
+    with pytest.raises(TailraceError, match='both "T" and "t"'):
+        file_source(tmp_path / "top.json")
+    assert read_all(file_source(tmp_path / "nested.json")).rows == [('{"t":1,"T":2}',), (None,)]
+    assert read_all(file_source(tmp_path / "apart.json")).rows == [(1,), (2,)]
+
+
 @pytest.mark.parametrize("name", ["a.json", "a.json.gz"])
 def test_small_polls_read_the_file_about_once_and_keep_no_descriptor(tmp_path, monkeypatch, name):
     content = lines(*range(40_000))
