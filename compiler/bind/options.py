@@ -1,6 +1,7 @@
 """A table's WITH clause: the engine's options, and the connector that takes the others."""
 
 import contextlib
+import difflib
 from collections.abc import Iterator
 from datetime import timedelta
 from functools import cached_property
@@ -59,6 +60,10 @@ class TableOptions:
                     "Write ${name} and pass --set name=VALUE.",
                 )
         if "connector" not in self._values:
+            for key in difflib.get_close_matches("connector", self._values, n=1, cutoff=0.8):
+                raise Mistake(
+                    f"Unknown option '{key}'. Did you mean 'connector'?", table.options[key].name.at
+                )
             raise Mistake(
                 f"The table '{table.name.text}' has no connector.",
                 table.name.at,

@@ -1,7 +1,9 @@
 """The statements of a script. Queries and expressions inside them stay sqlglot trees."""
 
+import difflib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from sqlglot import exp
 from sqlglot.errors import ParseError
@@ -14,6 +16,7 @@ from tailrace.dataflow.secrets import ENV_REFERENCE
 
 _STATEMENTS = "A script has CREATE TABLE, CREATE VIEW and INSERT INTO, or ends in one SELECT."
 _QUERY_STARTS = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.L_PAREN)
+_CLAUSES = ("FROM", "WHERE", "GROUP", "HAVING", "UNION")
 _OTHER_STATEMENTS = {
     *("ALTER", "ATTACH", "BEGIN", "CALL", "COMMIT", "COPY", "DELETE", "DESCRIBE", "DROP"),
     *("EXECUTE", "EXPLAIN", "INSTALL", "LOAD", "MERGE", "PIVOT", "PRAGMA", "RESET", "SET"),
@@ -101,8 +104,7 @@ class _StatementParser(QueryParser):
         try:
             statement = self._any_statement()
             if self._curr:
-                starts_another = self._curr.text.upper() in ("CREATE", "INSERT", "SELECT")
-                self.fail("End the statement before this with ';'." if starts_another else "")
+                self._refuse_the_rest()
         except SyntaxFault as fault:
             raise fault.mistake from None
         except (ParseError, AttributeError, IndexError, TypeError, ValueError):
@@ -110,6 +112,19 @@ class _StatementParser(QueryParser):
             raise Mistake("Syntax error.", self.offset) from None
         self._check_environment_references(statement)
         return statement
+
+    def _refuse_the_rest(self) -> NoReturn:
+        if self._curr.text.upper() in ("CREATE", "INSERT", "SELECT"):
+            self.fail("End the statement before this with ';'.")
+        # A misspelt keyword may have passed for an alias, one token back.
+        for token in (self._curr, self._prev):
+            word = token.text.upper()
+            alike = [clause for clause in _CLAUSES if clause[0] == word[:1] and clause != word]
+            nearest = difflib.get_close_matches(word, alike, n=1, cutoff=0.75)
+            if token.token_type == TokenType.VAR and nearest:
+                self._retreat(self._tokens.index(token))
+                self.fail(f"Did you mean {nearest[0]}?")
+        self.fail()
 
     def _check_environment_references(self, statement: Statement) -> None:
         options = statement.options.values() if isinstance(statement, CreateTable) else ()
