@@ -1,21 +1,150 @@
-"""Commands that read what a pipeline has done."""
+"""Commands that read what pipelines and workers are doing, and have done."""
 
 import sys
-from typing import Annotated
+import textwrap
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tailrace.cli.script import DEFAULT_STATE_DIR, StateDirOption
+from tailrace.cli.options import JsonOption, NameArgument, UrlOption
+from tailrace.cli.printing import heading, print_json, print_table, printable, shown
+from tailrace.cli.script import DEFAULT_STATE_DIR
+from tailrace.dataflow.errors import RetryableError, TailraceError
+
+if TYPE_CHECKING:
+    from tailrace.client import Client
+    from tailrace.controller.history import History
+
+FolderOption = Annotated[
+    Path | None,
+    typer.Option("--state-dir", metavar="DIR", help="Read this state folder, not a server."),
+]
+
+_FOLLOW_SECONDS = 0.5
+_SPLITS_SHOWN, _ERRORS_SHOWN = 10, 5
+_FACTS = (
+    *("name", "status", "waiting_for", "error", "version", "parallelism", "restarts"),
+    *("last_checkpoint", "checkpoint_interval", "state_bytes"),
+)
+_COUNTS = ("rows_read", "rows_written", "rejects")
 
 
-def rejects(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")],
-    state_dir: StateDirOption = DEFAULT_STATE_DIR,
+def list_pipelines(
+    as_json: JsonOption = False, url: UrlOption = None, state_dir: FolderOption = None
 ) -> None:
+    """List the pipelines."""
+    columns = ("name", "status", "parallelism", *_COUNTS, "restarts", "last_checkpoint")
+    _print_list(_source(url, state_dir).list(), columns, as_json)
+
+
+def status(
+    name: NameArgument,
+    as_json: JsonOption = False,
+    url: UrlOption = None,
+    state_dir: FolderOption = None,
+) -> None:
+    """Show a pipeline's status, what it waits for, its rows, its splits and its errors."""
+    found = _source_of(name, url, state_dir).status(name)
+    if as_json:
+        print_json(found)
+        return
+    for fact in _FACTS:
+        if found[fact] is not None:
+            label = f"{heading(fact).capitalize()}:".ljust(21)
+            print(label + textwrap.indent(shown(fact, found[fact]), " " * 21).lstrip())
+    for title, rows, columns in (
+        ("Tables", found["tables"], ("name", *_COUNTS, "dropped", "watermark")),
+        (
+            "Slowest splits",
+            found["splits"][:_SPLITS_SHOWN],
+            ("table", "id", "subtask", "activity", "watermark", "lag_seconds"),
+        ),
+        ("Latest errors", found["errors"][-_ERRORS_SHOWN:], ("time", "message")),
+    ):
+        if rows:
+            print(f"\n{title}:")
+            print_table(rows, columns, indent="  ")
+
+
+def checkpoints(
+    name: NameArgument,
+    as_json: JsonOption = False,
+    url: UrlOption = None,
+    state_dir: FolderOption = None,
+) -> None:
+    """List the checkpoints that a pipeline can start from."""
+    columns = ("number", "completed_at", "state_bytes", *_COUNTS, "pinned")
+    _print_list(_source_of(name, url, state_dir).checkpoints(name), columns, as_json)
+
+
+def logs(
+    name: NameArgument,
+    follow: Annotated[bool, typer.Option("-f", "--follow", help="Wait for more lines.")] = False,
+    url: UrlOption = None,
+    state_dir: FolderOption = None,
+) -> None:
+    """Print a pipeline's changes of status, warnings and errors."""
+    source, last = _source_of(name, url, state_dir), None
+    while True:
+        for line in source.logs(name, last):
+            moment, last = shown("time", line["time"]), line["id"]
+            print(f"{moment} {line['level'].upper():7} {printable(line['message'])}", flush=True)
+        if not follow:
+            return
+        time.sleep(_FOLLOW_SECONDS)
+
+
+def rejects(name: NameArgument, url: UrlOption = None, state_dir: FolderOption = None) -> None:
     """Print a pipeline's late and bad rows as JSON lines."""
-    from tailrace.controller.rejects import reject_lines
+    sys.stdout.buffer.writelines(_source_of(name, url, state_dir).reject_bytes(name))
+
+
+def workers(as_json: JsonOption = False, url: UrlOption = None) -> None:
+    """List the server's workers."""
+    from tailrace.client import Client
+
+    columns = ("id", "host", "pid", "slots", "free_slots", "free_memory_bytes", "pipelines")
+    _print_list(Client(url).workers(), columns, as_json)
+
+
+def _print_list(rows: list[dict[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(rows, columns)
+
+
+def _source(url: str | None, state_dir: Path | None) -> "Client | History":
+    if state_dir is None:
+        from tailrace.client import Client
+
+        return Client(url)
+    from tailrace.controller.history import History
     from tailrace.controller.state_folder import StateFolder
 
-    folder = StateFolder(state_dir, create=False)
-    if latest := folder.existing(name).latest:
-        sys.stdout.buffer.writelines(reject_lines(folder.archive(name), latest))
+    return History(StateFolder(state_dir, create=False))
+
+
+def _source_of(name: str, url: str | None, state_dir: Path | None) -> "Client | History":
+    """The server, or else the default state folder, if that is where `tailrace run` has been."""
+    if state_dir is not None:
+        return _source(url, state_dir)
+    try:
+        server = _source(url, None)
+        server.status(name)
+    except TailraceError as error:
+        from tailrace.controller.state_folder import DATABASE_FILE, StateFolder
+
+        is_silence = isinstance(error, RetryableError)
+        if (DEFAULT_STATE_DIR / DATABASE_FILE).exists():
+            stored = StateFolder(DEFAULT_STATE_DIR, create=False).find(name)
+            # What a server last recorded would pass for what it is doing now.
+            is_local = stored is not None and not stored.is_served
+            if is_local or (stored is None and url is None and is_silence):
+                return _source(None, DEFAULT_STATE_DIR)
+        if is_silence:
+            raise TailraceError(f"{error}\nTo read a state folder, give --state-dir.") from None
+        raise
+    return server

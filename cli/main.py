@@ -4,10 +4,11 @@ import contextlib
 import logging
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
-from tailrace.cli import history, inspection, run
+from tailrace.cli import history, inspection, run, serve, steering, worker
 from tailrace.dataflow.errors import TailraceError, UsageError
 
 app = typer.Typer(
@@ -17,8 +18,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, inspection.check, inspection.explain, history.rejects):
-    app.command()(command)
+
+
+def _add(panel: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command(command.__name__.removesuffix("_pipelines"), rich_help_panel=panel)(command)
+
+
+_add("One pipeline, no server", run.run, inspection.check, inspection.explain)
+_add("Run a cluster", serve.serve, worker.worker)
+_add("Steer a cluster", steering.submit, steering.update, steering.delete, steering.wait)
+_add("Steer a cluster", steering.stop, steering.start, steering.restart, steering.rescale)
+_add("Steer a cluster", steering.savepoint)
+_add("Look at pipelines", history.list_pipelines, history.status, history.logs)
+_add("Look at pipelines", history.checkpoints, history.rejects, history.workers)
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import sys
 import time
 
-from tailrace.controller.protocol.lifecycle import waiting_for
 from tailrace.dataflow.times import EARLIEST, END, format_time
 from tailrace.local import LocalRun
 from tailrace.protos.plan_pb2 import Plan
@@ -53,13 +52,13 @@ class _Meter:
         ]
         if refused := sum(table.late + table.bad_rejected + table.bad_dropped for table in counts):
             parts.append(f"{refused:,} late or bad")
-        watermark_us = min(driver.progress.watermarks.values(), default=END)
+        watermark_us = min(driver.progress.watermarks().values(), default=END)
         if EARLIEST <= watermark_us < END:
             parts.append(f"watermark {format_time(watermark_us)}")
         if state_bytes := driver.progress.state_bytes():
             parts.append(f"state {state_bytes / 1e6:,.1f} MB")
         if driver.progress.latest is not None:
-            parts.append(f"checkpoint {driver.progress.latest.checkpoint}")
-        if awaited := waiting_for(driver.state):
+            parts.append(f"checkpoint {driver.progress.latest.number}")
+        if awaited := driver.progress.obstacle(driver.state, now):
             parts.append(f"waiting for {awaited}")
         return ", ".join(parts)

@@ -1,13 +1,12 @@
 """`tailrace run`: its flags."""
 
 import enum
-import os
 import sys
 from typing import Annotated
-from urllib.parse import urlsplit
 
 import typer
 
+from tailrace.cli.options import AllowStateLossOption
 from tailrace.cli.script import (
     DEFAULT_STATE_DIR,
     FileArgument,
@@ -17,9 +16,9 @@ from tailrace.cli.script import (
     StateDirOption,
 )
 from tailrace.cli.signals import StopSignals
+from tailrace.cli.values import seconds_in, storage_url
 from tailrace.dataflow.errors import UsageError
-
-MAX_PARALLELISM = 256
+from tailrace.dataflow.machine import MAX_PARALLELISM, core_count
 
 
 class Output(enum.StrEnum):
@@ -64,9 +63,7 @@ def run(
     keep_open: Annotated[
         bool, typer.Option("--keep-open", help="Leave windows open at the end, for the next run.")
     ] = False,
-    allow_state_loss: Annotated[
-        bool, typer.Option("--allow-state-loss", help="Resume even if changed SQL loses state.")
-    ] = False,
+    allow_state_loss: AllowStateLossOption = False,
     output: Annotated[
         Output | None,
         typer.Option(help="How a SELECT prints.", show_default="table on a terminal, else json"),
@@ -79,52 +76,30 @@ def run(
         raise UsageError("--overwrite removes earlier output, so it needs --fresh too.")
     if workers and parallelism and workers > parallelism:
         raise UsageError(f"--workers {workers} needs a --parallelism of at least {workers}.")
-    interval = _interval_seconds(checkpoint_interval)
-    url = _storage_url(checkpoint_url) if checkpoint_url else None
+    interval = seconds_in("--checkpoint-interval", checkpoint_interval)
+    url = storage_url(checkpoint_url) if checkpoint_url else None
     plan = script.compile(sets, output or (Output.TABLE if sys.stdout.isatty() else Output.JSON))
 
     from tailrace.cli.session import run_in_terminal
-    from tailrace.controller.protocol.lifecycle import Settings
+    from tailrace.controller.protocol.records import Settings
     from tailrace.local import RunRequest
 
-    parallelism = parallelism or min(max(_core_count(), workers or 1), MAX_PARALLELISM)
+    parallelism = parallelism or min(max(core_count(), workers or 1), MAX_PARALLELISM)
+    settings = Settings(
+        plan,
+        parallelism=parallelism,
+        checkpoint_interval=interval,
+        checkpoint_url=url,
+        max_restarts=max_restarts,
+        keep_open=keep_open,
+        overwrite=overwrite,
+    )
     request = RunRequest(
         name=name or ("select" if plan.bare_select else script.default_name),
-        plan=plan,
-        settings=Settings(parallelism, interval, max_restarts, keep_open, overwrite),
+        settings=settings,
         state_dir=state_dir,
-        checkpoint_url=url,
         workers=workers,
         fresh=fresh,
         allow_state_loss=allow_state_loss,
     )
     raise typer.Exit(run_in_terminal(request, signals))
-
-
-def _core_count() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def _interval_seconds(text: str) -> float:
-    from tailrace.dataflow.units import parse_duration
-
-    try:
-        seconds = parse_duration(text).total_seconds()
-    except ValueError as error:
-        raise UsageError(f"--checkpoint-interval: {error}.") from None
-    if not seconds:
-        raise UsageError("--checkpoint-interval must be longer than zero.")
-    return seconds
-
-
-def _storage_url(text: str) -> str:
-    if "://" not in text:
-        return os.path.abspath(text)
-    if urlsplit(text).password is not None or urlsplit(text).query:
-        raise UsageError(
-            "--checkpoint-url is stored, so it cannot hold a password or a query. "
-            "Give credentials through the environment."
-        )
-    return text.rstrip("/")

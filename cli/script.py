@@ -58,15 +58,19 @@ class Script:
     def compile(self, assignments: list[str] | None, output: str = "json") -> "Plan":
         from tailrace.compiler import compile_sql
 
-        variables = {}
-        for assignment in assignments or []:
-            name, equals, variables[name] = assignment.partition("=")
-            if not (name and equals):
-                raise UsageError(f"--set takes NAME=VALUE, not {assignment!r}.")
         return compile_sql(
             self.text,
             filename=self.filename,
             base_folder=os.getcwd(),
-            variables=variables,
+            variables=variables_in(assignments),
             output=output,
         )
+
+
+def variables_in(assignments: list[str] | None) -> dict[str, str]:
+    variables = {}
+    for assignment in assignments or []:
+        name, equals, variables[name] = assignment.partition("=")
+        if not (name and equals):
+            raise UsageError(f"--set takes NAME=VALUE, not {assignment!r}.")
+    return variables

@@ -7,7 +7,7 @@ import time
 from tailrace.cli.progress import show_progress
 from tailrace.cli.signals import StopSignals
 from tailrace.cli.summary import summarize
-from tailrace.controller.protocol.events import StopRequested
+from tailrace.controller.protocol.events import Stop, StopMode
 from tailrace.local import RunRequest, local_run
 
 _INTERRUPTED = 130
@@ -23,15 +23,15 @@ async def _run(request: RunRequest, signals: StopSignals) -> int:
     async with local_run(request) as run:
 
         def stop(signal_count: int) -> None:
-            run.driver.notify(StopRequested(immediate=signal_count > 1))
+            run.driver.notify(Stop(StopMode.IMMEDIATE if signal_count > 1 else StopMode.GRACEFUL))
             if signal_count == 1:
                 print(
                     "Stopping after a last checkpoint; signal again to stop now.", file=sys.stderr
                 )
 
         signals.deliver_to(stop)
-        display = asyncio.create_task(show_progress(run, request.plan))
-        await run.driver.run()
+        display = asyncio.create_task(show_progress(run, request.settings.plan))
+        await run.driver.come_to_rest()
         display.cancel()
         await asyncio.wait([display])
         if signals.count > 1:

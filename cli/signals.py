@@ -1,6 +1,5 @@
 """Ctrl-C and SIGTERM."""
 
-import asyncio
 import signal
 from collections.abc import Callable
 
@@ -18,6 +17,8 @@ class StopSignals:
 
     def deliver_to(self, on_signal: Callable[[int], None]) -> None:
         """Call `on_signal` on the running loop, with how many have come so far."""
+        import asyncio  # Commands that only call a server start sooner without it.
+
         self._on_signal = on_signal
         for number in _SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._arrived)

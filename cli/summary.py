@@ -2,8 +2,7 @@
 
 import shlex
 
-from tailrace.cli.script import DEFAULT_STATE_DIR
-from tailrace.controller.protocol.lifecycle import Status
+from tailrace.controller.protocol.records import Status
 from tailrace.dataflow.text import shorten
 from tailrace.local import LocalRun, RunRequest
 from tailrace.protos.checkpoint_pb2 import TableCounts
@@ -19,7 +18,7 @@ def summarize(request: RunRequest, run: LocalRun, seconds: float) -> tuple[list[
         lines += _where_rejects_are(request, run)
     if state.status is Status.FAILED:
         return [*lines, f"Error: {state.error}"], 1
-    if not request.plan.bare_select:
+    if not request.settings.plan.bare_select:
         lines.insert(0, _outcome(request, run, counts, seconds))
     lost = [table.table for table in counts if table.read and _refused(table) == table.read]
     lines += [f"Error: Every row of table {table} was rejected or dropped." for table in lost]
@@ -31,7 +30,7 @@ def _outcome(request: RunRequest, run: LocalRun, counts: list[TableCounts], seco
     totals = f"read {_rows(read)} and wrote {_rows(written)} in {seconds:.1f} s"
     if run.driver.state.status is Status.STOPPED:
         return f"Stopped {request.name}: {totals}. Run it again to resume."
-    if run.resumed_from is not None and not read:
+    if run.is_resumed and not read:
         closed = f" Closing its open windows wrote {_rows(written)}." if written else ""
         return f"No new input for {request.name}.{closed} To start over, use --fresh."
     return f"Finished {request.name}: {totals}."
@@ -52,14 +51,12 @@ def _refusals(table: TableCounts) -> str:
 
 
 def _where_rejects_are(request: RunRequest, run: LocalRun) -> list[str]:
-    if request.plan.bare_select:
+    if request.settings.plan.bare_select:
         shown = [
             shorten(f"  {r['position']}: {r['detail']}") for r in run.first_rejects(_REJECTS_SHOWN)
         ]
         return [*shown, "A bare SELECT keeps no rejects. To keep them all, INSERT into a table."]
-    command = ["tailrace", "rejects", request.name]
-    if request.state_dir != DEFAULT_STATE_DIR:
-        command += ["--state-dir", str(request.state_dir)]
+    command = ["tailrace", "rejects", request.name, "--state-dir", str(request.state_dir)]
     return [f"See them with: {shlex.join(command)}"]
 
 

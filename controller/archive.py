@@ -1,65 +1,90 @@
 """One pipeline's checkpoints in storage: where they are, and which files may go."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Set
 
 from tailrace.controller.manifests import manifest_name, read_manifest, write_manifest
-from tailrace.controller.store.pipelines import CheckpointRecord, PipelineStore
+from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.controller.store.rows import Checkpoint
 from tailrace.dataflow import layout
-from tailrace.dataflow.storage import Folder
+from tailrace.dataflow.errors import DamagedCheckpointError
+from tailrace.dataflow.storage import Folder, naming_errors
 from tailrace.protos.checkpoint_pb2 import Manifest
-
-KEPT_CHECKPOINTS = 3
 
 
 class Archive:
-    def __init__(self, store: PipelineStore, default_url: str) -> None:
+    def __init__(self, store: PipelineStore, folder_in: Callable[[str | None], Folder]) -> None:
+        """`folder_in` gives the pipeline's folder in the storage at a URL."""
+        self.folder_in = folder_in
         self._store = store
-        self._default_url = default_url
-        self._files_named_by: dict[CheckpointRecord, set[str]] = {}
-
-    def lineage_folder(self, url: str | None, lineage: str) -> Folder:
-        return Folder(url or self._default_url) / self._store.name / lineage
+        self._files_named_by: dict[Checkpoint, set[str]] = {}
 
     def write(self, url: str | None, manifest: Manifest) -> None:
-        write_manifest(self.lineage_folder(url, manifest.lineage) / layout.MANIFESTS, manifest)
+        write_manifest(layout.manifests(self.folder_in(url), manifest.lineage), manifest)
 
-    def read(self, checkpoint: CheckpointRecord) -> Manifest:
-        folder = self.lineage_folder(checkpoint.url, checkpoint.lineage) / layout.MANIFESTS
+    def read(self, checkpoint: Checkpoint) -> Manifest:
+        folder = layout.manifests(self.folder_in(checkpoint.url), checkpoint.lineage)
         return read_manifest(folder, checkpoint.number, checkpoint.attempt)
 
-    def clean_up(self) -> None:
+    def copy_state(self, checkpoint: Checkpoint, url: str | None, lineage: str) -> None:
+        """Give a new lineage its own files, so that no clean-up has to look across lineages."""
+        source = layout.state(self.folder_in(checkpoint.url), checkpoint.lineage)
+        target = layout.state(self.folder_in(url), lineage)
+        for name in sorted(self._state_files(checkpoint)):
+            content = source.read(name)
+            if content is None:
+                raise DamagedCheckpointError(source.url_of(name), "it is missing")
+            target.write(name, [content])
+
+    def reject_lines(self) -> Iterator[bytes]:
+        """The committed rejects as JSON lines, oldest checkpoint first."""
+        latest = self._store.read().latest
+        if latest is None:
+            return
+        folder = layout.rejects(self.folder_in(latest.url))
+        for name in folder.names():
+            if name.endswith(".json"):
+                with (
+                    naming_errors("read", folder.url_of(name)),
+                    folder.filesystem.open(folder.path_of(name), "rb") as file,
+                ):
+                    yield from file
+
+    def clean_up(self, keep: int) -> None:
         """Safe at any moment, and however long it is held up.
 
         A file's name starts with the first checkpoint that may name it. So if a file is no newer
         than the latest checkpoint, which is read first, and no kept one names it, none ever will.
         """
-        record = self._store.find()
-        if record is None or record.latest is None:
+        latest = self._store.read().latest
+        if latest is None:
             return
-        latest = record.latest
         older = [each for each in self._store.checkpoints() if each.number < latest.number]
-        kept = [*(each for each in older if each.lineage == latest.lineage), latest]
-        kept = kept[-KEPT_CHECKPOINTS:]
-        for checkpoint in older:
-            if checkpoint.lineage != latest.lineage:
-                self.lineage_folder(checkpoint.url, checkpoint.lineage).delete_all()
-            if checkpoint not in kept:
-                self._store.forget_checkpoint(checkpoint.number)
+        recent = [*(each for each in older if each.lineage == latest.lineage), latest][-keep:]
+        kept = [
+            each
+            for each in [*older, latest]
+            if each in recent or each.is_pinned or not self._store.forget_unless_pinned(each.number)
+        ]
         self._files_named_by = {each: self._state_files(each) for each in kept}
-        folder = self.lineage_folder(latest.url, latest.lineage)
-        manifests = {manifest_name(each.number, each.attempt) for each in kept}
-        _delete_unnamed(folder / layout.MANIFESTS, latest.number, [manifests])
-        _delete_unnamed(folder / layout.STATE, latest.number, self._files_named_by.values())
+        for url, lineage in {(each.url, each.lineage) for each in [*older, latest]}:
+            folder = self.folder_in(url)
+            own = [each for each in kept if each.lineage == lineage]
+            if not own:
+                (folder / lineage).delete_all()
+            elif lineage == latest.lineage or any(each not in kept for each in older):
+                manifests = {manifest_name(each.number, each.attempt) for each in own}
+                files = {name for each in own for name in self._files_named_by[each]}
+                _delete_unnamed(layout.manifests(folder, lineage), latest.number, manifests)
+                _delete_unnamed(layout.state(folder, lineage), latest.number, files)
 
-    def _state_files(self, checkpoint: CheckpointRecord) -> set[str]:
-        if checkpoint in self._files_named_by:
-            return self._files_named_by[checkpoint]
+    def _state_files(self, checkpoint: Checkpoint) -> set[str]:
+        if (known := self._files_named_by.get(checkpoint)) is not None:
+            return known
         return {run.file for part in self.read(checkpoint).snapshot.states for run in part.runs}
 
 
-def _delete_unnamed(folder: Folder, latest: int, named: Iterable[set[str]]) -> None:
-    needed = set[str]().union(*named)
+def _delete_unnamed(folder: Folder, latest: int, named: Set[str]) -> None:
     for name in folder.names():
         first_checkpoint = name.partition("-")[0]
-        if first_checkpoint.isdecimal() and int(first_checkpoint) <= latest and name not in needed:
+        if first_checkpoint.isdecimal() and int(first_checkpoint) <= latest and name not in named:
             folder.delete(name)

@@ -1,54 +1,76 @@
 """A controller: the port for workers, a scheduler, and a driver for each pipeline."""
 
-import secrets
-from types import TracebackType
+import asyncio
+from collections.abc import Callable
 from typing import Self
 
-from tailrace.controller.driver import Driver
+from tailrace.controller.driver import Driver, Echo
 from tailrace.controller.protocol.events import Event, Reported
-from tailrace.controller.protocol.lifecycle import Settings
 from tailrace.controller.recorder import Recorder
-from tailrace.controller.scheduling.launchers import Launcher
-from tailrace.controller.scheduling.scheduler import Scheduler
+from tailrace.controller.scheduling.scheduler import Notify, Scheduler
 from tailrace.controller.service import WorkerService
+from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.store.rows import StoredPipeline
+from tailrace.dataflow.rpc import Endpoint
 from tailrace.protos.control_pb2 import Hello, Report
+
+SchedulerFactory = Callable[[WorkerService, Notify], Scheduler]
+
+_CHORE_SECONDS = 30.0
 
 
 class Controller:
-    def __init__(self, launcher: Launcher) -> None:
-        token = secrets.token_urlsafe(32)
-        self._service = WorkerService(token, self)
-        self._scheduler = Scheduler(launcher, self._service, token, self._notify)
-        self._drivers: dict[str, Driver] = {}
+    def __init__(
+        self,
+        folder: StateFolder,
+        endpoint: Endpoint,
+        token: str,
+        make_scheduler: SchedulerFactory,
+        echo: Echo,
+    ) -> None:
+        self.folder = folder
+        self.service = WorkerService(endpoint, token, self)
+        self.scheduler = make_scheduler(self.service, self._notify)
+        self.drivers: dict[str, Driver] = {}
+        """By pipeline id."""
+        self._echo = echo
 
     async def __aenter__(self) -> Self:
-        await self._service.start()
+        await self.service.start()
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        for name in self._drivers:
-            self._scheduler.reserve(name, 0)
-        await self._scheduler.wait_for_exits()
-        await self._service.stop()
+    async def __aexit__(self, *_: object) -> None:
+        drivers = list(self.drivers.values())
+        for driver in drivers:
+            driver.close()
+        chores = [driver.chores.finish(_CHORE_SECONDS) for driver in drivers]
+        await asyncio.gather(self.scheduler.close(), *chores)
+        await self.service.stop()
 
-    def add(self, name: str, settings: Settings, recorder: Recorder) -> Driver:
-        self._drivers[name] = Driver(name, settings, recorder, self._scheduler, self._service)
-        return self._drivers[name]
+    def add(self, stored: StoredPipeline) -> Driver:
+        """It pursues its stored intent from now on."""
+        recorder = Recorder(self.folder.store(stored.id), self.folder.archive(stored))
+        driver = Driver(stored, recorder, self.scheduler, self.service, self._echo)
+        self.drivers[stored.id] = driver
+        return driver
 
-    def worker_joined(self, hello: Hello) -> None:
-        self._scheduler.worker_joined(hello)
+    def remove(self, driver: Driver) -> None:
+        """It must be at rest."""
+        del self.drivers[driver.id]
+        driver.close()
+
+    def worker_joined(self, hello: Hello) -> str | None:
+        return self.scheduler.worker_joined(hello)
 
     def worker_reported(self, worker: str, report: Report) -> None:
         self._notify(report.pipeline, Reported(report.attempt, worker, report))
 
+    def worker_leaving(self, worker: str) -> None:
+        self.scheduler.worker_leaving(worker)
+
     def worker_left(self, worker: str, reason: str) -> None:
-        self._scheduler.worker_left(worker, reason)
+        self.scheduler.worker_left(worker, reason)
 
     def _notify(self, pipeline: str, event: Event) -> None:
-        if driver := self._drivers.get(pipeline):
+        if driver := self.drivers.get(pipeline):
             driver.notify(event)

@@ -1,104 +1,145 @@
 """The shell around one pipeline's lifecycle: it feeds in events and carries out instructions."""
 
 import asyncio
-import logging
 import math
 from collections import deque
+from collections.abc import Callable, Coroutine
 from functools import partial
 
+from tailrace.controller.chores import Chores
 from tailrace.controller.progress import Progress
-from tailrace.controller.protocol import lifecycle
-from tailrace.controller.protocol.events import Event, Tick
-from tailrace.controller.protocol.instructions import CleanUp, Instruction, Reserve, Send
-from tailrace.controller.protocol.lifecycle import AT_REST, Pipeline, Settings, Status
-from tailrace.controller.recorder import Recorder, Recording
+from tailrace.controller.protocol import commands, lifecycle
+from tailrace.controller.protocol.events import (
+    Command,
+    Event,
+    Faulted,
+    MarkedComplete,
+    Reported,
+    Tick,
+)
+from tailrace.controller.protocol.instructions import (
+    Claim,
+    CleanUp,
+    Instruction,
+    Log,
+    MarkComplete,
+    Recording,
+    Send,
+)
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.recorder import Recorder
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.service import WorkerService
+from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.failures import failure_of
 from tailrace.protos.control_pb2 import Order
 
-logger = logging.getLogger(__name__)
+Echo = Callable[["Driver", Log], None]
 
 
 class Driver:
     def __init__(
         self,
-        name: str,
-        settings: Settings,
+        stored: StoredPipeline,
         recorder: Recorder,
         scheduler: Scheduler,
         service: WorkerService,
+        echo: Echo,
     ) -> None:
-        self.name = name
-        self.state = Pipeline(settings)
-        self.progress = Progress()
+        self.id, self.name = stored.id, stored.name
+        self.state = Pipeline.loaded(stored.record, owes_commit=stored.owes_commit)
+        self.progress = Progress(stored.latest)
+        self.store, self.archive = recorder.store, recorder.archive
+        self.chores = Chores(stored.name, recorder.store, recorder.archive)
         self._recorder = recorder
         self._scheduler = scheduler
         self._service = service
+        self._echo = echo
+        self._loop = asyncio.get_running_loop()
         self._events: deque[Event] = deque()
-        self._woken = asyncio.Event()
-        self._recordings: asyncio.Queue[Recording] = asyncio.Queue()
-        self._clean_ups: asyncio.Queue[CleanUp] = asyncio.Queue(maxsize=1)
+        self._alarm: asyncio.Handle = self._loop.call_soon(self._catch_up)
+        self._changed = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_closed = False
 
     def notify(self, event: Event) -> None:
+        """Handled later, since the scheduler calls this while carrying out our instructions."""
         self._events.append(event)
-        self._woken.set()
+        if len(self._events) == 1:
+            self._loop.call_soon(self._catch_up)
 
-    async def run(self) -> None:
-        """Until the pipeline is at rest and the database knows it."""
-        async with asyncio.TaskGroup() as group:
-            helpers = [group.create_task(self._record()), group.create_task(self._clean_up())]
-            while self.state.status not in AT_REST:
-                await self._next_events()
-            await self._recordings.join()
-            await self._clean_ups.join()
-            for helper in helpers:
-                helper.cancel()
+    def command(self, command: Command) -> None:
+        """The state shows the command when this returns."""
+        self._catch_up()
+        if reason := commands.refusal(self.state, command):
+            raise ConflictError(f"The pipeline {self.name} is {self.state.status}. {reason}")
+        self._events.append(command)
+        self._catch_up()
 
-    async def _next_events(self) -> None:
-        loop = asyncio.get_running_loop()
-        deadline = self.state.deadline
-        alarm = None if deadline == math.inf else loop.call_at(deadline, self._woken.set)
-        await self._woken.wait()
-        self._woken.clear()
-        if alarm:
-            alarm.cancel()
-        self._step(Tick(loop.time()))
+    async def until(self, condition: Callable[[Pipeline], object]) -> None:
+        while not (self._is_closed or condition(self.state)):
+            await self._changed.wait()
+
+    async def come_to_rest(self) -> None:
+        """Until the database knows of it too, or has failed to."""
+        await self.until(lambda state: state.rest is not None and not state.saving.in_flight)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._alarm.cancel()
+        self._changed.set()
+
+    def _catch_up(self) -> None:
+        if self._is_closed:
+            return
+        self._step(Tick(self._loop.time()))
         while self._events:
             self._step(self._events.popleft())
+        self._alarm.cancel()
+        if (deadline := self.state.deadline) != math.inf:
+            self._alarm = self._loop.call_at(deadline, self._catch_up)
+        self._changed.set()
+        self._changed.clear()
 
     def _step(self, event: Event) -> None:
-        before = self.state
-        self.state, instructions = lifecycle.step(before, event)
+        try:
+            self.state, instructions = lifecycle.step(self.state, event)
+        except Exception as error:  # A bug must fail this pipeline, not hang it or stop others.
+            self.state, instructions = lifecycle.step(self.state, Faulted(failure_of(error)))
         self.progress.observe(event, self.state)
-        if self.state.status is Status.RECOVERING and self.state.retry_at != before.retry_at:
-            logger.warning("%s Recovering from the last checkpoint.", self.state.error)
+        if isinstance(event, Reported) and event.report.HasField("warning"):
+            self.chores.log(Log("warning", event.report.warning))
         for instruction in instructions:
             self._carry_out(instruction)
 
     def _carry_out(self, instruction: Instruction) -> None:
         match instruction:
             case Send(worker, order):
-                addressed = Order(pipeline=self.name)
+                addressed = Order(pipeline=self.id)
                 addressed.MergeFrom(order)
                 self._service.send(worker, addressed)
-            case Reserve(slot_count):
-                self._scheduler.reserve(self.name, slot_count)
-            case CleanUp():
-                if self._clean_ups.empty():
-                    self._clean_ups.put_nowait(instruction)
+            case Claim():
+                self._scheduler.claim(self.id, instruction)
+            case Log():
+                entry = self.chores.log(instruction)
+                if instruction.level == "error":
+                    self.progress.errors.append(entry)
+                self._echo(self, instruction)
+            case CleanUp(keep):
+                self.chores.clean_up(keep)
             case _:
-                self._recordings.put_nowait(instruction)
+                self._spawn(self._record(instruction))
 
-    async def _record(self) -> None:
-        while True:
-            recording = await self._recordings.get()
-            if outcome := await run_in_own_thread(partial(self._recorder.carry_out, recording)):
-                self.notify(outcome)
-            self._recordings.task_done()
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
-    async def _clean_up(self) -> None:
-        while True:
-            await self._clean_ups.get()
-            await run_in_own_thread(self._recorder.clean_up)
-            self._clean_ups.task_done()
+    async def _record(self, recording: Recording) -> None:
+        """Each on its own thread, so that one that hangs cannot hold up a later attempt."""
+        outcome = await run_in_own_thread(partial(self._recorder.carry_out, recording))
+        if isinstance(recording, MarkComplete) and isinstance(outcome, MarkedComplete):
+            self.progress.completed(recording.manifest, recording.storage_url)
+        self.notify(outcome)

@@ -13,9 +13,25 @@ def state_losses(checkpoint: Manifest, plan: Plan) -> list[str]:
         for node in checkpoint.plan.nodes
         if node.HasField("source") and node.source.table.name in tables_read
     }
-    old_names, new_names = state_names(checkpoint.plan), state_names(plan)
-    dropped = _state_behind(checkpoint.plan, started)
-    added = _state_behind(plan, started)
+    return _losses(checkpoint.plan, plan, started)
+
+
+def live_state_losses(running: Plan, plan: Plan) -> list[str]:
+    """Likewise for a running plan, any of whose tables may give a row before it is replaced."""
+    return _losses(running, plan, {node.source.state_name for node in running.nodes} - {""})
+
+
+def describe_losses(name: str, losses: list[str]) -> str:
+    listed = "".join(f"  - {loss}\n" for loss in losses)
+    return (
+        f"The SQL of the pipeline {name} has changed in a way that loses state. It\n{listed}"
+        "Nothing was changed."
+    )
+
+
+def _losses(old: Plan, new: Plan, started: set[str]) -> list[str]:
+    old_names, new_names = state_names(old), state_names(new)
+    dropped, added = _state_behind(old, started), _state_behind(new, started)
     return [
         *(f"drops {what}" for name, what in dropped.items() if name not in new_names),
         *(f"starts {what} empty" for name, what in added.items() if name not in old_names),

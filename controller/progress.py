@@ -1,40 +1,95 @@
 """What a pipeline has done, for people to look at. No decision depends on it."""
 
+import time
+from collections import deque
+
+from tailrace.controller.protocol import coordinator
 from tailrace.controller.protocol.events import AttemptBegun, Event, Reported
 from tailrace.controller.protocol.execution import Execution
-from tailrace.controller.protocol.lifecycle import Pipeline
-from tailrace.dataflow.counts import total_counts
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Status
+from tailrace.controller.store.rows import Checkpoint, LogEntry
+from tailrace.dataflow.counts import highest_counts, total_counts
+from tailrace.dataflow.times import EARLIEST, format_time
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
-from tailrace.protos.control_pb2 import Statistics
+from tailrace.protos.control_pb2 import SplitStatus, Statistics
+
+KEPT_ERRORS = 20
+
+# A running pipeline is not said to wait for a step of a checkpoint that is this young.
+_SLOW_CHECKPOINT_SECONDS = 1.0
 
 
 class Progress:
-    def __init__(self) -> None:
-        self.latest: Manifest | None = None
+    def __init__(self, latest: Checkpoint | None) -> None:
+        self.latest = latest
         """The latest complete checkpoint."""
-        self.watermarks: dict[str, int] = {}
-        self._attempt_start = Manifest()
+        self.errors: deque[LogEntry] = deque(maxlen=KEPT_ERRORS)
+        self._running: Execution | None = None
         self._by_worker: dict[str, Statistics] = {}
 
+    def completed(self, manifest: Manifest, url: str | None) -> None:
+        if self.latest is None or self.latest.number < manifest.checkpoint:
+            self.latest = Checkpoint.of(manifest, url, time.time())
+
     def observe(self, event: Event, state: Pipeline) -> None:
-        if isinstance(event, AttemptBegun):
-            self.latest = event.restored
-            self._attempt_start = event.restored or Manifest()
-            self._by_worker = {}
-        if not isinstance(attempt := state.attempt, Execution):
-            return
-        self.latest = attempt.checkpoints.latest
-        self.watermarks = {
-            table.spec.table.name: table.progress.watermark_us for table in attempt.tables.values()
-        }
-        match event:
-            case Reported(attempt.attempt, worker, report) if report.HasField("statistics"):
+        if isinstance(event, AttemptBegun) and event.latest:  # Its answer may have been lost.
+            self.completed(event.latest.manifest, state.settings.checkpoint_url)
+        self._running = state.attempt if isinstance(state.attempt, Execution) else None
+        match self._running, event:
+            case None, _:
+                self._by_worker = {}
+            case Execution(attempt=current), Reported(attempt, worker, report) if (
+                attempt == current and report.HasField("statistics")
+            ):
                 self._by_worker[worker] = report.statistics
 
+    def committed_counts(self) -> list[TableCounts]:
+        return self.latest.counts if self.latest else []
+
     def counts(self) -> list[TableCounts]:
-        """Since the lineage began, with rows that no checkpoint covers yet."""
+        """Since the last fresh start, with rows that no checkpoint covers yet."""
+        if self._running is None:
+            return self.committed_counts()
         recent = [counts for part in self._by_worker.values() for counts in part.counts]
-        return total_counts([*self._attempt_start.snapshot.counts, *recent])
+        reported = total_counts([*self._running.checkpoints.start.snapshot.counts, *recent])
+        return highest_counts([*reported, *self.committed_counts()])
 
     def state_bytes(self) -> int:
-        return sum(part.state_bytes for part in self._by_worker.values())
+        if self._by_worker:
+            return sum(part.state_bytes for part in self._by_worker.values())
+        return self.latest.state_bytes if self.latest else 0
+
+    def watermarks(self) -> dict[str, int]:
+        """Of the tables that have an event time, while they are being read."""
+        return {
+            table.spec.table.name: table.progress.watermark_us
+            for table in (self._running.tables.values() if self._running else ())
+            if table.spec.HasField("event_time")
+        }
+
+    def splits(self) -> list[SplitStatus]:
+        """The unfinished ones, those with the lowest watermarks first."""
+        splits = [split for part in self._by_worker.values() for split in part.splits]
+        return sorted(splits, key=lambda s: (not s.HasField("watermark_us"), s.watermark_us, s.id))
+
+    def obstacle(self, state: Pipeline, now: float) -> str | None:
+        """What holds up the pipeline's next status or checkpoint. `now` is its own clock."""
+        awaited = state.waiting_for
+        if self._running is None or state.rescale_to is not None:
+            return awaited
+        checkpoints = self._running.checkpoints
+        phase_seconds = now - (checkpoints.phase_deadline - coordinator.TIMEOUT_SECONDS)
+        if state.status is Status.RUNNING and phase_seconds < _SLOW_CHECKPOINT_SECONDS:
+            return None
+        tasks = [task for part in self._by_worker.values() for task in part.unsaved_tasks]
+        if tasks and isinstance(checkpoints.phase, coordinator.Collecting):
+            return f"{awaited}, held up by {', '.join(tasks[:3])}{', ...' * (len(tasks) > 3)}"
+        return awaited
+
+    def slowest_split(self) -> str | None:
+        split = next(iter(self.splits()), None)
+        if split is None or not split.HasField("watermark_us"):
+            return None
+        where = f" at {format_time(split.watermark_us)}" if split.watermark_us >= EARLIEST else ""
+        return f"split {split.id} of table {split.table}, which holds the watermark{where}"

@@ -1,84 +1,84 @@
 """Carries out the instructions that touch the metadata database or checkpoint storage."""
 
-import logging
 import secrets
+import time
 
 from tailrace.controller.archive import Archive
 from tailrace.controller.protocol import events, instructions
-from tailrace.controller.store.pipelines import CheckpointRecord, PipelineStore
-from tailrace.dataflow.errors import TailraceError
+from tailrace.controller.protocol.records import Settings
+from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.controller.store.rows import Checkpoint, StoredPipeline
+from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.protos.control_pb2 import Job
-from tailrace.protos.plan_pb2 import Plan
-
-logger = logging.getLogger(__name__)
-
-Recording = instructions.SaveStatus | instructions.BeginAttempt | instructions.AttemptInstruction
 
 
 class Recorder:
-    """Its methods block, and never raise: a failure comes back as an event."""
+    def __init__(self, store: PipelineStore, archive: Archive) -> None:
+        self.store = store
+        self.archive = archive
 
-    def __init__(
-        self,
-        store: PipelineStore,
-        archive: Archive,
-        plan: Plan,
-        checkpoint_url: str | None,
-        abandoned_lineage: str | None,
-    ) -> None:
-        """`abandoned_lineage` is the one that a fresh start leaves behind."""
-        self._store = store
-        self._archive = archive
-        self._plan = plan
-        self._checkpoint_url = checkpoint_url
-        self._abandoned_lineage = abandoned_lineage
-
-    def carry_out(self, instruction: Recording) -> events.Event | None:
+    def carry_out(self, instruction: instructions.Recording) -> events.Event:
+        """Blocks, and never raises: a failure comes back as an event."""
         try:
             return self._try(instruction)
         except Exception as error:
             failure = failure_of(error)
         match instruction:
-            case instructions.AttemptInstruction(attempt):
-                return events.InstructionFailed(attempt, failure)
-            case instructions.BeginAttempt():
-                return events.SetupFailed(failure)
-        logger.info("The status was not saved. %s", failure.message)
-        return None
+            case instructions.Save(record):
+                return events.SaveEnded(record, failure)
+            case instructions.BeginAttempt(serial):
+                return events.BeginFailed(serial, failure)
+        return events.InstructionFailed(instruction.attempt, failure)
 
-    def clean_up(self) -> None:
-        try:
-            self._archive.clean_up()
-        except TailraceError as error:
-            logger.warning("Old checkpoint files were left in place. %s", error)
-
-    def _try(self, instruction: Recording) -> events.Event | None:
+    def _try(self, instruction: instructions.Recording) -> events.Event:
         match instruction:
-            case instructions.SaveStatus(status, error):
-                self._store.save_status(status, error)
-            case instructions.BeginAttempt():
-                return self._begin_attempt()
+            case instructions.Save(record):
+                self.store.save(record)
+                return events.SaveEnded(record)
+            case instructions.BeginAttempt(serial, settings):
+                return self._begin(serial, self.store.begin_attempt(), settings)
             case instructions.TakeNumber(attempt):
-                return events.Numbered(attempt, self._store.take_number(attempt))
-            case instructions.WriteManifest(attempt, manifest):
-                self._archive.write(self._checkpoint_url, manifest)
+                return events.Numbered(attempt, self.store.take_number(attempt))
+            case instructions.WriteManifest(attempt, manifest, url):
+                self.archive.write(url, manifest)
                 return events.ManifestWritten(attempt, manifest.checkpoint)
-            case instructions.MarkComplete(attempt, manifest):
-                number, url = manifest.checkpoint, self._checkpoint_url
-                self._store.mark_complete(CheckpointRecord(number, url, manifest.lineage, attempt))
-                return events.MarkedComplete(attempt, number)
+            case instructions.MarkComplete(attempt, manifest, url):
+                self.store.mark_complete(Checkpoint.of(manifest, url, time.time()))
+                return events.MarkedComplete(attempt, manifest.checkpoint)
             case instructions.MarkCommitted(attempt, checkpoint):
-                self._store.mark_committed(attempt, checkpoint)
+                self.store.mark_committed(attempt, checkpoint)
                 return events.MarkedCommitted(attempt, checkpoint)
-        return None
+        raise TypeError(instruction)
 
-    def _begin_attempt(self) -> events.AttemptBegun:
-        record = self._store.begin_attempt()
-        restored = None
-        if record.latest and record.latest.lineage != self._abandoned_lineage:
-            restored = self._archive.read(record.latest)
-        lineage = restored.lineage if restored else secrets.token_hex(6)
-        url = self._archive.lineage_folder(self._checkpoint_url, lineage).url
-        job = Job(plan=self._plan, owner=record.owner, lineage=lineage, url=url)
-        return events.AttemptBegun(record.attempt, job, restored, record.latest_is_committed)
+    def _begin(
+        self, serial: int, stored: StoredPipeline, settings: Settings
+    ) -> events.AttemptBegun:
+        branch, checkpoint, url = settings.branch, stored.latest, settings.checkpoint_url
+        folder_url = self.archive.folder_in(url).url
+        job = Job(plan=settings.plan, owner=stored.id, lineage=secrets.token_hex(6), url=folder_url)
+        latest = restored = None
+        if checkpoint and (branch is None or branch.lineage != checkpoint.lineage):
+            latest = self._latest(stored, checkpoint)
+            restored, job.lineage = latest.manifest, checkpoint.lineage
+        elif checkpoint and branch and branch.from_checkpoint is not None:
+            earlier = self._kept(branch.from_checkpoint)
+            restored = self.archive.read(earlier)
+            self.archive.copy_state(earlier, url, job.lineage)
+            try:
+                latest = self._latest(stored, checkpoint)
+            except DamagedCheckpointError:
+                latest = None  # The reason to rewind, perhaps. What it owes is written again.
+        return events.AttemptBegun(serial, stored.attempt, job, latest, restored)
+
+    def _latest(self, stored: StoredPipeline, checkpoint: Checkpoint) -> events.Latest:
+        manifest = self.archive.read(checkpoint)
+        folder_url = self.archive.folder_in(checkpoint.url).url
+        job = Job(plan=manifest.plan, owner=stored.id, lineage=manifest.lineage, url=folder_url)
+        return events.Latest(job, manifest, stored.latest_is_committed)
+
+    def _kept(self, number: int) -> Checkpoint:
+        for checkpoint in self.store.checkpoints():
+            if checkpoint.number == number:
+                return checkpoint
+        raise TailraceError(f"Checkpoint {number} is no longer kept.")

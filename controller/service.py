@@ -6,34 +6,45 @@ from typing import Any, Protocol
 
 import grpc
 
-from tailrace.dataflow.rpc import GRPC_OPTIONS, HEARTBEAT_SECONDS, is_authorized
+from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.rpc import (
+    GRPC_OPTIONS,
+    HEARTBEAT_SECONDS,
+    Endpoint,
+    host_and_port,
+    is_authorized,
+)
 from tailrace.protos import control_pb2_grpc
 from tailrace.protos.control_pb2 import Hello, Order, Report, WorkerMessage
 
 # Counted in beats, not seconds, so that a controller that was itself suspended blames no one.
-MAX_MISSED_HEARTBEATS = 16
+MAX_MISSED_HEARTBEATS = 14
+_ALLOW_KEEPALIVES = ("grpc.http2.max_ping_strikes", 0)
 
 
 class Listener(Protocol):
-    def worker_joined(self, hello: Hello) -> None: ...
+    def worker_joined(self, hello: Hello) -> str | None: ...
     def worker_reported(self, worker: str, report: Report) -> None: ...
+    def worker_leaving(self, worker: str) -> None: ...
     def worker_left(self, worker: str, reason: str) -> None: ...
 
 
 class _Link:
-    def __init__(self) -> None:
+    def __init__(self, worker: str) -> None:
+        self.worker = worker
         self.orders: asyncio.Queue[Order | None] = asyncio.Queue()
         self.missed_heartbeats = 0
 
 
 class WorkerService:
-    def __init__(self, token: str, listener: Listener) -> None:
-        self._token = token
+    def __init__(self, endpoint: Endpoint, token: str, listener: Listener) -> None:
+        self.token = token
         self._listener = listener
         self._links: dict[str, _Link] = {}
-        self._server = grpc.aio.server(options=GRPC_OPTIONS)
+        self._server = grpc.aio.server(options=(*GRPC_OPTIONS, _ALLOW_KEEPALIVES))
         control_pb2_grpc.add_ControllerServicer_to_server(self, self._server)
-        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self.port = self._bind(endpoint)
+        self.address = host_and_port(endpoint.host, self.port)
 
     async def start(self) -> None:
         await self._server.start()
@@ -55,31 +66,48 @@ class WorkerService:
             self._listener.worker_left(worker, reason)
 
     async def Attach(self, messages: AsyncIterator[WorkerMessage], context: Any) -> None:
-        if not is_authorized(dict(context.invocation_metadata()).get("authorization"), self._token):
+        if not is_authorized(dict(context.invocation_metadata()).get("authorization"), self.token):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "A valid token is required.")
         hello = (await anext(messages, WorkerMessage())).hello
-        if not hello.worker or hello.worker in self._links:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "A worker needs its own id.")
-        link = self._links[hello.worker] = _Link()
-        self._listener.worker_joined(hello)
-        listening = asyncio.create_task(self._listen(hello.worker, link, messages))
+        self.dismiss(hello.worker, "it attached again")
+        if refusal := self._listener.worker_joined(hello):
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, refusal)
+        link = self._links[hello.worker] = _Link(hello.worker)
+        listening = asyncio.create_task(self._listen(link, messages))
         try:
+            await context.send_initial_metadata(())
             while (order := await link.orders.get()) is not None:
                 await context.write(order)
         finally:
             listening.cancel()
-            self.dismiss(hello.worker, "its connection closed")
+            self._closed(link)
 
-    async def _listen(
-        self, worker: str, link: _Link, messages: AsyncIterator[WorkerMessage]
-    ) -> None:
+    def _bind(self, endpoint: Endpoint) -> int:
+        address, certificate = host_and_port(endpoint.host, endpoint.port), endpoint.certificate
+        try:
+            if certificate is None:
+                return int(self._server.add_insecure_port(address))
+            pair = (certificate.key.read_bytes(), certificate.chain.read_bytes())
+            return int(self._server.add_secure_port(address, grpc.ssl_server_credentials([pair])))
+        except RuntimeError:
+            raise TailraceError(f"Cannot listen for workers on {address}. Is it in use?") from None
+
+    async def _listen(self, link: _Link, messages: AsyncIterator[WorkerMessage]) -> None:
         try:
             async for message in messages:
+                if self._links.get(link.worker) is not link:
+                    break
                 link.missed_heartbeats = 0
-                if message.HasField("report") and self._links.get(worker) is link:
-                    self._listener.worker_reported(worker, message.report)
+                if message.HasField("report"):
+                    self._listener.worker_reported(link.worker, message.report)
+                elif message.HasField("leaving"):
+                    self._listener.worker_leaving(link.worker)
         finally:
-            self.dismiss(worker, "its connection closed")
+            self._closed(link)
+
+    def _closed(self, link: _Link) -> None:
+        if self._links.get(link.worker) is link:
+            self.dismiss(link.worker, "its connection closed")
 
     async def _watch_heartbeats(self) -> None:
         while True:

@@ -1,21 +1,23 @@
-"""A state folder: the metadata database, and checkpoints unless they are sent elsewhere."""
+"""A state folder: the metadata database and checkpoints, unless they are sent elsewhere."""
 
 import contextlib
 import fcntl
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tailrace.connectors.registry import suggest
 from tailrace.controller.archive import Archive
-from tailrace.controller.protocol.lifecycle import Status
 from tailrace.controller.store.database import Database
-from tailrace.controller.store.pipelines import PipelineRecord, PipelineStore, pipeline_names
-from tailrace.dataflow.errors import TailraceError, UsageError
-from tailrace.dataflow.storage import make_folder, naming_errors
+from tailrace.controller.store.pipelines import PipelineStore, find_pipelines
+from tailrace.controller.store.rows import StoredPipeline
+from tailrace.dataflow.errors import ConflictError, NotFoundError, UsageError
+from tailrace.dataflow.storage import Folder, make_folder, naming_errors
+from tailrace.dataflow.text import shorten
 
-_DATABASE = "metadata.db"
+DATABASE_FILE = "metadata.db"
+
 _NAME = re.compile(r"\w[\w.-]{0,59}")
 
 
@@ -23,55 +25,84 @@ def check_name(name: str) -> None:
     """A name becomes a folder's name."""
     if not _NAME.fullmatch(name):
         raise UsageError(
-            f"{name!r} cannot name a pipeline. Use up to 60 letters, digits, '_', '-' and '.', "
-            "starting with a letter, digit or '_'."
+            f"'{shorten(name)}' cannot name a pipeline. Use up to 60 letters, digits, '_', '-' and "
+            "'.', starting with a letter, digit or '_'."
         )
 
 
+def no_such_pipeline(name: str, known: Iterable[str], place: str) -> NotFoundError:
+    advice = suggest(name[:100], known, "pipelines")
+    return NotFoundError(f"There is no pipeline '{shorten(name)}' {place}. {shorten(advice)}")
+
+
 class StateFolder:
-    def __init__(self, path: Path, *, create: bool) -> None:
+    def __init__(self, path: Path, *, create: bool, database_url: str | None = None) -> None:
         self.path = path.absolute()
         if create:
             with naming_errors("create the state folder", str(self.path)):
                 make_folder(self.path / "locks")
-        elif not (self.path / _DATABASE).exists():
+        elif not (self.path / DATABASE_FILE).exists():
             raise UsageError(
                 f"No pipeline has run in {self.path}. Name the folder with --state-dir."
             )
-        self._database = Database(self.path / _DATABASE)
+        self.database = Database(database_url or self.path / DATABASE_FILE)
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
-    def store(self, name: str) -> PipelineStore:
-        return PipelineStore(self._database, name)
+    def store(self, pipeline_id: str) -> PipelineStore:
+        return PipelineStore(self.database, pipeline_id)
 
-    def archive(self, name: str) -> Archive:
-        return Archive(self.store(name), str(self.path / "checkpoints"))
+    def archive(self, stored: StoredPipeline) -> Archive:
+        def folder_in(url: str | None) -> Folder:
+            return Folder(f"{url or self.path / 'checkpoints'}/{stored.name}-{stored.id}")
 
-    def existing(self, name: str) -> PipelineRecord:
-        if record := self.store(name).find():
-            return record
-        advice = suggest(name, pipeline_names(self._database), "pipelines")
-        raise UsageError(f"There is no pipeline '{name}' in {self.path}. {advice}")
+        return Archive(self.store(stored.id), folder_in)
+
+    def find(self, name: str) -> StoredPipeline | None:
+        found = find_pipelines(self.database, name) if _NAME.fullmatch(name) else []
+        return next(iter(found), None)
+
+    def existing(self, name: str) -> StoredPipeline:
+        if stored := self.find(name):
+            return stored
+        known = [each.name for each in find_pipelines(self.database)]
+        raise no_such_pipeline(name, known, f"in {self.path}")
+
+    def local_id(self, name: str) -> str:
+        """Not random: should this folder be deleted, sinks still know the earlier output."""
+        return hashlib.sha256(bytes(self.path.resolve() / name)).hexdigest()[:10]
 
     @contextlib.contextmanager
-    def claim(self, name: str) -> Iterator[PipelineRecord]:
-        """Be the only process that runs this pipeline, creating it if it is new."""
+    def running(self, name: str) -> Iterator[None]:
+        """Be the only `tailrace run` of this pipeline."""
         check_name(name)
-        lock_path = self.path / "locks" / name
-        with naming_errors("write", str(lock_path)):
-            lock = lock_path.open("a")
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise TailraceError(
+        with _file_lock(self.path / "locks" / name) as is_ours:
+            if not is_ours:
+                raise ConflictError(
                     f"The pipeline {name} is already running from {self.path}. "
                     "Stop it first, or give this one another --name."
-                ) from None
-            if self.store(name).find() is None:
-                # Not random: should this folder be deleted, sinks still know the earlier output.
-                owner = hashlib.sha256(bytes(self.path.resolve() / name)).hexdigest()[:10]
-                self.store(name).create(owner, Status.CREATED)
-            yield self.existing(name)
+                )
+            yield
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """Be the only server of the database."""
+        database = self.database
+        lock_path = database.file and database.file.with_name(f"{database.file.name}.lock")
+        with _file_lock(lock_path) if lock_path else database.advisory_lock() as is_ours:
+            if not is_ours:
+                raise ConflictError(f"Another server is using the database {database.label}.")
+            yield
+
+
+@contextlib.contextmanager
+def _file_lock(path: Path) -> Iterator[bool]:
+    with naming_errors("write", str(path)):
+        file = path.open("a")
+    with file:
+        is_ours = False
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = True
+        yield is_ours

@@ -31,6 +31,18 @@ class UsageError(TailraceError):
     """A mistake in SQL, options or flags, found before anything ran."""
 
 
+class NotFoundError(TailraceError):
+    """No such pipeline or checkpoint."""
+
+
+class ConflictError(TailraceError):
+    """A request that the pipeline's present state does not allow. Nothing was changed."""
+
+
+class WaitTimeoutError(TailraceError):
+    """A client has stopped waiting. What it asked for may still happen."""
+
+
 class OptionError(UsageError):
     """A mistake in a table's WITH clause. The compiler points at `option` if it was written."""
 

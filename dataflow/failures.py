@@ -5,6 +5,7 @@ import traceback
 
 from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import OutputClosedError, RetryableError, TailraceError
+from tailrace.dataflow.text import valid_text
 from tailrace.protos.control_pb2 import Failure
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,4 @@ def failure_of(error: BaseException) -> Failure:
     else:
         message = f"{type(error).__name__}: {error}"
         logger.error("%s", secrets.redact("".join(traceback.format_exception(error))))
-    # A file name need not be valid UTF-8, but a protobuf string must be.
-    readable = message.encode(errors="backslashreplace").decode()
-    return Failure(kind=kind, message=secrets.redact(readable))
+    return Failure(kind=kind, message=secrets.redact(valid_text(message)))

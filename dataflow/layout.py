@@ -1,5 +1,16 @@
-"""The folders of one lineage in checkpoint storage."""
+"""A pipeline's folder in checkpoint storage."""
 
-MANIFESTS = "manifests"
-STATE = "state"
-REJECTS = "rejects"
+from tailrace.dataflow.storage import Folder
+
+
+def manifests(pipeline: Folder, lineage: str) -> Folder:
+    return pipeline / lineage / "manifests"
+
+
+def state(pipeline: Folder, lineage: str) -> Folder:
+    return pipeline / lineage / "state"
+
+
+def rejects(pipeline: Folder) -> Folder:
+    """Outside any lineage, since rejects outlive a rewind as any sink's rows do."""
+    return pipeline / "rejects"

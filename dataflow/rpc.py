@@ -1,8 +1,13 @@
 """What both ends of a connection between Tailrace's processes agree on."""
 
 import hmac
+import ipaddress
+from dataclasses import dataclass
+from pathlib import Path
 
 TOKEN_VARIABLE = "TAILRACE_TOKEN"
+LOOPBACK = "127.0.0.1"
+DEFAULT_HTTP_PORT, DEFAULT_GRPC_PORT = 5115, 5116
 HEARTBEAT_SECONDS = 0.5
 
 GRPC_OPTIONS = (
@@ -11,6 +16,34 @@ GRPC_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.so_reuseport", 0),
 )
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """PEM files."""
+
+    chain: Path
+    key: Path
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where to listen. Port 0 is any free one."""
+
+    host: str = LOOPBACK
+    port: int = 0
+    certificate: Certificate | None = None
+
+
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def bearer(token: str) -> str:

@@ -7,3 +7,8 @@ def shorten(text: str) -> str:
     """One line of bounded length, with nothing in it that a terminal would act on."""
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:_SHOWN_CHARACTERS])
     return shown + ("..." if len(text) > _SHOWN_CHARACTERS else "")
+
+
+def valid_text(text: str) -> str:
+    """A file name need not be valid UTF-8, but a protobuf string or JSON must be."""
+    return text.encode(errors="backslashreplace").decode()

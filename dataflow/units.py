@@ -40,5 +40,9 @@ def parse_size(text: str) -> int:
         raise ValueError(f"{text!r} is not a size; write one like '512MB' or '2GB'") from None
 
 
+def format_size(byte_count: int) -> str:
+    return ByteSize(byte_count).human_readable(decimal=True, separator=" ")
+
+
 def microseconds(duration: timedelta) -> int:
     return duration // timedelta(microseconds=1)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from tailrace.protos import plan_pb2 as tailrace_dot_protos_dot_plan__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tailrace/protos/checkpoint.proto\x12\x08tailrace\x1a\x1atailrace/protos/plan.proto\"\x9d\x01\n\x08Manifest\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\x12\x0f\n\x07lineage\x18\x03 \x01(\t\x12\x1c\n\x04plan\x18\x04 \x01(\x0b\x32\x0e.tailrace.Plan\x12$\n\x08snapshot\x18\x05 \x01(\x0b\x32\x12.tailrace.Snapshot\x12\x17\n\x0freplaces_output\x18\x06 \x01(\x08\"\xa8\x01\n\x08Snapshot\x12)\n\x07sources\x18\x01 \x03(\x0b\x32\x18.tailrace.SourceSnapshot\x12\'\n\x06states\x18\x02 \x03(\x0b\x32\x17.tailrace.StateSnapshot\x12!\n\x07tickets\x18\x03 \x03(\x0b\x32\x10.tailrace.Ticket\x12%\n\x06\x63ounts\x18\x04 \x03(\x0b\x32\x15.tailrace.TableCounts\"v\n\x0eSourceSnapshot\x12\x12\n\nstate_name\x18\x01 \x01(\t\x12$\n\x06splits\x18\x02 \x03(\x0b\x32\x14.tailrace.SplitState\x12\x19\n\x0cwatermark_us\x18\x03 \x01(\x12H\x00\x88\x01\x01\x42\x0f\n\r_watermark_us\"h\n\nSplitState\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x0c\x12\x19\n\x0cwatermark_us\x18\x03 \x01(\x12H\x00\x88\x01\x01\x12\x10\n\x08\x66inished\x18\x04 \x01(\x08\x42\x0f\n\r_watermark_us\"\xae\x01\n\rStateSnapshot\x12\x12\n\nstate_name\x18\x01 \x01(\t\x12!\n\x04runs\x18\x02 \x03(\x0b\x32\x13.tailrace.StoredRun\x12\x1c\n\x0f\x63losed_until_us\x18\x03 \x01(\x12H\x00\x88\x01\x01\x12\x1e\n\x11\x65xpired_before_us\x18\x04 \x01(\x12H\x01\x88\x01\x01\x42\x12\n\x10_closed_until_usB\x14\n\x12_expired_before_us\"\xaa\x01\n\tStoredRun\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\x04\x12\r\n\x05\x63rc32\x18\x04 \x01(\x07\x12\x12\n\nfirst_hash\x18\x05 \x01(\x06\x12\x11\n\tlast_hash\x18\x06 \x01(\x06\x12\x11\n\tfirst_row\x18\x07 \x01(\x04\x12\x13\n\x0b\x66ile_length\x18\x08 \x01(\x04\x12\x11\n\tbucket_us\x18\t \x01(\x12\";\n\x06Ticket\x12\x0c\n\x04sink\x18\x01 \x01(\t\x12\x12\n\ncheckpoint\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\"t\n\x0bTableCounts\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0c\n\x04read\x18\x02 \x01(\x04\x12\x0c\n\x04late\x18\x03 \x01(\x04\x12\x14\n\x0c\x62\x61\x64_rejected\x18\x04 \x01(\x04\x12\x13\n\x0b\x62\x61\x64_dropped\x18\x05 \x01(\x04\x12\x0f\n\x07written\x18\x06 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tailrace/protos/checkpoint.proto\x12\x08tailrace\x1a\x1atailrace/protos/plan.proto\"\xb7\x01\n\x08Manifest\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x04\x12\x0f\n\x07lineage\x18\x03 \x01(\t\x12\x1c\n\x04plan\x18\x04 \x01(\x0b\x32\x0e.tailrace.Plan\x12$\n\x08snapshot\x18\x05 \x01(\x0b\x32\x12.tailrace.Snapshot\x12\x17\n\x0freplaces_output\x18\x06 \x01(\x08\x12\x18\n\x10replaces_rejects\x18\x07 \x01(\x08\"\xa8\x01\n\x08Snapshot\x12)\n\x07sources\x18\x01 \x03(\x0b\x32\x18.tailrace.SourceSnapshot\x12\'\n\x06states\x18\x02 \x03(\x0b\x32\x17.tailrace.StateSnapshot\x12!\n\x07tickets\x18\x03 \x03(\x0b\x32\x10.tailrace.Ticket\x12%\n\x06\x63ounts\x18\x04 \x03(\x0b\x32\x15.tailrace.TableCounts\"v\n\x0eSourceSnapshot\x12\x12\n\nstate_name\x18\x01 \x01(\t\x12$\n\x06splits\x18\x02 \x03(\x0b\x32\x14.tailrace.SplitState\x12\x19\n\x0cwatermark_us\x18\x03 \x01(\x12H\x00\x88\x01\x01\x42\x0f\n\r_watermark_us\"h\n\nSplitState\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x0c\x12\x19\n\x0cwatermark_us\x18\x03 \x01(\x12H\x00\x88\x01\x01\x12\x10\n\x08\x66inished\x18\x04 \x01(\x08\x42\x0f\n\r_watermark_us\"\xae\x01\n\rStateSnapshot\x12\x12\n\nstate_name\x18\x01 \x01(\t\x12!\n\x04runs\x18\x02 \x03(\x0b\x32\x13.tailrace.StoredRun\x12\x1c\n\x0f\x63losed_until_us\x18\x03 \x01(\x12H\x00\x88\x01\x01\x12\x1e\n\x11\x65xpired_before_us\x18\x04 \x01(\x12H\x01\x88\x01\x01\x42\x12\n\x10_closed_until_usB\x14\n\x12_expired_before_us\"\xaa\x01\n\tStoredRun\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\x04\x12\r\n\x05\x63rc32\x18\x04 \x01(\x07\x12\x12\n\nfirst_hash\x18\x05 \x01(\x06\x12\x11\n\tlast_hash\x18\x06 \x01(\x06\x12\x11\n\tfirst_row\x18\x07 \x01(\x04\x12\x13\n\x0b\x66ile_length\x18\x08 \x01(\x04\x12\x11\n\tbucket_us\x18\t \x01(\x12\";\n\x06Ticket\x12\x0c\n\x04sink\x18\x01 \x01(\t\x12\x12\n\ncheckpoint\x18\x02 \x01(\x04\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\"t\n\x0bTableCounts\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0c\n\x04read\x18\x02 \x01(\x04\x12\x0c\n\x04late\x18\x03 \x01(\x04\x12\x14\n\x0c\x62\x61\x64_rejected\x18\x04 \x01(\x04\x12\x13\n\x0b\x62\x61\x64_dropped\x18\x05 \x01(\x04\x12\x0f\n\x07written\x18\x06 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,19 +33,19 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tailrace.protos.checkpoint_
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MANIFEST']._serialized_start=75
-  _globals['_MANIFEST']._serialized_end=232
-  _globals['_SNAPSHOT']._serialized_start=235
-  _globals['_SNAPSHOT']._serialized_end=403
-  _globals['_SOURCESNAPSHOT']._serialized_start=405
-  _globals['_SOURCESNAPSHOT']._serialized_end=523
-  _globals['_SPLITSTATE']._serialized_start=525
-  _globals['_SPLITSTATE']._serialized_end=629
-  _globals['_STATESNAPSHOT']._serialized_start=632
-  _globals['_STATESNAPSHOT']._serialized_end=806
-  _globals['_STOREDRUN']._serialized_start=809
-  _globals['_STOREDRUN']._serialized_end=979
-  _globals['_TICKET']._serialized_start=981
-  _globals['_TICKET']._serialized_end=1040
-  _globals['_TABLECOUNTS']._serialized_start=1042
-  _globals['_TABLECOUNTS']._serialized_end=1158
+  _globals['_MANIFEST']._serialized_end=258
+  _globals['_SNAPSHOT']._serialized_start=261
+  _globals['_SNAPSHOT']._serialized_end=429
+  _globals['_SOURCESNAPSHOT']._serialized_start=431
+  _globals['_SOURCESNAPSHOT']._serialized_end=549
+  _globals['_SPLITSTATE']._serialized_start=551
+  _globals['_SPLITSTATE']._serialized_end=655
+  _globals['_STATESNAPSHOT']._serialized_start=658
+  _globals['_STATESNAPSHOT']._serialized_end=832
+  _globals['_STOREDRUN']._serialized_start=835
+  _globals['_STOREDRUN']._serialized_end=1005
+  _globals['_TICKET']._serialized_start=1007
+  _globals['_TICKET']._serialized_end=1066
+  _globals['_TABLECOUNTS']._serialized_start=1068
+  _globals['_TABLECOUNTS']._serialized_end=1184
 # @@protoc_insertion_point(module_scope)

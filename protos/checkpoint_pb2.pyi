@@ -7,20 +7,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("checkpoint", "attempt", "lineage", "plan", "snapshot", "replaces_output")
+    __slots__ = ("checkpoint", "attempt", "lineage", "plan", "snapshot", "replaces_output", "replaces_rejects")
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     REPLACES_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    REPLACES_REJECTS_FIELD_NUMBER: _ClassVar[int]
     checkpoint: int
     attempt: int
     lineage: str
     plan: _plan_pb2.Plan
     snapshot: Snapshot
     replaces_output: bool
-    def __init__(self, checkpoint: _Optional[int] = ..., attempt: _Optional[int] = ..., lineage: _Optional[str] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., snapshot: _Optional[_Union[Snapshot, _Mapping]] = ..., replaces_output: bool = ...) -> None: ...
+    replaces_rejects: bool
+    def __init__(self, checkpoint: _Optional[int] = ..., attempt: _Optional[int] = ..., lineage: _Optional[str] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., snapshot: _Optional[_Union[Snapshot, _Mapping]] = ..., replaces_output: bool = ..., replaces_rejects: bool = ...) -> None: ...
 
 class Snapshot(_message.Message):
     __slots__ = ("sources", "states", "tickets", "counts")

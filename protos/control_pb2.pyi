@@ -9,30 +9,38 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerMessage(_message.Message):
-    __slots__ = ("hello", "heartbeat", "report")
+    __slots__ = ("hello", "heartbeat", "report", "leaving")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     heartbeat: Heartbeat
     report: Report
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
+    leaving: Leaving
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., leaving: _Optional[_Union[Leaving, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("worker", "host", "pid", "slots", "flight_url")
+    __slots__ = ("worker", "host", "pid", "slots", "flight_url", "memory_bytes")
     WORKER_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     FLIGHT_URL_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     worker: str
     host: str
     pid: int
     slots: int
     flight_url: str
-    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ...) -> None: ...
+    memory_bytes: int
+    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Leaving(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
@@ -63,7 +71,7 @@ class Order(_message.Message):
     def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "source_progress", "saved", "save_failed", "committed", "statistics", "failure")
+    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "source_progress", "saved", "save_failed", "committed", "statistics", "failure", "warning")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +84,7 @@ class Report(_message.Message):
     COMMITTED_FIELD_NUMBER: _ClassVar[int]
     STATISTICS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     settled: Settled
@@ -88,7 +97,8 @@ class Report(_message.Message):
     committed: Committed
     statistics: Statistics
     failure: Failure
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., source_progress: _Optional[_Union[SourceProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    warning: str
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., source_progress: _Optional[_Union[SourceProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("plan", "owner", "lineage", "url")
@@ -103,18 +113,24 @@ class Job(_message.Message):
     def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ...) -> None: ...
 
 class Settle(_message.Message):
-    __slots__ = ("job", "tickets", "remove_earlier_output")
+    __slots__ = ("job", "tickets", "remove_earlier_output", "remove_earlier_rejects", "checkpoint")
     JOB_FIELD_NUMBER: _ClassVar[int]
     TICKETS_FIELD_NUMBER: _ClassVar[int]
     REMOVE_EARLIER_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_EARLIER_REJECTS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     job: Job
     tickets: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.Ticket]
     remove_earlier_output: bool
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., tickets: _Optional[_Iterable[_Union[_checkpoint_pb2.Ticket, _Mapping]]] = ..., remove_earlier_output: bool = ...) -> None: ...
+    remove_earlier_rejects: bool
+    checkpoint: int
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., tickets: _Optional[_Iterable[_Union[_checkpoint_pb2.Ticket, _Mapping]]] = ..., remove_earlier_output: bool = ..., remove_earlier_rejects: bool = ..., checkpoint: _Optional[int] = ...) -> None: ...
 
 class Settled(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("checkpoint",)
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: int
+    def __init__(self, checkpoint: _Optional[int] = ...) -> None: ...
 
 class Survey(_message.Message):
     __slots__ = ("job", "known", "refuse_earlier_output")
@@ -204,12 +220,14 @@ class TableProgress(_message.Message):
     def __init__(self, state_name: _Optional[str] = ..., watermark_us: _Optional[int] = ..., idle_floor_us: _Optional[int] = ..., slowest_busy_us: _Optional[int] = ..., busy_subtasks: _Optional[int] = ...) -> None: ...
 
 class Barrier(_message.Message):
-    __slots__ = ("checkpoint", "halt")
+    __slots__ = ("checkpoint", "halt", "close_windows")
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     HALT_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_WINDOWS_FIELD_NUMBER: _ClassVar[int]
     checkpoint: int
     halt: bool
-    def __init__(self, checkpoint: _Optional[int] = ..., halt: bool = ...) -> None: ...
+    close_windows: bool
+    def __init__(self, checkpoint: _Optional[int] = ..., halt: bool = ..., close_windows: bool = ...) -> None: ...
 
 class Saved(_message.Message):
     __slots__ = ("checkpoint", "snapshot")
@@ -244,12 +262,38 @@ class Cancel(_message.Message):
     def __init__(self) -> None: ...
 
 class Statistics(_message.Message):
-    __slots__ = ("counts", "state_bytes")
+    __slots__ = ("counts", "state_bytes", "splits", "unsaved_tasks")
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     STATE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_FIELD_NUMBER: _ClassVar[int]
+    UNSAVED_TASKS_FIELD_NUMBER: _ClassVar[int]
     counts: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.TableCounts]
     state_bytes: int
-    def __init__(self, counts: _Optional[_Iterable[_Union[_checkpoint_pb2.TableCounts, _Mapping]]] = ..., state_bytes: _Optional[int] = ...) -> None: ...
+    splits: _containers.RepeatedCompositeFieldContainer[SplitStatus]
+    unsaved_tasks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, counts: _Optional[_Iterable[_Union[_checkpoint_pb2.TableCounts, _Mapping]]] = ..., state_bytes: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[SplitStatus, _Mapping]]] = ..., unsaved_tasks: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SplitStatus(_message.Message):
+    __slots__ = ("table", "id", "subtask", "watermark_us", "activity")
+    class Activity(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        READING: _ClassVar[SplitStatus.Activity]
+        CAUGHT_UP: _ClassVar[SplitStatus.Activity]
+        IDLE: _ClassVar[SplitStatus.Activity]
+    READING: SplitStatus.Activity
+    CAUGHT_UP: SplitStatus.Activity
+    IDLE: SplitStatus.Activity
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SUBTASK_FIELD_NUMBER: _ClassVar[int]
+    WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    id: str
+    subtask: int
+    watermark_us: int
+    activity: SplitStatus.Activity
+    def __init__(self, table: _Optional[str] = ..., id: _Optional[str] = ..., subtask: _Optional[int] = ..., watermark_us: _Optional[int] = ..., activity: _Optional[_Union[SplitStatus.Activity, str]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("kind", "message")

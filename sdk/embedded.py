@@ -3,15 +3,15 @@
 from functools import partial
 
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.worker.agent import Worker
 
 
 class EmbeddedLauncher:
-    """One worker in this process. It has no peers, so it opens no port."""
+    """One worker for each pipeline, in this process. It has no peers, so it opens no port."""
 
-    def sizes(self, slot_count: int) -> list[int]:
-        return [slot_count]
+    max_workers = 1
 
-    async def run(self, worker: str, slots: int, address: str, token: str) -> str:
-        await run_in_own_thread(partial(Worker(worker, slots, None).serve, address, token))
+    async def run(self, worker: str, address: str, token: str) -> str:
+        from tailrace.worker.agent import Worker  # Slow to import, and other schedulers need none.
+
+        await run_in_own_thread(partial(Worker(worker, None).serve, address, token))
         return "it stopped"

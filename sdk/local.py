@@ -3,34 +3,37 @@
 import contextlib
 import itertools
 import json
+import logging
+import secrets
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver import Driver
-from tailrace.controller.edits import state_losses
-from tailrace.controller.protocol.events import StartRequested
-from tailrace.controller.protocol.lifecycle import Settings
-from tailrace.controller.recorder import Recorder
-from tailrace.controller.rejects import reject_lines
-from tailrace.controller.scheduling.launchers import Launcher, ProcessLauncher
+from tailrace.controller.edits import describe_losses, state_losses
+from tailrace.controller.protocol.instructions import Log
+from tailrace.controller.protocol.records import Branch, Record, Settings, Status
+from tailrace.controller.scheduling.dedicated import DedicatedScheduler
+from tailrace.controller.scheduling.launchers import ProcessLauncher
 from tailrace.controller.state_folder import StateFolder
-from tailrace.controller.store.pipelines import CheckpointRecord
+from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.counts import total_counts
-from tailrace.dataflow.errors import TailraceError
-from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
-from tailrace.protos.plan_pb2 import Plan
+from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.rpc import Endpoint
+from tailrace.embedded import EmbeddedLauncher
+from tailrace.protos.checkpoint_pb2 import TableCounts
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class RunRequest:
     name: str
-    plan: Plan
     settings: Settings
     state_dir: Path
-    checkpoint_url: str | None = None
     workers: int | None = None
     """Worker processes; None is one worker inside this process."""
     fresh: bool = False
@@ -40,72 +43,86 @@ class RunRequest:
 @dataclass(frozen=True)
 class LocalRun:
     driver: Driver
-    folder: StateFolder
-    resumed_from: Manifest | None
+    found: Checkpoint | None
+    """The latest checkpoint of earlier runs."""
+    is_resumed: bool
 
     def counts_of_this_run(self, *, committed: bool) -> list[TableCounts]:
         progress = self.driver.progress
-        if progress.latest is None:
+        if not self.is_resumed and progress.latest == self.found:
             return []
-        totals = progress.latest.snapshot.counts if committed else progress.counts()
-        return total_counts(totals, less=(self.resumed_from or Manifest()).snapshot.counts)
+        totals = progress.committed_counts() if committed else progress.counts()
+        return total_counts(
+            totals, less=self.found.counts if self.found and self.is_resumed else []
+        )
 
     def first_rejects(self, count: int) -> list[dict[str, str]]:
-        latest = self.folder.existing(self.driver.name).latest
-        lines = reject_lines(self.folder.archive(self.driver.name), latest) if latest else ()
+        lines = self.driver.archive.reject_lines()
         return [json.loads(line) for line in itertools.islice(lines, count)]
 
 
 @contextlib.asynccontextmanager
 async def local_run(request: RunRequest) -> AsyncIterator[LocalRun]:
-    """Get a pipeline ready. It runs while the caller awaits `driver.run()`."""
-    with _state_folder(request) as folder, folder.claim(request.name) as record:
-        if request.plan.bare_select:  # What it printed cannot be taken back, so it cannot recover.
-            settings = replace(request.settings, max_restarts=0, keep_open=False)
-            request = replace(request, settings=settings, checkpoint_url=None)
-        archive = folder.archive(request.name)
-        url, resumed_from, abandoned = request.checkpoint_url, None, None
-        if record.latest and request.fresh:
-            url, abandoned = url or record.latest.url, record.latest.lineage
-        elif record.latest:
-            url, resumed_from = record.latest.url, archive.read(record.latest)
-            _check_resumable(request, record.latest, resumed_from)
-        recorder = Recorder(folder.store(request.name), archive, request.plan, url, abandoned)
-        async with Controller(_launcher(request.workers)) as controller:
-            driver = controller.add(request.name, request.settings, recorder)
-            driver.notify(StartRequested())
-            yield LocalRun(driver, folder, resumed_from)
+    """Start a pipeline. It runs while the caller awaits `driver.come_to_rest()`."""
+    with _state_folder(request) as folder, folder.running(request.name):
+        stored = _record_intent(request, folder)
+        launcher = ProcessLauncher(request.workers) if request.workers else EmbeddedLauncher()
+        scheduler, token = partial(DedicatedScheduler, launcher), secrets.token_urlsafe(32)
+        async with Controller(folder, Endpoint(), token, scheduler, _echo) as controller:
+            is_resumed = stored.latest is not None and not request.fresh
+            yield LocalRun(controller.add(stored), stored.latest, is_resumed)
 
 
 @contextlib.contextmanager
 def _state_folder(request: RunRequest) -> Iterator[StateFolder]:
     with contextlib.ExitStack() as stack:
         path = request.state_dir
-        if request.plan.bare_select:
+        if request.settings.plan.bare_select:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-")))
         yield stack.enter_context(contextlib.closing(StateFolder(path, create=True)))
 
 
-def _check_resumable(request: RunRequest, latest: CheckpointRecord, manifest: Manifest) -> None:
-    if request.checkpoint_url not in (None, latest.url):
-        raise TailraceError(
+def _record_intent(request: RunRequest, folder: StateFolder) -> StoredPipeline:
+    settings, stored = request.settings, folder.find(request.name)
+    if settings.plan.bare_select:  # What it printed cannot be taken back, so it cannot recover.
+        settings = replace(settings, max_restarts=0, keep_open=False, checkpoint_url=None)
+    if stored is None:
+        store = folder.store(folder.local_id(request.name))
+        return store.create(request.name, Record(settings), is_served=False)
+    if stored.is_served:
+        raise ConflictError(
+            f"The pipeline {request.name} in {folder.path} belongs to a server. "
+            "Give this one another --name or --state-dir."
+        )
+    if (latest := stored.latest) is not None:
+        if request.fresh:
+            settings = replace(settings, branch=Branch(latest.lineage))
+        else:
+            _check_resumable(request, latest, folder, stored)
+        settings = replace(settings, checkpoint_url=settings.checkpoint_url or latest.url)
+    store = folder.store(stored.id)
+    store.save(Record(settings))
+    return store.read()
+
+
+def _check_resumable(
+    request: RunRequest, latest: Checkpoint, folder: StateFolder, stored: StoredPipeline
+) -> None:
+    if request.settings.checkpoint_url not in (None, latest.url):
+        raise ConflictError(
             f"The pipeline {request.name} keeps its checkpoints in "
             f"{latest.url or 'its state folder'}. Leave out --checkpoint-url to resume from "
             "there, or add --fresh to start over in the new place."
         )
-    losses = state_losses(manifest, request.plan)
+    losses = state_losses(folder.archive(stored).read(latest), request.settings.plan)
     if losses and not request.allow_state_loss:
-        raise TailraceError(
-            f"The SQL of the pipeline {request.name} has changed in a way that loses state. It\n"
-            + "".join(f"  - {loss}\n" for loss in losses)
-            + "Nothing was changed. Start over with --fresh, run it as another pipeline with "
-            "--name, or go on without that state with --allow-state-loss."
+        raise ConflictError(
+            f"{describe_losses(request.name, losses)} Start over with --fresh, run it as another "
+            "pipeline with --name, or go on without that state with --allow-state-loss."
         )
 
 
-def _launcher(workers: int | None) -> Launcher:
-    if workers is not None:
-        return ProcessLauncher(workers)
-    from tailrace.embedded import EmbeddedLauncher  # Worker processes import the worker themselves.
-
-    return EmbeddedLauncher()
+def _echo(driver: Driver, line: Log) -> None:
+    # The caller tells how the run ended.
+    if line.level != "info" and driver.state.rest is not Status.FAILED:
+        logger.warning("%s", line.message)

@@ -2,7 +2,13 @@ import os
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["support.workspace", "support.events", "support.s3"]
+pytest_plugins = [
+    f"support.{name}" for name in ("workspace", "events", "s3", "postgres", "cluster")
+]
+
+# No test may reach the developer's own server.
+for name in [name for name in os.environ if name.startswith("TAILRACE_")]:
+    del os.environ[name]
 
 # Tests start the command hundreds of times, and should not compile it each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -1,19 +1,30 @@
-"""A worker process as the process scheduler starts it: `-m tailrace.worker ADDRESS ID SLOTS`."""
+"""A worker process as the process scheduler starts it: `-m tailrace.worker ADDRESS ID`."""
 
+import logging
 import os
+import signal
 import sys
+import threading
 
-from tailrace.dataflow.errors import RetryableError
-from tailrace.dataflow.rpc import TOKEN_VARIABLE
+from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.rpc import TOKEN_VARIABLE, Endpoint
 from tailrace.worker.agent import Worker
 from tailrace.worker.flight import FlightService
 
 
-def main(address: str, worker_id: str, slots: str) -> int:
+def main(address: str, worker_id: str) -> int:
+    logging.basicConfig(format="%(message)s")
     token = os.environ.pop(TOKEN_VARIABLE)
+    worker = Worker(worker_id, FlightService(token, Endpoint()))
+
+    def leave_on_sigterm() -> None:
+        signal.sigwait({signal.SIGTERM})  # The launcher has blocked it.
+        worker.leave()
+
+    threading.Thread(target=leave_on_sigterm, daemon=True).start()
     try:
-        Worker(worker_id, int(slots), FlightService(token)).serve(address, token)
-    except RetryableError:
+        worker.serve(address, token)
+    except TailraceError:
         return 1  # The parent is gone or has given us up, and reports that itself if it can.
     return 0
 

@@ -1,119 +1,129 @@
-"""A worker: one stream to a controller, and the attempts that it is ordered to run."""
+"""A worker's connection to its controller."""
 
+import logging
 import os
 import queue
 import socket
 import sys
 import threading
 import time
-from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import grpc
 
-from tailrace.dataflow.errors import RetryableError
+from tailrace.dataflow import machine
+from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.rpc import GRPC_OPTIONS, HEARTBEAT_SECONDS, bearer
-from tailrace.protos.control_pb2 import Heartbeat, Hello, Order, Report, WorkerMessage
+from tailrace.protos.control_pb2 import Heartbeat, Hello, Leaving, WorkerMessage
 from tailrace.protos.control_pb2_grpc import ControllerStub
-from tailrace.worker.deployment import Deployment
-from tailrace.worker.preparation import settle, survey
-from tailrace.worker.supervisor import Supervisor
+from tailrace.worker.attempts import Attempts
+from tailrace.worker.supervisor import PipelineLogHandler
 
 if TYPE_CHECKING:
     from tailrace.worker.flight import FlightService
 
-_WIND_UP_SECONDS = 5.0
+logger = logging.getLogger(__name__)
+
+_HANDOVER_SECONDS = 60.0
+_REATTACH_SECONDS = 0.5
 # Kernels release the GIL for a millisecond at a time, and by default wait 5 ms to get it back.
 _SWITCH_INTERVAL_SECONDS = 0.0002
-
-
-@dataclass
-class _Attempt:
-    supervisor: Supervisor
-    deployment: Deployment | None = None
+# A frozen or unreachable controller is given up, and its work with it.
+_KEEPALIVES = (
+    ("grpc.keepalive_time_ms", 5000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
+_LOG_HANDLER = PipelineLogHandler(logging.WARNING)
 
 
 class Worker:
-    def __init__(self, worker_id: str, slots: int, flight: "FlightService | None") -> None:
+    def __init__(
+        self,
+        worker_id: str,
+        flight: "FlightService | None",
+        slots: int = 0,
+        memory_bytes: int | None = None,
+    ) -> None:
+        """A worker that was started for one pipeline needs no slots: it runs what it is dealt."""
         self._hello = Hello(
             worker=worker_id,
             host=socket.gethostname(),
             pid=os.getpid(),
             slots=slots,
+            memory_bytes=memory_bytes or machine.memory_bytes(),
             flight_url=flight.url if flight else "",
         )
         self._flight = flight
-        self._outgoing: queue.SimpleQueue[WorkerMessage | None] = queue.SimpleQueue()
-        self._attempts: dict[str, _Attempt] = {}
-        self._winding_up: list[threading.Thread] = []
-        self._detached = threading.Event()
+        self._leaving = threading.Event()
+        sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
+        logging.getLogger().addHandler(_LOG_HANDLER)
+
+    def leave(self) -> None:
+        """Have the controller move this worker's pipelines through a checkpoint, then detach."""
+        self._leaving.set()
 
     def serve(self, address: str, token: str) -> None:
-        """Obey the controller until it lets go. Raises if the connection is lost instead."""
-        sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
-        self._outgoing.put(WorkerMessage(hello=self._hello))
-        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        """Obey the controller that started this worker, until it lets go."""
         with grpc.insecure_channel(address, GRPC_OPTIONS) as channel:
-            messages = iter(self._outgoing.get, None)
-            credentials = [("authorization", bearer(token))]
+            self._attach(channel, address, token)
+
+    def stand(self, address: str, token: str, tls: grpc.ChannelCredentials | None) -> None:
+        """Attach again and again, until told to leave or refused."""
+        options = (*GRPC_OPTIONS, *_KEEPALIVES, ("grpc.use_local_subchannel_pool", 1))
+        told = ""
+        while not self._leaving.is_set():
+            if tls is None:
+                channel = grpc.insecure_channel(address, options)
+            else:
+                channel = grpc.secure_channel(address, tls, options)
             try:
-                for order in ControllerStub(channel).Attach(messages, metadata=credentials):
-                    self._obey(order)
-            except grpc.RpcError as error:
-                reason = error.details()
-                raise RetryableError(f"Lost the controller at {address}: {reason}") from None
-            finally:
-                self._detach()
+                with channel:
+                    self._attach(channel, address, token)
+            except RetryableError as error:
+                if str(error) != told:
+                    logger.warning("%s. Trying again.", told := str(error))
+            self._leaving.wait(_REATTACH_SECONDS)
 
-    def _obey(self, order: Order) -> None:
-        current = self._attempts.get(order.pipeline)
-        if current is None or order.attempt > current.supervisor.attempt:
-            if current is not None:
-                self._cancel(current)
-            current = _Attempt(Supervisor(order.pipeline, order.attempt, self._send))
-            self._attempts[order.pipeline] = current
-        supervisor = current.supervisor
-        if order.attempt == supervisor.attempt and not supervisor.cancelled.is_set():
-            supervisor.guard(partial(self._carry_out, current, order))
+    def _attach(self, channel: grpc.Channel, address: str, token: str) -> None:
+        outgoing: queue.SimpleQueue[WorkerMessage | None] = queue.SimpleQueue()
+        outgoing.put(WorkerMessage(hello=self._hello))
+        worker = self._hello.worker
+        attempts = Attempts(worker, self._flight, lambda r: outgoing.put(WorkerMessage(report=r)))
+        detached = threading.Event()
+        arguments = (outgoing, attempts, detached)
+        threading.Thread(target=self._beat, args=arguments, name="heartbeat", daemon=True).start()
+        try:
+            credentials = [("authorization", bearer(token))]
+            orders = ControllerStub(channel).Attach(iter(outgoing.get, None), metadata=credentials)
+            orders.initial_metadata()
+            if orders.is_active():
+                logger.info("Worker %s is attached to %s.", worker, address)
+            for order in orders:
+                attempts.obey(order)
+        except grpc.RpcError as error:
+            if error.code() in _REFUSALS:
+                raise TailraceError(f"{address} refused this worker. {error.details()}") from None
+            raise RetryableError(f"No controller at {address}: {error.details()}") from None
+        finally:
+            detached.set()
+            outgoing.put(None)
+            attempts.cancel_all()
 
-    def _carry_out(self, attempt: _Attempt, order: Order) -> None:
-        supervisor = attempt.supervisor
-        match order.WhichOneof("kind"):
-            case "settle":
-                supervisor.spawn("settle", partial(settle, order.settle, supervisor))
-            case "survey":
-                supervisor.spawn("survey", partial(survey, order.survey, supervisor))
-            case "deploy":
-                worker = self._hello.worker
-                attempt.deployment = Deployment(order.deploy, worker, self._flight, supervisor)
-            case "cancel":
-                self._cancel(attempt)
-            case _ if attempt.deployment is not None:
-                attempt.deployment.obey(order)
-
-    def _cancel(self, attempt: _Attempt) -> None:
-        attempt.supervisor.cancelled.set()
-        if attempt.deployment is not None:
-            unfinished = [thread for thread in self._winding_up if thread.is_alive()]
-            self._winding_up = [*unfinished, attempt.deployment.cancel()]
-            attempt.deployment = None
-
-    def _send(self, report: Report) -> None:
-        self._outgoing.put(WorkerMessage(report=report))
-
-    def _beat(self) -> None:
-        while not self._detached.wait(HEARTBEAT_SECONDS):
-            self._outgoing.put(WorkerMessage(heartbeat=Heartbeat()))
-            for attempt in list(self._attempts.values()):
-                if deployment := attempt.deployment:
-                    attempt.supervisor.guard(deployment.report_statistics)
-
-    def _detach(self) -> None:
-        self._detached.set()
-        self._outgoing.put(None)
-        for attempt in self._attempts.values():
-            self._cancel(attempt)
-        deadline = time.monotonic() + _WIND_UP_SECONDS
-        for thread in self._winding_up:
-            thread.join(max(deadline - time.monotonic(), 0))
+    def _beat(
+        self,
+        outgoing: "queue.SimpleQueue[WorkerMessage | None]",
+        attempts: Attempts,
+        detached: threading.Event,
+    ) -> None:
+        give_up_at = None
+        while not detached.wait(HEARTBEAT_SECONDS):
+            outgoing.put(WorkerMessage(heartbeat=Heartbeat()))
+            attempts.report_statistics()
+            if give_up_at is not None and (attempts.are_over() or time.monotonic() > give_up_at):
+                outgoing.put(None)
+            elif give_up_at is None and self._leaving.is_set():
+                outgoing.put(WorkerMessage(leaving=Leaving()))
+                give_up_at = time.monotonic() + _HANDOVER_SECONDS

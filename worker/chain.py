@@ -42,7 +42,7 @@ class Chain:
         self._watermark_us = BEGINNING
         nodes = topology.chains[task.head]
         self.store = StateStore(
-            Folder(deploy.job.url) / layout.STATE,
+            layout.state(Folder(deploy.job.url), deploy.job.lineage),
             f"{attempt}-{self._number}",
             hash_range(task.subtask, len(topology.tasks_of(task.head))),
             deploy.states,

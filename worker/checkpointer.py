@@ -22,9 +22,19 @@ class Checkpointer:
         self._uploaders = {task: ThreadPoolExecutor(1, f"upload-{task}") for task in tasks}
         self._committer = ThreadPoolExecutor(1, "commit")
         self._lock = threading.Lock()
-        self._parts: dict[int, list[Snapshot | None]] = defaultdict(list)
+        self._parts: dict[int, dict[TaskId, Snapshot | None]] = defaultdict(dict)
         # An aborted checkpoint's tickets stay here, and go into every later one.
         self._unconfirmed: list[Ticket] = []
+
+    def expect(self, checkpoint: int) -> None:
+        with self._lock:
+            self._parts.setdefault(checkpoint, {})
+
+    def unsaved_tasks(self) -> list[TaskId]:
+        """Those that the oldest checkpoint in progress is waiting for."""
+        with self._lock:
+            saved = self._parts[min(self._parts)] if self._parts else self._uploaders
+            return [task for task in self._uploaders if task not in saved]
 
     def save(
         self,
@@ -37,7 +47,7 @@ class Checkpointer:
         """Return at once. The controller hears when every task's part is durable."""
         with self._lock:
             self._unconfirmed.extend(tickets)
-        self._later(self._uploaders[task], lambda: self._upload(checkpoint, part, state))
+        self._later(self._uploaders[task], lambda: self._upload(task, checkpoint, part, state))
 
     def commit(self, checkpoint: int) -> None:
         self._later(self._committer, lambda: self._commit(checkpoint))
@@ -51,24 +61,24 @@ class Checkpointer:
     def _later(self, executor: ThreadPoolExecutor, work: Callable[[], None]) -> None:
         executor.submit(self._supervisor.guard, work)
 
-    def _upload(self, checkpoint: int, part: Snapshot, state: Frozen) -> None:
+    def _upload(self, task: TaskId, checkpoint: int, part: Snapshot, state: Frozen) -> None:
         try:
             part.states.extend(state.upload())
         except RetryableError as error:
             failed = SaveFailed(checkpoint=checkpoint, message=failure_of(error).message)
             self._supervisor.report(Report(save_failed=failed))
-            self._add_part(checkpoint, None)
+            self._add_part(task, checkpoint, None)
         else:
-            self._add_part(checkpoint, part)
+            self._add_part(task, checkpoint, part)
 
-    def _add_part(self, checkpoint: int, part: Snapshot | None) -> None:
+    def _add_part(self, task: TaskId, checkpoint: int, part: Snapshot | None) -> None:
         with self._lock:
-            self._parts[checkpoint].append(part)
+            self._parts[checkpoint][task] = part
             if len(self._parts[checkpoint]) < len(self._uploaders):
                 return
             parts = self._parts.pop(checkpoint)
             snapshot = Snapshot(tickets=self._tickets_up_to(checkpoint))
-        for each in parts:
+        for each in parts.values():
             if each is None:
                 return
             snapshot.MergeFrom(each)

@@ -43,6 +43,7 @@ class Deployment:
             task: queue.SimpleQueue() for task in self._tasks if task not in self._exchange.inboxes
         }
         self._chains: list[Chain] = []
+        self._sources: list[SourceTask] = []
         self._lock = threading.Lock()
         self._last_statistics = Statistics()
         self._threads = [supervisor.spawn(str(t), partial(self._run, t)) for t in self._tasks]
@@ -59,6 +60,7 @@ class Deployment:
             case "table_progress":
                 self._tell(self._readers_of(order.table_progress.state_name), order.table_progress)
             case "barrier":
+                self._checkpointer.expect(order.barrier.checkpoint)
                 self._tell(self._source_orders, order.barrier)
             case "commit":
                 self._checkpointer.commit(order.commit.checkpoint)
@@ -68,6 +70,10 @@ class Deployment:
         statistics = Statistics(
             counts=total_counts(part for chain in chains for part in list(chain.counts.values())),
             state_bytes=sum(chain.store.size_bytes for chain in chains),
+            splits=[split for source in list(self._sources) for split in source.split_statuses()],
+            unsaved_tasks=[
+                f"subtask {t.subtask} of {t.head}" for t in self._checkpointer.unsaved_tasks()
+            ],
         )
         if statistics != self._last_statistics:
             self._last_statistics = statistics
@@ -114,7 +120,9 @@ class Deployment:
             if task in self._source_orders:
                 base_folder = self._deploy.job.plan.base_folder
                 orders = self._source_orders[task]
-                work = SourceTask(chain, base_folder, orders, self._supervisor.report).run
+                source = SourceTask(chain, base_folder, orders, self._supervisor.report)
+                self._sources.append(source)
+                work = source.run
             else:
                 work = partial(_consume, self._exchange.inboxes[task], chain)
             with self._lock:

@@ -12,8 +12,8 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import flight
 
-from tailrace.dataflow.errors import RetryableError
-from tailrace.dataflow.rpc import bearer, is_authorized
+from tailrace.dataflow.errors import RetryableError, TailraceError
+from tailrace.dataflow.rpc import Endpoint, bearer, host_and_port, is_authorized
 from tailrace.worker.inbox import (
     CREDIT_BYTES,
     Barrier,
@@ -43,10 +43,29 @@ class _RequireToken(flight.ServerMiddlewareFactory):
 class FlightService(flight.FlightServerBase):
     """Serves the rows that this worker's tasks address to tasks elsewhere."""
 
-    def __init__(self, token: str) -> None:
-        super().__init__("grpc://127.0.0.1:0", middleware={"token": _RequireToken(token)})
-        self.url = f"grpc://127.0.0.1:{self.port}"
+    def __init__(
+        self,
+        token: str,
+        endpoint: Endpoint,
+        advertised_host: str | None = None,
+        authority: bytes | None = None,
+    ) -> None:
+        """`authority` is the certificate that peers' are checked against, if not the system's."""
+        certificate = endpoint.certificate
+        scheme = "grpc+tls" if certificate else "grpc"
+        address = host_and_port(endpoint.host, endpoint.port)
+        try:
+            super().__init__(
+                f"{scheme}://{address}",
+                middleware={"token": _RequireToken(token)},
+                tls_certificates=certificate
+                and [(certificate.chain.read_bytes(), certificate.key.read_bytes())],
+            )
+        except pa.ArrowException:
+            raise TailraceError(f"Cannot listen for workers on {address}. Is it in use?") from None
+        self.url = f"{scheme}://{host_and_port(advertised_host or endpoint.host, self.port)}"
         self._token = token
+        self._authority = authority
         self._offers: dict[str, tuple[Inbox, pa.Schema]] = {}
 
     def offer(self, name: str, outbox: Inbox, schema: pa.Schema) -> None:
@@ -56,7 +75,7 @@ class FlightService(flight.FlightServerBase):
         self._offers.pop(name, None)
 
     def subscribe(self, url: str, name: str, channel: Channel) -> "Subscription":
-        return Subscription(url, self._token, name, channel)
+        return Subscription(url, self._token, name, channel, self._authority)
 
     def do_exchange(self, context: Any, descriptor: Any, reader: Any, writer: Any) -> None:
         offer = self._offers.pop(descriptor.command.decode(), None)
@@ -84,8 +103,11 @@ class FlightService(flight.FlightServerBase):
 class Subscription:
     """Moves one remote channel's items into a local inbox."""
 
-    def __init__(self, url: str, token: str, name: str, channel: Channel) -> None:
+    def __init__(
+        self, url: str, token: str, name: str, channel: Channel, authority: bytes | None
+    ) -> None:
         self._url = url
+        self._authority = authority
         self._options = flight.FlightCallOptions(
             headers=[(b"authorization", bearer(token).encode())]
         )
@@ -97,7 +119,11 @@ class Subscription:
 
     def run(self) -> None:
         try:
-            with flight.connect(self._url, generic_options=[("grpc.enable_http_proxy", 0)]) as peer:
+            with flight.connect(
+                self._url,
+                tls_root_certs=self._authority,
+                generic_options=[("grpc.enable_http_proxy", 0)],
+            ) as peer:
                 self._exchange(*peer.do_exchange(self._descriptor, self._options))
             reason = "it closed the stream"
         except _STREAM_ERRORS as error:

@@ -10,10 +10,12 @@ from tailrace.dataflow.errors import TailraceError
 from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import Report, Settle, Settled, Survey, Surveyed
-from tailrace.worker.sinks import Sinks
+from tailrace.worker.sinks import REJECTS_SINK, Sinks
 from tailrace.worker.supervisor import Supervisor
 
 _DISCOVERY_SECONDS = 0.25
+# After a long silence, as a share of it, up to a bound.
+_DISCOVERY_BACKOFF, _LONGEST_DISCOVERY_SECONDS = 0.05, 1.0
 # Listing takes at most this share of the time.
 _DISCOVERY_LOAD = 0.1
 
@@ -22,10 +24,11 @@ def settle(order: Settle, supervisor: Supervisor) -> None:
     sinks = Sinks(order.job, supervisor.attempt)
     sinks.commit(order.tickets)
     for sink in sinks.all():
-        if order.remove_earlier_output:
+        is_rejects = sink.table.name == REJECTS_SINK
+        if order.remove_earlier_rejects if is_rejects else order.remove_earlier_output:
             sink.remove_earlier_output(sinks.scope)
         sink.discard_staged(sinks.scope)
-    supervisor.report(Report(settled=Settled()))
+    supervisor.report(Report(settled=Settled(checkpoint=order.checkpoint)))
 
 
 def survey(order: Survey, supervisor: Supervisor) -> None:
@@ -38,7 +41,7 @@ def survey(order: Survey, supervisor: Supervisor) -> None:
     if order.refuse_earlier_output:
         sinks = Sinks(order.job, supervisor.attempt)
         for sink in sinks.all():
-            if place := sink.earlier_output(sinks.scope):
+            if sink.table.name != REJECTS_SINK and (place := sink.earlier_output(sinks.scope)):
                 raise TailraceError(
                     f"Table {sink.table.name} already holds output of this pipeline, in {place}. "
                     "Starting over would write those rows twice. Nothing was changed. "
@@ -51,12 +54,14 @@ def watch_for_splits(
     spec: plan_pb2.Source, base_folder: str, known: Iterable[SourceSnapshot], supervisor: Supervisor
 ) -> None:
     discovery = _Discovery(spec, base_folder, known)
-    pause = _DISCOVERY_SECONDS
+    pause, found_at = _DISCOVERY_SECONDS, time.monotonic()
     while not supervisor.cancelled.wait(pause):
         started = time.monotonic()
         if (found := discovery.look()).splits:
             supervisor.report(Report(splits_found=found))
-        pause = max(_DISCOVERY_SECONDS, (time.monotonic() - started) / _DISCOVERY_LOAD)
+            found_at = started
+        backoff = min((started - found_at) * _DISCOVERY_BACKOFF, _LONGEST_DISCOVERY_SECONDS)
+        pause = max(_DISCOVERY_SECONDS, backoff, (time.monotonic() - started) / _DISCOVERY_LOAD)
 
 
 class _Discovery:

@@ -7,6 +7,7 @@ from tailrace.connectors import Scope, Sink, Writer
 from tailrace.connectors.registry import build_sink
 from tailrace.dataflow import layout
 from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Ticket
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import ConnectorTable
@@ -24,7 +25,7 @@ class Sinks:
         rejects = ConnectorTable(
             name=REJECTS_SINK,
             connector="filesystem",
-            options={"path": f"{job.url}/{layout.REJECTS}", "format": "json"},
+            options={"path": layout.rejects(Folder(job.url)).url, "format": "json"},
             schema=schema_to_bytes(REJECTS_SCHEMA),
         )
         tables = [node.sink.table for node in job.plan.nodes if node.HasField("sink")]

@@ -1,10 +1,15 @@
 """The threads of one attempt on one worker. None may end in silence."""
 
+import logging
 import threading
 from collections.abc import Callable
 
+from tailrace.dataflow import secrets
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.text import valid_text
 from tailrace.protos.control_pb2 import Report
+
+_serving = threading.local()
 
 
 class Supervisor:
@@ -25,6 +30,7 @@ class Supervisor:
         The other threads go on until the controller cancels them, so it hears the cause before
         any of the consequences.
         """
+        _serving.supervisor = self
         try:
             work()
         except BaseException as error:  # Even a plugin's sys.exit() must not look like success.
@@ -36,3 +42,11 @@ class Supervisor:
         thread = threading.Thread(target=self.guard, args=(work,), name=label, daemon=True)
         thread.start()
         return thread
+
+
+class PipelineLogHandler(logging.Handler):
+    """Sends what an attempt's threads log, a connector's warnings too, to the pipeline's log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (supervisor := getattr(_serving, "supervisor", None)) is not None:
+            supervisor.report(Report(warning=secrets.redact(valid_text(self.format(record)))))

@@ -21,12 +21,14 @@ from tailrace.controller.protocol.events import (
 from tailrace.controller.protocol.instructions import (
     CleanUp,
     Instruction,
+    Log,
     MarkCommitted,
     MarkComplete,
     TakeNumber,
     WriteManifest,
     send_to_all,
 )
+from tailrace.controller.protocol.records import Settings
 from tailrace.dataflow.counts import total_counts
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
 from tailrace.protos.control_pb2 import Barrier, Commit, Order
@@ -86,17 +88,20 @@ class Coordinator:
     start: Manifest
     """The checkpoint that this attempt started from, with this attempt's plan."""
     latest: Manifest
-    interval: float
+    settings: Settings
     phase: Phase
     phase_deadline: float = math.inf
     halting: bool = False
     """The next checkpoint starts as soon as it can, and is the last."""
+    closes_windows: bool = False
+    is_hurried: bool = False
     aborts: int = 0
 
     @property
     def deadline(self) -> float:
         if isinstance(self.phase, Waiting):
-            return self.phase.since + (0 if self.halting else self.interval)
+            is_due = self.halting or self.is_hurried
+            return self.phase.since + (0 if is_due else self.settings.checkpoint_interval)
         return self.phase_deadline
 
 
@@ -115,14 +120,16 @@ def _react(state: Coordinator, event: Event, now: float) -> Step:
     attempt, workers = state.attempt, state.workers
     match state.phase, event:
         case Numbering(), Numbered(checkpoint=checkpoint):
-            barrier = Barrier(checkpoint=checkpoint, halt=state.halting)
+            barrier = Barrier(
+                checkpoint=checkpoint, halt=state.halting, close_windows=state.closes_windows
+            )
             collecting = Collecting(checkpoint, state.halting, frozenset(workers))
             orders = send_to_all(workers, Order(attempt=attempt, barrier=barrier))
             return _enter(state, collecting, now), orders
         case Collecting() as phase, Reported() as reported:
             return _collect(state, phase, reported, now)
         case Publishing(manifest), ManifestWritten(checkpoint=n) if n == manifest.checkpoint:
-            return state, [MarkComplete(attempt, manifest)]
+            return state, [MarkComplete(attempt, manifest, state.settings.checkpoint_url)]
         case Publishing(manifest, is_final), MarkedComplete(checkpoint=n) if (
             n == manifest.checkpoint
         ):
@@ -136,14 +143,15 @@ def _react(state: Coordinator, event: Event, now: float) -> Step:
             phase = replace(phase, waiting=waiting - {worker})
             return replace(state, phase=phase), [] if phase.waiting else [MarkCommitted(attempt, n)]
         case Committing(n, is_final), MarkedCommitted(checkpoint=marked) if marked == n:
-            return _enter(state, Halted() if is_final else Waiting(now), now), [CleanUp()]
+            state = _enter(state, Halted() if is_final else Waiting(now), now)
+            return state, [CleanUp(state.settings.keep_checkpoints)]
     return state, []
 
 
 def _collect(state: Coordinator, phase: Collecting, event: Reported, now: float) -> Step:
     report = event.report
     if report.HasField("save_failed") and report.save_failed.checkpoint == phase.checkpoint:
-        return _abort(state, report.save_failed.message, now), []
+        return _abort(state, report.save_failed.message, now)
     is_awaited = report.saved.checkpoint == phase.checkpoint and event.worker in phase.waiting
     if not (report.HasField("saved") and is_awaited):
         return state, []
@@ -152,7 +160,8 @@ def _collect(state: Coordinator, phase: Collecting, event: Reported, now: float)
         return replace(state, phase=replace(phase, waiting=waiting, parts=parts)), []
     manifest = _manifest(state, phase.checkpoint, parts)
     publishing = Publishing(manifest, phase.is_final)
-    return _enter(state, publishing, now), [WriteManifest(state.attempt, manifest)]
+    write = WriteManifest(state.attempt, manifest, state.settings.checkpoint_url)
+    return _enter(state, publishing, now), [write]
 
 
 def _manifest(state: Coordinator, checkpoint: int, parts: tuple[Snapshot, ...]) -> Manifest:
@@ -172,18 +181,20 @@ def _manifest(state: Coordinator, checkpoint: int, parts: tuple[Snapshot, ...]) 
 
 def _on_deadline(state: Coordinator, now: float) -> Step:
     if isinstance(state.phase, Waiting):
-        return _enter(state, Numbering(), now), [TakeNumber(state.attempt)]
+        return _enter(replace(state, is_hurried=False), Numbering(), now), [
+            TakeNumber(state.attempt)
+        ]
     reason = f"Waited {TIMEOUT_SECONDS:.0f} s for {waiting_for(state)}."
     if isinstance(state.phase, Collecting):
-        return _abort(state, reason, now), []
+        return _abort(state, reason, now)
     return _enter(state, GaveUp(reason), now), []
 
 
-def _abort(state: Coordinator, reason: str, now: float) -> Coordinator:
+def _abort(state: Coordinator, reason: str, now: float) -> Step:
     state = replace(state, aborts=state.aborts + 1)
     if state.aborts < MAX_ABORTS_IN_A_ROW:
-        return _enter(state, Waiting(now), now)
-    return _enter(state, GaveUp(f"{state.aborts} checkpoints in a row failed. {reason}"), now)
+        return _enter(state, Waiting(now), now), [Log("warning", f"A checkpoint failed. {reason}")]
+    return _enter(state, GaveUp(f"{state.aborts} checkpoints in a row failed. {reason}"), now), []
 
 
 def _enter(state: Coordinator, phase: Phase, now: float) -> Coordinator:

@@ -1,7 +1,9 @@
 """What can happen to a pipeline."""
 
+import enum
 from dataclasses import dataclass
 
+from tailrace.controller.protocol.records import Branch, Record, Settings
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import Deploy, Failure, Job, Report
 
@@ -14,20 +16,66 @@ class Tick:
 
 
 @dataclass(frozen=True)
-class StartRequested:
+class Start:
+    branch: Branch | None = None
+
+
+class StopMode(enum.Enum):
+    GRACEFUL = enum.auto()
+    DRAIN = enum.auto()
+    IMMEDIATE = enum.auto()
+    FOR_DELETION = enum.auto()
+    """Graceful, and even a failed pipeline first commits what its last checkpoint owes."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    mode: StopMode = StopMode.GRACEFUL
+
+
+@dataclass(frozen=True)
+class Restart:
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Reconfigure:
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class CheckpointNow:
     pass
 
 
 @dataclass(frozen=True)
-class StopRequested:
-    immediate: bool = False
+class Suspend:
+    """The controller is shutting down: halt at a checkpoint, but leave the intent as it is."""
+
+
+Command = Start | Stop | Restart | Reconfigure | CheckpointNow | Suspend
 
 
 @dataclass(frozen=True)
 class Reserved:
-    """The slots that the pipeline now holds."""
+    """All the slots of a claim, or none."""
 
+    serial: int
     slots: tuple[Deploy.Slot, ...]
+    lacking: str | None = None
+    """What there is no room for. None if the slots are here or on their way."""
+
+
+@dataclass(frozen=True)
+class LaunchFailed:
+    reason: str
+
+
+@dataclass(frozen=True)
+class WorkerLeaving:
+    """It waits until its work has been handed over."""
+
+    worker: str
 
 
 @dataclass(frozen=True)
@@ -37,20 +85,43 @@ class WorkerLost:
 
 
 @dataclass(frozen=True)
-class SetupFailed:
-    """No attempt could begin: a worker did not start, or the checkpoint could not be read."""
+class Faulted:
+    """The previous event could not be handled."""
 
     failure: Failure
 
 
 @dataclass(frozen=True)
-class AttemptBegun:
-    """Earlier attempts are fenced off, so `restored` stays the latest complete checkpoint."""
+class SaveEnded:
+    record: Record
+    failure: Failure | None = None
 
+
+@dataclass(frozen=True)
+class Latest:
+    """The latest complete checkpoint, with the job that wrote it."""
+
+    job: Job
+    manifest: Manifest
+    is_committed: bool
+
+
+@dataclass(frozen=True)
+class AttemptBegun:
+    """Earlier attempts are fenced off, so `latest` stays the latest."""
+
+    serial: int
     attempt: int
     job: Job
+    latest: Latest | None
     restored: Manifest | None
-    restored_is_committed: bool
+    """The latest checkpoint, or after a rewind an earlier one, copied into the new lineage."""
+
+
+@dataclass(frozen=True)
+class BeginFailed:
+    serial: int
+    failure: Failure
 
 
 @dataclass(frozen=True)
@@ -91,13 +162,6 @@ class InstructionFailed(AttemptEvent):
     failure: Failure
 
 
-Event = (
-    Tick
-    | StartRequested
-    | StopRequested
-    | Reserved
-    | WorkerLost
-    | SetupFailed
-    | AttemptBegun
-    | AttemptEvent
-)
+CapacityEvent = Reserved | LaunchFailed | WorkerLeaving | WorkerLost
+Outcome = SaveEnded | AttemptBegun | BeginFailed | AttemptEvent
+Event = Tick | Command | CapacityEvent | Outcome | Faulted

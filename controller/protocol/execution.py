@@ -8,6 +8,7 @@ from tailrace.controller.protocol import coordinator, tables
 from tailrace.controller.protocol.coordinator import Coordinator, Waiting
 from tailrace.controller.protocol.events import Event, Reported
 from tailrace.controller.protocol.instructions import Instruction, Send, send_to_all
+from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.tables import Table
 from tailrace.protos.checkpoint_pb2 import Manifest
@@ -17,6 +18,8 @@ from tailrace.protos.control_pb2 import AddSplits, Begin, Deploy, Order
 class Ending(enum.Enum):
     HALT = enum.auto()
     """Sources stop at a barrier, and no window closes for it."""
+    DRAIN = enum.auto()
+    """Sources stop at a barrier, and every window closes before it."""
     END_OF_INPUT = enum.auto()
 
 
@@ -44,11 +47,11 @@ class Execution:
 Step = tuple[Execution, list[Instruction]]
 
 
-def begin(ready: Startup, *, interval: float, keep_open: bool, now: float) -> Step:
+def begin(ready: Startup, now: float) -> Step:
     assert ready.checkpoint is not None and ready.snapshot is not None
     start = Manifest(lineage=ready.job.lineage, plan=ready.job.plan, snapshot=ready.snapshot)
     checkpoints = Coordinator(
-        ready.attempt, ready.workers, start, ready.checkpoint, interval, Waiting(now)
+        ready.attempt, ready.workers, start, ready.checkpoint, ready.settings, Waiting(now)
     )
     state = Execution(ready.slots, {}, checkpoints)
     instructions: list[Instruction] = []
@@ -59,7 +62,7 @@ def begin(ready: Startup, *, interval: float, keep_open: bool, now: float) -> St
             ready.snapshot.sources,
             parallelism=len(ready.slots),
             first_subtask=index,
-            keep_open=keep_open,
+            keep_open=ready.settings.keep_open,
         )
         state = _with_table(state, table)
         instructions += _hand_out(state, hands) + _announce(state, table)
@@ -70,18 +73,25 @@ def begin(ready: Startup, *, interval: float, keep_open: bool, now: float) -> St
 
 def end(state: Execution, ending: Ending) -> Execution:
     """Make the next checkpoint the last. The first reason for ending stands."""
-    halting = replace(state.checkpoints, halting=True)
-    return replace(state, checkpoints=halting, ending=state.ending or ending)
+    if state.ending is not None:
+        return state
+    halting = replace(state.checkpoints, halting=True, closes_windows=ending is Ending.DRAIN)
+    return replace(state, checkpoints=halting, ending=ending)
 
 
-def step(state: Execution, event: Event, now: float) -> Step:
+def hurry(state: Execution) -> Execution:
+    """Start the next checkpoint as soon as the one in progress, if any, is over."""
+    return replace(state, checkpoints=replace(state.checkpoints, is_hurried=True))
+
+
+def step(state: Execution, event: Event, settings: Settings, now: float) -> Step:
     instructions: list[Instruction] = []
     # Once ending, time stands still: a window closed behind the last barrier is never committed.
     if state.ending is None:
         state, instructions = _follow_tables(state, event, now)
         if all(table.ended for table in state.tables.values()):
             state = end(state, Ending.END_OF_INPUT)
-    checkpoints, more = coordinator.step(state.checkpoints, event, now)
+    checkpoints, more = coordinator.step(replace(state.checkpoints, settings=settings), event, now)
     return replace(state, checkpoints=checkpoints), instructions + more
 
 

@@ -1,17 +1,30 @@
-"""What a decision asks the shell to do. Those that touch storage are carried out in order."""
+"""What a decision asks the shell to do.
+
+Sends to one worker keep their order. All else may happen in any order, and arbitrarily late.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
+from tailrace.controller.protocol.records import Record, Settings
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import Order
 
+Level = Literal["info", "warning", "error"]
+
 
 @dataclass(frozen=True)
-class Reserve:
-    """Hold this many slots from now on. Answered by Reserved whenever the holding changes."""
+class Claim:
+    """The capacity that a pipeline needs. Answered by Reserved whenever the answer changes."""
 
-    slot_count: int
+    serial: int = 0
+    slot_count: int = 0
+    """For the next attempt, which may reuse the current one's."""
+    slot_bytes: int = 0
+    occupied: tuple[str, ...] = ()
+    """The worker of each slot of the current attempt."""
+    occupied_slot_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -21,14 +34,24 @@ class Send:
 
 
 @dataclass(frozen=True)
-class SaveStatus:
-    status: str
-    error: str | None
+class Log:
+    level: Level
+    message: str
+
+
+@dataclass(frozen=True)
+class Save:
+    """Answered by SaveEnded."""
+
+    record: Record
 
 
 @dataclass(frozen=True)
 class BeginAttempt:
-    """Answered by AttemptBegun or SetupFailed."""
+    """Answered by AttemptBegun or BeginFailed."""
+
+    serial: int
+    settings: Settings
 
 
 @dataclass(frozen=True)
@@ -48,6 +71,7 @@ class WriteManifest(AttemptInstruction):
     """Answered by ManifestWritten."""
 
     manifest: Manifest
+    storage_url: str | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +79,7 @@ class MarkComplete(AttemptInstruction):
     """The commit point. Answered by MarkedComplete."""
 
     manifest: Manifest
+    storage_url: str | None
 
 
 @dataclass(frozen=True)
@@ -66,10 +91,13 @@ class MarkCommitted(AttemptInstruction):
 
 @dataclass(frozen=True)
 class CleanUp:
-    """Delete what no kept checkpoint needs. Not answered."""
+    """Delete what the newest `keep` checkpoints and the pinned ones do not need. Not answered."""
+
+    keep: int
 
 
-Instruction = Reserve | Send | SaveStatus | BeginAttempt | AttemptInstruction | CleanUp
+Recording = Save | BeginAttempt | AttemptInstruction
+Instruction = Claim | Send | Log | CleanUp | Recording
 
 
 def send_to_all(workers: Iterable[str], order: Order) -> list[Instruction]:

@@ -1,10 +1,11 @@
 """An attempt, from its fence to the moment that its sources may read.
 
     resuming:      Settling -> Surveying -> Deploying
+    rewinding:     Settling -> Surveying -> Founding -> Settling -> Deploying
     from nothing:  Surveying -> Founding -> Settling -> Deploying
 
-Founding is a checkpoint that fixes new tables' start positions before anything is read. From
-nothing, the survey comes first, so that a start that is refused has changed nothing.
+Founding is a checkpoint that starts a lineage, or fixes a new table's start positions, before
+anything is read. From nothing, the survey comes first, so a start that is refused changes nothing.
 """
 
 import enum
@@ -13,6 +14,7 @@ from dataclasses import dataclass, replace
 from tailrace.controller.protocol.events import (
     AttemptBegun,
     Event,
+    Latest,
     ManifestWritten,
     MarkedCommitted,
     MarkedComplete,
@@ -27,9 +29,10 @@ from tailrace.controller.protocol.instructions import (
     TakeNumber,
     WriteManifest,
 )
+from tailrace.controller.protocol.records import Settings
 from tailrace.dataflow.plans import state_names
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
-from tailrace.protos.control_pb2 import Deploy, Job, Order, Settle, Survey, Surveyed
+from tailrace.protos.control_pb2 import Deploy, Job, Order, Report, Settle, Survey, Surveyed
 
 
 class Phase(enum.Enum):
@@ -45,83 +48,94 @@ class Startup:
     attempt: int
     job: Job
     slots: tuple[Deploy.Slot, ...]
-    overwrite: bool
-    phase: Phase
-    checkpoint: Manifest | None
+    settings: Settings
+    restored: Manifest | None
+    phase: Phase = Phase.SURVEYING
+    checkpoint: Manifest | None = None
     """The latest complete checkpoint, or the one being founded."""
     snapshot: Snapshot | None = None
-    """What to deploy, once surveyed: what the plan uses of the checkpoint, and the new splits."""
+    """What to deploy, once surveyed: what the plan uses of `restored`, and the new splits."""
     waiting: frozenset[str] = frozenset()
 
     @property
     def workers(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(slot.worker for slot in self.slots))
 
+    def is_for(self, settings: Settings) -> bool:
+        """One that began only to commit for a stop cannot serve a later start."""
+        mine = (len(self.slots), self.settings.branch)
+        return mine == (settings.parallelism, settings.branch)
+
 
 Step = tuple[Startup, list[Instruction]]
 
 
-def begin(begun: AttemptBegun, slots: tuple[Deploy.Slot, ...], *, overwrite: bool) -> Step:
-    state = Startup(begun.attempt, begun.job, slots, overwrite, Phase.SETTLING, begun.restored)
-    if begun.restored is None:
-        return _survey(state)
-    return _settle(state, begun.restored, is_committed=begun.restored_is_committed)
+def begin(begun: AttemptBegun, slots: tuple[Deploy.Slot, ...], settings: Settings) -> Step:
+    state = Startup(begun.attempt, begun.job, slots, settings, begun.restored)
+    return _survey(state) if begun.latest is None else _settle(state, begun.latest)
 
 
 def step(state: Startup, event: Event) -> Step:
-    attempt, manifest = state.attempt, state.checkpoint
+    attempt, manifest, url = state.attempt, state.checkpoint, state.settings.checkpoint_url
+    number = manifest.checkpoint if manifest else None
     match state.phase, event:
-        case Phase.SETTLING, Reported(report=report) if report.HasField("settled") and manifest:
+        case Phase.SETTLING, Reported(report=report) if manifest and _settles(report, manifest):
             return state, [MarkCommitted(attempt, manifest.checkpoint)]
-        case Phase.SETTLING, MarkedCommitted(checkpoint=n) if manifest and n == manifest.checkpoint:
+        case Phase.SETTLING, MarkedCommitted(checkpoint=marked) if marked == number:
             return _survey(state) if state.snapshot is None else _deploy(state, state.snapshot)
         case Phase.SURVEYING, Reported(report=report) if report.HasField("surveyed"):
             return _surveyed(state, report.surveyed)
-        case Phase.FOUNDING, Numbered(checkpoint=checkpoint):
+        case Phase.FOUNDING, Numbered(checkpoint=taken) if manifest is None:
             founding = Manifest(
-                checkpoint=checkpoint,
+                checkpoint=taken,
                 attempt=attempt,
                 lineage=state.job.lineage,
                 plan=state.job.plan,
                 snapshot=state.snapshot,
-                replaces_output=state.overwrite and manifest is None,
+                replaces_output=state.restored is None and state.settings.overwrite,
+                replaces_rejects=state.restored is None,
             )
-            return replace(state, checkpoint=founding), [WriteManifest(attempt, founding)]
+            return replace(state, checkpoint=founding), [WriteManifest(attempt, founding, url)]
         case Phase.FOUNDING, ManifestWritten() if manifest:
-            return state, [MarkComplete(attempt, manifest)]
+            return state, [MarkComplete(attempt, manifest, url)]
         case Phase.FOUNDING, MarkedComplete() if manifest:
-            return _settle(state, manifest, is_committed=False)
+            return _settle(state, Latest(state.job, manifest, is_committed=False))
         case Phase.DEPLOYING, Reported(worker=worker, report=report) if report.HasField("deployed"):
             waiting = state.waiting - {worker}
-            return replace(
-                state, waiting=waiting, phase=state.phase if waiting else Phase.READY
-            ), []
+            phase = Phase.DEPLOYING if waiting else Phase.READY
+            return replace(state, waiting=waiting, phase=phase), []
     return state, []
 
 
-def _settle(state: Startup, manifest: Manifest, *, is_committed: bool) -> Step:
-    settle = Settle(job=state.job)
-    if not is_committed:
+def _settles(report: Report, manifest: Manifest) -> bool:
+    return report.HasField("settled") and report.settled.checkpoint == manifest.checkpoint
+
+
+def _settle(state: Startup, latest: Latest) -> Step:
+    manifest = latest.manifest
+    settle = Settle(job=state.job, checkpoint=manifest.checkpoint)
+    if not latest.is_committed:
         # The tickets belong to the sinks that made them, whatever the SQL says now.
-        settle.job.plan.CopyFrom(manifest.plan)
+        settle.job.CopyFrom(latest.job)
         settle.tickets.extend(manifest.snapshot.tickets)
         settle.remove_earlier_output = manifest.replaces_output
-    order = Order(attempt=state.attempt, settle=settle)
-    return replace(state, phase=Phase.SETTLING), [Send(state.workers[0], order)]
+        settle.remove_earlier_rejects = manifest.replaces_rejects
+    state = replace(state, phase=Phase.SETTLING, checkpoint=manifest)
+    return state, [Send(state.workers[0], Order(attempt=state.attempt, settle=settle))]
 
 
 def _survey(state: Startup) -> Step:
     survey = Survey(
         job=state.job,
-        known=state.checkpoint.snapshot.sources if state.checkpoint else [],
-        refuse_earlier_output=state.checkpoint is None and not state.overwrite,
+        known=state.restored.snapshot.sources if state.restored else [],
+        refuse_earlier_output=state.restored is None and not state.settings.overwrite,
     )
     order = Order(attempt=state.attempt, survey=survey)
     return replace(state, phase=Phase.SURVEYING), [Send(state.workers[0], order)]
 
 
 def _surveyed(state: Startup, surveyed: Surveyed) -> Step:
-    restored = state.checkpoint.snapshot if state.checkpoint else Snapshot()
+    restored = state.restored.snapshot if state.restored else Snapshot()
     wanted = state_names(state.job.plan)
     snapshot = Snapshot(
         sources=[*(s for s in restored.sources if s.state_name in wanted), *surveyed.found],
@@ -130,9 +144,10 @@ def _surveyed(state: Startup, surveyed: Surveyed) -> Step:
     )
     state = replace(state, snapshot=snapshot)
     known = {source.state_name for source in restored.sources}
-    if state.checkpoint and all(found.state_name in known for found in surveyed.found):
+    is_same_lineage = state.checkpoint and state.checkpoint.lineage == state.job.lineage
+    if is_same_lineage and all(found.state_name in known for found in surveyed.found):
         return _deploy(state, snapshot)
-    return replace(state, phase=Phase.FOUNDING), [TakeNumber(state.attempt)]
+    return replace(state, phase=Phase.FOUNDING, checkpoint=None), [TakeNumber(state.attempt)]
 
 
 def _deploy(state: Startup, snapshot: Snapshot) -> Step:

@@ -27,6 +27,7 @@ class Table:
     clock_read_at: float | None = None
     """Set while time moves with the clock, under `idle_advance`."""
     ended: bool = False
+    split_ids: frozenset[str] = frozenset()
 
     @property
     def deadline(self) -> float:
@@ -67,7 +68,9 @@ def deal(table: Table, splits: Iterable[SplitState]) -> tuple[Table, list[AddSpl
     parallelism = len(table.split_counts)
     hands = [AddSplits(state_name=table.spec.state_name, subtask=n) for n in range(parallelism)]
     subtask = table.next_subtask
-    for split in splits:
+    # A split that is reported twice must not be read twice.
+    new = {split.id: split for split in splits if split.id not in table.split_ids}
+    for split in new.values():
         given = hands[subtask % parallelism].splits.add()
         given.CopyFrom(split)
         if not given.HasField("watermark_us"):
@@ -75,6 +78,7 @@ def deal(table: Table, splits: Iterable[SplitState]) -> tuple[Table, list[AddSpl
         subtask += 1
     counts = tuple(n + len(hand.splits) for n, hand in zip(table.split_counts, hands, strict=True))
     table = replace(table, split_counts=counts, next_subtask=subtask % parallelism)
+    table = replace(table, split_ids=table.split_ids.union(new))
     return table, [hand for hand in hands if hand.splits]
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import dataclass
 from typing import Protocol
 
 from tailrace.controller.threads import run_in_own_thread
@@ -11,28 +12,25 @@ from tailrace.dataflow.rpc import TOKEN_VARIABLE
 
 
 class Launcher(Protocol):
-    def sizes(self, slot_count: int) -> list[int]:
-        """The slots of each worker that a pipeline of this parallelism runs on."""
+    @property
+    def max_workers(self) -> int:
+        """For one pipeline."""
 
-    async def run(self, worker: str, slots: int, address: str, token: str) -> str:
+    async def run(self, worker: str, address: str, token: str) -> str:
         """Run a worker until it ends, and say how it did. Cancelling this ends the worker."""
 
 
+@dataclass(frozen=True)
 class ProcessLauncher:
     """Workers are child processes, in this one's process group."""
 
-    def __init__(self, worker_count: int) -> None:
-        self._worker_count = worker_count
+    max_workers: int
 
-    def sizes(self, slot_count: int) -> list[int]:
-        count = min(self._worker_count, slot_count)
-        return [len(range(index, slot_count, count)) for index in range(count)]
-
-    async def run(self, worker: str, slots: int, address: str, token: str) -> str:
+    async def run(self, worker: str, address: str, token: str) -> str:
         # -P keeps the user's folder off the import path.
-        command = [sys.executable, "-P", "-m", "tailrace.worker", address, worker, str(slots)]
+        command = [sys.executable, "-P", "-m", "tailrace.worker", address, worker]
         # A terminal's Ctrl-C reaches the whole group, but a graceful stop needs its workers.
-        # They inherit this mask, so they are deaf to it from their first instruction.
+        # They inherit this mask, so no signal ends them before they can hand their work over.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
         try:
             process = subprocess.Popen(

@@ -1,6 +1,7 @@
 """Opening the metadata database, and bringing its schema up to date."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,20 +9,21 @@ from typing import Any
 import sqlalchemy as sa
 
 from tailrace.controller.store import schema
-from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.errors import RetryableError, TailraceError, UsageError
 
-_BUSY_TIMEOUT_SECONDS = 30
+_TIMEOUT_SECONDS = 30
+_SERVING_LOCK = 0x7461696C  # Any number that no other user of the database picks.
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self._label = str(path)
-        self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(path)),
-            isolation_level="AUTOCOMMIT",
-            connect_args={"timeout": _BUSY_TIMEOUT_SECONDS},
-        )
-        sa.event.listen(self._engine, "connect", _make_durable)
+    def __init__(self, location: Path | str) -> None:
+        """A SQLite file, or the URL of a SQLite or PostgreSQL database."""
+        url = _parse(location)
+        self.file = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
+        self.label = str(self.file or url.set(query={}).render_as_string(hide_password=True))
+        self._engine = _sqlite_engine(url) if self.file else _postgres_engine(url)
+        # SQLite has one writer, and makes the others poll. A queue of threads is quicker.
+        self._turn = threading.RLock() if self.file else contextlib.nullcontext()
         with self.connect() as connection:
             if _revision(connection) != schema.REVISION:
                 self._migrate(connection)
@@ -30,11 +32,22 @@ class Database:
     def connect(self) -> Iterator[sa.Connection]:
         """Each statement commits by itself, so a frozen process never holds a lock."""
         try:
-            with self._engine.connect() as connection:
+            with self._turn, self._engine.connect() as connection:
                 yield connection
-        except sa.exc.DBAPIError as error:
-            message = f"Cannot use the metadata database {self._label}: {error.orig}"
-            raise TailraceError(message) from error
+        except sa.exc.IntegrityError:
+            raise
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            reason = " ".join(str(getattr(error, "orig", error)).split())
+            may_pass = not self.file or "locked" in reason
+            kind = RetryableError if may_pass else TailraceError
+            raise kind(f"Cannot use the metadata database {self.label}: {reason}") from error
+
+    @contextlib.contextmanager
+    def advisory_lock(self) -> Iterator[bool]:
+        """On PostgreSQL: whether we are its only server. The lock goes with our connection."""
+        with self.connect() as connection:
+            yield bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_SERVING_LOCK))))
+            connection.invalidate()
 
     def close(self) -> None:
         self._engine.dispose()
@@ -46,22 +59,52 @@ class Database:
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", f"{__package__}:migrations")
         # One transaction, so that neither a crash nor a second process sees half a schema.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if self.file else "BEGIN")
         try:
             command.upgrade(settings, "head")
         except util.CommandError:
             raise TailraceError(
-                f"The metadata database {self._label} was written by a newer Tailrace."
+                f"The metadata database {self.label} was written by a newer Tailrace."
             ) from None
         connection.connection.commit()
+
+
+def _parse(location: Path | str) -> sa.URL:
+    if isinstance(location, Path):
+        return sa.URL.create("sqlite", database=str(location))
+    with contextlib.suppress(sa.exc.ArgumentError, ValueError):
+        url = sa.make_url(location)
+        if url.get_backend_name() in ("postgres", "postgresql"):
+            return url.set(drivername="postgresql+psycopg")
+        if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
+            return url
+    raise UsageError(
+        "--database takes postgresql://USER:PASSWORD@HOST:PORT/NAME or sqlite:///PATH."
+    )
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    def make_durable(connection: Any, _: object) -> None:
+        # A commit point that a power cut could undo would publish its rows twice.
+        connection.execute("PRAGMA synchronous = EXTRA")
+
+    arguments = {"timeout": _TIMEOUT_SECONDS}
+    engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", connect_args=arguments)
+    sa.event.listen(engine, "connect", make_durable)
+    return engine
+
+
+def _postgres_engine(url: sa.URL) -> sa.Engine:
+    arguments = {"connect_timeout": 10, "tcp_user_timeout": _TIMEOUT_SECONDS * 1000}
+    try:
+        return sa.create_engine(
+            url, isolation_level="AUTOCOMMIT", connect_args=arguments, pool_pre_ping=True
+        )
+    except ImportError:
+        raise UsageError("PostgreSQL needs its driver: pip install 'tailrace[postgres]'") from None
 
 
 def _revision(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
-
-
-def _make_durable(connection: Any, _: object) -> None:
-    # A commit point that a power cut could undo would publish its rows twice.
-    connection.execute("PRAGMA synchronous = EXTRA")

@@ -1,138 +1,143 @@
-"""What the metadata database knows of one pipeline."""
+"""What the metadata database knows of pipelines."""
 
-from dataclasses import asdict, dataclass
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
+from tailrace.controller.protocol.records import Record
 from tailrace.controller.store.database import Database
-from tailrace.controller.store.schema import checkpoints, pipelines
-from tailrace.dataflow.errors import TailraceError
+from tailrace.controller.store.rows import (
+    Checkpoint,
+    LogEntry,
+    StoredPipeline,
+    columns_of,
+    storable,
+)
+from tailrace.controller.store.schema import checkpoints, log, pipelines
+from tailrace.dataflow.errors import ConflictError, RetryableError
+
+KEPT_LOG_ENTRIES = 1000
 
 
-@dataclass(frozen=True)
-class CheckpointRecord:
-    number: int
-    url: str | None
-    """The checkpoint storage that it is in, or None for the state folder's."""
-    lineage: str
-    attempt: int
+class FencedError(RetryableError):
+    def __init__(self) -> None:
+        super().__init__("A later attempt has taken over the pipeline.")
 
 
-@dataclass(frozen=True)
-class PipelineRecord:
-    owner: str
-    attempt: int
-    next_checkpoint: int
-    latest: CheckpointRecord | None
-    latest_is_committed: bool
-
-
-class FencedError(TailraceError):
-    def __init__(self, name: str) -> None:
-        super().__init__(f"Another process has taken over the pipeline {name}.")
-
-
-def pipeline_names(database: Database) -> list[str]:
+def find_pipelines(database: Database, name: str | None = None) -> list[StoredPipeline]:
+    query = pipelines.select() if name is None else pipelines.select().filter_by(name=name)
     with database.connect() as connection:
-        return list(connection.scalars(sa.select(pipelines.c.name).order_by(pipelines.c.name)))
+        rows = connection.execute(query).all()
+    return sorted(map(StoredPipeline.of, rows), key=lambda stored: stored.name)
 
 
 class PipelineStore:
     """Every change to the fence or the latest checkpoint is one compare-and-set."""
 
-    def __init__(self, database: Database, name: str) -> None:
-        self.name = name
+    def __init__(self, database: Database, pipeline_id: str) -> None:
         self._database = database
+        self._id = pipeline_id
 
-    def create(self, owner: str, status: str) -> None:
-        self._execute(
-            pipelines.insert().values(
-                name=self.name,
-                owner=owner,
-                status=status,
-                attempt=0,
-                next_checkpoint=0,
-                latest_is_committed=False,
-            )
-        )
+    def create(self, name: str, record: Record, *, is_served: bool) -> StoredPipeline:
+        fence = {"attempt": 0, "next_checkpoint": 0, "latest_is_committed": False}
+        identity = {"id": self._id, "name": name, "is_served": is_served}
+        try:
+            self._execute(pipelines.insert().values(identity | fence | columns_of(record)))
+        except sa.exc.IntegrityError:
+            raise ConflictError(f"There is already a pipeline named {name}.") from None
+        return self.read()
 
-    def find(self) -> PipelineRecord | None:
-        with self._database.connect() as connection:
-            query = pipelines.select().where(pipelines.c.name == self.name)
-            row = connection.execute(query).one_or_none()
-        if row is None:
-            return None
-        latest = None
-        if row.latest_checkpoint is not None:
-            latest = CheckpointRecord(
-                row.latest_checkpoint, row.latest_url, row.latest_lineage, row.latest_attempt
-            )
-        return PipelineRecord(
-            row.owner, row.attempt, row.next_checkpoint, latest, row.latest_is_committed
-        )
+    def read(self) -> StoredPipeline:
+        rows = self._rows(pipelines.select().filter_by(id=self._id))
+        if not rows:
+            raise FencedError
+        return StoredPipeline.of(rows[0])
 
-    def save_status(self, status: str, error: str | None) -> None:
-        self._execute(self._update().values(status=status, error=error))
+    def save(self, record: Record) -> None:
+        self._execute(pipelines.update().filter_by(id=self._id).values(columns_of(record)))
 
-    def begin_attempt(self) -> PipelineRecord:
+    def delete(self) -> None:
+        self._execute(pipelines.delete().filter_by(id=self._id))
+        for table in (checkpoints, log):
+            self._execute(table.delete().filter_by(pipeline=self._id))
+
+    def begin_attempt(self) -> StoredPipeline:
         """Fence off every earlier attempt, and only then read what they completed."""
-        earlier = self._read().attempt
+        earlier = self.read().attempt
         self._compare_and_set(earlier, attempt=earlier + 1)
-        record = self._read()
-        if record.attempt != earlier + 1:
-            raise FencedError(self.name)
-        return record
+        stored = self.read()
+        if stored.attempt != earlier + 1:
+            raise FencedError
+        if stored.latest is not None and stored.owes_commit:
+            self._list(stored.latest)  # A crash at the commit point leaves it unlisted.
+        return stored
 
     def take_number(self, attempt: int) -> int:
-        number = self._read().next_checkpoint
+        number = self.read().next_checkpoint
         self._compare_and_set(attempt, next_checkpoint=number + 1)
         return number
 
-    def mark_complete(self, checkpoint: CheckpointRecord) -> None:
+    def mark_complete(self, checkpoint: Checkpoint) -> None:
         self._compare_and_set(
             checkpoint.attempt,
+            sa.func.coalesce(pipelines.c.latest_checkpoint, -1) < checkpoint.number,
             latest_checkpoint=checkpoint.number,
-            latest_url=checkpoint.url,
-            latest_lineage=checkpoint.lineage,
-            latest_attempt=checkpoint.attempt,
+            latest_details=checkpoint.to_json(),
             latest_is_committed=False,
         )
-        self._execute(checkpoints.insert().values(pipeline=self.name, **asdict(checkpoint)))
+        self._list(checkpoint)
 
     def mark_committed(self, attempt: int, checkpoint: int) -> None:
         is_latest = pipelines.c.latest_checkpoint == checkpoint
         self._compare_and_set(attempt, is_latest, latest_is_committed=True)
 
-    def checkpoints(self) -> list[CheckpointRecord]:
-        """Oldest first. A crash at the commit point can leave the latest one out."""
-        query = checkpoints.select().where(checkpoints.c.pipeline == self.name)
-        with self._database.connect() as connection:
-            rows = connection.execute(query.order_by(checkpoints.c.number)).all()
-        return [CheckpointRecord(row.number, row.url, row.lineage, row.attempt) for row in rows]
+    def checkpoints(self) -> list[Checkpoint]:
+        """Oldest first."""
+        rows = self._rows(checkpoints.select().filter_by(pipeline=self._id).order_by("number"))
+        return [Checkpoint.from_json(row.details, is_pinned=row.is_pinned) for row in rows]
 
-    def forget_checkpoint(self, number: int) -> None:
-        self._execute(
-            checkpoints.delete().where(
-                checkpoints.c.pipeline == self.name, checkpoints.c.number == number
-            )
-        )
+    def pin(self, number: int, *, is_pinned: bool) -> bool:
+        """False if no such checkpoint is kept."""
+        update = checkpoints.update().filter_by(pipeline=self._id, number=number)
+        return bool(self._execute(update.values(is_pinned=is_pinned)))
 
-    def _read(self) -> PipelineRecord:
-        record = self.find()
-        if record is None:
-            raise FencedError(self.name)
-        return record
+    def forget_unless_pinned(self, number: int) -> bool:
+        unpinned = checkpoints.delete().filter_by(pipeline=self._id, is_pinned=False)
+        return bool(self._execute(unpinned.filter_by(number=number)))
 
-    def _update(self) -> sa.Update:
-        return pipelines.update().where(pipelines.c.name == self.name)
+    def append_log(self, entries: Sequence[LogEntry]) -> None:
+        rows = [
+            {"pipeline": self._id, "time": e.time, "level": e.level, "message": storable(e.message)}
+            for e in entries
+        ]
+        self._execute(log.insert().values(rows))
+        ids = sa.select(log.c.id).filter_by(pipeline=self._id).order_by(log.c.id.desc())
+        newest_expired = ids.offset(KEPT_LOG_ENTRIES).limit(1).scalar_subquery()
+        self._execute(log.delete().filter_by(pipeline=self._id).where(log.c.id <= newest_expired))
+
+    def log(self, level: str | None = None, count: int = KEPT_LOG_ENTRIES) -> list[LogEntry]:
+        """The newest entries, oldest first."""
+        query = log.select().filter_by(pipeline=self._id).order_by(log.c.id.desc()).limit(count)
+        rows = self._rows(query.filter_by(level=level) if level else query)
+        return [LogEntry(row.time, row.level, row.message, row.id) for row in reversed(rows)]
+
+    def _list(self, checkpoint: Checkpoint) -> None:
+        row = {"pipeline": self._id, "number": checkpoint.number, "details": checkpoint.to_json()}
+        with contextlib.suppress(sa.exc.IntegrityError):
+            self._execute(checkpoints.insert().values(**row, is_pinned=False))
 
     def _compare_and_set(
         self, expected_attempt: int, *conditions: sa.ColumnElement[bool], **values: Any
     ) -> None:
-        update = self._update().where(pipelines.c.attempt == expected_attempt, *conditions)
-        if not self._execute(update.values(**values)):
-            raise FencedError(self.name)
+        update = pipelines.update().filter_by(id=self._id, attempt=expected_attempt)
+        if not self._execute(update.where(*conditions).values(**values)):
+            raise FencedError
+
+    def _rows(self, query: sa.Executable) -> Sequence[Any]:
+        with self._database.connect() as connection:
+            return connection.execute(query).all()
 
     def _execute(self, statement: sa.Executable) -> int:
         with self._database.connect() as connection:

@@ -31,7 +31,7 @@ def test_a_mistake_in_sql_exits_2_with_its_position_and_a_suggestion(workspace):
         (["run", "job.sql", "--set", "input"], "NAME=VALUE"),
         (["run", "job.sql", "--name", "../up"], "cannot name"),
         (["run", "job.sql", "--checkpoint-url", "s3://me:hunter2@bucket"], "password"),
-        (["rejects", "job"], "No pipeline has run"),
+        (["rejects", "job", "--state-dir", "absent"], "No pipeline has run"),
     ],
 )
 def test_a_mistake_in_usage_exits_2(workspace, arguments, words):
@@ -147,7 +147,7 @@ def test_a_damaged_checkpoint_fails_by_name_and_changes_nothing(workspace, folde
     workspace.write_rows("in/a.json", events("a@1", "a@11"))
     workspace.write("job.sql", count_job())
     workspace.run("--keep-open", "--checkpoint-interval", "1h")
-    victim = max(workspace.folder.glob(f".tailrace/checkpoints/job/*/{folder}/*"))
+    victim = max(workspace.folder.glob(f".tailrace/checkpoints/job-*/*/{folder}/*"))
     shutil.copy(victim, workspace / "backup")
     damage(victim)
     stderr = workspace.run(expect=1).stderr

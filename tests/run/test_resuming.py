@@ -48,7 +48,7 @@ def test_overwrite_removes_only_this_pipelines_output(finished_copy):
     finished_copy.write_rows("in/a.json", [{"v": 4}])
     finished_copy.run("--fresh", "--overwrite")
     assert copied(finished_copy) == [1, 2, 3, 4, 9]
-    assert len(list((finished_copy / ".tailrace/checkpoints/job").iterdir())) == 1
+    assert len(list(finished_copy.folder.glob(".tailrace/checkpoints/job-*/*/manifests"))) == 1
 
 
 def test_overwrite_with_a_missing_input_keeps_the_earlier_output(finished_copy):
@@ -160,7 +160,7 @@ def test_clean_up_keeps_shared_files_and_removes_the_rest(workspace):
         workspace.append_rows("in/a.json", events("b@1"))
         workspace.await_checkpoints(process)
     process.stop()
-    (lineage,) = (workspace / ".tailrace/checkpoints/job").iterdir()
+    (lineage,) = (p.parent for p in workspace.folder.glob(".tailrace/checkpoints/job-*/*/state"))
     assert len(list((lineage / "manifests").iterdir())) == 3
     assert len(list((lineage / "state").iterdir())) < 10
     workspace.append_rows("in/a.json", events("a@2"))

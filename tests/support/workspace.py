@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -18,12 +19,17 @@ import pytest
 TAILRACE = str(Path(sys.executable).with_name("tailrace"))
 
 
-def wait_until(condition, what="the condition", timeout=60):
+def wait_until(condition, what="the condition", timeout=60, pause=0.01):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"Timed out waiting for {what}"
-        time.sleep(0.01)
+        time.sleep(pause)
     return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def as_multiset(rows):
@@ -168,9 +174,14 @@ class Workspace:
                 process.kill()
 
 
-@pytest.fixture
-def workspace(tmp_path):
+def open_workspace(folder):
     for name in ("work", "logs"):
-        (tmp_path / name).mkdir()
-    with contextlib.closing(Workspace(tmp_path / "work", tmp_path / "logs")) as opened:
+        (folder / name).mkdir()
+    return contextlib.closing(Workspace(folder / "work", folder / "logs"))
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    with open_workspace(tmp_path) as opened:
         yield opened

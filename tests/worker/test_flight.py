@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 from tailrace.dataflow.errors import RetryableError
+from tailrace.dataflow.rpc import Endpoint
 from tailrace.worker.flight import FlightService, Subscription
 from tailrace.worker.inbox import CREDIT_BYTES, Barrier, Channel, Inbox, Watermark
 
@@ -12,7 +13,7 @@ MEBIBYTE = pa.record_batch({"v": pa.arange(0, 1 << 17)})
 
 @pytest.fixture
 def service():
-    with FlightService("right") as opened:
+    with FlightService("right", Endpoint()) as opened:
         yield opened
 
 
@@ -53,7 +54,7 @@ def test_a_slow_receiver_stops_the_sender_and_then_gets_everything_in_order(link
 def test_a_wrong_token_is_refused(service):
     service.offer("channel", Inbox(1), MEBIBYTE.schema)
     with pytest.raises(RetryableError, match="token"):
-        Subscription(service.url, "wrong", "channel", Channel(Inbox(1), 0)).run()
+        Subscription(service.url, "wrong", "channel", Channel(Inbox(1), 0), None).run()
 
 
 def test_a_channel_of_another_attempt_is_refused(service):

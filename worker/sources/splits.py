@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from tailrace.dataflow.times import BEGINNING
 from tailrace.protos.checkpoint_pb2 import SplitState
-from tailrace.protos.control_pb2 import SourceProgress
+from tailrace.protos.control_pb2 import SourceProgress, SplitStatus
 
 _FIRST_RETRY_SECONDS = 0.002
-_LONGEST_RETRY_SECONDS = 0.1
+# A silent split is polled again after this share of its silence.
+_RETRY_BACKOFF = 0.05
+_LONGEST_RETRY_SECONDS = 1.0
 # However many splits are caught up, polling them takes a bounded share of a core.
 _RETRY_SECONDS_PER_SPLIT = 0.001
 
@@ -33,6 +35,12 @@ class LiveSplit:
             watermark_us=self.watermark_us,
             finished=self.finished,
         )
+
+    @property
+    def activity(self) -> SplitStatus.Activity:
+        if self.silent_since is None:
+            return SplitStatus.READING
+        return SplitStatus.IDLE if self.idle else SplitStatus.CAUGHT_UP
 
 
 class SplitPool:
@@ -84,7 +92,7 @@ class SplitPool:
         if split.idle:
             self._advance(split, idle_floor_us)
         longest = max(_LONGEST_RETRY_SECONDS, len(self._caught_up) * _RETRY_SECONDS_PER_SPLIT)
-        retry = now + min(max(silence / 2, _FIRST_RETRY_SECONDS), longest)
+        retry = now + min(max(silence * _RETRY_BACKOFF, _FIRST_RETRY_SECONDS), longest)
         heapq.heappush(self._caught_up, (retry, next(self._turns), split))
 
     def progress(self) -> SourceProgress:
@@ -99,6 +107,11 @@ class SplitPool:
             lowest_busy_us=self.lowest_busy_us(),
             highest_us=self._highest_us,
         )
+
+    def slowest(self, count: int) -> list[LiveSplit]:
+        """Any thread may ask."""
+        unfinished = (split for split in list(self.splits) if not split.finished)
+        return heapq.nsmallest(count, unfinished, key=lambda split: split.watermark_us)
 
     def _advance(self, split: LiveSplit, watermark_us: int) -> None:
         split.watermark_us = max(split.watermark_us, watermark_us)

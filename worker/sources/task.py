@@ -9,7 +9,15 @@ from tailrace.connectors import NoRows
 from tailrace.connectors.registry import build_source
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot
-from tailrace.protos.control_pb2 import AddSplits, Barrier, Begin, Cancel, Report, TableProgress
+from tailrace.protos.control_pb2 import (
+    AddSplits,
+    Barrier,
+    Begin,
+    Cancel,
+    Report,
+    SplitStatus,
+    TableProgress,
+)
 from tailrace.worker.chain import Chain
 from tailrace.worker.rejects import Rejects
 from tailrace.worker.sources.admission import Admission
@@ -20,6 +28,7 @@ from tailrace.worker.sources.splits import LiveSplit, SplitPool
 SourceOrder = AddSplits | TableProgress | Begin | Barrier | Cancel
 
 _REPORT_SECONDS = 0.02
+_SPLITS_SHOWN = 100
 # A first look at a split only has to find its watermark.
 _FIRST_POLL_RECORDS = 4096
 
@@ -67,6 +76,19 @@ class SourceTask:
         finally:
             self._readers.close()
 
+    def split_statuses(self) -> list[SplitStatus]:
+        """Any thread may ask."""
+        return [
+            SplitStatus(
+                table=self._spec.table.name,
+                id=split.id,
+                subtask=self._chain.task.subtask,
+                watermark_us=split.watermark_us if self._is_timed else None,
+                activity=split.activity,
+            )
+            for split in self._pool.slowest(_SPLITS_SHOWN)
+        ]
+
     def _next_order(self, wake_at: float) -> SourceOrder | None:
         timeout = None if wake_at == math.inf else min(max(wake_at - time.monotonic(), 0), 60)
         try:
@@ -90,6 +112,8 @@ class SourceTask:
                 self._chain.advance(order.watermark_us)
             case Barrier():
                 self._reading &= not order.halt
+                if order.close_windows:
+                    self._chain.advance(END)
                 self._readers.save_positions()
                 snapshot = SourceSnapshot(
                     state_name=self._spec.state_name,

@@ -1,0 +1,60 @@
+"""Arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tailrace.dataflow.machine import MAX_PARALLELISM
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+UrlOption = Annotated[
+    str | None,
+    typer.Option(
+        "--url", metavar="URL", envvar="TAILRACE_URL", help="The server, if not the local one."
+    ),
+]
+NoWaitOption = Annotated[
+    bool, typer.Option("--no-wait", help="Return as soon as the server has stored the command.")
+]
+TimeoutOption = Annotated[
+    str, typer.Option(metavar="DURATION", help="Exit 1 if it takes longer. The change goes on.")
+]
+DEFAULT_TIMEOUT = "2m"
+AllowStateLossOption = Annotated[
+    bool, typer.Option("--allow-state-loss", help="Go on even if changed SQL loses state.")
+]
+ParallelismOption = Annotated[
+    int | None, typer.Option(min=1, max=MAX_PARALLELISM, help="Subtasks of each step.")
+]
+IntervalOption = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="The pause between checkpoints.")
+]
+KeepCheckpointsOption = Annotated[
+    int | None, typer.Option(min=1, max=1000, help="How many to keep, besides savepoints.")
+]
+MaxRestartsOption = Annotated[
+    int | None, typer.Option(min=0, help="Recoveries in a row before giving up.")
+]
+MemoryOption = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Memory to reserve for it on a fleet.")
+]
+
+HostOption = Annotated[
+    str, typer.Option(metavar="ADDRESS", envvar="TAILRACE_HOST", help="Where to listen.")
+]
+CertificateOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="TAILRACE_TLS_CERT", help="Serve TLS with this PEM chain."),
+]
+KeyOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="TAILRACE_TLS_KEY", help="The certificate's private key."),
+]
+InsecureOption = Annotated[
+    bool,
+    typer.Option(
+        "--insecure", envvar="TAILRACE_INSECURE", help="Allow plain text beyond loopback."
+    ),
+]

@@ -1,0 +1,47 @@
+"""Results on standard output, as JSON or for people."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def printable(text: str) -> str:
+    """Messages hold users' data, which must not drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def print_table(
+    rows: Iterable[Mapping[str, Any]], columns: Sequence[str], indent: str = ""
+) -> None:
+    lines = [[heading(column).upper() for column in columns]]
+    lines += [[shown(column, row[column]).partition("\n")[0] for column in columns] for row in rows]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    for line in lines:
+        print(indent + "  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def heading(column: str) -> str:
+    return column.removesuffix("_bytes").removesuffix("_seconds").replace("_", " ")
+
+
+def shown(column: str, value: Any) -> str:
+    if value is None or value == []:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return ", ".join(value)
+    if column.endswith("_bytes"):
+        return f"{value / 1e9:,.1f} GB" if value >= 1e9 else f"{value / 1e6:,.1f} MB"
+    if column in ("lag_seconds", "checkpoint_interval"):
+        return f"{value:,.10g} s"
+    if column in ("time", "completed_at"):
+        return f"{datetime.fromisoformat(value).astimezone():%Y-%m-%d %H:%M:%S}"
+    if column in ("rows_read", "rows_written", "rejects", "dropped"):
+        return f"{value:,}"
+    return printable(str(value))

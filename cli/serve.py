@@ -1,0 +1,132 @@
+"""`tailrace serve`."""
+
+import enum
+import os
+import signal
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tailrace.cli.listening import endpoint, log_with_times
+from tailrace.cli.options import CertificateOption, HostOption, InsecureOption, KeyOption
+from tailrace.cli.script import DEFAULT_STATE_DIR
+from tailrace.cli.signals import StopSignals
+from tailrace.cli.values import storage_url
+from tailrace.dataflow.machine import core_count
+from tailrace.dataflow.rpc import (
+    DEFAULT_GRPC_PORT,
+    DEFAULT_HTTP_PORT,
+    LOOPBACK,
+    TOKEN_VARIABLE,
+    Endpoint,
+)
+
+if TYPE_CHECKING:
+    from tailrace.controller.controller import SchedulerFactory
+    from tailrace.controller.server.server import ServerOptions
+
+
+class Scheduler(enum.StrEnum):
+    PROCESS = "process"
+    EMBEDDED = "embedded"
+    FLEET = "fleet"
+
+
+def serve(
+    host: HostOption = LOOPBACK,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, envvar="TAILRACE_PORT", help="For the REST API.")
+    ] = DEFAULT_HTTP_PORT,
+    grpc_port: Annotated[
+        int, typer.Option(min=0, max=65535, envvar="TAILRACE_GRPC_PORT", help="For workers.")
+    ] = DEFAULT_GRPC_PORT,
+    scheduler: Annotated[
+        Scheduler,
+        typer.Option(
+            envvar="TAILRACE_SCHEDULER",
+            help="Start worker processes, work in this process, or use `tailrace worker`s.",
+        ),
+    ] = Scheduler.PROCESS,
+    state_dir: Annotated[
+        Path,
+        typer.Option(
+            metavar="DIR", envvar="TAILRACE_STATE_DIR", help="For metadata and checkpoints."
+        ),
+    ] = DEFAULT_STATE_DIR,
+    database: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", envvar="TAILRACE_DATABASE", help="Keep metadata in PostgreSQL instead."
+        ),
+    ] = None,
+    checkpoint_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="TAILRACE_CHECKPOINT_URL",
+            help="Keep new pipelines' checkpoints at this fsspec URL instead.",
+        ),
+    ] = None,
+    tls_cert: CertificateOption = None,
+    tls_key: KeyOption = None,
+    insecure: InsecureOption = False,
+) -> None:
+    """Run a server that keeps submitted pipelines running."""
+    signals = StopSignals()
+    http = endpoint(host, port, tls_cert, tls_key, insecure)
+    # Workers that the server starts are on its own machine.
+    grpc = replace(http if scheduler is Scheduler.FLEET else Endpoint(), port=grpc_port)
+    checkpoint_url = storage_url(checkpoint_url) if checkpoint_url else None
+
+    import asyncio
+
+    from tailrace.controller.server.server import ServerOptions
+    from tailrace.dataflow.storage import open_filesystem
+    from tailrace.tokens import server_token
+
+    if checkpoint_url:
+        open_filesystem(checkpoint_url)  # A missing library is better found now.
+    log_with_times()
+    options = ServerOptions(
+        http, grpc, server_token(), _factory(scheduler), state_dir, database, checkpoint_url
+    )
+    asyncio.run(_serve(options, scheduler, signals))
+
+
+async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSignals) -> None:
+    import asyncio
+
+    from tailrace.controller.server.server import serving
+    from tailrace.tokens import token_file
+
+    stopped = asyncio.Event()
+
+    def stop(signal_count: int) -> None:
+        if signal_count > 1:
+            signal.raise_signal(signal.SIGTERM)  # Being killed loses nothing.
+        stopped.set()
+
+    async with serving(options) as addresses:
+        signals.deliver_to(stop)
+        place = TOKEN_VARIABLE if os.environ.get(TOKEN_VARIABLE) else token_file()
+        print(f"Tailrace is serving at {addresses.url}, with the token in {place}.", flush=True)
+        if scheduler is Scheduler.FLEET:
+            print(f"Add workers with: tailrace worker --controller {addresses.grpc}", flush=True)
+        await stopped.wait()
+        print("Stopping after a last checkpoint; signal again to stop now.", flush=True)
+
+
+def _factory(scheduler: Scheduler) -> "SchedulerFactory":
+    from tailrace.controller.scheduling.dedicated import DedicatedScheduler
+    from tailrace.controller.scheduling.fleet import FleetScheduler
+    from tailrace.controller.scheduling.launchers import ProcessLauncher
+    from tailrace.embedded import EmbeddedLauncher
+
+    if scheduler is Scheduler.FLEET:
+        return FleetScheduler
+    if scheduler is Scheduler.EMBEDDED:
+        return partial(DedicatedScheduler, EmbeddedLauncher())
+    return partial(DedicatedScheduler, ProcessLauncher(core_count()))

@@ -1,0 +1,153 @@
+"""`tailrace worker`."""
+
+import contextlib
+import os
+import secrets
+import signal
+import socket
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from tailrace.cli.listening import endpoint, log_with_times
+from tailrace.cli.options import (
+    CertificateOption,
+    HostOption,
+    InsecureOption,
+    KeyOption,
+    UrlOption,
+)
+from tailrace.cli.values import bytes_in
+from tailrace.dataflow.errors import UsageError
+from tailrace.dataflow.machine import core_count
+from tailrace.dataflow.rpc import (
+    DEFAULT_GRPC_PORT,
+    LOOPBACK,
+    TOKEN_VARIABLE,
+    host_and_port,
+    is_loopback,
+)
+
+_EVERY_ADDRESS = ("", "0.0.0.0", "::")
+
+
+def worker(
+    controller: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            envvar="TAILRACE_CONTROLLER",
+            help="The server's gRPC port.",
+            show_default="ask the server at --url",
+        ),
+    ] = None,
+    url: UrlOption = None,
+    slots: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=10_000,
+            envvar="TAILRACE_SLOTS",
+            help="How many slices of pipelines it runs.",
+            show_default="the cores",
+        ),
+    ] = None,
+    memory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            envvar="TAILRACE_MEMORY",
+            help="The memory that pipelines may reserve.",
+            show_default="the machine's",
+        ),
+    ] = None,
+    host: HostOption = LOOPBACK,
+    flight_port: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=65535,
+            envvar="TAILRACE_FLIGHT_PORT",
+            help="For rows between workers.",
+            show_default="any free one",
+        ),
+    ] = 0,
+    advertise: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST",
+            envvar="TAILRACE_ADVERTISE",
+            help="What other workers call this one.",
+            show_default="--host, or the host name",
+        ),
+    ] = None,
+    tls_cert: CertificateOption = None,
+    tls_key: KeyOption = None,
+    tls_ca: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            envvar="TAILRACE_TLS_CA",
+            exists=True,
+            dir_okay=False,
+            help="Check the server and other workers against this authority, not the system's.",
+        ),
+    ] = None,
+    insecure: InsecureOption = False,
+) -> None:
+    """Be a standing member of a server's fleet. SIGTERM hands the work over first."""
+    listening = endpoint(host, flight_port, tls_cert, tls_key, insecure)
+    memory_bytes = bytes_in("--memory", memory) if memory else None
+    server, port = _split(controller) if controller else _ask_server(url, tls_ca)
+    uses_tls = bool(tls_cert or tls_ca)
+    if not (uses_tls or insecure or is_loopback(server)):
+        raise UsageError(
+            f"The token would travel to {server} in plain text. Give --tls-ca or --tls-cert to use "
+            "TLS, or --insecure on a network that you trust."
+        )
+    if not is_loopback(server) and is_loopback(advertise or host):
+        raise UsageError("Workers on other machines could not reach this one. Give --host.")
+
+    from tailrace.tokens import find_token
+
+    if (token := find_token(server)) is None:
+        raise UsageError(f"Set {TOKEN_VARIABLE} to the server's token.")
+
+    import grpc
+
+    from tailrace.worker.agent import Worker
+    from tailrace.worker.flight import FlightService
+
+    log_with_times()
+    authority = tls_ca.read_bytes() if tls_ca else None
+    advertise = advertise or (socket.getfqdn() if host in _EVERY_ADDRESS else host)
+    flight = FlightService(token, listening, advertise, authority)
+    name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+    member = Worker(name, flight, slots or core_count(), memory_bytes)
+
+    def leave(*_: object) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        member.leave()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, leave)
+    tls = grpc.ssl_channel_credentials(authority) if uses_tls else None
+    member.stand(host_and_port(server, port), token, tls)
+
+
+def _split(address: str) -> tuple[str, int]:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(f"//{address}")
+        if parts.hostname and not parts.path:
+            return parts.hostname, parts.port or DEFAULT_GRPC_PORT
+    raise UsageError(f"--controller takes HOST:PORT, such as {LOOPBACK}:{DEFAULT_GRPC_PORT}.")
+
+
+def _ask_server(url: str | None, authority: Path | None) -> tuple[str, int]:
+    from tailrace.connection import Connection
+
+    with contextlib.closing(Connection(url, None, authority)) as connection:
+        return connection.url.host, connection.call("GET", "/cluster")["grpc_port"]

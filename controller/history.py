@@ -1,0 +1,42 @@
+"""What a state folder says of its pipelines, with no server, in the shape of the REST API."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tailrace.controller.progress import KEPT_ERRORS, Progress
+from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.store.pipelines import find_pipelines
+from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.views import KeptCheckpoint, LogLine, PipelineStatus, PipelineSummary
+
+Json = dict[str, Any]
+JsonList = list[Json]
+
+
+class History:
+    """Statuses are as last recorded, and rows are counted up to the latest checkpoint."""
+
+    def __init__(self, folder: StateFolder) -> None:
+        self._folder = folder
+
+    def status(self, name: str) -> Json:
+        return self._view(self._folder.existing(name), PipelineStatus)
+
+    def list(self) -> JsonList:
+        return [self._view(each, PipelineSummary) for each in find_pipelines(self._folder.database)]
+
+    def checkpoints(self, name: str) -> JsonList:
+        kept = self._folder.store(self._folder.existing(name).id).checkpoints()
+        return [KeptCheckpoint.of(each).model_dump(mode="json") for each in kept]
+
+    def logs(self, name: str, after: int | None = None) -> JsonList:
+        entries = self._folder.store(self._folder.existing(name).id).log()
+        return [LogLine.of(e).model_dump(mode="json") for e in entries if e.id > (after or 0)]
+
+    def reject_bytes(self, name: str) -> Iterator[bytes]:
+        return self._folder.archive(self._folder.existing(name)).reject_lines()
+
+    def _view(self, stored: StoredPipeline, kind: type[PipelineSummary]) -> Json:
+        progress = Progress(stored.latest)
+        progress.errors.extend(self._folder.store(stored.id).log("error", KEPT_ERRORS))
+        return kind.of(stored.name, stored.record, progress, None).model_dump(mode="json")

@@ -1,0 +1,94 @@
+"""What each command does, in any status. Commands change the intent, and the last one wins."""
+
+from dataclasses import replace
+
+from tailrace.controller.protocol import execution
+from tailrace.controller.protocol.events import (
+    CheckpointNow,
+    Command,
+    Reconfigure,
+    Restart,
+    Start,
+    Stop,
+    StopMode,
+    Suspend,
+)
+from tailrace.controller.protocol.execution import Execution
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Branch, Intent, Settings, Status
+from tailrace.controller.protocol.transitions import Step, drop_attempt, replace_attempt, rest
+
+
+def refusal(state: Pipeline, command: Command) -> str | None:
+    """Why the command would do nothing, if that is not what its sender wants anyway."""
+    match command:
+        case Start(branch=None) if state.rest is Status.FAILED:
+            return "Mend the cause, then restart it or change its settings."
+        case Start(branch=Branch()) if state.rest is None:
+            return "Stop it before rewinding it."
+        case Stop(StopMode.DRAIN) if state.rest in (Status.STOPPED, Status.FAILED):
+            return "Only a running pipeline can be drained."
+    return None
+
+
+def apply(state: Pipeline, command: Command) -> Step:
+    if refusal(state, command):
+        return state, []
+    match command:
+        case Start(branch):
+            return _wake(state, branch), []
+        case Stop(mode):
+            return _stop(state, mode)
+        case Restart(force):
+            state = _wake(state, None)
+            if state.attempt is not None and force:
+                return drop_attempt(replace(state, passing=Status.RESTARTING))
+            return replace_attempt(replace(state, retry_at=0.0), Status.RESTARTING)
+        case Reconfigure(settings):
+            return _reconfigure(state, settings)
+        case CheckpointNow() if isinstance(state.attempt, Execution):
+            return replace(state, attempt=execution.hurry(state.attempt)), []
+        case Suspend():
+            return replace_attempt(replace(state, is_suspended=True), Status.RESTARTING)
+    return state, []
+
+
+def _wake(state: Pipeline, branch: Branch | None) -> Pipeline:
+    if state.rest is not None:
+        settings = replace(state.settings, branch=branch)
+        state = replace(state, settings=settings, rest=None, passing=Status.SCHEDULING, error=None)
+        state = replace(state, failures_in_a_row=0, retry_at=0.0)
+    elif state.intent is not Intent.RUN:
+        state = replace(state, passing=Status.RESTARTING)
+    return replace(state, intent=Intent.RUN)
+
+
+def _stop(state: Pipeline, mode: StopMode) -> Step:
+    if state.rest is not None:
+        may_settle = mode is StopMode.FOR_DELETION or (
+            mode is StopMode.GRACEFUL and state.rest is not Status.FAILED
+        )
+        if not (state.owes_commit and may_settle):
+            return state, []
+        state = _wake(state, None)
+    if mode is StopMode.IMMEDIATE:
+        return rest(state, Status.STOPPED)
+    intent = Intent.DRAIN if mode is StopMode.DRAIN else Intent.STOP
+    return replace(state, intent=intent, rescale_to=None), []
+
+
+def _reconfigure(state: Pipeline, settings: Settings) -> Step:
+    before = state.settings
+    if state.rest is Status.FAILED and settings != before:
+        return _wake(replace(state, settings=settings), None), []
+    rescale_to = None
+    is_resized = settings.parallelism != before.parallelism
+    if is_resized and state.intent is Intent.RUN and state.status is not Status.SCHEDULING:
+        # The old layout keeps running, or recovering, until there is room for the new one.
+        rescale_to, is_resized = settings.parallelism, False
+        settings = replace(settings, parallelism=before.parallelism)
+    state = replace(state, settings=settings, rescale_to=rescale_to)
+    if is_resized or settings.plan != before.plan:
+        is_starting = state.passing is Status.SCHEDULING and state.status is Status.SCHEDULING
+        return replace_attempt(state, Status.SCHEDULING if is_starting else Status.RESTARTING)
+    return state, []

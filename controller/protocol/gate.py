@@ -1,0 +1,97 @@
+"""After every event: claim the capacity that the intent needs, store it, and begin what may."""
+
+from dataclasses import replace
+
+from tailrace.controller.protocol.execution import Execution
+from tailrace.controller.protocol.instructions import BeginAttempt, Claim, Log, Save
+from tailrace.controller.protocol.pipeline import Beginning, Capacity, Pipeline
+from tailrace.controller.protocol.records import Intent, Status
+from tailrace.controller.protocol.startup import Startup
+from tailrace.controller.protocol.transitions import Step, replace_attempt, rest
+
+
+def finish_stopping(state: Pipeline) -> Step:
+    """With no attempt under way, a stop waits only for the commit that is owed."""
+    is_under_way = isinstance(state.attempt, Startup | Execution)
+    if state.rest is not None or state.intent is not Intent.STOP or is_under_way:
+        return state, []
+    if not state.owes_commit:
+        return rest(state, Status.STOPPED)
+    if state.now < state.patience_deadline:
+        return state, []
+    state, instructions = rest(state, Status.STOPPED)
+    note = "No worker is free to commit the last checkpoint. The next start will."
+    return state, [*instructions, Log("warning", note)]
+
+
+def rescale(state: Pipeline) -> Step:
+    target, capacity = state.rescale_to, state.capacity
+    if target is None or capacity.claim.slot_count != target:
+        return state, []
+    if capacity.slots:
+        settings = replace(state.settings, parallelism=target)
+        state = replace(state, settings=settings, rescale_to=None, passing=Status.RESCALING)
+        return replace_attempt(state, Status.RESCALING)
+    if state.now >= state.patience_deadline:
+        return abandon_rescale(state, f"it needs {capacity.lacking}")
+    return state, []
+
+
+def abandon_rescale(state: Pipeline, reason: str) -> Step:
+    kept = state.settings.parallelism
+    message = f"Could not rescale to {state.rescale_to}, and stays at {kept}: {reason}."
+    return replace(state, rescale_to=None), [Log("error", message)]
+
+
+def claim(state: Pipeline) -> Step:
+    old, attempt = state.capacity.claim, state.attempt
+    memory_bytes = state.settings.memory_bytes
+    if state.rest is not None or state.is_suspended:
+        slot_count = 0
+    elif state.intent is Intent.STOP:  # One worker can commit what is owed.
+        slot_count, memory_bytes = 1, 0
+    else:
+        slot_count = state.rescale_to or state.settings.parallelism
+    new = Claim(old.serial, slot_count, _share(memory_bytes, slot_count))
+    capacity = state.capacity
+    if (new.slot_count, new.slot_bytes) != (old.slot_count, old.slot_bytes):
+        new, capacity = replace(new, serial=old.serial + 1), Capacity()
+    if isinstance(attempt, Startup | Execution):
+        occupied = tuple(slot.worker for slot in attempt.slots)
+        slot_bytes = old.occupied_slot_bytes if old.occupied else old.slot_bytes
+        new = replace(new, occupied=occupied, occupied_slot_bytes=slot_bytes)
+    if new == old:
+        return state, []
+    return replace(state, capacity=replace(capacity, claim=new)), [new]
+
+
+def begin(state: Pipeline) -> Step:
+    """The only place where an attempt begins."""
+    # A checkpoint of settings that a crash then forgot would be restored into the wrong plan.
+    if state.attempt is not None or not (may_run(state) and state.is_stored):
+        return state, []
+    serial, settings = state.attempts_begun + 1, state.settings
+    if state.intent is Intent.STOP:
+        settings = replace(settings, branch=None)
+    state = replace(state, attempt=Beginning(serial, settings), attempt_since=state.now)
+    return replace(state, attempts_begun=serial), [BeginAttempt(serial, settings)]
+
+
+def may_run(state: Pipeline) -> bool:
+    is_wanted = state.rest is None and not state.is_suspended
+    return is_wanted and state.now >= state.retry_at and bool(state.capacity.slots)
+
+
+def save(state: Pipeline) -> Step:
+    """One at a time, so that an older record never overwrites a newer one."""
+    saving, record = state.saving, state.record
+    if saving.in_flight or state.now < saving.retry_at or record == saving.stored:
+        return state, []
+    return replace(state, saving=replace(saving, in_flight=True)), [Save(record)]
+
+
+def _share(total: int, part_count: int) -> int:
+    return -(-total // part_count) if part_count else 0
+
+
+STAGES = (finish_stopping, rescale, claim, begin, save)

@@ -1,0 +1,57 @@
+"""The moves that commands and the lifecycle share."""
+
+from dataclasses import replace
+
+from tailrace.controller.protocol import execution
+from tailrace.controller.protocol.execution import Ending, Execution
+from tailrace.controller.protocol.instructions import Instruction, Log, send_to_all
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Intent, Status
+from tailrace.controller.protocol.startup import Startup
+from tailrace.protos.control_pb2 import Cancel, Failure, Order
+
+HEALTHY_SECONDS = 60.0
+FIRST_BACKOFF_SECONDS = 0.1
+LONGEST_BACKOFF_SECONDS = 30.0
+
+Step = tuple[Pipeline, list[Instruction]]
+
+
+def drop_attempt(state: Pipeline) -> Step:
+    """What it read since its last complete checkpoint will be read again."""
+    attempt, state = state.attempt, replace(state, attempt=None)
+    if not isinstance(attempt, Startup | Execution):
+        return state, []
+    return state, send_to_all(attempt.workers, Order(attempt=attempt.attempt, cancel=Cancel()))
+
+
+def replace_attempt(state: Pipeline, passing: Status) -> Step:
+    """End the attempt with no work lost, so that the next one can begin."""
+    if state.attempt is None:
+        return state, []
+    state = replace(state, passing=passing)
+    if isinstance(state.attempt, Execution):
+        return replace(state, attempt=execution.end(state.attempt, Ending.HALT)), []
+    return drop_attempt(state)
+
+
+def rest(state: Pipeline, status: Status) -> Step:
+    return drop_attempt(replace(state, rest=status, intent=Intent.STOP, rescale_to=None))
+
+
+def fail(state: Pipeline, failure: Failure) -> Step:
+    if failure.kind == Failure.OUTPUT_CLOSED:
+        return rest(state, Status.STOPPED)
+    was_healthy = (
+        isinstance(state.attempt, Execution) and state.now - state.attempt_since >= HEALTHY_SECONDS
+    )
+    failures = 1 + (0 if was_healthy else state.failures_in_a_row)
+    state = replace(state, failures_in_a_row=failures, error=failure.message)
+    if failure.kind == Failure.FATAL or failures > state.settings.max_restarts:
+        state, instructions = rest(state, Status.FAILED)
+        return state, [*instructions, Log("error", failure.message)]
+    backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 16), LONGEST_BACKOFF_SECONDS)
+    state = replace(state, restarts=state.restarts + 1, retry_at=state.now + backoff)
+    state, instructions = drop_attempt(replace(state, passing=Status.RECOVERING))
+    note = f"{failure.message} Recovering from the last checkpoint."
+    return state, [*instructions, Log("error", note)]

@@ -1,0 +1,90 @@
+"""Which slots of a standing fleet go to which pipeline. A pure function."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tailrace.controller.protocol.instructions import Claim
+from tailrace.dataflow.units import format_size
+
+
+@dataclass(frozen=True)
+class Room:
+    slots: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Grant:
+    """The worker of each slot of a claim, or else what is lacking."""
+
+    serial: int
+    workers: tuple[str, ...] = ()
+    lacking: str | None = None
+
+
+def allocate(
+    fleet: Mapping[str, Room], claims: Mapping[str, Claim], earlier: Mapping[str, Grant]
+) -> dict[str, Grant]:
+    """Serve the claims in order, each whole or not at all, so that none can hold another up.
+
+    A grant stands for as long as its claim and its workers do.
+    """
+    grants = {
+        pipeline: grant
+        for pipeline, grant in earlier.items()
+        if pipeline in claims
+        and grant.serial == claims[pipeline].serial
+        and grant.workers
+        and all(worker in fleet for worker in grant.workers)
+    }
+    for pipeline, claim in claims.items():
+        if pipeline not in grants:
+            others = {name: each for name, each in claims.items() if name != pipeline}
+            grants[pipeline] = _place(claim, fleet, free_room(fleet, others, grants))
+    return grants
+
+
+def free_room(
+    fleet: Mapping[str, Room], claims: Mapping[str, Claim], grants: Mapping[str, Grant]
+) -> dict[str, Room]:
+    free = dict(fleet)
+    for pipeline, claim in claims.items():
+        now = Counter(claim.occupied)
+        later = Counter(grants[pipeline].workers if pipeline in grants else ())
+        # A pipeline's next attempt starts after its current one ends, so the two can overlap.
+        for worker in (now | later).keys() & free.keys():
+            memory = max(now[worker] * claim.occupied_slot_bytes, later[worker] * claim.slot_bytes)
+            slots = max(now[worker], later[worker])
+            free[worker] = Room(free[worker].slots - slots, free[worker].memory_bytes - memory)
+    return free
+
+
+def _place(claim: Claim, fleet: Mapping[str, Room], free: Mapping[str, Room]) -> Grant:
+    def fitting(room: Room) -> int:
+        by_memory = room.memory_bytes // claim.slot_bytes if claim.slot_bytes else room.slots
+        return max(min(room.slots, by_memory), 0)
+
+    left = {worker: fitting(room) for worker, room in free.items()}
+    if (available := sum(left.values())) < claim.slot_count:
+        return Grant(claim.serial, lacking=_describe_lack(claim, available, len(fleet)))
+    used = {worker: fleet[worker].slots - room.slots for worker, room in free.items()}
+    workers = []
+    for _ in range(claim.slot_count):
+        worker = min(
+            (worker for worker, count in left.items() if count),
+            key=lambda worker: (used[worker] / fleet[worker].slots, -left[worker], worker),
+        )
+        workers.append(worker)
+        left[worker] -= 1
+        used[worker] += 1
+    return Grant(claim.serial, tuple(workers))
+
+
+def _describe_lack(claim: Claim, available: int, worker_count: int) -> str:
+    lacking = claim.slot_count - available
+    memory = f" with {format_size(claim.slot_bytes)} of memory each" if claim.slot_bytes else ""
+    return (
+        f"{lacking} more free slot{'s' * (lacking > 1)}{memory} ({claim.slot_count} wanted, "
+        f"{available} free on {worker_count} worker{'s' * (worker_count != 1)})"
+    )

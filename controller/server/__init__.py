@@ -1,0 +1,1 @@
+"""`tailrace serve`: pipelines that are submitted and steered through a REST API."""

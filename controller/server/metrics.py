@@ -1,0 +1,76 @@
+"""The server's pipelines and workers as Prometheus metrics."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tailrace.controller.controller import Controller
+from tailrace.controller.driver import Driver
+from tailrace.controller.protocol.records import Status
+from tailrace.dataflow.times import EARLIEST, LATEST
+
+_GAUGES = {
+    "pipeline_status": "1 for the pipeline's status, and 0 for the others.",
+    "pipeline_parallelism": "Subtasks of each step.",
+    "state_bytes": "The size of the pipeline's state.",
+    "last_checkpoint": "The number of the latest complete checkpoint.",
+    "last_checkpoint_timestamp_seconds": "When it completed.",
+    "watermark_timestamp_seconds": "A source table's watermark.",
+    "worker_slots": "A worker's slots.",
+    "worker_free_slots": "Those that no pipeline holds.",
+}
+# Rows count once a checkpoint covers them, so that a recovery does not look like a reset.
+_COUNTERS = {
+    "restarts_total": "Recoveries from failures.",
+    "rows_read_total": "Records read from a table, bad ones included.",
+    "rows_written_total": "Rows written to a table.",
+    "rows_refused_total": "Records that were late, or bad and then rejected or dropped.",
+}
+
+_Sample = tuple[str, dict[str, str], float]
+
+
+class Metrics(Collector):
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {
+            name: kind(f"tailrace_{name}", meaning)
+            for kind, described in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS))
+            for name, meaning in described.items()
+        }
+        for name, labels, value in self._samples():
+            families[name].add_sample(f"tailrace_{name}", labels, value)
+        yield from families.values()
+
+    def _samples(self) -> Iterator[_Sample]:
+        for driver in self._controller.drivers.values():
+            for name, labels, value in _samples_of(driver):
+                yield name, {"pipeline": driver.name} | labels, value
+        for member in self._controller.scheduler.members():
+            yield "worker_slots", {"worker": member.hello.worker}, member.slots
+            yield "worker_free_slots", {"worker": member.hello.worker}, member.free_slots
+
+
+def _samples_of(driver: Driver) -> Iterator[_Sample]:
+    state, progress = driver.state, driver.progress
+    for status in Status:
+        yield "pipeline_status", {"status": status}, status is state.status
+    yield "pipeline_parallelism", {}, state.settings.parallelism
+    yield "restarts_total", {}, state.restarts
+    yield "state_bytes", {}, progress.state_bytes()
+    if progress.latest is not None:
+        yield "last_checkpoint", {}, progress.latest.number
+        yield "last_checkpoint_timestamp_seconds", {}, progress.latest.completed_at
+    for name, watermark_us in progress.watermarks().items():
+        if EARLIEST <= watermark_us <= LATEST:
+            yield "watermark_timestamp_seconds", {"table": name}, watermark_us / 1e6
+    for counts in progress.committed_counts():
+        table = {"table": counts.table}
+        yield "rows_read_total", table, counts.read
+        yield "rows_written_total", table, counts.written
+        yield "rows_refused_total", table | {"reason": "late"}, counts.late
+        yield "rows_refused_total", table | {"reason": "rejected"}, counts.bad_rejected
+        yield "rows_refused_total", table | {"reason": "dropped"}, counts.bad_dropped

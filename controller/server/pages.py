@@ -1,0 +1,27 @@
+"""Lists that come a page at a time."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Query
+from pydantic import BaseModel, Field
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", int, str)
+
+DEFAULT_LIMIT = 100
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(description="Give it as `after` for the next page. Null on the last.")
+
+
+def page_of(
+    items: Iterable[Item], key: Callable[[Item], Key], after: Key | None, limit: int
+) -> Page[Item]:
+    """Cut by key rather than by offset, so that a change between requests skips nothing."""
+    later = sorted((item for item in items if after is None or key(item) > after), key=key)
+    next_after = str(key(later[limit - 1])) if len(later) > limit else None
+    return Page(items=later[:limit], next=next_after)

@@ -1,0 +1,174 @@
+"""A server's pipelines by name: submitting, changing and deleting them."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from tailrace.controller.controller import Controller
+from tailrace.controller.driver import Driver
+from tailrace.controller.edits import describe_losses, live_state_losses, state_losses
+from tailrace.controller.progress import KEPT_ERRORS
+from tailrace.controller.protocol.events import Command, Reconfigure, Stop, StopMode, Suspend
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Intent, Record, Settings
+from tailrace.controller.server.compiling import Compiler
+from tailrace.controller.server.requests import Script, Submission, Update
+from tailrace.controller.state_folder import check_name, no_such_pipeline
+from tailrace.controller.store.pipelines import find_pipelines
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import ConflictError, RetryableError
+from tailrace.dataflow.failures import failure_of
+from tailrace.protos.plan_pb2 import Plan
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_MAX_RESTARTS = 20
+# How long a request waits for a pipeline to do something.
+REQUEST_SECONDS = 60.0
+_STORE_SECONDS = 10.0
+
+
+class Pipelines:
+    def __init__(self, controller: Controller, checkpoint_url: str | None) -> None:
+        self.controller = controller
+        self.compiler = Compiler()
+        self._folder = controller.folder
+        self._checkpoint_url = checkpoint_url
+
+    def load(self) -> None:
+        for stored in find_pipelines(self._folder.database):
+            if stored.is_served:
+                errors = self._folder.store(stored.id).log("error", KEPT_ERRORS)
+                self.controller.add(stored).progress.errors.extend(errors)
+
+    def all(self) -> list[Driver]:
+        return sorted(self.controller.drivers.values(), key=lambda driver: driver.name)
+
+    def named(self, name: str) -> Driver:
+        drivers = {driver.name: driver for driver in self.controller.drivers.values()}
+        if name not in drivers:
+            raise no_such_pipeline(name, drivers, "on this server")
+        return drivers[name]
+
+    async def submit(self, submission: Submission) -> Driver:
+        check_name(name := submission.name)
+        settings = Settings(
+            await self.compiler.compile_pipeline(submission),
+            submission.query,
+            submission.variables,
+            checkpoint_url=self._checkpoint_url,
+            max_restarts=DEFAULT_MAX_RESTARTS,
+        )
+        record = Record(replace(settings, **submission.settings()))
+        if stored := await run_in_own_thread(partial(self._folder.find, name)):
+            if not stored.is_served:
+                raise ConflictError(
+                    f"`tailrace run` keeps a pipeline named {name} in this server's state folder. "
+                    "Pick another name."
+                )
+            if stored.id in self.controller.drivers:
+                raise ConflictError(f"There is already a pipeline named {name}. Use `update`.")
+            self.controller.add(stored)  # The database's answer to its submission was lost.
+        store = self._folder.store(secrets.token_hex(5))
+        created = await run_in_own_thread(partial(store.create, name, record, is_served=True))
+        return self.controller.drivers.get(created.id) or self.controller.add(created)
+
+    async def update(self, driver: Driver, update: Update) -> None:
+        before, changes = driver.state.settings, update.settings()
+        if update.query is not None or update.variables or update.base_folder:
+            script = Script(
+                query=before.query if update.query is None else update.query,
+                variables={**before.variables, **update.variables},
+                base_folder=update.base_folder or before.plan.base_folder,
+                filename=update.filename,
+            )
+            plan = await self.compiler.compile_pipeline(script)
+            if not update.allow_state_loss:
+                await _check_state_is_kept(driver, plan)
+            changes |= {"plan": plan, "query": script.query, "variables": script.variables}
+        if driver.state.settings.version != before.version:
+            raise ConflictError(f"The pipeline {driver.name} was updated meanwhile. Try again.")
+        wanted = _wanted_settings(driver.state)
+        if (changed := replace(wanted, **changes)) != wanted:
+            await order(driver, Reconfigure(replace(changed, version=wanted.version + 1)))
+
+    async def rescale(self, driver: Driver, parallelism: int) -> None:
+        await order(driver, Reconfigure(replace(driver.state.settings, parallelism=parallelism)))
+
+    async def delete(self, driver: Driver, *, force: bool) -> None:
+        await order(driver, Stop(StopMode.IMMEDIATE if force else StopMode.FOR_DELETION))
+        await wait(driver, lambda state: state.rest is not None or state.intent is Intent.RUN)
+        self.named(driver.name)  # Another request may have deleted it.
+        state = driver.state
+        if state.rest is None:
+            raise ConflictError(
+                f"The pipeline {driver.name} has not stopped, but is {state.status}. "
+                "Try again, or delete it with --force."
+            )
+        if state.owes_commit and not force:
+            raise ConflictError(
+                f"The last checkpoint of {driver.name} is not committed to its sinks: "
+                f"{state.error or 'no worker is free to do so.'} "
+                "Try again, or give those rows up with --force."
+            )
+        self.controller.remove(driver)
+        await driver.chores.finish(_STORE_SECONDS)
+        kept = await run_in_own_thread(driver.store.checkpoints)
+        await run_in_own_thread(driver.store.delete)
+        try:
+            for url in {state.settings.checkpoint_url, *(each.url for each in kept)}:
+                await run_in_own_thread(driver.archive.folder_in(url).delete_all)
+        except Exception as error:
+            logger.warning("Checkpoints of %s remain. %s", driver.name, failure_of(error).message)
+
+    async def suspend(self) -> None:
+        """Bring every pipeline to a checkpoint, for the next server to resume from."""
+        drivers = self.all()
+        for driver in drivers:
+            driver.command(Suspend())
+        for driver in drivers:
+            await driver.until(lambda state: state.attempt is None and not state.saving.in_flight)
+
+
+async def order(driver: Driver, command: Command) -> None:
+    """Return once a restarted server would pursue the command too."""
+    driver.command(command)
+    if not await wait(driver, lambda state: state.is_stored, _STORE_SECONDS):
+        raise RetryableError(
+            "The command is being carried out, but the metadata database has not stored it yet. "
+            "A server that restarted now would forget it."
+        )
+
+
+async def wait(
+    driver: Driver, condition: Callable[[Pipeline], object], seconds: float = REQUEST_SECONDS
+) -> bool:
+    """False if the time ran out."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await driver.until(condition)
+            return True
+    return False
+
+
+def _wanted_settings(state: Pipeline) -> Settings:
+    return replace(state.settings, parallelism=state.rescale_to or state.settings.parallelism)
+
+
+async def _check_state_is_kept(driver: Driver, plan: Plan) -> None:
+    latest, state = driver.progress.latest, driver.state
+    if state.attempt is not None or (state.rest is None and state.capacity.lacking is None):
+        losses = live_state_losses(state.settings.plan, plan)
+    elif latest is not None:
+        losses = state_losses(await run_in_own_thread(partial(driver.archive.read, latest)), plan)
+    else:
+        losses = []
+    if losses:
+        raise ConflictError(
+            f"{describe_losses(driver.name, losses)} "
+            "Go on without that state with --allow-state-loss."
+        )

@@ -1,0 +1,126 @@
+"""The bodies that the REST API takes."""
+
+import os
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tailrace.dataflow.machine import MAX_PARALLELISM
+from tailrace.dataflow.units import parse_duration, parse_size
+
+MAX_BODY_BYTES = 2 << 20
+MAX_CHECKPOINT = 2**63 - 1
+
+
+def _unicode(text: str) -> str:
+    text.encode()  # JSON can spell half a surrogate pair.
+    return text
+
+
+def _absolute(path: str) -> str:
+    if not os.path.isabs(path) or "\0" in path:
+        raise ValueError("it must be an absolute path")
+    return path
+
+
+def _seconds(given: object) -> object:
+    return parse_duration(given[:100]).total_seconds() if isinstance(given, str) else given
+
+
+def _bytes(given: object) -> object:
+    return parse_size(given[:100]) if isinstance(given, str) else given
+
+
+Text = Annotated[str, AfterValidator(_unicode)]
+Variables = Annotated[dict[Text, Text], Field(description="The values of ${name} in the query.")]
+BaseFolder = Annotated[
+    Text,
+    AfterValidator(_absolute),
+    Field(max_length=4096, description="Where relative paths start from."),
+]
+Parallelism = Annotated[int, Field(ge=1, le=MAX_PARALLELISM)]
+Interval = Annotated[
+    float,
+    Field(ge=0.001, le=365 * 86400, description="Seconds, or a duration such as '500ms'."),
+    BeforeValidator(_seconds, json_schema_input_type=float | str),
+]
+Memory = Annotated[
+    int,
+    Field(ge=0, le=1 << 50, description="Bytes, or a size such as '2GB'."),
+    BeforeValidator(_bytes, json_schema_input_type=int | str),
+]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Script(_Body):
+    query: Text
+    variables: Variables = {}
+    base_folder: BaseFolder | None = None
+    filename: Text = Field("<query>", max_length=4096, description="What errors call the query.")
+
+
+class Tuning(_Body):
+    parallelism: Parallelism | None = None
+    checkpoint_interval: Interval | None = None
+    keep_checkpoints: Annotated[int, Field(ge=1, le=1000)] | None = None
+    max_restarts: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    memory: Memory | None = None
+
+    def settings(self) -> dict[str, Any]:
+        """Those that were given, under their names in `Settings`."""
+        given = self.model_dump(include=set(Tuning.model_fields), exclude_none=True)
+        return {"memory_bytes" if name == "memory" else name: given[name] for name in given}
+
+
+class Submission(Tuning, Script):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "name": "ticks",
+                    "query": "CREATE TABLE ticks WITH (connector = 'impulse', event_rate = '10');"
+                    " CREATE TABLE nowhere WITH (connector = 'blackhole');"
+                    " INSERT INTO nowhere SELECT counter FROM ticks",
+                }
+            ]
+        }
+    )
+
+    name: Text
+
+
+class Update(Tuning):
+    """What is left out stays as it is. Variables are added to the earlier ones."""
+
+    query: Text | None = None
+    variables: Variables = {}
+    base_folder: BaseFolder | None = None
+    filename: Text = Field("<query>", max_length=4096)
+    allow_state_loss: bool = False
+
+
+class StopRequest(_Body):
+    immediate: bool = Field(False, description="Take no last checkpoint.")
+    drain: bool = Field(False, description="Close every window first.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.immediate and self.drain:
+            raise ValueError("a stop is either immediate or drains, not both")
+        return self
+
+
+class StartRequest(_Body):
+    from_checkpoint: Annotated[int, Field(ge=0, le=MAX_CHECKPOINT)] | None = None
+    allow_state_loss: bool = False
+
+
+class RestartRequest(_Body):
+    force: bool = Field(False, description="Take no last checkpoint.")
+
+
+class RescaleRequest(_Body):
+    parallelism: Parallelism

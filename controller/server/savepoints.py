@@ -1,0 +1,84 @@
+"""Pinning a checkpoint, and rewinding to one."""
+
+from dataclasses import replace
+from functools import partial
+
+from tailrace.controller.driver import Driver
+from tailrace.controller.edits import describe_losses, state_losses
+from tailrace.controller.protocol.events import CheckpointNow, Start
+from tailrace.controller.protocol.instructions import Log
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Branch, Status
+from tailrace.controller.server.pipelines import order, wait
+from tailrace.controller.store.rows import Checkpoint
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.counts import total_counts
+from tailrace.dataflow.errors import ConflictError, NotFoundError
+
+
+async def take_savepoint(driver: Driver) -> Checkpoint:
+    """Pin a new checkpoint of a running pipeline, or the latest of one at rest."""
+    if driver.state.rest is None:
+        await _checkpoint_now(driver)
+    tried = None
+    # With a short interval, retention may remove one before it is pinned.
+    while (latest := driver.progress.latest) is not None and latest != tried:
+        if await run_in_own_thread(partial(driver.store.pin, latest.number, is_pinned=True)):
+            return replace(latest, is_pinned=True)
+        tried = latest
+    raise ConflictError(f"The pipeline {driver.name} has no checkpoint to pin.")
+
+
+async def release(driver: Driver, number: int) -> Checkpoint:
+    checkpoint = await _kept(driver, number)
+    await run_in_own_thread(partial(driver.store.pin, number, is_pinned=False))
+    return replace(checkpoint, is_pinned=False)
+
+
+async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list[str]:
+    """Start from an earlier checkpoint, and say what the sinks will see again."""
+    checkpoint = await _kept(driver, number)
+    manifest = await run_in_own_thread(partial(driver.archive.read, checkpoint))
+    losses = state_losses(manifest, driver.state.settings.plan)
+    if losses and not allow_state_loss:
+        raise ConflictError(
+            f"{describe_losses(driver.name, losses)} To rewind to checkpoint {number} without "
+            "that state, add --allow-state-loss."
+        )
+    latest = driver.progress.latest or checkpoint
+    await order(driver, Start(Branch(latest.lineage, number)))
+    notes = [
+        f"Table {table.table} keeps the {table.written:,} rows that it got after checkpoint "
+        f"{number}, and will get them again."
+        for table in total_counts(latest.counts, less=checkpoint.counts)
+        if table.written
+    ] or [f"No sink has got rows since checkpoint {number}, so none will see any again."]
+    for note in notes:
+        driver.chores.log(Log("warning", note))
+    return notes
+
+
+async def _checkpoint_now(driver: Driver) -> None:
+    first = (await run_in_own_thread(driver.store.read)).next_checkpoint
+
+    def is_taken(state: Pipeline) -> bool:
+        latest = driver.progress.latest
+        return latest is not None and latest.number >= first and not state.owes_commit
+
+    driver.command(CheckpointNow())
+    await wait(driver, lambda state: is_taken(state) or state.status is not Status.RUNNING)
+    if not is_taken(state := driver.state):
+        awaited = f", waiting for {state.waiting_for}" if state.waiting_for else ""
+        raise ConflictError(
+            f"No savepoint was taken: the pipeline {driver.name} is {state.status}{awaited}."
+        )
+
+
+async def _kept(driver: Driver, number: int) -> Checkpoint:
+    kept = {each.number: each for each in await run_in_own_thread(driver.store.checkpoints)}
+    if number not in kept:
+        raise NotFoundError(
+            f"The pipeline {driver.name} keeps no checkpoint {number}. "
+            f"It keeps {', '.join(map(str, kept)) or 'none'}."
+        )
+    return kept[number]

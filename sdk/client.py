@@ -1,0 +1,224 @@
+"""Steering a server from Python."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Self, TypedDict, Unpack
+from urllib.parse import quote
+
+from tailrace.connection import Connection, UnreachableError
+from tailrace.dataflow.errors import TailraceError, UsageError, WaitTimeoutError
+
+DEFAULT_TIMEOUT_SECONDS = 120.0
+STATUSES = (
+    *("Created", "Compiling", "Scheduling", "Running", "Waiting", "Rescaling", "Restarting"),
+    *("Recovering", "Stopping", "Stopped", "Finishing", "Finished", "Failed"),
+)
+
+_AT_REST = ("Stopped", "Finished", "Failed")
+_STEADY = ("Running", *_AT_REST)
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.25
+
+Json = dict[str, Any]
+JsonList = list[Json]
+
+
+class Options(TypedDict, total=False):
+    parallelism: int | None
+    checkpoint_interval: float | str | None
+    keep_checkpoints: int | None
+    max_restarts: int | None
+    memory: int | str | None
+    variables: Mapping[str, str] | None
+    base_folder: str | None
+    filename: str | None
+
+
+class Client:
+    """Everything that the `tailrace` command does to a server. Results are the REST API's JSON.
+
+    A method that changes a pipeline returns its status once the change has taken effect, and
+    raises TailraceError if it failed. With `wait=False`, it returns once the server has stored it.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        tls_ca: str | os.PathLike[str] | None = None,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        on_poll: Callable[[Json], None] = lambda status: None,
+    ) -> None:
+        """The defaults are TAILRACE_URL, TAILRACE_TOKEN and TAILRACE_TLS_CA, or a local server.
+
+        `timeout` bounds each wait, and `on_poll` is given each status seen during one.
+        """
+        self._connection = Connection(url, token, tls_ca)
+        self._timeout = timeout
+        self._on_poll = on_poll
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def submit(
+        self, name: str, query: str, *, wait: bool = True, **options: Unpack[Options]
+    ) -> Json:
+        """Relative paths in the query start from this process's folder."""
+        body = {"name": name, "query": query, "base_folder": os.getcwd(), **options}
+        return self._running(self._connection.call("POST", "/pipelines", body), wait)
+
+    def update(
+        self,
+        name: str,
+        query: str | None = None,
+        *,
+        allow_state_loss: bool = False,
+        wait: bool = True,
+        **options: Unpack[Options],
+    ) -> Json:
+        """Change what is given, and keep the rest."""
+        folder = None if query is None else os.getcwd()
+        body = {"query": query, "base_folder": folder, "allow_state_loss": allow_state_loss}
+        status = self._connection.call("PATCH", _path(name), body | options)
+        return self._resized(status, options.get("parallelism"), wait)
+
+    def validate(self, query: str, variables: Mapping[str, str] | None = None) -> str:
+        """The query's plan, as `tailrace explain` shows it."""
+        body = {"query": query, "variables": variables, "base_folder": os.getcwd()}
+        return str(self._connection.call("POST", "/validate", body)["plan"])
+
+    def stop(
+        self, name: str, *, immediate: bool = False, drain: bool = False, wait: bool = True
+    ) -> Json:
+        status = self._order(name, "stop", immediate=immediate, drain=drain)
+        if not wait or status["status"] in _AT_REST:
+            return status
+        status = self._running(status, wait)
+        if status["status"] not in _AT_REST:
+            raise TailraceError(f"The pipeline {name} was started again meanwhile.")
+        return status
+
+    def start(
+        self,
+        name: str,
+        *,
+        from_checkpoint: int | None = None,
+        allow_state_loss: bool = False,
+        wait: bool = True,
+    ) -> Json:
+        """After a rewind, the status's `notes` say what the sinks will see again."""
+        how = {"from_checkpoint": from_checkpoint, "allow_state_loss": allow_state_loss}
+        started = self._order(name, "start", **how)
+        return self._running(started, wait) | {"notes": started["notes"]}
+
+    def restart(self, name: str, *, force: bool = False, wait: bool = True) -> Json:
+        return self._running(self._order(name, "restart", force=force), wait)
+
+    def rescale(self, name: str, parallelism: int, *, wait: bool = True) -> Json:
+        status = self._order(name, "rescale", parallelism=parallelism)
+        return self._resized(status, parallelism, wait)
+
+    def savepoint(self, name: str) -> Json:
+        """Take a checkpoint that is kept until it is released."""
+        return self._order(name, "savepoint")
+
+    def release_savepoint(self, name: str, number: int) -> None:
+        self._connection.call("DELETE", f"{_path(name)}/checkpoints/{number:d}/pin")
+
+    def delete(self, name: str, *, force: bool = False) -> None:
+        self._connection.call("DELETE", _path(name), force=force)
+
+    def wait(
+        self, name: str, status: str | Collection[str] = "Running", timeout: float | None = None
+    ) -> Json:
+        """Until the pipeline has one of these statuses. Raises if it fails or finishes instead."""
+        wanted = [each.capitalize() for each in ([status] if isinstance(status, str) else status)]
+        if unknown := [each for each in wanted if each not in STATUSES]:
+            raise UsageError(f"{unknown[0]} is no status. They are: {', '.join(STATUSES)}.")
+        seen = self._poll(name, {*wanted, "Failed", "Finished"}, timeout)
+        if seen["status"] not in wanted:
+            raise _ended_otherwise(seen)
+        return seen
+
+    def status(self, name: str) -> Json:
+        return dict(self._connection.call("GET", _path(name)))
+
+    def list(self) -> JsonList:
+        return self._connection.items("/pipelines")
+
+    def checkpoints(self, name: str) -> JsonList:
+        return self._connection.items(f"{_path(name)}/checkpoints")
+
+    def logs(self, name: str, after: int | None = None) -> JsonList:
+        """The kept lines, or those after the one with this id."""
+        return self._connection.items(f"{_path(name)}/logs", after)
+
+    def rejects(self, name: str) -> Iterator[Json]:
+        partial = b""
+        for block in self.reject_bytes(name):
+            *lines, partial = (partial + block).split(b"\n")
+            yield from map(json.loads, lines)
+
+    def reject_bytes(self, name: str) -> Iterator[bytes]:
+        """The rejects as JSON lines, in blocks of any size."""
+        return self._connection.blocks(f"{_path(name)}/rejects")
+
+    def workers(self) -> JsonList:
+        return self._connection.items("/workers")
+
+    def _order(self, name: str, command: str, **body: object) -> Json:
+        return dict(self._connection.call("POST", f"{_path(name)}/{command}", body))
+
+    def _running(self, status: Json, wait: bool) -> Json:
+        if wait and status["status"] not in _STEADY:
+            status = self._poll(status["name"], _STEADY, None)
+        if wait and status["status"] == "Failed":
+            raise _ended_otherwise(status)
+        return status
+
+    def _resized(self, status: Json, parallelism: int | None, wait: bool) -> Json:
+        last_error = status["errors"][-1:]
+        status = self._running(status, wait)
+        if wait and parallelism not in (None, status["parallelism"]):
+            if status["errors"][-1:] != last_error:
+                raise TailraceError(status["errors"][-1]["message"])
+            raise TailraceError(f"The pipeline {status['name']} was not rescaled to {parallelism}.")
+        return status
+
+    def _poll(self, name: str, statuses: Collection[str], timeout: float | None) -> Json:
+        timeout = self._timeout if timeout is None else timeout
+        deadline, pause = time.monotonic() + timeout, _FIRST_POLL_SECONDS
+        while True:
+            try:
+                if (status := self.status(name))["status"] in statuses:
+                    return status
+                self._on_poll(status)
+                awaited = status["waiting_for"] and f", waiting for {status['waiting_for']}"
+                news = f"The pipeline {name} is {status['status']}{awaited or ''}."
+            except UnreachableError as error:  # The server may be restarting.
+                news = str(error)
+            if time.monotonic() >= deadline:
+                raise WaitTimeoutError(f"Gave up waiting after {timeout:g} s. {news}")
+            time.sleep(pause)
+            pause = min(pause * 1.2, _LONGEST_POLL_SECONDS)
+
+
+def _path(name: str) -> str:
+    # A server would take these for another path, and no pipeline has such a name.
+    if name.strip(".") == "" or "/" in name:
+        raise UsageError(f"{name!r} cannot name a pipeline.")
+    return f"/pipelines/{quote(name, safe='', errors='replace')}"
+
+
+def _ended_otherwise(status: Json) -> TailraceError:
+    if status["status"] == "Failed":
+        return TailraceError(f"The pipeline {status['name']} failed. {status['error']}")
+    return TailraceError(f"The pipeline {status['name']} has finished.")

@@ -1,0 +1,61 @@
+"""A PostgreSQL server on loopback."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from support.workspace import free_port
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self._programs, self._data, self._port = programs, folder / "data", free_port()
+        self._user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
+        if self._user:
+            shutil.chown(folder, self._user)
+        self._run("initdb", "--auth=trust", "--username=tailrace", "--encoding=UTF8", "--no-sync")
+
+    def start(self):
+        settings = "-c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
+        log = self._data / "server.log"
+        self._run("pg_ctl", "start", "--log", log, "-o", f"-p {self._port} {settings}")
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "--mode=fast")
+
+    def new_database(self):
+        name, server = f"test_{uuid.uuid4().hex}", f"postgresql://tailrace@127.0.0.1:{self._port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, "--pgdata", self._data, *arguments]
+        subprocess.run(command, check=True, user=self._user, cwd="/", stdout=subprocess.DEVNULL)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
+    if found[0] is None:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("PostgreSQL is missing: apt-get install postgresql")
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(Path(found[0]).parent, Path(folder))
+        server.start()
+        yield server
+        server.stop()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty metadata database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'metadata.db'}"
+    return request.getfixturevalue("postgres").new_database()
