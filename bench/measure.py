@@ -1,11 +1,14 @@
 """What a whole process costs, from its start to its exit."""
 
 import os
+import platform
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True, order=True)
@@ -30,3 +33,12 @@ def measure(command: list[str]) -> Measurement:
             code = os.waitstatus_to_exitcode(status)
             sys.exit(f"{output.read()}\n{command[0]} failed with exit status {code}.")
     return Measurement(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def hardware() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"{memory_gib:.0f} GiB, Python {platform.python_version()}"
+    )

@@ -1,9 +1,6 @@
 """Times Nexmark queries on Tailrace and on Flink, and checks Tailrace's answers."""
 
 import argparse
-import os
-import platform
-import re
 import shutil
 import statistics
 import sys
@@ -17,7 +14,7 @@ from rich.table import Column, Table
 
 import flink
 import tailrace_cli
-from measure import Measurement
+from measure import Measurement, hardware
 from workload import PARALLELISM, Query, events_folder, load_queries
 
 DEFAULT_QUERIES = ["q0", "q2", "q5_count"]
@@ -63,15 +60,6 @@ def speed_up(timings: dict[str, Timing]) -> float | None:
     if "Flink" not in timings or any(timing.net_s <= 0 for timing in timings.values()):
         return None
     return timings["Flink"].net_s / timings["Tailrace"].net_s
-
-
-def hardware() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    return (
-        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
-        f"{memory_gib:.0f} GiB, Python {platform.python_version()}"
-    )
 
 
 def report(results: dict[str, dict[str, Timing]], event_count: int, repeats: int) -> None:

@@ -3,7 +3,7 @@
 import shlex
 
 from tailrace.controller.protocol.records import Status
-from tailrace.dataflow.text import shorten
+from tailrace.dataflow.text import count_rows, shorten
 from tailrace.local import LocalRun, RunRequest
 from tailrace.protos.checkpoint_pb2 import TableCounts
 
@@ -27,11 +27,11 @@ def summarize(request: RunRequest, run: LocalRun, seconds: float) -> tuple[list[
 
 def _outcome(request: RunRequest, run: LocalRun, counts: list[TableCounts], seconds: float) -> str:
     read, written = sum(table.read for table in counts), sum(table.written for table in counts)
-    totals = f"read {_rows(read)} and wrote {_rows(written)} in {seconds:.1f} s"
+    totals = f"read {count_rows(read)} and wrote {count_rows(written)} in {seconds:.1f} s"
     if run.driver.state.status is Status.STOPPED:
         return f"Stopped {request.name}: {totals}. Run it again to resume."
     if run.is_resumed and not read:
-        closed = f" Closing its open windows wrote {_rows(written)}." if written else ""
+        closed = f" Closing its open windows wrote {count_rows(written)}." if written else ""
         return f"No new input for {request.name}.{closed} To start over, use --fresh."
     return f"Finished {request.name}: {totals}."
 
@@ -46,7 +46,7 @@ def _refusals(table: TableCounts) -> str:
         (table.bad_rejected, "bad", "rejected"),
         (table.bad_dropped, "bad", "dropped"),
     )
-    parts = [f"{_rows(count, kind)} {fate}" for count, kind, fate in kinds if count]
+    parts = [f"{count_rows(count, kind)} {fate}" for count, kind, fate in kinds if count]
     return f"Table {table.table}: {', '.join(parts)}, of {table.read:,} read."
 
 
@@ -58,7 +58,3 @@ def _where_rejects_are(request: RunRequest, run: LocalRun) -> list[str]:
         return [*shown, "A bare SELECT keeps no rejects. To keep them all, INSERT into a table."]
     command = ["tailrace", "rejects", request.name, "--state-dir", str(request.state_dir)]
     return [f"See them with: {shlex.join(command)}"]
-
-
-def _rows(count: int, kind: str = "") -> str:
-    return " ".join(filter(None, (f"{count:,}", kind, "row" if count == 1 else "rows")))

@@ -12,3 +12,7 @@ def shorten(text: str) -> str:
 def valid_text(text: str) -> str:
     """A file name need not be valid UTF-8, but a protobuf string or JSON must be."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def count_rows(count: int, kind: str = "") -> str:
+    return " ".join(filter(None, (f"{count:,}", kind, "row" if count == 1 else "rows")))

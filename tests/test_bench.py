@@ -43,3 +43,10 @@ def test_the_benchmark_checks_and_times_a_query(tmp_path):
     finished = run_script("run.py", *flags, XDG_CACHE_HOME=str(tmp_path))
     assert finished.returncode == 0, finished.stderr
     assert re.search(r"q5_count +\| Tailrace +\| +-?\d", finished.stdout)
+
+
+def test_the_cluster_benchmark_reports_pauses_and_idle_cost():
+    sizes = ["--state-mb=1", "--repeats=1", "--idle-pipelines=2", "--idle-seconds=0.1"]
+    finished = run_script("cluster.py", *sizes)
+    assert finished.returncode == 0, finished.stderr
+    assert re.search(r"killed: \d.*\n2 idle pipelines", finished.stdout)

@@ -14,6 +14,7 @@ from tailrace.controller.store.rows import Checkpoint
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.counts import total_counts
 from tailrace.dataflow.errors import ConflictError, NotFoundError
+from tailrace.dataflow.text import count_rows
 
 
 async def take_savepoint(driver: Driver) -> Checkpoint:
@@ -48,8 +49,8 @@ async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list
     latest = driver.progress.latest or checkpoint
     await order(driver, Start(Branch(latest.lineage, number)))
     notes = [
-        f"Table {table.table} keeps the {table.written:,} rows that it got after checkpoint "
-        f"{number}, and will get them again."
+        f"Table {table.table} keeps the {count_rows(table.written)} that it got after checkpoint "
+        f"{number}, and will get all that follows that checkpoint again."
         for table in total_counts(latest.counts, less=checkpoint.counts)
         if table.written
     ] or [f"No sink has got rows since checkpoint {number}, so none will see any again."]

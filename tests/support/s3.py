@@ -1,5 +1,6 @@
 """An S3 server on loopback, which fsspec finds through the environment."""
 
+import logging
 import uuid
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 def s3_server():
     from moto.server import ThreadedMotoServer
 
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
     server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
     server.start()
     with pytest.MonkeyPatch.context() as patch:
