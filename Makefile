@@ -26,3 +26,4 @@ protos: .venv/development
 
 bench: .venv/product
 	$(BIN)/python bench/run.py
+	$(BIN)/python bench/cluster.py

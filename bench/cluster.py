@@ -31,7 +31,7 @@ SELECT md5(counter::TEXT) AS key, tumble(INTERVAL '36500 days') AS window, count
 FROM (SELECT counter FROM bulk UNION ALL SELECT counter FROM trickle) GROUP BY key, window;
 INSERT INTO watched SELECT counter FROM trickle;
 """
-BYTES_PER_KEY = 60
+BYTES_PER_KEY = 75
 IDLE = """
 CREATE TABLE events (k TEXT, ts TIMESTAMP, WATERMARK FOR ts AS ts)
 WITH (connector = 'filesystem', path = 'in', format = 'json', watch = 'true');
