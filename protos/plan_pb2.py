@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atailrace/protos/plan.proto\x12\x08tailrace\"O\n\x04Plan\x12\x1d\n\x05nodes\x18\x01 \x03(\x0b\x32\x0e.tailrace.Node\x12\x13\n\x0b\x62\x61se_folder\x18\x02 \x01(\t\x12\x13\n\x0b\x62\x61re_select\x18\x03 \x01(\x08\"\xa9\x03\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1f\n\x06inputs\x18\x02 \x03(\x0b\x32\x0f.tailrace.Input\x12\x0e\n\x06schema\x18\x03 \x01(\x0c\x12\x10\n\x08updating\x18\x04 \x01(\x08\x12\x12\n\nunique_key\x18\x05 \x03(\t\x12\"\n\x06source\x18\n \x01(\x0b\x32\x10.tailrace.SourceH\x00\x12\x1e\n\x04sink\x18\x0b \x01(\x0b\x32\x0e.tailrace.SinkH\x00\x12$\n\x07project\x18\x0c \x01(\x0b\x32\x11.tailrace.ProjectH\x00\x12+\n\x0breject_late\x18\r \x01(\x0b\x32\x14.tailrace.RejectLateH\x00\x12\x31\n\x0e\x61ssign_windows\x18\x0e \x01(\x0b\x32\x17.tailrace.AssignWindowsH\x00\x12\x31\n\x0epane_aggregate\x18\x0f \x01(\x0b\x32\x17.tailrace.PaneAggregateH\x00\x12\x35\n\x10window_aggregate\x18\x10 \x01(\x0b\x32\x19.tailrace.WindowAggregateH\x00\x42\n\n\x08operator\"o\n\x05Input\x12\x0c\n\x04node\x18\x01 \x01(\t\x12(\n\x07routing\x18\x02 \x01(\x0e\x32\x17.tailrace.Input.Routing\x12\x0c\n\x04keys\x18\x03 \x03(\t\" \n\x07Routing\x12\x0b\n\x07\x46ORWARD\x10\x00\x12\x08\n\x04HASH\x10\x01\"\xa9\x01\n\x0e\x43onnectorTable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnector\x18\x02 \x01(\t\x12\x36\n\x07options\x18\x03 \x03(\x0b\x32%.tailrace.ConnectorTable.OptionsEntry\x12\x0e\n\x06schema\x18\x04 \x01(\x0c\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf7\x03\n\x06Source\x12\'\n\x05table\x18\x01 \x01(\x0b\x32\x18.tailrace.ConnectorTable\x12\x12\n\nstate_name\x18\x02 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\t\x12+\n\x08metadata\x18\x04 \x03(\x0b\x32\x19.tailrace.Source.Metadata\x12\x10\n\x08\x63omputed\x18\x05 \x03(\t\x12.\n\nevent_time\x18\x06 \x01(\x0b\x32\x1a.tailrace.Source.EventTime\x12*\n\x08\x62\x61\x64_data\x18\x07 \x01(\x0e\x32\x18.tailrace.Source.BadData\x12\x12\n\nrate_limit\x18\x08 \x01(\x01\x12\x0f\n\x07\x62ounded\x18\t \x01(\x08\x1a%\n\x08Metadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x1a\x8c\x01\n\tEventTime\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65lay_us\x18\x02 \x01(\x03\x12\x15\n\rmax_future_us\x18\x03 \x01(\x03\x12\x1c\n\x0fidle_timeout_us\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x14\n\x0cidle_advance\x18\x05 \x01(\x08\x42\x12\n\x10_idle_timeout_us\")\n\x07\x42\x61\x64\x44\x61ta\x12\x08\n\x04\x46\x41IL\x10\x00\x12\n\n\x06REJECT\x10\x01\x12\x08\n\x04\x44ROP\x10\x02\"/\n\x04Sink\x12\'\n\x05table\x18\x01 \x01(\x0b\x32\x18.tailrace.ConnectorTable\"\x89\x01\n\x07Project\x12\x11\n\tpredicate\x18\x01 \x01(\t\x12)\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x18.tailrace.Project.Column\x12\r\n\x05reads\x18\x03 \x03(\t\x1a\x31\n\x06\x43olumn\x12\x0f\n\x05input\x18\x01 \x01(\tH\x00\x12\r\n\x03sql\x18\x02 \x01(\tH\x00\x42\x07\n\x05value\">\n\x06Window\x12\x0f\n\x07size_us\x18\x01 \x01(\x03\x12\x10\n\x08slide_us\x18\x02 \x01(\x03\x12\x11\n\toffset_us\x18\x03 \x01(\x03\"X\n\nRejectLate\x12\x13\n\x0btime_column\x18\x01 \x01(\t\x12 \n\x06window\x18\x02 \x01(\x0b\x32\x10.tailrace.Window\x12\x13\n\x0bstate_names\x18\x03 \x03(\t\"F\n\rAssignWindows\x12\x13\n\x0btime_column\x18\x01 \x01(\t\x12 \n\x06window\x18\x02 \x01(\x0b\x32\x10.tailrace.Window\"\x81\x01\n\x0b\x41\x63\x63umulator\x12\x30\n\x08\x66unction\x18\x01 \x01(\x0e\x32\x1e.tailrace.Accumulator.Function\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\"0\n\x08\x46unction\x12\t\n\x05\x43OUNT\x10\x00\x12\x07\n\x03SUM\x10\x01\x12\x07\n\x03MIN\x10\x02\x12\x07\n\x03MAX\x10\x03\"\x81\x01\n\rPaneAggregate\x12\x13\n\x0btime_column\x18\x01 \x01(\t\x12 \n\x06window\x18\x02 \x01(\x0b\x32\x10.tailrace.Window\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12+\n\x0c\x61\x63\x63umulators\x18\x04 \x03(\x0b\x32\x15.tailrace.Accumulator\"\xa2\x01\n\x0fWindowAggregate\x12 \n\x06window\x18\x01 \x01(\x0b\x32\x10.tailrace.Window\x12\x11\n\tkey_count\x18\x02 \x01(\r\x12\x31\n\tfunctions\x18\x03 \x03(\x0e\x32\x1e.tailrace.Accumulator.Function\x12\x12\n\nstate_name\x18\x04 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x05 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atailrace/protos/plan.proto\x12\x08tailrace\"O\n\x04Plan\x12\x1d\n\x05nodes\x18\x01 \x03(\x0b\x32\x0e.tailrace.Node\x12\x13\n\x0b\x62\x61se_folder\x18\x02 \x01(\t\x12\x13\n\x0b\x62\x61re_select\x18\x03 \x01(\x08\"\xa9\x03\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1f\n\x06inputs\x18\x02 \x03(\x0b\x32\x0f.tailrace.Input\x12\x0e\n\x06schema\x18\x03 \x01(\x0c\x12\x10\n\x08updating\x18\x04 \x01(\x08\x12\x12\n\nunique_key\x18\x05 \x03(\t\x12\"\n\x06source\x18\n \x01(\x0b\x32\x10.tailrace.SourceH\x00\x12\x1e\n\x04sink\x18\x0b \x01(\x0b\x32\x0e.tailrace.SinkH\x00\x12$\n\x07project\x18\x0c \x01(\x0b\x32\x11.tailrace.ProjectH\x00\x12+\n\x0breject_late\x18\r \x01(\x0b\x32\x14.tailrace.RejectLateH\x00\x12\x31\n\x0e\x61ssign_windows\x18\x0e \x01(\x0b\x32\x17.tailrace.AssignWindowsH\x00\x12\x31\n\x0epane_aggregate\x18\x0f \x01(\x0b\x32\x17.tailrace.PaneAggregateH\x00\x12\x35\n\x10window_aggregate\x18\x10 \x01(\x0b\x32\x19.tailrace.WindowAggregateH\x00\x42\n\n\x08operator\"o\n\x05Input\x12\x0c\n\x04node\x18\x01 \x01(\t\x12(\n\x07routing\x18\x02 \x01(\x0e\x32\x17.tailrace.Input.Routing\x12\x0c\n\x04keys\x18\x03 \x03(\t\" \n\x07Routing\x12\x0b\n\x07\x46ORWARD\x10\x00\x12\x08\n\x04HASH\x10\x01\"\xcf\x01\n\x0e\x43onnectorTable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnector\x18\x02 \x01(\t\x12\x36\n\x07options\x18\x03 \x03(\x0b\x32%.tailrace.ConnectorTable.OptionsEntry\x12\x0e\n\x06schema\x18\x04 \x01(\x0c\x12\x13\n\x0bprimary_key\x18\x05 \x03(\t\x12\x0f\n\x07\x63hanges\x18\x06 \x01(\x08\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf7\x03\n\x06Source\x12\'\n\x05table\x18\x01 \x01(\x0b\x32\x18.tailrace.ConnectorTable\x12\x12\n\nstate_name\x18\x02 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\t\x12+\n\x08metadata\x18\x04 \x03(\x0b\x32\x19.tailrace.Source.Metadata\x12\x10\n\x08\x63omputed\x18\x05 \x03(\t\x12.\n\nevent_time\x18\x06 \x01(\x0b\x32\x1a.tailrace.Source.EventTime\x12*\n\x08\x62\x61\x64_data\x18\x07 \x01(\x0e\x32\x18.tailrace.Source.BadData\x12\x12\n\nrate_limit\x18\x08 \x01(\x01\x12\x0f\n\x07\x62ounded\x18\t \x01(\x08\x1a%\n\x08Metadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x1a\x8c\x01\n\tEventTime\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65lay_us\x18\x02 \x01(\x03\x12\x15\n\rmax_future_us\x18\x03 \x01(\x03\x12\x1c\n\x0fidle_timeout_us\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x14\n\x0cidle_advance\x18\x05 \x01(\x08\x42\x12\n\x10_idle_timeout_us\")\n\x07\x42\x61\x64\x44\x61ta\x12\x08\n\x04\x46\x41IL\x10\x00\x12\n\n\x06REJECT\x10\x01\x12\x08\n\x04\x44ROP\x10\x02\"/\n\x04Sink\x12\'\n\x05table\x18\x01 \x01(\x0b\x32\x18.tailrace.ConnectorTable\"\x89\x01\n\x07Project\x12\x11\n\tpredicate\x18\x01 \x01(\t\x12)\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x18.tailrace.Project.Column\x12\r\n\x05reads\x18\x03 \x03(\t\x1a\x31\n\x06\x43olumn\x12\x0f\n\x05input\x18\x01 \x01(\tH\x00\x12\r\n\x03sql\x18\x02 \x01(\tH\x00\x42\x07\n\x05value\">\n\x06Window\x12\x0f\n\x07size_us\x18\x01 \x01(\x03\x12\x10\n\x08slide_us\x18\x02 \x01(\x03\x12\x11\n\toffset_us\x18\x03 \x01(\x03\"X\n\nRejectLate\x12\x13\n\x0btime_column\x18\x01 \x01(\t\x12 \n\x06window\x18\x02 \x01(\x0b\x32\x10.tailrace.Window\x12\x13\n\x0bstate_names\x18\x03 \x03(\t\"F\n\rAssignWindows\x12\x13\n\x0btime_column\x18\x01 \x01(\t\x12 \n\x06window\x18\x02 \x01(\x0b\x32\x10.tailrace.Window\"\x81\x01\n\x0b\x41\x63\x63umulator\x12\x30\n\x08\x66unction\x18\x01 \x01(\x0e\x32\x1e.tailrace.Accumulator.Function\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\"0\n\x08\x46unction\x12\t\n\x05\x43OUNT\x10\x00\x12\x07\n\x03SUM\x10\x01\x12\x07\n\x03MIN\x10\x02\x12\x07\n\x03MAX\x10\x03\"\x81\x01\n\rPaneAggregate\x12\x13\n\x0btime_column\x18\x01 \x01(\t\x12 \n\x06window\x18\x02 \x01(\x0b\x32\x10.tailrace.Window\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12+\n\x0c\x61\x63\x63umulators\x18\x04 \x03(\x0b\x32\x15.tailrace.Accumulator\"\xa2\x01\n\x0fWindowAggregate\x12 \n\x06window\x18\x01 \x01(\x0b\x32\x10.tailrace.Window\x12\x11\n\tkey_count\x18\x02 \x01(\r\x12\x31\n\tfunctions\x18\x03 \x03(\x0e\x32\x1e.tailrace.Accumulator.Function\x12\x12\n\nstate_name\x18\x04 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x05 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,35 +42,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INPUT_ROUTING']._serialized_start=628
   _globals['_INPUT_ROUTING']._serialized_end=660
   _globals['_CONNECTORTABLE']._serialized_start=663
-  _globals['_CONNECTORTABLE']._serialized_end=832
-  _globals['_CONNECTORTABLE_OPTIONSENTRY']._serialized_start=786
-  _globals['_CONNECTORTABLE_OPTIONSENTRY']._serialized_end=832
-  _globals['_SOURCE']._serialized_start=835
-  _globals['_SOURCE']._serialized_end=1338
-  _globals['_SOURCE_METADATA']._serialized_start=1115
-  _globals['_SOURCE_METADATA']._serialized_end=1152
-  _globals['_SOURCE_EVENTTIME']._serialized_start=1155
-  _globals['_SOURCE_EVENTTIME']._serialized_end=1295
-  _globals['_SOURCE_BADDATA']._serialized_start=1297
-  _globals['_SOURCE_BADDATA']._serialized_end=1338
-  _globals['_SINK']._serialized_start=1340
-  _globals['_SINK']._serialized_end=1387
-  _globals['_PROJECT']._serialized_start=1390
-  _globals['_PROJECT']._serialized_end=1527
-  _globals['_PROJECT_COLUMN']._serialized_start=1478
-  _globals['_PROJECT_COLUMN']._serialized_end=1527
-  _globals['_WINDOW']._serialized_start=1529
-  _globals['_WINDOW']._serialized_end=1591
-  _globals['_REJECTLATE']._serialized_start=1593
-  _globals['_REJECTLATE']._serialized_end=1681
-  _globals['_ASSIGNWINDOWS']._serialized_start=1683
-  _globals['_ASSIGNWINDOWS']._serialized_end=1753
-  _globals['_ACCUMULATOR']._serialized_start=1756
-  _globals['_ACCUMULATOR']._serialized_end=1885
-  _globals['_ACCUMULATOR_FUNCTION']._serialized_start=1837
-  _globals['_ACCUMULATOR_FUNCTION']._serialized_end=1885
-  _globals['_PANEAGGREGATE']._serialized_start=1888
-  _globals['_PANEAGGREGATE']._serialized_end=2017
-  _globals['_WINDOWAGGREGATE']._serialized_start=2020
-  _globals['_WINDOWAGGREGATE']._serialized_end=2182
+  _globals['_CONNECTORTABLE']._serialized_end=870
+  _globals['_CONNECTORTABLE_OPTIONSENTRY']._serialized_start=824
+  _globals['_CONNECTORTABLE_OPTIONSENTRY']._serialized_end=870
+  _globals['_SOURCE']._serialized_start=873
+  _globals['_SOURCE']._serialized_end=1376
+  _globals['_SOURCE_METADATA']._serialized_start=1153
+  _globals['_SOURCE_METADATA']._serialized_end=1190
+  _globals['_SOURCE_EVENTTIME']._serialized_start=1193
+  _globals['_SOURCE_EVENTTIME']._serialized_end=1333
+  _globals['_SOURCE_BADDATA']._serialized_start=1335
+  _globals['_SOURCE_BADDATA']._serialized_end=1376
+  _globals['_SINK']._serialized_start=1378
+  _globals['_SINK']._serialized_end=1425
+  _globals['_PROJECT']._serialized_start=1428
+  _globals['_PROJECT']._serialized_end=1565
+  _globals['_PROJECT_COLUMN']._serialized_start=1516
+  _globals['_PROJECT_COLUMN']._serialized_end=1565
+  _globals['_WINDOW']._serialized_start=1567
+  _globals['_WINDOW']._serialized_end=1629
+  _globals['_REJECTLATE']._serialized_start=1631
+  _globals['_REJECTLATE']._serialized_end=1719
+  _globals['_ASSIGNWINDOWS']._serialized_start=1721
+  _globals['_ASSIGNWINDOWS']._serialized_end=1791
+  _globals['_ACCUMULATOR']._serialized_start=1794
+  _globals['_ACCUMULATOR']._serialized_end=1923
+  _globals['_ACCUMULATOR_FUNCTION']._serialized_start=1875
+  _globals['_ACCUMULATOR_FUNCTION']._serialized_end=1923
+  _globals['_PANEAGGREGATE']._serialized_start=1926
+  _globals['_PANEAGGREGATE']._serialized_end=2055
+  _globals['_WINDOWAGGREGATE']._serialized_start=2058
+  _globals['_WINDOWAGGREGATE']._serialized_end=2220
 # @@protoc_insertion_point(module_scope)

@@ -61,7 +61,7 @@ class Input(_message.Message):
     def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ConnectorTable(_message.Message):
-    __slots__ = ("name", "connector", "options", "schema")
+    __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -73,11 +73,15 @@ class ConnectorTable(_message.Message):
     CONNECTOR_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    PRIMARY_KEY_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
     name: str
     connector: str
     options: _containers.ScalarMap[str, str]
     schema: bytes
-    def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ...) -> None: ...
+    primary_key: _containers.RepeatedScalarFieldContainer[str]
+    changes: bool
+    def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ...) -> None: ...
 
 class Source(_message.Message):
     __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded")

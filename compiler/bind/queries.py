@@ -59,6 +59,10 @@ class QueryBinder:
             )
         return scope
 
+    def printed(self, node: exp.Expr) -> Scope:
+        """A script's bare SELECT."""
+        return self.query(node)
+
     def _with_ctes(self, node: exp.Expr) -> "QueryBinder":
         clause = node.args.get("with_")
         if not clause:

@@ -122,7 +122,7 @@ class _Script:
                 at,
                 "INSERT its rows INTO a table WITH (connector = 'stdout') instead.",
             )
-        query = self._queries.query(statement.query)
+        query = self._queries.printed(statement.query)
         names = unique_names(each.name for each in query.fields)
         table = self._implied_table(Name("result", at), connector="stdout", format=output)
         table.inserts.append(BoundInsert(at, [Name(name, at) for name in names], query))
