@@ -26,6 +26,7 @@ def explain(plan: pb.Plan) -> str:
     """The operators of each chain, which runs in one thread, with the state that they keep."""
     lines = []
     described: set[str] = set()
+    by_id = {node.id: node for node in plan.nodes}
     for number, chain in enumerate(chains_of(plan).values(), start=1):
         lines.append(f"Chain {number}: {_feed(chain[0])}")
         for previous, node in zip([chain[0], *chain], chain, strict=False):
@@ -33,6 +34,13 @@ def explain(plan: pb.Plan) -> str:
             follows = node is previous or inputs == [previous.id]
             origin = "" if follows else f" (from {', '.join(inputs)})"
             summary, *details = ["as above"] if node.id in described else _describe(node)
+            if node.HasField("state") and node.id not in described:
+                details += [
+                    f"state {node.state.name}: {node.state.description}",
+                    node.state.lifetime,
+                ]
+            if node.updating and not any(by_id[edge.node].updating for edge in node.inputs):
+                details.append("from here on, rows may be retracted")
             described.add(node.id)
             lines += [f"  {node.id}{origin}: {summary}", *(f"      {line}" for line in details)]
         lines.append("")
@@ -48,23 +56,27 @@ def describe_groups(keys: Sequence[str], accumulators: Sequence[pb.Accumulator])
         for each in accumulators
     )
     if not calls:
-        return f"the distinct values of {', '.join(keys)}" if keys else "which windows have rows"
+        return f"the distinct values of {', '.join(keys)}" if keys else "whether there are rows"
     return f"{calls} by {', '.join(keys)}" if keys else calls
 
 
 def _feed(head: pb.Node) -> str:
     if not head.inputs:
         return f"reads {head.source.table.name}"
-    senders = ", ".join(edge.node for edge in head.inputs)
-    if keys := head.inputs[0].keys:
-        return f"shuffle from {senders}, by the hash of {', '.join(keys)}"
-    return f"shuffle from {senders}, all to one subtask"
+    feeds = []
+    for port in sorted({edge.port for edge in head.inputs}):
+        edges = [edge for edge in head.inputs if edge.port == port]
+        keys = ", ".join(edges[0].keys)
+        routing = f"by the hash of {keys}" if keys else "all to one subtask"
+        feeds.append(f"from {', '.join(edge.node for edge in edges)}, {routing}")
+    return f"shuffle {', and '.join(feeds)}"
 
 
 def _describe(node: pb.Node) -> Iterator[str]:
     """A summary, then details."""
     names = schema_from_bytes(node.schema).names
-    match node.WhichOneof("operator"):
+    names = names[: len(names) - node.updating]
+    match node.WhichOneof("operator") or "":
         case "source":
             yield from _describe_source(node.source, names)
         case "sink":
@@ -73,7 +85,7 @@ def _describe(node: pb.Node) -> Iterator[str]:
             yield f"select {', '.join(names) or 'no columns'}"
             if node.project.predicate:
                 yield f"where {node.project.predicate}"
-            for name, column in zip(names, node.project.columns, strict=True):
+            for name, column in zip(names, node.project.columns, strict=False):
                 if column.input != name:
                     yield f"{name} = {column.sql or column.input}"
         case "reject_late":
@@ -85,16 +97,29 @@ def _describe(node: pb.Node) -> Iterator[str]:
         case "pane_aggregate":
             panes = node.pane_aggregate
             yield describe_groups(panes.keys, panes.accumulators)
-            length = _duration(pane_length(panes.window))
+            length = describe_duration(pane_length(panes.window))
             yield f"in panes of {length} on {panes.time_column}, before the shuffle"
         case "window_aggregate":
-            aggregate = node.window_aggregate
-            yield f"{_windows(aggregate.window)}, emitted when the watermark reaches their end"
-            yield f"state {aggregate.state_name}: {aggregate.description}, for each pane"
-            yield (
-                "kept until the pane's last window closes: "
-                f"{_duration(aggregate.window.size_us)} of event time, plus the watermark's delay"
-            )
+            window = node.window_aggregate.window
+            yield f"{_windows(window)}, emitted when the watermark reaches their end"
+        case "partial_aggregate":
+            partial = node.partial_aggregate
+            yield f"{describe_groups(partial.keys, partial.accumulators)}, before the shuffle"
+        case "join":
+            join = node.join
+            kind = pb.Join.Kind.Name(join.kind).lower()
+            yield f"{kind} {'interval ' * join.HasField('interval')}join"
+        case "local_top_n":
+            yield f"drop rows that are not among their batch's first {node.local_top_n.limit}"
+        case "over":
+            yield f"window functions, {pb.Over.Mode.Name(node.over.mode).lower().replace('_', ' ')}"
+            yield from node.over.calls
+        case "unnest":
+            yield f"a row for each item of {', '.join(node.unnest.lists)}"
+        case "final_table":
+            yield "hold every row in memory, and emit what is left at the end of input"
+        case other:
+            yield f"{other}: {', '.join(names)}".replace("_", " ", other.count("_"))
 
 
 def _describe_source(source: pb.Source, names: list[str]) -> Iterator[str]:
@@ -119,11 +144,17 @@ def _describe_source(source: pb.Source, names: list[str]) -> Iterator[str]:
 
 
 def _describe_watermark(time: pb.Source.EventTime) -> Iterator[str]:
-    yield f"watermark: {time.column}" + (f" - {_duration(time.delay_us)}" if time.delay_us else "")
-    held = f"for {_duration(time.idle_timeout_us)}" if time.HasField("idle_timeout_us") else None
+    yield f"watermark: {time.column}" + (
+        f" - {describe_duration(time.delay_us)}" if time.delay_us else ""
+    )
+    held = (
+        f"for {describe_duration(time.idle_timeout_us)}"
+        if time.HasField("idle_timeout_us")
+        else None
+    )
     advance = "; it follows the clock while all are silent" if time.idle_advance else ""
     yield f"a silent split holds it back {held or 'for ever'}{advance}"
-    yield f"a time more than {_duration(time.max_future_us)} ahead of the clock is bad data"
+    yield f"a time more than {describe_duration(time.max_future_us)} ahead of the clock is bad data"
 
 
 def _table(table: pb.ConnectorTable) -> str:
@@ -133,14 +164,14 @@ def _table(table: pb.ConnectorTable) -> str:
 
 
 def _windows(window: pb.Window) -> str:
-    size = _duration(window.size_us)
-    offset = f", offset by {_duration(window.offset_us)}" if window.offset_us else ""
+    size = describe_duration(window.size_us)
+    offset = f", offset by {describe_duration(window.offset_us)}" if window.offset_us else ""
     if window.size_us == window.slide_us:
         return f"tumbling windows of {size}{offset}"
-    return f"hopping windows of {size} every {_duration(window.slide_us)}{offset}"
+    return f"hopping windows of {size} every {describe_duration(window.slide_us)}{offset}"
 
 
-def _duration(length_us: int) -> str:
+def describe_duration(length_us: int) -> str:
     unit, unit_us = next(pair for pair in _UNITS_US.items() if length_us % pair[1] == 0)
     count = length_us // unit_us
     return f"{count} {unit}" + "s" * (count != 1)

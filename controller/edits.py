@@ -48,7 +48,6 @@ def _state_behind(plan: Plan, sources: set[str]) -> dict[str, str]:
     for node in reached.values():
         if node.HasField("source"):
             described[node.source.state_name] = f"the read positions of {node.source.table.name}"
-        elif node.HasField("window_aggregate"):
-            aggregate = node.window_aggregate
-            described[aggregate.state_name] = f"the state of [{aggregate.description}]"
+        elif node.HasField("state"):
+            described[node.state.name] = f"the state of [{node.state.description}]"
     return described

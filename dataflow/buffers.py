@@ -1,5 +1,6 @@
 """Arrow columns as NumPy arrays and back, without copying where the layout allows."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -109,3 +110,15 @@ def spread(starts: Int64s, counts: Int64s) -> tuple[Int64s, Int64s]:
     owners = np.repeat(np.arange(len(counts)), counts)
     shifts = starts - (np.cumsum(counts) - counts)
     return owners, shifts[owners] + np.arange(len(owners))
+
+
+def spread_in_parts(counts: Int64s, part_size: int) -> Iterator[tuple[Int64s, Int64s]]:
+    """Like `spread` from 0, but cut by output row, since a single count may be in the millions."""
+    ends = np.cumsum(counts)
+    starts = ends - counts
+    for start in range(0, int(ends[-1]) if len(ends) else 0, part_size):
+        stop = start + part_size
+        chunk = slice(ends.searchsorted(start, "right"), starts.searchsorted(stop))
+        done = np.maximum(start - starts[chunk], 0)
+        owners, numbers = spread(done, np.minimum(ends[chunk], stop) - starts[chunk] - done)
+        yield owners + chunk.start, numbers

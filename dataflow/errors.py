@@ -31,6 +31,10 @@ class UsageError(TailraceError):
     """A mistake in SQL, options or flags, found before anything ran."""
 
 
+class RowError(TailraceError):
+    """An expression or a function failed on a row."""
+
+
 class NotFoundError(TailraceError):
     """No such pipeline or checkpoint."""
 

@@ -1,7 +1,7 @@
-"""Equality, order, grouping and aggregates, with DuckDB's answers.
+"""Equality, order and grouping, with DuckDB's answers.
 
-pyarrow alone would not give them: its integer sums wrap, its `max` ignores NaN, it groups -0.0
-apart from 0.0, and it cannot group or sort nested values. Here NULL equals NULL, as in GROUP BY.
+pyarrow alone would not give them: it groups -0.0 apart from 0.0, and it cannot group or sort
+nested values. Here NULL equals NULL, as in GROUP BY.
 """
 
 from collections.abc import Sequence
@@ -18,16 +18,18 @@ from tailrace.dataflow import buffers, duck
 from tailrace.dataflow.buffers import Bools, Numbers, column_of, take
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.times import Int64s
-from tailrace.protos.plan_pb2 import Accumulator
 
 _INT64_MAX = 2**63 - 1
-_LOW_32 = 2**32 - 1
-_ROWS_WORTH_A_QUERY = 8192
 
 
 class Order(NamedTuple):
     descending: bool = False
     nulls_first: bool = False
+
+    @property
+    def sql(self) -> str:
+        direction = "DESC" if self.descending else "ASC"
+        return f"{direction} NULLS {'FIRST' if self.nulls_first else 'LAST'}"
 
 
 ASCENDING = Order()
@@ -59,13 +61,13 @@ def _comparable(column: pa.Array) -> pa.Array:
 def _ranked_by_duckdb(column: pa.Array) -> pa.Array:
     # create_sort_key would be quicker, but it tells '1 month' from '30 days'.
     sql = "SELECT label, dense_rank() OVER (ORDER BY value), value IS NOT NULL FROM input"
-    answer = _ask_duckdb(sql, np.arange(len(column)), column)
+    answer = ask_duckdb(sql, np.arange(len(column)), column)
     restore = np.argsort(buffers.numbers(answer[0]))
     valid = buffers.as_bools(answer[2])
     return column_of(buffers.numbers(answer[1])[restore], pa.int64(), valid[restore])
 
 
-def _ask_duckdb(sql: str, labels: Int64s, values: pa.Array) -> pa.RecordBatch:
+def ask_duckdb(sql: str, labels: Int64s, values: pa.Array) -> pa.RecordBatch:
     rows = pa.record_batch([column_of(labels, pa.int64()), values], names=["label", "value"])
     try:
         return duck.query(sql, rows)
@@ -74,7 +76,7 @@ def _ask_duckdb(sql: str, labels: Int64s, values: pa.Array) -> pa.RecordBatch:
         raise TailraceError(f"Cannot compare values of type {values.type}: {reason}") from error
 
 
-def _codes(column: pa.Array, limit: int, order: Order | None) -> tuple[Int64s, int]:
+def value_codes(column: pa.Array, limit: int, order: Order | None) -> tuple[Int64s, int]:
     """Number the values of a non-empty column from 0, equal ones alike and in `order` if given.
 
     Also returns a bound on the numbers. It is above `limit` only if there are that many values.
@@ -190,7 +192,7 @@ def sort_rows(
             continue  # The usual case for a key, once its hash has sorted it.
         ties = np.cumsum(tie_starts) - 1
         tie_count = int(ties[-1]) + 1
-        ranks, bound = _codes(values, _INT64_MAX // tie_count, order)
+        ranks, bound = value_codes(values, _INT64_MAX // tie_count, order)
         ranks += ties * bound
         refined = stable_order(ranks, tie_count * bound)
         indices[tied] = indices[tied[refined]]
@@ -209,6 +211,9 @@ class Groups(Protocol):
 
     def reduce(self, operation: np.ufunc, values: Numbers, identity: Any) -> Numbers:
         """Fold each group's values."""
+
+    def listed(self) -> tuple[Int64s, Int64s]:
+        """The rows of the first group, then of the second and so on, and the group of each."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +236,10 @@ class Labels:
         results = np.full(self.count, identity, values.dtype)
         operation.at(results, self.labels, values)
         return results
+
+    def listed(self) -> tuple[Int64s, Int64s]:
+        rows = stable_order(self.labels, self.count)
+        return rows, self.labels[rows]
 
 
 @dataclass(frozen=True)
@@ -259,6 +268,10 @@ class Spans:
             values = operation(values[:-width], values[width:])
         return results
 
+    def listed(self) -> tuple[Int64s, Int64s]:
+        groups, rows = buffers.spread(self.starts, self.sizes())
+        return rows, groups
+
 
 def group(columns: Sequence[pa.Array], row_count: int) -> Labels:
     """Label equal rows alike, in no particular order."""
@@ -268,12 +281,12 @@ def group(columns: Sequence[pa.Array], row_count: int) -> Labels:
     limit = 4 * row_count  # Up to here, a table with a place for each label beats hashing.
     bound = 1
     for column in columns:
-        codes, code_bound = _codes(column, limit, None)
+        codes, code_bound = value_codes(column, limit, None)
         labels *= code_bound
         labels += codes
         bound *= code_bound
         if bound > limit:
-            labels, bound = _codes(column_of(labels, pa.int64()), limit, None)
+            labels, bound = value_codes(column_of(labels, pa.int64()), limit, None)
     is_used = np.zeros(bound, np.bool_)
     is_used[labels] = True
     used = np.flatnonzero(is_used)
@@ -282,98 +295,19 @@ def group(columns: Sequence[pa.Array], row_count: int) -> Labels:
     return Labels(renumbered[labels], len(used))
 
 
-# Aggregates.
+def group_wide(columns: Sequence[pa.Array], row_count: int) -> Labels:
+    """Like `group`, but each column is read only for the rows that earlier ones left alike.
 
-
-def aggregate(function: Accumulator.Function, column: pa.Array | None, groups: Groups) -> pa.Array:
-    """One result for each group. No column means count(*)."""
-    if column is None:
-        return column_of(groups.sizes(), pa.int64())
-    if function != Accumulator.COUNT:
-        return combine(function, column, groups)
-    valid = buffers.as_bools(column.is_valid())
-    return column_of(groups.reduce(np.add, valid.astype(np.int64), 0), pa.int64())
-
-
-def combine(function: Accumulator.Function, partials: pa.Array, groups: Groups) -> pa.Array:
-    """One result for each group of earlier results."""
-    if function == Accumulator.COUNT:
-        return column_of(groups.reduce(np.add, buffers.numbers(partials), 0), pa.int64())
-    if function == Accumulator.SUM:
-        return _sum(buffers.decoded(partials), groups)
-    return _extreme(partials, groups, greatest=function == Accumulator.MAX)
-
-
-def _fold(
-    groups: Groups, operation: np.ufunc, values: Numbers, valid: Bools | None, identity: Any
-) -> Numbers:
-    if valid is not None:
-        values = np.where(valid, values, identity)
-    with np.errstate(invalid="ignore", over="ignore"):  # NaN and infinity are results like others.
-        return groups.reduce(operation, values, identity)
-
-
-def _has_values(groups: Groups, valid: Bools | None) -> Bools | None:
-    return None if valid is None else groups.reduce(np.add, valid.astype(np.int64), 0) > 0
-
-
-def _extreme(column: pa.Array, groups: Groups, *, greatest: bool) -> pa.Array:
-    if not len(column):
-        return column
-    is_much_text = pa.types.is_string(column.type) and len(column) >= _ROWS_WORTH_A_QUERY
-    if is_much_text and isinstance(groups, Labels):
-        # DuckDB needs no sort of the values, which makes it up to four times faster.
-        function = "max" if greatest else "min"
-        sql = f"SELECT {function}(value) FROM input GROUP BY label ORDER BY label"
-        return _ask_duckdb(sql, groups.labels, column).column(0).cast(column.type)
-    if not buffers.is_number(column.type):
-        ranks, _ = _codes(column, _INT64_MAX // len(column), Order(descending=greatest))
-        best = groups.reduce(np.minimum, ranks * len(column) + np.arange(len(column)), _INT64_MAX)
-        return take(column, best % len(column))
-    values, valid = buffers.numbers(column), buffers.validity(column)
-    # `maximum` prefers NaN and `fmin` avoids it, which makes NaN the greatest.
-    operation = np.maximum if greatest else np.fmin
-    if values.dtype.kind == "f":
-        identity = -np.inf if greatest else np.nan
-    else:
-        identity = np.iinfo(values.dtype).min if greatest else np.iinfo(values.dtype).max
-    extremes = _fold(groups, operation, values, valid, identity)
-    return column_of(extremes, column.type, _has_values(groups, valid))
-
-
-def _sum(column: pa.Array, groups: Groups) -> pa.Array:
-    valid = buffers.validity(column)
-    has_values = _has_values(groups, valid)
-    if pa.types.is_floating(column.type):
-        values = buffers.numbers(column).astype(np.float64, copy=False)
-        return column_of(_fold(groups, np.add, values, valid, 0.0), pa.float64(), has_values)
-
-    kind = pa.decimal128(38, column.type.scale if pa.types.is_decimal(column.type) else 0)
-    low, high = buffers.wide_integers(column)
-    largest = max(int(low.max(initial=0)), -int(low.min(initial=0)))
-    if high is None and largest * len(low) <= _INT64_MAX:
-        totals = _fold(groups, np.add, low, valid, 0)
-        return column_of(np.column_stack([totals, totals >> 63]), kind, has_values)
-
-    # Add up 32 bits at a time, which leaves room for the carries.
-    high = low >> 63 if high is None else high
-    digits = [low & _LOW_32, low >> 32 & _LOW_32, high & _LOW_32, high >> 32]
-    digits = [_fold(groups, np.add, digit, valid, 0) for digit in digits]
-    for place in range(3):
-        digits[place + 1] += digits[place] >> 32
-        digits[place] &= _LOW_32
-    halves = np.column_stack([digits[0] | digits[1] << 32, digits[2] | digits[3] << 32])
-    sums = column_of(halves, kind, has_values)
-    if (digits[3] != halves[:, 1] >> 32).any() or not _fits_its_precision(sums):
-        raise TailraceError(
-            f"A SUM is too large for DECIMAL(38,{kind.scale}). Cast its argument to DOUBLE."
-        )
-    return sums
-
-
-def _fits_its_precision(decimals: pa.Array) -> bool:
-    try:
-        decimals.validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
+    So it is quick for rows that are wide and mostly differ early on.
+    """
+    labels, count = np.zeros(row_count, np.int64), min(row_count, 1)
+    alike = np.arange(row_count if row_count > 1 else 0)
+    for column in sorted(columns, key=lambda column: not buffers.is_number(column.type)):
+        if not len(alike):
+            break
+        values = column if len(alike) == row_count else take(column, alike)
+        finer = group([column_of(labels[alike], pa.int64()), values], len(alike))
+        labels[alike] = count + finer.labels
+        count += finer.count
+        alike = alike[finer.sizes()[finer.labels] > 1]
+    return group([column_of(labels, pa.int64())], row_count)

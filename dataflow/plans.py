@@ -21,4 +21,4 @@ def chains_of(plan: Plan) -> dict[str, list[Node]]:
 
 
 def state_names(plan: Plan) -> set[str]:
-    return {n.source.state_name or n.window_aggregate.state_name for n in plan.nodes} - {""}
+    return {n.source.state_name or n.state.name for n in plan.nodes} - {""}

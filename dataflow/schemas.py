@@ -16,3 +16,8 @@ def batch_of(columns: list[pa.Array], schema: pa.Schema, row_count: int) -> pa.R
     if columns:
         return pa.RecordBatch.from_arrays(columns, schema=schema)
     return pa.record_batch([pa.nulls(row_count)], names=["_"]).select([])
+
+
+def joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """At least one batch, all with one schema, as one."""
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)

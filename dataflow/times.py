@@ -14,6 +14,9 @@ Int64s = npt.NDArray[np.int64]
 BEGINNING = -(2**63)
 END = 2**63 - 1
 
+# The lag of a time that the watermark says nothing of, until the end of input.
+FOREVER = END
+
 # Usable event times are those of the years 1 to 9999, so window arithmetic cannot overflow.
 EARLIEST = -62_135_596_800_000_000
 LATEST = 253_402_300_799_999_999
@@ -23,6 +26,13 @@ def as_microseconds(times: pa.Array) -> Int64s:
     """The values of a microsecond timestamp column, with NULL as BEGINNING."""
     values = times.view(pa.int64())
     return np.asarray(values.fill_null(BEGINNING) if values.null_count else values)
+
+
+def held_back(watermark_us: int, lag_us: int) -> int:
+    """The watermark of a time that lags the given one."""
+    if watermark_us in (BEGINNING, END):
+        return watermark_us
+    return BEGINNING if lag_us == FOREVER else max(watermark_us - lag_us, BEGINNING)
 
 
 def format_time(time_us: int) -> str:

@@ -59,16 +59,18 @@ class SplitState(_message.Message):
     def __init__(self, id: _Optional[str] = ..., position: _Optional[bytes] = ..., watermark_us: _Optional[int] = ..., finished: bool = ...) -> None: ...
 
 class StateSnapshot(_message.Message):
-    __slots__ = ("state_name", "runs", "closed_until_us", "expired_before_us")
+    __slots__ = ("state_name", "runs", "closed_until_us", "expired_before_us", "part")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
     CLOSED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     EXPIRED_BEFORE_US_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     runs: _containers.RepeatedCompositeFieldContainer[StoredRun]
     closed_until_us: int
     expired_before_us: int
-    def __init__(self, state_name: _Optional[str] = ..., runs: _Optional[_Iterable[_Union[StoredRun, _Mapping]]] = ..., closed_until_us: _Optional[int] = ..., expired_before_us: _Optional[int] = ...) -> None: ...
+    part: str
+    def __init__(self, state_name: _Optional[str] = ..., runs: _Optional[_Iterable[_Union[StoredRun, _Mapping]]] = ..., closed_until_us: _Optional[int] = ..., expired_before_us: _Optional[int] = ..., part: _Optional[str] = ...) -> None: ...
 
 class StoredRun(_message.Message):
     __slots__ = ("file", "offset", "length", "crc32", "first_hash", "last_hash", "first_row", "file_length", "bucket_us")

@@ -17,12 +17,12 @@ class Plan(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("id", "inputs", "schema", "updating", "unique_key", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate")
+    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table")
     ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     UPDATING_FIELD_NUMBER: _ClassVar[int]
-    UNIQUE_KEY_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     SINK_FIELD_NUMBER: _ClassVar[int]
     PROJECT_FIELD_NUMBER: _ClassVar[int]
@@ -30,11 +30,21 @@ class Node(_message.Message):
     ASSIGN_WINDOWS_FIELD_NUMBER: _ClassVar[int]
     PANE_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
     WINDOW_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
+    GROUP_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
+    JOIN_FIELD_NUMBER: _ClassVar[int]
+    TOP_N_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_TOP_N_FIELD_NUMBER: _ClassVar[int]
+    OVER_FIELD_NUMBER: _ClassVar[int]
+    UNNEST_FIELD_NUMBER: _ClassVar[int]
+    UPSERT_FIELD_NUMBER: _ClassVar[int]
+    REMEMBER_FIELD_NUMBER: _ClassVar[int]
+    FINAL_TABLE_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     schema: bytes
     updating: bool
-    unique_key: _containers.RepeatedScalarFieldContainer[str]
+    state: State
     source: Source
     sink: Sink
     project: Project
@@ -42,10 +52,30 @@ class Node(_message.Message):
     assign_windows: AssignWindows
     pane_aggregate: PaneAggregate
     window_aggregate: WindowAggregate
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., unique_key: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ...) -> None: ...
+    partial_aggregate: PartialAggregate
+    group_aggregate: GroupAggregate
+    join: Join
+    top_n: TopN
+    local_top_n: TopN
+    over: Over
+    unnest: Unnest
+    upsert: Upsert
+    remember: Remember
+    final_table: FinalTable
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ...) -> None: ...
+
+class State(_message.Message):
+    __slots__ = ("name", "description", "lifetime")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    description: str
+    lifetime: str
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ...) -> None: ...
 
 class Input(_message.Message):
-    __slots__ = ("node", "routing", "keys")
+    __slots__ = ("node", "routing", "keys", "port", "lag_us")
     class Routing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FORWARD: _ClassVar[Input.Routing]
@@ -55,10 +85,14 @@ class Input(_message.Message):
     NODE_FIELD_NUMBER: _ClassVar[int]
     ROUTING_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    LAG_US_FIELD_NUMBER: _ClassVar[int]
     node: str
     routing: Input.Routing
     keys: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...
+    port: int
+    lag_us: int
+    def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ..., lag_us: _Optional[int] = ...) -> None: ...
 
 class ConnectorTable(_message.Message):
     __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes")
@@ -167,14 +201,16 @@ class Window(_message.Message):
     def __init__(self, size_us: _Optional[int] = ..., slide_us: _Optional[int] = ..., offset_us: _Optional[int] = ...) -> None: ...
 
 class RejectLate(_message.Message):
-    __slots__ = ("time_column", "window", "state_names")
+    __slots__ = ("time_column", "window", "state_names", "lag_us")
     TIME_COLUMN_FIELD_NUMBER: _ClassVar[int]
     WINDOW_FIELD_NUMBER: _ClassVar[int]
     STATE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    LAG_US_FIELD_NUMBER: _ClassVar[int]
     time_column: str
     window: Window
     state_names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, time_column: _Optional[str] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., state_names: _Optional[_Iterable[str]] = ...) -> None: ...
+    lag_us: int
+    def __init__(self, time_column: _Optional[str] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., state_names: _Optional[_Iterable[str]] = ..., lag_us: _Optional[int] = ...) -> None: ...
 
 class AssignWindows(_message.Message):
     __slots__ = ("time_column", "window")
@@ -192,10 +228,20 @@ class Accumulator(_message.Message):
         SUM: _ClassVar[Accumulator.Function]
         MIN: _ClassVar[Accumulator.Function]
         MAX: _ClassVar[Accumulator.Function]
+        MOMENTS: _ClassVar[Accumulator.Function]
+        LIST: _ClassVar[Accumulator.Function]
+        BIT_AND: _ClassVar[Accumulator.Function]
+        BIT_OR: _ClassVar[Accumulator.Function]
+        BIT_XOR: _ClassVar[Accumulator.Function]
     COUNT: Accumulator.Function
     SUM: Accumulator.Function
     MIN: Accumulator.Function
     MAX: Accumulator.Function
+    MOMENTS: Accumulator.Function
+    LIST: Accumulator.Function
+    BIT_AND: Accumulator.Function
+    BIT_OR: Accumulator.Function
+    BIT_XOR: Accumulator.Function
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     COLUMN_FIELD_NUMBER: _ClassVar[int]
     function: Accumulator.Function
@@ -215,15 +261,180 @@ class PaneAggregate(_message.Message):
     def __init__(self, time_column: _Optional[str] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., keys: _Optional[_Iterable[str]] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ...) -> None: ...
 
 class WindowAggregate(_message.Message):
-    __slots__ = ("window", "key_count", "functions", "state_name", "description")
+    __slots__ = ("window", "key_count", "functions")
     WINDOW_FIELD_NUMBER: _ClassVar[int]
     KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
-    STATE_NAME_FIELD_NUMBER: _ClassVar[int]
-    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     window: Window
     key_count: int
     functions: _containers.RepeatedScalarFieldContainer[Accumulator.Function]
-    state_name: str
-    description: str
-    def __init__(self, window: _Optional[_Union[Window, _Mapping]] = ..., key_count: _Optional[int] = ..., functions: _Optional[_Iterable[_Union[Accumulator.Function, str]]] = ..., state_name: _Optional[str] = ..., description: _Optional[str] = ...) -> None: ...
+    def __init__(self, window: _Optional[_Union[Window, _Mapping]] = ..., key_count: _Optional[int] = ..., functions: _Optional[_Iterable[_Union[Accumulator.Function, str]]] = ...) -> None: ...
+
+class PartialAggregate(_message.Message):
+    __slots__ = ("keys", "accumulators")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    ACCUMULATORS_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    accumulators: _containers.RepeatedCompositeFieldContainer[Accumulator]
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ...) -> None: ...
+
+class GroupAggregate(_message.Message):
+    __slots__ = ("key_count", "accumulators", "takes_partials")
+    KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ACCUMULATORS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_PARTIALS_FIELD_NUMBER: _ClassVar[int]
+    key_count: int
+    accumulators: _containers.RepeatedCompositeFieldContainer[Accumulator]
+    takes_partials: bool
+    def __init__(self, key_count: _Optional[int] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ..., takes_partials: bool = ...) -> None: ...
+
+class Join(_message.Message):
+    __slots__ = ("kind", "nulls_match", "outputs", "condition", "reads", "interval")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        INNER: _ClassVar[Join.Kind]
+        LEFT: _ClassVar[Join.Kind]
+        RIGHT: _ClassVar[Join.Kind]
+        FULL: _ClassVar[Join.Kind]
+        SEMI: _ClassVar[Join.Kind]
+        ANTI: _ClassVar[Join.Kind]
+        MARK: _ClassVar[Join.Kind]
+    INNER: Join.Kind
+    LEFT: Join.Kind
+    RIGHT: Join.Kind
+    FULL: Join.Kind
+    SEMI: Join.Kind
+    ANTI: Join.Kind
+    MARK: Join.Kind
+    class Column(_message.Message):
+        __slots__ = ("port", "place")
+        PORT_FIELD_NUMBER: _ClassVar[int]
+        PLACE_FIELD_NUMBER: _ClassVar[int]
+        port: int
+        place: int
+        def __init__(self, port: _Optional[int] = ..., place: _Optional[int] = ...) -> None: ...
+    class Interval(_message.Message):
+        __slots__ = ("lower_us", "upper_us")
+        LOWER_US_FIELD_NUMBER: _ClassVar[int]
+        UPPER_US_FIELD_NUMBER: _ClassVar[int]
+        lower_us: int
+        upper_us: int
+        def __init__(self, lower_us: _Optional[int] = ..., upper_us: _Optional[int] = ...) -> None: ...
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    NULLS_MATCH_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    CONDITION_FIELD_NUMBER: _ClassVar[int]
+    READS_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    kind: Join.Kind
+    nulls_match: _containers.RepeatedScalarFieldContainer[bool]
+    outputs: _containers.RepeatedCompositeFieldContainer[Join.Column]
+    condition: str
+    reads: _containers.RepeatedCompositeFieldContainer[Join.Column]
+    interval: Join.Interval
+    def __init__(self, kind: _Optional[_Union[Join.Kind, str]] = ..., nulls_match: _Optional[_Iterable[bool]] = ..., outputs: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., condition: _Optional[str] = ..., reads: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., interval: _Optional[_Union[Join.Interval, _Mapping]] = ...) -> None: ...
+
+class SortOrder(_message.Message):
+    __slots__ = ("descending", "nulls_first")
+    DESCENDING_FIELD_NUMBER: _ClassVar[int]
+    NULLS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    descending: bool
+    nulls_first: bool
+    def __init__(self, descending: bool = ..., nulls_first: bool = ...) -> None: ...
+
+class TopN(_message.Message):
+    __slots__ = ("key_count", "orders", "ranking", "limit", "shows_rank")
+    class Ranking(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ROW_NUMBER: _ClassVar[TopN.Ranking]
+        RANK: _ClassVar[TopN.Ranking]
+        DENSE_RANK: _ClassVar[TopN.Ranking]
+    ROW_NUMBER: TopN.Ranking
+    RANK: TopN.Ranking
+    DENSE_RANK: TopN.Ranking
+    KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ORDERS_FIELD_NUMBER: _ClassVar[int]
+    RANKING_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SHOWS_RANK_FIELD_NUMBER: _ClassVar[int]
+    key_count: int
+    orders: _containers.RepeatedCompositeFieldContainer[SortOrder]
+    ranking: TopN.Ranking
+    limit: int
+    shows_rank: bool
+    def __init__(self, key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., ranking: _Optional[_Union[TopN.Ranking, str]] = ..., limit: _Optional[int] = ..., shows_rank: bool = ...) -> None: ...
+
+class Over(_message.Message):
+    __slots__ = ("mode", "key_count", "orders", "calls", "reads", "running", "history_rows", "history_us")
+    class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UPDATING: _ClassVar[Over.Mode]
+        CLOSING: _ClassVar[Over.Mode]
+        BY_TIME: _ClassVar[Over.Mode]
+        BY_ARRIVAL: _ClassVar[Over.Mode]
+    UPDATING: Over.Mode
+    CLOSING: Over.Mode
+    BY_TIME: Over.Mode
+    BY_ARRIVAL: Over.Mode
+    class Running(_message.Message):
+        __slots__ = ("accumulator", "reach")
+        class Reach(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+            __slots__ = ()
+            THIS_ROW: _ClassVar[Over.Running.Reach]
+            LAST_PEER: _ClassVar[Over.Running.Reach]
+            FIRST_PEER: _ClassVar[Over.Running.Reach]
+            DISTINCT_PEERS: _ClassVar[Over.Running.Reach]
+        THIS_ROW: Over.Running.Reach
+        LAST_PEER: Over.Running.Reach
+        FIRST_PEER: Over.Running.Reach
+        DISTINCT_PEERS: Over.Running.Reach
+        ACCUMULATOR_FIELD_NUMBER: _ClassVar[int]
+        REACH_FIELD_NUMBER: _ClassVar[int]
+        accumulator: Accumulator
+        reach: Over.Running.Reach
+        def __init__(self, accumulator: _Optional[_Union[Accumulator, _Mapping]] = ..., reach: _Optional[_Union[Over.Running.Reach, str]] = ...) -> None: ...
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ORDERS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    READS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_ROWS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_US_FIELD_NUMBER: _ClassVar[int]
+    mode: Over.Mode
+    key_count: int
+    orders: _containers.RepeatedCompositeFieldContainer[SortOrder]
+    calls: _containers.RepeatedScalarFieldContainer[str]
+    reads: _containers.RepeatedScalarFieldContainer[str]
+    running: _containers.RepeatedCompositeFieldContainer[Over.Running]
+    history_rows: int
+    history_us: int
+    def __init__(self, mode: _Optional[_Union[Over.Mode, str]] = ..., key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., calls: _Optional[_Iterable[str]] = ..., reads: _Optional[_Iterable[str]] = ..., running: _Optional[_Iterable[_Union[Over.Running, _Mapping]]] = ..., history_rows: _Optional[int] = ..., history_us: _Optional[int] = ...) -> None: ...
+
+class Unnest(_message.Message):
+    __slots__ = ("passed", "lists", "keeps_empty")
+    PASSED_FIELD_NUMBER: _ClassVar[int]
+    LISTS_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_EMPTY_FIELD_NUMBER: _ClassVar[int]
+    passed: _containers.RepeatedScalarFieldContainer[str]
+    lists: _containers.RepeatedScalarFieldContainer[str]
+    keeps_empty: bool
+    def __init__(self, passed: _Optional[_Iterable[str]] = ..., lists: _Optional[_Iterable[str]] = ..., keeps_empty: bool = ...) -> None: ...
+
+class Upsert(_message.Message):
+    __slots__ = ("key_count",)
+    KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    key_count: int
+    def __init__(self, key_count: _Optional[int] = ...) -> None: ...
+
+class Remember(_message.Message):
+    __slots__ = ("body",)
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    body: Node
+    def __init__(self, body: _Optional[_Union[Node, _Mapping]] = ...) -> None: ...
+
+class FinalTable(_message.Message):
+    __slots__ = ("orders",)
+    ORDERS_FIELD_NUMBER: _ClassVar[int]
+    orders: _containers.RepeatedCompositeFieldContainer[SortOrder]
+    def __init__(self, orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ...) -> None: ...

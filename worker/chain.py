@@ -2,21 +2,25 @@
 
 import contextlib
 from collections.abc import Iterable
+from functools import partial
+
+import pyarrow as pa
 
 from tailrace.connectors import Writer
 from tailrace.dataflow import layout
 from tailrace.dataflow.hashing import hash_range
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.storage import Folder
-from tailrace.dataflow.times import BEGINNING
+from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import Snapshot, SourceSnapshot, TableCounts, Ticket
 from tailrace.protos.control_pb2 import Deploy
 from tailrace.protos.plan_pb2 import Input, Node
 from tailrace.worker.checkpointer import Checkpointer
 from tailrace.worker.exchange import Exchange
 from tailrace.worker.inbox import Barrier, Watermark
-from tailrace.worker.operators.base import Rows
+from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.catalog import build_operator
+from tailrace.worker.rejects import keep_derived
 from tailrace.worker.sinks import REJECTS_SINK, Sinks
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.topology import TaskId, Topology
@@ -48,12 +52,17 @@ class Chain:
             deploy.states,
         )
         self._operators = {
-            node.id: build_operator(node, self.store, deploy.states)
+            node.id: build_operator(
+                node,
+                Context(
+                    topology.inputs_of(node), self.store, deploy.states, partial(self._reject, node)
+                ),
+            )
             for node in nodes
             if node.WhichOneof("operator") not in ("source", "sink")
         }
         self._outlets = {
-            consumer.id: exchange.outlet(task, consumer.id)
+            (consumer.id, edge.port): exchange.outlet(task, consumer.id, edge)
             for node in nodes
             for consumer, edge in self._consumers[node.id]
             if edge.routing == Input.HASH
@@ -72,7 +81,8 @@ class Chain:
         return self.counts[table]
 
     def rejects(self) -> Writer:
-        self._writers[REJECTS_SINK] = self._sinks.open(REJECTS_SINK, self._number)
+        if REJECTS_SINK not in self._writers:
+            self._writers[REJECTS_SINK] = self._sinks.open(REJECTS_SINK, self._number)
         return self._writers[REJECTS_SINK]
 
     def push(self, rows: Rows) -> None:
@@ -82,15 +92,26 @@ class Chain:
         else:
             self._feed(self.head, rows)
 
+    @property
+    def holds_rows(self) -> bool:
+        return any(operator.holds_rows for operator in self._operators.values())
+
+    def flush(self, *, is_consistent: bool) -> None:
+        for node_id, operator in self._operators.items():
+            self._emit(node_id, operator.flush(is_consistent=is_consistent))
+
     def advance(self, watermark_us: int) -> None:
         if watermark_us > self._watermark_us:
             self._watermark_us = watermark_us
             for node_id, operator in self._operators.items():
+                if watermark_us == END:
+                    self._emit(node_id, operator.flush(is_consistent=True))
                 self._emit(node_id, operator.on_watermark(watermark_us))
             for outlet in self._outlets.values():
                 outlet.broadcast(Watermark(watermark_us))
 
     def checkpoint(self, checkpoint: int, source: SourceSnapshot | None = None) -> None:
+        self.flush(is_consistent=True)
         for outlet in self._outlets.values():
             outlet.broadcast(Barrier(checkpoint))
         tickets = [
@@ -105,6 +126,9 @@ class Chain:
         with contextlib.ExitStack() as closing:
             for writer in self._writers.values():
                 closing.callback(writer.close)
+
+    def _reject(self, node: Node, reason: str, rows: pa.RecordBatch, details: pa.Array) -> None:
+        keep_derived(self.rejects(), self.counts_of(node.id), reason, rows, details)
 
     def _feed(self, node: Node, rows: Rows) -> None:
         if node.id in self._operators:
@@ -121,6 +145,6 @@ class Chain:
                 continue
             for consumer, edge in self._consumers[node_id]:
                 if edge.routing == Input.HASH:
-                    self._outlets[consumer.id].send(rows.batch, edge.keys)
+                    self._outlets[consumer.id, edge.port].send(rows.batch, edge.keys)
                 else:
                     self._feed(consumer, rows)

@@ -11,9 +11,8 @@ from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report,
 from tailrace.worker.chain import Chain
 from tailrace.worker.checkpointer import Checkpointer
 from tailrace.worker.exchange import Exchange
-from tailrace.worker.inbox import Barrier, Inbox, Watermark
-from tailrace.worker.operators.base import Rows
 from tailrace.worker.preparation import watch_for_splits
+from tailrace.worker.receiver import receive
 from tailrace.worker.sinks import Sinks
 from tailrace.worker.sources.task import SourceOrder, SourceTask
 from tailrace.worker.supervisor import Supervisor
@@ -99,6 +98,13 @@ class Deployment:
                 arguments = (node.source, plan.base_folder, self._deploy.known, self._supervisor)
                 self._supervisor.spawn("discover", partial(watch_for_splits, *arguments))
 
+    def _is_awaited(self) -> bool:
+        """Whether anyone could see a result sooner for its being worked out before a barrier."""
+        job = self._deploy.job
+        sources = [node.source for node in job.plan.nodes if node.HasField("source")]
+        is_live = any(source.rate_limit or not source.bounded for source in sources)
+        return is_live and Sinks(job, self._supervisor.attempt).show_rows_early()
+
     def _readers_of(self, state_name: str) -> list[TaskId]:
         nodes = self._topology.nodes
         return [t for t in self._source_orders if nodes[t.head].source.state_name == state_name]
@@ -124,7 +130,7 @@ class Deployment:
                 self._sources.append(source)
                 work = source.run
             else:
-                work = partial(_consume, self._exchange.inboxes[task], chain)
+                work = partial(receive, self._exchange.inboxes[task], chain, self._is_awaited())
             with self._lock:
                 self._chains.append(chain)
                 if len(self._chains) == len(self._tasks):
@@ -133,14 +139,3 @@ class Deployment:
             self._supervisor.guard(work)
         finally:
             chain.close()
-
-
-def _consume(inbox: Inbox, chain: Chain) -> None:
-    while True:
-        for item in inbox.take():
-            if isinstance(item, Watermark):
-                chain.advance(item.time_us)
-            elif isinstance(item, Barrier):
-                chain.checkpoint(item.checkpoint)
-            else:
-                chain.push(Rows(item))

@@ -8,7 +8,9 @@ import pyarrow as pa
 
 from tailrace.dataflow.hashing import hash_keys, subtask_of
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
+from tailrace.dataflow.times import held_back
 from tailrace.protos.control_pb2 import Deploy
+from tailrace.protos.plan_pb2 import Input
 from tailrace.worker.inbox import Barrier, Channel, Inbox, Watermark
 from tailrace.worker.topology import TaskId, Topology
 
@@ -19,8 +21,9 @@ if TYPE_CHECKING:
 class Outlet:
     """One task's channels to every subtask of a shuffle's receiver."""
 
-    def __init__(self, channels: Sequence[Channel], schema: pa.Schema) -> None:
+    def __init__(self, channels: Sequence[Channel], schema: pa.Schema, lag_us: int) -> None:
         self._channels = channels
+        self._lag_us = lag_us
         self._schema = schema
 
     def send(self, batch: pa.RecordBatch, keys: Sequence[str]) -> None:
@@ -40,6 +43,8 @@ class Outlet:
             start += count
 
     def broadcast(self, signal: Watermark | Barrier) -> None:
+        if isinstance(signal, Watermark):
+            signal = Watermark(held_back(signal.time_us, self._lag_us))
         for channel in self._channels:
             channel.put(signal)
 
@@ -60,29 +65,29 @@ class Exchange:
         self._topology = topology
         self._flight = flight
         self._outboxes: dict[str, Inbox] = {}
-        self._channels: dict[tuple[TaskId, TaskId], Channel] = {}
+        self._channels: dict[tuple[TaskId, int, TaskId], Channel] = {}
         for receiver in topology.tasks():
             senders = topology.senders_to(receiver.head)
             if senders and is_local(receiver):
-                self.inboxes[receiver] = Inbox(len(senders))
-            for index, sender in enumerate(senders):
-                name = f"{attempt_name}/{sender}/{receiver}"
+                self.inboxes[receiver] = Inbox([port for _, port in senders])
+            for index, (sender, port) in enumerate(senders):
+                name = f"{attempt_name}/{sender}/{port}/{receiver}"
                 if is_local(sender) and is_local(receiver):
-                    self._channels[sender, receiver] = Channel(self.inboxes[receiver], index)
+                    self._channels[sender, port, receiver] = Channel(self.inboxes[receiver], index)
                 elif is_local(sender):
                     assert flight is not None
-                    outbox = self._outboxes[name] = Inbox(1)
-                    self._channels[sender, receiver] = Channel(outbox, 0)
-                    flight.offer(name, outbox, self._schema_into(receiver.head))
+                    outbox = self._outboxes[name] = Inbox()
+                    self._channels[sender, port, receiver] = Channel(outbox, 0)
+                    flight.offer(name, outbox, self._schema_into(receiver.head, port))
                 elif is_local(receiver):
                     assert flight is not None
                     url = slots[sender.subtask].flight_url
                     channel = Channel(self.inboxes[receiver], index)
                     self.subscriptions.append(flight.subscribe(url, name, channel))
 
-    def outlet(self, sender: TaskId, head: str) -> Outlet:
-        channels = [self._channels[sender, task] for task in self._topology.tasks_of(head)]
-        return Outlet(channels, self._schema_into(head))
+    def outlet(self, sender: TaskId, head: str, edge: Input) -> Outlet:
+        channels = [self._channels[sender, edge.port, t] for t in self._topology.tasks_of(head)]
+        return Outlet(channels, self._schema_into(head, edge.port), edge.lag_us)
 
     def cancel(self) -> None:
         for inbox in (*self.inboxes.values(), *self._outboxes.values()):
@@ -93,7 +98,8 @@ class Exchange:
             for name in self._outboxes:
                 self._flight.withdraw(name)
 
-    def _schema_into(self, head: str) -> pa.Schema:
-        nodes = self._topology.nodes
-        schema = schema_from_bytes(nodes[nodes[head].inputs[0].node].schema)
+    def _schema_into(self, head: str, port: int) -> pa.Schema:
+        schema = schema_from_bytes(
+            self._topology.inputs_of(self._topology.nodes[head])[port].schema
+        )
         return pa.schema([field.with_nullable(True) for field in schema])

@@ -95,9 +95,9 @@ class FlightService(flight.FlightServerBase):
                     else:
                         while credit <= 0:
                             credit += _NOTE.unpack(reader.read_chunk().app_metadata)[1]
-                        cost = credit_cost(item)
+                        cost = credit_cost(item.batch)
                         credit -= cost
-                        writer.write_with_metadata(item, _NOTE.pack(_ROWS, cost))
+                        writer.write_with_metadata(item.batch, _NOTE.pack(_ROWS, cost))
 
 
 class Subscription:

@@ -1,14 +1,16 @@
 """The queues into one task, with a byte credit for each and barrier alignment across them."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import pyarrow as pa
 
+from tailrace.dataflow.schemas import joined
 from tailrace.dataflow.times import BEGINNING
-from tailrace.worker.operators.base import MAX_BATCH_ROWS
+from tailrace.worker.operators.base import MAX_BATCH_ROWS, Rows
 
 CREDIT_BYTES = 4 << 20
 # Counted for each batch on top of its buffers, so that tiny batches use up credit too.
@@ -38,6 +40,7 @@ def credit_cost(batch: pa.RecordBatch) -> int:
 
 @dataclass
 class _Queue:
+    port: int
     items: deque[tuple[Item, int]] = field(default_factory=deque)
     used_bytes: int = 0
     watermark_us: int = BEGINNING
@@ -45,8 +48,9 @@ class _Queue:
 
 
 class Inbox:
-    def __init__(self, sender_count: int) -> None:
-        self._queues = [_Queue() for _ in range(sender_count)]
+    def __init__(self, ports: Sequence[int] = (0,)) -> None:
+        """`ports` has the port of each sender."""
+        self._queues = [_Queue(port) for port in ports]
         self._turns = deque(self._queues)
         self._watermark_us = BEGINNING
         self._changed = threading.Condition()
@@ -67,8 +71,8 @@ class Inbox:
             queue.used_bytes += cost
             self._changed.notify_all()
 
-    def take(self) -> list[Item]:
-        """Wait for, in this order and each if there is one: rows, a watermark, a barrier.
+    def take(self, timeout: float | None = None) -> list[Rows | Watermark | Barrier]:
+        """Wait for, in this order and each if there are any: rows, a watermark, a barrier.
 
         Waiting batches are joined, so they grow under load and leave at once when it is quiet.
         """
@@ -78,24 +82,25 @@ class Inbox:
                 signals = self._signals()
                 if batches or signals:
                     break
-                self._wait()
+                if not self._wait(timeout):
+                    break
             if self._cancelled:
                 raise CancelledError
             self._changed.notify_all()
-        return [*([pa.concat_batches(batches)] if len(batches) > 1 else batches), *signals]
+        return [*(Rows(joined(parts), port=port) for port, parts in batches.items()), *signals]
 
     def cancel(self) -> None:
         with self._changed:
             self._cancelled = True
             self._changed.notify_all()
 
-    def _wait(self) -> None:
+    def _wait(self, timeout: float | None = None) -> bool:
         if self._cancelled:
             raise CancelledError
-        self._changed.wait()
+        return self._changed.wait(timeout)
 
-    def _gather(self) -> list[pa.RecordBatch]:
-        batches: list[pa.RecordBatch] = []
+    def _gather(self) -> dict[int, list[pa.RecordBatch]]:
+        batches: dict[int, list[pa.RecordBatch]] = defaultdict(list)
         row_count = byte_count = 0
         self._turns.rotate()
         for queue in self._turns:
@@ -110,20 +115,20 @@ class Inbox:
                     byte_count += cost
                     if batches and (row_count > MAX_BATCH_ROWS or byte_count > 4 * CREDIT_BYTES):
                         return batches
-                    batches.append(item)
+                    batches[queue.port].append(item)
                 queue.items.popleft()
                 queue.used_bytes -= cost
         return batches
 
-    def _signals(self) -> list[Item]:
-        signals: list[Item] = []
+    def _signals(self) -> list[Watermark | Barrier]:
+        signals: list[Watermark | Barrier] = []
         lowest_us = min(queue.watermark_us for queue in self._queues)
         if lowest_us > self._watermark_us:
             self._watermark_us = lowest_us
             signals.append(Watermark(lowest_us))
         barriers = {queue.at_barrier for queue in self._queues}
         if None not in barriers:
-            (barrier,) = barriers  # Every sender passes on every barrier, in order.
+            (barrier,) = filter(None, barriers)  # Every sender passes on every barrier, in order.
             signals.append(barrier)
             for queue in self._queues:
                 queue.at_barrier = None

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Writer
-from tailrace.dataflow import secrets
+from tailrace.dataflow import duck, secrets
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.text import shorten
 from tailrace.dataflow.times import Int64s
@@ -51,3 +51,21 @@ class Rejects:
             details = pc.replace_substring(details, value, reference)
         labels = [pa.repeat(label, len(records)) for label in (reason, self.table)]
         self._writer.write(pa.record_batch([*labels, positions, rows, details], REJECTS_SCHEMA))
+
+
+def keep_derived(
+    writer: Writer, counts: TableCounts, reason: str, rows: pa.RecordBatch, details: pa.Array
+) -> None:
+    """Keep rows that a step of the plan computed, under that step's name."""
+    labels = [pa.repeat(label, rows.num_rows) for label in (reason, counts.table, "")]
+    writer.write(pa.record_batch([*labels, as_json(rows), details], REJECTS_SCHEMA))
+    if reason == "late":
+        counts.late += rows.num_rows
+    else:
+        counts.bad_rejected += rows.num_rows
+
+
+def as_json(rows: pa.RecordBatch) -> pa.Array:
+    members = ", ".join(f"{name} := {name}" for name in map(duck.quote_name, rows.schema.names))
+    value = f"to_json(struct_pack({members}))" if members else "json_object()"
+    return duck.query(f"SELECT {value}::TEXT FROM input", rows).column(0)

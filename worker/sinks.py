@@ -40,6 +40,10 @@ class Sinks:
     def all(self) -> list[Sink[Any]]:
         return [self.named(name) for name in self._tables]
 
+    def show_rows_early(self) -> bool:
+        """Whether any shows rows as they are written, rather than at a commit."""
+        return any(type(sink).commit is Sink.commit for sink in self.all())
+
     def open(self, name: str, task_number: int) -> Writer:
         writer_number = task_number * len(self._tables) + list(self._tables).index(name)
         return self.named(name).open(self.scope, writer_number)

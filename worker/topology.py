@@ -34,11 +34,17 @@ class Topology:
         gathers = bool(inputs) and not inputs[0].keys
         return [TaskId(head, subtask) for subtask in range(1 if gathers else self._parallelism)]
 
-    def senders_to(self, head: str) -> list[TaskId]:
-        inputs = {edge.node for edge in self.nodes[head].inputs}
+    def senders_to(self, head: str) -> list[tuple[TaskId, int]]:
+        """Each with the port that it sends to. In a self-join, a task sends to both."""
+        edges = self.nodes[head].inputs
         return [
-            task
+            (task, port)
             for sending_head, chain in self.chains.items()
-            if any(node.id in inputs for node in chain)
+            for port in sorted({e.port for e in edges if any(n.id == e.node for n in chain)})
             for task in self.tasks_of(sending_head)
         ]
+
+    def inputs_of(self, node: Node) -> list[Node]:
+        """For each port, one of the nodes that feed it. They all have one schema."""
+        by_port = {edge.port: self.nodes[edge.node] for edge in node.inputs}
+        return [by_port[port] for port in sorted(by_port)]

@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.compiler.bind.aggregates import Aggregates
+from tailrace.compiler.bind.calls import Call
 from tailrace.compiler.bind.expressions import is_aggregate, to_scalar
-from tailrace.compiler.bind.names import Aliases, Bound, bound, resolve, scalar_of
-from tailrace.compiler.bind.scope import Clock, Scope
+from tailrace.compiler.bind.names import Aliases, Bound, bound, refuse_inside, resolve, scalar_of
+from tailrace.compiler.bind.scope import Correlation, Scope
+from tailrace.compiler.bind.window_parts import WindowParts
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import Extension, WindowAggregate
-from tailrace.compiler.scalars import Column, digest
+from tailrace.compiler.relations import Extension, Project, Relation, pass_through, renamed
+from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.compiler.relations.joins import Join, JoinKey
+from tailrace.compiler.relations.windows import WindowAggregate, Windowing
+from tailrace.compiler.scalars import Column, Scalar, combine, digest
 from tailrace.compiler.syntax.nodes import other_parts, start_of, without_parentheses
 
 
@@ -62,42 +68,30 @@ def group_keys(
                 keys.append(items[int(key.name) - 1].tree)
             else:
                 key.meta["groups"] = True
-                keys.append(resolve(key, scope, aliases))
+                keys.append(resolve(key, scope, aliases, in_select=True))
     return keys
 
 
 class Grouping:
     """Rewrites expressions over a query's rows as expressions over its groups."""
 
-    def __init__(self, scope: Scope, keys: Sequence[exp.Expr], at: int) -> None:
-        window = scope.window
-        if scope.clock.closed:
-            raise Mistake(
-                "Aggregating the results of a window aggregate is not supported.",
-                at,
-                "Aggregate the table itself, or write the first result to a table "
-                "that another pipeline reads.",
-            )
-        if not window or not any(scalar_of(key) in window for key in keys):
-            raise Mistake(
-                "An aggregate or GROUP BY without a window is not supported.",
-                at,
-                "Add the window to GROUP BY, as in GROUP BY window_start, window_end."
-                if window
-                else "Add a window, as in SELECT tumble(INTERVAL '1' MINUTE) AS window, ... "
-                "GROUP BY window. A window goes after any UNION ALL.",
-            )
+    def __init__(self, scope: Scope, keys: Sequence[exp.Expr]) -> None:
         self._scope = scope
-        self._windowing = window.windowing
         self._inputs = Extension(scope.relation)
+        self._is_global = not keys
+        values = [scalar_of(key) for key in keys]
+        self._windows = [parts for parts in scope.windows if parts.is_identified_by(values)]
         self._keys: dict[exp.Expr, Column] = {}
-        for key in keys:
-            if scalar_of(key) not in window and key not in self._keys:
+        for key, value in zip(keys, values, strict=True):
+            if key not in self._keys and not any(value in parts for parts in self._windows):
                 self._keys[key] = self._inputs.column_for(to_scalar(key, "GROUP BY"), "key")
-        self._bounds = {self._windowing.start, self._windowing.end}
-        self._grouped = {*self._bounds, *self._keys.values()}
+        bounds = [column for parts in self._windows for column in parts.bounds]
+        self._grouped = dict.fromkeys([*bounds, *self._keys.values(), *scope.correlated])
         groups = digest(scope.relation.rows, sorted(column.meaning for column in self._grouped))
-        self._aggregates = Aggregates(self._inputs, groups)
+        has_time = scope.clock.default in scope.clock.lags
+        self.aggregates = Aggregates(
+            self._inputs, groups, scope.clock.default if has_time else None
+        )
 
     def over_groups(self, resolved: exp.Expr, aliases: Aliases | None = None) -> exp.Expr:
         """`aliases` stand in for columns of the same name that are not grouped, as in HAVING."""
@@ -106,8 +100,9 @@ class Grouping:
             if key := self._keys.get(node):
                 return bound(key.value, node)
             if is_aggregate(node):
-                return bound(self._aggregates.result(node), node)
-            if isinstance(node, Bound) and not self._grouped.issuperset(node.scalar.reads):
+                refuse_inside(node, "an aggregate")
+                return bound(self.aggregates.result(Call.of(node)), node)
+            if isinstance(node, Bound) and not self._is_grouped(node.scalar):
                 name = node.meta.get("written") or node.scalar.reads[0].name
                 if aliases and name.lower() in aliases:
                     return exp.Paren(this=self.over_groups(aliases[name.lower()]))
@@ -125,10 +120,57 @@ class Grouping:
 
     def scope(self) -> Scope:
         """The groups, once every expression over them has been rewritten."""
-        aggregate = WindowAggregate(
-            (self._inputs.relation,),
-            self._windowing,
-            tuple(dict.fromkeys(key for key in self._keys.values() if key not in self._bounds)),
-            tuple(self._aggregates.accumulators.values()),
+        fields = tuple(each for each in self._scope.fields if self._is_grouped(each.value))
+        window = self._scope.window if self._scope.window in self._windows else None
+        earlier = tuple(parts for parts in self._windows if parts is not window)
+        before = replace(self._scope, fields=fields, window=window, earlier_windows=earlier)
+        for parts in self._windows:
+            if (lag_us := before.lag_of(parts.end)) is not None:
+                return self._closed_by(parts, lag_us, before)
+        if self._is_global and not self.aggregates.accumulators:
+            self.aggregates.add("count", None, pa.int64())  # So that there is a row to emit.
+        relation: Relation = GroupAggregate(
+            (self._inputs.relation,), tuple(self._grouped), self._accumulators()
         )
-        return replace(self._scope, relation=aggregate, fields=(), clock=Clock(closed=True))
+        if self._is_global and self._scope.correlation:
+            relation = self._with_empty_groups(relation, self._scope.correlation)
+        return before.after(relation)
+
+    def _closed_by(self, parts: WindowParts, lag_us: int, before: Scope) -> Scope:
+        rows, accumulators = (self._inputs.relation,), self._accumulators()
+        if parts is before.window and parts.lag_us is not None:
+            keys = tuple(column for column in self._grouped if column not in parts.bounds)
+            aggregate = WindowAggregate(rows, parts.windowing, keys, accumulators)
+            return before.after(aggregate, parts.end, lag_us=-1)
+        # The rows already carry their window, and it closes when the watermark passes its end.
+        instants = Windowing.instants(parts.windowing.end, lag_us)
+        aggregate = WindowAggregate(rows, instants, tuple(self._grouped), accumulators)
+        return before.after(aggregate, parts.end)
+
+    def _with_empty_groups(self, groups: Relation, correlation: Correlation) -> Relation:
+        """An aggregate with no GROUP BY has a row even for outer values that match nothing."""
+        right, copies = renamed(groups, digest("groups", groups.rows))
+        keys = tuple(JoinKey(key, copies[key], nulls_match=True) for key in self._grouped)
+        sides = (correlation.combinations, right)
+        joined = Join(sides, "left", keys, (*self._grouped, *copies.values()))
+        outputs = pass_through(self._grouped)
+        for each in self._accumulators():
+            value = copies[each.output].value
+            zeroed = combine(f"coalesce({value.template}, 0)", value.type, value)
+            outputs[each.output] = zeroed if each.function == "count" else value
+        return Project((joined,), outputs)
+
+    def _accumulators(self) -> tuple[Accumulator, ...]:
+        return tuple(self.aggregates.accumulators.values())
+
+    def _is_grouped(self, value: Scalar) -> bool:
+        return all(column in self._grouped for column in value.reads)
+
+
+def distinct(scope: Scope, values: Sequence[Scalar]) -> tuple[Scope, list[Scalar]]:
+    """A row for each combination of the values, and what they are called in it."""
+    leaves = [Bound(this=value) for value in values]
+    keys = [leaf for leaf in leaves if leaf.scalar.reads or leaf.scalar.volatile]
+    grouping = Grouping(scope, keys or [exp.true()])
+    results = [to_scalar(grouping.over_groups(leaf), "DISTINCT") for leaf in leaves]
+    return grouping.scope(), results

@@ -7,10 +7,11 @@ from sqlglot import exp
 
 from tailrace.compiler import limits
 from tailrace.compiler.bind import functions
+from tailrace.compiler.bind.calls import WindowCall, is_part_of_call, respelled
 from tailrace.compiler.bind.functions import Kind
 from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.scalars import LAMBDA_PREFIX, Scalar
+from tailrace.compiler.scalars import LAMBDA_PREFIX, Column, Scalar
 from tailrace.compiler.syntax.nodes import SPAN, start_of, without_parentheses
 from tailrace.connectors.registry import suggest
 
@@ -32,24 +33,20 @@ _CONSTRUCTS = (
     *(exp.Array, exp.Struct, exp.Tuple, exp.Map, exp.ToMap, exp.PropertyEQ, exp.Kwarg),
     *(exp.Filter, exp.Where, exp.Distinct),
 )
-_SUBQUERY = ("A subquery in an expression", "Subqueries are allowed only in FROM and WITH.")
+_SUBQUERY = ("A subquery here", "Move it to the query's WHERE clause or SELECT list.")
 _REFUSED: dict[type[exp.Expr], tuple[str, str]] = {
-    exp.Subquery: _SUBQUERY,
-    exp.Select: _SUBQUERY,
-    exp.Exists: _SUBQUERY,
-    exp.Window: ("OVER", "Aggregate with GROUP BY and a TUMBLE or HOP window instead."),
-    exp.Unnest: ("UNNEST", "Work on the whole array, with list_transform or list_filter."),
+    **dict.fromkeys((exp.Subquery, exp.Select, exp.Union, exp.Exists), _SUBQUERY),
+    exp.Window: ("OVER here", "Compute it in the SELECT list of a subquery."),
     exp.Collate: ("COLLATE", "Compare lower(...) of both sides instead."),
-    exp.Order: ("ORDER BY in a call", "Leave it out."),
-    exp.WithinGroup: ("WITHIN GROUP", "The aggregates are COUNT, SUM, MIN, MAX, AVG and COUNT_IF."),
+    exp.Order: ("ORDER BY in this call", "Only an aggregate takes one."),
     exp.Star: ("* in an expression", "Name the columns."),
     exp.Placeholder: ("A parameter", "Write ${name} and pass --set name=VALUE."),
     exp.Parameter: ("A parameter", "Write ${name} and pass --set name=VALUE."),
     exp.Alias: ("AS in a call", "Name an argument with name := value."),
 }
 _REFUSED_FUNCTIONS = {
-    Kind.RANKING: "It needs OVER, which is not supported either.",
-    Kind.SET_RETURNING: "It returns rows. Use list_transform or list_filter on whole arrays.",
+    Kind.RANKING: "It needs OVER (PARTITION BY ... ORDER BY ...).",
+    Kind.SET_RETURNING: "It returns rows. Use UNNEST, in FROM or in the SELECT list.",
     Kind.INTERNAL: "It concerns DuckDB's own session, which a pipeline does not have.",
 }
 _OTHER_WINDOWS = {
@@ -86,6 +83,34 @@ class Bound(exp.Expression):
         return value
 
 
+class Nested(exp.Expression):
+    """A leaf that stands for a subquery, whose names are resolved when it is joined."""
+
+    arg_types: ClassVar = {"this": True}
+
+    @property
+    def query(self) -> exp.Expr:
+        query: exp.Expr = self.this()  # A function, so that walking this tree does not enter it.
+        return query
+
+
+def is_unnest(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.lower() == "unnest"
+
+
+def refuse_inside(resolved: exp.Expr, place: str) -> None:
+    """OVER and UNNEST work on the rows that a query has left, so nothing earlier can use them."""
+    for node in resolved.walk():
+        if isinstance(node, exp.Window) or is_unnest(node):
+            what = "OVER" if isinstance(node, exp.Window) else "UNNEST"
+            also = ", or filter with QUALIFY" if what == "OVER" and place == "WHERE" else ""
+            raise Mistake(
+                f"{what} is not allowed in {place}.",
+                start_of(node),
+                f"Compute it in a subquery{also}.",
+            )
+
+
 def bound(value: Scalar, written: exp.Expr) -> Bound:
     """A leaf to put in the place of `written`."""
     leaf = Bound(this=value)
@@ -107,17 +132,25 @@ class Aliases(dict[str, exp.Expr]):
     terms_written_out = 0
 
 
-def resolve(written: exp.Expr, scope: Scope | None, aliases: Aliases | None = None) -> exp.Expr:
+def resolve(
+    written: exp.Expr,
+    scope: Scope | None,
+    aliases: Aliases | None = None,
+    *,
+    in_select: bool = False,
+) -> exp.Expr:
     """A copy of an expression with Bound leaves for its columns, and aliases written out.
 
-    Two expressions that differ only in spelling come out equal.
+    Two expressions that differ only in spelling come out equal. `in_select` allows subqueries, OVER
+    and UNNEST, which the caller must then take out.
     """
-    resolver = _Resolver(scope, aliases or Aliases(), start_of(written))
+    resolver = _Resolver(scope, aliases or Aliases(), start_of(written), in_select)
     return without_parentheses(resolver.visit(written.copy(), {}, depth=0))
 
 
 class _Resolver:
-    def __init__(self, scope: Scope | None, aliases: Aliases, at: int) -> None:
+    def __init__(self, scope: Scope | None, aliases: Aliases, at: int, in_select: bool) -> None:
+        self._in_select = in_select
         self._scope = scope
         self._aliases = aliases
         self._at = at
@@ -135,13 +168,21 @@ class _Resolver:
         self._check_depth(depth)
         if isinstance(node, exp.Column):
             return self._column(node, parameters, depth)
-        if isinstance(node, exp.DataType) or _is_count_star(node):
+        if isinstance(node, exp.DataType | Bound) or _is_count_star(node):
             return node
         if is_window_call(node):
             return self._window(node)
         if isinstance(node, exp.Lambda | exp.Comprehension):
             return self._lambda(node, parameters, depth)
-        _check(node)
+        may_lift = self._in_select and not parameters
+        if may_lift and isinstance(node, exp.Query):
+            nested = Nested(this=lambda query=node: query)
+            nested.meta[SPAN] = (start_of(node), 0)
+            return nested
+        if (changed := respelled(node)) is not node:
+            node = node.replace(changed)
+        if not (may_lift and (isinstance(node, exp.Window | exp.Exists) or is_unnest(node))):
+            _check(node)
         for child in list(node.iter_expressions()):
             if not _is_label(child):
                 self._visit_in_place(child, parameters, depth)
@@ -152,7 +193,7 @@ class _Resolver:
             node.replace(resolved)
 
     def _tidy(self, node: exp.Expr) -> exp.Expr:
-        if isinstance(node, exp.Anonymous):
+        if isinstance(node, exp.Anonymous | WindowCall):
             node.set("this", node.name.lower())
             node.set("expressions", [without_parentheses(each) for each in node.expressions])
         elif isinstance(node, exp.Paren) and isinstance(node.this, (Bound, *_ATOMS)):
@@ -162,8 +203,9 @@ class _Resolver:
         return node
 
     def _member(self, holder: exp.Expr, member: exp.Expr) -> exp.Expr:
-        window = self._scope and self._scope.window
-        if window and scalar_of(without_parentheses(holder)) == window.struct:
+        value = scalar_of(without_parentheses(holder))
+        window = self._scope and self._scope.window_of(value)
+        if window and value == window.struct:
             bounds = {"start": window.start, "end": window.end}
             if member.name.lower() not in bounds:
                 raise Mistake(
@@ -271,6 +313,10 @@ class _Resolver:
         return Mistake(f"There is no column '{first.name}'.", start_of(first), advice)
 
 
+def columns_read(resolved: exp.Expr) -> set[Column]:
+    return {column for leaf in resolved.find_all(Bound) for column in leaf.scalar.reads}
+
+
 def is_volatile(resolved: exp.Expr) -> bool:
     return any(
         isinstance(node, CLOCKS)
@@ -284,7 +330,7 @@ def _is_count_star(node: exp.Expr) -> bool:
     return (
         isinstance(node, exp.Star)
         and not any(node.args.values())
-        and isinstance(node.parent, exp.Anonymous)
+        and isinstance(node.parent, exp.Anonymous | WindowCall)
         and node.parent.name.lower() == "count"
     )
 
@@ -305,6 +351,15 @@ def _check(node: exp.Expr) -> None:
             start_of(node.expression),
             f"Write {name}(value, ...).",
         )
+    elif isinstance(node, WindowCall):
+        if functions.kind_of(node.name) not in (Kind.AGGREGATE, Kind.RANKING):
+            raise Mistake(
+                f"There is no aggregate or window function '{node.name}'.", start_of(node)
+            )
+    elif is_part_of_call(node):
+        call = node.find_ancestor(exp.Anonymous, WindowCall, exp.Window)
+        if isinstance(call, exp.Anonymous) and functions.kind_of(call.name) != Kind.AGGREGATE:
+            raise Mistake("Only an aggregate takes ORDER BY or IGNORE NULLS.", start_of(node))
     elif not isinstance(node, (*_OPERATORS, *_ATOMS, *_CONSTRUCTS)):
         what, advice = _REFUSED.get(
             type(node), ("This kind of expression", "Use one of DuckDB's functions instead.")

@@ -1,29 +1,31 @@
-"""Queries: WITH, FROM and UNION ALL. Any clause that is not listed as handled is refused."""
+"""Queries: WITH, FROM and set operations. Any clause that is not listed as handled is refused."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
 from tailrace.compiler import limits
-from tailrace.compiler.bind.scope import Scope
+from tailrace.compiler.bind.constants import bind_values, one_row
+from tailrace.compiler.bind.filters import conjuncts
+from tailrace.compiler.bind.frames import with_named_windows_written_out
+from tailrace.compiler.bind.from_clause import Step, join_all
+from tailrace.compiler.bind.lateral import is_lateral, join_lateral
+from tailrace.compiler.bind.ordering import ORDER_CLAUSES, as_printed, order_output
+from tailrace.compiler.bind.scope import Scope, aliased_as
 from tailrace.compiler.bind.select import bind_select
+from tailrace.compiler.bind.set_operations import distinct_rows, intersect_or_except
+from tailrace.compiler.bind.subqueries import outer_values
 from tailrace.compiler.bind.unions import bind_union
 from tailrace.compiler.bind.windows import bind_window_table
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.nodes import FileTable, WindowTable, other_parts, start_of
 from tailrace.compiler.syntax.statements import Name
 
-_UNORDERED = "A stream has no last row to wait for. Sort or cut the output where it is read."
+_SELECT_CLAUSES = ("distinct", "where", "group", "having", "windows", "qualify")
 _REFUSED_CLAUSES = {
-    "joins": ("JOIN", "A query reads one table, or several with UNION ALL."),
-    "laterals": ("LATERAL", "A query reads one table, or several with UNION ALL."),
-    "distinct": ("SELECT DISTINCT", "GROUP BY the columns and a window instead."),
-    "order": ("ORDER BY", _UNORDERED),
-    "limit": ("LIMIT", _UNORDERED),
-    "offset": ("OFFSET", _UNORDERED),
-    "qualify": ("QUALIFY", "Filter with WHERE or HAVING."),
-    "windows": ("The WINDOW clause", "Aggregate with GROUP BY and a TUMBLE or HOP window."),
+    "laterals": ("LATERAL VIEW", "Write CROSS JOIN UNNEST(array) AS t (item)."),
+    "by_name": ("BY NAME", "Match columns by position."),
     "sample": ("Sampling", "Write WHERE random() < 0.1 for a tenth of the rows."),
     "pivots": ("PIVOT or UNPIVOT", "Use aggregates with FILTER, or UNION ALL."),
     "into": ("SELECT INTO", "Write INSERT INTO name SELECT ..."),
@@ -43,8 +45,9 @@ class QueryBinder:
     read_file: Callable[[Name], Scope]
     ctes: Mapping[str, Scope] = field(default_factory=dict)
 
-    def query(self, node: exp.Expr) -> Scope:
-        scope = self._with_ctes(node)._body(node)
+    def query(self, node: exp.Expr, outer: Scope | None = None) -> Scope:
+        """`outer` is the query around a subquery."""
+        scope = self._with_ctes(node)._body(node, outer)
         if scope.relation.steps > limits.QUERY_STEPS:
             raise Mistake(
                 f"This query is more than {limits.QUERY_STEPS} steps away from its tables.",
@@ -61,7 +64,7 @@ class QueryBinder:
 
     def printed(self, node: exp.Expr) -> Scope:
         """A script's bare SELECT."""
-        return self.query(node)
+        return as_printed(self.query(node))
 
     def _with_ctes(self, node: exp.Expr) -> "QueryBinder":
         clause = node.args.get("with_")
@@ -78,37 +81,82 @@ class QueryBinder:
                     f"This WITH defines '{cte.alias}' twice.", start_of(cte), "Rename one of them."
                 )
             defined.add(cte.alias.lower())
-            ctes[cte.alias.lower()] = _aliased(binder.query(cte.this), cte)
+            ctes[cte.alias.lower()] = aliased_as(binder.query(cte.this), cte)
         return binder
 
-    def _body(self, node: exp.Expr) -> Scope:
+    def _body(self, node: exp.Expr, outer: Scope | None) -> Scope:
         if isinstance(node, exp.SetOperation):
-            return bind_union([self.query(branch) for branch in _union_branches(node)])
+            return order_output(node, self._set_operation(node))
+        if isinstance(node, exp.Subquery) and not node.args.get("alias"):
+            _allow(node, "with_", "this", "joins", *ORDER_CLAUSES)
+            if not node.args.get("joins"):
+                return order_output(node, self.query(node.this, outer))
         if not isinstance(node, exp.Select):
-            return self._table(node)
-        _allow(node, "with_", "expressions", "from_", "where", "group", "having")
-        if not node.args.get("from_"):
-            raise Mistake(
-                "A SELECT without FROM is not supported.",
-                start_of(node),
-                "Read a table, or a file as in FROM 'trips.csv'.",
+            return self._joined_table(node)
+        _allow(node, "with_", "expressions", "from_", "joins", *_SELECT_CLAUSES, *ORDER_CLAUSES)
+        node = with_named_windows_written_out(node)
+        table, where = (node.args.get(name) and node.args[name].this for name in ("from_", "where"))
+        around = (node, outer) if outer else None
+        scope, untested = self._from(table, node.args.get("joins") or [], conjuncts(where), around)
+        return bind_select(node, scope, untested, self.script, self.query)
+
+    def _set_operation(self, top: exp.SetOperation) -> Scope:
+        _allow(top, "with_", "this", "expression", "distinct", *ORDER_CLAUSES)
+        if not isinstance(top, exp.Union):
+            return intersect_or_except(top, self.query(top.this), self.query(top.expression))
+        branches, node = [top.expression], top.this
+        while isinstance(node, exp.Union) and not other_parts(node, ("this", "expression")):
+            branches, node = [node.expression, *branches], node.this
+        union = bind_union([self.query(branch) for branch in [node, *branches]])
+        return distinct_rows(union) if top.args.get("distinct") else union
+
+    def _from(
+        self,
+        first: exp.Expr | None,
+        joins: Sequence[exp.Expr],
+        where: Sequence[exp.Expr],
+        around: tuple[exp.Expr, Scope] | None,
+    ) -> tuple[Scope, list[exp.Expr]]:
+        """`around` is the subquery that this is the FROM clause of, with the scope around it."""
+        if first is None or is_lateral(first):
+            steps, joins = (
+                [Step(one_row())],
+                [*([exp.Join(this=first.copy())] if first else []), *joins],
             )
-        return bind_select(node, self._table(node.args["from_"].this), self.script)
+        else:
+            steps = [Step(self._table(first))]
+        for written in joins:
+            if is_lateral(written.this):
+                steps = [Step(join_lateral(join_all(steps, [])[0], written, self.query))]
+            else:
+                steps.append(Step(self._joined_table(written.this), written))
+        if around and (
+            values := outer_values(around[0], [step.table for step in steps], around[1])
+        ):
+            steps.append(Step(values))
+        return join_all(steps, where)
+
+    def _joined_table(self, node: exp.Expr) -> Scope:
+        return self._from(node, node.args.get("joins") or [], [], None)[0]
 
     def _table(self, node: exp.Expr) -> Scope:
+        """Without the joins that may hang on it."""
         if isinstance(node, exp.Subquery):
-            _allow(node, "with_", "this", "alias")
-            scope = self.query(node.this)
-            return _aliased(scope if isinstance(node.this, exp.Table) else scope.aliased(""), node)
+            _allow(node, "with_", "this", "alias", "joins", *ORDER_CLAUSES)
+            scope = replace(order_output(node, self.query(node.this)), ordering=None)
+            is_query = isinstance(node.this, exp.Select | exp.SetOperation)
+            return aliased_as(scope.aliased("") if is_query else scope, node)
+        if isinstance(node, exp.Values):
+            return aliased_as(bind_values(node), node)
         if isinstance(node, WindowTable):
-            return _aliased(bind_window_table(node, self._table(node.this)), node)
+            return aliased_as(bind_window_table(node, self._table(node.this)), node)
         if isinstance(node, FileTable):
-            return _aliased(self.read_file(Name(node.this, start_of(node))), node)
+            return aliased_as(self.read_file(Name(node.this, start_of(node))), node)
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
-            _allow(node, "this", "alias")
+            _allow(node, "this", "alias", "joins")
             name = Name(node.name, start_of(node.this))
             scope = self.ctes.get(name.key) or self.read_table(name, self.ctes)
-            return _aliased(scope.aliased(name.text), node)
+            return aliased_as(scope.aliased(name.text), node)
         is_call = isinstance(node.this, exp.Anonymous)
         what = f"The table function {node.this.name}" if is_call else f"{node.key.upper()} in FROM"
         raise Mistake(
@@ -122,30 +170,3 @@ def _allow(node: exp.Expr, *handled: str) -> None:
     for name, at in other_parts(node, handled):
         what, advice = _REFUSED_CLAUSES.get(name, (name.strip("_").upper(), "Leave it out."))
         raise Mistake(f"{what} is not supported.", at, advice)
-
-
-def _aliased(scope: Scope, node: exp.Expr) -> Scope:
-    alias = node.args.get("alias")
-    if not alias:
-        return scope
-    for column in alias.columns:
-        if not isinstance(column, exp.Identifier):
-            raise Mistake("Only names belong here.", start_of(column), "Use CAST for a type.")
-    return scope.aliased(alias.name, [Name(each.name, start_of(each)) for each in alias.columns])
-
-
-def _union_branches(top: exp.SetOperation) -> list[exp.Expr]:
-    branches = []
-    node: exp.Expr = top
-    while isinstance(node, exp.SetOperation) and (node is top or not node.args.get("with_")):
-        at = node.meta["keyword_at"]
-        if not isinstance(node, exp.Union):
-            raise Mistake(f"{node.key.upper()} is not supported.", at, "Filter with WHERE.")
-        if node.args.get("distinct"):
-            raise Mistake("UNION without ALL is not supported.", at, "Write UNION ALL.")
-        if node.args.get("by_name"):
-            raise Mistake("UNION ALL BY NAME is not supported.", at, "Match columns by position.")
-        _allow(node, "with_", "this", "expression")
-        branches.append(node.expression)
-        node = node.this
-    return [node, *reversed(branches)]

@@ -1,39 +1,99 @@
 """One SELECT over the scope of its FROM clause."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
-from tailrace.compiler.bind.expressions import to_predicate, to_scalar
-from tailrace.compiler.bind.grouping import Grouping, Item, group_keys, has_aggregate
-from tailrace.compiler.bind.names import Aliases, Bound, bound, resolve
+from tailrace.compiler.bind.expressions import is_aggregate, to_scalar
+from tailrace.compiler.bind.filters import conjuncts, filtered
+from tailrace.compiler.bind.grouping import Grouping, Item, distinct, group_keys, has_aggregate
+from tailrace.compiler.bind.names import Aliases, Nested, bound, refuse_inside, resolve
+from tailrace.compiler.bind.ordering import item_or_value, numbered_between, ordered, sort_keys
+from tailrace.compiler.bind.over import Spec, lift_windows
 from tailrace.compiler.bind.scope import Field, Scope
+from tailrace.compiler.bind.subqueries import Subqueries
+from tailrace.compiler.bind.unnest import lift_unnests
 from tailrace.compiler.bind.windows import apply_window_calls
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import Extension, where
-from tailrace.compiler.scalars import NULL
+from tailrace.compiler.relations import Extension
+from tailrace.compiler.scalars import NULL, Scalar, storable
 from tailrace.compiler.syntax.nodes import SPAN, other_parts, start_of, without_parentheses
 from tailrace.connectors.registry import suggest
 
 
-def bind_select(select: exp.Expr, scope: Scope, script: str) -> Scope:
-    condition, group, having = map(select.args.get, ("where", "group", "having"))
+def bind_select(
+    select: exp.Expr,
+    scope: Scope,
+    where: Sequence[exp.Expr],
+    script: str,
+    bind_subquery: Callable[[exp.Expr, Scope], Scope],
+) -> Scope:
+    """`where` is what the FROM clause has left untested."""
+    group, having, qualify, unique = map(
+        select.args.get, ("group", "having", "qualify", "distinct")
+    )
     scope = apply_window_calls(filter(None, [*select.expressions, group]), scope)
     items, aliases = _items(select, scope, script)
-    if condition:
-        for part in _window_conditions_last(resolve(condition.this, scope, aliases), scope):
-            scope = replace(scope, relation=where(scope.relation, to_predicate(part, "WHERE")))
+    sort = sort_keys(select, items, scope, aliases)
+    unique_on = unique.args["on"].expressions if unique and unique.args.get("on") else []
+    extras = [key for key, _ in sort] + [item_or_value(k, items, scope, aliases) for k in unique_on]
+    # Everything that is computed for a result row, with the QUALIFY condition last.
+    trees = [item.tree for item in items] + [key for key in extras if not isinstance(key, int)]
+    trees.append(resolve(qualify.this, scope, aliases, in_select=True) if qualify else exp.true())
 
-    aggregated = (item.tree for item in items if has_aggregate(item.tree))
-    if cause := group or next(aggregated, having):
-        grouping = Grouping(scope, group_keys(group, items, scope, aliases), start_of(cause))
-        items = [replace(item, tree=grouping.over_groups(item.tree)) for item in items]
-        kept = having and grouping.over_groups(resolve(having.this, scope, aliases), aliases)
-        scope = grouping.scope()
-        if kept:
-            scope = replace(scope, relation=where(scope.relation, to_predicate(kept, "HAVING")))
-    return _compute(items, scope)
+    rows = Subqueries(scope, bind_subquery)
+    rows.filter([resolve(part, scope, aliases, in_select=True) for part in where], "WHERE")
+    if group or having or any(map(has_aggregate, trees)):
+        keys = group_keys(group, items, scope, aliases)
+        trees.append(resolve(having.this, scope, aliases, in_select=True) if having else exp.true())
+        trees = _aggregate(rows, keys, trees, aliases)
+        kept = trees.pop()
+        rows.filter(conjuncts(kept) if having else [], "HAVING")
+    trees = [rows.lift(tree) for tree in trees]
+    scope, trees = lift_windows(rows.scope, trees)
+    kept = trees.pop()
+    scope, trees = lift_unnests(
+        filtered(scope, conjuncts(kept) if qualify else [], "QUALIFY"), trees
+    )
+
+    names = [item.name for item in items] + ["order"] * (len(trees) - len(items))
+    scope, values = _compute(scope, trees, names)
+    if unique and not unique_on:
+        if not set(values[len(items) :]) <= set(values[: len(items)]):
+            raise Mistake(
+                "With DISTINCT, ORDER BY can use only what is selected.",
+                start_of(select.args["order"]),
+            )
+        scope, values = distinct(scope, values)
+    others = iter(values[len(items) :])
+    extra_values = [values[key] if isinstance(key, int) else next(others) for key in extras]
+    order = tuple(zip(extra_values, (order for _, order in sort), strict=False))
+    if unique_on:
+        spec = Spec(tuple(map(storable, extra_values[len(sort) :])), order)
+        scope = numbered_between(scope, spec, "row_number", 1, 1, select)
+    fields = (Field(item.name, value, item.at) for item, value in zip(items, values, strict=False))
+    return ordered(select, replace(scope, fields=tuple(fields)), order)
+
+
+def _aggregate(
+    rows: Subqueries, keys: list[exp.Expr], trees: list[exp.Expr], aliases: Aliases
+) -> list[exp.Expr]:
+    """Turn the rows into groups, and the trees into trees over them. The last one is HAVING."""
+    lifted = {key: rows.lift(key) for key in keys}
+    for key in keys:
+        refuse_inside(key, "GROUP BY")
+
+    def before_grouping(node: exp.Expr) -> exp.Expr:
+        if node in lifted:
+            return lifted[node].copy()
+        return rows.lift(node) if is_aggregate(node) else node
+
+    trees = [tree.transform(before_grouping) if tree.find(Nested) else tree for tree in trees]
+    grouping = Grouping(rows.scope, list(lifted.values()))
+    trees = [*map(grouping.over_groups, trees[:-1]), grouping.over_groups(trees[-1], aliases)]
+    rows.scope = grouping.scope()
+    return trees
 
 
 def _items(select: exp.Expr, scope: Scope, script: str) -> tuple[list[Item], Aliases]:
@@ -45,7 +105,7 @@ def _items(select: exp.Expr, scope: Scope, script: str) -> tuple[list[Item], Ali
             items += _expand_star(entry, scope)
             continue
         written = entry.this if isinstance(entry, exp.Alias) else entry
-        tree = resolve(written, scope, aliases)
+        tree = resolve(written, scope, aliases, in_select=True)
         if isinstance(entry, exp.Alias):
             aliases[entry.alias.lower()] = tree
         items.append(Item(_output_name(entry, script), tree, start_of(entry)))
@@ -86,33 +146,18 @@ def _expand_star(entry: exp.Expr, scope: Scope) -> Iterator[Item]:
     }
     for field in scope.fields:
         key = field.name.lower()
-        if key not in excluded and table.lower() in ("", field.table.lower()):
+        is_shown = field.table.lower() == table.lower() if table else not field.needs_table
+        if is_shown and not field.is_outer and key not in excluded:
             leaf = bound(field.value, entry)
             leaf.meta["written"] = field.name
             yield Item(field.name, replaced.get(key, leaf), at)
 
 
-def _window_conditions_last(condition: exp.Expr, scope: Scope) -> list[exp.Expr]:
-    """Split off what depends on a hopping window, so that the rest is tested once for a row."""
-    if not scope.window or scope.clock.closed or not isinstance(condition, exp.And):
-        return [condition]
-    windowing = scope.window.windowing
-    plain: list[exp.Expr] = []
-    windowed: list[exp.Expr] = []
-    for part in condition.flatten(unnest=False):
-        reads = {column for leaf in part.find_all(Bound) for column in leaf.scalar.reads}
-        (windowed if reads & {windowing.start, windowing.end} else plain).append(part)
-    if windowing.window.tumbles or not plain or not windowed:
-        return [condition]
-    return [exp.and_(*plain), exp.and_(*windowed)]
-
-
-def _compute(items: list[Item], scope: Scope) -> Scope:
-    computed = Extension(scope.relation)
-    fields = []
-    for item in items:
-        value = to_scalar(item.tree, "SELECT")
-        if value != NULL and not (scope.window and value in scope.window):
-            value = computed.column_for(value, item.name).value
-        fields.append(Field(item.name, value, item.at))
-    return replace(scope, relation=computed.relation, fields=tuple(fields))
+def _compute(scope: Scope, trees: list[exp.Expr], names: list[str]) -> tuple[Scope, list[Scalar]]:
+    computed, values = Extension(scope.relation), []
+    for tree, name in zip(trees, names, strict=True):
+        value = to_scalar(tree, "SELECT")
+        if value != NULL and not scope.window_of(value):
+            value = computed.column_for(value, name).value
+        values.append(value)
+    return replace(scope, relation=computed.relation), values

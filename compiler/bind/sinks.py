@@ -10,7 +10,8 @@ from tailrace.compiler.bind.options import TableOptions
 from tailrace.compiler.bind.scope import Field, Scope
 from tailrace.compiler.bind.unions import check_width, common_type
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import Project, Write
+from tailrace.compiler.relations import Project, Relation, Union, Write, pass_through
+from tailrace.compiler.relations.ranking import Partitioning, TopN
 from tailrace.compiler.scalars import NULL, Column, Scalar, combine, digest
 from tailrace.compiler.syntax.statements import CreateTable, Name
 from tailrace.connectors.registry import suggest
@@ -67,8 +68,25 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
         given = _match_columns(table.name, schema.names, insert)
         outputs = {column: _value(column, given.get(column.name), insert.at) for column in columns}
         branches.append(Project((insert.query.relation,), outputs))
-    single_writer = options.sink(schema).single_writer
-    return Write(tuple(branches), options.stored("sink", schema), single_writer, inserts[0].at)
+    sink, stored = options.sink(schema), options.stored("sink", schema)
+    for insert in inserts:
+        if cause := insert.query.relation.retractions:
+            stored.changes = True
+            if not sink.accepts_changes:
+                raise Mistake(
+                    f"This is an updating query, because of {cause}, but the table "
+                    f"'{table.name.text}' takes only new rows.",
+                    insert.at,
+                    "Give it format = 'debezium_json', or use another sink that takes changes. "
+                    "Or make the results final with a window or event-time bounds.",
+                )
+    rows: tuple[Relation, ...] = tuple(branches)
+    if stored.changes and stored.primary_key:
+        # After two shuffles, a key's new row can arrive before the retraction of its old one.
+        keys = tuple(column for column in columns if column.name in stored.primary_key)
+        netted = TopN((Union(rows),), Partitioning(keys), tuple(columns), "row_number", 1)
+        rows = (Project((netted,), pass_through(columns)),)
+    return Write(rows, stored, sink.single_writer, inserts[0].at)
 
 
 def _query_schema(table: Name, inserts: Sequence[BoundInsert]) -> pa.Schema:

@@ -15,6 +15,7 @@ from tailrace.compiler.bind.sinks import never_null, stored_schema
 from tailrace.compiler.bind.windows import as_timestamp, interval_us, sole_time
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Scan, define
+from tailrace.compiler.relations.changes import Upsert
 from tailrace.compiler.scalars import Column, Scalar, combine, digest, storable
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statements import ColumnDefinition, CreateTable, Name, Watermark
@@ -31,6 +32,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
     settings.table.CopyFrom(options.stored("source", schema))
     settings.state_name = digest(table.name.key, options.identity)
     settings.bounded = source.bounded
+    settings.table.changes = getattr(source, "emits_changes", False)
 
     columns = _SourceColumns(source, Scan((), settings, (), {}, {}, None, False), schema)
     scope = columns.declare(table.columns)
@@ -38,17 +40,21 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
         written = _watermark_column(table.watermark, scope)
         event_time = columns.compute(as_timestamp(written.value), written.name)
         settings.event_time.delay_us = _delay_us(table.watermark)
-        clock = Clock(frozenset({written, event_time}), event_time)
+        clock = Clock({written: 0, event_time: 0}, event_time)
     elif source.event_time_metadata:
         event_time = columns.metadata(source.event_time_metadata, source.event_time_metadata)
-        clock = Clock(frozenset({event_time}), event_time)
+        clock = Clock({event_time: 0}, event_time)
     else:
         event_time = None
         clock = (
             Clock(default=sole_time(scope.fields), any_column=True) if source.bounded else Clock()
         )
     scan = replace(columns.scan(), event_time=event_time, declares_watermark=bool(table.watermark))
-    return Scope(scan, scope.fields, clock)
+    if not scan.updating:
+        return Scope(scan, scope.fields, clock)
+    keys = tuple(column for column in scan.stored if column.name in settings.table.primary_key)
+    rows = Upsert((scan,), scan.columns, keys) if keys else scan
+    return Scope(rows, scope.fields, Clock(default=clock.default, is_derived=True))
 
 
 def _infer_schema(table: Name, options: TableOptions) -> pa.Schema:

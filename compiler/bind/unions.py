@@ -29,9 +29,8 @@ def bind_union(branches: Sequence[Scope]) -> Scope:
     defaults = [Field(each.default.name, each.default.value) for each in clocks if each.default]
     default = union.add(defaults) if len(defaults) == len(branches) else None
     if not default and not any_column:
-        default = next(iter(union.event_times), None)
-    closed = any(clock.closed for clock in clocks)
-    clock = Clock(frozenset(union.event_times), default, any_column, closed)
+        default = next(iter(union.lags), None)
+    clock = Clock(union.lags, default, any_column, any(clock.is_derived for clock in clocks))
     return Scope(union.relation(), tuple(fields), clock)
 
 
@@ -60,11 +59,17 @@ def common_type(fields: Sequence[Field]) -> pa.DataType:
     return common
 
 
+def _lag_in_union(branch: Scope, time: Scalar) -> int | None:
+    """A table with no watermark holds the union's back until it ends, so its rows never lag."""
+    has_no_watermark = branch.clock.any_column and not branch.clock.is_derived
+    return 0 if has_no_watermark else branch.lag_of(time)
+
+
 class _UnionColumns:
     def __init__(self, branches: Sequence[Scope]) -> None:
         self._branches = branches
         self._values: dict[Column, list[Scalar]] = {}
-        self.event_times: list[Column] = []
+        self.lags: dict[Column, int] = {}
 
     def add(self, fields: Sequence[Field]) -> Column | None:
         """The column that takes one field from each branch. None if all are a bare NULL."""
@@ -77,10 +82,9 @@ class _UnionColumns:
         meaning = digest([(branch.relation.rows, value.template) for branch, value, _ in origins])
         column = Column(meaning, fields[0].name, kind)
         self._values.setdefault(column, values)
-        if types.is_time(kind) and all(
-            branch.clock.allows(field.value.column) for branch, _, field in origins
-        ):
-            self.event_times.append(column)
+        lags = [_lag_in_union(branch, field.value) for branch, _, field in origins]
+        if types.is_time(kind) and None not in lags:
+            self.lags[column] = max(lag for lag in lags if lag is not None)
         return column
 
     def relation(self) -> Union:

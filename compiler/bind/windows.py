@@ -10,19 +10,14 @@ from sqlglot import exp
 from tailrace.compiler import limits, types
 from tailrace.compiler.bind.expressions import constant
 from tailrace.compiler.bind.names import is_window_call, resolve, scalar_of
-from tailrace.compiler.bind.scope import Field, Scope, WindowParts
+from tailrace.compiler.bind.scope import Field, Scope
+from tailrace.compiler.bind.window_parts import WindowParts
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import (
-    AssignWindows,
-    Extension,
-    Project,
-    Relation,
-    Window,
-    Windowing,
-    pass_through,
-)
+from tailrace.compiler.relations import Extension, Project, Relation, pass_through
+from tailrace.compiler.relations.windows import AssignWindows, Window, Windowing
 from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest
 from tailrace.compiler.syntax.nodes import WindowTable, start_of
+from tailrace.dataflow.times import FOREVER
 
 _DAY_US = 86_400_000_000
 _DECLARE_WATERMARK = "Add WATERMARK FOR ts AS ts - INTERVAL '5' SECOND to its columns."
@@ -75,7 +70,7 @@ def bind_window_table(table: WindowTable, scope: Scope) -> Scope:
             start_of(written),
             "Compute one among the table's columns, as in ts AS to_timestamp(seconds).",
         )
-    _check_event_time(scope, time.column, start_of(written))
+    _check_event_time(scope, time, start_of(written))
     windowed = _assign(scope, time, _window(table.args["kind"], table.expressions))
     parts = windowed.window
     assert parts
@@ -93,7 +88,12 @@ def bind_window_table(table: WindowTable, scope: Scope) -> Scope:
 
 def apply_window_calls(clauses: Iterable[exp.Expr], scope: Scope) -> Scope:
     """Put the rows into the window that `tumble(...)` or `hop(...)` in these clauses asks for."""
-    calls = [node for clause in clauses for node in clause.dfs() if is_window_call(node)]
+    calls = [
+        node
+        for clause in clauses
+        for node in clause.dfs(prune=_is_subquery)
+        if is_window_call(node)
+    ]
     if not calls:
         return scope
     window, at = _called_window(calls[0]), start_of(calls[0])
@@ -107,6 +107,10 @@ def apply_window_calls(clauses: Iterable[exp.Expr], scope: Scope) -> Scope:
         call.meta["applied"] = True
     _check_not_windowed(scope, at)
     return _assign(scope, _default_time(scope, at).value, window)
+
+
+def _is_subquery(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Query)
 
 
 def _called_window(call: exp.Expr) -> Window:
@@ -147,17 +151,16 @@ def _window(kind: str, intervals: list[exp.Expr]) -> Window:
 
 
 def _check_not_windowed(scope: Scope, at: int) -> None:
-    if scope.window or scope.clock.closed:
+    if scope.window:
         raise Mistake(
             "A window over rows that are already in windows is not supported.",
             at,
-            "Put this window on the table itself, or write the first result to a table "
-            "that another pipeline reads.",
+            "Aggregate by the first window, and put this one on the result's window_time.",
         )
 
 
-def _check_event_time(scope: Scope, column: Column | None, at: int) -> None:
-    if scope.clock.allows(column):
+def _check_event_time(scope: Scope, time: Scalar | None, at: int) -> None:
+    if scope.clock.any_column or scope.clock.is_derived or scope.lag_of(time) is not None:
         return
     if not scope.clock.default:
         raise Mistake(
@@ -165,7 +168,7 @@ def _check_event_time(scope: Scope, column: Column | None, at: int) -> None:
             at,
             f"Each table that they come from needs an event time. {_DECLARE_WATERMARK}",
         )
-    visible = [each.name for each in scope.fields if scope.clock.allows(each.value.column)]
+    visible = [each.name for each in scope.fields if scope.lag_of(each.value) is not None]
     raise Mistake(
         "A window must be on the event time, which the watermark follows.",
         at,
@@ -212,14 +215,21 @@ def _assign(scope: Scope, written_time: Scalar, window: Window) -> Scope:
         Column(digest(name, time.meaning, window.meaning), name, types.TIMESTAMP)
         for name in ("window_start", "window_end")
     )
-    windowing = Windowing(window, time, start, end)
+    lag_us = scope.lag_of(written_time)
+    windowing = Windowing(window, time, start, end, lag_us or 0)
     relation: Relation
     if window.tumbles:
         bounds = {start: _tumble(time, window, 0), end: _tumble(time, window, window.size_us)}
         relation = Project((timed.relation,), pass_through(timed.relation.columns) | bounds)
     else:
         relation = AssignWindows((timed.relation,), windowing)
-    return replace(scope, relation=relation, window=WindowParts(windowing))
+    return replace(
+        scope,
+        relation=relation,
+        window=WindowParts(
+            windowing, lag_us if lag_us in (None, FOREVER) else windowing.lag_us - 1
+        ),
+    )
 
 
 def _tumble(time: Column, window: Window, shift_us: int) -> Scalar:

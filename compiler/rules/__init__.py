@@ -6,11 +6,22 @@ from tailrace.compiler.relations import Relation
 from tailrace.compiler.rules.fuse_projects import fuse_projects
 from tailrace.compiler.rules.name_state import name_state
 from tailrace.compiler.rules.prune_columns import prune_columns
+from tailrace.compiler.rules.remember_volatile import remember_volatile
 from tailrace.compiler.rules.share_panes import share_panes
 from tailrace.compiler.rules.split_distinct import split_distinct
+from tailrace.compiler.rules.split_updating_distinct import split_updating_distinct
 
-# State is named before the rules that only save work, so that improving those orphans none.
-RULES = (share_panes, split_distinct, name_state, prune_columns, fuse_projects)
+# Windows' state is named before the rules that only save work, so that improving those orphans
+# none. Other state holds just the columns that are used, so it is named when it is lowered.
+RULES = (
+    share_panes,
+    split_distinct,
+    split_updating_distinct,
+    name_state,
+    prune_columns,
+    remember_volatile,
+    fuse_projects,
+)
 
 
 def rewrite(sinks: Sequence[Relation]) -> Sequence[Relation]:

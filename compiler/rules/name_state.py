@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.compiler.relations import Project, Relation, WindowAggregate, transform
+from tailrace.compiler.relations import Project, Relation, transform
+from tailrace.compiler.relations.windows import WindowAggregate
 from tailrace.compiler.scalars import digest
 
 

@@ -2,20 +2,13 @@
 
 from dataclasses import replace
 
-from tailrace.compiler.relations import (
-    Extension,
-    Project,
-    Relation,
-    Window,
-    WindowAggregate,
-    Windowing,
-    pass_through,
-)
+from tailrace.compiler.relations import Extension, Project, Relation, pass_through
+from tailrace.compiler.relations.windows import Window, WindowAggregate, Windowing
 from tailrace.compiler.scalars import Column, combine, digest
 from tailrace.compiler.types import TIMESTAMP
 
 
-def group_by_window_end(aggregate: WindowAggregate) -> Relation:
+def group_by_window_end(aggregate: WindowAggregate, lag_us: int = 0) -> Relation:
     """Aggregate rows that already carry their window's end.
 
     Ends are one slide apart, so each has a tumbling window to itself, which closes when it does.
@@ -30,7 +23,9 @@ def group_by_window_end(aggregate: WindowAggregate) -> Relation:
     )
     slide_start = Column(digest("slide", end.meaning), "slide_start", TIMESTAMP)
     by_slide = replace(
-        aggregate, inputs=(timed.relation,), windowing=Windowing(slides, time, slide_start, end)
+        aggregate,
+        inputs=(timed.relation,),
+        windowing=Windowing(slides, time, slide_start, end, lag_us),
     )
     outputs = pass_through(aggregate.columns)
     outputs[aggregate.windowing.start] = (

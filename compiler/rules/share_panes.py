@@ -10,16 +10,8 @@ A step that reads the window's bounds has to see every copy of a row, so it and 
 from collections.abc import Sequence, Set
 from dataclasses import replace
 
-from tailrace.compiler.relations import (
-    AssignWindows,
-    Project,
-    RejectLate,
-    Relation,
-    WindowAggregate,
-    pass_through,
-    transform,
-    where,
-)
+from tailrace.compiler.relations import Project, Relation, pass_through, transform, where
+from tailrace.compiler.relations.windows import AssignWindows, RejectLate, WindowAggregate
 from tailrace.compiler.rules.regroup import group_by_window_end
 from tailrace.compiler.scalars import Column, Scalar
 
@@ -45,7 +37,7 @@ def _place(aggregate: WindowAggregate) -> Relation:
     if not per_window and arguments <= set(on_time.columns):
         return aggregate.over(on_time)
     return group_by_window_end(
-        replace(aggregate, inputs=(_apply(per_window, assign.over(on_time)),))
+        replace(aggregate, inputs=(_apply(per_window, assign.over(on_time)),)), windowing.lag_us
     )
 
 

@@ -9,15 +9,9 @@ under one more that computes `count(a), count(b), max(sum) GROUP BY k`.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.compiler.relations import (
-    Accumulator,
-    Project,
-    Relation,
-    Union,
-    WindowAggregate,
-    pass_through,
-    transform,
-)
+from tailrace.compiler.relations import Project, Relation, Union, pass_through, transform
+from tailrace.compiler.relations.aggregates import Accumulator
+from tailrace.compiler.relations.windows import WindowAggregate
 from tailrace.compiler.rules.regroup import group_by_window_end
 from tailrace.compiler.scalars import NULL, Column, cast, digest
 

@@ -234,7 +234,7 @@ FROM {HOP} WHERE big > 0 GROUP BY k, v % 2, window_start
 def state(script, folder="/data"):
     """The name of each aggregate's state, and the columns that it stores."""
     return sorted(
-        (node.window_aggregate.state_name, str(schema_from_bytes(node.schema).types))
+        (node.state.name, str(schema_from_bytes(node.schema).types))
         for node in compile_script(script, folder).nodes
         if node.HasField("window_aggregate")
     )

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from support.typed_values import VALUES, sample
-from tailrace.dataflow import duck, kernels
+from tailrace.dataflow import aggregates, duck, kernels
 from tailrace.dataflow.buffers import spread
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import Labels, Order, Spans
@@ -49,7 +49,7 @@ def assert_aggregates_like_duckdb(function, column):
     for groups, labels, rows in random_groups(len(column)):
         name = Accumulator.Function.Name(function)
         sql = f"SELECT {name}(value) FROM input GROUP BY label ORDER BY label"
-        ours = kernels.aggregate(function, column, groups)
+        ours = aggregates.aggregate(function, column, groups)
         assert_same(ours, ask(sql, label=labels, value=column.take(rows)))
         if function in (Accumulator.MIN, Accumulator.MAX):
             assert ours.type == column.type
@@ -117,7 +117,7 @@ def test_nan_and_infinity_stay_in_their_own_sums(kind):
 
 def sum_all(values):
     column = pa.array(values, pa.decimal128(38))
-    return kernels.aggregate(Accumulator.SUM, column, Labels(np.zeros(len(values), int), 1))
+    return aggregates.aggregate(Accumulator.SUM, column, Labels(np.zeros(len(values), int), 1))
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -126,7 +126,7 @@ def test_a_sum_may_reach_the_limit_but_not_pass_it(sign):
     assert sum_all([largest] * 5 + [-largest] * 4).to_pylist() == [Decimal(largest)]
     wraps_to_zero = [sign * 2**126] * 4
     for values in ([largest, sign], wraps_to_zero):
-        with pytest.raises(TailraceError, match=r"SUM is too large for DECIMAL\(38,0\)"):
+        with pytest.raises(TailraceError, match=r"SUM is overflows for DECIMAL\(38,0\)"):
             sum_all(values)
 
 
@@ -134,6 +134,6 @@ def test_a_sum_may_reach_the_limit_but_not_pass_it(sign):
 @pytest.mark.parametrize("kind", [pa.null(), pa.int32(), pa.float64(), pa.decimal128(9)], ids=str)
 def test_only_nulls_give_null(function, kind):
     groups = kernels.group([], 3)
-    assert kernels.aggregate(function, pa.nulls(3, kind), groups).to_pylist() == [None]
-    assert kernels.aggregate(Accumulator.COUNT, pa.nulls(3, kind), groups).to_pylist() == [0]
-    assert kernels.aggregate(Accumulator.COUNT, None, groups).to_pylist() == [3]
+    assert aggregates.aggregate(function, pa.nulls(3, kind), groups).to_pylist() == [None]
+    assert aggregates.aggregate(Accumulator.COUNT, pa.nulls(3, kind), groups).to_pylist() == [0]
+    assert aggregates.aggregate(Accumulator.COUNT, None, groups).to_pylist() == [3]

@@ -49,9 +49,9 @@ class Job:
             Node(schema=schema_to_bytes(self.schema.remove(1)), pane_aggregate=pane_plan)
         )
         plan = plan_pb2.WindowAggregate(
-            window=window, key_count=len(keys), functions=[f for f, _ in calls], state_name="w"
+            window=window, key_count=len(keys), functions=[f for f, _ in calls]
         )
-        node = Node(schema=schema_to_bytes(self.schema), window_aggregate=plan)
+        node = Node(schema=schema_to_bytes(self.schema), window_aggregate=plan, state={"name": "w"})
         self.subtasks = Subtasks(path, lambda store: WindowAggregate(node, store), limits)
         self.subtasks.restart(1)
         self.output = []

@@ -19,7 +19,7 @@ def service():
 
 @pytest.fixture
 def link(service):
-    outbox, inbox = Inbox(1), Inbox(1)
+    outbox, inbox = Inbox(), Inbox()
     service.offer("channel", outbox, MEBIBYTE.schema)
     subscription = service.subscribe(service.url, "channel", Channel(inbox, 0))
     with ThreadPoolExecutor(2) as pool:
@@ -48,16 +48,16 @@ def test_a_slow_receiver_stops_the_sender_and_then_gets_everything_in_order(link
     while Barrier(3) not in received[-1:]:
         received += inbox.take()
     assert received[-2:] == [Watermark(-5), Barrier(3)]
-    assert sum(batch.num_rows for batch in received[:-2]) == 100 * MEBIBYTE.num_rows
+    assert sum(rows.batch.num_rows for rows in received[:-2]) == 100 * MEBIBYTE.num_rows
 
 
 def test_a_wrong_token_is_refused(service):
-    service.offer("channel", Inbox(1), MEBIBYTE.schema)
+    service.offer("channel", Inbox(), MEBIBYTE.schema)
     with pytest.raises(RetryableError, match="token"):
-        Subscription(service.url, "wrong", "channel", Channel(Inbox(1), 0), None).run()
+        Subscription(service.url, "wrong", "channel", Channel(Inbox(), 0), None).run()
 
 
 def test_a_channel_of_another_attempt_is_refused(service):
-    service.offer("job/2/channel", Inbox(1), MEBIBYTE.schema)
+    service.offer("job/2/channel", Inbox(), MEBIBYTE.schema)
     with pytest.raises(RetryableError, match="No such channel"):
-        service.subscribe(service.url, "job/1/channel", Channel(Inbox(1), 0)).run()
+        service.subscribe(service.url, "job/1/channel", Channel(Inbox(), 0)).run()

@@ -13,30 +13,43 @@ def rows(*values):
 OVERSIZED = pa.record_batch({"v": pa.arange(0, CREDIT_BYTES // 4)})
 
 
+def taken(inbox):
+    return [getattr(item, "batch", item) for item in inbox.take()]
+
+
+def test_each_port_gets_its_own_rows():
+    inbox = Inbox([0, 1, 1])
+    for sender in range(3):
+        inbox.put(sender, rows(sender))
+    by_port = {item.port: sorted(item.batch["v"].to_pylist()) for item in inbox.take()}
+    assert by_port == {0: [0], 1: [1, 2]}
+    assert inbox.take(timeout=0) == []
+
+
 def test_rows_behind_a_barrier_wait_until_every_sender_has_passed_it():
-    inbox = Inbox(2)
+    inbox = Inbox([0, 0])
     for item in (rows(1), Barrier(7), rows(2)):
         inbox.put(0, item)
-    assert inbox.take() == [rows(1)]
+    assert taken(inbox) == [rows(1)]
     inbox.put(1, rows(3))
-    assert inbox.take() == [rows(3)]
+    assert taken(inbox) == [rows(3)]
     inbox.put(1, Barrier(7))
-    assert inbox.take() == [Barrier(7)]
-    assert inbox.take() == [rows(2)]
+    assert taken(inbox) == [Barrier(7)]
+    assert taken(inbox) == [rows(2)]
 
 
 def test_the_watermark_is_the_slowest_senders_and_follows_the_rows_before_it():
-    inbox = Inbox(2)
+    inbox = Inbox([0, 0])
     for item in (rows(1), Watermark(50), rows(2), Watermark(90)):
         inbox.put(0, item)
-    assert inbox.take() == [rows(1, 2)]
+    assert taken(inbox) == [rows(1, 2)]
     inbox.put(1, rows(3))
     inbox.put(1, Watermark(70))
-    assert inbox.take() == [rows(3), Watermark(70)]
+    assert taken(inbox) == [rows(3), Watermark(70)]
 
 
 def test_a_sender_without_credit_waits_but_its_barriers_and_other_senders_do_not():
-    inbox = Inbox(2)
+    inbox = Inbox([0, 0])
     inbox.put(0, OVERSIZED)
     inbox.put(0, Watermark(1))
     inbox.put(0, Barrier(1))
@@ -46,12 +59,12 @@ def test_a_sender_without_credit_waits_but_its_barriers_and_other_senders_do_not
         blocked = pool.submit(inbox.put, 0, rows(1))
         with pytest.raises(TimeoutError):
             blocked.result(0.1)
-        assert inbox.take() == [OVERSIZED, Barrier(1)]
+        assert taken(inbox) == [OVERSIZED, Barrier(1)]
         blocked.result(30)
 
 
 def test_cancelling_frees_a_waiting_sender_and_a_waiting_receiver():
-    full, empty = Inbox(1), Inbox(1)
+    full, empty = Inbox(), Inbox()
     full.put(0, OVERSIZED)
     with ThreadPoolExecutor(2) as pool:
         waiting = [pool.submit(full.put, 0, OVERSIZED), pool.submit(empty.take)]

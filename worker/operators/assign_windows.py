@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers, times
@@ -30,16 +29,8 @@ class AssignWindows(Operator):
         counts = self._grid.last_started_by(times_us) - firsts + 1
         if has_time is not None:
             counts[~has_time] = 1
-        ends = np.cumsum(counts)
-        starts = ends - counts
-        # Cut by output row, as a single input row may be in millions of windows.
-        for start in range(0, ends[-1], MAX_BATCH_ROWS):
-            stop = start + MAX_BATCH_ROWS
-            chunk = slice(ends.searchsorted(start, "right"), starts.searchsorted(stop))
-            done = np.maximum(start - starts[chunk], 0)
-            wanted = np.minimum(ends[chunk], stop) - starts[chunk] - done
-            sources, windows = buffers.spread(firsts[chunk] + done, wanted)
-            sources += chunk.start
+        for sources, steps in buffers.spread_in_parts(counts, MAX_BATCH_ROWS):
+            windows = firsts[sources] + steps
             bounds = self._grid.bounds(windows, None if has_time is None else has_time[sources])
             yield self._with_bounds(rows.take(sources), bounds)
 

@@ -1,14 +1,19 @@
 """What every operator is to the task that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.dataflow.kernels import Order
+from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.times import Int64s
+from tailrace.protos.checkpoint_pb2 import StateSnapshot
+from tailrace.protos.plan_pb2 import Node, SortOrder
 from tailrace.worker.origin import Origin
+from tailrace.worker.state.store import StateStore
 
 # Operators cut what they emit to about this size, so that memory does not follow their fan-out.
 MAX_BATCH_ROWS = 65_536
@@ -19,6 +24,7 @@ class Rows:
     batch: pa.RecordBatch
     origin: Origin | None = None
     """The source record behind each row. It is known up to the first aggregate or shuffle."""
+    port: int = 0
 
     def take(self, indices: Int64s) -> "Rows":
         # Arrow's take loses the length of a batch with no columns.
@@ -38,9 +44,49 @@ class Operator(ABC):
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         """Take at least one row. How rows are cut into batches never alters the net result."""
 
+    @property
+    def holds_rows(self) -> bool:
+        """Whether `flush` has anything to do."""
+        return False
+
+    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        """Deal with the rows that were held back. No checkpoint saves those.
+
+        At a barrier and at the end of input, the rows so far are consistent: every operator before
+        this one has flushed. At other times they may be halfway through a change.
+        """
+        return iter(())
+
     def on_watermark(self, time_us: int) -> Iterator[Rows]:
         """Emit what has become final, then forget it.
 
         Watermarks only grow within an attempt, but may start lower than where the last one ended.
         """
         return iter(())
+
+
+@dataclass(frozen=True)
+class Context:
+    """What an operator is built with, besides its node."""
+
+    inputs: Sequence[Node]
+    """For each port, a node that feeds it."""
+    store: StateStore
+    restored: Sequence[StateSnapshot]
+    reject: Callable[[str, pa.RecordBatch, pa.Array], None]
+    """Keeps rows whose source record is not known, given a reason and details for each."""
+
+    def input_types(self, port: int = 0) -> list[pa.DataType]:
+        """Without the weight."""
+        node = self.inputs[port]
+        kinds: list[pa.DataType] = schema_from_bytes(node.schema).types
+        return kinds[: len(kinds) - node.updating]
+
+
+def in_batches(batch: pa.RecordBatch) -> Iterator[Rows]:
+    for start in range(0, batch.num_rows, MAX_BATCH_ROWS):
+        yield Rows(batch.slice(start, MAX_BATCH_ROWS))
+
+
+def orders_of(stored: Iterable[SortOrder]) -> tuple[Order, ...]:
+    return tuple(Order(each.descending, each.nulls_first) for each in stored)

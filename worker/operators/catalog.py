@@ -1,29 +1,71 @@
 """Which operator runs which kind of plan node."""
 
-from collections.abc import Sequence
-
 from tailrace.dataflow.errors import TailraceError
-from tailrace.protos.checkpoint_pb2 import StateSnapshot
-from tailrace.protos.plan_pb2 import Node
+from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.protos.plan_pb2 import Node, Over
 from tailrace.worker.operators.assign_windows import AssignWindows
-from tailrace.worker.operators.base import Operator
+from tailrace.worker.operators.base import Context, Operator
+from tailrace.worker.operators.final_table import FinalTable
+from tailrace.worker.operators.group_aggregate import GroupAggregate
+from tailrace.worker.operators.interval_join import IntervalJoin
+from tailrace.worker.operators.join import Join
+from tailrace.worker.operators.over import UpdatingOver, WaitingOver
 from tailrace.worker.operators.pane_aggregate import PaneAggregate
+from tailrace.worker.operators.partial_aggregate import PartialAggregate
 from tailrace.worker.operators.project import Project
 from tailrace.worker.operators.reject_late import RejectLate
+from tailrace.worker.operators.remember import Remember
+from tailrace.worker.operators.running_over import OverByArrival, OverByTime
+from tailrace.worker.operators.second_chance import SecondChance
+from tailrace.worker.operators.top_n import LocalTopN, TopN
+from tailrace.worker.operators.unnest import Unnest
+from tailrace.worker.operators.upsert import Upsert
 from tailrace.worker.operators.window_aggregate import WindowAggregate
-from tailrace.worker.state.store import StateStore
 
 
-def build_operator(node: Node, store: StateStore, restored: Sequence[StateSnapshot]) -> Operator:
+def build_operator(node: Node, context: Context) -> Operator:
     match node.WhichOneof("operator"):
+        case "project" if context.inputs[0].updating:
+            return SecondChance(Project(node), schema_from_bytes(context.inputs[0].schema))
         case "project":
             return Project(node)
         case "reject_late":
-            return RejectLate(node, restored)
+            return RejectLate(node, context)
         case "assign_windows":
             return AssignWindows(node)
         case "pane_aggregate":
             return PaneAggregate(node)
         case "window_aggregate":
-            return WindowAggregate(node, store)
+            return WindowAggregate(node, context.store)
+        case "partial_aggregate":
+            return PartialAggregate(node)
+        case "group_aggregate":
+            return GroupAggregate(node, context)
+        case "join":
+            return (IntervalJoin if node.join.HasField("interval") else Join)(node, context)
+        case "top_n":
+            return TopN(node, context)
+        case "local_top_n":
+            return LocalTopN(node, context)
+        case "over":
+            return _over(node, context)
+        case "unnest":
+            return Unnest(node)
+        case "upsert":
+            return Upsert(node, context)
+        case "remember":
+            return Remember(node, context, Project(node.remember.body))
+        case "final_table":
+            return FinalTable(node, context)
     raise TailraceError(f"This worker cannot run the plan's node {node.id}; it may be too old.")
+
+
+def _over(node: Node, context: Context) -> Operator:
+    match node.over.mode:
+        case Over.CLOSING:
+            return WaitingOver(node, context, time_column=0)
+        case Over.BY_TIME:
+            return OverByTime(node, context)
+        case Over.BY_ARRIVAL:
+            return OverByArrival(node, context)
+    return UpdatingOver(node, context)

@@ -10,6 +10,7 @@ from tailrace.dataflow.buffers import column_of, take
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
 from tailrace.worker.operators.base import Operator, Rows
+from tailrace.worker.operators.partial_aggregate import accumulate
 from tailrace.worker.operators.window_grid import TIMESTAMP, WindowGrid
 
 
@@ -34,7 +35,5 @@ class PaneAggregate(Operator):
         members = groups.members()
         columns = [column_of(self._grid.pane_start(panes[members]), TIMESTAMP)]
         columns += [take(key, members) for key in keys]
-        for accumulator in self._plan.accumulators:
-            argument = batch.column(accumulator.column) if accumulator.column else None
-            columns.append(kernels.aggregate(accumulator.function, argument, groups))
+        columns += accumulate(self._plan.accumulators, batch, groups)
         yield Rows(pa.RecordBatch.from_arrays(columns, schema=self._schema))

@@ -1,6 +1,5 @@
 """Filters rows and computes columns."""
 
-import json
 from collections.abc import Iterator
 
 import duckdb
@@ -8,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import duck
-from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.text import shorten
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.expressions import Expressions
 from tailrace.worker.operators.base import Operator, Rows
+from tailrace.worker.rejects import as_json
 
 
 class Project(Operator):
@@ -56,13 +56,11 @@ class Project(Operator):
         except duckdb.Error as error:
             row, reason = self._expressions.first_failure(batch, error)
             culprit = "" if row is None else f"\n  The row: {_name_row(rows, row)}"
-            raise TailraceError(f"An expression failed: {shorten(reason)}{culprit}") from None
+            raise RowError(f"An expression failed: {shorten(reason)}{culprit}") from None
         return columns
 
 
 def _name_row(rows: Rows, row: int) -> str:
     if rows.origin:
         return rows.origin.name_row(row)
-    values = duck.query("SELECT CAST(COLUMNS(*) AS TEXT) FROM input", rows.batch.slice(row, 1))
-    named = dict(zip(rows.batch.schema.names, values.to_pylist()[0].values(), strict=False))
-    return shorten(json.dumps(named, ensure_ascii=False))
+    return shorten(as_json(rows.batch.slice(row, 1))[0].as_py())

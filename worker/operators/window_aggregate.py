@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import buffers, kernels, times
+from tailrace.dataflow import aggregates, buffers, kernels, times
 from tailrace.dataflow.buffers import take
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.times import Int64s
@@ -31,7 +31,7 @@ class WindowAggregate(Operator):
         self._grid = WindowGrid(plan.window)
         self._key_count = plan.key_count
         self._functions = tuple(plan.functions)
-        self._panes = store.table(plan.state_name, _pane_layout(plan, self._schema))
+        self._panes = store.table(node.state.name, _pane_layout(plan, self._schema))
         self._earliest_pane_us = self._panes.next_time(times.BEGINNING)
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
@@ -95,7 +95,7 @@ class WindowAggregate(Operator):
             columns.append(
                 take(partials, spans.starts)
                 if is_one_pane
-                else kernels.combine(function, partials, spans)
+                else aggregates.combine(function, partials, spans)
             )
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 

@@ -1,12 +1,13 @@
 """What the columns of a state table mean, and how its rows sort and add up."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import buffers, kernels, times
+from tailrace.dataflow import aggregates, buffers, kernels, times
 from tailrace.dataflow.buffers import Bools, Numbers, take
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.times import Int64s
@@ -31,6 +32,8 @@ class Layout:
     """The place of the timestamp by which rows expire. It is never NULL, and not an amount."""
     distinct: bool = False
     """Equal rows become one even with no amounts."""
+    cancels: bool = False
+    """A row goes if all its accumulators, which are counts and exact sums, are 0."""
 
     def __post_init__(self) -> None:
         if self.weighted and self.accumulators:
@@ -95,11 +98,16 @@ class Layout:
             first_amount = rows.num_columns - len(self._amounts)
             columns = [take(column, sources) for column in rows.columns[:first_amount]]
             for function, column in zip(self._amounts, rows.columns[first_amount:], strict=True):
-                columns.append(kernels.combine(function, take(column, order), groups))
+                columns.append(aggregates.combine(function, take(column, order), groups))
             netted = pa.RecordBatch.from_arrays(columns, schema=self.schema)
-        if self.weighted and not (weights := buffers.numbers(netted.columns[-1])).all():
-            kept = np.flatnonzero(weights)
-            return take(netted, kept), sources[kept]
+        if self.weighted or self.cancels:
+            is_left = np.zeros(len(sources), np.bool_)
+            for amounts in netted.columns[-len(self._amounts) :]:
+                low, high = buffers.wide_integers(amounts)
+                is_left |= (low if high is None else low | high) != 0
+            if not is_left.all():
+                kept = np.flatnonzero(is_left)
+                return take(netted, kept), sources[kept]
         return netted, sources
 
     def concat(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch:
@@ -107,6 +115,12 @@ class Layout:
             columns = [pa.nulls(0, kind) for kind in self.schema.types]
             return pa.RecordBatch.from_arrays(columns, schema=self.schema)
         return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def by_place(kinds: Iterable[pa.DataType], *, weighted: bool = False) -> pa.Schema:
+    """A table's columns have no names of their own: it outlives those that a query gives them."""
+    fields = [pa.field(f"column_{place}", kind) for place, kind in enumerate(kinds)]
+    return pa.schema([*fields, WEIGHT] if weighted else fields)
 
 
 def settled_count(differs: Bools, is_frontier: Bools) -> int:

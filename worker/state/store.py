@@ -24,7 +24,7 @@ class Frozen:
 
     _uploader: Uploader
     _checkpoint: int
-    _tables: Mapping[str, Contents]
+    _tables: Mapping[tuple[str, str], Contents]
 
     def upload(self) -> list[StateSnapshot]:
         """Make it durable. Any thread may, once every earlier upload has ended or been given up."""
@@ -46,19 +46,20 @@ class StateStore:
         self._restored = restored
         self._limits = limits
         self._uploader = Uploader(folder, writer, limits.pack_bytes)
-        self._tables: dict[str, StateTable] = {}
+        self._tables: dict[tuple[str, str], StateTable] = {}
 
     @property
     def size_bytes(self) -> int:
         return sum(table.size_bytes for table in self._tables.values())
 
-    def table(self, name: str, layout: Layout) -> StateTable:
+    def table(self, name: str, layout: Layout, part: str = "") -> StateTable:
         """Open a table with what it held. Every table is opened before the first `freeze`."""
-        if name in self._tables:
+        if (name, part) in self._tables:
             raise ValueError(f"Two operators keep state under the name {name}.")
-        contents = self._restore([s for s in self._restored if s.state_name == name], layout)
-        self._tables[name] = StateTable(layout, self._hashes, self._limits, contents)
-        return self._tables[name]
+        snapshots = [s for s in self._restored if (s.state_name, s.part) == (name, part)]
+        table = StateTable(layout, self._hashes, self._limits, self._restore(snapshots, layout))
+        self._tables[name, part] = table
+        return table
 
     def freeze(self, checkpoint: int) -> Frozen:
         tables = {name: table.freeze() for name, table in self._tables.items()}

@@ -34,7 +34,9 @@ class Uploader:
     def adopt(self, restored: Run, stored: StoredRun) -> None:
         self._copies[restored.serial] = _Copy(stored, 0)
 
-    def upload(self, checkpoint: int, tables: Mapping[str, Contents]) -> list[StateSnapshot]:
+    def upload(
+        self, checkpoint: int, tables: Mapping[tuple[str, str], Contents]
+    ) -> list[StateSnapshot]:
         runs = [run for table in tables.values() for runs in table.buckets.values() for run in runs]
         copies = {
             run.serial: self._copies[run.serial] for run in runs if run.serial in self._copies
@@ -48,7 +50,7 @@ class Uploader:
             for run, stored in zip(packed, pack.write(self._folder), strict=True):
                 copies[run.serial] = _Copy(stored, run.first_row)
         self._copies = copies  # Last, so that a failed upload leaves no trace.
-        return [self._snapshot(name, table) for name, table in tables.items()]
+        return [self._snapshot(*name, table) for name, table in tables.items()]
 
     def _packs(self, runs: Sequence[Run]) -> Iterator[list[Run]]:
         """Runs of a similar size tend to die together, so they share a file."""
@@ -63,8 +65,8 @@ class Uploader:
         if packed:
             yield packed
 
-    def _snapshot(self, name: str, table: Contents) -> StateSnapshot:
-        snapshot = StateSnapshot(state_name=name)
+    def _snapshot(self, name: str, part: str, table: Contents) -> StateSnapshot:
+        snapshot = StateSnapshot(state_name=name, part=part)
         if table.closed_until_us > times.BEGINNING:
             snapshot.closed_until_us = table.closed_until_us
         if table.expired_before_us > times.BEGINNING:

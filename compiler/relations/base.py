@@ -1,47 +1,13 @@
-"""The logical plan: an immutable graph of relations, shared wherever a query names one twice.
+"""What every relation is, and those that keep no state."""
 
-A new kind of relation says which columns it has, what its rows mean and what it needs of its
-inputs. The rules that prune and fuse then work on it, and `lower` needs one more case.
-"""
-
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 from tailrace.compiler.scalars import Column, Scalar, digest, storable
 from tailrace.protos import plan_pb2
-
-
-@dataclass(frozen=True)
-class Window:
-    size_us: int
-    slide_us: int
-    offset_us: int
-
-    @property
-    def tumbles(self) -> bool:
-        return self.size_us == self.slide_us
-
-    @property
-    def pane_us(self) -> int:
-        return math.gcd(self.size_us, self.slide_us)
-
-    @property
-    def meaning(self) -> tuple[int, int, int]:
-        return self.size_us, self.slide_us, self.offset_us
-
-
-@dataclass(frozen=True)
-class Windowing:
-    """Windows over a time column, and the columns that hold their bounds."""
-
-    window: Window
-    time: Column
-    start: Column
-    end: Column
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +39,23 @@ class Relation(ABC):
     def routes(self) -> int:
         return sum(relation.routes for relation in self.inputs) or 1
 
+    @cached_property
+    def bounded(self) -> bool:
+        return all(relation.bounded for relation in self.inputs)
+
+    @cached_property
+    def retractions(self) -> str | None:
+        """What makes it retract rows, in a user's words. None if it is append-only."""
+        causes = (relation.retractions for relation in self.inputs)
+        return next(filter(None, causes), None) or self._own_retractions()
+
+    @property
+    def updating(self) -> bool:
+        return self.retractions is not None
+
+    def _own_retractions(self) -> str | None:
+        return None
+
     def reads(self, needed: Set[Column]) -> Set[Column]:
         """The input columns that it takes to give the `needed` ones."""
         return needed
@@ -101,6 +84,17 @@ class Scan(Relation):
 
     def _describe_rows(self) -> str:
         return self.source.state_name
+
+    @cached_property
+    def bounded(self) -> bool:
+        return self.source.bounded
+
+    def _own_retractions(self) -> str | None:
+        return (
+            f"the table of changes '{self.source.table.name}'"
+            if self.source.table.changes
+            else None
+        )
 
     def narrowed(self, needed: Set[Column]) -> "Scan":
         kept = set(needed)
@@ -158,70 +152,28 @@ class Union(Relation):
 
 
 @dataclass(frozen=True, eq=False)
-class AssignWindows(Relation):
-    """A row for each hopping window that holds an input row."""
+class Unnest(Relation):
+    """A row for each item of some lists, which are read side by side."""
 
-    windowing: Windowing
-
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        return (*self.input.columns, self.windowing.start, self.windowing.end)
-
-    def _describe_rows(self) -> str:
-        return digest("assign", self.input.rows, self.windowing.end.meaning)
-
-    def reads(self, needed: Set[Column]) -> Set[Column]:
-        return (needed - {self.windowing.start, self.windowing.end}) | {self.windowing.time}
-
-
-@dataclass(frozen=True, eq=False)
-class RejectLate(Relation):
-    windowing: Windowing
+    passed: tuple[Column, ...]
+    items: Mapping[Column, Column]
+    """The list that each comes from."""
+    place: Column | None = None
+    keeps_empty: bool = False
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return self.input.columns
+        return (*self.passed, *self.items, *filter(None, [self.place]))
 
     def _describe_rows(self) -> str:
-        return self.input.rows
+        lists = [each.meaning for each in self.items.values()]
+        return digest("unnest", self.input.rows, lists, self.keeps_empty)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
-        return needed | {self.windowing.time}
+        return {*self.narrowed(needed).passed, *self.items.values()}
 
-
-@dataclass(frozen=True)
-class Accumulator:
-    function: Literal["count", "sum", "min", "max"]
-    argument: Column | None
-    output: Column
-    distinct: bool = False
-
-    @property
-    def meaning(self) -> tuple[str, str]:
-        return self.function, self.argument.meaning if self.argument else ""
-
-
-@dataclass(frozen=True, eq=False)
-class WindowAggregate(Relation):
-    """It is never narrowed, so that what is done with its results cannot change its state."""
-
-    windowing: Windowing
-    keys: tuple[Column, ...]
-    accumulators: tuple[Accumulator, ...]
-    state_name: str = ""
-
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        outputs = (accumulator.output for accumulator in self.accumulators)
-        return (self.windowing.start, self.windowing.end, *self.keys, *outputs)
-
-    def _describe_rows(self) -> str:
-        windows = self.windowing.time.meaning, self.windowing.window.meaning
-        return digest("group", self.input.rows, windows, sorted(key.meaning for key in self.keys))
-
-    def reads(self, needed: Set[Column]) -> Set[Column]:
-        arguments = (each.argument for each in self.accumulators if each.argument)
-        return {self.windowing.time, *self.keys, *arguments}
+    def narrowed(self, needed: Set[Column]) -> "Unnest":
+        return replace(self, passed=only(self.passed, needed))
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,6 +198,21 @@ class Write(Relation):
 
 def pass_through(columns: Iterable[Column]) -> dict[Column, Scalar]:
     return {column: column.value for column in columns}
+
+
+def only(columns: Iterable[Column], needed: Set[Column]) -> tuple[Column, ...]:
+    return tuple(column for column in columns if column in needed)
+
+
+def by_meaning(columns: Iterable[Column]) -> list[Column]:
+    """Each once, in an order that the spelling of a query does not change."""
+    return sorted(set(columns), key=lambda column: column.meaning)
+
+
+def renamed(relation: Relation, tag: str) -> tuple[Relation, dict[Column, Column]]:
+    """The same rows in columns of their own, which a join can put beside the originals."""
+    copies = {c: Column(digest(tag, c.meaning), c.name, c.type) for c in relation.columns}
+    return Project((relation,), {copy: c.value for c, copy in copies.items()}), copies
 
 
 def where(relation: Relation, predicate: Scalar) -> Relation:

@@ -1,0 +1,130 @@
+"""ORDER BY, LIMIT and OFFSET."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+from sqlglot import exp
+
+from tailrace.compiler.bind.aggregates import order_of
+from tailrace.compiler.bind.calls import Call
+from tailrace.compiler.bind.expressions import constant, to_scalar
+from tailrace.compiler.bind.filters import filtered
+from tailrace.compiler.bind.frames import Frame
+from tailrace.compiler.bind.grouping import Item
+from tailrace.compiler.bind.names import Aliases, Bound, bound, resolve
+from tailrace.compiler.bind.over import Spec, compute_over
+from tailrace.compiler.bind.scope import Ordering, Scope
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.relations import Extension
+from tailrace.compiler.relations.changes import FinalTable
+from tailrace.compiler.scalars import Scalar, storable
+from tailrace.compiler.syntax.nodes import other_parts, start_of
+from tailrace.dataflow.kernels import Order
+
+ORDER_CLAUSES = ("order", "limit", "offset")
+
+
+def sort_keys(
+    query: exp.Expr, items: Sequence[Item], scope: Scope, aliases: Aliases
+) -> list[tuple[exp.Expr | int, Order]]:
+    """Each is resolved, or is the place of an item."""
+    clause = query.args.get("order")
+    keys: list[tuple[exp.Expr | int, Order]] = []
+    for ordered in clause.expressions if clause else []:
+        key = ordered.this
+        if isinstance(key, exp.Var) and key.name.upper() == "ALL":
+            keys += [(place, order_of(ordered)) for place in range(len(items))]
+        else:
+            keys.append((item_or_value(key, items, scope, aliases), order_of(ordered)))
+    return keys
+
+
+def item_or_value(
+    key: exp.Expr, items: Sequence[Item], scope: Scope, aliases: Aliases
+) -> exp.Expr | int:
+    names = [item.name.lower() for item in items]
+    if isinstance(key, exp.Literal) and key.is_int:
+        if not 1 <= int(key.name) <= len(items):
+            advice = f"The columns of this query are numbered 1 to {len(items)}."
+            raise Mistake(f"There is no column {key.name}.", start_of(key), advice)
+        return int(key.name) - 1
+    if isinstance(key, exp.Column) and not key.table and key.name.lower() in names:
+        return names.index(key.name.lower())
+    return resolve(key, scope, aliases, in_select=True)
+
+
+def order_output(query: exp.Expr, scope: Scope) -> Scope:
+    """For a query that is not a SELECT, whose ORDER BY can name only its columns."""
+    if not any(map(query.args.get, ORDER_CLAUSES)):
+        return scope
+    items = [Item(each.name, Bound(this=each.value), each.at) for each in scope.fields]
+    keys = [
+        (to_scalar(items[key].tree if isinstance(key, int) else key, "ORDER BY"), order)
+        for key, order in sort_keys(query, items, scope, Aliases())
+    ]
+    return ordered(query, scope, keys)
+
+
+def ordered(query: exp.Expr, scope: Scope, keys: Sequence[tuple[Scalar, Order]]) -> Scope:
+    """Apply LIMIT and OFFSET, and note the order in case the rows are printed."""
+    columns = Extension(scope.relation)
+    sort = tuple((columns.column_for(storable(value), "order"), order) for value, order in keys)
+    scope = replace(scope, relation=columns.relation)
+    limit, offset = (_count(query.args.get(name), name.upper()) for name in ("limit", "offset"))
+    if limit is not None or offset:
+        fetch = query.args.get("limit")
+        options = fetch and fetch.args.get("limit_options")
+        ranking = "rank" if options and options.args.get("with_ties") else "row_number"
+        spec = Spec((), tuple((column.value, order) for column, order in sort))
+        last = None if limit is None else limit + (offset or 0)
+        scope = numbered_between(scope, spec, ranking, (offset or 0) + 1, last, query)
+    clause = query.args.get("order")
+    return replace(scope, ordering=clause and Ordering(sort, start_of(clause), limit is not None))
+
+
+def numbered_between(
+    scope: Scope, spec: Spec, ranking: str, first: int, last: int | None, written: exp.Expr
+) -> Scope:
+    scope, (place,) = compute_over(scope, spec, [(Call(ranking, [], start_of(written)), Frame())])
+    limits = [(exp.LTE, last), (exp.GTE, first if first > 1 else None)]
+    tests = [
+        kind(this=bound(place, written), expression=exp.Literal.number(number))
+        for kind, number in limits
+        if number is not None
+    ]
+    return filtered(scope, tests, "LIMIT")
+
+
+def as_printed(scope: Scope) -> Scope:
+    """Over bounded input, a bare SELECT prints its final rows, in order."""
+    relation, ordering = scope.relation, scope.ordering
+    if ordering and not (relation.bounded or ordering.is_limited):
+        raise Mistake(
+            "ORDER BY needs the last row before it can print the first, and this input never ends.",
+            ordering.at,
+            "Add a LIMIT, or leave it out.",
+        )
+    if not (relation.bounded and (ordering or relation.updating)):
+        return scope
+    table = FinalTable((relation,), relation.columns, ordering.keys if ordering else ())
+    return replace(scope, relation=table)
+
+
+def _count(clause: exp.Expr | None, name: str) -> int | None:
+    if clause is None:
+        return None
+    options = clause.args.get("limit_options")
+    if options and options.args.get("percent"):
+        raise Mistake(
+            f"{name} in percent is not supported.", start_of(clause), "Use percent_rank()."
+        )
+    for _, at in other_parts(clause, ("expression", "count", "direction", "limit_options")):
+        raise Mistake(f"{name} takes one number.", at, "Write LIMIT count OFFSET skipped.")
+    written = clause.args.get("expression") or clause.args.get("count") or exp.Literal.number(1)
+    value = constant(written, name)
+    if not value.is_valid:
+        return None
+    if not pa.types.is_integer(value.type) or value.as_py() < 0:
+        raise Mistake(f"{name} needs a whole number that is not negative.", start_of(written))
+    return int(value.as_py())

@@ -1,0 +1,30 @@
+"""Relations to plan nodes. Each module registers its kinds of relation with `lower_relation`."""
+
+from collections.abc import Sequence
+
+from tailrace.compiler import limits
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.lower import aggregates, changes, joins, ranking, stateless, windows
+from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation
+from tailrace.compiler.relations import Relation, Write, inputs_first
+from tailrace.protos import plan_pb2 as pb
+
+__all__ = ["aggregates", "changes", "joins", "lower", "ranking", "stateless", "windows"]
+
+
+def lower(sinks: Sequence[Relation]) -> list[pb.Node]:
+    lowering = Lowering()
+    streams: dict[Relation, Stream] = {}
+    for sink in sinks:
+        for relation in inputs_first([sink]):
+            if relation not in streams:
+                inputs = [streams[upstream] for upstream in relation.inputs]
+                streams[relation] = lower_relation(relation, lowering, *inputs)
+        if len(lowering.nodes) > limits.PLAN_NODES:
+            assert isinstance(sink, Write)
+            raise Mistake(
+                f"The plan has more than {limits.PLAN_NODES:,} operators.",
+                sink.at,
+                "Split the script into several pipelines.",
+            )
+    return lowering.nodes

@@ -1,0 +1,53 @@
+"""Aggregates without a window."""
+
+from dataclasses import replace
+
+from tailrace.compiler.explain import describe_groups
+from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, lower_relation
+from tailrace.compiler.relations import by_meaning
+from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.protos import plan_pb2 as pb
+
+
+@lower_relation.register
+def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> Stream:
+    keys = by_meaning(aggregate.keys)
+    accumulators = sorted(aggregate.accumulators, key=lambda each: each.meaning)
+    stored = [stored_accumulator(each, rows) for each in accumulators]
+    key_names = [rows.names[key] for key in keys]
+    meaning = (aggregate.rows, rows.updating, [each.meaning for each in accumulators])
+    state = lowering.state(meaning, [], describe_groups(key_names, stored), UNBOUNDED)
+    keeps_values = any(each.function == "list" for each in accumulators) or (
+        rows.updating and any(each.function not in ("count", "sum") for each in accumulators)
+    )
+    if not keys and not keeps_values:
+        state.lifetime = "one row"
+    columns = [replace(c, nullable=True) for c in [*keys, *(a.output for a in accumulators)]]
+
+    takes_partials = not rows.updating and all(
+        each.function not in ("list", "moments") for each in accumulators
+    )
+    if takes_partials:
+        partial = pb.PartialAggregate(keys=key_names, accumulators=stored)
+        rows = lowering.emit(rows.forward(), columns, partial_aggregate=partial)
+        accumulators = [replace(each, argument=each.output) for each in accumulators]
+    else:
+        arguments = by_meaning(each.argument for each in accumulators if each.argument)
+        rows = lowering.pick(rows, [*keys, *(each for each in arguments if each not in keys)])
+    operator = pb.GroupAggregate(
+        key_count=len(keys),
+        accumulators=[stored_accumulator(each, rows) for each in accumulators],
+        takes_partials=takes_partials,
+    )
+    return lowering.emit(
+        rows.hashed(keys),
+        columns,
+        updating=aggregate.updating,
+        state=state,
+        group_aggregate=operator,
+    )
+
+
+def stored_accumulator(accumulator: Accumulator, rows: Stream) -> pb.Accumulator:
+    column = rows.names[accumulator.argument] if accumulator.argument else ""
+    return pb.Accumulator(function=accumulator.function.upper(), column=column)

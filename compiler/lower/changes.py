@@ -1,0 +1,52 @@
+"""Steps that only a stream of changes needs."""
+
+from tailrace.compiler.lower.stateless import projection
+from tailrace.compiler.lower.streams import (
+    UNBOUNDED,
+    Lowering,
+    Stream,
+    lower_relation,
+    names_of,
+    sort_orders,
+)
+from tailrace.compiler.relations import by_meaning, pass_through
+from tailrace.compiler.relations.changes import FinalTable, Remember, Upsert
+from tailrace.compiler.scalars import schema_of
+from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.protos import plan_pb2 as pb
+
+
+@lower_relation.register
+def _upsert(upsert: Upsert, lowering: Lowering, rows: Stream) -> Stream:
+    keys = by_meaning(upsert.keys)
+    rows = lowering.pick(rows, [*keys, *by_meaning(set(upsert.passed) - set(keys))])
+    holds = f"the last row of ({rows.listed(rows.columns)}) for each {rows.listed(keys)}"
+    state = lowering.state(upsert.rows, [rows], holds, UNBOUNDED)
+    operator = pb.Upsert(key_count=len(keys))
+    return lowering.emit(
+        rows.hashed(keys), rows.columns, updating=True, state=state, upsert=operator
+    )
+
+
+@lower_relation.register
+def _remember(remember: Remember, lowering: Lowering, rows: Stream) -> Stream:
+    rows = lowering.pick(rows, by_meaning(remember.reads(set(remember.columns))))
+    outputs = pass_through(rows.columns) | dict(remember.outputs)
+    body = pb.Node(
+        schema=schema_to_bytes(schema_of(names_of(outputs, updating=True))),
+        updating=True,
+        project=projection(rows, outputs, None),
+    )
+    meaning = (remember.rows, [column.meaning for column in remember.outputs])
+    holds = f"the volatile values of each row of ({rows.listed(rows.columns)})"
+    state = lowering.state(meaning, [rows], holds, UNBOUNDED)
+    edges, operator = rows.hashed(rows.columns), pb.Remember(body=body)
+    return lowering.emit(edges, outputs, updating=True, state=state, remember=operator)
+
+
+@lower_relation.register
+def _final_table(table: FinalTable, lowering: Lowering, rows: Stream) -> Stream:
+    ordered = [column for column, _ in table.orders]
+    rows = lowering.pick(rows, [*ordered, *(each for each in table.passed if each not in ordered)])
+    operator = pb.FinalTable(orders=sort_orders(table.orders))
+    return lowering.emit(rows.hashed([]), rows.columns, final_table=operator)

@@ -1,0 +1,85 @@
+"""Tables, projections, unions and UNNEST."""
+
+from collections.abc import Mapping
+
+from tailrace.compiler.lower.streams import (
+    WEIGHT_COLUMN,
+    Lowering,
+    Stream,
+    lower_relation,
+    names_of,
+)
+from tailrace.compiler.relations import Project, Scan, Union, Unnest, Write
+from tailrace.compiler.scalars import Column, Scalar, schema_of
+from tailrace.protos import plan_pb2 as pb
+
+
+@lower_relation.register
+def _scan(scan: Scan, lowering: Lowering) -> Stream:
+    names = names_of(scan.columns, updating=scan.updating)
+    source = pb.Source(
+        columns=[names[column] for column in scan.stored],
+        metadata=[
+            pb.Source.Metadata(name=names[column], key=key) for column, key in scan.metadata.items()
+        ],
+        computed=[value.sql(names) for value in scan.computed.values()],
+    )
+    source.MergeFrom(scan.source)
+    if scan.event_time:
+        source.event_time.column = names[scan.event_time]
+    else:
+        source.ClearField("event_time")
+    return lowering.emit([], scan.columns, updating=scan.updating, source=source)
+
+
+@lower_relation.register
+def _union(union: Union, lowering: Lowering, *branches: Stream) -> Stream:
+    return lowering.together(branches)
+
+
+@lower_relation.register
+def _write(write: Write, lowering: Lowering, *inserts: Stream) -> Stream:
+    rows = lowering.together(inserts)
+    inputs = rows.hashed([]) if write.single_writer else rows.forward()
+    return lowering.emit(
+        inputs, rows.columns, updating=rows.updating, sink=pb.Sink(table=write.table)
+    )
+
+
+@lower_relation.register
+def _project(project: Project, lowering: Lowering, rows: Stream) -> Stream:
+    names = names_of(project.columns, updating=rows.updating)
+    picks = [value.column for value in project.outputs.values()]
+    is_unchanged = picks == rows.columns and schema_of(names) == schema_of(rows.names)
+    if is_unchanged and not project.predicate:
+        return Stream(rows.nodes, names, rows.rejecters)
+    operator = projection(rows, project.outputs, project.predicate)
+    return lowering.follow(rows, project.columns, project=operator)
+
+
+def projection(
+    rows: Stream, outputs: Mapping[Column, Scalar], predicate: Scalar | None
+) -> pb.Project:
+    values = [*outputs.values(), *[WEIGHT_COLUMN.value] * rows.updating]
+    computed = [value for value in values if not value.column]
+    read = {column for value in filter(None, [predicate, *computed]) for column in value.reads}
+    return pb.Project(
+        predicate=predicate.sql(rows.names) if predicate else "",
+        columns=[
+            pb.Project.Column(input=rows.names[value.column])
+            if value.column
+            else pb.Project.Column(sql=value.sql(rows.names))
+            for value in values
+        ],
+        reads=[name for column, name in rows.names.items() if column in read],
+    )
+
+
+@lower_relation.register
+def _unnest(unnest: Unnest, lowering: Lowering, rows: Stream) -> Stream:
+    operator = pb.Unnest(
+        passed=[rows.names[each] for each in [*unnest.passed, *[WEIGHT_COLUMN] * rows.updating]],
+        lists=[rows.names[each] for each in unnest.items.values()],
+        keeps_empty=unnest.keeps_empty,
+    )
+    return lowering.follow(rows, unnest.columns, unnest=operator)

@@ -1,0 +1,148 @@
+"""The nodes made so far, and the rows that they give."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import singledispatch
+from typing import Any
+
+from tailrace.compiler.relations import Relation
+from tailrace.compiler.scalars import Column, digest, name_columns, schema_of
+from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.kernels import Order
+from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.protos import plan_pb2 as pb
+
+WEIGHT_COLUMN = Column(digest("weight"), WEIGHT.name, WEIGHT.type, nullable=False)
+UNBOUNDED = "grows without bound, unless SET state_ttl expires it"
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A relation's rows: those of all these nodes together."""
+
+    nodes: tuple[str, ...]
+    names: dict[Column, str]
+    """With the weight last, if there is one."""
+    rejecters: tuple[pb.RejectLate, ...] = ()
+    """The RejectLate operators that these rows have passed since the last shuffle."""
+
+    @property
+    def updating(self) -> bool:
+        return WEIGHT_COLUMN in self.names
+
+    @property
+    def columns(self) -> list[Column]:
+        return [column for column in self.names if column != WEIGHT_COLUMN]
+
+    def forward(self) -> list[pb.Input]:
+        return [pb.Input(node=node) for node in self.nodes]
+
+    def hashed(self, keys: Iterable[Column], *, port: int = 0, lag_us: int = 0) -> list[pb.Input]:
+        names = [self.names[key] for key in keys]
+        return [
+            pb.Input(node=node, routing=pb.Input.HASH, keys=names, port=port, lag_us=lag_us)
+            for node in self.nodes
+        ]
+
+    def listed(self, columns: Iterable[Column]) -> str:
+        return ", ".join(self.names[column] for column in columns)
+
+    def feeds(self, state_name: str) -> None:
+        """Rows are late from now on if that state has closed their time."""
+        for rejecter in self.rejecters:
+            rejecter.state_names.append(state_name)
+
+
+class Lowering:
+    def __init__(self) -> None:
+        self.nodes: list[pb.Node] = []
+        self._kinds: Counter[str] = Counter()
+        self._state_names: Counter[str] = Counter()
+
+    def emit(
+        self,
+        inputs: list[pb.Input],
+        columns: Iterable[Column],
+        *,
+        updating: bool = False,
+        rejecters: tuple[pb.RejectLate, ...] = (),
+        state: pb.State | None = None,
+        **operator: Any,
+    ) -> Stream:
+        (kind,) = operator
+        self._kinds[kind] += 1
+        names = names_of(columns, updating=updating)
+        node = pb.Node(id=f"{kind}_{self._kinds[kind]}", inputs=inputs, state=state, **operator)
+        node.schema, node.updating = schema_to_bytes(schema_of(names)), updating
+        self.nodes.append(node)
+        if node.HasField("reject_late"):
+            rejecters = (node.reject_late,)
+        return Stream((node.id,), names, rejecters)
+
+    def follow(self, rows: Stream, columns: Iterable[Column], **operator: Any) -> Stream:
+        """A node in the same chain."""
+        return self.emit(
+            rows.forward(), columns, updating=rows.updating, rejecters=rows.rejecters, **operator
+        )
+
+    def state(
+        self, meaning: object, inputs: Sequence[Stream], holds: str, lifetime: str
+    ) -> pb.State:
+        """`meaning` and the inputs' columns must decide all that the state holds."""
+        name = digest(meaning, [[column.meaning for column in rows.names] for rows in inputs])
+        self._state_names[name] += 1
+        if (uses := self._state_names[name]) > 1:  # The same step, written twice.
+            name = f"{name}-{uses}"
+        return pb.State(name=name, description=holds, lifetime=lifetime)
+
+    def pick(self, rows: Stream, columns: Sequence[Column], *, updating: bool = False) -> Stream:
+        """Just these columns, in this order, and a weight if there is one or one is asked for.
+
+        A column that is listed again is copied. With none listed, a constant stands in, since
+        rows without columns do not survive every kernel.
+        """
+        updating |= rows.updating
+        if columns and (list(columns), updating) == (rows.columns, rows.updating):
+            return rows
+        picked = {}
+        for place, column in enumerate(columns):
+            copy = replace(column, meaning=digest("copy", column.meaning, place))
+            picked[copy if column in picked else column] = pb.Project.Column(
+                input=rows.names[column]
+            )
+        picked = picked or {_NOTHING: pb.Project.Column(sql="CAST(0 AS BIGINT)")}
+        project = pb.Project(columns=picked.values())
+        if rows.updating:
+            project.columns.add(input=rows.names[WEIGHT_COLUMN])
+        elif updating:
+            project.columns.add(sql="CAST(1 AS BIGINT)")
+        return self.emit(
+            rows.forward(), picked, updating=updating, rejecters=rows.rejecters, project=project
+        )
+
+    def together(self, streams: Sequence[Stream]) -> Stream:
+        """A UNION ALL of streams that have the same columns."""
+        if any(stream.updating for stream in streams):
+            streams = [self.pick(stream, stream.columns, updating=True) for stream in streams]
+        return Stream(
+            tuple(node for stream in streams for node in stream.nodes),
+            streams[0].names,
+            tuple(rejecter for stream in streams for rejecter in stream.rejecters),
+        )
+
+
+_NOTHING = Column(digest("nothing"), "nothing", WEIGHT.type)
+
+
+@singledispatch
+def lower_relation(relation: Relation, lowering: Lowering, *inputs: Stream) -> Stream:
+    raise NotImplementedError(type(relation).__name__)
+
+
+def names_of(columns: Iterable[Column], *, updating: bool) -> dict[Column, str]:
+    return name_columns([*columns, *[WEIGHT_COLUMN] * updating])
+
+
+def sort_orders(orders: Iterable[tuple[Column, Order]]) -> list[pb.SortOrder]:
+    return [pb.SortOrder(descending=o.descending, nulls_first=o.nulls_first) for _, o in orders]

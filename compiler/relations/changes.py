@@ -1,0 +1,66 @@
+"""Steps that only a stream of changes needs."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tailrace.compiler.relations.base import Relation, only
+from tailrace.compiler.scalars import Column, Scalar, digest
+from tailrace.dataflow.kernels import Order
+
+
+@dataclass(frozen=True, eq=False)
+class _Passing(Relation):
+    passed: tuple[Column, ...]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.passed
+
+    def _describe_rows(self) -> str:
+        return self.input.rows
+
+    def narrowed(self, needed: Set[Column]) -> Relation:
+        return replace(self, passed=only(self.passed, needed))
+
+
+@dataclass(frozen=True, eq=False)
+class Upsert(_Passing):
+    """The last row of each key."""
+
+    keys: tuple[Column, ...]
+
+    def _describe_rows(self) -> str:
+        return digest("upsert", self.input.rows, sorted(key.meaning for key in self.keys))
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return {*only(self.passed, needed), *self.keys}
+
+
+@dataclass(frozen=True, eq=False)
+class Remember(_Passing):
+    """Computes volatile values, and gives a retraction those that its row got."""
+
+    outputs: Mapping[Column, Scalar]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return (*self.passed, *self.outputs)
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        arguments = (column for value in self.outputs.values() for column in value.reads)
+        return {*only(self.passed, needed), *arguments}
+
+
+@dataclass(frozen=True, eq=False)
+class FinalTable(_Passing):
+    """What is left at the end of input, in order."""
+
+    orders: tuple[tuple[Column, Order], ...]
+
+    @cached_property
+    def retractions(self) -> None:
+        return None
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return {*only(self.passed, needed), *(column for column, _ in self.orders)}

@@ -1,0 +1,30 @@
+"""Store volatile values that are computed from updating rows, for their retractions to repeat."""
+
+from collections.abc import Mapping, Sequence
+
+from tailrace.compiler.relations import Project, Relation, only, transform, where
+from tailrace.compiler.relations.changes import Remember
+from tailrace.compiler.scalars import Column, Scalar, digest
+
+
+def remember_volatile(sinks: Sequence[Relation]) -> list[Relation]:
+    return transform(
+        sinks, lambda each, _: _remembering(each) if isinstance(each, Project) else each
+    )
+
+
+def _remembering(project: Project) -> Relation:
+    if not (project.input.updating and any(value.volatile for value in project.scalars)):
+        return project
+    read = project.reads(set(project.columns))
+    rows, passed = project.input, only(project.input.columns, read)
+    if predicate := project.predicate:
+        if predicate.volatile:
+            is_kept = Column(digest("kept", rows.rows, predicate.template), "kept", predicate.type)
+            rows, predicate = Remember((rows,), passed, {is_kept: predicate}), is_kept.value
+        rows = where(rows, predicate)
+    volatile: Mapping[Column, Scalar] = {c: v for c, v in project.outputs.items() if v.volatile}
+    if volatile:
+        rows = Remember((rows,), passed, volatile)
+    outputs = {c: c.value if c in volatile else value for c, value in project.outputs.items()}
+    return Project((rows,), outputs)

@@ -1,0 +1,49 @@
+"""Feed an aggregate without a window each distinct value once.
+
+    count(DISTINCT a), sum(c) GROUP BY k
+
+becomes `count(a), sum(c) GROUP BY k` over a union of `SELECT DISTINCT k, a` and the rows
+themselves. The DISTINCT is spread by value, so one hot key does not keep one subtask busy.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tailrace.compiler.relations import Project, Relation, Union, pass_through, transform
+from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.compiler.scalars import NULL, Column, Scalar, cast, digest
+
+_ANY_ROW = Scalar("TRUE", pa.bool_())
+
+
+def split_updating_distinct(sinks: Sequence[Relation]) -> list[Relation]:
+    return transform(
+        sinks, lambda each, _: _split(each) if isinstance(each, GroupAggregate) else each
+    )
+
+
+def _split(aggregate: GroupAggregate) -> Relation:
+    if not any(each.distinct for each in aggregate.accumulators):
+        return aggregate
+    fed: dict[Column | None, dict[Column, Scalar]] = {}
+    """By the column whose distinct values a branch has; None for the rows themselves."""
+    accumulators = []
+    for each in sorted(aggregate.accumulators, key=lambda each: (each.meaning, each.distinct)):
+        value = each.argument.value if each.argument else _ANY_ROW
+        name = each.argument.name if each.argument else "row"
+        column = Column(digest("fed", value.template, each.distinct), name, value.type)
+        fed.setdefault(each.argument if each.distinct else None, {})[column] = value
+        accumulators.append(Accumulator(each.function, column, each.output))
+
+    blank = pass_through(aggregate.keys)
+    blank |= {column: cast(NULL, column.type) for values in fed.values() for column in values}
+    branches = []
+    for argument, values in fed.items():
+        rows = aggregate.input
+        if argument:
+            rows = GroupAggregate((rows,), tuple(dict.fromkeys([*aggregate.keys, argument])))
+        branches.append(Project((rows,), blank | values))
+    union = Union(tuple(branches)) if len(branches) > 1 else branches[0]
+    return replace(aggregate, inputs=(union,), accumulators=tuple(accumulators))

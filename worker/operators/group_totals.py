@@ -1,0 +1,56 @@
+"""Accumulators that a group keeps as one value each, in one row of one table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow import aggregates, kernels
+from tailrace.dataflow.buffers import take
+from tailrace.dataflow.times import Int64s
+from tailrace.protos.plan_pb2 import Accumulator
+from tailrace.worker.operators.group_values import Keys, OpenTable, scattered
+from tailrace.worker.state.layout import Layout, by_place
+
+
+class Totals:
+    def __init__(
+        self,
+        open_table: OpenTable,
+        key_types: Sequence[pa.DataType],
+        functions: Sequence[Accumulator.Function],
+        types: Sequence[pa.DataType],
+        *,
+        cancels: bool = False,
+    ) -> None:
+        """With `cancels`, the functions are counts and exact sums, and a sum of nothing is 0."""
+        schema = by_place([*key_types, *types])
+        self._table = open_table(
+            Layout(schema, len(key_types), (), tuple(functions), cancels=cancels)
+        )
+        self._functions = functions
+        self._cancels = cancels
+
+    def read(self, keys: Keys, count: int) -> list[pa.Array]:
+        probes, rows = self._table.seek(keys, count)
+        return self._zeroed([scattered(each, probes, count) for each in rows.columns[len(keys) :]])
+
+    def add(self, keys: Keys, partials: list[pa.Array], chosen: Int64s | None = None) -> None:
+        """`partials` has a row for each key."""
+        rows = pa.record_batch([*keys, *self._zeroed(partials)], schema=self._table.layout.schema)
+        self._table.insert(rows if chosen is None else take(rows, chosen))
+
+    def combined(self, totals: list[pa.Array], partials: list[pa.Array]) -> list[pa.Array]:
+        """Row by row."""
+        count = len(totals[0])
+        pairs = kernels.Labels(np.tile(np.arange(count), 2), count)
+        return [
+            aggregates.combine(function, pa.concat_arrays(both), pairs)
+            for function, *both in zip(self._functions, totals, partials, strict=True)
+        ]
+
+    def _zeroed(self, columns: list[pa.Array]) -> list[pa.Array]:
+        return [
+            column.fill_null(0) if self._cancels or function == Accumulator.COUNT else column
+            for function, column in zip(self._functions, columns, strict=True)
+        ]

@@ -1,0 +1,152 @@
+"""Accumulators that a group cannot keep as one value, because of retractions or rounding.
+
+Each has a table of its own. Its result depends only on what that table holds, so reading it before
+a change gives exactly what was emitted after the last one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow import aggregates, buffers, exact_sums, kernels, moments
+from tailrace.dataflow.buffers import Numbers, column_of, take
+from tailrace.dataflow.changelog import Changes
+from tailrace.dataflow.exact_sums import Digits, Wide
+from tailrace.dataflow.times import Int64s
+from tailrace.protos.plan_pb2 import Accumulator
+from tailrace.worker.state.layout import Layout, by_place
+from tailrace.worker.state.table import StateTable
+
+Keys = Sequence[pa.Array]
+OpenTable = Callable[[Layout], StateTable]
+
+# Below this share of the sum of squares, a deviation is rounding error.
+_NOISE = 2.0**-96
+
+
+class GroupValues(ABC):
+    @abstractmethod
+    def read(self, keys: Keys, count: int) -> pa.Array:
+        """The accumulator of each key."""
+
+    @abstractmethod
+    def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
+        """`groups` says whose each value is. None of them is NULL."""
+
+
+class Multiset(GroupValues):
+    """Every value, in order. MIN and MAX read the first; other functions read them all."""
+
+    def __init__(
+        self,
+        open_table: OpenTable,
+        key_types: Sequence[pa.DataType],
+        function: Accumulator.Function,
+        value_type: pa.DataType,
+        result_type: pa.DataType,
+    ) -> None:
+        order = kernels.Order(descending=function == Accumulator.MAX)
+        schema = by_place([*key_types, value_type], weighted=True)
+        self._table = open_table(Layout(schema, len(key_types), (order,)))
+        self._function = function
+        self._result_type = result_type
+
+    def read(self, keys: Keys, count: int) -> pa.Array:
+        is_extreme = self._function in (Accumulator.MIN, Accumulator.MAX)
+        probes, rows = self._table.seek(keys, count, limit=1 if is_extreme else None)
+        values, weights = rows.columns[-2], buffers.numbers(rows.columns[-1])
+        if not is_extreme:
+            copies = np.repeat(np.arange(len(probes)), np.maximum(weights, 0))
+            probes, labels = np.unique(probes[copies], return_inverse=True)
+            groups = kernels.Labels(labels, len(probes))
+            values = aggregates.aggregate(self._function, take(values, copies), groups)
+        return scattered(values, probes, count).cast(self._result_type)
+
+    def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
+        columns = [*(take(key, groups) for key in keys), values]
+        self._table.insert(Changes(columns, weights).to_batch(self._table.layout.schema))
+
+
+class _ExactSums(GroupValues):
+    """Some sums of doubles for each key, as weighted digits, and how many values there are."""
+
+    def __init__(
+        self, open_table: OpenTable, key_types: Sequence[pa.DataType], sum_count: int
+    ) -> None:
+        schema = by_place([*key_types, pa.int8(), pa.int16()], weighted=True)
+        self._table = open_table(Layout(schema, len(key_types), (kernels.ASCENDING,) * 2))
+        self._sum_count = sum_count + 1
+
+    def _read_sums(self, keys: Keys, count: int) -> tuple[Numbers, list[Wide]]:
+        probes, rows = self._table.seek(keys, count)
+        terms, places, values = (buffers.numbers(c).astype(np.int64) for c in rows.columns[-3:])
+        step = self._sum_count
+        high, low = exact_sums.sums_of(Digits(probes * step + terms, places, values), count * step)
+        return np.maximum(high[::step], 0), [
+            Wide(high[n::step], low[n::step]) for n in range(1, step)
+        ]
+
+    def _add_terms(
+        self, keys: Keys, groups: Int64s, terms: list[list[Numbers]], weights: Int64s
+    ) -> None:
+        """Each sum gets all of its arrays, which have a value for each row."""
+        everyone, at_units = np.arange(len(groups)), np.zeros(len(groups), np.int64)
+        parts = [(0, Digits(everyone, at_units, at_units + 1))]
+        for term, arrays in enumerate(terms, start=1):
+            parts += [(term, exact_sums.digits_of(values)) for values in arrays]
+        for term, (rows, places, values) in parts:
+            owners = groups[rows]
+            same = kernels.group(
+                [column_of(each, pa.int64()) for each in (owners, places)], len(rows)
+            )
+            members = same.members()
+            columns = [take(key, owners[members]) for key in keys]
+            columns += [pa.repeat(pa.scalar(term, pa.int8()), same.count)]
+            columns += [pa.array(places[members], pa.int16())]
+            totals = same.reduce(np.add, values * weights[rows], 0)
+            self._table.insert(Changes(columns, totals).to_batch(self._table.layout.schema))
+
+
+class FloatSum(_ExactSums):
+    def __init__(self, open_table: OpenTable, key_types: Sequence[pa.DataType]) -> None:
+        super().__init__(open_table, key_types, 1)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def read(self, keys: Keys, count: int) -> pa.Array:
+        counts, (sums,) = self._read_sums(keys, count)
+        return column_of(sums.high, pa.float64(), counts > 0)
+
+    def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
+        self._add_terms(keys, groups, [[buffers.numbers(values).astype(np.float64)]], weights)
+
+
+class Moments(_ExactSums):
+    def __init__(self, open_table: OpenTable, key_types: Sequence[pa.DataType]) -> None:
+        super().__init__(open_table, key_types, 5)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def read(self, keys: Keys, count: int) -> pa.Array:
+        counts, (x, y, xx, yy, xy) = self._read_sums(keys, count)
+        mean_x, mean_y = x.over(np.maximum(counts, 1)), y.over(np.maximum(counts, 1))
+
+        def deviations(products: Wide, total: Wide, mean: Wide) -> Numbers:
+            left = products.minus(total.times(mean)).high
+            return np.where(np.abs(left) < np.abs(products.high) * _NOISE, 0.0, left)
+
+        centred = deviations(xx, x, mean_x), deviations(yy, y, mean_y), deviations(xy, x, mean_y)
+        return moments.from_fields(counts, mean_x.high, mean_y.high, *centred)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
+        x, y = moments.fields_of(values)
+        products = [list(exact_sums.product(*pair)) for pair in ((x, x), (y, y), (x, y))]
+        self._add_terms(keys, groups, [[x], [y], *products], weights)
+
+
+def scattered(values: pa.Array, places: Int64s, count: int) -> pa.Array:
+    """A column of `count` rows with these values at these places, and NULL at the others."""
+    indices = np.full(count, -1)
+    indices[places] = np.arange(len(places))
+    return values.take(column_of(np.maximum(indices, 0), pa.int64(), indices >= 0))
