@@ -19,7 +19,8 @@ Step = tuple[Pipeline, list[Instruction]]
 
 def drop_attempt(state: Pipeline) -> Step:
     """What it read since its last complete checkpoint will be read again."""
-    attempt, state = state.attempt, replace(state, attempt=None)
+    attempt = state.attempt
+    state = replace(state, attempt=None, failures_in_a_row=_failures_in_a_row(state))
     if not isinstance(attempt, Startup | Execution):
         return state, []
     return state, send_to_all(attempt.workers, Order(attempt=attempt.attempt, cancel=Cancel()))
@@ -42,16 +43,24 @@ def rest(state: Pipeline, status: Status) -> Step:
 def fail(state: Pipeline, failure: Failure) -> Step:
     if failure.kind == Failure.OUTPUT_CLOSED:
         return rest(state, Status.STOPPED)
-    was_healthy = (
-        isinstance(state.attempt, Execution) and state.now - state.attempt_since >= HEALTHY_SECONDS
-    )
-    failures = 1 + (0 if was_healthy else state.failures_in_a_row)
+    state, instructions = drop_attempt(state)
+    failures = state.failures_in_a_row + 1
     state = replace(state, failures_in_a_row=failures, error=failure.message)
     if failure.kind == Failure.FATAL or failures > state.settings.max_restarts:
-        state, instructions = rest(state, Status.FAILED)
+        state, _ = rest(state, Status.FAILED)
         return state, [*instructions, Log("error", failure.message)]
     backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 16), LONGEST_BACKOFF_SECONDS)
     state = replace(state, restarts=state.restarts + 1, retry_at=state.now + backoff)
-    state, instructions = drop_attempt(replace(state, passing=Status.RECOVERING))
     note = f"{failure.message} Recovering from the last checkpoint."
-    return state, [*instructions, Log("error", note)]
+    return replace(state, passing=Status.RECOVERING), [*instructions, Log("error", note)]
+
+
+def _failures_in_a_row(state: Pipeline) -> int:
+    """Zero after a healthy spell. Without a checkpoint, even a long one has got nowhere."""
+    attempt = state.attempt
+    is_healthy = (
+        isinstance(attempt, Execution)
+        and state.now - state.attempt_since >= HEALTHY_SECONDS
+        and attempt.checkpoints.latest.attempt == attempt.attempt
+    )
+    return 0 if is_healthy else state.failures_in_a_row

@@ -201,3 +201,13 @@ def test_a_healthy_spell_resets_the_count():
     bench = running(max_restarts=1).fail().recover().wait(HEALTHY_SECONDS + 1).answer()
     assert bench.fail().recover().state.status is Status.RUNNING
     assert bench.state.restarts == 2
+
+
+def test_a_healthy_spell_counts_though_it_ended_in_a_restart():
+    bench = running(max_restarts=1).fail().recover().wait(HEALTHY_SECONDS + 1).answer()
+    assert bench.tell(Restart()).answer().fail().recover().state.status is Status.RUNNING
+
+
+def test_a_spell_in_which_no_checkpoint_completes_is_not_healthy():
+    bench = running(max_restarts=1).fail().recover().wait(HEALTHY_SECONDS + 1)
+    assert bench.fail().state.status is Status.FAILED
