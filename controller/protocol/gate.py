@@ -9,6 +9,9 @@ from tailrace.controller.protocol.records import Intent, Status
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.transitions import Step, replace_attempt, rest
 
+# The slots and memory that it takes to commit what a stop owes.
+_TO_COMMIT = (1, 0)
+
 
 def finish_stopping(state: Pipeline) -> Step:
     """With no attempt under way, a stop waits only for the commit that is owed."""
@@ -17,7 +20,9 @@ def finish_stopping(state: Pipeline) -> Step:
         return state, []
     if not state.owes_commit:
         return rest(state, Status.STOPPED)
-    if state.now < state.patience_deadline:
+    # Until the claim is the stop's own, what is lacking is room for the whole pipeline.
+    claimed = (state.capacity.claim.slot_count, state.capacity.claim.slot_bytes)
+    if claimed != _TO_COMMIT or state.now < state.patience_deadline:
         return state, []
     state, instructions = rest(state, Status.STOPPED)
     note = "No worker is free to commit the last checkpoint. The next start will."
@@ -48,8 +53,8 @@ def claim(state: Pipeline) -> Step:
     memory_bytes = state.settings.memory_bytes
     if state.rest is not None or state.is_suspended:
         slot_count = 0
-    elif state.intent is Intent.STOP:  # One worker can commit what is owed.
-        slot_count, memory_bytes = 1, 0
+    elif state.intent is Intent.STOP:
+        slot_count, memory_bytes = _TO_COMMIT
     else:
         slot_count = state.rescale_to or state.settings.parallelism
     new = Claim(old.serial, slot_count, _share(memory_bytes, slot_count))

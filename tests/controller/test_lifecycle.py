@@ -211,3 +211,17 @@ def test_a_healthy_spell_counts_though_it_ended_in_a_restart():
 def test_a_spell_in_which_no_checkpoint_completes_is_not_healthy():
     bench = running(max_restarts=1).fail().recover().wait(HEALTHY_SECONDS + 1)
     assert bench.fail().state.status is Status.FAILED
+
+
+def test_a_stop_looks_for_one_slot_to_commit_though_the_pipeline_lacked_more():
+    bench = Bench(owes_commit=True, parallelism=5).answer().wait(PATIENCE_SECONDS)
+    state = bench.tell(Stop()).answer().state
+    assert (state.status, state.owes_commit) == (Status.STOPPED, False)
+
+
+def test_a_stop_gives_up_its_commit_if_no_worker_is_free():
+    bench = Bench(owes_commit=True)
+    bench.slots = 0
+    assert bench.tell(Stop()).answer().state.status is Status.STOPPING
+    state = bench.wait(PATIENCE_SECONDS).state
+    assert (state.status, state.owes_commit) == (Status.STOPPED, True)
