@@ -77,7 +77,7 @@ def begin(state: Pipeline) -> Step:
         return state, []
     serial, settings = state.attempts_begun + 1, state.settings
     if state.intent is Intent.STOP:
-        settings = replace(settings, branch=None)
+        settings = replace(settings, branch=None, memory_bytes=0)
     state = replace(state, attempt=Beginning(serial, settings), attempt_since=state.now)
     return replace(state, attempts_begun=serial), [BeginAttempt(serial, settings)]
 

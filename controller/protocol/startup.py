@@ -63,8 +63,8 @@ class Startup:
 
     def is_for(self, settings: Settings) -> bool:
         """One that began only to commit for a stop cannot serve a later start."""
-        mine = (len(self.slots), self.settings.branch)
-        return mine == (settings.parallelism, settings.branch)
+        mine = (len(self.slots), self.settings.memory_bytes, self.settings.branch)
+        return mine == (settings.parallelism, settings.memory_bytes, settings.branch)
 
 
 Step = tuple[Startup, list[Instruction]]

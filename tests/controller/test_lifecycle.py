@@ -225,3 +225,10 @@ def test_a_stop_gives_up_its_commit_if_no_worker_is_free():
     assert bench.tell(Stop()).answer().state.status is Status.STOPPING
     state = bench.wait(PATIENCE_SECONDS).state
     assert (state.status, state.owes_commit) == (Status.STOPPED, True)
+
+
+def test_a_start_does_not_run_in_the_slot_that_a_stop_got_with_no_memory():
+    bench = Bench(owes_commit=True, memory_bytes=100).tell(Stop())
+    bench.answer(until=lambda state: state.capacity.claim.occupied).tell(Start()).answer()
+    assert bench.state.status is Status.RUNNING
+    assert bench.state.capacity.claim.occupied_slot_bytes == 100
