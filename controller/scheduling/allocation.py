@@ -68,6 +68,9 @@ def _place(claim: Claim, fleet: Mapping[str, Room], free: Mapping[str, Room]) ->
     left = {worker: fitting(room) for worker, room in free.items()}
     if (available := sum(left.values())) < claim.slot_count:
         return Grant(claim.serial, lacking=_describe_lack(claim, available, len(fleet)))
+    # Other slots would be held on top of these for as long as the attempt runs.
+    if len(claim.occupied) == claim.slot_count and Counter(claim.occupied) <= Counter(left):
+        return Grant(claim.serial, claim.occupied)
     used = {worker: fleet[worker].slots - room.slots for worker, room in free.items()}
     workers = []
     for _ in range(claim.slot_count):

@@ -60,3 +60,9 @@ def test_the_current_and_the_next_attempt_are_not_counted_twice():
     claims = {"a": Claim(2, 3, 10, occupied=("w1", "w1"), occupied_slot_bytes=15)}
     free = free_room(FLEET, claims, {"a": Grant(2, ("w1", "w2", "w2"))})
     assert free == {"w1": Room(2, 70), "w2": Room(2, 80)}
+
+
+def test_a_claim_for_the_running_layout_holds_no_other_slots():
+    after_a_refused_rescale = Claim(3, 4, occupied=("w1",) * 4)
+    grants = allocate(FLEET, {"a": after_a_refused_rescale, "b": Claim(1, 4)}, {})
+    assert (grants["a"].workers, grants["b"].workers) == (("w1",) * 4, ("w2",) * 4)
