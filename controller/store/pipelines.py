@@ -124,9 +124,14 @@ class PipelineStore:
         return [LogEntry(row.time, row.level, row.message, row.id) for row in reversed(rows)]
 
     def _list(self, checkpoint: Checkpoint) -> None:
-        row = {"pipeline": self._id, "number": checkpoint.number, "details": checkpoint.to_json()}
+        """Only while it is the latest: any later, clean-up may have deleted its files."""
+        latest = (pipelines.c.id, pipelines.c.latest_checkpoint, pipelines.c.latest_details)
+        row = sa.select(*latest, sa.false()).filter_by(
+            id=self._id, latest_checkpoint=checkpoint.number
+        )
+        columns = ["pipeline", "number", "details", "is_pinned"]
         with contextlib.suppress(sa.exc.IntegrityError):
-            self._execute(checkpoints.insert().values(**row, is_pinned=False))
+            self._execute(checkpoints.insert().from_select(columns, row))
 
     def _compare_and_set(
         self, expected_attempt: int, *conditions: sa.ColumnElement[bool], **values: Any
