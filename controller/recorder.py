@@ -17,6 +17,7 @@ class Recorder:
     def __init__(self, store: PipelineStore, archive: Archive) -> None:
         self.store = store
         self.archive = archive
+        self._newest_serial = 0
 
     def carry_out(self, instruction: instructions.Recording) -> events.Event:
         """Blocks, and never raises: a failure comes back as an event."""
@@ -37,7 +38,9 @@ class Recorder:
                 self.store.save(record)
                 return events.SaveEnded(record)
             case instructions.BeginAttempt(serial, settings):
-                return self._begin(serial, self.store.begin_attempt(), settings)
+                self._newest_serial = max(self._newest_serial, serial)
+                stored = self.store.begin_attempt(lambda: serial >= self._newest_serial)
+                return self._begin(serial, stored, settings)
             case instructions.TakeNumber(attempt):
                 return events.Numbered(attempt, self.store.take_number(attempt))
             case instructions.WriteManifest(attempt, manifest, url):

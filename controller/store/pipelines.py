@@ -1,7 +1,7 @@
 """What the metadata database knows of pipelines."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -63,12 +63,11 @@ class PipelineStore:
         for table in (checkpoints, log):
             self._execute(table.delete().filter_by(pipeline=self._id))
 
-    def begin_attempt(self) -> StoredPipeline:
+    def begin_attempt(self, is_wanted: Callable[[], bool] = lambda: True) -> StoredPipeline:
         """Fence off every earlier attempt, and only then read what they completed."""
-        earlier = self.read().attempt
-        self._compare_and_set(earlier, attempt=earlier + 1)
+        attempt = self._raise_fence(is_wanted)
         stored = self.read()
-        if stored.attempt != earlier + 1:
+        if stored.attempt != attempt:
             raise FencedError
         if stored.latest is not None and stored.owes_commit:
             self._list(stored.latest)  # A crash at the commit point leaves it unlisted.
@@ -122,6 +121,16 @@ class PipelineStore:
         query = log.select().filter_by(pipeline=self._id).order_by(log.c.id.desc()).limit(count)
         rows = self._rows(query.filter_by(level=level) if level else query)
         return [LogEntry(row.time, row.level, row.message, row.id) for row in reversed(rows)]
+
+    def _raise_fence(self, is_wanted: Callable[[], bool]) -> int:
+        """Of two that race, the one that is still wanted ends with the higher number."""
+        while True:
+            earlier = self.read().attempt
+            if not is_wanted():
+                raise FencedError
+            with contextlib.suppress(FencedError):
+                self._compare_and_set(earlier, attempt=earlier + 1)
+                return earlier + 1
 
     def _list(self, checkpoint: Checkpoint) -> None:
         """Only while it is the latest: any later, clean-up may have deleted its files."""
