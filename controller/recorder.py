@@ -66,8 +66,12 @@ class Recorder:
             restored, job.lineage = latest.manifest, checkpoint.lineage
         elif checkpoint and branch and branch.from_checkpoint is not None:
             earlier = self._kept(branch.from_checkpoint)
-            restored = self.archive.read(earlier)
-            self.archive.copy_state(earlier, url, job.lineage)
+            try:
+                restored = self.archive.read(earlier)
+                self.archive.copy_state(earlier, url, job.lineage)
+            except DamagedCheckpointError:
+                self._kept(earlier.number)  # Retention may have taken it just now.
+                raise
             try:
                 latest = self._latest(stored, checkpoint)
             except DamagedCheckpointError:
