@@ -66,7 +66,7 @@ class Archive:
             if each in recent or each.is_pinned or not self._store.forget_unless_pinned(each.number)
         ]
         self._files_named_by = {each: self._state_files(each) for each in kept}
-        for url, lineage in {(each.url, each.lineage) for each in [*older, latest]}:
+        for url, lineage in dict.fromkeys((each.url, each.lineage) for each in [*older, latest]):
             folder = self.folder_in(url)
             own = [each for each in kept if each.lineage == lineage]
             if not own:
