@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FIRST_SEED ?= 1000
+SEEDS ?= 50000
 
-.PHONY: demo test lint protos bench
+.PHONY: demo test soak lint protos bench
 
 .venv/product: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -17,6 +19,9 @@ demo: .venv/product
 
 test: .venv/development
 	$(BIN)/pytest --numprocesses 2
+
+soak: .venv/development
+	PYTHONPATH=tests $(BIN)/python -m simulation $(FIRST_SEED) $(SEEDS)
 
 lint: .venv/development
 	scripts/lint.sh

@@ -1,0 +1,1 @@
+"""A cluster in one thread of simulated time, around the controller's real decisions."""

@@ -1,0 +1,156 @@
+"""One attempt on one worker. It copies rows to the sink, and counts each split's in keyed state."""
+
+from functools import partial
+
+from simulation.clock import Lane
+from simulation.source import POSITIONS, positions_in
+from simulation.state import KeyedState
+from simulation.trace import require
+from tailrace.dataflow import layout
+from tailrace.dataflow.errors import RetryableError, TailraceError
+from tailrace.dataflow.failures import failure_of
+from tailrace.protos import control_pb2 as control
+from tailrace.protos.checkpoint_pb2 import Snapshot, Ticket
+
+
+class Attempt:
+    def __init__(self, worker, pipeline, number):
+        self.pipeline, self.number = pipeline, number
+        self.is_cancelled = False
+        self.subtasks = {}
+        """The splits of each of this worker's."""
+        self.memory_bytes = 0
+        self.unconfirmed = []
+        self._worker, self._link, self._faults = worker, worker.link, worker.world.faults
+        self._uploads, self._commits = Lane(worker), Lane(worker)
+        self._positions, self._prepared_up_to = {}, {}
+        self._is_reading = False
+
+    def obey(self, order):
+        match order.WhichOneof("kind"):
+            case "settle":
+                Lane(self._worker).submit(self._guard(self.settle(order.settle)))
+            case "survey":
+                found = self._discover(positions_in(order.survey.known))
+                self.report(surveyed=control.Surveyed(found=[found]))
+            case "deploy":
+                self._uploads.submit(self._guard(self._deploy(order.deploy)))
+            case "add_splits":
+                self._add_splits(order.add_splits)
+            case "begin":
+                self._begin()
+            case "barrier":
+                self._barrier(order.barrier)
+            case "commit":
+                self._commits.submit(self._guard(self._commit(order.commit.checkpoint)))
+            case "cancel":
+                self.is_cancelled = True
+
+    def report(self, **body):
+        if not self.is_cancelled:
+            link, report = self._link, control.Report(attempt=self.number, **body)
+            deliver = partial(link.controller.worker_reported, link, self.pipeline, report)
+            link.send(link.controller, deliver, may_repeat=True)
+
+    def settle(self, order):
+        yield from self.commit_tickets(order.tickets)
+        yield self._faults.latency()
+        self._faults.unreliably("discard", partial(self.pipeline.sink.discard_staged, self.number))
+        if order.tickets:
+            self._worker.world.trace.reach("recovery commits tickets")
+        self.report(settled=control.Settled(checkpoint=order.checkpoint))
+
+    def commit_tickets(self, tickets):
+        """A cancelled attempt goes on with this, as a worker that wakes late does."""
+        for ticket in sorted(tickets, key=lambda ticket: ticket.checkpoint):
+            yield self._faults.latency("stalling commit")
+            if self.number < self.pipeline.ledger.attempt:
+                self._worker.world.trace.reach("commit by a fenced attempt", ticket.payload)
+            self._faults.unreliably("commit", partial(self.pipeline.sink.commit, ticket.payload))
+
+    def tickets_up_to(self, checkpoint):
+        return [ticket for ticket in self.unconfirmed if ticket.checkpoint <= checkpoint]
+
+    def _guard(self, steps):
+        try:
+            yield from steps
+        except TailraceError as error:
+            self.report(failure=failure_of(error))
+
+    def _deploy(self, deploy):
+        self._order = deploy
+        name, slots = self._worker.name, deploy.slots
+        self.subtasks = {n: [] for n, slot in enumerate(slots) if slot.worker == name}
+        self.memory_bytes = self.pipeline.memory_bytes // len(slots) * len(self.subtasks)
+        yield self._faults.latency()
+        folder = self.pipeline.folder(self._faults.unreliably)
+        self._state = KeyedState(layout.state(folder, deploy.job.lineage), deploy.states)
+        self.report(deployed=control.Deployed())
+
+    def _add_splits(self, hand):
+        for split in hand.splits:
+            self.subtasks[hand.subtask].append(split.id)
+            position = int(split.position)
+            self._positions[split.id] = self._prepared_up_to[split.id] = position
+            count = self._state.adopt(split.id)
+            require(count == position, "state", f"Split {split.id} is at {position}, not {count}.")
+
+    def _begin(self):
+        self._is_reading, source = True, self.pipeline.source
+        if source.is_bounded:
+            self._worker.at(source.complete_at, self._reach_the_end)
+        elif self._order.slots[0].worker == self._worker.name:
+            known = positions_in(self._order.known)
+            for time in {time for split, time in source.appears_at.items() if split not in known}:
+                self._worker.at(time, lambda: self.report(splits_found=self._discover(known)))
+
+    def _discover(self, known):
+        return self.pipeline.source.discover(known, self._worker.clock.now)
+
+    def _reach_the_end(self):
+        if self._is_reading:
+            self._read()
+            for subtask, splits in self.subtasks.items():
+                progress = control.SourceProgress(
+                    state_name=POSITIONS, subtask=subtask, split_count=len(splits)
+                )
+                self.report(source_progress=progress)
+
+    def _read(self):
+        for split, position in self._positions.items():
+            self._positions[split] = self.pipeline.source.length(split, self._worker.clock.now)
+            self._state.counts[split] += self._positions[split] - position
+
+    def _barrier(self, barrier):
+        if self._is_reading:
+            self._read()
+        self._is_reading &= not barrier.halt
+        writer = f"{barrier.checkpoint:012d}-{self.number}-{self._worker.name}"
+        rows = {s: range(self._prepared_up_to[s], end) for s, end in self._positions.items()}
+        self._prepared_up_to = dict(self._positions)
+        if any(rows.values()):
+            ticket = Ticket(checkpoint=barrier.checkpoint, payload=writer.encode())
+            self.pipeline.sink.stage(ticket.payload, self.number, self._order.job.lineage, rows)
+            self.unconfirmed.append(ticket)
+        snapshot = Snapshot()
+        part = snapshot.sources.add(state_name=POSITIONS)
+        for split, position in self._positions.items():
+            part.splits.add(id=split, position=b"%d" % position, watermark_us=0)
+        counts = dict(self._state.counts)
+        self._uploads.submit(self._save(barrier.checkpoint, snapshot, writer, counts))
+
+    def _save(self, checkpoint, snapshot, file, counts):
+        yield self._faults.latency()
+        try:
+            self._faults.maybe_fail("failed upload", file)
+            snapshot.states.append(self._state.upload(file, counts))
+        except RetryableError as error:
+            self.report(save_failed=control.SaveFailed(checkpoint=checkpoint, message=str(error)))
+        else:
+            snapshot.tickets.extend(self.tickets_up_to(checkpoint))
+            self.report(saved=control.Saved(checkpoint=checkpoint, snapshot=snapshot))
+
+    def _commit(self, checkpoint):
+        yield from self.commit_tickets(self.tickets_up_to(checkpoint))
+        self.unconfirmed = [t for t in self.unconfirmed if t.checkpoint > checkpoint]
+        self.report(committed=control.Committed(checkpoint=checkpoint))

@@ -1,0 +1,108 @@
+"""The metadata database, a statement at a time.
+
+Both stores pass each statement to `perform`, which may delay or fail it. SQL is too slow for a
+thousand runs, so most use the one in memory.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from tailrace.controller.store.pipelines import FencedError, PipelineStore
+from tailrace.controller.store.rows import StoredPipeline
+
+
+def directly(label, operation):
+    return operation()
+
+
+class SqlStore(PipelineStore):
+    def __init__(self, database, pipeline_id, perform):
+        super().__init__(database, pipeline_id)
+        self._perform = perform
+
+    def _rows(self, query):
+        return self._perform("query", partial(super()._rows, query))
+
+    def _execute(self, statement):
+        return self._perform("statement", partial(super()._execute, statement))
+
+
+class Rows:
+    """One pipeline's."""
+
+    def __init__(self):
+        self.pipeline = None
+        self.checkpoints = {}
+
+
+class MemoryStore(PipelineStore):
+    """Replaces the statements. What strings them together, such as `begin_attempt`, is real."""
+
+    def __init__(self, rows, pipeline_id, perform):
+        self._stored, self._id, self._perform = rows, pipeline_id, perform
+
+    def create(self, name, record, *, is_served):
+        self._stored.pipeline = StoredPipeline(self._id, name, is_served, record, 0, 0, None, False)
+        return self.read()
+
+    def read(self):
+        return self._perform("query", lambda: self._stored.pipeline)
+
+    def save(self, record):
+        self._update(lambda row: True, record=record)
+
+    def mark_complete(self, checkpoint):
+        def is_newer(row):
+            return row.latest is None or row.latest.number < checkpoint.number
+
+        self._compare_and_set(
+            checkpoint.attempt, is_newer, latest=checkpoint, latest_is_committed=False
+        )
+        self._list(checkpoint)
+
+    def mark_committed(self, attempt, checkpoint):
+        is_latest = partial(_is_latest, checkpoint)
+        self._compare_and_set(attempt, is_latest, latest_is_committed=True)
+
+    def checkpoints(self):
+        listed = self._stored.checkpoints
+        return self._perform("query", lambda: [listed[number] for number in sorted(listed)])
+
+    def pin(self, number, *, is_pinned):
+        def update():
+            listed = self._stored.checkpoints
+            if number in listed:
+                listed[number] = replace(listed[number], is_pinned=is_pinned)
+            return number in listed
+
+        return self._perform("statement", update)
+
+    def forget_unless_pinned(self, number):
+        def delete():
+            listed = self._stored.checkpoints
+            return number in listed and not listed[number].is_pinned and bool(listed.pop(number))
+
+        return self._perform("statement", delete)
+
+    def _list(self, checkpoint):
+        def insert():
+            if _is_latest(checkpoint.number, self._stored.pipeline):
+                self._stored.checkpoints.setdefault(checkpoint.number, checkpoint)
+
+        self._perform("statement", insert)
+
+    def _compare_and_set(self, expected_attempt, condition=lambda row: True, **values):
+        if not self._update(lambda r: r.attempt == expected_attempt and condition(r), **values):
+            raise FencedError
+
+    def _update(self, condition, **values):
+        def update():
+            if matches := condition(self._stored.pipeline):
+                self._stored.pipeline = replace(self._stored.pipeline, **values)
+            return matches
+
+        return self._perform("statement", update)
+
+
+def _is_latest(number, row):
+    return row.latest is not None and row.latest.number == number

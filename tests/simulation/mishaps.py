@@ -1,0 +1,85 @@
+"""What happens to whole processes."""
+
+from functools import partial
+
+from simulation.conduct import BAD_DATA
+from tailrace.controller.protocol.events import Suspend
+from tailrace.protos.control_pb2 import Failure
+
+_SILENCE_SECONDS = 7.0
+
+
+def strike(world):
+    mishaps = [_worker_joins, _worker_leaves]
+    if not world.faults.is_gentle:
+        mishaps += [_worker_crashes, _worker_freezes, _worker_freezes, _bad_data]
+        if world.is_serving:
+            mishaps += [_controller_crashes, _controller_freezes, _controller_shuts_down]
+    mishap = world.random.choice(mishaps)
+    workers = [w for w in world.workers if not (w.is_dead or w.is_frozen or w.is_leaving)]
+    if workers:
+        worker = world.random.choice(workers)
+        name = mishap.__name__.replace("_", " ").strip()
+        world.trace.reach(name, world.controller.name if "controller" in name else worker.name)
+        mishap(world, worker)
+
+
+def _worker_joins(world, _):
+    world.add_worker()
+
+
+def _worker_leaves(world, worker):
+    worker.leave()
+    world.clock.after(world.faults.outage(), world.add_worker)
+
+
+def _worker_crashes(world, worker):
+    worker.crash()
+    world.clock.after(world.faults.outage(), world.add_worker)
+
+
+def _worker_freezes(world, worker):
+    seconds = world.faults.outage(2 * _SILENCE_SECONDS)
+    worker.is_frozen = True
+    world.clock.after(seconds, worker.wake)
+    if (link := worker.link) and seconds > _SILENCE_SECONDS:
+        link.controller.after(_SILENCE_SECONDS, partial(link.controller.link_closed, link))
+
+
+def _bad_data(world, worker):
+    for attempt in worker.deployments()[:1]:
+        attempt.report(failure=Failure(kind=Failure.FATAL, message=BAD_DATA))
+
+
+def _controller_crashes(world, _):
+    world.controller.crash()
+    world.clock.after(world.faults.outage(2), world.start_controller)
+
+
+def _controller_freezes(world, _):
+    """It loses its lock on the database, and wakes beside its successor."""
+    old, faults, clock = world.controller, world.faults, world.clock
+    old.is_frozen = True
+    replaced_in = faults.outage(1)
+    wakes_in = replaced_in + faults.outage(4)
+    clock.after(replaced_in, world.start_controller)
+    clock.after(faults.outage(4), old.cut_links)
+    clock.after(wakes_in, old.wake)
+    clock.after(wakes_in + faults.outage(4), old.crash)
+    faults.felt_until = max(faults.felt_until, clock.now + wakes_in + 4)
+
+
+def _controller_shuts_down(world, _):
+    controller = world.controller
+    controller.is_shutting_down = True
+    for driver in controller.drivers.values():
+        driver.command(Suspend())
+
+    def exit_once_idle():
+        states = [driver.state for driver in controller.drivers.values()]
+        if any(state.attempt or state.saving.in_flight for state in states):
+            controller.after(0.2, exit_once_idle)
+        else:
+            _controller_crashes(world, None)
+
+    exit_once_idle()

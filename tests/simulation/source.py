@@ -1,0 +1,43 @@
+"""A table whose splits appear and grow. A row is a split and an offset."""
+
+from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
+from tailrace.protos.plan_pb2 import Plan
+
+POSITIONS, COUNTS = "positions", "counts"
+_ROWS_PER_SECOND = 3
+
+
+class Source:
+    def __init__(self, random, complete_at):
+        """By `complete_at`, every row is there."""
+        self.is_bounded = random.random() < 0.25
+        self.complete_at = complete_at * (random.random() if self.is_bounded else 1)
+        self.appears_at = {"0": 0.0, "1": 0.0}
+        self.appears_at["2"] = 0.0 if self.is_bounded else random.uniform(0, complete_at - 1)
+
+    def plan(self, revision):
+        """Every revision keeps the state of the one before."""
+        plan = Plan(base_folder=str(revision))
+        source = plan.nodes.add().source
+        source.state_name, source.bounded = POSITIONS, self.is_bounded
+        plan.nodes.add().window_aggregate.state_name = COUNTS
+        return plan
+
+    def length(self, split, now):
+        return int((min(now, self.complete_at) - self.appears_at[split]) * _ROWS_PER_SECOND)
+
+    def lengths(self):
+        return {split: self.length(split, self.complete_at) for split in self.appears_at}
+
+    def discover(self, known, now):
+        new = [s for s, time in self.appears_at.items() if time <= now and s not in known]
+        splits = [SplitState(id=split, position=b"0") for split in new]
+        return SourceSnapshot(state_name=POSITIONS, splits=splits)
+
+
+def revision_of(plan):
+    return int(plan.base_folder)
+
+
+def positions_in(sources):
+    return {split.id: int(split.position) for part in sources for split in part.splits}
