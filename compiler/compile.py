@@ -29,7 +29,7 @@ def compile_sql(
     base_folder = os.path.abspath(base_folder)
     try:
         statements = parse_script(text, variables)
-        writes = bind_script(statements, text, base_folder, output)
+        writes, _settings = bind_script(statements, text, base_folder, output)
         return Plan(
             nodes=lower(rewrite(writes)),
             base_folder=base_folder,

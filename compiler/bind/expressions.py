@@ -12,7 +12,10 @@ from sqlglot.generators.duckdb import DuckDBGenerator
 from tailrace.compiler import types
 from tailrace.compiler.bind import functions
 from tailrace.compiler.bind.names import Bound, bound, is_volatile, resolve, scalar_of
+from tailrace.compiler.bind.structs import named_like
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.peers import translation
+from tailrace.compiler.peers.calls import Call, fill
 from tailrace.compiler.scalars import NULL, Scalar, cast, combine, name_columns, schema_of
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.parser import DIALECT
@@ -31,19 +34,28 @@ _TIMESTAMPS = {
     **dict.fromkeys((exp.DType.TIMESTAMPTZ, exp.DType.TIMESTAMPLTZ), exp.DType.TIMESTAMPTZ),
     exp.DType.TIME: exp.DType.TIME,
 }
+_BYTES = (exp.DType.BINARY, exp.DType.VARBINARY)
 _COMPARISONS = (
     *(exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ),
     *(exp.Between, exp.In),
 )
 _CHOOSERS = ("coalesce", "ifnull", "nullif", "least", "greatest")
 _CANDIDATES_SHOWN = 6
+_TEMPLATE = "template"
+
+
+def _call_sql(generator: DuckDBGenerator, call: exp.Anonymous) -> str:
+    if template := call.meta.get(_TEMPLATE):
+        arguments = [generator.sql(argument) for argument in call.expressions]
+        return fill(template, arguments, [is_volatile(each) for each in call.expressions])
+    return f"{call.name}({generator.expressions(call, flat=True)})"
 
 
 class _Generator(DuckDBGenerator):
     TRANSFORMS = {  # noqa: RUF012 - sqlglot's own declaration
         **DuckDBGenerator.TRANSFORMS,
         Bound: lambda self, leaf: leaf.scalar.operand,
-        exp.Anonymous: lambda self, call: f"{call.name}({self.expressions(call, flat=True)})",
+        exp.Anonymous: _call_sql,
         exp.Tuple: lambda self, row: f"row({self.expressions(row, flat=True)})",
         exp.Lambda: lambda self, function: (
             f"lambda {self.expressions(function, flat=True)}: {self.sql(function, 'this')}"
@@ -68,6 +80,8 @@ def _duck_type(written: exp.Expr) -> DuckDBPyType:
     for part in written.find_all(exp.DataType):
         if isinstance(part.this, exp.DType) and part.this in _TIMESTAMPS:
             part.set("this", _TIMESTAMPS[part.this])
+            part.set("expressions", None)
+        elif part.this in _BYTES:
             part.set("expressions", None)
         elif part.this == exp.DType.ARRAY and not part.expressions:
             raise Mistake("An array needs the type of its items.", start_of(part), "Write INT[].")
@@ -115,6 +129,8 @@ def to_scalar(resolved: exp.Expr, place: str) -> Scalar:
     for node in reversed(list(holder.bfs())):  # Inner ones first.
         if isinstance(node, exp.Cast):
             _check_cast(node)
+        elif isinstance(node, exp.Anonymous) and node.name in translation.FORMS:
+            _translate(node)
         elif isinstance(node, exp.Interval):
             _check_literal(node)
         else:
@@ -154,6 +170,7 @@ def constant(written: exp.Expr, place: str) -> pa.Scalar:
 
 def checked_cast(value: Scalar, target: pa.DataType, at: int, what: str) -> Scalar:
     """Cast `value` for `what` needs it, unless no value of its type can be."""
+    value = named_like(value, target, at)
     if value.type != target and not types.can_cast(value.type, types.sql_name(target)):
         raise Mistake(
             f"{what} is {types.sql_name(target)}, and {types.sql_name(value.type)} "
@@ -221,6 +238,8 @@ def _refusal(error: duckdb.Error, node: exp.Expr) -> Mistake:
         return Mistake("A lambda cannot be written with ->.", start_of(node), "Write lambda x: ...")
     lines = duck.plain_message(error).replace("_LITERAL", "").splitlines()
     message, *details = (line.strip() for line in lines if line.strip())
+    if node.meta.get(_TEMPLATE):  # The details would be of functions that the user did not call.
+        message, details = f"{node.name} cannot take these arguments: {message}", []
     if len(details) > _CANDIDATES_SHOWN + 1:
         details = [*details[: _CANDIDATES_SHOWN + 1], "..."]
     return Mistake(f"{message.rstrip('.!')}.", start_of(node), "\n  ".join(details))
@@ -235,16 +254,36 @@ def _operand_type(node: exp.Expr) -> pa.DataType | None:
     if isinstance(node, exp.Null):
         return pa.null()
     try:
-        return types.column_type(_bind(node))
+        return types.column_type(_duck_type(node.to) if isinstance(node, exp.Cast) else _bind(node))
     except (duckdb.Error, types.UnsupportedType):
         return None
+
+
+def _translate(call: exp.Anonymous) -> None:
+    """Give a call to one of the peers' functions the template that it is written out with."""
+    if any(isinstance(each, exp.PropertyEQ | exp.Kwarg) for each in call.expressions):
+        if functions.in_duckdb(call.name):
+            return
+        raise Mistake(f"The arguments of {call.name} have no names.", start_of(call))
+    kinds = [_operand_type(argument) for argument in call.expressions]
+    for argument, kind in zip(call.expressions, kinds, strict=True):
+        if kind is None and not argument.find(exp.Column):
+            _type_of(argument)  # Any mistake in it comes first.
+    call.meta[_TEMPLATE] = translation.template_for(
+        Call(call, kinds), in_duckdb=functions.in_duckdb(call.name)
+    )
 
 
 def _check_cast(node: exp.Cast) -> None:
     """Refuse a cast that cannot work, and keep the UTC offset of text cast to TIMESTAMP."""
     if any(value for name, value in node.args.items() if name not in ("this", "to", "safe")):
         raise Mistake("CAST takes only a value and a type.", start_of(node), "Use strptime.")
+    digits = _fraction_digits(node.to)
     target, source = _duck_type(node.to), _operand_type(node.this)
+    if digits is not None and digits < 6:
+        _cut_fraction(node, digits, is_zoned="ZONE" in str(target))
+    if source is not None and pa.types.is_nested(source) and "STRUCT" in str(target):
+        source = _name_members(node, source, target)
     if isinstance(node.this, Bound) and types.sql_name(source) == str(target):
         node.replace(node.this)
         return
@@ -260,6 +299,37 @@ def _check_cast(node: exp.Cast) -> None:
             to = exp.DataType(this=exp.DType.USERDEFINED, kind=types.sql_name(zoned))
             node.set("this", type(node)(this=node.this, to=to))
     _check_literal(node)
+
+
+def _fraction_digits(written: exp.DataType) -> int | None:
+    is_timestamp = written.this in _TIMESTAMPS and written.this != exp.DType.TIME
+    precision = written.expressions[0].name if is_timestamp and written.expressions else ""
+    if precision.isdigit():
+        return int(precision)
+    return None
+
+
+def _cut_fraction(node: exp.Cast, digits: int, *, is_zoned: bool) -> None:
+    """A cast to TIMESTAMP(p) drops the digits after the first p, as both peers do."""
+    cut = f"time_bucket(to_microseconds({10 ** (6 - digits)}), CAST({{0}} AS TIMESTAMP))"
+    _wrap(node, f"CAST({cut} AS TIMESTAMPTZ)" if is_zoned else cut)
+
+
+def _name_members(node: exp.Cast, source: pa.DataType, target: DuckDBPyType) -> pa.DataType:
+    """Prepare the operand of a cast that matches members by position, and give its new type."""
+    operand = Scalar(f"CAST(\0 AS {types.sql_name(source)})", source)
+    renamed = named_like(operand, _column_type(target, start_of(node)), start_of(node))
+    if renamed != operand:
+        escaped = renamed.template.replace("{", "{{").replace("}", "}}")
+        _wrap(node.this, escaped.replace("\0", "{0}"))
+    return renamed.type
+
+
+def _wrap(node: exp.Expr, template: str) -> None:
+    call = exp.Anonymous(this="CAST")
+    call.meta[_TEMPLATE] = template
+    node.replace(call)
+    call.set("expressions", [node])
 
 
 def _check_literal(node: exp.Expr) -> None:

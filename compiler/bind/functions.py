@@ -1,9 +1,10 @@
-"""What kind of function a name is, from DuckDB's own catalogue."""
+"""What kind of function a name is, from DuckDB's own catalogue and the peers' names."""
 
 import enum
 import re
 from functools import cache
 
+from tailrace.compiler.peers import translation
 from tailrace.dataflow import duck
 
 
@@ -63,6 +64,8 @@ def kind_of(name: str) -> Kind | None:
     if name in ("count", "sum", "min", "max", "avg"):  # Most scripts then need no catalogue.
         return Kind.AGGREGATE
     kinds, macros = _catalogue()
+    if name in translation.FORMS and name not in kinds:
+        return Kind.VOLATILE if name in translation.VOLATILE else Kind.SCALAR
     called = [name]
     for caller in called:
         found = re.findall(r'(\w+)"?\(', macros.get(caller, "").lower())
@@ -70,6 +73,11 @@ def kind_of(name: str) -> Kind | None:
     return max(kinds.get(each, Kind.SCALAR) for each in called) if name in kinds else None
 
 
+def in_duckdb(name: str) -> bool:
+    return name in _catalogue()[0]
+
+
 def callable_names() -> list[str]:
     kinds, _ = _catalogue()
-    return [name for name, kind in kinds.items() if kind <= Kind.AGGREGATE and name[0].isalpha()]
+    own = [name for name, kind in kinds.items() if kind <= Kind.AGGREGATE and name[0].isalpha()]
+    return [*own, *translation.FORMS]

@@ -2,7 +2,7 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
@@ -14,7 +14,7 @@ from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.statements import CreateTable
 from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
-from tailrace.connectors.registry import find_connector, option_names, parse_options
+from tailrace.connectors.registry import find_connector, option_names, parse_options, suggest
 from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import OptionError, TailraceError
 from tailrace.dataflow.schemas import schema_to_bytes
@@ -50,6 +50,7 @@ class TableOptions:
     def __init__(self, table: CreateTable, base_folder: str) -> None:
         self._name = table.name
         self._written = table.options
+        self._primary_key = table.primary_key
         self._base_folder = base_folder
         self._values = {key: option.value for key, option in table.options.items()}
         for key in (*_COMMON_OPTIONS, *_ENGINE_OPTIONS):
@@ -73,6 +74,24 @@ class TableOptions:
             self.connector: Connector = find_connector(self._values["connector"])
             if self._values.get("type", "source") not in ("source", "sink"):
                 raise OptionError("type", "Bad value for 'type': write 'source' or 'sink'.")
+        if stored := [each.name.text for each in table.columns if each.is_stored]:
+            self._key_among(stored)
+
+    def _key_among(self, stored: Sequence[str]) -> list[str]:
+        """The primary key, spelt as its columns are."""
+        spellings = {name.lower(): name for name in stored}
+        key: list[str] = []
+        for name in self._primary_key:
+            if name.key not in spellings:
+                raise Mistake(
+                    f"The PRIMARY KEY names '{name.text}', which is not a stored column.",
+                    name.at,
+                    suggest(name.text, stored, "stored columns"),
+                )
+            if spellings[name.key] in key:
+                raise Mistake(f"The PRIMARY KEY names '{name.text}' twice.", name.at, "Remove one.")
+            key.append(spellings[name.key])
+        return key
 
     @contextlib.contextmanager
     def blaming_options(self) -> Iterator[None]:
@@ -136,6 +155,7 @@ class TableOptions:
             connector=self._values["connector"],
             options=self._own(side),
             schema=schema_to_bytes(schema),
+            primary_key=self._key_among(schema.names),
         )
 
     def engine_settings(self) -> pb.Source:

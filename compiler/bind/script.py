@@ -4,12 +4,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
+from tailrace.compiler.bind.memory_tables import MemoryTable, no_connector
 from tailrace.compiler.bind.options import Side, TableOptions
 from tailrace.compiler.bind.queries import QueryBinder
 from tailrace.compiler.bind.scope import Scope
+from tailrace.compiler.bind.settings import Settings, bind_settings
 from tailrace.compiler.bind.sinks import BoundInsert, bind_sink, stored_schema
 from tailrace.compiler.bind.sources import bind_source
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.peers.tables import in_our_spelling
 from tailrace.compiler.relations import Write, inputs_first
 from tailrace.compiler.scalars import unique_names
 from tailrace.compiler.syntax.nodes import start_of
@@ -20,6 +23,7 @@ from tailrace.compiler.syntax.statements import (
     Name,
     Option,
     Select,
+    Setting,
     Statement,
 )
 from tailrace.connectors.registry import suggest
@@ -65,8 +69,9 @@ class _Table:
 
 def bind_script(
     statements: Sequence[Statement], text: str, base_folder: str, output: str
-) -> list[Write]:
-    script = _Script(text, base_folder)
+) -> tuple[list[Write], Settings]:
+    settings = bind_settings(each for each in statements if isinstance(each, Setting))
+    script = _Script(text, base_folder, [each for each in statements if isinstance(each, Insert)])
     for statement in statements:
         match statement:
             case CreateTable() | CreateView():
@@ -76,7 +81,7 @@ def bind_script(
             case Select():
                 script.print(statement, output, is_last=statement is statements[-1])
     if writes := script.writes():
-        return writes
+        return writes, settings
     raise Mistake(
         "The script has nothing to run.",
         len(text.rstrip()),
@@ -85,29 +90,37 @@ def bind_script(
 
 
 class _Script:
-    def __init__(self, text: str, base_folder: str) -> None:
+    def __init__(self, text: str, base_folder: str, inserts: Sequence[Insert]) -> None:
+        self._inserts = inserts
         self._base_folder = base_folder
         self._queries = QueryBinder(text, self._read_table, self._read_file)
         self._views: dict[str, Scope] = {}
+        self._in_memory: dict[str, MemoryTable] = {}
         self._named: dict[str, _Table] = {}
         self._files: dict[str, _Table] = {}
         self._written: list[_Table] = []
 
     def create(self, statement: CreateTable | CreateView) -> None:
         name = statement.name
-        if name.key in self._named or name.key in self._views:
+        if any(name.key in defined for defined in (self._named, self._views, self._in_memory)):
             raise Mistake(f"'{name.text}' is already defined.", name.at, "Rename one of them.")
         if isinstance(statement, CreateView):
             query = self._queries.query(statement.query)
             self._views[name.key] = query.aliased(name.text, statement.columns)
+        elif statement.options:
+            table = in_our_spelling(statement)
+            self._named[name.key] = _Table(table, TableOptions(table, self._base_folder))
         else:
-            self._named[name.key] = _Table(statement, TableOptions(statement, self._base_folder))
+            inserts = [each for each in self._inserts if each.table.key == name.key]
+            self._in_memory[name.key] = MemoryTable(statement, inserts, self._queries.query)
 
     def insert(self, statement: Insert) -> None:
         name = statement.table
         if name.key in self._views:
             raise Mistake(f"'{name.text}' is a view.", name.at, "INSERT INTO a table instead.")
-        table = self._table(name, ())
+        if name.key in self._in_memory:
+            return
+        table = self._table(name, self._in_memory)
         table.options.require("sink", name.at)
         if not table.inserts:
             self._written.append(table)
@@ -129,6 +142,10 @@ class _Script:
         self._written.append(table)
 
     def writes(self) -> list[Write]:
+        for filled in reversed(self._in_memory.values()):
+            filled.read(filled.name.at)
+            if not self._written:
+                raise no_connector(filled.name, ", so the script writes nothing")
         for table in self._named.values():
             if not table.scope and not table.inserts:
                 table.check_unused()
@@ -164,7 +181,10 @@ class _Script:
         return self._named[name.key]
 
     def _read_table(self, name: Name, ctes: Collection[str]) -> Scope:
-        return self._views.get(name.key) or self._table(name, [*self._views, *ctes]).read(name.at)
+        if name.key in self._in_memory:
+            return self._in_memory[name.key].read(name.at)
+        others = [*self._views, *self._in_memory, *ctes]
+        return self._views.get(name.key) or self._table(name, others).read(name.at)
 
     def _read_file(self, path: Name) -> Scope:
         if ENV_REFERENCE.search(path.text):

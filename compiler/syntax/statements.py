@@ -10,7 +10,9 @@ from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.syntax.parser import DIALECT, QueryParser, SyntaxFault
+from tailrace.compiler.syntax.parser import DIALECT, SyntaxFault
+from tailrace.compiler.syntax.peer_forms import PeerParser
+from tailrace.compiler.syntax.statement_sets import without_statement_sets
 from tailrace.compiler.syntax.tokens import tokenize
 from tailrace.dataflow.secrets import ENV_REFERENCE
 
@@ -19,13 +21,10 @@ _QUERY_STARTS = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.L_P
 _CLAUSES = ("FROM", "WHERE", "GROUP", "HAVING", "UNION")
 _OTHER_STATEMENTS = {
     *("ALTER", "ATTACH", "BEGIN", "CALL", "COMMIT", "COPY", "DELETE", "DESCRIBE", "DROP"),
-    *("EXECUTE", "EXPLAIN", "INSTALL", "LOAD", "MERGE", "PIVOT", "PRAGMA", "RESET", "SET"),
+    *("EXECUTE", "EXPLAIN", "INSTALL", "LOAD", "MERGE", "PIVOT", "PRAGMA", "RESET"),
     *("SHOW", "SUMMARIZE", "TRUNCATE", "UNPIVOT", "UPDATE", "USE", "VALUES"),
 }
-_CONSTRAINTS = (
-    *("PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "DEFAULT", "REFERENCES"),
-    "COLLATE",
-)
+_CONSTRAINTS = ("FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "DEFAULT", "REFERENCES", "COLLATE")
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,10 @@ class ColumnDefinition:
     not_null: bool = False
     computed: exp.Expr | None = None
     metadata: Name | None = None
+
+    @property
+    def is_stored(self) -> bool:
+        return not self.computed and not self.metadata
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class CreateTable:
     columns: list[ColumnDefinition] = field(default_factory=list)
     watermark: Watermark | None = None
     options: dict[str, Option] = field(default_factory=dict)
+    primary_key: list[Name] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -87,22 +91,35 @@ class Select:
     query: exp.Expr
 
 
-Statement = CreateTable | CreateView | Insert | Select
+@dataclass(frozen=True)
+class Setting:
+    name: Name
+    value: str
+    value_at: int
+
+
+Statement = CreateTable | CreateView | Insert | Select | Setting
 
 
 def parse_script(text: str, variables: Mapping[str, str]) -> list[Statement]:
     parser = _StatementParser(dialect=DIALECT)
-    statements = [parser.statement(tokens, text) for tokens in tokenize(text, variables)]
+    statements = [
+        statement
+        for tokens in without_statement_sets(tokenize(text, variables))
+        for statement in parser.statements(tokens, text)
+    ]
     if not statements:
         raise Mistake("The script is empty.", 0, _STATEMENTS)
     return statements
 
 
-class _StatementParser(QueryParser):
-    def statement(self, tokens: list[Token], text: str) -> Statement:
+class _StatementParser(PeerParser):
+    def statements(self, tokens: list[Token], text: str) -> list[Statement]:
+        """One, except that CREATE TABLE ... AS is a CREATE TABLE and an INSERT."""
         self.start(tokens, text)
         try:
             statement = self._any_statement()
+            filling = self._filling(statement) if isinstance(statement, CreateTable) else []
             if self._curr:
                 self._refuse_the_rest()
         except SyntaxFault as fault:
@@ -111,7 +128,7 @@ class _StatementParser(QueryParser):
             # Some of sqlglot's rules take for granted that what they need is there.
             raise Mistake("Syntax error.", self.offset) from None
         self._check_environment_references(statement)
-        return statement
+        return [statement, *filling]
 
     def _refuse_the_rest(self) -> NoReturn:
         if self._curr.text.upper() in ("CREATE", "INSERT", "SELECT"):
@@ -147,8 +164,14 @@ class _StatementParser(QueryParser):
     def _any_statement(self) -> Statement:
         if self._match_text_seq("CREATE"):
             return self._create()
-        if self._match_text_seq("INSERT"):
+        if self._match_text_seq("INSERT") or self._match_text_seq("EXECUTE", "INSERT"):
             return self._insert()
+        if self._match_text_seq("SET"):
+            name = self._key("a setting's name")
+            if not self._match_texts(("=", "TO")):
+                self.fail("Expected '=', as in SET state_ttl = '7 days'.")
+            value_at = self.offset
+            return Setting(name, self._option_value(name), value_at)
         if (word := self._curr.text.upper()) in _OTHER_STATEMENTS:
             raise Mistake(f"{word} is not supported.", self.offset, _STATEMENTS)
         if self._curr.token_type not in _QUERY_STARTS:
@@ -201,6 +224,7 @@ class _StatementParser(QueryParser):
         name = self._name("a name")
         if is_view:
             columns = self._column_names()
+            self._skip_comment()
             self.expect("AS")
             return CreateView(name, columns, self._query())
 
@@ -208,16 +232,56 @@ class _StatementParser(QueryParser):
         if self._match(TokenType.L_PAREN):
             self._list(lambda: self._table_element(table))
         self._skip_comment()
+        self._partitioning(table)
         if self._match_text_seq("WITH"):
             self.expect("(")
             self._list(lambda: self._option(table))
-        if self._match_text_seq("AS", advance=False):
+        self._partitioning(table)
+        if self._match_text_seq("LIKE", advance=False):
             raise Mistake(
-                "CREATE TABLE ... AS is not supported.",
-                self.offset,
-                "Write CREATE VIEW ... AS, or create the table and then INSERT INTO it.",
+                "CREATE TABLE ... LIKE is not supported.", self.offset, "List the columns."
             )
         return table
+
+    def _filling(self, table: CreateTable) -> list[Insert]:
+        if not self._match_text_seq("AS"):
+            return []
+        if table.columns:
+            raise Mistake(
+                "CREATE TABLE ... AS takes its columns from the query.",
+                table.columns[0].name.at,
+                "Leave these out, or create the table and then INSERT INTO it.",
+            )
+        return [Insert(table.name, [], self._query())]
+
+    def _partitioning(self, table: CreateTable) -> None:
+        at = self.offset
+        if self._match_text_seq("PARTITIONED", "BY") or self._match_text_seq("PARTITIONED BY"):
+            fields = ",".join(name.text for name in self._listed_columns())
+            self._add_option(table, Option(Name("partitioning.fields", at), fields, at))
+
+    def _listed_columns(self) -> list[Name]:
+        self.expect("(")
+        names = self._parse_csv(lambda: self._name("a column's name"))
+        self.expect(")")
+        return names
+
+    def _primary_key(self, table: CreateTable, column: Name | None = None) -> bool:
+        at, start = self.offset, self._index
+        if self._match(TokenType.CONSTRAINT):
+            self._advance()
+        if not self._match(TokenType.PRIMARY_KEY):
+            self._retreat(start)
+            return False
+        if table.primary_key:
+            raise Mistake(
+                "A table has only one PRIMARY KEY.",
+                at,
+                "For several columns, write PRIMARY KEY (a, b).",
+            )
+        table.primary_key = [column] if column else self._listed_columns()
+        self._match_text_seq("NOT", "ENFORCED")
+        return True
 
     def _list(self, parse_item: Callable[[], None]) -> None:
         """Items up to a closing bracket. A comma may follow the last."""
@@ -234,7 +298,7 @@ class _StatementParser(QueryParser):
             raise Mistake(
                 f"{self._curr.text.upper()} is not supported.",
                 self.offset,
-                "Leave it out: tables are append-only, and NOT NULL is their only constraint.",
+                "Leave it out: the only constraints are NOT NULL and PRIMARY KEY.",
             )
 
     def _table_element(self, table: CreateTable) -> None:
@@ -244,18 +308,20 @@ class _StatementParser(QueryParser):
                 raise Mistake("A table has only one WATERMARK.", name.at, "Remove one of them.")
             table.watermark = Watermark(name, self.value() if self._match_text_seq("AS") else None)
             return
+        if self._primary_key(table):
+            return
         if self._next.token_type not in self.TYPE_TOKENS:
             self._refuse_constraint()
         column = ColumnDefinition(self._name("a column's name"))
         table.columns.append(column)
         if self._curr.text.upper() not in ("AS", "GENERATED"):
             column.type = self.required(self._parse_types(), "the column's type")
-        while self._column_attribute(column):
+        while self._column_attribute(column) or self._primary_key(table, column.name):
             pass
         self._refuse_constraint()
 
     def _column_attribute(self, column: ColumnDefinition) -> bool:
-        is_stored = not column.computed and not column.metadata
+        is_stored = column.is_stored
         if self._match_text_seq("NOT", "NULL"):
             column.not_null = True
         elif is_stored and (
@@ -272,24 +338,33 @@ class _StatementParser(QueryParser):
             return bool(self._match(TokenType.NULL)) or self._skip_comment()
         return True
 
-    def _option(self, table: CreateTable) -> None:
+    def _key(self, what: str) -> Name:
         at = self.offset
         if self._match(TokenType.STRING):
-            key = self._prev.text
-        else:
-            words = self._parse_csv(lambda: self._name("an option's name"), sep=TokenType.DOT)
-            key = ".".join(word.key for word in words)
-        if key in table.options:
-            raise Mistake(f"The option '{key}' is given twice.", at, "Remove one of them.")
+            return Name(self._prev.text, at)
+        words = self._parse_csv(lambda: self._name(what), sep=TokenType.DOT)
+        return Name(".".join(word.key for word in words), at)
+
+    def _option(self, table: CreateTable) -> None:
+        name = self._key("an option's name")
         if not self._match(TokenType.EQ):
             self.fail("Expected '='. Put a name that has a dash in quotes.")
         value_at = self.offset
+        self._add_option(table, Option(name, self._option_value(name), value_at))
+
+    def _add_option(self, table: CreateTable, option: Option) -> None:
+        name = option.name
+        if name.text in table.options:
+            raise Mistake(
+                f"The option '{name.text}' is given twice.", name.at, "Remove one of them."
+            )
+        table.options[name.text] = option
+
+    def _option_value(self, name: Name) -> str:
         if self._match_pair(TokenType.DASH, TokenType.NUMBER):
-            value = f"-{self._prev.text}"
-        elif self._match_set((TokenType.STRING, TokenType.NUMBER)):
-            value = self._prev.text
-        elif self._match_set((TokenType.TRUE, TokenType.FALSE)):
-            value = self._prev.text.lower()
-        else:
-            self.fail(f"Put the value in single quotes: {key} = '...'.")
-        table.options[key] = Option(Name(key, at), value, value_at)
+            return f"-{self._prev.text}"
+        if self._match_set((TokenType.STRING, TokenType.NUMBER, TokenType.IDENTIFIER)):
+            return self._prev.text
+        if not self._match_set((TokenType.TRUE, TokenType.FALSE)):
+            self.fail(f"Put the value in single quotes: {name.text} = '...'.")
+        return self._prev.text.lower()

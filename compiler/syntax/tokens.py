@@ -22,6 +22,7 @@ _BARE_REFERENCE = re.compile(r"(?:\w|\$\{[^\s{}]*\})+")
 _NUMBER = re.compile(r"(-?)((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)", re.ASCII)
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _SPACE_AND_COMMENTS = re.compile(r"(?:\s+|--.*|/\*(?s:.*?)\*/)*")
+_OPTIONS_HINT = re.compile(r"\+.*\bOPTIONS\s*\(", re.IGNORECASE | re.DOTALL)
 _STRINGS = (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING)
 _BOOLEANS = {"true": TokenType.TRUE, "false": TokenType.FALSE}
 _CLOSERS = {
@@ -62,6 +63,7 @@ def tokenize(text: str, variables: Mapping[str, str]) -> list[list[Token]]:
     for tokens in statements:
         _check_punctuation(tokens)
         _free_window_keyword(tokens)
+        _free_offset_keyword(tokens)
     return [tokens for tokens in statements if tokens]
 
 
@@ -92,6 +94,7 @@ def _fill_variables(
     for token in tokens:
         if token.start < consumed:
             continue
+        _refuse_options_hint(token, text)
         token.comments = []
         if token.token_type in _STRINGS or token.token_type == TokenType.IDENTIFIER:
             token.text = _substitute(token.text, token.start, text, variables)
@@ -147,6 +150,25 @@ def _free_window_keyword(tokens: list[Token]) -> None:
             after_name = [each.token_type for each in tokens[index + 2 : index + 4]]
             if after_name != [TokenType.ALIAS, TokenType.L_PAREN]:
                 token.token_type = TokenType.VAR
+
+
+def _free_offset_keyword(tokens: list[Token]) -> None:
+    """`offset` is a name like any other, except before a count of rows."""
+    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
+        counts = following and following.token_type in (TokenType.NUMBER, TokenType.L_PAREN)
+        if token.token_type == TokenType.OFFSET and not counts:
+            token.token_type = TokenType.VAR
+
+
+def _refuse_options_hint(token: Token, text: str) -> None:
+    """Other hints only tune a plan, but this one would change what is read or written."""
+    for comment in token.comments:
+        if _OPTIONS_HINT.match(comment) and (at := text.find(f"/*{comment}")) >= 0:
+            raise Mistake(
+                "The OPTIONS hint is not supported.",
+                at,
+                "Put these options in the table's WITH clause.",
+            )
 
 
 def _check_punctuation(tokens: list[Token]) -> None:

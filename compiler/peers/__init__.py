@@ -1,0 +1,1 @@
+"""Arroyo's and Flink's functions and options, as what they mean here."""

@@ -1,0 +1,80 @@
+"""The peers' ways of declaring a table, as ours."""
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.syntax.nodes import without_parentheses
+from tailrace.compiler.syntax.statements import CreateTable, Name, Option, Watermark
+
+_RENAMED_OPTIONS = {
+    "scan.watermark.idle-timeout": "idle_timeout",
+    "sink.rolling-policy.rollover-interval": "rolling_policy.interval",
+    "sink.rolling-policy.file-size": "rolling_policy.file_size",
+    "idle_micros": "idle_timeout",
+}
+_RENAMED_CONNECTORS = {"print": "stdout"}
+
+
+def in_our_spelling(table: CreateTable) -> CreateTable:
+    options = dict(table.options)
+    time, mark = options.pop("event_time_field", None), options.pop("watermark_field", None)
+    watermark = table.watermark
+    if given := time or mark:
+        if watermark:
+            raise Mistake(
+                f"A table with a WATERMARK cannot also have {given.name.text}.",
+                given.name.at,
+                "Remove one of them.",
+            )
+        if not time:
+            raise Mistake("watermark_field needs an event_time_field.", given.name.at, "Add one.")
+        watermark = Watermark(Name(time.value, time.value_at), _column(mark) if mark else None)
+    return replace(
+        table, options=_renamed(options), watermark=watermark and _with_delay(watermark, table)
+    )
+
+
+def _column(option: Option) -> exp.Expr:
+    name = exp.to_identifier(option.value)
+    name.meta["start"] = option.value_at
+    return exp.Column(this=name)
+
+
+def _renamed(written: dict[str, Option]) -> dict[str, Option]:
+    options: dict[str, Option] = {}
+    for key, option in written.items():
+        ours, value = _RENAMED_OPTIONS.get(key, key), option.value
+        if ours in options:
+            raise Mistake(
+                f"The option '{key}' means the same as '{options[ours].name.text}'.",
+                option.name.at,
+                "Remove one of them.",
+            )
+        if key == "idle_micros":
+            value = "never" if value == "-1" else f"{value} microseconds"
+        elif key == "connector":
+            value = _RENAMED_CONNECTORS.get(value, value)
+        options[ours] = replace(option, value=value)
+    return options
+
+
+def _with_delay(watermark: Watermark, table: CreateTable) -> Watermark:
+    """Write the watermark in terms of its own column, where it is given through computed ones."""
+    time = exp.column(watermark.column.text)
+    if watermark.expression is None:
+        arroyos_default = exp.Interval(this=exp.Literal.string("1 second"))
+        return replace(watermark, expression=exp.Sub(this=time, expression=arroyos_default))
+    computed = {each.name.key: each.computed for each in table.columns if each.computed}
+    written = without_parentheses(watermark.expression)
+    if isinstance(written, exp.Column) and written.name.lower() != watermark.column.key:
+        written = without_parentheses(computed.get(written.name.lower(), written))
+    definition = computed.get(watermark.column.key)
+    if (
+        definition
+        and isinstance(written, exp.Sub)
+        and without_parentheses(written.this) == without_parentheses(definition)
+    ):
+        written = exp.Sub(this=time, expression=written.expression.copy())
+    return replace(watermark, expression=written)
