@@ -1,9 +1,20 @@
 """The plugin API. Built-in connectors use these names and `formats`, as any plugin would."""
 
+from tailrace.connectors.lookup import IndexedRows, Lookup
 from tailrace.connectors.registry import Connector
 from tailrace.connectors.sink import Scope, Sink, Writer
-from tailrace.connectors.source import Chunk, Indices, NoRows, Problems, Reader, Source, Split
-from tailrace.connectors.table import Duration, Options, Size, Table
+from tailrace.connectors.source import (
+    Chunk,
+    Indices,
+    NoRows,
+    Problems,
+    Reader,
+    RowRecords,
+    Source,
+    Split,
+)
+from tailrace.connectors.table import Duration, Moment, Options, Size, Table, since_1970_us
+from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.errors import (
     OptionError,
     OutputClosedError,
@@ -21,11 +32,15 @@ from tailrace.dataflow.storage import (
 )
 
 __all__ = [
+    "WEIGHT",
     "Chunk",
     "Connector",
     "Duration",
     "Folder",
+    "IndexedRows",
     "Indices",
+    "Lookup",
+    "Moment",
     "NoRows",
     "OptionError",
     "Options",
@@ -33,6 +48,7 @@ __all__ = [
     "Problems",
     "Reader",
     "RetryableError",
+    "RowRecords",
     "Scope",
     "Sink",
     "Size",
@@ -46,5 +62,6 @@ __all__ = [
     "make_folder",
     "naming_errors",
     "open_filesystem",
+    "since_1970_us",
     "sync_folder",
 ]

@@ -5,7 +5,7 @@ import struct
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, ClassVar, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from tailrace.connectors import (
     Connector,
     Duration,
     Indices,
+    Moment,
     NoRows,
     OptionError,
     Options,
@@ -25,17 +26,13 @@ from tailrace.connectors import (
     Table,
     TailraceError,
     batch_of,
+    since_1970_us,
 )
 
 _COLUMNS = ("counter", "subtask_index")
 _TIMESTAMP = pa.field("timestamp", pa.timestamp("us"))
 _MICROSECOND = timedelta(microseconds=1)
 _POSITION = struct.Struct("<qq")
-
-
-def _since_1970_us(moment: datetime) -> int:
-    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return (aware - datetime(1970, 1, 1, tzinfo=UTC)) // _MICROSECOND
 
 
 def _with_unit(text: str) -> str:
@@ -55,8 +52,7 @@ class ImpulseOptions(Options):
         description="Event time between rows: a duration, or a number of microseconds. "
         "The default is 1 / event_rate, or else a microsecond.",
     )
-    # pydantic's own parser would take a number and guess its unit.
-    start_time: Annotated[datetime, BeforeValidator(datetime.fromisoformat)] | None = Field(
+    start_time: Moment | None = Field(
         None, description="The first row's time, in ISO 8601. The default is the first start."
     )
 
@@ -73,7 +69,7 @@ class _Position(NamedTuple):
 class ImpulseSource(Source[ImpulseOptions]):
     options_model = ImpulseOptions
     identity_options = ("event_rate", "event_time_interval", "start_time")
-    metadata_types: ClassVar[Mapping[str, pa.DataType]] = {_TIMESTAMP.name: _TIMESTAMP.type}
+    metadata_types: Mapping[str, pa.DataType] = {_TIMESTAMP.name: _TIMESTAMP.type}
     event_time_metadata = _TIMESTAMP.name
 
     def __init__(self, options: ImpulseOptions, table: Table) -> None:
@@ -100,7 +96,7 @@ class ImpulseSource(Source[ImpulseOptions]):
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         if not known:
-            start_us = _since_1970_us(self.options.start_time or datetime.now(UTC))
+            start_us = since_1970_us(self.options.start_time or datetime.now(UTC))
             return [Split("0", _POSITION.pack(start_us, 0))]
         # A finished split is never read again, so a raised message_count needs a new one.
         reached = max(map(_Position.of, known))
@@ -164,7 +160,7 @@ class ImpulseReader(Reader):
             step_us = interval // _MICROSECOND
         elif rate:
             step_us = 1_000_000 / rate
-        if self._start_us + max(int(counters[-1]), 1) * step_us > _since_1970_us(datetime.max):
+        if self._start_us + max(int(counters[-1]), 1) * step_us > since_1970_us(datetime.max):
             raise TailraceError(
                 f"The time of impulse row {counters[-1]} is past the year 9999. "
                 "Lower event_time_interval or message_count."

@@ -89,5 +89,6 @@ def _arguments(
     model: type[Options], stored: ConnectorTable, base_folder: str
 ) -> tuple[Options, Table]:
     written = {key: secrets.expand(value) for key, value in stored.options.items()}
-    table = Table(stored.name, schema_from_bytes(stored.schema), base_folder)
+    schema = schema_from_bytes(stored.schema)
+    table = Table(stored.name, schema, base_folder, tuple(stored.primary_key), stored.changes)
     return parse_options(model, written), table

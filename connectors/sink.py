@@ -28,7 +28,7 @@ class Writer(ABC):
 
     @abstractmethod
     def write(self, batch: pa.RecordBatch) -> None:
-        """Take rows with the table's schema."""
+        """Take rows with the table's schema, and then WEIGHT if `table.changes`."""
 
     def prepare(self, checkpoint: int) -> list[bytes]:
         """Make the rows since the last call durable, and return the tickets that publish them.
@@ -46,8 +46,6 @@ class Sink(ABC, Generic[OptionsT]):
     """Built by the compiler and wherever rows are written. Building one must do no I/O."""
 
     options_model: ClassVar[type[Options]]
-    accepts_changes: ClassVar[bool] = False
-    """Whether it takes an updating query, whose batches end in a weight column."""
     single_writer: ClassVar[bool] = False
     """Whether all rows must pass through one writer."""
 
@@ -55,6 +53,15 @@ class Sink(ABC, Generic[OptionsT]):
         """Raise OptionError for options that do not fit each other or the table."""
         self.options = options
         self.table = table
+
+    @property
+    def accepts_changes(self) -> bool:
+        """Whether it takes an updating query. `table.changes` says whether it was given one.
+
+        With a primary key, a batch holds at most one retraction and one insertion of a key, in
+        either order, and the two are never in different batches.
+        """
+        return False
 
     @abstractmethod
     def open(self, scope: Scope, writer: int) -> Writer:

@@ -14,6 +14,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tailrace.connectors.lookup import Lookup
 from tailrace.connectors.table import Options, Table
 from tailrace.dataflow.errors import UsageError
 
@@ -46,11 +47,22 @@ class Problems:
 
 
 @dataclass(frozen=True)
+class RowRecords:
+    """Which record each row comes from, where a record can give none or several."""
+
+    numbers: Indices
+    """For each row, its record's number in the chunk. They never go down."""
+    record_count: int
+    """Of the whole chunk, with bad records and those that give no row."""
+
+
+@dataclass(frozen=True)
 class Chunk:
     """Consecutive records of a split, numbered from 0."""
 
     batch: pa.RecordBatch
-    """The good records, in order: the columns asked for, then the metadata asked for."""
+    """The good records' rows, in order: the columns asked for, then the metadata asked for,
+    then WEIGHT if the source emits changes."""
     describe: Callable[[Indices], tuple[pa.Array, pa.Array]]
     """From record numbers to their positions ('/data/a.csv line 7') and their raw text.
 
@@ -58,9 +70,13 @@ class Chunk:
     """
     problems: Problems | None = None
     """The other records."""
+    row_records: RowRecords | None = None
+    """None if each good record is one row."""
 
     @property
     def record_count(self) -> int:
+        if self.row_records:
+            return self.row_records.record_count
         return int(self.batch.num_rows) + (len(self.problems.records) if self.problems else 0)
 
 
@@ -94,7 +110,7 @@ class Source(ABC, Generic[OptionsT]):
     options_model: ClassVar[type[Options]]
     identity_options: ClassVar[Sequence[str]] = ()
     """The options that say which data is read. If one changes, saved positions no longer apply."""
-    metadata_types: ClassVar[Mapping[str, pa.DataType]] = {}
+    metadata_types: Mapping[str, pa.DataType] = {}
     """What `METADATA FROM 'key'` may name."""
     event_time_metadata: ClassVar[str | None] = None
     """The metadata key that is the event time of a table with no WATERMARK."""
@@ -108,6 +124,24 @@ class Source(ABC, Generic[OptionsT]):
     @abstractmethod
     def bounded(self) -> bool:
         """Whether the input ends. If it does not, `splits` is asked again while it is read."""
+
+    @property
+    def emits_changes(self) -> bool:
+        """Whether its batches end in WEIGHT. Changes to one row must come from one split.
+
+        With a primary key, an insertion replaces the key's row, and a retraction needs only the
+        key. Without one, a retraction must equal the row that it retracts.
+        """
+        return False
+
+    @property
+    def supports_lookup(self) -> bool:
+        """Whether it has `open_lookup`, and so can be the table of a lookup join."""
+        return False
+
+    def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
+        """Find rows by `key_columns`, and return their `columns`."""
+        raise NotImplementedError(f"{type(self).__name__} has no open_lookup()")
 
     def infer_schema(self) -> pa.Schema:
         """The columns of a table that declares none. Asked once, by the compiler."""

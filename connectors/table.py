@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import pyarrow as pa
@@ -12,6 +12,14 @@ from tailrace.dataflow.units import parse_duration, parse_size
 
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Size = Annotated[int, BeforeValidator(parse_size)]
+# pydantic's own parser would take a number and guess its unit.
+Moment = Annotated[datetime, BeforeValidator(datetime.fromisoformat)]
+
+
+def since_1970_us(moment: datetime) -> int:
+    """A moment with no offset is in UTC."""
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return (aware - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
 
 
 class Options(BaseModel):
@@ -29,6 +37,9 @@ class Table:
     schema: pa.Schema
     """Every stored column. Empty only while the compiler asks a source to infer them."""
     base_folder: str
+    primary_key: tuple[str, ...] = ()
+    changes: bool = False
+    """Whether its batches end in WEIGHT, which `schema` never holds."""
 
     def resolve(self, path: str) -> str:
         """A URL as it is, or a path made absolute from where the user typed the command."""

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.dataflow.buffers import Bools
 from tailrace.dataflow.times import EARLIEST, LATEST, Int64s, as_microseconds
 from tailrace.worker.operators.base import Rows
 
@@ -24,11 +25,13 @@ def without_bad_rows(rows: Rows, bad: Int64s, details: pa.Array) -> Rows:
     return rows.without(bad)
 
 
-def without_unusable_times(rows: Rows, column: str, label: str) -> Rows:
-    """Take out rows whose time is NULL or outside the years 1 to 9999, as bad data."""
+def without_unusable_times(
+    rows: Rows, column: str, label: str, checked: Bools | bool = True
+) -> Rows:
+    """Take out `checked` rows whose time is NULL or outside the years 1 to 9999, as bad data."""
     times = rows.batch.column(column)
     times_us = as_microseconds(times)
-    bad = np.flatnonzero((times_us < EARLIEST) | (times_us > LATEST))
+    bad = np.flatnonzero(((times_us < EARLIEST) | (times_us > LATEST)) & checked)
     if not len(bad):
         return rows
     details = pc.if_else(

@@ -1,6 +1,7 @@
 """From a reader's chunk to the rows of a source node."""
 
 import time
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -8,9 +9,11 @@ import pyarrow as pa
 
 from tailrace.connectors import Chunk
 from tailrace.dataflow import duck
+from tailrace.dataflow.buffers import Bools
+from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
-from tailrace.dataflow.times import as_microseconds
+from tailrace.dataflow.times import BEGINNING, as_microseconds
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.event_times import (
@@ -26,7 +29,10 @@ from tailrace.worker.rejects import Rejects
 
 
 class Admission:
-    """Takes out bad data, adds computed columns, and works out each row's watermark."""
+    """Takes out bad data, adds computed columns, and works out each row's watermark.
+
+    The weight of an updating table stays the last column throughout.
+    """
 
     def __init__(self, node: Node, rejects: Rejects, counts: TableCounts) -> None:
         self._spec = node.source
@@ -35,22 +41,36 @@ class Admission:
         self._counts = counts
         stored = schema_from_bytes(self._spec.table.schema)
         self._required = [name for name in self._spec.columns if not stored.field(name).nullable]
-        self._read_names = self._schema.names[: len(self._schema) - len(self._spec.computed)]
+        self._is_updating = node.updating
+        self._key = list(self._spec.table.primary_key)
+        self._weight_names = [WEIGHT.name] if node.updating else []
+        names = self._schema.names[: len(self._schema) - len(self._weight_names)]
+        self._read_names = names[: len(names) - len(self._spec.computed)]
+        self._computed_names = names[len(self._read_names) :]
         self._computed = Expressions(self._spec.computed, self._read_names)
 
     def admit(self, chunk: Chunk, watermark_us: int) -> tuple[Rows, int]:
         """The chunk's usable rows, and their split's watermark after them."""
         rows = self._decoded(chunk)
-        for name in self._required:
-            rows = self._without_nulls(rows, name)
+        for name in self._spec.columns:
+            if name in self._key:
+                rows = self._without_nulls(rows, name, "is in the PRIMARY KEY", True)
+            elif name in self._required:
+                rows = self._without_nulls(rows, name, "is declared NOT NULL", self._inserts(rows))
         computed: list[pa.Array] = []
         if self._spec.computed:
             rows, computed = self._compute(rows)
-        columns = [*rows.batch.columns, *computed]
+        read, place = rows.batch.columns, len(self._read_names)
+        columns = [*read[:place], *computed, *read[place:]]
         rows = Rows(batch_of(columns, self._schema, rows.batch.num_rows), rows.origin)
         if not self._spec.HasField("event_time"):
-            return rows, watermark_us
-        return self._with_watermarks(self._without_bad_times(rows), watermark_us)
+            return _of_good_records(rows), watermark_us
+        return self._with_watermarks(_of_good_records(self._without_bad_times(rows)), watermark_us)
+
+    def _inserts(self, rows: Rows) -> Bools:
+        if not self._is_updating:
+            return np.ones(rows.batch.num_rows, np.bool_)
+        return np.asarray(rows.batch.column(WEIGHT.name)) > 0
 
     def _decoded(self, chunk: Chunk) -> Rows:
         origin = Origin.of_all_records(chunk, self._rejects)
@@ -58,25 +78,38 @@ class Admission:
         if chunk.problems:
             origin.reject_bad(chunk.problems.records, chunk.problems.details)
             origin = origin.take(np.flatnonzero(~origin.is_rejected))
-        batch = chunk.batch.rename_columns(self._read_names) if self._read_names else chunk.batch
-        return Rows(batch, origin)
+        if chunk.row_records:
+            origin = replace(origin, records=chunk.row_records.numbers)
+        names = [*self._read_names, *self._weight_names]
+        return Rows(chunk.batch.rename_columns(names) if names else chunk.batch, origin)
 
-    def _without_nulls(self, rows: Rows, name: str) -> Rows:
+    def _without_nulls(self, rows: Rows, name: str, rule: str, checked: Bools | bool) -> Rows:
         column = rows.batch.column(name)
         if not column.null_count:
             return rows
-        bad = np.flatnonzero(column.is_null())
-        detail = f'column "{name}" is declared NOT NULL, but is missing or NULL'
+        bad = np.flatnonzero(np.asarray(column.is_null()) & checked)
+        detail = f'column "{name}" {rule}, but is missing or NULL'
         return without_bad_rows(rows, bad, pa.repeat(detail, len(bad)))
 
     def _compute(self, rows: Rows) -> tuple[Rows, list[pa.Array]]:
+        if not (self._is_updating and self._key):
+            return self._compute_for_all(rows)
+        # Only a retraction's key counts. Its other values may be missing, and must fail nothing.
+        inserted, computed = self._compute_for_all(rows.take(np.flatnonzero(self._inserts(rows))))
+        assert inserted.origin is not None
+        good = np.flatnonzero(~inserted.origin.is_rejected[inserted.origin.records])
+        rows = _of_good_records(rows)
+        inserts = self._inserts(rows)
+        places = pa.array(np.cumsum(inserts) - 1, mask=~inserts)
+        return rows, [column.take(good).take(places) for column in computed]
+
+    def _compute_for_all(self, rows: Rows) -> tuple[Rows, list[pa.Array]]:
         try:
             return rows, self._computed.evaluate(rows.batch).columns
         except duckdb.Error as error:
             failure = error
-        names = self._schema.names[len(self._read_names) :]
         try:
-            for name, sql in zip(names, self._spec.computed, strict=True):
+            for name, sql in zip(self._computed_names, self._spec.computed, strict=True):
                 rows = self._without_failures(rows, name, sql)
             return rows, self._computed.evaluate(rows.batch).columns
         except duckdb.Error:  # TRY catches neither every error nor any in a volatile expression.
@@ -95,10 +128,12 @@ class Admission:
 
     def _without_bad_times(self, rows: Rows) -> Rows:
         column = self._spec.event_time.column
-        rows = without_unusable_times(rows, column, f'column "{column}", the event time,')
+        label = f'column "{column}", the event time,'
+        rows = without_unusable_times(rows, column, label, self._inserts(rows))
         times_us = as_microseconds(rows.batch.column(column))
         now_us = time.time_ns() // 1000
-        bad = np.flatnonzero(times_us - now_us > self._spec.event_time.max_future_us)
+        is_ahead = times_us > now_us + self._spec.event_time.max_future_us
+        bad = np.flatnonzero(is_ahead & self._inserts(rows))
         if not len(bad):
             return rows
         details = join_text(
@@ -111,7 +146,17 @@ class Admission:
     def _with_watermarks(self, rows: Rows, watermark_us: int) -> tuple[Rows, int]:
         event_time = self._spec.event_time
         times_us = as_microseconds(rows.batch.column(event_time.column))
-        steps = np.maximum.accumulate(np.append(watermark_us, times_us - event_time.delay_us))
+        reached_us = np.where(self._inserts(rows), times_us - event_time.delay_us, BEGINNING)
+        steps = np.maximum.accumulate(np.append(watermark_us, reached_us))
         assert rows.origin is not None
-        rows.origin.watermarks_before[rows.origin.records] = steps[:-1]
+        records = rows.origin.records
+        first_rows = np.flatnonzero(np.diff(records, prepend=-1))
+        rows.origin.watermarks_before[records[first_rows]] = steps[first_rows]
         return rows, int(steps[-1])
+
+
+def _of_good_records(rows: Rows) -> Rows:
+    """One bad row takes the other rows of its record with it."""
+    assert rows.origin is not None
+    is_bad = rows.origin.is_rejected[rows.origin.records]
+    return rows.without(np.flatnonzero(is_bad)) if is_bad.any() else rows
