@@ -16,6 +16,7 @@ from tailrace.connectors import (
     Writer,
     naming_errors,
 )
+from tailrace.connectors.formats.change_encoders import DebeziumEncoder, SignedEncoder
 from tailrace.connectors.formats.encoders import ENCODERS, Encoder, Piece
 from tailrace.connectors.formats.text_table import TableEncoder
 
@@ -26,19 +27,24 @@ _printing = threading.Lock()
 
 
 class StdoutOptions(Options):
-    format: Literal["json", "csv", "table"] = Field(
-        "json", description="JSON lines, CSV with a header, or aligned columns for a terminal."
+    format: Literal["json", "debezium_json", "csv", "table"] = Field(
+        "json", description="JSON lines, Debezium events, CSV with a header, or aligned columns."
     )
 
 
 class StdoutSink(Sink[StdoutOptions]):
     options_model = StdoutOptions
+    accepts_changes = True
     single_writer = True
 
     def open(self, scope: Scope, writer: int) -> Writer:
-        chosen = self.options.format
+        chosen, table = self.options.format, self.table
+        if chosen == "debezium_json" or (chosen == "json" and table.changes):
+            return StdoutWriter(DebeziumEncoder(table))
         encoder = TableEncoder if chosen == "table" else ENCODERS[chosen]
-        return StdoutWriter(encoder(self.table.schema))
+        return StdoutWriter(
+            SignedEncoder(table, encoder) if table.changes else encoder(table.schema)
+        )
 
 
 class StdoutWriter(Writer):

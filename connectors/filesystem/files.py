@@ -77,7 +77,7 @@ class FileSet:
         """Every visible file, in natural order: part-2 comes before part-10."""
         with naming_errors("list", self.url):
             found = dict(self._list_local() if self.is_local else self._list_remote())
-        return {name: found[name] for name in sorted(found, key=_natural_key)}
+        return {name: found[name] for name in sorted(found, key=natural_key)}
 
     def status(self, name: str) -> Status | None:
         """None if there is no such file."""
@@ -148,7 +148,7 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(("_", ".")) and "/_" not in name and "/." not in name
 
 
-def _natural_key(name: str) -> tuple[list[str | int], str]:
+def natural_key(name: str) -> tuple[list[str | int], str]:
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 

@@ -18,6 +18,8 @@ from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.source_options import FileSourceOptions, Format
 from tailrace.connectors.formats.columns import fold
 from tailrace.connectors.formats.csv_layout import csv_layout
+from tailrace.connectors.formats.debezium_decoder import DebeziumDecoder
+from tailrace.connectors.formats.json_decoder import Decoder, UnstructuredDecoder
 from tailrace.connectors.formats.json_layout import json_layout
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, count_lines
 
@@ -33,6 +35,7 @@ _FORMAT_BY_EXTENSION: dict[str, Format] = {
     "tsv": "csv",
     "parquet": "parquet",
 }
+_BLANK_BYTES_IGNORED = 4096
 _ALWAYS_VERIFIED_BYTES = 16 << 20
 _VERIFYING_SHARE_OF_TIME = 0.05
 
@@ -61,11 +64,20 @@ class Inputs:
         self.options = options
         self.schema = table.schema
         self.files = FileSet(table.resolve(options.path))
+        self._special_decoder: Decoder | None = None
+        if options.format == "debezium_json":
+            self._special_decoder = DebeziumDecoder(
+                table.schema, table.primary_key, options.spelling
+            )
+        elif options.json_unstructured:
+            self._special_decoder = UnstructuredDecoder(table.schema)
         self._layouts: Shelf[Layout] = Shelf(1024)
         self._line_counts: dict[str, dict[int, int]] = {}
         self._next_verification: dict[tuple[str, int], float] = {}
 
     def format_of(self, name: str) -> Format:
+        if self.options.json_unstructured:
+            return "json"
         path = self.files.path_of(name)
         stem = path.rpartition(".")[0] if codec_of(path) else path
         found = self.options.format or _FORMAT_BY_EXTENSION.get(stem.rpartition(".")[2].lower())
@@ -103,7 +115,8 @@ class Inputs:
     def _find_layout(self, name: str, status: Status) -> Layout | None:
         content = self.content(name, status)
         find_csv = partial(csv_layout, optional=self.folder_texts(name))
-        find = find_csv if self.format_of(name) == "csv" else json_layout
+        find_json = partial(json_layout, special_decoder=self._special_decoder)
+        find = find_csv if self.format_of(name) == "csv" else find_json
         for length in (2 * SAMPLE_BYTES, self.options.max_record_size + 2 * SAMPLE_BYTES):
             head = content.read(0, length)
             at_end = len(head) < length
@@ -133,6 +146,8 @@ class Inputs:
 
     def partition(self, name: str) -> Partition:
         """The working folder is no part of a relative path as it was written."""
+        if self._special_decoder:  # A row may be retracted from another folder than it came in.
+            return {}
         written = {*self.options.path.split("/"), *name.split("/")}
         folders = self.files.path_of(name).split("/")[:-1]
         return partition_of([folder for folder in folders if folder in written])
@@ -171,6 +186,13 @@ class Inputs:
             pause = (time.monotonic() - started) / _VERIFYING_SHARE_OF_TIME
             self._next_verification[key] = started + pause
         return True
+
+    def has_grown(self, name: str, status: Status, position: Position) -> bool:
+        """Whether more than blank space follows what was read."""
+        if self.format_of(name) == "parquet":
+            return False
+        more = self.content(name, status).read(position.offset, _BLANK_BYTES_IGNORED)
+        return bool(more.strip()) or len(more) == _BLANK_BYTES_IGNORED
 
     def changed(self, name: str, how: str) -> TailraceError:
         return TailraceError(

@@ -11,7 +11,6 @@ from tailrace.connectors.filesystem.parquet_reader import ParquetFile, is_being_
 from tailrace.connectors.filesystem.position import Position, file_name, split_id
 
 _GUARD_BYTES_PER_LISTING = 64 << 20
-_BLANK_BYTES_IGNORED = 4096
 
 
 @dataclass
@@ -50,10 +49,14 @@ class Lister:
                 )
         return listing
 
-    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+    def files_given(self, known: Sequence[Split] | None) -> dict[str, Status]:
+        """Having none is an error at the first start, unless a watch can wait for some."""
         files, watch = self._inputs.files, self._inputs.options.watch
         may_wait = watch and (known is not None or files.is_glob or files.exists())
-        listing = self.files(required=not known and not may_wait)
+        return self.files(required=not known and not may_wait)
+
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        files, listing = self._inputs.files, self.files_given(known)
         known_by_name: dict[str, list[Split]] = defaultdict(list)
         for split in known or ():
             known_by_name[file_name(split)].append(split)
@@ -104,7 +107,7 @@ class Lister:
             return []
         if not last.offset:
             return self._ranges(name, status, Position()) if status.size else []
-        if not self._has_grown(name, status, last):
+        if not self._inputs.has_grown(name, status, last):
             return []
         offset = last.offset
         rest = Position(offset, None, offset, offset, started=True, skipping=last.skipping)
@@ -122,12 +125,6 @@ class Lister:
                 reached = max(position.offset, position.begin)
                 if position.end is not None and reached < min(position.end, status.size):
                     raise self._inputs.changed(name, "has shrunk and grown again")
-
-    def _has_grown(self, name: str, status: Status, last: Position) -> bool:
-        if self._inputs.format_of(name) == "parquet":
-            return False
-        more = self._inputs.content(name, status).read(last.offset, _BLANK_BYTES_IGNORED)
-        return bool(more.strip()) or len(more) == _BLANK_BYTES_IGNORED
 
     def _ranges(self, name: str, status: Status, first: Position) -> list[Position]:
         """Divide the file from `first` on."""

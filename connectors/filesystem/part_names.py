@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tailrace.connectors import Scope
 
-_SCOPE = r"part-(?P<owner>[0-9a-f]+)-(?P<attempt>\d+)-\d+-\d+-(?P<lineage>[0-9a-f]+)"
+_SCOPE = r"part-(?P<owner>[0-9a-f]+)-(?P<attempt>\d+)-\d+-(?P<writer>\d+)-(?P<lineage>[0-9a-f]+)"
 PUBLISHED = re.compile(rf"{_SCOPE}\.(?:json|csv|parquet)")
 STAGED = re.compile(rf"\.{_SCOPE}\.staged")
 
@@ -27,6 +27,19 @@ def owned_by(owner: str, kind: re.Pattern[str], names: Iterable[str]) -> dict[st
         for name in names
         if (match := kind.fullmatch(name)) and match["owner"] == owner
     }
+
+
+def are_independent(one: str, other: str) -> bool:
+    """Whether these are part files that are committed, and may be replayed, in either order.
+
+    Within an attempt, all the changes to a row pass through one writer.
+    """
+    first, second = (PUBLISHED.fullmatch(path.rpartition("/")[2]) for path in (one, other))
+    if not (first and second):
+        return False
+    return first["owner"] != second["owner"] or (
+        first["attempt"] == second["attempt"] and first["writer"] != second["writer"]
+    )
 
 
 def _stem(scope: Scope, number: int, writer: int) -> str:

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.connectors import NoRows, Reader, Split, TailraceError, batch_of
+from tailrace.connectors import WEIGHT, NoRows, Reader, Split, TailraceError, batch_of
 from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.position import Position, file_name
+from tailrace.connectors.formats.faults import Changes
 from tailrace.connectors.formats.json_decoder import read_values
 from tailrace.connectors.formats.spelling import Spelling
 
@@ -47,15 +48,18 @@ class FileReader(Reader):
             self._position = replace(position, stamp=stamp, caught_up=False)
         return status
 
-    def _completed(self, stored: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows with what their file's path adds: the folders' values, and metadata."""
+    def _completed(self, stored: pa.RecordBatch, changes: Changes | None = None) -> pa.RecordBatch:
+        """The rows with their folders' values, their metadata and any weight."""
         schema = pa.schema([self._inputs.schema.field(name) for name in self._columns])
         rows = batch_of([self._column(stored, field) for field in schema], schema, len(stored))
         url = self._inputs.url_of(self._name)
         for key in self._metadata:
-            value = url.rpartition("/")[2] if key == "file.name" else url
-            rows = rows.append_column(key, pa.repeat(value, rows.num_rows))
-        return rows
+            if changes and key in changes.metadata:
+                rows = rows.append_column(key, changes.metadata[key])
+            else:
+                value = url.rpartition("/")[2] if key == "file.name" else url
+                rows = rows.append_column(key, pa.repeat(value, rows.num_rows))
+        return rows.append_column(WEIGHT, changes.weights) if changes else rows
 
     def _column(self, stored: pa.RecordBatch, field: pa.Field) -> pa.Array:
         if field.name not in stored.schema.names:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal
@@ -23,6 +23,7 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.filesystem import part_names
 from tailrace.connectors.filesystem.staging import StagedFile, check_writable, publish
+from tailrace.connectors.formats.change_encoders import DebeziumEncoder
 from tailrace.connectors.formats.encoders import ENCODERS, Encoder
 
 _FORMAT_BY_EXTENSION = {f".{name}": name for name in ENCODERS} | {
@@ -33,7 +34,7 @@ _FORMAT_BY_EXTENSION = {f".{name}": name for name in ENCODERS} | {
 
 class FileSinkOptions(Options):
     path: str = Field(min_length=1, description="The folder for the part files: a path or URL.")
-    format: Literal["json", "csv", "parquet"] | None = Field(
+    format: Literal["json", "debezium_json", "csv", "parquet"] | None = Field(
         None, description="The files' format. The default comes from the path's extension."
     )
 
@@ -54,8 +55,12 @@ class FileSink(Sink[FileSinkOptions]):
                 "The path does not say which format to write. "
                 "Add format = 'json', 'csv' or 'parquet'.",
             )
-        self._format = chosen
-        ENCODERS[chosen].check(table.schema)
+        self._extension = "json" if self.accepts_changes else chosen
+        ENCODERS[self._extension].check(table.schema)
+
+    @property
+    def accepts_changes(self) -> bool:
+        return self.options.format == "debezium_json"
 
     @cached_property
     def _folder(self) -> Folder:
@@ -63,7 +68,12 @@ class FileSink(Sink[FileSinkOptions]):
 
     def open(self, scope: Scope, writer: int) -> Writer:
         check_writable(self._folder)
-        return FileWriter(self._folder, self._format, self.table.schema, scope, writer)
+        return FileWriter(self._folder, self._extension, self._new_encoder, scope, writer)
+
+    def _new_encoder(self) -> Encoder:
+        if self.accepts_changes:
+            return DebeziumEncoder(self.table)
+        return ENCODERS[self._extension](self.table.schema)
 
     def commit(self, ticket: bytes) -> None:
         names = json.loads(ticket)
@@ -93,11 +103,16 @@ class FileSink(Sink[FileSinkOptions]):
 
 class FileWriter(Writer):
     def __init__(
-        self, folder: Folder, file_format: str, schema: pa.Schema, scope: Scope, writer: int
+        self,
+        folder: Folder,
+        extension: str,
+        new_encoder: Callable[[], Encoder],
+        scope: Scope,
+        writer: int,
     ) -> None:
         self._folder = folder
-        self._format = file_format
-        self._schema = schema
+        self._extension = extension
+        self._new_encoder = new_encoder
         self._scope = scope
         self._writer = writer
         self._files_started = 0
@@ -118,7 +133,9 @@ class FileWriter(Writer):
             file.write([encoder.end()])
             file.seal()
         self._current = None
-        published = part_names.published_name(self._scope, checkpoint, self._writer, self._format)
+        published = part_names.published_name(
+            self._scope, checkpoint, self._writer, self._extension
+        )
         return [json.dumps({"staged": file.name, "published": published}).encode()]
 
     def close(self) -> None:
@@ -129,7 +146,7 @@ class FileWriter(Writer):
     def _start_file(self) -> tuple[StagedFile, Encoder]:
         self._files_started += 1
         name = part_names.staged_name(self._scope, self._files_started, self._writer)
-        encoder = ENCODERS[self._format](self._schema)
+        encoder = self._new_encoder()
         file = StagedFile(self._folder, name)
         self._current = file, encoder
         file.write([encoder.begin()])

@@ -1,13 +1,16 @@
-"""Reads JSON, CSV and Parquet from a file, a folder or a glob."""
+"""Reads JSON, CSV, Parquet and Debezium events from a file, a folder or a glob."""
 
 from collections.abc import Sequence
 
 import pyarrow as pa
 
-from tailrace.connectors import Reader, Source, Split, Table, UsageError
+from tailrace.connectors import Lookup, OptionError, Reader, Source, Split, Table, UsageError
+from tailrace.connectors.filesystem.change_log import ChangeLog
+from tailrace.connectors.filesystem.change_reader import ChangeReader
 from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import METADATA_TYPES, Inputs, Shelf
 from tailrace.connectors.filesystem.lister import Lister
+from tailrace.connectors.filesystem.lookup import FileLookup
 from tailrace.connectors.filesystem.parquet_reader import (
     Cursor,
     ParquetFile,
@@ -18,12 +21,20 @@ from tailrace.connectors.filesystem.partitions import with_partition_columns
 from tailrace.connectors.filesystem.position import file_name
 from tailrace.connectors.filesystem.source_options import FileSourceOptions
 from tailrace.connectors.filesystem.text_reader import Buffer, TextReader
-from tailrace.connectors.formats.inference import infer_csv, infer_json, merge_schemas
+from tailrace.connectors.formats import debezium_decoder
+from tailrace.connectors.formats.inference import (
+    infer_csv,
+    infer_debezium,
+    infer_json,
+    merge_schemas,
+)
 from tailrace.connectors.formats.parquet_decoder import plain_type
 
 _INFERENCE_BYTES = 2 << 20
 _INFERENCE_FILES = 8
 _SHELVED_READERS = 16
+_INFER = {"csv": infer_csv, "json": infer_json, "debezium_json": infer_debezium}
+_UNSTRUCTURED = pa.field("value", pa.string())
 
 
 class FileSource(Source[FileSourceOptions]):
@@ -37,21 +48,52 @@ class FileSource(Source[FileSourceOptions]):
         self._lister = Lister(self._inputs)
         self._buffers: Shelf[Buffer] = Shelf(_SHELVED_READERS)
         self._cursors: Shelf[tuple[Cursor, Cursor]] = Shelf(_SHELVED_READERS)
+        if options.json_unstructured:
+            _check_unstructured(options, table.schema)
+        if self.emits_changes:
+            self.metadata_types = METADATA_TYPES | debezium_decoder.METADATA_TYPES
 
     @property
     def bounded(self) -> bool:
         return not self.options.watch
 
+    @property
+    def emits_changes(self) -> bool:
+        return self.options.format == "debezium_json"
+
+    @property
+    def supports_lookup(self) -> bool:
+        return True
+
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
-        return self._lister.splits(known)
+        if not self.emits_changes:
+            return self._lister.splits(known)
+        if known and not all(split.finished for split in known):
+            return []  # Its reader finds new files by itself.
+        log = ChangeLog.after(self._inputs, known or ())
+        has_more = log.has_more(self._lister.files_given(known))
+        return [log.as_split(len(known or ()))] if has_more or self.options.watch else []
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        if self.emits_changes:
+            return ChangeReader(self.options, self.table, split, columns, metadata)
         if self._inputs.format_of(file_name(split)) == "parquet":
             return ParquetReader(self._inputs, split, columns, metadata, self._cursors)
         return TextReader(self._inputs, split, columns, metadata, self._buffers)
 
+    def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
+        return FileLookup(
+            lambda: FileSource(self.options, self.table),
+            self._inputs.files,
+            self.options.lookup_refresh_interval,
+            key_columns,
+            columns,
+        )
+
     def infer_schema(self) -> pa.Schema:
         """From the start of the first file with rows, and of the next few if it is small."""
+        if self.options.json_unstructured:
+            return pa.schema([_UNSTRUCTURED])
         schemas: list[pa.Schema] = []
         sampled_bytes = 0
         files = self._lister.files(required=True)
@@ -68,7 +110,8 @@ class FileSource(Source[FileSourceOptions]):
                 f"There are no rows in {self._inputs.files.url} to infer columns from. "
                 "List the columns after the table's name."
             )
-        stored = merge_schemas(schemas, keys_may_be_missing=self._inputs.format_of(name) == "json")
+        is_json = self._inputs.format_of(name) in ("json", "debezium_json")
+        stored = merge_schemas(schemas, keys_may_be_missing=is_json)
         return with_partition_columns(stored, [self._inputs.partition(name) for name in files])
 
     def _infer_file(self, name: str, status: Status) -> pa.Schema | None:
@@ -83,5 +126,16 @@ class FileSource(Source[FileSourceOptions]):
         if len(head) == _INFERENCE_BYTES and b"\n" not in head:
             head = content.read(0, max(self.options.max_record_size, _INFERENCE_BYTES))
         final = content.ends_at(len(head)) and inputs.is_final(content)
-        infer = infer_csv if inputs.format_of(name) == "csv" else infer_json
-        return infer(head, final, self.options)
+        return _INFER[inputs.format_of(name)](head, final, self.options)
+
+
+def _check_unstructured(options: FileSourceOptions, schema: pa.Schema) -> None:
+    if options.format not in (None, "json"):
+        raise OptionError("json.unstructured", "json.unstructured needs format = 'json'.")
+    declared = [(field.name.lower(), field.type) for field in schema]
+    if declared not in ([], [(_UNSTRUCTURED.name, _UNSTRUCTURED.type)]):
+        raise OptionError(
+            "json.unstructured",
+            "With json.unstructured, the only stored column is: value TEXT. "
+            "Take fields out of it in computed columns, or in the query.",
+        )

@@ -1,14 +1,15 @@
 """The options of a filesystem source."""
 
 import codecs
+from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from tailrace.connectors import Size
+from tailrace.connectors import Duration, Size
 from tailrace.connectors.formats.options import DecodingOptions
 
-Format = Literal["json", "csv", "parquet"]
+Format = Literal["json", "debezium_json", "csv", "parquet"]
 
 
 class FileSourceOptions(DecodingOptions):
@@ -22,6 +23,11 @@ class FileSourceOptions(DecodingOptions):
     )
     encoding: str | None = Field(
         None, description="Of JSON and CSV files that are not UTF-8, such as 'cp1252' or 'utf-16'."
+    )
+    lookup_refresh_interval: Duration = Field(
+        timedelta(seconds=10),
+        alias="lookup.refresh_interval",
+        description="How often, at most, a lookup join checks whether the files have changed.",
     )
 
     @field_validator("encoding")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Chunk, Indices, NoRows, Problems, Split, TailraceError
+from tailrace.connectors import Chunk, Indices, NoRows, Problems, RowRecords, Split, TailraceError
 from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import Inputs, Shelf
@@ -199,8 +199,9 @@ class TextReader(FileReader):
         if before.offset < before.begin:
             return None
         first = np.zeros(1, np.int64)
-        no_rows = buffer.layout.decode(pa.array([], pa.binary()), self._columns).batch
-        decoded = Decoded(no_rows, Problems(first, pa.array([reason])), first)
+        no_rows = buffer.layout.decode(pa.array([], pa.binary()), self._columns)
+        changes = no_rows.changes and replace(no_rows.changes, row_records=RowRecords(first[:0], 1))
+        decoded = Decoded(no_rows.batch, Problems(first, pa.array([reason])), first, changes)
         shown = pa.array([data[:_OVERSIZED_BYTES_SHOWN] + b"..."])
         return self._chunk(buffer, decoded, shown, first, b"", before)
 
@@ -224,8 +225,9 @@ class TextReader(FileReader):
             places = concat_text(prefix, pa.array(lines).cast(pa.string()))
             return places, printable(layout.trim(raw))
 
-        batch = self._completed(decoded.batch)
-        return Chunk(batch, describe, decoded.problems)
+        batch = self._completed(decoded.batch, decoded.changes)
+        row_records = decoded.changes.row_records if decoded.changes else None
+        return Chunk(batch, describe, decoded.problems, row_records)
 
     def _advance(self, buffer: Buffer, data: bytes | memoryview, lines: int | None = None) -> None:
         position, layout = self._position, buffer.layout

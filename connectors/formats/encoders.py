@@ -44,7 +44,7 @@ class _LineEncoder(Encoder):
         self._line_sql = f"concat({', '.join(parts)}, chr(10))"
 
     def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
-        step = max(1, batch.num_rows * _SLICE_BYTES // max(1, batch.nbytes))
+        step = rows_per_slice(batch)
         for start in range(0, batch.num_rows, step):
             [lines] = value_text.select([self._line_sql], batch.slice(start, step))
             yield joined_bytes(lines)
@@ -116,6 +116,10 @@ ENCODERS: Mapping[str, type[Encoder]] = {
     "csv": CsvEncoder,
     "parquet": ParquetEncoder,
 }
+
+
+def rows_per_slice(batch: pa.RecordBatch) -> int:
+    return max(1, int(batch.num_rows * _SLICE_BYTES // max(1, batch.nbytes)))
 
 
 def header_row(schema: pa.Schema) -> pa.RecordBatch:

@@ -1,6 +1,6 @@
 """Decoded values travel with their faults: text for each row that is bad, NULL for the others."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, TypeAlias
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, only, spread
-from tailrace.connectors.source import Indices, Problems
+from tailrace.connectors.source import Indices, Problems, RowRecords
 from tailrace.dataflow import duck
 from tailrace.dataflow.schemas import batch_of
 
@@ -30,11 +30,21 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Changes:
+    """What change events say of each row, besides its values."""
+
+    row_records: RowRecords
+    weights: pa.Array
+    metadata: Mapping[str, pa.Array]
+
+
+@dataclass(frozen=True)
 class Decoded:
     batch: pa.RecordBatch
     problems: Problems | None
     records: Indices
     """For each good or bad record, its place in the input. Blank ones are neither."""
+    changes: Changes | None = None
 
 
 def fault_where(bad: Mask, reason: str) -> Faults:
@@ -44,6 +54,15 @@ def fault_where(bad: Mask, reason: str) -> Faults:
 def first_fault(candidates: Iterable[Faults]) -> Faults:
     found = [faults for faults in candidates if faults is not None]
     return pc.coalesce(*found) if found else None
+
+
+def faults_of_parents(item_faults: Faults, parents: Indices, length: int) -> Faults:
+    """Give each list or record the fault of its first bad item."""
+    if item_faults is None:
+        return None
+    items = np.flatnonzero(as_mask(item_faults.is_valid()))
+    rows, firsts = np.unique(parents[items], return_index=True)
+    return spread(item_faults.take(items[firsts]), rows, length)
 
 
 def unreadable(
@@ -65,7 +84,7 @@ def assemble(
     columns: Sequence[Column], schema: pa.Schema, record_faults: Faults, present: Mask
 ) -> Decoded:
     """Part the good rows from the bad, and leave out those that are not `present`."""
-    column_faults = map(_with_inference_advice, columns, schema)
+    column_faults = map(with_inference_advice, columns, schema)
     faults = first_fault([record_faults, *column_faults])
     records = np.flatnonzero(present)
     good, problems = present, None
@@ -78,7 +97,7 @@ def assemble(
     return Decoded(batch_of(arrays, schema, int(np.count_nonzero(good))), problems, records)
 
 
-def _with_inference_advice(column: Column, field: pa.Field) -> Faults:
+def with_inference_advice(column: Column, field: pa.Field) -> Faults:
     if column.faults is None or INFERRED not in (field.metadata or {}):
         return column.faults
     advice = " (the type was inferred from a sample; declare the table's columns to choose another)"

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from tailrace.connectors.formats.arrays import evaluate, matches
 from tailrace.connectors.formats.columns import fold
 from tailrace.connectors.formats.csv_layout import DELIMITERS, CsvLayout, Row, first_rows
+from tailrace.connectors.formats.debezium_decoder import Events
 from tailrace.connectors.formats.faults import INFERRED, NOT_UTF8
 from tailrace.connectors.formats.json_decoder import member_texts
 from tailrace.connectors.formats.json_layout import json_layout
@@ -59,7 +60,19 @@ def infer_json(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema 
     layout = json_layout(head, final, pa.schema([]), options)
     if layout is None or not head[layout.data_start :].strip(b" \t\r\n]"):
         return None
-    objects = layout.sample(head, final)
+    return _schema_of_objects(layout.sample(head, final), options)
+
+
+def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
+    """None if no event in the file has an `after`."""
+    layout = json_layout(head, final, pa.schema([]), options)
+    if layout is None:
+        return None
+    rows = Events.parse(layout.sample(head, final)).after.drop_null()
+    return _schema_of_objects(rows, options) if len(rows) else None
+
+
+def _schema_of_objects(objects: pa.Array, options: DecodingOptions) -> pa.Schema:
     objects = objects.filter(evaluate("json_valid(value)", objects))
     merged = evaluate("json_group_structure(value::JSON)::VARCHAR", objects)[0].as_py()
     if not isinstance(structure := json.loads(merged or "null"), dict) or not structure:

@@ -5,6 +5,7 @@ a wrong type into NULL.
 """
 
 from collections.abc import Collection, Sequence
+from typing import Protocol
 
 import duckdb
 import numpy as np
@@ -24,6 +25,7 @@ from tailrace.connectors.formats.faults import (
     NOT_UTF8,
     Column,
     Decoded,
+    Faults,
     assemble,
     fault_where,
     first_fault,
@@ -39,6 +41,10 @@ _LONG_NUMBER = r"-?\d[\d.]{15,}(?:[eE][+-]?\d+)?"
 _STRING_OR_LONG_NUMBER = rf'"((?:[^"\\]|\\.)*)"|({_LONG_NUMBER})'
 
 
+class Decoder(Protocol):
+    def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded: ...
+
+
 class JsonDecoder:
     def __init__(self, schema: pa.Schema, spelling: Spelling) -> None:
         self._schema = schema
@@ -48,22 +54,47 @@ class JsonDecoder:
         """Decode these columns of binary messages. A blank or NULL message is no record."""
         schema = pa.schema([self._schema.field(name) for name in columns])
         text = utf8_or_null(messages)
-        is_object = _starts_with(text, "{")
-        decoded, parsed = _read_objects(
+        is_object = starts_with(text, "{")
+        decoded, parsed = read_objects(
             only(text, is_object), list(schema), self._schema.names, "", self._spelling
         )
         if parsed.all():
             return assemble(decoded, schema, None, parsed)
         others = only(text, ~is_object)
+        present = as_mask(messages.is_valid()) & ~matches(others, r"^\s*$")
+        return assemble(decoded, schema, broken_objects(text, parsed), present)
+
+
+class UnstructuredDecoder:
+    """Each message, which may be any JSON value, is the text of the table's only column."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+
+    def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded:
+        schema = pa.schema([self._schema.field(name) for name in columns])
+        text = pc.ascii_trim_whitespace(utf8_or_null(messages))
         faults = first_fault(
             [
                 fault_where(as_mask(text.is_null()), NOT_UTF8),
-                fault_where(_is_json(others), "not a JSON object"),
-                fault_where(~parsed, "not valid JSON"),
+                fault_where(~is_json(text), "not valid JSON"),
             ]
         )
-        present = as_mask(messages.is_valid()) & ~matches(others, r"^\s*$")
-        return assemble(decoded, schema, faults, present)
+        present = as_mask(messages.is_valid()) & ~as_mask(pc.equal(text, ""))
+        return assemble([Column(text)] * len(schema), schema, faults, present)
+
+
+def broken_objects(text: pa.Array, parsed: Mask) -> Faults:
+    """Why each message that was not parsed is no JSON object."""
+    if parsed.all():
+        return None
+    return first_fault(
+        [
+            fault_where(as_mask(text.is_null()), NOT_UTF8),
+            fault_where(is_json(only(text, ~parsed)), "not a JSON object"),
+            fault_where(~parsed, "not valid JSON"),
+        ]
+    )
 
 
 def read_values(text: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> Column:
@@ -71,18 +102,18 @@ def read_values(text: pa.Array, target: pa.DataType, name: str, spelling: Spelli
     if not pa.types.is_nested(target):
         return read_scalars(text, target, name, spelling)
     if pa.types.is_struct(target):
-        objects = only(text, _starts_with(text, "{"))
+        objects = only(text, starts_with(text, "{"))
         names = [field.name for field in target]
-        members, parsed = _read_objects(objects, list(target), names, f"{name}.", spelling)
+        members, parsed = read_objects(objects, list(target), names, f"{name}.", spelling)
         arrays = [member.values for member in members]
         values = pa.StructArray.from_arrays(arrays, fields=list(target), mask=pa.array(~parsed))
         faults = first_fault(member.faults for member in members)
     else:
         is_map = pa.types.is_map(target)
-        parsed = _starts_with(text, "{" if is_map else "[") & _is_json(text)
+        parsed = starts_with(text, "{" if is_map else "[") & is_json(text)
         documents = only(text, parsed)
-        if _holds_decimal(target):
-            documents = _quote_long_numbers(documents)
+        if holds_decimal(target):
+            documents = quote_long_numbers(documents)
         read = _read_maps if is_map else _read_lists
         values, faults = read(documents, target, name, spelling)
     wrong_shape = unreadable(text, as_mask(text.is_valid()) & ~parsed, name, target)
@@ -94,18 +125,25 @@ def member_texts(
 ) -> tuple[list[pa.Array], Mask]:
     """The text of each named member, and which objects are valid JSON."""
     if not names:
-        return [], _is_json(objects)
-    try:
-        members = _extract(objects, names)
-    except duckdb.InvalidInputException:
-        objects = only(objects, _is_json(objects))
-        members = _extract(objects, names)
+        return [], is_json(objects)
+    members, parsed = texts_at(objects, [_path_of(name) for name in names])
+    objects = only(objects, parsed)
     if any(member.null_count > objects.null_count for member in members):
         members = _fill_from_other_cases(objects, members, names, declared)
+    return members, parsed
+
+
+def texts_at(objects: pa.Array, paths: Sequence[str]) -> tuple[list[pa.Array], Mask]:
+    """The text at each JSON path, and which objects are valid JSON."""
+    try:
+        members = _extract(objects, paths)
+    except duckdb.InvalidInputException:
+        objects = only(objects, is_json(objects))
+        members = _extract(objects, paths)
     return members, as_mask(objects.is_valid())
 
 
-def _read_objects(
+def read_objects(
     objects: pa.Array,
     fields: Sequence[pa.Field],
     declared: Collection[str],
@@ -115,9 +153,9 @@ def _read_objects(
     names = [field.name for field in fields]
     members, parsed = member_texts(objects, names, declared)
     texts = dict(zip(names, members, strict=True))
-    exact = [field.name for field in fields if _holds_decimal(field.type)]
-    if exact and (long := matches(objects, rf"[:,\[]\s*{_LONG_NUMBER}") & parsed).any():
-        members, _ = member_texts(_quote_long_numbers(only(objects, long)), exact, declared)
+    exact = [field.name for field in fields if holds_decimal(field.type)]
+    if exact and (long := has_long_number(objects) & parsed).any():
+        members, _ = member_texts(quote_long_numbers(only(objects, long)), exact, declared)
         for name, member in zip(exact, members, strict=True):
             texts[name] = pc.coalesce(member, texts[name])
     columns = [
@@ -127,10 +165,10 @@ def _read_objects(
     return columns, parsed
 
 
-def _extract(objects: pa.Array, names: Sequence[str]) -> list[pa.Array]:
-    paths = ", ".join(duck.quote_text(_path_of(name)) for name in names)
-    picks = ", ".join(f"members[{number + 1}]" for number in range(len(names)))
-    sql = f"SELECT {picks} FROM (SELECT json_extract_string(value, [{paths}]) members FROM input)"
+def _extract(objects: pa.Array, paths: Sequence[str]) -> list[pa.Array]:
+    quoted = ", ".join(map(duck.quote_text, paths))
+    picks = ", ".join(f"members[{number + 1}]" for number in range(len(paths)))
+    sql = f"SELECT {picks} FROM (SELECT json_extract_string(value, [{quoted}]) members FROM input)"
     return list(duck.query(sql, pa.record_batch([objects], names=["value"])).columns)
 
 
@@ -178,19 +216,23 @@ def _read_maps(objects: pa.Array, target: pa.DataType, name: str, spelling: Spel
     return rebuild_maps(lists, keys, items, target)
 
 
-def _starts_with(text: pa.Array, bracket: str) -> Mask:
+def starts_with(text: pa.Array, bracket: str) -> Mask:
     starts = as_mask(pc.starts_with(text, bracket))
     return starts if starts.all() else starts | matches(only(text, ~starts), rf"^\s*\{bracket}")
 
 
-def _is_json(text: pa.Array) -> Mask:
+def is_json(text: pa.Array) -> Mask:
     return as_mask(evaluate("json_valid(value)", text))
 
 
-def _quote_long_numbers(documents: pa.Array) -> pa.Array:
+def has_long_number(documents: pa.Array) -> Mask:
+    return matches(documents, rf"[:,\[]\s*{_LONG_NUMBER}")
+
+
+def quote_long_numbers(documents: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(documents, _STRING_OR_LONG_NUMBER, r'"\1\2"')
 
 
-def _holds_decimal(target: pa.DataType) -> bool:
+def holds_decimal(target: pa.DataType) -> bool:
     children = (target.field(number).type for number in range(target.num_fields))
-    return pa.types.is_decimal(target) or any(map(_holds_decimal, children))
+    return pa.types.is_decimal(target) or any(map(holds_decimal, children))

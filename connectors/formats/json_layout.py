@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.formats.arrays import cut, matches, only, utf8_or_null
 from tailrace.connectors.formats.faults import Decoded
-from tailrace.connectors.formats.json_decoder import JsonDecoder, member_texts
+from tailrace.connectors.formats.json_decoder import Decoder, JsonDecoder, member_texts
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, newline_of
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.scalars import is_time
@@ -22,6 +22,7 @@ _ARRAY_START = re.compile(rb"\s*\[")
 # A line that closes its own bracket and is followed by another is a bad line, not the whole file.
 _BRACKETED_LINE = re.compile(rb"\s*\[[^\n]*\][ \t\r]*\n\s*[{\[]|\s*\[[^\n{]*[^\s{,][ \t\r]*\n\{")
 _INDENTED_OBJECT = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
+_NULLS = re.compile(rb"(?:\s*null)+\s*")
 _UNDECIDED = re.compile(rb"\s*(?:\{\s*)?")
 _YEAR_LAST_DATE = re.compile(rb'"\d\d?[-/]\d\d?[-/]\d{4}')
 
@@ -32,7 +33,7 @@ _IS_PUNCTUATION = np.isin(np.arange(256), list(b'{}[],"'))
 
 
 class JsonLayout(Layout):
-    def __init__(self, data_start: int, decoder: JsonDecoder) -> None:
+    def __init__(self, data_start: int, decoder: Decoder) -> None:
         self.data_start = data_start
         self.decoder = decoder
 
@@ -55,10 +56,13 @@ class JsonObjects(JsonLayout):
     """Objects that span lines. Only their brackets say where they end."""
 
     by_lines = False
+    _may_end_in_nulls = True  # Debezium's tombstones, which no bracket ends.
 
     def record_ends(self, data: bytes, final: bool) -> Indices:
         ends = self._record_ends(data)
         if not len(ends) and final and data.strip():
+            if self._may_end_in_nulls and _NULLS.fullmatch(data):
+                return np.array([len(data)])
             raise FormatError("the JSON from here on is cut short, or has an unmatched bracket")
         return ends
 
@@ -83,6 +87,8 @@ class JsonObjects(JsonLayout):
 class JsonArray(JsonObjects):
     """A record is an element with the comma or bracket that follows it."""
 
+    _may_end_in_nulls = False
+
     def _record_ends(self, data: bytes) -> Indices:
         # Holding back a last comma is what shows that a file stops there.
         places, marks, depths = _punctuation(data.rstrip().removesuffix(b","))
@@ -98,13 +104,20 @@ class JsonArray(JsonObjects):
 
 
 def json_layout(
-    head: bytes, final: bool, schema: pa.Schema, options: DecodingOptions
+    head: bytes,
+    final: bool,
+    schema: pa.Schema,
+    options: DecodingOptions,
+    special_decoder: Decoder | None = None,
 ) -> JsonLayout | None:
-    """The layout of the file that starts with `head`, or None if that cannot be told yet."""
+    """The layout of the file that starts with `head`, or None if that cannot be told yet.
+
+    `special_decoder` is for records that are not plain rows.
+    """
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     if not final and len(head) < SAMPLE_BYTES and _UNDECIDED.fullmatch(head, start):
         return None
-    decoder = JsonDecoder(schema, options.spelling)
+    decoder = special_decoder or JsonDecoder(schema, options.spelling)
     layout: JsonLayout
     if (bracket := _ARRAY_START.match(head, start)) and not _BRACKETED_LINE.match(head, start):
         layout = JsonArray(bracket.end(), decoder)
@@ -114,7 +127,7 @@ def json_layout(
         layout = JsonLines(start, decoder)
         layout.newline = newline_of(head)
     times = [field.name for field in schema if is_time(field.type)]
-    if times and _YEAR_LAST_DATE.search(head, 0, SAMPLE_BYTES):
+    if times and not special_decoder and _YEAR_LAST_DATE.search(head, 0, SAMPLE_BYTES):
         texts, _ = member_texts(layout.sample(head[:SAMPLE_BYTES], False), times, schema.names)
         spelling = replace(options.spelling, day_first=evident_day_first(pa.concat_arrays(texts)))
         layout.decoder = JsonDecoder(schema, spelling)

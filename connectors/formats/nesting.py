@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.arrays import as_mask, spread
-from tailrace.connectors.formats.faults import Column, Faults, first_fault
+from tailrace.connectors.formats.arrays import as_mask
+from tailrace.connectors.formats.faults import Column, faults_of_parents, first_fault
 from tailrace.connectors.source import Indices
 
 
@@ -14,7 +14,7 @@ def rebuild_lists(lists: pa.Array, items: Column, target: pa.DataType) -> Column
     lengths, parents = _lengths_and_parents(lists)
     offsets = pa.array(np.append(0, np.cumsum(lengths)), pa.int32())
     values = pa.ListArray.from_arrays(offsets, items.values, target, mask=lists.is_null())
-    return Column(values, _faults_of_lists(items.faults, parents, len(lists)))
+    return Column(values, faults_of_parents(items.faults, parents, len(lists)))
 
 
 def rebuild_maps(lists: pa.Array, keys: Column, items: Column, target: pa.DataType) -> Column:
@@ -26,18 +26,9 @@ def rebuild_maps(lists: pa.Array, keys: Column, items: Column, target: pa.DataTy
     entries = keys.values.filter(readable), items.values.filter(readable)
     values = pa.MapArray.from_arrays(offsets, *entries, target, mask=lists.is_null())
     faults = first_fault([keys.faults, items.faults])
-    return Column(values, _faults_of_lists(faults, parents, len(lists)))
+    return Column(values, faults_of_parents(faults, parents, len(lists)))
 
 
 def _lengths_and_parents(lists: pa.Array) -> tuple[Indices, Indices]:
     lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
     return lengths, np.repeat(np.arange(len(lists)), lengths)
-
-
-def _faults_of_lists(item_faults: Faults, parents: Indices, length: int) -> Faults:
-    """Give each list the fault of its first bad item."""
-    if item_faults is None:
-        return None
-    items = np.flatnonzero(as_mask(item_faults.is_valid()))
-    rows, firsts = np.unique(parents[items], return_index=True)
-    return spread(item_faults.take(items[firsts]), rows, length)

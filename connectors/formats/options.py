@@ -18,6 +18,11 @@ class DecodingOptions(Options):
     max_record_size: Size = Field(
         8 << 20, gt=0, le=1 << 29, description="A longer JSON or CSV record is a bad row."
     )
+    json_unstructured: bool = Field(
+        False,
+        alias="json.unstructured",
+        description="'true': the only column, value TEXT, holds each whole record.",
+    )
     csv_delimiter: str | None = Field(
         None,
         alias="csv.delimiter",

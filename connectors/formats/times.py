@@ -53,6 +53,23 @@ def read_plain_times(text: pa.Array, target: pa.DataType, spelling: Spelling) ->
 
 
 def read_times(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
+    if not spelling.counted_times or pa.types.is_timestamp(target):
+        return _read_written_times(text, target, spelling)
+    is_count = matches(text, r"^-?\d{1,18}$") & (
+        pa.types.is_time(target) or not spelling.date_format
+    )
+    counts = only(text, is_count).cast(pa.int64())
+    if pa.types.is_date(target):
+        counted = from_unix(counts, _DAY_US).view(_NAIVE).cast(target)
+    else:
+        plain = np.asarray(counts.fill_null(0))
+        counted = only(counts, (plain >= 0) & (plain < _DAY_US)).view(target)
+    if counted.null_count == text.null_count:
+        return counted
+    return pc.coalesce(counted, _read_written_times(only(text, ~is_count), target, spelling))
+
+
+def _read_written_times(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
     if pa.types.is_time(target):
         parts = pc.extract_regex(only(text, matches(text, "[:Mm]")), f"^{_CLOCK}$")
         return _time_of_day(parts).view(target)

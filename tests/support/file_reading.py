@@ -1,5 +1,6 @@
 """Drives a filesystem source as the engine does."""
 
+import json
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -9,14 +10,24 @@ from tailrace.connectors.filesystem.source import FileSource
 from tailrace.connectors.registry import parse_options
 
 
-def file_source(path, columns=None, options=None, **more_options):
+def file_source(path, columns=None, options=None, primary_key=(), **more_options):
     """A source with these columns, or else with inferred ones."""
     written = {"path": str(path), **(options or {}), **more_options}
 
     def build(schema):
-        return FileSource(parse_options(FileSource.options_model, written), Table("t", schema, "/"))
+        table = Table("t", schema, "/", primary_key)
+        return FileSource(parse_options(FileSource.options_model, written), table)
 
     return build(pa.schema(columns.items()) if columns else build(pa.schema([])).infer_schema())
+
+
+def event(op, before=None, after=None, **more):
+    """One line of Debezium JSON."""
+    return json.dumps({"before": before, "after": after, "op": op, **more}) + "\n"
+
+
+def change_source(path, columns=None, primary_key=(), **options):
+    return file_source(path, columns, options, primary_key, format="debezium_json")
 
 
 @dataclass
