@@ -9,10 +9,10 @@ from sqlglot import exp
 from tailrace.compiler.bind.scope import Field, Scope
 from tailrace.compiler.bind.sinks import (
     BoundInsert,
-    _match_columns,
-    _query_schema,
-    _value,
+    match_columns,
+    query_schema,
     stored_schema,
+    value_for,
 )
 from tailrace.compiler.bind.unions import bind_union
 from tailrace.compiler.errors import Mistake
@@ -65,20 +65,20 @@ class MemoryTable:
                 for each in self._inserts
             ]
             self._is_binding = False
-            schema = self._declared if len(self._declared) else _query_schema(self.name, inserts)
+            schema = self._declared if len(self._declared) else query_schema(self.name, inserts)
             branches = [self._as_columns(schema, insert) for insert in inserts]
             self._scope = bind_union(branches) if branches[1:] else branches[0]
         return self._scope
 
     def _as_columns(self, schema: pa.Schema, insert: BoundInsert) -> Scope:
         """A value that needs no cast stays the same column, so event time and windows carry on."""
-        given = _match_columns(self.name, schema.names, insert)
+        given = match_columns(self.name, schema.names, insert)
         computed = Extension(insert.query.relation)
         fields = []
         for declared in schema:
             field = given.get(declared.name)
             column = Column("", declared.name, declared.type, declared.nullable)
-            value = _value(column, field, insert.at)
+            value = value_for(column, field, insert.at)
             if not field or value != field.value:
                 value = computed.column_for(value, declared.name).value
             fields.append(Field(declared.name, value, field.at if field else insert.at))

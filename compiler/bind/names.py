@@ -57,19 +57,6 @@ _OTHER_WINDOWS = {
         "Select window_start and window_end FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), size)).",
     ),
 }
-# Flink's names, for which the nearest spelling among DuckDB's is the wrong advice.
-_EQUIVALENTS = {
-    "date_format": "strftime(time, '%Y-%m-%d %H:%M:%S')",
-    "from_unixtime": "to_timestamp(seconds)",
-    "proctime": "now()",
-    "regexp": "regexp_matches(text, pattern)",
-    "split_index": "split_part(text, separator, n), which counts from 1",
-    "timestampadd": "time + INTERVAL (n) SECOND",
-    "timestampdiff": "date_sub('second', earlier, later)",
-    "to_date": "CAST(text AS DATE), or strptime(text, '%d/%m/%Y')",
-    "to_timestamp_ltz": "to_timestamp(seconds) or epoch_ms(milliseconds)",
-    "unix_timestamp": "epoch(time)",
-}
 
 
 class Bound(exp.Expression):
@@ -376,8 +363,6 @@ def _check_function(call: exp.Anonymous) -> None:
         raise Mistake("COLUMNS(...) is not supported.", start_of(call), "Name the columns.")
     if advice := _REFUSED_FUNCTIONS[kind] if kind else _OTHER_WINDOWS.get(name):
         raise Mistake(f"The function {name} is not supported.", start_of(call), advice)
-    if equivalent := _EQUIVALENTS.get(name):
-        raise Mistake(f"There is no function '{call.name}'.", start_of(call), f"Use {equivalent}.")
     nearest = suggest(name, [*functions.callable_names(), *WINDOW_CALLS], "functions")
     raise Mistake(
         f"There is no function '{call.name}'.",

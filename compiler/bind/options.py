@@ -136,10 +136,13 @@ class TableOptions:
         }
         also_known = (*_COMMON_OPTIONS, *(_ENGINE_OPTIONS if side == "source" else ()))
         with self.blaming_options():
-            for key in values.keys() & set(_ENGINE_OPTIONS) - set(option_names(kind.options_model)):
-                raise OptionError(key, f"The option '{key}' is only for tables that are read.")
+            for name in values.keys() & set(_ENGINE_OPTIONS) - set(
+                option_names(kind.options_model)
+            ):
+                raise OptionError(name, f"The option '{name}' is only for tables that are read.")
             options = parse_options(kind.options_model, values, also_known)
-            return kind(options, Table(self._name.text, schema, self._base_folder))
+            key = tuple(self._key_among(schema.names)) if len(schema) else ()
+            return kind(options, Table(self._name.text, schema, self._base_folder, key))
 
     def source(self, schema: pa.Schema) -> Source[Any]:
         assert self.connector.source

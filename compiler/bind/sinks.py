@@ -58,15 +58,17 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
                 column.name.at,
                 "Declare a plain column, and compute it in the query.",
             )
-    schema = stored_schema(table) if table.columns else _query_schema(table.name, inserts)
+    schema = stored_schema(table) if table.columns else query_schema(table.name, inserts)
     columns = [
         Column(digest("sink", table.name.key, field.name), field.name, field.type, field.nullable)
         for field in schema
     ]
     branches = []
     for insert in inserts:
-        given = _match_columns(table.name, schema.names, insert)
-        outputs = {column: _value(column, given.get(column.name), insert.at) for column in columns}
+        given = match_columns(table.name, schema.names, insert)
+        outputs = {
+            column: value_for(column, given.get(column.name), insert.at) for column in columns
+        }
         branches.append(Project((insert.query.relation,), outputs))
     sink, stored = options.sink(schema), options.stored("sink", schema)
     for insert in inserts:
@@ -89,12 +91,12 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
     return Write(rows, stored, sink.single_writer, inserts[0].at)
 
 
-def _query_schema(table: Name, inserts: Sequence[BoundInsert]) -> pa.Schema:
+def query_schema(table: Name, inserts: Sequence[BoundInsert]) -> pa.Schema:
     """The first INSERT's names, with types that hold the values of all."""
     names = inserts[0].columns or [Name(each.name, each.at) for each in inserts[0].query.fields]
     check_unique(names, "Give each a name of its own with AS.")
     spellings = [name.text for name in names]
-    matched = [_match_columns(table, spellings, insert) for insert in inserts]
+    matched = [match_columns(table, spellings, insert) for insert in inserts]
     kinds = [common_type([given[name] for given in matched if name in given]) for name in spellings]
     return pa.schema(
         (name, pa.int32() if pa.types.is_null(kind) else kind)
@@ -102,7 +104,7 @@ def _query_schema(table: Name, inserts: Sequence[BoundInsert]) -> pa.Schema:
     )
 
 
-def _match_columns(table: Name, names: list[str], insert: BoundInsert) -> dict[str, Field]:
+def match_columns(table: Name, names: list[str], insert: BoundInsert) -> dict[str, Field]:
     """The query's field for each of the table's columns that the INSERT fills."""
     if insert.columns:
         check_unique(insert.columns, "Remove one of them.")
@@ -120,7 +122,7 @@ def _match_columns(table: Name, names: list[str], insert: BoundInsert) -> dict[s
     return dict(zip(names, insert.query.fields, strict=True))
 
 
-def _value(column: Column, given: Field | None, insert_at: int) -> Scalar:
+def value_for(column: Column, given: Field | None, insert_at: int) -> Scalar:
     value, at = (given.value, given.at) if given else (NULL, insert_at)
     if value == NULL and not column.nullable:
         raise Mistake(

@@ -32,7 +32,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
     settings.table.CopyFrom(options.stored("source", schema))
     settings.state_name = digest(table.name.key, options.identity)
     settings.bounded = source.bounded
-    settings.table.changes = getattr(source, "emits_changes", False)
+    settings.table.changes = source.emits_changes
 
     columns = _SourceColumns(source, Scan((), settings, (), {}, {}, None, False), schema)
     scope = columns.declare(table.columns)
@@ -53,6 +53,13 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
     if not scan.updating:
         return Scope(scan, scope.fields, clock)
     keys = tuple(column for column in scan.stored if column.name in settings.table.primary_key)
+    for each in table.columns:
+        if each.metadata and not keys:
+            raise Mistake(
+                "A change's metadata would make a retraction differ from the row that it retracts.",
+                each.name.at,
+                "Declare the table's PRIMARY KEY.",
+            )
     rows = Upsert((scan,), scan.columns, keys) if keys else scan
     return Scope(rows, scope.fields, Clock(default=clock.default, is_derived=True))
 
