@@ -1,3 +1,4 @@
+from tailrace.protos import udf_pb2 as _udf_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -7,17 +8,23 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Plan(_message.Message):
-    __slots__ = ("nodes", "base_folder", "bare_select")
+    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files")
     NODES_FIELD_NUMBER: _ClassVar[int]
     BASE_FOLDER_FIELD_NUMBER: _ClassVar[int]
     BARE_SELECT_FIELD_NUMBER: _ClassVar[int]
+    STATE_TTL_US_FIELD_NUMBER: _ClassVar[int]
+    REJECTS_FAILED_ROWS_FIELD_NUMBER: _ClassVar[int]
+    UDF_FILES_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     base_folder: str
     bare_select: bool
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ...) -> None: ...
+    state_ttl_us: int
+    rejects_failed_rows: bool
+    udf_files: _containers.RepeatedCompositeFieldContainer[_udf_pb2.UdfFile]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table")
+    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call")
     ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +47,7 @@ class Node(_message.Message):
     UPSERT_FIELD_NUMBER: _ClassVar[int]
     REMEMBER_FIELD_NUMBER: _ClassVar[int]
     FINAL_TABLE_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_CALL_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     schema: bytes
@@ -62,17 +70,20 @@ class Node(_message.Message):
     upsert: Upsert
     remember: Remember
     final_table: FinalTable
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ...) -> None: ...
+    python_call: _udf_pb2.PythonCall
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("name", "description", "lifetime")
+    __slots__ = ("name", "description", "lifetime", "expires")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     LIFETIME_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     lifetime: str
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ...) -> None: ...
+    expires: bool
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., expires: bool = ...) -> None: ...
 
 class Input(_message.Message):
     __slots__ = ("node", "routing", "keys", "port", "lag_us")
@@ -289,7 +300,7 @@ class GroupAggregate(_message.Message):
     def __init__(self, key_count: _Optional[int] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ..., takes_partials: bool = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("kind", "nulls_match", "outputs", "condition", "reads", "interval")
+    __slots__ = ("kind", "nulls_match", "outputs", "condition", "reads", "interval", "as_of", "lookup")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         INNER: _ClassVar[Join.Kind]
@@ -320,19 +331,37 @@ class Join(_message.Message):
         lower_us: int
         upper_us: int
         def __init__(self, lower_us: _Optional[int] = ..., upper_us: _Optional[int] = ...) -> None: ...
+    class AsOf(_message.Message):
+        __slots__ = ("excludes_equal_time", "has_deletions")
+        EXCLUDES_EQUAL_TIME_FIELD_NUMBER: _ClassVar[int]
+        HAS_DELETIONS_FIELD_NUMBER: _ClassVar[int]
+        excludes_equal_time: bool
+        has_deletions: bool
+        def __init__(self, excludes_equal_time: bool = ..., has_deletions: bool = ...) -> None: ...
+    class Lookup(_message.Message):
+        __slots__ = ("table", "columns")
+        TABLE_FIELD_NUMBER: _ClassVar[int]
+        COLUMNS_FIELD_NUMBER: _ClassVar[int]
+        table: ConnectorTable
+        columns: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ...) -> None: ...
     KIND_FIELD_NUMBER: _ClassVar[int]
     NULLS_MATCH_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     CONDITION_FIELD_NUMBER: _ClassVar[int]
     READS_FIELD_NUMBER: _ClassVar[int]
     INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    AS_OF_FIELD_NUMBER: _ClassVar[int]
+    LOOKUP_FIELD_NUMBER: _ClassVar[int]
     kind: Join.Kind
     nulls_match: _containers.RepeatedScalarFieldContainer[bool]
     outputs: _containers.RepeatedCompositeFieldContainer[Join.Column]
     condition: str
     reads: _containers.RepeatedCompositeFieldContainer[Join.Column]
     interval: Join.Interval
-    def __init__(self, kind: _Optional[_Union[Join.Kind, str]] = ..., nulls_match: _Optional[_Iterable[bool]] = ..., outputs: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., condition: _Optional[str] = ..., reads: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., interval: _Optional[_Union[Join.Interval, _Mapping]] = ...) -> None: ...
+    as_of: Join.AsOf
+    lookup: Join.Lookup
+    def __init__(self, kind: _Optional[_Union[Join.Kind, str]] = ..., nulls_match: _Optional[_Iterable[bool]] = ..., outputs: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., condition: _Optional[str] = ..., reads: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., interval: _Optional[_Union[Join.Interval, _Mapping]] = ..., as_of: _Optional[_Union[Join.AsOf, _Mapping]] = ..., lookup: _Optional[_Union[Join.Lookup, _Mapping]] = ...) -> None: ...
 
 class SortOrder(_message.Message):
     __slots__ = ("descending", "nulls_first")

@@ -55,7 +55,11 @@ class Chain:
             node.id: build_operator(
                 node,
                 Context(
-                    topology.inputs_of(node), self.store, deploy.states, partial(self._reject, node)
+                    deploy.job.plan,
+                    topology.inputs_of(node),
+                    self.store,
+                    deploy.states,
+                    partial(self._reject, node),
                 ),
             )
             for node in nodes

@@ -25,7 +25,6 @@ from tailrace.compiler.syntax.statements import Name
 _SELECT_CLAUSES = ("distinct", "where", "group", "having", "windows", "qualify")
 _REFUSED_CLAUSES = {
     "laterals": ("LATERAL VIEW", "Write CROSS JOIN UNNEST(array) AS t (item)."),
-    "by_name": ("BY NAME", "Match columns by position."),
     "sample": ("Sampling", "Write WHERE random() < 0.1 for a tenth of the rows."),
     "pivots": ("PIVOT or UNPIVOT", "Use aggregates with FILTER, or UNION ALL."),
     "into": ("SELECT INTO", "Write INSERT INTO name SELECT ..."),
@@ -101,6 +100,11 @@ class QueryBinder:
         return bind_select(node, scope, untested, self.script, self.query)
 
     def _set_operation(self, top: exp.SetOperation) -> Scope:
+        if top.args.get("by_name"):
+            at = top.meta["keyword_at"]
+            raise Mistake(
+                f"{top.key.upper()} BY NAME is not supported.", at, "Match columns by position."
+            )
         _allow(top, "with_", "this", "expression", "distinct", *ORDER_CLAUSES)
         if not isinstance(top, exp.Union):
             return intersect_or_except(top, self.query(top.this), self.query(top.expression))

@@ -77,7 +77,10 @@ def test_an_expression_means_what_it_does_in_duckdb(expression):
         ("SELECT 1 / (v - v) FROM t", "Division by zero"),
         ("SELECT x / 0 FROM t", "Division by zero"),
         ("SELECT big * big FROM t", "Overflow"),
-        ("SELECT sum(9223372036854775807) FROM t GROUP BY tumble(INTERVAL 1 DAY)", "INT64"),
+        (
+            "SELECT sum(9223372036854775807) FROM t GROUP BY tumble(INTERVAL 1 DAY)",
+            "overflows BIGINT",
+        ),
         ("SELECT try(n) FROM (SELECT k::INT AS n FROM t)", "Could not convert"),
         (sink("(k TEXT NOT NULL)") + "INSERT INTO out SELECT k FROM t", "'k' is NOT NULL"),
         (sink("(n INT)") + "INSERT INTO out SELECT big FROM t", "out of range"),

@@ -98,8 +98,8 @@ def test_shuffles():
     ]
     assert routes == [["k", "v"], ["k"], ["k"], []]
     (reject,) = operators(plan, "reject_late")
-    *first_level, _ = operators(plan, "window_aggregate")
-    assert reject.state_names == [each.state_name for each in first_level]
+    *first_level, _ = (node for node in plan.nodes if node.HasField("window_aggregate"))
+    assert reject.state_names == [each.state.name for each in first_level]
 
 
 def test_a_bare_select_prints():

@@ -126,7 +126,7 @@ def test_a_sum_may_reach_the_limit_but_not_pass_it(sign):
     assert sum_all([largest] * 5 + [-largest] * 4).to_pylist() == [Decimal(largest)]
     wraps_to_zero = [sign * 2**126] * 4
     for values in ([largest, sign], wraps_to_zero):
-        with pytest.raises(TailraceError, match=r"SUM is overflows for DECIMAL\(38,0\)"):
+        with pytest.raises(TailraceError, match=r"SUM overflows DECIMAL\(38,0\)"):
             sum_all(values)
 
 

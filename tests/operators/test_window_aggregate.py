@@ -184,7 +184,7 @@ def test_a_sum_that_overflows_only_in_the_window_is_an_error(tmp_path):
     rows = events([0, 2], v=pa.array([6 * 10**37] * 2, pa.decimal128(38)))
     job = Job(tmp_path, HOP, rows, [], [("SUM", "v")])
     job.feed()
-    with pytest.raises(TailraceError, match="too large"):
+    with pytest.raises(TailraceError, match="overflows"):
         job.advance(times.END)
 
 

@@ -11,7 +11,7 @@ from tailrace.dataflow.kernels import Order
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.times import Int64s
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
-from tailrace.protos.plan_pb2 import Node, SortOrder
+from tailrace.protos.plan_pb2 import Node, Plan, SortOrder
 from tailrace.worker.origin import Origin
 from tailrace.worker.state.store import StateStore
 
@@ -69,6 +69,7 @@ class Operator(ABC):
 class Context:
     """What an operator is built with, besides its node."""
 
+    plan: Plan
     inputs: Sequence[Node]
     """For each port, a node that feeds it."""
     store: StateStore
