@@ -25,7 +25,8 @@ def run(query: Query, events: Path, sink: str = "connector = 'blackhole'") -> Me
 def answer_is_right(query: Query, events: Path) -> bool:
     with tempfile.TemporaryDirectory(prefix="tailrace-") as scratch:
         results = Path(scratch, "results")
-        run(query, events, f"connector = 'filesystem', format = 'parquet', path = {quote(results)}")
+        sink = f"connector = 'filesystem', format = '{query.file_format}', path = {quote(results)}"
+        run(query, events, sink)
         # In another process, whose memory is not then counted against the timed ones.
         check = [sys.executable, str(HERE / "check_answer.py"), query.name]
         return subprocess.run([*check, str(events), str(results)]).returncode == 0

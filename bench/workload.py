@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 CACHE_ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 PARALLELISM = 2
 WATERMARK = "WATERMARK FOR date_time AS date_time - INTERVAL '4' SECOND"
+UPDATING = ("q4", "q6", "q9", "q15", "q16", "q17", "q18", "q19")
 
 # The engines spell two of the types differently.
 TABLES = {
@@ -34,8 +35,17 @@ class Query:
     """Gives the right answer in DuckDB."""
 
     @property
+    def file_format(self) -> str:
+        """One that can hold its results."""
+        return "debezium_json" if self.name in UPDATING else "parquet"
+
+    @property
     def tables(self) -> list[str]:
-        return [name for name in TABLES if re.search(rf"(FROM|JOIN|TABLE)\s+{name}\b", self.sql)]
+        return [
+            name
+            for name in TABLES
+            if re.search(rf"(FROM|JOIN|TABLE|FROM \w+ \w,)\s+{name}\b", self.sql)
+        ]
 
 
 def load_queries() -> dict[str, Query]:

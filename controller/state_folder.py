@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import re
+import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -46,12 +47,13 @@ class StateFolder:
                 f"No pipeline has run in {self.path}. Name the folder with --state-dir."
             )
         self.database = Database(database_url or self.path / DATABASE_FILE)
+        self._owner = secrets.token_hex(8)
 
     def close(self) -> None:
         self.database.close()
 
     def store(self, pipeline_id: str) -> PipelineStore:
-        return PipelineStore(self.database, pipeline_id)
+        return PipelineStore(self.database, pipeline_id, self._owner)
 
     def archive(self, stored: StoredPipeline) -> Archive:
         def folder_in(url: str | None) -> Folder:

@@ -101,6 +101,7 @@ def _record_intent(request: RunRequest, folder: StateFolder) -> StoredPipeline:
             _check_resumable(request, latest, folder, stored)
         settings = replace(settings, checkpoint_url=settings.checkpoint_url or latest.url)
     store = folder.store(stored.id)
+    store.take_over()
     store.save(Record(settings))
     return store.read()
 

@@ -38,6 +38,28 @@ def test_the_check_notices_a_lost_or_doubled_row(events, tmp_path, change, is_ri
     assert ("differs from DuckDB" in checked.stderr) != is_right
 
 
+def test_every_nexmark_query_gives_the_batch_answer(workspace, monkeypatch):
+    monkeypatch.syspath_prepend(BENCH)
+    from check_answer import differences
+    from workload import TABLES, Query, load_queries, source_tables
+
+    run_script("nexmark_data.py", "150000", workspace / "events").check_returncode()
+    every_table = Query("", " ".join(f"FROM {name}" for name in TABLES), "")
+    script = source_tables(every_table, workspace / "events", text="TEXT", timestamp="TIMESTAMP")
+    queries = load_queries().values()
+    for query in queries:
+        script += f"""
+            CREATE TABLE {query.name}
+            WITH (connector = 'filesystem', path = '{query.name}', format = '{query.file_format}');
+            INSERT INTO {query.name} {query.sql};
+        """
+    workspace.write("job.sql", script)
+    workspace.run("--checkpoint-interval", "500ms")
+    for query in queries:
+        assert any((workspace / query.name).iterdir()), query.name
+        assert not differences(query, workspace / "events", workspace / query.name), query.name
+
+
 def test_the_benchmark_checks_and_times_a_query(tmp_path):
     flags = ["--events", "1000", "--repeats", "1", "--queries", "q5_count", "--no-flink"]
     finished = run_script("run.py", *flags, XDG_CACHE_HOME=str(tmp_path))

@@ -130,6 +130,8 @@ class Chain:
         with contextlib.ExitStack() as closing:
             for writer in self._writers.values():
                 closing.callback(writer.close)
+            for operator in self._operators.values():
+                closing.callback(operator.close)
 
     def _reject(self, node: Node, reason: str, rows: pa.RecordBatch, details: pa.Array) -> None:
         keep_derived(self.rejects(), self.counts_of(node.id), reason, rows, details)

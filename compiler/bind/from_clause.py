@@ -38,7 +38,7 @@ def kind_of(written: exp.Expr) -> Kind:
     for name, at in other_parts(written, ("this", "side", "kind", "on", "using", "method")):
         raise Mistake(f"{name.upper()} is not supported in a join.", at, "Leave it out.")
     method, side, kind = (written.text(name).upper() for name in ("method", "side", "kind"))
-    if method not in ("", "NATURAL") or (side == "RIGHT" and kind in ("SEMI", "ANTI")):
+    if method not in ("", "NATURAL", "ASOF") or (side == "RIGHT" and kind in ("SEMI", "ANTI")):
         raise Mistake(
             f"{method or f'{side} {kind}'} JOIN is not supported.",
             start_of(written),
@@ -54,7 +54,8 @@ def join_all(steps: Sequence[Step], where: Sequence[exp.Expr]) -> tuple[Scope, l
     tables = _apart(steps)
     fields, conditions = tables[0].fields, [list[exp.Expr]()]
     for step, table in zip(steps[1:], tables[1:], strict=True):
-        fields, on = _resolve_step(step, replace(tables[0], fields=fields), table, tables)
+        left = replace(tables[0], fields=fields, window=None, earlier_windows=_windows(tables))
+        fields, on = resolve_join(step.written, left, table)
         conditions.append(on)
 
     names = replace(tables[0], fields=fields, earlier_windows=_windows(tables), window=None)
@@ -101,11 +102,11 @@ def _windows(tables: Sequence[Scope]) -> tuple[WindowParts, ...]:
     return tuple(parts for table in tables for parts in table.windows)
 
 
-def _resolve_step(
-    step: Step, left: Scope, right: Scope, tables: Sequence[Scope]
+def resolve_join(
+    written: exp.Expr | None, left: Scope, right: Scope
 ) -> tuple[tuple[Field, ...], list[exp.Expr]]:
     """The fields after a join, and the parts of its condition."""
-    written, fields = step.written, left.fields + right.fields
+    fields = left.fields + right.fields
     if written is None:
         return fields, []
     for name in left.tables & right.tables:
@@ -121,7 +122,7 @@ def _resolve_step(
         ]
         if not shared:
             raise Mistake("These tables have no column in common.", start_of(written), "Use ON.")
-    names = replace(left, fields=fields, window=None, earlier_windows=_windows(tables))
+    names = replace(left, fields=fields, window=None, earlier_windows=_windows([left, right]))
     conditions = [resolve(part, names) for part in conjuncts(on)]
     for name, at in shared:
         ours, theirs = left.find(name, at), right.find(name, at)
@@ -129,8 +130,8 @@ def _resolve_step(
             raise Mistake(f"Both sides of this join need a column '{name}'.", at, "Or use ON.")
         one, other = bound(ours.value, written), bound(theirs.value, written)
         conditions.append(exp.EQ(this=one, expression=other))
-        fields = _merged(fields, ours, theirs, step.kind, written)
-    return left.fields if step.kind in LEFT_ONLY else fields, conditions
+        fields = _merged(fields, ours, theirs, kind_of(written), written)
+    return left.fields if kind_of(written) in LEFT_ONLY else fields, conditions
 
 
 def _merged(

@@ -42,13 +42,8 @@ def join(
     keys = [JoinKey(outer, inner, nulls_match=True) for inner, outer in (same or {}).items()]
     rest = []
     for condition in conditions:
-        if is_volatile(condition):
-            raise Mistake(
-                "A join's condition must give the same answer each time.",
-                start_of(condition),
-                "Compute the volatile value in a subquery, or test it in WHERE.",
-            )
-        if values := _equated(condition, left, right):
+        refuse_volatile(condition)
+        if values := equated(condition, left, right):
             ours, theirs = (s.column_for(v, "key") for s, v in zip(sides, values, strict=True))
             keys.append(JoinKey(ours, theirs, isinstance(condition, exp.NullSafeEQ)))
         elif not (bounds and any(condition is implied for implied in bounds.implied)):
@@ -63,6 +58,15 @@ def join(
     condition_left = to_predicate(conjunction(rest), "ON") if rest else None
     relation = Join(inputs, kind, tuple(dict.fromkeys(keys)), outputs, condition_left, interval)
     return _joined_scope(relation, left, right, bounds)
+
+
+def refuse_volatile(condition: exp.Expr) -> None:
+    if is_volatile(condition):
+        raise Mistake(
+            "A join's condition must give the same answer each time.",
+            start_of(condition),
+            "Compute the volatile value in a subquery, or test it in WHERE.",
+        )
 
 
 def _joined_scope(relation: Join, left: Scope, right: Scope, bounds: TimeBounds | None) -> Scope:
@@ -109,7 +113,7 @@ def _by_window_bounds(condition: exp.Expr, left: Scope, right: Scope) -> Iterato
     yield condition
 
 
-def _equated(condition: exp.Expr, left: Scope, right: Scope) -> tuple[Scalar, Scalar] | None:
+def equated(condition: exp.Expr, left: Scope, right: Scope) -> tuple[Scalar, Scalar] | None:
     """A value of each side that the condition says are equal, cast to one type."""
     if not isinstance(condition, exp.EQ | exp.NullSafeEQ):
         return None

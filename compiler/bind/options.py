@@ -53,6 +53,9 @@ class TableOptions:
         self._primary_key = table.primary_key
         self._base_folder = base_folder
         self._values = {key: option.value for key, option in table.options.items()}
+        self.is_lookup = self._values.get("type") == "lookup"
+        if self.is_lookup:
+            self._values["type"] = "source"
         for key in (*_COMMON_OPTIONS, *_ENGINE_OPTIONS):
             if secrets.ENV_REFERENCE.search(self._values.get(key, "")):
                 raise Mistake(
@@ -73,7 +76,9 @@ class TableOptions:
         with self.blaming_options():
             self.connector: Connector = find_connector(self._values["connector"])
             if self._values.get("type", "source") not in ("source", "sink"):
-                raise OptionError("type", "Bad value for 'type': write 'source' or 'sink'.")
+                raise OptionError(
+                    "type", "Bad value for 'type': write 'source', 'sink' or 'lookup'."
+                )
         if stored := [each.name.text for each in table.columns if each.is_stored]:
             self._key_among(stored)
 

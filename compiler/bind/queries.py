@@ -16,6 +16,7 @@ from tailrace.compiler.bind.scope import Scope, aliased_as
 from tailrace.compiler.bind.select import bind_select
 from tailrace.compiler.bind.set_operations import distinct_rows, intersect_or_except
 from tailrace.compiler.bind.subqueries import outer_values
+from tailrace.compiler.bind.temporal import LookupAbility, is_temporal, join_temporal
 from tailrace.compiler.bind.unions import bind_union
 from tailrace.compiler.bind.windows import bind_window_table
 from tailrace.compiler.errors import Mistake
@@ -29,7 +30,7 @@ _REFUSED_CLAUSES = {
     "pivots": ("PIVOT or UNPIVOT", "Use aggregates with FILTER, or UNION ALL."),
     "into": ("SELECT INTO", "Write INSERT INTO name SELECT ..."),
     "recursive": ("WITH RECURSIVE", "Write out each level, and join them with UNION ALL."),
-    "version": ("FOR SYSTEM_TIME AS OF", "Leave it out."),
+    "version": ("FOR SYSTEM_TIME AS OF here", "It follows a table's name on the right of a JOIN."),
     "when": ("Time travel", "Leave it out."),
     "locks": ("FOR UPDATE", "Leave it out."),
     "db": ("A schema before a table's name", "Write the name alone, or a file as 'name.csv'."),
@@ -42,6 +43,7 @@ class QueryBinder:
     read_table: Callable[[Name, Collection[str]], Scope]
     """Takes a table's or view's name, and the CTEs to suggest if there is none."""
     read_file: Callable[[Name], Scope]
+    lookup_ability: Callable[[Name], LookupAbility]
     ctes: Mapping[str, Scope] = field(default_factory=dict)
 
     def query(self, node: exp.Expr, outer: Scope | None = None) -> Scope:
@@ -132,6 +134,11 @@ class QueryBinder:
         for written in joins:
             if is_lateral(written.this):
                 steps = [Step(join_lateral(join_all(steps, [])[0], written, self.query))]
+            elif is_temporal(written, ability := self._lookup_ability(written.this)):
+                table = written.this.copy()
+                table.set("version", None)
+                left = join_all(steps, [])[0]
+                steps = [Step(join_temporal(left, self._joined_table(table), written, ability))]
             else:
                 steps.append(Step(self._joined_table(written.this), written))
         if around and (
@@ -139,6 +146,10 @@ class QueryBinder:
         ):
             steps.append(Step(values))
         return join_all(steps, where)
+
+    def _lookup_ability(self, node: exp.Expr) -> LookupAbility:
+        is_named = isinstance(node, exp.Table) and node.name.lower() not in self.ctes
+        return self.lookup_ability(Name(node.name, start_of(node))) if is_named else LookupAbility()
 
     def _joined_table(self, node: exp.Expr) -> Scope:
         return self._from(node, node.args.get("joins") or [], [], None)[0]

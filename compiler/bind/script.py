@@ -11,6 +11,7 @@ from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.bind.settings import Settings, bind_settings
 from tailrace.compiler.bind.sinks import BoundInsert, bind_sink, stored_schema
 from tailrace.compiler.bind.sources import bind_source
+from tailrace.compiler.bind.temporal import LookupAbility
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.peers.tables import in_our_spelling
 from tailrace.compiler.relations import Write, inputs_first
@@ -93,7 +94,7 @@ class _Script:
     def __init__(self, text: str, base_folder: str, inserts: Sequence[Insert]) -> None:
         self._inserts = inserts
         self._base_folder = base_folder
-        self._queries = QueryBinder(text, self._read_table, self._read_file)
+        self._queries = QueryBinder(text, self._read_table, self._read_file, self._lookup_ability)
         self._views: dict[str, Scope] = {}
         self._in_memory: dict[str, MemoryTable] = {}
         self._named: dict[str, _Table] = {}
@@ -185,6 +186,13 @@ class _Script:
             return self._in_memory[name.key].read(name.at)
         others = [*self._views, *self._in_memory, *ctes]
         return self._views.get(name.key) or self._table(name, others).read(name.at)
+
+    def _lookup_ability(self, name: Name) -> LookupAbility:
+        table = self._named.get(name.key)
+        if table is None or "source" not in table.options.sides:
+            return LookupAbility()
+        source = table.options.source(stored_schema(table.definition))
+        return LookupAbility(source.supports_lookup, table.options.is_lookup)
 
     def _read_file(self, path: Name) -> Scope:
         if ENV_REFERENCE.search(path.text):

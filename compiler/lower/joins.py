@@ -1,52 +1,104 @@
 """Joins."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from tailrace.compiler import types
 from tailrace.compiler.explain import describe_duration
-from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, lower_relation
+from tailrace.compiler.lower.streams import (
+    UNBOUNDED,
+    WEIGHT_COLUMN,
+    Lowering,
+    Stream,
+    lower_relation,
+)
 from tailrace.compiler.relations import by_meaning
-from tailrace.compiler.relations.joins import Join
+from tailrace.compiler.relations.joins import AsOf, Interval, Join, Lookup, Timed, Versions
+from tailrace.compiler.scalars import Column
+from tailrace.dataflow.duck import quote_name
+from tailrace.dataflow.times import LATEST
 from tailrace.protos import plan_pb2 as pb
 
 
 @lower_relation.register
 def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
-    keys = sorted(join.keys, key=lambda key: (key.left.meaning, key.right.meaning))
-    tested = join.condition.reads if join.condition else ()
-    sides, places = [], {}
-    for port, rows in enumerate(inputs):
-        leading = [(key.left, key.right)[port] for key in keys] + join.times[port : port + 1]
-        others = by_meaning(
-            c for c in [*join.outputs, *tested] if c in rows.names and c not in leading
-        )
-        sides.append(lowering.pick(rows, [*leading, *others]))
-        for place, column in enumerate(sides[-1].columns):
-            places[column] = pb.Join.Column(port=port, place=place)
-
-    operator = pb.Join(
-        kind=join.kind.upper(),
-        nulls_match=[key.nulls_match for key in keys],
-        outputs=[places[column] for column in join.outputs],
-        reads=[places[column] for column in tested],
+    join = replace(
+        join, keys=(*sorted(join.keys, key=lambda k: (k.left.meaning, k.right.meaning)),)
     )
-    if join.condition:
-        operator.condition = join.condition.sql({c: f"c{n}" for n, c in enumerate(tested)})
-    lags_us, lifetime = [0, 0], UNBOUNDED
-    if interval := join.interval:
-        operator.interval.lower_us, operator.interval.upper_us = (
-            interval.lower_us,
-            interval.upper_us,
-        )
-        lags_us = [interval.left.lag_us, interval.right.lag_us]
-        longest_us = max(interval.upper_us, -interval.lower_us, 0)
-        span = f" for {describe_duration(longest_us)} of event time, and" if longest_us else ""
-        lifetime = f"kept{span} until the watermark passes"
+    sides = [
+        lowering.pick(rows, _arranged(join, port, rows.columns)) for port, rows in enumerate(inputs)
+    ]
+    columns = [replace(column, nullable=True) for column in join.columns]
+    if isinstance(lookup := join.timing, Lookup):
+        fetched = _arranged(join, 1, list(lookup.columns))
+        operator = _operator(join, [sides[0].columns, fetched])
+        operator.lookup.table.CopyFrom(lookup.source.table)
+        operator.lookup.columns.extend(lookup.columns[column] for column in fetched)
+        return lowering.follow(sides[0], columns, join=operator)
+
+    operator = _operator(join, [side.columns for side in sides])
     holds = " and ".join(f"({side.listed(side.columns)})" for side in sides)
-    state = lowering.state(join.rows, sides, f"the rows of both sides, {holds}", lifetime)
+    state = lowering.state(join.rows, sides, f"the rows of both sides, {holds}", _lifetime(join))
     edges = []
     for port, side in enumerate(sides):
-        if interval:
+        lag_us = 0
+        if isinstance(join.timing, Timed):
             side.feeds(state.name)
-        edges += side.hashed(side.columns[: len(keys)], port=port, lag_us=lags_us[port])
-    columns = [replace(column, nullable=True) for column in join.columns]
+            lag_us = (join.timing.left, join.timing.right)[port].lag_us
+        edges += side.hashed(side.columns[: len(join.keys)], port=port, lag_us=lag_us)
     return lowering.emit(edges, columns, updating=join.updating, state=state, join=operator)
+
+
+def _arranged(join: Join, port: int, available: Sequence[Column]) -> list[Column]:
+    """A side's columns as the operator takes them."""
+    leading = [(key.left, key.right)[port] for key in join.keys] + join.times[port : port + 1]
+    used = {*join.outputs, *(join.condition.reads if join.condition else ())}
+    others = by_meaning(used.intersection(available) - set(leading))
+    return [*leading, *others, *(join.exists if port else [])]
+
+
+def _operator(join: Join, sides: Sequence[Sequence[Column]]) -> pb.Join:
+    places = {
+        column: pb.Join.Column(port=port, place=place)
+        for port, columns in enumerate(sides)
+        for place, column in enumerate(columns)
+    }
+    operator = pb.Join(
+        kind=join.kind.upper(),
+        nulls_match=[key.nulls_match for key in join.keys],
+        outputs=[places[column] for column in join.outputs],
+    )
+    if condition := join.condition:
+        operator.reads.extend(places[column] for column in condition.reads)
+        operator.condition = condition.sql({c: f"c{n}" for n, c in enumerate(condition.reads)})
+    match join.timing:
+        case Interval(lower_us=lower_us, upper_us=upper_us):
+            operator.interval.CopyFrom(pb.Join.Interval(lower_us=lower_us, upper_us=upper_us))
+        case AsOf(is_strict=is_strict, exists=exists):
+            as_of = pb.Join.AsOf(excludes_equal_time=is_strict, has_deletions=exists is not None)
+            operator.as_of.CopyFrom(as_of)
+    return operator
+
+
+def _lifetime(join: Join) -> str:
+    match join.timing:
+        case Interval(lower_us=lower_us, upper_us=upper_us):
+            longest_us = max(upper_us, -lower_us, 0)
+            span = f" for {describe_duration(longest_us)} of event time, and" if longest_us else ""
+            return f"kept{span} until the watermark passes"
+        case AsOf():
+            return f"kept until the watermark passes, but each key's last version {UNBOUNDED}"
+    return UNBOUNDED
+
+
+@lower_relation.register
+def _versions(versions: Versions, lowering: Lowering, rows: Stream) -> Stream:
+    reads = [rows.names[column] for column in (versions.time, WEIGHT_COLUMN)]
+    since, exists = quote_name(reads[0]), f"{quote_name(reads[1])} > 0"
+    if not versions.times_deletions:  # The last instant, which is never late, stands for unknown.
+        unknown = f"CAST(make_timestamp({LATEST}) AS {types.sql_name(versions.time.type)})"
+        since = f"CASE WHEN {exists} THEN {since} ELSE {unknown} END"
+    columns = [pb.Project.Column(input=rows.names[column]) for column in versions.passed]
+    columns += [pb.Project.Column(sql=since), pb.Project.Column(sql=exists)]
+    project = pb.Project(columns=columns, reads=reads)
+    return lowering.emit(rows.forward(), versions.columns, project=project)

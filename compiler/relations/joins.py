@@ -1,6 +1,6 @@
 """Joins. Their two sides have no column in common."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -10,6 +10,7 @@ import pyarrow as pa
 from tailrace.compiler.relations.base import Relation, only
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, digest
+from tailrace.protos import plan_pb2
 
 Kind = Literal["inner", "left", "right", "full", "semi", "anti", "mark"]
 
@@ -22,13 +23,35 @@ class JoinKey:
 
 
 @dataclass(frozen=True)
-class Interval:
-    """The right side's time less the left side's is in this closed range."""
+class Timed:
+    """The event time of each side."""
 
     left: Windowing
     right: Windowing
+
+
+@dataclass(frozen=True)
+class Interval(Timed):
+    """The right side's time less the left side's is in this closed range."""
+
     lower_us: int
     upper_us: int
+
+
+@dataclass(frozen=True)
+class AsOf(Timed):
+    """A left row meets the latest right row up to its own time."""
+
+    is_strict: bool
+    exists: Column | None
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The join has no right input, but fetches these columns by their stored names."""
+
+    source: plan_pb2.Source
+    columns: Mapping[Column, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +60,7 @@ class Join(Relation):
     keys: tuple[JoinKey, ...]
     outputs: tuple[Column, ...]
     condition: Scalar | None = None
-    interval: Interval | None = None
+    timing: Interval | AsOf | Lookup | None = None
 
     @cached_property
     def mark(self) -> Column:
@@ -50,20 +73,33 @@ class Join(Relation):
 
     @property
     def times(self) -> list[Column]:
-        return [self.interval.left.time, self.interval.right.time] if self.interval else []
+        timing = self.timing
+        return [timing.left.time, timing.right.time] if isinstance(timing, Timed) else []
+
+    @property
+    def exists(self) -> list[Column]:
+        return [self.timing.exists] if isinstance(self.timing, AsOf) and self.timing.exists else []
 
     def _describe_rows(self) -> str:
+        timing: object = None
+        match self.timing:
+            case Interval(lower_us=lower_us, upper_us=upper_us):
+                timing = lower_us, upper_us
+            case AsOf(is_strict=is_strict):
+                timing = "as of", is_strict
+            case Lookup(source):
+                timing = source.state_name
         return digest(
             self.kind,
             [side.rows for side in self.inputs],
             sorted((key.left.meaning, key.right.meaning, key.nulls_match) for key in self.keys),
             self.condition and self.condition.template,
             [time.meaning for time in self.times],
-            self.interval and (self.interval.lower_us, self.interval.upper_us),
+            timing,
         )
 
     def _own_retractions(self) -> str | None:
-        if self.interval or self.kind in ("inner", "semi"):
+        if self.timing or self.kind in ("inner", "semi"):
             return None
         if self.kind in ("anti", "mark"):
             return "a test for rows that may yet arrive, such as NOT EXISTS, NOT IN or EXCEPT"
@@ -72,7 +108,42 @@ class Join(Relation):
     def reads(self, needed: Set[Column]) -> Set[Column]:
         keys = [column for key in self.keys for column in (key.left, key.right)]
         tested = self.condition.reads if self.condition else ()
-        return {*only(self.outputs, needed), *keys, *tested, *self.times}
+        return {*only(self.outputs, needed), *keys, *tested, *self.times, *self.exists}
 
     def narrowed(self, needed: Set[Column]) -> "Join":
         return replace(self, outputs=only(self.outputs, needed))
+
+
+@dataclass(frozen=True, eq=False)
+class Versions(Relation):
+    """A table's changes as append-only rows, each of which starts or ends a version."""
+
+    passed: tuple[Column, ...]
+    time: Column
+    times_deletions: bool
+    """Whether a retraction's time is that of the change, rather than of the row that it ends."""
+
+    @cached_property
+    def since(self) -> Column:
+        return Column(digest("since", self.time.meaning), self.time.name, self.time.type)
+
+    @cached_property
+    def exists(self) -> Column:
+        return Column(digest("exists", self.rows), "exists", pa.bool_())
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return (*self.passed, self.since, self.exists)
+
+    @cached_property
+    def retractions(self) -> None:
+        return None
+
+    def _describe_rows(self) -> str:
+        return digest("versions", self.input.rows)
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return {*only(self.passed, needed), self.time}
+
+    def narrowed(self, needed: Set[Column]) -> "Versions":
+        return replace(self, passed=only(self.passed, needed))

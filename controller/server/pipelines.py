@@ -42,8 +42,9 @@ class Pipelines:
     def load(self) -> None:
         for stored in find_pipelines(self._folder.database):
             if stored.is_served:
-                errors = self._folder.store(stored.id).log("error", KEPT_ERRORS)
-                self.controller.add(stored).progress.errors.extend(errors)
+                store = self._folder.store(stored.id)
+                driver = self.controller.add(store.take_over())
+                driver.progress.errors.extend(store.log("error", KEPT_ERRORS))
 
     def all(self) -> list[Driver]:
         return sorted(self.controller.drivers.values(), key=lambda driver: driver.name)

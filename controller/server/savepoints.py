@@ -46,7 +46,7 @@ async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list
             f"{describe_losses(driver.name, losses)} To rewind to checkpoint {number} without "
             "that state, add --allow-state-loss."
         )
-    latest = driver.progress.latest or checkpoint
+    latest = (await run_in_own_thread(driver.store.read)).latest or checkpoint
     await order(driver, Start(Branch(latest.lineage, number)))
     notes = [
         f"Table {table.table} keeps the {count_rows(table.written)} that it got after checkpoint "

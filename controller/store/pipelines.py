@@ -16,7 +16,7 @@ from tailrace.controller.store.rows import (
     storable,
 )
 from tailrace.controller.store.schema import checkpoints, log, pipelines
-from tailrace.dataflow.errors import ConflictError, RetryableError
+from tailrace.dataflow.errors import ConflictError, RetryableError, TailraceError
 
 KEPT_LOG_ENTRIES = 1000
 
@@ -24,6 +24,11 @@ KEPT_LOG_ENTRIES = 1000
 class FencedError(RetryableError):
     def __init__(self) -> None:
         super().__init__("A later attempt has taken over the pipeline.")
+
+
+class SupersededError(TailraceError):
+    def __init__(self) -> None:
+        super().__init__("Another server has taken over the pipeline, or has deleted it.")
 
 
 def find_pipelines(database: Database, name: str | None = None) -> list[StoredPipeline]:
@@ -36,13 +41,14 @@ def find_pipelines(database: Database, name: str | None = None) -> list[StoredPi
 class PipelineStore:
     """Every change to the fence or the latest checkpoint is one compare-and-set."""
 
-    def __init__(self, database: Database, pipeline_id: str) -> None:
+    def __init__(self, database: Database, pipeline_id: str, owner: str = "") -> None:
         self._database = database
         self._id = pipeline_id
+        self._owner = owner
 
     def create(self, name: str, record: Record, *, is_served: bool) -> StoredPipeline:
         fence = {"attempt": 0, "next_checkpoint": 0, "latest_is_committed": False}
-        identity = {"id": self._id, "name": name, "is_served": is_served}
+        identity = {"id": self._id, "name": name, "is_served": is_served, "owner": self._owner}
         try:
             self._execute(pipelines.insert().values(identity | fence | columns_of(record)))
         except sa.exc.IntegrityError:
@@ -56,10 +62,18 @@ class PipelineStore:
         return StoredPipeline.of(rows[0])
 
     def save(self, record: Record) -> None:
-        self._execute(pipelines.update().filter_by(id=self._id).values(columns_of(record)))
+        update = pipelines.update().filter_by(id=self._id, owner=self._owner)
+        if not self._execute(update.values(columns_of(record))):
+            raise SupersededError
+
+    def take_over(self) -> StoredPipeline:
+        """Shut out a controller that lost the database but lives on, and only then read."""
+        self._execute(pipelines.update().filter_by(id=self._id).values(owner=self._owner))
+        return self.read()
 
     def delete(self) -> None:
-        self._execute(pipelines.delete().filter_by(id=self._id))
+        if not self._execute(pipelines.delete().filter_by(id=self._id, owner=self._owner)):
+            raise SupersededError
         for table in (checkpoints, log):
             self._execute(table.delete().filter_by(pipeline=self._id))
 
@@ -125,12 +139,14 @@ class PipelineStore:
     def _raise_fence(self, is_wanted: Callable[[], bool]) -> int:
         """Of two that race, the one that is still wanted ends with the higher number."""
         while True:
-            earlier = self.read().attempt
+            earlier = self.read()
+            if earlier.owner != self._owner:
+                raise SupersededError
             if not is_wanted():
                 raise FencedError
             with contextlib.suppress(FencedError):
-                self._compare_and_set(earlier, attempt=earlier + 1)
-                return earlier + 1
+                self._compare_and_set(earlier.attempt, attempt=earlier.attempt + 1)
+                return earlier.attempt + 1
 
     def _list(self, checkpoint: Checkpoint) -> None:
         """Only while it is the latest: any later, clean-up may have deleted its files."""
@@ -145,7 +161,9 @@ class PipelineStore:
     def _compare_and_set(
         self, expected_attempt: int, *conditions: sa.ColumnElement[bool], **values: Any
     ) -> None:
-        update = pipelines.update().filter_by(id=self._id, attempt=expected_attempt)
+        update = pipelines.update().filter_by(
+            id=self._id, attempt=expected_attempt, owner=self._owner
+        )
         if not self._execute(update.where(*conditions).values(**values)):
             raise FencedError
 

@@ -53,6 +53,7 @@ class StoredPipeline:
     next_checkpoint: int
     latest: Checkpoint | None
     latest_is_committed: bool
+    owner: str
 
     @property
     def owes_commit(self) -> bool:
@@ -73,6 +74,7 @@ class StoredPipeline:
             row.next_checkpoint,
             Checkpoint.from_json(row.latest_details) if row.latest_details else None,
             row.latest_is_committed,
+            row.owner,
         )
 
 

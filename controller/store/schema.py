@@ -13,6 +13,8 @@ pipelines = sa.Table(
     sa.Column("name", sa.Text, nullable=False, unique=True),
     # Submitted to a server, rather than started by `tailrace run`.
     sa.Column("is_served", sa.Boolean, nullable=False),
+    # The controller that loaded it last. No other may change it.
+    sa.Column("owner", sa.Text, nullable=False),
     # What the user wants.
     sa.Column("intent", sa.Text, nullable=False),
     sa.Column("settings", sa.Text, nullable=False),

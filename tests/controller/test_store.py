@@ -12,6 +12,7 @@ from tailrace.controller.store.pipelines import (
     KEPT_LOG_ENTRIES,
     FencedError,
     PipelineStore,
+    SupersededError,
     find_pipelines,
 )
 from tailrace.controller.store.rows import Checkpoint, LogEntry
@@ -73,7 +74,8 @@ def test_a_name_is_taken_until_its_pipeline_is_deleted(database, store):
         other.create("job", RECORD, is_served=True)
     store.delete()
     other.create("job", RECORD, is_served=True)
-    store.save(replace(RECORD, status=Status.FAILED))
+    with pytest.raises(SupersededError):
+        store.save(replace(RECORD, status=Status.FAILED))
     assert [(each.id, each.record) for each in find_pipelines(database)] == [("4567", RECORD)]
 
 
@@ -92,6 +94,17 @@ def test_a_fenced_attempt_can_change_nothing(store):
             change()
     assert store.read() == stored
     assert store.take_number(stored.attempt) > second.number
+
+
+def test_a_controller_that_was_taken_over_from_can_change_nothing(database, store):
+    attempt = store.begin_attempt().attempt
+    stored = PipelineStore(database, "0123", "successor").take_over()
+    for change in (lambda: store.save(RECORD), store.begin_attempt, store.delete):
+        with pytest.raises(SupersededError):
+            change()
+    with pytest.raises(FencedError):
+        store.take_number(attempt)
+    assert store.read() == stored
 
 
 def test_a_checkpoint_is_either_pinned_or_forgotten(store):

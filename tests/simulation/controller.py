@@ -5,11 +5,12 @@ from collections import deque
 from functools import partial
 
 from simulation.clock import Process
+from simulation.metadata import directly
 from simulation.trace import require
 from tailrace.controller.archive import Archive
 from tailrace.controller.protocol import commands, lifecycle
 from tailrace.controller.protocol.events import Reported, Tick
-from tailrace.controller.protocol.instructions import Claim, CleanUp, Log, Save, Send
+from tailrace.controller.protocol.instructions import Claim, CleanUp, Log, Send
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.recorder import Recorder
 from tailrace.controller.scheduling.fleet import FleetScheduler
@@ -69,9 +70,12 @@ class Driver:
         self.controller, self.pipeline = controller, pipeline
         self.events = deque()
         self._world = controller.world
-        stored = pipeline.ledger.store.read()
+        stored = pipeline.store(directly, controller.name).take_over()
         self.state = Pipeline.loaded(stored.record, owes_commit=stored.owes_commit)
-        self.store, folder = pipeline.store(pipeline.perform), pipeline.folder(pipeline.perform)
+        self.store, folder = (
+            pipeline.store(pipeline.perform, controller.name),
+            pipeline.folder(pipeline.perform),
+        )
         self._recorder = Recorder(self.store, Archive(self.store, lambda url: folder))
         self._name = f"{controller.name}/{pipeline.name}"
         self._alarm_at = math.inf
@@ -135,14 +139,7 @@ class Driver:
                 pass
             case _:
                 work = partial(self._recorder.carry_out, instruction)
-                self._world.jobs.start(
-                    controller, work, self.notify, partial(self._is_void, instruction)
-                )
-
-    def _is_void(self, instruction):
-        # Nothing in the product fences a record yet, so a run must ask for these to land.
-        is_stale_save = isinstance(instruction, Save) and self.controller.is_superseded
-        return is_stale_save and not self._world.lets_stale_saves_land
+                self._world.jobs.start(controller, work, self.notify)
 
     def _clean_up_next(self):
         if self._keep is not None and not self._is_cleaning:

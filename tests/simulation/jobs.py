@@ -18,8 +18,8 @@ class Jobs:
         self._current = None
         self._stalled = []
 
-    def start(self, process, work, then, is_void=lambda: False, fault="stalling job"):
-        job = _Job(process, work, is_void)
+    def start(self, process, work, then, fault="stalling job"):
+        job = _Job(process, work)
 
         def proceed():
             self._current = job
@@ -52,7 +52,7 @@ class Jobs:
             job.stall(seconds)
             if seconds > 2:
                 self._trace.reach(f"late {label}")
-        if job.is_void():
+        if job.is_void:
             raise _Abandoned
         try:
             return self._faults.unreliably(label, operation)
@@ -62,13 +62,13 @@ class Jobs:
 
     def close(self):
         for job in self._stalled:
-            job.is_void = lambda: True
+            job.is_void = True
             job.proceed()
 
 
 class _Job:
-    def __init__(self, process, work, is_void):
-        self.process, self.is_void = process, is_void
+    def __init__(self, process, work):
+        self.process, self.is_void = process, False
         self.may_stall = False
         self.result = self.error = self.stall_seconds = None
         self._work = work

@@ -7,7 +7,7 @@ thousand runs, so most use the one in memory.
 from dataclasses import replace
 from functools import partial
 
-from tailrace.controller.store.pipelines import FencedError, PipelineStore
+from tailrace.controller.store.pipelines import FencedError, PipelineStore, SupersededError
 from tailrace.controller.store.rows import StoredPipeline
 
 
@@ -16,8 +16,8 @@ def directly(label, operation):
 
 
 class SqlStore(PipelineStore):
-    def __init__(self, database, pipeline_id, perform):
-        super().__init__(database, pipeline_id)
+    def __init__(self, database, pipeline_id, perform, owner):
+        super().__init__(database, pipeline_id, owner)
         self._perform = perform
 
     def _rows(self, query):
@@ -38,18 +38,25 @@ class Rows:
 class MemoryStore(PipelineStore):
     """Replaces the statements. What strings them together, such as `begin_attempt`, is real."""
 
-    def __init__(self, rows, pipeline_id, perform):
-        self._stored, self._id, self._perform = rows, pipeline_id, perform
+    def __init__(self, rows, pipeline_id, perform, owner=""):
+        self._stored, self._id, self._perform, self._owner = rows, pipeline_id, perform, owner
 
     def create(self, name, record, *, is_served):
-        self._stored.pipeline = StoredPipeline(self._id, name, is_served, record, 0, 0, None, False)
+        self._stored.pipeline = StoredPipeline(
+            self._id, name, is_served, record, 0, 0, None, False, self._owner
+        )
         return self.read()
 
     def read(self):
         return self._perform("query", lambda: self._stored.pipeline)
 
     def save(self, record):
-        self._update(lambda row: True, record=record)
+        if not self._update(lambda row: row.owner == self._owner, record=record):
+            raise SupersededError
+
+    def take_over(self):
+        self._update(lambda row: True, owner=self._owner)
+        return self.read()
 
     def mark_complete(self, checkpoint):
         def is_newer(row):
@@ -92,7 +99,8 @@ class MemoryStore(PipelineStore):
         self._perform("statement", insert)
 
     def _compare_and_set(self, expected_attempt, condition=lambda row: True, **values):
-        if not self._update(lambda r: r.attempt == expected_attempt and condition(r), **values):
+        fence = (expected_attempt, self._owner)
+        if not self._update(lambda r: (r.attempt, r.owner) == fence and condition(r), **values):
             raise FencedError
 
     def _update(self, condition, **values):

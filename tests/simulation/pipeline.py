@@ -7,6 +7,7 @@ from simulation.sink import Sink
 from simulation.source import Source
 from simulation.storage import MemoryFolder
 from tailrace.controller.protocol.records import Record, Settings
+from tailrace.controller.store.pipelines import find_pipelines
 
 
 class Pipeline:
@@ -28,14 +29,15 @@ class Pipeline:
             keep_checkpoints=random.randint(1, 3),
             max_restarts=random.choice([2, 20]),
         )
-        if database:
+        if database and find_pipelines(database, name):
+            self.ledger.store.take_over()
             self.ledger.store.delete()
         self.ledger.store.create(name, Record(settings), is_served=True)
 
-    def store(self, perform):
+    def store(self, perform, owner=""):
         if self._database:
-            return SqlStore(self._database, self.name, perform)
-        return MemoryStore(self._rows, self.name, perform)
+            return SqlStore(self._database, self.name, perform, owner)
+        return MemoryStore(self._rows, self.name, perform, owner)
 
     def folder(self, perform):
         return MemoryFolder(self._files, self.name, perform)

@@ -20,7 +20,7 @@ class Source:
         plan = Plan(base_folder=str(revision))
         source = plan.nodes.add().source
         source.state_name, source.bounded = POSITIONS, self.is_bounded
-        plan.nodes.add().window_aggregate.state_name = COUNTS
+        plan.nodes.add().state.name = COUNTS
         return plan
 
     def length(self, split, now):

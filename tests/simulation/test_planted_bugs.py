@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from simulation.attempt import Attempt
+from simulation.metadata import MemoryStore
 from simulation.sink import Sink
 from simulation.world import SimulationFailure, simulate
 from tailrace.controller import archive
@@ -61,6 +62,14 @@ def test_a_database_that_checks_no_fence(plant, sqlite):
             raise FencedError
 
     assert_caught("fence", "numbers", database=sqlite)
+
+
+def test_a_superseded_controller_still_saves(plant):
+    @plant(MemoryStore, "save")
+    def _(original, store, record):
+        store._update(lambda row: True, record=record)
+
+    assert_caught("intent", "settles")
 
 
 def test_reports_of_a_stale_attempt_are_believed(plant):

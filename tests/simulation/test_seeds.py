@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from simulation.world import SimulationFailure, simulate
+from simulation.world import simulate
 
 SEED_COUNT, CHUNK_SIZE = 1000, 125
 
@@ -59,9 +59,3 @@ def test_another_process_replays_the_same_runs():
     printed = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     lines = [line for seed in range(15) for line in simulate(seed).lines()]
     assert printed.stdout.splitlines() == [*lines, "0 of 15 seeds failed."]
-
-
-@pytest.mark.xfail(raises=SimulationFailure, strict=True, reason="Nothing fences a record.")
-def test_a_superseded_controller_cannot_overwrite_the_intent():
-    for seed in range(100):
-        simulate(seed, lets_stale_saves_land=True)

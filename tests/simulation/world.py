@@ -34,9 +34,9 @@ class SimulationFailure(AssertionError):
         self.trace = trace
 
 
-def simulate(seed, *, database=None, lets_stale_saves_land=False):
+def simulate(seed, *, database=None):
     """Return the trace. With a database, the store is the real one."""
-    world = World(seed, database, lets_stale_saves_land)
+    world = World(seed, database)
     try:
         with contextlib.ExitStack() as stack:
             stack.callback(world.jobs.close)
@@ -49,13 +49,12 @@ def simulate(seed, *, database=None, lets_stale_saves_land=False):
 
 
 class World:
-    def __init__(self, seed, database, lets_stale_saves_land):
+    def __init__(self, seed, database):
         self.random = Random(seed)
         self.clock = Clock()
         self.trace = Trace(self.clock)
         self.faults = Faults(self.random, self.clock, self.trace)
         self.jobs = Jobs(self.random, self.faults, self.trace)
-        self.lets_stale_saves_land = lets_stale_saves_land
         self.faults_end_at = 14.0
         self.pipelines = [Pipeline(self, name, database) for name in "ab"]
         self.workers = []

@@ -64,6 +64,9 @@ class Operator(ABC):
         """
         return iter(())
 
+    def close(self) -> None:  # noqa: B027 - optional
+        """Release whatever it opened."""
+
 
 @dataclass(frozen=True)
 class Context:

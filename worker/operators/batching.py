@@ -1,5 +1,6 @@
 """Operators that gather their input, so that changes to one key net out before they cost much."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.schemas import joined, schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows, in_batches
+from tailrace.worker.state.expiry import SWEEPS_PER_TTL, Expiry
 
 HELD_ROWS = 4 * MAX_BATCH_ROWS
 _HELD_BYTES = 32 << 20
@@ -43,6 +45,12 @@ class BatchingOperator(Operator):
         self._is_weighted = [each.updating for each in context.inputs]
         self._held: list[list[pa.RecordBatch]] = [[] for _ in context.inputs]
         self._held_rows = self._held_bytes = 0
+        self._store, self._state_name = context.store, node.state.name
+        self._hashed_count = len(node.inputs[0].keys)
+        self._ttl_us = context.plan.state_ttl_us if self._hashed_count else 0
+        self._first_held_us = self._last_held_us = 0
+        # An upsert's retraction says only which key's row goes, so it cancels no insertion.
+        self._retracts_by_key = node.HasField("upsert")
 
     @abstractmethod
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
@@ -53,6 +61,11 @@ class BatchingOperator(Operator):
         return bool(self._held_rows)
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
+        now_us = time.time_ns() // 1000
+        if self._ttl_us and now_us - self._first_held_us > self._ttl_us // SWEEPS_PER_TTL:
+            yield from self.flush(is_consistent=False)  # Or a key could outlive its TTL by waiting.
+        self._first_held_us = self._first_held_us if self._held_rows else now_us
+        self._last_held_us = now_us
         held = self._held[rows.port]
         held.append(rows.batch)
         self._held_rows += rows.batch.num_rows
@@ -62,6 +75,8 @@ class BatchingOperator(Operator):
             yield from self.flush(is_consistent=False)
 
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        if self._expiry:
+            self._expiry.sweep(self._first_held_us if self._held_rows else time.time_ns() // 1000)
         self._held_rows = self._held_bytes = 0
         # The right side first, so that a left row is not emitted as unmatched only to be retracted.
         for port in reversed(range(len(self._held))):
@@ -69,7 +84,28 @@ class BatchingOperator(Operator):
                 self._held[port] = []
                 changes = Changes.of(joined(batches), weighted=self._is_weighted[port])
                 batches.clear()
-                yield from self.apply(port, changes)
+                if self._expiry:
+                    changes = self._touch(self._expiry, port, changes)
+                if len(changes):
+                    yield from self.apply(port, changes)
 
     def emit(self, changes: Changes) -> Iterator[Rows]:
         return in_batches(changes.to_batch(self._schema)) if len(changes) else iter(())
+
+    @cached_property
+    def _expiry(self) -> Expiry | None:
+        """Made on first use, by when a subclass has opened its tables."""
+        tables = self._store.tables_of(self._state_name)
+        if self._ttl_us and any(table.layout.time_column is None for table in tables):
+            return Expiry(self._store, self._state_name, self._ttl_us, time.time_ns() // 1000)
+        return None
+
+    def _touch(self, expiry: Expiry, port: int, changes: Changes) -> Changes:
+        """Returns the changes, less retractions of rows that have expired."""
+        if self._is_weighted[port] and not self._retracts_by_key:
+            changes = changes.net()
+            changes = changes.where(
+                (changes.weights > 0) | expiry.knows(changes.columns[: self._hashed_count])
+            )
+        expiry.touch(Keyed(changes, self._hashed_count).keys, self._last_held_us)
+        return changes

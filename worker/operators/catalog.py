@@ -1,5 +1,7 @@
 """Which operator runs which kind of plan node."""
 
+from collections.abc import Callable
+
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node, Over
@@ -9,6 +11,7 @@ from tailrace.worker.operators.final_table import FinalTable
 from tailrace.worker.operators.group_aggregate import GroupAggregate
 from tailrace.worker.operators.interval_join import IntervalJoin
 from tailrace.worker.operators.join import Join
+from tailrace.worker.operators.lookup_join import LookupJoin
 from tailrace.worker.operators.over import UpdatingOver, WaitingOver
 from tailrace.worker.operators.pane_aggregate import PaneAggregate
 from tailrace.worker.operators.partial_aggregate import PartialAggregate
@@ -17,10 +20,18 @@ from tailrace.worker.operators.reject_late import RejectLate
 from tailrace.worker.operators.remember import Remember
 from tailrace.worker.operators.running_over import OverByArrival, OverByTime
 from tailrace.worker.operators.second_chance import SecondChance
+from tailrace.worker.operators.temporal_join import TemporalJoin
 from tailrace.worker.operators.top_n import LocalTopN, TopN
 from tailrace.worker.operators.unnest import Unnest
 from tailrace.worker.operators.upsert import Upsert
 from tailrace.worker.operators.window_aggregate import WindowAggregate
+
+_JOINS: dict[str | None, Callable[[Node, Context], Operator]] = {
+    None: Join,
+    "interval": IntervalJoin,
+    "as_of": TemporalJoin,
+    "lookup": LookupJoin,
+}
 
 
 def build_operator(node: Node, context: Context) -> Operator:
@@ -42,7 +53,7 @@ def build_operator(node: Node, context: Context) -> Operator:
         case "group_aggregate":
             return GroupAggregate(node, context)
         case "join":
-            return (IntervalJoin if node.join.HasField("interval") else Join)(node, context)
+            return _JOINS[node.join.WhichOneof("timing")](node, context)
         case "top_n":
             return TopN(node, context)
         case "local_top_n":

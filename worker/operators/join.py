@@ -4,23 +4,18 @@ from collections.abc import Generator, Iterator
 from functools import partial
 from typing import ClassVar
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import buffers
-from tailrace.dataflow.buffers import Bools, column_of, take
+from tailrace.dataflow.buffers import Bools, column_of
 from tailrace.dataflow.changelog import Changes
-from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.kernels import Spans
-from tailrace.dataflow.text import shorten
 from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2 as pb
-from tailrace.worker.expressions import Expressions
-from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
+from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 from tailrace.worker.operators.join_side import JoinSide, Stored
-from tailrace.worker.rejects import as_json
+from tailrace.worker.operators.pairing import Pairing, spans_by_label
 
 _LEFT_ONLY = (pb.Join.SEMI, pb.Join.ANTI, pb.Join.MARK)
 _COUNTING_SIDES = {
@@ -49,14 +44,13 @@ class Join(BatchingOperator):
             )
             for port, name in enumerate(("left", "right"))
         ]
-        self._read_names = [f"c{number}" for number in range(len(plan.reads))]
-        self._condition = Expressions([f"({plan.condition}) IS TRUE"], self._read_names)
+        self._pairing = Pairing(plan, [side.types for side in self._sides])
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         ours, theirs = self._sides[port], self._sides[1 - port]
         if self._is_weighted[port]:
             changes = changes.net()
-        can_match = self._can_match(changes)
+        can_match = self._pairing.can_match(changes.columns, len(changes))
         if not can_match.all():
             hopeless = changes.where(~can_match)
             if ours.counts_matches:
@@ -79,54 +73,31 @@ class Join(BatchingOperator):
             yield from self._emit_now(1 - port, -rows, was_matched[flipped])
             yield from self._emit_now(1 - port, rows, ~was_matched[flipped])
 
-    def _can_match(self, changes: Changes) -> Bools:
-        can_match = np.ones(len(changes), np.bool_)
-        for key, nulls_match in zip(changes.columns, self._plan.nulls_match, strict=False):
-            if key.null_count and not nulls_match:
-                can_match &= buffers.as_bools(key.is_valid())
-        return can_match
-
     def _candidates(self, port: int, changes: Changes) -> tuple[Stored, Spans]:
         """Rows of the other side, and for each change the stretch of them that it may match."""
         keyed, theirs = Keyed(changes, self._key_count), self._sides[1 - port]
         probes, rows = theirs.table.seek(keyed.keys, keyed.groups.count)
-        ends = np.cumsum(counts := np.bincount(probes, minlength=keyed.groups.count))
-        labels = keyed.groups.labels
-        return theirs.parse(rows), Spans((ends - counts)[labels], ends[labels])
+        return theirs.parse(rows), spans_by_label(probes, keyed.groups.labels)
 
     def _pair(
         self, port: int, changes: Changes, stored: Changes, candidates: Spans
     ) -> Generator[Rows, None, tuple[Int64s, Int64s]]:
         """Emit the pairs that match. Returns the weight that each change, and each row, met."""
         matches, gained = np.zeros(len(changes), np.int64), np.zeros(len(stored), np.int64)
-        for ours, theirs in _pairs_in_batches(candidates):
-            sides = [(changes, ours), (stored, theirs)][:: -1 if port else 1]
-            if self._plan.condition:
-                kept = np.flatnonzero(self._holds(sides))
-                ours, theirs = ours[kept], theirs[kept]
-                sides = [(rows, indices[kept]) for rows, indices in sides]
+        for ours, theirs in self._pairing.matches(
+            port, changes.columns, stored.columns, candidates
+        ):
             if self._plan.kind != pb.Join.INNER:
                 np.add.at(matches, ours, stored.weights[theirs])
                 np.add.at(gained, theirs, changes.weights[ours])
             if self._plan.kind not in _LEFT_ONLY:
-                columns = [_column(sides, each) for each in self._plan.outputs]
+                columns = self._pairing.paired(
+                    port, (changes.columns, ours), (stored.columns, theirs)
+                )
                 yield from self.emit(
                     Changes(columns, changes.weights[ours] * stored.weights[theirs])
                 )
         return matches, gained
-
-    def _holds(self, sides: list[tuple[Changes, Int64s]]) -> Bools:
-        columns = [_column(sides, each) for each in self._plan.reads]
-        pairs = pa.record_batch([*columns, pa.nulls(len(sides[0][1]))], [*self._read_names, "_"])
-        try:
-            return buffers.as_bools(self._condition.evaluate(pairs).column(0))
-        except duckdb.Error as error:
-            row, reason = self._condition.first_failure(pairs, error)
-            values = as_json(pairs.select(self._read_names).slice(row or 0, 1))[0].as_py()
-            raise RowError(
-                f"The join condition {shorten(self._plan.condition)} failed: {shorten(reason)}\n"
-                f"  The values: {shorten(values)}"
-            ) from None
 
     def _emit_now(self, port: int, rows: Changes, is_matched: Bools) -> Iterator[Rows]:
         if self._emits_unmatched_at_once or self._plan.kind == pb.Join.SEMI:
@@ -137,20 +108,5 @@ class Join(BatchingOperator):
         marks = [column_of(is_matched, pa.bool_())] if self._plan.kind == pb.Join.MARK else []
         if not marks:
             rows = rows.where(is_matched == (self._plan.kind == pb.Join.SEMI))
-        columns = [
-            rows.columns[each.place]
-            if each.port == port
-            else pa.nulls(len(rows), self._sides[each.port].types[each.place])
-            for each in self._plan.outputs
-        ]
+        columns = self._pairing.alone(port, rows.columns, len(rows))
         yield from self.emit(Changes([*columns, *marks], rows.weights))
-
-
-def _column(sides: list[tuple[Changes, Int64s]], wanted: pb.Join.Column) -> pa.Array:
-    rows, indices = sides[wanted.port]
-    return take(rows.columns[wanted.place], indices)
-
-
-def _pairs_in_batches(spans: Spans) -> Iterator[tuple[Int64s, Int64s]]:
-    for owners, offsets in buffers.spread_in_parts(spans.sizes(), MAX_BATCH_ROWS):
-        yield owners, spans.starts[owners] + offsets

@@ -61,6 +61,9 @@ class StateStore:
         self._tables[name, part] = table
         return table
 
+    def tables_of(self, name: str) -> list[StateTable]:
+        return [table for (owner, _), table in self._tables.items() if owner == name]
+
     def freeze(self, checkpoint: int) -> Frozen:
         tables = {name: table.freeze() for name, table in self._tables.items()}
         return Frozen(self._uploader, checkpoint, tables)

@@ -1,12 +1,13 @@
 """The one structure in which operators keep keyed state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import hashing, times
-from tailrace.dataflow.hashing import ALL_HASHES, HashRange
+from tailrace.dataflow.hashing import ALL_HASHES, Hashes, HashRange
 from tailrace.worker.state import seek
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits
@@ -67,6 +68,20 @@ class StateTable:
             self._expired_before_us = time_us
             self._timeline.drop_before(time_us)
 
+    def remove(self, hashes: Hashes) -> None:
+        """Forget the keys with these hashes. It costs a pass over the table."""
+        buckets = {}
+        for start_us, runs in self.freeze().buckets.items():
+            keeps = (np.flatnonzero(~np.isin(run.hashes, hashes)) for run in runs)
+            left = [
+                run if len(kept) == len(run) else run.take(kept)
+                for run, kept in zip(runs, keeps, strict=True)
+                if len(kept)
+            ]
+            if left:
+                buckets[start_us] = left
+        self._timeline = Timeline(self.layout, self._limits, buckets)
+
     def seek(
         self,
         keys: Sequence[pa.Array],
@@ -97,6 +112,11 @@ class StateTable:
             for run in self._settled().runs_during(start_us, end_us)
         ]
         return merge(self.layout, parts, self._expired_before_us).rows
+
+    def in_parts(self, row_count: int) -> Iterator[pa.RecordBatch]:
+        """All the rows, about this many at a time."""
+        for hashes in self.partition(times.BEGINNING, times.END, row_count):
+            yield self.scan(hashes=hashes)
 
     def partition(self, start_us: int, end_us: int, row_count: int) -> list[HashRange]:
         """Hash ranges that cut a scan into parts of about `row_count` rows, or one hot key."""

@@ -13,6 +13,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("name", sa.Text, nullable=False, unique=True),
         sa.Column("is_served", sa.Boolean, nullable=False),
+        sa.Column("owner", sa.Text, nullable=False),
         sa.Column("intent", sa.Text, nullable=False),
         sa.Column("settings", sa.Text, nullable=False),
         sa.Column("plan", sa.LargeBinary, nullable=False),

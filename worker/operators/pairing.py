@@ -1,0 +1,90 @@
+"""What every kind of join does with the rows that might match."""
+
+from collections.abc import Iterator, Sequence
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow import buffers
+from tailrace.dataflow.buffers import Bools, take
+from tailrace.dataflow.errors import RowError
+from tailrace.dataflow.kernels import Spans
+from tailrace.dataflow.text import shorten
+from tailrace.dataflow.times import Int64s
+from tailrace.protos import plan_pb2 as pb
+from tailrace.worker.expressions import Expressions
+from tailrace.worker.operators.base import MAX_BATCH_ROWS
+from tailrace.worker.rejects import as_json
+
+Columns = Sequence[pa.Array]
+Picks = tuple[tuple[Columns, Int64s], tuple[Columns, Int64s]]
+
+
+class Pairing:
+    def __init__(self, plan: pb.Join, types: Sequence[Sequence[pa.DataType]]) -> None:
+        """`types` are those of each side's columns."""
+        self._plan = plan
+        self._types = types
+        self._names = [f"c{number}" for number in range(len(plan.reads))]
+        self._condition = Expressions([f"({plan.condition}) IS TRUE"], self._names)
+
+    def can_match(self, columns: Columns, count: int) -> Bools:
+        can_match = np.ones(count, np.bool_)
+        for key, nulls_match in zip(columns, self._plan.nulls_match, strict=False):
+            if key.null_count and not nulls_match:
+                can_match &= buffers.as_bools(key.is_valid())
+        return can_match
+
+    def matches(
+        self, port: int, ours: Columns, theirs: Columns, candidates: Spans
+    ) -> Iterator[tuple[Int64s, Int64s]]:
+        """The numbers of the rows that pair up, in batches. Each of ours has a span of theirs."""
+        for own, offsets in buffers.spread_in_parts(candidates.sizes(), MAX_BATCH_ROWS):
+            other = candidates.starts[own] + offsets
+            if self._plan.condition:
+                kept = np.flatnonzero(self._holds(_picks(port, (ours, own), (theirs, other))))
+                own, other = own[kept], other[kept]
+            yield own, other
+
+    def paired(
+        self, port: int, ours: tuple[Columns, Int64s], theirs: tuple[Columns, Int64s]
+    ) -> list[pa.Array]:
+        return _gathered(_picks(port, ours, theirs), self._plan.outputs)
+
+    def alone(self, port: int, columns: Columns, count: int) -> list[pa.Array]:
+        """The output for rows of one side, with NULL for the other."""
+        return [
+            columns[each.place]
+            if each.port == port
+            else pa.nulls(count, self._types[each.port][each.place])
+            for each in self._plan.outputs
+        ]
+
+    def _holds(self, picks: Picks) -> Bools:
+        columns = [*_gathered(picks, self._plan.reads), pa.nulls(len(picks[0][1]))]
+        pairs = pa.record_batch(columns, [*self._names, "_"])
+        try:
+            return buffers.as_bools(self._condition.evaluate(pairs).column(0))
+        except duckdb.Error as error:
+            row, reason = self._condition.first_failure(pairs, error)
+            values = as_json(pairs.select(self._names).slice(row or 0, 1))[0].as_py()
+            raise RowError(
+                f"The join condition {shorten(self._plan.condition)} failed: {shorten(reason)}\n"
+                f"  The values: {shorten(values)}"
+            ) from None
+
+
+def spans_by_label(sorted_labels: Int64s, labels: Int64s) -> Spans:
+    """For each label, the stretch of `sorted_labels` that has it."""
+    counts = np.bincount(sorted_labels, minlength=int(labels.max(initial=0)) + 1)
+    ends = np.cumsum(counts)
+    return Spans((ends - counts)[labels], ends[labels])
+
+
+def _picks(port: int, ours: tuple[Columns, Int64s], theirs: tuple[Columns, Int64s]) -> Picks:
+    return (theirs, ours) if port else (ours, theirs)
+
+
+def _gathered(picks: Picks, wanted: Sequence[pb.Join.Column]) -> list[pa.Array]:
+    return [take(picks[each.port][0][each.place], picks[each.port][1]) for each in wanted]
