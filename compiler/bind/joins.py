@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler import types
+from tailrace.compiler import limits, types
 from tailrace.compiler.bind.expressions import to_predicate, to_scalar
 from tailrace.compiler.bind.filters import conjunction
 from tailrace.compiler.bind.names import bound, columns_read, is_volatile, scalar_of
@@ -57,7 +57,17 @@ def join(
     outputs = (*left.relation.columns, *(() if kind in LEFT_ONLY else right.relation.columns))
     condition_left = to_predicate(conjunction(rest), "ON") if rest else None
     relation = Join(inputs, kind, tuple(dict.fromkeys(keys)), outputs, condition_left, interval)
+    check_steps(relation.steps, conditions[0] if conditions else None)
     return _joined_scope(relation, left, right, bounds)
+
+
+def check_steps(steps: int, written: exp.Expr | None) -> None:
+    if steps > limits.QUERY_STEPS:
+        raise Mistake(
+            f"This query is more than {limits.QUERY_STEPS} steps away from its tables.",
+            start_of(written) if written else 0,
+            "Use fewer joins and subqueries, or merge some of the views that it is built on.",
+        )
 
 
 def refuse_volatile(condition: exp.Expr) -> None:

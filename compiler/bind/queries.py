@@ -10,6 +10,7 @@ from tailrace.compiler.bind.constants import bind_values, one_row
 from tailrace.compiler.bind.filters import conjuncts
 from tailrace.compiler.bind.frames import with_named_windows_written_out
 from tailrace.compiler.bind.from_clause import Step, join_all
+from tailrace.compiler.bind.joins import check_steps
 from tailrace.compiler.bind.lateral import is_lateral, join_lateral
 from tailrace.compiler.bind.ordering import ORDER_CLAUSES, as_printed, order_output
 from tailrace.compiler.bind.scope import Scope, aliased_as
@@ -49,12 +50,7 @@ class QueryBinder:
     def query(self, node: exp.Expr, outer: Scope | None = None) -> Scope:
         """`outer` is the query around a subquery."""
         scope = self._with_ctes(node)._body(node, outer)
-        if scope.relation.steps > limits.QUERY_STEPS:
-            raise Mistake(
-                f"This query is more than {limits.QUERY_STEPS} steps away from its tables.",
-                start_of(node),
-                "Merge some of the views or CTEs that it is built on.",
-            )
+        check_steps(scope.relation.steps, node)
         if scope.relation.routes > limits.ROUTES:
             raise Mistake(
                 f"This query reads its tables more than {limits.ROUTES:,} times over.",
@@ -131,7 +127,8 @@ class QueryBinder:
             )
         else:
             steps = [Step(self._table(first))]
-        for written in joins:
+        for count, written in enumerate(joins):
+            check_steps(count, written)
             if is_lateral(written.this):
                 steps = [Step(join_lateral(join_all(steps, [])[0], written, self.query))]
             elif is_temporal(written, ability := self._lookup_ability(written.this)):

@@ -71,6 +71,10 @@ class Join(Relation):
     def columns(self) -> tuple[Column, ...]:
         return (*self.outputs, self.mark) if self.kind == "mark" else self.outputs
 
+    @cached_property
+    def routes(self) -> int:
+        return self.input.routes if isinstance(self.timing, Lookup) else 1
+
     @property
     def times(self) -> list[Column]:
         timing = self.timing
