@@ -12,7 +12,7 @@ from pathlib import Path
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from tailrace.dataflow.errors import TailraceError, storage_error
+from tailrace.dataflow.errors import RetryableError, TailraceError, storage_error
 
 
 def open_filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -44,11 +44,16 @@ def make_folder(folder: Path) -> None:
 
 @contextlib.contextmanager
 def naming_errors(action: str, url: str) -> Iterator[None]:
-    """Turn an OSError into one that says what we were doing to which file."""
+    """Turn an I/O error into one that says what we were doing to which file."""
     try:
         yield
     except OSError as error:
         raise storage_error(action, url, error) from error
+    except Exception as error:
+        if isinstance(error, TailraceError) or "://" not in url:
+            raise
+        # Remote backends let their client library's own errors through, for an outage too.
+        raise RetryableError(f"Cannot {action} {url}: {error}") from error
 
 
 class Folder:

@@ -149,7 +149,7 @@ class Surveyed(_message.Message):
     def __init__(self, found: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ...) -> None: ...
 
 class Deploy(_message.Message):
-    __slots__ = ("job", "slots", "states", "known")
+    __slots__ = ("job", "slots", "states", "known", "memory_bytes")
     class Slot(_message.Message):
         __slots__ = ("worker", "flight_url")
         WORKER_FIELD_NUMBER: _ClassVar[int]
@@ -161,11 +161,13 @@ class Deploy(_message.Message):
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     STATES_FIELD_NUMBER: _ClassVar[int]
     KNOWN_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     job: Job
     slots: _containers.RepeatedCompositeFieldContainer[Deploy.Slot]
     states: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.StateSnapshot]
     known: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SourceSnapshot]
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., slots: _Optional[_Iterable[_Union[Deploy.Slot, _Mapping]]] = ..., states: _Optional[_Iterable[_Union[_checkpoint_pb2.StateSnapshot, _Mapping]]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ...) -> None: ...
+    memory_bytes: int
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., slots: _Optional[_Iterable[_Union[Deploy.Slot, _Mapping]]] = ..., states: _Optional[_Iterable[_Union[_checkpoint_pb2.StateSnapshot, _Mapping]]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
 
 class Deployed(_message.Message):
     __slots__ = ()

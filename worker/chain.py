@@ -22,6 +22,7 @@ from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.catalog import build_operator
 from tailrace.worker.rejects import keep_derived
 from tailrace.worker.sinks import REJECTS_SINK, Sinks
+from tailrace.worker.state.limits import DEFAULT_LIMITS, Limits
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.topology import TaskId, Topology
 
@@ -35,6 +36,7 @@ class Chain:
         topology: Topology,
         exchange: Exchange,
         checkpointer: Checkpointer,
+        limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         """Restores the task's state, which may take a while."""
         self.task = task
@@ -50,6 +52,7 @@ class Chain:
             f"{attempt}-{self._number}",
             hash_range(task.subtask, len(topology.tasks_of(task.head))),
             deploy.states,
+            limits,
         )
         self._operators = {
             node.id: build_operator(

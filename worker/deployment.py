@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tailrace.dataflow import machine
 from tailrace.dataflow.counts import total_counts
 from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report, Statistics
 from tailrace.worker.chain import Chain
@@ -15,11 +16,16 @@ from tailrace.worker.preparation import watch_for_splits
 from tailrace.worker.receiver import receive
 from tailrace.worker.sinks import Sinks
 from tailrace.worker.sources.task import SourceOrder, SourceTask
+from tailrace.worker.state.budget import Budget
+from tailrace.worker.state.limits import Limits
 from tailrace.worker.supervisor import Supervisor
 from tailrace.worker.topology import TaskId, Topology
 
 if TYPE_CHECKING:
     from tailrace.worker.flight import FlightService
+
+# The rest is for rows on their way, merges and uploads.
+_SHARE_FOR_STATE = 0.4
 
 
 class Deployment:
@@ -41,6 +47,9 @@ class Deployment:
         self._source_orders: dict[TaskId, queue.SimpleQueue[SourceOrder]] = {
             task: queue.SimpleQueue() for task in self._tasks if task not in self._exchange.inboxes
         }
+        share = sum(slot.worker == worker for slot in deploy.slots) / len(deploy.slots)
+        memory_bytes = share * (deploy.memory_bytes or machine.memory_bytes())
+        self._limits = Limits(budget=Budget(memory_bytes * _SHARE_FOR_STATE))
         self._chains: list[Chain] = []
         self._sources: list[SourceTask] = []
         self._lock = threading.Lock()
@@ -121,6 +130,7 @@ class Deployment:
             self._topology,
             self._exchange,
             self._checkpointer,
+            self._limits,
         )
         try:
             if task in self._source_orders:

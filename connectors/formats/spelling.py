@@ -16,4 +16,4 @@ class Spelling:
     local_numbers: bool = False
     """Whether numbers may have decimal commas and thousands separators, as in a spreadsheet."""
     counted_times: bool = False
-    """Whether a whole number is days since 1970 as a DATE, and microseconds as a TIME."""
+    """Whether a whole number is days since 1970 as a DATE, and since midnight as a TIME."""

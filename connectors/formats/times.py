@@ -55,13 +55,14 @@ def read_plain_times(text: pa.Array, target: pa.DataType, spelling: Spelling) ->
 def read_times(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
     if not spelling.counted_times or pa.types.is_timestamp(target):
         return _read_written_times(text, target, spelling)
-    is_count = matches(text, r"^-?\d{1,18}$") & (
-        pa.types.is_time(target) or not spelling.date_format
-    )
+    unit_us = MICROSECONDS_PER_UNIT.get(spelling.timestamp_format or "")
+    is_counted = bool(unit_us) if pa.types.is_time(target) else not spelling.date_format
+    is_count = matches(text, r"^-?\d{1,18}$") & is_counted
     counts = only(text, is_count).cast(pa.int64())
     if pa.types.is_date(target):
         counted = from_unix(counts, _DAY_US).view(_NAIVE).cast(target)
     else:
+        counts = from_unix(counts, unit_us or 1)
         plain = np.asarray(counts.fill_null(0))
         counted = only(counts, (plain >= 0) & (plain < _DAY_US)).view(target)
     if counted.null_count == text.null_count:
@@ -97,7 +98,8 @@ def from_unix(counts: pa.Array, unit_us: int) -> pa.Array:
 
 def time_advice(text: pa.Array, target: pa.DataType, spelling: Spelling) -> Faults:
     if pa.types.is_time(target):
-        return None
+        advice = "a number is in the unit of the option timestamp_format, such as 'unix_micros'"
+        return fault_where(matches(text, r"^\d+$") & spelling.counted_times, advice)
     is_date = pa.types.is_date(target)
     option = "date_format" if is_date else "timestamp_format"
     everywhere = np.ones(len(text), bool)

@@ -155,5 +155,6 @@ def _deploy(state: Startup, snapshot: Snapshot) -> Step:
     for worker in state.workers:
         known = snapshot.sources if worker == state.workers[0] else []
         deploy = Deploy(job=state.job, slots=state.slots, states=snapshot.states, known=known)
+        deploy.memory_bytes = state.settings.memory_bytes
         orders.append(Send(worker, Order(attempt=state.attempt, deploy=deploy)))
     return replace(state, phase=Phase.DEPLOYING, waiting=frozenset(state.workers)), orders

@@ -127,7 +127,8 @@ def test_dates_and_times_may_be_counts(read):
         run.rows == [(date(2024, 3, 4), time(9, 30, 0, 1), datetime(2024, 3, 4, 0, 0, 0, 1), 1)] * 2
     )
     assert run.bad_lines == [3, 4]
-    assert "needs timestamp_format" in read(lines[:1], columns).bad[0][2]
+    for name in ("t", "ts"):
+        assert "timestamp_format" in read(lines[:1], {name: columns[name]}).bad[0][2]
 
 
 def test_long_decimals_are_exact(read):

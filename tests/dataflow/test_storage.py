@@ -1,3 +1,6 @@
+import socket
+
+import fsspec
 import pytest
 
 from tailrace.dataflow.errors import RetryableError, TailraceError
@@ -30,3 +33,17 @@ def test_a_write_that_fails_midway_leaves_nothing(folder):
         folder.write("x", parts())
     assert not isinstance(raised.value, RetryableError)
     assert folder.names() == []
+
+
+def test_an_unreachable_object_store_is_a_fault_that_may_pass(s3_bucket, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        once = {"retries": {"total_max_attempts": 1}}
+        monkeypatch.setitem(
+            fsspec.config.conf, "s3", {"endpoint_url": endpoint, "config_kwargs": once}
+        )
+        folder = Folder(s3_bucket)
+        folder.filesystem.retries = 1
+        with pytest.raises(RetryableError, match=f"Cannot write {s3_bucket}/x"):
+            folder.write("x", [b""])

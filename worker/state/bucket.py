@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tailrace.dataflow import times
+from tailrace.worker.state.budget import Budget
 from tailrace.worker.state.layout import Layout, settled_count
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.run import Run, concat
@@ -31,7 +32,7 @@ class Bucket:
         self._take_stock()
 
     def add(self, run: Run) -> None:
-        self._layers.append([run])
+        self._layers.append([self._limits.budget.place(run, is_merged=False)])
         for merge in self._merges:
             merge.credit_bytes += _BYTES_MERGED_PER_BYTE_ADDED * run.size_bytes
         self._take_stock()
@@ -41,7 +42,9 @@ class Bucket:
         self._advance_merges(expired_before_us)
         while crowded := self._crowded_tier():
             self._layers = [layer for layer in self._layers if layer not in crowded]
-            self._merges.append(_Merge(self._layout, crowded, self._limits.merge_step_bytes))
+            self._merges.append(
+                _Merge(self._layout, self._limits.budget, crowded, self._limits.merge_step_bytes)
+            )
             self._advance_merges(expired_before_us)
         self._take_stock()
 
@@ -72,6 +75,7 @@ class Bucket:
 @dataclass
 class _Merge:
     layout: Layout
+    budget: Budget
     inputs: list[Layer]
     credit_bytes: int
     output: Layer = field(default_factory=list)
@@ -96,7 +100,8 @@ class _Merge:
         )
 
         if len(sources):
-            self.output.append(Run(self.layout, hashes[sources], netted))
+            merged = Run(self.layout, hashes[sources], netted)
+            self.output.append(self.budget.place(merged, is_merged=True))
         rests = (_cut(layer, count)[1] for layer, count in zip(self.inputs, counts, strict=True))
         self.inputs = [rest for rest in rests if rest]
         self.credit_bytes -= max(1, step_bytes * settled // len(order))

@@ -1,6 +1,8 @@
 """The sizes that shape state. None of them changes an answer or the stored format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from tailrace.worker.state.budget import Budget
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Limits:
     """A time bucket is split when it holds twice this."""
     pack_bytes: int = 32 << 20
     """Runs share a checkpoint file up to this size."""
+    budget: Budget = field(default_factory=Budget)
 
 
 DEFAULT_LIMITS = Limits()

@@ -1,12 +1,14 @@
 """Runs as bytes in checkpoint files. docs/state.md defines the format."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
+from tailrace.dataflow.hashing import Hashes
 from tailrace.dataflow.storage import Folder, naming_errors
 from tailrace.protos.checkpoint_pb2 import StoredRun
 from tailrace.worker.state.layout import Layout
@@ -15,6 +17,20 @@ from tailrace.worker.state.run import Run
 _HASH = pa.field("__hash", pa.uint64(), nullable=False)
 # Arrow's buffers keep their alignment if the file is ever mapped into memory.
 _ALIGNMENT = 64
+
+
+def write_ipc(run: Run, sink: Any) -> None:
+    batch = run.rows.add_column(0, _HASH, buffers.column_of(run.hashes, _HASH.type))
+    options = pa.ipc.IpcWriteOptions(use_threads=False)
+    with pa.ipc.new_file(sink, batch.schema, options=options) as writer:
+        writer.write_batch(batch)
+
+
+def run_from_ipc(content: pa.Buffer) -> tuple[Hashes, pa.RecordBatch]:
+    """Without a copy."""
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    batch = pa.ipc.open_file(content, options=options).get_batch(0)
+    return buffers.raw_values(batch.column(0), np.uint64), batch.remove_column(0)
 
 
 class Pack:
@@ -27,11 +43,8 @@ class Pack:
         self._runs: list[StoredRun] = []
 
     def add(self, run: Run) -> None:
-        batch = run.rows.add_column(0, _HASH, buffers.column_of(run.hashes, _HASH.type))
         sink = pa.BufferOutputStream()
-        options = pa.ipc.IpcWriteOptions(use_threads=False)
-        with pa.ipc.new_file(sink, batch.schema, options=options) as writer:
-            writer.write_batch(batch)
+        write_ipc(run, sink)
         content = memoryview(sink.getvalue())
         padding = bytes(-self._length % _ALIGNMENT)
         offset = self._length + len(padding)
@@ -72,9 +85,7 @@ def read_run(folder: Folder, stored: StoredRun, layout: Layout) -> Run:
         raise DamagedCheckpointError(url, f"it is shorter than its {stored.file_length} bytes")
     if zlib.crc32(content) != stored.crc32:
         raise DamagedCheckpointError(url, "its checksum does not match")
-    options = pa.ipc.IpcReadOptions(use_threads=False)
-    batch = pa.ipc.open_file(pa.py_buffer(content), options=options).get_batch(0)
-    if batch.schema.types[1:] != layout.schema.types:
+    hashes, batch = run_from_ipc(pa.py_buffer(content))
+    if batch.schema.types != layout.schema.types:
         raise DamagedCheckpointError(url, "its columns are not those of the state that names it")
-    rows = pa.RecordBatch.from_arrays(batch.columns[1:], schema=layout.schema)
-    return Run(layout, buffers.raw_values(batch.column(0), np.uint64), rows)
+    return Run(layout, hashes, pa.RecordBatch.from_arrays(batch.columns, schema=layout.schema))

@@ -78,6 +78,7 @@ class StateStore:
         buckets: dict[int, list[Run]] = {}
         for stored, run in self._read_own_rows(snapshots, layout):
             if len(run) and run.latest_us >= expired_before_us:
+                run = self._limits.budget.place(run, is_merged=True)
                 self._uploader.adopt(run, stored)
                 buckets.setdefault(stored.bucket_us, []).append(run)
         return Contents(buckets, closed_until_us, expired_before_us)

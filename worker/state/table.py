@@ -70,11 +70,11 @@ class StateTable:
 
     def remove(self, hashes: Hashes) -> None:
         """Forget the keys with these hashes. It costs a pass over the table."""
-        buckets = {}
+        buckets, place = {}, self._limits.budget.place
         for start_us, runs in self.freeze().buckets.items():
             keeps = (np.flatnonzero(~np.isin(run.hashes, hashes)) for run in runs)
             left = [
-                run if len(kept) == len(run) else run.take(kept)
+                run if len(kept) == len(run) else place(run.take(kept), is_merged=True)
                 for run, kept in zip(runs, keeps, strict=True)
                 if len(kept)
             ]

@@ -1,0 +1,53 @@
+"""State beyond memory: past a budget, new runs are kept in files that are mapped into memory."""
+
+import math
+import os
+import tempfile
+import threading
+import weakref
+
+import pyarrow as pa
+
+from tailrace.dataflow.storage import naming_errors
+from tailrace.worker.state.run import Run
+from tailrace.worker.state.run_files import run_from_ipc, write_ipc
+
+# A smaller run is soon merged into a larger one, and is not worth a file.
+_SMALLEST_FILE_BYTES = 256 << 10
+# What merges make lives long, so it leaves the rest of the budget to new runs, which do not.
+_SHARE_FOR_MERGED = 0.75
+
+
+class Budget:
+    """Shared by the tasks of one pipeline in one worker."""
+
+    def __init__(self, limit_bytes: float = math.inf) -> None:
+        self._limit_bytes = limit_bytes
+        self._lock = threading.RLock()  # A finalizer can run in the middle of anything.
+        self.resident_bytes = 0
+
+    def place(self, run: Run, *, is_merged: bool) -> Run:
+        """The same run, in memory if there is room."""
+        limit_bytes = self._limit_bytes * (_SHARE_FOR_MERGED if is_merged else 1)
+        size = run.size_bytes
+        if self.resident_bytes + size > limit_bytes and size >= _SMALLEST_FILE_BYTES:
+            return _in_file(run)
+        self._count(size)
+        weakref.finalize(run.hashes, self._count, -size).atexit = False  # Its slices hold this too.
+        return run
+
+    def _count(self, byte_count: int) -> None:
+        with self._lock:
+            self.resident_bytes += byte_count
+
+
+def _in_file(run: Run) -> Run:
+    """The file has no name, so its space is freed with the run, even if the process is killed."""
+    folder = os.environ.get("TMPDIR") or "/var/tmp"  # /tmp is often held in memory.
+    with naming_errors("keep state in", folder), tempfile.TemporaryFile(dir=folder) as file:
+        write_ipc(run, file)
+        file.flush()
+        with pa.memory_map(f"/dev/fd/{file.fileno()}") as mapped:
+            hashes, batch = run_from_ipc(mapped.read_buffer())
+    rows = pa.RecordBatch.from_arrays(batch.columns, schema=run.layout.schema)
+    return Run(run.layout, hashes, rows, run.serial, run.first_row)
