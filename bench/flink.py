@@ -1,20 +1,25 @@
-"""Runs a query on Apache Flink, from its makers' PyPI package. Needs a JDK, 17 or later."""
+"""Runs a query on Apache Flink, from its makers' PyPI package. Needs Maven and a JDK."""
 
 import os
 import subprocess
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 
 from measure import Measurement, measure
-from workload import CACHE_ROOT, PARALLELISM, Query, source_tables
+from workload import CACHE_ROOT, PARALLELISM, Query
 
 VERSION = "2.3.0"
 HOME = Path(os.environ.get("FLINK_CACHE", CACHE_ROOT / "flink-peer")) / VERSION
 LAUNCHER = Path(__file__).with_name("RunSql.java")
 JVM = os.environ.get("FLINK_JVM", "-Xms4g -Xmx8g -XX:+UseParallelGC").split()
 OPENS = [f"--add-opens=java.base/java.{p}=ALL-UNNAMED" for p in ("lang", "util", "time", "nio")]
+PARQUET_ARTIFACTS = (
+    f"org.apache.flink:flink-sql-parquet:{VERSION}",
+    "org.apache.hadoop:hadoop-client-api:3.4.1",
+    "org.apache.hadoop:hadoop-client-runtime:3.4.1",
+    "commons-logging:commons-logging:1.3.5",
+)
 OPTIONS = {
     "execution.runtime-mode": "STREAMING",
     "parallelism.default": str(PARALLELISM),
@@ -50,13 +55,23 @@ def classpath() -> str:
     return path
 
 
-def run(query: Query, events: Path) -> Measurement:
-    tables = source_tables(query, events, text="STRING", timestamp="TIMESTAMP(3)")
-    with tempfile.TemporaryDirectory(prefix="flink-") as scratch:
-        script = Path(scratch, f"{query.name}.sql")
-        sink = "CREATE TABLE results WITH ('connector' = 'blackhole')"
-        script.write_text(f"{tables}{sink} AS\n{query.sql};\n")
-        options = OPTIONS | {"execution.checkpointing.dir": Path(scratch, "checkpoints").as_uri()}
-        java = ["java", *JVM, *OPENS, "-cp", classpath(), f"-Djava.io.tmpdir={scratch}"]
-        pairs = [f"{key}={value}" for key, value in options.items()]
-        return measure([*java, LAUNCHER.stem, str(script), *pairs])
+@cache
+def parquet_jars() -> str:
+    folder = HOME / "parquet"
+    for artifact in PARQUET_ARTIFACTS:
+        if not (folder / f"{'-'.join(artifact.split(':')[1:])}.jar").exists():
+            places = [f"-Dartifact={artifact}", f"-DoutputDirectory={folder}"]
+            subprocess.run(
+                ["mvn", "--quiet", "--batch-mode", "dependency:copy", *places], check=True
+            )
+    return f"{folder}/*"
+
+
+def run(query: Query, events: Path, sink: str, scratch: Path) -> Measurement:
+    script, tables = scratch / "job.sql", query.workload.definitions(events, query.tables)
+    script.write_text(f"{tables}CREATE TABLE results WITH ({sink}) AS\n{query.sql};\n")
+    options = OPTIONS | {"execution.checkpointing.dir": (scratch / "checkpoints").as_uri()}
+    jars = [classpath(), *([parquet_jars()] if query.workload.writes_parquet else [])]
+    java = ["java", *JVM, *OPENS, "-cp", os.pathsep.join(jars), f"-Djava.io.tmpdir={scratch}"]
+    pairs = [f"{key}={value}" for key, value in options.items()]
+    return measure([*java, LAUNCHER.stem, str(script), *pairs])

@@ -10,12 +10,30 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+START_UP_EVENTS = 1_000
+
 
 @dataclass(frozen=True, order=True)
 class Measurement:
     wall_s: float
     cpu_s: float
     peak_rss_mib: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A run on all the events, and one on next to none."""
+
+    full: Measurement
+    start_up: Measurement
+
+    @classmethod
+    def best_of(cls, timings: list["Timing"]) -> "Timing":
+        return cls(min(each.full for each in timings), min(each.start_up for each in timings))
+
+    @property
+    def net_s(self) -> float:
+        return self.full.wall_s - self.start_up.wall_s
 
 
 def measure(command: list[str]) -> Measurement:

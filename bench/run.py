@@ -1,90 +1,58 @@
-"""Times Nexmark queries on Tailrace and on Flink, and checks Tailrace's answers."""
+"""Times queries on Tailrace, Flink and DuckDB, and checks that their answers agree."""
 
 import argparse
 import shutil
-import statistics
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
 
 import flink
 import tailrace_cli
-from measure import Measurement, hardware
-from workload import PARALLELISM, Query, events_folder, load_queries
+from measure import START_UP_EVENTS, Measurement, Timing, measure
+from report import report
+from workload import HERE, WORKLOADS, Query, files_at, load_queries, timed_sink
 
-DEFAULT_QUERIES = ["q0", "q2", "q5_count"]
-START_UP_EVENTS = 1_000
+# Flink takes minutes to write the changes of a full run to files.
+FLINK_CHECKED_EVENTS = 200_000
+BATCH = [sys.executable, str(HERE / "batch.py")]
 
-Engine = Callable[[Query, Path], Measurement]
+Engine = Callable[[Query, Path, str, Path], Measurement]
+"""Takes a query, its events, its sink's options and a scratch folder."""
 
 
-@dataclass(frozen=True)
-class Timing:
-    """The fastest run on all the events, and the fastest on next to none."""
+def run_duckdb(query: Query, events: Path, sink: str, scratch: Path) -> Measurement:
+    return measure([*BATCH, "run", query.name, str(events), str(scratch)])
 
-    full: Measurement
-    start_up: Measurement
 
-    @property
-    def net_s(self) -> float:
-        return self.full.wall_s - self.start_up.wall_s
+def check(name: str, engine: Engine, query: Query, event_count: int, file_format: str) -> None:
+    print(f"{query.name}: checking {name}'s answer", file=sys.stderr)
+    events = query.workload.events(event_count)
+    with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
+        results = Path(scratch, "results")
+        engine(query, events, files_at(results, file_format), Path(scratch))
+        if subprocess.run([*BATCH, "check", query.name, events, results]).returncode:
+            sys.exit(f"{name}'s answer to {query.name} did not pass the check.")
 
-    @property
-    def net_cpu_s(self) -> float:
-        return self.full.cpu_s - self.start_up.cpu_s
+
+def time_once(engine: Engine, query: Query, event_count: int) -> Measurement:
+    with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
+        sink = timed_sink(query, Path(scratch))
+        return engine(query, query.workload.events(event_count), sink, Path(scratch))
 
 
 def time_query(
-    query: Query, engines: dict[str, Engine], events: Path, repeats: int
+    query: Query, engines: dict[str, Engine], event_count: int, repeats: int
 ) -> dict[str, Timing]:
-    few_events = events_folder(START_UP_EVENTS)
     runs: dict[str, list[Timing]] = {name: [] for name in engines}
     for repeat in range(1, repeats + 1):
-        # The engines take turns, so that a slow spell of the machine falls on both.
+        # The engines take turns, so that a slow spell of the machine falls on all.
         for name, engine in engines.items():
             print(f"{query.name}: {name}, run {repeat} of {repeats}", file=sys.stderr)
-            runs[name].append(Timing(engine(query, events), engine(query, few_events)))
-    return {
-        name: Timing(min(run.full for run in timings), min(run.start_up for run in timings))
-        for name, timings in runs.items()
-    }
-
-
-def speed_up(timings: dict[str, Timing]) -> float | None:
-    """None without Flink, or when so few events were used that start-up noise hides them."""
-    if "Flink" not in timings or any(timing.net_s <= 0 for timing in timings.values()):
-        return None
-    return timings["Flink"].net_s / timings["Tailrace"].net_s
-
-
-def report(results: dict[str, dict[str, Timing]], event_count: int, repeats: int) -> None:
-    figures = ("Net s", "Net CPU s", "Peak MiB", "Start-up s", "Speed-up")
-    columns = [Column(figure, justify="right") for figure in figures]
-    table = Table("Query", "Engine", *columns, box=box.MARKDOWN)
-    ratios = {query: ratio for query, timings in results.items() if (ratio := speed_up(timings))}
-    for query, timings in results.items():
-        for engine, timing in timings.items():
-            table.add_row(
-                query,
-                engine,
-                f"{timing.net_s:.2f}",
-                f"{timing.net_cpu_s:.2f}",
-                f"{timing.full.peak_rss_mib:.0f}",
-                f"{timing.start_up.wall_s:.2f}",
-                f"{ratios[query]:.1f}x" if engine == "Tailrace" and query in ratios else "",
-            )
-    print(f"{event_count:,} events, parallelism {PARALLELISM}, best of {repeats}; {hardware()}")
-    Console(width=100).print(table)
-    if len(ratios) == len(results):
-        mean = statistics.geometric_mean(ratios.values())
-        print(f"Speed-up over Flink {flink.VERSION}, geometric mean: {mean:.1f}x")
-    print(f"Start-up is a whole run on {START_UP_EVENTS:,} events; net figures leave it out.")
-    print("Tailrace's answers equal DuckDB's.")
+            counts = (event_count, START_UP_EVENTS)
+            runs[name].append(Timing(*(time_once(engine, query, count) for count in counts)))
+    return {name: Timing.best_of(timings) for name, timings in runs.items()}
 
 
 def positive(text: str) -> int:
@@ -94,29 +62,34 @@ def positive(text: str) -> int:
 
 
 def main() -> None:
-    queries = load_queries()
+    queries, timed = load_queries(), [name for each in WORKLOADS for name in each.timed]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=positive, default=5_000_000)
     parser.add_argument("--repeats", type=positive, default=3, help="the best one counts")
-    parser.add_argument("--queries", nargs="+", choices=queries, default=DEFAULT_QUERIES)
-    parser.add_argument("--no-flink", action="store_true", help="time Tailrace alone")
+    parser.add_argument("--queries", nargs="+", choices=queries, default=timed, metavar="NAME")
+    parser.add_argument("--no-flink", action="store_true")
+    parser.add_argument("--no-check", action="store_true", help="only time them")
     flags = parser.parse_args()
 
-    engines: dict[str, Engine] = {"Tailrace": tailrace_cli.run}
+    engines: dict[str, Engine] = {"Tailrace": tailrace_cli.run, "DuckDB": run_duckdb}
     if not flags.no_flink:
-        if not shutil.which("javac"):
-            parser.error("Flink needs a JDK, 17 or later. Install one, or pass --no-flink.")
+        if not (shutil.which("javac") and shutil.which("mvn")):
+            parser.error("Flink needs Maven and a JDK, 17 or later. Or pass --no-flink.")
         engines["Flink"] = flink.run
 
-    events = events_folder(flags.events)
     results = {}
-    for name in flags.queries:
-        # This also brings the events into the page cache before either engine is timed.
-        print(f"{name}: checking the answer", file=sys.stderr)
-        if not tailrace_cli.answer_is_right(queries[name], events):
-            sys.exit(f"Tailrace's answer to {name} did not pass the check.")
-        results[name] = time_query(queries[name], engines, events, flags.repeats)
-    report(results, flags.events, flags.repeats)
+    for query in (queries[name] for name in flags.queries):
+        if not flags.no_check:
+            check("Tailrace", tailrace_cli.run, query, flags.events, query.file_format)
+        if not (flags.no_check or flags.no_flink):
+            check(
+                "Flink", flink.run, query, min(flags.events, FLINK_CHECKED_EVENTS), "debezium-json"
+            )
+        results[query.name] = time_query(query, engines, flags.events, flags.repeats)
+    for workload in WORKLOADS:
+        if own := {n: t for n, t in results.items() if queries[n].workload is workload}:
+            report(f"{workload.name}, {flags.events:,} events, best of {flags.repeats}", own)
+    print("The answers were not checked." if flags.no_check else "The answers agree.")
 
 
 if __name__ == "__main__":

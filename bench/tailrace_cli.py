@@ -1,32 +1,27 @@
-"""Runs a query through the `tailrace` command, with its default checkpoints."""
+"""Runs a query through the `tailrace` command, with its default settings."""
 
-import subprocess
 import sys
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from measure import Measurement, measure
-from workload import HERE, PARALLELISM, Query, quote, source_tables
+from workload import PARALLELISM, Query
 
 COMMAND = Path(sys.executable).with_name("tailrace")
 
 
-def run(query: Query, events: Path, sink: str = "connector = 'blackhole'") -> Measurement:
-    tables = source_tables(query, events, text="TEXT", timestamp="TIMESTAMP")
-    with tempfile.TemporaryDirectory(prefix="tailrace-") as scratch:
-        script = Path(scratch, f"{query.name}.sql")
-        script.write_text(
-            f"{tables}CREATE TABLE results WITH ({sink});\nINSERT INTO results\n{query.sql};\n"
-        )
-        flags = ["--parallelism", str(PARALLELISM), "--state-dir", f"{scratch}/state"]
-        return measure([str(COMMAND), "run", str(script), *flags])
+def command_for(script: str, scratch: Path, *flags: object) -> list[str]:
+    (scratch / "job.sql").write_text(script)
+    places = ["run", scratch / "job.sql", "--state-dir", scratch / "state"]
+    return list(map(str, [COMMAND, *places, "--parallelism", PARALLELISM, *flags]))
 
 
-def answer_is_right(query: Query, events: Path) -> bool:
-    with tempfile.TemporaryDirectory(prefix="tailrace-") as scratch:
-        results = Path(scratch, "results")
-        sink = f"connector = 'filesystem', format = '{query.file_format}', path = {quote(results)}"
-        run(query, events, sink)
-        # In another process, whose memory is not then counted against the timed ones.
-        check = [sys.executable, str(HERE / "check_answer.py"), query.name]
-        return subprocess.run([*check, str(events), str(results)]).returncode == 0
+def script_for(query: Query, tables: str, sink: str) -> str:
+    return f"{tables}CREATE TABLE results WITH ({sink});\nINSERT INTO results\n{query.sql};\n"
+
+
+def run(
+    query: Query, events: Path, sink: str, scratch: Path, flags: Sequence[object] = ()
+) -> Measurement:
+    script = script_for(query, query.workload.definitions(events, query.tables), sink)
+    return measure(command_for(script, scratch, *flags))

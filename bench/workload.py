@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,22 +14,72 @@ HERE = Path(__file__).parent
 CACHE_ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 PARALLELISM = 2
 WATERMARK = "WATERMARK FOR date_time AS date_time - INTERVAL '4' SECOND"
-UPDATING = ("q4", "q6", "q9", "q15", "q16", "q17", "q18", "q19")
 
-# The engines spell two of the types differently.
-TABLES = {
-    "person": "id BIGINT, name {text}, email_address {text}, credit_card {text}, city {text}, "
-    "state {text}, date_time {timestamp}, extra {text}",
-    "auction": "id BIGINT, item_name {text}, description {text}, initial_bid BIGINT, "
-    "reserve BIGINT, date_time {timestamp}, expires {timestamp}, seller BIGINT, "
-    "category BIGINT, extra {text}",
-    "bid": "auction BIGINT, bidder BIGINT, price BIGINT, channel {text}, url {text}, "
-    "date_time {timestamp}, extra {text}",
-}
+
+@dataclass(frozen=True)
+class Workload:
+    """NAME_data.py writes its events, NAME.sql has its queries, and NAME_batch.sql their twins."""
+
+    name: str
+    tables: Mapping[str, str]
+    """The columns of each, as Flink spells them."""
+    timed: tuple[str, ...]
+    updating: tuple[str, ...] = ()
+    writes_parquet: bool = False
+    """When timed. Otherwise results go to a blackhole."""
+
+    def events(self, count: int) -> Path:
+        """A folder of `count` events. It gets its name once complete, and is then reused."""
+        generator = HERE / f"{self.name}_data.py"
+        version = hashlib.sha256(generator.read_bytes()).hexdigest()[:8]
+        folder = CACHE_ROOT.absolute() / "tailrace-bench" / f"{self.name}-{count}-{version}"
+        if not folder.exists():
+            print(f"Writing {count:,} events to {folder}", file=sys.stderr)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                unfinished = Path(scratch, "events")
+                subprocess.run([sys.executable, generator, str(count), unfinished], check=True)
+                unfinished.rename(folder)
+        return folder
+
+    def definitions(self, events: Path, names: list[str]) -> str:
+        """CREATE TABLE for each, with all its columns."""
+        return "".join(
+            f"CREATE TABLE {name} ({self.tables[name]}, {WATERMARK}) WITH "
+            f"('connector' = 'filesystem', 'path' = {quote(events / name)}, 'format' = 'json');\n"
+            for name in names
+        )
+
+
+NEXMARK = Workload(
+    "nexmark",
+    {
+        "person": "id BIGINT, name STRING, email_address STRING, credit_card STRING, city STRING, "
+        "state STRING, date_time TIMESTAMP(3), extra STRING",
+        "auction": "id BIGINT, item_name STRING, description STRING, initial_bid BIGINT, "
+        "reserve BIGINT, date_time TIMESTAMP(3), expires TIMESTAMP(3), seller BIGINT, "
+        "category BIGINT, extra STRING",
+        "bid": "auction BIGINT, bidder BIGINT, price BIGINT, channel STRING, url STRING, "
+        "date_time TIMESTAMP(3), extra STRING",
+    },
+    timed=tuple(f"q{n}" for n in (0, 2, 3, 4, 5, 7, 8, 9, 11, 15, 17, 18, 19, 20)),
+    updating=tuple(f"q{n}" for n in (4, 6, 9, 15, 16, 17, 18, 19)),
+)
+CLICKS = Workload(
+    "clicks",
+    {
+        "click": "id STRING, date_time TIMESTAMP(3), visitor ROW<id STRING, country STRING>, "
+        "page ROW<url STRING, timing ROW<load_ms INT, size_bytes BIGINT>>"
+    },
+    timed=("flatten", "pages", "visits", "unique_clicks"),
+    writes_parquet=True,
+)
+WORKLOADS = (NEXMARK, CLICKS)
 
 
 @dataclass(frozen=True)
 class Query:
+    workload: Workload
     name: str
     sql: str
     batch_sql: str
@@ -37,20 +88,21 @@ class Query:
     @property
     def file_format(self) -> str:
         """One that can hold its results."""
-        return "debezium_json" if self.name in UPDATING else "parquet"
+        return "debezium_json" if self.name in self.workload.updating else "parquet"
 
     @property
     def tables(self) -> list[str]:
-        return [
-            name
-            for name in TABLES
-            if re.search(rf"(FROM|JOIN|TABLE|FROM \w+ \w,)\s+{name}\b", self.sql)
-        ]
+        reads = r"(FROM|JOIN|TABLE|FROM \w+ \w,)\s+{}\b"
+        return [name for name in self.workload.tables if re.search(reads.format(name), self.sql)]
 
 
 def load_queries() -> dict[str, Query]:
-    streaming, batch = _statements("nexmark.sql"), _statements("nexmark_batch.sql")
-    return {name: Query(name, sql, batch.get(name, sql)) for name, sql in streaming.items()}
+    queries = {}
+    for workload in WORKLOADS:
+        batch = _statements(f"{workload.name}_batch.sql")
+        for name, sql in _statements(f"{workload.name}.sql").items():
+            queries[name] = Query(workload, name, sql, batch.get(name, sql))
+    return queries
 
 
 def _statements(file_name: str) -> dict[str, str]:
@@ -62,25 +114,12 @@ def quote(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
 
 
-def source_tables(query: Query, events: Path, *, text: str, timestamp: str) -> str:
-    """CREATE TABLE for each table that the query reads, with all its columns."""
-    return "".join(
-        f"CREATE TABLE {name} ({TABLES[name].format(text=text, timestamp=timestamp)}, {WATERMARK})"
-        f" WITH ('connector' = 'filesystem', 'path' = {quote(events / name)}, 'format' = 'json');\n"
-        for name in query.tables
-    )
+def files_at(path: Path, file_format: str) -> str:
+    """The options of a filesystem sink."""
+    return f"'connector' = 'filesystem', 'path' = {quote(path)}, 'format' = '{file_format}'"
 
 
-def events_folder(count: int) -> Path:
-    """A folder of `count` events. It gets its name once complete, and is then reused."""
-    generator = HERE / "nexmark_data.py"
-    version = hashlib.sha256(generator.read_bytes()).hexdigest()[:8]
-    folder = CACHE_ROOT.absolute() / "tailrace-bench" / f"nexmark-{count}-{version}"
-    if not folder.exists():
-        print(f"Writing {count:,} events to {folder}", file=sys.stderr)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            unfinished = Path(scratch, "events")
-            subprocess.run([sys.executable, generator, str(count), unfinished], check=True)
-            unfinished.rename(folder)
-    return folder
+def timed_sink(query: Query, scratch: Path) -> str:
+    if query.workload.writes_parquet:
+        return files_at(scratch / "results", "parquet")
+    return "'connector' = 'blackhole'"

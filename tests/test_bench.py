@@ -33,38 +33,36 @@ def test_the_check_notices_a_lost_or_doubled_row(events, tmp_path, change, is_ri
     )
     rows = duckdb.connect().sql(f"WITH bids AS ({bids}) FROM bids {change}")
     rows.write_parquet(str(tmp_path / "part.parquet"))
-    checked = run_script("check_answer.py", "q0", events, tmp_path)
+    checked = run_script("batch.py", "check", "q0", events, tmp_path)
     assert (checked.returncode == 0) == is_right, checked.stderr
     assert ("differs from DuckDB" in checked.stderr) != is_right
 
 
-def test_every_nexmark_query_gives_the_batch_answer(workspace, monkeypatch):
+@pytest.mark.parametrize(("name", "event_count"), [("nexmark", 120_000), ("clicks", 20_000)])
+def test_every_query_gives_the_batch_answer(workspace, monkeypatch, name, event_count):
     monkeypatch.syspath_prepend(BENCH)
-    from check_answer import differences
-    from workload import TABLES, Query, load_queries, source_tables
+    from batch import differences
+    from workload import files_at, load_queries
 
-    run_script("nexmark_data.py", "150000", workspace / "events").check_returncode()
-    every_table = Query("", " ".join(f"FROM {name}" for name in TABLES), "")
-    script = source_tables(every_table, workspace / "events", text="TEXT", timestamp="TIMESTAMP")
-    queries = load_queries().values()
+    events = workspace / "events"
+    run_script(f"{name}_data.py", str(event_count), events).check_returncode()
+    queries = [query for query in load_queries().values() if query.workload.name == name]
+    script = queries[0].workload.definitions(events, list(queries[0].workload.tables))
     for query in queries:
-        script += f"""
-            CREATE TABLE {query.name}
-            WITH (connector = 'filesystem', path = '{query.name}', format = '{query.file_format}');
-            INSERT INTO {query.name} {query.sql};
-        """
+        script += f"CREATE TABLE {query.name} WITH ({files_at(query.name, query.file_format)});"
+        script += f"INSERT INTO {query.name} {query.sql};"
     workspace.write("job.sql", script)
     workspace.run("--checkpoint-interval", "500ms")
     for query in queries:
         assert any((workspace / query.name).iterdir()), query.name
-        assert not differences(query, workspace / "events", workspace / query.name), query.name
+        assert not differences(query, events, workspace / query.name), query.name
 
 
 def test_the_benchmark_checks_and_times_a_query(tmp_path):
     flags = ["--events", "1000", "--repeats", "1", "--queries", "q5_count", "--no-flink"]
     finished = run_script("run.py", *flags, XDG_CACHE_HOME=str(tmp_path))
     assert finished.returncode == 0, finished.stderr
-    assert re.search(r"q5_count +\| Tailrace +\| +-?\d", finished.stdout)
+    assert re.search(r"q5_count +\| +-?\d", finished.stdout)
 
 
 def test_the_cluster_benchmark_reports_pauses_and_idle_cost():
