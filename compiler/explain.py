@@ -1,5 +1,6 @@
 """A plan as people read it."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from tailrace.dataflow.plans import chains_of
@@ -97,11 +98,16 @@ def _describe(node: pb.Node) -> Iterator[str]:
         case "pane_aggregate":
             panes = node.pane_aggregate
             yield describe_groups(panes.keys, panes.accumulators)
-            length = describe_duration(pane_length(panes.window))
+            window = panes.window
+            months = math.gcd(window.size_months, window.slide_months) if window.slide_months else 0
+            length = describe_length(months, pane_length(window))
             yield f"in panes of {length} on {panes.time_column}, before the shuffle"
         case "window_aggregate":
             window = node.window_aggregate.window
             yield f"{_windows(window)}, emitted when the watermark reaches their end"
+        case "session_aggregate":
+            gap = describe_duration(node.session_aggregate.gap_us)
+            yield f"sessions with a gap of {gap}, emitted when the watermark reaches their end"
         case "partial_aggregate":
             partial = node.partial_aggregate
             yield f"{describe_groups(partial.keys, partial.accumulators)}, before the shuffle"
@@ -131,7 +137,9 @@ def _describe_source(source: pb.Source, names: list[str]) -> Iterator[str]:
         yield f"{metadata.name} = metadata '{metadata.key}'"
     for name, sql in zip(names[len(names) - len(source.computed) :], source.computed, strict=True):
         yield f"{name} = {sql}"
-    if source.HasField("event_time"):
+    if source.event_time.follows_clock:
+        yield "watermark: the processing time, which moves with the clock; no row is late"
+    elif source.HasField("event_time"):
         yield from _describe_watermark(source.event_time)
     elif source.bounded:
         yield "no watermark: any windows stay open, and keep their state, until the end of input"
@@ -164,11 +172,21 @@ def _table(table: pb.ConnectorTable) -> str:
 
 
 def _windows(window: pb.Window) -> str:
-    size = describe_duration(window.size_us)
-    offset = f", offset by {describe_duration(window.offset_us)}" if window.offset_us else ""
-    if window.size_us == window.slide_us:
-        return f"tumbling windows of {size}{offset}"
-    return f"hopping windows of {size} every {describe_duration(window.slide_us)}{offset}"
+    size = describe_length(window.size_months, window.size_us)
+    slide = describe_length(window.slide_months, window.slide_us)
+    placing = f" in {window.time_zone}" if window.time_zone else ""
+    if window.offset_months or window.offset_us:
+        placing += f", offset by {describe_length(window.offset_months, window.offset_us)}"
+    if window.cumulates:
+        return f"cumulating windows of up to {size} in steps of {slide}{placing}"
+    if size == slide:
+        return f"tumbling windows of {size}{placing}"
+    return f"hopping windows of {size} every {slide}{placing}"
+
+
+def describe_length(months: int, length_us: int) -> str:
+    parts = [f"{months} month" + "s" * (months != 1)] if months else []
+    return " and ".join([*parts, describe_duration(length_us)] if length_us else parts)
 
 
 def describe_duration(length_us: int) -> str:

@@ -21,6 +21,11 @@ FOREVER = END
 EARLIEST = -62_135_596_800_000_000
 LATEST = 253_402_300_799_999_999
 
+DAY_US = 86_400_000_000
+
+# As the SQL of a source's computed column, the time at which each row is read.
+PROCESSING_TIME_SQL = "proctime()"
+
 
 def as_microseconds(times: pa.Array) -> Int64s:
     """The values of a microsecond timestamp column, with NULL as BEGINNING."""
@@ -44,10 +49,6 @@ def pane_length(window: Window) -> int:
     return math.gcd(window.size_us, window.slide_us)
 
 
-def first_window_end(window: Window, times: Int64s) -> Int64s:
-    """The earliest window end after each time.
-
-    With a slide longer than the size, that window may start after the time.
-    """
-    first_end = window.offset_us + window.size_us
-    return (times - first_end) // window.slide_us * window.slide_us + window.slide_us + first_end
+def is_even(window: Window) -> bool:
+    """Whether all its windows have one length."""
+    return not (window.size_months or window.time_zone or window.cumulates)

@@ -24,7 +24,7 @@ class Plan(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call")
+    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate")
     ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +48,7 @@ class Node(_message.Message):
     REMEMBER_FIELD_NUMBER: _ClassVar[int]
     FINAL_TABLE_FIELD_NUMBER: _ClassVar[int]
     PYTHON_CALL_FIELD_NUMBER: _ClassVar[int]
+    SESSION_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     schema: bytes
@@ -71,7 +72,8 @@ class Node(_message.Message):
     remember: Remember
     final_table: FinalTable
     python_call: _udf_pb2.PythonCall
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ...) -> None: ...
+    session_aggregate: SessionAggregate
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
     __slots__ = ("name", "description", "lifetime", "expires")
@@ -146,18 +148,20 @@ class Source(_message.Message):
         key: str
         def __init__(self, name: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
     class EventTime(_message.Message):
-        __slots__ = ("column", "delay_us", "max_future_us", "idle_timeout_us", "idle_advance")
+        __slots__ = ("column", "delay_us", "max_future_us", "idle_timeout_us", "idle_advance", "follows_clock")
         COLUMN_FIELD_NUMBER: _ClassVar[int]
         DELAY_US_FIELD_NUMBER: _ClassVar[int]
         MAX_FUTURE_US_FIELD_NUMBER: _ClassVar[int]
         IDLE_TIMEOUT_US_FIELD_NUMBER: _ClassVar[int]
         IDLE_ADVANCE_FIELD_NUMBER: _ClassVar[int]
+        FOLLOWS_CLOCK_FIELD_NUMBER: _ClassVar[int]
         column: str
         delay_us: int
         max_future_us: int
         idle_timeout_us: int
         idle_advance: bool
-        def __init__(self, column: _Optional[str] = ..., delay_us: _Optional[int] = ..., max_future_us: _Optional[int] = ..., idle_timeout_us: _Optional[int] = ..., idle_advance: bool = ...) -> None: ...
+        follows_clock: bool
+        def __init__(self, column: _Optional[str] = ..., delay_us: _Optional[int] = ..., max_future_us: _Optional[int] = ..., idle_timeout_us: _Optional[int] = ..., idle_advance: bool = ..., follows_clock: bool = ...) -> None: ...
     TABLE_FIELD_NUMBER: _ClassVar[int]
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
@@ -202,14 +206,24 @@ class Project(_message.Message):
     def __init__(self, predicate: _Optional[str] = ..., columns: _Optional[_Iterable[_Union[Project.Column, _Mapping]]] = ..., reads: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Window(_message.Message):
-    __slots__ = ("size_us", "slide_us", "offset_us")
+    __slots__ = ("size_us", "slide_us", "offset_us", "size_months", "slide_months", "offset_months", "time_zone", "cumulates")
     SIZE_US_FIELD_NUMBER: _ClassVar[int]
     SLIDE_US_FIELD_NUMBER: _ClassVar[int]
     OFFSET_US_FIELD_NUMBER: _ClassVar[int]
+    SIZE_MONTHS_FIELD_NUMBER: _ClassVar[int]
+    SLIDE_MONTHS_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_MONTHS_FIELD_NUMBER: _ClassVar[int]
+    TIME_ZONE_FIELD_NUMBER: _ClassVar[int]
+    CUMULATES_FIELD_NUMBER: _ClassVar[int]
     size_us: int
     slide_us: int
     offset_us: int
-    def __init__(self, size_us: _Optional[int] = ..., slide_us: _Optional[int] = ..., offset_us: _Optional[int] = ...) -> None: ...
+    size_months: int
+    slide_months: int
+    offset_months: int
+    time_zone: str
+    cumulates: bool
+    def __init__(self, size_us: _Optional[int] = ..., slide_us: _Optional[int] = ..., offset_us: _Optional[int] = ..., size_months: _Optional[int] = ..., slide_months: _Optional[int] = ..., offset_months: _Optional[int] = ..., time_zone: _Optional[str] = ..., cumulates: bool = ...) -> None: ...
 
 class RejectLate(_message.Message):
     __slots__ = ("time_column", "window", "state_names", "lag_us")
@@ -280,6 +294,20 @@ class WindowAggregate(_message.Message):
     key_count: int
     functions: _containers.RepeatedScalarFieldContainer[Accumulator.Function]
     def __init__(self, window: _Optional[_Union[Window, _Mapping]] = ..., key_count: _Optional[int] = ..., functions: _Optional[_Iterable[_Union[Accumulator.Function, str]]] = ...) -> None: ...
+
+class SessionAggregate(_message.Message):
+    __slots__ = ("gap_us", "key_count", "partition_count", "functions", "repeats_rows")
+    GAP_US_FIELD_NUMBER: _ClassVar[int]
+    KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_COUNT_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    REPEATS_ROWS_FIELD_NUMBER: _ClassVar[int]
+    gap_us: int
+    key_count: int
+    partition_count: int
+    functions: _containers.RepeatedScalarFieldContainer[Accumulator.Function]
+    repeats_rows: bool
+    def __init__(self, gap_us: _Optional[int] = ..., key_count: _Optional[int] = ..., partition_count: _Optional[int] = ..., functions: _Optional[_Iterable[_Union[Accumulator.Function, str]]] = ..., repeats_rows: bool = ...) -> None: ...
 
 class PartialAggregate(_message.Message):
     __slots__ = ("keys", "accumulators")

@@ -11,14 +11,17 @@ from tailrace.compiler.bind.calls import Call
 from tailrace.compiler.bind.expressions import is_aggregate, to_scalar
 from tailrace.compiler.bind.names import Aliases, Bound, bound, refuse_inside, resolve, scalar_of
 from tailrace.compiler.bind.scope import Correlation, Scope
+from tailrace.compiler.bind.sessions import group_by_session
 from tailrace.compiler.bind.window_parts import WindowParts
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension, Project, Relation, pass_through, renamed
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
 from tailrace.compiler.relations.joins import Join, JoinKey
+from tailrace.compiler.relations.processing_time import COMPUTED_AT
 from tailrace.compiler.relations.windows import WindowAggregate, Windowing
 from tailrace.compiler.scalars import Column, Scalar, combine, digest
 from tailrace.compiler.syntax.nodes import other_parts, start_of, without_parentheses
+from tailrace.dataflow.times import FOREVER
 
 
 @dataclass(frozen=True)
@@ -66,10 +69,22 @@ def group_keys(
                         f"The columns of this SELECT are numbered 1 to {len(items)}.",
                     )
                 keys.append(items[int(key.name) - 1].tree)
+            elif window := _window_called(key, scope, aliases):
+                keys.append(window)
             else:
                 key.meta["groups"] = True
                 keys.append(resolve(key, scope, aliases, in_select=True))
     return keys
+
+
+def _window_called(key: exp.Expr, scope: Scope, aliases: Aliases) -> exp.Expr | None:
+    """The alias of this query's window comes before an earlier window of the same name."""
+    meant = aliases.get(key.name.lower()) if isinstance(key, exp.Column) and not key.table else None
+    if meant and scope.window and scalar_of(meant) == scope.window.struct:
+        column = scope.find(key.name, start_of(key))
+        if column and scope.window_of(column.value):
+            return meant
+    return None
 
 
 class Grouping:
@@ -89,9 +104,13 @@ class Grouping:
         self._grouped = dict.fromkeys([*bounds, *self._keys.values(), *scope.correlated])
         groups = digest(scope.relation.rows, sorted(column.meaning for column in self._grouped))
         has_time = scope.clock.default in scope.clock.lags
-        self.aggregates = Aggregates(
-            self._inputs, groups, scope.clock.default if has_time else None
-        )
+        event_time = scope.clock.default if has_time else None
+        for parts in scope.windows:
+            if parts.windowing.partition is None and parts not in self._windows:
+                raise Mistake("This session is not in GROUP BY.", parts.at, "Add it there.")
+        if scope.window and scope.window.lag_us not in (None, FOREVER):
+            event_time = event_time or scope.window.windowing.time
+        self.aggregates = Aggregates(self._inputs, groups, event_time)
 
     def over_groups(self, resolved: exp.Expr, aliases: Aliases | None = None) -> exp.Expr:
         """`aliases` stand in for columns of the same name that are not grouped, as in HAVING."""
@@ -103,6 +122,8 @@ class Grouping:
                 refuse_inside(node, "an aggregate")
                 return bound(self.aggregates.result(Call.of(node)), node)
             if isinstance(node, Bound) and not self._is_grouped(node.scalar):
+                if node.meta.get("is_called"):  # PROCTIME() of a group is when it is emitted.
+                    return bound(COMPUTED_AT, node)
                 name = node.meta.get("written") or node.scalar.reads[0].name
                 if aliases and name.lower() in aliases:
                     return exp.Paren(this=self.over_groups(aliases[name.lower()]))
@@ -124,6 +145,12 @@ class Grouping:
         window = self._scope.window if self._scope.window in self._windows else None
         earlier = tuple(parts for parts in self._windows if parts is not window)
         before = replace(self._scope, fields=fields, window=window, earlier_windows=earlier)
+        for parts in self._windows:
+            if parts.windowing.partition is None:
+                keys = [*dict.fromkeys([*self._keys.values(), *self._scope.correlated])]
+                keys += [c for each in self._windows if each is not parts for c in each.bounds]
+                rows = replace(before, relation=self._inputs.relation)
+                return group_by_session(rows, parts, keys, self._accumulators())
         for parts in self._windows:
             if (lag_us := before.lag_of(parts.end)) is not None:
                 return self._closed_by(parts, lag_us, before)

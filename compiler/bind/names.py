@@ -11,11 +11,18 @@ from tailrace.compiler.bind.calls import WindowCall, is_part_of_call, respelled
 from tailrace.compiler.bind.functions import Kind
 from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.relations.processing_time import COMPUTED_AT
 from tailrace.compiler.scalars import LAMBDA_PREFIX, Column, Scalar
-from tailrace.compiler.syntax.nodes import SPAN, start_of, without_parentheses
+from tailrace.compiler.syntax.nodes import SPAN, WINDOW_LENGTHS, start_of, without_parentheses
 from tailrace.connectors.registry import suggest
 
-WINDOW_CALLS = ("tumble", "hop")
+WINDOW_CALLS = tuple(
+    f"{kind}{part}"
+    for kind in WINDOW_LENGTHS
+    for part in ("", "_start", "_end", "_rowtime", "_proctime")
+)
+# In the metadata of such a call: which of the scope's windows it stands for.
+WINDOW_PLACE = "window_place"
 
 _OPERATORS = (
     *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Pow, exp.Neg, exp.Abs),
@@ -48,14 +55,6 @@ _REFUSED_FUNCTIONS = {
     Kind.RANKING: "It needs OVER (PARTITION BY ... ORDER BY ...).",
     Kind.SET_RETURNING: "It returns rows. Use UNNEST, in FROM or in the SELECT list.",
     Kind.INTERNAL: "It concerns DuckDB's own session, which a pipeline does not have.",
-}
-_OTHER_WINDOWS = {
-    "session": "Session windows are not supported. Use tumble(size) or hop(slide, size).",
-    "cumulate": "Cumulating windows are not supported. Use tumble(size) or hop(slide, size).",
-    **dict.fromkeys(
-        ("tumble_start", "tumble_end", "hop_start", "hop_end"),
-        "Select window_start and window_end FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), size)).",
-    ),
 }
 
 
@@ -113,6 +112,11 @@ def is_window_call(node: exp.Expr) -> bool:
     return isinstance(node, exp.Anonymous) and node.name.lower() in WINDOW_CALLS
 
 
+def is_processing_time_call(node: exp.Expr) -> bool:
+    is_bare_call = isinstance(node, exp.Anonymous) and not node.expressions
+    return is_bare_call and node.name.lower() == "proctime"
+
+
 class Aliases(dict[str, exp.Expr]):
     """What each alias of a SELECT list stands for, by its name in lower case."""
 
@@ -159,6 +163,11 @@ class _Resolver:
             return node
         if is_window_call(node):
             return self._window(node)
+        if is_processing_time_call(node):
+            arrival = self._scope and self._scope.clock.arrival
+            leaf = bound(arrival.value if arrival else COMPUTED_AT, node)
+            leaf.meta["is_called"] = True
+            return leaf
         if isinstance(node, exp.Lambda | exp.Comprehension):
             return self._lambda(node, parameters, depth)
         may_lift = self._in_select and not parameters
@@ -202,13 +211,19 @@ class _Resolver:
         return exp.Dot(this=holder, expression=exp.to_identifier(member.name, quoted=True))
 
     def _window(self, call: exp.Expr) -> exp.Expr:
-        if not self._scope or not self._scope.window or not call.meta.get("applied"):
+        if not self._scope or WINDOW_PLACE not in call.meta:
             raise Mistake(
                 f"{call.name.lower()}(...) belongs in SELECT or GROUP BY.",
                 start_of(call),
                 f"Write SELECT {call.name.lower()}(...) AS window, and use window.start here.",
             )
-        return bound(self._scope.window.struct, call)
+        window = self._scope.windows[call.meta[WINDOW_PLACE]]
+        parts = {"": window.struct, "start": window.start, "end": window.end}
+        parts["rowtime"] = window.time
+        # Windows on this must go on closing by the same clock, if that is what closed the first.
+        by_clock = self._scope.is_processing_time(window.windowing.time.value)
+        parts["proctime"] = window.time if by_clock else COMPUTED_AT
+        return bound(parts[call.name.lower().partition("_")[2]], call)
 
     def _lambda(self, node: exp.Expr, parameters: Mapping[str, str], depth: int) -> exp.Expr:
         """Parameters are renamed, so that none can hide a column that is later written out."""
@@ -361,9 +376,10 @@ def _check_function(call: exp.Anonymous) -> None:
         return
     if name == "columns":
         raise Mistake("COLUMNS(...) is not supported.", start_of(call), "Name the columns.")
-    if advice := _REFUSED_FUNCTIONS[kind] if kind else _OTHER_WINDOWS.get(name):
+    if kind:
+        advice = _REFUSED_FUNCTIONS[kind]
         raise Mistake(f"The function {name} is not supported.", start_of(call), advice)
-    nearest = suggest(name, [*functions.callable_names(), *WINDOW_CALLS], "functions")
+    nearest = suggest(name, [*functions.callable_names(), *WINDOW_CALLS, "proctime"], "functions")
     raise Mistake(
         f"There is no function '{call.name}'.",
         start_of(call),

@@ -9,6 +9,7 @@ from sqlglot import exp
 from tailrace.compiler.bind.window_parts import WindowParts
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Relation, renamed
+from tailrace.compiler.relations.processing_time import is_processing_time
 from tailrace.compiler.scalars import Column, Scalar
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.statements import Name
@@ -41,6 +42,8 @@ class Clock:
     """The input ends, so a window on any other time can close then."""
     is_derived: bool = False
     """The rows are a step's results. A window on any other time is an aggregate like any other."""
+    arrival: Column | None = None
+    """What PROCTIME() stands for, while the rows come straight from one table."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,10 @@ class Scope:
     def window_of(self, value: Scalar | None) -> WindowParts | None:
         return next((parts for parts in self.windows if value in parts), None)
 
+    def is_processing_time(self, value: Scalar | None) -> bool:
+        """Whether it is PROCTIME(), under any name and after any joins."""
+        return value is not None and is_processing_time(self.relation, value)
+
     def lag_of(self, time: Scalar | None) -> int | None:
         """How far a time may be behind the watermark. None if no watermark makes it final."""
         if time is None or self.relation.updating:
@@ -169,7 +176,8 @@ class Scope:
         )
         lags = {copies[time]: lag for time, lag in self.clock.lags.items() if time in copies}
         default = self.clock.default and copies.get(self.clock.default)
-        clock = replace(self.clock, lags=lags, default=default)
+        arrival = self.clock.arrival and copies.get(self.clock.arrival)
+        clock = replace(self.clock, lags=lags, default=default, arrival=arrival)
         return Scope(relation, fields, clock, earlier_windows=windows)
 
 

@@ -8,14 +8,17 @@ from sqlglot import exp
 
 from tailrace.compiler import limits, types
 from tailrace.compiler.bind.expressions import checked_cast, declared_type, to_scalar
+from tailrace.compiler.bind.intervals import interval_us
 from tailrace.compiler.bind.names import resolve
 from tailrace.compiler.bind.options import TableOptions
 from tailrace.compiler.bind.scope import Clock, Field, Scope
 from tailrace.compiler.bind.sinks import never_null, stored_schema
-from tailrace.compiler.bind.windows import as_timestamp, interval_us, sole_time
+from tailrace.compiler.bind.window_calls import sole_time
+from tailrace.compiler.bind.windows import as_timestamp
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Scan, define
 from tailrace.compiler.relations.changes import Upsert
+from tailrace.compiler.relations.processing_time import READ_AT
 from tailrace.compiler.scalars import Column, Scalar, combine, digest, storable
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statements import ColumnDefinition, CreateTable, Name, Watermark
@@ -36,22 +39,26 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
 
     columns = _SourceColumns(source, Scan((), settings, (), {}, {}, None, False), schema)
     scope = columns.declare(table.columns)
-    if table.watermark:
-        written = _watermark_column(table.watermark, scope)
+    arrival = columns.arrival
+    declared_arrival = arrival if any(f.value.column == arrival for f in scope.fields) else None
+    written = table.watermark and _watermark_column(table.watermark, scope)
+    if table.watermark and written and written != arrival:
         event_time = columns.compute(as_timestamp(written.value), written.name)
         settings.event_time.delay_us = _delay_us(table.watermark)
         clock = Clock({written: 0, event_time: 0}, event_time)
     elif source.event_time_metadata:
         event_time = columns.metadata(source.event_time_metadata, source.event_time_metadata)
-        clock = Clock({event_time: 0}, event_time)
+        clock = Clock({event_time: 0}, declared_arrival or event_time)
     else:
         event_time = None
-        clock = (
-            Clock(default=sole_time(scope.fields), any_column=True) if source.bounded else Clock()
-        )
-    scan = replace(columns.scan(), event_time=event_time, declares_watermark=bool(table.watermark))
-    if not scan.updating:
-        return Scope(scan, scope.fields, clock)
+        default = declared_arrival or (sole_time(scope.fields) if source.bounded else None)
+        clock = Clock(default=default, any_column=source.bounded)
+    declares_watermark = bool(table.watermark and event_time)
+    scan = replace(columns.scan(), event_time=event_time, declares_watermark=declares_watermark)
+    if arrival:
+        # Which of the two times the watermark follows is settled once all their uses are known.
+        lags = {**clock.lags, arrival: 0}
+        return Scope(scan, scope.fields, replace(clock, lags=lags, arrival=arrival))
     keys = tuple(column for column in scan.stored if column.name in settings.table.primary_key)
     for each in table.columns:
         if each.metadata and not keys:
@@ -59,6 +66,14 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
                 "A change's metadata would make a retraction differ from the row that it retracts.",
                 each.name.at,
                 "Declare the table's PRIMARY KEY.",
+            )
+        field = scope.find(each.name.text, each.name.at)
+        computed = field and field.value.column and scan.computed.get(field.value.column)
+        if computed and computed.volatile and not keys:
+            raise Mistake(
+                "A volatile column would make a retraction differ from the row that it retracts.",
+                each.name.at,
+                "Declare the table's PRIMARY KEY, or compute the column in a view.",
             )
     rows = Upsert((scan,), scan.columns, keys) if keys else scan
     return Scope(rows, scope.fields, Clock(default=clock.default, is_derived=True))
@@ -106,6 +121,10 @@ class _SourceColumns:
         }
         self._metadata: dict[Column, str] = {}
         self._computed: dict[Column, Scalar] = {}
+        self.arrival: Column | None = None
+        if not source.emits_changes:  # Every table has it, and pruning drops it if it is unused.
+            self.arrival = Column(digest("arrival", empty.rows), "proctime", READ_AT.type)
+            self._computed[self.arrival] = READ_AT
 
     def scan(self) -> Scan:
         stored = tuple(self._stored.values())
@@ -146,7 +165,7 @@ class _SourceColumns:
 
     def _scope(self, columns: dict[str, Column]) -> Scope:
         fields = tuple(Field(name, column.value) for name, column in columns.items())
-        return Scope(self._empty, fields, Clock())
+        return Scope(self._empty, fields, Clock(arrival=self.arrival))
 
     def _derive(self, definition: ColumnDefinition, scope: Scope) -> Scalar:
         name = definition.name

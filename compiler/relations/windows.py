@@ -2,32 +2,82 @@
 
 import math
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 from tailrace.compiler.relations.aggregates import Accumulator
-from tailrace.compiler.relations.base import Relation
+from tailrace.compiler.relations.base import Relation, only
 from tailrace.compiler.scalars import Column, digest
 from tailrace.compiler.types import TIMESTAMP
+from tailrace.dataflow.times import DAY_US
+from tailrace.dataflow.zones import zone_called
 
 
 @dataclass(frozen=True)
 class Window:
+    """The fields are those of the plan's Window. A session's size is its gap."""
+
     size_us: int
     slide_us: int
     offset_us: int
+    size_months: int = 0
+    slide_months: int = 0
+    offset_months: int = 0
+    zone: str = ""
+    cumulates: bool = False
+    is_session: bool = False
 
     @property
     def tumbles(self) -> bool:
-        return self.size_us == self.slide_us
+        is_one_slide = (self.size_us, self.size_months) == (self.slide_us, self.slide_months)
+        return is_one_slide and not self.is_session
+
+    @property
+    def is_even(self) -> bool:
+        """Whether all its windows have one length."""
+        return not (self.size_months or self.zone or self.cumulates or self.is_session)
+
+    @property
+    def is_arithmetic(self) -> bool:
+        """Whether a row's bounds are plain expressions of its time."""
+        return self.tumbles and self.is_even
 
     @property
     def pane_us(self) -> int:
-        return math.gcd(self.size_us, self.slide_us)
+        """Every bound is the offset plus a multiple of this, in local time."""
+        return math.gcd(self.size_us or DAY_US, self.slide_us or DAY_US)
 
     @property
-    def meaning(self) -> tuple[int, int, int]:
-        return self.size_us, self.slide_us, self.offset_us
+    def longest_us(self) -> int | None:
+        if self.is_session:
+            return None
+        repeated_us = zone_called(self.zone).spread_us if self.zone else 0
+        return self.size_us + self.size_months * 31 * DAY_US + repeated_us
+
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        return astuple(self)[:3] if self.is_even else astuple(self)
+
+    def simplified(self) -> "Window":
+        """Without its zone, if clocks change by whole periods and so only an offset matters."""
+        period_us = self.size_us if self.cumulates else self.slide_us
+        if not (self.zone and 0 < period_us < DAY_US):
+            return self
+        ahead_us = zone_called(self.zone).steady_offset_us(period_us)
+        if ahead_us is None:
+            return self
+        return replace(self, zone="", offset_us=(self.offset_us - ahead_us) % period_us)
+
+    def is_made_of(self, inner: "Window") -> bool:
+        """Whether none of its bounds cuts one of those windows."""
+        if not inner.tumbles or inner.zone != self.zone:
+            return False
+        shift_us = self.offset_us - inner.offset_us
+        if not inner.size_months:
+            return math.gcd(self.pane_us, shift_us) % inner.size_us == 0
+        shift = self.offset_months - inner.offset_months
+        months = math.gcd(self.size_months, self.slide_months, shift)
+        return bool(self.slide_months) and not shift_us and months % inner.size_months == 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +90,8 @@ class Windowing:
     end: Column
     lag_us: int = 0
     """How far the time may be behind the watermark."""
+    partition: tuple[Column, ...] | None = ()
+    """The keys that each have their own sessions. None until GROUP BY has said which."""
 
     @classmethod
     def instants(cls, time: Column, lag_us: int) -> "Windowing":
@@ -50,7 +102,7 @@ class Windowing:
 
 @dataclass(frozen=True, eq=False)
 class AssignWindows(Relation):
-    """A row for each hopping window that holds an input row."""
+    """A row for each window that holds an input row."""
 
     windowing: Windowing
 
@@ -63,6 +115,27 @@ class AssignWindows(Relation):
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return (needed - {self.windowing.start, self.windowing.end}) | {self.windowing.time}
+
+
+@dataclass(frozen=True, eq=False)
+class AssignSessions(Relation):
+    """Each row with its session's bounds, once that has ended."""
+
+    windowing: Windowing
+    passed: tuple[Column, ...]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return (*self.passed, self.windowing.start, self.windowing.end)
+
+    def _describe_rows(self) -> str:
+        return digest("sessions", self.input.rows, self.windowing.end.meaning)
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return {*only(self.passed, needed), *(self.windowing.partition or ()), self.windowing.time}
+
+    def narrowed(self, needed: Set[Column]) -> "AssignSessions":
+        return replace(self, passed=only(self.passed, needed))
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +168,8 @@ class WindowAggregate(Relation):
         return (self.windowing.start, self.windowing.end, *self.keys, *outputs)
 
     def _describe_rows(self) -> str:
-        windows = self.windowing.time.meaning, self.windowing.window.meaning
+        partition = (key.meaning for key in self.windowing.partition or ())
+        windows = self.windowing.time.meaning, self.windowing.window.meaning, *partition
         return digest("group", self.input.rows, windows, sorted(key.meaning for key in self.keys))
 
     def reads(self, needed: Set[Column]) -> Set[Column]:

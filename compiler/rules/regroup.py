@@ -18,10 +18,14 @@ def group_by_window_end(aggregate: WindowAggregate, lag_us: int = 0) -> Relation
     time = timed.column_for(
         combine(f"{end.value.template} - to_microseconds(1)", TIMESTAMP, end.value), "window_last"
     )
+    slide_start = Column(digest("slide", end.meaning), "slide_start", TIMESTAMP)
+    if not window.is_even:  # The ends follow no rule, and say nothing of the starts.
+        instants = Windowing(Window(1, 1, 0), time, slide_start, end, lag_us)
+        keys = (*aggregate.keys, aggregate.windowing.start)
+        return replace(aggregate, inputs=(timed.relation,), windowing=instants, keys=keys)
     slides = Window(
         window.slide_us, window.slide_us, (window.offset_us + window.size_us) % window.slide_us
     )
-    slide_start = Column(digest("slide", end.meaning), "slide_start", TIMESTAMP)
     by_slide = replace(
         aggregate,
         inputs=(timed.relation,),

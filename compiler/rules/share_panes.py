@@ -5,15 +5,23 @@
 A step that reads the window's bounds has to see every copy of a row, so it and AssignWindows stay:
 
     other steps -> RejectLate -> AssignWindows -> those steps -> aggregate by window end
+
+Sessions are likewise aggregated as their rows come, unless a step needs their bounds.
 """
 
 from collections.abc import Sequence, Set
 from dataclasses import replace
 
-from tailrace.compiler.relations import Project, Relation, pass_through, transform, where
-from tailrace.compiler.relations.windows import AssignWindows, RejectLate, WindowAggregate
+from tailrace.compiler.relations import Extension, Project, Relation, pass_through, transform, where
+from tailrace.compiler.relations.windows import (
+    AssignSessions,
+    AssignWindows,
+    RejectLate,
+    WindowAggregate,
+    Windowing,
+)
 from tailrace.compiler.rules.regroup import group_by_window_end
-from tailrace.compiler.scalars import Column, Scalar
+from tailrace.compiler.scalars import Column, Scalar, combine
 
 _Step = Scalar | dict[Column, Scalar]
 """A filter, or columns to compute."""
@@ -27,7 +35,9 @@ def share_panes(sinks: Sequence[Relation]) -> list[Relation]:
 
 def _place(aggregate: WindowAggregate) -> Relation:
     windowing = aggregate.windowing
-    if windowing.window.tumbles:  # Its bounds are plain expressions.
+    if windowing.window.is_session:
+        return _place_sessions(aggregate)
+    if windowing.window.is_arithmetic:
         return aggregate.over(RejectLate((aggregate.input,), windowing))
 
     arguments = aggregate.reads(set(aggregate.columns))
@@ -41,10 +51,48 @@ def _place(aggregate: WindowAggregate) -> Relation:
     )
 
 
+def _place_sessions(aggregate: WindowAggregate) -> Relation:
+    windowing = aggregate.windowing
+    if windowing.end not in aggregate.input.columns:  # GROUP BY forms them.
+        timing = Windowing.instants(windowing.time, windowing.lag_us)
+        return aggregate.over(RejectLate((aggregate.input,), timing))
+
+    arguments, bounds = aggregate.reads(set(aggregate.columns)), {windowing.start, windowing.end}
+    assign, steps = _steps_since_assignment(aggregate.input, arguments)
+    per_row, per_window = _divide(steps, bounds)
+    if per_window or arguments & bounds or not set(windowing.partition or ()) <= {*aggregate.keys}:
+        return group_by_window_end(aggregate)
+    rows, is_kept = _marked(per_row, assign.input)
+    if is_kept is None:
+        return aggregate.over(rows)
+    keys = tuple(dict.fromkeys([*aggregate.keys, is_kept]))
+    return where(replace(aggregate, inputs=(rows,), keys=keys), is_kept.value)
+
+
+def _marked(steps: list[_Step], relation: Relation) -> tuple[Relation, Column | None]:
+    """Apply the steps, but only mark the rows that pass: the others still prolong a session."""
+    is_kept: Column | None = None
+
+    def if_kept(value: Scalar) -> Scalar:
+        if is_kept is None:
+            return value
+        template = f"CASE WHEN {is_kept.value.template} THEN {value.template} END"
+        return combine(template, value.type, is_kept.value, value)
+
+    for step in steps:
+        if isinstance(step, Scalar):
+            tested = Extension(relation)
+            is_kept = tested.column_for(if_kept(step), "kept")
+            relation = tested.relation
+        else:
+            relation = _apply([{column: if_kept(step[column]) for column in step}], relation)
+    return relation, is_kept
+
+
 def _steps_since_assignment(
     relation: Relation, arguments: Set[Column]
-) -> tuple[AssignWindows, list[_Step]]:
-    """The AssignWindows behind a relation, and the steps after it that the arguments need."""
+) -> tuple[Relation, list[_Step]]:
+    """What gave a relation's rows their bounds, and the steps after it that the arguments need."""
     needed = set(arguments)
     steps: list[_Step] = []
     while isinstance(relation, Project):
@@ -56,7 +104,7 @@ def _steps_since_assignment(
         steps += filter(None, [computed, relation.predicate])
         needed = set(relation.reads(needed))
         relation = relation.input
-    assert isinstance(relation, AssignWindows)
+    assert isinstance(relation, AssignWindows | AssignSessions)
     return relation, steps[::-1]
 
 

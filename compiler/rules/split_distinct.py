@@ -36,7 +36,9 @@ def _split(aggregate: WindowAggregate) -> Relation:
         return aggregate
 
     results = [each.output for each in plain]
-    blank = pass_through([aggregate.windowing.end, *aggregate.keys]) | {
+    windowing = aggregate.windowing
+    bounds = [windowing.end] if windowing.window.is_even else [windowing.end, windowing.start]
+    blank = pass_through([*bounds, *aggregate.keys]) | {
         column: cast(NULL, column.type) for column in [*values.values(), *results]
     }
     groups = {aggregate.windowing.start, aggregate.windowing.end, *aggregate.keys}

@@ -6,15 +6,23 @@ from typing import ClassVar
 from sqlglot import exp
 
 SPAN = "span"
+# The intervals that each kind of window needs, in order.
+WINDOW_LENGTHS = {
+    "tumble": ("size",),
+    "hop": ("slide", "size"),
+    "cumulate": ("step", "size"),
+    "session": ("gap",),
+}
 
 
 class WindowTable(exp.Expression):
-    """`TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), ...))`. `expressions` are the intervals."""
+    """`TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), ...))`. `expressions` are the other arguments."""
 
     arg_types: ClassVar = {
         "this": True,
         "kind": True,
         "time": True,
+        "partition": False,
         "expressions": False,
         "alias": False,
     }
@@ -24,6 +32,11 @@ class FileTable(exp.Expression):
     """`FROM 'trips.csv'`."""
 
     arg_types: ClassVar = {"this": True, "alias": False}
+
+
+def window_parameters(kind: str) -> str:
+    optional = "" if kind == "session" else " [, offset] [, time_zone]"
+    return ", ".join(WINDOW_LENGTHS[kind]) + optional
 
 
 def start_of(node: exp.Expr) -> int:

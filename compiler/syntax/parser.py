@@ -11,7 +11,13 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.syntax.nodes import SPAN, FileTable, WindowTable
+from tailrace.compiler.syntax.nodes import (
+    SPAN,
+    WINDOW_LENGTHS,
+    FileTable,
+    WindowTable,
+    window_parameters,
+)
 from tailrace.compiler.syntax.tokens import too_deep
 
 _INTERVAL_UNITS = {
@@ -23,10 +29,6 @@ _INTERVAL_UNITS = {
     for plural in ("", "S")
 }
 _INTERVAL_STARTS = (TokenType.STRING, TokenType.NUMBER, TokenType.L_PAREN)
-_WINDOW_TABLE_PARAMETERS = {
-    "TUMBLE": ("DATA", "TIMECOL", "SIZE", "OFFSET"),
-    "HOP": ("DATA", "TIMECOL", "SLIDE", "SIZE", "OFFSET"),
-}
 # sqlglot tries some forms twice, so nesting them takes exponential time.
 _STEPS_PER_TOKEN = 100
 
@@ -244,9 +246,8 @@ class QueryParser(DuckDBParser):
         elif self._match_pair(TokenType.TABLE, TokenType.L_PAREN):
             table = self._parse_window_table()
             self.expect(")")
-        elif self._next.token_type == TokenType.L_PAREN and self._curr.text.upper() in (
-            *_WINDOW_TABLE_PARAMETERS,
-            *("SESSION", "CUMULATE"),
+        elif (
+            self._next.token_type == TokenType.L_PAREN and self._curr.text.lower() in WINDOW_LENGTHS
         ):
             table = self._parse_window_table()
         else:
@@ -257,38 +258,58 @@ class QueryParser(DuckDBParser):
     _parse_table = _spanned(_parse_any_table)
 
     def _parse_window_table(self) -> WindowTable:
-        kind, at = self._curr.text.upper(), self.offset
-        if kind not in _WINDOW_TABLE_PARAMETERS:
+        kind = self._curr.text.lower()
+        if kind not in WINDOW_LENGTHS:
             raise Mistake(
-                f"The table function {kind} is not supported.", at, "Use a TUMBLE or HOP window."
+                f"The table function {kind.upper()} is not supported.",
+                self.offset,
+                "Use a TUMBLE, HOP, CUMULATE or SESSION window.",
             )
         self._advance()
         self.expect("(")
-        parameters = _WINDOW_TABLE_PARAMETERS[kind]
-        intervals = ", ".join(name.lower() for name in parameters[2:-1])
-        usage = f"Write {kind}(TABLE name, DESCRIPTOR(time_column), {intervals} [, offset])."
-        given: dict[str, exp.Expr] = {}
-        while not given or self._match(TokenType.COMMA):
-            name = parameters[min(len(given), len(parameters) - 1)]
+        data = "TABLE name PARTITION BY key" if kind == "session" else "TABLE name"
+        usage = f"Write {kind.upper()}({data}, DESCRIPTOR(time_column), {window_parameters(kind)})."
+        table, time, partition, others = None, None, [], list[exp.Expr]()
+        while not (table or time or others) or self._match(TokenType.COMMA):
+            name = "DATA" if table is None else "TIMECOL" if time is None else ""
             if self._next.token_type == TokenType.FARROW:
                 name = self._curr.text.upper()
                 self._advance(2)
-            if name in given or name not in parameters:
-                self.fail(usage)
-            given[name] = self._parse_window_argument(name, usage)
-        if any(name not in given for name in parameters[:-1]):
+            if name == "DATA" and table is None:
+                self._match(TokenType.TABLE)
+                table = self.required(self._parse_table(), "a table")
+                if kind == "session" and self._match(TokenType.PARTITION_BY):
+                    partition = self._parse_session_keys()
+            elif name == "TIMECOL" and time is None:
+                if not self._match_text_seq("DESCRIPTOR", "("):
+                    self.fail(usage)
+                time = self.value()
+                self.expect(")")
+            else:
+                value = self.value()
+                others.append(exp.Kwarg(this=exp.var(name), expression=value) if name else value)
+        if not (table and time) or len(others) < len(WINDOW_LENGTHS[kind]):
             self.fail(usage)
         self.expect(")")
-        table, time, *lengths = (given[name] for name in parameters if name in given)
-        return WindowTable(this=table, kind=kind.lower(), time=time, expressions=lengths)
+        return WindowTable(
+            this=table, kind=kind, time=time, partition=partition, expressions=others
+        )
 
-    def _parse_window_argument(self, name: str, usage: str) -> exp.Expr:
-        if name == "DATA":
-            self._match(TokenType.TABLE)
-            return self.required(self._parse_table(), "a table")
-        if name == "TIMECOL" and not self._match_text_seq("DESCRIPTOR", "("):
-            self.fail(usage)
-        argument = self.value()
-        if name == "TIMECOL":
-            self.expect(")")
-        return argument
+    def _parse_session_keys(self) -> list[exp.Expr]:
+        """With or without brackets around them."""
+        keys = [self.value()]
+        while self._curr.token_type == TokenType.COMMA and not self._is_before_window_argument():
+            self._advance()
+            keys.append(self.value())
+        return keys[0].expressions if len(keys) == 1 and isinstance(keys[0], exp.Tuple) else keys
+
+    def _is_before_window_argument(self) -> bool:
+        following = self._tokens[self._index + 1 : self._index + 3]
+        is_named = any(token.token_type == TokenType.FARROW for token in following)
+        return is_named or self._next.text.upper() == "DESCRIPTOR"
+
+    def _parse_lambda(self, alias: bool = False) -> exp.Expr | None:
+        """OFFSET is reserved, but is also the name of a window's argument."""
+        if self._match_pair(TokenType.OFFSET, TokenType.FARROW):
+            return exp.Kwarg(this=exp.var("offset"), expression=self.value())
+        return super()._parse_lambda(alias)

@@ -2,27 +2,28 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers, times
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows
-from tailrace.worker.operators.window_grid import WindowGrid
+from tailrace.worker.operators.window_grid import grid_of
 
 
 class AssignWindows(Operator):
     def __init__(self, node: plan_pb2.Node) -> None:
         self._schema = schema_from_bytes(node.schema)
         self._time_column = node.assign_windows.time_column
-        self._grid = WindowGrid(node.assign_windows.window)
+        self._grid = grid_of(node.assign_windows.window)
         self._updating = node.updating
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         column = rows.batch.column(self._time_column)
         times_us, has_time = times.as_microseconds(column), buffers.validity(column)
         firsts = self._grid.first_ending_after(times_us)
-        if self._grid.slide_us == self._grid.size_us:
+        if self._grid.tumbles:
             yield self._with_bounds(rows, self._grid.bounds(firsts, has_time))
             return
 
@@ -31,6 +32,9 @@ class AssignWindows(Operator):
             counts[~has_time] = 1
         for sources, steps in buffers.spread_in_parts(counts, MAX_BATCH_ROWS):
             windows = firsts[sources] + steps
+            if (is_repeat := self._grid.repeats(windows)) is not None:
+                kept = np.flatnonzero(~is_repeat)
+                sources, windows = sources[kept], windows[kept]
             bounds = self._grid.bounds(windows, None if has_time is None else has_time[sources])
             yield self._with_bounds(rows.take(sources), bounds)
 

@@ -11,14 +11,14 @@ from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
 from tailrace.worker.operators.base import Operator, Rows
 from tailrace.worker.operators.partial_aggregate import accumulate
-from tailrace.worker.operators.window_grid import TIMESTAMP, WindowGrid
+from tailrace.worker.operators.window_grid import TIMESTAMP, grid_of
 
 
 class PaneAggregate(Operator):
     def __init__(self, node: plan_pb2.Node) -> None:
         self._schema = schema_from_bytes(node.schema)
         self._plan = node.pane_aggregate
-        self._grid = WindowGrid(self._plan.window)
+        self._grid = grid_of(self._plan.window)
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         batch = rows.batch

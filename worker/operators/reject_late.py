@@ -13,11 +13,11 @@ from tailrace.dataflow.times import (
     LATEST,
     Int64s,
     as_microseconds,
-    first_window_end,
 )
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.event_times import join_text, times_as_text, without_unusable_times
 from tailrace.worker.operators.base import Context, Operator, Rows
+from tailrace.worker.operators.window_grid import grid_of
 from tailrace.worker.rejects import as_json
 
 _TIME = "the time that places the row in a window"
@@ -28,6 +28,7 @@ class RejectLate(Operator):
 
     def __init__(self, node: Node, context: Context) -> None:
         self._spec = node.reject_late
+        self._grid = grid_of(self._spec.window)
         self._reject = context.reject
         # The end of an earlier run's input closed windows that no split's watermark had reached.
         self._closed_until_us = max(
@@ -48,8 +49,8 @@ class RejectLate(Operator):
             _check_usable(rows, times_us)
         final_us = self._final_times(rows)
         behind = np.flatnonzero(times_us < final_us)
-        ends_us = first_window_end(window, times_us[behind])
-        is_late = (ends_us <= final_us[behind]) & (ends_us - window.size_us <= times_us[behind])
+        ends_us = self._grid.end(self._grid.first_ending_after(times_us[behind]))
+        is_late = (ends_us <= final_us[behind]) & self._grid.covers(times_us[behind])
         late = behind[is_late]
         if len(late):
             what = "results before " if window.size_us == 1 else "windows that end by "

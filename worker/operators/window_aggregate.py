@@ -16,7 +16,7 @@ from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows
-from tailrace.worker.operators.window_grid import TIMESTAMP, WindowGrid
+from tailrace.worker.operators.window_grid import TIMESTAMP, WindowGrid, grid_of
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.store import StateStore
 
@@ -28,7 +28,7 @@ class WindowAggregate(Operator):
     def __init__(self, node: plan_pb2.Node, store: StateStore) -> None:
         plan = node.window_aggregate
         self._schema = schema_from_bytes(node.schema)
-        self._grid = WindowGrid(plan.window)
+        self._grid = grid_of(plan.window)
         self._key_count = plan.key_count
         self._functions = tuple(plan.functions)
         self._panes = store.table(node.state.name, _pane_layout(plan, self._schema))
@@ -52,7 +52,7 @@ class WindowAggregate(Operator):
             horizon_us = panes.time_after(grid.end(first), PASS_ROWS // 2)
             last = min(last_due, grid.first_ending_after(horizon_us) - 1)
             last = min(last, grid.last_started_by(times.LATEST))
-            last = yield from self._close(first, max(first, last))
+            last = yield from self._close(first, grid.last_ending_with(max(first, last)))
             self._earliest_pane_us = panes.next_time(grid.start(last + 1))
         # The end of this input is not the end of time: a later run may bring later windows.
         if time_us != times.END:
@@ -73,9 +73,9 @@ class WindowAggregate(Operator):
             if not rows.num_rows:
                 continue
             reach = _Reach(grid, rows, self._key_count, first)
-            last = reach.last_within(last, PASS_ROWS // len(parts))
+            last = grid.last_ending_with(reach.last_within(last, PASS_ROWS // len(parts)))
             held.append(self._add_up(rows, *reach.spans(last)))
-            if last == first:
+            if grid.end(last) == grid.end(first):
                 yield from self._emit(held, last)
                 held = []
         yield from self._emit(held, last)
@@ -86,9 +86,12 @@ class WindowAggregate(Operator):
     def _add_up(
         self, rows: pa.RecordBatch, windows: Int64s, spans: kernels.Spans
     ) -> pa.RecordBatch:
+        if (is_repeat := self._grid.repeats(windows)) is not None:
+            windows = windows[~is_repeat]
+            spans = kernels.Spans(spans.starts[~is_repeat], spans.ends[~is_repeat])
         columns = self._grid.bounds(windows)
         columns += [take(key, spans.starts) for key in rows.columns[: self._key_count]]
-        is_one_pane = self._grid.pane_us == self._grid.size_us
+        is_one_pane = bool((spans.sizes() == 1).all())
         for function, partials in zip(
             self._functions, rows.columns[self._key_count + 1 :], strict=True
         ):

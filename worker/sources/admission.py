@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from tailrace.connectors import Chunk
 from tailrace.dataflow import duck
-from tailrace.dataflow.buffers import Bools
+from tailrace.dataflow.buffers import Bools, column_of
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
-from tailrace.dataflow.times import BEGINNING, as_microseconds
+from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL, as_microseconds
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.event_times import (
@@ -47,7 +47,11 @@ class Admission:
         names = self._schema.names[: len(self._schema) - len(self._weight_names)]
         self._read_names = names[: len(names) - len(self._spec.computed)]
         self._computed_names = names[len(self._read_names) :]
-        self._computed = Expressions(self._spec.computed, self._read_names)
+        self._sqls = dict(zip(self._computed_names, self._spec.computed, strict=True))
+        self._stamp_name = next((n for n, s in self._sqls.items() if s == PROCESSING_TIME_SQL), "")
+        self._sqls.pop(self._stamp_name, None)
+        self._next_stamp_us = BEGINNING
+        self._computed = Expressions(list(self._sqls.values()), self._read_names)
 
     def admit(self, chunk: Chunk, watermark_us: int) -> tuple[Rows, int]:
         """The chunk's usable rows, and their split's watermark after them."""
@@ -58,14 +62,29 @@ class Admission:
             elif name in self._required:
                 rows = self._without_nulls(rows, name, "is declared NOT NULL", self._inserts(rows))
         computed: list[pa.Array] = []
-        if self._spec.computed:
+        if self._sqls:
             rows, computed = self._compute(rows)
+        follows_clock = self._spec.event_time.follows_clock
+        if self._stamp_name:
+            stamps = self._stamps(rows.batch.num_rows, watermark_us if follows_clock else BEGINNING)
+            computed.insert(self._computed_names.index(self._stamp_name), stamps)
         read, place = rows.batch.columns, len(self._read_names)
         columns = [*read[:place], *computed, *read[place:]]
         rows = Rows(batch_of(columns, self._schema, rows.batch.num_rows), rows.origin)
         if not self._spec.HasField("event_time"):
             return _of_good_records(rows), watermark_us
-        return self._with_watermarks(_of_good_records(self._without_bad_times(rows)), watermark_us)
+        if self._spec.event_time.column != self._stamp_name:
+            rows = self._without_bad_times(rows)
+        if follows_clock:
+            return _of_good_records(rows), self._next_stamp_us
+        return self._with_watermarks(_of_good_records(rows), watermark_us)
+
+    def _stamps(self, count: int, earliest_us: int) -> pa.Array:
+        """Processing times. No two are equal, so that they keep the order of the rows."""
+        first_us = max(time.time_ns() // 1000, earliest_us, self._next_stamp_us)
+        self._next_stamp_us = first_us + count
+        kind = self._schema.field(self._stamp_name).type
+        return column_of(np.arange(first_us, self._next_stamp_us), kind)
 
     def _inserts(self, rows: Rows) -> Bools:
         if not self._is_updating:
@@ -109,7 +128,7 @@ class Admission:
         except duckdb.Error as error:
             failure = error
         try:
-            for name, sql in zip(self._computed_names, self._spec.computed, strict=True):
+            for name, sql in self._sqls.items():
                 rows = self._without_failures(rows, name, sql)
             return rows, self._computed.evaluate(rows.batch).columns
         except duckdb.Error:  # TRY catches neither every error nor any in a volatile expression.

@@ -28,11 +28,11 @@ class LiveSplit:
     idle: bool = False
     has_given_rows: bool = False
 
-    def state(self) -> SplitState:
+    def state(self, watermark_us: int) -> SplitState:
         return SplitState(
             id=self.id,
             position=self.position,
-            watermark_us=self.watermark_us,
+            watermark_us=watermark_us,
             finished=self.finished,
         )
 

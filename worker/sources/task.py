@@ -22,6 +22,7 @@ from tailrace.worker.chain import Chain
 from tailrace.worker.rejects import Rejects
 from tailrace.worker.sources.admission import Admission
 from tailrace.worker.sources.pacing import Lead, RateLimit
+from tailrace.worker.sources.processing_clock import TICK_SECONDS, ProcessingClock
 from tailrace.worker.sources.readers import Readers
 from tailrace.worker.sources.splits import LiveSplit, SplitPool
 
@@ -40,12 +41,14 @@ class SourceTask:
         base_folder: str,
         orders: "queue.SimpleQueue[SourceOrder]",
         report: Callable[[Report], None],
+        closed_until_us: int = BEGINNING,
     ) -> None:
         self._chain = chain
         self._orders = orders
         self._report = report
         self._spec = spec = chain.head.source
         self._is_timed = spec.HasField("event_time")
+        self._clock = ProcessingClock(closed_until_us) if spec.event_time.follows_clock else None
         has_timeout = spec.event_time.HasField("idle_timeout_us")
         self._idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
         counts = chain.counts_of(spec.table.name)
@@ -83,11 +86,14 @@ class SourceTask:
                 table=self._spec.table.name,
                 id=split.id,
                 subtask=self._chain.task.subtask,
-                watermark_us=split.watermark_us if self._is_timed else None,
+                watermark_us=self._watermark_of(split) if self._is_timed else None,
                 activity=split.activity,
             )
             for split in self._pool.slowest(_SPLITS_SHOWN)
         ]
+
+    def _watermark_of(self, split: LiveSplit) -> int:
+        return self._clock.next_us if self._clock else split.watermark_us
 
     def _next_order(self, wake_at: float) -> SourceOrder | None:
         timeout = None if wake_at == math.inf else min(max(wake_at - time.monotonic(), 0), 60)
@@ -102,7 +108,7 @@ class SourceTask:
                 self._reading = True
             case AddSplits():
                 for state in order.splits:
-                    self._pool.add(state)
+                    self._pool.add(self._clock.take_over(state) if self._clock else state)
             case TableProgress():
                 self._table = order
                 self._rate.sharers = max(order.busy_subtasks, 1)
@@ -117,7 +123,7 @@ class SourceTask:
                 self._readers.save_positions()
                 snapshot = SourceSnapshot(
                     state_name=self._spec.state_name,
-                    splits=[split.state() for split in self._pool.splits],
+                    splits=[split.state(self._watermark_of(split)) for split in self._pool.splits],
                     watermark_us=self._promised_us,
                 )
                 self._chain.checkpoint(order.checkpoint, snapshot)
@@ -145,20 +151,23 @@ class SourceTask:
 
     def _poll(self, split: LiveSplit, now: float) -> None:
         limit = self._rate.allowance()
-        if self._is_timed and not split.has_given_rows:
+        if self._is_timed and not (self._clock or split.has_given_rows):
             limit = min(limit, _FIRST_POLL_RECORDS)
         polled = self._readers.poll(split, limit)
         if polled is NoRows.ENDED:
             split.finished = True
         elif polled is NoRows.CAUGHT_UP:
-            self._pool.gave_nothing(split, now, self._table.idle_floor_us)
+            idle_floor_us = BEGINNING if self._clock else self._table.idle_floor_us
+            self._pool.gave_nothing(split, now, idle_floor_us)
         else:
-            rows, watermark_us = self._admission.admit(polled, split.watermark_us)
+            rows, watermark_us = self._admission.admit(polled, self._watermark_of(split))
             self._chain.push(rows)
-            self._pool.gave_rows(split, watermark_us)
-            self._rate.spend(polled.record_count, now)
-            if self._is_timed:
+            if self._clock:
+                self._clock.next_us = watermark_us
+            elif self._is_timed:
                 self._lead.record(watermark_us, rows.batch.num_rows)
+            self._pool.gave_rows(split, BEGINNING if self._clock else watermark_us)
+            self._rate.spend(polled.record_count, now)
             self._last_rows_at = time.monotonic()
 
     def _report_progress(self) -> float:
@@ -168,10 +177,14 @@ class SourceTask:
             return self._report_due_at
         progress = self._pool.progress()
         progress.state_name, progress.subtask = self._spec.state_name, self._chain.task.subtask
+        if self._clock:
+            self._clock.tick(progress)
         quiet_at = self._last_rows_at + self._idle_timeout
         progress.quiet = now >= quiet_at
         if progress != self._last_report.source_progress:
             self._last_report = Report(source_progress=progress)
             self._report(self._last_report)
             self._report_due_at = now + _REPORT_SECONDS
+        if self._clock:
+            return now + TICK_SECONDS / 2
         return math.inf if progress.quiet else quiet_at

@@ -1,0 +1,50 @@
+"""The time at which a row is read, and which columns come from it."""
+
+from collections.abc import Iterator
+
+from tailrace.compiler.relations.base import Project, Relation, Scan
+from tailrace.compiler.relations.windows import AssignWindows
+from tailrace.compiler.scalars import Column, Scalar
+from tailrace.compiler.types import TIMESTAMPTZ
+from tailrace.dataflow.times import PROCESSING_TIME_SQL
+
+# As a table's computed column.
+READ_AT = Scalar(PROCESSING_TIME_SQL, TIMESTAMPTZ, volatile=True)
+# For rows that a step has held back. No watermark follows it.
+COMPUTED_AT = Scalar("get_current_timestamp()", TIMESTAMPTZ, volatile=True)
+
+
+def is_processing_time(relation: Relation, value: Scalar) -> bool:
+    """Whether the value is PROCTIME(), passed on unchanged."""
+    if not (column := value.column):
+        return value in (READ_AT, COMPUTED_AT)
+    if isinstance(relation, Scan):
+        return is_stamp(relation, column)
+    if isinstance(relation, Project):
+        return column in relation.outputs and is_processing_time(
+            relation.input, relation.outputs[column]
+        )
+    holders = [each for each in relation.inputs if column in each.columns]
+    return bool(holders) and all(is_processing_time(each, value) for each in holders)
+
+
+def is_stamp(scan: Scan, column: Column) -> bool:
+    return scan.computed.get(column) == READ_AT
+
+
+def origins(relation: Relation, time: Column) -> Iterator[tuple[Scan, Column]]:
+    """The tables' columns that a time is computed from, other than through an aggregate."""
+    unvisited, seen = [(relation, time)], set()
+    while unvisited:
+        relation, column = step = unvisited.pop()
+        if step in seen or column not in relation.columns:
+            continue
+        seen.add(step)
+        if isinstance(relation, Scan):
+            yield relation, column
+        elif isinstance(relation, Project):
+            unvisited += [(relation.input, each) for each in relation.outputs[column].reads]
+        elif isinstance(relation, AssignWindows) and column not in relation.input.columns:
+            unvisited.append((relation.input, relation.windowing.time))
+        else:
+            unvisited += [(each, column) for each in relation.inputs]

@@ -1,0 +1,52 @@
+"""A table has one watermark. Have it follow the processing time if that is what steps wait for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tailrace.compiler.errors import Mistake
+from tailrace.compiler.relations import Relation, Scan, Write, inputs_first, transform
+from tailrace.compiler.relations.processing_time import is_stamp, origins
+from tailrace.compiler.relations.windows import RejectLate
+from tailrace.compiler.scalars import digest
+from tailrace.dataflow.times import FOREVER
+from tailrace.protos import plan_pb2 as pb
+
+
+def choose_clocks(sinks: Sequence[Relation]) -> list[Relation]:
+    by_clock: dict[Scan, bool] = {}
+    for sink in sinks:
+        # Every step that waits for a watermark has a RejectLate before it.
+        for guard in inputs_first([sink]):
+            if isinstance(guard, RejectLate) and guard.windowing.lag_us != FOREVER:
+                for scan, column in origins(guard, guard.windowing.time):
+                    if by_clock.setdefault(scan, is_stamp(scan, column)) != is_stamp(scan, column):
+                        assert isinstance(sink, Write)
+                        raise _two_clocks(scan, sink.at)
+
+    def choose(relation: Relation, _: Relation) -> Relation:
+        if isinstance(relation, Scan) and by_clock.get(relation, not relation.event_time):
+            return _following_the_clock(relation)
+        return relation
+
+    return transform(sinks, choose)
+
+
+def _following_the_clock(scan: Scan) -> Scan:
+    stamp = next((column for column in scan.computed if is_stamp(scan, column)), None)
+    if stamp is None:
+        return scan
+    source = pb.Source()
+    source.CopyFrom(scan.source)
+    source.event_time.follows_clock, source.event_time.idle_advance = True, False
+    if scan.declares_watermark:  # Saved watermarks of one kind would make rows of the other late.
+        source.state_name = digest(source.state_name, "processing time")
+    return replace(scan, source=source, event_time=scan.event_time or stamp)
+
+
+def _two_clocks(scan: Scan, at: int) -> Mistake:
+    return Mistake(
+        f"The script waits for both the event time of '{scan.source.table.name}' and its "
+        "processing time, but a table has only one watermark.",
+        at,
+        "Declare the table again under another name, and use PROCTIME() on that one.",
+    )
