@@ -41,14 +41,14 @@ class Zone:
     def latest_local(self, times_us: Int64s) -> Int64s:
         """The latest local time that clocks have shown. It stands still while an hour repeats."""
         eras = self._changes_us.searchsorted(times_us, "right")
-        shown_us: Int64s = times_us + self._offsets_us[eras]
-        return np.maximum(shown_us, self._shown_before_us.take(eras))
+        shown_us = times_us + self._offsets_us[eras]
+        return np.asarray(np.maximum(shown_us, self._shown_before_us[eras]))
 
     def first_instant(self, locals_us: Int64s) -> Int64s:
         """When clocks first show each local time, or jump past it."""
         eras = self._local_ends_us.searchsorted(locals_us, "right")
-        instants_us: Int64s = locals_us - self._offsets_us[eras]
-        return np.maximum(instants_us, self._starts_us.take(eras))
+        instants_us = locals_us - self._offsets_us[eras]
+        return np.asarray(np.maximum(instants_us, self._starts_us[eras]))
 
 
 @cache

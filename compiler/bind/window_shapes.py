@@ -40,7 +40,7 @@ def window_shape(kind: str, arguments: Sequence[exp.Expr], at: int) -> Window:
             "Give it in days.",
         )
     if size_months:
-        offset_months %= size_months
+        offset_months %= size_months if kind == "cumulate" else slide_months or 1
     else:
         offset_us %= size_us if kind == "cumulate" else slide_us
     window = Window(

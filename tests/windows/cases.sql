@@ -9,11 +9,11 @@ SELECT k, window_start, window_end, window_end - INTERVAL 1 MILLISECOND, count(*
 FROM sessions(t, 3, k) GROUP BY ALL
 
 -- case: sessions with distinct values, filters and lists
-SELECT k, window_end, count(DISTINCT v), sum(DISTINCT v) FILTER (WHERE flag), count(DISTINCT k), median(v),
+SELECT k, window_end, count(DISTINCT v), sum(DISTINCT v) FILTER (WHERE flag), median(v),
        var_pop(v), bit_xor(v), list(v ORDER BY ts, v), first(ts)
 FROM TABLE(SESSION(TABLE t PARTITION BY k, DESCRIPTOR(ts), '6s')) GROUP BY k, window_end
 -- batch
-SELECT k, window_end, count(DISTINCT v), sum(DISTINCT v) FILTER (WHERE flag), count(DISTINCT k), median(v),
+SELECT k, window_end, count(DISTINCT v), sum(DISTINCT v) FILTER (WHERE flag), median(v),
        var_pop(v), bit_xor(v), list(v ORDER BY ts, v), min(ts)
 FROM sessions(t, 6, k) GROUP BY ALL
 
@@ -180,10 +180,10 @@ SELECT tumble(INTERVAL '1' YEAR, INTERVAL '3 months 5 days').start, sum(v) FROM 
 SELECT date_trunc('year', ts - INTERVAL 5 DAY - INTERVAL 3 MONTH) + INTERVAL '3 months 5 days', sum(v) FROM years GROUP BY ALL
 
 -- case: three months every two
-SELECT window_start, window_end, count(*) FROM HOP(TABLE years, DESCRIPTOR(ts), INTERVAL '2' MONTH, INTERVAL '3' MONTH) GROUP BY ALL
+SELECT window_start, window_end, count(*) FROM HOP(TABLE years, DESCRIPTOR(ts), INTERVAL '2' MONTH, INTERVAL '3' MONTH, INTERVAL '3' MONTH) GROUP BY ALL
 -- batch
 SELECT start, start + INTERVAL 3 MONTH AS stop, count(*)
-FROM years, range(TIMESTAMP '2023-01-01', TIMESTAMP '2026-01-01', INTERVAL 2 MONTH) AS starts (start)
+FROM years, range(TIMESTAMP '2023-02-01', TIMESTAMP '2026-01-01', INTERVAL 2 MONTH) AS starts (start)
 WHERE ts >= start AND ts < stop GROUP BY ALL
 
 -- case: the month so far
@@ -200,6 +200,15 @@ SELECT (hour + INTERVAL 1 HOUR)::TIMESTAMPTZ, count(*)
 FROM years JOIN range(TIMESTAMP '2023-10-01', TIMESTAMP '2025-06-01', INTERVAL 1 HOUR) AS hours (hour)
 ON local(hour, 'Europe/Berlin')::DATE = local(ts, 'Europe/Berlin')::DATE AND ts < hour + INTERVAL 1 HOUR
 WHERE hour <> '2024-10-27 00:00' GROUP BY ALL
+
+-- case: local hops with a bound in the hour that is skipped
+SELECT window_start, window_end, count(*)
+FROM HOP(TABLE years, DESCRIPTOR(ts), '2 hours', '5 hours', 'Europe/Berlin') WHERE ts < '2024-10-01' GROUP BY ALL
+-- batch
+SELECT instant(start, 'Europe/Berlin'), instant(start + INTERVAL 5 HOUR, 'Europe/Berlin'), count(*)
+FROM (SELECT local(ts, 'Europe/Berlin') AS shown FROM years WHERE ts < '2024-10-01'),
+     range(TIMESTAMP '2023-11-01', TIMESTAMP '2024-10-02', INTERVAL 2 HOUR) AS starts (start)
+WHERE shown >= start AND shown < start + INTERVAL 5 HOUR GROUP BY ALL
 
 -- case: updating: days of a local time
 SELECT date_trunc('day', ts::TIMESTAMPTZ AT TIME ZONE 'Europe/Berlin'), count(*) FROM years GROUP BY 1

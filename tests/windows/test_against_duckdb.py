@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import duckdb
@@ -12,6 +12,10 @@ import pytest
 
 from support.engine import Engine
 from support.sql_cases import TABLES, WINDOWS, compile_script, read_cases, table_rows
+from tailrace.worker import chain
+from tailrace.worker.operators import session_aggregate, window_aggregate
+from tailrace.worker.state.limits import Limits
+from tailrace.worker.state.store import StateStore
 
 SCRIPT = f"""
 {TABLES.replace("'2' MINUTE", "'4' SECOND")}
@@ -75,7 +79,7 @@ def rows_of(batch):
 
 
 @pytest.mark.parametrize("case", read_cases(Path(__file__).with_name("cases.sql")))
-def test_a_case_gives_the_batch_answer(case, request, tmp_path):
+def test_a_case_gives_the_batch_answer(case, request, tmp_path, monkeypatch):
     query, batch_query = case.split("-- batch")
     expected = reference().sql(batch_query).to_arrow_table()
     columns = ", ".join(f"c{place}" for place in range(expected.num_columns))
@@ -84,7 +88,12 @@ def test_a_case_gives_the_batch_answer(case, request, tmp_path):
     assert is_updating == request.node.callspec.id.startswith("updating")
     assert expected.num_rows
 
-    for batch_rows, before, after in ((19, 1, 2), (80, 3, 1)):
+    for batch_rows, before, after in ((38, 1, 2), (110, 2, 1)):
+        if batch_rows > 75:  # What one watermark closes then takes several passes.
+            small = Limits(buffer_rows=16, bucket_rows=24)
+            monkeypatch.setattr(chain, "StateStore", partial(StateStore, limits=small))
+            for operator in (session_aggregate, window_aggregate):
+                monkeypatch.setattr(operator, "PASS_ROWS", 48)
         engine = Engine(plan, tmp_path / str(batch_rows), before)
         for start in range(0, 150, batch_rows):
             for name in engine.tables:

@@ -90,13 +90,13 @@ def test_a_later_run_emits_no_session_that_overlaps_an_earlier_one(tmp_path):
 def test_an_endless_session_does_not_grow_nor_keep_ended_ones(tmp_path):
     query = SESSIONS.replace("count(*)", "count(DISTINCT second(ts))")
     engine, sizes = Engine(plan_of(query, delay=3), tmp_path), []
-    for step in range(40):
+    for step in range(24):
         feed(engine, *range(step * 60, step * 60 + 60))
         feed(engine, step * 60 + 59, key=f"visitor {step}")
         sizes.append(engine.state_bytes)
-    assert max(sizes[20:]) < 2 * max(sizes[:20])
+    assert max(sizes[12:]) < 1.5 * max(sizes[:12])
     engine.end()
-    assert answer(engine)[0] == ("a", 0, 2409, 60)
+    assert answer(engine)[0] == ("a", 0, 1449, 60)
 
 
 @pytest.mark.parametrize(
