@@ -15,6 +15,7 @@ from tailrace.worker.exchange import Exchange
 from tailrace.worker.preparation import watch_for_splits
 from tailrace.worker.receiver import receive
 from tailrace.worker.sinks import Sinks
+from tailrace.worker.sources.processing_clock import closed_until_us
 from tailrace.worker.sources.task import SourceOrder, SourceTask
 from tailrace.worker.state.budget import Budget
 from tailrace.worker.state.limits import Limits
@@ -136,7 +137,8 @@ class Deployment:
             if task in self._source_orders:
                 base_folder = self._deploy.job.plan.base_folder
                 orders = self._source_orders[task]
-                source = SourceTask(chain, base_folder, orders, self._supervisor.report)
+                closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
+                source = SourceTask(chain, base_folder, orders, self._supervisor.report, closed_us)
                 self._sources.append(source)
                 work = source.run
             else:

@@ -20,6 +20,7 @@ from tailrace.worker.operators.reject_late import RejectLate
 from tailrace.worker.operators.remember import Remember
 from tailrace.worker.operators.running_over import OverByArrival, OverByTime
 from tailrace.worker.operators.second_chance import SecondChance
+from tailrace.worker.operators.session_aggregate import SessionAggregate
 from tailrace.worker.operators.temporal_join import TemporalJoin
 from tailrace.worker.operators.top_n import LocalTopN, TopN
 from tailrace.worker.operators.unnest import Unnest
@@ -48,6 +49,8 @@ def build_operator(node: Node, context: Context) -> Operator:
             return PaneAggregate(node)
         case "window_aggregate":
             return WindowAggregate(node, context.store)
+        case "session_aggregate":
+            return SessionAggregate(node, context.store)
         case "partial_aggregate":
             return PartialAggregate(node)
         case "group_aggregate":
