@@ -14,6 +14,7 @@ from tailrace.cli.script import (
     Script,
     SetOption,
     StateDirOption,
+    UdfOption,
 )
 from tailrace.cli.signals import StopSignals
 from tailrace.cli.values import seconds_in, storage_url
@@ -31,6 +32,7 @@ def run(
     file: FileArgument = None,
     inline: InlineOption = None,
     sets: SetOption = None,
+    udfs: UdfOption = None,
     parallelism: Annotated[
         int | None,
         typer.Option(
@@ -40,7 +42,10 @@ def run(
     workers: Annotated[
         int | None,
         typer.Option(
-            min=1, max=MAX_PARALLELISM, help="Worker processes.", show_default="run in this process"
+            min=1,
+            max=MAX_PARALLELISM,
+            help="Worker processes.",
+            show_default="none, or with --udf one for each slot",
         ),
     ] = None,
     name: Annotated[
@@ -78,7 +83,9 @@ def run(
         raise UsageError(f"--workers {workers} needs a --parallelism of at least {workers}.")
     interval = seconds_in("--checkpoint-interval", checkpoint_interval)
     url = storage_url(checkpoint_url) if checkpoint_url else None
-    plan = script.compile(sets, output or (Output.TABLE if sys.stdout.isatty() else Output.JSON))
+    plan = script.compile(
+        sets, udfs, output or (Output.TABLE if sys.stdout.isatty() else Output.JSON)
+    )
 
     from tailrace.cli.session import run_in_terminal
     from tailrace.controller.protocol.records import Settings
@@ -98,7 +105,8 @@ def run(
         name=name or ("select" if plan.bare_select else script.default_name),
         settings=settings,
         state_dir=state_dir,
-        workers=workers,
+        # Threads that run Python would take turns.
+        workers=workers or (parallelism if plan.udf_files else None),
         fresh=fresh,
         allow_state_loss=allow_state_loss,
     )

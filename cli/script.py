@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tailrace.dataflow.errors import UsageError
+from tailrace.udf_files import read_udf_files
 
 if TYPE_CHECKING:
     from tailrace.protos.plan_pb2 import Plan
@@ -23,6 +24,10 @@ InlineOption = Annotated[
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="The value of ${NAME} in the script."),
+]
+UdfOption = Annotated[
+    list[Path] | None,
+    typer.Option("--udf", metavar="FILE.py", help="A file of Python functions. Repeat for more."),
 ]
 StateDirOption = Annotated[
     Path, typer.Option(metavar="DIR", help="Where pipelines keep their history and checkpoints.")
@@ -55,7 +60,9 @@ class Script:
             raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
         return cls(text, str(file), re.sub(r"^[.-]|[^\w.-]", "_", file.stem))
 
-    def compile(self, assignments: list[str] | None, output: str = "json") -> "Plan":
+    def compile(
+        self, assignments: list[str] | None, udfs: list[Path] | None, output: str = "json"
+    ) -> "Plan":
         from tailrace.compiler import compile_sql
 
         return compile_sql(
@@ -64,6 +71,7 @@ class Script:
             base_folder=os.getcwd(),
             variables=variables_in(assignments),
             output=output,
+            udf_files=read_udf_files(udfs or []),
         )
 
 

@@ -21,7 +21,14 @@ from tailrace.cli.options import (
     UrlOption,
 )
 from tailrace.cli.printing import print_json, printable
-from tailrace.cli.script import FileArgument, InlineOption, Script, SetOption, variables_in
+from tailrace.cli.script import (
+    FileArgument,
+    InlineOption,
+    Script,
+    SetOption,
+    UdfOption,
+    variables_in,
+)
 from tailrace.cli.values import seconds_in
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.machine import MAX_PARALLELISM
@@ -39,6 +46,7 @@ def submit(
         str | None, typer.Option(help="The pipeline's name.", show_default="the file's stem")
     ] = None,
     sets: SetOption = None,
+    udfs: UdfOption = None,
     parallelism: ParallelismOption = None,
     checkpoint_interval: IntervalOption = None,
     keep_checkpoints: KeepCheckpointsOption = None,
@@ -55,6 +63,7 @@ def submit(
         script.text,
         filename=script.filename,
         variables=variables_in(sets),
+        udfs=udfs or None,
         parallelism=parallelism,
         checkpoint_interval=checkpoint_interval,
         keep_checkpoints=keep_checkpoints,
@@ -70,6 +79,7 @@ def update(
     file: FileArgument = None,
     inline: InlineOption = None,
     sets: SetOption = None,
+    udfs: UdfOption = None,
     parallelism: ParallelismOption = None,
     checkpoint_interval: IntervalOption = None,
     keep_checkpoints: KeepCheckpointsOption = None,
@@ -87,6 +97,7 @@ def update(
         script.text if script else None,
         filename=script.filename if script else None,
         variables=variables_in(sets),
+        udfs=udfs or None,
         parallelism=parallelism,
         checkpoint_interval=checkpoint_interval,
         keep_checkpoints=keep_checkpoints,

@@ -47,13 +47,16 @@ def _refusals(table: TableCounts) -> str:
         (table.bad_dropped, "bad", "dropped"),
     )
     parts = [f"{count_rows(count, kind)} {fate}" for count, kind, fate in kinds if count]
+    if not table.read:  # Behind an aggregate or a join, rows are counted under their step.
+        return f"Step {table.table}: {', '.join(parts)}."
     return f"Table {table.table}: {', '.join(parts)}, of {table.read:,} read."
 
 
 def _where_rejects_are(request: RunRequest, run: LocalRun) -> list[str]:
     if request.settings.plan.bare_select:
         shown = [
-            shorten(f"  {r['position']}: {r['detail']}") for r in run.first_rejects(_REJECTS_SHOWN)
+            shorten(f"  {r['position'] or r['row']}: {r['detail']}")
+            for r in run.first_rejects(_REJECTS_SHOWN)
         ]
         return [*shown, "A bare SELECT keeps no rejects. To keep them all, INSERT into a table."]
     command = ["tailrace", "rejects", request.name, "--state-dir", str(request.state_dir)]

@@ -3,10 +3,12 @@
 import os
 import sys
 from collections.abc import Mapping
+from datetime import timedelta
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
 from tailrace.protos.plan_pb2 import Plan
+from tailrace.protos.udf_pb2 import UdfFile
 
 
 def compile_sql(
@@ -16,24 +18,36 @@ def compile_sql(
     base_folder: str,
     variables: Mapping[str, str],
     output: str = "json",
+    udf_files: Mapping[str, str] | None = None,
 ) -> Plan:
-    """Compile a script, or raise CompileError. `output` is the format of a bare SELECT's rows."""
+    """Compile a script, or raise CompileError. `output` is the format of a bare SELECT's rows.
+
+    `udf_files` holds the source of each Python file by its name. A fault in one is a UsageError.
+    """
     # Imported here so that whoever only explains a stored plan does not wait for sqlglot.
+    from tailrace.compiler import udfs
     from tailrace.compiler.bind.script import bind_script
     from tailrace.compiler.lower import lower
     from tailrace.compiler.rules import rewrite
     from tailrace.compiler.syntax.statements import Select, parse_script
+    from tailrace.dataflow.udfs import inspection
 
     # Never lowered again: another thread may be compiling.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), limits.PYTHON_FRAMES))
     base_folder = os.path.abspath(base_folder)
     try:
         statements = parse_script(text, variables)
-        writes, _settings = bind_script(statements, text, base_folder, output)
+        files = [UdfFile(name=name, source=source) for name, source in (udf_files or {}).items()]
+        with udfs.declared(inspection.inspect_files(files)):
+            writes, settings = bind_script(statements, text, base_folder, output)
+            nodes = lower(rewrite(writes))
         return Plan(
-            nodes=lower(rewrite(writes)),
+            nodes=nodes,
             base_folder=base_folder,
             bare_select=isinstance(statements[-1], Select),
+            state_ttl_us=(settings.state_ttl or timedelta()) // timedelta(microseconds=1),
+            rejects_failed_rows=settings.on_error == "reject",
+            udf_files=files,
         )
     except Mistake as mistake:
         raise mistake.located(text, filename) from None

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from tailrace.compiler import types
+from tailrace.compiler import types, udfs
 from tailrace.dataflow.duck import quote_name
 
 # Scripts may hold no NUL, so no string or name can be mistaken for a column's place.
@@ -59,6 +59,7 @@ class Scalar:
         return self.template if self.column or self == NULL else f"({self.template})"
 
     def sql(self, names: Mapping[Column, str]) -> str:
+        udfs.refuse_calls(self.template, "here")
         quoted = {column.meaning: quote_name(names[column]) for column in self.reads}
         return _PLACE.sub(lambda place: quoted[place[1]], self.template)
 
@@ -81,6 +82,11 @@ def combine(template: str, type: pa.DataType, *parts: Scalar, volatile: bool = F
     """A scalar whose template was put together from those of `parts`."""
     reads = tuple(dict.fromkeys(column for part in parts for column in part.reads))
     return Scalar(template, type, reads, volatile or any(part.volatile for part in parts))
+
+
+def columns_in(template: str, candidates: Iterable[Column]) -> tuple[Column, ...]:
+    by_meaning = {column.meaning: column for column in candidates}
+    return tuple(by_meaning[meaning] for meaning in dict.fromkeys(_PLACE.findall(template)))
 
 
 def cast(value: Scalar, target: pa.DataType) -> Scalar:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tailrace/protos/udf.proto\x12\x08tailrace\"\'\n\x07UdfFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\"\x0c\n\nPythonCallb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tailrace/protos/udf.proto\x12\x08tailrace\"\'\n\x07UdfFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\"P\n\nPythonCall\x12\x10\n\x08\x66unction\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x03(\t\x12\r\n\x05guard\x18\x03 \x01(\t\x12\x0e\n\x06passed\x18\x04 \x03(\t\"f\n\x0bPythonShape\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x13\n\x0bis_optional\x18\x02 \x01(\x08\x12\x0c\n\x04name\x18\x03 \x01(\t\x12&\n\x07members\x18\x04 \x03(\x0b\x32\x15.tailrace.PythonShape\"\xa9\x01\n\x0cUdfSignature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05place\x18\x02 \x01(\t\x12\x14\n\x0cis_aggregate\x18\x03 \x01(\x08\x12)\n\nparameters\x18\x04 \x03(\x0b\x32\x15.tailrace.PythonShape\x12\x16\n\x0erequired_count\x18\x05 \x01(\r\x12\x13\n\x0bis_variadic\x18\x06 \x01(\x08\x12\x0e\n\x06result\x18\x07 \x01(\x0c\"l\n\rUdfInspection\x12 \n\x05\x66iles\x18\x01 \x03(\x0b\x32\x11.tailrace.UdfFile\x12*\n\nsignatures\x18\x02 \x03(\x0b\x32\x16.tailrace.UdfSignature\x12\r\n\x05\x65rror\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,5 +34,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_UDFFILE']._serialized_start=39
   _globals['_UDFFILE']._serialized_end=78
   _globals['_PYTHONCALL']._serialized_start=80
-  _globals['_PYTHONCALL']._serialized_end=92
+  _globals['_PYTHONCALL']._serialized_end=160
+  _globals['_PYTHONSHAPE']._serialized_start=162
+  _globals['_PYTHONSHAPE']._serialized_end=264
+  _globals['_UDFSIGNATURE']._serialized_start=267
+  _globals['_UDFSIGNATURE']._serialized_end=436
+  _globals['_UDFINSPECTION']._serialized_start=438
+  _globals['_UDFINSPECTION']._serialized_end=546
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ from tailrace.dataflow.errors import (
     UsageError,
     WaitTimeoutError,
 )
+from tailrace.decorators import udaf, udf
 
 if TYPE_CHECKING:
     from tailrace.client import Client
@@ -20,6 +21,8 @@ __all__ = [
     "TailraceError",
     "UsageError",
     "WaitTimeoutError",
+    "udaf",
+    "udf",
 ]
 
 

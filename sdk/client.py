@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from tailrace.connection import Connection, UnreachableError
 from tailrace.dataflow.errors import TailraceError, UsageError, WaitTimeoutError
+from tailrace.udf_files import UdfFiles, read_udf_files
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
 STATUSES = (
@@ -33,6 +34,7 @@ class Options(TypedDict, total=False):
     variables: Mapping[str, str] | None
     base_folder: str | None
     filename: str | None
+    udfs: UdfFiles | None
 
 
 class Client:
@@ -72,7 +74,7 @@ class Client:
         self, name: str, query: str, *, wait: bool = True, **options: Unpack[Options]
     ) -> Json:
         """Relative paths in the query start from this process's folder."""
-        body = {"name": name, "query": query, "base_folder": os.getcwd(), **options}
+        body = {"name": name, "query": query, "base_folder": os.getcwd(), **_as_json(options)}
         return self._running(self._connection.call("POST", "/pipelines", body), wait)
 
     def update(
@@ -84,15 +86,21 @@ class Client:
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Json:
-        """Change what is given, and keep the rest."""
+        """Change what is given, and keep the rest. `udfs` replaces all the earlier files."""
         folder = None if query is None else os.getcwd()
         body = {"query": query, "base_folder": folder, "allow_state_loss": allow_state_loss}
-        status = self._connection.call("PATCH", _path(name), body | options)
+        status = self._connection.call("PATCH", _path(name), body | _as_json(options))
         return self._resized(status, options.get("parallelism"), wait)
 
-    def validate(self, query: str, variables: Mapping[str, str] | None = None) -> str:
+    def validate(
+        self, query: str, variables: Mapping[str, str] | None = None, udfs: UdfFiles | None = None
+    ) -> str:
         """The query's plan, as `tailrace explain` shows it."""
-        body = {"query": query, "variables": variables, "base_folder": os.getcwd()}
+        body = {
+            "query": query,
+            "base_folder": os.getcwd(),
+            **_as_json({"variables": variables, "udfs": udfs}),
+        }
         return str(self._connection.call("POST", "/validate", body)["plan"])
 
     def stop(
@@ -209,6 +217,13 @@ class Client:
                 raise WaitTimeoutError(f"Gave up waiting after {timeout:g} s. {news}")
             time.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_POLL_SECONDS)
+
+
+def _as_json(options: Options) -> Json:
+    if (udfs := options.get("udfs")) is None:
+        return dict(options)
+    files = [{"name": name, "source": source} for name, source in read_udf_files(udfs).items()]
+    return {**options, "udfs": files}
 
 
 def _path(name: str) -> str:

@@ -1,22 +1,85 @@
 """Scalar SQL over a batch, in one DuckDB call."""
 
+import re
 from collections.abc import Sequence
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import duck
+from tailrace.dataflow.buffers import as_bools
+from tailrace.dataflow.schemas import joined
+from tailrace.dataflow.text import shorten
+from tailrace.worker.failed_rows import NONE_FAILED, Failed, PartFailed, in_parts
+
+# DuckDB gives a reason only by failing a whole call, which costs a millisecond.
+_REASONS_PER_BATCH = 20
+_ERROR_CALL = re.compile(r"""('[^']*'|"[^"]*")|\berror\(""", re.IGNORECASE)
+# TRY refuses error(), which is volatile. This fails too, and also takes any type.
+_FAILING_MACRO = (
+    'CREATE TEMP MACRO IF NOT EXISTS __fail(message) AS CAST(CAST(message AS VARCHAR) AS "NULL")'
+)
 
 
 class Expressions:
     def __init__(self, sqls: Sequence[str], reads: Sequence[str], predicate: str = "") -> None:
         self._reads = list(reads)
+        self._sqls, self._predicate = list(sqls), predicate
         columns = ", ".join(f"{sql} AS _{index}" for index, sql in enumerate(sqls))
         self._query = f"SELECT {columns} FROM input" + (f" WHERE {predicate}" if predicate else "")
 
     def evaluate(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """One column for each expression. Raises duckdb.Error if any row fails."""
         return duck.query(self._query, batch.select(self._reads))
+
+    def attempt(self, batch: pa.RecordBatch, *, finds_all: bool) -> tuple[list[pa.Array], Failed]:
+        """The columns for the rows that do not fail, and the others. It may stop at the first."""
+        try:
+            return self.evaluate(batch).columns, NONE_FAILED
+        except duckdb.Error:
+            caught = self._caught_by_try(batch) if finds_all else NONE_FAILED
+        others = np.delete(np.arange(batch.num_rows), caught.rows)
+        if not len(others):
+            return [], caught
+        rest = batch.take(others) if batch.num_columns else batch.slice(0, len(others))
+
+        def compute(start: int, end: int) -> pa.RecordBatch:
+            try:
+                return self.evaluate(rest.slice(start, end - start))
+            except duckdb.Error as error:
+                raise PartFailed(_detail(error)) from None
+
+        parts, failed = in_parts(compute, len(others), finds_all=finds_all)
+        return joined(parts).columns if parts else [], caught + failed.among(others)
+
+    def _caught_by_try(self, batch: pa.RecordBatch) -> Failed:
+        """Most failing rows, in a call for each expression. TRY takes no volatile one."""
+        duck.connection().execute(_FAILING_MACRO)
+        caught, predicate = NONE_FAILED, self._predicate
+        tests = [(predicate, f"CASE WHEN {predicate} THEN true ELSE false END")] * bool(predicate)
+        for sql in self._sqls:
+            test = f"({sql}) IS NULL"
+            tests += [
+                (sql, f"CASE WHEN {predicate} THEN {test} ELSE false END" if predicate else test)
+            ]
+        for sql, test in tests:
+            catchable = _ERROR_CALL.sub(lambda found: found[1] or "__fail(", test)
+            try:
+                fails = Expressions([f"TRY({catchable}) IS NULL"], self._reads).evaluate(batch)
+            except duckdb.Error:
+                continue
+            rows = np.setdiff1d(np.flatnonzero(as_bools(fails.column(0))), caught.rows)
+            caught += Failed(rows, pa.repeat(f"An expression failed: {shorten(sql)}", len(rows)))
+        return self._with_reasons(batch, caught)
+
+    def _with_reasons(self, batch: pa.RecordBatch, caught: Failed) -> Failed:
+        first = caught.details[:_REASONS_PER_BATCH].to_pylist()
+        for place, row in enumerate(caught.rows[:_REASONS_PER_BATCH]):
+            if error := self._failure(batch.slice(row, 1)):
+                first[place] = _detail(error)
+        details = [pa.array(first, pa.string()), caught.details[_REASONS_PER_BATCH:]]
+        return Failed(caught.rows, pa.concat_arrays(details))
 
     def first_failure(self, batch: pa.RecordBatch, error: duckdb.Error) -> tuple[int | None, str]:
         """Bisect a batch that raised `error` for its first failing row, and give the reason.
@@ -39,3 +102,7 @@ class Expressions:
         except duckdb.Error as error:
             return error
         return None
+
+
+def _detail(error: duckdb.Error) -> str:
+    return f"An expression failed: {shorten(duck.plain_message(error))}"

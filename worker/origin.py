@@ -44,6 +44,9 @@ class Origin:
     def reject_bad(self, rows: Int64s, details: pa.Array) -> None:
         self._reject(self.rejects.bad, rows, details)
 
+    def reject_failed(self, rows: Int64s, details: pa.Array) -> None:
+        self._reject(self.rejects.failed, rows, details)
+
     def name_row(self, row: int) -> str:
         positions, texts = self.chunk.describe(self.records[row : row + 1])
         return f"table {self.rejects.table}, at {positions[0]}: {shorten(str(texts[0]))}"

@@ -29,12 +29,16 @@ class Rejects:
         self._keep("late", chunk, records, details)
         self._counts.late += len(records)
 
+    def failed(self, chunk: Chunk, records: Int64s, details: pa.Array) -> None:
+        """Keep records as bad data, whatever the policy."""
+        self._keep("bad_data", chunk, records, details)
+        self._counts.bad_rejected += len(records)
+
     def bad(self, chunk: Chunk, records: Int64s, details: pa.Array) -> None:
         if self._policy == Source.DROP:
             self._counts.bad_dropped += len(records)
         elif self._policy == Source.REJECT:
-            self._keep("bad_data", chunk, records, details)
-            self._counts.bad_rejected += len(records)
+            self.failed(chunk, records, details)
         else:
             positions, rows = chunk.describe(records[:1])
             raise TailraceError(
@@ -46,9 +50,7 @@ class Rejects:
 
     def _keep(self, reason: str, chunk: Chunk, records: Int64s, details: pa.Array) -> None:
         positions, rows = chunk.describe(records)
-        for value, reference in secrets.substitutions():
-            positions = pc.replace_substring(positions, value, reference)
-            details = pc.replace_substring(details, value, reference)
+        positions, details = _redacted(positions), _redacted(details)
         labels = [pa.repeat(label, len(records)) for label in (reason, self.table)]
         self._writer.write(pa.record_batch([*labels, positions, rows, details], REJECTS_SCHEMA))
 
@@ -58,11 +60,17 @@ def keep_derived(
 ) -> None:
     """Keep rows that a step of the plan computed, under that step's name."""
     labels = [pa.repeat(label, rows.num_rows) for label in (reason, counts.table, "")]
-    writer.write(pa.record_batch([*labels, as_json(rows), details], REJECTS_SCHEMA))
+    writer.write(pa.record_batch([*labels, as_json(rows), _redacted(details)], REJECTS_SCHEMA))
     if reason == "late":
         counts.late += rows.num_rows
     else:
         counts.bad_rejected += rows.num_rows
+
+
+def _redacted(texts: pa.Array) -> pa.Array:
+    for value, reference in secrets.substitutions():
+        texts = pc.replace_substring(texts, value, reference)
+    return texts
 
 
 def as_json(rows: pa.RecordBatch) -> pa.Array:

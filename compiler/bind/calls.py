@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from sqlglot import exp
 
+from tailrace.compiler import udfs
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.nodes import SPAN, start_of
 
@@ -87,7 +88,7 @@ def respelled(node: exp.Expr) -> exp.Expr:
         node = _with_order_inside(node)
     if not isinstance(node, exp.Anonymous):
         return node
-    name = _SYNONYMS.get(node.name.lower(), node.name.lower())
+    name = _own_name(node)
     if is_windowed:
         windowed = WindowCall(this=name, expressions=node.expressions)
         windowed.meta[SPAN] = (start_of(node), 0)
@@ -100,6 +101,12 @@ def respelled(node: exp.Expr) -> exp.Expr:
     if name != node.name.lower():
         node.set("this", name)
     return node
+
+
+def _own_name(call: exp.Expr) -> str:
+    """A Python function hides any other of its name."""
+    name = call.name.lower()
+    return udfs.PREFIX + name if name in udfs.by_name() else _SYNONYMS.get(name, name)
 
 
 def is_part_of_call(node: exp.Expr) -> bool:
@@ -125,7 +132,7 @@ def _is_before_over(node: exp.Expr) -> bool:
 
 def _with_order_inside(within: exp.WithinGroup) -> exp.Expr:
     call, order = within.this, within.expression
-    name = _SYNONYMS.get(call.name.lower(), call.name.lower())
+    name = _own_name(call)
     if name in ("quantile_cont", "quantile_disc", "approx_quantile", "mode"):
         if len(order.expressions) != 1:
             raise Mistake(f"{call.name} is ordered by one value.", start_of(order))

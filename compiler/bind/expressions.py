@@ -9,14 +9,23 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, UnsupportedError
 from sqlglot.generators.duckdb import DuckDBGenerator
 
-from tailrace.compiler import types
-from tailrace.compiler.bind import functions
+from tailrace.compiler import templates, types, udfs
+from tailrace.compiler.bind import functions, python_calls
 from tailrace.compiler.bind.names import Bound, bound, is_volatile, resolve, scalar_of
 from tailrace.compiler.bind.structs import named_like
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.peers import translation
 from tailrace.compiler.peers.calls import Call, fill
-from tailrace.compiler.scalars import NULL, Scalar, cast, combine, name_columns, schema_of
+from tailrace.compiler.scalars import (
+    NULL,
+    Column,
+    Scalar,
+    cast,
+    combine,
+    digest,
+    name_columns,
+    schema_of,
+)
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.parser import DIALECT
 from tailrace.connectors.registry import suggest
@@ -129,21 +138,33 @@ def to_scalar(resolved: exp.Expr, place: str) -> Scalar:
     for node in reversed(list(holder.bfs())):  # Inner ones first.
         if isinstance(node, exp.Cast):
             _check_cast(node)
+        elif isinstance(node, exp.Anonymous) and (udf := udfs.called(node.name)):
+            _bind_python_call(node, udf)
         elif isinstance(node, exp.Anonymous) and node.name in translation.FORMS:
             _translate(node)
         elif isinstance(node, exp.Interval):
             _check_literal(node)
         else:
             _convert_text_operands(node)
-    tree = without_parentheses(holder)
+    return _typed(without_parentheses(holder), start_of(resolved))
+
+
+def _typed(tree: exp.Expr, at: int) -> Scalar:
     if isinstance(tree, exp.Null):
         return NULL
     if isinstance(tree, Bound):
         return tree.scalar
 
-    untyped = _untyped(tree)
-    computed = _type_of(tree)
-    column_type = _column_type(computed, start_of(resolved))
+    return _as_column_type(_untyped(tree), _type_of(tree), at)
+
+
+def typed_template(untyped: Scalar) -> Scalar:
+    """For a part of an expression that is known to be sound."""
+    return _as_column_type(untyped, _computed_type(untyped), 0)
+
+
+def _as_column_type(untyped: Scalar, computed: DuckDBPyType, at: int) -> Scalar:
+    column_type = _column_type(computed, at)
     template, type_name = untyped.template, types.sql_name(column_type)
     if str(computed) != type_name:
         template = f"CAST({template} AS {type_name})"
@@ -163,6 +184,7 @@ def to_predicate(resolved: exp.Expr, place: str) -> Scalar:
 
 def constant(written: exp.Expr, place: str) -> pa.Scalar:
     value = to_scalar(resolve(written, None), place)
+    udfs.refuse_calls(value.template, f"for {place}", "Write a constant.")
     if value.volatile:
         raise Mistake(f"{place.capitalize()} must be a constant.", start_of(written))
     return _evaluate(value.template, written)
@@ -200,7 +222,21 @@ def _untyped(node: exp.Expr) -> Scalar:
 
 
 def _bind(node: exp.Expr) -> DuckDBPyType:
-    value = _untyped(node)
+    return _computed_type(_with_columns_for_calls(_untyped(node)))
+
+
+def _with_columns_for_calls(value: Scalar) -> Scalar:
+    """DuckDB knows no Python function, so a column of its type stands in for each call."""
+    if templates.CALL_MARK in value.template:
+        for call in templates.outermost_calls(templates.parse(value.template)):
+            udf = udfs.by_name()[call.function or ""]
+            result = Column(digest("result", udf.name), udf.name, udf.result_type).value
+            template = value.template.replace(str(call), result.template, 1)
+            value = combine(template, value.type, value, result)
+    return value
+
+
+def _computed_type(value: Scalar) -> DuckDBPyType:
     names = name_columns(value.reads)
     schema = schema_of(names) if names else pa.schema([("_", pa.null())])
     # Registers `input` as the worker will, so that the columns have the same types.
@@ -257,6 +293,29 @@ def _operand_type(node: exp.Expr) -> pa.DataType | None:
         return types.column_type(_duck_type(node.to) if isinstance(node, exp.Cast) else _bind(node))
     except (duckdb.Error, types.UnsupportedType):
         return None
+
+
+def _bind_python_call(call: exp.Anonymous, udf: udfs.Udf) -> None:
+    at = start_of(call)
+    if call.find_ancestor(exp.Lambda, exp.Comprehension):
+        raise Mistake(
+            f"The Python function {udf.name} cannot be called in a lambda or a comprehension.",
+            at,
+            "Give it the whole list, or UNNEST the list first.",
+        )
+    if _is_guarded(call):
+        raise Mistake(
+            f"TRY cannot catch the exceptions of the Python function {udf.name}.",
+            at,
+            "Catch them in Python, or SET on_error = 'reject'.",
+        )
+    parameters, arguments = python_calls.parameters_for(udf, call.expressions, at), []
+    for parameter, written in zip(parameters, call.expressions, strict=True):
+        value = _typed(without_parentheses(written), start_of(written))
+        arguments.append(python_calls.fitted(udf, parameter, value, written))
+        if written.is_string:
+            _evaluate(arguments[-1].template, written)
+    call.replace(bound(python_calls.python_call(udf, arguments, at), call))
 
 
 def _translate(call: exp.Anonymous) -> None:

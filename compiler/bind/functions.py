@@ -4,6 +4,7 @@ import enum
 import re
 from functools import cache
 
+from tailrace.compiler import udfs
 from tailrace.compiler.peers import translation
 from tailrace.dataflow import duck
 
@@ -61,6 +62,8 @@ def _catalogue() -> tuple[dict[str, Kind], dict[str, str]]:
 
 
 def kind_of(name: str) -> Kind | None:
+    if udf := udfs.called(name):
+        return Kind.AGGREGATE if udf.signature.is_aggregate else Kind.SCALAR
     if name in ("count", "sum", "min", "max", "avg"):  # Most scripts then need no catalogue.
         return Kind.AGGREGATE
     kinds, macros = _catalogue()
@@ -80,4 +83,4 @@ def in_duckdb(name: str) -> bool:
 def callable_names() -> list[str]:
     kinds, _ = _catalogue()
     own = [name for name, kind in kinds.items() if kind <= Kind.AGGREGATE and name[0].isalpha()]
-    return [*own, *translation.FORMS]
+    return [*own, *translation.FORMS, *udfs.by_name()]

@@ -4,12 +4,29 @@ from collections.abc import Sequence
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.lower import aggregates, changes, joins, ranking, stateless, windows
+from tailrace.compiler.lower import (
+    aggregates,
+    changes,
+    joins,
+    python_calls,
+    ranking,
+    stateless,
+    windows,
+)
 from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation
 from tailrace.compiler.relations import Relation, Write, inputs_first
 from tailrace.protos import plan_pb2 as pb
 
-__all__ = ["aggregates", "changes", "joins", "lower", "ranking", "stateless", "windows"]
+__all__ = [
+    "aggregates",
+    "changes",
+    "joins",
+    "lower",
+    "python_calls",
+    "ranking",
+    "stateless",
+    "windows",
+]
 
 
 def lower(sinks: Sequence[Relation]) -> list[pb.Node]:

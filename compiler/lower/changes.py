@@ -1,5 +1,8 @@
 """Steps that only a stream of changes needs."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from tailrace.compiler.lower.stateless import projection
 from tailrace.compiler.lower.streams import (
     UNBOUNDED,
@@ -11,7 +14,7 @@ from tailrace.compiler.lower.streams import (
 )
 from tailrace.compiler.relations import by_meaning, pass_through
 from tailrace.compiler.relations.changes import FinalTable, Remember, Upsert
-from tailrace.compiler.scalars import schema_of
+from tailrace.compiler.scalars import Column, schema_of
 from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.protos import plan_pb2 as pb
 
@@ -32,16 +35,22 @@ def _upsert(upsert: Upsert, lowering: Lowering, rows: Stream) -> Stream:
 def _remember(remember: Remember, lowering: Lowering, rows: Stream) -> Stream:
     rows = lowering.pick(rows, by_meaning(remember.reads(set(remember.columns))))
     outputs = pass_through(rows.columns) | dict(remember.outputs)
-    body = pb.Node(
-        schema=schema_to_bytes(schema_of(names_of(outputs, updating=True))),
-        updating=True,
-        project=projection(rows, outputs, None),
-    )
-    meaning = (remember.rows, [column.meaning for column in remember.outputs])
-    holds = f"the volatile values of each row of ({rows.listed(rows.columns)})"
+    project, what = projection(rows, outputs, None), "the volatile values of"
+    return remembered(lowering, rows, remember.rows, list(remember.outputs), what, project=project)
+
+
+def remembered(
+    lowering: Lowering, rows: Stream, which: str, results: Sequence[Column], what: str, **body: Any
+) -> Stream:
+    """`body` is an operator that appends the `results`, and `which` a digest of the rows."""
+    columns = list(dict.fromkeys([*rows.columns, *results]))
+    schema = schema_to_bytes(schema_of(names_of(columns, updating=True)))
+    operator = pb.Remember(body=pb.Node(schema=schema, updating=True, **body))
+    meaning = (which, [column.meaning for column in results])
+    holds = f"{what} each row of ({rows.listed(rows.columns)})"
     state = lowering.state(meaning, [rows], holds, UNBOUNDED)
-    edges, operator = rows.hashed(rows.columns), pb.Remember(body=body)
-    return lowering.emit(edges, outputs, updating=True, state=state, remember=operator)
+    edges = rows.hashed(rows.columns)
+    return lowering.emit(edges, columns, updating=True, state=state, remember=operator)
 
 
 @lower_relation.register

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tailrace.compiler.relations import Relation
 from tailrace.compiler.rules.choose_clocks import choose_clocks
 from tailrace.compiler.rules.fuse_projects import fuse_projects
+from tailrace.compiler.rules.lift_python_calls import lift_python_calls
 from tailrace.compiler.rules.name_state import name_state
 from tailrace.compiler.rules.prune_columns import prune_columns
 from tailrace.compiler.rules.remember_volatile import remember_volatile
@@ -19,6 +20,7 @@ RULES = (
     split_distinct,
     split_updating_distinct,
     name_state,
+    lift_python_calls,
     prune_columns,
     choose_clocks,
     remember_volatile,

@@ -46,6 +46,7 @@ def _compile(script: Script) -> Plan:
             filename=script.filename,
             base_folder=script.base_folder or os.getcwd(),
             variables=script.variables,
+            udf_files={file.name: file.source for file in script.udfs},
         )
     except UsageError:
         raise

@@ -16,7 +16,7 @@ from tailrace.controller.protocol.events import Command, Reconfigure, Stop, Stop
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Intent, Record, Settings
 from tailrace.controller.server.compiling import Compiler
-from tailrace.controller.server.requests import Script, Submission, Update
+from tailrace.controller.server.requests import Script, Submission, UdfFile, Update
 from tailrace.controller.state_folder import check_name, no_such_pipeline
 from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.threads import run_in_own_thread
@@ -80,10 +80,13 @@ class Pipelines:
 
     async def update(self, driver: Driver, update: Update) -> None:
         before, changes = driver.state.settings, update.settings()
-        if update.query is not None or update.variables or update.base_folder:
+        is_rewritten = update.query is not None or update.udfs is not None
+        if is_rewritten or update.variables or update.base_folder:
+            files = [UdfFile(name=each.name, source=each.source) for each in before.plan.udf_files]
             script = Script(
                 query=before.query if update.query is None else update.query,
                 variables={**before.variables, **update.variables},
+                udfs=files if update.udfs is None else update.udfs,
                 base_folder=update.base_folder or before.plan.base_folder,
                 filename=update.filename,
             )

@@ -55,9 +55,26 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+class UdfFile(_Body):
+    name: Text = Field(min_length=1, max_length=4096, description="Such as 'udfs.py'.")
+    source: Text
+
+
+def _named_apart(files: list[UdfFile]) -> list[UdfFile]:
+    if len({file.name for file in files}) < len(files):
+        raise ValueError("each file needs a name of its own")
+    return files
+
+
+UdfFiles = Annotated[
+    list[UdfFile], AfterValidator(_named_apart), Field(description="Files of Python functions.")
+]
+
+
 class Script(_Body):
     query: Text
     variables: Variables = {}
+    udfs: UdfFiles = []
     base_folder: BaseFolder | None = None
     filename: Text = Field("<query>", max_length=4096, description="What errors call the query.")
 
@@ -93,10 +110,11 @@ class Submission(Tuning, Script):
 
 
 class Update(Tuning):
-    """What is left out stays as it is. Variables are added to the earlier ones."""
+    """What is left out stays as it is. Variables are added, and UDF files replaced."""
 
     query: Text | None = None
     variables: Variables = {}
+    udfs: UdfFiles | None = None
     base_folder: BaseFolder | None = None
     filename: Text = Field("<query>", max_length=4096)
     allow_state_loss: bool = False

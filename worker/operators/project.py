@@ -1,22 +1,18 @@
 """Filters rows and computes columns."""
 
-from collections.abc import Iterator
-
-import duckdb
 import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import duck
-from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
-from tailrace.dataflow.text import shorten
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.expressions import Expressions
-from tailrace.worker.operators.base import Operator, Rows
-from tailrace.worker.rejects import as_json
+from tailrace.worker.failed_rows import NONE_FAILED, Failed
+from tailrace.worker.operators.base import Rows
+from tailrace.worker.operators.fallible import Fallible
 
 
-class Project(Operator):
+class Project(Fallible):
     """Columns that are only passed on never enter DuckDB: it says which rows to take of them."""
 
     def __init__(self, node: Node) -> None:
@@ -33,34 +29,28 @@ class Project(Operator):
         reads = [*self._reads, *([self._row_number] if self._row_number else [])]
         self._expressions = Expressions(sqls, reads, spec.predicate) if sqls else None
 
-    def on_rows(self, rows: Rows) -> Iterator[Rows]:
-        computed = self._compute(rows)
+    def attempt(self, rows: Rows, *, finds_all: bool) -> tuple[Rows, Failed]:
+        computed, failed = self._compute(rows, finds_all)
+        if failed and not finds_all:
+            return rows, failed
+        if len(failed) == rows.batch.num_rows:
+            return Rows(pa.RecordBatch.from_pylist([], self._schema)), failed
         passed = Rows(rows.batch.select(self._passed), rows.origin)
         if self._row_number and len(computed[-1]) < rows.batch.num_rows:
             passed = passed.take(np.asarray(computed[-1]))
+        elif failed:
+            passed = passed.without(failed.rows)
         results = iter(computed)
         columns = [
             next(results) if column.sql else passed.batch.column(column.input)
             for column in self._columns
         ]
-        yield Rows(batch_of(columns, self._schema, passed.batch.num_rows), passed.origin)
+        return Rows(batch_of(columns, self._schema, passed.batch.num_rows), passed.origin), failed
 
-    def _compute(self, rows: Rows) -> list[pa.Array]:
+    def _compute(self, rows: Rows, finds_all: bool) -> tuple[list[pa.Array], Failed]:
         if self._expressions is None:
-            return []
+            return [], NONE_FAILED
         batch = rows.batch.select(self._reads)
         if self._row_number:
             batch = batch.append_column(self._row_number, pa.arange(0, rows.batch.num_rows))
-        try:
-            columns: list[pa.Array] = self._expressions.evaluate(batch).columns
-        except duckdb.Error as error:
-            row, reason = self._expressions.first_failure(batch, error)
-            culprit = "" if row is None else f"\n  The row: {_name_row(rows, row)}"
-            raise RowError(f"An expression failed: {shorten(reason)}{culprit}") from None
-        return columns
-
-
-def _name_row(rows: Rows, row: int) -> str:
-    if rows.origin:
-        return rows.origin.name_row(row)
-    return shorten(as_json(rows.batch.slice(row, 1))[0].as_py())
+        return self._expressions.attempt(batch, finds_all=finds_all)

@@ -2,32 +2,54 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
-from tailrace.worker.operators.base import Context, Operator, Rows, in_batches
+from tailrace.worker.operators.base import Context, Rows, in_batches
 from tailrace.worker.operators.batching import BatchingOperator
+from tailrace.worker.operators.fallible import Fallible
+from tailrace.worker.operators.unsettled import Unsettled
 from tailrace.worker.state.layout import Layout, by_place
 
 
 class Remember(BatchingOperator):
-    def __init__(self, node: Node, context: Context, body: Operator) -> None:
+    """A row that fails is not stored, so its retraction finds nothing to retract."""
+
+    def __init__(self, node: Node, context: Context, body: Fallible) -> None:
         super().__init__(node, context)
         self._body = body
         self._input_schema = schema_from_bytes(context.inputs[0].schema)
+        self._unsettled = Unsettled(self._input_schema.names[:-1], context)
         schema = by_place(self._schema.types[:-1], weighted=True)
         self._table = context.store.table(
             node.state.name, Layout(schema, len(context.input_types()))
         )
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
-        changes = changes.net()
+        changes = self._unsettled.net_with(changes)
+        if not len(changes):
+            return iter(())
         probes, batch = self._table.seek(changes.columns, len(changes))
-        results = [Changes(batch.columns[:-1], changes.weights[probes])]
-        is_new = changes.weights > 0
-        is_new[probes] = False
-        for rows in in_batches(changes.where(is_new).to_batch(self._input_schema)):
-            results += [Changes.of(each.batch, weighted=True) for each in self._body.on_rows(rows)]
+        stored = Changes.of(batch, weighted=True)
+        # Other copies of a stored row may have been rejected.
+        results = [stored.weighing(np.maximum(changes.weights[probes], -stored.weights))]
+        is_unknown = np.ones(len(changes), np.bool_)
+        is_unknown[probes] = False
+        self._unsettled.add(changes.where(is_unknown & (changes.weights < 0)))
+        new = changes.where(is_unknown & (changes.weights > 0))
+        for rows in in_batches(new.to_batch(self._input_schema)):
+            computed, failed = self._body.attempt(rows, finds_all=True)
+            results.append(Changes.of(computed.batch, weighted=True))
+            if failed:
+                failures = Changes.of(rows.batch, weighted=True).take(failed.rows)
+                self._unsettled.add(failures, failed.details)
         difference = Changes.together(*results)
         self._table.insert(difference.to_batch(self._table.layout.schema))
         return self.emit(difference)
+
+    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        yield from super().flush(is_consistent=is_consistent)
+        if is_consistent:
+            self._unsettled.settle()

@@ -1,46 +1,46 @@
 """Errors on rows that are about to be retracted.
 
 Between barriers, an updating edge can carry rows that no batch answer has: one count of a ratio
-may have arrived, and the other not yet. A row fails the pipeline only if it is there at a barrier.
+may have arrived, and the other not yet. A row's failure counts only if it is there at a barrier.
 """
 
 from collections.abc import Iterator
 
-import pyarrow as pa
-
 from tailrace.dataflow.changelog import Changes
-from tailrace.dataflow.errors import RowError
-from tailrace.worker.operators.base import Operator, Rows, in_batches
+from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.worker.operators.base import Context, Operator, Rows, in_batches
+from tailrace.worker.operators.fallible import Fallible, refuse_changes
 
 
 class SecondChance(Operator):
-    """Around an operator that keeps no state, and emits nothing for a batch that it fails on."""
+    """A retraction fails just if its row does, so it waits too and cannot overtake it."""
 
-    def __init__(self, inner: Operator, schema: pa.Schema) -> None:
+    def __init__(self, inner: Fallible, context: Context) -> None:
         self._inner = inner
-        self._schema = schema
+        self._context = context
+        self._schema = schema_from_bytes(context.inputs[0].schema)
         self._held: list[Changes] = []
-
-    @property
-    def holds_rows(self) -> bool:
-        return bool(self._held)
+        self._held_rows = 0
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
-        if not self._held:
-            try:
-                return iter(list(self._inner.on_rows(rows)))
-            except RowError:
-                if rows.origin:  # Straight from a table of changes, so it is in some answer.
-                    raise
-        # Later rows wait too, so that no retraction overtakes its row.
-        self._held.append(Changes.of(rows.batch, weighted=True))
-        if sum(map(len, self._held)) >= 4 * len(self._held[0]):
-            self._held = [Changes.together(*self._held).net()]
-        return iter(())
+        results, failed = self._inner.attempt(rows, finds_all=True)
+        if failed and rows.origin:  # Straight from a table of changes, so it is in some answer.
+            refuse_changes(rows, failed, self._context)
+        elif failed:
+            self._held.append(Changes.of(rows.batch, weighted=True).take(failed.rows))
+            self._held_rows += len(failed)
+            if self._held_rows >= 4 * len(self._held[0]):
+                self._held = [Changes.together(*self._held).net()]
+                self._held_rows = len(self._held[0])
+        yield results
 
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
-        if not self._held:
+        if not (is_consistent and self._held):
             return
-        netted, self._held = Changes.together(*self._held).net(), []
-        for rows in in_batches(netted.to_batch(self._schema)):
-            yield from self._inner.on_rows(rows) if is_consistent else self.on_rows(rows)
+        netted, self._held, self._held_rows = Changes.together(*self._held).net(), [], 0
+        # Rows before retractions, as it is the first failures of a batch that get a full reason.
+        for part in (netted.where(netted.weights > 0), netted.where(netted.weights < 0)):
+            for rows in in_batches(part.to_batch(self._schema)):
+                results, failed = self._inner.attempt(rows, finds_all=True)
+                refuse_changes(rows, failed, self._context)
+                yield results

@@ -1,0 +1,204 @@
+"""Not a rule, but a step of one: takes the Python calls out of scalars, each with its guard.
+
+    CASE WHEN a > 0 THEN f(a + 1) END
+
+becomes a column for the guard `a > 0`, one for `a + 1` where that holds, a step that calls `f`
+for those rows, and `CASE WHEN a > 0 THEN result END`.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from tailrace.compiler import templates, udfs
+from tailrace.compiler.bind import functions
+from tailrace.compiler.bind.expressions import typed_template
+from tailrace.compiler.relations import Extension, Relation
+from tailrace.compiler.relations.python_calls import CallPython
+from tailrace.compiler.scalars import Column, Scalar, columns_in, combine, digest
+from tailrace.compiler.templates import Group, Item, has_call, split, text_of
+
+_PUNCTUATION = (",", ":", ":=", "=>", "AS")
+
+
+@dataclass(frozen=True)
+class Lifted:
+    """A call whose result is a column."""
+
+    template: str
+    skips: frozenset[str]
+    result: Column
+
+
+@dataclass(frozen=True)
+class _Reach:
+    """Which rows get to a part of an expression."""
+
+    skips: tuple[str, ...] = ()
+    """Those for which none of these conditions, tested in order, is true."""
+    is_in_lambda: bool = False
+    """Conditions there are about the items of a list, so they skip no row."""
+
+    def unless(self, condition: str) -> "_Reach":
+        return self if self.is_in_lambda else replace(self, skips=(*self.skips, condition))
+
+    def only_if(self, condition: str) -> "_Reach":
+        return self.unless(f"CASE WHEN {condition} THEN false ELSE true END")
+
+    def guarded(self, template: str, otherwise: str = "NULL") -> str:
+        branches = "".join(f"WHEN {skip} THEN {otherwise} " for skip in self.skips)
+        return f"CASE {branches}ELSE {template} END" if branches else template
+
+
+class Lifter:
+    def __init__(self, relation: Relation, lifted: Sequence[Lifted] = ()) -> None:
+        """`lifted` are calls whose results the relation already has."""
+        self.relation = relation
+        self.lifted = list(lifted)
+        self._is_volatile = False
+
+    def without_calls(self, value: Scalar, *, is_tested: bool = False) -> Scalar:
+        """Over the new `relation`. If it `is_tested`, NULL and false are all the same."""
+        if templates.CALL_MARK not in value.template:
+            return value
+        self._is_volatile = value.volatile
+        template = self._expression(templates.parse(value.template), _Reach(), is_tested)
+        return self._scalar(template, value.type)
+
+    def _expression(self, items: Sequence[Item], reach: _Reach, is_tested: bool) -> str:
+        if not has_call(items):
+            return text_of(items)
+        for operator in ("OR", "AND"):
+            if len(operands := split(items, operator)) > 1:
+                return self._connected(operator, [each for _, each in operands], reach, is_tested)
+        is_alone = sum(item != " " for item in items) == 1
+        return "".join(
+            self._group(item, reach, is_tested and is_alone) if isinstance(item, Group) else item
+            for item in items
+        )
+
+    def _connected(
+        self, operator: str, operands: list[list[Item]], reach: _Reach, is_tested: bool
+    ) -> str:
+        written = []
+        for place, operand in enumerate(operands, start=1):
+            text = self._expression(operand, reach, is_tested)
+            if any(map(has_call, operands[place:])):
+                text = self._pinned(text, reach)
+                if operator == "OR":
+                    reach = reach.unless(text)
+                else:
+                    reach = reach.only_if(text) if is_tested else reach.unless(f"NOT ({text})")
+            written.append(text)
+        return operator.join(written)
+
+    def _group(self, group: Group, reach: _Reach, is_tested: bool) -> str:
+        if not group.has_call:
+            return str(group)
+        if group.function:
+            return self._call(group.function, group, reach).value.template
+        match group.opener.lower():
+            case "case":
+                inner = self._case(group.items, reach)
+            case "if(":
+                inner = self._if([each for _, each in split(group.items, ",")], reach)
+            case "coalesce(" | "ifnull(":
+                inner = self._coalesce([each for _, each in split(group.items, ",")], reach)
+            case _:
+                inner = self._listed(group.items, reach, is_tested)
+        return group.opener + inner + group.closer
+
+    def _listed(self, items: Sequence[Item], reach: _Reach, is_tested: bool) -> str:
+        parts, written = split(items, *_PUNCTUATION), []
+        for separator, part in parts:
+            if "lambda" in part:
+                reach = replace(reach, is_in_lambda=True)
+            written += [separator, self._expression(part, reach, is_tested and len(parts) == 1)]
+        return "".join(written)
+
+    def _case(self, items: Sequence[Item], reach: _Reach) -> str:
+        (_, written_subject), *parts = split(items, "WHEN", "THEN", "ELSE")
+        subject = self._pinned(self._expression(written_subject, reach, False), reach)
+        written, condition, is_simple = [subject], "", bool(subject.strip())
+        for word, part in parts:
+            if word == "WHEN":
+                text = self._pinned(self._expression(part, reach, not is_simple), reach)
+                condition = f"({subject}) = ({text})" if is_simple else text
+            elif word == "THEN":
+                text = self._expression(part, reach.only_if(condition), False)
+                reach = reach.unless(condition)
+            else:
+                text = self._expression(part, reach, False)
+            written += [word, text]
+        return "".join(written)
+
+    def _if(self, arguments: list[list[Item]], reach: _Reach) -> str:
+        condition = self._pinned(self._expression(arguments[0], reach, True), reach)
+        branches = zip(
+            arguments[1:], (reach.only_if(condition), reach.unless(condition)), strict=False
+        )
+        return ",".join([condition, *(self._expression(*each, False) for each in branches)])
+
+    def _coalesce(self, arguments: list[list[Item]], reach: _Reach) -> str:
+        written = []
+        for argument in arguments:
+            written.append(self._pinned(self._expression(argument, reach, False), reach))
+            reach = reach.unless(f"({written[-1]}) IS NOT NULL")
+        return ",".join(written)
+
+    def _call(self, function: str, call: Group, reach: _Reach) -> Column:
+        written = [each for _, each in split(call.items, ",") if each]
+        arguments = [self._expression(each, reach, False).strip() for each in written]
+        template, skips = templates.call_template(function, arguments), frozenset(reach.skips)
+        for earlier in [] if self._varies(template) else self.lifted:
+            if earlier.template == template and earlier.skips <= skips:
+                return earlier.result
+
+        guard = None
+        if skips:
+            guard = self._column(self._scalar(reach.guarded("true", "false"), pa.bool_()), "called")
+        columns = tuple(self._argument(each, guard) for each in arguments)
+        kind = udfs.by_name()[function].result_type
+        inputs = [each and each.meaning for each in (guard, *columns)]
+        result = Column(digest("python", function, str(kind), inputs), function, kind)
+        if result not in self.relation.columns:
+            passed = self.relation.columns
+            self.relation = CallPython((self.relation,), passed, function, columns, guard, result)
+        self.lifted.append(Lifted(template, skips, result))
+        return result
+
+    def _argument(self, template: str, guard: Column | None) -> Column:
+        value = self._typed(template)
+        if guard and not value.column:
+            guarded = f"CASE WHEN {guard.value.template} THEN {value.template} END"
+            value = combine(guarded, value.type, guard.value, value)
+        return self._column(value, "argument")
+
+    def _pinned(self, template: str, reach: _Reach) -> str:
+        """Something that a guard repeats must come out the same both times."""
+        if reach.is_in_lambda or not self._varies(template):
+            return template
+        return f" {self._column(self._typed(reach.guarded(template)), 'chosen').value.template} "
+
+    def _varies(self, template: str) -> bool:
+        return self._is_volatile and any(
+            functions.kind_of(word) == functions.Kind.VOLATILE
+            or word in ("current_timestamp", "localtime", "localtimestamp")
+            for word in re.findall(r"\w+", template.lower())
+        )
+
+    def _scalar(self, template: str, kind: pa.DataType) -> Scalar:
+        reads = columns_in(template, self.relation.columns)
+        return Scalar(template, kind, reads, self._varies(template))
+
+    def _typed(self, template: str) -> Scalar:
+        value = self._scalar(template, pa.null())
+        return value.column.value if value.column else typed_template(value)
+
+    def _column(self, value: Scalar, name: str) -> Column:
+        extension = Extension(self.relation)
+        column = extension.column_for(value, name)
+        self.relation = extension.relation
+        return column

@@ -1,0 +1,1 @@
+"""Users' Python functions: how they are declared, loaded and called."""
