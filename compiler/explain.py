@@ -7,6 +7,7 @@ from tailrace.dataflow.plans import chains_of
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.times import pane_length
 from tailrace.protos import plan_pb2 as pb
+from tailrace.protos.udf_pb2 import PythonCall
 
 _UNITS_US = {
     "day": 86_400_000_000,
@@ -89,6 +90,10 @@ def _describe(node: pb.Node) -> Iterator[str]:
             for name, column in zip(names, node.project.columns, strict=False):
                 if column.input != name:
                     yield f"{name} = {column.sql or column.input}"
+        case "python_call":
+            yield _describe_call(node.python_call)
+        case "remember" if node.remember.body.HasField("python_call"):
+            yield _describe_call(node.remember.body.python_call)
         case "reject_late":
             time = node.reject_late.time_column
             yield f"reject rows whose {time} is NULL or in a window that has closed"
@@ -126,6 +131,11 @@ def _describe(node: pb.Node) -> Iterator[str]:
             yield "hold every row in memory, and emit what is left at the end of input"
         case other:
             yield f"{other}: {', '.join(names)}".replace("_", " ", other.count("_"))
+
+
+def _describe_call(call: PythonCall) -> str:
+    guard = f", for the rows where {call.guard}" if call.guard else ""
+    return f"call the Python function {call.function}({', '.join(call.arguments)}){guard}"
 
 
 def _describe_source(source: pb.Source, names: list[str]) -> Iterator[str]:

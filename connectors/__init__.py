@@ -23,6 +23,7 @@ from tailrace.dataflow.errors import (
     UsageError,
 )
 from tailrace.dataflow.schemas import batch_of
+from tailrace.dataflow.standard_output import results_descriptor
 from tailrace.dataflow.storage import (
     Folder,
     make_folder,
@@ -62,6 +63,7 @@ __all__ = [
     "make_folder",
     "naming_errors",
     "open_filesystem",
+    "results_descriptor",
     "since_1970_us",
     "sync_folder",
 ]

@@ -15,13 +15,12 @@ from tailrace.connectors import (
     Sink,
     Writer,
     naming_errors,
+    results_descriptor,
 )
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder, SignedEncoder
 from tailrace.connectors.formats.encoders import ENCODERS, Encoder, Piece
 from tailrace.connectors.formats.text_table import TableEncoder
 
-# Not sys.stdout, whose encoding follows the locale and which a progress display may replace.
-_STANDARD_OUTPUT = 1
 # Two tables in one script must not cut into each other's lines.
 _printing = threading.Lock()
 
@@ -62,7 +61,8 @@ class StdoutWriter(Writer):
 def _print(pieces: Iterable[Piece]) -> None:
     with _printing, naming_errors("write to", "standard output"):
         try:
-            with open(_STANDARD_OUTPUT, "wb", closefd=False) as output:
+            # Not sys.stdout, whose encoding follows the locale and which may be replaced.
+            with open(results_descriptor(), "wb", closefd=False) as output:
                 output.writelines(pieces)
         except BrokenPipeError:
             raise OutputClosedError("Standard output was closed by its reader.") from None

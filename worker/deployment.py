@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tailrace.dataflow import machine
 from tailrace.dataflow.counts import total_counts
+from tailrace.dataflow.standard_output import reserve_for_results
 from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report, Statistics
 from tailrace.worker.chain import Chain
 from tailrace.worker.checkpointer import Checkpointer
@@ -35,6 +36,9 @@ class Deployment:
     def __init__(
         self, deploy: Deploy, worker: str, flight: "FlightService | None", supervisor: Supervisor
     ) -> None:
+        plan = deploy.job.plan
+        if plan.udf_files and any(node.sink.table.connector == "stdout" for node in plan.nodes):
+            reserve_for_results()
         self._deploy = deploy
         self._supervisor = supervisor
         self._is_first = deploy.slots[0].worker == worker

@@ -10,6 +10,7 @@ from tailrace.compiler.bind import statistics
 from tailrace.compiler.bind.calls import Call
 from tailrace.compiler.bind.expressions import to_predicate, to_scalar
 from tailrace.compiler.bind.names import Bound, bound
+from tailrace.compiler.bind.python_aggregates import python_aggregate
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension
 from tailrace.compiler.relations.aggregates import Accumulator, Function
@@ -52,6 +53,8 @@ class Aggregates:
 
     def result(self, call: Call) -> Scalar:
         """The value of a call, in terms of accumulators."""
+        if in_python := python_aggregate(call, self.result):
+            return in_python
         name = call.name
         if name == "count" and not call.distinct and all(a.is_number for a in call.arguments):
             return self.add(

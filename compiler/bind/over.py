@@ -14,6 +14,7 @@ from tailrace.compiler.bind.calls import Call, WindowCall
 from tailrace.compiler.bind.expressions import to_predicate, to_scalar
 from tailrace.compiler.bind.frames import Frame, Lookback, lookback_of
 from tailrace.compiler.bind.names import bound, refuse_inside
+from tailrace.compiler.bind.python_aggregates import python_aggregate
 from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension, by_meaning
@@ -98,6 +99,8 @@ class _Builder:
         self._lookback = Lookback()
 
     def add(self, call: Call, frame: Frame) -> Scalar:
+        if in_python := python_aggregate(call, lambda listing: self.add(listing, frame)):
+            return in_python
         value = self._direct(call, frame)  # This also checks the call.
         if self._mode in ("by_time", "by_arrival") and (reach := _reach(call, frame)):
             aggregates = Aggregates(self._inputs, digest(self._tag, reach))

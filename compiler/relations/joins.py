@@ -61,11 +61,17 @@ class Join(Relation):
     outputs: tuple[Column, ...]
     condition: Scalar | None = None
     timing: Interval | AsOf | Lookup | None = None
+    marked_rows: str = ""
+    """Its `rows` when it was bound. Rules change those, but must not change what `mark` is."""
+
+    def __post_init__(self) -> None:
+        if self.kind == "mark" and not self.marked_rows:
+            object.__setattr__(self, "marked_rows", self.rows)
 
     @cached_property
     def mark(self) -> Column:
         """Of a mark join: whether the left row has a match."""
-        return Column(digest("mark", self.rows), "has_match", pa.bool_())
+        return Column(digest("mark", self.marked_rows), "has_match", pa.bool_())
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node, Over
 from tailrace.worker.operators.assign_windows import AssignWindows
 from tailrace.worker.operators.base import Context, Operator
+from tailrace.worker.operators.computing import build_computing
 from tailrace.worker.operators.final_table import FinalTable
 from tailrace.worker.operators.group_aggregate import GroupAggregate
 from tailrace.worker.operators.interval_join import IntervalJoin
@@ -15,11 +15,8 @@ from tailrace.worker.operators.lookup_join import LookupJoin
 from tailrace.worker.operators.over import UpdatingOver, WaitingOver
 from tailrace.worker.operators.pane_aggregate import PaneAggregate
 from tailrace.worker.operators.partial_aggregate import PartialAggregate
-from tailrace.worker.operators.project import Project
 from tailrace.worker.operators.reject_late import RejectLate
-from tailrace.worker.operators.remember import Remember
 from tailrace.worker.operators.running_over import OverByArrival, OverByTime
-from tailrace.worker.operators.second_chance import SecondChance
 from tailrace.worker.operators.session_aggregate import SessionAggregate
 from tailrace.worker.operators.temporal_join import TemporalJoin
 from tailrace.worker.operators.top_n import LocalTopN, TopN
@@ -37,10 +34,8 @@ _JOINS: dict[str | None, Callable[[Node, Context], Operator]] = {
 
 def build_operator(node: Node, context: Context) -> Operator:
     match node.WhichOneof("operator"):
-        case "project" if context.inputs[0].updating:
-            return SecondChance(Project(node), schema_from_bytes(context.inputs[0].schema))
-        case "project":
-            return Project(node)
+        case "project" | "python_call" | "remember":
+            return build_computing(node, context)
         case "reject_late":
             return RejectLate(node, context)
         case "assign_windows":
@@ -67,8 +62,6 @@ def build_operator(node: Node, context: Context) -> Operator:
             return Unnest(node)
         case "upsert":
             return Upsert(node, context)
-        case "remember":
-            return Remember(node, context, Project(node.remember.body))
         case "final_table":
             return FinalTable(node, context)
     raise TailraceError(f"This worker cannot run the plan's node {node.id}; it may be too old.")

@@ -44,7 +44,12 @@ class Join(BatchingOperator):
             )
             for port, name in enumerate(("left", "right"))
         ]
-        self._pairing = Pairing(plan, [side.types for side in self._sides])
+        self._pairing = Pairing(plan, [side.types for side in self._sides], context)
+
+    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        yield from super().flush(is_consistent=is_consistent)
+        if is_consistent:
+            self._pairing.settle()
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         ours, theirs = self._sides[port], self._sides[1 - port]
@@ -85,7 +90,7 @@ class Join(BatchingOperator):
         """Emit the pairs that match. Returns the weight that each change, and each row, met."""
         matches, gained = np.zeros(len(changes), np.int64), np.zeros(len(stored), np.int64)
         for ours, theirs in self._pairing.matches(
-            port, changes.columns, stored.columns, candidates
+            port, changes.columns, stored.columns, candidates, (changes.weights, stored.weights)
         ):
             if self._plan.kind != pb.Join.INNER:
                 np.add.at(matches, ours, stored.weights[theirs])

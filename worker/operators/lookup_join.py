@@ -23,7 +23,7 @@ class LookupJoin(Operator):
         self._keys = self._columns[: len(plan.nulls_match)]
         stored = schema_from_bytes(plan.lookup.table.schema)
         types = [stored.field(name).type for name in self._columns]
-        self._pairing = Pairing(plan, [context.input_types(), types])
+        self._pairing = Pairing(plan, [context.input_types(), types], context)
         source = build_source(plan.lookup.table, context.plan.base_folder)
         self._lookup = source.open_lookup(self._keys, self._columns)
 

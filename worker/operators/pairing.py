@@ -2,32 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers
 from tailrace.dataflow.buffers import Bools, take
-from tailrace.dataflow.errors import RowError
+from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.kernels import Spans
-from tailrace.dataflow.text import shorten
 from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2 as pb
-from tailrace.worker.expressions import Expressions
-from tailrace.worker.operators.base import MAX_BATCH_ROWS
-from tailrace.worker.rejects import as_json
+from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context
+from tailrace.worker.operators.join_condition import JoinCondition
 
 Columns = Sequence[pa.Array]
 Picks = tuple[tuple[Columns, Int64s], tuple[Columns, Int64s]]
 
 
 class Pairing:
-    def __init__(self, plan: pb.Join, types: Sequence[Sequence[pa.DataType]]) -> None:
+    def __init__(
+        self, plan: pb.Join, types: Sequence[Sequence[pa.DataType]], context: Context
+    ) -> None:
         """`types` are those of each side's columns."""
         self._plan = plan
         self._types = types
-        self._names = [f"c{number}" for number in range(len(plan.reads))]
-        self._condition = Expressions([f"({plan.condition}) IS TRUE"], self._names)
+        self._condition = JoinCondition(plan, context)
 
     def can_match(self, columns: Columns, count: int) -> Bools:
         can_match = np.ones(count, np.bool_)
@@ -37,13 +35,20 @@ class Pairing:
         return can_match
 
     def matches(
-        self, port: int, ours: Columns, theirs: Columns, candidates: Spans
+        self,
+        port: int,
+        ours: Columns,
+        theirs: Columns,
+        candidates: Spans,
+        weights: tuple[Int64s, Int64s] | None = None,
     ) -> Iterator[tuple[Int64s, Int64s]]:
         """The numbers of the rows that pair up, in batches. Each of ours has a span of theirs."""
         for own, offsets in buffers.spread_in_parts(candidates.sizes(), MAX_BATCH_ROWS):
             other = candidates.starts[own] + offsets
             if self._plan.condition:
-                kept = np.flatnonzero(self._holds(_picks(port, (ours, own), (theirs, other))))
+                read = _gathered(_picks(port, (ours, own), (theirs, other)), self._plan.reads)
+                copies = weights[0][own] * weights[1][other] if weights else np.ones_like(own)
+                kept = np.flatnonzero(self._condition.holds(Changes(read, copies)))
                 own, other = own[kept], other[kept]
             yield own, other
 
@@ -61,18 +66,8 @@ class Pairing:
             for each in self._plan.outputs
         ]
 
-    def _holds(self, picks: Picks) -> Bools:
-        columns = [*_gathered(picks, self._plan.reads), pa.nulls(len(picks[0][1]))]
-        pairs = pa.record_batch(columns, [*self._names, "_"])
-        try:
-            return buffers.as_bools(self._condition.evaluate(pairs).column(0))
-        except duckdb.Error as error:
-            row, reason = self._condition.first_failure(pairs, error)
-            values = as_json(pairs.select(self._names).slice(row or 0, 1))[0].as_py()
-            raise RowError(
-                f"The join condition {shorten(self._plan.condition)} failed: {shorten(reason)}\n"
-                f"  The values: {shorten(values)}"
-            ) from None
+    def settle(self) -> None:
+        self._condition.settle()
 
 
 def spans_by_label(sorted_labels: Int64s, labels: Int64s) -> Spans:

@@ -34,7 +34,7 @@ class TemporalJoin(BatchingOperator):
         self._waiting = context.store.table(name, waiting, "left")
         versions = Layout(by_place(right, weighted=True), key_count, by_time)
         self._versions = context.store.table(name, versions, "right")
-        self._pairing = Pairing(node.join, [left, right])
+        self._pairing = Pairing(node.join, [left, right], context)
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         if port == 0:
