@@ -1,5 +1,6 @@
 """`tailrace serve`."""
 
+import contextlib
 import enum
 import os
 import signal
@@ -116,7 +117,8 @@ async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSi
         if scheduler is Scheduler.FLEET:
             print(f"Add workers with: tailrace worker --controller {addresses.grpc}", flush=True)
         await stopped.wait()
-        print("Stopping after a last checkpoint; signal again to stop now.", flush=True)
+        with contextlib.suppress(OSError):  # The same Ctrl-C may have ended a `tee`.
+            print("Stopping after a last checkpoint; signal again to stop now.", flush=True)
 
 
 def _factory(scheduler: Scheduler) -> "SchedulerFactory":

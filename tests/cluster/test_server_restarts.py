@@ -1,8 +1,10 @@
+import os
+
 import psutil
 import pytest
 
 from support.events import copied, copy_job, events
-from support.workspace import is_alive, wait_until
+from support.workspace import TAILRACE, is_alive, wait_until
 from tailrace import TailraceError
 
 COPY = copy_job("watch = 'true'")
@@ -68,3 +70,15 @@ def test_a_pipeline_outlasts_an_outage_of_the_database(cluster, workspace, postg
         postgres.start()
     wait_until(lambda: copied(workspace) == [1, 1], "the rows")
     assert "hunter2" not in str(status) + cluster.server.stderr + cluster.server.stdout
+
+
+def test_a_server_whose_output_is_closed_still_takes_its_last_checkpoint(cluster, workspace):
+    workspace.write_rows("in/a.json", events("a@1"))
+    serve = ("serve", "--scheduler", "embedded", "--port", cluster.port, "--grpc-port", 0)
+    piped = ("bash", "-c", 'exec "$0" "$@" > >(head -n 1)', TAILRACE, *serve)
+    cluster.server = server = workspace.spawn(*piped, env=os.environ | cluster.environment)
+    server.wait_until(lambda: server.stdout and not server.workers(), "head to exit")
+    cluster.submit(COPY, checkpoint_interval="1h")
+    cluster.await_status(lambda status: status["rows_read"] == 1)
+    server.stop()
+    assert copied(workspace) == [1]
