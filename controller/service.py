@@ -19,6 +19,7 @@ from tailrace.protos.control_pb2 import Hello, Order, Report, WorkerMessage
 
 # Counted in beats, not seconds, so that a controller that was itself suspended blames no one.
 MAX_MISSED_HEARTBEATS = 14
+_STOP_SECONDS = 1.0
 _ALLOW_KEEPALIVES = ("grpc.http2.max_ping_strikes", 0)
 
 
@@ -52,7 +53,10 @@ class WorkerService:
 
     async def stop(self) -> None:
         self._watchdog.cancel()
-        await self._server.stop(grace=None)
+        # gRPC prints a traceback for each stream that it has to cancel.
+        for worker in list(self._links):
+            self.dismiss(worker, "the server is stopping")
+        await self._server.stop(grace=_STOP_SECONDS)
 
     def send(self, worker: str, order: Order) -> None:
         """Orders reach a worker in this order, or it is lost."""

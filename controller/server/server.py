@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tailrace.controller.controller import Controller, SchedulerFactory
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.server.app import create_app
+from tailrace.controller.server.errors import error_response
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.errors import TailraceError
@@ -70,10 +72,31 @@ class _HttpServer(uvicorn.Server):
         yield  # They belong to the command.
 
 
+def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:
+    """A shutdown cancels the requests that are still waiting, which uvicorn takes for crashes."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
+        try:
+            await app(scope, receive, send_and_note)
+        except asyncio.CancelledError:
+            if not has_begun:
+                news = "The server is stopping, and has not finished this request."
+                await error_response(503, news)(scope, receive, send)
+
+    return answer
+
+
 def _configure(pipelines: Pipelines, options: ServerOptions) -> uvicorn.Config:
     certificate = options.http.certificate
     return uvicorn.Config(
-        create_app(pipelines, options.token),
+        _answering_when_cut_short(create_app(pipelines, options.token)),
         ssl_certfile=certificate.chain if certificate else None,
         ssl_keyfile=certificate.key if certificate else None,
         lifespan="off",

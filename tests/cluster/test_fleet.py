@@ -109,3 +109,15 @@ def test_a_worker_finds_the_server_by_its_url_and_needs_the_token(fleet):
     fleet.environment["TAILRACE_TOKEN"] = "wrong"
     address = f"127.0.0.1:{fleet.grpc_port}"
     assert "token" in fleet.tailrace("worker", "--controller", address, expect=1).stderr
+
+
+def test_a_stopping_server_answers_waiting_requests_and_lets_its_workers_go(fleet):
+    (worker,) = fleet.add_workers(1)
+    fleet.submit(checkpoint_interval="1h")
+    worker.popen.send_signal(signal.SIGSTOP)
+    deleting = fleet.spawn("delete", "job")
+    fleet.await_status(lambda status: status["status"] == "Stopping")
+    fleet.server.popen.terminate()
+    assert "The server is stopping" in deleting.finish(1).stderr
+    worker.popen.send_signal(signal.SIGCONT)
+    fleet.server.finish()
