@@ -79,7 +79,7 @@ class WorkerService:
         link = self._links[hello.worker] = _Link(hello.worker)
         listening = asyncio.create_task(self._listen(link, messages))
         try:
-            await context.send_initial_metadata(())
+            await context.send_initial_metadata([("accepted", "true")])
             while (order := await link.orders.get()) is not None:
                 await context.write(order)
         finally:

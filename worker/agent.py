@@ -98,8 +98,7 @@ class Worker:
         try:
             credentials = [("authorization", bearer(token))]
             orders = ControllerStub(channel).Attach(iter(outgoing.get, None), metadata=credentials)
-            orders.initial_metadata()
-            if orders.is_active():
+            if "accepted" in dict(orders.initial_metadata() or ()):
                 logger.info("Worker %s is attached to %s.", worker, address)
             for order in orders:
                 attempts.obey(order)

@@ -108,7 +108,9 @@ def test_a_worker_finds_the_server_by_its_url_and_needs_the_token(fleet):
     assert wait_until(lambda: fleet.member(worker), pause=0.1)["slots"] == 3
     fleet.environment["TAILRACE_TOKEN"] = "wrong"
     address = f"127.0.0.1:{fleet.grpc_port}"
-    assert "token" in fleet.tailrace("worker", "--controller", address, expect=1).stderr
+    refused = fleet.tailrace("worker", "--controller", address, expect=1).stderr
+    assert "token" in refused and "is attached" not in refused
+    assert "is attached" in worker.stderr
 
 
 def test_a_stopping_server_answers_waiting_requests_and_lets_its_workers_go(fleet):
