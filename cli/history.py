@@ -86,9 +86,17 @@ def logs(
     state_dir: FolderOption = None,
 ) -> None:
     """Print a pipeline's changes of status, warnings and errors."""
-    source, last = _source_of(name, url, state_dir), None
+    source, last, is_away = _source_of(name, url, state_dir), None, False
     while True:
-        for line in source.logs(name, last):
+        try:
+            lines, is_away = source.logs(name, last), False
+        except RetryableError as error:  # The server may be restarting.
+            if not follow:
+                raise
+            if not is_away:
+                print(f"{error}\nTrying again.", file=sys.stderr)
+            lines, is_away = [], True
+        for line in lines:
             moment, last = shown("time", line["time"]), line["id"]
             print(f"{moment} {line['level'].upper():7} {printable(line['message'])}", flush=True)
         if not follow:

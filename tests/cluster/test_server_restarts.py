@@ -24,6 +24,8 @@ def test_a_restarted_server_resumes_only_what_was_running(cluster, workspace, da
     with pytest.raises(TailraceError, match="absent"):
         cluster.submit(copy_job(path="absent"), "failed")
     cluster.client.wait("finished", "Finished")
+    follower = cluster.spawn("logs", "job", "--follow")
+    follower.wait_until(lambda: "Running" in follower.stdout)
     cluster.client.stop("stopped", wait=False)
     cluster.kill_server()
 
@@ -33,6 +35,7 @@ def test_a_restarted_server_resumes_only_what_was_running(cluster, workspace, da
     wait_until(lambda: statuses(cluster) == expected and copied(workspace) == [1, 2], pause=0.1)
     assert 2 not in [row["v"] for row in workspace.output("other")]
     assert "absent" in cluster.client.status("failed")["errors"][0]["message"]
+    follower.wait_until(lambda: follower.stdout.count("Running") == 2)
 
     ports = ("--port", 0, "--grpc-port", 0)
     second = cluster.tailrace("serve", *ports, "--database", database_url, expect=1)
