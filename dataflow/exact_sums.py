@@ -4,6 +4,7 @@ A double is three digits of 26 bits, at places that its exponent gives. Digits a
 they add and cancel exactly, and rounding happens only when a sum is read.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,16 @@ def digits_of(values: Numbers) -> Digits:
         digits[0, ~is_finite] = 1
     steps, rows = np.nonzero(digits)
     return Digits(rows, places[rows] + steps, digits[steps, rows])
+
+
+def less(digits: Digits, amounts: Sequence[Numbers]) -> Digits:
+    """Sums from which each array has been subtracted, sorted as `sums_of` needs them."""
+    parts = [digits, *(digits_of(-each) for each in amounts)]
+    rows, places, values = map(np.concatenate, zip(*parts, strict=True))
+    order = np.lexsort((places, rows))
+    rows, places = rows[order], places[order]
+    starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(places, prepend=0))
+    return Digits(rows[starts], places[starts], np.add.reduceat(values[order], starts))
 
 
 def sums_of(digits: Digits, count: int) -> Wide:

@@ -22,9 +22,6 @@ from tailrace.worker.state.table import StateTable
 Keys = Sequence[pa.Array]
 OpenTable = Callable[[Layout], StateTable]
 
-# Below this share of the sum of squares, a deviation is rounding error.
-_NOISE = 2.0**-96
-
 
 class GroupValues(ABC):
     @abstractmethod
@@ -79,14 +76,12 @@ class _ExactSums(GroupValues):
         self._table = open_table(Layout(schema, len(key_types), (kernels.ASCENDING,) * 2))
         self._sum_count = sum_count + 1
 
-    def _read_sums(self, keys: Keys, count: int) -> tuple[Numbers, list[Wide]]:
+    def _read_sums(self, keys: Keys, count: int) -> tuple[Numbers, list[Digits]]:
         probes, rows = self._table.seek(keys, count)
         terms, places, values = (buffers.numbers(c).astype(np.int64) for c in rows.columns[-3:])
-        step = self._sum_count
-        high, low = exact_sums.sums_of(Digits(probes * step + terms, places, values), count * step)
-        return np.maximum(high[::step], 0), [
-            Wide(high[n::step], low[n::step]) for n in range(1, step)
-        ]
+        chosen = (np.flatnonzero(terms == term) for term in range(self._sum_count))
+        counts, *sums = (Digits(probes[each], places[each], values[each]) for each in chosen)
+        return np.maximum(exact_sums.sums_of(counts, count).high, 0), sums
 
     def _add_terms(
         self, keys: Keys, groups: Int64s, terms: list[list[Numbers]], weights: Int64s
@@ -116,7 +111,7 @@ class FloatSum(_ExactSums):
     @np.errstate(invalid="ignore", over="ignore")
     def read(self, keys: Keys, count: int) -> pa.Array:
         counts, (sums,) = self._read_sums(keys, count)
-        return column_of(sums.high, pa.float64(), counts > 0)
+        return column_of(exact_sums.sums_of(sums, count).high, pa.float64(), counts > 0)
 
     def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
         self._add_terms(keys, groups, [[buffers.numbers(values).astype(np.float64)]], weights)
@@ -128,15 +123,26 @@ class Moments(_ExactSums):
 
     @np.errstate(invalid="ignore", over="ignore")
     def read(self, keys: Keys, count: int) -> pa.Array:
-        counts, (x, y, xx, yy, xy) = self._read_sums(keys, count)
-        mean_x, mean_y = x.over(np.maximum(counts, 1)), y.over(np.maximum(counts, 1))
+        counts, (*plain, xx, yy, xy) = self._read_sums(keys, count)
+        x, y = (exact_sums.sums_of(each, count) for each in plain)
+        divisors = np.maximum(counts, 1)
+        mean_x, mean_y = x.over(divisors).high, y.over(divisors).high
 
-        def deviations(products: Wide, total: Wide, mean: Wide) -> Numbers:
-            left = products.minus(total.times(mean)).high
-            return np.where(np.abs(left) < np.abs(products.high) * _NOISE, 0.0, left)
+        def deviations(products: Digits, total: Wide, mean: Numbers, other: Wide) -> Numbers:
+            # Far from zero nearly everything cancels, so that part is subtracted exactly.
+            bulk = [part for half in other for part in exact_sums.product(mean, half)]
+            rest = exact_sums.sums_of(exact_sums.less(products, bulk), count)
+            mean_error = total.minus(exact_sums.product(mean, divisors)).over(divisors)
+            return rest.minus(other.times(mean_error)).high
 
-        centred = deviations(xx, x, mean_x), deviations(yy, y, mean_y), deviations(xy, x, mean_y)
-        return moments.from_fields(counts, mean_x.high, mean_y.high, *centred)
+        return moments.from_fields(
+            counts,
+            mean_x,
+            mean_y,
+            np.maximum(deviations(xx, x, mean_x, x), 0),
+            np.maximum(deviations(yy, y, mean_y, y), 0),
+            deviations(xy, x, mean_x, y),
+        )
 
     @np.errstate(invalid="ignore", over="ignore")
     def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
