@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FIRST_SEED ?= 1000
 SEEDS ?= 50000
+SQL_SEEDS ?= 10000
 
 .PHONY: demo test soak lint protos bench
 
@@ -22,6 +23,7 @@ test: .venv/development
 
 soak: .venv/development
 	PYTHONPATH=tests $(BIN)/python -m simulation $(FIRST_SEED) $(SEEDS)
+	PYTHONPATH=tests $(BIN)/python -m sql $(FIRST_SEED) $(SQL_SEEDS)
 
 lint: .venv/development
 	scripts/lint.sh

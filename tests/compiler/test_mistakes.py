@@ -7,8 +7,9 @@ import time
 from pathlib import Path
 
 import pytest
+from sql.case_files import CASES as QUERIES
 
-from support.sql_cases import TABLES, compile_script, read_cases
+from support.sql_cases import TABLES, compile_script
 from tailrace.compiler import CompileError, limits
 
 HERE = Path(__file__).parent
@@ -146,7 +147,7 @@ def test_a_mangled_script_compiles_or_is_refused(seed):
     pick = random.Random(seed)
     table = "CREATE TABLE t (ts TIMESTAMP, k TEXT, v INT, price DECIMAL(9, 2), flag BOOLEAN) "
     table += "WITH (connector = 'filesystem', path = 'a.csv');"
-    scripts = [case.values[0].partition("-- batch")[0] for case in read_cases(HERE / "queries.sql")]
+    scripts = [case.script for case in QUERIES]
     scripts += [sql.replace("»", "") for sql, _ in CASES]
     scripts = [re.findall(r"'[^']*'|\w+|\S", script) for script in scripts]
     refused = 0

@@ -1,0 +1,1 @@
+"""Queries run step by step, and compared with the answer that DuckDB gives as a batch."""

@@ -1,0 +1,44 @@
+"""Sizes so small that a few dozen rows are merged, bucketed, held and cut as millions are."""
+
+import contextlib
+from functools import partial
+from unittest import mock
+
+from tailrace.worker import chain
+from tailrace.worker.operators import (
+    assign_windows,
+    base,
+    batching,
+    due_rows,
+    join,
+    unnest,
+    window_aggregate,
+)
+from tailrace.worker.state.limits import Limits
+from tailrace.worker.state.store import StateStore
+
+_STATE = Limits(
+    buffer_rows=2,
+    fanout=2,
+    smallest_tier_rows=2,
+    merge_step_bytes=512,
+    bucket_rows=4,
+    pack_bytes=2048,
+)
+_BATCH_ROWS, _PASS_ROWS = 13, 9
+
+
+@contextlib.contextmanager
+def tiny_limits():
+    replacements = [
+        (chain, "StateStore", partial(StateStore, limits=_STATE)),
+        (batching, "HELD_ROWS", _PASS_ROWS),
+        (due_rows, "_PASS_ROWS", _PASS_ROWS),
+        (window_aggregate, "PASS_ROWS", _PASS_ROWS),
+    ]
+    for module in (assign_windows, base, join, unnest, window_aggregate):
+        replacements.append((module, "MAX_BATCH_ROWS", _BATCH_ROWS))
+    with contextlib.ExitStack() as patches:
+        for replacement in replacements:
+            patches.enter_context(mock.patch.object(*replacement))
+        yield
