@@ -43,6 +43,8 @@ _RANK_REACHES: dict[str, Reach] = {
 }
 # These go by a row's position, so ties must be broken the same way each time.
 _POSITIONAL = ("row_number", "lag", "lead", "ntile")
+# These tell ties from other rows, whatever their frame.
+_OF_PEERS = ("rank", "dense_rank", "percent_rank", "cume_dist")
 
 
 @dataclass(frozen=True)
@@ -197,7 +199,8 @@ class _Builder:
         sql = f"{name}({'DISTINCT ' * distinct}{arguments}{' IGNORE NULLS' * call.ignores_nulls})"
         if call.condition:
             sql += f" FILTER (WHERE {written(to_predicate(call.condition, 'FILTER'))})"
-        by_position = frame.unit == "ROWS" or name in _POSITIONAL
+        needs_peers = name in _OF_PEERS or frame.excluded in ("GROUP", "TIES")
+        by_position = name in _POSITIONAL or (frame.unit == "ROWS" and not needs_peers)
         order = " ORDER BY __row" if by_position else ordered(self._spec.orders)
         value = combine(
             f"{sql} OVER (PARTITION BY __partition{order}{frame.sql})", pa.null(), *used

@@ -102,3 +102,11 @@ SELECT ts, count(*) OVER (ORDER BY ts) FROM plain
 -- append-only
 SELECT lag(v) OVER (ORDER BY ts), sum(v) OVER (ORDER BY ts) FROM nothing
 -- no rows
+
+-- case: ranks see ties through a frame of rows
+-- updating
+SELECT v, rank() OVER w, dense_rank() OVER w, percent_rank() OVER w, cume_dist() OVER w FROM t WINDOW w AS (ORDER BY v ROWS 2 PRECEDING)
+
+-- case: a frame of rows excludes ties
+-- updating
+SELECT v, count(*) OVER (ORDER BY v ROWS 9 PRECEDING EXCLUDE GROUP), count(*) OVER (ORDER BY v ROWS 9 PRECEDING EXCLUDE TIES) FROM t
