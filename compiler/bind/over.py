@@ -92,7 +92,8 @@ class _Builder:
     def __init__(self, scope: Scope, spec: Spec, calls: Sequence[tuple[Call, Frame]]) -> None:
         self._scope, self._spec = scope, spec
         self._inputs = Extension(scope.relation)
-        self._names = {call.name for call, _ in calls}
+        # A call with an ORDER BY of its own, as in rank(ORDER BY v), is no plain ranking.
+        self._names = {"" if call.order else call.name for call, _ in calls}
         self._mode, self._time = self._choose_mode(calls)
         self._partitioning = self._partition()
         self._tag = digest("over", scope.relation.rows, self._partitioning.meaning, self._mode)

@@ -127,3 +127,11 @@ SELECT window_start, v FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL 5 SECOND
 QUALIFY rank() OVER (PARTITION BY window_start, window_end ORDER BY v DESC) <= 2
 -- batch
 SELECT window_start, v FROM hopped(t, 10, 5) QUALIFY rank() OVER (PARTITION BY window_start ORDER BY v DESC) <= 2
+
+-- case: a rank with an order of its own
+-- updating
+SELECT v FROM t QUALIFY rank(ORDER BY v) OVER (ORDER BY k) <= 2
+
+-- case: a row number with an order of its own
+-- updating
+SELECT k, v FROM t QUALIFY row_number(ORDER BY v) OVER (PARTITION BY k) = 1
