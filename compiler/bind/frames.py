@@ -1,6 +1,7 @@
 """The frame of a function with OVER, and how far back it looks."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Self
 
 import pyarrow as pa
@@ -48,6 +49,8 @@ class Frame:
             offset = spec.args.get(name) or _CURRENT
             if not isinstance(offset, str) and columns_read(offset):
                 raise Mistake("The bounds of a frame must be constants.", start_of(offset))
+            if not isinstance(offset, str):
+                _check_distance(offset)
             side = spec.text(f"{name}_side").upper()
             edges.append(Edge(offset.upper() if isinstance(offset, str) else offset, side))
         return cls(spec.text("kind").upper(), edges[0], edges[1], spec.text("exclude").upper())
@@ -95,6 +98,18 @@ def lookback_of(call: Call, frame: Frame) -> Lookback | None:
         return Lookback(0, max(interval_us(offset, "a frame's start"), 0))
     except Mistake:  # Such as a month.
         return Lookback(None)
+
+
+def _check_distance(offset: exp.Expr) -> None:
+    value = constant(offset, "a frame's bound").as_py()
+    parts = value if isinstance(value, tuple) else [value]  # An interval has three.
+    is_numeric = all(isinstance(each, int | float | Decimal) for each in parts)
+    if value is None or (is_numeric and min(parts) < 0 and max(parts) <= 0):
+        raise Mistake(
+            "A frame's bound cannot be negative or NULL.",
+            start_of(offset),
+            "Give its direction with PRECEDING or FOLLOWING.",
+        )
 
 
 def _row_count(offset: exp.Expr) -> int | None:
