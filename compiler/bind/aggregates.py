@@ -215,6 +215,8 @@ class Aggregates:
         tree = exp.Anonymous(this="list_aggregate", expressions=[leaf, name, *constants])
         tree.meta.update(bound(values, call.arguments[0]).meta)
         result = to_scalar(tree, "another aggregate")
+        if call.name == "entropy":
+            return combine(f"coalesce({result.template}, 0)", result.type, result)
         return (
             cast(result, value.type)
             if is_approximate and not pa.types.is_list(result.type)

@@ -154,3 +154,7 @@ SELECT k, v % 2 FROM t GROUP BY 1, 2
 -- case: a volatile value is retracted as it was inserted
 -- updating
 SELECT k, n FROM (SELECT k, count(*) AS n, random() AS r FROM t GROUP BY k) WHERE r < 2 AND random() < 2
+
+-- case: the entropy of no rows is 0
+-- updating
+SELECT entropy(v), histogram(v), regr_count(v, x), count_if(flag), regr_sxx(v, x) FROM nothing
