@@ -12,11 +12,12 @@ from tailrace.compiler.bind.joins import join
 from tailrace.compiler.bind.names import Bound, Nested, bound, refuse_inside
 from tailrace.compiler.bind.scope import Clock, Correlation, Field, Scope
 from tailrace.compiler.bind.unions import check_width
+from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import by_meaning, renamed
 from tailrace.compiler.relations.aggregates import GroupAggregate
 from tailrace.compiler.relations.joins import Join, Kind
 from tailrace.compiler.scalars import Column, Scalar, combine, digest, storable
-from tailrace.compiler.syntax.nodes import without_parentheses
+from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 
 _OPPOSITES: dict[type[exp.Expr], type[exp.Expr]] = {
     exp.EQ: exp.NEQ,
@@ -101,6 +102,7 @@ class Subqueries:
             value = self._any("mark", [self._lift(each) for each in operands], comparison, nested)
             return exp.paren(exp.Not(this=bound(value, node))) if is_all else bound(value, node)
         if isinstance(node, Nested):
+            _refuse_as_list(node)
             return bound(self._only_value(node), node)
         for child in list(node.iter_expressions()):
             if (changed := self._lift(child)) is not child:
@@ -171,6 +173,16 @@ class Subqueries:
         count, only = (each.value for each in right.fields)
         template = f"CASE WHEN {count.template} > 1 THEN {_TOO_MANY} ELSE {only.template} END"
         return combine(template, only.type, count, only)
+
+
+def _refuse_as_list(nested: Nested) -> None:
+    """In these places a subquery stands for all its rows, not for its only one."""
+    if isinstance(nested.parent, exp.Any | exp.All):
+        advice = "Write EXISTS (SELECT 1 FROM ... WHERE ...) with the test inside."
+        raise Mistake("ANY and ALL follow only =, <>, <, <=, > or >=.", start_of(nested), advice)
+    if isinstance(nested.parent, exp.Anonymous) and nested.parent.name.lower() == "array":
+        advice = "Write (SELECT list(... ORDER BY ...) FROM ...)."
+        raise Mistake("ARRAY(SELECT ...) is not supported.", start_of(nested), advice)
 
 
 def _quantified(node: exp.Expr) -> tuple[list[exp.Expr], type[exp.Expr], Nested, bool] | None:
