@@ -122,6 +122,8 @@ def _count(clause: exp.Expr | None, name: str) -> int | None:
     for _, at in other_parts(clause, ("expression", "count", "direction", "limit_options")):
         raise Mistake(f"{name} takes one number.", at, "Write LIMIT count OFFSET skipped.")
     written = clause.args.get("expression") or clause.args.get("count") or exp.Literal.number(1)
+    if isinstance(written, exp.Var) and written.name.upper() == "ALL":
+        return None
     value = constant(written, name)
     if not value.is_valid:
         return None

@@ -135,3 +135,7 @@ SELECT v FROM t QUALIFY rank(ORDER BY v) OVER (ORDER BY k) <= 2
 -- case: a row number with an order of its own
 -- updating
 SELECT k, v FROM t QUALIFY row_number(ORDER BY v) OVER (PARTITION BY k) = 1
+
+-- case: limit all
+-- append-only
+SELECT v FROM t LIMIT ALL
