@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 from sqlglot import exp
 
+from tailrace.compiler.bind.expressions import to_scalar
 from tailrace.compiler.bind.filters import conjunction, filtered
 from tailrace.compiler.bind.grouping import Grouping, distinct
 from tailrace.compiler.bind.joins import join
@@ -14,7 +15,7 @@ from tailrace.compiler.bind.scope import Clock, Correlation, Field, Scope
 from tailrace.compiler.bind.unions import check_width
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import by_meaning, renamed
-from tailrace.compiler.relations.aggregates import GroupAggregate
+from tailrace.compiler.relations.aggregates import Function, GroupAggregate
 from tailrace.compiler.relations.joins import Join, Kind
 from tailrace.compiler.scalars import Column, Scalar, combine, digest, storable
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
@@ -25,6 +26,12 @@ _OPPOSITES: dict[type[exp.Expr], type[exp.Expr]] = {
     exp.GT: exp.LTE,
 }
 _OPPOSITES |= {opposite: kind for kind, opposite in _OPPOSITES.items()}
+_DECIDING: dict[type[exp.Expr], Function] = {
+    exp.GT: "min",
+    exp.GTE: "min",
+    exp.LT: "max",
+    exp.LTE: "max",
+}
 _TOO_MANY = "error('A subquery that is used as a value has more than one row')"
 
 Conditions = Callable[[Sequence[exp.Expr]], list[exp.Expr]]
@@ -131,7 +138,11 @@ class Subqueries:
                 return [exp.Is(this=exp.paren(conjunction(compare(leaves))), expression=exp.Null())]
             return [exp.or_(leaves[0], exp.Is(this=exp.paren(operands[0]), expression=exp.Null()))]
 
-        is_found = self._test(kind, inner, values, compare, nested)
+        rows, candidates = inner, values
+        is_updating = kind != "semi" or inner.relation.updating or self.scope.relation.updating
+        if comparison in _DECIDING and is_updating:
+            rows, candidates = _deciding_value(inner, values[0], operands[0], comparison)
+        is_found = self._test(kind, rows, candidates, compare, nested)
         if kind != "mark":
             return is_found
         if len(values) == 1:  # Then only whether a value is NULL matters, which leaves two rows.
@@ -173,6 +184,17 @@ class Subqueries:
         count, only = (each.value for each in right.fields)
         template = f"CASE WHEN {count.template} > 1 THEN {_TOO_MANY} ELSE {only.template} END"
         return combine(template, only.type, count, only)
+
+
+def _deciding_value(
+    inner: Scope, value: Scalar, operand: exp.Expr, comparison: type[exp.Expr]
+) -> tuple[Scope, list[Scalar]]:
+    """A row is above some value if it is above the least, which spares comparing every pair."""
+    if value.type == pa.string() != to_scalar(operand, "ANY or ALL").type:
+        return inner, [value]  # It is cast to be compared, and has another order then.
+    grouping = Grouping(inner, [Bound(this=each.value) for each in inner.correlated])
+    extreme = grouping.aggregates.add(_DECIDING[comparison], value, value.type)
+    return grouping.scope(), [extreme]
 
 
 def _refuse_as_list(nested: Nested) -> None:
