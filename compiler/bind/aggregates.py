@@ -181,8 +181,9 @@ class Aggregates:
         """The value of the first row in an order, among those with all that is `required`."""
         descending = keys[0][1].descending
         if any(order.descending != descending for _, order in keys):
-            values = self._list(call, value, keys, required)
-            return combine(f"({values.template})[1]", value.type, values)
+            listed = ", ".join(f"{key.template}, '{order.sql}'" for key, order in keys)
+            sort_key = combine(f"create_sort_key({listed})", pa.binary(), *(key for key, _ in keys))
+            return self._first(call, value, [(sort_key, ASCENDING)], required)
         # Structs compare by their members in turn, so the extreme one is the first row's.
         members = []
         for key, order in keys:

@@ -23,6 +23,7 @@ INSERT INTO out
 """
 QUERIES = [
     "SELECT v FROM t WHERE v < ALL (SELECT v FROM changes WHERE v > 0)",
+    "SELECT first(v ORDER BY k DESC, ts) AS v FROM changes",
 ]
 
 
