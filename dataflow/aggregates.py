@@ -19,7 +19,7 @@ from tailrace.protos.plan_pb2 import Accumulator
 _INT64_MAX = 2**63 - 1
 _LOW_32 = 2**32 - 1
 _ROWS_WORTH_A_QUERY = 8192
-_BITWISE = {
+BITWISE = {
     Accumulator.BIT_AND: np.bitwise_and,
     Accumulator.BIT_OR: np.bitwise_or,
     Accumulator.BIT_XOR: np.bitwise_xor,
@@ -52,10 +52,10 @@ def combine(function: Accumulator.Function, partials: pa.Array, groups: Groups) 
         return _concatenated(partials, groups)
     if function == Accumulator.MOMENTS:
         return moments.combine(partials, groups)
-    if function in _BITWISE:
+    if function in BITWISE:
         values, valid = buffers.numbers(partials), buffers.validity(partials)
         identity = ~values.dtype.type(0) if function == Accumulator.BIT_AND else 0
-        bits = _fold(groups, _BITWISE[function], values, valid, identity)
+        bits = _fold(groups, BITWISE[function], values, valid, identity)
         return column_of(bits, partials.type, _has_values(groups, valid))
     return _extreme(partials, groups, greatest=function == Accumulator.MAX)
 

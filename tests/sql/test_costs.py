@@ -24,6 +24,7 @@ INSERT INTO out
 QUERIES = [
     "SELECT v FROM t WHERE v < ALL (SELECT v FROM changes WHERE v > 0)",
     "SELECT first(v ORDER BY k DESC, ts) AS v FROM changes",
+    "SELECT bit_and(v) AS a, bit_or(v) AS b, bit_xor(v) AS c FROM changes",
 ]
 
 

@@ -14,7 +14,7 @@ from tailrace.protos.plan_pb2 import Accumulator, Node
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 from tailrace.worker.operators.group_totals import Totals
-from tailrace.worker.operators.group_values import FloatSum, GroupValues, Moments, Multiset
+from tailrace.worker.operators.group_values import Bits, FloatSum, GroupValues, Moments, Multiset
 
 
 class GroupAggregate(BatchingOperator):
@@ -43,7 +43,8 @@ class GroupAggregate(BatchingOperator):
             ):
                 assert place is not None
                 value_type = self._input_types[place]
-                self._values[number] = Multiset(open_table, key_types, function, value_type, kind)
+                keeper = Bits if function in aggregates.BITWISE else Multiset
+                self._values[number] = keeper(open_table, key_types, function, value_type, kind)
         self._totalled = [n for n in range(len(plan.accumulators)) if n not in self._values]
         # The first total says whether there is such a group.
         self._totals = Totals(

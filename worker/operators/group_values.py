@@ -34,7 +34,7 @@ class GroupValues(ABC):
 
 
 class Multiset(GroupValues):
-    """Every value, in order. MIN and MAX read the first; other functions read them all."""
+    """Every value, in order. MIN and MAX read the first; a list is all of them."""
 
     def __init__(
         self,
@@ -64,6 +64,30 @@ class Multiset(GroupValues):
     def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
         columns = [*(take(key, groups) for key in keys), values]
         self._table.insert(Changes(columns, weights).to_batch(self._table.layout.schema))
+
+
+class Bits(Multiset):
+    """Values in pieces of one byte, with the other bits neutral. So a key has few rows to read."""
+
+    def read(self, keys: Keys, count: int) -> pa.Array:
+        probes, rows = self._table.seek(keys, count)
+        pieces, weights = (buffers.numbers(column) for column in rows.columns[-2:])
+        if self._function == Accumulator.BIT_XOR:
+            pieces = np.where(weights % 2, pieces, 0)
+        probes, labels = np.unique(probes, return_inverse=True)
+        groups = kernels.Labels(labels, len(probes))
+        bits = aggregates.combine(self._function, column_of(pieces, self._result_type), groups)
+        return scattered(bits, probes, count)
+
+    def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
+        numbers, width = buffers.numbers(values), values.type.byte_width
+        masks = (np.eye(width, dtype=np.uint8) * 255).view(numbers.dtype)
+        is_and = self._function == Accumulator.BIT_AND
+        pieces = numbers | ~masks if is_and else numbers & masks
+        matters = (~pieces if is_and else pieces) != 0
+        matters[0] = True  # It also tells a neutral value from none.
+        _, rows = np.nonzero(matters)
+        super().add(keys, groups[rows], column_of(pieces[matters], values.type), weights[rows])
 
 
 class _ExactSums(GroupValues):

@@ -102,3 +102,8 @@ FROM (SELECT k, v, count(*) % 3 AS n, sum(v) AS s, sum(x) AS f FROM t GROUP BY k
 SELECT window_start, count(*) FROM TABLE(TUMBLE(TABLE changes, DESCRIPTOR(ts), INTERVAL '10' SECOND)) GROUP BY window_start, window_end
 -- batch
 SELECT window_start, count(*) FROM tumbled(changes, 10) GROUP BY 1
+
+-- case: bits of every width
+-- updating
+SELECT k, bit_and(v::TINYINT), bit_xor(v::SMALLINT), bit_or(abs(v)::UTINYINT), bit_and(u), bit_xor(big), bit_or(0), bit_and(-1)
+FROM changes GROUP BY k
