@@ -4,7 +4,7 @@ pyarrow alone would not give them: it groups -0.0 apart from 0.0, and it cannot 
 nested values. Here NULL equals NULL, as in GROUP BY.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -252,7 +252,9 @@ class Spans:
     def sizes(self) -> Int64s:
         return self.ends - self.starts
 
-    def reduce(self, operation: np.ufunc, values: Numbers, identity: Any) -> Numbers:
+    def reduce(
+        self, operation: Callable[[Numbers, Numbers], Numbers], values: Numbers, identity: Any
+    ) -> Numbers:
         if operation is np.add and values.dtype == np.int64:
             totals = np.zeros(len(values) + 1, np.int64)
             np.cumsum(values, out=totals[1:])

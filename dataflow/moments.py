@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from tailrace.dataflow import buffers
 from tailrace.dataflow.buffers import Numbers
-from tailrace.dataflow.kernels import Groups, Labels
+from tailrace.dataflow.kernels import Groups, Labels, Spans
 
 PAIR = pa.struct([("x", pa.float64()), ("y", pa.float64())])
 MOMENTS = pa.struct(
     (name, pa.float64()) for name in ("count", "mean_x", "mean_y", "xx", "yy", "xy")
 )
+_RECORD = np.dtype([(name, np.float64) for name in MOMENTS.names])
 
 
 def from_fields(*fields: Numbers) -> pa.Array:
@@ -35,6 +36,9 @@ def of_pairs(pairs: pa.Array) -> pa.Array:
 
 @np.errstate(invalid="ignore", over="ignore")
 def combine(partials: pa.Array, groups: Groups) -> pa.Array:
+    if isinstance(groups, Spans):  # They overlap, so listing their rows would be quadratic.
+        merged = groups.reduce(_merge, _records(fields_of(partials)), np.zeros((), _RECORD))
+        return from_fields(*(merged[name] for name in MOMENTS.names))
     rows, labels = groups.listed()
     by_group = Labels(labels, len(groups.sizes()))
     counts, x, y, xx, yy, xy = (field[rows] for field in fields_of(partials))
@@ -54,3 +58,17 @@ def combine(partials: pa.Array, groups: Groups) -> pa.Array:
     dx, dy = x - mean_x[labels], y - mean_y[labels]
     products = (xx + counts * dx * dx, yy + counts * dy * dy, xy + counts * dx * dy)
     return from_fields(count, mean_x, mean_y, *map(total, products))
+
+
+def _records(fields: list[Numbers]) -> Numbers:
+    return np.column_stack(fields).view(_RECORD)[:, 0]
+
+
+def _merge(one: Numbers, other: Numbers) -> Numbers:
+    count = one["count"] + other["count"]
+    share = other["count"] / np.maximum(count, 1)
+    dx, dy = (other[name] - one[name] for name in ("mean_x", "mean_y"))
+    fields = [count, one["mean_x"] + dx * share, one["mean_y"] + dy * share]
+    for name, first, second in (("xx", dx, dx), ("yy", dy, dy), ("xy", dx, dy)):
+        fields.append(one[name] + other[name] + one["count"] * share * first * second)
+    return _records(fields)

@@ -36,7 +36,13 @@ _OF_ALL_VALUES = {
     "string_agg": (0, 1),
 }
 # Those whose accumulators stay the same size, however many rows there are.
-RUNNING = ("count", "count_if", "sum", "avg", "bool_and", "bool_or", "min", "max")
+RUNNING = (
+    *("count", "count_if", "sum", "avg", "bool_and", "bool_or", "min", "max"),
+    *("bit_and", "bit_or", "bit_xor", "regr_count"),
+    *statistics.OF_ONE_COLUMN,
+    *statistics.OF_TWO_COLUMNS,
+)
+FIRST, LAST = ("first", "first_value"), ("last", "last_value")
 
 OrderKeys = Sequence[tuple[Scalar, Order]]
 
@@ -73,14 +79,7 @@ class Aggregates:
         if name in ("count", "approx_count_distinct") and call.distinct and len(call.arguments) > 1:
             values = _arguments(call, len(call.arguments))
             return self.add("count", self._kept(call, _struct(values), values), pa.int64(), True)
-        if name not in (
-            *RUNNING,
-            *_BY_ITSELF,
-            *statistics.OF_ONE_COLUMN,
-            "first",
-            "last",
-            "approx_count_distinct",
-        ):
+        if name not in (*RUNNING, *_BY_ITSELF, "first", "last", "approx_count_distinct"):
             raise Mistake(
                 f"The aggregate {name} is not supported.",
                 call.at,
@@ -101,6 +100,12 @@ class Aggregates:
         self.accumulators.setdefault(output, Accumulator(function, column, output, distinct))
         return output.value
 
+    def first_or_last(self, call: Call, value: Scalar, keys: OrderKeys) -> Scalar:
+        if call.name in LAST:
+            keys = [(key, Order(not o.descending, not o.nulls_first)) for key, o in keys]
+        skips_null = call.ignores_nulls or call.name == "any_value"
+        return self._first(call, value, keys, [value] if skips_null else [])
+
     def _of_one_value(self, call: Call, value: Scalar) -> Scalar:
         name = call.name
         if name in ("count", "approx_count_distinct"):
@@ -117,10 +122,7 @@ class Aggregates:
                     call.at,
                     f"Write {name}(value ORDER BY ...), or any_value(value).",
                 )
-            if name == "last":
-                keys = [(key, Order(not o.descending, not o.nulls_first)) for key, o in keys]
-            skips_null = call.ignores_nulls or name == "any_value"
-            return self._first(call, value, keys, [value] if skips_null else [])
+            return self.first_or_last(call, value, keys)
         if name in _BY_ITSELF:
             if name.startswith("bit_") and not pa.types.is_integer(value.type):
                 raise _needs(call, "an integer", value)

@@ -7,6 +7,7 @@ from typing import Self
 import pyarrow as pa
 from sqlglot import exp
 
+from tailrace.compiler.bind.aggregates import LAST
 from tailrace.compiler.bind.calls import Call
 from tailrace.compiler.bind.expressions import constant, to_scalar
 from tailrace.compiler.bind.names import columns_read
@@ -88,7 +89,8 @@ def lookback_of(call: Call, frame: Frame) -> Lookback | None:
     if call.name in _WHOLE_PARTITION or "FOLLOWING" in (frame.start.side, frame.end.side):
         return None
     offset = frame.start.offset
-    if offset == _CURRENT:
+    takes_last_row = call.name in LAST and not (call.ignores_nulls or call.order)
+    if offset == _CURRENT or (takes_last_row and frame.is_running):
         return Lookback()
     if isinstance(offset, str) or frame.unit == "GROUPS":
         return Lookback(None)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.compiler import types
-from tailrace.compiler.bind.aggregates import RUNNING, Aggregates, order_of
+from tailrace.compiler.bind.aggregates import FIRST, LAST, RUNNING, Aggregates, order_of
 from tailrace.compiler.bind.calls import Call, WindowCall
 from tailrace.compiler.bind.expressions import to_predicate, to_scalar
 from tailrace.compiler.bind.frames import Frame, Lookback, lookback_of
@@ -107,10 +107,7 @@ class _Builder:
         value = self._direct(call, frame)  # This also checks the call.
         if self._mode in ("by_time", "by_arrival") and (reach := _reach(call, frame)):
             aggregates = Aggregates(self._inputs, digest(self._tag, reach))
-            is_rank = call.name in _RANKINGS
-            result = (
-                aggregates.add("count", None, pa.int64()) if is_rank else aggregates.result(call)
-            )
+            result = self._from_totals(call, reach, aggregates)
             self._running |= dict.fromkeys(aggregates.accumulators.values(), reach)
             return result
         if self._mode == "by_time":
@@ -141,6 +138,18 @@ class _Builder:
             _RANKINGS.get(min(self._names)) if is_single else None,
         )
         return self._scope.after(over, self._time)
+
+    def _from_totals(self, call: Call, reach: Reach, aggregates: Aggregates) -> Scalar:
+        if call.name in _RANKINGS:
+            return aggregates.add("count", None, pa.int64())
+        if call.name not in (*FIRST, *LAST):
+            return aggregates.result(call)
+        own = _value(call.arguments[0])
+        found = aggregates.first_or_last(call, own, self._spec.orders)
+        if call.name in FIRST or reach == "last_peer":
+            return found
+        # The frame ends at this row, even if it ties with earlier ones.
+        return combine(f"coalesce({own.template}, {found.template})", own.type, own, found)
 
     def _choose_mode(self, calls: Sequence[tuple[Call, Frame]]) -> tuple[Mode, Scalar | None]:
         """And the time that it goes by."""
@@ -220,7 +229,11 @@ def _reach(call: Call, frame: Frame) -> Reach | None:
     """Set if the call needs only a total of all earlier rows."""
     if call.name in _RANK_REACHES and not call.order:
         return _RANK_REACHES[call.name]
-    if call.name in RUNNING and frame.is_running and not (call.distinct or call.order):
+    if not frame.is_running or call.distinct or call.order:
+        return None
+    if call.name == "avg" and pa.types.is_temporal(_value(call.arguments[0]).type):
+        return None  # It is computed from a list of the values.
+    if call.name in (*RUNNING, *FIRST) or (call.name in LAST and call.ignores_nulls):
         return "this_row" if frame.unit == "ROWS" else "last_peer"
     return None
 

@@ -44,8 +44,9 @@ _TIME_FRAMES = [
 ]
 _ROW_CALLS = ["row_number()", "lag(v)", "lag(w, 2, -1)", "lag(v IGNORE NULLS)", "lead(v)"]
 _FRAMED_CALLS = [*_RUNNING, "first_value(v)", "last_value(w)", "nth_value(v, 2)"]
+_FRAMED_CALLS += ["first_value(w IGNORE NULLS)", "last_value(-v IGNORE NULLS)", "bit_xor(v)"]
 _ROW_FRAMES = [
-    "ROWS UNBOUNDED PRECEDING",
+    *["ROWS UNBOUNDED PRECEDING"] * 2,
     "ROWS 2 PRECEDING",
     "ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING",
     "ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING",
@@ -305,6 +306,8 @@ class RandomQuery:
             options = [*((call, "") for call in _PEER_CALLS), *framed]
         window = f"{self._partition()} ORDER BY {order}"
         (call, frame), (other, other_frame) = self._pick.sample(options, 2)
+        if self._pick.random() < 0.2:
+            other = self._one("var_pop(v)", "covar_samp(v, w)", "avg(x)")
         w = f"({call} OVER ({window} {frame}))::BIGINT"
         shown = f"{other} OVER ({window} {other_frame})"
         sql = f"SELECT k, v, w_ AS w, x, ts, shown FROM (SELECT *, {w} AS w_, {shown} AS shown "

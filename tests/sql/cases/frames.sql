@@ -110,3 +110,16 @@ SELECT v, rank() OVER w, dense_rank() OVER w, percent_rank() OVER w, cume_dist()
 -- case: a frame of rows excludes ties
 -- updating
 SELECT v, count(*) OVER (ORDER BY v ROWS 9 PRECEDING EXCLUDE GROUP), count(*) OVER (ORDER BY v ROWS 9 PRECEDING EXCLUDE TIES) FROM t
+
+-- case: a running regression, and the average of times
+-- append-only
+SELECT ts, corr(v, x) OVER w, regr_slope(x, v) OVER w, regr_avgx(v, x) OVER w, var_samp(v) FILTER (WHERE flag) OVER w, avg(ts) OVER w
+FROM t WINDOW w AS (PARTITION BY k ORDER BY ts)
+
+-- case: the last value of a frame of rows is the row's own, even among ties
+-- append-only
+SELECT v, last_value(v IGNORE NULLS) OVER w, last_value(v) OVER w FROM t WHERE v IS NOT NULL WINDOW w AS (ORDER BY ts ROWS UNBOUNDED PRECEDING)
+
+-- case: filling forward
+-- append-only
+SELECT ts, k, last_value(upper(k) IGNORE NULLS) OVER w, first_value(1) OVER w, first_value(tags IGNORE NULLS) OVER w FROM t WINDOW w AS (PARTITION BY flag ORDER BY ts, k, tags)
