@@ -5,7 +5,6 @@ from dataclasses import replace
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler.bind.aggregates import list_of
 from tailrace.compiler.bind.expressions import checked_cast
 from tailrace.compiler.bind.grouping import Grouping, distinct
 from tailrace.compiler.bind.joins import join
@@ -13,8 +12,9 @@ from tailrace.compiler.bind.names import Bound
 from tailrace.compiler.bind.scope import Field, Scope
 from tailrace.compiler.bind.subqueries import apart_from
 from tailrace.compiler.bind.unions import bind_union, check_width, common_type
-from tailrace.compiler.bind.unnest import unnested
-from tailrace.compiler.relations import Extension
+from tailrace.compiler.relations import Extension, by_meaning
+from tailrace.compiler.relations.base import Repeat
+from tailrace.compiler.relations.ranking import Partitioning, TopN
 from tailrace.compiler.scalars import Scalar, combine, storable
 
 
@@ -62,5 +62,11 @@ def _by_counts(left: Scope, right: Scope, is_intersection: bool) -> Scope:
     count = (
         f"least({ours.template}, {theirs})" if is_intersection else f"{ours.template} - {theirs}"
     )
-    copies = combine(f"range({count})", list_of(pa.int64()), ours, total)
-    return replace(unnested(grouping.scope(), [copies])[0], fields=tuple(fields))
+    groups = grouping.scope()
+    counted = Extension(groups.relation)
+    copies = counted.column_for(combine(count, pa.int64(), ours, total), "copies")
+    keys = tuple(by_meaning(column for each in fields for column in each.value.reads))
+    repeated = Repeat((counted.relation,), keys, copies)
+    # Equal rows all rank first. This turns "n fewer, n + 1 more" into "1 more".
+    netted = TopN((repeated,), Partitioning(keys), keys, "rank", 1)
+    return replace(groups, relation=netted, fields=tuple(fields))

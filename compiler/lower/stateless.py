@@ -10,7 +10,9 @@ from tailrace.compiler.lower.streams import (
     names_of,
 )
 from tailrace.compiler.relations import Project, Scan, Union, Unnest, Write
+from tailrace.compiler.relations.base import Repeat
 from tailrace.compiler.scalars import Column, Scalar, schema_of
+from tailrace.dataflow.duck import quote_name
 from tailrace.protos import plan_pb2 as pb
 
 
@@ -73,6 +75,16 @@ def projection(
         ],
         reads=[name for column, name in rows.names.items() if column in read],
     )
+
+
+@lower_relation.register
+def _repeat(repeat: Repeat, lowering: Lowering, rows: Stream) -> Stream:
+    reads = [rows.names[repeat.count], rows.names[WEIGHT_COLUMN]]
+    count, weight = map(quote_name, reads)
+    passed = [pb.Project.Column(input=rows.names[each]) for each in repeat.passed]
+    columns = [*passed, pb.Project.Column(sql=f"{weight} * {count}")]
+    operator = pb.Project(predicate=f"{count} > 0", columns=columns, reads=reads)
+    return lowering.follow(rows, repeat.passed, project=operator)
 
 
 @lower_relation.register

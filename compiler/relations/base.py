@@ -177,6 +177,24 @@ class Unnest(Relation):
 
 
 @dataclass(frozen=True, eq=False)
+class Repeat(Relation):
+    """Each row of an updating input, as often as one of its columns says."""
+
+    passed: tuple[Column, ...]
+    count: Column
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.passed
+
+    def _describe_rows(self) -> str:
+        return digest("repeat", self.input.rows, self.count.meaning)
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return {*self.passed, self.count}
+
+
+@dataclass(frozen=True, eq=False)
 class Write(Relation):
     """Its inputs have the table's columns."""
 

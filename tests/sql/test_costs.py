@@ -30,6 +30,7 @@ QUERIES = [
     "SELECT first_value(v) OVER (PARTITION BY k ORDER BY ts) AS total FROM t",
     "SELECT last_value(v) OVER (PARTITION BY k ORDER BY ts) AS total FROM t",
     "SELECT last_value(v IGNORE NULLS) OVER (PARTITION BY k ORDER BY ts) AS total FROM t",
+    "SELECT k FROM t EXCEPT ALL SELECT v FROM changes",
 ]
 
 
