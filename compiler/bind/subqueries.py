@@ -39,13 +39,12 @@ Conditions = Callable[[Sequence[exp.Expr]], list[exp.Expr]]
 
 def outer_values(select: exp.Expr, tables: Sequence[Scope], outer: Scope) -> Scope | None:
     """A table of the outer query's values that a subquery names, if it names any."""
-    inner = replace(tables[0], fields=tuple(each for table in tables for each in table.fields))
+    inner = _side_by_side(tables)
     aliases = {each.alias.lower() for each in select.expressions if isinstance(each, exp.Alias)}
     used: dict[Field, None] = {}
     for clause in select.iter_expressions():
-        for column in (
-            clause.find_all(exp.Column) if clause.arg_key not in ("from_", "with_") else ()
-        ):
+        is_apart = clause.arg_key in ("from_", "with_") and not isinstance(clause.this, exp.Unnest)
+        for column in () if is_apart else clause.find_all(exp.Column):
             is_aliased = clause.arg_key != "expressions" and column.parts[0].name.lower() in aliases
             if not (is_aliased or _named(column, inner)):
                 used |= dict.fromkeys(_named(column, outer))
@@ -58,6 +57,17 @@ def outer_values(select: exp.Expr, tables: Sequence[Scope], outer: Scope) -> Sco
     fields = tuple(replace(each, value=each.value.inline(values), is_outer=True) for each in used)
     correlation = Correlation(combinations, {copy: column for column, copy in copies.items()})
     return Scope(combinations, fields, Clock(is_derived=True), correlation=correlation)
+
+
+def names_outer(written: exp.Expr, tables: Sequence[Scope], outer: Scope) -> bool:
+    """Whether it names a column that only the outer query has."""
+    inner = _side_by_side(tables)
+    columns = written.find_all(exp.Column)
+    return any(_named(each, outer) and not _named(each, inner) for each in columns)
+
+
+def _side_by_side(tables: Sequence[Scope]) -> Scope:
+    return replace(tables[0], fields=tuple(each for table in tables for each in table.fields))
 
 
 def _named(column: exp.Column, scope: Scope) -> list[Field]:

@@ -135,3 +135,19 @@ SELECT t.v, o.k FROM t LEFT JOIN LATERAL (SELECT DISTINCT k FROM other WHERE oth
 -- case: lateral aggregate
 -- updating
 SELECT t.k, o.* FROM t, LATERAL (SELECT count(*) AS n, sum(v) AS total FROM changes c WHERE c.k = t.k) o
+
+-- case: an outer column in a join's condition
+-- append-only
+SELECT k, v FROM t WHERE EXISTS (SELECT 1 FROM other o JOIN plain p ON o.v = p.v AND p.k = t.k WHERE o.v > 6)
+
+-- case: an outer column in a left join's condition
+-- updating
+SELECT k, (SELECT count(*) - count(p.v) FROM other o LEFT JOIN plain p ON o.v = p.v AND p.k = t.k) FROM t
+
+-- case: an outer array, unnested
+-- append-only
+SELECT tags FROM t WHERE EXISTS (SELECT 1 FROM UNNEST(t.tags) u (tag) WHERE tag = 'y')
+
+-- case: an aggregate of an outer array
+-- updating
+SELECT tags, (SELECT count(tag) FROM UNNEST(tags) u (tag)) FROM t
