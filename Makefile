@@ -24,6 +24,7 @@ test: .venv/development
 soak: .venv/development
 	PYTHONPATH=tests $(BIN)/python -m simulation $(FIRST_SEED) $(SEEDS)
 	PYTHONPATH=tests $(BIN)/python -m sql $(FIRST_SEED) $(SQL_SEEDS)
+	THOROUGH_SQL=1 $(BIN)/pytest tests/sql/test_cases.py tests/sql/test_command.py
 
 lint: .venv/development
 	scripts/lint.sh

@@ -11,6 +11,7 @@
 The tables are in case_tables.py, and `tumbled` and `hopped` in support/sql_cases.py.
 """
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from sql.case_tables import final_rows
 from sql.trial import batch_answer
 from support.sql_cases import read_cases
 
+# `make soak` runs every case in every way, which takes minutes.
+IS_THOROUGH = bool(os.environ.get("THOROUGH_SQL"))
 _IS_UPDATING = {"-- append-only": False, "-- updating": True}
 
 

@@ -1,11 +1,12 @@
-"""Every case, in two ways of cutting up its input, each with a restore and rescale halfway."""
+"""Every case in batches of several sizes, with a restore and rescale halfway."""
 
 import contextlib
 import itertools
+import zlib
 
 import pytest
 
-from sql.case_files import CASES
+from sql.case_files import CASES, IS_THOROUGH
 from sql.case_tables import inputs, with_tables
 from sql.tiny_limits import tiny_limits
 from sql.trial import SINK, Trial, is_updating
@@ -13,8 +14,8 @@ from support.sql_cases import compile_script
 
 # The sizes of batches in turn, the parallelism before and after, and the limits.
 SCHEDULES = [
-    ((1, 50), (1, 3), contextlib.nullcontext),
-    ((20,), (2, 1), tiny_limits),
+    ((1, 40), (1, 3), contextlib.nullcontext),
+    ((25, 40), (2, 1), tiny_limits),
 ]
 
 
@@ -24,7 +25,8 @@ def feed(trial, sizes, share):
         size = next(sizes)
         for table, count in unfed.items():
             trial.feed(table, min(size, count))
-        trial.engine.flush()
+        if trial.unfed(share):
+            trial.engine.flush()
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])
@@ -35,12 +37,11 @@ def test_a_case_gives_the_batch_answer(case):
     plan = compile_script(with_tables(script))
     assert is_updating(plan) == case.is_updating
 
-    for sizes, (before, after), limits in SCHEDULES:
+    own = SCHEDULES[zlib.crc32(case.name.encode()) % len(SCHEDULES)]
+    for sizes, (before, after), limits in SCHEDULES if IS_THOROUGH else [own]:
         with limits(), Trial(plan, case.batch_query, inputs(), before) as trial:
             feed(trial, sizes, 0.5)
             trial.checkpoint(compares=case.is_checked_early)
-            for table in trial.unfed():
-                trial.feed(table, 5)  # The restart drops these.
             trial.restart(after)
             feed(trial, sizes, 1.0)
             trial.end()

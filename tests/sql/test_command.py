@@ -1,16 +1,21 @@
-"""All the cases in one script, through the real command with its files and worker processes."""
+"""The cases through the real command with its files and worker processes."""
 
 import json
 from collections import Counter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
-from sql.case_files import CASES
+from sql.case_files import CASES, IS_THOROUGH
 from sql.case_tables import inputs, with_tables
 from sql.comparison import Difference, compare, rows_of
 from tailrace.dataflow import duck
 from tailrace.dataflow.changelog import WEIGHT
+
+# Each task has a thread, a database and connections of its own, so all the scripts take minutes.
+SCRIPTS = 16
+PARTS = range(SCRIPTS if IS_THOROUGH else 1)
 
 
 def as_json(batch):
@@ -54,10 +59,12 @@ def net_of_events(folder, schema):
     return after - before
 
 
-def test_two_workers_give_the_batch_answer_to_every_case(workspace):
+@pytest.mark.parametrize("part", PARTS)
+def test_two_workers_give_the_batch_answers(part, workspace):
+    cases = CASES[part::SCRIPTS]
     write_inputs(workspace)
-    answers, script = [case.answer() for case in CASES], ""
-    for number, (case, answer) in enumerate(zip(CASES, answers, strict=True)):
+    answers, script = [case.answer() for case in cases], ""
+    for number, (case, answer) in enumerate(zip(cases, answers, strict=True)):
         form = "debezium_json" if case.is_updating else "parquet"
         options = f"connector = 'filesystem', path = 'out{number}', format = '{form}'"
         script += case.inserting(f"out{number}", options, answer.num_columns)
@@ -66,7 +73,7 @@ def test_two_workers_give_the_batch_answer_to_every_case(workspace):
     workspace.tailrace("run", "job.sql", "--workers", "2", "--parallelism", "2")
 
     differences = []
-    for number, (case, answer) in enumerate(zip(CASES, answers, strict=True)):
+    for number, (case, answer) in enumerate(zip(cases, answers, strict=True)):
         folder = workspace / f"out{number}"
         held = net_of_events(folder, answer.schema) if case.is_updating else written_rows(folder)
         try:
