@@ -81,7 +81,8 @@ def join_all(steps: Sequence[Step], where: Sequence[exp.Expr]) -> tuple[Scope, l
         elif number:
             scope = _join_step(step.kind, scope, table, on)
         scope = filtered(scope, due, "WHERE")
-    return replace(scope, fields=fields, correlation=tables[-1].correlation, ordering=None), later
+    correlation = next(filter(None, (table.correlation for table in tables)), None)
+    return replace(scope, fields=fields, correlation=correlation, ordering=None), later
 
 
 def _apart(steps: Sequence[Step]) -> list[Scope]:

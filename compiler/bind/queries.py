@@ -9,14 +9,14 @@ from tailrace.compiler import limits
 from tailrace.compiler.bind.constants import bind_values, one_row
 from tailrace.compiler.bind.filters import conjuncts
 from tailrace.compiler.bind.frames import with_named_windows_written_out
-from tailrace.compiler.bind.from_clause import Step, join_all
-from tailrace.compiler.bind.joins import check_steps
+from tailrace.compiler.bind.from_clause import Step, join_all, kind_of
+from tailrace.compiler.bind.joins import PADS_LEFT, check_steps
 from tailrace.compiler.bind.lateral import is_lateral, join_lateral
 from tailrace.compiler.bind.ordering import ORDER_CLAUSES, as_printed, order_output
 from tailrace.compiler.bind.scope import Scope, aliased_as
 from tailrace.compiler.bind.select import bind_select
 from tailrace.compiler.bind.set_operations import distinct_rows, intersect_or_except
-from tailrace.compiler.bind.subqueries import outer_values
+from tailrace.compiler.bind.subqueries import names_outer, outer_values
 from tailrace.compiler.bind.temporal import LookupAbility, is_temporal, join_temporal
 from tailrace.compiler.bind.unions import bind_union
 from tailrace.compiler.bind.windows import bind_window_table
@@ -127,17 +127,27 @@ class QueryBinder:
             )
         else:
             steps = [Step(self._table(first))]
-        for count, written in enumerate(joins):
-            check_steps(count, written)
-            if is_lateral(written.this):
-                steps = [Step(join_lateral(join_all(steps, [])[0], written, self.query))]
-            elif is_temporal(written, ability := self._lookup_ability(written.this)):
+        for number, written in enumerate(joins):
+            check_steps(number, written)
+            lateral = is_lateral(written.this)
+            if not lateral and is_temporal(written, ability := self._lookup_ability(written.this)):
                 table = written.this.copy()
                 table.set("version", None)
                 left = join_all(steps, [])[0]
                 steps = [Step(join_temporal(left, self._joined_table(table), written, ability))]
+                continue
+            joined = [] if lateral else [self._joined_table(written.this)]
+            # The outer values come last, unless a join needs them.
+            if around and not any(map(_disturbs_outer_values, joins[number:])):
+                tables = [*(step.table for step in steps), *joined]
+                user = written.args.get("on") if joined else written.this
+                if user and names_outer(user, tables, around[1]):
+                    values, around = outer_values(around[0], tables, around[1]), None
+                    steps += [Step(values)] if values else []
+            if joined:
+                steps.append(Step(joined[0], written))
             else:
-                steps.append(Step(self._joined_table(written.this), written))
+                steps = [Step(join_lateral(join_all(steps, [])[0], written, self.query))]
         if around and (
             values := outer_values(around[0], [step.table for step in steps], around[1])
         ):
@@ -176,6 +186,11 @@ class QueryBinder:
             start_of(node),
             "Read a table from CREATE TABLE, or a file as in FROM 'trips.csv'.",
         )
+
+
+def _disturbs_outer_values(join: exp.Expr) -> bool:
+    """It would pad them with NULL, or take them for columns that its sides have in common."""
+    return kind_of(join) in PADS_LEFT or bool(join.args.get("method"))
 
 
 def _allow(node: exp.Expr, *handled: str) -> None:

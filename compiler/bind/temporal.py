@@ -49,7 +49,7 @@ def join_temporal(left: Scope, table: Scope, written: exp.Expr, ability: LookupA
     if version.text("kind").upper() != "AS OF":
         raise Mistake("FOR SYSTEM_TIME takes only AS OF.", start_of(version))
     moment = to_scalar(resolve(version.expression, left), "AS OF")
-    if _is_processing_time(moment, left):
+    if left.is_processing_time(moment):
         return _Sides(left, table, written).by_lookup(ability)
     table, history = history_of(table, start_of(written.this))
     sides = _Sides(left, table, written)
@@ -172,10 +172,6 @@ class _Sides:
     @property
     def _outputs(self) -> tuple[Column, ...]:
         return (*self._left.relation.columns, *self._right.relation.columns)
-
-
-def _is_processing_time(moment: Scalar, scope: Scope) -> bool:
-    return moment.volatile
 
 
 def _tried_as(value: Scalar, column: Column) -> Scalar:

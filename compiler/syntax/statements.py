@@ -186,7 +186,7 @@ class _StatementParser(PeerParser):
 
     def _query(self) -> exp.Expr:
         if self._curr.token_type == TokenType.VALUES:
-            raise Mistake("VALUES is not supported.", self.offset, "Read the rows from a file.")
+            return self.required(self._parse_derived_table_values(), "VALUES")
         if self._curr.token_type not in _QUERY_STARTS:
             self.fail("Expected a SELECT.")
         query = self.required(self._parse_select(nested=True, table=True), "a SELECT")

@@ -38,6 +38,8 @@ class Pipelines:
         self.compiler = Compiler()
         self._folder = controller.folder
         self._checkpoint_url = checkpoint_url
+        # A submission must not take a row that is being deleted for one whose answer was lost.
+        self._naming = asyncio.Lock()
 
     def load(self) -> None:
         for stored in find_pipelines(self._folder.database):
@@ -65,6 +67,10 @@ class Pipelines:
             max_restarts=DEFAULT_MAX_RESTARTS,
         )
         record = Record(replace(settings, **submission.settings()))
+        async with self._naming:
+            return await self._create(name, record)
+
+    async def _create(self, name: str, record: Record) -> Driver:
         if stored := await run_in_own_thread(partial(self._folder.find, name)):
             if not stored.is_served:
                 raise ConflictError(
@@ -106,7 +112,21 @@ class Pipelines:
     async def delete(self, driver: Driver, *, force: bool) -> None:
         await order(driver, Stop(StopMode.IMMEDIATE if force else StopMode.FOR_DELETION))
         await wait(driver, lambda state: state.rest is not None or state.intent is Intent.RUN)
-        self.named(driver.name)  # Another request may have deleted it.
+        async with self._naming:
+            self._check_deletable(driver, force=force)
+            self.controller.remove(driver)
+            await driver.chores.finish(_STORE_SECONDS)
+            kept = await run_in_own_thread(driver.store.checkpoints)
+            await run_in_own_thread(driver.store.delete)
+        try:
+            for url in {driver.state.settings.checkpoint_url, *(each.url for each in kept)}:
+                await run_in_own_thread(driver.archive.folder_in(url).delete_all)
+        except Exception as error:
+            logger.warning("Checkpoints of %s remain. %s", driver.name, failure_of(error).message)
+
+    def _check_deletable(self, driver: Driver, *, force: bool) -> None:
+        if driver.id not in self.controller.drivers:  # Another request has deleted it.
+            raise no_such_pipeline(driver.name, (), "on this server")
         state = driver.state
         if state.rest is None:
             raise ConflictError(
@@ -119,15 +139,6 @@ class Pipelines:
                 f"{state.error or 'no worker is free to do so.'} "
                 "Try again, or give those rows up with --force."
             )
-        self.controller.remove(driver)
-        await driver.chores.finish(_STORE_SECONDS)
-        kept = await run_in_own_thread(driver.store.checkpoints)
-        await run_in_own_thread(driver.store.delete)
-        try:
-            for url in {state.settings.checkpoint_url, *(each.url for each in kept)}:
-                await run_in_own_thread(driver.archive.folder_in(url).delete_all)
-        except Exception as error:
-            logger.warning("Checkpoints of %s remain. %s", driver.name, failure_of(error).message)
 
     async def suspend(self) -> None:
         """Bring every pipeline to a checkpoint, for the next server to resume from."""

@@ -88,6 +88,11 @@ class Join(BatchingOperator):
         self, port: int, changes: Changes, stored: Changes, candidates: Spans
     ) -> Generator[Rows, None, tuple[Int64s, Int64s]]:
         """Emit the pairs that match. Returns the weight that each change, and each row, met."""
+        if self._plan.kind in _LEFT_ONLY and not self._plan.condition:  # No pair is needed.
+            steps = np.zeros(len(stored) + 1, np.int64)
+            np.add.at(steps, candidates.starts, changes.weights)
+            np.subtract.at(steps, candidates.ends, changes.weights)
+            return candidates.reduce(np.add, stored.weights, 0), np.cumsum(steps[:-1])
         matches, gained = np.zeros(len(changes), np.int64), np.zeros(len(stored), np.int64)
         for ours, theirs in self._pairing.matches(
             port, changes.columns, stored.columns, candidates, (changes.weights, stored.weights)

@@ -78,3 +78,7 @@ SELECT * FROM (VALUES (1, 'a', NULL, [1]), (2.5, NULL, NULL, []))
 -- case: an aggregate of values
 -- updating
 SELECT count(*), sum(n) FROM (VALUES (1), (2), (2)) AS numbers (n)
+
+-- case: insert values
+-- append-only
+VALUES (1, 'a'), (2, NULL)
