@@ -17,7 +17,7 @@ from tailrace.cli.script import (
     UdfOption,
 )
 from tailrace.cli.signals import StopSignals
-from tailrace.cli.values import seconds_in, storage_url
+from tailrace.cli.values import bytes_in, seconds_in, storage_url
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.machine import MAX_PARALLELISM, core_count
 
@@ -58,6 +58,14 @@ def run(
     checkpoint_interval: Annotated[
         str, typer.Option(metavar="DURATION", help="The pause between checkpoints.")
     ] = "10s",
+    memory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="Memory to aim for. State that does not fit is kept on disk.",
+            show_default="the machine's",
+        ),
+    ] = None,
     max_restarts: Annotated[
         int, typer.Option(min=0, help="Recoveries in a row before giving up.")
     ] = 10,
@@ -82,6 +90,7 @@ def run(
     if workers and parallelism and workers > parallelism:
         raise UsageError(f"--workers {workers} needs a --parallelism of at least {workers}.")
     interval = seconds_in("--checkpoint-interval", checkpoint_interval)
+    memory_bytes = bytes_in("--memory", memory) if memory else 0
     url = storage_url(checkpoint_url) if checkpoint_url else None
     plan = script.compile(
         sets, udfs, output or (Output.TABLE if sys.stdout.isatty() else Output.JSON)
@@ -97,6 +106,7 @@ def run(
         parallelism=parallelism,
         checkpoint_interval=interval,
         checkpoint_url=url,
+        memory_bytes=memory_bytes,
         max_restarts=max_restarts,
         keep_open=keep_open,
         overwrite=overwrite,

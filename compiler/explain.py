@@ -46,6 +46,9 @@ def explain(plan: pb.Plan) -> str:
             described.add(node.id)
             lines += [f"  {node.id}{origin}: {summary}", *(f"      {line}" for line in details)]
         lines.append("")
+    if plan.state_ttl_us:
+        ttl = describe_duration(plan.state_ttl_us)
+        lines.append(f"state_ttl is set: state that would grow forgets keys silent for {ttl}.")
     if plan.bare_select:
         lines.append("A bare SELECT keeps no state: every run starts from the beginning.")
     return "\n".join(lines).rstrip()
