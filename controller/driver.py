@@ -53,6 +53,8 @@ class Driver:
         self.progress = Progress(stored.latest)
         self.store, self.archive = recorder.store, recorder.archive
         self.chores = Chores(stored.name, recorder.store, recorder.archive)
+        self.is_being_deleted = False
+        """Its row may be gone, so it must stay at rest."""
         self._recorder = recorder
         self._scheduler = scheduler
         self._service = service

@@ -38,7 +38,7 @@ class Pipelines:
         self.compiler = Compiler()
         self._folder = controller.folder
         self._checkpoint_url = checkpoint_url
-        # A submission must not take a row that is being deleted for one whose answer was lost.
+        # A name's row and its driver come and go in two steps, which others must see as one.
         self._naming = asyncio.Lock()
 
     def load(self) -> None:
@@ -71,14 +71,16 @@ class Pipelines:
             return await self._create(name, record)
 
     async def _create(self, name: str, record: Record) -> Driver:
+        for driver in self.controller.drivers.values():
+            if driver.name == name:
+                _check_not_being_deleted(driver)
+                raise ConflictError(f"There is already a pipeline named {name}. Use `update`.")
         if stored := await run_in_own_thread(partial(self._folder.find, name)):
             if not stored.is_served:
                 raise ConflictError(
                     f"`tailrace run` keeps a pipeline named {name} in this server's state folder. "
                     "Pick another name."
                 )
-            if stored.id in self.controller.drivers:
-                raise ConflictError(f"There is already a pipeline named {name}. Use `update`.")
             self.controller.add(stored)  # The database's answer to its submission was lost.
         store = self._folder.store(secrets.token_hex(5))
         created = await run_in_own_thread(partial(store.create, name, record, is_served=True))
@@ -110,14 +112,17 @@ class Pipelines:
         await order(driver, Reconfigure(replace(driver.state.settings, parallelism=parallelism)))
 
     async def delete(self, driver: Driver, *, force: bool) -> None:
-        await order(driver, Stop(StopMode.IMMEDIATE if force else StopMode.FOR_DELETION))
+        if not driver.is_being_deleted:
+            await order(driver, Stop(StopMode.IMMEDIATE if force else StopMode.FOR_DELETION))
         await wait(driver, lambda state: state.rest is not None or state.intent is Intent.RUN)
         async with self._naming:
-            self._check_deletable(driver, force=force)
-            self.controller.remove(driver)
-            await driver.chores.finish(_STORE_SECONDS)
             kept = await run_in_own_thread(driver.store.checkpoints)
+            self._check_deletable(driver, force=force)
+            driver.is_being_deleted = True
+            await driver.chores.finish(_STORE_SECONDS)
             await run_in_own_thread(driver.store.delete)
+            # Last, so that a pipeline whose row may remain is listed, and can be deleted again.
+            self.controller.remove(driver)
         try:
             for url in {driver.state.settings.checkpoint_url, *(each.url for each in kept)}:
                 await run_in_own_thread(driver.archive.folder_in(url).delete_all)
@@ -133,7 +138,7 @@ class Pipelines:
                 f"The pipeline {driver.name} has not stopped, but is {state.status}. "
                 "Try again, or delete it with --force."
             )
-        if state.owes_commit and not force:
+        if state.owes_commit and not (force or driver.is_being_deleted):
             raise ConflictError(
                 f"The last checkpoint of {driver.name} is not committed to its sinks: "
                 f"{state.error or 'no worker is free to do so.'} "
@@ -151,6 +156,7 @@ class Pipelines:
 
 async def order(driver: Driver, command: Command) -> None:
     """Return once a restarted server would pursue the command too."""
+    _check_not_being_deleted(driver)
     driver.command(command)
     if not await wait(driver, lambda state: state.is_stored, _STORE_SECONDS):
         raise RetryableError(
@@ -168,6 +174,13 @@ async def wait(
             await driver.until(condition)
             return True
     return False
+
+
+def _check_not_being_deleted(driver: Driver) -> None:
+    if driver.is_being_deleted:
+        raise ConflictError(
+            f"The pipeline {driver.name} is being deleted. If that failed, delete it again."
+        )
 
 
 def _wanted_settings(state: Pipeline) -> Settings:

@@ -72,7 +72,9 @@ class PipelineStore:
         return self.read()
 
     def delete(self) -> None:
-        if not self._execute(pipelines.delete().filter_by(id=self._id, owner=self._owner)):
+        """Safe to repeat after an unknown outcome."""
+        self._execute(pipelines.delete().filter_by(id=self._id, owner=self._owner))
+        if self._rows(sa.select(pipelines.c.id).filter_by(id=self._id)):
             raise SupersededError
         for table in (checkpoints, log):
             self._execute(table.delete().filter_by(pipeline=self._id))
