@@ -16,7 +16,7 @@ UrlOption = Annotated[
     ),
 ]
 NoWaitOption = Annotated[
-    bool, typer.Option("--no-wait", help="Return as soon as the server has stored the command.")
+    bool, typer.Option("--no-wait", help="Return as soon as the server has accepted the command.")
 ]
 TimeoutOption = Annotated[
     str, typer.Option(metavar="DURATION", help="Exit 1 if it takes longer. The change goes on.")

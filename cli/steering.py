@@ -177,15 +177,20 @@ def savepoint(
     ] = None,
     as_json: JsonOption = False,
     url: UrlOption = None,
+    no_wait: NoWaitOption = False,
 ) -> None:
     """Take a checkpoint that is kept until it is released."""
     if release is not None:
         _client(url).release_savepoint(name, release)
         print(f"Checkpoint {release} of {name} is no longer pinned.")
-    elif as_json:
-        print_json(_client(url).savepoint(name))
+        return
+    pinned = _client(url).savepoint(name, wait=not no_wait)
+    if as_json:
+        print_json(pinned)
+    elif pinned is None:
+        print(f"Taking a savepoint. `tailrace checkpoints {name}` will show it as pinned.")
     else:
-        print(f"Pinned checkpoint {_client(url).savepoint(name)['number']}.")
+        print(f"Pinned checkpoint {pinned['number']}.")
 
 
 def delete(
@@ -194,10 +199,11 @@ def delete(
         bool, typer.Option("--force", help="Even if its last checkpoint cannot be committed.")
     ] = False,
     url: UrlOption = None,
+    no_wait: NoWaitOption = False,
 ) -> None:
     """Stop a pipeline, and delete its checkpoints, rejects and log. Its output stays."""
-    _client(url).delete(name, force=force)
-    print(f"Deleted {name}.")
+    _client(url).delete(name, force=force, wait=not no_wait)
+    print(f"Deleting {name}." if no_wait else f"Deleted {name}.")
 
 
 def wait(

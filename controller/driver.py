@@ -80,6 +80,12 @@ class Driver:
         self._events.append(command)
         self._catch_up()
 
+    def log(self, line: Log) -> None:
+        entry = self.chores.log(line)
+        if line.level == "error":
+            self.progress.errors.append(entry)
+        self._echo(self, line)
+
     async def until(self, condition: Callable[[Pipeline], object]) -> None:
         while not (self._is_closed or condition(self.state)):
             await self._changed.wait()
@@ -125,10 +131,7 @@ class Driver:
             case Claim():
                 self._scheduler.claim(self.id, instruction)
             case Log():
-                entry = self.chores.log(instruction)
-                if instruction.level == "error":
-                    self.progress.errors.append(entry)
-                self._echo(self, instruction)
+                self.log(instruction)
             case CleanUp(keep):
                 self.chores.clean_up(keep)
             case _:

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack, overload
 from urllib.parse import quote
 
 from tailrace.connection import Connection, UnreachableError
@@ -134,15 +134,22 @@ class Client:
         status = self._order(name, "rescale", parallelism=parallelism)
         return self._resized(status, parallelism, wait)
 
-    def savepoint(self, name: str) -> Json:
-        """Take a checkpoint that is kept until it is released."""
-        return self._order(name, "savepoint")
+    @overload
+    def savepoint(self, name: str, *, wait: Literal[True] = True) -> Json: ...
+
+    @overload
+    def savepoint(self, name: str, *, wait: bool) -> Json | None: ...
+
+    def savepoint(self, name: str, *, wait: bool = True) -> Json | None:
+        """Take a checkpoint that is kept until it is released. None if it is still being taken."""
+        pinned = self._connection.call("POST", f"{_path(name)}/savepoint", wait=wait)
+        return None if pinned is None else dict(pinned)
 
     def release_savepoint(self, name: str, number: int) -> None:
         self._connection.call("DELETE", f"{_path(name)}/checkpoints/{number:d}/pin")
 
-    def delete(self, name: str, *, force: bool = False) -> None:
-        self._connection.call("DELETE", _path(name), force=force)
+    def delete(self, name: str, *, force: bool = False, wait: bool = True) -> None:
+        self._connection.call("DELETE", _path(name), force=force, wait=wait)
 
     def wait(
         self, name: str, status: str | Collection[str] = "Running", timeout: float | None = None

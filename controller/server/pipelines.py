@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +13,7 @@ from tailrace.controller.driver import Driver
 from tailrace.controller.edits import describe_losses, live_state_losses, state_losses
 from tailrace.controller.progress import KEPT_ERRORS
 from tailrace.controller.protocol.events import Command, Reconfigure, Stop, StopMode, Suspend
+from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Intent, Record, Settings
 from tailrace.controller.server.compiling import Compiler
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 DEFAULT_MAX_RESTARTS = 20
 # How long a request waits for a pipeline to do something.
 REQUEST_SECONDS = 60.0
+# How long the rest of a request that has been answered already does.
+UNATTENDED_SECONDS = 600.0
 _STORE_SECONDS = 10.0
 
 
@@ -40,6 +43,7 @@ class Pipelines:
         self._checkpoint_url = checkpoint_url
         # A name's row and its driver come and go in two steps, which others must see as one.
         self._naming = asyncio.Lock()
+        self._unattended: set[asyncio.Task[None]] = set()
 
     def load(self) -> None:
         for stored in find_pipelines(self._folder.database):
@@ -111,10 +115,28 @@ class Pipelines:
     async def rescale(self, driver: Driver, parallelism: int) -> None:
         await order(driver, Reconfigure(replace(driver.state.settings, parallelism=parallelism)))
 
-    async def delete(self, driver: Driver, *, force: bool) -> None:
+    def carry_on(self, driver: Driver, what: str, work: Coroutine[None, None, object]) -> None:
+        """Finish a request after its answer. A failure goes to the pipeline's errors."""
+
+        async def finish() -> None:
+            try:
+                await work
+            except Exception as error:
+                if driver.id in self.controller.drivers:
+                    driver.log(Log("error", f"The {what} failed. {failure_of(error).message}"))
+
+        task = asyncio.create_task(finish())
+        self._unattended.add(task)
+        task.add_done_callback(self._unattended.discard)
+
+    async def stop_for_deletion(self, driver: Driver, *, force: bool) -> None:
         if not driver.is_being_deleted:
             await order(driver, Stop(StopMode.IMMEDIATE if force else StopMode.FOR_DELETION))
-        await wait(driver, lambda state: state.rest is not None or state.intent is Intent.RUN)
+
+    async def delete_once_stopped(
+        self, driver: Driver, seconds: float = REQUEST_SECONDS, *, force: bool
+    ) -> None:
+        await wait(driver, lambda s: s.rest is not None or s.intent is Intent.RUN, seconds)
         async with self._naming:
             kept = await run_in_own_thread(driver.store.checkpoints)
             self._check_deletable(driver, force=force)
@@ -152,6 +174,8 @@ class Pipelines:
             driver.command(Suspend())
         for driver in drivers:
             await driver.until(lambda state: state.attempt is None and not state.saving.in_flight)
+        if self._unattended:  # The next server would not know of them.
+            await asyncio.wait(self._unattended, timeout=_STORE_SECONDS)
 
 
 async def order(driver: Driver, command: Command) -> None:

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterator
 from importlib.metadata import version
 from itertools import chain, islice
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from fastapi import APIRouter, Depends, Path, Request
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
@@ -17,7 +17,7 @@ from tailrace.controller.protocol.events import Restart, Start, Stop, StopMode
 from tailrace.controller.server import savepoints
 from tailrace.controller.server.errors import ErrorBody
 from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
-from tailrace.controller.server.pipelines import Pipelines, order
+from tailrace.controller.server.pipelines import UNATTENDED_SECONDS, Pipelines, order
 from tailrace.controller.server.requests import (
     MAX_CHECKPOINT,
     RescaleRequest,
@@ -38,6 +38,9 @@ from tailrace.controller.views import (
 )
 
 _LINES_AT_A_TIME = 1000
+_BEGUN: dict[int | str, dict[str, Any]] = {
+    202: {"description": "Begun. Should it fail, that is among the pipeline's `errors`."}
+}
 
 router = APIRouter(
     prefix="/api/v1",
@@ -64,6 +67,7 @@ async def _named(name: str, pipelines: Served) -> Driver:
 
 Named = Annotated[Driver, Depends(_named)]
 Number = Annotated[int, Path(ge=0, le=MAX_CHECKPOINT)]
+Wait = Annotated[bool, Query(description="If false, the answer is 202 once it has begun.")]
 View = TypeVar("View", bound=PipelineSummary)
 
 
@@ -113,10 +117,18 @@ async def update(update: Update, driver: Named, pipelines: Served) -> PipelineSt
     return _view(driver, PipelineStatus)
 
 
-@router.delete("/pipelines/{name}", status_code=204)
-async def delete(driver: Named, pipelines: Served, force: bool = False) -> None:
+@router.delete("/pipelines/{name}", status_code=204, responses=_BEGUN)
+async def delete(
+    driver: Named, pipelines: Served, force: bool = False, wait: Wait = True
+) -> Response:
     """Stop it gracefully, or at once with `force`, then delete its checkpoints, rejects and log."""
-    await pipelines.delete(driver, force=force)
+    await pipelines.stop_for_deletion(driver, force=force)
+    if wait:
+        await pipelines.delete_once_stopped(driver, force=force)
+        return Response(status_code=204)
+    deleting = pipelines.delete_once_stopped(driver, UNATTENDED_SECONDS, force=force)
+    pipelines.carry_on(driver, "delete", deleting)
+    return Response(status_code=202)
 
 
 @router.post("/pipelines/{name}/stop")
@@ -153,10 +165,16 @@ async def rescale(to: RescaleRequest, driver: Named, pipelines: Served) -> Pipel
     return _view(driver, PipelineStatus)
 
 
-@router.post("/pipelines/{name}/savepoint")
-async def savepoint(driver: Named) -> KeptCheckpoint:
+@router.post("/pipelines/{name}/savepoint", response_model=KeptCheckpoint, responses=_BEGUN)
+async def savepoint(
+    driver: Named, pipelines: Served, wait: Wait = True
+) -> KeptCheckpoint | Response:
     """Take a checkpoint and pin it. A pipeline at rest has its latest one pinned."""
-    return KeptCheckpoint.of(await savepoints.take_savepoint(driver))
+    first = await savepoints.begin(driver)
+    if wait or first is None:  # At rest, there is nothing to wait for.
+        return KeptCheckpoint.of(await savepoints.pin(driver, first))
+    pipelines.carry_on(driver, "savepoint", savepoints.pin(driver, first, UNATTENDED_SECONDS))
+    return Response(status_code=202)
 
 
 @router.get("/pipelines/{name}/checkpoints")

@@ -9,7 +9,7 @@ from tailrace.controller.protocol.events import CheckpointNow, Start
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Branch, Status
-from tailrace.controller.server.pipelines import order, wait
+from tailrace.controller.server.pipelines import REQUEST_SECONDS, order, wait
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.counts import total_counts
@@ -17,10 +17,21 @@ from tailrace.dataflow.errors import ConflictError, NotFoundError
 from tailrace.dataflow.text import count_rows
 
 
-async def take_savepoint(driver: Driver) -> Checkpoint:
-    """Pin a new checkpoint of a running pipeline, or the latest of one at rest."""
-    if driver.state.rest is None:
-        await _checkpoint_now(driver)
+async def begin(driver: Driver) -> int | None:
+    """Ask for a checkpoint, and give its lowest possible number. None for a pipeline at rest."""
+    if driver.state.rest is not None:
+        return None
+    first = (await run_in_own_thread(driver.store.read)).next_checkpoint
+    if driver.state.status is not Status.RUNNING:
+        raise _not_taken(driver)
+    driver.command(CheckpointNow())
+    return first
+
+
+async def pin(driver: Driver, first: int | None, seconds: float = REQUEST_SECONDS) -> Checkpoint:
+    """Pin the latest checkpoint, once the one that `begin` asked for is committed."""
+    if first is not None:
+        await _await_checkpoint(driver, first, seconds)
     tried = None
     # With a short interval, retention may remove one before it is pinned.
     while (latest := driver.progress.latest) is not None and latest != tried:
@@ -59,20 +70,22 @@ async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list
     return notes
 
 
-async def _checkpoint_now(driver: Driver) -> None:
-    first = (await run_in_own_thread(driver.store.read)).next_checkpoint
-
+async def _await_checkpoint(driver: Driver, first: int, seconds: float) -> None:
     def is_taken(state: Pipeline) -> bool:
         latest = driver.progress.latest
         return latest is not None and latest.number >= first and not state.owes_commit
 
-    driver.command(CheckpointNow())
-    await wait(driver, lambda state: is_taken(state) or state.status is not Status.RUNNING)
-    if not is_taken(state := driver.state):
-        awaited = f", waiting for {state.waiting_for}" if state.waiting_for else ""
-        raise ConflictError(
-            f"No savepoint was taken: the pipeline {driver.name} is {state.status}{awaited}."
-        )
+    await wait(driver, lambda state: is_taken(state) or state.status is not Status.RUNNING, seconds)
+    if not is_taken(driver.state):
+        raise _not_taken(driver)
+
+
+def _not_taken(driver: Driver) -> ConflictError:
+    state = driver.state
+    awaited = f", waiting for {state.waiting_for}" if state.waiting_for else ""
+    return ConflictError(
+        f"No savepoint was taken: the pipeline {driver.name} is {state.status}{awaited}."
+    )
 
 
 async def _kept(driver: Driver, number: int) -> Checkpoint:

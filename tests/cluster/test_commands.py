@@ -1,6 +1,10 @@
+import os
+import signal
+
 import pytest
 
 from support.events import copied, copy_job, count_job, counted, events
+from support.workspace import wait_until
 
 WATCH = "watch = 'true'"
 
@@ -140,6 +144,35 @@ def test_delete_commits_first_and_frees_the_name(served, workspace):
     assert served.json("list") == []
     assert list((workspace / ".tailrace/checkpoints").iterdir()) == []
     submitted(served)
+
+
+def test_a_savepoint_and_a_delete_go_on_after_no_wait_has_returned(cluster, workspace):
+    workspace.write_rows("in/a.json", events("a@1"))
+    cluster.serve("--scheduler", "process")
+    client = cluster.client
+    cluster.submit(copy_job(WATCH), checkpoint_interval="1h")
+    cluster.await_status(lambda status: status["rows_read"] == 1)
+
+    def pinned():
+        return [each["number"] for each in client.checkpoints("job") if each["pinned"]]
+
+    pid = cluster.signal_a_worker_of("job", signal.SIGSTOP)  # So that no checkpoint completes.
+    assert "Taking a savepoint" in cluster.tailrace("savepoint", "job", "--no-wait").stdout
+    assert pinned() == []
+    os.kill(pid, signal.SIGCONT)
+    assert wait_until(pinned, "the savepoint") == [1]
+
+    feed(cluster, "a@2")
+    os.kill(pid, signal.SIGSTOP)
+    client.delete("job", wait=False)
+    client.start("job", wait=False)
+    errors = cluster.await_status(lambda status: status["errors"])["errors"]
+    assert "The delete failed. The pipeline job has not stopped" in errors[0]["message"]
+    assert "Deleting job" in cluster.tailrace("delete", "job", "--no-wait").stdout
+    assert client.status("job")["status"] == "Stopping"
+    os.kill(pid, signal.SIGCONT)
+    wait_until(lambda: not any((workspace / ".tailrace/checkpoints").iterdir()), "the delete")
+    assert (client.list(), copied(workspace)) == ([], [1, 1])
 
 
 def test_the_history_of_a_run_needs_no_server(workspace):

@@ -117,7 +117,9 @@ def test_commands_need_no_body_and_a_patch_keeps_what_it_leaves_out(http):
         assert http.post(f"/pipelines/job/{command}").json()["status"] == status
     patched = http.patch("/pipelines/job", json={"parallelism": 4, "memory": "1GB"}).json()
     assert (patched["parallelism"], patched["memory"], patched["max_restarts"]) == (4, 10**9, 3)
-    assert "Scheduling" in problem(http.post("/pipelines/job/savepoint"), 409)["message"]
+    for wait in (True, False):
+        refused = http.post("/pipelines/job/savepoint", params={"wait": wait})
+        assert "Scheduling" in problem(refused, 409)["message"]
 
 
 def test_no_request_gives_a_server_error(shared, http, tmp_path):
