@@ -18,11 +18,22 @@ def summarize(request: RunRequest, run: LocalRun, seconds: float) -> tuple[list[
         lines += _where_rejects_are(request, run)
     if state.status is Status.FAILED:
         return [*lines, f"Error: {state.error}"], 1
+    # A failure after the final checkpoint loses nothing, provided that it was then committed.
+    if state.error and (state.owes_commit or not run.driver.progress.has_final_checkpoint):
+        return [*lines, _cut_short(request, state.error, counts)], 1
     if not request.settings.plan.bare_select:
         lines.insert(0, _outcome(request, run, counts, seconds))
     lost = [table.table for table in counts if table.read and _refused(table) == table.read]
     lines += [f"Error: Every row of table {table} was rejected or dropped." for table in lost]
     return lines, 1 if lost else 0
+
+
+def _cut_short(request: RunRequest, error: str, counts: list[TableCounts]) -> str:
+    read = count_rows(sum(table.read for table in counts))
+    return (
+        f"Error: {request.name} stopped without committing a last checkpoint. {error} "
+        f"Checkpoints cover {read} of this run. Run it again to resume: it reads the rest again."
+    )
 
 
 def _outcome(request: RunRequest, run: LocalRun, counts: list[TableCounts], seconds: float) -> str:

@@ -25,6 +25,8 @@ class Progress:
         self.latest = latest
         """The latest complete checkpoint."""
         self.errors: deque[LogEntry] = deque(maxlen=KEPT_ERRORS)
+        self.has_final_checkpoint = False
+        """Whether the last attempt that read rows completed a checkpoint of them all."""
         self._running: Execution | None = None
         self._by_worker: dict[str, Statistics] = {}
 
@@ -36,6 +38,9 @@ class Progress:
         if isinstance(event, AttemptBegun) and event.latest:  # Its answer may have been lost.
             self.completed(event.latest.manifest, state.settings.checkpoint_url)
         self._running = state.attempt if isinstance(state.attempt, Execution) else None
+        if self._running is not None:
+            phase = self._running.checkpoints.phase
+            self.has_final_checkpoint = isinstance(phase, coordinator.Committing) and phase.is_final
         match self._running, event:
             case None, _:
                 self._by_worker = {}

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tailrace.controller.protocol import commands, events, instructions, lifecycle
+from tailrace.controller.progress import Progress
+from tailrace.controller.protocol import commands, coordinator, events, instructions, lifecycle
 from tailrace.controller.protocol.events import Reconfigure, Restart, Start, Stop, StopMode
 from tailrace.controller.protocol.pipeline import PATIENCE_SECONDS, Pipeline
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
@@ -24,6 +25,7 @@ class Bench:
     def __init__(self, *, owes_commit=False, **settings):
         record = Record(Settings(PLAN, **settings))
         self.state = Pipeline.loaded(record, owes_commit=owes_commit)
+        self.progress = Progress(None)
         self.slots = 4
         self.barriers, self.deployed = [], []
         self._unanswered = []
@@ -33,6 +35,7 @@ class Bench:
     def tell(self, event):
         self.state, more = lifecycle.step(self.state, event)
         self._unanswered += more
+        self.progress.observe(event, self.state)
         return self
 
     def wait(self, seconds):
@@ -217,6 +220,15 @@ def test_a_stop_looks_for_one_slot_to_commit_though_the_pipeline_lacked_more():
     bench = Bench(owes_commit=True, parallelism=5).answer().wait(PATIENCE_SECONDS)
     state = bench.tell(Stop()).answer().state
     assert (state.status, state.owes_commit) == (Status.STOPPED, False)
+
+
+@pytest.mark.parametrize("phase", [coordinator.Collecting, coordinator.Committing])
+def test_a_stop_that_fails_has_its_final_checkpoint_only_past_the_commit_point(phase):
+    bench = Bench().answer().tell(Stop())
+    bench.answer(until=lambda state: isinstance(state.attempt.checkpoints.phase, phase))
+    state = bench.fail().recover().state
+    assert (state.status, state.error, state.owes_commit) == (Status.STOPPED, "It broke.", False)
+    assert bench.progress.has_final_checkpoint == (phase is coordinator.Committing)
 
 
 def test_a_stop_gives_up_its_commit_if_no_worker_is_free():

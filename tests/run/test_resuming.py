@@ -111,6 +111,24 @@ def test_a_second_signal_stops_at_once(workspace):
     process.finish(expect=130)
 
 
+def test_a_stop_that_loses_its_worker_says_so_and_the_next_run_makes_it_up(workspace):
+    workspace.write_rows("in/a.json", [{"v": 1}])
+    workspace.write("job.sql", copy_job("watch = '${watch}'", delay=None))
+    process = workspace.start("--set", "watch=true", "--workers", 1, "--checkpoint-interval", "1h")
+    process.wait_until(lambda: list((workspace / "out").glob(".*")), "a staged file")
+    (worker,) = process.workers()
+    worker.suspend()  # So that no last checkpoint can complete.
+    process.popen.terminate()
+    process.wait_until(lambda: workspace.recorded("status") == "Stopping")
+    worker.kill()
+    said = process.finish(expect=1).stderr
+    assert "without committing a last checkpoint. Lost worker" in said
+    assert "Recovering" not in said
+    assert copied(workspace) == []
+    workspace.run("--set", "watch=false")
+    assert copied(workspace) == [1]
+
+
 def test_a_second_run_of_a_live_pipeline_is_refused(workspace):
     workspace.write_rows("in/a.json", [{"v": 1}])
     workspace.write("job.sql", copy_job("watch = 'true'", delay=None))
