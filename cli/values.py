@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 from tailrace.dataflow.errors import UsageError
 
+_MAX_BYTES = 1 << 50
+
 
 def seconds_in(flag: str, text: str) -> float:
     from tailrace.dataflow.units import parse_duration
@@ -22,9 +24,12 @@ def bytes_in(flag: str, text: str) -> int:
     from tailrace.dataflow.units import parse_size
 
     try:
-        return parse_size(text)
+        size = parse_size(text)
     except ValueError as error:
         raise UsageError(f"{flag}: {error}.") from None
+    if not 0 < size <= _MAX_BYTES:  # Further on, zero would mean all of the machine's memory.
+        raise UsageError(f"{flag} must be between 1 byte and 1PiB.")
+    return size
 
 
 def storage_url(text: str) -> str:
