@@ -38,7 +38,11 @@ MaxRestartsOption = Annotated[
     int | None, typer.Option(min=0, help="Recoveries in a row before giving up.")
 ]
 MemoryOption = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Memory to reserve for it on a fleet.")
+    str | None,
+    typer.Option(
+        metavar="SIZE",
+        help="Memory to aim for, and to reserve on a fleet. State that does not fit goes to disk.",
+    ),
 ]
 
 HostOption = Annotated[

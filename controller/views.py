@@ -103,7 +103,7 @@ class PipelineStatus(PipelineSummary):
     checkpoint_interval: float = Field(description="In seconds.")
     keep_checkpoints: int
     max_restarts: int
-    memory: int = Field(description="The bytes reserved for it on a fleet.")
+    memory: int = Field(description="Bytes to aim for, and to reserve on a fleet. 0 if not set.")
     query: str
     variables: Mapping[str, str]
     errors: list[PastError] = Field(description="The latest ones, oldest first.")
