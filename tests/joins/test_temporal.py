@@ -143,8 +143,8 @@ def test_a_deletion_that_has_no_time_is_an_error_but_an_update_is_not(tmp_path):
         ("JOIN keyed FOR SYSTEM_TIME AS OF o.ts r ON o.v = r.v", "leaves out 'k'"),
         ("JOIN rates FOR SYSTEM_TIME AS OF o.ts - INTERVAL 1 DAY r USING (k)", "event time"),
         ("ASOF JOIN rates r ON o.k = r.k AND o.ts <= r.ts", "left time is the later"),
-        ("JOIN rates FOR SYSTEM_TIME AS OF now() r ON o.v < r.v", "needs a key"),
-        ("JOIN latest FOR SYSTEM_TIME AS OF now() r USING (k)", "cannot be looked up"),
+        ("JOIN rates FOR SYSTEM_TIME AS OF PROCTIME() r ON o.v < r.v", "needs a key"),
+        ("JOIN latest FOR SYSTEM_TIME AS OF PROCTIME() r USING (k)", "cannot be looked up"),
     ],
 )
 def test_what_has_no_right_answer_is_refused(tmp_path, join, words):
