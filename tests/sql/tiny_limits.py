@@ -10,7 +10,7 @@ from tailrace.worker.operators import (
     base,
     batching,
     due_rows,
-    join,
+    pairing,
     unnest,
     window_aggregate,
 )
@@ -36,7 +36,7 @@ def tiny_limits():
         (due_rows, "_PASS_ROWS", _PASS_ROWS),
         (window_aggregate, "PASS_ROWS", _PASS_ROWS),
     ]
-    for module in (assign_windows, base, join, unnest, window_aggregate):
+    for module in (assign_windows, base, pairing, unnest, window_aggregate):
         replacements.append((module, "MAX_BATCH_ROWS", _BATCH_ROWS))
     with contextlib.ExitStack() as patches:
         for replacement in replacements:
