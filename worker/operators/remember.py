@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tailrace.dataflow.buffers import Bools
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
@@ -11,15 +12,22 @@ from tailrace.worker.operators.base import Context, Rows, in_batches
 from tailrace.worker.operators.batching import BatchingOperator
 from tailrace.worker.operators.fallible import Fallible
 from tailrace.worker.operators.unsettled import Unsettled
+from tailrace.worker.state.expiry import Expiry
 from tailrace.worker.state.layout import Layout, by_place
 
 
 class Remember(BatchingOperator):
-    """A row that fails is not stored, so its retraction finds nothing to retract."""
+    """A row that fails is not stored, so its retraction finds nothing to retract.
+
+    Later steps may still hold a row whose result has expired, so a Python function is called again
+    for its retraction. That would be of no use for now() or random().
+    """
 
     def __init__(self, node: Node, context: Context, body: Fallible) -> None:
         super().__init__(node, context)
         self._body = body
+        self._calls_again = node.remember.body.HasField("python_call")
+        self._rejects_rows = context.plan.rejects_failed_rows
         self._input_schema = schema_from_bytes(context.inputs[0].schema)
         self._unsettled = Unsettled(self._input_schema.names[:-1], context)
         schema = by_place(self._schema.types[:-1], weighted=True)
@@ -37,7 +45,8 @@ class Remember(BatchingOperator):
         results = [stored.weighing(np.maximum(changes.weights[probes], -stored.weights))]
         is_unknown = np.ones(len(changes), np.bool_)
         is_unknown[probes] = False
-        self._unsettled.add(changes.where(is_unknown & (changes.weights < 0)))
+        is_expired = self._may_have_expired(changes)
+        self._unsettled.add(changes.where(is_unknown & ~is_expired & (changes.weights < 0)))
         new = changes.where(is_unknown & (changes.weights > 0))
         for rows in in_batches(new.to_batch(self._input_schema)):
             computed, failed = self._body.attempt(rows, finds_all=True)
@@ -47,9 +56,30 @@ class Remember(BatchingOperator):
                 self._unsettled.add(failures, failed.details)
         difference = Changes.together(*results)
         self._table.insert(difference.to_batch(self._table.layout.schema))
-        return self.emit(difference)
+
+        unmatched = changes.weights.copy()
+        unmatched[probes] += stored.weights
+        expired = changes.weighing(unmatched).where(is_expired & (unmatched < 0))
+        return self.emit(Changes.together(*self._computed_again(expired), difference))
 
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
         yield from super().flush(is_consistent=is_consistent)
         if is_consistent:
             self._unsettled.settle()
+
+    def _touch(self, expiry: Expiry, port: int, changes: Changes) -> Changes:
+        unexpired = super()._touch(expiry, port, changes)
+        return changes if self._calls_again else unexpired
+
+    def _may_have_expired(self, changes: Changes) -> Bools:
+        if self._expiry and self._calls_again and self._rejects_rows:
+            # A row that came lately and has no result was rejected, though it might pass now.
+            return ~self._expiry.knows(changes.columns)
+        return np.full(len(changes), bool(self._expiry) and self._calls_again)
+
+    def _computed_again(self, retractions: Changes) -> Iterator[Changes]:
+        """One that fails is taken to have been rejected."""
+        if len(retractions):
+            for rows in in_batches(retractions.to_batch(self._input_schema)):
+                computed, _ = self._body.attempt(rows, finds_all=True)
+                yield Changes.of(computed.batch, weighted=True)
