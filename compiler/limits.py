@@ -13,6 +13,7 @@ QUERY_STEPS = 200
 # The routes from tables to one relation. A view that is named twice doubles them.
 ROUTES = 1_000
 PLAN_NODES = 2_000
+GROUPING_SETS = 1_024
 WINDOWS_PER_ROW = 100_000
 WINDOW_DAYS = 36_500
 

@@ -218,6 +218,10 @@ class Aggregates:
         tree = exp.Anonymous(this="list_aggregate", expressions=[leaf, name, *constants])
         tree.meta.update(bound(values, call.arguments[0]).meta)
         result = to_scalar(tree, "another aggregate")
+        if call.name == "string_agg" and constants:  # list_aggregate takes NULL to mean a comma.
+            separator = _value(constants[0]).operand
+            template = f"CASE WHEN {separator} IS NOT NULL THEN {result.template} END"
+            return result if constants[0].is_string else combine(template, result.type, result)
         if call.name == "entropy":
             return combine(f"coalesce({result.template}, 0)", result.type, result)
         return (

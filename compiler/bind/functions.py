@@ -21,6 +21,7 @@ class Kind(enum.IntEnum):
     """About the embedded database itself, which is not the user's."""
 
 
+GROUPING = ("grouping", "grouping_id")
 # The catalogue leaves out what DuckDB's parser handles, and marks clocks as it does time zones.
 _OVERRIDES = {
     Kind.SCALAR: ("coalesce", "ifnull", "if", "try", "array", "date"),
@@ -28,6 +29,7 @@ _OVERRIDES = {
         *("now", "today", "current_date", "current_localtime", "current_localtimestamp"),
         *("get_current_time", "get_current_timestamp", "transaction_timestamp"),
     ),
+    Kind.AGGREGATE: GROUPING,
     Kind.SET_RETURNING: ("unnest", "unlist", "explode"),
     Kind.INTERNAL: (
         *("nextval", "currval", "setval", "setseed", "sleep_ms", "write_log", "stats", "alias"),

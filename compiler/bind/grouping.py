@@ -9,6 +9,7 @@ from sqlglot import exp
 from tailrace.compiler.bind.aggregates import Aggregates
 from tailrace.compiler.bind.calls import Call
 from tailrace.compiler.bind.expressions import is_aggregate, to_scalar
+from tailrace.compiler.bind.grouping_sets import Keys, written_out
 from tailrace.compiler.bind.names import Aliases, Bound, bound, refuse_inside, resolve, scalar_of
 from tailrace.compiler.bind.scope import Correlation, Scope
 from tailrace.compiler.bind.sessions import group_by_session
@@ -38,43 +39,40 @@ def has_aggregate(resolved: exp.Expr) -> bool:
     return any(map(is_aggregate, resolved.walk()))
 
 
-def group_keys(
+def key_sets(
     group: exp.Expr | None, items: Sequence[Item], scope: Scope, aliases: Aliases
-) -> list[exp.Expr]:
-    """The resolved expressions that a GROUP BY clause stands for."""
+) -> list[Keys]:
+    """The resolved expressions of each set of keys that a GROUP BY clause stands for."""
     if group is None:
-        return []
-    extras = [at for _, at in other_parts(group, ("expressions", "all"))]
-    extras += map(start_of, group.find_all(exp.Rollup, exp.Cube, exp.GroupingSets))
-    if extras:
+        return [[]]
+    for _, at in other_parts(group, ("expressions", "all")):
         raise Mistake(
-            "GROUPING SETS, ROLLUP and CUBE are not supported.",
-            extras[0],
-            "Write a query for each grouping, and join them with UNION ALL.",
+            "This form of GROUP BY is not supported.",
+            at,
+            "Write GROUP BY ROLLUP (a, b), CUBE (a, b) or GROUPING SETS ((a), (b)).",
         )
     if group.args.get("all"):
         if group.expressions:
             raise Mistake("GROUP BY ALL takes no other keys.", start_of(group.expressions[0]))
         plain = [item.tree for item in items if not has_aggregate(item.tree)]
-        return [tree for tree in plain if tree.find(Bound)]
+        return [[tree for tree in plain if tree.find(Bound)]]
 
-    keys = []
-    for entry in group.expressions:
-        for key in entry.expressions if isinstance(entry, exp.Tuple) else [entry]:
-            if isinstance(key, exp.Literal) and key.is_int:
-                if not 1 <= int(key.name) <= len(items):
-                    raise Mistake(
-                        f"There is no column {key.name} to group by.",
-                        start_of(key),
-                        f"The columns of this SELECT are numbered 1 to {len(items)}.",
-                    )
-                keys.append(items[int(key.name) - 1].tree)
-            elif window := _window_called(key, scope, aliases):
-                keys.append(window)
-            else:
-                key.meta["groups"] = True
-                keys.append(resolve(key, scope, aliases, in_select=True))
-    return keys
+    def resolved(key: exp.Expr) -> exp.Expr:
+        if isinstance(key, exp.Literal) and key.is_int:
+            if not 1 <= int(key.name) <= len(items):
+                raise Mistake(
+                    f"There is no column {key.name} to group by.",
+                    start_of(key),
+                    f"The columns of this SELECT are numbered 1 to {len(items)}.",
+                )
+            return items[int(key.name) - 1].tree
+        key.meta["groups"] = True
+        return _window_called(key, scope, aliases) or resolve(key, scope, aliases, in_select=True)
+
+    sets = written_out(group.expressions, resolved)
+    if group.args.get("all") is False:  # GROUP BY DISTINCT
+        return list({frozenset(each): each for each in sets}.values())
+    return sets
 
 
 def _window_called(key: exp.Expr, scope: Scope, aliases: Aliases) -> exp.Expr | None:

@@ -42,7 +42,7 @@ _CONSTRUCTS = (
 )
 _SUBQUERY = ("A subquery here", "Move it to the query's WHERE clause or SELECT list.")
 _REFUSED: dict[type[exp.Expr], tuple[str, str]] = {
-    **dict.fromkeys((exp.Subquery, exp.Select, exp.Union, exp.Exists), _SUBQUERY),
+    **dict.fromkeys((exp.Subquery, exp.Select, exp.Union, exp.Values, exp.Exists), _SUBQUERY),
     exp.Window: ("OVER here", "Compute it in the SELECT list of a subquery."),
     exp.Collate: ("COLLATE", "Compare lower(...) of both sides instead."),
     exp.Order: ("ORDER BY in this call", "Only an aggregate takes one."),
@@ -117,6 +117,14 @@ def is_processing_time_call(node: exp.Expr) -> bool:
     return is_bare_call and node.name.lower() == "proctime"
 
 
+class UnknownName(Mistake):
+    """An enclosing query may know the column, and why it is out of reach."""
+
+    def __init__(self, message: str, at: int, advice: str, column: exp.Column) -> None:
+        super().__init__(message, at, advice)
+        self.column = column
+
+
 class Aliases(dict[str, exp.Expr]):
     """What each alias of a SELECT list stands for, by its name in lower case."""
 
@@ -171,7 +179,7 @@ class _Resolver:
         if isinstance(node, exp.Lambda | exp.Comprehension):
             return self._lambda(node, parameters, depth)
         may_lift = self._in_select and not parameters
-        if may_lift and isinstance(node, exp.Query):
+        if may_lift and isinstance(node, exp.Query | exp.Values):
             nested = Nested(this=lambda query=node: query)
             nested.meta[SPAN] = (start_of(node), 0)
             return nested
@@ -302,7 +310,8 @@ class _Resolver:
             first = members[0]
         elif members:
             advice = suggest(first.name, [*self._scope.tables, *columns], "tables and columns")
-            return Mistake(f"There is no table or column '{first.name}'.", start_of(first), advice)
+            message = f"There is no table or column '{first.name}'."
+            return UnknownName(message, start_of(first), advice, node)
         advice = suggest(first.name, [*self._aliases, *columns], "columns")
         if isinstance(node.parent, exp.JSONExtract) and isinstance(
             node.parent.parent, exp.Anonymous
@@ -312,7 +321,7 @@ class _Resolver:
             advice = "It comes from FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), size)) or HOP."
         elif first.args.get("quoted"):
             advice += " Text goes in single quotes."
-        return Mistake(f"There is no column '{first.name}'.", start_of(first), advice)
+        return UnknownName(f"There is no column '{first.name}'.", start_of(first), advice, node)
 
 
 def columns_read(resolved: exp.Expr) -> set[Column]:

@@ -11,7 +11,7 @@ from sqlglot import exp
 from tailrace.compiler import types
 from tailrace.compiler.bind.aggregates import FIRST, LAST, RUNNING, Aggregates, order_of
 from tailrace.compiler.bind.calls import Call, WindowCall
-from tailrace.compiler.bind.expressions import to_predicate, to_scalar
+from tailrace.compiler.bind.expressions import constant, to_predicate, to_scalar
 from tailrace.compiler.bind.frames import Frame, Lookback, lookback_of
 from tailrace.compiler.bind.names import bound, refuse_inside
 from tailrace.compiler.bind.python_aggregates import python_aggregate
@@ -31,6 +31,7 @@ from tailrace.compiler.scalars import (
     storable,
 )
 from tailrace.compiler.syntax.nodes import other_parts, start_of
+from tailrace.compiler.templates import CALL_MARK
 from tailrace.dataflow import duck
 from tailrace.dataflow.kernels import Order
 from tailrace.dataflow.times import FOREVER
@@ -202,6 +203,8 @@ class _Builder:
             return f" ORDER BY {listed}" if listed else ""
 
         name, distinct = call.name, call.distinct
+        if name == "ntile" and call.arguments:
+            _check_buckets(call.arguments[0])
         if name == "approx_count_distinct":
             name, distinct = "count", True
         arguments = ", ".join(written(to_scalar(each, "OVER")) for each in call.arguments)
@@ -223,6 +226,15 @@ class _Builder:
         ):
             kind = pa.int64() if pa.types.is_decimal(kind) else kind
         return combine(f"CAST({value.template} AS {types.sql_name(kind)})", kind, value)
+
+
+def _check_buckets(count: exp.Expr) -> None:
+    """DuckDB would refuse it only when the first row arrives."""
+    value = to_scalar(count, "OVER")
+    if not (value.reads or value.volatile or CALL_MARK in value.template):
+        buckets = constant(exp.cast(count, exp.DType.BIGINT), "NTILE").as_py()
+        if buckets is not None and buckets < 1:
+            raise Mistake("NTILE needs at least one bucket.", start_of(count))
 
 
 def _reach(call: Call, frame: Frame) -> Reach | None:

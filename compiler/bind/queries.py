@@ -16,7 +16,7 @@ from tailrace.compiler.bind.ordering import ORDER_CLAUSES, as_printed, order_out
 from tailrace.compiler.bind.scope import Scope, aliased_as
 from tailrace.compiler.bind.select import bind_select
 from tailrace.compiler.bind.set_operations import distinct_rows, intersect_or_except
-from tailrace.compiler.bind.subqueries import names_outer, outer_values
+from tailrace.compiler.bind.subqueries import names_outer, out_of_reach, outer_values
 from tailrace.compiler.bind.temporal import LookupAbility, is_temporal, join_temporal
 from tailrace.compiler.bind.unions import bind_union
 from tailrace.compiler.bind.windows import bind_window_table
@@ -36,6 +36,16 @@ _REFUSED_CLAUSES = {
     "locks": ("FOR UPDATE", "Leave it out."),
     "db": ("A schema before a table's name", "Write the name alone, or a file as 'name.csv'."),
 }
+_OUTER_COLUMN = (
+    "is the outer query's, which a subquery cannot use inside its own FROM subquery, WITH, VALUES "
+    "or set operation",
+    "Select the inner columns there, and use it around that: "
+    "SELECT ... FROM (...) AS s WHERE s.key = outer.key.",
+)
+_EARLIER_COLUMN = (
+    "belongs to an earlier table of this FROM clause",
+    "Write LATERAL before the subquery, or test it in ON.",
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,8 @@ class QueryBinder:
 
     def query(self, node: exp.Expr, outer: Scope | None = None) -> Scope:
         """`outer` is the query around a subquery."""
-        scope = self._with_ctes(node)._body(node, outer)
+        with out_of_reach([outer] if outer else [], *_OUTER_COLUMN):
+            scope = self._with_ctes(node)._body(node, outer)
         check_steps(scope.relation.steps, node)
         if scope.relation.routes > limits.ROUTES:
             raise Mistake(
@@ -136,7 +147,8 @@ class QueryBinder:
                 left = join_all(steps, [])[0]
                 steps = [Step(join_temporal(left, self._joined_table(table), written, ability))]
                 continue
-            joined = [] if lateral else [self._joined_table(written.this)]
+            with out_of_reach([step.table for step in steps], *_EARLIER_COLUMN):
+                joined = [] if lateral else [self._joined_table(written.this)]
             # The outer values come last, unless a join needs them.
             if around and not any(map(_disturbs_outer_values, joins[number:])):
                 tables = [*(step.table for step in steps), *joined]

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
+import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.compiler.bind.expressions import is_aggregate, to_scalar
 from tailrace.compiler.bind.filters import conjuncts, filtered
-from tailrace.compiler.bind.grouping import Grouping, Item, distinct, group_keys, has_aggregate
-from tailrace.compiler.bind.names import Aliases, Nested, bound, refuse_inside, resolve
+from tailrace.compiler.bind.grouping import Grouping, Item, distinct, has_aggregate, key_sets
+from tailrace.compiler.bind.grouping_sets import GroupingSets, Keys
+from tailrace.compiler.bind.names import Aliases, Nested, UnknownName, bound, refuse_inside, resolve
 from tailrace.compiler.bind.ordering import item_or_value, numbered_between, ordered, sort_keys
 from tailrace.compiler.bind.over import Spec, lift_windows
 from tailrace.compiler.bind.scope import Field, Scope
@@ -45,9 +48,9 @@ def bind_select(
     rows = Subqueries(scope, bind_subquery)
     rows.filter([resolve(part, scope, aliases, in_select=True) for part in where], "WHERE")
     if group or having or any(map(has_aggregate, trees)):
-        keys = group_keys(group, items, scope, aliases)
+        sets = key_sets(group, items, scope, aliases)
         trees.append(resolve(having.this, scope, aliases, in_select=True) if having else exp.true())
-        trees = _aggregate(rows, keys, trees, aliases)
+        trees = _aggregate(rows, sets, trees, aliases)
         kept = trees.pop()
         rows.filter(conjuncts(kept) if having else [], "HAVING")
     trees = [rows.lift(tree) for tree in trees]
@@ -77,11 +80,11 @@ def bind_select(
 
 
 def _aggregate(
-    rows: Subqueries, keys: list[exp.Expr], trees: list[exp.Expr], aliases: Aliases
+    rows: Subqueries, sets: list[Keys], trees: list[exp.Expr], aliases: Aliases
 ) -> list[exp.Expr]:
     """Turn the rows into groups, and the trees into trees over them. The last one is HAVING."""
-    lifted = {key: rows.lift(key) for key in keys}
-    for key in keys:
+    lifted = {key: rows.lift(key) for key in dict.fromkeys(chain(*sets))}
+    for key in lifted:
         refuse_inside(key, "GROUP BY")
 
     def before_grouping(node: exp.Expr) -> exp.Expr:
@@ -90,9 +93,12 @@ def _aggregate(
         return rows.lift(node) if is_aggregate(node) else node
 
     trees = [tree.transform(before_grouping) if tree.find(Nested) else tree for tree in trees]
-    grouping = Grouping(rows.scope, list(lifted.values()))
+    copies = GroupingSets(rows.scope, [[lifted[key] for key in each] for each in sets])
+    trees = [copies.rewrite(tree) for tree in trees]
+    aliases = Aliases({name: copies.rewrite(tree) for name, tree in aliases.items()})
+    grouping = Grouping(copies.scope, copies.keys)
     trees = [*map(grouping.over_groups, trees[:-1]), grouping.over_groups(trees[-1], aliases)]
-    rows.scope = grouping.scope()
+    rows.regroup(grouping.scope())
     return trees
 
 
@@ -128,6 +134,9 @@ def _expand_star(entry: exp.Expr, scope: Scope) -> Iterator[Item]:
     star, table = (entry.this, entry.table) if isinstance(entry, exp.Column) else (entry, "")
     at = start_of(entry)
     if table and (table.lower() not in scope.tables or entry.args.get("db")):
+        if members := _members(entry, scope):
+            yield from members
+            return
         raise Mistake(f"There is no table '{table}'.", at, suggest(table, scope.tables, "tables"))
     for name, part_at in other_parts(star, ("except_", "replace")):
         raise Mistake(f"* {name.upper()} is not supported.", part_at, "List the columns.")
@@ -151,6 +160,24 @@ def _expand_star(entry: exp.Expr, scope: Scope) -> Iterator[Item]:
             leaf = bound(field.value, entry)
             leaf.meta["written"] = field.name
             yield Item(field.name, replaced.get(key, leaf), at)
+
+
+def _members(entry: exp.Expr, scope: Scope) -> list[Item]:
+    """What `name.*` stands for, if the name is a struct's."""
+    path = zip(
+        ("this", "table", "db"), map(entry.args.get, ("table", "db", "catalog")), strict=True
+    )
+    written = exp.Column(**{place: name.copy() for place, name in path if name})
+    try:
+        kind = to_scalar(resolve(written, scope), "SELECT").type
+    except UnknownName:
+        return []
+    if not pa.types.is_struct(kind):
+        return []
+    for _, at in other_parts(entry.this, ()):
+        raise Mistake("A struct's * takes no EXCLUDE or REPLACE.", at, "List the members.")
+    members = (exp.Dot(this=written.copy(), expression=exp.to_identifier(n)) for n in kind.names)
+    return [Item(each.name, resolve(each, scope), start_of(entry)) for each in members]
 
 
 def _compute(scope: Scope, trees: list[exp.Expr], names: list[str]) -> tuple[Scope, list[Scalar]]:

@@ -1,6 +1,7 @@
 """Subqueries in expressions, as joins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
@@ -10,15 +11,16 @@ from tailrace.compiler.bind.expressions import to_scalar
 from tailrace.compiler.bind.filters import conjunction, filtered
 from tailrace.compiler.bind.grouping import Grouping, distinct
 from tailrace.compiler.bind.joins import join
-from tailrace.compiler.bind.names import Bound, Nested, bound, refuse_inside
+from tailrace.compiler.bind.names import Bound, Nested, UnknownName, bound, refuse_inside
 from tailrace.compiler.bind.scope import Clock, Correlation, Field, Scope
 from tailrace.compiler.bind.unions import check_width
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import by_meaning, renamed
+from tailrace.compiler.relations import Extension, by_meaning, renamed
 from tailrace.compiler.relations.aggregates import Function, GroupAggregate
 from tailrace.compiler.relations.joins import Join, Kind
 from tailrace.compiler.scalars import Column, Scalar, combine, digest, storable
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
+from tailrace.compiler.templates import CALL_MARK
 
 _OPPOSITES: dict[type[exp.Expr], type[exp.Expr]] = {
     exp.EQ: exp.NEQ,
@@ -66,6 +68,18 @@ def names_outer(written: exp.Expr, tables: Sequence[Scope], outer: Scope) -> boo
     return any(_named(each, outer) and not _named(each, inner) for each in columns)
 
 
+@contextmanager
+def out_of_reach(tables: Sequence[Scope], problem: str, advice: str) -> Iterator[None]:
+    """Say what the `problem` is if an unknown name is a column of these tables."""
+    try:
+        yield
+    except UnknownName as unknown:
+        if not any(_named(unknown.column, table) for table in tables):
+            raise
+        name = ".".join(part.name for part in unknown.column.parts)
+        raise Mistake(f"'{name}' {problem}.", start_of(unknown.column), advice) from None
+
+
 def _side_by_side(tables: Sequence[Scope]) -> Scope:
     return replace(tables[0], fields=tuple(each for table in tables for each in table.fields))
 
@@ -91,6 +105,10 @@ class Subqueries:
     def __init__(self, scope: Scope, bind: Callable[[exp.Expr, Scope], Scope]) -> None:
         self.scope = scope
         self._bind = bind
+        self._ungrouped: list[Scope] = []
+
+    def regroup(self, groups: Scope) -> None:
+        self._ungrouped, self.scope = [self.scope], groups
 
     def filter(self, parts: Sequence[exp.Expr], place: str) -> None:
         self.scope = filtered(self.scope, [part for part in parts if not part.find(Nested)], place)
@@ -128,12 +146,15 @@ class Subqueries:
 
     def _inner(self, nested: exp.Expr) -> Scope:
         assert isinstance(nested, Nested)
-        return self._bind(nested.query, self.scope)
+        advice = "Group by the column itself, or aggregate in a subquery and test outside it."
+        with out_of_reach(self._ungrouped, "is not a key of the outer query's GROUP BY", advice):
+            return self._bind(nested.query, self.scope)
 
     def _any(
         self, kind: Kind, operands: list[exp.Expr], comparison: type[exp.Expr], nested: Nested
     ) -> Scalar:
         """True if some row compares so; else NULL if some comparison is; else false."""
+        operands = [self._computed_once(each) for each in operands]
         inner = self._inner(nested)
         check_width(inner, len(operands), "it is compared with")
         values = [storable(each.value) for each in inner.fields]
@@ -162,6 +183,16 @@ class Subqueries:
             f"CASE WHEN {is_found.template} THEN true WHEN NOT {is_unknown.template} THEN false END"
         )
         return combine(template, pa.bool_(), is_found, is_unknown)
+
+    def _computed_once(self, operand: exp.Expr) -> exp.Expr:
+        """A join's condition can neither be volatile nor call Python."""
+        value = to_scalar(operand, "IN, ANY or ALL")
+        if not (value.volatile or CALL_MARK in value.template):
+            return operand
+        computed = Extension(self.scope.relation)
+        column = computed.column_for(value, "operand")
+        self.scope = replace(self.scope, relation=computed.relation)
+        return bound(column.value, operand)
 
     def _test(
         self,

@@ -95,6 +95,7 @@ class QueryParser(DuckDBParser):
         )
     }
     FUNC_TOKENS: ClassVar = {*DuckDBParser.FUNC_TOKENS, TokenType.SESSION}
+    SUBQUERY_TOKENS: ClassVar = {*DuckDBParser.SUBQUERY_TOKENS, TokenType.VALUES}
     # As in DuckDB, `->` always reads JSON.
     LAMBDAS: ClassVar = {TokenType.FARROW: DuckDBParser.LAMBDAS[TokenType.FARROW]}
 
@@ -152,7 +153,6 @@ class QueryParser(DuckDBParser):
     _parse_version = _spanned(DuckDBParser._parse_version)
     _parse_table_sample = _spanned(DuckDBParser._parse_table_sample)
     _parse_group = _spanned(DuckDBParser._parse_group)
-    _parse_cube_or_rollup = _spanned(DuckDBParser._parse_cube_or_rollup)
     _parse_grouping_sets = _spanned(DuckDBParser._parse_grouping_sets)
     _parse_having = _spanned(DuckDBParser._parse_having)
     _parse_qualify = _spanned(DuckDBParser._parse_qualify)
@@ -167,6 +167,28 @@ class QueryParser(DuckDBParser):
         if operation:
             operation.meta["keyword_at"] = keyword_at
         return operation
+
+    def _parse_keys_of_cube(self, with_prefix: bool = False) -> exp.Expr | None:
+        """sqlglot's own takes no comparison for a key."""
+        if with_prefix or not self._match_set((TokenType.CUBE, TokenType.ROLLUP)):
+            return super()._parse_cube_or_rollup(with_prefix)
+        kind = exp.Cube if self._prev.token_type == TokenType.CUBE else exp.Rollup
+        return kind(expressions=self._parse_wrapped_csv(self.value))
+
+    _parse_cube_or_rollup = _spanned(_parse_keys_of_cube)
+
+    def _parse_grouping_set(self) -> exp.Expr | None:
+        return self._parse_grouping_element()
+
+    def _parse_in(self, this: exp.Expr | None, alias: bool = False) -> exp.In:
+        """VALUES of one column is a plain list, which needs no join. Of more, it is a subquery."""
+        test = super()._parse_in(this, alias)
+        if len(test.expressions) != 1 or not isinstance(values := test.expressions[0], exp.Values):
+            return test
+        rows = [row.expressions for row in values.expressions]
+        if {*map(len, rows)} == {1} and not isinstance(this, exp.Tuple):
+            return exp.In(this=this, expressions=[value for (value,) in rows])
+        return exp.In(this=this, query=values)
 
     def _replace_lambda(
         self, node: exp.Expr | None, expressions: list[exp.Expr]

@@ -306,6 +306,23 @@ def test_explain_shows_chains_columns_time_and_state():
         assert phrase in text
 
 
+def test_explain_says_which_state_grows_and_when_it_expires():
+    query = f"{TABLES} SELECT k, count(*) FROM t GROUP BY k"
+    kept = explain(compile_script(query))
+    assert "grows without bound" in kept
+    assert "state_ttl is set" not in kept
+    assert "keys silent for 36 hours" in explain(compile_script(f"SET state_ttl = '36h'; {query}"))
+
+
+def test_the_order_of_grouping_sets_does_not_name_their_state():
+    def states(sets):
+        plan = compile_script(f"{TABLES} SELECT k, v, count(*) FROM t GROUP BY {sets}")
+        return {node.state.name for node in plan.nodes}
+
+    assert states("ROLLUP (k, v)") == states("GROUPING SETS ((v, k), (), (k))")
+    assert states("ROLLUP (k, v)") != states("ROLLUP (v, k)")
+
+
 def test_sqlglots_compiled_modules_are_passed_over(tmp_path):
     """sqlglotc puts an extension module beside parser.py. This one would fail to load."""
     shutil.copytree(os.path.dirname(sqlglot.__file__), tmp_path / "sqlglot")

@@ -158,3 +158,7 @@ SELECT k, n FROM (SELECT k, count(*) AS n, random() AS r FROM t GROUP BY k) WHER
 -- case: the entropy of no rows is 0
 -- updating
 SELECT entropy(v), histogram(v), regr_count(v, x), count_if(flag), regr_sxx(v, x) FROM nothing
+
+-- case: string_agg with a separator that is NULL or computed
+-- updating
+SELECT flag, string_agg(k, NULL), string_agg(k, NULL::TEXT), string_agg(k, '-' || '>' ORDER BY k) FROM changes GROUP BY flag

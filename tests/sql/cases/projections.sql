@@ -141,3 +141,9 @@ CREATE TABLE constants (v INT, one AS 1, more AS 127::TINYINT + one) WITH (conne
 SELECT more FROM constants
 -- batch
 SELECT 128 FROM other
+
+-- case: the members of a struct
+-- append-only
+SELECT place.*, t.place.*, k FROM t
+-- batch
+SELECT place.*, place.*, k FROM t

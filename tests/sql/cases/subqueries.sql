@@ -151,3 +151,15 @@ SELECT tags FROM t WHERE EXISTS (SELECT 1 FROM UNNEST(t.tags) u (tag) WHERE tag 
 -- case: an aggregate of an outer array
 -- updating
 SELECT tags, (SELECT count(tag) FROM UNNEST(tags) u (tag)) FROM t
+
+-- case: values of one column are a plain list
+-- append-only
+SELECT v, v IN (VALUES (1), (NULL)) FROM t WHERE v NOT IN (VALUES (2), (x))
+
+-- case: values as a subquery
+-- updating
+SELECT k, v, v > ALL (VALUES (1), (2)), EXISTS (VALUES (1)) FROM t WHERE (k, v) NOT IN (VALUES ('a', 1), ('b', 2))
+
+-- case: a volatile value is compared with a subquery
+-- updating
+SELECT v, v + random() / 2 >= ALL (SELECT v FROM other WHERE v < 4) FROM changes
