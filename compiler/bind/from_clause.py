@@ -77,9 +77,9 @@ def join_all(steps: Sequence[Step], where: Sequence[exp.Expr]) -> tuple[Scope, l
         due = [p for p in pending if number >= last_padding and columns_read(p) <= known]
         pending = [part for part in pending if not any(part is each for each in due)]
         if number and step.kind == "inner":
-            scope, due = _join_step("inner", scope, table, [*on, *due]), []
+            scope, due = join_step("inner", scope, table, [*on, *due]), []
         elif number:
-            scope = _join_step(step.kind, scope, table, on)
+            scope = join_step(step.kind, scope, table, on)
         scope = filtered(scope, due, "WHERE")
     correlation = next(filter(None, (table.correlation for table in tables)), None)
     return replace(scope, fields=fields, correlation=correlation, ordering=None), later
@@ -154,7 +154,7 @@ def _merged(
     return tuple(merged)
 
 
-def _join_step(kind: Kind, left: Scope, right: Scope, conditions: Sequence[exp.Expr]) -> Scope:
+def join_step(kind: Kind, left: Scope, right: Scope, conditions: Sequence[exp.Expr]) -> Scope:
     """A condition on one side filters that side first, unless its failures are in the result."""
     ours, theirs, across = [], [], []
     for part in conditions:

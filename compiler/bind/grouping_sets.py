@@ -20,7 +20,8 @@ from tailrace.compiler.bind.names import Bound, bound, scalar_of
 from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.bind.unnest import unnested
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import Extension, Project, Union, pass_through
+from tailrace.compiler.relations import Extension, Project, Relation, Union, pass_through
+from tailrace.compiler.relations.windows import RejectLate
 from tailrace.compiler.scalars import NULL, Column, Scalar, cast, combine, digest
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 
@@ -103,7 +104,7 @@ class GroupingSets:
         self._sets = sorted(
             self._sets, key=lambda each: sorted(optional[k].meaning for k in each if k in optional)
         )
-        rows = replace(self.scope, relation=inputs.relation)
+        rows = replace(self.scope, relation=self._on_time(inputs.relation))
         rows, self._number = _numbered(rows, len(self._sets))
         if empty_count := sum(not each for each in self._sets):
             rows = self._with_empty_groups(rows, empty_count)
@@ -118,6 +119,14 @@ class GroupingSets:
         shown = {scalar_of(key): masked for key, masked in self._masked.items()}
         fields = tuple(replace(f, value=shown.get(f.value, f.value)) for f in rows.fields)
         self.scope = replace(rows, relation=outputs.relation, fields=fields)
+
+    def _on_time(self, rows: Relation) -> Relation:
+        """Later steps know only a copy's window, but a late row must count in none of its own."""
+        parts = self.scope.window
+        if not parts or parts.lag_us is None or rows.updating or parts.windowing.window.is_session:
+            return rows
+        is_shared = parts.is_identified_by([scalar_of(key) for key in self.keys])
+        return RejectLate((rows,), parts.windowing) if is_shared else rows
 
     def _with_empty_groups(self, rows: Scope, count: int) -> Scope:
         """The sets with no keys, which come first, have a group even if there are no rows."""

@@ -39,7 +39,11 @@ def join_lateral(left: Scope, written: exp.Expr, bind: Callable[[exp.Expr, Scope
         scope = join_unnest(left, table, keeps_empty=kind == "left")
         return filtered(scope, [resolve(part, scope) for part in on], "ON")
     if not isinstance(table.this, exp.Subquery):
-        raise Mistake("LATERAL takes a subquery or UNNEST.", start_of(table))
+        raise Mistake(
+            "LATERAL takes a subquery or UNNEST.",
+            start_of(table),
+            "Have the function return an array, and write CROSS JOIN UNNEST(f(x)) AS t (item).",
+        )
     inner = bind(table.this.this, left).aliased("")
     right, same = apart_from(left, aliased_as(aliased_as(inner, table.this), table))
     names = Scope(left.relation, left.fields + right.fields, left.clock)

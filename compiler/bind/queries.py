@@ -100,13 +100,13 @@ class QueryBinder:
             if not node.args.get("joins"):
                 return order_output(node, self.query(node.this, outer))
         if not isinstance(node, exp.Select):
-            return self._joined_table(node)
+            return self.table(node)
         _allow(node, "with_", "expressions", "from_", "joins", *_SELECT_CLAUSES, *ORDER_CLAUSES)
         node = with_named_windows_written_out(node)
         table, where = (node.args.get(name) and node.args[name].this for name in ("from_", "where"))
         around = (node, outer) if outer else None
         scope, untested = self._from(table, node.args.get("joins") or [], conjuncts(where), around)
-        return bind_select(node, scope, untested, self.script, self.query)
+        return bind_select(node, scope, untested, self.script, self)
 
     def _set_operation(self, top: exp.SetOperation) -> Scope:
         if top.args.get("by_name"):
@@ -137,7 +137,7 @@ class QueryBinder:
                 [*([exp.Join(this=first.copy())] if first else []), *joins],
             )
         else:
-            steps = [Step(self._table(first))]
+            steps = [Step(self._bare_table(first))]
         for number, written in enumerate(joins):
             check_steps(number, written)
             lateral = is_lateral(written.this)
@@ -145,10 +145,10 @@ class QueryBinder:
                 table = written.this.copy()
                 table.set("version", None)
                 left = join_all(steps, [])[0]
-                steps = [Step(join_temporal(left, self._joined_table(table), written, ability))]
+                steps = [Step(join_temporal(left, self.table(table), written, ability))]
                 continue
             with out_of_reach([step.table for step in steps], *_EARLIER_COLUMN):
-                joined = [] if lateral else [self._joined_table(written.this)]
+                joined = [] if lateral else [self.table(written.this)]
             # The outer values come last, unless a join needs them.
             if around and not any(map(_disturbs_outer_values, joins[number:])):
                 tables = [*(step.table for step in steps), *joined]
@@ -170,10 +170,11 @@ class QueryBinder:
         is_named = isinstance(node, exp.Table) and node.name.lower() not in self.ctes
         return self.lookup_ability(Name(node.name, start_of(node))) if is_named else LookupAbility()
 
-    def _joined_table(self, node: exp.Expr) -> Scope:
+    def table(self, node: exp.Expr) -> Scope:
+        """With the joins that hang on it."""
         return self._from(node, node.args.get("joins") or [], [], None)[0]
 
-    def _table(self, node: exp.Expr) -> Scope:
+    def _bare_table(self, node: exp.Expr) -> Scope:
         """Without the joins that may hang on it."""
         if isinstance(node, exp.Subquery):
             _allow(node, "with_", "this", "alias", "joins", *ORDER_CLAUSES)
@@ -183,7 +184,7 @@ class QueryBinder:
         if isinstance(node, exp.Values):
             return aliased_as(bind_values(node), node)
         if isinstance(node, WindowTable):
-            return aliased_as(bind_window_table(node, self._table(node.this)), node)
+            return aliased_as(bind_window_table(node, self._bare_table(node.this)), node)
         if isinstance(node, FileTable):
             return aliased_as(self.read_file(Name(node.this, start_of(node))), node)
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):

@@ -1,6 +1,6 @@
 """One SELECT over the scope of its FROM clause."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -15,7 +15,7 @@ from tailrace.compiler.bind.names import Aliases, Nested, UnknownName, bound, re
 from tailrace.compiler.bind.ordering import item_or_value, numbered_between, ordered, sort_keys
 from tailrace.compiler.bind.over import Spec, lift_windows
 from tailrace.compiler.bind.scope import Field, Scope
-from tailrace.compiler.bind.subqueries import Subqueries
+from tailrace.compiler.bind.subqueries import Binder, Subqueries
 from tailrace.compiler.bind.unnest import lift_unnests
 from tailrace.compiler.bind.windows import apply_window_calls
 from tailrace.compiler.errors import Mistake
@@ -30,7 +30,7 @@ def bind_select(
     scope: Scope,
     where: Sequence[exp.Expr],
     script: str,
-    bind_subquery: Callable[[exp.Expr, Scope], Scope],
+    binder: Binder,
 ) -> Scope:
     """`where` is what the FROM clause has left untested."""
     group, having, qualify, unique = map(
@@ -45,7 +45,7 @@ def bind_select(
     trees = [item.tree for item in items] + [key for key in extras if not isinstance(key, int)]
     trees.append(resolve(qualify.this, scope, aliases, in_select=True) if qualify else exp.true())
 
-    rows = Subqueries(scope, bind_subquery)
+    rows = Subqueries(scope, binder)
     rows.filter([resolve(part, scope, aliases, in_select=True) for part in where], "WHERE")
     if group or having or any(map(has_aggregate, trees)):
         sets = key_sets(group, items, scope, aliases)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Protocol
 
 import pyarrow as pa
 from sqlglot import exp
@@ -13,6 +14,7 @@ from tailrace.compiler.bind.grouping import Grouping, distinct
 from tailrace.compiler.bind.joins import join
 from tailrace.compiler.bind.names import Bound, Nested, UnknownName, bound, refuse_inside
 from tailrace.compiler.bind.scope import Clock, Correlation, Field, Scope
+from tailrace.compiler.bind.timed_subqueries import timed_join
 from tailrace.compiler.bind.unions import check_width
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension, by_meaning, renamed
@@ -37,6 +39,12 @@ _DECIDING: dict[type[exp.Expr], Function] = {
 _TOO_MANY = "error('A subquery that is used as a value has more than one row')"
 
 Conditions = Callable[[Sequence[exp.Expr]], list[exp.Expr]]
+
+
+class Binder(Protocol):
+    def query(self, node: exp.Expr, outer: Scope | None = None) -> Scope: ...
+
+    def table(self, node: exp.Expr) -> Scope: ...
 
 
 def outer_values(select: exp.Expr, tables: Sequence[Scope], outer: Scope) -> Scope | None:
@@ -102,9 +110,9 @@ class Subqueries:
     """Joins a query's rows with its subqueries, which adds columns but neither drops nor repeats
     a row, unless it is asked to filter."""
 
-    def __init__(self, scope: Scope, bind: Callable[[exp.Expr, Scope], Scope]) -> None:
+    def __init__(self, scope: Scope, binder: Binder) -> None:
         self.scope = scope
-        self._bind = bind
+        self._binder = binder
         self._ungrouped: list[Scope] = []
 
     def regroup(self, groups: Scope) -> None:
@@ -116,7 +124,9 @@ class Subqueries:
             refuse_inside(part, place)
             is_negated = isinstance(part, exp.Not)
             test = without_parentheses(part.this) if is_negated else part
-            if isinstance(test, exp.Exists):
+            if timed := self._timed("anti" if is_negated else "semi", test):
+                self.scope = timed
+            elif isinstance(test, exp.Exists):
                 self._test("anti" if is_negated else "semi", self._inner(test.this), [])
             elif not is_negated and (found := _quantified(test)) and not found[3]:
                 operands, comparison, nested, _ = found
@@ -124,6 +134,14 @@ class Subqueries:
             else:
                 lifted = self.lift(part)
                 self.scope = filtered(self.scope, [lifted], place)
+
+    def _timed(self, kind: Kind, test: exp.Expr) -> Scope | None:
+        if isinstance(test, exp.Exists):
+            return timed_join(kind, self.scope, test.this.query, [], self._binder.table)
+        if isinstance(test, exp.In) and (found := _quantified(test)) and not test.this.find(Nested):
+            operands, _, nested, _ = found
+            return timed_join(kind, self.scope, nested.query, operands, self._binder.table)
+        return None
 
     def lift(self, resolved: exp.Expr) -> exp.Expr:
         """A copy with a leaf for each subquery."""
@@ -148,7 +166,7 @@ class Subqueries:
         assert isinstance(nested, Nested)
         advice = "Group by the column itself, or aggregate in a subquery and test outside it."
         with out_of_reach(self._ungrouped, "is not a key of the outer query's GROUP BY", advice):
-            return self._bind(nested.query, self.scope)
+            return self._binder.query(nested.query, self.scope)
 
     def _any(
         self, kind: Kind, operands: list[exp.Expr], comparison: type[exp.Expr], nested: Nested

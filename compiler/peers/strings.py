@@ -115,6 +115,7 @@ FORMS: Forms = {
     "parse_url(text, text, text)": _url_part,
     "str_to_map(text)": _to_map("','", "'='"),
     "str_to_map(text, text, text)": _to_map("{1}", "{2}"),
+    "to_base64(text)": "to_base64(encode({0}))",
     "octet_length(text)": "strlen({0})",
     "encode(text, text)": lambda call: call.choice(
         1, "encoding", {**_encoded("encode({0})"), "utf-8": "encode({0})"}

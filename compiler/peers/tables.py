@@ -15,6 +15,7 @@ _RENAMED_OPTIONS = {
     "idle_micros": "idle_timeout",
 }
 _RENAMED_CONNECTORS = {"print": "stdout"}
+_RENAMED_FORMATS = {"debezium-json": "debezium_json"}
 
 
 def in_our_spelling(table: CreateTable) -> CreateTable:
@@ -56,6 +57,8 @@ def _renamed(written: dict[str, Option]) -> dict[str, Option]:
             value = "never" if value == "-1" else f"{value} microseconds"
         elif key == "connector":
             value = _RENAMED_CONNECTORS.get(value, value)
+        elif key == "format":
+            value = _RENAMED_FORMATS.get(value, value)
         options[ours] = replace(option, value=value)
     return options
 

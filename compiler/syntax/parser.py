@@ -190,6 +190,19 @@ class QueryParser(DuckDBParser):
             return exp.In(this=this, expressions=[value for (value,) in rows])
         return exp.In(this=this, query=values)
 
+    def _parse_table_alias(self, *args: Any, **kwargs: Any) -> exp.TableAlias | None:
+        self._refuse_patterns()
+        alias = super()._parse_table_alias(*args, **kwargs)
+        self._refuse_patterns()
+        return alias
+
+    def _refuse_patterns(self) -> None:
+        """DuckDB has no such keyword, so it would be read as an alias."""
+        is_called = self._next.token_type == TokenType.L_PAREN
+        if is_called and self._curr.text.upper() == "MATCH_RECOGNIZE":
+            advice = "Compare neighbouring rows with LAG, or use an interval join."
+            raise Mistake("MATCH_RECOGNIZE is not supported.", self.offset, advice)
+
     def _replace_lambda(
         self, node: exp.Expr | None, expressions: list[exp.Expr]
     ) -> exp.Expr | None:

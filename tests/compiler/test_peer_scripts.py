@@ -110,6 +110,11 @@ def test_the_peers_idleness_options_are_ours(option):
     assert tables(script, "source")[0].event_time.idle_timeout_us == 2_000_000
 
 
+def test_flinks_name_for_debezium_is_ours():
+    script = f"CREATE TABLE a (n INT) {FILE[:-1]}, 'format' = 'debezium-json'); FROM a"
+    assert tables(script, "source")[0].table.changes
+
+
 @pytest.mark.parametrize(
     ("columns", "key"),
     [

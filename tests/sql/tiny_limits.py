@@ -1,7 +1,6 @@
 """Sizes so small that a few dozen rows are merged, bucketed, held and cut as millions are."""
 
 import contextlib
-from functools import partial
 from unittest import mock
 
 from tailrace.worker import chain
@@ -28,10 +27,14 @@ _STATE = Limits(
 _BATCH_ROWS, _PASS_ROWS = 13, 9
 
 
+def _tiny_store(folder, writer, hashes, restored, limits):
+    return StateStore(folder, writer, hashes, restored, _STATE)
+
+
 @contextlib.contextmanager
 def tiny_limits():
     replacements = [
-        (chain, "StateStore", partial(StateStore, limits=_STATE)),
+        (chain, "StateStore", _tiny_store),
         (batching, "HELD_ROWS", _PASS_ROWS),
         (due_rows, "_PASS_ROWS", _PASS_ROWS),
         (window_aggregate, "PASS_ROWS", _PASS_ROWS),

@@ -76,6 +76,17 @@ def test_a_row_behind_its_watermark_joins_no_session(batch_rows, tmp_path):
     assert [each["reason"] for each in engine.rejects] == ["late"]
 
 
+def test_a_late_row_counts_in_no_window_of_any_grouping_set(tmp_path):
+    query = """SELECT grouping(k) AS is_total, epoch(window_start) AS since, count(*) AS n
+    FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '20' SECOND))
+    GROUP BY window_start, window_end, ROLLUP (k)"""
+    engine = Engine(plan_of(query), tmp_path)
+    feed(engine, 25, 19)
+    engine.end()
+    assert answer(engine) == [(0, 10, 1), (0, 20, 1), (1, 10, 1), (1, 20, 1)]
+    assert [each["reason"] for each in engine.rejects] == ["late"]
+
+
 def test_a_later_run_emits_no_session_that_overlaps_an_earlier_one(tmp_path):
     engine = Engine(plan_of(SESSIONS, delay=30), tmp_path, 2)
     feed(engine, 0, 5)

@@ -163,3 +163,42 @@ SELECT k, v, v > ALL (VALUES (1), (2)), EXISTS (VALUES (1)) FROM t WHERE (k, v) 
 -- case: a volatile value is compared with a subquery
 -- updating
 SELECT v, v + random() / 2 >= ALL (SELECT v FROM other WHERE v < 4) FROM changes
+
+-- case: not exists within an interval
+-- append-only
+SELECT k, v FROM t a WHERE NOT EXISTS (
+  SELECT 1 FROM other WHERE k = a.k AND v > 0 AND a.v > 0 AND ts BETWEEN a.ts AND a.ts + INTERVAL '9' SECOND)
+
+-- case: in within an interval, before a window
+-- append-only
+SELECT count(*) FROM t a
+WHERE k IN (SELECT k FROM other WHERE ts BETWEEN a.ts - INTERVAL '3' SECOND AND a.ts + INTERVAL '3' SECOND)
+GROUP BY tumble(INTERVAL '10' SECOND)
+-- batch
+SELECT count(*) FROM tumbled(t, 10) a
+WHERE k IN (SELECT k FROM other WHERE ts BETWEEN a.ts - INTERVAL '3' SECOND AND a.ts + INTERVAL '3' SECOND)
+GROUP BY window_start
+
+-- case: an aggregate exists even if its interval is empty
+-- updating
+SELECT k FROM t a WHERE EXISTS (SELECT count(*) FROM other WHERE ts = a.ts)
+
+-- case: not exists in the same window
+-- append-only
+SELECT k, v FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '5' SECOND)) a WHERE NOT EXISTS (
+  SELECT * FROM (SELECT * FROM TABLE(TUMBLE(TABLE other, DESCRIPTOR(ts), INTERVAL '5' SECOND))) b
+  WHERE a.k = b.k AND a.window_start = b.window_start AND a.window_end = b.window_end)
+-- batch
+SELECT k, v FROM tumbled(t, 5) a WHERE NOT EXISTS (
+  SELECT * FROM (SELECT * FROM tumbled(other, 5)) b
+  WHERE a.k = b.k AND a.window_start = b.window_start AND a.window_end = b.window_end)
+
+-- case: not in the same window, with NULL on either side
+-- append-only
+SELECT k, v FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '5' SECOND)) a WHERE v NOT IN (
+  SELECT v FROM TABLE(TUMBLE(TABLE other, DESCRIPTOR(ts), INTERVAL '5' SECOND)) b
+  WHERE a.window_start = b.window_start AND a.window_end = b.window_end)
+-- batch
+SELECT k, v FROM tumbled(t, 5) a WHERE v NOT IN (
+  SELECT v FROM tumbled(other, 5) b
+  WHERE a.window_start = b.window_start AND a.window_end = b.window_end)
