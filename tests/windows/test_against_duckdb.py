@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -67,6 +67,10 @@ def reference():
     return database.execute(WINDOWS + MACROS)
 
 
+def small_store(folder, writer, hashes, restored, limits):
+    return StateStore(folder, writer, hashes, restored, Limits(buffer_rows=16, bucket_rows=24))
+
+
 def rows_of(batch):
     def frozen(value):
         if isinstance(value, float):
@@ -90,8 +94,7 @@ def test_a_case_gives_the_batch_answer(case, request, tmp_path, monkeypatch):
 
     for batch_rows, before, after in ((38, 1, 2), (110, 2, 1)):
         if batch_rows > 75:  # What one watermark closes then takes several passes.
-            small = Limits(buffer_rows=16, bucket_rows=24)
-            monkeypatch.setattr(chain, "StateStore", partial(StateStore, limits=small))
+            monkeypatch.setattr(chain, "StateStore", small_store)
             for operator in (session_aggregate, window_aggregate):
                 monkeypatch.setattr(operator, "PASS_ROWS", 48)
         engine = Engine(plan, tmp_path / str(batch_rows), before)
