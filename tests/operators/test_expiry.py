@@ -78,3 +78,11 @@ def test_the_retraction_of_an_expired_row_is_ignored(job):
     job.start("SELECT k, min(v) AS least FROM changes GROUP BY k", ttl_days=7)
     job.feed(0, (1, 10, 1), table="changes")
     assert job.feed(20, (1, 10, -1), (1, 30, 1), table="changes") == Counter([(1, 30, 1)])
+
+
+def test_a_join_ignores_the_retraction_of_an_expired_row_whose_key_is_back(job):
+    job.start("SELECT k, changes.v, t.v AS w FROM changes JOIN t USING (k)", ttl_days=7)
+    job.feed(0, (1, 10, 1), table="changes")
+    job.feed(20, (1, 5))
+    assert not job.feed(21, (1, 10, -1), table="changes")
+    assert not job.feed(22, (1, 6))

@@ -61,6 +61,8 @@ class Join(BatchingOperator):
             if ours.counts_matches:
                 yield from self._emit_alone(port, hopeless, np.zeros(len(hopeless), np.bool_))
             changes = changes.where(can_match)
+        if self._expiry and self._is_weighted[port]:
+            changes = self._without_expired(ours, changes)
         if not len(changes):
             return
 
@@ -77,6 +79,16 @@ class Join(BatchingOperator):
             rows = stored.rows.take(flipped)
             yield from self._emit_now(1 - port, -rows, was_matched[flipped])
             yield from self._emit_now(1 - port, rows, ~was_matched[flipped])
+
+    def _without_expired(self, side: JoinSide, changes: Changes) -> Changes:
+        """Less the retractions of rows that expired before their key came back."""
+        retractions = changes.where(changes.weights < 0)
+        if not len(retractions):
+            return changes
+        keyed = Keyed(retractions, self._key_count)
+        _, rows = side.table.seek(keyed.keys, keyed.groups.count)
+        left = Changes.together(side.parse(rows).rows, retractions).net()
+        return Changes.together(changes, -left.where(left.weights < 0)).net()
 
     def _candidates(self, port: int, changes: Changes) -> tuple[Stored, Spans]:
         """Rows of the other side, and for each change the stretch of them that it may match."""
