@@ -9,6 +9,7 @@ from collections.abc import Callable
 import typer
 
 from tailrace.cli import history, inspection, run, serve, steering, worker
+from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError, UsageError
 
 app = typer.Typer(
@@ -52,6 +53,7 @@ def _options(
 
 
 def main() -> None:
+    keep_freed_memory()
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     status = 0
     try:

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 
+from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.rpc import TOKEN_VARIABLE, Endpoint
 from tailrace.worker.agent import Worker
@@ -13,6 +14,7 @@ from tailrace.worker.flight import FlightService
 
 
 def main(address: str, worker_id: str) -> int:
+    keep_freed_memory()
     logging.basicConfig(format="%(message)s")
     token = os.environ.pop(TOKEN_VARIABLE)
     worker = Worker(worker_id, FlightService(token, Endpoint()))
