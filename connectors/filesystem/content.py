@@ -1,10 +1,10 @@
 """A file's content by offset: its own bytes, or what decompressing and transcoding them gives."""
 
 import io
-import zlib
 from collections.abc import Iterator
 
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from tailrace.connectors import TailraceError
 from tailrace.connectors.filesystem.files import FileSet
@@ -65,7 +65,7 @@ class Content:
 
     def checksum(self, start: int, end: int, so_far: int = 0) -> int:
         for piece in self.pieces(start, end):
-            so_far = zlib.crc32(piece, so_far)
+            so_far = crc32(piece, so_far)
         return so_far
 
 

@@ -1,12 +1,12 @@
 """Reads a byte range of a JSON or CSV file."""
 
 import codecs
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from tailrace.connectors import Chunk, Indices, NoRows, Problems, RowRecords, Split, TailraceError
 from tailrace.connectors.filesystem.content import Content
@@ -237,7 +237,7 @@ class TextReader(FileReader):
             position,
             offset=offset,
             count=position.count + (count_lines(data, layout.newline) if lines is None else lines),
-            checksum=zlib.crc32(data, position.checksum),
+            checksum=crc32(data, position.checksum),
             open_line=is_unended and layout.by_lines and not position.skipping,
             drained=buffer.content.ends_at(offset) or offset >= (position.end or offset + 1),
             caught_up=False,

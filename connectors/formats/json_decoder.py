@@ -4,7 +4,7 @@ DuckDB parses, but hands every value over as text: its own conversions round 1.7
 a wrong type into NULL.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Protocol
 
 import duckdb
@@ -39,6 +39,7 @@ from tailrace.dataflow import duck
 # The parser reads a fraction as a float, which is exact up to 15 digits.
 _LONG_NUMBER = r"-?\d[\d.]{15,}(?:[eE][+-]?\d+)?"
 _STRING_OR_LONG_NUMBER = rf'"((?:[^"\\]|\\.)*)"|({_LONG_NUMBER})'
+_SAMPLED_OBJECTS = 64
 
 
 class Decoder(Protocol):
@@ -55,14 +56,30 @@ class JsonDecoder:
         schema = pa.schema([self._schema.field(name) for name in columns])
         text = utf8_or_null(messages)
         is_object = starts_with(text, "{")
-        decoded, parsed = read_objects(
-            only(text, is_object), list(schema), self._schema.names, "", self._spelling
-        )
+        decoded, parsed = self._read(only(text, is_object), list(schema))
         if parsed.all():
             return assemble(decoded, schema, None, parsed)
         others = only(text, ~is_object)
         present = as_mask(messages.is_valid()) & ~matches(others, r"^\s*$")
         return assemble(decoded, schema, broken_objects(text, parsed), present)
+
+    def _read(self, objects: pa.Array, fields: list[pa.Field]) -> tuple[list[Column], Mask]:
+        """An object that has every nested member is parsed once, and not again for each struct."""
+        declared, spelling = self._schema.names, self._spelling
+        paths = leaf_paths(fields)
+        sample = objects[:_SAMPLED_OBJECTS]
+        if not paths or 2 * texts_with_all(sample, paths)[1].sum() <= len(sample):
+            return read_objects(objects, fields, declared, "", spelling)
+        texts, is_whole = texts_with_all(objects, paths)
+        whole = _from_leaves((only(text, is_whole) for text in texts), fields, "", spelling)
+        if is_whole.all():
+            return whole, is_whole
+        others, parsed = read_objects(only(objects, ~is_whole), fields, declared, "", spelling)
+        columns = [
+            Column(pc.if_else(is_whole, a.values, b.values), first_fault([a.faults, b.faults]))
+            for a, b in zip(whole, others, strict=True)
+        ]
+        return columns, is_whole | parsed
 
 
 class UnstructuredDecoder:
@@ -163,6 +180,44 @@ def read_objects(
         for field in fields
     ]
     return columns, parsed
+
+
+def leaf_paths(fields: Sequence[pa.Field]) -> list[str]:
+    """The JSON path of each value that is no struct. No paths, unless they spare some parsing."""
+
+    def paths(field: pa.Field) -> list[list[str]]:
+        below = [path for each in _members(field) for path in paths(each)]
+        return [[field.name, *path] for path in below or [[]]]
+
+    found = [path for field in fields for path in paths(field)]
+    is_plain = all(name.isidentifier() for path in found for name in path)
+    if not (is_plain and any(map(_members, fields))) or holds_decimal(pa.struct(fields)):
+        return []
+    return [".".join(["$", *path]) for path in found]
+
+
+def texts_with_all(objects: pa.Array, paths: Sequence[str]) -> tuple[list[pa.Array], Mask]:
+    """The text at each path, and which objects have every one."""
+    texts, _ = texts_at(objects, paths)
+    return texts, np.logical_and.reduce([as_mask(text.is_valid()) for text in texts])
+
+
+def _members(field: pa.Field) -> list[pa.Field]:
+    return list(field.type) if pa.types.is_struct(field.type) else []
+
+
+def _from_leaves(
+    texts: Iterator[pa.Array], fields: Sequence[pa.Field], prefix: str, spelling: Spelling
+) -> list[Column]:
+    columns = []
+    for field in fields:
+        if inner := _members(field):
+            members = _from_leaves(texts, inner, f"{prefix}{field.name}.", spelling)
+            values = pa.StructArray.from_arrays([each.values for each in members], fields=inner)
+            columns.append(Column(values, first_fault(each.faults for each in members)))
+        else:
+            columns.append(read_values(next(texts), field.type, prefix + field.name, spelling))
+    return columns
 
 
 def _extract(objects: pa.Array, paths: Sequence[str]) -> list[pa.Array]:

@@ -117,3 +117,33 @@ def test_a_batch_decodes_as_its_messages_do_one_by_one(messages):
     rows, bad = decode(messages, **types)
     assert rows == [row for found, _ in singly for row in found]
     assert bad == {place: faults[0] for place, (_, faults) in enumerate(singly) if faults}
+
+
+NESTED = pa.struct(
+    {"n": pa.int8(), "inner": pa.struct({"tags": pa.map_(pa.string(), pa.list_(pa.int8()))})}
+)
+WHOLE = {"id": 1, "s": {"n": 2, "inner": {"tags": {"a": [3]}}}}
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "{",
+        {"id": 1},
+        {"id": 1, "s": 5},
+        {"id": 1, "s": {}},
+        {"s": WHOLE["s"]},
+        {"id": 1, "s": json.dumps(WHOLE["s"])},
+        {"id": 1, "s": {"N": 2, "inner": None}},
+        {"id": 1, "s": {"n": 300}},
+        {"id": 1, "s": {"n": 300, "inner": {"tags": {}}}},
+        {"id": 1, "s": {"n": 2, "inner": {"tags": [1]}}},
+    ],
+    ids=str,
+)
+def test_a_nested_message_reads_the_same_among_complete_ones_and_sparse_ones(odd):
+    odd = odd if isinstance(odd, str) else json.dumps(odd)
+    rows, bad = decode([odd, *[json.dumps(WHOLE)] * 3], id=pa.int64(), s=NESTED)
+    sparse_rows, sparse_bad = decode([odd, *["{}"] * 3], id=pa.int64(), s=NESTED)
+    assert (rows[:-3], bad) == (sparse_rows[:-3], sparse_bad)
+    assert rows[-3:] == [{"id": 1, "s": {"n": 2, "inner": {"tags": [("a", [3])]}}}] * 3
