@@ -91,8 +91,9 @@ def _describe(node: pb.Node) -> Iterator[str]:
             if node.project.predicate:
                 yield f"where {node.project.predicate}"
             for name, column in zip(names, node.project.columns, strict=False):
-                if column.input != name:
-                    yield f"{name} = {column.sql or column.input}"
+                passed = "NULL" if column.is_null else ".".join([column.input, *column.members])
+                if passed != name:
+                    yield f"{name} = {column.sql or passed}"
         case "python_call":
             yield _describe_call(node.python_call)
         case "remember" if node.remember.body.HasField("python_call"):

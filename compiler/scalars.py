@@ -18,6 +18,7 @@ from tailrace.dataflow.duck import quote_name
 
 # Scripts may hold no NUL, so no string or name can be mistaken for a column's place.
 _PLACE = re.compile("\0([0-9a-f]+)\0")
+_MEMBER_OF_PLACE = re.compile(rf'\(*{_PLACE.pattern}(\)*\."\w+")+\)*')
 LAMBDA_PREFIX = "__lambda_"
 
 
@@ -52,6 +53,18 @@ class Scalar:
     def column(self) -> Column | None:
         """The column that this merely names, if it does."""
         return self.reads[0] if _PLACE.fullmatch(self.template) else None
+
+    @property
+    def members(self) -> list[str]:
+        """The names that lead into a struct column, if this merely names one of its members."""
+        if not _MEMBER_OF_PLACE.fullmatch(self.template):
+            return []
+        kind, names = self.reads[0].type, re.findall(r'"(\w+)"', self.template)
+        for name in names:
+            if not pa.types.is_struct(kind) or name not in kind.names:
+                return []
+            kind = kind.field(name).type
+        return names if kind == self.type else []
 
     @property
     def operand(self) -> str:

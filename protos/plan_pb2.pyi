@@ -189,12 +189,16 @@ class Sink(_message.Message):
 class Project(_message.Message):
     __slots__ = ("predicate", "columns", "reads")
     class Column(_message.Message):
-        __slots__ = ("input", "sql")
+        __slots__ = ("input", "sql", "is_null", "members")
         INPUT_FIELD_NUMBER: _ClassVar[int]
         SQL_FIELD_NUMBER: _ClassVar[int]
+        IS_NULL_FIELD_NUMBER: _ClassVar[int]
+        MEMBERS_FIELD_NUMBER: _ClassVar[int]
         input: str
         sql: str
-        def __init__(self, input: _Optional[str] = ..., sql: _Optional[str] = ...) -> None: ...
+        is_null: bool
+        members: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, input: _Optional[str] = ..., sql: _Optional[str] = ..., is_null: bool = ..., members: _Optional[_Iterable[str]] = ...) -> None: ...
     PREDICATE_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     READS_FIELD_NUMBER: _ClassVar[int]

@@ -11,7 +11,7 @@ from tailrace.compiler.lower.streams import (
 )
 from tailrace.compiler.relations import Project, Scan, Union, Unnest, Write
 from tailrace.compiler.relations.base import Repeat
-from tailrace.compiler.scalars import Column, Scalar, schema_of
+from tailrace.compiler.scalars import NULL, Column, Scalar, cast, schema_of
 from tailrace.dataflow.duck import quote_name
 from tailrace.protos import plan_pb2 as pb
 
@@ -63,18 +63,22 @@ def projection(
     rows: Stream, outputs: Mapping[Column, Scalar], predicate: Scalar | None
 ) -> pb.Project:
     values = [*outputs.values(), *[WEIGHT_COLUMN.value] * rows.updating]
-    computed = [value for value in values if not value.column]
+    columns = [_projected(value, rows) for value in values]
+    computed = [value for value, column in zip(values, columns, strict=True) if column.sql]
     read = {column for value in filter(None, [predicate, *computed]) for column in value.reads}
     return pb.Project(
         predicate=predicate.sql(rows.names) if predicate else "",
-        columns=[
-            pb.Project.Column(input=rows.names[value.column])
-            if value.column
-            else pb.Project.Column(sql=value.sql(rows.names))
-            for value in values
-        ],
+        columns=columns,
         reads=[name for column, name in rows.names.items() if column in read],
     )
+
+
+def _projected(value: Scalar, rows: Stream) -> pb.Project.Column:
+    if value.column or value.members:
+        return pb.Project.Column(input=rows.names[value.reads[0]], members=value.members)
+    if not value.reads and value == cast(NULL, value.type):
+        return pb.Project.Column(is_null=True)
+    return pb.Project.Column(sql=value.sql(rows.names))
 
 
 @lower_relation.register

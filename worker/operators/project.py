@@ -2,10 +2,12 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.dataflow import duck
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
+from tailrace.protos.plan_pb2 import Project as Spec
 from tailrace.worker.expressions import Expressions
 from tailrace.worker.failed_rows import NONE_FAILED, Failed
 from tailrace.worker.operators.base import Rows
@@ -19,7 +21,7 @@ class Project(Fallible):
         spec = node.project
         self._schema = schema_from_bytes(node.schema)
         self._columns = spec.columns
-        self._passed = list(dict.fromkeys(c.input for c in spec.columns if not c.sql))
+        self._passed = list(dict.fromkeys(c.input for c in spec.columns if c.HasField("input")))
         self._reads = list(spec.reads)
         sqls = [column.sql for column in spec.columns if column.sql]
         self._row_number: str | None = None
@@ -42,8 +44,8 @@ class Project(Fallible):
             passed = passed.without(failed.rows)
         results = iter(computed)
         columns = [
-            next(results) if column.sql else passed.batch.column(column.input)
-            for column in self._columns
+            next(results) if column.sql else _uncomputed(column, passed.batch, field.type)
+            for column, field in zip(self._columns, self._schema, strict=True)
         ]
         return Rows(batch_of(columns, self._schema, passed.batch.num_rows), passed.origin), failed
 
@@ -54,3 +56,10 @@ class Project(Fallible):
         if self._row_number:
             batch = batch.append_column(self._row_number, pa.arange(0, rows.batch.num_rows))
         return self._expressions.attempt(batch, finds_all=finds_all)
+
+
+def _uncomputed(column: Spec.Column, batch: pa.RecordBatch, kind: pa.DataType) -> pa.Array:
+    if column.is_null:
+        return pa.nulls(batch.num_rows, kind)
+    values = batch.column(column.input)
+    return pc.struct_field(values, list(column.members)) if column.members else values
