@@ -146,12 +146,16 @@ def _binary_words(column: pa.LargeBinaryArray) -> Hashes:
     _, offset_buffer, data = column.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(column) + 1, column.offset * 8)
     first, size = int(offsets[0]), int(offsets[-1] - offsets[0])
-    padded = np.zeros(size + 8, np.uint8)
+    lengths = np.diff(offsets)
+    width = max(int(lengths.max()) + 7 >> 3, 1)
+    padded = np.zeros(size + 8 * width, np.uint8)
     if size:
         padded[:size] = np.frombuffer(data, np.uint8, size, first)
-    word_at_byte: Hashes = np.ndarray((size + 1,), "<u8", padded, strides=(1,))
+    if 8 * (width - 1) * len(column) <= 2 * size:
+        rows_at_byte = np.ndarray((size + 1,), f"V{8 * width}", padded, strides=(1,))
+        return _grid_words(rows_at_byte[offsets[:-1] - first].view("<u8"), lengths)
 
-    lengths = np.diff(offsets)
+    word_at_byte: Hashes = np.ndarray((size + 1,), "<u8", padded, strides=(1,))
     counts = (lengths + 7) >> 3
     ends = np.cumsum(counts)
     places = np.arange(ends[-1]) - np.repeat(ends - counts, counts)
@@ -159,6 +163,19 @@ def _binary_words(column: pa.LargeBinaryArray) -> Hashes:
     ragged = np.flatnonzero(lengths & 7)
     words[ends[ragged] - 1] &= _LOW_BYTES[lengths[ragged] & 7]
     return _sequence_words(words, places, counts, lengths)
+
+
+def _grid_words(rows: Hashes, lengths: Int64s) -> Hashes:
+    """As `_sequence_words`, at twice the speed, for text that was all read to one width."""
+    terms = np.ascontiguousarray(rows.reshape(len(lengths), -1).T)
+    places = np.arange(len(terms))[:, np.newaxis]
+    ragged = slice(int(lengths.min()) >> 3, None)
+    bytes_left = lengths - 8 * places[ragged]
+    terms[ragged] &= _LOW_BYTES.take(bytes_left, mode="clip")
+    terms += (places + 1).view(np.uint64) * _GOLDEN
+    _mix(terms)[ragged] *= bytes_left > 0
+    sums: Hashes = terms.sum(axis=0)
+    return sums + lengths.view(np.uint64)
 
 
 def _sequence_words(words: Hashes, places: Int64s, counts: Int64s, lengths: Int64s) -> Hashes:

@@ -114,6 +114,8 @@ def _write_local(path: Path, parts: Iterable[bytes | memoryview]) -> None:
             file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
+            if hasattr(os, "posix_fadvise"):  # It is seldom read, so the next file gets its pages.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

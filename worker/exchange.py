@@ -34,10 +34,14 @@ class Outlet:
             return
         hashes = hash_keys([batch.column(key) for key in keys], batch.num_rows)
         subtasks = subtask_of(hashes, len(self._channels))
+        counts = np.bincount(subtasks).tolist()
+        if counts[-1] == batch.num_rows:  # As when the last shuffle had the same key.
+            self._channels[len(counts) - 1].put(batch)
+            return
         # A stable sort of 16-bit numbers is a radix sort, and keeps each key's rows in order.
         grouped = batch.take(np.argsort(subtasks.astype(np.uint16), kind="stable"))
         start = 0
-        for channel, count in zip(self._channels, np.bincount(subtasks).tolist(), strict=False):
+        for channel, count in zip(self._channels, counts, strict=False):
             if count:
                 channel.put(grouped.slice(start, count))
             start += count

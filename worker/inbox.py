@@ -113,7 +113,7 @@ class Inbox:
                 else:
                     row_count += item.num_rows
                     byte_count += cost
-                    if batches and (row_count > MAX_BATCH_ROWS or byte_count > 4 * CREDIT_BYTES):
+                    if batches and (row_count > MAX_BATCH_ROWS or byte_count > CREDIT_BYTES):
                         return batches
                     batches[queue.port].append(item)
                 queue.items.popleft()

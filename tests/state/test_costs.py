@@ -90,3 +90,14 @@ def test_buckets_follow_the_data_and_expire_whole(times, monkeypatch):
     live = np.count_nonzero(times >= median)
     assert sum(map(len, runs_of(table))) <= live + 2 * LIMITS.bucket_rows
     assert table.scan().num_rows == live
+
+
+def test_large_layers_wait_to_be_merged_until_seeks_make_it_pay(monkeypatch):
+    sorts = record_sorts(monkeypatch)
+    rows = Layout(SCHEMA.remove(2).append(pa.field("value", pa.int64())), 1)
+    table = table_of(rows, SHUFFLED[:5000], 0)
+    assert (len(runs_of(table)), sum(sorts)) == (10, 5000)
+    table.seek([pa.array(IN_ORDER[:1000])], 1000)
+    sorts.clear()
+    insert(table, SHUFFLED[5000:7000], 0)
+    assert sum(sorts) > 5000

@@ -17,6 +17,9 @@ from tailrace.worker.operators.join_condition import JoinCondition
 Columns = Sequence[pa.Array]
 Picks = tuple[tuple[Columns, Int64s], tuple[Columns, Int64s]]
 
+# Wide pairs come fewer at a time, which keeps them in the cache for the next operator.
+_PART_BYTES = 8 << 20
+
 
 class Pairing:
     def __init__(
@@ -43,7 +46,9 @@ class Pairing:
         weights: tuple[Int64s, Int64s] | None = None,
     ) -> Iterator[tuple[Int64s, Int64s]]:
         """The numbers of the rows that pair up, in batches. Each of ours has a span of theirs."""
-        for own, offsets in buffers.spread_in_parts(candidates.sizes(), MAX_BATCH_ROWS):
+        pair_bytes = sum(each.nbytes / len(each) for each in (*ours, *theirs) if len(each))
+        part_size = min(MAX_BATCH_ROWS, 1 + int(_PART_BYTES / (1 + pair_bytes)))
+        for own, offsets in buffers.spread_in_parts(candidates.sizes(), part_size):
             other = candidates.starts[own] + offsets
             if self._plan.condition:
                 read = _gathered(_picks(port, (ours, own), (theirs, other)), self._plan.reads)

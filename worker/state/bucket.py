@@ -15,6 +15,7 @@ from tailrace.dataflow import times
 from tailrace.worker.state.budget import Budget
 from tailrace.worker.state.layout import Layout, settled_count
 from tailrace.worker.state.limits import Limits
+from tailrace.worker.state.merge_policy import MergePolicy
 from tailrace.worker.state.run import Run, concat
 
 Layer = list[Run]
@@ -24,7 +25,12 @@ _BYTES_MERGED_PER_BYTE_ADDED = 2
 
 
 class Bucket:
-    def __init__(self, layout: Layout, limits: Limits, restored: Iterable[Run] = ()) -> None:
+    def __init__(
+        self, layout: Layout, limits: Limits, policy: MergePolicy, restored: Iterable[Run] = ()
+    ) -> None:
+        self._policy = policy
+        self._probes_at_start = policy.probe_count
+        self._probes_at_merge: dict[int, int] = {}
         self._layout = layout
         self._limits = limits
         self._layers = _as_layers(restored)
@@ -40,10 +46,11 @@ class Bucket:
     def compact(self, expired_before_us: int) -> None:
         """Do the merging that is due."""
         self._advance_merges(expired_before_us)
-        while crowded := self._crowded_tier():
+        while crowded := self._next_to_merge():
             self._layers = [layer for layer in self._layers if layer not in crowded]
+            row_count, budget = sum(map(_row_count, crowded)), self._limits.budget
             self._merges.append(
-                _Merge(self._layout, self._limits.budget, crowded, self._limits.merge_step_bytes)
+                _Merge(self._layout, budget, crowded, row_count, self._limits.merge_step_bytes)
             )
             self._advance_merges(expired_before_us)
         self._take_stock()
@@ -53,16 +60,23 @@ class Bucket:
         for merge in self._merges:
             while merge.inputs and merge.credit_bytes >= step_bytes:
                 merge.step(step_bytes, expired_before_us)
-        self._layers += [m.output for m in self._merges if m.output and not m.inputs]
+            if not merge.inputs:
+                self._policy.note_merge(merge.row_count, _row_count(merge.output))
+                self._layers += [merge.output] if merge.output else []
         self._merges = [merge for merge in self._merges if merge.inputs]
 
-    def _crowded_tier(self) -> list[Layer]:
+    def _next_to_merge(self) -> list[Layer]:
         fanout = self._limits.fanout
         tiers: dict[int, list[Layer]] = {}
         for layer in self._layers:
             size = max(1, _row_count(layer) * fanout // self._limits.smallest_tier_rows)
             tiers.setdefault(int(math.log(size, fanout)), []).append(layer)
-        return next((tiers[tier] for tier in sorted(tiers) if len(tiers[tier]) >= fanout), [])
+        for tier, layers in sorted(tiers.items()):
+            since = self._probes_at_merge.get(tier, self._probes_at_start)
+            if self._policy.is_due(layers, self._policy.probe_count - since):
+                self._probes_at_merge[tier] = self._policy.probe_count
+                return layers
+        return []
 
     def _take_stock(self) -> None:
         merging = (layer for merge in self._merges for layer in (merge.output, *merge.inputs))
@@ -77,6 +91,7 @@ class _Merge:
     layout: Layout
     budget: Budget
     inputs: list[Layer]
+    row_count: int
     credit_bytes: int
     output: Layer = field(default_factory=list)
 

@@ -48,14 +48,14 @@ class Layout:
         return (Accumulator.COUNT,) if self.weighted else self.accumulators
 
     @cached_property
-    def _adds_up(self) -> bool:
+    def adds_up(self) -> bool:
         return bool(self._amounts) or self.distinct
 
     @cached_property
     def sort_orders(self) -> tuple[kernels.Order, ...]:
         """One for each leading column that takes part in the sort."""
         declared = (kernels.ASCENDING,) * self.key_count + self.orders
-        if not self._adds_up:
+        if not self.adds_up:
             return declared
         others = len(self.schema) - len(self._amounts) - len(declared)
         return declared + (kernels.ASCENDING,) * others
@@ -76,7 +76,7 @@ class Layout:
         places = slice(self.key_count if skip_keys else 0, len(self.sort_orders))
         columns, orders = rows.columns[places], self.sort_orders[places]
         order, differs = kernels.sort_rows(leading, columns, orders, merging=merging)
-        return order, differs if self._adds_up else np.ones_like(differs)
+        return order, differs if self.adds_up else np.ones_like(differs)
 
     def net(
         self, rows: pa.RecordBatch, order: Int64s, differs: Bools, expired_before_us: int

@@ -76,13 +76,8 @@ def concat(layout: Layout, runs: Sequence[Run]) -> tuple[Hashes, pa.RecordBatch]
     return hashes, layout.concat([run.rows for run in runs])
 
 
-def make_run(
-    layout: Layout, hashes: Hashes, rows: pa.RecordBatch, expired_before_us: int, *, merging: bool
-) -> Run:
-    order, differs = layout.sort(hashes, rows, merging=merging)
+def merge(layout: Layout, runs: Sequence[Run], expired_before_us: int) -> Run:
+    hashes, rows = concat(layout, runs)
+    order, differs = layout.sort(hashes, rows, merging=True)
     netted, sources = layout.net(rows, order, differs, expired_before_us)
     return Run(layout, hashes[sources], netted)
-
-
-def merge(layout: Layout, runs: Sequence[Run], expired_before_us: int) -> Run:
-    return make_run(layout, *concat(layout, runs), expired_before_us, merging=True)

@@ -1,10 +1,10 @@
 """Runs as bytes in checkpoint files. docs/state.md defines the format."""
 
-import zlib
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from tailrace.dataflow import buffers
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
@@ -33,6 +33,21 @@ def run_from_ipc(content: pa.Buffer) -> tuple[Hashes, pa.RecordBatch]:
     return buffers.raw_values(batch.column(0), np.uint64), batch.remove_column(0)
 
 
+class _Pieces:
+    """A file object that keeps the run's own buffers, where any other would copy them."""
+
+    closed = False
+
+    def __init__(self) -> None:
+        self.pieces: list[memoryview] = []
+        self.length = self.crc32 = 0
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        self.pieces.append(piece := memoryview(data))
+        self.length += len(piece)
+        self.crc32 = crc32(piece, self.crc32)
+
+
 class Pack:
     """A checkpoint file in the making."""
 
@@ -43,18 +58,15 @@ class Pack:
         self._runs: list[StoredRun] = []
 
     def add(self, run: Run) -> None:
-        sink = pa.BufferOutputStream()
-        write_ipc(run, sink)
-        content = memoryview(sink.getvalue())
+        content = _Pieces()
+        write_ipc(run, content)
         padding = bytes(-self._length % _ALIGNMENT)
         offset = self._length + len(padding)
         self._runs.append(
-            StoredRun(
-                file=self._name, offset=offset, length=len(content), crc32=zlib.crc32(content)
-            )
+            StoredRun(file=self._name, offset=offset, length=content.length, crc32=content.crc32)
         )
-        self._parts += [padding, content]
-        self._length = offset + len(content)
+        self._parts += [padding, *content.pieces]
+        self._length = offset + content.length
 
     def write(self, folder: Folder) -> list[StoredRun]:
         """Returns where each run is, in the order they were added."""
@@ -83,7 +95,7 @@ def read_run(folder: Folder, stored: StoredRun, layout: Layout) -> Run:
         raise DamagedCheckpointError(url, "it is missing")
     if len(content) != stored.length:
         raise DamagedCheckpointError(url, f"it is shorter than its {stored.file_length} bytes")
-    if zlib.crc32(content) != stored.crc32:
+    if crc32(content) != stored.crc32:
         raise DamagedCheckpointError(url, "its checksum does not match")
     hashes, batch = run_from_ipc(pa.py_buffer(content))
     if batch.schema.types != layout.schema.types:

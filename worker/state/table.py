@@ -11,7 +11,7 @@ from tailrace.dataflow.hashing import ALL_HASHES, Hashes, HashRange
 from tailrace.worker.state import seek
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits
-from tailrace.worker.state.run import Run, make_run, merge
+from tailrace.worker.state.run import Run, merge
 from tailrace.worker.state.seek import Bound, Matches
 from tailrace.worker.state.timeline import Timeline
 
@@ -93,6 +93,7 @@ class StateTable:
     ) -> Matches:
         """The rows of `count` keys, from `lower` to `upper` in order, at most `limit` for each."""
         runs = [run for bucket in self._settled().buckets for run in bucket.runs]
+        self._timeline.policy.probe_count += count
         located = seek.locate(runs, hashing.hash_keys(keys, count), keys, lower, upper)
         if limit is None:
             return seek.read_all(self.layout, located, self._expired_before_us)
@@ -167,10 +168,9 @@ class StateTable:
             return
         rows = self.layout.concat(self._buffer)
         hashes = hashing.hash_keys(rows.columns[: self.layout.key_count], rows.num_rows)
-        run = make_run(self.layout, hashes, rows, self._expired_before_us, merging=False)
         first, last = self._hashes
-        if len(run) and not first <= run.hash_range.first <= run.hash_range.last <= last:
+        if not first <= int(hashes.min()) <= int(hashes.max()) <= last:
             # Such a row would be lost without a trace at the next restore.
             raise ValueError("A row reached a subtask that does not own its key.")
-        self._timeline.add(run)
+        self._timeline.add(hashes, rows, self._expired_before_us)
         self._buffer, self._buffered_rows = [], 0

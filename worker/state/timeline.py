@@ -9,12 +9,16 @@ import bisect
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.dataflow import kernels, times
+from tailrace.dataflow.hashing import Hashes
+from tailrace.dataflow.times import Int64s
 from tailrace.worker.state.bucket import Bucket
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits
-from tailrace.worker.state.run import Run, merge
+from tailrace.worker.state.merge_policy import MergePolicy
+from tailrace.worker.state.run import Run, concat
 
 
 class Timeline:
@@ -28,20 +32,26 @@ class Timeline:
     ) -> None:
         self._layout = layout
         self._limits = limits
+        self.policy = MergePolicy(limits, adds_up=layout.adds_up)
         self._starts = [times.BEGINNING]
-        self.buckets = [Bucket(layout, limits)]
+        self.buckets = [self._new_bucket()]
         self._grown: list[Bucket] = []
         for start_us, runs in sorted(restored.items()):
             self._starts.append(start_us)
-            self.buckets.append(Bucket(layout, limits, runs))
+            self.buckets.append(self._new_bucket(runs))
         for bucket in self.buckets[1:]:
             self._close_if_full(bucket)
 
-    def add(self, run: Run) -> None:
-        """Divide a run among the buckets. Merging and splitting are left to `compact`."""
-        for place, part in self._divide(run):
-            self.buckets[place].add(part)
-            self._grown.append(self.buckets[place])
+    def add(self, hashes: Hashes, rows: pa.RecordBatch, expired_before_us: int) -> None:
+        """Make a run for each bucket. Merging and splitting are left to `compact`."""
+        order, differs = self._layout.sort(hashes, rows, merging=False)
+        for place, chosen in self._divide(rows, order):
+            netted, sources = self._layout.net(
+                rows, order[chosen], differs[chosen], expired_before_us
+            )
+            if len(sources):
+                self.buckets[place].add(Run(self._layout, hashes[sources], netted))
+                self._grown.append(self.buckets[place])
 
     def compact(self, expired_before_us: int) -> None:
         while self._grown:
@@ -72,52 +82,60 @@ class Timeline:
             if run.latest_us >= start_us and run.earliest_us < end_us
         ]
 
-    def _divide(self, run: Run) -> Iterator[tuple[int, Run]]:
-        if not len(run):
+    def _new_bucket(self, runs: Sequence[Run] = ()) -> Bucket:
+        return Bucket(self._layout, self._limits, self.policy, runs)
+
+    def _divide(self, rows: pa.RecordBatch, order: Int64s) -> Iterator[tuple[int, Int64s | slice]]:
+        """Each bucket that gets rows, and their places in `order`."""
+        if self._layout.time_column is None:
+            yield bisect.bisect_right(self._starts, times.LATEST) - 1, slice(None)
             return
-        first = bisect.bisect_right(self._starts, run.earliest_us) - 1
-        stop = bisect.bisect_right(self._starts, run.latest_us)
+        times_us = self._layout.times(rows)[order]
+        self._make_room(times_us)
+        first = bisect.bisect_right(self._starts, times_us.min()) - 1
+        stop = bisect.bisect_right(self._starts, times_us.max())
         if stop == first + 1:
-            yield first, run
+            yield first, slice(None)
             return
-        places = np.searchsorted(self._starts[first + 1 : stop], run.times, "right")
+        places = np.searchsorted(self._starts[first + 1 : stop], times_us, "right")
         by_bucket = kernels.stable_order(places, stop - first)
-        for place, rows in enumerate(np.split(by_bucket, np.cumsum(np.bincount(places))), first):
-            if len(rows):
-                yield place, run.take(rows)
+        for place, part in enumerate(np.split(by_bucket, np.cumsum(np.bincount(places))), first):
+            if len(part):
+                yield place, part
+
+    def _make_room(self, times_us: Int64s) -> None:
+        """Start buckets at the quantiles of many times, wherever no stored row has to move."""
+        part_count = -(-len(times_us) // self._limits.bucket_rows)
+        in_order = np.sort(times_us) if part_count > 1 else times_us
+        for part in range(1, part_count):
+            time_us = int(in_order[part * len(in_order) // part_count])
+            if self.buckets[bisect.bisect_right(self._starts, time_us) - 1].latest_us < time_us:
+                self._start_bucket_at(time_us)
+                equal = in_order.searchsorted(time_us, "right") - in_order.searchsorted(time_us)
+                if 2 * equal >= self._limits.bucket_rows:
+                    self._start_bucket_at(time_us + 1)
 
     def _split(self, bucket: Bucket, expired_before_us: int) -> None:
-        run = merge(self._layout, bucket.runs, expired_before_us)
         self._empty(self.buckets.index(bucket))
-        in_order = np.sort(run.times)
-        part_count = -(-len(run) // self._limits.bucket_rows)
-        for part in range(1, part_count):
-            time_us = int(in_order[part * len(run) // part_count])
-            self._start_bucket_at(time_us)
-            equal = in_order.searchsorted(time_us, "right") - in_order.searchsorted(time_us)
-            if 2 * equal >= self._limits.bucket_rows:
-                self._start_bucket_at(time_us + 1)
-        self.add(run)
+        self.add(*concat(self._layout, bucket.runs), expired_before_us)
 
     def _close_if_full(self, bucket: Bucket) -> None:
         """Send other times elsewhere, which spares the bucket a split."""
         if bucket.row_count < self._limits.bucket_rows or self._layout.time_column is None:
             return
-        is_one_instant = bucket.earliest_us == bucket.latest_us
-        if is_one_instant or bucket is self.buckets[-1]:
-            self._start_bucket_at(bucket.latest_us + 1)
-        if is_one_instant:
+        self._start_bucket_at(bucket.latest_us + 1)
+        if bucket.earliest_us == bucket.latest_us:
             place = self.buckets.index(bucket)
             if self._starts[place] < bucket.earliest_us < self._starts[place + 1]:
                 self._starts.insert(place + 1, bucket.earliest_us)
-                self.buckets.insert(place, Bucket(self._layout, self._limits))
+                self.buckets.insert(place, self._new_bucket())
 
     def _start_bucket_at(self, time_us: int) -> None:
         place = bisect.bisect_right(self._starts, time_us)
         if self._starts[place - 1] != time_us:
             self._starts.insert(place, time_us)
-            self.buckets.insert(place, Bucket(self._layout, self._limits))
+            self.buckets.insert(place, self._new_bucket())
 
     def _empty(self, place: int) -> None:
         self._grown = [bucket for bucket in self._grown if bucket is not self.buckets[place]]
-        self.buckets[place] = Bucket(self._layout, self._limits)
+        self.buckets[place] = self._new_bucket()
