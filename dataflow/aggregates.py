@@ -60,6 +60,15 @@ def combine(function: Accumulator.Function, partials: pa.Array, groups: Groups) 
     return _extreme(partials, groups, greatest=function == Accumulator.MAX)
 
 
+def combine_pairs(function: Accumulator.Function, left: pa.Array, right: pa.Array) -> pa.Array:
+    """One result for each row of two columns of earlier results."""
+    if pa.types.is_string(left.type):  # Only MIN and MAX give text.
+        choose = pc.max_element_wise if function == Accumulator.MAX else pc.min_element_wise
+        return choose(left, right)
+    pairs = Labels(np.tile(np.arange(len(left)), 2), len(left))
+    return combine(function, pa.concat_arrays([left, right]), pairs)
+
+
 def weighted(column: pa.Array, weights: Int64s) -> pa.Array:
     """Integers or decimals times their weights, exactly, for a SUM to add up."""
     scale = column.type.scale if pa.types.is_decimal(column.type) else 0
@@ -109,6 +118,8 @@ def _has_values(groups: Groups, valid: Bools | None) -> Bools | None:
 def _extreme(column: pa.Array, groups: Groups, *, greatest: bool) -> pa.Array:
     if not len(column):
         return column
+    if isinstance(groups, Labels) and groups.count == len(column):
+        return take(column, groups.members())
     is_much_text = pa.types.is_string(column.type) and len(column) >= _ROWS_WORTH_A_QUERY
     if is_much_text and isinstance(groups, Labels):
         # DuckDB needs no sort of the values, which makes it up to four times faster.

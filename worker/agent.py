@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import grpc
 
 from tailrace.dataflow import machine
+from tailrace.dataflow.allocator import release_freed_memory
 from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.rpc import GRPC_OPTIONS, HEARTBEAT_SECONDS, bearer
 from tailrace.protos.control_pb2 import Heartbeat, Hello, Leaving, WorkerMessage
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_RELEASE_SECONDS = 30.0
 _HANDOVER_SECONDS = 60.0
 _REATTACH_SECONDS = 0.5
 # Kernels release the GIL for a millisecond at a time, and by default wait 5 ms to get it back.
@@ -117,10 +119,13 @@ class Worker:
         attempts: Attempts,
         detached: threading.Event,
     ) -> None:
-        give_up_at = None
+        give_up_at, released_at = None, time.monotonic()
         while not detached.wait(HEARTBEAT_SECONDS):
             outgoing.put(WorkerMessage(heartbeat=Heartbeat()))
             attempts.report_statistics()
+            if time.monotonic() > released_at + _RELEASE_SECONDS:
+                release_freed_memory()
+                released_at = time.monotonic()
             if give_up_at is not None and (attempts.are_over() or time.monotonic() > give_up_at):
                 outgoing.put(None)
             elif give_up_at is None and self._leaving.is_set():

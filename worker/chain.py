@@ -63,6 +63,7 @@ class Chain:
                     self.store,
                     deploy.states,
                     partial(self._reject, node),
+                    limits.held_bytes,
                 ),
             )
             for node in nodes

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # The rest is for rows on their way, merges and uploads.
 _SHARE_FOR_STATE = 0.4
+# Working on them takes about ten times their size.
+_SHARE_FOR_HELD_ROWS, _FEWEST_HELD_BYTES = 0.03, 1 << 20
 
 
 class Deployment:
@@ -54,7 +56,12 @@ class Deployment:
         }
         share = sum(slot.worker == worker for slot in deploy.slots) / len(deploy.slots)
         memory_bytes = share * (deploy.memory_bytes or machine.memory_bytes())
-        self._limits = Limits(budget=Budget(memory_bytes * _SHARE_FOR_STATE))
+        receiver_count = max(len(self._exchange.inboxes), 1)
+        held_bytes = int(memory_bytes * _SHARE_FOR_HELD_ROWS / receiver_count)
+        self._limits = Limits(
+            budget=Budget(memory_bytes * _SHARE_FOR_STATE),
+            held_bytes=min(max(held_bytes, _FEWEST_HELD_BYTES), Limits.held_bytes),
+        )
         self._chains: list[Chain] = []
         self._sources: list[SourceTask] = []
         self._lock = threading.Lock()

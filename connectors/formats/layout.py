@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,7 +18,7 @@ ReadBytes = Callable[[int, int], bytes]
 SAMPLE_BYTES = 64 << 10
 """How much of a file's start settles the spelling of its numbers and dates."""
 
-_SCAN_BYTES = 1 << 18  # Small enough for a comparison's result to stay in the cache.
+_SCAN_BYTES = 2 << 20  # Small enough for a comparison's result to stay in the cache.
 
 
 class FormatError(Exception):
@@ -59,16 +60,19 @@ def newline_of(head: bytes) -> bytes:
 
 
 def count_lines(data: bytes | memoryview, newline: bytes) -> int:
-    view = np.frombuffer(data, np.uint8)
-    starts = range(0, len(view), _SCAN_BYTES)
-    return sum(int(np.count_nonzero(view[at : at + _SCAN_BYTES] == newline[0])) for at in starts)
+    return int(np.bitwise_count(_newline_bits(data, newline)).sum())
 
 
 def line_ends(data: bytes, newline: bytes, final: bool) -> Indices:
+    bits = _newline_bits(data, newline)
+    octets = np.flatnonzero(bits != 0)
+    found = np.flatnonzero(np.unpackbits(bits[octets]).view(np.bool_))
+    ends: Indices = (octets[found >> 3] << 3) + (found & 7) + 1
+    return np.append(ends, len(data)) if final and data and not data.endswith(newline) else ends
+
+
+def _newline_bits(data: bytes | memoryview, newline: bytes) -> npt.NDArray[np.uint8]:
+    """A bit for each byte, which leaves an eighth as much to search."""
     view = np.frombuffer(data, np.uint8)
-    ends = [
-        np.flatnonzero(view[start : start + _SCAN_BYTES] == newline[0]) + (start + 1)
-        for start in range(0, len(data), _SCAN_BYTES)
-    ]
-    unended = final and data and not data.endswith(newline)
-    return np.concatenate([*ends, np.array([len(data)] if unended else [], np.int64)])
+    parts = np.split(view, range(_SCAN_BYTES, len(view), _SCAN_BYTES))
+    return np.concatenate([np.packbits(part == newline[0]) for part in parts])

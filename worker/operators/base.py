@@ -13,6 +13,7 @@ from tailrace.dataflow.times import Int64s
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
 from tailrace.protos.plan_pb2 import Node, Plan, SortOrder
 from tailrace.worker.origin import Origin
+from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.store import StateStore
 
 # Operators cut what they emit to about this size, so that memory does not follow their fan-out.
@@ -79,6 +80,7 @@ class Context:
     restored: Sequence[StateSnapshot]
     reject: Callable[[str, pa.RecordBatch, pa.Array], None]
     """Keeps rows whose source record is not known, given a reason and details for each."""
+    held_bytes: int = Limits.held_bytes
 
     def input_types(self, port: int = 0) -> list[pa.DataType]:
         """Without the weight."""

@@ -17,7 +17,6 @@ from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Ro
 from tailrace.worker.state.expiry import SWEEPS_PER_TTL, Expiry
 
 HELD_ROWS = 4 * MAX_BATCH_ROWS
-_HELD_BYTES = 32 << 20
 _HELD_BATCHES = 4096
 
 
@@ -45,6 +44,7 @@ class BatchingOperator(Operator):
         self._is_weighted = [each.updating for each in context.inputs]
         self._held: list[list[pa.RecordBatch]] = [[] for _ in context.inputs]
         self._held_rows = self._held_bytes = 0
+        self._most_held_bytes = context.held_bytes
         self._store, self._state_name = context.store, node.state.name
         self._hashed_count = len(node.inputs[0].keys)
         self._ttl_us = context.plan.state_ttl_us if self._hashed_count else 0
@@ -70,7 +70,7 @@ class BatchingOperator(Operator):
         held.append(rows.batch)
         self._held_rows += rows.batch.num_rows
         self._held_bytes += rows.batch.nbytes
-        is_much = self._held_rows >= HELD_ROWS or self._held_bytes >= _HELD_BYTES
+        is_much = self._held_rows >= HELD_ROWS or self._held_bytes >= self._most_held_bytes
         if is_much or len(held) >= _HELD_BATCHES:
             yield from self.flush(is_consistent=False)
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import aggregates, kernels
+from tailrace.dataflow import aggregates
 from tailrace.dataflow.buffers import take
 from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Accumulator
@@ -42,12 +41,7 @@ class Totals:
 
     def combined(self, totals: list[pa.Array], partials: list[pa.Array]) -> list[pa.Array]:
         """Row by row."""
-        count = len(totals[0])
-        pairs = kernels.Labels(np.tile(np.arange(count), 2), count)
-        return [
-            aggregates.combine(function, pa.concat_arrays(both), pairs)
-            for function, *both in zip(self._functions, totals, partials, strict=True)
-        ]
+        return list(map(aggregates.combine_pairs, self._functions, totals, partials))
 
     def _zeroed(self, columns: list[pa.Array]) -> list[pa.Array]:
         return [

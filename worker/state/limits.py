@@ -19,6 +19,8 @@ class Limits:
     """A time bucket is split when it holds twice this."""
     pack_bytes: int = 32 << 20
     """Runs share a checkpoint file up to this size."""
+    held_bytes: int = 32 << 20
+    """An operator gathers up to this much input before it turns to its tables."""
     budget: Budget = field(default_factory=Budget)
 
 
