@@ -34,4 +34,5 @@ protos: .venv/development
 
 bench: .venv/product
 	$(BIN)/python bench/run.py
+	$(BIN)/python bench/limits.py
 	$(BIN)/python bench/cluster.py

@@ -32,6 +32,9 @@ from tailrace.connectors import (
 _COLUMNS = ("counter", "subtask_index")
 _TIMESTAMP = pa.field("timestamp", pa.timestamp("us"))
 _MICROSECOND = timedelta(microseconds=1)
+_CATCH_UP_SECONDS = 2.0
+# Rows fall due in lumps. One at a time, they would keep a core busy at any high rate.
+_TICK_SECONDS = 0.005
 _POSITION = struct.Struct("<qq")
 
 
@@ -119,6 +122,8 @@ class ImpulseReader(Reader):
         # The pace is kept from here, so a pipeline that was stopped resumes without a burst.
         self._first = position.counter
         self._opened_s = time.monotonic()
+        if not (position.counter or options.start_time):  # Each row is then due at its own time.
+            self._opened_s -= min(max(time.time() - position.start_us / 1e6, 0), _CATCH_UP_SECONDS)
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         first, end = self._next, self._next + max_records
@@ -127,7 +132,8 @@ class ImpulseReader(Reader):
                 return NoRows.ENDED
             end = min(end, count)
         if rate := self._options.event_rate:
-            due = min((time.monotonic() - self._opened_s) * rate, end)
+            ticks = (time.monotonic() - self._opened_s) // _TICK_SECONDS
+            due = min(ticks * _TICK_SECONDS * rate, end)
             end = min(end, self._first + 1 + math.floor(due))
         if end <= first:
             return NoRows.CAUGHT_UP

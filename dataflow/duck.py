@@ -1,5 +1,6 @@
 """DuckDB as a kernel over Arrow batches, set up the same way wherever SQL is bound or run."""
 
+import functools
 import threading
 
 import duckdb
@@ -18,6 +19,7 @@ _SEMANTICS = """
     SET GLOBAL TimeZone = 'UTC';
 """
 
+_PREPARED_PER_THREAD = 256
 _per_thread = threading.local()
 
 
@@ -34,23 +36,44 @@ class _Stream:
     pyarrow.dataset, which is slow to import and compares NaN differently."""
 
     def __init__(self, rows: pa.RecordBatch | pa.Table) -> None:
-        self._rows = rows
+        self.rows = rows
+        self._schema = rows.schema
 
     def __arrow_c_schema__(self) -> object:
-        return self._rows.schema.__arrow_c_schema__()
+        return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._rows.__arrow_c_stream__()
+        return self.rows.__arrow_c_stream__()
 
 
 def query(sql: str, rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
     """Run `sql` with `rows` as the table `input`. Costs about a millisecond, plus the work."""
-    if not rows.num_columns:  # DuckDB has no table without columns.
-        rows = pa.record_batch([pa.nulls(rows.num_rows)], names=["_"])
     database = connection()
-    database.register("input", _Stream(rows))
-    result = database.sql(sql).to_arrow_table()
-    return one_batch(result)
+    database.register("input", _Stream(_with_a_column(rows)))
+    return one_batch(database.sql(sql).to_arrow_table())
+
+
+def query_often(sql: str, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """As `query`, at half the fixed cost from the second time on."""
+    if not hasattr(_per_thread, "prepare"):
+        _per_thread.prepare = functools.lru_cache(_PREPARED_PER_THREAD)(_prepare)
+    rows = _with_a_column(rows)
+    stream, relation = _per_thread.prepare(sql, rows.schema)
+    stream.rows = rows
+    try:
+        return one_batch(relation.to_arrow_table())
+    finally:
+        stream.rows = None
+
+
+def _prepare(sql: str, schema: pa.Schema) -> tuple[_Stream, duckdb.DuckDBPyRelation]:
+    stream = _Stream(pa.Table.from_batches([], schema))
+    return stream, connection().cursor().register("input", stream).sql(sql)
+
+
+def _with_a_column(rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch | pa.Table:
+    """DuckDB has no table without one."""
+    return rows if rows.num_columns else pa.record_batch([pa.nulls(rows.num_rows)], names=["_"])
 
 
 def one_batch(table: pa.Table) -> pa.RecordBatch:

@@ -1,5 +1,7 @@
 """A worker's connection to its controller."""
 
+import functools
+import gc
 import logging
 import os
 import queue
@@ -41,6 +43,12 @@ _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITIO
 _LOG_HANDLER = PipelineLogHandler(logging.WARNING)
 
 
+@functools.cache
+def _tune_interpreter() -> None:
+    sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
+    gc.freeze()  # Or each full collection stops every task for 70 ms, to walk the imported modules.
+
+
 class Worker:
     def __init__(
         self,
@@ -60,7 +68,7 @@ class Worker:
         )
         self._flight = flight
         self._leaving = threading.Event()
-        sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
+        _tune_interpreter()
         logging.getLogger().addHandler(_LOG_HANDLER)
 
     def leave(self) -> None:

@@ -3,13 +3,14 @@
 import queue
 import threading
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from tailrace.dataflow import machine
 from tailrace.dataflow.counts import total_counts
 from tailrace.dataflow.standard_output import reserve_for_results
-from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report, Statistics
+from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Job, Order, Report, Statistics
 from tailrace.worker.chain import Chain
 from tailrace.worker.checkpointer import Checkpointer
 from tailrace.worker.exchange import Exchange
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _SHARE_FOR_STATE = 0.4
 # Working on them takes about ten times their size.
 _SHARE_FOR_HELD_ROWS, _FEWEST_HELD_BYTES = 0.03, 1 << 20
+_AWAITED_STEP_BYTES = 3 << 20
 
 
 class Deployment:
@@ -119,13 +121,6 @@ class Deployment:
                 arguments = (node.source, plan.base_folder, self._deploy.known, self._supervisor)
                 self._supervisor.spawn("discover", partial(watch_for_splits, *arguments))
 
-    def _is_awaited(self) -> bool:
-        """Whether anyone could see a result sooner for its being worked out before a barrier."""
-        job = self._deploy.job
-        sources = [node.source for node in job.plan.nodes if node.HasField("source")]
-        is_live = any(source.rate_limit or not source.bounded for source in sources)
-        return is_live and Sinks(job, self._supervisor.attempt).show_rows_early()
-
     def _readers_of(self, state_name: str) -> list[TaskId]:
         nodes = self._topology.nodes
         return [t for t in self._source_orders if nodes[t.head].source.state_name == state_name]
@@ -135,6 +130,8 @@ class Deployment:
             self._source_orders[task].put(order)
 
     def _run(self, task: TaskId) -> None:
+        is_awaited = _is_awaited(self._deploy.job, self._supervisor.attempt)
+        small_steps = replace(self._limits, merge_step_bytes=_AWAITED_STEP_BYTES)
         chain = Chain(
             task,
             self._supervisor.attempt,
@@ -142,7 +139,7 @@ class Deployment:
             self._topology,
             self._exchange,
             self._checkpointer,
-            self._limits,
+            small_steps if is_awaited else self._limits,
         )
         try:
             if task in self._source_orders:
@@ -153,7 +150,7 @@ class Deployment:
                 self._sources.append(source)
                 work = source.run
             else:
-                work = partial(receive, self._exchange.inboxes[task], chain, self._is_awaited())
+                work = partial(receive, self._exchange.inboxes[task], chain, is_awaited)
             with self._lock:
                 self._chains.append(chain)
                 if len(self._chains) == len(self._tasks):
@@ -162,3 +159,10 @@ class Deployment:
             self._supervisor.guard(work)
         finally:
             chain.close()
+
+
+def _is_awaited(job: Job, attempt: int) -> bool:
+    """Whether anyone could see a result sooner for its being worked out before a barrier."""
+    sources = [node.source for node in job.plan.nodes if node.HasField("source")]
+    is_live = any(source.rate_limit or not source.bounded for source in sources)
+    return is_live and Sinks(job, attempt).show_rows_early()

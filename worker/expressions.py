@@ -18,7 +18,7 @@ _REASONS_PER_BATCH = 20
 _ERROR_CALL = re.compile(r"""('[^']*'|"[^"]*")|\berror\(""", re.IGNORECASE)
 # TRY refuses error(), which is volatile. This fails too, and also takes any type.
 _FAILING_MACRO = (
-    'CREATE TEMP MACRO IF NOT EXISTS __fail(message) AS CAST(CAST(message AS VARCHAR) AS "NULL")'
+    'CREATE MACRO IF NOT EXISTS __fail(message) AS CAST(CAST(message AS VARCHAR) AS "NULL")'
 )
 
 
@@ -31,7 +31,7 @@ class Expressions:
 
     def evaluate(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """One column for each expression. Raises duckdb.Error if any row fails."""
-        return duck.query(self._query, batch.select(self._reads))
+        return duck.query_often(self._query, batch.select(self._reads))
 
     def attempt(self, batch: pa.RecordBatch, *, finds_all: bool) -> tuple[list[pa.Array], Failed]:
         """The columns for the rows that do not fail, and the others. It may stop at the first."""

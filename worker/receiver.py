@@ -1,19 +1,23 @@
 """The thread that feeds a chain from a shuffle."""
 
 import time
+from collections import deque
 
 from tailrace.worker.chain import Chain
 from tailrace.worker.inbox import Barrier, Inbox, Watermark
 
 _SHORTEST_HOLD_SECONDS = 0.005
-# Operators work in fewer, larger steps when steps are dear, so that they take this share of time.
-_FLUSHING_SHARE = 0.25
+_RECENT_STEPS = 3
 
 
 def receive(inbox: Inbox, chain: Chain, is_awaited: bool) -> None:
-    """Unless results are awaited, operators hold rows until they have many, or until a barrier."""
+    """Unless results are awaited, operators hold rows until they have many, or until a barrier.
+
+    If they are, rows wait as long as a step takes, so that dear steps are fewer and larger. That is
+    the quickest recent step, since one that did some merging says nothing of the next.
+    """
     flush_at: float | None = None
-    hold_seconds = _SHORTEST_HOLD_SECONDS
+    costs = deque([0.0], _RECENT_STEPS)
     while True:
         for item in inbox.take(flush_at and max(flush_at - time.monotonic(), 0)):
             if isinstance(item, Watermark):
@@ -26,8 +30,8 @@ def receive(inbox: Inbox, chain: Chain, is_awaited: bool) -> None:
         if not (is_awaited and chain.holds_rows):
             flush_at = None
         elif flush_at is None:
-            flush_at = now + hold_seconds
+            flush_at = now + max(min(costs), _SHORTEST_HOLD_SECONDS)
         elif now >= flush_at:
             chain.flush(is_consistent=False)
-            cost = time.monotonic() - now
-            flush_at, hold_seconds = None, max(cost / _FLUSHING_SHARE, _SHORTEST_HOLD_SECONDS)
+            costs.append(time.monotonic() - now)
+            flush_at = None

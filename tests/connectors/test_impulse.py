@@ -15,8 +15,9 @@ COLUMNS = pa.schema([("counter", pa.int64()), ("subtask_index", pa.int64())])
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
-    clock = SimpleNamespace(seconds=0.0)
-    monkeypatch.setattr(impulse, "time", SimpleNamespace(monotonic=lambda: clock.seconds))
+    clock = SimpleNamespace(seconds=0.0, since_1970=0.0)
+    clocks = SimpleNamespace(monotonic=lambda: clock.seconds, time=lambda: clock.since_1970)
+    monkeypatch.setattr(impulse, "time", clocks)
     return clock
 
 
@@ -57,6 +58,13 @@ def test_a_replay_is_identical_whatever_the_batches_and_the_clock(clock):
         pieces.append(rows.poll(size).batch)
         split = replace(split, position=rows.position())
     assert pa.concat_batches(pieces) == whole
+
+
+def test_the_first_rows_make_up_for_the_time_that_starting_took(clock):
+    ticks = source(event_rate="10")
+    [split] = ticks.splits(None)
+    clock.since_1970 = reader(ticks, split).poll(1).batch["timestamp"][0].value / 1e6 + 0.35
+    assert counters(reader(ticks, split).poll(100)) == [0, 1, 2, 3]
 
 
 def test_it_keeps_its_rate_and_resumes_without_a_burst(clock):

@@ -20,9 +20,6 @@ from tailrace.worker.state.run import Run, concat
 
 Layer = list[Run]
 
-# A merge advances faster than rows arrive, so it ends before its tier has filled up again.
-_BYTES_MERGED_PER_BYTE_ADDED = 2
-
 
 class Bucket:
     def __init__(
@@ -40,7 +37,7 @@ class Bucket:
     def add(self, run: Run) -> None:
         self._layers.append([self._limits.budget.place(run, is_merged=False)])
         for merge in self._merges:
-            merge.credit_bytes += _BYTES_MERGED_PER_BYTE_ADDED * run.size_bytes
+            merge.credit_bytes += int(self._policy.pace * run.size_bytes)
         self._take_stock()
 
     def compact(self, expired_before_us: int) -> None:
@@ -57,9 +54,11 @@ class Bucket:
 
     def _advance_merges(self, expired_before_us: int) -> None:
         step_bytes = self._limits.merge_step_bytes
-        for merge in self._merges:
-            while merge.inputs and merge.credit_bytes >= step_bytes:
+        due_bytes = step_bytes
+        for merge in reversed(self._merges):
+            while merge.inputs and merge.credit_bytes >= due_bytes:
                 merge.step(step_bytes, expired_before_us)
+                due_bytes = 2 * step_bytes  # Steps that can wait do, so that each pause is short.
             if not merge.inputs:
                 self._policy.note_merge(merge.row_count, _row_count(merge.output))
                 self._layers += [merge.output] if merge.output else []

@@ -22,6 +22,11 @@ class MergePolicy:
         self._last_merge_shrank = adds_up
         self.probe_count = 0
 
+    @property
+    def pace(self) -> float:
+        """Bytes to merge for each one added. Above 1, a merge ends before its tier fills again."""
+        return 2.0 if self._last_merge_shrank else 1.25
+
     def is_due(self, tier: Sequence[Sequence[Run]], probes_since_merge: int) -> bool:
         """For some layers of a similar size."""
         fanout = self._limits.fanout

@@ -61,36 +61,41 @@ class Stretches:
         return kernels.equal(stored, [take(key, self.probes) for key in keys], len(rows))
 
 
-def locate(
-    runs: Sequence[Run],
-    hashes: Hashes,
-    keys: Sequence[pa.Array],
-    lower: Bound | None,
-    upper: Bound | None,
-) -> list[Stretches]:
+def locate(runs: Sequence[Run], hashes: Hashes) -> list[Stretches]:
+    """The rows with each hash, which may be those of another key."""
     by_hash = np.argsort(hashes)  # Searches in ascending order stay in cache.
     sorted_hashes = hashes[by_hash]
     located = []
-    for run in runs:
-        first = sorted_hashes.searchsorted(run.hashes[0])
-        stop = sorted_hashes.searchsorted(run.hashes[-1], "right")
+    # Each search lets go of the GIL, which is dear when there are many runs and few probes.
+    ranges = np.array([run.hash_range for run in runs], np.uint64).reshape(-1, 2)
+    firsts = sorted_hashes.searchsorted(ranges[:, 0]).tolist()
+    stops = sorted_hashes.searchsorted(ranges[:, 1], "right").tolist()
+    for run, first, stop in zip(runs, firsts, stops, strict=True):
+        if first == stop:
+            continue
         sought = sorted_hashes[first:stop]
         starts = run.hashes.searchsorted(sought)
-        hits = np.flatnonzero(run.hashes[starts] == sought)
-        if not len(hits):
+        is_hit = run.hashes[starts] == sought
+        if not is_hit.any():
             continue
-        sought, starts = sought[hits], starts[hits]
+        sought, starts = sought[is_hit], starts[is_hit]
         ends = starts + 1  # Most keys have one row in a run, which spares them a second search.
-        longer = np.flatnonzero(run.hashes.take(ends, mode="clip") == sought)
-        ends[longer] = run.hashes.searchsorted(sought[longer], "right")
-        found = Stretches(run, by_hash[first + hits], starts, ends)
-        _leave_out_other_keys(found, keys)
-        if lower is not None:
-            found.starts = found.bisect(len(keys), lower.columns, past_equal=not lower.inclusive)
-        if upper is not None:
-            found.ends = found.bisect(len(keys), upper.columns, past_equal=upper.inclusive)
-        located.append(found.where(found.starts < found.ends))
+        if (longer := run.hashes[np.minimum(ends, len(run) - 1)] == sought).any():
+            ends[longer] = run.hashes.searchsorted(sought[longer], "right")
+        located.append(Stretches(run, by_hash[first:stop][is_hit], starts, ends))
     return located
+
+
+def narrow(
+    found: Stretches, keys: Sequence[pa.Array], lower: Bound | None, upper: Bound | None
+) -> Stretches:
+    """To the rows of each probe's key that are within its bounds."""
+    _leave_out_other_keys(found, keys)
+    if lower is not None:
+        found.starts = found.bisect(len(keys), lower.columns, past_equal=not lower.inclusive)
+    if upper is not None:
+        found.ends = found.bisect(len(keys), upper.columns, past_equal=upper.inclusive)
+    return found.where(found.starts < found.ends)
 
 
 def _leave_out_other_keys(found: Stretches, keys: Sequence[pa.Array]) -> None:
@@ -104,8 +109,14 @@ def _leave_out_other_keys(found: Stretches, keys: Sequence[pa.Array]) -> None:
         found.ends[collides] = mixed.bisect(0, keys, past_equal=True)
 
 
-def read_all(layout: Layout, located: Sequence[Stretches], expired_before_us: int) -> Matches:
+def read_all(
+    layout: Layout, located: Sequence[Stretches], expired_before_us: int, keys: Sequence[pa.Array]
+) -> Matches:
+    """Rows that do not have their probe's `keys` are left out, in one step for all runs."""
     probes, rows, _ = _gather(layout, located, None)
+    sought = [take(key, probes) for key in keys]
+    if not (is_ours := kernels.equal(rows.columns[: len(keys)], sought, len(probes))).all():
+        probes, rows = probes[is_ours], take(rows, np.flatnonzero(is_ours))
     order, differs = layout.sort(probes, rows, merging=False, skip_keys=True)
     netted, sources = layout.net(rows, order, differs, expired_before_us)
     return Matches(probes[sources], netted)
@@ -153,6 +164,11 @@ def _gather(
     probes, batches, frontiers = [np.empty(0, np.int64)], [], [np.empty(0, np.bool_)]
     for found in located:
         sizes = found.ends - found.starts
+        if sizes.max(initial=0) == 1:
+            probes.append(found.probes)
+            batches.append(take(found.run.rows, found.starts))
+            frontiers.append(np.zeros(len(sizes), np.bool_))
+            continue
         counts = sizes if depth is None else np.minimum(sizes, depth)
         owners, indices = spread(found.starts, counts)
         probes.append(found.probes[owners])

@@ -94,9 +94,12 @@ class StateTable:
         """The rows of `count` keys, from `lower` to `upper` in order, at most `limit` for each."""
         runs = [run for bucket in self._settled().buckets for run in bucket.runs]
         self._timeline.policy.probe_count += count
-        located = seek.locate(runs, hashing.hash_keys(keys, count), keys, lower, upper)
+        located = seek.locate(runs, hashing.hash_keys(keys, count))
+        if lower is None and upper is None and limit is None:
+            return seek.read_all(self.layout, located, self._expired_before_us, keys)
+        located = [seek.narrow(found, keys, lower, upper) for found in located]
         if limit is None:
-            return seek.read_all(self.layout, located, self._expired_before_us)
+            return seek.read_all(self.layout, located, self._expired_before_us, ())
         return seek.read_first(self.layout, located, self._expired_before_us, count, limit)
 
     def scan(
