@@ -19,7 +19,7 @@ demo: .venv/product
 	$(BIN)/tailrace run examples/hourly_takings.sql
 
 test: .venv/development
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 3
 
 soak: .venv/development
 	PYTHONPATH=tests $(BIN)/python -m simulation $(FIRST_SEED) $(SEEDS)
@@ -34,5 +34,6 @@ protos: .venv/development
 
 bench: .venv/product
 	$(BIN)/python bench/run.py
+	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/limits.py
 	$(BIN)/python bench/cluster.py
