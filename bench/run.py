@@ -36,10 +36,17 @@ def check(name: str, engine: Engine, query: Query, event_count: int, file_format
             sys.exit(f"{name}'s answer to {query.name} did not pass the check.")
 
 
-def time_once(engine: Engine, query: Query, event_count: int) -> Measurement:
-    with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
-        sink = timed_sink(query, Path(scratch))
-        return engine(query, query.workload.events(event_count), sink, Path(scratch))
+def time_once(engine: Engine, query: Query, event_count: int, tries: int = 3) -> Measurement:
+    try:
+        with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
+            sink = timed_sink(query, Path(scratch))
+            return engine(query, query.workload.events(event_count), sink, Path(scratch))
+    except SystemExit:
+        # Flink now and then fails on `pages` with a NullPointerException of its own.
+        if engine is not flink.run or tries == 1:
+            raise
+        print(f"{query.name}: Flink failed, and is run again", file=sys.stderr)
+        return time_once(engine, query, event_count, tries - 1)
 
 
 def time_query(
@@ -77,18 +84,17 @@ def main() -> None:
             parser.error("Flink needs Maven and a JDK, 17 or later. Or pass --no-flink.")
         engines["Flink"] = flink.run
 
-    results = {}
-    for query in (queries[name] for name in flags.queries):
-        if not flags.no_check:
-            check("Tailrace", tailrace_cli.run, query, flags.events, query.file_format)
-        if not (flags.no_check or flags.no_flink):
-            check(
-                "Flink", flink.run, query, min(flags.events, FLINK_CHECKED_EVENTS), "debezium-json"
-            )
-        results[query.name] = time_query(query, engines, flags.events, flags.repeats)
     for workload in WORKLOADS:
-        if own := {n: t for n, t in results.items() if queries[n].workload is workload}:
-            report(f"{workload.name}, {flags.events:,} events, best of {flags.repeats}", own)
+        results = {}
+        for query in (queries[n] for n in flags.queries if queries[n].workload is workload):
+            if not flags.no_check:
+                check("Tailrace", tailrace_cli.run, query, flags.events, query.file_format)
+            if not (flags.no_check or flags.no_flink):
+                few = min(flags.events, FLINK_CHECKED_EVENTS)
+                check("Flink", flink.run, query, few, "debezium-json")
+            results[query.name] = time_query(query, engines, flags.events, flags.repeats)
+        if results:
+            report(f"{workload.name}, {flags.events:,} events, best of {flags.repeats}", results)
     print("The answers were not checked." if flags.no_check else "The answers agree.")
 
 
