@@ -130,7 +130,9 @@ class Deployment:
             self._source_orders[task].put(order)
 
     def _run(self, task: TaskId) -> None:
-        is_awaited = _is_awaited(self._deploy.job, self._supervisor.attempt)
+        # Asking builds every sink, and a source's chain neither holds rows nor merges state.
+        is_source = task in self._source_orders
+        is_awaited = not is_source and _is_awaited(self._deploy.job, self._supervisor.attempt)
         small_steps = replace(self._limits, merge_step_bytes=_AWAITED_STEP_BYTES)
         chain = Chain(
             task,
@@ -142,7 +144,7 @@ class Deployment:
             small_steps if is_awaited else self._limits,
         )
         try:
-            if task in self._source_orders:
+            if is_source:
                 base_folder = self._deploy.job.plan.base_folder
                 orders = self._source_orders[task]
                 closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
