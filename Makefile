@@ -4,7 +4,7 @@ FIRST_SEED ?= 1000
 SEEDS ?= 50000
 SQL_SEEDS ?= 10000
 
-.PHONY: demo test soak lint protos bench
+.PHONY: demo test soak lint docs protos bench
 
 .venv/product: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -24,10 +24,14 @@ test: .venv/development
 soak: .venv/development
 	PYTHONPATH=tests $(BIN)/python -m simulation $(FIRST_SEED) $(SEEDS)
 	PYTHONPATH=tests $(BIN)/python -m sql $(FIRST_SEED) $(SQL_SEEDS)
+	$(BIN)/pytest --numprocesses 3 -m soak
 	THOROUGH_SQL=1 $(BIN)/pytest tests/sql/test_cases.py tests/sql/test_command.py
 
 lint: .venv/development
 	scripts/lint.sh
+
+docs: .venv/development
+	$(BIN)/python scripts/generate_option_tables.py
 
 protos: .venv/development
 	scripts/generate_protos.sh

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import typer
 
-from tailrace.cli import history, inspection, run, serve, steering, worker
+from tailrace.cli import connectors, history, inspection, run, serve, steering, worker
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError, UsageError
 
@@ -27,6 +27,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 
 
 _add("One pipeline, no server", run.run, inspection.check, inspection.explain)
+_add("One pipeline, no server", connectors.connectors)
 _add("Run a cluster", serve.serve, worker.worker)
 _add("Steer a cluster", steering.submit, steering.update, steering.delete, steering.wait)
 _add("Steer a cluster", steering.stop, steering.start, steering.restart, steering.rescale)

@@ -13,7 +13,8 @@ _REJECTS_SHOWN = 3
 def summarize(request: RunRequest, run: LocalRun, seconds: float) -> tuple[list[str], int]:
     state = run.driver.state
     counts = run.counts_of_this_run(committed=True)
-    lines = [_refusals(table) for table in counts if _refused(table)]
+    sinks = {node.sink.table.name for node in request.settings.plan.nodes}
+    lines = [_refusals(table, table.table in sinks) for table in counts if _refused(table)]
     if any(table.late or table.bad_rejected for table in counts):
         lines += _where_rejects_are(request, run)
     if state.status is Status.FAILED:
@@ -51,7 +52,7 @@ def _refused(table: TableCounts) -> int:
     return table.late + table.bad_rejected + table.bad_dropped
 
 
-def _refusals(table: TableCounts) -> str:
+def _refusals(table: TableCounts, is_sink: bool) -> str:
     kinds = (
         (table.late, "late", "rejected"),
         (table.bad_rejected, "bad", "rejected"),
@@ -59,7 +60,7 @@ def _refusals(table: TableCounts) -> str:
     )
     parts = [f"{count_rows(count, kind)} {fate}" for count, kind, fate in kinds if count]
     if not table.read:  # Behind an aggregate or a join, rows are counted under their step.
-        return f"Step {table.table}: {', '.join(parts)}."
+        return f"{'Table' if is_sink else 'Step'} {table.table}: {', '.join(parts)}."
     return f"Table {table.table}: {', '.join(parts)}, of {table.read:,} read."
 
 

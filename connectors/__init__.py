@@ -1,8 +1,9 @@
 """The plugin API. Built-in connectors use these names and `formats`, as any plugin would."""
 
 from tailrace.connectors.lookup import IndexedRows, Lookup
-from tailrace.connectors.registry import Connector
-from tailrace.connectors.sink import Scope, Sink, Writer
+from tailrace.connectors.registry import Connector, require
+from tailrace.connectors.runtime import Runtime, Scope
+from tailrace.connectors.sink import Sink, Writer
 from tailrace.connectors.source import (
     Chunk,
     Indices,
@@ -13,6 +14,7 @@ from tailrace.connectors.source import (
     Source,
     Split,
 )
+from tailrace.connectors.staged import Parcel, StagedSink
 from tailrace.connectors.table import Duration, Moment, Options, Size, Table, since_1970_us
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.errors import (
@@ -23,6 +25,7 @@ from tailrace.dataflow.errors import (
     UsageError,
 )
 from tailrace.dataflow.schemas import batch_of
+from tailrace.dataflow.secrets import without_secrets
 from tailrace.dataflow.standard_output import results_descriptor
 from tailrace.dataflow.storage import (
     Folder,
@@ -46,15 +49,18 @@ __all__ = [
     "OptionError",
     "Options",
     "OutputClosedError",
+    "Parcel",
     "Problems",
     "Reader",
     "RetryableError",
     "RowRecords",
+    "Runtime",
     "Scope",
     "Sink",
     "Size",
     "Source",
     "Split",
+    "StagedSink",
     "Table",
     "TailraceError",
     "UsageError",
@@ -63,7 +69,9 @@ __all__ = [
     "make_folder",
     "naming_errors",
     "open_filesystem",
+    "require",
     "results_descriptor",
     "since_1970_us",
     "sync_folder",
+    "without_secrets",
 ]

@@ -18,4 +18,4 @@ class BlackholeSink(Sink[Options]):
         return BlackholeWriter()
 
 
-connector = Connector(sink=BlackholeSink)
+connector = Connector(sink=BlackholeSink, summary="Drops rows, to measure what comes before it.")

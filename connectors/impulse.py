@@ -180,4 +180,4 @@ def _describe(counters: Indices) -> tuple[pa.Array, pa.Array]:
     return pa.array("impulse row " + digits), pa.array('{"counter":' + digits + "}")
 
 
-connector = Connector(source=ImpulseSource)
+connector = Connector(source=ImpulseSource, summary="A counter.")

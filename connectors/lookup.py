@@ -21,7 +21,7 @@ class Lookup(ABC):
         with the table's types.
         """
 
-    def close(self) -> None:  # noqa: B027 - optional
+    def close(self) -> None:
         """Release files and connections."""
 
 

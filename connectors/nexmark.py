@@ -220,4 +220,4 @@ def _describe(events: Indices) -> tuple[pa.Array, pa.Array]:
     return join("nexmark event ", digits, ""), join('{"event":', digits, "}", "")
 
 
-connector = Connector(source=NexmarkSource)
+connector = Connector(source=NexmarkSource, summary="An auction site's generated events.")

@@ -5,16 +5,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import AliasChoices, SecretStr, ValidationError
+from pydantic.fields import FieldInfo
 
+from tailrace.connectors.runtime import Runtime, Scope
 from tailrace.connectors.sink import Sink
 from tailrace.connectors.source import Source
 from tailrace.connectors.table import Options, Table
-from tailrace.dataflow import secrets
+from tailrace.dataflow import layout, secrets
 from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.protos import plan_pb2
+from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import ConnectorTable
 
 ENTRY_POINT_GROUP = "tailrace.connectors"
@@ -26,6 +31,16 @@ class Connector:
 
     source: type[Source[Any]] | None = None
     sink: type[Sink[Any]] | None = None
+    summary: str = ""
+    """One line for `tailrace connectors`: what it reaches, and with which guarantee."""
+
+
+def require(module: str, extra: str, purpose: str, option: str = "connector") -> None:
+    """Give the install command if a top-level module is missing. It imports nothing."""
+    if find_spec(module) is None:
+        raise OptionError(
+            option, f"{purpose} needs the package {module}: pip install 'tailrace[{extra}]'"
+        )
 
 
 def suggest(word: str, choices: Iterable[str], kind: str) -> str:
@@ -36,31 +51,70 @@ def suggest(word: str, choices: Iterable[str], kind: str) -> str:
     return f"The {kind} are: {', '.join(by_lower.values())}." if by_lower else f"It has no {kind}."
 
 
+def installed_names() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+
 @cache
 def find_connector(name: str) -> Connector:
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
         advice = suggest(name, installed.names, "installed connectors")
         raise OptionError("connector", f"There is no connector '{name}'. {advice}")
-    connector: Connector = installed[name].load()
+    try:
+        connector: Connector = installed[name].load()
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        raise OptionError("connector", f"The connector '{name}' does not load: {reason}") from error
     return connector
 
 
 def option_names(model: type[Options]) -> list[str]:
-    return [field.alias or name for name, field in model.model_fields.items()]
+    return [each for name, field in model.model_fields.items() for each in spellings(name, field)]
+
+
+def spellings(name: str, field: FieldInfo) -> list[str]:
+    """An option's names, the usual one first. One that ends in '.*' takes all with that start."""
+    if isinstance(field.validation_alias, AliasChoices):
+        return [str(choice) for choice in field.validation_alias.choices]
+    return [field.alias or name]
+
+
+def unknown_options(model: type[Options], written: Iterable[str]) -> list[str]:
+    names = option_names(model)
+    return [key for key in written if key not in names and not _family_of(key, names)]
+
+
+def _family_of(key: str, names: Iterable[str]) -> str | None:
+    return next((n for n in names if n.endswith(".*") and key.startswith(n[:-1])), None)
+
+
+def _gathered(model: type[Options], written: Mapping[str, str]) -> dict[str, Any]:
+    """The options with each family as one dictionary."""
+    for name, field in model.model_fields.items():
+        if len(given := [key for key in spellings(name, field) if key in written]) > 1:
+            raise OptionError(given[1], f"'{given[1]}' and '{given[0]}' are the same option.")
+    names = option_names(model)
+    values: dict[str, Any] = {}
+    for key, value in written.items():
+        if (key not in names or key.endswith(".*")) and (family := _family_of(key, names)):
+            values.setdefault(family, {})[key[len(family) - 1 :]] = value
+        else:
+            values[key] = value
+    return values
 
 
 def parse_options(
     model: type[Options], written: Mapping[str, str], also_known: Iterable[str] = ()
 ) -> Options:
     """Validate options. `also_known` are the engine's own, offered for a misspelt key."""
-    names = option_names(model)
-    for key in written:
-        if key not in names:
-            advice = suggest(key, [*names, *also_known], "options")
-            raise OptionError(key, f"Unknown option '{key}'. {advice}")
+    for key in unknown_options(model, written):
+        advice = suggest(key, [*option_names(model), *also_known], "options")
+        raise OptionError(key, f"Unknown option '{key}'. {advice}")
+    for value in written.values():
+        secrets.hide_password_in(value)
     try:
-        return model.model_validate(written)
+        options = model.model_validate(_gathered(model, written))
     except ValidationError as invalid:
         first = invalid.errors()[0]
         key = str(first["loc"][0]) if first["loc"] else ""
@@ -69,6 +123,10 @@ def parse_options(
         reason = first["msg"].removeprefix("Value error, ")
         message = f"Bad value for '{key}': {reason}." if key else f"{reason}."
         raise OptionError(key, secrets.redact(message)) from None
+    for _, parsed in options:
+        if isinstance(parsed, SecretStr):
+            secrets.hide(parsed.get_secret_value())
+    return options
 
 
 def build_source(stored: ConnectorTable, base_folder: str) -> Source[Any]:
@@ -76,6 +134,14 @@ def build_source(stored: ConnectorTable, base_folder: str) -> Source[Any]:
     if source is None:
         raise OptionError("connector", f"The connector '{stored.connector}' cannot be read.")
     return source(*_arguments(source.options_model, stored, base_folder))
+
+
+def source_of(spec: plan_pb2.Source, job: Job, attempt: int) -> Source[Any]:
+    """A source with its runtime."""
+    source = build_source(spec.table, job.plan.base_folder)
+    folder_url = layout.table_url(job.url, "source", spec.table.name)
+    source.runtime = Runtime(job.name, Scope(job.owner, job.lineage, attempt), folder_url)
+    return source
 
 
 def build_sink(stored: ConnectorTable, base_folder: str) -> Sink[Any]:

@@ -1,26 +1,15 @@
 """A sink writes rows, prepares tickets for them at a checkpoint, and commits the tickets."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import ClassVar, Generic, TypeVar
 
 import pyarrow as pa
 
+from tailrace.connectors.runtime import Runtime, Scope
 from tailrace.connectors.table import Options, Table
 
 OptionsT = TypeVar("OptionsT", bound=Options)
-
-
-@dataclass(frozen=True)
-class Scope:
-    """Whose output this is. Pipelines that share a destination tell theirs apart by it."""
-
-    owner: str
-    """Hex digits that stand for this pipeline, for as long as it exists."""
-    lineage: str
-    """Hex digits that a fresh start renews."""
-    attempt: int
-    """Grows with every start and recovery, across lineages."""
 
 
 class Writer(ABC):
@@ -38,7 +27,21 @@ class Writer(ABC):
         """
         return []
 
-    def close(self) -> None:  # noqa: B027 - optional
+    def deferred(self) -> list[bytes]:
+        """Tickets for rows that are durable but held back, as in a file that has not rolled yet.
+
+        Asked after each `prepare`. They are committed only if the pipeline stops at that
+        checkpoint or recovers from it. Otherwise this writer's later tickets must cover the rows.
+        """
+        return []
+
+    @property
+    def is_full(self) -> bool:
+        """Whether enough awaits a commit. The engine then takes a checkpoint early, and holds
+        rows back while a commit is under way, so that a slow destination slows the sources."""
+        return False
+
+    def close(self) -> None:
         """Release everything, and drop the rows that were not prepared."""
 
 
@@ -48,6 +51,14 @@ class Sink(ABC, Generic[OptionsT]):
     options_model: ClassVar[type[Options]]
     single_writer: ClassVar[bool] = False
     """Whether all rows must pass through one writer."""
+    runtime: Runtime
+    """Set by the engine once the sink is built, but not by the compiler."""
+    reject: Callable[[pa.RecordBatch, pa.Array], None]
+    """Set likewise. Call it with rows that the destination will never take, and a reason for each.
+
+    It raises an error that names the first, unless the table's `bad_data` says to go on without
+    them. In a commit, call it before the ticket is marked as done: it is safe to repeat.
+    """
 
     def __init__(self, options: OptionsT, table: Table) -> None:
         """Raise OptionError for options that do not fit each other or the table."""
@@ -62,6 +73,11 @@ class Sink(ABC, Generic[OptionsT]):
         either order, and the two are never in different batches.
         """
         return False
+
+    @property
+    def shows_rows_early(self) -> bool:
+        """Whether rows are seen as they are written, so that the engine should not hold them."""
+        return type(self).commit is Sink.commit
 
     @abstractmethod
     def open(self, scope: Scope, writer: int) -> Writer:
@@ -84,3 +100,6 @@ class Sink(ABC, Generic[OptionsT]):
 
     def remove_earlier_output(self, scope: Scope) -> None:
         """Remove what `earlier_output` finds, and nothing else. Must be safe to repeat."""
+
+    def close(self) -> None:
+        """Release connections, after this instance's writers have closed."""

@@ -15,6 +15,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.connectors.lookup import Lookup
+from tailrace.connectors.runtime import Runtime
 from tailrace.connectors.table import Options, Table
 from tailrace.dataflow.errors import UsageError
 
@@ -72,6 +73,8 @@ class Chunk:
     """The other records."""
     row_records: RowRecords | None = None
     """None if each good record is one row."""
+    caught_up: bool = False
+    """Whether nothing more was waiting. The split then rests a moment, so that records gather."""
 
     @property
     def record_count(self) -> int:
@@ -100,7 +103,7 @@ class Reader(ABC):
     def position(self) -> bytes:
         """Where a new reader would go on from."""
 
-    def close(self) -> None:  # noqa: B027 - optional
+    def close(self) -> None:
         """Release files and connections."""
 
 
@@ -114,6 +117,8 @@ class Source(ABC, Generic[OptionsT]):
     """What `METADATA FROM 'key'` may name."""
     event_time_metadata: ClassVar[str | None] = None
     """The metadata key that is the event time of a table with no WATERMARK."""
+    runtime: Runtime
+    """Set by the engine once the source is built, but not by the compiler or for a lookup."""
 
     def __init__(self, options: OptionsT, table: Table) -> None:
         """Raise OptionError for options that do not fit each other or the table."""
@@ -159,3 +164,16 @@ class Source(ABC, Generic[OptionsT]):
     @abstractmethod
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         """Read `split` from its position, decoding only these columns and metadata keys."""
+
+    def acknowledge(self, splits: Sequence[Split]) -> None:
+        """Hear that a checkpoint with these positions is complete: no recovery goes behind them.
+
+        Called on the instance that opens these splits, but on another thread, and perhaps after
+        their readers have closed. After a crash a call may be missed; the next one covers it.
+        """
+
+    def forget(self) -> None:
+        """Release what the owner holds upstream, in any lineage: its pipeline has been deleted."""
+
+    def close(self) -> None:
+        """Release connections, after this instance's readers and lookups have closed."""

@@ -68,4 +68,4 @@ def _print(pieces: Iterable[Piece]) -> None:
             raise OutputClosedError("Standard output was closed by its reader.") from None
 
 
-connector = Connector(sink=StdoutSink)
+connector = Connector(sink=StdoutSink, summary="Prints rows, at least once.")

@@ -25,7 +25,9 @@ def since_1970_us(moment: datetime) -> int:
 class Options(BaseModel):
     """The base of a connector's WITH options. Values arrive as text.
 
-    Give every field a description, and an alias where the option's name has a dot.
+    Give every field a description, and an alias where the option's name has a dot. AliasChoices
+    gives an option several names, and an alias such as 'headers.*' gathers a dict of all the
+    options that start so. The value of a SecretStr is kept out of messages.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)

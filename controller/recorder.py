@@ -60,6 +60,7 @@ class Recorder:
         branch, checkpoint, url = settings.branch, stored.latest, settings.checkpoint_url
         folder_url = self.archive.folder_in(url).url
         job = Job(plan=settings.plan, owner=stored.id, lineage=secrets.token_hex(6), url=folder_url)
+        job.name = stored.name
         latest = restored = None
         if checkpoint and (branch is None or branch.lineage != checkpoint.lineage):
             latest = self._latest(stored, checkpoint)
@@ -82,6 +83,7 @@ class Recorder:
         manifest = self.archive.read(checkpoint)
         folder_url = self.archive.folder_in(checkpoint.url).url
         job = Job(plan=manifest.plan, owner=stored.id, lineage=manifest.lineage, url=folder_url)
+        job.name = stored.name
         return events.Latest(job, manifest, stored.latest_is_committed)
 
     def _kept(self, number: int) -> Checkpoint:

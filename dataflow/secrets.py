@@ -2,10 +2,15 @@
 
 import os
 import re
+from urllib.parse import unquote
 
 from tailrace.dataflow.errors import TailraceError
 
 ENV_REFERENCE = re.compile(r"\$\{env:(\w+)\}")
+_URL_PASSWORD = re.compile(r"://[^/:@]*:([^/]+)@")
+_HIDDEN = "***"
+# Hiding a shorter one would blot out ordinary words, and so give it away.
+_SHORTEST_HIDDEN = 4
 
 _reference_by_value: dict[str, str] = {}
 
@@ -28,8 +33,26 @@ def expand(text: str, *, required: bool = True) -> str:
     return ENV_REFERENCE.sub(value_of, text)
 
 
+def hide(secret: str) -> None:
+    """Keep a secret that was written out, or is part of a longer value, out of messages too."""
+    if len(secret) >= _SHORTEST_HIDDEN:
+        _reference_by_value.setdefault(secret, _HIDDEN)
+
+
+def without_secrets(url: str) -> str:
+    """A URL for a message: without its user, password and query, any of which may be secret."""
+    return re.sub(r"://[^/]*@", "://", re.split("[?#]", _URL_PASSWORD.sub("://", url))[0])
+
+
+def hide_password_in(url: str) -> None:
+    if found := _URL_PASSWORD.search(url):
+        # With its surroundings, since a password such as 'postgres' is also an ordinary word.
+        for form in (found[1], unquote(found[1])):
+            _reference_by_value.setdefault(f":{form}@", f":{_HIDDEN}@")
+
+
 def substitutions() -> list[tuple[str, str]]:
-    """Each value that this process has expanded with its reference, longest value first."""
+    """Each value that this process has expanded or hidden, longest first, with its stand-in."""
     return sorted(_reference_by_value.items(), key=lambda pair: -len(pair[0]))
 
 

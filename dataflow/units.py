@@ -32,6 +32,12 @@ def parse_duration(text: str) -> timedelta:
         raise ValueError(f"{text!r} is too long a duration") from None
 
 
+def format_duration(duration: timedelta) -> str:
+    """In the largest unit, short of weeks, that divides it."""
+    unit = max(u for u in _DURATION_UNITS if u.days < 7 and not duration % u)
+    return f"{duration // unit}{_DURATION_UNITS[unit][0]}" if duration else "0s"
+
+
 def parse_size(text: str) -> int:
     """Read '64MB' or '2GiB' as bytes."""
     try:

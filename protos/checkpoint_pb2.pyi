@@ -95,14 +95,16 @@ class StoredRun(_message.Message):
     def __init__(self, file: _Optional[str] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ..., crc32: _Optional[int] = ..., first_hash: _Optional[int] = ..., last_hash: _Optional[int] = ..., first_row: _Optional[int] = ..., file_length: _Optional[int] = ..., bucket_us: _Optional[int] = ...) -> None: ...
 
 class Ticket(_message.Message):
-    __slots__ = ("sink", "checkpoint", "payload")
+    __slots__ = ("sink", "checkpoint", "payload", "deferred")
     SINK_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    DEFERRED_FIELD_NUMBER: _ClassVar[int]
     sink: str
     checkpoint: int
     payload: bytes
-    def __init__(self, sink: _Optional[str] = ..., checkpoint: _Optional[int] = ..., payload: _Optional[bytes] = ...) -> None: ...
+    deferred: bool
+    def __init__(self, sink: _Optional[str] = ..., checkpoint: _Optional[int] = ..., payload: _Optional[bytes] = ..., deferred: bool = ...) -> None: ...
 
 class TableCounts(_message.Message):
     __slots__ = ("table", "read", "late", "bad_rejected", "bad_dropped", "written")

@@ -71,7 +71,7 @@ class Order(_message.Message):
     def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "source_progress", "saved", "save_failed", "committed", "statistics", "failure", "warning")
+    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "source_progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +85,8 @@ class Report(_message.Message):
     STATISTICS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     WARNING_FIELD_NUMBER: _ClassVar[int]
+    SINK_FULL_FIELD_NUMBER: _ClassVar[int]
+    STILL_COMMITTING_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     settled: Settled
@@ -98,33 +100,46 @@ class Report(_message.Message):
     statistics: Statistics
     failure: Failure
     warning: str
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., source_progress: _Optional[_Union[SourceProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ...) -> None: ...
+    sink_full: SinkFull
+    still_committing: StillCommitting
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., source_progress: _Optional[_Union[SourceProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("plan", "owner", "lineage", "url")
+    __slots__ = ("plan", "owner", "lineage", "url", "name")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
     plan: _plan_pb2.Plan
     owner: str
     lineage: str
     url: str
-    def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ...) -> None: ...
+    name: str
+    def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Settle(_message.Message):
-    __slots__ = ("job", "tickets", "remove_earlier_output", "remove_earlier_rejects", "checkpoint")
+    __slots__ = ("job", "tickets", "remove_earlier_output", "remove_earlier_rejects", "checkpoint", "bad_data")
+    class BadDataEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _plan_pb2.Source.BadData
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_plan_pb2.Source.BadData, str]] = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
     TICKETS_FIELD_NUMBER: _ClassVar[int]
     REMOVE_EARLIER_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     REMOVE_EARLIER_REJECTS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    BAD_DATA_FIELD_NUMBER: _ClassVar[int]
     job: Job
     tickets: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.Ticket]
     remove_earlier_output: bool
     remove_earlier_rejects: bool
     checkpoint: int
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., tickets: _Optional[_Iterable[_Union[_checkpoint_pb2.Ticket, _Mapping]]] = ..., remove_earlier_output: bool = ..., remove_earlier_rejects: bool = ..., checkpoint: _Optional[int] = ...) -> None: ...
+    bad_data: _containers.ScalarMap[str, _plan_pb2.Source.BadData]
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., tickets: _Optional[_Iterable[_Union[_checkpoint_pb2.Ticket, _Mapping]]] = ..., remove_earlier_output: bool = ..., remove_earlier_rejects: bool = ..., checkpoint: _Optional[int] = ..., bad_data: _Optional[_Mapping[str, _plan_pb2.Source.BadData]] = ...) -> None: ...
 
 class Settled(_message.Message):
     __slots__ = ("checkpoint",)
@@ -258,6 +273,14 @@ class Committed(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     checkpoint: int
     def __init__(self, checkpoint: _Optional[int] = ...) -> None: ...
+
+class SinkFull(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class StillCommitting(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Cancel(_message.Message):
     __slots__ = ()

@@ -181,10 +181,12 @@ class Source(_message.Message):
     def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ...) -> None: ...
 
 class Sink(_message.Message):
-    __slots__ = ("table",)
+    __slots__ = ("table", "bad_data")
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    BAD_DATA_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ...) -> None: ...
+    bad_data: Source.BadData
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ...) -> None: ...
 
 class Project(_message.Message):
     __slots__ = ("predicate", "columns", "reads")

@@ -14,7 +14,7 @@ from tailrace.dataflow.storage import Folder
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import Snapshot, SourceSnapshot, TableCounts, Ticket
 from tailrace.protos.control_pb2 import Deploy
-from tailrace.protos.plan_pb2 import Input, Node
+from tailrace.protos.plan_pb2 import Input, Node, Source
 from tailrace.worker.checkpointer import Checkpointer
 from tailrace.worker.exchange import Exchange
 from tailrace.worker.inbox import Barrier, Watermark
@@ -46,6 +46,7 @@ class Chain:
         self._checkpointer = checkpointer
         self._number = topology.tasks().index(task)
         self._watermark_us = BEGINNING
+        self._has_asked_for_checkpoint = False
         nodes = topology.chains[task.head]
         self.store = StateStore(
             layout.state(Folder(deploy.job.url), deploy.job.lineage),
@@ -75,7 +76,7 @@ class Chain:
             for consumer, edge in self._consumers[node.id]
             if edge.routing == Input.HASH
         }
-        self._sinks = Sinks(deploy.job, attempt)
+        self._sinks = Sinks(deploy.job, attempt, self._set_aside)
         sink_nodes = [node for node in nodes if node.HasField("sink")]
         self._sink_schemas = {node.id: schema_from_bytes(node.schema) for node in sink_nodes}
         self._writers = {
@@ -122,20 +123,36 @@ class Chain:
         self.flush(is_consistent=True)
         for outlet in self._outlets.values():
             outlet.broadcast(Barrier(checkpoint))
-        tickets = [
-            Ticket(sink=name, checkpoint=checkpoint, payload=payload)
-            for name, writer in self._writers.items()
-            for payload in writer.prepare(checkpoint)
-        ]
+        names = [name for name in self._writers if name != REJECTS_SINK]
+        tickets = [ticket for name in names for ticket in self._prepare(name, checkpoint)]
+        if REJECTS_SINK in self._writers:  # Last, since the others may refuse rows as they prepare.
+            tickets += self._prepare(REJECTS_SINK, checkpoint)
+        self._has_asked_for_checkpoint = False
         part = Snapshot(sources=[source] if source else [], counts=self.counts.values())
         self._checkpointer.save(self.task, checkpoint, part, tickets, self.store.freeze(checkpoint))
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
+            closing.callback(self._sinks.close)
             for writer in self._writers.values():
                 closing.callback(writer.close)
             for operator in self._operators.values():
                 closing.callback(operator.close)
+
+    def _prepare(self, name: str, checkpoint: int) -> list[Ticket]:
+        writer, ticket = self._writers[name], partial(Ticket, sink=name, checkpoint=checkpoint)
+        due = [ticket(payload=payload) for payload in writer.prepare(checkpoint)]
+        return due + [ticket(payload=payload, deferred=True) for payload in writer.deferred()]
+
+    def _set_aside(
+        self, sink: str, policy: "Source.BadData", rows: pa.RecordBatch, details: pa.Array
+    ) -> None:
+        counts = self.counts_of(sink)
+        counts.written -= min(rows.num_rows, counts.written)
+        if policy == Source.DROP:
+            counts.bad_dropped += rows.num_rows
+        else:
+            keep_derived(self.rejects(), counts, "bad_data", rows, details)
 
     def _reject(self, node: Node, reason: str, rows: pa.RecordBatch, details: pa.Array) -> None:
         keep_derived(self.rejects(), self.counts_of(node.id), reason, rows, details)
@@ -146,8 +163,13 @@ class Chain:
         else:
             name, row_count = node.sink.table.name, rows.batch.num_rows
             batch = batch_of(rows.batch.columns, self._sink_schemas[node.id], row_count)
-            self._writers[name].write(batch)
             self.counts_of(name).written += row_count
+            self._writers[name].write(batch)
+            if self._writers[name].is_full:
+                if not self._has_asked_for_checkpoint:
+                    self._has_asked_for_checkpoint = True
+                    self._checkpointer.ask_for_checkpoint()
+                self._checkpointer.await_commit()
 
     def _emit(self, node_id: str, results: Iterable[Rows]) -> None:
         for rows in results:

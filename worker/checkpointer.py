@@ -3,12 +3,12 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from tailrace.dataflow.errors import RetryableError
 from tailrace.dataflow.failures import failure_of
 from tailrace.protos.checkpoint_pb2 import Snapshot, Ticket
-from tailrace.protos.control_pb2 import Committed, Report, Saved, SaveFailed
+from tailrace.protos.control_pb2 import Committed, Report, Saved, SaveFailed, SinkFull
 from tailrace.worker.sinks import Sinks
 from tailrace.worker.state.store import Frozen
 from tailrace.worker.supervisor import Supervisor
@@ -16,7 +16,14 @@ from tailrace.worker.topology import TaskId
 
 
 class Checkpointer:
-    def __init__(self, tasks: Iterable[TaskId], sinks: Sinks, supervisor: Supervisor) -> None:
+    def __init__(
+        self,
+        tasks: Iterable[TaskId],
+        sinks: Sinks,
+        acknowledge: Callable[[], None],
+        supervisor: Supervisor,
+    ) -> None:
+        self._acknowledge = acknowledge
         self._sinks = sinks
         self._supervisor = supervisor
         self._uploaders = {task: ThreadPoolExecutor(1, f"upload-{task}") for task in tasks}
@@ -25,10 +32,21 @@ class Checkpointer:
         self._parts: dict[int, dict[TaskId, Snapshot | None]] = defaultdict(dict)
         # An aborted checkpoint's tickets stay here, and go into every later one.
         self._unconfirmed: list[Ticket] = []
+        self._last_checkpoint: int | None = None
+        self._commit_under_way: Future[None] | None = None
 
-    def expect(self, checkpoint: int) -> None:
+    def expect(self, checkpoint: int, *, is_last: bool) -> None:
         with self._lock:
             self._parts.setdefault(checkpoint, {})
+            self._last_checkpoint = checkpoint if is_last else None
+
+    def ask_for_checkpoint(self) -> None:
+        self._supervisor.report(Report(sink_full=SinkFull()))
+
+    def await_commit(self) -> None:
+        """A commit needs nothing of any task, so waiting for one cannot hold up a barrier."""
+        if (commit := self._commit_under_way) is not None:
+            commit.result()
 
     def unsaved_tasks(self) -> list[TaskId]:
         """Those that the oldest checkpoint in progress is waiting for."""
@@ -50,16 +68,17 @@ class Checkpointer:
         self._later(self._uploaders[task], lambda: self._upload(task, checkpoint, part, state))
 
     def commit(self, checkpoint: int) -> None:
-        self._later(self._committer, lambda: self._commit(checkpoint))
+        self._commit_under_way = self._later(self._committer, lambda: self._commit(checkpoint))
 
     def close(self) -> None:
         """Wait for commits that were ordered: their checkpoint is complete whatever came after."""
         for uploader in self._uploaders.values():
             uploader.shutdown(wait=False, cancel_futures=True)
         self._committer.shutdown()
+        self._sinks.close()
 
-    def _later(self, executor: ThreadPoolExecutor, work: Callable[[], None]) -> None:
-        executor.submit(self._supervisor.guard, work)
+    def _later(self, executor: ThreadPoolExecutor, work: Callable[[], None]) -> Future[None]:
+        return executor.submit(self._supervisor.guard, work)
 
     def _upload(self, task: TaskId, checkpoint: int, part: Snapshot, state: Frozen) -> None:
         try:
@@ -87,10 +106,16 @@ class Checkpointer:
     def _commit(self, checkpoint: int) -> None:
         with self._lock:
             tickets = self._tickets_up_to(checkpoint)
-        self._sinks.commit(tickets)
+        self._sinks.commit([t for t in tickets if not t.deferred], self._supervisor.report)
+        self._acknowledge()
         with self._lock:
             self._unconfirmed = [t for t in self._unconfirmed if t.checkpoint > checkpoint]
         self._supervisor.report(Report(committed=Committed(checkpoint=checkpoint)))
 
     def _tickets_up_to(self, checkpoint: int) -> list[Ticket]:
-        return [ticket for ticket in self._unconfirmed if ticket.checkpoint <= checkpoint]
+        """An earlier checkpoint's deferred tickets are void, and the last one's are due."""
+        earlier = [t for t in self._unconfirmed if t.checkpoint < checkpoint and not t.deferred]
+        own = [t for t in self._unconfirmed if t.checkpoint == checkpoint]
+        if checkpoint == self._last_checkpoint:
+            own = [Ticket(sink=t.sink, checkpoint=checkpoint, payload=t.payload) for t in own]
+        return earlier + own

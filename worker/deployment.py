@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tailrace.connectors.registry import source_of
 from tailrace.dataflow import machine
 from tailrace.dataflow.counts import total_counts
 from tailrace.dataflow.standard_output import reserve_for_results
@@ -52,7 +53,7 @@ class Deployment:
         is_local = set(self._tasks).__contains__
         self._exchange = Exchange(attempt_name, topology, deploy.slots, is_local, flight)
         sinks = Sinks(deploy.job, supervisor.attempt)
-        self._checkpointer = Checkpointer(self._tasks, sinks, supervisor)
+        self._checkpointer = Checkpointer(self._tasks, sinks, self._acknowledge, supervisor)
         self._source_orders: dict[TaskId, queue.SimpleQueue[SourceOrder]] = {
             task: queue.SimpleQueue() for task in self._tasks if task not in self._exchange.inboxes
         }
@@ -82,7 +83,7 @@ class Deployment:
             case "table_progress":
                 self._tell(self._readers_of(order.table_progress.state_name), order.table_progress)
             case "barrier":
-                self._checkpointer.expect(order.barrier.checkpoint)
+                self._checkpointer.expect(order.barrier.checkpoint, is_last=order.barrier.halt)
                 self._tell(self._source_orders, order.barrier)
             case "commit":
                 self._checkpointer.commit(order.commit.checkpoint)
@@ -111,6 +112,12 @@ class Deployment:
         for thread in self._threads:
             thread.join()
         self._checkpointer.close()
+        for source in self._sources:
+            source.close()
+
+    def _acknowledge(self) -> None:
+        for source in self._sources:
+            source.acknowledge()
 
     def _begin(self) -> None:
         for subscription in self._exchange.subscriptions:
@@ -118,7 +125,7 @@ class Deployment:
         plan = self._deploy.job.plan
         for node in plan.nodes:
             if self._is_first and node.HasField("source") and not node.source.bounded:
-                arguments = (node.source, plan.base_folder, self._deploy.known, self._supervisor)
+                arguments = (node.source, self._deploy.job, self._deploy.known, self._supervisor)
                 self._supervisor.spawn("discover", partial(watch_for_splits, *arguments))
 
     def _readers_of(self, state_name: str) -> list[TaskId]:
@@ -145,10 +152,10 @@ class Deployment:
         )
         try:
             if is_source:
-                base_folder = self._deploy.job.plan.base_folder
+                built = source_of(chain.head.source, self._deploy.job, self._supervisor.attempt)
                 orders = self._source_orders[task]
                 closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
-                source = SourceTask(chain, base_folder, orders, self._supervisor.report, closed_us)
+                source = SourceTask(chain, built, orders, self._supervisor.report, closed_us)
                 self._sources.append(source)
                 work = source.run
             else:

@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any
 
 from tailrace.connectors import Source, Split
-from tailrace.connectors.registry import build_source
+from tailrace.connectors.registry import source_of
 from tailrace.dataflow.errors import TailraceError
 from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
-from tailrace.protos.control_pb2 import Report, Settle, Settled, Survey, Surveyed
+from tailrace.protos.control_pb2 import Job, Report, Settle, Settled, Survey, Surveyed
 from tailrace.worker.sinks import REJECTS_SINK, Sinks
 from tailrace.worker.supervisor import Supervisor
 
@@ -21,55 +22,58 @@ _DISCOVERY_LOAD = 0.1
 
 
 def settle(order: Settle, supervisor: Supervisor) -> None:
-    sinks = Sinks(order.job, supervisor.attempt)
-    sinks.commit(order.tickets)
-    for sink in sinks.all():
-        is_rejects = sink.table.name == REJECTS_SINK
-        if order.remove_earlier_rejects if is_rejects else order.remove_earlier_output:
-            sink.remove_earlier_output(sinks.scope)
-        sink.discard_staged(sinks.scope)
+    with closing(Sinks(order.job, supervisor.attempt, bad_data=order.bad_data)) as sinks:
+        sinks.commit(order.tickets, supervisor.report)
+        for sink in sinks.all():
+            is_rejects = sink.table.name == REJECTS_SINK
+            if order.remove_earlier_rejects if is_rejects else order.remove_earlier_output:
+                sink.remove_earlier_output(sinks.scope)
+            sink.discard_staged(sinks.scope)
     supervisor.report(Report(settled=Settled(checkpoint=order.checkpoint)))
 
 
 def survey(order: Survey, supervisor: Supervisor) -> None:
-    plan = order.job.plan
-    found = [
-        _Discovery(node.source, plan.base_folder, order.known).look()
-        for node in plan.nodes
-        if node.HasField("source")
-    ]
     if order.refuse_earlier_output:
-        sinks = Sinks(order.job, supervisor.attempt)
-        for sink in sinks.all():
-            if sink.table.name != REJECTS_SINK and (place := sink.earlier_output(sinks.scope)):
-                raise TailraceError(
-                    f"Table {sink.table.name} already holds output of this pipeline, in {place}. "
-                    "Starting over would write those rows twice. Nothing was changed. "
-                    "To remove that output and start over, run with --fresh --overwrite."
-                )
+        with closing(Sinks(order.job, supervisor.attempt)) as sinks:
+            _refuse_earlier_output(sinks)
+    found = []
+    for spec in (node.source for node in order.job.plan.nodes if node.HasField("source")):
+        with closing(source_of(spec, order.job, supervisor.attempt)) as source:
+            found.append(_Discovery(spec, source, order.known).look())
     supervisor.report(Report(surveyed=Surveyed(found=found)))
 
 
+def _refuse_earlier_output(sinks: Sinks) -> None:
+    for sink in sinks.all():
+        if sink.table.name != REJECTS_SINK and (place := sink.earlier_output(sinks.scope)):
+            raise TailraceError(
+                f"Table {sink.table.name} already holds output of this pipeline, in {place}. "
+                "Starting over would write those rows twice. Nothing was changed. "
+                "To remove that output and start over, run with --fresh --overwrite."
+            )
+
+
 def watch_for_splits(
-    spec: plan_pb2.Source, base_folder: str, known: Iterable[SourceSnapshot], supervisor: Supervisor
+    spec: plan_pb2.Source, job: Job, known: Iterable[SourceSnapshot], supervisor: Supervisor
 ) -> None:
-    discovery = _Discovery(spec, base_folder, known)
-    pause, found_at = _DISCOVERY_SECONDS, time.monotonic()
-    while not supervisor.cancelled.wait(pause):
-        started = time.monotonic()
-        if (found := discovery.look()).splits:
-            supervisor.report(Report(splits_found=found))
-            found_at = started
-        backoff = min((started - found_at) * _DISCOVERY_BACKOFF, _LONGEST_DISCOVERY_SECONDS)
-        pause = max(_DISCOVERY_SECONDS, backoff, (time.monotonic() - started) / _DISCOVERY_LOAD)
+    with closing(source_of(spec, job, supervisor.attempt)) as source:
+        discovery = _Discovery(spec, source, known)
+        pause, found_at = _DISCOVERY_SECONDS, time.monotonic()
+        while not supervisor.cancelled.wait(pause):
+            started = time.monotonic()
+            if (found := discovery.look()).splits:
+                supervisor.report(Report(splits_found=found))
+                found_at = started
+            backoff = min((started - found_at) * _DISCOVERY_BACKOFF, _LONGEST_DISCOVERY_SECONDS)
+            pause = max(_DISCOVERY_SECONDS, backoff, (time.monotonic() - started) / _DISCOVERY_LOAD)
 
 
 class _Discovery:
     def __init__(
-        self, spec: plan_pb2.Source, base_folder: str, known: Iterable[SourceSnapshot]
+        self, spec: plan_pb2.Source, source: Source[Any], known: Iterable[SourceSnapshot]
     ) -> None:
         self._state_name = spec.state_name
-        self._source: Source[Any] = build_source(spec.table, base_folder)
+        self._source = source
         parts = [part for part in known if part.state_name == spec.state_name]
         splits = [Split(s.id, s.position, s.finished) for part in parts for s in part.splits]
         self._known = splits if parts else None

@@ -58,13 +58,19 @@ class Rejects:
 def keep_derived(
     writer: Writer, counts: TableCounts, reason: str, rows: pa.RecordBatch, details: pa.Array
 ) -> None:
-    """Keep rows that a step of the plan computed, under that step's name."""
-    labels = [pa.repeat(label, rows.num_rows) for label in (reason, counts.table, "")]
-    writer.write(pa.record_batch([*labels, as_json(rows), _redacted(details)], REJECTS_SCHEMA))
+    """Keep rows that a step of the plan computed or a sink refused, under its name."""
+    writer.write(derived_rejects(counts.table, reason, rows, details))
     if reason == "late":
         counts.late += rows.num_rows
     else:
         counts.bad_rejected += rows.num_rows
+
+
+def derived_rejects(
+    table: str, reason: str, rows: pa.RecordBatch, details: pa.Array
+) -> pa.RecordBatch:
+    labels = [pa.repeat(label, rows.num_rows) for label in (reason, table, "")]
+    return pa.record_batch([*labels, as_json(rows), _redacted(details)], REJECTS_SCHEMA)
 
 
 def _redacted(texts: pa.Array) -> pa.Array:

@@ -1,53 +1,99 @@
 """A job's sinks, the one that keeps its rejects included."""
 
-from collections.abc import Iterable
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
-from tailrace.connectors import Scope, Sink, Writer
+import pyarrow as pa
+
+from tailrace.connectors import Runtime, Scope, Sink, Writer
 from tailrace.connectors.registry import build_sink
 from tailrace.dataflow import layout
 from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Ticket
-from tailrace.protos.control_pb2 import Job
-from tailrace.protos.plan_pb2 import ConnectorTable
+from tailrace.protos.control_pb2 import Job, Report, StillCommitting
+from tailrace.protos.plan_pb2 import ConnectorTable, Source
+from tailrace.worker.refusals import fail_for, keep_at_commit
 from tailrace.worker.rejects import REJECTS_SCHEMA
 
 REJECTS_SINK = ""
+_SIGN_OF_LIFE_SECONDS = 10.0
+
+SetAside = Callable[[str, "Source.BadData", pa.RecordBatch, pa.Array], None]
+"""Takes a sink's name and policy, and rows that it refused with a reason for each."""
 
 
 class Sinks:
     """Builds each sink on first use. One thread uses an instance."""
 
-    def __init__(self, job: Job, attempt: int) -> None:
+    def __init__(
+        self,
+        job: Job,
+        attempt: int,
+        set_aside: SetAside | None = None,
+        bad_data: "Mapping[str, Source.BadData] | None" = None,
+    ) -> None:
+        """`set_aside` is for writers. `bad_data` overrides the plan's policies."""
         self.scope = Scope(job.owner, job.lineage, attempt)
-        self._base_folder = job.plan.base_folder
+        self._job = job
+        self._rejects = layout.rejects(Folder(job.url))
         rejects = ConnectorTable(
             name=REJECTS_SINK,
             connector="filesystem",
-            options={"path": layout.rejects(Folder(job.url)).url, "format": "json"},
+            options={"path": self._rejects.url, "format": "json"},
             schema=schema_to_bytes(REJECTS_SCHEMA),
         )
-        tables = [node.sink.table for node in job.plan.nodes if node.HasField("sink")]
-        self._tables = {table.name: table for table in (*tables, rejects)}
+        sinks = [node.sink for node in job.plan.nodes if node.HasField("sink")]
+        self._tables = {table.name: table for table in (*(each.table for each in sinks), rejects)}
+        self._bad_data = {each.table.name: each.bad_data for each in sinks} | dict(bad_data or {})
+        self._set_aside = set_aside or self._set_aside_at_commit
         self._built: dict[str, Sink[Any]] = {}
+        self._committing = Ticket()
 
     def named(self, name: str) -> Sink[Any]:
         if name not in self._built:
-            self._built[name] = build_sink(self._tables[name], self._base_folder)
+            job = self._job
+            self._built[name] = sink = build_sink(self._tables[name], job.plan.base_folder)
+            sink.runtime = Runtime(job.name, self.scope, layout.table_url(job.url, "sink", name))
+            sink.reject = partial(self._reject, name)
         return self._built[name]
 
     def all(self) -> list[Sink[Any]]:
         return [self.named(name) for name in self._tables]
 
     def show_rows_early(self) -> bool:
-        """Whether any shows rows as they are written, rather than at a commit."""
-        return any(type(sink).commit is Sink.commit for sink in self.all())
+        return any(sink.shows_rows_early for sink in self.all())
 
     def open(self, name: str, task_number: int) -> Writer:
         writer_number = task_number * len(self._tables) + list(self._tables).index(name)
         return self.named(name).open(self.scope, writer_number)
 
-    def commit(self, tickets: Iterable[Ticket]) -> None:
-        for ticket in sorted(tickets, key=lambda ticket: ticket.checkpoint):
+    def commit(self, tickets: Iterable[Ticket], report: Callable[[Report], None]) -> None:
+        reported_at = time.monotonic()
+        for ticket in sorted(tickets, key=lambda each: (each.checkpoint, each.deferred)):
+            self._committing = ticket
             self.named(ticket.sink).commit(ticket.payload)
+            if time.monotonic() > reported_at + _SIGN_OF_LIFE_SECONDS:
+                report(Report(still_committing=StillCommitting()))
+                reported_at = time.monotonic()
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:
+            for sink in self._built.values():
+                closing.callback(sink.close)
+
+    def _reject(self, name: str, rows: pa.RecordBatch, details: pa.Array) -> None:
+        if not rows.num_rows:
+            return
+        if self._bad_data[name] == Source.FAIL:
+            fail_for(name, rows, details)
+        self._set_aside(name, self._bad_data[name], rows, details)
+
+    def _set_aside_at_commit(
+        self, name: str, policy: "Source.BadData", rows: pa.RecordBatch, details: pa.Array
+    ) -> None:
+        folder = self._rejects if policy == Source.REJECT else None
+        keep_at_commit(folder, self.scope, self._committing, rows, details)

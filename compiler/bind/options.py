@@ -14,7 +14,13 @@ from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.statements import CreateTable
 from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
-from tailrace.connectors.registry import find_connector, option_names, parse_options, suggest
+from tailrace.connectors.registry import (
+    find_connector,
+    option_names,
+    parse_options,
+    suggest,
+    unknown_options,
+)
 from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import OptionError, TailraceError
 from tailrace.dataflow.schemas import schema_to_bytes
@@ -44,6 +50,10 @@ class EngineOptions(Options):
 
 _ENGINE_OPTIONS = option_names(EngineOptions)
 _COMMON_OPTIONS = ("connector", "type")
+_NOT_FOR_CONNECTORS = {
+    "source": (*_COMMON_OPTIONS, *_ENGINE_OPTIONS),
+    "sink": (*_COMMON_OPTIONS, "bad_data"),
+}
 
 
 class TableOptions:
@@ -114,10 +124,9 @@ class TableOptions:
         """How the table may be used, the side that knows more of its options first."""
         unknown: dict[Side, int] = {}
         if source := self.connector.source:
-            known = {*option_names(source.options_model), *_ENGINE_OPTIONS}
-            unknown["source"] = len(self._values.keys() - known)
+            unknown["source"] = len(unknown_options(source.options_model, self._own("source")))
         if sink := self.connector.sink:
-            unknown["sink"] = len(self._values.keys() - set(option_names(sink.options_model)))
+            unknown["sink"] = len(unknown_options(sink.options_model, self._own("sink")))
         allowed = [side for side in unknown if self._values.get("type", side) == side]
         return sorted(allowed, key=lambda side: unknown[side])
 
@@ -132,20 +141,19 @@ class TableOptions:
             raise Mistake(f"The table '{self._name.text}' cannot be {verb}: {reason}.", at)
 
     def _own(self, side: Side) -> dict[str, str]:
-        engine = (*_COMMON_OPTIONS, *(_ENGINE_OPTIONS if side == "source" else ()))
+        engine = _NOT_FOR_CONNECTORS[side]
         return {key: value for key, value in self._values.items() if key not in engine}
 
     def _build(self, kind: type[_Built], side: Side, schema: pa.Schema) -> _Built:
         values = {
             key: secrets.expand(text, required=False) for key, text in self._own(side).items()
         }
-        also_known = (*_COMMON_OPTIONS, *(_ENGINE_OPTIONS if side == "source" else ()))
         with self.blaming_options():
             for name in values.keys() & set(_ENGINE_OPTIONS) - set(
                 option_names(kind.options_model)
             ):
                 raise OptionError(name, f"The option '{name}' is only for tables that are read.")
-            options = parse_options(kind.options_model, values, also_known)
+            options = parse_options(kind.options_model, values, _NOT_FOR_CONNECTORS[side])
             key = tuple(self._key_among(schema.names)) if len(schema) else ()
             return kind(options, Table(self._name.text, schema, self._base_folder, key))
 

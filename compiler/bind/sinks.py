@@ -88,7 +88,8 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
         keys = tuple(column for column in columns if column.name in stored.primary_key)
         netted = TopN((Union(rows),), Partitioning(keys), tuple(columns), "row_number", 1)
         rows = (Project((netted,), pass_through(columns)),)
-    return Write(rows, stored, sink.single_writer, inserts[0].at)
+    bad_data = options.engine_settings().bad_data
+    return Write(rows, stored, sink.single_writer, inserts[0].at, bad_data)
 
 
 def query_schema(table: Name, inserts: Sequence[BoundInsert]) -> pa.Schema:

@@ -1,5 +1,6 @@
 """A table as a query reads it: its stored, metadata and computed columns, and its watermark."""
 
+import contextlib
 from dataclasses import replace
 from typing import Any
 
@@ -81,7 +82,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
 
 def _infer_schema(table: Name, options: TableOptions) -> pa.Schema:
     source = options.source(pa.schema([]))
-    with options.blaming_options():
+    with options.blaming_options(), contextlib.closing(source):
         found = source.infer_schema()
     advice = "List the table's columns in CREATE TABLE."
     names = [name.lower() for name in found.names]

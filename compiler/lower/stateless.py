@@ -42,10 +42,15 @@ def _union(union: Union, lowering: Lowering, *branches: Stream) -> Stream:
 @lower_relation.register
 def _write(write: Write, lowering: Lowering, *inserts: Stream) -> Stream:
     rows = lowering.together(inserts)
-    inputs = rows.hashed([]) if write.single_writer else rows.forward()
-    return lowering.emit(
-        inputs, rows.columns, updating=rows.updating, sink=pb.Sink(table=write.table)
-    )
+    keys = [column for column in rows.columns if column.name in write.table.primary_key]
+    if write.single_writer:
+        inputs = rows.hashed([])
+    elif keys and not rows.updating:  # Changes were brought together by key to be netted.
+        inputs = rows.hashed(keys)
+    else:
+        inputs = rows.forward()
+    sink = pb.Sink(table=write.table, bad_data=write.bad_data)
+    return lowering.emit(inputs, rows.columns, updating=rows.updating, sink=sink)
 
 
 @lower_relation.register

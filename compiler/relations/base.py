@@ -202,6 +202,7 @@ class Write(Relation):
     single_writer: bool
     at: int
     """Where the script first writes to it."""
+    bad_data: plan_pb2.Source.BadData = plan_pb2.Source.FAIL
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -4,4 +4,8 @@ from tailrace.connectors import Connector
 from tailrace.connectors.filesystem.sink import FileSink
 from tailrace.connectors.filesystem.source import FileSource
 
-connector = Connector(source=FileSource, sink=FileSink)
+connector = Connector(
+    source=FileSource,
+    sink=FileSink,
+    summary="Files on local disk or at an fsspec URL, read and written exactly once.",
+)

@@ -13,16 +13,24 @@ Format = Literal["json", "debezium_json", "csv", "parquet"]
 
 
 class FileSourceOptions(DecodingOptions):
-    path: str = Field(min_length=1, description="A file, folder or glob, at any fsspec URL.")
+    path: str = Field(
+        min_length=1,
+        description="A file, a folder (read recursively) or a glob, at any fsspec URL. "
+        "A name that exists is never a glob.",
+    )
     format: Annotated[Format, BeforeValidator(str.lower)] | None = Field(
-        None, description="By default, what the files' extension says."
+        None,
+        description="By default, what the extension says: .json, .jsonl, .ndjson, .csv, .tsv "
+        "or .parquet.",
     )
     watch: bool = Field(False, description="Keep reading new files and new lines, without end.")
     split_size: Size = Field(
         64 << 20, gt=0, description="Larger files are read in parts of this size, in parallel."
     )
     encoding: str | None = Field(
-        None, description="Of JSON and CSV files that are not UTF-8, such as 'cp1252' or 'utf-16'."
+        None,
+        description="Of JSON and CSV files that are not UTF-8, such as 'cp1252' or 'utf-16'. "
+        "It is never detected.",
     )
     lookup_refresh_interval: Duration = Field(
         timedelta(seconds=10),

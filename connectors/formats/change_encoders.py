@@ -37,6 +37,10 @@ class DebeziumEncoder(Encoder):
         self._object_sql = f"concat({', '.join(parts)})"
 
     def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
+        return (joined_bytes(lines) for lines, _ in self.events(batch, ending="\n"))
+
+    def events(self, batch: pa.RecordBatch, ending: str = "") -> Iterator[tuple[pa.Array, Indices]]:
+        """Slices of events, with the number of each one's new row, or else of its old one."""
         rows, weights = _rows_and_weights(batch, self._table)
         events = _events(rows, weights, self._table)
         for chosen in _repeated(events.counts, rows):
@@ -47,9 +51,8 @@ class DebeziumEncoder(Encoder):
             texts = spread(objects, present, len(both)).fill_null("null")
             old, new = texts[: len(chosen)], texts[len(chosen) :]
             op = pc.if_else(before == _NO_ROW, "c", pc.if_else(after == _NO_ROW, "d", "u"))
-            yield joined_bytes(
-                concat_text('{"before":', old, ',"after":', new, ',"op":"', op, '"}\n')
-            )
+            parts = ('{"before":', old, ',"after":', new, ',"op":"', op, '"}' + ending)
+            yield concat_text(*parts), np.where(after == _NO_ROW, before, after)
 
 
 class SignedEncoder(Encoder):

@@ -24,7 +24,7 @@ class Encoder(ABC):
     def __init__(self, schema: pa.Schema) -> None:
         self.schema = schema
 
-    @classmethod  # noqa: B027 - optional
+    @classmethod
     def check(cls, schema: pa.Schema) -> None:
         """Raise OptionError if the format cannot hold these columns."""
 

@@ -9,40 +9,21 @@ from tailrace.connectors.table import Options, Size
 from tailrace.dataflow import duck
 
 
-class DecodingOptions(Options):
+class ValueOptions(Options):
+    """Those that files and messages share."""
+
     timestamp_format: str | None = Field(
         None,
         description="'unix_seconds', 'unix_millis', 'unix_micros', or a strptime pattern.",
     )
     date_format: str | None = Field(None, description="A strptime pattern, such as '%d/%m/%Y'.")
     max_record_size: Size = Field(
-        8 << 20, gt=0, le=1 << 29, description="A longer JSON or CSV record is a bad row."
+        8 << 20, gt=0, le=1 << 29, description="A longer record is bad data."
     )
     json_unstructured: bool = Field(
         False,
         alias="json.unstructured",
         description="'true': the only column, value TEXT, holds each whole record.",
-    )
-    csv_delimiter: str | None = Field(
-        None,
-        alias="csv.delimiter",
-        description="One character. By default a comma, semicolon, tab or pipe, as in the header.",
-    )
-    csv_header: bool = Field(
-        True, alias="csv.header", description="'false': fields are in the order of the columns."
-    )
-    csv_null_values: str | None = Field(
-        None,
-        alias="csv.null_values",
-        description="What means NULL in any column besides an empty field, separated by commas.",
-    )
-    csv_decimal_separator: str | None = Field(
-        None, alias="csv.decimal_separator", description="'.' or ','."
-    )
-    csv_skip_empty_rows: bool = Field(
-        True,
-        alias="csv.skip_empty_rows",
-        description="'false': a row of nothing but delimiters is a row of NULLs.",
     )
 
     @property
@@ -70,6 +51,31 @@ class DecodingOptions(Options):
         except duckdb.Error as error:
             raise ValueError(duck.plain_message(error)) from None
         return written
+
+
+class DecodingOptions(ValueOptions):
+    csv_delimiter: str | None = Field(
+        None,
+        alias="csv.delimiter",
+        description="One character; '\\t' for a tab. By default a comma, semicolon, tab or pipe, "
+        "as in the header.",
+    )
+    csv_header: bool = Field(
+        True, alias="csv.header", description="'false': fields are in the order of the columns."
+    )
+    csv_null_values: str | None = Field(
+        None,
+        alias="csv.null_values",
+        description="What means NULL in any column besides an empty field, separated by commas.",
+    )
+    csv_decimal_separator: str | None = Field(
+        None, alias="csv.decimal_separator", description="'.' or ','. By default it is found."
+    )
+    csv_skip_empty_rows: bool = Field(
+        True,
+        alias="csv.skip_empty_rows",
+        description="'false': a row of nothing but delimiters is a row of NULLs.",
+    )
 
     @field_validator("csv_delimiter")
     @classmethod

@@ -119,6 +119,8 @@ def step(state: Coordinator, event: Event, now: float) -> Step:
 def _react(state: Coordinator, event: Event, now: float) -> Step:
     attempt, workers = state.attempt, state.workers
     match state.phase, event:
+        case _, Reported(report=report) if report.HasField("sink_full"):
+            return replace(state, is_hurried=True), []
         case Numbering(), Numbered(checkpoint=checkpoint):
             barrier = Barrier(
                 checkpoint=checkpoint, halt=state.halting, close_windows=state.closes_windows
@@ -142,6 +144,8 @@ def _react(state: Coordinator, event: Event, now: float) -> Step:
         ):
             phase = replace(phase, waiting=waiting - {worker})
             return replace(state, phase=phase), [] if phase.waiting else [MarkCommitted(attempt, n)]
+        case Committing(), Reported(report=report) if report.HasField("still_committing"):
+            return _enter(state, state.phase, now), []
         case Committing(n, is_final), MarkedCommitted(checkpoint=marked) if marked == n:
             state = _enter(state, Halted() if is_final else Waiting(now), now)
             return state, [CleanUp(state.settings.keep_checkpoints)]

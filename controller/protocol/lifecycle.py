@@ -135,6 +135,8 @@ def _drive_startup(state: Pipeline, before: Startup, event: Event) -> Step:
     attempt, instructions = startup.step(before, event)
     state = replace(state, attempt=attempt)
     is_settling = attempt.phase is startup.Phase.SETTLING
+    if isinstance(event, Reported) and event.report.HasField("still_committing"):
+        state = replace(state, attempt_since=state.now)
     if not is_settling and before.phase is not startup.Phase.FOUNDING:
         state = replace(state, owes_commit=False)
     # Nothing has been read, so only the owed commit is worth waiting for.

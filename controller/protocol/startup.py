@@ -114,10 +114,15 @@ def _settles(report: Report, manifest: Manifest) -> bool:
 def _settle(state: Startup, latest: Latest) -> Step:
     manifest = latest.manifest
     settle = Settle(job=state.job, checkpoint=manifest.checkpoint)
-    if not latest.is_committed:
+    settle.tickets.extend(
+        ticket for ticket in manifest.snapshot.tickets if ticket.deferred or not latest.is_committed
+    )
+    if settle.tickets or not latest.is_committed:
         # The tickets belong to the sinks that made them, whatever the SQL says now.
         settle.job.CopyFrom(latest.job)
-        settle.tickets.extend(manifest.snapshot.tickets)
+        sinks = [node.sink for node in state.job.plan.nodes if node.HasField("sink")]
+        settle.bad_data.update({sink.table.name: sink.bad_data for sink in sinks})
+    if not latest.is_committed:
         settle.remove_earlier_output = manifest.replaces_output
         settle.remove_earlier_rejects = manifest.replaces_rejects
     state = replace(state, phase=Phase.SETTLING, checkpoint=manifest)

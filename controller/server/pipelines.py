@@ -17,12 +17,14 @@ from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Intent, Record, Settings
 from tailrace.controller.server.compiling import Compiler
+from tailrace.controller.server.forgetting import forget_sources
 from tailrace.controller.server.requests import Script, Submission, UdfFile, Update
 from tailrace.controller.state_folder import check_name, no_such_pipeline
 from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, RetryableError
 from tailrace.dataflow.failures import failure_of
+from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import Plan
 
 logger = logging.getLogger(__name__)
@@ -145,6 +147,9 @@ class Pipelines:
             await run_in_own_thread(driver.store.delete)
             # Last, so that a pipeline whose row may remain is listed, and can be deleted again.
             self.controller.remove(driver)
+        job = Job(plan=driver.state.settings.plan, owner=driver.id, name=driver.name)
+        job.url = driver.archive.folder_in(driver.state.settings.checkpoint_url).url
+        await run_in_own_thread(partial(forget_sources, job))
         try:
             for url in {driver.state.settings.checkpoint_url, *(each.url for each in kept)}:
                 await run_in_own_thread(driver.archive.folder_in(url).delete_all)

@@ -1,21 +1,14 @@
 """Whatever dies, and whenever, the sinks end up with the batch answer."""
 
 import random
-import signal
 import subprocess
-import sys
 
 import pytest
 
 from support import crash_at
+from support.crash_at import run_until_crash
 from support.events import MixedJob, copied, copy_job, count_job, counted, events
 from support.workspace import is_alive, wait_until
-
-
-def run_until_crash(workspace, step, occurrence, *flags):
-    command = (sys.executable, "-P", crash_at.__file__, step, occurrence, "run", "job.sql")
-    process = workspace.spawn(*command, "--checkpoint-interval", "50ms", *flags)
-    process.finish(expect=-signal.SIGKILL)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,10 +1,9 @@
 """A source plugin that misbehaves as real systems do."""
 
-import os
-
 import pytest
 
 from support.events import copied, sink
+from support.plugins import install_plugin
 
 PLUGIN = '''
 """A log of numbers, a file for each partition, that is read from its end at first."""
@@ -53,22 +52,18 @@ class LogSource(Source):
         return LogReader(split)
 
 
-connector = Connector(source=LogSource)
+log = Connector(source=LogSource)
 '''
 
 
 @pytest.fixture
-def start(workspace):
-    workspace.write("site/log_plugin.py", PLUGIN)
-    workspace.write("site/log_plugin-1.dist-info/METADATA", "Name: log_plugin\nVersion: 1\n")
-    entry_points = "[tailrace.connectors]\nlog = log_plugin:connector\n"
-    workspace.write("site/log_plugin-1.dist-info/entry_points.txt", entry_points)
+def start(workspace, monkeypatch):
+    install_plugin(workspace, monkeypatch, PLUGIN, "log")
     table = "CREATE TABLE log (v BIGINT) WITH (connector = 'log');"
     workspace.write("job.sql", f"{table} {sink()} INSERT INTO out SELECT v FROM log")
     for partition in "01":
         workspace.write(f"{partition}.log", "-1\n")
-    environment = os.environ | {"PYTHONPATH": str(workspace / "site")}
-    return lambda *flags: workspace.start(*flags, env=environment)
+    return workspace.start
 
 
 def test_latest_is_resolved_once_even_with_no_checkpoint_but_the_first(workspace, start):

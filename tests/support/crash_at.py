@@ -1,4 +1,7 @@
-"""`crash_at.py STEP N ARGUMENTS...` runs the command, and dies the Nth time it reaches STEP."""
+"""`crash_at.py STEP N ARGUMENTS...` runs the command, and dies the Nth time it reaches STEP.
+
+STEP is a name below, or a method written like `after:connectors.staged:StagedSink.commit`.
+"""
 
 import importlib
 import itertools
@@ -25,8 +28,14 @@ STEPS = {
 }
 
 
+def run_until_crash(workspace, step, occurrence, *flags):
+    command = (sys.executable, "-P", __file__, step, occurrence, "run", "job.sql")
+    process = workspace.spawn(*command, "--checkpoint-interval", "50ms", *flags)
+    process.finish(expect=-signal.SIGKILL)
+
+
 def arm(step, occurrence):
-    when, target = STEPS[step]
+    when, target = STEPS.get(step) or step.split(":", 1)
     module, owner, method = target.replace(":", ".").rsplit(".", 2)
     owner = getattr(importlib.import_module(f"tailrace.{module}"), owner)
     original, calls = getattr(owner, method), itertools.count(1)

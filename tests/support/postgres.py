@@ -10,6 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from support.servers import give_up
 from support.workspace import free_port
 
 
@@ -23,6 +24,7 @@ class Postgres:
 
     def start(self):
         settings = "-c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
+        settings += " -c wal_level=logical -c max_replication_slots=100 -c max_wal_senders=30"
         log = self._data / "server.log"
         self._run("pg_ctl", "start", "--log", log, "-o", f"-p {self._port} {settings}")
 
@@ -44,7 +46,6 @@ class Postgres:
 def postgres():
     found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
     if found[0] is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up("PostgreSQL is missing: apt-get install postgresql")
     with tempfile.TemporaryDirectory() as folder:
         server = Postgres(Path(found[0]).parent, Path(folder))

@@ -65,7 +65,7 @@ class Operator(ABC):
         """
         return iter(())
 
-    def close(self) -> None:  # noqa: B027 - optional
+    def close(self) -> None:
         """Release whatever it opened."""
 
 

@@ -24,8 +24,8 @@ class LookupJoin(Operator):
         stored = schema_from_bytes(plan.lookup.table.schema)
         types = [stored.field(name).type for name in self._columns]
         self._pairing = Pairing(plan, [context.input_types(), types], context)
-        source = build_source(plan.lookup.table, context.plan.base_folder)
-        self._lookup = source.open_lookup(self._keys, self._columns)
+        self._source = build_source(plan.lookup.table, context.plan.base_folder)
+        self._lookup = self._source.open_lookup(self._keys, self._columns)
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         ours, count = rows.batch.columns, rows.batch.num_rows
@@ -54,6 +54,7 @@ class LookupJoin(Operator):
 
     def close(self) -> None:
         self._lookup.close()
+        self._source.close()
 
     def _result(self, columns: list[pa.Array], rows: Rows, own: Int64s) -> Rows:
         return Rows(

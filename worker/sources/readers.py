@@ -28,7 +28,7 @@ class Readers:
         polled = self._open[split].poll(max_records)
         if polled is NoRows.ENDED:
             self._close(split)
-        elif polled is NoRows.CAUGHT_UP:
+        elif polled is NoRows.CAUGHT_UP or polled.caught_up:
             self._busy.discard(split)
         else:
             self._busy.add(split)

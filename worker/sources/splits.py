@@ -76,9 +76,12 @@ class SplitPool:
     def take_caught_up(self) -> LiveSplit:
         return heapq.heappop(self._caught_up)[2]
 
-    def gave_rows(self, split: LiveSplit, watermark_us: int) -> None:
+    def gave_rows(self, split: LiveSplit, watermark_us: int, rest_until: float | None) -> None:
         split.silent_since, split.idle, split.has_given_rows = None, False, True
         self._advance(split, watermark_us)
+        if rest_until is not None:
+            heapq.heappush(self._caught_up, (rest_until, next(self._turns), split))
+            return
         # Among equals, a file is read to its end, while endless splits take turns.
         turn = next(self._turns) * (-1 if self._bounded else 1)
         heapq.heappush(self._busy, (split.watermark_us, turn, split))

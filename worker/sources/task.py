@@ -4,9 +4,9 @@ import math
 import queue
 import time
 from collections.abc import Callable
+from typing import Any
 
-from tailrace.connectors import NoRows
-from tailrace.connectors.registry import build_source
+from tailrace.connectors import NoRows, Source, Split
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot
 from tailrace.protos.control_pb2 import (
@@ -30,6 +30,8 @@ SourceOrder = AddSplits | TableProgress | Begin | Barrier | Cancel
 
 _REPORT_SECONDS = 0.02
 _SPLITS_SHOWN = 100
+# Taking a trickle of records one at a time would keep a core busy.
+_REST_SECONDS = 0.01
 # A first look at a split only has to find its watermark.
 _FIRST_POLL_RECORDS = 4096
 
@@ -38,7 +40,7 @@ class SourceTask:
     def __init__(
         self,
         chain: Chain,
-        base_folder: str,
+        source: Source[Any],
         orders: "queue.SimpleQueue[SourceOrder]",
         report: Callable[[Report], None],
         closed_until_us: int = BEGINNING,
@@ -53,7 +55,9 @@ class SourceTask:
         self._idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
         counts = chain.counts_of(spec.table.name)
         self._admission = Admission(chain.head, Rejects(spec, chain.rejects(), counts), counts)
-        self._readers = Readers(build_source(spec.table, base_folder), spec)
+        self._source = source
+        self._readers = Readers(source, spec)
+        self._saved = SourceSnapshot()
         self._pool = SplitPool(bounded=spec.bounded, idle_timeout=self._idle_timeout)
         self._rate = RateLimit(spec.rate_limit)
         self._lead = Lead()
@@ -78,6 +82,14 @@ class SourceTask:
                     wake_at = math.inf
         finally:
             self._readers.close()
+
+    def acknowledge(self) -> None:
+        """Any thread may call it, when the checkpoint of the latest barrier is complete."""
+        if splits := [Split(s.id, s.position, s.finished) for s in self._saved.splits]:
+            self._source.acknowledge(splits)
+
+    def close(self) -> None:
+        self._source.close()
 
     def split_statuses(self) -> list[SplitStatus]:
         """Any thread may ask."""
@@ -121,12 +133,12 @@ class SourceTask:
                 if order.close_windows:
                     self._chain.advance(END)
                 self._readers.save_positions()
-                snapshot = SourceSnapshot(
+                self._saved = SourceSnapshot(
                     state_name=self._spec.state_name,
                     splits=[split.state(self._watermark_of(split)) for split in self._pool.splits],
                     watermark_us=self._promised_us,
                 )
-                self._chain.checkpoint(order.checkpoint, snapshot)
+                self._chain.checkpoint(order.checkpoint, self._saved)
 
     def _read(self) -> float:
         """Poll one split if any is ready, and say when to come back."""
@@ -166,7 +178,8 @@ class SourceTask:
                 self._clock.next_us = watermark_us
             elif self._is_timed:
                 self._lead.record(watermark_us, rows.batch.num_rows)
-            self._pool.gave_rows(split, BEGINNING if self._clock else watermark_us)
+            rest_until = time.monotonic() + _REST_SECONDS if polled.caught_up else None
+            self._pool.gave_rows(split, BEGINNING if self._clock else watermark_us, rest_until)
             self._rate.spend(polled.record_count, now)
             self._last_rows_at = time.monotonic()
 

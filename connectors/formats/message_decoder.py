@@ -1,0 +1,110 @@
+"""From a batch of messages to a source's chunk, in the format that the options name."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats import debezium_decoder
+from tailrace.connectors.formats.arrays import as_mask, only, printable, spread
+from tailrace.connectors.formats.faults import Decoded, fault_where, first_fault
+from tailrace.connectors.formats.json_decoder import Decoder, JsonDecoder, UnstructuredDecoder
+from tailrace.connectors.formats.message_options import MessageSourceOptions
+from tailrace.connectors.formats.raw import RAW_TYPES, RawDecoder, check_only_column
+from tailrace.connectors.source import Chunk, Indices, Problems, RowRecords
+from tailrace.connectors.table import Table
+from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.errors import OptionError, UsageError
+from tailrace.dataflow.units import format_size
+
+_OVERSIZED_BYTES_KEPT = 1024
+
+
+class MessageDecoder:
+    """Building one checks the options against the table, and does no I/O."""
+
+    def __init__(self, options: MessageSourceOptions, table: Table) -> None:
+        self._options = options
+        self.emits_changes = options.format == "debezium_json"
+        self.metadata_types = debezium_decoder.METADATA_TYPES if self.emits_changes else {}
+        self._only_type = RAW_TYPES.get(options.format)
+        self._decoder: Decoder
+        if options.json_unstructured:
+            if options.format != "json":
+                raise OptionError("json.unstructured", "json.unstructured needs format = 'json'.")
+            self._only_type = pa.string()
+            check_only_column(table.schema, self._only_type, "json.unstructured")
+            self._decoder = UnstructuredDecoder(table.schema)
+        elif self._only_type is not None:
+            check_only_column(table.schema, self._only_type, "format")
+            self._decoder = RawDecoder(table.schema)
+        elif self.emits_changes:
+            self._decoder = debezium_decoder.DebeziumDecoder(
+                table.schema, table.primary_key, options.spelling
+            )
+        else:
+            self._decoder = JsonDecoder(table.schema, options.spelling)
+
+    def infer_schema(self) -> pa.Schema:
+        if self._only_type is None:
+            raise UsageError("its columns cannot be inferred; list them after the table's name")
+        return pa.schema([("value", self._only_type)])
+
+    def chunk(
+        self,
+        messages: pa.Array,
+        columns: Sequence[str],
+        metadata: Sequence[str],
+        *,
+        positions: Callable[[Indices], pa.Array],
+        own_metadata: Callable[[str], pa.Array] | None = None,
+    ) -> Chunk:
+        """Each binary message is a record. A NULL or blank one, or a tombstone, gives no row.
+
+        `positions` says in words where the messages with these numbers are. `own_metadata` gives
+        each message's value for a key of the connector's, and is asked only for those in use.
+        """
+        limit = self._options.max_record_size
+        too_long = as_mask(pc.greater(pc.binary_length(messages), limit))
+        decoded = self._decoder.decode(only(messages, ~too_long), columns)
+        sources = _messages_of_rows(decoded)
+        is_plain = len(sources) == len(messages) and not decoded.changes
+
+        rows = decoded.batch
+        for key in metadata:
+            if decoded.changes and key in decoded.changes.metadata:
+                values = decoded.changes.metadata[key]
+            else:
+                assert own_metadata is not None
+                values = own_metadata(key) if is_plain else own_metadata(key).take(sources)
+            rows = rows.append_column(key, values)
+        if decoded.changes:
+            rows = rows.append_column(WEIGHT, decoded.changes.weights)
+
+        def describe(records: Indices) -> tuple[pa.Array, pa.Array]:
+            raw = messages.take(records)
+            starts = pc.binary_slice(raw, 0, _OVERSIZED_BYTES_KEPT)
+            return positions(records), printable(pc.if_else(too_long[records], starts, raw))
+
+        if is_plain:
+            return Chunk(rows, describe)
+        reason = f"the message is longer than max_record_size, which is {format_size(limit)}"
+        faults = first_fault([fault_where(too_long, reason), _faults(decoded, len(messages))])
+        problems = None
+        if faults is not None:
+            problems = Problems(np.flatnonzero(as_mask(faults.is_valid())), faults.drop_null())
+        return Chunk(rows, describe, problems, RowRecords(sources, len(messages)))
+
+
+def _messages_of_rows(decoded: Decoded) -> Indices:
+    if decoded.changes:
+        return decoded.records[decoded.changes.row_records.numbers]
+    if decoded.problems:
+        return np.delete(decoded.records, decoded.problems.records)
+    return decoded.records
+
+
+def _faults(decoded: Decoded, message_count: int) -> pa.Array | None:
+    bad = decoded.problems
+    return bad and spread(bad.details, decoded.records[bad.records], message_count)

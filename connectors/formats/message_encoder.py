@@ -1,0 +1,75 @@
+"""From a sink's batch to messages, in the format that the options name."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.connectors.formats import value_text
+from tailrace.connectors.formats.arrays import only
+from tailrace.connectors.formats.change_encoders import DebeziumEncoder
+from tailrace.connectors.formats.message_options import MessageSinkOptions
+from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
+from tailrace.connectors.formats.replay import upserts
+from tailrace.connectors.table import Table
+
+
+class Messages(NamedTuple):
+    values: pa.Array
+    """Binary. NULL is a tombstone: the row's key was deleted, or its raw value is NULL."""
+    rows: pa.RecordBatch
+    """The row behind each message, with all the table's columns, for keys and headers."""
+
+
+class MessageEncoder:
+    """Building one checks the options against the table, and does no I/O.
+
+    An updating table needs either 'debezium_json' or a primary key, whose deletions become
+    tombstones. `columns` are those that make up the value; by default, all.
+    """
+
+    def __init__(
+        self, options: MessageSinkOptions, table: Table, columns: Sequence[str] | None = None
+    ) -> None:
+        self._table = table
+        self._format = options.format
+        self._columns = list(table.schema.names if columns is None else columns)
+        self.writes_events = options.format == "debezium_json"
+        """Whether each message says how a row changed, so that no primary key is needed."""
+        if options.format in RAW_TYPES:
+            schema = pa.schema([table.schema.field(name) for name in self._columns])
+            check_only_column(schema, RAW_TYPES[options.format], "format")
+
+    def encode(self, batch: pa.RecordBatch) -> Messages:
+        if self.writes_events:
+            return self._events(batch)
+        if not self._table.changes:
+            return Messages(self._values(batch), batch)
+        rows, is_deleted = upserts(batch, self._table)
+        return Messages(only(self._values(rows), ~is_deleted), rows)
+
+    def _values(self, rows: pa.RecordBatch) -> pa.Array:
+        rows = rows.select(self._columns)
+        values = rows.column(0) if self._format in RAW_TYPES else json_objects(rows)
+        return values.cast(pa.binary())
+
+    def _events(self, batch: pa.RecordBatch) -> Messages:
+        texts, numbers = [pa.array([], pa.string())], [np.empty(0, np.int64)]
+        for events, rows in DebeziumEncoder(self._table).events(batch):
+            texts.append(events)
+            numbers.append(rows)
+        chosen = batch.select(range(len(self._table.schema))).take(np.concatenate(numbers))
+        return Messages(pa.concat_arrays(texts).cast(pa.binary()), chosen)
+
+
+def json_objects(rows: pa.RecordBatch) -> pa.Array:
+    """Each row as the text of a JSON object."""
+    parts = value_text.json_object_parts(value_text.column_references(rows.schema))
+    return value_text.select([f"concat({', '.join(parts)})"], rows)[0]
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Values of any type as plain text, for a key or a header. Nested ones are JSON."""
+    sql = value_text.text_sql("c0", values.type)
+    return value_text.select([sql], pa.record_batch([values], names=["c0"]))[0]

@@ -1,0 +1,33 @@
+"""The formats in which a whole message is the value of a table's only column."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from tailrace.connectors.formats.arrays import as_mask, utf8_or_null
+from tailrace.connectors.formats.faults import Column, Decoded, assemble, fault_where, type_name
+from tailrace.dataflow.errors import OptionError
+
+RAW_TYPES = {"raw_string": pa.string(), "raw_bytes": pa.binary()}
+
+
+def check_only_column(schema: pa.Schema, kind: pa.DataType, option: str) -> None:
+    if schema.types not in ([], [kind]):
+        raise OptionError(
+            option,
+            f"A whole message is one value here, so the table has one stored column, such as: "
+            f"value {type_name(kind)}. Take it apart, or put it together, in the query.",
+        )
+
+
+class RawDecoder:
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+
+    def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded:
+        """A NULL message is no record."""
+        schema = pa.schema([self._schema.field(name) for name in columns])
+        values = utf8_or_null(messages) if self._schema.types == [pa.string()] else messages
+        faults = fault_where(as_mask(values.is_null()), "not valid UTF-8; use 'raw_bytes'")
+        present = as_mask(messages.is_valid())
+        return assemble([Column(values)] * len(schema), schema, faults, present)

@@ -1,0 +1,31 @@
+"""What a connector is told about the pipeline that runs it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tailrace.dataflow.storage import Folder
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Whose output this is. Pipelines that share a destination tell theirs apart by it."""
+
+    owner: str
+    """Hex digits that stand for this pipeline, for as long as it exists."""
+    lineage: str
+    """Hex digits that a fresh start or a rewind renews."""
+    attempt: int
+    """Grows with every start and recovery, across lineages."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    pipeline: str
+    """The pipeline's name."""
+    scope: Scope
+    folder_url: str
+
+    @cached_property
+    def folder(self) -> Folder:
+        """The table's own folder in checkpoint storage. It lasts until the pipeline is deleted."""
+        return Folder(self.folder_url)

@@ -1,0 +1,173 @@
+"""The schedules that a sink must survive. Each takes a rig, and raises AssertionError."""
+
+import contextlib
+import random
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from tailrace.connectors.testing.rigs import Guarantee, SinkRig
+from tailrace.connectors.testing.sink_driver import SinkDriver
+from tailrace.dataflow.errors import RetryableError, TailraceError
+
+
+def shows_rows_when_promised(rig: SinkRig) -> None:
+    with SinkDriver(rig) as pipeline:
+        pipeline.start()
+        pipeline.checkpoint()
+        pipeline.write(10)
+        pipeline.prepare()  # It is aborted, so its tickets go into the next.
+        pipeline.expect_nothing_early()
+        pipeline.write(5)
+        if not pipeline.checkpoint().deferred:
+            pipeline.expect_answer()
+        pipeline.stop()
+        pipeline.expect_answer()
+
+
+def survives_crashes_before_the_commit_point(rig: SinkRig) -> None:
+    with SinkDriver(rig) as pipeline:
+        pipeline.start()
+        pipeline.write(6)
+        pipeline.checkpoint()
+        pipeline.write(5)
+        pipeline.start()
+        pipeline.write(7)
+        pipeline.prepare()
+        pipeline.start()
+        pipeline.expect_nothing_early()
+        pipeline.write(8)
+        pipeline.stop()
+        pipeline.expect_answer()
+
+
+def survives_crashes_around_commits_while_rescaling(rig: SinkRig) -> None:
+    with SinkDriver(rig) as pipeline:
+        for parallelism, committed in ((2, 0), (3, 1), (1, 99)):
+            pipeline.start(parallelism)
+            pipeline.write(9)
+            pipeline.complete()
+            pipeline.commit(committed)
+        pipeline.start(2)
+        pipeline.expect_answer()
+        pipeline.write(3)
+        pipeline.stop()
+        pipeline.expect_answer()
+
+
+def commits_once_however_often_asked(rig: SinkRig) -> None:
+    with SinkDriver(rig) as pipeline, ThreadPoolExecutor() as threads:
+        pipeline.start()
+        pipeline.write(10)
+        latest = pipeline.complete()
+        tickets = latest.tickets + latest.deferred
+        racers = [pipeline.new_sink() for _ in range(3)]
+
+        def commit_all(commit: Callable[[bytes], None]) -> None:
+            with contextlib.suppress(RetryableError):  # The loser of a race may have to recover.
+                for ticket in tickets:
+                    commit(ticket)
+
+        list(threads.map(commit_all, [sink.commit for sink in racers]))
+        pipeline.start()
+        pipeline.expect_answer()
+
+
+def ignores_a_process_that_wakes_late(rig: SinkRig) -> None:
+    with SinkDriver(rig) as pipeline:
+        pipeline.start()
+        frozen = pipeline.new_sink()
+        pipeline.write(9)
+        tickets, writers = pipeline.complete().tickets, pipeline.writers
+        pipeline.write(2)
+        pipeline.start(3)
+        pipeline.write(6)
+        pipeline.checkpoint()
+        for writer in writers:
+            with contextlib.suppress(TailraceError):
+                writer.prepare(99)
+        with contextlib.suppress(TailraceError):
+            for ticket in tickets:
+                frozen.commit(ticket)
+        pipeline.stop()
+        pipeline.expect_answer()
+
+
+def never_passes_over_a_lost_ticket(rig: SinkRig) -> None:
+    with SinkDriver(rig) as pipeline:
+        pipeline.start(1)
+        pipeline.write(5)
+        lost = pipeline.prepare()
+        pipeline.start(1)  # It discards what those tickets name.
+        try:
+            for ticket in lost.tickets + lost.deferred:
+                pipeline.new_sink().commit(ticket)
+        except TailraceError:
+            return
+        if not lost.tickets + lost.deferred or rig.guarantee is Guarantee.AT_LEAST_ONCE:
+            pipeline.write(5)
+            pipeline.stop()
+        pipeline.latest = lost
+        pipeline.expect_answer()
+
+
+def starts_over_with_low_numbers(rig: SinkRig) -> None:
+    with SinkDriver(rig) as pipeline:
+        for _ in range(2):
+            pipeline.start(1)
+            pipeline.write(3)
+            pipeline.stop()
+        pipeline.forget_history()
+        pipeline.start(1)
+        pipeline.write(3)
+        pipeline.stop()
+        pipeline.expect_answer()
+
+
+def shares_its_destination(rig: SinkRig) -> None:
+    with SinkDriver(rig) as one, SinkDriver(rig, first_id=10**6) as other:
+        one.start(1)
+        one.write(5)
+        one.complete()
+        for _ in range(2):
+            other.start(1)
+            other.write(3)
+            other.stop()
+        one.start(1)
+        one.expect_answer()
+        other.expect_answer()
+
+
+def survives_a_random_schedule(rig: SinkRig, seed: int = 0, steps: int = 10) -> None:
+    chance = random.Random(seed)
+    with SinkDriver(rig) as pipeline:
+        pipeline.start()
+        for _ in range(steps):
+            pipeline.write(chance.randrange(6))
+            match chance.choice(["checkpoint", "checkpoint", "abort", "crash", "crash in commit"]):
+                case "checkpoint":
+                    pipeline.checkpoint()
+                case "abort":
+                    pipeline.prepare()
+                case "crash":
+                    pipeline.start(chance.randint(1, 3))
+                case _:
+                    pipeline.complete()
+                    pipeline.commit(chance.randrange(3))
+                    pipeline.start(chance.randint(1, 3))
+        pipeline.expect_nothing_early()
+        pipeline.write(6 * steps)
+        pipeline.stop()
+        pipeline.expect_answer()
+
+
+SINK_CHECKS: tuple[Callable[[SinkRig], None], ...] = (
+    shows_rows_when_promised,
+    survives_crashes_before_the_commit_point,
+    survives_crashes_around_commits_while_rescaling,
+    commits_once_however_often_asked,
+    ignores_a_process_that_wakes_late,
+    never_passes_over_a_lost_ticket,
+    starts_over_with_low_numbers,
+    shares_its_destination,
+    survives_a_random_schedule,
+)
