@@ -9,7 +9,7 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from tailrace.dataflow.schemas import joined
-from tailrace.dataflow.times import BEGINNING
+from tailrace.dataflow.times import BEGINNING, END
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Rows
 
 CREDIT_BYTES = 4 << 20
@@ -38,6 +38,10 @@ def credit_cost(batch: pa.RecordBatch) -> int:
     return int(batch.nbytes) + _BATCH_OVERHEAD_BYTES
 
 
+def _cannot_wait(item: Item) -> bool:
+    return isinstance(item, Barrier) or (isinstance(item, Watermark) and item.time_us == END)
+
+
 @dataclass
 class _Queue:
     port: int
@@ -55,6 +59,7 @@ class Inbox:
         self._watermark_us = BEGINNING
         self._changed = threading.Condition()
         self._cancelled = False
+        self._is_pressing = threading.Event()
 
     def put(self, sender: int, item: Item) -> None:
         """Wait for credit, which watermarks and barriers do not need."""
@@ -63,13 +68,20 @@ class Inbox:
         with self._changed:
             # An empty queue admits a batch of any size.
             while cost and queue.used_bytes and queue.used_bytes + cost > CREDIT_BYTES:
+                self._is_pressing.set()
                 self._wait()
             newest = queue.items[-1][0] if queue.items else None
             if isinstance(item, Watermark) and isinstance(newest, Watermark):
                 queue.items.pop()
             queue.items.append((item, cost))
             queue.used_bytes += cost
+            if queue.used_bytes > CREDIT_BYTES // 2 or _cannot_wait(item):
+                self._is_pressing.set()
             self._changed.notify_all()
+
+    def linger(self, seconds: float) -> None:
+        """Let items gather, until there are many rows, a barrier or the end of time."""
+        self._is_pressing.wait(seconds)
 
     def take(self, timeout: float | None = None) -> list[Rows | Watermark | Barrier]:
         """Wait for, in this order and each if there are any: rows, a watermark, a barrier.
@@ -86,12 +98,15 @@ class Inbox:
                     break
             if self._cancelled:
                 raise CancelledError
+            if not any(queue.items for queue in self._queues):
+                self._is_pressing.clear()
             self._changed.notify_all()
         return [*(Rows(joined(parts), port=port) for port, parts in batches.items()), *signals]
 
     def cancel(self) -> None:
         with self._changed:
             self._cancelled = True
+            self._is_pressing.set()
             self._changed.notify_all()
 
     def _wait(self, timeout: float | None = None) -> bool:

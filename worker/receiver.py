@@ -8,17 +8,22 @@ from tailrace.worker.inbox import Barrier, Inbox, Watermark
 
 _SHORTEST_HOLD_SECONDS = 0.005
 _RECENT_STEPS = 3
+# Small steps make short kernel calls, between which threads lose time in handing over the GIL.
+_LINGER_SECONDS = 0.1
 
 
 def receive(inbox: Inbox, chain: Chain, is_awaited: bool) -> None:
-    """Unless results are awaited, operators hold rows until they have many, or until a barrier.
+    """Unless results are awaited, rows gather in the inbox and in operators until a barrier.
 
-    If they are, rows wait as long as a step takes, so that dear steps are fewer and larger. That is
-    the quickest recent step, since one that did some merging says nothing of the next.
+    They go on sooner if they are many. Awaited rows wait as long as a step takes, so that dear
+    steps are fewer and larger. That is the quickest recent step, since one that did some merging
+    says nothing of the next.
     """
     flush_at: float | None = None
     costs = deque([0.0], _RECENT_STEPS)
     while True:
+        if not is_awaited:
+            inbox.linger(_LINGER_SECONDS)
         for item in inbox.take(flush_at and max(flush_at - time.monotonic(), 0)):
             if isinstance(item, Watermark):
                 chain.advance(item.time_us)
