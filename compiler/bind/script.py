@@ -51,6 +51,7 @@ class _Table:
         for side in self.options.sides:
             try:
                 if side == "sink":
+                    self.options.engine_settings()
                     self.options.sink(schema)
                 elif len(schema):
                     self.read(self.definition.name.at)

@@ -8,6 +8,7 @@ from tailrace.compiler.rules.fuse_projects import fuse_projects
 from tailrace.compiler.rules.lift_python_calls import lift_python_calls
 from tailrace.compiler.rules.name_state import name_state
 from tailrace.compiler.rules.prune_columns import prune_columns
+from tailrace.compiler.rules.reject_whole_rows import reject_whole_rows
 from tailrace.compiler.rules.remember_volatile import remember_volatile
 from tailrace.compiler.rules.share_panes import share_panes
 from tailrace.compiler.rules.split_distinct import split_distinct
@@ -17,6 +18,7 @@ from tailrace.compiler.rules.split_updating_distinct import split_updating_disti
 # none. Other state holds just the columns that are used, so it is named when it is lowered.
 RULES = (
     share_panes,
+    reject_whole_rows,
     split_distinct,
     split_updating_distinct,
     name_state,

@@ -87,6 +87,22 @@ def test_a_late_row_counts_in_no_window_of_any_grouping_set(tmp_path):
     assert [each["reason"] for each in engine.rejects] == ["late"]
 
 
+@pytest.mark.parametrize("is_later_run", [False, True])
+def test_a_late_row_counts_in_no_window_behind_an_unnest(is_later_run, tmp_path):
+    query = """SELECT epoch(window_start) AS since, sum(n) AS n
+    FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '20' SECOND))
+    CROSS JOIN UNNEST([1, length(k)]) AS u (n) GROUP BY window_start, window_end"""
+    engine = Engine(plan_of(query, delay=100 * is_later_run), tmp_path)
+    feed(engine, 25)
+    if is_later_run:
+        engine.end()
+        engine.restart(2)
+    feed(engine, 35 if is_later_run else 19)
+    engine.end()
+    assert answer(engine) == [(10, 2), (20, 2)]
+    assert [each["reason"] for each in engine.rejects] == ["late"]
+
+
 def test_a_later_run_emits_no_session_that_overlaps_an_earlier_one(tmp_path):
     engine = Engine(plan_of(SESSIONS, delay=30), tmp_path, 2)
     feed(engine, 0, 5)

@@ -1,0 +1,42 @@
+"""Judge lateness before a row is copied into its windows, so that a late one counts in none.
+
+AssignWindows -> UNNEST, lookups, ... -> RejectLate by window end
+    becomes    RejectLate by window -> AssignWindows -> UNNEST, lookups, ...
+"""
+
+from collections.abc import Sequence
+
+from tailrace.compiler.relations import Project, Relation, Unnest, transform
+from tailrace.compiler.relations.joins import Join, Lookup
+from tailrace.compiler.relations.windows import AssignWindows, RejectLate
+from tailrace.compiler.scalars import Column
+
+
+def reject_whole_rows(sinks: Sequence[Relation]) -> list[Relation]:
+    return transform(sinks, lambda each, _: _moved(each) if isinstance(each, RejectLate) else each)
+
+
+def _moved(guard: RejectLate) -> Relation:
+    steps: list[Relation] = []
+    rows, time = guard.input, guard.windowing.time
+    while earlier := _before(rows, time):
+        steps.append(rows)
+        rows, time = rows.input, earlier
+    if not isinstance(rows, AssignWindows):
+        return guard
+    windowing = rows.windowing
+    awaits_the_end = (time, guard.windowing.lag_us) == (windowing.end, windowing.lag_us - 1)
+    if not (awaits_the_end and guard.windowing.window.size_us == 1):
+        return guard
+    rows = rows.over(RejectLate((rows.input,), windowing))
+    for step in reversed(steps):
+        rows = step.over(rows)
+    return rows
+
+
+def _before(step: Relation, column: Column) -> Column | None:
+    """What the column is called before a step that takes each row by itself."""
+    if isinstance(step, Project):
+        return step.outputs[column].column
+    is_lookup = isinstance(step, Join) and isinstance(step.timing, Lookup)
+    return column if is_lookup or isinstance(step, Unnest) else None
