@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
+from tailrace.dataflow.times import END
 from tailrace.worker.inbox import CREDIT_BYTES, Barrier, CancelledError, Inbox, Watermark
 
 
@@ -15,6 +16,19 @@ OVERSIZED = pa.record_batch({"v": pa.arange(0, CREDIT_BYTES // 4)})
 
 def taken(inbox):
     return [getattr(item, "batch", item) for item in inbox.take()]
+
+
+@pytest.mark.parametrize("item", [Barrier(1), Watermark(END), OVERSIZED])
+def test_a_receiver_lingers_only_until_something_cannot_wait(item):
+    inbox = Inbox()
+    with ThreadPoolExecutor() as threads:
+        inbox.put(0, rows(1))
+        lingering = threads.submit(inbox.linger, 3600)
+        with pytest.raises(TimeoutError):
+            lingering.result(0.02)
+        threads.submit(inbox.put, 0, item)
+        lingering.result()
+        inbox.cancel()
 
 
 def test_each_port_gets_its_own_rows():
