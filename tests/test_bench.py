@@ -65,6 +65,7 @@ def test_the_benchmark_checks_and_times_a_query(tmp_path):
     assert re.search(r"q5_count +\| +-?\d", finished.stdout)
 
 
+@pytest.mark.soak
 def test_the_cluster_benchmark_reports_pauses_and_idle_cost():
     sizes = ["--state-mb=1", "--repeats=1", "--idle-pipelines=2", "--idle-seconds=0.1"]
     finished = run_script("cluster.py", *sizes)

@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from support.cluster import TOKEN, Cluster
+from support.soak import in_soak
 from support.workspace import open_workspace
 
 TICKS = """
@@ -122,6 +123,7 @@ def test_commands_need_no_body_and_a_patch_keeps_what_it_leaves_out(http):
         assert "Scheduling" in problem(refused, 409)["message"]
 
 
+@pytest.mark.parametrize("shared", ["sqlite", in_soak("postgresql")], indirect=True)
 def test_no_request_gives_a_server_error(shared, http, tmp_path):
     shared.add_workers(4)
     shared.submit(TICKS)

@@ -5,10 +5,11 @@ import signal
 import pytest
 
 from support.events import MixedJob
+from support.soak import in_soak
 from support.workspace import wait_until
 
 
-@pytest.mark.parametrize("setting", ["fleet on S3", "processes on PostgreSQL"])
+@pytest.mark.parametrize("setting", ["fleet on S3", in_soak("processes on PostgreSQL")])
 def test_the_sink_holds_the_batch_answer_after_every_command_and_fault(
     cluster, workspace, setting, request, monkeypatch
 ):

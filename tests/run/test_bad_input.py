@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from support.events import at, copied, copy_job, count_job, counted, events, sink, source
+from support.soak import in_soak
 
 
 def test_a_mistake_in_sql_exits_2_with_its_position_and_a_suggestion(workspace):
@@ -142,7 +143,9 @@ def flip_a_bit(path):
 
 
 @pytest.mark.parametrize("folder", ["manifests", "state"])
-@pytest.mark.parametrize("damage", [flip_a_bit, os.remove, lambda path: os.truncate(path, 0)])
+@pytest.mark.parametrize(
+    "damage", [flip_a_bit, os.remove, in_soak(lambda path: os.truncate(path, 0))]
+)
 def test_a_damaged_checkpoint_fails_by_name_and_changes_nothing(workspace, folder, damage):
     workspace.write_rows("in/a.json", events("a@1", "a@11"))
     workspace.write("job.sql", count_job())

@@ -8,10 +8,11 @@ import pytest
 from support import crash_at
 from support.crash_at import run_until_crash
 from support.events import MixedJob, copied, copy_job, count_job, counted, events
+from support.soak import half_in_soak, in_soak
 from support.workspace import is_alive, wait_until
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, in_soak(1), in_soak(2)])
 def test_killing_the_whole_group_at_seeded_moments(workspace, seed):
     job = MixedJob(workspace, seed, row_count=18_000, rate=3_000)
     generator = random.Random(seed)
@@ -27,7 +28,7 @@ def test_killing_the_whole_group_at_seeded_moments(workspace, seed):
     job.check_complete()
 
 
-@pytest.mark.parametrize("step", crash_at.STEPS)
+@pytest.mark.parametrize("step", half_in_soak(crash_at.STEPS))
 def test_crashing_at_each_step_of_the_protocol(workspace, step):
     job = MixedJob(workspace, seed=7, row_count=6_000, rate=4_000)
     # First leave a checkpoint that is complete but not committed, so recovery has steps too.
@@ -68,7 +69,7 @@ def test_a_crash_while_overwriting_does_not_keep_both_outputs(workspace):
     assert copied(workspace) == [1]
 
 
-@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("victim", [0, in_soak(1)])
 def test_killing_one_worker(workspace, victim):
     job = MixedJob(workspace, seed=victim, row_count=9_000, rate=3_000)
     process = workspace.start("--parallelism", 3, "--workers", 2)

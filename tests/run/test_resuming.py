@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from support.events import copied, copy_job, count_job, counted, events, sink, source, windowed
+from support.soak import in_soak
 
 
 @pytest.fixture
@@ -74,8 +75,15 @@ def test_checkpoints_cannot_move_without_a_fresh_start(finished_copy):
     assert "--fresh" in finished_copy.run("--checkpoint-url", "elsewhere", expect=1).stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("flags", [[], ["--workers", 2]])
+@pytest.mark.parametrize(
+    ("number", "flags"),
+    [
+        (signal.SIGINT, ["--workers", 2]),
+        (signal.SIGTERM, []),
+        in_soak(signal.SIGINT, []),
+        in_soak(signal.SIGTERM, ["--workers", 2]),
+    ],
+)
 def test_a_stop_closes_no_window(workspace, number, flags):
     workspace.write_rows("in/a.json", events("a@1"))
     workspace.write("job.sql", count_job("watch = '${watch}'"))
