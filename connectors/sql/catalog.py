@@ -1,0 +1,127 @@
+"""What a database says about a table, in the same terms for every dialect."""
+
+import enum
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from tailrace.connectors import OptionError, TailraceError
+from tailrace.connectors.formats.columns import locate
+from tailrace.connectors.formats.layout import FormatError
+
+_PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+@dataclass(frozen=True)
+class TableName:
+    schema: str | None
+    name: str
+
+    @classmethod
+    def parse(cls, written: str, option: str) -> Self:
+        found = re.fullmatch(rf"(?:({_PART})\.)?({_PART})", written)
+        if not found:
+            raise OptionError(
+                option, "Write a name or schema.name, with double quotes around one that has a dot."
+            )
+        return cls(found[1] and _unquoted(found[1]), _unquoted(found[2]))
+
+    @property
+    def sql(self) -> str:
+        return ".".join(quote(part) for part in (self.schema, self.name) if part)
+
+    def __str__(self) -> str:
+        return ".".join(part for part in (self.schema, self.name) if part)
+
+
+def _unquoted(part: str) -> str:
+    return part[1:-1].replace('""', '"') if part.startswith('"') else part
+
+
+class Family(enum.Enum):
+    BOOLEAN = enum.auto()
+    INTEGER = enum.auto()
+    DECIMAL = enum.auto()
+    FLOAT = enum.auto()
+    TEXT = enum.auto()
+    BYTES = enum.auto()
+    DATE = enum.auto()
+    TIME = enum.auto()
+    TIMESTAMP = enum.auto()
+    INTERVAL = enum.auto()
+    JSON = enum.auto()
+    ARRAY = enum.auto()
+    PARSED = enum.auto()
+    """A type that only the database can read from text, such as uuid or an enum."""
+    NUMBER = enum.auto()
+    """SQLite's: a 64-bit integer or a float."""
+    NUMBER_IF_POSSIBLE = enum.auto()
+    """SQLite's: anything, but text that looks like a number is turned into one."""
+    ANY = enum.auto()
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    sql: str
+    family: Family
+    inferred: pa.DataType
+    size: int | None = None
+    """Bits of an integer or a float, characters of text, or digits of a decimal."""
+    scale: int | None = None
+    """Digits after the point, of a decimal or of seconds."""
+    item: "ColumnType | None" = None
+    base: str = ""
+    """The type without its limits or its domain."""
+    holds_nul: bool = False
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: ColumnType
+    refuses_null: bool = False
+    has_default: bool = False
+    is_generated: bool = False
+    denied_sequence: str | None = None
+    """The sequence behind its default, if we may not use it."""
+
+    @property
+    def sql(self) -> str:
+        return quote(self.name)
+
+
+@dataclass(frozen=True)
+class Relation:
+    name: TableName
+    columns: Sequence[Column]
+    unique_keys: Sequence[Sequence[str]]
+    """Those that an upsert can name, the primary key first."""
+    is_plain: bool = True
+    """False if rules, policies or a view's definition stand between a statement and the rows."""
+    has_heirs: bool = False
+    """Whether it shows rows of other tables, which its keys do not cover."""
+
+    def column(self, name: str) -> Column:
+        try:
+            return self.columns[locate(name, [column.name for column in self.columns])]
+        except FormatError as error:
+            raise TailraceError(f"Cannot use the database's table {self.name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A column of ours, and the database's column for it."""
+
+    field: pa.Field
+    column: Column
+
+
+def bind(schema: pa.Schema, relation: Relation) -> list[Binding]:
+    return [Binding(field, relation.column(field.name)) for field in schema]

@@ -1,0 +1,201 @@
+"""One connection to a database: its transactions, its errors, and what each dialect supplies."""
+
+import contextlib
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors.sql.catalog import Binding, Column, Relation, TableName
+
+T = TypeVar("T")
+Row = Sequence[Any]
+
+LOCK_WAIT_SECONDS = 30
+_RETRY_SECONDS = 5.0
+_FIRST_PAUSE_SECONDS = 0.05
+
+
+class RefusedError(TailraceError):
+    """The database will not take some row."""
+
+
+class RolledBackError(Exception):
+    """The database answered one row by ending the whole transaction."""
+
+    def __init__(self, row: int, reason: str) -> None:
+        self.row, self.reason = row, reason
+
+
+@dataclass(frozen=True)
+class Change:
+    """Inserts rows, or with a key upserts or deletes them."""
+
+    relation: Relation
+    bindings: Sequence[Binding]
+    key: Sequence[Column] = ()
+    deletes: bool = False
+
+    @property
+    def insert_sql(self) -> str:
+        names = ", ".join(each.column.sql for each in self.bindings)
+        return f"INSERT INTO {self.relation.name.sql} ({names})"
+
+    @property
+    def conflict_sql(self) -> str:
+        if not self.key:
+            return ""
+        others = [each.column.sql for each in self.bindings if each.column not in self.key]
+        updates = ", ".join(f"{name} = excluded.{name}" for name in others)
+        action = f"UPDATE SET {updates}" if others else "NOTHING"
+        return f"ON CONFLICT ({', '.join(column.sql for column in self.key)}) DO {action}"
+
+
+class Loader(ABC):
+    """Makes a change with rows that have its columns, inside a transaction."""
+
+    def __init__(self, change: Change, driver: Any) -> None:
+        self.change = change
+        self.driver = driver
+
+    @abstractmethod
+    def load(self, rows: pa.RecordBatch) -> None:
+        """All the rows, or an error that spoils the transaction."""
+
+    @abstractmethod
+    def sift(self, rows: pa.RecordBatch) -> dict[int, str]:
+        """All the rows that the database takes. Gives the others' numbers, each with a reason."""
+
+
+class Database(ABC):
+    """Building one does no I/O. Methods that run SQL belong inside a transaction."""
+
+    address: str
+    """For messages, so without any secret."""
+    is_first_start = False
+    """If so, a server that has never answered is taken for a mistake and not for an outage."""
+
+    def __init__(self) -> None:
+        self._connection: sa.Connection | None = None
+        self._has_connected = False
+
+    @property
+    def connection(self) -> sa.Connection:
+        assert self._connection is not None
+        return self._connection
+
+    @property
+    def driver(self) -> Any:
+        """The client library's own connection, for what SQLAlchemy would do row by row."""
+        return self.connection.connection.driver_connection
+
+    def run(self, purpose: str, work: Callable[[], T], *, writes: bool = False) -> T:
+        """In a transaction, which is repeated for a while after a deadlock or a lost connection."""
+        deadline, pause = None, _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                with self.transaction(purpose, writes=writes):
+                    return work()
+            except RetryableError:
+                deadline = deadline or time.monotonic() + _RETRY_SECONDS
+                if not self._has_connected or time.monotonic() > deadline:
+                    raise
+            time.sleep(pause * random.uniform(1, 2))
+            pause = min(2 * pause, 0.5)
+
+    @contextlib.contextmanager
+    def transaction(self, purpose: str, *, writes: bool = False) -> Iterator[None]:
+        """One that does not write sees a single moment."""
+        try:
+            if self._connection is None:
+                self._connection = self._connect(writes)
+                self._has_connected = True
+            self.connection.begin()
+            self._begin(writes)
+            yield
+            self.connection.commit()
+        except BaseException as error:
+            self.close()
+            cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+            if not isinstance(cause, self._engine.dialect.loaded_dbapi.Error):
+                raise
+            kind, reason = self._judge(cause)
+            raise kind(f"Cannot {purpose} in {self.address}: {reason}") from None
+
+    def close(self) -> None:
+        """Drop the connection, and so any open transaction, without a word to the server."""
+        if self._connection is not None:
+            connection, self._connection = self._connection, None
+            connection.invalidate()
+            connection.close()
+
+    def existing(self, name: TableName) -> Relation:
+        if relation := self.describe(name):
+            return relation
+        raise TailraceError(f"There is no table {name} in {self.address}.")
+
+    @cached_property
+    def _engine(self) -> sa.Engine:
+        return self._create_engine()
+
+    @abstractmethod
+    def _create_engine(self) -> sa.Engine: ...
+
+    @abstractmethod
+    def _connect(self, writes: bool) -> sa.Connection: ...
+
+    @abstractmethod
+    def _begin(self, writes: bool) -> None: ...
+
+    @abstractmethod
+    def _judge(self, error: Any) -> tuple[type[TailraceError], str]:
+        """What a driver's error means for the pipeline, and its reason."""
+
+    @abstractmethod
+    def describe(self, name: TableName) -> Relation | None: ...
+
+    def wait_to_create(self) -> None:
+        """Keep other writers from creating tables until this transaction ends."""
+
+    @abstractmethod
+    def type_for(self, kind: pa.DataType) -> str:
+        """For a new column that must hold every value of this type."""
+
+    @abstractmethod
+    def loader(self, change: Change) -> Loader: ...
+
+    def infer_schema(self, relation: Relation) -> pa.Schema:
+        return pa.schema((column.name, column.type.inferred) for column in relation.columns)
+
+    @abstractmethod
+    def has_no_nulls(self, relation: Relation, column: Column) -> bool: ...
+
+    @abstractmethod
+    def placeholder(self, number: int) -> str:
+        """For a statement's parameters, which come in order from 1."""
+
+    @abstractmethod
+    def selected(self, column: Column, kind: pa.DataType) -> str:
+        """SQL for a column of the table `t`, in a form that can be decoded as `kind`."""
+
+    @abstractmethod
+    def select(self, sql: str, parameters: Row = ()) -> list[Row]: ...
+
+    @abstractmethod
+    def select_key(self, sql: str, parameters: Row) -> Row | None:
+        """One row, whose values are equal to the stored ones when they come back as parameters."""
+
+    @abstractmethod
+    def stream(self, sql: str, page_rows: Callable[[], int]) -> Generator[list[Row], None, None]:
+        """As `select`, a page at a time."""
+
+    @abstractmethod
+    def matching(self, key: Sequence[Binding], keys: pa.RecordBatch) -> tuple[str, Row]:
+        """A condition that holds for at least the rows of `t` with these keys, and its values."""

@@ -1,0 +1,60 @@
+"""The WITH options of a table in a database."""
+
+from datetime import timedelta
+from typing import Literal
+
+from pydantic import AliasChoices, Field, SecretStr
+
+from tailrace.connectors import Duration, Options, Size
+
+TABLE_OPTION = ("table", "table-name", "table_name")
+
+
+class SqlOptions(Options):
+    url: str = Field(description="'postgresql://USER:PASSWORD@HOST/NAME' or 'sqlite:///PATH'.")
+    table: str = Field(
+        validation_alias=AliasChoices(*TABLE_OPTION),
+        description="A name or schema.name. Put a part in double quotes if it holds a dot.",
+    )
+    username: str | None = Field(None, description="Replaces the URL's user.")
+    password: SecretStr | None = Field(None, description="Replaces the URL's password.")
+
+
+class SqlSinkOptions(SqlOptions):
+    marker_table: str | None = Field(
+        None,
+        description="Where commits are recorded. By default tailrace_commits, in the table's "
+        "schema.",
+    )
+
+
+class SqlSourceOptions(SqlOptions):
+    split_rows: int = Field(
+        250_000, gt=0, description="How many rows of a table with a key make one split."
+    )
+    timestamp_format: Literal["unix_seconds", "unix_millis", "unix_micros"] | None = Field(
+        None, description="The unit of numbers in a column that is declared TIMESTAMP."
+    )
+    cache_ttl: Duration = Field(
+        timedelta(seconds=10),
+        validation_alias=AliasChoices(
+            "lookup.cache.ttl", "lookup.partial-cache.expire-after-write"
+        ),
+        description="How long a lookup's answer is used. '0s' turns the cache off.",
+    )
+    cache_rows: int = Field(
+        1_000_000,
+        ge=0,
+        validation_alias=AliasChoices("lookup.cache.max-rows", "lookup.partial-cache.max-rows"),
+        description="The most rows and missing keys in each task's cache.",
+    )
+    cache_bytes: Size = Field(
+        64 << 20, alias="lookup.cache.max_bytes", description="The most that each cache holds."
+    )
+    caches_misses: bool = Field(
+        True,
+        validation_alias=AliasChoices(
+            "lookup.cache.caching-missing-key", "lookup.partial-cache.cache-missing-key"
+        ),
+        description="'false': a key that has no row is asked for again each time.",
+    )

@@ -1,0 +1,143 @@
+"""PostgreSQL's tables and types.
+
+SQLAlchemy's reflection will not do: it knows nothing of triggers, rules, policies or privileges,
+and warns of each extension's type.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tailrace.connectors.sql.catalog import Column, ColumnType, Family, Relation, TableName
+from tailrace.connectors.sql.database import Row
+
+Select = Callable[[str, Row], list[Row]]
+
+_RELATION = """
+    SELECT c.oid::int8, n.nspname::text, c.relname::text,
+        c.relkind IN ('r', 'p') AND NOT c.relhasrules AND NOT c.relrowsecurity,
+        c.relkind = 'r' AND c.relhassubclass,
+        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & 7 = 7)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.oid = to_regclass($1) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
+"""
+_COLUMNS = """
+    SELECT attname::text, atttypid::int8, atttypmod, attnotnull,
+        atthasdef OR attidentity <> '' OR typdefault IS NOT NULL,
+        attgenerated <> '' OR attidentity = 'a',
+        CASE WHEN attidentity = '' AND NOT has_sequence_privilege(serial, 'USAGE, UPDATE')
+            THEN serial END
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid,
+        LATERAL (
+            SELECT min(objid::regclass::text) AS serial FROM pg_depend
+            JOIN pg_sequence ON seqrelid = objid AND classid = 'pg_class'::regclass
+            WHERE refobjid = attrelid AND refobjsubid = attnum
+        ) owned
+    WHERE attrelid = $1::int8 AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+_UNIQUE_KEYS = """
+    SELECT array_agg(attname::text ORDER BY place)
+    FROM pg_index, unnest(indkey::int2[]) WITH ORDINALITY listed(number, place), pg_attribute
+    WHERE indrelid = $1::int8 AND attrelid = indrelid AND attnum = number AND place <= indnkeyatts
+        AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL
+    GROUP BY indexrelid, indisprimary ORDER BY indisprimary DESC, indexrelid
+"""
+_TYPE = """
+    SELECT format_type(oid, $2::int4), format_type(oid, -1), typname::text, typcategory::text,
+        typbasetype::int8, typtypmod, typelem::int8
+    FROM pg_type WHERE oid = $1::int8
+"""
+
+_SIMPLE = {
+    "bool": (Family.BOOLEAN, pa.bool_(), None),
+    "int2": (Family.INTEGER, pa.int16(), 16),
+    "int4": (Family.INTEGER, pa.int32(), 32),
+    "int8": (Family.INTEGER, pa.int64(), 64),
+    "float4": (Family.FLOAT, pa.float32(), 32),
+    "float8": (Family.FLOAT, pa.float64(), 64),
+    "bytea": (Family.BYTES, pa.binary(), None),
+    "date": (Family.DATE, pa.date32(), None),
+    "json": (Family.JSON, pa.string(), None),
+    "jsonb": (Family.JSON, pa.string(), None),
+}
+_WITH_SECONDS = {
+    "time": (Family.TIME, pa.time64("us")),
+    "timetz": (Family.TIME, pa.string()),
+    "timestamp": (Family.TIMESTAMP, pa.timestamp("us")),
+    "timestamptz": (Family.TIMESTAMP, pa.timestamp("us", "UTC")),
+    "interval": (Family.INTERVAL, pa.month_day_nano_interval()),
+}
+_CREATED = {
+    pa.bool_(): "boolean",
+    **dict.fromkeys((pa.int8(), pa.uint8(), pa.int16()), "smallint"),
+    **dict.fromkeys((pa.uint16(), pa.int32()), "integer"),
+    **dict.fromkeys((pa.uint32(), pa.int64()), "bigint"),
+    pa.uint64(): "numeric(20, 0)",
+    pa.float32(): "real",
+    pa.float64(): "double precision",
+    pa.string(): "text",
+    pa.binary(): "bytea",
+    pa.date32(): "date",
+    **{kind: name for name, (_, kind) in _WITH_SECONDS.items() if name != "timetz"},
+}
+_HEADER_BYTES = 4  # A length or a precision is stored with this added.
+_INTERVAL_SECONDS = 1 << 28  # In an interval's modifier, unless it stops at a larger field.
+
+
+def describe(select: Select, name: TableName) -> Relation | None:
+    for oid, schema, table, is_plain, has_heirs, has_row_trigger in select(_RELATION, [name.sql]):
+        rows = select(_COLUMNS, [oid])
+        types = {pair: _column_type(select, *pair) for pair in {tuple(row[1:3]) for row in rows}}
+        columns = [
+            # A trigger that runs before an insert may fill any column.
+            Column(column, types[kind, modifier], not_null and not has_row_trigger, *rest)
+            for column, kind, modifier, not_null, *rest in rows
+        ]
+        keys = [key for (key,) in select(_UNIQUE_KEYS, [oid])]
+        return Relation(TableName(schema, table), columns, keys, is_plain, has_heirs)
+    return None
+
+
+def _column_type(select: Select, oid: int, modifier: int) -> ColumnType:
+    [(sql, base, name, category, domain_of, own_modifier, item_oid)] = select(
+        _TYPE, [oid, modifier]
+    )
+    if domain_of:
+        return replace(_column_type(select, domain_of, own_modifier), sql=sql)
+    parsed = ColumnType(sql, Family.PARSED, pa.string(), base=base)
+    if name in _SIMPLE:
+        family, inferred, size = _SIMPLE[name]
+        return replace(parsed, family=family, inferred=inferred, size=size)
+    if name in _WITH_SECONDS:
+        family, inferred = _WITH_SECONDS[name]
+        if name == "interval" and modifier >= 0 and not modifier & _INTERVAL_SECONDS:
+            family = Family.PARSED
+        return replace(parsed, family=family, inferred=inferred, scale=min(modifier & 0xFFFF, 6))
+    if name == "numeric":
+        return _numeric(replace(parsed, family=Family.DECIMAL), modifier)
+    if category == "S":
+        length = modifier - _HEADER_BYTES if modifier >= 0 else None
+        return replace(parsed, family=Family.TEXT, size=length)
+    if category == "A":
+        item = _column_type(select, item_oid, modifier)
+        return replace(parsed, family=Family.ARRAY, inferred=pa.list_(item.inferred), item=item)
+    return parsed
+
+
+def _numeric(unlimited: ColumnType, modifier: int) -> ColumnType:
+    if modifier < 0:
+        return replace(unlimited, inferred=pa.decimal128(38, 9))
+    digits, low_bits = divmod(modifier - _HEADER_BYTES, 1 << 16)
+    scale = ((low_bits & 0x7FF) ^ 0x400) - 0x400  # Eleven bits, with a sign.
+    fits = 0 <= scale <= digits <= 38
+    inferred = pa.decimal128(digits, scale) if fits else pa.decimal128(38, min(max(scale, 0), 18))
+    return replace(unlimited, inferred=inferred, size=digits, scale=scale)
+
+
+def type_for(kind: pa.DataType) -> str:
+    if pa.types.is_decimal(kind):
+        return f"numeric({kind.precision}, {kind.scale})"
+    if pa.types.is_list(kind) and not pa.types.is_nested(kind.value_type):
+        return f"{type_for(kind.value_type)}[]"
+    return _CREATED.get(kind, "jsonb")

@@ -1,0 +1,100 @@
+"""A snapshot of a table or view, and lookups in one."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import pyarrow as pa
+
+from tailrace.connectors import Lookup, Reader, Source, Split, Table
+from tailrace.connectors.formats.faults import INFERRED
+from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.sql.cache import CachedLookup
+from tailrace.connectors.sql.catalog import Relation, TableName, bind
+from tailrace.connectors.sql.copied import CopyPosition, CopyReader
+from tailrace.connectors.sql.decoding import PageSize
+from tailrace.connectors.sql.dialects import database_of
+from tailrace.connectors.sql.lookup import SqlLookup
+from tailrace.connectors.sql.options import TABLE_OPTION, SqlSourceOptions
+from tailrace.connectors.sql.ranges import KeyedTable, KeyRange, RangeReader
+
+_WHOLE_TABLE = "whole"
+
+
+class SqlSource(Source[SqlSourceOptions]):
+    options_model = SqlSourceOptions
+    identity_options = TABLE_OPTION
+    bounded = True
+    supports_lookup = True
+
+    def __init__(self, options: SqlSourceOptions, table: Table) -> None:
+        super().__init__(options, table)
+        self._database = database_of(options, table)
+        self._name = TableName.parse(options.table, "table")
+        self._purpose = f"read the table {self._name}"
+        self._spelling = Spelling(options.timestamp_format)
+        self._page_size = PageSize()
+
+    def infer_schema(self) -> pa.Schema:
+        self._database.is_first_start = True
+        relation = self._relation
+        schema = self._database.run(self._purpose, lambda: self._database.infer_schema(relation))
+        for place, column in enumerate(relation.columns):
+            field, stored = schema.field(place), column.type
+            is_decimal = pa.types.is_decimal(field.type)
+            if not stored.sql or (is_decimal and field.type.scale != stored.scale):
+                schema = schema.set(place, field.with_metadata({INFERRED: b""}))
+        return schema
+
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        if known and known[0].id == _WHOLE_TABLE:
+            return []
+        self._database.is_first_start = known is None
+        relation = self._relation
+        bind(self.table.schema, relation)
+        return self._database.run(self._purpose, lambda: self._new_splits(relation, known or []))
+
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        database, schema = self._database, self._schema_of(columns)
+        if split.id == _WHOLE_TABLE:
+            return CopyReader(
+                database, self._name, split.position, schema, self._spelling, self.runtime
+            )
+        rest = KeyRange.of(split.position)
+        table = KeyedTable(database, self._relation, rest.key)
+        return RangeReader(table, rest, schema, self._spelling, self._page_size)
+
+    def acknowledge(self, splits: Sequence[Split]) -> None:
+        if splits[0].id == _WHOLE_TABLE and splits[0].finished:
+            CopyPosition.of(splits[0].position).delete_copy(self.runtime.folder)
+
+    def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
+        schema = self._schema_of(columns)
+        lookup = SqlLookup(self._database, self._relation, key_columns, schema, self._spelling)
+        return CachedLookup(lookup, key_columns, schema, self.options)
+
+    def close(self) -> None:
+        self._database.close()
+
+    @cached_property
+    def _relation(self) -> Relation:
+        return self._database.run(self._purpose, lambda: self._database.existing(self._name))
+
+    def _schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        return pa.schema([self.table.schema.field(name) for name in columns])
+
+    def _new_splits(self, relation: Relation, known: Sequence[Split]) -> list[Split]:
+        if known:
+            last = KeyRange.of(max(known, key=lambda split: int(split.id)).position)
+            key, after = last.key, last.until
+        elif found := self._key_of(relation):
+            key, after = found, None
+        else:
+            return [Split(_WHOLE_TABLE, CopyPosition().to_bytes())]
+        ranges = KeyedTable(self._database, relation, key).ranges(after, self.options.split_rows)
+        return [Split(str(n), each.to_position()) for n, each in enumerate(ranges, len(known))]
+
+    def _key_of(self, relation: Relation) -> Sequence[str] | None:
+        for key in () if relation.has_heirs else relation.unique_keys:
+            if all(self._database.has_no_nulls(relation, relation.column(name)) for name in key):
+                return key
+        return None

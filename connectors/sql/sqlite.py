@@ -1,0 +1,207 @@
+"""SQLite, through the standard library."""
+
+import contextlib
+import itertools
+import re
+import sqlite3
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from tailrace.connectors import RetryableError, TailraceError, make_folder, naming_errors
+from tailrace.connectors.sql.catalog import Binding, Column, ColumnType, Family, Relation, TableName
+from tailrace.connectors.sql.database import (
+    LOCK_WAIT_SECONDS,
+    Change,
+    Database,
+    Loader,
+    RefusedError,
+    Row,
+)
+from tailrace.connectors.sql.fitting import is_beyond_sqlite
+from tailrace.connectors.sql.sqlite_loader import SqliteLoader, is_refusal, parameters_of
+
+# A declared type is of the first family whose pattern it holds, which is SQLite's own rule.
+_FAMILIES = (
+    ("INT", Family.INTEGER),
+    ("CHAR|CLOB|TEXT", Family.TEXT),
+    ("BLOB|^$|^ANY$", Family.ANY),
+    ("REAL|FLOA|DOUB", Family.FLOAT),
+    ("DEC|NUM|BOOL", Family.NUMBER),
+    ("", Family.NUMBER_IF_POSSIBLE),
+)
+_INFERRED = (
+    ("INT", pa.int64()),
+    ("REAL|FLOA|DOUB|DEC|NUM", pa.float64()),
+    ("BLOB", pa.binary()),
+    ("BOOL", pa.bool_()),
+    ("DATETIME|TIMESTAMP", pa.timestamp("us")),
+    ("DATE", pa.date32()),
+    ("TIME", pa.time64("us")),
+    ("", pa.string()),
+)
+_SAMPLED_ROWS = 10_000
+
+
+class Sqlite(Database):
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = Path(path)
+        self.address = f"the SQLite file {path}"
+
+    def _create_engine(self) -> sa.Engine:
+        return sa.create_engine(
+            sa.URL.create("sqlite", database=str(self._path)),
+            poolclass=sa.NullPool,
+            connect_args={
+                "timeout": LOCK_WAIT_SECONDS,
+                "isolation_level": None,  # The library begins no transaction by itself.
+                "check_same_thread": False,
+            },
+        )
+
+    def _connect(self, writes: bool) -> sa.Connection:
+        with naming_errors("open", str(self._path)):
+            if writes:
+                make_folder(self._path.parent)
+            else:
+                self._path.stat()  # Or SQLite would create it.
+        connection = self._engine.connect()
+        connection.exec_driver_sql("PRAGMA foreign_keys = ON")
+        connection.commit()
+        return connection
+
+    def _begin(self, writes: bool) -> None:
+        self.driver.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    def _judge(self, error: Any) -> tuple[type[TailraceError], str]:
+        if is_refusal(error):
+            return RefusedError, str(error)
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        is_busy = code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+        return RetryableError if is_busy else TailraceError, str(error)
+
+    def describe(self, name: TableName) -> Relation | None:
+        if name.schema and name.schema.lower() != "main":
+            raise TailraceError(f"SQLite has no schema {name.schema}. Did you mean '\"{name}\"'?")
+        ask = self.driver.execute
+        rows = ask("SELECT * FROM pragma_table_xinfo(?) WHERE hidden <> 1", [name.name]).fetchall()
+        if not rows:
+            return None
+        indexes = ask(
+            'SELECT name, origin FROM pragma_index_list(?) WHERE "unique" AND NOT partial '
+            "ORDER BY origin <> 'pk', name",
+            [name.name],
+        ).fetchall()
+        listing = "SELECT name FROM pragma_index_info(?) ORDER BY seqno"
+        keys = [[column for (column,) in ask(listing, [index])] for index, _ in indexes]
+        # A primary key that has no index is the row's own number.
+        has_index = any(origin == "pk" for _, origin in indexes)
+        row_number = [row[1] for row in rows if row[5] and not has_index]
+        columns = [
+            Column(
+                column,
+                _column_type(declared),
+                refuses_null=bool(not_null) and column not in row_number,
+                has_default=default is not None,
+                is_generated=bool(hidden),
+            )
+            for _, column, declared, not_null, default, _, hidden in rows
+        ]
+        usable = [key for key in (row_number, *keys) if key and None not in key]
+        return Relation(TableName(None, name.name), columns, usable)
+
+    def type_for(self, kind: pa.DataType) -> str:
+        types = pa.types
+        if kind == pa.uint64():
+            kind = pa.decimal128(20, 0)
+        if types.is_decimal(kind):
+            # Unless its name says BLOB, a column turns long digits into the nearest float.
+            name = "DECIMAL_BLOB" if is_beyond_sqlite(kind) else "DECIMAL"
+            return f"{name}({kind.precision}, {kind.scale})"
+        created = (
+            (types.is_boolean, "BOOLEAN"),
+            (types.is_integer, "INTEGER"),
+            (types.is_floating, "REAL"),
+            (types.is_binary, "BLOB"),
+            (types.is_date, "DATE"),
+            (types.is_time, "TIME"),
+            (types.is_timestamp, "TIMESTAMP"),
+        )
+        return next((name for applies, name in created if applies(kind)), "TEXT")
+
+    def loader(self, change: Change) -> Loader:
+        return SqliteLoader(change, self.driver)
+
+    def infer_schema(self, relation: Relation) -> pa.Schema:
+        return pa.schema(
+            (each.name, each.type.inferred if each.type.sql else self._sampled_type(relation, each))
+            for each in relation.columns
+        )
+
+    def _sampled_type(self, relation: Relation, column: Column) -> pa.DataType:
+        sample = f"SELECT typeof(t.{column.sql}) FROM {relation.name.sql} t LIMIT {_SAMPLED_ROWS}"
+        seen = {kind for (kind,) in self.driver.execute(sample)} - {"null"}
+        if "blob" in seen:
+            return pa.binary()
+        if not seen or "text" in seen:
+            return pa.string()
+        return pa.float64() if "real" in seen else pa.int64()
+
+    def has_no_nulls(self, relation: Relation, column: Column) -> bool:
+        """Even a primary key may hold them, so the rows are asked."""
+        nulls = f"SELECT 1 FROM {relation.name.sql} t WHERE t.{column.sql} IS NULL LIMIT 1"
+        return column.refuses_null or not self.select(nulls)
+
+    def placeholder(self, number: int) -> str:
+        return "?"
+
+    def selected(self, column: Column, kind: pa.DataType) -> str:
+        return f"t.{column.sql}"
+
+    def select(self, sql: str, parameters: Row = ()) -> list[Row]:
+        with self._text_as_bytes():
+            return list(self.driver.execute(sql, parameters).fetchall())
+
+    def select_key(self, sql: str, parameters: Row) -> Row | None:
+        return next(iter(self.driver.execute(sql, parameters).fetchall()), None)
+
+    def stream(self, sql: str, page_rows: Callable[[], int]) -> Generator[list[Row], None, None]:
+        with self._text_as_bytes(), contextlib.closing(self.driver.execute(sql)) as cursor:
+            while rows := cursor.fetchmany(page_rows()):
+                yield rows
+
+    def matching(self, key: Sequence[Binding], keys: pa.RecordBatch) -> tuple[str, Row]:
+        # A moment has many spellings.
+        forms = ["julianday({})" if pa.types.is_timestamp(k.field.type) else "{}" for k in key]
+        stored = ", ".join(f.format(f"t.{k.column.sql}") for f, k in zip(forms, key, strict=True))
+        wanted = ", ".join(form.format(f"+column{n}") for n, form in enumerate(forms, 1))
+        listed = ", ".join([f"({', '.join('?' * len(key))})"] * len(keys))
+        values = list(itertools.chain.from_iterable(parameters_of(keys, key)))
+        return f"({stored}) IN (SELECT {wanted} FROM (VALUES {listed}))", values
+
+    @contextlib.contextmanager
+    def _text_as_bytes(self) -> Iterator[None]:
+        """Text that is not UTF-8 would fail the whole query."""
+        driver = self.driver
+        driver.text_factory = bytes
+        try:
+            yield
+        finally:
+            driver.text_factory = str
+
+
+def _column_type(declared: str) -> ColumnType:
+    name = declared.upper()
+    family = next(family for pattern, family in _FAMILIES if re.search(pattern, name))
+    inferred = next(kind for pattern, kind in _INFERRED if re.search(pattern, name))
+    found = ColumnType(declared, family, inferred, holds_nul=True)
+    if decimal := re.match(r"(?:DEC|NUM)\w*\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)", name):
+        digits, scale = int(decimal[1]), int(decimal[2] or 0)
+        if digits and scale <= digits <= 38:
+            return replace(found, inferred=pa.decimal128(digits, scale), scale=scale)
+    return replace(found, size=64) if family in (Family.INTEGER, Family.FLOAT) else found

@@ -1,0 +1,132 @@
+"""Changes to a SQLite table: one prepared statement, run for each row."""
+
+import contextlib
+import itertools
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.connectors.formats import value_text
+from tailrace.connectors.formats.arrays import as_mask
+from tailrace.connectors.sql.catalog import Binding, Family, quote
+from tailrace.connectors.sql.database import Loader, RolledBackError, Row
+from tailrace.connectors.sql.fitting import is_whole, survives_as_float
+
+_PIECE_ROWS = 16_384
+_FOREIGN_KEYS = """
+    SELECT child.name, k."table", k.id, k.on_delete, k."from",
+        coalesce(k."to", (SELECT name FROM pragma_table_info(k."table") WHERE pk = k.seq + 1))
+    FROM sqlite_master child, pragma_foreign_key_list(child.name) k
+    WHERE child.type = 'table' AND ? COLLATE NOCASE IN (child.name, k."table")
+    ORDER BY child.name, k.id, k.seq
+"""
+
+
+def is_refusal(error: Exception) -> bool:
+    return isinstance(error, sqlite3.IntegrityError | sqlite3.DataError)
+
+
+class SqliteLoader(Loader):
+    def load(self, rows: pa.RecordBatch) -> None:
+        self.driver.executemany(self._statement(), self._parameters(rows))
+
+    def sift(self, rows: pa.RecordBatch) -> dict[int, str]:
+        refused, statement, execute = {}, self._statement(), self.driver.execute
+        with self._foreign_keys_checked_at_once():
+            for number, row in enumerate(self._parameters(rows)):
+                execute("SAVEPOINT row")
+                try:
+                    execute(statement, row)
+                except sqlite3.Error as error:
+                    if not is_refusal(error):
+                        raise
+                    if not self.driver.in_transaction:
+                        raise RolledBackError(number, str(error)) from None
+                    execute("ROLLBACK TO row")
+                    refused[number] = str(error)
+                execute("RELEASE row")
+        return refused
+
+    @contextlib.contextmanager
+    def _foreign_keys_checked_at_once(self) -> Iterator[None]:
+        """A deferred one fails only the commit, which names no row, so triggers stand in for it."""
+        breaches = list(self._foreign_key_breaches())
+        for number, (event, condition) in enumerate(breaches):
+            self.driver.execute(
+                f"CREATE TEMP TRIGGER tailrace_{number} AFTER {event} "
+                f"ON main.{self.change.relation.name.sql} WHEN {condition} "
+                "BEGIN SELECT RAISE(ABORT, 'FOREIGN KEY constraint failed'); END"
+            )
+        yield  # After an error the connection is closed, and they go with it.
+        for number in range(len(breaches)):
+            self.driver.execute(f"DROP TRIGGER temp.tailrace_{number}")
+
+    def _foreign_key_breaches(self) -> Iterator[tuple[str, str]]:
+        table = self.change.relation.name.name
+        links = self.driver.execute(_FOREIGN_KEYS, [table]).fetchall()
+        for (child, parent, _, on_delete), group in itertools.groupby(links, lambda row: row[:4]):
+            pairs = [(quote(row[4]), quote(row[5])) for row in group]
+            if child.lower() == table.lower():
+                is_set = " AND ".join(f"new.{own} IS NOT NULL" for own, _ in pairs)
+                equal = " AND ".join(f"p.{theirs} = new.{own}" for own, theirs in pairs)
+                is_orphan = (
+                    f"{is_set} AND NOT EXISTS (SELECT 1 FROM {quote(parent)} p WHERE {equal})"
+                )
+                yield from (("INSERT", is_orphan), ("UPDATE", is_orphan))
+            if parent.lower() == table.lower() and on_delete == "NO ACTION":
+                equal = " AND ".join(f"old.{theirs} = c.{own}" for own, theirs in pairs)
+                yield "DELETE", f"EXISTS (SELECT 1 FROM {quote(child)} c WHERE {equal})"
+
+    def _statement(self) -> str:
+        change = self.change
+        if change.deletes:
+            equal = " AND ".join(f"t.{each.column.sql} = ?" for each in change.bindings)
+            return f"DELETE FROM {change.relation.name.sql} AS t WHERE {equal}"
+        values = ", ".join("?" * len(change.bindings))
+        return f"{change.insert_sql} VALUES ({values}) {change.conflict_sql}"
+
+    def _parameters(self, rows: pa.RecordBatch) -> Iterator[Row]:
+        return itertools.chain.from_iterable(
+            parameters_of(rows.slice(start, _PIECE_ROWS), self.change.bindings)
+            for start in range(0, len(rows), _PIECE_ROWS)
+        )
+
+
+def parameters_of(rows: pa.RecordBatch, bindings: Sequence[Binding]) -> Iterator[Row]:
+    families = [each.column.type.family for each in bindings]
+    return zip(*map(_python_values, rows.columns, families), strict=True)
+
+
+def _python_values(values: pa.Array, family: Family) -> list[Any]:
+    if forms := _forms("c0", values.type, family):
+        arrays = value_text.select(forms, pa.record_batch([values], names=["c0"]))
+        chosen = np.argmax([as_mask(each.is_valid()) for each in arrays], axis=0)
+        if chosen.any():
+            values = pa.UnionArray.from_sparse(pa.array(chosen, pa.int8()), arrays)
+        else:
+            values = arrays[0]
+    return list(values.to_pylist())
+
+
+def _forms(value: str, kind: pa.DataType, family: Family) -> list[str]:
+    """DuckDB SQL, of which the first that is not NULL is stored. None for a value as it is."""
+    types, text = pa.types, value_text.text_sql(value, kind)
+    if types.is_string(kind) or types.is_binary(kind):
+        return []
+    if types.is_timestamp(kind):  # As SQLite's own functions write it.
+        return [f"rtrim(replace({text}, 'T', ' '), 'Z')"]
+    if family is Family.TEXT:
+        return [text]
+    if types.is_floating(kind):  # SQLite would store NULL for NaN.
+        number = value if types.is_float64(kind) else f"{value}::VARCHAR::DOUBLE"
+        return [f"CASE WHEN NOT isnan({value}) THEN {number} END", text]
+    if types.is_decimal(kind) or kind == pa.uint64():
+        return [
+            f"CASE WHEN {is_whole(value)} THEN TRY_CAST({value} AS BIGINT) END",
+            f"CASE WHEN {survives_as_float(value, kind)} THEN {value}::VARCHAR::DOUBLE END",
+            text,
+        ]
+    return [] if types.is_integer(kind) or types.is_boolean(kind) else [text]

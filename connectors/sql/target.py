@@ -1,0 +1,77 @@
+"""The table that a sink writes: created if it is missing, and checked against the declared one."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from tailrace.connectors import Table, TailraceError
+from tailrace.connectors.formats.faults import type_name
+from tailrace.connectors.sql.catalog import Relation, TableName, bind, quote
+from tailrace.connectors.sql.database import Change, Database
+from tailrace.connectors.sql.fitting import ValueChecks, accepts
+
+
+class Target:
+    """Build it inside a transaction that writes."""
+
+    def __init__(self, database: Database, name: TableName, table: Table) -> None:
+        self.relation = relation = database.describe(name) or _create(database, name, table)
+        bindings = bind(table.schema, relation)
+        key = [bindings[table.schema.get_field_index(each)] for each in table.primary_key]
+        key_columns = [each.column for each in key]
+        self.writing = Change(relation, bindings, key_columns)
+        self.deleting = Change(relation, key, key_columns, deletes=True)
+        if mismatches := list(_mismatches(self.writing)):
+            raise TailraceError(
+                f"Table {table.name} does not fit {relation.name} in {database.address}: "
+                f"{'; '.join(mismatches)}."
+            )
+        self.row_checks, self.key_checks = ValueChecks(bindings), ValueChecks(key)
+
+    def rehearse(self, database: Database, table: Table) -> None:
+        """Run the statements on no rows, so that the database checks our privileges."""
+        with database.connection.begin_nested() as savepoint:
+            for change in (self.writing, self.deleting)[: 1 + table.changes]:
+                schema = pa.schema(each.field for each in change.bindings)
+                database.loader(change).load(pa.RecordBatch.from_pylist([], schema))
+            savepoint.rollback()
+
+
+def _create(database: Database, name: TableName, table: Table) -> Relation:
+    database.wait_to_create()
+    if relation := database.describe(name):
+        return relation
+    parts = [
+        f"{quote(field.name)} {database.type_for(field.type)}"
+        + ("" if field.nullable and field.name not in table.primary_key else " NOT NULL")
+        for field in table.schema
+    ]
+    if table.primary_key:
+        parts.append(f"PRIMARY KEY ({', '.join(map(quote, table.primary_key))})")
+    database.driver.execute(f"CREATE TABLE {name.sql} ({', '.join(parts)})")
+    return database.existing(name)
+
+
+def _mismatches(change: Change) -> Iterator[str]:
+    for each in change.bindings:
+        column, kind = each.column, each.field.type
+        if column.is_generated:
+            yield f"the database generates the column {column.sql}, so leave it out"
+        elif not accepts(column.type, kind):
+            yield f"the column {column.sql} is {column.type.sql} there, not {type_name(kind)}"
+    filled = [each.column for each in change.bindings]
+    for column in change.relation.columns:
+        if column in filled or column.is_generated:
+            continue
+        if column.refuses_null and not column.has_default:
+            yield f"the column {column.sql} is NOT NULL and has no default, so it needs a value"
+        elif column.denied_sequence:
+            yield f"the column {column.sql} needs the privilege USAGE on {column.denied_sequence}"
+    names = {column.name for column in change.key}
+    if names and names not in map(set, change.relation.unique_keys):
+        listed = ", ".join(column.sql for column in change.key)
+        yield (
+            "upserts need a primary key or unique index on just the declared key, as from "
+            f"CREATE UNIQUE INDEX {quote(change.relation.name.name + '_key')} "
+            f"ON {change.relation.name.sql} ({listed})"
+        )
