@@ -121,6 +121,9 @@ class Database(ABC):
             self._begin(writes)
             yield
             self.connection.commit()
+        except TailraceError:
+            self.close()
+            raise
         except BaseException as error:
             self.close()
             cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error

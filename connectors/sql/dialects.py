@@ -21,7 +21,7 @@ def database_of(options: SqlOptions, table: Table) -> Database:
         require("psycopg", "postgres", "PostgreSQL", "url")
         if "@" in f"{url.host}{url.database}":  # The rest of a password must not be shown.
             raise OptionError("url", "Write an @ in a password as %40, or use 'password'.")
-        password = options.password and options.password.get_secret_value()
+        password = options.password.get_secret_value() if options.password else None
         return Postgres(url.set(username=options.username, password=password))
     if dialect != "sqlite":
         raise OptionError(

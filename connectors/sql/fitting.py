@@ -77,7 +77,8 @@ class ValueChecks:
 
 def is_beyond_sqlite(kind: pa.DataType) -> bool:
     """Whether some of its values are neither a 64-bit integer nor a float."""
-    return kind == pa.uint64() or (pa.types.is_decimal(kind) and kind.precision > _EXACT_DIGITS[64])
+    is_long = pa.types.is_decimal(kind) and kind.precision > _EXACT_DIGITS[64]
+    return bool(is_long or kind == pa.uint64())
 
 
 def is_whole(value: str) -> str:

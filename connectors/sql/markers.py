@@ -66,7 +66,8 @@ class Markers:
 
     def last_parcel(self, writer: str) -> int | None:
         query = sa.select(self._table.c.parcel).filter_by(writer=writer)
-        return self._database.connection.scalar(query)
+        number: int | None = self._database.connection.scalar(query)
+        return number
 
     def _exists(self) -> bool:
         return sa.inspect(self._database.connection).has_table(self._name.name, self._name.schema)

@@ -81,6 +81,8 @@ class Postgres(Database):
     def _connect(self, writes: bool) -> sa.Connection:
         try:
             return self._engine.connect()
+        except sa.exc.ArgumentError as error:
+            raise TailraceError(f"Cannot connect to {self.address}: {error}") from None
         except sa.exc.DBAPIError as error:
             reason = str(error.orig).strip().splitlines()[0].split("failed: ")[-1]
             is_mistake = self.is_first_start and not self._has_connected

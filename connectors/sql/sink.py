@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Indices, Parcel, StagedSink, Table
-from tailrace.connectors.formats.arrays import Mask, as_mask
+from tailrace.connectors import Indices, Parcel, StagedSink, Table, TailraceError
+from tailrace.connectors.formats.arrays import as_mask
 from tailrace.connectors.formats.faults import fault_where, first_fault
 from tailrace.connectors.formats.replay import upserts
 from tailrace.connectors.sql.catalog import TableName
@@ -21,6 +21,7 @@ from tailrace.connectors.sql.target import Target
 _IS_DELETED = ""
 # A refused row may be taken once another has gone in, as a child is after its parent.
 _SIFTING_PASSES = 4
+_MOST_ROLLBACKS = 100
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             markers.add(writer, self.runtime)
 
         self._database.run(self._purpose, prepare, writes=True)
-        self._database.close()  # A writer needs no connection until its task commits.
+        self._database.close()  # Writers only stage, so they need not each hold a connection.
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self.table.primary_key:
@@ -81,7 +82,8 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         return rows.append_column(_IS_DELETED, pa.array(np.arange(len(rows)) < len(deleted)))
 
     def publish(self, parcel: Parcel, rows: pa.Table) -> None:
-        steps, markers = self._steps(rows.combine_chunks().to_batches()[0]), self._markers
+        [staged] = rows.combine_chunks().to_batches()
+        steps, markers = self._steps(staged), self._markers
 
         def load() -> None:
             if markers.advance(parcel):
@@ -91,7 +93,12 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         try:
             self._database.run(self._purpose, load, writes=True)
         except RefusedError:
-            self._publish_what_is_taken(parcel, steps)
+            if self.table.changes or len(steps[0].rows) == len(staged):
+                self._publish_what_is_taken(parcel, steps, _SIFTING_PASSES)
+            else:  # A key's earlier row counts if its last is refused, so all go once, in order.
+                every = staged.select(range(len(self.table.schema)))
+                in_order = _Step(self._target.writing, every, np.arange(len(every)))
+                self._publish_what_is_taken(parcel, [in_order], 1)
 
     def is_published(self, parcel: Parcel) -> bool:
         markers = self._markers
@@ -137,32 +144,36 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         # Each key's last row, be it a deletion or not.
         latest, _ = upserts(staged, replace(self.table, schema=staged.schema, changes=False))
         rows = latest.select(range(len(self.table.schema)))
-        is_deleted: Mask = as_mask(latest.columns[-1])
+        is_deleted = as_mask(latest.columns[-1])
         steps = [
             _Step(self._target.deleting, rows, np.flatnonzero(is_deleted)),
             _Step(self._target.writing, rows, np.flatnonzero(~is_deleted)),
         ]
         return [step for step in steps if len(step.numbers)]
 
-    def _publish_what_is_taken(self, parcel: Parcel, steps: list[_Step]) -> None:
+    def _publish_what_is_taken(self, parcel: Parcel, steps: list[_Step], passes: int) -> None:
         fatal: dict[int, str] = {}
         """Rows that make the database end the transaction, which then starts without them."""
 
         def sift() -> None:
             if self._markers.advance(parcel):
                 others = [step.without(np.fromiter(fatal, np.int64)) for step in steps]
-                if refused := dict(sorted((self._sift(others) | fatal).items())):
+                if refused := dict(sorted((self._sift(others, passes) | fatal).items())):
                     self.reject(steps[0].rows.take(list(refused)), pa.array(refused.values()))
 
-        while True:
+        while len(fatal) <= _MOST_ROLLBACKS:
             try:
                 return self._database.run(self._purpose, sift, writes=True)
             except RolledBackError as error:
                 fatal[error.row] = error.reason
+        raise TailraceError(
+            f"Cannot {self._purpose}: over {_MOST_ROLLBACKS} rows each ended the transaction, with "
+            f"'{fatal.popitem()[1]}'. Write ABORT for ROLLBACK in its trigger or constraint."
+        )
 
-    def _sift(self, steps: list[_Step]) -> dict[int, str]:
-        for _ in range(_SIFTING_PASSES):
-            refused, left = {}, []
+    def _sift(self, steps: list[_Step], passes: int) -> dict[int, str]:
+        for _ in range(passes):
+            refused, left = dict[int, str](), []
             for step in steps:
                 try:
                     found = self._database.loader(step.change).sift(step.batch)

@@ -61,6 +61,7 @@ class Sqlite(Database):
                 "timeout": LOCK_WAIT_SECONDS,
                 "isolation_level": None,  # The library begins no transaction by itself.
                 "check_same_thread": False,
+                "cached_statements": 16,  # A lookup's are large, and seldom repeat.
             },
         )
 

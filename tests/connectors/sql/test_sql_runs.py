@@ -59,7 +59,7 @@ def test_kills_around_commits_at_changing_parallelism(db, has_key, workspace):
     )
     for step, occurrence, parallelism in (
         (BEFORE_THE_COMMIT, 4, 2),
-        (IN_THE_TRANSACTION[db.is_sqlite], 12, 3),  # The first few are rehearsals.
+        (IN_THE_TRANSACTION[db.is_sqlite], 16, 3),  # Up to 15 come before it runs.
         (AFTER_THE_TRANSACTION, 9, 1),
     ):
         flags = ("--parallelism", parallelism, "--set", "rate=100")

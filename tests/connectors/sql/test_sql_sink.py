@@ -122,6 +122,20 @@ def test_a_refused_commit_finds_just_the_offending_rows(db, key):
     assert db.values("SELECT count(*) FROM t") == [6500 - 6]
 
 
+def test_a_keys_earlier_row_stands_if_its_last_is_refused(db):
+    db.run("CREATE TABLE t (id INT PRIMARY KEY, v INT CHECK (v < 5))")
+    refused = db.write(rows_of("SELECT range % 2 AS id, range AS v FROM range(7)"), key=["id"])
+    assert [row["v"] for row, _ in refused] == [5, 6]
+    assert db.rows("SELECT * FROM t ORDER BY id") == [(0, 4), (1, 3)]
+
+
+def test_rollbacks_without_end_are_given_up(lite):
+    lite.run("CREATE TABLE t (id INT UNIQUE ON CONFLICT ROLLBACK)")
+    with pytest.raises(TailraceError, match="Write ABORT for ROLLBACK"):
+        lite.write(rows_of("SELECT 1 AS id FROM range(200)"))
+    assert not lite.rows("SELECT * FROM t")
+
+
 def test_text_that_postgres_cannot_read_is_found_at_the_commit(pg):
     pg.run("CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE t (id int, u uuid, m mood, j jsonb)")
     rows = rows_of("""FROM (VALUES (1, 'x', NULL, NULL), (2, NULL, 'ok', '[]'),
