@@ -1,0 +1,174 @@
+"""Checks bodies and stores them. The requests that come during one write share the next."""
+
+import queue
+import threading
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.connectors import Indices, Table
+from tailrace.connectors.formats.arrays import as_mask
+from tailrace.connectors.formats.message_decoder import MessageDecoder
+from tailrace.connectors.web import bodies
+from tailrace.connectors.web.http_log import EventLog
+from tailrace.connectors.web.http_options import HttpOptions
+from tailrace.connectors.web.stream_source import numbered
+
+_GROUP_BYTES = 8 << 20
+_CHECKED_AT_ONCE = 65_536
+_CLOSING_SECONDS = 5.0
+
+
+class Refusal(Exception):
+    """An answer other than 200."""
+
+    def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.headers = headers or {}
+
+
+def too_large(options: HttpOptions) -> Refusal:
+    return Refusal(413, f"The body is over max_body_size, which is {options.max_body_size} bytes.")
+
+
+def busy() -> Refusal:
+    reason = "The pipeline is behind. Nothing was stored: send it again later."
+    return Refusal(429, reason, {"Retry-After": "1"})
+
+
+def unavailable() -> Refusal:
+    reason = "The pipeline is stopping or restarting. The events may not be stored."
+    return Refusal(503, reason, {"Retry-After": "1"})
+
+
+class _Posted(NamedTuple):
+    body: bytes
+    encoding: str
+    answer: "Future[int]"
+
+
+class _Parsed(NamedTuple):
+    messages: pa.Array
+    answer: "Future[int]"
+
+
+class Intake:
+    def __init__(self, options: HttpOptions, table: Table, log: EventLog) -> None:
+        self._options = options
+        self._table = table
+        self._log = log
+        self._decoder = MessageDecoder(options, table)
+        self._waiting: queue.SimpleQueue[_Posted | None] = queue.SimpleQueue()
+        self._is_closed = False
+        self.failure: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, name="http-intake", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._log.unread_bytes >= self._options.max_backlog
+
+    def submit(self, body: bytes, encoding: str) -> "Future[int]":
+        """Gives the number of events once they are durable, or else a Refusal."""
+        posted = _Posted(body, encoding, Future())
+        self._waiting.put(posted)
+        return posted.answer
+
+    def close(self) -> None:
+        self._waiting.put(None)
+        self._thread.join(_CLOSING_SECONDS)
+
+    def _run(self) -> None:
+        while not self._is_closed:
+            taken: list[Future[int]] = []
+            try:
+                if group := self._gather(taken):
+                    self._store(group)
+            except BaseException as error:  # The reader raises it.
+                self.failure = error
+                for answer in taken:
+                    if not answer.done():
+                        answer.set_exception(unavailable())
+
+    def _gather(self, taken: "list[Future[int]]") -> list[_Parsed]:
+        """Wait for one request, and add those that are already waiting."""
+        group: list[_Parsed] = []
+        size = 0
+        while not group or (size < _GROUP_BYTES and not self._waiting.empty()):
+            if (posted := self._waiting.get()) is None:
+                self._is_closed = True
+                break
+            if not posted.answer.set_running_or_notify_cancel():
+                continue
+            try:
+                messages = self._messages_of(posted)
+            except Refusal as refusal:
+                posted.answer.set_exception(refusal)
+                continue
+            except BaseException:
+                taken.append(posted.answer)
+                raise
+            taken.append(posted.answer)
+            group.append(_Parsed(messages, posted.answer))
+            size += messages.nbytes
+        return group
+
+    def _messages_of(self, posted: _Posted) -> pa.Array:
+        if self.failure:
+            raise unavailable()
+        if self.is_behind:
+            raise busy()
+        try:
+            body = bodies.plain_body(posted.body, posted.encoding, self._options.max_body_size)
+        except bodies.TooLargeError:
+            raise too_large(self._options) from None
+        except bodies.BadGzipError:
+            raise Refusal(400, "The body is not valid gzip.") from None
+        if not body:
+            raise Refusal(400, "The body is empty.")
+        messages, is_too_deep = bodies.contents_of(body, self._options.format)
+        if is_too_deep:
+            raise Refusal(400, f"The JSON is nested over {bodies.DEEPEST_NESTING} levels deep.")
+        if not len(messages) and b"[" not in body:
+            raise Refusal(400, "The body is blank.")
+        return messages
+
+    def _store(self, group: list[_Parsed]) -> None:
+        messages = pa.concat_arrays([each.messages for each in group])
+        starts = np.cumsum([0, *(len(each.messages) for each in group)])
+        for offset in range(0, len(messages), _CHECKED_AT_ONCE):
+            records, details = self._faults(messages.slice(offset, _CHECKED_AT_ONCE))
+            requests = np.searchsorted(starts, records + offset, side="right") - 1
+            for request, first in zip(*np.unique(requests, return_index=True), strict=True):
+                if not (answer := group[request].answer).done():
+                    number = records[first] + offset - starts[request] + 1
+                    reason = f"Event {number}: {details[first]}. Nothing was stored."
+                    answer.set_exception(Refusal(400, reason))
+        good = [each for each in group if not each.answer.done()]
+        if any(len(each.messages) for each in good):
+            self._log.append(pa.concat_arrays([each.messages for each in good]))
+        for each in good:
+            each.answer.set_result(len(each.messages))
+
+    def _faults(self, messages: pa.Array) -> tuple[Indices, pa.Array]:
+        """The messages that do not fit the table, ascending, and why. Once acknowledged, they
+        would fail the pipeline at every start."""
+        schema, key = self._table.schema, self._table.primary_key
+        chunk = self._decoder.chunk(messages, schema.names, [], positions=numbered("", 0))
+        records, details = [np.empty(0, np.int64)], [pa.array([], pa.string())]
+        if chunk.problems:
+            records.append(chunk.problems.records)
+            details.append(chunk.problems.details)
+        rows = chunk.batch
+        sources = chunk.row_records.numbers if chunk.row_records else np.arange(len(messages))
+        inserts = np.asarray(rows.columns[-1]) > 0 if self._decoder.emits_changes else True
+        for field, column in zip(schema, rows.columns, strict=False):
+            if column.null_count and (field.name in key or not field.nullable):
+                records.append(sources[as_mask(column.is_null()) & (inserts | (field.name in key))])
+                detail = f'column "{field.name}" needs a value, but is missing or NULL'
+                details.append(pa.repeat(detail, len(records[-1])))
+        order = np.argsort(found := np.concatenate(records), kind="stable")
+        return found[order], pa.concat_arrays(details).take(order)

@@ -1,0 +1,196 @@
+"""The `http` source's server: who may post, how much and how slowly."""
+
+import asyncio
+import errno
+import hmac
+import logging
+import os
+import socket
+import threading
+import time
+from typing import Any
+
+import uvicorn
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from tailrace.connectors import RetryableError, Table, TailraceError
+from tailrace.connectors.web import bodies
+from tailrace.connectors.web.http_intake import Intake, Refusal, busy, too_large, unavailable
+from tailrace.connectors.web.http_options import HttpOptions
+
+_PORT_SECONDS = 3.0
+_CLOSING_SECONDS = 2
+_MOST_CONNECTIONS = 1000
+_HELD_BODIES = 4
+"""How many bodies of the largest size all the requests in progress may hold in memory."""
+
+# A stranger's malformed request is no reason to fill the pipeline's log.
+_QUIET = logging.Logger("http", logging.ERROR)
+
+
+def bind(options: HttpOptions, table: Table, *, may_be_our_own: bool) -> socket.socket:
+    """Take the port. An attempt that is ending may hold it a moment longer."""
+    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+    deadline = time.monotonic() + _PORT_SECONDS
+    while True:
+        try:
+            listener = socket.create_server((options.host, options.port), family=family)
+        except OSError as error:
+            is_taken = error.errno == errno.EADDRINUSE
+            if not is_taken or time.monotonic() > deadline:
+                reason = "the port is in use" if is_taken else os.strerror(error.errno or 0)
+                kind = RetryableError if is_taken and may_be_our_own else TailraceError
+                message = f"Table {table.name} cannot listen on {options.address}: {reason}."
+                raise kind(message) from None
+            time.sleep(0.05)
+        else:
+            # Connections inherit it. Without it, an answer's body waits for a delayed ACK.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return listener
+
+
+class Server:
+    def __init__(
+        self, listener: socket.socket, options: HttpOptions, table: Table, intake: Intake
+    ) -> None:
+        config = uvicorn.Config(
+            _Application(options, intake),
+            interface="asgi3",
+            http=_ImpatientProtocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            limit_concurrency=_MOST_CONNECTIONS,
+            timeout_keep_alive=options.request_timeout.total_seconds(),  # type: ignore[arg-type]
+            timeout_graceful_shutdown=_CLOSING_SECONDS,
+            ssl_certfile=options.cert_file and table.resolve(options.cert_file),
+            ssl_keyfile=options.key_file and table.resolve(options.key_file),
+            ssl_keyfile_password="none",  # Or else OpenSSL would ask for one on the terminal.
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise TailraceError(
+                f"Table {table.name} cannot load tls.cert_file and tls.key_file: {error.strerror}."
+            ) from None
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._server.serve([listener])), name="http", daemon=True
+        )
+        self._thread.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def close(self) -> None:
+        """Free the port, and let the requests in progress have their answers."""
+        self._server.should_exit = True
+        self._thread.join(2 * _CLOSING_SECONDS)
+
+
+class _ImpatientProtocol(H11Protocol):
+    """uvicorn would wait for ever for a request's headers, or for an answer to be read."""
+
+    _timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        self.logger = _QUIET
+        super().connection_made(transport)
+        self._restart_timer()
+
+    def on_response_complete(self) -> None:
+        self._restart_timer()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._timer:
+            self._timer.cancel()
+
+    def _restart_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self.loop.call_later(self.timeout_keep_alive, self._expire)
+
+    def _expire(self) -> None:
+        if self.cycle is None or self.cycle.response_complete or self.flow.write_paused:
+            self.transport.abort()
+        else:
+            self._restart_timer()
+
+
+class _Application:
+    def __init__(self, options: HttpOptions, intake: Intake) -> None:
+        self._options = options
+        self._intake = intake
+        self._held_bytes = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            answer = JSONResponse({"accepted": await self._accept(Request(scope, receive))})
+        except Refusal as refusal:
+            answer = _answer_for(refusal)
+        except asyncio.CancelledError:
+            answer = _answer_for(unavailable())
+        except ClientDisconnect:
+            return
+        await answer(scope, receive, send)
+
+    async def _accept(self, request: Request) -> int:
+        options = self._options
+        encoding = request.headers.get("content-encoding", "").lower()
+        self._check_sender(request)
+        if request.scope["path"] != "/":
+            raise Refusal(404, "Post events to /.")
+        if request.method != "POST":
+            raise Refusal(405, "Send events with POST.", {"Allow": "POST"})
+        if encoding not in bodies.GZIP + bodies.PLAIN:
+            raise Refusal(415, "Send the body plain, or with gzip.", {"Accept-Encoding": "gzip"})
+        if int(request.headers.get("content-length", 0)) > options.max_body_size:
+            raise too_large(options)
+        if self._intake.is_behind:
+            raise busy()
+        body = bytearray()
+        try:
+            await self._read(request, body)
+            return await asyncio.wrap_future(self._intake.submit(bytes(body), encoding))
+        finally:
+            self._held_bytes -= len(body)
+
+    def _check_sender(self, request: Request) -> None:
+        if (token := self._options.token) is None:
+            # Any page that a browser on this machine shows can post to loopback.
+            if "origin" in request.headers:
+                raise Refusal(403, "A browser may post only to a table that has a token.")
+            return
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        is_right = hmac.compare_digest(given.strip().encode(), token.get_secret_value().encode())
+        if not is_right or scheme.lower() != "bearer":
+            reason = "Send the table's token as 'Authorization: Bearer TOKEN'."
+            raise Refusal(401, reason, {"WWW-Authenticate": "Bearer"})
+
+    async def _read(self, request: Request, body: bytearray) -> None:
+        limit = self._options.max_body_size
+        try:
+            async with asyncio.timeout(self._options.request_timeout.total_seconds()):
+                async for part in request.stream():
+                    body += part
+                    self._held_bytes += len(part)
+                    if len(body) > limit:
+                        raise too_large(self._options)
+                    if self._held_bytes > _HELD_BODIES * max(limit, 16 << 20):
+                        raise busy()
+        except TimeoutError:
+            reason = "The body took longer than request_timeout."
+            raise Refusal(408, reason, {"Connection": "close"}) from None
+
+
+def _answer_for(refusal: Refusal) -> JSONResponse:
+    return JSONResponse({"error": str(refusal)}, refusal.status, refusal.headers)

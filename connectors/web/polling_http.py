@@ -1,0 +1,114 @@
+"""The responses to a request that is repeated at an interval."""
+
+import asyncio
+import hashlib
+import itertools
+import time
+from datetime import timedelta
+from typing import Annotated, Literal
+
+import httpx
+from pydantic import BeforeValidator, Field, SecretStr
+
+from tailrace.connectors import Connector, Duration, OptionError, Size, Table, TailraceError
+from tailrace.connectors.web import bodies
+from tailrace.connectors.web.endpoint import Outage
+from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource, Mark
+
+_MESSAGES_AT_ONCE = 8192
+
+
+class PollingOptions(FeedOptions):
+    method: Annotated[Literal["GET", "POST", "PUT", "PATCH"], BeforeValidator(str.upper)] = Field(
+        "GET", description="The request's method."
+    )
+    body: SecretStr | None = Field(
+        None, description="The request's body. Its Content-Type is JSON, unless headers give one."
+    )
+    poll_interval: Duration = Field(
+        timedelta(seconds=1), gt=timedelta(), description="From one request's start to the next's."
+    )
+    poll_interval_ms: int | None = Field(
+        None, gt=0, lt=1 << 40, description="The same, in milliseconds."
+    )
+    emit_behavior: Annotated[Literal["all", "changed"], BeforeValidator(str.lower)] = Field(
+        "all", description="Whether to read every response, or those that differ from the last."
+    )
+    request_timeout: Duration = Field(
+        timedelta(seconds=30), gt=timedelta(), description="For a request and its whole response."
+    )
+    max_body_size: Size = Field(
+        16 << 20,
+        gt=0,
+        le=1 << 29,
+        description="A larger response fails the pipeline. It holds after gzip too.",
+    )
+
+
+class PollingSource(FeedSource[PollingOptions]):
+    """A position is the digest of a response, and how many of its messages have been read."""
+
+    options_model = PollingOptions
+
+    def __init__(self, options: PollingOptions, table: Table) -> None:
+        super().__init__(options, table)
+        self._interval = options.poll_interval.total_seconds()
+        if options.poll_interval_ms is not None:
+            if "poll_interval" in options.model_fields_set:
+                raise OptionError("poll_interval_ms", "Give poll_interval or poll_interval_ms.")
+            self._interval = options.poll_interval_ms / 1000
+
+    async def listen(self, feed: Feed) -> None:
+        defaults = {"Accept-Encoding": "gzip"}
+        if self.options.body:
+            defaults["Content-Type"] = "application/json"
+        async with self.endpoint.client(defaults, silence=None) as client:
+            while True:
+                due = time.monotonic() + self._interval
+                await self._emit(await self._fetch(client, feed), feed)
+                await asyncio.sleep(due - time.monotonic())
+
+    def position_after(self, mark: Mark) -> bytes:
+        return b"%s %d" % mark
+
+    async def _fetch(self, client: httpx.AsyncClient, feed: Feed) -> bytes:
+        options, limit = self.options, self.options.max_body_size
+        request_body = options.body.get_secret_value().encode() if options.body else None
+        try:
+            async with (
+                asyncio.timeout(options.request_timeout.total_seconds()),
+                self.endpoint.call(client, options.method, request_body) as response,
+            ):
+                if not response.is_success:
+                    raise feed.error_for(response.status_code, response.headers.get("retry-after"))
+                body = await bodies.read_up_to(response.aiter_raw(), limit)
+            encoding = response.headers.get("content-encoding", "").lower()
+            if encoding not in bodies.GZIP + bodies.PLAIN:
+                raise feed.mistake("compressed its answer with something other than gzip")
+            body = bodies.plain_body(body, encoding, limit)
+        except TimeoutError:
+            raise Outage("did not answer within request_timeout") from None
+        except bodies.BadGzipError:
+            raise Outage("answered with broken gzip") from None
+        except bodies.TooLargeError:
+            problem = f"answered with more than max_body_size, which is {limit} bytes"
+            raise TailraceError(self.endpoint.says(problem)) from None
+        feed.connected()
+        return body
+
+    async def _emit(self, body: bytes, feed: Feed) -> None:
+        digest = hashlib.sha256(body).hexdigest().encode()
+        last_digest, _, count = feed.resume_from.partition(b" ")
+        is_known = self.options.emit_behavior == "changed" and digest == last_digest
+        done = int(count) if is_known else 0
+        await feed.put([], [], self.position_after((digest, done)))
+        messages = bodies.contents_of(body, self.options.format).messages
+        for start in range(done, len(messages) if body else 0, _MESSAGES_AT_ONCE):
+            part = messages.slice(start, _MESSAGES_AT_ONCE).to_pylist()
+            marks = list(zip(itertools.repeat(digest), range(start + 1, start + len(part) + 1)))
+            await feed.put(part, marks, self.position_after(marks[-1]))
+
+
+connector = Connector(
+    source=PollingSource, summary="Repeats an HTTP request, and reads each response."
+)

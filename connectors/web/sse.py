@@ -1,0 +1,85 @@
+"""Server-sent events, resumed with Last-Event-ID."""
+
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+
+import httpx
+import pyarrow as pa
+from pydantic import Field
+
+from tailrace.connectors import Connector, Duration, TailraceError
+from tailrace.connectors.formats.arrays import printable
+from tailrace.connectors.web import bodies
+from tailrace.connectors.web.endpoint import LONGEST_RETRY_AFTER_SECONDS, Outage
+from tailrace.connectors.web.event_stream import EventStream
+from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource, Mark
+
+_MEDIA_TYPE = "text/event-stream"
+_FITS_A_HEADER = re.compile(rb"[\t -~\x80-\xff]{0,4096}")
+
+
+class SseOptions(FeedOptions):
+    events: str | None = Field(
+        None, description="The types of event to read, separated by commas. By default, all."
+    )
+    read_timeout: Duration = Field(
+        timedelta(minutes=2),
+        gt=timedelta(),
+        description="Reconnect after this long without a byte, not even a comment.",
+    )
+
+
+class SseSource(FeedSource[SseOptions]):
+    options_model = SseOptions
+    text_metadata = ("id", "event")
+
+    async def listen(self, feed: Feed) -> None:
+        options, endpoint = self.options, self.endpoint
+        wanted = {name.strip().encode() for name in (options.events or "").split(",")} - {b""}
+        stream = EventStream(feed.resume_from, options.max_record_size, wanted)
+        defaults = {"Accept": _MEDIA_TYPE, "Cache-Control": "no-store"}
+        resume = {b"Last-Event-ID": last} if (last := feed.resume_from.strip()) else {}
+        async with (
+            endpoint.client(defaults, options.read_timeout.total_seconds()) as client,
+            endpoint.call(client, "GET", headers=resume) as response,
+        ):
+            self._check(response, feed)
+            feed.connected()
+            async for received in response.aiter_raw():
+                messages, marks = stream.feed(received)
+                self._check_id(stream.last_id)
+                if stream.retry_ms:
+                    feed.least_pause = min(stream.retry_ms / 1000, LONGEST_RETRY_AFTER_SECONDS)
+                if messages or stream.last_id != feed.resume_from:
+                    await feed.put(messages, marks, stream.last_id)
+        raise Outage("ended the stream")
+
+    def position_after(self, mark: Mark) -> bytes:
+        self._check_id(mark[0])
+        return mark[0]
+
+    def metadata_of(self, marks: Sequence[Mark], key: str) -> pa.Array:
+        place = self.text_metadata.index(key)
+        return printable(pa.array([mark[place] or None for mark in marks], pa.binary()))
+
+    def _check(self, response: httpx.Response, feed: Feed) -> None:
+        headers = response.headers
+        if response.status_code == 204:  # "Stop asking", but this table has no end.
+            raise Outage("answered 204 No Content")
+        if response.status_code != 200:
+            raise feed.error_for(response.status_code, headers.get("retry-after"))
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != _MEDIA_TYPE:
+            raise feed.mistake(f"did not answer with {_MEDIA_TYPE}")
+        if headers.get("content-encoding", "").lower() not in bodies.PLAIN:
+            raise feed.mistake("compressed the stream, although it was asked not to")
+
+    def _check_id(self, event_id: bytes) -> None:
+        if not _FITS_A_HEADER.fullmatch(event_id):
+            problem = "sent an event id that is over 4096 bytes or has control characters"
+            raise TailraceError(self.endpoint.says(problem))
+
+
+connector = Connector(
+    source=SseSource, summary="Server-sent events: exactly once if the server resumes by event id."
+)

@@ -1,0 +1,90 @@
+"""Messages from a WebSocket server, at most once."""
+
+import logging
+
+from pydantic import Field, SecretStr
+
+from tailrace.connectors import Connector, OptionError, Table, require
+from tailrace.connectors.web.endpoint import CONNECT_SECONDS, Outage
+from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
+
+# A message this far past max_record_size is still received, so that the connection survives it.
+_SPARE_BYTES = 8 << 20
+_MESSAGE_TOO_BIG = 1009
+_NO_MARK = [(b"", None)]
+# The library would log a traceback for a failure that is reported here anyway.
+_QUIET = logging.Logger("websocket", logging.CRITICAL)
+
+
+class WebSocketOptions(FeedOptions):
+    subscription_message: SecretStr | None = Field(
+        None, description="Text to send each time it connects."
+    )
+    subscription_messages: dict[str, SecretStr] = Field(
+        default_factory=dict,
+        alias="subscription_messages.*",
+        description="More texts to send, in the order of their numbers: subscription_messages.0, "
+        "and so on.",
+    )
+
+
+class WebSocketSource(FeedSource[WebSocketOptions]):
+    options_model = WebSocketOptions
+    scheme = "ws"
+
+    def __init__(self, options: WebSocketOptions, table: Table) -> None:
+        require("websockets", "web", "The websocket connector")
+        super().__init__(options, table)
+        numbered = options.subscription_messages
+        for key in numbered:
+            if not key.isdecimal():
+                advice = "Number the messages, as in 'subscription_messages.0'."
+                raise OptionError(f"subscription_messages.{key}", advice)
+        given = [options.subscription_message, *(numbered[n] for n in sorted(numbered, key=int))]
+        self._subscriptions = [each.get_secret_value() for each in given if each]
+
+    async def listen(self, feed: Feed) -> None:
+        from websockets import ConnectionClosed, InvalidHandshake, InvalidStatus
+        from websockets.asyncio.client import connect
+
+        class ConnectDirectly(connect):
+            def process_redirect(self, exc: Exception) -> Exception:
+                """Following it would hand the headers and subscriptions to another server."""
+                return exc
+
+        endpoint, limit = self.endpoint, self.options.max_record_size
+        try:
+            connection = await ConnectDirectly(
+                str(endpoint.url),
+                additional_headers=[(n.decode(), v.decode()) for n, v in endpoint.headers.raw],
+                user_agent_header=None if "user-agent" in endpoint.headers else "tailrace",
+                ssl=endpoint.tls if endpoint.is_secure else None,
+                open_timeout=2 * CONNECT_SECONDS,
+                close_timeout=1,
+                max_size=limit + _SPARE_BYTES,
+                logger=_QUIET,
+            )
+        except InvalidStatus as refused:
+            waits = refused.response.headers.get_all("Retry-After")
+            raise feed.error_for(refused.response.status_code, next(iter(waits), None)) from None
+        except InvalidHandshake:
+            raise Outage("did not complete a WebSocket handshake", answered=False) from None
+        except OSError as error:
+            raise endpoint.outage_for(error) from None
+        try:
+            feed.connected()
+            for text in self._subscriptions:
+                await connection.send(text)
+            while True:
+                await feed.put([await connection.recv(decode=False)], _NO_MARK)
+        except ConnectionClosed as closed:
+            if closed.sent and closed.sent.code == _MESSAGE_TOO_BIG and not closed.rcvd_then_sent:
+                await feed.put([b"(too long to receive)".ljust(limit + 1)], _NO_MARK)
+                raise Outage("sent a message too long to receive") from None
+            how = f" with code {closed.rcvd.code}" if closed.rcvd else ""
+            raise Outage(f"closed the connection{how}, so messages may be missed") from None
+        finally:
+            await connection.close()
+
+
+connector = Connector(source=WebSocketSource, summary="Messages from a WebSocket: at most once.")
