@@ -1,17 +1,19 @@
 """From an HTTP body to messages. They keep the sender's bytes, and so every digit of a number."""
 
 import codecs
+import gzip
 import io
+import zlib
 from collections.abc import AsyncIterable
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
-from zlib_ng import gzip_ng, zlib_ng
 
 from tailrace.connectors import Indices
-from tailrace.connectors.formats.arrays import cut
+from tailrace.connectors.formats.arrays import Mask, cut
 
 DEEPEST_NESTING = 100
 GZIP = ("gzip", "x-gzip")
@@ -36,6 +38,17 @@ class Contents(NamedTuple):
     is_too_deep: bool = False
 
 
+class _Outline(NamedTuple):
+    """The brackets, commas and line ends that are outside strings, and at most one level deep."""
+
+    places: Indices
+    is_comma: Mask
+    depths: npt.NDArray[np.int32]
+    """After each."""
+    is_balanced: bool
+    is_too_deep: bool
+
+
 async def read_up_to(parts: AsyncIterable[bytes], limit: int) -> bytes:
     """Stops once it has more than `limit` bytes."""
     body = bytearray()
@@ -50,8 +63,8 @@ def plain_body(body: bytes, encoding: str, limit: int) -> bytes:
     """Undo a Content-Encoding that is in GZIP or PLAIN."""
     if encoding in GZIP and len(body) <= limit:
         try:
-            body = gzip_ng.GzipNGFile(fileobj=io.BytesIO(body)).read(limit + 1)
-        except (OSError, EOFError, zlib_ng.error) as error:
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
+        except (OSError, EOFError, zlib.error) as error:
             raise BadGzipError from error
     if len(body) > limit:
         raise TooLargeError
@@ -70,16 +83,15 @@ def contents_of(body: bytes, message_format: str) -> Contents:
         return Contents(pa.array([], pa.binary()))
     if _is_flat_object(body):
         return Contents(_whole(body))
-    places, marks, depths, has_broken_string = _structure(body)
-    is_too_deep = bool(depths.max(initial=0) > DEEPEST_NESTING)
+    places, is_comma, depths, is_balanced, is_too_deep = _outline(body)
     if message_format != "json":
         return Contents(_whole(body), is_too_deep)
     if body.startswith(b"[") and depths[:-1].all():
         is_closed = depths[-1] == 0 and places[-1] == len(body) - 1 and body.endswith(b"]")
-        commas = places[(marks == _COMMA) & (depths == 1)]
+        commas = places[is_comma]
         return Contents(_elements(body, commas) if is_closed else _whole(body), is_too_deep)
-    if not (has_broken_string or depths.min(initial=0) < 0 or depths[-1:].any()):
-        ends = places[(depths == 0) & (marks != _COMMA)]
+    if is_balanced:
+        ends = places[(depths == 0) & ~is_comma]
     elif body.partition(b"\n")[0].strip() == b"{":  # An indented object's lines are no messages.
         ends = places[:0]
     else:
@@ -94,17 +106,22 @@ def _is_flat_object(body: bytes) -> bool:
     return is_one and body.count(b"[") < DEEPEST_NESTING
 
 
-def _structure(body: bytes) -> tuple[Indices, Indices, Indices, bool]:
-    """The places of brackets, commas and line ends outside strings, their bytes, the depth after
-    each, and whether a string runs past its line."""
+def _outline(body: bytes) -> _Outline:
     view = np.frombuffer(body.replace(b"\\\\", b"..").replace(b'\\"', b".."), np.uint8)
-    places = np.flatnonzero(_IS_MARK[view])
-    marks = view[places]
+    chosen = _IS_MARK[view]
+    marks = view[chosen]
     in_string = np.logical_xor.accumulate(marks == _QUOTE)
-    has_broken_string = bool(in_string[-1:].any() or (in_string & (marks == _NEWLINE)).any())
-    outside = ~in_string & (marks != _QUOTE)
-    depths = np.cumsum(_STEP[marks[outside]], dtype=np.int32)
-    return places[outside], marks[outside], depths, has_broken_string  # type: ignore[return-value]
+    depths = np.cumsum(_STEP[marks] * ~in_string, dtype=np.int32)
+    is_outer = ~in_string & (marks != _QUOTE) & (depths <= 1)
+    chosen[chosen.copy()] = is_outer
+    has_open_string = in_string[-1:].any() or (in_string & (marks == _NEWLINE)).any()
+    return _Outline(
+        np.flatnonzero(chosen),
+        marks[is_outer] == _COMMA,
+        depths[is_outer],
+        is_balanced=not (has_open_string or depths.min(initial=0) < 0 or depths[-1:].any()),
+        is_too_deep=bool(depths.max(initial=0) > DEEPEST_NESTING),
+    )
 
 
 def _elements(array: bytes, commas: Indices) -> pa.Array:

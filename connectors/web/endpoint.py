@@ -53,6 +53,10 @@ class Outage(Exception):
         self.retry_after = retry_after
 
 
+class OrderlyEnd(Outage):
+    """The server works, but has ended the connection, as some do whenever they have no news."""
+
+
 class Endpoint:
     """Building one checks the options, and does no I/O."""
 
@@ -113,7 +117,7 @@ class Endpoint:
                 if not is_own or (keep_method and following.method != method):
                     break
                 request = following
-        except httpx.TransportError as error:
+        except (httpx.TransportError, httpx.InvalidURL, ssl.SSLError) as error:
             raise self.outage_for(error) from None
         raise self.refusal(response.status_code)
 

@@ -30,6 +30,7 @@ from tailrace.connectors.web.endpoint import (
     UNREACHED_SECONDS,
     Endpoint,
     EndpointOptions,
+    OrderlyEnd,
     Outage,
     back_off,
     is_passing,
@@ -204,7 +205,7 @@ class Feed(Reader):
         now, problem = time.monotonic(), self._source.endpoint.says(outage)
         if self._connected_at is not None and now > self._connected_at + _STEADY_SECONDS:
             self._failures = 0
-        if not self._failures:
+        if not self._failures or isinstance(outage, OrderlyEnd):
             self._failing_since = now if self._was_reached else started
         self._failures += 1
         lasted = now - self._failing_since

@@ -30,6 +30,10 @@ class Refusal(Exception):
         self.headers = headers or {}
 
 
+Answer = Future[int | Refusal]
+"""The number of events once they are durable, or why they are not."""
+
+
 def too_large(options: HttpOptions) -> Refusal:
     return Refusal(413, f"The body is over max_body_size, which is {options.max_body_size} bytes.")
 
@@ -47,12 +51,12 @@ def unavailable() -> Refusal:
 class _Posted(NamedTuple):
     body: bytes
     encoding: str
-    answer: "Future[int]"
+    answer: Answer
 
 
 class _Parsed(NamedTuple):
     messages: pa.Array
-    answer: "Future[int]"
+    answer: Answer
 
 
 class Intake:
@@ -71,8 +75,7 @@ class Intake:
     def is_behind(self) -> bool:
         return self._log.unread_bytes >= self._options.max_backlog
 
-    def submit(self, body: bytes, encoding: str) -> "Future[int]":
-        """Gives the number of events once they are durable, or else a Refusal."""
+    def submit(self, body: bytes, encoding: str) -> Answer:
         posted = _Posted(body, encoding, Future())
         self._waiting.put(posted)
         return posted.answer
@@ -83,7 +86,7 @@ class Intake:
 
     def _run(self) -> None:
         while not self._is_closed:
-            taken: list[Future[int]] = []
+            taken: list[Answer] = []
             try:
                 if group := self._gather(taken):
                     self._store(group)
@@ -91,9 +94,9 @@ class Intake:
                 self.failure = error
                 for answer in taken:
                     if not answer.done():
-                        answer.set_exception(unavailable())
+                        answer.set_result(unavailable())
 
-    def _gather(self, taken: "list[Future[int]]") -> list[_Parsed]:
+    def _gather(self, taken: list[Answer]) -> list[_Parsed]:
         """Wait for one request, and add those that are already waiting."""
         group: list[_Parsed] = []
         size = 0
@@ -103,37 +106,33 @@ class Intake:
                 break
             if not posted.answer.set_running_or_notify_cancel():
                 continue
-            try:
-                messages = self._messages_of(posted)
-            except Refusal as refusal:
-                posted.answer.set_exception(refusal)
-                continue
-            except BaseException:
-                taken.append(posted.answer)
-                raise
             taken.append(posted.answer)
-            group.append(_Parsed(messages, posted.answer))
-            size += messages.nbytes
+            if isinstance(found := self._messages_of(posted), Refusal):
+                taken.pop().set_result(found)
+            else:
+                group.append(_Parsed(found, posted.answer))
+                size += found.nbytes
         return group
 
-    def _messages_of(self, posted: _Posted) -> pa.Array:
+    def _messages_of(self, posted: _Posted) -> "pa.Array | Refusal":
+        """A raised refusal would keep the body in memory, through its traceback."""
         if self.failure:
-            raise unavailable()
+            return unavailable()
         if self.is_behind:
-            raise busy()
+            return busy()
         try:
             body = bodies.plain_body(posted.body, posted.encoding, self._options.max_body_size)
         except bodies.TooLargeError:
-            raise too_large(self._options) from None
+            return too_large(self._options)
         except bodies.BadGzipError:
-            raise Refusal(400, "The body is not valid gzip.") from None
+            return Refusal(400, "The body is not valid gzip.")
         if not body:
-            raise Refusal(400, "The body is empty.")
+            return Refusal(400, "The body is empty.")
         messages, is_too_deep = bodies.contents_of(body, self._options.format)
         if is_too_deep:
-            raise Refusal(400, f"The JSON is nested over {bodies.DEEPEST_NESTING} levels deep.")
+            return Refusal(400, f"The JSON is nested over {bodies.DEEPEST_NESTING} levels deep.")
         if not len(messages) and b"[" not in body:
-            raise Refusal(400, "The body is blank.")
+            return Refusal(400, "The body is blank.")
         return messages
 
     def _store(self, group: list[_Parsed]) -> None:
@@ -146,7 +145,9 @@ class Intake:
                 if not (answer := group[request].answer).done():
                     number = records[first] + offset - starts[request] + 1
                     reason = f"Event {number}: {details[first]}. Nothing was stored."
-                    answer.set_exception(Refusal(400, reason))
+                    answer.set_result(Refusal(400, reason))
+            if all(each.answer.done() for each in group):
+                return
         good = [each for each in group if not each.answer.done()]
         if any(len(each.messages) for each in good):
             self._log.append(pa.concat_arrays([each.messages for each in good]))

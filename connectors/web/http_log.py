@@ -110,7 +110,7 @@ class EventLog:
         self.position = position
         self._unread.extend(each for each in found if not each.is_read_at(position))
         self.unread_bytes = sum(each.size for each in self._unread)
-        self._received_us = max(each.received_us for each in (position, *found))
+        self._received_us = max([position.received_us, *(each.received_us for each in found)])
 
     def check_claim(self) -> None:
         if _whole_files(self._claims)[-1:] != [self._writer]:

@@ -104,6 +104,14 @@ class _ImpatientProtocol(H11Protocol):
         self.logger = _QUIET
         super().connection_made(transport)
         self._restart_timer()
+        if len(self.connections) > 2 * _MOST_CONNECTIONS:  # Too many even to be told 503.
+            self.transport.abort()
+
+    def shutdown(self) -> None:
+        if self.cycle and self.cycle.more_body:  # Nothing of it is stored yet.
+            self.transport.abort()
+        else:
+            super().shutdown()
 
     def on_response_complete(self) -> None:
         self._restart_timer()
@@ -134,7 +142,7 @@ class _Application:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            answer = JSONResponse({"accepted": await self._accept(Request(scope, receive))})
+            answer = _answer_for(await self._accept(Request(scope, receive)))
         except Refusal as refusal:
             answer = _answer_for(refusal)
         except asyncio.CancelledError:
@@ -143,7 +151,7 @@ class _Application:
             return
         await answer(scope, receive, send)
 
-    async def _accept(self, request: Request) -> int:
+    async def _accept(self, request: Request) -> int | Refusal:
         options = self._options
         encoding = request.headers.get("content-encoding", "").lower()
         self._check_sender(request)
@@ -192,5 +200,7 @@ class _Application:
             raise Refusal(408, reason, {"Connection": "close"}) from None
 
 
-def _answer_for(refusal: Refusal) -> JSONResponse:
-    return JSONResponse({"error": str(refusal)}, refusal.status, refusal.headers)
+def _answer_for(outcome: int | Refusal) -> JSONResponse:
+    if isinstance(outcome, Refusal):
+        return JSONResponse({"error": str(outcome)}, outcome.status, outcome.headers)
+    return JSONResponse({"accepted": outcome})

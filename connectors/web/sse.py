@@ -11,7 +11,7 @@ from pydantic import Field
 from tailrace.connectors import Connector, Duration, TailraceError
 from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.web import bodies
-from tailrace.connectors.web.endpoint import LONGEST_RETRY_AFTER_SECONDS, Outage
+from tailrace.connectors.web.endpoint import LONGEST_RETRY_AFTER_SECONDS, OrderlyEnd, Outage
 from tailrace.connectors.web.event_stream import EventStream
 from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource, Mark
 
@@ -53,7 +53,7 @@ class SseSource(FeedSource[SseOptions]):
                     feed.least_pause = min(stream.retry_ms / 1000, LONGEST_RETRY_AFTER_SECONDS)
                 if messages or stream.last_id != feed.resume_from:
                     await feed.put(messages, marks, stream.last_id)
-        raise Outage("ended the stream")
+        raise OrderlyEnd("ended the stream")
 
     def position_after(self, mark: Mark) -> bytes:
         self._check_id(mark[0])

@@ -177,6 +177,16 @@ def test_sse_reconnects_to_a_silent_server(tmp_path):
         assert source.until_rows(2).ids[:2] == [1, 1]
 
 
+def test_sse_keeps_asking_a_server_that_ends_each_empty_stream(tmp_path):
+    answers = *[(200, b"retry: 40\n\n", EVENTS)] * 4, (200, b'data: {"id":1}\n\n', EVENTS)
+    with (
+        WebServer(in_turn(*answers)) as server,
+        reading("sse", server.url, tmp_path, reconnect_timeout="10ms") as source,
+    ):
+        assert source.until_rows(1).ids[0] == 1
+    assert server.requests[1].at >= server.requests[0].at + 0.04
+
+
 def test_sse_refuses_what_is_no_event_stream(tmp_path):
     with (
         WebServer(in_turn((200, b"<html>"))) as server,
