@@ -1,6 +1,7 @@
 """Servers on loopback for the web's connectors, and those connectors without an engine."""
 
 import contextlib
+import http.client
 import json
 import socket
 import ssl
@@ -88,6 +89,18 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def post(port, events):
+    """Post to an `http` source. Gives the status, or None if there was no answer."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    try:
+        connection.request("POST", "/", json.dumps(events), {"Authorization": "Bearer sesame"})
+        return connection.getresponse().status
+    except (OSError, http.client.HTTPException):
+        return None
+    finally:
+        connection.close()
 
 
 def in_turn(*answers):

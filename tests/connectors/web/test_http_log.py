@@ -1,8 +1,6 @@
 """An event that the `http` source has acknowledged is read exactly once."""
 
-import http.client
 import itertools
-import json
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -11,24 +9,12 @@ import pyarrow as pa
 import pytest
 
 from support.servers import is_listening
-from support.web import Reading, build
+from support.web import Reading, build, post
 from support.workspace import free_port, wait_until
 from tailrace.connectors import Folder, RetryableError, Scope, TailraceError
 from tailrace.connectors.testing import SOURCE_CHECKS, SourceRig
 from tailrace.connectors.web import http_log
 from tailrace.connectors.web.http_log import EventLog, Position
-
-
-def post(port, events):
-    """The status, or None if there was no answer."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
-    try:
-        connection.request("POST", "/", json.dumps(events), {"Authorization": "Bearer sesame"})
-        return connection.getresponse().status
-    except (OSError, http.client.HTTPException):
-        return None
-    finally:
-        connection.close()
 
 
 class Attempt(Reading):

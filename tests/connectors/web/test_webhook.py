@@ -191,6 +191,22 @@ def test_only_a_redirect_that_keeps_the_server_and_the_body_is_followed(tmp_path
     assert [(each.path, each.json["id"]) for each in server.requests] == [("/", 1), ("/moved", 1)]
 
 
+def test_a_commit_can_be_repeated_until_a_later_attempt_has_sent_rows(tmp_path):
+    with WebServer(in_turn(200)) as server:
+        tickets = {}
+        for attempt, ids in enumerate([[1], [], [], [2], [], []], start=1):
+            sink = build("webhook", {"url": server.url}, tmp_path, attempt=attempt)
+            for ticket in tickets:
+                sink.commit(ticket)
+            sink.discard_staged(sink.runtime.scope)
+            writer = sink.open(sink.runtime.scope, 0)
+            writer.write(batch(ids))
+            tickets = writer.prepare(attempt) or tickets
+            sink.close()
+    assert [each.json["id"] for each in server.requests] == [1, 2]
+    assert len(sink.runtime.folder.names()) == 1
+
+
 def test_an_endless_response_is_not_read(tmp_path):
     with WebServer(lambda _: (200, iter(lambda: b"x" * 65_536, None))) as server:
         deliver(tmp_path, {"url": server.url, "request_timeout": "1h"}, batch([1, 2]))
