@@ -23,7 +23,7 @@ _MICROSECONDS_PER_TICK = {"s": 1_000_000, "ms": 1_000, "us": 1}
 def decode_rows(stored: pa.RecordBatch, schema: pa.Schema, spelling: Spelling) -> Decoded:
     """`stored` has a column for each field of `schema`, in its order."""
     columns = [
-        _convert(values, field.type, field.name, spelling)
+        convert(values, field.type, field.name, spelling)
         for values, field in zip(stored.columns, schema, strict=True)
     ]
     return assemble(columns, schema, None, np.ones(stored.num_rows, bool))
@@ -66,7 +66,7 @@ def plain_type(stored: pa.DataType) -> pa.DataType:
     return pa.string()
 
 
-def _convert(stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> Column:
+def convert(stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> Column:
     types = pa.types
     if types.is_dictionary(stored.type):
         stored = stored.dictionary_decode()
@@ -80,12 +80,12 @@ def _convert(stored: pa.Array, target: pa.DataType, name: str, spelling: Spellin
         keys, items = lists.flatten().flatten()
         return rebuild_maps(
             lists,
-            _convert(keys, target.key_type, f"{name} key", spelling),
-            _convert(items, target.item_type, f"{name}[]", spelling),
+            convert(keys, target.key_type, f"{name} key", spelling),
+            convert(items, target.item_type, f"{name}[]", spelling),
             target,
         )
     if _is_list(source) and types.is_list(target):
-        items = _convert(stored.flatten(), target.value_type, f"{name}[]", spelling)
+        items = convert(stored.flatten(), target.value_type, f"{name}[]", spelling)
         return rebuild_lists(stored, items, target)
     values = _convert_directly(stored, target)
     if values is None:
@@ -101,7 +101,7 @@ def _convert_structs(
 ) -> Column:
     children, names = stored.flatten(), [field.name for field in stored.type]
     members = [
-        _convert(children[locate(field.name, names)], field.type, f"{name}.{field.name}", spelling)
+        convert(children[locate(field.name, names)], field.type, f"{name}.{field.name}", spelling)
         for field in target
     ]
     arrays = [member.values for member in members]
@@ -128,6 +128,8 @@ def _convert_directly(stored: pa.Array, target: pa.DataType) -> pa.Array | None:
         return only(stored, fits).cast(target, safe=False)
     widens = types.is_float64(target) and (types.is_integer(source) or types.is_floating(source))
     is_bytes = types.is_binary(target) and (_is_binary(source) or _is_text(source))
+    if types.is_decimal(source) and types.is_decimal(target):
+        widens = 0 <= target.scale - source.scale <= target.precision - source.precision
     if widens or is_bytes or (types.is_time(source) and types.is_time(target)):
         return stored.cast(target, safe=False)
     if _is_binary(source) and types.is_string(target):

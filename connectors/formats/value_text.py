@@ -24,6 +24,11 @@ def select(expressions: Sequence[str], batch: pa.RecordBatch) -> list[pa.Array]:
     return columns
 
 
+def as_text(values: pa.Array) -> pa.Array:
+    """Values of any type as plain text, for a key or a header. Nested ones are JSON."""
+    return select([text_sql("c0", values.type)], pa.record_batch([values], names=["c0"]))[0]
+
+
 def text_sql(value: str, kind: pa.DataType) -> str:
     """The value as plain text, with NULL as NULL. Nested values are JSON."""
     if _is_container(kind):
