@@ -19,9 +19,11 @@ from tailrace.connectors.filesystem.source_options import FileSourceOptions, For
 from tailrace.connectors.formats.columns import fold
 from tailrace.connectors.formats.csv_layout import csv_layout
 from tailrace.connectors.formats.debezium_decoder import DebeziumDecoder
+from tailrace.connectors.formats.faults import SPARSE
 from tailrace.connectors.formats.json_decoder import Decoder, UnstructuredDecoder
 from tailrace.connectors.formats.json_layout import json_layout
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, count_lines
+from tailrace.connectors.formats.raw import RAW_TYPES, RawLines
 
 ValueT = TypeVar("ValueT")
 
@@ -34,6 +36,7 @@ _FORMAT_BY_EXTENSION: dict[str, Format] = {
     "csv": "csv",
     "tsv": "csv",
     "parquet": "parquet",
+    "avro": "avro",
 }
 _BLANK_BYTES_IGNORED = 4096
 _ALWAYS_VERIFIED_BYTES = 16 << 20
@@ -66,9 +69,7 @@ class Inputs:
         self.files = FileSet(table.resolve(options.path))
         self._special_decoder: Decoder | None = None
         if options.format == "debezium_json":
-            self._special_decoder = DebeziumDecoder(
-                table.schema, table.primary_key, options.spelling
-            )
+            self._special_decoder = DebeziumDecoder(table.schema, table.primary_key, options)
         elif options.json_unstructured:
             self._special_decoder = UnstructuredDecoder(table.schema)
         self._layouts: Shelf[Layout] = Shelf(1024)
@@ -85,7 +86,7 @@ class Inputs:
             raise OptionError(
                 "format",
                 f"The name of {self.url_of(name)} does not tell its format. "
-                "Set the option format to 'json', 'csv' or 'parquet'.",
+                "Set the option format to 'json', 'csv', 'parquet', 'avro' or 'raw_string'.",
             )
         return found
 
@@ -94,10 +95,12 @@ class Inputs:
         return url.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
     def content(self, name: str, status: Status) -> Content:
-        is_encoded = codec_of(self.files.path_of(name)) or self.options.encoding
-        if is_encoded and status.size and self.format_of(name) != "parquet":
-            options = self.options
-            return StreamContent(self.files, name, status.size, options.encoding, options.watch)
+        encoding = self.options.encoding
+        if (codec_of(self.files.path_of(name)) or encoding) and status.size:
+            if self.format_of(name) == "avro":
+                encoding = None
+            if self.format_of(name) != "parquet":
+                return StreamContent(self.files, name, status.size, encoding, self.options.watch)
         return Content(self.files, name, status.size)
 
     def is_final(self, content: Content) -> bool:
@@ -114,7 +117,10 @@ class Inputs:
 
     def _find_layout(self, name: str, status: Status) -> Layout | None:
         content = self.content(name, status)
-        find_csv = partial(csv_layout, optional=self.folder_texts(name))
+        if self.options.format in RAW_TYPES:
+            head = content.read(0, SAMPLE_BYTES)
+            return RawLines(head, self.schema) if head else None
+        find_csv = partial(csv_layout, optional=self.optional_columns(name))
         find_json = partial(json_layout, special_decoder=self._special_decoder)
         find = find_csv if self.format_of(name) == "csv" else find_json
         for length in (2 * SAMPLE_BYTES, self.options.max_record_size + 2 * SAMPLE_BYTES):
@@ -146,7 +152,8 @@ class Inputs:
 
     def partition(self, name: str) -> Partition:
         """The working folder is no part of a relative path as it was written."""
-        if self._special_decoder:  # A row may be retracted from another folder than it came in.
+        # A row may be retracted from another folder than it came in. A raw table has one column.
+        if self._special_decoder or self.options.format in RAW_TYPES:
             return {}
         written = {*self.options.path.split("/"), *name.split("/")}
         folders = self.files.path_of(name).split("/")[:-1]
@@ -156,6 +163,11 @@ class Inputs:
         """The file's partition, by the names of the table's columns."""
         texts = {fold(key): text for key, text in self.partition(name).items()}
         return {each: texts[fold(each)] for each in self.schema.names if fold(each) in texts}
+
+    def optional_columns(self, name: str) -> set[str]:
+        """Those that the file itself need not have."""
+        sparse = (field.name for field in self.schema if SPARSE in (field.metadata or {}))
+        return {*self.folder_texts(name), *sparse}
 
     def checksum(self, name: str, status: Status, start: int, end: int) -> int:
         if status.content_tag is not None and self.format_of(name) == "parquet":
@@ -192,6 +204,8 @@ class Inputs:
         if self.format_of(name) == "parquet":
             return False
         more = self.content(name, status).read(position.offset, _BLANK_BYTES_IGNORED)
+        if self.options.format in RAW_TYPES:  # An empty line is a row.
+            return bool(more)
         return bool(more.strip()) or len(more) == _BLANK_BYTES_IGNORED
 
     def changed(self, name: str, how: str) -> TailraceError:

@@ -137,8 +137,8 @@ class Lister:
             if is_large:
                 begins = _spaced(ParquetFile(inputs, name, status).group_starts.tolist(), size)
         elif is_large and inputs.content(name, status).is_seekable:
-            layout = inputs.layout(name, status)
-            if layout is not None and layout.by_lines:
+            is_avro = inputs.format_of(name) == "avro"
+            if is_avro or ((layout := inputs.layout(name, status)) and layout.by_lines):
                 begins = range(first.begin + size, status.size, size)
         ends = [*begins, None]
         others = (Position(begin, end) for begin, end in zip(begins, ends[1:], strict=True))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Indices, NoRows, Split, TailraceError, batch_of
 from tailrace.connectors.filesystem.content import RawFile
@@ -19,23 +20,15 @@ from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_tex
 
 _MAGIC = b"PAR1"
 _BATCH_BYTES = 16 << 20
+_MAX_EXPANDED_BYTES = 64 << 20
 _MAX_BATCH_ROWS = 65_536
 
 
 class ParquetFile:
     def __init__(self, inputs: Inputs, name: str, status: Status) -> None:
-        from pyarrow import parquet
-
-        self._inputs, self._name = inputs, name
+        self._inputs, self._name, self._size = inputs, name, status.size
         with self._naming_damage():
-            self._file = parquet.ParquetFile(
-                RawFile(inputs.files, name, status.size),
-                buffer_size=1 << 20 if inputs.files.is_local else 8 << 20,
-                pre_buffer=False,
-                page_checksum_verification=True,
-                # Nanoseconds, the default, would wrap outside the years 1677 to 2262.
-                coerce_int96_timestamp_unit="us",
-            )
+            self._file = self._open()
             self.schema: pa.Schema = self._file.schema_arrow
         metadata = self._file.metadata
         self._groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
@@ -50,8 +43,8 @@ class ParquetFile:
         return int(self._first_rows[group])
 
     def stored_names(self, declared: Sequence[str]) -> dict[str, str]:
-        """The file's name for each of these columns, but for those that only its folders give."""
-        names, optional = self.schema.names, self._inputs.folder_texts(self._name)
+        """The file's name for each of these columns, but for those that it need not have."""
+        names, optional = self.schema.names, self._inputs.optional_columns(self._name)
         held = [each for each in declared if each not in optional or fold(each) in map(fold, names)]
         with self._inputs.naming_faults(self._name):
             return {name: names[locate(name, names)] for name in held}
@@ -60,14 +53,46 @@ class ParquetFile:
         """These columns, from this row to the end of the file."""
         first_group = int(np.searchsorted(self._first_rows, row, side="right")) - 1
         unwanted = row - int(self._first_rows[first_group])
-        for number, group in enumerate(self._groups[first_group:], first_group):
-            batch_rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
-            batch_rows = min(max(batch_rows, 1), _MAX_BATCH_ROWS)
+        for number in range(first_group, len(self._groups)):
             with self._naming_damage():
+                batch_rows = self._batch_rows(number, names)
                 for batch in self._file.iter_batches(batch_rows, [number], names, False):
                     if unwanted < batch.num_rows:
                         yield batch.select(names).slice(unwanted)
                     unwanted = max(unwanted - batch.num_rows, 0)
+
+    def _open(self, **options: Any) -> Any:
+        from pyarrow import parquet
+
+        files = self._inputs.files
+        return parquet.ParquetFile(
+            RawFile(files, self._name, self._size),
+            buffer_size=1 << 20 if files.is_local else 8 << 20,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            # Nanoseconds, the default, would wrap outside the years 1677 to 2262.
+            coerce_int96_timestamp_unit="us",
+            **options,
+        )
+
+    def _batch_rows(self, number: int, names: Sequence[str]) -> int:
+        """The stored size says little: a few bytes can repeat a long value in every row."""
+        group = self._groups[number]
+        rows = min(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), _MAX_BATCH_ROWS)
+        for chunk in map(group.column, range(group.num_columns)):
+            path = chunk.path_in_schema
+            if not any(f"{path}.".startswith(f"{name}.") for name in names):
+                continue
+            most, width = _MAX_EXPANDED_BYTES * group.num_rows // max(chunk.num_values, 1), 16
+            is_coded = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+            if is_coded and most // max(chunk.total_uncompressed_size, 1) < min(
+                rows, group.num_rows
+            ):
+                probe = self._open(metadata=self._file.metadata, read_dictionary=[path])
+                first = next(probe.iter_batches(1, [number], [path], False))
+                width = max(width, *map(_longest_in_dictionary, first.columns))
+            rows = min(rows, most // width)
+        return int(max(rows, 1))
 
     @contextlib.contextmanager
     def _naming_damage(self) -> Iterator[None]:
@@ -185,6 +210,14 @@ def is_being_written(inputs: Inputs, name: str, status: Status) -> bool:
         return _MAGIC.startswith(start)
     end = inputs.files.read(name, status.size - len(_MAGIC), len(_MAGIC))
     return start == _MAGIC and end != _MAGIC
+
+
+def _longest_in_dictionary(values: pa.Array) -> int:
+    if pa.types.is_dictionary(values.type):
+        return pc.max(pc.binary_length(values.dictionary)).as_py() or 0
+    if pa.types.is_struct(values.type):
+        return max(map(_longest_in_dictionary, values.flatten()), default=0)
+    return _longest_in_dictionary(values.values) if pa.types.is_nested(values.type) else 0
 
 
 def _first_byte(group: Any) -> int:

@@ -24,7 +24,7 @@ class Position:
     offset: int = 0
     """The bytes in [start, offset) have been read, and must never change."""
     count: int = 0
-    """The line ends in those bytes, or the Parquet rows returned."""
+    """The line ends in those bytes, or the rows returned of a Parquet split or Avro block."""
     checksum: int = 0
     stamp: int = 0
     """The file's stamp when the checksum was last known to hold."""

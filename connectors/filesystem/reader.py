@@ -70,12 +70,28 @@ class FileReader(Reader):
         return values
 
     def _folder_value(self, field: pa.Field) -> pa.Scalar:
-        text = pa.array([self._folder_texts[field.name]], pa.string())
+        text = pa.array([self._folder_texts.get(field.name)], pa.string())
         values, faults = read_values(text, field.type, field.name, Spelling())
         if faults is not None:
             url = self._inputs.url_of(self._name)
             raise TailraceError(f"Cannot read the name of a folder of {url}: {faults[0]}.")
         return values[0]
+
+    def _is_past_end(self) -> bool:
+        position = self._position
+        return position.started and position.end is not None and position.offset >= position.end
+
+    def _is_still_caught_up(self) -> bool:
+        if not (self._position.caught_up and self._inputs.options.watch):
+            return False
+        status = self._inputs.files.recent_status(self._name)
+        if status is None:
+            return self._position.drained
+        return status.unchanged_since(self._position.stamp)
+
+    def _reach_end(self, *, drained: bool) -> NoRows:
+        self._position = replace(self._position, drained=drained, caught_up=True)
+        return self._no_more_for_now()
 
     def _no_more_for_now(self) -> NoRows:
         return NoRows.CAUGHT_UP if self._inputs.options.watch else NoRows.ENDED

@@ -1,39 +1,29 @@
-"""Reads JSON, CSV, Parquet and Debezium events from a file, a folder or a glob."""
+"""Reads JSON, CSV, Parquet, Avro, lines and Debezium events from a file, a folder or a glob."""
 
 from collections.abc import Sequence
 
 import pyarrow as pa
 
-from tailrace.connectors import Lookup, OptionError, Reader, Source, Split, Table, UsageError
+from tailrace.connectors import Lookup, OptionError, Reader, Source, Split, Table
+from tailrace.connectors.filesystem.avro_reader import AvroFileReader, Run
 from tailrace.connectors.filesystem.change_log import ChangeLog
 from tailrace.connectors.filesystem.change_reader import ChangeReader
-from tailrace.connectors.filesystem.files import Status
+from tailrace.connectors.filesystem.inferred_columns import infer_columns
 from tailrace.connectors.filesystem.inputs import METADATA_TYPES, Inputs, Shelf
 from tailrace.connectors.filesystem.lister import Lister
 from tailrace.connectors.filesystem.lookup import FileLookup
 from tailrace.connectors.filesystem.parquet_reader import (
     Cursor,
-    ParquetFile,
     ParquetReader,
-    is_being_written,
 )
-from tailrace.connectors.filesystem.partitions import with_partition_columns
 from tailrace.connectors.filesystem.position import file_name
 from tailrace.connectors.filesystem.source_options import FileSourceOptions
 from tailrace.connectors.filesystem.text_reader import Buffer, TextReader
 from tailrace.connectors.formats import debezium_decoder
-from tailrace.connectors.formats.inference import (
-    infer_csv,
-    infer_debezium,
-    infer_json,
-    merge_schemas,
-)
-from tailrace.connectors.formats.parquet_decoder import plain_type
+from tailrace.connectors.formats.avro_datums import require_avro
+from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 
-_INFERENCE_BYTES = 2 << 20
-_INFERENCE_FILES = 8
 _SHELVED_READERS = 16
-_INFER = {"csv": infer_csv, "json": infer_json, "debezium_json": infer_debezium}
 _UNSTRUCTURED = pa.field("value", pa.string())
 
 
@@ -48,6 +38,11 @@ class FileSource(Source[FileSourceOptions]):
         self._lister = Lister(self._inputs)
         self._buffers: Shelf[Buffer] = Shelf(_SHELVED_READERS)
         self._cursors: Shelf[tuple[Cursor, Cursor]] = Shelf(_SHELVED_READERS)
+        self._runs: Shelf[Run] = Shelf(_SHELVED_READERS)
+        if options.format == "avro":
+            require_avro()
+        if options.format in RAW_TYPES:
+            check_only_column(table.schema, RAW_TYPES[options.format], "format")
         if options.json_unstructured:
             _check_unstructured(options, table.schema)
         if self.emits_changes:
@@ -79,6 +74,8 @@ class FileSource(Source[FileSourceOptions]):
             return ChangeReader(self.options, self.table, split, columns, metadata)
         if self._inputs.format_of(file_name(split)) == "parquet":
             return ParquetReader(self._inputs, split, columns, metadata, self._cursors)
+        if self._inputs.format_of(file_name(split)) == "avro":
+            return AvroFileReader(self._inputs, split, columns, metadata, self._runs)
         return TextReader(self._inputs, split, columns, metadata, self._buffers)
 
     def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
@@ -91,42 +88,11 @@ class FileSource(Source[FileSourceOptions]):
         )
 
     def infer_schema(self) -> pa.Schema:
-        """From the start of the first file with rows, and of the next few if it is small."""
         if self.options.json_unstructured:
             return pa.schema([_UNSTRUCTURED])
-        schemas: list[pa.Schema] = []
-        sampled_bytes = 0
-        files = self._lister.files(required=True)
-        for name, status in files.items():
-            with self._inputs.naming_faults(name):
-                schema = self._infer_file(name, status) if status.size else None
-            if schema is not None:
-                schemas.append(schema)
-                sampled_bytes += status.size
-            if sampled_bytes >= _INFERENCE_BYTES or len(schemas) == _INFERENCE_FILES:
-                break
-        if not schemas:
-            raise UsageError(
-                f"There are no rows in {self._inputs.files.url} to infer columns from. "
-                "List the columns after the table's name."
-            )
-        is_json = self._inputs.format_of(name) in ("json", "debezium_json")
-        stored = merge_schemas(schemas, keys_may_be_missing=is_json)
-        return with_partition_columns(stored, [self._inputs.partition(name) for name in files])
-
-    def _infer_file(self, name: str, status: Status) -> pa.Schema | None:
-        inputs = self._inputs
-        if inputs.format_of(name) == "parquet":
-            if self.options.watch and is_being_written(inputs, name, status):
-                return None
-            stored = ParquetFile(inputs, name, status).schema
-            return pa.schema([(field.name, plain_type(field.type)) for field in stored])
-        content = inputs.content(name, status)
-        head = content.read(0, _INFERENCE_BYTES)
-        if len(head) == _INFERENCE_BYTES and b"\n" not in head:
-            head = content.read(0, max(self.options.max_record_size, _INFERENCE_BYTES))
-        final = content.ends_at(len(head)) and inputs.is_final(content)
-        return _INFER[inputs.format_of(name)](head, final, self.options)
+        if self.options.format in RAW_TYPES:
+            return pa.schema([("value", RAW_TYPES[self.options.format])])
+        return infer_columns(self._inputs, self._lister.files(required=True))
 
 
 def _check_unstructured(options: FileSourceOptions, schema: pa.Schema) -> None:

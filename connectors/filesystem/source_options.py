@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from tailrace.connectors import Duration, Size
 from tailrace.connectors.formats.options import DecodingOptions
 
-Format = Literal["json", "debezium_json", "csv", "parquet"]
+Format = Literal["json", "debezium_json", "csv", "parquet", "avro", "raw_string", "raw_bytes"]
 
 
 class FileSourceOptions(DecodingOptions):
@@ -20,8 +20,8 @@ class FileSourceOptions(DecodingOptions):
     )
     format: Annotated[Format, BeforeValidator(str.lower)] | None = Field(
         None,
-        description="By default, what the extension says: .json, .jsonl, .ndjson, .csv, .tsv "
-        "or .parquet.",
+        description="By default, what the extension says: .json, .jsonl, .ndjson, .csv, .tsv, "
+        ".parquet or .avro.",
     )
     watch: bool = Field(False, description="Keep reading new files and new lines, without end.")
     split_size: Size = Field(
@@ -29,7 +29,7 @@ class FileSourceOptions(DecodingOptions):
     )
     encoding: str | None = Field(
         None,
-        description="Of JSON and CSV files that are not UTF-8, such as 'cp1252' or 'utf-16'. "
+        description="Of text files that are not UTF-8, such as 'cp1252' or 'utf-16'. "
         "It is never detected.",
     )
     lookup_refresh_interval: Duration = Field(

@@ -1,4 +1,4 @@
-"""Reads a byte range of a JSON or CSV file."""
+"""Reads a byte range of a JSON, CSV or raw file."""
 
 import codecs
 from collections.abc import Sequence
@@ -86,22 +86,6 @@ class TextReader(FileReader):
         if self._position.skipping:
             return self._skip_line(buffer)
         return self._read_records(buffer, max_records)
-
-    def _is_past_end(self) -> bool:
-        position = self._position
-        return position.started and position.end is not None and position.offset >= position.end
-
-    def _is_still_caught_up(self) -> bool:
-        if not (self._position.caught_up and self._inputs.options.watch):
-            return False
-        status = self._inputs.files.recent_status(self._name)
-        if status is None:
-            return self._position.drained
-        return status.unchanged_since(self._position.stamp)
-
-    def _reach_end(self, *, drained: bool) -> NoRows:
-        self._position = replace(self._position, drained=drained, caught_up=True)
-        return self._no_more_for_now()
 
     def _start(self, buffer: Buffer) -> NoRows | None:
         position, layout, content = self._position, buffer.layout, buffer.content

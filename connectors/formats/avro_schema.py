@@ -15,7 +15,7 @@ from tailrace.dataflow.errors import OptionError
 
 MAX_NESTING = 48
 _MAX_TYPES = 20_000
-_MAX_TYPES_IF_RECURSIVE = 2_000
+_MAX_TYPES_UNROLLED = 500
 _RECURSION_DEPTHS = (16, 12, 8, 6, 4, 3, 2, 1)
 _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 
@@ -44,6 +44,13 @@ class AvroType:
         is_valid = 0 <= scale <= min(precision, MAX_PRECISION) and precision > 0
         return (min(precision, MAX_PRECISION), scale) if is_valid else None
 
+    @property
+    def optional(self) -> "AvroType | None":
+        """The other branch of a union of null and one other type."""
+        others = [each for each in self.inner if each.kind != "null"]
+        is_pair = self.kind == "union" and len(self.inner) == 2 and len(others) == 1
+        return others[0] if is_pair and others[0].kind != "union" else None
+
     def holds(self, kind: str) -> bool:
         return self.kind == kind or any(each.holds(kind) for each in self.inner)
 
@@ -63,7 +70,9 @@ def parse_schema(text: str | bytes, references: Sequence[str] = ()) -> AvroType:
             try:
                 *_, root = (parser.parse(each, "", ()) for each in written)
             except _TooLarge:
-                continue
+                if parser.is_recursive:
+                    continue
+                break
             if root.kind == "record":
                 return root
             return AvroType("record", {"fields": [{"name": "value"}]}, (root,))
@@ -84,11 +93,16 @@ class _Parser:
     def __init__(self, recursion_depth: int) -> None:
         self._recursion_depth = recursion_depth
         self._named: dict[str, tuple[dict[str, Any], str]] = {}
-        self._count, self._limit = 0, _MAX_TYPES
+        self._count = 0
+        self.is_recursive = False
 
     def parse(self, spec: Any, namespace: str, above: tuple[str, ...]) -> AvroType:
         self._count += 1
-        if self._count > self._limit or len(above) > MAX_NESTING:
+        is_unrolled = self.is_recursive and self._recursion_depth > 1
+        if (
+            self._count > (_MAX_TYPES_UNROLLED if is_unrolled else _MAX_TYPES)
+            or len(above) > MAX_NESTING
+        ):
             raise _TooLarge
         if isinstance(spec, list):
             branches = tuple(self.parse(each, namespace, (*above, "")) for each in spec)
@@ -125,8 +139,7 @@ class _Parser:
             if not (isinstance(spec["size"], int) and 0 <= spec["size"] < 2**31):
                 raise ValueError(f"{name} has no size")
             return AvroType("fixed", spec)
-        if name in above and self._recursion_depth > 1:
-            self._limit = _MAX_TYPES_IF_RECURSIVE
+        self.is_recursive |= name in above
         if above.count(name) >= self._recursion_depth:
             return AvroType("refused")
         _check_names([each["name"] for each in spec["fields"]])

@@ -1,6 +1,6 @@
 """Encoders for batches that end in a weight. A weight of n is n lines."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +30,13 @@ class _Events(NamedTuple):
 class DebeziumEncoder(Encoder):
     """One event a line. Every row of an append-only table is a create."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, columns: Collection[str] | None = None) -> None:
         super().__init__(table.schema)
         self._table = table
-        parts = value_text.json_object_parts(value_text.column_references(table.schema))
+        members = value_text.column_references(table.schema)
+        parts = value_text.json_object_parts(
+            each for each in members if columns is None or each[1].name in columns
+        )
         self._object_sql = f"concat({', '.join(parts)})"
 
     def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:

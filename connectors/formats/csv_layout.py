@@ -22,6 +22,7 @@ from tailrace.connectors.formats.arrays import (
 from tailrace.connectors.formats.columns import fold, locate
 from tailrace.connectors.formats.csv_grammar import CsvGrammar
 from tailrace.connectors.formats.faults import (
+    INFERRED,
     NOT_UTF8,
     Decoded,
     Faults,
@@ -37,6 +38,7 @@ from tailrace.connectors.formats.layout import (
     ReadBytes,
     newline_of,
 )
+from tailrace.connectors.formats.missing_columns import warn_once
 from tailrace.connectors.formats.numbers import evident_separator, is_number
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.scalars import is_time
@@ -73,6 +75,14 @@ class CsvLayout(Layout):
         self.data_start = first_row.end if options.csv_header else first_row.start
         names = first_row.names if options.csv_header else schema.names
         self._places = {name: locate(name, names) for name in schema.names}
+        is_inferred = any(INFERRED in (field.metadata or {}) for field in schema)
+        read = set(self._places.values())
+        unread = [name for place, name in enumerate(names) if place not in read]
+        if is_inferred and unread:
+            warn_once(
+                f'A file has the column "{unread[0]}", which the table lacked when its columns '
+                "were inferred. Declare the columns to read it."
+            )
         # 'a, b, c' in the first row shows that the spaces belong to the delimiter.
         delimiter, written = first_row.delimiter, head[first_row.start : first_row.end]
         is_padded = written.count(f"{delimiter} ".encode()) >= max(len(first_row.fields) - 1, 1)
@@ -139,6 +149,7 @@ class CsvLayout(Layout):
     ) -> tuple[list[pa.Array], Faults, Mask]:
         """The text of each column, the faults of whole records, and which are not empty."""
         present = ~self._grammar.is_empty(records, self._options.csv_skip_empty_rows)
+        present &= as_mask(records.is_valid())
         is_utf8 = as_mask(utf8_or_null(records).is_valid())
         usable = present & is_utf8
         # Without quotes, Arrow's own check of the field count is enough.

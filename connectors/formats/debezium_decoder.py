@@ -18,6 +18,7 @@ from tailrace.connectors.formats.arrays import (
     spread,
     utf8_or_null,
 )
+from tailrace.connectors.formats.debezium_values import ValueReader
 from tailrace.connectors.formats.faults import (
     Changes,
     Column,
@@ -37,6 +38,8 @@ from tailrace.connectors.formats.json_decoder import (
     starts_with,
     texts_at,
 )
+from tailrace.connectors.formats.missing_columns import KeyWatch
+from tailrace.connectors.formats.options import ValueOptions
 from tailrace.connectors.formats.scalars import read_scalars
 from tailrace.connectors.formats.spelling import Spelling
 from tailrace.connectors.source import Indices, Problems, RowRecords
@@ -52,7 +55,7 @@ _MEMBER_BY_METADATA_KEY = {
 }
 METADATA_TYPES = dict.fromkeys(_MEMBER_BY_METADATA_KEY, _TIME)
 
-_MEMBERS = ("op", "before", "after", "source.ts_ms", "ts_ms")
+_MEMBERS = ("op", "before", "after", "source.ts_ms", "ts_ms", "source.connector")
 _DECLARE_A_KEY = "declare the table's PRIMARY KEY, or have the database log whole old rows"
 
 
@@ -64,15 +67,17 @@ class Events(NamedTuple):
     after: pa.Array
     source_ms: pa.Array
     captured_ms: pa.Array
+    connector: pa.Array
+    schema_fields: pa.Array
     parsed: Mask
 
     @classmethod
     def parse(cls, text: pa.Array) -> Self:
         paths = [f"{root}.{member}" for root in ("$", "$.payload") for member in _MEMBERS]
-        texts, parsed = texts_at(only(text, starts_with(text, "{")), paths)
-        bare, wrapped = texts[: len(_MEMBERS)], texts[len(_MEMBERS) :]
-        op, before, after, source_ms, captured_ms = map(pc.coalesce, bare, wrapped)
-        return cls(op, before, after, source_ms, captured_ms, parsed)
+        texts, parsed = texts_at(only(text, starts_with(text, "{")), [*paths, "$.schema.fields"])
+        bare, wrapped = texts[: len(_MEMBERS)], texts[len(_MEMBERS) : -1]
+        op, before, after, source_ms, captured_ms, connector = map(pc.coalesce, bare, wrapped)
+        return cls(op, before, after, source_ms, captured_ms, connector, texts[-1], parsed)
 
     def has_op(self, *ops: str) -> Mask:
         return as_mask(pc.is_in(self.op, pa.array(ops)))
@@ -83,10 +88,14 @@ class Events(NamedTuple):
 
 
 class DebeziumDecoder:
-    def __init__(self, schema: pa.Schema, primary_key: Sequence[str], spelling: Spelling) -> None:
+    def __init__(
+        self, schema: pa.Schema, primary_key: Sequence[str], options: ValueOptions
+    ) -> None:
         self._schema = schema
         self._key = primary_key
-        self._spelling = replace(spelling, counted_times=True)
+        self._options = options
+        self._spelling = replace(options.spelling, counted_times=True)
+        self._watch = KeyWatch(schema)
 
     def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded:
         """Decode these columns of binary messages. A tombstone is no record."""
@@ -124,7 +133,10 @@ class DebeziumDecoder:
             pa.array(np.where(row_inserts, 1, -1), pa.int64()),
             {key: row_times[member] for key, member in _MEMBER_BY_METADATA_KEY.items()},
         )
-        return Decoded(batch_of(values, schema, len(row_events)), problems, records, changes)
+        rows = batch_of(values, schema, len(row_events))
+        if row_inserts.any():
+            self._watch.look(events.after, rows)
+        return Decoded(rows, problems, records, changes)
 
     def _read_rows(
         self, text: pa.Array, events: Events, records: Indices, inserts: Mask, schema: pa.Schema
@@ -139,7 +151,11 @@ class DebeziumDecoder:
         others, parsed = self._read_columns(images, [f for f in schema if f.name not in columns])
         columns |= others
         faults = [fault_where(~parsed, '"before" or "after" is not a JSON object')]
+        is_debeziums = as_mask(pc.coalesce(events.connector, events.source_ms).is_valid())[records]
+        schemas = pc.dictionary_encode(events.schema_fields).take(records)
+        reader = ValueReader(self._options, self._schema.names, images, schemas, is_debeziums)
         for field in schema:
+            columns[field.name] = reader.mended(columns[field.name], field)
             found = with_inference_advice(columns[field.name], field)
             if found is not None and self._key and field.name not in self._key:
                 found = only(found, inserts)  # Only a retraction's key counts.

@@ -20,6 +20,9 @@ Faults: TypeAlias = "pa.Array | None"
 INFERRED = b"tailrace.inferred"
 """A key in the metadata of a field whose type came from a sample."""
 
+SPARSE = b"tailrace.sparse"
+"""Likewise, of a field that some of the table's files lack."""
+
 NOT_UTF8 = "not valid UTF-8; if the input has another encoding, set the option 'encoding'"
 _VALUE_LENGTH_SHOWN = 80
 
@@ -45,6 +48,8 @@ class Decoded:
     records: Indices
     """For each good or bad record, its place in the input. Blank ones are neither."""
     changes: Changes | None = None
+    row_records: RowRecords | None = None
+    """Where a record that is no change can hold several rows."""
 
 
 def fault_where(bad: Mask, reason: str) -> Faults:

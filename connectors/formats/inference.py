@@ -14,6 +14,7 @@ from tailrace.connectors.formats.arrays import evaluate, matches
 from tailrace.connectors.formats.columns import fold
 from tailrace.connectors.formats.csv_layout import DELIMITERS, CsvLayout, Row, first_rows
 from tailrace.connectors.formats.debezium_decoder import Events
+from tailrace.connectors.formats.debezium_values import fields_of
 from tailrace.connectors.formats.faults import INFERRED, NOT_UTF8
 from tailrace.connectors.formats.json_decoder import member_texts
 from tailrace.connectors.formats.json_layout import json_layout
@@ -55,6 +56,11 @@ def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema |
     return _schema(names, types)
 
 
+def csv_names(head: bytes, final: bool, options: DecodingOptions) -> list[str]:
+    header = _sniff_header(head, final, options)
+    return header.names if header else []
+
+
 def infer_json(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
     """None if the file has no rows."""
     layout = json_layout(head, final, pa.schema([]), options)
@@ -68,7 +74,11 @@ def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Sch
     layout = json_layout(head, final, pa.schema([]), options)
     if layout is None:
         return None
-    rows = Events.parse(layout.sample(head, final)).after.drop_null()
+    events = Events.parse(layout.sample(head, final))
+    rows = events.after.drop_null()
+    for text in pc.unique(events.schema_fields).drop_null().to_pylist()[::-1]:
+        if fields := fields_of(text):
+            return _schema(list(fields), [coded.shape.plain for coded in fields.values()])
     return _schema_of_objects(rows, options) if len(rows) else None
 
 
@@ -86,7 +96,7 @@ def _schema_of_objects(objects: pa.Array, options: DecodingOptions) -> pa.Schema
     return _schema([field.name for field in fields], [field.type for field in fields])
 
 
-def merge_schemas(schemas: Sequence[pa.Schema], *, keys_may_be_missing: bool) -> pa.Schema:
+def merge_schemas(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Columns that hold the samples of all these files. One with no value in any is TEXT."""
     fields: dict[str, pa.Field] = {field.name: field for field in schemas[0]}
     for schema in schemas[1:]:
@@ -95,7 +105,7 @@ def merge_schemas(schemas: Sequence[pa.Schema], *, keys_may_be_missing: bool) ->
             name = field.name if field.name in fields else name_by_folded.get(fold(field.name))
             if name is not None:
                 fields[name] = fields[name].with_type(_wider(fields[name].type, field.type))
-            elif keys_may_be_missing:
+            else:
                 fields[field.name] = field
     return pa.schema([field.with_type(_without_nulls(field.type)) for field in fields.values()])
 

@@ -31,6 +31,7 @@ from tailrace.connectors.formats.faults import (
     first_fault,
     unreadable,
 )
+from tailrace.connectors.formats.missing_columns import KeyWatch
 from tailrace.connectors.formats.nesting import rebuild_lists, rebuild_maps
 from tailrace.connectors.formats.scalars import read_scalars
 from tailrace.connectors.formats.spelling import Spelling
@@ -50,6 +51,7 @@ class JsonDecoder:
     def __init__(self, schema: pa.Schema, spelling: Spelling) -> None:
         self._schema = schema
         self._spelling = spelling
+        self._watch = KeyWatch(schema)
 
     def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded:
         """Decode these columns of binary messages. A blank or NULL message is no record."""
@@ -57,11 +59,12 @@ class JsonDecoder:
         text = utf8_or_null(messages)
         is_object = starts_with(text, "{")
         decoded, parsed = self._read(only(text, is_object), list(schema))
-        if parsed.all():
-            return assemble(decoded, schema, None, parsed)
-        others = only(text, ~is_object)
-        present = as_mask(messages.is_valid()) & ~matches(others, r"^\s*$")
-        return assemble(decoded, schema, broken_objects(text, parsed), present)
+        present = parsed
+        if not parsed.all():
+            present = as_mask(messages.is_valid()) & ~matches(only(text, ~is_object), r"^\s*$")
+        found = assemble(decoded, schema, broken_objects(text, parsed), present)
+        self._watch.look(text, found.batch)
+        return found
 
     def _read(self, objects: pa.Array, fields: list[pa.Field]) -> tuple[list[Column], Mask]:
         """An object that has every nested member is parsed once, and not again for each struct."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats.arrays import as_mask, only
+from tailrace.connectors.formats.faults import Column, fault_where, first_fault
 from tailrace.connectors.formats.times import from_unix
 
 _DAY_US = 86_400_000_000
@@ -76,3 +77,17 @@ def counted_by(spec: Mapping[str, Any]) -> Counted | None:
     if found and found.kind == _UTC and spec.get("adjust-to-utc") is False:
         return found._replace(kind=_NAIVE)
     return found or BY_CONNECT_NAME.get(str(spec.get("connect.name")))
+
+
+def millis_taken_for_micros(column: Column, name: str) -> Column:
+    """Where no schema gives the unit, refuse the weeks of 1970 that this century's
+    milliseconds would be read as."""
+    if not pa.types.is_timestamp(column.values.type):
+        return column
+    micros = np.asarray(column.values.view(pa.int64()).fill_null(0))
+    reason = (
+        f'column "{name}": the time is early in 1970 as microseconds, so it may be in '
+        "milliseconds; give the schema, or the unit in timestamp_format"
+    )
+    doubts = fault_where((micros >= 946_684_800_000) & (micros < 4_102_444_800_000), reason)
+    return Column(column.values, first_fault([column.faults, doubts]))

@@ -8,10 +8,13 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.formats import debezium_decoder
 from tailrace.connectors.formats.arrays import as_mask, only, printable, spread
+from tailrace.connectors.formats.csv_messages import CsvDecoder
 from tailrace.connectors.formats.faults import Decoded, fault_where, first_fault
+from tailrace.connectors.formats.framing import without_schema_ids
 from tailrace.connectors.formats.json_decoder import Decoder, JsonDecoder, UnstructuredDecoder
-from tailrace.connectors.formats.message_options import MessageSourceOptions
+from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageSourceOptions
 from tailrace.connectors.formats.raw import RAW_TYPES, RawDecoder, check_only_column
+from tailrace.connectors.formats.schema_decoder import SchemaDecoder
 from tailrace.connectors.source import Chunk, Indices, Problems, RowRecords
 from tailrace.connectors.table import Table
 from tailrace.dataflow.changelog import WEIGHT
@@ -29,27 +32,25 @@ class MessageDecoder:
         self.emits_changes = options.format == "debezium_json"
         self.metadata_types = debezium_decoder.METADATA_TYPES if self.emits_changes else {}
         self._only_type = RAW_TYPES.get(options.format)
-        self._decoder: Decoder
+        options.check_schema_options(options.format)
         if options.json_unstructured:
-            if options.format != "json":
-                raise OptionError("json.unstructured", "json.unstructured needs format = 'json'.")
+            if options.format not in ("json", *SCHEMA_FORMATS):
+                raise OptionError(
+                    "json.unstructured",
+                    "json.unstructured needs format = 'json', 'avro' or 'protobuf'.",
+                )
             self._only_type = pa.string()
-            check_only_column(table.schema, self._only_type, "json.unstructured")
-            self._decoder = UnstructuredDecoder(table.schema)
-        elif self._only_type is not None:
-            check_only_column(table.schema, self._only_type, "format")
-            self._decoder = RawDecoder(table.schema)
-        elif self.emits_changes:
-            self._decoder = debezium_decoder.DebeziumDecoder(
-                table.schema, table.primary_key, options.spelling
-            )
-        else:
-            self._decoder = JsonDecoder(table.schema, options.spelling)
+        if self._only_type is not None:
+            option = "json.unstructured" if options.json_unstructured else "format"
+            check_only_column(table.schema, self._only_type, option)
+        self._decoder = _decoder(options, table)
 
     def infer_schema(self) -> pa.Schema:
-        if self._only_type is None:
-            raise UsageError("its columns cannot be inferred; list them after the table's name")
-        return pa.schema([("value", self._only_type)])
+        if self._only_type is not None:
+            return pa.schema([("value", self._only_type)])
+        if isinstance(self._decoder, SchemaDecoder):
+            return self._decoder.infer_schema()
+        raise UsageError("its columns cannot be inferred; list them after the table's name")
 
     def chunk(
         self,
@@ -67,9 +68,12 @@ class MessageDecoder:
         """
         limit = self._options.max_record_size
         too_long = as_mask(pc.greater(pc.binary_length(messages), limit))
-        decoded = self._decoder.decode(only(messages, ~too_long), columns)
+        values = only(messages, ~too_long)
+        if self._options.is_framed and self._options.format == "json":
+            values = without_schema_ids(values)
+        decoded = self._decoder.decode(values, columns)
         sources = _messages_of_rows(decoded)
-        is_plain = len(sources) == len(messages) and not decoded.changes
+        is_plain = len(sources) == len(messages) and not (decoded.changes or decoded.row_records)
 
         rows = decoded.batch
         for key in metadata:
@@ -97,7 +101,23 @@ class MessageDecoder:
         return Chunk(rows, describe, problems, RowRecords(sources, len(messages)))
 
 
+def _decoder(options: MessageSourceOptions, table: Table) -> Decoder:
+    if options.format in SCHEMA_FORMATS:
+        return SchemaDecoder(options, table)
+    if options.json_unstructured:
+        return UnstructuredDecoder(table.schema)
+    if options.format in RAW_TYPES:
+        return RawDecoder(table.schema)
+    if options.format == "csv":
+        return CsvDecoder(table.schema, options)
+    if options.format == "debezium_json":
+        return debezium_decoder.DebeziumDecoder(table.schema, table.primary_key, options)
+    return JsonDecoder(table.schema, options.spelling)
+
+
 def _messages_of_rows(decoded: Decoded) -> Indices:
+    if decoded.row_records:
+        return decoded.records[decoded.row_records.numbers]
     if decoded.changes:
         return decoded.records[decoded.changes.row_records.numbers]
     if decoded.problems:

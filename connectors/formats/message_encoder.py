@@ -7,12 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.arrays import only
+from tailrace.connectors.formats.arrays import spread
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
-from tailrace.connectors.formats.message_options import MessageSinkOptions
+from tailrace.connectors.formats.csv_messages import csv_records
+from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageSinkOptions
 from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 from tailrace.connectors.formats.replay import upserts
+from tailrace.connectors.formats.schema_encoder import SchemaEncoder
+from tailrace.connectors.formats.value_text import as_text as as_text
 from tailrace.connectors.table import Table
+from tailrace.dataflow.errors import OptionError
 
 
 class Messages(NamedTuple):
@@ -33,12 +37,18 @@ class MessageEncoder:
         self, options: MessageSinkOptions, table: Table, columns: Sequence[str] | None = None
     ) -> None:
         self._table = table
-        self._format = options.format
+        self._options = options
         self._columns = list(table.schema.names if columns is None else columns)
         self.writes_events = options.format == "debezium_json"
         """Whether each message says how a row changed, so that no primary key is needed."""
-        if options.format in RAW_TYPES:
-            schema = pa.schema([table.schema.field(name) for name in self._columns])
+        schema = pa.schema([table.schema.field(name) for name in self._columns])
+        options.check_schema_options(options.format)
+        self._schema_encoder = None
+        if options.format in SCHEMA_FORMATS:
+            self._schema_encoder = SchemaEncoder(options, table, schema)
+        elif options.is_framed:
+            raise OptionError("format", "Only 'avro' and 'protobuf' are written with a registry.")
+        elif options.format in RAW_TYPES:
             check_only_column(schema, RAW_TYPES[options.format], "format")
 
     def encode(self, batch: pa.RecordBatch) -> Messages:
@@ -47,16 +57,21 @@ class MessageEncoder:
         if not self._table.changes:
             return Messages(self._values(batch), batch)
         rows, is_deleted = upserts(batch, self._table)
-        return Messages(only(self._values(rows), ~is_deleted), rows)
+        values = self._values(rows.filter(~is_deleted))
+        return Messages(spread(values, np.flatnonzero(~is_deleted), len(rows)), rows)
 
     def _values(self, rows: pa.RecordBatch) -> pa.Array:
         rows = rows.select(self._columns)
-        values = rows.column(0) if self._format in RAW_TYPES else json_objects(rows)
+        if self._schema_encoder:
+            return self._schema_encoder.encode(rows)
+        if self._options.format == "csv":
+            return csv_records(rows, self._options.csv_delimiter).cast(pa.binary())
+        values = rows.column(0) if self._options.format in RAW_TYPES else json_objects(rows)
         return values.cast(pa.binary())
 
     def _events(self, batch: pa.RecordBatch) -> Messages:
         texts, numbers = [pa.array([], pa.string())], [np.empty(0, np.int64)]
-        for events, rows in DebeziumEncoder(self._table).events(batch):
+        for events, rows in DebeziumEncoder(self._table, self._columns).events(batch):
             texts.append(events)
             numbers.append(rows)
         chosen = batch.select(range(len(self._table.schema))).take(np.concatenate(numbers))
@@ -67,9 +82,3 @@ def json_objects(rows: pa.RecordBatch) -> pa.Array:
     """Each row as the text of a JSON object."""
     parts = value_text.json_object_parts(value_text.column_references(rows.schema))
     return value_text.select([f"concat({', '.join(parts)})"], rows)[0]
-
-
-def as_text(values: pa.Array) -> pa.Array:
-    """Values of any type as plain text, for a key or a header. Nested ones are JSON."""
-    sql = value_text.text_sql("c0", values.type)
-    return value_text.select([sql], pa.record_batch([values], names=["c0"]))[0]

@@ -1,8 +1,10 @@
 """The options that say how a source's bytes are decoded."""
 
+from typing import Annotated, Literal
+
 import duckdb
 import pyarrow as pa
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, AliasChoices, Field, field_validator
 
 from tailrace.connectors.formats.spelling import MICROSECONDS_PER_UNIT, Spelling
 from tailrace.connectors.table import Options, Size
@@ -24,6 +26,12 @@ class ValueOptions(Options):
         False,
         alias="json.unstructured",
         description="'true': the only column, value TEXT, holds each whole record.",
+    )
+    debezium_decimals: Literal["precise", "string"] | None = Field(
+        None,
+        alias="debezium.decimal_handling",
+        description="Debezium's decimal.handling.mode, for events without their schema. "
+        "'precise' reads Base64 at the column's declared scale.",
     )
 
     @property
@@ -53,37 +61,30 @@ class ValueOptions(Options):
         return written
 
 
-class DecodingOptions(ValueOptions):
-    csv_delimiter: str | None = Field(
-        None,
-        alias="csv.delimiter",
-        description="One character; '\\t' for a tab. By default a comma, semicolon, tab or pipe, "
-        "as in the header.",
-    )
-    csv_header: bool = Field(
-        True, alias="csv.header", description="'false': fields are in the order of the columns."
-    )
+def _one_character(written: str) -> str:
+    delimiter = "\t" if written in ("\\t", "tab") else written
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+        raise ValueError("write one ASCII character, such as ';', or '\\t' for a tab")
+    return delimiter
+
+
+Delimiter = Annotated[str, AfterValidator(_one_character)]
+CSV_DELIMITER_NAMES = AliasChoices("csv.delimiter", "csv.field-delimiter")
+
+
+class FieldOptions(ValueOptions):
+    """With those for the fields of a CSV record."""
+
     csv_null_values: str | None = Field(
         None,
         alias="csv.null_values",
         description="What means NULL in any column besides an empty field, separated by commas.",
     )
     csv_decimal_separator: str | None = Field(
-        None, alias="csv.decimal_separator", description="'.' or ','. By default it is found."
+        None,
+        alias="csv.decimal_separator",
+        description="'.' or ','. By default, what the values show.",
     )
-    csv_skip_empty_rows: bool = Field(
-        True,
-        alias="csv.skip_empty_rows",
-        description="'false': a row of nothing but delimiters is a row of NULLs.",
-    )
-
-    @field_validator("csv_delimiter")
-    @classmethod
-    def _one_character(cls, written: str) -> str:
-        delimiter = "\t" if written in ("\\t", "tab") else written
-        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
-            raise ValueError("write one ASCII character, such as ';', or '\\t' for a tab")
-        return delimiter
 
     @field_validator("csv_decimal_separator")
     @classmethod
@@ -91,3 +92,20 @@ class DecodingOptions(ValueOptions):
         if written not in (".", ","):
             raise ValueError("write '.' or ','")
         return written
+
+
+class DecodingOptions(FieldOptions):
+    csv_delimiter: Delimiter | None = Field(
+        None,
+        validation_alias=CSV_DELIMITER_NAMES,
+        description="One character; '\\t' for a tab. By default a comma, semicolon, tab or pipe, "
+        "as in the header.",
+    )
+    csv_header: bool = Field(
+        True, alias="csv.header", description="'false': fields are in the order of the columns."
+    )
+    csv_skip_empty_rows: bool = Field(
+        True,
+        alias="csv.skip_empty_rows",
+        description="'false': a row of nothing but delimiters is a row of NULLs.",
+    )

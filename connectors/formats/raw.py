@@ -1,11 +1,14 @@
 """The formats in which a whole message is the value of a table's only column."""
 
+import codecs
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.connectors.formats.arrays import as_mask, utf8_or_null
 from tailrace.connectors.formats.faults import Column, Decoded, assemble, fault_where, type_name
+from tailrace.connectors.formats.layout import Layout, newline_of
 from tailrace.dataflow.errors import OptionError
 
 RAW_TYPES = {"raw_string": pa.string(), "raw_bytes": pa.binary()}
@@ -31,3 +34,23 @@ class RawDecoder:
         faults = fault_where(as_mask(values.is_null()), "not valid UTF-8; use 'raw_bytes'")
         present = as_mask(messages.is_valid())
         return assemble([Column(values)] * len(schema), schema, faults, present)
+
+
+class RawLines(Layout):
+    """Each line of a file is a value. Text loses a carriage return and a byte order mark too."""
+
+    def __init__(self, head: bytes, schema: pa.Schema) -> None:
+        self._decoder = RawDecoder(schema)
+        self._is_text = schema.types == [pa.string()]
+        if self._is_text:
+            self.newline = newline_of(head)
+            self.data_start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+
+    def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded:
+        return self._decoder.decode(self.trim(records), columns)
+
+    def trim(self, records: pa.Array) -> pa.Array:
+        for ending in (b"\n", b"\r") if self._is_text else (b"\n",):
+            shorter = pc.binary_replace_slice(records, -1, 2**31 - 1, b"")
+            records = pc.if_else(pc.ends_with(records, ending), shorter, records)
+        return records

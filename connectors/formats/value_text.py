@@ -66,15 +66,17 @@ def json_object_parts(members: Iterable[tuple[str, pa.Field]]) -> list[str]:
     return [*parts, "'}'"]
 
 
-def csv_sql(value: str, kind: pa.DataType) -> str:
+def csv_sql(value: str, kind: pa.DataType, delimiter: str = ",") -> str:
     """The value as an RFC 4180 field. Empty text is quoted, to tell it from NULL."""
     text = text_sql(value, kind)
-    if _is_bare(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind):
+    is_plain = _is_bare(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind)
+    if is_plain and delimiter in ",;|\t":
         return text
     quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
     if _is_container(kind):
         return quoted
-    needs_quotes = f"""{text} = '' OR regexp_matches({text}, '[",\\r\\n]')"""
+    special = rf"""'["\x{ord(delimiter):02x}\r\n]'"""
+    needs_quotes = f"{text} = '' OR regexp_matches({text}, {special})"
     return f"CASE WHEN {needs_quotes} THEN {quoted} ELSE {text} END"
 
 

@@ -7,6 +7,7 @@ import fastavro
 import pyarrow as pa
 import pytest
 
+from support.formats import record_of
 from support.typed_values import sample
 from tailrace.connectors import OptionError, TailraceError
 from tailrace.connectors.formats.avro_encoder import AvroEncoder, datums
@@ -22,11 +23,6 @@ TYPES = [
 def written(batch):
     encoder = AvroEncoder(batch.schema)
     return b"".join([encoder.begin(), *encoder.encode(batch), encoder.end()])
-
-
-def record_of(**types):
-    fields = [{"name": name, "type": kind} for name, kind in types.items()]
-    return {"type": "record", "name": "r", "fields": fields}
 
 
 def through(schema, **columns):

@@ -1,0 +1,205 @@
+"""Reads the blocks that start in a byte range of an Avro container file.
+
+A position's `offset` is where a block starts, and its `count` how many of that block's records
+have been returned.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
+
+from tailrace.connectors import Chunk, Indices, NoRows, Split
+from tailrace.connectors.filesystem.content import Content
+from tailrace.connectors.filesystem.files import Status
+from tailrace.connectors.filesystem.inputs import Inputs, Shelf
+from tailrace.connectors.filesystem.reader import FileReader
+from tailrace.connectors.formats.arrays import as_mask, concat_text
+from tailrace.connectors.formats.avro_container import Block, BlockReader, Container, block_reader
+from tailrace.connectors.formats.avro_datums import require_avro
+from tailrace.connectors.formats.faults import assemble
+from tailrace.connectors.formats.layout import FormatError
+
+_HEADER_BYTES = (64 << 10, 16 << 20)
+_READ_BYTES = 1 << 20
+_RUN_BYTES = 8 << 20
+_MIN_BLOCK_LIMIT = 64 << 20
+
+
+@dataclass
+class Run:
+    """Some blocks, parsed together. It outlives its reader."""
+
+    status: Status
+    content: Content
+    header: Container
+    reader: BlockReader
+    start: int = 0
+    data: bytes = b""
+    records: pa.Array | None = None
+    starts: Indices | None = None
+    """Of each block in the file, and of the one after the last."""
+    firsts: Indices | None = None
+    """Likewise, the number of its first record."""
+
+
+class AvroFileReader(FileReader):
+    def __init__(
+        self,
+        inputs: Inputs,
+        split: Split,
+        columns: Sequence[str],
+        metadata: Sequence[str],
+        shelf: Shelf[Run],
+    ) -> None:
+        super().__init__(inputs, split, columns, metadata)
+        self._shelf = shelf
+        self._run = shelf.take((self._name, self._position))
+
+    def close(self) -> None:
+        if self._run is not None:
+            self._shelf.put((self._name, self._position), self._run)
+            self._run = None
+
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        with self._inputs.naming_faults(self._name):
+            while self._run is None or self._run.records is None:
+                if (outcome := self._refill()) is not None:
+                    self._run = None
+                    return outcome
+            return self._next_chunk(self._run, max_records)
+
+    def _refill(self) -> NoRows | None:
+        """Take one step towards parsed records. None means that there is more to do."""
+        inputs, position = self._inputs, self._position
+        if self._is_past_end():
+            return NoRows.ENDED
+        if self._is_still_caught_up():
+            return NoRows.CAUGHT_UP
+        status = self._verified_status()
+        if status is None:
+            return self._no_more_for_now()
+        if self._run is None or self._run.status != status:
+            content = inputs.content(self._name, status)
+            if (header := read_header(inputs, content)) is None:
+                return self._reach_end(drained=not status.size)
+            reader = block_reader(header.schema_text)
+            own = [each for each in inputs.schema if each.name not in self._folder_texts]
+            reader.check(pa.schema(own), needs_all=False)
+            self._run = Run(status, content, header, reader)
+        return self._read_blocks(self._run) if position.started else self._start(self._run)
+
+    def _start(self, run: Run) -> NoRows | None:
+        """A block starts after each of the file's markers."""
+        position, sync = self._position, run.header.sync
+        offset = max(position.begin, run.header.data_start) - len(sync)
+        while (found := (data := run.content.read(offset, _READ_BYTES)).find(sync)) < 0:
+            if len(data) < _READ_BYTES:  # The split before reports a last block that is cut short.
+                return self._reach_end(drained=True)
+            offset += len(data) - len(sync)
+        offset += found + len(sync)
+        start = offset if position.begin else 0
+        checksum = run.content.checksum(start, offset)
+        self._position = replace(
+            position, start=start, offset=offset, checksum=checksum, started=True
+        )
+        self._advance(run, offset, 0)
+        return None
+
+    def _read_blocks(self, run: Run) -> NoRows | None:
+        start, length = self._position.offset, _READ_BYTES
+        while not (blocks := self._blocks_in(run, data := run.content.read(start, length))):
+            if len(data) < length:
+                if data and self._inputs.is_final(run.content):
+                    raise FormatError(f"the block at byte {start:,} is cut short")
+                return self._reach_end(drained=not data)
+            length *= 4
+        run.starts = start + np.array([0, *(block.end for block in blocks)])
+        lists, faults = run.reader.parse_blocks(blocks)
+        if faults is not None:
+            first = int(as_mask(faults.is_valid()).argmax())
+            raise FormatError(f"the block at byte {run.starts[first]:,} is {faults[first]}")
+        run.start, run.data = start, data
+        run.firsts = np.cumsum([0, *(block.records for block in blocks)])
+        if self._position.count and self._position.count >= blocks[0].records:
+            raise self._inputs.changed(self._name, "has changed")
+        if run.firsts[-1]:
+            run.records = lists.flatten()
+        else:
+            self._advance(run, int(run.starts[-1]), 0)
+        return None
+
+    def _blocks_in(self, run: Run, data: bytes) -> list[Block]:
+        position, limit = (
+            self._position,
+            max(self._inputs.options.max_record_size, _MIN_BLOCK_LIMIT),
+        )
+        stop = len(data) if position.end is None else position.end - position.offset
+        blocks, offset, size = [], 0, 0
+        while offset < stop and size < _RUN_BYTES:
+            try:
+                if (block := run.header.block(data, offset, limit)) is None:
+                    break
+            except FormatError as error:
+                raise FormatError(f"at byte {position.offset + offset:,}, {error}") from None
+            blocks.append(block)
+            offset, size = block.end, size + len(block.datum)
+        return blocks
+
+    def _next_chunk(self, run: Run, max_records: int) -> Chunk:
+        assert run.records is not None and run.starts is not None and run.firsts is not None
+        inputs, starts, firsts, reader = self._inputs, run.starts, run.firsts, run.reader
+        first = int(firsts[np.searchsorted(starts, self._position.offset)]) + self._position.count
+        stored = run.records.slice(first, max_records)
+        fields = map(inputs.schema.field, self._columns)
+        schema = pa.schema(
+            [f for f in fields if f.name not in self._folder_texts or reader.find(f)]
+        )
+        columns = reader.columns(stored, schema, inputs.schema.names, inputs.options.spelling)
+        decoded = assemble(columns, schema, None, np.ones(len(stored), np.bool_))
+
+        end = first + len(stored)
+        block = np.searchsorted(firsts, end, side="right") - 1
+        self._advance(run, int(starts[block]), end - int(firsts[block]))
+        if end == len(run.records):
+            run.records, run.data = None, b""
+
+        def describe(wanted: Indices) -> tuple[pa.Array, pa.Array]:
+            blocks = np.searchsorted(firsts, wanted + first, side="right") - 1
+            numbers = (starts[blocks], wanted + first - firsts[blocks] + 1)
+            byte, record = (pa.array(each).cast(pa.string()) for each in numbers)
+            places = concat_text(
+                f"{inputs.url_of(self._name)} block at byte ", byte, " record ", record
+            )
+            text = reader.shape.read(stored.take(wanted), pa.string(), "", inputs.options.spelling)
+            return places, text.values
+
+        return Chunk(self._completed(decoded.batch), describe, decoded.problems)
+
+    def _advance(self, run: Run, offset: int, count: int) -> None:
+        position = self._position
+        passed = run.data[position.offset - run.start : offset - run.start]
+        self._position = replace(
+            position,
+            offset=offset,
+            count=count,
+            checksum=crc32(passed, position.checksum),
+            drained=run.content.ends_at(offset) or offset >= (position.end or offset + 1),
+            caught_up=False,
+        )
+
+
+def read_header(inputs: Inputs, content: Content) -> Container | None:
+    """None if the file is empty, or has not got that far yet."""
+    require_avro()
+    for length in _HEADER_BYTES:
+        head = content.read(0, length)
+        if header := Container.parse(head):
+            return header
+        if len(head) < length:
+            if head and inputs.is_final(content):
+                raise FormatError("its Avro header is cut short")
+            return None
+    raise FormatError("its Avro header is damaged")

@@ -1,0 +1,104 @@
+"""Protobuf's bytes to Arrow and back, as they are on the wire.
+
+ptars is given a schema with the same encoding but no meanings: every field is optional or
+repeated, and there is no enum, map, text, well-known type or recursion.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+
+from tailrace.connectors.formats.layout import FormatError
+
+_MAX_FIELDS = 20_000
+_MAX_NESTING = 24
+_FREE_FORM = {f"google.protobuf.{name}" for name in ("Struct", "Value", "ListValue")}
+_F = FieldDescriptorProto
+_WIRE_TYPES = {_F.TYPE_ENUM: _F.TYPE_INT32, _F.TYPE_STRING: _F.TYPE_BYTES}
+
+
+@dataclass(frozen=True)
+class WireField:
+    field: Any
+    """A FieldDescriptor."""
+    members: "tuple[WireField, ...] | None"
+    """None for a scalar, and for a message that stays as its bytes."""
+
+    @property
+    def is_repeated(self) -> bool:
+        return _has_label(self.field, "is_repeated", _F.LABEL_REPEATED)
+
+    @property
+    def is_required(self) -> bool:
+        return _has_label(self.field, "is_required", _F.LABEL_REQUIRED)
+
+    @property
+    def is_map(self) -> bool:
+        return bool(self.field.message_type and self.field.message_type.GetOptions().map_entry)
+
+
+class Wire:
+    def __init__(self, message: Descriptor) -> None:
+        import ptars
+
+        self._file = FileDescriptorProto(name="wire.proto", syntax="proto2")
+        self._count = 0
+        self.fields = self._define(message, ())
+        pool: Any = DescriptorPool()
+        pool.Add(self._file)
+        root = pool.FindMessageTypeByName("m0")
+        self._handler = ptars.HandlerPool([root.file]).get_for_message(root)
+        self._class: Any = GetMessageClass(root)
+        self.type = pa.struct(self._handler.schema())
+
+    def parse(self, messages: list[bytes]) -> pa.Array:
+        try:
+            # ptars follows groups within groups until the stack ends. Google's parser has a limit.
+            deque(map(self._class.FromString, messages), 0)
+            return self._handler.list_to_record_batch(messages).to_struct_array()
+        except DecodeError:
+            raise ValueError("it is damaged, or nests too deep") from None
+        except ValueError as error:
+            raise ValueError(str(error).rpartition("message: ")[2]) from None
+
+    def serialize(self, records: pa.Array) -> pa.Array:
+        return self._handler.record_batch_to_array(pa.RecordBatch.from_struct_array(records))
+
+    def _define(self, message: Descriptor, above: tuple[str, ...]) -> tuple[WireField, ...]:
+        own = self._file.message_type.add(name=f"m{len(self._file.message_type)}")
+        above, found = (*above, message.full_name), []
+        self._count += len(message.fields)
+        if self._count > _MAX_FIELDS:
+            raise FormatError(f"the Protobuf schema has more than {_MAX_FIELDS:,} fields")
+        for field in sorted(message.fields, key=lambda each: each.number):  # As ptars orders them.
+            if field.type == FieldDescriptor.TYPE_GROUP:
+                raise FormatError(f"the field {field.full_name} is a group, which is not supported")
+            is_repeated, inner = WireField(field, None).is_repeated, field.message_type
+            wire = own.field.add(name=f"f{field.number}", number=field.number)
+            wire.label = _F.LABEL_REPEATED if is_repeated else _F.LABEL_OPTIONAL
+            wire.type = _F.TYPE_BYTES if inner else _WIRE_TYPES.get(field.type, field.type)
+            members = None
+            if inner and (inner.GetOptions().map_entry or _has_columns(inner, above)):
+                wire.type, wire.type_name = _F.TYPE_MESSAGE, f".m{len(self._file.message_type)}"
+                members = self._define(inner, above)
+            elif field.is_packed:
+                wire.options.packed = True
+            found.append(WireField(field, members))
+        return tuple(found)
+
+
+def _has_columns(message: Descriptor, above: tuple[str, ...]) -> bool:
+    is_endless = message.full_name in above or len(above) >= _MAX_NESTING
+    return bool(message.fields) and not is_endless and message.full_name not in _FREE_FORM
+
+
+def _has_label(field: Any, question: str, label: int) -> bool:
+    """protobuf 7 has no `label`, and protobuf 5 has nothing else."""
+    return bool(getattr(field, question) if hasattr(field, question) else field.label == label)
