@@ -1,7 +1,7 @@
 """Avro's bytes to Arrow, as they are on the wire.
 
 The libraries are given a schema with the same encoding but no meanings: no logical type, enum,
-map or recursion. pyruhvro is 30 times as fast as fastavro, but cannot read `fixed`.
+map or recursion. pyruhvro is many times as fast as fastavro, but cannot read `fixed`.
 """
 
 import io
@@ -99,6 +99,9 @@ class DatumParser:
         if optional := kind.optional:
             return [schema for schema, _ in branches], branches[kind.inner.index(optional)][1]
         schemas = [self._record([each], place)[0] for place, each in enumerate(branches)]
+        if self._is_native:
+            pairs = zip(kind.inner, schemas, strict=True)
+            schemas = ["null" if each.kind == "null" else schema for each, schema in pairs]
         return schemas, self._record(branches)[1]
 
     def _record(
@@ -114,9 +117,13 @@ class DatumParser:
 
 
 def _is_within_pyruhvro(kind: AvroType, depth: int) -> bool:
-    """Its JSON parser takes 128 levels, and an Arrow union as many branches."""
-    is_wide = kind.kind == "union" and len(kind.inner) > 127
-    if kind.kind in ("fixed", "refused") or is_wide or depth > 28:
+    """It takes 128 levels of JSON, as many branches, and null only as one of them."""
+    nulls = sum(each.kind == "null" for each in kind.inner)
+    if kind.kind == "union":
+        is_odd = nulls > 1 or not nulls < len(kind.inner) < 128
+    else:
+        is_odd = nulls > 0 or (kind.kind == "record" and not kind.inner)
+    if is_odd or kind.kind in ("fixed", "refused") or depth > 28:
         return False
     return all(_is_within_pyruhvro(each, depth + 1) for each in kind.inner)
 
@@ -132,7 +139,9 @@ def _as_wire_type(values: pa.Array, target: pa.DataType) -> pa.Array:
     if pa.types.is_union(values.type):
         codes, mask = np.asarray(values.type_codes), None
         members = [
-            only(_as_wire_type(values.field(code).field(0), each.type), codes == code)
+            pa.nulls(len(values))
+            if pa.types.is_null(each.type)
+            else only(_as_wire_type(values.field(code).field(0), each.type), codes == code)
             for code, each in enumerate(target)
         ]
     else:

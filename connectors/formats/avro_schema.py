@@ -58,7 +58,7 @@ class AvroType:
     def takes_no_bytes(self) -> bool:
         if self.kind == "record":
             return all(each.takes_no_bytes for each in self.inner)
-        return self.kind == "null" or (self.kind == "fixed" and not self.spec["size"])
+        return self.kind == "null"
 
 
 def parse_schema(text: str | bytes, references: Sequence[str] = ()) -> AvroType:
@@ -136,7 +136,7 @@ class _Parser:
             _check_names(spec["symbols"])
             return AvroType("enum", spec)
         if spec["type"] == "fixed":
-            if not (isinstance(spec["size"], int) and 0 <= spec["size"] < 2**31):
+            if not (isinstance(spec["size"], int) and 0 < spec["size"] < 2**31):
                 raise ValueError(f"{name} has no size")
             return AvroType("fixed", spec)
         self.is_recursive |= name in above

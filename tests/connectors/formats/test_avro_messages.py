@@ -46,6 +46,7 @@ def read(kind, values, target=None, padding=None):
         ("boolean", [True, False], None),
         ("float", [1.5], None),
         (["null"], [None], None),
+        (record_of("n", a="null", b="int"), [{"a": None, "b": 1}], None),
         (logical("int", "date"), [date(1, 1, 1), date(9999, 12, 31)], None),
         (logical("int", "time-millis"), [time(23, 59, 59, 999_000)], None),
         (logical("long", "timestamp-millis"), [MOMENT], None),

@@ -105,8 +105,8 @@ def test_damaged_and_exploding_avro_files_are_refused(tmp_path):
         (one_block("null", 1, b"\2\0\2\0"), "is not an Avro record of its schema"),
         (one_block("null", 2**60, b"\2\0"), "claims"),
         (one_block("deflate", 1, b"nonsense"), "a block is damaged"),
-        (one_block("deflate", 1, zeros), "holds more than 64"),
-        (one_block("snappy", 1, b"\xff\xff\xff\xff\x07 and more"), "holds more than 64"),
+        (one_block("deflate", 1, zeros), "holds more than 67"),
+        (one_block("snappy", 1, b"\xff\xff\xff\xff\x07 and more"), "holds more than 67"),
         (one_block("lzo", 1, b""), "its codec 'lzo'"),
     ):
         (tmp_path / "a.avro").write_bytes(data)
