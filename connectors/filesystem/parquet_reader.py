@@ -28,7 +28,7 @@ class ParquetFile:
     def __init__(self, inputs: Inputs, name: str, status: Status) -> None:
         self._inputs, self._name, self._size = inputs, name, status.size
         with self._naming_damage():
-            self._file = self._open()
+            self._file = self._open(buffer_size=1 << 20 if inputs.files.is_local else 8 << 20)
             self.schema: pa.Schema = self._file.schema_arrow
         metadata = self._file.metadata
         self._groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
@@ -64,10 +64,8 @@ class ParquetFile:
     def _open(self, **options: Any) -> Any:
         from pyarrow import parquet
 
-        files = self._inputs.files
         return parquet.ParquetFile(
-            RawFile(files, self._name, self._size),
-            buffer_size=1 << 20 if files.is_local else 8 << 20,
+            RawFile(self._inputs.files, self._name, self._size),
             pre_buffer=False,
             page_checksum_verification=True,
             # Nanoseconds, the default, would wrap outside the years 1677 to 2262.
@@ -88,7 +86,9 @@ class ParquetFile:
             if is_coded and most // max(chunk.total_uncompressed_size, 1) < min(
                 rows, group.num_rows
             ):
-                probe = self._open(metadata=self._file.metadata, read_dictionary=[path])
+                probe = self._open(
+                    metadata=self._file.metadata, read_dictionary=[path], buffer_size=1 << 18
+                )
                 first = next(probe.iter_batches(1, [number], [path], False))
                 width = max(width, *map(_longest_in_dictionary, first.columns))
             rows = min(rows, most // width)

@@ -120,6 +120,9 @@ class TextReader(FileReader):
         while True:
             data = buffer.content.read(position.offset, length)
             at_end = len(data) < length
+            if not at_end and (blank := self._blank_lines(buffer.layout, data)):
+                self._advance(buffer, data[:blank])
+                return None
             try:
                 ends = buffer.layout.record_ends(
                     data, at_end and self._inputs.is_final(buffer.content)
@@ -144,6 +147,12 @@ class TextReader(FileReader):
         else:
             buffer.data, buffer.bounds = data, bounds
         return None
+
+    def _blank_lines(self, layout: Layout, data: bytes) -> int:
+        """A small compressed file can hold billions, which are not worth decoding."""
+        if not (layout.by_lines and layout.skips_blank_lines) or data.lstrip(b" \r\n"):
+            return 0
+        return data.rfind(layout.newline) + 1
 
     def _read_length(self, max_records: int) -> int:
         """About as much as is asked for, so that little stays buffered between polls."""

@@ -103,8 +103,24 @@ def block_reader(schema_text: bytes) -> BlockReader:
     return BlockReader(record)
 
 
+def blocks_of(data: bytes, limit: int) -> tuple[bytes, list[Block]]:
+    """The schema and blocks of a whole container, which may expand to `limit` in all."""
+    container = Container.parse(data)
+    if container is None:
+        raise FormatError("its Avro header is cut short")
+    blocks, offset = [], container.data_start
+    while offset < len(data):
+        block = container.block(data, offset, limit)
+        if block is None:
+            raise FormatError("its last Avro block is cut short")
+        blocks.append(block)
+        offset, limit = block.end, limit - len(block.datum)
+    return container.schema_text, blocks
+
+
 def _metadata(head: bytes) -> tuple[dict[bytes, bytes], int]:
-    entries, offset = {}, len(MAGIC)
+    entries: dict[bytes, bytes] = {}
+    offset = len(MAGIC)
 
     def sized() -> bytes:
         nonlocal offset

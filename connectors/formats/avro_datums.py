@@ -8,6 +8,7 @@ import io
 import itertools
 import json
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,18 +57,26 @@ class DatumParser:
         left_over = fault_where(~is_whole, f"{_NOT_AVRO}: it does not end where the record does")
         return Column(only(values, is_whole), first_fault([faults, left_over]))
 
+    @cached_property
+    def _prepared(self) -> Any:
+        if self._is_native:
+            return json.dumps(self._schema)
+        import fastavro
+
+        return fastavro.parse_schema(self._schema)
+
     def _parse_natively(self, datums: list[bytes]) -> pa.Array:
-        import pyruhvro
+        import pyruhvro  # type: ignore[import-untyped]
 
         if not datums:
             return pa.nulls(0, self._type)
-        parsed = pyruhvro.deserialize_array(datums, json.dumps(self._schema))
+        parsed = pyruhvro.deserialize_array(datums, self._prepared)
         return _as_wire_type(parsed.to_struct_array(), self._type)
 
     def _parse_each(self, datums: list[bytes]) -> pa.Array:
         import fastavro
 
-        schema = fastavro.parse_schema(self._schema)
+        schema = self._prepared
         try:
             rows = [fastavro.schemaless_reader(io.BytesIO(datum), schema) for datum in datums]
         except (EOFError, IndexError, OverflowError, MemoryError):

@@ -72,6 +72,7 @@ class CsvLayout(Layout):
         self._schema = schema
         self._options = options
         self.newline = newline_of(head)
+        self.skips_blank_lines = options.csv_skip_empty_rows
         self.data_start = first_row.end if options.csv_header else first_row.start
         names = first_row.names if options.csv_header else schema.names
         self._places = {name: locate(name, names) for name in schema.names}

@@ -65,7 +65,7 @@ def from_base64(text: pa.Array) -> pa.Array:
 _BYTES = Coded(pa.string(), Leaf(pa.binary(), from_base64))
 
 
-def _decimal(scale: int, precision: int = MAX_PRECISION) -> Coded:
+def _decimal(scale: int, precision: int) -> Coded:
     kind = decimal_type(min(max(precision, scale, 1), MAX_PRECISION), max(scale, 0))
 
     def read(text: pa.Array) -> pa.Array:
@@ -84,9 +84,10 @@ def _own_scales(stored: pa.Array) -> pa.Array:
 _OWN_SCALES = Coded(
     pa.struct({"scale": pa.int32(), "value": pa.string()}), Leaf(pa.string(), _own_scales)
 )
+# Arrow counts nanoseconds, which reach 292 years.
+_AS_INTERVAL = "CASE WHEN abs(value::DOUBLE) < 9e15 THEN to_microseconds(value) END"
 _MICRO_DURATIONS = Coded(
-    pa.int64(),
-    Leaf(pa.month_day_nano_interval(), partial(evaluate, "to_microseconds(value)"), is_number=True),
+    pa.int64(), Leaf(pa.month_day_nano_interval(), partial(evaluate, _AS_INTERVAL), is_number=True)
 )
 
 
@@ -97,7 +98,7 @@ def _coded(spec: Mapping[str, Any]) -> Coded:
     if name == "org.apache.kafka.connect.data.Decimal":
         precision = int(parameters.get("connect.decimal.precision", 38))
         scale = int(parameters["scale"])
-        return _decimal(scale, precision if precision > 38 else 38)
+        return _decimal(scale, max(precision, 38))
     if name == "io.debezium.data.VariableScaleDecimal":
         return _OWN_SCALES
     if name == "io.debezium.time.MicroDuration":

@@ -41,6 +41,10 @@ def fit(values: pa.Array, target: pa.DataType, name: str) -> pa.Array:
     fitted, faults = convert(values, target, name, Spelling())
     if faults is not None and faults.null_count < len(faults):
         raise TailraceError(f"A row does not fit the schema: {faults.drop_null()[0]}.")
+    if pa.types.is_integer(values.type) and pa.types.is_floating(target):
+        is_same = pc.equal(convert(fitted, values.type, name, Spelling()).values, values)
+        if is_same.true_count < len(values) - values.null_count:
+            raise misfit(name, f"has a whole number that a {type_name(target)} would round")
     return fitted
 
 

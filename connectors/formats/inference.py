@@ -206,7 +206,7 @@ def text_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
         if _fits(text, pa.float64(), certain) and not matches(text, r"\d[ ']\d+$").all():
             grouped = not matches(text, rf"[{separator}a-zA-Z]").any()
             doubtful = matches(text, r"^[+-]?\d+(?:[.,]\d{3})?$").all()
-            return pa.int64() if grouped and not doubtful else pa.float64()
+            return pa.int64() if grouped and not doubtful else _fraction_type(text, certain)
     return _time_type(text, spelling)
 
 
@@ -263,8 +263,18 @@ def _json_type(text: pa.Array, structure: object, spelling: Spelling) -> pa.Data
         return _time_type(text, spelling)
     if matches(text, "^(?:true|false)$").all():
         return pa.bool_()
-    is_whole = matches(text, r"^-?\d+$").all()
-    return _first_fit(text, _NUMBERS[:2] if is_whole else _NUMBERS[2:], spelling)
+    if matches(text, r"^-?\d+$").all():
+        return _first_fit(text, _NUMBERS[:2], spelling)
+    return _fraction_type(text, spelling) if _fits(text, pa.float64(), spelling) else pa.string()
+
+
+def _fraction_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
+    """DOUBLE, unless that would round a whole number among them."""
+    wholes = text.filter(matches(text, r"^[+-]?\d{16,38}$")).cast(_NUMBERS[1])
+    if not pc.any(pc.greater(pc.abs(wholes), pa.scalar(2**53, _NUMBERS[1]))).as_py():
+        return pa.float64()
+    is_too_fine = matches(text, r"[.,]\d{19}|[eE]-").any()
+    return pa.string() if is_too_fine else _first_fit(text, [pa.decimal128(38, 18)], spelling)
 
 
 def _first_fit(text: pa.Array, types: Sequence[pa.DataType], spelling: Spelling) -> pa.DataType:

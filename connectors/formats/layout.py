@@ -28,6 +28,7 @@ class FormatError(Exception):
 class Layout(ABC):
     by_lines: ClassVar[bool] = True
     """Whether records end at line ends, so that a reader can start in the middle of the file."""
+    skips_blank_lines = True
     data_start = 0
     newline = b"\n"
 

@@ -20,7 +20,7 @@ _KEYS_OFFERED = 50
 def note_missing(name: str, available: Sequence[str], declared: Sequence[str]) -> None:
     """Where every key has its column, none can have been misspelt."""
     claimed = set(map(fold, declared))
-    if others := [key for key in available if fold(key) not in claimed][:_KEYS_OFFERED]:
+    if others := [key[:80] for key in available if fold(key) not in claimed][:_KEYS_OFFERED]:
         advice = suggest(name.rpartition(".")[2], others, "keys without a column")
         warn_once(f'Records have no "{name}", so that column is NULL for them. {advice}')
 

@@ -21,7 +21,7 @@ _MAX_FIELDS = 20_000
 _MAX_NESTING = 24
 _FREE_FORM = {f"google.protobuf.{name}" for name in ("Struct", "Value", "ListValue")}
 _F = FieldDescriptorProto
-_WIRE_TYPES = {_F.TYPE_ENUM: _F.TYPE_INT32, _F.TYPE_STRING: _F.TYPE_BYTES}
+_WIRE_TYPES: dict[int, Any] = {_F.TYPE_ENUM: _F.TYPE_INT32, _F.TYPE_STRING: _F.TYPE_BYTES}
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,8 @@ class RawDecoder:
 class RawLines(Layout):
     """Each line of a file is a value. Text loses a carriage return and a byte order mark too."""
 
+    skips_blank_lines = False
+
     def __init__(self, head: bytes, schema: pa.Schema) -> None:
         self._decoder = RawDecoder(schema)
         self._is_text = schema.types == [pa.string()]

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.formats import framing, protobuf_schema
 from tailrace.connectors.formats.arrays import as_mask, matches, only
-from tailrace.connectors.formats.avro_container import Block, Container, block_reader
+from tailrace.connectors.formats.avro_container import Block, block_reader, blocks_of
 from tailrace.connectors.formats.avro_datums import require_avro
 from tailrace.connectors.formats.avro_reader import AvroReader
 from tailrace.connectors.formats.avro_schema import derive_schema, parse_schema
@@ -31,7 +31,7 @@ from tailrace.connectors.formats.record_reader import RecordReader
 from tailrace.connectors.formats.schema_source import SchemaSource
 from tailrace.connectors.source import Indices, Problems, RowRecords
 from tailrace.connectors.table import Table
-from tailrace.dataflow.errors import OptionError, UsageError
+from tailrace.dataflow.errors import OptionError, TailraceError, UsageError
 
 if TYPE_CHECKING:
     from tailrace.connectors.formats.schema_registry import Registered
@@ -64,7 +64,7 @@ class SchemaDecoder:
             require_avro()
         else:
             protobuf_schema.require_protobuf(options)
-        if self._is_avro and source.inline:
+        if source.inline:
             _ = self._given
         elif self._is_derived and options.avro_raw_datums is not False:
             derive_schema(table.schema)
@@ -163,14 +163,14 @@ class SchemaDecoder:
         held = 0
         for row, data in zip(rows.tolist(), messages.take(rows).to_pylist(), strict=True):
             try:
-                schema_text, found = _blocks_of(data, self._options.max_record_size)
+                schema_text, found = blocks_of(data, self._options.max_record_size)
                 self._checked(block_reader(schema_text))
                 blocks[schema_text] += [(row, block) for block in found]
                 held += sum(len(block.datum) for block in found)
             except FormatError as error:
                 yield _refused(np.array([row]), str(error))
             if held > _CONTAINER_BYTES_PER_BATCH:
-                raise UsageError(
+                raise TailraceError(
                     f"A batch of messages for {self._table.name} expands to more than 256 MiB. "
                     "Lower max_record_size to set the largest aside."
                 )
@@ -241,17 +241,3 @@ class SchemaDecoder:
 
 def _refused(rows: Indices, reason: str) -> _Part:
     return _Part(rows, None, Column(pa.nulls(len(rows)), pa.repeat(reason, len(rows))))
-
-
-def _blocks_of(data: bytes, limit: int) -> tuple[bytes, list[Block]]:
-    container = Container.parse(data)
-    if container is None:
-        raise FormatError("its Avro header is cut short")
-    blocks, offset = [], container.data_start
-    while offset < len(data):
-        block = container.block(data, offset, limit)
-        if block is None:
-            raise FormatError("its last Avro block is cut short")
-        blocks.append(block)
-        offset, limit = block.end, limit - len(block.datum)
-    return container.schema_text, blocks

@@ -35,8 +35,8 @@ class SchemaEncoder:
             raise OptionError("format", "Set value.subject to the subject that takes the schema.")
         if not self._is_avro:
             protobuf_schema.require_protobuf(options)
-            if not source.is_given:
-                derive_proto(columns, options.protobuf_message_name)
+        if not (self._is_avro or source.is_given):
+            derive_proto(columns, options.protobuf_message_name)
         elif len(columns) and not source.url:
             _ = self._chosen
 

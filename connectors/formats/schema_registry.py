@@ -133,6 +133,7 @@ class SchemaRegistry:
     @cached_property
     def _client(self) -> httpx.Client:
         options, verify = self._options, None
+        url = httpx.URL(options.registry_endpoint or "")
         headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
         if options.registry_bearer_token:
             headers["Authorization"] = f"Bearer {options.registry_bearer_token.get_secret_value()}"
@@ -144,8 +145,8 @@ class SchemaRegistry:
             except OSError as error:
                 raise TailraceError(f"Cannot read schema_registry.ca_file: {error}.") from None
         return httpx.Client(
-            base_url=options.registry_endpoint or "",
-            auth=options.registry_login,
+            base_url=url.copy_with(userinfo=b""),  # httpx logs each request's URL.
+            auth=options.registry_login or ((url.username, url.password) if url.userinfo else None),
             headers=headers,
             verify=verify or True,
             timeout=_TIMEOUT_SECONDS,

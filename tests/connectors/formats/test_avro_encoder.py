@@ -73,6 +73,7 @@ def test_columns_are_fitted_to_a_given_schema():
     ("kind", "value", "message"),
     [
         ("int", 2**31, 'cannot read "2147483648" as INTEGER'),
+        ("double", 2**53 + 1, "a whole number that a DOUBLE would round"),
         ("long", 1.5, 'cannot read "1.5" as BIGINT'),
         ({"type": "enum", "name": "e", "symbols": ["A"]}, "B", "'B', which is not one of A"),
         ({"type": "fixed", "name": "f", "size": 2}, b"abc", "is not 2 bytes long"),

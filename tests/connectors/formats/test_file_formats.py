@@ -206,3 +206,19 @@ def test_the_command_reads_avro_and_warns_of_a_misspelt_key(workspace):
     )
     assert sorted(map(tuple, map(dict.values, result.rows))) == [(1, "EUR", None), (2, "GBP", None)]
     assert result.stderr.count("Did you mean 'name'?") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.csv", "v\n{}\n0.5\n"), ("a.json", '{{"v":{}}}\n{{"v":0.5}}\n')]
+)
+def test_inference_rounds_no_integer_among_fractions(tmp_path, name, text):
+    (tmp_path / name).write_text(text.format(2**53 + 1))
+    assert read_all(file_source(tmp_path)).values == [2**53 + 1, 0.5]
+
+
+@pytest.mark.parametrize("split_size", ["70KB", "1MB"])
+def test_long_runs_of_blank_lines_are_passed_over(tmp_path, split_size):
+    (tmp_path / "a.json").write_text('{"v":1}' + "\n" * 300_000 + ' {"v":2}\n{\n')
+    source = file_source(tmp_path, {"v": LONG}, split_size=split_size)
+    run = read_all(source, 100)
+    assert (run.values, run.bad_lines) == ([1, 2], [300_002])

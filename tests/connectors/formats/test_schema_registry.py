@@ -140,7 +140,8 @@ def test_a_wrong_endpoint_or_a_refused_schema_fails_the_pipeline(registry):
         encoder({"v": LONG}, {"format": "avro", "schema_registry.endpoint": registry.url})
 
 
-def test_credentials_are_sent_and_never_shown(registry):
+def test_credentials_are_sent_and_never_shown(registry, caplog):
+    caplog.set_level("INFO")
     registry.login = "me:open sesame"
     registry.add("s", record_of(v="long"))
     for given in (
@@ -152,6 +153,7 @@ def test_credentials_are_sent_and_never_shown(registry):
     with pytest.raises(TailraceError, match=f"{registry.port} refused access") as raised:
         Decoding({"v": LONG}, options(registry.url, api_key="me", api_secret="hunter2")).read([ONE])
     assert "hunter2" not in str(raised.value)
+    assert "sesame" not in caplog.text
     assert not isinstance(raised.value, RetryableError)
 
 
