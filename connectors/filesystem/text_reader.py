@@ -1,4 +1,4 @@
-"""Reads a byte range of a JSON or CSV file."""
+"""Reads a byte range of a JSON, CSV or raw file."""
 
 import codecs
 from collections.abc import Sequence
@@ -87,22 +87,6 @@ class TextReader(FileReader):
             return self._skip_line(buffer)
         return self._read_records(buffer, max_records)
 
-    def _is_past_end(self) -> bool:
-        position = self._position
-        return position.started and position.end is not None and position.offset >= position.end
-
-    def _is_still_caught_up(self) -> bool:
-        if not (self._position.caught_up and self._inputs.options.watch):
-            return False
-        status = self._inputs.files.recent_status(self._name)
-        if status is None:
-            return self._position.drained
-        return status.unchanged_since(self._position.stamp)
-
-    def _reach_end(self, *, drained: bool) -> NoRows:
-        self._position = replace(self._position, drained=drained, caught_up=True)
-        return self._no_more_for_now()
-
     def _start(self, buffer: Buffer) -> NoRows | None:
         position, layout, content = self._position, buffer.layout, buffer.content
         if not layout.by_lines:  # It was replaced since it was listed, by a file that has no parts.
@@ -136,6 +120,9 @@ class TextReader(FileReader):
         while True:
             data = buffer.content.read(position.offset, length)
             at_end = len(data) < length
+            if not at_end and (blank := self._blank_lines(buffer.layout, data)):
+                self._advance(buffer, data[:blank])
+                return None
             try:
                 ends = buffer.layout.record_ends(
                     data, at_end and self._inputs.is_final(buffer.content)
@@ -160,6 +147,12 @@ class TextReader(FileReader):
         else:
             buffer.data, buffer.bounds = data, bounds
         return None
+
+    def _blank_lines(self, layout: Layout, data: bytes) -> int:
+        """A small compressed file can hold billions, which are not worth decoding."""
+        if not (layout.by_lines and layout.skips_blank_lines) or data.lstrip(b" \r\n"):
+            return 0
+        return data.rfind(layout.newline) + 1
 
     def _read_length(self, max_records: int) -> int:
         """About as much as is asked for, so that little stays buffered between polls."""

@@ -14,6 +14,7 @@ from tailrace.connectors.formats.arrays import evaluate, matches
 from tailrace.connectors.formats.columns import fold
 from tailrace.connectors.formats.csv_layout import DELIMITERS, CsvLayout, Row, first_rows
 from tailrace.connectors.formats.debezium_decoder import Events
+from tailrace.connectors.formats.debezium_values import fields_of
 from tailrace.connectors.formats.faults import INFERRED, NOT_UTF8
 from tailrace.connectors.formats.json_decoder import member_texts
 from tailrace.connectors.formats.json_layout import json_layout
@@ -55,6 +56,11 @@ def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema |
     return _schema(names, types)
 
 
+def csv_names(head: bytes, final: bool, options: DecodingOptions) -> list[str]:
+    header = _sniff_header(head, final, options)
+    return header.names if header else []
+
+
 def infer_json(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
     """None if the file has no rows."""
     layout = json_layout(head, final, pa.schema([]), options)
@@ -68,7 +74,11 @@ def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Sch
     layout = json_layout(head, final, pa.schema([]), options)
     if layout is None:
         return None
-    rows = Events.parse(layout.sample(head, final)).after.drop_null()
+    events = Events.parse(layout.sample(head, final))
+    rows = events.after.drop_null()
+    for text in pc.unique(events.schema_fields).drop_null().to_pylist()[::-1]:
+        if fields := fields_of(text):
+            return _schema(list(fields), [coded.shape.plain for coded in fields.values()])
     return _schema_of_objects(rows, options) if len(rows) else None
 
 
@@ -86,7 +96,7 @@ def _schema_of_objects(objects: pa.Array, options: DecodingOptions) -> pa.Schema
     return _schema([field.name for field in fields], [field.type for field in fields])
 
 
-def merge_schemas(schemas: Sequence[pa.Schema], *, keys_may_be_missing: bool) -> pa.Schema:
+def merge_schemas(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Columns that hold the samples of all these files. One with no value in any is TEXT."""
     fields: dict[str, pa.Field] = {field.name: field for field in schemas[0]}
     for schema in schemas[1:]:
@@ -95,7 +105,7 @@ def merge_schemas(schemas: Sequence[pa.Schema], *, keys_may_be_missing: bool) ->
             name = field.name if field.name in fields else name_by_folded.get(fold(field.name))
             if name is not None:
                 fields[name] = fields[name].with_type(_wider(fields[name].type, field.type))
-            elif keys_may_be_missing:
+            else:
                 fields[field.name] = field
     return pa.schema([field.with_type(_without_nulls(field.type)) for field in fields.values()])
 
@@ -196,7 +206,7 @@ def text_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
         if _fits(text, pa.float64(), certain) and not matches(text, r"\d[ ']\d+$").all():
             grouped = not matches(text, rf"[{separator}a-zA-Z]").any()
             doubtful = matches(text, r"^[+-]?\d+(?:[.,]\d{3})?$").all()
-            return pa.int64() if grouped and not doubtful else pa.float64()
+            return pa.int64() if grouped and not doubtful else _fraction_type(text, certain)
     return _time_type(text, spelling)
 
 
@@ -253,8 +263,18 @@ def _json_type(text: pa.Array, structure: object, spelling: Spelling) -> pa.Data
         return _time_type(text, spelling)
     if matches(text, "^(?:true|false)$").all():
         return pa.bool_()
-    is_whole = matches(text, r"^-?\d+$").all()
-    return _first_fit(text, _NUMBERS[:2] if is_whole else _NUMBERS[2:], spelling)
+    if matches(text, r"^-?\d+$").all():
+        return _first_fit(text, _NUMBERS[:2], spelling)
+    return _fraction_type(text, spelling) if _fits(text, pa.float64(), spelling) else pa.string()
+
+
+def _fraction_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
+    """DOUBLE, unless that would round a whole number among them."""
+    wholes = text.filter(matches(text, r"^[+-]?\d{16,38}$")).cast(_NUMBERS[1])
+    if not pc.any(pc.greater(pc.abs(wholes), pa.scalar(2**53, _NUMBERS[1]))).as_py():
+        return pa.float64()
+    is_too_fine = matches(text, r"[.,]\d{19}|[eE]-").any()
+    return pa.string() if is_too_fine else _first_fit(text, [pa.decimal128(38, 18)], spelling)
 
 
 def _first_fit(text: pa.Array, types: Sequence[pa.DataType], spelling: Spelling) -> pa.DataType:
