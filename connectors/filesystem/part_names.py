@@ -1,18 +1,23 @@
 """The names of a sink's files. They say whose each file is, and are part of the stored format."""
 
 import re
-from collections.abc import Iterable
 
 from tailrace.connectors import Scope
 
 _SCOPE = r"part-(?P<owner>[0-9a-f]+)-(?P<attempt>\d+)-\d+-(?P<writer>\d+)-(?P<lineage>[0-9a-f]+)"
-PUBLISHED = re.compile(rf"{_SCOPE}\.(?:json|csv|parquet)")
-STAGED = re.compile(rf"\.{_SCOPE}\.staged")
+PUBLISHED = re.compile(rf"{_SCOPE}(?:-\d+)?\.(?:json|csv|parquet|txt|avro)(?:\.gz|\.zst)?")
+STAGED = re.compile(rf"\.{_SCOPE}(?:\.\w+)?\.staged")
 
 
-def published_name(scope: Scope, checkpoint: int, writer: int, extension: str) -> str:
-    """One owner's names sort in the order of their commits."""
-    return f"{_stem(scope, checkpoint, writer)}.{extension}"
+def published_name(
+    scope: Scope, checkpoint: int, writer: int, extension: str, file_number: int | None = None
+) -> str:
+    """One owner's names in a folder sort in the order of their commits.
+
+    `file_number` is for a writer that may have several files in one checkpoint.
+    """
+    number = "" if file_number is None else f"-{file_number:010}"
+    return f"{_stem(scope, checkpoint, writer)}{number}.{extension}"
 
 
 def staged_name(scope: Scope, file_number: int, writer: int) -> str:
@@ -20,26 +25,36 @@ def staged_name(scope: Scope, file_number: int, writer: int) -> str:
     return f".{_stem(scope, file_number, writer)}.staged"
 
 
-def owned_by(owner: str, kind: re.Pattern[str], names: Iterable[str]) -> dict[str, Scope]:
-    """The owner's PUBLISHED or STAGED files among `names`, each with the scope that wrote it."""
-    return {
-        name: Scope(owner, match["lineage"], int(match["attempt"]))
-        for name in names
-        if (match := kind.fullmatch(name)) and match["owner"] == owner
-    }
+def piece_name(staged: str, label: int | str) -> str:
+    """Of another staged file that belongs with this one, which is itself piece 0."""
+    return f"{staged.removesuffix('.staged')}.{label}.staged" if label else staged
+
+
+def author(kind: re.Pattern[str], path: str) -> Scope | None:
+    """The scope that wrote this file, if it is a PUBLISHED or a STAGED one."""
+    match = kind.fullmatch(path.rpartition("/")[2])
+    return Scope(match["owner"], match["lineage"], int(match["attempt"])) if match else None
 
 
 def are_independent(one: str, other: str) -> bool:
     """Whether these are part files that are committed, and may be replayed, in either order.
 
-    Within an attempt, all the changes to a row pass through one writer.
+    Within an attempt, all the changes to a row pass through one writer. They all go to one
+    partition, unless the table's partitions were changed.
     """
-    first, second = (PUBLISHED.fullmatch(path.rpartition("/")[2]) for path in (one, other))
+    (our_folder, _, ours), (their_folder, _, theirs) = one.rpartition("/"), other.rpartition("/")
+    first, second = PUBLISHED.fullmatch(ours), PUBLISHED.fullmatch(theirs)
     if not (first and second):
         return False
-    return first["owner"] != second["owner"] or (
-        first["attempt"] == second["attempt"] and first["writer"] != second["writer"]
+    return (
+        first["owner"] != second["owner"]
+        or (first["attempt"] == second["attempt"] and first["writer"] != second["writer"])
+        or (our_folder != their_folder and _fields(our_folder) == _fields(their_folder))
     )
+
+
+def _fields(folder: str) -> str:
+    return re.sub("=[^/]*", "", folder)
 
 
 def _stem(scope: Scope, number: int, writer: int) -> str:

@@ -1,45 +1,36 @@
-"""Part files in a folder, exactly once: at most one for each writer and checkpoint."""
+"""Part files in a folder, or in partition folders below it, exactly once."""
 
 import contextlib
-import json
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from pathlib import PurePosixPath
-from typing import Literal
-
-import pyarrow as pa
-from pydantic import Field
 
 from tailrace.connectors import (
     Folder,
     OptionError,
-    Options,
+    RetryableError,
     Scope,
     Sink,
     Table,
+    TailraceError,
     Writer,
     naming_errors,
+    require,
 )
-from tailrace.connectors.filesystem import part_names
-from tailrace.connectors.filesystem.staging import StagedFile, check_writable, publish
-from tailrace.connectors.formats.change_encoders import DebeziumEncoder
-from tailrace.connectors.formats.encoders import ENCODERS, Encoder
-
-_FORMAT_BY_EXTENSION = {f".{name}": name for name in ENCODERS} | {
-    ".jsonl": "json",
-    ".ndjson": "json",
-}
-
-
-class FileSinkOptions(Options):
-    path: str = Field(min_length=1, description="The folder for the part files: a path or URL.")
-    format: Literal["json", "debezium_json", "csv", "parquet"] | None = Field(
-        None, description="The files' format. The default comes from the path's extension."
-    )
+from tailrace.connectors.filesystem import s3, tickets
+from tailrace.connectors.filesystem.part_format import choose_format
+from tailrace.connectors.filesystem.part_names import PUBLISHED, STAGED, author
+from tailrace.connectors.filesystem.part_writer import Destination, FileWriter
+from tailrace.connectors.filesystem.partitioning import Partitioning
+from tailrace.connectors.filesystem.rolling import RollingPolicy
+from tailrace.connectors.filesystem.sink_options import FileSinkOptions
+from tailrace.connectors.filesystem.staging import check_writable, for_each
 
 
 class FileSink(Sink[FileSinkOptions]):
+    """Every staged file is directly in the folder, so a recovery lists no partition."""
+
     options_model = FileSinkOptions
 
     def __init__(self, options: FileSinkOptions, table: Table) -> None:
@@ -47,16 +38,17 @@ class FileSink(Sink[FileSinkOptions]):
         # Local parents may have any name, but fsspec expands patterns when it renames a file.
         if re.search(r"[*?\[]" if "://" in options.path else r"\*[^/]*$", options.path):
             raise OptionError("path", "A sink's path is a folder, so it cannot be a pattern.")
-        extension = PurePosixPath(options.path).suffix.lower()
-        chosen = options.format or _FORMAT_BY_EXTENSION.get(extension)
-        if chosen is None:
-            raise OptionError(
-                "format",
-                "The path does not say which format to write. "
-                "Add format = 'json', 'csv' or 'parquet'.",
-            )
-        self._extension = "json" if self.accepts_changes else chosen
-        ENCODERS[self._extension].check(table.schema)
+        if options.path.startswith(s3.SCHEMES):
+            require("s3fs", "s3", "Writing to S3", "path")
+        self._url = table.resolve(options.path)
+        self._partitioning, stored = None, table.schema
+        if options.partition_fields is not None:
+            self._partitioning = Partitioning(options.partition_fields, table, self._url)
+            if self.accepts_changes:
+                self._partitioning.check_keeps_order(table.primary_key)
+            else:
+                stored = self._partitioning.stored(table.schema)
+        self._format = choose_format(options, table, stored)
 
     @property
     def accepts_changes(self) -> bool:
@@ -64,103 +56,76 @@ class FileSink(Sink[FileSinkOptions]):
 
     @cached_property
     def _folder(self) -> Folder:
-        return Folder(self.table.resolve(self.options.path))
+        return Folder(self._url)
 
     def open(self, scope: Scope, writer: int) -> Writer:
         check_writable(self._folder)
-        return FileWriter(self._folder, self._extension, self._new_encoder, scope, writer)
-
-    def _new_encoder(self) -> Encoder:
-        if self.accepts_changes:
-            return DebeziumEncoder(self.table)
-        return ENCODERS[self._extension](self.table.schema)
+        rolling = RollingPolicy.of(self.options)
+        destination = Destination(self._folder, self._format, self._partitioning, rolling)
+        return FileWriter(destination, scope, writer, lambda *refused: self.reject(*refused))
 
     def commit(self, ticket: bytes) -> None:
-        names = json.loads(ticket)
-        publish(self._folder, names["staged"], names["published"])
+        with s3.naming_server(self._folder):
+            tickets.commit(ticket, self._folder, self._format)
 
     def discard_staged(self, scope: Scope) -> None:
-        for name, written_by in self._files(scope, part_names.STAGED).items():
-            if written_by.attempt < scope.attempt:
-                self._folder.delete(name)
+        with s3.naming_server(self._folder):
+            staged = _owned_by(scope, STAGED, self._folder.names())
+        for_each(self._folder.delete, [name for name, by in staged if by.attempt < scope.attempt])
 
     def earlier_output(self, scope: Scope) -> str | None:
-        return self._folder.url if self._of_other_lineages(scope, part_names.PUBLISHED) else None
+        try:
+            with s3.naming_server(self._folder):
+                is_found = any(_of_other_lineages(scope, PUBLISHED, _tree(self._folder)))
+        except RetryableError as error:
+            # Only a first start asks. A store that has never answered is more likely a mistake.
+            raise TailraceError(str(error)) from error
+        return self._folder.url if is_found else None
 
     def remove_earlier_output(self, scope: Scope) -> None:
-        # Staged files go first, so that a late commit cannot publish one behind our back.
-        for kind in (part_names.STAGED, part_names.PUBLISHED):
-            for name in self._of_other_lineages(scope, kind):
-                self._folder.delete(name)
+        folder = self._folder
+        with s3.naming_server(folder):
+            # Staged files go first, so that a late commit cannot publish one behind our back.
+            for_each(folder.delete, list(_of_other_lineages(scope, STAGED, folder.names())))
+            published = list(_of_other_lineages(scope, PUBLISHED, _tree(folder)))
+            for_each(folder.delete, published)
+        for partition in {os.path.dirname(name) for name in published if folder.is_local}:
+            with contextlib.suppress(OSError):  # It holds something else.
+                while partition:
+                    os.rmdir(folder.path_of(partition))
+                    partition = os.path.dirname(partition)
 
-    def _files(self, scope: Scope, kind: re.Pattern[str]) -> dict[str, Scope]:
-        return part_names.owned_by(scope.owner, kind, self._folder.names())
 
-    def _of_other_lineages(self, scope: Scope, kind: re.Pattern[str]) -> list[str]:
-        files = self._files(scope, kind)
-        return [name for name, written_by in files.items() if written_by.lineage != scope.lineage]
+def _owned_by(
+    scope: Scope, kind: re.Pattern[str], names: Iterable[str]
+) -> Iterator[tuple[str, Scope]]:
+    for name in names:
+        if scope.owner in name and (by := author(kind, name)) and by.owner == scope.owner:
+            yield name, by
 
 
-class FileWriter(Writer):
-    def __init__(
-        self,
-        folder: Folder,
-        extension: str,
-        new_encoder: Callable[[], Encoder],
-        scope: Scope,
-        writer: int,
-    ) -> None:
-        self._folder = folder
-        self._extension = extension
-        self._new_encoder = new_encoder
-        self._scope = scope
-        self._writer = writer
-        self._files_started = 0
-        self._current: tuple[StagedFile, Encoder] | None = None
-        self._failure: BaseException | None = None
+def _of_other_lineages(scope: Scope, kind: re.Pattern[str], names: Iterable[str]) -> Iterator[str]:
+    return (name for name, by in _owned_by(scope, kind, names) if by.lineage != scope.lineage)
 
-    def write(self, batch: pa.RecordBatch) -> None:
-        with self._failing_for_good():
-            if batch.num_rows:
-                file, encoder = self._current or self._start_file()
-                file.write(encoder.encode(batch))
 
-    def prepare(self, checkpoint: int) -> list[bytes]:
-        with self._failing_for_good():
-            if self._current is None:
-                return []
-            file, encoder = self._current
-            file.write([encoder.end()])
-            file.seal()
-        self._current = None
-        published = part_names.published_name(
-            self._scope, checkpoint, self._writer, self._extension
-        )
-        return [json.dumps({"staged": file.name, "published": published}).encode()]
+def _tree(folder: Folder) -> Iterator[str]:
+    """What is in the folder and in its partitions, by whichever fields they were made."""
+    names = folder.names()
+    yield from names
+    partitions = [name for name in names if "=" in name]
+    with naming_errors("list", folder.url):
+        if folder.is_local:
+            for partition in partitions:
+                yield from _local_tree(folder, partition)
+        elif partitions:  # One listing gives a thousand files a request, however many folders.
+            for path in folder.filesystem.find(folder.path):
+                name = path.removeprefix(folder.path_of(""))
+                if "/" in name and all("=" in each for each in name.split("/")[:-1]):
+                    yield name
 
-    def close(self) -> None:
-        if self._current:
-            self._current[0].abandon()
-            self._current = None
 
-    def _start_file(self) -> tuple[StagedFile, Encoder]:
-        self._files_started += 1
-        name = part_names.staged_name(self._scope, self._files_started, self._writer)
-        encoder = self._new_encoder()
-        file = StagedFile(self._folder, name)
-        self._current = file, encoder
-        file.write([encoder.begin()])
-        return self._current
-
-    @contextlib.contextmanager
-    def _failing_for_good(self) -> Iterator[None]:
-        """After one failure some rows are missing, so no later call may succeed."""
-        if self._failure:
-            raise self._failure
-        try:
-            with naming_errors("write to", self._folder.url):
-                yield
-        except BaseException as failure:
-            self._failure = failure
-            self.close()
-            raise
+def _local_tree(folder: Folder, partition: str) -> Iterator[str]:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        for name in os.listdir(folder.path_of(partition)):
+            path = f"{partition}/{name}"
+            yield from _local_tree(folder, path) if "=" in name else [path]

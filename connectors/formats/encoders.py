@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
+from zlib_ng import gzip_ng
 
 from tailrace.connectors.formats import value_text
 from tailrace.dataflow.errors import OptionError
@@ -14,6 +15,7 @@ _SLICE_BYTES = 16 * 2**20
 ROW_GROUP_BYTES = 32 * 2**20
 # What a batch's column takes beyond its values, which matters when rows trickle in.
 _ARRAY_OVERHEAD_BYTES = 512
+_GZIP_LEVEL = 3
 
 Piece = bytes | memoryview
 
@@ -33,6 +35,10 @@ class Encoder(ABC):
 
     @abstractmethod
     def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]: ...
+
+    def flush(self) -> bytes:
+        """What is held back of the rows so far. Each call makes the file a little less compact."""
+        return b""
 
     def end(self) -> bytes:
         return b""
@@ -70,15 +76,54 @@ class CsvEncoder(_LineEncoder):
         return b"".join(CsvEncoder(names.schema).encode(names))
 
 
-class ParquetEncoder(Encoder):
-    """Zstandard row groups of about ROW_GROUP_BYTES of Arrow data, whatever the batch size."""
+class VerbatimEncoder(Encoder):
+    """The only column's texts, end to end."""
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
+        yield joined_bytes(batch.column(0))
+
+
+class CompressingEncoder(Encoder):
+    """Another's text as one gzip member or zstd frame. Several end to end are a valid file."""
+
+    def __init__(self, text: Encoder, codec: str) -> None:
+        super().__init__(text.schema)
+        self._text = text
+        self._outbox = _Outbox()
+        self._stream: pa.NativeFile
+        if codec == "gzip":  # Arrow's is fixed at the slowest level.
+            self._stream = gzip_ng.GzipFile("", "wb", _GZIP_LEVEL, self._outbox, mtime=0)
+        else:
+            self._stream = pa.CompressedOutputStream(self._outbox, codec)
+
+    def begin(self) -> bytes:
+        return self._compress(self._text.begin())
+
+    def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
+        return map(self._compress, self._text.encode(batch))
+
+    def flush(self) -> bytes:
+        self._stream.flush()
+        return self._outbox.take()
+
+    def end(self) -> bytes:
+        self._stream.close()
+        return self._outbox.take()
+
+    def _compress(self, text: Piece) -> bytes:
+        self._stream.write(text)
+        return self._outbox.take()
+
+
+class ParquetEncoder(Encoder):
+    """Row groups of about ROW_GROUP_BYTES of Arrow data, whatever the batch size."""
+
+    def __init__(self, schema: pa.Schema, codec: str = "zstd") -> None:
         import pyarrow.parquet as pq
 
         super().__init__(schema)
         self._outbox = _Outbox()
-        self._writer = pq.ParquetWriter(self._outbox, schema, compression="zstd")
+        self._writer = pq.ParquetWriter(self._outbox, schema, compression=codec)
         self._group: list[pa.RecordBatch] = []
         self._group_bytes = 0
 
@@ -95,20 +140,20 @@ class ParquetEncoder(Encoder):
     def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
         # A copy, since a slice would keep all of its parent in memory.
         self._group.append(pa.concat_batches([batch]))
-        self._group_bytes += batch.nbytes + batch.num_columns * _ARRAY_OVERHEAD_BYTES
+        self._group_bytes += held_bytes(batch)
         if self._group_bytes >= ROW_GROUP_BYTES:
-            self._write_group()
-            yield self._outbox.take()
+            yield self.flush()
 
-    def end(self) -> bytes:
+    def flush(self) -> bytes:
         if self._group:
-            self._write_group()
-        self._writer.close()
+            self._writer.write_table(pa.Table.from_batches(self._group))
+            self._group, self._group_bytes = [], 0
         return self._outbox.take()
 
-    def _write_group(self) -> None:
-        self._writer.write_table(pa.Table.from_batches(self._group))
-        self._group, self._group_bytes = [], 0
+    def end(self) -> bytes:
+        last_group = self.flush()
+        self._writer.close()
+        return last_group + self._outbox.take()
 
 
 ENCODERS: Mapping[str, type[Encoder]] = {
@@ -120,6 +165,11 @@ ENCODERS: Mapping[str, type[Encoder]] = {
 
 def rows_per_slice(batch: pa.RecordBatch) -> int:
     return max(1, int(batch.num_rows * _SLICE_BYTES // max(1, batch.nbytes)))
+
+
+def held_bytes(batch: pa.RecordBatch) -> int:
+    """The memory that a copy of the batch takes."""
+    return int(batch.nbytes + batch.num_columns * _ARRAY_OVERHEAD_BYTES)
 
 
 def header_row(schema: pa.Schema) -> pa.RecordBatch:
@@ -141,7 +191,7 @@ def _fits_parquet(kind: pa.DataType) -> bool:
 
 
 class _Outbox:
-    """Holds what the Parquet writer wrote until it is taken, so that the writer does no I/O."""
+    """Holds what a library wrote until it is taken, so that the library does no I/O."""
 
     closed = False
 
@@ -150,6 +200,12 @@ class _Outbox:
 
     def write(self, data: bytes) -> None:
         self._pieces.append(data)
+
+    def flush(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
 
     def take(self) -> bytes:
         taken, self._pieces = self._pieces, []

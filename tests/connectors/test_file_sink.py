@@ -15,7 +15,9 @@ import pyarrow.parquet
 import pytest
 
 from tailrace.connectors import Folder, OptionError, RetryableError, Scope, Table, TailraceError
-from tailrace.connectors.filesystem.sink import FileSink, FileSinkOptions
+from tailrace.connectors.filesystem import s3
+from tailrace.connectors.filesystem.sink import FileSink
+from tailrace.connectors.filesystem.sink_options import FileSinkOptions
 
 SCHEMA = pa.schema([("n", pa.int64())])
 SCOPE = Scope(owner="a1", lineage="b1", attempt=2)
@@ -143,6 +145,36 @@ def test_a_commit_cut_between_copy_and_delete_is_finished_without_a_rewrite(fold
     folder.write(json.loads(ticket)["published"], [b'{"n": 7}\n'])
     sink_at(folder).commit(ticket)
     assert (visible_rows(folder), hidden(folder)) == ([7], [])
+
+
+def test_a_file_that_appears_during_the_commit_is_not_replaced(folder, monkeypatch):
+    ticket = stage(sink_at(folder), 1)
+    owner, name = (os, "link") if folder.is_local else (folder.filesystem, "call_s3")
+    original = getattr(owner, name)
+
+    def overtaken(step, *arguments, **options):
+        if folder.is_local or step == "complete_multipart_upload":
+            folder.write(json.loads(ticket)["published"], [b'{"n": 7}\n'])
+        return original(step, *arguments, **options)
+
+    monkeypatch.setattr(owner, name, overtaken)
+    sink_at(folder).commit(ticket)
+    assert (visible_rows(folder), hidden(folder)) == ([7], [])
+
+
+def test_a_ticket_with_only_two_names_commits(folder):
+    stem = "part-a1-00000002-0000000001-0000-b1"
+    folder.write(f".{stem}.staged", [b'{"n": 1}\n'])
+    sink_at(folder).commit(f'{{"staged": ".{stem}.staged", "published": "{stem}.json"}}'.encode())
+    assert (folder.names(), visible_rows(folder)) == ([f"{stem}.json"], [1])
+
+
+def test_a_large_file_is_copied_within_s3_in_parts(s3_bucket, monkeypatch):
+    monkeypatch.setattr(s3, "PART_BYTES", 5 << 20)
+    folder, content = Folder(s3_bucket), os.urandom(6 << 20)
+    folder.write("source", [content])
+    s3.copy_if_absent(folder, folder.path_of("source"), folder.path_of("target"))
+    assert folder.read("target") == content
 
 
 def test_concurrent_commits_all_succeed_and_publish_once(folder):
@@ -291,7 +323,9 @@ def test_a_missing_bucket_is_a_lasting_error(s3_bucket):
     assert not isinstance(raised.value, RetryableError)
 
 
-@pytest.mark.parametrize(("path", "extension"), [("a.CSV", ".csv"), ("a.jsonl/", ".json")])
+@pytest.mark.parametrize(
+    ("path", "extension"), [("a.CSV", ".csv"), ("a.jsonl/", ".json"), ("a.json.gz", ".gz")]
+)
 def test_the_format_comes_from_a_relative_paths_extension(tmp_path, path, extension):
     sink = FileSink(FileSinkOptions(path=path), Table("t", SCHEMA, str(tmp_path)))
     sink.commit(stage(sink, 1))
@@ -299,7 +333,7 @@ def test_the_format_comes_from_a_relative_paths_extension(tmp_path, path, extens
 
 
 @pytest.mark.parametrize(
-    ("path", "option"), [("out", "format"), ("out.json.gz", "format"), ("out/*.json", "path")]
+    ("path", "option"), [("out", "format"), ("out.gz", "format"), ("out/*.json", "path")]
 )
 def test_an_unusable_path_is_a_compile_error(path, option):
     with pytest.raises(OptionError) as raised:
