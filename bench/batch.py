@@ -38,8 +38,9 @@ def differences(query: Query, events: Path, results: Path) -> list[tuple[object,
 
 def _weighted_rows(results: Path) -> str:
     """From Parquet files, or else from Debezium events."""
-    if any(results.glob("*.parquet")):
-        return f"SELECT *, 1 AS weight FROM {quote(results / '*.parquet')}"
+    if any(results.rglob("*.parquet")):
+        files = f"read_parquet({quote(results / '**/*.parquet')}, hive_types_autocast = false)"
+        return f"SELECT *, 1 AS weight FROM {files}"
     if not any(results.glob("part-*")):
         return "SELECT *, 1 AS weight FROM expected WHERE false"
     row = str(duckdb.sql("SELECT expected FROM expected").types[0])

@@ -12,7 +12,7 @@ import flink
 import tailrace_cli
 from measure import START_UP_EVENTS, Measurement, Timing, measure
 from report import report
-from workload import HERE, WORKLOADS, Query, files_at, load_queries, timed_sink
+from workload import HERE, WORKLOADS, Query, checked_sink, files_at, load_queries, timed_sink
 
 # Flink takes minutes to write the changes of a full run to files.
 FLINK_CHECKED_EVENTS = 200_000
@@ -26,12 +26,14 @@ def run_duckdb(query: Query, events: Path, sink: str, scratch: Path) -> Measurem
     return measure([*BATCH, "run", query.name, str(events), str(scratch)])
 
 
-def check(name: str, engine: Engine, query: Query, event_count: int, file_format: str) -> None:
+def check(name: str, engine: Engine, query: Query, event_count: int) -> None:
     print(f"{query.name}: checking {name}'s answer", file=sys.stderr)
     events = query.workload.events(event_count)
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
         results = Path(scratch, "results")
-        engine(query, events, files_at(results, file_format), Path(scratch))
+        is_flink = engine is flink.run
+        sink = files_at(results, "debezium-json") if is_flink else checked_sink(query, results)
+        engine(query, events, sink, Path(scratch))
         if subprocess.run([*BATCH, "check", query.name, events, results]).returncode:
             sys.exit(f"{name}'s answer to {query.name} did not pass the check.")
 
@@ -88,10 +90,10 @@ def main() -> None:
         results = {}
         for query in (queries[n] for n in flags.queries if queries[n].workload is workload):
             if not flags.no_check:
-                check("Tailrace", tailrace_cli.run, query, flags.events, query.file_format)
+                check("Tailrace", tailrace_cli.run, query, flags.events)
             if not (flags.no_check or flags.no_flink):
                 few = min(flags.events, FLINK_CHECKED_EVENTS)
-                check("Flink", flink.run, query, few, "debezium-json")
+                check("Flink", flink.run, query, few)
             results[query.name] = time_query(query, engines, flags.events, flags.repeats)
         if results:
             report(f"{workload.name}, {flags.events:,} events, best of {flags.repeats}", results)

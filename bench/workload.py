@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -25,6 +25,8 @@ class Workload:
     """The columns of each, as Flink spells them."""
     timed: tuple[str, ...]
     updating: tuple[str, ...] = ()
+    partitions: Mapping[str, str] = field(default_factory=dict)
+    """The partition fields of the queries whose files have some."""
     writes_parquet: bool = False
     """When timed. Otherwise results go to a blackhole."""
 
@@ -64,6 +66,7 @@ NEXMARK = Workload(
     },
     timed=tuple(f"q{n}" for n in (0, 2, 3, 4, 5, 7, 8, 9, 11, 15, 17, 18, 19, 20)),
     updating=tuple(f"q{n}" for n in (4, 6, 9, 15, 16, 17, 18, 19)),
+    partitions={"q10": "dt,hm"},
 )
 CLICKS = Workload(
     "clicks",
@@ -117,6 +120,14 @@ def quote(path: Path) -> str:
 def files_at(path: Path, file_format: str) -> str:
     """The options of a filesystem sink."""
     return f"'connector' = 'filesystem', 'path' = {quote(path)}, 'format' = '{file_format}'"
+
+
+def checked_sink(query: Query, path: Path) -> str:
+    """Tailrace's options for files that hold the query's results."""
+    options = files_at(path, query.file_format)
+    if fields := query.workload.partitions.get(query.name):
+        options += f", 'partitioning.fields' = '{fields}', 'rolling_policy.interval' = '1 minute'"
+    return options
 
 
 def timed_sink(query: Query, scratch: Path) -> str:

@@ -42,14 +42,14 @@ def test_the_check_notices_a_lost_or_doubled_row(events, tmp_path, change, is_ri
 def test_every_query_gives_the_batch_answer(workspace, monkeypatch, name, event_count):
     monkeypatch.syspath_prepend(BENCH)
     from batch import differences
-    from workload import files_at, load_queries
+    from workload import checked_sink, load_queries
 
     events = workspace / "events"
     run_script(f"{name}_data.py", str(event_count), events).check_returncode()
     queries = [query for query in load_queries().values() if query.workload.name == name]
     script = queries[0].workload.definitions(events, list(queries[0].workload.tables))
     for query in queries:
-        script += f"CREATE TABLE {query.name} WITH ({files_at(query.name, query.file_format)});"
+        script += f"CREATE TABLE {query.name} WITH ({checked_sink(query, query.name)});"
         script += f"INSERT INTO {query.name} {query.sql};"
     workspace.write("job.sql", script)
     workspace.run("--checkpoint-interval", "500ms")

@@ -26,6 +26,11 @@ Q14 = """
 """
 QUERIES = {
     "bids": "SELECT * FROM bid",
+    "q10": """
+        SELECT auction, bidder, price, date_time, extra,
+               DATE_FORMAT(date_time, 'yyyy-MM-dd') AS dt, DATE_FORMAT(date_time, 'HH:mm') AS hm
+        FROM bid
+    """,
     "q12": """
         SELECT bidder, count(*) AS bids, window_start, window_end
         FROM TABLE(TUMBLE(
@@ -53,13 +58,18 @@ def results(tmp_path_factory):
         script = TABLES
         for name, query in QUERIES.items():
             options = f"connector = 'filesystem', path = '{name}', format = 'parquet'"
-            script += f"CREATE TABLE {name} WITH ({options}) AS {query};"
+            partitions = ""
+            if name == "q10":
+                partitions = "PARTITIONED BY (dt, hm)"
+                options += ", 'sink.rolling-policy.rollover-interval' = '1min'"
+            script += f"CREATE TABLE {name} {partitions} WITH ({options}) AS {query};"
         workspace.write("job.sql", script)
         workspace.write("udfs.py", FUNCTIONS)
         workspace.write("side.csv", "key,value\n" + "".join(f"{n},v{n}\n" for n in range(50)))
         workspace.run("--udf", "udfs.py", "--parallelism", 2, "--workers", 1)
         for name in QUERIES:
-            db.execute(f"CREATE VIEW {name} AS FROM '{workspace / name}/*.parquet'")
+            files = "dt=*/hm=*/*.parquet" if name == "q10" else "*.parquet"
+            db.execute(f"CREATE VIEW {name} AS FROM '{workspace / name / files}'")
         db.execute(f"""
             CREATE VIEW bid AS FROM bids;
             CREATE VIEW side AS FROM '{workspace / "side.csv"}';
@@ -71,6 +81,11 @@ def results(tmp_path_factory):
 @pytest.mark.parametrize(
     ("held", "batch"),
     [
+        (
+            "FROM q10",
+            """SELECT auction, bidder, price, date_time, extra,
+               date_time::DATE, strftime(date_time, '%H:%M') FROM bid""",
+        ),
         # Which windows the clock gave is chance, but each bid is in one.
         (
             """SELECT bidder, sum(bids) FROM q12
