@@ -12,6 +12,7 @@ from tailrace.connectors import Indices, OptionError, Table
 from tailrace.connectors.filesystem.content import codec_of
 from tailrace.connectors.filesystem.sink_options import FileSinkOptions
 from tailrace.connectors.formats.arrays import concat_text
+from tailrace.connectors.formats.avro_encoder import AvroEncoder
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
 from tailrace.connectors.formats.encoders import (
     CompressingEncoder,
@@ -24,6 +25,7 @@ from tailrace.connectors.formats.encoders import (
 )
 
 _SUFFIX_BY_CODEC = {"none": "", "gzip": ".gz", "zstd": ".zst"}
+_TEXT_CODECS = tuple(_SUFFIX_BY_CODEC)
 _COPY_BYTES = 4 << 20
 _COPY_ROWS = 4096
 
@@ -36,7 +38,7 @@ class PartFormat:
 
     suffix: ClassVar[str] = "json"
     encoder: ClassVar[type[Encoder]] = JsonEncoder
-    codecs: ClassVar[tuple[str, ...]] = tuple(_SUFFIX_BY_CODEC)
+    codecs: ClassVar[tuple[str, ...]] = _TEXT_CODECS
     """The default comes first."""
 
     def __init__(self, table: Table, schema: pa.Schema, codec: str) -> None:
@@ -46,7 +48,7 @@ class PartFormat:
 
     @property
     def extension(self) -> str:
-        return self.suffix + _SUFFIX_BY_CODEC[self.codec]
+        return self.suffix + (_SUFFIX_BY_CODEC[self.codec] if self.codecs is _TEXT_CODECS else "")
 
     def faults(self, batch: pa.RecordBatch) -> pa.Array | None:
         """Why the format cannot hold each row, or NULL if it can."""
@@ -56,7 +58,8 @@ class PartFormat:
         yield batch if batch.num_columns == len(self.schema) else self._stored(batch), None
 
     def new_encoder(self) -> Encoder:
-        return self._text if self.codec == "none" else CompressingEncoder(self._text, self.codec)
+        text = self._shared_encoder
+        return text if self.codec == "none" else CompressingEncoder(text, self.codec)
 
     def joined(self, pieces: Iterable[BinaryIO]) -> Iterator[Piece]:
         """One file from its pieces, of which only the first had its encoder's `begin`."""
@@ -65,7 +68,7 @@ class PartFormat:
                 yield content
 
     @cached_property
-    def _text(self) -> Encoder:
+    def _shared_encoder(self) -> Encoder:
         return self.encoder(self.schema)
 
     def _stored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -108,13 +111,18 @@ class _RawString(PartFormat):
         yield pa.record_batch([lines], names=["line"]), None
 
 
+class _Avro(PartFormat):
+    suffix, encoder = "avro", AvroEncoder
+    codecs = ("deflate",)
+
+    def new_encoder(self) -> Encoder:
+        """Always the same one, since all of a file's pieces need its header's sync marker."""
+        return self._shared_encoder
+
+
 class _Parquet(PartFormat):
     suffix, encoder = "parquet", ParquetEncoder
     codecs = ("zstd", "snappy", "gzip", "lz4", "none")
-
-    @property
-    def extension(self) -> str:
-        return self.suffix
 
     def new_encoder(self) -> Encoder:
         return ParquetEncoder(self.schema, self.codec)
@@ -137,6 +145,7 @@ _FORMATS: dict[str, type[PartFormat]] = {
     "debezium_json": _Debezium,
     "csv": _Csv,
     "raw_string": _RawString,
+    "avro": _Avro,
     "parquet": _Parquet,
 }
 _FORMAT_BY_EXTENSION = {".jsonl": "json", ".ndjson": "json"} | {

@@ -198,7 +198,7 @@ class FileWriter(Writer):
         return part_names.staged_name(self._scope, part.number, self._writer)
 
     def _tickets(self, parts: Iterable[_Part]) -> list[bytes]:
-        return to_tickets(map(self._entry, parts))
+        return to_tickets((self._entry(part), part.size) for part in parts)
 
     def _entry(self, part: _Part) -> Entry:
         destination = self._destination

@@ -7,8 +7,8 @@ from pydantic import AliasChoices, BeforeValidator, Field
 
 from tailrace.connectors import Duration, Options, Size
 
-_Format = Literal["json", "debezium_json", "csv", "parquet", "raw_string"]
-_Codec = Literal["none", "gzip", "zstd", "snappy", "lz4"]
+_Format = Literal["json", "debezium_json", "csv", "parquet", "avro", "raw_string"]
+_Codec = Literal["none", "gzip", "zstd", "snappy", "lz4", "deflate"]
 
 
 def _codec_name(written: str) -> str:
@@ -23,7 +23,7 @@ class FileSinkOptions(Options):
     compression: Annotated[_Codec, BeforeValidator(_codec_name)] | None = Field(
         None,
         validation_alias=AliasChoices("compression", "json.compression", "parquet.compression"),
-        description="By default zstd for Parquet, and for text what the path's extension says.",
+        description="By default what the path's extension says, or else the format's own.",
     )
     partition_fields: str | None = Field(
         None,

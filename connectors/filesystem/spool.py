@@ -64,7 +64,8 @@ class Spool:
         encoded = folders.dictionary_encode()
         codes = np.from_dlpack(encoded.indices)
         if (codes[1:] < codes[:-1]).any():
-            rows = rows.take(np.argsort(codes, kind="stable"))
+            narrow = codes.astype(np.min_scalar_type(codes.max()))  # For a radix sort.
+            rows = rows.take(np.argsort(narrow, kind="stable"))
         ends = np.cumsum(np.bincount(codes)).tolist()
         spans = zip(encoded.dictionary.to_pylist(), [0, *ends], ends, strict=False)
         return {folder: rows[start:end] for folder, start, end in spans}

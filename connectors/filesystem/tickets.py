@@ -20,6 +20,9 @@ from tailrace.connectors.filesystem.staging import (
     sync_names,
 )
 
+_SHARED_TICKET_BYTES = 8 << 20
+_READ_AHEAD_BYTES = 4 << 20
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -35,15 +38,22 @@ class Entry:
         return [piece_name(self.staged, number) for number in range(self.pieces)]
 
 
-def to_tickets(entries: Iterable[Entry]) -> list[bytes]:
-    """Files share a ticket, and are committed at the same time, only across partitions."""
-    groups: list[dict[str, dict[str, object]]] = []
-    for entry in entries:
+def to_tickets(files: Iterable[tuple[Entry, int]]) -> list[bytes]:
+    """From entries with their files' sizes. A ticket's files are committed at the same time.
+
+    So only small ones share a ticket, which bounds memory, and only across partitions, which keeps
+    each folder's order.
+    """
+    groups: list[dict[str, Entry]] = []
+    room = 0
+    for entry, size in files:
         partition = entry.published.rpartition("/")[0]
-        if not groups or partition in groups[-1] or len(groups[-1]) == REQUESTS_AT_ONCE:
+        if size >= room or partition in groups[-1] or len(groups[-1]) == REQUESTS_AT_ONCE:
             groups.append({})
-        groups[-1][partition] = vars(entry)
-    return ["\n".join(map(json.dumps, group.values())).encode() for group in groups]
+            room = _SHARED_TICKET_BYTES
+        groups[-1][partition] = entry
+        room -= size
+    return ["\n".join(json.dumps(vars(e)) for e in group.values()).encode() for group in groups]
 
 
 def commit(ticket: bytes, folder: Folder, part_format: PartFormat) -> None:
@@ -83,7 +93,9 @@ def _publish_joined(folder: Folder, part_format: PartFormat, entry: Entry) -> No
 
 def _opened(folder: Folder, names: Iterable[str]) -> Generator[BinaryIO, None, None]:
     for name in names:
-        with folder.filesystem.open(folder.path_of(name), "rb", cache_type="none") as file:
+        with folder.filesystem.open(
+            folder.path_of(name), "rb", block_size=_READ_AHEAD_BYTES
+        ) as file:
             yield file
 
 

@@ -92,7 +92,9 @@ class CompressingEncoder(Encoder):
         self._outbox = _Outbox()
         self._stream: pa.NativeFile
         if codec == "gzip":  # Arrow's is fixed at the slowest level.
-            self._stream = gzip_ng.GzipFile("", "wb", _GZIP_LEVEL, self._outbox, mtime=0)
+            self._stream = gzip_ng.GzipFile(  # type: ignore[no-untyped-call]
+                "", "wb", _GZIP_LEVEL, self._outbox, mtime=0
+            )
         else:
             self._stream = pa.CompressedOutputStream(self._outbox, codec)
 

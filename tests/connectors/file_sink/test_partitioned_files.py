@@ -22,7 +22,7 @@ from support.file_writing import (
 )
 from support.typed_values import sample
 from tailrace.connectors import WEIGHT, Folder, OptionError, Scope, TailraceError
-from tailrace.connectors.filesystem import part_writer, spool, staging
+from tailrace.connectors.filesystem import part_writer, spool, staging, tickets
 
 SCHEMA = pa.schema([("n", pa.int64()), ("k", pa.string())])
 BY_K = {"partitioning.fields": "k"}
@@ -220,6 +220,12 @@ def test_beyond_a_bound_the_files_that_were_silent_longest_roll(tmp_path, monkey
         writer.write(rows_with([key], number))
         commit(sink, writer.prepare(number))
     assert by_duckdb(tmp_path, "json") == [(1, "b")]
+
+
+def test_only_small_files_of_different_partitions_are_committed_together():
+    files = [("a", 1), ("b", 1), ("a", 1), ("c", 2**30), ("d", 1)] + [(n, 1) for n in range(8)]
+    made = tickets.to_tickets((tickets.Entry("s", f"k={k}/p"), size) for k, size in files)
+    assert [len(ticket.splitlines()) for ticket in made] == [2, 1, 1, 8, 1]
 
 
 def test_a_late_seal_that_fails_gives_no_ticket(tmp_path, monkeypatch):

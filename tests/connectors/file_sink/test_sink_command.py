@@ -84,7 +84,7 @@ def test_each_row_is_there_once_through_kills_and_rescales(workspace, url, file_
 def test_kills_at_every_step_while_files_roll(workspace, url, file_format):
     options = f"""format = '{file_format}', partitioning.fields = 'k',
         rolling_policy.file_size = '1KB', rolling_policy.interval = '400ms'"""
-    source = "WITH (connector = 'impulse', message_count = '{}', event_rate = '{}')"
+    source = "WITH (connector = 'impulse', message_count = '{}', rate_limit = '{}')"
     columns = "counter AS n, counter % 3 AS k"
     write_job(workspace, source.format(20_000, 300), url, options, columns)
     steps = [BEFORE_A_COMMIT, AMID_A_JOIN, ("ticket_committed", 5), ("sinks_prepared", 6)]

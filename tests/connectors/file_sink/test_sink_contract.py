@@ -3,6 +3,7 @@ import json
 from collections import Counter
 from urllib.parse import unquote
 
+import fastavro
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -21,7 +22,7 @@ VARIANTS = {
     "partitioned": {"format": "parquet", **BY_TEXT},
     "rolling": {"format": "parquet", **ROLLING},
     "compressed": {"format": "csv", "compression": "zstd", **ROLLING},
-    "cut by size": {"format": "json", "rolling_policy.file_size": "200"},
+    "cut by size": {"format": "avro", "rolling_policy.file_size": "350"},
     "keyed in partitions": {**CHANGES, "partitioning.fields": "id", **ROLLING},
     "all at once": {"format": "json", "compression": "gzip", **BY_TEXT, **ROLLING},
 }
@@ -40,6 +41,8 @@ def rows_of(folder, name):
     stream = pa.input_stream(pa.py_buffer(folder.read(name)), codec)
     if name.endswith(".parquet"):
         rows = pa.parquet.ParquetFile(stream).read().to_pylist()
+    elif name.endswith(".avro"):
+        rows = list(fastavro.reader(stream))
     elif ".csv" in name:
         parsing = pa.csv.ParseOptions(newlines_in_values=True)
         nulls = pa.csv.ConvertOptions(strings_can_be_null=True)

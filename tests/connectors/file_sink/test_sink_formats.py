@@ -1,5 +1,6 @@
 import gzip
 
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -69,3 +70,10 @@ def test_raw_string_takes_partition_fields_beside_its_column(tmp_path):
     assert gzip.decompress((tmp_path / second).read_bytes()) == b"again and again\n"
     with pytest.raises(OptionError, match="one TEXT column"):
         file_sink(tmp_path, ROWS.schema, format="raw_string")
+
+
+def test_avro_pieces_become_one_container_file(tmp_path):
+    write_all(file_sink(tmp_path, ROWS.schema, ROLLING, format="avro"), ROWS[:1], ROWS[1:])
+    [file] = tmp_path.glob("*.avro")
+    with file.open("rb") as content:
+        assert list(fastavro.reader(content)) == ROWS.to_pylist()
