@@ -18,7 +18,6 @@ from tailrace.connectors.table import Options, Table
 from tailrace.dataflow import layout, secrets
 from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.schemas import schema_from_bytes
-from tailrace.protos import plan_pb2
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import ConnectorTable
 
@@ -136,10 +135,10 @@ def build_source(stored: ConnectorTable, base_folder: str) -> Source[Any]:
     return source(*_arguments(source.options_model, stored, base_folder))
 
 
-def source_of(spec: plan_pb2.Source, job: Job, attempt: int) -> Source[Any]:
+def source_of(stored: ConnectorTable, job: Job, attempt: int) -> Source[Any]:
     """A source with its runtime."""
-    source = build_source(spec.table, job.plan.base_folder)
-    folder_url = layout.table_url(job.url, "source", spec.table.name)
+    source = build_source(stored, job.plan.base_folder)
+    folder_url = layout.table_url(job.url, "source", stored.name)
     source.runtime = Runtime(job.name, Scope(job.owner, job.lineage, attempt), folder_url)
     return source
 

@@ -152,7 +152,9 @@ class Deployment:
         )
         try:
             if is_source:
-                built = source_of(chain.head.source, self._deploy.job, self._supervisor.attempt)
+                built = source_of(
+                    chain.head.source.table, self._deploy.job, self._supervisor.attempt
+                )
                 orders = self._source_orders[task]
                 closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
                 source = SourceTask(chain, built, orders, self._supervisor.report, closed_us)

@@ -38,7 +38,7 @@ def survey(order: Survey, supervisor: Supervisor) -> None:
             _refuse_earlier_output(sinks)
     found = []
     for spec in (node.source for node in order.job.plan.nodes if node.HasField("source")):
-        with closing(source_of(spec, order.job, supervisor.attempt)) as source:
+        with closing(source_of(spec.table, order.job, supervisor.attempt)) as source:
             found.append(_Discovery(spec, source, order.known).look())
     supervisor.report(Report(surveyed=Surveyed(found=found)))
 
@@ -56,7 +56,7 @@ def _refuse_earlier_output(sinks: Sinks) -> None:
 def watch_for_splits(
     spec: plan_pb2.Source, job: Job, known: Iterable[SourceSnapshot], supervisor: Supervisor
 ) -> None:
-    with closing(source_of(spec, job, supervisor.attempt)) as source:
+    with closing(source_of(spec.table, job, supervisor.attempt)) as source:
         discovery = _Discovery(spec, source, known)
         pause, found_at = _DISCOVERY_SECONDS, time.monotonic()
         while not supervisor.cancelled.wait(pause):

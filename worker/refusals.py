@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections import Counter
 from dataclasses import replace
 from typing import NoReturn
 
@@ -29,14 +30,24 @@ def fail_for(table: str, rows: pa.RecordBatch, details: pa.Array) -> NoReturn:
 
 
 def keep_at_commit(
-    rejects: Folder | None, scope: Scope, ticket: Ticket, rows: pa.RecordBatch, details: pa.Array
+    rejects: Folder | None,
+    scope: Scope,
+    ticket: Ticket,
+    seen: Counter[bytes],
+    rows: pa.RecordBatch,
+    details: pa.Array,
 ) -> None:
-    """The checkpoint is past, so the rows go straight among the rejects, or else are dropped."""
+    """The checkpoint is past, so the rows go straight among the rejects, or else are dropped.
+
+    `seen` counts what this commit of the ticket has kept, as equal rows may come again.
+    """
     if rejects is not None:
         kept = derived_rejects(ticket.sink, "bad_data", rows, details)
         # The name depends on the ticket and the rows alone, so a repeated commit adds nothing.
         digest = hashlib.sha256(ticket.payload)
         digest.update(b"".join(JsonEncoder(rows.schema).encode(rows)))
+        seen[digest.digest()] += 1
+        digest.update(b"%d" % seen[digest.digest()])
         number = int.from_bytes(digest.digest()[:8])
         name = published_name(replace(scope, attempt=0), ticket.checkpoint, number, "json")
         rejects.write(name, JsonEncoder(REJECTS_SCHEMA).encode(kept))

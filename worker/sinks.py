@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -52,6 +53,7 @@ class Sinks:
         self._set_aside = set_aside or self._set_aside_at_commit
         self._built: dict[str, Sink[Any]] = {}
         self._committing = Ticket()
+        self._refusals_seen: Counter[bytes] = Counter()
 
     def named(self, name: str) -> Sink[Any]:
         if name not in self._built:
@@ -74,7 +76,7 @@ class Sinks:
     def commit(self, tickets: Iterable[Ticket], report: Callable[[Report], None]) -> None:
         reported_at = time.monotonic()
         for ticket in sorted(tickets, key=lambda each: (each.checkpoint, each.deferred)):
-            self._committing = ticket
+            self._committing, self._refusals_seen = ticket, Counter()
             self.named(ticket.sink).commit(ticket.payload)
             if time.monotonic() > reported_at + _SIGN_OF_LIFE_SECONDS:
                 report(Report(still_committing=StillCommitting()))
@@ -96,4 +98,4 @@ class Sinks:
         self, name: str, policy: "Source.BadData", rows: pa.RecordBatch, details: pa.Array
     ) -> None:
         folder = self._rejects if policy == Source.REJECT else None
-        keep_at_commit(folder, self.scope, self._committing, rows, details)
+        keep_at_commit(folder, self.scope, self._committing, self._refusals_seen, rows, details)

@@ -363,6 +363,9 @@ class _StatementParser(PeerParser):
     def _option_value(self, name: Name) -> str:
         if self._match_pair(TokenType.DASH, TokenType.NUMBER):
             return f"-{self._prev.text}"
+        if self._match_pair(TokenType.INTERVAL, TokenType.STRING):
+            amount = self._prev.text
+            return f"{amount} {self._prev.text}" if self._match(TokenType.VAR) else amount
         if self._match_set((TokenType.STRING, TokenType.NUMBER, TokenType.IDENTIFIER)):
             return self._prev.text
         if not self._match_set((TokenType.TRUE, TokenType.FALSE)):

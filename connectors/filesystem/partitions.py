@@ -12,7 +12,7 @@ from tailrace.connectors.formats.spelling import Spelling
 
 Partition = dict[str, str | None]
 
-_NULL_WORDS = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
+_NULL_WORDS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
 def partition_of(folders: Sequence[str]) -> Partition:
@@ -28,7 +28,7 @@ def with_partition_columns(schema: pa.Schema, partitions: Sequence[Partition]) -
     """Add a column for each key that all the files have in their folders, and not in themselves."""
     for key in partitions[0]:
         if fold(key) not in map(fold, schema.names) and all(key in each for each in partitions):
-            texts = pa.array({each[key] for each in partitions} - {None}, pa.string())
+            texts = pa.array({each[key] for each in partitions} - {None, ""}, pa.string())
             kind = text_type(texts, Spelling()) if len(texts) else pa.string()
             schema = schema.append(pa.field(key, kind, metadata={INFERRED: b""}))
     return schema

@@ -70,7 +70,8 @@ class FileReader(Reader):
         return values
 
     def _folder_value(self, field: pa.Field) -> pa.Scalar:
-        text = pa.array([self._folder_texts.get(field.name)], pa.string())
+        written = self._folder_texts.get(field.name)
+        text = pa.array([written if field.type == pa.string() else written or None], pa.string())
         values, faults = read_values(text, field.type, field.name, Spelling())
         if faults is not None:
             url = self._inputs.url_of(self._name)

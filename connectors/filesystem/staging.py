@@ -105,13 +105,19 @@ def for_each(action: Callable[[ItemT], None], items: Sequence[ItemT]) -> None:
             list(threads.map(action, items[start : start + 8 * REQUESTS_AT_ONCE]))
 
 
-def create_if_absent(folder: Folder, staged: str, published: str) -> None:
-    """Make a staged file appear whole under a public name. It may raise if that name exists."""
+def create_if_absent(folder: Folder, staged: str, published: str, *, has_rivals: bool) -> None:
+    """Make a staged file appear whole under a public name. It may raise if that name exists.
+
+    If no other file can take the name, a rename does: it uses the staged file up in the same step.
+    """
     source, target = folder.path_of(staged), folder.path_of(published)
     if folder.is_local:
         os.stat(source)  # A commit that comes too late leaves no empty folder.
         make_folder(Path(target).parent)
-        os.link(source, target)
+        if has_rivals:
+            os.link(source, target)
+        elif not is_there(folder, published):
+            os.rename(source, target)
     elif s3.serves(folder):
         s3.copy_if_absent(folder, source, target)
     elif not is_there(folder, published):

@@ -68,7 +68,7 @@ def _publish(folder: Folder, part_format: PartFormat, entry: Entry) -> None:
     with naming_errors("commit", url):
         try:
             if entry.pieces == 1:
-                create_if_absent(folder, entry.staged, entry.published)
+                create_if_absent(folder, entry.staged, entry.published, has_rivals=False)
             elif not is_there(folder, entry.published):
                 _publish_joined(folder, part_format, entry)
         except Exception as error:
@@ -86,7 +86,7 @@ def _publish_joined(folder: Folder, part_format: PartFormat, entry: Entry) -> No
         with contextlib.closing(_opened(folder, entry.piece_names)) as pieces:
             whole.write(part_format.joined(pieces))
         whole.seal()
-        create_if_absent(folder, whole.name, entry.published)
+        create_if_absent(folder, whole.name, entry.published, has_rivals=True)
     finally:
         whole.abandon()
 

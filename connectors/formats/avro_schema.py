@@ -201,9 +201,10 @@ def _derive(kind: pa.DataType, record_name: str, column: str, unit: str) -> Any:
     if types.is_list(kind):
         return {"type": "array", "items": inner(kind.value_field, 0)}
     if not types.is_struct(kind):
+        name = "UNION" if types.is_union(kind) else type_name(kind)
         raise OptionError(
             "format",
-            f'Avro cannot hold the {type_name(kind)} in the column "{column}". Cast it to TEXT.',
+            f'Avro cannot hold the {name} in the column "{column}". Cast it to TEXT.',
         )
     fields = []
     for place, member in enumerate(kind):

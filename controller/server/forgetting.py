@@ -14,7 +14,7 @@ def forget_sources(job: Job) -> None:
     """A source that fails does not keep the pipeline from being deleted."""
     for spec in (node.source for node in job.plan.nodes if node.HasField("source")):
         try:
-            with closing(source_of(spec, job, attempt=0)) as source:
+            with closing(source_of(spec.table, job, attempt=0)) as source:
                 source.forget()
         except Exception as error:
             reason = failure_of(error).message

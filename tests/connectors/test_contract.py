@@ -130,7 +130,8 @@ def list_source_rig(folder, bug):
         def open(self, split, columns, metadata):
             return ListReader(int(split.position), columns)
 
-    return SourceRig(Connector(source=ListSource), {}, folder, publish=log.extend, patience=0.2)
+    patience = 0.2 if bug == "saves what it fetched" else 30
+    return SourceRig(Connector(source=ListSource), {}, folder, publish=log.extend, patience=patience)
 
 
 def failed_checks(checks, new_rig):

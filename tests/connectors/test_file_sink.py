@@ -149,7 +149,7 @@ def test_a_commit_cut_between_copy_and_delete_is_finished_without_a_rewrite(fold
 
 def test_a_file_that_appears_during_the_commit_is_not_replaced(folder, monkeypatch):
     ticket = stage(sink_at(folder), 1)
-    owner, name = (os, "link") if folder.is_local else (folder.filesystem, "call_s3")
+    owner, name = (os, "rename") if folder.is_local else (folder.filesystem, "call_s3")
     original = getattr(owner, name)
 
     def overtaken(step, *arguments, **options):

@@ -74,17 +74,7 @@ def test_awkward_text_on_s3(s3_bucket):
     assert [name.count("/") for name in all_files(s3_bucket)] == [2] * len(values)
 
 
-@pytest.mark.parametrize(
-    "read",
-    [
-        by_duckdb,
-        by_pyarrow,
-        pytest.param(
-            by_tailrace,
-            marks=pytest.mark.xfail(strict=True, reason="The source reads the folder k= as NULL."),
-        ),
-    ],
-)
+@pytest.mark.parametrize("read", [by_duckdb, by_pyarrow, by_tailrace])
 def test_the_empty_text_is_not_null(tmp_path, read):
     write_all(file_sink(tmp_path, SCHEMA, BY_K, format="parquet"), rows_with(["", None, "a"]))
     assert read(tmp_path) == [(0, ""), (1, None), (2, "a")]

@@ -187,7 +187,7 @@ def test_a_folders_value_is_null_only_as_written(tmp_path):
         (tmp_path / f"k={name}").mkdir()
         (tmp_path / f"k={name}/a.csv").write_text("id\n1\n")
     found = read_all(file_source(tmp_path, {"k": TEXT, "id": LONG})).values
-    assert sorted(found, key=str) == ["NULL", None, None, None, "__HIVE_DEFAULT_PARTITION__"]
+    assert sorted(found, key=str) == ["", "NULL", None, None, "__HIVE_DEFAULT_PARTITION__"]
 
 
 def test_the_command_reads_avro_and_warns_of_a_misspelt_key(workspace):
