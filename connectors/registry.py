@@ -140,7 +140,8 @@ def source_of(spec: plan_pb2.Source, job: Job, attempt: int) -> Source[Any]:
     """A source with its runtime."""
     source = build_source(spec.table, job.plan.base_folder)
     folder_url = layout.table_url(job.url, "source", spec.table.name)
-    source.runtime = Runtime(job.name, Scope(job.owner, job.lineage, attempt), folder_url)
+    scope = Scope(job.owner, job.lineage, attempt)
+    source.runtime = Runtime(job.name, scope, folder_url, keeps_state=not job.plan.bare_select)
     return source
 
 

@@ -24,6 +24,8 @@ class Runtime:
     """The pipeline's name."""
     scope: Scope
     folder_url: str
+    keeps_state: bool = True
+    """False for a bare SELECT, which is never resumed or deleted: leave nothing upstream for it."""
 
     @cached_property
     def folder(self) -> Folder:
