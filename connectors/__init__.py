@@ -6,6 +6,7 @@ from tailrace.connectors.runtime import Runtime, Scope
 from tailrace.connectors.sink import Sink, Writer
 from tailrace.connectors.source import (
     Chunk,
+    Edits,
     Indices,
     NoRows,
     Problems,
@@ -40,6 +41,7 @@ __all__ = [
     "Chunk",
     "Connector",
     "Duration",
+    "Edits",
     "Folder",
     "IndexedRows",
     "Indices",

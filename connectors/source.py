@@ -7,7 +7,7 @@ and moving splits between workers.
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -58,12 +58,32 @@ class RowRecords:
 
 
 @dataclass(frozen=True)
+class Edits:
+    """What each record does to the table, whose rows the engine holds under ids of the source's.
+
+    A record with neither id removes every row of an earlier generation. So one that begins a
+    generation empties the table, and one that follows a new copy removes what that copy lacks.
+    """
+
+    before: pa.Array
+    """The binary id of the row that goes, or NULL."""
+    after: pa.Array
+    """The binary id of the row that comes, or NULL. Only rows with equal values may share one."""
+    kept: Mapping[str, npt.NDArray[np.bool_]] = field(default_factory=dict)
+    """For a column, the records in which it keeps its value from the row that goes. That row
+    must not share its id."""
+    generation: int = 0
+    """Never goes down. A row replaces those of an earlier generation that have its id."""
+
+
+@dataclass(frozen=True)
 class Chunk:
     """Consecutive records of a split, numbered from 0."""
 
     batch: pa.RecordBatch
     """The good records' rows, in order: the columns asked for, then the metadata asked for,
-    then WEIGHT if the source emits changes."""
+    then WEIGHT if the source emits changes. With `edits` there is no WEIGHT, and a row for every
+    record, bad or not."""
     describe: Callable[[Indices], tuple[pa.Array, pa.Array]]
     """From record numbers to their positions ('/data/a.csv line 7') and their raw text.
 
@@ -75,9 +95,13 @@ class Chunk:
     """None if each good record is one row."""
     caught_up: bool = False
     """Whether nothing more was waiting. The split then rests a moment, so that records gather."""
+    edits: Edits | None = None
+    """From a source that emits edits."""
 
     @property
     def record_count(self) -> int:
+        if self.edits:
+            return int(self.batch.num_rows)
         if self.row_records:
             return self.row_records.record_count
         return int(self.batch.num_rows) + (len(self.problems.records) if self.problems else 0)
@@ -137,6 +161,11 @@ class Source(ABC, Generic[OptionsT]):
         With a primary key, an insertion replaces the key's row, and a retraction needs only the
         key. Without one, a retraction must equal the row that it retracts.
         """
+        return False
+
+    @property
+    def emits_edits(self) -> bool:
+        """Whether it changes rows by `Chunk.edits` instead: from one split, each exactly once."""
         return False
 
     @property

@@ -17,14 +17,15 @@ from tailrace.compiler.bind.sinks import never_null, stored_schema
 from tailrace.compiler.bind.window_calls import sole_time
 from tailrace.compiler.bind.windows import as_timestamp
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import Scan, define
-from tailrace.compiler.relations.changes import Upsert
+from tailrace.compiler.relations import Project, Scan, define, pass_through
+from tailrace.compiler.relations.changes import Mirror, Upsert
 from tailrace.compiler.relations.processing_time import READ_AT
-from tailrace.compiler.scalars import Column, Scalar, combine, digest, storable
+from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, storable
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statements import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.connectors import Source
 from tailrace.connectors.registry import suggest
+from tailrace.dataflow.edits import EDIT_SQL, EDIT_TYPE
 
 
 def bind_source(table: CreateTable, options: TableOptions) -> Scope:
@@ -36,7 +37,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
     settings.table.CopyFrom(options.stored("source", schema))
     settings.state_name = digest(table.name.key, options.identity)
     settings.bounded = source.bounded
-    settings.table.changes = source.emits_changes
+    settings.table.changes = source.emits_changes or source.emits_edits
 
     columns = _SourceColumns(source, Scan((), settings, (), {}, {}, None, False), schema)
     scope = columns.declare(table.columns)
@@ -56,6 +57,8 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
         clock = Clock(default=default, any_column=source.bounded)
     declares_watermark = bool(table.watermark and event_time)
     scan = replace(columns.scan(), event_time=event_time, declares_watermark=declares_watermark)
+    if source.emits_edits:
+        return Scope(_mirrored(scan), scope.fields, Clock(default=clock.default, is_derived=True))
     if arrival:
         # Which of the two times the watermark follows is settled once all their uses are known.
         lags = {**clock.lags, arrival: 0}
@@ -78,6 +81,18 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
             )
     rows = Upsert((scan,), scan.columns, keys) if keys else scan
     return Scope(rows, scope.fields, Clock(default=clock.default, is_derived=True))
+
+
+def _mirrored(scan: Scan) -> Project:
+    """An edit may lack values, so columns are computed, and most times read, once it is applied."""
+    time = None
+    if scan.event_time:
+        value = scan.computed.get(scan.event_time, scan.event_time.value)
+        time = next((each for each in scan.metadata if cast(each.value, value.type) == value), None)
+    edit = Column(digest("edit", scan.rows), "edit", EDIT_TYPE)
+    edits = replace(scan, computed={edit: Scalar(EDIT_SQL, EDIT_TYPE)}, event_time=time)
+    rows = Mirror((edits,), (*scan.stored, *scan.metadata), edit)
+    return Project((rows,), pass_through(rows.columns) | dict(scan.computed))
 
 
 def _infer_schema(table: Name, options: TableOptions) -> pa.Schema:
@@ -123,7 +138,7 @@ class _SourceColumns:
         self._metadata: dict[Column, str] = {}
         self._computed: dict[Column, Scalar] = {}
         self.arrival: Column | None = None
-        if not source.emits_changes:  # Every table has it, and pruning drops it if it is unused.
+        if not empty.updating:  # Every table has it, and pruning drops it if it is unused.
             self.arrival = Column(digest("arrival", empty.rows), "proctime", READ_AT.type)
             self._computed[self.arrival] = READ_AT
 

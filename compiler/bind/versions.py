@@ -7,7 +7,7 @@ import pyarrow as pa
 from tailrace.compiler.bind.scope import Clock, Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Project, Relation, Scan, pass_through
-from tailrace.compiler.relations.changes import Upsert
+from tailrace.compiler.relations.changes import Mirror, Upsert
 from tailrace.compiler.relations.joins import Versions
 from tailrace.compiler.relations.ranking import TopN
 from tailrace.compiler.scalars import Column, Scalar
@@ -31,7 +31,8 @@ def history_of(table: Scope, at: int) -> tuple[Scope, History]:
         raise Mistake(
             "These rows change without saying when.",
             at,
-            "Use a table with a PRIMARY KEY and a WATERMARK, or a view of each key's latest row.",
+            "Use a table with a PRIMARY KEY and a WATERMARK, or a view of each key's latest row. "
+            "Where changes come from a database's log, put the WATERMARK on their commit time.",
         )
     time = table.clock.default
     if time is None or table.lag_of(time.value) is None:
@@ -47,6 +48,11 @@ def _history(relation: Relation) -> History | None:
         case Upsert(inputs=(Scan(event_time=Column() as time) as scan,)):
             versions = Versions((scan,), scan.columns, time, time in scan.metadata)
             return History(versions, versions.since, relation.keys, versions.exists)
+        case Mirror(inputs=(Scan(event_time=Column() as time) as scan,)):
+            changes = replace(relation, history_time=time)
+            versions = Versions((changes,), changes.columns, time, times_deletions=True)
+            key = tuple(each for each in scan.stored if each.name in scan.source.table.primary_key)
+            return History(versions, versions.since, key, versions.exists) if key else None
         case TopN(limit=1, is_local=False, partitioning=by) if by.orders:
             (time, order), rows = by.orders[0], relation.input
             source = _scan_behind(rows)

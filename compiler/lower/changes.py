@@ -12,8 +12,8 @@ from tailrace.compiler.lower.streams import (
     names_of,
     sort_orders,
 )
-from tailrace.compiler.relations import by_meaning, pass_through
-from tailrace.compiler.relations.changes import FinalTable, Remember, Upsert
+from tailrace.compiler.relations import Scan, by_meaning, pass_through
+from tailrace.compiler.relations.changes import FinalTable, Mirror, Remember, Upsert
 from tailrace.compiler.scalars import Column, schema_of
 from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.protos import plan_pb2 as pb
@@ -29,6 +29,24 @@ def _upsert(upsert: Upsert, lowering: Lowering, rows: Stream) -> Stream:
     return lowering.emit(
         rows.hashed(keys), rows.columns, updating=True, state=state, upsert=operator
     )
+
+
+@lower_relation.register
+def _mirror(mirror: Mirror, lowering: Lowering, rows: Stream) -> Stream:
+    scan = mirror.input
+    assert isinstance(scan, Scan)
+    stored = by_meaning(set(mirror.passed) & set(scan.stored))
+    columns = [*stored, *by_meaning(set(mirror.passed) - set(stored))]
+    operator = pb.Mirror(
+        table=scan.source.table.name,
+        stored=[column.name for column in stored],
+        bad_data=scan.source.bad_data,
+        history_time=columns.index(mirror.history_time) if mirror.history_time else None,
+    )
+    rows = lowering.pick(rows, [*columns, mirror.edit])
+    holds = f"({rows.listed(columns)}) for each row of {operator.table}"
+    state = lowering.state(mirror.rows, [rows], holds, "follows the table, and never expires")
+    return lowering.emit(rows.hashed([]), columns, updating=True, state=state, mirror=operator)
 
 
 @lower_relation.register

@@ -38,6 +38,21 @@ class Upsert(_Passing):
 
 
 @dataclass(frozen=True, eq=False)
+class Mirror(_Passing):
+    """The rows that a source's edits leave. Its input is that source's Scan."""
+
+    edit: Column
+    history_time: Column | None = None
+    """If set, it gives every change, at this time of the edit that made it."""
+
+    def _describe_rows(self) -> str:
+        return digest("mirror", self.input.rows, self.history_time and self.history_time.meaning)
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return {*only(self.passed, needed), self.edit}
+
+
+@dataclass(frozen=True, eq=False)
 class Remember(_Passing):
     """Computes volatile values, and gives a retraction those that its row got."""
 

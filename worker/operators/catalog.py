@@ -12,6 +12,7 @@ from tailrace.worker.operators.group_aggregate import GroupAggregate
 from tailrace.worker.operators.interval_join import IntervalJoin
 from tailrace.worker.operators.join import Join
 from tailrace.worker.operators.lookup_join import LookupJoin
+from tailrace.worker.operators.mirror import Mirror
 from tailrace.worker.operators.over import UpdatingOver, WaitingOver
 from tailrace.worker.operators.pane_aggregate import PaneAggregate
 from tailrace.worker.operators.partial_aggregate import PartialAggregate
@@ -62,6 +63,8 @@ def build_operator(node: Node, context: Context) -> Operator:
             return Unnest(node)
         case "upsert":
             return Upsert(node, context)
+        case "mirror":
+            return Mirror(node, context)
         case "final_table":
             return FinalTable(node, context)
     raise TailraceError(f"This worker cannot run the plan's node {node.id}; it may be too old.")

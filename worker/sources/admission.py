@@ -7,10 +7,11 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Chunk
+from tailrace.connectors import Chunk, Edits
 from tailrace.dataflow import duck
-from tailrace.dataflow.buffers import Bools, column_of
+from tailrace.dataflow.buffers import Bools, as_bools, column_of
 from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.edits import EDIT_SQL
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL, as_microseconds
@@ -26,6 +27,7 @@ from tailrace.worker.expressions import Expressions
 from tailrace.worker.operators.base import Rows
 from tailrace.worker.origin import Origin
 from tailrace.worker.rejects import Rejects
+from tailrace.worker.sources.edits import edit_column
 
 
 class Admission:
@@ -55,6 +57,9 @@ class Admission:
 
     def admit(self, chunk: Chunk, watermark_us: int) -> tuple[Rows, int]:
         """The chunk's usable rows, and their split's watermark after them."""
+        if self._spec.computed == [EDIT_SQL]:
+            assert chunk.edits, "A source that emits edits must give them with every chunk."
+            return self._admit_edits(chunk, chunk.edits, watermark_us)
         rows = self._decoded(chunk)
         for name in self._spec.columns:
             if name in self._key:
@@ -78,6 +83,31 @@ class Admission:
         if follows_clock:
             return _of_good_records(rows), self._next_stamp_us
         return self._with_watermarks(_of_good_records(rows), watermark_us)
+
+    def _admit_edits(self, chunk: Chunk, edits: Edits, watermark_us: int) -> tuple[Rows, int]:
+        origin = Origin.of_all_records(chunk, self._rejects)
+        self._counts.read += len(origin.records)
+        if chunk.problems:
+            origin.reject_bad(chunk.problems.records, chunk.problems.details)
+        adds = as_bools(edits.after.is_valid())
+
+        def as_rows() -> Rows:
+            weights = column_of(np.where(adds & ~origin.is_rejected, 1, -1), WEIGHT.type)
+            columns = [*chunk.batch.columns, edit_column(edits, origin.is_rejected), weights]
+            return Rows(batch_of(columns, self._schema, len(adds)), origin)
+
+        rows = as_rows()
+        for name in self._spec.columns:
+            if name in self._key or name in self._required:
+                rule = "is in the PRIMARY KEY" if name in self._key else "is declared NOT NULL"
+                self._without_nulls(rows, name, rule, adds & ~edits.kept.get(name, np.False_))
+        is_timed = self._spec.HasField("event_time")
+        if is_timed:
+            self._without_bad_times(rows)
+        if origin.is_rejected.any():
+            is_void = origin.is_rejected & as_bools(edits.before.is_null())
+            rows = as_rows().without(np.flatnonzero(is_void))
+        return self._with_watermarks(rows, watermark_us) if is_timed else (rows, watermark_us)
 
     def _stamps(self, count: int, earliest_us: int) -> pa.Array:
         """Processing times. No two are equal, so that they keep the order of the rows."""
