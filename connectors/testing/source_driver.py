@@ -15,6 +15,7 @@ from tailrace.connectors.runtime import Runtime, Scope
 from tailrace.connectors.source import Chunk, NoRows, Reader, Source, Split
 from tailrace.connectors.table import Table
 from tailrace.connectors.testing.comparing import difference
+from tailrace.connectors.testing.editing import edited_table, with_edits
 from tailrace.connectors.testing.rigs import SCHEMA, Guarantee, Row, SourceRig, numbered_row
 from tailrace.dataflow.changelog import WEIGHT
 
@@ -52,6 +53,8 @@ class SourceDriver:
     @property
     def rows(self) -> list[Row]:
         """The table that the rows read leave."""
+        if self._read and self._finder.emits_edits:
+            return edited_table(self._read)
         table: dict[object, Row] = {}
         for number, row in enumerate(self._read):
             values = {name: value for name, value in row.items() if name != WEIGHT.name}
@@ -212,4 +215,7 @@ class SourceDriver:
         if any(len(texts) != count for texts in chunk.describe(np.arange(count))):
             raise AssertionError("describe() must give a position and a text for each record.")
         names = self._columns + [WEIGHT.name] * self._finder.emits_changes
-        self._read += batch.rename_columns(names).to_pylist() if names else [{}] * batch.num_rows
+        rows = batch.rename_columns(names).to_pylist() if names else [{}] * batch.num_rows
+        if (chunk.edits is not None) != self._finder.emits_edits:
+            raise AssertionError("A chunk must have edits if, and only if, its source emits them.")
+        self._read += with_edits(rows, chunk.edits) if chunk.edits else rows
