@@ -1,5 +1,6 @@
 """A PostgreSQL server on loopback."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -13,6 +14,9 @@ import pytest
 from support.servers import give_up
 from support.workspace import free_port
 
+# The one role, if a test creates it, that must give its password.
+GUARDED_USER = "guarded"
+
 
 class Postgres:
     def __init__(self, programs, folder):
@@ -21,10 +25,13 @@ class Postgres:
         if self._user:
             shutil.chown(folder, self._user)
         self._run("initdb", "--auth=trust", "--username=tailrace", "--encoding=UTF8", "--no-sync")
+        rules = self._data / "pg_hba.conf"
+        rules.write_text(f"host all {GUARDED_USER} all scram-sha-256\n{rules.read_text()}")
 
-    def start(self):
+    def start(self, **overrides):
         settings = "-c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
         settings += " -c wal_level=logical -c max_replication_slots=100 -c max_wal_senders=30"
+        settings += "".join(f" -c {name}={value}" for name, value in overrides.items())
         log = self._data / "server.log"
         self._run("pg_ctl", "start", "--log", log, "-o", f"-p {self._port} {settings}")
 
@@ -42,16 +49,24 @@ class Postgres:
         subprocess.run(command, check=True, user=self._user, cwd="/", stdout=subprocess.DEVNULL)
 
 
-@pytest.fixture(scope="session")
-def postgres():
+@contextlib.contextmanager
+def running_postgres(**settings):
     found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
     if found[0] is None:
         give_up("PostgreSQL is missing: apt-get install postgresql")
     with tempfile.TemporaryDirectory() as folder:
         server = Postgres(Path(found[0]).parent, Path(folder))
-        server.start()
+        server.start(**settings)
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
         yield server
-        server.stop()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

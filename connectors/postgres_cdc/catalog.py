@@ -1,0 +1,189 @@
+"""A table as PostgreSQL's catalog describes it. No query here waits for a lock on the table."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+
+from tailrace.connectors import TailraceError
+from tailrace.connectors.formats.columns import locate
+from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.postgres_cdc.position import Basis, Definition
+from tailrace.connectors.postgres_cdc.server import Connection, Server
+from tailrace.connectors.postgres_cdc.values import SourceType
+
+_SUBTRANSACTION_REACH = 1024
+_SPELT_EXACTLY = """
+SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE relname = %(name)s::name AND pg_table_is_visible(c.oid)
+   OR relname = substr(%(name)s, length(nspname) + 2)::name
+      AND starts_with(%(name)s, nspname || '.')
+"""
+# A partition's first column is as old as its system columns, unless ATTACH has updated it.
+_MEMBERS = """
+WITH RECURSIVE tree (oid, depth) AS (
+  SELECT %s::oid, 0
+  UNION SELECT inhrelid, depth + 1 FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+SELECT c.oid, format('%%I.%%I', nspname, relname) AS name, relkind AS kind, relfilenode AS file,
+  relpersistence = 'p' AS is_logged, relreplident AS identity,
+  ARRAY(
+    SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid
+    WHERE indrelid = c.oid AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1])
+      AND indimmediate AND indisvalid AND relreplident <> 'n'
+      AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END
+    ORDER BY attname) AS key,
+  relfilenode IN (0, c.oid) AND (
+    SELECT count(DISTINCT (xmin::text, cmin::text)) = 1 FROM pg_attribute
+    WHERE attrelid = c.oid AND attnum IN (-1, 1)) AS began_empty,
+  (SELECT xmin::text::int8 FROM pg_attribute WHERE attrelid = c.oid AND attnum = -1) AS creator
+FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace ORDER BY depth
+"""
+_COLUMNS = """
+SELECT attname AS name, attnum AS number, atttypid AS type, a.xmin::text::int8 AS version,
+  attgenerated <> '' AS is_generated, base.*,
+  ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = base.oid ORDER BY oid) AS labels
+FROM pg_attribute a, LATERAL (
+  WITH RECURSIVE layers (oid, modifier, dimensions, depth) AS (
+    SELECT atttypid, atttypmod, 0, 0
+    UNION ALL
+    SELECT greatest(typbasetype, typelem), greatest(modifier, typtypmod),
+      CASE typtype WHEN 'd' THEN dimensions ELSE greatest(attndims, 1) END, depth + 1
+    FROM layers JOIN pg_type USING (oid)
+    WHERE typtype = 'd' OR typinput = 'array_in'::regproc AND typdelim = ',')
+  SELECT oid, typname AS base, modifier, dimensions
+  FROM layers JOIN pg_type USING (oid) ORDER BY depth DESC LIMIT 1) base
+WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+
+
+def find_table(
+    connection: Connection, name: str, server: Server, relation: int | None = None
+) -> "TableInfo":
+    """It must be that `relation`, if one is given."""
+    found = _find_relation(connection, name)
+    members = connection.execute(_MEMBERS, [found]).fetchall()
+    if relation is not None and (found != relation or not members):
+        raise TailraceError(
+            f"The table {name} in {server.name} has been dropped, renamed or replaced. "
+            "Give it its name back, or start over with --fresh."
+        )
+    if not members:
+        raise TailraceError(f"There is no table {name} in {server.name}.")
+    table = TableInfo(members, {each.name: each for each in connection.execute(_COLUMNS, [found])})
+    table.check_replicable()
+    return table
+
+
+def _find_relation(connection: Connection, name: str) -> int | None:
+    """The table that is spelt just so, or else the one that the name means in SQL."""
+    if exact := connection.execute(_SPELT_EXACTLY, {"name": name}).fetchone():
+        return int(exact.oid)
+    with contextlib.suppress(psycopg.errors.InvalidName, psycopg.errors.SyntaxError):
+        found: int | None = connection.execute("SELECT to_regclass(%s)::oid", [name]).fetchall()[0][
+            0
+        ]
+        return found
+    return None
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    members: Sequence[Any]
+    """The table, and then its partitions."""
+    columns: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        """Quoted, and with its schema."""
+        return str(self.members[0].name)
+
+    @property
+    def is_partitioned(self) -> bool:
+        return bool(self.members[0].kind == "p")
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The columns that tell rows apart. With none, the log has all of each old row."""
+        return tuple(self.members[0].key)
+
+    @property
+    def files(self) -> dict[int, int]:
+        return {each.oid: each.file for each in self.members}
+
+    def type_of(self, name: str) -> SourceType:
+        column = self.columns[name]
+        return SourceType(column.base, column.modifier, column.dimensions)
+
+    def may_have_created(self, transaction: int, partition: int) -> bool:
+        """It could then have truncated it in place. Its subtransactions' ids follow its own."""
+        return any(
+            each.oid == partition and (each.creator - transaction) % 2**32 < _SUBTRANSACTION_REACH
+            for each in self.members
+        )
+
+    def check_replicable(self) -> None:
+        for each in self.members:
+            if each.kind not in "rp" or not each.is_logged:
+                raise TailraceError(
+                    f"{each.name} has no changes in PostgreSQL's log: it is a view, or a foreign, "
+                    "unlogged or temporary table."
+                )
+        if len(self.members) > 1 and not self.is_partitioned:
+            raise TailraceError(
+                f"{self.name} has tables that inherit from it. Declare a source for each of those."
+            )
+        if lacking := [each.name for each in self.members if not self._identifies_rows(each)]:
+            commands = " ".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;" for name in lacking)
+            raise TailraceError(
+                f"{lacking[0]} has no replica identity that says which row a change is to, and "
+                "PostgreSQL refuses to update or delete from a published table without one. "
+                f"Give it a primary key and the default replica identity, or run: {commands}"
+            )
+
+    def _identifies_rows(self, member: Any) -> bool:
+        return bool(member.identity == "f" or (self.key and set(self.key) <= set(member.key)))
+
+    def spelt(self, declared: Sequence[str]) -> list[str]:
+        """The table's own names for these columns."""
+        available = list(self.columns)
+        try:
+            names = [available[locate(name, available)] for name in declared]
+        except FormatError as error:
+            raise TailraceError(
+                f"Cannot read {self.name}: {error} If it was dropped or renamed, change either "
+                "table to match the other."
+            ) from None
+        for name in (*names, *self.key):
+            if self.columns[name].is_generated:
+                raise TailraceError(
+                    f'The column "{name}" of {self.name} is generated, and PostgreSQL leaves those '
+                    "out of its changes. Declare it as a computed column: name AS expression."
+                )
+        return names
+
+    def basis(self, names: Sequence[str], publication: str) -> Basis:
+        columns = {
+            name: Definition(each.number, each.type, each.version, tuple(each.labels))
+            for name, each in self.columns.items()
+            if name in names
+        }
+        return Basis(key=self.key, columns=columns, files=self.files, publication=publication)
+
+    def unlogged_change(self, old: Basis, new: Basis) -> str | None:
+        """What may have changed rows behind the log's back, on the way to its `new` basis."""
+        if old.publication != new.publication:
+            return "its publication was altered"
+        if old.key != new.key:
+            return "its key changed"
+        for name in old.columns.keys() & new.columns.keys():
+            was, now = old.columns[name], new.columns[name]
+            is_rewritten = was.version != now.version and old.files != new.files
+            is_relabelled = was.labels != now.labels[: len(was.labels)]
+            if (was.number, was.type) != (now.number, now.type) or is_rewritten or is_relabelled:
+                return f'its column "{name}" was altered'
+        is_attached = any(not (each.oid in old.files or each.began_empty) for each in self.members)
+        if self.is_partitioned and (is_attached or not old.files.items() <= new.files.items()):
+            return "a partition was attached, removed or rewritten"
+        return None

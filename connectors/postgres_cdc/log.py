@@ -1,0 +1,55 @@
+"""A table's changes, a stretch at a time, and the place in the log after each."""
+
+import numpy as np
+
+from tailrace.connectors import Indices
+from tailrace.connectors.postgres_cdc.pgoutput import (
+    RELATION,
+    TRUNCATE,
+    Messages,
+    Relation,
+    Transaction,
+)
+from tailrace.connectors.postgres_cdc.position import Position
+from tailrace.connectors.postgres_cdc.replication import Replication
+
+
+class Log:
+    def __init__(self, replication: Replication, position: Position) -> None:
+        """It moves the position's place."""
+        self._replication = replication
+        self._position = position
+        self._transaction = Transaction()
+        self._next = self._count = 0
+        self._has_drained = False
+
+    @property
+    def is_caught_up(self) -> bool:
+        return self._has_drained and self._next == self._count
+
+    def next(self, count: int) -> Relation | Indices:
+        """A table's columns, or the numbers in `messages` of changes. A truncation comes alone."""
+        if self._next == self._count and not self._receive(count):
+            return np.empty(0, np.int64)
+        start, messages = self._next, self.messages
+        stop = int(self._stops[self._stops.searchsorted(start)])
+        self._next = end = min(stop, start + count) if stop > start else start + 1
+        self._position.place = max(self._position.place, messages.place_after(start, end))
+        self._replication.read_lsn = self._position.place.lsn
+        if messages.kinds[start] == RELATION:
+            return messages.relation(start)
+        return start + np.flatnonzero(self._is_unread[start:end])
+
+    def truncates(self, numbers: Indices) -> bool:
+        return bool(self.messages.kinds[numbers[0]] == TRUNCATE)
+
+    def _receive(self, count: int) -> bool:
+        raw, self._has_drained = self._replication.receive(count)
+        if raw:
+            self.messages = messages = Messages(raw, self._position.relation, self._transaction)
+            self._transaction = messages.last_transaction
+            self._is_unread = messages.changes_after(self._position.place)
+            stands_alone = np.isin(messages.kinds, [RELATION, TRUNCATE])
+            self._stops = np.append(np.flatnonzero(stands_alone), len(raw))
+            self._next, self._count = 0, len(raw)
+        return bool(raw)

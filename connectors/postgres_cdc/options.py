@@ -1,0 +1,56 @@
+"""The options of `postgres_cdc`."""
+
+from pydantic import AliasChoices, Field
+
+from tailrace.connectors import OptionError, Options
+
+TABLE_NAMES = ("table", "table-name")
+SLOT_NAMES = ("slot", "slot.name")
+
+
+class PostgresCdcOptions(Options):
+    url: str = Field(
+        description="`postgresql://user:password@host:port/database`, with any of libpq's "
+        "parameters after a `?`. A driver, as in `postgresql+psycopg://`, is ignored"
+    )
+    table: str = Field(
+        min_length=1,
+        validation_alias=AliasChoices(*TABLE_NAMES),
+        description="`name` or `schema.name`",
+    )
+    slot: str | None = Field(
+        None,
+        pattern=r"^[a-z0-9_]{1,63}$",
+        validation_alias=AliasChoices(*SLOT_NAMES),
+        description="A replication slot for this table alone, made if missing and never dropped. "
+        "By default the pipeline has its own",
+    )
+    publication: str | None = Field(
+        None,
+        min_length=1,
+        validation_alias=AliasChoices("publication", "publication.name"),
+        description="A publication of the table, made if missing and never dropped. "
+        "By default the pipeline has its own",
+    )
+
+
+def parameters_of(url: str) -> dict[str, str]:
+    """libpq's parameters. No error repeats the URL, which may hold a password."""
+    from sqlalchemy import exc, make_url
+
+    mistake = OptionError(
+        "url",
+        "Bad value for 'url': write postgresql://user:password@host:port/database, with any @ in "
+        "the password as %40.",
+    )
+    try:
+        parts = make_url(url)
+    except (exc.ArgumentError, ValueError):
+        raise mistake from None
+    if parts.get_backend_name() not in ("postgres", "postgresql"):
+        raise mistake
+    if "@" in f"{parts.host}{parts.database}":
+        raise mistake
+    named = parts.translate_connect_args(username="user", database="dbname")
+    queried = {name: ",".join(values) for name, values in parts.normalized_query.items()}
+    return {name: str(value) for name, value in named.items()} | queried

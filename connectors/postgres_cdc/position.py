@@ -1,0 +1,61 @@
+"""Where a reader is: in which table, with which copy of it, and how far along the log."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Place(NamedTuple):
+    """In the log. Every transaction that commits before `lsn` has been read."""
+
+    lsn: int = 0
+    changes: int = 0
+    """How many changes have been read of the one that commits at `lsn`."""
+
+
+class Definition(NamedTuple):
+    """Of a column."""
+
+    number: int
+    type: int
+    version: int
+    """The transaction that last altered it."""
+    labels: tuple[str, ...]
+    """Of an enum."""
+
+
+class Basis(BaseModel):
+    """What can change a table's rows with no trace among its changes."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    key: tuple[str, ...]
+    columns: dict[str, Definition]
+    files: dict[int, int]
+    """For the table and each partition, the file that holds its rows."""
+    publication: str
+    """Changes when the publication does."""
+
+
+class Position(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    system: str
+    """The server's system identifier."""
+    relation: int
+    generation: int = 0
+    place: Place = Place()
+    basis: Basis | None = None
+    """None while the table has yet to be copied in full."""
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
+def lsn_text(lsn: int) -> str:
+    return f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}"
+
+
+def lsn_of(text: str) -> int:
+    high, low = text.split("/")
+    return int(high, 16) << 32 | int(low, 16)

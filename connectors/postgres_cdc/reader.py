@@ -1,0 +1,206 @@
+"""Copies a table, follows its log, and copies it again whenever the log cannot tell."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import psycopg
+import pyarrow as pa
+
+from tailrace.connectors import Chunk, NoRows, Reader, RetryableError, TailraceError
+from tailrace.connectors.postgres_cdc.catalog import TableInfo
+from tailrace.connectors.postgres_cdc.chunks import Chunks, Stamps
+from tailrace.connectors.postgres_cdc.log import Log
+from tailrace.connectors.postgres_cdc.pgoutput import Relation
+from tailrace.connectors.postgres_cdc.position import Basis, Place, Position
+from tailrace.connectors.postgres_cdc.replication import Replication
+from tailrace.connectors.postgres_cdc.server import Connection
+from tailrace.connectors.postgres_cdc.snapshot import Snapshot
+from tailrace.connectors.postgres_cdc.upstream import START_OVER, Upstream
+
+logger = logging.getLogger(__name__)
+
+CATALOG_SECONDS = 1.0
+# Looking at the catalog takes at most this share of the time.
+_CATALOG_LOAD = 0.05
+
+
+class TableReader(Reader):
+    _connection: Connection
+    _table: TableInfo
+    _chunks: Chunks
+
+    def __init__(
+        self, upstream: Upstream, position: Position, schema: pa.Schema, metadata: Sequence[str]
+    ) -> None:
+        self._upstream = upstream
+        self._position = position
+        self._schema, self._metadata = schema, metadata
+        self._closing = contextlib.ExitStack()
+        self._replication: Replication | None = None
+        self._input: Snapshot | Log | None = None
+        self._look_at = 0.0
+        self._awaits_partition = False
+        self.has_followed = False
+        """Whether it has found the slot to be the one that its position is in."""
+
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        with self._upstream.server.naming_errors(f"read {self._upstream.options.table}"):
+            if self._input is None:
+                self._open()
+            if isinstance(self._input, Snapshot):
+                return self._poll_snapshot(self._input, max_records)
+            assert self._input is not None
+            return self._poll_log(self._input, max_records)
+
+    def position(self) -> bytes:
+        return self._position.to_bytes()
+
+    def confirm(self, lsn: int) -> None:
+        if replication := self._replication:
+            replication.confirm(lsn)
+
+    def close(self) -> None:
+        self._closing.close()
+        self._input = None
+
+    def _open(self) -> None:
+        upstream, position = self._upstream, self._position
+        self._replication = Replication(upstream.server)
+        self._closing.callback(self._replication.close)
+        if self._replication.system() != position.system:
+            raise TailraceError(
+                f"{upstream.server.name} is not the server that this pipeline has been reading: "
+                f"its system identifier differs. Mend the url. Otherwise: {START_OVER}"
+            )
+        self._connect()
+        if upstream.keeps_slot:
+            upstream.check_slot(self._connection)
+        else:
+            upstream.publish(self._connection, upstream.table(self._connection, position.relation))
+            self._closing.callback(self._unpublish)
+        if position.basis and upstream.keeps_slot and self._rests_on(position.basis):
+            self._follow()
+        else:
+            self._begin_snapshot()
+
+    def _connect(self) -> None:
+        self._connection = self._upstream.server.connect()
+        self._closing.callback(self._connection.close)
+
+    def _unpublish(self) -> None:
+        with (
+            contextlib.suppress(psycopg.Error, TailraceError),
+            self._upstream.server.connect() as connection,
+        ):
+            self._upstream.unpublish(connection)
+
+    def _look(self) -> Basis:
+        """Read the catalog."""
+        started = time.monotonic()
+        self._table = self._upstream.table(self._connection, self._position.relation)
+        self._chunks = Chunks(self._table, self._schema, self._metadata)
+        version = self._upstream.publication_version(self._connection, self._table)
+        self._look_at = started + max(CATALOG_SECONDS, (time.monotonic() - started) / _CATALOG_LOAD)
+        return self._table.basis(self._chunks.names, version)
+
+    def _rests_on(self, basis: Basis) -> bool:
+        """Whether the log still leads from the rows read to the table as it is."""
+        self._position.basis = now = self._look()
+        if change := self._table.unlogged_change(basis, now):
+            self._copy_again(change)
+        return change is None
+
+    def _copy_again(self, reason: str) -> None:
+        logger.warning("%s is copied again, since %s.", self._table.name, reason)
+        self._position.basis = None
+
+    def _begin_snapshot(self) -> None:
+        assert self._replication
+        now = self._look()
+        self._upstream.check_publication(self._connection, self._table, self._chunks.names)
+        name, lsn = self._replication.export_snapshot()
+        self._connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        self._connection.execute(f"SET TRANSACTION SNAPSHOT '{name}'")
+        self._connection.execute(f"LOCK {self._table.name} IN ACCESS SHARE MODE")
+        # TRUNCATE and ALTER TABLE hide rows from a snapshot that was taken before them.
+        with self._upstream.server.connect() as outside:
+            locked = self._upstream.table(outside, self._position.relation)
+        if self._look() != now or locked.basis(self._chunks.names, now.publication) != now:
+            raise RetryableError(f"{self._table.name} was altered just as its snapshot began.")
+        if self._upstream.keeps_slot:
+            self._replication.drop_temporary_slot()
+        # The first rows stand for all the time before them.
+        time_us = time.time_ns() // 1000 if self._position.place.lsn else 0
+        self._snapshot_basis, self._snapshot_at = now, (lsn, time_us)
+        self._position.generation += 1
+        self._position.basis = None
+        self._input = Snapshot(self._connection, self._table, self._chunks.names)
+
+    def _poll_snapshot(self, snapshot: Snapshot, count: int) -> Chunk | NoRows:
+        position = self._position
+        if not snapshot.has_ended:
+            texts, count = snapshot.read(count)
+            stamps = Stamps.of_snapshot(count, *self._snapshot_at)
+            return self._chunks.of_rows(texts, stamps, position.generation)
+        self._connection.execute("COMMIT")
+        position.basis, position.place = self._snapshot_basis, Place(self._snapshot_at[0])
+        self._follow()
+        if position.generation == 1:
+            return self.poll(count)
+        stamps = Stamps.of_snapshot(1, *self._snapshot_at)
+        return self._chunks.clearing(stamps, position.generation)
+
+    def _follow(self) -> None:
+        upstream, replication, lsn = self._upstream, self._replication, self._position.place.lsn
+        assert replication
+        slot = upstream.slot if upstream.keeps_slot else replication.temporary_slot
+        upstream.once_slot_is_free(lambda: replication.start(slot, upstream.publication, lsn))
+        if upstream.keeps_slot:  # Now that nobody else can move it.
+            upstream.check_slot(self._connection, lsn)
+        self.has_followed = True
+        self._input = Log(replication, self._position)
+
+    def _poll_log(self, log: Log, count: int) -> Chunk | NoRows:
+        position = self._position
+        if position.basis and time.monotonic() >= self._look_at:
+            self._rests_on(position.basis)
+        if not position.basis:
+            self.close()
+            return self.poll(count)
+        match log.next(count):
+            case Relation() as relation:
+                self._meet(relation)
+                chunk = self._chunks.nothing(position.generation)
+            case numbers if not len(numbers):
+                if log.is_caught_up:
+                    return NoRows.CAUGHT_UP
+                chunk = self._chunks.nothing(position.generation)
+            case numbers if log.truncates(numbers):
+                position.generation += 1
+                stamps = Stamps.of_changes(log.messages, numbers)
+                chunk = self._chunks.clearing(stamps, position.generation)
+            case numbers:
+                chunk = self._chunks.of_changes(
+                    log.messages, numbers, self._relation, position.generation
+                )
+        return replace(chunk, caught_up=log.is_caught_up)
+
+    def _meet(self, relation: Relation) -> None:
+        """One comes before a table's first change, and after any DDL. A partition's follows it."""
+        is_ours = relation.oid == self._position.relation
+        is_partition = self._awaits_partition and not is_ours
+        self._awaits_partition = is_ours and self._table.is_partitioned
+        assert self._position.basis
+        if not (is_ours or is_partition) or not self._rests_on(self._position.basis):
+            return
+        if relation.oid not in self._table.files:
+            self._copy_again("a partition has come and gone")
+        elif is_partition and self._table.may_have_created(relation.transaction, relation.oid):
+            self._copy_again("a partition was filled by the transaction that created it")
+        elif is_ours and not self._chunks.can_read(relation):
+            self._copy_again("it had other columns for a while")
+        elif is_ours:
+            self._relation = relation

@@ -1,0 +1,88 @@
+"""A replication connection.
+
+psycopg2 has a class for this, but it confirms positions by itself when a keepalive comes, which
+could let the server drop changes that no checkpoint holds yet.
+"""
+
+import contextlib
+import secrets
+import struct
+import threading
+import time
+
+import psycopg
+
+from tailrace.connectors import NoRows, RetryableError
+from tailrace.connectors.postgres_cdc.pgoutput import EPOCH_US
+from tailrace.connectors.postgres_cdc.position import lsn_of, lsn_text
+from tailrace.connectors.postgres_cdc.server import Server, quoted, receive, start_copy
+from tailrace.connectors.postgres_cdc.upstream import SLOT_ADVICE
+
+# The server hangs up on a reader that is silent for wal_sender_timeout.
+_STATUS_SECONDS = 0.25
+
+
+class Replication:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._connection = server.connect(replication=True)
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._is_streaming = False
+        self.temporary_slot = f"tailrace_snapshot_{secrets.token_hex(8)}"
+        self.read_lsn = 0
+        """For the reader to set. It confirms nothing, but lets a server shut down."""
+
+    def system(self) -> str:
+        return str(self._connection.execute("IDENTIFY_SYSTEM").fetchall()[0].systemid)
+
+    def export_snapshot(self) -> tuple[str, int]:
+        """A snapshot, which lasts until the next command, and the LSN of the changes after it."""
+        with self._server.naming_errors("create a slot for a snapshot", SLOT_ADVICE):
+            (slot,) = self._connection.execute(
+                f"CREATE_REPLICATION_SLOT {self.temporary_slot} "
+                "TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
+            )
+        return slot.snapshot_name, lsn_of(slot.consistent_point)
+
+    def drop_temporary_slot(self) -> None:
+        self._connection.execute(f"DROP_REPLICATION_SLOT {self.temporary_slot}")
+
+    def start(self, slot: str, publication: str, lsn: int) -> None:
+        names = quoted(publication).replace("'", "''")
+        start_copy(
+            self._connection,
+            f"START_REPLICATION SLOT {quoted(slot)} LOGICAL {lsn_text(lsn)} "
+            f"(proto_version '1', publication_names '{names}')",
+        )
+        self._is_streaming = True
+        threading.Thread(target=self._keep_alive, name="postgres status", daemon=True).start()
+
+    def receive(self, count: int) -> tuple[list[memoryview], bool]:
+        """Up to `count` messages, and whether they are all that have come."""
+        with self._lock:
+            messages, outcome = receive(self._connection, count)
+        if outcome is NoRows.ENDED:
+            raise RetryableError(f"{self._server.name} has stopped sending changes.")
+        return messages, outcome is NoRows.CAUGHT_UP
+
+    def confirm(self, lsn: int) -> None:
+        """Any thread may. An `lsn` of 0 says only that the reader is alive."""
+        now_us = time.time_ns() // 1000 - EPOCH_US
+        status = struct.pack(">cQQQq?", b"r", self.read_lsn, lsn, lsn, now_us, False)
+        # The next poll reports a broken connection.
+        with self._lock, contextlib.suppress(psycopg.Error):
+            if self._is_streaming:
+                self._connection.pgconn.put_copy_data(status)
+                self._connection.pgconn.flush()
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._lock:
+            self._is_streaming = False
+            self._connection.close()
+
+    def _keep_alive(self) -> None:
+        """Under back-pressure there are no polls."""
+        while not self._closed.wait(_STATUS_SECONDS):
+            self.confirm(0)

@@ -1,0 +1,132 @@
+"""Connections to PostgreSQL, and its errors in a user's terms."""
+
+import contextlib
+import re
+import select
+from collections.abc import Iterator
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.rows import namedtuple_row
+
+from tailrace.connectors import NoRows, RetryableError, TailraceError
+from tailrace.connectors.postgres_cdc.options import parameters_of
+
+Connection = psycopg.Connection[Any]
+
+_DEFAULTS = {
+    "application_name": "tailrace",
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+_SETTINGS = {
+    # Values come as text, spelt alike in the snapshot and the log whatever the server's defaults.
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "TimeZone": "UTC",
+    "bytea_output": "hex",
+    "extra_float_digits": "3",
+    "lc_monetary": "C",
+    # The log ignores row security, so a snapshot that it would filter must fail.
+    "row_security": "off",
+    "lock_timeout": "20s",
+    # A snapshot goes at the pipeline's pace.
+    "statement_timeout": "0",
+    "transaction_timeout": "0",
+    "idle_session_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "jit": "off",
+}
+_APPLY_SETTINGS = f"""
+SELECT set_config(name, value, false)
+FROM (VALUES {", ".join(map(repr, _SETTINGS.items()))}) AS wanted (name, value)
+WHERE current_setting(name, true) IS NOT NULL
+"""
+# libpq gives no code for a failure to connect.
+_REFUSED = re.compile(r"password|authentication|pg_hba|does not exist|permi(ssion|tted)|walsender")
+_BATCH_BYTES = 8 << 20
+
+
+class Server:
+    def __init__(self, url: str) -> None:
+        self._parameters = _DEFAULTS | parameters_of(url) | {"client_encoding": "UTF8"}
+        host, port = self._parameters.get("host", "localhost"), self._parameters.get("port", 5432)
+        self.name = f"PostgreSQL at {host}:{port}"
+
+    def connect(self, *, replication: bool = False) -> Connection:
+        mode = "database" if replication else "off"
+        try:
+            connection = psycopg.connect(
+                psycopg.conninfo.make_conninfo(**self._parameters | {"replication": mode}),
+                autocommit=True,
+                prepare_threshold=None if replication else 2,
+                row_factory=namedtuple_row,
+            )
+        except psycopg.Error as error:
+            message = f"Cannot connect to {self.name}: {_reason(error).rpartition('failed: ')[2]}"
+            if replication and "replication" in message.lower():
+                message += " The user needs the REPLICATION privilege: ALTER ROLE name REPLICATION."
+            is_final = _REFUSED.search(message) or not isinstance(error, psycopg.OperationalError)
+            raise (TailraceError if is_final else RetryableError)(message) from None
+        connection.execute(_APPLY_SETTINGS)
+        return connection
+
+    @contextlib.contextmanager
+    def naming_errors(self, action: str, advice: str = "") -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            kind = RetryableError if isinstance(error, psycopg.OperationalError) else TailraceError
+            raise kind(
+                f"Cannot {action} in {self.name}: {_reason(error)} {advice}".strip()
+            ) from None
+
+
+def _reason(error: psycopg.Error) -> str:
+    text = error.diag.message_primary or str(error).strip().partition("\n")[0]
+    return " ".join(text.split()).rstrip(".") + "."
+
+
+def start_copy(connection: Connection, command: str) -> None:
+    """psycopg's own COPY neither polls nor replicates, so this and `receive` call libpq."""
+    _checked(connection.pgconn.exec_(command.encode()))
+
+
+def receive(connection: Connection, count: int) -> tuple[list[memoryview], NoRows | None]:
+    """Up to `count` of the messages that have come, and why there are no more, if there are not."""
+    pgconn, size = connection.pgconn, 0
+    messages: list[memoryview] = []
+    while len(messages) < count and size < _BATCH_BYTES:
+        length, message = pgconn.get_copy_data(1)
+        if length > 0:
+            messages.append(message)
+            size += length
+        elif length < 0:
+            while (result := pgconn.get_result()) and _checked(result) == pq.ExecStatus.COMMAND_OK:
+                pass
+            return messages, NoRows.ENDED
+        elif has_input(connection):
+            pgconn.consume_input()
+        else:
+            return messages, NoRows.CAUGHT_UP
+    return messages, None
+
+
+def has_input(connection: Connection, within_ms: int = 0) -> bool:
+    waiter = select.poll()
+    waiter.register(connection.pgconn.socket, select.POLLIN)
+    return bool(waiter.poll(within_ms))
+
+
+def _checked(result: pq.abc.PGresult) -> int:
+    if result.status == pq.ExecStatus.FATAL_ERROR:
+        error = psycopg.errors.error_from_result(result)
+        raise error if error.sqlstate else psycopg.OperationalError(str(error))
+    return result.status
+
+
+def quoted(*names: str) -> str:
+    return psycopg.sql.Identifier(*names).as_string()

@@ -1,0 +1,148 @@
+"""The source. Modules that import psycopg are imported where they are first needed."""
+
+import contextlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from tailrace.connectors import (
+    OptionError,
+    Reader,
+    RetryableError,
+    Source,
+    Split,
+    Table,
+    TailraceError,
+    require,
+)
+from tailrace.connectors.formats.faults import INFERRED, type_name
+from tailrace.connectors.postgres_cdc.options import (
+    SLOT_NAMES,
+    TABLE_NAMES,
+    PostgresCdcOptions,
+    parameters_of,
+)
+from tailrace.connectors.postgres_cdc.position import Position
+from tailrace.connectors.postgres_cdc.values import is_readable
+
+if TYPE_CHECKING:
+    from tailrace.connectors.postgres_cdc.reader import TableReader
+    from tailrace.connectors.postgres_cdc.upstream import Upstream
+
+_METADATA = {
+    "commit_time": pa.timestamp("us", "UTC"),
+    "lsn": pa.int64(),
+    "txid": pa.int64(),
+    "op": pa.string(),
+}
+
+
+class PostgresCdcSource(Source[PostgresCdcOptions]):
+    options_model = PostgresCdcOptions
+    identity_options = (*TABLE_NAMES, *SLOT_NAMES)
+    metadata_types = _METADATA
+
+    def __init__(self, options: PostgresCdcOptions, table: Table) -> None:
+        super().__init__(options, table)
+        require("psycopg", "postgres", "The connector 'postgres_cdc'")
+        if "${env:" not in options.url:
+            parameters_of(options.url)
+        for field in table.schema:
+            if not is_readable(field.type):
+                raise OptionError(
+                    "",
+                    f'The column "{field.name}" cannot be read as {type_name(field.type)}. '
+                    "Declare it as TEXT, and cast it in a computed column.",
+                )
+        self._reader: TableReader | None = None
+        self._confirmed_lsn = 0
+
+    @property
+    def bounded(self) -> bool:
+        return False
+
+    @property
+    def emits_edits(self) -> bool:
+        return True
+
+    @cached_property
+    def _upstream(self) -> "Upstream":
+        from tailrace.connectors.postgres_cdc.upstream import Upstream
+
+        return Upstream(self.options, self.table.name, self.runtime)
+
+    def infer_schema(self) -> pa.Schema:
+        from tailrace.connectors.postgres_cdc.catalog import find_table
+        from tailrace.connectors.postgres_cdc.server import Server
+
+        server = Server(self.options.url)
+        with server.naming_errors(f"read {self.options.table}"), server.connect() as connection:
+            table = find_table(connection, self.options.table, server)
+        return pa.schema(
+            pa.field(name, table.type_of(name).nearest, metadata={INFERRED: ""})
+            for name, column in table.columns.items()
+            if not column.is_generated
+        )
+
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        if known is not None:
+            return []
+        try:
+            with self._upstream.server.naming_errors(f"read {self.options.table}"):
+                return [Split("table", self._set_up().to_bytes())]
+        except RetryableError as error:  # At a first start, it is more likely a mistake.
+            raise TailraceError(str(error)) from None
+
+    def _set_up(self) -> Position:
+        """Nothing is created until all has been checked."""
+        from tailrace.connectors.postgres_cdc.chunks import Chunks
+        from tailrace.connectors.postgres_cdc.replication import Replication
+        from tailrace.connectors.postgres_cdc.snapshot import query_of
+
+        upstream = self._upstream
+        with upstream.server.connect() as connection:
+            upstream.check_server(connection)
+            with contextlib.closing(Replication(upstream.server)) as replication:
+                system = replication.system()
+            table = upstream.table(connection)
+            names = Chunks(table, self.table.schema, ()).names
+            connection.execute(f"{query_of(table, names)} LIMIT 0")
+            if upstream.keeps_slot:
+                upstream.publish(connection, table)
+                try:
+                    upstream.check_publication(connection, table, names)
+                    upstream.make_slot(connection)
+                except TailraceError:
+                    upstream.unpublish(connection)
+                    raise
+        return Position(system=system, relation=table.members[0].oid)
+
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        from tailrace.connectors.postgres_cdc.reader import TableReader
+
+        schema = pa.schema(map(self.table.schema.field, columns))
+        position = Position.model_validate_json(split.position)
+        self._reader = TableReader(self._upstream, position, schema, metadata)
+        return self._reader
+
+    def acknowledge(self, splits: Sequence[Split]) -> None:
+        position = Position.model_validate_json(splits[0].position)
+        if position.basis and self._reader and self._reader.has_followed:
+            self._confirmed_lsn = position.place.lsn
+            self._reader.confirm(self._confirmed_lsn)
+
+    def forget(self) -> None:
+        upstream = self._upstream
+        with (
+            upstream.server.naming_errors(f"drop the slot and publication {upstream.slot}"),
+            upstream.server.connect() as connection,
+        ):
+            upstream.drop_slot(connection)
+            upstream.unpublish(connection)
+
+    def close(self) -> None:
+        # A connection that closes may take the last confirmation with it.
+        if self._confirmed_lsn and self._upstream.keeps_slot:
+            self._upstream.advance_slot(self._confirmed_lsn)

@@ -1,0 +1,158 @@
+"""What a pipeline holds in PostgreSQL for one table: a publication and a replication slot."""
+
+import contextlib
+import hashlib
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+
+from tailrace.connectors import RetryableError, Runtime, TailraceError
+from tailrace.connectors.postgres_cdc.catalog import TableInfo, find_table
+from tailrace.connectors.postgres_cdc.options import PostgresCdcOptions
+from tailrace.connectors.postgres_cdc.position import lsn_of, lsn_text
+from tailrace.connectors.postgres_cdc.server import Connection, Server, quoted
+
+# How long the server may take to notice that a slot's last reader has gone.
+SLOT_WAIT_SECONDS = 10.0
+START_OVER = "Start over with --fresh, which copies the table again."
+SLOT_ADVICE = (
+    "A new slot waits for transactions that are writing to end, and needs room under "
+    "max_replication_slots."
+)
+
+_PUBLICATION_VERSION = """
+SELECT concat(oid, ' ', xmin, ' ', (
+  SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = %s))
+FROM pg_publication p WHERE pubname = %s
+"""
+# Servers before version 15 have neither row filters nor column lists.
+_PUBLISHES_ALL = """
+SELECT FROM pg_publication JOIN pg_publication_tables t USING (pubname), to_jsonb(t) AS fields
+WHERE pubname = %s AND format('%%I.%%I', schemaname, tablename) = %s
+  AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND fields ->> 'rowfilter' IS NULL
+  AND coalesce(fields -> 'attnames' ?& %s::text[], true)
+"""
+_SLOT = """
+SELECT confirmed_flush_lsn::text AS lsn, wal_status = 'lost' AS is_lost,
+  plugin = 'pgoutput' AND database = current_database() AS fits
+FROM pg_replication_slots WHERE slot_name = %s
+"""
+_ADVANCE = """
+SELECT pg_replication_slot_advance(slot_name, %(lsn)s::pg_lsn) FROM pg_replication_slots
+WHERE slot_name = %(slot)s AND confirmed_flush_lsn < %(lsn)s::pg_lsn
+"""
+_DROP_SLOT = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
+WHERE slot_name = %s"
+
+
+class Upstream:
+    def __init__(self, options: PostgresCdcOptions, table: str, runtime: Runtime) -> None:
+        """`table` is the name in the script, which may read one table under several."""
+        self.server = Server(options.url)
+        self.options = options
+        self.keeps_slot = runtime.keeps_state
+        mark = hashlib.sha256(f"{runtime.scope.owner} {table.lower()}".encode()).hexdigest()[:16]
+        label = re.sub("[^a-z0-9]+", "_", f"{runtime.pipeline}_{table}".lower())[:36]
+        own_name = f"tailrace_{label}_{mark}"
+        self.slot = options.slot or own_name
+        self.publication = options.publication or own_name
+
+    def check_server(self, connection: Connection) -> None:
+        if connection.info.server_version < 130000:
+            raise TailraceError(f"{self.server.name} is older than version 13.")
+        if (level := connection.execute("SHOW wal_level").fetchall()[0][0]) != "logical":
+            raise TailraceError(
+                f"{self.server.name} has wal_level = {level}, which logs no changes to rows. "
+                "Run ALTER SYSTEM SET wal_level = logical, and restart it."
+            )
+
+    def table(self, connection: Connection, relation: int | None = None) -> TableInfo:
+        return find_table(connection, self.options.table, self.server, relation)
+
+    def publish(self, connection: Connection, table: TableInfo) -> None:
+        advice = "The table's owner can create one: name it in the option 'publication'."
+        with self.server.naming_errors(f"publish {table.name}", advice), connection.transaction():
+            self.unpublish(connection)
+            if not self._find_publication(connection, table):
+                connection.execute(
+                    f"CREATE PUBLICATION {quoted(self.publication)} FOR TABLE ONLY {table.name} "
+                    "WITH (publish_via_partition_root)"
+                )
+
+    def unpublish(self, connection: Connection) -> None:
+        if not self.options.publication:
+            connection.execute(f"DROP PUBLICATION IF EXISTS {quoted(self.publication)}")
+
+    def publication_version(self, connection: Connection, table: TableInfo) -> str:
+        if found := self._find_publication(connection, table):
+            return str(found[0])
+        raise TailraceError(
+            f"The publication {self.publication} is gone from {self.server.name}. {START_OVER}"
+        )
+
+    def _find_publication(self, connection: Connection, table: TableInfo) -> Any:
+        arguments = [table.members[0].oid, self.publication]
+        return connection.execute(_PUBLICATION_VERSION, arguments).fetchone()
+
+    def check_publication(self, connection: Connection, table: TableInfo, names: list[str]) -> None:
+        if not connection.execute(_PUBLISHES_ALL, [self.publication, table.name, names]).rowcount:
+            raise TailraceError(
+                f"The publication {self.publication} leaves out changes of {table.name}. It must "
+                "publish every insert, update, delete and truncate, of all rows and the columns "
+                "read, and for a partitioned table have publish_via_partition_root."
+            )
+
+    def make_slot(self, connection: Connection) -> None:
+        self.drop_slot(connection)
+        if not connection.execute(_SLOT, [self.slot]).rowcount:
+            with self.server.naming_errors(f"create the slot {self.slot}", SLOT_ADVICE):
+                create = "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')"
+                connection.execute(create, [self.slot])
+        self.check_slot(connection)
+
+    def drop_slot(self, connection: Connection) -> None:
+        if not self.options.slot:
+            self.once_slot_is_free(lambda: connection.execute(_DROP_SLOT, [self.slot]))
+
+    def check_slot(self, connection: Connection, lsn: int | None = None) -> None:
+        """Asked for an `lsn` that the slot has passed, the server would silently skip ahead."""
+        slot = connection.execute(_SLOT, [self.slot]).fetchone()
+        if not slot:
+            problem = "is gone, and with it the changes that it held"
+        elif not slot.fits:
+            problem = "is not a pgoutput slot of this database"
+        elif slot.is_lost:
+            problem = "was invalidated: it fell further behind than max_slot_wal_keep_size allows"
+        elif lsn is not None and lsn_of(slot.lsn) > lsn:
+            problem = (
+                f"is at {slot.lsn}, ahead of this checkpoint's {lsn_text(lsn)}, so the changes "
+                "between them are lost to it"
+            )
+        else:
+            return
+        raise TailraceError(
+            f"The replication slot {self.slot} in {self.server.name} {problem}. {START_OVER}"
+        )
+
+    def advance_slot(self, lsn: int) -> None:
+        """If this fails, the slot only holds more of the log until the next start."""
+        with contextlib.suppress(psycopg.Error, TailraceError), self.server.connect() as connection:
+            arguments = {"slot": self.slot, "lsn": lsn_text(lsn)}
+            self.once_slot_is_free(lambda: connection.execute(_ADVANCE, arguments))
+
+    def once_slot_is_free(self, action: Callable[[], object]) -> None:
+        deadline = time.monotonic() + SLOT_WAIT_SECONDS
+        while True:
+            try:
+                action()
+                return
+            except psycopg.errors.ObjectInUse as error:
+                if time.monotonic() > deadline:
+                    raise RetryableError(
+                        f"In {self.server.name}, {error.diag.message_primary}. A slot serves one "
+                        "table of one pipeline at a time."
+                    ) from None
+                time.sleep(0.05)

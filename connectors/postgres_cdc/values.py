@@ -1,0 +1,159 @@
+"""From PostgreSQL's text for a value, under the settings of our connections, to a column's type."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.arrays import as_mask, evaluate, matches, only, strict_cast
+from tailrace.connectors.formats.faults import (
+    INFERRED,
+    Column,
+    fault_where,
+    faults_of_parents,
+    first_fault,
+    type_name,
+    unreadable,
+)
+from tailrace.connectors.formats.scalars import read_scalars
+from tailrace.connectors.formats.spelling import Spelling
+
+_TYPES = {
+    "bool": pa.bool_(),
+    "int2": pa.int16(),
+    "int4": pa.int32(),
+    "int8": pa.int64(),
+    "oid": pa.int64(),
+    "float4": pa.float32(),
+    "float8": pa.float64(),
+    "numeric": pa.decimal128(38, 9),
+    "money": pa.decimal128(19, 2),
+    "bytea": pa.binary(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+    "interval": pa.month_day_nano_interval(),
+}
+_INTERVAL = (
+    r"^(?:\+?(?P<years>-?\d+) years? ?)?(?:\+?(?P<months>-?\d+) mons? ?)?"
+    r"(?:\+?(?P<days>-?\d+) days? ?)?"
+    r"(?:(?P<sign>[-+]?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>\d\d)\.?(?P<fraction>\d*))?$"
+)
+_MOST_HOURS = np.iinfo(np.int64).max // 3_600_000_000_000 - 1
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+
+
+class SourceType(NamedTuple):
+    name: str
+    """Of the type behind any domains and arrays."""
+    modifier: int = -1
+    dimensions: int = 0
+
+    @property
+    def nearest(self) -> pa.DataType:
+        kind = _TYPES.get(self.name, pa.string())
+        if self.name == "numeric" and self.modifier >= 0:
+            precision, scale = divmod(self.modifier - 4, 1 << 16)
+            kind = pa.decimal128(precision, scale) if scale <= precision <= 38 else kind
+        for _ in range(self.dimensions):
+            kind = pa.list_(kind)
+        return kind
+
+
+def is_readable(target: pa.DataType) -> bool:
+    is_list = pa.types.is_list(target)
+    return is_readable(target.value_type) if is_list else not pa.types.is_nested(target)
+
+
+def read_values(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
+    target = field.type
+    if text.null_count == len(text):
+        return Column(pa.nulls(len(text), target))
+    if pa.types.is_list(target):
+        return _read_arrays(text, source, field)
+    if pa.types.is_binary(target):
+        if source.name != "bytea":
+            return Column(text.view(target))
+        return Column(evaluate("unhex(value[3:])", text))
+    if source.name == "interval" and pa.types.is_interval(target):
+        values = _read_intervals(text)
+    elif _is_same_kind_of_time(source, target):
+        values = _read_times(text, source, target)
+    else:
+        return _read_others(text, source, field)
+    bad = as_mask(values.is_null()) & as_mask(text.is_valid())
+    return Column(values, unreadable(text, bad, field.name, target))
+
+
+def _read_others(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
+    if source.name == "money" and not pa.types.is_string(field.type):
+        text = pc.replace_substring_regex(text, "[$,]", "")
+    values, faults = read_scalars(text, field.type, field.name, Spelling())
+    if pa.types.is_decimal(field.type) and INFERRED in (field.metadata or {}):
+        is_finer = matches(text, rf"\.\d{{{field.type.scale}}}0*[1-9]")
+        faults = first_fault([faults, unreadable(text, is_finer, field.name, field.type)])
+    if faults is not None and INFERRED in (field.metadata or {}):
+        faults = pc.binary_join_element_wise(faults, "; declare it as another type", "")
+    return Column(values, faults)
+
+
+def _is_same_kind_of_time(source: SourceType, target: pa.DataType) -> bool:
+    if pa.types.is_timestamp(target):
+        return source.name in ("timestamp", "timestamptz", "date")
+    return source.name in ("date", "time") and bool(target == _TYPES[source.name])
+
+
+def _read_times(text: pa.Array, source: SourceType, target: pa.DataType) -> pa.Array:
+    plain = pa.timestamp("us") if pa.types.is_timestamp(target) else target
+    if source.name != "time":
+        values = strict_cast(text, _TYPES[source.name] if source.name == "timestamptz" else plain)
+        if values is not None:
+            return values.view(target)
+    # Infinities, years BC, and years of five or six digits.
+    text = pc.replace_substring_regex(text, r"^(\S+)(.*) BC$", r"\1 (BC)\2")
+    text = pc.replace_substring(text, "+00", "")
+    return evaluate(f"TRY_CAST(value AS {type_name(plain)})", text).view(target)
+
+
+def _read_intervals(text: pa.Array) -> pa.Array:
+    parts = pc.extract_regex(text, _INTERVAL)
+    years, months, days, hours, minutes, seconds = (
+        np.asarray(pc.ascii_lpad(parts.field(name), 1, "0").cast(pa.int64()).fill_null(0))
+        for name in ("years", "months", "days", "hours", "minutes", "seconds")
+    )
+    fraction = pc.ascii_rpad(parts.field("fraction"), 9, "0").cast(pa.int64()).fill_null(0)
+    clock_ns = ((hours * 60 + minutes) * 60 + seconds) * 10**9 + np.asarray(fraction)
+    signs = np.where(matches(parts.field("sign"), "-"), -1, 1)
+    stored = np.rec.fromarrays([years * 12 + months, days, signs * clock_ns], formats="i4,i4,i8")
+    values = pa.Array.from_buffers(_TYPES["interval"], len(text), [None, pa.py_buffer(stored)])
+    return only(values, as_mask(parts.is_valid()) & (hours <= _MOST_HOURS))
+
+
+def _read_arrays(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
+    depth, inner, item = 1, field.type.value_type, rf'{_QUOTED}|[^{{}},"]+'
+    while pa.types.is_list(inner):
+        depth, inner, item = depth + 1, inner.value_type, rf"\{{(?:,|{item})*\}}"
+    # Bounds, as in '[0:1]={7,8}', have no place in a list.
+    bare = pc.replace_substring_regex(text, r"^\[[-\d:\[\]]+=", "")
+    fits = matches(bare, rf"^\{{(?:\}}$|\{{{{{depth - 1}}}[^{{])")
+    inside = pc.utf8_slice_codeunits(only(bare, fits), 1, -1)
+    lists = evaluate(f"regexp_extract_all(value, '(?s){item}')", inside)
+    items = lists.flatten()
+    if depth == 1:
+        items = only(items, as_mask(pc.not_equal(items, "NULL")))
+        items = pc.replace_substring_regex(items, r'(?s)^"(.*)"$', r"\1")
+        items = pc.replace_substring_regex(items, r"(?s)\\(.)", r"\1")
+    values, faults = read_values(items, source, field.with_type(field.type.value_type))
+    offsets = np.append(0, np.asarray(lists.value_lengths().fill_null(0)).cumsum())
+    misfit = f'column "{field.name}": the value is not an array of {depth} dimension(s)'
+    return Column(
+        pa.ListArray.from_arrays(offsets, values, field.type, mask=lists.is_null()),
+        first_fault(
+            [
+                fault_where(~fits & as_mask(text.is_valid()), misfit),
+                faults_of_parents(faults, np.asarray(lists.value_parent_indices()), len(text)),
+            ]
+        ),
+    )
