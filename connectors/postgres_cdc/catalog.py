@@ -34,6 +34,7 @@ SELECT c.oid, format('%%I.%%I', nspname, relname) AS name, relkind AS kind, relf
       AND indimmediate AND indisvalid AND relreplident <> 'n'
       AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END
     ORDER BY attname) AS key,
+  (SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p') AS key_constraint,
   relfilenode IN (0, c.oid) AND (
     SELECT count(DISTINCT (xmin::text, cmin::text)) = 1 FROM pg_attribute
     WHERE attrelid = c.oid AND attnum IN (-1, 1)) AS began_empty,
@@ -42,7 +43,7 @@ FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespac
 """
 _COLUMNS = """
 SELECT attname AS name, attnum AS number, atttypid AS type, a.xmin::text::int8 AS version,
-  attgenerated <> '' AS is_generated, base.*,
+  attgenerated <> '' AS is_generated, attgenerated = 'v' AS is_virtual, base.*,
   ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = base.oid ORDER BY oid) AS labels
 FROM pg_attribute a, LATERAL (
   WITH RECURSIVE layers (oid, modifier, dimensions, depth) AS (
@@ -134,6 +135,13 @@ class TableInfo:
             raise TailraceError(
                 f"{self.name} has tables that inherit from it. Declare a source for each of those."
             )
+        is_full = any(each.identity == "f" for each in self.members)
+        if is_full and any(column.is_virtual for column in self.columns.values()):
+            raise TailraceError(
+                f"{self.name} has both REPLICA IDENTITY FULL and a virtual generated column, so "
+                "PostgreSQL would refuse its updates once it is published. Give it a primary key "
+                "and the default replica identity."
+            )
         if lacking := [each.name for each in self.members if not self._identifies_rows(each)]:
             commands = " ".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;" for name in lacking)
             raise TailraceError(
@@ -169,13 +177,19 @@ class TableInfo:
             for name, each in self.columns.items()
             if name in names
         }
-        return Basis(key=self.key, columns=columns, files=self.files, publication=publication)
+        return Basis(
+            key=self.key,
+            key_constraint=self.members[0].key_constraint,
+            columns=columns,
+            files=self.files,
+            publication=publication,
+        )
 
     def unlogged_change(self, old: Basis, new: Basis) -> str | None:
         """What may have changed rows behind the log's back, on the way to its `new` basis."""
         if old.publication != new.publication:
             return "its publication was altered"
-        if old.key != new.key:
+        if (old.key, old.key_constraint) != (new.key, new.key_constraint):
             return "its key changed"
         for name in old.columns.keys() & new.columns.keys():
             was, now = old.columns[name], new.columns[name]

@@ -99,7 +99,7 @@ class Chunks:
         )
         new = {name: new[name].replacing(new[name].are_unchanged, old[name]) for name in self.names}
         if self._table.key:  # An update has an old row only if it needs one.
-            old = {name: new[name].replacing(np.True_, old[name]) for name in self._identity}
+            old = {name: new[name].replacing(True, old[name]) for name in self._identity}
         texts = {name: messages.text(cells) for name, cells in new.items()}
         before = self._ids({name: messages.text(old[name]) for name in self._identity}, count)
         unchanged = {field.name: new[name].are_unchanged for name, field in self._fields}

@@ -52,7 +52,7 @@ class Cells(NamedTuple):
         """PostgreSQL leaves out a value that it stores apart (TOAST), unless that has changed."""
         return np.asarray(self.tags == _UNCHANGED)
 
-    def replacing(self, wanted: Mask, others: "Cells") -> "Cells":
+    def replacing(self, wanted: Mask | bool, others: "Cells") -> "Cells":
         """With the others' values where they are wanted, and there are any."""
         chosen = wanted & (others.tags == _TEXT)
         return Cells(*(np.where(chosen, *pair) for pair in zip(others, self, strict=True)))

@@ -30,6 +30,8 @@ class Basis(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     key: tuple[str, ...]
+    key_constraint: int | None
+    """While a primary key was away, rows may have shared its values."""
     columns: dict[str, Definition]
     files: dict[int, int]
     """For the table and each partition, the file that holds its rows."""

@@ -67,7 +67,7 @@ class Server:
             )
         except psycopg.Error as error:
             message = f"Cannot connect to {self.name}: {_reason(error).rpartition('failed: ')[2]}"
-            if replication and "replication" in message.lower():
+            if re.search("start (walsender|WAL sender)", message):
                 message += " The user needs the REPLICATION privilege: ALTER ROLE name REPLICATION."
             is_final = _REFUSED.search(message) or not isinstance(error, psycopg.OperationalError)
             raise (TailraceError if is_final else RetryableError)(message) from None

@@ -74,12 +74,15 @@ class Upstream:
 
     def publish(self, connection: Connection, table: TableInfo) -> None:
         advice = "The table's owner can create one: name it in the option 'publication'."
+        settings = "publish_via_partition_root"
+        if connection.info.server_version >= 180000:  # Or a full identity makes updates fail.
+            settings += ", publish_generated_columns = stored"
         with self.server.naming_errors(f"publish {table.name}", advice), connection.transaction():
             self.unpublish(connection)
             if not self._find_publication(connection, table):
                 connection.execute(
                     f"CREATE PUBLICATION {quoted(self.publication)} FOR TABLE ONLY {table.name} "
-                    "WITH (publish_via_partition_root)"
+                    f"WITH ({settings})"
                 )
 
     def unpublish(self, connection: Connection) -> None:

@@ -46,7 +46,7 @@ class _Steps:
 
     @property
     def is_first(self) -> Bools:
-        return np.diff(self.labels, prepend=-1) != 0
+        return np.diff(self.labels, prepend=-1) > 0
 
 
 class Mirror(BatchingOperator):

@@ -51,7 +51,7 @@ def keyed_sink(workspace, db):
 
 def write_randomly(url, seed, done):
     chance = random.Random(seed)
-    with psycopg.connect(url, autocommit=True) as connection:
+    with psycopg.connect(url, autocommit=True, options="-cdeadlock_timeout=20") as connection:
         while not done.wait(0.03):
             conflicts = (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected)
             with contextlib.suppress(*conflicts), connection.transaction():
@@ -99,6 +99,29 @@ def test_a_join_and_aggregate_equal_postgresqls_own_through_kills(workspace, db,
     process.wait_until(lambda: db.slots(is_past) == [True, True], "both slots to advance")
     process.stop()
     assert read() == expected
+
+
+@pytest.mark.soak
+def test_a_kill_and_a_stop_in_the_middle_of_a_snapshot(workspace, db):
+    db(f"""CREATE TABLE t (id int PRIMARY KEY, n int, note text);
+        INSERT INTO t SELECT i, i, i || {LONG_TEXT} FROM generate_series(1, 5000) i""")
+    sink, read = keyed_sink(workspace, db)
+    query = "SELECT id::TEXT, n, n AS m, md5(note), 0 FROM t"
+    for rate, halt in ((200, "kill"), (200, "stop"), (10**6, None)):
+        workspace.write(
+            "job.sql",
+            f"""CREATE TABLE t WITH (connector = 'postgres_cdc', url = '{db.url}', table = 't',
+            rate_limit = '{rate}'); {sink} INSERT INTO totals {query};""",
+        )
+        rows_before, process = read(), workspace.start()
+        process.wait_until(lambda: read().keys() - rows_before.keys(), "more rows")  # noqa: B023
+        db("UPDATE t SET id = id + 10000 WHERE n % 3 = 0; DELETE FROM t WHERE id % 11 = 0")
+        if halt:
+            getattr(process, halt)()
+            assert len(read()) < 4000
+    expected = dict.fromkeys(db(query), 1)
+    process.wait_until(lambda: read() == expected, "PostgreSQL's answer")
+    process.stop()
 
 
 def test_a_stop_confirms_its_checkpoint_and_a_fresh_start_leaks_no_slot(workspace, db):

@@ -47,6 +47,12 @@ def copies_after(db, pipeline, change, later):
             1,
         ),
         ("ALTER TABLE t DROP CONSTRAINT t_pkey, REPLICA IDENTITY FULL; INSERT INTO t TABLE t", 1),
+        (
+            """ALTER TABLE t DROP CONSTRAINT t_pkey, REPLICA IDENTITY FULL;
+            INSERT INTO t (id) VALUES (2); DELETE FROM t WHERE a IS NULL;
+            ALTER TABLE t ADD PRIMARY KEY (id)""",
+            1,
+        ),
     ],
 )
 def test_an_altered_table_is_copied_again_only_if_it_must_be(db, start, change, copies):
@@ -139,6 +145,24 @@ def test_generated_columns_are_never_read_as_null(db, start):
     pipeline.check("SELECT id, n FROM t")
     db("UPDATE t SET id = 2")
     pipeline.check("SELECT id, n FROM t")
+
+
+def test_publishing_never_makes_the_tables_updates_fail(db, start):
+    db("""CREATE TABLE t (n int, twice int GENERATED ALWAYS AS (2 * n) STORED);
+        ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)""")
+    pipeline = start()
+    pipeline.check("SELECT n FROM t")
+    db("UPDATE t SET n = 2")
+    pipeline.check("SELECT n FROM t")
+
+
+def test_a_virtual_column_cannot_be_in_the_replica_identity(db, start):
+    if db.connection.info.server_version < 180000:
+        pytest.skip("Virtual columns came with PostgreSQL 18.")
+    db("""CREATE TABLE t (n int, twice int GENERATED ALWAYS AS (2 * n) VIRTUAL);
+        ALTER TABLE t REPLICA IDENTITY FULL""")
+    with pytest.raises(TailraceError, match="virtual generated column"):
+        start("n INT")
 
 
 def test_names_stay_names(db, start):

@@ -185,14 +185,20 @@ def test_a_table_is_refused_before_anything_is_created(db, start, setup, message
     assert db.slots() == db.publications() == []
 
 
-@pytest.mark.parametrize("rest", ["", "FOR TABLE t WHERE (id > 1)", "WITH (publish = 'insert')"])
+@pytest.mark.parametrize(
+    "rest",
+    ["", "FOR TABLE t WITH (publish = 'insert')", "FOR TABLE t WHERE (id > 1)", "FOR TABLE t (id)"],
+)
 def test_a_publication_must_hold_every_change(db, start, rest):
-    db(f"{TABLE}; CREATE PUBLICATION p {'FOR TABLE t ' * rest.startswith('WITH')}{rest}")
+    if "(id" in rest and db.connection.info.server_version < 150000:
+        pytest.skip("Row filters and column lists came with PostgreSQL 15.")
+    db(f"{TABLE}; ALTER TABLE t ADD n int; CREATE PUBLICATION p {rest}")
     with pytest.raises(TailraceError, match=r"publication p leaves out changes of public\.t"):
         start(publication="p")
 
 
 def test_each_missing_privilege_is_named_without_the_password(db, start):
+    db("SET password_encryption = 'scram-sha-256'")
     db(f"{TABLE}; CREATE ROLE {GUARDED_USER} LOGIN PASSWORD 'right@secret'")
     db(f"GRANT USAGE ON SCHEMA public TO {GUARDED_USER}")
 
