@@ -110,6 +110,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
             names = Chunks(table, self.table.schema, ()).names
             connection.execute(f"{query_of(table, names)} LIMIT 0")
             if upstream.keeps_slot:
+                upstream.drop_slot(connection)  # First, so that one in use keeps its publication.
                 upstream.publish(connection, table)
                 try:
                     upstream.check_publication(connection, table, names)

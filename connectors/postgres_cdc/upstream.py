@@ -109,7 +109,6 @@ class Upstream:
             )
 
     def make_slot(self, connection: Connection) -> None:
-        self.drop_slot(connection)
         if not connection.execute(_SLOT, [self.slot]).rowcount:
             with self.server.naming_errors(f"create the slot {self.slot}", SLOT_ADVICE):
                 create = "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')"

@@ -54,9 +54,14 @@ def test_a_reader_that_is_not_polled_stays_connected(db, start):
     pipeline.check()
 
 
-def test_a_fresh_start_replaces_the_slot_and_forgetting_drops_it(db, start):
+def test_a_fresh_start_replaces_the_slot_and_forgetting_drops_it(db, start, monkeypatch):
     db(TABLE)
     pipeline, other = start(), start()
+    pipeline.check()
+    with monkeypatch.context() as patch, pytest.raises(TailraceError, match="is active"):
+        patch.setattr(upstream, "SLOT_WAIT_SECONDS", 0)
+        pipeline.new_source().splits(None)
+    db("INSERT INTO t VALUES (2)")
     pipeline.check()
     pipeline.close()
     held = sorted(db.slots())
