@@ -118,7 +118,7 @@ class Source(ABC, Generic[OptionsT]):
     event_time_metadata: ClassVar[str | None] = None
     """The metadata key that is the event time of a table with no WATERMARK."""
     runtime: Runtime
-    """Set by the engine once the source is built, but not by the compiler or for a lookup."""
+    """Set by the engine once the source is built, but not by the compiler."""
 
     def __init__(self, options: OptionsT, table: Table) -> None:
         """Raise OptionError for options that do not fit each other or the table."""

@@ -7,6 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from tailrace.connectors import Writer
+from tailrace.connectors.registry import source_of
 from tailrace.dataflow import layout
 from tailrace.dataflow.hashing import hash_range
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
@@ -64,6 +65,7 @@ class Chain:
                     self.store,
                     deploy.states,
                     partial(self._reject, node),
+                    lambda table: source_of(Source(table=table), deploy.job, attempt),
                     limits.held_bytes,
                 ),
             )

@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.connectors import Source
 from tailrace.dataflow.kernels import Order
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.times import Int64s
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
-from tailrace.protos.plan_pb2 import Node, Plan, SortOrder
+from tailrace.protos.plan_pb2 import ConnectorTable, Node, Plan, SortOrder
 from tailrace.worker.origin import Origin
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.store import StateStore
@@ -80,6 +82,8 @@ class Context:
     restored: Sequence[StateSnapshot]
     reject: Callable[[str, pa.RecordBatch, pa.Array], None]
     """Keeps rows whose source record is not known, given a reason and details for each."""
+    source_of: Callable[[ConnectorTable], Source[Any]]
+    """Builds a table to look up, with its runtime."""
     held_bytes: int = Limits.held_bytes
 
     def input_types(self, port: int = 0) -> list[pa.DataType]:

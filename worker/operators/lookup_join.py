@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.registry import build_source
 from tailrace.dataflow import kernels
 from tailrace.dataflow.buffers import take
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
@@ -24,7 +23,7 @@ class LookupJoin(Operator):
         stored = schema_from_bytes(plan.lookup.table.schema)
         types = [stored.field(name).type for name in self._columns]
         self._pairing = Pairing(plan, [context.input_types(), types], context)
-        self._source = build_source(plan.lookup.table, context.plan.base_folder)
+        self._source = context.source_of(plan.lookup.table)
         self._lookup = self._source.open_lookup(self._keys, self._columns)
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
