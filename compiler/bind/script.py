@@ -150,14 +150,21 @@ class _Script:
         for table in self._named.values():
             if not table.scope and not table.inserts:
                 table.check_unused()
-        self._check_no_loop()
+        self._check_scans()
         return [bind_sink(each.definition, each.options, each.inserts) for each in self._written]
 
-    def _check_no_loop(self) -> None:
+    def _check_scans(self) -> None:
         queries = [insert.query.relation for table in self._written for insert in table.inserts]
         used = set(inputs_first(queries))
         tables = [*self._named.values(), *self._files.values()]
         sources = [table for table in tables if table.scope and table.scope.relation in used]
+        for source in sources:
+            if (kind := source.options.connector.source) and kind.lookup_only:
+                raise Mistake(
+                    f"The table '{source.definition.name.text}' can only be looked up by key.",
+                    source.definition.name.at,
+                    "Use it on the right of a JOIN, with its key in ON.",
+                )
         for sink in self._written:
             written, identity = sink.definition.name.text, sink.options.identity
             for source in sources:
@@ -192,6 +199,8 @@ class _Script:
         if table is None or "source" not in table.options.sides:
             return LookupAbility()
         source = table.options.source(stored_schema(table.definition))
+        if source.lookup_only:
+            return LookupAbility(True, True, source.table.primary_key)
         return LookupAbility(source.supports_lookup, table.options.is_lookup)
 
     def _read_file(self, path: Name) -> Scope:

@@ -71,6 +71,7 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
         }
         branches.append(Project((insert.query.relation,), outputs))
     sink, stored = options.sink(schema), options.stored("sink", schema)
+    stored.primary_key[:] = sink.table.primary_key  # An option may name the key.
     for insert in inserts:
         if cause := insert.query.relation.retractions:
             stored.changes = True

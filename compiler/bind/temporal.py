@@ -27,6 +27,7 @@ class LookupAbility:
     is_supported: bool = False
     is_declared: bool = False
     """Arroyo's `type = 'lookup'`, which makes a plain join a lookup."""
+    required_key: tuple[str, ...] = ()
 
 
 def is_temporal(written: exp.Expr, ability: LookupAbility) -> bool:
@@ -156,6 +157,12 @@ class _Sides:
             rest.append(condition)
         if not keys:
             raise Mistake("A lookup needs a key.", self._at, "Write ON left.x = table.column.")
+        for name in sorted(set(ability.required_key) - {stored[column] for column in keys}):
+            raise Mistake(
+                f"This lookup leaves out '{name}', a key of the table.",
+                self._at,
+                "Add an equality for it to ON.",
+            )
         lookup = Lookup(scan.source, stored)
         outputs = (*self._left.relation.columns, *stored)
         relation = Join(

@@ -32,9 +32,20 @@ def in_our_spelling(table: CreateTable) -> CreateTable:
         if not time:
             raise Mistake("watermark_field needs an event_time_field.", given.name.at, "Add one.")
         watermark = Watermark(Name(time.value, time.value_at), _column(mark) if mark else None)
+    if "connector" in options and options["connector"].value == "redis":
+        table = _with_stored_key(table)
     return replace(
         table, options=_renamed(options), watermark=watermark and _with_delay(watermark, table)
     )
+
+
+def _with_stored_key(table: CreateTable) -> CreateTable:
+    """Arroyo declares a Redis table's key as METADATA FROM 'key'."""
+    keys = [each.name for each in table.columns if each.metadata and each.metadata.text == "key"]
+    columns = [
+        replace(each, metadata=None) if each.name in keys else each for each in table.columns
+    ]
+    return replace(table, columns=columns, primary_key=table.primary_key or keys)
 
 
 def _column(option: Option) -> exp.Expr:
