@@ -1,0 +1,156 @@
+"""One connection to a broker, driven by its caller's thread. After an error, make another."""
+
+import socket
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, error_string
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from tailrace.connectors import Table, TailraceError
+from tailrace.connectors.brokers import (
+    ANSWER_SECONDS,
+    CONNECT_SECONDS,
+    OutageError,
+    connection_error,
+    host_and_port,
+)
+from tailrace.connectors.mqtt.options import BrokerOptions
+
+_KEEPALIVE_SECONDS = 20
+_LARGEST_WINDOW = 65_535
+_LARGEST_PACKET_BYTES = 256 << 20
+_TOO_LARGE, _BAD_PAYLOAD = 0x95, 0x99
+# Unspecified, unavailable, busy, shutting down, identifier in use, and three kinds of overload.
+_PASSING_REASONS = (0x80, 0x88, 0x89, 0x8B, 0x91, 0x96, 0x97, 0x9F)
+
+
+class _Client(Client):
+    def _handle_pubackcomp(self, cmd: Literal["PUBACK", "PUBCOMP"]) -> MQTTErrorCode:
+        """Mosquitto says 'too large' in a PUBACK, where the library takes it for a broken packet."""
+        packet = self._in_packet["packet"]
+        if packet[2:3] != bytes([_TOO_LARGE]):
+            return super()._handle_pubackcomp(cmd)
+        reason = ReasonCode(PacketTypes.DISCONNECT, identifier=_TOO_LARGE)
+        nothing = Properties(PacketTypes.PUBACK)  # type: ignore[no-untyped-call]
+        return self._do_on_publish(int.from_bytes(packet[:2]), reason, nothing)
+
+
+class Link:
+    def __init__(
+        self,
+        options: BrokerOptions,
+        table: Table,
+        session: str,
+        *,
+        expiry_seconds: int = 0,
+        on_message: Callable[[MQTTMessage], None] = lambda _: None,
+    ) -> None:
+        """With no expiry, it ends any session of that name, and its own ends with it."""
+        url = options.address()
+        self.name = f"the MQTT broker at {host_and_port(url)}"
+        self._table_name = table.name
+        self._answers: list[tuple[Any, ...]] = []
+        self._farewell = ""
+        self.client = client = _Client(
+            CallbackAPIVersion.VERSION2,
+            options.client_prefix + session,
+            protocol=MQTTProtocolVersion.MQTTv5,
+            manual_ack=True,
+        )
+        client.connect_timeout, client.max_inflight_messages = CONNECT_SECONDS, 0
+        client.on_connect = client.on_subscribe = lambda *answer: self._answers.append(answer[2:])
+        client.on_message = lambda _client, _data, message: on_message(message)
+        client.on_disconnect = self._note_farewell
+        client.on_socket_open = _send_at_once
+        password = options.password.get_secret_value() if options.password else None
+        client.username = options.username or (url.username and unquote(url.username))
+        client.password = password or (url.password and unquote(url.password))
+        if options.uses_tls:
+            client.tls_set_context(options.tls_context(table))
+
+        wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        wishes.SessionExpiryInterval, wishes.ReceiveMaximum = expiry_seconds, _LARGEST_WINDOW
+        assert url.hostname and url.port is not None
+        try:
+            client.connect(
+                url.hostname,
+                url.port,
+                _KEEPALIVE_SECONDS,
+                clean_start=not expiry_seconds,
+                properties=wishes,
+            )
+        except (OSError, ValueError) as error:
+            raise connection_error(self.name, error) from None
+        flags: ConnectFlags
+        flags, reason, limits = self._answer()
+        self.check(reason, "the connection")
+        self.has_session = flags.session_present
+        self.window: int = getattr(limits, "ReceiveMaximum", _LARGEST_WINDOW)
+        """How many messages the broker takes before it has acknowledged any."""
+        self.packet_limit: int = getattr(limits, "MaximumPacketSize", _LARGEST_PACKET_BYTES)
+        self.highest_qos: int = getattr(limits, "MaximumQoS", 2)
+        self.can_retain = bool(getattr(limits, "RetainAvailable", True))
+
+    def turn(self, seconds: float) -> None:
+        """Send and receive a little, waiting at most so long for the chance."""
+        if (outcome := self.client.loop(seconds)) or self._farewell:
+            raise connection_error(self.name, self._farewell or error_string(outcome).lower())
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while not condition():
+            if time.monotonic() > deadline:
+                raise connection_error(self.name, "no answer")
+            self.turn(0.1)
+
+    def subscribe(self, topic: str, qos: int) -> None:
+        """Retained messages come only if the session did not have the subscription."""
+        wishes = SubscribeOptions(qos, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
+        self.client.subscribe(topic, options=wishes)
+        _, (granted,), _ = self._answer()
+        self.check(granted, f"the subscription to {topic}")
+        self.check_qos(qos, granted.value)
+
+    def check_qos(self, wanted: int, granted: int) -> None:
+        if granted < wanted:
+            raise TailraceError(
+                f"Table {self._table_name} would lose messages: {self.name} grants only QoS 0. "
+                "To accept that, set qos = '0'."
+            )
+
+    def check(self, reason: ReasonCode, request: str) -> None:
+        if reason.is_failure:
+            kind = OutageError if reason.value in _PASSING_REASONS else TailraceError
+            raise kind(f"For table {self._table_name}, {self.name} refused {request}: {reason}.")
+
+    def is_about_the_message(self, reason: ReasonCode) -> bool:
+        return reason.value in (_TOO_LARGE, _BAD_PAYLOAD)
+
+    def close(self) -> None:
+        self.client.disconnect()
+        if connection := self.client.socket():
+            connection.close()
+
+    def _answer(self) -> tuple[Any, ...]:
+        try:
+            self.wait_until(lambda: self._answers)
+        except OutageError:
+            if not self._answers:  # A broker hangs up after a refusal, which says more.
+                self.close()
+                raise
+        return self._answers.pop()
+
+    def _note_farewell(self, _client: Client, _data: Any, flags: Any, reason: Any, _: Any) -> None:
+        is_told = flags.is_disconnect_packet_from_server
+        self._farewell = self._farewell or (f"it hung up: {reason}" if is_told else "it hung up")
+
+
+def _send_at_once(_client: Client, _data: Any, connection: Any) -> None:
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

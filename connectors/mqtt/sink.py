@@ -1,0 +1,120 @@
+"""Publishes rows as they come. A checkpoint waits until the broker has acknowledged them all."""
+
+import secrets
+from collections import deque
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from tailrace.connectors import Scope, Sink, Table, TailraceError, Writer
+from tailrace.connectors.brokers import OutageError, ride_out, starting
+from tailrace.connectors.formats.arrays import printable
+from tailrace.connectors.formats.message_encoder import MessageEncoder
+from tailrace.connectors.mqtt.options import MqttSinkOptions
+
+if TYPE_CHECKING:
+    from paho.mqtt.reasoncodes import ReasonCode
+
+    from tailrace.connectors.mqtt.link import Link
+
+_MESSAGES_IN_FLIGHT = 256
+# The type, the longest length, the topic's length, the packet's id and an empty list of properties.
+_PACKET_OVERHEAD = 1 + 4 + 2 + 2 + 1
+
+
+class MqttSink(Sink[MqttSinkOptions]):
+    options_model = MqttSinkOptions
+
+    def __init__(self, options: MqttSinkOptions, table: Table) -> None:
+        super().__init__(options, table)
+        options.check()
+        self.encoder = MessageEncoder(options, table)
+
+    @property
+    def accepts_changes(self) -> bool:
+        return self.encoder.writes_events
+
+    def open(self, scope: Scope, writer: int) -> Writer:
+        with starting(is_first=scope.attempt == 1):
+            return MqttWriter(self)
+
+
+class MqttWriter(Writer):
+    def __init__(self, sink: MqttSink) -> None:
+        self._sink, self._options = sink, sink.options
+        self._unsent = deque[bytes]()
+        self._in_flight: dict[int, bytes] = {}
+        self._refusals: list[tuple[int, ReasonCode]] = []
+        self._link: Link | None = self._connect()
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._unsent += self._sink.encoder.encode(batch).values.fill_null(b"").to_pylist()
+        ride_out(partial(self._send, to_the_end=False))
+
+    def prepare(self, checkpoint: int) -> list[bytes]:
+        ride_out(partial(self._send, to_the_end=True))
+        return []
+
+    def close(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            link.close()
+
+    def _connect(self) -> "Link":
+        from tailrace.connectors.mqtt.link import Link
+
+        link = Link(self._options, self._sink.table, secrets.token_hex(7))
+        link.check_qos(self._options.qos, link.highest_qos)
+        if self._options.retain and not link.can_retain:
+            raise TailraceError(f"The option 'retain' is set, but {link.name} retains nothing.")
+        link.client.on_publish = self._hear
+        return link
+
+    def _hear(self, _client: Any, _data: Any, packet: int, reason: "ReasonCode", _: Any) -> None:
+        if reason.is_failure:
+            self._refusals.append((packet, reason))
+        else:
+            self._in_flight.pop(packet, None)
+
+    def _send(self, *, to_the_end: bool) -> None:
+        try:
+            link = self._link = self._link or self._connect()
+            link.turn(0)
+            self._publish(link)
+            while to_the_end and self._in_flight:
+                self._await_answer(link)
+            link.wait_until(lambda: not link.client.want_write())
+        except OutageError:
+            self._unsent.extendleft(reversed(self._in_flight.values()))
+            self._in_flight, self._refusals = {}, []
+            self.close()
+            raise
+
+    def _publish(self, link: "Link") -> None:
+        topic, qos, retain = self._options.topic, self._options.qos, self._options.retain
+        longest = link.packet_limit - _PACKET_OVERHEAD - len(topic.encode())
+        window = min(link.window, _MESSAGES_IN_FLIGHT)
+        while self._unsent:
+            if len(self._in_flight) >= window:
+                self._await_answer(link)
+            elif len(payload := self._unsent.popleft()) > longest:
+                self._reject(payload, f"{link.name} takes at most {longest}")
+            else:
+                sent = link.client.publish(topic, payload, qos, retain)
+                # At QoS 0, a message is done with as soon as it is written.
+                if qos or sent.rc or not sent.is_published():
+                    self._in_flight[sent.mid] = payload
+
+    def _await_answer(self, link: "Link") -> None:
+        count = len(self._in_flight)
+        link.wait_until(lambda: self._refusals or len(self._in_flight) < count)
+        while self._refusals:
+            packet, reason = self._refusals.pop(0)
+            if not link.is_about_the_message(reason):
+                link.check(reason, f"a message for {self._options.topic}")
+            self._reject(self._in_flight.pop(packet), f"{link.name} answers: {reason}")
+
+    def _reject(self, payload: bytes, reason: str) -> None:
+        rows = pa.record_batch({"message": printable(pa.array([payload]))})
+        self._sink.reject(rows, pa.array([f"its message has {len(payload)} bytes, and {reason}"]))

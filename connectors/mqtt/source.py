@@ -1,0 +1,83 @@
+"""A subscription as one split, whose id names a session that the broker keeps for it."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from tailrace.connectors import Reader, Source, Split, Table
+from tailrace.connectors.brokers import OutageError, starting
+from tailrace.connectors.formats.message_decoder import MessageDecoder
+from tailrace.connectors.mqtt.journal import Journal, Position, sessions_in
+from tailrace.connectors.mqtt.options import MqttSourceOptions
+from tailrace.connectors.mqtt.reader import METADATA_TYPES, MqttReader
+from tailrace.connectors.mqtt.receiver import Receiver
+
+logger = logging.getLogger(__name__)
+
+
+class MqttSource(Source[MqttSourceOptions]):
+    options_model = MqttSourceOptions
+    identity_options = ("topic",)
+    event_time_metadata = "timestamp"
+    bounded = False
+
+    def __init__(self, options: MqttSourceOptions, table: Table) -> None:
+        super().__init__(options, table)
+        options.check()
+        self._decoder = MessageDecoder(options, table)
+        self.metadata_types = {**METADATA_TYPES, **self._decoder.metadata_types}
+        self._acknowledged: Sequence[Split] = ()
+
+    @property
+    def emits_changes(self) -> bool:
+        return self._decoder.emits_changes
+
+    def infer_schema(self) -> pa.Schema:
+        return self._decoder.infer_schema()
+
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        if known:
+            return []
+        journal = Journal.create(self.runtime.folder, self.runtime.scope.attempt)
+        with starting(is_first=True):
+            self._receiver(journal).begin_session()
+        return [Split(journal.session, Position(self.runtime.scope.lineage).to_bytes())]
+
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        # Those of before a fresh start or another topic. The next start tries again if this fails.
+        sessions = sessions_in(self.runtime.folder)
+        with contextlib.suppress(OutageError):
+            self._end([name for name in sessions if sessions[name] < sessions.get(split.id, 0)])
+        position, lineage = Position.of(split.position), self.runtime.scope.lineage
+        if position.lineage != lineage:
+            logger.warning(
+                "Table %s cannot be rewound: MQTT does not send acknowledged messages again.",
+                self.table.name,
+            )
+        journal = Journal(self.runtime.folder, split.id)
+        decode = partial(self._decoder.chunk, columns=columns, metadata=metadata)
+        return MqttReader(
+            journal, self._receiver(journal), Position(lineage, position.read), decode
+        )
+
+    def acknowledge(self, splits: Sequence[Split]) -> None:
+        if splits != self._acknowledged:
+            for split in splits:
+                Journal(self.runtime.folder, split.id).trim(Position.of(split.position).read)
+            self._acknowledged = splits
+
+    def forget(self) -> None:
+        self._end(list(sessions_in(self.runtime.folder)))
+
+    def _end(self, sessions: Sequence[str]) -> None:
+        from tailrace.connectors.mqtt.link import Link
+
+        for session in sessions:
+            Link(self.options, self.table, session).close()
+            Journal(self.runtime.folder, session).delete()
+
+    def _receiver(self, journal: Journal) -> Receiver:
+        return Receiver(self.options, self.table, journal, self.runtime.scope.attempt)

@@ -1,0 +1,90 @@
+"""A short-lived pull consumer. It takes no acknowledgements: the checkpoint holds the position."""
+
+import json
+import time
+from typing import TYPE_CHECKING, Any
+
+from tailrace.connectors.brokers import ANSWER_SECONDS, OutageError
+from tailrace.connectors.nats.connection import Connection
+from tailrace.connectors.nats.messages import Messages
+
+if TYPE_CHECKING:
+    from tailrace.connectors.nats.client import BurstClient, Delivery
+
+# The server removes a consumer that is not used for this long, as after a crash.
+_LIFE_SECONDS = 10
+_PULL_MESSAGES = 16_384
+_PULL_BYTES = 16 << 20
+_ROOM_FOR_SUBJECTS = 16 << 10
+# A server may never end a pull if the consumer or its messages were removed under it.
+_STALL_SECONDS = 2.0
+_NOTHING_MORE = (b"404", b"408")
+
+
+class Consumer:
+    def __init__(
+        self, connection: Connection, stream: str, subject: str | None, **start: Any
+    ) -> None:
+        self._connection = connection
+        config = {
+            "ack_policy": "none",
+            "filter_subject": subject or "",
+            "description": "tailrace",
+            "inactive_threshold": _LIFE_SECONDS * 10**9,
+            "mem_storage": True,
+            "num_replicas": 1,
+            **start,
+        }
+        created = connection.ask(f"CONSUMER.CREATE.{stream}", stream_name=stream, config=config)
+        self.first_sequence: int = created["delivered"]["stream_seq"] + 1
+        self._path = f"{stream}.{created['name']}"
+        self._delivered = 0
+        self._patience, self._has_stalled = ANSWER_SECONDS, False
+        self._used_at = time.monotonic()
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it has stalled, or may have expired."""
+        return self._has_stalled or time.monotonic() > self._used_at + _LIFE_SECONDS / 2
+
+    def pull(self, count: int) -> tuple[Messages | None, bool]:
+        """Up to `count` messages, and whether they were all that there is."""
+        count, server = min(count, _PULL_MESSAGES), self._connection.name
+        deliveries, status = self._connection.run(lambda client: self._pull(client, count))
+        self._used_at, self._patience = time.monotonic(), _STALL_SECONDS
+        is_drained = status[:3] in _NOTHING_MORE
+        if not deliveries:
+            if not is_drained:
+                raise OutageError(f"{server} dropped our consumer: {status.decode()}.")
+            return None, True
+        messages = Messages(deliveries)
+        self._delivered += len(deliveries)
+        if messages.numbers[-1] != self._delivered:
+            raise OutageError(f"{server} dropped messages on their way here.")
+        return messages, is_drained
+
+    def delete(self) -> None:
+        self._connection.ask(f"CONSUMER.DELETE.{self._path}")
+
+    async def _pull(self, client: "BurstClient", count: int) -> tuple[list["Delivery"], bytes]:
+        """The messages, and the status that ended them if they are fewer than `count`."""
+        most_bytes = max(_PULL_BYTES, client.max_payload + _ROOM_FOR_SUBJECTS)
+        request = json.dumps({"batch": count, "max_bytes": most_bytes, "no_wait": True})
+        inbox = client.begin_burst()
+        await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{self._path}", request.encode(), inbox)
+        messages: list[Delivery] = []
+        while len(messages) < count:
+            try:
+                await client.more(self._patience)
+            except TimeoutError:
+                if not messages:
+                    raise
+                self._has_stalled = True
+                break
+            arrived, client.deliveries = client.deliveries, []
+            # Only a stream's messages have a reply subject. An earlier pull's status may come late.
+            messages += [each for each in arrived if each[1]]
+            subject, reply, _, headers = arrived[-1] if arrived else (b"", b"", b"", None)
+            if subject == inbox.encode() and not reply and headers:
+                return messages, headers.splitlines()[0].partition(b" ")[2]
+        return messages, b""

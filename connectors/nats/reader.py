@@ -1,0 +1,167 @@
+"""Reads a stream, and notices what was removed from it unread."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.connectors import Chunk, Indices, NoRows, Reader, Table, TailraceError
+from tailrace.connectors.brokers import Backoff, OutageError, no_news
+from tailrace.connectors.formats.message_decoder import MessageDecoder
+from tailrace.connectors.nats.connection import Connection, RefusedError
+from tailrace.connectors.nats.consumer import Consumer
+from tailrace.connectors.nats.messages import METADATA_TYPES, Messages
+from tailrace.connectors.nats.options import NatsSourceOptions
+from tailrace.connectors.nats.position import Position
+
+logger = logging.getLogger(__name__)
+
+
+def readable_stream(connection: Connection, options: NatsSourceOptions) -> dict[str, Any]:
+    stream = options.stream or connection.stream_of(options.subjects)
+    info = connection.stream_info(stream)
+    if (retention := info["config"]["retention"]) != "limits":
+        raise TailraceError(
+            f"The stream {stream} has {retention} retention: it removes messages once they are "
+            "read, so a recovery could not read them again. Read a stream with limits retention."
+        )
+    return info
+
+
+class NatsReader(Reader):
+    def __init__(
+        self,
+        options: NatsSourceOptions,
+        table: Table,
+        decoder: MessageDecoder,
+        position: Position,
+        columns: Sequence[str],
+        metadata: Sequence[str],
+    ) -> None:
+        self._options, self._table, self._position = options, table, position
+        self._decode = partial(decoder.chunk, columns=columns, metadata=metadata)
+        self._no_news = no_news(self._decode, METADATA_TYPES)
+        self._connection = Connection(options, table)
+        self._consumer: Consumer | None = None
+        self._stream = ""
+        self._end = 0
+        """The stream's next sequence, as of before the pull that is to come."""
+        self._backoff, self._retry_at = Backoff(), 0.0
+        # Servers before 2.10 take one filter, and ignore a list of them.
+        subjects = options.subjects
+        self._servers_filter = subjects[0] if len(subjects) == 1 else None
+        self._own_filters = [] if self._servers_filter else subjects
+
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        if time.monotonic() < self._retry_at:
+            return self._no_news
+        try:
+            messages, is_drained = self._pull(max_records)
+        except OutageError as outage:
+            self._consumer = None
+            self._retry_at = time.monotonic() + self._backoff.pause_after(outage)
+            return self._no_news
+        self._backoff.reset()
+        if messages is None:
+            return NoRows.CAUGHT_UP
+        chunk = self._decode(
+            messages.payloads(self._own_filters),
+            positions=partial(messages.positions, self._stream),
+            own_metadata=messages.metadata,
+        )
+        return replace(chunk, caught_up=is_drained)
+
+    def position(self) -> bytes:
+        return self._position.to_bytes()
+
+    def close(self) -> None:
+        self._drop_consumer()
+        self._connection.close()
+
+    def _drop_consumer(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer:
+            with contextlib.suppress(TailraceError):  # It expires by itself.
+                consumer.delete()
+
+    def _pull(self, count: int) -> tuple[Messages | None, bool]:
+        while self._consumer is None or self._consumer.is_spent:
+            self._drop_consumer()
+            self._subscribe()
+        position, end = self._position, self._end
+        messages, is_drained = self._consumer.pull(count)
+        sequences = messages.sequences if messages else np.empty(0, np.int64)
+        if not messages or sequences[-1] - position.next + 1 != len(sequences):
+            state = self._connection.stream_info(self._stream)["state"]
+            self._end = state["last_seq"] + 1
+            position = self._past_any_loss(sequences, state["first_seq"])
+        if messages:
+            after = int(sequences[-1]) + 1
+            position = Position(position.created, after, after, int(messages.times_ns[-1]))
+        else:
+            position = replace(position, wanted_from=max(position.wanted_from, end))
+        self._position = position
+        return messages, is_drained
+
+    def _subscribe(self) -> None:
+        """Leaves no consumer if the position had to move."""
+        self._stream = readable_stream(self._connection, self._options)["config"]["name"]
+        self._consumer = Consumer(
+            self._connection,
+            self._stream,
+            self._servers_filter,
+            deliver_policy="by_start_sequence",
+            opt_start_seq=self._position.next,
+        )
+        # A consumer goes with its stream, so what holds now holds for all that it delivers.
+        info = self._connection.stream_info(self._stream)
+        self._end = info["state"]["last_seq"] + 1
+        if self._is_the_same_stream(info["created"]):
+            self._position = replace(self._position, created=info["created"])
+            return
+        self._report_loss(
+            f"The stream {self._stream} is not the one that table {self._table.name} read up to "
+            f"sequence {self._position.next - 1}: it was made anew, or has lost its last messages.",
+            "read it from its start",
+        )
+        self._position = Position(info["created"], 1, self._end)
+        self._drop_consumer()
+
+    def _is_the_same_stream(self, created: str) -> bool:
+        position = self._position
+        if created == position.created:
+            return self._end >= position.next
+        # An edit between two restarts of a server changes the date, so look for our last message.
+        if position.last_time_ns is None:
+            return False
+        try:
+            last = self._connection.ask(f"STREAM.MSG.GET.{self._stream}", seq=position.next - 1)
+        except RefusedError:
+            return False
+        stored_at = pa.scalar(last["message"]["time"]).cast(pa.timestamp("ns", "UTC"))
+        return bool(stored_at.value == position.last_time_ns)
+
+    def _past_any_loss(self, sequences: Indices, oldest: int) -> Position:
+        """A pull passed over some sequences. Those before the oldest that is kept are lost."""
+        starts = np.maximum(np.append(0, sequences[:-1] + 1), self._position.wanted_from)
+        ends = np.minimum(sequences, oldest) if len(sequences) else np.array([oldest])
+        if not (is_lost := starts < ends).any():
+            return self._position
+        first, last = int(starts[is_lost][0]), int(ends[is_lost][-1]) - 1
+        self._report_loss(
+            f"The stream {self._stream} removed sequences {first} to {last} before table "
+            f"{self._table.name} read them.",
+            "go on without them",
+        )
+        return replace(self._position, wanted_from=last + 1)
+
+    def _report_loss(self, loss: str, sequel: str) -> None:
+        if self._options.on_data_loss == "fail":
+            raise TailraceError(f"{loss} To {sequel}, set 'source.on_data_loss' = 'skip'.")
+        logger.warning("%s The pipeline will %s.", loss, sequel)

@@ -1,0 +1,137 @@
+"""Writes rows once their checkpoint is complete, so that no lost attempt leaves a key behind."""
+
+import contextlib
+import json
+import logging
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors import OptionError, Parcel, StagedSink, Table
+from tailrace.connectors.brokers import starting
+from tailrace.connectors.formats.arrays import as_mask, only, printable
+from tailrace.connectors.formats.message_encoder import MessageEncoder, as_text
+from tailrace.connectors.formats.raw import RAW_TYPES
+from tailrace.connectors.formats.replay import upserts
+from tailrace.connectors.redis.connection import Connection
+from tailrace.connectors.redis.layout import Layout
+from tailrace.connectors.redis.options import RedisSinkOptions
+from tailrace.connectors.redis.script import APPLY
+
+logger = logging.getLogger(__name__)
+
+_CELLS_IN_A_PARCEL = 16_384
+
+
+class RedisSink(StagedSink[RedisSinkOptions]):
+    options_model = RedisSinkOptions
+    # Redis serves no one else while it applies a parcel.
+    parcel_bytes = 4 << 20
+
+    def __init__(self, options: RedisSinkOptions, table: Table) -> None:
+        self._layout = layout = Layout(options, table)
+        self._is_list = options.target == "list"
+        if not self._is_list and {"operation", "max_length"} & options.model_fields_set:
+            raise OptionError(
+                "target", "target.operation and target.max_length need target = 'list'."
+            )
+        super().__init__(options, replace(table, primary_key=layout.identity))
+        columns = table.schema.names
+        if options.format in RAW_TYPES and len(columns) > 1:
+            columns = [name for name in columns if name not in layout.identity]
+        self._encoder = MessageEncoder(options, replace(table, changes=False), columns)
+        self._width = len(columns) if layout.is_row_hash else 1 + bool(layout.field_column)
+        self.parcel_rows = _CELLS_IN_A_PARCEL // (self._width + 1)
+        self._closing = contextlib.ExitStack()
+
+    @property
+    def accepts_changes(self) -> bool:
+        return not self._is_list
+
+    def begin(self, writer: str) -> None:
+        connection = Connection(self.options, self.table)
+        with starting(is_first=self.runtime.scope.attempt == 1), contextlib.closing(connection):
+            connection.check()
+
+    def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Each row's key, and then its cells."""
+        layout = self._layout
+        rows, is_deleted = batch, np.zeros(len(batch), np.bool_)
+        if not self._is_list:
+            rows, is_deleted = upserts(batch, self.table)
+        for name in layout.identity:
+            if (has_no_key := as_mask(rows[name].is_null())).any():
+                refused = rows.filter(has_no_key & ~is_deleted)
+                self.reject(refused, pa.repeat(f"its key's column {name} is NULL", len(refused)))
+                rows, is_deleted = rows.filter(~has_no_key), is_deleted[~has_no_key]
+        if layout.is_row_hash:
+            values = [as_text(column) for column in rows.columns]
+        else:
+            values = [self._encoder.encode(rows).values]
+        cells = [only(column, ~is_deleted) for column in values]
+        if layout.field_column:
+            cells.append(layout.fields(rows))
+        names = ["key", *(f"cell_{place}" for place in range(self._width))]
+        return pa.record_batch([layout.keys(rows), *(c.cast(pa.binary()) for c in cells)], names)
+
+    def publish(self, parcel: Parcel, rows: pa.Table) -> None:
+        batch = pa.concat_batches(rows.to_batches())
+        while isinstance(outcome := self._apply(parcel, batch), list):
+            refused = batch.take(outcome)
+            self.reject(
+                pa.record_batch({"key": refused[0], "value": printable(refused[1])}),
+                pa.repeat(f"its key does not hold a {self.options.target}", len(outcome)),
+            )
+            batch = batch.take(np.delete(np.arange(len(batch)), outcome))
+        if outcome < parcel.number - 1:
+            logger.warning(
+                "%s has lost some of what table %s wrote to it. A key returns with its next change.",
+                self._connection.name,
+                self.table.name,
+            )
+
+    def is_published(self, parcel: Parcel) -> bool:
+        markers, attempt, writer = _marker_of(parcel)
+        latest, applied = self._connection.run(lambda c: c.hmget(markers, ["attempt", writer]))
+        return int(latest or 0) > attempt or int(applied or 0) >= parcel.number
+
+    def close(self) -> None:
+        self._closing.close()
+
+    @cached_property
+    def _connection(self) -> Connection:
+        return self._closing.enter_context(contextlib.closing(Connection(self.options, self.table)))
+
+    def _apply(self, parcel: Parcel, rows: pa.RecordBatch) -> int | list[int]:
+        markers, attempt, writer = _marker_of(parcel)
+        job = {"attempt": attempt, "writer": writer, "number": parcel.number, **self._settings()}
+        by_column = pc.binary_join_element_wise(b"=", pa.concat_arrays(rows.columns[1:]), b"")
+        row_by_row = np.arange(len(by_column)).reshape(self._width, len(rows)).T.ravel()
+        cells = by_column.fill_null(b"").take(row_by_row).to_pylist()
+        keys = [markers, *rows["key"].cast(pa.binary()).to_pylist()]
+        outcome: int | list[int] = self._connection.run(
+            lambda client: client.eval(APPLY, len(keys), *keys, json.dumps(job), *cells)
+        )
+        return outcome
+
+    def _settings(self) -> dict[str, Any]:
+        options = self.options
+        shape = "field" if self._layout.field_column else options.target
+        settings = {"shape": shape, "width": self._width, "names": self.table.schema.names}
+        appends = options.operation == "append"
+        settings["push"] = "RPUSH" if appends else "LPUSH"
+        if most := options.max_length:
+            settings["trim"] = [-most, -1] if appends else [0, most - 1]
+        if options.ttl_seconds:
+            settings["ttl"] = options.ttl_seconds
+        return settings
+
+
+def _marker_of(parcel: Parcel) -> tuple[str, int, str]:
+    """The hash of its lineage's markers, its attempt, and its writer's field."""
+    owner, lineage, attempt, writer = parcel.writer.split("-", 3)
+    return f"tailrace:commits:{owner}-{lineage}", int(attempt), writer

@@ -1,0 +1,76 @@
+"""The real command."""
+
+import pytest
+
+from support.brokers import PASSWORD, counting_job, ids_in, payloads, with_clause
+from support.crash_at import run_until_crash
+from support.workspace import free_port, wait_until
+
+
+def test_a_copy_is_whole_through_a_kill_a_rescale_and_a_server_restart(workspace, own_server):
+    server = own_server
+    given, out = server.new_stream(), server.new_stream()
+    workspace.write(
+        "job.sql",
+        f"""CREATE TABLE given (
+          id BIGINT, place BIGINT METADATA FROM 'sequence',
+          headers MAP(TEXT, TEXT) METADATA FROM 'headers'
+        ) {with_clause("nats", server.options(given, bad_data="reject"))};
+        CREATE TABLE out {with_clause("nats", {"servers": server.url, "subject": out})};
+        INSERT INTO out SELECT id, place, headers['Tag'] AS tag FROM given""",
+    )
+    messages = [*payloads([1]), b'{"id":', *payloads([3]), b"\xff", *payloads([5])]
+    server.publish(given, messages, {"Tag": "early"})
+    step = "after:connectors.nats.sink:NatsSink.publish"
+    run_until_crash(workspace, step, 1, "--parallelism", "1")
+
+    server.publish(given, payloads([6]))
+    process = workspace.start("--parallelism", "3")
+    process.wait_until(lambda: server.state(out)["messages"] == 4)
+    server.kill()
+    process.wait_until(lambda: f"Cannot reach NATS at 127.0.0.1:{server.port}" in process.stderr)
+    server.start()
+    server.publish(given, payloads([7]))
+    process.wait_until(lambda: server.state(out)["messages"] == 5)
+    stderr = process.stop().stderr
+    assert "Recovering" not in stderr
+    assert server.rows(out) == [
+        {"id": n, "place": n, "tag": "early" if n <= 5 else None} for n in (1, 3, 5, 6, 7)
+    ]
+    rejects = "".join(path.read_text() for path in workspace.folder.glob("**/rejects/*.json"))
+    assert [rejects.count(f"stream {given} sequence {n}") for n in (2, 3, 4)] == [1, 0, 1]
+
+
+@pytest.mark.soak
+def test_the_sink_rides_out_a_restart_and_kills(workspace, own_server):
+    server, out = own_server, own_server.new_stream()
+    workspace.write("job.sql", counting_job("nats", {"servers": server.url, "subject": out}, 9000))
+    run_until_crash(workspace, "marked_complete", 4)
+    run_until_crash(workspace, "sinks_prepared", 9, "--parallelism", "3")
+    before, process = server.state(out)["messages"], workspace.start("--parallelism", "1")
+    process.wait_until(lambda: server.state(out)["messages"] > before)
+    server.stop()
+    process.wait_until(lambda: "Trying again" in process.stderr)
+    server.start()
+    process.finish()
+    assert sorted(ids_in(server.rows(out))) == list(range(9000))
+
+
+@pytest.mark.soak
+def test_a_killed_pipeline_leaves_no_consumer(workspace, server, stream):
+    table = f"CREATE TABLE given (id BIGINT) {with_clause('nats', server.options(stream))}"
+    workspace.write("job.sql", f"{table}; SELECT * FROM given")
+    process = workspace.start()
+    process.wait_until(lambda: server.state(stream)["consumer_count"] == 1)
+    process.kill()
+    wait_until(lambda: server.state(stream)["consumer_count"] == 0, pause=0.5)
+
+
+@pytest.mark.soak
+def test_an_unreachable_server_ends_the_first_run(workspace):
+    port = free_port()
+    options = {"servers": f"nats://u:{PASSWORD}@127.0.0.1:{port}", "subject": "a"}
+    workspace.write("job.sql", counting_job("nats", options, 1))
+    stderr = workspace.run(expect=1).stderr
+    assert f"Cannot reach NATS at 127.0.0.1:{port}" in stderr
+    assert PASSWORD not in stderr and "Recovering" not in stderr
