@@ -3,11 +3,11 @@
 import socket
 import time
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import unquote
 
-from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, error_string
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.client import Client, ConnectFlags, error_string
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -21,25 +21,15 @@ from tailrace.connectors.brokers import (
     connection_error,
     host_and_port,
 )
+from tailrace.connectors.mqtt.client import TOO_LARGE, LeanClient
 from tailrace.connectors.mqtt.options import BrokerOptions
 
 _KEEPALIVE_SECONDS = 20
 _LARGEST_WINDOW = 65_535
 _LARGEST_PACKET_BYTES = 256 << 20
-_TOO_LARGE, _BAD_PAYLOAD = 0x95, 0x99
+_BAD_PAYLOAD = 0x99
 # Unspecified, unavailable, busy, shutting down, identifier in use, and three kinds of overload.
 _PASSING_REASONS = (0x80, 0x88, 0x89, 0x8B, 0x91, 0x96, 0x97, 0x9F)
-
-
-class _Client(Client):
-    def _handle_pubackcomp(self, cmd: Literal["PUBACK", "PUBCOMP"]) -> MQTTErrorCode:
-        """Mosquitto says 'too large' in a PUBACK, where the library takes it for a broken packet."""
-        packet = self._in_packet["packet"]
-        if packet[2:3] != bytes([_TOO_LARGE]):
-            return super()._handle_pubackcomp(cmd)
-        reason = ReasonCode(PacketTypes.DISCONNECT, identifier=_TOO_LARGE)
-        nothing = Properties(PacketTypes.PUBACK)  # type: ignore[no-untyped-call]
-        return self._do_on_publish(int.from_bytes(packet[:2]), reason, nothing)
 
 
 class Link:
@@ -50,7 +40,7 @@ class Link:
         session: str,
         *,
         expiry_seconds: int = 0,
-        on_message: Callable[[MQTTMessage], None] = lambda _: None,
+        on_message: Callable[["Link", bytes, bytes, int], None] = lambda *_: None,
     ) -> None:
         """With no expiry, it ends any session of that name, and its own ends with it."""
         url = options.address()
@@ -58,7 +48,8 @@ class Link:
         self._table_name = table.name
         self._answers: list[tuple[Any, ...]] = []
         self._farewell = ""
-        self.client = client = _Client(
+        self._on_message, self._heard_at = on_message, 0.0
+        self.client = client = LeanClient(
             CallbackAPIVersion.VERSION2,
             options.client_prefix + session,
             protocol=MQTTProtocolVersion.MQTTv5,
@@ -66,7 +57,7 @@ class Link:
         )
         client.connect_timeout, client.max_inflight_messages = CONNECT_SECONDS, 0
         client.on_connect = client.on_subscribe = lambda *answer: self._answers.append(answer[2:])
-        client.on_message = lambda _client, _data, message: on_message(message)
+        client.on_delivery = self._pass_on
         client.on_disconnect = self._note_farewell
         client.on_socket_open = _send_at_once
         password = options.password.get_secret_value() if options.password else None
@@ -104,9 +95,10 @@ class Link:
             raise connection_error(self.name, self._farewell or error_string(outcome).lower())
 
     def wait_until(self, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + ANSWER_SECONDS
+        """An answer may wait behind a long backlog, so each message buys more time."""
+        self._heard_at = time.monotonic()
         while not condition():
-            if time.monotonic() > deadline:
+            if time.monotonic() > self._heard_at + ANSWER_SECONDS:
                 raise connection_error(self.name, "no answer")
             self.turn(0.1)
 
@@ -131,7 +123,7 @@ class Link:
             raise kind(f"For table {self._table_name}, {self.name} refused {request}: {reason}.")
 
     def is_about_the_message(self, reason: ReasonCode) -> bool:
-        return reason.value in (_TOO_LARGE, _BAD_PAYLOAD)
+        return reason.value in (TOO_LARGE, _BAD_PAYLOAD)
 
     def close(self) -> None:
         self.client.disconnect()
@@ -146,6 +138,10 @@ class Link:
                 self.close()
                 raise
         return self._answers.pop()
+
+    def _pass_on(self, topic: bytes, payload: bytes, packet_id: int) -> None:
+        self._on_message(self, topic, payload, packet_id)
+        self._heard_at = time.monotonic()
 
     def _note_farewell(self, _client: Client, _data: Any, flags: Any, reason: Any, _: Any) -> None:
         is_told = flags.is_disconnect_packet_from_server

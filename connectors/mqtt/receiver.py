@@ -7,7 +7,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,15 +15,15 @@ import pyarrow as pa
 
 from tailrace.connectors import Table
 from tailrace.connectors.brokers import Backoff, OutageError
+from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.mqtt.journal import SCHEMA, Journal, Segment, new_receiver_name
 from tailrace.connectors.mqtt.options import MqttSourceOptions
 
 if TYPE_CHECKING:
-    from paho.mqtt.client import MQTTMessage
-
     from tailrace.connectors.mqtt.link import Link
 
 _SEGMENT_BYTES = 4 << 20
+_BYTES_PER_MESSAGE = 512
 _GATHER_SECONDS = 0.05
 # This many and then a lull may be a broker that waits for our acknowledgements.
 _SMALLEST_WINDOW, _LULL_SECONDS = 10, 0.001
@@ -31,7 +31,7 @@ _IDLE_SECONDS = 0.1
 
 
 class Receiver:
-    """`run` has a thread of its own, so that a slow pipeline does not overflow the broker's queue."""
+    """`run` has its own thread, so that a slow pipeline does not overflow the broker's queue."""
 
     def __init__(
         self, options: MqttSourceOptions, table: Table, journal: Journal, attempt: int
@@ -46,7 +46,8 @@ class Receiver:
         self.has_caught_up = False
         self.stopping = threading.Event()
         self._name = new_receiver_name(attempt)
-        self._pending: list[MQTTMessage] = []
+        self._pending: list[tuple[bytes, bytes, int]] = []
+        """Each message's topic, payload and packet id."""
         self._pending_bytes = self._stored = self._bytes_offered = 0
         self._offered_until: dict[str, int] = {}
 
@@ -107,9 +108,11 @@ class Receiver:
                 f"{link.name} has lost its session. It subscribes again."
             )
 
-    def _gather(self, message: "MQTTMessage") -> None:
-        self._pending.append(message)
-        self._pending_bytes += len(message.payload)
+    def _gather(self, link: "Link", topic: bytes, payload: bytes, packet_id: int) -> None:
+        self._pending.append((topic, payload, packet_id))
+        self._pending_bytes += len(topic) + len(payload) + _BYTES_PER_MESSAGE
+        if self._pending_bytes > _SEGMENT_BYTES:
+            self._store_and_acknowledge(link)
 
     def _receive(self, link: "Link") -> None:
         stored_at = 0.0
@@ -120,10 +123,8 @@ class Receiver:
             if not self._pending:
                 self.has_caught_up = True
             elif (
-                (is_lull and count >= _SMALLEST_WINDOW)
-                or self._pending_bytes > _SEGMENT_BYTES
-                or time.monotonic() > stored_at + _GATHER_SECONDS
-            ):
+                is_lull and count >= _SMALLEST_WINDOW
+            ) or time.monotonic() > stored_at + _GATHER_SECONDS:
                 self._store_and_acknowledge(link)
                 stored_at = time.monotonic()
         self._store_and_acknowledge(link)
@@ -135,21 +136,21 @@ class Receiver:
             )
 
     def _store_and_acknowledge(self, link: "Link") -> None:
-        for message in self._store():
-            link.client.ack(message.mid, message.qos)
+        for packet_id in filter(None, self._store()):
+            link.client.ack(packet_id, 1)
 
-    def _store(self) -> list["MQTTMessage"]:
-        messages, self._pending, self._pending_bytes = self._pending, [], 0
-        if messages:
-            columns = [
-                [message.topic for message in messages],
-                [message.payload for message in messages],
-                np.full(len(messages), time.time_ns() // 1000, "datetime64[us]"),
-            ]
-            batch = pa.record_batch(columns, schema=SCHEMA)
-            self._offer(self._journal.append(self._name, self._stored, batch))
-            self._stored += len(messages)
-        return messages
+    def _store(self) -> Sequence[int]:
+        """Returns the packet ids."""
+        if not self._pending:
+            return ()
+        topics, payloads, packet_ids = zip(*self._pending, strict=True)
+        self._pending, self._pending_bytes = [], 0
+        times = np.full(len(topics), time.time_ns() // 1000, "datetime64[us]")
+        columns = [printable(pa.array(topics, pa.binary())), payloads, times]
+        batch = pa.record_batch(columns, schema=SCHEMA)
+        self._offer(self._journal.append(self._name, self._stored, batch))
+        self._stored += len(batch)
+        return packet_ids
 
     def _offer_what_others_stored(self) -> None:
         for segment in self._journal.segments():

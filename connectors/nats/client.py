@@ -47,6 +47,7 @@ class BurstClient(Client):
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
+            pending_size=0,  # Or else a publish could wait without end for a frozen server.
             **settings,
         )
         self.complaint, self._inbox = None, self.new_inbox()

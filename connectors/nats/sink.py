@@ -1,4 +1,4 @@
-"""Publishes staged rows. A row's place in its parcel is its message id, however often it is sent."""
+"""Publishes staged rows. A row's message id is its place in its parcel, so a repeat keeps it."""
 
 import contextlib
 import json

@@ -52,7 +52,7 @@ class Layout:
         if table.primary_key and set(table.primary_key) != set(self.identity):
             raise OptionError(
                 "target.key_column",
-                f"The PRIMARY KEY must be the columns that place a row: {', '.join(self.identity)}.",
+                f"The PRIMARY KEY must be what places a row in Redis: {', '.join(self.identity)}.",
             )
         for name in self.identity:
             kind = table.schema.field(name).type

@@ -89,7 +89,7 @@ class RedisSink(StagedSink[RedisSinkOptions]):
             batch = batch.take(np.delete(np.arange(len(batch)), outcome))
         if outcome < parcel.number - 1:
             logger.warning(
-                "%s has lost some of what table %s wrote to it. A key returns with its next change.",
+                "%s has lost some of what table %s wrote to it. Keys return when they change.",
                 self._connection.name,
                 self.table.name,
             )

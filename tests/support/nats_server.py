@@ -32,7 +32,7 @@ class Nats(Broker):
 
     def api(self, endpoint, **request):
         body = json.dumps(request).encode() if request else b""
-        answer = json.loads(self.call(lambda c: c.request(f"$JS.API.{endpoint}", body, 30)).data)
+        answer = json.loads(self.call(lambda c: c.request(f"$JS.API.{endpoint}", body, 10)).data)
         assert "error" not in answer, answer
         return answer
 

@@ -1,7 +1,10 @@
+import contextlib
 import json
 
 import pyarrow as pa
 import pytest
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from support.brokers import ids_in, payloads, poll_rows, poll_until_caught_up
 from support.workspace import wait_until
@@ -67,6 +70,20 @@ def test_retained_messages_come_once_and_with_their_topics(bench, broker, topic,
     broker.publish(f"{topic}/c", payloads([2]))
     again = bench.reader(wild, Split(split.id, reader.position()))
     assert ids_in(poll_until_caught_up(again)) == [2]
+
+
+@pytest.mark.parametrize("qos", [0, 1])
+def test_properties_of_any_length_are_passed_over(bench, broker, topic, source, qos):
+    table = source()
+    reader = bench.reader(table)
+    poll_until_caught_up(reader)
+    with contextlib.closing(Link(table.options, table.table, "publisher")) as link:
+        for length in (1, 124, 125, 20_000):
+            properties = Properties(PacketTypes.PUBLISH)
+            properties.ContentType = "x" * length
+            sent = link.client.publish(topic, *payloads([length]), qos, properties=properties)
+            link.wait_until(sent.is_published)
+    assert ids_in(poll_rows(reader, 4)) == [1, 124, 125, 20_000]
 
 
 def test_messages_are_stored_without_polls_and_go_with_a_checkpoint(bench, broker, topic, source):

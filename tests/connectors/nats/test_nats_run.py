@@ -1,9 +1,13 @@
 """The real command."""
 
+import contextlib
+
+import nats
 import pytest
 
 from support.brokers import PASSWORD, counting_job, ids_in, payloads, with_clause
 from support.crash_at import run_until_crash
+from support.nats_server import Nats
 from support.workspace import free_port, wait_until
 
 
@@ -74,3 +78,44 @@ def test_an_unreachable_server_ends_the_first_run(workspace):
     stderr = workspace.run(expect=1).stderr
     assert f"Cannot reach NATS at 127.0.0.1:{port}" in stderr
     assert PASSWORD not in stderr and "Recovering" not in stderr
+
+
+def eventually(action):
+    """A cluster refuses requests while it elects a leader."""
+
+    def attempt():
+        with contextlib.suppress(AssertionError, nats.errors.Error):
+            return action()
+
+    return wait_until(attempt, timeout=120, pause=0.5)
+
+
+@pytest.mark.soak
+def test_a_copy_is_whole_when_a_clusters_leader_dies(workspace, tmp_path_factory):
+    ports = [free_port() for _ in range(3)]
+    routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)
+    with contextlib.ExitStack() as running:
+        nodes = {}
+        for port in ports:
+            cluster = f'cluster {{ name: c, listen: "127.0.0.1:{port}", routes: [{routes}] }}'
+            node = Nats(tmp_path_factory.mktemp("nats"), f"server_name: n{port}\n{cluster}")
+            nodes[f"n{port}"] = running.enter_context(node)
+        given, out = (eventually(lambda: node.new_stream(num_replicas=3)) for _ in range(2))
+        node.publish(given, payloads(range(3000)))
+        servers = {"servers": ",".join(each.url for each in nodes.values())}
+        workspace.write(
+            "job.sql",
+            f"""CREATE TABLE given (id BIGINT)
+            {with_clause("nats", servers | {"stream": given, "rate_limit": 500})};
+            CREATE TABLE out {with_clause("nats", servers | {"subject": out})};
+            INSERT INTO out SELECT id FROM given""",
+        )
+        process = workspace.start()
+        process.wait_until(lambda: node.state(out)["messages"])
+        leader = nodes.pop(node.api(f"STREAM.INFO.{given}")["cluster"]["leader"])
+        leader.kill()
+        node = next(iter(nodes.values()))
+        eventually(lambda: node.state(out)["messages"] >= 3000)
+        process.stop()
+        leader.start()
+        assert sorted(ids_in(eventually(lambda: node.rows(out)))) == list(range(3000))

@@ -4,6 +4,7 @@ import pytest
 
 from support.brokers import ids_in
 from tailrace.connectors import OptionError, RetryableError, TailraceError, brokers
+from tailrace.connectors.nats.client import BurstClient
 from tailrace.connectors.testing import SINK_CHECKS, Guarantee, SinkRig
 
 
@@ -63,3 +64,19 @@ def test_a_full_stream_fails_the_commit_and_keeps_its_rows(bench, server, monkey
     server.api(f"STREAM.UPDATE.{stream}", **config | {"max_msgs": -1})
     sink.commit(ticket)
     assert ids_in(server.rows(stream)) == [0, 1, 2, 3]
+
+
+def test_a_frozen_server_fails_the_commit(bench, own_server, monkeypatch):
+    sink = sink_of(bench, own_server, own_server.new_stream())
+    (ticket,) = bench.staged(sink, [{"id": 0, "text": "x" * 900_000}] * 16)
+    send = sink._send
+
+    def freeze_and_send(*window):
+        own_server.freeze()
+        monkeypatch.setattr(BurstClient.more, "__defaults__", (0.1,))
+        send(*window)
+
+    monkeypatch.setattr(brokers, "PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(sink, "_send", freeze_and_send)
+    with pytest.raises(RetryableError, match="no answer"):
+        sink.commit(ticket)

@@ -17,7 +17,7 @@ def server(shared_server):
 
 
 @pytest.fixture
-def table(bench, server):
+def table(bench, server):  # noqa: F811
     """Builds a side of a table whose keys start with 'k:'."""
 
     def build(side, options=(), **more):
