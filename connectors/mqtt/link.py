@@ -22,9 +22,8 @@ from tailrace.connectors.brokers import (
     host_and_port,
 )
 from tailrace.connectors.mqtt.client import TOO_LARGE, LeanClient
-from tailrace.connectors.mqtt.options import BrokerOptions
+from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, BrokerOptions
 
-_KEEPALIVE_SECONDS = 20
 _LARGEST_WINDOW = 65_535
 _LARGEST_PACKET_BYTES = 256 << 20
 _BAD_PAYLOAD = 0x99
@@ -73,7 +72,7 @@ class Link:
             client.connect(
                 url.hostname,
                 url.port,
-                _KEEPALIVE_SECONDS,
+                KEEPALIVE_SECONDS,
                 clean_start=not expiry_seconds,
                 properties=wishes,
             )

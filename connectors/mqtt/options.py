@@ -11,6 +11,8 @@ from tailrace.connectors import Duration, Size, require
 from tailrace.connectors.brokers import TlsOptions, is_known_yet, parse_url
 from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
 
+KEEPALIVE_SECONDS = 20
+
 _PLAIN_PORT, _TLS_PORT = 1883, 8883
 _PORTS = dict.fromkeys(("mqtt", "tcp"), _PLAIN_PORT) | dict.fromkeys(("mqtts", "ssl"), _TLS_PORT)
 # A replay repeats messages anyway, and the client library confirms QoS 2 before we have stored it.

@@ -1,6 +1,8 @@
 """Publishes rows as they come. A checkpoint waits until the broker has acknowledged them all."""
 
+import contextlib
 import secrets
+import time
 from collections import deque
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,7 +13,7 @@ from tailrace.connectors import Scope, Sink, Table, TailraceError, Writer
 from tailrace.connectors.brokers import OutageError, ride_out, starting
 from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder
-from tailrace.connectors.mqtt.options import MqttSinkOptions
+from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, MqttSinkOptions
 
 if TYPE_CHECKING:
     from paho.mqtt.reasoncodes import ReasonCode
@@ -47,12 +49,15 @@ class MqttWriter(Writer):
         self._in_flight: dict[int, bytes] = {}
         self._refusals: list[tuple[int, ReasonCode]] = []
         self._link: Link | None = self._connect()
+        self._used_at = time.monotonic()
 
     def write(self, batch: pa.RecordBatch) -> None:
+        self._drop_rested_link()
         self._unsent += self._sink.encoder.encode(batch).values.fill_null(b"").to_pylist()
         ride_out(partial(self._send, to_the_end=False))
 
     def prepare(self, checkpoint: int) -> list[bytes]:
+        self._drop_rested_link()
         ride_out(partial(self._send, to_the_end=True))
         return []
 
@@ -60,6 +65,13 @@ class MqttWriter(Writer):
         link, self._link = self._link, None
         if link:
             link.close()
+
+    def _drop_rested_link(self) -> None:
+        """Nothing pings the broker between calls, so its hanging up by now is no outage."""
+        if time.monotonic() > self._used_at + KEEPALIVE_SECONDS:
+            with contextlib.suppress(OutageError):
+                self._send(to_the_end=True)
+            self.close()
 
     def _connect(self) -> "Link":
         from tailrace.connectors.mqtt.link import Link
@@ -85,6 +97,7 @@ class MqttWriter(Writer):
             while to_the_end and self._in_flight:
                 self._await_answer(link)
             link.wait_until(lambda: not link.client.want_write())
+            self._used_at = time.monotonic()
         except OutageError:
             self._unsent.extendleft(reversed(self._in_flight.values()))
             self._in_flight, self._refusals = {}, []

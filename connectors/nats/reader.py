@@ -97,16 +97,14 @@ class NatsReader(Reader):
         position, end = self._position, self._end
         messages, is_drained = self._consumer.pull(count)
         sequences = messages.sequences if messages else np.empty(0, np.int64)
-        if not messages or sequences[-1] - position.next + 1 != len(sequences):
+        after = int(sequences[-1]) + 1 if messages else position.next
+        if is_drained or after - position.next != len(sequences):
             state = self._connection.stream_info(self._stream)["state"]
             self._end = state["last_seq"] + 1
-            position = self._past_any_loss(sequences, state["first_seq"])
-        if messages:
-            after = int(sequences[-1]) + 1
-            position = Position(position.created, after, after, int(messages.times_ns[-1]))
-        else:
-            position = replace(position, wanted_from=max(position.wanted_from, end))
-        self._position = position
+            position = self._past_any_loss(sequences, state["first_seq"], is_drained)
+        wanted_from = max(after, end, position.wanted_from) if is_drained else after
+        last_time_ns = int(messages.times_ns[-1]) if messages else position.last_time_ns
+        self._position = Position(position.created, after, wanted_from, last_time_ns)
         return messages, is_drained
 
     def _subscribe(self) -> None:
@@ -147,10 +145,11 @@ class NatsReader(Reader):
         stored_at = pa.scalar(last["message"]["time"]).cast(pa.timestamp("ns", "UTC"))
         return bool(stored_at.value == position.last_time_ns)
 
-    def _past_any_loss(self, sequences: Indices, oldest: int) -> Position:
+    def _past_any_loss(self, sequences: Indices, oldest: int, is_drained: bool) -> Position:
         """A pull passed over some sequences. Those before the oldest that is kept are lost."""
-        starts = np.maximum(np.append(0, sequences[:-1] + 1), self._position.wanted_from)
-        ends = np.minimum(sequences, oldest) if len(sequences) else np.array([oldest])
+        starts = np.maximum(np.append(0, sequences + 1), self._position.wanted_from)
+        # If there is more to come, what follows the last message is for the next pull to judge.
+        ends = np.minimum(np.append(sequences, oldest if is_drained else 0), oldest)
         if not (is_lost := starts < ends).any():
             return self._position
         first, last = int(starts[is_lost][0]), int(ends[is_lost][-1]) - 1

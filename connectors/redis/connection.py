@@ -50,17 +50,14 @@ class Connection:
             retry=Retry(NoBackoff(), 0),
         )
 
-    def check(self) -> None:
-        self._once(lambda client: client.ping())
-
     def run(self, work: Callable[[Any], T]) -> T:
         """`work` takes the client, and must be safe to repeat."""
-        return ride_out(lambda: self._once(work))
+        return ride_out(lambda: self.run_once(work))
 
     def close(self) -> None:
         self._client.close()
 
-    def _once(self, work: Callable[[Any], T]) -> T:
+    def run_once(self, work: Callable[[Any], T]) -> T:
         from redis import exceptions
 
         try:

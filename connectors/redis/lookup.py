@@ -62,7 +62,7 @@ class RedisLookup(Lookup):
         self._decoded = [name for name in columns if name not in self._layout.identity]
         self._connection = Connection(source.options, source.table)
         with starting(is_first=source.runtime.scope.attempt == 1):
-            self._connection.check()
+            self._connection.run_once(lambda client: client.ping())
 
     def fetch(self, keys: pa.RecordBatch) -> pa.RecordBatch:
         # A join may test more columns than the key's, and then the same key comes more than once.
@@ -98,7 +98,7 @@ class RedisLookup(Lookup):
     def _strings(self, keys: pa.Array) -> list[bytes | None]:
         texts: list[bytes | None] = self._connection.run(lambda c: c.mget(keys.to_pylist()))
         # MGET passes over a key of another type, where GET fails.
-        absent = keys.filter(np.equal(np.array(texts, object), None))
+        absent = keys.filter(pa.array(texts, pa.binary()).is_null())
         if len(absent) and self._connection.run(lambda c: c.exists(*absent.to_pylist())):
             self._each("GET", absent)
         return texts

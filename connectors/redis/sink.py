@@ -55,7 +55,7 @@ class RedisSink(StagedSink[RedisSinkOptions]):
     def begin(self, writer: str) -> None:
         connection = Connection(self.options, self.table)
         with starting(is_first=self.runtime.scope.attempt == 1), contextlib.closing(connection):
-            connection.check()
+            connection.run_once(lambda client: client.hsetnx(_marker_of(writer)[0], "attempt", 0))
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Each row's key, and then its cells."""
@@ -88,16 +88,15 @@ class RedisSink(StagedSink[RedisSinkOptions]):
             )
             batch = batch.take(np.delete(np.arange(len(batch)), outcome))
         if outcome < parcel.number - 1:
-            logger.warning(
-                "%s has lost some of what table %s wrote to it. Keys return when they change.",
-                self._connection.name,
-                self.table.name,
-            )
+            self._warn_of_loss()
 
     def is_published(self, parcel: Parcel) -> bool:
-        markers, attempt, writer = _marker_of(parcel)
+        markers, attempt, writer = _marker_of(parcel.writer)
         latest, applied = self._connection.run(lambda c: c.hmget(markers, ["attempt", writer]))
-        return int(latest or 0) > attempt or int(applied or 0) >= parcel.number
+        if latest is None:  # The writer set it as it began, so Redis has been emptied since.
+            self._warn_of_loss()
+            return True
+        return int(latest) > attempt or int(applied or 0) >= parcel.number
 
     def close(self) -> None:
         self._closing.close()
@@ -106,8 +105,15 @@ class RedisSink(StagedSink[RedisSinkOptions]):
     def _connection(self) -> Connection:
         return self._closing.enter_context(contextlib.closing(Connection(self.options, self.table)))
 
+    def _warn_of_loss(self) -> None:
+        logger.warning(
+            "%s has lost some of what table %s wrote to it. Keys return when they change.",
+            self._connection.name,
+            self.table.name,
+        )
+
     def _apply(self, parcel: Parcel, rows: pa.RecordBatch) -> int | list[int]:
-        markers, attempt, writer = _marker_of(parcel)
+        markers, attempt, writer = _marker_of(parcel.writer)
         job = {"attempt": attempt, "writer": writer, "number": parcel.number, **self._settings()}
         by_column = pc.binary_join_element_wise(b"=", pa.concat_arrays(rows.columns[1:]), b"")
         row_by_row = np.arange(len(by_column)).reshape(self._width, len(rows)).T.ravel()
@@ -131,7 +137,7 @@ class RedisSink(StagedSink[RedisSinkOptions]):
         return settings
 
 
-def _marker_of(parcel: Parcel) -> tuple[str, int, str]:
-    """The hash of its lineage's markers, its attempt, and its writer's field."""
-    owner, lineage, attempt, writer = parcel.writer.split("-", 3)
-    return f"tailrace:commits:{owner}-{lineage}", int(attempt), writer
+def _marker_of(writer: str) -> tuple[str, int, str]:
+    """The hash of its lineage's markers, its attempt, and its field."""
+    owner, lineage, attempt, field = writer.split("-", 3)
+    return f"tailrace:commits:{owner}-{lineage}", int(attempt), field

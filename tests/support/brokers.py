@@ -3,6 +3,7 @@
 import json
 import signal
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -52,13 +53,6 @@ class Broker(Server):
 def with_clause(connector, options):
     pairs = (f"'{name}' = '{value}'" for name, value in {"connector": connector, **options}.items())
     return f"WITH ({', '.join(pairs)})"
-
-
-def copy_job(connector, options):
-    """From the table to files."""
-    return f"""CREATE TABLE given (id BIGINT) {with_clause(connector, options)};
-    CREATE TABLE out WITH (connector = 'filesystem', path = 'out', format = 'json');
-    INSERT INTO out SELECT id FROM given"""
 
 
 def counting_job(connector, options, count):
@@ -127,6 +121,14 @@ class Bench:
     def reader(self, source, split=None, metadata=()):
         split = split or source.splits(None)[0]
         return self.closing(source.open(split, source.table.schema.names[:1], metadata))
+
+    def check_both_sides_fail(self, connector, options, port, pattern, key=()):
+        source, sink = (
+            self.build(side, connector, options, key=key) for side in ("source", "sink")
+        )
+        start = partial(source.open_lookup, key, key) if key else partial(source.splits, None)
+        for action in (start, partial(self.write, sink)):
+            check_is_named(action, port, pattern)
 
     def staged(self, sink, *batches):
         """The tickets of a checkpoint of these rows."""

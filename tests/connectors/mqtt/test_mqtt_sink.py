@@ -5,7 +5,7 @@ import pytest
 
 from support.brokers import PASSWORD, Certificates, check_is_named, ids_in, poll_rows
 from support.servers import program
-from support.workspace import free_port
+from support.workspace import free_port, wait_until
 from tailrace.connectors.testing import SINK_CHECKS, Guarantee, SinkRig
 
 
@@ -37,6 +37,19 @@ def test_what_a_broker_never_acknowledged_is_sent_again(bench, start_broker, cap
     assert f"Cannot reach the MQTT broker at 127.0.0.1:{broker.port}" in caplog.text
 
 
+def test_a_connection_that_ended_during_a_rest_is_no_outage(bench, start_broker, caplog):
+    broker = start_broker()
+    sink = bench.build("sink", "mqtt", broker.options("a", retain="true", qos=0))
+    writer = bench.closing(sink.open(sink.runtime.scope, 0))
+    broker.kill()
+    broker.start()
+    writer._used_at -= 3600
+    writer.write(pa.RecordBatch.from_pylist([{"id": 1}], sink.table.schema))
+    with broker.subscriber("a") as read:
+        assert ids_in(wait_until(read)) == [1]
+    assert not caplog.text
+
+
 @pytest.mark.parametrize("setting", ["max_packet_size", "message_size_limit"])
 def test_an_oversized_message_is_refused_alone(bench, start_broker, setting):
     broker = start_broker(f"{setting} 200")
@@ -48,15 +61,10 @@ def test_an_oversized_message_is_refused_alone(bench, start_broker, setting):
     assert row["message"].startswith('{"id":2') and "has 318 bytes" in reason
 
 
-def check_both_fail(bench, options, port, pattern):
-    check_is_named(lambda: bench.build("source", "mqtt", options).splits(None), port, pattern)
-    check_is_named(lambda: bench.write(bench.build("sink", "mqtt", options)), port, pattern)
-
-
 def test_an_unreachable_broker(bench):
     port = free_port()
     options = {"url": f"mqtt://u:{PASSWORD}@127.0.0.1:{port}", "topic": "a"}
-    check_both_fail(bench, options, port, "Cannot reach")
+    bench.check_both_sides_fail("mqtt", options, port, "Cannot reach")
 
 
 def test_passwords_permissions_and_tls(bench, start_broker, tmp_path):
@@ -74,8 +82,10 @@ def test_passwords_permissions_and_tls(bench, start_broker, tmp_path):
     bench.write(bench.build("sink", "mqtt", options), [{"id": 1}])
     assert ids_in(poll_rows(reader, 1)) == [1]
     reader.close()
-    check_both_fail(bench, options | {"password": f"{PASSWORD}!"}, broker.port, "Not authorized")
-    check_both_fail(bench, untrusting, broker.port, "TLS.*verify failed")
+    bench.check_both_sides_fail(
+        "mqtt", options | {"password": f"{PASSWORD}!"}, broker.port, "Not authorized"
+    )
+    bench.check_both_sides_fail("mqtt", untrusting, broker.port, "TLS.*verify failed")
     forbidden = bench.build("sink", "mqtt", options | {"topic": "b"})
     check_is_named(
         lambda: bench.write(forbidden, [{"id": 1}]), broker.port, "for b: Not authorized"

@@ -17,15 +17,10 @@ def round_trip(bench, options):
     assert ids_in(poll_rows(bench.reader(bench.build("source", "nats", options)), 1)) == [1]
 
 
-def check_both_fail(bench, options, port, pattern):
-    check_is_named(lambda: bench.build("source", "nats", options).splits(None), port, pattern)
-    check_is_named(lambda: bench.write(bench.build("sink", "nats", options)), port, pattern)
-
-
 def test_an_unreachable_server(bench):
     port = free_port()
     options = {"servers": f"nats://u:{PASSWORD}@127.0.0.1:{port}", "subject": "a"}
-    check_both_fail(bench, options, port, "Cannot reach")
+    bench.check_both_sides_fail("nats", options, port, "Cannot reach")
 
 
 def test_one_live_server_is_enough(bench, server, stream):
@@ -46,8 +41,8 @@ def test_passwords_permissions_and_tls(bench, tmp_path):
         ann = {"auth.type": "credentials", "auth.username": "ann", "auth.password": PASSWORD}
         round_trip(bench, options | ann | files.options)
         wrong = options | ann | files.options | {"auth.password": f"{PASSWORD}!"}
-        check_both_fail(bench, wrong, server.port, "refused the credentials")
-        check_both_fail(bench, options | ann, server.port, "TLS.*verify failed")
+        bench.check_both_sides_fail("nats", wrong, server.port, "refused the credentials")
+        bench.check_both_sides_fail("nats", options | ann, server.port, "TLS.*verify failed")
         bob = bench.build("sink", "nats", options | ann | files.options | {"auth.username": "bob"})
         check_is_named(lambda: bench.write(bob, [{"id": 1}]), server.port, "permissions violation")
 
@@ -104,4 +99,6 @@ def test_an_nkey(bench, tmp_path, with_jwt):
         options = {"servers": server.url, "subject": server.new_stream(), **given}
         round_trip(bench, options)
         stranger = {"auth.nkey_seed": new_key(nkeys.PREFIX_BYTE_USER)[0]}
-        check_both_fail(bench, options | stranger, server.port, "refused the credentials")
+        bench.check_both_sides_fail(
+            "nats", options | stranger, server.port, "refused the credentials"
+        )

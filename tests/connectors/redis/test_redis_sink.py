@@ -4,7 +4,7 @@ import shutil
 import pyarrow as pa
 import pytest
 
-from support.brokers import PASSWORD, Certificates, check_is_named
+from support.brokers import PASSWORD, Certificates
 from support.redis_server import Redis
 from support.workspace import free_port
 from tailrace.connectors import OptionError, RetryableError, Scope, brokers
@@ -103,24 +103,20 @@ def test_a_full_server_takes_nothing_and_an_emptied_one_is_reported(
             sink.commit(first)
     finally:
         server.client.config_set("maxmemory", 0)
-    assert not server.client.keys()
+    assert not server.client.keys("k:*")
     sink.commit(first)
     assert server.client.hgetall("k:1") == {"id": "1"} and "has lost" not in caplog.text
     server.client.flushall()
+    sink.commit(first)
     sink.commit(second)
-    assert "has lost some of what table rows wrote" in caplog.text
-
-
-def check_both_fail(bench, options, port, pattern):
-    source, sink = (bench.build(side, "redis", options, key=("id",)) for side in ("source", "sink"))
-    check_is_named(lambda: source.open_lookup(["id"], ["id"]), port, pattern)
-    check_is_named(lambda: bench.write(sink), port, pattern)
+    assert caplog.text.count("has lost some of what table rows wrote") == 2
+    assert server.client.keys("k:*") == ["k:2"]
 
 
 def test_an_unreachable_server_fails_only_a_first_start_for_good(bench):
     port = free_port()
     options = {"url": f"redis://:{PASSWORD}@127.0.0.1:{port}"}
-    check_both_fail(bench, options, port, "Cannot reach")
+    bench.check_both_sides_fail("redis", options, port, "Cannot reach", ("id",))
     recovering = bench.build("source", "redis", options, key=("id",), scope=Scope("0a", "0b", 2))
     with pytest.raises(RetryableError):
         recovering.open_lookup(["id"], ["id"])
@@ -138,8 +134,8 @@ def test_passwords_and_tls(bench, tmp_path):
         lookup = bench.closing(source.open_lookup(["id"], ["id"]))
         assert lookup.fetch(pa.record_batch({"id": [1, 2]})).to_pylist() == [{"id": 1}]
         wrong = options | {"password": f"{PASSWORD}!"}
-        check_both_fail(bench, wrong, server.port, "refused the credentials")
-        check_both_fail(bench, untrusting, server.port, "TLS.*verify failed")
+        bench.check_both_sides_fail("redis", wrong, server.port, "refused the credentials", ("id",))
+        bench.check_both_sides_fail("redis", untrusting, server.port, "TLS.*verify failed", ("id",))
 
 
 @pytest.mark.parametrize(
