@@ -83,6 +83,7 @@ class Context:
     reject: Callable[[str, pa.RecordBatch, pa.Array], None]
     """Keeps rows whose source record is not known, given a reason and details for each."""
     source_of: Callable[[ConnectorTable], Source[Any]]
+    """Builds a table to look up, with its runtime."""
     held_bytes: int = Limits.held_bytes
 
     def input_types(self, port: int = 0) -> list[pa.DataType]:
