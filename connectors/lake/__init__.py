@@ -1,0 +1,1 @@
+"""The Delta Lake and Iceberg sinks: writers make Parquet files, and a commit adds them."""

@@ -1,0 +1,97 @@
+"""From the engine's columns to a table's, without changing a value."""
+
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from tailrace.connectors import OptionError
+from tailrace.connectors.lake.destination import Unfit
+
+StoredType = Callable[[pa.DataType], "pa.DataType | None"]
+"""A format's type for one that is not nested, or None if it has none."""
+
+_SIGNED = {
+    pa.uint8(): pa.int16(),
+    pa.uint16(): pa.int32(),
+    pa.uint32(): pa.int64(),
+    pa.uint64(): pa.decimal128(20, 0),
+}
+_SAME_AS = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
+
+
+def stored_schema(schema: pa.Schema, stored_type: StoredType, format_name: str) -> pa.Schema:
+    """The columns of a new table."""
+
+    def stored(kind: pa.DataType, column: str) -> pa.DataType:
+        if pa.types.is_map(kind):
+            return pa.map_(stored(kind.key_type, column), stored(kind.item_type, column))
+        if pa.types.is_list(kind):
+            return pa.list_(stored(kind.value_type, column))
+        if pa.types.is_struct(kind):
+            return pa.struct([(member.name, stored(member.type, column)) for member in kind])
+        is_interval = pa.types.is_interval(kind)
+        if is_interval or (found := stored_type(_SIGNED.get(kind, kind))) is None:
+            raise OptionError(
+                "connector",
+                f"{format_name} has no type for the {'INTERVAL' if is_interval else 'TIME'} in "
+                f"the column '{column}'. Cast it to TEXT, or to a number.",
+            )
+        return found
+
+    return pa.schema([field.with_type(stored(field.type, field.name)) for field in schema])
+
+
+def matching_columns(given: pa.Schema, table: pa.Schema) -> dict[str, pa.Field]:
+    """The table's column for each of ours, in the table's order."""
+    ours = {field.name.lower(): field for field in given}
+    matched = {}
+    for theirs in table:
+        if (field := ours.pop(theirs.name.lower(), None)) is None:
+            if not theirs.nullable:
+                raise Unfit(f"it requires the column '{theirs.name}', which this sink lacks.")
+        else:
+            _check_holds(theirs.type, field.type, theirs.name)
+            matched[field.name] = theirs
+    for field in ours.values():
+        raise Unfit(f"it has no column '{field.name}'. Its columns are: {', '.join(table.names)}.")
+    return matched
+
+
+def _check_holds(theirs: pa.DataType, ours: pa.DataType, path: str) -> None:
+    if pa.types.is_map(ours) and pa.types.is_map(theirs):
+        _check_holds(theirs.key_type, ours.key_type, f"{path}.key")
+        _check_member(theirs.item_field, ours.item_type, f"{path}.value")
+    elif pa.types.is_list(ours) and (pa.types.is_list(theirs) or pa.types.is_large_list(theirs)):
+        _check_member(theirs.value_field, ours.value_type, f"{path}.element")
+    elif pa.types.is_struct(ours) and pa.types.is_struct(theirs):
+        given = {member.name: member.type for member in ours}
+        for member in theirs:
+            _check_member(member, given.pop(member.name, None), f"{path}.{member.name}")
+        for name in given:
+            raise Unfit(f"its column '{path}' has no member '{name}'.")
+    elif not _holds(theirs := _SAME_AS.get(theirs, theirs), ours):
+        raise Unfit(
+            f"its column '{path}' is of type {theirs}, which cannot hold every {ours}. "
+            "Cast the column in the query."
+        )
+
+
+def _check_member(theirs: pa.Field, ours: pa.DataType | None, path: str) -> None:
+    if not theirs.nullable:
+        raise Unfit(f"it has NOT NULL inside a column, at '{path}', which this sink cannot check.")
+    if ours is not None:
+        _check_holds(theirs.type, ours, path)
+
+
+def _holds(theirs: pa.DataType, ours: pa.DataType) -> bool:
+    if pa.types.is_timestamp(ours):  # The engine's TIMESTAMP is in UTC.
+        return bool(pa.types.is_timestamp(theirs) and theirs.unit == ours.unit)
+    if pa.types.is_integer(ours) and pa.types.is_signed_integer(theirs):
+        return bool(theirs.bit_width >= _SIGNED.get(ours, ours).bit_width and ours != pa.uint64())
+    if pa.types.is_integer(ours):
+        bits = ours.bit_width - pa.types.is_signed_integer(ours)
+        ours = pa.decimal128(len(str(2**bits)), 0)
+    if pa.types.is_decimal(ours) and pa.types.is_decimal(theirs):
+        has_room = theirs.precision - theirs.scale >= ours.precision - ours.scale
+        return bool(has_room and theirs.scale >= ours.scale)
+    return bool(theirs == ours or (ours, theirs) == (pa.float32(), pa.float64()))

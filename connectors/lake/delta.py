@@ -1,0 +1,48 @@
+"""The `delta` sink."""
+
+import re
+
+import pyarrow as pa
+from pydantic import Field
+
+from tailrace.connectors import Connector, OptionError, Table, require
+from tailrace.connectors.lake.destination import Destination
+from tailrace.connectors.lake.options import LakeOptions, revealed
+from tailrace.connectors.lake.partitions import IDENTITY, OPTION
+from tailrace.connectors.lake.sink import LakeSink
+
+
+class DeltaOptions(LakeOptions):
+    path: str = Field(min_length=1, description="The table's folder: a path or an s3:// URL.")
+
+
+class DeltaSink(LakeSink[DeltaOptions]):
+    options_model = DeltaOptions
+    format_name = "Delta Lake"
+
+    def __init__(self, options: DeltaOptions, table: Table) -> None:
+        require("deltalake", "delta", "The delta connector")
+        super().__init__(options, table)
+        self._location = table.resolve(options.path.removeprefix("file://")).rstrip("/")
+        if found := re.search(r"%[0-9a-fA-F]{2}|[\[\]\\^|\x00-\x1f]", self._location):
+            raise OptionError("path", f"deltalake cannot open a path that has {found[0]!r} in it.")
+        for field in self.partitioning:
+            if field.transform != IDENTITY:
+                raise OptionError(
+                    OPTION,
+                    f"A Delta table is partitioned by columns, not by {field}. "
+                    "Compute a column in the query, such as CAST(ts AS DATE) AS day.",
+                )
+        if len(self.partitioning) == len(table.schema):
+            raise OptionError(OPTION, "A Delta table needs a column that it is not partitioned by.")
+
+    def stored_type(self, kind: pa.DataType) -> pa.DataType | None:
+        return None if pa.types.is_time(kind) else kind
+
+    def connect(self) -> Destination:
+        from tailrace.connectors.lake.delta_table import DeltaDestination
+
+        return DeltaDestination(self._location, revealed(self.options.storage))
+
+
+connector = Connector(sink=DeltaSink, summary="Appends to a Delta Lake table, exactly once.")

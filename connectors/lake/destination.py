@@ -1,0 +1,133 @@
+"""What the sink needs of a table format."""
+
+import contextlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.connectors import RetryableError, TailraceError, naming_errors
+from tailrace.connectors.lake.partitions import PartitionField
+
+_SECRET_SETTING = re.compile("secret|token|password|credential|key$|authorization", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+class Conflict(Exception):
+    """Someone else changed the table since it was loaded. Nothing was committed."""
+
+
+class Unfit(Exception):
+    """The table cannot take this sink's rows. The argument says why, starting with 'it'."""
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: str
+    """From the table's data folder."""
+    size: int
+    rows: int
+    details: dict[str, Any]
+    """What `Layout.describe` said."""
+
+
+class Layout(ABC):
+    """How a table's data files are made."""
+
+    id: str
+    """Stands for the table and its partitioning, which a commit must find again."""
+    schema: pa.Schema
+    partitioning: Sequence[PartitionField]
+    files_hold_partition_columns: bool
+
+    def transform(self, position: int) -> Callable[[pa.Array], pa.Array]:
+        """From a column to the values of the partition field at this position."""
+        return lambda column: column
+
+    def unfit_partition_values(self, values: pa.Array) -> tuple[pa.Array, str] | None:
+        """Which of a partition column's values would not read back the same, and why."""
+        return None
+
+    @abstractmethod
+    def folders(self, key: Sequence[pa.Scalar]) -> list[tuple[str, str]]:
+        """The name and value of each of a partition's folders, as text."""
+
+    @abstractmethod
+    def describe(self, key: Sequence[pa.Scalar], rows: pa.Table) -> dict[str, Any]:
+        """A file's partition and statistics, in JSON's types."""
+
+
+class Destination(ABC):
+    """A table, as it was at the last `refresh`. One thread uses it at a time."""
+
+    def __init__(self, place: str, settings: Mapping[str, str]) -> None:
+        self.place = place
+        """For messages."""
+        self._secrets = [value for key, value in settings.items() if _SECRET_SETTING.search(key)]
+
+    @abstractmethod
+    def refresh(self) -> bool:
+        """Load the latest version, and say whether the table exists."""
+
+    @abstractmethod
+    def create(self, schema: pa.Schema, partitioning: Sequence[PartitionField]) -> None:
+        """Raises Conflict if someone else is, or was, doing so."""
+
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Raises Unfit if the table asks more of its writers than we do."""
+
+    @abstractmethod
+    def counter(self, name: str) -> int | None: ...
+
+    @abstractmethod
+    def append(self, files: Sequence[DataFile], layout_id: str, counters: dict[str, int]) -> None:
+        """Add files and set counters in one step, on the loaded version or not at all."""
+
+    @abstractmethod
+    def remove(self, paths: set[str], counters: dict[str, int]) -> None:
+        """Likewise, for some of the `live_files`. They stay on disk, for older versions."""
+
+    @abstractmethod
+    def live_files(self) -> dict[str, bool]:
+        """Each data file's path, and whether all its rows are surely still in the table."""
+
+    @abstractmethod
+    def write_file(self, path: str, content: pa.Buffer) -> None: ...
+
+    @abstractmethod
+    def size_of(self, path: str) -> int | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def delete_file(self, path: str) -> None:
+        """If it is there."""
+
+    @abstractmethod
+    def may_pass(self, error: Exception) -> bool:
+        """Whether a restart could help with one of the library's errors."""
+
+    def make_durable(self) -> None:
+        """Let the commits up to now survive a power cut, whoever made them."""
+
+    def close(self) -> None: ...
+
+    @contextlib.contextmanager
+    def naming_errors(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except TailraceError:
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno:
+                with naming_errors(action, self.place):
+                    raise
+            reason = " ".join(_COLOUR.sub("", str(error)).split()) or type(error).__name__
+            for secret in filter(None, self._secrets):
+                reason = reason.replace(secret, "***")
+            may_pass = not isinstance(error, Unfit) and self.may_pass(error)
+            kind = RetryableError if may_pass else TailraceError
+            raise kind(f"Cannot {action} {self.place}: {reason}") from error

@@ -1,0 +1,174 @@
+"""An Iceberg table, through pyiceberg. Its counters are table properties, which outlive snapshots.
+
+Each change adds a snapshot, and so is refused by the catalog if the table's has moved on.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyiceberg import exceptions, manifest, partitioning
+from pyiceberg.catalog import Catalog
+from pyiceberg.io.pyarrow import _pyarrow_to_schema_without_ids
+from pyiceberg.schema import Schema, assign_fresh_schema_ids
+from pyiceberg.table import Table, TableProperties, Transaction
+from pyiceberg.transforms import parse_transform
+from sqlalchemy.exc import IntegrityError, OperationalError
+
+from tailrace.connectors.lake.destination import Conflict, DataFile, Destination, Unfit
+from tailrace.connectors.lake.iceberg_catalog import CatalogAddress
+from tailrace.connectors.lake.iceberg_layout import IcebergLayout, check_features, manifest_entry
+from tailrace.connectors.lake.partitions import IDENTITY, PartitionField
+
+# Without these, each commit of a stream leaves one more manifest and a whole metadata file.
+_NEW_TABLE_PROPERTIES = {
+    TableProperties.MANIFEST_MERGE_ENABLED: "true",
+    TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED: "true",
+}
+_LOST_RACE = (
+    exceptions.CommitFailedException,
+    exceptions.TableAlreadyExistsError,
+    IntegrityError,
+)
+_LASTING = (
+    PermissionError,
+    exceptions.BadRequestError,
+    exceptions.ForbiddenError,
+    exceptions.OAuthError,
+    exceptions.UnauthorizedError,
+)
+
+
+class IcebergDestination(Destination):
+    _table: Table
+
+    def __init__(
+        self, address: CatalogAddress, identifier: tuple[str, ...], location: str | None
+    ) -> None:
+        super().__init__(f"{'.'.join(identifier)} of the catalog {address}", address.properties)
+        self._address, self._identifier, self._location = address, identifier, location
+        self._opened: Catalog | None = None
+
+    @property
+    def _catalog(self) -> Catalog:
+        self._opened = self._opened or self._address.open()
+        return self._opened
+
+    def refresh(self) -> bool:
+        if (file := self._address.sqlite_file) and not file.exists():
+            return False
+        try:
+            self._table = self._catalog.load_table(self._identifier)
+        except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
+            return False
+        return True
+
+    def create(self, schema: pa.Schema, partitioning: Sequence[PartitionField]) -> None:
+        numbered = assign_fresh_schema_ids(_pyarrow_to_schema_without_ids(schema))
+        spec, namespace = _spec(partitioning, numbered), self._identifier[:-1]
+        with _losing_races():
+            if not self._catalog.namespace_exists(namespace):
+                self._catalog.create_namespace_if_not_exists(namespace)
+            self._table = self._catalog.create_table(
+                self._identifier, numbered, self._location, spec, properties=_NEW_TABLE_PROPERTIES
+            )
+
+    def layout(self) -> IcebergLayout:
+        return IcebergLayout(self._table.metadata)
+
+    def counter(self, name: str) -> int | None:
+        value = self._table.properties.get(name)
+        return None if value is None else int(value)
+
+    def append(self, files: Sequence[DataFile], layout_id: str, counters: dict[str, int]) -> None:
+        uuid, spec_id = json.loads(layout_id)
+        if uuid != str(self._table.metadata.table_uuid):
+            raise Unfit(
+                "it was replaced after this checkpoint's files were written. "
+                "Restore it, or start over with --fresh."
+            )
+        # The table may have a newer partitioning by now. A manifest names the one that it uses.
+        with self._transaction(counters, default_spec_id=spec_id) as transaction:
+            update, metadata = transaction.update_snapshot(), self._table.metadata
+            merges = metadata.properties.get(TableProperties.MANIFEST_MERGE_ENABLED) == "true"
+            with update.merge_append() if merges else update.fast_append() as snapshot:
+                for file in files:
+                    location = self._location_of(file.path)
+                    snapshot.append_data_file(manifest_entry(file, location, metadata))
+
+    def remove(self, paths: set[str], counters: dict[str, int]) -> None:
+        files = [file for file in self._files() if file.file_path in paths] if paths else []
+        with self._transaction(counters) as transaction:
+            update = transaction.update_snapshot()
+            with update.overwrite() if files else update.fast_append() as snapshot:
+                for file in files:
+                    snapshot.delete_data_file(file)
+
+    def live_files(self) -> dict[str, bool]:
+        contents = {file.file_path: file.content for file in self._files()}
+        data = [path for path, kind in contents.items() if kind == manifest.DataFileContent.DATA]
+        return dict.fromkeys(data, len(data) == len(contents))
+
+    def write_file(self, path: str, content: pa.Buffer) -> None:
+        with self._table.io.new_output(self._location_of(path)).create(overwrite=True) as file:
+            file.write(content.to_pybytes())
+
+    def size_of(self, path: str) -> int | None:
+        with contextlib.suppress(FileNotFoundError):
+            return len(self._table.io.new_input(self._location_of(path)))
+        return None
+
+    def delete_file(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._table.io.delete(self._location_of(path))
+
+    def may_pass(self, error: Exception) -> bool:
+        if isinstance(error, OperationalError):
+            return "authentication failed" not in str(error)
+        is_s3 = type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp"))
+        is_remote = is_s3 or isinstance(error, OSError | exceptions.RESTError)
+        return is_remote and not isinstance(error, _LASTING)
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+
+    def _location_of(self, path: str) -> str:
+        return self._table.location_provider().new_data_location(path)
+
+    def _files(self) -> Iterator[manifest.DataFile]:
+        snapshot, io = self._table.current_snapshot(), self._table.io
+        for listed in snapshot.manifests(io) if snapshot else ():
+            yield from (entry.data_file for entry in listed.fetch_manifest_entry(io))
+
+    @contextlib.contextmanager
+    def _transaction(self, counters: dict[str, int], **assumed: Any) -> Iterator[Transaction]:
+        """What is `assumed` of the metadata holds for this handle only, and is never stored."""
+        table = self._table
+        check_features(table.metadata)
+        # pyiceberg's own retry would not look at the marker again, and would add files twice.
+        properties = table.properties | {TableProperties.COMMIT_NUM_RETRIES: "0"}
+        table.metadata = table.metadata.model_copy(update={"properties": properties, **assumed})
+        with _losing_races(), table.transaction() as transaction:
+            yield transaction
+            transaction.set_properties({name: str(value) for name, value in counters.items()})
+
+
+@contextlib.contextmanager
+def _losing_races() -> Iterator[None]:
+    try:
+        yield
+    except _LOST_RACE as error:
+        raise Conflict from error
+
+
+def _spec(fields: Sequence[PartitionField], schema: Schema) -> partitioning.PartitionSpec:
+    ids, made = {column.name: column.field_id for column in schema.fields}, []
+    for number, field in enumerate(fields, partitioning.PARTITION_FIELD_ID_START):
+        size = "" if field.size is None else f"[{field.size}]"
+        name = field.column if field.transform == IDENTITY else f"{field.column}_{field.transform}"
+        transform = parse_transform(field.transform + size)
+        made.append(partitioning.PartitionField(ids[field.column], number, transform, name))
+    return partitioning.PartitionSpec(*made)

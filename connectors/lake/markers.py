@@ -1,0 +1,91 @@
+"""What proves that files are committed. All of it is part of the stored format.
+
+A writer's files go out in numbered deliveries. The table keeps one marker for each pipeline and
+writer number, which names the last delivery that it holds. Each writer takes over the marker that
+it finds, under a random token. So markers do not pile up, and no attempt or checkpoint number,
+which may start over, is ever compared.
+"""
+
+import json
+import secrets
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from tailrace.connectors import Scope
+
+_NUMBER_BITS = 32
+_TOKEN_BITS = 31  # Delta keeps a signed 64-bit integer.
+
+
+def file_count_name(owner: str) -> str:
+    """Of the counter of the data files that a pipeline has added, and not itself removed."""
+    return f"tailrace.{owner}.files"
+
+
+def file_prefix(owner: str, lineage: str | None = None) -> str:
+    return f"part-{owner}-" if lineage is None else f"part-{owner}-{lineage}-"
+
+
+def unused_marker() -> int:
+    """One that no existing writer can go on from."""
+    return secrets.randbits(_TOKEN_BITS) << _NUMBER_BITS
+
+
+@dataclass(frozen=True)
+class Author:
+    """One writer of one attempt."""
+
+    owner: str
+    lineage: str
+    attempt: int
+    writer: int
+    found: int | None
+    """The marker as the writer opened."""
+    base: int
+    """Its marker, less the number of its last committed delivery."""
+
+    @classmethod
+    def succeeding(cls, found: int | None, scope: Scope, writer: int) -> Self:
+        return cls(scope.owner, scope.lineage, scope.attempt, writer, found, unused_marker())
+
+    @property
+    def marker_name(self) -> str:
+        return marker_name(self.owner, self.writer)
+
+    def committed_by(self, marker: int | None) -> int | None:
+        """How many of its deliveries the table holds, or None if the marker no longer says."""
+        if marker is not None and marker >> _NUMBER_BITS == self.base >> _NUMBER_BITS:
+            return marker - self.base
+        return 0 if marker == self.found else None
+
+    def delivery_name(self, number: int) -> str:
+        return f"{self.attempt}-{self.writer}-{self.base >> _NUMBER_BITS:08x}-{number}"
+
+
+def marker_name(owner: str, writer: int) -> str:
+    return f"tailrace.{owner}.writer-{writer}"
+
+
+def attempt_of(delivery_name: str) -> int:
+    return int(delivery_name.partition("-")[0])
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Deliveries that one commit adds."""
+
+    author: Author
+    first: int
+    last: int
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.last + 1)
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    @classmethod
+    def of(cls, stored: bytes) -> Self:
+        fields = json.loads(stored)
+        return cls(**fields | {"author": Author(**fields["author"])})

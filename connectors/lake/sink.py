@@ -1,0 +1,207 @@
+"""The protocol of both sinks. Every change is decided on one version of the table, and is
+committed on that version or decided again."""
+
+import random
+import time
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
+
+import pyarrow as pa
+
+from tailrace.connectors import RetryableError, Scope, Sink, Table, TailraceError, Writer
+from tailrace.connectors.lake import markers
+from tailrace.connectors.lake.columns import matching_columns, stored_schema
+from tailrace.connectors.lake.deliveries import Deliveries, Delivery
+from tailrace.connectors.lake.destination import Conflict, Destination, Layout, Unfit
+from tailrace.connectors.lake.markers import Author, Ticket
+from tailrace.connectors.lake.options import LakeOptions
+from tailrace.connectors.lake.partitions import OPTION, parse_fields
+from tailrace.connectors.lake.writer import LakeWriter
+
+OptionsT = TypeVar("OptionsT", bound=LakeOptions)
+
+_CONFLICT_SECONDS = 60.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 1.0
+
+
+class LakeSink(Sink[OptionsT]):
+    format_name: ClassVar[str]
+
+    def __init__(self, options: OptionsT, table: Table) -> None:
+        super().__init__(options, table)
+        self.new_schema = stored_schema(table.schema, self.stored_type, self.format_name)
+        self.partitioning = parse_fields(options.partition_fields, self.new_schema)
+        self._connected: Destination | None = None
+
+    @abstractmethod
+    def stored_type(self, kind: pa.DataType) -> pa.DataType | None:
+        """The format's type for one that is not nested, or None if it has none."""
+
+    @abstractmethod
+    def connect(self) -> Destination:
+        """It does no I/O yet."""
+
+    @property
+    def _destination(self) -> Destination:
+        self._connected = self._connected or self.connect()
+        return self._connected
+
+    @property
+    def _deliveries(self) -> Deliveries:
+        return Deliveries(self.runtime.folder)
+
+    def open(self, scope: Scope, writer: int) -> Writer:
+        destination = self._destination
+        self._change("write to", self._create_if_missing)
+        with destination.naming_errors("write to"):
+            layout = destination.layout()
+            columns = matching_columns(self.table.schema, layout.schema)
+            self._check_partitioning(layout, pa.schema(columns.values()))
+            found = destination.counter(markers.marker_name(scope.owner, writer))
+        author, size = Author.succeeding(found, scope, writer), self.options.buffer_size
+        return LakeWriter(destination, layout, columns, self._deliveries, author, size, self.reject)
+
+    def commit(self, ticket: bytes) -> None:
+        due = Ticket.of(ticket)
+        self._change("commit to", lambda: self._add(due))
+        for number in due.numbers:
+            self._deliveries.forget(due.author, number)
+
+    def discard_staged(self, scope: Scope) -> None:
+        if left := self._deliveries.left_by_attempts_before(scope.attempt):
+            self._change("clean up", lambda: self._discard(left, scope))
+
+    def earlier_output(self, scope: Scope) -> str | None:
+        try:
+            with self._destination.naming_errors("open"):
+                removable, _, is_mixed = self._own_files(scope)
+        except RetryableError as error:  # Only a first start asks, and there it is a mistake.
+            raise TailraceError(str(error)) from error
+        return self._destination.place if removable or is_mixed else None
+
+    def remove_earlier_output(self, scope: Scope) -> None:
+        self.discard_staged(scope)  # First, so that no late commit adds files behind our back.
+        self._change("remove this pipeline's earlier output from", lambda: self._remove(scope))
+
+    def close(self) -> None:
+        if self._connected:
+            self._connected.close()
+
+    def _change(self, action: str, step: Callable[[], None]) -> None:
+        deadline, pause = time.monotonic() + _CONFLICT_SECONDS, _FIRST_PAUSE_SECONDS
+        with self._destination.naming_errors(action):
+            while True:
+                try:
+                    return step()
+                except Conflict as conflict:
+                    if time.monotonic() > deadline:
+                        raise RetryableError(
+                            f"Cannot {action} {self._destination.place}: others kept changing it "
+                            f"first, for {_CONFLICT_SECONDS:.0f} seconds."
+                        ) from conflict
+                time.sleep(random.uniform(0, pause))
+                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+    def _create_if_missing(self) -> None:
+        if not self._destination.refresh():
+            self._destination.create(self.new_schema, self.partitioning)
+
+    def _check_partitioning(self, layout: Layout, written: pa.Schema) -> None:
+        fields = layout.partitioning
+        theirs = ", ".join(str(field) for field in fields if field.transform != "void")
+        ours = ", ".join(map(str, self.partitioning))
+        if ours and ours.lower() != theirs.lower():
+            raise Unfit(
+                f"it is partitioned by {theirs or 'nothing'}, not by {ours}. "
+                f"Without {OPTION}, the sink follows the table."
+            )
+        for field in fields:
+            if field.column not in written.names:
+                raise Unfit(f"it is partitioned by {field}, which is no column of this sink.")
+            if not field.applies_to(written.field(field.column).type):
+                raise Unfit(f"it is partitioned by {field}, which this sink cannot write.")
+        if len(fields) == len(written) and not layout.files_hold_partition_columns:
+            raise Unfit("it is partitioned by every column of this sink.")
+
+    def _committed(self, author: Author) -> int | None:
+        return author.committed_by(self._destination.counter(author.marker_name))
+
+    def _add(self, ticket: Ticket) -> None:
+        destination, author = self._destination, ticket.author
+        if not destination.refresh():
+            raise Unfit("it no longer exists. Put it back, or start over with --fresh.")
+        committed = self._committed(author)
+        if committed == ticket.first - 1:
+            self._append(ticket)
+        elif committed is None or committed < ticket.last:
+            raise Unfit(
+                f"its marker {author.marker_name} does not say whether it holds the rows of this "
+                "checkpoint. The table or the pipeline's state was replaced, or a later run has "
+                "taken over. Put back what was replaced, or start over with --fresh."
+            )
+        destination.make_durable()
+
+    def _append(self, ticket: Ticket) -> None:
+        destination, author = self._destination, ticket.author
+        read = [self._deliveries.read(author, number) for number in ticket.numbers]
+        deliveries = [delivery for delivery in read if delivery]
+        files = [file for delivery in deliveries for file in delivery.files]
+        lost = [file.path for file in files if destination.size_of(file.path) != file.size]
+        if lost or None in read:
+            if destination.refresh() and self._committed(author) != ticket.first - 1:
+                raise Conflict  # Someone else has just committed them.
+            what = f"its data file {lost[0]}" if lost else f"a list in {self.runtime.folder.url}"
+            raise Unfit(
+                f"{what} is gone or damaged, and was never committed. "
+                "Put it back, or start over with --fresh."
+            )
+        count = markers.file_count_name(author.owner)
+        counters = {
+            author.marker_name: author.base + ticket.last,
+            count: (destination.counter(count) or 0) + len(files),
+        }
+        destination.append(files, deliveries[0].layout_id, counters)
+
+    def _discard(self, left: list[Delivery], scope: Scope) -> None:
+        """Files that are not provably uncommitted stay, for the table's own clean-up."""
+        destination, dead = self._destination, []
+        if destination.refresh():
+            counts = {author: self._committed(author) for author in {d.author for d in left}}
+            dead = [d for d in left if (held := counts[d.author]) is not None and held < d.number]
+        # A fresh start abandons complete checkpoints, which a frozen process may yet commit.
+        if fenced := {d.author.marker_name for d in dead if d.author.lineage != scope.lineage}:
+            destination.remove(set(), {name: markers.unused_marker() for name in fenced})
+        destination.make_durable()
+        for delivery in dead:
+            self._deliveries.discard(delivery, destination)
+        for delivery in left:
+            self._deliveries.forget(delivery.author, delivery.number)
+
+    def _own_files(self, scope: Scope) -> tuple[set[str], int, bool]:
+        """The earlier lineages' files, how many this one has, and whether some of the pipeline's
+        rows may have moved into files that are not its own."""
+        destination = self._destination
+        added = destination.refresh() and destination.counter(markers.file_count_name(scope.owner))
+        if not added:
+            return set(), 0, False
+        live, prefix = destination.live_files(), markers.file_prefix(scope.owner)
+        own = {path for path, is_whole in live.items() if is_whole and _is_named(path, prefix)}
+        current = markers.file_prefix(scope.owner, scope.lineage)
+        earlier = {path for path in own if not _is_named(path, current)}
+        return earlier, len(own) - len(earlier), len(own) < min(added, len(live))
+
+    def _remove(self, scope: Scope) -> None:
+        earlier, kept, is_mixed = self._own_files(scope)
+        if is_mixed:
+            raise Unfit(
+                "its files were compacted, updated or deleted, so this pipeline's rows cannot be "
+                "told from others. No row was removed. Empty the table, or write to another."
+            )
+        if earlier:
+            self._destination.remove(earlier, {markers.file_count_name(scope.owner): kept})
+            self._destination.make_durable()
+
+
+def _is_named(path: str, prefix: str) -> bool:
+    return path.rpartition("/")[2].startswith(prefix)

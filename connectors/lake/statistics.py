@@ -1,0 +1,48 @@
+"""A column's bounds, by which readers skip files. One that is too tight would hide rows."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_LAST_BEFORE_SURROGATES = 0xD7FF
+
+
+@dataclass(frozen=True)
+class Summary:
+    nulls: int
+    nans: int | None = None
+    """Counted for floats only. The bounds leave them out."""
+    low: Any = None
+    high: Any = None
+    """None for a bound that is not known. Dates and times are counts of their unit."""
+
+
+def summarise(column: pa.ChunkedArray, longest_text: int | None) -> Summary:
+    """For a column that is not nested."""
+    kind, nulls = column.type, column.null_count
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        return Summary(nulls)
+    low, high = map(plain_value, pc.min_max(column).values())
+    if pa.types.is_floating(kind):
+        nans = pc.sum(pc.is_nan(column), min_count=0).as_py()
+        if nans + nulls == len(column):
+            return Summary(nulls, nans)
+        return Summary(nulls, nans, low or -0.0, high or 0.0)  # Some readers order the zeros.
+    if isinstance(low, str) and longest_text is not None:
+        low, high = low[:longest_text], _short_upper_bound(high, longest_text)
+    return Summary(nulls, None, low, high)
+
+
+def plain_value(scalar: pa.Scalar) -> Any:
+    """Python's dates end with the year 9999, and the engine's do not."""
+    return scalar.value if pa.types.is_temporal(scalar.type) else scalar.as_py()
+
+
+def _short_upper_bound(text: str, length: int) -> str | None:
+    if len(text) <= length:
+        return text
+    start = text[:length].rstrip(chr(sys.maxunicode) + chr(_LAST_BEFORE_SURROGATES))
+    return start[:-1] + chr(ord(start[-1]) + 1) if start else None
