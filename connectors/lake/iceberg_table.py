@@ -162,6 +162,10 @@ def _losing_races() -> Iterator[None]:
         yield
     except _LOST_RACE as error:
         raise Conflict from error
+    except ValueError as error:
+        if "older than last sequence number" in str(error):  # A commit to another branch.
+            raise Conflict from error
+        raise
 
 
 def _spec(fields: Sequence[PartitionField], schema: Schema) -> partitioning.PartitionSpec:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import secrets
 from pathlib import Path
@@ -26,6 +27,11 @@ class Lake:
         path = self.options["path"]
         return path if "://" in path else str(self.folder / path)
 
+    def move_to(self, bucket):
+        self.options["path"] = f"{bucket}/lake"
+        if self.name == "iceberg":
+            self.options["catalog.uri"] = f"sqlite:///{self.folder}/catalog.db"
+
     def rows(self):
         return self.read().to_pylist() if self.table() else []
 
@@ -44,7 +50,7 @@ class Lake:
         sink = kind(parsed, Table("rows", schema, str(self.folder)))
         sink.runtime = Runtime("test", self.scope, str(self.folder / "state" / self.scope.owner))
         sink.reject = lambda rows, why: self.refused.extend(
-            zip(rows.to_pylist(), why.to_pylist(), strict=True)
+            zip(rows["id"].to_pylist(), why.to_pylist(), strict=True)
         )
         return sink
 
@@ -110,8 +116,6 @@ class DeltaLake(Lake):
         return self.table().version()
 
     def marker_names(self):
-        import json
-
         logs = Path(self.location, "_delta_log").glob("*.json")
         actions = [json.loads(line) for log in logs for line in log.read_text().splitlines()]
         return {action["txn"]["appId"] for action in actions if "txn" in action}

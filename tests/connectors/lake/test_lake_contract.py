@@ -17,7 +17,5 @@ def test_partitioned_with_a_file_for_each_batch(lake, check):
 @pytest.mark.soak
 @pytest.mark.parametrize("check", SINK_CHECKS)
 def test_on_s3(lake, check, s3_bucket):
-    lake.options["path"] = f"{s3_bucket}/lake"
-    if lake.name == "iceberg":
-        lake.options["catalog.uri"] = f"sqlite:///{lake.folder}/catalog.db"
+    lake.move_to(s3_bucket)
     check(lake.rig(**{"partitioning.fields": "text"}))
