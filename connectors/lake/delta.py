@@ -7,7 +7,7 @@ from pydantic import Field
 
 from tailrace.connectors import Connector, OptionError, Table, require
 from tailrace.connectors.lake.destination import Destination
-from tailrace.connectors.lake.options import LakeOptions, revealed
+from tailrace.connectors.lake.options import LakeOptions, resolved
 from tailrace.connectors.lake.partitions import IDENTITY, OPTION
 from tailrace.connectors.lake.sink import LakeSink
 
@@ -23,7 +23,9 @@ class DeltaSink(LakeSink[DeltaOptions]):
     def __init__(self, options: DeltaOptions, table: Table) -> None:
         require("deltalake", "delta", "The delta connector")
         super().__init__(options, table)
-        self._location = table.resolve(options.path.removeprefix("file://")).rstrip("/")
+        self._location = resolved(options.path, table, "path")
+        if not self._location.startswith(("/", "s3://")):
+            raise OptionError("path", "A Delta table's path is a local folder or an s3:// URL.")
         if found := re.search(r"%[0-9a-fA-F]{2}|[\[\]\\^|\x00-\x1f]", self._location):
             raise OptionError("path", f"deltalake cannot open a path that has {found[0]!r} in it.")
         for field in self.partitioning:
@@ -42,7 +44,7 @@ class DeltaSink(LakeSink[DeltaOptions]):
     def connect(self) -> Destination:
         from tailrace.connectors.lake.delta_table import DeltaDestination
 
-        return DeltaDestination(self._location, revealed(self.options.storage))
+        return DeltaDestination(self._location, self.options.s3_settings())
 
 
 connector = Connector(sink=DeltaSink, summary="Appends to a Delta Lake table, exactly once.")

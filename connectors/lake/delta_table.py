@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+import fsspec
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
-from deltalake.fs import DeltaStorageHandler
 from deltalake.transaction import AddAction, RemoveAction
 
-from tailrace.connectors import make_folder, sync_folder, without_secrets
+from tailrace.connectors import make_folder, sync_folder
 from tailrace.connectors.lake.delta_layout import DeltaLayout
 from tailrace.connectors.lake.destination import Conflict, DataFile, Destination, Unfit
 from tailrace.connectors.lake.local_files import SyncedFile
@@ -30,11 +30,12 @@ _LOST_RACE = re.compile(r"Failed to commit transaction: 0|already exists")
 class DeltaDestination(Destination):
     _table: DeltaTable
 
-    def __init__(self, location: str, storage: dict[str, str]) -> None:
-        super().__init__(without_secrets(location) if "://" in location else location, storage)
+    def __init__(self, location: str, s3_settings: dict[str, str]) -> None:
+        super().__init__(location, s3_settings)
+        self._location, self._s3_settings = location, s3_settings
         self._folder = None if "://" in location else Path(location)
         self._url = self._folder.as_uri() if self._folder else location
-        self._storage = {} if self._folder else _with_defaults(storage)
+        self._storage = {} if self._folder else _storage_options(s3_settings)
         self._is_loaded = False
         self._synced_version = -1
 
@@ -96,25 +97,24 @@ class DeltaDestination(Destination):
         return dict(zip(paths, is_whole, strict=True))
 
     def write_file(self, path: str, content: pa.Buffer) -> None:
-        folder = self._folder
-        with SyncedFile(folder / path) if folder else self._store.open_output_stream(path) as file:
-            file.write(content.to_pybytes())
+        if self._folder:
+            with SyncedFile(self._folder / path) as file:
+                file.write(content)
+        else:
+            self._files.pipe_file(f"{self._location}/{path}", content.to_pybytes())
 
     def size_of(self, path: str) -> int | None:
         with contextlib.suppress(FileNotFoundError):
-            if self._folder:
-                return (self._folder / path).stat().st_size
-            size: int | None = self._store.get_file_info([path])[0].size
-            return size
+            return int(self._files.size(f"{self._location}/{path}"))
         return None
 
     def delete_file(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            (self._folder / path).unlink() if self._folder else self._store.delete_file(path)
+            self._files.rm_file(f"{self._location}/{path}")
 
     def may_pass(self, error: Exception) -> bool:
-        is_remote = not self._folder and isinstance(error, OSError | DeltaError)
-        return is_remote and not _REFUSED.search(str(error))
+        is_remote = isinstance(error, DeltaError) or super().may_pass(error)
+        return is_remote and not (self._folder or _REFUSED.search(str(error)))
 
     def make_durable(self) -> None:
         if not (self._folder and self.refresh()):
@@ -132,8 +132,20 @@ class DeltaDestination(Destination):
         self._synced_version = latest
 
     @cached_property
-    def _store(self) -> DeltaStorageHandler:
-        return DeltaStorageHandler(self._url, self._storage)
+    def _files(self) -> fsspec.AbstractFileSystem:
+        """deltalake's own file handler would stop every Python thread during each request."""
+        if self._folder:
+            return fsspec.filesystem("file")
+        given = self._s3_settings.get
+        return fsspec.filesystem(
+            "s3",
+            key=given("access_key_id"),
+            secret=given("secret_access_key"),
+            token=given("session_token"),
+            endpoint_url=given("endpoint"),
+            client_kwargs={"region_name": given("region")},
+            use_listings_cache=False,
+        )
 
     def _commit(self, actions: list[AddAction | RemoveAction], counters: dict[str, int]) -> None:
         table, now = self._table, _now_ms()
@@ -156,11 +168,12 @@ def _losing_races() -> Iterator[None]:
         raise
 
 
-def _with_defaults(storage: dict[str, str]) -> dict[str, str]:
-    given = {key.lower(): value for key, value in storage.items()}
-    endpoints = [value for key, value in given.items() if "endpoint" in key]
-    endpoint = endpoints[0] if endpoints else os.environ.get("AWS_ENDPOINT_URL", "")
-    return _RETRIES | ({"allow_http": "true"} if endpoint.startswith("http://") else {}) | given
+def _storage_options(settings: dict[str, str]) -> dict[str, str]:
+    options = _RETRIES | {f"aws_{name}": value for name, value in settings.items()}
+    if endpoint := options.pop("aws_endpoint", os.environ.get("AWS_ENDPOINT_URL")):
+        is_http = endpoint.startswith("http://")
+        options |= {"aws_endpoint_url": endpoint, "aws_allow_http": str(is_http).lower()}
+    return options
 
 
 def _now_ms() -> int:

@@ -106,9 +106,12 @@ class Destination(ABC):
     def delete_file(self, path: str) -> None:
         """If it is there."""
 
-    @abstractmethod
     def may_pass(self, error: Exception) -> bool:
-        """Whether a restart could help with one of the library's errors."""
+        """Whether a restart could help with a library's error."""
+        if isinstance(error, OSError):
+            return not isinstance(error, PermissionError | FileNotFoundError)
+        from_s3 = type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp"))
+        return from_s3 and "Credentials" not in type(error).__name__
 
     def make_durable(self) -> None:
         """Let the commits up to now survive a power cut, whoever made them."""

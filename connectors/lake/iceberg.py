@@ -9,17 +9,10 @@ from pydantic import AliasChoices, Field, SecretStr
 
 from tailrace.connectors import Connector, OptionError, Table, require
 from tailrace.connectors.lake.destination import Destination
-from tailrace.connectors.lake.options import LakeOptions, revealed
+from tailrace.connectors.lake.options import LakeOptions, resolved, revealed
 from tailrace.connectors.lake.partitions import IDENTITY, OPTION
 from tailrace.connectors.lake.sink import LakeSink
 
-_STORAGE_PROPERTIES = {
-    "aws_region": "s3.region",
-    "aws_endpoint": "s3.endpoint",
-    "aws_access_key_id": "s3.access-key-id",
-    "aws_secret_access_key": "s3.secret-access-key",
-    "aws_session_token": "s3.session-token",
-}
 _CATALOG_FILE = "catalog.db"
 _SQLITE = "sqlite:///"
 
@@ -89,7 +82,12 @@ class IcebergSink(LakeSink[IcebergOptions]):
                 "catalog.rest.url", "A REST catalog needs catalog.rest.url = 'https://...'."
             )
         self._identifier = self._checked_identifier()
-        self._properties = revealed(options.catalog) | self._storage_properties()
+        self._properties = revealed(options.catalog) | {
+            f"s3.{name.replace('_', '-')}": value for name, value in options.s3_settings().items()
+        }
+        self._location = options.location_path and resolved(
+            options.location_path, table, "location_path"
+        )
         self._properties |= self._rest_properties() if self._is_rest else self._sql_properties()
 
     def stored_type(self, kind: pa.DataType) -> pa.DataType | None:
@@ -100,8 +98,7 @@ class IcebergSink(LakeSink[IcebergOptions]):
         from tailrace.connectors.lake.iceberg_table import IcebergDestination
 
         address = CatalogAddress(self.options.catalog_name, self._is_rest, self._properties)
-        location = self.options.location_path and self._resolved(self.options.location_path)
-        return IcebergDestination(address, self._identifier, location)
+        return IcebergDestination(address, self._identifier, self._location)
 
     def _checked_identifier(self) -> tuple[str, ...]:
         name, namespace = self.options.table_name or self.table.name, self.options.namespace
@@ -116,28 +113,18 @@ class IcebergSink(LakeSink[IcebergOptions]):
             )
         return parts
 
-    def _storage_properties(self) -> dict[str, str]:
-        storage = revealed(self.options.storage)
-        for key in storage.keys() - _STORAGE_PROPERTIES.keys():
-            raise OptionError(
-                f"storage.{key}",
-                f"Unknown option 'storage.{key}'. The storage options are: "
-                f"{', '.join(_STORAGE_PROPERTIES)}. Give pyiceberg's own as catalog.NAME.",
-            )
-        return {_STORAGE_PROPERTIES[key]: value for key, value in storage.items()}
-
     def _rest_properties(self) -> dict[str, str]:
         options = self.options
-        token = options.token.get_secret_value() if options.token else None
-        given = {"uri": options.catalog_uri, "warehouse": options.warehouse, "token": token}
-        return {key: value for key, value in given.items() if value}
+        return revealed(
+            {"uri": options.catalog_uri, "warehouse": options.warehouse, "token": options.token}
+        )
 
     def _sql_properties(self) -> dict[str, str]:
         from sqlalchemy import URL
 
         uri, properties = self.options.catalog_uri, {}
         if self.options.warehouse:
-            properties["warehouse"] = self._resolved(self.options.warehouse)
+            properties["warehouse"] = resolved(self.options.warehouse, self.table, "path")
         if uri is None:
             if "://" in (folder := properties.get("warehouse", "://")):
                 raise OptionError(
@@ -155,11 +142,6 @@ class IcebergSink(LakeSink[IcebergOptions]):
         elif uri.startswith(_SQLITE) and not os.path.isabs(path := uri.removeprefix(_SQLITE)):
             uri = URL.create("sqlite", database=self.table.resolve(path)).render_as_string()
         return properties | {"uri": uri}
-
-    def _resolved(self, path: str) -> str:
-        if path.startswith("s3://"):
-            require("s3fs", "s3", "An Iceberg table on S3", "path")
-        return self.table.resolve(path.removeprefix("file://")).rstrip("/")
 
 
 connector = Connector(sink=IcebergSink, summary="Appends to an Iceberg table, exactly once.")

@@ -33,7 +33,6 @@ _LOST_RACE = (
     IntegrityError,
 )
 _LASTING = (
-    PermissionError,
     exceptions.BadRequestError,
     exceptions.ForbiddenError,
     exceptions.OAuthError,
@@ -127,9 +126,9 @@ class IcebergDestination(Destination):
     def may_pass(self, error: Exception) -> bool:
         if isinstance(error, OperationalError):
             return "authentication failed" not in str(error)
-        is_s3 = type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp"))
-        is_remote = is_s3 or isinstance(error, OSError | exceptions.RESTError)
-        return is_remote and not isinstance(error, _LASTING)
+        if isinstance(error, exceptions.RESTError):
+            return not isinstance(error, _LASTING)
+        return super().may_pass(error)
 
     def close(self) -> None:
         if self._opened:

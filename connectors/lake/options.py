@@ -1,10 +1,11 @@
 """The options that both table formats take."""
 
+from collections.abc import Mapping
 from typing import Literal
 
-from pydantic import Field, SecretStr
+from pydantic import AliasChoices, Field, SecretStr
 
-from tailrace.connectors import Options, Size
+from tailrace.connectors import Options, Size, Table, require
 
 
 class LakeOptions(Options):
@@ -22,14 +23,43 @@ class LakeOptions(Options):
         "and whenever they take this much memory.",
     )
     format: Literal["parquet"] = Field("parquet", description="The data files' format.")
-    storage: dict[str, SecretStr] = Field(
-        default_factory=dict,
-        alias="storage.*",
-        description="For S3: storage.aws_region, storage.aws_endpoint, storage.aws_access_key_id, "
-        "storage.aws_secret_access_key and storage.aws_session_token. "
-        "By default the AWS_* environment variables.",
+    region: str | None = Field(
+        None, alias="storage.aws_region", description="For S3. By default as in the environment."
+    )
+    endpoint: str | None = Field(
+        None,
+        validation_alias=AliasChoices("storage.aws_endpoint", "storage.aws_endpoint_url"),
+        pattern="^https?://",
+        description="An S3 server other than Amazon's. By default AWS_ENDPOINT_URL.",
+    )
+    access_key_id: str | None = Field(
+        None,
+        alias="storage.aws_access_key_id",
+        description="For S3. By default the environment's credentials.",
+    )
+    secret_access_key: SecretStr | None = Field(
+        None, alias="storage.aws_secret_access_key", description="The key's secret."
+    )
+    session_token: SecretStr | None = Field(
+        None, alias="storage.aws_session_token", description="For temporary credentials."
     )
 
+    def s3_settings(self) -> dict[str, str]:
+        """Those that were given, by their names in this model."""
+        names = ("region", "endpoint", "access_key_id", "secret_access_key", "session_token")
+        return revealed({name: getattr(self, name) for name in names})
 
-def revealed(settings: dict[str, SecretStr]) -> dict[str, str]:
-    return {key: value.get_secret_value() for key, value in settings.items()}
+
+def revealed(settings: Mapping[str, SecretStr | str | None]) -> dict[str, str]:
+    return {
+        key: value.get_secret_value() if isinstance(value, SecretStr) else value
+        for key, value in settings.items()
+        if value
+    }
+
+
+def resolved(path: str, table: Table, option: str) -> str:
+    """An absolute path or a URL, without a closing slash."""
+    if path.startswith("s3://"):
+        require("s3fs", "s3", "A table on S3", option)
+    return table.resolve(path.removeprefix("file://")).rstrip("/")

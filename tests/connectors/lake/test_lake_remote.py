@@ -43,8 +43,8 @@ def test_the_contract_with_a_rest_catalog(iceberg, rest, check):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("check", SINK_CHECKS)
-def test_the_contract_with_a_catalog_in_postgresql(iceberg, postgres_url, check):
-    iceberg.options["catalog.uri"] = postgres_url
+def test_the_contract_with_a_catalog_in_postgresql(iceberg, postgres, check):
+    iceberg.options["catalog.uri"] = postgres.new_database()
     check(iceberg.rig())
 
 

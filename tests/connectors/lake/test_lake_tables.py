@@ -170,7 +170,7 @@ def test_bad_partitioning_is_a_compile_error(lake, fields, complaint):
         ("iceberg", {"catalog.uri": "thrift://127.0.0.1"}, "starts with"),
         ("iceberg", {"table_name": "../up"}, "cannot name"),
         ("iceberg", {"namespace": ".."}, "cannot name"),
-        ("iceberg", {"storage.region": "x"}, "aws_region"),
+        ("delta", {"path": "ftp://127.0.0.1/lake"}, "local folder or an s3://"),
     ],
     indirect=["lake"],
 )
