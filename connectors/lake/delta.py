@@ -26,7 +26,7 @@ class DeltaSink(LakeSink[DeltaOptions]):
         self._location = resolved(options.path, table, "path")
         if not self._location.startswith(("/", "s3://")):
             raise OptionError("path", "A Delta table's path is a local folder or an s3:// URL.")
-        if found := re.search(r"%[0-9a-fA-F]{2}|[\[\]\\^|\x00-\x1f]", self._location):
+        if found := re.search(r"%[0-9a-fA-F]{2}|[\[\]\\|\x00-\x1f]", self._location):
             raise OptionError("path", f"deltalake cannot open a path that has {found[0]!r} in it.")
         for field in self.partitioning:
             if field.transform != IDENTITY:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from deltalake import DeltaTable
 
 from tailrace.connectors.lake.destination import Layout, Unfit
-from tailrace.connectors.lake.partitions import NULL_FOLDER, PartitionField
+from tailrace.connectors.lake.partitions import NULL_FOLDER, PartitionField, outside_the_calendar
 from tailrace.connectors.lake.statistics import plain_value, summarise
 
 # An append owes these nothing, unless a setting or a column that is checked below uses them.
@@ -46,15 +46,10 @@ class DeltaLayout(Layout):
         self.schema = pa.schema(table.schema().to_arrow())
         self.partitioning = [PartitionField(name) for name in metadata.partition_columns]
 
-    def unfit_partition_values(self, values: pa.Array) -> tuple[pa.Array, str] | None:
+    def unfit_values(self, field: PartitionField, values: pa.Array) -> tuple[pa.Array, str] | None:
         if pa.types.is_string(values.type):
             return pc.equal(values, ""), "Delta Lake reads an empty partition value as NULL"
-        if pa.types.is_temporal(values.type):
-            kind = date if pa.types.is_date(values.type) else datetime
-            first, last = (pa.scalar(end, values.type) for end in (kind.min, kind.max))
-            is_outside = pc.or_(pc.less(values, first), pc.greater(values, last))
-            return is_outside, "a partition value must be in the years 1 to 9999"
-        return None
+        return outside_the_calendar(values) if pa.types.is_temporal(values.type) else None
 
     def folders(self, key: Sequence[pa.Scalar]) -> list[tuple[str, str]]:
         return [(name, text or NULL_FOLDER) for name, text in self._partition(key).items()]

@@ -1,7 +1,6 @@
 """A Delta table, through deltalake. Its counters are application transaction versions."""
 
 import contextlib
-import os
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -170,7 +169,7 @@ def _losing_races() -> Iterator[None]:
 
 def _storage_options(settings: dict[str, str]) -> dict[str, str]:
     options = _RETRIES | {f"aws_{name}": value for name, value in settings.items()}
-    if endpoint := options.pop("aws_endpoint", os.environ.get("AWS_ENDPOINT_URL")):
+    if endpoint := options.pop("aws_endpoint", None):
         is_http = endpoint.startswith("http://")
         options |= {"aws_endpoint_url": endpoint, "aws_allow_http": str(is_http).lower()}
     return options

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.connectors import RetryableError, TailraceError, naming_errors
+from tailrace.connectors import RetryableError, TailraceError, naming_errors, without_secrets
 from tailrace.connectors.lake.partitions import PartitionField
 
 _SECRET_SETTING = re.compile("secret|token|password|credential|key$|authorization", re.IGNORECASE)
@@ -47,9 +47,9 @@ class Layout(ABC):
         """From a column to the values of the partition field at this position."""
         return lambda column: column
 
-    def unfit_partition_values(self, values: pa.Array) -> tuple[pa.Array, str] | None:
-        """Which of a partition column's values would not read back the same, and why."""
-        return None
+    @abstractmethod
+    def unfit_values(self, field: PartitionField, values: pa.Array) -> tuple[pa.Array, str] | None:
+        """Which values of its column a partition field cannot take, and why."""
 
     @abstractmethod
     def folders(self, key: Sequence[pa.Scalar]) -> list[tuple[str, str]]:
@@ -66,6 +66,7 @@ class Destination(ABC):
     def __init__(self, place: str, settings: Mapping[str, str]) -> None:
         self.place = place
         """For messages."""
+        self._s3_server = settings.get("endpoint") or settings.get("s3.endpoint")
         self._secrets = [value for key, value in settings.items() if _SECRET_SETTING.search(key)]
 
     @abstractmethod
@@ -110,8 +111,7 @@ class Destination(ABC):
         """Whether a restart could help with a library's error."""
         if isinstance(error, OSError):
             return not isinstance(error, PermissionError | FileNotFoundError)
-        from_s3 = type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp"))
-        return from_s3 and "Credentials" not in type(error).__name__
+        return _is_from_s3(error) and "Credentials" not in type(error).__name__
 
     def make_durable(self) -> None:
         """Let the commits up to now survive a power cut, whoever made them."""
@@ -125,12 +125,19 @@ class Destination(ABC):
         except TailraceError:
             raise
         except Exception as error:
-            if isinstance(error, OSError) and error.errno:
+            from_s3 = _is_from_s3(error) or _is_from_s3(error.__cause__)
+            if isinstance(error, OSError) and error.errno and not from_s3:
                 with naming_errors(action, self.place):
                     raise
             reason = " ".join(_COLOUR.sub("", str(error)).split()) or type(error).__name__
+            if from_s3 and self._s3_server:
+                reason += f" (S3 at {without_secrets(self._s3_server)})"
             for secret in filter(None, self._secrets):
                 reason = reason.replace(secret, "***")
             may_pass = not isinstance(error, Unfit) and self.may_pass(error)
             kind = RetryableError if may_pass else TailraceError
             raise kind(f"Cannot {action} {self.place}: {reason}") from error
+
+
+def _is_from_s3(error: BaseException | None) -> bool:
+    return type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp"))

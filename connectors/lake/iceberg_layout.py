@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyiceberg import manifest
 from pyiceberg.conversions import from_bytes, to_bytes
 from pyiceberg.io.pyarrow import MetricModeTypes, compute_statistics_plan, schema_to_pyarrow
@@ -13,7 +15,12 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import Record
 
 from tailrace.connectors.lake.destination import DataFile, Layout, Unfit
-from tailrace.connectors.lake.partitions import PartitionField
+from tailrace.connectors.lake.partitions import (
+    IDENTITY,
+    TIME_UNITS,
+    PartitionField,
+    outside_the_calendar,
+)
 from tailrace.connectors.lake.statistics import plain_value, summarise
 
 _COUNTS = ("value_counts", "null_value_counts", "nan_value_counts")
@@ -41,15 +48,20 @@ class IcebergLayout(Layout):
         field = self._spec.fields[position]
         return field.transform.pyarrow_transform(self._schema.find_type(field.source_id))
 
+    def unfit_values(self, field: PartitionField, values: pa.Array) -> tuple[pa.Array, str] | None:
+        if field.transform == "truncate" and field.size and values.type != pa.large_string():
+            is_too_low = pc.less(values, _lowest_multiple(field.size, values.type))
+            return is_too_low, f"{field} would be less than the column's type can hold"
+        has_date = pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)
+        is_by_date = has_date and field.transform in (IDENTITY, *TIME_UNITS)
+        return outside_the_calendar(values) if is_by_date else None
+
     def folders(self, key: Sequence[pa.Scalar]) -> list[tuple[str, str]]:
-        folders = []
-        for field, scalar in zip(self._spec.fields, key, strict=True):
-            value, source = plain_value(scalar), self._schema.find_type(field.source_id)
-            try:
-                folders.append((field.name, field.transform.to_human_string(source, value)))
-            except (OverflowError, ValueError):  # Past the year 9999.
-                folders.append((field.name, str(value)))
-        return folders
+        type_of = self._schema.find_type
+        return [
+            (field.name, field.transform.to_human_string(type_of(field.source_id), value))
+            for field, value in zip(self._spec.fields, map(plain_value, key), strict=True)
+        ]
 
     def describe(self, key: Sequence[pa.Scalar], rows: pa.Table) -> dict[str, Any]:
         details: dict[str, Any] = {name: {} for name in (*_COUNTS, *_BOUNDS)}
@@ -84,6 +96,10 @@ def manifest_entry(file: DataFile, location: str, metadata: TableMetadata) -> ma
         None if value is None else from_bytes(kind, bytes.fromhex(value))
         for kind, value in zip(kinds, details["partition"], strict=True)
     ]
+    statistics: dict[str, Any] = {  # JSON has made text of the field ids.
+        **{name: {int(k): count for k, count in details[name].items()} for name in _COUNTS},
+        **{name: {int(k): bytes.fromhex(v) for k, v in details[name].items()} for name in _BOUNDS},
+    }
     return manifest.DataFile.from_args(
         content=manifest.DataFileContent.DATA,
         file_path=location,
@@ -91,9 +107,14 @@ def manifest_entry(file: DataFile, location: str, metadata: TableMetadata) -> ma
         partition=Record(*partition),
         record_count=file.rows,
         file_size_in_bytes=file.size,
-        **{name: {int(k): count for k, count in details[name].items()} for name in _COUNTS},
-        **{name: {int(k): bytes.fromhex(v) for k, v in details[name].items()} for name in _BOUNDS},
+        **statistics,
     )
+
+
+def _lowest_multiple(width: int, kind: pa.DataType) -> pa.Scalar:
+    if pa.types.is_integer(kind):
+        return pa.scalar(-(2 ** (kind.bit_width - 1) // width) * width, kind)
+    return pa.scalar(Decimal(f"-{(10**kind.precision - 1) // width * width}e{-kind.scale}"), kind)
 
 
 def _partition_types(metadata: TableMetadata, spec: PartitionSpec) -> list[Any]:

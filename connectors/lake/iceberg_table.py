@@ -5,7 +5,10 @@ Each change adds a snapshot, and so is refused by the catalog if the table's has
 
 import contextlib
 import json
+import re
+import time
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
@@ -22,11 +25,16 @@ from tailrace.connectors.lake.iceberg_catalog import CatalogAddress
 from tailrace.connectors.lake.iceberg_layout import IcebergLayout, check_features, manifest_entry
 from tailrace.connectors.lake.partitions import IDENTITY, PartitionField
 
-# Without these, each commit of a stream leaves one more manifest and a whole metadata file.
+_CREDENTIAL_SECONDS = 300  # Those that a catalog hands out with a table do not last.
+_SNAPSHOTS_TO_KEEP = "tailrace.snapshots-to-keep"
+# Without these, each commit of a stream would take longer and more space than the one before.
 _NEW_TABLE_PROPERTIES = {
     TableProperties.MANIFEST_MERGE_ENABLED: "true",
     TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED: "true",
+    _SNAPSHOTS_TO_KEEP: "1000",
 }
+# A SQL catalog's words for a race with a commit to another branch, or with an expiry.
+_LOST_RACE_WORDS = re.compile(r"older than last sequence number|snapshot id \d+ does not exist")
 _LOST_RACE = (
     exceptions.CommitFailedException,
     exceptions.TableAlreadyExistsError,
@@ -49,6 +57,7 @@ class IcebergDestination(Destination):
         super().__init__(f"{'.'.join(identifier)} of the catalog {address}", address.properties)
         self._address, self._identifier, self._location = address, identifier, location
         self._opened: Catalog | None = None
+        self._refreshed_at = time.monotonic()
 
     @property
     def _catalog(self) -> Catalog:
@@ -56,6 +65,7 @@ class IcebergDestination(Destination):
         return self._opened
 
     def refresh(self) -> bool:
+        self._refreshed_at = time.monotonic()
         if (file := self._address.sqlite_file) and not file.exists():
             return False
         try:
@@ -96,6 +106,7 @@ class IcebergDestination(Destination):
                 for file in files:
                     location = self._location_of(file.path)
                     snapshot.append_data_file(manifest_entry(file, location, metadata))
+        self._expire_snapshots()
 
     def remove(self, paths: set[str], counters: dict[str, int]) -> None:
         files = [file for file in self._files() if file.file_path in paths] if paths else []
@@ -111,6 +122,8 @@ class IcebergDestination(Destination):
         return dict.fromkeys(data, len(data) == len(contents))
 
     def write_file(self, path: str, content: pa.Buffer) -> None:
+        if time.monotonic() > self._refreshed_at + _CREDENTIAL_SECONDS:
+            self.refresh()
         with self._table.io.new_output(self._location_of(path)).create(overwrite=True) as file:
             file.write(content.to_pybytes())
 
@@ -134,6 +147,19 @@ class IcebergDestination(Destination):
         if self._opened:
             self._opened.close()
 
+    def _expire_snapshots(self) -> None:
+        """A tenth at a time, where the table asks for it. Tagged ones stay, and so do all files."""
+        if (keep := self.counter(_SNAPSHOTS_TO_KEEP) or 0) <= 0:
+            return
+        named = {ref.snapshot_id for ref in self._table.refs().values()}
+        times = sorted(
+            s.timestamp_ms for s in self._table.snapshots() if s.snapshot_id not in named
+        )
+        if len(times) > keep * 1.1:
+            oldest_kept = datetime.fromtimestamp(times[-keep] / 1000, UTC)
+            with _losing_races():
+                self._table.maintenance.expire_snapshots().older_than(oldest_kept).commit()
+
     def _location_of(self, path: str) -> str:
         return self._table.location_provider().new_data_location(path)
 
@@ -149,6 +175,9 @@ class IcebergDestination(Destination):
         check_features(table.metadata)
         # pyiceberg's own retry would not look at the marker again, and would add files twice.
         properties = table.properties | {TableProperties.COMMIT_NUM_RETRIES: "0"}
+        # It also copies the metadata some 15 times, and needs none of the history.
+        current = table.current_snapshot()
+        assumed |= {"snapshots": [current] if current else [], "snapshot_log": []}
         table.metadata = table.metadata.model_copy(update={"properties": properties, **assumed})
         with _losing_races(), table.transaction() as transaction:
             yield transaction
@@ -162,7 +191,7 @@ def _losing_races() -> Iterator[None]:
     except _LOST_RACE as error:
         raise Conflict from error
     except ValueError as error:
-        if "older than last sequence number" in str(error):  # A commit to another branch.
+        if _LOST_RACE_WORDS.search(str(error)):
             raise Conflict from error
         raise
 

@@ -1,5 +1,6 @@
 """The options that both table formats take."""
 
+import os
 from collections.abc import Mapping
 from typing import Literal
 
@@ -45,9 +46,10 @@ class LakeOptions(Options):
     )
 
     def s3_settings(self) -> dict[str, str]:
-        """Those that were given, by their names in this model."""
-        names = ("region", "endpoint", "access_key_id", "secret_access_key", "session_token")
-        return revealed({name: getattr(self, name) for name in names})
+        """Those that are set, by their names in this model."""
+        names = ("region", "access_key_id", "secret_access_key", "session_token")
+        endpoint = self.endpoint or os.environ.get("AWS_ENDPOINT_URL")
+        return revealed({name: getattr(self, name) for name in names} | {"endpoint": endpoint})
 
 
 def revealed(settings: Mapping[str, SecretStr | str | None]) -> dict[str, str]:

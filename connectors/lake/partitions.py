@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime
 from urllib.parse import quote
 
 import numpy as np
@@ -17,7 +18,7 @@ NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 _CALL = re.compile(r"(\w+)\s*\((.*)\)", re.DOTALL)
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^()]*\))")
-_TIME_UNITS = ("year", "month", "day", "hour")
+TIME_UNITS = ("year", "month", "day", "hour")
 _SIZED = ("bucket", "truncate")
 # A file name has 255 bytes, and an S3 key 1024. Readers take the values from the table's metadata.
 _LONGEST_FOLDER_PART = 100
@@ -57,7 +58,7 @@ class PartitionField:
 def parse_fields(text: str | None, schema: pa.Schema) -> list[PartitionField]:
     items = _COMMA_OUTSIDE_BRACKETS.split(text) if text else []
     fields = [_parse_field(item.strip(), schema) for item in items]
-    times = [field.column for field in fields if field.transform in _TIME_UNITS]
+    times = [field.column for field in fields if field.transform in TIME_UNITS]
     for field in fields:
         if fields.count(field) > 1 or times.count(field.column) > 1:
             raise OptionError(OPTION, f"The table is partitioned by '{field.column}' twice.")
@@ -75,7 +76,7 @@ def _parse_field(item: str, schema: pa.Schema) -> PartitionField:
         return PartitionField(_column(item, schema))
     transform = call[1].lower().removesuffix("s")  # Spark writes days(ts).
     arguments = [argument.strip() for argument in call[2].split(",")]
-    if transform in (IDENTITY, *_TIME_UNITS) and len(arguments) == 1:
+    if transform in (IDENTITY, *TIME_UNITS) and len(arguments) == 1:
         return PartitionField(_column(arguments[0], schema), transform)
     if transform in _SIZED and len(arguments) == 2:
         column, size = sorted(arguments, key=str.isdecimal)
@@ -95,6 +96,14 @@ def _column(written: str, schema: pa.Schema) -> str:
             OPTION, f"There is no column '{written}'. The columns are: {', '.join(schema.names)}."
         )
     return name
+
+
+def outside_the_calendar(values: pa.Array) -> tuple[pa.Array, str]:
+    """Which dates or timestamps, such as 'infinity', name no partition, and why."""
+    kind = date if pa.types.is_date(values.type) else datetime
+    first, last = (pa.scalar(end, values.type) for end in (kind.min, kind.max))
+    is_outside = pc.or_(pc.less(values, first), pc.greater(values, last))
+    return is_outside, "a partition value must be in the years 1 to 9999"
 
 
 def split(rows: pa.Table, keys: Sequence[pa.Array]) -> Iterator[tuple[list[pa.Scalar], pa.Table]]:

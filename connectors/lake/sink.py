@@ -59,8 +59,10 @@ class LakeSink(Sink[OptionsT]):
             columns = matching_columns(self.table.schema, layout.schema)
             self._check_partitioning(layout, pa.schema(columns.values()))
             found = destination.counter(markers.marker_name(scope.owner, writer))
-        author, size = Author.succeeding(found, scope, writer), self.options.buffer_size
-        return LakeWriter(destination, layout, columns, self._deliveries, author, size, self.reject)
+            author, size = Author.succeeding(found, scope, writer), self.options.buffer_size
+            return LakeWriter(
+                destination, layout, columns, self._deliveries, author, size, self.reject
+            )
 
     def commit(self, ticket: bytes) -> None:
         due = Ticket.of(ticket)

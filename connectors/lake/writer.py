@@ -34,6 +34,7 @@ class LakeWriter(Writer):
         self._buffer_bytes, self._reject = buffer_bytes, reject
         self._schema = pa.schema(columns.values())
         self._partition_columns = [field.column for field in layout.partitioning]
+        self._transforms = [layout.transform(at) for at in range(len(layout.partitioning))]
         self._batches: list[pa.RecordBatch] = []
         self._held_bytes = 0
         self._tickets: list[Ticket] = []
@@ -78,10 +79,11 @@ class LakeWriter(Writer):
             if not field.nullable and batch[name].null_count:
                 reason = "the table does not allow NULL"
                 batch = self._refuse(batch, name, batch[name].is_null(), reason)
-            if field.name in self._partition_columns and (
-                unfit := self._layout.unfit_partition_values(batch[name])
-            ):
-                batch = self._refuse(batch, name, *unfit)
+            for partition in self._layout.partitioning:
+                if partition.column == field.name and (
+                    unfit := self._layout.unfit_values(partition, batch[name].cast(field.type))
+                ):
+                    batch = self._refuse(batch, name, *unfit)
         return batch
 
     def _refuse(
@@ -110,10 +112,8 @@ class LakeWriter(Writer):
     def _take_partitions(self) -> Iterator[tuple[list[pa.Scalar], pa.Table]]:
         rows = pa.concat_batches(self._batches)
         self._batches, self._held_bytes = [], 0
-        keys = [
-            self._layout.transform(position)(rows[column])
-            for position, column in enumerate(self._partition_columns)
-        ]
+        pairs = zip(self._transforms, self._partition_columns, strict=True)
+        keys = [transform(rows[column]) for transform, column in pairs]
         if not self._layout.files_hold_partition_columns:
             rows = rows.drop_columns(self._partition_columns)
         return split(pa.table(rows), keys)

@@ -172,7 +172,7 @@ class IcebergLake(Lake):
         return len(self.table().snapshots())
 
     def marker_names(self):
-        return {name for name in self.table().properties if name.startswith("tailrace")}
+        return {name for name in self.table().properties if self.scope.owner in name}
 
     def files_for(self, where):
         return [task.file.file_path for task in self.table().scan(where).plan_files()]

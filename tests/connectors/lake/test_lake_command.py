@@ -28,19 +28,16 @@ def write_job(workspace, lake, rate):
     )
 
 
-def run_through(workspace, lake, crashes, rate):
-    write_job(workspace, lake, rate)
-    for step, parallelism, *flags in crashes:
-        run_until_crash(workspace, step, 1, "--parallelism", parallelism, *flags)
-        assert len(set(ids := lake.ids())) == len(ids)
+def test_kills_before_during_and_after_commits(workspace, lake):
+    write_job(workspace, lake, rate=2000)
+    seen = []
+    crashes = [("sinks_prepared", 1), (BEFORE_COMMIT, 2), (DURING_COMMIT, 3), ("all_committed", 2)]
+    for step, parallelism in crashes:
+        run_until_crash(workspace, step, 1, "--parallelism", parallelism)
+        seen.append(bool(lake.ids()))
+    assert seen == [False, False, True, True]
     workspace.run("--parallelism", 1)
     assert lake.ids() == list(range(COUNT))
-
-
-def test_kills_before_during_and_after_commits(workspace, lake):
-    # Each run after the first dies while it recovers, or soon after.
-    crashes = [(BEFORE_COMMIT, 2), (DURING_COMMIT, 3), ("all_committed", 2)]
-    run_through(workspace, lake, crashes, rate=2000)
     assert len(lake.files_on_disk()) == len(lake.files_for("id >= 0"))
 
 

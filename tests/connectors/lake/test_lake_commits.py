@@ -210,6 +210,19 @@ def test_files_keep_the_partitioning_that_they_were_written_for(iceberg):
     assert iceberg.read("id = 2")["text"].to_pylist() == ["t0"]
 
 
+def test_old_snapshots_expire_where_the_table_says_so(iceberg):
+    iceberg.write(numbered(0))
+    table = iceberg.table()
+    assert table.properties["tailrace.snapshots-to-keep"] == "1000"
+    table.transaction().set_properties({"tailrace.snapshots-to-keep": "2"}).commit_transaction()
+    table.manage_snapshots().create_tag(table.current_snapshot().snapshot_id, "first").commit()
+    for number in range(1, 6):
+        iceberg.write(numbered(number))
+    table = iceberg.table()
+    rows_in_each = [table.scan(snapshot_id=each.snapshot_id).count() for each in table.snapshots()]
+    assert rows_in_each == [1, 4, 5, 6]
+
+
 @pytest.mark.soak
 def test_a_long_run_through_log_checkpoints_and_merged_manifests(lake):
     sink = lake.sink(**{"partitioning.fields": "text"})

@@ -2,6 +2,8 @@
 
 import os
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -118,7 +120,29 @@ def test_storage_options_come_before_the_environment(lake, s3_bucket, monkeypatc
 @pytest.mark.soak
 def test_a_missing_bucket_is_named(lake, s3_server):
     lake.move_to("s3://no-such-bucket")
-    with pytest.raises(TailraceError, match="(?i)bucket") as raised:
+    with pytest.raises(TailraceError, match=r"NoSuchBucket|bucket does not exist") as raised:
         lake.write(numbered(1))
-    print(raised.value)
+    assert not isinstance(raised.value, RetryableError)
+
+
+class Refusing(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.send_response(403)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(b"<Error><Code>InvalidAccessKeyId</Code><Message>No</Message></Error>")
+
+    do_HEAD = do_PUT = do_GET
+
+
+@pytest.mark.soak
+def test_wrong_s3_credentials_fail_at_once(lake, s3_bucket):
+    lake.move_to(s3_bucket)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        with pytest.raises(TailraceError, match=address) as raised:
+            lake.write(numbered(1), **{"storage.aws_endpoint": f"http://{address}"})
+        server.shutdown()
     assert not isinstance(raised.value, RetryableError)

@@ -144,6 +144,24 @@ def test_iceberg_transforms_agree_with_what_readers_expect(iceberg, field):
     assert iceberg.ids() == [0, 1, 2, 3, 4]
 
 
+def test_iceberg_partitions_at_the_ends_of_their_types(iceberg):
+    rows = with_ids(
+        ts=pa.array([2**63 - 1, 0, 0, 0, datetime.min, datetime.max], pa.timestamp("us")),
+        big=[0, -(2**63), 0, 0, 2**63 - 1, -(2**63) + 8],
+        price=pa.array(map(Decimal, ["0", "0", "-7.1", "0", "9.9", "-7"]), pa.decimal128(2, 1)),
+        day=pa.array([0, 0, 0, 2**31 - 1, date.min, date.max], pa.date32()),
+    )
+    fields = "hour(ts), day, bucket(2, day), truncate(10, big), truncate(70, price)"
+    iceberg.write(rows, **{"partitioning.fields": fields})
+    assert iceberg.refused == [
+        (0, "column 'ts': a partition value must be in the years 1 to 9999"),
+        (1, "column 'big': truncate(10, big) would be less than the column's type can hold"),
+        (2, "column 'price': truncate(70, price) would be less than the column's type can hold"),
+        (3, "column 'day': a partition value must be in the years 1 to 9999"),
+    ]
+    assert_reads_back(iceberg, rows[4:])
+
+
 def test_statistics_let_readers_skip_files_but_no_rows(lake):
     long = "z" * 100
     for number, text, x in ((1, "a", 1.5), (2, long, math.nan), (3, None, math.inf)):
