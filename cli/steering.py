@@ -1,7 +1,9 @@
 """Commands that change a server's pipelines."""
 
+import contextlib
 import sys
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -200,10 +202,21 @@ def delete(
     ] = False,
     url: UrlOption = None,
     no_wait: NoWaitOption = False,
+    state_dir: Annotated[
+        Path | None,
+        typer.Option("--state-dir", metavar="DIR", help="Delete one that `tailrace run` made."),
+    ] = None,
 ) -> None:
     """Stop a pipeline, and delete its checkpoints, rejects and log. Its output stays."""
-    _client(url).delete(name, force=force, wait=not no_wait)
-    print(f"Deleting {name}." if no_wait else f"Deleted {name}.")
+    if state_dir:
+        from tailrace.controller.deletion import delete_from_folder
+        from tailrace.controller.state_folder import StateFolder
+
+        with contextlib.closing(StateFolder(state_dir, create=False)) as folder:
+            delete_from_folder(folder, name, force=force)
+    else:
+        _client(url).delete(name, force=force, wait=not no_wait)
+    print(f"Deleting {name}." if no_wait and not state_dir else f"Deleted {name}.")
 
 
 def wait(

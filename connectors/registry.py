@@ -1,7 +1,9 @@
 """Finds connectors through their entry points, and builds them from a table's options."""
 
 import difflib
+import logging
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -17,9 +19,12 @@ from tailrace.connectors.source import Source
 from tailrace.connectors.table import Options, Table
 from tailrace.dataflow import layout, secrets
 from tailrace.dataflow.errors import OptionError
+from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import ConnectorTable
+
+logger = logging.getLogger(__name__)
 
 ENTRY_POINT_GROUP = "tailrace.connectors"
 
@@ -142,6 +147,17 @@ def source_of(stored: ConnectorTable, job: Job, attempt: int) -> Source[Any]:
     scope = Scope(job.owner, job.lineage, attempt)
     source.runtime = Runtime(job.name, scope, folder_url, keeps_state=not job.plan.bare_select)
     return source
+
+
+def forget_sources(tables: Iterable[ConnectorTable], job: Job) -> None:
+    """One that fails to release what it holds upstream gets a warning, and stops nothing."""
+    for stored in tables:
+        try:
+            with closing(source_of(stored, job, attempt=0)) as source:
+                source.forget()
+        except Exception as error:
+            reason = failure_of(error).message
+            logger.warning("Table %s of %s was not released. %s", stored.name, job.name, reason)
 
 
 def build_sink(stored: ConnectorTable, base_folder: str) -> Sink[Any]:

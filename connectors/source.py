@@ -146,6 +146,10 @@ class Source(ABC, Generic[OptionsT]):
     runtime: Runtime
     """Set by the engine once the source is built, but not by the compiler."""
 
+    vet: Callable[[Chunk], Problems | None] | None = None
+    """Set by the engine before `open`, if bad data fails the pipeline. It gives the records of a
+    chunk that would do so, for a source that can still turn them away. One thread may call it."""
+
     def __init__(self, options: OptionsT, table: Table) -> None:
         """Raise OptionError for options that do not fit each other or the table."""
         self.options = options
@@ -204,7 +208,7 @@ class Source(ABC, Generic[OptionsT]):
         """
 
     def forget(self) -> None:
-        """Release what the owner holds upstream, in any lineage: its pipeline has been deleted."""
+        """Release what the owner holds upstream, in any lineage: it will not read this again."""
 
     def close(self) -> None:
         """Release connections, after this instance's readers and lookups have closed."""

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from tailrace.connectors import Source, Split
-from tailrace.connectors.registry import source_of
+from tailrace.connectors.registry import forget_sources, source_of
 from tailrace.dataflow.errors import TailraceError
 from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
@@ -36,6 +36,7 @@ def survey(order: Survey, supervisor: Supervisor) -> None:
     if order.refuse_earlier_output:
         with closing(Sinks(order.job, supervisor.attempt)) as sinks:
             _refuse_earlier_output(sinks)
+    forget_sources(order.dropped, order.job)
     found = []
     for spec in (node.source for node in order.job.plan.nodes if node.HasField("source")):
         with closing(source_of(spec.table, order.job, supervisor.attempt)) as source:

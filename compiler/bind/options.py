@@ -18,6 +18,7 @@ from tailrace.connectors.registry import (
     find_connector,
     option_names,
     parse_options,
+    spellings,
     suggest,
     unknown_options,
 )
@@ -94,18 +95,18 @@ class TableOptions:
 
     def _key_among(self, stored: Sequence[str]) -> list[str]:
         """The primary key, spelt as its columns are."""
-        spellings = {name.lower(): name for name in stored}
+        by_key = {name.lower(): name for name in stored}
         key: list[str] = []
         for name in self._primary_key:
-            if name.key not in spellings:
+            if name.key not in by_key:
                 raise Mistake(
                     f"The PRIMARY KEY names '{name.text}', which is not a stored column.",
                     name.at,
                     suggest(name.text, stored, "stored columns"),
                 )
-            if spellings[name.key] in key:
+            if by_key[name.key] in key:
                 raise Mistake(f"The PRIMARY KEY names '{name.text}' twice.", name.at, "Remove one.")
-            key.append(spellings[name.key])
+            key.append(by_key[name.key])
         return key
 
     @contextlib.contextmanager
@@ -204,3 +205,18 @@ class TableOptions:
             table = Table(self._name.text, pa.schema([]), self._base_folder)
             values["path"] = table.resolve(values["path"])
         return self._values["connector"], values
+
+    def is_same_data(self, other: "TableOptions") -> bool:
+        """The identity leaves out the server, whose address may change or hold a password."""
+        if not (self.identity[1] and self.identity == other.identity and self.connector.source):
+            return False
+        fields = self.connector.source.options_model.model_fields
+        required = [spellings(name, field) for name, field in fields.items() if field.is_required()]
+        return all(
+            self._first_of(names) == other._first_of(names)
+            for names in required
+            if self.identity[1].keys().isdisjoint(names)
+        )
+
+    def _first_of(self, names: Sequence[str]) -> str | None:
+        return next((self._values[name] for name in names if name in self._values), None)

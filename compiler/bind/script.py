@@ -167,9 +167,9 @@ class _Script:
                     "Use it on the right of a JOIN, with its key in ON.",
                 )
         for sink in self._written:
-            written, identity = sink.definition.name.text, sink.options.identity
+            written = sink.definition.name.text
             for source in sources:
-                if source is sink or (identity[1] and source.options.identity == identity):
+                if source is sink or source.options.is_same_data(sink.options):
                     alias = "" if source is sink else f", as '{source.definition.name.text}'"
                     raise Mistake(
                         f"The script writes '{written}' and also reads it{alias}.",

@@ -80,7 +80,8 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
                     f"This is an updating query, because of {cause}, but the table "
                     f"'{table.name.text}' takes only new rows.",
                     insert.at,
-                    "Give it format = 'debezium_json', or use another sink that takes changes. "
+                    "Use a sink that takes changes: files or messages with format = "
+                    "'debezium_json', or a sql, kafka or redis table with a PRIMARY KEY. "
                     "Or make the results final with a window or event-time bounds.",
                 )
     rows: tuple[Relation, ...] = tuple(branches)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 
 import pyarrow as pa
@@ -80,4 +81,7 @@ class MqttSource(Source[MqttSourceOptions]):
             Journal(self.runtime.folder, session).delete()
 
     def _receiver(self, journal: Journal) -> Receiver:
-        return Receiver(self.options, self.table, journal, self.runtime.scope.attempt)
+        options = self.options
+        if not self.runtime.keeps_state:  # Long enough to reconnect; no later run will.
+            options = options.model_copy(update={"session_expiry": timedelta(minutes=1)})
+        return Receiver(options, self.table, journal, self.runtime.scope.attempt)

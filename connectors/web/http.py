@@ -1,9 +1,11 @@
 """Events posted over HTTP, each read exactly once from a log in checkpoint storage."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property, partial
 
 import pyarrow as pa
 
@@ -11,12 +13,14 @@ from tailrace.connectors import (
     Chunk,
     Connector,
     NoRows,
+    Problems,
     Reader,
     RetryableError,
     Split,
     Table,
     TailraceError,
 )
+from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.web.http_intake import Intake
 from tailrace.connectors.web.http_log import EventLog, Position
 from tailrace.connectors.web.http_options import HttpOptions
@@ -53,7 +57,7 @@ class HttpSource(StreamSource[HttpOptions]):
             listener = bind(self.options, self.table, may_be_our_own=may_be_our_own)
             opened.enter_context(listener)
             log.claim(position)
-            intake = Intake(self.options, self.table, log)
+            intake = Intake(self.options, log, partial(self._problems, columns, metadata))
             opened.callback(intake.close)
             server = Server(listener, self.options, self.table, intake)
             opened.callback(server.close)
@@ -63,6 +67,31 @@ class HttpSource(StreamSource[HttpOptions]):
     def acknowledge(self, splits: Sequence[Split]) -> None:
         if self._log:
             self._log.trim(Position.of(splits[0].position.decode()))
+
+    @cached_property
+    def _checking_decoder(self) -> MessageDecoder:
+        return MessageDecoder(self.options, self.table)
+
+    def _problems(
+        self, columns: Sequence[str], metadata: Sequence[str], messages: pa.Array
+    ) -> Problems | None:
+        """Once acknowledged, bad data would fail the pipeline at every start.
+
+        Where the table sets it aside instead, only what is no record at all is turned away.
+        """
+        now = pa.scalar(time.time_ns() // 1000, RECEIVED.type)
+        decode = partial(
+            self._checking_decoder.chunk,
+            messages,
+            positions=numbered("event ", 1),
+            own_metadata=lambda _: pa.repeat(now, len(messages)),
+        )
+        if self.vet is None:
+            return decode([], []).problems
+        # Also the columns that this query leaves out, since an edit may come to read them.
+        names = self.table.schema.names
+        unread = decode(names, []).problems if len(columns) < len(names) else None
+        return unread or self.vet(decode(columns, metadata))
 
     def _still_in(self, log: EventLog, position: Position) -> Position:
         if not position.is_before(start := log.start()):

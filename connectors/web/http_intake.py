@@ -2,19 +2,17 @@
 
 import queue
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Indices, Table
-from tailrace.connectors.formats.arrays import as_mask
-from tailrace.connectors.formats.message_decoder import MessageDecoder
+from tailrace.connectors import Problems
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.http_log import EventLog
 from tailrace.connectors.web.http_options import HttpOptions
-from tailrace.connectors.web.stream_source import numbered
 
 _GROUP_BYTES = 8 << 20
 _CHECKED_AT_ONCE = 65_536
@@ -60,11 +58,13 @@ class _Parsed(NamedTuple):
 
 
 class Intake:
-    def __init__(self, options: HttpOptions, table: Table, log: EventLog) -> None:
+    def __init__(
+        self, options: HttpOptions, log: EventLog, check: Callable[[pa.Array], Problems | None]
+    ) -> None:
+        """`check` finds the messages that must not be acknowledged."""
         self._options = options
-        self._table = table
         self._log = log
-        self._decoder = MessageDecoder(options, table)
+        self._check = check
         self._waiting: queue.SimpleQueue[_Posted | None] = queue.SimpleQueue()
         self._is_closed = False
         self.failure: BaseException | None = None
@@ -139,7 +139,9 @@ class Intake:
         messages = pa.concat_arrays([each.messages for each in group])
         starts = np.cumsum([0, *(len(each.messages) for each in group)])
         for offset in range(0, len(messages), _CHECKED_AT_ONCE):
-            records, details = self._faults(messages.slice(offset, _CHECKED_AT_ONCE))
+            if not (bad := self._check(messages.slice(offset, _CHECKED_AT_ONCE))):
+                continue
+            records, details = bad.records, bad.details
             requests = np.searchsorted(starts, records + offset, side="right") - 1
             for request, first in zip(*np.unique(requests, return_index=True), strict=True):
                 if not (answer := group[request].answer).done():
@@ -153,23 +155,3 @@ class Intake:
             self._log.append(pa.concat_arrays([each.messages for each in good]))
         for each in good:
             each.answer.set_result(len(each.messages))
-
-    def _faults(self, messages: pa.Array) -> tuple[Indices, pa.Array]:
-        """The messages that do not fit the table, ascending, and why. Once acknowledged, they
-        would fail the pipeline at every start."""
-        schema, key = self._table.schema, self._table.primary_key
-        chunk = self._decoder.chunk(messages, schema.names, [], positions=numbered("", 0))
-        records, details = [np.empty(0, np.int64)], [pa.array([], pa.string())]
-        if chunk.problems:
-            records.append(chunk.problems.records)
-            details.append(chunk.problems.details)
-        rows = chunk.batch
-        sources = chunk.row_records.numbers if chunk.row_records else np.arange(len(messages))
-        inserts = np.asarray(rows.columns[-1]) > 0 if self._decoder.emits_changes else True
-        for field, column in zip(schema, rows.columns, strict=False):
-            if column.null_count and (field.name in key or not field.nullable):
-                records.append(sources[as_mask(column.is_null()) & (inserts | (field.name in key))])
-                detail = f'column "{field.name}" needs a value, but is missing or NULL'
-                details.append(pa.repeat(detail, len(records[-1])))
-        order = np.argsort(found := np.concatenate(records), kind="stable")
-        return found[order], pa.concat_arrays(details).take(order)

@@ -135,6 +135,10 @@ def _survey(state: Startup) -> Step:
         known=state.restored.snapshot.sources if state.restored else [],
         refuse_earlier_output=state.restored is None and not state.settings.overwrite,
     )
+    wanted = state_names(state.job.plan)
+    for node in state.checkpoint.plan.nodes if state.checkpoint else ():
+        if node.HasField("source") and node.source.state_name not in wanted:
+            survey.dropped.append(node.source.table)
     order = Order(attempt=state.attempt, survey=survey)
     return replace(state, phase=Phase.SURVEYING), [Send(state.workers[0], order)]
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from tailrace.controller.controller import Controller
+from tailrace.controller.deletion import remove_remains
 from tailrace.controller.driver import Driver
 from tailrace.controller.edits import describe_losses, live_state_losses, state_losses
 from tailrace.controller.progress import KEPT_ERRORS
@@ -17,14 +18,12 @@ from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Intent, Record, Settings
 from tailrace.controller.server.compiling import Compiler
-from tailrace.controller.server.forgetting import forget_sources
 from tailrace.controller.server.requests import Script, Submission, UdfFile, Update
 from tailrace.controller.state_folder import check_name, no_such_pipeline
 from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, RetryableError
 from tailrace.dataflow.failures import failure_of
-from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import Plan
 
 logger = logging.getLogger(__name__)
@@ -147,14 +146,8 @@ class Pipelines:
             await run_in_own_thread(driver.store.delete)
             # Last, so that a pipeline whose row may remain is listed, and can be deleted again.
             self.controller.remove(driver)
-        job = Job(plan=driver.state.settings.plan, owner=driver.id, name=driver.name)
-        job.url = driver.archive.folder_in(driver.state.settings.checkpoint_url).url
-        await run_in_own_thread(partial(forget_sources, job))
-        try:
-            for url in {driver.state.settings.checkpoint_url, *(each.url for each in kept)}:
-                await run_in_own_thread(driver.archive.folder_in(url).delete_all)
-        except Exception as error:
-            logger.warning("Checkpoints of %s remain. %s", driver.name, failure_of(error).message)
+        remains = (driver.name, driver.id, driver.state.settings, driver.archive, kept)
+        await run_in_own_thread(partial(remove_remains, *remains))
 
     def _check_deletable(self, driver: Driver, *, force: bool) -> None:
         if driver.id not in self.controller.drivers:  # Another request has deleted it.

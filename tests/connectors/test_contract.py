@@ -131,7 +131,9 @@ def list_source_rig(folder, bug):
             return ListReader(int(split.position), columns)
 
     patience = 0.2 if bug == "saves what it fetched" else 30
-    return SourceRig(Connector(source=ListSource), {}, folder, publish=log.extend, patience=patience)
+    return SourceRig(
+        Connector(source=ListSource), {}, folder, publish=log.extend, patience=patience
+    )
 
 
 def failed_checks(checks, new_rig):

@@ -147,17 +147,17 @@ def test_a_commit_cut_between_copy_and_delete_is_finished_without_a_rewrite(fold
     assert (visible_rows(folder), hidden(folder)) == ([7], [])
 
 
-def test_a_file_that_appears_during_the_commit_is_not_replaced(folder, monkeypatch):
+def test_an_object_that_appears_during_the_commit_is_not_replaced(s3_bucket, monkeypatch):
+    folder = Folder(f"{s3_bucket}/out")
     ticket = stage(sink_at(folder), 1)
-    owner, name = (os, "rename") if folder.is_local else (folder.filesystem, "call_s3")
-    original = getattr(owner, name)
+    original = folder.filesystem.call_s3
 
     def overtaken(step, *arguments, **options):
-        if folder.is_local or step == "complete_multipart_upload":
+        if step == "complete_multipart_upload":
             folder.write(json.loads(ticket)["published"], [b'{"n": 7}\n'])
         return original(step, *arguments, **options)
 
-    monkeypatch.setattr(owner, name, overtaken)
+    monkeypatch.setattr(folder.filesystem, "call_s3", overtaken)
     sink_at(folder).commit(ticket)
     assert (visible_rows(folder), hidden(folder)) == ([7], [])
 

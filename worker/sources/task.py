@@ -4,6 +4,7 @@ import math
 import queue
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from tailrace.connectors import NoRows, Source, Split
@@ -25,6 +26,7 @@ from tailrace.worker.sources.pacing import Lead, RateLimit
 from tailrace.worker.sources.processing_clock import TICK_SECONDS, ProcessingClock
 from tailrace.worker.sources.readers import Readers
 from tailrace.worker.sources.splits import LiveSplit, SplitPool
+from tailrace.worker.sources.vetting import Vetting
 
 SourceOrder = AddSplits | TableProgress | Begin | Barrier | Cancel
 
@@ -56,6 +58,8 @@ class SourceTask:
         counts = chain.counts_of(spec.table.name)
         self._admission = Admission(chain.head, Rejects(spec, chain.rejects(), counts), counts)
         self._source = source
+        if spec.bad_data == spec.FAIL:
+            source.vet = lambda chunk: self._vetting.problems_of(chunk)
         self._readers = Readers(source, spec)
         self._saved = SourceSnapshot()
         self._pool = SplitPool(bounded=spec.bounded, idle_timeout=self._idle_timeout)
@@ -68,6 +72,10 @@ class SourceTask:
         self._last_report = Report()
         self._report_due_at = 0.0
         self._retried_last = False
+
+    @cached_property
+    def _vetting(self) -> Vetting:
+        return Vetting(self._chain.head)
 
     def run(self) -> None:
         try:

@@ -34,18 +34,15 @@ WRITES = [
 ]
 
 
-def keyed_sink(workspace, db):
+def keyed_sink(db):
     """The statement that declares `totals`, and a function that reads its rows."""
 
-    def read():
-        rows = Counter()
-        for event in workspace.output():
-            for side, weight in (("before", -1), ("after", 1)):
-                if event[side]:
-                    rows[tuple(event[side].values())] += weight
-        return {row: count for row, count in rows.items() if count}
+    options = f"connector = 'sql', url = '{db.url}', table = 'totals'"
 
-    options = "connector = 'filesystem', path = 'out', format = 'debezium_json'"
+    def read():
+        exists = db("SELECT 1 FROM pg_tables WHERE tablename = 'totals'")
+        return Counter(db("SELECT * FROM totals") if exists else [])
+
     return f"CREATE TABLE totals ({COLUMNS}) WITH ({options});", read
 
 
@@ -67,7 +64,7 @@ def test_a_join_and_aggregate_equal_postgresqls_own_through_kills(workspace, db,
         CREATE TABLE orders (id bigserial PRIMARY KEY, customer int, cents int, note text);
         INSERT INTO customers SELECT i, 'r' || i % 5, {LONG_TEXT} FROM generate_series(0, 14) i;
         INSERT INTO orders (customer, cents) SELECT i % 20, i FROM generate_series(1, 500) i""")
-    sink, read = keyed_sink(workspace, db)
+    sink, read = keyed_sink(db)
     source = f"connector = 'postgres_cdc', url = '{db.url.replace('://', '+psycopg://')}'"
     workspace.write(
         "job.sql",
@@ -105,7 +102,7 @@ def test_a_join_and_aggregate_equal_postgresqls_own_through_kills(workspace, db,
 def test_a_kill_and_a_stop_in_the_middle_of_a_snapshot(workspace, db):
     db(f"""CREATE TABLE t (id int PRIMARY KEY, n int, note text);
         INSERT INTO t SELECT i, i, i || {LONG_TEXT} FROM generate_series(1, 5000) i""")
-    sink, read = keyed_sink(workspace, db)
+    sink, read = keyed_sink(db)
     query = "SELECT id::TEXT, n, n AS m, md5(note), 0 FROM t"
     for rate, halt in ((200, "kill"), (200, "stop"), (10**6, None)):
         workspace.write(
@@ -143,6 +140,26 @@ def test_a_stop_confirms_its_checkpoint_and_a_fresh_start_leaks_no_slot(workspac
         assert db.confirmed_lsn > before_lsn
         held.append(db.slots())
     assert held[0] == held[1] == db.publications()
+
+
+def test_an_edit_and_a_delete_release_the_slots_that_they_give_up(workspace, db):
+    db("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)")
+    for name in "ab":
+        workspace.write(
+            "job.sql",
+            f"""CREATE TABLE t WITH (connector = 'postgres_cdc', url = '{db.url}', table = '{name}');
+            CREATE TABLE o WITH (connector = 'blackhole'); INSERT INTO o SELECT * FROM t;""",
+        )
+        before, process = db.slots(), workspace.start("--allow-state-loss")
+        process.wait_until(lambda: set(db.slots()) - set(before))  # noqa: B023
+        workspace.await_checkpoints(process)
+        deleting = ("delete", "job", "--state-dir", ".tailrace")
+        if name == "b":
+            assert "already running" in workspace.tailrace(*deleting, expect=1).stderr
+        process.stop()
+        assert len(db.slots()) == len(db.publications()) == 1
+    workspace.tailrace(*deleting)
+    assert db.slots() == db.publications() == list((workspace / ".tailrace/checkpoints").iterdir())
 
 
 def test_a_bare_select_leaves_nothing_in_the_server(workspace, db):

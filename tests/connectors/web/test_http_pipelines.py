@@ -45,6 +45,30 @@ def test_a_table_that_is_read_twice_listens_once_and_a_fresh_start_warns(workspa
     assert "starts over without its first 2 events" in process.stop().stderr
 
 
+def test_bad_data_is_turned_away_unless_the_table_sets_it_aside(workspace):
+    port = free_port()
+    columns = "id INT NOT NULL, ts TIMESTAMP, share AS 6 / id, WATERMARK FOR ts AS ts"
+    query = "SELECT share AS id FROM events GROUP BY share, tumble(INTERVAL '1 day')"
+    bad = [
+        {"id": "one", "ts": "2024-01-01"},
+        {"ts": "2024-01-01"},
+        {"id": 0, "ts": "2024-01-01"},
+        {"id": 1},
+        {"id": 1, "ts": "2999-01-01"},
+    ]
+    for options, status in (("", 400), (", bad_data = 'reject'", 200)):
+        write_job(workspace, port, columns, options, query)
+        process = start(workspace, port)
+        for event in bad:
+            assert post(port, [{"id": status // 200, "ts": "2024-01-01"}, event]) == status
+        assert post(port, [7]) == 400
+        if status == 200:
+            assert post(port, {"id": 3, "ts": "2024-02-01"}) == 200
+            process.wait_until(lambda: ids(workspace) == [6])
+        process.stop()
+    assert len(workspace.rejects()) == len(bad)
+
+
 @pytest.mark.soak
 def test_a_taken_port_fails_a_first_start(workspace):
     with socket.create_server(("127.0.0.1", 0)) as holder:

@@ -27,6 +27,7 @@ COLUMNS = pa.schema([pa.field("id", pa.int64(), nullable=False), ("price", pa.de
 def listening(folder, schema=COLUMNS, primary_key=(), **options):
     port = free_port()
     source = build("http", {"port": port, **options}, folder, schema, primary_key=primary_key)
+    source.vet = lambda chunk: chunk.problems
     headers = {"Authorization": f"Bearer {options['token']}"} if "token" in options else {}
     with (
         Reading(source) as reading,

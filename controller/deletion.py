@@ -1,0 +1,46 @@
+"""What is left of a pipeline once its row has gone, and deleting one with no server."""
+
+import logging
+from collections.abc import Iterable
+
+from tailrace.connectors.registry import forget_sources
+from tailrace.controller.archive import Archive
+from tailrace.controller.protocol.records import Settings
+from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.store.rows import Checkpoint
+from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.failures import failure_of
+from tailrace.protos.control_pb2 import Job
+
+logger = logging.getLogger(__name__)
+
+
+def remove_remains(
+    name: str, owner: str, settings: Settings, archive: Archive, kept: Iterable[Checkpoint]
+) -> None:
+    try:
+        url = archive.folder_in(settings.checkpoint_url).url
+        job = Job(plan=settings.plan, owner=owner, name=name, url=url)
+        forget_sources([n.source.table for n in job.plan.nodes if n.HasField("source")], job)
+        for place in {settings.checkpoint_url, *(each.url for each in kept)}:
+            archive.folder_in(place).delete_all()
+    except Exception as error:
+        logger.warning("Checkpoints of %s remain. %s", name, failure_of(error).message)
+
+
+def delete_from_folder(folder: StateFolder, name: str, *, force: bool) -> None:
+    folder.existing(name)
+    with folder.running(name):
+        stored = folder.existing(name)
+        if stored.is_served:
+            raise ConflictError(f"The pipeline {name} belongs to a server. Leave out --state-dir.")
+        if stored.latest and not (stored.latest_is_committed or force):
+            raise ConflictError(
+                f"The last checkpoint of {name} is not committed to its sinks. "
+                "Run it again, or give those rows up with --force."
+            )
+        store = folder.store(stored.id)
+        store.take_over()
+        kept = store.checkpoints()
+        store.delete()
+        remove_remains(name, stored.id, stored.record.settings, folder.archive(stored), kept)
