@@ -147,8 +147,9 @@ def test_an_edit_and_a_delete_release_the_slots_that_they_give_up(workspace, db)
     for name in "ab":
         workspace.write(
             "job.sql",
-            f"""CREATE TABLE t WITH (connector = 'postgres_cdc', url = '{db.url}', table = '{name}');
-            CREATE TABLE o WITH (connector = 'blackhole'); INSERT INTO o SELECT * FROM t;""",
+            f"""CREATE TABLE {name}
+            WITH (connector = 'postgres_cdc', url = '{db.url}', table = '{name}');
+            CREATE TABLE o WITH (connector = 'blackhole'); INSERT INTO o SELECT * FROM {name};""",
         )
         before, process = db.slots(), workspace.start("--allow-state-loss")
         process.wait_until(lambda: set(db.slots()) - set(before))  # noqa: B023

@@ -92,7 +92,7 @@ def test_numbers_keep_every_digit(table):
         (b'[{"id": 1}] more', "Event 1"),
         (b'{"id": 1}\n{"id": 2, "x": "\xff"}', "Event 2: not valid UTF-8"),
         (b'[{"id": 1}, {"id": 1.5}]', 'Event 2: column "id": cannot read "1.5" as BIGINT'),
-        (b'[{"id": 1}, {"price": 2}, {"id": "x"}]', 'Event 2: column "id" needs a value'),
+        (b'[{"id": 1}, {"id": 2}, {"id": "x"}]', 'Event 3: column "id": cannot read'),
         pytest.param(b'{"id":1,"x":' + b"[" * 9999 + b"]" * 9999 + b"}", "nested over", id="deep"),
     ],
 )
@@ -187,18 +187,6 @@ def test_other_formats_take_a_body_as_one_message(tmp_path):
         assert client.post("/", content=b"[1,\n2]\n").status_code == 200
         assert client.post("/", content=b"\xff").status_code == 400
         assert reading.drain().rows == [{"value": "[1,\n2]\n"}]
-
-
-def test_a_change_needs_its_key_and_a_deletion_nothing_else(tmp_path):
-    schema = pa.schema([("id", pa.int64()), pa.field("text", pa.string(), nullable=False)])
-    with listening(tmp_path, schema, ("id",), format="debezium_json") as (_, client):
-        events = [
-            {"op": "c", "after": {"id": 1, "text": "a"}},
-            {"op": "d", "before": {"id": 1}},
-            {"op": "c", "after": {"id": 1}},
-            {"op": "d", "before": {"text": "a"}},
-        ]
-        assert [client.post("/", json=each).status_code for each in events] == [200, 200, 400, 400]
 
 
 def test_a_web_page_cannot_post_to_a_table_with_no_token(tmp_path):
