@@ -14,12 +14,15 @@ HOME = Path(os.environ.get("FLINK_CACHE", CACHE_ROOT / "flink-peer")) / VERSION
 LAUNCHER = Path(__file__).with_name("RunSql.java")
 JVM = os.environ.get("FLINK_JVM", "-Xms4g -Xmx8g -XX:+UseParallelGC").split()
 OPENS = [f"--add-opens=java.base/java.{p}=ALL-UNNAMED" for p in ("lang", "util", "time", "nio")]
-PARQUET_ARTIFACTS = (
-    f"org.apache.flink:flink-sql-parquet:{VERSION}",
-    "org.apache.hadoop:hadoop-client-api:3.4.1",
-    "org.apache.hadoop:hadoop-client-runtime:3.4.1",
-    "commons-logging:commons-logging:1.3.5",
-)
+ARTIFACTS = {
+    "parquet": (
+        f"org.apache.flink:flink-sql-parquet:{VERSION}",
+        "org.apache.hadoop:hadoop-client-api:3.4.1",
+        "org.apache.hadoop:hadoop-client-runtime:3.4.1",
+        "commons-logging:commons-logging:1.3.5",
+    ),
+    "kafka": ("org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2",),
+}
 OPTIONS = {
     "execution.runtime-mode": "STREAMING",
     "parallelism.default": str(PARALLELISM),
@@ -56,9 +59,9 @@ def classpath() -> str:
 
 
 @cache
-def parquet_jars() -> str:
-    folder = HOME / "parquet"
-    for artifact in PARQUET_ARTIFACTS:
+def extra_jars(name: str) -> str:
+    folder = HOME / name
+    for artifact in ARTIFACTS[name]:
         if not (folder / f"{'-'.join(artifact.split(':')[1:])}.jar").exists():
             places = [f"-Dartifact={artifact}", f"-DoutputDirectory={folder}"]
             subprocess.run(
@@ -68,10 +71,16 @@ def parquet_jars() -> str:
 
 
 def run(query: Query, events: Path, sink: str, scratch: Path) -> Measurement:
-    script, tables = scratch / "job.sql", query.workload.definitions(events, query.tables)
+    tables = query.workload.definitions(events, query.tables)
+    return run_over(tables, query, sink, scratch, ["parquet"] * query.workload.writes_parquet)
+
+
+def run_over(tables: str, query: Query, sink: str, scratch: Path, extras: list[str]) -> Measurement:
+    """`tables` are CREATE TABLE statements, and `extras` the ARTIFACTS that the script needs."""
+    script = scratch / "job.sql"
     script.write_text(f"{tables}CREATE TABLE results WITH ({sink}) AS\n{query.sql};\n")
     options = OPTIONS | {"execution.checkpointing.dir": (scratch / "checkpoints").as_uri()}
-    jars = [classpath(), *([parquet_jars()] if query.workload.writes_parquet else [])]
+    jars = [classpath(), *map(extra_jars, extras)]
     java = ["java", *JVM, *OPENS, "-cp", os.pathsep.join(jars), f"-Djava.io.tmpdir={scratch}"]
     pairs = [f"{key}={value}" for key, value in options.items()]
     return measure([*java, LAUNCHER.stem, str(script), *pairs])

@@ -1,0 +1,165 @@
+"""One consumer for all of a task's partitions, whose records wait in a lane each."""
+
+import logging
+from collections.abc import Collection
+from itertools import filterfalse
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors.kafka.cluster import Cluster
+from tailrace.connectors.kafka.lane import Lane
+from tailrace.connectors.kafka.options import KafkaSourceOptions
+from tailrace.connectors.kafka.records import by_partition
+from tailrace.connectors.kafka.splits import same_topic
+from tailrace.connectors.kafka.watch import Watch
+
+logger = logging.getLogger(__name__)
+
+HELD_BYTES = 64 << 20
+FETCHING = {
+    # By default librdkafka stops fetching for a whole second each time its queue is full.
+    "fetch.queue.backoff.ms": 5,
+    # A partition that is assigned has to wait for the fetch that is under way.
+    "fetch.wait.max.ms": 100,
+    "fetch.error.backoff.ms": 100,
+}
+_STEP_MESSAGES, _STEP_BYTES = 8192, 4 << 20
+_OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
+
+
+class Fetcher:
+    """Lanes outlast their readers, so closing and opening one costs nothing."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        options: KafkaSourceOptions,
+        group: str,
+        topic_id: str,
+        fields: Collection[str],
+    ) -> None:
+        self._cluster = cluster
+        self._options = options
+        self._topic_id = topic_id
+        self._fields = fields
+        self._lanes: dict[int, Lane] = {}
+        self._partition_count = 0
+        self._step = 256
+        fixed = {
+            "group.id": group,  # The client demands one, but never joins it.
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "enable.partition.eof": True,
+            "auto.offset.reset": "error",
+            "isolation.level": options.read_mode,
+        }
+        self._consumer: Consumer = cluster.client(Consumer, FETCHING, fixed)
+        self.watch = Watch(cluster, topic_id)
+
+    def lane(self, partition: int, offset: int, end: int | None) -> Lane:
+        if partition >= self._partition_count:
+            # The client would look for new partitions only minutes from now.
+            with self._cluster.naming_errors("read"):
+                found = self._consumer.list_topics(
+                    self._cluster.topic, self._cluster.timeout_seconds
+                )
+            self._partition_count = len(found.topics[self._cluster.topic].partitions)
+        lane = self._lanes.get(partition)
+        if lane is None or (lane.offset, lane.end) != (offset, end):
+            self._unassign([lane] if lane else [])
+            self._lanes[partition] = lane = Lane(partition, offset, end)
+            self.watch.add(partition)
+        return lane
+
+    def fill(self, lane: Lane, row_count: int, wait_seconds: float = 0) -> None:
+        """Take what has arrived, until the lane has enough. Only the first record is awaited."""
+        self.watch.check()
+        with self._cluster.naming_errors("read"):
+            self.resume(lane)
+            if wait_seconds:
+                self._sort(self._consumer.consume(1, wait_seconds))
+            # Each step may bring only other lanes' records, and the task must not be kept long.
+            for _ in range(HELD_BYTES // _STEP_BYTES):
+                if lane.row_count >= row_count or not lane.is_assigned:
+                    break
+                messages = self._consumer.consume(step := self._step, 0)
+                self._sort(messages)
+                if len(messages) < step:
+                    break
+
+    def resume(self, lane: Lane) -> None:
+        """Fetch for the lane, if it is running low."""
+        if not (lane.is_assigned or lane.is_complete or lane.byte_count > self._share / 2):
+            start = TopicPartition(self._cluster.topic, lane.partition, lane.fetched)
+            self._consumer.incremental_assign([start])
+            lane.is_assigned = True
+
+    def close(self) -> None:
+        self.watch.close()
+        self._consumer.close()
+
+    @property
+    def _share(self) -> float:
+        return HELD_BYTES / len(self._lanes)
+
+    def _sort(self, messages: list[Message]) -> None:
+        if not messages:
+            return
+        events = list(filter(Message.error, messages))
+        if records := list(filterfalse(Message.error, messages)) if events else messages:
+            size = 0
+            for partition, piece in by_partition(records, self._fields):
+                self._lanes[partition].add(piece)
+                size += piece.get_total_buffer_size()
+            self._step = min(max(len(records) * _STEP_BYTES // size, 1), _STEP_MESSAGES)
+        for event in events:
+            self._handle(event)
+        # Lanes that the task is not reading stop, so that those it waits for can be reached.
+        lanes, share = self._lanes.values(), self._share
+        is_full = sum(lane.byte_count for lane in lanes) > HELD_BYTES
+        self._unassign([n for n in lanes if n.is_complete or (is_full and n.byte_count > share)])
+
+    def _handle(self, event: Message) -> None:
+        error, partition = event.error(), event.partition()
+        assert error is not None
+        if error.code() == KafkaError._PARTITION_EOF:
+            lane, offset = self._lanes[partition or 0], event.offset() or 0
+            lane.has_all_readable = offset >= lane.fetched
+            lane.pass_to(offset)
+        elif error.code() in _OUT_OF_RANGE and partition in self._lanes:
+            self._pass_lost_records(self._lanes[partition], error)
+        elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # Reading needs no group.
+            same_topic(self._cluster, self._topic_id)
+            raise self._cluster.failure("read", error)
+
+    def _pass_lost_records(self, lane: Lane, error: KafkaError) -> None:
+        if lane.is_complete:
+            return
+        cluster, number, first = self._cluster, lane.partition, lane.fetched
+        same_topic(cluster, self._topic_id)
+        place = f"partition {number} of topic {cluster.topic}"
+        earliest = cluster.earliest([number])[number]
+        latest = cluster.latest([number], committed=False)[number]
+        if first > latest:
+            raise TailraceError(
+                f"This pipeline has read up to offset {first}, but {place} now ends at {latest}: "
+                "the brokers have lost records. To read it as it is, start over with --fresh."
+            )
+        if first >= earliest:
+            raise RetryableError(f"Cannot read {place}: {error.str()}.")
+        last = min(earliest, lane.end or earliest) - 1
+        loss = f"Offsets {first} to {last} of {place} were removed before they were read."
+        if self._options.on_data_loss == "fail":
+            raise TailraceError(f"{loss} To go on without them, set source.on_data_loss = 'skip'.")
+        logger.warning("%s They are skipped.", loss)
+        self._unassign([lane])
+        lane.pass_to(earliest)
+
+    def _unassign(self, lanes: list[Lane]) -> None:
+        """The client drops what it holds for them, and `resume` says where to go on from."""
+        if lanes := [lane for lane in lanes if lane.is_assigned]:
+            topic = self._cluster.topic
+            self._consumer.incremental_unassign([TopicPartition(topic, n.partition) for n in lanes])
+        for lane in lanes:
+            lane.is_assigned = lane.has_all_readable = False

@@ -1,0 +1,185 @@
+"""The WITH options, under Arroyo's names and Flink's."""
+
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Literal
+
+from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, field_validator
+
+from tailrace.connectors import Duration, Options
+from tailrace.connectors.formats.message_options import (
+    MessageFormat,
+    MessageSinkOptions,
+    MessageSourceOptions,
+)
+
+_UPPER = BeforeValidator(str.upper)
+_UNDERSCORED = BeforeValidator(lambda text: text.lower().replace("-", "_"))
+
+
+class KafkaOptions(Options):
+    bootstrap_servers: str = Field(
+        validation_alias=AliasChoices("bootstrap_servers", "properties.bootstrap.servers"),
+        min_length=1,
+        description="Brokers as host:port, separated by commas.",
+    )
+    topic: str = Field(description="The topic's name.")
+    format: Annotated[MessageFormat, _UNDERSCORED] = Field(
+        "json",
+        validation_alias=AliasChoices("format", "value.format"),
+        description="Of each message's value.",
+    )
+    key_format: Literal["json", "raw"] | None = Field(
+        None,
+        alias="key.format",
+        description="An object of the key's columns, or its only column as text or bytes. "
+        "By default 'json', but 'raw' with sink.key_field.",
+    )
+    auth_type: Literal["none", "sasl"] | None = Field(
+        None, alias="auth.type", description="By default 'sasl' if there is a user name."
+    )
+    protocol: (
+        Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _UPPER] | None
+    ) = Field(
+        None,
+        validation_alias=AliasChoices("auth.protocol", "properties.security.protocol"),
+        description="By default SASL_SSL with SASL, SSL with a tls option, and else PLAINTEXT.",
+    )
+    mechanism: Annotated[str, _UPPER] | None = Field(
+        None,
+        validation_alias=AliasChoices("auth.mechanism", "properties.sasl.mechanism"),
+        description="PLAIN (the default), SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.",
+    )
+    username: str | None = Field(
+        None,
+        validation_alias=AliasChoices("auth.username", "properties.sasl.username"),
+        description="For SASL.",
+    )
+    password: SecretStr | None = Field(
+        None,
+        validation_alias=AliasChoices("auth.password", "properties.sasl.password"),
+        description="For SASL. Write it as ${env:NAME}.",
+    )
+    ca_file: str | None = Field(
+        None,
+        alias="tls.ca_file",
+        description="The authorities to trust, as PEM. By default the system's.",
+    )
+    cert_file: str | None = Field(
+        None, alias="tls.cert_file", description="A client certificate, as PEM."
+    )
+    key_file: str | None = Field(None, alias="tls.key_file", description="Its key, as PEM.")
+    timeout: Duration = Field(
+        timedelta(seconds=30),
+        ge=timedelta(seconds=1),
+        le=timedelta(hours=1),
+        description="How long an outage or a commit may last before the pipeline recovers.",
+    )
+    properties: Mapping[str, str] = Field(
+        {}, alias="properties.*", description="Any other property of librdkafka."
+    )
+    client_configs: SecretStr | None = Field(
+        None, description="The same, written as 'name=value,name=value'."
+    )
+
+    @property
+    def default_subject(self) -> str:
+        return f"{self.topic}-value"
+
+    @field_validator("topic")
+    @classmethod
+    def _one_topic(cls, written: str) -> str:
+        # A reference to the environment is still there when a script is only checked.
+        if not re.fullmatch(r"([A-Za-z0-9._-]|\$\{env:\w+\}){1,249}", written):
+            raise ValueError(
+                "write one name of letters, digits, '.', '_' and '-'. "
+                "For several topics, declare a table for each and use UNION ALL"
+            )
+        return written
+
+
+class KafkaSourceOptions(KafkaOptions, MessageSourceOptions):
+    start: str = Field(
+        "earliest",
+        validation_alias=AliasChoices("source.offset", "scan.startup.mode"),
+        description="Where a new pipeline starts: 'earliest', 'latest', 'group', a time, "
+        "an offset, or offsets by partition such as '0:42,1:300'.",
+    )
+    end: str | None = Field(
+        None,
+        validation_alias=AliasChoices("source.end_offset", "scan.bounded.mode"),
+        description="Where the table ends, written likewise. The record there is left out.",
+    )
+    start_millis: int | None = Field(
+        None, alias="scan.startup.timestamp-millis", description="For Flink's mode 'timestamp'."
+    )
+    start_offsets: str | None = Field(
+        None, alias="scan.startup.specific-offsets", description="For its 'specific-offsets'."
+    )
+    end_millis: int | None = Field(
+        None, alias="scan.bounded.timestamp-millis", description="The same for the end."
+    )
+    end_offsets: str | None = Field(
+        None, alias="scan.bounded.specific-offsets", description="The same for the end."
+    )
+    read_mode: Literal["read_committed", "read_uncommitted"] = Field(
+        "read_committed",
+        validation_alias=AliasChoices("source.read_mode", "properties.isolation.level"),
+        description="Whether open and aborted transactions are read.",
+    )
+    group_id: str | None = Field(
+        None,
+        validation_alias=AliasChoices("source.group_id", "properties.group.id"),
+        min_length=1,
+        description="The group that is told of progress. By default PREFIX-PIPELINE-TABLE.",
+    )
+    group_id_prefix: str = Field(
+        "tailrace", alias="source.group_id_prefix", description="That PREFIX."
+    )
+    group_fallback: Literal["earliest", "latest"] = Field(
+        "earliest",
+        alias="properties.auto.offset.reset",
+        description="What 'group' means for a partition where the group has no offset.",
+    )
+    on_data_loss: Literal["fail", "skip"] = Field(
+        "fail",
+        alias="source.on_data_loss",
+        description="What to do when retention has removed records that were not read.",
+    )
+
+
+class KafkaSinkOptions(KafkaOptions, MessageSinkOptions):
+    commit_mode: Annotated[Literal["exactly_once", "at_least_once"], _UNDERSCORED] = Field(
+        "exactly_once",
+        validation_alias=AliasChoices("sink.commit_mode", "sink.delivery-guarantee"),
+        description="Whether rows wait for their checkpoint, or are sent at once.",
+    )
+    key_field: str | None = Field(
+        None, alias="sink.key_field", description="The column that is the message's key."
+    )
+    key_fields: str | None = Field(
+        None,
+        alias="key.fields",
+        description="The key's columns, separated by semicolons. By default the PRIMARY KEY.",
+    )
+    value_fields: Annotated[Literal["ALL", "EXCEPT_KEY"], _UPPER] = Field(
+        "ALL", alias="value.fields-include", description="The columns that make up the value."
+    )
+    timestamp_field: str | None = Field(
+        None,
+        alias="sink.timestamp_field",
+        description="The TIMESTAMP column that is the message's time. By default, and for NULL, "
+        "the time of sending.",
+    )
+    headers_field: str | None = Field(
+        None,
+        alias="sink.headers_field",
+        description="A MAP(TEXT, TEXT) or MAP(TEXT, BLOB) column that is sent as headers "
+        "instead of in the value.",
+    )
+    transactional_id_prefix: str = Field(
+        "tailrace",
+        alias="sink.transactional-id-prefix",
+        description="How transactional ids and the markers' groups start, for access rules.",
+    )

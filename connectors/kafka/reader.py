@@ -1,0 +1,63 @@
+"""Reads one partition from its lane."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from tailrace.connectors import Chunk, NoRows, Reader
+from tailrace.connectors.kafka.splits import Position
+
+if TYPE_CHECKING:
+    from tailrace.connectors.kafka.fetcher import Fetcher
+
+_WAIT_SECONDS = 0.005
+_STALLED_SECONDS = 1.0
+
+
+class PartitionReader(Reader):
+    def __init__(
+        self,
+        fetcher: "Fetcher",
+        start: Position,
+        decode: Callable[[pa.RecordBatch], Chunk],
+        nothing: Chunk,
+    ) -> None:
+        """`nothing` has no rows. Unlike CAUGHT_UP, it keeps the partition from going idle."""
+        self._fetcher = fetcher
+        self._start = start
+        self._lane = fetcher.lane(start.partition, start.offset, start.end)
+        self._decode = decode
+        self._nothing = nothing
+        self._waiting_since: float | None = None
+
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        lane = self._lane
+        is_waiting = self._waiting_since is not None and not lane.row_count
+        self._fetcher.fill(lane, max_records, _WAIT_SECONDS if is_waiting else 0)
+        waiting_since, self._waiting_since = self._waiting_since, None
+        if lane.row_count:
+            records = lane.take(max_records)
+            self._fetcher.resume(lane)
+            return replace(self._decode(records), caught_up=self._is_caught_up())
+        if lane.is_complete:
+            return NoRows.ENDED
+        if self._is_caught_up():
+            return NoRows.CAUGHT_UP
+        if lane.has_all_readable:
+            return replace(self._nothing, caught_up=True)
+        # Partitions that are ahead in time wait for a fetch, but not for a broker that is down.
+        self._waiting_since = waiting_since or time.monotonic()
+        is_stalled = time.monotonic() - self._waiting_since > _STALLED_SECONDS
+        return replace(self._nothing, caught_up=is_stalled)
+
+    def position(self) -> bytes:
+        return replace(self._start, offset=self._lane.offset).to_bytes()
+
+    def _is_caught_up(self) -> bool:
+        lane = self._lane
+        if lane.row_count or lane.end is not None:
+            return False
+        return self._fetcher.watch.has_reached_end(lane.partition, lane.fetched)

@@ -1,0 +1,135 @@
+"""A topic as a table, with a split for each partition."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from tailrace.connectors import (
+    Chunk,
+    Reader,
+    RetryableError,
+    Source,
+    Split,
+    Table,
+    TailraceError,
+    require,
+)
+from tailrace.connectors.kafka.bounds import end_of, start_of
+from tailrace.connectors.kafka.decoding import RecordDecoder
+from tailrace.connectors.kafka.metadata import METADATA_TYPES
+from tailrace.connectors.kafka.options import KafkaSourceOptions
+from tailrace.connectors.kafka.properties import shared_properties
+from tailrace.connectors.kafka.reader import PartitionReader
+from tailrace.connectors.kafka.splits import Planner, Position
+
+if TYPE_CHECKING:
+    from tailrace.connectors.kafka.cluster import Cluster
+    from tailrace.connectors.kafka.fetcher import Fetcher
+
+logger = logging.getLogger(__name__)
+
+
+class KafkaSource(Source[KafkaSourceOptions]):
+    options_model = KafkaSourceOptions
+    # Brokers come and go. The topic's id, in each position, tells another cluster apart.
+    identity_options = ("topic",)
+    event_time_metadata = "timestamp"
+
+    def __init__(self, options: KafkaSourceOptions, table: Table) -> None:
+        super().__init__(options, table)
+        require("confluent_kafka", "kafka", "The connector 'kafka'")
+        self._properties = shared_properties(options, table)
+        start_of(options)
+        self._end = end_of(options)
+        self._decoder = RecordDecoder(options, table)
+        self.metadata_types = {**METADATA_TYPES, **self._decoder.values.metadata_types}
+        self._fetcher: Fetcher | None = None
+        self._nothing: Chunk | None = None
+        self._has_listed = self._has_warned = False
+        self._opened: set[str] = set()
+        self._acknowledged: dict[int, int] = {}
+
+    @property
+    def bounded(self) -> bool:
+        return self._end is not None
+
+    @property
+    def emits_changes(self) -> bool:
+        return self._decoder.reads_upserts or self._decoder.values.emits_changes
+
+    def infer_schema(self) -> pa.Schema:
+        return self._decoder.values.infer_schema()
+
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        try:
+            found = self._planner.later_splits(known) if known else self._planner.first_splits()
+        except RetryableError as failure:
+            if not known:  # At a first start, a wrong address is likelier than an outage.
+                raise TailraceError(str(failure)) from None
+            if not self._has_listed:
+                raise
+            return []  # The readers report an outage, and decide when it has been too long.
+        self._has_listed = True
+        return found
+
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        from tailrace.connectors.kafka.fetcher import Fetcher
+
+        start = Position.of(split)
+        # The table may have gained or lost its end since the position was saved.
+        if self.bounded != (start.end is not None):
+            start = replace(start, end=self._ends.get(start.partition))
+        if self._fetcher is None or self._nothing is None:
+            fields = {*metadata, *["key"] * self._decoder.reads_upserts}
+            self._nothing = self._decoder.nothing(columns, metadata)
+            self._fetcher = Fetcher(
+                self._cluster, self.options, self._group, start.topic_id, fields
+            )
+        self._opened.add(split.id)
+        decode = partial(self._decoder.chunk, start.partition, columns, metadata)
+        return PartitionReader(self._fetcher, start, decode, self._nothing)
+
+    def acknowledge(self, splits: Sequence[Split]) -> None:
+        """Tell the group, for lag monitors. Recovery never reads these offsets."""
+        # The finished splits of earlier runs would take the group's offsets back.
+        positions = (Position.of(split) for split in splits if split.id in self._opened)
+        offsets = {position.partition: position.offset for position in positions}
+        if offsets == self._acknowledged or not (self._fetcher and self._fetcher.watch.is_in_touch):
+            return
+        try:
+            self._cluster.commit_offsets(self._group, offsets)
+            self._acknowledged, self._has_warned = offsets, False
+        except TailraceError as failure:
+            if not self._has_warned:
+                logger.warning("%s Only the lag that monitors show is affected.", failure)
+            self._has_warned = True
+
+    def close(self) -> None:
+        if self._fetcher:
+            self._fetcher.close()
+            self._fetcher = None
+        if "_cluster" in vars(self):
+            vars(self).pop("_cluster").close()
+
+    @property
+    def _group(self) -> str:
+        default = f"{self.options.group_id_prefix}-{self.runtime.pipeline}-{self.table.name}"
+        return self.options.group_id or default
+
+    @cached_property
+    def _cluster(self) -> "Cluster":
+        from tailrace.connectors.kafka.cluster import Cluster
+
+        return Cluster(self.options, self._properties, creates=False)
+
+    @property
+    def _planner(self) -> Planner:
+        return Planner(self._cluster, self.options, self._group)
+
+    @cached_property
+    def _ends(self) -> dict[int, int]:
+        return self._planner.ends(self._cluster.describe().partitions)

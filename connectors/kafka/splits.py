@@ -1,0 +1,115 @@
+"""Which partitions are read, from where and up to where."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Self
+
+from tailrace.connectors import Split, TailraceError
+from tailrace.connectors.kafka.bounds import Bound, Offsets, Time, end_of, start_of
+from tailrace.connectors.kafka.options import KafkaSourceOptions
+
+if TYPE_CHECKING:
+    from tailrace.connectors.kafka.cluster import Cluster, Topic
+
+
+@dataclass(frozen=True)
+class Position:
+    topic_id: str
+    partition: int
+    offset: int
+    end: int | None
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    @classmethod
+    def of(cls, split: Split) -> Self:
+        return cls(**json.loads(split.position))
+
+
+def same_topic(cluster: "Cluster", topic_id: str) -> "Topic":
+    """The topic, if it is still the one that offsets were saved for."""
+    topic = cluster.describe()
+    if topic.id != topic_id:
+        raise TailraceError(
+            f"Topic {cluster.topic} at {cluster.servers} is not the one that this pipeline has "
+            "been reading: it was deleted and created again, or this is another cluster. "
+            "The saved offsets do not apply to it. To read it, start over with --fresh."
+        )
+    return topic
+
+
+class Planner:
+    """Turns bounds into offsets. Positions keep them, so that each is resolved once."""
+
+    def __init__(self, cluster: "Cluster", options: KafkaSourceOptions, group: str) -> None:
+        self._cluster = cluster
+        self._options = options
+        self._group = group
+        self._committed = options.read_mode == "read_committed"
+
+    def first_splits(self) -> list[Split]:
+        topic, start = self._cluster.describe(), start_of(self._options)
+        starts = self._resolve(start, topic.partitions, "earliest")
+        if isinstance(start, Offsets) or start == "group":
+            for number, latest in self._cluster.latest(starts, committed=False).items():
+                if starts[number] > latest:
+                    raise TailraceError(
+                        f"Cannot start at offset {starts[number]}: partition {number} of topic "
+                        f"{self._cluster.topic} ends at {latest}."
+                    )
+        ends = self.ends(topic.partitions)
+        return [
+            Split(f"partition {n}", Position(topic.id, n, starts[n], ends.get(n)).to_bytes())
+            for n in topic.partitions
+        ]
+
+    def later_splits(self, known: Sequence[Split]) -> list[Split]:
+        """New partitions from their beginning, and what follows the end of an earlier run."""
+        positions = [Position.of(split) for split in known]
+        topic = same_topic(self._cluster, positions[0].topic_id)
+        unfinished = {p.partition for p, s in zip(positions, known, strict=True) if not s.finished}
+        if unfinished and end_of(self._options):
+            return []
+        reached = {p.partition: p.offset for p in sorted(positions, key=lambda p: p.offset)}
+        ends, found = self.ends(topic.partitions), []
+        for number in topic.partitions:
+            position = Position(topic.id, number, reached.get(number, 0), ends.get(number))
+            if number not in unfinished and (
+                position.end is None or position.end > position.offset
+            ):
+                sequel = f" from offset {position.offset}" if number in reached else ""
+                found.append(Split(f"partition {number}{sequel}", position.to_bytes()))
+        return found
+
+    def ends(self, partitions: range) -> dict[int, int]:
+        """No end lies past what is there now, so a bounded table never waits for a record."""
+        if (end := end_of(self._options)) is None:
+            return {}
+        latest = self._resolve("latest", partitions)
+        if end == "latest":
+            return latest
+        return {n: min(at, latest[n]) for n, at in self._resolve(end, partitions).items()}
+
+    def _resolve(
+        self, bound: Bound, partitions: range, unlisted: Bound = "latest"
+    ) -> dict[int, int]:
+        cluster = self._cluster
+        match bound:
+            case "earliest":
+                return cluster.earliest(partitions)
+            case "latest":
+                return cluster.latest(partitions, committed=self._committed)
+            case "group":
+                fallback = self._resolve(self._options.group_fallback, partitions)
+                return fallback | cluster.group_offsets(self._group, partitions)
+            case Time(millis):
+                # The latest are asked for first, so that no record slips in between.
+                return self._resolve("latest", partitions) | cluster.offsets_at(partitions, millis)
+            case Offsets(listed, others):
+                for number in listed.keys() - partitions:
+                    raise TailraceError(f"Topic {cluster.topic} has no partition {number}.")
+                if others is not None:
+                    return dict.fromkeys(partitions, others)
+                return self._resolve(unlisted, partitions) | listed

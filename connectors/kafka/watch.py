@@ -1,0 +1,75 @@
+"""Knowing that a partition is really caught up.
+
+A consumer is equally silent when there is nothing to read, when its fetch is slow, and when the
+broker is out of reach. So a thread keeps asking where the partitions end.
+"""
+
+import logging
+import threading
+import time
+
+from tailrace.connectors import RetryableError
+from tailrace.connectors.kafka.cluster import Cluster
+from tailrace.connectors.kafka.splits import same_topic
+
+logger = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.5
+_STALE_SECONDS = 2.0
+
+
+class Watch:
+    def __init__(self, cluster: Cluster, topic_id: str) -> None:
+        self._cluster = cluster
+        self._topic_id = topic_id
+        self._partitions: frozenset[int] = frozenset()
+        self._ends: dict[int, int] = {}
+        self._asked_at = time.monotonic()
+        self._failure: Exception | None = None
+        self._has_warned = self._is_closed = False
+        self._wake = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="kafka-watch", daemon=True)
+        self._thread.start()
+
+    def add(self, partition: int) -> None:
+        self._partitions |= {partition}
+        self._wake.set()
+
+    @property
+    def is_in_touch(self) -> bool:
+        return self._failure is None
+
+    def has_reached_end(self, partition: int, offset: int) -> bool:
+        """False unless the broker said so a moment ago. An open transaction counts as more."""
+        is_fresh = time.monotonic() - self._asked_at < _STALE_SECONDS
+        return is_fresh and offset >= self._ends.get(partition, offset + 1)
+
+    def check(self) -> None:
+        """Warn of an outage, and raise once it has lasted too long or cannot pass."""
+        failure, silence = self._failure, time.monotonic() - self._asked_at
+        if failure is not None:
+            if not isinstance(failure, RetryableError) or silence > self._cluster.timeout_seconds:
+                raise failure
+            if not self._has_warned:
+                logger.warning("%s Trying again.", failure)
+        self._has_warned = failure is not None
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._wake.set()
+        self._cluster.cancel()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._is_closed:
+            self._wake.clear()
+            started = time.monotonic()
+            try:
+                same_topic(self._cluster, self._topic_id)
+                self._ends = self._cluster.latest(self._partitions, committed=False)
+                self._asked_at, self._failure = started, None
+            except Exception as failure:
+                self._failure = failure
+                if not isinstance(failure, RetryableError):
+                    return
+            self._wake.wait(_PAUSE_SECONDS)
