@@ -23,6 +23,7 @@ from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.kafka.options import KafkaOptions
 from tailrace.connectors.kafka.properties import Properties
 
+AnswerT = TypeVar("AnswerT")
 ClientT = TypeVar("ClientT")
 
 _REQUEST_SECONDS = 15.0
@@ -46,7 +47,7 @@ class NoTopicError(TailraceError):
 
 
 class Topic(NamedTuple):
-    id: str
+    id: str | None
     """A topic that is deleted and created again has another."""
     partitions: range
 
@@ -95,16 +96,26 @@ class Cluster:
             raise self.failure(action, failure.args[0]) from None
 
     def describe(self) -> Topic:
-        names = TopicCollection([self.topic])
-
-        def send(seconds: float) -> Iterable[Future[Any]]:
-            return self._admin.describe_topics(names, request_timeout=seconds).values()
+        def listed() -> Any:
+            listing = self._listing()
+            if error := listing.topics[self.topic].error:
+                raise KafkaException(error)
+            return listing
 
         try:
-            [found] = self._ask("reach", send)
+            listing = self._insisting("reach", listed)
         except NoTopicError as missing:
             raise NoTopicError(f"{missing}{self._nearest_topic()}") from None
-        return Topic(str(found.topic_id), range(len(found.partitions)))
+        partitions = range(len(listing.topics[self.topic].partitions))
+        # The client asks only a controller for more, and some stand-ins for Kafka name none.
+        if listing.controller_id not in listing.brokers:
+            return Topic(None, partitions)
+        names = TopicCollection([self.topic])
+        [found] = self._ask(
+            "reach",
+            lambda limit: self._admin.describe_topics(names, request_timeout=limit).values(),
+        )
+        return Topic(str(found.topic_id), partitions)
 
     def earliest(self, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(partitions, OffsetSpec.earliest(), committed=False)
@@ -140,6 +151,8 @@ class Cluster:
         )
 
     def topic_settings(self) -> dict[str, str]:
+        if self.describe().id is None:
+            return {}
         resource = ConfigResource(ResourceType.TOPIC, self.topic)
         [entries] = self._ask(
             "read the settings of",
@@ -166,13 +179,27 @@ class Cluster:
         return {each.partition: answer.offset for each, answer in answers if answer.offset >= 0}
 
     def _ask(self, action: str, send: Callable[[float], Iterable[Future[Any]]]) -> list[Any]:
-        """Send a request until it is answered without an error, or time is up."""
+        def answered() -> list[Any]:
+            started, futures = time.monotonic(), list(send(self._patience + 1))
+            while wait(futures, _STEP_SECONDS).not_done:
+                self._give_up_if_due(action, started)
+            answers = [future.result() for future in futures]
+            for answer in answers:
+                for partition in getattr(answer, "topic_partitions", ()):
+                    if partition.error:
+                        raise KafkaException(partition.error)
+            return answers
+
+        return self._insisting(action, answered)
+
+    def _insisting(self, action: str, attempt: Callable[[], AnswerT]) -> AnswerT:
+        """Try until there is an answer without an error, or time is up."""
         self._admin.poll(0)
         self._troubles.clear()
         started = time.monotonic()
         while True:
             try:
-                return self._answers(action, list(send(self._patience)), started)
+                return attempt()
             except KafkaException as refusal:
                 error = refusal.args[0]
             waited = time.monotonic() - started
@@ -185,29 +212,28 @@ class Cluster:
                 raise self.failure(action, error)
             if self._cancelled.wait(max(_STEP_SECONDS, waited / 10)):
                 raise self.failure(action, error)
-            with contextlib.suppress(KafkaException):  # Or the client keeps to what it last heard.
-                self._admin.list_topics(self.topic, _GRACE_SECONDS)
+            self._listing()  # Or the client keeps to the leaders that it last heard of.
 
-    def _answers(self, action: str, futures: list[Future[Any]], started: float) -> list[Any]:
-        while wait(futures, _STEP_SECONDS).not_done:
-            self._admin.poll(0)
-            troubles, waited = list(self._troubles), time.monotonic() - started
-            causes = [each for each in troubles if each.code() != KafkaError._ALL_BROKERS_DOWN]
-            silence = KafkaError(KafkaError._TIMED_OUT, f"no answer in {waited:.0f} seconds")
-            failure = self.failure(action, causes[-1] if causes else silence)
-            all_down = len(causes) < len(troubles)
-            if (
-                waited > (_GRACE_SECONDS if all_down else self._patience)
-                or not isinstance(failure, RetryableError)
-                or self._cancelled.is_set()
-            ):
-                raise failure
-        answers = [future.result() for future in futures]
-        for answer in answers:
-            for partition in getattr(answer, "topic_partitions", ()):
-                if partition.error:
-                    raise KafkaException(partition.error)
-        return answers
+    def _listing(self) -> Any:
+        """The call blocks, so it starts with a short timeout, to hear of a refusal soon."""
+        started = time.monotonic()
+        while True:
+            try:
+                return self._admin.list_topics(self.topic, 0.5 + (time.monotonic() - started) / 2)
+            except KafkaException:
+                self._give_up_if_due("reach", started)
+                self._cancelled.wait(_STEP_SECONDS)
+
+    def _give_up_if_due(self, action: str, started: float) -> None:
+        self._admin.poll(0)
+        troubles = list(self._troubles)
+        causes = [each for each in troubles if each.code() != KafkaError._ALL_BROKERS_DOWN]
+        silence = KafkaError(KafkaError._TIMED_OUT, "no answer in time")
+        failure = self.failure(action, causes[-1] if causes else silence)
+        patience = _GRACE_SECONDS if len(causes) < len(troubles) else self._patience
+        is_late = time.monotonic() - started > patience
+        if is_late or self._cancelled.is_set() or not isinstance(failure, RetryableError):
+            raise failure
 
     def _nearest_topic(self) -> str:
         try:

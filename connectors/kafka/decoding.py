@@ -72,7 +72,7 @@ class RecordDecoder:
         arrays = [given.get(name, absent(self._table.schema.field(name).type)) for name in columns]
         rows = pa.record_batch([*arrays, *found[len(given) :]], chunk.batch.schema.names[:-1])
         deletions = replace(deletions, batch=_weighted(rows, -1).cast(chunk.batch.schema))
-        return _merged(chunk, deletions, as_mask(values.is_null()))
+        return _merged(chunk, deletions, records)
 
     def _deleted_keys(self, records: pa.RecordBatch) -> pa.Array:
         keys = records["key"]
@@ -88,9 +88,9 @@ def _weighted(rows: pa.RecordBatch, weight: int) -> pa.RecordBatch:
     return pa.record_batch([*rows.columns, np.full(rows.num_rows, weight)], schema=schema)
 
 
-def _merged(values: Chunk, keys: Chunk, is_tombstone: np.typing.NDArray[np.bool_]) -> Chunk:
+def _merged(values: Chunk, keys: Chunk, records: pa.RecordBatch) -> Chunk:
     """Two readings of the same records, of which each passed over those that the other read."""
-    count = len(is_tombstone)
+    count = len(records)
     parts = (values, keys)
     numbers = np.concatenate(
         [each.row_records.numbers if each.row_records else np.arange(count) for each in parts]
@@ -104,12 +104,12 @@ def _merged(values: Chunk, keys: Chunk, is_tombstone: np.typing.NDArray[np.bool_
         bad.append(Problems(keys.problems.records, reasons))
     problems = None
     if bad:
-        records = np.concatenate([each.records for each in bad])
+        places = np.concatenate([each.records for each in bad])
         details = pa.concat_arrays([each.details for each in bad])
-        problems = Problems(np.sort(records), details.take(np.argsort(records)))
+        problems = Problems(np.sort(places), details.take(np.argsort(places)))
 
-    def describe(records: Indices) -> tuple[pa.Array, pa.Array]:
-        (positions, value_texts), (_, key_texts) = values.describe(records), keys.describe(records)
-        return positions, pc.if_else(is_tombstone[records], key_texts, value_texts)
+    def describe(chosen: Indices) -> tuple[pa.Array, pa.Array]:
+        positions, texts = values.describe(chosen)
+        return positions, pc.coalesce(texts, printable(records["key"].take(chosen)))
 
     return Chunk(rows, describe, problems, RowRecords(numbers[order], count))

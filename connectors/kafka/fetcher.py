@@ -10,13 +10,15 @@ from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.kafka.cluster import Cluster
 from tailrace.connectors.kafka.lane import Lane
 from tailrace.connectors.kafka.options import KafkaSourceOptions
-from tailrace.connectors.kafka.records import by_partition
+from tailrace.connectors.kafka.records import by_partition, piece_of
 from tailrace.connectors.kafka.splits import same_topic
 from tailrace.connectors.kafka.watch import Watch
 
 logger = logging.getLogger(__name__)
 
 HELD_BYTES = 64 << 20
+# A partition comes a megabyte at a time, and what its lane does not take is fetched again.
+LEAST_SHARE_BYTES = 1 << 20
 FETCHING = {
     # By default librdkafka stops fetching for a whole second each time its queue is full.
     "fetch.queue.backoff.ms": 5,
@@ -24,7 +26,9 @@ FETCHING = {
     "fetch.wait.max.ms": 100,
     "fetch.error.backoff.ms": 100,
 }
-_STEP_MESSAGES, _STEP_BYTES = 8192, 4 << 20
+# A few at a time stay in the processor's cache, and are gone before the garbage collector looks.
+_STEP_MESSAGES, _STEP_BYTES = 512, 4 << 20
+_FILL_BYTES = 16 << 20
 _OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 
 
@@ -36,7 +40,7 @@ class Fetcher:
         cluster: Cluster,
         options: KafkaSourceOptions,
         group: str,
-        topic_id: str,
+        topic_id: str | None,
         fields: Collection[str],
     ) -> None:
         self._cluster = cluster
@@ -45,7 +49,7 @@ class Fetcher:
         self._fields = fields
         self._lanes: dict[int, Lane] = {}
         self._partition_count = 0
-        self._step = 256
+        self._step = 64
         fixed = {
             "group.id": group,  # The client demands one, but never joins it.
             "enable.auto.commit": False,
@@ -69,7 +73,8 @@ class Fetcher:
         if lane is None or (lane.offset, lane.end) != (offset, end):
             self._unassign([lane] if lane else [])
             self._lanes[partition] = lane = Lane(partition, offset, end)
-            self.watch.add(partition)
+            if end is None:
+                self.watch.add(partition)
         return lane
 
     def fill(self, lane: Lane, row_count: int, wait_seconds: float = 0) -> None:
@@ -77,14 +82,10 @@ class Fetcher:
         self.watch.check()
         with self._cluster.naming_errors("read"):
             self.resume(lane)
-            if wait_seconds:
-                self._sort(self._consumer.consume(1, wait_seconds))
-            # Each step may bring only other lanes' records, and the task must not be kept long.
-            for _ in range(HELD_BYTES // _STEP_BYTES):
-                if lane.row_count >= row_count or not lane.is_assigned:
-                    break
+            size = self._sort(self._consumer.consume(1, wait_seconds), lane) if wait_seconds else 0
+            while lane.row_count < row_count and lane.is_assigned and size < _FILL_BYTES:
                 messages = self._consumer.consume(step := self._step, 0)
-                self._sort(messages)
+                size += self._sort(messages, lane)
                 if len(messages) < step:
                     break
 
@@ -101,24 +102,28 @@ class Fetcher:
 
     @property
     def _share(self) -> float:
-        return HELD_BYTES / len(self._lanes)
+        return max(HELD_BYTES / len(self._lanes), LEAST_SHARE_BYTES)
 
-    def _sort(self, messages: list[Message]) -> None:
-        if not messages:
-            return
-        events = list(filter(Message.error, messages))
-        if records := list(filterfalse(Message.error, messages)) if events else messages:
-            size = 0
-            for partition, piece in by_partition(records, self._fields):
-                self._lanes[partition].add(piece)
-                size += piece.get_total_buffer_size()
-            self._step = min(max(len(records) * _STEP_BYTES // size, 1), _STEP_MESSAGES)
+    def _sort(self, messages: list[Message], read: Lane) -> int:
+        """Put records in their lanes, and return how many bytes they are."""
+        if events := list(filter(Message.error, messages)):
+            messages = list(filterfalse(Message.error, messages))
+        size, lanes = 0, []
+        for partition, own in by_partition(messages).items():
+            lanes.append(self._lanes[partition])
+            lanes[-1].add(piece := piece_of(own, self._fields))
+            size += piece.size
+        if messages:
+            self._step = min(max(len(messages) * _STEP_BYTES // size, 1), _STEP_MESSAGES)
         for event in events:
             self._handle(event)
         # Lanes that the task is not reading stop, so that those it waits for can be reached.
-        lanes, share = self._lanes.values(), self._share
-        is_full = sum(lane.byte_count for lane in lanes) > HELD_BYTES
-        self._unassign([n for n in lanes if n.is_complete or (is_full and n.byte_count > share)])
+        self._unassign([n for n in lanes if n.is_complete or (n is not read and self._is_full(n))])
+        return size
+
+    def _is_full(self, lane: Lane) -> bool:
+        lanes = self._lanes.values()
+        return lane.byte_count > self._share and sum(n.byte_count for n in lanes) > HELD_BYTES
 
     def _handle(self, event: Message) -> None:
         error, partition = event.error(), event.partition()
@@ -127,6 +132,7 @@ class Fetcher:
             lane, offset = self._lanes[partition or 0], event.offset() or 0
             lane.has_all_readable = offset >= lane.fetched
             lane.pass_to(offset)
+            self._unassign([lane] if lane.is_complete else [])
         elif error.code() in _OUT_OF_RANGE and partition in self._lanes:
             self._pass_lost_records(self._lanes[partition], error)
         elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # Reading needs no group.

@@ -1,11 +1,25 @@
 """One partition's records that have been fetched but not yet read."""
 
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.connectors import Indices
+
 _CHUNK_BYTES = 32 << 20
+
+
+class Piece(NamedTuple):
+    offsets: Indices
+    columns: dict[str, pa.Array]
+    size: int
+    """The bytes that it keeps in memory. A part of it keeps them all."""
+
+    def part(self, rows: slice, size: int) -> "Piece":
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Piece(self.offsets[rows], columns, size)
 
 
 class Lane:
@@ -18,40 +32,41 @@ class Lane:
         self.is_assigned = False
         self.has_all_readable = False
         """Whether the last fetch got to the partition's end, or to an open transaction."""
-        self._pieces: deque[tuple[pa.RecordBatch, int]] = deque()
+        self._pieces: deque[Piece] = deque()
 
     @property
     def offset(self) -> int:
         """The next to read. It passes over compacted gaps and transaction markers."""
-        return int(self._pieces[0][0]["offset"][0].as_py()) if self._pieces else self.fetched
+        return int(self._pieces[0].offsets[0]) if self._pieces else self.fetched
 
     @property
     def is_complete(self) -> bool:
         return self.end is not None and self.fetched >= self.end
 
-    def add(self, records: pa.RecordBatch) -> None:
-        offsets = np.asarray(records["offset"])
-        count = len(offsets) if self.end is None else int(np.searchsorted(offsets, self.end))
-        if count:
-            size = records.get_total_buffer_size()
-            self._pieces.append((records[:count], size))
-            self.row_count += count
-            self.byte_count += size
-        self.pass_to(int(offsets[-1]) + 1)
+    def add(self, piece: Piece) -> None:
+        self.pass_to(int(piece.offsets[-1]) + 1)
         self.has_all_readable = False
+        if self.is_complete:
+            piece = piece.part(slice(np.searchsorted(piece.offsets, self.fetched)), piece.size)
+        if len(piece.offsets):
+            self._pieces.append(piece)
+            self.row_count += len(piece.offsets)
+            self.byte_count += piece.size
 
     def pass_to(self, offset: int) -> None:
         self.fetched = max(self.fetched, offset if self.end is None else min(offset, self.end))
 
     def take(self, limit: int) -> pa.RecordBatch:
+        """The first records: their `offset`, and the pieces' columns."""
         taken, bytes_before = [], self.byte_count
         while self._pieces and limit and bytes_before - self.byte_count < _CHUNK_BYTES:
-            piece, size = self._pieces.popleft()
-            taken.append(piece[:limit])
-            if len(piece) > limit:
-                self._pieces.appendleft((piece[limit:], size))
-            else:
-                self.byte_count -= size
-            limit -= len(taken[-1])
-            self.row_count -= len(taken[-1])
-        return pa.concat_batches(taken)
+            piece = self._pieces.popleft()
+            if len(piece.offsets) > limit:
+                self._pieces.appendleft(piece.part(slice(limit, None), piece.size))
+                piece = piece.part(slice(limit), 0)
+            taken.append(piece)
+            limit -= len(piece.offsets)
+            self.row_count -= len(piece.offsets)
+            self.byte_count -= piece.size
+        columns = {n: pa.concat_arrays([p.columns[n] for p in taken]) for n in taken[0].columns}
+        return pa.record_batch({"offset": np.concatenate([p.offsets for p in taken]), **columns})

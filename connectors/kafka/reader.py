@@ -13,7 +13,7 @@ from tailrace.connectors.kafka.splits import Position
 if TYPE_CHECKING:
     from tailrace.connectors.kafka.fetcher import Fetcher
 
-_WAIT_SECONDS = 0.005
+_WAIT_SECONDS = 0.02
 _STALLED_SECONDS = 1.0
 
 

@@ -1,6 +1,7 @@
 """Which partitions are read, from where and up to where."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Self
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Position:
-    topic_id: str
+    topic_id: str | None
     partition: int
     offset: int
     end: int | None
@@ -28,10 +29,10 @@ class Position:
         return cls(**json.loads(split.position))
 
 
-def same_topic(cluster: "Cluster", topic_id: str) -> "Topic":
+def same_topic(cluster: "Cluster", topic_id: str | None) -> "Topic":
     """The topic, if it is still the one that offsets were saved for."""
     topic = cluster.describe()
-    if topic.id != topic_id:
+    if topic.id and topic_id and topic.id != topic_id:
         raise TailraceError(
             f"Topic {cluster.topic} at {cluster.servers} is not the one that this pipeline has "
             "been reading: it was deleted and created again, or this is another cluster. "
@@ -73,13 +74,14 @@ class Planner:
         if unfinished and end_of(self._options):
             return []
         reached = {p.partition: p.offset for p in sorted(positions, key=lambda p: p.offset)}
+        runs = Counter(position.partition for position in positions)
         ends, found = self.ends(topic.partitions), []
         for number in topic.partitions:
             position = Position(topic.id, number, reached.get(number, 0), ends.get(number))
             if number not in unfinished and (
                 position.end is None or position.end > position.offset
             ):
-                sequel = f" from offset {position.offset}" if number in reached else ""
+                sequel = f", run {runs[number] + 1}" if runs[number] else ""
                 found.append(Split(f"partition {number}{sequel}", position.to_bytes()))
         return found
 

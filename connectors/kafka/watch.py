@@ -19,7 +19,7 @@ _STALE_SECONDS = 2.0
 
 
 class Watch:
-    def __init__(self, cluster: Cluster, topic_id: str) -> None:
+    def __init__(self, cluster: Cluster, topic_id: str | None) -> None:
         self._cluster = cluster
         self._topic_id = topic_id
         self._partitions: frozenset[int] = frozenset()

@@ -11,7 +11,14 @@ import uuid
 from pathlib import Path
 
 import trustme
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from support.servers import Server, program
@@ -26,6 +33,7 @@ _LOGIN = "org.apache.kafka.common.security.{}LoginModule required{};"
 _SETTINGS = {
     "process.roles": "broker,controller",
     "node.id": 1,
+    "broker.session.timeout.ms": 6000,  # A broker that was killed cannot come back any sooner.
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAIN",
     "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
@@ -36,6 +44,7 @@ _SETTINGS = {
     "transaction.state.log.replication.factor": 1,
     "transaction.state.log.min.isr": 1,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 250,
+    "group.initial.rebalance.delay.ms": 0,
     "group.coordinator.append.linger.ms": 0,
     "log.index.size.max.bytes": 1 << 16,
     "log.cleaner.backoff.ms": 250,
@@ -131,6 +140,16 @@ class Broker(Server):
         finally:
             self._process.send_signal(signal.SIGCONT)
 
+    def transactional_producer(self):
+        producer = Producer(self.client(**{"transactional.id": uuid.uuid4().hex}))
+        producer.list_topics(timeout=60)
+        producer.init_transactions(60)
+        return producer
+
+    def forget_group(self, group):
+        """As if its offsets had expired."""
+        _result(self.admin.delete_consumer_groups([group]))
+
     def topic(self, partitions=1, name=None, **config):
         topic = Topic(self, name or f"t-{uuid.uuid4().hex[:12]}")
         config = {key.replace("_", "."): value for key, value in config.items()}
@@ -159,9 +178,9 @@ class Topic:
         self.partitions = count
         wait_until(are_led, "the partitions' leaders")
 
-    def ends(self):
+    def ends(self, isolation=IsolationLevel.READ_UNCOMMITTED):
         asked = {TopicPartition(self.name, n): OffsetSpec.latest() for n in range(self.partitions)}
-        answers = self.broker.admin.list_offsets(asked)
+        answers = self.broker.admin.list_offsets(asked, isolation_level=isolation)
         return [answers[partition].result().offset for partition in asked]
 
     def grow(self, count):
@@ -186,15 +205,23 @@ class Topic:
         producer.flush(60)
         assert errors == [None] * len(values)
 
-    @contextlib.contextmanager
-    def transaction(self):
-        """A producer with an open transaction, which the caller ends."""
-        producer = Producer(self.broker.client(**{"transactional.id": uuid.uuid4().hex}))
-        producer.init_transactions(60)
-        producer.begin_transaction()
-        yield producer
+    def commit(self, group, offset, partition=0):
+        settings = self.broker.client(**{"group.id": group, "enable.auto.commit": False})
+        offsets = [TopicPartition(self.name, partition, offset)]
+
+        def is_committed():
+            with contextlib.suppress(KafkaException):  # The first commit starts the coordinator.
+                return consumer.commit(offsets=offsets, asynchronous=False)
+
+        with contextlib.closing(Consumer(settings)) as consumer:
+            wait_until(is_committed, "the commit")
+
+    def has_open_transaction(self):
+        return self.ends() != self.ends(IsolationLevel.READ_COMMITTED)
 
     def messages(self, isolation="read_committed"):
+        if isolation == "read_committed":  # A commit takes effect a moment after it has returned.
+            wait_until(lambda: not self.has_open_transaction(), "transactions to end")
         settings = {"group.id": "independent", "enable.auto.commit": False, "fetch.wait.max.ms": 1}
         settings |= {"isolation.level": isolation, "enable.partition.eof": True}
         with contextlib.closing(Consumer(self.broker.client(**settings))) as consumer:
