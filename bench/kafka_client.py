@@ -30,6 +30,7 @@ def load(address: str, topic: str, folder: str) -> None:
 def consume(address: str, topic: str, count: str) -> None:
     """With Tailrace's own fetch settings: by default the client would spend most time asleep."""
     settings = {"bootstrap.servers": address, "group.id": "bare", "enable.auto.commit": False}
+    settings["enable.auto.offset.store"] = False
     consumer, left = Consumer(settings | FETCHING), int(count)
     partitions = consumer.list_topics(topic).topics[topic].partitions
     consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions])

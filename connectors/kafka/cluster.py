@@ -17,7 +17,12 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
 
 from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.kafka.options import KafkaOptions
@@ -30,6 +35,7 @@ _REQUEST_SECONDS = 15.0
 # Long enough to try each address of a host, and for news of a new topic to reach every broker.
 _GRACE_SECONDS = 2.0
 _STEP_SECONDS = 0.02
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _NOT_ALLOWED = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -64,6 +70,7 @@ class Cluster:
         self._patience = min(self.timeout_seconds, _REQUEST_SECONDS)
         self._cancelled = threading.Event()
         self._troubles: deque[KafkaError] = deque(maxlen=16)
+        self._busy_at = 0.0
         self._missing_seconds = _GRACE_SECONDS * (3 if creates else 1)
         creating = {"allow.auto.create.topics": creates}
         self._admin = self.client(AdminClient, creating, {"error_cb": self._troubles.append})
@@ -118,11 +125,11 @@ class Cluster:
         return Topic(str(found.topic_id), partitions)
 
     def earliest(self, partitions: Iterable[int]) -> dict[int, int]:
-        return self._offsets(partitions, OffsetSpec.earliest(), committed=False)
+        return self._offsets(partitions, _EARLIEST, committed=False)
 
     def latest(self, partitions: Iterable[int], *, committed: bool) -> dict[int, int]:
         """With `committed`, they stop at the first open transaction."""
-        return self._offsets(partitions, OffsetSpec.latest(), committed)
+        return self._offsets(partitions, _LATEST, committed)
 
     def offsets_at(self, partitions: Iterable[int], millis: int) -> dict[int, int]:
         """Of the first record at or after that time, in the partitions that have one."""
@@ -195,13 +202,19 @@ class Cluster:
     def _insisting(self, action: str, attempt: Callable[[], AnswerT]) -> AnswerT:
         """Try until there is an answer without an error, or time is up."""
         self._admin.poll(0)
-        self._troubles.clear()
         started = time.monotonic()
+        # The client reports an outage only once, but also reports a connection closed for idling.
+        if started - self._busy_at > _GRACE_SECONDS:
+            self._troubles.clear()
         while True:
             try:
-                return attempt()
+                answer = attempt()
+                self._troubles.clear()
+                return answer
             except KafkaException as refusal:
                 error = refusal.args[0]
+            finally:
+                self._busy_at = time.monotonic()
             waited = time.monotonic() - started
             if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 if waited > self._missing_seconds:

@@ -59,7 +59,7 @@ class DirectWriter(Writer):
         errors: deque[KafkaError] = deque(maxlen=1)
         reporting = {
             "delivery.report.only.error": True,
-            "on_delivery": lambda error, _: errors or errors.append(error),
+            "on_delivery": lambda error, _: errors.append(error),
         }
         self._errors = errors
         self._producer = new_producer(cluster, rules, reporting)

@@ -15,7 +15,7 @@ from tailrace.connectors.kafka.splits import same_topic
 logger = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 0.5
-_STALE_SECONDS = 2.0
+_STALE_SECONDS = 3.0
 
 
 class Watch:
@@ -63,9 +63,9 @@ class Watch:
     def _run(self) -> None:
         while not self._is_closed:
             self._wake.clear()
-            started = time.monotonic()
             try:
                 same_topic(self._cluster, self._topic_id)
+                started = time.monotonic()
                 self._ends = self._cluster.latest(self._partitions, committed=False)
                 self._asked_at, self._failure = started, None
             except Exception as failure:

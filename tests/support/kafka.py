@@ -20,6 +20,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
+from cryptography.hazmat.primitives import serialization as forms
 
 from support.servers import Server, program
 from support.workspace import free_port, wait_until
@@ -252,8 +253,6 @@ def _result(futures):
 
 def _keystore(certificate):
     """Kafka reads a key only as PKCS #8."""
-    from cryptography.hazmat.primitives import serialization as forms
-
     key = forms.load_pem_private_key(certificate.private_key_pem.bytes(), None)
     pkcs8 = key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption())
     return pkcs8 + certificate.cert_chain_pems[0].bytes()

@@ -140,7 +140,7 @@ def test_a_blocked_partition_is_not_taken_for_an_idle_one(broker, workspace):
 def test_change_events_upserts_and_record_times(broker, workspace):
     """Several scenarios share one run: a bounded one, from topics to topics."""
     events, keyless, timed = (broker.topic(retention_ms="-1") for _ in range(3))
-    totals, remaining, windows = (broker.topic(2) for _ in range(3))
+    totals, remaining, windows, upserts = (broker.topic(2) for _ in range(4))
     events.send(
         {"op": "c", "after": {"id": 1, "v": 10}},
         {"op": "c", "after": {"id": 2, "v": 5}},
@@ -153,6 +153,8 @@ def test_change_events_upserts_and_record_times(broker, workspace):
         keyless.send({"op": event[0], side: {"v": event[1]}}, timestamp=second * 1000)
     for second, message in ((1, "{}"), (2, "{"), (3, "{}"), (12, "{}")):
         timed.send(message, timestamp=second * 1000, headers={"from": "ann"})
+    for name, row in (("a", {"k": "a"}), ("b", {"k": "b"}), ("a", {"k": "a"}), ("b", None)):
+        upserts.send(row, key=name)
     ended = {"source.end_offset": "latest"}
     changes = ended | {"format": "debezium_json"}
     workspace.write(
@@ -161,16 +163,19 @@ def test_change_events_upserts_and_record_times(broker, workspace):
         CREATE TABLE keyless (v INT) WITH ({keyless.sql(changes)});
         CREATE TABLE timed (v INT, headers MAP(TEXT, BLOB) METADATA FROM 'headers')
           WITH ({timed.sql(ended | {"bad_data": "reject"})});
-        CREATE TABLE totals (one INT PRIMARY KEY, n BIGINT, total BIGINT) WITH ({totals.sql()});
+        CREATE TABLE upserts (k TEXT PRIMARY KEY, v INT)
+          WITH ({upserts.sql(ended | {"key.format": "raw"})});
+        CREATE TABLE totals (id INT PRIMARY KEY, n BIGINT, total BIGINT) WITH ({totals.sql()});
         CREATE TABLE remaining WITH ({remaining.sql({"format": "debezium_json"})});
         CREATE TABLE windows WITH ({windows.sql({"sink.commit_mode": "at_least_once"})});
         INSERT INTO totals SELECT 1, count(*), sum(v) FROM events;
+        INSERT INTO totals SELECT 2, count(*), count(v) FROM upserts;
         INSERT INTO remaining SELECT DISTINCT v FROM keyless;
         INSERT INTO windows SELECT decode(headers['from']) AS who, count(*) AS n
           FROM timed GROUP BY who, tumble(INTERVAL '10' SECOND)""",
     )
     assert "Table timed: 1 bad row rejected" in workspace.run().stderr
-    assert totals.latest_rows() == [{"one": 1, "n": 1, "total": 7}]
+    assert sorted(tuple(row.values()) for row in totals.latest_rows()) == [(1, 1, 7), (2, 1, 0)]
     left = Counter()
     for event in remaining.rows():
         left.update({json.dumps(event["after"]): 1, json.dumps(event["before"]): -1})

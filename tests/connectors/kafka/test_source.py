@@ -133,6 +133,9 @@ def test_a_bounded_table_keeps_its_end_and_the_next_run_goes_on_from_it(broker):
     with source(topic, bounded) as table:
         more, sequels = read(table, table.splits(known))
         assert table.splits(known + sequels) == []
+        table.acknowledge(sequels + known)
+    with source(topic, {"source.offset": "group"}) as table:
+        assert read(table)[0] == []
     topic.send({"v": 3}, partition=1)
     with source(topic) as table:
         rest, _ = read(table, table.splits(known + sequels))
