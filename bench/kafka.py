@@ -1,4 +1,4 @@
-"""Times Nexmark bids in Kafka: a bare consume loop, and a windowed count on Tailrace and Flink.
+"""Times Nexmark bids in Kafka: bare consumer loops, and a windowed count on Tailrace and Flink.
 
 The broker is the one that the tests use, on the same machine.
 """
@@ -24,7 +24,7 @@ from support.kafka import Broker
 CLIENT = [sys.executable, str(HERE / "kafka_client.py")]
 BROKER_JVM = ("-Xmx1g", "-XX:+UseSerialGC")
 BROKER_SETTINGS = {"log.index.size.max.bytes": 10 << 20}
-BARE = "A bare consume loop"
+LOOPS = {"The consume() loop": "consume", "The poll() loop": "poll"}
 
 
 class Bids(NamedTuple):
@@ -47,8 +47,8 @@ Reader = Callable[[Bids, Query, str, Path], Measurement]
 """Takes a topic, a query, its sink's options and a scratch folder."""
 
 
-def run_bare(bids: Bids, query: Query, sink: str, scratch: Path) -> Measurement:
-    return measure([*CLIENT, "consume", bids.address, bids.topic, str(bids.size)])
+def run_bare(call: str, bids: Bids, query: Query, sink: str, scratch: Path) -> Measurement:
+    return measure([*CLIENT, call, bids.address, bids.topic, str(bids.size)])
 
 
 def run_tailrace(bids: Bids, query: Query, sink: str, scratch: Path) -> Measurement:
@@ -78,13 +78,14 @@ def time_once(reader: Reader, bids: Bids, query: Query) -> Measurement:
 
 
 def report(timings: dict[str, Timing], bid_count: int) -> None:
+    if min(timing.net_s for timing in timings.values()) <= 0:
+        print("There are too few events to tell their cost from that of starting up.")
+        return
     for name, timing in timings.items():
-        if min(timing.net_s, timings[BARE].net_s) <= 0:
-            print(f"{name}: too few events to tell from start-up")
-            continue
+        shares = [f"{timings[n].net_s / timing.net_s:.0%} of {c}()" for n, c in LOOPS.items()]
         print(
             f"{name}: {bid_count / timing.net_s:,.0f} bids a second, "
-            f"{timings[BARE].net_s / timing.net_s:.0%} of the bare loop; {timing.net_s:.2f} s and "
+            f"{' and '.join(shares)}; {timing.net_s:.2f} s and "
             f"{timing.full.cpu_s - timing.start_up.cpu_s:.2f} CPU s, net of "
             f"{timing.start_up.wall_s:.1f} s of start-up; {timing.full.peak_rss_mib:,.0f} MiB"
         )
@@ -98,7 +99,8 @@ def main() -> None:
     parser.add_argument("--no-flink", action="store_true")
     flags = parser.parse_args()
     query, few = load_queries()["q5_count"], min(flags.events, FLINK_CHECKED_EVENTS)
-    readers: dict[str, Reader] = {BARE: run_bare, "Tailrace": run_tailrace}
+    readers: dict[str, Reader] = {name: partial(run_bare, c) for name, c in LOOPS.items()}
+    readers["Tailrace"] = run_tailrace
 
     with scratch_folder() as folder, Broker(folder, BROKER_JVM, BROKER_SETTINGS) as broker:
         counts = {flags.events, START_UP_EVENTS, flags.events if flags.no_flink else few}

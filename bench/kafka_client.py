@@ -1,11 +1,11 @@
-"""`kafka_client.py load|consume ADDRESS TOPIC WHAT`: confluent-kafka alone, with no engine.
+"""`kafka_client.py load|consume|poll ADDRESS TOPIC WHAT`: confluent-kafka alone, with no engine.
 
-`load` sends the lines of the folder WHAT's files, and `consume` fetches WHAT messages' values.
+`load` sends the lines of the folder WHAT's files, and the others fetch WHAT messages' values.
 """
 
 import itertools
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
@@ -28,20 +28,35 @@ def load(address: str, topic: str, folder: str) -> None:
 
 
 def consume(address: str, topic: str, count: str) -> None:
-    """With Tailrace's own fetch settings: by default the client would spend most time asleep."""
-    settings = {"bootstrap.servers": address, "group.id": "bare", "enable.auto.commit": False}
-    settings["enable.auto.offset.store"] = False
-    consumer, left = Consumer(settings | FETCHING), int(count)
-    partitions = consumer.list_topics(topic).topics[topic].partitions
-    consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions])
-    while left:
-        for message in consumer.consume(min(left, 500), 1):
+    """As fast as the client goes: in batches, and with Tailrace's own fetch settings."""
+    tuned = FETCHING | {"enable.auto.offset.store": False}
+    with closing(_consumer(address, topic, tuned)) as consumer:
+        left = int(count)
+        while left:
+            for message in consumer.consume(min(left, 500), 1):
+                if message.error():
+                    sys.exit(str(message.error()))
+                message.value()
+                left -= 1
+
+
+def poll(address: str, topic: str, count: str) -> None:
+    """The usual loop, a message at a time. With default settings it would sleep between fetches."""
+    with closing(_consumer(address, topic, FETCHING)) as consumer:
+        for _ in range(int(count)):
+            message = consumer.poll(60)
             if message.error():
                 sys.exit(str(message.error()))
             message.value()
-            left -= 1
-    consumer.close()
+
+
+def _consumer(address: str, topic: str, more: dict[str, object]) -> Consumer:
+    settings = {"bootstrap.servers": address, "group.id": "bare", "enable.auto.commit": False}
+    consumer = Consumer(settings | more)
+    partitions = consumer.list_topics(topic).topics[topic].partitions
+    consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions])
+    return consumer
 
 
 if __name__ == "__main__":
-    {"load": load, "consume": consume}[sys.argv[1]](*sys.argv[2:])
+    {"load": load, "consume": consume, "poll": poll}[sys.argv[1]](*sys.argv[2:])

@@ -25,6 +25,7 @@ FETCHING = {
     # A partition that is assigned has to wait for the fetch that is under way.
     "fetch.wait.max.ms": 100,
     "fetch.error.backoff.ms": 100,
+    "queued.min.messages": 30_000,
 }
 # A few at a time stay in the processor's cache, and are gone before the garbage collector looks.
 _STEP_MESSAGES, _STEP_BYTES = 512, 4 << 20
