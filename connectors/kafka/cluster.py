@@ -1,0 +1,257 @@
+"""Questions to the brokers about one topic. Each has a deadline, and errors that name them."""
+
+import contextlib
+import difflib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple, TypeVar
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
+
+from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors.kafka.options import KafkaOptions
+from tailrace.connectors.kafka.properties import Properties
+
+AnswerT = TypeVar("AnswerT")
+ClientT = TypeVar("ClientT")
+
+_REQUEST_SECONDS = 15.0
+# Long enough to try each address of a host, and for news of a new topic to reach every broker.
+_GRACE_SECONDS = 2.0
+_STEP_SECONDS = 0.02
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
+_NOT_ALLOWED = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+)
+
+
+class NotAllowedError(TailraceError):
+    """An access rule forbids it."""
+
+
+class NoTopicError(TailraceError):
+    pass
+
+
+class Topic(NamedTuple):
+    id: str | None
+    """A topic that is deleted and created again has another."""
+    partitions: range
+
+
+class Cluster:
+    """Any thread may ask."""
+
+    def __init__(self, options: KafkaOptions, properties: Properties, *, creates: bool) -> None:
+        """With `creates`, brokers that make a topic on first use are given the chance."""
+        self.topic = options.topic
+        self.timeout_seconds = options.timeout.total_seconds()
+        self.servers = properties["bootstrap.servers"]
+        self._properties = properties
+        self._patience = min(self.timeout_seconds, _REQUEST_SECONDS)
+        self._cancelled = threading.Event()
+        self._troubles: deque[KafkaError] = deque(maxlen=16)
+        self._busy_at = 0.0
+        self._missing_seconds = _GRACE_SECONDS * (3 if creates else 1)
+        creating = {"allow.auto.create.topics": creates}
+        self._admin = self.client(AdminClient, creating, {"error_cb": self._troubles.append})
+
+    def client(
+        self, kind: Callable[[Properties], ClientT], defaults: Properties, fixed: Properties
+    ) -> ClientT:
+        """The user's properties may replace the defaults."""
+        quick = {"retry.backoff.ms": 20, "reconnect.backoff.max.ms": 1000}
+        try:
+            return kind(quick | defaults | self._properties | fixed)
+        except KafkaException as refusal:
+            reason = refusal.args[0].str()
+            raise TailraceError(f"Bad settings for Kafka at {self.servers}: {reason}") from None
+
+    def failure(self, action: str, error: KafkaError) -> TailraceError:
+        kind: type[TailraceError] = RetryableError
+        if error.code() in _NOT_ALLOWED:
+            kind = NotAllowedError
+        # A connection that drops in the middle of a login has the same code as a wrong password.
+        elif error.code() == KafkaError._AUTHENTICATION and "transport" not in error.str():
+            kind = TailraceError
+        return kind(f"Cannot {action} topic {self.topic} at {self.servers}: {error.str()}.")
+
+    @contextlib.contextmanager
+    def naming_errors(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as failure:
+            raise self.failure(action, failure.args[0]) from None
+
+    def describe(self) -> Topic:
+        def listed() -> Any:
+            listing = self._listing()
+            if error := listing.topics[self.topic].error:
+                raise KafkaException(error)
+            return listing
+
+        try:
+            listing = self._insisting("reach", listed)
+        except NoTopicError as missing:
+            raise NoTopicError(f"{missing}{self._nearest_topic()}") from None
+        partitions = range(len(listing.topics[self.topic].partitions))
+        # The client asks only a controller for more, and some stand-ins for Kafka name none.
+        if listing.controller_id not in listing.brokers:
+            return Topic(None, partitions)
+        names = TopicCollection([self.topic])
+        [found] = self._ask(
+            "reach",
+            lambda limit: self._admin.describe_topics(names, request_timeout=limit).values(),
+        )
+        return Topic(str(found.topic_id), partitions)
+
+    def earliest(self, partitions: Iterable[int]) -> dict[int, int]:
+        return self._offsets(partitions, _EARLIEST, committed=False)
+
+    def latest(self, partitions: Iterable[int], *, committed: bool) -> dict[int, int]:
+        """With `committed`, they stop at the first open transaction."""
+        return self._offsets(partitions, _LATEST, committed)
+
+    def offsets_at(self, partitions: Iterable[int], millis: int) -> dict[int, int]:
+        """Of the first record at or after that time, in the partitions that have one."""
+        return self._offsets(partitions, OffsetSpec.for_timestamp(millis), committed=False)
+
+    def group_offsets(self, group: str, partitions: Iterable[int]) -> dict[int, int]:
+        """Those that the group has, once no open transaction could change them."""
+        asked = [TopicPartition(self.topic, number) for number in partitions]
+        [answer] = self._ask(
+            f"read the offsets of group {group} for",
+            lambda seconds: self._admin.list_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(group, asked)],
+                require_stable=True,
+                request_timeout=seconds,
+            ).values(),
+        )
+        return {each.partition: each.offset for each in answer.topic_partitions if each.offset >= 0}
+
+    def commit_offsets(self, group: str, offsets: Mapping[int, int]) -> None:
+        given = [TopicPartition(self.topic, *pair) for pair in offsets.items()]
+        self._ask(
+            f"commit the offsets of group {group} for",
+            lambda seconds: self._admin.alter_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(group, given)], request_timeout=seconds
+            ).values(),
+        )
+
+    def topic_settings(self) -> dict[str, str]:
+        if self.describe().id is None:
+            return {}
+        resource = ConfigResource(ResourceType.TOPIC, self.topic)
+        [entries] = self._ask(
+            "read the settings of",
+            lambda limit: self._admin.describe_configs([resource], request_timeout=limit).values(),
+        )
+        return {name: entry.value for name, entry in entries.items()}
+
+    def cancel(self) -> None:
+        """Make the questions of other threads fail at once."""
+        self._cancelled.set()
+
+    def close(self) -> None:
+        self._admin.__exit__(None, None, None)
+
+    def _offsets(self, partitions: Iterable[int], spec: Any, committed: bool) -> dict[int, int]:
+        asked = {TopicPartition(self.topic, number): spec for number in partitions}
+        level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+
+        def send(seconds: float) -> Iterable[Future[Any]]:
+            sent = self._admin.list_offsets(asked, isolation_level=level, request_timeout=seconds)
+            return [sent[partition] for partition in asked]
+
+        answers = zip(asked, self._ask("list the offsets of", send) if asked else (), strict=True)
+        return {each.partition: answer.offset for each, answer in answers if answer.offset >= 0}
+
+    def _ask(self, action: str, send: Callable[[float], Iterable[Future[Any]]]) -> list[Any]:
+        def answered() -> list[Any]:
+            started, futures = time.monotonic(), list(send(self._patience + 1))
+            while wait(futures, _STEP_SECONDS).not_done:
+                self._give_up_if_due(action, started)
+            answers = [future.result() for future in futures]
+            for answer in answers:
+                for partition in getattr(answer, "topic_partitions", ()):
+                    if partition.error:
+                        raise KafkaException(partition.error)
+            return answers
+
+        return self._insisting(action, answered)
+
+    def _insisting(self, action: str, attempt: Callable[[], AnswerT]) -> AnswerT:
+        """Try until there is an answer without an error, or time is up."""
+        self._admin.poll(0)
+        started = time.monotonic()
+        # The client reports an outage only once, but also reports a connection closed for idling.
+        if started - self._busy_at > _GRACE_SECONDS:
+            self._troubles.clear()
+        while True:
+            try:
+                answer = attempt()
+                self._troubles.clear()
+                return answer
+            except KafkaException as refusal:
+                error = refusal.args[0]
+            finally:
+                self._busy_at = time.monotonic()
+            waited = time.monotonic() - started
+            if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                if waited > self._missing_seconds:
+                    raise NoTopicError(f"There is no topic {self.topic} at {self.servers}.")
+            elif error.code() == KafkaError.UNKNOWN_MEMBER_ID:
+                raise self.failure(action, KafkaError(error.code(), "other consumers are in it"))
+            elif error.code() in _NOT_ALLOWED or waited > self._patience:
+                raise self.failure(action, error)
+            if self._cancelled.wait(max(_STEP_SECONDS, waited / 10)):
+                raise self.failure(action, error)
+            self._listing()  # Or the client keeps to the leaders that it last heard of.
+
+    def _listing(self) -> Any:
+        """The call blocks, so it starts with a short timeout, to hear of a refusal soon."""
+        started = time.monotonic()
+        while True:
+            try:
+                return self._admin.list_topics(self.topic, 0.5 + (time.monotonic() - started) / 2)
+            except KafkaException:
+                self._give_up_if_due("reach", started)
+                self._cancelled.wait(_STEP_SECONDS)
+
+    def _give_up_if_due(self, action: str, started: float) -> None:
+        self._admin.poll(0)
+        troubles = list(self._troubles)
+        causes = [each for each in troubles if each.code() != KafkaError._ALL_BROKERS_DOWN]
+        silence = KafkaError(KafkaError._TIMED_OUT, "no answer in time")
+        failure = self.failure(action, causes[-1] if causes else silence)
+        patience = _GRACE_SECONDS if len(causes) < len(troubles) else self._patience
+        is_late = time.monotonic() - started > patience
+        if is_late or self._cancelled.is_set() or not isinstance(failure, RetryableError):
+            raise failure
+
+    def _nearest_topic(self) -> str:
+        try:
+            names = self._admin.list_topics(timeout=_GRACE_SECONDS).topics
+        except KafkaException:
+            return ""
+        nearest = difflib.get_close_matches(self.topic, list(names), n=1, cutoff=0.8)
+        return f" Did you mean '{nearest[0]}'?" if nearest else ""
