@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from tailrace.connectors import Lookup, OptionError, Reader, Source, Split, Table
+from tailrace.connectors import Lookup, OptionError, Reader, Source, Split, Table, require
+from tailrace.connectors.filesystem import s3
 from tailrace.connectors.filesystem.avro_reader import AvroFileReader, Run
 from tailrace.connectors.filesystem.change_log import ChangeLog
 from tailrace.connectors.filesystem.change_reader import ChangeReader
@@ -34,6 +35,8 @@ class FileSource(Source[FileSourceOptions]):
 
     def __init__(self, options: FileSourceOptions, table: Table) -> None:
         super().__init__(options, table)
+        if options.path.startswith(s3.SCHEMES):
+            require("s3fs", "s3", "Reading from S3", "path")
         self._inputs = Inputs(options, table)
         self._lister = Lister(self._inputs)
         self._buffers: Shelf[Buffer] = Shelf(_SHELVED_READERS)

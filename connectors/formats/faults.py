@@ -23,7 +23,8 @@ INFERRED = b"tailrace.inferred"
 SPARSE = b"tailrace.sparse"
 """Likewise, of a field that some of the table's files lack."""
 
-NOT_UTF8 = "not valid UTF-8; if the input has another encoding, set the option 'encoding'"
+ENCODING_ADVICE = "; if the input has another encoding, set the option 'encoding'"
+NOT_UTF8 = f"not valid UTF-8{ENCODING_ADVICE}"
 _VALUE_LENGTH_SHOWN = 80
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tailrace.connectors.formats import debezium_decoder
 from tailrace.connectors.formats.arrays import as_mask, only, printable, spread
 from tailrace.connectors.formats.csv_messages import CsvDecoder
-from tailrace.connectors.formats.faults import Decoded, fault_where, first_fault
+from tailrace.connectors.formats.faults import ENCODING_ADVICE, Decoded, fault_where, first_fault
 from tailrace.connectors.formats.framing import without_schema_ids
 from tailrace.connectors.formats.json_decoder import Decoder, JsonDecoder, UnstructuredDecoder
 from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageSourceOptions
@@ -97,7 +97,9 @@ class MessageDecoder:
         faults = first_fault([fault_where(too_long, reason), _faults(decoded, len(messages))])
         problems = None
         if faults is not None:
-            problems = Problems(np.flatnonzero(as_mask(faults.is_valid())), faults.drop_null())
+            # Only files have that option.
+            details = pc.replace_substring(faults.drop_null(), ENCODING_ADVICE, "")
+            problems = Problems(np.flatnonzero(as_mask(faults.is_valid())), details)
         return Chunk(rows, describe, problems, RowRecords(sources, len(messages)))
 
 

@@ -16,7 +16,9 @@ class ValueOptions(Options):
 
     timestamp_format: str | None = Field(
         None,
-        description="'unix_seconds', 'unix_millis', 'unix_micros', or a strptime pattern.",
+        validation_alias=AliasChoices("timestamp_format", "json.timestamp_format"),
+        description="'unix_seconds', 'unix_millis', 'unix_micros', or a strptime pattern. "
+        "'rfc3339' is the same as none.",
     )
     date_format: str | None = Field(None, description="A strptime pattern, such as '%d/%m/%Y'.")
     max_record_size: Size = Field(
@@ -40,7 +42,9 @@ class ValueOptions(Options):
 
     @field_validator("timestamp_format")
     @classmethod
-    def _unit_or_pattern(cls, written: str) -> str:
+    def _unit_or_pattern(cls, written: str) -> str | None:
+        if written == "rfc3339":
+            return None
         if written in MICROSECONDS_PER_UNIT:
             return written
         if "%" not in written:

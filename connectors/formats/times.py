@@ -30,9 +30,11 @@ _CLOCK = (
 _ZONE = r" ?(?:[Zz]|UTC|GMT)? ?(?:(?P<sign>[+-])(?P<hours>\d\d)(?::?(?P<minutes>\d\d))?)?"
 _DATE = (
     r"(?:[A-Za-z]{3,9}, )?(?P<date>\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
-    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{4}|[A-Za-z]{3,9} \d\d?,? \d{4})"
+    r"|\d\d?[ /-][A-Za-z]{3,9}[ /-]\d{4}|[A-Za-z]{3,9} \d\d?,? \d{4})"
 )
 _DATE_AND_TIME = rf"^{_DATE}(?:(?:[Tt]|,? +){_CLOCK}{_ZONE})?$"
+# With the day first, the century would stand where the month does.
+_COMPACT_DATE = r"^((?:19|20)\d\d)(\d\d)(\d\d)$"
 _NAMED_MONTHS = "['%d %b %Y', '%d %B %Y', '%b %d %Y', '%B %d %Y']"
 
 
@@ -75,6 +77,8 @@ def _read_written_times(text: pa.Array, target: pa.DataType, spelling: Spelling)
         parts = pc.extract_regex(only(text, matches(text, "[:Mm]")), f"^{_CLOCK}$")
         return _time_of_day(parts).view(target)
     if pa.types.is_date(target):
+        if not spelling.date_format:
+            text = pc.replace_substring_regex(text, _COMPACT_DATE, r"\1-\2-\3")
         times = _read_instants(text, spelling.date_format, spelling.day_first)
         # Spreadsheets add midnight to a date. Any other time would be lost.
         midnight = np.asarray(times.fill_null(0)) % _DAY_US == 0
@@ -110,11 +114,16 @@ def time_advice(text: pa.Array, target: pa.DataType, spelling: Spelling) -> Faul
         f"the order of day and month is not certain: set {option} to a pattern such as "
         f"'%d/%m/%Y{clock}' or '%m/%d/%Y{clock}'"
     )
+    century = (
+        f"the year has two digits: set {option} to a pattern such as "
+        f"'%d/%m/%y{clock}' or '%m/%d/%y{clock}'"
+    )
     unit = f"a number needs {option} = 'unix_seconds', 'unix_millis' or 'unix_micros'"
     other = f"for another spelling, set {option} to a strptime pattern"
     return first_fault(
         [
-            fault_where(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d\d"), order),
+            fault_where(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d{4}"), order),
+            fault_where(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d\d"), century),
             None if is_date else fault_where(matches(text, NUMBER), unit),
             fault_where(matches(text, r"^\d{4}-\d\d-\d\d") ^ matches(text, r"\d"), other),
         ]
@@ -137,7 +146,8 @@ def _read_instants(text: pa.Array, pattern: str | None, day_first: bool | None) 
     """
     if pattern:
         parsed = f"epoch_us(try_strptime(value, {duck.quote_text(pattern)}))"
-        return evaluate(parsed, only(text, matches(text, r"\d")))
+        digits = r"\d{4}" if "%Y" in pattern else r"\d"  # %Y would take 24 for the year 24.
+        return evaluate(parsed, only(text, matches(text, digits)))
     parts = pc.extract_regex(text, _DATE_AND_TIME)
     dates = pc.dictionary_encode(pc.struct_field(parts, "date"))
     midnights = _read_dates(dates.dictionary, day_first).take(dates.indices)
@@ -164,7 +174,7 @@ def _read_dates(text: pa.Array, day_first: bool | None) -> pa.Array:
         year_last = day_month if day_first else month_day
     dashed = pc.replace_substring_regex(text, "[/.]", "-")
     year_first = only(dashed, matches(dashed, r"^\d{4}-\d\d?-\d\d?$"))
-    named = pc.replace_substring_regex(only(text, matches(text, "[A-Za-z]")), "-|, ", " ")
+    named = pc.replace_substring_regex(only(text, matches(text, "[A-Za-z]")), "[-/]|, ", " ")
     parsed = f"coalesce(TRY_CAST(value AS DATE), try_strptime(value, {_NAMED_MONTHS}))"
     return evaluate(f"epoch_us({parsed})", pc.coalesce(year_first, year_last, named))
 

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.file_reading import Run, file_source, read_all
-from tailrace.connectors import TailraceError, UsageError
+from tailrace.connectors import OptionError, TailraceError, UsageError, registry
 
 V = {"v": pa.int64()}
 
@@ -228,3 +228,9 @@ def test_reading_json_imports_no_heavy_module(tmp_path):
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", script, put(tmp_path, {"a.json": lines(1)})]
     subprocess.run(command, env=environment, check=True)
+
+
+def test_an_s3_path_gives_the_install_command(monkeypatch):
+    monkeypatch.setattr(registry, "find_spec", lambda module: None)
+    with pytest.raises(OptionError, match=r"pip install 'tailrace\[s3\]'"):
+        file_source("s3://lake/trips.csv", V)

@@ -34,6 +34,18 @@ def test_one_broken_message_does_not_spoil_those_after_it(size):
     assert sum(len(read.bad) for read in reads) == 2
 
 
+def test_a_message_is_not_told_to_set_an_option_that_only_files_have():
+    assert Decoding({"v": LONG}).read([b"\xff"]).bad == {0: "not valid UTF-8"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("unix_millis", b"1000"), ("rfc3339", b'"1970-01-01T00:00:01Z"')]
+)
+def test_arroyos_name_for_the_timestamp_format(name, value):
+    reader = Decoding({"v": pa.timestamp("us")}, {"json.timestamp_format": name})
+    assert reader.read([b'{"v":%s}' % value]).values == [datetime(1970, 1, 1, 0, 0, 1)]
+
+
 def test_halves_of_an_object_and_two_objects_are_not_rows():
     found = Decoding({"v": LONG}).read([b'{"v":', b"1}", b'{"v":2}\n{"v":3}', b'{\n"v": 4}\n'])
     assert (found.values, list(found.bad)) == ([4], [0, 1, 2])
