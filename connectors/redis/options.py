@@ -5,7 +5,7 @@ from urllib.parse import SplitResult
 
 from pydantic import AliasChoices, BeforeValidator, Field, SecretStr
 
-from tailrace.connectors import OptionError, require
+from tailrace.connectors import Duration, OptionError, Size, require
 from tailrace.connectors.brokers import TlsOptions, is_known_yet, parse_url
 from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
 
@@ -53,7 +53,10 @@ class RedisOptions(TlsOptions):
 
 
 class RedisLookupOptions(RedisOptions, MessageSourceOptions):
-    pass
+    cache_ttl: Duration | None = Field(
+        None, alias="lookup.cache.ttl", description="Arroyo's. Nothing is cached, so it is met."
+    )
+    cache_bytes: Size | None = Field(None, alias="lookup.cache.max_bytes", description="Likewise.")
 
 
 class RedisSinkOptions(RedisOptions, MessageSinkOptions):

@@ -15,7 +15,8 @@ def test_keys_equal_the_answer_through_a_kill_a_rescale_and_a_restart(workspace,
             f"""CREATE TABLE visits (name TEXT)
             WITH (connector = 'filesystem', path = 'in', format = 'json', watch = 'true');
             CREATE TEMPORARY TABLE users (name TEXT METADATA FROM 'key' PRIMARY KEY, team TEXT)
-            WITH (connector = 'redis', address = '{server.url}', format = 'json');
+            WITH (connector = 'redis', address = '{server.url}', format = 'json',
+              'lookup.cache.max_bytes' = 1000000, 'lookup.cache.ttl' = interval '5 seconds');
             CREATE TABLE teams WITH (
               connector = 'redis', type = 'sink', address = '{server.url}', target = 'string',
               'target.key_prefix' = 'team.', 'target.key_column' = 'team');
