@@ -33,7 +33,7 @@ class Mistake(Exception):
         source_line = text[line_start:].partition("\n")[0].rstrip("\r")
         report = [
             f"{filename}:{line}:{column}: {secrets.redact(self.message)}",
-            *_excerpt(source_line, column - 1),
+            *_excerpt(secrets.masked(source_line), column - 1),
             secrets.redact(self.advice),
         ]
         return CompileError("\n".join(report).rstrip(), line, column)

@@ -7,7 +7,10 @@ from urllib.parse import unquote
 from tailrace.dataflow.errors import TailraceError
 
 ENV_REFERENCE = re.compile(r"\$\{env:(\w+)\}")
-_URL_PASSWORD = re.compile(r"://[^/:@]*:([^/]+)@")
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
+_SECRET_OPTION = re.compile(
+    r"""(?i)(?:password|secret|token|access_key|authorization|user-info)['"`]?\s*=\s*'([^']+)"""
+)
 _HIDDEN = "***"
 # Hiding a shorter one would blot out ordinary words, and so give it away.
 _SHORTEST_HIDDEN = 4
@@ -42,6 +45,18 @@ def hide(secret: str) -> None:
 def without_secrets(url: str) -> str:
     """A URL for a message: without its user, password and query, any of which may be secret."""
     return re.sub(r"://[^/]*@", "://", re.split("[?#]", _URL_PASSWORD.sub("://", url))[0])
+
+
+def masked(sql: str) -> str:
+    """A line of a script with stars for the secrets that it spells out, and of the same length."""
+
+    def starred(found: re.Match[str]) -> str:
+        if ENV_REFERENCE.search(found[1]):
+            return found[0]
+        start, end = (place - found.start() for place in found.span(1))
+        return found[0][:start] + "*" * (end - start) + found[0][end:]
+
+    return _SECRET_OPTION.sub(starred, _URL_PASSWORD.sub(starred, sql))
 
 
 def hide_password_in(url: str) -> None:

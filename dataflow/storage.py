@@ -22,7 +22,8 @@ def open_filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
         filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        raise TailraceError(f"Cannot open {url}: {error}") from error
+        advice = ": pip install 'tailrace[s3]'" if "s3fs" in str(error) else ""
+        raise TailraceError(f"Cannot open {url}: {error}{advice}") from error
     return filesystem, path
 
 

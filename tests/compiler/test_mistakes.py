@@ -162,3 +162,12 @@ def test_a_mangled_script_compiles_or_is_refused(seed):
             refused += 1
             assert error.line == 2, script
     assert 0 < refused < 100
+
+
+def test_the_quoted_line_shows_no_secret_and_keeps_its_caret():
+    options = "url = 'postgresql://me:hunter2@db/x', 'password' = 'hunter3', tabel = '${env:T}'"
+    line, caret = str(
+        refusal(f"CREATE TABLE a (n INT) WITH (connector = 'sql',\n{options});\nSELECT * FROM a")
+    ).split("\n")[1:3]
+    assert "hunter" not in line
+    assert line[caret.index("^") :].startswith("tabel = '${env:T}'")

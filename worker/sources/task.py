@@ -137,6 +137,8 @@ class SourceTask:
                 # The table's watermark, not this subtask's own: a split may yet be added at it.
                 self._chain.advance(order.watermark_us)
             case Barrier():
+                if order.halt and self._reading and time.monotonic() >= self._rate.ready_at:
+                    self._look_once_more()
                 self._reading &= not order.halt
                 if order.close_windows:
                     self._chain.advance(END)
@@ -168,6 +170,14 @@ class SourceTask:
         else:
             return self._pool.next_retry()
         return now
+
+    def _look_once_more(self) -> None:
+        """A silent split is polled seldom, so what came just before a stop would be left."""
+        resting = []
+        while self._pool.next_retry() < math.inf:
+            resting.append(self._pool.take_caught_up())
+        for split in resting:
+            self._poll(split, time.monotonic())
 
     def _poll(self, split: LiveSplit, now: float) -> None:
         limit = self._rate.allowance()

@@ -69,6 +69,16 @@ def test_bad_data_is_turned_away_unless_the_table_sets_it_aside(workspace):
     assert len(workspace.rejects()) == len(bad)
 
 
+def test_a_stop_reads_what_was_acknowledged_just_before_it(workspace):
+    port = free_port()
+    write_job(workspace, port)
+    process = start(workspace, port)
+    workspace.await_checkpoints(process, 20)  # By now the silent log is polled seldom.
+    assert post(port, {"id": 1}) == 200
+    process.stop()
+    assert ids(workspace) == [1]
+
+
 @pytest.mark.soak
 def test_a_taken_port_fails_a_first_start(workspace):
     with socket.create_server(("127.0.0.1", 0)) as holder:
