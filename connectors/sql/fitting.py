@@ -16,6 +16,8 @@ Tests = Iterator[tuple[str, str]]
 _INTEGER_TYPES = {16: "SMALLINT", 32: "INTEGER", 64: "BIGINT"}
 _EXACT_DIGITS = {32: 6, 64: 15}
 _TOO_LARGE, _ROUNDED = "is out of range", "would be rounded"
+# A float or a clock's reading has more digits than anyone means, so only a key's must all be kept.
+_ROUNDED_KEY = "would be rounded to another key"
 
 
 def accepts(target: ColumnType, kind: pa.DataType) -> bool:
@@ -53,13 +55,14 @@ def _item_of(array: ColumnType, kind: pa.DataType) -> ColumnType:
 
 
 class ValueChecks:
-    def __init__(self, bindings: Sequence[Binding]) -> None:
+    def __init__(self, bindings: Sequence[Binding], key: Sequence[Binding]) -> None:
         self._bindings = bindings
         self._tests = [
             (condition, f'a value {fault} in the column "{each.column.name}" ({target.sql})')
             for place, each in enumerate(bindings)
             for target in [each.column.type]
             for condition, fault in _tests(f"c{place}", each.field.type, target)
+            if fault != _ROUNDED_KEY or each in key
         ]
 
     def faults(self, rows: pa.RecordBatch) -> Faults:
@@ -103,7 +106,7 @@ def _tests(value: str, kind: pa.DataType, target: ColumnType) -> Tests:
     elif family is Family.DATE and pa.types.is_timestamp(kind):
         yield f"epoch_us({value}) % 86400000000 <> 0", "would lose its time of day"
     elif pa.types.is_temporal(kind) and target.scale is not None and target.scale < 6:
-        yield f"microsecond({value}) % {10 ** (6 - target.scale)} <> 0", _ROUNDED
+        yield f"microsecond({value}) % {10 ** (6 - target.scale)} <> 0", _ROUNDED_KEY
     if pa.types.is_string(kind):
         if family is Family.NUMBER_IF_POSSIBLE:
             number = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$"
@@ -130,8 +133,10 @@ def _number_tests(value: str, kind: pa.DataType, target: ColumnType) -> Tests:
     elif family is Family.FLOAT:
         assert target.size is not None
         if is_float and kind.bit_width > target.size:
-            is_equal = f"TRY_CAST({value} AS FLOAT) IS NOT DISTINCT FROM {value}"
-            yield f"NOT ({is_equal} OR {survives_as_float(value, kind, 32)})", _ROUNDED
+            narrowed = f"TRY_CAST({value} AS FLOAT)"
+            yield f"coalesce({narrowed}, 0) = 0 AND {value} <> 0", _TOO_LARGE
+            is_equal = f"{narrowed} IS NOT DISTINCT FROM {value}"
+            yield f"NOT ({is_equal} OR {survives_as_float(value, kind, 32)})", _ROUNDED_KEY
         elif not is_float and _digits(kind) > _EXACT_DIGITS[target.size]:
             yield f"NOT ({survives_as_float(value, kind, target.size)})", _ROUNDED
     elif family in (Family.NUMBER, Family.NUMBER_IF_POSSIBLE) and is_beyond_sqlite(kind):
@@ -143,7 +148,8 @@ def _scale_tests(value: str, kind: pa.DataType, scale: int) -> Tests:
     if scale < 0:
         yield f"{value} % {10**-scale} <> 0", _ROUNDED
     elif pa.types.is_floating(kind):
-        yield f"printf('%.{scale}f', {value})::{type_name(kind)} <> {value}", _ROUNDED
+        fault = _ROUNDED_KEY if scale else _ROUNDED
+        yield f"printf('%.{scale}f', {value})::{type_name(kind)} <> {value}", fault
     elif getattr(kind, "scale", 0) > scale:
         yield rf"regexp_matches({value}::VARCHAR, '\.\d{{{scale}}}\d*[1-9]')", _ROUNDED
 

@@ -172,7 +172,7 @@ def _key_test(binding: Binding, values: pa.Array) -> tuple[str, str, pa.Array, M
     kind, target, stored = binding.field.type, binding.column.type, f"t.{binding.column.sql}"
     batch = pa.record_batch([values], names=["c0"])
     if fitting.accepts(target, kind) and target.family not in (Family.PARSED, Family.JSON):
-        faults = fitting.ValueChecks([binding]).faults(batch)
+        faults = fitting.ValueChecks([binding], [binding]).faults(batch)
         fits = np.ones(len(values), np.bool_) if faults is None else as_mask(faults.is_null())
         return (
             stored,

@@ -26,7 +26,7 @@ class Target:
                 f"Table {table.name} does not fit {relation.name} in {database.address}: "
                 f"{'; '.join(mismatches)}."
             )
-        self.row_checks, self.key_checks = ValueChecks(bindings), ValueChecks(key)
+        self.row_checks, self.key_checks = ValueChecks(bindings, key), ValueChecks(key, key)
 
     def rehearse(self, database: Database, table: Table) -> None:
         """Run the statements on no rows, so that the database checks our privileges."""

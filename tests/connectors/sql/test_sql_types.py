@@ -133,15 +133,12 @@ POSTGRES_LIMITS = [
     ("numeric(4,2)", "DECIMAL(9,3)", "-99.99, 0.1", "0.001, -99.995", "rounded"),
     ("numeric(4,2)", "INT", "-99, 0", "100, -100", "out of range"),
     ("numeric(2,2)", "DECIMAL(9,2)", "0.99, 0", "1", "out of range"),
-    ("numeric(4,2)", "DOUBLE", "'0.07', '99.99', 'nan'", "'0.075', '0.30000000000000004'", "round"),
+    ("numeric(4,0)", "DOUBLE", "'7', 'nan'", "'0.5'", "rounded"),
     ("numeric(4,2)", "FLOAT", "'0.07'", "'100', '-inf'", "out of range"),
     ("numeric(4,-2)", "INT", "1200", "1250", "rounded"),
-    ("real", "DOUBLE", "'0.1', 'nan', 'inf'", "'0.123456789012', '1e300', '1e-300'", "rounded"),
+    ("real", "DOUBLE", "'0.1', 'nan', 'inf', '0'", "'1e300', '1e-300'", "out of range"),
     ("float8", "BIGINT", "9007199254740992", "9007199254740993", "rounded"),
     ("float8", "DECIMAL(38,2)", "0.1", "1234567890123456789.01", "rounded"),
-    ("timestamp(3)", "TIMESTAMP", "'1960-01-01 00:00:00.001'", "'2024-01-01 00:00:00.0001'", "rou"),
-    ("time(0)", "TIME", "'10:00:01', '24:00:00'", "'10:00:00.5'", "rounded"),
-    ("interval(0)", "INTERVAL", "'1 second'", "'1.5 seconds'", "rounded"),
     ("date", "TIMESTAMP", "'1960-01-01', 'infinity'", "'2024-01-01 00:00:01'", "time of day"),
 ]
 SQLITE_LIMITS = [
@@ -173,6 +170,32 @@ def test_a_value_that_would_not_arrive_whole_is_refused_as_it_is_written(
     assert all(reason in detail and '"v"' in detail for _, detail in sink.refused)
     sink.commit(*writer.prepare(1))
     assert db.values("SELECT count(*) FROM t") == [len(good)]
+
+
+@pytest.mark.parametrize(
+    ("stored", "kind", "exact", "finer"),
+    [
+        ("numeric(4,2)", "DOUBLE", "0.30", "0.30000000000000004"),
+        ("numeric(4,2)", "DOUBLE", "0.67", "0.6666"),
+        ("real", "DOUBLE", "0.12345679", "0.123456789012"),
+        ("timestamp(3)", "TIMESTAMP", "1960-01-01 00:00:00.001", "1960-01-01 00:00:00.0011"),
+        ("time(0)", "TIME", "10:00:01", "10:00:00.6"),
+        ("interval(0)", "INTERVAL", "00:00:02", "00:00:01.6"),
+    ],
+)
+def test_floats_and_times_take_their_columns_precision_unless_they_are_keys(
+    pg, stored, kind, exact, finer
+):
+    pg.run(f"CREATE TABLE t (k {stored} PRIMARY KEY, v {stored})")
+    rows = rows_of(f"SELECT unnest(['{exact}', '{finer}'])::{kind} AS k, '{finer}'::{kind} AS v")
+    sink = pg.sink(rows.schema, key=["k"])
+    writer = sink.open(sink.runtime.scope, 0)
+    writer.write(rows)
+    sink.commit(*writer.prepare(1))
+    assert pg.values("SELECT concat(k, '|', v) FROM t") == [f"{exact}|{exact}"]
+    [(row, detail)] = sink.refused
+    assert row == rows.to_pylist()[1]
+    assert "rounded to another key" in detail
 
 
 def test_a_table_that_does_not_fit_is_refused_with_every_reason(db):
