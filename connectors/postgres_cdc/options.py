@@ -1,6 +1,6 @@
 """The options of `postgres_cdc`."""
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, SecretStr
 
 from tailrace.connectors import OptionError, Options
 
@@ -32,9 +32,11 @@ class PostgresCdcOptions(Options):
         description="A publication of the table, made if missing and never dropped. "
         "By default the pipeline has its own",
     )
+    username: str | None = Field(None, description="Replaces the URL's user")
+    password: SecretStr | None = Field(None, description="Replaces the URL's password")
 
 
-def parameters_of(url: str) -> dict[str, str]:
+def parameters_of(options: PostgresCdcOptions) -> dict[str, str]:
     """libpq's parameters. No error repeats the URL, which may hold a password."""
     from sqlalchemy import exc, make_url
 
@@ -44,13 +46,15 @@ def parameters_of(url: str) -> dict[str, str]:
         "the password as %40.",
     )
     try:
-        parts = make_url(url)
+        parts = make_url(options.url.removeprefix("jdbc:"))
     except (exc.ArgumentError, ValueError):
         raise mistake from None
     if parts.get_backend_name() not in ("postgres", "postgresql"):
         raise mistake
     if "@" in f"{parts.host}{parts.database}":
         raise mistake
+    password = options.password.get_secret_value() if options.password else None
+    parts = parts.set(username=options.username, password=password)
     named = parts.translate_connect_args(username="user", database="dbname")
     queried = {name: ",".join(values) for name, values in parts.normalized_query.items()}
     return {name: str(value) for name, value in named.items()} | queried

@@ -11,7 +11,7 @@ from psycopg import pq
 from psycopg.rows import namedtuple_row
 
 from tailrace.connectors import NoRows, RetryableError, TailraceError
-from tailrace.connectors.postgres_cdc.options import parameters_of
+from tailrace.connectors.postgres_cdc.options import PostgresCdcOptions, parameters_of
 
 Connection = psycopg.Connection[Any]
 
@@ -51,8 +51,8 @@ _BATCH_BYTES = 8 << 20
 
 
 class Server:
-    def __init__(self, url: str) -> None:
-        self._parameters = _DEFAULTS | parameters_of(url) | {"client_encoding": "UTF8"}
+    def __init__(self, options: PostgresCdcOptions) -> None:
+        self._parameters = _DEFAULTS | parameters_of(options) | {"client_encoding": "UTF8"}
         host, port = self._parameters.get("host", "localhost"), self._parameters.get("port", 5432)
         self.name = f"PostgreSQL at {host}:{port}"
 

@@ -48,7 +48,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
         super().__init__(options, table)
         require("psycopg", "postgres", "The connector 'postgres_cdc'")
         if "${env:" not in options.url:
-            parameters_of(options.url)
+            parameters_of(options)
         for field in table.schema:
             if not is_readable(field.type):
                 raise OptionError(
@@ -77,7 +77,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
         from tailrace.connectors.postgres_cdc.catalog import find_table
         from tailrace.connectors.postgres_cdc.server import Server
 
-        server = Server(self.options.url)
+        server = Server(self.options)
         with server.naming_errors(f"read {self.options.table}"), server.connect() as connection:
             table = find_table(connection, self.options.table, server)
         return pa.schema(

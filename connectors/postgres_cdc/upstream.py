@@ -51,7 +51,7 @@ WHERE slot_name = %s"
 class Upstream:
     def __init__(self, options: PostgresCdcOptions, table: str, runtime: Runtime) -> None:
         """`table` is the name in the script, which may read one table under several."""
-        self.server = Server(options.url)
+        self.server = Server(options)
         self.options = options
         self.keeps_slot = runtime.keeps_state
         mark = hashlib.sha256(f"{runtime.scope.owner} {table.lower()}".encode()).hexdigest()[:16]

@@ -219,6 +219,8 @@ def test_each_missing_privilege_is_named_without_the_password(db, start):
 
     assert "password authentication failed" in failure("wrong-secret")
     assert "ALTER ROLE name REPLICATION" in failure()
+    with pytest.raises(TailraceError, match="ALTER ROLE name REPLICATION"):
+        start("id INT", url=f"jdbc:{db.url}", username=GUARDED_USER, password="right@secret")
     db(f"ALTER ROLE {GUARDED_USER} REPLICATION")
     assert "permission denied for table t" in failure()
     db(f"GRANT SELECT ON t TO {GUARDED_USER}; ALTER TABLE t ENABLE ROW LEVEL SECURITY")
