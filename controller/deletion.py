@@ -1,14 +1,14 @@
 """What is left of a pipeline once its row has gone, and deleting one with no server."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tailrace.connectors.registry import forget_sources
 from tailrace.controller.archive import Archive
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.rows import Checkpoint
-from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.errors import ConflictError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.protos.control_pb2 import Job
 
@@ -28,6 +28,19 @@ def remove_remains(
         logger.warning("Checkpoints of %s remain. %s", name, failure_of(error).message)
 
 
+def refuse_held_back_rows(name: str, archive: Archive, kept: Sequence[Checkpoint]) -> None:
+    """After a crash or an immediate stop, only a start publishes the files that had not rolled."""
+    try:
+        tickets = [ticket for last in kept[-1:] for ticket in archive.read(last).snapshot.tickets]
+    except TailraceError:
+        return  # No start could read it either.
+    if sink := next((ticket.sink for ticket in tickets if ticket.deferred), None):
+        raise ConflictError(
+            f"The last checkpoint of {name} has rows that table {sink} has yet to publish. "
+            "Start it and stop it gracefully, or give those rows up with --force."
+        )
+
+
 def delete_from_folder(folder: StateFolder, name: str, *, force: bool) -> None:
     folder.existing(name)
     with folder.running(name):
@@ -39,8 +52,10 @@ def delete_from_folder(folder: StateFolder, name: str, *, force: bool) -> None:
                 f"The last checkpoint of {name} is not committed to its sinks. "
                 "Run it again, or give those rows up with --force."
             )
-        store = folder.store(stored.id)
+        store, archive = folder.store(stored.id), folder.archive(stored)
         store.take_over()
         kept = store.checkpoints()
+        if not force:
+            refuse_held_back_rows(name, archive, kept)
         store.delete()
-        remove_remains(name, stored.id, stored.record.settings, folder.archive(stored), kept)
+        remove_remains(name, stored.id, stored.record.settings, archive, kept)

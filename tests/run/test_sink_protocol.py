@@ -133,3 +133,11 @@ def test_deferred_rows_appear_at_a_recovery_and_at_the_end(workspace):
     hoards = [json.loads(path.read_text()) for path in workspace.folder.glob("*.hoard")]
     assert len(hoards) == 2
     assert sorted(row for hoard in hoards for row in hoard) == list(range(400))
+
+
+def test_a_delete_gives_up_deferred_rows_only_by_force(workspace):
+    write_job(workspace, "event_rate = '400'", "'hoarding'")
+    run_until_crash(workspace, "after:controller.store.pipelines:PipelineStore.mark_committed", 5)
+    deleting = ("delete", "job", "--state-dir", ".tailrace")
+    assert "has yet to publish" in workspace.tailrace(*deleting, expect=1).stderr
+    workspace.tailrace(*deleting, "--force")
