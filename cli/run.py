@@ -2,6 +2,7 @@
 
 import enum
 import sys
+from collections.abc import Mapping
 from typing import Annotated
 
 import typer
@@ -92,9 +93,14 @@ def run(
     interval = seconds_in("--checkpoint-interval", checkpoint_interval)
     memory_bytes = bytes_in("--memory", memory) if memory else 0
     url = storage_url(checkpoint_url) if checkpoint_url else None
-    plan = script.compile(
-        sets, udfs, output or (Output.TABLE if sys.stdout.isatty() else Output.JSON)
-    )
+    output = output or (Output.TABLE if sys.stdout.isatty() else Output.JSON)
+
+    def inferred_earlier() -> Mapping[str, bytes]:
+        from tailrace.local import inferred_columns
+
+        return {} if fresh else inferred_columns(state_dir, name or script.default_name)
+
+    plan = script.compile(sets, udfs, output, inferred_earlier)
 
     from tailrace.cli.session import run_in_terminal
     from tailrace.controller.protocol.records import Settings

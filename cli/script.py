@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -61,7 +62,11 @@ class Script:
         return cls(text, str(file), re.sub(r"^[.-]|[^\w.-]", "_", file.stem))
 
     def compile(
-        self, assignments: list[str] | None, udfs: list[Path] | None, output: str = "json"
+        self,
+        assignments: list[str] | None,
+        udfs: list[Path] | None,
+        output: str = "json",
+        inferred: Callable[[], Mapping[str, bytes]] = dict,
     ) -> "Plan":
         from tailrace.compiler import compile_sql
 
@@ -72,6 +77,7 @@ class Script:
             variables=variables_in(assignments),
             output=output,
             udf_files=read_udf_files(udfs or []),
+            inferred=inferred,
         )
 
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 from tailrace.compiler import limits
@@ -19,14 +19,17 @@ def compile_sql(
     variables: Mapping[str, str],
     output: str = "json",
     udf_files: Mapping[str, str] | None = None,
+    inferred: Callable[[], Mapping[str, bytes]] = dict,
 ) -> Plan:
     """Compile a script, or raise CompileError. `output` is the format of a bare SELECT's rows.
 
     `udf_files` holds the source of each Python file by its name. A fault in one is a UsageError.
+    `inferred` gives that field of the plan which this one resumes, and is called only if needed.
     """
     # Imported here so that whoever only explains a stored plan does not wait for sqlglot.
     from tailrace.compiler import udfs
     from tailrace.compiler.bind.script import bind_script
+    from tailrace.compiler.inference import Inferences
     from tailrace.compiler.lower import lower
     from tailrace.compiler.rules import rewrite
     from tailrace.compiler.syntax.statements import Select, parse_script
@@ -37,17 +40,20 @@ def compile_sql(
     base_folder = os.path.abspath(base_folder)
     try:
         statements = parse_script(text, variables)
+        is_bare_select = bool(statements) and isinstance(statements[-1], Select)
+        inferences = Inferences(dict if is_bare_select else inferred)
         files = [UdfFile(name=name, source=source) for name, source in (udf_files or {}).items()]
         with udfs.declared(inspection.inspect_files(files)):
-            writes, settings = bind_script(statements, text, base_folder, output)
+            writes, settings = bind_script(statements, text, base_folder, output, inferences)
             nodes = lower(rewrite(writes))
         return Plan(
             nodes=nodes,
             base_folder=base_folder,
-            bare_select=isinstance(statements[-1], Select),
+            bare_select=is_bare_select,
             state_ttl_us=(settings.state_ttl or timedelta()) // timedelta(microseconds=1),
             rejects_failed_rows=settings.on_error == "reject",
             udf_files=files,
+            inferred=inferences.made,
         )
     except Mistake as mistake:
         raise mistake.located(text, filename) from None

@@ -145,7 +145,9 @@ def source_of(stored: ConnectorTable, job: Job, attempt: int) -> Source[Any]:
     source = build_source(stored, job.plan.base_folder)
     folder_url = layout.table_url(job.url, "source", stored.name)
     scope = Scope(job.owner, job.lineage, attempt)
-    source.runtime = Runtime(job.name, scope, folder_url, keeps_state=not job.plan.bare_select)
+    source.runtime = Runtime(
+        job.name, scope, folder_url, not job.plan.bare_select, job.is_first_start
+    )
     return source
 
 

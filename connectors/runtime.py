@@ -26,6 +26,9 @@ class Runtime:
     folder_url: str
     keeps_state: bool = True
     """False for a bare SELECT, which is never resumed or deleted: leave nothing upstream for it."""
+    is_first_start: bool = True
+    """Whether it has read nothing yet and is not recovering. A server that cannot be reached is
+    then likelier a mistake than an outage."""
 
     @cached_property
     def folder(self) -> Folder:

@@ -8,20 +8,29 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Plan(_message.Message):
-    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files")
+    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files", "inferred")
+    class InferredEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     NODES_FIELD_NUMBER: _ClassVar[int]
     BASE_FOLDER_FIELD_NUMBER: _ClassVar[int]
     BARE_SELECT_FIELD_NUMBER: _ClassVar[int]
     STATE_TTL_US_FIELD_NUMBER: _ClassVar[int]
     REJECTS_FAILED_ROWS_FIELD_NUMBER: _ClassVar[int]
     UDF_FILES_FIELD_NUMBER: _ClassVar[int]
+    INFERRED_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     base_folder: str
     bare_select: bool
     state_ttl_us: int
     rejects_failed_rows: bool
     udf_files: _containers.RepeatedCompositeFieldContainer[_udf_pb2.UdfFile]
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ...) -> None: ...
+    inferred: _containers.ScalarMap[str, bytes]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror")

@@ -6,7 +6,7 @@ import json
 import logging
 import secrets
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler
 from tailrace.controller.scheduling.launchers import ProcessLauncher
-from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.state_folder import DATABASE_FILE, StateFolder
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.counts import total_counts
 from tailrace.dataflow.errors import ConflictError
@@ -71,6 +71,17 @@ async def local_run(request: RunRequest) -> AsyncIterator[LocalRun]:
         async with Controller(folder, Endpoint(), token, scheduler, _echo) as controller:
             is_resumed = stored.latest is not None and not request.fresh
             yield LocalRun(controller.add(stored), stored.latest, is_resumed)
+
+
+def inferred_columns(state_dir: Path, name: str) -> Mapping[str, bytes]:
+    """Those that a pipeline has read rows with. Until then, mended input may give others."""
+    if not (state_dir / DATABASE_FILE).exists():
+        return {}
+    with contextlib.closing(StateFolder(state_dir, create=False)) as folder:
+        stored = folder.find(name)
+    if stored and stored.latest and any(table.read for table in stored.latest.counts):
+        return stored.record.settings.plan.inferred
+    return {}
 
 
 @contextlib.contextmanager

@@ -59,7 +59,12 @@ class Sinks:
         if name not in self._built:
             job = self._job
             self._built[name] = sink = build_sink(self._tables[name], job.plan.base_folder)
-            sink.runtime = Runtime(job.name, self.scope, layout.table_url(job.url, "sink", name))
+            sink.runtime = Runtime(
+                job.name,
+                self.scope,
+                layout.table_url(job.url, "sink", name),
+                is_first_start=job.is_first_start,
+            )
             sink.reject = partial(self._reject, name)
         return self._built[name]
 

@@ -12,6 +12,7 @@ from tailrace.compiler.bind.scope import Clock, Field, Scope
 from tailrace.compiler.bind.sources import bind_source
 from tailrace.compiler.bind.unnest import unnested
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.inference import Inferences
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.statements import CreateTable, Name, Option
 
@@ -22,7 +23,7 @@ def one_row() -> Scope:
     values = {"connector": "impulse", "message_count": "1"}
     options = {key: Option(Name(key, 0), value, 0) for key, value in values.items()}
     table = CreateTable(Name("(constants)", 0), options=options)
-    source = bind_source(table, TableOptions(table, "/"))
+    source = bind_source(table, TableOptions(table, "/", Inferences(dict)))
     return Scope(source.relation, (), Clock(any_column=True))
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,6 +12,8 @@ from pydantic import BeforeValidator, Field
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.inference import Inferences
+from tailrace.compiler.scalars import digest
 from tailrace.compiler.syntax.statements import CreateTable
 from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
 from tailrace.connectors.registry import (
@@ -58,7 +60,8 @@ _NOT_FOR_CONNECTORS = {
 
 
 class TableOptions:
-    def __init__(self, table: CreateTable, base_folder: str) -> None:
+    def __init__(self, table: CreateTable, base_folder: str, inferences: Inferences) -> None:
+        self._inferences = inferences
         self._name = table.name
         self._written = table.options
         self._primary_key = table.primary_key
@@ -161,6 +164,10 @@ class TableOptions:
     def source(self, schema: pa.Schema) -> Source[Any]:
         assert self.connector.source
         return self._build(self.connector.source, "source", schema)
+
+    def inferred_once(self, infer: Callable[[], pa.Schema]) -> pa.Schema:
+        key = digest(self._name.key, self.identity, sorted(self._own("source").items()))
+        return self._inferences.schema_of(key, infer)
 
     def sink(self, schema: pa.Schema) -> Sink[Any]:
         assert self.connector.sink

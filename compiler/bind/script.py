@@ -13,6 +13,7 @@ from tailrace.compiler.bind.sinks import BoundInsert, bind_sink, stored_schema
 from tailrace.compiler.bind.sources import bind_source
 from tailrace.compiler.bind.temporal import LookupAbility
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.inference import Inferences
 from tailrace.compiler.peers.tables import in_our_spelling
 from tailrace.compiler.relations import Write, inputs_first
 from tailrace.compiler.scalars import unique_names
@@ -70,10 +71,16 @@ class _Table:
 
 
 def bind_script(
-    statements: Sequence[Statement], text: str, base_folder: str, output: str
+    statements: Sequence[Statement],
+    text: str,
+    base_folder: str,
+    output: str,
+    inferences: Inferences,
 ) -> tuple[list[Write], Settings]:
     settings = bind_settings(each for each in statements if isinstance(each, Setting))
-    script = _Script(text, base_folder, [each for each in statements if isinstance(each, Insert)])
+    script = _Script(
+        text, base_folder, [each for each in statements if isinstance(each, Insert)], inferences
+    )
     for statement in statements:
         match statement:
             case CreateTable() | CreateView():
@@ -92,7 +99,10 @@ def bind_script(
 
 
 class _Script:
-    def __init__(self, text: str, base_folder: str, inserts: Sequence[Insert]) -> None:
+    def __init__(
+        self, text: str, base_folder: str, inserts: Sequence[Insert], inferences: Inferences
+    ) -> None:
+        self._inferences = inferences
         self._inserts = inserts
         self._base_folder = base_folder
         self._queries = QueryBinder(text, self._read_table, self._read_file, self._lookup_ability)
@@ -111,7 +121,9 @@ class _Script:
             self._views[name.key] = query.aliased(name.text, statement.columns)
         elif statement.options:
             table = in_our_spelling(statement)
-            self._named[name.key] = _Table(table, TableOptions(table, self._base_folder))
+            self._named[name.key] = _Table(
+                table, TableOptions(table, self._base_folder, self._inferences)
+            )
         else:
             inserts = [each for each in self._inserts if each.table.key == name.key]
             self._in_memory[name.key] = MemoryTable(statement, inserts, self._queries.query)
@@ -217,4 +229,4 @@ class _Script:
     def _implied_table(self, name: Name, /, **values: str) -> _Table:
         options = {key: Option(replace(name, text=key), values[key], name.at) for key in values}
         definition = CreateTable(name, options=options)
-        return _Table(definition, TableOptions(definition, self._base_folder))
+        return _Table(definition, TableOptions(definition, self._base_folder, self._inferences))

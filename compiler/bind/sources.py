@@ -32,7 +32,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
     settings = options.engine_settings()
     schema = stored_schema(table)
     if not len(schema):
-        schema = _infer_schema(table.name, options)
+        schema = options.inferred_once(lambda: _infer_schema(table.name, options))
     source = options.source(schema)
     settings.table.CopyFrom(options.stored("source", schema))
     settings.state_name = digest(table.name.key, options.identity)

@@ -38,7 +38,7 @@ class MqttSink(Sink[MqttSinkOptions]):
         return self.encoder.writes_events
 
     def open(self, scope: Scope, writer: int) -> Writer:
-        with starting(is_first=scope.attempt == 1):
+        with starting(is_first=self.runtime.is_first_start):
             return MqttWriter(self)
 
 

@@ -43,7 +43,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
 
     def begin(self, writer: str) -> None:
         connection = Connection(self.options, self.table)
-        with starting(is_first=self.runtime.scope.attempt == 1), contextlib.closing(connection):
+        with starting(is_first=self.runtime.is_first_start), contextlib.closing(connection):
             self._size_limit(connection)
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:

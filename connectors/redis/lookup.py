@@ -61,7 +61,7 @@ class RedisLookup(Lookup):
         self._schema = pa.schema(source.table.schema.field(name) for name in columns)
         self._decoded = [name for name in columns if name not in self._layout.identity]
         self._connection = Connection(source.options, source.table)
-        with starting(is_first=source.runtime.scope.attempt == 1):
+        with starting(is_first=source.runtime.is_first_start):
             self._connection.run_once(lambda client: client.ping())
 
     def fetch(self, keys: pa.RecordBatch) -> pa.RecordBatch:

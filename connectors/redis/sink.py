@@ -54,7 +54,7 @@ class RedisSink(StagedSink[RedisSinkOptions]):
 
     def begin(self, writer: str) -> None:
         connection = Connection(self.options, self.table)
-        with starting(is_first=self.runtime.scope.attempt == 1), contextlib.closing(connection):
+        with starting(is_first=self.runtime.is_first_start), contextlib.closing(connection):
             connection.run_once(lambda client: client.hsetnx(_marker_of(writer)[0], "attempt", 0))
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -57,7 +57,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         return bool(self.table.primary_key)
 
     def begin(self, writer: str) -> None:
-        self._database.is_first_start = self.runtime.scope.attempt <= 1
+        self._database.is_first_start = self.runtime.is_first_start
         target, markers = self._target, self._markers
 
         def prepare() -> None:

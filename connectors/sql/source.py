@@ -68,7 +68,7 @@ class SqlSource(Source[SqlSourceOptions]):
             CopyPosition.of(splits[0].position).delete_copy(self.runtime.folder)
 
     def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
-        self._database.is_first_start = self.runtime.scope.attempt <= 1
+        self._database.is_first_start = self.runtime.is_first_start
         schema = self._schema_of(columns)
         lookup = SqlLookup(self._database, self._relation, key_columns, schema, self._spelling)
         return CachedLookup(lookup, key_columns, schema, self.options)

@@ -58,7 +58,10 @@ class SinkDriver:
         table = Table("rows", SCHEMA, str(rig.folder), rig.primary_key, changes=rig.keyed)
         sink = kind(parse_options(kind.options_model, rig.options), table)
         folder = rig.folder / "checkpoints" / self.scope.owner
-        sink.runtime, sink.reject = Runtime("contract", self.scope, str(folder)), _refused
+        sink.runtime, sink.reject = (
+            Runtime("contract", self.scope, str(folder), is_first_start=self.scope.attempt <= 1),
+            _refused,
+        )
         self._to_close.append(sink)
         return sink
 

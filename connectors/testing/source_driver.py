@@ -186,7 +186,9 @@ class SourceDriver:
         table = Table("rows", self._schema, str(rig.folder), rig.primary_key)
         source = kind(parse_options(kind.options_model, rig.options), table)
         folder = rig.folder / "checkpoints" / self.scope.owner
-        source.runtime = Runtime("contract", self.scope, str(folder))
+        source.runtime = Runtime(
+            "contract", self.scope, str(folder), is_first_start=self.scope.attempt <= 1
+        )
         return source
 
     def _discover(self) -> None:

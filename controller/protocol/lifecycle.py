@@ -38,7 +38,7 @@ from tailrace.controller.protocol.transitions import (
     replace_attempt,
     rest,
 )
-from tailrace.protos.control_pb2 import Failure
+from tailrace.protos.control_pb2 import Failure, Job
 
 SAVE_RETRY_SECONDS = 1.0
 
@@ -115,7 +115,12 @@ def _save_ended(state: Pipeline, event: SaveEnded) -> Step:
 def _begun(state: Pipeline, beginning: Beginning, begun: AttemptBegun) -> Step:
     if not gate.may_run(state):
         return drop_attempt(state)
-    attempt, instructions = startup.begin(begun, state.capacity.slots, beginning.settings)
+    has_read = begun.restored and any(each.read for each in begun.restored.snapshot.counts)
+    job = Job(is_first_start=not (has_read or state.failures_in_a_row))
+    job.MergeFrom(begun.job)
+    attempt, instructions = startup.begin(
+        replace(begun, job=job), state.capacity.slots, beginning.settings
+    )
     owes_commit = state.owes_commit if begun.latest is None else not begun.latest.is_committed
     return replace(state, attempt=attempt, owes_commit=owes_commit), instructions
 

@@ -52,7 +52,7 @@ def fail(state: Pipeline, failure: Failure) -> Step:
     backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 16), LONGEST_BACKOFF_SECONDS)
     state = replace(state, restarts=state.restarts + 1, retry_at=state.now + backoff)
     sequel = "Stopping at" if state.intent is Intent.STOP else "Recovering from"
-    note = f"{failure.message} {sequel} the last checkpoint."
+    note = f"{failure.message.removesuffix('.')}. {sequel} the last checkpoint."
     return replace(state, passing=Status.RECOVERING), [*instructions, Log("error", note)]
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from tailrace.controller.controller import Controller
-from tailrace.controller.deletion import remove_remains
+from tailrace.controller.deletion import refuse_held_back_rows, remove_remains
 from tailrace.controller.driver import Driver
 from tailrace.controller.edits import describe_losses, live_state_losses, state_losses
 from tailrace.controller.progress import KEPT_ERRORS
@@ -141,6 +141,9 @@ class Pipelines:
         async with self._naming:
             kept = await run_in_own_thread(driver.store.checkpoints)
             self._check_deletable(driver, force=force)
+            if not force:
+                check = partial(refuse_held_back_rows, driver.name, driver.archive, kept)
+                await run_in_own_thread(check)
             driver.is_being_deleted = True
             await driver.chores.finish(_STORE_SECONDS)
             await run_in_own_thread(driver.store.delete)

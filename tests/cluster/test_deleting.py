@@ -36,6 +36,17 @@ def shared(url, tmp_path_factory):
         yield cluster
 
 
+def test_files_that_have_not_rolled_are_given_up_only_by_force(shared):
+    rolling = COPY.replace("path = 'out'", "path = 'rolled', 'rolling_policy.interval' = '1h'")
+    shared.submit(rolling)
+    wait_until(lambda: shared.client.status("job")["rows_written"])
+    shared.client.savepoint("job")
+    shared.client.stop("job", immediate=True)
+    with pytest.raises(ConflictError, match="has yet to publish"):
+        shared.client.delete("job")
+    shared.client.delete("job", force=True)
+
+
 @pytest.fixture
 def stopped(shared):
     shared.submit(COPY, checkpoint_interval="1h")

@@ -107,6 +107,15 @@ def test_a_stop_commits_what_was_read(workspace):
     assert copied(workspace) == [1]
 
 
+def test_columns_are_inferred_once(workspace):
+    workspace.write_rows("in/a.json", [{"v": 1}])
+    workspace.write("job.sql", f"{sink()} INSERT INTO out SELECT DISTINCT * FROM 'in/*.json'")
+    workspace.run()
+    workspace.write_rows("in/b.json", [{"v": 1, "added": "x"}, {"v": 2}])
+    workspace.run()
+    assert workspace.output() == [{"v": 1}, {"v": 2}]
+
+
 def test_a_second_signal_stops_at_once(workspace):
     workspace.write_rows("in/a.json", events("a@1"))
     workspace.write("job.sql", count_job("watch = 'true'"))

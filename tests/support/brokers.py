@@ -108,7 +108,10 @@ class Bench:
         written = {name: str(value) for name, value in options.items()}
         table = Table("rows", schema, str(self.folder), key, changes)
         built = kind(parse_options(kind.options_model, written), table)
-        built.runtime = Runtime("job", scope or Scope("0a", "0b", 1), str(self.folder / side))
+        scope = scope or Scope("0a", "0b", 1)
+        built.runtime = Runtime(
+            "job", scope, str(self.folder / side), is_first_start=scope.attempt == 1
+        )
         built.reject = lambda rows, details: self.rejected.extend(
             zip(rows.to_pylist(), details.to_pylist(), strict=True)
         )

@@ -98,7 +98,9 @@ class Client:
         written = {"url": self.url, "table": "t"} | options
         built = kind(parse_options(kind.options_model, written), table)
         folder = self.folder / "checkpoints" / kind.__name__
-        built.runtime = Runtime("job", Scope("a", lineage, attempt), str(folder))
+        built.runtime = Runtime(
+            "job", Scope("a", lineage, attempt), str(folder), is_first_start=attempt == 1
+        )
         return self.closing.enter_context(contextlib.closing(built))
 
 
