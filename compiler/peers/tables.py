@@ -5,8 +5,10 @@ from dataclasses import replace
 from sqlglot import exp
 
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.peers.kafka import KAFKA_CONNECTORS, as_our_kafka
 from tailrace.compiler.syntax.nodes import without_parentheses
 from tailrace.compiler.syntax.statements import CreateTable, Name, Option, Watermark
+from tailrace.connectors.registry import installed_names
 
 _RENAMED_OPTIONS = {
     "scan.watermark.idle-timeout": "idle_timeout",
@@ -14,12 +16,30 @@ _RENAMED_OPTIONS = {
     "sink.rolling-policy.file-size": "rolling_policy.file_size",
     "idle_micros": "idle_timeout",
 }
-_RENAMED_CONNECTORS = {"print": "stdout"}
+_RENAMED_CONNECTORS = {"print": "stdout", "jdbc": "sql"}
+# Their options differ too much from ours to be translated.
+_OTHER_CONNECTORS = {
+    "postgres-cdc": "Write connector = 'postgres_cdc', with url = "
+    "'postgresql://USER:PASSWORD@HOST:PORT/DATABASE' and table = 'SCHEMA.NAME'.",
+    "mysql-cdc": "Read Debezium's events with connector = 'kafka' and format = 'debezium_json'.",
+    "datagen": "Write connector = 'impulse', and compute columns from its counter.",
+    "single_file": "Write connector = 'filesystem'.",
+}
 _RENAMED_FORMATS = {"debezium-json": "debezium_json"}
 
 
 def in_our_spelling(table: CreateTable) -> CreateTable:
+    connector = table.options.get("connector")
+    kind = connector.value if connector else ""
+    if connector and kind in _OTHER_CONNECTORS and kind not in installed_names():
+        raise Mistake(
+            f"There is no connector '{kind}'.", connector.value_at, _OTHER_CONNECTORS[kind]
+        )
+    if kind in KAFKA_CONNECTORS:
+        table = as_our_kafka(table)
     options = dict(table.options)
+    if kind == "jdbc":
+        options.pop("driver", None)  # A Java class.
     time, mark = options.pop("event_time_field", None), options.pop("watermark_field", None)
     watermark = table.watermark
     if given := time or mark:
@@ -32,7 +52,7 @@ def in_our_spelling(table: CreateTable) -> CreateTable:
         if not time:
             raise Mistake("watermark_field needs an event_time_field.", given.name.at, "Add one.")
         watermark = Watermark(Name(time.value, time.value_at), _column(mark) if mark else None)
-    if "connector" in options and options["connector"].value == "redis":
+    if kind == "redis":
         table = _with_stored_key(table)
     return replace(
         table, options=_renamed(options), watermark=watermark and _with_delay(watermark, table)

@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import WEIGHT, Chunk, Indices, OptionError, Problems, RowRecords, Table
-from tailrace.connectors.formats.arrays import as_mask, concat_text, only, printable
+from tailrace.connectors.formats.arrays import as_mask, concat_text, only, printable, spread
+from tailrace.connectors.formats.faults import Faults, fault_where, first_fault
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.message_encoder import json_objects
 from tailrace.connectors.formats.message_options import MessageSourceOptions
+from tailrace.connectors.kafka.keys import Key
 from tailrace.connectors.kafka.metadata import METADATA_TYPES, metadata_of
 from tailrace.connectors.kafka.options import KafkaSourceOptions
 
@@ -23,20 +25,22 @@ class RecordDecoder:
     def __init__(self, options: KafkaSourceOptions, table: Table) -> None:
         self._options = options
         self._table = table
-        self.values = MessageDecoder(options, table)
-        self.reads_upserts = bool(table.primary_key) and not self.values.emits_changes
-        if self.reads_upserts:
-            self._key_schema = pa.schema(map(table.schema.field, table.primary_key))
-            if options.key_format == "raw" and len(self._key_schema) > 1:
-                raise OptionError("key.format", "A 'raw' key has one column; use 'json'.")
-            is_bytes = options.key_format == "raw" and self._key_schema.types == [pa.binary()]
-            spelling = options.model_dump(include={"timestamp_format", "date_format"})
-            written = {name: value for name, value in spelling.items() if value}
-            key_options = MessageSourceOptions(
-                format="raw_bytes" if is_bytes else "json", **written
+        self._key = key = Key(options, table)
+        in_value = pa.schema(field for field in table.schema if field.name not in key.only_here)
+        if key.only_here and (options.format == "debezium_json" or not len(in_value)):
+            raise OptionError(
+                "value.fields-include", "The value must hold a column, and a change event all."
             )
-            self._wraps_key = options.key_format == "raw" and not is_bytes
-            self._keys = MessageDecoder(key_options, replace(table, schema=self._key_schema))
+        self.values = MessageDecoder(options, replace(table, schema=in_value))
+        self.reads_upserts = bool(table.primary_key) and not self.values.emits_changes
+        self.reads_keys = self.reads_upserts or bool(key.only_here)
+        if self.reads_keys:
+            chosen = key.format_options("timestamp_format", "date_format")
+            is_bytes = key.table.schema.types == [pa.binary()]
+            self._wraps_key = key.format == "raw" and not is_bytes
+            if key.format == "raw":
+                chosen["format"] = "raw_bytes" if is_bytes else "json"
+            self._keys = MessageDecoder(MessageSourceOptions.model_construct(**chosen), key.table)
 
     def nothing(self, columns: Sequence[str], metadata: Sequence[str]) -> Chunk:
         return self.chunk(0, columns, metadata, pa.RecordBatch.from_pylist([], _NO_RECORDS))
@@ -52,34 +56,72 @@ class RecordDecoder:
             offsets = records["offset"].take(numbers).cast(pa.string())
             return concat_text(f"{self._options.topic} partition {partition} offset ", offsets)
 
-        def decode(decoder: MessageDecoder, messages: pa.Array, names: Sequence[str]) -> Chunk:
-            own = partial(metadata_of, records, self._options.topic, partition)
-            return decoder.chunk(messages, names, metadata, positions=positions, own_metadata=own)
+        own = partial(metadata_of, records, self._options.topic, partition)
+
+        def decode_keys(chosen: pa.Array, metadata: Sequence[str]) -> Chunk:
+            keys, names = self._key_messages(records["key"], chosen), self._key.table.schema.names
+            found = self._keys.chunk(keys, names, metadata, positions=positions, own_metadata=own)
+            renamed = found.batch.rename_columns([*self._key.columns, *metadata])
+            return replace(found, batch=renamed)
 
         values = records["value"]
-        chunk = decode(self.values, values, columns)
+        in_value = [name for name in columns if name not in self._key.only_here]
+        chunk = self.values.chunk(values, in_value, metadata, positions=positions, own_metadata=own)
+        if self._key.only_here:
+            chunk = self._with_keys(chunk, decode_keys(values.is_valid(), ()), columns)
         if not self.reads_upserts:
             return chunk
         chunk = replace(chunk, batch=_weighted(chunk.batch, 1))
         if not values.null_count:
             return chunk
-        keys = self._deleted_keys(records)
-        key_columns = [name for name in columns if name in self._table.primary_key]
-        deletions = decode(self._keys, keys, key_columns)
+        deletions = decode_keys(values.is_null(), metadata)
         found = deletions.batch.columns
-        given = dict(zip(key_columns, found, strict=False))
+        given = dict(zip(self._key.columns, found, strict=False))
         absent = partial(pa.nulls, deletions.batch.num_rows)
         arrays = [given.get(name, absent(self._table.schema.field(name).type)) for name in columns]
         rows = pa.record_batch([*arrays, *found[len(given) :]], chunk.batch.schema.names[:-1])
         deletions = replace(deletions, batch=_weighted(rows, -1).cast(chunk.batch.schema))
         return _merged(chunk, deletions, records)
 
-    def _deleted_keys(self, records: pa.RecordBatch) -> pa.Array:
-        keys = records["key"]
+    def _key_messages(self, keys: pa.Array, chosen: pa.Array) -> pa.Array:
+        wanted = as_mask(chosen) & as_mask(keys.is_valid())
         if self._wraps_key:
-            texts = pa.record_batch([printable(keys)], self._key_schema.names)
+            texts = pa.record_batch([printable(keys)], self._key.table.schema.names)
             keys = json_objects(texts).cast(pa.binary())
-        return only(keys, as_mask(records["value"].is_null()) & as_mask(records["key"].is_valid()))
+        return only(keys, wanted)
+
+    def _with_keys(self, values: Chunk, keys: Chunk, columns: Sequence[str]) -> Chunk:
+        """Each row gets the columns of its record's key. A bad key makes the record bad."""
+        count, numbers = values.record_count, _numbers(values)
+        key_rows = spread(pa.array(np.arange(keys.batch.num_rows)), _numbers(keys), count)
+        faults = [_faults(values, ""), _faults(keys, "the key: ")]
+        if self.reads_upserts or not all(field.nullable for field in self._key.table.schema):
+            lacks_key = np.isin(np.arange(count), numbers) & as_mask(key_rows.is_null())
+            faults.append(fault_where(lacks_key, "the message has no key"))
+        rows, taken = values.batch, key_rows.take(numbers)
+        for place, name in enumerate(columns):
+            if name in self._key.only_here:
+                rows = rows.add_column(place, name, keys.batch[name].take(taken))
+        if (found := first_fault(faults)) is None:
+            return replace(values, batch=rows)
+        kept = as_mask(found.is_null())[numbers]
+        row_records = RowRecords(numbers[kept], count)
+        return Chunk(rows.filter(kept), values.describe, _problems(found), row_records)
+
+
+def _numbers(chunk: Chunk) -> Indices:
+    return chunk.row_records.numbers if chunk.row_records else np.arange(chunk.record_count)
+
+
+def _faults(chunk: Chunk, start: str) -> Faults:
+    bad = chunk.problems
+    return bad and spread(concat_text(start, bad.details), bad.records, chunk.record_count)
+
+
+def _problems(faults: Faults) -> Problems | None:
+    if faults is None:
+        return None
+    return Problems(np.flatnonzero(as_mask(faults.is_valid())), faults.drop_null())
 
 
 def _weighted(rows: pa.RecordBatch, weight: int) -> pa.RecordBatch:
@@ -91,25 +133,13 @@ def _weighted(rows: pa.RecordBatch, weight: int) -> pa.RecordBatch:
 def _merged(values: Chunk, keys: Chunk, records: pa.RecordBatch) -> Chunk:
     """Two readings of the same records, of which each passed over those that the other read."""
     count = len(records)
-    parts = (values, keys)
-    numbers = np.concatenate(
-        [each.row_records.numbers if each.row_records else np.arange(count) for each in parts]
-    )
-    order = np.argsort(numbers)
+    numbers = np.concatenate([_numbers(values), _numbers(keys)])
+    order = np.argsort(numbers, kind="stable")
     rows = pa.concat_batches([values.batch, keys.batch]).take(order)
-
-    bad = [values.problems] if values.problems else []
-    if keys.problems:
-        reasons = concat_text("the key of a tombstone: ", keys.problems.details)
-        bad.append(Problems(keys.problems.records, reasons))
-    problems = None
-    if bad:
-        places = np.concatenate([each.records for each in bad])
-        details = pa.concat_arrays([each.details for each in bad])
-        problems = Problems(np.sort(places), details.take(np.argsort(places)))
+    faults = first_fault([_faults(values, ""), _faults(keys, "the key of a tombstone: ")])
 
     def describe(chosen: Indices) -> tuple[pa.Array, pa.Array]:
         positions, texts = values.describe(chosen)
         return positions, pc.coalesce(texts, printable(records["key"].take(chosen)))
 
-    return Chunk(rows, describe, problems, RowRecords(numbers[order], count))
+    return Chunk(rows, describe, _problems(faults), RowRecords(numbers[order], count))

@@ -1,6 +1,9 @@
 """What `METADATA FROM` may name."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.arrays import printable
 
 METADATA_TYPES = {
     "topic": pa.string(),
@@ -8,13 +11,28 @@ METADATA_TYPES = {
     "offset": pa.int64(),
     "offset_id": pa.int64(),
     "timestamp": pa.timestamp("us"),
+    "timestamp_millis": pa.int64(),
     "key": pa.binary(),
+    "key_text": pa.string(),
     "headers": pa.map_(pa.string(), pa.binary()),
+    "headers_text": pa.map_(pa.string(), pa.string()),
 }
+
+
+def field_of(key: str) -> str:
+    """The part of a record that it is made from."""
+    return key.partition("_")[0]
 
 
 def metadata_of(records: pa.RecordBatch, topic: str, partition: int, key: str) -> pa.Array:
     if key in ("topic", "partition"):
         value = pa.scalar(topic if key == "topic" else partition, METADATA_TYPES[key])
         return pa.repeat(value, len(records))
-    return records["offset" if key == "offset_id" else key]
+    values = records[field_of(key)]
+    if key == "timestamp_millis":
+        return pc.divide(values.cast(pa.int64()), 1000)
+    if key == "key_text":
+        return printable(values)
+    if key == "headers_text":
+        return pa.MapArray.from_arrays(values.offsets, values.keys, printable(values.items))
+    return values

@@ -13,9 +13,11 @@ from tailrace.connectors.formats.message_options import (
     MessageSinkOptions,
     MessageSourceOptions,
 )
+from tailrace.connectors.formats.schema_options import SchemaOptions
 
 _UPPER = BeforeValidator(str.upper)
 _UNDERSCORED = BeforeValidator(lambda text: text.lower().replace("-", "_"))
+_FLINKS_DEBEZIUM = BeforeValidator(lambda text: text.lower().replace("-json", "_json"))
 
 
 class KafkaOptions(Options):
@@ -25,16 +27,39 @@ class KafkaOptions(Options):
         description="Brokers as host:port, separated by commas.",
     )
     topic: str = Field(description="The topic's name.")
-    format: Annotated[MessageFormat, _UNDERSCORED] = Field(
+    format: Annotated[MessageFormat, _FLINKS_DEBEZIUM] = Field(
         "json",
         validation_alias=AliasChoices("format", "value.format"),
         description="Of each message's value.",
     )
-    key_format: Literal["json", "raw"] | None = Field(
+    key_format: Literal["json", "raw", "csv", "avro", "avro-confluent"] | None = Field(
         None,
         alias="key.format",
-        description="An object of the key's columns, or its only column as text or bytes. "
-        "By default 'json', but 'raw' with sink.key_field.",
+        description="A record of the key's columns, or with 'raw' its only column as text or "
+        "bytes. By default 'json', but 'raw' with sink.key_field.",
+    )
+    key_fields: str | None = Field(
+        None,
+        alias="key.fields",
+        description="The key's columns, separated by semicolons. By default the PRIMARY KEY.",
+    )
+    key_prefix: str = Field(
+        "",
+        alias="key.fields-prefix",
+        description="What their names start with in the table, but not in the key.",
+    )
+    key_registry: str | None = Field(
+        None,
+        alias="key.avro-confluent.url",
+        description="The registry for keys. By default that for values.",
+    )
+    key_subject: str | None = Field(
+        None,
+        alias="key.avro-confluent.subject",
+        description="The subject for keys. By default TOPIC-key.",
+    )
+    value_fields: Annotated[Literal["ALL", "EXCEPT_KEY"], _UPPER] = Field(
+        "ALL", alias="value.fields-include", description="The columns that make up the value."
     )
     auth_type: Literal["none", "sasl"] | None = Field(
         None, alias="auth.type", description="By default 'sasl' if there is a user name."
@@ -86,6 +111,11 @@ class KafkaOptions(Options):
     @property
     def default_subject(self) -> str:
         return f"{self.topic}-value"
+
+    @field_validator("key_registry")
+    @classmethod
+    def _key_registry_url(cls, written: str) -> str:
+        return SchemaOptions._http_url(written)
 
     @field_validator("topic")
     @classmethod
@@ -158,14 +188,6 @@ class KafkaSinkOptions(KafkaOptions, MessageSinkOptions):
     key_field: str | None = Field(
         None, alias="sink.key_field", description="The column that is the message's key."
     )
-    key_fields: str | None = Field(
-        None,
-        alias="key.fields",
-        description="The key's columns, separated by semicolons. By default the PRIMARY KEY.",
-    )
-    value_fields: Annotated[Literal["ALL", "EXCEPT_KEY"], _UPPER] = Field(
-        "ALL", alias="value.fields-include", description="The columns that make up the value."
-    )
     timestamp_field: str | None = Field(
         None,
         alias="sink.timestamp_field",
@@ -183,3 +205,7 @@ class KafkaSinkOptions(KafkaOptions, MessageSinkOptions):
         alias="sink.transactional-id-prefix",
         description="How transactional ids and the markers' groups start, for access rules.",
     )
+    unused_group_id: str | None = Field(
+        None, alias="properties.group.id", description="For Flink's tables; it has no effect here."
+    )
+    unused_start: str | None = Field(None, alias="scan.startup.mode", description="Likewise.")

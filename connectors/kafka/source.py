@@ -20,7 +20,7 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.kafka.bounds import end_of, start_of
 from tailrace.connectors.kafka.decoding import RecordDecoder
-from tailrace.connectors.kafka.metadata import METADATA_TYPES
+from tailrace.connectors.kafka.metadata import METADATA_TYPES, field_of
 from tailrace.connectors.kafka.options import KafkaSourceOptions
 from tailrace.connectors.kafka.properties import shared_properties
 from tailrace.connectors.kafka.reader import PartitionReader
@@ -84,7 +84,7 @@ class KafkaSource(Source[KafkaSourceOptions]):
         if self.bounded != (start.end is not None):
             start = replace(start, end=self._ends.get(start.partition))
         if self._fetcher is None or self._nothing is None:
-            fields = {*metadata, *["key"] * self._decoder.reads_upserts}
+            fields = {*map(field_of, metadata), *["key"] * self._decoder.reads_keys}
             self._nothing = self._decoder.nothing(columns, metadata)
             self._fetcher = Fetcher(
                 self._cluster, self.options, self._group, start.topic_id, fields

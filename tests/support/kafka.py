@@ -141,6 +141,14 @@ class Broker(Server):
         finally:
             self._process.send_signal(signal.SIGCONT)
 
+    @contextlib.contextmanager
+    def dead(self):
+        self.kill()
+        try:
+            yield
+        finally:
+            self.start()
+
     def transactional_producer(self):
         producer = Producer(self.client(**{"transactional.id": uuid.uuid4().hex}))
         producer.list_topics(timeout=60)

@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 
 from tailrace.connectors.testing import SINK_CHECKS, SOURCE_CHECKS, Guarantee, SinkRig, SourceRig
@@ -27,8 +29,14 @@ def test_the_bounded_source(check, broker, tmp_path):
     check(SourceRig("kafka", options, tmp_path))
 
 
-@pytest.mark.parametrize("check", SINK_CHECKS)
-@pytest.mark.parametrize("kind", ["plain", "keyed", "at_least_once"])
+def sink_cases():
+    """By default, all the checks of the plain sink, and that of crashes for the others."""
+    for kind, check in product(["plain", "keyed", "at_least_once"], SINK_CHECKS):
+        is_default = kind == "plain" or "crashes_around_commits" in check.__name__
+        yield pytest.param(kind, check, marks=() if is_default else pytest.mark.soak)
+
+
+@pytest.mark.parametrize(("kind", "check"), list(sink_cases()))
 def test_the_sink(check, kind, broker, tmp_path):
     topic = broker.topic(2)
     rig = {"read": topic.latest_rows if kind == "keyed" else topic.rows, "keyed": kind == "keyed"}

@@ -2,8 +2,11 @@ import pyarrow as pa
 import pytest
 
 from support.kafka_tables import build
+from support.sql_cases import compile_script
+from tailrace.compiler import CompileError
 from tailrace.connectors import OptionError
 from tailrace.connectors.kafka import KafkaSink, KafkaSource
+from tailrace.protos import plan_pb2 as pb
 
 PLACE = {"bootstrap_servers": "127.0.0.1:1", "topic": "events"}
 LOGIN = {"auth.username": "alice", "auth.password": "a-secret"}
@@ -32,7 +35,8 @@ SCHEMA = pa.schema({"id": pa.int64(), "v": pa.string()})
         (KafkaSink, {"sink.key_field": "v"}, "With a PRIMARY KEY"),
         (KafkaSink, {"sink.timestamp_field": "id"}, "not a TIMESTAMP"),
         (KafkaSink, {"sink.headers_field": "v"}, "not a MAP"),
-        (KafkaSink, {"key.fields": "id;v", "key.format": "raw"}, "exactly one column"),
+        (KafkaSink, {"key.avro-confluent.subject": "keys"}, "needs key.format"),
+        (KafkaSource, {"key.format": "avro-confluent"}, "schema_registry.endpoint"),
     ],
 )
 def test_a_mistake_is_refused_without_showing_a_secret(kind, options, complaint):
@@ -48,7 +52,62 @@ def test_a_password_goes_over_tls_unless_the_user_says_otherwise():
     assert (properties["debug"], properties["linger.ms"]) == ("topic,msg", "7")
 
 
+@pytest.mark.parametrize("kind", [KafkaSource, KafkaSink])
+def test_a_raw_key_is_one_column(kind):
+    with pytest.raises(OptionError, match="exactly one column"):
+        build(kind, PLACE | {"key.fields": "id;v", "key.format": "raw"}, SCHEMA)
+
+
 def test_changes_need_a_key_or_change_events():
     assert not build(KafkaSink, PLACE).accepts_changes
     assert build(KafkaSink, PLACE, key=("v",)).accepts_changes
     assert build(KafkaSink, PLACE | {"value.format": "debezium-json"}).accepts_changes
+
+
+def compiled(columns, options, statement="FROM a"):
+    options = {"properties.bootstrap.servers": "127.0.0.1:1", "topic": "t"} | options
+    written = ", ".join(f"'{key}' = '{value}'" for key, value in options.items())
+    nodes = compile_script(f"CREATE TABLE a ({columns}) WITH ({written}); {statement}").nodes
+    sides = [side for node in nodes for side in (node.source, node.sink)]
+    return next(side for side in sides if side.table.name == "a")
+
+
+def test_flinks_upsert_table_is_ours_on_both_sides():
+    columns = "region STRING, pv BIGINT, PRIMARY KEY (region) NOT ENFORCED"
+    options = {
+        "connector": "upsert-kafka",
+        "properties.group.id": "mine",
+        "key.format": "json",
+        "key.json.ignore-parse-errors": "true",
+        "value.format": "json",
+        "value.json.fail-on-missing-field": "false",
+        "value.fields-include": "EXCEPT_KEY",
+    }
+    read = compiled(columns, options)
+    assert (read.table.connector, read.table.changes) == ("kafka", True)
+    assert read.bad_data == pb.Source(bad_data="REJECT").bad_data
+    assert compiled(columns, options, "INSERT INTO a SELECT 'x', 1").table.primary_key == ["region"]
+    with pytest.raises(CompileError, match="needs a PRIMARY KEY"):
+        compiled("region STRING", options)
+
+
+@pytest.mark.parametrize(
+    ("columns", "theirs", "ours"),
+    [
+        ("log STRING", {"format": "raw"}, {"format": "raw_string"}),
+        ("log BYTES", {"value.format": "raw"}, {"value.format": "raw_bytes"}),
+        ("t DATE", {"json.timestamp_format": "unix_millis"}, {"timestamp_format": "unix_millis"}),
+        ("t DATE", {"connector": "confluent", "json.timestamp-format.standard": "ISO-8601"}, {}),
+    ],
+)
+def test_the_peers_format_options_are_ours(columns, theirs, ours):
+    kafka = {"connector": "kafka"}
+    assert compiled(columns, kafka | theirs) == compiled(columns, kafka | ours)
+
+
+def test_flinks_database_connectors_lead_to_ours():
+    script = "CREATE TABLE a (n INT) WITH ('connector' = '{}', {}); FROM a"
+    jdbc = "'url' = 'jdbc:postgresql://127.0.0.1:1/d', 'table-name' = 't', 'driver' = 'a.Driver'"
+    assert compile_script(script.format("jdbc", jdbc)).nodes[0].source.table.connector == "sql"
+    with pytest.raises(CompileError, match="connector = 'postgres_cdc', with url"):
+        compile_script(script.format("postgres-cdc", "'hostname' = '127.0.0.1'"))

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from support import crash_at, kafka_crash
+from support.kafka import Broker
 from support.kafka_tables import numbered
 from support.workspace import wait_until
 
@@ -183,18 +184,18 @@ def test_change_events_upserts_and_record_times(broker, workspace):
     assert sorted((row["who"], row["n"]) for row in windows.rows()) == [("ann", 1), ("ann", 2)]
 
 
-def test_a_broker_that_dies_is_reported_and_outlasted(broker, workspace):
+@pytest.mark.parametrize(
+    "outage", [Broker.frozen, pytest.param(Broker.dead, marks=pytest.mark.soak)]
+)
+def test_a_broker_that_is_gone_is_reported_and_outlasted(broker, workspace, outage):
     given, copy = broker.topic(), broker.topic()
     write_job(workspace, "v INT", given.sql({"timeout": "4s"}), copy.sql())
     given.send({"v": 1})
     running = workspace.start("--max-restarts", 100)
     running.wait_until(lambda: values(copy), "the first row")
-    broker.kill()
-    try:
+    with outage(broker):
         running.wait_until(lambda: "Recovering" in running.stderr, "a recovery")
-    finally:
-        broker.start()
-    assert f"Cannot reach topic {given.name} at {broker.address}" in running.stderr
+    assert f"topic {given.name} at {broker.address}" in running.stderr
     given.send({"v": 2})
     await_values(running, copy, [1, 2])
     assert "Finished" not in running.stderr

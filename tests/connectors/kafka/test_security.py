@@ -5,6 +5,7 @@ from support.kafka import PASSWORD, USER
 from support.kafka_tables import numbered, read, sink, source, write
 from support.workspace import free_port, wait_until
 from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors.kafka import cluster
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -56,7 +57,9 @@ def test_a_wrong_password_is_named_and_not_shown(broker, workspace):
     assert "not-the-one" not in failed
 
 
-def test_an_unreachable_broker_fails_a_first_start_but_is_retried_later(broker, workspace):
+def test_an_unreachable_broker_fails_a_first_start_but_is_retried_later(
+    broker, workspace, monkeypatch
+):
     topic, nowhere = broker.topic(), {"bootstrap_servers": f"127.0.0.1:{free_port()}"}
     workspace.write(
         "job.sql", f"CREATE TABLE t WITH ({topic.sql(nowhere)}); INSERT INTO t SELECT 1 AS v"
@@ -67,6 +70,7 @@ def test_an_unreachable_broker_fails_a_first_start_but_is_retried_later(broker, 
 
     with source(topic) as table:
         known = table.splits(None)
+    monkeypatch.setattr(cluster, "_GRACE_SECONDS", 0.3)
     for splits in (None, known):
         with (
             source(topic, nowhere | {"timeout": "1s"}) as table,

@@ -181,8 +181,10 @@ def test_a_writer_that_was_quiet_does_not_count_on_its_marker(broker, tmp_path, 
 def test_a_missing_topic_is_created_if_the_brokers_and_the_user_allow(broker, tmp_path):
     topic = Topic(broker, f"new-{tmp_path.name}-{time.time_ns()}")
     never = {"properties.allow.auto.create.topics": "false"}
-    with sink(topic, tmp_path, never) as table, pytest.raises(TailraceError, match="no topic new-"):
-        write(table, numbered(1))
+    with sink(topic, tmp_path, never) as table:
+        table._cluster._missing_seconds = 0.3
+        with pytest.raises(TailraceError, match="no topic new-"):
+            write(table, numbered(1))
     with sink(topic, tmp_path) as table:
         write(table, numbered(2))
     topic.await_partitions(1)
@@ -191,10 +193,11 @@ def test_a_missing_topic_is_created_if_the_brokers_and_the_user_allow(broker, tm
 
 def test_at_least_once_sends_at_once_and_no_checkpoint_passes_an_unsent_row(broker, tmp_path):
     topic = broker.topic()
-    with sink(topic, tmp_path, {"sink.commit_mode": "at_least_once", "timeout": "4s"}) as table:
+    with sink(topic, tmp_path, {"sink.commit_mode": "at_least_once"}) as table:
         writer = table.open(table.runtime.scope, 0)
         writer.write(pa.record_batch({"v": [1]}))
         assert wait_until(topic.rows) == numbered(1)
+        table._cluster.timeout_seconds = 0.3
         with broker.frozen(), pytest.raises(RetryableError, match="1 messages were not confirmed"):
             stage(table, numbered(2), writer)
         writer.close()

@@ -80,6 +80,9 @@ def test_metadata(broker):
         "offset_id": 2,
         "key": b"\0k",
         "headers": [("a", b"\xff"), ("b", None)],
+        "timestamp_millis": now_ms + 1,
+        "key_text": "\0k",
+        "headers_text": [("a", r"\xff"), ("b", None)],
     }
 
 
@@ -205,3 +208,26 @@ def test_under_a_primary_key_a_tombstone_deletes(broker, options, key, bad_key):
     assert chunks[0].batch.schema.names[-1] == WEIGHT.name
     bad = [chunk.describe(chunk.problems.records)[1] for chunk in chunks if chunk.problems]
     assert pa.concat_arrays(bad).to_pylist() == ["{", bad_key]
+
+
+@pytest.mark.parametrize("columns", [["v", "id"], []])
+def test_columns_that_only_the_key_holds(broker, columns):
+    topic = broker.topic()
+    for key, value in (("1", {"v": 1}), ("x", {"v": 2}), ("3", "{"), (None, {"v": 4}), ("5", None)):
+        topic.send(value, key=key)
+    options = {"key.format": "csv", "key.fields": "id", "value.fields-include": "EXCEPT_KEY"}
+    schema = pa.schema({"id": pa.int64(), "v": pa.int64()})
+    for key, expected, bad_count in (
+        ((), [(1, 1, 0), (4, None, 3)], 2),
+        (("id",), [(1, 1, 0, 1), (None, 5, 4, -1)], 3),
+    ):
+        with source(topic, options, schema=schema, key=key) as table:
+            chunks, _ = drain(table.open(table.splits(None)[0], columns, ["offset"]))
+        found = [tuple(row.values()) for row in rows_of(chunks)]
+        assert found == [row[2 - len(columns) :] for row in expected]
+        reasons = [
+            str(each) for chunk in chunks if chunk.problems for each in chunk.problems.details
+        ]
+        assert len(reasons) == bad_count
+        assert reasons[0].startswith("the key: ")
+    assert reasons[-1] == "the message has no key"

@@ -3,7 +3,7 @@ import pytest
 from support.kafka_tables import drain, numbered, read, rows_of, source
 from support.workspace import wait_until
 from tailrace.connectors import Chunk, NoRows, RetryableError, TailraceError
-from tailrace.connectors.kafka import fetcher
+from tailrace.connectors.kafka import fetcher, watch
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -52,20 +52,24 @@ def test_a_topic_that_was_created_again_is_refused(broker):
 
 def test_a_missing_topic_is_named_and_not_created(broker):
     topic = broker.topic()
-    with source(topic, {"topic": f"{topic.name}x"}) as table, pytest.raises(TailraceError) as error:
-        table.splits(None)
+    with source(topic, {"topic": f"{topic.name}x"}) as table:
+        table._cluster._missing_seconds = 0.3
+        with pytest.raises(TailraceError) as error:
+            table.splits(None)
     assert str(error.value) == (
         f"There is no topic {topic.name}x at {broker.address}. Did you mean '{topic.name}'?"
     )
 
 
-def test_a_silent_broker_is_no_sign_of_being_caught_up(broker):
+def test_a_silent_broker_is_no_sign_of_being_caught_up(broker, monkeypatch):
     topic = broker.topic()
-    with source(topic, {"timeout": "4s"}) as table:
+    with source(topic) as table:
         reader = table.open(table.splits(None)[0], ["v"], [])
         assert drain(reader) == ([], NoRows.CAUGHT_UP)
+        monkeypatch.setattr(watch, "_STALE_SECONDS", 0.2)
         with broker.frozen():
             wait_until(lambda: isinstance(reader.poll(9), Chunk), "the reader to doubt")
+            table._cluster.timeout_seconds = table._cluster._patience = 0.5
             with pytest.raises(RetryableError, match=broker.address):
                 wait_until(lambda: reader.poll(9) is NoRows.CAUGHT_UP, "the failure")
 
