@@ -51,7 +51,7 @@ class KafkaOptions(Options):
     key_registry: str | None = Field(
         None,
         alias="key.avro-confluent.url",
-        description="The registry for keys. By default that for values.",
+        description="The registry for keys, with the same login. By default that for values.",
     )
     key_subject: str | None = Field(
         None,
