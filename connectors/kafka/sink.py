@@ -61,7 +61,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         try:
             self._cluster.describe()
         except RetryableError as failure:
-            if scope.attempt > 1:
+            if not self.runtime.is_first_start:
                 raise
             # At a first start, a wrong address is likelier than an outage.
             raise TailraceError(str(failure)) from None
