@@ -36,8 +36,10 @@ docs: .venv/development
 protos: .venv/development
 	scripts/generate_protos.sh
 
-bench: .venv/product
+bench: .venv/development
 	$(BIN)/python bench/run.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/limits.py
 	$(BIN)/python bench/cluster.py
+	$(BIN)/python bench/kafka.py
+	$(BIN)/python bench/postgres.py

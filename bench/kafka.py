@@ -106,9 +106,9 @@ def main() -> None:
         counts = {flags.events, START_UP_EVENTS, flags.events if flags.no_flink else few}
         topics = {count: load(broker, count, flags.partitions) for count in counts}
         full, small = topics[flags.events], topics[START_UP_EVENTS]
-        check("Tailrace", partial(as_engine, run_tailrace, full), query, flags.events, "parquet")
+        check("Tailrace", partial(as_engine, run_tailrace, full), query, flags.events)
         if not flags.no_flink:
-            check("Flink", partial(as_engine, run_flink, topics[few]), query, few, "debezium-json")
+            check("Flink", partial(as_engine, run_flink, topics[few]), query, few)
             readers["Flink"] = run_flink
         runs: dict[str, list[Timing]] = {name: [] for name in readers}
         for repeat in range(1, flags.repeats + 1):

@@ -31,7 +31,7 @@ def check(name: str, engine: Engine, query: Query, event_count: int) -> None:
     events = query.workload.events(event_count)
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
         results = Path(scratch, "results")
-        is_flink = engine is flink.run
+        is_flink = name == "Flink"
         sink = files_at(results, "debezium-json") if is_flink else checked_sink(query, results)
         engine(query, events, sink, Path(scratch))
         if subprocess.run([*BATCH, "check", query.name, events, results]).returncode:

@@ -3,7 +3,7 @@
 import enum
 import sys
 from collections.abc import Mapping
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,6 +21,11 @@ from tailrace.cli.signals import StopSignals
 from tailrace.cli.values import bytes_in, seconds_in, storage_url
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.machine import MAX_PARALLELISM, core_count
+
+if TYPE_CHECKING:
+    from tailrace.protos.plan_pb2 import Plan
+
+_MOST_READING_PROCESSES = 8
 
 
 class Output(enum.StrEnum):
@@ -43,10 +48,10 @@ def run(
     workers: Annotated[
         int | None,
         typer.Option(
-            min=1,
+            min=0,
             max=MAX_PARALLELISM,
-            help="Worker processes.",
-            show_default="none, or with --udf one for each slot",
+            help="Worker processes. With 0, the work is done in this one.",
+            show_default="0, or one for each slot with --udf or a Kafka source",
         ),
     ] = None,
     name: Annotated[
@@ -121,9 +126,16 @@ def run(
         name=name or ("select" if plan.bare_select else script.default_name),
         settings=settings,
         state_dir=state_dir,
-        # Threads that run Python would take turns.
-        workers=workers or (parallelism if plan.udf_files else None),
+        workers=(_workers_for(plan, parallelism) if workers is None else workers) or None,
         fresh=fresh,
         allow_state_loss=allow_state_loss,
     )
     raise typer.Exit(run_in_terminal(request, signals))
+
+
+def _workers_for(plan: "Plan", parallelism: int) -> int:
+    """Threads that run Python would take turns."""
+    if plan.udf_files:
+        return parallelism
+    is_worth_it = parallelism > 1 and any(node.source.runs_python for node in plan.nodes)
+    return min(parallelism, _MOST_READING_PROCESSES) if is_worth_it else 0

@@ -141,6 +141,8 @@ class Source(ABC, Generic[OptionsT]):
     """What `METADATA FROM 'key'` may name."""
     event_time_metadata: ClassVar[str | None] = None
     """The metadata key that is the event time of a table with no WATERMARK."""
+    runs_python: ClassVar[bool] = False
+    """Whether its splits' readers make a Python call for each record, and so need processes."""
     lookup_only: ClassVar[bool] = False
     """Whether it has no splits, and can only be looked up by all of `self.table.primary_key`."""
     runtime: Runtime

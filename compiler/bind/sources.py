@@ -36,7 +36,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
     source = options.source(schema)
     settings.table.CopyFrom(options.stored("source", schema))
     settings.state_name = digest(table.name.key, options.identity)
-    settings.bounded = source.bounded
+    settings.bounded, settings.runs_python = source.bounded, source.runs_python
     settings.table.changes = source.emits_changes or source.emits_edits
 
     columns = _SourceColumns(source, Scan((), settings, (), {}, {}, None, False), schema)

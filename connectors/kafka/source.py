@@ -37,6 +37,7 @@ class KafkaSource(Source[KafkaSourceOptions]):
     options_model = KafkaSourceOptions
     # Brokers come and go. The topic's id, in each position, tells another cluster apart.
     identity_options = ("topic",)
+    runs_python = True
     event_time_metadata = "timestamp"
 
     def __init__(self, options: KafkaSourceOptions, table: Table) -> None:

@@ -30,7 +30,7 @@ STEPS = {
 
 def run_until_crash(workspace, step, occurrence, *flags):
     command = (sys.executable, "-P", __file__, step, occurrence, "run", "job.sql")
-    process = workspace.spawn(*command, "--checkpoint-interval", "50ms", *flags)
+    process = workspace.spawn(*command, "--checkpoint-interval", "50ms", "--workers", 0, *flags)
     process.finish(expect=-signal.SIGKILL)
 
 

@@ -48,7 +48,7 @@ def await_values(process, topic, expected):
 
 
 def crash_in_a_transaction(workspace, *flags):
-    command = (sys.executable, "-P", kafka_crash.__file__, "run", "job.sql")
+    command = (sys.executable, "-P", kafka_crash.__file__, "run", "job.sql", "--workers", 0)
     workspace.spawn(*command, "--checkpoint-interval", "50ms", *flags).finish(-signal.SIGKILL)
 
 
