@@ -19,6 +19,7 @@ from support.workspace import open_workspace
 from tailrace.compiler import CompileError
 from tailrace.compiler.bind.script import bind_script
 from tailrace.compiler.bind.settings import Settings
+from tailrace.compiler.inference import Inferences
 from tailrace.compiler.syntax.statements import parse_script
 
 HERE = Path(__file__).parent
@@ -150,7 +151,10 @@ def test_partitioned_by_is_an_option():
 )
 def test_settings_are_collected(statements, expected):
     script = f"{statements} {TABLES} SELECT k FROM t"
-    assert bind_script(parse_script(script, {}), script, "/data", "json")[1] == expected
+    assert (
+        bind_script(parse_script(script, {}), script, "/data", "json", Inferences(dict))[1]
+        == expected
+    )
 
 
 def test_nested_translations_give_a_small_plan():

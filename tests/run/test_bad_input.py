@@ -144,7 +144,7 @@ def flip_a_bit(path):
 
 @pytest.mark.parametrize("folder", ["manifests", "state"])
 @pytest.mark.parametrize(
-    "damage", [flip_a_bit, os.remove, in_soak(lambda path: os.truncate(path, 0))]
+    "damage", [flip_a_bit, in_soak(os.remove), in_soak(lambda path: os.truncate(path, 0))]
 )
 def test_a_damaged_checkpoint_fails_by_name_and_changes_nothing(workspace, folder, damage):
     workspace.write_rows("in/a.json", events("a@1", "a@11"))

@@ -7,5 +7,5 @@ def in_soak(*values):
     return pytest.param(*values, marks=pytest.mark.soak)
 
 
-def half_in_soak(values):
-    return [value if number % 2 else in_soak(value) for number, value in enumerate(values)]
+def soak_all_but(values, *kept):
+    return [value if value in kept else in_soak(value) for value in values]
