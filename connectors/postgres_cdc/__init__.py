@@ -5,5 +5,5 @@ from tailrace.connectors.postgres_cdc.source import PostgresCdcSource
 
 connector = Connector(
     source=PostgresCdcSource,
-    summary="A PostgreSQL table: a snapshot and then its changes, exactly once",
+    summary="A PostgreSQL table: a snapshot and then its changes, exactly once.",
 )

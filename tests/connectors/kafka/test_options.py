@@ -111,3 +111,13 @@ def test_flinks_database_connectors_lead_to_ours():
     assert compile_script(script.format("jdbc", jdbc)).nodes[0].source.table.connector == "sql"
     with pytest.raises(CompileError, match="connector = 'postgres_cdc', with url"):
         compile_script(script.format("postgres-cdc", "'hostname' = '127.0.0.1'"))
+
+
+def test_a_topic_may_be_copied_to_its_namesake_on_another_cluster():
+    script = """
+        CREATE TABLE a (v INT) WITH (connector = 'kafka', bootstrap_servers = 'one:1', topic = 't');
+        CREATE TABLE b WITH (connector = 'kafka', bootstrap_servers = '{}', topic = 't');
+        INSERT INTO b SELECT v FROM a"""
+    assert compile_script(script.format("other:1")).nodes[-1].sink.table.name == "b"
+    with pytest.raises(CompileError, match="also reads it"):
+        compile_script(script.format("one:1"))

@@ -88,13 +88,11 @@ def test_a_taken_port_fails_a_first_start(workspace):
 
 @pytest.mark.soak
 def test_an_acknowledged_event_that_fails_the_pipeline_can_be_set_aside(workspace):
-    port, columns = free_port(), "id INT, share AS 6 / id"
-    query = "SELECT share AS id FROM events"
-    write_job(workspace, port, columns, query=query)
+    write_job(workspace, port := free_port(), query="SELECT 6 / id AS id FROM events")
     process = start(workspace, port)
     assert post(port, [{"id": 2}, {"id": 0}, {"id": 3}]) == 200
     assert "event 2" in process.finish(expect=1).stderr
-    write_job(workspace, port, columns, ", bad_data = 'reject'", query)
+    workspace.write("job.sql", f"SET on_error = 'reject'; {(workspace / 'job.sql').read_text()}")
     process = workspace.start()
     process.wait_until(lambda: ids(workspace) == [2, 3])
     process.stop()
