@@ -12,6 +12,8 @@ for name in [name for name in os.environ if name.startswith("TAILRACE_")]:
 
 # Tests start the command hundreds of times, and should not compile it each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Nor should each start threads for NumPy's matrix library, which spin for a while.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 settings.register_profile(
     "seeded",

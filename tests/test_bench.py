@@ -58,6 +58,7 @@ def test_every_query_gives_the_batch_answer(workspace, monkeypatch, name, event_
         assert not differences(query, events, workspace / query.name), query.name
 
 
+@pytest.mark.soak
 def test_the_benchmark_checks_and_times_a_query(tmp_path):
     flags = ["--events", "1000", "--repeats", "1", "--queries", "q5_count", "--no-flink"]
     finished = run_script("run.py", *flags, XDG_CACHE_HOME=str(tmp_path))

@@ -112,6 +112,7 @@ def test_workers_do_not_outlive_their_parent(workspace):
     wait_until(lambda: not any(map(is_alive, workers)), "the workers to exit")
 
 
+@pytest.mark.soak
 def test_checkpoints_on_s3(workspace, s3_bucket):
     job = MixedJob(workspace, seed=5, row_count=6_000, rate=2_000)
     process = workspace.start("--checkpoint-url", f"{s3_bucket}/state", "--parallelism", 2)

@@ -6,6 +6,8 @@ from importlib.metadata import distribution
 import duckdb
 import pytest
 
+from support.soak import in_soak
+
 DECLARED = "(origin TEXT, dep_delay INT, time_hour TIMESTAMP)"
 
 
@@ -16,7 +18,7 @@ def flights(tmp_path_factory):
         return opened.extract("flights.csv", tmp_path_factory.mktemp("flights"))
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [in_soak(1), 2])
 @pytest.mark.parametrize("columns", [DECLARED, ""], ids=["declared", "inferred"])
 def test_flights_and_mean_delay_per_airport_and_day(workspace, flights, workers, columns):
     workspace.write(

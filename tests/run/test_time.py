@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from support.events import at, count_job, counted, events, sink, source, windowed
+from support.soak import in_soak
 from support.workspace import TAILRACE, wait_until
 
 WATCH = "watch = 'true', idle_timeout = '1 second'"
@@ -85,7 +86,9 @@ def test_a_file_found_later_starts_at_the_tables_watermark(workspace):
     assert [json.loads(reject["row"]) for reject in workspace.rejects()] == events("b@5")
 
 
-@pytest.mark.parametrize("flags", [["--parallelism", 1], ["--parallelism", 3, "--workers", 2]])
+@pytest.mark.parametrize(
+    "flags", [["--parallelism", 1], in_soak(["--parallelism", 3, "--workers", 2])]
+)
 @pytest.mark.parametrize("options", ["", "rate_limit = '30'"])
 def test_lateness_depends_only_on_the_rows_before_it_in_its_split(workspace, flags, options):
     workspace.write_rows("in/0.json", events("a@1", "a@14", "a@2", "a@15", "a@3", "a@11"))
