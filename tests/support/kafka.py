@@ -178,19 +178,23 @@ class Topic:
         return ", ".join(f"'{key}' = '{value}'" for key, value in options.items())
 
     def await_partitions(self, count):
-        def are_led():
-            self.broker.admin.list_topics(self.name, 60)  # The client caches what it last heard.
-            self.broker.producer.list_topics(self.name, 60)
-            with contextlib.suppress(KafkaException):
-                return self.ends()
-
         self.partitions = count
-        wait_until(are_led, "the partitions' leaders")
+        self.broker.admin.list_topics(self.name, 60)
+        self.ends()
+        self.broker.producer.list_topics(self.name, 60)
 
     def ends(self, isolation=IsolationLevel.READ_UNCOMMITTED):
         asked = {TopicPartition(self.name, n): OffsetSpec.latest() for n in range(self.partitions)}
-        answers = self.broker.admin.list_offsets(asked, isolation_level=isolation)
-        return [answers[partition].result().offset for partition in asked]
+
+        def answered():
+            with contextlib.suppress(KafkaException):
+                answers = self.broker.admin.list_offsets(asked, isolation_level=isolation)
+                return [answers[partition].result().offset for partition in asked]
+            # The client caches the leaders, and a broker that thaws may be elected anew.
+            self.broker.admin.list_topics(self.name, 60)
+            return None
+
+        return wait_until(answered, "the partitions' leaders")
 
     def grow(self, count):
         _result(self.broker.admin.create_partitions([NewPartitions(self.name, count)]))
