@@ -1,6 +1,7 @@
 """What `serve` and `worker` share: where they may listen, and how they log."""
 
 import logging
+import socket
 from pathlib import Path
 
 from tailrace.dataflow.errors import UsageError
@@ -20,6 +21,10 @@ def endpoint(
             "data. Give --tls-cert and --tls-key, or --insecure on a network that you trust."
         )
     return Endpoint(host, port)
+
+
+def advertised(host: str, given: str | None) -> str:
+    return given or (socket.getfqdn() if host in ("", "0.0.0.0", "::") else host)
 
 
 def log_with_times() -> None:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tailrace.cli.listening import endpoint, log_with_times
+from tailrace.cli.listening import advertised, endpoint, log_with_times
 from tailrace.cli.options import CertificateOption, HostOption, InsecureOption, KeyOption
 from tailrace.cli.script import DEFAULT_STATE_DIR
 from tailrace.cli.signals import StopSignals
-from tailrace.cli.values import storage_url
+from tailrace.cli.values import seconds_in, storage_url
 from tailrace.dataflow.machine import core_count
 from tailrace.dataflow.rpc import (
     DEFAULT_GRPC_PORT,
@@ -71,8 +71,68 @@ def serve(
             help="Keep new pipelines' checkpoints at this fsspec URL instead.",
         ),
     ] = None,
+    pipelines: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            envvar="TAILRACE_PIPELINES",
+            exists=True,
+            file_okay=False,
+            help="Submit this folder's SQL files at start, and update those that changed.",
+        ),
+    ] = None,
+    controller_id: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            envvar="TAILRACE_CONTROLLER_ID",
+            help="Its name among the database's controllers. Keep it across restarts.",
+            show_default="the host name and --port",
+        ),
+    ] = None,
+    advertise: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST",
+            envvar="TAILRACE_ADVERTISE",
+            help="Where other machines reach this one.",
+            show_default="--host, or the host name",
+        ),
+    ] = None,
+    heartbeat: Annotated[
+        str,
+        typer.Option(
+            metavar="DURATION", envvar="TAILRACE_HEARTBEAT", help="How often it renews its lease."
+        ),
+    ] = "1s",
+    lease: Annotated[
+        str,
+        typer.Option(
+            metavar="DURATION",
+            envvar="TAILRACE_LEASE",
+            help="How long it may be silent before other controllers take its pipelines.",
+        ),
+    ] = "10s",
+    cooling: Annotated[
+        str,
+        typer.Option(
+            metavar="DURATION",
+            envvar="TAILRACE_COOLING",
+            help="How long after joining it takes its share of the Waiting pipelines.",
+        ),
+    ] = "1m",
     tls_cert: CertificateOption = None,
     tls_key: KeyOption = None,
+    tls_ca: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            envvar="TAILRACE_TLS_CA",
+            exists=True,
+            dir_okay=False,
+            help="Check other controllers against this authority, not the system's.",
+        ),
+    ] = None,
     insecure: InsecureOption = False,
 ) -> None:
     """Run a server that keeps submitted pipelines running."""
@@ -84,15 +144,31 @@ def serve(
 
     import asyncio
 
-    from tailrace.controller.server.server import ServerOptions
+    from tailrace.controller.server.server import MembershipOptions, ServerOptions
     from tailrace.dataflow.storage import open_filesystem
     from tailrace.tokens import server_token
 
     if checkpoint_url:
         open_filesystem(checkpoint_url)  # A missing library is better found now.
     log_with_times()
+    membership = MembershipOptions(
+        controller_id,
+        advertised(host, advertise),
+        tls_ca,
+        heartbeat=seconds_in("--heartbeat", heartbeat),
+        lease=seconds_in("--lease", lease),
+        cooling=seconds_in("--cooling", cooling),
+    )
     options = ServerOptions(
-        http, grpc, server_token(), _factory(scheduler), state_dir, database, checkpoint_url
+        http,
+        grpc,
+        server_token(),
+        _factory(scheduler),
+        state_dir,
+        database,
+        checkpoint_url,
+        membership,
+        pipelines,
     )
     asyncio.run(_serve(options, scheduler, signals))
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from tailrace.cli.listening import endpoint, log_with_times
+from tailrace.cli.listening import advertised, endpoint, log_with_times
 from tailrace.cli.options import (
     CertificateOption,
     HostOption,
@@ -29,8 +29,6 @@ from tailrace.dataflow.rpc import (
     host_and_port,
     is_loopback,
 )
-
-_EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
 
 def worker(
@@ -122,8 +120,7 @@ def worker(
 
     log_with_times()
     authority = tls_ca.read_bytes() if tls_ca else None
-    advertise = advertise or (socket.getfqdn() if host in _EVERY_ADDRESS else host)
-    flight = FlightService(token, listening, advertise, authority)
+    flight = FlightService(token, listening, advertised(host, advertise), authority)
     name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
     member = Worker(name, flight, slots or core_count(), memory_bytes)
 

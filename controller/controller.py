@@ -52,6 +52,7 @@ class Controller:
         recorder = Recorder(self.folder.store(stored.id), self.folder.archive(stored))
         driver = Driver(stored, recorder, self.scheduler, self.service, self._echo)
         self.drivers[stored.id] = driver
+        self.scheduler.adopt(stored.id, stored.name)
         return driver
 
     def remove(self, driver: Driver) -> None:

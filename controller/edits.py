@@ -1,8 +1,38 @@
 """What changed SQL would do to a checkpoint's state."""
 
+from dataclasses import dataclass
+
 from tailrace.dataflow.plans import state_names
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
+
+
+@dataclass(frozen=True)
+class Edit:
+    plan: Plan
+    """The plan to run."""
+    kept: list[str]
+    new: list[str]
+    dropped: list[str]
+    losses: list[str]
+    """Those of the above that need --allow-state-loss, a line for each."""
+
+
+def assess(before: Manifest | Plan, plan: Plan, *, keep_state: bool = False) -> Edit:
+    """From a checkpoint, or from a plan any of whose tables may yet give a row."""
+    old = before.plan if isinstance(before, Manifest) else before
+    if isinstance(before, Manifest):
+        losses = state_losses(before, plan)
+    else:
+        losses = live_state_losses(before, plan)
+    had, has = (_state_behind(p, state_names(p)) for p in (old, plan))
+    return Edit(
+        plan,
+        kept=[what for name, what in has.items() if name in had],
+        new=[what for name, what in has.items() if name not in had],
+        dropped=[what for name, what in had.items() if name not in has],
+        losses=losses,
+    )
 
 
 def state_losses(checkpoint: Manifest, plan: Plan) -> list[str]:

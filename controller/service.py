@@ -40,6 +40,8 @@ class _Link:
 class WorkerService:
     def __init__(self, endpoint: Endpoint, token: str, listener: Listener) -> None:
         self.token = token
+        self.patience_seconds: float | None = None
+        """How long workers wait for a silent controller, where another could take its place."""
         self._listener = listener
         self._links: dict[str, _Link] = {}
         self._server = grpc.aio.server(options=(*GRPC_OPTIONS, _ALLOW_KEEPALIVES))

@@ -207,7 +207,7 @@ class AddSplits(_message.Message):
     def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[_checkpoint_pb2.SplitState, _Mapping]]] = ...) -> None: ...
 
 class SourceProgress(_message.Message):
-    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet")
+    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet", "has_caught_up")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     SUBTASK_FIELD_NUMBER: _ClassVar[int]
     SPLIT_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -216,6 +216,7 @@ class SourceProgress(_message.Message):
     LOWEST_BUSY_US_FIELD_NUMBER: _ClassVar[int]
     HIGHEST_US_FIELD_NUMBER: _ClassVar[int]
     QUIET_FIELD_NUMBER: _ClassVar[int]
+    HAS_CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     subtask: int
     split_count: int
@@ -224,7 +225,8 @@ class SourceProgress(_message.Message):
     lowest_busy_us: int
     highest_us: int
     quiet: bool
-    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ...) -> None: ...
+    has_caught_up: bool
+    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ...) -> None: ...
 
 class TableProgress(_message.Message):
     __slots__ = ("state_name", "watermark_us", "idle_floor_us", "slowest_busy_us", "busy_subtasks")
@@ -291,16 +293,38 @@ class Cancel(_message.Message):
     def __init__(self) -> None: ...
 
 class Statistics(_message.Message):
-    __slots__ = ("counts", "state_bytes", "splits", "unsaved_tasks")
+    __slots__ = ("counts", "state_bytes", "splits", "unsaved_tasks", "tasks")
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     STATE_BYTES_FIELD_NUMBER: _ClassVar[int]
     SPLITS_FIELD_NUMBER: _ClassVar[int]
     UNSAVED_TASKS_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
     counts: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.TableCounts]
     state_bytes: int
     splits: _containers.RepeatedCompositeFieldContainer[SplitStatus]
     unsaved_tasks: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, counts: _Optional[_Iterable[_Union[_checkpoint_pb2.TableCounts, _Mapping]]] = ..., state_bytes: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[SplitStatus, _Mapping]]] = ..., unsaved_tasks: _Optional[_Iterable[str]] = ...) -> None: ...
+    tasks: _containers.RepeatedCompositeFieldContainer[TaskStatistics]
+    def __init__(self, counts: _Optional[_Iterable[_Union[_checkpoint_pb2.TableCounts, _Mapping]]] = ..., state_bytes: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[SplitStatus, _Mapping]]] = ..., unsaved_tasks: _Optional[_Iterable[str]] = ..., tasks: _Optional[_Iterable[_Union[TaskStatistics, _Mapping]]] = ...) -> None: ...
+
+class TaskStatistics(_message.Message):
+    __slots__ = ("nodes", "subtask", "elapsed_seconds", "busy_seconds", "blocked_seconds", "behind_seconds", "rows_in", "rows_out")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    SUBTASK_FIELD_NUMBER: _ClassVar[int]
+    ELAPSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BEHIND_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_IN_FIELD_NUMBER: _ClassVar[int]
+    ROWS_OUT_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    subtask: int
+    elapsed_seconds: float
+    busy_seconds: float
+    blocked_seconds: float
+    behind_seconds: float
+    rows_in: int
+    rows_out: int
+    def __init__(self, nodes: _Optional[_Iterable[str]] = ..., subtask: _Optional[int] = ..., elapsed_seconds: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., blocked_seconds: _Optional[float] = ..., behind_seconds: _Optional[float] = ..., rows_in: _Optional[int] = ..., rows_out: _Optional[int] = ...) -> None: ...
 
 class SplitStatus(_message.Message):
     __slots__ = ("table", "id", "subtask", "watermark_us", "activity")

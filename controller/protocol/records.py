@@ -56,6 +56,8 @@ class Settings:
     keep_open: bool = False
     overwrite: bool = False
     branch: Branch | None = None
+    autoscale: str | None = None
+    """The least and the most parallelism, as '2:8'."""
 
 
 @dataclass(frozen=True)

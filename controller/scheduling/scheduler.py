@@ -33,6 +33,9 @@ class Scheduler(ABC):
         self._claims: dict[str, Claim] = {}
         """Oldest first."""
 
+    def adopt(self, pipeline: str, name: str) -> None:
+        """The pipeline is now this controller's, and may have been another's."""
+
     def claim(self, pipeline: str, claim: Claim) -> None:
         self._claims[pipeline] = claim
         if not claim.slot_count and not claim.occupied:

@@ -28,6 +28,17 @@ _SUSPEND_SECONDS = 25.0
 
 
 @dataclass(frozen=True)
+class MembershipOptions:
+    id: str | None
+    advertise: str
+    """The host at which other controllers and remote workers reach this one."""
+    authority: Path | None
+    heartbeat: float
+    lease: float
+    cooling: float
+
+
+@dataclass(frozen=True)
 class ServerOptions:
     http: Endpoint
     grpc: Endpoint
@@ -36,6 +47,8 @@ class ServerOptions:
     state_dir: Path
     database_url: str | None
     checkpoint_url: str | None
+    membership: MembershipOptions
+    pipelines_dir: Path | None
 
 
 @dataclass(frozen=True)

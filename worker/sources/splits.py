@@ -27,6 +27,7 @@ class LiveSplit:
     """When a poll first found nothing, with no rows since."""
     idle: bool = False
     has_given_rows: bool = False
+    has_caught_up: bool = False
 
     def state(self, watermark_us: int) -> SplitState:
         return SplitState(
@@ -80,6 +81,7 @@ class SplitPool:
         split.silent_since, split.idle, split.has_given_rows = None, False, True
         self._advance(split, watermark_us)
         if rest_until is not None:
+            split.has_caught_up = True
             heapq.heappush(self._caught_up, (rest_until, next(self._turns), split))
             return
         # Among equals, a file is read to its end, while endless splits take turns.
@@ -89,7 +91,7 @@ class SplitPool:
     def gave_nothing(self, split: LiveSplit, now: float, idle_floor_us: int) -> None:
         """Only a poll makes a split idle or moves an idle one, so a blocked split stays put."""
         if split.silent_since is None:
-            split.silent_since = now
+            split.silent_since, split.has_caught_up = now, True
         silence = now - split.silent_since
         split.idle = silence >= self._idle_timeout
         if split.idle:
@@ -109,6 +111,8 @@ class SplitPool:
             ),
             lowest_busy_us=self.lowest_busy_us(),
             highest_us=self._highest_us,
+            has_caught_up=all(split.has_caught_up for _, _, split in self._busy)
+            and all(split.has_caught_up for split in waiting),
         )
 
     def slowest(self, count: int) -> list[LiveSplit]:
