@@ -27,6 +27,7 @@ _SPLITS_SHOWN, _ERRORS_SHOWN = 10, 5
 _FACTS = (
     *("name", "status", "waiting_for", "error", "version", "parallelism", "restarts"),
     *("last_checkpoint", "checkpoint_interval", "state_bytes"),
+    *("schedule", "timezone", "next_run_at", "autoscale", "controller"),
 )
 _COUNTS = ("rows_read", "rows_written", "rejects")
 
@@ -79,6 +80,28 @@ def checkpoints(
     _print_list(_source_of(name, url, state_dir).checkpoints(name), columns, as_json)
 
 
+def runs(
+    name: NameArgument,
+    as_json: JsonOption = False,
+    url: UrlOption = None,
+    state_dir: FolderOption = None,
+) -> None:
+    """List a scheduled pipeline's runs."""
+    columns = ("id", "cause", "started_at", "ended_at", "result", *_COUNTS, "restarts", "error")
+    _print_list(_source_of(name, url, state_dir).runs(name), columns, as_json)
+
+
+def versions(
+    name: NameArgument,
+    as_json: JsonOption = False,
+    url: UrlOption = None,
+    state_dir: FolderOption = None,
+) -> None:
+    """List a pipeline's versions. With --json, each has its SQL and settings."""
+    columns = ("version", "current", "created_at", "origin", "parallelism", "last_checkpoint")
+    _print_list(_source_of(name, url, state_dir).versions(name), columns, as_json)
+
+
 def logs(
     name: NameArgument,
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Wait for more lines.")] = False,
@@ -115,6 +138,17 @@ def workers(as_json: JsonOption = False, url: UrlOption = None) -> None:
 
     columns = ("id", "host", "pid", "slots", "free_slots", "free_memory_bytes", "pipelines")
     _print_list(Client(url).workers(), columns, as_json)
+
+
+def cluster(as_json: JsonOption = False, url: UrlOption = None) -> None:
+    """List the controllers, with the load and the pipelines of each."""
+    from tailrace.client import Client
+
+    found = Client(url).cluster()
+    if as_json:
+        print_json(found)
+    else:
+        print_table(found["controllers"], ("id", "url", "live", "load", "pipelines"))
 
 
 def _print_list(rows: list[dict[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:

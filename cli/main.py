@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import typer
 
-from tailrace.cli import connectors, history, inspection, run, serve, steering, worker
+from tailrace.cli import connectors, defining, history, inspection, run, serve, steering, worker
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError, UsageError
 
@@ -29,11 +29,12 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("One pipeline, no server", run.run, inspection.check, inspection.explain)
 _add("One pipeline, no server", connectors.connectors)
 _add("Run a cluster", serve.serve, worker.worker)
-_add("Steer a cluster", steering.submit, steering.update, steering.delete, steering.wait)
+_add("Steer a cluster", defining.submit, defining.update, defining.rollback)
 _add("Steer a cluster", steering.stop, steering.start, steering.restart, steering.rescale)
-_add("Steer a cluster", steering.savepoint)
+_add("Steer a cluster", steering.trigger, steering.savepoint, steering.delete, steering.wait)
 _add("Look at pipelines", history.list_pipelines, history.status, history.logs)
-_add("Look at pipelines", history.checkpoints, history.rejects, history.workers)
+_add("Look at pipelines", history.checkpoints, history.rejects, history.runs)
+_add("Look at pipelines", history.versions, history.workers, history.cluster)
 
 
 def _print_version(wanted: bool) -> None:

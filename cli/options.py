@@ -25,6 +25,29 @@ DEFAULT_TIMEOUT = "2m"
 AllowStateLossOption = Annotated[
     bool, typer.Option("--allow-state-loss", help="Go on even if changed SQL loses state.")
 ]
+KeepStateOption = Annotated[
+    bool, typer.Option("--keep-state", help="Carry state across a changed filter.")
+]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Change nothing: list the state kept, new and dropped.")
+]
+ScheduleOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHEN", help="Read what is new in runs: cron, every:5m or manual. `none` ends that."
+    ),
+]
+TimezoneOption = Annotated[
+    str | None, typer.Option(metavar="ZONE", help="Of a cron schedule.", show_default="UTC")
+]
+AutoscaleOption = Annotated[
+    str | None,
+    typer.Option(metavar="MIN:MAX", help="Rescale with the load, within these. `off` ends that."),
+]
+AutoscaleWindowOption = Annotated[
+    str | None,
+    typer.Option(metavar="DURATION", help="How long load is watched.", show_default="1m"),
+]
 ParallelismOption = Annotated[
     int | None, typer.Option(min=1, max=MAX_PARALLELISM, help="Subtasks of each step.")
 ]

@@ -35,12 +35,12 @@ def shown(column: str, value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list):
-        return ", ".join(value)
+        return printable(", ".join(value))
     if column.endswith("_bytes"):
         return f"{value / 1e9:,.1f} GB" if value >= 1e9 else f"{value / 1e6:,.1f} MB"
     if column in ("lag_seconds", "checkpoint_interval"):
         return f"{value:,.10g} s"
-    if column in ("time", "completed_at"):
+    if column == "time" or column.endswith("_at"):
         return f"{datetime.fromisoformat(value).astimezone():%Y-%m-%d %H:%M:%S}"
     if column in ("rows_read", "rows_written", "rejects", "dropped"):
         return f"{value:,}"

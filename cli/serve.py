@@ -144,7 +144,8 @@ def serve(
 
     import asyncio
 
-    from tailrace.controller.server.server import MembershipOptions, ServerOptions
+    from tailrace.controller.server.membership import MembershipOptions
+    from tailrace.controller.server.server import ServerOptions
     from tailrace.dataflow.storage import open_filesystem
     from tailrace.tokens import server_token
 

@@ -1,114 +1,24 @@
-"""Commands that change a server's pipelines."""
+"""Commands that start, stop and delete a server's pipelines."""
 
 import contextlib
-import sys
-import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tailrace.cli.options import (
     DEFAULT_TIMEOUT,
     AllowStateLossOption,
-    IntervalOption,
     JsonOption,
-    KeepCheckpointsOption,
-    MaxRestartsOption,
-    MemoryOption,
     NameArgument,
     NoWaitOption,
-    ParallelismOption,
     TimeoutOption,
     UrlOption,
 )
 from tailrace.cli.printing import print_json, printable
-from tailrace.cli.script import (
-    FileArgument,
-    InlineOption,
-    Script,
-    SetOption,
-    UdfOption,
-    variables_in,
-)
-from tailrace.cli.values import seconds_in
+from tailrace.cli.waiting import patient_client, tell
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.machine import MAX_PARALLELISM
-
-if TYPE_CHECKING:
-    from tailrace.client import Client
-
-_QUIET_SECONDS = 2.0
-
-
-def submit(
-    file: FileArgument = None,
-    inline: InlineOption = None,
-    name: Annotated[
-        str | None, typer.Option(help="The pipeline's name.", show_default="the file's stem")
-    ] = None,
-    sets: SetOption = None,
-    udfs: UdfOption = None,
-    parallelism: ParallelismOption = None,
-    checkpoint_interval: IntervalOption = None,
-    keep_checkpoints: KeepCheckpointsOption = None,
-    max_restarts: MaxRestartsOption = None,
-    memory: MemoryOption = None,
-    url: UrlOption = None,
-    no_wait: NoWaitOption = False,
-    timeout: TimeoutOption = DEFAULT_TIMEOUT,
-) -> None:
-    """Give a script to the server, and wait until it is running."""
-    script = Script.given(file, inline)
-    status = _client(url, timeout).submit(
-        script.default_name if name is None else name,
-        script.text,
-        filename=script.filename,
-        variables=variables_in(sets),
-        udfs=udfs or None,
-        parallelism=parallelism,
-        checkpoint_interval=checkpoint_interval,
-        keep_checkpoints=keep_checkpoints,
-        max_restarts=max_restarts,
-        memory=memory,
-        wait=not no_wait,
-    )
-    _tell(status)
-
-
-def update(
-    name: NameArgument,
-    file: FileArgument = None,
-    inline: InlineOption = None,
-    sets: SetOption = None,
-    udfs: UdfOption = None,
-    parallelism: ParallelismOption = None,
-    checkpoint_interval: IntervalOption = None,
-    keep_checkpoints: KeepCheckpointsOption = None,
-    max_restarts: MaxRestartsOption = None,
-    memory: MemoryOption = None,
-    allow_state_loss: AllowStateLossOption = False,
-    url: UrlOption = None,
-    no_wait: NoWaitOption = False,
-    timeout: TimeoutOption = DEFAULT_TIMEOUT,
-) -> None:
-    """Change a pipeline's script or settings. What is left out stays as it is."""
-    script = None if file is None and inline is None else Script.given(file, inline)
-    status = _client(url, timeout).update(
-        name,
-        script.text if script else None,
-        filename=script.filename if script else None,
-        variables=variables_in(sets),
-        udfs=udfs or None,
-        parallelism=parallelism,
-        checkpoint_interval=checkpoint_interval,
-        keep_checkpoints=keep_checkpoints,
-        max_restarts=max_restarts,
-        memory=memory,
-        allow_state_loss=allow_state_loss,
-        wait=not no_wait,
-    )
-    _tell(status)
 
 
 def stop(
@@ -124,7 +34,9 @@ def stop(
     """Stop a pipeline after a last checkpoint. Its windows stay open."""
     if immediate and drain:
         raise UsageError("Give --immediate or --drain, not both.")
-    _tell(_client(url, timeout).stop(name, immediate=immediate, drain=drain, wait=not no_wait))
+    tell(
+        patient_client(url, timeout).stop(name, immediate=immediate, drain=drain, wait=not no_wait)
+    )
 
 
 def start(
@@ -138,12 +50,12 @@ def start(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
     """Resume a stopped or finished pipeline."""
-    status = _client(url, timeout).start(
+    status = patient_client(url, timeout).start(
         name, from_checkpoint=from_checkpoint, allow_state_loss=allow_state_loss, wait=not no_wait
     )
     for note in status["notes"]:
         print(printable(note))
-    _tell(status)
+    tell(status)
 
 
 def restart(
@@ -156,7 +68,7 @@ def restart(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
     """Take a checkpoint and start again from it. This also revives a failed pipeline."""
-    _tell(_client(url, timeout).restart(name, force=force, wait=not no_wait))
+    tell(patient_client(url, timeout).restart(name, force=force, wait=not no_wait))
 
 
 def rescale(
@@ -169,7 +81,7 @@ def rescale(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
     """Move a pipeline to another parallelism, through a checkpoint."""
-    _tell(_client(url, timeout).rescale(name, parallelism, wait=not no_wait))
+    tell(patient_client(url, timeout).rescale(name, parallelism, wait=not no_wait))
 
 
 def savepoint(
@@ -183,10 +95,10 @@ def savepoint(
 ) -> None:
     """Take a checkpoint that is kept until it is released."""
     if release is not None:
-        _client(url).release_savepoint(name, release)
+        patient_client(url).release_savepoint(name, release)
         print(f"Checkpoint {release} of {name} is no longer pinned.")
         return
-    pinned = _client(url).savepoint(name, wait=not no_wait)
+    pinned = patient_client(url).savepoint(name, wait=not no_wait)
     if as_json:
         print_json(pinned)
     elif pinned is None:
@@ -215,7 +127,7 @@ def delete(
         with contextlib.closing(StateFolder(state_dir, create=False)) as folder:
             delete_from_folder(folder, name, force=force)
     else:
-        _client(url).delete(name, force=force, wait=not no_wait)
+        patient_client(url).delete(name, force=force, wait=not no_wait)
     print(f"Deleting {name}." if no_wait and not state_dir else f"Deleted {name}.")
 
 
@@ -229,24 +141,22 @@ def wait(
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="Exit 1 after this.")] = "60s",
 ) -> None:
     """Wait for a pipeline to have a status. Exits 1 if it fails or finishes instead."""
-    _tell(_client(url, timeout).wait(name, statuses or "Running"))
+    tell(patient_client(url, timeout).wait(name, statuses or "Running"))
 
 
-def _client(url: str | None, timeout: str = DEFAULT_TIMEOUT) -> "Client":
-    from tailrace.client import Client
-
-    quiet_until, told = time.monotonic() + _QUIET_SECONDS, ""
-
-    def tell_news(status: dict[str, Any]) -> None:
-        nonlocal quiet_until, told
-        awaited = status["waiting_for"] and f", waiting for {status['waiting_for']}"
-        news = f"{status['status']}{awaited or ''}. {status['error'] or ''}".strip()
-        if news != told and time.monotonic() > quiet_until:
-            print(printable(news), file=sys.stderr)
-            quiet_until, told = time.monotonic() + _QUIET_SECONDS, news
-
-    return Client(url, timeout=seconds_in("--timeout", timeout), on_poll=tell_news)
-
-
-def _tell(status: dict[str, Any]) -> None:
-    print(f"{status['name']} is {status['status']}, at parallelism {status['parallelism']}.")
+def trigger(
+    name: NameArgument,
+    wait: Annotated[bool, typer.Option(help="Until the run ends. Exit 1 if it fails.")] = False,
+    as_json: JsonOption = False,
+    url: UrlOption = None,
+    timeout: TimeoutOption = "1d",
+) -> None:
+    """Start a run of a scheduled pipeline, after any that is under way, and print its id."""
+    client = patient_client(url, timeout)
+    run = client.trigger(name)
+    if not as_json:
+        print(run["id"], flush=True)
+    if wait:
+        run = client.wait_for_run(name, run["id"])
+    if as_json:
+        print_json(run)

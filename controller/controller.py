@@ -49,16 +49,18 @@ class Controller:
 
     def add(self, stored: StoredPipeline) -> Driver:
         """It pursues its stored intent from now on."""
-        recorder = Recorder(self.folder.store(stored.id), self.folder.archive(stored))
+        recorder = Recorder(self.folder.store(stored.id, stored.owner), self.folder.archive(stored))
         driver = Driver(stored, recorder, self.scheduler, self.service, self._echo)
         self.drivers[stored.id] = driver
         self.scheduler.adopt(stored.id, stored.name)
+        driver.begin()
         return driver
 
     def remove(self, driver: Driver) -> None:
-        """It must be at rest."""
-        del self.drivers[driver.id]
-        driver.close()
+        """Forget a pipeline that is deleted, or is another controller's now."""
+        driver.abandon()
+        if self.drivers.get(driver.id) is driver:
+            del self.drivers[driver.id]
 
     def worker_joined(self, hello: Hello) -> str | None:
         return self.scheduler.worker_joined(hello)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -27,12 +28,13 @@ from tailrace.controller.protocol.instructions import (
     Send,
 )
 from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.transitions import drop_attempt
 from tailrace.controller.recorder import Recorder
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
 from tailrace.protos.control_pb2 import Order
 
@@ -49,12 +51,17 @@ class Driver:
         echo: Echo,
     ) -> None:
         self.id, self.name = stored.id, stored.name
-        self.state = Pipeline.loaded(stored.record, owes_commit=stored.owes_commit)
+        self.controller, self.owner = stored.controller, stored.owner
+        self.state = stored.loaded()
         self.progress = Progress(stored.latest)
         self.store, self.archive = recorder.store, recorder.archive
         self.chores = Chores(stored.name, recorder.store, recorder.archive)
         self.is_being_deleted = False
         """Its row may be gone, so it must stay at rest."""
+        self.is_closed = False
+        self.editing = asyncio.Lock()
+        """Held through the steps of an update."""
+        self._is_served = stored.is_served
         self._recorder = recorder
         self._scheduler = scheduler
         self._service = service
@@ -64,7 +71,9 @@ class Driver:
         self._alarm: asyncio.Handle = self._loop.call_soon(self._catch_up)
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._is_closed = False
+
+    def begin(self) -> None:
+        self._catch_up()
 
     def notify(self, event: Event) -> None:
         """Handled later, since the scheduler calls this while carrying out our instructions."""
@@ -74,6 +83,8 @@ class Driver:
 
     def command(self, command: Command) -> None:
         """The state shows the command when this returns."""
+        if self.is_closed:
+            raise MovedError(self.name)
         self._catch_up()
         if reason := commands.refusal(self.state, command):
             raise ConflictError(f"The pipeline {self.name} is {self.state.status}. {reason}")
@@ -87,22 +98,30 @@ class Driver:
         self._echo(self, line)
 
     async def until(self, condition: Callable[[Pipeline], object]) -> None:
-        while not (self._is_closed or condition(self.state)):
+        while not (self.is_closed or condition(self.state)):
             await self._changed.wait()
 
     async def come_to_rest(self) -> None:
         """Until the database knows of it too, or has failed to."""
         await self.until(lambda state: state.rest is not None and not state.saving.in_flight)
 
+    def abandon(self) -> None:
+        """Another controller has the pipeline now, or has deleted it."""
+        if not self.is_closed:
+            self.state, cancels = drop_attempt(self.state)
+            for instruction in [*cancels, Claim()]:
+                self._carry_out(instruction)
+            self.close()
+
     def close(self) -> None:
-        self._is_closed = True
+        self.is_closed = True
         self._alarm.cancel()
         self._changed.set()
 
     def _catch_up(self) -> None:
-        if self._is_closed:
+        if self.is_closed:
             return
-        self._step(Tick(self._loop.time()))
+        self._step(Tick(self._loop.time(), time.time()))
         while self._events:
             self._step(self._events.popleft())
         self._alarm.cancel()
@@ -147,4 +166,6 @@ class Driver:
         outcome = await run_in_own_thread(partial(self._recorder.carry_out, recording))
         if isinstance(recording, MarkComplete) and isinstance(outcome, MarkedComplete):
             self.progress.completed(recording.manifest, recording.storage_url)
+        if self._recorder.is_superseded and self._is_served:
+            self.abandon()
         self.notify(outcome)

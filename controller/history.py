@@ -3,11 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tailrace.controller.progress import KEPT_ERRORS, Progress
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.views import KeptCheckpoint, LogLine, PipelineStatus, PipelineSummary
+from tailrace.controller.views import (
+    KeptCheckpoint,
+    LogLine,
+    PipelineStatus,
+    PipelineSummary,
+    RunView,
+    Sight,
+    VersionView,
+)
 
 Json = dict[str, Any]
 JsonList = list[Json]
@@ -29,6 +36,16 @@ class History:
         kept = self._folder.store(self._folder.existing(name).id).checkpoints()
         return [KeptCheckpoint.of(each).model_dump(mode="json") for each in kept]
 
+    def runs(self, name: str) -> JsonList:
+        stored = self._folder.existing(name)
+        runs = RunView.all(Sight.of(stored), self._folder.store(stored.id))
+        return [run.model_dump(mode="json") for run in runs]
+
+    def versions(self, name: str) -> JsonList:
+        stored = self._folder.existing(name)
+        versions = VersionView.all(stored, self._folder.store(stored.id))
+        return [version.model_dump(mode="json") for version in versions]
+
     def logs(self, name: str, after: int | None = None) -> JsonList:
         entries = self._folder.store(self._folder.existing(name).id).log()
         return [LogLine.of(e).model_dump(mode="json") for e in entries if e.id > (after or 0)]
@@ -37,6 +54,4 @@ class History:
         return self._folder.archive(self._folder.existing(name)).reject_lines()
 
     def _view(self, stored: StoredPipeline, kind: type[PipelineSummary]) -> Json:
-        progress = Progress(stored.latest)
-        progress.errors.extend(self._folder.store(stored.id).log("error", KEPT_ERRORS))
-        return kind.of(stored.name, stored.record, progress, None).model_dump(mode="json")
+        return kind.of(Sight.of(stored, self._folder.store(stored.id))).model_dump(mode="json")

@@ -6,7 +6,7 @@ import time
 from tailrace.controller.archive import Archive
 from tailrace.controller.protocol import events, instructions
 from tailrace.controller.protocol.records import Settings
-from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.controller.store.pipelines import PipelineStore, SupersededError
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
 from tailrace.dataflow.failures import failure_of
@@ -17,6 +17,7 @@ class Recorder:
     def __init__(self, store: PipelineStore, archive: Archive) -> None:
         self.store = store
         self.archive = archive
+        self.is_superseded = False
         self._newest_serial = 0
 
     def carry_out(self, instruction: instructions.Recording) -> events.Event:
@@ -24,6 +25,7 @@ class Recorder:
         try:
             return self._try(instruction)
         except Exception as error:
+            self.is_superseded |= isinstance(error, SupersededError)
             failure = failure_of(error)
         match instruction:
             case instructions.Save(record):

@@ -22,9 +22,13 @@ DATABASE_FILE = "metadata.db"
 _NAME = re.compile(r"\w[\w.-]{0,59}")
 
 
+def is_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
 def check_name(name: str) -> None:
     """A name becomes a folder's name."""
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         raise UsageError(
             f"'{shorten(name)}' cannot name a pipeline. Use up to 60 letters, digits, '_', '-' and "
             "'.', starting with a letter, digit or '_'."
@@ -52,17 +56,21 @@ class StateFolder:
     def close(self) -> None:
         self.database.close()
 
-    def store(self, pipeline_id: str) -> PipelineStore:
-        return PipelineStore(self.database, pipeline_id, self._owner)
+    def store(self, pipeline_id: str, owner: str | None = None) -> PipelineStore:
+        return PipelineStore(self.database, pipeline_id, self._owner if owner is None else owner)
+
+    @property
+    def checkpoint_url(self) -> str:
+        return str(self.path / "checkpoints")
 
     def archive(self, stored: StoredPipeline) -> Archive:
         def folder_in(url: str | None) -> Folder:
-            return Folder(f"{url or self.path / 'checkpoints'}/{stored.name}-{stored.id}")
+            return Folder(f"{url or self.checkpoint_url}/{stored.name}-{stored.id}")
 
         return Archive(self.store(stored.id), folder_in)
 
     def find(self, name: str) -> StoredPipeline | None:
-        found = find_pipelines(self.database, name) if _NAME.fullmatch(name) else []
+        found = find_pipelines(self.database, name) if is_name(name) else []
         return next(iter(found), None)
 
     def existing(self, name: str) -> StoredPipeline:
@@ -89,12 +97,15 @@ class StateFolder:
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
-        """Be the only server of the database."""
-        database = self.database
-        lock_path = database.file and database.file.with_name(f"{database.file.name}.lock")
-        with _file_lock(lock_path) if lock_path else database.advisory_lock() as is_ours:
+        """Be the only server of a SQLite database."""
+        file = self.database.file
+        lock = _file_lock(Path(f"{file}.lock")) if file else contextlib.nullcontext(True)
+        with lock as is_ours:
             if not is_ours:
-                raise ConflictError(f"Another server is using the database {database.label}.")
+                raise ConflictError(
+                    f"Another server is using the database {file}. SQLite serves one controller; "
+                    "several need PostgreSQL, as in --database postgresql://USER@HOST/NAME."
+                )
             yield
 
 

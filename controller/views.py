@@ -2,20 +2,50 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from tailrace.controller.progress import Progress
-from tailrace.controller.protocol.records import Record, Status
+from tailrace.controller.progress import KEPT_ERRORS, Progress
+from tailrace.controller.protocol.records import (
+    AT_REST,
+    Cause,
+    Record,
+    Result,
+    Run,
+    Settings,
+    Status,
+    Tally,
+)
 from tailrace.controller.scheduling.scheduler import Member
-from tailrace.controller.store.rows import Checkpoint, LogEntry
+from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.controller.store.rows import Checkpoint, LogEntry, StoredPipeline, Version
 from tailrace.dataflow.times import EARLIEST, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.control_pb2 import SplitStatus
 
 _SPLITS_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class Sight:
+    """A pipeline as its controller has it, or else as it was last stored."""
+
+    id: str
+    name: str
+    controller: str | None
+    record: Record
+    progress: Progress
+    waiting_for: str | None = None
+
+    @classmethod
+    def of(cls, stored: StoredPipeline, store: PipelineStore | None = None) -> Self:
+        """With its errors, if there is a store to read them from."""
+        progress = Progress(stored.latest)
+        progress.errors.extend(store.log("error", KEPT_ERRORS) if store else ())
+        return cls(stored.id, stored.name, stored.controller, stored.record, progress)
 
 
 class LogLine(BaseModel):
@@ -77,18 +107,26 @@ class PipelineSummary(Rows):
     error: str | None = Field(description="Why it has failed or is recovering.")
     waiting_for: str | None
     state_bytes: int
+    controller: str | None = Field(description="The one that owns it.")
+    schedule: str | None
+    next_run_at: datetime | None
 
     @classmethod
-    def of(cls, name: str, record: Record, progress: Progress, waiting_for: str | None) -> Self:
+    def of(cls, sight: Sight) -> Self:
+        record, progress = sight.record, sight.progress
+        next_at = None if record.status in AT_REST else record.agenda.next_at
         return cls(
-            name=name,
+            name=sight.name,
+            controller=sight.controller,
+            schedule=record.settings.schedule,
+            next_run_at=None if next_at is None else _moment(next_at),
             status=record.status,
             version=record.settings.version,
             parallelism=record.settings.parallelism,
             restarts=record.restarts,
             last_checkpoint=progress.latest.number if progress.latest else None,
             error=record.error,
-            waiting_for=waiting_for,
+            waiting_for=sight.waiting_for,
             state_bytes=progress.state_bytes(),
             **_rows(progress.counts()),
             **cls._details(record, progress),
@@ -99,27 +137,32 @@ class PipelineSummary(Rows):
         return {}
 
 
-class PipelineStatus(PipelineSummary):
+class Definition(BaseModel):
+    """What a version consists of."""
+
+    parallelism: int
     checkpoint_interval: float = Field(description="In seconds.")
     keep_checkpoints: int
     max_restarts: int
     memory: int = Field(description="Bytes to aim for, and to reserve on a fleet. 0 if not set.")
+    schedule: str | None
+    timezone: str | None
+    autoscale: str | None
+    autoscale_window: float = Field(description="In seconds.")
     query: str
     variables: Mapping[str, str]
+    udfs: list[str] = Field(description="The names of its files of Python functions.")
+
+
+class PipelineStatus(Definition, PipelineSummary):
     errors: list[PastError] = Field(description="The latest ones, oldest first.")
     tables: list[Table]
     splits: list[Split] = Field(description="Unfinished ones, lowest watermark first.")
 
     @staticmethod
     def _details(record: Record, progress: Progress) -> dict[str, Any]:
-        settings, watermarks = record.settings, progress.watermarks()
-        return {
-            "checkpoint_interval": settings.checkpoint_interval,
-            "keep_checkpoints": settings.keep_checkpoints,
-            "max_restarts": settings.max_restarts,
-            "memory": settings.memory_bytes,
-            "query": settings.query,
-            "variables": settings.variables,
+        watermarks = progress.watermarks()
+        return _definition(record.settings) | {
             "errors": [PastError(time=_moment(e.time), message=e.message) for e in progress.errors],
             "tables": [
                 Table(name=c.table, watermark=_event_time(watermarks.get(c.table)), **_rows([c]))
@@ -127,6 +170,82 @@ class PipelineStatus(PipelineSummary):
             ],
             "splits": [Split.of(split) for split in progress.splits()[:_SPLITS_SHOWN]],
         }
+
+
+class VersionView(Definition):
+    version: int
+    current: bool
+    origin: str | None = Field(description="Such as 'submit', 'update' or 'rollback to 2'.")
+    created_at: datetime | None
+    last_checkpoint: int | None = Field(description="Pinned when it was replaced, if still kept.")
+
+    @classmethod
+    def all(cls, stored: StoredPipeline, store: PipelineStore) -> list[Self]:
+        current = stored.record.settings
+        earlier = [v for v in store.earlier_versions() if v.settings.version < current.version]
+        kept = {checkpoint.number for checkpoint in store.checkpoints()}
+        return [
+            cls(
+                version=settings.version,
+                current=settings is current,
+                origin=settings.origin,
+                created_at=None if settings.created_at is None else _moment(settings.created_at),
+                last_checkpoint=pinned if pinned in kept else None,
+                parallelism=settings.parallelism,
+                schedule=settings.schedule,
+                **_definition(settings),
+            )
+            for settings, pinned in (
+                (each.settings, each.last_checkpoint) for each in [*earlier, Version(current)]
+            )
+        ]
+
+
+class RunView(Rows):
+    """Its rows are those that it committed, or so far for one that is running."""
+
+    id: int
+    cause: Cause
+    version: int
+    result: Result
+    started_at: datetime | None = None
+    ended_at: datetime | None = Field(None, description="If interrupted, its last checkpoint.")
+    restarts: int = 0
+    error: str | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        return cls(
+            id=run.id,
+            cause=run.cause,
+            version=run.version,
+            result=run.result,
+            started_at=_moment(run.started_at),
+            ended_at=None if run.ended_at is None else _moment(run.ended_at),
+            restarts=run.restarts,
+            error=run.error,
+            **run.rows._asdict(),
+        )
+
+    @classmethod
+    def current(cls, sight: Sight) -> list[Self]:
+        """The latest run, and the one that has been asked for."""
+        record, agenda = sight.record, sight.record.agenda
+        run = agenda.run
+        if agenda.open_run:
+            totals = Tally.of(sight.progress.counts())
+            run = agenda.open_run.so_far(totals, record.restarts, record.error)
+        views = [cls.of(run)] if run else []
+        if agenda.asked:
+            queued = {"id": agenda.next_id, "cause": agenda.asked, "result": Result.QUEUED}
+            queued |= {"version": record.settings.version, **Tally()._asdict()}
+            views.append(cls.model_validate(queued))
+        return views
+
+    @classmethod
+    def all(cls, sight: Sight, store: PipelineStore) -> list[Self]:
+        views = {view.id: view for view in [*cls.current(sight), *map(cls.of, store.ended_runs())]}
+        return [views[number] for number in sorted(views)]
 
 
 class KeptCheckpoint(Rows):
@@ -167,17 +286,25 @@ class Worker(BaseModel):
             free_slots=member.free_slots,
             memory_bytes=member.hello.memory_bytes,
             free_memory_bytes=member.free_memory_bytes,
-            pipelines=sorted(names_by_id[each] for each in member.pipelines),
+            pipelines=sorted(names_by_id[each] for each in member.pipelines if each in names_by_id),
             leaving=member.is_leaving,
         )
 
 
 def _rows(counts: list[TableCounts]) -> dict[str, int]:
+    return Tally.of(counts)._asdict()
+
+
+def _definition(settings: Settings) -> dict[str, Any]:
+    """Apart from what a summary has too."""
+    same = ("checkpoint_interval", "keep_checkpoints", "max_restarts", "timezone", "autoscale")
     return {
-        "rows_read": sum(table.read for table in counts),
-        "rows_written": sum(table.written for table in counts),
-        "rejects": sum(table.late + table.bad_rejected for table in counts),
-        "dropped": sum(table.bad_dropped for table in counts),
+        **{name: getattr(settings, name) for name in same},
+        "autoscale_window": settings.autoscale_window,
+        "memory": settings.memory_bytes,
+        "query": settings.query,
+        "variables": settings.variables,
+        "udfs": [file.name for file in settings.plan.udf_files],
     }
 
 

@@ -27,6 +27,11 @@ class RetryableError(TailraceError):
     """A fault that may pass, so the pipeline restarts from its last checkpoint."""
 
 
+class MovedError(RetryableError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"The pipeline {name} has moved to another controller. Try again.")
+
+
 class UsageError(TailraceError):
     """A mistake in SQL, options or flags, found before anything ran."""
 

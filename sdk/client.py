@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack, overload
 from urllib.parse import quote
 
 from tailrace.connection import Connection, UnreachableError
-from tailrace.dataflow.errors import TailraceError, UsageError, WaitTimeoutError
+from tailrace.dataflow.errors import NotFoundError, TailraceError, UsageError, WaitTimeoutError
 from tailrace.udf_files import UdfFiles, read_udf_files
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
@@ -18,7 +18,7 @@ STATUSES = (
 )
 
 _AT_REST = ("Stopped", "Finished", "Failed")
-_STEADY = ("Running", *_AT_REST)
+_STEADY = ("Running", "Waiting", *_AT_REST)
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.25
 
 Json = dict[str, Any]
@@ -31,6 +31,10 @@ class Options(TypedDict, total=False):
     keep_checkpoints: int | None
     max_restarts: int | None
     memory: int | str | None
+    schedule: str | None
+    timezone: str | None
+    autoscale: str | None
+    autoscale_window: float | str | None
     variables: Mapping[str, str] | None
     base_folder: str | None
     filename: str | None
@@ -82,15 +86,57 @@ class Client:
         name: str,
         query: str | None = None,
         *,
+        dry_run: bool = False,
         allow_state_loss: bool = False,
+        keep_state: bool = False,
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Json:
-        """Change what is given, and keep the rest. `udfs` replaces all the earlier files."""
+        """Change what is given, and keep the rest. `udfs` replaces all the earlier files.
+
+        The status's `effect` says which state is kept, new and dropped.
+        """
         folder = None if query is None else os.getcwd()
         body = {"query": query, "base_folder": folder, "allow_state_loss": allow_state_loss}
+        body |= {"dry_run": dry_run, "keep_state": keep_state}
         status = self._connection.call("PATCH", _path(name), body | _as_json(options))
-        return self._resized(status, options.get("parallelism"), wait)
+        resized = self._resized(status, options.get("parallelism"), wait and not dry_run)
+        return resized | {"effect": status["effect"]}
+
+    def rollback(
+        self,
+        name: str,
+        version: int,
+        *,
+        dry_run: bool = False,
+        allow_state_loss: bool = False,
+        keep_state: bool = False,
+        wait: bool = True,
+    ) -> Json:
+        """An update to an earlier version's SQL, variables, UDFs and settings."""
+        how = {"dry_run": dry_run, "allow_state_loss": allow_state_loss, "keep_state": keep_state}
+        status = self._order(name, "rollback", version=version, **how)
+        return self._running(status, wait and not dry_run) | {"effect": status["effect"]}
+
+    def trigger(self, name: str, *, wait: bool = False) -> Json:
+        """Start a run and return it. With `wait`, once it has ended; raises unless it succeeded."""
+        run = self._order(name, "trigger")
+        return self.wait_for_run(name, run["id"]) if wait else run
+
+    def wait_for_run(self, name: str, run_id: int, timeout: float | None = None) -> Json:
+        found: JsonList = []
+
+        def has_ended(status: Json) -> bool:
+            found[:] = self._connection.items(f"{_path(name)}/runs", run_id - 1)[:1]
+            if not found or found[0]["id"] != run_id:
+                raise NotFoundError(f"The pipeline {name} has no run {run_id}.")
+            return status["status"] in _AT_REST or found[0]["ended_at"] is not None
+
+        status = self._poll(name, has_ended, timeout)
+        if (run := found[0])["result"] != "Succeeded":
+            reason = run["error"] or f"The pipeline is {status['status']}."
+            raise TailraceError(f"Run {run_id} of {name} is {run['result']}. {reason}")
+        return run
 
     def validate(
         self, query: str, variables: Mapping[str, str] | None = None, udfs: UdfFiles | None = None
@@ -158,7 +204,7 @@ class Client:
         wanted = [each.capitalize() for each in ([status] if isinstance(status, str) else status)]
         if unknown := [each for each in wanted if each not in STATUSES]:
             raise UsageError(f"{unknown[0]} is no status. They are: {', '.join(STATUSES)}.")
-        seen = self._poll(name, {*wanted, "Failed", "Finished"}, timeout)
+        seen = self._poll(name, _is_one_of({*wanted, "Failed", "Finished"}), timeout)
         if seen["status"] not in wanted:
             raise _ended_otherwise(seen)
         return seen
@@ -171,6 +217,15 @@ class Client:
 
     def checkpoints(self, name: str) -> JsonList:
         return self._connection.items(f"{_path(name)}/checkpoints")
+
+    def runs(self, name: str) -> JsonList:
+        return self._connection.items(f"{_path(name)}/runs")
+
+    def versions(self, name: str) -> JsonList:
+        return self._connection.items(f"{_path(name)}/versions")
+
+    def cluster(self) -> Json:
+        return dict(self._connection.call("GET", "/cluster"))
 
     def logs(self, name: str, after: int | None = None) -> JsonList:
         """The kept lines, or those after the one with this id."""
@@ -194,7 +249,7 @@ class Client:
 
     def _running(self, status: Json, wait: bool) -> Json:
         if wait and status["status"] not in _STEADY:
-            status = self._poll(status["name"], _STEADY, None)
+            status = self._poll(status["name"], _is_one_of(_STEADY), None)
         if wait and status["status"] == "Failed":
             raise _ended_otherwise(status)
         return status
@@ -208,12 +263,12 @@ class Client:
             raise TailraceError(f"The pipeline {status['name']} was not rescaled to {parallelism}.")
         return status
 
-    def _poll(self, name: str, statuses: Collection[str], timeout: float | None) -> Json:
+    def _poll(self, name: str, is_over: Callable[[Json], bool], timeout: float | None) -> Json:
         timeout = self._timeout if timeout is None else timeout
         deadline, pause = time.monotonic() + timeout, _FIRST_POLL_SECONDS
         while True:
             try:
-                if (status := self.status(name))["status"] in statuses:
+                if is_over(status := self.status(name)):
                     return status
                 self._on_poll(status)
                 awaited = status["waiting_for"] and f", waiting for {status['waiting_for']}"
@@ -224,6 +279,10 @@ class Client:
                 raise WaitTimeoutError(f"Gave up waiting after {timeout:g} s. {news}")
             time.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_POLL_SECONDS)
+
+
+def _is_one_of(statuses: Collection[str]) -> Callable[[Json], bool]:
+    return lambda status: status["status"] in statuses
 
 
 def _as_json(options: Options) -> Json:

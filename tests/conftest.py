@@ -3,7 +3,8 @@ import os
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = [
-    f"support.{name}" for name in ("workspace", "events", "s3", "postgres", "cluster")
+    f"support.{name}"
+    for name in ("workspace", "events", "s3", "postgres", "cluster", "controllers")
 ]
 
 # No test may reach the developer's own server.

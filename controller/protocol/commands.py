@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tailrace.controller.protocol import execution
+from tailrace.controller.protocol import execution, runs
 from tailrace.controller.protocol.events import (
     CheckpointNow,
     Command,
@@ -12,10 +12,11 @@ from tailrace.controller.protocol.events import (
     Stop,
     StopMode,
     Suspend,
+    Trigger,
 )
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.pipeline import Pipeline
-from tailrace.controller.protocol.records import Branch, Intent, Settings, Status
+from tailrace.controller.protocol.records import Branch, Cause, Intent, Settings, Status
 from tailrace.controller.protocol.transitions import Step, drop_attempt, replace_attempt, rest
 
 
@@ -28,6 +29,10 @@ def refusal(state: Pipeline, command: Command) -> str | None:
             return "Stop it before rewinding it."
         case Stop(StopMode.DRAIN) if state.rest in (Status.STOPPED, Status.FAILED):
             return "Only a running pipeline can be drained."
+        case Trigger() if state.settings.schedule is None:
+            return "Only a pipeline with a schedule has runs. Give it one with `update --schedule`."
+        case Trigger() if state.intent is not Intent.RUN and state.rest is not Status.FAILED:
+            return "Start it first."
     return None
 
 
@@ -48,6 +53,8 @@ def apply(state: Pipeline, command: Command) -> Step:
             return _reconfigure(state, settings)
         case CheckpointNow() if isinstance(state.attempt, Execution):
             return replace(state, attempt=execution.hurry(state.attempt)), []
+        case Trigger():
+            return _wake(runs.ask(state, Cause.TRIGGER), None), []
         case Suspend():
             return replace_attempt(replace(state, is_suspended=True), Status.RESTARTING)
     return state, []
@@ -55,6 +62,8 @@ def apply(state: Pipeline, command: Command) -> Step:
 
 def _wake(state: Pipeline, branch: Branch | None) -> Pipeline:
     if state.rest is not None:
+        if branch is not None or state.rest is Status.FAILED:
+            state = runs.ask(state, Cause.REWIND if branch else Cause.RECOVERY)
         settings = replace(state.settings, branch=branch)
         state = replace(state, settings=settings, rest=None, passing=Status.SCHEDULING, error=None)
         state = replace(state, failures_in_a_row=0, retry_at=0.0)
@@ -79,16 +88,25 @@ def _stop(state: Pipeline, mode: StopMode) -> Step:
 
 def _reconfigure(state: Pipeline, settings: Settings) -> Step:
     before = state.settings
+    if (settings.schedule, settings.timezone) != (before.schedule, before.timezone):
+        state = runs.reschedule(replace(state, settings=settings))
+        if before.schedule is None and state.attempt is not None:
+            state = runs.ask(state, Cause.UPDATE)
+        if state.rest is Status.FINISHED and settings.schedule is not None:
+            return _wake(state, None), []
+        state = replace(state, settings=before)
     if state.rest is Status.FAILED and settings != before:
         return _wake(replace(state, settings=settings), None), []
     rescale_to = None
     is_resized = settings.parallelism != before.parallelism
-    if is_resized and state.intent is Intent.RUN and state.status is not Status.SCHEDULING:
+    has_layout = state.status is not Status.SCHEDULING and not state.is_between_runs
+    if is_resized and state.intent is Intent.RUN and has_layout:
         # The old layout keeps running, or recovering, until there is room for the new one.
         rescale_to, is_resized = settings.parallelism, False
         settings = replace(settings, parallelism=before.parallelism)
     state = replace(state, settings=settings, rescale_to=rescale_to)
-    if is_resized or settings.plan != before.plan:
+    ends_otherwise = (settings.schedule is None) != (before.schedule is None)
+    if is_resized or ends_otherwise or settings.plan != before.plan:
         is_starting = state.passing is Status.SCHEDULING and state.status is Status.SCHEDULING
         return replace_attempt(state, Status.SCHEDULING if is_starting else Status.RESTARTING)
     return state, []

@@ -13,6 +13,8 @@ class Tick:
     """The clock, in seconds. One comes before every other event, and at each deadline."""
 
     now: float
+    wall_time: float = 0.0
+    """Seconds since 1970. Unlike `now`, it may jump."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,16 @@ class CheckpointNow:
 
 
 @dataclass(frozen=True)
+class Trigger:
+    pass
+
+
+@dataclass(frozen=True)
 class Suspend:
     """The controller is shutting down: halt at a checkpoint, but leave the intent as it is."""
 
 
-Command = Start | Stop | Restart | Reconfigure | CheckpointNow | Suspend
+Command = Start | Stop | Restart | Reconfigure | CheckpointNow | Trigger | Suspend
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ class Ending(enum.Enum):
     DRAIN = enum.auto()
     """Sources stop at a barrier, and every window closes before it."""
     END_OF_INPUT = enum.auto()
+    CAUGHT_UP = enum.auto()
+    """A scheduled run has read what was new. Its windows stay open."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Execution:
     slots: tuple[Deploy.Slot, ...]
     tables: Mapping[str, Table]
     checkpoints: Coordinator
+    is_scheduled: bool = False
     ending: Ending | None = None
 
     @property
@@ -53,7 +56,7 @@ def begin(ready: Startup, now: float) -> Step:
     checkpoints = Coordinator(
         ready.attempt, ready.workers, start, ready.checkpoint, ready.settings, Waiting(now)
     )
-    state = Execution(ready.slots, {}, checkpoints)
+    state = Execution(ready.slots, {}, checkpoints, ready.settings.schedule is not None)
     instructions: list[Instruction] = []
     sources = [node.source for node in ready.job.plan.nodes if node.HasField("source")]
     for index, spec in enumerate(sources):
@@ -62,7 +65,7 @@ def begin(ready: Startup, now: float) -> Step:
             ready.snapshot.sources,
             parallelism=len(ready.slots),
             first_subtask=index,
-            keep_open=ready.settings.keep_open,
+            keep_open=ready.settings.keep_open or state.is_scheduled,
         )
         state = _with_table(state, table)
         instructions += _hand_out(state, hands) + _announce(state, table)
@@ -89,7 +92,9 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
     # Once ending, time stands still: a window closed behind the last barrier is never committed.
     if state.ending is None:
         state, instructions = _follow_tables(state, event, now)
-        if all(table.ended for table in state.tables.values()):
+        if state.is_scheduled and all(table.has_caught_up for table in state.tables.values()):
+            state = end(state, Ending.CAUGHT_UP)
+        elif all(table.ended for table in state.tables.values()):
             state = end(state, Ending.END_OF_INPUT)
     checkpoints, more = coordinator.step(replace(state.checkpoints, settings=settings), event, now)
     return replace(state, checkpoints=checkpoints), instructions + more

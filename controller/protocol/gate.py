@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tailrace.controller.protocol import runs
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import BeginAttempt, Claim, Log, Save
 from tailrace.controller.protocol.pipeline import Beginning, Capacity, Pipeline
@@ -51,7 +52,11 @@ def abandon_rescale(state: Pipeline, reason: str) -> Step:
 def claim(state: Pipeline) -> Step:
     old, attempt = state.capacity.claim, state.attempt
     memory_bytes = state.settings.memory_bytes
-    if state.rest is not None or state.is_suspended:
+    if (
+        state.rest is not None
+        or state.is_suspended
+        or (state.is_between_runs and not state.cause_to_run)
+    ):
         slot_count = 0
     elif state.intent is Intent.STOP:
         slot_count, memory_bytes = _TO_COMMIT
@@ -83,7 +88,7 @@ def begin(state: Pipeline) -> Step:
 
 
 def may_run(state: Pipeline) -> bool:
-    is_wanted = state.rest is None and not state.is_suspended
+    is_wanted = state.rest is None and not (state.is_suspended or state.is_between_runs)
     return is_wanted and state.now >= state.retry_at and bool(state.capacity.slots)
 
 
@@ -99,4 +104,4 @@ def _share(total: int, part_count: int) -> int:
     return -(-total // part_count) if part_count else 0
 
 
-STAGES = (finish_stopping, rescale, claim, begin, save)
+STAGES = (finish_stopping, runs.follow, rescale, claim, begin, save)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tailrace.controller.protocol import commands, coordinator, execution, gate, startup
+from tailrace.controller.protocol import commands, coordinator, execution, gate, runs, startup
 from tailrace.controller.protocol.events import (
     AttemptBegun,
     AttemptEvent,
@@ -29,7 +29,7 @@ from tailrace.controller.protocol.pipeline import (
     Pipeline,
     Saving,
 )
-from tailrace.controller.protocol.records import Intent, Status
+from tailrace.controller.protocol.records import Intent, Status, Tally
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.transitions import (
     Step,
@@ -71,8 +71,8 @@ def _react(state: Pipeline, event: Event) -> Step:
     attempt = state.attempt
     workers = attempt.workers if isinstance(attempt, Startup | Execution) else ()
     match event:
-        case Tick(now):
-            return replace(state, now=now), []
+        case Tick(now, wall_time):
+            return replace(state, now=now, wall_time=wall_time), []
         case Reserved(serial, slots, lacking) if serial == state.capacity.claim.serial:
             capacity = Capacity(state.capacity.claim, slots, lacking)
             if lacking:
@@ -115,8 +115,8 @@ def _save_ended(state: Pipeline, event: SaveEnded) -> Step:
 def _begun(state: Pipeline, beginning: Beginning, begun: AttemptBegun) -> Step:
     if not gate.may_run(state):
         return drop_attempt(state)
-    has_read = begun.restored and any(each.read for each in begun.restored.snapshot.counts)
-    job = Job(is_first_start=not (has_read or state.failures_in_a_row))
+    state = runs.count(state, Tally.of(begun.restored.snapshot.counts if begun.restored else ()))
+    job = Job(is_first_start=not (state.totals.rows_read or state.failures_in_a_row))
     job.MergeFrom(begun.job)
     attempt, instructions = startup.begin(
         replace(begun, job=job), state.capacity.slots, beginning.settings
@@ -159,9 +159,11 @@ def _drive_startup(state: Pipeline, before: Startup, event: Event) -> Step:
 def _drive_execution(state: Pipeline, attempt: Execution, event: Event) -> Step:
     if ending := _ENDING_BY_INTENT.get(state.intent):
         attempt = execution.end(attempt, ending)
-    phase_before = attempt.checkpoints.phase
+    phase_before, latest_before = attempt.checkpoints.phase, attempt.checkpoints.latest
     attempt, instructions = execution.step(attempt, event, state.settings, state.now)
     state, phase = replace(state, attempt=attempt), attempt.checkpoints.phase
+    if (latest := attempt.checkpoints.latest) is not latest_before:
+        state = runs.count(state, Tally.of(latest.snapshot.counts))
     if isinstance(event, MarkedCommitted) and phase is not phase_before:
         state = replace(state, owes_commit=False)
     match phase:
@@ -169,6 +171,10 @@ def _drive_execution(state: Pipeline, attempt: Execution, event: Event) -> Step:
             state, more = fail(state, Failure(message=reason))
         case coordinator.Halted() if attempt.ending is Ending.END_OF_INPUT:
             state, more = rest(state, Status.FINISHED)
+        case coordinator.Halted() if attempt.ending is Ending.CAUGHT_UP:
+            state, cancels = drop_attempt(state)
+            state, more = runs.succeed(state)
+            instructions += cancels
         case coordinator.Halted() if attempt.ending is _ENDING_BY_INTENT.get(state.intent):
             state, more = rest(state, Status.STOPPED)
         case coordinator.Halted():

@@ -1,18 +1,31 @@
 """A pipeline's state, and what can be read off it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tailrace.controller.protocol import coordinator
 from tailrace.controller.protocol.execution import Ending, Execution
 from tailrace.controller.protocol.instructions import Claim
-from tailrace.controller.protocol.records import AT_REST, Intent, Record, Settings, Status
+from tailrace.controller.protocol.records import (
+    AT_REST,
+    Agenda,
+    Cause,
+    Intent,
+    Record,
+    Result,
+    Settings,
+    Status,
+    Tally,
+)
 from tailrace.controller.protocol.startup import Startup
 from tailrace.protos.control_pb2 import Deploy
 
 STARTUP_TIMEOUT_SECONDS = 600.0
 # How long a rescale, or the commit that a stop owes, waits for capacity that is not there.
 PATIENCE_SECONDS = 5.0
+# The time of day may be set, or the machine sleep, while a run is awaited.
+_CLOCK_CHECK_SECONDS = 60.0
+_INTERRUPTION = "Its controller stopped, or lost its lease. The next run goes on from there."
 
 
 @dataclass(frozen=True)
@@ -52,7 +65,11 @@ class Pipeline:
     """Becomes the parallelism once its capacity is ready."""
     restarts: int = 0
     error: str | None = None
+    agenda: Agenda = field(default_factory=Agenda)
+    totals: Tally = field(default_factory=Tally)
+    """Up to the latest checkpoint."""
     now: float = 0.0
+    wall_time: float = 0.0
     owes_commit: bool = False
     """The latest checkpoint may be complete with its tickets not yet committed."""
     is_suspended: bool = False
@@ -64,9 +81,20 @@ class Pipeline:
     retry_at: float = 0.0
 
     @classmethod
-    def loaded(cls, record: Record, *, owes_commit: bool) -> "Pipeline":
+    def loaded(
+        cls,
+        record: Record,
+        *,
+        owes_commit: bool,
+        totals: Tally | None = None,
+        checkpointed_at: float = 0.0,
+    ) -> "Pipeline":
         """As a controller finds it. Whatever ran before is fenced off by the next attempt."""
-        was_waiting = record.status in (Status.CREATED, Status.SCHEDULING)
+        was_waiting = record.status in (Status.CREATED, Status.SCHEDULING, Status.WAITING)
+        agenda, totals = record.agenda, totals or Tally()
+        if run := agenda.open_run:
+            ending = (Result.INTERRUPTED, checkpointed_at, totals, record.restarts, _INTERRUPTION)
+            agenda = replace(agenda, run=run.closed(*ending), asked=agenda.asked or Cause.RECOVERY)
         return cls(
             record.settings,
             record.intent,
@@ -76,14 +104,34 @@ class Pipeline:
             rescale_to=record.rescale_to,
             restarts=record.restarts,
             error=record.error,
+            agenda=agenda,
+            totals=totals,
             owes_commit=owes_commit,
         )
 
     @property
     def record(self) -> Record:
-        return Record(
-            self.settings, self.intent, self.status, self.rescale_to, self.restarts, self.error
-        )
+        observed = (self.status, self.rescale_to, self.restarts, self.error, self.agenda)
+        return Record(self.settings, self.intent, *observed)
+
+    @property
+    def is_between_runs(self) -> bool:
+        """A stop commits what is owed without a run."""
+        is_scheduled = self.settings.schedule is not None
+        return is_scheduled and self.intent is not Intent.STOP and not self.agenda.open_run
+
+    @property
+    def cause_to_run(self) -> Cause | None:
+        agenda = self.agenda
+        if not self.is_between_runs:
+            return None
+        if agenda.asked is not None:
+            return agenda.asked
+        if self.intent is Intent.DRAIN:
+            return Cause.DRAIN
+        if agenda.next_at is not None and agenda.next_at <= self.wall_time:
+            return Cause.SCHEDULE
+        return Cause.RECOVERY if self.owes_commit or self.attempt else None
 
     @property
     def status(self) -> Status:
@@ -96,7 +144,9 @@ class Pipeline:
             return Status.STOPPING
         if self.rescale_to is not None:
             return Status.RESCALING
-        if running and running.ending is None:
+        if self.is_between_runs and self.cause_to_run is None:
+            return Status.WAITING
+        if running and running.ending in (None, Ending.CAUGHT_UP):
             return Status.RUNNING
         if self.attempt is None and self.capacity.lacking and self.now >= self.retry_at:
             return Status.SCHEDULING
@@ -108,8 +158,8 @@ class Pipeline:
         stored = self.saving.stored
         if stored is None or self.saving.in_flight:
             return False
-        wanted = (self.settings, self.intent, self.rescale_to)
-        return (stored.settings, stored.intent, stored.rescale_to) == wanted
+        wanted = (self.settings, self.intent, self.rescale_to, self.agenda)
+        return (stored.settings, stored.intent, stored.rescale_to, stored.agenda) == wanted
 
     @property
     def attempt_deadline(self) -> float:
@@ -124,7 +174,11 @@ class Pipeline:
     @property
     def deadline(self) -> float:
         """When a Tick is next needed."""
-        waits = (self.retry_at, self.saving.retry_at, self.patience_deadline)
+        waits = [self.retry_at, self.saving.retry_at, self.patience_deadline]
+        if self.agenda.next_at is not None and self.status is Status.WAITING:
+            # A moment later, lest rounding leave the time of day just short of it.
+            seconds = self.agenda.next_at - self.wall_time + 0.001
+            waits.append(self.now + min(seconds, _CLOCK_CHECK_SECONDS))
         return min([self.attempt_deadline, *(time for time in waits if time > self.now)])
 
     @property
@@ -132,6 +186,8 @@ class Pipeline:
         attempt, capacity = self.attempt, self.capacity
         if self.rest is not None:
             return None
+        if self.status is Status.WAITING:
+            return "a trigger" if self.agenda.next_at is None else "its next scheduled run"
         if isinstance(attempt, Startup):
             return attempt.phase.value
         if isinstance(attempt, Beginning):
@@ -140,6 +196,6 @@ class Pipeline:
             return coordinator.waiting_for(attempt.checkpoints)
         if self.now < self.retry_at:
             return "the back-off after a failure to pass"
-        if not capacity.slots:
+        if not (capacity.slots or self.is_between_runs):
             return capacity.lacking or "workers to start"
         return "the metadata database"

@@ -1,9 +1,11 @@
 """The part of a pipeline's state that outlives its controller."""
 
 import enum
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Plan
 
 
@@ -11,6 +13,7 @@ class Status(enum.StrEnum):
     CREATED = "Created"
     SCHEDULING = "Scheduling"
     RUNNING = "Running"
+    WAITING = "Waiting"
     RESCALING = "Rescaling"
     RESTARTING = "Restarting"
     RECOVERING = "Recovering"
@@ -58,6 +61,93 @@ class Settings:
     branch: Branch | None = None
     autoscale: str | None = None
     """The least and the most parallelism, as '2:8'."""
+    autoscale_window: float = 60.0
+    schedule: str | None = None
+    timezone: str | None = None
+    origin: str | None = None
+    """What made this version, such as 'update'."""
+    created_at: float | None = None
+
+
+class Tally(NamedTuple):
+    rows_read: int = 0
+    rows_written: int = 0
+    rejects: int = 0
+    dropped: int = 0
+
+    @classmethod
+    def of(cls, counts: Iterable[TableCounts]) -> "Tally":
+        tables = [(t.read, t.written, t.late + t.bad_rejected, t.bad_dropped) for t in counts]
+        return cls(*map(sum, zip(*tables, strict=True)))
+
+    def since(self, before: "Tally") -> "Tally":
+        return Tally(*(max(now - then, 0) for now, then in zip(self, before, strict=True)))
+
+
+class Cause(enum.StrEnum):
+    SCHEDULE = "schedule"
+    TRIGGER = "trigger"
+    RECOVERY = "recovery"
+    """The run before it was interrupted, or failed and a user has acted."""
+    REWIND = "rewind"
+    DRAIN = "drain"
+    UPDATE = "update"
+    """It was running when it was given a schedule."""
+
+
+class Result(enum.StrEnum):
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    STOPPED = "Stopped"
+    INTERRUPTED = "Interrupted"
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    cause: Cause
+    version: int
+    started_at: float
+    before: Tally
+    """The pipeline's totals when it began."""
+    restarts_before: int
+    result: Result = Result.RUNNING
+    ended_at: float | None = None
+    rows: Tally = field(default_factory=Tally)
+    restarts: int = 0
+    error: str | None = None
+
+    def so_far(self, totals: Tally, restarts: int, error: str | None) -> "Run":
+        """Given the pipeline's totals and restarts."""
+        restarts -= self.restarts_before
+        return replace(self, rows=totals.since(self.before), restarts=restarts, error=error)
+
+    def closed(
+        self, result: Result, time: float, totals: Tally, restarts: int, error: str | None
+    ) -> "Run":
+        run = self.so_far(totals, restarts, error)
+        return replace(run, result=result, ended_at=max(time, self.started_at))
+
+
+@dataclass(frozen=True)
+class Agenda:
+    """A scheduled pipeline's runs. Times are seconds since 1970."""
+
+    run: Run | None = None
+    """The open one, or else the last."""
+    next_at: float | None = None
+    """It stays in the past until a run opens, so that missed firings collapse into one."""
+    asked: Cause | None = None
+
+    @property
+    def open_run(self) -> Run | None:
+        return self.run if self.run and self.run.result is Result.RUNNING else None
+
+    @property
+    def next_id(self) -> int:
+        return self.run.id + 1 if self.run else 1
 
 
 @dataclass(frozen=True)
@@ -68,3 +158,4 @@ class Record:
     rescale_to: int | None = None
     restarts: int = 0
     error: str | None = None
+    agenda: Agenda = field(default_factory=Agenda)

@@ -30,6 +30,13 @@ class Table:
     split_ids: frozenset[str] = frozenset()
 
     @property
+    def has_caught_up(self) -> bool:
+        return self.ended or all(
+            report is not None and report.split_count == count and report.has_caught_up
+            for report, count in zip(self.reports, self.split_counts, strict=True)
+        )
+
+    @property
     def deadline(self) -> float:
         return math.inf if self.clock_read_at is None else self.clock_read_at + _CLOCK_STEP_SECONDS
 

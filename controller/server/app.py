@@ -2,23 +2,25 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI, Response
+from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from tailrace.controller.server.errors import add_handlers
+from tailrace.controller.server.errors import ErrorBody, add_handlers
 from tailrace.controller.server.guard import OPEN_PATH, Guard
 from tailrace.controller.server.metrics import Metrics
 from tailrace.controller.server.pipelines import Pipelines
-from tailrace.controller.server.routes import router
+from tailrace.controller.server.relay import Relay
+from tailrace.controller.server.routes import PREFIX, cluster, commands, history
 
 
-def create_app(pipelines: Pipelines, token: str) -> FastAPI:
+def create_app(pipelines: Pipelines, relay: Relay, token: str) -> FastAPI:
     # The interactive pages would load their scripts from a CDN.
     app = FastAPI(title="Tailrace", version=version("tailrace"), docs_url=None, redoc_url=None)
-    app.state.pipelines = pipelines
+    app.state.pipelines, app.state.relay = pipelines, relay
     app.add_middleware(Guard, token=token)
-    app.include_router(router)
+    app.include_router(_api())
     add_handlers(app)
     registry = CollectorRegistry()
     registry.register(Metrics(pipelines.controller))
@@ -31,8 +33,23 @@ def create_app(pipelines: Pipelines, token: str) -> FastAPI:
     async def metrics() -> Response:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get(f"{router.prefix}/openapi.json", include_in_schema=False)
+    @app.get(f"{PREFIX}/openapi.json", include_in_schema=False)
     async def openapi() -> Response:
         return JSONResponse(app.openapi())
 
     return app
+
+
+def _api() -> APIRouter:
+    api = APIRouter(
+        prefix=PREFIX,
+        dependencies=[Depends(HTTPBearer())],  # For the OpenAPI document: the guard checks it.
+        responses={
+            "4XX": {"model": ErrorBody, "description": "Refused. Nothing was changed."},
+            503: {"model": ErrorBody, "description": "The database or storage is not answering."},
+        },
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for router in (cluster.router, commands.router, history.owners_router, history.router):
+        api.include_router(router)
+    return api

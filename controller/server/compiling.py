@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Mapping
 
 from tailrace.compiler import compile_sql
 from tailrace.controller.server.requests import Script
@@ -19,18 +20,20 @@ class Compiler:
     def __init__(self) -> None:
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
-    async def compile(self, script: Script) -> Plan:
+    async def compile(self, script: Script, inferred: Mapping[str, bytes] | None = None) -> Plan:
         try:
             async with self._turns, asyncio.timeout(_TIMEOUT_SECONDS):
-                return await run_in_own_thread(lambda: _compile(script))
+                return await run_in_own_thread(lambda: _compile(script, inferred or {}))
         except TimeoutError:
             raise UsageError(
                 f"The script did not compile in {_TIMEOUT_SECONDS:.0f} s. If a table's columns "
                 "are being inferred from slow storage, declare them."
             ) from None
 
-    async def compile_pipeline(self, script: Script) -> Plan:
-        plan = await self.compile(script)
+    async def compile_pipeline(
+        self, script: Script, inferred: Mapping[str, bytes] | None = None
+    ) -> Plan:
+        plan = await self.compile(script, inferred)
         if plan.bare_select:
             raise UsageError(
                 "A server has nowhere to print a bare SELECT. INSERT its rows into a table, or "
@@ -39,7 +42,7 @@ class Compiler:
         return plan
 
 
-def _compile(script: Script) -> Plan:
+def _compile(script: Script, inferred: Mapping[str, bytes]) -> Plan:
     try:
         return compile_sql(
             script.query,
@@ -47,6 +50,7 @@ def _compile(script: Script) -> Plan:
             base_folder=script.base_folder or os.getcwd(),
             variables=script.variables,
             udf_files={file.name: file.source for file in script.udfs},
+            inferred=lambda: inferred,
         )
     except UsageError:
         raise

@@ -1,120 +1,118 @@
-"""A server's pipelines by name: submitting, changing and deleting them."""
+"""A server's pipelines by name: finding, submitting and deleting them."""
 
 import asyncio
-import contextlib
-import logging
 import secrets
-from collections.abc import Callable, Coroutine
-from dataclasses import replace
+import time
+from collections.abc import Coroutine
 from functools import partial
 
 from tailrace.controller.controller import Controller
 from tailrace.controller.deletion import refuse_held_back_rows, remove_remains
 from tailrace.controller.driver import Driver
-from tailrace.controller.edits import describe_losses, live_state_losses, state_losses
-from tailrace.controller.progress import KEPT_ERRORS
-from tailrace.controller.protocol.events import Command, Reconfigure, Stop, StopMode, Suspend
+from tailrace.controller.protocol.events import Reconfigure, Stop, StopMode, Suspend
 from tailrace.controller.protocol.instructions import Log
-from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Intent, Record, Settings
 from tailrace.controller.server.compiling import Compiler
-from tailrace.controller.server.requests import Script, Submission, UdfFile, Update
+from tailrace.controller.server.membership import Membership
+from tailrace.controller.server.ordering import (
+    REQUEST_SECONDS,
+    STORE_SECONDS,
+    check_not_being_deleted,
+    order,
+    wait,
+)
+from tailrace.controller.server.requests import Submission, reconciled
 from tailrace.controller.state_folder import check_name, no_such_pipeline
-from tailrace.controller.store.pipelines import find_pipelines
+from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.dataflow.errors import ConflictError, RetryableError
+from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
-from tailrace.protos.plan_pb2 import Plan
-
-logger = logging.getLogger(__name__)
 
 DEFAULT_MAX_RESTARTS = 20
-# How long a request waits for a pipeline to do something.
-REQUEST_SECONDS = 60.0
-# How long the rest of a request that has been answered already does.
-UNATTENDED_SECONDS = 600.0
-_STORE_SECONDS = 10.0
 
 
 class Pipelines:
-    def __init__(self, controller: Controller, checkpoint_url: str | None) -> None:
+    def __init__(
+        self, controller: Controller, membership: Membership, checkpoint_url: str | None
+    ) -> None:
         self.controller = controller
+        self.membership = membership
         self.compiler = Compiler()
         self._folder = controller.folder
         self._checkpoint_url = checkpoint_url
-        # A name's row and its driver come and go in two steps, which others must see as one.
-        self._naming = asyncio.Lock()
+        # Each submission sees the load that the one before it added.
+        self._placing = asyncio.Lock()
         self._unattended: set[asyncio.Task[None]] = set()
 
-    def load(self) -> None:
-        for stored in find_pipelines(self._folder.database):
-            if stored.is_served:
-                store = self._folder.store(stored.id)
-                driver = self.controller.add(store.take_over())
-                driver.progress.errors.extend(store.log("error", KEPT_ERRORS))
-
     def all(self) -> list[Driver]:
-        return sorted(self.controller.drivers.values(), key=lambda driver: driver.name)
+        """Those that this controller has."""
+        drivers = (each for each in self.controller.drivers.values() if not each.is_closed)
+        return sorted(drivers, key=lambda driver: driver.name)
 
-    def named(self, name: str) -> Driver:
-        drivers = {driver.name: driver for driver in self.controller.drivers.values()}
-        if name not in drivers:
-            raise no_such_pipeline(name, drivers, "on this server")
-        return drivers[name]
+    def find(self, name: str) -> Driver | None:
+        drivers = self.controller.drivers.values()
+        return next((each for each in drivers if each.name == name and not each.is_closed), None)
 
-    async def submit(self, submission: Submission) -> Driver:
-        check_name(name := submission.name)
+    async def named(self, name: str) -> Driver:
+        if self.find(name) is None:
+            await self.stored(name)
+            await self.membership.sync()  # The database's answer to its submission was lost.
+        if (driver := self.find(name)) is None:
+            raise MovedError(name)
+        return driver
+
+    async def stored(self, name: str) -> StoredPipeline:
+        """Whichever controller has it."""
+        stored = await run_in_own_thread(partial(self._folder.find, name))
+        if stored is None or not stored.is_served:
+            holdings = await run_in_own_thread(self.membership.roster.holdings)
+            raise no_such_pipeline(name, [each.name for each in holdings], "on this server")
+        return stored
+
+    async def submit(self, submission: Submission) -> StoredPipeline:
+        check_name(submission.name)
         settings = Settings(
             await self.compiler.compile_pipeline(submission),
             submission.query,
             submission.variables,
             checkpoint_url=self._checkpoint_url,
             max_restarts=DEFAULT_MAX_RESTARTS,
+            origin="submit",
+            created_at=time.time(),
         )
-        record = Record(replace(settings, **submission.settings()))
-        async with self._naming:
-            return await self._create(name, record)
+        return await self.create(submission.name, reconciled(settings, submission.settings()))
 
-    async def _create(self, name: str, record: Record) -> Driver:
-        for driver in self.controller.drivers.values():
-            if driver.name == name:
-                _check_not_being_deleted(driver)
-                raise ConflictError(f"There is already a pipeline named {name}. Use `update`.")
-        if stored := await run_in_own_thread(partial(self._folder.find, name)):
-            if not stored.is_served:
-                raise ConflictError(
-                    f"`tailrace run` keeps a pipeline named {name} in this server's state folder. "
-                    "Pick another name."
-                )
-            self.controller.add(stored)  # The database's answer to its submission was lost.
-        store = self._folder.store(secrets.token_hex(5))
-        created = await run_in_own_thread(partial(store.create, name, record, is_served=True))
-        return self.controller.drivers.get(created.id) or self.controller.add(created)
+    async def create(self, name: str, settings: Settings) -> StoredPipeline:
+        """For the least loaded controller, which takes it when it next looks or is asked."""
+        if (driver := self.find(name)) and driver.is_being_deleted:
+            async with driver.editing:  # The name may be free in a moment.
+                pass
+        async with self._placing:
+            await self._check_free(name)
+            controller = await self.membership.least_loaded()
+            store = self._folder.store(secrets.token_hex(5), owner="")
+            create = partial(store.create, is_served=True, controller=controller)
+            created = await run_in_own_thread(partial(create, name, Record(settings)))
+        if controller == self.membership.id:
+            await self.membership.sync()
+        return created
 
-    async def update(self, driver: Driver, update: Update) -> None:
-        before, changes = driver.state.settings, update.settings()
-        is_rewritten = update.query is not None or update.udfs is not None
-        if is_rewritten or update.variables or update.base_folder:
-            files = [UdfFile(name=each.name, source=each.source) for each in before.plan.udf_files]
-            script = Script(
-                query=before.query if update.query is None else update.query,
-                variables={**before.variables, **update.variables},
-                udfs=files if update.udfs is None else update.udfs,
-                base_folder=update.base_folder or before.plan.base_folder,
-                filename=update.filename,
+    async def _check_free(self, name: str) -> None:
+        if driver := self.find(name):
+            check_not_being_deleted(driver)
+        if (stored := await run_in_own_thread(partial(self._folder.find, name))) is None:
+            return
+        if not stored.is_served:
+            raise ConflictError(
+                f"`tailrace run` keeps a pipeline named {name} in this server's state folder. "
+                "Pick another name."
             )
-            plan = await self.compiler.compile_pipeline(script)
-            if not update.allow_state_loss:
-                await _check_state_is_kept(driver, plan)
-            changes |= {"plan": plan, "query": script.query, "variables": script.variables}
-        if driver.state.settings.version != before.version:
-            raise ConflictError(f"The pipeline {driver.name} was updated meanwhile. Try again.")
-        wanted = _wanted_settings(driver.state)
-        if (changed := replace(wanted, **changes)) != wanted:
-            await order(driver, Reconfigure(replace(changed, version=wanted.version + 1)))
+        await self.membership.sync()
+        raise ConflictError(f"There is already a pipeline named {name}. Use `update`.")
 
     async def rescale(self, driver: Driver, parallelism: int) -> None:
-        await order(driver, Reconfigure(replace(driver.state.settings, parallelism=parallelism)))
+        settings = reconciled(driver.state.settings, {"parallelism": parallelism})
+        await order(driver, Reconfigure(settings))
 
     def carry_on(self, driver: Driver, what: str, work: Coroutine[None, None, object]) -> None:
         """Finish a request after its answer. A failure goes to the pipeline's errors."""
@@ -138,14 +136,15 @@ class Pipelines:
         self, driver: Driver, seconds: float = REQUEST_SECONDS, *, force: bool
     ) -> None:
         await wait(driver, lambda s: s.rest is not None or s.intent is Intent.RUN, seconds)
-        async with self._naming:
+        async with driver.editing:
             kept = await run_in_own_thread(driver.store.checkpoints)
             self._check_deletable(driver, force=force)
             if not force:
                 check = partial(refuse_held_back_rows, driver.name, driver.archive, kept)
                 await run_in_own_thread(check)
+                self._check_deletable(driver, force=force)
             driver.is_being_deleted = True
-            await driver.chores.finish(_STORE_SECONDS)
+            await driver.chores.finish(STORE_SECONDS)
             await run_in_own_thread(driver.store.delete)
             # Last, so that a pipeline whose row may remain is listed, and can be deleted again.
             self.controller.remove(driver)
@@ -170,58 +169,11 @@ class Pipelines:
 
     async def suspend(self) -> None:
         """Bring every pipeline to a checkpoint, for the next server to resume from."""
+        self.membership.is_leaving = True
         drivers = self.all()
         for driver in drivers:
             driver.command(Suspend())
         for driver in drivers:
             await driver.until(lambda state: state.attempt is None and not state.saving.in_flight)
         if self._unattended:  # The next server would not know of them.
-            await asyncio.wait(self._unattended, timeout=_STORE_SECONDS)
-
-
-async def order(driver: Driver, command: Command) -> None:
-    """Return once a restarted server would pursue the command too."""
-    _check_not_being_deleted(driver)
-    driver.command(command)
-    if not await wait(driver, lambda state: state.is_stored, _STORE_SECONDS):
-        raise RetryableError(
-            "The command is being carried out, but the metadata database has not stored it yet. "
-            "A server that restarted now would forget it."
-        )
-
-
-async def wait(
-    driver: Driver, condition: Callable[[Pipeline], object], seconds: float = REQUEST_SECONDS
-) -> bool:
-    """False if the time ran out."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await driver.until(condition)
-            return True
-    return False
-
-
-def _check_not_being_deleted(driver: Driver) -> None:
-    if driver.is_being_deleted:
-        raise ConflictError(
-            f"The pipeline {driver.name} is being deleted. If that failed, delete it again."
-        )
-
-
-def _wanted_settings(state: Pipeline) -> Settings:
-    return replace(state.settings, parallelism=state.rescale_to or state.settings.parallelism)
-
-
-async def _check_state_is_kept(driver: Driver, plan: Plan) -> None:
-    latest, state = driver.progress.latest, driver.state
-    if state.attempt is not None or (state.rest is None and state.capacity.lacking is None):
-        losses = live_state_losses(state.settings.plan, plan)
-    elif latest is not None:
-        losses = state_losses(await run_in_own_thread(partial(driver.archive.read, latest)), plan)
-    else:
-        losses = []
-    if losses:
-        raise ConflictError(
-            f"{describe_losses(driver.name, losses)} "
-            "Go on without that state with --allow-state-loss."
-        )
+            await asyncio.wait(self._unattended, timeout=STORE_SECONDS)

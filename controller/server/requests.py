@@ -1,15 +1,23 @@
 """The bodies that the REST API takes."""
 
 import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from tailrace.controller.protocol import schedules
+from tailrace.controller.protocol.records import Settings
+from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.machine import MAX_PARALLELISM
 from tailrace.dataflow.units import parse_duration, parse_size
 
 MAX_BODY_BYTES = 2 << 20
 MAX_CHECKPOINT = 2**63 - 1
+# What turns a schedule or autoscaling off.
+_OFF = ("none", "off")
 
 
 def _unicode(text: str) -> str:
@@ -31,6 +39,24 @@ def _bytes(given: object) -> object:
     return parse_size(given[:100]) if isinstance(given, str) else given
 
 
+def _schedule(text: str) -> str:
+    text = " ".join(text.split())
+    if text not in _OFF:
+        schedules.parse(text)
+    return text
+
+
+def _zone(name: str) -> str:
+    return schedules.zone_named(name).key
+
+
+def _range(text: str) -> str:
+    bounds = re.fullmatch(r"([0-9]{1,4}):([0-9]{1,4})", text)
+    if text in _OFF or (bounds and 1 <= int(bounds[1]) <= int(bounds[2]) <= MAX_PARALLELISM):
+        return text
+    raise ValueError(f"it takes MIN:MAX, such as '1:8', between 1 and {MAX_PARALLELISM}, or 'off'")
+
+
 Text = Annotated[str, AfterValidator(_unicode)]
 Variables = Annotated[dict[Text, Text], Field(description="The values of ${name} in the query.")]
 BaseFolder = Annotated[
@@ -48,6 +74,21 @@ Memory = Annotated[
     int,
     Field(ge=0, le=1 << 50, description="Bytes, or a size such as '2GB'."),
     BeforeValidator(_bytes, json_schema_input_type=int | str),
+]
+
+
+Schedule = Annotated[
+    Text,
+    Field(max_length=200, description="Cron, or 'every:5m', 'manual' or 'none'."),
+    AfterValidator(_schedule),
+]
+Zone = Annotated[
+    Text,
+    Field(max_length=100, description="Of a cron schedule, if not UTC."),
+    AfterValidator(_zone),
+]
+Range = Annotated[
+    Text, AfterValidator(_range), Field(description="The least and most parallelism, or 'off'.")
 ]
 
 
@@ -85,11 +126,36 @@ class Tuning(_Body):
     keep_checkpoints: Annotated[int, Field(ge=1, le=1000)] | None = None
     max_restarts: Annotated[int, Field(ge=0, le=10**9)] | None = None
     memory: Memory | None = None
+    schedule: Schedule | None = None
+    timezone: Zone | None = None
+    autoscale: Range | None = None
+    autoscale_window: Interval | None = None
 
     def settings(self) -> dict[str, Any]:
         """Those that were given, under their names in `Settings`."""
         given = self.model_dump(include=set(Tuning.model_fields), exclude_none=True)
-        return {"memory_bytes" if name == "memory" else name: given[name] for name in given}
+        return {_stored_name(name): None if v in _OFF else v for name, v in given.items()}
+
+
+def _stored_name(name: str) -> str:
+    return "memory_bytes" if name == "memory" else name
+
+
+TUNED = tuple(map(_stored_name, Tuning.model_fields))
+
+
+def reconciled(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """With the changes made, if they agree with each other and with the rest."""
+    settings = replace(settings, **changes)
+    if settings.autoscale is None:
+        return settings
+    least, most = map(int, settings.autoscale.split(":"))
+    parallelism = min(max(settings.parallelism, least), most)
+    if changes.get("parallelism", parallelism) != parallelism:
+        raise UsageError(
+            f"A parallelism of {settings.parallelism} is outside --autoscale {settings.autoscale}."
+        )
+    return replace(settings, parallelism=parallelism)
 
 
 class Submission(Tuning, Script):
@@ -109,7 +175,17 @@ class Submission(Tuning, Script):
     name: Text
 
 
-class Update(Tuning):
+class Consent(_Body):
+    dry_run: bool = Field(False, description="Change nothing, and say what it would do.")
+    allow_state_loss: bool = False
+    keep_state: bool = Field(False, description="Across a changed filter on append-only input.")
+
+
+class RollbackRequest(Consent):
+    version: Annotated[int, Field(ge=0, le=MAX_CHECKPOINT)]
+
+
+class Update(Tuning, Consent):
     """What is left out stays as it is. Variables are added, and UDF files replaced."""
 
     query: Text | None = None
@@ -117,7 +193,6 @@ class Update(Tuning):
     udfs: UdfFiles | None = None
     base_folder: BaseFolder | None = None
     filename: Text = Field("<query>", max_length=4096)
-    allow_state_loss: bool = False
 
 
 class StopRequest(_Body):

@@ -1,5 +1,6 @@
 """Pinning a checkpoint, and rewinding to one."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +10,7 @@ from tailrace.controller.protocol.events import CheckpointNow, Start
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Branch, Status
-from tailrace.controller.server.pipelines import REQUEST_SECONDS, order, wait
+from tailrace.controller.server.ordering import REQUEST_SECONDS, order, wait
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.counts import total_counts
@@ -18,8 +19,8 @@ from tailrace.dataflow.text import count_rows
 
 
 async def begin(driver: Driver) -> int | None:
-    """Ask for a checkpoint, and give its lowest possible number. None for a pipeline at rest."""
-    if driver.state.rest is not None:
+    """Ask for a checkpoint, and give its lowest possible number. None if it is not to run now."""
+    if driver.state.rest is not None or driver.state.status is Status.WAITING:
         return None
     first = (await run_in_own_thread(driver.store.read)).next_checkpoint
     if driver.state.status is not Status.RUNNING:
@@ -30,15 +31,20 @@ async def begin(driver: Driver) -> int | None:
 
 async def pin(driver: Driver, first: int | None, seconds: float = REQUEST_SECONDS) -> Checkpoint:
     """Pin the latest checkpoint, once the one that `begin` asked for is committed."""
-    if first is not None:
-        await _await_checkpoint(driver, first, seconds)
+    await until_taken(driver, first, seconds)
+    if pinned := await pin_latest(driver, partial(driver.store.pin, is_pinned=True)):
+        return pinned
+    raise ConflictError(f"The pipeline {driver.name} has no checkpoint to pin.")
+
+
+async def pin_latest(driver: Driver, pin: Callable[[int], bool]) -> Checkpoint | None:
     tried = None
     # With a short interval, retention may remove one before it is pinned.
     while (latest := driver.progress.latest) is not None and latest != tried:
-        if await run_in_own_thread(partial(driver.store.pin, latest.number, is_pinned=True)):
+        if await run_in_own_thread(partial(pin, latest.number)):
             return replace(latest, is_pinned=True)
         tried = latest
-    raise ConflictError(f"The pipeline {driver.name} has no checkpoint to pin.")
+    return None
 
 
 async def release(driver: Driver, number: int) -> Checkpoint:
@@ -70,7 +76,10 @@ async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list
     return notes
 
 
-async def _await_checkpoint(driver: Driver, first: int, seconds: float) -> None:
+async def until_taken(driver: Driver, first: int | None, seconds: float) -> None:
+    if first is None:
+        return
+
     def is_taken(state: Pipeline) -> bool:
         latest = driver.progress.latest
         return latest is not None and latest.number >= first and not state.owes_commit

@@ -16,7 +16,9 @@ from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.server.app import create_app
 from tailrace.controller.server.errors import error_response
+from tailrace.controller.server.membership import Membership, MembershipOptions
 from tailrace.controller.server.pipelines import Pipelines
+from tailrace.controller.server.relay import Relay
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.rpc import Endpoint, host_and_port
@@ -25,17 +27,6 @@ logger = logging.getLogger(__name__)
 
 _REQUEST_GRACE_SECONDS = 2
 _SUSPEND_SECONDS = 25.0
-
-
-@dataclass(frozen=True)
-class MembershipOptions:
-    id: str | None
-    advertise: str
-    """The host at which other controllers and remote workers reach this one."""
-    authority: Path | None
-    heartbeat: float
-    lease: float
-    cooling: float
 
 
 @dataclass(frozen=True)
@@ -62,21 +53,36 @@ async def serving(options: ServerOptions) -> AsyncIterator[Addresses]:
     """Serve until the block ends, then bring the pipelines to a checkpoint."""
     folder = StateFolder(options.state_dir, create=True, database_url=options.database_url)
     with contextlib.closing(folder), folder.serving(), _listen(options.http) as listener:
+        scheme, port = "https" if options.http.certificate else "http", listener.getsockname()[1]
         arguments = (folder, options.grpc, options.token, options.make_scheduler, _echo)
         async with Controller(*arguments) as controller:
-            pipelines = Pipelines(controller, options.checkpoint_url)
-            pipelines.load()
-            http = _HttpServer(_configure(pipelines, options))
-            answering = asyncio.create_task(http.serve([listener]))
-            scheme = "https" if options.http.certificate else "http"
-            address = host_and_port(options.http.host, listener.getsockname()[1])
-            yield Addresses(f"{scheme}://{address}", controller.service.address)
-            # First, since a worker that the same signal reached must not be replaced.
-            suspending = asyncio.create_task(pipelines.suspend())
-            http.should_exit = True
-            await asyncio.wait([answering, suspending], timeout=_SUSPEND_SECONDS)
-            if suspending.cancel():
-                logger.warning("Some pipelines took no last checkpoint, and will repeat work.")
+            membership = Membership(controller, options.membership, scheme, port)
+            storage = options.checkpoint_url or folder.checkpoint_url
+            # Another controller may have another state folder.
+            checkpoint_url = storage if membership.is_shared else options.checkpoint_url
+            pipelines = Pipelines(controller, membership, checkpoint_url)
+            async with membership.joined(storage), _answering(pipelines, options, listener):
+                url = f"{scheme}://{host_and_port(options.http.host, port)}"
+                yield Addresses(url, controller.service.address)
+
+
+@contextlib.asynccontextmanager
+async def _answering(
+    pipelines: Pipelines, options: ServerOptions, listener: socket.socket
+) -> AsyncIterator[None]:
+    relay = Relay(pipelines.membership, pipelines.find, options.token)
+    http = _HttpServer(_configure(create_app(pipelines, relay, options.token), options))
+    answering = asyncio.create_task(http.serve([listener]))
+    try:
+        yield
+    finally:
+        # First, since a worker that the same signal reached must not be replaced.
+        suspending = asyncio.create_task(pipelines.suspend())
+        http.should_exit = True
+        await asyncio.wait([answering, suspending], timeout=_SUSPEND_SECONDS)
+        if suspending.cancel():
+            logger.warning("Some pipelines took no last checkpoint, and will repeat work.")
+        await relay.close()
 
 
 class _HttpServer(uvicorn.Server):
@@ -106,10 +112,10 @@ def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:
     return answer
 
 
-def _configure(pipelines: Pipelines, options: ServerOptions) -> uvicorn.Config:
+def _configure(app: ASGIApp, options: ServerOptions) -> uvicorn.Config:
     certificate = options.http.certificate
     return uvicorn.Config(
-        _answering_when_cut_short(create_app(pipelines, options.token)),
+        _answering_when_cut_short(app),
         ssl_certfile=certificate.chain if certificate else None,
         ssl_keyfile=certificate.key if certificate else None,
         lifespan="off",

@@ -12,7 +12,7 @@ from tailrace.controller.store import schema
 from tailrace.dataflow.errors import RetryableError, TailraceError, UsageError
 
 _TIMEOUT_SECONDS = 30
-_SERVING_LOCK = 0x7461696C  # Any number that no other user of the database picks.
+_MIGRATION_LOCK = 0x7461696D  # Any number that no other user of the database picks.
 
 
 class Database:
@@ -42,12 +42,11 @@ class Database:
             kind = RetryableError if may_pass else TailraceError
             raise kind(f"Cannot use the metadata database {self.label}: {reason}") from error
 
-    @contextlib.contextmanager
-    def advisory_lock(self) -> Iterator[bool]:
-        """On PostgreSQL: whether we are its only server. The lock goes with our connection."""
-        with self.connect() as connection:
-            yield bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_SERVING_LOCK))))
-            connection.invalidate()
+    def clock(self) -> sa.ColumnElement[float]:
+        """Seconds since 1970, as the database has it."""
+        if self.file:
+            return sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
+        return sa.cast(sa.extract("epoch", sa.func.statement_timestamp()), sa.Double)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -60,6 +59,8 @@ class Database:
         settings.set_main_option("script_location", f"{__package__}:migrations")
         # One transaction, so that neither a crash nor a second process sees half a schema.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if self.file else "BEGIN")
+        if not self.file:  # Controllers may all start at once.
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
         try:
             command.upgrade(settings, "head")
         except util.CommandError:

@@ -1,24 +1,33 @@
 """What the metadata database knows of pipelines."""
 
 import contextlib
+import json
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import sqlalchemy as sa
 
-from tailrace.controller.protocol.records import Record
+from tailrace.controller.protocol.records import Record, Run
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.rows import (
     Checkpoint,
     LogEntry,
     StoredPipeline,
+    Version,
     columns_of,
+    run_of,
+    settings_columns,
+    settings_of,
     storable,
 )
-from tailrace.controller.store.schema import checkpoints, log, pipelines
+from tailrace.controller.store.schema import checkpoints, log, pipelines, runs, versions
 from tailrace.dataflow.errors import ConflictError, RetryableError, TailraceError
 
 KEPT_LOG_ENTRIES = 1000
+KEPT_RUNS = 1000
+# How many of the latest updates keep the checkpoint that they pinned.
+KEPT_UPDATE_PINS = 10
 
 
 class FencedError(RetryableError):
@@ -46,9 +55,12 @@ class PipelineStore:
         self._id = pipeline_id
         self._owner = owner
 
-    def create(self, name: str, record: Record, *, is_served: bool) -> StoredPipeline:
+    def create(
+        self, name: str, record: Record, *, is_served: bool, controller: str | None = None
+    ) -> StoredPipeline:
         fence = {"attempt": 0, "next_checkpoint": 0, "latest_is_committed": False}
         identity = {"id": self._id, "name": name, "is_served": is_served, "owner": self._owner}
+        identity["controller"] = controller
         try:
             self._execute(pipelines.insert().values(identity | fence | columns_of(record)))
         except sa.exc.IntegrityError:
@@ -62,6 +74,8 @@ class PipelineStore:
         return StoredPipeline.of(rows[0])
 
     def save(self, record: Record) -> None:
+        if record.agenda.run and not record.agenda.open_run:
+            self._list_run(record.agenda.run)
         update = pipelines.update().filter_by(id=self._id, owner=self._owner)
         if not self._execute(update.values(columns_of(record))):
             raise SupersededError
@@ -76,7 +90,7 @@ class PipelineStore:
         self._execute(pipelines.delete().filter_by(id=self._id, owner=self._owner))
         if self._rows(sa.select(pipelines.c.id).filter_by(id=self._id)):
             raise SupersededError
-        for table in (checkpoints, log):
+        for table in (checkpoints, log, runs, versions):
             self._execute(table.delete().filter_by(pipeline=self._id))
 
     def begin_attempt(self, is_wanted: Callable[[], bool] = lambda: True) -> StoredPipeline:
@@ -111,18 +125,47 @@ class PipelineStore:
     def checkpoints(self) -> list[Checkpoint]:
         """Oldest first."""
         rows = self._rows(checkpoints.select().filter_by(pipeline=self._id).order_by("number"))
-        return [Checkpoint.from_json(row.details, is_pinned=row.is_pinned) for row in rows]
+        return [
+            Checkpoint.from_json(row.details, is_pinned=row.is_pinned or bool(row.pinned_for))
+            for row in rows
+        ]
 
     def pin(self, number: int, *, is_pinned: bool) -> bool:
         """False if no such checkpoint is kept."""
         update = checkpoints.update().filter_by(pipeline=self._id, number=number)
-        return bool(self._execute(update.values(is_pinned=is_pinned)))
+        return bool(self._execute(update.values(is_pinned=is_pinned, pinned_for=None)))
+
+    def pin_for_update(self, number: int, version: int) -> bool:
+        """Until later updates have pinned theirs. False if no such checkpoint is kept."""
+        own = checkpoints.update().filter_by(pipeline=self._id)
+        is_old = checkpoints.c.pinned_for <= version - KEPT_UPDATE_PINS
+        self._execute(own.where(is_old).values(pinned_for=None))
+        return bool(self._execute(own.filter_by(number=number).values(pinned_for=version)))
 
     def forget_unless_pinned(self, number: int) -> bool:
         unpinned = checkpoints.delete().filter_by(pipeline=self._id, is_pinned=False)
-        return bool(self._execute(unpinned.filter_by(number=number)))
+        return bool(self._execute(unpinned.filter_by(number=number, pinned_for=None)))
+
+    def keep_version(self, version: Version) -> None:
+        """Before a later one takes its place. An update that then failed may have kept it too."""
+        number = version.settings.version
+        values = settings_columns(version.settings) | {"last_checkpoint": version.last_checkpoint}
+        if not self._insert_as_owner(versions, number=number, **values):
+            update = versions.update().filter_by(pipeline=self._id, number=number)
+            if not self._execute(update.where(self._is_owner()).values(values)):
+                raise SupersededError
+
+    def earlier_versions(self) -> list[Version]:
+        rows = self._rows(versions.select().filter_by(pipeline=self._id).order_by("number"))
+        return [Version(settings_of(row), row.last_checkpoint) for row in rows]
+
+    def ended_runs(self) -> list[Run]:
+        rows = self._rows(runs.select().filter_by(pipeline=self._id).order_by("number"))
+        return [run_of(json.loads(row.details)) for row in rows]
 
     def append_log(self, entries: Sequence[LogEntry]) -> None:
+        if not self._rows(sa.select(self._is_owner()))[0][0]:
+            return  # What befalls a former owner is no news of the pipeline.
         rows = [
             {"pipeline": self._id, "time": e.time, "level": e.level, "message": storable(e.message)}
             for e in entries
@@ -159,6 +202,23 @@ class PipelineStore:
         columns = ["pipeline", "number", "details", "is_pinned"]
         with contextlib.suppress(sa.exc.IntegrityError):
             self._execute(checkpoints.insert().from_select(columns, row))
+
+    def _list_run(self, run: Run) -> None:
+        if self._insert_as_owner(runs, number=run.id, details=json.dumps(asdict(run))):
+            is_old = runs.c.number <= run.id - KEPT_RUNS
+            self._execute(runs.delete().filter_by(pipeline=self._id).where(is_old))
+
+    def _insert_as_owner(self, table: sa.Table, **values: Any) -> bool:
+        """False if the row is there already, or the pipeline is no longer ours."""
+        values["pipeline"] = self._id
+        row = sa.select(*(sa.cast(value, table.c[name].type) for name, value in values.items()))
+        insert = table.insert().from_select(list(values), row.where(self._is_owner()))
+        with contextlib.suppress(sa.exc.IntegrityError):
+            return bool(self._execute(insert.execution_options(preserve_rowcount=True)))
+        return False
+
+    def _is_owner(self) -> sa.Exists:
+        return sa.select(pipelines.c.id).filter_by(id=self._id, owner=self._owner).exists()
 
     def _compare_and_set(
         self, expected_attempt: int, *conditions: sa.ColumnElement[bool], **values: Any

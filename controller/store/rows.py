@@ -6,7 +6,19 @@ from typing import Any
 
 from google.protobuf.json_format import ParseDict
 
-from tailrace.controller.protocol.records import Branch, Intent, Record, Settings, Status
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import (
+    Agenda,
+    Branch,
+    Cause,
+    Intent,
+    Record,
+    Result,
+    Run,
+    Settings,
+    Status,
+    Tally,
+)
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.plan_pb2 import Plan
 
@@ -54,28 +66,44 @@ class StoredPipeline:
     latest: Checkpoint | None
     latest_is_committed: bool
     owner: str
+    controller: str | None = None
 
     @property
     def owes_commit(self) -> bool:
         return self.latest is not None and not self.latest_is_committed
 
+    def loaded(self) -> Pipeline:
+        latest = self.latest
+        return Pipeline.loaded(
+            self.record,
+            owes_commit=self.owes_commit,
+            totals=Tally.of(latest.counts if latest else ()),
+            checkpointed_at=latest.completed_at if latest else 0.0,
+        )
+
     @classmethod
     def of(cls, row: Any) -> "StoredPipeline":
-        values = json.loads(row.settings)
-        branch = values.pop("branch")
-        settings = Settings(Plan.FromString(row.plan), **values, branch=branch and Branch(**branch))
-        status, intent = Status(row.status), Intent(row.intent)
+        settings, status, intent = settings_of(row), Status(row.status), Intent(row.intent)
+        agenda = _agenda_of(json.loads(row.agenda)) if row.agenda else Agenda()
         return cls(
             row.id,
             row.name,
             row.is_served,
-            Record(settings, intent, status, row.rescale_to, row.restarts, row.error),
+            Record(settings, intent, status, row.rescale_to, row.restarts, row.error, agenda),
             row.attempt,
             row.next_checkpoint,
             Checkpoint.from_json(row.latest_details) if row.latest_details else None,
             row.latest_is_committed,
             row.owner,
+            row.controller,
         )
+
+
+@dataclass(frozen=True)
+class Version:
+    settings: Settings
+    last_checkpoint: int | None = None
+    """The one that was pinned when the next version replaced it."""
 
 
 @dataclass(frozen=True)
@@ -87,18 +115,37 @@ class LogEntry:
 
 
 def columns_of(record: Record) -> dict[str, Any]:
-    settings = record.settings
-    values = {each.name: getattr(settings, each.name) for each in fields(settings)}
-    plan = values.pop("plan")
-    return {
+    return settings_columns(record.settings) | {
         "intent": record.intent.value,
-        "settings": json.dumps(values, default=asdict),
-        "plan": plan.SerializeToString(),
         "rescale_to": record.rescale_to,
         "status": record.status.value,
         "restarts": record.restarts,
         "error": record.error and storable(record.error),
+        "agenda": json.dumps(asdict(record.agenda)),
     }
+
+
+def settings_columns(settings: Settings) -> dict[str, Any]:
+    values = {each.name: getattr(settings, each.name) for each in fields(settings)}
+    plan = values.pop("plan")
+    return {"settings": json.dumps(values, default=asdict), "plan": plan.SerializeToString()}
+
+
+def settings_of(row: Any) -> Settings:
+    values = json.loads(row.settings)
+    branch = values.pop("branch")
+    return Settings(Plan.FromString(row.plan), **values, branch=branch and Branch(**branch))
+
+
+def run_of(values: dict[str, Any]) -> Run:
+    typed: dict[str, Any] = {"cause": Cause(values["cause"]), "result": Result(values["result"])}
+    typed |= {name: Tally(*values[name]) for name in ("before", "rows")}
+    return Run(**values | typed)
+
+
+def _agenda_of(values: dict[str, Any]) -> Agenda:
+    run, asked = values["run"], values["asked"]
+    return Agenda(run and run_of(run), values["next_at"], asked and Cause(asked))
 
 
 def storable(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
@@ -13,7 +13,7 @@ pipelines = sa.Table(
     sa.Column("name", sa.Text, nullable=False, unique=True),
     # Submitted to a server, rather than started by `tailrace run`.
     sa.Column("is_served", sa.Boolean, nullable=False),
-    # The controller that loaded it last. No other may change it.
+    # Drawn afresh whenever it is loaded, and needed to change it. Blank until it first is.
     sa.Column("owner", sa.Text, nullable=False),
     # What the user wants.
     sa.Column("intent", sa.Text, nullable=False),
@@ -30,6 +30,9 @@ pipelines = sa.Table(
     sa.Column("latest_checkpoint", sa.BigInteger),
     sa.Column("latest_details", sa.Text),
     sa.Column("latest_is_committed", sa.Boolean, nullable=False),
+    # The id of the controller that it belongs to.
+    sa.Column("controller", sa.Text),
+    sa.Column("agenda", sa.Text),
 )
 
 # The complete checkpoints whose files are kept.
@@ -40,6 +43,44 @@ checkpoints = sa.Table(
     sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("details", sa.Text, nullable=False),
     sa.Column("is_pinned", sa.Boolean, nullable=False),
+    # The version before which an update pinned it.
+    sa.Column("pinned_for", sa.BigInteger),
+)
+
+# The versions that a later one has replaced.
+versions = sa.Table(
+    "versions",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("settings", sa.Text, nullable=False),
+    sa.Column("plan", sa.LargeBinary, nullable=False),
+    sa.Column("last_checkpoint", sa.BigInteger),
+)
+
+# The runs that have ended.
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("details", sa.Text, nullable=False),
+)
+
+# Times are seconds since 1970, on the database's clock.
+controllers = sa.Table(
+    "controllers",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    # Drawn afresh by each process that takes the id.
+    sa.Column("incarnation", sa.Text, nullable=False),
+    sa.Column("url", sa.Text, nullable=False),
+    sa.Column("grpc_address", sa.Text, nullable=False),
+    sa.Column("storage", sa.Text, nullable=False),
+    sa.Column("joined_at", sa.Double, nullable=False),
+    sa.Column("has_balanced", sa.Boolean, nullable=False),
+    sa.Column("fresh_until", sa.Double, nullable=False),
+    sa.Column("lease_until", sa.Double, nullable=False),
 )
 
 log = sa.Table(

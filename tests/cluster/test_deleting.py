@@ -87,7 +87,7 @@ def test_a_delete_that_loses_the_database_hides_nothing_and_can_be_repeated(
     assert stopped.client.list() == []
     for each in ("pipelines", "checkpoints", "log"):
         assert ask(url, f"SELECT count(*) FROM {each}") == [0]
-    assert list((stopped.workspace / ".tailrace/checkpoints").iterdir()) == []
+    assert list((stopped.workspace / ".tailrace/checkpoints").glob("job*")) == []
 
 
 def test_a_submit_during_a_delete_of_its_name_waits_and_makes_a_new_pipeline(stopped, url):

@@ -37,9 +37,11 @@ def test_a_restarted_server_resumes_only_what_was_running(cluster, workspace, da
     assert "absent" in cluster.client.status("failed")["errors"][0]["message"]
     follower.wait_until(lambda: follower.stdout.count("Running") == 2)
 
-    ports = ("--port", 0, "--grpc-port", 0)
-    second = cluster.tailrace("serve", *ports, "--database", database_url, expect=1)
-    assert "Another server" in second.stderr
+    if database_url.startswith("sqlite"):
+        ports = ("--port", 0, "--grpc-port", 0)
+        second = cluster.tailrace("serve", *ports, "--database", database_url, expect=1)
+        assert "Another server" in second.stderr and "PostgreSQL" in second.stderr
+        assert statuses(cluster) == expected
 
 
 def test_a_terminated_server_checkpoints_and_no_worker_outlives_it(cluster, workspace):

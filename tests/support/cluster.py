@@ -37,9 +37,15 @@ class Cluster:
 
     def serve(self, *flags):
         """With no flags, a second server takes the first one's."""
+        self.launch(*flags)
+        self.await_serving()
+
+    def launch(self, *flags):
         self._flags = flags or self._flags
         ports = ("--port", self.port, "--grpc-port", self.grpc_port)
         self.server = self.spawn("serve", *ports, *self._flags)
+
+    def await_serving(self):
         self.server.wait_until(lambda: "is serving" in self.server.stdout, "the server")
 
     def kill_server(self):

@@ -1,0 +1,86 @@
+"""What the REST API's operations are given, and how they reach a pipeline's controller."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
+
+from tailrace.controller.driver import Driver
+from tailrace.controller.protocol.records import AT_REST, Status
+from tailrace.controller.server.pipelines import Pipelines
+from tailrace.controller.server.relay import Relay
+from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.controller.views import Sight
+
+
+class OwnersRoute(APIRoute):
+    """Answered by the controller that has the pipeline."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def answer(request: Request) -> Response:
+            relay: Relay = request.app.state.relay
+            return await relay.answer(request.path_params["name"], request, handle)
+
+        return answer
+
+
+async def _pipelines(request: Request) -> Pipelines:
+    pipelines: Pipelines = request.app.state.pipelines
+    return pipelines
+
+
+async def _relay(request: Request) -> Relay:
+    relay: Relay = request.app.state.relay
+    return relay
+
+
+Served = Annotated[Pipelines, Depends(_pipelines)]
+Peers = Annotated[Relay, Depends(_relay)]
+
+
+async def _named(name: str, pipelines: Served) -> Driver:
+    return await pipelines.named(name)
+
+
+async def _stored(name: str, pipelines: Served) -> StoredPipeline:
+    return await pipelines.stored(name)
+
+
+async def _seen(name: str, pipelines: Served) -> Sight:
+    if driver := pipelines.find(name):
+        return sight_of(driver)
+    stored = await pipelines.stored(name)
+    store = pipelines.controller.folder.store(stored.id)
+    return unattended(await run_in_own_thread(partial(Sight.of, stored, store)))
+
+
+Named = Annotated[Driver, Depends(_named)]
+"""For a command, on an OwnersRoute."""
+Seen = Annotated[Sight, Depends(_seen)]
+"""For a status, on an OwnersRoute."""
+Stored = Annotated[StoredPipeline, Depends(_stored)]
+"""For what any controller can read from the database and storage."""
+
+
+def sight_of(driver: Driver) -> Sight:
+    state, progress, now = driver.state, driver.progress, asyncio.get_running_loop().time()
+    waiting_for = progress.obstacle(state, now) or progress.slowest_split()
+    return Sight(driver.id, driver.name, driver.controller, state.record, progress, waiting_for)
+
+
+def unattended(sight: Sight) -> Sight:
+    """Its controller is not answering, so it cannot be said to be running."""
+    status = sight.record.status
+    if status in AT_REST:
+        return sight
+    is_unchanged = status in (Status.CREATED, Status.WAITING, Status.STOPPING)
+    record = sight.record if is_unchanged else replace(sight.record, status=Status.RECOVERING)
+    waiting_for = f"controller {sight.controller} to answer, or another to take its place"
+    return replace(sight, record=record, waiting_for=waiting_for)

@@ -1,0 +1,159 @@
+"""Any controller takes any request: one about another's pipeline is passed to that controller."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+from fastapi import Request, Response
+
+from tailrace.controller.driver import Driver
+from tailrace.controller.protocol.ownership import Holding, Peer
+from tailrace.controller.server.errors import error_response
+from tailrace.controller.server.membership import Membership
+from tailrace.controller.state_folder import is_name
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import MovedError, RetryableError
+from tailrace.dataflow.rpc import bearer
+
+# On a request that has been passed on once, and must not be again.
+RELAYED_HEADER = "Tailrace-Relayed"
+
+_MISDIRECTED = 421
+_LOOK_SECONDS = 0.25
+# How long a reader waits for the database, or for a controller whose heartbeats are late.
+_READ_SECONDS = 1.0
+_SLOW_READ_SECONDS = 10.0
+_GRACE_SECONDS = 10.0
+_LONGEST_WAIT_SECONDS = 60.0
+_TIMEOUT = httpx.Timeout(100, connect=2)
+
+Handler = Callable[[Request], Awaitable[Response]]
+Find = Callable[[str], Driver | None]
+
+
+class Relay:
+    def __init__(self, membership: Membership, find: Find, token: str) -> None:
+        self._membership = membership
+        self._find = find
+        self._http = httpx.AsyncClient(
+            headers={"Authorization": bearer(token), RELAYED_HEADER: "true"},
+            timeout=_TIMEOUT,
+            verify=ssl.create_default_context(cafile=membership.options.authority),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+            trust_env=False,  # A proxy must not see the token.
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def answer(self, name: str, request: Request, handle: Handler) -> Response:
+        """A command waits for a takeover. A reader is told what the database has instead."""
+        if not (self._membership.is_shared and is_name(name)):
+            return await handle(request)
+        is_read, is_relayed = request.method == "GET", RELAYED_HEADER in request.headers
+        patience = min(self._membership.options.lease + _GRACE_SECONDS, _LONGEST_WAIT_SECONDS)
+        deadline = asyncio.get_running_loop().time() + patience
+        while True:
+            holding = await self._holding(name)
+            with contextlib.suppress(MovedError):
+                if holding is None or await self._is_ours(holding):
+                    return await handle(request)
+                if is_relayed:
+                    return error_response(_MISDIRECTED, f"{name} is another controller's.")
+                if response := await self._pass_on(holding, request):
+                    return response
+                if is_read:
+                    return await handle(request)
+            if asyncio.get_running_loop().time() > deadline:
+                raise RetryableError(
+                    f"No controller has answered for the pipeline {name} in {patience:.0f} s. "
+                    "See `tailrace cluster`, and its status before you try again."
+                )
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def gather(self, path: str, **query: Any) -> list[Any]:
+        """What the other controllers say, as far as they answer."""
+        if not self._membership.is_shared:
+            return []
+        peers = await self._membership.peers()
+        asked = (self.ask(p, path, **query) for p in peers if p.id != self._membership.id)
+        return [answer for answer in await asyncio.gather(*asked) if answer is not None]
+
+    async def ask(self, peer: Peer, path: str, **query: Any) -> Any:
+        given = {name: value for name, value in query.items() if value is not None}
+        url = f"{peer.url}{quote(path)}"
+        response = await self._send(peer, self._http.build_request("GET", url, params=given))
+        return response.json() if response and response.is_success else None
+
+    async def _holding(self, name: str) -> Holding | None:
+        """Without the database, a pipeline that we drive is taken to be ours."""
+        look = run_in_own_thread(partial(self._membership.roster.holdings, name))
+        if self._find(name) is None:
+            return next(iter(await look), None)
+        try:
+            holding = next(iter(await asyncio.wait_for(look, _READ_SECONDS)), None)
+        except (RetryableError, TimeoutError):
+            return None
+        if holding is None:
+            await self._membership.sync()
+        return holding
+
+    async def _is_ours(self, holding: Holding) -> bool:
+        driver = self._find(holding.name)
+        if driver is not None and driver.owner == holding.owner:
+            return True
+        if driver is not None or holding.controller == self._membership.id:
+            await self._membership.sync()
+        return self._find(holding.name) is not None
+
+    async def _pass_on(self, holding: Holding, request: Request) -> Response | None:
+        peers = {peer.id: peer for peer in await self._membership.peers()}
+        if holding.controller not in peers or holding.controller == self._membership.id:
+            return None
+        peer = peers[holding.controller]
+        passed = self._http.build_request(
+            request.method,
+            f"{peer.url}{quote(request.scope['path'])}",
+            params=request.query_params.multi_items(),  # type: ignore[arg-type]
+            content=await request.body(),
+            headers={"Content-Type": request.headers.get("content-type", "")},
+        )
+        response = await self._send(peer, passed, holding)
+        if response is None or response.status_code == _MISDIRECTED:
+            return None
+        if response.status_code == httpx.codes.UNAUTHORIZED:
+            raise RetryableError(f"Controller {peer.id} has another token. All need the same.")
+        media_type = response.headers.get("content-type")
+        return Response(response.content, response.status_code, media_type=media_type)
+
+    async def _send(
+        self, peer: Peer, request: httpx.Request, holding: Holding | None = None
+    ) -> httpx.Response | None:
+        """A frozen controller takes a request and never answers, so the roster is watched too."""
+        if not peer.is_live:
+            return None
+        sending = asyncio.create_task(self._http.send(request))
+        is_read, waited = request.method == "GET", 0.0
+        try:
+            while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS))[0]:
+                waited += _LOOK_SECONDS
+                if is_read and waited >= _READ_SECONDS:
+                    peers = await self._membership.peers()
+                    is_fresh = any(each.id == peer.id and each.is_fresh for each in peers)
+                    if not is_fresh or waited >= _SLOW_READ_SECONDS:
+                        return None
+                # Once it is shut out, it can store nothing more, so the command may go elsewhere.
+                if holding and not is_read:
+                    now = await self._holding(holding.name)
+                    if now is not None and now.controller != holding.controller:
+                        return None
+            return sending.result()
+        except httpx.TransportError:
+            return None
+        finally:
+            sending.cancel()

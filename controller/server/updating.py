@@ -1,0 +1,155 @@
+"""Updates and rollbacks, each of which makes a version."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+from tailrace.controller.driver import Driver
+from tailrace.controller.edits import Edit, assess, describe_losses
+from tailrace.controller.protocol.events import Reconfigure
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Settings, Status
+from tailrace.controller.server import savepoints
+from tailrace.controller.server.compiling import Compiler
+from tailrace.controller.server.ordering import check_not_being_deleted, order
+from tailrace.controller.server.requests import (
+    TUNED,
+    Consent,
+    Script,
+    UdfFile,
+    Update,
+    reconciled,
+)
+from tailrace.controller.store.rows import Version
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import ConflictError, NotFoundError
+from tailrace.protos.checkpoint_pb2 import Manifest
+from tailrace.protos.plan_pb2 import Plan
+
+# An update may be what mends a pipeline that cannot checkpoint, so an older one will do.
+_CHECKPOINT_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    edit: Edit
+    changed: list[str]
+    """The names of the settings that differ."""
+
+
+async def update(driver: Driver, update: Update, compiler: Compiler) -> Outcome:
+    async with driver.editing:
+        before, script = driver.state.settings, None
+        is_rewritten = update.query is not None or update.udfs is not None
+        if is_rewritten or update.variables or update.base_folder:
+            given = {"query": update.query, "udfs": update.udfs, "base_folder": update.base_folder}
+            script = _script_of(before).model_copy(
+                update={name: value for name, value in given.items() if value is not None}
+                | {"variables": {**before.variables, **update.variables}}
+                | {"filename": update.filename}
+            )
+        changes = update.settings()
+        if script is not None:
+            changes |= await _compiled(driver, script, compiler, before.plan)
+        return await _change(driver, changes, update, "update")
+
+
+async def rollback(driver: Driver, number: int, consent: Consent, compiler: Compiler) -> Outcome:
+    async with driver.editing:
+        kept = await run_in_own_thread(driver.store.earlier_versions)
+        known = {each.settings.version: each.settings for each in kept}
+        known[driver.state.settings.version] = _wanted(driver.state)
+        if (earlier := known.get(number)) is None:
+            raise NotFoundError(
+                f"The pipeline {driver.name} has no version {number}. "
+                f"Its versions are {min(known)} to {max(known)}."
+            )
+        changes = {name: getattr(earlier, name) for name in TUNED}
+        changes |= await _compiled(driver, _script_of(earlier), compiler, earlier.plan)
+        return await _change(driver, changes, consent, f"rollback to {number}")
+
+
+def _script_of(settings: Settings) -> Script:
+    return Script(
+        query=settings.query,
+        variables=dict(settings.variables),
+        udfs=[UdfFile(name=each.name, source=each.source) for each in settings.plan.udf_files],
+        base_folder=settings.plan.base_folder,
+        filename=f"<version {settings.version}>",
+    )
+
+
+async def _compiled(
+    driver: Driver, script: Script, compiler: Compiler, earlier: Plan
+) -> dict[str, Any]:
+    # Columns are inferred once. But until a row is read, mended input may give others.
+    has_read = any(counts.read for counts in driver.progress.counts())
+    plan = await compiler.compile_pipeline(script, earlier.inferred if has_read else {})
+    return {"plan": plan, "query": script.query, "variables": script.variables}
+
+
+async def _change(
+    driver: Driver, changes: Mapping[str, Any], consent: Consent, origin: str
+) -> Outcome:
+    check_not_being_deleted(driver)
+    plan, attempts = changes.get("plan", driver.state.settings.plan), driver.state.attempts_begun
+    before = await _state_to_keep(driver) if "plan" in changes else plan
+    outcome, _ = _weigh(driver, before, plan, changes, consent)
+    if consent.dry_run or not outcome.changed:
+        return outcome
+    outgoing = _wanted(driver.state)
+    pinned = await _pin(driver, outgoing.version + 1)
+    await run_in_own_thread(partial(driver.store.keep_version, Version(outgoing, pinned)))
+    if driver.state.attempts_begun != attempts:  # It may have read rows meanwhile.
+        before = driver.state.settings.plan
+    outcome, settings = _weigh(driver, before, plan, changes, consent)
+    made = {"version": outgoing.version + 1, "origin": origin, "created_at": time.time()}
+    await order(driver, Reconfigure(replace(settings, **made)))  # type: ignore[arg-type]
+    return outcome
+
+
+def _weigh(
+    driver: Driver,
+    before: Manifest | Plan,
+    plan: Plan,
+    changes: Mapping[str, Any],
+    consent: Consent,
+) -> tuple[Outcome, Settings]:
+    edit = assess(before, plan, keep_state=consent.keep_state)
+    if edit.losses and not (consent.allow_state_loss or consent.dry_run):
+        raise ConflictError(
+            f"{describe_losses(driver.name, edit.losses)} "
+            "Go on without that state with --allow-state-loss."
+        )
+    wanted = _wanted(driver.state)
+    settings = reconciled(wanted, {**changes, "plan": edit.plan} if "plan" in changes else changes)
+    names = [each.name for each in fields(Settings)]
+    changed = [name for name in names if getattr(settings, name) != getattr(wanted, name)]
+    return Outcome(edit, changed), settings
+
+
+async def _state_to_keep(driver: Driver) -> Manifest | Plan:
+    state, latest = driver.state, driver.progress.latest
+    is_still = state.rest is not None or state.status is Status.WAITING or state.capacity.lacking
+    if state.attempt is not None or not is_still:
+        return state.settings.plan
+    if latest is None:
+        return Manifest(plan=state.settings.plan)
+    return await run_in_own_thread(partial(driver.archive.read, latest))
+
+
+async def _pin(driver: Driver, version: int) -> int | None:
+    if driver.state.status is Status.RUNNING:
+        with contextlib.suppress(ConflictError):
+            first = await savepoints.begin(driver)
+            await savepoints.until_taken(driver, first, _CHECKPOINT_SECONDS)
+    pin = partial(driver.store.pin_for_update, version=version)
+    pinned = await savepoints.pin_latest(driver, pin)
+    return pinned.number if pinned else None
+
+
+def _wanted(state: Pipeline) -> Settings:
+    return replace(state.settings, parallelism=state.rescale_to or state.settings.parallelism)

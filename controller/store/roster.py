@@ -1,0 +1,114 @@
+"""What the metadata database knows of controllers: their leases, and which has which pipeline."""
+
+import contextlib
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from tailrace.controller.protocol.ownership import Ground, Holding, Peer, Take
+from tailrace.controller.protocol.records import Status
+from tailrace.controller.store.database import Database
+from tailrace.controller.store.schema import controllers, pipelines
+
+# How long a controller is listed after its lease has run out.
+_REMEMBERED_SECONDS = 3600.0
+_HOLDING = (pipelines.c.id, pipelines.c.name, pipelines.c.status)
+_HOLDINGS = sa.select(*_HOLDING, pipelines.c.controller, pipelines.c.owner).filter_by(
+    is_served=True
+)
+
+
+@dataclass(frozen=True)
+class Terms:
+    fresh_seconds: float
+    lease_seconds: float
+
+
+class Roster:
+    """One controller's view. Every time is the database's, so no two clocks are compared."""
+
+    def __init__(self, database: Database, controller: str, terms: Terms) -> None:
+        self.id = controller
+        self._database = database
+        self._terms = terms
+        self._now = database.clock()
+        self._incarnation = secrets.token_hex(8)
+
+    def join(self, url: str, grpc_address: str, storage: str, *, is_alone: bool) -> None:
+        """In the place of any earlier process with this id."""
+        is_gone = controllers.c.lease_until < self._now - _REMEMBERED_SECONDS
+        self._execute(controllers.delete().where(sa.true() if is_alone else is_gone))
+        identity = {"incarnation": self._incarnation, "url": url, "grpc_address": grpc_address}
+        identity["storage"] = storage
+        with contextlib.suppress(sa.exc.IntegrityError):
+            lapsed = {"joined_at": 0, "has_balanced": False, "fresh_until": 0, "lease_until": 0}
+            self._execute(controllers.insert().values({"id": self.id} | identity | lapsed))
+        own = controllers.update().filter_by(id=self.id)
+        self._execute(own.values(identity | self._renewal(is_leaving=False)))
+
+    def renew(self, *, is_leaving: bool = False) -> bool:
+        """False if another process has taken this id."""
+        return bool(self._execute(self._own().values(self._renewal(is_leaving))))
+
+    def mark_balanced(self) -> None:
+        self._execute(self._own().values(has_balanced=True))
+
+    def peers(self) -> list[Peer]:
+        """This one included."""
+        rows = self._rows(sa.select(controllers, self._now.label("now")))
+        return [
+            Peer(
+                row.id,
+                is_live=row.lease_until > row.now,
+                is_fresh=row.fresh_until > row.now,
+                seconds_since_joining=max(row.now - row.joined_at, 0),
+                has_balanced=row.has_balanced,
+                url=row.url,
+                grpc_address=row.grpc_address,
+                storage=row.storage,
+            )
+            for row in sorted(rows, key=lambda row: row.id)
+        ]
+
+    def holdings(self, name: str | None = None) -> list[Holding]:
+        rows = self._rows(_HOLDINGS if name is None else _HOLDINGS.filter_by(name=name))
+        return [Holding(r.id, r.name, Status(r.status), r.controller, r.owner) for r in rows]
+
+    def take(self, take: Take) -> str | None:
+        """The new token, which shuts the last owner out. None if the ground has gone."""
+        holding, token = take.holding, secrets.token_hex(8)
+        conditions = [self._has_lease(self.id, incarnation=self._incarnation)]
+        if take.ground is Ground.ORPHANED:
+            conditions.append(~self._has_lease(holding.controller))
+        elif take.ground is Ground.WAITING:
+            conditions.append(pipelines.c.status == Status.WAITING.value)
+        update = pipelines.update().filter_by(id=holding.pipeline, owner=holding.owner)
+        taking = update.where(*conditions).values(controller=self.id, owner=token)
+        return token if self._execute(taking) else None
+
+    def _has_lease(self, controller: str | None, **identity: str) -> sa.ColumnElement[bool]:
+        found = sa.select(controllers.c.id).filter_by(id=controller, **identity)
+        return found.where(controllers.c.lease_until > self._now).exists()
+
+    def _renewal(self, is_leaving: bool) -> dict[str, Any]:
+        """To come back after the lease has run out is to join."""
+        has_lapsed = controllers.c.lease_until <= self._now
+        return {
+            "joined_at": sa.case((has_lapsed, self._now), else_=controllers.c.joined_at),
+            "has_balanced": sa.and_(controllers.c.has_balanced, ~has_lapsed),
+            "fresh_until": self._now + (0 if is_leaving else self._terms.fresh_seconds),
+            "lease_until": self._now + self._terms.lease_seconds,
+        }
+
+    def _own(self) -> sa.Update:
+        return controllers.update().filter_by(id=self.id, incarnation=self._incarnation)
+
+    def _rows(self, query: sa.Executable) -> list[Any]:
+        with self._database.connect() as connection:
+            return list(connection.execute(query))
+
+    def _execute(self, statement: sa.Executable) -> int:
+        with self._database.connect() as connection:
+            return connection.execute(statement).rowcount
