@@ -14,11 +14,12 @@ from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.storage import Folder
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import Snapshot, SourceSnapshot, TableCounts, Ticket
-from tailrace.protos.control_pb2 import Deploy
+from tailrace.protos.control_pb2 import Deploy, TaskStatistics
 from tailrace.protos.plan_pb2 import Input, Node, Source
 from tailrace.worker.checkpointer import Checkpointer
 from tailrace.worker.exchange import Exchange
 from tailrace.worker.inbox import Barrier, Watermark
+from tailrace.worker.meter import Meter
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.catalog import build_operator
 from tailrace.worker.rejects import keep_derived
@@ -85,6 +86,15 @@ class Chain:
             node.sink.table.name: self._sinks.open(node.sink.table.name, self._number)
             for node in sink_nodes
         }
+        self._node_ids = [node.id for node in nodes]
+        self.meter = Meter()
+
+    def statistics(self) -> TaskStatistics:
+        """Any thread may ask."""
+        statistics = self.meter.read()
+        statistics.nodes.extend(self._node_ids)
+        statistics.subtask = self.task.subtask
+        return statistics
 
     def counts_of(self, table: str) -> TableCounts:
         if table not in self.counts:
@@ -98,6 +108,7 @@ class Chain:
 
     def push(self, rows: Rows) -> None:
         """Take rows that the head read, if it is a source, or that were sent to it."""
+        self.meter.rows_in += rows.batch.num_rows
         if self.head.HasField("source"):
             self._emit(self.head.id, [rows])
         else:
@@ -166,12 +177,14 @@ class Chain:
             name, row_count = node.sink.table.name, rows.batch.num_rows
             batch = batch_of(rows.batch.columns, self._sink_schemas[node.id], row_count)
             self.counts_of(name).written += row_count
+            self.meter.rows_out += row_count
             self._writers[name].write(batch)
             if self._writers[name].is_full:
                 if not self._has_asked_for_checkpoint:
                     self._has_asked_for_checkpoint = True
                     self._checkpointer.ask_for_checkpoint()
-                self._checkpointer.await_commit()
+                with self.meter.blocked():
+                    self._checkpointer.await_commit()
 
     def _emit(self, node_id: str, results: Iterable[Rows]) -> None:
         for rows in results:
@@ -179,6 +192,8 @@ class Chain:
                 continue
             for consumer, edge in self._consumers[node_id]:
                 if edge.routing == Input.HASH:
-                    self._outlets[consumer.id, edge.port].send(rows.batch, edge.keys)
+                    self.meter.rows_out += rows.batch.num_rows
+                    outlet = self._outlets[consumer.id, edge.port]
+                    outlet.send(rows.batch, edge.keys, self.meter.blocked)
                 else:
                     self._feed(consumer, rows)

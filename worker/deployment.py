@@ -68,7 +68,6 @@ class Deployment:
         self._chains: list[Chain] = []
         self._sources: list[SourceTask] = []
         self._lock = threading.Lock()
-        self._last_statistics = Statistics()
         self._threads = [supervisor.spawn(str(t), partial(self._run, t)) for t in self._tasks]
 
     def obey(self, order: Order) -> None:
@@ -97,9 +96,9 @@ class Deployment:
             unsaved_tasks=[
                 f"subtask {t.subtask} of {t.head}" for t in self._checkpointer.unsaved_tasks()
             ],
+            tasks=[chain.statistics() for chain in chains],
         )
-        if statistics != self._last_statistics:
-            self._last_statistics = statistics
+        if chains:
             self._supervisor.report(Report(statistics=statistics))
 
     def cancel(self) -> threading.Thread:

@@ -11,7 +11,7 @@ from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.times import held_back
 from tailrace.protos.control_pb2 import Deploy
 from tailrace.protos.plan_pb2 import Input
-from tailrace.worker.inbox import Barrier, Channel, Inbox, Watermark
+from tailrace.worker.inbox import Barrier, Channel, Inbox, Waiting, Watermark
 from tailrace.worker.topology import TaskId, Topology
 
 if TYPE_CHECKING:
@@ -26,24 +26,24 @@ class Outlet:
         self._lag_us = lag_us
         self._schema = schema
 
-    def send(self, batch: pa.RecordBatch, keys: Sequence[str]) -> None:
+    def send(self, batch: pa.RecordBatch, keys: Sequence[str], waiting: Waiting) -> None:
         # The branches of a union may differ in what is nullable; a channel has one schema.
         batch = batch_of(batch.columns, self._schema, batch.num_rows)
         if len(self._channels) == 1:
-            self._channels[0].put(batch)
+            self._channels[0].put(batch, waiting)
             return
         hashes = hash_keys([batch.column(key) for key in keys], batch.num_rows)
         subtasks = subtask_of(hashes, len(self._channels))
         counts = np.bincount(subtasks).tolist()
         if counts[-1] == batch.num_rows:  # As when the last shuffle had the same key.
-            self._channels[len(counts) - 1].put(batch)
+            self._channels[len(counts) - 1].put(batch, waiting)
             return
         # A stable sort of 16-bit numbers is a radix sort, and keeps each key's rows in order.
         grouped = batch.take(np.argsort(subtasks.astype(np.uint16), kind="stable"))
         start = 0
         for channel, count in zip(self._channels, counts, strict=False):
             if count:
-                channel.put(grouped.slice(start, count))
+                channel.put(grouped.slice(start, count), waiting)
             start += count
 
     def broadcast(self, signal: Watermark | Barrier) -> None:

@@ -1,8 +1,9 @@
 """The queues into one task, with a byte credit for each and barrier alignment across them."""
 
+import contextlib
 import threading
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -32,6 +33,8 @@ class Barrier:
 
 
 Item: TypeAlias = pa.RecordBatch | Watermark | Barrier
+Waiting: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
+"""What a sender is inside of while it has no credit."""
 
 
 def credit_cost(batch: pa.RecordBatch) -> int:
@@ -61,7 +64,7 @@ class Inbox:
         self._cancelled = False
         self._is_pressing = threading.Event()
 
-    def put(self, sender: int, item: Item) -> None:
+    def put(self, sender: int, item: Item, waiting: Waiting = contextlib.nullcontext) -> None:
         """Wait for credit, which watermarks and barriers do not need."""
         queue = self._queues[sender]
         cost = credit_cost(item) if isinstance(item, pa.RecordBatch) else 0
@@ -69,7 +72,8 @@ class Inbox:
             # An empty queue admits a batch of any size.
             while cost and queue.used_bytes and queue.used_bytes + cost > CREDIT_BYTES:
                 self._is_pressing.set()
-                self._wait()
+                with waiting():
+                    self._wait()
             newest = queue.items[-1][0] if queue.items else None
             if isinstance(item, Watermark) and isinstance(newest, Watermark):
                 queue.items.pop()
@@ -157,5 +161,5 @@ class Channel:
     inbox: Inbox
     sender: int
 
-    def put(self, item: Item) -> None:
-        self.inbox.put(self.sender, item)
+    def put(self, item: Item, waiting: Waiting = contextlib.nullcontext) -> None:
+        self.inbox.put(self.sender, item, waiting)

@@ -25,18 +25,20 @@ def receive(inbox: Inbox, chain: Chain, is_awaited: bool) -> None:
         if not is_awaited:
             inbox.linger(_LINGER_SECONDS)
         for item in inbox.take(flush_at and max(flush_at - time.monotonic(), 0)):
-            if isinstance(item, Watermark):
-                chain.advance(item.time_us)
-            elif isinstance(item, Barrier):
-                chain.checkpoint(item.checkpoint)
-            else:
-                chain.push(item)
+            with chain.meter.busy():
+                if isinstance(item, Watermark):
+                    chain.advance(item.time_us)
+                elif isinstance(item, Barrier):
+                    chain.checkpoint(item.checkpoint)
+                else:
+                    chain.push(item)
         now = time.monotonic()
         if not (is_awaited and chain.holds_rows):
             flush_at = None
         elif flush_at is None:
             flush_at = now + max(min(costs), _SHORTEST_HOLD_SECONDS)
         elif now >= flush_at:
-            chain.flush(is_consistent=False)
+            with chain.meter.busy():
+                chain.flush(is_consistent=False)
             costs.append(time.monotonic() - now)
             flush_at = None

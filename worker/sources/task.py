@@ -82,11 +82,13 @@ class SourceTask:
             wake_at = math.inf
             while not isinstance(order := self._next_order(wake_at), Cancel):
                 if order is not None:
-                    self._obey(order)
+                    with self._chain.meter.busy():
+                        self._obey(order)
                     wake_at = 0.0
                 elif self._reading:
                     wake_at = min(self._read(), self._report_progress())
                 else:
+                    self._chain.meter.set_behind(False)
                     wake_at = math.inf
         finally:
             self._readers.close()
@@ -155,10 +157,7 @@ class SourceTask:
         now = time.monotonic()
         if now < self._rate.ready_at:
             return self._rate.ready_at
-        lowest_us = self._pool.lowest_busy_us()
-        can_read = lowest_us is not None and not self._lead.is_too_far(
-            lowest_us, self._table.slowest_busy_us
-        )
+        can_read = self._can_read()
         # Retries and busy splits alternate, so that neither starves the other.
         self._retried_last = self._pool.next_retry() <= now and not (
             can_read and self._retried_last
@@ -168,8 +167,16 @@ class SourceTask:
         elif can_read:
             self._poll(self._pool.take_busy(), now)
         else:
+            self._chain.meter.set_behind(False)
             return self._pool.next_retry()
+        self._chain.meter.set_behind(self._can_read() and time.monotonic() >= self._rate.ready_at)
         return now
+
+    def _can_read(self) -> bool:
+        lowest_us = self._pool.lowest_busy_us()
+        return lowest_us is not None and not self._lead.is_too_far(
+            lowest_us, self._table.slowest_busy_us
+        )
 
     def _look_once_more(self) -> None:
         """A silent split is polled seldom, so what came just before a stop would be left."""
@@ -190,8 +197,11 @@ class SourceTask:
             idle_floor_us = BEGINNING if self._clock else self._table.idle_floor_us
             self._pool.gave_nothing(split, now, idle_floor_us)
         else:
-            rows, watermark_us = self._admission.admit(polled, self._watermark_of(split))
-            self._chain.push(rows)
+            if polled.record_count:
+                self._chain.meter.was_busy_since(now)
+            with self._chain.meter.busy():
+                rows, watermark_us = self._admission.admit(polled, self._watermark_of(split))
+                self._chain.push(rows)
             if self._clock:
                 self._clock.next_us = watermark_us
             elif self._is_timed:
