@@ -1,16 +1,18 @@
-"""What a pipeline has done, for people to look at. No decision depends on it."""
+"""What a pipeline has done, for people and the autoscaler. The protocol does not depend on it."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 
 from tailrace.controller.protocol import coordinator
 from tailrace.controller.protocol.events import AttemptBegun, Event, Reported
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Status
+from tailrace.controller.steps import Readings, StepLoad, readings_of, step_loads
 from tailrace.controller.store.rows import Checkpoint, LogEntry
 from tailrace.dataflow.counts import highest_counts, total_counts
-from tailrace.dataflow.times import EARLIEST, format_time
+from tailrace.dataflow.rpc import HEARTBEAT_SECONDS
+from tailrace.dataflow.times import EARLIEST, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.control_pb2 import SplitStatus, Statistics
 
@@ -18,6 +20,8 @@ KEPT_ERRORS = 20
 
 # A running pipeline is not said to wait for a step of a checkpoint that is this young.
 _SLOW_CHECKPOINT_SECONDS = 1.0
+# Steps are shown over the last ten seconds.
+_KEPT_READINGS = 1 + round(10 / HEARTBEAT_SECONDS)
 
 
 class Progress:
@@ -29,6 +33,9 @@ class Progress:
         """Whether the last attempt that read rows completed a checkpoint of them all."""
         self._running: Execution | None = None
         self._by_worker: dict[str, Statistics] = {}
+        self._readings: dict[str, deque[Readings]] = defaultdict(
+            lambda: deque([{}], _KEPT_READINGS)
+        )
 
     def completed(self, manifest: Manifest, url: str | None) -> None:
         if self.latest is None or self.latest.number < manifest.checkpoint:
@@ -44,10 +51,12 @@ class Progress:
         match self._running, event:
             case None, _:
                 self._by_worker = {}
+                self._readings.clear()
             case Execution(attempt=current), Reported(attempt, worker, report) if (
                 attempt == current and report.HasField("statistics")
             ):
                 self._by_worker[worker] = report.statistics
+                self._readings[worker].append(readings_of(report.statistics.tasks))
 
     def committed_counts(self) -> list[TableCounts]:
         return self.latest.counts if self.latest else []
@@ -72,6 +81,22 @@ class Progress:
             for table in (self._running.tables.values() if self._running else ())
             if table.spec.HasField("event_time")
         }
+
+    def event_times(self) -> dict[str, float]:
+        """In seconds, the watermarks that stand for a time and not for its beginning or end."""
+        marks = self.watermarks().items()
+        return {name: time_us / 1e6 for name, time_us in marks if EARLIEST <= time_us <= LATEST}
+
+    def readings(self) -> Readings:
+        """The latest of each task."""
+        return {key: task for kept in self._readings.values() for key, task in kept[-1].items()}
+
+    def steps(self) -> list[StepLoad]:
+        """Empty unless it is running."""
+        if self._running is None:
+            return []
+        oldest = {key: task for kept in self._readings.values() for key, task in kept[0].items()}
+        return step_loads(self._running.checkpoints.start.plan, oldest, self.readings())
 
     def splits(self) -> list[SplitStatus]:
         """The unfinished ones, those with the lowest watermarks first."""

@@ -8,7 +8,6 @@ from prometheus_client.registry import Collector
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.records import Status
-from tailrace.dataflow.times import EARLIEST, LATEST
 
 _GAUGES = {
     "pipeline_status": "1 for the pipeline's status, and 0 for the others.",
@@ -17,15 +16,21 @@ _GAUGES = {
     "last_checkpoint": "The number of the latest complete checkpoint.",
     "last_checkpoint_timestamp_seconds": "When it completed.",
     "watermark_timestamp_seconds": "A source table's watermark.",
+    "step_busy_ratio": "The share of the last 10 s that a step's subtasks spent working.",
+    "step_busiest_ratio": "That of its busiest subtask.",
+    "step_back_pressured_ratio": "The share spent waiting for a later step or for a commit.",
+    "step_behind_ratio": "The share in which a source had rows waiting to be read.",
     "worker_slots": "A worker's slots.",
     "worker_free_slots": "Those that no pipeline holds.",
 }
-# Rows count once a checkpoint covers them, so that a recovery does not look like a reset.
+# A table's rows count once a checkpoint covers them, so that a recovery does not look like a reset.
 _COUNTERS = {
     "restarts_total": "Recoveries from failures.",
     "rows_read_total": "Records read from a table, bad ones included.",
     "rows_written_total": "Rows written to a table.",
     "rows_refused_total": "Records that were late, or bad and then rejected or dropped.",
+    "step_rows_in_total": "Rows that a step has taken since its tasks last started.",
+    "step_rows_out_total": "Rows that it has sent to later steps and to sinks.",
 }
 
 _Sample = tuple[str, dict[str, str], float]
@@ -64,9 +69,17 @@ def _samples_of(driver: Driver) -> Iterator[_Sample]:
     if progress.latest is not None:
         yield "last_checkpoint", {}, progress.latest.number
         yield "last_checkpoint_timestamp_seconds", {}, progress.latest.completed_at
-    for name, watermark_us in progress.watermarks().items():
-        if EARLIEST <= watermark_us <= LATEST:
-            yield "watermark_timestamp_seconds", {"table": name}, watermark_us / 1e6
+    for name, seconds in progress.event_times().items():
+        yield "watermark_timestamp_seconds", {"table": name}, seconds
+    for load in progress.steps():
+        step = {"step": load.name}
+        yield "step_rows_in_total", step, load.rows_in
+        yield "step_rows_out_total", step, load.rows_out
+        yield "step_busy_ratio", step, load.busy
+        yield "step_busiest_ratio", step, load.busiest
+        yield "step_back_pressured_ratio", step, load.back_pressured
+        if load.table:
+            yield "step_behind_ratio", step, load.behind
     for counts in progress.committed_counts():
         table = {"table": counts.table}
         yield "rows_read_total", table, counts.read
