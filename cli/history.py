@@ -30,6 +30,10 @@ _FACTS = (
     *("schedule", "timezone", "next_run_at", "autoscale", "controller"),
 )
 _COUNTS = ("rows_read", "rows_written", "rejects")
+_STEP_COLUMNS = (
+    *("name", "table", "subtasks", "rows_in", "rows_in_per_second", "rows_out"),
+    *("busy", "busiest", "back_pressured", "behind"),
+)
 
 
 def list_pipelines(
@@ -46,7 +50,7 @@ def status(
     url: UrlOption = None,
     state_dir: FolderOption = None,
 ) -> None:
-    """Show a pipeline's status, what it waits for, its rows, its splits and its errors."""
+    """Show a pipeline's status, what it waits for, its rows, steps, splits and errors."""
     found = _source_of(name, url, state_dir).status(name)
     if as_json:
         print_json(found)
@@ -57,6 +61,7 @@ def status(
             print(label + textwrap.indent(shown(fact, found[fact]), " " * 21).lstrip())
     for title, rows, columns in (
         ("Tables", found["tables"], ("name", *_COUNTS, "dropped", "watermark")),
+        ("Steps", found["steps"], _STEP_COLUMNS),
         (
             "Slowest splits",
             found["splits"][:_SPLITS_SHOWN],

@@ -42,6 +42,8 @@ def shown(column: str, value: Any) -> str:
         return f"{value:,.10g} s"
     if column == "time" or column.endswith("_at"):
         return f"{datetime.fromisoformat(value).astimezone():%Y-%m-%d %H:%M:%S}"
-    if column in ("rows_read", "rows_written", "rejects", "dropped"):
-        return f"{value:,}"
+    if column.startswith("rows_") or column in ("rejects", "dropped"):
+        return f"{round(value):,}"
+    if column in ("busy", "busiest", "back_pressured", "behind"):
+        return f"{value:.0%}"
     return printable(str(value))

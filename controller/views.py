@@ -20,6 +20,7 @@ from tailrace.controller.protocol.records import (
     Tally,
 )
 from tailrace.controller.scheduling.scheduler import Member
+from tailrace.controller.steps import StepLoad
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Checkpoint, LogEntry, StoredPipeline, Version
 from tailrace.dataflow.times import EARLIEST, LATEST, format_time
@@ -157,6 +158,7 @@ class Definition(BaseModel):
 class PipelineStatus(Definition, PipelineSummary):
     errors: list[PastError] = Field(description="The latest ones, oldest first.")
     tables: list[Table]
+    steps: list[StepLoad] = Field(description="While it runs, over the last ten seconds.")
     splits: list[Split] = Field(description="Unfinished ones, lowest watermark first.")
 
     @staticmethod
@@ -168,6 +170,7 @@ class PipelineStatus(Definition, PipelineSummary):
                 Table(name=c.table, watermark=_event_time(watermarks.get(c.table)), **_rows([c]))
                 for c in progress.counts()
             ],
+            "steps": progress.steps(),
             "splits": [Split.of(split) for split in progress.splits()[:_SPLITS_SHOWN]],
         }
 

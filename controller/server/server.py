@@ -19,6 +19,7 @@ from tailrace.controller.server.errors import error_response
 from tailrace.controller.server.membership import Membership, MembershipOptions
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
+from tailrace.controller.server.scaling import autoscale
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.rpc import Endpoint, host_and_port
@@ -73,9 +74,11 @@ async def _answering(
     relay = Relay(pipelines.membership, pipelines.find, options.token)
     http = _HttpServer(_configure(create_app(pipelines, relay, options.token), options))
     answering = asyncio.create_task(http.serve([listener]))
+    scaling = asyncio.create_task(autoscale(pipelines.controller.drivers))
     try:
         yield
     finally:
+        scaling.cancel()
         # First, since a worker that the same signal reached must not be replaced.
         suspending = asyncio.create_task(pipelines.suspend())
         http.should_exit = True
