@@ -13,7 +13,7 @@ from tailrace.protos.control_pb2 import TaskStatistics
 from tailrace.protos.plan_pb2 import ConnectorTable, Node, Plan, Source
 
 
-@pytest.fixture(params=soak_all_but(range(40), 0, 1))
+@pytest.fixture(params=soak_all_but(range(40), 0))
 def seed(request):
     return request.param
 
