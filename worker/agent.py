@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import grpc
@@ -49,6 +50,14 @@ def _tune_interpreter() -> None:
     gc.freeze()  # Or each full collection stops every task for 70 ms, to walk the imported modules.
 
 
+def _channel(
+    address: str, tls: grpc.ChannelCredentials | None, options: Sequence[tuple[str, int]]
+) -> grpc.Channel:
+    if tls is None:
+        return grpc.insecure_channel(address, options)
+    return grpc.secure_channel(address, tls, options)
+
+
 class Worker:
     def __init__(
         self,
@@ -75,9 +84,9 @@ class Worker:
         """Have the controller move this worker's pipelines through a checkpoint, then detach."""
         self._leaving.set()
 
-    def serve(self, address: str, token: str) -> None:
+    def serve(self, address: str, token: str, tls: grpc.ChannelCredentials | None = None) -> None:
         """Obey the controller that started this worker, until it lets go."""
-        with grpc.insecure_channel(address, GRPC_OPTIONS) as channel:
+        with _channel(address, tls, GRPC_OPTIONS) as channel:
             self._attach(channel, address, token)
 
     def stand(self, address: str, token: str, tls: grpc.ChannelCredentials | None) -> None:
@@ -85,12 +94,8 @@ class Worker:
         options = (*GRPC_OPTIONS, *_KEEPALIVES, ("grpc.use_local_subchannel_pool", 1))
         told = ""
         while not self._leaving.is_set():
-            if tls is None:
-                channel = grpc.insecure_channel(address, options)
-            else:
-                channel = grpc.secure_channel(address, tls, options)
             try:
-                with channel:
+                with _channel(address, tls, options) as channel:
                     self._attach(channel, address, token)
             except RetryableError as error:
                 if str(error) != told:
