@@ -1,10 +1,14 @@
-"""Requests to a server's REST API, and its errors as exceptions."""
+"""Requests to the REST API of a server, or of any of a cluster's, and its errors as exceptions."""
 
 import contextlib
 import os
 import ssl
-from collections.abc import Iterator
-from typing import Any
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import httpx
 
@@ -23,6 +27,12 @@ AUTHORITY_VARIABLE = "TAILRACE_TLS_CA"
 
 # Longer than the server lets any request take.
 _TIMEOUT = httpx.Timeout(120, connect=10)
+# A server that is silent for the first is asked whether it is awake. After the second, so are
+# the others. After the third, it is given up even if no other can take its place.
+_QUIET_SECONDS, _HEAD_START_SECONDS, _SILENT_SECONDS = 0.5, 1.25, 10.0
+_LAST_WORD_SECONDS = 3.0
+# How long a command that was cut off is repeated, while its pipeline gets a new owner.
+_TAKEOVER_SECONDS = 60.0
 _ERRORS = {
     400: UsageError,
     404: NotFoundError,
@@ -32,59 +42,60 @@ _ERRORS = {
     503: RetryableError,
 }
 
+Result = TypeVar("Result")
+
 
 class UnreachableError(RetryableError):
     """No server answered, so a command may or may not have arrived."""
 
 
-class Connection:
+class _NotSentError(UnreachableError):
+    """The request certainly did not arrive."""
+
+
+class _Server:
     def __init__(
-        self, url: str | None, token: str | None, authority: str | os.PathLike[str] | None
+        self, url: httpx.URL, token: str | None, authority: str | os.PathLike[str] | None
     ) -> None:
-        self.url = _parse(url or os.environ.get(URL_VARIABLE) or f"{LOOPBACK}:{DEFAULT_HTTP_PORT}")
-        token = checked(token) if token else find_token(self.url.host)
+        self.url = url
+        token = checked(token) if token else find_token(url.host)
         if token is None:
             raise UnreachableError(
-                f"There is no token for {self.url}. Start a server with `tailrace serve`, or set "
+                f"There is no token for {url}. Start a server with `tailrace serve`, or set "
                 f"{URL_VARIABLE} and {TOKEN_VARIABLE}."
             )
-        self._http = httpx.Client(
-            base_url=f"{str(self.url).rstrip('/')}/api/v1",
+        self.http = httpx.Client(
+            base_url=str(url),
             headers={"Authorization": bearer(token)},
             timeout=_TIMEOUT,
-            verify=_trust(self.url, authority or os.environ.get(AUTHORITY_VARIABLE)),
-            trust_env=not is_loopback(self.url.host),  # A proxy must not see a local token.
+            verify=_trust(url, authority or os.environ.get(AUTHORITY_VARIABLE)),
+            trust_env=not is_loopback(url.host),  # A proxy must not see a local token.
         )
 
-    def close(self) -> None:
-        self._http.close()
+    def send(
+        self, method: str, path: str, *, stream: bool = False, **options: Any
+    ) -> httpx.Response:
+        with self.translating_errors():
+            response = self.http.send(
+                self.http.build_request(method, path, **options), stream=stream
+            )
+            if not response.is_success:
+                with contextlib.closing(response):
+                    raise self._error_of(response)
+        return response
 
-    def call(self, method: str, path: str, body: dict[str, Any] | None = None, **query: Any) -> Any:
-        with self._open(method, path, json=_given(body), params=_given(query)) as response:
-            return response.json() if response.read() else None
-
-    def items(self, path: str, after: object = None) -> list[dict[str, Any]]:
-        """All the pages of a list."""
-        items: list[dict[str, Any]] = []
-        while True:
-            page = self.call("GET", path, after=after, limit=1000)
-            items += page["items"]
-            if (after := page["next"]) is None:
-                return items
-
-    def blocks(self, path: str) -> Iterator[bytes]:
-        with self._open("GET", path) as response:
-            yield from response.iter_bytes()
+    def probe(self) -> Self:
+        self.send("GET", "/healthz", timeout=_SILENT_SECONDS)
+        return self
 
     @contextlib.contextmanager
-    def _open(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+    def translating_errors(self) -> Iterator[None]:
         try:
-            with self._http.stream(method, path, **options) as response:
-                if not response.is_success:
-                    raise self._error_of(response)
-                yield response
+            yield
         except httpx.TransportError as error:
-            raise UnreachableError(f"No answer from a server at {self.url}: {error}") from None
+            is_unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            kind = _NotSentError if is_unsent else UnreachableError
+            raise kind(f"No answer from a server at {self.url}: {error}") from None
         except UnicodeEncodeError:
             raise UsageError("A server takes only names, paths and SQL in valid UTF-8.") from None
 
@@ -99,6 +110,168 @@ class Connection:
             return _ERRORS.get(status, TailraceError)(response.json()["error"]["message"])
         except (ValueError, LookupError, TypeError):  # Perhaps a proxy's own page.
             return UnreachableError(f"{self.url} answered {status} {response.reason_phrase}.")
+
+
+class Connection:
+    """With several servers, a request goes to the last that answered, or else to another."""
+
+    def __init__(
+        self,
+        url: str | Sequence[str] | None,
+        token: str | None,
+        authority: str | os.PathLike[str] | None,
+    ) -> None:
+        self._servers = [_Server(each, token, authority) for each in parse_urls(url)]
+        self._current = self._servers[0]
+
+    @property
+    def url(self) -> httpx.URL:
+        return self._current.url
+
+    def close(self) -> None:
+        for server in self._servers:
+            server.http.close()
+
+    def call(self, method: str, path: str, body: dict[str, Any] | None = None, **query: Any) -> Any:
+        response = self._send(method, path, json=_given(body), params=_given(query))
+        return response.json() if response.content else None
+
+    def items(self, path: str, after: object = None) -> list[dict[str, Any]]:
+        """All the pages of a list."""
+        items: list[dict[str, Any]] = []
+        while True:
+            page = self.call("GET", path, after=after, limit=1000)
+            items += page["items"]
+            if (after := page["next"]) is None:
+                return items
+
+    def blocks(self, path: str) -> Iterator[bytes]:
+        response = self._send("GET", path, stream=True)
+        with contextlib.closing(response), self._current.translating_errors():
+            yield from response.iter_bytes()
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        def send(server: _Server) -> httpx.Response:
+            return server.send(method, f"/api/v1{path}", **options)
+
+        try:
+            if len(self._servers) == 1:
+                return send(self._current)
+            return self._fail_over(send, method, _is_repeatable(method, path, options.get("json")))
+        except RetryableError as error:
+            if method == "GET":  # A wait outlasts a cluster that cannot answer yet.
+                raise UnreachableError(str(error)) from None
+            raise
+
+    def _fail_over(
+        self, send: Callable[[_Server], httpx.Response], method: str, is_repeatable: bool
+    ) -> httpx.Response:
+        untried, repeat_until, may_have_arrived = self._in_turn(), 0.0, False
+        failure: RetryableError | None = None
+        while True:
+            try:
+                # Asked first, since a frozen server would take a command and obey it on waking.
+                is_known_awake = failure and not isinstance(failure, UnreachableError)
+                server = _first_awake(
+                    untried, _QUIET_SECONDS if is_known_awake else _SILENT_SECONDS
+                )
+            except UnreachableError as error:
+                if time.monotonic() >= repeat_until:
+                    raise failure or error from None
+                time.sleep(_QUIET_SECONDS)
+                untried = self._in_turn()
+                continue
+            self._current = server
+            untried.remove(server)
+            try:
+                return _watched(partial(send, server), server, untried if is_repeatable else [])
+            except _NotSentError as error:
+                failure = failure or error
+            except NotFoundError:
+                if method == "DELETE" and may_have_arrived:
+                    return httpx.Response(httpx.codes.NO_CONTENT)
+                raise
+            except RetryableError as error:
+                is_cut_off = isinstance(error, UnreachableError)
+                if is_cut_off and not is_repeatable:
+                    news = f"{str(error).removesuffix('.')}. The command may have taken effect."
+                    raise UnreachableError(news) from None
+                if not is_repeatable:
+                    raise
+                if is_cut_off and method != "GET":
+                    repeat_until = repeat_until or time.monotonic() + _TAKEOVER_SECONDS
+                failure, may_have_arrived = error, True
+
+    def _in_turn(self) -> list[_Server]:
+        return sorted(self._servers, key=lambda server: server is not self._current)
+
+
+def parse_urls(given: str | Sequence[str] | None) -> list[httpx.URL]:
+    """By default the environment's, or else the local server's."""
+    given = given or os.environ.get(URL_VARIABLE) or f"{LOOPBACK}:{DEFAULT_HTTP_PORT}"
+    texts = (given if isinstance(given, str) else ",".join(given)).split(",")
+    return list(dict.fromkeys(_parse(text.strip()) for text in texts))
+
+
+def _is_repeatable(method: str, path: str, body: dict[str, Any] | None) -> bool:
+    """Whether it does the same, and is answered the same, if it arrives twice."""
+    body = body or {}
+    match method, path.split("/")[1:]:
+        case ("GET" | "DELETE", _) | ("POST", ["validate"] | ["pipelines", _, "rescale"]):
+            return True
+        case "POST", ["pipelines", _, "stop"]:
+            return not body.get("drain")
+        case "POST", ["pipelines", _, "start"]:
+            return "from_checkpoint" not in body
+    return False
+
+
+def _watched(
+    send: Callable[[], httpx.Response], server: _Server, others: list[_Server]
+) -> httpx.Response:
+    """A request may rightly take long, so it is given up only if its server falls silent."""
+    response = _in_background(send)
+    while not futures.wait([response], _QUIET_SECONDS).done:
+        awake = None
+        with contextlib.suppress(UnreachableError):
+            awake = _first_awake([server, *others], _SILENT_SECONDS)
+        # One that is shutting down takes no new connection, but may still answer this request.
+        if (
+            awake is not server
+            and not futures.wait([response], 0 if awake else _LAST_WORD_SECONDS).done
+        ):
+            raise UnreachableError(f"No answer from a server at {server.url}: it fell silent")
+    return response.result()
+
+
+def _first_awake(servers: list[_Server], patience_seconds: float) -> _Server:
+    """The first has a head start. The rest are asked all at once, so their number costs no time."""
+    probes = [_in_background(server.probe) for server in servers[:1]]
+    if not futures.wait(probes, _HEAD_START_SECONDS).done or probes[0].exception():
+        probes += [_in_background(server.probe) for server in servers[1:]]
+    with contextlib.suppress(TimeoutError):
+        for probe in futures.as_completed(probes, patience_seconds):
+            if not probe.exception():
+                return probe.result()
+    reasons = (
+        probe.exception() if probe.done() else f"No answer from a server at {server.url}: timed out"
+        for server, probe in zip(servers, probes, strict=True)
+    )
+    raise UnreachableError("\n".join(map(str, reasons)))
+
+
+def _in_background(work: Callable[[], Result]) -> "futures.Future[Result]":
+    """An executor's thread would keep the program from exiting while a frozen server held it."""
+    future: futures.Future[Result] = futures.Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def _parse(text: str) -> httpx.URL:
