@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import socket
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -33,11 +34,11 @@ from tailrace.dataflow.rpc import (
 
 def worker(
     controller: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="HOST:PORT",
             envvar="TAILRACE_CONTROLLER",
-            help="The server's gRPC port.",
+            help="A server's gRPC port. For several, repeat it or use commas.",
             show_default="ask the server at --url",
         ),
     ] = None,
@@ -95,30 +96,43 @@ def worker(
     ] = None,
     insecure: InsecureOption = False,
 ) -> None:
-    """Be a standing member of a server's fleet. SIGTERM hands the work over first."""
+    """Be a standing member of the servers' fleet. SIGTERM hands the work over first."""
     listening = endpoint(host, flight_port, tls_cert, tls_key, insecure)
     memory_bytes = bytes_in("--memory", memory) if memory else None
-    server, port = _split(controller) if controller else _ask_server(url, tls_ca)
     uses_tls = bool(tls_cert or tls_ca)
-    if not (uses_tls or insecure or is_loopback(server)):
-        raise UsageError(
-            f"The token would travel to {server} in plain text. Give --tls-ca or --tls-cert to use "
-            "TLS, or --insecure on a network that you trust."
-        )
-    if not is_loopback(server) and is_loopback(advertise or host):
-        raise UsageError("Workers on other machines could not reach this one. Give --host.")
 
     from tailrace.tokens import find_token
 
-    if (token := find_token(server)) is None:
-        raise UsageError(f"Set {TOKEN_VARIABLE} to the server's token.")
+    def token_for(server: str) -> str:
+        """Raises if this worker must not attach there."""
+        if not (uses_tls or insecure or is_loopback(server)):
+            raise UsageError(
+                f"The token would travel to {server} in plain text. Give --tls-ca or --tls-cert to "
+                "use TLS, or --insecure on a network that you trust."
+            )
+        if not is_loopback(server) and is_loopback(advertise or host):
+            raise UsageError("Workers on other machines could not reach this one. Give --host.")
+        if (token := find_token(server)) is None:
+            raise UsageError(f"Set {TOKEN_VARIABLE} to the server's token.")
+        return token
+
+    log_with_times()
+    addresses: Callable[[], Collection[str]]
+    if controller:
+        given = {_split(each.strip()) for flag in controller for each in flag.split(",")}
+        (token,) = {token_for(server) for server, _ in given}
+        addresses, is_shared = {host_and_port(*each) for each in given}.copy, len(given) > 1
+    else:
+        from tailrace.cli.directory import Directory
+
+        directory = Directory(url, tls_ca, token_for)
+        addresses, is_shared, token = directory.addresses, True, directory.token
 
     import grpc
 
     from tailrace.worker.agent import Worker
     from tailrace.worker.flight import FlightService
 
-    log_with_times()
     authority = tls_ca.read_bytes() if tls_ca else None
     flight = FlightService(token, listening, advertised(host, advertise), authority)
     name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
@@ -132,7 +146,7 @@ def worker(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, leave)
     tls = grpc.ssl_channel_credentials(authority) if uses_tls else None
-    member.stand(host_and_port(server, port), token, tls)
+    member.stand(addresses, token, tls, is_shared=is_shared)
 
 
 def _split(address: str) -> tuple[str, int]:
@@ -141,10 +155,3 @@ def _split(address: str) -> tuple[str, int]:
         if parts.hostname and not parts.path:
             return parts.hostname, parts.port or DEFAULT_GRPC_PORT
     raise UsageError(f"--controller takes HOST:PORT, such as {LOOPBACK}:{DEFAULT_GRPC_PORT}.")
-
-
-def _ask_server(url: str | None, authority: Path | None) -> tuple[str, int]:
-    from tailrace.connection import Connection
-
-    with contextlib.closing(Connection(url, None, authority)) as connection:
-        return connection.url.host, connection.call("GET", "/cluster")["grpc_port"]

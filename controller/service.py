@@ -1,7 +1,7 @@
 """The gRPC port that workers attach to."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
 
 import grpc
@@ -15,7 +15,7 @@ from tailrace.dataflow.rpc import (
     is_authorized,
 )
 from tailrace.protos import control_pb2_grpc
-from tailrace.protos.control_pb2 import Hello, Order, Report, WorkerMessage
+from tailrace.protos.control_pb2 import Hello, Ledger, Order, Pulse, Report, WorkerMessage
 
 # Counted in beats, not seconds, so that a controller that was itself suspended blames no one.
 MAX_MISSED_HEARTBEATS = 14
@@ -31,8 +31,10 @@ class Listener(Protocol):
 
 
 class _Link:
-    def __init__(self, worker: str) -> None:
-        self.worker = worker
+    def __init__(self, hello: Hello) -> None:
+        self.worker = hello.worker
+        self.address = hello.address
+        self.on_ledger: Callable[[Ledger], None] = lambda ledger: None
         self.orders: asyncio.Queue[Order | None] = asyncio.Queue()
         self.missed_heartbeats = 0
 
@@ -65,8 +67,12 @@ class WorkerService:
         if link := self._links.get(worker):
             link.orders.put_nowait(order)
 
+    def follow_ledger(self, worker: str, on_ledger: Callable[[Ledger], None]) -> None:
+        """For as long as this shared worker stays attached."""
+        self._links[worker].on_ledger = on_ledger
+
     def dismiss(self, worker: str, reason: str) -> None:
-        """End a worker's stream once it has had its orders. It then drops all its work."""
+        """End a worker's stream once it has had its orders. It then drops what they began."""
         if link := self._links.pop(worker, None):
             link.orders.put_nowait(None)
             self._listener.worker_left(worker, reason)
@@ -75,10 +81,16 @@ class WorkerService:
         if not is_authorized(dict(context.invocation_metadata()).get("authorization"), self.token):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "A valid token is required.")
         hello = (await anext(messages, WorkerMessage())).hello
+        if (earlier := self._links.get(hello.worker)) and earlier.address != hello.address:
+            # Or the two streams would displace each other for ever.
+            news = f"It is the controller at {earlier.address}"
+            await context.abort(grpc.StatusCode.ALREADY_EXISTS, news)
         self.dismiss(hello.worker, "it attached again")
+        link = self._links[hello.worker] = _Link(hello)
+        self._pulse(link)
         if refusal := self._listener.worker_joined(hello):
+            del self._links[hello.worker]
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, refusal)
-        link = self._links[hello.worker] = _Link(hello.worker)
         listening = asyncio.create_task(self._listen(link, messages))
         try:
             await context.send_initial_metadata([("accepted", "true")])
@@ -106,6 +118,8 @@ class WorkerService:
                 link.missed_heartbeats = 0
                 if message.HasField("report"):
                     self._listener.worker_reported(link.worker, message.report)
+                elif message.HasField("ledger"):
+                    link.on_ledger(message.ledger)
                 elif message.HasField("leaving"):
                     self._listener.worker_leaving(link.worker)
         finally:
@@ -115,10 +129,15 @@ class WorkerService:
         if self._links.get(link.worker) is link:
             self.dismiss(link.worker, "its connection closed")
 
+    def _pulse(self, link: _Link) -> None:
+        if self.patience_seconds is not None:
+            link.orders.put_nowait(Order(pulse=Pulse(patience_seconds=self.patience_seconds)))
+
     async def _watch_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             for worker, link in list(self._links.items()):
+                self._pulse(link)
                 link.missed_heartbeats += 1
                 if link.missed_heartbeats > MAX_MISSED_HEARTBEATS:
                     silence = MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS

@@ -9,32 +9,76 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerMessage(_message.Message):
-    __slots__ = ("hello", "heartbeat", "report", "leaving")
+    __slots__ = ("hello", "heartbeat", "report", "leaving", "ledger")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     heartbeat: Heartbeat
     report: Report
     leaving: Leaving
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., leaving: _Optional[_Union[Leaving, _Mapping]] = ...) -> None: ...
+    ledger: Ledger
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., leaving: _Optional[_Union[Leaving, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("worker", "host", "pid", "slots", "flight_url", "memory_bytes")
+    __slots__ = ("worker", "host", "pid", "slots", "flight_url", "memory_bytes", "ledger", "address")
     WORKER_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     FLIGHT_URL_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
     worker: str
     host: str
     pid: int
     slots: int
     flight_url: str
     memory_bytes: int
-    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+    ledger: Ledger
+    address: str
+    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., address: _Optional[str] = ...) -> None: ...
+
+class Hold(_message.Message):
+    __slots__ = ("slots", "memory_bytes")
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    slots: int
+    memory_bytes: int
+    def __init__(self, slots: _Optional[int] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+
+class Ledger(_message.Message):
+    __slots__ = ("answered", "own", "others")
+    class OwnEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Hold
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
+    class OthersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Hold
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
+    ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    OWN_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
+    answered: int
+    own: _containers.MessageMap[str, Hold]
+    others: _containers.MessageMap[str, Hold]
+    def __init__(self, answered: _Optional[int] = ..., own: _Optional[_Mapping[str, Hold]] = ..., others: _Optional[_Mapping[str, Hold]] = ...) -> None: ...
+
+class Pulse(_message.Message):
+    __slots__ = ("patience_seconds",)
+    PATIENCE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    patience_seconds: float
+    def __init__(self, patience_seconds: _Optional[float] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
     __slots__ = ()
@@ -45,7 +89,7 @@ class Leaving(_message.Message):
     def __init__(self) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel")
+    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "hold", "pulse")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SETTLE_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +101,8 @@ class Order(_message.Message):
     BARRIER_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    PULSE_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     settle: Settle
@@ -68,7 +114,9 @@ class Order(_message.Message):
     barrier: Barrier
     commit: Commit
     cancel: Cancel
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ...) -> None: ...
+    hold: Hold
+    pulse: Pulse
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "source_progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing")

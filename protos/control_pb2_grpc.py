@@ -45,7 +45,7 @@ class ControllerServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Attach(self, request_iterator, context):
-        """A worker's whole life. It opens with Hello, and drops all its work when the stream ends.
+        """The worker opens with Hello, and drops all the work that a stream ordered when it ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -1,26 +1,26 @@
-"""A worker's connection to its controller."""
+"""A worker, and how it keeps attached to its controllers."""
 
 import functools
 import gc
 import logging
 import os
-import queue
 import socket
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 import grpc
 
 from tailrace.dataflow import machine
-from tailrace.dataflow.allocator import release_freed_memory
 from tailrace.dataflow.errors import RetryableError, TailraceError
-from tailrace.dataflow.rpc import GRPC_OPTIONS, HEARTBEAT_SECONDS, bearer
-from tailrace.protos.control_pb2 import Heartbeat, Hello, Leaving, WorkerMessage
-from tailrace.protos.control_pb2_grpc import ControllerStub
-from tailrace.worker.attempts import Attempts
+from tailrace.dataflow.room import Room
+from tailrace.dataflow.rpc import GRPC_OPTIONS
+from tailrace.protos.control_pb2 import Hello
+from tailrace.worker.attachment import Attachment
+from tailrace.worker.attempts import Rivals
+from tailrace.worker.bookings import Bookings
 from tailrace.worker.supervisor import PipelineLogHandler
 
 if TYPE_CHECKING:
@@ -28,9 +28,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_RELEASE_SECONDS = 30.0
-_HANDOVER_SECONDS = 60.0
-_REATTACH_SECONDS = 0.5
+_LOOK_SECONDS = 0.1
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 2.0
 # Kernels release the GIL for a millisecond at a time, and by default wait 5 ms to get it back.
 _SWITCH_INTERVAL_SECONDS = 0.0002
 # A frozen or unreachable controller is given up, and its work with it.
@@ -40,7 +39,6 @@ _KEEPALIVES = (
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
-_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
 _LOG_HANDLER = PipelineLogHandler(logging.WARNING)
 
 
@@ -77,70 +75,78 @@ class Worker:
         )
         self._flight = flight
         self._leaving = threading.Event()
+        self._rivals = Rivals()
+        self._bookings: Bookings | None = None
+        self._refusals: dict[str, TailraceError] = {}
         _tune_interpreter()
         logging.getLogger().addHandler(_LOG_HANDLER)
 
     def leave(self) -> None:
-        """Have the controller move this worker's pipelines through a checkpoint, then detach."""
+        """Have the controllers move this worker's pipelines through a checkpoint, then detach."""
         self._leaving.set()
 
     def serve(self, address: str, token: str, tls: grpc.ChannelCredentials | None = None) -> None:
-        """Obey the controller that started this worker, until it lets go."""
+        """Obey the controller that started this worker, until it lets go or falls silent."""
         with _channel(address, tls, GRPC_OPTIONS) as channel:
-            self._attach(channel, address, token)
+            self._attachment(address).run(channel, token)
 
-    def stand(self, address: str, token: str, tls: grpc.ChannelCredentials | None) -> None:
-        """Attach again and again, until told to leave or refused."""
-        options = (*GRPC_OPTIONS, *_KEEPALIVES, ("grpc.use_local_subchannel_pool", 1))
-        told = ""
+    def stand(
+        self,
+        addresses: Callable[[], Collection[str]],
+        token: str,
+        tls: grpc.ChannelCredentials | None,
+        *,
+        is_shared: bool,
+    ) -> None:
+        """Serve every controller that `addresses` lists, until told to leave or refused by all.
+
+        Unless `is_shared`, it never lists more than one.
+        """
+        if is_shared:
+            self._bookings = Bookings(Room(self._hello.slots, self._hello.memory_bytes))
+        threads: dict[str, threading.Thread] = {}
         while not self._leaving.is_set():
+            threads = {address: each for address, each in threads.items() if each.is_alive()}
+            for address in set(addresses()) - threads.keys():
+                keep = functools.partial(self._keep_attached, address, addresses, token, tls)
+                threads[address] = threading.Thread(target=keep, name=address, daemon=True)
+                threads[address].start()
+            refusals = self._refusals.copy()
+            if threads and threads.keys() <= refusals.keys():
+                raise refusals[min(threads)]
+            time.sleep(_LOOK_SECONDS)  # A wait would hold the lock that a signal's `leave` needs.
+        for thread in threads.values():
+            thread.join()
+
+    def _keep_attached(
+        self,
+        address: str,
+        addresses: Callable[[], Collection[str]],
+        token: str,
+        tls: grpc.ChannelCredentials | None,
+    ) -> None:
+        options = (*GRPC_OPTIONS, *_KEEPALIVES, ("grpc.use_local_subchannel_pool", 1))
+        told, pause = "", _FIRST_PAUSE_SECONDS
+        while not self._leaving.is_set() and address in addresses():
+            self._refusals.pop(address, None)
+            attachment, news = self._attachment(address), ""
             try:
                 with _channel(address, tls, options) as channel:
-                    self._attach(channel, address, token)
+                    attachment.run(channel, token)
             except RetryableError as error:
-                if str(error) != told:
-                    logger.warning("%s. Trying again.", told := str(error))
-            self._leaving.wait(_REATTACH_SECONDS)
+                news = str(error)
+            except TailraceError as error:
+                self._refusals[address] = error
+                news = str(error) if len(addresses()) > 1 else ""
+                pause = _LONGEST_PAUSE_SECONDS
+            if attachment.was_accepted:
+                told, pause = "", _FIRST_PAUSE_SECONDS
+            if news and news != told and not self._leaving.is_set():
+                logger.warning("%s. Trying again.", (told := news).removesuffix("."))
+            self._leaving.wait(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
-    def _attach(self, channel: grpc.Channel, address: str, token: str) -> None:
-        outgoing: queue.SimpleQueue[WorkerMessage | None] = queue.SimpleQueue()
-        outgoing.put(WorkerMessage(hello=self._hello))
-        worker = self._hello.worker
-        attempts = Attempts(worker, self._flight, lambda r: outgoing.put(WorkerMessage(report=r)))
-        detached = threading.Event()
-        arguments = (outgoing, attempts, detached)
-        threading.Thread(target=self._beat, args=arguments, name="heartbeat", daemon=True).start()
-        try:
-            credentials = [("authorization", bearer(token))]
-            orders = ControllerStub(channel).Attach(iter(outgoing.get, None), metadata=credentials)
-            if "accepted" in dict(orders.initial_metadata() or ()):
-                logger.info("Worker %s is attached to %s.", worker, address)
-            for order in orders:
-                attempts.obey(order)
-        except grpc.RpcError as error:
-            if error.code() in _REFUSALS:
-                raise TailraceError(f"{address} refused this worker. {error.details()}") from None
-            raise RetryableError(f"No controller at {address}: {error.details()}") from None
-        finally:
-            detached.set()
-            outgoing.put(None)
-            attempts.cancel_all()
-
-    def _beat(
-        self,
-        outgoing: "queue.SimpleQueue[WorkerMessage | None]",
-        attempts: Attempts,
-        detached: threading.Event,
-    ) -> None:
-        give_up_at, released_at = None, time.monotonic()
-        while not detached.wait(HEARTBEAT_SECONDS):
-            outgoing.put(WorkerMessage(heartbeat=Heartbeat()))
-            attempts.report_statistics()
-            if time.monotonic() > released_at + _RELEASE_SECONDS:
-                release_freed_memory()
-                released_at = time.monotonic()
-            if give_up_at is not None and (attempts.are_over() or time.monotonic() > give_up_at):
-                outgoing.put(None)
-            elif give_up_at is None and self._leaving.is_set():
-                outgoing.put(WorkerMessage(leaving=Leaving()))
-                give_up_at = time.monotonic() + _HANDOVER_SECONDS
+    def _attachment(self, address: str) -> Attachment:
+        hello = Hello(address=address)
+        hello.MergeFrom(self._hello)
+        return Attachment(hello, self._flight, self._rivals, self._bookings, self._leaving)

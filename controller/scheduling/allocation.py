@@ -3,15 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from tailrace.controller.protocol.instructions import Claim
+from tailrace.dataflow.room import NO_ROOM, Room
 from tailrace.dataflow.units import format_size
 
-
-@dataclass(frozen=True)
-class Room:
-    slots: int
-    memory_bytes: int
+Elsewhere = Mapping[str, Mapping[str, Room]]
+"""What other controllers hold, by worker and then by pipeline."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,10 @@ class Grant:
 
 
 def allocate(
-    fleet: Mapping[str, Room], claims: Mapping[str, Claim], earlier: Mapping[str, Grant]
+    fleet: Mapping[str, Room],
+    claims: Mapping[str, Claim],
+    earlier: Mapping[str, Grant],
+    elsewhere: Elsewhere = MappingProxyType({}),
 ) -> dict[str, Grant]:
     """Serve the claims in order, each whole or not at all, so that none can hold another up.
 
@@ -41,7 +43,8 @@ def allocate(
     for pipeline, claim in claims.items():
         if pipeline not in grants:
             others = {name: each for name, each in claims.items() if name != pipeline}
-            grants[pipeline] = _place(claim, fleet, free_room(fleet, others, grants))
+            left = left_by_others(fleet, others, grants, elsewhere, but=pipeline)
+            grants[pipeline] = _place(claim, fleet, free_room(left, others, grants))
     return grants
 
 
@@ -50,14 +53,39 @@ def free_room(
 ) -> dict[str, Room]:
     free = dict(fleet)
     for pipeline, claim in claims.items():
-        now = Counter(claim.occupied)
-        later = Counter(grants[pipeline].workers if pipeline in grants else ())
-        # A pipeline's next attempt starts after its current one ends, so the two can overlap.
-        for worker in (now | later).keys() & free.keys():
-            memory = max(now[worker] * claim.occupied_slot_bytes, later[worker] * claim.slot_bytes)
-            slots = max(now[worker], later[worker])
-            free[worker] = Room(free[worker].slots - slots, free[worker].memory_bytes - memory)
+        for worker, room in needs(claim, grants.get(pipeline)).items():
+            if worker in free:
+                free[worker] -= room
     return free
+
+
+def left_by_others(
+    fleet: Mapping[str, Room],
+    claims: Mapping[str, Claim],
+    grants: Mapping[str, Grant],
+    elsewhere: Elsewhere,
+    but: str | None = None,
+) -> dict[str, Room]:
+    """The fleet, less what other controllers hold. A pipeline may reuse what its old owner does."""
+    left = dict(fleet)
+    for worker in elsewhere.keys() & left.keys():
+        for pipeline, held in elsewhere[worker].items():
+            if pipeline != but:
+                own = needs(claims.get(pipeline, Claim()), grants.get(pipeline))
+                left[worker] -= held - (held & own.get(worker, NO_ROOM))
+    return left
+
+
+def needs(claim: Claim, grant: Grant | None) -> dict[str, Room]:
+    """What a pipeline takes of each of its workers."""
+    now, later = Counter(claim.occupied), Counter(grant.workers if grant else ())
+    # A pipeline's next attempt starts after its current one ends, so the two can overlap.
+    return {
+        worker: Room(
+            slots, max(now[worker] * claim.occupied_slot_bytes, later[worker] * claim.slot_bytes)
+        )
+        for worker, slots in (now | later).items()
+    }
 
 
 def _place(claim: Claim, fleet: Mapping[str, Room], free: Mapping[str, Room]) -> Grant:

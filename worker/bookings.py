@@ -1,0 +1,74 @@
+"""A shared worker's slots and memory, and which controller holds what."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tailrace.dataflow.room import NO_ROOM, Room
+from tailrace.protos.control_pb2 import Ledger
+
+
+@dataclass(eq=False)
+class Account:
+    """One connection's."""
+
+    tell: Callable[[Ledger], None]
+    answered: int = 0
+    held: dict[str, Room] = field(default_factory=dict)
+
+
+class Bookings:
+    """First come, first served. Every account is told of every change, in order."""
+
+    def __init__(self, capacity: Room) -> None:
+        self._capacity = capacity
+        self._accounts: list[Account] = []
+        self._lock = threading.Lock()
+
+    def open(self, greet: Callable[[Ledger], None], tell: Callable[[Ledger], None]) -> Account:
+        """`greet` gets the first ledger, and `tell` the rest. Neither may block."""
+        account = Account(tell)
+        with self._lock:
+            self._accounts.append(account)
+            greet(self._ledger_for(account))
+        return account
+
+    def hold(self, account: Account, pipeline: str, room: Room) -> None:
+        with self._lock:
+            account.answered += 1
+            taken = _overlaid(self._accounts)
+            taken[pipeline] = taken.get(pipeline, NO_ROOM) | room
+            if not self._capacity.covers(sum(taken.values(), NO_ROOM)):
+                self._tell([account])
+                return
+            account.held[pipeline] = room
+            if room == NO_ROOM:
+                del account.held[pipeline]
+            self._tell(self._accounts)
+
+    def close(self, account: Account) -> None:
+        with self._lock:
+            self._accounts.remove(account)
+            if account.held:
+                self._tell(self._accounts)
+
+    def _tell(self, accounts: Iterable[Account]) -> None:
+        for account in accounts:
+            account.tell(self._ledger_for(account))
+
+    def _ledger_for(self, account: Account) -> Ledger:
+        others = _overlaid(each for each in self._accounts if each is not account)
+        return Ledger(
+            answered=account.answered,
+            own={pipeline: room.as_hold() for pipeline, room in account.held.items()},
+            others={pipeline: room.as_hold() for pipeline, room in others.items()},
+        )
+
+
+def _overlaid(accounts: Iterable[Account]) -> dict[str, Room]:
+    """A pipeline's newer attempt displaces the older, so it needs only the largest of its holds."""
+    taken: dict[str, Room] = {}
+    for account in accounts:
+        for pipeline, room in account.held.items():
+            taken[pipeline] = taken.get(pipeline, NO_ROOM) | room
+    return taken
