@@ -1,3 +1,5 @@
+import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -6,7 +8,7 @@ import pytest
 from tailrace.dataflow.errors import RetryableError
 from tailrace.dataflow.rpc import Endpoint
 from tailrace.worker.flight import FlightService, Subscription
-from tailrace.worker.inbox import CREDIT_BYTES, Barrier, Channel, Inbox, Watermark
+from tailrace.worker.inbox import CREDIT_BYTES, Barrier, CancelledError, Channel, Inbox, Watermark
 
 MEBIBYTE = pa.record_batch({"v": pa.arange(0, 1 << 17)})
 
@@ -61,3 +63,43 @@ def test_a_channel_of_another_attempt_is_refused(service):
     service.offer("job/2/channel", Inbox(), MEBIBYTE.schema)
     with pytest.raises(RetryableError, match="No such channel"):
         service.subscribe(service.url, "job/1/channel", Channel(Inbox(), 0)).run()
+
+
+PEER = """
+import sys, threading, pyarrow as pa
+from tailrace.dataflow.rpc import Endpoint
+from tailrace.worker.flight import FlightService
+from tailrace.worker.inbox import Barrier, Channel, Inbox
+
+service, outbox, inbox = FlightService("right", Endpoint()), Inbox(), Inbox()
+service.offer("back", outbox, pa.schema([]))
+outbox.put(0, Barrier(1))
+threading.Thread(target=service.subscribe(sys.argv[1], "out", Channel(inbox, 0)).run).start()
+inbox.take()
+print(service.url, flush=True)
+threading.Event().wait()
+"""
+
+
+def test_a_cancel_frees_the_writers_and_readers_of_a_frozen_peer(service, workspace):
+    outbox, inbox = Inbox(), Inbox()
+    service.offer("out", outbox, MEBIBYTE.schema)
+    outbox.put(0, MEBIBYTE)
+    peer = workspace.spawn(sys.executable, "-c", PEER, service.url)
+    url = peer.wait_until(lambda: peer.stdout).strip()
+    subscription = service.subscribe(url, "back", Channel(inbox, 0))
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            reading = pool.submit(subscription.run)
+            assert inbox.take(60) == [Barrier(1)]
+            peer.popen.send_signal(signal.SIGSTOP)
+            writing = pool.submit(lambda: [outbox.put(0, MEBIBYTE) for _ in range(100)])
+            with pytest.raises(TimeoutError):
+                writing.result(0.2)
+            outbox.cancel()
+            subscription.cancel()
+            assert isinstance(writing.exception(10), CancelledError)
+            assert isinstance(reading.exception(10), RetryableError)
+        finally:
+            outbox.cancel()
+            peer.kill()

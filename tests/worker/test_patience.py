@@ -1,0 +1,70 @@
+"""A real worker, and a controller that is only its port for workers."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+CONTROLLER = """
+import asyncio, json, sys
+from unittest.mock import Mock
+from tailrace.controller.service import WorkerService
+from tailrace.dataflow.rpc import Endpoint
+
+async def main():
+    listener = Mock(worker_joined=on_join)
+    service = WorkerService(Endpoint(), "token", listener)
+    service.patience_seconds = json.loads(sys.argv[1])
+    await service.start()
+    print(service.address, flush=True)
+    await asyncio.Event().wait()
+
+def on_join(hello):  # Said once the first pulse is out.
+    asyncio.get_running_loop().call_later(0.1, lambda: print("joined", flush=True))
+
+asyncio.run(main())
+"""
+
+
+def attach(workspace, patience):
+    controller = workspace.spawn(sys.executable, "-c", CONTROLLER, patience)
+    address = controller.wait_until(lambda: controller.stdout).strip()
+    environment = os.environ | {"TAILRACE_TOKEN": "token"}
+    worker = workspace.spawn(sys.executable, "-m", "tailrace.worker", address, "w", env=environment)
+    worker.wait_until(lambda: "joined" in controller.stdout)
+    return controller.popen, worker.popen
+
+
+def assert_stays(worker, seconds):
+    with pytest.raises(subprocess.TimeoutExpired):
+        worker.wait(seconds)
+
+
+def test_a_dedicated_worker_exits_when_its_controller_freezes(workspace):
+    controller, worker = attach(workspace, 1.5)
+    controller.send_signal(signal.SIGSTOP)
+    assert worker.wait(30) == 1
+
+
+@pytest.mark.soak
+def test_a_worker_stays_with_an_idle_controller_and_blames_none_for_its_own_freeze(workspace):
+    controller, worker = attach(workspace, 3)
+    assert_stays(worker, 5)
+    for process in (worker, controller):
+        process.send_signal(signal.SIGSTOP)
+    assert_stays(worker, 5)
+    worker.send_signal(signal.SIGCONT)
+    assert_stays(worker, 0.7)  # No pulse is waiting for it.
+    controller.send_signal(signal.SIGCONT)
+    assert_stays(worker, 4)
+
+
+@pytest.mark.soak
+def test_a_controller_that_none_could_replace_keeps_its_workers_while_suspended(workspace):
+    controller, worker = attach(workspace, "null")
+    controller.send_signal(signal.SIGSTOP)
+    assert_stays(worker, 17)
+    controller.send_signal(signal.SIGCONT)
+    assert_stays(worker, 2)
