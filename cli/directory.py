@@ -69,7 +69,7 @@ class Directory:
 
     def _read(self, cluster: dict[str, Any], asked: httpx.URL) -> tuple[set[str], list[str]]:
         """The gRPC addresses and the URLs of the live controllers."""
-        live = [each for each in cluster.get("controllers", ()) if each["live"]]
+        live = [each for each in cluster["controllers"] if each["live"]]
         if len(live) <= 1:  # The name by which it was reached is surer than the one that it gives.
             return {host_and_port(asked.host, cluster["grpc_port"])}, []
         allowed = [each for each in live if self._allows(each["grpc_address"], each["url"])]

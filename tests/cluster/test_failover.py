@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -125,3 +126,32 @@ def test_every_address_is_named_when_none_answers():
 def test_one_bad_address_is_refused(urls):
     with pytest.raises(UsageError, match="looks like"):
         Client(urls, "token")
+
+
+DIRECTORY = """
+import sys
+from tailrace.cli.directory import Directory
+from tailrace.dataflow.errors import UsageError
+
+def token_for(host):
+    if host == "localhost":
+        raise UsageError("Not there.")
+    return "token"
+
+print(*sorted(Directory(sys.argv[1], None, token_for).addresses()))
+"""
+
+
+def test_a_worker_leaves_out_listed_controllers_that_are_dead_or_unsafe(serve, workspace):
+    server = serve()
+    unsafe = f"localhost:{server.server_port}"
+    listed = [
+        {"grpc_address": "127.0.0.1:1", "url": f"http://{server.url}", "live": True},
+        {"grpc_address": "127.0.0.1:2", "url": f"http://{server.url}", "live": False},
+        {"grpc_address": "127.0.0.1:3", "url": f"http://{unsafe}", "live": True},
+        {"grpc_address": unsafe, "url": f"http://{server.url}", "live": True},
+    ]
+    server.answers.append({"grpc_port": 1, "controllers": listed})
+    result = workspace.spawn(sys.executable, "-c", DIRECTORY, server.url).finish()
+    assert result.stdout.split() == ["127.0.0.1:1"]
+    assert f"Not attaching to the controller at {unsafe}. Not there." in result.stderr

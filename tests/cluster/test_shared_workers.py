@@ -29,6 +29,7 @@ def await_free_slots(count, *servers):
         wait_until(lambda s=server: [w["free_slots"] for w in s.client.workers()] == [count])
 
 
+@pytest.mark.soak
 def test_servers_share_a_worker_and_one_that_dies_takes_only_its_own_work(servers, workspace):
     first, second = servers
     alias = f"localhost:{first.grpc_port}"

@@ -42,6 +42,7 @@ def assert_stays(worker, seconds):
         worker.wait(seconds)
 
 
+@pytest.mark.soak
 def test_a_dedicated_worker_exits_when_its_controller_freezes(workspace):
     controller, worker = attach(workspace, 1.5)
     controller.send_signal(signal.SIGSTOP)
