@@ -1,0 +1,36 @@
+"""What the controller and the process that reads a checkpoint's state tell each other."""
+
+import base64
+from typing import Any, Literal
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+# The process's exit statuses when what it printed is an error's message.
+REFUSED, FAILED = 3, 4
+
+Format = Literal["json", "arrow"]
+
+
+class Inspection(BaseModel):
+    """Sent on standard input. The answer, on standard output, is the REST API's JSON."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    manifest: bytes
+    url: str
+    """Of the folder that the state files are from, for messages."""
+    descriptor: int
+    """Of a nameless file that holds copies of them."""
+    places: dict[str, tuple[int, int]]
+    """Where each copy starts and ends in it."""
+    spill_folder: str
+    seconds: float
+    sql: str | None
+    """None asks for the list of tables."""
+    format: Format
+
+
+def rows_in(answer: dict[str, Any]) -> pa.Table:
+    """The result of a query whose format was "arrow"."""
+    return pa.ipc.open_stream(base64.b64decode(answer["arrow"])).read_all()

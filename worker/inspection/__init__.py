@@ -1,0 +1,1 @@
+"""Reading a checkpoint's state for people, with the operators that wrote it."""
