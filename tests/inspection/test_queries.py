@@ -108,6 +108,11 @@ def test_a_query_may_use_all_of_select(job, database):
     assert described["column_type"].to_pylist() == ["VARCHAR", "BIGINT"]
 
 
+def test_types_that_arrow_would_spoil_come_as_text(database):
+    rows = database.query(f"SELECT {2**128 - 1}::UHUGEINT AS a, '101'::BIT AS b, 7 AS c")
+    assert rows.to_pylist() == [{"a": str(2**128 - 1), "b": "101", "c": 7}]
+
+
 def test_rows_that_cannot_be_counted_in_time_are_not(database):
     assert database.count("range(10000000000000)", 0.05) is None
     assert database.count("group_aggregate_1", 60) == 2

@@ -1,6 +1,7 @@
 """A DuckDB database whose only tables are views of a checkpoint's state."""
 
 import contextlib
+import re
 import threading
 from collections.abc import Iterator
 from functools import partial
@@ -12,8 +13,9 @@ from tailrace.dataflow import duck
 from tailrace.dataflow.duck import quote_name
 from tailrace.dataflow.errors import TailraceError, UsageError
 from tailrace.dataflow.text import shorten
+from tailrace.worker.expressions import _FAILING_MACRO
 from tailrace.worker.inspection.guard import check_query
-from tailrace.worker.inspection.naming import CATCHABLE_ERROR, shown_columns
+from tailrace.worker.inspection.naming import shown_columns
 from tailrace.worker.inspection.stored import Stored
 from tailrace.worker.inspection.tables import Table, distinct_names, tables_of
 from tailrace.worker.state.layout import by_place
@@ -25,6 +27,8 @@ MAX_RESULT_ROWS = 1_000_000
 
 _SPILL_BYTES, _SPILL_PER_STATE_BYTE = 1 << 30, 4
 _FETCHED_ROWS = 2048
+# In Arrow these lose their meaning, or cannot be printed.
+_SHOWN_AS_TEXT = re.compile(r"\b(BIT|TIME WITH TIME ZONE|UHUGEINT|UNION|VARIANT)\b")
 _LOCKED_DOWN = """
     SET enable_external_access = false;
     SET GLOBAL integer_division = true;
@@ -72,7 +76,7 @@ class Database:
                 "python_enable_replacements": "false",
             }
         )
-        self._duck.execute(_LOCKED_DOWN).execute(CATCHABLE_ERROR)
+        self._duck.execute(_LOCKED_DOWN).execute(_FAILING_MACRO)
         self._failures: list[Exception] = []
         for name, table in self.tables.items():
             self._duck.register(scan := f"__{name}", _Scan(table, self._failures))
@@ -102,15 +106,20 @@ class Database:
     def query(self, sql: str) -> pa.Table:
         with self._plain_errors():
             check_query(self._duck, sql, self.tables)
-            reader = self._duck.sql(sql).to_arrow_reader(_FETCHED_ROWS)
+            relation = self._duck.sql(sql)
+            names = distinct_names(relation.columns)
+            is_odd = [bool(_SHOWN_AS_TEXT.search(str(kind))) for kind in relation.types]
+            if any(is_odd):
+                casts = (f"#{n}{'::VARCHAR' * odd}" for n, odd in enumerate(is_odd, start=1))
+                relation = relation.project(", ".join(casts))
+            reader = relation.to_arrow_reader(_FETCHED_ROWS)
             batches, row_count, size = [], 0, 0
             for batch in reader:
                 batches.append(batch)
                 row_count, size = row_count + batch.num_rows, size + batch.nbytes
                 if row_count > MAX_RESULT_ROWS or size > MAX_RESULT_BYTES:
                     raise too_large()
-        rows = pa.Table.from_batches(batches, reader.schema)
-        return rows.rename_columns(distinct_names(rows.column_names))
+        return pa.Table.from_batches(batches, reader.schema).rename_columns(names)
 
     def _binds(self, rows: str, sql: str) -> bool:
         try:

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterable
 
 from tailrace.dataflow.duck import quote_name
 from tailrace.protos.plan_pb2 import Node, Plan
+from tailrace.worker.expressions import _ERROR_CALL
 from tailrace.worker.inspection.stored import fields_of
 from tailrace.worker.inspection.tables import Table, distinct_names
-
-# TRY refuses error(), which is volatile. A cast that fails does as well, and also takes any type.
-CATCHABLE_ERROR = 'CREATE MACRO error(message) AS CAST(CAST(message AS VARCHAR) AS "NULL")'
 
 # Columns that the compiler makes for its next step.
 _INTERNAL = re.compile(r"(\w+_argument|window_last|slide_start)(_\d+)?")
@@ -30,7 +28,8 @@ def shown_columns(plan: Plan, table: Table, binds: Callable[[str], bool]) -> lis
         is_copy = any(re.fullmatch(rf"{re.escape(each)}_\d+", name) for each in reads)
         is_passed = any(sql == quote_name(each) for each in reads)
         # Without the filter, or in a window that is not complete, an expression may fail.
-        sql = sql if is_passed else f"TRY({sql})"
+        if not is_passed:
+            sql = f"TRY({_ERROR_CALL.sub(lambda found: found[1] or '__fail(', sql)})"
         if reads and not (is_passed and is_copy) and not _INTERNAL.fullmatch(name) and binds(sql):
             selected.setdefault(sql, name)
             used |= reads if is_passed else reads.difference(keys)
