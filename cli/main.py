@@ -8,7 +8,17 @@ from collections.abc import Callable
 
 import typer
 
-from tailrace.cli import connectors, defining, history, inspection, run, serve, steering, worker
+from tailrace.cli import (
+    connectors,
+    defining,
+    history,
+    inspection,
+    run,
+    serve,
+    state,
+    steering,
+    worker,
+)
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError, UsageError
 
@@ -34,7 +44,7 @@ _add("Steer a cluster", steering.stop, steering.start, steering.restart, steerin
 _add("Steer a cluster", steering.trigger, steering.savepoint, steering.delete, steering.wait)
 _add("Look at pipelines", history.list_pipelines, history.status, history.logs)
 _add("Look at pipelines", history.checkpoints, history.rejects, history.runs)
-_add("Look at pipelines", history.versions, history.workers, history.cluster)
+_add("Look at pipelines", history.versions, history.workers, history.cluster, state.state)
 
 
 def _print_version(wanted: bool) -> None:

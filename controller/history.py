@@ -1,8 +1,12 @@
 """What a state folder says of its pipelines, with no server, in the shape of the REST API."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
+from tailrace.controller.inspection import Question, inspect_state, seconds_in
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.store.rows import StoredPipeline
@@ -15,6 +19,7 @@ from tailrace.controller.views import (
     Sight,
     VersionView,
 )
+from tailrace.dataflow.inspection import rows_in
 
 Json = dict[str, Any]
 JsonList = list[Json]
@@ -52,6 +57,24 @@ class History:
 
     def reject_bytes(self, name: str) -> Iterator[bytes]:
         return self._folder.archive(self._folder.existing(name)).reject_lines()
+
+    def state(
+        self, name: str, *, checkpoint: int | None = None, timeout: float | str | None = None
+    ) -> Json:
+        return self._inspect(name, Question(checkpoint, seconds=seconds_in(timeout)))
+
+    def query_state(
+        self,
+        name: str,
+        sql: str,
+        *,
+        checkpoint: int | None = None,
+        timeout: float | str | None = None,
+    ) -> pa.Table:
+        return rows_in(self._inspect(name, Question(checkpoint, sql, "arrow", seconds_in(timeout))))
+
+    def _inspect(self, name: str, question: Question) -> Json:
+        return dict(json.loads(inspect_state(self._folder, self._folder.existing(name), question)))
 
     def _view(self, stored: StoredPipeline, kind: type[PipelineSummary]) -> Json:
         return kind.of(Sight.of(stored, self._folder.store(stored.id))).model_dump(mode="json")

@@ -105,6 +105,7 @@ class _Reading:
     def answer(self, manifest: Manifest, files: Folder, scratch: str) -> bytes:
         self._copies.flush()
         inspection = Inspection(
+            parent=os.getpid(),
             manifest=manifest.SerializeToString(),
             url=valid_text(without_secrets(files.url) if "://" in files.url else files.url),
             descriptor=self._copies.fileno(),

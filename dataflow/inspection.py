@@ -17,6 +17,8 @@ class Inspection(BaseModel):
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
+    parent: int
+    """The id of the process that asks."""
     manifest: bytes
     url: str
     """Of the folder that the state files are from, for messages."""

@@ -4,12 +4,15 @@ import json
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, Literal, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overload
 from urllib.parse import quote
 
 from tailrace.connection import Connection, UnreachableError
 from tailrace.dataflow.errors import NotFoundError, TailraceError, UsageError, WaitTimeoutError
 from tailrace.udf_files import UdfFiles, read_udf_files
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
 STATUSES = (
@@ -243,6 +246,27 @@ class Client:
 
     def workers(self) -> JsonList:
         return self._connection.items("/workers")
+
+    def state(
+        self, name: str, *, checkpoint: int | None = None, timeout: float | str | None = None
+    ) -> Json:
+        """The tables of the latest or a kept checkpoint, and its sources' read positions."""
+        path = f"{_path(name)}/state"
+        return dict(self._connection.call("GET", path, checkpoint=checkpoint, timeout=timeout))
+
+    def query_state(
+        self,
+        name: str,
+        sql: str,
+        *,
+        checkpoint: int | None = None,
+        timeout: float | str | None = None,
+    ) -> "pa.Table":
+        """The result of one SELECT over those tables."""
+        from tailrace.dataflow.inspection import rows_in  # Arrow is slow to import.
+
+        body = {"query": sql, "checkpoint": checkpoint, "timeout": timeout, "format": "arrow"}
+        return rows_in(self._connection.call("POST", f"{_path(name)}/state/query", body))
 
     def _order(self, name: str, command: str, **body: object) -> Json:
         return dict(self._connection.call("POST", f"{_path(name)}/{command}", body))

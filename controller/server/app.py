@@ -12,13 +12,14 @@ from tailrace.controller.server.guard import OPEN_PATH, Guard
 from tailrace.controller.server.metrics import Metrics
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
-from tailrace.controller.server.routes import PREFIX, cluster, commands, history
+from tailrace.controller.server.routes import PREFIX, cluster, commands, history, state
 
 
 def create_app(pipelines: Pipelines, relay: Relay, token: str) -> FastAPI:
     # The interactive pages would load their scripts from a CDN.
     app = FastAPI(title="Tailrace", version=version("tailrace"), docs_url=None, redoc_url=None)
     app.state.pipelines, app.state.relay = pipelines, relay
+    app.state.inspector = state.Inspector()
     app.add_middleware(Guard, token=token)
     app.include_router(_api())
     add_handlers(app)
@@ -52,4 +53,5 @@ def _api() -> APIRouter:
     )
     for router in (cluster.router, commands.router, history.owners_router, history.router):
         api.include_router(router)
+    api.include_router(state.router)
     return api

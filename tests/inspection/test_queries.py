@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import os
 import re
 from types import SimpleNamespace
 
 import pytest
 
-from support.workspace import TAILRACE, open_workspace
+from support.workspace import TAILRACE, is_alive, open_workspace, wait_until
 from tailrace.controller import inspection
 from tailrace.controller.inspection import Question, inspect_state
 from tailrace.controller.state_folder import StateFolder
@@ -132,6 +133,19 @@ def test_the_command_lists_and_queries_with_no_server(job):
 def test_a_query_that_takes_too_long_is_stopped(job):
     with pytest.raises(TailraceError, match=r"more than 0.2 s"):
         job.ask(sql="SELECT count(*) FROM range(10000000000000)", seconds=0.2)
+
+
+@pytest.mark.soak
+def test_a_query_gets_no_secrets_and_ends_with_the_command(job):
+    endless = "SELECT count(*) FROM range(10000000000000)"
+    arguments = ("state", "job", "-e", endless, "--timeout", "1h")
+    secrets = {"AWS_SECRET_ACCESS_KEY": "made-up"}
+    command = job.workspace.spawn(TAILRACE, *arguments, env=os.environ | secrets)
+    (child,) = command.wait_until(command.workers, "the query's process")
+    wait_until(lambda: child.cpu_times().user > 1.5, "the query to run")
+    assert not secrets.keys() & child.environ().keys()
+    command.popen.kill()
+    wait_until(lambda: not is_alive(child), "the query's process to end")
 
 
 def test_bad_questions_start_no_process(job):

@@ -1,11 +1,12 @@
 """The process that answers one question about a checkpoint: `-m tailrace.worker.inspection`."""
 
 import contextlib
-import math
 import os
 import resource
-import signal
+import shutil
 import sys
+import threading
+import time
 
 from tailrace.dataflow.errors import TailraceError, UsageError
 from tailrace.dataflow.inspection import FAILED, REFUSED, Inspection
@@ -14,7 +15,14 @@ from tailrace.worker.inspection import answers
 from tailrace.worker.inspection.database import PROCESS_BYTES, Database, out_of_memory
 from tailrace.worker.inspection.stored import Copies, Stored
 
-_GRACE_SECONDS = 5
+_WATCH_SECONDS = 0.5
+
+
+def _end_with_parent(inspection: Inspection) -> None:
+    while os.getppid() == inspection.parent:
+        time.sleep(_WATCH_SECONDS)
+    shutil.rmtree(inspection.spill_folder, ignore_errors=True)
+    os._exit(FAILED)
 
 
 def _answer(inspection: Inspection) -> bytes:
@@ -28,7 +36,7 @@ def _answer(inspection: Inspection) -> bytes:
 
 def main() -> int:
     inspection = Inspection.model_validate_json(sys.stdin.buffer.read())
-    signal.alarm(math.ceil(inspection.seconds) + _GRACE_SECONDS)  # Should the parent be killed.
+    threading.Thread(target=_end_with_parent, args=[inspection], daemon=True).start()
     # DuckDB's own limit leaves out single values, such as a huge list.
     with contextlib.suppress(ValueError):  # There is a lower limit already.
         resource.setrlimit(resource.RLIMIT_DATA, (PROCESS_BYTES, PROCESS_BYTES))

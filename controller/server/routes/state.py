@@ -1,0 +1,128 @@
+"""Operations that list and query a checkpoint's state."""
+
+import asyncio
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from tailrace.controller.inspection import Question, inspect_state, seconds_in
+from tailrace.controller.server.dependencies import Served, Stored
+from tailrace.controller.server.requests import MAX_CHECKPOINT, Text
+from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import RetryableError, UsageError
+from tailrace.dataflow.inspection import Format
+
+# Each takes a core, and up to 2 GiB.
+_AT_ONCE = 2
+# With the waits before and after, a request still ends before a client gives up on it.
+_LONGEST_SECONDS = 90
+_QUEUE_SECONDS = _STORAGE_GRACE_SECONDS = 10
+_CHECKPOINT = "A kept checkpoint. The default is the latest."
+_TIMEOUT = f"Seconds, or a duration such as '5s', up to {_LONGEST_SECONDS} s. The default is 60 s."
+
+router = APIRouter(prefix="/pipelines/{name}/state")
+
+
+class Column(BaseModel):
+    name: str
+    type: str
+
+
+class StateTable(BaseModel):
+    name: str
+    description: str
+    columns: list[Column]
+    rows: int | None = Field(description="Null if they were not counted in half the timeout.")
+    bytes: int = Field(description="As stored, with rows that a merge has yet to remove.")
+
+
+class ReadPosition(BaseModel):
+    table: str
+    connector: str
+    split: str
+    position: Any = Field(description="In the connector's own terms.")
+    watermark: str | None
+    finished: bool
+
+
+class StateListing(BaseModel):
+    checkpoint: int
+    tables: list[StateTable]
+    sources: list[ReadPosition]
+
+
+class StateQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    query: Text = Field(description="One SELECT, in DuckDB's SQL.")
+    checkpoint: int | None = Field(None, ge=0, le=MAX_CHECKPOINT, description=_CHECKPOINT)
+    timeout: float | str | None = Field(None, description=_TIMEOUT)
+    format: Format = "json"
+
+
+class StateResult(BaseModel):
+    checkpoint: int
+    columns: list[Column]
+    rows: list[dict[str, Any]] = Field([], description="In the format `json`.")
+    arrow: str = Field("", description="In the format `arrow`: an Arrow IPC stream, in base64.")
+
+
+class Inspector:
+    def __init__(self) -> None:
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def answer(
+        self, folder: StateFolder, stored: StoredPipeline, question: Question
+    ) -> Response:
+        """The answer is passed on unparsed, so that its size costs the event loop nothing."""
+        if question.seconds > _LONGEST_SECONDS:
+            raise UsageError(
+                f"A server reads state for at most {_LONGEST_SECONDS} s. With --state-dir, the "
+                "command can take longer."
+            )
+        try:
+            await asyncio.wait_for(self._turns.acquire(), _QUEUE_SECONDS)
+        except TimeoutError:
+            raise RetryableError(
+                f"The server is already reading state for {_AT_ONCE} other requests. Try again."
+            ) from None
+        try:
+            async with asyncio.timeout(question.seconds + _STORAGE_GRACE_SECONDS):
+                body = await run_in_own_thread(partial(inspect_state, folder, stored, question))
+        except TimeoutError:
+            raise RetryableError("The database or checkpoint storage is not answering.") from None
+        finally:
+            self._turns.release()
+        return Response(body, media_type="application/json")
+
+
+@router.get("", response_model=StateListing)
+async def list_state(
+    request: Request,
+    stored: Stored,
+    pipelines: Served,
+    checkpoint: Annotated[
+        int | None, Query(ge=0, le=MAX_CHECKPOINT, description=_CHECKPOINT)
+    ] = None,
+    timeout: Annotated[
+        float | str | None, Field(union_mode="left_to_right"), Query(description=_TIMEOUT)
+    ] = None,
+) -> Response:
+    """A checkpoint's state as tables, and how far its sources have read."""
+    inspector: Inspector = request.app.state.inspector
+    question = Question(checkpoint, seconds=seconds_in(timeout))
+    return await inspector.answer(pipelines.controller.folder, stored, question)
+
+
+@router.post("/query", response_model=StateResult)
+async def query_state(
+    request: Request, stored: Stored, pipelines: Served, body: StateQuery
+) -> Response:
+    """Run one SELECT over those tables. It changes nothing."""
+    inspector: Inspector = request.app.state.inspector
+    question = Question(body.checkpoint, body.query, body.format, seconds_in(body.timeout))
+    return await inspector.answer(pipelines.controller.folder, stored, question)
