@@ -119,12 +119,16 @@ def test_rows_that_cannot_be_counted_in_time_are_not(database):
     assert database.count("group_aggregate_1", 60) == 2
 
 
-def test_the_command_lists_and_queries_with_no_server(job):
+def test_the_command_lists_state_with_no_server(job):
     listed = job.workspace.tailrace("state", "job").stdout
     assert re.search(r"group_aggregate_1: 2 rows, [\d,]+ bytes\n  sum\(v\) by k\n", listed)
     assert "(k VARCHAR, total BIGINT)" in listed
     size = (job.workspace / "in/1.json").stat().st_size
     assert re.search(rf"t +1.json#0 +yes +- +offset {size}, count 3", listed)
+
+
+@pytest.mark.soak
+def test_the_command_queries_with_no_server(job):
     flags = ("--state-dir", ".tailrace", "--checkpoint", job.number, "--output", "csv")
     printed = job.workspace.tailrace("state", "job", "-e", TOTALS, *flags).stdout
     assert printed.splitlines() == ["k,total", "a,4", "b,2"]

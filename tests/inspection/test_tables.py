@@ -14,6 +14,7 @@ from sql.tiny_limits import tiny_limits
 from sql.trial import SINK, Trial, batch_answer
 
 from support.engine import Engine
+from support.soak import soak_all_but
 from support.sql_cases import compile_script
 from tailrace.dataflow import layout
 from tailrace.dataflow.changelog import WEIGHT
@@ -133,7 +134,7 @@ EXAMPLES = {
     "join": (
         "SELECT c.k, c.v, p.flag FROM changes c LEFT JOIN plain p ON c.k = p.k",
         {
-            "join_1_left": "SELECT k, v FROM changes WHERE k IS NOT NULL",
+            "(FROM join_1_left WHERE k IS NOT NULL)": "SELECT k, v FROM changes WHERE k = k",
             "join_1_right": "SELECT k, flag FROM plain WHERE k IS NOT NULL",
         },
     ),
@@ -171,7 +172,11 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+# One for each operator.
+QUICK = ("retractions", "hop", "session", "join", "top-n", "over by time", "upsert")
+
+
+@pytest.mark.parametrize("name", soak_all_but(EXAMPLES, *QUICK))
 def test_tables_hold_the_batch_answer(name, tmp_path):
     script, expected = EXAMPLES[name]
     with fed(script, tmp_path) as (_, database):
@@ -193,6 +198,7 @@ def test_volatile_values_are_those_that_the_sink_was_sent(tmp_path):
         assert Counter(rows_of(database.query("SELECT k, v, luck FROM remember_1"))) == trial.rows
 
 
+@pytest.mark.soak
 def test_sums_of_doubles_equal_the_sinks_to_the_last_bit(tmp_path):
     script = "SELECT k, sum(x / 7) AS total, stddev(x / 3) AS s FROM changes GROUP BY k"
     with fed(script, tmp_path) as (trial, database):
