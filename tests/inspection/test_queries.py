@@ -243,3 +243,50 @@ def test_state_may_be_larger_than_the_memory_of_the_process_that_reads_it(worksp
         answer = inspect_state(folder, folder.existing("job"), Question(None, sql, "json", 300))
         rows = json.loads(answer)["rows"]
         assert rows == [{"n": count, "s": count * (count - 1) // 2, "l": 1024}]
+
+
+@pytest.mark.soak
+def test_a_udfs_results_are_shown_without_running_its_file(workspace):
+    workspace.write(
+        "udfs.py",
+        "import pathlib, tailrace\npathlib.Path('imported').touch()\n"
+        "@tailrace.udf\ndef shout(k: str) -> str: return k.upper()\n",
+    )
+    workspace.write(
+        "job.sql",
+        """
+        CREATE TABLE t (k TEXT)
+        WITH (connector = 'filesystem', path = 'in', format = 'debezium_json');
+        CREATE TABLE out WITH (connector = 'blackhole');
+        INSERT INTO out SELECT shout(k) AS loud FROM t;""",
+    )
+    workspace.write_rows("in/1.json", [{"op": "c", "after": {"k": "a"}}])
+    workspace.run("--udf", "udfs.py")
+    (workspace / "imported").unlink()
+    (split,) = json.loads(workspace.tailrace("state", "job", "--json").stdout)["sources"]
+    assert split["position"]["1.json"]["count"] == 1
+    rows = workspace.tailrace("state", "job", "-e", "FROM remember_1").rows
+    assert rows == [{"k": "a", "loud": "A"}]
+    assert not (workspace / "imported").exists()
+
+
+@pytest.mark.soak
+def test_open_windows_are_read_from_an_object_store(workspace, s3_bucket):
+    workspace.write(
+        "job.sql",
+        """
+        CREATE TABLE t (ts TIMESTAMP, WATERMARK FOR ts AS ts)
+        WITH (connector = 'filesystem', path = 'in.json');
+        CREATE TABLE out WITH (connector = 'blackhole');
+        INSERT INTO out SELECT window_start, window_end, count(*) AS n
+        FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR) GROUP BY ALL;""",
+    )
+    workspace.write_rows(
+        "in.json", [{"ts": f"2024-03-01 {t}"} for t in ("01:10", "02:20", "02:30")]
+    )
+    workspace.run("--checkpoint-url", s3_bucket, "--keep-open")
+    (split,) = json.loads(workspace.tailrace("state", "job", "--json").stdout)["sources"]
+    assert split["watermark"] == "2024-03-01T02:30:00"
+    assert workspace.tailrace("state", "job", "-e", "FROM window_aggregate_1").rows == [
+        {"window_start": "2024-03-01T02:00:00", "window_end": "2024-03-01T03:00:00", "n": 2}
+    ]
