@@ -12,7 +12,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 UrlOption = Annotated[
     str | None,
     typer.Option(
-        "--url", metavar="URL", envvar="TAILRACE_URL", help="The server, if not the local one."
+        "--url", metavar="URL", envvar="TAILRACE_URL", help="The server, or several with commas."
     ),
 ]
 NoWaitOption = Annotated[

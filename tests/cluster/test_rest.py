@@ -132,6 +132,8 @@ def test_no_request_gives_a_server_error(shared, http, tmp_path):
         '[dictionaries.names]\nvalues = ["job"]\n'
         '[parameters]\n"path.name" = { dictionary = "names", probability = 0.7 }\n'
         '[[operations]]\ninclude-operation-id = "delete"\nparameters = { "path.name" = "ticks" }\n'
+        # Each would start a process.
+        '[[operations]]\ninclude-operation-id = ["list_state", "query_state"]\nenabled = false\n'
     )
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{shared.url}/openapi.json"),
