@@ -15,7 +15,7 @@ from tailrace.dataflow.rpc import (
     is_authorized,
 )
 from tailrace.protos import control_pb2_grpc
-from tailrace.protos.control_pb2 import Hello, Ledger, Order, Pulse, Report, WorkerMessage
+from tailrace.protos.control_pb2 import Hello, Order, Pulse, Report, RoomLedger, WorkerMessage
 
 # Counted in beats, not seconds, so that a controller that was itself suspended blames no one.
 MAX_MISSED_HEARTBEATS = 14
@@ -34,7 +34,7 @@ class _Link:
     def __init__(self, hello: Hello) -> None:
         self.worker = hello.worker
         self.address = hello.address
-        self.on_ledger: Callable[[Ledger], None] = lambda ledger: None
+        self.on_ledger: Callable[[RoomLedger], None] = lambda ledger: None
         self.orders: asyncio.Queue[Order | None] = asyncio.Queue()
         self.missed_heartbeats = 0
 
@@ -67,7 +67,7 @@ class WorkerService:
         if link := self._links.get(worker):
             link.orders.put_nowait(order)
 
-    def follow_ledger(self, worker: str, on_ledger: Callable[[Ledger], None]) -> None:
+    def follow_ledger(self, worker: str, on_ledger: Callable[[RoomLedger], None]) -> None:
         """For as long as this shared worker stays attached."""
         self._links[worker].on_ledger = on_ledger
 

@@ -19,8 +19,8 @@ class WorkerMessage(_message.Message):
     heartbeat: Heartbeat
     report: Report
     leaving: Leaving
-    ledger: Ledger
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., leaving: _Optional[_Union[Leaving, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ...) -> None: ...
+    ledger: RoomLedger
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., leaving: _Optional[_Union[Leaving, _Mapping]] = ..., ledger: _Optional[_Union[RoomLedger, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("worker", "host", "pid", "slots", "flight_url", "memory_bytes", "ledger", "address")
@@ -38,9 +38,9 @@ class Hello(_message.Message):
     slots: int
     flight_url: str
     memory_bytes: int
-    ledger: Ledger
+    ledger: RoomLedger
     address: str
-    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., address: _Optional[str] = ...) -> None: ...
+    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., ledger: _Optional[_Union[RoomLedger, _Mapping]] = ..., address: _Optional[str] = ...) -> None: ...
 
 class Hold(_message.Message):
     __slots__ = ("slots", "memory_bytes")
@@ -50,7 +50,7 @@ class Hold(_message.Message):
     memory_bytes: int
     def __init__(self, slots: _Optional[int] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
 
-class Ledger(_message.Message):
+class RoomLedger(_message.Message):
     __slots__ = ("answered", "own", "others")
     class OwnEntry(_message.Message):
         __slots__ = ("key", "value")

@@ -15,7 +15,7 @@ from tailrace.dataflow.allocator import release_freed_memory
 from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.room import Room
 from tailrace.dataflow.rpc import HEARTBEAT_SECONDS, bearer
-from tailrace.protos.control_pb2 import Heartbeat, Hello, Leaving, Ledger, Order, WorkerMessage
+from tailrace.protos.control_pb2 import Heartbeat, Hello, Leaving, Order, RoomLedger, WorkerMessage
 from tailrace.protos.control_pb2_grpc import ControllerStub
 from tailrace.worker.attempts import Attempts, Rivals
 from tailrace.worker.bookings import Bookings
@@ -100,7 +100,7 @@ class Attachment:
                 self._bookings.close(self._account)
             self._attempts.wind_up()
 
-    def _greet(self, ledger: Ledger) -> None:
+    def _greet(self, ledger: RoomLedger) -> None:
         self._hello.ledger.CopyFrom(ledger)
         self._send(hello=self._hello)
 

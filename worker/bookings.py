@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tailrace.dataflow.room import NO_ROOM, Room
-from tailrace.protos.control_pb2 import Ledger
+from tailrace.protos.control_pb2 import RoomLedger
 
 
 @dataclass(eq=False)
 class Account:
     """One connection's."""
 
-    tell: Callable[[Ledger], None]
+    tell: Callable[[RoomLedger], None]
     answered: int = 0
     held: dict[str, Room] = field(default_factory=dict)
 
@@ -25,7 +25,9 @@ class Bookings:
         self._accounts: list[Account] = []
         self._lock = threading.Lock()
 
-    def open(self, greet: Callable[[Ledger], None], tell: Callable[[Ledger], None]) -> Account:
+    def open(
+        self, greet: Callable[[RoomLedger], None], tell: Callable[[RoomLedger], None]
+    ) -> Account:
         """`greet` gets the first ledger, and `tell` the rest. Neither may block."""
         account = Account(tell)
         with self._lock:
@@ -56,9 +58,9 @@ class Bookings:
         for account in accounts:
             account.tell(self._ledger_for(account))
 
-    def _ledger_for(self, account: Account) -> Ledger:
+    def _ledger_for(self, account: Account) -> RoomLedger:
         others = _overlaid(each for each in self._accounts if each is not account)
-        return Ledger(
+        return RoomLedger(
             answered=account.answered,
             own={pipeline: room.as_hold() for pipeline, room in account.held.items()},
             others={pipeline: room.as_hold() for pipeline, room in others.items()},

@@ -22,7 +22,7 @@ from tailrace.controller.scheduling.holds import Holds
 from tailrace.controller.scheduling.scheduler import Member, Notify, Scheduler, slot_on
 from tailrace.controller.service import WorkerService
 from tailrace.dataflow.room import NO_ROOM, Room
-from tailrace.protos.control_pb2 import Hello, Ledger
+from tailrace.protos.control_pb2 import Hello, RoomLedger
 
 
 class FleetScheduler(Scheduler):
@@ -108,7 +108,7 @@ class FleetScheduler(Scheduler):
                 rooms = needs(self._claims.get(pipeline, Claim()), self._grants.get(pipeline))
                 holds.keep_at_most(pipeline, rooms.get(worker, NO_ROOM))
 
-    def _ledger_changed(self, worker: str, ledger: Ledger) -> None:
+    def _ledger_changed(self, worker: str, ledger: RoomLedger) -> None:
         for pipeline in self._shared[worker].update(ledger):
             if self._grants.get(pipeline) != self._answers.get(pipeline):
                 del self._grants[pipeline]

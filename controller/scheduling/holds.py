@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tailrace.dataflow.room import NO_ROOM, Room
-from tailrace.protos.control_pb2 import Ledger, Order
+from tailrace.protos.control_pb2 import Order, RoomLedger
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class _Request:
 
 
 class Holds:
-    def __init__(self, ledger: Ledger, send: Callable[[Order], None]) -> None:
+    def __init__(self, ledger: RoomLedger, send: Callable[[Order], None]) -> None:
         self.elsewhere: dict[str, Room] = {}
         """What other controllers hold, by pipeline."""
         self._send = send
@@ -40,7 +40,7 @@ class Holds:
         if not room.covers(asked := self._requests[pipeline].asked):
             self._ask(pipeline, asked & room)
 
-    def update(self, ledger: Ledger) -> list[str]:
+    def update(self, ledger: RoomLedger) -> list[str]:
         """Returns the pipelines that were refused."""
         self.elsewhere = {pipeline: Room.of(hold) for pipeline, hold in ledger.others.items()}
         refused = []
