@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tailrace.cli import scale_out
 from tailrace.cli.listening import advertised, endpoint, log_with_times
 from tailrace.cli.options import CertificateOption, HostOption, InsecureOption, KeyOption
 from tailrace.cli.script import DEFAULT_STATE_DIR
@@ -27,6 +28,7 @@ from tailrace.dataflow.rpc import (
 
 if TYPE_CHECKING:
     from tailrace.controller.controller import SchedulerFactory
+    from tailrace.controller.scheduling.launchers import Launcher
     from tailrace.controller.server.server import ServerOptions
 
 
@@ -34,6 +36,8 @@ class Scheduler(enum.StrEnum):
     PROCESS = "process"
     EMBEDDED = "embedded"
     FLEET = "fleet"
+    KUBERNETES = "kubernetes"
+    RAY = "ray"
 
 
 def serve(
@@ -48,7 +52,7 @@ def serve(
         Scheduler,
         typer.Option(
             envvar="TAILRACE_SCHEDULER",
-            help="Start worker processes, work in this process, or use `tailrace worker`s.",
+            help="Work in child processes, this process, `tailrace worker`s, pods or Ray actors.",
         ),
     ] = Scheduler.PROCESS,
     state_dir: Annotated[
@@ -134,16 +138,23 @@ def serve(
         ),
     ] = None,
     insecure: InsecureOption = False,
+    worker_slots: scale_out.WorkerSlotsOption = 1,
+    pod_template: scale_out.PodTemplateOption = None,
+    image: scale_out.ImageOption = None,
+    namespace: scale_out.NamespaceOption = "tailrace",
+    token_secret: scale_out.TokenSecretOption = "tailrace-token",
+    ray_address: scale_out.RayAddressOption = None,
 ) -> None:
     """Run a server that keeps submitted pipelines running."""
     signals = StopSignals()
     http = endpoint(host, port, tls_cert, tls_key, insecure)
-    # Workers that the server starts are on its own machine.
-    grpc = replace(http if scheduler is Scheduler.FLEET else Endpoint(), port=grpc_port)
+    has_local_workers = scheduler in (Scheduler.PROCESS, Scheduler.EMBEDDED)
+    grpc = replace(Endpoint() if has_local_workers else http, port=grpc_port)
     checkpoint_url = storage_url(checkpoint_url) if checkpoint_url else None
 
     import asyncio
 
+    from tailrace.controller.scheduling.remote import RemoteOptions
     from tailrace.controller.server.server import MembershipOptions, ServerOptions
     from tailrace.dataflow.storage import open_filesystem
     from tailrace.tokens import server_token
@@ -159,11 +170,20 @@ def serve(
         lease=seconds_in("--lease", lease),
         cooling=seconds_in("--cooling", cooling),
     )
+    remote = RemoteOptions(membership.advertise, http.certificate is not None, worker_slots)
+    launcher = None
+    if scheduler is Scheduler.KUBERNETES:
+        scale_out.check_pods_can_attach(host, advertise, remote.uses_tls or insecure)
+        pods = (pod_template, image, namespace, token_secret)
+        launcher = scale_out.pod_launcher(remote, checkpoint_url, *pods)
+    elif scheduler is Scheduler.RAY:
+        scale_out.check_actors_can_attach(host, remote.host)
+        launcher = scale_out.actor_launcher(remote, checkpoint_url, ray_address)
     options = ServerOptions(
         http,
         grpc,
         server_token(),
-        _factory(scheduler),
+        _factory(scheduler, launcher),
         state_dir,
         database,
         checkpoint_url,
@@ -197,7 +217,7 @@ async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSi
             print("Stopping after a last checkpoint; signal again to stop now.", flush=True)
 
 
-def _factory(scheduler: Scheduler) -> "SchedulerFactory":
+def _factory(scheduler: Scheduler, remote: "Launcher | None") -> "SchedulerFactory":
     from tailrace.controller.scheduling.dedicated import DedicatedScheduler
     from tailrace.controller.scheduling.fleet import FleetScheduler
     from tailrace.controller.scheduling.launchers import ProcessLauncher
@@ -207,4 +227,4 @@ def _factory(scheduler: Scheduler) -> "SchedulerFactory":
         return FleetScheduler
     if scheduler is Scheduler.EMBEDDED:
         return partial(DedicatedScheduler, EmbeddedLauncher())
-    return partial(DedicatedScheduler, ProcessLauncher(core_count()))
+    return partial(DedicatedScheduler, remote or ProcessLauncher(core_count()))

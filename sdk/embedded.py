@@ -2,16 +2,20 @@
 
 from functools import partial
 
+from tailrace.controller.protocol.instructions import Claim
+from tailrace.controller.scheduling.launchers import Launch, Launcher, Size
 from tailrace.controller.threads import run_in_own_thread
 
 
-class EmbeddedLauncher:
+class EmbeddedLauncher(Launcher):
     """One worker for each pipeline, in this process. It has no peers, so it opens no port."""
 
-    max_workers = 1
+    def divide(self, claim: Claim) -> tuple[int, Size]:
+        return min(claim.slot_count, 1), Size()
 
-    async def run(self, worker: str, address: str, token: str) -> str:
+    async def run(self, launch: Launch) -> str:
         from tailrace.worker.agent import Worker  # Slow to import, and other schedulers need none.
 
-        await run_in_own_thread(partial(Worker(worker, None).serve, address, token))
+        worker, service = Worker(launch.worker, None), launch.service
+        await run_in_own_thread(partial(worker.serve, service.address, service.token))
         return "it stopped"

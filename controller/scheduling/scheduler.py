@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tailrace.controller.protocol.events import CapacityEvent
+from tailrace.controller.protocol.events import CapacityEvent, Reported
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.service import WorkerService
 from tailrace.protos.control_pb2 import Deploy, Hello
 
-Notify = Callable[[str, CapacityEvent], None]
+Notify = Callable[[str, CapacityEvent | Reported], None]
+"""A report of attempt 0 belongs to no attempt, and only its warning is logged."""
 
 
 @dataclass(frozen=True)
