@@ -27,8 +27,13 @@ _SPLITS_SHOWN, _ERRORS_SHOWN = 10, 5
 _FACTS = (
     *("name", "status", "waiting_for", "error", "version", "parallelism", "restarts"),
     *("last_checkpoint", "checkpoint_interval", "state_bytes"),
+    *("schedule", "timezone", "next_run_at", "autoscale", "controller"),
 )
 _COUNTS = ("rows_read", "rows_written", "rejects")
+_STEP_COLUMNS = (
+    *("name", "table", "subtasks", "rows_in", "rows_in_per_second", "rows_out"),
+    *("busy", "busiest", "back_pressured", "behind"),
+)
 
 
 def list_pipelines(
@@ -45,7 +50,7 @@ def status(
     url: UrlOption = None,
     state_dir: FolderOption = None,
 ) -> None:
-    """Show a pipeline's status, what it waits for, its rows, its splits and its errors."""
+    """Show a pipeline's status, what it waits for, its rows, steps, splits and errors."""
     found = _source_of(name, url, state_dir).status(name)
     if as_json:
         print_json(found)
@@ -56,6 +61,7 @@ def status(
             print(label + textwrap.indent(shown(fact, found[fact]), " " * 21).lstrip())
     for title, rows, columns in (
         ("Tables", found["tables"], ("name", *_COUNTS, "dropped", "watermark")),
+        ("Steps", found["steps"], _STEP_COLUMNS),
         (
             "Slowest splits",
             found["splits"][:_SPLITS_SHOWN],
@@ -77,6 +83,28 @@ def checkpoints(
     """List the checkpoints that a pipeline can start from."""
     columns = ("number", "completed_at", "state_bytes", *_COUNTS, "pinned")
     _print_list(_source_of(name, url, state_dir).checkpoints(name), columns, as_json)
+
+
+def runs(
+    name: NameArgument,
+    as_json: JsonOption = False,
+    url: UrlOption = None,
+    state_dir: FolderOption = None,
+) -> None:
+    """List a scheduled pipeline's runs."""
+    columns = ("id", "cause", "started_at", "ended_at", "result", *_COUNTS, "restarts", "error")
+    _print_list(_source_of(name, url, state_dir).runs(name), columns, as_json)
+
+
+def versions(
+    name: NameArgument,
+    as_json: JsonOption = False,
+    url: UrlOption = None,
+    state_dir: FolderOption = None,
+) -> None:
+    """List a pipeline's versions. With --json, each has its SQL and settings."""
+    columns = ("version", "current", "created_at", "origin", "parallelism", "last_checkpoint")
+    _print_list(_source_of(name, url, state_dir).versions(name), columns, as_json)
 
 
 def logs(
@@ -115,6 +143,17 @@ def workers(as_json: JsonOption = False, url: UrlOption = None) -> None:
 
     columns = ("id", "host", "pid", "slots", "free_slots", "free_memory_bytes", "pipelines")
     _print_list(Client(url).workers(), columns, as_json)
+
+
+def cluster(as_json: JsonOption = False, url: UrlOption = None) -> None:
+    """List the controllers, with the load and the pipelines of each."""
+    from tailrace.client import Client
+
+    found = Client(url).cluster()
+    if as_json:
+        print_json(found)
+    else:
+        print_table(found["controllers"], ("id", "url", "live", "load", "pipelines"))
 
 
 def _print_list(rows: list[dict[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:

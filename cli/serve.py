@@ -155,7 +155,8 @@ def serve(
     import asyncio
 
     from tailrace.controller.scheduling.remote import RemoteOptions
-    from tailrace.controller.server.server import MembershipOptions, ServerOptions
+    from tailrace.controller.server.membership import MembershipOptions
+    from tailrace.controller.server.server import ServerOptions
     from tailrace.dataflow.storage import open_filesystem
     from tailrace.tokens import server_token
 

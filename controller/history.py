@@ -1,13 +1,25 @@
 """What a state folder says of its pipelines, with no server, in the shape of the REST API."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
-from tailrace.controller.progress import KEPT_ERRORS, Progress
+import pyarrow as pa
+
+from tailrace.controller.inspection import Question, inspect_state, seconds_in
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.views import KeptCheckpoint, LogLine, PipelineStatus, PipelineSummary
+from tailrace.controller.views import (
+    KeptCheckpoint,
+    LogLine,
+    PipelineStatus,
+    PipelineSummary,
+    RunView,
+    Sight,
+    VersionView,
+)
+from tailrace.dataflow.inspection import rows_in
 
 Json = dict[str, Any]
 JsonList = list[Json]
@@ -29,6 +41,16 @@ class History:
         kept = self._folder.store(self._folder.existing(name).id).checkpoints()
         return [KeptCheckpoint.of(each).model_dump(mode="json") for each in kept]
 
+    def runs(self, name: str) -> JsonList:
+        stored = self._folder.existing(name)
+        runs = RunView.all(Sight.of(stored), self._folder.store(stored.id))
+        return [run.model_dump(mode="json") for run in runs]
+
+    def versions(self, name: str) -> JsonList:
+        stored = self._folder.existing(name)
+        versions = VersionView.all(stored, self._folder.store(stored.id))
+        return [version.model_dump(mode="json") for version in versions]
+
     def logs(self, name: str, after: int | None = None) -> JsonList:
         entries = self._folder.store(self._folder.existing(name).id).log()
         return [LogLine.of(e).model_dump(mode="json") for e in entries if e.id > (after or 0)]
@@ -36,7 +58,23 @@ class History:
     def reject_bytes(self, name: str) -> Iterator[bytes]:
         return self._folder.archive(self._folder.existing(name)).reject_lines()
 
+    def state(
+        self, name: str, *, checkpoint: int | None = None, timeout: float | str | None = None
+    ) -> Json:
+        return self._inspect(name, Question(checkpoint, seconds=seconds_in(timeout)))
+
+    def query_state(
+        self,
+        name: str,
+        sql: str,
+        *,
+        checkpoint: int | None = None,
+        timeout: float | str | None = None,
+    ) -> pa.Table:
+        return rows_in(self._inspect(name, Question(checkpoint, sql, "arrow", seconds_in(timeout))))
+
+    def _inspect(self, name: str, question: Question) -> Json:
+        return dict(json.loads(inspect_state(self._folder, self._folder.existing(name), question)))
+
     def _view(self, stored: StoredPipeline, kind: type[PipelineSummary]) -> Json:
-        progress = Progress(stored.latest)
-        progress.errors.extend(self._folder.store(stored.id).log("error", KEPT_ERRORS))
-        return kind.of(stored.name, stored.record, progress, None).model_dump(mode="json")
+        return kind.of(Sight.of(stored, self._folder.store(stored.id))).model_dump(mode="json")
