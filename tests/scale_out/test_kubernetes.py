@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support.cluster import TOKEN
+from support.cluster import TOKEN, Cluster
 from support.events import MixedJob, copied, copy_job, events
 from support.kube_api import KubeApi, kube_command, manifests
 from support.kube_cluster import Kubernetes
@@ -229,3 +229,35 @@ def test_an_outage_of_the_api_ends_no_worker_and_leaks_no_pod(kube, cluster, api
     assert cluster.client.wait("job", "Running")["restarts"] == 0
     assert cluster.await_checkpoint("steady")["restarts"] == 0
     assert not any("stopped" in name for name in await_pods(kube, 2))
+
+
+@soak
+def test_a_scheduled_pipeline_has_pods_only_during_a_run(kube, cluster, workspace):
+    kube.serve()
+    cluster.submit(copy_job(), schedule="manual")
+    for count in (1, 2):
+        await_pods(kube, 0)
+        cluster.client.trigger("job", wait=True)
+        assert (copied(workspace), len(kube.node.processes)) == ([1] * count, count)
+        workspace.write_rows(f"in/{count}.json", events("a@2"))
+    await_pods(kube, 0)
+
+
+@soak
+def test_a_frozen_controllers_pods_are_swept_and_it_leaves_none_on_waking(kube, cluster, postgres):
+    shared = ("--database", postgres.new_database(), "--heartbeat", "500ms", "--lease", "6s")
+    kube.serve(*shared, "--controller-id", "a")
+    cluster.submit()
+    (old,) = kube.pods()
+    with contextlib.closing(Cluster(kube.workspace)) as other:
+        other.environment = cluster.environment | other.environment
+        other.serve(*shared, "--insecure", "--controller-id", "b")
+        cluster.server.popen.send_signal(signal.SIGSTOP)
+        wait_until(lambda: old not in kube.pods(), "the sweep", pause=0.1)
+        restarts = other.client.wait("job", "Running")["restarts"]
+        (new,) = kube.pods()
+        cluster.server.popen.send_signal(signal.SIGCONT)
+        cluster.await_checkpoint()
+        assert list(await_pods(kube, 1)) == [new]
+        assert other.client.stop("job")["restarts"] == restarts
+    assert copied(kube.workspace) == [1]
