@@ -1,6 +1,8 @@
 """How big this machine is, and how wide a pipeline may be."""
 
+import contextlib
 import os
+from pathlib import Path
 
 MAX_PARALLELISM = 256
 
@@ -12,4 +14,7 @@ def core_count() -> int:
 
 
 def memory_bytes() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with contextlib.suppress(OSError, ValueError):  # There is no container, or it has no limit.
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total

@@ -43,7 +43,9 @@ class Roster:
         identity = {"incarnation": self._incarnation, "url": url, "grpc_address": grpc_address}
         identity["storage"] = storage
         with contextlib.suppress(sa.exc.IntegrityError):
-            lapsed = {"joined_at": 0, "has_balanced": False, "fresh_until": 0, "lease_until": 0}
+            # Only just, or another that is joining would take the row for a forgotten one.
+            lapsed = {"fresh_until": 0, "lease_until": self._now - 1}
+            lapsed |= {"joined_at": 0, "has_balanced": False}
             self._execute(controllers.insert().values({"id": self.id} | identity | lapsed))
         own = controllers.update().filter_by(id=self.id)
         self._execute(own.values(identity | self._renewal(is_leaving=False)))
