@@ -83,6 +83,12 @@ def run(
         bool, typer.Option("--keep-open", help="Leave windows open at the end, for the next run.")
     ] = False,
     allow_state_loss: AllowStateLossOption = False,
+    keep_state: Annotated[
+        bool,
+        typer.Option(
+            "--keep-state", help="Carry state across a changed filter on append-only input."
+        ),
+    ] = False,
     output: Annotated[
         Output | None,
         typer.Option(help="How a SELECT prints.", show_default="table on a terminal, else json"),
@@ -93,6 +99,8 @@ def run(
     script = Script.given(file, inline)
     if overwrite and not fresh:
         raise UsageError("--overwrite removes earlier output, so it needs --fresh too.")
+    if keep_state and fresh:
+        raise UsageError("--fresh drops all state, so it cannot go with --keep-state.")
     if workers and parallelism and workers > parallelism:
         raise UsageError(f"--workers {workers} needs a --parallelism of at least {workers}.")
     interval = seconds_in("--checkpoint-interval", checkpoint_interval)
@@ -129,6 +137,7 @@ def run(
         workers=(_workers_for(plan, parallelism) if workers is None else workers) or None,
         fresh=fresh,
         allow_state_loss=allow_state_loss,
+        keep_state=keep_state,
     )
     raise typer.Exit(run_in_terminal(request, signals))
 

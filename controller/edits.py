@@ -1,10 +1,26 @@
-"""What changed SQL would do to a checkpoint's state."""
+"""What changed SQL would do to a checkpoint's state and to the sinks, in a user's words."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tailrace.dataflow.plans import state_names
+from tailrace.controller.handover import match_checkpoint
+from tailrace.controller.mending import Mending, mendings
+from tailrace.controller.plan_graph import PlanGraph, fields_of
+from tailrace.controller.state_matching import Matching, Origin, inherit_meanings
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
+
+_STEPS = {
+    "window_aggregate": "window aggregate",
+    "session_aggregate": "session window",
+    "group_aggregate": "aggregate",
+    "join": "join",
+    "top_n": "ranking",
+    "over": "OVER",
+    "upsert": "keyed table of changes",
+    "mirror": "copied table",
+    "remember": "function call",
+}
 
 
 @dataclass(frozen=True)
@@ -18,37 +34,37 @@ class Edit:
     """Those of the above that need --allow-state-loss, a line for each."""
 
 
-def assess(before: Manifest | Plan, plan: Plan, *, keep_state: bool = False) -> Edit:
-    """From a checkpoint, or from a plan any of whose tables may yet give a row."""
-    old = before.plan if isinstance(before, Manifest) else before
+def assess(
+    before: Manifest | Plan, plan: Plan, *, keep_state: bool = False, current: Plan | None = None
+) -> Edit:
+    """From a checkpoint, or from a plan any of whose tables may yet give a row.
+
+    `current` is the plan that was last stored, which may have taken no checkpoint yet. What
+    --keep-state allowed for it stays allowed.
+    """
+    plan = Plan.FromString(plan.SerializeToString())
+    for earlier in (before.plan if isinstance(before, Manifest) else before, current or Plan()):
+        inherit_meanings(plan, earlier)
     if isinstance(before, Manifest):
-        losses = state_losses(before, plan)
+        matching = match_checkpoint(before, plan, keep_state=keep_state)
     else:
-        losses = live_state_losses(before, plan)
-    had, has = (_state_behind(p, state_names(p)) for p in (old, plan))
-    return Edit(
-        plan,
-        kept=[what for name, what in has.items() if name in had],
-        new=[what for name, what in has.items() if name not in had],
-        dropped=[what for name, what in had.items() if name not in has],
-        losses=losses,
-    )
+        started = {node.source.state_name for node in before.nodes} - {""}
+        matching = Matching(before, plan, started, keep_state=keep_state)
+    edit = Edit(matching.new.plan, [], [], [], [])
+    _tell_dropped(matching, edit)
+    _tell_kept_and_new(matching, edit)
+    _tell_rows(matching, edit)
+    return edit
 
 
 def state_losses(checkpoint: Manifest, plan: Plan) -> list[str]:
     """A line for each piece of state that `plan` would drop, or start empty in mid-stream."""
-    tables_read = {counts.table for counts in checkpoint.snapshot.counts if counts.read}
-    started = {
-        node.source.state_name
-        for node in checkpoint.plan.nodes
-        if node.HasField("source") and node.source.table.name in tables_read
-    }
-    return _losses(checkpoint.plan, plan, started)
+    return assess(checkpoint, plan).losses
 
 
 def live_state_losses(running: Plan, plan: Plan) -> list[str]:
     """Likewise for a running plan, any of whose tables may give a row before it is replaced."""
-    return _losses(running, plan, {node.source.state_name for node in running.nodes} - {""})
+    return assess(running, plan).losses
 
 
 def describe_losses(name: str, losses: list[str]) -> str:
@@ -59,25 +75,136 @@ def describe_losses(name: str, losses: list[str]) -> str:
     )
 
 
-def _losses(old: Plan, new: Plan, started: set[str]) -> list[str]:
-    old_names, new_names = state_names(old), state_names(new)
-    dropped, added = _state_behind(old, started), _state_behind(new, started)
-    return [
-        *(f"drops {what}" for name, what in dropped.items() if name not in new_names),
-        *(f"starts {what} empty" for name, what in added.items() if name not in old_names),
-    ]
+def _tell_dropped(matching: Matching, edit: Edit) -> None:
+    old = matching.old
+    kept = {origin.node.id for origin in matching.origins.values()}
+    for node in (each for each in (*old.sources, *old.stateful) if each.id not in kept):
+        what = _title(old, node)
+        routes = old.all_routes(node)
+        written = old.sinks_of[node.id] & {each.sink.table.name for each in matching.sinks.values()}
+        # What it was made from is either kept, or reported by itself.
+        is_derived = node.updating and routes and all(map(matching.can_replay, routes))
+        if not matching.has_rows(old, node):
+            edit.dropped.append(f"{what}, from which nothing has been read")
+        elif is_derived or (node.id in old.nettings and not written):
+            edit.dropped.append(f"{what}, which is no longer needed")
+        else:
+            edit.dropped.append(what)
+            retracts = f", and retracts its rows from {_tables(written)}"
+            edit.losses.append(
+                f"drops {what}" + retracts * bool(written and node.state.name and node.updating)
+            )
 
 
-def _state_behind(plan: Plan, sources: set[str]) -> dict[str, str]:
-    """Describe, by name, the state of these sources and of all that their rows reach."""
-    reached: dict[str, Node] = {}
-    for node in plan.nodes:
-        if node.source.state_name in sources or any(edge.node in reached for edge in node.inputs):
-            reached[node.id] = node
-    described = {}
-    for node in reached.values():
-        if node.HasField("source"):
-            described[node.source.state_name] = f"the read positions of {node.source.table.name}"
-        elif node.HasField("state"):
-            described[node.state.name] = f"the state of [{node.state.description}]"
-    return described
+def _tell_kept_and_new(matching: Matching, edit: Edit) -> None:
+    new = matching.new
+    for node in (*new.sources, *new.stateful):
+        what, sink = _title(new, node), new.nettings.get(node.id)
+        if origin := matching.origins.get(node.id):
+            edit.kept.append(what + ", carried across a changed filter" * origin.is_carried)
+            edit.dropped.extend(_unused_parts(matching, origin))
+            if matching.calls_new_code(node) and matching.has_rows(new, node):
+                name = node.remember.body.python_call.function
+                edit.losses.append(
+                    f"leaves the earlier code's results of {name} in {_sinks(new, node)}, since "
+                    "their rows come from a table of changes with no PRIMARY KEY"
+                )
+        elif not matching.has_rows(new, node):
+            edit.new.append(what)
+        elif matching.can_rebuild(node):
+            edit.new.append(f"{what}, filled from the steps before it")
+        else:
+            edit.new.append(f"{what}, which starts empty")
+            if sink is None or sink.id in matching.sinks:
+                edit.losses.append(f"starts {what} empty{_why_not_kept(matching, node)}")
+
+
+def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:
+    """Said once, with the first node that starts from this state."""
+    heirs = [each for each in matching.origins.values() if each.node is origin.node]
+    if heirs[0] is not origin or not all(each.inputs for each in heirs):
+        return
+    old, earlier = matching.old, origin.node
+    results = [field.name for field in fields_of(earlier)][::-1][: len(earlier.state.results)][::-1]
+    names = [name for n, name in enumerate(results) if all(n not in e.results for e in heirs)]
+    if "aggregate" not in (earlier.WhichOneof("operator") or ""):
+        for port, feeder in enumerate(old.feeders(earlier)):
+            stored = fields_of(feeder)[: len(fields_of(feeder)) - earlier.HasField("mirror")]
+            used = {place for each in heirs for place in each.inputs[port]}
+            names += [field.name for place, field in enumerate(stored) if place not in used]
+    if names:
+        yield f"only {', '.join(names)}, no longer used, of {_title(old, earlier)}"
+
+
+def _why_not_kept(matching: Matching, node: Node) -> str:
+    alike = matching.alike(node)
+    if any(each.state.meaning == node.state.meaning for each in alike):
+        return ": it needs columns, aggregates or ranks that were not stored"
+    if any(not each.state.meaning for each in matching.old.stateful):
+        return ": if it should not, first run the unchanged SQL once with this release"
+    if not matching.keep_state:
+        return ": a filter before it has changed, which --keep-state may allow" if alike else ""
+    if alike:
+        return ": no single earlier state differs from it only in a filter"
+    return ": more has changed than a filter on append-only input"
+
+
+def _tell_rows(matching: Matching, edit: Edit) -> None:
+    """What happens to the rows that sinks hold."""
+    new, all_mendings = matching.new, list(mendings(matching))
+    touched = {
+        name
+        for each in all_mendings
+        if each.retracted or each.sent
+        for name in new.sinks_of[each.node.id]
+    }
+    for mending in all_mendings:
+        node = mending.node
+        edit.losses.extend(_rows_lost(new, mending))
+        if not node.HasField("sink"):
+            continue
+        name = node.sink.table.name
+        if node.id not in matching.sinks:
+            is_given = node.updating and name in touched
+            rows = (
+                "the whole result so far, and then its changes" if is_given else "rows from now on"
+            )
+            edit.new.append(f"table {name}, which gets {rows}")
+        elif name in touched and not (mending.is_stale or mending.is_partial):
+            edit.kept.append(
+                f"table {name}, where any rows that differ from the new SQL's are replaced"
+            )
+    matched = {each.id for each in matching.sinks.values()}
+    for node in (each for each in matching.old.sinks if each.id not in matched):
+        edit.dropped.append(f"table {node.sink.table.name}, whose rows are left where they are")
+
+
+def _rows_lost(graph: PlanGraph, mending: Mending) -> Iterator[str]:
+    node = mending.node
+    holder = _sinks(graph, node) if node.HasField("sink") else _title(graph, node)
+    if mending.is_stale:
+        why = (
+            "its key has changed, or it now takes only new rows"
+            if mending.has_new_key
+            else "no state says which rows they were"
+        )
+        yield f"leaves the earlier SQL's rows in {holder}: {why}"
+    if mending.is_partial:
+        yield f"gives {holder} only the rows that change from now on: the others are not all stored"
+
+
+def _title(graph: PlanGraph, node: Node) -> str:
+    if node.HasField("source"):
+        return f"the read positions of {node.source.table.name}"
+    if node.id in graph.nettings:
+        return f"the state of the primary key of {_sinks(graph, node)} (each key's row)"
+    step = _STEPS.get(node.WhichOneof("operator") or "", "step")
+    return f"the state of the {step} for {_sinks(graph, node)} ({node.state.description})"
+
+
+def _sinks(graph: PlanGraph, node: Node) -> str:
+    return _tables(graph.sinks_of[node.id])
+
+
+def _tables(names: set[str]) -> str:
+    return f"table{'s' * (len(names) > 1)} {', '.join(sorted(names))}"

@@ -1,6 +1,6 @@
 """Questions about a plan that more than one side asks."""
 
-from tailrace.protos.plan_pb2 import Input, Node, Plan
+from tailrace.protos.plan_pb2 import Input, Node, Plan, Sink
 
 
 def chains_of(plan: Plan) -> dict[str, list[Node]]:
@@ -22,3 +22,8 @@ def chains_of(plan: Plan) -> dict[str, list[Node]]:
 
 def state_names(plan: Plan) -> set[str]:
     return {n.source.state_name or n.state.name for n in plan.nodes} - {""}
+
+
+def sink_id(sink: Sink) -> str:
+    """What its tickets call it."""
+    return f"{sink.table.name} (before the edit)" if sink.is_retired else sink.table.name

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("checkpoint", "attempt", "lineage", "plan", "snapshot", "replaces_output", "replaces_rejects")
+    __slots__ = ("checkpoint", "attempt", "lineage", "plan", "snapshot", "replaces_output", "replaces_rejects", "earlier_plan")
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +15,7 @@ class Manifest(_message.Message):
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     REPLACES_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     REPLACES_REJECTS_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_PLAN_FIELD_NUMBER: _ClassVar[int]
     checkpoint: int
     attempt: int
     lineage: str
@@ -22,7 +23,8 @@ class Manifest(_message.Message):
     snapshot: Snapshot
     replaces_output: bool
     replaces_rejects: bool
-    def __init__(self, checkpoint: _Optional[int] = ..., attempt: _Optional[int] = ..., lineage: _Optional[str] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., snapshot: _Optional[_Union[Snapshot, _Mapping]] = ..., replaces_output: bool = ..., replaces_rejects: bool = ...) -> None: ...
+    earlier_plan: _plan_pb2.Plan
+    def __init__(self, checkpoint: _Optional[int] = ..., attempt: _Optional[int] = ..., lineage: _Optional[str] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., snapshot: _Optional[_Union[Snapshot, _Mapping]] = ..., replaces_output: bool = ..., replaces_rejects: bool = ..., earlier_plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ...) -> None: ...
 
 class Snapshot(_message.Message):
     __slots__ = ("sources", "states", "tickets", "counts")
@@ -59,18 +61,29 @@ class SplitState(_message.Message):
     def __init__(self, id: _Optional[str] = ..., position: _Optional[bytes] = ..., watermark_us: _Optional[int] = ..., finished: bool = ...) -> None: ...
 
 class StateSnapshot(_message.Message):
-    __slots__ = ("state_name", "runs", "closed_until_us", "expired_before_us", "part")
+    __slots__ = ("state_name", "runs", "closed_until_us", "expired_before_us", "part", "rearrangement")
+    class Rearrangement(_message.Message):
+        __slots__ = ("width", "places", "moves_keys")
+        WIDTH_FIELD_NUMBER: _ClassVar[int]
+        PLACES_FIELD_NUMBER: _ClassVar[int]
+        MOVES_KEYS_FIELD_NUMBER: _ClassVar[int]
+        width: int
+        places: _containers.RepeatedScalarFieldContainer[int]
+        moves_keys: bool
+        def __init__(self, width: _Optional[int] = ..., places: _Optional[_Iterable[int]] = ..., moves_keys: bool = ...) -> None: ...
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
     CLOSED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     EXPIRED_BEFORE_US_FIELD_NUMBER: _ClassVar[int]
     PART_FIELD_NUMBER: _ClassVar[int]
+    REARRANGEMENT_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     runs: _containers.RepeatedCompositeFieldContainer[StoredRun]
     closed_until_us: int
     expired_before_us: int
     part: str
-    def __init__(self, state_name: _Optional[str] = ..., runs: _Optional[_Iterable[_Union[StoredRun, _Mapping]]] = ..., closed_until_us: _Optional[int] = ..., expired_before_us: _Optional[int] = ..., part: _Optional[str] = ...) -> None: ...
+    rearrangement: StateSnapshot.Rearrangement
+    def __init__(self, state_name: _Optional[str] = ..., runs: _Optional[_Iterable[_Union[StoredRun, _Mapping]]] = ..., closed_until_us: _Optional[int] = ..., expired_before_us: _Optional[int] = ..., part: _Optional[str] = ..., rearrangement: _Optional[_Union[StateSnapshot.Rearrangement, _Mapping]] = ...) -> None: ...
 
 class StoredRun(_message.Message):
     __slots__ = ("file", "offset", "length", "crc32", "first_hash", "last_hash", "first_row", "file_length", "bucket_us")

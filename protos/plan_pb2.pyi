@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Plan(_message.Message):
-    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files", "inferred")
+    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files", "inferred", "retired_sinks")
     class InferredEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class Plan(_message.Message):
     REJECTS_FAILED_ROWS_FIELD_NUMBER: _ClassVar[int]
     UDF_FILES_FIELD_NUMBER: _ClassVar[int]
     INFERRED_FIELD_NUMBER: _ClassVar[int]
+    RETIRED_SINKS_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     base_folder: str
     bare_select: bool
@@ -30,10 +31,11 @@ class Plan(_message.Message):
     rejects_failed_rows: bool
     udf_files: _containers.RepeatedCompositeFieldContainer[_udf_pb2.UdfFile]
     inferred: _containers.ScalarMap[str, bytes]
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+    retired_sinks: _containers.RepeatedCompositeFieldContainer[Sink]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ..., retired_sinks: _Optional[_Iterable[_Union[Sink, _Mapping]]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror")
+    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction")
     ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +61,8 @@ class Node(_message.Message):
     PYTHON_CALL_FIELD_NUMBER: _ClassVar[int]
     SESSION_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    CORRECTION_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     schema: bytes
@@ -84,17 +88,38 @@ class Node(_message.Message):
     python_call: _udf_pb2.PythonCall
     session_aggregate: SessionAggregate
     mirror: Mirror
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ...) -> None: ...
+    ledger: Ledger
+    correction: Correction
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("name", "description", "lifetime")
+    __slots__ = ("name", "description", "lifetime", "meaning", "unfiltered_meaning", "inputs", "results", "earlier_meanings", "lacks_null_keys", "incomplete_columns")
+    class Columns(_message.Message):
+        __slots__ = ("meanings",)
+        MEANINGS_FIELD_NUMBER: _ClassVar[int]
+        meanings: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, meanings: _Optional[_Iterable[str]] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     LIFETIME_FIELD_NUMBER: _ClassVar[int]
+    MEANING_FIELD_NUMBER: _ClassVar[int]
+    UNFILTERED_MEANING_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_MEANINGS_FIELD_NUMBER: _ClassVar[int]
+    LACKS_NULL_KEYS_FIELD_NUMBER: _ClassVar[int]
+    INCOMPLETE_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     lifetime: str
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ...) -> None: ...
+    meaning: str
+    unfiltered_meaning: str
+    inputs: _containers.RepeatedCompositeFieldContainer[State.Columns]
+    results: _containers.RepeatedScalarFieldContainer[str]
+    earlier_meanings: _containers.RepeatedScalarFieldContainer[str]
+    lacks_null_keys: bool
+    incomplete_columns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., meaning: _Optional[str] = ..., unfiltered_meaning: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_meanings: _Optional[_Iterable[str]] = ..., lacks_null_keys: bool = ..., incomplete_columns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Input(_message.Message):
     __slots__ = ("node", "routing", "keys", "port", "lag_us")
@@ -194,12 +219,16 @@ class Source(_message.Message):
     def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ...) -> None: ...
 
 class Sink(_message.Message):
-    __slots__ = ("table", "bad_data")
+    __slots__ = ("table", "bad_data", "meaning", "is_retired")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     BAD_DATA_FIELD_NUMBER: _ClassVar[int]
+    MEANING_FIELD_NUMBER: _ClassVar[int]
+    IS_RETIRED_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
     bad_data: Source.BadData
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ...) -> None: ...
+    meaning: str
+    is_retired: bool
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., meaning: _Optional[str] = ..., is_retired: bool = ...) -> None: ...
 
 class Project(_message.Message):
     __slots__ = ("predicate", "columns", "reads")
@@ -524,3 +553,26 @@ class FinalTable(_message.Message):
     ORDERS_FIELD_NUMBER: _ClassVar[int]
     orders: _containers.RepeatedCompositeFieldContainer[SortOrder]
     def __init__(self, orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ...) -> None: ...
+
+class Ledger(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Correction(_message.Message):
+    __slots__ = ("routes",)
+    class Route(_message.Message):
+        __slots__ = ("root", "root_inputs", "steps", "is_earlier", "places")
+        ROOT_FIELD_NUMBER: _ClassVar[int]
+        ROOT_INPUTS_FIELD_NUMBER: _ClassVar[int]
+        STEPS_FIELD_NUMBER: _ClassVar[int]
+        IS_EARLIER_FIELD_NUMBER: _ClassVar[int]
+        PLACES_FIELD_NUMBER: _ClassVar[int]
+        root: Node
+        root_inputs: _containers.RepeatedCompositeFieldContainer[Node]
+        steps: _containers.RepeatedCompositeFieldContainer[Node]
+        is_earlier: bool
+        places: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, root: _Optional[_Union[Node, _Mapping]] = ..., root_inputs: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., is_earlier: bool = ..., places: _Optional[_Iterable[int]] = ...) -> None: ...
+    ROUTES_FIELD_NUMBER: _ClassVar[int]
+    routes: _containers.RepeatedCompositeFieldContainer[Correction.Route]
+    def __init__(self, routes: _Optional[_Iterable[_Union[Correction.Route, _Mapping]]] = ...) -> None: ...

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver import Driver
-from tailrace.controller.edits import describe_losses, state_losses
+from tailrace.controller.edits import assess, describe_losses
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler
@@ -25,6 +25,7 @@ from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.rpc import Endpoint
 from tailrace.embedded import EmbeddedLauncher
 from tailrace.protos.checkpoint_pb2 import TableCounts
+from tailrace.protos.plan_pb2 import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class RunRequest:
     """Worker processes; None is one worker inside this process."""
     fresh: bool = False
     allow_state_loss: bool = False
+    keep_state: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def _record_intent(request: RunRequest, folder: StateFolder) -> StoredPipeline:
         if request.fresh:
             settings = replace(settings, branch=Branch(latest.lineage))
         else:
-            _check_resumable(request, latest, folder, stored)
+            settings = replace(settings, plan=_plan_to_resume(request, latest, folder, stored))
         settings = replace(settings, checkpoint_url=settings.checkpoint_url or latest.url)
     store = folder.store(stored.id)
     store.take_over()
@@ -117,21 +119,27 @@ def _record_intent(request: RunRequest, folder: StateFolder) -> StoredPipeline:
     return store.read()
 
 
-def _check_resumable(
+def _plan_to_resume(
     request: RunRequest, latest: Checkpoint, folder: StateFolder, stored: StoredPipeline
-) -> None:
+) -> Plan:
     if request.settings.checkpoint_url not in (None, latest.url):
         raise ConflictError(
             f"The pipeline {request.name} keeps its checkpoints in "
             f"{latest.url or 'its state folder'}. Leave out --checkpoint-url to resume from "
             "there, or add --fresh to start over in the new place."
         )
-    losses = state_losses(folder.archive(stored).read(latest), request.settings.plan)
-    if losses and not request.allow_state_loss:
+    edit = assess(
+        folder.archive(stored).read(latest),
+        request.settings.plan,
+        keep_state=request.keep_state,
+        current=stored.record.settings.plan,
+    )
+    if edit.losses and not request.allow_state_loss:
         raise ConflictError(
-            f"{describe_losses(request.name, losses)} Start over with --fresh, run it as another "
-            "pipeline with --name, or go on without that state with --allow-state-loss."
+            f"{describe_losses(request.name, edit.losses)} Start over with --fresh, run it as "
+            "another pipeline with --name, or go on without that state with --allow-state-loss."
         )
+    return edit.plan
 
 
 def _echo(driver: Driver, line: Log) -> None:

@@ -10,6 +10,7 @@ from tailrace.connectors import Writer
 from tailrace.connectors.registry import source_of
 from tailrace.dataflow import layout
 from tailrace.dataflow.hashing import hash_range
+from tailrace.dataflow.plans import sink_id
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.storage import Folder
 from tailrace.dataflow.times import BEGINNING, END
@@ -83,7 +84,7 @@ class Chain:
         sink_nodes = [node for node in nodes if node.HasField("sink")]
         self._sink_schemas = {node.id: schema_from_bytes(node.schema) for node in sink_nodes}
         self._writers = {
-            node.sink.table.name: self._sinks.open(node.sink.table.name, self._number)
+            sink_id(node.sink): self._sinks.open(sink_id(node.sink), self._number)
             for node in sink_nodes
         }
         self._node_ids = [node.id for node in nodes]
@@ -174,9 +175,9 @@ class Chain:
         if node.id in self._operators:
             self._emit(node.id, self._operators[node.id].on_rows(rows))
         else:
-            name, row_count = node.sink.table.name, rows.batch.num_rows
+            name, row_count = sink_id(node.sink), rows.batch.num_rows
             batch = batch_of(rows.batch.columns, self._sink_schemas[node.id], row_count)
-            self.counts_of(name).written += row_count
+            self.counts_of(node.sink.table.name).written += row_count
             self.meter.rows_out += row_count
             self._writers[name].write(batch)
             if self._writers[name].is_full:

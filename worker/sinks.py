@@ -12,6 +12,7 @@ import pyarrow as pa
 from tailrace.connectors import Runtime, Scope, Sink, Writer
 from tailrace.connectors.registry import build_sink
 from tailrace.dataflow import layout
+from tailrace.dataflow.plans import sink_id
 from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Ticket
@@ -48,8 +49,9 @@ class Sinks:
             schema=schema_to_bytes(REJECTS_SCHEMA),
         )
         sinks = [node.sink for node in job.plan.nodes if node.HasField("sink")]
-        self._tables = {table.name: table for table in (*(each.table for each in sinks), rejects)}
-        self._bad_data = {each.table.name: each.bad_data for each in sinks} | dict(bad_data or {})
+        sinks += job.plan.retired_sinks
+        self._tables = {sink_id(each): each.table for each in sinks} | {REJECTS_SINK: rejects}
+        self._bad_data = {sink_id(each): each.bad_data for each in sinks} | dict(bad_data or {})
         self._set_aside = set_aside or self._set_aside_at_commit
         self._built: dict[str, Sink[Any]] = {}
         self._committing = Ticket()
@@ -62,7 +64,7 @@ class Sinks:
             sink.runtime = Runtime(
                 job.name,
                 self.scope,
-                layout.table_url(job.url, "sink", name),
+                layout.table_url(job.url, "sink", self._tables[name].name),
                 is_first_start=job.is_first_start,
             )
             sink.reject = partial(self._reject, name)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tailrace.compiler.explain import describe_groups
-from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, lower_relation
+from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
 from tailrace.compiler.relations import by_meaning
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
 from tailrace.protos import plan_pb2 as pb
@@ -34,6 +34,8 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
     else:
         arguments = by_meaning(each.argument for each in accumulators if each.argument)
         rows = lowering.pick(rows, [*keys, *(each for each in arguments if each not in keys)])
+    taken = keys if takes_partials else rows.columns
+    identified(state, aggregate, [taken], (each.output for each in accumulators))
     operator = pb.GroupAggregate(
         key_count=len(keys),
         accumulators=[stored_accumulator(each, rows) for each in accumulators],

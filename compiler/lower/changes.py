@@ -8,11 +8,12 @@ from tailrace.compiler.lower.streams import (
     UNBOUNDED,
     Lowering,
     Stream,
+    identified,
     lower_relation,
     names_of,
     sort_orders,
 )
-from tailrace.compiler.relations import Scan, by_meaning, pass_through
+from tailrace.compiler.relations import Relation, Scan, by_meaning, pass_through
 from tailrace.compiler.relations.changes import FinalTable, Mirror, Remember, Upsert
 from tailrace.compiler.scalars import Column, schema_of
 from tailrace.dataflow.schemas import schema_to_bytes
@@ -25,6 +26,7 @@ def _upsert(upsert: Upsert, lowering: Lowering, rows: Stream) -> Stream:
     rows = lowering.pick(rows, [*keys, *by_meaning(set(upsert.passed) - set(keys))])
     holds = f"the last row of ({rows.listed(rows.columns)}) for each {rows.listed(keys)}"
     state = lowering.state(upsert.rows, [rows], holds, UNBOUNDED)
+    identified(state, upsert, [rows.columns])
     operator = pb.Upsert(key_count=len(keys))
     return lowering.emit(
         rows.hashed(keys), rows.columns, updating=True, state=state, upsert=operator
@@ -46,6 +48,7 @@ def _mirror(mirror: Mirror, lowering: Lowering, rows: Stream) -> Stream:
     rows = lowering.pick(rows, [*columns, mirror.edit])
     holds = f"({rows.listed(columns)}) for each row of {operator.table}"
     state = lowering.state(mirror.rows, [rows], holds, "follows the table, and never expires")
+    identified(state, mirror, [columns])
     return lowering.emit(rows.hashed([]), columns, updating=True, state=state, mirror=operator)
 
 
@@ -54,19 +57,25 @@ def _remember(remember: Remember, lowering: Lowering, rows: Stream) -> Stream:
     rows = lowering.pick(rows, by_meaning(remember.reads(set(remember.columns))))
     outputs = pass_through(rows.columns) | dict(remember.outputs)
     project, what = projection(rows, outputs, None), "the volatile values of"
-    return remembered(lowering, rows, remember.rows, list(remember.outputs), what, project=project)
+    return remembered(lowering, rows, remember, list(remember.outputs), what, project=project)
 
 
 def remembered(
-    lowering: Lowering, rows: Stream, which: str, results: Sequence[Column], what: str, **body: Any
+    lowering: Lowering,
+    rows: Stream,
+    relation: Relation,
+    results: Sequence[Column],
+    what: str,
+    **body: Any,
 ) -> Stream:
-    """`body` is an operator that appends the `results`, and `which` a digest of the rows."""
+    """`body` is an operator that appends the `results`."""
     columns = list(dict.fromkeys([*rows.columns, *results]))
     schema = schema_to_bytes(schema_of(names_of(columns, updating=True)))
     operator = pb.Remember(body=pb.Node(schema=schema, updating=True, **body))
-    meaning = (which, [column.meaning for column in results])
+    meaning = (relation.rows, [column.meaning for column in results])
     holds = f"{what} each row of ({rows.listed(rows.columns)})"
     state = lowering.state(meaning, [rows], holds, UNBOUNDED)
+    identified(state, relation, [rows.columns], columns[len(rows.columns) :])
     edges = rows.hashed(rows.columns)
     return lowering.emit(edges, columns, updating=True, state=state, remember=operator)
 

@@ -10,6 +10,7 @@ from tailrace.compiler.lower.streams import (
     WEIGHT_COLUMN,
     Lowering,
     Stream,
+    identified,
     lower_relation,
 )
 from tailrace.compiler.relations import by_meaning
@@ -39,6 +40,7 @@ def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
     operator = _operator(join, [side.columns for side in sides])
     holds = " and ".join(f"({side.listed(side.columns)})" for side in sides)
     state = lowering.state(join.rows, sides, f"the rows of both sides, {holds}", _lifetime(join))
+    identified(state, join, [side.columns for side in sides])
     edges = []
     for port, side in enumerate(sides):
         lag_us = 0

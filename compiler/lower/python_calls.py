@@ -22,4 +22,4 @@ def _call_python(call: CallPython, lowering: Lowering, rows: Stream) -> Stream:
         return lowering.follow(rows, call.columns, python_call=operator)
     # The function's code may change while its results are downstream, however pure it is.
     what = f"the result of {call.function} for"
-    return remembered(lowering, rows, call.rows, [call.result], what, python_call=operator)
+    return remembered(lowering, rows, call, [call.result], what, python_call=operator)

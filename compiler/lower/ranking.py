@@ -4,7 +4,14 @@ from collections.abc import Set
 
 from tailrace.compiler.explain import describe_duration
 from tailrace.compiler.lower.aggregates import stored_accumulator
-from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, lower_relation, sort_orders
+from tailrace.compiler.lower.streams import (
+    UNBOUNDED,
+    Lowering,
+    Stream,
+    identified,
+    lower_relation,
+    sort_orders,
+)
 from tailrace.compiler.relations import by_meaning
 from tailrace.compiler.relations.ranking import Over, Partitioning, TopN
 from tailrace.compiler.scalars import Column
@@ -30,6 +37,7 @@ def _top_n(top: TopN, lowering: Lowering, rows: Stream) -> Stream:
         return rows
     kept = "all rows" if rows.updating else f"the first {top.limit:,} rows"
     state = lowering.state(top.rows, [rows], _holds(kept, rows, partitioning), UNBOUNDED)
+    identified(state, top, [rows.columns])
     if not (rows.updating or partitioning.keys):
         state.lifetime = "no more than that"
     columns = [*rows.columns, *filter(None, [top.rank])]
@@ -58,6 +66,7 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
     kept, lifetime = _retention(over)
     meaning = (over.rows, [column.meaning for column in over.results])
     state = lowering.state(meaning, [rows], _holds(kept, rows, partitioning), lifetime)
+    identified(state, over, [rows.columns], () if over.mode == "closing" else over.results)
     if over.timing:
         rows.feeds(state.name)
     edges = rows.hashed(partitioning.keys, lag_us=over.timing.lag_us if over.timing else 0)

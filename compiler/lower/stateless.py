@@ -49,7 +49,10 @@ def _write(write: Write, lowering: Lowering, *inserts: Stream) -> Stream:
         inputs = rows.hashed(keys)
     else:
         inputs = rows.forward()
-    sink = pb.Sink(table=write.table, bad_data=write.bad_data)
+    assert write.identity is not None
+    sink = pb.Sink(
+        table=write.table, bad_data=write.bad_data, meaning=write.identity.rows.unfiltered
+    )
     return lowering.emit(inputs, rows.columns, updating=rows.updating, sink=sink)
 
 

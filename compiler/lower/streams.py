@@ -140,6 +140,22 @@ def lower_relation(relation: Relation, lowering: Lowering, *inputs: Stream) -> S
     raise NotImplementedError(type(relation).__name__)
 
 
+def identified(
+    state: pb.State,
+    relation: Relation,
+    inputs: Sequence[Sequence[Column]],
+    results: Iterable[Column] = (),
+) -> pb.State:
+    """The state, with what an edit needs to find it again and to pick among its columns."""
+    identity = relation.identity
+    assert identity is not None
+    state.meaning, state.unfiltered_meaning = identity.stored
+    for columns, known in zip(inputs, identity.inputs, strict=True):
+        state.inputs.add(meanings=[known.get(column, column.meaning) for column in columns])
+    state.results.extend(identity.outputs[column] for column in results)
+    return state
+
+
 def names_of(columns: Iterable[Column], *, updating: bool) -> dict[Column, str]:
     return name_columns([*columns, *[WEIGHT_COLUMN] * updating])
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tailrace.compiler.explain import describe_groups, describe_length
 from tailrace.compiler.lower.aggregates import stored_accumulator
-from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation
+from tailrace.compiler.lower.streams import Lowering, Stream, identified, lower_relation
 from tailrace.compiler.relations import by_meaning
 from tailrace.compiler.relations.aggregates import Accumulator
 from tailrace.compiler.relations.windows import (
@@ -53,6 +53,7 @@ def _assign_sessions(assign: AssignSessions, lowering: Lowering, rows: Stream) -
     meaning = (assign.rows, [key.meaning for key in keys])
     holds = f"the rows of open sessions, ({rows.listed(keys)})"
     state = lowering.state(meaning, [], holds, _UNTIL_SESSION_ENDS)
+    identified(state, assign, [keys])
     copies = Accumulator("count", None, Column(digest("copies"), "copies", pa.int64()))
     return _sessions(lowering, rows, assign.windowing, keys, [copies], state, repeats_rows=True)
 
@@ -64,11 +65,14 @@ def _aggregate(aggregate: WindowAggregate, lowering: Lowering, rows: Stream) -> 
     stored = [stored_accumulator(each, rows) for each in accumulators]
     groups = describe_groups([rows.names[key] for key in keys], stored)
     state = pb.State(name=aggregate.state_name)
+    results = [each.output for each in accumulators]
     if windowing.window.is_session:
         state.description, state.lifetime = f"{groups}, for each open session", _UNTIL_SESSION_ENDS
         keys = tuple(dict.fromkeys([*(windowing.partition or ()), *keys]))
+        identified(state, aggregate, [keys], results)
         return _sessions(lowering, rows, windowing, keys, accumulators, state)
     rows.feeds(state.name)
+    identified(state, aggregate, [keys], results)
     state.description = f"{groups}, for each pane"
     state.lifetime = (
         f"kept until the pane's last window closes: "

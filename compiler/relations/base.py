@@ -2,17 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from tailrace.compiler.scalars import Column, Scalar, digest, storable
 from tailrace.protos import plan_pb2
 
 
+class Meaning(NamedTuple):
+    """Two digests of the same rows."""
+
+    exact: str
+    unfiltered: str
+    """Without the filters on append-only rows."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a relation is, whatever follows it and however it is spelt."""
+
+    rows: Meaning
+    stored: Meaning
+    """The rows that it would keep as state."""
+    inputs: Sequence[Mapping[Column, str]]
+    outputs: Mapping[Column, str]
+    """A digest of each column, which tells it from the others of the same rows."""
+
+
 @dataclass(frozen=True, eq=False)
 class Relation(ABC):
     inputs: tuple["Relation", ...]
+    identity: Identity | None = field(default=None, kw_only=True)
+    """Set by the rule `identify`."""
 
     @property
     def input(self) -> "Relation":

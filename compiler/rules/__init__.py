@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tailrace.compiler.relations import Relation
 from tailrace.compiler.rules.choose_clocks import choose_clocks
 from tailrace.compiler.rules.fuse_projects import fuse_projects
+from tailrace.compiler.rules.identify import identify
 from tailrace.compiler.rules.lift_python_calls import lift_python_calls
 from tailrace.compiler.rules.name_state import name_state
 from tailrace.compiler.rules.prune_columns import prune_columns
@@ -14,8 +15,8 @@ from tailrace.compiler.rules.share_panes import share_panes
 from tailrace.compiler.rules.split_distinct import split_distinct
 from tailrace.compiler.rules.split_updating_distinct import split_updating_distinct
 
-# Windows' state is named before the rules that only save work, so that improving those orphans
-# none. Other state holds just the columns that are used, so it is named when it is lowered.
+# Windows' state is named before the rules that only save work, and other state when it is lowered.
+# An edit finds state by its identity, which comes before fusing: that depends on who else reads.
 RULES = (
     share_panes,
     reject_whole_rows,
@@ -26,6 +27,7 @@ RULES = (
     prune_columns,
     choose_clocks,
     remember_volatile,
+    identify,
     fuse_projects,
 )
 

@@ -11,6 +11,7 @@ anything is read. From nothing, the survey comes first, so a start that is refus
 import enum
 from dataclasses import dataclass, replace
 
+from tailrace.controller.handover import hand_over, note_earlier_plan, plan_of_state
 from tailrace.controller.protocol.events import (
     AttemptBegun,
     Event,
@@ -54,7 +55,7 @@ class Startup:
     checkpoint: Manifest | None = None
     """The latest complete checkpoint, or the one being founded."""
     snapshot: Snapshot | None = None
-    """What to deploy, once surveyed: what the plan uses of `restored`, and the new splits."""
+    """Once surveyed: the state of `restored`, the splits that the plan uses of it, and new ones."""
     waiting: frozenset[str] = frozenset()
 
     @property
@@ -95,6 +96,8 @@ def step(state: Startup, event: Event) -> Step:
                 replaces_output=state.restored is None and state.settings.overwrite,
                 replaces_rejects=state.restored is None,
             )
+            if state.restored:
+                note_earlier_plan(founding, state.restored)
             return replace(state, checkpoint=founding), [WriteManifest(attempt, founding, url)]
         case Phase.FOUNDING, ManifestWritten() if manifest:
             return state, [MarkComplete(attempt, manifest, url)]
@@ -148,7 +151,7 @@ def _surveyed(state: Startup, surveyed: Surveyed) -> Step:
     wanted = state_names(state.job.plan)
     snapshot = Snapshot(
         sources=[*(s for s in restored.sources if s.state_name in wanted), *surveyed.found],
-        states=[part for part in restored.states if part.state_name in wanted],
+        states=restored.states,
         counts=restored.counts,
     )
     state = replace(state, snapshot=snapshot)
@@ -161,9 +164,17 @@ def _surveyed(state: Startup, surveyed: Surveyed) -> Step:
 
 def _deploy(state: Startup, snapshot: Snapshot) -> Step:
     orders: list[Instruction] = []
+    job, deployed, states = Job(), Job(), list(snapshot.states)
+    job.CopyFrom(state.job)
+    deployed.CopyFrom(state.job)
+    if state.restored and plan_of_state(state.restored) != job.plan:
+        handover = hand_over(state.restored, job.plan)
+        job.plan.CopyFrom(handover.lasting)
+        deployed.plan.CopyFrom(handover.deployed)
+        states = handover.states
     for worker in state.workers:
         known = snapshot.sources if worker == state.workers[0] else []
-        deploy = Deploy(job=state.job, slots=state.slots, states=snapshot.states, known=known)
+        deploy = Deploy(job=deployed, slots=state.slots, states=states, known=known)
         deploy.memory_bytes = state.settings.memory_bytes
         orders.append(Send(worker, Order(attempt=state.attempt, deploy=deploy)))
-    return replace(state, phase=Phase.DEPLOYING, waiting=frozenset(state.workers)), orders
+    return replace(state, job=job, phase=Phase.DEPLOYING, waiting=frozenset(state.workers)), orders

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Source
+from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.kernels import Order
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.times import Int64s
@@ -66,6 +67,10 @@ class Operator(ABC):
         Watermarks only grow within an attempt, but may start lower than where the last one ended.
         """
         return iter(())
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        """The net of all that it has emitted for these keys. Only untimed state can tell."""
+        raise NotImplementedError(type(self).__name__)
 
     def close(self) -> None:
         """Release whatever it opened."""

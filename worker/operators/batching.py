@@ -47,7 +47,9 @@ class BatchingOperator(Operator):
         self._most_held_bytes = context.held_bytes
         self._store, self._state_name = context.store, node.state.name
         self._hashed_count = len(node.inputs[0].keys)
-        self._ttl_us = context.plan.state_ttl_us if self._hashed_count else 0
+        # What a ledger forgot could never be retracted.
+        expires = self._hashed_count and not node.HasField("ledger")
+        self._ttl_us = context.plan.state_ttl_us if expires else 0
         self._first_held_us = self._last_held_us = 0
         # An upsert's retraction says only which key's row goes, so it cancels no insertion.
         self._retracts_by_key = node.HasField("upsert")

@@ -7,10 +7,12 @@ from tailrace.protos.plan_pb2 import Node, Over
 from tailrace.worker.operators.assign_windows import AssignWindows
 from tailrace.worker.operators.base import Context, Operator
 from tailrace.worker.operators.computing import build_computing
+from tailrace.worker.operators.correction import Correction
 from tailrace.worker.operators.final_table import FinalTable
 from tailrace.worker.operators.group_aggregate import GroupAggregate
 from tailrace.worker.operators.interval_join import IntervalJoin
 from tailrace.worker.operators.join import Join
+from tailrace.worker.operators.ledger import Ledger
 from tailrace.worker.operators.lookup_join import LookupJoin
 from tailrace.worker.operators.mirror import Mirror
 from tailrace.worker.operators.over import UpdatingOver, WaitingOver
@@ -65,6 +67,10 @@ def build_operator(node: Node, context: Context) -> Operator:
             return Upsert(node, context)
         case "mirror":
             return Mirror(node, context)
+        case "ledger":
+            return Ledger(node, context)
+        case "correction":
+            return Correction(node, context, build_operator)
         case "final_table":
             return FinalTable(node, context)
     raise TailraceError(f"This worker cannot run the plan's node {node.id}; it may be too old.")

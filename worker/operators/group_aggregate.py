@@ -9,6 +9,7 @@ import pyarrow as pa
 from tailrace.dataflow import aggregates, buffers, kernels
 from tailrace.dataflow.buffers import column_of, take
 from tailrace.dataflow.changelog import Changes
+from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Accumulator, Node
 from tailrace.worker.operators.base import Context, Rows
@@ -103,6 +104,16 @@ class GroupAggregate(BatchingOperator):
         retracted = Changes([*keys, *before], -ones).where(existed & ~is_same)
         inserted = Changes([*keys, *after], ones).where(exists & ~is_same)
         yield from self.emit(Changes.together(retracted, inserted))
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        keys, (sizes, *totals) = self._totals.scan(hashes)
+        if count := len(sizes):
+            results = dict(zip(self._totalled, totals, strict=True))
+            results |= {number: values.read(keys, count) for number, values in self._values.items()}
+            rows = Changes(
+                [*keys, *(results[n] for n in sorted(results))], np.ones(count, np.int64)
+            )
+            yield from self.emit(rows.where(buffers.numbers(sizes) > 0))
 
     def _partial(self, number: int, changes: Changes, groups: kernels.Labels) -> pa.Array:
         function, place = self._plan.accumulators[number].function, self._arguments[number]

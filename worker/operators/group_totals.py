@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from tailrace.dataflow import aggregates
 from tailrace.dataflow.buffers import take
+from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.operators.group_values import Keys, OpenTable, scattered
@@ -33,6 +34,10 @@ class Totals:
     def read(self, keys: Keys, count: int) -> list[pa.Array]:
         probes, rows = self._table.seek(keys, count)
         return self._zeroed([scattered(each, probes, count) for each in rows.columns[len(keys) :]])
+
+    def scan(self, hashes: HashRange) -> tuple[Keys, list[pa.Array]]:
+        columns, key_count = self._table.scan(hashes=hashes).columns, self._table.layout.key_count
+        return columns[:key_count], self._zeroed(columns[key_count:])
 
     def add(self, keys: Keys, partials: list[pa.Array], chosen: Int64s | None = None) -> None:
         """`partials` has a row for each key."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.buffers import Bools, column_of
 from tailrace.dataflow.changelog import Changes
+from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.kernels import Spans
 from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2 as pb
@@ -45,6 +46,9 @@ class Join(BatchingOperator):
             for port, name in enumerate(("left", "right"))
         ]
         self._pairing = Pairing(plan, [side.types for side in self._sides], context)
+        # They match nothing, but are in the result, which an edit may have to retract.
+        is_whole = node.state.meaning and not node.state.lacks_null_keys
+        self._stores_null_keys = is_whole and node.updating and plan.kind != pb.Join.SEMI
 
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
         yield from super().flush(is_consistent=is_consistent)
@@ -57,9 +61,8 @@ class Join(BatchingOperator):
             changes = changes.net()
         can_match = self._pairing.can_match(changes.columns, len(changes))
         if not can_match.all():
-            hopeless = changes.where(~can_match)
             if ours.counts_matches:
-                yield from self._emit_alone(port, hopeless, np.zeros(len(hopeless), np.bool_))
+                yield from self._add_hopeless(port, changes.where(~can_match))
             changes = changes.where(can_match)
         if self._expiry and self._is_weighted[port]:
             changes = self._without_expired(ours, changes)
@@ -79,6 +82,26 @@ class Join(BatchingOperator):
             rows = stored.rows.take(flipped)
             yield from self._emit_now(1 - port, -rows, was_matched[flipped])
             yield from self._emit_now(1 - port, rows, ~was_matched[flipped])
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        for port, side in enumerate(self._sides):
+            stored = side.parse(side.table.scan(hashes=hashes))
+            if side.counts_matches:
+                yield from self._emit_alone(port, stored.rows, stored.pairs > 0)
+            if port == 0 and self._plan.kind not in _LEFT_ONLY:
+                rows = stored.rows.where(
+                    self._pairing.can_match(stored.rows.columns, len(stored.rows))
+                )
+                if len(rows):
+                    theirs, candidates = self._candidates(port, rows)
+                    yield from self._pair(port, rows, theirs.rows, candidates)
+
+    def _add_hopeless(self, port: int, changes: Changes) -> Iterator[Rows]:
+        if self._stores_null_keys:
+            if self._expiry and self._is_weighted[port]:
+                changes = self._without_expired(self._sides[port], changes)
+            self._sides[port].add(changes, np.zeros_like(changes.weights))
+        return self._emit_alone(port, changes, np.zeros(len(changes), np.bool_))
 
     def _without_expired(self, side: JoinSide, changes: Changes) -> Changes:
         """Less the retractions of rows that expired before their key came back."""

@@ -12,6 +12,7 @@ from tailrace.dataflow import kernels
 from tailrace.dataflow.buffers import Bools, as_bools, column_of, numbers, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.errors import RowError
+from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.text import shorten
 from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Node, Source
@@ -71,6 +72,10 @@ class Mirror(BatchingOperator):
                 yield from self._clear(values, int(generations[start]))
             else:
                 yield from self._edit(values, part, int(generations[start]))
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        stored = Changes.of(self._table.scan(hashes=hashes), weighted=True)
+        return self.emit(Changes(stored.columns[2:], stored.weights))
 
     def _clear(self, values: list[pa.Array], generation: int) -> Iterator[Rows]:
         for batch in self._table.in_parts(MAX_BATCH_ROWS):

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tailrace.dataflow import duck, kernels, times
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.errors import RowError
+from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.text import shorten
 from tailrace.dataflow.times import Int64s
@@ -85,6 +86,9 @@ class UpdatingOver(OverOperator):
             difference = Changes.together(difference, new).net()
         self._table.insert(difference.to_batch(self._table.layout.schema))
         return self.emit(difference)
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        return self.emit(Changes.of(self._table.scan(hashes=hashes), weighted=True))
 
 
 class WaitingOver(OverOperator):

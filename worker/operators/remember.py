@@ -9,14 +9,13 @@ from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Rows, in_batches
-from tailrace.worker.operators.batching import BatchingOperator
 from tailrace.worker.operators.fallible import Fallible
+from tailrace.worker.operators.ledger import Ledger
 from tailrace.worker.operators.unsettled import Unsettled
 from tailrace.worker.state.expiry import Expiry
-from tailrace.worker.state.layout import Layout, by_place
 
 
-class Remember(BatchingOperator):
+class Remember(Ledger):
     """A row that fails is not stored, so its retraction finds nothing to retract.
 
     Later steps may still hold a row whose result has expired, so a Python function is called again
@@ -30,10 +29,6 @@ class Remember(BatchingOperator):
         self._rejects_rows = context.plan.rejects_failed_rows
         self._input_schema = schema_from_bytes(context.inputs[0].schema)
         self._unsettled = Unsettled(self._input_schema.names[:-1], context)
-        schema = by_place(self._schema.types[:-1], weighted=True)
-        self._table = context.store.table(
-            node.state.name, Layout(schema, len(context.input_types()))
-        )
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         changes = self._unsettled.net_with(changes)

@@ -118,25 +118,30 @@ class SessionAggregate(Operator):
         others, totals = values[: self._other_count], values[self._other_count :]
         # A list would be copied at every step, and it takes no less room for being in one row.
         if Accumulator.LIST not in self._plan.functions:
-            bound = Bound([start, *others])
-            probes, old = self._members.seek(keys, len(members), lower=bound, upper=bound)
-            _insert(self._members, -Changes.of(old, weighted=True))
+            probes, old = self._take_members(keys, Bound([start, *others]), len(members))
             both = kernels.Labels(np.append(probes, np.arange(len(members))), len(members))
-            old_totals = old.columns[len(keys) + len(others) + 2 : -1]
+            old_totals = old[len(keys) + len(others) + 2 :]
             pairs = zip(old_totals, totals, strict=True)
             totals = self._combine([pa.concat_arrays(pair) for pair in pairs], both)
         _insert(self._members, _once([*keys, start, *others, mark, *totals]))
 
     def _close(self, ended: pa.RecordBatch) -> Iterator[Rows]:
         keys, (end, start, _) = self._split(ended.columns)
-        bound = Bound([start])
-        sessions, members = self._members.seek(keys, ended.num_rows, lower=bound, upper=bound)
-        _insert(self._members, -Changes.of(members, weighted=True))
-        values = members.columns[self._key_count + 1 : -1]
+        sessions, members = self._take_members(keys, Bound([start]), ended.num_rows)
+        values = members[self._key_count + 1 :]
         del values[self._other_count]
         sources, values = self._add_up(sessions, values)
         bounded = [take(column, sessions[sources]) for column in (start, end, *keys)]
         return self._emit([*bounded, *values])
+
+    def _take_members(
+        self, keys: list[pa.Array], bound: Bound, count: int
+    ) -> tuple[Int64s, list[pa.Array]]:
+        """Out of their table. Some are equal, if an edit has dropped what told them apart."""
+        probes, batch = self._members.seek(keys, count, lower=bound, upper=bound)
+        found = Changes.of(batch, weighted=True)
+        _insert(self._members, -found)
+        return np.repeat(probes, found.weights), list(found.singly().columns)
 
     def _add_up(self, sessions: Int64s, values: list[pa.Array]) -> tuple[Int64s, list[pa.Array]]:
         """One of the given rows for each member, and the members' other keys and totals."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 from tailrace.dataflow import buffers, kernels
 from tailrace.dataflow.buffers import Bools, column_of, take
 from tailrace.dataflow.changelog import Changes
+from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Operator, Rows, orders_of
@@ -109,6 +110,25 @@ class TopN(BatchingOperator):
             kept = Changes(both.take(rows[moved]).columns, (after[1] - stored)[moved])
             self._table.insert(kept.to_batch(schema))
 
+        yield from self._emit_difference(both, rows, before, after)
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        stored = Changes.of(self._table.scan(hashes=hashes), weighted=True)
+        if count := len(stored):
+            groups = np.cumsum(
+                kernels.changes(stored.columns[: self._plan.key_count], count), dtype=np.int64
+            )
+            rows, nothing = np.arange(count), np.zeros(count, np.int64)
+            ranked = self._rank(groups, stored, rows, stored.weights)
+            yield from self._emit_difference(stored, rows, (nothing, nothing), ranked)
+
+    def _emit_difference(
+        self,
+        both: Changes,
+        rows: Int64s,
+        before: tuple[Int64s, Int64s],
+        after: tuple[Int64s, Int64s],
+    ) -> Iterator[Rows]:
         picks, ranks, weights = self._difference(before, after)
         columns = [*both.take(rows[picks]).columns, *[ranks] * self._plan.shows_rank]
         if len(picks):

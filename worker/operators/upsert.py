@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tailrace.dataflow.changelog import Changes
+from tailrace.dataflow.hashing import HashRange
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
@@ -26,3 +27,6 @@ class Upsert(BatchingOperator):
         difference = Changes.together(-Changes.of(old, weighted=True), new).net()
         self._table.insert(difference.to_batch(self._table.layout.schema))
         return self.emit(difference)
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        return self.emit(Changes.of(self._table.scan(hashes=hashes), weighted=True))

@@ -1,6 +1,6 @@
 """What the columns of a state table mean, and how its rows sort and add up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -121,6 +121,16 @@ def by_place(kinds: Iterable[pa.DataType], *, weighted: bool = False) -> pa.Sche
     """A table's columns have no names of their own: it outlives those that a query gives them."""
     fields = [pa.field(f"column_{place}", kind) for place, kind in enumerate(kinds)]
     return pa.schema([*fields, WEIGHT] if weighted else fields)
+
+
+def picked(
+    columns: Sequence[pa.Array], places: Iterable[int], kinds: Iterable[pa.DataType], count: int
+) -> list[pa.Array]:
+    """The columns at these places, with NULL for a place of -1."""
+    return [
+        columns[place] if place >= 0 else pa.nulls(count, kind)
+        for place, kind in zip(places, kinds, strict=False)
+    ]
 
 
 def settled_count(differs: Bools, is_frontier: Bools) -> int:

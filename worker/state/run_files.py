@@ -10,8 +10,8 @@ from tailrace.dataflow import buffers
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
 from tailrace.dataflow.hashing import Hashes
 from tailrace.dataflow.storage import Folder, naming_errors
-from tailrace.protos.checkpoint_pb2 import StoredRun
-from tailrace.worker.state.layout import Layout
+from tailrace.protos.checkpoint_pb2 import StateSnapshot, StoredRun
+from tailrace.worker.state.layout import Layout, picked
 from tailrace.worker.state.run import Run
 
 _HASH = pa.field("__hash", pa.uint64(), nullable=False)
@@ -87,8 +87,13 @@ def _read_range(folder: Folder, stored: StoredRun) -> bytes | None:
         raise
 
 
-def read_run(folder: Folder, stored: StoredRun, layout: Layout) -> Run:
-    """The whole run, whichever of its rows `stored` claims."""
+def read_run(
+    folder: Folder,
+    stored: StoredRun,
+    layout: Layout,
+    change: StateSnapshot.Rearrangement | None = None,
+) -> Run:
+    """The whole run, whichever of its rows `stored` claims. A `change` does not sort it anew."""
     url = folder.url_of(stored.file)
     content = _read_range(folder, stored)
     if content is None:
@@ -98,6 +103,10 @@ def read_run(folder: Folder, stored: StoredRun, layout: Layout) -> Run:
     if crc32(content) != stored.crc32:
         raise DamagedCheckpointError(url, "its checksum does not match")
     hashes, batch = run_from_ipc(pa.py_buffer(content))
+    if change is not None:
+        places = [*change.places, *range(change.width, batch.num_columns)]
+        columns = picked(batch.columns, places, layout.schema.types, batch.num_rows)
+        batch = pa.record_batch(columns, names=layout.schema.names)
     if batch.schema.types != layout.schema.types:
         raise DamagedCheckpointError(url, "its columns are not those of the state that names it")
     return Run(layout, hashes, pa.RecordBatch.from_arrays(batch.columns, schema=layout.schema))

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailrace.dataflow import times
-from tailrace.dataflow.hashing import HashRange
+from tailrace.dataflow.hashing import ALL_HASHES, HashRange, hash_keys
 from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import StateSnapshot, StoredRun
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import DEFAULT_LIMITS, Limits
 from tailrace.worker.state.run import Run
 from tailrace.worker.state.run_files import read_run
-from tailrace.worker.state.table import Contents, StateTable
+from tailrace.worker.state.table import Contents, StateTable, cut
 from tailrace.worker.state.uploader import Uploader
 
 
@@ -57,7 +57,10 @@ class StateStore:
         if (name, part) in self._tables:
             raise ValueError(f"Two operators keep state under the name {name}.")
         snapshots = [s for s in self._restored if (s.state_name, s.part) == (name, part)]
-        table = StateTable(layout, self._hashes, self._limits, self._restore(snapshots, layout))
+        if any(snapshot.HasField("rearrangement") for snapshot in snapshots):
+            table = self._rearranged(snapshots, layout)
+        else:
+            table = StateTable(layout, self._hashes, self._limits, self._restore(snapshots, layout))
         self._tables[name, part] = table
         return table
 
@@ -68,28 +71,45 @@ class StateStore:
         tables = {name: table.freeze() for name, table in self._tables.items()}
         return Frozen(self._uploader, checkpoint, tables)
 
+    def as_restored(self) -> "StateStore":
+        """Another store, whose tables open as they were at the start. It is only to be read."""
+        return StateStore(self._folder, "", self._hashes, self._restored, self._limits)
+
+    def partition(self, part_bytes: int) -> list[HashRange]:
+        """Hash ranges that cut all the tables together into parts of about this size."""
+        return cut(self._hashes, self.size_bytes, part_bytes)
+
+    def _rearranged(self, snapshots: Sequence[StateSnapshot], layout: Layout) -> StateTable:
+        """With other columns, rows sort and add up differently, so they are inserted anew."""
+        table = StateTable(layout, self._hashes, self._limits, Contents({}, *_times_of(snapshots)))
+        change, (first, last) = snapshots[0].rearrangement, self._hashes
+        sought = ALL_HASHES if change.moves_keys else self._hashes
+        for _, run in self._read_rows(snapshots, layout, sought, change):
+            hashes = hash_keys(run.rows.columns[: layout.key_count], len(run))
+            table.insert(run.take(np.flatnonzero((hashes >= first) & (hashes <= last))).rows)
+        return table
+
     def _restore(self, snapshots: Sequence[StateSnapshot], layout: Layout) -> Contents:
-        closed_until_us = expired_before_us = times.BEGINNING
-        for snapshot in snapshots:
-            if snapshot.HasField("closed_until_us"):
-                closed_until_us = max(closed_until_us, snapshot.closed_until_us)
-            if snapshot.HasField("expired_before_us"):
-                expired_before_us = max(expired_before_us, snapshot.expired_before_us)
+        closed_until_us, expired_before_us = _times_of(snapshots)
         buckets: dict[int, list[Run]] = {}
-        for stored, run in self._read_own_rows(snapshots, layout):
+        for stored, run in self._read_rows(snapshots, layout, self._hashes):
             if len(run) and run.latest_us >= expired_before_us:
                 run = self._limits.budget.place(run, is_merged=True)
                 self._uploader.adopt(run, stored)
                 buckets.setdefault(stored.bucket_us, []).append(run)
         return Contents(buckets, closed_until_us, expired_before_us)
 
-    def _read_own_rows(
-        self, snapshots: Sequence[StateSnapshot], layout: Layout
+    def _read_rows(
+        self,
+        snapshots: Sequence[StateSnapshot],
+        layout: Layout,
+        hashes: HashRange,
+        change: StateSnapshot.Rearrangement | None = None,
     ) -> Iterator[tuple[StoredRun, Run]]:
         def place(stored: StoredRun) -> tuple[str, int]:
             return stored.file, stored.offset
 
-        first, last = self._hashes
+        first, last = hashes
         ours = [
             stored
             for snapshot in snapshots
@@ -100,9 +120,16 @@ class StateStore:
         for _, claims in itertools.groupby(sorted(ours, key=place), place):
             whole = None
             for stored in claims:
-                whole = whole or read_run(self._folder, stored, layout)
+                whole = whole or read_run(self._folder, stored, layout, change)
                 claimed = HashRange(max(first, stored.first_hash), min(last, stored.last_hash))
                 part = whole.slice(stored.first_row, len(whole)).within(claimed)
                 # A slice would keep the rows of other subtasks in memory.
                 own = part if part is whole else part.take(np.arange(len(part)))
                 yield stored, Run(layout, own.hashes, own.rows, first_row=part.first_row)
+
+
+def _times_of(snapshots: Sequence[StateSnapshot]) -> tuple[int, int]:
+    """Until when results are closed, and before when rows have expired."""
+    closed = [each.closed_until_us for each in snapshots if each.HasField("closed_until_us")]
+    expired = [each.expired_before_us for each in snapshots if each.HasField("expired_before_us")]
+    return max(closed, default=times.BEGINNING), max(expired, default=times.BEGINNING)

@@ -29,6 +29,14 @@ class Contents:
     expired_before_us: int = times.BEGINNING
 
 
+def cut(hashes: HashRange, amount: int, part_amount: int) -> list[HashRange]:
+    """As many equal ranges as `amount` has parts, and at least one."""
+    first, last = hashes
+    part_count = max(1, -(-amount // part_amount))
+    cuts = [first + (last + 1 - first) * part // part_count for part in range(part_count + 1)]
+    return [HashRange(cuts[part], cuts[part + 1] - 1) for part in range(part_count)]
+
+
 class StateTable:
     """Reads return net rows: weights and accumulators are added up, expired rows left out."""
 
@@ -125,10 +133,7 @@ class StateTable:
     def partition(self, start_us: int, end_us: int, row_count: int) -> list[HashRange]:
         """Hash ranges that cut a scan into parts of about `row_count` rows, or one hot key."""
         stored = sum(map(len, self._settled().runs_during(start_us, end_us)))
-        first, last = self._hashes
-        part_count = max(1, -(-stored // row_count))
-        cuts = [first + (last + 1 - first) * part // part_count for part in range(part_count + 1)]
-        return [HashRange(cuts[part], cuts[part + 1] - 1) for part in range(part_count)]
+        return cut(self._hashes, stored, row_count)
 
     def next_time(self, start_us: int) -> int:
         """The earliest time from `start_us` on of any row, even a retracted one; else END."""

@@ -1,0 +1,162 @@
+"""Edits that need no flag: afterwards, a sink gets what it would have if it had always been so."""
+
+import pytest
+
+from support.editing import TABLES, instalments, into, plan_of
+from support.soak import soak_all_but
+from support.stateful_steps import STEPS, ranked
+
+ROWS = instalments(seed=1, count=6)
+BEFORE, AFTER = ROWS[:3], ROWS[3:]
+
+
+SOURCE = (
+    "CREATE VIEW src AS SELECT * FROM (SELECT *, w + 1 AS z FROM t WHERE id % 7 > 0) WHERE z < 9;"
+)
+
+
+def script(step, query="SELECT k, n, s FROM result", more="", source=SOURCE):
+    return f"{source} CREATE VIEW result AS {step}; {into('out', query)} {more}"
+
+
+def renamed(step):
+    source = SOURCE.replace("z", "zed").replace("src", "Rows_In").replace("FROM t", "FROM t AS tt")
+    step = step.replace("src", "Rows_In").replace("a.", "one.").replace(" a ", " one ")
+    query = f"WITH cte (key, p, q) AS (\n select k, n, s from ({step}) /* note */ )"
+    return source + into("out", f"{query} SELECT key AS k, p AS n, q AS s FROM cte")
+
+
+def with_options(step):
+    tables = TABLES.replace("'t.json'", "'./t.json', bad_data = 'reject', rate_limit = '99'")
+    sink = script(step).replace("path = 'out'", "path = 'out/', bad_data = 'drop'")
+    return f"SET on_error = 'reject'; SET state_ttl = '7 days'; {tables} {sink}"
+
+
+EDITS = {
+    "renaming": renamed,
+    "options": with_options,
+    "a sink on the source": lambda step: script(step, more=into("more", "SELECT * FROM src")),
+    "a sink on the result": lambda step: script(step, more=into("more", "SELECT k, n FROM result")),
+    "the query again, first": lambda step: script(step).replace(
+        "CREATE VIEW result", f"{into('more', f'SELECT k, n FROM ({step})')} CREATE VIEW result"
+    ),
+    "a projection": lambda step: script(step, "SELECT k, n * 2 AS n, s FROM result"),
+    "a filter": lambda step: script(step, "SELECT k, n, s FROM result WHERE n > 1"),
+    "fewer columns": lambda step: script(step, "SELECT k, n FROM result"),
+}
+CASES = [(step, edit) for step in STEPS for edit in EDITS]
+# Every step and every edit, twice or more.
+SOME = [case for n, case in enumerate(CASES) if (n // len(EDITS) + n) % 4 == 0]
+
+
+def finish(running):
+    for each in AFTER:
+        running.read(each)
+    running.end()
+
+
+def check_goes_on(pipeline, before, after, *, keep_state=False):
+    edited, reference = pipeline(before, BEFORE, parallelism=2), pipeline(after, BEFORE)
+    edit = edited.edit(plan_of(after), parallelism=3, keep_state=keep_state)
+    assert edit.losses == []
+    marks = [
+        {name: len(lines) for name, lines in each.events.items()} for each in (edited, reference)
+    ]
+    for each in (edited, reference):
+        finish(each)
+    for sink in (node.sink.table for node in plan_of(after).nodes if node.HasField("sink")):
+        if sink.changes:
+            assert edited.table(sink.name) == reference.table(sink.name) != {}
+        else:
+            ours, theirs = (
+                sorted(each.events[sink.name][mark.get(sink.name, 0) :])
+                for each, mark in zip((edited, reference), marks, strict=True)
+            )
+            assert ours == theirs != []
+    return edit
+
+
+@pytest.mark.parametrize("case", soak_all_but(CASES, *SOME), ids=" with ".join)
+def test_an_edit_keeps_all_state(pipeline, case):
+    step, edit = STEPS[case[0]], EDITS[case[1]]
+    check_goes_on(pipeline, script(step), edit(step))
+
+
+@pytest.mark.parametrize("step", ["tumble", "session", "aggregate"])
+@pytest.mark.parametrize("left", ["max(w) AS m, count(*) AS n", "sum(v) AS s"])
+def test_aggregates_can_be_removed_and_reordered(pipeline, step, left):
+    head, tail = STEPS[step].split(" count(*)")[0], STEPS[step].split(" AS m")[1]
+    before, after = (
+        script(f"{head} {totals} {tail}", "SELECT * FROM result")
+        for totals in ("count(*) AS n, sum(x) AS f, sum(v) AS s, max(w) AS m, list(id) AS l", left)
+    )
+    edit = check_goes_on(pipeline, before, after)
+    assert any("sum_x" in line and "no longer used" in line for line in edit.dropped)
+
+
+def test_statements_can_be_reordered_and_nothing_is_sent_again(pipeline):
+    statements = [into(name, STEPS[name].replace("src", "t")) for name in ("aggregate", "dedup")]
+    statements += [into("same", STEPS["aggregate"].replace("src", "t"))]
+    running = pipeline("".join(statements), BEFORE)
+    sent = {name: list(lines) for name, lines in running.events.items()}
+    edit = running.edit(plan_of("".join(reversed(statements))), parallelism=2)
+    running.checkpoint()
+    assert (edit.new, edit.dropped, running.events) == ([], [], sent)
+
+
+def test_a_ranking_can_be_cut_shorter_but_not_made_longer(pipeline):
+    longer, shorter = (script(ranked("v DESC, id", limit)) for limit in (3, 1))
+    check_goes_on(pipeline, longer, shorter)
+    losses = pipeline(shorter, BEFORE).assess(plan_of(longer)).losses
+    assert "needs columns, aggregates or ranks that were not stored" in losses[-1]
+
+
+@pytest.mark.parametrize("name", soak_all_but(STEPS, "hop", "two aggregates", "full join", "dedup"))
+def test_state_is_carried_across_a_changed_filter_only_when_asked(pipeline, name):
+    # The filters agree on the rows before the edit, so the result is that of the second alone.
+    first = SOURCE.replace("z < 9", "z < 9 AND id < 108")
+    second = SOURCE.replace("z < 9", "z < 9 AND (id < 108 OR id % 5 > 0)")
+    before, after = (script(STEPS[name], source=source) for source in (first, second))
+    assert "--keep-state" in "".join(pipeline(before, BEFORE).assess(plan_of(after)).losses)
+    edit = check_goes_on(pipeline, before, after, keep_state=True)
+    assert any("carried across a changed filter" in line for line in edit.kept)
+
+
+def counts(where, table="t", keys="k"):
+    return f"SELECT k, count(*) AS n FROM {table} WHERE {where} GROUP BY {keys}"
+
+
+def test_carried_state_lasts_through_later_edits_and_rollbacks(pipeline):
+    first, second = plan_of(counts("w > 0")), plan_of(counts("w > 1"))
+    running = pipeline(counts("w > 0"), BEFORE)
+    held = running.table()
+    carried = running.edit(second, keep_state=True).plan
+    for plan in (second, second, first, second):
+        edit = running.edit(plan, parallelism=2)
+        running.checkpoint()
+        assert (edit.losses, running.table()) == ([], held)
+    assert edit.plan == carried
+    assert running.assess(plan_of(counts("w > 2"))).losses
+    # The earlier filter beside the present one is a second aggregate, with no state of its own.
+    assert running.assess(plan_of(into("out", counts("w > 1")) + into("o", counts("w > 0")))).losses
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (counts("w > 0"), counts("w > 1", keys="k, v")),
+        (counts("w > 0"), counts("w > 1", table="u")),
+        (counts("w > 0", "keyless"), counts("w > 1", "keyless")),
+    ],
+)
+def test_keeping_state_allows_nothing_else(pipeline, before, after):
+    assert pipeline(before, BEFORE).assess(plan_of(after), keep_state=True).losses
+
+
+def test_among_several_changed_filters_each_state_stays_with_its_sink(pipeline):
+    before, after = (
+        into("low", counts(f"w = 0 AND id < {limit}"))
+        + into("out", counts(f"w > 0 AND id < {limit}"))
+        for limit in (108, 999)
+    )
+    check_goes_on(pipeline, before, after, keep_state=True)

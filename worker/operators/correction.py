@@ -1,0 +1,116 @@
+"""After an edit: retracts what the earlier SQL had sent, and sends what the new SQL gives."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from tailrace.dataflow.changelog import Changes
+from tailrace.dataflow.hashing import HashRange
+from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.protos import plan_pb2 as pb
+from tailrace.worker.operators.base import Context, Operator, Rows
+from tailrace.worker.operators.batching import HELD_ROWS
+from tailrace.worker.operators.ledger import Ledger
+from tailrace.worker.state.layout import picked
+
+Build = Callable[[pb.Node, Context], Operator]
+
+_PART_BYTES = 4 << 20
+
+
+class Correction(Operator):
+    """It reads its own copy of the restored state, which the live operators cannot have changed.
+
+    It runs before the first barrier passes. So a checkpoint holds all of its rows, or is the one
+    from before the edit, from which a recovery makes them again.
+    """
+
+    def __init__(self, node: pb.Node, context: Context, build: Build) -> None:
+        self._routes = node.correction.routes
+        self._schema = schema_from_bytes(node.schema)
+        self._context = context
+        self._build = build
+        self._is_due = True
+
+    @property
+    def holds_rows(self) -> bool:
+        return self._is_due
+
+    def on_rows(self, rows: Rows) -> Iterator[Rows]:
+        return self.flush(is_consistent=False)
+
+    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        if not self._is_due:
+            return
+        self._is_due = False
+        store = self._context.store.as_restored()
+        # A row that fails on the way that it once took was rejected then.
+        lenient = pb.Plan(rejects_failed_rows=True)
+        past = replace(self._context, plan=lenient, store=store, reject=lambda *_: None)
+        roots = {route.root.state.name: route for route in self._routes}
+        opened = {name: self._open(route, past) for name, route in roots.items()}
+        with contextlib.ExitStack() as closing:
+            steps = [
+                self._steps(route, past if route.is_earlier else self._context, closing)
+                for route in self._routes
+            ]
+            for hashes in store.partition(_PART_BYTES):
+                yield from self._netted(
+                    self._replay(route, opened[route.root.state.name], own, hashes)
+                    for route, own in zip(self._routes, steps, strict=True)
+                )
+
+    def _open(self, route: pb.Correction.Route, context: Context) -> Operator:
+        # Remembered results are read without the function that gave them, which may be gone.
+        build = Ledger if route.root.HasField("remember") else self._build
+        return build(route.root, replace(context, inputs=route.root_inputs))
+
+    def _steps(
+        self, route: pb.Correction.Route, context: Context, closing: contextlib.ExitStack
+    ) -> list[Operator]:
+        return [
+            closing.enter_context(
+                contextlib.closing(self._build(step, replace(context, inputs=[before])))
+            )
+            for before, step in itertools.pairwise([route.root, *route.steps])
+        ]
+
+    def _replay(
+        self,
+        route: pb.Correction.Route,
+        root: Operator,
+        steps: Sequence[Operator],
+        hashes: HashRange,
+    ) -> Iterator[Changes]:
+        results = root.whole_result(hashes)
+        for step in steps:
+            results = _through(step, results)
+        for rows in results:
+            changes = Changes.of(rows.batch, weighted=[route.root, *route.steps][-1].updating)
+            columns = picked(changes.columns, route.places, self._schema.types, len(changes))
+            yield Changes(columns, -changes.weights if route.is_earlier else changes.weights)
+
+    def _netted(self, routes: Iterable[Iterator[Changes]]) -> Iterator[Rows]:
+        """The routes take turns, so that a row which the edit leaves alone meets its retraction."""
+        held: list[Changes] = []
+        for turn in itertools.zip_longest(*routes):
+            held += filter(None, turn)
+            if sum(map(len, held)) >= HELD_ROWS:
+                yield self._together(held)
+                held = []
+        if held:
+            yield self._together(held)
+
+    def _together(self, parts: Sequence[Changes]) -> Rows:
+        changes = Changes.together(*parts)
+        # In one batch, as a sink with a primary key expects a key's changes.
+        netted = changes.net() if (changes.weights < 0).any() else changes
+        return Rows(netted.to_batch(self._schema))
+
+
+def _through(step: Operator, batches: Iterator[Rows]) -> Iterator[Rows]:
+    for rows in batches:
+        if rows.batch.num_rows:
+            yield from step.on_rows(rows)
+    yield from step.flush(is_consistent=True)
