@@ -62,11 +62,6 @@ def state_losses(checkpoint: Manifest, plan: Plan) -> list[str]:
     return assess(checkpoint, plan).losses
 
 
-def live_state_losses(running: Plan, plan: Plan) -> list[str]:
-    """Likewise for a running plan, any of whose tables may give a row before it is replaced."""
-    return assess(running, plan).losses
-
-
 def describe_losses(name: str, losses: list[str]) -> str:
     listed = "".join(f"  - {loss}\n" for loss in losses)
     return (
@@ -133,7 +128,7 @@ def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:
             used = {place for each in heirs for place in each.inputs[port]}
             names += [field.name for place, field in enumerate(stored) if place not in used]
     if names:
-        yield f"only {', '.join(names)}, no longer used, of {_title(old, earlier)}"
+        yield f"what is no longer used ({', '.join(names)}) of {_title(old, earlier)}"
 
 
 def _why_not_kept(matching: Matching, node: Node) -> str:

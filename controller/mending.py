@@ -68,7 +68,9 @@ def _of_sink(matching: Matching, sink: Node) -> Mending:
 
 def _from_nothing(matching: Matching, mending: Mending) -> Mending:
     routes = matching.new.routes(mending.node, mending.port)
-    is_filled = mending.node.HasField("state") and mending.node.id not in matching.origins
+    node = mending.node
+    is_emptied = mending.retired is not None and not node.updating
+    is_filled = is_emptied or (node.HasField("state") and node.id not in matching.origins)
     sent = [each for each in routes if each.retracts or is_filled]
     has_ledger = any(each.retracts and not matching.is_whole(each) for each in routes)
     return replace(mending, sent=_restored(matching, sent), has_ledger=has_ledger)

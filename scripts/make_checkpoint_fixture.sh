@@ -10,7 +10,7 @@ trap 'rm -rf "$scratch"' EXIT
 mkdir "$scratch/source" "$scratch/work"
 git archive "$commit" | tar -x -C "$scratch/source"
 .venv/bin/pip install --quiet --no-deps --target "$scratch/installed" "$scratch/source"
-PYTHONPATH=tests .venv/bin/python tests/edits/earlier_release.py "$scratch/work"
+PYTHONPATH=tests .venv/bin/python -m edits.earlier_release "$scratch/work"
 
 cd "$scratch/work"
 export PYTHONPATH=$scratch/installed FOLDER=$PWD

@@ -1,6 +1,5 @@
 """Writes the script, and the first of the input, that an earlier release ran for the fixture."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -21,9 +20,9 @@ def script():
     sinks = [into(name, query) for name, query in queries.items()]
     key = "(k TEXT, n BIGINT, PRIMARY KEY (k))"
     sinks += [into("by_key", "SELECT k, count(*) FROM keyless GROUP BY k", key)]
-    # A source's state is named after its path as it is written, so this lets the folder move.
-    tables = re.sub("path = '", "path = '${env:FOLDER}/", TABLES)
-    return "\n".join([tables, "CREATE VIEW src AS SELECT * FROM t WHERE id % 7 > 0;", *sinks])
+    view = "CREATE VIEW src AS SELECT * FROM t WHERE id % 7 > 0;"
+    # A table is known by its path as that is written, so this lets the folder move.
+    return "\n".join([TABLES, view, *sinks]).replace("path = '", "path = '${env:FOLDER}/")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import pytest
 
 from support.editing import instalments, into, plan_of
 from support.soak import soak_all_but
+from tailrace.worker.operators import correction
 
 ROWS = instalments(seed=2, count=4)
 RANKED = "SELECT k, v AS n, w AS s FROM (SELECT *, {} AS r FROM {{}}) WHERE r <= 2"
@@ -69,7 +70,12 @@ def sinks_of(script):
 
 
 @pytest.mark.parametrize("seed", soak_all_but(range(300), *range(11)))
-def test_what_follows_a_result_can_change_and_sinks_become_the_new_answer(pipeline, seed):
+def test_what_follows_a_result_can_change_and_sinks_become_the_new_answer(
+    pipeline, monkeypatch, seed
+):
+    if seed % 2:  # As if the state were large.
+        monkeypatch.setattr(correction, "_PART_BYTES", 300)
+        monkeypatch.setattr(correction, "HELD_ROWS", 3)
     pick, rows = random.Random(seed), instalments(seed, count=4)
     results = [*RESULTS, CHANGES[0]]
     result = results[seed % len(results)].format(pick.choice(["t", "keyed", "keyless"]))
@@ -150,6 +156,12 @@ def test_a_sink_in_a_new_place_gets_the_whole_result_and_no_retraction(pipeline)
     _, edit, events = edited(pipeline, before, before.replace("'out'", "'elsewhere'"))
     assert [each["op"] for each in events] == ["c"] * 5
     assert edit.new == ["table out, which gets the whole result so far, and then its changes"]
+
+
+def test_a_result_that_becomes_append_only_replaces_the_updating_one(pipeline):
+    after = "SELECT k FROM t GROUP BY k"
+    running, edit, _ = edited(pipeline, TOTALS, after)
+    assert (edit.losses, go_to_the_end(running).table()) == ([], pipeline(after, ROWS).table())
 
 
 def test_rows_from_lost_state_are_retracted(pipeline):

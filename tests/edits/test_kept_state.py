@@ -160,3 +160,21 @@ def test_among_several_changed_filters_each_state_stays_with_its_sink(pipeline):
         for limit in (108, 999)
     )
     check_goes_on(pipeline, before, after, keep_state=True)
+
+
+def test_carried_state_is_dealt_out_anew_if_its_keys_change_places(pipeline):
+    def nested(limit):
+        inner = (
+            f"SELECT k, w, count(*) a, min(v) b, max(v) c FROM t WHERE id < {limit} GROUP BY k, w"
+        )
+        return f"SELECT a, b, c, count(*) AS n, max(w) AS m FROM ({inner}) GROUP BY a, b, c"
+
+    def order_of_keys(limit):
+        return [
+            node.state.inputs[0].meanings[:3]
+            for node in plan_of(nested(limit)).nodes
+            if node.state.inputs
+        ]
+
+    later = next(n for n in range(900, 999) if order_of_keys(n) != order_of_keys(108))
+    check_goes_on(pipeline, nested(108), nested(later), keep_state=True)
