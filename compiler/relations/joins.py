@@ -90,22 +90,25 @@ class Join(Relation):
     def exists(self) -> list[Column]:
         return [self.timing.exists] if isinstance(self.timing, AsOf) and self.timing.exists else []
 
-    def _describe_rows(self) -> str:
-        timing: object = None
+    @property
+    def timing_meaning(self) -> object:
         match self.timing:
             case Interval(lower_us=lower_us, upper_us=upper_us):
-                timing = lower_us, upper_us
+                return lower_us, upper_us
             case AsOf(is_strict=is_strict):
-                timing = "as of", is_strict
+                return "as of", is_strict
             case Lookup(source):
-                timing = source.state_name
+                return source.state_name
+        return None
+
+    def _describe_rows(self) -> str:
         return digest(
             self.kind,
             [side.rows for side in self.inputs],
             sorted((key.left.meaning, key.right.meaning, key.nulls_match) for key in self.keys),
             self.condition and self.condition.template,
             [time.meaning for time in self.times],
-            timing,
+            self.timing_meaning,
         )
 
     def _own_retractions(self) -> str | None:

@@ -11,7 +11,7 @@ from tailrace.compiler.relations import Project, Relation, Scan, Union, Unnest, 
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
 from tailrace.compiler.relations.base import Identity, Meaning, Repeat
 from tailrace.compiler.relations.changes import Mirror, Remember, Upsert
-from tailrace.compiler.relations.joins import AsOf, Interval, Join, Lookup, Versions
+from tailrace.compiler.relations.joins import Join, Lookup, Versions
 from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.compiler.relations.ranking import Over, Partitioning, TopN
 from tailrace.compiler.relations.windows import (
@@ -138,17 +138,8 @@ def _together(relation: Union | Write, inputs: Sequence[Identity]) -> Identity:
 
 def _join(join: Join, inputs: Sequence[Identity]) -> Identity:
     sides = [each.outputs for each in inputs]
-    timing: object = None
-    match join.timing:
-        case Interval(lower_us=lower_us, upper_us=upper_us):
-            timing = lower_us, upper_us
-        case AsOf(is_strict=is_strict):
-            timing = "as of", is_strict
-        case Lookup(source, columns):
-            timing = source.state_name
-            sides.append(
-                {column: digest(name, str(column.type)) for column, name in columns.items()}
-            )
+    if isinstance(join.timing, Lookup):
+        sides.append({c: digest(name, str(c.type)) for c, name in join.timing.columns.items()})
     known = {c: digest(port, each) for port, side in enumerate(sides) for c, each in side.items()}
     rows = _after(
         [each.rows for each in inputs],
@@ -156,7 +147,7 @@ def _join(join: Join, inputs: Sequence[Identity]) -> Identity:
         sorted((known[key.left], known[key.right], key.nulls_match) for key in join.keys),
         join.condition and _value(join.condition, known),
         [known[time] for time in join.times],
-        timing,
+        join.timing_meaning,
     )
     outputs = {column: known.get(column) or digest(rows.unfiltered) for column in join.columns}
     return Identity(rows, rows, sides, outputs)
