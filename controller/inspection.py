@@ -14,6 +14,7 @@ import time
 from dataclasses import dataclass
 from typing import IO
 
+from tailrace.controller.handover import plan_of_state
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow import layout
@@ -177,7 +178,9 @@ class _Reading:
 
 def _files_needed(manifest: Manifest, sql: str | None) -> set[str]:
     """A table's name begins with the id of its node, so a query that reads it spells that out."""
-    nodes = [node for node in manifest.plan.nodes if sql is None or node.id in sql.lower()]
+    nodes = [
+        node for node in plan_of_state(manifest).nodes if sql is None or node.id in sql.lower()
+    ]
     names = {node.state.name for node in nodes}
     parts = [part for part in manifest.snapshot.states if part.state_name in names]
     return {run.file for part in parts for run in part.runs}

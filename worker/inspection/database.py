@@ -82,7 +82,7 @@ class Database:
             self._duck.register(scan := f"__{name}", _Scan(table, self._failures))
             own = ", ".join(map(quote_name, table.columns))
             rows = f"({table.sql.format(scan=scan)}) AS state({own})"
-            shown = shown_columns(stored.manifest.plan, table, partial(self._binds, rows))
+            shown = shown_columns(stored.plan, table, partial(self._binds, rows))
             columns = ", ".join(f"{sql} AS {quote_name(column)}" for column, sql in shown)
             self._duck.execute(f"CREATE TEMP VIEW {name} AS SELECT {columns} FROM {rows}")
 

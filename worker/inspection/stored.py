@@ -55,8 +55,10 @@ class _Store(StateStore):
 class Stored:
     def __init__(self, manifest: Manifest, folder: Folder) -> None:
         self.manifest = manifest
+        # Until edited SQL has run, the state is that of the SQL before it.
+        self.plan = manifest.earlier_plan if manifest.HasField("earlier_plan") else manifest.plan
         self._folder = folder
-        self._nodes = {node.id: node for node in manifest.plan.nodes}
+        self._nodes = {node.id: node for node in self.plan.nodes}
         self._limits = Limits(budget=Budget(RESIDENT_BYTES))
 
     def inputs(self, node: Node) -> list[Node]:
@@ -95,7 +97,7 @@ class Stored:
             yield run.during(live_from_us, times.END).rows
 
     def _context(self, node: Node, store: StateStore) -> Context:
-        return Context(self.manifest.plan, self.inputs(node), store, [], _never, _never)
+        return Context(self.plan, self.inputs(node), store, [], _never, _never)
 
 
 def fields_of(node: Node) -> pa.Schema:

@@ -40,7 +40,7 @@ class Table:
 
 
 def tables_of(stored: Stored) -> Iterator[Table]:
-    for node in stored.manifest.plan.nodes:
+    for node in stored.plan.nodes:
         if node.HasField("state"):
             yield from _Tables(stored, node).all()
 
@@ -95,7 +95,7 @@ class _Tables:
                 yield from self._sides()
             case "over":
                 yield from self._over()
-            case "top_n" | "upsert":
+            case "top_n" | "upsert" | "ledger":
                 yield self._rows("", holds, self._inputs[0])
             case "remember":
                 yield self._rows("", holds, self._outputs.names, key_count=len(self._inputs[0]))
