@@ -1,0 +1,73 @@
+"""A workflow as a plan holds it."""
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from graphlib import TopologicalSorter
+
+from pydantic import BaseModel, ConfigDict
+
+from tailrace.protos.plan_pb2 import Plan
+
+CONNECTOR = "_workflow"
+DEFINITION_OPTION = "definition"
+
+_LONGEST_BACKOFF_SECONDS = 300.0
+
+
+class Stage(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    after: tuple[str, ...] = ()
+    """Keys of other stages."""
+
+
+class Definition(BaseModel):
+    """Plans and the database store it as JSON, so it only ever gains fields, with defaults."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    triggers: tuple[str, ...]
+    stages: Mapping[str, Stage]
+    """By key, which is the name in lower case."""
+    max_parallel: int
+    max_backlog: int
+    max_attempts: int
+    backoff_seconds: float
+    lease_seconds: float
+
+    @cached_property
+    def ancestors(self) -> dict[str, frozenset[str]]:
+        found: dict[str, frozenset[str]] = {}
+        graph = {key: stage.after for key, stage in self.stages.items()}
+        for key in TopologicalSorter(graph).static_order():
+            found[key] = frozenset(graph[key]).union(*(found[each] for each in graph[key]))
+        return found
+
+    def backoff(self, failures: int) -> float:
+        doubled: float = self.backoff_seconds * 2 ** min(failures - 1, 30)
+        return min(doubled, max(self.backoff_seconds, _LONGEST_BACKOFF_SECONDS))
+
+
+@lru_cache(maxsize=1024)
+def parse_definition(text: str) -> Definition:
+    return Definition.model_validate_json(text)
+
+
+def workflows_of(plan: Plan) -> dict[str, Definition]:
+    """By name, in lower case."""
+    tables = [node.sink.table for node in plan.nodes if node.sink.table.connector == CONNECTOR]
+    return {t.name.lower(): parse_definition(t.options[DEFINITION_OPTION]) for t in tables}
+
+
+def lost_outputs(old: Plan, new: Plan) -> list[str]:
+    """What running `new` would delete of the instances in flight."""
+    kept, lost = workflows_of(new), []
+    for key, workflow in workflows_of(old).items():
+        if key not in kept:
+            lost.append(f"the instances of workflow {workflow.name}")
+            continue
+        removed = [s.name for k, s in workflow.stages.items() if k not in kept[key].stages]
+        lost += [f"the outputs of stage {name} of workflow {workflow.name}" for name in removed]
+    return lost

@@ -1,0 +1,174 @@
+"""What a pipeline's workers do to a workflow. Each call blocks on the database.
+
+A worker of an earlier attempt may wake and make any of these calls late, so each is either
+harmless then or checks the attempt.
+"""
+
+import contextlib
+import json
+import secrets
+from dataclasses import replace
+from itertools import accumulate, takewhile
+
+import sqlalchemy as sa
+
+from tailrace.dataflow.errors import NotFoundError
+from tailrace.protos import workflow_tables_pb2 as pb
+from tailrace.workflows.change import Change
+from tailrace.workflows.definition import parse_definition
+from tailrace.workflows.instances import State
+from tailrace.workflows.limits import BATCH_BYTES
+from tailrace.workflows.rows import Ledger, Workflow
+from tailrace.workflows.schema import instances, tasks, workflows
+from tailrace.workflows.store import WorkflowStore, remove_workflows
+
+_MOST_INSTANCES_READ = 2000
+
+
+def define(store: WorkflowStore, request: pb.DefineRequest) -> None:
+    caller, definition = request.caller, parse_definition(request.definition_json)
+    if store.of_pipeline(caller.pipeline, caller.workflow) is None:
+        _create(store, caller, request.definition_json)
+    workflow = _existing(store, caller)
+    with store.changing(workflow) as change:
+        ledger = change.workflow.ledger
+        if caller.attempt < ledger.defining_attempt:
+            return
+        ledger.defining_attempt = caller.attempt
+        if definition != change.workflow.definition:
+            _redefine(change, request.definition_json)
+
+
+def start(store: WorkflowStore, request: pb.StartRequest) -> bool:
+    """Whether the parcel's events have become instances, now or before."""
+    with store.changing(_existing(store, request.caller)) as change:
+        ledger = change.workflow.ledger
+        last, count = ledger.writers.get(request.writer, (0, 0))
+        if request.writer_attempt < ledger.writing_attempt or request.parcel <= last:
+            return True
+        if not request.events_json:
+            return False
+        if request.writer_attempt > ledger.writing_attempt:
+            ledger.writing_attempt, ledger.writers = request.writer_attempt, {}
+        ledger.writers[request.writer] = [request.parcel, count + len(request.events_json)]
+        change.add(request.events_json)
+        return True
+
+
+def backlog(
+    store: WorkflowStore, request: pb.BacklogRequest, read: pb.WorkflowPlace, writer_count: int
+) -> pb.BacklogResponse:
+    """Completed instances take room until they are read, or a slow sink would not push back."""
+    if (workflow := store.of_pipeline(request.caller.pipeline, request.caller.workflow)) is None:
+        return pb.BacklogResponse()
+    definition, ledger = workflow.definition, workflow.ledger
+    unread = min(ledger.completed - _place_in(workflow, read), ledger.held[State.COMPLETED])
+    room = definition.max_parallel + definition.max_backlog - ledger.unfinished - max(unread, 0)
+    # A little room at a time would cost a checkpoint for every few events.
+    share = -(-room // writer_count) if 2 * room >= definition.max_backlog else 0
+    started = ledger.writers.get(request.writer, (0, 0))[1]
+    return pb.BacklogResponse(started=started, share=share, held=ledger.held.total())
+
+
+def read(
+    store: WorkflowStore, request: pb.ReadRequest, *, is_fed: bool, leaves_parked: bool
+) -> pb.ReadResponse:
+    """`is_fed` says that, before this call, every event there will be had become an instance."""
+    response = pb.ReadResponse(reached=request.after)
+    if (workflow := store.of_pipeline(request.caller.pipeline, request.caller.workflow)) is None:
+        return response
+    ledger, after = workflow.ledger, _place_in(workflow, request.after)
+    rows = _completed(store, workflow, after, request.max_instances)
+    if not rows:
+        awaited = ledger.unfinished - (ledger.held[State.PARKED] if leaves_parked else 0)
+        response.has_ended = is_fed and not awaited
+        return response
+    outputs = _outputs(store, workflow, [row.number for row in rows])
+    response.instance_ids.extend(workflow.instance_id(row.number) for row in rows)
+    response.events_json.extend(row.event for row in rows)
+    response.outputs_json.extend(outputs[row.number] for row in rows)
+    response.started_us.extend(round(row.started_at * 1e6) for row in rows)
+    response.completed_us.extend(round(row.completed_at * 1e6) for row in rows)
+    response.reached.CopyFrom(pb.WorkflowPlace(workflow_id=workflow.id, place=rows[-1].place))
+    return response
+
+
+def acknowledge(store: WorkflowStore, request: pb.ReadRequest) -> None:
+    workflow = store.of_pipeline(request.caller.pipeline, request.caller.workflow)
+    if workflow and (place := _place_in(workflow, request.after)):
+        with store.changing(workflow) as change:
+            count = change.delete(instances.c.state == "completed", instances.c.place <= place)
+            change.workflow.ledger.held[State.COMPLETED] -= count
+
+
+def remove(store: WorkflowStore, request: pb.RemoveRequest) -> None:
+    workflow = store.of_pipeline(request.caller.pipeline, request.caller.workflow)
+    if workflow is None or request.caller.attempt < workflow.ledger.defining_attempt:
+        return
+    if request.definition:
+        remove_workflows(store.database, workflows.c.id == workflow.id)
+        return
+    with store.changing(workflow) as change:
+        if request.caller.attempt >= change.workflow.ledger.defining_attempt:
+            change.delete()
+            change.workflow.ledger.held.clear()
+
+
+def _create(store: WorkflowStore, caller: pb.WorkflowCaller, definition_json: str) -> None:
+    """Only for a pipeline that exists. Another of its workers may be doing the same."""
+    values = (secrets.token_hex(6), caller.workflow.lower(), definition_json, Ledger().to_json())
+    row = sa.select(store.pipelines.c.id, *map(sa.literal, values)).filter_by(id=caller.pipeline)
+    insert = workflows.insert().from_select(["pipeline", "id", "name", "definition", "ledger"], row)
+    with contextlib.suppress(sa.exc.IntegrityError), store.database.connect() as connection:
+        connection.execute(insert)
+
+
+def _existing(store: WorkflowStore, caller: pb.WorkflowCaller) -> Workflow:
+    if (workflow := store.of_pipeline(caller.pipeline, caller.workflow)) is None:
+        raise NotFoundError(f"The metadata database has no record of workflow {caller.workflow}.")
+    return workflow
+
+
+def _redefine(change: Change, definition_json: str) -> None:
+    """Completed instances keep what they have. The others follow the new stages."""
+    workflow = change.workflow = replace(
+        change.workflow, definition=parse_definition(definition_json)
+    )
+    stages, execute = workflow.definition.stages, change.connection.execute
+    execute(workflows.update().filter_by(id=workflow.id).values(definition=definition_json))
+    unfinished = sa.select(instances.c.number).where(
+        instances.c.workflow == workflow.id, instances.c.state != "completed"
+    )
+    begun = (tasks.c.workflow == workflow.id, tasks.c.instance.in_(unfinished))
+    change.load(execute(sa.select(tasks.c.instance).where(*begun).distinct()).scalars().all())
+    execute(tasks.delete().where(*begun, tasks.c.stage.not_in(stages)))
+    seen = workflow.ledger.consumed_at
+    workflow.ledger.consumed_at = {key: time for key, time in seen.items() if key in stages}
+
+
+def _place_in(workflow: Workflow, place: pb.WorkflowPlace) -> int:
+    return int(place.place) if place.workflow_id == workflow.id else 0
+
+
+def _completed(store: WorkflowStore, workflow: Workflow, after: int, count: int) -> list[sa.Row]:
+    if workflow.ledger.completed <= after:
+        return []
+    is_new = (instances.c.state == "completed") & (instances.c.place > after)
+    new = sa.select(instances.c.size).filter_by(workflow=workflow.id).where(is_new)
+    new = new.order_by(instances.c.place)
+    sizes = [row.size for row in store.rows(new.limit(min(count, _MOST_INSTANCES_READ)))]
+    fitting = len(list(takewhile(lambda total: total <= BATCH_BYTES, accumulate(sizes))))
+    return list(store.rows(new.with_only_columns(instances).limit(max(fitting, 1))))
+
+
+def _outputs(store: WorkflowStore, workflow: Workflow, numbers: list[int]) -> dict[int, str]:
+    """A JSON object for each instance."""
+    stages = workflow.definition.stages
+    query = sa.select(tasks.c.instance, tasks.c.stage, tasks.c.output).where(
+        tasks.c.workflow == workflow.id, tasks.c.instance.in_(numbers)
+    )
+    members: dict[int, list[str]] = {number: [] for number in numbers}
+    for number, key, output in store.rows(query.order_by(tasks.c.instance, tasks.c.stage)):
+        name = stages[key].name if key in stages else key
+        members[number].append(f"{json.dumps(name, ensure_ascii=False)}:{output}")
+    return {number: f"{{{','.join(parts)}}}" for number, parts in members.items()}

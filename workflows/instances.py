@@ -1,0 +1,109 @@
+"""What happens to one instance and its tasks. Nothing here does I/O or reads a clock.
+
+A task's readiness is worked out from the definition as it is now, so stages can be added and
+reordered under an instance in flight.
+"""
+
+import enum
+from dataclasses import dataclass, field
+
+from tailrace.workflows.definition import Definition
+
+
+class State(enum.StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PARKED = "parked"
+    COMPLETED = "completed"
+    """Until a checkpoint covers its row in the workflow's table."""
+
+
+class Step(enum.StrEnum):
+    BLOCKED = "blocked"
+    READY = "ready"
+    LEASED = "leased"
+    DONE = "done"
+    PARKED = "parked"
+
+
+@dataclass
+class Task:
+    step: Step = Step.BLOCKED
+    due_at: float | None = None
+    """When it may be leased: at the end of its back-off, or of the lease that it is under."""
+    attempts: int = 0
+    failures: int = 0
+    """Since a user last retried it."""
+    lease: str | None = None
+    consumer: str | None = None
+    error: str | None = None
+
+    def is_held_by(self, lease: str, now: float) -> bool:
+        return self.step is Step.LEASED and self.lease == lease and now < (self.due_at or 0)
+
+
+@dataclass
+class Instance:
+    number: int
+    state: State
+    size: int
+    """The bytes of its event and outputs."""
+    tasks: dict[str, Task] = field(default_factory=dict)
+    """By stage key. Empty until it first runs."""
+
+
+def settle(instance: Instance, definition: Definition, now: float) -> None:
+    """Bring the tasks in line with each other and with the definition."""
+    tasks = instance.tasks = {key: instance.tasks.get(key) or Task() for key in definition.stages}
+    steps = {task.step for task in tasks.values()}
+    if steps == {Step.DONE}:
+        instance.state = State.COMPLETED
+    elif Step.PARKED in steps and Step.LEASED not in steps:
+        instance.state = State.PARKED
+    elif instance.state is State.PARKED:
+        instance.state = State.QUEUED
+    may_offer = instance.state is State.RUNNING and Step.PARKED not in steps
+    for key, task in tasks.items():
+        is_free = may_offer and all(tasks[k].step is Step.DONE for k in definition.ancestors[key])
+        if task.step is Step.BLOCKED and is_free:
+            task.step, task.due_at = Step.READY, now
+        elif task.step is Step.READY and not is_free:
+            task.step, task.due_at = Step.BLOCKED, None
+
+
+def lease(task: Task, token: str, consumer: str, until: float) -> None:
+    task.step, task.due_at, task.lease, task.consumer = Step.LEASED, until, token, consumer
+    task.attempts += 1
+
+
+def release(task: Task, now: float) -> None:
+    task.step, task.due_at, task.lease, task.consumer = Step.READY, now, None, None
+    task.attempts -= 1
+
+
+def finish(task: Task) -> None:
+    """It keeps its lease's token, by which a repeated report is known."""
+    task.step, task.due_at, task.error = Step.DONE, None, None
+
+
+def fail(task: Task, error: str, definition: Definition, now: float) -> None:
+    task.failures, task.error = task.failures + 1, error
+    if task.failures >= definition.max_attempts:
+        task.step, task.due_at = Step.PARKED, None
+    else:
+        task.step, task.due_at = Step.READY, now + definition.backoff(task.failures)
+
+
+def expire(task: Task, definition: Definition, now: float) -> None:
+    """The lease was wait enough, so no back-off follows."""
+    fail(task, f"The lease of consumer {task.consumer} expired.", definition, now)
+    task.lease = None
+    if task.step is Step.READY:
+        task.due_at = now
+
+
+def retry(instance: Instance) -> bool:
+    parked = [task for task in instance.tasks.values() if task.step is Step.PARKED]
+    for task in parked:
+        task.step, task.failures = Step.BLOCKED, 0
+    return bool(parked)

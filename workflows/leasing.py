@@ -1,0 +1,189 @@
+"""What consumers do to a stage's tasks. Each call blocks on the database."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+
+import sqlalchemy as sa
+from pydantic_core import from_json
+
+from tailrace.dataflow.errors import NotFoundError, UsageError
+from tailrace.dataflow.text import shorten
+from tailrace.protos import stages_pb2 as pb
+from tailrace.workflows import instances as rules
+from tailrace.workflows.change import Change
+from tailrace.workflows.instances import Instance, Step
+from tailrace.workflows.limits import BATCH_BYTES, refusal_of_size
+from tailrace.workflows.rows import Workflow
+from tailrace.workflows.schema import instances, tasks
+from tailrace.workflows.store import WorkflowStore
+
+# An idle consumer is noted this often, since each note is a write.
+PRESENCE_SECONDS = 2.0
+
+_MOST_TASKS, _MOST_LEASES = 1000, 10_000
+_NAME_CHARACTERS, _ERROR_CHARACTERS = 200, 2000
+_LOST = "Its lease has expired, or its instance was cancelled."
+_DUE = (
+    sa.select(tasks.c.instance)
+    .filter_by(workflow=sa.bindparam("workflow"), stage=sa.bindparam("stage"))
+    .where(tasks.c.due_at <= sa.bindparam("now"))
+    .order_by(tasks.c.due_at, tasks.c.instance)
+    .limit(sa.bindparam("count"))
+)
+
+
+def poll(store: WorkflowStore, request: pb.PollRequest) -> pb.PollResponse:
+    workflow, is_stopped = store.named(request.workflow)
+    stage = _key_of(workflow, request.stage)
+    due = {"workflow": workflow.id, "stage": stage, "now": workflow.now, "count": 1}
+    has_work = not is_stopped and bool(store.rows(_DUE, **due))
+    is_noted = workflow.now - workflow.ledger.consumed_at.get(stage, 0) < PRESENCE_SECONDS
+    leased: dict[int, pb.Task] = {}
+    if has_work or not is_noted:
+        with store.changing(workflow) as change:
+            workflow = _noting(change, request.stage)
+            leased = _lease(change, stage, request) if has_work else {}
+    response = pb.PollResponse(lease_seconds=workflow.definition.lease_seconds)
+    response.tasks.extend(_with_inputs(store, workflow, stage, leased))
+    return response
+
+
+def heartbeat(store: WorkflowStore, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
+    lost = []
+    with store.changing(store.named(request.workflow)[0]) as change:
+        workflow, stage = _noting(change, request.stage), request.stage.lower()
+        for lease, instance in zip(request.leases, _holders(change, request.leases), strict=True):
+            task = instance.tasks.get(stage) if instance else None
+            if task and task.is_held_by(lease, workflow.now):
+                task.due_at = workflow.now + workflow.definition.lease_seconds
+            else:
+                lost.append(lease)
+    return pb.HeartbeatResponse(lost=lost)
+
+
+def report(store: WorkflowStore, request: pb.ReportRequest) -> pb.ReportResponse:
+    workflow, response = store.named(request.workflow)[0], pb.ReportResponse()
+    # Before the lock is taken, since parsing can be slow.
+    faults = [_fault_in(result, request) for result in request.results]
+    with store.changing(workflow) as change:
+        _noting(change, request.stage)
+        holders = _holders(change, [result.lease for result in request.results])
+        for result, instance, fault in zip(request.results, holders, faults, strict=True):
+            if refusal := _accept(change, instance, request.stage.lower(), result, fault):
+                response.refused[result.lease] = refusal
+    return response
+
+
+def _key_of(workflow: Workflow, stage: str) -> str:
+    definition = workflow.definition
+    if stage.lower() not in definition.stages:
+        names = ", ".join(each.name for each in definition.stages.values())
+        raise NotFoundError(
+            f"The workflow {definition.name} has no stage {shorten(stage)!r}. It has {names}."
+        )
+    return stage.lower()
+
+
+def _noting(change: Change, stage: str) -> Workflow:
+    workflow = change.workflow
+    workflow.ledger.consumed_at[_key_of(workflow, stage)] = workflow.now
+    return workflow
+
+
+def _lease(change: Change, stage: str, request: pb.PollRequest) -> dict[int, pb.Task]:
+    workflow, at_once = change.workflow, max(request.max_tasks, 1)
+    definition, now = workflow.definition, workflow.now
+    consumer = _storable(request.consumer, _NAME_CHARACTERS)
+    count = min(at_once + request.reserve, _MOST_TASKS)
+    due = {"workflow": workflow.id, "stage": stage, "now": now, "count": count}
+    leased: dict[int, pb.Task] = {}
+    size = 0
+    for number, instance in change.load(change.connection.scalars(_DUE, due).all()).items():
+        task = instance.tasks[stage]
+        if task.step is Step.LEASED:
+            rules.expire(task, definition, now)
+            rules.settle(instance, definition, now)
+        if task.step is not Step.READY:
+            continue
+        size += instance.size
+        if leased and (size > BATCH_BYTES or (task.attempts and len(leased) >= at_once)):
+            break
+        token = f"{number}-{secrets.token_hex(8)}"
+        rules.lease(task, token, consumer, now + definition.lease_seconds)
+        instance_id = workflow.instance_id(number)
+        leased[number] = pb.Task(
+            id=f"{instance_id}-{stage}", instance_id=instance_id, attempt=task.attempts, lease=token
+        )
+    return leased
+
+
+def _with_inputs(
+    store: WorkflowStore, workflow: Workflow, stage: str, leased: dict[int, pb.Task]
+) -> Iterable[pb.Task]:
+    """Outputs are read first, so a task whose instance is cancelled meanwhile has no event."""
+    if not leased:
+        return []
+    definition = workflow.definition
+    if ancestors := definition.ancestors[stage]:
+        outputs = sa.select(tasks.c.instance, tasks.c.stage, tasks.c.output).where(
+            tasks.c.workflow == workflow.id, tasks.c.instance.in_(leased)
+        )
+        for number, key, output in store.rows(outputs):
+            if key in ancestors and output is not None:
+                leased[number].outputs_json[definition.stages[key].name] = output
+    events = sa.select(instances.c.number, instances.c.event).filter_by(workflow=workflow.id)
+    for number, event in store.rows(events.where(instances.c.number.in_(leased))):
+        leased[number].event_json = event
+    whole = len(ancestors)
+    return [task for task in leased.values() if task.event_json and len(task.outputs_json) == whole]
+
+
+def _holders(change: Change, leases: Sequence[str]) -> list[Instance | None]:
+    if len(leases) > _MOST_LEASES:
+        raise UsageError(f"A call may name up to {_MOST_LEASES:,} leases.")
+    prefixes = (lease.partition("-")[0] for lease in leases)
+    numbers = [int(p) if p.isdecimal() and len(p) <= 18 else 0 for p in prefixes]
+    found = change.load(numbers)
+    return [found.get(number) for number in numbers]
+
+
+def _fault_in(result: pb.Result, request: pb.ReportRequest) -> str | None:
+    if result.WhichOneof("outcome") is None:
+        raise UsageError("Each result needs output_json, error or released.")
+    if not result.HasField("output_json"):
+        return None
+    if refusal := refusal_of_size(request.workflow, request.stage, result.output_json):
+        return refusal
+    try:
+        from_json(result.output_json, allow_inf_nan=False)
+    except ValueError as error:
+        return f"The output of stage {request.stage} is not JSON: {error}."
+    return None
+
+
+def _accept(
+    change: Change, instance: Instance | None, stage: str, result: pb.Result, fault: str | None
+) -> str | None:
+    """Say why not, if it is refused."""
+    workflow, task = change.workflow, instance.tasks.get(stage) if instance else None
+    if instance is None or task is None or task.lease != result.lease:
+        return _LOST
+    if task.step is not Step.LEASED:  # A repeat, after an answer was lost.
+        is_repeat = (task.step is Step.DONE) == result.HasField("output_json")
+        return fault or (None if is_repeat else "Its lease has ended otherwise.")
+    if not task.is_held_by(result.lease, workflow.now):
+        return _LOST
+    if result.HasField("released"):
+        rules.release(task, workflow.now)
+    elif fault or result.HasField("error"):
+        error = _storable(fault or result.error, _ERROR_CHARACTERS)
+        rules.fail(task, error, workflow.definition, workflow.now)
+    else:
+        rules.finish(task)
+        change.keep_output(instance, stage, result.output_json)
+    return fault
+
+
+def _storable(text: str, characters: int) -> str:
+    """PostgreSQL's text cannot hold NUL."""
+    return text[:characters].replace("\0", "\\x00")

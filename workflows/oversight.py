@@ -1,0 +1,187 @@
+"""What users see of workflows, and what they do to an instance. Each call blocks."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+
+from tailrace.dataflow.errors import ConflictError, NotFoundError
+from tailrace.dataflow.text import shorten
+from tailrace.workflows import instances as rules
+from tailrace.workflows.change import Change
+from tailrace.workflows.instances import Instance, State, Step
+from tailrace.workflows.leasing import PRESENCE_SECONDS
+from tailrace.workflows.limits import BATCH_BYTES
+from tailrace.workflows.rows import Workflow
+from tailrace.workflows.schema import instances, tasks
+from tailrace.workflows.store import WorkflowStore
+
+
+class StageView(BaseModel):
+    name: str
+    after: list[str]
+    has_consumer: bool
+    ready: int = Field(description="Tasks that wait for a consumer, or for a back-off.")
+    leased: int
+
+
+class WorkflowView(BaseModel):
+    name: str
+    pipeline: str
+    triggers: list[str]
+    stages: list[StageView]
+    max_parallel: int
+    max_backlog: int
+    max_attempts: int
+    queued: int
+    running: int
+    parked: int
+    started: int = Field(description="Instances in all, like `completed` and `cancelled`.")
+    completed: int
+    cancelled: int
+    waiting_for: str | None
+
+
+class TaskView(BaseModel):
+    stage: str
+    status: Step
+    attempts: int
+    consumer: str | None
+    error: str | None
+
+
+class InstanceView(BaseModel):
+    id: str
+    number: int
+    status: State
+    started_at: datetime
+    stage: str | None = Field(description="The one that parked it, or else those under way.")
+    error: str | None = Field(description="The latest failure of a task that is not done.")
+    event: Any
+    tasks: list[TaskView]
+
+    @classmethod
+    def of(cls, workflow: Workflow, row: Any, instance: Instance) -> Self:
+        views = [
+            TaskView(stage=stage.name, status=task.step, **vars(task))
+            for key, stage in workflow.definition.stages.items()
+            if (task := instance.tasks.get(key))
+        ]
+        at = [view for view in views if view.status is Step.PARKED]
+        at = at or [view for view in views if view.status in (Step.READY, Step.LEASED)]
+        return cls(
+            id=workflow.instance_id(row.number),
+            number=row.number,
+            status=instance.state,
+            started_at=datetime.fromtimestamp(row.started_at, UTC),
+            stage=", ".join(view.stage for view in at) or None,
+            error=next((view.error for view in [*at, *views] if view.error), None),
+            event=json.loads(row.event),
+            tasks=views,
+        )
+
+
+def list_workflows(store: WorkflowStore) -> list[WorkflowView]:
+    return [view_of(store, pipeline, workflow) for pipeline, workflow in store.all()]
+
+
+def view_of(store: WorkflowStore, pipeline: str, workflow: Workflow) -> WorkflowView:
+    definition, ledger = workflow.definition, workflow.ledger
+    offered = sa.select(tasks.c.stage, tasks.c.step, sa.func.count()).where(
+        tasks.c.workflow == workflow.id,
+        tasks.c.stage.in_(definition.stages),
+        tasks.c.due_at.is_not(None),
+    )
+    counts = {(r[0], r[1]): r[2] for r in store.rows(offered.group_by(tasks.c.stage, tasks.c.step))}
+    stages = []
+    for key, stage in definition.stages.items():
+        leased = counts.get((key, Step.LEASED), 0)
+        # One that is busy is heard from only by its heartbeats.
+        patience = max(2 * PRESENCE_SECONDS, definition.lease_seconds if leased else 0)
+        stages.append(
+            StageView(
+                name=stage.name,
+                after=[definition.stages[each].name for each in stage.after],
+                has_consumer=workflow.now - ledger.consumed_at.get(key, 0) < patience,
+                ready=counts.get((key, Step.READY), 0),
+                leased=leased,
+            )
+        )
+    return WorkflowView(
+        **definition.model_dump(exclude={"stages"}),
+        **{state: ledger.held[state] for state in ("queued", "running", "parked")},
+        **{total: getattr(ledger, total) for total in ("started", "completed", "cancelled")},
+        pipeline=pipeline,
+        stages=stages,
+        waiting_for=_awaited(workflow, stages),
+    )
+
+
+def list_instances(
+    store: WorkflowStore, name: str, state: State | None, after: int, limit: int
+) -> tuple[list[InstanceView], bool]:
+    """A page, and whether more follow."""
+    workflow = store.named(name)[0]
+    query = sa.select(instances.c.number, instances.c.size).filter_by(workflow=workflow.id)
+    query = query.filter_by(state=state.value) if state else query
+    found = store.rows(query.where(instances.c.number > after).order_by("number").limit(limit + 1))
+    numbers, size = [], 0
+    for row in found[:limit]:
+        numbers.append(row.number)
+        if (size := size + row.size) > BATCH_BYTES:
+            break
+    with store.database.connect() as connection:
+        loaded = Change(connection, workflow).load(numbers)
+    page = instances.select().filter_by(workflow=workflow.id).where(instances.c.number.in_(loaded))
+    rows = store.rows(page.order_by("number"))
+    views = [InstanceView.of(workflow, row, loaded[row.number]) for row in rows]
+    if numbers and not views:  # They have all gone meanwhile.
+        return list_instances(store, name, state, numbers[-1], limit)
+    return views, len(found) > len(numbers)
+
+
+def retry(store: WorkflowStore, name: str, instance_id: str) -> None:
+    with store.changing(store.named(name)[0]) as change:
+        instance = _instance(change, instance_id)
+        if not rules.retry(instance):
+            raise ConflictError(f"The instance {instance_id} is {instance.state}, not parked.")
+
+
+def cancel(store: WorkflowStore, name: str, instance_id: str) -> None:
+    with store.changing(store.named(name)[0]) as change:
+        instance = _instance(Change(change.connection, change.workflow), instance_id)
+        if instance.state is State.COMPLETED:
+            raise ConflictError(f"The instance {instance_id} has completed.")
+        change.delete(instances.c.number == instance.number)
+        change.workflow.ledger.held[instance.state] -= 1
+        change.workflow.ledger.cancelled += 1
+
+
+def _instance(change: Change, instance_id: str) -> Instance:
+    workflow, digits = change.workflow, instance_id.rpartition("-")[2]
+    number = int(digits) if digits.isdecimal() and len(digits) <= 18 else 0
+    if workflow.instance_id(number) == instance_id and (found := change.load([number])):
+        return found[number]
+    raise NotFoundError(
+        f"The workflow {workflow.definition.name} has no instance {shorten(instance_id)!r}. "
+        "One that has completed or was cancelled is not kept."
+    )
+
+
+def _awaited(workflow: Workflow, stages: list[StageView]) -> str | None:
+    definition, ledger = workflow.definition, workflow.ledger
+    unserved = [stage for stage in stages if not stage.has_consumer]
+    parked, name = ledger.held[State.PARKED], definition.name
+    if needed := [stage for stage in unserved if stage.ready or stage.leased]:
+        unserved = needed
+    elif parked:
+        return f"a retry or cancel of {parked:,} parked instance{'s' * (parked > 1)} of {name}"
+    if unserved:
+        names = ", ".join(stage.name for stage in unserved)
+        return f"a consumer of stage{'s' * (len(unserved) > 1)} {names} of workflow {name}"
+    if 2 * ledger.held[State.QUEUED] > definition.max_backlog:
+        busiest = max(stages, key=lambda stage: stage.ready + stage.leased)
+        return f"stage {busiest.name} of workflow {name} to work off its backlog"
+    return None

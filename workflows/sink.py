@@ -1,0 +1,81 @@
+"""The sink whose commits turn events into instances."""
+
+import threading
+import time
+
+import pyarrow as pa
+
+from tailrace.connectors import Parcel, Scope, StagedSink, Writer
+from tailrace.connectors.formats.message_encoder import json_objects
+from tailrace.connectors.staged import ParcelWriter
+from tailrace.protos import workflow_tables_pb2 as pb
+from tailrace.workflows.calls import Calling, WorkflowOptions
+
+_REFRESH_SECONDS = 0.05
+
+
+class WorkflowSink(Calling, StagedSink[WorkflowOptions]):
+    options_model = WorkflowOptions
+    # Each is one transaction, which consumers wait behind.
+    parcel_bytes, parcel_rows = 2 << 20, 5000
+
+    def open(self, scope: Scope, writer: int) -> Writer:
+        self.calls.call("Define", pb.DefineRequest(definition_json=self.options.definition))
+        return _BoundedWriter(self, self.writer_name(scope, writer))
+
+    def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return pa.record_batch({"event": json_objects(batch)})
+
+    def publish(self, parcel: Parcel, rows: pa.Table) -> None:
+        self._start(parcel, rows["event"].to_pylist())
+
+    def is_published(self, parcel: Parcel) -> bool:
+        return self._start(parcel, [])
+
+    def earlier_output(self, scope: Scope) -> str | None:
+        held = self.calls.call("Backlog", pb.BacklogRequest()).held
+        return f"{held:,} instance{'s' * (held > 1)} in flight" if held else None
+
+    def remove_earlier_output(self, scope: Scope) -> None:
+        self.calls.call("Remove", pb.RemoveRequest())
+
+    def _start(self, parcel: Parcel, events: list[str]) -> bool:
+        request = pb.StartRequest(
+            writer=parcel.writer,
+            writer_attempt=parcel.attempt,
+            parcel=parcel.number,
+            events_json=events,
+        )
+        return bool(self.calls.call("Start", request).is_started)
+
+
+class _BoundedWriter(ParcelWriter):
+    """It wants only as many events as the backlog has room for, those that it has staged counted."""
+
+    def __init__(self, sink: WorkflowSink, name: str) -> None:
+        super().__init__(sink, name)
+        self._request = pb.BacklogRequest(writer=name)
+        self._calls = sink.calls
+        self._written = 0
+        self._backlog = pb.BacklogResponse()
+        self._asked_at = -_REFRESH_SECONDS
+        self._asking = threading.Lock()
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._written += batch.num_rows
+        super().write(batch)
+
+    def room(self) -> int:
+        with self._asking:
+            is_low = 2 * self._room() <= self._backlog.share
+            if is_low and time.monotonic() > self._asked_at + _REFRESH_SECONDS:
+                self._backlog = self._calls.call("Backlog", self._request)
+                self._asked_at = time.monotonic()
+            return self._room()
+
+    @property
+    def is_full(self) -> bool:
+        return super().is_full or not self.room()
+
+    def _room(self) -> int:
+        return max(int(self._backlog.started + self._backlog.share) - self._written, 0)
