@@ -4,12 +4,12 @@ import sys
 import textwrap
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tailrace.cli.options import JsonOption, NameArgument, UrlOption
-from tailrace.cli.printing import heading, print_json, print_table, printable, shown
+from tailrace.cli.printing import heading, print_json, print_list, print_table, printable, shown
 from tailrace.cli.script import DEFAULT_STATE_DIR
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
@@ -41,7 +41,7 @@ def list_pipelines(
 ) -> None:
     """List the pipelines."""
     columns = ("name", "status", "parallelism", *_COUNTS, "restarts", "last_checkpoint")
-    _print_list(_source(url, state_dir).list(), columns, as_json)
+    print_list(server_or_folder(url, state_dir).list(), columns, as_json)
 
 
 def status(
@@ -82,7 +82,7 @@ def checkpoints(
 ) -> None:
     """List the checkpoints that a pipeline can start from."""
     columns = ("number", "completed_at", "state_bytes", *_COUNTS, "pinned")
-    _print_list(_source_of(name, url, state_dir).checkpoints(name), columns, as_json)
+    print_list(_source_of(name, url, state_dir).checkpoints(name), columns, as_json)
 
 
 def runs(
@@ -93,7 +93,7 @@ def runs(
 ) -> None:
     """List a scheduled pipeline's runs."""
     columns = ("id", "cause", "started_at", "ended_at", "result", *_COUNTS, "restarts", "error")
-    _print_list(_source_of(name, url, state_dir).runs(name), columns, as_json)
+    print_list(_source_of(name, url, state_dir).runs(name), columns, as_json)
 
 
 def versions(
@@ -104,7 +104,7 @@ def versions(
 ) -> None:
     """List a pipeline's versions. With --json, each has its SQL and settings."""
     columns = ("version", "current", "created_at", "origin", "parallelism", "last_checkpoint")
-    _print_list(_source_of(name, url, state_dir).versions(name), columns, as_json)
+    print_list(_source_of(name, url, state_dir).versions(name), columns, as_json)
 
 
 def logs(
@@ -142,7 +142,7 @@ def workers(as_json: JsonOption = False, url: UrlOption = None) -> None:
     from tailrace.client import Client
 
     columns = ("id", "host", "pid", "slots", "free_slots", "free_memory_bytes", "pipelines")
-    _print_list(Client(url).workers(), columns, as_json)
+    print_list(Client(url).workers(), columns, as_json)
 
 
 def cluster(as_json: JsonOption = False, url: UrlOption = None) -> None:
@@ -156,14 +156,7 @@ def cluster(as_json: JsonOption = False, url: UrlOption = None) -> None:
         print_table(found["controllers"], ("id", "url", "live", "load", "pipelines"))
 
 
-def _print_list(rows: list[dict[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:
-    if as_json:
-        print_json(rows)
-    else:
-        print_table(rows, columns)
-
-
-def _source(url: str | None, state_dir: Path | None) -> "Client | History":
+def server_or_folder(url: str | None, state_dir: Path | None) -> "Client | History":
     if state_dir is None:
         from tailrace.client import Client
 
@@ -177,9 +170,9 @@ def _source(url: str | None, state_dir: Path | None) -> "Client | History":
 def _source_of(name: str, url: str | None, state_dir: Path | None) -> "Client | History":
     """The server, or else the default state folder, if that is where `tailrace run` has been."""
     if state_dir is not None:
-        return _source(url, state_dir)
+        return server_or_folder(url, state_dir)
     try:
-        server = _source(url, None)
+        server = server_or_folder(url, None)
         server.status(name)
     except TailraceError as error:
         from tailrace.controller.state_folder import DATABASE_FILE, StateFolder
@@ -190,7 +183,7 @@ def _source_of(name: str, url: str | None, state_dir: Path | None) -> "Client | 
             # What a server last recorded would pass for what it is doing now.
             is_local = stored is not None and not stored.is_served
             if is_local or (stored is None and url is None and is_silence):
-                return _source(None, DEFAULT_STATE_DIR)
+                return server_or_folder(None, DEFAULT_STATE_DIR)
         if is_silence:
             raise TailraceError(f"{error}\nTo read a state folder, give --state-dir.") from None
         raise

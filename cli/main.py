@@ -18,6 +18,7 @@ from tailrace.cli import (
     state,
     steering,
     worker,
+    workflows,
 )
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError, UsageError
@@ -45,6 +46,7 @@ _add("Steer a cluster", steering.trigger, steering.savepoint, steering.delete, s
 _add("Look at pipelines", history.list_pipelines, history.status, history.logs)
 _add("Look at pipelines", history.checkpoints, history.rejects, history.runs)
 _add("Look at pipelines", history.versions, history.workers, history.cluster, state.state)
+app.add_typer(workflows.app, name="workflow", rich_help_panel="Workflows")
 
 
 def _print_version(wanted: bool) -> None:

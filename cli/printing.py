@@ -47,3 +47,10 @@ def shown(column: str, value: Any) -> str:
     if column in ("busy", "busiest", "back_pressured", "behind"):
         return f"{value:.0%}"
     return printable(str(value))
+
+
+def print_list(rows: list[dict[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(rows, columns)

@@ -21,6 +21,7 @@ from tailrace.cli.signals import StopSignals
 from tailrace.cli.values import bytes_in, seconds_in, storage_url
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.machine import MAX_PARALLELISM, core_count
+from tailrace.dataflow.rpc import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, is_loopback
 
 if TYPE_CHECKING:
     from tailrace.protos.plan_pb2 import Plan
@@ -93,6 +94,26 @@ def run(
         Output | None,
         typer.Option(help="How a SELECT prints.", show_default="table on a terminal, else json"),
     ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=65535,
+            envvar="TAILRACE_PORT",
+            help="Where a workflow's consumers find it, on loopback.",
+            show_default=f"TAILRACE_URL's, or {DEFAULT_HTTP_PORT}",
+        ),
+    ] = None,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            envvar="TAILRACE_GRPC_PORT",
+            help="Where they lease tasks.",
+            show_default=f"{DEFAULT_GRPC_PORT}, or any free one beside another --port",
+        ),
+    ] = None,
 ) -> None:
     """Run a script to the end of its input, or until Ctrl-C. Running it again resumes."""
     signals = StopSignals()
@@ -118,6 +139,7 @@ def run(
     from tailrace.cli.session import run_in_terminal
     from tailrace.controller.protocol.records import Settings
     from tailrace.local import RunRequest
+    from tailrace.workflows.definition import workflows_of
 
     parallelism = parallelism or min(max(core_count(), workers or 1), MAX_PARALLELISM)
     settings = Settings(
@@ -138,8 +160,19 @@ def run(
         fresh=fresh,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,
+        ports=_ports(port, grpc_port) if workflows_of(plan) else (0, 0),
     )
     raise typer.Exit(run_in_terminal(request, signals))
+
+
+def _ports(port: int | None, grpc_port: int | None) -> tuple[int, int]:
+    """By default, those at which a client with this environment would look."""
+    from tailrace.connection import parse_urls
+
+    url = parse_urls(None)[0]
+    port = port or (url.port if is_loopback(url.host) else None) or DEFAULT_HTTP_PORT
+    usual = DEFAULT_GRPC_PORT if port == DEFAULT_HTTP_PORT else 0
+    return port, usual if grpc_port is None else grpc_port
 
 
 def _workers_for(plan: "Plan", parallelism: int) -> int:

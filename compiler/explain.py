@@ -8,6 +8,7 @@ from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.times import pane_length
 from tailrace.protos import plan_pb2 as pb
 from tailrace.protos.udf_pb2 import PythonCall
+from tailrace.workflows.definition import CONNECTOR, DEFINITION_OPTION, parse_definition
 
 _UNITS_US = {
     "day": 86_400_000_000,
@@ -180,6 +181,10 @@ def _describe_watermark(time: pb.Source.EventTime) -> Iterator[str]:
 
 
 def _table(table: pb.ConnectorTable) -> str:
+    if table.connector == CONNECTOR:
+        definition = table.options.get(DEFINITION_OPTION)
+        stages = parse_definition(definition).describe_stages() if definition else None
+        return f"{table.name} (workflow: {stages or 'its completed instances'})"
     # Other options may hold a password.
     path = f" {table.options['path']}" if "path" in table.options else ""
     return f"{table.name} ({table.connector}{path})"

@@ -20,6 +20,7 @@ from tailrace.connectors.table import Options, Table
 from tailrace.dataflow import layout, secrets
 from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import ConnectorTable
@@ -56,14 +57,15 @@ def suggest(word: str, choices: Iterable[str], kind: str) -> str:
 
 
 def installed_names() -> list[str]:
-    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+    """Those that a script may name."""
+    return sorted(name for name in entry_points(group=ENTRY_POINT_GROUP).names if name[0] != "_")
 
 
 @cache
 def find_connector(name: str) -> Connector:
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
-        advice = suggest(name, installed.names, "installed connectors")
+        advice = suggest(name, installed_names(), "installed connectors")
         raise OptionError("connector", f"There is no connector '{name}'. {advice}")
     try:
         connector: Connector = installed[name].load()
@@ -140,22 +142,27 @@ def build_source(stored: ConnectorTable, base_folder: str) -> Source[Any]:
     return source(*_arguments(source.options_model, stored, base_folder))
 
 
-def source_of(stored: ConnectorTable, job: Job, attempt: int) -> Source[Any]:
+def runtime_of(job: Job, attempt: int, side: str, table: str, controller: Link | None) -> Runtime:
+    scope, url = Scope(job.owner, job.lineage, attempt), layout.table_url(job.url, side, table)
+    return Runtime(job.name, scope, url, not job.plan.bare_select, job.is_first_start, controller)
+
+
+def source_of(
+    stored: ConnectorTable, job: Job, attempt: int, controller: Link | None = None
+) -> Source[Any]:
     """A source with its runtime."""
     source = build_source(stored, job.plan.base_folder)
-    folder_url = layout.table_url(job.url, "source", stored.name)
-    scope = Scope(job.owner, job.lineage, attempt)
-    source.runtime = Runtime(
-        job.name, scope, folder_url, not job.plan.bare_select, job.is_first_start
-    )
+    source.runtime = runtime_of(job, attempt, "source", stored.name, controller)
     return source
 
 
-def forget_sources(tables: Iterable[ConnectorTable], job: Job) -> None:
+def forget_sources(
+    tables: Iterable[ConnectorTable], job: Job, attempt: int = 0, controller: Link | None = None
+) -> None:
     """One that fails to release what it holds upstream gets a warning, and stops nothing."""
     for stored in tables:
         try:
-            with closing(source_of(stored, job, attempt=0)) as source:
+            with closing(source_of(stored, job, attempt, controller)) as source:
                 source.forget()
         except Exception as error:
             reason = failure_of(error).message

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.storage import Folder
 
 
@@ -29,6 +30,8 @@ class Runtime:
     is_first_start: bool = True
     """Whether it has read nothing yet and is not recovering. A server that cannot be reached is
     then likelier a mistake than an outage."""
+    controller: Link | None = None
+    """For workflows' tables. It is no part of the plugin API."""
 
     @cached_property
     def folder(self) -> Folder:

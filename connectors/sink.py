@@ -41,6 +41,13 @@ class Writer(ABC):
         rows back while a commit is under way, so that a slow destination slows the sources."""
         return False
 
+    def room(self) -> int | None:
+        """How many more rows it wants for now, if it has a limit. Any thread may ask, and often.
+
+        At 0, this worker's sources that feed it pause, while checkpoints go on.
+        """
+        return None
+
     def close(self) -> None:
         """Release everything, and drop the rows that were not prepared."""
 

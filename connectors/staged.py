@@ -34,6 +34,10 @@ class Parcel:
         return f"{self.writer}-{self.number}"
 
     @property
+    def attempt(self) -> int:
+        return int(self.writer.split("-")[2])
+
+    @property
     def file_name(self) -> str:
         return f"{self.id}.arrow"
 
@@ -71,10 +75,13 @@ class StagedSink(Sink[OptionsT]):
         """Asked when a parcel's file is gone, as it is once `publish` has returned."""
 
     def open(self, scope: Scope, writer: int) -> Writer:
-        # The random part keeps names apart even if the metadata is restored from a backup.
-        name = f"{scope.owner}-{scope.lineage}-{scope.attempt}-{writer}-{secrets.token_hex(3)}"
-        self.begin(name)
+        self.begin(name := self.writer_name(scope, writer))
         return ParcelWriter(self, name)
+
+    @staticmethod
+    def writer_name(scope: Scope, writer: int) -> str:
+        # The random part keeps names apart even if the metadata is restored from a backup.
+        return f"{scope.owner}-{scope.lineage}-{scope.attempt}-{writer}-{secrets.token_hex(3)}"
 
     def commit(self, ticket: bytes) -> None:
         parcel, folder = Parcel.of(ticket), self.runtime.folder

@@ -11,6 +11,7 @@ from tailrace.controller.scheduling.scheduler import Notify, Scheduler
 from tailrace.controller.service import WorkerService
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.workflows import WorkflowHost
 from tailrace.dataflow.rpc import Endpoint
 from tailrace.protos.control_pb2 import Hello, Report
 
@@ -27,12 +28,16 @@ class Controller:
         token: str,
         make_scheduler: SchedulerFactory,
         echo: Echo,
+        only: str | None = None,
     ) -> None:
+        """`only` is the id of the one pipeline that it will have, if it is no server."""
         self.folder = folder
         self.service = WorkerService(endpoint, token, self)
         self.scheduler = make_scheduler(self.service, self._notify)
         self.drivers: dict[str, Driver] = {}
         """By pipeline id."""
+        self.workflows = WorkflowHost(folder.database, token, self.drivers, only)
+        self.workflows.service.add_to(self.service.server)
         self._echo = echo
 
     async def __aenter__(self) -> Self:
@@ -40,6 +45,7 @@ class Controller:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self.workflows.close()
         drivers = list(self.drivers.values())
         for driver in drivers:
             driver.close()

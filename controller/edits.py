@@ -9,6 +9,7 @@ from tailrace.controller.plan_graph import PlanGraph, fields_of
 from tailrace.controller.state_matching import Matching, Origin, inherit_meanings
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
+from tailrace.workflows.definition import lost_outputs
 
 _STEPS = {
     "window_aggregate": "window aggregate",
@@ -54,6 +55,9 @@ def assess(
     _tell_dropped(matching, edit)
     _tell_kept_and_new(matching, edit)
     _tell_rows(matching, edit)
+    for lost in lost_outputs(before.plan if isinstance(before, Manifest) else before, plan):
+        edit.dropped.append(lost)
+        edit.losses.append(f"drops {lost}")
     return edit
 
 

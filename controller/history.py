@@ -19,7 +19,11 @@ from tailrace.controller.views import (
     Sight,
     VersionView,
 )
+from tailrace.controller.workflows import pipelines_with
 from tailrace.dataflow.inspection import rows_in
+from tailrace.workflows import oversight
+from tailrace.workflows.instances import State
+from tailrace.workflows.store import WorkflowStore
 
 Json = dict[str, Any]
 JsonList = list[Json]
@@ -30,6 +34,7 @@ class History:
 
     def __init__(self, folder: StateFolder) -> None:
         self._folder = folder
+        self._workflows = WorkflowStore(folder.database, pipelines_with())
 
     def status(self, name: str) -> Json:
         return self._view(self._folder.existing(name), PipelineStatus)
@@ -75,6 +80,23 @@ class History:
 
     def _inspect(self, name: str, question: Question) -> Json:
         return dict(json.loads(inspect_state(self._folder, self._folder.existing(name), question)))
+
+    def workflows(self) -> JsonList:
+        return [view.model_dump(mode="json") for view in oversight.list_workflows(self._workflows)]
+
+    def instances(self, workflow: str, status: str | None = None) -> JsonList:
+        state, found, has_more = State(status) if status else None, JsonList(), True
+        while has_more:
+            after = found[-1]["number"] if found else 0
+            page, has_more = oversight.list_instances(self._workflows, workflow, state, after, 1000)
+            found += [view.model_dump(mode="json") for view in page]
+        return found
+
+    def retry_instance(self, workflow: str, instance_id: str) -> None:
+        oversight.retry(self._workflows, workflow, instance_id)
+
+    def cancel_instance(self, workflow: str, instance_id: str) -> None:
+        oversight.cancel(self._workflows, workflow, instance_id)
 
     def _view(self, stored: StoredPipeline, kind: type[PipelineSummary]) -> Json:
         return kind.of(Sight.of(stored, self._folder.store(stored.id))).model_dump(mode="json")

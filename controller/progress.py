@@ -31,6 +31,7 @@ class Progress:
         self.errors: deque[LogEntry] = deque(maxlen=KEPT_ERRORS)
         self.has_final_checkpoint = False
         """Whether the last attempt that read rows completed a checkpoint of them all."""
+        self.awaited_by_workflows: str | None = None
         self._running: Execution | None = None
         self._by_worker: dict[str, Statistics] = {}
         self._readings: dict[str, deque[Readings]] = defaultdict(
@@ -111,11 +112,11 @@ class Progress:
         checkpoints = self._running.checkpoints
         phase_seconds = now - (checkpoints.phase_deadline - coordinator.TIMEOUT_SECONDS)
         if state.status is Status.RUNNING and phase_seconds < _SLOW_CHECKPOINT_SECONDS:
-            return None
+            return self.awaited_by_workflows
         tasks = [task for part in self._by_worker.values() for task in part.unsaved_tasks]
         if tasks and isinstance(checkpoints.phase, coordinator.Collecting):
             return f"{awaited}, held up by {', '.join(tasks[:3])}{', ...' * (len(tasks) > 3)}"
-        return awaited
+        return awaited or self.awaited_by_workflows
 
     def slowest_split(self) -> str | None:
         split = next(iter(self.splits()), None)

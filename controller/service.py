@@ -46,13 +46,13 @@ class WorkerService:
         """How long workers wait for a silent controller, where another could take its place."""
         self._listener = listener
         self._links: dict[str, _Link] = {}
-        self._server = grpc.aio.server(options=(*GRPC_OPTIONS, _ALLOW_KEEPALIVES))
-        control_pb2_grpc.add_ControllerServicer_to_server(self, self._server)
+        self.server = grpc.aio.server(options=(*GRPC_OPTIONS, _ALLOW_KEEPALIVES))
+        control_pb2_grpc.add_ControllerServicer_to_server(self, self.server)
         self.port = self._bind(endpoint)
         self.address = host_and_port(endpoint.host, self.port)
 
     async def start(self) -> None:
-        await self._server.start()
+        await self.server.start()
         self._watchdog = asyncio.create_task(self._watch_heartbeats())
 
     async def stop(self) -> None:
@@ -60,7 +60,7 @@ class WorkerService:
         # gRPC prints a traceback for each stream that it has to cancel.
         for worker in list(self._links):
             self.dismiss(worker, "the server is stopping")
-        await self._server.stop(grace=_STOP_SECONDS)
+        await self.server.stop(grace=_STOP_SECONDS)
 
     def send(self, worker: str, order: Order) -> None:
         """Orders reach a worker in this order, or it is lost."""
@@ -104,9 +104,9 @@ class WorkerService:
         address, certificate = host_and_port(endpoint.host, endpoint.port), endpoint.certificate
         try:
             if certificate is None:
-                return int(self._server.add_insecure_port(address))
+                return int(self.server.add_insecure_port(address))
             pair = (certificate.key.read_bytes(), certificate.chain.read_bytes())
-            return int(self._server.add_secure_port(address, grpc.ssl_server_credentials([pair])))
+            return int(self.server.add_secure_port(address, grpc.ssl_server_credentials([pair])))
         except RuntimeError:
             raise TailraceError(f"Cannot listen for workers on {address}. Is it in use?") from None
 

@@ -20,6 +20,15 @@ def chains_of(plan: Plan) -> dict[str, list[Node]]:
     return chains
 
 
+def sources_behind(plan: Plan, node: Node) -> set[str]:
+    """The state names of the sources whose rows reach a node."""
+    reached = {node.id}
+    for each in reversed(plan.nodes):
+        if each.id in reached:
+            reached.update(edge.node for edge in each.inputs)
+    return {each.source.state_name for each in plan.nodes if each.id in reached} - {""}
+
+
 def state_names(plan: Plan) -> set[str]:
     return {n.source.state_name or n.state.name for n in plan.nodes} - {""}
 

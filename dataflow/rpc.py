@@ -2,8 +2,12 @@
 
 import hmac
 import ipaddress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import grpc
 
 TOKEN_VARIABLE = "TAILRACE_TOKEN"
 LOOPBACK = "127.0.0.1"
@@ -33,6 +37,23 @@ class Endpoint:
     host: str = LOOPBACK
     port: int = 0
     certificate: Certificate | None = None
+
+
+@dataclass(frozen=True)
+class Link:
+    """The way to a controller's gRPC port."""
+
+    address: str
+    token: str = field(repr=False)
+    tls: "grpc.ChannelCredentials | None" = None
+
+    def channel(self, *more_options: tuple[str, int]) -> "grpc.Channel":
+        import grpc
+
+        options = (*GRPC_OPTIONS, ("grpc.max_reconnect_backoff_ms", 1000), *more_options)
+        if self.tls is None:
+            return grpc.insecure_channel(self.address, options)
+        return grpc.secure_channel(self.address, self.tls, options)
 
 
 def host_and_port(host: str, port: int) -> str:

@@ -6,5 +6,5 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 protoc=(.venv/bin/python -m grpc_tools.protoc -Itailrace/protos=protos)
 "${protoc[@]}" --python_out="$scratch" --pyi_out="$scratch" protos/*.proto
-"${protoc[@]}" --grpc_python_out="$scratch" protos/control.proto
+"${protoc[@]}" --grpc_python_out="$scratch" protos/{control,stages,workflow_tables}.proto
 cp "$scratch"/tailrace/protos/* "${1:-protos}"

@@ -12,7 +12,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 # mypy and import-linter need the folders in their installed shape, as one package.
 cp -r sdk "$scratch/tailrace"
-cp -r cli compiler connectors controller dataflow protos worker "$scratch/tailrace"
+cp -r cli compiler connectors controller dataflow protos worker workflows "$scratch/tailrace"
 (
     cd "$scratch"
     "$bin/mypy" --config-file "$root/pyproject.toml" --cache-dir "$root/.mypy_cache" -p tailrace

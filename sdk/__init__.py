@@ -10,6 +10,7 @@ from tailrace.dataflow.errors import (
     WaitTimeoutError,
 )
 from tailrace.decorators import udaf, udf
+from tailrace.stage_task import StageTask
 
 if TYPE_CHECKING:
     from tailrace.client import Client
@@ -18,6 +19,7 @@ __all__ = [
     "Client",
     "ConflictError",
     "NotFoundError",
+    "StageTask",
     "TailraceError",
     "UsageError",
     "WaitTimeoutError",

@@ -2,13 +2,15 @@
 
 import json
 import os
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 from urllib.parse import quote
 
 from tailrace.connection import Connection, UnreachableError
 from tailrace.dataflow.errors import NotFoundError, TailraceError, UsageError, WaitTimeoutError
+from tailrace.stage_task import StageFunction
 from tailrace.udf_files import UdfFiles, read_udf_files
 
 if TYPE_CHECKING:
@@ -22,10 +24,12 @@ STATUSES = (
 
 _AT_REST = ("Stopped", "Finished", "Failed")
 _STEADY = ("Running", "Waiting", *_AT_REST)
+_MOST_CONCURRENCY = 1000
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.25
 
 Json = dict[str, Any]
 JsonList = list[Json]
+Function = TypeVar("Function", bound=StageFunction)
 
 
 class Options(TypedDict, total=False):
@@ -67,6 +71,7 @@ class Client:
         self._connection = Connection(url, token, tls_ca)
         self._timeout = timeout
         self._on_poll = on_poll
+        self._stages: dict[tuple[str, str], tuple[StageFunction, int]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -268,6 +273,43 @@ class Client:
         body = {"query": sql, "checkpoint": checkpoint, "timeout": timeout, "format": "arrow"}
         return rows_in(self._connection.call("POST", f"{_path(name)}/state/query", body))
 
+    def workflows(self) -> JsonList:
+        return self._connection.items("/workflows")
+
+    def instances(self, workflow: str, status: str | None = None) -> JsonList:
+        """Those in flight, or only the queued, running or parked ones."""
+        return self._connection.items(_instances_path(workflow), status=status)
+
+    def retry_instance(self, workflow: str, instance_id: str) -> None:
+        self._connection.call("POST", f"{_instances_path(workflow, instance_id)}/retry")
+
+    def cancel_instance(self, workflow: str, instance_id: str) -> None:
+        self._connection.call("POST", f"{_instances_path(workflow, instance_id)}/cancel")
+
+    def stage(
+        self, workflow: str, stage: str, *, concurrency: int = 8
+    ) -> Callable[[Function], Function]:
+        """Have `run_stages` call a function with each of a stage's tasks, so many at once.
+
+        It may be async. What it returns is the stage's output, and must fit JSON.
+        """
+        if not 1 <= concurrency <= _MOST_CONCURRENCY:
+            raise UsageError(f"concurrency must be between 1 and {_MOST_CONCURRENCY}.")
+
+        def register(function: Function) -> Function:
+            self._stages[workflow, stage] = (function, concurrency)
+            return function
+
+        return register
+
+    def run_stages(self, stop: threading.Event | None = None) -> None:
+        """Until Ctrl-C, SIGTERM or `stop` is set. Then it finishes the tasks under way."""
+        from tailrace.stages import run_stages
+
+        if not self._stages:
+            raise UsageError("There is no stage to run. Decorate a function with @client.stage.")
+        run_stages(self._connection, self._stages, stop or threading.Event())
+
     def _order(self, name: str, command: str, **body: object) -> Json:
         return dict(self._connection.call("POST", f"{_path(name)}/{command}", body))
 
@@ -317,10 +359,19 @@ def _as_json(options: Options) -> Json:
 
 
 def _path(name: str) -> str:
-    # A server would take these for another path, and no pipeline has such a name.
+    return f"/pipelines/{_segment(name, 'a pipeline')}"
+
+
+def _instances_path(workflow: str, instance_id: str | None = None) -> str:
+    path = f"/workflows/{_segment(workflow, 'a workflow')}/instances"
+    return path if instance_id is None else f"{path}/{_segment(instance_id, 'an instance')}"
+
+
+def _segment(name: str, what: str) -> str:
+    # A server would take these for another path, and nothing has such a name.
     if name.strip(".") == "" or "/" in name:
-        raise UsageError(f"{name!r} cannot name a pipeline.")
-    return f"/pipelines/{quote(name, safe='', errors='replace')}"
+        raise UsageError(f"{name!r} cannot name {what}.")
+    return quote(name, safe="", errors="replace")
 
 
 def _ended_otherwise(status: Json) -> TailraceError:

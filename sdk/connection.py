@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from functools import partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -19,7 +20,15 @@ from tailrace.dataflow.errors import (
     TailraceError,
     UsageError,
 )
-from tailrace.dataflow.rpc import DEFAULT_HTTP_PORT, LOOPBACK, TOKEN_VARIABLE, bearer, is_loopback
+from tailrace.dataflow.rpc import (
+    DEFAULT_HTTP_PORT,
+    LOOPBACK,
+    TOKEN_VARIABLE,
+    Link,
+    bearer,
+    host_and_port,
+    is_loopback,
+)
 from tailrace.tokens import checked, find_token
 
 URL_VARIABLE = "TAILRACE_URL"
@@ -64,11 +73,12 @@ class _Server:
                 f"There is no token for {url}. Start a server with `tailrace serve`, or set "
                 f"{URL_VARIABLE} and {TOKEN_VARIABLE}."
             )
+        self.token, self.authority = token, authority or os.environ.get(AUTHORITY_VARIABLE)
         self.http = httpx.Client(
             base_url=str(url),
             headers={"Authorization": bearer(token)},
             timeout=_TIMEOUT,
-            verify=_trust(url, authority or os.environ.get(AUTHORITY_VARIABLE)),
+            verify=_trust(url, self.authority),
             trust_env=not is_loopback(url.host),  # A proxy must not see a local token.
         )
 
@@ -136,14 +146,25 @@ class Connection:
         response = self._send(method, path, json=_given(body), params=_given(query))
         return response.json() if response.content else None
 
-    def items(self, path: str, after: object = None) -> list[dict[str, Any]]:
+    def items(self, path: str, after: object = None, **query: Any) -> list[dict[str, Any]]:
         """All the pages of a list."""
         items: list[dict[str, Any]] = []
         while True:
-            page = self.call("GET", path, after=after, limit=1000)
+            page = self.call("GET", path, after=after, limit=1000, **query)
             items += page["items"]
             if (after := page["next"]) is None:
                 return items
+
+    def grpc_link(self) -> Link:
+        """To a server that is answering."""
+        import grpc
+
+        port = self.call("GET", "/cluster")["grpc_port"]
+        server, tls = self._current, None
+        if server.url.scheme == "https":
+            roots = Path(server.authority).read_bytes() if server.authority else None
+            tls = grpc.ssl_channel_credentials(roots)
+        return Link(host_and_port(server.url.host, port), server.token, tls)
 
     def blocks(self, path: str) -> Iterator[bytes]:
         response = self._send("GET", path, stream=True)

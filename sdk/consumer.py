@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from tailrace.dataflow.errors import NotFoundError, RetryableError
 from tailrace.dataflow.text import valid_text
 from tailrace.protos import stages_pb2 as pb
-from tailrace.stage_task import StageTask
+from tailrace.stage_task import StageFunction, StageTask
 from tailrace.workflows.limits import BATCH_BYTES, refusal_of_size
 
 logger = logging.getLogger("tailrace.stages")
@@ -37,7 +37,7 @@ class Consumer:
         self,
         workflow: str,
         stage: str,
-        function: Callable[[StageTask], object],
+        function: StageFunction,
         concurrency: int,
         call: Call,
     ) -> None:
@@ -137,13 +137,17 @@ class Consumer:
         try:
             outputs = {name: json.loads(text) for name, text in task.outputs_json.items()}
             event = json.loads(task.event_json)
-            output = self._function(StageTask(task.id, task.instance_id, task.attempt, event, outputs))
+            output = self._function(
+                StageTask(task.id, task.instance_id, task.attempt, event, outputs)
+            )
         except BaseException as error:  # Even sys.exit() fails only the attempt.
             logger.exception("%s failed attempt %d of task %s.", self._label, task.attempt, task.id)
             message = valid_text(f"{type(error).__name__}: {error}"[:_ERROR_CHARACTERS])
             return pb.Result(lease=task.lease, error=message)
         try:
-            text = json.dumps(output, allow_nan=False, default=to_jsonable_python, ensure_ascii=False)
+            text = json.dumps(
+                output, allow_nan=False, default=to_jsonable_python, ensure_ascii=False
+            )
             refusal = refusal_of_size(**self._names, output_json=text)
         except (ValueError, TypeError, RecursionError) as error:
             refusal = valid_text(f"{self._label} returned what JSON cannot hold: {error}")

@@ -17,7 +17,7 @@ from tailrace.controller.edits import assess, describe_losses
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler
-from tailrace.controller.scheduling.launchers import ProcessLauncher
+from tailrace.controller.scheduling.launchers import Launcher, ProcessLauncher
 from tailrace.controller.state_folder import DATABASE_FILE, StateFolder
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.counts import total_counts
@@ -26,6 +26,8 @@ from tailrace.dataflow.rpc import Endpoint
 from tailrace.embedded import EmbeddedLauncher
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Plan
+from tailrace.tokens import server_token
+from tailrace.workflows.definition import workflows_of
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class RunRequest:
     fresh: bool = False
     allow_state_loss: bool = False
     keep_state: bool = False
+    ports: tuple[int, int] = (0, 0)
+    """For HTTP and gRPC, where the script has a workflow."""
 
 
 @dataclass(frozen=True)
@@ -69,10 +73,27 @@ async def local_run(request: RunRequest) -> AsyncIterator[LocalRun]:
     with _state_folder(request) as folder, folder.running(request.name):
         stored = _record_intent(request, folder)
         launcher = ProcessLauncher(request.workers) if request.workers else EmbeddedLauncher()
-        scheduler, token = partial(DedicatedScheduler, launcher), secrets.token_urlsafe(32)
-        async with Controller(folder, Endpoint(), token, scheduler, _echo) as controller:
+        async with _controller(request, folder, stored, launcher) as controller:
             is_resumed = stored.latest is not None and not request.fresh
             yield LocalRun(controller.add(stored), stored.latest, is_resumed)
+
+
+@contextlib.asynccontextmanager
+async def _controller(
+    request: RunRequest, folder: StateFolder, stored: StoredPipeline, launcher: Launcher
+) -> AsyncIterator[Controller]:
+    others = (partial(DedicatedScheduler, launcher), _echo, stored.id)
+    if not workflows_of(request.settings.plan):
+        async with Controller(folder, Endpoint(), secrets.token_urlsafe(32), *others) as controller:
+            yield controller
+        return
+    from tailrace import local_workflows  # A web framework is slow to import.
+
+    http, grpc = (Endpoint(port=port) for port in request.ports)
+    with local_workflows.naming_the_flags():
+        controller = Controller(folder, grpc, server_token(), *others)
+    async with controller, local_workflows.answering(controller, http):
+        yield controller
 
 
 def inferred_columns(state_dir: Path, name: str) -> Mapping[str, bytes]:

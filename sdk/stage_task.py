@@ -1,5 +1,6 @@
 """What a stage's function is given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,3 +16,6 @@ class StageTask:
     """The row that started the instance."""
     outputs: dict[str, Any]
     """By name, what each stage that this one follows returned."""
+
+
+StageFunction = Callable[[StageTask], object]

@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 import grpc
@@ -16,7 +16,7 @@ import grpc
 from tailrace.dataflow import machine
 from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.room import Room
-from tailrace.dataflow.rpc import GRPC_OPTIONS
+from tailrace.dataflow.rpc import Link
 from tailrace.protos.control_pb2 import Hello
 from tailrace.worker.attachment import Attachment
 from tailrace.worker.attempts import Rivals
@@ -46,14 +46,6 @@ _LOG_HANDLER = PipelineLogHandler(logging.WARNING)
 def _tune_interpreter() -> None:
     sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
     gc.freeze()  # Or each full collection stops every task for 70 ms, to walk the imported modules.
-
-
-def _channel(
-    address: str, tls: grpc.ChannelCredentials | None, options: Sequence[tuple[str, int]]
-) -> grpc.Channel:
-    if tls is None:
-        return grpc.insecure_channel(address, options)
-    return grpc.secure_channel(address, tls, options)
 
 
 class Worker:
@@ -87,8 +79,7 @@ class Worker:
 
     def serve(self, address: str, token: str, tls: grpc.ChannelCredentials | None = None) -> None:
         """Obey the controller that started this worker, until it lets go or falls silent."""
-        with _channel(address, tls, GRPC_OPTIONS) as channel:
-            self._attachment(address).run(channel, token)
+        self._attachment(Link(address, token, tls)).run()
 
     def stand(
         self,
@@ -125,14 +116,13 @@ class Worker:
         token: str,
         tls: grpc.ChannelCredentials | None,
     ) -> None:
-        options = (*GRPC_OPTIONS, *_KEEPALIVES, ("grpc.use_local_subchannel_pool", 1))
+        options = (*_KEEPALIVES, ("grpc.use_local_subchannel_pool", 1))
         told, pause = "", _FIRST_PAUSE_SECONDS
         while not self._leaving.is_set() and address in addresses():
             self._refusals.pop(address, None)
-            attachment, news = self._attachment(address), ""
+            attachment, news = self._attachment(Link(address, token, tls)), ""
             try:
-                with _channel(address, tls, options) as channel:
-                    attachment.run(channel, token)
+                attachment.run(*options)
             except RetryableError as error:
                 news = str(error)
             except TailraceError as error:
@@ -146,7 +136,7 @@ class Worker:
             self._leaving.wait(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
-    def _attachment(self, address: str) -> Attachment:
-        hello = Hello(address=address)
+    def _attachment(self, link: Link) -> Attachment:
+        hello = Hello(address=link.address)
         hello.MergeFrom(self._hello)
-        return Attachment(hello, self._flight, self._rivals, self._bookings, self._leaving)
+        return Attachment(hello, link, self._flight, self._rivals, self._bookings, self._leaving)

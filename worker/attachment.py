@@ -14,7 +14,7 @@ import grpc
 from tailrace.dataflow.allocator import release_freed_memory
 from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.room import Room
-from tailrace.dataflow.rpc import HEARTBEAT_SECONDS, bearer
+from tailrace.dataflow.rpc import HEARTBEAT_SECONDS, Link, bearer
 from tailrace.protos.control_pb2 import Heartbeat, Hello, Leaving, Ledger, Order, WorkerMessage
 from tailrace.protos.control_pb2_grpc import ControllerStub
 from tailrace.worker.attempts import Attempts, Rivals
@@ -38,6 +38,7 @@ class Attachment:
     def __init__(
         self,
         hello: Hello,
+        link: Link,
         flight: "FlightService | None",
         rivals: Rivals,
         bookings: Bookings | None,
@@ -46,21 +47,24 @@ class Attachment:
         """Only a worker that controllers share has `bookings`."""
         self.was_accepted = False
         self._hello = hello
+        self._link = link
         self._bookings = bookings
         self._leaving = leaving
         self._outgoing: queue.SimpleQueue[WorkerMessage | None] = queue.SimpleQueue()
-        self._attempts = Attempts(hello.worker, flight, lambda r: self._send(report=r), rivals)
+        self._attempts = Attempts(
+            hello.worker, flight, lambda r: self._send(report=r), rivals, link
+        )
         self._detached = threading.Event()
         self._patience_seconds = math.inf
         self._heard_count = 0
         self._is_obeying = False
         self._has_given_up = False
 
-    def run(self, channel: grpc.Channel, token: str) -> None:
+    def run(self, *options: tuple[str, int]) -> None:
         """Obey until the stream ends, then drop all that it ordered."""
-        address = self._hello.address
+        address, token = self._link.address, self._link.token
         try:
-            with self._session():
+            with self._link.channel(*options) as channel, self._session():
                 orders = ControllerStub(channel).Attach(
                     iter(self._outgoing.get, None), metadata=[("authorization", bearer(token))]
                 )

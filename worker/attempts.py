@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tailrace.dataflow.rpc import Link
 from tailrace.protos.control_pb2 import Failure, Order, Report
 from tailrace.worker.deployment import Deployment
 from tailrace.worker.preparation import settle, survey
@@ -45,7 +46,9 @@ class Attempts:
         flight: "FlightService | None",
         send: Callable[[Report], None],
         rivals: Rivals,
+        controller: Link | None = None,
     ) -> None:
+        self._controller = controller
         self._worker = worker
         self._flight = flight
         self._send = send
@@ -61,7 +64,8 @@ class Attempts:
             if current is None or order.attempt > current.supervisor.attempt:
                 if current is not None:
                     self._cancel(current)
-                current = _Attempt(Supervisor(order.pipeline, order.attempt, self._send))
+                supervisor = Supervisor(order.pipeline, order.attempt, self._send, self._controller)
+                current = _Attempt(supervisor)
                 self._attempts[order.pipeline] = current
                 self._contend(current)
             supervisor = current.supervisor

@@ -10,7 +10,8 @@ from tailrace.connectors import Writer
 from tailrace.connectors.registry import source_of
 from tailrace.dataflow import layout
 from tailrace.dataflow.hashing import hash_range
-from tailrace.dataflow.plans import sink_id
+from tailrace.dataflow.plans import sink_id, sources_behind
+from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.storage import Folder
 from tailrace.dataflow.times import BEGINNING, END
@@ -40,6 +41,7 @@ class Chain:
         exchange: Exchange,
         checkpointer: Checkpointer,
         limits: Limits = DEFAULT_LIMITS,
+        controller: Link | None = None,
     ) -> None:
         """Restores the task's state, which may take a while."""
         self.task = task
@@ -80,13 +82,19 @@ class Chain:
             for consumer, edge in self._consumers[node.id]
             if edge.routing == Input.HASH
         }
-        self._sinks = Sinks(deploy.job, attempt, self._set_aside)
+        self._sinks = Sinks(deploy.job, attempt, controller, self._set_aside)
         sink_nodes = [node for node in nodes if node.HasField("sink")]
         self._sink_schemas = {node.id: schema_from_bytes(node.schema) for node in sink_nodes}
         self._writers = {
             sink_id(node.sink): self._sinks.open(sink_id(node.sink), self._number)
             for node in sink_nodes
         }
+        self.limited_writers = [
+            (writer.room, sources_behind(deploy.job.plan, node))
+            for node in sink_nodes
+            if type(writer := self._writers[sink_id(node.sink)]).room is not Writer.room
+        ]
+        """How to ask each one for its room, and the sources that feed it."""
         self._node_ids = [node.id for node in nodes]
         self.meter = Meter()
 

@@ -52,7 +52,7 @@ class Deployment:
         attempt_name = f"{supervisor.pipeline}/{supervisor.attempt}"
         is_local = set(self._tasks).__contains__
         self._exchange = Exchange(attempt_name, topology, deploy.slots, is_local, flight)
-        sinks = Sinks(deploy.job, supervisor.attempt)
+        sinks = Sinks(deploy.job, supervisor.attempt, supervisor.controller)
         self._checkpointer = Checkpointer(self._tasks, sinks, self._acknowledge, supervisor)
         self._source_orders: dict[TaskId, queue.SimpleQueue[SourceOrder]] = {
             task: queue.SimpleQueue() for task in self._tasks if task not in self._exchange.inboxes
@@ -127,6 +127,11 @@ class Deployment:
                 arguments = (node.source, self._deploy.job, self._deploy.known, self._supervisor)
                 self._supervisor.spawn("discover", partial(watch_for_splits, *arguments))
 
+    def _room_for(self, state_name: str) -> int | None:
+        limited = (each for chain in self._chains for each in chain.limited_writers)
+        rooms = (ask() for ask, sources in limited if state_name in sources)
+        return min((room for room in rooms if room is not None), default=None)
+
     def _readers_of(self, state_name: str) -> list[TaskId]:
         nodes = self._topology.nodes
         return [t for t in self._source_orders if nodes[t.head].source.state_name == state_name]
@@ -148,15 +153,16 @@ class Deployment:
             self._exchange,
             self._checkpointer,
             small_steps if is_awaited else self._limits,
+            self._supervisor.controller,
         )
         try:
             if is_source:
-                built = source_of(
-                    chain.head.source.table, self._deploy.job, self._supervisor.attempt
-                )
+                spec, supervisor = chain.head.source, self._supervisor
+                job, room = self._deploy.job, partial(self._room_for, spec.state_name)
+                built = source_of(spec.table, job, supervisor.attempt, supervisor.controller)
                 orders = self._source_orders[task]
                 closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
-                source = SourceTask(chain, built, orders, self._supervisor.report, closed_us)
+                source = SourceTask(chain, built, orders, supervisor.report, closed_us, room)
                 self._sources.append(source)
                 work = source.run
             else:

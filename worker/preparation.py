@@ -22,7 +22,9 @@ _DISCOVERY_LOAD = 0.1
 
 
 def settle(order: Settle, supervisor: Supervisor) -> None:
-    with closing(Sinks(order.job, supervisor.attempt, bad_data=order.bad_data)) as sinks:
+    with closing(
+        Sinks(order.job, supervisor.attempt, supervisor.controller, bad_data=order.bad_data)
+    ) as sinks:
         sinks.commit(order.tickets, supervisor.report)
         for sink in sinks.all():
             is_rejects = sink.table.name == REJECTS_SINK
@@ -34,12 +36,14 @@ def settle(order: Settle, supervisor: Supervisor) -> None:
 
 def survey(order: Survey, supervisor: Supervisor) -> None:
     if order.refuse_earlier_output:
-        with closing(Sinks(order.job, supervisor.attempt)) as sinks:
+        with closing(Sinks(order.job, supervisor.attempt, supervisor.controller)) as sinks:
             _refuse_earlier_output(sinks)
-    forget_sources(order.dropped, order.job)
+    forget_sources(order.dropped, order.job, supervisor.attempt, supervisor.controller)
     found = []
     for spec in (node.source for node in order.job.plan.nodes if node.HasField("source")):
-        with closing(source_of(spec.table, order.job, supervisor.attempt)) as source:
+        with closing(
+            source_of(spec.table, order.job, supervisor.attempt, supervisor.controller)
+        ) as source:
             found.append(_Discovery(spec, source, order.known).look())
     supervisor.report(Report(surveyed=Surveyed(found=found)))
 
@@ -57,7 +61,7 @@ def _refuse_earlier_output(sinks: Sinks) -> None:
 def watch_for_splits(
     spec: plan_pb2.Source, job: Job, known: Iterable[SourceSnapshot], supervisor: Supervisor
 ) -> None:
-    with closing(source_of(spec.table, job, supervisor.attempt)) as source:
+    with closing(source_of(spec.table, job, supervisor.attempt, supervisor.controller)) as source:
         discovery = _Discovery(spec, source, known)
         pause, found_at = _DISCOVERY_SECONDS, time.monotonic()
         while not supervisor.cancelled.wait(pause):

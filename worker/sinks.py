@@ -9,10 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.connectors import Runtime, Scope, Sink, Writer
-from tailrace.connectors.registry import build_sink
+from tailrace.connectors import Scope, Sink, Writer
+from tailrace.connectors.registry import build_sink, runtime_of
 from tailrace.dataflow import layout
 from tailrace.dataflow.plans import sink_id
+from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Ticket
@@ -35,12 +36,14 @@ class Sinks:
         self,
         job: Job,
         attempt: int,
+        controller: Link | None = None,
         set_aside: SetAside | None = None,
         bad_data: "Mapping[str, Source.BadData] | None" = None,
     ) -> None:
         """`set_aside` is for writers. `bad_data` overrides the plan's policies."""
         self.scope = Scope(job.owner, job.lineage, attempt)
         self._job = job
+        self._controller = controller
         self._rejects = layout.rejects(Folder(job.url))
         rejects = ConnectorTable(
             name=REJECTS_SINK,
@@ -61,12 +64,8 @@ class Sinks:
         if name not in self._built:
             job = self._job
             self._built[name] = sink = build_sink(self._tables[name], job.plan.base_folder)
-            sink.runtime = Runtime(
-                job.name,
-                self.scope,
-                layout.table_url(job.url, "sink", self._tables[name].name),
-                is_first_start=job.is_first_start,
-            )
+            attempt, controller = self.scope.attempt, self._controller
+            sink.runtime = runtime_of(job, attempt, "sink", self._tables[name].name, controller)
             sink.reject = partial(self._reject, name)
         return self._built[name]
 

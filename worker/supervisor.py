@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from tailrace.dataflow import secrets
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.text import valid_text
 from tailrace.protos.control_pb2 import Report
 
@@ -13,7 +14,14 @@ _serving = threading.local()
 
 
 class Supervisor:
-    def __init__(self, pipeline: str, attempt: int, send: Callable[[Report], None]) -> None:
+    def __init__(
+        self,
+        pipeline: str,
+        attempt: int,
+        send: Callable[[Report], None],
+        controller: Link | None = None,
+    ) -> None:
+        self.controller = controller
         self.pipeline = pipeline
         self.attempt = attempt
         self.cancelled = threading.Event()

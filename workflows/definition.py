@@ -45,6 +45,13 @@ class Definition(BaseModel):
             found[key] = frozenset(graph[key]).union(*(found[each] for each in graph[key]))
         return found
 
+    def describe_stages(self) -> str:
+        def describe(stage: Stage) -> str:
+            after = " and ".join(self.stages[key].name for key in stage.after)
+            return f"{stage.name} after {after}" if after else stage.name
+
+        return ", ".join(map(describe, self.stages.values()))
+
     def backoff(self, failures: int) -> float:
         doubled: float = self.backoff_seconds * 2 ** min(failures - 1, 30)
         return min(doubled, max(self.backoff_seconds, _LONGEST_BACKOFF_SECONDS))

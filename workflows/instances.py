@@ -54,6 +54,8 @@ class Instance:
 
 def settle(instance: Instance, definition: Definition, now: float) -> None:
     """Bring the tasks in line with each other and with the definition."""
+    if instance.state is State.COMPLETED:
+        return
     tasks = instance.tasks = {key: instance.tasks.get(key) or Task() for key in definition.stages}
     steps = {task.step for task in tasks.values()}
     if steps == {Step.DONE}:

@@ -96,7 +96,10 @@ class WorkflowService:
     @_guarded
     async def Poll(self, request: stages_pb2.PollRequest) -> stages_pb2.PollResponse:
         seconds = min(request.wait_seconds, _LONGEST_WAIT_SECONDS)
-        deadline, key = self._loop.time() + seconds, (request.workflow.lower(), request.stage.lower())
+        deadline, key = (
+            self._loop.time() + seconds,
+            (request.workflow.lower(), request.stage.lower()),
+        )
         while True:
             bell = self._bells.setdefault(key, asyncio.Event())
             response = await self.run(leasing.poll, request)

@@ -50,7 +50,7 @@ class WorkflowSink(Calling, StagedSink[WorkflowOptions]):
 
 
 class _BoundedWriter(ParcelWriter):
-    """It wants only as many events as the backlog has room for, those that it has staged counted."""
+    """It wants only as many events as the backlog has room for, counting those it has staged."""
 
     def __init__(self, sink: WorkflowSink, name: str) -> None:
         super().__init__(sink, name)

@@ -33,9 +33,8 @@ class WorkflowStore:
         self._on_offer = on_offer
         self._rows = sa.select(workflows, database.clock().label("now"))
         self._ours = self._rows.join(self.pipelines, self.pipelines.c.id == workflows.c.pipeline)
-        self._named = self._ours.add_columns(self.pipelines.c.is_stopped).where(
-            workflows.c.name == sa.bindparam("name")
-        )
+        is_stopped, is_named = self.pipelines.c.is_stopped, workflows.c.name == sa.bindparam("name")
+        self._named = self._ours.add_columns(is_stopped).where(is_named).order_by(is_stopped)
 
     def all(self) -> list[tuple[str, Workflow]]:
         """Each with its pipeline's name."""

@@ -12,15 +12,18 @@ from tailrace.compiler.bind.settings import Settings, bind_settings
 from tailrace.compiler.bind.sinks import BoundInsert, bind_sink, stored_schema
 from tailrace.compiler.bind.sources import bind_source
 from tailrace.compiler.bind.temporal import LookupAbility
+from tailrace.compiler.bind.workflows import bind_definition, triggering_events
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.inference import Inferences
 from tailrace.compiler.peers.tables import in_our_spelling
-from tailrace.compiler.relations import Write, inputs_first
+from tailrace.compiler.relations import Relation, Write, inputs_first
 from tailrace.compiler.scalars import unique_names
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.statements import (
+    ColumnDefinition,
     CreateTable,
     CreateView,
+    CreateWorkflow,
     Insert,
     Name,
     Option,
@@ -30,6 +33,7 @@ from tailrace.compiler.syntax.statements import (
 )
 from tailrace.connectors.registry import suggest
 from tailrace.dataflow.secrets import ENV_REFERENCE
+from tailrace.workflows.definition import CONNECTOR
 
 
 @dataclass
@@ -70,6 +74,10 @@ class _Table:
         self.options.require(other, self.definition.options["type"].name.at)
 
 
+def _read_by(sinks: Sequence[_Table]) -> set[Relation]:
+    return set(inputs_first([insert.query.relation for each in sinks for insert in each.inserts]))
+
+
 def bind_script(
     statements: Sequence[Statement],
     text: str,
@@ -85,6 +93,8 @@ def bind_script(
         match statement:
             case CreateTable() | CreateView():
                 script.create(statement)
+            case CreateWorkflow():
+                script.create_workflow(statement)
             case Insert():
                 script.insert(statement)
             case Select():
@@ -111,16 +121,18 @@ class _Script:
         self._named: dict[str, _Table] = {}
         self._files: dict[str, _Table] = {}
         self._written: list[_Table] = []
+        self._workflows: dict[str, _Table] = {}
+        """The sink that starts each one's instances. Its table of completed ones is named."""
 
     def create(self, statement: CreateTable | CreateView) -> None:
-        name = statement.name
-        if any(name.key in defined for defined in (self._named, self._views, self._in_memory)):
-            raise Mistake(f"'{name.text}' is already defined.", name.at, "Rename one of them.")
+        self._check_free(name := statement.name)
         if isinstance(statement, CreateView):
             query = self._queries.query(statement.query)
             self._views[name.key] = query.aliased(name.text, statement.columns)
         elif statement.options:
             table = in_our_spelling(statement)
+            if (connector := table.options.get("connector")) and connector.value == CONNECTOR:
+                raise Mistake("This is no connector.", connector.value_at, "Use CREATE WORKFLOW.")
             self._named[name.key] = _Table(
                 table, TableOptions(table, self._base_folder, self._inferences)
             )
@@ -128,8 +140,24 @@ class _Script:
             inserts = [each for each in self._inserts if each.table.key == name.key]
             self._in_memory[name.key] = MemoryTable(statement, inserts, self._queries.query)
 
+    def create_workflow(self, statement: CreateWorkflow) -> None:
+        self._check_free(name := statement.name)
+        definition = bind_definition(statement).model_dump_json()
+        everything = self._read_table(statement.table, ())
+        events = self._queries.query(triggering_events(statement, everything))
+        starting = self._implied_table(name, connector=CONNECTOR, definition=definition)
+        starting.inserts.append(BoundInsert(statement.table.at, [], events))
+        is_bounded = str(events.relation.bounded)
+        completed = self._implied_table(name, connector=CONNECTOR, bounded=is_bounded)
+        time = Name("completed_at", name.at)
+        completed.definition.columns.append(ColumnDefinition(time, metadata=time))
+        self._workflows[name.key], self._named[name.key] = starting, completed
+
     def insert(self, statement: Insert) -> None:
         name = statement.table
+        if name.key in self._workflows:
+            advice = "Its events come from the table or view that it is ON."
+            raise Mistake(f"'{name.text}' is a workflow.", name.at, advice)
         if name.key in self._views:
             raise Mistake(f"'{name.text}' is a view.", name.at, "INSERT INTO a table instead.")
         if name.key in self._in_memory:
@@ -156,6 +184,8 @@ class _Script:
         self._written.append(table)
 
     def writes(self) -> list[Write]:
+        self._written += self._workflows.values()
+        self._drop_unread_instances()
         for filled in reversed(self._in_memory.values()):
             filled.read(filled.name.at)
             if not self._written:
@@ -166,9 +196,23 @@ class _Script:
         self._check_scans()
         return [bind_sink(each.definition, each.options, each.inserts) for each in self._written]
 
+    def _check_free(self, name: Name) -> None:
+        if any(name.key in defined for defined in (self._named, self._views, self._in_memory)):
+            raise Mistake(f"'{name.text}' is already defined.", name.at, "Rename one of them.")
+
+    def _drop_unread_instances(self) -> None:
+        """Reading a completed instance is what deletes it."""
+        used = _read_by(self._written)
+        for table in (self._named[key] for key in self._workflows):
+            name = table.definition.name
+            if (scope := table.read(name.at)).relation not in used:
+                unread = replace(name, text=f"{name.text} (unread)")
+                self._written.append(nowhere := self._implied_table(unread, connector="blackhole"))
+                ids = replace(scope, fields=scope.fields[:1])
+                nowhere.inserts.append(BoundInsert(name.at, [], ids))
+
     def _check_scans(self) -> None:
-        queries = [insert.query.relation for table in self._written for insert in table.inserts]
-        used = set(inputs_first(queries))
+        used = _read_by(self._written)
         tables = [*self._named.values(), *self._files.values()]
         sources = [table for table in tables if table.scope and table.scope.relation in used]
         for source in sources:
@@ -180,7 +224,11 @@ class _Script:
                 )
         for sink in self._written:
             written = sink.definition.name.text
-            for source in sources:
+            # What a workflow makes of events may join them: its triggers say what starts it again.
+            read = _read_by([sink]) if self._workflows else set()
+            inputs = [each for each in sources if each.scope and each.scope.relation in read]
+            follows_workflow = any(each.definition.name.key in self._workflows for each in inputs)
+            for source in inputs if follows_workflow else sources:
                 if source is sink or source.options.is_same_data(sink.options):
                     alias = "" if source is sink else f", as '{source.definition.name.text}'"
                     raise Mistake(

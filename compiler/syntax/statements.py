@@ -98,7 +98,22 @@ class Setting:
     value_at: int
 
 
-Statement = CreateTable | CreateView | Insert | Select | Setting
+@dataclass(frozen=True)
+class StageDefinition:
+    name: Name
+    after: list[Name]
+
+
+@dataclass
+class CreateWorkflow:
+    name: Name
+    table: Name
+    triggers: list[Name] = field(default_factory=list)
+    stages: list[StageDefinition] = field(default_factory=list)
+    options: dict[str, Option] = field(default_factory=dict)
+
+
+Statement = CreateTable | CreateView | CreateWorkflow | Insert | Select | Setting
 
 
 def parse_script(text: str, variables: Mapping[str, str]) -> list[Statement]:
@@ -214,11 +229,13 @@ class _StatementParser(PeerParser):
         self.expect("INTO")
         return Insert(self._name("a table's name"), self._column_names(), self._query())
 
-    def _create(self) -> CreateTable | CreateView:
+    def _create(self) -> CreateTable | CreateView | CreateWorkflow:
         self._match_text_seq("OR", "REPLACE")  # A second definition is still refused.
         self._match_texts(("TEMPORARY", "TEMP"))
+        if self._match_text_seq("WORKFLOW"):
+            return self._workflow()
         if not self._match_texts(("TABLE", "VIEW")):
-            self.fail("Expected TABLE or VIEW.")
+            self.fail("Expected TABLE, VIEW or WORKFLOW.")
         is_view = self._prev.text.upper() == "VIEW"
         self._match_text_seq("IF", "NOT", "EXISTS")
         name = self._name("a name")
@@ -242,6 +259,39 @@ class _StatementParser(PeerParser):
                 "CREATE TABLE ... LIKE is not supported.", self.offset, "List the columns."
             )
         return table
+
+    def _workflow(self) -> CreateWorkflow:
+        self._match_text_seq("IF", "NOT", "EXISTS")
+        name = self._name("a name")
+        self.expect("ON")
+        workflow = CreateWorkflow(name, self._name("the name of a table or view"))
+        if self._match_text_seq("TRIGGERS"):
+            self.expect("(")
+            self._list(lambda: workflow.triggers.append(self._trigger()))
+        self.expect("STAGES")
+        self.expect("(")
+        if self._curr.token_type == TokenType.R_PAREN:
+            self.fail("A workflow needs a stage.")
+        self._list(lambda: workflow.stages.append(self._stage()))
+        if self._match_text_seq("WITH"):
+            self.expect("(")
+            self._list(lambda: self._option(workflow))
+        return workflow
+
+    def _trigger(self) -> Name:
+        at = self.offset
+        if not self._match(TokenType.STRING):
+            self.fail("Expected an event type in single quotes, as in 'user.created'.")
+        return Name(self._prev.text, at)
+
+    def _stage(self) -> StageDefinition:
+        stage = StageDefinition(self._name("a stage's name"), [])
+        if self._match_text_seq("AFTER"):
+            if self._match(TokenType.L_PAREN):
+                self._list(lambda: stage.after.append(self._name("a stage's name")))
+            else:
+                stage.after.append(self._name("a stage's name"))
+        return stage
 
     def _filling(self, table: CreateTable) -> list[Insert]:
         if not self._match_text_seq("AS"):
@@ -345,14 +395,14 @@ class _StatementParser(PeerParser):
         words = self._parse_csv(lambda: self._name(what), sep=TokenType.DOT)
         return Name(".".join(word.key for word in words), at)
 
-    def _option(self, table: CreateTable) -> None:
+    def _option(self, table: CreateTable | CreateWorkflow) -> None:
         name = self._key("an option's name")
         if not self._match(TokenType.EQ):
             self.fail("Expected '='. Put a name that has a dash in quotes.")
         value_at = self.offset
         self._add_option(table, Option(name, self._option_value(name), value_at))
 
-    def _add_option(self, table: CreateTable, option: Option) -> None:
+    def _add_option(self, table: CreateTable | CreateWorkflow, option: Option) -> None:
         name = option.name
         if name.text in table.options:
             raise Mistake(

@@ -2,11 +2,12 @@
 
 import enum
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tailrace.controller.protocol import coordinator, tables
 from tailrace.controller.protocol.coordinator import Coordinator, Waiting
 from tailrace.controller.protocol.events import Event, Reported
+from tailrace.controller.protocol.feedback import Feedback
 from tailrace.controller.protocol.instructions import Instruction, Send, send_to_all
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.startup import Startup
@@ -32,6 +33,7 @@ class Execution:
     checkpoints: Coordinator
     is_scheduled: bool = False
     ending: Ending | None = None
+    feedback: Feedback = field(default_factory=Feedback)
 
     @property
     def attempt(self) -> int:
@@ -57,6 +59,7 @@ def begin(ready: Startup, now: float) -> Step:
         ready.attempt, ready.workers, start, ready.checkpoint, ready.settings, Waiting(now)
     )
     state = Execution(ready.slots, {}, checkpoints, ready.settings.schedule is not None)
+    state = replace(state, feedback=Feedback.of(ready.job.plan))
     instructions: list[Instruction] = []
     sources = [node.source for node in ready.job.plan.nodes if node.HasField("source")]
     for index, spec in enumerate(sources):
@@ -97,7 +100,11 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
         elif all(table.ended for table in state.tables.values()):
             state = end(state, Ending.END_OF_INPUT)
     checkpoints, more = coordinator.step(replace(state.checkpoints, settings=settings), event, now)
-    return replace(state, checkpoints=checkpoints), instructions + more
+    feedback = state.feedback.after(state.checkpoints.phase, checkpoints.phase, state.tables)
+    state = replace(state, checkpoints=checkpoints, feedback=feedback)
+    if isinstance(checkpoints.phase, Waiting) and feedback.needs_checkpoint(state.tables):
+        state = hurry(state)
+    return state, instructions + more
 
 
 def _follow_tables(state: Execution, event: Event, now: float) -> Step:

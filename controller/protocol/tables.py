@@ -31,7 +31,9 @@ class Table:
 
     @property
     def has_caught_up(self) -> bool:
-        return self.ended or all(
+        if self.spec.bounded:
+            return self.ended
+        return all(
             report is not None and report.split_count == count and report.has_caught_up
             for report, count in zip(self.reports, self.split_counts, strict=True)
         )

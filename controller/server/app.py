@@ -12,23 +12,30 @@ from tailrace.controller.server.guard import OPEN_PATH, Guard
 from tailrace.controller.server.metrics import Metrics
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
-from tailrace.controller.server.routes import PREFIX, cluster, commands, history, state
+from tailrace.controller.server.routes import PREFIX, cluster, commands, history, state, workflows
 
 
-def create_app(pipelines: Pipelines, relay: Relay, token: str) -> FastAPI:
+def guarded_app(token: str) -> FastAPI:
     # The interactive pages would load their scripts from a CDN.
     app = FastAPI(title="Tailrace", version=version("tailrace"), docs_url=None, redoc_url=None)
-    app.state.pipelines, app.state.relay = pipelines, relay
-    app.state.inspector = state.Inspector()
     app.add_middleware(Guard, token=token)
-    app.include_router(_api())
     add_handlers(app)
-    registry = CollectorRegistry()
-    registry.register(Metrics(pipelines.controller))
 
     @app.get(OPEN_PATH)
     async def health() -> dict[str, str]:
         return {"status": "ok"}
+
+    return app
+
+
+def create_app(pipelines: Pipelines, relay: Relay, token: str) -> FastAPI:
+    app = guarded_app(token)
+    app.state.pipelines, app.state.relay = pipelines, relay
+    app.state.inspector = state.Inspector()
+    app.state.workflows = pipelines.controller.workflows.service
+    app.include_router(_api())
+    registry = CollectorRegistry()
+    registry.register(Metrics(pipelines.controller))
 
     @app.get("/metrics", include_in_schema=False)
     async def metrics() -> Response:
@@ -54,4 +61,5 @@ def _api() -> APIRouter:
     for router in (cluster.router, commands.router, history.owners_router, history.router):
         api.include_router(router)
     api.include_router(state.router)
+    api.include_router(workflows.router)
     return api

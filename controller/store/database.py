@@ -13,6 +13,7 @@ from tailrace.dataflow.errors import RetryableError, TailraceError, UsageError
 
 _TIMEOUT_SECONDS = 30
 _MIGRATION_LOCK = 0x7461696D  # Any number that no other user of the database picks.
+_IMPATIENT_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
 
 
 class Database:
@@ -41,6 +42,19 @@ class Database:
             may_pass = not self.file or "locked" in reason
             kind = RetryableError if may_pass else TailraceError
             raise kind(f"Cannot use the metadata database {self.label}: {reason}") from error
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        """For workflows alone. PostgreSQL ends one whose process has frozen."""
+        with self.connect() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.file else _IMPATIENT_BEGIN)
+            try:
+                yield connection
+                connection.exec_driver_sql("COMMIT")
+            except BaseException:
+                with contextlib.suppress(sa.exc.SQLAlchemyError):  # It may have ended already.
+                    connection.exec_driver_sql("ROLLBACK")
+                raise
 
     def clock(self) -> sa.ColumnElement[float]:
         """Seconds since 1970, as the database has it."""

@@ -23,6 +23,8 @@ from tailrace.controller.store.rows import (
 )
 from tailrace.controller.store.schema import checkpoints, log, pipelines, runs, versions
 from tailrace.dataflow.errors import ConflictError, RetryableError, TailraceError
+from tailrace.workflows.schema import workflows
+from tailrace.workflows.store import remove_workflows
 
 KEPT_LOG_ENTRIES = 1000
 KEPT_RUNS = 1000
@@ -92,6 +94,7 @@ class PipelineStore:
             raise SupersededError
         for table in (checkpoints, log, runs, versions):
             self._execute(table.delete().filter_by(pipeline=self._id))
+        remove_workflows(self._database, workflows.c.pipeline == self._id)
 
     def begin_attempt(self, is_wanted: Callable[[], bool] = lambda: True) -> StoredPipeline:
         """Fence off every earlier attempt, and only then read what they completed."""

@@ -36,6 +36,9 @@ _SPLITS_SHOWN = 100
 _REST_SECONDS = 0.01
 # A first look at a split only has to find its watermark.
 _FIRST_POLL_RECORDS = 4096
+# However little room there is, few records may pass the filters before the sink.
+_FEWEST_RECORDS = 256
+_FULL_SECONDS = 0.05
 
 
 class SourceTask:
@@ -46,7 +49,10 @@ class SourceTask:
         orders: "queue.SimpleQueue[SourceOrder]",
         report: Callable[[Report], None],
         closed_until_us: int = BEGINNING,
+        room: Callable[[], int | None] = lambda: None,
     ) -> None:
+        """`room` gives how many more rows the sinks want, if they have a limit."""
+        self._room = room
         self._chain = chain
         self._orders = orders
         self._report = report
@@ -157,6 +163,10 @@ class SourceTask:
         now = time.monotonic()
         if now < self._rate.ready_at:
             return self._rate.ready_at
+        if self._room() == 0:
+            self._last_rows_at = now  # It is blocked, not quiet.
+            self._chain.meter.set_behind(False)
+            return now + _FULL_SECONDS
         can_read = self._can_read()
         # Retries and busy splits alternate, so that neither starves the other.
         self._retried_last = self._pool.next_retry() <= now and not (
@@ -188,6 +198,8 @@ class SourceTask:
 
     def _poll(self, split: LiveSplit, now: float) -> None:
         limit = self._rate.allowance()
+        if (room := self._room()) is not None:
+            limit = min(limit, max(room, _FEWEST_RECORDS))
         if self._is_timed and not (self._clock or split.has_given_rows):
             limit = min(limit, _FIRST_POLL_RECORDS)
         polled = self._readers.poll(split, limit)

@@ -1,0 +1,82 @@
+"""Serving an application on a port, inside a program that has its own signals."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Iterator
+
+import uvicorn
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tailrace.controller.server.errors import error_response
+from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.rpc import Endpoint, host_and_port
+
+_REQUEST_GRACE_SECONDS = 2
+
+
+@contextlib.asynccontextmanager
+async def answering(
+    app: ASGIApp, endpoint: Endpoint, listener: socket.socket
+) -> AsyncIterator[None]:
+    server = _HttpServer(_configure(app, endpoint))
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await asyncio.wait([serving], timeout=2 * _REQUEST_GRACE_SECONDS)
+
+
+class _HttpServer(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # They belong to the command.
+
+
+def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:
+    """A shutdown cancels the requests that are still waiting, which uvicorn takes for crashes."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
+        try:
+            await app(scope, receive, send_and_note)
+        except asyncio.CancelledError:
+            if not has_begun:
+                news = "The server is stopping, and has not finished this request."
+                await error_response(503, news)(scope, receive, send)
+
+    return answer
+
+
+def _configure(app: ASGIApp, endpoint: Endpoint) -> uvicorn.Config:
+    certificate = endpoint.certificate
+    return uvicorn.Config(
+        _answering_when_cut_short(app),
+        ssl_certfile=certificate.chain if certificate else None,
+        ssl_keyfile=certificate.key if certificate else None,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_REQUEST_GRACE_SECONDS,
+    )
+
+
+def listen(endpoint: Endpoint) -> socket.socket:
+    family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
+    try:
+        listener = socket.create_server((endpoint.host, endpoint.port), family=family)
+    except OSError as error:
+        address = host_and_port(endpoint.host, endpoint.port)
+        raise TailraceError(f"Cannot listen on {address}: {error.strerror}.") from None
+    # Connections inherit it. Without it, a body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,65 @@
+"""What a controller gives the workflow service, and what it learns from it."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from tailrace.controller.driver import Driver
+from tailrace.controller.protocol.execution import Execution
+from tailrace.controller.protocol.records import Intent
+from tailrace.controller.store.database import Database
+from tailrace.controller.store.schema import pipelines
+from tailrace.dataflow.errors import TailraceError
+from tailrace.protos.workflow_tables_pb2 import WorkflowCaller
+from tailrace.workflows import oversight
+from tailrace.workflows.service import Input, WorkflowService
+from tailrace.workflows.store import WorkflowStore
+
+_LOOK_SECONDS = 0.5
+
+
+def pipelines_with(**columns: object) -> sa.Select[Any]:
+    is_stopped = (pipelines.c.intent == Intent.STOP.value).label("is_stopped")
+    return sa.select(pipelines.c.id, pipelines.c.name, is_stopped).filter_by(**columns)
+
+
+class WorkflowHost:
+    def __init__(
+        self, database: Database, token: str, drivers: Mapping[str, Driver], only: str | None
+    ) -> None:
+        """It serves the workflows of one pipeline, or else of all that were submitted."""
+        self._drivers = drivers
+        served = pipelines_with(is_served=True) if only is None else pipelines_with(id=only)
+        self.service = WorkflowService(database, served, token, self._input_of)
+        self._watching = asyncio.create_task(self._watch())
+
+    def close(self) -> None:
+        self._watching.cancel()
+        self.service.close()
+
+    def _input_of(self, caller: WorkflowCaller) -> Input:
+        driver = self._drivers.get(caller.pipeline)
+        running = driver.state.attempt if driver else None
+        if not (isinstance(running, Execution) and running.attempt == caller.attempt):
+            return Input(driver.state.settings.parallelism if driver else 1)
+        is_fed = caller.workflow.lower() in running.feedback.fed
+        return Input(len(running.slots), is_fed, leaves_parked=running.is_scheduled)
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            for driver in list(self._drivers.values()):
+                running, awaited = driver.state.attempt, None
+                if isinstance(running, Execution) and (names := list(running.feedback.feeders)):
+                    with contextlib.suppress(TailraceError):  # The pipeline will say so itself.
+                        awaited = await self.service.run(_awaited, driver.id, names)
+                driver.progress.awaited_by_workflows = awaited
+
+
+def _awaited(store: WorkflowStore, pipeline: str, names: list[str]) -> str | None:
+    found = filter(None, (store.of_pipeline(pipeline, name) for name in names))
+    views = (oversight.view_of(store, "", workflow) for workflow in found)
+    return "; ".join(view.waiting_for for view in views if view.waiting_for) or None
