@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -21,9 +20,9 @@ from tailrace.workflows.store import WorkflowStore
 _LOOK_SECONDS = 0.5
 
 
-def pipelines_with(**columns: object) -> sa.Select[Any]:
+def pipelines_with(**columns: object) -> sa.Subquery:
     is_stopped = (pipelines.c.intent == Intent.STOP.value).label("is_stopped")
-    return sa.select(pipelines.c.id, pipelines.c.name, is_stopped).filter_by(**columns)
+    return sa.select(pipelines.c.id, pipelines.c.name, is_stopped).filter_by(**columns).subquery()
 
 
 class WorkflowHost:

@@ -41,7 +41,7 @@ class Consumer:
         concurrency: int,
         call: Call,
     ) -> None:
-        self._names = {"workflow": workflow, "stage": stage}
+        self._names: dict[str, Any] = {"workflow": workflow, "stage": stage}
         self._label = f"Stage {stage} of workflow {workflow}"
         self._function, self._concurrency, self._call = function, concurrency, call
         lock = threading.Lock()
@@ -197,7 +197,8 @@ class Consumer:
                 now = time.monotonic()
                 if now < beaten_at + self._lease_seconds / 4:
                     continue
-                held = [*self._running, *(each.lease for each in (*self._waiting, *self._results))]
+                held = [*self._running, *(task.lease for task in self._waiting)]
+                held += [result.lease for result in self._results]
             try:
                 if held:
                     request = pb.HeartbeatRequest(**self._names, leases=held)

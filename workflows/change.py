@@ -88,7 +88,7 @@ class Change:
 
     def _write(self) -> None:
         workflow = self.workflow
-        changed, new_tasks, changed_tasks = [], [], []
+        changed, new_tasks, changed_tasks = (list[dict[str, Any]]() for _ in range(3))
         for number, instance in self._loaded.items():
             settle(instance, workflow.definition, workflow.now)
             stored = self._stored[number]

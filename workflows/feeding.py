@@ -9,6 +9,7 @@ import json
 import secrets
 from dataclasses import replace
 from itertools import accumulate, takewhile
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -150,7 +151,7 @@ def _place_in(workflow: Workflow, place: pb.WorkflowPlace) -> int:
     return int(place.place) if place.workflow_id == workflow.id else 0
 
 
-def _completed(store: WorkflowStore, workflow: Workflow, after: int, count: int) -> list[sa.Row]:
+def _completed(store: WorkflowStore, workflow: Workflow, after: int, count: int) -> list[Any]:
     if workflow.ledger.completed <= after:
         return []
     is_new = (instances.c.state == "completed") & (instances.c.place > after)

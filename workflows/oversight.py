@@ -111,8 +111,12 @@ def view_of(store: WorkflowStore, pipeline: str, workflow: Workflow) -> Workflow
         )
     return WorkflowView(
         **definition.model_dump(exclude={"stages"}),
-        **{state: ledger.held[state] for state in ("queued", "running", "parked")},
-        **{total: getattr(ledger, total) for total in ("started", "completed", "cancelled")},
+        queued=ledger.held[State.QUEUED],
+        running=ledger.held[State.RUNNING],
+        parked=ledger.held[State.PARKED],
+        started=ledger.started,
+        completed=ledger.completed,
+        cancelled=ledger.cancelled,
         pipeline=pipeline,
         stages=stages,
         waiting_for=_awaited(workflow, stages),

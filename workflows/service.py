@@ -68,7 +68,7 @@ class WorkflowService:
     def __init__(
         self,
         database: Database,
-        pipelines: sa.Select[Any],
+        pipelines: sa.Subquery,
         token: str,
         input_of: Callable[[pb.WorkflowCaller], Input],
     ) -> None:

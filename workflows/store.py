@@ -24,12 +24,12 @@ class WorkflowStore:
     def __init__(
         self,
         database: Database,
-        pipelines: sa.Select[Any],
+        pipelines: sa.Subquery,
         on_offer: Callable[[Workflow, Collection[str]], None] = lambda workflow, stages: None,
     ) -> None:
         """`pipelines` gives `id`, `name` and `is_stopped` for those whose workflows are ours."""
         self.database = database
-        self.pipelines = pipelines.subquery()
+        self.pipelines = pipelines
         self._on_offer = on_offer
         self._rows = sa.select(workflows, database.clock().label("now"))
         self._ours = self._rows.join(self.pipelines, self.pipelines.c.id == workflows.c.pipeline)

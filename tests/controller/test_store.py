@@ -18,6 +18,7 @@ from tailrace.controller.store.pipelines import (
 from tailrace.controller.store.rows import Checkpoint, LogEntry
 from tailrace.dataflow.errors import ConflictError, TailraceError
 from tailrace.protos.plan_pb2 import Plan
+from tailrace.workflows import schema as workflow_schema
 
 RECORD = Record(Settings(Plan(base_folder="/jobs")))
 
@@ -45,7 +46,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(database):
     with database.connect() as connection:
         context = MigrationContext.configure(connection)
         assert context.get_current_revision() == schema.REVISION
-        assert compare_metadata(context, schema.metadata) == []
+        assert compare_metadata(context, [schema.metadata, workflow_schema.metadata]) == []
 
 
 def test_a_database_from_a_newer_release_is_refused(database, database_url):
