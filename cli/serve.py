@@ -23,7 +23,6 @@ from tailrace.dataflow.rpc import (
     DEFAULT_HTTP_PORT,
     LOOPBACK,
     TOKEN_VARIABLE,
-    Endpoint,
 )
 
 if TYPE_CHECKING:
@@ -46,7 +45,8 @@ def serve(
         int, typer.Option(min=0, max=65535, envvar="TAILRACE_PORT", help="For the REST API.")
     ] = DEFAULT_HTTP_PORT,
     grpc_port: Annotated[
-        int, typer.Option(min=0, max=65535, envvar="TAILRACE_GRPC_PORT", help="For workers.")
+        int,
+        typer.Option(min=0, max=65535, envvar="TAILRACE_GRPC_PORT", help="For workers and stages."),
     ] = DEFAULT_GRPC_PORT,
     scheduler: Annotated[
         Scheduler,
@@ -149,7 +149,7 @@ def serve(
     signals = StopSignals()
     http = endpoint(host, port, tls_cert, tls_key, insecure)
     has_local_workers = scheduler in (Scheduler.PROCESS, Scheduler.EMBEDDED)
-    grpc = replace(Endpoint() if has_local_workers else http, port=grpc_port)
+    grpc = replace(http, port=grpc_port)
     checkpoint_url = storage_url(checkpoint_url) if checkpoint_url else None
 
     import asyncio
@@ -190,6 +190,7 @@ def serve(
         checkpoint_url,
         membership,
         pipelines,
+        has_local_workers,
     )
     asyncio.run(_serve(options, scheduler, signals))
 

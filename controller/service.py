@@ -10,6 +10,7 @@ from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.rpc import (
     GRPC_OPTIONS,
     HEARTBEAT_SECONDS,
+    LOOPBACK,
     Endpoint,
     host_and_port,
     is_authorized,
@@ -50,6 +51,10 @@ class WorkerService:
         control_pb2_grpc.add_ControllerServicer_to_server(self, self.server)
         self.port = self._bind(endpoint)
         self.address = host_and_port(endpoint.host, self.port)
+
+    def open_local_port(self) -> None:
+        """For the workers that are started on this machine, which have no use for TLS."""
+        self.address = host_and_port(LOOPBACK, self._bind(Endpoint()))
 
     async def start(self) -> None:
         await self.server.start()

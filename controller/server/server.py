@@ -36,6 +36,7 @@ class ServerOptions:
     checkpoint_url: str | None
     membership: MembershipOptions
     pipelines_dir: Path | None
+    has_local_workers: bool
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,10 @@ async def serving(options: ServerOptions) -> AsyncIterator[Addresses]:
     with contextlib.closing(folder), folder.serving(), http.listen(options.http) as listener:
         scheme, port = "https" if options.http.certificate else "http", listener.getsockname()[1]
         arguments = (folder, options.grpc, options.token, options.make_scheduler, _echo)
-        async with Controller(*arguments) as controller:
+        controller = Controller(*arguments)
+        if options.has_local_workers and options.grpc != Endpoint(port=options.grpc.port):
+            controller.service.open_local_port()
+        async with controller:
             membership = Membership(controller, options.membership, scheme, port)
             storage = options.checkpoint_url or folder.checkpoint_url
             # Another controller may have another state folder.
