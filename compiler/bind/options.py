@@ -67,6 +67,7 @@ class TableOptions:
         self._primary_key = table.primary_key
         self._base_folder = base_folder
         self._values = {key: option.value for key, option in table.options.items()}
+        self.used_as: set[Side] = set()
         self.is_lookup = self._values.get("type") == "lookup"
         if self.is_lookup:
             self._values["type"] = "source"
@@ -146,7 +147,14 @@ class TableOptions:
 
     def _own(self, side: Side) -> dict[str, str]:
         engine = _NOT_FOR_CONNECTORS[side]
-        return {key: value for key, value in self._values.items() if key not in engine}
+        own = {key: value for key, value in self._values.items() if key not in engine}
+        source, sink = self.connector.source, self.connector.sink
+        if len(self.used_as) == 2 and source and sink:  # Each side leaves the other its options.
+            ours, other = (source, sink) if side == "source" else (sink, source)
+            foreign = unknown_options(ours.options_model, own)
+            unknown = set(unknown_options(other.options_model, foreign)) - set(_ENGINE_OPTIONS)
+            return {key: own[key] for key in own if key not in foreign or key in unknown}
+        return own
 
     def _build(self, kind: type[_Built], side: Side, schema: pa.Schema) -> _Built:
         values = {

@@ -46,6 +46,7 @@ class _Table:
 
     def read(self, at: int) -> Scope:
         self.options.require("source", at)
+        self.options.used_as.add("source")
         self.scope = self.scope or bind_source(self.definition, self.options)
         return self.scope
 
@@ -114,6 +115,7 @@ class _Script:
     ) -> None:
         self._inferences = inferences
         self._inserts = inserts
+        self._filled = {insert.table.key for insert in inserts}
         self._base_folder = base_folder
         self._queries = QueryBinder(text, self._read_table, self._read_file, self._lookup_ability)
         self._views: dict[str, Scope] = {}
@@ -133,9 +135,10 @@ class _Script:
             table = in_our_spelling(statement)
             if (connector := table.options.get("connector")) and connector.value == CONNECTOR:
                 raise Mistake("This is no connector.", connector.value_at, "Use CREATE WORKFLOW.")
-            self._named[name.key] = _Table(
-                table, TableOptions(table, self._base_folder, self._inferences)
-            )
+            options = TableOptions(table, self._base_folder, self._inferences)
+            self._named[name.key] = _Table(table, options)
+            if name.key in self._filled:
+                options.used_as.add("sink")
         else:
             inserts = [each for each in self._inserts if each.table.key == name.key]
             self._in_memory[name.key] = MemoryTable(statement, inserts, self._queries.query)

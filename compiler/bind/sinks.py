@@ -52,7 +52,7 @@ def never_null(value: Scalar, name: str) -> Scalar:
 
 def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[BoundInsert]) -> Write:
     for column in table.columns:
-        if column.metadata or column.computed:
+        if (column.metadata or column.computed) and "source" not in options.used_as:
             raise Mistake(
                 f"'{table.name.text}' is written, so it cannot have a computed or METADATA column.",
                 column.name.at,

@@ -9,7 +9,8 @@ def test_a_workflow_writes_to_the_topic_that_starts_it(broker, cluster):
     topic.send(*(json.dumps({"type": "user.created", "n": n}) for n in range(5)))
     cluster.serve("--scheduler", "embedded")
     cluster.submit(f"""
-        CREATE TABLE events (type TEXT, n BIGINT) WITH ({topic.sql({"source.offset": "earliest"})});
+        CREATE TABLE events (type TEXT, n BIGINT, place BIGINT METADATA FROM 'offset')
+        WITH ({topic.sql({"source.offset": "earliest", "idle_timeout": "1s"})});
         CREATE WORKFLOW onboard ON events TRIGGERS ('user.created') STAGES (double);
         INSERT INTO events SELECT 'user.ready', (outputs->>'double')::BIGINT FROM onboard;
     """)
