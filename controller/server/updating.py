@@ -118,7 +118,7 @@ def _weigh(
     changes: Mapping[str, Any],
     consent: Consent,
 ) -> tuple[Outcome, Settings]:
-    edit = assess(before, plan, keep_state=consent.keep_state)
+    edit = assess(before, plan, keep_state=consent.keep_state, current=driver.state.settings.plan)
     if edit.losses and not (consent.allow_state_loss or consent.dry_run):
         raise ConflictError(
             f"{describe_losses(driver.name, edit.losses)} "
