@@ -19,6 +19,7 @@ from tailrace.cli.options import (
     NameArgument,
     NoWaitOption,
     ParallelismOption,
+    ReplicasOption,
     ScheduleOption,
     TimeoutOption,
     TimezoneOption,
@@ -45,6 +46,7 @@ def submit(
     sets: SetOption = None,
     udfs: UdfOption = None,
     parallelism: ParallelismOption = None,
+    replicas: ReplicasOption = None,
     checkpoint_interval: IntervalOption = None,
     keep_checkpoints: KeepCheckpointsOption = None,
     max_restarts: MaxRestartsOption = None,
@@ -66,6 +68,7 @@ def submit(
         variables=variables_in(sets),
         udfs=udfs or None,
         parallelism=parallelism,
+        replicas=replicas,
         checkpoint_interval=checkpoint_interval,
         keep_checkpoints=keep_checkpoints,
         max_restarts=max_restarts,
@@ -86,6 +89,7 @@ def update(
     sets: SetOption = None,
     udfs: UdfOption = None,
     parallelism: ParallelismOption = None,
+    replicas: ReplicasOption = None,
     checkpoint_interval: IntervalOption = None,
     keep_checkpoints: KeepCheckpointsOption = None,
     max_restarts: MaxRestartsOption = None,
@@ -111,6 +115,7 @@ def update(
         variables=variables_in(sets),
         udfs=udfs or None,
         parallelism=parallelism,
+        replicas=replicas,
         checkpoint_interval=checkpoint_interval,
         keep_checkpoints=keep_checkpoints,
         max_restarts=max_restarts,
@@ -165,6 +170,7 @@ def _tell_effect(status: dict[str, Any], dry_run: bool, as_json: bool) -> None:
             print("".join(f"  - {printable(line)}\n" for line in effect["losses"]), end="")
         print("This was a dry run. Nothing was changed.")
     else:
-        news = "Made" if effect["changed"] else "Nothing differs from"
-        print(f"{news} version {status['version']}.")
+        if effect["changed"] != ["replicas"]:  # Their number is no part of a version.
+            news = "Made" if effect["changed"] else "Nothing differs from"
+            print(f"{news} version {status['version']}.")
         tell(status)

@@ -51,6 +51,12 @@ AutoscaleWindowOption = Annotated[
 ParallelismOption = Annotated[
     int | None, typer.Option(min=1, max=MAX_PARALLELISM, help="Subtasks of each step.")
 ]
+ReplicasOption = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", min=1, help="Independent copies of an http pipeline, on its port and the next."
+    ),
+]
 IntervalOption = Annotated[
     str | None, typer.Option(metavar="DURATION", help="The pause between checkpoints.")
 ]

@@ -103,6 +103,9 @@ def savepoint(
         print_json(pinned)
     elif pinned is None:
         print(f"Taking a savepoint. `tailrace checkpoints {name}` will show it as pinned.")
+    elif "replicas" in pinned:
+        for each in pinned["replicas"]:
+            print(f"Pinned checkpoint {each['number']} of {each['name']}.")
     else:
         print(f"Pinned checkpoint {pinned['number']}.")
 

@@ -32,5 +32,7 @@ def patient_client(url: str | None, timeout: str = DEFAULT_TIMEOUT) -> "Client":
 
 def tell(status: dict[str, Any]) -> None:
     print(f"{status['name']} is {status['status']}, at parallelism {status['parallelism']}.")
+    for each in status["replicas"] or ():
+        print(printable(f"  {each['name']} is {each['status']}, at {each['address']}"))
     if status["status"] == "Waiting" and status["next_run_at"]:
         print(f"Its next run is at {shown('next_run_at', status['next_run_at'])}.")

@@ -1,16 +1,27 @@
 """What is left of a pipeline once its row has gone, and deleting one with no server."""
 
+import contextlib
 import logging
 from collections.abc import Iterable, Sequence
 
-from tailrace.connectors.registry import forget_sources
+from tailrace.connectors.custody import Custodian
+from tailrace.connectors.registry import find_connector, forget_sources
 from tailrace.controller.archive import Archive
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Checkpoint
-from tailrace.dataflow.errors import ConflictError, TailraceError
+from tailrace.dataflow import layout
+from tailrace.dataflow.errors import (
+    ConflictError,
+    DamagedCheckpointError,
+    OptionError,
+    TailraceError,
+)
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.storage import Folder
 from tailrace.protos.control_pb2 import Job
+from tailrace.protos.plan_pb2 import Plan, Source
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +52,43 @@ def refuse_held_back_rows(name: str, archive: Archive, kept: Sequence[Checkpoint
         )
 
 
+def custodians_of(plan: Plan) -> list[tuple[Source, type[Custodian]]]:
+    """The sources that hold the only copy of events which they have acknowledged."""
+    found = []
+    for source in (node.source for node in plan.nodes if node.HasField("source")):
+        with contextlib.suppress(OptionError):  # Its plugin has been removed.
+            kind = find_connector(source.table.connector).source
+            if kind is not None and issubclass(kind, Custodian):
+                found.append((source, kind))
+    return list(found)
+
+
+def count_unread_events(settings: Settings, archive: Archive, store: PipelineStore) -> int:
+    """Those that were acknowledged, and that the latest checkpoint does not cover."""
+    if not (custodians := custodians_of(settings.plan)):
+        return 0
+    latest, parts = store.read().latest, []
+    with contextlib.suppress(DamagedCheckpointError):  # A log also knows where it was trimmed.
+        parts = list(archive.read(latest).snapshot.sources) if latest else []
+    url, count = archive.folder_in(settings.checkpoint_url).url, 0
+    for source, kind in custodians:
+        own = [part for part in parts if part.state_name == source.state_name]
+        positions = [split.position for part in own for split in part.splits]
+        folder = Folder(layout.table_url(url, "source", source.table.name))
+        count += kind.count_unread(folder, positions)
+    return count
+
+
+def refuse_unread_events(
+    name: str, settings: Settings, archive: Archive, store: PipelineStore
+) -> None:
+    if count := count_unread_events(settings, archive, store):
+        raise ConflictError(
+            f"The pipeline {name} has yet to process {count:,} of the events that it acknowledged. "
+            "Run it until it has, or give them up with --force."
+        )
+
+
 def delete_from_folder(folder: StateFolder, name: str, *, force: bool) -> None:
     folder.existing(name)
     with folder.running(name):
@@ -57,5 +105,6 @@ def delete_from_folder(folder: StateFolder, name: str, *, force: bool) -> None:
         kept = store.checkpoints()
         if not force:
             refuse_held_back_rows(name, archive, kept)
+            refuse_unread_events(name, stored.record.settings, archive, store)
         store.delete()
         remove_remains(name, stored.id, stored.record.settings, archive, kept)

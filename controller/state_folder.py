@@ -20,15 +20,16 @@ from tailrace.dataflow.text import shorten
 DATABASE_FILE = "metadata.db"
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
+_NAME_OR_REPLICA = re.compile(_NAME.pattern + r"(@[0-9]{1,3})?")
 
 
 def is_name(name: str) -> bool:
-    return bool(_NAME.fullmatch(name))
+    return bool(_NAME_OR_REPLICA.fullmatch(name))
 
 
 def check_name(name: str) -> None:
     """A name becomes a folder's name."""
-    if not is_name(name):
+    if not _NAME.fullmatch(name):
         raise UsageError(
             f"'{shorten(name)}' cannot name a pipeline. Use up to 60 letters, digits, '_', '-' and "
             "'.', starting with a letter, digit or '_'."

@@ -27,6 +27,7 @@ JsonList = list[Json]
 
 class Options(TypedDict, total=False):
     parallelism: int | None
+    replicas: int | None
     checkpoint_interval: float | str | None
     keep_checkpoints: int | None
     max_restarts: int | None
@@ -187,7 +188,10 @@ class Client:
     def savepoint(self, name: str, *, wait: bool) -> Json | None: ...
 
     def savepoint(self, name: str, *, wait: bool = True) -> Json | None:
-        """Take a checkpoint that is kept until it is released. None if it is still being taken."""
+        """Take a checkpoint that is kept until it is released. None if it is still being taken.
+
+        A replica set gives `replicas`: the name of each, and the number of its checkpoint.
+        """
         pinned = self._connection.call("POST", f"{_path(name)}/savepoint", wait=wait)
         return None if pinned is None else dict(pinned)
 

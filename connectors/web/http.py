@@ -2,16 +2,18 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from tailrace.connectors import (
     Chunk,
     Connector,
+    Folder,
     NoRows,
     Problems,
     Reader,
@@ -20,9 +22,10 @@ from tailrace.connectors import (
     Table,
     TailraceError,
 )
+from tailrace.connectors.custody import Custodian
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.web.http_intake import Intake
-from tailrace.connectors.web.http_log import EventLog, Position
+from tailrace.connectors.web.http_log import EventLog, Position, count_unread
 from tailrace.connectors.web.http_options import HttpOptions
 from tailrace.connectors.web.http_server import Server, bind
 from tailrace.connectors.web.stream_source import RECEIVED, StreamSource, numbered
@@ -30,13 +33,21 @@ from tailrace.connectors.web.stream_source import RECEIVED, StreamSource, number
 logger = logging.getLogger(__name__)
 
 
-class HttpSource(StreamSource[HttpOptions]):
+class _Listening(NamedTuple):
+    intake: Intake
+    server: Server
+    opened: ExitStack
+
+
+class HttpSource(StreamSource[HttpOptions], Custodian):
     options_model = HttpOptions
 
     def __init__(self, options: HttpOptions, table: Table) -> None:
         super().__init__(options, table)
         options.check()
         self._log: EventLog | None = None
+        self._listening: _Listening | None = None
+        self._is_accepting = True
 
     def first_position(self) -> bytes:
         start = EventLog(self.runtime.folder, self.runtime.scope).start()
@@ -52,17 +63,49 @@ class HttpSource(StreamSource[HttpOptions]):
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         log = EventLog(self.runtime.folder, self.runtime.scope)
         position = self._still_in(log, Position.of(split.position.decode()))
+        if self._is_accepting:
+            self._listen(log, position, partial(self._problems, columns, metadata))
+        else:
+            log.claim(position)
+        self._log = log
+        return HttpReader(self, log, columns, metadata)
+
+    def stop_accepting(self) -> None:
+        self._is_accepting, listening = False, self._listening
+        self.stop_listening()
+        if listening and listening.server.is_alive:
+            raise RetryableError(f"The server on {self.options.address} is still answering.")
+
+    @staticmethod
+    def count_unread(folder: Folder, positions: Sequence[bytes]) -> int:
+        return count_unread(folder, Position.of(positions[0].decode()) if positions else None)
+
+    def check_listening(self) -> None:
+        if self._listening is None:
+            return
+        if failure := self._listening.intake.failure:
+            raise failure
+        if not self._listening.server.is_alive:
+            raise RetryableError(f"The server on {self.options.address} has stopped.")
+
+    def stop_listening(self) -> None:
+        listening, self._listening = self._listening, None
+        if listening:
+            listening.opened.close()
+
+    def _listen(
+        self, log: EventLog, position: Position, check: Callable[[pa.Array], Problems | None]
+    ) -> None:
         with ExitStack() as opened:
             may_be_our_own = log.was_claimed_in_this_lineage()
             listener = bind(self.options, self.table, may_be_our_own=may_be_our_own)
             opened.enter_context(listener)
             log.claim(position)
-            intake = Intake(self.options, log, partial(self._problems, columns, metadata))
+            intake = Intake(self.options, log, check)
             opened.callback(intake.close)
             server = Server(listener, self.options, self.table, intake)
             opened.callback(server.close)
-            self._log = log
-            return HttpReader(self, log, intake, server, opened.pop_all(), columns, metadata)
+            self._listening = _Listening(intake, server, opened.pop_all())
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         if self._log:
@@ -108,27 +151,14 @@ class HttpSource(StreamSource[HttpOptions]):
 
 class HttpReader(Reader):
     def __init__(
-        self,
-        source: HttpSource,
-        log: EventLog,
-        intake: Intake,
-        server: Server,
-        opened: ExitStack,
-        columns: Sequence[str],
-        metadata: Sequence[str],
+        self, source: HttpSource, log: EventLog, columns: Sequence[str], metadata: Sequence[str]
     ) -> None:
         self._source = source
         self._log = log
-        self._intake = intake
-        self._server = server
-        self._opened = opened
         self._wanted = columns, metadata
 
     def poll(self, max_records: int) -> Chunk | NoRows:
-        if self._intake.failure:
-            raise self._intake.failure
-        if not self._server.is_alive:
-            raise RetryableError(f"The server on {self._source.options.address} has stopped.")
+        self._source.check_listening()
         if not self._log.unread_bytes:
             return NoRows.CAUGHT_UP
         first = self._log.position.total + 1
@@ -145,7 +175,7 @@ class HttpReader(Reader):
         return str(self._log.position).encode()
 
     def close(self) -> None:
-        self._opened.close()
+        self._source.stop_listening()
 
 
 connector = Connector(

@@ -88,7 +88,7 @@ class EventLog:
 
     def start(self) -> Position:
         """Where the events that no checkpoint has covered begin."""
-        return Position.of(names[-1]) if (names := _whole_files(self._trimmed)) else Position()
+        return _start_of(self._trimmed)
 
     def was_claimed_in_this_lineage(self) -> bool:
         return any(name.split("-")[2] == self._scope.lineage for name in _whole_files(self._claims))
@@ -189,6 +189,20 @@ class EventLog:
             f"Acknowledged events cannot be read from {self._segments.url_of(str(segment))}: "
             f"{problem}. Restore the folder from a backup."
         )
+
+
+def count_unread(folder: Folder, position: Position | None) -> int:
+    """The stored events from a position on, or else from the log's start."""
+    at = position or _start_of(folder / "trimmed")
+    return sum(
+        each.length - max(at.next - each.first if each.writer == at.writer else 0, 0)
+        for each in map(Segment.of, _whole_files(folder / "segments"))
+        if not each.is_read_at(at)
+    )
+
+
+def _start_of(trimmed: Folder) -> Position:
+    return Position.of(names[-1]) if (names := _whole_files(trimmed)) else Position()
 
 
 def _whole_files(folder: Folder) -> list[str]:

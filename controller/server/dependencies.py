@@ -11,11 +11,13 @@ from fastapi.routing import APIRoute
 
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.records import AT_REST, Status
-from tailrace.controller.server.pipelines import Pipelines
+from tailrace.controller.protocol.replicas import set_of
+from tailrace.controller.server.pipelines import Pipelines, one_replica_needed
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views import Sight
+from tailrace.dataflow.errors import ConflictError
 
 
 class OwnersRoute(APIRoute):
@@ -49,8 +51,25 @@ async def _named(name: str, pipelines: Served) -> Driver:
     return await pipelines.named(name)
 
 
-async def _stored(name: str, pipelines: Served) -> StoredPipeline:
+async def _target(name: str, pipelines: Served) -> Driver | StoredPipeline:
+    return await pipelines.target(name)
+
+
+async def _whole(name: str, pipelines: Served) -> Driver | StoredPipeline:
+    target = await pipelines.target(name)
+    if set_name := set_of(name):
+        raise ConflictError(f"{name} is a replica. Give this command to its set, {set_name}.")
+    return target
+
+
+async def _stored_or_set(name: str, pipelines: Served) -> StoredPipeline:
     return await pipelines.stored(name)
+
+
+async def _stored(name: str, pipelines: Served) -> StoredPipeline:
+    if (stored := await pipelines.stored(name)).wish is not None:
+        raise one_replica_needed(stored)
+    return stored
 
 
 async def _seen(name: str, pipelines: Served) -> Sight:
@@ -63,10 +82,15 @@ async def _seen(name: str, pipelines: Served) -> Sight:
 
 Named = Annotated[Driver, Depends(_named)]
 """For a command, on an OwnersRoute."""
+Target = Annotated[Driver | StoredPipeline, Depends(_target)]
+"""For a command that a replica set takes too."""
+Whole = Annotated[Driver | StoredPipeline, Depends(_whole)]
+"""For one that a set takes, but not a replica by itself."""
 Seen = Annotated[Sight, Depends(_seen)]
 """For a status, on an OwnersRoute."""
 Stored = Annotated[StoredPipeline, Depends(_stored)]
 """For what any controller can read from the database and storage."""
+StoredOrSet = Annotated[StoredPipeline, Depends(_stored_or_set)]
 
 
 def sight_of(driver: Driver) -> Sight:

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 
 from tailrace.controller.driver import Driver
-from tailrace.controller.protocol.events import Command
+from tailrace.controller.protocol.events import Command, Restart, Stop, StopMode
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.dataflow.errors import ConflictError, MovedError, RetryableError
 
@@ -20,6 +20,13 @@ async def order(driver: Driver, command: Command) -> None:
     """Return once a restarted server would pursue the command too."""
     give(driver, command)
     await until_stored(driver)
+
+
+async def drain(driver: Driver) -> None:
+    """One at rest is started for it."""
+    if driver.state.rest is not None:
+        give(driver, Restart())
+    await order(driver, Stop(StopMode.DRAIN))
 
 
 def give(driver: Driver, command: Command) -> None:

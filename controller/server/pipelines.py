@@ -7,20 +7,29 @@ from collections.abc import Coroutine
 from functools import partial
 
 from tailrace.controller.controller import Controller
-from tailrace.controller.deletion import refuse_held_back_rows, remove_remains
+from tailrace.controller.deletion import (
+    count_unread_events,
+    custodians_of,
+    refuse_held_back_rows,
+    refuse_unread_events,
+    remove_remains,
+)
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.events import Reconfigure, Stop, StopMode, Suspend
 from tailrace.controller.protocol.instructions import Log
-from tailrace.controller.protocol.records import Intent, Record, Settings
+from tailrace.controller.protocol.records import Intent, Record, Settings, Status
+from tailrace.controller.protocol.replicas import replica_name, set_of
 from tailrace.controller.server.compiling import Compiler
 from tailrace.controller.server.membership import Membership
 from tailrace.controller.server.ordering import (
     REQUEST_SECONDS,
     STORE_SECONDS,
     check_not_being_deleted,
+    drain,
     order,
     wait,
 )
+from tailrace.controller.server.replica_sets import ReplicaSets
 from tailrace.controller.server.requests import Submission, reconciled
 from tailrace.controller.state_folder import check_name, no_such_pipeline
 from tailrace.controller.store.rows import StoredPipeline
@@ -29,6 +38,8 @@ from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
 
 DEFAULT_MAX_RESTARTS = 20
+
+_AT_WORK = (Status.RUNNING, Status.RESTARTING, Status.RESCALING)
 
 
 class Pipelines:
@@ -43,6 +54,7 @@ class Pipelines:
         # Each submission sees the load that the one before it added.
         self._placing = asyncio.Lock()
         self._unattended: set[asyncio.Task[None]] = set()
+        self.sets = ReplicaSets(self)
 
     def all(self) -> list[Driver]:
         """Those that this controller has."""
@@ -54,8 +66,16 @@ class Pipelines:
         return next((each for each in drivers if each.name == name and not each.is_closed), None)
 
     async def named(self, name: str) -> Driver:
+        found = await self.target(name)
+        if isinstance(found, StoredPipeline):
+            raise one_replica_needed(found)
+        return found
+
+    async def target(self, name: str) -> Driver | StoredPipeline:
+        """A pipeline's driver, or a replica set, which has none."""
         if self.find(name) is None:
-            await self.stored(name)
+            if (stored := await self.stored(name)).wish is not None:
+                return stored
             await self.membership.sync()  # The database's answer to its submission was lost.
         if (driver := self.find(name)) is None:
             raise MovedError(name)
@@ -66,7 +86,8 @@ class Pipelines:
         stored = await run_in_own_thread(partial(self._folder.find, name))
         if stored is None or not stored.is_served:
             holdings = await run_in_own_thread(self.membership.roster.holdings)
-            raise no_such_pipeline(name, [each.name for each in holdings], "on this server")
+            known = {n for each in holdings for n in (each.name, set_of(each.name)) if n}
+            raise no_such_pipeline(name, known, "on this server")
         return stored
 
     async def submit(self, submission: Submission) -> StoredPipeline:
@@ -80,9 +101,16 @@ class Pipelines:
             origin="submit",
             created_at=time.time(),
         )
-        return await self.create(submission.name, reconciled(settings, submission.settings()))
+        settings = reconciled(settings, submission.settings())
+        if submission.replicas is None:
+            return await self.create(submission.name, settings)
+        await self._check_free(submission.name)
+        return await self.sets.create(submission.name, settings, submission.replicas)
 
     async def create(self, name: str, settings: Settings) -> StoredPipeline:
+        return await self.place(name, secrets.token_hex(5), Record(settings))
+
+    async def place(self, name: str, pipeline_id: str, record: Record) -> StoredPipeline:
         """For the least loaded controller, which takes it when it next looks or is asked."""
         if (driver := self.find(name)) and driver.is_being_deleted:
             async with driver.editing:  # The name may be free in a moment.
@@ -90,9 +118,9 @@ class Pipelines:
         async with self._placing:
             await self._check_free(name)
             controller = await self.membership.least_loaded()
-            store = self._folder.store(secrets.token_hex(5), owner="")
+            store = self._folder.store(pipeline_id, owner="")
             create = partial(store.create, is_served=True, controller=controller)
-            created = await run_in_own_thread(partial(create, name, Record(settings)))
+            created = await run_in_own_thread(partial(create, name, record))
         if controller == self.membership.id:
             await self.membership.sync()
         return created
@@ -129,8 +157,22 @@ class Pipelines:
         task.add_done_callback(self._unattended.discard)
 
     async def stop_for_deletion(self, driver: Driver, *, force: bool) -> None:
-        if not driver.is_being_deleted:
+        if driver.is_being_deleted:
+            return
+        if not force and await self._may_hold_events(driver):
+            await drain(driver)
+        else:
             await order(driver, Stop(StopMode.IMMEDIATE if force else StopMode.FOR_DELETION))
+
+    async def _may_hold_events(self, driver: Driver) -> bool:
+        """Ones that it has acknowledged, and that only a drain reads to the last."""
+        state = driver.state
+        if state.rest is Status.FAILED or not custodians_of(state.settings.plan):
+            return False
+        if state.status in _AT_WORK or state.intent is Intent.DRAIN:
+            return True
+        count = partial(count_unread_events, state.settings, driver.archive, driver.store)
+        return bool(await run_in_own_thread(count))
 
     async def delete_once_stopped(
         self, driver: Driver, seconds: float = REQUEST_SECONDS, *, force: bool
@@ -142,6 +184,9 @@ class Pipelines:
             if not force:
                 check = partial(refuse_held_back_rows, driver.name, driver.archive, kept)
                 await run_in_own_thread(check)
+                if not driver.is_being_deleted:
+                    held = (driver.name, driver.state.settings, driver.archive, driver.store)
+                    await run_in_own_thread(partial(refuse_unread_events, *held))
                 self._check_deletable(driver, force=force)
             driver.is_being_deleted = True
             await driver.chores.finish(STORE_SECONDS)
@@ -177,3 +222,10 @@ class Pipelines:
             await driver.until(lambda state: state.attempt is None and not state.saving.in_flight)
         if self._unattended:  # The next server would not know of them.
             await asyncio.wait(self._unattended, timeout=STORE_SECONDS)
+
+
+def one_replica_needed(replica_set: StoredPipeline) -> ConflictError:
+    return ConflictError(
+        f"{replica_set.name} is a replica set, and each replica has checkpoints and state of its "
+        f"own. Name one, as in {replica_name(replica_set.name, 0)}."
+    )

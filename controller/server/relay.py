@@ -17,7 +17,7 @@ from tailrace.controller.server.errors import error_response
 from tailrace.controller.server.membership import Membership
 from tailrace.controller.state_folder import is_name
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.dataflow.errors import MovedError, RetryableError
+from tailrace.dataflow.errors import ConflictError, MovedError, RetryableError
 from tailrace.dataflow.rpc import bearer
 
 # On a request that has been passed on once, and must not be again.
@@ -89,6 +89,19 @@ class Relay:
         url = f"{peer.url}{quote(path)}"
         response = await self._send(peer, self._http.build_request("GET", url, params=given))
         return response.json() if response and response.is_success else None
+
+    async def tell(self, name: str, path: str) -> Any:
+        """Post a command of our own, with no body, to the controller that has a pipeline."""
+        holding = await self._holding(name)
+        for peer in await self._membership.peers():
+            if holding is not None and peer.id == holding.controller:
+                request = self._http.build_request("POST", f"{peer.url}{quote(path)}")
+                if (response := await self._send(peer, request, holding)) is None:
+                    break
+                if not response.is_success:
+                    raise ConflictError(response.json()["error"]["message"])
+                return response.json()
+        raise RetryableError(f"No controller answers for {name}. See `tailrace cluster`.")
 
     async def _holding(self, name: str) -> Holding | None:
         """Without the database, a pipeline that we drive is taken to be ours."""

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from tailrace.controller.protocol import schedules
 from tailrace.controller.protocol.records import Settings
+from tailrace.controller.protocol.replicas import MAX_REPLICAS
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.machine import MAX_PARALLELISM
 from tailrace.dataflow.units import parse_duration, parse_size
@@ -65,6 +66,9 @@ BaseFolder = Annotated[
     Field(max_length=4096, description="Where relative paths start from."),
 ]
 Parallelism = Annotated[int, Field(ge=1, le=MAX_PARALLELISM)]
+Replicas = Annotated[
+    int, Field(ge=1, le=MAX_REPLICAS, description="Independent copies, each on a port of its own.")
+]
 Interval = Annotated[
     float,
     Field(ge=0.001, le=365 * 86400, description="Seconds, or a duration such as '500ms'."),
@@ -173,6 +177,7 @@ class Submission(Tuning, Script):
     )
 
     name: Text
+    replicas: Replicas | None = None
 
 
 class Consent(_Body):
@@ -188,6 +193,7 @@ class RollbackRequest(Consent):
 class Update(Tuning, Consent):
     """What is left out stays as it is. Variables are added, and UDF files replaced."""
 
+    replicas: Replicas | None = None
     query: Text | None = None
     variables: Variables = {}
     udfs: UdfFiles | None = None

@@ -77,16 +77,20 @@ async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list
 
 
 async def until_taken(driver: Driver, first: int | None, seconds: float) -> None:
-    if first is None:
-        return
-
-    def is_taken(state: Pipeline) -> bool:
-        latest = driver.progress.latest
-        return latest is not None and latest.number >= first and not state.owes_commit
-
-    await wait(driver, lambda state: is_taken(state) or state.status is not Status.RUNNING, seconds)
-    if not is_taken(driver.state):
+    await wait(driver, partial(is_over, driver, first), seconds)
+    if not is_taken(driver, first):
         raise _not_taken(driver)
+
+
+def is_taken(driver: Driver, first: int | None) -> bool:
+    latest = driver.progress.latest
+    if first is None:
+        return True
+    return latest is not None and latest.number >= first and not driver.state.owes_commit
+
+
+def is_over(driver: Driver, first: int | None, state: Pipeline) -> bool:
+    return is_taken(driver, first) or state.status is not Status.RUNNING
 
 
 def _not_taken(driver: Driver) -> ConflictError:

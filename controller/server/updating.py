@@ -23,6 +23,7 @@ from tailrace.controller.server.requests import (
     Update,
     reconciled,
 )
+from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, NotFoundError
@@ -41,35 +42,80 @@ class Outcome:
 
 
 async def update(driver: Driver, update: Update, compiler: Compiler) -> Outcome:
+    if update.replicas is not None:
+        raise ConflictError(
+            f"The pipeline {driver.name} was not submitted with --replicas, and cannot become a "
+            "set. Submit one under another name, or delete this one first."
+        )
     async with driver.editing:
-        before, script = driver.state.settings, None
-        is_rewritten = update.query is not None or update.udfs is not None
-        if is_rewritten or update.variables or update.base_folder:
-            given = {"query": update.query, "udfs": update.udfs, "base_folder": update.base_folder}
-            script = _script_of(before).model_copy(
-                update={name: value for name, value in given.items() if value is not None}
-                | {"variables": {**before.variables, **update.variables}}
-                | {"filename": update.filename}
-            )
-        changes = update.settings()
-        if script is not None:
-            changes |= await _compiled(driver, script, compiler, before.plan)
+        before, changes = driver.state.settings, update.settings()
+        if script := script_after(before, update):
+            changes |= await compiled(script, compiler, _inferred(driver, before))
         return await _change(driver, changes, update, "update")
 
 
 async def rollback(driver: Driver, number: int, consent: Consent, compiler: Compiler) -> Outcome:
     async with driver.editing:
-        kept = await run_in_own_thread(driver.store.earlier_versions)
-        known = {each.settings.version: each.settings for each in kept}
-        known[driver.state.settings.version] = _wanted(driver.state)
-        if (earlier := known.get(number)) is None:
-            raise NotFoundError(
-                f"The pipeline {driver.name} has no version {number}. "
-                f"Its versions are {min(known)} to {max(known)}."
-            )
-        changes = {name: getattr(earlier, name) for name in TUNED}
-        changes |= await _compiled(driver, _script_of(earlier), compiler, earlier.plan)
+        earlier = await version_of(driver.name, driver.store, _wanted(driver.state), number)
+        changes = await changes_to(earlier, compiler, _inferred(driver, earlier))
         return await _change(driver, changes, consent, f"rollback to {number}")
+
+
+async def adopt(driver: Driver, changes: Mapping[str, Any], consent: Consent) -> None:
+    """Give a replica a version of its set's, whose number is among the changes."""
+    async with driver.editing:
+        await _change(driver, changes, consent, changes["origin"])
+
+
+def script_after(before: Settings, update: Update) -> Script | None:
+    """None if there is nothing to compile."""
+    is_rewritten = update.query is not None or update.udfs is not None
+    if not (is_rewritten or update.variables or update.base_folder):
+        return None
+    given = {"query": update.query, "udfs": update.udfs, "base_folder": update.base_folder}
+    return _script_of(before).model_copy(
+        update={name: value for name, value in given.items() if value is not None}
+        | {"variables": {**before.variables, **update.variables}}
+        | {"filename": update.filename}
+    )
+
+
+async def version_of(name: str, store: PipelineStore, current: Settings, number: int) -> Settings:
+    kept = await run_in_own_thread(store.earlier_versions)
+    known = {each.settings.version: each.settings for each in kept} | {current.version: current}
+    if number not in known:
+        raise NotFoundError(
+            f"The pipeline {name} has no version {number}. "
+            f"Its versions are {min(known)} to {max(known)}."
+        )
+    return known[number]
+
+
+async def changes_to(
+    earlier: Settings, compiler: Compiler, inferred: Mapping[str, bytes]
+) -> dict[str, Any]:
+    tuned = {name: getattr(earlier, name) for name in TUNED}
+    return tuned | await compiled(_script_of(earlier), compiler, inferred)
+
+
+async def compiled(
+    script: Script, compiler: Compiler, inferred: Mapping[str, bytes]
+) -> dict[str, Any]:
+    plan = await compiler.compile_pipeline(script, inferred)
+    return {"plan": plan, "query": script.query, "variables": script.variables}
+
+
+def check_consent(name: str, edit: Edit, consent: Consent) -> None:
+    if edit.losses and not (consent.allow_state_loss or consent.dry_run):
+        raise ConflictError(
+            f"{describe_losses(name, edit.losses)} "
+            "Go on without that state with --allow-state-loss."
+        )
+
+
+def differences(before: Settings, after: Settings) -> list[str]:
+    names = [each.name for each in fields(Settings)]
+    return [name for name in names if getattr(after, name) != getattr(before, name)]
 
 
 def _script_of(settings: Settings) -> Script:
@@ -82,13 +128,10 @@ def _script_of(settings: Settings) -> Script:
     )
 
 
-async def _compiled(
-    driver: Driver, script: Script, compiler: Compiler, earlier: Plan
-) -> dict[str, Any]:
-    # Columns are inferred once. But until a row is read, mended input may give others.
+def _inferred(driver: Driver, earlier: Settings) -> Mapping[str, bytes]:
+    """Columns are inferred once. But until a row is read, mended input may give others."""
     has_read = any(counts.read for counts in driver.progress.counts())
-    plan = await compiler.compile_pipeline(script, earlier.inferred if has_read else {})
-    return {"plan": plan, "query": script.query, "variables": script.variables}
+    return earlier.plan.inferred if has_read else {}
 
 
 async def _change(
@@ -107,6 +150,7 @@ async def _change(
         before = driver.state.settings.plan
     outcome, settings = _weigh(driver, before, plan, changes, consent)
     made = {"version": outgoing.version + 1, "origin": origin, "created_at": time.time()}
+    made = {name: changes.get(name, value) for name, value in made.items()}
     await order(driver, Reconfigure(replace(settings, **made)))  # type: ignore[arg-type]
     return outcome
 
@@ -119,16 +163,10 @@ def _weigh(
     consent: Consent,
 ) -> tuple[Outcome, Settings]:
     edit = assess(before, plan, keep_state=consent.keep_state)
-    if edit.losses and not (consent.allow_state_loss or consent.dry_run):
-        raise ConflictError(
-            f"{describe_losses(driver.name, edit.losses)} "
-            "Go on without that state with --allow-state-loss."
-        )
+    check_consent(driver.name, edit, consent)
     wanted = _wanted(driver.state)
     settings = reconciled(wanted, {**changes, "plan": edit.plan} if "plan" in changes else changes)
-    names = [each.name for each in fields(Settings)]
-    changed = [name for name in names if getattr(settings, name) != getattr(wanted, name)]
-    return Outcome(edit, changed), settings
+    return Outcome(edit, differences(wanted, settings)), settings
 
 
 async def _state_to_keep(driver: Driver) -> Manifest | Plan:

@@ -3,12 +3,13 @@
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from tailrace.controller.protocol.records import Record, Run
+from tailrace.controller.protocol.replicas import Wish
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.rows import (
     Checkpoint,
@@ -20,6 +21,7 @@ from tailrace.controller.store.rows import (
     settings_columns,
     settings_of,
     storable,
+    wish_json,
 )
 from tailrace.controller.store.schema import checkpoints, log, pipelines, runs, versions
 from tailrace.dataflow.errors import ConflictError, RetryableError, TailraceError
@@ -47,6 +49,23 @@ def find_pipelines(database: Database, name: str | None = None) -> list[StoredPi
     return sorted(map(StoredPipeline.of, rows), key=lambda stored: stored.name)
 
 
+def find_replicas(database: Database, replica_set: StoredPipeline) -> dict[str, StoredPipeline]:
+    """Those that exist, by id and in the set's order."""
+    ids = [each.id for each in replica_set.wished.replicas]
+    with database.connect() as connection:
+        rows = connection.execute(pipelines.select().where(pipelines.c.id.in_(ids))).all()
+    return {row.id: StoredPipeline.of(row) for row in sorted(rows, key=lambda r: ids.index(r.id))}
+
+
+def find_log(database: Database, stored: StoredPipeline) -> list[LogEntry]:
+    """A pipeline's, or a set's own and its replicas' in one."""
+    entries = PipelineStore(database, stored.id).log()
+    for row in find_replicas(database, stored).values() if stored.wish else ():
+        lines = PipelineStore(database, row.id).log()
+        entries += [replace(line, message=f"{row.name}: {line.message}") for line in lines]
+    return sorted(entries, key=lambda entry: entry.id)
+
+
 class PipelineStore:
     """Every change to the fence or the latest checkpoint is one compare-and-set."""
 
@@ -56,11 +75,17 @@ class PipelineStore:
         self._owner = owner
 
     def create(
-        self, name: str, record: Record, *, is_served: bool, controller: str | None = None
+        self,
+        name: str,
+        record: Record,
+        *,
+        is_served: bool,
+        controller: str | None = None,
+        wish: Wish | None = None,
     ) -> StoredPipeline:
         fence = {"attempt": 0, "next_checkpoint": 0, "latest_is_committed": False}
         identity = {"id": self._id, "name": name, "is_served": is_served, "owner": self._owner}
-        identity["controller"] = controller
+        identity |= {"controller": controller, "wish": wish and wish_json(wish)}
         try:
             self._execute(pipelines.insert().values(identity | fence | columns_of(record)))
         except sa.exc.IntegrityError:
@@ -164,8 +189,11 @@ class PipelineStore:
         return [run_of(json.loads(row.details)) for row in rows]
 
     def append_log(self, entries: Sequence[LogEntry]) -> None:
-        if not self._rows(sa.select(self._is_owner()))[0][0]:
-            return  # What befalls a former owner is no news of the pipeline.
+        # What befalls a former owner is no news of the pipeline.
+        if self._rows(sa.select(self._is_owner()))[0][0]:
+            self.write_log(entries)
+
+    def write_log(self, entries: Sequence[LogEntry]) -> None:
         rows = [
             {"pipeline": self._id, "time": e.time, "level": e.level, "message": storable(e.message)}
             for e in entries

@@ -16,7 +16,7 @@ from tailrace.controller.store.schema import controllers, pipelines
 _REMEMBERED_SECONDS = 3600.0
 _HOLDING = (pipelines.c.id, pipelines.c.name, pipelines.c.status)
 _HOLDINGS = sa.select(*_HOLDING, pipelines.c.controller, pipelines.c.owner).filter_by(
-    is_served=True
+    is_served=True, wish=None
 )
 
 

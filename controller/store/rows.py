@@ -19,6 +19,7 @@ from tailrace.controller.protocol.records import (
     Status,
     Tally,
 )
+from tailrace.controller.protocol.replicas import Goal, Replica, Wish
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.plan_pb2 import Plan
 
@@ -67,6 +68,13 @@ class StoredPipeline:
     latest_is_committed: bool
     owner: str
     controller: str | None = None
+    wish: Wish | None = None
+    """None unless it is a replica set."""
+
+    @property
+    def wished(self) -> Wish:
+        assert self.wish is not None
+        return self.wish
 
     @property
     def owes_commit(self) -> bool:
@@ -96,6 +104,7 @@ class StoredPipeline:
             row.latest_is_committed,
             row.owner,
             row.controller,
+            _wish_of(json.loads(row.wish)) if row.wish else None,
         )
 
 
@@ -146,6 +155,18 @@ def run_of(values: dict[str, Any]) -> Run:
 def _agenda_of(values: dict[str, Any]) -> Agenda:
     run, asked = values["run"], values["asked"]
     return Agenda(run and run_of(run), values["next_at"], asked and Cause(asked))
+
+
+def wish_json(wish: Wish) -> str:
+    return json.dumps(asdict(wish))
+
+
+def _wish_of(values: dict[str, Any]) -> Wish:
+    replicas = tuple(
+        Replica(**each | {"rows": Tally(*each["rows"])}) for each in values["replicas"]
+    )
+    typed = {"goal": Goal(values["goal"]), "departed_rows": Tally(*values["departed_rows"])}
+    return Wish(**values | typed | {"replicas": replicas})
 
 
 def storable(text: str) -> str:

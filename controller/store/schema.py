@@ -33,6 +33,8 @@ pipelines = sa.Table(
     # The id of the controller that it belongs to.
     sa.Column("controller", sa.Text),
     sa.Column("agenda", sa.Text),
+    # Only in the row of a replica set, which never runs itself: its replicas have rows too.
+    sa.Column("wish", sa.Text),
 )
 
 # The complete checkpoints whose files are kept.

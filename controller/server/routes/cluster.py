@@ -1,5 +1,7 @@
 """Operations on the cluster as a whole."""
 
+import asyncio
+import contextlib
 from functools import partial
 from importlib.metadata import version
 from typing import Literal
@@ -9,14 +11,19 @@ from pydantic import BaseModel, Field
 
 from tailrace.compiler import explain
 from tailrace.controller.protocol import ownership
+from tailrace.controller.protocol.replicas import set_of
+from tailrace.controller.replica_views import FullStatus
 from tailrace.controller.server.dependencies import Peers, Served, sight_of, unattended
 from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
-from tailrace.controller.server.relay import RELAYED_HEADER
+from tailrace.controller.server.pipelines import Pipelines
+from tailrace.controller.server.relay import RELAYED_HEADER, Relay
 from tailrace.controller.server.requests import Script, Submission
 from tailrace.controller.server.routes import PREFIX
+from tailrace.controller.server.set_sights import ask_owner, status_of
 from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.controller.views import PipelineStatus, PipelineSummary, Sight, Worker
+from tailrace.controller.views import PipelineSummary, Sight, Worker
+from tailrace.dataflow.errors import NotFoundError
 
 router = APIRouter()
 
@@ -50,7 +57,9 @@ async def list_pipelines(
     after: str | None = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[PipelineSummary]:
-    known = {driver.name: PipelineSummary.of(sight_of(driver)) for driver in pipelines.all()}
+    """A replica set is listed once, and its replicas are not."""
+    drivers = [driver for driver in pipelines.all() if not set_of(driver.name)]
+    known = {driver.name: PipelineSummary.of(sight_of(driver)) for driver in drivers}
     if pipelines.membership.is_shared and RELAYED_HEADER not in request.headers:
         pages = await peers.gather(f"{PREFIX}/pipelines", after=after, limit=limit)
         theirs = (PipelineSummary(**item) for page in pages for item in page["items"])
@@ -58,27 +67,27 @@ async def list_pipelines(
         rows = await run_in_own_thread(
             partial(find_pipelines, pipelines.controller.folder.database)
         )
-        half_deleted = [each.name for each in pipelines.all() if each.is_being_deleted]
+        half_deleted = [each.name for each in drivers if each.is_being_deleted]
         known = {name: known[name] for name in half_deleted if name in known} | {
             row.name: told.get((row.name, row.controller))
             or PipelineSummary.of(unattended(Sight.of(row)))
             for row in rows
-            if row.is_served
+            if row.is_served and row.wish is None and not set_of(row.name)
         }
+    if RELAYED_HEADER not in request.headers:
+        names = [name for name in pipelines.sets.follower.names() if name > (after or "")]
+        if pipelines.membership.is_shared:
+            names = [row.name for row in rows if row.wish and row.name > (after or "")]
+        summaries = (_summary_of_set(name, pipelines, peers) for name in sorted(names)[: limit + 1])
+        known |= {each.name: each for each in await asyncio.gather(*summaries) if each}
     return page_of(known.values(), lambda summary: summary.name, after, limit)
 
 
 @router.post("/pipelines", status_code=201)
-async def submit(submission: Submission, pipelines: Served, peers: Peers) -> PipelineStatus:
+async def submit(submission: Submission, pipelines: Served, peers: Peers) -> FullStatus:
     """Compile a script and start it. One that does not compile creates nothing."""
     stored = await pipelines.submit(submission)
-    if driver := pipelines.find(stored.name):
-        return PipelineStatus.of(sight_of(driver))
-    for peer in await pipelines.membership.peers():
-        path = f"{PREFIX}/pipelines/{stored.name}"
-        if peer.id == stored.controller and (status := await peers.ask(peer, path)):
-            return PipelineStatus(**status)
-    return PipelineStatus.of(unattended(Sight.of(stored)))
+    return await (status_of if stored.wish else ask_owner)(stored, pipelines, peers)
 
 
 @router.post("/validate")
@@ -132,3 +141,11 @@ async def cluster(pipelines: Served) -> Cluster:
         grpc_port=pipelines.controller.service.port,
         controllers=controllers,
     )
+
+
+async def _summary_of_set(name: str, pipelines: Pipelines, peers: Relay) -> PipelineSummary | None:
+    with contextlib.suppress(NotFoundError):  # It has just been deleted.
+        return PipelineSummary(
+            **dict(await status_of(await pipelines.stored(name), pipelines, peers))
+        )
+    return None

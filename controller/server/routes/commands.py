@@ -6,9 +6,19 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, Field
 
 from tailrace.controller.driver import Driver
-from tailrace.controller.protocol.events import Restart, Start, Stop, StopMode, Trigger
+from tailrace.controller.protocol.events import Restart, Start, Stop, Trigger
+from tailrace.controller.protocol.replicas import STOP_MODES, Goal
+from tailrace.controller.replica_views import FullStatus, SetSavepoint
 from tailrace.controller.server import savepoints, updating
-from tailrace.controller.server.dependencies import Named, OwnersRoute, Served, sight_of
+from tailrace.controller.server.dependencies import (
+    Named,
+    OwnersRoute,
+    Peers,
+    Served,
+    Target,
+    Whole,
+    sight_of,
+)
 from tailrace.controller.server.ordering import UNATTENDED_SECONDS, give, order, until_stored
 from tailrace.controller.server.requests import (
     MAX_CHECKPOINT,
@@ -19,7 +29,9 @@ from tailrace.controller.server.requests import (
     StopRequest,
     Update,
 )
-from tailrace.controller.views import KeptCheckpoint, PipelineStatus, RunView
+from tailrace.controller.server.set_sights import pin_all, status_of
+from tailrace.controller.views import KeptCheckpoint, RunView
+from tailrace.dataflow.errors import ConflictError
 
 router = APIRouter(prefix="/pipelines/{name}", route_class=OwnersRoute)
 
@@ -31,7 +43,7 @@ Number = Annotated[int, Path(ge=0, le=MAX_CHECKPOINT)]
 Wait = Annotated[bool, Query(description="If false, the answer is 202 once it has begun.")]
 
 
-class Started(PipelineStatus):
+class Started(FullStatus):
     notes: list[str] = Field([], description="After a rewind: what the sinks will see again.")
 
 
@@ -43,84 +55,130 @@ class Effect(BaseModel):
     losses: list[str] = Field(description="What needs `allow_state_loss`.")
 
 
-class Updated(PipelineStatus):
+class Updated(FullStatus):
     effect: Effect | None = Field(None, description="On the pipeline's settings and state.")
 
 
 @router.patch("")
-async def update(update: Update, driver: Named, pipelines: Served) -> Updated:
+async def update(update: Update, target: Whole, pipelines: Served, peers: Peers) -> Updated:
     """Change the query or the settings. This also starts a Failed pipeline again."""
-    return _updated(driver, await updating.update(driver, update, pipelines.compiler))
+    if isinstance(target, Driver):
+        outcome = await updating.update(target, update, pipelines.compiler)
+    else:
+        outcome = await pipelines.sets.update(target, update)
+    return _updated(await status_of(target, pipelines, peers), outcome)
 
 
 @router.post("/rollback")
-async def rollback(to: RollbackRequest, driver: Named, pipelines: Served) -> Updated:
+async def rollback(to: RollbackRequest, target: Whole, pipelines: Served, peers: Peers) -> Updated:
     """Make a new version of an earlier one's SQL, variables, UDFs and settings."""
-    return _updated(driver, await updating.rollback(driver, to.version, to, pipelines.compiler))
+    if isinstance(target, Driver):
+        outcome = await updating.rollback(target, to.version, to, pipelines.compiler)
+    else:
+        outcome = await pipelines.sets.rollback(target, to.version, to)
+    return _updated(await status_of(target, pipelines, peers), outcome)
 
 
 @router.delete("", status_code=204, responses=_BEGUN)
 async def delete(
-    driver: Named, pipelines: Served, force: bool = False, wait: Wait = True
+    target: Target, pipelines: Served, force: bool = False, wait: Wait = True
 ) -> Response:
     """Stop it gracefully, or at once with `force`, then delete its checkpoints, rejects and log."""
-    await pipelines.stop_for_deletion(driver, force=force)
-    if wait:
-        await pipelines.delete_once_stopped(driver, force=force)
-        return Response(status_code=204)
-    deleting = pipelines.delete_once_stopped(driver, UNATTENDED_SECONDS, force=force)
-    pipelines.carry_on(driver, "delete", deleting)
-    return Response(status_code=202)
+    if isinstance(target, Driver):
+        await pipelines.sets.check_deletable(target.name, target.id, force=force)
+        await pipelines.stop_for_deletion(target, force=force)
+        if wait:
+            await pipelines.delete_once_stopped(target, force=force)
+        else:
+            deleting = pipelines.delete_once_stopped(target, UNATTENDED_SECONDS, force=force)
+            pipelines.carry_on(target, "delete", deleting)
+    else:
+        await pipelines.sets.pursue(target, Goal.DELETE_AT_ONCE if force else Goal.DELETE)
+        if wait:
+            await pipelines.sets.until_deleted(target)
+    return Response(status_code=204 if wait else 202)
 
 
 @router.post("/stop")
-async def stop(driver: Named, how: StopRequest | None = None) -> PipelineStatus:
-    mode = StopMode.GRACEFUL
+async def stop(
+    target: Whole, pipelines: Served, peers: Peers, how: StopRequest | None = None
+) -> FullStatus:
+    goal = Goal.STOP
     if how and (how.immediate or how.drain):
-        mode = StopMode.IMMEDIATE if how.immediate else StopMode.DRAIN
-    await order(driver, Stop(mode))
-    return PipelineStatus.of(sight_of(driver))
+        goal = Goal.STOP_AT_ONCE if how.immediate else Goal.DRAIN
+    if isinstance(target, Driver):
+        await order(target, Stop(STOP_MODES[goal]))
+    else:
+        await pipelines.sets.pursue(target, goal)
+    return await status_of(target, pipelines, peers)
 
 
 @router.post("/start")
-async def start(driver: Named, how: StartRequest | None = None) -> Started:
+async def start(
+    target: Whole, pipelines: Served, peers: Peers, how: StartRequest | None = None
+) -> Started:
     """Resume from the latest checkpoint, or rewind to an earlier one."""
     notes = []
-    if how is None or how.from_checkpoint is None:
-        await order(driver, Start())
-    else:
+    if how is not None and how.from_checkpoint is not None:
+        if not isinstance(target, Driver):
+            raise ConflictError(
+                "A replica set cannot be rewound: each replica has checkpoints of its own, and its "
+                "log has dropped the events that they cover."
+            )
         number, allow_state_loss = how.from_checkpoint, how.allow_state_loss
-        notes = await savepoints.rewind(driver, number, allow_state_loss=allow_state_loss)
-    return Started.of(sight_of(driver)).model_copy(update={"notes": notes})
+        notes = await savepoints.rewind(target, number, allow_state_loss=allow_state_loss)
+    elif isinstance(target, Driver):
+        await order(target, Start())
+    else:
+        await pipelines.sets.pursue(target, Goal.RUN)
+    return Started(**dict(await status_of(target, pipelines, peers)), notes=notes)
 
 
 @router.post("/restart")
-async def restart(driver: Named, how: RestartRequest | None = None) -> PipelineStatus:
-    await order(driver, Restart(force=how is not None and how.force))
-    return PipelineStatus.of(sight_of(driver))
+async def restart(
+    target: Target, pipelines: Served, peers: Peers, how: RestartRequest | None = None
+) -> FullStatus:
+    force = how is not None and how.force
+    if isinstance(target, Driver):
+        await pipelines.sets.check_restartable(target.name, target.id)
+        await order(target, Restart(force=force))
+        await pipelines.sets.forgive(target.name, target.id)
+    else:
+        await pipelines.sets.restart(target, force=force)
+    return await status_of(target, pipelines, peers)
 
 
 @router.post("/rescale")
-async def rescale(to: RescaleRequest, driver: Named, pipelines: Served) -> PipelineStatus:
+async def rescale(to: RescaleRequest, target: Whole, pipelines: Served, peers: Peers) -> FullStatus:
     """Without the capacity for it, the pipeline returns to Running at its old parallelism."""
-    await pipelines.rescale(driver, to.parallelism)
-    return PipelineStatus.of(sight_of(driver))
+    if isinstance(target, Driver):
+        await pipelines.rescale(target, to.parallelism)
+    else:
+        await pipelines.sets.rescale(target, to.parallelism)
+    return await status_of(target, pipelines, peers)
 
 
 @router.post("/trigger")
-async def trigger(driver: Named) -> RunView:
+async def trigger(driver: Whole) -> RunView:
     """Start a run now, or else when the one under way ends. This also starts a Failed pipeline."""
+    if not isinstance(driver, Driver):
+        raise ConflictError(f"{driver.name} is a replica set, which has no schedule and no runs.")
     give(driver, Trigger())
     run = RunView.current(sight_of(driver))[-1]
     await until_stored(driver)
     return run
 
 
-@router.post("/savepoint", response_model=KeptCheckpoint, responses=_BEGUN)
+@router.post("/savepoint", response_model=KeptCheckpoint | SetSavepoint, responses=_BEGUN)
 async def savepoint(
-    driver: Named, pipelines: Served, wait: Wait = True
-) -> KeptCheckpoint | Response:
-    """Take a checkpoint and pin it. A pipeline that is not running has its latest one pinned."""
+    driver: Target, pipelines: Served, peers: Peers, wait: Wait = True
+) -> KeptCheckpoint | SetSavepoint | Response:
+    """Take a checkpoint and pin it. A pipeline that is not running has its latest one pinned.
+
+    A replica set takes one of each replica, and always waits for them.
+    """
+    if not isinstance(driver, Driver):
+        return await pin_all(driver, pipelines, peers)
     first = await savepoints.begin(driver)
     if wait or first is None:  # There is nothing to wait for.
         return KeptCheckpoint.of(await savepoints.pin(driver, first))
@@ -134,7 +192,7 @@ async def release_savepoint(driver: Named, number: Number) -> KeptCheckpoint:
     return KeptCheckpoint.of(await savepoints.release(driver, number))
 
 
-def _updated(driver: Driver, outcome: updating.Outcome) -> Updated:
+def _updated(status: FullStatus, outcome: updating.Outcome) -> Updated:
     edit = outcome.edit
     effect = Effect(
         changed=outcome.changed,
@@ -143,4 +201,4 @@ def _updated(driver: Driver, outcome: updating.Outcome) -> Updated:
         dropped=edit.dropped,
         losses=edit.losses,
     )
-    return Updated.of(sight_of(driver)).model_copy(update={"effect": effect})
+    return Updated(**dict(status), effect=effect)

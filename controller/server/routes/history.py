@@ -7,10 +7,22 @@ from itertools import chain, islice
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
-from tailrace.controller.server.dependencies import OwnersRoute, Seen, Served, Stored
+from tailrace.controller.protocol.replicas import set_of
+from tailrace.controller.replica_rejects import reject_lines
+from tailrace.controller.replica_views import FullStatus
+from tailrace.controller.server.dependencies import (
+    OwnersRoute,
+    Peers,
+    Seen,
+    Served,
+    Stored,
+    StoredOrSet,
+)
 from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
+from tailrace.controller.server.set_sights import status_of
+from tailrace.controller.store.pipelines import find_log
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.controller.views import KeptCheckpoint, LogLine, PipelineStatus, RunView, VersionView
+from tailrace.controller.views import KeptCheckpoint, LogLine, RunView, VersionView
 
 _LINES_AT_A_TIME = 1000
 
@@ -20,8 +32,9 @@ owners_router = APIRouter(prefix="/pipelines/{name}", route_class=OwnersRoute)
 
 
 @owners_router.get("")
-async def status(sight: Seen) -> PipelineStatus:
-    return PipelineStatus.of(sight)
+async def status(name: str, pipelines: Served, peers: Peers) -> FullStatus:
+    """That of a replica set sums up its replicas, and lists them."""
+    return await status_of(pipelines.find(name) or await pipelines.stored(name), pipelines, peers)
 
 
 @owners_router.get("/runs")
@@ -35,17 +48,20 @@ async def list_runs(
 
 @owners_router.get("/logs")
 async def list_logs(
-    sight: Seen, pipelines: Served, after: int | None = None, limit: Limit = DEFAULT_LIMIT
+    stored: StoredOrSet, pipelines: Served, after: int | None = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[LogLine]:
-    if driver := pipelines.find(sight.name):
-        await driver.chores.flush_log(timeout=1)
-    entries = await run_in_own_thread(pipelines.controller.folder.store(sight.id).log)
+    """A replica set's has its replicas' lines too."""
+    for driver in pipelines.all():
+        if stored.name in (driver.name, set_of(driver.name)):
+            await driver.chores.flush_log(timeout=1)
+    database = pipelines.controller.folder.database
+    entries = await run_in_own_thread(partial(find_log, database, stored))
     return page_of(map(LogLine.of, entries), lambda line: line.id, after, limit)
 
 
 @router.get("/versions")
 async def list_versions(
-    stored: Stored, pipelines: Served, after: int | None = None, limit: Limit = DEFAULT_LIMIT
+    stored: StoredOrSet, pipelines: Served, after: int | None = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[VersionView]:
     store = pipelines.controller.folder.store(stored.id)
     versions = await run_in_own_thread(partial(VersionView.all, stored, store))
@@ -65,9 +81,9 @@ async def list_checkpoints(
     response_class=StreamingResponse,
     responses={200: {"content": {"application/x-ndjson": {}}}},
 )
-async def list_rejects(stored: Stored, pipelines: Served) -> StreamingResponse:
+async def list_rejects(stored: StoredOrSet, pipelines: Served) -> StreamingResponse:
     """The committed rejects, as JSON lines."""
-    lines = pipelines.controller.folder.archive(stored).reject_lines()
+    lines = reject_lines(pipelines.controller.folder, stored)
     blocks: Iterator[bytes] = iter(lambda: b"".join(islice(lines, _LINES_AT_A_TIME)), b"")
     first = await run_in_own_thread(lambda: next(blocks, b""))  # While an error can still be told.
     return StreamingResponse(chain([first], blocks), media_type="application/x-ndjson")

@@ -1,4 +1,4 @@
-"""Versions, scheduled runs, and several controllers."""
+"""Versions, scheduled runs, replica sets, and several controllers."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,6 +10,7 @@ down_revision = "0001"
 def upgrade() -> None:
     op.add_column("pipelines", sa.Column("controller", sa.Text))
     op.add_column("pipelines", sa.Column("agenda", sa.Text))
+    op.add_column("pipelines", sa.Column("wish", sa.Text))
     op.add_column("checkpoints", sa.Column("pinned_for", sa.BigInteger))
     op.create_table(
         "versions",

@@ -1,0 +1,164 @@
+"""What a replica set should be, and what each of its replicas must do about it.
+
+No controller owns a set. Commands change its wish, and each replica's own controller follows it.
+Every change is a compare-and-set of the whole wish, so only one replica ever has the turn.
+"""
+
+import enum
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field, replace
+
+from tailrace.controller.protocol.events import StopMode
+from tailrace.controller.protocol.records import Tally
+
+MAX_REPLICAS = 64
+SEPARATOR = "@"
+
+
+class Goal(enum.StrEnum):
+    RUN = "run"
+    STOP = "stop"
+    STOP_AT_ONCE = "stop at once"
+    DRAIN = "drain"
+    DELETE = "delete"
+    DELETE_AT_ONCE = "delete at once"
+
+
+STOP_MODES = {
+    Goal.STOP: StopMode.GRACEFUL,
+    Goal.STOP_AT_ONCE: StopMode.IMMEDIATE,
+    Goal.DRAIN: StopMode.DRAIN,
+}
+
+
+class Duty(enum.Enum):
+    OBEY = enum.auto()
+    """Start or stop, as all do together."""
+    CHANGE = enum.auto()
+    """Take an update, a rescale or a restart, in its turn."""
+    LEAVE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Replica:
+    id: str
+    """Its pipeline's. One that has begun to leave never stays, since its windows are closed."""
+    index: int
+    changed: int
+    """The serial of the wish whose settings it has been seen to work with."""
+    obeyed: int = 0
+    is_leaving: bool = False
+    trouble: str | None = None
+    """Why it cannot do its duty. It tries again at the next command."""
+    rows: Tally = field(default_factory=Tally)
+    """Noted just before it is deleted."""
+
+
+@dataclass(frozen=True)
+class Wish:
+    replicas: tuple[Replica, ...] = ()
+    goal: Goal = Goal.RUN
+    serial: int = 1
+    """Counts commands. The next four are the serials of the latest of each kind."""
+    goal_at: int = 1
+    changed_at: int = 1
+    resized_at: int = 0
+    restarted_at: int = 0
+    force: bool = False
+    """Of that restart."""
+    allow_state_loss: bool = False
+    keep_state: bool = False
+    turn: str | None = None
+    """The id of the one replica that may be out of service."""
+    departed_rows: Tally = field(default_factory=Tally)
+
+    @property
+    def staying(self) -> list[Replica]:
+        return [each for each in self.replicas if not each.is_leaving]
+
+    @property
+    def is_deleting(self) -> bool:
+        return self.goal in (Goal.DELETE, Goal.DELETE_AT_ONCE)
+
+    def find(self, replica_id: str | None) -> Replica | None:
+        return next((each for each in self.replicas if each.id == replica_id), None)
+
+    def needs_turn(self, replica: Replica) -> bool:
+        return replica.is_leaving or replica.changed < self.changed_at
+
+    def is_settled(self, replica: Replica) -> bool:
+        return not self.needs_turn(replica) and replica.obeyed >= self.goal_at
+
+    def duty_of(self, replica: Replica) -> Duty | None:
+        if replica.trouble is not None:
+            return None
+        if self.is_deleting or (self.turn == replica.id and replica.is_leaving):
+            return Duty.LEAVE
+        if self.turn == replica.id:
+            return Duty.CHANGE
+        is_excused = replica.is_leaving and self.goal is Goal.RUN
+        return Duty.OBEY if replica.obeyed < self.goal_at and not is_excused else None
+
+
+def replica_name(set_name: str, index: int) -> str:
+    return f"{set_name}{SEPARATOR}{index}"
+
+
+def set_of(name: str) -> str | None:
+    """The name of the set, if this is a replica's."""
+    set_name, is_replica, _ = name.partition(SEPARATOR)
+    return set_name if is_replica else None
+
+
+def commanded(wish: Wish) -> Wish:
+    """The start of every command."""
+    replicas = tuple(replace(each, trouble=None) for each in wish.replicas)
+    return replace(wish, serial=wish.serial + 1, replicas=replicas)
+
+
+def with_goal(wish: Wish, goal: Goal) -> Wish:
+    wish = replace(wish, goal=goal, goal_at=wish.serial)
+    return with_count(wish, 0, iter(())) if wish.is_deleting else wish
+
+
+def with_count(wish: Wish, count: int, new_ids: Iterator[str]) -> Wish:
+    kept = [replace(r, is_leaving=r.is_leaving or r.index >= count) for r in wish.replicas]
+    added = [Replica(next(new_ids), i, wish.serial) for i in range(len(wish.staying), count)]
+    return replace(wish, replicas=(*kept, *added))
+
+
+def with_replica(wish: Wish, replica: Replica) -> Wish:
+    replicas = tuple(replica if each.id == replica.id else each for each in wish.replicas)
+    is_done = wish.turn == replica.id and not wish.needs_turn(replica)
+    return replace(wish, replicas=replicas, turn=None if is_done else wish.turn)
+
+
+def with_turn(wish: Wish, replica: Replica) -> Wish:
+    """The change may be what mends its trouble."""
+    return replace(with_replica(wish, replace(replica, trouble=None)), turn=replica.id)
+
+
+def without(wish: Wish, replica: Replica) -> Wish:
+    return replace(
+        wish,
+        replicas=tuple(each for each in wish.replicas if each.id != replica.id),
+        turn=None if wish.turn == replica.id else wish.turn,
+        departed_rows=Tally(*map(sum, zip(wish.departed_rows, replica.rows, strict=True))),
+    )
+
+
+def next_turn(wish: Wish, serving: Set[str]) -> Replica | None:
+    """Those that are down go first, since that costs nothing. Then changes, and then leavers."""
+    if wish.turn is not None or wish.is_deleting:
+        return None
+    due = [each for each in wish.replicas if wish.needs_turn(each)]
+    first = min(due, key=lambda r: (r.id in serving, r.is_leaving, r.index), default=None)
+    if first is None or (first.is_leaving and first.id not in serving):
+        return first
+    # One that waits for a leaver's name and port cannot be running yet.
+    occupied = {each.index for each in wish.replicas if each.is_leaving}
+    done = [each for each in wish.staying if each not in due and each.index not in occupied]
+    are_well = all(
+        wish.is_settled(each) and (each.id in serving or wish.goal is not Goal.RUN) for each in done
+    )
+    return first if are_well else None

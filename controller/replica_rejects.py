@@ -1,0 +1,38 @@
+"""A set's rejects: its replicas', and those that replicas left to it when they were removed."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.store.pipelines import find_replicas
+from tailrace.controller.store.rows import StoredPipeline
+from tailrace.dataflow import layout
+from tailrace.dataflow.storage import Folder, naming_errors
+
+
+def keep_rejects(folder: StateFolder, replica_set: StoredPipeline, replica_id: str) -> None:
+    lines = folder.archive(folder.store(replica_id).read()).reject_lines()
+    if (first := next(lines, None)) is not None:
+        _bequests(folder, replica_set).write(f"{replica_id}.json", chain([first], lines))
+
+
+def reject_lines(folder: StateFolder, stored: StoredPipeline) -> Iterator[bytes]:
+    """Of a pipeline or a set."""
+    if stored.wish is None:
+        yield from folder.archive(stored).reject_lines()
+        return
+    present, bequests = find_replicas(folder.database, stored), _bequests(folder, stored)
+    for name in bequests.names():
+        if name.endswith(".json") and name.removesuffix(".json") not in present:
+            with (
+                naming_errors("read", bequests.url_of(name)),
+                bequests.filesystem.open(bequests.path_of(name), "rb") as file,
+            ):
+                yield from file
+    for replica in present.values():
+        yield from folder.archive(replica).reject_lines()
+
+
+def _bequests(folder: StateFolder, replica_set: StoredPipeline) -> Folder:
+    url = replica_set.record.settings.checkpoint_url
+    return layout.rejects(folder.archive(replica_set).folder_in(url))

@@ -1,0 +1,155 @@
+"""What users are shown of a replica set: its replicas, and their sum."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from tailrace.controller.progress import KEPT_ERRORS
+from tailrace.controller.protocol.records import AT_REST, Status, Tally
+from tailrace.controller.protocol.replicas import Duty, Goal, Replica, Wish, replica_name
+from tailrace.controller.replica_plans import addresses_of, plan_of_replica
+from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.views import PipelineStatus, Rows, Sight, Table
+
+_STEADY = (Status.RUNNING, *AT_REST)
+
+
+class ReplicaView(Rows):
+    name: str
+    status: Status
+    version: int
+    address: str = Field(description="The URL to post to: the first of `addresses`.")
+    addresses: dict[str, str] = Field(description="By table.")
+    leaving: bool = Field(description="It is to be drained and deleted. Post to it no more.")
+    parallelism: int
+    restarts: int
+    last_checkpoint: int | None
+    controller: str | None
+    error: str | None
+
+
+class FullStatus(PipelineStatus):
+    addresses: dict[str, str] = Field({}, description="Of a replica: its URL for each table.")
+    replicas: list[ReplicaView] | None = Field(None, description="Null unless it is a replica set.")
+
+
+class ReplicaCheckpoint(BaseModel):
+    name: str
+    number: int
+
+
+class SetSavepoint(BaseModel):
+    replicas: list[ReplicaCheckpoint]
+
+
+def status_of_set(stored: StoredPipeline, seen: Mapping[str, FullStatus]) -> FullStatus:
+    """`seen` has the replicas that exist, by id. It must be no older than the wish."""
+    wish, own = stored.wished, FullStatus.of(Sight.of(stored))
+    ordered = sorted(wish.replicas, key=lambda each: each.index)
+    present = [seen[each.id] for each in ordered if each.id in seen]
+    views = {each.id: _view_of(stored, each, seen.get(each.id)) for each in ordered}
+    status, waiting_for = _status_of(wish, views, seen)
+    departed = [wish.departed_rows, *(each.rows for each in ordered if each.id not in seen)]
+    checkpoints = [view.last_checkpoint for view in views.values()]
+    errors = [
+        error.model_copy(update={"message": f"{each.name}: {error.message}"})
+        for each in present
+        for error in each.errors
+    ]
+    summed: dict[str, Any] = {
+        "status": status,
+        "waiting_for": waiting_for,
+        "error": _error_of(wish, views, own.version),
+        "errors": sorted(errors, key=lambda error: error.time)[-KEPT_ERRORS:],
+        "restarts": sum(each.restarts for each in present),
+        "state_bytes": sum(each.state_bytes for each in present),
+        "last_checkpoint": min(checkpoints, key=lambda n: -1 if n is None else n, default=None),
+        "tables": _tables_of(present),
+        "replicas": list(views.values()),
+        **_rows_of([*present, *departed]),
+    }
+    if own.autoscale and present:
+        summed["parallelism"] = max(each.parallelism for each in present)
+    return own.model_copy(update=summed)
+
+
+def _view_of(stored: StoredPipeline, replica: Replica, seen: FullStatus | None) -> ReplicaView:
+    if seen is None:
+        plan = plan_of_replica(stored.record.settings.plan, replica.index)
+        absent = {
+            "name": replica_name(stored.name, replica.index),
+            "status": Status.STOPPED if replica.is_leaving else Status.CREATED,
+            "addresses": addresses_of(plan, {}),
+        }
+        seen = FullStatus.of(Sight.of(stored)).model_copy(update=absent)
+    own = {"address": next(iter(seen.addresses.values())), "leaving": replica.is_leaving}
+    return ReplicaView.model_validate(dict(seen) | own | {"error": replica.trouble or seen.error})
+
+
+def _status_of(
+    wish: Wish, views: Mapping[str, ReplicaView], seen: Mapping[str, FullStatus]
+) -> tuple[Status, str | None]:
+    """It is steady only when no replica has anything left that it can do."""
+
+    def awaited(replica: Replica) -> str:
+        view, reason = views[replica.id], replica.id in seen and seen[replica.id].waiting_for
+        return f"replica {view.name}, which is {view.status}" + (
+            f" and waits for {reason}" if reason else ""
+        )
+
+    def has_failed(replica: Replica) -> bool:
+        if replica.trouble is None:
+            return views[replica.id].status is Status.FAILED and wish.is_settled(replica)
+        return wish.is_deleting or wish.turn == replica.id or not wish.needs_turn(replica)
+
+    is_running = wish.goal is Goal.RUN
+    has_halted = any(map(has_failed, wish.replicas))
+    busy = [each for each in wish.replicas if wish.duty_of(each)]
+    if wish.is_deleting and (busy or not has_halted):
+        return Status.STOPPING, awaited(busy[0]) if busy else None
+    if has_halted:  # One that waits for the name of a leaver in trouble would wait for ever.
+        occupied = {each.index for each in wish.replicas if each.is_leaving}
+        busy = [each for each in busy if each.is_leaving or each.index not in occupied]
+    else:
+        busy = busy or [each for each in wish.replicas if wish.needs_turn(each)]
+    if first := wish.find(wish.turn) if wish.find(wish.turn) in busy else next(iter(busy), None):
+        if wish.duty_of(first) is Duty.OBEY:
+            return Status.SCHEDULING if is_running else Status.STOPPING, awaited(first)
+        is_resizing = first.is_leaving or first.changed < wish.resized_at
+        return Status.RESCALING if is_resizing else Status.RESTARTING, awaited(first)
+    if has_halted:
+        return Status.FAILED, None
+    for replica in wish.replicas:
+        if (status := views[replica.id].status) not in _STEADY:
+            return status, awaited(replica)
+    return Status.RUNNING if is_running else Status.STOPPED, None
+
+
+def _error_of(wish: Wish, views: Mapping[str, ReplicaView], version: int) -> str | None:
+    holder = views.get(wish.turn or "")
+    view = next((each for each in (holder, *views.values()) if each and each.error), None)
+    if view is None:
+        return None
+    error = f"{view.name}: {view.error}"
+    behind = [v.name for v in views.values() if v.version != version and not v.leaving]
+    if behind and (view.status is Status.FAILED or any(each.trouble for each in wish.replicas)):
+        error += (
+            f"\nThe rollout of version {version} has halted before {', '.join(behind)}. "
+            "Update it, roll it back, or mend the cause and restart it."
+        )
+    return error
+
+
+def _tables_of(replicas: Sequence[FullStatus]) -> list[Table]:
+    by_name: dict[str, list[Table]] = {}
+    for table in (table for each in replicas for table in each.tables):
+        by_name.setdefault(table.name, []).append(table)
+    return [
+        Table(name=name, watermark=min(t.watermark or "" for t in parts) or None, **_rows_of(parts))
+        for name, parts in by_name.items()
+    ]
+
+
+def _rows_of(parts: Sequence[Rows | Tally]) -> dict[str, int]:
+    return {name: sum(getattr(each, name) for each in parts) for name in Tally._fields}

@@ -1,0 +1,53 @@
+"""A replica set's row. It is among the pipelines, so that they share one space of names.
+
+Nobody takes it. Its `owner` is drawn afresh by each change, and the next must know it.
+"""
+
+import contextlib
+import secrets
+import time
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from tailrace.controller.protocol.records import Settings
+from tailrace.controller.protocol.replicas import Wish
+from tailrace.controller.store.database import Database
+from tailrace.controller.store.pipelines import PipelineStore, SupersededError
+from tailrace.controller.store.rows import StoredPipeline, Version, settings_columns, wish_json
+from tailrace.controller.store.schema import pipelines
+from tailrace.dataflow.errors import RetryableError
+
+_PATIENCE_SECONDS = 30.0
+
+Change = Callable[[StoredPipeline], tuple[Settings, Wish]]
+
+
+def revisions_of_sets(database: Database) -> dict[str, str]:
+    """By id. It is cheap to ask often."""
+    query = sa.select(pipelines.c.id, pipelines.c.owner).where(pipelines.c.wish.is_not(None))
+    with database.connect() as connection:
+        return {row.id: row.owner for row in connection.execute(query)}
+
+
+def change_set(database: Database, set_id: str, change: Change) -> StoredPipeline:
+    """`change` is asked again if another came first. Raises FencedError if the set is deleted."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        before = PipelineStore(database, set_id).read()
+        outgoing, (settings, wish) = before.record.settings, change(before)
+        if (settings, wish) == (outgoing, before.wish):
+            return before
+        values = {"owner": secrets.token_hex(8), "wish": wish_json(wish)}
+        if settings != outgoing:
+            values |= settings_columns(settings)
+        store = PipelineStore(database, set_id, before.owner)
+        with contextlib.suppress(SupersededError):
+            if settings.version != outgoing.version:
+                store.keep_version(Version(outgoing))
+            update = pipelines.update().filter_by(id=set_id, owner=before.owner)
+            with database.connect() as connection:
+                is_stored = connection.execute(update.values(values)).rowcount
+            if is_stored:
+                return store.read()
+    raise RetryableError("Other changes to the replica set keep coming first. Try again.")
