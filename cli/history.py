@@ -30,6 +30,7 @@ _FACTS = (
     *("schedule", "timezone", "next_run_at", "autoscale", "controller"),
 )
 _COUNTS = ("rows_read", "rows_written", "rejects")
+_REPLICA_COLUMNS = ("name", "status", "version", "address", *_COUNTS, "leaving", "controller")
 _STEP_COLUMNS = (
     *("name", "table", "subtasks", "rows_in", "rows_in_per_second", "rows_out"),
     *("busy", "busiest", "back_pressured", "behind"),
@@ -60,6 +61,7 @@ def status(
             label = f"{heading(fact).capitalize()}:".ljust(21)
             print(label + textwrap.indent(shown(fact, found[fact]), " " * 21).lstrip())
     for title, rows, columns in (
+        ("Replicas", found.get("replicas"), _REPLICA_COLUMNS),
         ("Tables", found["tables"], ("name", *_COUNTS, "dropped", "watermark")),
         ("Steps", found["steps"], _STEP_COLUMNS),
         (

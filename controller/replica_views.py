@@ -7,8 +7,18 @@ from pydantic import BaseModel, Field
 
 from tailrace.controller.progress import KEPT_ERRORS
 from tailrace.controller.protocol.records import AT_REST, Status, Tally
-from tailrace.controller.protocol.replicas import Duty, Goal, Replica, Wish, replica_name
+from tailrace.controller.protocol.replicas import (
+    Duty,
+    Goal,
+    Replica,
+    Wish,
+    next_turn,
+    replica_name,
+    set_of,
+)
 from tailrace.controller.replica_plans import addresses_of, plan_of_replica
+from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.store.pipelines import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.views import PipelineStatus, Rows, Sight, Table
 
@@ -41,6 +51,21 @@ class ReplicaCheckpoint(BaseModel):
 
 class SetSavepoint(BaseModel):
     replicas: list[ReplicaCheckpoint]
+
+
+def full_status(sight: Sight, worker_hosts: dict[str, str] | None = None) -> FullStatus:
+    status = FullStatus.of(sight)
+    if set_of(sight.name):
+        status.addresses = addresses_of(sight.record.settings.plan, worker_hosts or {})
+    return status
+
+
+def recorded_status(folder: StateFolder, stored: StoredPipeline) -> FullStatus:
+    """Of a pipeline, a replica or a set, with no server to ask."""
+    if stored.wish is None:
+        return full_status(Sight.of(stored, folder.store(stored.id)))
+    rows = find_replicas(folder.database, stored)
+    return status_of_set(stored, {id: recorded_status(folder, row) for id, row in rows.items()})
 
 
 def status_of_set(stored: StoredPipeline, seen: Mapping[str, FullStatus]) -> FullStatus:
@@ -111,9 +136,11 @@ def _status_of(
     if has_halted:  # One that waits for the name of a leaver in trouble would wait for ever.
         occupied = {each.index for each in wish.replicas if each.is_leaving}
         busy = [each for each in busy if each.is_leaving or each.index not in occupied]
+        if chosen := next_turn(wish, {id: view.status for id, view in views.items()}):
+            busy.append(chosen)
     else:
         busy = busy or [each for each in wish.replicas if wish.needs_turn(each)]
-    if first := wish.find(wish.turn) if wish.find(wish.turn) in busy else next(iter(busy), None):
+    if first := min(busy, key=lambda each: each.id != wish.turn, default=None):
         if wish.duty_of(first) is Duty.OBEY:
             return Status.SCHEDULING if is_running else Status.STOPPING, awaited(first)
         is_resizing = first.is_leaving or first.changed < wish.resized_at

@@ -5,11 +5,11 @@ Every change is a compare-and-set of the whole wish, so only one replica ever ha
 """
 
 import enum
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tailrace.controller.protocol.events import StopMode
-from tailrace.controller.protocol.records import Tally
+from tailrace.controller.protocol.records import Status, Tally
 
 MAX_REPLICAS = 64
 SEPARATOR = "@"
@@ -147,10 +147,11 @@ def without(wish: Wish, replica: Replica) -> Wish:
     )
 
 
-def next_turn(wish: Wish, serving: Set[str]) -> Replica | None:
+def next_turn(wish: Wish, statuses: Mapping[str, Status]) -> Replica | None:
     """Those that are down go first, since that costs nothing. Then changes, and then leavers."""
     if wish.turn is not None or wish.is_deleting:
         return None
+    serving = {id for id, status in statuses.items() if status is Status.RUNNING}
     due = [each for each in wish.replicas if wish.needs_turn(each)]
     first = min(due, key=lambda r: (r.id in serving, r.is_leaving, r.index), default=None)
     if first is None or (first.is_leaving and first.id not in serving):
@@ -158,7 +159,6 @@ def next_turn(wish: Wish, serving: Set[str]) -> Replica | None:
     # One that waits for a leaver's name and port cannot be running yet.
     occupied = {each.index for each in wish.replicas if each.is_leaving}
     done = [each for each in wish.staying if each not in due and each.index not in occupied]
-    are_well = all(
-        wish.is_settled(each) and (each.id in serving or wish.goal is not Goal.RUN) for each in done
-    )
+    well = Status.RUNNING if wish.goal is Goal.RUN else Status.STOPPED
+    are_well = all(wish.is_settled(each) and statuses.get(each.id) is well for each in done)
     return first if are_well else None

@@ -88,7 +88,9 @@ class Errand:
         changes["plan"] = plan_of_replica(wanted.plan, self.replica.index)
         if wanted.autoscale is not None and self.replica.changed >= wish.resized_at:
             del changes["parallelism"]
-        consent = Consent(allow_state_loss=wish.allow_state_loss, keep_state=wish.keep_state)
+        consent = Consent(
+            dry_run=False, allow_state_loss=wish.allow_state_loss, keep_state=wish.keep_state
+        )
         await updating.adopt(self.driver, changes, consent)
 
     async def _pass_trial(self) -> None:
@@ -127,7 +129,7 @@ class Errand:
         has_read = any(counts.read for counts in driver.progress.counts())
         count = partial(count_unread_events, driver.state.settings, driver.archive, driver.store)
         is_running = driver.state.status is Status.RUNNING
-        if is_running or (has_read and not wish.is_deleting) or await run_in_own_thread(count):
+        if is_running or (has_read and not wish.is_deleting) or await run_in_own_thread(count) > 0:
             await drain(driver)
             await self._until_at_rest()
             if driver.state.rest is Status.FAILED:

@@ -43,6 +43,7 @@ class Follower:
         self._sets: dict[str, StoredPipeline] = {}
         self._errands: dict[Driver, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
+        self._last_warning = ""
 
     def wake(self) -> None:
         self._news.set()
@@ -56,18 +57,15 @@ class Follower:
         self.wake()
 
     async def run(self) -> None:
-        trouble = None
         try:
-            while not self._membership.is_leaving:
+            while True:
                 self._news.clear()
                 try:
                     await self._look()
-                    trouble = None
+                    may_change = bool(self._sets) or self._membership.is_shared
                 except Exception as error:
-                    if trouble is None:
-                        trouble = failure_of(error).message
-                        logger.warning("Replica sets are not followed for now. %s", trouble)
-                may_change = self._sets or self._membership.is_shared or trouble
+                    self._warn(error)
+                    may_change = True
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._news.wait(), _LOOK_SECONDS if may_change else None)
         finally:
@@ -91,12 +89,19 @@ class Follower:
         entries = [LogEntry(time.time(), level, message)]
         await run_in_own_thread(partial(self._folder.store(stored.id).write_log, entries))
 
+    def _warn(self, error: Exception) -> None:
+        if self._sets and (reason := failure_of(error).message) != self._last_warning:
+            self._last_warning = reason
+            logger.warning("Changes to replica sets are held up. %s", reason)
+
     async def _look(self) -> None:
         # Before the wishes are read, lest a new replica be taken for one that no set wants.
         drivers = [each for each in self._pipelines.all() if replicas.set_of(each.name)]
         # Likewise, lest an errand that has just ended be begun again.
         self._errands = {d: task for d, task in self._errands.items() if not task.done()}
-        self._sets = await run_in_own_thread(self._read_sets)
+        known = self._sets
+        found = await run_in_own_thread(self._read_sets)
+        self._sets = {id: each for id, each in self._sets.items() if id not in known} | found
         for driver in drivers:
             if not (driver in self._errands or driver.is_closed):
                 self._begin_errand(driver)
@@ -110,10 +115,10 @@ class Follower:
             return
         rows = await run_in_own_thread(self._membership.roster.holdings)
         fresh = {peer.id for peer in await self._membership.peers() if peer.is_fresh}
-        serving = {r.pipeline for r in rows if r.status is Status.RUNNING and r.controller in fresh}
+        statuses = {row.pipeline: row.status for row in rows if row.controller in fresh}
         for stored in unsettled:
             with contextlib.suppress(FencedError, SupersededError):  # Another controller was first.
-                await self._tend(stored, rows, serving)
+                await self._tend(stored, rows, statuses)
 
     def _read_sets(self) -> dict[str, StoredPipeline]:
         found = {}
@@ -124,7 +129,9 @@ class Follower:
                 found[set_id] = known if known and is_known else self._folder.store(set_id).read()
         return found
 
-    async def _tend(self, stored: StoredPipeline, rows: list[Holding], serving: set[str]) -> None:
+    async def _tend(
+        self, stored: StoredPipeline, rows: list[Holding], statuses: Mapping[str, Status]
+    ) -> None:
         """What needs no replica's driver, and so falls to whichever controller sees it first."""
         wish, ids, names = stored.wished, {r.pipeline for r in rows}, {r.name for r in rows}
         for replica in (each for each in wish.replicas if each.id not in ids):
@@ -137,7 +144,7 @@ class Follower:
             await run_in_own_thread(self._folder.store(stored.id, stored.owner).delete)
             remains = (stored.record.settings, self._folder.archive(stored), ())
             await run_in_own_thread(partial(remove_remains, stored.name, stored.id, *remains))
-        elif chosen := replicas.next_turn(wish, serving):
+        elif chosen := replicas.next_turn(wish, statuses):
             granted = replicas.with_turn(wish, chosen)
             await self.amend(stored, lambda now: granted if now == wish else now)
 
@@ -189,7 +196,9 @@ class Follower:
                     await self.note(stored, f"{driver.name} is drained and deleted.")
         except OutdatedError:
             pass
-        except Exception:  # The database is away, or the replica has moved: its status says so.
+        except Exception as error:  # The database or storage is away, or the replica has moved.
+            if not driver.is_closed:
+                self._warn(error)
             await asyncio.sleep(_RETRY_SECONDS)
         self.wake()
 

@@ -149,9 +149,16 @@ class ReplicaSets:
         origin: str,
         count: int | None,
     ) -> updating.Outcome:
-        before = stored.record.settings
-        plan = assess(before.plan, changes.get("plan", before.plan), keep_state=consent.keep_state)
-        settings = reconciled(before, {**changes, "plan": plan.plan})
+        before, earlier = stored.record.settings, stored.wished
+        plan = changes.get("plan", before.plan)
+        plan = assess(before.plan, plan, keep_state=consent.keep_state).plan
+        settings = reconciled(before, {**changes, "plan": plan})
+        if plan == before.plan:  # What was agreed to holds for replicas that have yet to get it.
+            consent = Consent(
+                dry_run=consent.dry_run,
+                allow_state_loss=consent.allow_state_loss or earlier.allow_state_loss,
+                keep_state=consent.keep_state or earlier.keep_state,
+            )
         staying = len(stored.wished.staying)
         if count is not None:
             _check_not_being_deleted(stored)
@@ -168,20 +175,16 @@ class ReplicaSets:
             news.append(f"Going from {staying} replicas to {count}.")
 
         def change(now: StoredPipeline) -> tuple[Settings, Wish]:
-            if (now.record.settings, now.wished.goal) != (before, stored.wished.goal) or len(
-                now.wished.staying
-            ) != staying:
+            seen = (now.record.settings, now.wished.goal, len(now.wished.staying))
+            if seen != (before, earlier.goal, staying):
                 raise ConflictError(f"Another command changed {now.name} meanwhile. Try again.")
             wish = replicas.commanded(now.wished)
-            if settings != before:
-                wish = replace(wish, changed_at=wish.serial, allow_state_loss=False)
-            if "parallelism" in changes and settings != before:
-                wish = replace(wish, resized_at=wish.serial)
             wish = replace(
-                wish,
-                allow_state_loss=wish.allow_state_loss or consent.allow_state_loss,
-                keep_state=consent.keep_state or (wish.keep_state and settings == before),
+                wish, allow_state_loss=consent.allow_state_loss, keep_state=consent.keep_state
             )
+            if settings != before:
+                resized_at = wish.serial if "parallelism" in changes else wish.resized_at
+                wish = replace(wish, changed_at=wish.serial, resized_at=resized_at)
             return settings, replicas.with_count(wish, count or staying, _new_ids())
 
         if not consent.dry_run:
@@ -201,11 +204,9 @@ class ReplicaSets:
             own = plan_of_replica(plan, replica.index)
             if stored.wished.goal is Goal.RUN:
                 _check_ports_are_free(row, own, rows)
-            before = self._state_of(row, stored.wished)
+            before = own if own == row.record.settings.plan else self._state_of(row, stored.wished)
             edits.append(assess(before, own, keep_state=consent.keep_state))
-            is_agreed = plan == stored.record.settings.plan and stored.wished.allow_state_loss
-            if not (is_agreed and count is not None):
-                updating.check_consent(row.name, edits[-1], consent)
+            updating.check_consent(row.name, edits[-1], consent)
         if not edits:
             edits.append(assess(Manifest(plan=stored.record.settings.plan), plan))
         kinds = ("kept", "new", "dropped", "losses")

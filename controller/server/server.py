@@ -75,10 +75,12 @@ async def _answering(
     http = _HttpServer(_configure(create_app(pipelines, relay, options.token), options))
     answering = asyncio.create_task(http.serve([listener]))
     scaling = asyncio.create_task(autoscale(pipelines.controller.drivers))
+    following = asyncio.create_task(pipelines.sets.follower.run())
     try:
         yield
     finally:
         scaling.cancel()
+        following.cancel()
         # First, since a worker that the same signal reached must not be replaced.
         suspending = asyncio.create_task(pipelines.suspend())
         http.should_exit = True

@@ -6,11 +6,11 @@ from functools import partial
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.replicas import set_of
-from tailrace.controller.replica_plans import addresses_of
 from tailrace.controller.replica_views import (
     FullStatus,
     ReplicaCheckpoint,
     SetSavepoint,
+    full_status,
     status_of_set,
 )
 from tailrace.controller.server import savepoints
@@ -29,12 +29,10 @@ async def status_of(
 ) -> FullStatus:
     """Of a pipeline, a replica or a set."""
     if isinstance(target, Driver):
-        return _with_addresses(sight_of(target), _listening_hosts(target, pipelines))
+        return full_status(sight_of(target), _listening_hosts(target, pipelines))
     if target.wish is None:
         store = pipelines.controller.folder.store(target.id)
-        return _with_addresses(
-            unattended(await run_in_own_thread(partial(Sight.of, target, store)))
-        )
+        return full_status(unattended(await run_in_own_thread(partial(Sight.of, target, store))))
     stored = await pipelines.stored(target.name)
     rows = await _replicas_of(stored, pipelines)
     seen = await asyncio.gather(*(ask_owner(row, pipelines, peers) for row in rows.values()))
@@ -67,13 +65,6 @@ async def pin_all(stored: StoredPipeline, pipelines: Pipelines, peers: Relay) ->
 async def _replicas_of(stored: StoredPipeline, pipelines: Pipelines) -> dict[str, StoredPipeline]:
     database = pipelines.controller.folder.database
     return await run_in_own_thread(partial(find_replicas, database, stored))
-
-
-def _with_addresses(sight: Sight, hosts: dict[str, str] | None = None) -> FullStatus:
-    status = FullStatus.of(sight)
-    if set_of(sight.name):
-        status.addresses = addresses_of(sight.record.settings.plan, hosts or {})
-    return status
 
 
 def _listening_hosts(driver: Driver, pipelines: Pipelines) -> dict[str, str]:

@@ -162,11 +162,10 @@ def wish_json(wish: Wish) -> str:
 
 
 def _wish_of(values: dict[str, Any]) -> Wish:
-    replicas = tuple(
-        Replica(**each | {"rows": Tally(*each["rows"])}) for each in values["replicas"]
-    )
-    typed = {"goal": Goal(values["goal"]), "departed_rows": Tally(*values["departed_rows"])}
-    return Wish(**values | typed | {"replicas": replicas})
+    replicas = [Replica(**each | {"rows": Tally(*each["rows"])}) for each in values["replicas"]]
+    typed: dict[str, Any] = {"goal": Goal(values["goal"]), "replicas": tuple(replicas)}
+    typed["departed_rows"] = Tally(*values["departed_rows"])
+    return Wish(**values | typed)
 
 
 def storable(text: str) -> str:
