@@ -7,13 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.controller.inspection import Question, inspect_state, seconds_in
+from tailrace.controller.protocol.replicas import set_of
+from tailrace.controller.replica_rejects import reject_lines
+from tailrace.controller.replica_views import recorded_status
 from tailrace.controller.state_folder import StateFolder
-from tailrace.controller.store.pipelines import find_pipelines
-from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.store.pipelines import find_log, find_pipelines
 from tailrace.controller.views import (
     KeptCheckpoint,
     LogLine,
-    PipelineStatus,
     PipelineSummary,
     RunView,
     Sight,
@@ -32,10 +33,12 @@ class History:
         self._folder = folder
 
     def status(self, name: str) -> Json:
-        return self._view(self._folder.existing(name), PipelineStatus)
+        return recorded_status(self._folder, self._folder.existing(name)).model_dump(mode="json")
 
     def list(self) -> JsonList:
-        return [self._view(each, PipelineSummary) for each in find_pipelines(self._folder.database)]
+        rows = [each for each in find_pipelines(self._folder.database) if not set_of(each.name)]
+        summaries = (PipelineSummary(**dict(recorded_status(self._folder, row))) for row in rows)
+        return [summary.model_dump(mode="json") for summary in summaries]
 
     def checkpoints(self, name: str) -> JsonList:
         kept = self._folder.store(self._folder.existing(name).id).checkpoints()
@@ -52,11 +55,11 @@ class History:
         return [version.model_dump(mode="json") for version in versions]
 
     def logs(self, name: str, after: int | None = None) -> JsonList:
-        entries = self._folder.store(self._folder.existing(name).id).log()
+        entries = find_log(self._folder.database, self._folder.existing(name))
         return [LogLine.of(e).model_dump(mode="json") for e in entries if e.id > (after or 0)]
 
     def reject_bytes(self, name: str) -> Iterator[bytes]:
-        return self._folder.archive(self._folder.existing(name)).reject_lines()
+        return reject_lines(self._folder, self._folder.existing(name))
 
     def state(
         self, name: str, *, checkpoint: int | None = None, timeout: float | str | None = None
@@ -75,6 +78,3 @@ class History:
 
     def _inspect(self, name: str, question: Question) -> Json:
         return dict(json.loads(inspect_state(self._folder, self._folder.existing(name), question)))
-
-    def _view(self, stored: StoredPipeline, kind: type[PipelineSummary]) -> Json:
-        return kind.of(Sight.of(stored, self._folder.store(stored.id))).model_dump(mode="json")

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from tailrace.connectors import NoRows, Source, Split
+from tailrace.connectors.custody import Custodian
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot
 from tailrace.protos.control_pb2 import (
@@ -139,7 +140,9 @@ class SourceTask:
                 # The table's watermark, not this subtask's own: a split may yet be added at it.
                 self._chain.advance(order.watermark_us)
             case Barrier():
-                if order.halt and self._reading and time.monotonic() >= self._rate.ready_at:
+                if order.close_windows and self._reading and isinstance(self._source, Custodian):
+                    self._read_all_accepted(self._source)
+                elif order.halt and self._reading and time.monotonic() >= self._rate.ready_at:
                     self._look_once_more()
                 self._reading &= not order.halt
                 if order.close_windows:
@@ -185,6 +188,13 @@ class SourceTask:
             resting.append(self._pool.take_caught_up())
         for split in resting:
             self._poll(split, time.monotonic())
+
+    def _read_all_accepted(self, source: Custodian) -> None:
+        """Whatever the rate limit: once the windows have closed, they would all be late."""
+        source.stop_accepting()
+        self._look_once_more()
+        while self._pool.lowest_busy_us() is not None:
+            self._poll(self._pool.take_busy(), time.monotonic())
 
     def _poll(self, split: LiveSplit, now: float) -> None:
         limit = self._rate.allowance()
