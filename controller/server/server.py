@@ -74,10 +74,12 @@ async def _answering(
     app = create_app(pipelines, relay, options.token)
     async with http.answering(app, options.http, listener):
         scaling = asyncio.create_task(autoscale(pipelines.controller.drivers))
+        following = asyncio.create_task(pipelines.sets.follower.run())
         try:
             yield
         finally:
             scaling.cancel()
+            following.cancel()
             # First, since a worker that the same signal reached must not be replaced.
             suspending = asyncio.create_task(pipelines.suspend())
     await asyncio.wait([suspending], timeout=_SUSPEND_SECONDS)
