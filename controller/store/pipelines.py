@@ -74,11 +74,12 @@ class PipelineStore:
         return StoredPipeline.of(rows[0])
 
     def save(self, record: Record) -> None:
-        if record.agenda.run and not record.agenda.open_run:
-            self._list_run(record.agenda.run)
         update = pipelines.update().filter_by(id=self._id, owner=self._owner)
         if not self._execute(update.values(columns_of(record))):
             raise SupersededError
+        # Second, or after a crash the list and the record could tell different ends of one run.
+        if record.agenda.run and not record.agenda.open_run:
+            self._list_run(record.agenda.run)
 
     def take_over(self) -> StoredPipeline:
         """Shut out a controller that lost the database but lives on, and only then read."""

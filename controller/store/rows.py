@@ -79,6 +79,7 @@ class StoredPipeline:
             owes_commit=self.owes_commit,
             totals=Tally.of(latest.counts if latest else ()),
             checkpointed_at=latest.completed_at if latest else 0.0,
+            lineage=latest.lineage if latest else None,
         )
 
     @classmethod
@@ -144,8 +145,9 @@ def run_of(values: dict[str, Any]) -> Run:
 
 
 def _agenda_of(values: dict[str, Any]) -> Agenda:
-    run, asked = values["run"], values["asked"]
-    return Agenda(run and run_of(run), values["next_at"], asked and Cause(asked))
+    run, asked, counted = values["run"], values["asked"], values["counted"]
+    typed = {"run": run and run_of(run), "asked": asked and Cause(asked)}
+    return Agenda(**values | typed | {"counted": counted and Tally(*counted)})
 
 
 def storable(text: str) -> str:
