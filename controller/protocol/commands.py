@@ -106,6 +106,8 @@ def _reconfigure(state: Pipeline, settings: Settings) -> Step:
         settings = replace(settings, parallelism=before.parallelism)
     state = replace(state, settings=settings, rescale_to=rescale_to)
     ends_otherwise = (settings.schedule is None) != (before.schedule is None)
+    if ends_otherwise and isinstance(state.attempt, Execution):
+        state = replace(state, attempt=execution.halt(state.attempt))
     if is_resized or ends_otherwise or settings.plan != before.plan:
         is_starting = state.passing is Status.SCHEDULING and state.status is Status.SCHEDULING
         return replace_attempt(state, Status.SCHEDULING if is_starting else Status.RESTARTING)

@@ -82,6 +82,13 @@ def end(state: Execution, ending: Ending) -> Execution:
     return replace(state, checkpoints=halting, ending=ending)
 
 
+def halt(state: Execution) -> Execution:
+    """As `end`, but running out of input no longer finishes the pipeline, or a run."""
+    if state.ending in (Ending.END_OF_INPUT, Ending.CAUGHT_UP):
+        state = replace(state, ending=None)
+    return end(state, Ending.HALT)
+
+
 def hurry(state: Execution) -> Execution:
     """Start the next checkpoint as soon as the one in progress, if any, is over."""
     return replace(state, checkpoints=replace(state.checkpoints, is_hurried=True))

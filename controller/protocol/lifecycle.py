@@ -29,7 +29,7 @@ from tailrace.controller.protocol.pipeline import (
     Pipeline,
     Saving,
 )
-from tailrace.controller.protocol.records import Intent, Status, Tally
+from tailrace.controller.protocol.records import Intent, Status
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.transitions import (
     Step,
@@ -38,6 +38,7 @@ from tailrace.controller.protocol.transitions import (
     replace_attempt,
     rest,
 )
+from tailrace.protos.checkpoint_pb2 import Snapshot
 from tailrace.protos.control_pb2 import Failure, Job
 
 SAVE_RETRY_SECONDS = 1.0
@@ -115,7 +116,12 @@ def _save_ended(state: Pipeline, event: SaveEnded) -> Step:
 def _begun(state: Pipeline, beginning: Beginning, begun: AttemptBegun) -> Step:
     if not gate.may_run(state):
         return drop_attempt(state)
-    state = runs.count(state, Tally.of(begun.restored.snapshot.counts if begun.restored else ()))
+    if latest := begun.latest:
+        state = runs.count(state, latest.manifest.lineage, latest.manifest.snapshot)
+    if begun.restored:
+        state = runs.count(state, begun.job.lineage, begun.restored.snapshot)
+    elif any(state.totals):
+        state = runs.count(state, begun.job.lineage, Snapshot())
     job = Job(is_first_start=not (state.totals.rows_read or state.failures_in_a_row))
     job.MergeFrom(begun.job)
     attempt, instructions = startup.begin(
@@ -163,7 +169,7 @@ def _drive_execution(state: Pipeline, attempt: Execution, event: Event) -> Step:
     attempt, instructions = execution.step(attempt, event, state.settings, state.now)
     state, phase = replace(state, attempt=attempt), attempt.checkpoints.phase
     if (latest := attempt.checkpoints.latest) is not latest_before:
-        state = runs.count(state, Tally.of(latest.snapshot.counts))
+        state = runs.count(state, latest.lineage, latest.snapshot)
     if isinstance(event, MarkedCommitted) and phase is not phase_before:
         state = replace(state, owes_commit=False)
     match phase:

@@ -47,7 +47,7 @@ class Beginning:
 @dataclass(frozen=True)
 class Saving:
     stored: Record | None
-    """None after a failed save, which may or may not have been stored."""
+    """None if in doubt, as after a failed save, which may or may not have been stored."""
     in_flight: bool = False
     retry_at: float = 0.0
 
@@ -88,17 +88,25 @@ class Pipeline:
         owes_commit: bool,
         totals: Tally | None = None,
         checkpointed_at: float = 0.0,
+        lineage: str | None = None,
     ) -> "Pipeline":
         """As a controller finds it. Whatever ran before is fenced off by the next attempt."""
         was_waiting = record.status in (Status.CREATED, Status.SCHEDULING, Status.WAITING)
         agenda, totals = record.agenda, totals or Tally()
+        is_rewound = agenda.lineage not in (None, lineage)
         if run := agenda.open_run:
-            ending = (Result.INTERRUPTED, checkpointed_at, totals, record.restarts, _INTERRUPTION)
-            agenda = replace(agenda, run=run.closed(*ending), asked=agenda.asked or Cause.RECOVERY)
+            reached = run.before if is_rewound else totals
+            run = run.closed(
+                Result.INTERRUPTED, checkpointed_at, reached, record.restarts, _INTERRUPTION
+            )
+            agenda = replace(agenda, run=run, asked=agenda.asked or Cause.RECOVERY)
+        if record.agenda.open_run or is_rewound:
+            agenda = replace(agenda, counted=totals, lineage=lineage)
         return cls(
             record.settings,
             record.intent,
-            Saving(record),
+            # A crash may have come between storing a run's end and listing it.
+            Saving(None if agenda.run else record),
             rest=record.status if record.status in AT_REST else None,
             passing=Status.SCHEDULING if was_waiting else Status.RECOVERING,
             rescale_to=record.rescale_to,

@@ -83,6 +83,9 @@ class Tally(NamedTuple):
     def since(self, before: "Tally") -> "Tally":
         return Tally(*(max(now - then, 0) for now, then in zip(self, before, strict=True)))
 
+    def plus(self, more: "Tally") -> "Tally":
+        return Tally(*map(sum, zip(self, more, strict=True)))
+
 
 class Cause(enum.StrEnum):
     SCHEDULE = "schedule"
@@ -111,7 +114,7 @@ class Run:
     version: int
     started_at: float
     before: Tally
-    """The pipeline's totals when it began."""
+    """The pipeline's totals when it began, or at a rewind. `rows` then has what came before."""
     restarts_before: int
     result: Result = Result.RUNNING
     ended_at: float | None = None
@@ -122,7 +125,8 @@ class Run:
     def so_far(self, totals: Tally, restarts: int, error: str | None) -> "Run":
         """Given the pipeline's totals and restarts."""
         restarts -= self.restarts_before
-        return replace(self, rows=totals.since(self.before), restarts=restarts, error=error)
+        rows = self.rows.plus(totals.since(self.before))
+        return replace(self, rows=rows, restarts=restarts, error=error)
 
     def closed(
         self, result: Result, time: float, totals: Tally, restarts: int, error: str | None
@@ -140,6 +144,10 @@ class Agenda:
     next_at: float | None = None
     """It stays in the past until a run opens, so that missed firings collapse into one."""
     asked: Cause | None = None
+    counted: Tally | None = None
+    """The totals when the last run ended. A checkpoint may complete unknown to its run."""
+    lineage: str | None = None
+    """The one whose totals `counted` and the open run's `before` are."""
 
     @property
     def open_run(self) -> Run | None:

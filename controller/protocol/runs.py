@@ -8,8 +8,9 @@ from dataclasses import replace
 from tailrace.controller.protocol import schedules
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline
-from tailrace.controller.protocol.records import Cause, Result, Run, Status, Tally
+from tailrace.controller.protocol.records import Agenda, Cause, Result, Run, Status, Tally
 from tailrace.controller.protocol.transitions import Step
+from tailrace.protos.checkpoint_pb2 import Snapshot
 
 _RESULTS = {Status.FAILED: Result.FAILED, Status.FINISHED: Result.SUCCEEDED}
 
@@ -23,21 +24,25 @@ def ask(state: Pipeline, cause: Cause) -> Pipeline:
 
 def reschedule(state: Pipeline) -> Pipeline:
     """The schedule is new, so what an earlier one had planned is void."""
-    asked = state.agenda.asked if state.settings.schedule else None
-    return replace(state, agenda=replace(state.agenda, next_at=None, asked=asked))
+    agenda = state.agenda if state.settings.schedule else Agenda(state.agenda.run)
+    return replace(state, agenda=replace(agenda, next_at=None))
 
 
-def count(state: Pipeline, totals: Tally) -> Pipeline:
-    """These are the totals of a checkpoint. After a rewind, they are lower than the last."""
-    if (run := state.agenda.open_run) is not None:
-        state = _with_run(state, replace(run, before=Tally(*map(min, run.before, totals))))
-    return replace(state, totals=totals)
+def count(state: Pipeline, lineage: str, snapshot: Snapshot) -> Pipeline:
+    """Take the totals of a checkpoint. A rewind moves them either way, with no row read."""
+    agenda, totals = state.agenda, Tally.of(snapshot.counts)
+    if agenda.lineage not in (None, lineage):
+        if run := agenda.open_run:
+            rows = run.rows.plus(state.totals.since(run.before))
+            agenda = replace(agenda, run=replace(run, rows=rows, before=totals))
+        agenda = replace(agenda, counted=totals)
+    if state.settings.schedule is not None:
+        agenda = replace(agenda, lineage=lineage)
+    return replace(state, totals=totals, agenda=agenda)
 
 
 def succeed(state: Pipeline) -> Step:
-    settings = replace(state.settings, parallelism=state.rescale_to or state.settings.parallelism)
-    state = replace(state, settings=settings, rescale_to=None, passing=Status.SCHEDULING)
-    return _close(replace(state, failures_in_a_row=0), Result.SUCCEEDED)
+    return _close(replace(state, passing=Status.SCHEDULING, failures_in_a_row=0), Result.SUCCEEDED)
 
 
 def follow(state: Pipeline) -> Step:
@@ -47,22 +52,30 @@ def follow(state: Pipeline) -> Step:
         return _close(state, _RESULTS.get(state.status, Result.STOPPED))
     if settings.schedule is None or state.rest is not None:
         return state, []
-    if agenda.next_at is None and settings.schedule != schedules.MANUAL:
-        first = schedules.parse(settings.schedule, settings.timezone).first(state.wall_time)
-        state = replace(state, agenda=replace(agenda, next_at=first))
+    if state.rescale_to is not None and state.is_between_runs and state.attempt is None:
+        # With no layout to keep running, there is no room to wait for.
+        settings = replace(settings, parallelism=state.rescale_to)
+        state = replace(state, settings=settings, rescale_to=None)
+    schedule, now = schedules.parse(settings.schedule, settings.timezone), state.wall_time
+    next_at = schedule.first(now) if agenda.next_at is None else agenda.next_at
+    if isinstance(schedule, schedules.Interval) and next_at is not None:
+        next_at = min(next_at, now + schedule.seconds)  # The time of day may have been set back.
+    if next_at != agenda.next_at:
+        state = replace(state, agenda=replace(agenda, next_at=next_at))
     # The next run takes the last one's place in the record, so that must be in the history.
     is_last_stored = state.saving.stored and state.saving.stored.agenda.run == agenda.run
     if (cause := state.cause_to_run) and is_last_stored and not state.is_suspended:
-        return _open(state, settings.schedule, cause)
+        return _open(state, schedule, cause)
     return state, []
 
 
-def _open(state: Pipeline, schedule: str, cause: Cause) -> Step:
+def _open(state: Pipeline, schedule: schedules.Schedule, cause: Cause) -> Step:
     agenda, now = state.agenda, state.wall_time
     next_at = agenda.next_at
     if next_at is not None and next_at <= now:
-        next_at = schedules.parse(schedule, state.settings.timezone).following(next_at, now)
-    run = Run(agenda.next_id, cause, state.settings.version, now, state.totals, state.restarts)
+        next_at = schedule.following(next_at, now)
+    before = state.totals if agenda.counted is None else agenda.counted
+    run = Run(agenda.next_id, cause, state.settings.version, now, before, state.restarts)
     state = replace(state, agenda=replace(agenda, run=run, next_at=next_at, asked=None))
     return state, [Log("info", f"Run {run.id} begins ({cause}).")]
 
@@ -72,8 +85,6 @@ def _close(state: Pipeline, result: Result) -> Step:
         return state, []
     error = state.error if result is Result.FAILED else None
     run = run.closed(result, state.wall_time, state.totals, state.restarts, error)
-    return _with_run(state, run), [Log("info", f"Run {run.id}: {result}.")]
-
-
-def _with_run(state: Pipeline, run: Run) -> Pipeline:
-    return replace(state, agenda=replace(state.agenda, run=run))
+    counted = state.totals if state.settings.schedule else None
+    state = replace(state, agenda=replace(state.agenda, run=run, counted=counted))
+    return state, [Log("info", f"Run {run.id}: {result}.")]

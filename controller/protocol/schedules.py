@@ -1,5 +1,6 @@
 """When a schedule fires. Times are seconds since 1970."""
 
+import functools
 import re
 from dataclasses import dataclass
 from datetime import datetime
@@ -44,7 +45,8 @@ class Interval:
 
     def following(self, due: float, now: float) -> float:
         """In step with the first firing, however late this one is."""
-        return due + ((now - due) // self.seconds + 1) * self.seconds
+        following = due + ((now - due) // self.seconds + 1) * self.seconds
+        return following if following > now else following + self.seconds  # By rounding.
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,23 @@ class Cron:
     zone: ZoneInfo
 
     def first(self, now: float) -> float | None:
-        firings = CronSim(self.expression, datetime.fromtimestamp(now, self.zone))
+        start = datetime.fromtimestamp(now - 60, self.zone)
+        seconds = sorted(CronSim(self.expression, start).seconds)
+        # Only with five fields does a time of day fire once when the clocks skip or repeat it.
+        minutes = CronSim(" ".join(self.expression.split()[-5:]), start)
+        firings = (minute.timestamp() + second for minute in minutes for second in seconds)
         # In an hour that the clocks repeat, the next time of day may have come once already.
-        return next((each.timestamp() for each in firings if each.timestamp() > now), None)
+        return next((each for each in firings if each > now), None)
 
     def following(self, due: float, now: float) -> float | None:
         return self.first(now)
 
 
-def parse(text: str, timezone: str | None = None) -> Manual | Interval | Cron:
+Schedule = Manual | Interval | Cron
+
+
+@functools.lru_cache(maxsize=4096)
+def parse(text: str, timezone: str | None = None) -> Schedule:
     """Raises ValueError, with the reason."""
     if text == MANUAL:
         return Manual()

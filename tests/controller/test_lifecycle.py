@@ -244,3 +244,27 @@ def test_a_start_does_not_run_in_the_slot_that_a_stop_got_with_no_memory():
     bench.answer(until=lambda state: state.capacity.claim.occupied).tell(Start()).answer()
     assert bench.state.status is Status.RUNNING
     assert bench.state.capacity.claim.occupied_slot_bytes == 100
+
+
+def reschedule(bench, schedule, **more):
+    return bench.tell(Reconfigure(replace(bench.state.settings, schedule=schedule, **more)))
+
+
+def reach_the_end(bench):
+    return bench.report(source_progress=control.SourceProgress(state_name="input"))
+
+
+def test_a_rescale_that_a_new_schedule_overtakes_does_not_hang():
+    bench = reschedule(running().fail().rescale(2), "manual", parallelism=2).recover()
+    assert (bench.state.status, bench.state.settings.parallelism) == (Status.WAITING, 2)
+
+
+def test_a_pipeline_that_is_given_a_schedule_as_it_finishes_keeps_to_it():
+    bench = reschedule(reach_the_end(running()), "manual").answer()
+    assert reach_the_end(bench).answer().state.status is Status.WAITING
+
+
+def test_a_run_is_not_ended_by_what_was_read_before_it_began():
+    bench = reach_the_end(Bench(schedule="manual").tell(events.Trigger()).answer())
+    reschedule(reschedule(bench, None), "manual").answer()
+    assert (bench.state.agenda.open_run.id, bench.state.status) == (2, Status.RUNNING)
