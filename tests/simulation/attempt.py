@@ -25,6 +25,7 @@ class Attempt:
         self._uploads, self._commits = Lane(worker), Lane(worker)
         self._positions, self._prepared_up_to = {}, {}
         self._is_reading = False
+        self._rows_read = 0
 
     def obey(self, order):
         match order.WhichOneof("kind"):
@@ -94,9 +95,12 @@ class Attempt:
             self._positions[split.id] = self._prepared_up_to[split.id] = position
             count = self._state.adopt(split.id)
             require(count == position, "state", f"Split {split.id} is at {position}, not {count}.")
+        if self._is_reading:
+            self._catch_up_soon()
 
     def _begin(self):
         self._is_reading, source = True, self.pipeline.source
+        self._catch_up_soon()
         if source.is_bounded:
             self._worker.at(source.complete_at, self._reach_the_end)
         elif self._order.slots[0].worker == self._worker.name:
@@ -107,6 +111,11 @@ class Attempt:
     def _discover(self, known):
         return self.pipeline.source.discover(known, self._worker.clock.now)
 
+    def _catch_up_soon(self):
+        if self._worker.world.schedules and not self.pipeline.source.is_bounded:
+            seconds = self._worker.world.random.choice([0, 0.3, 1]) + self._faults.latency()
+            self._worker.after(seconds, self._reach_the_end)
+
     def _reach_the_end(self):
         if self._is_reading:
             self._read()
@@ -114,12 +123,14 @@ class Attempt:
                 progress = control.SourceProgress(
                     state_name=POSITIONS, subtask=subtask, split_count=len(splits)
                 )
+                progress.has_caught_up = True
                 self.report(source_progress=progress)
 
     def _read(self):
         for split, position in self._positions.items():
             self._positions[split] = self.pipeline.source.length(split, self._worker.clock.now)
             self._state.counts[split] += self._positions[split] - position
+            self._rows_read += self._positions[split] - position
 
     def _barrier(self, barrier):
         if self._is_reading:
@@ -133,6 +144,7 @@ class Attempt:
             self.pipeline.sink.stage(ticket.payload, self.number, self._order.job.lineage, rows)
             self.unconfirmed.append(ticket)
         snapshot = Snapshot()
+        snapshot.counts.add(table=POSITIONS, read=self._rows_read)
         part = snapshot.sources.add(state_name=POSITIONS)
         for split, position in self._positions.items():
             part.splits.add(id=split, position=b"%d" % position, watermark_us=0)

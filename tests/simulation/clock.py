@@ -36,6 +36,8 @@ class Process:
     def __init__(self, clock):
         self.clock = clock
         self.is_dead = self.is_frozen = False
+        self.cut_off_until = 0.0
+        """It cannot reach the database before this."""
         self._backlog = deque()
 
     def at(self, time, action):

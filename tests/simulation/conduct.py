@@ -14,6 +14,7 @@ BAD_DATA = "A row is bad."
 class Conduct:
     def __init__(self, world):
         self.wish = Intent.RUN
+        self.was_drained = False
         self._world, self._trace = world, world.trace
         self._may_be_stored = {Intent.RUN}
 
@@ -43,13 +44,15 @@ class Conduct:
     def _commanded(self, before, command, state):
         self._trace.reached[f"{name_of(command)} while {before.status}"] += 1
         match command:
-            case events.Start() | Restart():
+            case events.Start() | Restart() | events.Trigger():
                 self.wish = Intent.RUN
             case Stop(StopMode.DRAIN) if before.rest is None:
-                self.wish = Intent.DRAIN
+                self.wish, self.was_drained = Intent.DRAIN, True
             case Stop():
                 self.wish = Intent.STOP
             case events.Reconfigure(new) if before.rest is Status.FAILED and new != before.settings:
+                self.wish = Intent.RUN
+            case events.Reconfigure(new) if before.rest is Status.FINISHED and new.schedule:
                 self.wish = Intent.RUN
         if command == Stop(StopMode.IMMEDIATE):
             require(state.rest and not state.attempt, "gets through", "The stop is waiting.")

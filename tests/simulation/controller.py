@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from functools import partial
+from types import SimpleNamespace
 
 from simulation.clock import Process
 from simulation.metadata import directly
@@ -11,12 +12,13 @@ from tailrace.controller.archive import Archive
 from tailrace.controller.protocol import commands, lifecycle
 from tailrace.controller.protocol.events import Reported, Tick
 from tailrace.controller.protocol.instructions import Claim, CleanUp, Log, Send
-from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.transitions import drop_attempt
 from tailrace.controller.recorder import Recorder
 from tailrace.controller.scheduling.fleet import FleetScheduler
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
 _REPEATABLE_ORDERS = {"settle", "survey", "commit", "cancel"}
+_MOST_ALARMS_A_SECOND = 20
 
 
 class Controller(Process):
@@ -25,12 +27,14 @@ class Controller(Process):
         self.world, self.name = world, name
         self.links = {}
         self.is_shutting_down = False
-        self.scheduler = FleetScheduler(None, lambda name, event: self.drivers[name].notify(event))
-        self.drivers = {each.name: Driver(self, each) for each in world.pipelines}
+        self.scheduler = FleetScheduler(None, self._notify)
+        self.drivers = {}
 
-    @property
-    def is_superseded(self):
-        return self.world.controller is not self
+    def take_all(self):
+        for pipeline in self.world.pipelines:
+            stored = pipeline.store(directly, self.name).take_over()
+            pipeline.ledger.owner = stored.owner
+            self.drivers[pipeline.name] = Driver(self, pipeline, stored)
 
     def attach(self, link):
         if earlier := self.links.get(link.worker.name):
@@ -40,7 +44,7 @@ class Controller(Process):
 
     def worker_reported(self, link, pipeline, report):
         if self._is_open(link):
-            self.drivers[pipeline.name].notify(Reported(report.attempt, link.worker.name, report))
+            self._notify(pipeline.name, Reported(report.attempt, link.worker.name, report))
 
     def worker_leaving(self, link):
         if self._is_open(link):
@@ -61,27 +65,49 @@ class Controller(Process):
             if worker.link and worker.link.controller is self:
                 worker.link.cut()
 
+    def _notify(self, name, event):
+        if driver := self.drivers.get(name):
+            driver.notify(event)
+
     def _is_open(self, link):
         return self.links.get(link.worker.name) is link
 
 
 class Driver:
-    def __init__(self, controller, pipeline):
-        self.controller, self.pipeline = controller, pipeline
+    def __init__(self, controller, pipeline, stored):
+        self.controller, self.pipeline, self.owner = controller, pipeline, stored.owner
+        self.is_closed = False
+        self.progress = SimpleNamespace(errors=[])
         self.events = deque()
         self._world = controller.world
-        stored = pipeline.store(directly, controller.name).take_over()
-        self.state = Pipeline.loaded(stored.record, owes_commit=stored.owes_commit)
+        self.state = stored.loaded()
         self.store, folder = (
-            pipeline.store(pipeline.perform, controller.name),
+            pipeline.store(partial(pipeline.perform, owner=self.owner), self.owner),
             pipeline.folder(pipeline.perform),
         )
         self._recorder = Recorder(self.store, Archive(self.store, lambda url: folder))
         self._name = f"{controller.name}/{pipeline.name}"
         self._alarm_at = math.inf
+        self._rung_at = deque([-math.inf], _MOST_ALARMS_A_SECOND)
         self._keep, self._is_cleaning = None, False
-        pipeline.conduct.loaded(stored.record)
+        if not self.is_superseded:
+            pipeline.conduct.loaded(stored.record)
+            pipeline.runbook.loaded()
         controller.after(0, self._catch_up)
+
+    @property
+    def is_superseded(self):
+        return self.pipeline.ledger.owner != self.owner
+
+    def log(self, line):
+        self._world.trace.note(self._name, line)
+
+    def abandon(self):
+        if not self.is_closed:
+            self.state, cancels = drop_attempt(self.state)
+            for instruction in [*cancels, Claim()]:
+                self._carry_out(instruction)
+            self.is_closed = True
 
     def notify(self, event):
         self.events.append(event)
@@ -95,8 +121,11 @@ class Driver:
             self._catch_up()
 
     def _catch_up(self):
-        if self.state.now < self.controller.clock.now or not self.events:
-            self._step(Tick(self.controller.clock.now))
+        if self.is_closed:
+            return
+        tick = Tick(self._world.clock.now, self._world.wall_time())
+        if (self.state.now, self.state.wall_time) != (tick.now, tick.wall_time) or not self.events:
+            self._step(tick)
         while self.events:
             self._step(self.events.popleft())
         if (deadline := self.state.deadline) != self._alarm_at:
@@ -107,6 +136,9 @@ class Driver:
     def _ring(self, deadline):
         if deadline == self._alarm_at:
             self._alarm_at = math.inf
+            self._rung_at.append(self._world.clock.now)
+            is_calm = self._rung_at[-1] - self._rung_at[0] > 1
+            require(is_calm, "busy loop", f"{self._name} wakes again and again.")
             self._catch_up()
 
     def _step(self, event):
@@ -117,8 +149,9 @@ class Driver:
         for instruction in instructions:
             trace.note(self._name, "  ->", instruction)
             self.pipeline.ledger.instructed(instruction)
-        if not self.controller.is_superseded:
+        if not self.is_superseded:
             self.pipeline.conduct.stepped(self, before, event, instructions)
+            self.pipeline.runbook.stepped(self, before, event, instructions)
         for instruction in instructions:
             self._carry_out(instruction)
 
@@ -139,7 +172,13 @@ class Driver:
                 pass
             case _:
                 work = partial(self._recorder.carry_out, instruction)
-                self._world.jobs.start(controller, work, self.notify)
+                self._world.jobs.start(controller, work, self._recorded)
+
+    def _recorded(self, outcome):
+        if self._recorder.is_superseded and not self.is_closed:
+            self._world.trace.reach("owner finds itself shut out", self._name)
+            self.abandon()
+        self.notify(outcome)
 
     def _clean_up_next(self):
         if self._keep is not None and not self._is_cleaning:

@@ -8,6 +8,7 @@ class Faults:
         self._random, self._clock, self._trace = random, clock, trace
         self.is_gentle = random.random() < 0.2
         """Things are late, but nothing breaks. So no attempt has a reason to fail."""
+        self.is_punctual = False
         self.are_over = False
         self.felt_until = 0.0
         self._pace = random.choice([0.005, 0.02, 0.06])
@@ -26,6 +27,11 @@ class Faults:
             "repeated message": [0, 0.1],
         }.items():
             self._rates[kind] = 0 if self.is_gentle else random.choice(rates)
+
+    def be_punctual(self):
+        """Nothing is late or fails but by a mishap, so that times can be checked."""
+        self.is_punctual, self._pace = True, 0.005
+        self._rates = dict.fromkeys(self._rates, 0)
 
     def strikes(self, kind):
         return not self.are_over and self._random.random() < self._rates[kind]

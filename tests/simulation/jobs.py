@@ -7,6 +7,8 @@ events still follows from the seed.
 import threading
 from functools import partial
 
+from tailrace.dataflow.errors import RetryableError
+
 
 class _Abandoned(BaseException):
     pass
@@ -55,6 +57,8 @@ class Jobs:
         if job.is_void:
             raise _Abandoned
         try:
+            if job.process.clock.now < job.process.cut_off_until:
+                raise RetryableError(f"Out of reach: {label}.")
             return self._faults.unreliably(label, operation)
         finally:
             if job.process.is_dead:

@@ -13,7 +13,9 @@ class Ledger:
     def __init__(self, store, folder, files, trace):
         """The store and the folder are ones that no fault touches."""
         self.store = store
-        self.attempt = 0
+        self.attempt, self.owner = 0, ""
+        self.published_rows = 0
+        self.was_rewound = False
         self.barriers = {}
         """By checkpoint, with the attempt that sent each."""
         self.rewinds = []
@@ -26,6 +28,10 @@ class Ledger:
         self._sunk = {}
         """For each lineage and split, the offset of the row that the sink must get next."""
 
+    @property
+    def sunk(self):
+        return self._sunk[self._latest.lineage]
+
     def instructed(self, instruction):
         if isinstance(instruction, WriteManifest):
             self._expect(instruction.manifest)
@@ -36,13 +42,14 @@ class Ledger:
 
     def database_changed(self):
         stored = self.store.read()
-        self.attempt = stored.attempt
+        self.attempt, self.owner = stored.attempt, stored.owner
         self._kept = {checkpoint.number for checkpoint in self.store.checkpoints()}
         if stored.latest is not None:
             self._kept.add(stored.latest.number)
             if (manifest := self._manifests[stored.latest.number]) is not self._latest:
                 self._completed(manifest, stored)
         self.check_files()
+        return stored
 
     def check_files(self):
         for number in self._kept:
@@ -58,9 +65,10 @@ class Ledger:
                 message = f"Split {split} is at {sunk[split]} in the sink, which gets {offsets}."
                 require(offsets.start == sunk[split], "exactly once", message)
                 sunk[split] = offsets.stop
+                self.published_rows += len(offsets)
 
     def check_sink_holds(self, lengths):
-        sunk = self._sunk[self._latest.lineage]
+        sunk = self.sunk
         is_whole = all(sunk[split] == length for split, length in lengths.items())
         require(is_whole, "exactly once", f"The sink holds {dict(sunk)}, not {lengths}.")
 
@@ -99,6 +107,7 @@ class Ledger:
     def _rewound(self, manifest):
         """The sink may get again just the rows after the checkpoint that was asked for."""
         self._trace.reach("rewind")
+        self.was_rewound = True
         self.check_sink_holds(_rows_read(self._latest))
         start = _rows_read(manifest)
         asked = [n for n in self.rewinds if _rows_read(self._manifests[n]) == start]

@@ -33,6 +33,7 @@ class Rows:
     def __init__(self):
         self.pipeline = None
         self.checkpoints = {}
+        self.runs = {}
 
 
 class MemoryStore(PipelineStore):
@@ -41,9 +42,9 @@ class MemoryStore(PipelineStore):
     def __init__(self, rows, pipeline_id, perform, owner=""):
         self._stored, self._id, self._perform, self._owner = rows, pipeline_id, perform, owner
 
-    def create(self, name, record, *, is_served):
+    def create(self, name, record, *, is_served, controller=None):
         self._stored.pipeline = StoredPipeline(
-            self._id, name, is_served, record, 0, 0, None, False, self._owner
+            self._id, name, is_served, record, 0, 0, None, False, self._owner, controller
         )
         return self.read()
 
@@ -53,6 +54,8 @@ class MemoryStore(PipelineStore):
     def save(self, record):
         if not self._update(lambda row: row.owner == self._owner, record=record):
             raise SupersededError
+        if record.agenda.run and not record.agenda.open_run:
+            self._list_run(record.agenda.run)
 
     def take_over(self):
         self._update(lambda row: True, owner=self._owner)
@@ -90,6 +93,17 @@ class MemoryStore(PipelineStore):
             return number in listed and not listed[number].is_pinned and bool(listed.pop(number))
 
         return self._perform("statement", delete)
+
+    def ended_runs(self):
+        return self._perform("query", lambda: list(self._stored.runs.values()))
+
+    def _list_run(self, run):
+        def insert():
+            is_new = self._stored.pipeline.owner == self._owner and run.id not in self._stored.runs
+            return is_new and self._stored.runs.setdefault(run.id, run)
+
+        if self._perform("statement", insert):
+            self._perform("statement", lambda: None)  # None is old enough to be deleted.
 
     def _list(self, checkpoint):
         def insert():

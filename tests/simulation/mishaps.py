@@ -11,6 +11,8 @@ _SILENCE_SECONDS = 7.0
 
 def strike(world):
     mishaps = [_worker_joins, _worker_leaves]
+    if world.schedules:
+        mishaps.append(_clock_jumps)
     if not world.faults.is_gentle:
         mishaps += [_worker_crashes, _worker_freezes, _worker_freezes, _bad_data]
         if world.is_serving:
@@ -22,6 +24,12 @@ def strike(world):
         name = mishap.__name__.replace("_", " ").strip()
         world.trace.reach(name, world.controller.name if "controller" in name else worker.name)
         mishap(world, worker)
+
+
+def _clock_jumps(world, _):
+    world.wall_offset += world.random.choice([-8, -3, 3, 86400])
+    for pipeline in world.pipelines:
+        pipeline.runbook.clock_jumped()
 
 
 def _worker_joins(world, _):

@@ -1,7 +1,8 @@
 """Once the faults end, every pipeline must reach its intent, and then give the whole answer."""
 
+from simulation.runbook import PERIODS
 from simulation.trace import require
-from tailrace.controller.protocol.events import Restart, Stop
+from tailrace.controller.protocol.events import Restart, Stop, Trigger
 from tailrace.controller.protocol.records import Intent, Status
 
 # Longer than any back-off, and shorter than any timeout.
@@ -10,56 +11,70 @@ _LOOK_SECONDS = 0.5
 
 
 def wind_down(world):
-    _settle(world)
-    world.add_worker(slots=24, memory_bytes=1000)
-    _settle(world)
-    drivers = world.controller.drivers.values()
-    for driver in drivers:
+    settle(world)
+    for driver in _drivers(world):
         if driver.state.rest is not None:
             driver.command(Restart())
-    _settle(world)
-    for driver in drivers:
+    settle(world)
+    for driver in _drivers(world):
+        driver.command(Trigger())
+    settle(world)
+    for driver in _drivers(world):
         driver.command(Stop())
-    _settle(world)
+    settle(world)
     for pipeline in world.pipelines:
         pipeline.ledger.check_sink_holds(pipeline.source.lengths())
-    for member in world.controller.scheduler.members():
+        pipeline.runbook.check_history()
+    for member in (m for each in world.healthy_members() for m in each.scheduler.members()):
         room = (member.free_slots, member.free_memory_bytes)
         is_free = room == (member.slots, member.hello.memory_bytes)
         require(is_free, "capacity", f"At rest, {member.hello.worker} has only {room} free.")
 
 
-def _settle(world):
-    deadline = world.clock.now + _PATIENCE_SECONDS
+def settle(world):
+    since = world.clock.now
     world.clock.run_for(_LOOK_SECONDS)
-    while unrest := _unrest(world):
-        require(world.clock.now < deadline, "settles", unrest)
+    while unrest := _unrest(world, since):
+        require(world.clock.now < since + _PATIENCE_SECONDS, "settles", unrest)
         world.clock.run_for(_LOOK_SECONDS)
 
 
-def _unrest(world):
-    if not world.is_serving or world.clock.now < world.faults.felt_until + _LOOK_SECONDS:
+def _drivers(world):
+    return [world.driver_of(pipeline) for pipeline in world.pipelines]
+
+
+def _unrest(world, since):
+    if not all(_drivers(world)) or world.clock.now < world.faults.felt_until + _LOOK_SECONDS:
         return "No controller is serving."
     workers = [worker for worker in world.workers if not worker.is_dead]
+    links = [link for each in world.healthy_members() for link in each.links.values()]
     for worker in workers:
-        link = world.controller.links.get(worker.name)
-        if worker.is_leaving or link is None or link is not worker.link:
+        if worker.is_leaving or worker.link not in links:
             return f"{worker.name} has neither attached nor left."
-    for driver in world.controller.drivers.values():
-        if reason := _unrest_of(driver, workers):
+    for driver in _drivers(world):
+        if reason := _unrest_of(driver, workers, since):
             state = driver.state
             return f"{driver.pipeline.name} is {state.status} ({state.waiting_for}): {reason}."
     return None
 
 
-def _unrest_of(driver, workers):
+def _unrest_of(driver, workers, since):
     state, pipeline = driver.state, driver.pipeline
+    schedule = state.settings.schedule
+    if schedule in PERIODS and pipeline.conduct.wish is Intent.RUN:
+        has_run = pipeline.runbook.succeeded_since >= max(since - 10, pipeline.source.complete_at)
+        if has_run and not pipeline.runbook.owes_a_run:
+            return None
+        if state.status is Status.WAITING:
+            return "its schedule has not fired"
     if pipeline.ledger.store.read().record != state.record:
         return "the database says otherwise"
     deployed = [a for worker in workers for a in worker.deployments() if a.pipeline is pipeline]
     subtasks = sorted(subtask for attempt in deployed for subtask in attempt.subtasks)
     parallelism, wish = state.settings.parallelism, pipeline.conduct.wish
     if wish is Intent.RUN and state.status is Status.RUNNING:
+        if schedule is not None:
+            return "its run goes on"
         if state.attempt.attempt != pipeline.ledger.attempt:
             return "it is fenced off"
         if pipeline.source.is_bounded:
@@ -69,6 +84,8 @@ def _unrest_of(driver, workers):
         return f"subtasks {subtasks} run"
     if wish is Intent.STOP:
         return None if state.rest is not None else "it was to stop"
+    if wish is Intent.RUN and state.status is Status.WAITING:
+        return None
     if state.status not in (Status.SCHEDULING, Status.STOPPING) or not state.capacity.lacking:
         return f"it was to {wish}"
     slot_bytes = pipeline.memory_bytes // parallelism

@@ -8,19 +8,32 @@ from types import SimpleNamespace
 import pytest
 
 from simulation.attempt import Attempt
+from simulation.cluster import Cluster
 from simulation.metadata import MemoryStore
+from simulation.roster import MemoryRoster
 from simulation.sink import Sink
-from simulation.world import SimulationFailure, simulate
+from simulation.world import ScheduledWorld, SimulationFailure, simulate
 from tailrace.controller import archive
 from tailrace.controller.archive import Archive
-from tailrace.controller.protocol import commands, coordinator, gate, lifecycle, startup
+from tailrace.controller.protocol import (
+    commands,
+    coordinator,
+    gate,
+    lifecycle,
+    ownership,
+    runs,
+    schedules,
+    startup,
+    tables,
+)
 from tailrace.controller.protocol.instructions import send_to_all
 from tailrace.controller.protocol.pipeline import Pipeline, Saving
-from tailrace.controller.protocol.records import Intent, Status
+from tailrace.controller.protocol.records import Intent, Result, Status, Tally
 from tailrace.controller.protocol.transitions import drop_attempt, replace_attempt
 from tailrace.controller.recorder import Recorder
 from tailrace.controller.scheduling import allocation
 from tailrace.controller.scheduling.scheduler import Scheduler
+from tailrace.controller.server.membership import Membership
 from tailrace.controller.store.pipelines import FencedError, PipelineStore
 from tailrace.controller.store.schema import pipelines
 from tailrace.protos.control_pb2 import Commit, Order
@@ -41,10 +54,10 @@ def plant(monkeypatch):
     return replacing
 
 
-def assert_caught(*rules, database=None):
+def assert_caught(*rules, kind=None, database=None):
     for seed in range(1000):
         try:
-            simulate(seed, database=database)
+            simulate(seed, kind, database=database)
         except SimulationFailure as failure:
             if failure.rule not in rules:
                 raise
@@ -61,7 +74,7 @@ def test_a_database_that_checks_no_fence(plant, sqlite):
         ):
             raise FencedError
 
-    assert_caught("fence", "numbers", database=sqlite)
+    assert_caught("fence", "numbers", "owner", database=sqlite)
 
 
 def test_a_superseded_controller_still_saves(plant):
@@ -69,7 +82,7 @@ def test_a_superseded_controller_still_saves(plant):
     def _(original, store, record):
         store._update(lambda row: True, record=record)
 
-    assert_caught("intent", "settles")
+    assert_caught("owner")
 
 
 def test_reports_of_a_stale_attempt_are_believed(plant):
@@ -240,3 +253,196 @@ def test_a_pipeline_at_rest_keeps_its_slots(plant):
             original(scheduler, pipeline, claim)
 
     assert_caught("capacity", "settles")
+
+
+def test_a_trigger_opens_a_run_beside_the_open_one(plant):
+    @plant(runs, "ask")
+    def _(original, state, cause):
+        if state.agenda.open_run and state.is_stored:
+            return runs._open(state, schedules.parse(state.settings.schedule), cause)[0]
+        return original(state, cause)
+
+    assert_caught("overlap", kind=ScheduledWorld)
+
+
+def test_a_new_controller_numbers_runs_from_one(plant):
+    @plant(Pipeline, "loaded")
+    def _(original, record, **named):
+        return original(replace(record, agenda=replace(record.agenda, run=None)), **named)
+
+    assert_caught("run ids", "claimed", kind=ScheduledWorld)
+
+
+def test_a_trigger_is_answered_before_it_is_stored(monkeypatch):
+    def is_stored(state):
+        stored = state.saving.stored
+        wanted = (state.settings, state.intent, state.rescale_to, state.agenda.run)
+        return (
+            stored
+            and (stored.settings, stored.intent, stored.rescale_to, stored.agenda.run) == wanted
+        )
+
+    monkeypatch.setattr(Pipeline, "is_stored", property(is_stored))
+    assert_caught("trigger", kind=ScheduledWorld)
+
+
+@pytest.mark.parametrize("kind", [schedules.Cron, schedules.Interval])
+def test_missed_firings_are_made_up(monkeypatch, kind):
+    def following(schedule, due, now):
+        return schedule.first(due) if kind is schedules.Cron else due + schedule.seconds
+
+    monkeypatch.setattr(kind, "following", following)
+    assert_caught("firings", kind=ScheduledWorld)
+
+
+def test_a_waiting_pipeline_keeps_its_slots(monkeypatch):
+    def claim(state):
+        return (state, []) if state.status is Status.WAITING else gate.claim(state)
+
+    stages = [claim if stage is gate.claim else stage for stage in gate.STAGES]
+    monkeypatch.setattr(gate, "STAGES", stages)
+    assert_caught("waiting", kind=ScheduledWorld)
+
+
+def test_the_end_of_a_runs_input_closes_windows(plant):
+    @plant(tables, "restore")
+    def _(original, *arguments, **named):
+        return original(*arguments, **named | {"keep_open": False})
+
+    assert_caught("windows open", kind=ScheduledWorld)
+
+
+def test_a_run_ends_before_its_sources_have_read(monkeypatch):
+    monkeypatch.setattr(tables.Table, "has_caught_up", True)
+    monkeypatch.setattr(Attempt, "_read", lambda attempt: None)
+    assert_caught("reads all", kind=ScheduledWorld)
+
+
+def test_every_run_counts_the_rows_of_those_before(plant):
+    @plant(runs, "_open")
+    def _(original, state, *more):
+        return original(replace(state, agenda=replace(state.agenda, counted=Tally())), *more)
+
+    assert_caught("runs add up", kind=ScheduledWorld)
+
+
+@pytest.mark.soak
+def test_a_checkpoint_that_completes_after_its_run_is_counted_for_none(plant):
+    @plant(runs, "_open")
+    def _(original, state, *more):
+        return original(replace(state, agenda=replace(state.agenda, counted=None)), *more)
+
+    assert_caught("runs add up", kind=ScheduledWorld)
+
+
+def test_a_run_cut_short_is_not_listed(plant):
+    @plant(MemoryStore, "_list_run")
+    def _(original, store, run):
+        if run.result is not Result.INTERRUPTED:
+            original(store, run)
+
+    assert_caught("runs listed", kind=ScheduledWorld)
+
+
+def test_a_firing_wakes_a_failed_pipeline(plant):
+    @plant(lifecycle, "_react")
+    def _(original, state, event):
+        if state.rest is Status.FAILED and (state.agenda.next_at or math.inf) <= state.wall_time:
+            state = commands._wake(state, None)
+        return original(state, event)
+
+    assert_caught("stays failed", kind=ScheduledWorld)
+
+
+def test_the_next_firing_is_polled_for(monkeypatch):
+    monkeypatch.setattr("tailrace.controller.protocol.pipeline._CLOCK_CHECK_SECONDS", 0.01)
+    assert_caught("busy loop", kind=ScheduledWorld)
+
+
+def test_a_run_reads_before_it_is_claimed(monkeypatch):
+    def save(state):
+        if state.agenda.open_run and not state.saving.in_flight:
+            return replace(state, saving=Saving(state.record)), []
+        return gate.save(state)
+
+    stages = [save if stage is gate.save else stage for stage in gate.STAGES]
+    monkeypatch.setattr(gate, "STAGES", stages)
+    assert_caught("claimed", kind=Cluster)
+
+
+def test_an_owner_that_wakes_still_claims_runs(plant):
+    @plant(MemoryStore, "save")
+    def _(original, store, record):
+        if record.agenda.open_run:
+            store._update(lambda row: True, record=record)
+        else:
+            original(store, record)
+
+    assert_caught("owner", kind=Cluster)
+
+
+def test_a_late_heartbeat_is_taken_for_a_death(plant):
+    @plant(MemoryRoster, "peers")
+    def _(original, roster):
+        return [replace(peer, is_live=peer.is_fresh) for peer in original(roster)]
+
+    @plant(MemoryRoster, "take")
+    def _(original, roster, take):
+        return original(roster, replace(take, ground=ownership.Ground.GIVEN))
+
+    assert_caught("undisturbed", "cooling", kind=Cluster)
+
+
+def test_the_first_one_back_from_an_outage_judges_the_others(monkeypatch):
+    monkeypatch.setattr(Membership, "_is_steady", lambda membership: True)
+    assert_caught("undisturbed", kind=Cluster)
+
+
+def test_a_joiner_takes_running_pipelines(plant):
+    @plant(ownership, "_share")
+    def _(original, holdings, *more):
+        moves = original([replace(each, status=Status.WAITING) for each in holdings], *more)
+        return [(replace(take, ground=ownership.Ground.GIVEN), heir) for take, heir in moves]
+
+    assert_caught("undisturbed", kind=Cluster)
+
+
+def test_a_joiner_does_not_wait_for_the_cooling(plant):
+    @plant(ownership, "decide")
+    def _(original, *arguments, **named):
+        return original(*arguments, **named | {"cooling_seconds": 0})
+
+    assert_caught("cooling", kind=Cluster)
+
+
+def test_a_joiner_balances_for_ever(plant):
+    @plant(ownership, "decide")
+    def _(original, *arguments, **named):
+        return replace(original(*arguments, **named), ends_balancing=False)
+
+    assert_caught("cooling", kind=Cluster)
+
+
+def test_a_stopped_orphan_is_left(plant):
+    @plant(ownership, "_inherit")
+    def _(original, holdings, *more):
+        return original([each for each in holdings if each.status is not Status.STOPPED], *more)
+
+    assert_caught("orphans", "settles", kind=Cluster)
+
+
+def test_a_restarted_controller_does_not_take_its_own_back(plant):
+    @plant(MemoryRoster, "take")
+    def _(original, roster, take):
+        is_own = take.holding.owner and take.holding.controller == roster.id
+        return None if is_own else original(roster, take)
+
+    assert_caught("orphans", "settles", kind=Cluster)
+
+
+def test_a_new_pipeline_goes_to_the_first_controller(plant):
+    @plant(ownership, "least_loaded")
+    def _(original, peers, holdings):
+        return original(peers, [])
+
+    assert_caught("least loaded", kind=Cluster)

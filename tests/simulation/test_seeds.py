@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from simulation.world import simulate
+from simulation.cluster import Cluster
+from simulation.world import ScheduledWorld, World, simulate
+from support.soak import soak_all_but
 
 SEED_COUNT, CHUNK_SIZE = 1000, 125
 
@@ -39,13 +41,54 @@ SITUATIONS = [
     ),
 ]
 
+RUN_SITUATIONS = [
+    *(
+        f"run for {cause}"
+        for cause in ("schedule", "trigger", "recovery", "rewind", "drain", "update")
+    ),
+    *(f"run {result}" for result in ("Succeeded", "Failed", "Stopped", "Interrupted")),
+    *(f"schedule {change}" for change in ("added", "changed", "removed")),
+    *(f"trigger while {status}" for status in ("Waiting", "Running", "Failed")),
+    "clock jumps",
+    "missed firings",
+    "lost answer",
+]
+OWNERSHIP_SITUATIONS = [
+    *(f"member {mishap}" for mishap in ("joins", "crashes", "restarts", "freezes", "is cut off")),
+    "member all are cut off",
+    "own taken back",
+    "orphan taken",
+    "waiting one shared",
+    "placed",
+    "owner finds itself shut out",
+    "run Interrupted",
+]
+
+
+def check_seeds(kind, seeds, situations):
+    reached = sum((simulate(seed, kind).reached for seed in seeds), Counter())
+    assert [situation for situation in situations if not reached[situation]] == []
+
 
 @pytest.mark.parametrize("first", range(0, SEED_COUNT, CHUNK_SIZE))
 def test_every_check_holds(first):
-    reached = Counter()
-    for seed in range(first, first + CHUNK_SIZE):
-        reached += simulate(seed).reached
-    assert [situation for situation in SITUATIONS if not reached[situation]] == []
+    check_seeds(World, range(first, first + CHUNK_SIZE), SITUATIONS)
+
+
+@pytest.mark.parametrize("first", soak_all_but(range(0, 2000, 100), 0))
+def test_every_check_holds_with_schedules(first):
+    check_seeds(ScheduledWorld, range(first, first + 100), RUN_SITUATIONS)
+
+
+@pytest.mark.parametrize("first", soak_all_but(range(0, 600, 25), 0))
+def test_every_check_holds_with_several_controllers(first):
+    check_seeds(Cluster, range(first, first + 25), OWNERSHIP_SITUATIONS)
+
+
+@pytest.mark.parametrize("seed", soak_all_but(range(20), 0))
+@pytest.mark.parametrize("kind", [ScheduledWorld, Cluster])
+def test_runs_and_leases_in_memory_behave_as_the_real_sql_does(sqlite, kind, seed):
+    assert simulate(seed, kind, database=sqlite).lines() == simulate(seed, kind).lines()
 
 
 def test_the_store_in_memory_gives_the_same_runs_as_the_real_one(sqlite):

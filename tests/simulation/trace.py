@@ -65,9 +65,12 @@ def _describe(value):
         case Message():
             return type(value).__name__
         case Settings():
-            return f"v{value.version} x{value.parallelism} {_describe(value.branch or '')}".strip()
+            more = f"{value.schedule or ''} {_describe(value.branch or '')}".strip()
+            return f"v{value.version} x{value.parallelism} {more}".strip()
         case Record():
-            return f"{value.status}, to {value.intent}, {_describe(value.settings)}"
+            run = value.agenda.run
+            runs = f", run {run.id} {run.result}" if run else ""
+            return f"{value.status}, to {value.intent}, {_describe(value.settings)}{runs}"
         case tuple():
             return f"[{' '.join(map(_describe, value))}]"
     if is_dataclass(value):

@@ -12,6 +12,7 @@ from tailrace.controller.protocol.events import (
     Start,
     Stop,
     StopMode,
+    Trigger,
 )
 from tailrace.controller.protocol.records import Branch
 from tailrace.dataflow.errors import RetryableError
@@ -30,6 +31,8 @@ class User:
         else:
             acts = [partial(_send, command) for command in _PLAIN]
             acts += [self._rescale, self._rescale, self._retime, self._edit, self._savepoint]
+        if self._world.schedules:
+            acts += [partial(_send, Trigger())] * (len(acts) // 3) + [self._reschedule] * 2
         self._random.choice(acts)(driver)
 
     def _rescale(self, driver):
@@ -37,6 +40,10 @@ class User:
 
     def _retime(self, driver):
         self._update(driver, checkpoint_interval=self._random.choice([0.5, 2, 5]))
+
+    def _reschedule(self, driver):
+        schedules = [*self._world.schedules, None]
+        self._update(driver, schedule=self._random.choice(schedules))
 
     def _edit(self, driver):
         self._update(driver, plan=driver.pipeline.source.plan(revision=next(self._versions)))

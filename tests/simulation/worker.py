@@ -11,13 +11,14 @@ from tailrace.protos.control_pb2 import Hello
 
 
 class Worker(Process):
-    def __init__(self, world, name, slots, memory_bytes):
+    def __init__(self, world, name, slots, memory_bytes, find_controller):
         super().__init__(world.clock)
         self.world, self.name = world, name
         self.hello = Hello(worker=name, slots=slots, memory_bytes=memory_bytes, flight_url=name)
         self.link = None
         self.is_leaving = False
         self._attempts = {}
+        self._find_controller = find_controller
         self.after(0, self._attach)
 
     def deployments(self):
@@ -72,7 +73,7 @@ class Worker(Process):
             link.send(link.controller, partial(link.controller.link_closed, link))
 
     def _attach(self):
-        controller = self.world.controller
+        controller = self._find_controller()
         if self.is_leaving:
             return
         if controller.is_dead or controller.is_frozen:

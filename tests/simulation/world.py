@@ -12,6 +12,7 @@ from simulation.controller import Controller
 from simulation.faults import Faults
 from simulation.jobs import Jobs
 from simulation.pipeline import Pipeline
+from simulation.runbook import SCHEDULES
 from simulation.trace import Trace, Violation
 from simulation.user import User
 from simulation.worker import Worker
@@ -20,23 +21,24 @@ from tailrace.controller.protocol import coordinator, pipeline
 
 _SHOWN_LINES = 80
 _SHORT_TIMEOUT_SECONDS = 3.0
+_NEW_YEAR_2030 = 1_893_456_000.0
 
 
 class SimulationFailure(AssertionError):
-    def __init__(self, seed, cause, trace):
+    def __init__(self, kind, seed, cause, trace):
         self.rule = getattr(cause, "rule", "exception")
         reason = (
             cause if isinstance(cause, Violation) else "".join(traceback.format_exception(cause))
         )
-        replay = f"PYTHONPATH=tests .venv/bin/python -m simulation --trace {seed}"
+        replay = f"PYTHONPATH=tests .venv/bin/python -m simulation --world {kind} --trace {seed}"
         tail = "\n".join(trace.lines(_SHOWN_LINES))
         super().__init__(f"Seed {seed}: {reason}\n{tail}\nThe whole trace: {replay}")
         self.trace = trace
 
 
-def simulate(seed, *, database=None):
-    """Return the trace. With a database, the store is the real one."""
-    world = World(seed, database)
+def simulate(seed, kind=None, *, database=None):
+    """Return the trace of a `World`, or of a subclass. With a database, the store is real."""
+    world = (kind or World)(seed, database)
     try:
         with contextlib.ExitStack() as stack:
             stack.callback(world.jobs.close)
@@ -44,19 +46,26 @@ def simulate(seed, *, database=None):
                 stack.enter_context(each)
             world.run()
     except (Violation, Exception) as error:
-        raise SimulationFailure(seed, error, world.trace) from None
+        raise SimulationFailure(world.kind, seed, error, world.trace) from None
     return world.trace
 
 
 class World:
+    kind = "continuous"
+    faults_end_at = 14.0
+    schedules = ()
+    """Those that a user picks from."""
+
     def __init__(self, seed, database):
         self.random = Random(seed)
         self.clock = Clock()
         self.trace = Trace(self.clock)
         self.faults = Faults(self.random, self.clock, self.trace)
         self.jobs = Jobs(self.random, self.faults, self.trace)
-        self.faults_end_at = 14.0
-        self.pipelines = [Pipeline(self, name, database) for name in "ab"]
+        self.database = database
+        self.secrets = SimpleNamespace(token_hex=lambda size: self.random.randbytes(size).hex())
+        self.pipelines = []
+        self.wall_offset = _NEW_YEAR_2030
         self.workers = []
         self.controller = None
         self.controller_count = 0
@@ -66,30 +75,44 @@ class World:
         controller = self.controller
         return not (controller.is_dead or controller.is_frozen or controller.is_shutting_down)
 
+    def wall_time(self):
+        return self.wall_offset + self.clock.now
+
+    def driver_of(self, pipeline):
+        return self.controller.drivers[pipeline.name] if self.is_serving else None
+
+    def healthy_members(self):
+        return [self.controller] if self.is_serving else []
+
     def patches(self):
-        lineages = SimpleNamespace(token_hex=lambda size: self.random.randbytes(size).hex())
-        yield patch.object(recorder, "secrets", lineages)
+        clock = SimpleNamespace(time=self.wall_time)
+        yield patch.multiple(recorder, secrets=self.secrets, time=clock)
         # Only in some runs: in the others, no timeout comes in time to hide a hang.
         if not self.faults.is_gentle and self.random.random() < 0.3:
             yield patch.object(coordinator, "TIMEOUT_SECONDS", _SHORT_TIMEOUT_SECONDS)
             yield patch.object(pipeline, "STARTUP_TIMEOUT_SECONDS", _SHORT_TIMEOUT_SECONDS)
 
     def run(self):
+        self.pipelines += [Pipeline(self, name) for name in "ab"]
         self.start_controller()
         for _ in range(self.random.randint(2, 3)):
             self.add_worker()
         self._disturb()
         self.faults.are_over = True
+        settling.settle(self)
+        self.add_worker(slots=24, memory_bytes=1000)
         settling.wind_down(self)
 
     def start_controller(self):
         self.controller_count += 1
         self.controller = Controller(self, f"c{self.controller_count}")
+        self.controller.take_all()
 
     def add_worker(self, slots=None, memory_bytes=None):
         slots = slots or self.random.randint(1, 4)
         memory_bytes = memory_bytes or self.random.choice([12, 24, 48])
-        self.workers.append(Worker(self, f"w{len(self.workers) + 1}", slots, memory_bytes))
+        name = f"w{len(self.workers) + 1}"
+        self.workers.append(Worker(self, name, slots, memory_bytes, lambda: self.controller))
 
     def _disturb(self):
         random, user = self.random, User(self)
@@ -107,3 +130,8 @@ class World:
             elif self.is_serving:
                 user.act(self.controller.drivers[target.name])
         self.clock.run_for(self.faults_end_at - self.clock.now)
+
+
+class ScheduledWorld(World):
+    kind = "scheduled"
+    schedules = (*SCHEDULES, None)
