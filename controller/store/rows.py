@@ -146,8 +146,9 @@ def run_of(values: dict[str, Any]) -> Run:
 
 def _agenda_of(values: dict[str, Any]) -> Agenda:
     run, asked, counted = values["run"], values["asked"], values["counted"]
-    typed = {"run": run and run_of(run), "asked": asked and Cause(asked)}
-    return Agenda(**values | typed | {"counted": counted and Tally(*counted)})
+    typed: dict[str, Any] = {"run": run and run_of(run), "asked": asked and Cause(asked)}
+    typed["counted"] = counted and Tally(*counted)
+    return Agenda(**values | typed)
 
 
 def storable(text: str) -> str:
