@@ -15,8 +15,9 @@ from tailrace.connectors.postgres_cdc.replication import Replication
 
 
 class Log:
-    def __init__(self, replication: Replication, position: Position) -> None:
-        """It moves the position's place."""
+    def __init__(self, replication: Replication, position: Position, end_lsn: int) -> None:
+        """It moves the position's place. `end_lsn` is where the server's log ended just now."""
+        self._end_lsn = end_lsn
         self._replication = replication
         self._position = position
         self._transaction = Transaction()
@@ -25,7 +26,12 @@ class Log:
 
     @property
     def is_caught_up(self) -> bool:
-        return self._has_drained and self._next == self._count
+        return self._has_drained and self._next == self._count and not self._is_behind
+
+    @property
+    def _is_behind(self) -> bool:
+        """A server is silent also while it works through its log."""
+        return self._position.place.lsn < self._end_lsn
 
     def next(self, count: int) -> Relation | Indices:
         """A table's columns, or the numbers in `messages` of changes. A truncation comes alone."""
@@ -44,6 +50,8 @@ class Log:
         return bool(self.messages.kinds[numbers[0]] == TRUNCATE)
 
     def _receive(self, count: int) -> bool:
+        if self._has_drained and self._is_behind:
+            self._replication.await_input()
         raw, self._has_drained = self._replication.receive(count)
         if raw:
             self.messages = messages = Messages(raw, self._position.relation, self._transaction)

@@ -157,11 +157,12 @@ class TableReader(Reader):
         upstream, replication, lsn = self._upstream, self._replication, self._position.place.lsn
         assert replication
         slot = upstream.slot if upstream.keeps_slot else replication.temporary_slot
+        end_lsn = replication.end_of_log()
         upstream.once_slot_is_free(lambda: replication.start(slot, upstream.publication, lsn))
         if upstream.keeps_slot:  # Now that nobody else can move it.
             upstream.check_slot(self._connection, lsn)
         self.has_followed = True
-        self._input = Log(replication, self._position)
+        self._input = Log(replication, self._position, end_lsn)
 
     def _poll_log(self, log: Log, count: int) -> Chunk | NoRows:
         position = self._position

@@ -15,11 +15,12 @@ import psycopg
 from tailrace.connectors import NoRows, RetryableError
 from tailrace.connectors.postgres_cdc.pgoutput import EPOCH_US
 from tailrace.connectors.postgres_cdc.position import lsn_of, lsn_text
-from tailrace.connectors.postgres_cdc.server import Server, quoted, receive, start_copy
+from tailrace.connectors.postgres_cdc.server import Server, has_input, quoted, receive, start_copy
 from tailrace.connectors.postgres_cdc.upstream import SLOT_ADVICE
 
 # The server hangs up on a reader that is silent for wal_sender_timeout.
 _STATUS_SECONDS = 0.25
+_WAIT_MS = 20
 
 
 class Replication:
@@ -35,6 +36,9 @@ class Replication:
 
     def system(self) -> str:
         return str(self._connection.execute("IDENTIFY_SYSTEM").fetchall()[0].systemid)
+
+    def end_of_log(self) -> int:
+        return lsn_of(self._connection.execute("IDENTIFY_SYSTEM").fetchall()[0].xlogpos)
 
     def export_snapshot(self) -> tuple[str, int]:
         """A snapshot, which lasts until the next command, and the LSN of the changes after it."""
@@ -65,6 +69,9 @@ class Replication:
         if outcome is NoRows.ENDED:
             raise RetryableError(f"{self._server.name} has stopped sending changes.")
         return messages, outcome is NoRows.CAUGHT_UP
+
+    def await_input(self) -> None:
+        has_input(self._connection, _WAIT_MS)
 
     def confirm(self, lsn: int) -> None:
         """Any thread may. An `lsn` of 0 says only that the reader is alive."""
