@@ -133,7 +133,7 @@ def no_news(decode: Callable[..., Chunk], metadata_types: Mapping[str, pa.DataTy
         positions=lambda _: pa.array([], pa.string()),
         own_metadata=lambda key: pa.array([], metadata_types[key]),
     )
-    return replace(chunk, caught_up=True)
+    return replace(chunk, caught_up=True, awaits_upstream=True)
 
 
 @contextlib.contextmanager

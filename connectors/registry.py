@@ -146,7 +146,7 @@ def source_of(stored: ConnectorTable, job: Job, attempt: int) -> Source[Any]:
     folder_url = layout.table_url(job.url, "source", stored.name)
     scope = Scope(job.owner, job.lineage, attempt)
     source.runtime = Runtime(
-        job.name, scope, folder_url, not job.plan.bare_select, job.is_first_start
+        job.name, scope, folder_url, not job.plan.bare_select, job.is_first_start, job.is_scheduled
     )
     return source
 

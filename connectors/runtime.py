@@ -29,6 +29,8 @@ class Runtime:
     is_first_start: bool = True
     """Whether it has read nothing yet and is not recovering. A server that cannot be reached is
     then likelier a mistake than an outage."""
+    is_scheduled: bool = False
+    """Whether later runs will look for more input, so that having none yet is no mistake."""
 
     @cached_property
     def folder(self) -> Folder:

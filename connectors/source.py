@@ -97,6 +97,9 @@ class Chunk:
     """Whether nothing more was waiting. The split then rests a moment, so that records gather."""
     edits: Edits | None = None
     """From a source that emits edits."""
+    awaits_upstream: bool = False
+    """With `caught_up`: there may be older records that could not be had yet, as in an outage. A
+    scheduled run goes on waiting for them."""
 
     @property
     def record_count(self) -> int:

@@ -153,20 +153,22 @@ class Report(_message.Message):
     def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., source_progress: _Optional[_Union[SourceProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("plan", "owner", "lineage", "url", "name", "is_first_start")
+    __slots__ = ("plan", "owner", "lineage", "url", "name", "is_first_start", "is_scheduled")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     IS_FIRST_START_FIELD_NUMBER: _ClassVar[int]
+    IS_SCHEDULED_FIELD_NUMBER: _ClassVar[int]
     plan: _plan_pb2.Plan
     owner: str
     lineage: str
     url: str
     name: str
     is_first_start: bool
-    def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ..., name: _Optional[str] = ..., is_first_start: bool = ...) -> None: ...
+    is_scheduled: bool
+    def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ..., name: _Optional[str] = ..., is_first_start: bool = ..., is_scheduled: bool = ...) -> None: ...
 
 class Settle(_message.Message):
     __slots__ = ("job", "tickets", "remove_earlier_output", "remove_earlier_rejects", "checkpoint", "bad_data")

@@ -49,14 +49,14 @@ class Lister:
                 )
         return listing
 
-    def files_given(self, known: Sequence[Split] | None) -> dict[str, Status]:
-        """Having none is an error at the first start, unless a watch can wait for some."""
-        files, watch = self._inputs.files, self._inputs.options.watch
-        may_wait = watch and (known is not None or files.is_glob or files.exists())
+    def files_given(self, known: Sequence[Split] | None, is_scheduled: bool) -> dict[str, Status]:
+        """Having none is an error at the first start, unless a watch or a later run can wait."""
+        files, looks_again = self._inputs.files, self._inputs.options.watch or is_scheduled
+        may_wait = looks_again and (known is not None or files.is_glob or files.exists())
         return self.files(required=not known and not may_wait)
 
-    def splits(self, known: Sequence[Split] | None) -> list[Split]:
-        files, listing = self._inputs.files, self.files_given(known)
+    def splits(self, known: Sequence[Split] | None, is_scheduled: bool) -> list[Split]:
+        files, listing = self._inputs.files, self.files_given(known, is_scheduled)
         known_by_name: dict[str, list[Split]] = defaultdict(list)
         for split in known or ():
             known_by_name[file_name(split)].append(split)

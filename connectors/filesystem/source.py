@@ -64,12 +64,14 @@ class FileSource(Source[FileSourceOptions]):
         return True
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        # The source behind a lookup has no runtime, and needs its files now.
+        is_scheduled = hasattr(self, "runtime") and self.runtime.is_scheduled
         if not self.emits_changes:
-            return self._lister.splits(known)
+            return self._lister.splits(known, is_scheduled)
         if known and not all(split.finished for split in known):
             return []  # Its reader finds new files by itself.
         log = ChangeLog.after(self._inputs, known or ())
-        has_more = log.has_more(self._lister.files_given(known))
+        has_more = log.has_more(self._lister.files_given(known, is_scheduled))
         return [log.as_split(len(known or ()))] if has_more or self.options.watch else []
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:

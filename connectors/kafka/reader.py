@@ -51,7 +51,7 @@ class PartitionReader(Reader):
         # Partitions that are ahead in time wait for a fetch, but not for a broker that is down.
         self._waiting_since = waiting_since or time.monotonic()
         is_stalled = time.monotonic() - self._waiting_since > _STALLED_SECONDS
-        return replace(self._nothing, caught_up=is_stalled)
+        return replace(self._nothing, caught_up=is_stalled, awaits_upstream=True)
 
     def position(self) -> bytes:
         return replace(self._start, offset=self._lane.offset).to_bytes()

@@ -99,6 +99,8 @@ class Feed(Reader):
         self.resume_from = self._position
         """The position after all that has been put, whether or not it has been polled."""
         self.least_pause = 0.0
+        self.has_answer = False
+        """Whether it has had what the server first had to give."""
 
         self._lock = threading.Lock()
         self._messages: list[bytes] = []
@@ -119,7 +121,7 @@ class Feed(Reader):
     def poll(self, max_records: int) -> Chunk | NoRows:
         while self._warnings:  # Only the engine's threads reach the pipeline's log.
             logger.warning("%s", self._warnings.popleft())
-        failure = self._failure
+        failure, has_answer = self._failure, self.has_answer
         with self._lock:
             buffers: tuple[list[Any], ...] = self._messages, self._marks, self._times_us
             messages, marks, times_us = (each[:max_records] for each in buffers)
@@ -133,7 +135,8 @@ class Feed(Reader):
         if not messages:
             if failure:
                 raise failure
-            return NoRows.CAUGHT_UP
+            if has_answer:
+                return NoRows.CAUGHT_UP
 
         def own_metadata(key: str) -> pa.Array:
             if key == RECEIVED.name:
@@ -148,7 +151,7 @@ class Feed(Reader):
             own_metadata=own_metadata,
         )
         self._returned += len(messages)
-        return replace(chunk, caught_up=caught_up)
+        return replace(chunk, caught_up=caught_up, awaits_upstream=not has_answer)
 
     def position(self) -> bytes:
         return _REACHED + self._position if self._was_reached else b""
@@ -158,7 +161,8 @@ class Feed(Reader):
             self._loop.call_soon_threadsafe(self._task.cancel)
         self._thread.join(_CLOSING_SECONDS)
 
-    def connected(self) -> None:
+    def connected(self, *, has_more: bool = False) -> None:
+        self.has_answer |= not has_more
         self._was_reached, self._connected_at = True, time.monotonic()
 
     def error_for(self, status: int, retry_after: str | None) -> Exception:

@@ -66,6 +66,7 @@ class PollingSource(FeedSource[PollingOptions]):
             while True:
                 due = time.monotonic() + self._interval
                 await self._emit(await self._fetch(client, feed), feed)
+                feed.has_answer = True
                 await asyncio.sleep(due - time.monotonic())
 
     def position_after(self, mark: Mark) -> bytes:
@@ -93,7 +94,7 @@ class PollingSource(FeedSource[PollingOptions]):
         except bodies.TooLargeError:
             problem = f"answered with more than max_body_size, which is {limit} bytes"
             raise TailraceError(self.endpoint.says(problem)) from None
-        feed.connected()
+        feed.connected(has_more=True)
         return body
 
     async def _emit(self, body: bytes, feed: Feed) -> None:

@@ -123,6 +123,7 @@ def _begun(state: Pipeline, beginning: Beginning, begun: AttemptBegun) -> Step:
     elif any(state.totals):
         state = runs.count(state, begun.job.lineage, Snapshot())
     job = Job(is_first_start=not (state.totals.rows_read or state.failures_in_a_row))
+    job.is_scheduled = beginning.settings.schedule is not None
     job.MergeFrom(begun.job)
     attempt, instructions = startup.begin(
         replace(begun, job=job), state.capacity.slots, beginning.settings

@@ -1,10 +1,14 @@
 """A scheduled run reads all that is new. Brokers and databases are tested with their connectors."""
 
+import time
+
 import pytest
 
 from support.brokers import with_clause
 from support.events import copied
 from support.scheduled import rows_read_by_a_run, submit_copy
+from support.soak import in_soak
+from support.web import WebServer
 
 
 def files(path, **options):
@@ -23,3 +27,24 @@ def test_a_watched_folder_gives_its_new_files_and_what_was_appended(cluster, wor
         file.write('{"v": 90000}\n')
     assert rows_read_by_a_run(cluster) == 1
     assert copied(workspace) == list(range(90_001))
+
+
+@pytest.mark.parametrize("path", ["in", in_soak("later/*.json")])
+def test_a_run_with_no_file_yet_succeeds_with_no_rows(cluster, workspace, path):
+    (workspace / "in").mkdir()
+    submit_copy(cluster, files(path))
+    assert [rows_read_by_a_run(cluster) for _ in range(2)] == [0, 0]
+    workspace.write_rows(f"{path.partition('/')[0]}/a.json", [{"v": 1}])
+    assert rows_read_by_a_run(cluster) == 1
+
+
+@pytest.mark.soak
+def test_a_run_waits_for_the_answer_to_its_poll(cluster):
+    def answer_slowly(_):
+        time.sleep(1)
+        return 200, b'{"v": 1}'
+
+    with WebServer(answer_slowly) as server:
+        options = {"endpoint": server.url, "format": "json", "poll_interval": "1h"}
+        submit_copy(cluster, with_clause("polling_http", options))
+        assert [rows_read_by_a_run(cluster) for _ in range(2)] == [1, 1]

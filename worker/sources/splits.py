@@ -81,7 +81,6 @@ class SplitPool:
         split.silent_since, split.idle, split.has_given_rows = None, False, True
         self._advance(split, watermark_us)
         if rest_until is not None:
-            split.has_caught_up = True
             heapq.heappush(self._caught_up, (rest_until, next(self._turns), split))
             return
         # Among equals, a file is read to its end, while endless splits take turns.

@@ -206,6 +206,7 @@ class SourceTask:
                 self._clock.next_us = watermark_us
             elif self._is_timed:
                 self._lead.record(watermark_us, rows.batch.num_rows)
+            split.has_caught_up |= polled.caught_up and not polled.awaits_upstream
             rest_until = time.monotonic() + _REST_SECONDS if polled.caught_up else None
             self._pool.gave_rows(split, BEGINNING if self._clock else watermark_us, rest_until)
             self._rate.spend(polled.record_count, now)

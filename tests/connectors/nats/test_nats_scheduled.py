@@ -5,6 +5,7 @@ import pytest
 from support.brokers import with_clause
 from support.events import copied
 from support.scheduled import rows_read_by_a_run, submit_copy
+from support.workspace import wait_until
 
 pytestmark = pytest.mark.soak
 
@@ -20,3 +21,21 @@ def test_each_run_reads_all_that_is_new(cluster, workspace, server, stream):
         publish(server, stream, values)
         assert rows_read_by_a_run(cluster) == len(values)
     assert copied(workspace) == list(range(3000))
+
+
+def test_a_run_waits_out_an_outage(cluster, own_server):
+    stream = own_server.new_stream()
+    submit_copy(cluster, with_clause("nats", own_server.options(stream, format="json")))
+    publish(own_server, stream, range(1))
+    assert rows_read_by_a_run(cluster) == 1
+    publish(own_server, stream, range(1, 4))
+    own_server.stop()
+    cluster.client.trigger("job")
+
+    def has_noticed():
+        levels = [line["level"] for line in cluster.client.logs("job")]
+        return "warning" in levels or cluster.client.status("job")["status"] == "Waiting"
+
+    wait_until(has_noticed, pause=0.05)
+    own_server.start()
+    assert cluster.client.wait_for_run("job", 2)["rows_read"] == 3
