@@ -98,9 +98,8 @@ def test_it_opens_whole_and_a_controller_goes_on_with_it(old_url):
         assert store.take_number(6) == 9
 
 
-@pytest.mark.parametrize(
-    "url_fixture", ["old_url", pytest.param("database_url", marks=pytest.mark.soak)]
-)
+@pytest.mark.soak
+@pytest.mark.parametrize("url_fixture", ["old_url", "database_url"])
 def test_several_controllers_may_migrate_at_once(request, database_url, url_fixture):
     url = request.getfixturevalue(url_fixture)
     arguments = [sys.executable, "-c", OPEN_ON_A_WORD, url]

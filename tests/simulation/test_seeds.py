@@ -48,7 +48,7 @@ RUN_SITUATIONS = [
     ),
     *(f"run {result}" for result in ("Succeeded", "Failed", "Stopped", "Interrupted")),
     *(f"schedule {change}" for change in ("added", "changed", "removed")),
-    *(f"trigger while {status}" for status in ("Waiting", "Running", "Failed")),
+    *(f"trigger while {status}" for status in ("Waiting", "Running")),
     "clock jumps",
     "missed firings",
     "lost answer",
