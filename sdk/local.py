@@ -13,11 +13,11 @@ from pathlib import Path
 
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver import Driver
-from tailrace.controller.edits import describe_losses, state_losses
+from tailrace.controller.edits import assess, describe_losses
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler
-from tailrace.controller.scheduling.launchers import ProcessLauncher
+from tailrace.controller.scheduling.launchers import Launcher, ProcessLauncher
 from tailrace.controller.state_folder import DATABASE_FILE, StateFolder
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.counts import total_counts
@@ -25,6 +25,9 @@ from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.rpc import Endpoint
 from tailrace.embedded import EmbeddedLauncher
 from tailrace.protos.checkpoint_pb2 import TableCounts
+from tailrace.protos.plan_pb2 import Plan
+from tailrace.tokens import server_token
+from tailrace.workflows.definition import workflows_of
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +41,9 @@ class RunRequest:
     """Worker processes; None is one worker inside this process."""
     fresh: bool = False
     allow_state_loss: bool = False
+    keep_state: bool = False
+    ports: tuple[int, int] = (0, 0)
+    """For HTTP and gRPC, where the script has a workflow."""
 
 
 @dataclass(frozen=True)
@@ -67,10 +73,27 @@ async def local_run(request: RunRequest) -> AsyncIterator[LocalRun]:
     with _state_folder(request) as folder, folder.running(request.name):
         stored = _record_intent(request, folder)
         launcher = ProcessLauncher(request.workers) if request.workers else EmbeddedLauncher()
-        scheduler, token = partial(DedicatedScheduler, launcher), secrets.token_urlsafe(32)
-        async with Controller(folder, Endpoint(), token, scheduler, _echo) as controller:
+        async with _controller(request, folder, stored, launcher) as controller:
             is_resumed = stored.latest is not None and not request.fresh
             yield LocalRun(controller.add(stored), stored.latest, is_resumed)
+
+
+@contextlib.asynccontextmanager
+async def _controller(
+    request: RunRequest, folder: StateFolder, stored: StoredPipeline, launcher: Launcher
+) -> AsyncIterator[Controller]:
+    others = (partial(DedicatedScheduler, launcher), _echo, stored.id)
+    if not workflows_of(request.settings.plan):
+        async with Controller(folder, Endpoint(), secrets.token_urlsafe(32), *others) as controller:
+            yield controller
+        return
+    from tailrace import local_workflows  # A web framework is slow to import.
+
+    http, grpc = (Endpoint(port=port) for port in request.ports)
+    with local_workflows.naming_the_flags():
+        controller = Controller(folder, grpc, server_token(), *others)
+    async with controller, local_workflows.answering(controller, http):
+        yield controller
 
 
 def inferred_columns(state_dir: Path, name: str) -> Mapping[str, bytes]:
@@ -109,7 +132,7 @@ def _record_intent(request: RunRequest, folder: StateFolder) -> StoredPipeline:
         if request.fresh:
             settings = replace(settings, branch=Branch(latest.lineage))
         else:
-            _check_resumable(request, latest, folder, stored)
+            settings = replace(settings, plan=_plan_to_resume(request, latest, folder, stored))
         settings = replace(settings, checkpoint_url=settings.checkpoint_url or latest.url)
     store = folder.store(stored.id)
     store.take_over()
@@ -117,21 +140,27 @@ def _record_intent(request: RunRequest, folder: StateFolder) -> StoredPipeline:
     return store.read()
 
 
-def _check_resumable(
+def _plan_to_resume(
     request: RunRequest, latest: Checkpoint, folder: StateFolder, stored: StoredPipeline
-) -> None:
+) -> Plan:
     if request.settings.checkpoint_url not in (None, latest.url):
         raise ConflictError(
             f"The pipeline {request.name} keeps its checkpoints in "
             f"{latest.url or 'its state folder'}. Leave out --checkpoint-url to resume from "
             "there, or add --fresh to start over in the new place."
         )
-    losses = state_losses(folder.archive(stored).read(latest), request.settings.plan)
-    if losses and not request.allow_state_loss:
+    edit = assess(
+        folder.archive(stored).read(latest),
+        request.settings.plan,
+        keep_state=request.keep_state,
+        current=stored.record.settings.plan,
+    )
+    if edit.losses and not request.allow_state_loss:
         raise ConflictError(
-            f"{describe_losses(request.name, losses)} Start over with --fresh, run it as another "
-            "pipeline with --name, or go on without that state with --allow-state-loss."
+            f"{describe_losses(request.name, edit.losses)} Start over with --fresh, run it as "
+            "another pipeline with --name, or go on without that state with --allow-state-loss."
         )
+    return edit.plan
 
 
 def _echo(driver: Driver, line: Log) -> None:
