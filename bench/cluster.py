@@ -42,15 +42,17 @@ SELECT k, tumble(INTERVAL '1 hour') AS window, count(*) AS n FROM events GROUP B
 
 
 class Cluster:
-    def __init__(self, folder: Path, scheduler: str) -> None:
+    def __init__(self, folder: Path, scheduler: str, *flags: str) -> None:
         self.folder = folder
         self.row_times: list[float] = []
         self._processes: list[subprocess.Popen[str]] = []
         self._token = secrets.token_urlsafe()
-        server = self._spawn("serve", "--port=0", "--grpc-port=0", f"--scheduler={scheduler}")
+        ports = ("--port=0", "--grpc-port=0")
+        server = self._spawn("serve", *ports, f"--scheduler={scheduler}", *flags)
         assert server.stdout is not None
         (self._url,) = re.findall(r"http://[\d.:]+", server.stdout.readline())
         self.client = Client(self._url, self._token)
+        self.environment = {"TAILRACE_URL": self._url, "TAILRACE_TOKEN": self._token}
 
     def add_worker(self, slots: int) -> None:
         worker = self._spawn("worker", f"--url={self._url}", f"--slots={slots}")
@@ -86,10 +88,10 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def cluster_of(scheduler: str) -> Iterator[Cluster]:
+def cluster_of(scheduler: str, *flags: str) -> Iterator[Cluster]:
     with (
         tempfile.TemporaryDirectory(prefix="tailrace-") as folder,
-        contextlib.closing(Cluster(Path(folder), scheduler)) as cluster,
+        contextlib.closing(Cluster(Path(folder), scheduler, *flags)) as cluster,
     ):
         yield cluster
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.storage import Folder
 
 
@@ -31,6 +32,8 @@ class Runtime:
     then likelier a mistake than an outage."""
     is_scheduled: bool = False
     """Whether later runs will look for more input, so that having none yet is no mistake."""
+    controller: Link | None = None
+    """For workflows' tables. It is no part of the plugin API."""
 
     @cached_property
     def folder(self) -> Folder:
