@@ -144,7 +144,8 @@ def build_source(stored: ConnectorTable, base_folder: str) -> Source[Any]:
 
 def runtime_of(job: Job, attempt: int, side: str, table: str, controller: Link | None) -> Runtime:
     scope, url = Scope(job.owner, job.lineage, attempt), layout.table_url(job.url, side, table)
-    return Runtime(job.name, scope, url, not job.plan.bare_select, job.is_first_start, controller)
+    traits = (not job.plan.bare_select, job.is_first_start, job.is_scheduled)
+    return Runtime(job.name, scope, url, *traits, controller)
 
 
 def source_of(

@@ -87,6 +87,7 @@ class StoredPipeline:
             owes_commit=self.owes_commit,
             totals=Tally.of(latest.counts if latest else ()),
             checkpointed_at=latest.completed_at if latest else 0.0,
+            lineage=latest.lineage if latest else None,
         )
 
     @classmethod
@@ -153,8 +154,10 @@ def run_of(values: dict[str, Any]) -> Run:
 
 
 def _agenda_of(values: dict[str, Any]) -> Agenda:
-    run, asked = values["run"], values["asked"]
-    return Agenda(run and run_of(run), values["next_at"], asked and Cause(asked))
+    run, asked, counted = values["run"], values["asked"], values["counted"]
+    typed: dict[str, Any] = {"run": run and run_of(run), "asked": asked and Cause(asked)}
+    typed["counted"] = counted and Tally(*counted)
+    return Agenda(**values | typed)
 
 
 def wish_json(wish: Wish) -> str:
