@@ -36,6 +36,17 @@ docs: .venv/development
 protos: .venv/development
 	scripts/generate_protos.sh
 
+console/node_modules: console/package-lock.json
+	cd console && npm ci --ignore-scripts
+	touch $@
+
+.PHONY: console console-check
+console: .venv/development console/node_modules
+	cd console && npm run build
+
+console-check: .venv/development console/node_modules
+	cd console && npm run check
+
 bench: .venv/development
 	$(BIN)/python bench/run.py
 	$(BIN)/python bench/scaling.py

@@ -10,6 +10,7 @@ import typer
 
 from tailrace.cli import (
     connectors,
+    console,
     defining,
     history,
     inspection,
@@ -40,6 +41,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("One pipeline, no server", run.run, inspection.check, inspection.explain)
 _add("One pipeline, no server", connectors.connectors)
 _add("Run a cluster", serve.serve, worker.worker)
+_add("Run a cluster", console.console)
 _add("Steer a cluster", defining.submit, defining.update, defining.rollback)
 _add("Steer a cluster", steering.stop, steering.start, steering.restart, steering.rescale)
 _add("Steer a cluster", steering.trigger, steering.savepoint, steering.delete, steering.wait)

@@ -4,6 +4,7 @@ import contextlib
 import enum
 import os
 import signal
+import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tailrace.cli import scale_out
+from tailrace.cli.console import sign_in_link
 from tailrace.cli.listening import advertised, endpoint, log_with_times
 from tailrace.cli.options import CertificateOption, HostOption, InsecureOption, KeyOption
 from tailrace.cli.script import DEFAULT_STATE_DIR
@@ -208,12 +210,17 @@ async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSi
             signal.raise_signal(signal.SIGTERM)  # Being killed loses nothing.
         stopped.set()
 
-    async with serving(options) as addresses:
+    async with serving(options) as access:
         signals.deliver_to(stop)
         place = TOKEN_VARIABLE if os.environ.get(TOKEN_VARIABLE) else token_file()
-        print(f"Tailrace is serving at {addresses.url}, with the token in {place}.", flush=True)
+        print(f"Tailrace is serving at {access.url}, with the token in {place}.", flush=True)
+        if sys.stdout.isatty():
+            link = sign_in_link(access.url, access.credentials.new_code())
+        else:  # A log must hold nothing that signs its readers in.
+            link = f"{access.url}/"
+        print(f"The console is at {link} (`tailrace console` gives a sign-in link).", flush=True)
         if scheduler is Scheduler.FLEET:
-            print(f"Add workers with: tailrace worker --controller {addresses.grpc}", flush=True)
+            print(f"Add workers with: tailrace worker --controller {access.grpc}", flush=True)
         await stopped.wait()
         with contextlib.suppress(OSError):  # The same Ctrl-C may have ended a `tee`.
             print("Stopping after a last checkpoint; signal again to stop now.", flush=True)

@@ -1,5 +1,6 @@
 """What a pipeline has done, for people and the autoscaler. The protocol does not depend on it."""
 
+import math
 import time
 from collections import defaultdict, deque
 
@@ -7,14 +8,16 @@ from tailrace.controller.protocol import coordinator
 from tailrace.controller.protocol.events import AttemptBegun, Event, Reported
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.pipeline import Pipeline
-from tailrace.controller.protocol.records import Status
+from tailrace.controller.protocol.records import Status, Tally
 from tailrace.controller.steps import Readings, StepLoad, readings_of, step_loads
 from tailrace.controller.store.rows import Checkpoint, LogEntry
+from tailrace.controller.trends import Gauges, Trend
 from tailrace.dataflow.counts import highest_counts, total_counts
 from tailrace.dataflow.rpc import HEARTBEAT_SECONDS
 from tailrace.dataflow.times import EARLIEST, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.control_pb2 import SplitStatus, Statistics
+from tailrace.protos.plan_pb2 import Plan
 
 KEPT_ERRORS = 20
 
@@ -32,6 +35,7 @@ class Progress:
         self.has_final_checkpoint = False
         """Whether the last attempt that read rows completed a checkpoint of them all."""
         self.awaited_by_workflows: str | None = None
+        self.trend = Trend()
         self._running: Execution | None = None
         self._by_worker: dict[str, Statistics] = {}
         self._readings: dict[str, deque[Readings]] = defaultdict(
@@ -98,6 +102,20 @@ class Progress:
             return []
         oldest = {key: task for kept in self._readings.values() for key, task in kept[0].items()}
         return step_loads(self._running.checkpoints.start.plan, oldest, self.readings())
+
+    def running_plan(self) -> Plan | None:
+        return self._running.checkpoints.start.plan if self._running else None
+
+    def sample(self, now: float) -> None:
+        """Add a point to the trend."""
+        steps = self.steps()
+        gauges = Gauges(
+            busy=max((step.busiest for step in steps), default=math.nan),
+            back_pressured=max((step.back_pressured for step in steps), default=math.nan),
+            watermark_lag_seconds=now - min(self.event_times().values(), default=math.nan),
+            state_bytes=self.state_bytes(),
+        )
+        self.trend.sample(now, Tally.of(self.counts()), gauges)
 
     def splits(self) -> list[SplitStatus]:
         """The unfinished ones, those with the lowest watermarks first."""

@@ -7,18 +7,29 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
+from tailrace.controller.server.console import add_console
+from tailrace.controller.server.credentials import Credentials
 from tailrace.controller.server.errors import ErrorBody, add_handlers
 from tailrace.controller.server.guard import OPEN_PATH, Guard
 from tailrace.controller.server.metrics import Metrics
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
-from tailrace.controller.server.routes import PREFIX, cluster, commands, history, state, workflows
+from tailrace.controller.server.routes import (
+    PREFIX,
+    cluster,
+    commands,
+    history,
+    insight,
+    state,
+    workflows,
+)
 
 
 def guarded_app(token: str) -> FastAPI:
     # The interactive pages would load their scripts from a CDN.
     app = FastAPI(title="Tailrace", version=version("tailrace"), docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, token=token)
+    app.state.credentials = Credentials(token)
+    app.add_middleware(Guard, credentials=app.state.credentials)
     add_handlers(app)
 
     @app.get(OPEN_PATH)
@@ -33,7 +44,8 @@ def create_app(pipelines: Pipelines, relay: Relay, token: str) -> FastAPI:
     app.state.pipelines, app.state.relay = pipelines, relay
     app.state.inspector = state.Inspector()
     app.state.workflows = pipelines.controller.workflows.service
-    app.include_router(_api())
+    app.include_router(api_router())
+    add_console(app, app.state.credentials)
     registry = CollectorRegistry()
     registry.register(Metrics(pipelines.controller))
 
@@ -48,7 +60,7 @@ def create_app(pipelines: Pipelines, relay: Relay, token: str) -> FastAPI:
     return app
 
 
-def _api() -> APIRouter:
+def api_router() -> APIRouter:
     api = APIRouter(
         prefix=PREFIX,
         dependencies=[Depends(HTTPBearer())],  # For the OpenAPI document: the guard checks it.
@@ -60,6 +72,8 @@ def _api() -> APIRouter:
     )
     for router in (cluster.router, commands.router, history.owners_router, history.router):
         api.include_router(router)
+    api.include_router(insight.router)
+    api.include_router(insight.owners_router)
     api.include_router(state.router)
     api.include_router(workflows.router)
     return api

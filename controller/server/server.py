@@ -13,9 +13,11 @@ from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.server import http
 from tailrace.controller.server.app import create_app
+from tailrace.controller.server.credentials import Credentials
 from tailrace.controller.server.membership import Membership, MembershipOptions
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
+from tailrace.controller.server.sampling import sample_trends
 from tailrace.controller.server.scaling import autoscale
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.rpc import Endpoint, host_and_port
@@ -40,13 +42,14 @@ class ServerOptions:
 
 
 @dataclass(frozen=True)
-class Addresses:
+class Access:
     url: str
     grpc: str
+    credentials: Credentials
 
 
 @contextlib.asynccontextmanager
-async def serving(options: ServerOptions) -> AsyncIterator[Addresses]:
+async def serving(options: ServerOptions) -> AsyncIterator[Access]:
     """Serve until the block ends, then bring the pipelines to a checkpoint."""
     folder = StateFolder(options.state_dir, create=True, database_url=options.database_url)
     with contextlib.closing(folder), folder.serving(), http.listen(options.http) as listener:
@@ -61,24 +64,27 @@ async def serving(options: ServerOptions) -> AsyncIterator[Addresses]:
             # Another controller may have another state folder.
             checkpoint_url = storage if membership.is_shared else options.checkpoint_url
             pipelines = Pipelines(controller, membership, checkpoint_url)
-            async with membership.joined(storage), _answering(pipelines, options, listener):
+            answering = _answering(pipelines, options, listener)
+            async with membership.joined(storage), answering as credentials:
                 url = f"{scheme}://{host_and_port(options.http.host, port)}"
-                yield Addresses(url, controller.service.address)
+                yield Access(url, controller.service.address, credentials)
 
 
 @contextlib.asynccontextmanager
 async def _answering(
     pipelines: Pipelines, options: ServerOptions, listener: socket.socket
-) -> AsyncIterator[None]:
+) -> AsyncIterator[Credentials]:
     relay = Relay(pipelines.membership, pipelines.find, options.token)
     app = create_app(pipelines, relay, options.token)
     async with http.answering(app, options.http, listener):
         scaling = asyncio.create_task(autoscale(pipelines.controller.drivers))
         following = asyncio.create_task(pipelines.sets.follower.run())
+        sampling = asyncio.create_task(sample_trends(pipelines.controller.drivers))
         try:
-            yield
+            yield app.state.credentials
         finally:
             scaling.cancel()
+            sampling.cancel()
             following.cancel()
             # First, since a worker that the same signal reached must not be replaced.
             suspending = asyncio.create_task(pipelines.suspend())

@@ -47,7 +47,7 @@ def problem(response, status):
 def test_all_but_the_health_check_needs_the_token(shared):
     with httpx.Client(base_url=shared.url, trust_env=False) as anonymous:
         assert anonymous.get("/healthz").status_code == 200
-        for path in ("/", "/metrics", "/openapi.json", "/api/v1/pipelines", "/healthz/../metrics"):
+        for path in ("/x", "/metrics", "/openapi.json", "/api/v1/pipelines", "/healthz/../metrics"):
             for token in ("", "Bearer", "Bearer wrong", TOKEN, "Bearer é".encode()):
                 problem(anonymous.get(path, headers={"Authorization": token}), 401)
 

@@ -1,0 +1,57 @@
+import type { Api } from "../api";
+import { bytes, NOTHING, orNothing } from "../format";
+import { Table } from "../ui/Table";
+import { useEditor } from "./useEditor";
+
+export type Definition = Omit<
+  Api["VersionView"],
+  "version" | "current" | "origin" | "created_at" | "last_checkpoint"
+>;
+
+export function settingsOf(definition: Definition): Record<string, string> {
+  const variables = Object.entries(definition.variables).map(([k, value]) => [`\${${k}}`, value]);
+  return {
+    Parallelism: `${definition.parallelism}`,
+    "Checkpoint interval": `${definition.checkpoint_interval} s`,
+    "Checkpoints kept": `${definition.keep_checkpoints}`,
+    "Max restarts": `${definition.max_restarts}`,
+    Memory: orNothing(definition.memory || null, bytes),
+    Schedule: orNothing(definition.schedule),
+    "Time zone": orNothing(definition.timezone),
+    Autoscale: orNothing(definition.autoscale),
+    "Autoscale window": `${definition.autoscale_window} s`,
+    "UDF files": definition.udfs.join(", ") || NOTHING,
+    ...Object.fromEntries(variables),
+  };
+}
+
+/** The SQL of `after` with its changes marked, and the settings that differ. */
+export function Difference(props: {
+  before: Definition;
+  after: Definition;
+  /** Settings of `after` by their labels, as the user wrote them. */
+  typed?: Record<string, string>;
+}) {
+  const { before, after, typed } = props;
+  const [old, now] = [settingsOf(before), { ...settingsOf(after), ...typed }];
+  const changed = Object.keys({ ...old, ...now }).filter((name) => old[name] !== now[name]);
+  const { element } = useEditor(
+    (editor, parent) => editor.showDifference(parent, before.query, after.query),
+    [before.query, after.query],
+  );
+  return (
+    <>
+      {changed.length > 0 && (
+        <Table
+          rows={changed}
+          columns={[
+            ["Setting", (name) => name],
+            ["From", (name) => <del>{orNothing(old[name])}</del>],
+            ["To", (name) => <ins>{orNothing(now[name])}</ins>, "text"],
+          ]}
+        />
+      )}
+      {element}
+    </>
+  );
+}

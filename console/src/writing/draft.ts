@@ -1,0 +1,116 @@
+// What the user has written, as text, and the requests that it makes.
+import { useState } from "preact/hooks";
+import type { Api, Pipeline } from "../api";
+import type { Definition } from "./Difference";
+
+export const SETTINGS = {
+  parallelism: { label: "Parallelism", hint: "default", isNumber: true },
+  checkpoint_interval: { label: "Checkpoint interval", hint: "10s" },
+  schedule: { label: "Schedule", hint: "cron, every:5m or manual" },
+  timezone: { label: "Time zone", hint: "UTC" },
+  autoscale: { label: "Autoscale", hint: "such as 1:8" },
+  memory: { label: "Memory", hint: "such as 2GB" },
+  max_restarts: { label: "Max restarts", hint: "default", isNumber: true },
+  replicas: { label: "Replicas", hint: "for http sources", isNumber: true },
+} satisfies Partial<Record<keyof Api["Update"], object>>;
+
+export type Setting = keyof typeof SETTINGS;
+
+export interface Draft {
+  name: string;
+  query: string;
+  /** A line for each: name=value. */
+  variables: string;
+  baseFolder: string;
+  udfs: Api["UdfFile"][];
+  settings: Partial<Record<Setting, string>>;
+}
+
+const NO_LONGER: Draft["settings"] = {
+  schedule: "none",
+  autoscale: "off",
+  timezone: "UTC",
+  memory: "0",
+};
+
+/** It outlasts a reload or a look at another page, but not the tab. */
+export function useDraft(key: string, initial: Draft) {
+  const [draft, setDraft] = useState<Draft>(
+    () => JSON.parse(sessionStorage.getItem(key) ?? "null") ?? initial,
+  );
+  function change(part: Partial<Draft>) {
+    setDraft((last) => {
+      const next = { ...last, ...part };
+      sessionStorage.setItem(key, JSON.stringify(next));
+      return next;
+    });
+  }
+  return { draft, change, discard: () => sessionStorage.removeItem(key) };
+}
+
+export type Drafting = ReturnType<typeof useDraft>;
+
+export function draftOf(pipeline: Pipeline, script: Api["Script"]): Draft {
+  const variables = Object.entries(script.variables).map(([name, value]) => `${name}=${value}`);
+  return {
+    name: pipeline.name,
+    query: script.query,
+    variables: variables.join("\n"),
+    baseFolder: script.base_folder ?? "",
+    udfs: script.udfs,
+    settings: {
+      parallelism: `${pipeline.parallelism}`,
+      checkpoint_interval: `${pipeline.checkpoint_interval}s`,
+      schedule: pipeline.schedule ?? "",
+      timezone: pipeline.timezone ?? "",
+      autoscale: pipeline.autoscale ?? "",
+      memory: `${pipeline.memory || ""}`,
+      max_restarts: `${pipeline.max_restarts}`,
+      replicas: `${pipeline.replicas?.filter((each) => !each.leaving).length ?? ""}`,
+    },
+  };
+}
+
+export function scriptOf(draft: Draft) {
+  const lines = draft.variables.split("\n").filter((line) => line.trim());
+  const variables = lines.map((line): [string, string] => {
+    const at = line.indexOf("=");
+    if (at < 1) throw new Error(`Write each variable as name=value, not as: ${line}`);
+    return [line.slice(0, at).trim(), line.slice(at + 1)];
+  });
+  return {
+    query: draft.query,
+    variables: Object.fromEntries(variables),
+    udfs: draft.udfs,
+    base_folder: draft.baseFolder.trim() || null,
+  };
+}
+
+/** Only what the user changed, so that an update does not undo a rescale made meanwhile. */
+export function changedSettings({ settings }: Draft, before: Draft["settings"] = {}) {
+  const changes: Partial<Record<Setting, string | number>> = {};
+  for (const name of Object.keys(SETTINGS) as Setting[]) {
+    const text = settings[name]?.trim() ?? "";
+    const value = text || NO_LONGER[name];
+    if (value && text !== (before[name] ?? "")) {
+      changes[name] = /^\d+(\.\d+)?$/.test(value) ? Number(value) : value;
+    }
+  }
+  return changes;
+}
+
+/** Likewise for the script, which the server compiles again if any of it is sent. */
+export function changedScript(draft: Draft, before: Draft): Partial<ReturnType<typeof scriptOf>> {
+  const parts = ({ query, variables, udfs, baseFolder }: Draft) =>
+    JSON.stringify([query, variables, udfs, baseFolder]);
+  return parts(draft) === parts(before) ? {} : scriptOf(draft);
+}
+
+export function withScript(current: Definition, script: Partial<ReturnType<typeof scriptOf>>) {
+  return {
+    ...current,
+    query: script.query ?? current.query,
+    variables: { ...current.variables, ...script.variables },
+    udfs: script.udfs?.map((file) => file.name) ?? current.udfs,
+  };
+}
