@@ -157,6 +157,25 @@ class Client:
         }
         return str(self._connection.call("POST", "/validate", body)["plan"])
 
+    def preview(
+        self,
+        query: str,
+        variables: Mapping[str, str] | None = None,
+        udfs: UdfFiles | None = None,
+        *,
+        max_rows: int | None = None,
+        seconds: float | None = None,
+    ) -> Json:
+        """Run a script on the server until a limit, and return its rows. It writes to no sink."""
+        body = {
+            "query": query,
+            "base_folder": os.getcwd(),
+            "max_rows": max_rows,
+            "seconds": seconds,
+        }
+        body |= _as_json({"variables": variables, "udfs": udfs})
+        return dict(self._connection.call("POST", "/preview", body))
+
     def stop(
         self, name: str, *, immediate: bool = False, drain: bool = False, wait: bool = True
     ) -> Json:

@@ -13,6 +13,7 @@ from tailrace.controller.server.metrics import Metrics
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.routes import PREFIX, cluster, commands, history, state, workflows
+from tailrace.controller.server.routes.preview import router as preview_router
 
 
 def guarded_app(token: str) -> FastAPI:
@@ -61,5 +62,6 @@ def _api() -> APIRouter:
     for router in (cluster.router, commands.router, history.owners_router, history.router):
         api.include_router(router)
     api.include_router(state.router)
+    api.include_router(preview_router)
     api.include_router(workflows.router)
     return api
