@@ -23,6 +23,7 @@ from tailrace.controller.server.routes import (
     state,
     workflows,
 )
+from tailrace.controller.server.routes.preview import router as preview_router
 
 
 def guarded_app(token: str) -> FastAPI:
@@ -75,5 +76,6 @@ def api_router() -> APIRouter:
     api.include_router(insight.router)
     api.include_router(insight.owners_router)
     api.include_router(state.router)
+    api.include_router(preview_router)
     api.include_router(workflows.router)
     return api
