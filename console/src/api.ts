@@ -21,14 +21,15 @@ interface Options {
   body?: object;
   signal?: AbortSignal;
   credential?: string;
+  accept?: string;
 }
 
 export async function send(method: string, path: string, options: Options = {}) {
-  const { body, credential = currentSession() } = options;
+  const { body, accept = "*/*", credential = currentSession() } = options;
   const timeout = AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : COMMAND_TIMEOUT_MS);
   const response = await fetch(`api/v1${path}`, {
     method,
-    headers: { Authorization: `Bearer ${credential}`, "Content-Type": "application/json" },
+    headers: { Accept: accept, Authorization: `Bearer ${credential}`, "Content-Type": "application/json" },
     body: body && JSON.stringify(body),
     signal: options.signal ? AbortSignal.any([options.signal, timeout]) : timeout,
   }).catch(() => {

@@ -4,7 +4,8 @@ const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 export const count = (value: number) => whole.format(value);
-export const compact = (value: number) => short.format(value);
+export const compact = (value: number) =>
+  short.format(value < 10 ? Number(value.toPrecision(2)) : value);
 export const rate = (value: number) => `${compact(value)}/s`;
 export const percent = (share: number) => `${Math.round(share * 100)}%`;
 export const words = (name: string) => name.replaceAll("_", " ");

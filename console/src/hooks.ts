@@ -1,4 +1,4 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 
 const POLL_MS = 2000;
 const changes = new EventTarget();
@@ -78,7 +78,8 @@ export function useListener<E extends Event>(
 ) {
   const latest = useRef(handle);
   latest.current = handle;
-  useEffect(() => {
+  // Before the first paint, so that no early event is missed.
+  useLayoutEffect(() => {
     const listen = (event: Event) => latest.current(event as E);
     target.addEventListener(type, listen);
     return () => target.removeEventListener(type, listen);

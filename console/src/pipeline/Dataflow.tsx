@@ -1,4 +1,4 @@
-import { useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { type Api, get, type Pipeline, pipelinePath } from "../api";
 import { count, NOTHING, orNothing, percent, plural, rate, words } from "../format";
 import { usePolled } from "../hooks";
@@ -9,33 +9,41 @@ import { arrange, curveThrough, type PlacedStep } from "./layout";
 
 const STRAINED = 0.8;
 const HELD_BACK = 0.3;
-const SIZES = { "100%": 1, "75%": 0.75, "50%": 0.5 };
+const SIZES = ["Fit", "Full size"] as const;
+const LEAST_LEGIBLE_ZOOM = 0.65;
 
 export function Dataflow({ pipeline }: { pipeline: Pipeline }) {
   const path = `${pipelinePath(pipeline.name)}/graph`;
   // An update changes the graph only once its attempt runs, so the version would not tell.
   const graph = usePolled(path, (signal) => get<Api["Graph"]>(path, signal), 5000);
-  const [size, setSize] = useState<keyof typeof SIZES>("100%");
-  const sizes = Object.keys(SIZES) as (typeof size)[];
+  const [size, setSize] = useState<(typeof SIZES)[number]>("Fit");
   return (
     <Card
       title="Dataflow"
-      tools={<Choice label="Zoom" options={sizes} value={size} onChange={setSize} />}
+      tools={<Choice label="Zoom" options={SIZES} value={size} onChange={setSize} />}
     >
       <Loaded from={graph}>
-        {(data) => <Drawing graph={data} pipeline={pipeline} zoom={SIZES[size]} />}
+        {(data) => <Drawing graph={data} pipeline={pipeline} fits={size === "Fit"} />}
       </Loaded>
     </Card>
   );
 }
 
-function Drawing(props: { graph: Api["Graph"]; pipeline: Pipeline; zoom: number }) {
-  const { graph, pipeline, zoom } = props;
+function Drawing(props: { graph: Api["Graph"]; pipeline: Pipeline; fits: boolean }) {
+  const { graph, pipeline, fits } = props;
   const { width, height, steps, shuffles } = useMemo(() => arrange(graph), [JSON.stringify(graph)]);
   const [opened, setOpened] = useState<PlacedStep>();
   const loads = new Map(pipeline.steps.map((load) => [load.name, load]));
+  const frame = useRef<HTMLDivElement>(null);
+  const [room, setRoom] = useState(Infinity);
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([entry]) => setRoom(entry!.contentRect.width - 1));
+    observer.observe(frame.current!);
+    return () => observer.disconnect();
+  }, []);
+  const zoom = fits ? Math.min(Math.max(room / width, LEAST_LEGIBLE_ZOOM), 1) : 1;
   return (
-    <div class="scroller">
+    <div class="scroller" ref={frame}>
       <div class="dataflow" style={{ ...pixels({ width, height }), zoom }}>
         <svg width={width} height={height} aria-hidden="true">
           <marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="5" markerHeight="5">
@@ -108,7 +116,7 @@ function Step(props: {
       </span>
       <span class="line muted">
         {table?.watermark ? (
-          <span title={table.watermark}>watermark {table.watermark.slice(0, 19)}</span>
+          <span title={table.watermark}>watermark {table.watermark.slice(0, 19).replace("T", " ")}</span>
         ) : (
           <span>{load ? `${plural(load.rows_in, "row")} in` : "no readings"}</span>
         )}

@@ -13,7 +13,7 @@ export function Errors({ pipeline }: { pipeline: Pipeline }) {
     <Card title="Latest errors">
       <Table
         rows={pipeline.errors.toReversed()}
-        columns={[TIME, MESSAGE]}
+        stacks columns={[TIME, MESSAGE]}
         empty={<Empty title="No errors" />}
       />
     </Card>
@@ -34,7 +34,7 @@ export function Logs({ pipeline }: { pipeline: Pipeline }) {
           <Table
             rows={lines.filter((line) => matches(filter, line.level, line.message)).reverse()}
             columns={[TIME, ["Level", (line) => <Badge status={line.level} />], MESSAGE]}
-            keyOf={(line) => line.id}
+            stacks keyOf={(line) => line.id}
             empty={<Empty title={filter ? "No line matches" : "Nothing is logged yet"} />}
           />
         )}

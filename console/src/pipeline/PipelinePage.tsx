@@ -4,7 +4,7 @@ import { usePolled, useTitle } from "../hooks";
 import { Empty, Loaded, Problem } from "../ui/notices";
 import { Badge, PipelineLink } from "../ui/parts";
 import { Checkpoints } from "./Checkpoints";
-import { Commands } from "./Commands";
+import { Commands, isAtRest } from "./Commands";
 import { Errors, Logs } from "./Logs";
 import { Overview } from "./Overview";
 import { Rejects } from "./Rejects";
@@ -44,10 +44,8 @@ export function PipelinePage({ name, tab = "overview" }: { name: string; tab?: s
                 <pre>{error}</pre>
               </Problem>
             )}
-            {/* Always there, so that the page does not jump at each checkpoint. */}
-            <p class="waiting">
-              <span class="muted">Waiting for</span> {waiting_for ?? "nothing"}
-            </p>
+            {/* Even if it is nothing, so that the page does not jump at each checkpoint. */}
+{(waiting_for || !isAtRest(pipeline)) && (<p class="waiting"><span class="muted">Waiting for</span> {waiting_for ?? "nothing"}</p>)}
             <nav class="tabs" aria-label="Pipeline">
               {Object.keys(TABS).map((label) => (
                 <a

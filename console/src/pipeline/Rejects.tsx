@@ -47,7 +47,7 @@ export function Rejects({ pipeline: { name } }: { pipeline: Pipeline }) {
               rows={
                 filter ? rejects.filter((row) => matches(filter, ...Object.values(row))) : rejects
               }
-              columns={COLUMNS}
+              stacks columns={COLUMNS}
               empty={
                 <Empty title={filter ? "No reject matches" : "No rejects"}>
                   Late and bad rows show here once a checkpoint has them.

@@ -13,13 +13,15 @@ export function Table<T>(props: {
   columns: Column<T>[];
   keyOf?: (row: T) => string | number;
   empty?: ComponentChildren;
+  /** On a narrow screen, long cells go below the others. */
+  stacks?: boolean;
 }) {
   const { rows, columns, keyOf } = props;
   const [limit, setLimit] = useState(ROWS_AT_A_TIME);
   if (!rows.length && props.empty) return <>{props.empty}</>;
   return (
     <div class="scroller">
-      <table>
+      <table class={props.stacks ? "stacks" : undefined}>
         <thead>
           <tr>
             {columns.map(([heading, , look]) => (

@@ -22,7 +22,7 @@ const WEIGHT: Column<Change> = [
 ];
 
 export function Preview({ results, onStop }: { results: Results; onStop: () => void }) {
-  const { sinks, end, error } = results;
+  const { sinks, end, error, warnings } = results;
   return (
     <Card
       title="Preview"
@@ -38,6 +38,7 @@ export function Preview({ results, onStop }: { results: Results; onStop: () => v
           <pre>{error}</pre>
         </Problem>
       )}
+      {warnings?.map((warning) => <div class="notice warn">{warning}</div>)}
       {sinks.map((sink) => (
         <SinkRows key={sink.table} sink={sink} end={end} />
       ))}

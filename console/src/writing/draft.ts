@@ -6,7 +6,7 @@ import type { Definition } from "./Difference";
 export const SETTINGS = {
   parallelism: { label: "Parallelism", hint: "default", isNumber: true },
   checkpoint_interval: { label: "Checkpoint interval", hint: "10s" },
-  schedule: { label: "Schedule", hint: "cron, every:5m or manual" },
+  schedule: { label: "Schedule", hint: "cron or every:5m" },
   timezone: { label: "Time zone", hint: "UTC" },
   autoscale: { label: "Autoscale", hint: "such as 1:8" },
   memory: { label: "Memory", hint: "such as 2GB" },
@@ -16,17 +16,23 @@ export const SETTINGS = {
 
 export type Setting = keyof typeof SETTINGS;
 
+type Settings = Partial<Record<Setting, string>>;
+
 export interface Draft {
   name: string;
   query: string;
   /** A line for each: name=value. */
   variables: string;
+  /** Those that a line cannot hold, which stay as they are. */
+  longVariables?: Record<string, string>;
   baseFolder: string;
   udfs: Api["UdfFile"][];
-  settings: Partial<Record<Setting, string>>;
+  settings: Settings;
+  /** As they were when the draft was begun. */
+  firstSettings?: Settings;
 }
 
-const NO_LONGER: Draft["settings"] = {
+const NO_LONGER: Settings = {
   schedule: "none",
   autoscale: "off",
   timezone: "UTC",
@@ -51,11 +57,12 @@ export function useDraft(key: string, initial: Draft) {
 export type Drafting = ReturnType<typeof useDraft>;
 
 export function draftOf(pipeline: Pipeline, script: Api["Script"]): Draft {
-  const variables = Object.entries(script.variables).map(([name, value]) => `${name}=${value}`);
+  const { long = [], short = [] } = Object.groupBy(Object.entries(script.variables), ([, value]) => /[\r\n]/.test(value) ? "long" : "short");
   return {
     name: pipeline.name,
     query: script.query,
-    variables: variables.join("\n"),
+    variables: short.map(([name, value]) => `${name}=${value}`).join("\n"),
+ longVariables: Object.fromEntries(long),
     baseFolder: script.base_folder ?? "",
     udfs: script.udfs,
     settings: {
@@ -80,19 +87,19 @@ export function scriptOf(draft: Draft) {
   });
   return {
     query: draft.query,
-    variables: Object.fromEntries(variables),
+    variables: { ...draft.longVariables, ...Object.fromEntries(variables) },
     udfs: draft.udfs,
     base_folder: draft.baseFolder.trim() || null,
   };
 }
 
 /** Only what the user changed, so that an update does not undo a rescale made meanwhile. */
-export function changedSettings({ settings }: Draft, before: Draft["settings"] = {}) {
+export function changedSettings({ settings, firstSettings = {} }: Draft) {
   const changes: Partial<Record<Setting, string | number>> = {};
   for (const name of Object.keys(SETTINGS) as Setting[]) {
     const text = settings[name]?.trim() ?? "";
     const value = text || NO_LONGER[name];
-    if (value && text !== (before[name] ?? "")) {
+    if (value && text !== (firstSettings[name] ?? "")) {
       changes[name] = /^\d+(\.\d+)?$/.test(value) ? Number(value) : value;
     }
   }

@@ -81,10 +81,10 @@ export function EditPipeline({ name }: { name: string }) {
 
 function Edit({ version, original }: { version: number; original: Draft }) {
   const path = pipelinePath(original.name);
-  const drafting = useDraft(`draft ${JSON.stringify(original)}`, original);
+  const drafting = useDraft(`draft ${original.name} ${version} ${original.query}`, { ...original, firstSettings: original.settings });
   const { draft } = drafting;
   const [script, setScript] = useState<ReturnType<typeof changedScript>>();
-  const settings = changedSettings(draft, original.settings);
+  const settings = changedSettings(draft);
   const typed = Object.entries(settings).map(([k, v]) => [SETTINGS[k as Setting].label, `${v}`]);
 
   async function review() {

@@ -16,12 +16,13 @@ export interface Results {
   sinks: Sink[];
   end?: End;
   error?: string | null;
+  warnings?: string[];
 }
 
 type Line =
   | Omit<Sink, "changes">
   | { table: string; rows: Row[]; weights?: number[] | null }
-  | { end: End; error: string | null };
+  | { end: End; error: string | null; warnings?: string[] };
 
 const CUT_OFF = "The connection closed before the preview ended.";
 
@@ -36,7 +37,7 @@ export function usePreview() {
   /** Returns once the script has compiled. */
   async function start(script: object) {
     const { signal } = (request.current = new AbortController());
-    const response = await send("POST", "/preview", { body: script, signal });
+    const response = await send("POST", "/preview", { body: script, signal, accept: "application/x-ndjson" });
     setResults({ sinks: [] });
     follow(response)
       .catch(() => {})
