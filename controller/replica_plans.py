@@ -10,6 +10,7 @@ from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.rpc import LOOPBACK, host_and_port
 from tailrace.protos.plan_pb2 import ConnectorTable, Plan
+from tailrace.workflows.definition import workflows_of
 
 _LISTENER = "http"
 _LAST_PORT = 65_535
@@ -18,6 +19,10 @@ _NUMBER = TypeAdapter(int)
 
 
 def check_replicable(settings: Settings, count: int) -> None:
+    if workflows_of(settings.plan):
+        raise UsageError(
+            "A pipeline with a workflow cannot have replicas. Add consumers, or use --parallelism."
+        )
     plan = settings.plan
     if not (tables := sorted(_listeners(plan), key=_port_of)):
         raise UsageError(

@@ -10,10 +10,13 @@ from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.records import Intent
 from tailrace.controller.store.database import Database
+from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.store.schema import pipelines
-from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.errors import ConflictError, TailraceError
+from tailrace.protos.plan_pb2 import Plan
 from tailrace.protos.workflow_tables_pb2 import WorkflowCaller
 from tailrace.workflows import oversight
+from tailrace.workflows.definition import workflows_of
 from tailrace.workflows.service import Input, WorkflowService
 from tailrace.workflows.store import WorkflowStore
 
@@ -23,6 +26,19 @@ _LOOK_SECONDS = 0.5
 def pipelines_with(**columns: object) -> sa.Subquery:
     is_stopped = (pipelines.c.intent == Intent.STOP.value).label("is_stopped")
     return sa.select(pipelines.c.id, pipelines.c.name, is_stopped).filter_by(**columns).subquery()
+
+
+def check_workflow_names(database: Database, pipeline: str, plan: Plan) -> None:
+    """Consumers know a workflow by its name alone."""
+    if not (own := workflows_of(plan)):
+        return
+    for other in find_pipelines(database):
+        shared = own.keys() & workflows_of(other.record.settings.plan).keys()
+        if shared and other.is_served and other.name != pipeline:
+            raise ConflictError(
+                f"The pipeline {other.name} has a workflow named {own[min(shared)].name} already. "
+                "Give this one another name."
+            )
 
 
 class WorkflowHost:

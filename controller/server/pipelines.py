@@ -34,6 +34,7 @@ from tailrace.controller.server.requests import Submission, reconciled
 from tailrace.controller.state_folder import check_name, no_such_pipeline
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
+from tailrace.controller.workflows import check_workflow_names
 from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
 
@@ -102,6 +103,8 @@ class Pipelines:
             created_at=time.time(),
         )
         settings = reconciled(settings, submission.settings())
+        check = partial(check_workflow_names, self._folder.database, submission.name, settings.plan)
+        await run_in_own_thread(check)
         if submission.replicas is None:
             return await self.create(submission.name, settings)
         await self._check_free(submission.name)

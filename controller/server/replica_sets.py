@@ -205,7 +205,9 @@ class ReplicaSets:
             if stored.wished.goal is Goal.RUN:
                 _check_ports_are_free(row, own, rows)
             before = own if own == row.record.settings.plan else self._state_of(row, stored.wished)
-            edits.append(assess(before, own, keep_state=consent.keep_state))
+            edits.append(
+                assess(before, own, keep_state=consent.keep_state, current=row.record.settings.plan)
+            )
             updating.check_consent(row.name, edits[-1], consent)
         if not edits:
             edits.append(assess(Manifest(plan=stored.record.settings.plan), plan))

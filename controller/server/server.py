@@ -17,6 +17,7 @@ from tailrace.controller.server.membership import Membership, MembershipOptions
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.scaling import autoscale
+from tailrace.controller.server.script_folder import load_scripts
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.rpc import Endpoint, host_and_port
 
@@ -76,6 +77,9 @@ async def _answering(
         scaling = asyncio.create_task(autoscale(pipelines.controller.drivers))
         following = asyncio.create_task(pipelines.sets.follower.run())
         try:
+            if options.pipelines_dir is not None:
+                database = pipelines.controller.folder.database
+                await load_scripts(options.pipelines_dir, app, options.token, database)
             yield
         finally:
             scaling.cancel()

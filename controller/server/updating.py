@@ -26,6 +26,7 @@ from tailrace.controller.server.requests import (
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
 from tailrace.controller.threads import run_in_own_thread
+from tailrace.controller.workflows import check_workflow_names
 from tailrace.dataflow.errors import ConflictError, NotFoundError
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Plan
@@ -139,6 +140,7 @@ async def _change(
 ) -> Outcome:
     check_not_being_deleted(driver)
     plan, attempts = changes.get("plan", driver.state.settings.plan), driver.state.attempts_begun
+    await run_in_own_thread(partial(check_workflow_names, driver.store.database, driver.name, plan))
     before = await _state_to_keep(driver) if "plan" in changes else plan
     outcome, _ = _weigh(driver, before, plan, changes, consent)
     if consent.dry_run or not outcome.changed:

@@ -72,7 +72,7 @@ class PipelineStore:
     """Every change to the fence or the latest checkpoint is one compare-and-set."""
 
     def __init__(self, database: Database, pipeline_id: str, owner: str = "") -> None:
-        self._database = database
+        self.database = database
         self._id = pipeline_id
         self._owner = owner
 
@@ -120,7 +120,7 @@ class PipelineStore:
             raise SupersededError
         for table in (checkpoints, log, runs, versions):
             self._execute(table.delete().filter_by(pipeline=self._id))
-        remove_workflows(self._database, workflows.c.pipeline == self._id)
+        remove_workflows(self.database, workflows.c.pipeline == self._id)
 
     def begin_attempt(self, is_wanted: Callable[[], bool] = lambda: True) -> StoredPipeline:
         """Fence off every earlier attempt, and only then read what they completed."""
@@ -262,9 +262,9 @@ class PipelineStore:
             raise FencedError
 
     def _rows(self, query: sa.Executable) -> Sequence[Any]:
-        with self._database.connect() as connection:
+        with self.database.connect() as connection:
             return connection.execute(query).all()
 
     def _execute(self, statement: sa.Executable) -> int:
-        with self._database.connect() as connection:
+        with self.database.connect() as connection:
             return connection.execute(statement).rowcount

@@ -33,6 +33,8 @@ pipelines = sa.Table(
     # The id of the controller that it belongs to.
     sa.Column("controller", sa.Text),
     sa.Column("agenda", sa.Text),
+    # What `serve --pipelines` last did with its file.
+    sa.Column("loaded", sa.Text),
     # Only in the row of a replica set, which never runs itself: its replicas have rows too.
     sa.Column("wish", sa.Text),
 )

@@ -10,7 +10,7 @@ import pytest
 from support.cluster import TOKEN, Cluster
 from support.workflows import completed, consuming, publish, stored_rows, workflow_job
 from support.workspace import open_workspace, wait_until
-from tailrace import Client, ConflictError, NotFoundError
+from tailrace import Client, ConflictError, NotFoundError, UsageError
 from tailrace.protos import stages_pb2 as pb
 from tailrace.protos.stages_pb2_grpc import StagesStub
 
@@ -257,3 +257,12 @@ def test_stages_are_added_reordered_and_removed_under_instances(shared, raw, wor
     )
     shared.client.update("job", without, base_folder=str(workspace.folder), allow_state_loss=True)
     assert (stored_rows(shared.database), shared.client.workflows()) == (0, [])
+
+
+def test_a_name_belongs_to_one_pipeline(shared, workspace):
+    publish(workspace, [1])
+    shared.submit(workflow_job())
+    with pytest.raises(ConflictError, match="job has a workflow named ONBOARD"):
+        shared.submit(workflow_job().replace("WORKFLOW onboard", "WORKFLOW ONBOARD"), "other")
+    with pytest.raises(UsageError, match="cannot have replicas"):
+        shared.submit(workflow_job().replace("onboard", "other"), "other", replicas=2)

@@ -1,5 +1,6 @@
 """Operations that change a pipeline."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Response
@@ -30,6 +31,8 @@ from tailrace.controller.server.requests import (
     Update,
 )
 from tailrace.controller.server.set_sights import pin_all, status_of
+from tailrace.controller.store.loads import note_stop_by_user
+from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views import KeptCheckpoint, RunView
 from tailrace.dataflow.errors import ConflictError
 
@@ -110,6 +113,8 @@ async def stop(
         await order(target, Stop(STOP_MODES[goal]))
     else:
         await pipelines.sets.pursue(target, goal)
+    database = pipelines.controller.folder.database
+    await run_in_own_thread(partial(note_stop_by_user, database, target.name))
     return await status_of(target, pipelines, peers)
 
 

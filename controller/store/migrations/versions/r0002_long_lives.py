@@ -10,6 +10,7 @@ down_revision = "0001"
 def upgrade() -> None:
     op.add_column("pipelines", sa.Column("controller", sa.Text))
     op.add_column("pipelines", sa.Column("agenda", sa.Text))
+    op.add_column("pipelines", sa.Column("loaded", sa.Text))
     op.add_column("pipelines", sa.Column("wish", sa.Text))
     op.add_column("checkpoints", sa.Column("pinned_for", sa.BigInteger))
     op.create_table(

@@ -1,0 +1,128 @@
+"""`serve --pipelines`: a folder's scripts, submitted or updated as any client would do it."""
+
+import argparse
+import hashlib
+import json
+import logging
+import os
+import re
+import shlex
+import tokenize
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import httpx
+from starlette.types import ASGIApp
+
+from tailrace.controller.protocol.records import Settings
+from tailrace.controller.server.pipelines import DEFAULT_MAX_RESTARTS
+from tailrace.controller.server.requests import MAX_BODY_BYTES
+from tailrace.controller.server.routes import PREFIX
+from tailrace.controller.state_folder import check_name
+from tailrace.controller.store.database import Database
+from tailrace.controller.store.loads import Load, last_load, note_load
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import TailraceError, UsageError
+from tailrace.dataflow.rpc import bearer
+
+logger = logging.getLogger(__name__)
+
+_FLAGS_LINE = re.compile(r"^[ \t]*--[ \t]*tailrace:(.*)$", re.MULTILINE | re.IGNORECASE)
+# Each setting's type, and what it returns to when a script no longer gives it.
+_SETTINGS: dict[str, tuple[type, object]] = {
+    "parallelism": (int, None),
+    "checkpoint_interval": (str, Settings.checkpoint_interval),
+    "keep_checkpoints": (int, Settings.keep_checkpoints),
+    "max_restarts": (int, DEFAULT_MAX_RESTARTS),
+    "memory": (str, 0),
+    "schedule": (str, "none"),
+    "timezone": (str, "UTC"),
+    "autoscale": (str, "off"),
+    "autoscale_window": (str, Settings.autoscale_window),
+    "replicas": (int, None),
+}
+_UNLESS_GIVEN = {name: default for name, (_, default) in _SETTINGS.items()} | {"udfs": []}
+_AT_REST = ("Stopping", "Stopped", "Finished", "Failed")
+
+
+class _Flags(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False, allow_abbrev=False)
+        self.add_argument("--disabled", action="store_true")
+        for name in ("set", "udf"):
+            self.add_argument(f"--{name}", action="append", default=[])
+        for name, (kind, _) in _SETTINGS.items():
+            self.add_argument(f"--{name.replace('_', '-')}", type=kind)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"In its `-- tailrace:` lines: {message}.")
+
+
+async def load_scripts(folder: Path, app: ASGIApp, token: str, database: Database) -> None:
+    """One that cannot be loaded is logged, and holds up no other."""
+    transport = httpx.ASGITransport(app, raise_app_exceptions=False)
+    headers, url = {"Authorization": bearer(token)}, f"http://server{PREFIX}"
+    async with httpx.AsyncClient(transport=transport, base_url=url, headers=headers) as api:
+        for file in sorted(folder.iterdir()):
+            if file.suffix.lower() == ".sql" and not file.name.startswith("."):
+                try:
+                    if news := await _load(file, api, database):
+                        logger.info("%s %s from %s.", news, file.stem, file)
+                except (TailraceError, OSError, ValueError, SyntaxError) as error:
+                    logger.error("%s was not loaded. %s", file, error)
+
+
+async def _load(file: Path, api: httpx.AsyncClient, database: Database) -> str | None:
+    """An unchanged file does nothing, so that what a user did since it was loaded stands."""
+    check_name(name := file.stem)
+    body, is_disabled = _read(file)
+    digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+    before = await run_in_own_thread(partial(last_load, database, name))
+    path = f"/pipelines/{name}"
+    if (before is None and is_disabled) or (before and before.digest == digest):
+        return None
+    load, place = Load(digest, sorted(body)), {"base_folder": os.getcwd(), "filename": str(file)}
+    if before is None:
+        await _call(api, "POST", "/pipelines", body | place | {"name": name})
+        news = "Submitted"
+    elif is_disabled:
+        is_running = (await _call(api, "GET", path))["status"] not in _AT_REST
+        if is_running:
+            await _call(api, "POST", f"{path}/stop")
+        load = replace(before, digest=digest, has_stopped_it=before.has_stopped_it or is_running)
+        news = "Disabled"
+    else:
+        reset = {key: _UNLESS_GIVEN.get(key) for key in before.given if key not in body}
+        await _call(api, "PATCH", path, reset | body | place)
+        if before.has_stopped_it:
+            await _call(api, "POST", f"{path}/start")
+        news = "Updated"
+    await run_in_own_thread(partial(note_load, database, name, load))
+    return news
+
+
+def _read(file: Path) -> tuple[dict[str, Any], bool]:
+    with file.open(encoding="utf-8-sig") as opened:
+        query = opened.read(MAX_BODY_BYTES + 1)
+    words = [word for line in _FLAGS_LINE.findall(query) for word in shlex.split(line)]
+    flags = vars(_Flags().parse_args(["--disabled" if w == "disabled" else w for w in words]))
+    body = {name: flags[name] for name in _SETTINGS if flags[name] is not None}
+    if malformed := [each for each in flags["set"] if "=" not in each]:
+        raise UsageError(f"--set takes NAME=VALUE, not {malformed[0]!r}.")
+    body |= {"query": query, "variables": dict(each.split("=", 1) for each in flags["set"])}
+    for name in flags["udf"]:
+        with tokenize.open(file.parent / name) as opened:
+            source = opened.read(MAX_BODY_BYTES + 1)
+        body.setdefault("udfs", []).append({"name": name, "source": source})
+    return body, flags["disabled"]
+
+
+async def _call(
+    api: httpx.AsyncClient, method: str, path: str, body: dict[str, Any] | None = None
+) -> Any:
+    response = await api.request(method, path, json=body)
+    if not response.is_success:
+        raise TailraceError(response.json()["error"]["message"])
+    return response.json()

@@ -1,0 +1,36 @@
+"""What `serve --pipelines` last did with a pipeline's file."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+
+import sqlalchemy as sa
+
+from tailrace.controller.store.database import Database
+from tailrace.controller.store.schema import pipelines
+
+
+@dataclass(frozen=True)
+class Load:
+    digest: str = ""
+    given: list[str] = field(default_factory=list)
+    """The fields of the request that the file set."""
+    has_stopped_it: bool = False
+    """Only then may it start the pipeline again."""
+
+
+def last_load(database: Database, name: str) -> Load | None:
+    """None if there is no such pipeline."""
+    with database.connect() as connection:
+        row = connection.execute(sa.select(pipelines.c.loaded).filter_by(name=name)).first()
+    return None if row is None else Load(**json.loads(row.loaded or "{}"))
+
+
+def note_load(database: Database, name: str, load: Load) -> None:
+    update = pipelines.update().filter_by(name=name).values(loaded=json.dumps(asdict(load)))
+    with database.connect() as connection:
+        connection.execute(update)
+
+
+def note_stop_by_user(database: Database, name: str) -> None:
+    if (load := last_load(database, name)) and load.has_stopped_it:
+        note_load(database, name, replace(load, has_stopped_it=False))

@@ -1,0 +1,44 @@
+from support.events import copy_job, events
+
+JOB = copy_job("watch = 'true'")
+DISABLED = "-- tailrace: disabled\n"
+
+
+def test_scripts_are_loaded_at_start_and_never_override_a_user(cluster, workspace):
+    def restart(**scripts):
+        for name, text in scripts.items():
+            workspace.write(f"jobs/{name}.sql", text)
+        if cluster.server:
+            cluster.server.stop()
+        cluster.serve("--scheduler", "embedded", "--pipelines", "jobs")
+        steady = ("Running", "Waiting", "Stopped")
+        statuses = (cluster.client.wait(each["name"], steady) for each in cluster.client.list())
+        return {status["name"]: (status["status"], status["version"]) for status in statuses}
+
+    workspace.write_rows("in/a.json", events("a@1"))
+    flags = "\ufeff-- tailrace: --schedule '0 2 * * *' --set folder=in\r\n"
+    nightly = flags + copy_job(path="${folder}")
+    bad = {"broken": "SELEC", "misspelt": f"-- tailrace: --shedule manual\n{JOB}"}
+    same = dict.fromkeys(("kept", "stopped", "paused", "both"), JOB)
+    assert restart(nightly=nightly, off=DISABLED + JOB, **same, **bad) == {
+        **dict.fromkeys(same, ("Running", 1)),
+        "nightly": ("Waiting", 1),
+    }
+    assert "broken.sql was not loaded" in cluster.server.stderr
+    assert "--shedule" in cluster.server.stderr
+
+    cluster.client.stop("stopped")
+    cluster.client.update("kept", max_restarts=1)
+    edited = {"stopped": f"{JOB} -- edited", "paused": DISABLED + JOB, "both": DISABLED + JOB}
+    assert restart(nightly=JOB, off=JOB, **edited) == {
+        "kept": ("Running", 2),
+        "stopped": ("Stopped", 2),
+        "paused": ("Stopped", 1),
+        "both": ("Stopped", 1),
+        "nightly": ("Running", 2),
+        "off": ("Running", 1),
+    }
+
+    cluster.client.stop("both")
+    loaded = restart(paused=JOB, both=JOB)
+    assert (loaded["paused"], loaded["both"]) == (("Running", 1), ("Stopped", 1))
