@@ -57,7 +57,7 @@ async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list
     """Start from an earlier checkpoint, and say what the sinks will see again."""
     checkpoint = await _kept(driver, number)
     manifest = await run_in_own_thread(partial(driver.archive.read, checkpoint))
-    losses = state_losses(manifest, driver.state.settings.plan)
+    losses = await run_in_own_thread(partial(state_losses, manifest, driver.state.settings.plan))
     if losses and not allow_state_loss:
         raise ConflictError(
             f"{describe_losses(driver.name, losses)} To rewind to checkpoint {number} without "

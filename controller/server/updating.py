@@ -142,30 +142,32 @@ async def _change(
     plan, attempts = changes.get("plan", driver.state.settings.plan), driver.state.attempts_begun
     await run_in_own_thread(partial(check_workflow_names, driver.store.database, driver.name, plan))
     before = await _state_to_keep(driver) if "plan" in changes else plan
-    outcome, _ = _weigh(driver, before, plan, changes, consent)
+    edit = await _agreed(driver, before, plan, consent)
+    outcome, _ = _weigh(driver, edit, changes)
     if consent.dry_run or not outcome.changed:
         return outcome
     outgoing = _wanted(driver.state)
     pinned = await _pin(driver, outgoing.version + 1)
     await run_in_own_thread(partial(driver.store.keep_version, Version(outgoing, pinned)))
     if driver.state.attempts_begun != attempts:  # It may have read rows meanwhile.
-        before = driver.state.settings.plan
-    outcome, settings = _weigh(driver, before, plan, changes, consent)
+        edit = await _agreed(driver, driver.state.settings.plan, plan, consent)
+    outcome, settings = _weigh(driver, edit, changes)
     made = {"version": outgoing.version + 1, "origin": origin, "created_at": time.time()}
     made = {name: changes.get(name, value) for name, value in made.items()}
     await order(driver, Reconfigure(replace(settings, **made)))  # type: ignore[arg-type]
     return outcome
 
 
-def _weigh(
-    driver: Driver,
-    before: Manifest | Plan,
-    plan: Plan,
-    changes: Mapping[str, Any],
-    consent: Consent,
-) -> tuple[Outcome, Settings]:
-    edit = assess(before, plan, keep_state=consent.keep_state, current=driver.state.settings.plan)
+async def _agreed(driver: Driver, before: Manifest | Plan, plan: Plan, consent: Consent) -> Edit:
+    current = driver.state.settings.plan
+    edit = await run_in_own_thread(
+        partial(assess, before, plan, keep_state=consent.keep_state, current=current)
+    )
     check_consent(driver.name, edit, consent)
+    return edit
+
+
+def _weigh(driver: Driver, edit: Edit, changes: Mapping[str, Any]) -> tuple[Outcome, Settings]:
     wanted = _wanted(driver.state)
     settings = reconciled(wanted, {**changes, "plan": edit.plan} if "plan" in changes else changes)
     return Outcome(edit, differences(wanted, settings)), settings
