@@ -85,14 +85,29 @@ def _tell_dropped(matching: Matching, edit: Edit) -> None:
         is_derived = node.updating and routes and all(map(matching.can_replay, routes))
         if not matching.has_rows(old, node):
             edit.dropped.append(f"{what}, from which nothing has been read")
-        elif is_derived or (node.id in old.nettings and not written):
+        elif is_derived or (
+            not written and (node.id in old.nettings or matching.has_kept_twin(node))
+        ):
             edit.dropped.append(f"{what}, which is no longer needed")
         else:
             edit.dropped.append(what)
             retracts = f", and retracts its rows from {_tables(written)}"
             edit.losses.append(
-                f"drops {what}" + retracts * bool(written and node.state.name and node.updating)
+                f"drops {what}{_if_renamed(matching, node)}"
+                + retracts * bool(written and node.state.name and node.updating)
             )
+
+
+def _if_renamed(matching: Matching, earlier: Node) -> str:
+    table = earlier.source.table
+    for node in (each for each in matching.new.sources if each.id not in matching.origins):
+        other = node.source.table
+        if (other.connector, other.options) == (table.connector, table.options):
+            return (
+                f", and reads its data again as {other.name}: to keep them, leave the table's name "
+                f"and add CREATE VIEW {other.name} AS SELECT * FROM {table.name}"
+            )
+    return ""
 
 
 def _tell_kept_and_new(matching: Matching, edit: Edit) -> None:
@@ -102,6 +117,9 @@ def _tell_kept_and_new(matching: Matching, edit: Edit) -> None:
         if origin := matching.origins.get(node.id):
             edit.kept.append(what + ", carried across a changed filter" * origin.is_carried)
             edit.dropped.extend(_unused_parts(matching, origin))
+            if gaps := ", ".join(column.name for column in matching.gaps(node, origin)):
+                edit.new.append(f"{gaps} in {what}, NULL in the rows so far")
+                edit.losses.append(f"leaves NULL for {gaps} in the rows so far of {what}")
             if matching.calls_new_code(node) and matching.has_rows(new, node):
                 name = node.remember.body.python_call.function
                 edit.losses.append(

@@ -33,8 +33,9 @@ def plan_of_state(checkpoint: Manifest) -> Plan:
 def match_checkpoint(checkpoint: Manifest, plan: Plan, *, keep_state: bool = False) -> Matching:
     old = plan_of_state(checkpoint)
     sources = [node.source for node in old.nodes if node.HasField("source")]
-    read = {counts.table for counts in checkpoint.snapshot.counts if counts.read}
-    started = {source.state_name for source in sources if source.table.name in read}
+    # Rows were counted under the name as it was then spelt.
+    read = {counts.table.lower() for counts in checkpoint.snapshot.counts if counts.read}
+    started = {source.state_name for source in sources if source.table.name.lower() in read}
     return Matching(old, plan, started, keep_state=keep_state)
 
 

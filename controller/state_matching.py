@@ -1,9 +1,18 @@
 """Which earlier state each node of an edited plan starts from."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
-from tailrace.controller.plan_graph import PlanGraph, Route, holds_its_result, named_types
+import pyarrow as pa
+
+from tailrace.controller.plan_graph import (
+    PlanGraph,
+    Route,
+    fields_of,
+    holds_its_result,
+    named_types,
+)
 from tailrace.controller.sink_matching import key_of, match_sinks
 from tailrace.protos.plan_pb2 import Join, Node, Plan, Source, State
 
@@ -29,6 +38,12 @@ class Matching:
         self.keep_state = keep_state
         self.started = started
         self.sinks = match_sinks(self.old, self.new)
+        self._names = {
+            node.sink.table.name: self.sinks[node.id].sink.table.name
+            for node in self.new.sinks
+            if node.id in self.sinks
+        }
+        """The earlier name of each of those."""
         self.origins: dict[str, Origin] = {}
         """By a new node's id."""
         sources = {n.source.state_name: n for n in self.old.sources}
@@ -36,11 +51,12 @@ class Matching:
             if node.source.state_name in sources:
                 self.origins[node.id] = Origin(sources[node.source.state_name])
         still_read = {node.source.state_name for node in self.new.sources}
-        self._earlier = [
-            node
-            for node in self.old.stateful
-            if self.old.sources_of[node.id] <= still_read and node.id not in self.old.nettings
-        ]
+        self._named: dict[str, Node] = {}
+        self._alike: dict[str, list[Node]] = defaultdict(list)
+        for node in self.old.stateful:
+            if self.old.sources_of[node.id] <= still_read and node.id not in self.old.nettings:
+                self._named[node.state.name] = node
+                self._alike[node.state.unfiltered_meaning].append(node)
         self._match_states()
 
     def has_rows(self, graph: PlanGraph, node: Node) -> bool:
@@ -71,6 +87,17 @@ class Matching:
             r.root.id in self.origins and self.has_rows(self.new, r.root) for r in routes
         )
 
+    def has_kept_twin(self, earlier: Node) -> bool:
+        """Whether the same step was written twice, and the other's state goes on."""
+        state = earlier.state
+        return state.meaning != "" and any(
+            (kept.meaning, kept.inputs, kept.results)
+            == (state.meaning, state.inputs, state.results)
+            and origin.node.top_n.limit == earlier.top_n.limit
+            for origin in self.origins.values()
+            for kept in [origin.node.state]
+        )
+
     def calls_new_code(self, node: Node) -> bool:
         """Whether it stores the results of a Python function whose files have changed."""
         is_changed = list(self.old.plan.udf_files) != list(self.new.plan.udf_files)
@@ -79,18 +106,22 @@ class Matching:
     def alike(self, node: Node) -> list[Node]:
         """Earlier state that differs at most in its columns and in filters on append-only rows."""
         meaning = node.state.unfiltered_meaning
-        return [each for each in self._earlier if each.state.unfiltered_meaning == meaning != ""]
+        return self._alike[meaning] if meaning else []
 
     def _match_states(self) -> None:
         ordinary = [node for node in self.new.stateful if node.id not in self.new.nettings]
         for node in ordinary:
-            same = [each for each in self.alike(node) if each.state.meaning == node.state.meaning]
-            named = [each for each in self._earlier if each.state.name == node.state.name]
-            self._adopt(node, [*named, *same])
+            if named := self._named.get(node.state.name):
+                self._adopt(node, [named])
+            else:
+                self._adopt(node, self._own_first(node, self._same(node)))
         claimed = {origin.node.id for origin in self.origins.values()}
         waiting = [node for node in ordinary if node.id not in self.origins]
         for node in waiting:
-            self._adopt(node, self._with_another_filter(node, claimed, waiting), is_carried=True)
+            carried = self._own_first(node, self._with_another_filter(node, claimed, waiting))
+            self._adopt(node, carried, is_carried=True)
+        for node in (each for each in waiting if each.id not in self.origins):
+            self._adopt_with_gaps(node)
         for node in self.new.stateful:
             if self.calls_new_code(node):
                 # Under a TTL, it would call the new code to retract a result of the earlier one.
@@ -103,6 +134,21 @@ class Matching:
             elif node.id in self.new.nettings:
                 self._adopt_netting(node)
             self._note_origin(node)
+
+    def _same(self, node: Node) -> list[Node]:
+        meaning = node.state.meaning
+        return [each for each in self.alike(node) if each.state.meaning == meaning]
+
+    def _own_first(self, node: Node, candidates: list[Node]) -> list[Node]:
+        """A step that is written twice has two states, which may have begun at different times."""
+        return sorted(candidates, key=lambda each: not self._shared_sinks(each, node))
+
+    def _shared_sinks(self, earlier: Node, node: Node) -> set[str]:
+        """The tables that the node feeds, and that the earlier one fed under any name."""
+        theirs = self.old.sinks_of[earlier.id]
+        return {
+            name for name in self.new.sinks_of[node.id] if self._names.get(name, name) in theirs
+        }
 
     def _note_origin(self, node: Node) -> None:
         state, origin = node.state, self.origins.get(node.id)
@@ -128,11 +174,41 @@ class Matching:
                 self.origins[node.id] = Origin(earlier, is_carried=is_carried)
                 return
             if self._covers(earlier, node):
-                pairs = zip(earlier.state.inputs, node.state.inputs, strict=True)
-                inputs = [places_in(had.meanings, needs.meanings) for had, needs in pairs]
-                results = places_in(earlier.state.results, node.state.results)
-                self.origins[node.id] = Origin(earlier, inputs, results, is_carried)
+                self.origins[node.id] = _rearranged(earlier, node, is_carried=is_carried)
                 return
+
+    def _adopt_with_gaps(self, node: Node) -> None:
+        """A sink that has not changed must not lose its state because another needs more columns.
+
+        Only on append-only input: a retraction would not find a row that lacks one of its values.
+        """
+        is_append_only = not any(each.updating for each in self.new.feeders(node))
+        if not (is_append_only and node.WhichOneof("operator") in ("join", "top_n", "over")):
+            return
+        unchanged = {
+            sink.sink.table.name
+            for sink in self.new.sinks
+            if sink.id in self.sinks and self.takes_the_same(self.sinks[sink.id], sink)
+        }
+        for earlier in self._same(node):
+            origin = _rearranged(earlier, node)
+            if (
+                self.has_rows(self.old, earlier)
+                and self._has_results(earlier, node)
+                and all(column.nullable for column in self.gaps(node, origin))
+                and unchanged & self._shared_sinks(earlier, node)
+            ):
+                self.origins[node.id] = origin
+                return
+
+    def gaps(self, node: Node, origin: Origin) -> list[pa.Field]:
+        """The node's columns that are NULL in the rows that it starts from."""
+        return [
+            column
+            for feeder, places in zip(self.new.feeders(node), origin.inputs, strict=False)
+            for column, place in zip(fields_of(feeder), places, strict=False)
+            if place < 0 and not feeder.updating
+        ]
 
     def _covers(self, earlier: Node, node: Node) -> bool:
         """Whether it has all that the node needs, given that their rows are the same."""
@@ -143,6 +219,9 @@ class Matching:
             is_narrower = node.HasField("remember") and len(needs.meanings) != len(had.meanings)
             if is_narrower or not set(needs.meanings) <= set(had.meanings):
                 return False
+        return self._has_results(earlier, node)
+
+    def _has_results(self, earlier: Node, node: Node) -> bool:
         has_losers = self.new.feeders(node)[0].updating
         has_ranks = has_losers or earlier.top_n.limit >= node.top_n.limit
         return has_ranks and set(node.state.results) <= set(earlier.state.results)
@@ -163,8 +242,7 @@ class Matching:
             each.state.meaning for each in waiting if each.state.unfiltered_meaning == meaning
         }
         if len(rivals) > 1 or len({each.state.meaning for each in allowed}) > 1:
-            sinks = self.new.sinks_of[node.id]
-            allowed = [each for each in allowed if self.old.sinks_of[each.id] & sinks]
+            allowed = [each for each in allowed if self._shared_sinks(each, node)]
         return allowed if len({each.state.meaning for each in allowed}) == 1 else []
 
     def _adopt_netting(self, node: Node) -> None:
@@ -192,6 +270,12 @@ class Matching:
             return _netted(earlier) == _netted(node)
         before, after = self.old.routes(earlier, 0), self.new.routes(node, 0)
         return list(map(shape_of, before)) == list(map(shape_of, after))
+
+
+def _rearranged(earlier: Node, node: Node, *, is_carried: bool = False) -> Origin:
+    pairs = zip(earlier.state.inputs, node.state.inputs, strict=True)
+    inputs = [places_in(had.meanings, needs.meanings) for had, needs in pairs]
+    return Origin(earlier, inputs, places_in(earlier.state.results, node.state.results), is_carried)
 
 
 def _netted(node: Node) -> object:

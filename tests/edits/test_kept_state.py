@@ -1,5 +1,7 @@
 """Edits that need no flag: afterwards, a sink gets what it would have if it had always been so."""
 
+import json
+
 import pytest
 
 from support.editing import TABLES, instalments, into, plan_of
@@ -178,3 +180,68 @@ def test_carried_state_is_dealt_out_anew_if_its_keys_change_places(pipeline):
 
     later = next(n for n in range(900, 999) if order_of_keys(n) != order_of_keys(108))
     check_goes_on(pipeline, nested(108), nested(later), keep_state=True)
+
+
+def test_a_step_that_is_written_twice_keeps_both_states(pipeline):
+    def twice(limit, second="again"):
+        return into("out", counts(f"id < {limit}")) + into(second, counts(f"id < {limit}"))
+
+    assert check_goes_on(pipeline, twice(108), twice(999), keep_state=True).dropped == []
+    check_goes_on(pipeline, twice(999), into("out", counts("id < 999")))
+
+
+def test_a_sink_keeps_its_own_state_rather_than_a_younger_one(pipeline):
+    def totals(name, selected):
+        return into(name, f"SELECT k, {selected} FROM t GROUP BY k")
+
+    young = totals("young", "count(*) AS n, max(v) AS m")
+    running = pipeline(totals("out", "count(*) AS n, sum(v) AS s"), BEFORE)
+    running.edit(plan_of(young + totals("out", "count(*) AS n, sum(v) AS s")))
+    finish(running)
+    assert running.edit(plan_of(young + totals("out", "count(*) AS n"))).losses == []
+    running.checkpoint()
+    assert running.table() == pipeline(totals("out", "count(*) AS n"), ROWS).table()
+
+
+def test_a_table_whose_name_is_spelt_anew_still_has_state_to_lose(pipeline):
+    respelt = TABLES.replace("TABLE u ", "TABLE U ")
+    running = pipeline(counts("w > 0", "u"), BEFORE)
+    assert running.edit(plan_of(respelt + into("out", counts("w > 0", "u")))).losses == []
+    running._read = {"u"}  # No row has been counted under the new spelling.
+    running.checkpoint()
+    assert running.assess(plan_of(respelt + into("out", counts("w > 1", "u")))).losses
+
+
+def test_a_renamed_source_is_refused_with_a_way_to_keep_it(pipeline):
+    running = pipeline(counts("w > 0", "u"), BEFORE)
+    query = into("out", counts("w > 0", "orders"))
+    loss = running.assess(plan_of(TABLES.replace("TABLE u ", "TABLE orders ") + query)).losses[0]
+    assert running.assess(plan_of(f"{loss.partition(' and add ')[2]}; {query}")).losses == []
+
+
+WIDE = {
+    "join": "SELECT a.id, b.v, a.x, b.w FROM t a JOIN u b ON a.k = b.k",
+    "full join": "SELECT a.id, b.v, a.x, b.w FROM t a FULL JOIN u b ON a.k = b.k AND a.v = b.v",
+    "interval join": """SELECT a.id, b.v, a.x, b.w FROM t a JOIN u b ON a.k = b.k
+        AND b.ts BETWEEN a.ts - INTERVAL '9' SECOND AND a.ts""",
+    "ranking": "SELECT * FROM t QUALIFY row_number() OVER (PARTITION BY k ORDER BY v, id) < 3",
+    "updating over": "SELECT id, x, w, sum(v) OVER (PARTITION BY k) AS v FROM t",
+    "over by time": "SELECT id, x, w, sum(v) OVER (PARTITION BY k ORDER BY ts) AS v FROM t",
+}
+
+
+@pytest.mark.parametrize("name", soak_all_but(WIDE, "full join", "ranking"))
+def test_a_new_sink_that_needs_more_columns_leaves_the_others_exact(pipeline, name):
+    before = script(WIDE[name], "SELECT id, v FROM result")
+    after = before + into("more", "SELECT id, v, x, w FROM result")
+    edited, reference = pipeline(before, BEFORE, parallelism=2), pipeline(after, BEFORE)
+    (loss,) = edited.edit(plan_of(after), parallelism=3).losses
+    assert loss.startswith("leaves NULL for")
+    for each in (edited, reference):
+        finish(each)
+    assert edited.table() == reference.table()
+    ours, theirs = ([*map(json.loads, each.table("more"))] for each in (edited, reference))
+    assert any(row["x"] is not None for row in ours)
+    for row in ours:
+        known = {name: value for name, value in row.items() if value is not None}
+        assert any(known.items() <= each.items() for each in theirs)
