@@ -14,7 +14,7 @@ import time
 from dataclasses import dataclass
 from typing import IO
 
-from tailrace.controller.handover import plan_of_state
+from tailrace.controller.editing.handover import plan_of_state
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow import layout

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver import Driver
-from tailrace.controller.edits import assess, describe_losses
+from tailrace.controller.editing.edits import assess, describe_losses
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler

@@ -11,7 +11,7 @@ anything is read. From nothing, the survey comes first, so a start that is refus
 import enum
 from dataclasses import dataclass, replace
 
-from tailrace.controller.handover import hand_over, note_earlier_plan, plan_of_state
+from tailrace.controller.editing.handover import hand_over, note_earlier_plan, plan_of_state
 from tailrace.controller.protocol.events import (
     AttemptBegun,
     Event,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tailrace.controller.edits import Edit, assess
+from tailrace.controller.editing.edits import Edit, assess
 from tailrace.controller.protocol import replicas
 from tailrace.controller.protocol.records import AT_REST, Record, Settings, Status
 from tailrace.controller.protocol.replicas import Goal, Wish

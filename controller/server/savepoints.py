@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from tailrace.controller.driver import Driver
-from tailrace.controller.edits import describe_losses, state_losses
+from tailrace.controller.editing.edits import describe_losses, state_losses
 from tailrace.controller.protocol.events import CheckpointNow, Start
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.controller.driver import Driver
-from tailrace.controller.edits import Edit, assess, describe_losses
+from tailrace.controller.editing.edits import Edit, assess, describe_losses
 from tailrace.controller.protocol.events import Reconfigure
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Settings, Status

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from support.editing import Pipeline, instalments, into, plan_of
-from tailrace.controller.handover import note_earlier_plan
+from tailrace.controller.editing.handover import note_earlier_plan
 from tailrace.dataflow import layout
 from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest

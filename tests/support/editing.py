@@ -12,8 +12,8 @@ from support.engine import Engine
 from tailrace.compiler import compile_sql
 from tailrace.connectors import Table
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
-from tailrace.controller.edits import assess
-from tailrace.controller.handover import hand_over
+from tailrace.controller.editing.edits import assess
+from tailrace.controller.editing.handover import hand_over
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.plans import sink_id
 from tailrace.dataflow.schemas import schema_from_bytes

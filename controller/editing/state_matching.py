@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from tailrace.controller.plan_graph import (
+from tailrace.controller.editing.plan_graph import (
     PlanGraph,
     Route,
     fields_of,
     holds_its_result,
     named_types,
 )
-from tailrace.controller.sink_matching import key_of, match_sinks
+from tailrace.controller.editing.sink_matching import key_of, match_sinks
 from tailrace.protos.plan_pb2 import Join, Node, Plan, Source, State
 
 

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tailrace.controller.mending import Mending, mendings
-from tailrace.controller.plan_graph import PlanGraph, Route, fields_of
-from tailrace.controller.state_layouts import adopted, renamed
-from tailrace.controller.state_matching import Matching, Origin
+from tailrace.controller.editing.mending import Mending, mendings
+from tailrace.controller.editing.plan_graph import PlanGraph, Route, fields_of
+from tailrace.controller.editing.state_layouts import adopted, renamed
+from tailrace.controller.editing.state_matching import Matching, Origin
 from tailrace.dataflow.plans import state_names
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
 from tailrace.protos.plan_pb2 import Correction, Input, Ledger, Node, Plan, State

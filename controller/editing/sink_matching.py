@@ -1,7 +1,7 @@
 """Which sink of an edited plan writes to where an earlier one wrote."""
 
 from tailrace.connectors import Table
-from tailrace.controller.plan_graph import PlanGraph, fields_of
+from tailrace.controller.editing.plan_graph import PlanGraph, fields_of
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 

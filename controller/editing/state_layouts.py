@@ -6,8 +6,8 @@ It follows the layouts in worker/operators, which docs/state.md lists.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tailrace.controller.plan_graph import fields_of
-from tailrace.controller.state_matching import Origin
+from tailrace.controller.editing.plan_graph import fields_of
+from tailrace.controller.editing.state_matching import Origin
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
 from tailrace.protos.plan_pb2 import Node
 

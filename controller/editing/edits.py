@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tailrace.controller.handover import match_checkpoint
-from tailrace.controller.mending import Mending, mendings
-from tailrace.controller.plan_graph import PlanGraph, fields_of
-from tailrace.controller.state_matching import Matching, Origin, inherit_meanings
+from tailrace.controller.editing.handover import match_checkpoint
+from tailrace.controller.editing.mending import Mending, mendings
+from tailrace.controller.editing.plan_graph import PlanGraph, fields_of
+from tailrace.controller.editing.state_matching import Matching, Origin, inherit_meanings
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.workflows.definition import lost_outputs

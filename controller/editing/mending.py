@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from tailrace.controller.plan_graph import Route, fields_of, holds_its_result, named_types
-from tailrace.controller.sink_matching import key_of
-from tailrace.controller.state_matching import Matching, places_in, shape_of
+from tailrace.controller.editing.plan_graph import Route, fields_of, holds_its_result, named_types
+from tailrace.controller.editing.sink_matching import key_of
+from tailrace.controller.editing.state_matching import Matching, places_in, shape_of
 from tailrace.protos.plan_pb2 import Node
 
 

@@ -1,0 +1,1 @@
+"""What changed SQL does to a checkpoint's state, and to the rows that sinks hold."""
