@@ -4,10 +4,12 @@ import secrets
 import time
 
 from tailrace.controller.archive import Archive
+from tailrace.controller.editing.rewinding import superseding
 from tailrace.controller.protocol import events, instructions
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.store.pipelines import PipelineStore, SupersededError
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
+from tailrace.dataflow import layout
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.protos.control_pb2 import Job
@@ -79,6 +81,10 @@ class Recorder:
                 latest = self._latest(stored, checkpoint)
             except DamagedCheckpointError:
                 latest = None  # The reason to rewind, perhaps. What it owes is written again.
+            else:
+                source = layout.state(self.archive.folder_in(checkpoint.url), checkpoint.lineage)
+                target = layout.state(self.archive.folder_in(url), job.lineage)
+                restored = superseding(restored, latest.manifest, source, target)
         return events.AttemptBegun(serial, stored.attempt, job, latest, restored)
 
     def _latest(self, stored: StoredPipeline, checkpoint: Checkpoint) -> events.Latest:

@@ -8,13 +8,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tailrace.controller.editing.mending import Mending, mendings
+from tailrace.controller.editing.mending import Mending, after_rewind, mendings
 from tailrace.controller.editing.plan_graph import PlanGraph, Route, fields_of
 from tailrace.controller.editing.state_layouts import adopted, renamed
 from tailrace.controller.editing.state_matching import Matching, Origin
 from tailrace.dataflow.plans import state_names
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
 from tailrace.protos.plan_pb2 import Correction, Input, Ledger, Node, Plan, State
+
+SUPERSEDED = "superseded-"
+"""Begins the names of the state that a rewind has given up."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ def match_checkpoint(checkpoint: Manifest, plan: Plan, *, keep_state: bool = Fal
     return Matching(old, plan, started, keep_state=keep_state)
 
 
+def match_superseded(superseded: Plan, plan: Plan) -> Matching:
+    return Matching(superseded, plan, set(state_names(superseded)))
+
+
 def note_earlier_plan(founding: Manifest, restored: Manifest) -> None:
     """A checkpoint that only fixes start positions passes on the restored one's state as it is."""
     if (earlier := plan_of_state(restored)) != founding.plan:
@@ -53,8 +60,12 @@ def note_earlier_plan(founding: Manifest, restored: Manifest) -> None:
 def hand_over(checkpoint: Manifest, plan: Plan) -> Handover:
     matching = match_checkpoint(checkpoint, plan)
     builder = _Builder(matching, checkpoint.snapshot.states)
+    superseded = match_superseded(plan_of_state(checkpoint).superseded, plan)
     for mending in mendings(matching):
-        builder.add(mending)
+        if rewound := after_rewind(matching, superseded, mending.node):
+            builder.add(rewound, superseded, SUPERSEDED)
+        else:
+            builder.add(mending, matching)
     return builder.handover()
 
 
@@ -76,7 +87,8 @@ class _Builder:
         """From the corrections, by their consumer's id."""
         self._retired: list[Node] = []
 
-    def add(self, mending: Mending) -> None:
+    def add(self, mending: Mending, earlier: Matching, prefix: str = "") -> None:
+        """The retracted routes are of `earlier`, whose state is stored under this prefix."""
         new, node, port = self._matching.new, mending.node, mending.port
         feeder = new.feeders(node)[port]
         direct = node, next(edge for edge in node.inputs if edge.port == port), feeder
@@ -91,13 +103,14 @@ class _Builder:
         # New rows must be ahead of their root's later changes, so they start in its chain. Earlier
         # ones join them there, to be netted, and to pass through the same writer.
         roots = [each.root.id for each in new.routes(node, port)]
-        origins = self._matching.origins
+        origins = earlier.origins
         heirs = {origins[root].node.id: root for root in roots if root in origins}
         targets = {target[0].id: target for target in (for_earlier, for_new)}
         grouped: dict[tuple[str, str], list[Correction.Route]] = defaultdict(list)
         for route in mending.retracted:
             head = heirs.get(route.root.id, roots[0])
-            grouped[head, for_earlier[0].id].append(self._earlier(route, mending.places))
+            stored = _stored_route(earlier.old, route, mending.places)
+            grouped[head, for_earlier[0].id].append(self._earlier(stored, prefix))
         for route in mending.sent:
             places = range(len(fields_of(route.end)))
             grouped[route.root.id, for_new[0].id].append(_stored_route(new, route, places))
@@ -175,11 +188,10 @@ class _Builder:
         self._retired.append(retired)
         return retired
 
-    def _earlier(self, route: Route, places: Sequence[int]) -> Correction.Route:
-        self._replayed.add(route.root.state.name)
-        stored = _stored_route(self._matching.old, route, places)
-        stored.root.state.name, stored.is_earlier = _earlier_name(route.root.state.name), True
-        return stored
+    def _earlier(self, route: Correction.Route, prefix: str) -> Correction.Route:
+        self._replayed.add(name := prefix + route.root.state.name)
+        route.root.state.name, route.is_earlier = _earlier_name(name), True
+        return route
 
 
 def _stored_route(graph: PlanGraph, route: Route, places: Sequence[int]) -> Correction.Route:

@@ -9,7 +9,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from tailrace.controller.editing.plan_graph import Route, fields_of, holds_its_result, named_types
+from tailrace.controller.editing.plan_graph import (
+    PlanGraph,
+    Route,
+    fields_of,
+    holds_its_result,
+    named_types,
+)
 from tailrace.controller.editing.sink_matching import key_of
 from tailrace.controller.editing.state_matching import Matching, places_in, shape_of
 from tailrace.protos.plan_pb2 import Node
@@ -51,6 +57,29 @@ def mendings(matching: Matching) -> Iterator[Mending]:
         yield _of_sink(matching, node)
 
 
+def after_rewind(matching: Matching, superseded: Matching, sink: Node) -> Mending | None:
+    """Swap what it holds for what the restored state gives. None unless both are known in full."""
+    held, key = superseded.sinks.get(sink.id), key_of(sink)
+    if held is None or not (held.updating and sink.updating) or key_of(held) != key:
+        return None
+    retracted = held_routes(superseded.old, held)
+    routes = [each for each in matching.new.routes(sink, 0) if each.retracts]
+    if not (all(map(superseded.can_replay, retracted)) and all(map(matching.is_whole, routes))):
+        return None
+    had, columns = named_types(held), named_types(sink)
+    mending = Mending(sink, 0, places_in(had, columns), retracted, _restored(matching, routes))
+    if key or sorted(had) == sorted(columns):
+        return mending
+    return replace(mending, retired=held, places=range(len(had)))
+
+
+def held_routes(graph: PlanGraph, node: Node, port: int = 0) -> list[Route]:
+    """Those whose rows the port has been given, and may yet have retracted."""
+    if ledger := graph.ledger_before(node, port):
+        return [Route(ledger)]
+    return [each for each in graph.routes(node, port) if each.retracts]
+
+
 def _of_sink(matching: Matching, sink: Node) -> Mending:
     earlier, columns = matching.sinks.get(sink.id), named_types(sink)
     mending = Mending(sink, 0, range(len(columns)))
@@ -78,9 +107,7 @@ def _from_nothing(matching: Matching, mending: Mending) -> Mending:
 
 def _replacing(matching: Matching, earlier: Node, mending: Mending) -> Mending:
     """Retract all that can be, and send everything anew."""
-    routes = [each for each in matching.old.routes(earlier, mending.port) if each.retracts]
-    if ledger := matching.old.ledger_before(earlier, mending.port):
-        routes = [Route(ledger)]
+    routes = held_routes(matching.old, earlier, mending.port)
     mending = _from_nothing(matching, mending)
     return replace(
         mending,

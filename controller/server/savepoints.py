@@ -6,6 +6,7 @@ from functools import partial
 
 from tailrace.controller.driver import Driver
 from tailrace.controller.editing.edits import describe_losses, state_losses
+from tailrace.controller.editing.rewinding import corrected_tables
 from tailrace.controller.protocol.events import CheckpointNow, Start
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline
@@ -14,8 +15,9 @@ from tailrace.controller.server.ordering import REQUEST_SECONDS, order, wait
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.counts import total_counts
-from tailrace.dataflow.errors import ConflictError, NotFoundError
+from tailrace.dataflow.errors import ConflictError, DamagedCheckpointError, NotFoundError
 from tailrace.dataflow.text import count_rows
+from tailrace.protos.checkpoint_pb2 import Manifest
 
 
 async def begin(driver: Driver) -> int | None:
@@ -64,16 +66,29 @@ async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list
             "that state, add --allow-state-loss."
         )
     latest = (await run_in_own_thread(driver.store.read)).latest or checkpoint
+    corrected = await run_in_own_thread(partial(_corrected, driver, manifest, latest))
     await order(driver, Start(Branch(latest.lineage, number)))
     notes = [
-        f"Table {table.table} keeps the {count_rows(table.written)} that it got after checkpoint "
-        f"{number}, and will get all that follows that checkpoint again."
+        f"Table {table.table} "
+        + (
+            "has its rows changed back to those of"
+            if table.table in corrected
+            else f"keeps the {count_rows(table.written)} that it got after"
+        )
+        + f" checkpoint {number}, and will get all that follows that checkpoint again."
         for table in total_counts(latest.counts, less=checkpoint.counts)
         if table.written
     ] or [f"No sink has got rows since checkpoint {number}, so none will see any again."]
     for note in notes:
         driver.chores.log(Log("warning", note))
     return notes
+
+
+def _corrected(driver: Driver, restored: Manifest, latest: Checkpoint) -> set[str]:
+    try:
+        return corrected_tables(restored, driver.archive.read(latest), driver.state.settings.plan)
+    except DamagedCheckpointError:
+        return set()
 
 
 async def until_taken(driver: Driver, first: int | None, seconds: float) -> None:

@@ -14,9 +14,12 @@ from tailrace.connectors import Table
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
 from tailrace.controller.editing.edits import assess
 from tailrace.controller.editing.handover import hand_over
+from tailrace.controller.editing.rewinding import superseding
+from tailrace.dataflow import layout
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.plans import sink_id
 from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot, TableCounts
 
 COLUMNS = "id BIGINT, k TEXT, v BIGINT, w BIGINT, x DOUBLE, ts TIMESTAMP"
@@ -130,6 +133,17 @@ class Pipeline(Engine):
         self.restart(parallelism)
         return edit
 
+    def savepoint(self):
+        return self._manifest, self._saved_instalments, self._saved_watermarks
+
+    def rewind(self, savepoint, plan, parallelism=1):
+        restored, self._saved_instalments, self._saved_watermarks = savepoint
+        files = layout.state(Folder(str(self._folder)), "0")
+        founding = Manifest()
+        founding.CopyFrom(superseding(restored, self._manifest, files, files))
+        founding.checkpoint, self._manifest = self._manifest.checkpoint + 1, founding
+        self.edit(plan, parallelism)
+
     def restart(self, parallelism):
         handover = hand_over(self._manifest, self._wanted)
         self.plan, self._lasting, self._states = (
@@ -158,7 +172,9 @@ class Pipeline(Engine):
         self._saved_instalments = list(self._instalments)
         counts = [TableCounts(table=name, read=1) for name in self._read]
         self._manifest = Manifest(
-            plan=self._lasting, snapshot=Snapshot(states=self._states, counts=counts)
+            checkpoint=self._manifest.checkpoint + 1,
+            plan=self._lasting,
+            snapshot=Snapshot(states=self._states, counts=counts),
         )
         for sink in (node.sink for node in self.plan.nodes if node.HasField("sink")):
             stored, key = sink.table, tuple(sink.table.primary_key)

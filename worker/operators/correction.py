@@ -32,6 +32,11 @@ class Correction(Operator):
         self._context = context
         self._build = build
         self._is_due = True
+        # These give no more rows than they store, and a sink with a primary key reads one.
+        self._holds_whole_parts = all(
+            route.root.HasField("top_n") and all(step.HasField("project") for step in route.steps)
+            for route in self._routes
+        )
 
     @property
     def holds_rows(self) -> bool:
@@ -96,7 +101,7 @@ class Correction(Operator):
         held: list[Changes] = []
         for turn in itertools.zip_longest(*routes):
             held += filter(None, turn)
-            if sum(map(len, held)) >= HELD_ROWS:
+            if sum(map(len, held)) >= HELD_ROWS and not self._holds_whole_parts:
                 yield self._together(held)
                 held = []
         if held:
