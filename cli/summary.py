@@ -43,7 +43,9 @@ def _outcome(request: RunRequest, run: LocalRun, counts: list[TableCounts], seco
     if run.driver.state.status is Status.STOPPED:
         return f"Stopped {request.name}: {totals}. Run it again to resume."
     if run.is_resumed and not read:
-        closed = f" Closing its open windows wrote {count_rows(written)}." if written else ""
+        closed = (
+            f" Closing windows or applying an edit wrote {count_rows(written)}." if written else ""
+        )
         return f"No new input for {request.name}.{closed} To start over, use --fresh."
     return f"Finished {request.name}: {totals}."
 
