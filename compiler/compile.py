@@ -20,14 +20,17 @@ def compile_sql(
     output: str = "json",
     udf_files: Mapping[str, str] | None = None,
     inferred: Callable[[], Mapping[str, bytes]] = dict,
+    given_tables: Mapping[str, Mapping[str, str]] | None = None,
 ) -> Plan:
     """Compile a script, or raise CompileError. `output` is the format of a bare SELECT's rows.
 
     `udf_files` holds the source of each Python file by its name. A fault in one is a UsageError.
     `inferred` gives that field of the plan which this one resumes, and is called only if needed.
+    `given_tables` holds the options of tables that the script may use without defining them.
     """
     # Imported here so that whoever only explains a stored plan does not wait for sqlglot.
     from tailrace.compiler import udfs
+    from tailrace.compiler.bind.given_tables import with_given_tables
     from tailrace.compiler.bind.script import bind_script
     from tailrace.compiler.inference import Inferences
     from tailrace.compiler.lower import lower
@@ -39,7 +42,7 @@ def compile_sql(
     sys.setrecursionlimit(max(sys.getrecursionlimit(), limits.PYTHON_FRAMES))
     base_folder = os.path.abspath(base_folder)
     try:
-        statements = parse_script(text, variables)
+        statements = with_given_tables(parse_script(text, variables), given_tables or {})
         is_bare_select = bool(statements) and isinstance(statements[-1], Select)
         inferences = Inferences(dict if is_bare_select else inferred)
         files = [UdfFile(name=name, source=source) for name, source in (udf_files or {}).items()]

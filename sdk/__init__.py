@@ -14,24 +14,33 @@ from tailrace.stage_task import StageTask
 
 if TYPE_CHECKING:
     from tailrace.client import Client
+    from tailrace.queries import RowsLeftOutWarning, Stream, query, stream
 
 __all__ = [
     "Client",
     "ConflictError",
     "NotFoundError",
+    "RowsLeftOutWarning",
     "StageTask",
+    "Stream",
     "TailraceError",
     "UsageError",
     "WaitTimeoutError",
+    "query",
+    "stream",
     "udaf",
     "udf",
 ]
 
 
 def __getattr__(name: str) -> object:
-    # Every process imports this package, and few need an HTTP library.
+    # Every process imports this package, and few need an HTTP library or the whole engine.
     if name == "Client":
         from tailrace.client import Client
 
         return Client
+    if name in ("RowsLeftOutWarning", "Stream", "query", "stream"):
+        from tailrace import queries
+
+        return getattr(queries, name)
     raise AttributeError(f"module 'tailrace' has no attribute {name!r}")

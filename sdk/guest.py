@@ -8,8 +8,10 @@ import asyncio
 import contextlib
 import itertools
 import json
+import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -43,13 +45,22 @@ class GuestRun:
     """Runs on a thread of its own, from `start` until the input ends, a failure or `stop`."""
 
     def __init__(
-        self, settings: Settings, on_end: Callable[[], None], *, commits: bool = True
+        self,
+        settings: Settings,
+        on_end: Callable[[], None],
+        *,
+        commits: bool = True,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """Unless it `commits`, no source acknowledges anything, and rejects are only counted."""
+        """Unless it `commits`, no source acknowledges anything, and rejects are only counted.
+
+        The driver's time limits go by `clock`.
+        """
         self.error: str | None = None
         self.counts: list[TableCounts] = []
         self._first_rejects: list[dict[str, str]] = []
         self._settings, self._on_end, self._commits = settings, on_end, commits
+        self._new_loop = partial(_Loop, clock)
         self._is_stopping = False
         self._wake: Callable[[], object] = lambda: None
         self._thread = threading.Thread(target=self._live, name="tailrace", daemon=True)
@@ -82,8 +93,8 @@ class GuestRun:
 
     def _live(self) -> None:
         try:
-            with _state_folder() as folder:
-                asyncio.run(self._run(folder))
+            with _state_folder() as folder, asyncio.Runner(loop_factory=self._new_loop) as runner:
+                runner.run(self._run(folder))
         except Exception as error:
             self.error = self.error or failure_of(error).message
         finally:
@@ -112,13 +123,26 @@ class GuestRun:
         self._first_rejects = [json.loads(line) for line in lines]
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        super().__init__()
+
+    def time(self) -> float:
+        return self._clock()
+
+
 @contextlib.contextmanager
 def _state_folder() -> Iterator[StateFolder]:
-    with tempfile.TemporaryDirectory(prefix="tailrace-", ignore_cleanup_errors=True) as path:
+    # A TemporaryDirectory would be removed at exit, before a run that is still open is stopped.
+    path = tempfile.mkdtemp(prefix="tailrace-")
+    try:
         with _migrating:
             folder = StateFolder(Path(path), create=True)
         with contextlib.closing(folder):
             yield folder
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
 
 
 class _Link(Scheduler):
@@ -147,8 +171,8 @@ class _Link(Scheduler):
 
     async def counts(self) -> list[TableCounts]:
         self._attempts.report_statistics()
-        for _ in ("the report reaches the driver", "the driver handles it"):
-            await asyncio.sleep(0)
+        await asyncio.sleep(0)  # The report reaches the driver,
+        await asyncio.sleep(0)  # which handles it in the loop's next turn.
         return self.driver.progress.counts()
 
     async def close(self) -> None:

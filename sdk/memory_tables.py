@@ -94,6 +94,9 @@ class MemorySource(Source[MemoryOptions]):
             self._places = {n: locate(n, self._rows.schema.names) for n in table.schema.names}
         except FormatError as error:
             raise UsageError(str(error)) from None
+        for name, place in self._places.items():
+            if getattr(self._rows.schema[place].type, "extension_name", "") == "pandas.period":
+                raise UsageError(f'"{name}" holds periods. Convert it with .dt.to_timestamp().')
 
     def infer_schema(self) -> pa.Schema:
         # pandas adds these for an index that has no name, such as that of a filtered frame.
@@ -136,8 +139,9 @@ class _Reader(Reader):
 
 
 def _column_type(given: pa.DataType) -> pa.DataType:
+    """The compiler finds the nearest SQL type for those that a Parquet file would give as text."""
     is_interval = pa.types.is_duration(given) or pa.types.is_interval(given)
-    return pa.month_day_nano_interval() if is_interval else plain_type(given)
+    return given if is_interval or pa.types.is_nested(given) else plain_type(given)
 
 
 def _in_plain_layout(given: pa.RecordBatch) -> pa.RecordBatch:

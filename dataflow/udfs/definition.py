@@ -19,13 +19,11 @@ class Definition:
     def __init__(self, target: Any, declaration: Declaration, variable: str, file: str) -> None:
         """`target` is a function or a class, which `file` knows as `variable`."""
         self.target, self.declaration = target, declaration
-        own_name = getattr(target, "__name__", "")
-        self.name = (
-            declaration.name or (own_name if own_name.isidentifier() else variable)
-        ).lower()
+        self.name = sql_name(target, declaration, variable)
         body = inspect.unwrap(_body_of(target))
         code = getattr(body, "__code__", None)
-        self.place = f"{code.co_filename} line {code.co_firstlineno}" if code else file
+        self.file: str = code.co_filename if code else file
+        self.place = f"{self.file} line {code.co_firstlineno}" if code else file
         self.is_async = any(map(inspect.iscoroutinefunction, (_body_of(target), body)))
         self._check_declaration()
         hints = self._hints(body)
@@ -110,6 +108,11 @@ class Definition:
             return understand(annotation)
         except (UnusableAnnotation, NameError) as error:
             raise self._mistake(f"has an unusable annotation on {what}: {error}") from None
+
+
+def sql_name(target: Any, declaration: Declaration, variable: str) -> str:
+    own_name = getattr(target, "__name__", "")
+    return (declaration.name or (own_name if own_name.isidentifier() else variable)).lower()
 
 
 def _body_of(target: Any) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tailrace.dataflow.errors import UsageError
+from tailrace.dataflow.lending import borrow
 from tailrace.dataflow.text import valid_text
 from tailrace.protos.udf_pb2 import UdfFile, UdfInspection, UdfSignature
 
@@ -17,8 +18,9 @@ TIME_LIMIT_SECONDS = 20
 
 def inspect_files(files: Sequence[UdfFile]) -> list[UdfSignature]:
     """Or raise UsageError."""
-    if not files:
-        return []
+    lent = [borrow(file.source) for file in files]
+    if None not in lent:  # They are in this process already.
+        return [definition.signature() for each in lent for definition in each]
     failure = f"Cannot import {', '.join(file.name for file in files)}"
     with tempfile.TemporaryDirectory(prefix="tailrace-") as folder:
         # A file, because any process that the import starts would hold a pipe open.

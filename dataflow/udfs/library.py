@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from tailrace.dataflow.errors import UsageError
+from tailrace.dataflow.lending import borrow
 from tailrace.dataflow.text import shorten
 from tailrace.dataflow.udfs.declaration import declaration_of
 from tailrace.dataflow.udfs.definition import Definition
@@ -18,7 +19,10 @@ from tailrace.protos.udf_pb2 import UdfFile
 
 
 class Library:
-    """Runs the files, or raises UsageError. They can import each other by their stems."""
+    """Runs the files, or raises UsageError. They can import each other by their stems.
+
+    A file's source may instead be the key under which this process has lent some Definitions.
+    """
 
     def __init__(self, files: Sequence[UdfFile]) -> None:
         self.definitions: dict[str, Definition] = {}
@@ -26,6 +30,11 @@ class Library:
         importer = _Importer(files)
         weakref.finalize(self, importer.forget)
         for file in files:
+            if (lent := borrow(file.source)) is not None:
+                for definition in lent:
+                    self._file_names.add(definition.file)
+                    self._add(definition)
+                continue
             try:
                 module = importer.module(file)
             except BaseException as error:  # Such as sys.exit().

@@ -52,12 +52,16 @@ def test_it_shows_every_sink_and_workflow_and_writes_to_none(server):
         CREATE TABLE sums WITH (connector = 'filesystem', path = 's', format = 'debezium_json');
         CREATE WORKFLOW greet ON t TRIGGERS ('new') STAGES (hello);
         INSERT INTO out SELECT k, 12345678901234567890.12 AS exact FROM t;
+        CREATE WORKFLOW part ON t TRIGGERS ('old') STAGES (bye);
+        CREATE TABLE done WITH (connector = 'blackhole');
+        INSERT INTO done SELECT instance_id, completed_at FROM part;
         INSERT INTO sums SELECT k, count(*) AS n FROM t GROUP BY k;
     """
-    body = {"query": script, "variables": {"input": "in.json"}, "max_rows": 4}
+    body = {"query": script, "variables": {"input": "in.json"}, "max_rows": 5}
     answer = server.http.post("/preview", json=body).json(parse_float=Decimal)
     out = [{"k": "<b>", "exact": Decimal("12345678901234567890.12")}] * 2
     shown = {"out": out, "sums": [{"k": "<b>", "n": 2}], "greet": rows[:1]}
+    shown |= {"part": rows[1:], "done": []}
     assert {table["table"]: table["rows"] for table in answer["tables"]} == shown
     assert answer["rows"] == [row for table in answer["tables"] for row in table["rows"]]
     assert (answer["end"], answer["error"]) == ("finished", None)
@@ -65,9 +69,10 @@ def test_it_shows_every_sink_and_workflow_and_writes_to_none(server):
     assert not (server.workspace / "out").exists() and not (server.workspace / "s").exists()
 
 
+@pytest.mark.soak
 def test_changes_stream_until_the_time_limit(server):
     query = f"{TICKS} SELECT 'a' AS k, count(*) AS n FROM ticks GROUP BY 1"
-    with streaming(server, query, seconds=2.5, max_rows=2) as answer:
+    with streaming(server, query, seconds=2, max_rows=2) as answer:
         heading, *changes, end = map(json.loads, answer.iter_lines())
     columns = [{"name": "k", "type": "TEXT"}, {"name": "n", "type": "BIGINT"}]
     assert heading == {"table": "result", "columns": columns, "updating": True}
@@ -83,8 +88,11 @@ def test_it_stops_at_the_row_limit(server):
 
 
 def test_closing_the_request_stops_it(server):
-    with streaming(server, SILENT, seconds=60) as answer:
-        next(answer.iter_lines())
+    query = f"{TICKS} SELECT 'a' AS k FROM ticks WHERE counter = 0"
+    with streaming(server, query, seconds=60) as answer:
+        lines = map(json.loads, answer.iter_lines())
+        assert next(lines)["columns"] == [{"name": "k", "type": "TEXT"}]
+        assert next(lines) == {"table": "result", "rows": [{"k": "a"}], "weights": [1]}
     wait_until(lambda: not server.server.workers(), "its process to end", timeout=30)
 
 
