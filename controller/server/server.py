@@ -17,6 +17,7 @@ from tailrace.controller.server.membership import Membership, MembershipOptions
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.scaling import autoscale
+from tailrace.controller.server.script_folder import load_scripts
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.rpc import Endpoint, host_and_port
 
@@ -74,10 +75,15 @@ async def _answering(
     app = create_app(pipelines, relay, options.token)
     async with http.answering(app, options.http, listener):
         scaling = asyncio.create_task(autoscale(pipelines.controller.drivers))
+        following = asyncio.create_task(pipelines.sets.follower.run())
         try:
+            if options.pipelines_dir is not None:
+                database = pipelines.controller.folder.database
+                await load_scripts(options.pipelines_dir, app, options.token, database)
             yield
         finally:
             scaling.cancel()
+            following.cancel()
             # First, since a worker that the same signal reached must not be replaced.
             suspending = asyncio.create_task(pipelines.suspend())
     await asyncio.wait([suspending], timeout=_SUSPEND_SECONDS)

@@ -3,12 +3,13 @@
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from tailrace.controller.protocol.records import Record, Run
+from tailrace.controller.protocol.replicas import Wish
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.rows import (
     Checkpoint,
@@ -20,6 +21,7 @@ from tailrace.controller.store.rows import (
     settings_columns,
     settings_of,
     storable,
+    wish_json,
 )
 from tailrace.controller.store.schema import checkpoints, log, pipelines, runs, versions
 from tailrace.dataflow.errors import ConflictError, RetryableError, TailraceError
@@ -49,20 +51,43 @@ def find_pipelines(database: Database, name: str | None = None) -> list[StoredPi
     return sorted(map(StoredPipeline.of, rows), key=lambda stored: stored.name)
 
 
+def find_replicas(database: Database, replica_set: StoredPipeline) -> dict[str, StoredPipeline]:
+    """Those that exist, by id and in the set's order."""
+    ids = [each.id for each in replica_set.wished.replicas]
+    with database.connect() as connection:
+        rows = connection.execute(pipelines.select().where(pipelines.c.id.in_(ids))).all()
+    return {row.id: StoredPipeline.of(row) for row in sorted(rows, key=lambda r: ids.index(r.id))}
+
+
+def find_log(database: Database, stored: StoredPipeline) -> list[LogEntry]:
+    """A pipeline's, or a set's own and its replicas' in one."""
+    entries = PipelineStore(database, stored.id).log()
+    for row in find_replicas(database, stored).values() if stored.wish else ():
+        lines = PipelineStore(database, row.id).log()
+        entries += [replace(line, message=f"{row.name}: {line.message}") for line in lines]
+    return sorted(entries, key=lambda entry: entry.id)
+
+
 class PipelineStore:
     """Every change to the fence or the latest checkpoint is one compare-and-set."""
 
     def __init__(self, database: Database, pipeline_id: str, owner: str = "") -> None:
-        self._database = database
+        self.database = database
         self._id = pipeline_id
         self._owner = owner
 
     def create(
-        self, name: str, record: Record, *, is_served: bool, controller: str | None = None
+        self,
+        name: str,
+        record: Record,
+        *,
+        is_served: bool,
+        controller: str | None = None,
+        wish: Wish | None = None,
     ) -> StoredPipeline:
         fence = {"attempt": 0, "next_checkpoint": 0, "latest_is_committed": False}
         identity = {"id": self._id, "name": name, "is_served": is_served, "owner": self._owner}
-        identity["controller"] = controller
+        identity |= {"controller": controller, "wish": wish and wish_json(wish)}
         try:
             self._execute(pipelines.insert().values(identity | fence | columns_of(record)))
         except sa.exc.IntegrityError:
@@ -76,11 +101,12 @@ class PipelineStore:
         return StoredPipeline.of(rows[0])
 
     def save(self, record: Record) -> None:
-        if record.agenda.run and not record.agenda.open_run:
-            self._list_run(record.agenda.run)
         update = pipelines.update().filter_by(id=self._id, owner=self._owner)
         if not self._execute(update.values(columns_of(record))):
             raise SupersededError
+        # Second, or after a crash the list and the record could tell different ends of one run.
+        if record.agenda.run and not record.agenda.open_run:
+            self._list_run(record.agenda.run)
 
     def take_over(self) -> StoredPipeline:
         """Shut out a controller that lost the database but lives on, and only then read."""
@@ -94,7 +120,7 @@ class PipelineStore:
             raise SupersededError
         for table in (checkpoints, log, runs, versions):
             self._execute(table.delete().filter_by(pipeline=self._id))
-        remove_workflows(self._database, workflows.c.pipeline == self._id)
+        remove_workflows(self.database, workflows.c.pipeline == self._id)
 
     def begin_attempt(self, is_wanted: Callable[[], bool] = lambda: True) -> StoredPipeline:
         """Fence off every earlier attempt, and only then read what they completed."""
@@ -167,8 +193,11 @@ class PipelineStore:
         return [run_of(json.loads(row.details)) for row in rows]
 
     def append_log(self, entries: Sequence[LogEntry]) -> None:
-        if not self._rows(sa.select(self._is_owner()))[0][0]:
-            return  # What befalls a former owner is no news of the pipeline.
+        # What befalls a former owner is no news of the pipeline.
+        if self._rows(sa.select(self._is_owner()))[0][0]:
+            self.write_log(entries)
+
+    def write_log(self, entries: Sequence[LogEntry]) -> None:
         rows = [
             {"pipeline": self._id, "time": e.time, "level": e.level, "message": storable(e.message)}
             for e in entries
@@ -233,9 +262,9 @@ class PipelineStore:
             raise FencedError
 
     def _rows(self, query: sa.Executable) -> Sequence[Any]:
-        with self._database.connect() as connection:
+        with self.database.connect() as connection:
             return connection.execute(query).all()
 
     def _execute(self, statement: sa.Executable) -> int:
-        with self._database.connect() as connection:
+        with self.database.connect() as connection:
             return connection.execute(statement).rowcount
