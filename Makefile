@@ -11,8 +11,9 @@ SQL_SEEDS ?= 10000
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
 	touch $@
 
-.venv/development: .venv/product
+.venv/development: .venv/product requirements-frames.txt
 	$(BIN)/pip install --quiet --no-deps --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/frames --requirement requirements-frames.txt
 	touch $@
 
 demo: .venv/product

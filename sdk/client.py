@@ -1,15 +1,36 @@
 """Steering a server from Python."""
 
+import builtins
+import contextlib
 import json
 import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, cast, overload
 from urllib.parse import quote
 
-from tailrace.connection import Connection, UnreachableError
-from tailrace.dataflow.errors import NotFoundError, TailraceError, UsageError, WaitTimeoutError
+from tailrace.connection import Connection
+from tailrace.dataflow.errors import NotFoundError, RetryableError, TailraceError, UsageError
+from tailrace.polling import AT_REST, Poller
+from tailrace.results import (
+    Checkpoint,
+    Cluster,
+    Instance,
+    LogLine,
+    PipelineSummary,
+    Preview,
+    Reject,
+    Run,
+    SetSavepoint,
+    Started,
+    State,
+    Status,
+    Updated,
+    Version,
+    Worker,
+    Workflow,
+)
 from tailrace.stage_task import StageFunction
 from tailrace.udf_files import UdfFiles, read_udf_files
 
@@ -17,18 +38,10 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
-STATUSES = (
-    *("Created", "Compiling", "Scheduling", "Running", "Waiting", "Rescaling", "Restarting"),
-    *("Recovering", "Stopping", "Stopped", "Finishing", "Finished", "Failed"),
-)
 
-_AT_REST = ("Stopped", "Finished", "Failed")
-_STEADY = ("Running", "Waiting", *_AT_REST)
 _MOST_CONCURRENCY = 1000
-_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.25
+_FOLLOW_SECONDS = 0.5
 
-Json = dict[str, Any]
-JsonList = list[Json]
 Function = TypeVar("Function", bound=StageFunction)
 
 
@@ -50,7 +63,7 @@ class Options(TypedDict, total=False):
 
 
 class Client:
-    """Everything that the `tailrace` command does to a server. Results are the REST API's JSON.
+    """Everything that the `tailrace` command does to a server. Results are plain dictionaries.
 
     A method that changes a pipeline returns its status once the change has taken effect, and
     raises TailraceError if it failed. With `wait=False`, it returns once the server has stored it.
@@ -63,15 +76,14 @@ class Client:
         *,
         tls_ca: str | os.PathLike[str] | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
-        on_poll: Callable[[Json], None] = lambda status: None,
+        on_poll: Callable[[Status], None] = lambda status: None,
     ) -> None:
         """The defaults are TAILRACE_URL, TAILRACE_TOKEN and TAILRACE_TLS_CA, or a local server.
 
         `timeout` bounds each wait, and `on_poll` is given each status seen during one.
         """
         self._connection = Connection(url, token, tls_ca)
-        self._timeout = timeout
-        self._on_poll = on_poll
+        self._poller = Poller(self.status, timeout, on_poll)
         self._stages: dict[tuple[str, str], tuple[StageFunction, int]] = {}
 
     def __enter__(self) -> Self:
@@ -85,10 +97,10 @@ class Client:
 
     def submit(
         self, name: str, query: str, *, wait: bool = True, **options: Unpack[Options]
-    ) -> Json:
+    ) -> Status:
         """Relative paths in the query start from this process's folder."""
         body = {"name": name, "query": query, "base_folder": os.getcwd(), **_as_json(options)}
-        return self._running(self._connection.call("POST", "/pipelines", body), wait)
+        return self._poller.steady(self._connection.call("POST", "/pipelines", body), wait)
 
     def update(
         self,
@@ -100,7 +112,7 @@ class Client:
         keep_state: bool = False,
         wait: bool = True,
         **options: Unpack[Options],
-    ) -> Json:
+    ) -> Updated:
         """Change what is given, and keep the rest. `udfs` replaces all the earlier files.
 
         The status's `effect` says which state is kept, new and dropped.
@@ -109,8 +121,8 @@ class Client:
         body = {"query": query, "base_folder": folder, "allow_state_loss": allow_state_loss}
         body |= {"dry_run": dry_run, "keep_state": keep_state}
         status = self._connection.call("PATCH", _path(name), body | _as_json(options))
-        resized = self._resized(status, options.get("parallelism"), wait and not dry_run)
-        return resized | {"effect": status["effect"]}
+        resized = self._poller.resized(status, options.get("parallelism"), wait and not dry_run)
+        return {**resized, "effect": status["effect"]}
 
     def rollback(
         self,
@@ -121,27 +133,27 @@ class Client:
         allow_state_loss: bool = False,
         keep_state: bool = False,
         wait: bool = True,
-    ) -> Json:
+    ) -> Updated:
         """An update to an earlier version's SQL, variables, UDFs and settings."""
         how = {"dry_run": dry_run, "allow_state_loss": allow_state_loss, "keep_state": keep_state}
         status = self._order(name, "rollback", version=version, **how)
-        return self._running(status, wait and not dry_run) | {"effect": status["effect"]}
+        return {**self._poller.steady(status, wait and not dry_run), "effect": status["effect"]}
 
-    def trigger(self, name: str, *, wait: bool = False) -> Json:
+    def trigger(self, name: str, *, wait: bool = False) -> Run:
         """Start a run and return it. With `wait`, once it has ended; raises unless it succeeded."""
-        run = self._order(name, "trigger")
+        run: Run = self._order(name, "trigger")
         return self.wait_for_run(name, run["id"]) if wait else run
 
-    def wait_for_run(self, name: str, run_id: int, timeout: float | None = None) -> Json:
-        found: JsonList = []
+    def wait_for_run(self, name: str, run_id: int, timeout: float | None = None) -> Run:
+        found: list[Run] = []
 
-        def has_ended(status: Json) -> bool:
+        def has_ended(status: Status) -> bool:
             found[:] = self._connection.items(f"{_path(name)}/runs", run_id - 1)[:1]
             if not found or found[0]["id"] != run_id:
                 raise NotFoundError(f"The pipeline {name} has no run {run_id}.")
-            return status["status"] in _AT_REST or found[0]["ended_at"] is not None
+            return status["status"] in AT_REST or found[0]["ended_at"] is not None
 
-        status = self._poll(name, has_ended, timeout)
+        status = self._poller.until(name, has_ended, timeout)
         if (run := found[0])["result"] != "Succeeded":
             reason = run["error"] or f"The pipeline is {status['status']}."
             raise TailraceError(f"Run {run_id} of {name} is {run['result']}. {reason}")
@@ -166,7 +178,7 @@ class Client:
         *,
         max_rows: int | None = None,
         seconds: float | None = None,
-    ) -> Json:
+    ) -> Preview:
         """Run a script on the server until a limit, and return its rows. It writes to no sink."""
         body = {
             "query": query,
@@ -175,16 +187,16 @@ class Client:
             "seconds": seconds,
         }
         body |= _as_json({"variables": variables, "udfs": udfs})
-        return dict(self._connection.call("POST", "/preview", body))
+        return cast(Preview, self._connection.call("POST", "/preview", body))
 
     def stop(
         self, name: str, *, immediate: bool = False, drain: bool = False, wait: bool = True
-    ) -> Json:
-        status = self._order(name, "stop", immediate=immediate, drain=drain)
-        if not wait or status["status"] in _AT_REST:
+    ) -> Status:
+        status: Status = self._order(name, "stop", immediate=immediate, drain=drain)
+        if not wait or status["status"] in AT_REST:
             return status
-        status = self._running(status, wait)
-        if status["status"] not in _AT_REST:
+        status = self._poller.steady(status, wait)
+        if status["status"] not in AT_REST:
             raise TailraceError(f"The pipeline {name} was started again meanwhile.")
         return status
 
@@ -195,32 +207,32 @@ class Client:
         from_checkpoint: int | None = None,
         allow_state_loss: bool = False,
         wait: bool = True,
-    ) -> Json:
+    ) -> Started:
         """After a rewind, the status's `notes` say what the sinks will see again."""
         how = {"from_checkpoint": from_checkpoint, "allow_state_loss": allow_state_loss}
         started = self._order(name, "start", **how)
-        return self._running(started, wait) | {"notes": started["notes"]}
+        return {**self._poller.steady(started, wait), "notes": started["notes"]}
 
-    def restart(self, name: str, *, force: bool = False, wait: bool = True) -> Json:
-        return self._running(self._order(name, "restart", force=force), wait)
+    def restart(self, name: str, *, force: bool = False, wait: bool = True) -> Status:
+        return self._poller.steady(self._order(name, "restart", force=force), wait)
 
-    def rescale(self, name: str, parallelism: int, *, wait: bool = True) -> Json:
+    def rescale(self, name: str, parallelism: int, *, wait: bool = True) -> Status:
         status = self._order(name, "rescale", parallelism=parallelism)
-        return self._resized(status, parallelism, wait)
+        return self._poller.resized(status, parallelism, wait)
 
     @overload
-    def savepoint(self, name: str, *, wait: Literal[True] = True) -> Json: ...
+    def savepoint(self, name: str, *, wait: Literal[True] = True) -> Checkpoint | SetSavepoint: ...
 
     @overload
-    def savepoint(self, name: str, *, wait: bool) -> Json | None: ...
+    def savepoint(self, name: str, *, wait: bool) -> Checkpoint | SetSavepoint | None: ...
 
-    def savepoint(self, name: str, *, wait: bool = True) -> Json | None:
+    def savepoint(self, name: str, *, wait: bool = True) -> Checkpoint | SetSavepoint | None:
         """Take a checkpoint that is kept until it is released. None if it is still being taken.
 
         A replica set gives `replicas`: the name of each, and the number of its checkpoint.
         """
         pinned = self._connection.call("POST", f"{_path(name)}/savepoint", wait=wait)
-        return None if pinned is None else dict(pinned)
+        return cast(Checkpoint | SetSavepoint | None, pinned)
 
     def release_savepoint(self, name: str, number: int) -> None:
         self._connection.call("DELETE", f"{_path(name)}/checkpoints/{number:d}/pin")
@@ -230,39 +242,43 @@ class Client:
 
     def wait(
         self, name: str, status: str | Collection[str] = "Running", timeout: float | None = None
-    ) -> Json:
+    ) -> Status:
         """Until the pipeline has one of these statuses. Raises if it fails or finishes instead."""
-        wanted = [each.capitalize() for each in ([status] if isinstance(status, str) else status)]
-        if unknown := [each for each in wanted if each not in STATUSES]:
-            raise UsageError(f"{unknown[0]} is no status. They are: {', '.join(STATUSES)}.")
-        seen = self._poll(name, _is_one_of({*wanted, "Failed", "Finished"}), timeout)
-        if seen["status"] not in wanted:
-            raise _ended_otherwise(seen)
-        return seen
+        return self._poller.one_of(name, [status] if isinstance(status, str) else status, timeout)
 
-    def status(self, name: str) -> Json:
-        return dict(self._connection.call("GET", _path(name)))
+    def status(self, name: str) -> Status:
+        return cast(Status, self._connection.call("GET", _path(name)))
 
-    def list(self) -> JsonList:
+    def list(self) -> builtins.list[PipelineSummary]:
         return self._connection.items("/pipelines")
 
-    def checkpoints(self, name: str) -> JsonList:
+    def checkpoints(self, name: str) -> builtins.list[Checkpoint]:
         return self._connection.items(f"{_path(name)}/checkpoints")
 
-    def runs(self, name: str) -> JsonList:
+    def runs(self, name: str) -> builtins.list[Run]:
         return self._connection.items(f"{_path(name)}/runs")
 
-    def versions(self, name: str) -> JsonList:
+    def versions(self, name: str) -> builtins.list[Version]:
         return self._connection.items(f"{_path(name)}/versions")
 
-    def cluster(self) -> Json:
-        return dict(self._connection.call("GET", "/cluster"))
+    def cluster(self) -> Cluster:
+        return cast(Cluster, self._connection.call("GET", "/cluster"))
 
-    def logs(self, name: str, after: int | None = None) -> JsonList:
+    def logs(self, name: str, after: int | None = None) -> builtins.list[LogLine]:
         """The kept lines, or those after the one with this id."""
         return self._connection.items(f"{_path(name)}/logs", after)
 
-    def rejects(self, name: str) -> Iterator[Json]:
+    def follow_logs(self, name: str) -> Iterator[LogLine]:
+        """The kept lines, then each new one without end. It outlasts a restart of the server."""
+        last = None
+        while True:
+            with contextlib.suppress(RetryableError):
+                for line in self.logs(name, last):
+                    last = line["id"]
+                    yield line
+            time.sleep(_FOLLOW_SECONDS)
+
+    def rejects(self, name: str) -> Iterator[Reject]:
         partial = b""
         for block in self.reject_bytes(name):
             *lines, partial = (partial + block).split(b"\n")
@@ -272,15 +288,17 @@ class Client:
         """The rejects as JSON lines, in blocks of any size."""
         return self._connection.blocks(f"{_path(name)}/rejects")
 
-    def workers(self) -> JsonList:
+    def workers(self) -> builtins.list[Worker]:
         return self._connection.items("/workers")
 
     def state(
         self, name: str, *, checkpoint: int | None = None, timeout: float | str | None = None
-    ) -> Json:
+    ) -> State:
         """The tables of the latest or a kept checkpoint, and its sources' read positions."""
         path = f"{_path(name)}/state"
-        return dict(self._connection.call("GET", path, checkpoint=checkpoint, timeout=timeout))
+        return cast(
+            State, self._connection.call("GET", path, checkpoint=checkpoint, timeout=timeout)
+        )
 
     def query_state(
         self,
@@ -296,10 +314,10 @@ class Client:
         body = {"query": sql, "checkpoint": checkpoint, "timeout": timeout, "format": "arrow"}
         return rows_in(self._connection.call("POST", f"{_path(name)}/state/query", body))
 
-    def workflows(self) -> JsonList:
+    def workflows(self) -> builtins.list[Workflow]:
         return self._connection.items("/workflows")
 
-    def instances(self, workflow: str, status: str | None = None) -> JsonList:
+    def instances(self, workflow: str, status: str | None = None) -> builtins.list[Instance]:
         """Those in flight, or only the queued, running or parked ones."""
         return self._connection.items(_instances_path(workflow), status=status)
 
@@ -333,48 +351,11 @@ class Client:
             raise UsageError("There is no stage to run. Decorate a function with @client.stage.")
         run_stages(self._connection, self._stages, stop or threading.Event())
 
-    def _order(self, name: str, command: str, **body: object) -> Json:
-        return dict(self._connection.call("POST", f"{_path(name)}/{command}", body))
-
-    def _running(self, status: Json, wait: bool) -> Json:
-        if wait and status["status"] not in _STEADY:
-            status = self._poll(status["name"], _is_one_of(_STEADY), None)
-        if wait and status["status"] == "Failed":
-            raise _ended_otherwise(status)
-        return status
-
-    def _resized(self, status: Json, parallelism: int | None, wait: bool) -> Json:
-        last_error = status["errors"][-1:]
-        status = self._running(status, wait)
-        if wait and parallelism not in (None, status["parallelism"]):
-            if status["errors"][-1:] != last_error:
-                raise TailraceError(status["errors"][-1]["message"])
-            raise TailraceError(f"The pipeline {status['name']} was not rescaled to {parallelism}.")
-        return status
-
-    def _poll(self, name: str, is_over: Callable[[Json], bool], timeout: float | None) -> Json:
-        timeout = self._timeout if timeout is None else timeout
-        deadline, pause = time.monotonic() + timeout, _FIRST_POLL_SECONDS
-        while True:
-            try:
-                if is_over(status := self.status(name)):
-                    return status
-                self._on_poll(status)
-                awaited = status["waiting_for"] and f", waiting for {status['waiting_for']}"
-                news = f"The pipeline {name} is {status['status']}{awaited or ''}."
-            except UnreachableError as error:  # The server may be restarting.
-                news = str(error)
-            if time.monotonic() >= deadline:
-                raise WaitTimeoutError(f"Gave up waiting after {timeout:g} s. {news}")
-            time.sleep(pause)
-            pause = min(pause * 1.2, _LONGEST_POLL_SECONDS)
+    def _order(self, name: str, command: str, **body: object) -> Any:
+        return self._connection.call("POST", f"{_path(name)}/{command}", body)
 
 
-def _is_one_of(statuses: Collection[str]) -> Callable[[Json], bool]:
-    return lambda status: status["status"] in statuses
-
-
-def _as_json(options: Options) -> Json:
+def _as_json(options: Options) -> dict[str, Any]:
     if (udfs := options.get("udfs")) is None:
         return dict(options)
     files = [{"name": name, "source": source} for name, source in read_udf_files(udfs).items()]
@@ -395,9 +376,3 @@ def _segment(name: str, what: str) -> str:
     if name.strip(".") == "" or "/" in name:
         raise UsageError(f"{name!r} cannot name {what}.")
     return quote(name, safe="", errors="replace")
-
-
-def _ended_otherwise(status: Json) -> TailraceError:
-    if status["status"] == "Failed":
-        return TailraceError(f"The pipeline {status['name']} failed. {status['error']}")
-    return TailraceError(f"The pipeline {status['name']} has finished.")

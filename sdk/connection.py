@@ -146,9 +146,9 @@ class Connection:
         response = self._send(method, path, json=_given(body), params=_given(query))
         return response.json() if response.content else None
 
-    def items(self, path: str, after: object = None, **query: Any) -> list[dict[str, Any]]:
+    def items(self, path: str, after: object = None, **query: Any) -> list[Any]:
         """All the pages of a list."""
-        items: list[dict[str, Any]] = []
+        items: list[Any] = []
         while True:
             page = self.call("GET", path, after=after, limit=1000, **query)
             items += page["items"]
@@ -238,7 +238,10 @@ def _is_repeatable(method: str, path: str, body: dict[str, Any] | None) -> bool:
     """Whether it does the same, and is answered the same, if it arrives twice."""
     body = body or {}
     match method, path.split("/")[1:]:
-        case ("GET" | "DELETE", _) | ("POST", ["validate"] | ["pipelines", _, "rescale"]):
+        case ("GET" | "DELETE", _) | (
+            "POST",
+            ["validate" | "preview"] | ["pipelines", _, "rescale"],
+        ):
             return True
         case "POST", ["pipelines", _, "stop"]:
             return not body.get("drain")

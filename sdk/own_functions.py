@@ -40,8 +40,9 @@ def lent_functions(
     with lend([_listed(each) for each in udfs if each not in paths]) as key:
         library = Library([*files, UdfFile(name=_PLACE, source=key)])
     definitions = dict(library.definitions)
-    words = set(re.findall(r"\w+", sql.lower()))
-    for name, (target, declaration, variable) in _decorated(visible).items():
+    words, decorated = set(re.findall(r"\w+", sql.lower())), _decorated(visible)
+    del visible  # Or all of the caller's variables would live as long as the query.
+    for name, (target, declaration, variable) in decorated.items():
         if name in words and name not in definitions:
             definitions[name] = Definition(target, declaration, variable, _PLACE)
     if not definitions:

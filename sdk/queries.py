@@ -1,6 +1,7 @@
 """`tailrace.query` and `tailrace.stream`: a SELECT that runs inside the calling program."""
 
 import contextlib
+import inspect
 import os
 import sys
 import threading
@@ -255,7 +256,12 @@ def _endless_tables(plan: Plan) -> list[str]:
 
 def _callers_variables() -> dict[str, object]:
     caller = sys._getframe(2)
-    return {**caller.f_globals, **caller.f_locals}
+    own = caller.f_locals
+    # Before Python 3.13 a function keeps this copy, in which a dropped stream would go on running.
+    if caller.f_code.co_flags & inspect.CO_OPTIMIZED and isinstance(own, dict):
+        for name in [name for name in own if type(own[name]) is Stream]:
+            del own[name]
+    return {**caller.f_globals, **own}
 
 
 def _callers_level() -> int:

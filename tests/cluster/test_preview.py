@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import signal
 from decimal import Decimal
 
+import httpx
 import pytest
 
 from support.cluster import Cluster
-from support.workspace import free_port, open_workspace, wait_until
+from support.workspace import free_port, is_alive, open_workspace, wait_until
 from tailrace import UsageError
 from tailrace.controller.server.previews import AT_ONCE
 
@@ -81,6 +83,7 @@ def test_changes_stream_until_the_time_limit(server):
     assert -1 in weights and sum(weights) == 1
 
 
+@pytest.mark.soak
 def test_it_stops_at_the_row_limit(server):
     answer = server.client.preview(f"{TICKS} SELECT counter FROM ticks", max_rows=7, seconds=60)
     assert answer["rows"] == [{"counter": n} for n in range(7)]
@@ -146,3 +149,25 @@ def test_only_so_many_run_at_once(server):
         for _ in range(AT_ONCE):
             assert requests.enter_context(streaming(server, SILENT, seconds=60)).is_success
         assert server.http.post("/preview", json={"query": "SELECT 1"}).status_code == 503
+
+
+@pytest.mark.soak
+def test_a_client_that_gives_up_on_the_document_stops_it(server):
+    with pytest.raises(httpx.ReadTimeout):
+        server.http.post("/preview", json={"query": SILENT, "seconds": 60}, timeout=3)
+    wait_until(lambda: not server.server.workers(), "its process to end", timeout=30)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_it_does_not_outlive_its_server(cluster, tmp_path, ending):
+    (scratch := tmp_path / "scratch").mkdir()
+    cluster.environment["TMPDIR"], cluster.http.timeout = str(scratch), 60
+    cluster.serve()
+    with streaming(cluster, SILENT, seconds=60) as answer:
+        lines = answer.iter_lines()
+        next(lines)
+        (process,) = cluster.server.workers()
+        cluster.server.popen.send_signal(ending)
+        cluster.server.finish(0 if ending == signal.SIGTERM else -ending)
+    wait_until(lambda: not is_alive(process) and not os.listdir(scratch), "clean-up", timeout=30)

@@ -4,6 +4,7 @@ import signal
 import sys
 import tempfile
 import threading
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -31,10 +32,10 @@ def test_an_updating_stream_has_weights_and_stops_when_closed():
     net = Counter()
     with tailrace.stream(f"{TICKS} SELECT count(*) AS n FROM ticks") as batches:
         assert batches.is_updating and batches.schema.names == ["n", "__weight"]
-        while max(+net, default=0) < 200:
+        while len(net) < 3:
             for row in next(batches).to_pylist():
                 net[row["n"]] += row["__weight"]
-    assert len(net) > 1 and sum(net.values()) == 1
+    assert list((+net).items()) == [(max(net), 1)] and not -net
     assert list(batches) == []
 
 
@@ -42,6 +43,14 @@ def test_dropping_it_stops_it():
     for batch in tailrace.stream(f"{TICKS} SELECT counter FROM ticks", parallelism=1):
         assert batch["counter"][0].as_py() == 0
         break
+
+
+def test_a_later_stream_does_not_keep_a_dropped_one_running():
+    first = tailrace.stream(f"{TICKS} FROM ticks", parallelism=1)
+    dropped = weakref.ref(first)
+    with tailrace.stream("SELECT 1", parallelism=1):
+        del first
+        assert dropped() is None
 
 
 def test_another_thread_can_close_it():
