@@ -35,6 +35,7 @@ from tailrace.cli.script import (
     variables_in,
 )
 from tailrace.cli.waiting import patient_client, tell
+from tailrace.results import Updated
 
 
 def submit(
@@ -155,8 +156,8 @@ def rollback(
     _tell_effect(status, dry_run, as_json)
 
 
-def _tell_effect(status: dict[str, Any], dry_run: bool, as_json: bool) -> None:
-    effect = status["effect"]
+def _tell_effect(status: Updated, dry_run: bool, as_json: bool) -> None:
+    effect: Any = status["effect"]
     if as_json:
         print_json(effect if dry_run else status)
     elif dry_run:

@@ -3,8 +3,9 @@
 import sys
 import textwrap
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -52,7 +53,7 @@ def status(
     state_dir: FolderOption = None,
 ) -> None:
     """Show a pipeline's status, what it waits for, its rows, steps, splits and errors."""
-    found = _source_of(name, url, state_dir).status(name)
+    found: Mapping[str, Any] = _source_of(name, url, state_dir).status(name)
     if as_json:
         print_json(found)
         return

@@ -49,7 +49,7 @@ def shown(column: str, value: Any) -> str:
     return printable(str(value))
 
 
-def print_list(rows: list[dict[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:
+def print_list(rows: Sequence[Mapping[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json(rows)
     else:

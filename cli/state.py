@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import textwrap
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -70,7 +71,7 @@ def _print_rows(rows: "pa.Table", output: Output) -> None:
         writer.close()
 
 
-def _print_listing(found: dict[str, Any]) -> None:
+def _print_listing(found: Mapping[str, Any]) -> None:
     print(f"Checkpoint {found['checkpoint']}")
     for table in found["tables"]:
         rows = "rows not counted in time" if table["rows"] is None else count_rows(table["rows"])

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tailrace.cli.options import DEFAULT_TIMEOUT
 from tailrace.cli.printing import printable, shown
@@ -10,6 +10,7 @@ from tailrace.cli.values import seconds_in
 
 if TYPE_CHECKING:
     from tailrace.client import Client
+    from tailrace.results import Status
 
 _QUIET_SECONDS = 2.0
 
@@ -19,7 +20,7 @@ def patient_client(url: str | None, timeout: str = DEFAULT_TIMEOUT) -> "Client":
 
     quiet_until, told = time.monotonic() + _QUIET_SECONDS, ""
 
-    def tell_news(status: dict[str, Any]) -> None:
+    def tell_news(status: "Status") -> None:
         nonlocal quiet_until, told
         awaited = status["waiting_for"] and f", waiting for {status['waiting_for']}"
         news = f"{status['status']}{awaited or ''}. {status['error'] or ''}".strip()
@@ -30,7 +31,7 @@ def patient_client(url: str | None, timeout: str = DEFAULT_TIMEOUT) -> "Client":
     return Client(url, timeout=seconds_in("--timeout", timeout), on_poll=tell_news)
 
 
-def tell(status: dict[str, Any]) -> None:
+def tell(status: "Status") -> None:
     print(f"{status['name']} is {status['status']}, at parallelism {status['parallelism']}.")
     for each in status["replicas"] or ():
         print(printable(f"  {each['name']} is {each['status']}, at {each['address']}"))

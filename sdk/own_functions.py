@@ -53,7 +53,7 @@ def lent_functions(
             yield {_PLACE: key}
     finally:
         # No later query has this key, so its models would stay loaded for nothing.
-        loading._loader_for.cache_clear()
+        loading.forget_libraries()
         if any(each.is_async for each in definitions.values()):
             gc.collect()  # Their event loops end when they are collected.
 

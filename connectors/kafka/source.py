@@ -96,6 +96,8 @@ class KafkaSource(Source[KafkaSourceOptions]):
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         """Tell the group, for lag monitors. Recovery never reads these offsets."""
+        if not self.runtime.keeps_state:
+            return
         # The finished splits of earlier runs would take the group's offsets back.
         positions = (Position.of(split) for split in splits if split.id in self._opened)
         offsets = {position.partition: position.offset for position in positions}

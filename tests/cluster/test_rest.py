@@ -134,6 +134,7 @@ def test_no_request_gives_a_server_error(shared, http, tmp_path):
         '[[operations]]\ninclude-operation-id = "delete"\nparameters = { "path.name" = "ticks" }\n'
         # Each would start a process.
         '[[operations]]\ninclude-operation-id = ["list_state", "query_state"]\nenabled = false\n'
+        '[[operations]]\ninclude-operation-id = "preview"\nenabled = false\n'
     )
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{shared.url}/openapi.json"),

@@ -23,6 +23,10 @@ def load_function(files: Sequence[UdfFile], name: str) -> Function:
     return loader.function(name)
 
 
+def forget_libraries() -> None:
+    _loader_for.cache_clear()
+
+
 class _Loader:
     """Each has its own lock, so that one pipeline's slow import holds up no other."""
 
