@@ -57,7 +57,8 @@ class Launcher(ABC):
         """Run a worker until it ends, and say how it did. Cancelling this ends the worker."""
 
     def name_worker(self, pipeline_name: str, number: int) -> str:
-        return f"worker-{number}"
+        """Other controllers number theirs too, but none of them has this pipeline."""
+        return f"{pipeline_name}-worker-{number}"
 
     def sweep(self, pipeline: str) -> None:
         """Begin to remove the workers that other controllers started for this pipeline."""

@@ -85,7 +85,12 @@ async def _load(file: Path, api: httpx.AsyncClient, database: Database) -> str |
         return None
     load, place = Load(digest, sorted(body)), {"base_folder": os.getcwd(), "filename": str(file)}
     if before is None:
-        await _call(api, "POST", "/pipelines", body | place | {"name": name})
+        try:
+            await _call(api, "POST", "/pipelines", body | place | {"name": name})
+        except TailraceError:
+            if await run_in_own_thread(partial(last_load, database, name)) is None:
+                raise
+            return await _load(file, api, database)  # Another controller loads the folder too.
         news = "Submitted"
     elif is_disabled:
         is_running = (await _call(api, "GET", path))["status"] not in _AT_REST

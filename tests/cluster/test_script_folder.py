@@ -1,3 +1,5 @@
+import pytest
+
 from support.events import copy_job, events
 
 JOB = copy_job("watch = 'true'")
@@ -42,3 +44,18 @@ def test_scripts_are_loaded_at_start_and_never_override_a_user(cluster, workspac
     cluster.client.stop("both")
     loaded = restart(paused=JOB, both=JOB)
     assert (loaded["paused"], loaded["both"]) == (("Running", 1), ("Stopped", 1))
+
+
+@pytest.mark.soak
+def test_controllers_that_start_together_load_one_folder_once(controllers, workspace, monkeypatch):
+    workspace.write_rows("in/a.json", events("a@1"))
+    names = ["one", "three", "two"]
+    for name in names:
+        workspace.write(f"jobs/{name}.sql", JOB)
+    monkeypatch.setenv("TAILRACE_PIPELINES", "jobs")
+    servers = controllers.start("a", "b", "c")
+    client = servers[0].client
+    assert [client.wait(name)["version"] for name in names] == [1, 1, 1]
+    assert [each.server.stderr for each in servers if "not loaded" in each.server.stderr] == []
+    assert sum(each.server.stderr.count("Submitted") for each in servers) == len(names)
+    assert len({worker["id"] for worker in client.workers()}) == len(names)
