@@ -21,7 +21,7 @@ from tailrace.controller.server.duties import Errand, OutdatedError
 from tailrace.controller.server.ordering import UNATTENDED_SECONDS
 from tailrace.controller.store.pipelines import FencedError, SupersededError
 from tailrace.controller.store.replica_sets import change_set, revisions_of_sets
-from tailrace.controller.store.rows import LogEntry, StoredPipeline
+from tailrace.controller.store.rows import LogEntry, StoredPipeline, UnreadableError
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, NotFoundError, RetryableError
 from tailrace.dataflow.failures import failure_of
@@ -100,10 +100,11 @@ class Follower:
         # Likewise, lest an errand that has just ended be begun again.
         self._errands = {d: task for d, task in self._errands.items() if not task.done()}
         known = self._sets
-        found = await run_in_own_thread(self._read_sets)
+        found, unreadable = await run_in_own_thread(self._read_sets)
         self._sets = {id: each for id, each in self._sets.items() if id not in known} | found
         for driver in drivers:
-            if not (driver in self._errands or driver.is_closed):
+            is_beyond_us = driver.is_closed or replicas.set_of(driver.name) in unreadable
+            if not (driver in self._errands or is_beyond_us):
                 self._begin_errand(driver)
         unsettled = [
             stored
@@ -120,14 +121,19 @@ class Follower:
             with contextlib.suppress(FencedError, SupersededError):  # Another controller was first.
                 await self._tend(stored, rows, statuses)
 
-    def _read_sets(self) -> dict[str, StoredPipeline]:
-        found = {}
+    def _read_sets(self) -> tuple[dict[str, StoredPipeline], set[str]]:
+        """By id, and the names of those that cannot be read, whose replicas are no strays."""
+        found, unreadable = {}, set()
         for set_id, revision in revisions_of_sets(self._folder.database).items():
             known = self._sets.get(set_id)
-            with contextlib.suppress(FencedError):
+            try:
                 is_known = known is not None and known.owner == revision
                 found[set_id] = known if known and is_known else self._folder.store(set_id).read()
-        return found
+            except FencedError:
+                pass
+            except UnreadableError as error:
+                unreadable.add(error.name)
+        return found, unreadable
 
     async def _tend(
         self, stored: StoredPipeline, rows: list[Holding], statuses: Mapping[str, Status]

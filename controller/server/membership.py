@@ -15,9 +15,10 @@ from tailrace.controller.controller import Controller
 from tailrace.controller.progress import KEPT_ERRORS
 from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.instructions import Log
-from tailrace.controller.protocol.ownership import Peer, Take
+from tailrace.controller.protocol.ownership import Holding, Peer, Take
 from tailrace.controller.store.pipelines import FencedError
 from tailrace.controller.store.roster import Roster, Terms
+from tailrace.controller.store.rows import StoredPipeline, UnreadableError
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, UsageError
 from tailrace.dataflow.failures import failure_of
@@ -64,6 +65,7 @@ class Membership:
         self._controller = controller
         self._url = f"{scheme}://{host_and_port(options.advertise, port)}"
         self._syncing = asyncio.Lock()
+        self._told: set[str] = set()
         self._renewed_at = self._steady_since = time.monotonic()
 
     @contextlib.asynccontextmanager
@@ -93,6 +95,12 @@ class Membership:
         holdings = await run_in_own_thread(self.roster.holdings)
         return ownership.least_loaded(await self.peers(), holdings) or self.id
 
+    async def read(self, holding: Holding) -> StoredPipeline | None:
+        """None if it has been deleted."""
+        with contextlib.suppress(FencedError):
+            return await run_in_own_thread(self._controller.folder.store(holding.pipeline).read)
+        return None
+
     async def sync(self) -> None:
         """Let go of the pipelines that are no longer ours, and take those that should be."""
         async with self._syncing:
@@ -115,17 +123,26 @@ class Membership:
             if self.is_leaving:
                 return
             for take in moves.takes:
-                with contextlib.suppress(FencedError):  # It has been deleted.
+                try:
                     await self._take(take)
+                except FencedError:  # It has been deleted, or taken from us.
+                    pass
+                except UnreadableError as error:
+                    if error.name not in self._told:
+                        self._told.add(error.name)
+                        logger.error("%s It does not run here.", error)
             if moves.ends_balancing:
                 await run_in_own_thread(self.roster.mark_balanced)
 
     async def _take(self, take: Take) -> None:
         holding = take.holding
+        await self.read(holding)  # One that we cannot read is left as it is.
         if (token := await run_in_own_thread(partial(self.roster.take, take))) is None:
             return
         store = self._controller.folder.store(holding.pipeline, token)
         stored = await run_in_own_thread(store.read)
+        if self.is_shared and stored.owner == token and not stored.record.settings.checkpoint_url:
+            stored = await run_in_own_thread(partial(self._name_storage, stored))
         errors = await run_in_own_thread(partial(store.log, "error", KEPT_ERRORS))
         if stored.owner != token or self.is_leaving:
             return
@@ -135,6 +152,17 @@ class Membership:
         driver.progress.errors.extend(errors)
         if self.is_shared and holding.owner and holding.controller not in (None, self.id):
             driver.log(Log("info", f"Controller {self.id} took over from {holding.controller}."))
+
+    def _name_storage(self, stored: StoredPipeline) -> StoredPipeline:
+        """A lone server's "own state folder" would mean another place to each controller."""
+        folder = self._controller.folder
+        archive = folder.archive(stored)
+        # A peer's, if we have joined at the same moment as the server that had it.
+        local = (peer.storage for peer in self.roster.peers() if "://" not in peer.storage)
+        for url in (folder.checkpoint_url, *local):
+            if stored.latest is None or Path(archive.folder_in(url).url).is_dir():
+                return folder.store(stored.id, stored.owner).name_storage(stored, url)
+        return stored
 
     def _is_steady(self) -> bool:
         """Whether our heartbeats have been on time for long enough that others' could be too."""

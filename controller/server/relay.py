@@ -15,13 +15,15 @@ from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.ownership import Holding, Peer
 from tailrace.controller.server.errors import error_response
 from tailrace.controller.server.membership import Membership
+from tailrace.controller.server.requests import StartRequest
 from tailrace.controller.state_folder import is_name
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.dataflow.errors import ConflictError, MovedError, RetryableError
+from tailrace.dataflow.errors import ConflictError, MovedError, NotFoundError, RetryableError
 from tailrace.dataflow.rpc import bearer
 
 # On a request that has been passed on once, and must not be again.
 RELAYED_HEADER = "Tailrace-Relayed"
+_RUN_HEADER = "Tailrace-Run-In-Doubt"
 
 _MISDIRECTED = 421
 _LOOK_SECONDS = 0.25
@@ -34,6 +36,20 @@ _TIMEOUT = httpx.Timeout(100, connect=2)
 
 Handler = Callable[[Request], Awaitable[Response]]
 Find = Callable[[str], Driver | None]
+
+
+class _CutOffError(RetryableError):
+    def __init__(self, peer: Peer) -> None:
+        super().__init__(
+            f"Controller {peer.id} did not answer. The command may have taken effect: see the "
+            "pipeline's status before you try again."
+        )
+
+
+def run_in_doubt(request: Request) -> int | None:
+    """Of a trigger that is being repeated: the run that its first sending would have started."""
+    given = str(request.scope.get(_RUN_HEADER, request.headers.get(_RUN_HEADER)))
+    return int(given) if given.isdecimal() and len(given) < 20 else None
 
 
 class Relay:
@@ -58,9 +74,10 @@ class Relay:
         is_read, is_relayed = request.method == "GET", RELAYED_HEADER in request.headers
         patience = min(self._membership.options.lease + _GRACE_SECONDS, _LONGEST_WAIT_SECONDS)
         deadline = asyncio.get_running_loop().time() + patience
+        may_have_deleted = False
         while True:
             holding = await self._holding(name)
-            with contextlib.suppress(MovedError):
+            try:
                 if holding is None or await self._is_ours(holding):
                     return await handle(request)
                 if is_relayed:
@@ -69,6 +86,16 @@ class Relay:
                     return response
                 if is_read:
                     return await handle(request)
+            except MovedError:
+                pass
+            except _CutOffError:
+                if await _is_rewind(request):  # A second one would repeat the sinks' rows again.
+                    raise
+                may_have_deleted = request.method == "DELETE"
+            except NotFoundError:
+                if not (may_have_deleted and holding is None):
+                    raise
+                return Response(status_code=httpx.codes.NO_CONTENT)
             if asyncio.get_running_loop().time() > deadline:
                 raise RetryableError(
                     f"No controller has answered for the pipeline {name} in {patience:.0f} s. "
@@ -122,6 +149,8 @@ class Relay:
             return True
         if driver is not None or holding.controller == self._membership.id:
             await self._membership.sync()
+        if self._find(holding.name) is None and holding.controller == self._membership.id:
+            await self._membership.read(holding)  # Raises if that is why it was not taken.
         return self._find(holding.name) is not None
 
     async def _pass_on(self, holding: Holding, request: Request) -> Response | None:
@@ -129,14 +158,24 @@ class Relay:
         if holding.controller not in peers or holding.controller == self._membership.id:
             return None
         peer = peers[holding.controller]
+        headers, run = {"Content-Type": request.headers.get("content-type", "")}, None
+        if _is_order(request, "trigger"):
+            if run := run_in_doubt(request):
+                headers[_RUN_HEADER] = str(run)
+            elif stored := await self._membership.read(holding):
+                run = stored.record.agenda.next_id
         passed = self._http.build_request(
             request.method,
             f"{peer.url}{quote(request.scope['path'])}",
             params=request.query_params.multi_items(),  # type: ignore[arg-type]
             content=await request.body(),
-            headers={"Content-Type": request.headers.get("content-type", "")},
+            headers=headers,
         )
-        response = await self._send(peer, passed, holding)
+        try:
+            response = await self._send(peer, passed, holding)
+        except _CutOffError:
+            request.scope[_RUN_HEADER] = run
+            raise
         if response is None or response.status_code == _MISDIRECTED:
             return None
         if response.status_code == httpx.codes.UNAUTHORIZED:
@@ -147,7 +186,10 @@ class Relay:
     async def _send(
         self, peer: Peer, request: httpx.Request, holding: Holding | None = None
     ) -> httpx.Response | None:
-        """A frozen controller takes a request and never answers, so the roster is watched too."""
+        """A frozen controller takes a request and never answers, so the roster is watched too.
+
+        None if a read is not answered, or a command certainly did not arrive.
+        """
         if not peer.is_live:
             return None
         sending = asyncio.create_task(self._http.send(request))
@@ -164,9 +206,24 @@ class Relay:
                 if holding and not is_read:
                     now = await self._holding(holding.name)
                     if now is not None and now.controller != holding.controller:
-                        return None
+                        raise _CutOffError(peer)
             return sending.result()
-        except httpx.TransportError:
-            return None
+        except httpx.TransportError as error:
+            if is_read or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+                return None
+            raise _CutOffError(peer) from None
         finally:
             sending.cancel()
+
+
+def _is_order(request: Request, command: str) -> bool:
+    return request.method == "POST" and request.scope["path"].endswith(f"/{command}")
+
+
+async def _is_rewind(request: Request) -> bool:
+    with contextlib.suppress(ValueError):  # The next controller will refuse it.
+        if _is_order(request, "start"):
+            return (
+                StartRequest.model_validate_json(await request.body()).from_checkpoint is not None
+            )
+    return False

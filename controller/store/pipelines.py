@@ -15,6 +15,7 @@ from tailrace.controller.store.rows import (
     Checkpoint,
     LogEntry,
     StoredPipeline,
+    UnreadableError,
     Version,
     columns_of,
     run_of,
@@ -45,10 +46,15 @@ class SupersededError(TailraceError):
 
 
 def find_pipelines(database: Database, name: str | None = None) -> list[StoredPipeline]:
+    """One that cannot be read is an error only if it is asked for by name."""
     query = pipelines.select() if name is None else pipelines.select().filter_by(name=name)
     with database.connect() as connection:
         rows = connection.execute(query).all()
-    return sorted(map(StoredPipeline.of, rows), key=lambda stored: stored.name)
+    found = []
+    for row in rows:
+        with contextlib.suppress(UnreadableError) if name is None else contextlib.nullcontext():
+            found.append(StoredPipeline.of(row))
+    return sorted(found, key=lambda stored: stored.name)
 
 
 def find_replicas(database: Database, replica_set: StoredPipeline) -> dict[str, StoredPipeline]:
@@ -111,6 +117,22 @@ class PipelineStore:
     def take_over(self) -> StoredPipeline:
         """Shut out a controller that lost the database but lives on, and only then read."""
         self._execute(pipelines.update().filter_by(id=self._id).values(owner=self._owner))
+        return self.read()
+
+    def name_storage(self, stored: StoredPipeline, url: str) -> StoredPipeline:
+        """Give a URL to what is in a state folder's own storage. Safe to repeat after a crash."""
+
+        def details(checkpoint: Checkpoint) -> str:
+            return replace(checkpoint, url=checkpoint.url or url).to_json()
+
+        for each in self.checkpoints():
+            update = checkpoints.update().filter_by(pipeline=self._id, number=each.number)
+            self._execute(update.where(self._is_owner()).values(details=details(each)))
+        self._compare_and_set(
+            stored.attempt,
+            latest_details=stored.latest and details(stored.latest),
+            **settings_columns(replace(stored.record.settings, checkpoint_url=url)),
+        )
         return self.read()
 
     def delete(self) -> None:

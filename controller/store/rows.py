@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from google.protobuf.json_format import ParseDict
+from google.protobuf.message import DecodeError
 
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import (
@@ -20,8 +21,18 @@ from tailrace.controller.protocol.records import (
     Tally,
 )
 from tailrace.controller.protocol.replicas import Goal, Replica, Wish
+from tailrace.dataflow.errors import TailraceError
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.plan_pb2 import Plan
+
+
+class UnreadableError(TailraceError):
+    def __init__(self, name: str, cause: Exception) -> None:
+        super().__init__(
+            f"The pipeline {name} cannot be read from the metadata database ({cause}). "
+            "A newer Tailrace may have stored it."
+        )
+        self.name = name
 
 
 @dataclass(frozen=True)
@@ -92,6 +103,13 @@ class StoredPipeline:
 
     @classmethod
     def of(cls, row: Any) -> "StoredPipeline":
+        try:
+            return cls._decoded(row)
+        except (ValueError, TypeError, LookupError, DecodeError) as error:
+            raise UnreadableError(row.name, error) from None
+
+    @classmethod
+    def _decoded(cls, row: Any) -> "StoredPipeline":
         settings, status, intent = settings_of(row), Status(row.status), Intent(row.intent)
         agenda = _agenda_of(json.loads(row.agenda)) if row.agenda else Agenda()
         return cls(

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from tailrace.controller.driver import Driver
@@ -21,6 +21,7 @@ from tailrace.controller.server.dependencies import (
     sight_of,
 )
 from tailrace.controller.server.ordering import UNATTENDED_SECONDS, give, order, until_stored
+from tailrace.controller.server.relay import run_in_doubt
 from tailrace.controller.server.requests import (
     MAX_CHECKPOINT,
     RescaleRequest,
@@ -164,10 +165,14 @@ async def rescale(to: RescaleRequest, target: Whole, pipelines: Served, peers: P
 
 
 @router.post("/trigger")
-async def trigger(driver: Whole) -> RunView:
+async def trigger(driver: Whole, request: Request) -> RunView:
     """Start a run now, or else when the one under way ends. This also starts a Failed pipeline."""
     if not isinstance(driver, Driver):
         raise ConflictError(f"{driver.name} is a replica set, which has no schedule and no runs.")
+    if (number := run_in_doubt(request)) and number < driver.state.agenda.next_id:
+        runs = await run_in_own_thread(partial(RunView.all, sight_of(driver), driver.store))
+        if begun := next((run for run in runs if run.id == number), None):
+            return begun
     give(driver, Trigger())
     run = RunView.current(sight_of(driver))[-1]
     await until_stored(driver)
