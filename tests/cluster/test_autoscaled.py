@@ -62,7 +62,9 @@ def test_a_pipeline_grows_under_load_and_shrinks_after_it(cluster, workspace, lo
     loaded("1:2")
 
     def is_flat_out(status):
-        return runs_at(2)(status) and any(step["behind"] > 0.7 for step in status["steps"])
+        """A poll counts as work only once it has returned, so `busy` may rise after `behind`."""
+        steps = status["steps"]
+        return runs_at(2)(status) and any(s["behind"] > 0.7 and s["busy"] > 0.6 for s in steps)
 
     reading, *others = cluster.await_status(is_flat_out)["steps"]
     assert (reading["table"], reading["subtasks"]) == ("events", 2)
