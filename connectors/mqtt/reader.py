@@ -52,7 +52,9 @@ class MqttReader(Reader):
             return concat_text("topic ", chosen[0], " at ", chosen[1].cast(pa.string()))
 
         chunk = self._decode(messages["payload"], positions=positions, own_metadata=messages.column)
-        return replace(chunk, caught_up=not self._receiver.segments)
+        return replace(
+            chunk, caught_up=not self._receiver.segments, awaits_upstream=not has_caught_up
+        )
 
     def position(self) -> bytes:
         return self._position.to_bytes()

@@ -126,6 +126,10 @@ class Receiver:
                 is_lull and count >= _SMALLEST_WINDOW
             ) or time.monotonic() > stored_at + _GATHER_SECONDS:
                 self._store_and_acknowledge(link)
+                if stored_at and count < _SMALLEST_WINDOW and not self.has_caught_up:
+                    # A steady trickle leaves no lull, but a backlog would come before this answer.
+                    link.subscribe(self._options.topic, self._options.qos)
+                    self.has_caught_up = not self._pending
                 stored_at = time.monotonic()
         self._store_and_acknowledge(link)
         self.has_caught_up = False
