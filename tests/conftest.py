@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = [
     f"support.{name}"
-    for name in ("workspace", "events", "s3", "postgres", "cluster", "controllers")
+    for name in ("workspace", "events", "s3", "postgres", "cluster", "controllers", "wheel")
 ]
 
 # No test may reach the developer's own server.

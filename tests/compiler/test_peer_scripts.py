@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from support.manual import texts
 from support.sql_cases import (
     TABLES,
     as_multiset,
@@ -25,11 +26,8 @@ from tailrace.compiler.syntax.statements import parse_script
 HERE = Path(__file__).parent
 SCRIPTS = read_cases(HERE / "peer_scripts.sql")
 MISTAKES = re.findall(r"^(\S.*)\n    (.*)$", (HERE / "peer_mistakes.txt").read_text(), re.MULTILINE)
-EXAMPLES = re.findall(
-    r"```sql\n(.*?)```\n+```json\n(.*?)```",
-    (HERE.parents[1] / "docs" / "migrating.md").read_text(),
-    re.DOTALL,
-)
+CLICKS, *PRINTED = texts("docs/migrating.md", "json")
+EXAMPLES = list(zip(texts("docs/migrating.md", "sql"), PRINTED, strict=True))
 FILE = "WITH (connector = 'filesystem', path = 'a.csv')"
 HOLE = "WITH (connector = 'blackhole')"
 
@@ -71,8 +69,7 @@ def test_a_mistake_is_named_and_located(sql, phrases):
 
 @pytest.mark.parametrize(("sql", "printed"), EXAMPLES, ids=["Arroyo", "Flink"])
 def test_an_example_in_the_docs_prints_what_they_show(workspace, sql, printed):
-    page = (HERE.parents[1] / "docs" / "migrating.md").read_text()
-    workspace.write("clicks.json", re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+    workspace.write("clicks.json", CLICKS)
     workspace.write("job.sql", sql)
     assert workspace.run("--parallelism", "1").stdout == printed
 

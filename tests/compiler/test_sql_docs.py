@@ -3,20 +3,16 @@
 import json
 import re
 from collections import Counter
-from pathlib import Path
 
 import duckdb
 import pytest
 
+from support.manual import ROOT, texts
+from support.manual_sql import ASSUMED
 from tailrace.compiler import limits
 
-PAGE = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
-FIRST, *EXAMPLES = re.findall(r"```sql\n(.*?)```", PAGE, re.DOTALL)
-OTHER_TABLES = """
-CREATE TABLE surges (ts TIMESTAMP, zone TEXT, factor INT, WATERMARK FOR ts)
-WITH (connector = 'filesystem', path = 'surges.json');
-CREATE TABLE zones (zone TEXT, borough TEXT) WITH (connector = 'filesystem', path = 'zones.json');
-"""
+PAGE = (ROOT / "docs/sql.md").read_text()
+FIRST, *EXAMPLES = texts("docs/sql.md", "sql")
 BATCH_SPELLINGS = {
     r"JOIN surges FOR SYSTEM_TIME AS OF t.ts AS s ON": "ASOF JOIN surges s ON t.ts >= s.ts AND",
     r"FOR SYSTEM_TIME AS OF PROCTIME\(\)": "",
@@ -35,7 +31,7 @@ def tables(workspace):
 
 
 def test_the_examples_give_the_batch_answers(workspace, tables):
-    script = FIRST + OTHER_TABLES
+    script = FIRST + ASSUMED["surges"] + ASSUMED["zones"]
     with duckdb.connect() as database:
         for name in ("trips", "surges", "zones"):
             database.execute(f"CREATE TABLE {name} AS FROM '{workspace / name}.json'")

@@ -1,19 +1,14 @@
 """The examples in docs/udfs.md give the results that it shows."""
 
 import json
-import re
-from pathlib import Path
 
 import pytest
 
 from support.engine import Engine
+from support.manual import texts
 from tailrace.compiler import compile_sql
 
-PAGE = (Path(__file__).parents[2] / "docs" / "udfs.md").read_text()
-FILES, SCRIPTS, RESULTS = (
-    re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
-    for language in ("python", "sql", "json")
-)
+FILES, SCRIPTS, RESULTS = (texts("docs/udfs.md", each) for each in ("python", "sql", "json"))
 
 
 @pytest.mark.parametrize(("script", "result"), list(zip(SCRIPTS, RESULTS, strict=True)))

@@ -2,24 +2,20 @@
 
 import re
 from datetime import datetime
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 from support.engine import Engine
+from support.manual import texts
 from support.sql_cases import compile_script
 
-PAGE = (Path(__file__).parents[2] / "docs" / "windows.md").read_text()
-(TABLE, TRIPS), *EXAMPLES = re.findall(r"```sql\n(.*?)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
+PAGE = "docs/windows.md"
+(TABLE, TRIPS), *EXAMPLES = zip(texts(PAGE, "sql"), texts(PAGE, "text"), strict=True)
 
 
 def cells(text):
     return [re.split(r"\s{2,}", line) for line in text.splitlines()]
-
-
-def test_every_example_shows_its_rows():
-    assert PAGE.count("```sql") == len(EXAMPLES) + 1
 
 
 @pytest.mark.parametrize(("query", "shown"), EXAMPLES, ids=range(len(EXAMPLES)))
