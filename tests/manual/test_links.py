@@ -1,0 +1,34 @@
+import os
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from support.manual import PAGES, ROOT, anchors, links
+
+UNWRITTEN = {
+    "docs/python.md",
+    "docs/testing.md",
+    "docs/console.md",
+    "docs/performance.md#workflows",
+}
+
+
+def resolves(file, anchor):
+    return (ROOT / file).exists() and (not anchor or anchor in anchors(file))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_relative_links_resolve(page):
+    broken = set()
+    for link in map(urlsplit, links(page)):
+        path = os.path.join(os.path.dirname(page), unquote(link.path)) if link.path else page
+        file = os.path.normpath(path)
+        if not link.scheme and not resolves(file, unquote(link.fragment)):
+            broken.add(f"{file}#{link.fragment}".rstrip("#"))
+    assert broken - UNWRITTEN == set()
+
+
+def test_anchors_are_made_as_on_github():
+    assert resolves("docs/connectors/sql.md", "sql")
+    assert resolves("docs/sql.md", "append-only-and-updating-results")
+    assert not resolves("docs/sql.md", "watermarks")
