@@ -136,7 +136,7 @@ def test_fraud_alerts(follow, workspace):
 
 @pytest.mark.soak
 def test_fulfilment(follow, workspace):
-    port = str(free_port())
+    port = str(free_port())  # Its script names a port, which another program may hold.
     follow("fulfilment", edit=lambda text: text.replace("8080", port))
     shipped = [(row["order_id"], row["label"]) for row in workspace.output("out/shipments")]
     assert shipped == [(1, "Leeds-1")]

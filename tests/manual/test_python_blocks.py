@@ -18,6 +18,7 @@ import pyarrow.ipc, pytest, tailrace
 from tailrace.connectors.testing import *
 client = tailrace.Client()
 """
+THE_READERS_OWN = {"pandas", "polars"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +33,11 @@ class Names(ast.NodeVisitor):
         self._known = {}
 
     def visit_Import(self, node):
-        exec(ast.unparse(node), self._known)
+        try:
+            exec(ast.unparse(node), self._known)
+        except ModuleNotFoundError as missing:
+            if missing.name not in THE_READERS_OWN:
+                raise
 
     visit_ImportFrom = visit_Import
 
