@@ -6,7 +6,6 @@ import pytest
 from support.manual import PAGES, ROOT, anchors, links
 
 UNWRITTEN = {
-    "docs/python.md",
     "docs/testing.md",
     "docs/console.md",
     "docs/performance.md#workflows",
