@@ -1,6 +1,8 @@
 """Progress on standard error: a live line on a terminal, an occasional one in a log."""
 
 import asyncio
+import contextlib
+import os
 import sys
 import time
 
@@ -18,6 +20,8 @@ async def show_progress(run: LocalRun, plan: Plan) -> None:
     if prints_rows and sys.stdout.isatty():
         return  # The rows are the progress, and a line redrawn among them would erase some.
     meter = _Meter(run)
+    if sys.stderr.isatty() and _is_in_background():
+        return  # The line would be redrawn over the prompt.
     if not sys.stderr.isatty():
         while True:
             await asyncio.sleep(_LOG_SECONDS)
@@ -32,6 +36,12 @@ async def show_progress(run: LocalRun, plan: Plan) -> None:
         while True:
             live.update(Text(meter.read()), refresh=True)
             await asyncio.sleep(_TERMINAL_SECONDS)
+
+
+def _is_in_background() -> bool:
+    with contextlib.suppress(OSError):  # The terminal is not this process's own.
+        return os.tcgetpgrp(sys.stderr.fileno()) != os.getpgrp()
+    return False
 
 
 class _Meter:

@@ -3,6 +3,7 @@
 import shlex
 
 from tailrace.controller.protocol.records import Status
+from tailrace.dataflow.plans import CONSTANTS
 from tailrace.dataflow.text import count_rows, shorten
 from tailrace.local import LocalRun, RunRequest
 from tailrace.protos.checkpoint_pb2 import TableCounts
@@ -24,7 +25,8 @@ def summarize(request: RunRequest, run: LocalRun, seconds: float) -> tuple[list[
         return [*lines, _cut_short(request, state.error, counts)], 1
     if not request.settings.plan.bare_select:
         lines.insert(0, _outcome(request, run, counts, seconds))
-    lost = [table.table for table in counts if table.read and _refused(table) == table.read]
+    read = [table for table in counts if table.read and table.table != CONSTANTS]
+    lost = [table.table for table in read if _refused(table) == table.read]
     lines += [f"Error: Every row of table {table} was rejected or dropped." for table in lost]
     return lines, 1 if lost else 0
 
@@ -61,6 +63,8 @@ def _refusals(table: TableCounts, is_sink: bool) -> str:
         (table.bad_dropped, "bad", "dropped"),
     )
     parts = [f"{count_rows(count, kind)} {fate}" for count, kind, fate in kinds if count]
+    if table.table == CONSTANTS:
+        return f"The script's own rows: {', '.join(parts)}."
     if not table.read:  # Behind an aggregate or a join, rows are counted under their step.
         return f"{'Table' if is_sink else 'Step'} {table.table}: {', '.join(parts)}."
     return f"Table {table.table}: {', '.join(parts)}, of {table.read:,} read."

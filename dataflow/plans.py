@@ -2,6 +2,9 @@
 
 from tailrace.protos.plan_pb2 import Input, Node, Plan, Sink
 
+# The table of one record from which a script's VALUES are made.
+CONSTANTS = "(constants)"
+
 
 def chains_of(plan: Plan) -> dict[str, list[Node]]:
     """By its head's id: a source or a shuffle's receiver, then all that forward edges reach.

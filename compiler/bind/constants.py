@@ -15,6 +15,7 @@ from tailrace.compiler.errors import Mistake
 from tailrace.compiler.inference import Inferences
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.statements import CreateTable, Name, Option
+from tailrace.dataflow.plans import CONSTANTS
 
 
 @cache
@@ -22,7 +23,7 @@ def one_row() -> Scope:
     """Always the same relation, so that a script has one such source however often it asks."""
     values = {"connector": "impulse", "message_count": "1"}
     options = {key: Option(Name(key, 0), value, 0) for key, value in values.items()}
-    table = CreateTable(Name("(constants)", 0), options=options)
+    table = CreateTable(Name(CONSTANTS, 0), options=options)
     source = bind_source(table, TableOptions(table, "/", Inferences(dict)))
     return Scope(source.relation, (), Clock(any_column=True))
 

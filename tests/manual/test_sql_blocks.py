@@ -67,10 +67,7 @@ def test_a_wrong_fragment_does_not(text, mistake, compile_block):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("block", ENDING, ids=str)
-def test_a_block_that_needs_no_server_runs(block, workspace, request):
-    if "SET on_error = 'reject'" in block.text and "(VALUES" in block.text:
-        reason = "VALUES counts as one record, so a reject in it is taken for every row"
-        request.applymarker(pytest.mark.xfail(reason=reason))
+def test_a_block_that_needs_no_server_runs(block, workspace):
     write_inputs(workspace)
     workspace.write("job.sql", whole_script(block))
     flags = [f"--set={name}={value}" for name, value in VARIABLES.items()]
