@@ -2,7 +2,7 @@
 
 from tailrace.connectors.lookup import IndexedRows, Lookup
 from tailrace.connectors.registry import Connector, require
-from tailrace.connectors.runtime import Runtime, Scope
+from tailrace.connectors.runtime import Runtime, Scope, failing_at_first_start
 from tailrace.connectors.sink import Sink, Writer
 from tailrace.connectors.source import (
     Chunk,
@@ -68,6 +68,7 @@ __all__ = [
     "UsageError",
     "Writer",
     "batch_of",
+    "failing_at_first_start",
     "make_folder",
     "naming_errors",
     "open_filesystem",

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 from urllib.parse import SplitResult, urlsplit
@@ -134,14 +134,3 @@ def no_news(decode: Callable[..., Chunk], metadata_types: Mapping[str, pa.DataTy
         own_metadata=lambda key: pa.array([], metadata_types[key]),
     )
     return replace(chunk, caught_up=True, awaits_upstream=True)
-
-
-@contextlib.contextmanager
-def starting(*, is_first: bool) -> Iterator[None]:
-    """At a first start, a server that cannot be reached is more likely a mistake than an outage."""
-    try:
-        yield
-    except OutageError as outage:
-        if is_first:
-            raise TailraceError(str(outage)) from None
-        raise

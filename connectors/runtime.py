@@ -1,8 +1,11 @@
 """What a connector is told about the pipeline that runs it."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.storage import Folder
 
@@ -39,3 +42,16 @@ class Runtime:
     def folder(self) -> Folder:
         """The table's own folder in checkpoint storage. It lasts until the pipeline is deleted."""
         return Folder(self.folder_url)
+
+
+@contextlib.contextmanager
+def failing_at_first_start(
+    is_first_start: bool = True, outage: type[RetryableError] = RetryableError
+) -> Iterator[None]:
+    """At a first start, a server that cannot be reached is likelier a mistake than an outage."""
+    try:
+        yield
+    except outage as error:
+        if is_first_start:
+            raise TailraceError(str(error)) from None
+        raise

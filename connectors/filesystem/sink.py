@@ -9,12 +9,11 @@ from functools import cached_property
 from tailrace.connectors import (
     Folder,
     OptionError,
-    RetryableError,
     Scope,
     Sink,
     Table,
-    TailraceError,
     Writer,
+    failing_at_first_start,
     naming_errors,
     require,
 )
@@ -74,12 +73,8 @@ class FileSink(Sink[FileSinkOptions]):
         for_each(self._folder.delete, [name for name, by in staged if by.attempt < scope.attempt])
 
     def earlier_output(self, scope: Scope) -> str | None:
-        try:
-            with s3.naming_server(self._folder):
-                is_found = any(_of_other_lineages(scope, PUBLISHED, _tree(self._folder)))
-        except RetryableError as error:
-            # Only a first start asks. A store that has never answered is more likely a mistake.
-            raise TailraceError(str(error)) from error
+        with failing_at_first_start(), s3.naming_server(self._folder):
+            is_found = any(_of_other_lineages(scope, PUBLISHED, _tree(self._folder)))
         return self._folder.url if is_found else None
 
     def remove_earlier_output(self, scope: Scope) -> None:

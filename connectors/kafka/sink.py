@@ -13,12 +13,12 @@ import pyarrow as pa
 
 from tailrace.connectors import (
     Parcel,
-    RetryableError,
     Scope,
     StagedSink,
     Table,
     TailraceError,
     Writer,
+    failing_at_first_start,
     require,
 )
 from tailrace.connectors.formats.arrays import printable
@@ -58,13 +58,8 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
     def open(self, scope: Scope, writer: int) -> Writer:
         from tailrace.connectors.kafka.producing import DirectWriter
 
-        try:
+        with failing_at_first_start(self.runtime.is_first_start):
             self._cluster.describe()
-        except RetryableError as failure:
-            if not self.runtime.is_first_start:
-                raise
-            # At a first start, a wrong address is likelier than an outage.
-            raise TailraceError(str(failure)) from None
         if self._rules.is_compacted and not self._encoder.has_keys:
             raise TailraceError(
                 f"Topic {self.options.topic} is compacted, so its messages need keys. "

@@ -16,6 +16,7 @@ from tailrace.connectors import (
     Split,
     Table,
     TailraceError,
+    failing_at_first_start,
     require,
 )
 from tailrace.connectors.kafka.bounds import end_of, start_of
@@ -67,10 +68,10 @@ class KafkaSource(Source[KafkaSourceOptions]):
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         try:
-            found = self._planner.later_splits(known) if known else self._planner.first_splits()
-        except RetryableError as failure:
-            if not known:  # At a first start, a wrong address is likelier than an outage.
-                raise TailraceError(str(failure)) from None
+            with failing_at_first_start(not known):
+                planner = self._planner
+                found = planner.later_splits(known) if known else planner.first_splits()
+        except RetryableError:
             if not self._has_listed:
                 raise
             return []  # The readers report an outage, and decide when it has been too long.

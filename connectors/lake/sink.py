@@ -9,7 +9,14 @@ from typing import ClassVar, TypeVar
 
 import pyarrow as pa
 
-from tailrace.connectors import RetryableError, Scope, Sink, Table, TailraceError, Writer
+from tailrace.connectors import (
+    RetryableError,
+    Scope,
+    Sink,
+    Table,
+    Writer,
+    failing_at_first_start,
+)
 from tailrace.connectors.lake import markers
 from tailrace.connectors.lake.columns import matching_columns, stored_schema
 from tailrace.connectors.lake.deliveries import Deliveries, Delivery
@@ -75,11 +82,8 @@ class LakeSink(Sink[OptionsT]):
             self._change("clean up", lambda: self._discard(left, scope))
 
     def earlier_output(self, scope: Scope) -> str | None:
-        try:
-            with self._destination.naming_errors("open"):
-                removable, _, is_mixed = self._own_files(scope)
-        except RetryableError as error:  # Only a first start asks, and there it is a mistake.
-            raise TailraceError(str(error)) from error
+        with failing_at_first_start(), self._destination.naming_errors("open"):
+            removable, _, is_mixed = self._own_files(scope)
         return self._destination.place if removable or is_mixed else None
 
     def remove_earlier_output(self, scope: Scope) -> None:

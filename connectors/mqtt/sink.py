@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from tailrace.connectors import Scope, Sink, Table, TailraceError, Writer
-from tailrace.connectors.brokers import OutageError, ride_out, starting
+from tailrace.connectors import Scope, Sink, Table, TailraceError, Writer, failing_at_first_start
+from tailrace.connectors.brokers import OutageError, ride_out
 from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, MqttSinkOptions
@@ -38,7 +38,7 @@ class MqttSink(Sink[MqttSinkOptions]):
         return self.encoder.writes_events
 
     def open(self, scope: Scope, writer: int) -> Writer:
-        with starting(is_first=self.runtime.is_first_start):
+        with failing_at_first_start(self.runtime.is_first_start):
             return MqttWriter(self)
 
 

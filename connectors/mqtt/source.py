@@ -8,8 +8,8 @@ from functools import partial
 
 import pyarrow as pa
 
-from tailrace.connectors import Reader, Source, Split, Table
-from tailrace.connectors.brokers import OutageError, starting
+from tailrace.connectors import Reader, Source, Split, Table, failing_at_first_start
+from tailrace.connectors.brokers import OutageError
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.mqtt.journal import Journal, Position, sessions_in
 from tailrace.connectors.mqtt.options import MqttSourceOptions
@@ -43,7 +43,7 @@ class MqttSource(Source[MqttSourceOptions]):
         if known:
             return []
         journal = Journal.create(self.runtime.folder, self.runtime.scope.attempt)
-        with starting(is_first=True):
+        with failing_at_first_start(outage=OutageError):
             self._receiver(journal).begin_session()
         return [Split(journal.session, Position(self.runtime.scope.lineage).to_bytes())]
 

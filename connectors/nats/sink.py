@@ -9,8 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import Indices, Parcel, StagedSink, Table, TailraceError
-from tailrace.connectors.brokers import OutageError, ride_out, starting
+from tailrace.connectors import (
+    Indices,
+    Parcel,
+    StagedSink,
+    Table,
+    TailraceError,
+    failing_at_first_start,
+)
+from tailrace.connectors.brokers import OutageError, ride_out
 from tailrace.connectors.formats.arrays import concat_text, printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.nats.connection import Connection
@@ -43,7 +50,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
 
     def begin(self, writer: str) -> None:
         connection = Connection(self.options, self.table)
-        with starting(is_first=self.runtime.is_first_start), contextlib.closing(connection):
+        with failing_at_first_start(self.runtime.is_first_start), contextlib.closing(connection):
             self._size_limit(connection)
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:

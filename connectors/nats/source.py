@@ -15,9 +15,9 @@ from tailrace.connectors import (
     Split,
     Table,
     TailraceError,
+    failing_at_first_start,
     since_1970_us,
 )
-from tailrace.connectors.brokers import starting
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.consumer import Consumer
@@ -57,7 +57,7 @@ class NatsSource(Source[NatsSourceOptions]):
         if known:
             return []
         connection = Connection(self.options, self.table)
-        with starting(is_first=True), contextlib.closing(connection):
+        with failing_at_first_start(), contextlib.closing(connection):
             start = self._start(connection, readable_stream(connection, self.options))
         return [Split("stream", start.to_bytes())]
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 from tailrace.connectors import (
     OptionError,
     Reader,
-    RetryableError,
     Source,
     Split,
     Table,
     TailraceError,
+    failing_at_first_start,
     require,
 )
 from tailrace.connectors.formats.faults import INFERRED, type_name
@@ -89,11 +89,9 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         if known is not None:
             return []
-        try:
-            with self._upstream.server.naming_errors(f"read {self.options.table}"):
-                return [Split("table", self._set_up().to_bytes())]
-        except RetryableError as error:  # At a first start, it is more likely a mistake.
-            raise TailraceError(str(error)) from None
+        action = f"read {self.options.table}"
+        with failing_at_first_start(), self._upstream.server.naming_errors(action):
+            return [Split("table", self._set_up().to_bytes())]
 
     def _set_up(self) -> Position:
         """Nothing is created until all has been checked."""

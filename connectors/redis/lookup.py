@@ -18,8 +18,8 @@ from tailrace.connectors import (
     Table,
     TailraceError,
     batch_of,
+    failing_at_first_start,
 )
-from tailrace.connectors.brokers import starting
 from tailrace.connectors.formats.arrays import as_mask, utf8_or_null
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.scalars import read_scalars
@@ -61,7 +61,7 @@ class RedisLookup(Lookup):
         self._schema = pa.schema(source.table.schema.field(name) for name in columns)
         self._decoded = [name for name in columns if name not in self._layout.identity]
         self._connection = Connection(source.options, source.table)
-        with starting(is_first=source.runtime.is_first_start):
+        with failing_at_first_start(source.runtime.is_first_start):
             self._connection.run_once(lambda client: client.ping())
 
     def fetch(self, keys: pa.RecordBatch) -> pa.RecordBatch:

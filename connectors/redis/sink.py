@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import OptionError, Parcel, StagedSink, Table
-from tailrace.connectors.brokers import starting
+from tailrace.connectors import OptionError, Parcel, StagedSink, Table, failing_at_first_start
 from tailrace.connectors.formats.arrays import as_mask, only, printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder, as_text
 from tailrace.connectors.formats.raw import RAW_TYPES
@@ -54,7 +53,7 @@ class RedisSink(StagedSink[RedisSinkOptions]):
 
     def begin(self, writer: str) -> None:
         connection = Connection(self.options, self.table)
-        with starting(is_first=self.runtime.is_first_start), contextlib.closing(connection):
+        with failing_at_first_start(self.runtime.is_first_start), contextlib.closing(connection):
             connection.run_once(lambda client: client.hsetnx(_marker_of(writer)[0], "attempt", 0))
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
