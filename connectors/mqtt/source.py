@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 
-import pyarrow as pa
-
-from tailrace.connectors import Reader, Source, Split, Table, failing_at_first_start
+from tailrace.connectors import Reader, Split, Table, failing_at_first_start
 from tailrace.connectors.brokers import OutageError
-from tailrace.connectors.formats.message_decoder import MessageDecoder
+from tailrace.connectors.formats.message_source import MessageSource
 from tailrace.connectors.mqtt.journal import Journal, Position, sessions_in
 from tailrace.connectors.mqtt.options import MqttSourceOptions
 from tailrace.connectors.mqtt.reader import METADATA_TYPES, MqttReader
@@ -19,25 +17,17 @@ from tailrace.connectors.mqtt.receiver import Receiver
 logger = logging.getLogger(__name__)
 
 
-class MqttSource(Source[MqttSourceOptions]):
+class MqttSource(MessageSource[MqttSourceOptions]):
     options_model = MqttSourceOptions
     identity_options = ("topic",)
     event_time_metadata = "timestamp"
+    own_metadata_types = METADATA_TYPES
     bounded = False
 
     def __init__(self, options: MqttSourceOptions, table: Table) -> None:
-        super().__init__(options, table)
         options.check()
-        self._decoder = MessageDecoder(options, table)
-        self.metadata_types = {**METADATA_TYPES, **self._decoder.metadata_types}
+        super().__init__(options, table)
         self._acknowledged: Sequence[Split] = ()
-
-    @property
-    def emits_changes(self) -> bool:
-        return self._decoder.emits_changes
-
-    def infer_schema(self) -> pa.Schema:
-        return self._decoder.infer_schema()
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         if known:
@@ -59,7 +49,7 @@ class MqttSource(Source[MqttSourceOptions]):
                 self.table.name,
             )
         journal = Journal(self.runtime.folder, split.id)
-        decode = partial(self._decoder.chunk, columns=columns, metadata=metadata)
+        decode = partial(self.decoder.chunk, columns=columns, metadata=metadata)
         return MqttReader(
             journal, self._receiver(journal), Position(lineage, position.read), decode
         )

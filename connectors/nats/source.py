@@ -6,19 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tailrace.connectors import (
     OptionError,
     Reader,
-    Source,
     Split,
     Table,
     TailraceError,
     failing_at_first_start,
     since_1970_us,
 )
-from tailrace.connectors.formats.message_decoder import MessageDecoder
+from tailrace.connectors.formats.message_source import MessageSource
 from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.messages import METADATA_TYPES
@@ -27,14 +25,14 @@ from tailrace.connectors.nats.position import Position
 from tailrace.connectors.nats.reader import NatsReader, readable_stream
 
 
-class NatsSource(Source[NatsSourceOptions]):
+class NatsSource(MessageSource[NatsSourceOptions]):
     options_model = NatsSourceOptions
     identity_options = ("stream", "subject", "consumer.filter_subjects")
     event_time_metadata = "timestamp"
+    own_metadata_types = METADATA_TYPES
     bounded = False
 
     def __init__(self, options: NatsSourceOptions, table: Table) -> None:
-        super().__init__(options, table)
         options.check()
         if not options.stream and not options.subject:
             raise OptionError("stream", "Give a 'stream', a 'subject' or both.")
@@ -43,15 +41,7 @@ class NatsSource(Source[NatsSourceOptions]):
                 "source.offset",
                 "Give only one of source.offset, source.start_sequence and source.start_time.",
             )
-        self._decoder = MessageDecoder(options, table)
-        self.metadata_types = {**METADATA_TYPES, **self._decoder.metadata_types}
-
-    @property
-    def emits_changes(self) -> bool:
-        return self._decoder.emits_changes
-
-    def infer_schema(self) -> pa.Schema:
-        return self._decoder.infer_schema()
+        super().__init__(options, table)
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         if known:
@@ -63,7 +53,7 @@ class NatsSource(Source[NatsSourceOptions]):
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         position = Position.of(split.position)
-        return NatsReader(self.options, self.table, self._decoder, position, columns, metadata)
+        return NatsReader(self.options, self.table, self.decoder, position, columns, metadata)
 
     def _start(self, connection: Connection, info: dict[str, Any]) -> Position:
         options, stream = self.options, info["config"]["name"]

@@ -16,6 +16,8 @@ from tailrace.connectors.web.event_stream import EventStream
 from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource, Mark
 
 _MEDIA_TYPE = "text/event-stream"
+_MARK_KEYS = ("id", "event")
+_METADATA_TYPES = {**FeedSource.own_metadata_types, **dict.fromkeys(_MARK_KEYS, pa.string())}
 _FITS_A_HEADER = re.compile(rb"[\t -~\x80-\xff]{0,4096}")
 
 
@@ -32,7 +34,7 @@ class SseOptions(FeedOptions):
 
 class SseSource(FeedSource[SseOptions]):
     options_model = SseOptions
-    text_metadata = ("id", "event")
+    own_metadata_types = _METADATA_TYPES
 
     async def listen(self, feed: Feed) -> None:
         options, endpoint = self.options, self.endpoint
@@ -60,7 +62,7 @@ class SseSource(FeedSource[SseOptions]):
         return mark[0]
 
     def metadata_of(self, marks: Sequence[Mark], key: str) -> pa.Array:
-        place = self.text_metadata.index(key)
+        place = _MARK_KEYS.index(key)
         return printable(pa.array([mark[place] or None for mark in marks], pa.binary()))
 
     def _check(self, response: httpx.Response, feed: Feed) -> None:

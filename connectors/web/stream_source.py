@@ -6,35 +6,19 @@ from typing import ClassVar, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import Indices, Source, Split, Table
-from tailrace.connectors.formats.message_decoder import MessageDecoder
+from tailrace.connectors import Indices, Split
 from tailrace.connectors.formats.message_options import MessageSourceOptions
+from tailrace.connectors.formats.message_source import MessageSource
 
 OptionsT = TypeVar("OptionsT", bound=MessageSourceOptions)
 
 RECEIVED = pa.field("timestamp", pa.timestamp("us"))
 
 
-class StreamSource(Source[OptionsT]):
+class StreamSource(MessageSource[OptionsT]):
     event_time_metadata = RECEIVED.name
-    text_metadata: ClassVar[Sequence[str]] = ()
-
-    def __init__(self, options: OptionsT, table: Table) -> None:
-        super().__init__(options, table)
-        self.decoder = MessageDecoder(options, table)
-        texts: Mapping[str, pa.DataType] = dict.fromkeys(self.text_metadata, pa.string())
-        self.metadata_types = {RECEIVED.name: RECEIVED.type, **texts, **self.decoder.metadata_types}
-
-    @property
-    def bounded(self) -> bool:
-        return False
-
-    @property
-    def emits_changes(self) -> bool:
-        return self.decoder.emits_changes
-
-    def infer_schema(self) -> pa.Schema:
-        return self.decoder.infer_schema()
+    own_metadata_types: ClassVar[Mapping[str, pa.DataType]] = {RECEIVED.name: RECEIVED.type}
+    bounded = False
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         return [] if known else [Split("stream", self.first_position())]
