@@ -4,17 +4,16 @@ A position's `offset` is where a block starts, and its `count` how many of that 
 have been returned.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
-from tailrace.connectors import Chunk, Indices, NoRows, Split
+from tailrace.connectors import Chunk, Indices, NoRows
 from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.files import Status
-from tailrace.connectors.filesystem.inputs import Inputs, Shelf
+from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.formats.arrays import as_mask, concat_text
 from tailrace.connectors.formats.avro_container import Block, BlockReader, Container, block_reader
@@ -45,31 +44,14 @@ class Run:
     """Likewise, the number of its first record."""
 
 
-class AvroFileReader(FileReader):
-    def __init__(
-        self,
-        inputs: Inputs,
-        split: Split,
-        columns: Sequence[str],
-        metadata: Sequence[str],
-        shelf: Shelf[Run],
-    ) -> None:
-        super().__init__(inputs, split, columns, metadata)
-        self._shelf = shelf
-        self._run = shelf.take((self._name, self._position))
-
-    def close(self) -> None:
-        if self._run is not None:
-            self._shelf.put((self._name, self._position), self._run)
-            self._run = None
-
+class AvroFileReader(FileReader[Run]):
     def poll(self, max_records: int) -> Chunk | NoRows:
         with self._inputs.naming_faults(self._name):
-            while self._run is None or self._run.records is None:
+            while self._work is None or self._work.records is None:
                 if (outcome := self._refill()) is not None:
-                    self._run = None
+                    self._work = None
                     return outcome
-            return self._next_chunk(self._run, max_records)
+            return self._next_chunk(self._work, max_records)
 
     def _refill(self) -> NoRows | None:
         """Take one step towards parsed records. None means that there is more to do."""
@@ -81,15 +63,15 @@ class AvroFileReader(FileReader):
         status = self._verified_status()
         if status is None:
             return self._no_more_for_now()
-        if self._run is None or self._run.status != status:
+        if self._work is None or self._work.status != status:
             content = inputs.content(self._name, status)
             if (header := read_header(inputs, content)) is None:
                 return self._reach_end(drained=not status.size)
             reader = block_reader(header.schema_text)
             own = [each for each in inputs.schema if each.name not in self._folder_texts]
             reader.check(pa.schema(own), needs_all=False)
-            self._run = Run(status, content, header, reader)
-        return self._read_blocks(self._run) if position.started else self._start(self._run)
+            self._work = Run(status, content, header, reader)
+        return self._read_blocks(self._work) if position.started else self._start(self._work)
 
     def _start(self, run: Run) -> NoRows | None:
         """A block starts after each of the file's markers."""

@@ -1,7 +1,7 @@
 """Reads some row groups of a Parquet file."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import Chunk, Indices, NoRows, Split, TailraceError, batch_of
+from tailrace.connectors import Chunk, Indices, NoRows, TailraceError, batch_of
 from tailrace.connectors.filesystem.content import RawFile
 from tailrace.connectors.filesystem.files import Status
-from tailrace.connectors.filesystem.inputs import Inputs, Shelf
+from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.formats.arrays import concat_text
 from tailrace.connectors.formats.columns import fold, locate
@@ -128,39 +128,23 @@ class Cursor:
         return self._batch.slice(row - self._batch_row, limit)
 
 
-class ParquetReader(FileReader):
-    def __init__(
-        self,
-        inputs: Inputs,
-        split: Split,
-        columns: Sequence[str],
-        metadata: Sequence[str],
-        shelf: Shelf[tuple[Cursor, Cursor]],
-    ) -> None:
-        super().__init__(inputs, split, columns, metadata)
-        self._shelf = shelf
-        self._cursors = shelf.take(self._shelf_key)
-        """One for the columns that are read, and one for the whole of a rejected row."""
+class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
+    """One cursor is for the columns that are read, and one for the whole of a rejected row."""
 
     @property
-    def _shelf_key(self) -> tuple[object, ...]:
+    def _shelf_key(self) -> Hashable:
         return self._name, self._position, *self._columns
-
-    def close(self) -> None:
-        if self._cursors is not None:
-            self._shelf.put(self._shelf_key, self._cursors)
-            self._cursors = None
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         if self._position.drained or not self._open():
-            self._cursors = None
+            self._work = None
             return NoRows.ENDED
-        assert self._cursors is not None
-        (cursor, whole_rows), position = self._cursors, self._position
+        assert self._work is not None
+        (cursor, whole_rows), position = self._work, self._position
         row = cursor.file.first_row_from(position.begin) + position.count
         left = cursor.file.first_row_from(position.end) - row
         if left <= 0:
-            self._position, self._cursors = replace(position, drained=True), None
+            self._position, self._work = replace(position, drained=True), None
             return NoRows.ENDED
         stored = cursor.rows(row, min(max_records, left))
         schema = pa.schema([self._inputs.schema.field(name) for name in cursor.held])
@@ -183,16 +167,16 @@ class ParquetReader(FileReader):
     def _open(self) -> bool:
         """False if there is nothing to read."""
         inputs = self._inputs
-        if self._cursors is not None and not inputs.files.is_local:
+        if self._work is not None and not inputs.files.is_local:
             status = inputs.files.recent_status(self._name)
             if status is not None and status.unchanged_since(self._position.stamp):
                 return True
         status = self._verified_status()
         if status is None or not status.size:
             return False
-        if self._cursors is None:
+        if self._work is None:
             file = ParquetFile(inputs, self._name, status)
-            self._cursors = Cursor(file, self._columns), Cursor(file, inputs.schema.names)
+            self._work = Cursor(file, self._columns), Cursor(file, inputs.schema.names)
         if not (position := self._position).started:
             end = min(position.end or status.size, status.size)
             start = min(position.begin, end)

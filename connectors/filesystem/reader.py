@@ -1,25 +1,32 @@
 """What every reader of a file does before it reads: make sure it is still the same file."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Generic, TypeVar
 
 import pyarrow as pa
 
 from tailrace.connectors import WEIGHT, NoRows, Reader, Split, TailraceError, batch_of
 from tailrace.connectors.filesystem.files import Status
-from tailrace.connectors.filesystem.inputs import Inputs
+from tailrace.connectors.filesystem.inputs import Inputs, Shelf
 from tailrace.connectors.filesystem.position import Position, file_name
 from tailrace.connectors.formats.faults import Changes
 from tailrace.connectors.formats.json_decoder import read_values
 from tailrace.connectors.formats.spelling import Spelling
 
 logger = logging.getLogger(__name__)
+WorkT = TypeVar("WorkT")
 
 
-class FileReader(Reader):
+class FileReader(Reader, Generic[WorkT]):
     def __init__(
-        self, inputs: Inputs, split: Split, columns: Sequence[str], metadata: Sequence[str]
+        self,
+        inputs: Inputs,
+        split: Split,
+        columns: Sequence[str],
+        metadata: Sequence[str],
+        shelf: Shelf[WorkT],
     ) -> None:
         self._inputs = inputs
         self._name = file_name(split)
@@ -27,9 +34,21 @@ class FileReader(Reader):
         self._columns = list(columns)
         self._metadata = list(metadata)
         self._folder_texts = inputs.folder_texts(self._name)
+        self._shelf = shelf
+        self._work = shelf.take(self._shelf_key)
+        """What is open or read ahead. A reader that is reopened here takes it off the shelf."""
 
     def position(self) -> bytes:
         return self._position.to_bytes()
+
+    def close(self) -> None:
+        if self._work is not None:
+            self._shelf.put(self._shelf_key, self._work)
+            self._work = None
+
+    @property
+    def _shelf_key(self) -> Hashable:
+        return self._name, self._position
 
     def _verified_status(self) -> Status | None:
         """None if the file is gone, and no row is lost with it."""

@@ -1,17 +1,15 @@
 """Reads a byte range of a JSON, CSV or raw file."""
 
 import codecs
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
-from tailrace.connectors import Chunk, Indices, NoRows, Problems, RowRecords, Split, TailraceError
+from tailrace.connectors import Chunk, Indices, NoRows, Problems, RowRecords, TailraceError
 from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.files import Status
-from tailrace.connectors.filesystem.inputs import Inputs, Shelf
 from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.formats.arrays import concat_text, cut, printable
@@ -36,32 +34,15 @@ class Buffer:
     """Where the records start and end in `data`. The first starts at the reader's offset."""
 
 
-class TextReader(FileReader):
-    def __init__(
-        self,
-        inputs: Inputs,
-        split: Split,
-        columns: Sequence[str],
-        metadata: Sequence[str],
-        shelf: Shelf[Buffer],
-    ) -> None:
-        super().__init__(inputs, split, columns, metadata)
-        self._shelf = shelf
-        self._buffer = shelf.take((self._name, self._position))
-
-    def close(self) -> None:
-        if self._buffer is not None:
-            self._shelf.put((self._name, self._position), self._buffer)
-            self._buffer = None
-
+class TextReader(FileReader[Buffer]):
     def poll(self, max_records: int) -> Chunk | NoRows:
         while True:
-            if self._buffer is None or self._buffer.bounds is None:
+            if self._work is None or self._work.bounds is None:
                 outcome = self._refill(max_records)
             else:
-                outcome = self._next_chunk(self._buffer, max_records)
+                outcome = self._next_chunk(self._work, max_records)
             if isinstance(outcome, NoRows):
-                self._buffer = None
+                self._work = None
             if outcome is not None:
                 return outcome
 
@@ -74,13 +55,13 @@ class TextReader(FileReader):
         status = self._verified_status()
         if status is None:
             return self._no_more_for_now()
-        buffer = self._buffer
+        buffer = self._work
         if buffer is None or buffer.status != status:
             layout = self._inputs.layout(self._name, status)
             if layout is None:
                 return self._reach_end(drained=not status.size)
             buffer = Buffer(status, self._inputs.content(self._name, status), layout)
-            self._buffer = buffer
+            self._work = buffer
         if not self._position.started:
             return self._start(buffer)
         if self._position.skipping:
