@@ -34,10 +34,9 @@ class DebeziumEncoder(Encoder):
         super().__init__(table.schema)
         self._table = table
         members = value_text.column_references(table.schema)
-        parts = value_text.json_object_parts(
+        self._object_sql = value_text.json_object_sql(
             each for each in members if columns is None or each[1].name in columns
         )
-        self._object_sql = f"concat({', '.join(parts)})"
 
     def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
         return (joined_bytes(lines) for lines, _ in self.events(batch, ending="\n"))

@@ -45,9 +45,9 @@ class Encoder(ABC):
 
 
 class _LineEncoder(Encoder):
-    def __init__(self, schema: pa.Schema, parts: list[str]) -> None:
+    def __init__(self, schema: pa.Schema, line_sql: str) -> None:
         super().__init__(schema)
-        self._line_sql = f"concat({', '.join(parts)}, chr(10))"
+        self._line_sql = line_sql
 
     def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
         step = rows_per_slice(batch)
@@ -60,7 +60,8 @@ class JsonEncoder(_LineEncoder):
     """One object a line."""
 
     def __init__(self, schema: pa.Schema) -> None:
-        super().__init__(schema, value_text.json_object_parts(value_text.column_references(schema)))
+        members = value_text.column_references(schema)
+        super().__init__(schema, value_text.json_object_sql(members, ending="\n"))
 
 
 class CsvEncoder(_LineEncoder):
@@ -69,7 +70,8 @@ class CsvEncoder(_LineEncoder):
     def __init__(self, schema: pa.Schema) -> None:
         columns = value_text.column_references(schema)
         fields = [value_text.csv_sql(name, field.type) for name, field in columns]
-        super().__init__(schema, [part for field in fields for part in ("','", field)][1:])
+        record = ", ',', ".join(fields)
+        super().__init__(schema, f"concat({record}, chr(10))")
 
     def begin(self) -> bytes:
         names = header_row(self.schema)

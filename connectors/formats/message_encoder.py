@@ -80,5 +80,5 @@ class MessageEncoder:
 
 def json_objects(rows: pa.RecordBatch) -> pa.Array:
     """Each row as the text of a JSON object."""
-    parts = value_text.json_object_parts(value_text.column_references(rows.schema))
-    return value_text.select([f"concat({', '.join(parts)})"], rows)[0]
+    sql = value_text.json_object_sql(value_text.column_references(rows.schema))
+    return value_text.select([sql], rows)[0]

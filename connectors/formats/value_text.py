@@ -57,13 +57,14 @@ def json_sql(value: str, kind: pa.DataType) -> str:
     return f"coalesce({text}, 'null')"
 
 
-def json_object_parts(members: Iterable[tuple[str, pa.Field]]) -> list[str]:
-    """The arguments of a `concat` that spells these values as an object."""
+def json_object_sql(members: Iterable[tuple[str, pa.Field]], ending: str = "") -> str:
+    """These values as a JSON object, and then `ending`."""
     parts = ["'{'"]
     for index, (value, field) in enumerate(members):
         key = json.dumps(field.name, ensure_ascii=False)
         parts += [duck.quote_text(f"{',' if index else ''}{key}:"), json_sql(value, field.type)]
-    return [*parts, "'}'"]
+    parts.append(duck.quote_text("}" + ending))
+    return f"concat({', '.join(parts)})"
 
 
 def csv_sql(value: str, kind: pa.DataType, delimiter: str = ",") -> str:
@@ -100,7 +101,7 @@ def _timestamp_sql(value: str, kind: pa.DataType) -> str:
 def _container_sql(value: str, kind: pa.DataType) -> str:
     if pa.types.is_struct(kind):
         members = [(f"struct_extract_at({value}, {n})", field) for n, field in enumerate(kind, 1)]
-        return f"concat({', '.join(json_object_parts(members))})"
+        return json_object_sql(members)
     if pa.types.is_map(kind):
         key = text_sql("struct_extract_at(item, 1)", kind.key_type)
         item = json_sql("struct_extract_at(item, 2)", kind.item_type)
