@@ -42,9 +42,13 @@ class Admission:
         self._rejects = rejects
         self._counts = counts
         stored = schema_from_bytes(self._spec.table.schema)
-        self._required = [name for name in self._spec.columns if not stored.field(name).nullable]
         self._is_updating = node.updating
         self._key = list(self._spec.table.primary_key)
+        self._null_rules = {
+            name: "is in the PRIMARY KEY" if name in self._key else "is declared NOT NULL"
+            for name in self._spec.columns
+            if name in self._key or not stored.field(name).nullable
+        }
         self._weight_names = [WEIGHT.name] if node.updating else []
         names = self._schema.names[: len(self._schema) - len(self._weight_names)]
         self._read_names = names[: len(names) - len(self._spec.computed)]
@@ -61,11 +65,9 @@ class Admission:
             assert chunk.edits, "A source that emits edits must give them with every chunk."
             return self._admit_edits(chunk, chunk.edits, watermark_us)
         rows = self._decoded(chunk)
-        for name in self._spec.columns:
-            if name in self._key:
-                rows = self._without_nulls(rows, name, "is in the PRIMARY KEY", True)
-            elif name in self._required:
-                rows = self._without_nulls(rows, name, "is declared NOT NULL", self._inserts(rows))
+        for name, rule in self._null_rules.items():
+            checked = True if name in self._key else self._inserts(rows)
+            rows = self._without_nulls(rows, name, rule, checked)
         computed: list[pa.Array] = []
         if self._sqls:
             rows, computed = self._compute(rows)
@@ -85,10 +87,7 @@ class Admission:
         return self._with_watermarks(_of_good_records(rows), watermark_us)
 
     def _admit_edits(self, chunk: Chunk, edits: Edits, watermark_us: int) -> tuple[Rows, int]:
-        origin = Origin.of_all_records(chunk, self._rejects)
-        self._counts.read += len(origin.records)
-        if chunk.problems:
-            origin.reject_bad(chunk.problems.records, chunk.problems.details)
+        origin = self._origin_of(chunk)
         adds = as_bools(edits.after.is_valid())
 
         def as_rows() -> Rows:
@@ -97,10 +96,8 @@ class Admission:
             return Rows(batch_of(columns, self._schema, len(adds)), origin)
 
         rows = as_rows()
-        for name in self._spec.columns:
-            if name in self._key or name in self._required:
-                rule = "is in the PRIMARY KEY" if name in self._key else "is declared NOT NULL"
-                self._without_nulls(rows, name, rule, adds & ~edits.kept.get(name, np.False_))
+        for name, rule in self._null_rules.items():
+            self._without_nulls(rows, name, rule, adds & ~edits.kept.get(name, np.False_))
         is_timed = self._spec.HasField("event_time")
         if is_timed:
             self._without_bad_times(rows)
@@ -121,11 +118,17 @@ class Admission:
             return np.ones(rows.batch.num_rows, np.bool_)
         return np.asarray(rows.batch.column(WEIGHT.name)) > 0
 
-    def _decoded(self, chunk: Chunk) -> Rows:
+    def _origin_of(self, chunk: Chunk) -> Origin:
+        """Counts the chunk's records, and rejects those that could not be decoded."""
         origin = Origin.of_all_records(chunk, self._rejects)
         self._counts.read += len(origin.records)
         if chunk.problems:
             origin.reject_bad(chunk.problems.records, chunk.problems.details)
+        return origin
+
+    def _decoded(self, chunk: Chunk) -> Rows:
+        origin = self._origin_of(chunk)
+        if chunk.problems:
             origin = origin.take(np.flatnonzero(~origin.is_rejected))
         if chunk.row_records:
             origin = replace(origin, records=chunk.row_records.numbers)
