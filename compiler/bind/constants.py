@@ -14,7 +14,7 @@ from tailrace.compiler.bind.unnest import unnested
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.inference import Inferences
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.compiler.syntax.statements import CreateTable, Name, Option
+from tailrace.compiler.syntax.statement_types import CreateTable, Name, Option
 
 
 @cache

@@ -18,7 +18,7 @@ from tailrace.compiler.bind.unions import bind_union
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension
 from tailrace.compiler.scalars import Column
-from tailrace.compiler.syntax.statements import CreateTable, Insert, Name
+from tailrace.compiler.syntax.statement_types import CreateTable, Insert, Name
 
 
 def no_connector(table: Name, reason: str = "") -> Mistake:

@@ -14,7 +14,7 @@ from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.inference import Inferences
 from tailrace.compiler.scalars import digest
-from tailrace.compiler.syntax.statements import CreateTable
+from tailrace.compiler.syntax.statement_types import CreateTable
 from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
 from tailrace.connectors.registry import (
     find_connector,

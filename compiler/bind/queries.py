@@ -22,7 +22,7 @@ from tailrace.compiler.bind.unions import bind_union
 from tailrace.compiler.bind.windows import bind_window_table
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.nodes import FileTable, WindowTable, other_parts, start_of
-from tailrace.compiler.syntax.statements import Name
+from tailrace.compiler.syntax.statement_types import Name
 
 _SELECT_CLAUSES = ("distinct", "where", "group", "having", "windows", "qualify")
 _REFUSED_CLAUSES = {

@@ -12,7 +12,7 @@ from tailrace.compiler.relations import Relation, renamed
 from tailrace.compiler.relations.processing_time import is_processing_time
 from tailrace.compiler.scalars import Column, Scalar
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.compiler.syntax.statements import Name
+from tailrace.compiler.syntax.statement_types import Name
 from tailrace.dataflow.kernels import Order
 from tailrace.dataflow.times import FOREVER
 

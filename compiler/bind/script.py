@@ -19,7 +19,7 @@ from tailrace.compiler.peers.tables import in_our_spelling
 from tailrace.compiler.relations import Relation, Write, inputs_first
 from tailrace.compiler.scalars import unique_names
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.compiler.syntax.statements import (
+from tailrace.compiler.syntax.statement_types import (
     ColumnDefinition,
     CreateTable,
     CreateView,

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.syntax.statements import Setting
+from tailrace.compiler.syntax.statement_types import Setting
 from tailrace.connectors.registry import suggest
 from tailrace.dataflow.units import parse_duration
 

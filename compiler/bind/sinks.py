@@ -13,7 +13,7 @@ from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Project, Relation, Union, Write, pass_through
 from tailrace.compiler.relations.ranking import Partitioning, TopN
 from tailrace.compiler.scalars import NULL, Column, Scalar, combine, digest
-from tailrace.compiler.syntax.statements import CreateTable, Name
+from tailrace.compiler.syntax.statement_types import CreateTable, Name
 from tailrace.connectors.registry import suggest
 from tailrace.dataflow.duck import quote_text
 

@@ -22,7 +22,7 @@ from tailrace.compiler.relations.changes import Mirror, Upsert
 from tailrace.compiler.relations.processing_time import READ_AT
 from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, storable
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
-from tailrace.compiler.syntax.statements import ColumnDefinition, CreateTable, Name, Watermark
+from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.connectors import Source
 from tailrace.connectors.registry import suggest
 from tailrace.dataflow.edits import EDIT_SQL, EDIT_TYPE

@@ -13,7 +13,7 @@ from tailrace.compiler import types
 from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.nodes import SPAN
-from tailrace.compiler.syntax.statements import CreateWorkflow, Name, StageDefinition
+from tailrace.compiler.syntax.statement_types import CreateWorkflow, Name, StageDefinition
 from tailrace.connectors import Duration, Options
 from tailrace.connectors.registry import parse_options, suggest
 from tailrace.dataflow.errors import OptionError

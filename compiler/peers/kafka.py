@@ -5,7 +5,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.syntax.statements import ColumnDefinition, CreateTable, Option
+from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTable, Option
 
 KAFKA_CONNECTORS = ("kafka", "upsert-kafka", "confluent")
 

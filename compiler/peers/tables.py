@@ -7,7 +7,7 @@ from sqlglot import exp
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.peers.kafka import KAFKA_CONNECTORS, as_our_kafka
 from tailrace.compiler.syntax.nodes import without_parentheses
-from tailrace.compiler.syntax.statements import CreateTable, Name, Option, Watermark
+from tailrace.compiler.syntax.statement_types import CreateTable, Name, Option, Watermark
 from tailrace.connectors.registry import installed_names
 
 _RENAMED_OPTIONS = {

@@ -1,8 +1,7 @@
-"""The statements of a script. Queries and expressions inside them stay sqlglot trees."""
+"""Parses a script into its statements."""
 
 import difflib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import NoReturn
 
 from sqlglot import exp
@@ -13,6 +12,20 @@ from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.parser import DIALECT, SyntaxFault
 from tailrace.compiler.syntax.peer_forms import PeerParser
 from tailrace.compiler.syntax.statement_sets import without_statement_sets
+from tailrace.compiler.syntax.statement_types import (
+    ColumnDefinition,
+    CreateTable,
+    CreateView,
+    CreateWorkflow,
+    Insert,
+    Name,
+    Option,
+    Setting,
+    StageDefinition,
+    Statement,
+    Watermark,
+)
+from tailrace.compiler.syntax.statement_types import Select as Select
 from tailrace.compiler.syntax.tokens import tokenize
 from tailrace.dataflow.secrets import ENV_REFERENCE
 
@@ -25,95 +38,6 @@ _OTHER_STATEMENTS = {
     *("SHOW", "SUMMARIZE", "TRUNCATE", "UNPIVOT", "UPDATE", "USE", "VALUES"),
 }
 _CONSTRAINTS = ("FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "DEFAULT", "REFERENCES", "COLLATE")
-
-
-@dataclass(frozen=True)
-class Name:
-    text: str
-    at: int
-
-    @property
-    def key(self) -> str:
-        return self.text.lower()
-
-
-@dataclass
-class ColumnDefinition:
-    name: Name
-    type: exp.Expr | None = None
-    not_null: bool = False
-    computed: exp.Expr | None = None
-    metadata: Name | None = None
-
-    @property
-    def is_stored(self) -> bool:
-        return not self.computed and not self.metadata
-
-
-@dataclass(frozen=True)
-class Watermark:
-    column: Name
-    expression: exp.Expr | None
-
-
-@dataclass(frozen=True)
-class Option:
-    name: Name
-    value: str
-    value_at: int
-
-
-@dataclass
-class CreateTable:
-    name: Name
-    columns: list[ColumnDefinition] = field(default_factory=list)
-    watermark: Watermark | None = None
-    options: dict[str, Option] = field(default_factory=dict)
-    primary_key: list[Name] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class CreateView:
-    name: Name
-    columns: list[Name]
-    query: exp.Expr
-
-
-@dataclass(frozen=True)
-class Insert:
-    table: Name
-    columns: list[Name]
-    query: exp.Expr
-
-
-@dataclass(frozen=True)
-class Select:
-    query: exp.Expr
-
-
-@dataclass(frozen=True)
-class Setting:
-    name: Name
-    value: str
-    value_at: int
-
-
-@dataclass(frozen=True)
-class StageDefinition:
-    name: Name
-    after: list[Name]
-
-
-@dataclass
-class CreateWorkflow:
-    name: Name
-    table: Name
-    triggers: list[Name] = field(default_factory=list)
-    stages: list[StageDefinition] = field(default_factory=list)
-    options: dict[str, Option] = field(default_factory=dict)
-
-
-Statement = CreateTable | CreateView | CreateWorkflow | Insert | Select | Setting
 
 
 def parse_script(text: str, variables: Mapping[str, str]) -> list[Statement]:

@@ -1,0 +1,94 @@
+"""The statements of a script. Queries and expressions inside them stay sqlglot trees."""
+
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+
+@dataclass(frozen=True)
+class Name:
+    text: str
+    at: int
+
+    @property
+    def key(self) -> str:
+        return self.text.lower()
+
+
+@dataclass
+class ColumnDefinition:
+    name: Name
+    type: exp.Expr | None = None
+    not_null: bool = False
+    computed: exp.Expr | None = None
+    metadata: Name | None = None
+
+    @property
+    def is_stored(self) -> bool:
+        return not self.computed and not self.metadata
+
+
+@dataclass(frozen=True)
+class Watermark:
+    column: Name
+    expression: exp.Expr | None
+
+
+@dataclass(frozen=True)
+class Option:
+    name: Name
+    value: str
+    value_at: int
+
+
+@dataclass
+class CreateTable:
+    name: Name
+    columns: list[ColumnDefinition] = field(default_factory=list)
+    watermark: Watermark | None = None
+    options: dict[str, Option] = field(default_factory=dict)
+    primary_key: list[Name] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class CreateView:
+    name: Name
+    columns: list[Name]
+    query: exp.Expr
+
+
+@dataclass(frozen=True)
+class Insert:
+    table: Name
+    columns: list[Name]
+    query: exp.Expr
+
+
+@dataclass(frozen=True)
+class Select:
+    query: exp.Expr
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: Name
+    value: str
+    value_at: int
+
+
+@dataclass(frozen=True)
+class StageDefinition:
+    name: Name
+    after: list[Name]
+
+
+@dataclass
+class CreateWorkflow:
+    name: Name
+    table: Name
+    triggers: list[Name] = field(default_factory=list)
+    stages: list[StageDefinition] = field(default_factory=list)
+    options: dict[str, Option] = field(default_factory=dict)
+
+
+Statement = CreateTable | CreateView | CreateWorkflow | Insert | Select | Setting
