@@ -121,7 +121,10 @@ class GroupingSets:
         self.scope = replace(rows, relation=outputs.relation, fields=fields)
 
     def _on_time(self, rows: Relation) -> Relation:
-        """Later steps know only a copy's window, but a late row must count in none of its own."""
+        """Later steps know only a copy's window, but a late row must count in none of its own.
+
+        `reject_whole_rows` would judge it before the WHERE, and reject rows that nobody wants.
+        """
         parts = self.scope.window
         if not parts or parts.lag_us is None or rows.updating or parts.windowing.window.is_session:
             return rows

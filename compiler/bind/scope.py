@@ -125,9 +125,6 @@ class Scope:
         pairs = zip(shown, names, strict=True)
         return replace(self, fields=tuple(replace(f, name=n, table=table) for f, n in pairs))
 
-    def name_of(self, column: Column) -> str:
-        return next((each.name for each in self.fields if each.value.column == column), column.name)
-
     def window_of(self, value: Scalar | None) -> WindowParts | None:
         return next((parts for parts in self.windows if value in parts), None)
 
