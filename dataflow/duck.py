@@ -5,6 +5,7 @@ import threading
 
 import duckdb
 import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
 
 _SANDBOX = {
     "threads": "1",
@@ -47,14 +48,8 @@ class _Stream:
 
 
 def query(sql: str, rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
-    """Run `sql` with `rows` as the table `input`. Costs about a millisecond, plus the work."""
-    database = connection()
-    database.register("input", _Stream(_with_a_column(rows)))
-    return one_batch(database.sql(sql).to_arrow_table())
-
-
-def query_often(sql: str, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """As `query`, at half the fixed cost from the second time on."""
+    """Run `sql` with `rows` as the table `input`. Costs about a millisecond, plus the work, and
+    half of that when the same SQL and schema come again."""
     if not hasattr(_per_thread, "prepare"):
         _per_thread.prepare = functools.lru_cache(_PREPARED_PER_THREAD)(_prepare)
     rows = _with_a_column(rows)
@@ -64,6 +59,16 @@ def query_often(sql: str, rows: pa.RecordBatch) -> pa.RecordBatch:
         return one_batch(relation.to_arrow_table())
     finally:
         stream.rows = None
+
+
+query_often = query
+
+
+def type_of(expression: str, schema: pa.Schema) -> DuckDBPyType:
+    """What `query` would give for it over such rows. Nothing is computed."""
+    rows = _Stream(_with_a_column(schema.empty_table()))
+    (computed,) = connection().register("input", rows).sql(f"SELECT {expression} FROM input").types
+    return computed
 
 
 def _prepare(sql: str, schema: pa.Schema) -> tuple[_Stream, duckdb.DuckDBPyRelation]:

@@ -70,7 +70,7 @@ def _ranked_by_duckdb(column: pa.Array) -> pa.Array:
 def ask_duckdb(sql: str, labels: Int64s, values: pa.Array) -> pa.RecordBatch:
     rows = pa.record_batch([column_of(labels, pa.int64()), values], names=["label", "value"])
     try:
-        return duck.query_often(sql, rows)
+        return duck.query(sql, rows)
     except duckdb.Error as error:
         reason = duck.plain_message(error)
         raise TailraceError(f"Cannot compare values of type {values.type}: {reason}") from error

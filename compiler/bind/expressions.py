@@ -238,11 +238,7 @@ def _with_columns_for_calls(value: Scalar) -> Scalar:
 
 def _computed_type(value: Scalar) -> DuckDBPyType:
     names = name_columns(value.reads)
-    schema = schema_of(names) if names else pa.schema([("_", pa.null())])
-    # Registers `input` as the worker will, so that the columns have the same types.
-    duck.query("SELECT 1", schema.empty_table())
-    (computed,) = duck.connection().sql(f"SELECT {value.sql(names)} FROM input").types
-    return computed
+    return duck.type_of(value.sql(names), schema_of(names))
 
 
 def _type_of(node: exp.Expr) -> DuckDBPyType:

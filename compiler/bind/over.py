@@ -258,9 +258,8 @@ def _type_of(value: Scalar, call: Call) -> pa.DataType:
     names = name_columns(value.reads)
     numbers = [(name, pa.int64()) for name in ("__partition", "__row")]
     try:
-        duck.query("SELECT 1", pa.schema([*schema_of(names), *numbers]).empty_table())
-        (computed,) = duck.connection().sql(f"SELECT {value.sql(names)} FROM input").types
-        return types.column_type(computed)
+        schema = pa.schema([*schema_of(names), *numbers])
+        return types.column_type(duck.type_of(value.sql(names), schema))
     except (duckdb.Error, types.UnsupportedType) as error:
         reason = duck.plain_message(error) if isinstance(error, duckdb.Error) else str(error)
         raise Mistake(f"{reason.splitlines()[0].rstrip('.')}.", call.at) from None

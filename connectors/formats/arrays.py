@@ -46,7 +46,7 @@ def concat_text(*parts: pa.Array | str) -> pa.Array:
 def evaluate(expression: str, value: pa.Array) -> pa.Array:
     """A DuckDB expression over the column `value`."""
     rows = pa.record_batch([value], names=["value"])
-    return duck.query_often(f"SELECT {expression} FROM input", rows).column(0)
+    return duck.query(f"SELECT {expression} FROM input", rows).column(0)
 
 
 def cut(data: bytes, bounds: Indices) -> pa.Array:
