@@ -15,11 +15,11 @@ from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.reader import FileReader
-from tailrace.connectors.formats.arrays import as_mask, concat_text
-from tailrace.connectors.formats.avro_container import Block, BlockReader, Container, block_reader
-from tailrace.connectors.formats.avro_datums import require_avro
-from tailrace.connectors.formats.faults import assemble
+from tailrace.connectors.formats.avro.container import Block, BlockReader, Container, block_reader
+from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.values.arrays import as_mask, concat_text
+from tailrace.connectors.formats.values.faults import assemble
 
 _HEADER_BYTES = (64 << 10, 16 << 20)
 _READ_BYTES = 1 << 20

@@ -11,9 +11,7 @@ from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.parquet_reader import ParquetFile, is_being_written
 from tailrace.connectors.filesystem.partitions import with_partition_columns
-from tailrace.connectors.formats.avro_container import block_reader
-from tailrace.connectors.formats.columns import fold
-from tailrace.connectors.formats.faults import SPARSE
+from tailrace.connectors.formats.avro.container import block_reader
 from tailrace.connectors.formats.inference import (
     csv_names,
     infer_csv,
@@ -23,6 +21,8 @@ from tailrace.connectors.formats.inference import (
 )
 from tailrace.connectors.formats.layout import SAMPLE_BYTES
 from tailrace.connectors.formats.parquet_decoder import plain_type
+from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values.faults import SPARSE
 
 _SAMPLED_BYTES = 2 << 20
 _SAMPLED_FILES = 8

@@ -16,14 +16,14 @@ from tailrace.connectors.filesystem.files import FileSet, Status
 from tailrace.connectors.filesystem.partitions import Partition, partition_of
 from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.source_options import FileSourceOptions, Format
-from tailrace.connectors.formats.columns import fold
-from tailrace.connectors.formats.csv_layout import csv_layout
-from tailrace.connectors.formats.debezium_decoder import DebeziumDecoder
-from tailrace.connectors.formats.faults import SPARSE
-from tailrace.connectors.formats.json_decoder import Decoder, UnstructuredDecoder
-from tailrace.connectors.formats.json_layout import json_layout
+from tailrace.connectors.formats.csv.layout import csv_layout
+from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
+from tailrace.connectors.formats.json.decoder import Decoder, UnstructuredDecoder
+from tailrace.connectors.formats.json.layout import json_layout
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, count_lines
 from tailrace.connectors.formats.raw import RAW_TYPES, RawLines
+from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values.faults import SPARSE
 
 ValueT = TypeVar("ValueT")
 

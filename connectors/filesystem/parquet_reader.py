@@ -14,9 +14,9 @@ from tailrace.connectors.filesystem.content import RawFile
 from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.reader import FileReader
-from tailrace.connectors.formats.arrays import concat_text
-from tailrace.connectors.formats.columns import fold, locate
 from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_text
+from tailrace.connectors.formats.values.arrays import concat_text
+from tailrace.connectors.formats.values.columns import fold, locate
 
 _MAGIC = b"PAR1"
 _BATCH_BYTES = 16 << 20

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from tailrace.connectors import Indices, OptionError, Table
 from tailrace.connectors.filesystem.content import codec_of
 from tailrace.connectors.filesystem.sink_options import FileSinkOptions
-from tailrace.connectors.formats.arrays import concat_text
-from tailrace.connectors.formats.avro_encoder import AvroEncoder
+from tailrace.connectors.formats.avro.encoder import AvroEncoder
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
 from tailrace.connectors.formats.encoders import (
     CompressingEncoder,
@@ -23,6 +22,7 @@ from tailrace.connectors.formats.encoders import (
     Piece,
     VerbatimEncoder,
 )
+from tailrace.connectors.formats.values.arrays import concat_text
 
 _SUFFIX_BY_CODEC = {"none": "", "gzip": ".gz", "zstd": ".zst"}
 _TEXT_CODECS = tuple(_SUFFIX_BY_CODEC)

@@ -5,10 +5,10 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from tailrace.connectors.formats.columns import fold
-from tailrace.connectors.formats.faults import INFERRED
 from tailrace.connectors.formats.inference import text_type
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values.faults import INFERRED
+from tailrace.connectors.formats.values.spelling import Spelling
 
 Partition = dict[str, str | None]
 

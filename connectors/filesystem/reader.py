@@ -11,9 +11,9 @@ from tailrace.connectors import WEIGHT, NoRows, Reader, Split, TailraceError, ba
 from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import Inputs, Shelf
 from tailrace.connectors.filesystem.position import Position, file_name
-from tailrace.connectors.formats.faults import Changes
-from tailrace.connectors.formats.json_decoder import read_values
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.json.decoder import read_values
+from tailrace.connectors.formats.values.faults import Changes
+from tailrace.connectors.formats.values.spelling import Spelling
 
 logger = logging.getLogger(__name__)
 WorkT = TypeVar("WorkT")

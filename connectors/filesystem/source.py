@@ -20,8 +20,8 @@ from tailrace.connectors.filesystem.parquet_reader import (
 from tailrace.connectors.filesystem.position import file_name
 from tailrace.connectors.filesystem.source_options import FileSourceOptions
 from tailrace.connectors.filesystem.text_reader import Buffer, TextReader
-from tailrace.connectors.formats import debezium_decoder
-from tailrace.connectors.formats.avro_datums import require_avro
+from tailrace.connectors.formats.avro.datums import require_avro
+from tailrace.connectors.formats.debezium import decoder as debezium_decoder
 from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 
 _SHELVED_READERS = 16

@@ -12,9 +12,9 @@ from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.reader import FileReader
-from tailrace.connectors.formats.arrays import concat_text, cut, printable
-from tailrace.connectors.formats.faults import Decoded
 from tailrace.connectors.formats.layout import FormatError, Layout, count_lines, line_ends
+from tailrace.connectors.formats.values.arrays import concat_text, cut, printable
+from tailrace.connectors.formats.values.faults import Decoded
 
 _MIN_READ_BYTES = 64 << 10
 _MAX_READ_BYTES = 16 << 20

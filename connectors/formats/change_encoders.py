@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.arrays import concat_text, spread
 from tailrace.connectors.formats.encoders import Encoder, Piece, joined_bytes, rows_per_slice
+from tailrace.connectors.formats.values.arrays import concat_text, spread
 from tailrace.connectors.source import Indices
 from tailrace.connectors.table import Table
 from tailrace.dataflow import kernels

@@ -10,18 +10,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.arrays import evaluate, matches
-from tailrace.connectors.formats.columns import fold
-from tailrace.connectors.formats.csv_layout import DELIMITERS, CsvLayout, Row, first_rows
-from tailrace.connectors.formats.debezium_decoder import Events
-from tailrace.connectors.formats.debezium_values import fields_of
-from tailrace.connectors.formats.faults import INFERRED, NOT_UTF8
-from tailrace.connectors.formats.json_decoder import member_texts
-from tailrace.connectors.formats.json_layout import json_layout
+from tailrace.connectors.formats.csv.layout import DELIMITERS, CsvLayout, Row, first_rows
+from tailrace.connectors.formats.debezium.decoder import Events
+from tailrace.connectors.formats.debezium.values import fields_of
+from tailrace.connectors.formats.json.decoder import member_texts
+from tailrace.connectors.formats.json.layout import json_layout
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.options import DecodingOptions
-from tailrace.connectors.formats.scalars import read_scalars
-from tailrace.connectors.formats.spelling import MICROSECONDS_PER_UNIT, Spelling
+from tailrace.connectors.formats.values.arrays import evaluate, matches
+from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values.faults import INFERRED, NOT_UTF8
+from tailrace.connectors.formats.values.scalars import read_scalars
+from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
 
 _NUMBERS = (pa.int64(), pa.decimal128(38, 0), pa.float64())
 _TIMES = (pa.date32(), pa.timestamp("us"), pa.time64("us"))

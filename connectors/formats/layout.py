@@ -9,7 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.faults import Decoded
+from tailrace.connectors.formats.values.faults import Decoded
 from tailrace.connectors.source import Indices
 
 ReadBytes = Callable[[int, int], bytes]

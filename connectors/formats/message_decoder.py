@@ -6,15 +6,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats import debezium_decoder
-from tailrace.connectors.formats.arrays import as_mask, only, printable, spread
-from tailrace.connectors.formats.csv_messages import CsvDecoder
-from tailrace.connectors.formats.faults import ENCODING_ADVICE, Decoded, fault_where, first_fault
-from tailrace.connectors.formats.framing import without_schema_ids
-from tailrace.connectors.formats.json_decoder import Decoder, JsonDecoder, UnstructuredDecoder
+from tailrace.connectors.formats.csv.messages import CsvDecoder
+from tailrace.connectors.formats.debezium import decoder as debezium_decoder
+from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, UnstructuredDecoder
 from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageSourceOptions
 from tailrace.connectors.formats.raw import RAW_TYPES, RawDecoder, check_only_column
-from tailrace.connectors.formats.schema_decoder import SchemaDecoder
+from tailrace.connectors.formats.schemas.decoder import SchemaDecoder
+from tailrace.connectors.formats.schemas.framing import without_schema_ids
+from tailrace.connectors.formats.values.arrays import as_mask, only, printable, spread
+from tailrace.connectors.formats.values.faults import (
+    ENCODING_ADVICE,
+    Decoded,
+    fault_where,
+    first_fault,
+)
 from tailrace.connectors.source import Chunk, Indices, Problems, RowRecords
 from tailrace.connectors.table import Table
 from tailrace.dataflow.changelog import WEIGHT

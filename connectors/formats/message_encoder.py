@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.arrays import spread
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
-from tailrace.connectors.formats.csv_messages import csv_records
+from tailrace.connectors.formats.csv.messages import csv_records
 from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageSinkOptions
 from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 from tailrace.connectors.formats.replay import upserts
-from tailrace.connectors.formats.schema_encoder import SchemaEncoder
+from tailrace.connectors.formats.schemas.encoder import SchemaEncoder
 from tailrace.connectors.formats.value_text import as_text as as_text
+from tailrace.connectors.formats.values.arrays import spread
 from tailrace.connectors.table import Table
 from tailrace.dataflow.errors import OptionError
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from tailrace.connectors.formats.options import CSV_DELIMITER_NAMES, Delimiter, FieldOptions
-from tailrace.connectors.formats.schema_options import SchemaOptions
+from tailrace.connectors.formats.schemas.options import SchemaOptions
 
 MessageFormat = Annotated[
     Literal[

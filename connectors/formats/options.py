@@ -6,7 +6,7 @@ import duckdb
 import pyarrow as pa
 from pydantic import AfterValidator, AliasChoices, Field, field_validator
 
-from tailrace.connectors.formats.spelling import MICROSECONDS_PER_UNIT, Spelling
+from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
 from tailrace.connectors.table import Options, Size
 from tailrace.dataflow import duck
 

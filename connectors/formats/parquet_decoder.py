@@ -4,18 +4,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.arrays import as_mask, evaluate, only, printable, utf8_or_null
-from tailrace.connectors.formats.columns import locate
-from tailrace.connectors.formats.faults import (
+from tailrace.connectors.formats.json.decoder import read_values
+from tailrace.connectors.formats.values.arrays import (
+    as_mask,
+    evaluate,
+    only,
+    printable,
+    utf8_or_null,
+)
+from tailrace.connectors.formats.values.columns import locate
+from tailrace.connectors.formats.values.faults import (
     Column,
     Decoded,
     assemble,
     first_fault,
     unreadable,
 )
-from tailrace.connectors.formats.json_decoder import read_values
-from tailrace.connectors.formats.nesting import rebuild_lists, rebuild_maps
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.nesting import rebuild_lists, rebuild_maps
+from tailrace.connectors.formats.values.spelling import Spelling
 
 _MICROSECONDS_PER_TICK = {"s": 1_000_000, "ms": 1_000, "us": 1}
 

@@ -6,9 +6,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.arrays import as_mask, utf8_or_null
-from tailrace.connectors.formats.faults import Column, Decoded, assemble, fault_where, type_name
 from tailrace.connectors.formats.layout import Layout, newline_of
+from tailrace.connectors.formats.values.arrays import as_mask, utf8_or_null
+from tailrace.connectors.formats.values.faults import (
+    Column,
+    Decoded,
+    assemble,
+    fault_where,
+    type_name,
+)
 from tailrace.dataflow.errors import OptionError
 
 RAW_TYPES = {"raw_string": pa.string(), "raw_bytes": pa.binary()}

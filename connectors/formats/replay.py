@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.formats.arrays import Mask
+from tailrace.connectors.formats.values.arrays import Mask
 from tailrace.connectors.table import Table
 from tailrace.dataflow import kernels
 

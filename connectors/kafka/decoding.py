@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import WEIGHT, Chunk, Indices, OptionError, Problems, RowRecords, Table
-from tailrace.connectors.formats.arrays import as_mask, concat_text, only, printable, spread
-from tailrace.connectors.formats.faults import Faults, fault_where, first_fault
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.message_encoder import json_objects
 from tailrace.connectors.formats.message_options import MessageSourceOptions
+from tailrace.connectors.formats.values.arrays import as_mask, concat_text, only, printable, spread
+from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
 from tailrace.connectors.kafka.keys import Key
 from tailrace.connectors.kafka.metadata import METADATA_TYPES, metadata_of
 from tailrace.connectors.kafka.options import KafkaSourceOptions

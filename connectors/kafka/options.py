@@ -13,7 +13,7 @@ from tailrace.connectors.formats.message_options import (
     MessageSinkOptions,
     MessageSourceOptions,
 )
-from tailrace.connectors.formats.schema_options import SchemaOptions
+from tailrace.connectors.formats.schemas.options import SchemaOptions
 
 _UPPER = BeforeValidator(str.upper)
 _UNDERSCORED = BeforeValidator(lambda text: text.lower().replace("-", "_"))

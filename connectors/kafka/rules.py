@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Indices
-from tailrace.connectors.formats.arrays import as_mask
-from tailrace.connectors.formats.faults import Faults, fault_where, first_fault
+from tailrace.connectors.formats.values.arrays import as_mask
+from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
 from tailrace.connectors.kafka.properties import Properties
 
 _DEFAULT_MAX_BYTES = 1_048_588

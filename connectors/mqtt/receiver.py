@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tailrace.connectors import Table
 from tailrace.connectors.brokers import Backoff, OutageError
-from tailrace.connectors.formats.arrays import printable
+from tailrace.connectors.formats.values.arrays import printable
 from tailrace.connectors.mqtt.journal import SCHEMA, Journal, Segment, new_receiver_name
 from tailrace.connectors.mqtt.options import MqttSourceOptions
 

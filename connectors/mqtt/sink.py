@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from tailrace.connectors import Scope, Sink, Table, TailraceError, Writer, failing_at_first_start
 from tailrace.connectors.brokers import OutageError, ride_out
-from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder
+from tailrace.connectors.formats.values.arrays import printable
 from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, MqttSinkOptions
 
 if TYPE_CHECKING:

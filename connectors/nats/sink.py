@@ -18,8 +18,8 @@ from tailrace.connectors import (
     failing_at_first_start,
 )
 from tailrace.connectors.brokers import OutageError, ride_out
-from tailrace.connectors.formats.arrays import concat_text, printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder
+from tailrace.connectors.formats.values.arrays import concat_text, printable
 from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.options import NatsSinkOptions
 

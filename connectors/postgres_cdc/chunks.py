@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Edits, Indices, Problems, TailraceError, batch_of
-from tailrace.connectors.formats.arrays import as_mask, concat_text, evaluate, only
-from tailrace.connectors.formats.faults import first_fault
+from tailrace.connectors.formats.values.arrays import as_mask, concat_text, evaluate, only
+from tailrace.connectors.formats.values.faults import first_fault
 from tailrace.connectors.postgres_cdc import pgoutput
 from tailrace.connectors.postgres_cdc.catalog import TableInfo
 from tailrace.connectors.postgres_cdc.pgoutput import Messages, Relation

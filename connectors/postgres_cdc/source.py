@@ -17,7 +17,7 @@ from tailrace.connectors import (
     failing_at_first_start,
     require,
 )
-from tailrace.connectors.formats.faults import INFERRED, type_name
+from tailrace.connectors.formats.values.faults import INFERRED, type_name
 from tailrace.connectors.postgres_cdc.options import (
     SLOT_NAMES,
     TABLE_NAMES,

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.arrays import as_mask, evaluate, matches, only, strict_cast
-from tailrace.connectors.formats.faults import (
+from tailrace.connectors.formats.values.arrays import as_mask, evaluate, matches, only, strict_cast
+from tailrace.connectors.formats.values.faults import (
     INFERRED,
     Column,
     fault_where,
@@ -16,8 +16,8 @@ from tailrace.connectors.formats.faults import (
     type_name,
     unreadable,
 )
-from tailrace.connectors.formats.scalars import read_scalars
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.scalars import read_scalars
+from tailrace.connectors.formats.values.spelling import Spelling
 
 _TYPES = {
     "bool": pa.bool_(),

@@ -20,9 +20,9 @@ from tailrace.connectors import (
     batch_of,
     failing_at_first_start,
 )
-from tailrace.connectors.formats.arrays import as_mask, utf8_or_null
 from tailrace.connectors.formats.message_decoder import MessageDecoder
-from tailrace.connectors.formats.scalars import read_scalars
+from tailrace.connectors.formats.values.arrays import as_mask, utf8_or_null
+from tailrace.connectors.formats.values.scalars import read_scalars
 from tailrace.connectors.redis.connection import Connection
 from tailrace.connectors.redis.layout import Layout
 from tailrace.connectors.redis.options import RedisLookupOptions

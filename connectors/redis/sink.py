@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import OptionError, Parcel, StagedSink, Table, failing_at_first_start
-from tailrace.connectors.formats.arrays import as_mask, only, printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder, as_text
 from tailrace.connectors.formats.raw import RAW_TYPES
 from tailrace.connectors.formats.replay import upserts
+from tailrace.connectors.formats.values.arrays import as_mask, only, printable
 from tailrace.connectors.redis.connection import Connection
 from tailrace.connectors.redis.layout import Layout
 from tailrace.connectors.redis.options import RedisSinkOptions

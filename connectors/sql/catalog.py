@@ -9,8 +9,8 @@ from typing import Self
 import pyarrow as pa
 
 from tailrace.connectors import OptionError, TailraceError
-from tailrace.connectors.formats.columns import locate
 from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.values.columns import locate
 
 _PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
 

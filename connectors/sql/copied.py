@@ -25,8 +25,8 @@ from tailrace.connectors import (
     TailraceError,
     batch_of,
 )
-from tailrace.connectors.formats.arrays import concat_text
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.arrays import concat_text
+from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.sql.catalog import TableName, bind
 from tailrace.connectors.sql.database import Database
 from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of

@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Indices
-from tailrace.connectors.formats.arrays import as_mask, matches, printable, utf8_or_null
-from tailrace.connectors.formats.faults import (
+from tailrace.connectors.formats.json.decoder import read_values
+from tailrace.connectors.formats.parquet_decoder import rows_as_text
+from tailrace.connectors.formats.values.arrays import as_mask, matches, printable, utf8_or_null
+from tailrace.connectors.formats.values.faults import (
     INFERRED,
     Column,
     assemble,
@@ -17,9 +19,7 @@ from tailrace.connectors.formats.faults import (
     first_fault,
     unreadable,
 )
-from tailrace.connectors.formats.json_decoder import read_values
-from tailrace.connectors.formats.parquet_decoder import rows_as_text
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.sql.database import Row
 
 _PAGE_BYTES = 8 << 20

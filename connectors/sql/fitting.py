@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.arrays import as_mask
-from tailrace.connectors.formats.faults import Faults, fault_where, first_fault, type_name
-from tailrace.connectors.formats.numbers import is_number
+from tailrace.connectors.formats.values.arrays import as_mask
+from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault, type_name
+from tailrace.connectors.formats.values.numbers import is_number
 from tailrace.connectors.sql.catalog import Binding, ColumnType, Family
 
 Tests = Iterator[tuple[str, str]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tailrace.connectors import IndexedRows, Lookup, TailraceError
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.sql.catalog import Relation, bind
 from tailrace.connectors.sql.database import Database
 from tailrace.connectors.sql.decoding import as_stored, chunk_of, key_texts

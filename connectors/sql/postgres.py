@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.arrays import Mask, as_mask, evaluate, matches
+from tailrace.connectors.formats.values.arrays import Mask, as_mask, evaluate, matches
 from tailrace.connectors.sql import fitting, postgres_catalog
 from tailrace.connectors.sql.catalog import Binding, Column, Family, Relation, TableName
 from tailrace.connectors.sql.database import (

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, NoRows, Reader
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.sql.catalog import Relation, bind
 from tailrace.connectors.sql.database import Database, Row
 from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of, key_texts

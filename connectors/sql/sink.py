@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Indices, Parcel, StagedSink, Table, TailraceError
-from tailrace.connectors.formats.arrays import as_mask
-from tailrace.connectors.formats.faults import fault_where, first_fault
 from tailrace.connectors.formats.replay import upserts
+from tailrace.connectors.formats.values.arrays import as_mask
+from tailrace.connectors.formats.values.faults import fault_where, first_fault
 from tailrace.connectors.sql.catalog import TableName
 from tailrace.connectors.sql.database import Change, RefusedError, RolledBackError
 from tailrace.connectors.sql.dialects import database_of

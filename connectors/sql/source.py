@@ -6,8 +6,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from tailrace.connectors import Lookup, Reader, Source, Split, Table
-from tailrace.connectors.formats.faults import INFERRED
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.faults import INFERRED
+from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.sql.cache import CachedLookup
 from tailrace.connectors.sql.catalog import Relation, TableName, bind
 from tailrace.connectors.sql.copied import CopyPosition, CopyReader

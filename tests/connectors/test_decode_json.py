@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.connectors.formats.json_decoder import JsonDecoder
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.json.decoder import JsonDecoder
+from tailrace.connectors.formats.values.spelling import Spelling
 
 
 def decode(messages, columns=None, spelling=None, **types):

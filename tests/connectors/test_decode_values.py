@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.connectors.formats.scalars import read_carefully, read_plainly, read_scalars
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.scalars import read_carefully, read_plainly, read_scalars
+from tailrace.connectors.formats.values.spelling import Spelling
 
 TIMESTAMP = pa.timestamp("us")
 MONEY = pa.decimal128(10, 2)

@@ -1,7 +1,7 @@
 import pytest
 
 from support.schema_registry import Registry
-from tailrace.connectors.formats.missing_columns import warn_once
+from tailrace.connectors.formats.values.missing_columns import warn_once
 
 
 @pytest.fixture

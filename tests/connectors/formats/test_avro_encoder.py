@@ -10,8 +10,8 @@ import pytest
 from support.formats import record_of
 from support.typed_values import sample
 from tailrace.connectors import OptionError, TailraceError
-from tailrace.connectors.formats.avro_encoder import AvroEncoder, datums
-from tailrace.connectors.formats.avro_schema import parse_schema
+from tailrace.connectors.formats.avro.encoder import AvroEncoder, datums
+from tailrace.connectors.formats.avro.schema import parse_schema
 
 TYPES = [
     *("BOOLEAN", "TINYINT", "INTEGER", "BIGINT", "UBIGINT", "FLOAT", "DOUBLE", "DECIMAL(10,2)"),

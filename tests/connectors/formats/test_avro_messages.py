@@ -12,7 +12,7 @@ import pytest
 from support.formats import Decoding, container, datum, encoded, record_of
 from support.typed_values import sample
 from tailrace.connectors import OptionError, registry
-from tailrace.connectors.formats.binary_values import varint
+from tailrace.connectors.formats.values.binary_values import varint
 
 LONG, TEXT = pa.int64(), pa.string()
 MOMENT = datetime(1969, 12, 31, 23, 59, 59, 123_000, UTC)

@@ -10,8 +10,8 @@ from pyarrow import parquet
 from support.file_reading import Run, file_source, read_all
 from support.formats import container, datum, record_of
 from tailrace.connectors import OptionError, TailraceError
-from tailrace.connectors.formats.avro_encoder import container_header
-from tailrace.connectors.formats.binary_values import varint
+from tailrace.connectors.formats.avro.encoder import container_header
+from tailrace.connectors.formats.values.binary_values import varint
 from tailrace.connectors.testing import SOURCE_CHECKS, SourceRig
 
 LONG, TEXT = pa.int64(), pa.string()

@@ -15,7 +15,7 @@ from support.schema_registry import Registry
 from support.servers import program
 from support.workspace import free_port
 from tailrace.connectors import OptionError, RetryableError, TailraceError
-from tailrace.connectors.formats import schema_registry
+from tailrace.connectors.formats.schemas import registry as schema_registry
 
 LONG, TEXT = pa.int64(), pa.string()
 CONTEXT = SerializationContext("orders", MessageField.VALUE)

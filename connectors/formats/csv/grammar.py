@@ -1,0 +1,167 @@
+"""Where CSV records begin and end, and which are well formed.
+
+Arrow's reader splits the fields. It cannot say at which byte a record ends, which a position
+needs, and it lets one unclosed quote swallow the rest of the file.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.layout import SAMPLE_BYTES, ReadBytes, line_ends
+from tailrace.connectors.formats.values.arrays import Mask, concat_text, cut, matches, only
+from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
+from tailrace.connectors.source import Indices
+
+_INSIDE = '(?:[^"]|"")*'
+_QUOTED = f'"{_INSIDE}"'
+_END = r"\r?\n?$"
+
+
+@dataclass(frozen=True)
+class CsvGrammar:
+    """A quote that opens a field carries its record over line ends, if that gives a well-formed
+    record within the size limit. Otherwise its line is a bad record on its own."""
+
+    delimiter: str
+    is_padded: bool
+    """Whether spaces after a delimiter are a part of it."""
+    newline: bytes
+    width: int
+    max_record_size: int
+
+    def record_ends(self, data: bytes, final: bool) -> Indices:
+        ends = line_ends(data, self.newline, final)
+        if b'"' not in data:
+            return ends
+        bounds = np.append(0, ends)
+        lines = cut(data, bounds)
+        firsts = np.flatnonzero(self._opens_quote(lines))
+        if not len(firsts):
+            return ends
+        stops = np.append(np.flatnonzero(~self._stays_in_quote(lines)), len(lines))
+        lasts = stops[np.searchsorted(stops, firsts, side="right")]
+        undecided = lasts == len(lines)
+        starts, finishes = bounds[firsts], np.append(ends, len(data))[lasts]
+        spans = finishes - starts <= self.max_record_size
+        checked = spans & ~undecided
+        spans[checked] = self._whole_records(lines, firsts[checked], lasts[checked])
+        if final:
+            spans &= ~undecided
+        firsts, lasts = _without_overlaps(firsts[spans], lasts[spans])
+        record_ends: Indices = ends[~_covered(firsts, lasts, len(lines))]
+        return record_ends
+
+    def resume_point(self, read: ReadBytes, offset: int, data_start: int) -> int:
+        """Look back for a line end that no quoted field can span."""
+        reach = SAMPLE_BYTES
+        while True:
+            start = max(offset - reach, data_start)
+            data = read(start, offset - start)
+            is_out_of_reach = reach > self.max_record_size
+            could_be_open = b'"' in data
+            if could_be_open:
+                # The first line may be a part of one, so it proves nothing.
+                ends = line_ends(data, self.newline, False)
+                lines = cut(data, ends if len(ends) else np.zeros(1, np.int64))
+                opens = self._opens_quote(lines)
+                if len(certain := np.flatnonzero(~opens & ~self._stays_in_quote(lines))):
+                    return start + int(ends[certain[-1] + 1]) - 1
+                could_be_open = bool(opens.any()) or start == data_start
+            if not could_be_open and (start == data_start or is_out_of_reach):
+                if (last_end := data.rfind(self.newline)) >= 0:
+                    return start + last_end
+                if start > data_start:  # Inside a line that is too long to be a record.
+                    return offset - 1
+            if start == data_start:
+                return data_start - 1
+            just_enough = self.max_record_size + 1
+            reach = min(reach * 16, just_enough) if reach < just_enough else reach * 4
+
+    def is_empty(self, records: pa.Array, skip_empty_rows: bool) -> Mask:
+        if skip_empty_rows:
+            return matches(records, rf'^(?:[ \t]|{self._delimiter}|""{self._delimiter})*{_END}')
+        return matches(records, f"^{_END}") & (self.width > 1)
+
+    def is_well_formed(self, records: pa.Array) -> Mask:
+        # Written out, since a counted repetition is limited to 1,000.
+        return matches(records, f"^{self._delimiter.join([self._field] * self.width)}{_END}")
+
+    def faults(self, records: pa.Array, malformed: Mask) -> Faults:
+        if not malformed.any():
+            return None
+        records = only(records, malformed)
+        fields = f"^{self._field}(?:{self._delimiter}{self._field})*{_END}"
+        counts = pa.array(self._delimiters_outside_quotes(records) + 1).cast(pa.string())
+        miscounted = concat_text(f"expected {self.width} fields, but found ", counts)
+        return first_fault(
+            [
+                only(miscounted, matches(records, fields)),
+                fault_where(self._opens_quote(records), "a quote is opened and never closed"),
+                fault_where(malformed, "a field has a stray quote or carriage return"),
+            ]
+        )
+
+    def without_padding(self, records: pa.Array) -> pa.Array:
+        if not self.is_padded:
+            return records
+        field_start = f"(^|{self._mark}) *({_QUOTED})|({self._mark}) +"
+        return pc.replace_substring_regex(records, field_start, r"\1\2\3")
+
+    @property
+    def _mark(self) -> str:
+        return rf"\x{ord(self.delimiter):02x}"
+
+    @property
+    def _delimiter(self) -> str:
+        return f"{self._mark} *" if self.is_padded else self._mark
+
+    @property
+    def _field(self) -> str:
+        padding = " " if self.is_padded else ""
+        return rf'(?:{_QUOTED}|[^"{padding}{self._mark}\r\n][^{self._mark}\r\n]*|)'
+
+    @property
+    def _ends_in_quote(self) -> str:
+        return f'(?:{self._field}{self._delimiter})*"{_INSIDE}$'
+
+    def _opens_quote(self, lines: pa.Array) -> Mask:
+        return matches(lines, f"^{self._ends_in_quote}")
+
+    def _stays_in_quote(self, lines: pa.Array) -> Mask:
+        return matches(lines, f'^{_INSIDE}(?:$|"{self._delimiter}{self._ends_in_quote})')
+
+    def _whole_records(self, lines: pa.Array, firsts: Indices, lasts: Indices) -> Mask:
+        """Whether each run of lines is one well-formed record, judged without joining them."""
+        closing = f'^{_INSIDE}"(?:{self._delimiter}{self._field})*{_END}'
+        opened = self._delimiters_outside_quotes(lines.take(firsts))
+        continuing = only(lines, _covered(firsts + 1, lasts + 1, len(lines)))
+        reopened = pc.binary_replace_slice(continuing, 0, 0, b'"')
+        running = np.cumsum(self._delimiters_outside_quotes(reopened))
+        delimiters = opened + running[lasts] - running[firsts]
+        whole: Mask = matches(lines.take(lasts), closing) & (delimiters == self.width - 1)
+        return whole
+
+    def _delimiters_outside_quotes(self, records: pa.Array) -> Indices:
+        quoted = f'(^|{self._delimiter})"{_INSIDE}(?:"|$)'
+        unquoted = pc.replace_substring_regex(records, quoted, r"\1")
+        return np.asarray(pc.count_substring(unquoted, self.delimiter).fill_null(0), np.int64)
+
+
+def _covered(starts: Indices, stops: Indices, length: int) -> Mask:
+    steps = np.bincount(starts, minlength=length + 1) - np.bincount(stops, minlength=length + 1)
+    return np.cumsum(steps[:length]) > 0
+
+
+def _without_overlaps(firsts: Indices, lasts: Indices) -> tuple[Indices, Indices]:
+    """The first span, then the first that starts after it, and so on, by doubling the stride."""
+    count = len(firsts)
+    following = np.append(np.searchsorted(firsts, lasts, side="right"), count)
+    chosen = np.zeros(1, np.int64)
+    while chosen[-1] < count:
+        chosen = np.append(chosen, following[chosen])
+        following = following[following]
+    chosen = chosen[chosen < count]
+    return firsts[chosen], lasts[chosen]

@@ -1,0 +1,286 @@
+"""CSV files: finding the header, and decoding the records under it."""
+
+import codecs
+import io
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.csv.grammar import CsvGrammar
+from tailrace.connectors.formats.json.decoder import read_values
+from tailrace.connectors.formats.layout import (
+    SAMPLE_BYTES,
+    FormatError,
+    Layout,
+    ReadBytes,
+    newline_of,
+)
+from tailrace.connectors.formats.options import DecodingOptions
+from tailrace.connectors.formats.values.arrays import (
+    Mask,
+    as_mask,
+    bytes_of,
+    cut,
+    only,
+    spread,
+    utf8_or_null,
+)
+from tailrace.connectors.formats.values.columns import fold, locate
+from tailrace.connectors.formats.values.faults import (
+    INFERRED,
+    NOT_UTF8,
+    Decoded,
+    Faults,
+    assemble,
+    fault_where,
+    first_fault,
+)
+from tailrace.connectors.formats.values.missing_columns import warn_once
+from tailrace.connectors.formats.values.numbers import evident_separator, is_number
+from tailrace.connectors.formats.values.scalars import is_time
+from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values.times import evident_day_first
+from tailrace.connectors.source import Indices
+
+DELIMITERS = ",;\t|"
+_NULL_WORDS = ("", "NA", "N/A", "NULL", "\\N", "n/a", "null", "#N/A")
+_ROWS_SEARCHED_FOR_HEADER = 50
+
+
+@dataclass(frozen=True)
+class Row:
+    """One of the first rows of a file, if it is read with this delimiter."""
+
+    delimiter: str
+    fields: list[str]
+    start: int
+    end: int
+
+    @property
+    def names(self) -> list[str]:
+        return [field.strip() or f"column{place}" for place, field in enumerate(self.fields)]
+
+
+class CsvLayout(Layout):
+    def __init__(
+        self, head: bytes, first_row: Row, schema: pa.Schema, options: DecodingOptions
+    ) -> None:
+        self._schema = schema
+        self._options = options
+        self.newline = newline_of(head)
+        self.skips_blank_lines = options.csv_skip_empty_rows
+        self.data_start = first_row.end if options.csv_header else first_row.start
+        names = first_row.names if options.csv_header else schema.names
+        self._places = {name: locate(name, names) for name in schema.names}
+        is_inferred = any(INFERRED in (field.metadata or {}) for field in schema)
+        read = set(self._places.values())
+        unread = [name for place, name in enumerate(names) if place not in read]
+        if is_inferred and unread:
+            warn_once(
+                f'A file has the column "{unread[0]}", which the table lacked when its columns '
+                "were inferred. Declare the columns to read it."
+            )
+        # 'a, b, c' in the first row shows that the spaces belong to the delimiter.
+        delimiter, written = first_row.delimiter, head[first_row.start : first_row.end]
+        is_padded = written.count(f"{delimiter} ".encode()) >= max(len(first_row.fields) - 1, 1)
+        self._grammar = CsvGrammar(
+            delimiter, is_padded, self.newline, len(names), options.max_record_size
+        )
+        self._spelling = replace(
+            options.spelling, decimal_separator=options.csv_decimal_separator, local_numbers=True
+        )
+
+    def record_ends(self, data: bytes, final: bool) -> Indices:
+        return self._grammar.record_ends(data, final)
+
+    def resume_point(self, read: ReadBytes, offset: int) -> int:
+        return self._grammar.resume_point(read, offset, self.data_start)
+
+    def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded:
+        schema = pa.schema([self._schema.field(name) for name in columns if name in self._places])
+        texts, faults, present = self._split(records, schema.names)
+        decoded = [
+            read_values(
+                text if field.type in (pa.string(), pa.binary()) else self.without_null_words(text),
+                field.type,
+                field.name,
+                self._spelling,
+            )
+            for text, field in zip(texts, schema, strict=True)
+        ]
+        return assemble(decoded, schema, faults, present)
+
+    def sample(self, head: bytes, final: bool, columns: Sequence[str]) -> list[pa.Array]:
+        """The text of these columns in the well-formed records at the start of the file."""
+        data = head[self.data_start :]
+        return self._split(cut(data, np.append(0, self.record_ends(data, final))), columns)[0]
+
+    def settle_spelling(self, head: bytes, final: bool) -> None:
+        """Let the first rows decide how to read values like 1,234 and 03/04/2024."""
+        numbers = [field.name for field in self._schema if is_number(field.type)]
+        times = [field.name for field in self._schema if is_time(field.type)]
+        limit = self.data_start + SAMPLE_BYTES
+        texts = self.sample(head[:limit], final and len(head) <= limit, numbers + times)
+        self._spelling = self.spelling_of(texts[: len(numbers)], texts[len(numbers) :])
+
+    def spelling_of(self, numbers: Sequence[pa.Array], times: Sequence[pa.Array]) -> Spelling:
+        def joined(texts: Sequence[pa.Array]) -> pa.Array:
+            text = pa.chunked_array(texts, pa.string()).combine_chunks()
+            return pc.utf8_trim_whitespace(pc.unique(text))
+
+        separator = self._options.csv_decimal_separator or evident_separator(joined(numbers))
+        day_first = evident_day_first(joined(times))
+        return replace(self._spelling, decimal_separator=separator, day_first=day_first)
+
+    def without_null_words(self, text: pa.Array) -> pa.Array:
+        words = pa.array(self._chosen_null_words or _NULL_WORDS)
+        return only(text, ~as_mask(pc.is_in(pc.ascii_trim_whitespace(text), words)))
+
+    @property
+    def _chosen_null_words(self) -> list[str] | None:
+        written = self._options.csv_null_values
+        return None if written is None else ["", *map(str.strip, written.split(","))]
+
+    def _split(
+        self, records: pa.Array, columns: Sequence[str]
+    ) -> tuple[list[pa.Array], Faults, Mask]:
+        """The text of each column, the faults of whole records, and which are not empty."""
+        present = ~self._grammar.is_empty(records, self._options.csv_skip_empty_rows)
+        present &= as_mask(records.is_valid())
+        is_utf8 = as_mask(utf8_or_null(records).is_valid())
+        usable = present & is_utf8
+        # Without quotes, Arrow's own check of the field count is enough.
+        if not (bytes_of(records) == ord('"')).any():
+            try:
+                texts = self._read_fields(records, usable, columns)
+                return texts, fault_where(~is_utf8, NOT_UTF8), present
+            except pa.ArrowInvalid:
+                pass
+        well_formed = self._grammar.is_well_formed(records)
+        malformed = self._grammar.faults(records, usable & ~well_formed)
+        faults = first_fault([fault_where(~is_utf8, NOT_UTF8), malformed])
+        return self._read_fields(records, usable & well_formed, columns), faults, present
+
+    def _read_fields(
+        self, records: pa.Array, usable: Mask, columns: Sequence[str]
+    ) -> list[pa.Array]:
+        from pyarrow import csv
+
+        rows = np.flatnonzero(usable)
+        if not len(rows):
+            return [pa.nulls(len(records), pa.string()) for _ in columns]
+        kept = records if usable.all() else records.take(rows)
+        data = pa.py_buffer(bytes_of(self._grammar.without_padding(kept)))
+        if data[:3].to_pybytes() == codecs.BOM_UTF8:  # Arrow drops one, but this one is data.
+            data = pa.py_buffer(codecs.BOM_UTF8 + data.to_pybytes())
+        wanted = [str(self._places[name]) for name in columns]
+        included = sorted(set(wanted)) or ["0"]
+        names = list(map(str, range(self._grammar.width)))
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            csv.ParseOptions(
+                delimiter=self._grammar.delimiter, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(included, pa.string()),
+                include_columns=included,
+                null_values=self._chosen_null_words or [""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+        if table.num_rows != len(rows):
+            raise pa.ArrowInvalid("a carriage return was taken for the end of a record")
+        texts = [table[name].combine_chunks() for name in wanted]
+        return texts if usable.all() else [spread(text, rows, len(records)) for text in texts]
+
+
+def csv_layout(
+    head: bytes,
+    final: bool,
+    schema: pa.Schema,
+    options: DecodingOptions,
+    optional: Collection[str] = (),
+) -> CsvLayout | None:
+    """The layout of the file that starts with `head`, or None if it has no whole row yet.
+
+    The header is the first row that names the columns, which settles the delimiter too.
+    `optional` columns that the file lacks are left out of what is decoded.
+    """
+    required = [name for name in schema.names if name not in optional]
+    declared = set(map(fold, required))
+
+    def misfit(row: Row) -> int:
+        if options.csv_header:
+            return len(declared - set(map(fold, row.names)))
+        return min(abs(len(row.fields) - width) for width in (len(declared), len(schema)))
+
+    best = None
+    for delimiter in options.csv_delimiter or DELIMITERS:
+        for row in first_rows(head, final, delimiter):
+            if best is None or (misfit(row), row.start) < (misfit(best), best.start):
+                best = row
+            if not misfit(row):
+                break
+    if best is None:
+        return None
+    if not options.csv_header:
+        best = next(first_rows(head, final, best.delimiter))
+    elif misfit(best) and not final and len(head) < SAMPLE_BYTES and len(best.fields) == 1:
+        return None  # Only a title so far, in a file that is being written.
+    elif required and misfit(best) == len(declared):
+        _refuse_missing_header(head, final, required[0], options)
+    if options.csv_header or len(best.fields) < len(schema):
+        held = declared.union(map(fold, best.names)) if options.csv_header else declared
+        schema = pa.schema([field for field in schema if fold(field.name) in held])
+    layout = CsvLayout(head, best, schema, options)
+    layout.settle_spelling(head, final)
+    return layout
+
+
+def first_rows(head: bytes, final: bool, delimiter: str) -> Iterator[Row]:
+    """The first whole rows that are not empty."""
+    import csv
+
+    newline = newline_of(head)
+    start = end = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+
+    def lines() -> Iterator[str]:
+        nonlocal end
+        for line in io.BytesIO(head[end:].replace(newline, b"\n")):
+            if final or line.endswith(b"\n"):
+                end += len(line)
+                yield line.decode(errors="replace")
+
+    def rows() -> Iterator[Row]:
+        nonlocal start
+        for fields in csv.reader(lines(), delimiter=delimiter, skipinitialspace=delimiter != " "):
+            if any(map(str.strip, fields)):
+                yield Row(delimiter, fields, start, end)
+            start = end
+
+    try:
+        yield from islice(rows(), _ROWS_SEARCHED_FOR_HEADER)
+    except csv.Error:  # No header is this malformed, so the search is over.
+        return
+
+
+def _refuse_missing_header(head: bytes, final: bool, name: str, options: DecodingOptions) -> None:
+    delimiters = options.csv_delimiter or DELIMITERS
+    firsts = [row for each in delimiters for row in islice(first_rows(head, final, each), 1)]
+    names = max(firsts, key=lambda row: len(row.fields)).names
+    if "\ufffd" in "".join(names):
+        raise FormatError(f"its header is {NOT_UTF8}")
+    try:
+        locate(name, names)
+    except FormatError as error:
+        raise FormatError(
+            f"{error} If it has no header, set 'csv.header' = 'false'; "
+            "for an unusual delimiter, set 'csv.delimiter'"
+        ) from None

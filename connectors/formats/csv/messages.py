@@ -1,0 +1,36 @@
+"""One CSV record in each message, with its fields in the order of the columns."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats import value_text
+from tailrace.connectors.formats.csv.layout import CsvLayout, Row
+from tailrace.connectors.formats.message_options import MessageSourceOptions
+from tailrace.connectors.formats.options import DecodingOptions
+from tailrace.connectors.formats.values.binary_values import join_bytes
+from tailrace.connectors.formats.values.faults import Decoded
+from tailrace.dataflow import duck
+
+
+class CsvDecoder:
+    def __init__(self, schema: pa.Schema, options: MessageSourceOptions) -> None:
+        shared = {name: value for name, value in options if name in DecodingOptions.model_fields}
+        settings = DecodingOptions.model_construct(
+            **shared, csv_header=False, csv_skip_empty_rows=False
+        )
+        self._layout = CsvLayout(b"", Row(options.csv_delimiter, [], 0, 0), schema, settings)
+
+    def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded:
+        is_ended = pc.ends_with(messages, b"\n")
+        lines = pc.if_else(is_ended, messages, join_bytes(messages, b"\n"))
+        return self._layout.decode(lines, columns)
+
+
+def csv_records(rows: pa.RecordBatch, delimiter: str) -> pa.Array:
+    """Without a line end."""
+    columns = value_text.column_references(rows.schema)
+    fields = [value_text.csv_sql(name, field.type, delimiter) for name, field in columns]
+    sql = f", {duck.quote_text(delimiter)}, ".join(fields)
+    return value_text.select([f"concat({sql})"], rows)[0]

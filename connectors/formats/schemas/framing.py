@@ -1,0 +1,63 @@
+"""What a registry's serializers put before each record: a zero, an id, and Protobuf's indexes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.values.arrays import as_mask, only
+from tailrace.connectors.formats.values.binary_values import read_varint, varint
+from tailrace.connectors.source import Indices
+
+ID_END = 5
+_VARINT = r"(?:[\x80-\xff]{0,2}[\x00-\x7f])"
+_INDEXES = "|".join(rf"\x{2 * count:02x}{_VARINT}{{{count}}}" for count in range(1, 33))
+
+
+def frame(schema_id: int, indexes: Sequence[int] | None = None) -> bytes:
+    start = b"\0" + schema_id.to_bytes(4)
+    if indexes is None:
+        return start
+    numbers = [0] if list(indexes) == [0] else [len(indexes), *indexes]
+    return start + b"".join(map(varint, numbers))
+
+
+def frames_of(messages: pa.Array, *, has_indexes: bool) -> pa.Array:
+    """Each message's own, or NULL if it has none."""
+    length = ID_END + has_indexes
+    frames = pc.binary_slice(messages, 0, length)
+    is_framed = pc.and_(pc.starts_with(frames, b"\0"), pc.equal(pc.binary_length(frames), length))
+    frames = only(frames, as_mask(is_framed))
+    if has_indexes and (longer := as_mask(pc.invert(pc.ends_with(frames, b"\0")))).any():
+        found = pc.extract_regex(only(messages, longer), rf"(?s)^(?P<frame>.{{5}}(?:{_INDEXES}))")
+        return pc.if_else(longer, pc.struct_field(found, [0]), frames)
+    return frames
+
+
+def parse_frame(written: bytes) -> tuple[int, list[int]]:
+    numbers, offset = [], ID_END
+    while offset < len(written):
+        number, offset = read_varint(written, offset)
+        numbers.append(number)
+    return int.from_bytes(written[1:ID_END], signed=True), numbers[1:] or [0]
+
+
+def after(messages: pa.Array, length: int) -> pa.Array:
+    return pc.binary_replace_slice(messages, 0, length, b"") if length else messages
+
+
+def without_schema_ids(messages: pa.Array) -> pa.Array:
+    """For JSON, which never starts with a zero and needs no schema to be read."""
+    is_framed = pc.and_(pc.starts_with(messages, b"\0"), pc.greater(pc.binary_length(messages), 5))
+    return pc.if_else(is_framed, after(messages, ID_END), messages)
+
+
+def rows_by_value(values: pa.Array) -> Iterator[tuple[Any, Indices]]:
+    """Each distinct value but NULL, with the rows that have it."""
+    codes = np.asarray(pc.dictionary_encode(values).indices.fill_null(-1))
+    order = np.argsort(codes, kind="stable")[values.null_count :]
+    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+        if len(rows):
+            yield values[rows[0]].as_py(), rows

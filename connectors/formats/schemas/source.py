@@ -1,0 +1,53 @@
+"""Finds the schema that a table's options give, or that its registry holds."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.schemas.options import SchemaOptions
+from tailrace.connectors.table import Table
+from tailrace.dataflow.errors import OptionError
+from tailrace.dataflow.storage import naming_errors, open_filesystem
+
+if TYPE_CHECKING:
+    from tailrace.connectors.formats.schemas.registry import SchemaRegistry
+
+_MAX_FILE_BYTES = 16 << 20
+
+
+class SchemaSource:
+    def __init__(self, options: SchemaOptions, table: Table, *, is_avro: bool) -> None:
+        self._is_avro = is_avro
+        self._options, self._table = options, table
+        self.inline = options.avro_schema or options.protobuf_schema
+        file = options.avro_schema_file or options.protobuf_schema_file
+        self.url = table.resolve(file) if file else None
+        self.is_given = bool(self.inline or self.url)
+
+    @cached_property
+    def registry(self) -> "SchemaRegistry":
+        from tailrace.connectors.formats.schemas.registry import SchemaRegistry
+
+        return SchemaRegistry(self._options, self._table, is_protobuf=not self._is_avro)
+
+    def given(self) -> bytes:
+        return read_schema_file(self.url) if self.url else (self.inline or "").encode()
+
+    def refusal(self, error: FormatError) -> OptionError:
+        """A fault of the schema, as that of the option that gives it."""
+        family = "avro" if self._is_avro else "protobuf"
+        option = f"{family}.schema_file" if self.url else f"{family}.schema"
+        reason = str(error) if str(error).endswith((".", "?")) else f"{error}."
+        return OptionError(
+            option if self.is_given else "format",
+            f"Cannot use {self.url or f'the schema of {self._table.name}'}: {reason}",
+        )
+
+
+def read_schema_file(url: str) -> bytes:
+    filesystem, path = open_filesystem(url)
+    with naming_errors("read", url), filesystem.open(path, "rb") as file:
+        data: bytes = file.read(_MAX_FILE_BYTES + 1)
+    if len(data) > _MAX_FILE_BYTES:
+        raise FormatError("it is too large for a schema")
+    return data

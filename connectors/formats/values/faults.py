@@ -1,0 +1,115 @@
+"""Decoded values travel with their faults: text for each row that is bad, NULL for the others."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.values.arrays import Mask, as_mask, concat_text, only, spread
+from tailrace.connectors.source import Indices, Problems, RowRecords
+from tailrace.dataflow import duck
+from tailrace.dataflow.schemas import batch_of
+
+Faults: TypeAlias = "pa.Array | None"
+"""None when no row is bad."""
+
+INFERRED = b"tailrace.inferred"
+"""A key in the metadata of a field whose type came from a sample."""
+
+SPARSE = b"tailrace.sparse"
+"""Likewise, of a field that some of the table's files lack."""
+
+ENCODING_ADVICE = "; if the input has another encoding, set the option 'encoding'"
+NOT_UTF8 = f"not valid UTF-8{ENCODING_ADVICE}"
+_VALUE_LENGTH_SHOWN = 80
+
+
+class Column(NamedTuple):
+    values: pa.Array
+    faults: Faults = None
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What change events say of each row, besides its values."""
+
+    row_records: RowRecords
+    weights: pa.Array
+    metadata: Mapping[str, pa.Array]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    batch: pa.RecordBatch
+    problems: Problems | None
+    records: Indices
+    """For each good or bad record, its place in the input. Blank ones are neither."""
+    changes: Changes | None = None
+    row_records: RowRecords | None = None
+    """Where a record that is no change can hold several rows."""
+
+
+def fault_where(bad: Mask, reason: str) -> Faults:
+    return pc.if_else(bad, reason, pa.scalar(None, pa.string())) if bad.any() else None
+
+
+def first_fault(candidates: Iterable[Faults]) -> Faults:
+    found = [faults for faults in candidates if faults is not None]
+    return pc.coalesce(*found) if found else None
+
+
+def faults_of_parents(item_faults: Faults, parents: Indices, length: int) -> Faults:
+    """Give each list or record the fault of its first bad item."""
+    if item_faults is None:
+        return None
+    items = np.flatnonzero(as_mask(item_faults.is_valid()))
+    rows, firsts = np.unique(parents[items], return_index=True)
+    return spread(item_faults.take(items[firsts]), rows, length)
+
+
+def unreadable(
+    text: pa.Array, bad: Mask, name: str, target: pa.DataType, advice: Faults = None
+) -> Faults:
+    """Name the column, value and type in each bad row."""
+    rows = np.flatnonzero(bad)
+    if not len(rows):
+        return None
+    values = text.take(rows)
+    shown = pc.utf8_slice_codeunits(values, 0, _VALUE_LENGTH_SHOWN)
+    shown = pc.if_else(pc.equal(shown, values), shown, concat_text(shown, "..."))
+    ending = "" if advice is None else concat_text("; ", advice.take(rows)).fill_null("")
+    start, middle = f'column "{name}": cannot read "', f'" as {type_name(target)}'
+    return spread(concat_text(start, shown, middle, ending), rows, len(text))
+
+
+def assemble(
+    columns: Sequence[Column], schema: pa.Schema, record_faults: Faults, present: Mask
+) -> Decoded:
+    """Part the good rows from the bad, and leave out those that are not `present`."""
+    column_faults = map(with_inference_advice, columns, schema)
+    faults = first_fault([record_faults, *column_faults])
+    records = np.flatnonzero(present)
+    good, problems = present, None
+    if faults is not None and (bad := as_mask(faults.is_valid()) & present).any():
+        good = present & ~bad
+        problems = Problems(np.flatnonzero(bad[records]), only(faults, bad).drop_null())
+    arrays = [column.values for column in columns]
+    if not good.all():
+        arrays = [values.filter(good) for values in arrays]
+    return Decoded(batch_of(arrays, schema, int(np.count_nonzero(good))), problems, records)
+
+
+def with_inference_advice(column: Column, field: pa.Field) -> Faults:
+    if column.faults is None or INFERRED not in (field.metadata or {}):
+        return column.faults
+    advice = " (the type was inferred from a sample; declare the table's columns to choose another)"
+    return concat_text(column.faults, advice)
+
+
+@cache
+def type_name(target: pa.DataType) -> str:
+    return duck.type_name(target)

@@ -1,0 +1,93 @@
+"""What the numbers that stand for times count, by Avro's, Kafka Connect's and Debezium's names."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.values.arrays import as_mask, only
+from tailrace.connectors.formats.values.faults import Column, fault_where, first_fault
+from tailrace.connectors.formats.values.times import from_unix
+
+_DAY_US = 86_400_000_000
+_NANOSECONDS = {"millis": 10**6, "micros": 10**3, "nanos": 1}
+_NAIVE, _UTC, _TIME = pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.time64("us")
+
+
+class Counted(NamedTuple):
+    kind: pa.DataType
+    unit_ns: int
+
+    def read(self, counts: pa.Array) -> pa.Array:
+        """Cut to microseconds. NULL outside a day, or the years 1 to 9999."""
+        if self.unit_ns == 1:
+            micros = pa.array(
+                np.asarray(counts.fill_null(0)) // 1000, mask=as_mask(counts.is_null())
+            )
+        else:
+            micros = from_unix(counts, self.unit_ns // 1000)
+        if self.kind == _TIME:
+            plain = np.asarray(micros.fill_null(0))
+            micros = only(micros, (plain >= 0) & (plain < _DAY_US))
+        if self.kind == pa.date32():
+            return micros.view(_NAIVE).cast(self.kind)
+        return micros.view(self.kind)
+
+    def counts(self, values: pa.Array) -> pa.Array:
+        """Cut to the unit. NULL where 64 bits cannot hold the count."""
+        if self.kind == pa.date32():
+            return values.view(pa.int32()).cast(pa.int64())
+        micros = values.view(pa.int64())
+        plain = np.asarray(micros.fill_null(0))
+        if self.unit_ns == 1:
+            return pc.multiply(only(micros, np.abs(plain) < 2**63 // 1000), 1000)
+        return pa.array(plain // (self.unit_ns // 1000), mask=as_mask(micros.is_null()))
+
+
+_DAYS = Counted(pa.date32(), _DAY_US * 1000)
+BY_AVRO_NAME = {
+    "date": _DAYS,
+    **{
+        f"{name}-{unit}": Counted(kind, unit_ns)
+        for name, kind in (("time", _TIME), ("timestamp", _UTC), ("local-timestamp", _NAIVE))
+        for unit, unit_ns in _NANOSECONDS.items()
+    },
+}
+BY_CONNECT_NAME = {
+    "io.debezium.time.Date": _DAYS,
+    "org.apache.kafka.connect.data.Date": _DAYS,
+    **{
+        f"{prefix}{name}": Counted(kind, _NANOSECONDS[unit])
+        for name, kind in (("Time", _TIME), ("Timestamp", _NAIVE))
+        for prefix, unit in (
+            ("org.apache.kafka.connect.data.", "millis"),
+            ("io.debezium.time.", "millis"),
+            ("io.debezium.time.Micro", "micros"),
+            ("io.debezium.time.Nano", "nanos"),
+        )
+    },
+}
+
+
+def counted_by(spec: Mapping[str, Any]) -> Counted | None:
+    """What an Avro int or long with these attributes counts."""
+    found = BY_AVRO_NAME.get(str(spec.get("logicalType")))
+    if found and found.kind == _UTC and spec.get("adjust-to-utc") is False:
+        return found._replace(kind=_NAIVE)
+    return found or BY_CONNECT_NAME.get(str(spec.get("connect.name")))
+
+
+def millis_taken_for_micros(column: Column, name: str) -> Column:
+    """Where no schema gives the unit, refuse the weeks of 1970 that this century's
+    milliseconds would be read as."""
+    if not pa.types.is_timestamp(column.values.type):
+        return column
+    micros = np.asarray(column.values.view(pa.int64()).fill_null(0))
+    reason = (
+        f'column "{name}": the time is early in 1970 as microseconds, so it may be in '
+        "milliseconds; give the schema, or the unit in timestamp_format"
+    )
+    doubts = fault_where((micros >= 946_684_800_000) & (micros < 4_102_444_800_000), reason)
+    return Column(column.values, first_fault([column.faults, doubts]))

@@ -1,0 +1,68 @@
+"""A column that records lack is NULL. That can hide a misspelt name, so it is said once."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.values.arrays import evaluate
+from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.registry import suggest
+from tailrace.dataflow.duck import quote_text
+
+logger = logging.getLogger(__name__)
+
+_KEYS_OFFERED = 50
+
+
+def note_missing(name: str, available: Sequence[str], declared: Sequence[str]) -> None:
+    """Where every key has its column, none can have been misspelt."""
+    claimed = set(map(fold, declared))
+    if others := [key[:80] for key in available if fold(key) not in claimed][:_KEYS_OFFERED]:
+        advice = suggest(name.rpartition(".")[2], others, "keys without a column")
+        warn_once(f'Records have no "{name}", so that column is NULL for them. {advice}')
+
+
+@lru_cache(1024)
+def warn_once(message: str) -> None:
+    logger.warning("%s", message)
+
+
+class KeyWatch:
+    """Judges each column of JSON objects by the first batch that could hold it."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._declared = schema.names
+        self._judged: set[str] = set()
+
+    def look(self, objects: pa.Array, rows: pa.RecordBatch) -> None:
+        if rows.num_rows:
+            columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+            for path, siblings in self._empty(columns, (), self._declared):
+                pointer = "".join(
+                    f"/{key.replace('~', '~0').replace('/', '~1')}" for key in path[:-1]
+                )
+                keys = _keys_at(objects, pointer)
+                if fold(path[-1]) not in map(fold, keys):
+                    note_missing(".".join(path), keys, siblings)
+
+    def _empty(
+        self, columns: dict[str, pa.Array], above: tuple[str, ...], declared: Sequence[str]
+    ) -> Iterator[tuple[tuple[str, ...], Sequence[str]]]:
+        for name, values in columns.items():
+            path, is_empty = (*above, name), values.null_count == len(values)
+            if (key := ".".join(path)) not in self._judged:
+                self._judged.add(key)
+                if is_empty:
+                    yield path, declared
+            if pa.types.is_struct(values.type) and not is_empty:
+                members = dict(zip(values.type.names, values.flatten(), strict=True))
+                yield from self._empty(members, path, values.type.names)
+
+
+def _keys_at(objects: pa.Array, pointer: str) -> list[str]:
+    sql = f"json_keys(try_cast(value AS JSON), {quote_text(pointer or '$')})"
+    keys: list[str] = pc.unique(evaluate(sql, objects).flatten())[:10_000].to_pylist()
+    return keys
