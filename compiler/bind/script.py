@@ -1,26 +1,25 @@
 """A whole script: its tables and views, and the sinks that its queries fill."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from tailrace.compiler.bind.memory_tables import MemoryTable, no_connector
-from tailrace.compiler.bind.options import Side, TableOptions
+from tailrace.compiler.bind.options import TableOptions
 from tailrace.compiler.bind.queries import QueryBinder
 from tailrace.compiler.bind.scope import Scope
+from tailrace.compiler.bind.script_tables import ScriptTable, read_by
 from tailrace.compiler.bind.settings import Settings, bind_settings
 from tailrace.compiler.bind.sinks import BoundInsert, bind_sink, stored_schema
-from tailrace.compiler.bind.sources import bind_source
 from tailrace.compiler.bind.temporal import LookupAbility
-from tailrace.compiler.bind.workflows import bind_definition, triggering_events
+from tailrace.compiler.bind.workflow_tables import WorkflowTables
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.inference import Inferences
 from tailrace.compiler.peers.tables import in_our_spelling
-from tailrace.compiler.relations import Relation, Write, inputs_first
+from tailrace.compiler.relations import Write
 from tailrace.compiler.scalars import unique_names
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.statement_types import (
-    ColumnDefinition,
     CreateTable,
     CreateView,
     CreateWorkflow,
@@ -34,49 +33,6 @@ from tailrace.compiler.syntax.statement_types import (
 from tailrace.connectors.registry import suggest
 from tailrace.dataflow.secrets import ENV_REFERENCE
 from tailrace.workflows.definition import CONNECTOR
-
-
-@dataclass
-class _Table:
-    definition: CreateTable
-    options: TableOptions
-    scope: Scope | None = None
-    """Set when it is first read, and shared from then on."""
-    inserts: list[BoundInsert] = field(default_factory=list)
-
-    def read(self, at: int) -> Scope:
-        self.options.require("source", at)
-        self.options.used_as.add("source")
-        self.scope = self.scope or bind_source(self.definition, self.options)
-        return self.scope
-
-    def check_unused(self) -> None:
-        """It must make sense as a source or as a sink. Nothing is inferred for it."""
-        mistakes = []
-        schema = stored_schema(self.definition)
-        for side in self.options.sides:
-            try:
-                if side == "sink":
-                    self.options.engine_settings()
-                    self.options.sink(schema)
-                elif len(schema):
-                    self.read(self.definition.name.at)
-                else:
-                    self.options.engine_settings()
-                    self.options.source(schema)
-                return
-            except Mistake as mistake:
-                if self.definition.watermark or len(schema) < len(self.definition.columns):
-                    raise
-                mistakes.append(mistake)
-        if mistakes:
-            raise mistakes[0]
-        other: Side = "sink" if self.options.connector.source else "source"
-        self.options.require(other, self.definition.options["type"].name.at)
-
-
-def _read_by(sinks: Sequence[_Table]) -> set[Relation]:
-    return set(inputs_first([insert.query.relation for each in sinks for insert in each.inserts]))
 
 
 def bind_script(
@@ -120,11 +76,10 @@ class _Script:
         self._queries = QueryBinder(text, self._read_table, self._read_file, self._lookup_ability)
         self._views: dict[str, Scope] = {}
         self._in_memory: dict[str, MemoryTable] = {}
-        self._named: dict[str, _Table] = {}
-        self._files: dict[str, _Table] = {}
-        self._written: list[_Table] = []
-        self._workflows: dict[str, _Table] = {}
-        """The sink that starts each one's instances. Its table of completed ones is named."""
+        self._named: dict[str, ScriptTable] = {}
+        self._files: dict[str, ScriptTable] = {}
+        self._written: list[ScriptTable] = []
+        self._workflows: dict[str, WorkflowTables] = {}
 
     def create(self, statement: CreateTable | CreateView) -> None:
         self._check_free(name := statement.name)
@@ -136,7 +91,7 @@ class _Script:
             if (connector := table.options.get("connector")) and connector.value == CONNECTOR:
                 raise Mistake("This is no connector.", connector.value_at, "Use CREATE WORKFLOW.")
             options = TableOptions(table, self._base_folder, self._inferences)
-            self._named[name.key] = _Table(table, options)
+            self._named[name.key] = ScriptTable(table, options)
             if name.key in self._filled:
                 options.used_as.add("sink")
         else:
@@ -145,16 +100,8 @@ class _Script:
 
     def create_workflow(self, statement: CreateWorkflow) -> None:
         self._check_free(name := statement.name)
-        definition = bind_definition(statement).model_dump_json()
-        everything = self._read_table(statement.table, ())
-        events = self._queries.query(triggering_events(statement, everything))
-        starting = self._implied_table(name, connector=CONNECTOR, definition=definition)
-        starting.inserts.append(BoundInsert(statement.table.at, [], events))
-        is_bounded = str(events.relation.bounded)
-        completed = self._implied_table(name, connector=CONNECTOR, bounded=is_bounded)
-        time = Name("completed_at", name.at)
-        completed.definition.columns.append(ColumnDefinition(time, metadata=time))
-        self._workflows[name.key], self._named[name.key] = starting, completed
+        tables = WorkflowTables(statement, self._read_table, self._queries, self._implied_table)
+        self._workflows[name.key], self._named[name.key] = tables, tables.completed
 
     def insert(self, statement: Insert) -> None:
         name = statement.table
@@ -187,8 +134,10 @@ class _Script:
         self._written.append(table)
 
     def writes(self) -> list[Write]:
-        self._written += self._workflows.values()
-        self._drop_unread_instances()
+        self._written += [workflow.starting for workflow in self._workflows.values()]
+        used = read_by(self._written)
+        for workflow in self._workflows.values():
+            self._written += workflow.sinks_for_unread(used)
         for filled in reversed(self._in_memory.values()):
             filled.read(filled.name.at)
             if not self._written:
@@ -203,19 +152,8 @@ class _Script:
         if any(name.key in defined for defined in (self._named, self._views, self._in_memory)):
             raise Mistake(f"'{name.text}' is already defined.", name.at, "Rename one of them.")
 
-    def _drop_unread_instances(self) -> None:
-        """Reading a completed instance is what deletes it."""
-        used = _read_by(self._written)
-        for table in (self._named[key] for key in self._workflows):
-            name = table.definition.name
-            if (scope := table.read(name.at)).relation not in used:
-                unread = replace(name, text=f"{name.text} (unread)")
-                self._written.append(nowhere := self._implied_table(unread, connector="blackhole"))
-                ids = replace(scope, fields=scope.fields[:1])
-                nowhere.inserts.append(BoundInsert(name.at, [], ids))
-
     def _check_scans(self) -> None:
-        used = _read_by(self._written)
+        used = read_by(self._written)
         tables = [*self._named.values(), *self._files.values()]
         sources = [table for table in tables if table.scope and table.scope.relation in used]
         for source in sources:
@@ -228,7 +166,7 @@ class _Script:
         for sink in self._written:
             written = sink.definition.name.text
             # What a workflow makes of events may join them: its triggers say what starts it again.
-            read = _read_by([sink]) if self._workflows else set()
+            read = read_by([sink]) if self._workflows else set()
             inputs = [each for each in sources if each.scope and each.scope.relation in read]
             follows_workflow = any(each.definition.name.key in self._workflows for each in inputs)
             for source in inputs if follows_workflow else sources:
@@ -240,7 +178,7 @@ class _Script:
                         "Put the rows that both need in a view, or write somewhere else.",
                     )
 
-    def _table(self, name: Name, others: Collection[str]) -> _Table:
+    def _table(self, name: Name, others: Collection[str]) -> ScriptTable:
         if name.key not in self._named:
             known = [*(table.definition.name.text for table in self._named.values()), *others]
             raise Mistake(
@@ -252,7 +190,7 @@ class _Script:
             )
         return self._named[name.key]
 
-    def _read_table(self, name: Name, ctes: Collection[str]) -> Scope:
+    def _read_table(self, name: Name, ctes: Collection[str] = ()) -> Scope:
         if name.key in self._in_memory:
             return self._in_memory[name.key].read(name.at)
         others = [*self._views, *self._in_memory, *ctes]
@@ -277,7 +215,9 @@ class _Script:
         stem = PurePosixPath(path.text).name.partition(".")[0]
         return self._files[path.text].read(path.at).aliased(stem)
 
-    def _implied_table(self, name: Name, /, **values: str) -> _Table:
+    def _implied_table(self, name: Name, /, **values: str) -> ScriptTable:
         options = {key: Option(replace(name, text=key), values[key], name.at) for key in values}
         definition = CreateTable(name, options=options)
-        return _Table(definition, TableOptions(definition, self._base_folder, self._inferences))
+        return ScriptTable(
+            definition, TableOptions(definition, self._base_folder, self._inferences)
+        )
