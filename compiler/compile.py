@@ -35,7 +35,8 @@ def compile_sql(
     from tailrace.compiler.inference import Inferences
     from tailrace.compiler.lower import lower
     from tailrace.compiler.rules import rewrite
-    from tailrace.compiler.syntax.statements import Select, parse_script
+    from tailrace.compiler.syntax.statement_types import Select
+    from tailrace.compiler.syntax.statements import parse_script
     from tailrace.dataflow.udfs import inspection
 
     # Never lowered again: another thread may be compiling.

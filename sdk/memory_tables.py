@@ -22,11 +22,11 @@ from tailrace.connectors import (
     Writer,
     batch_of,
 )
-from tailrace.connectors.formats.arrays import concat_text, evaluate
-from tailrace.connectors.formats.columns import locate
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.parquet_decoder import decode_rows, plain_type, rows_as_text
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.arrays import concat_text, evaluate
+from tailrace.connectors.formats.values.columns import locate
+from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.dataflow.lending import borrow
 from tailrace.protos.plan_pb2 import ConnectorTable
 

@@ -31,7 +31,7 @@ class Expressions:
 
     def evaluate(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """One column for each expression. Raises duckdb.Error if any row fails."""
-        return duck.query_often(self._query, batch.select(self._reads))
+        return duck.query(self._query, batch.select(self._reads))
 
     def attempt(self, batch: pa.RecordBatch, *, finds_all: bool) -> tuple[list[pa.Array], Failed]:
         """The columns for the rows that do not fail, and the others. It may stop at the first."""

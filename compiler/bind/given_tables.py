@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.syntax.statements import (
+from tailrace.compiler.syntax.statement_types import (
     CreateTable,
     CreateView,
     CreateWorkflow,

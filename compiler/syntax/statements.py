@@ -20,12 +20,12 @@ from tailrace.compiler.syntax.statement_types import (
     Insert,
     Name,
     Option,
+    Select,
     Setting,
     StageDefinition,
     Statement,
     Watermark,
 )
-from tailrace.compiler.syntax.statement_types import Select as Select
 from tailrace.compiler.syntax.tokens import tokenize
 from tailrace.dataflow.secrets import ENV_REFERENCE
 

@@ -8,6 +8,8 @@ import sys
 import pytest
 import sqlalchemy as sa
 from alembic import command, config
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.records import Branch, Intent, Record, Settings, Status, Tally
@@ -17,6 +19,7 @@ from tailrace.controller.store.pipelines import PipelineStore, find_pipelines
 from tailrace.controller.store.roster import Roster, Terms
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.protos.plan_pb2 import Plan
+from tailrace.workflows import schema as workflow_schema
 
 PLAN = Plan(base_folder="/jobs")
 SETTINGS = {
@@ -75,6 +78,13 @@ def old_url(database_url):
             connection.execute(table.insert(), rows)
     engine.dispose()
     return database_url
+
+
+def test_the_migrations_build_the_schema_that_a_new_database_gets(old_url):
+    with contextlib.closing(Database(old_url)) as database, database.connect() as connection:
+        context = MigrationContext.configure(connection)
+        assert context.get_current_revision() == schema.REVISION
+        assert compare_metadata(context, [schema.metadata, workflow_schema.metadata]) == []
 
 
 def test_it_opens_whole_and_a_controller_goes_on_with_it(old_url):

@@ -2,11 +2,8 @@ import contextlib
 from dataclasses import replace
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from tailrace.controller.protocol.records import Branch, Intent, Record, Settings, Status
-from tailrace.controller.store import schema
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.pipelines import (
     KEPT_LOG_ENTRIES,
@@ -18,7 +15,6 @@ from tailrace.controller.store.pipelines import (
 from tailrace.controller.store.rows import Checkpoint, LogEntry
 from tailrace.dataflow.errors import ConflictError, TailraceError
 from tailrace.protos.plan_pb2 import Plan
-from tailrace.workflows import schema as workflow_schema
 
 RECORD = Record(Settings(Plan(base_folder="/jobs")))
 
@@ -40,13 +36,6 @@ def complete_one(store, attempt):
     checkpoint = Checkpoint(store.take_number(attempt), None, "lineage", attempt)
     store.mark_complete(checkpoint)
     return checkpoint
-
-
-def test_the_migrations_build_the_schema_that_the_code_uses(database):
-    with database.connect() as connection:
-        context = MigrationContext.configure(connection)
-        assert context.get_current_revision() == schema.REVISION
-        assert compare_metadata(context, [schema.metadata, workflow_schema.metadata]) == []
 
 
 def test_a_database_from_a_newer_release_is_refused(database, database_url):
