@@ -67,8 +67,12 @@ def add_other_pipelines(cluster: Cluster) -> None:
     cluster.workspace.write_rows("orders/monday.json", orders)
     cluster.submit(ORDERS, "orders", variables={"bad_data": "reject"}, schedule="manual")
     cluster.client.trigger("orders", wait=True)
-    cluster.client.update("orders", query=ORDERS.replace("id, amount F", "id, -amount AS due F"),
-                          allow_state_loss=True, checkpoint_interval="30s")
+    cluster.client.update(
+        "orders",
+        query=ORDERS.replace("id, amount F", "id, -amount AS due F"),
+        allow_state_loss=True,
+        checkpoint_interval="30s",
+    )
     cluster.submit(ORDERS, "refunds", variables={"bad_data": "fail"}, max_restarts=0, wait=False)
     options = {"checkpoint_interval": "2s", "parallelism": 1}
     cluster.submit(COLLECT, "clicks", variables={"port": str(free_port())}, replicas=2, **options)

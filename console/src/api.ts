@@ -29,7 +29,11 @@ export async function send(method: string, path: string, options: Options = {}) 
   const timeout = AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : COMMAND_TIMEOUT_MS);
   const response = await fetch(`api/v1${path}`, {
     method,
-    headers: { Accept: accept, Authorization: `Bearer ${credential}`, "Content-Type": "application/json" },
+    headers: {
+      Accept: accept,
+      Authorization: `Bearer ${credential}`,
+      "Content-Type": "application/json",
+    },
     body: body && JSON.stringify(body),
     signal: options.signal ? AbortSignal.any([options.signal, timeout]) : timeout,
   }).catch(() => {

@@ -19,6 +19,7 @@ from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.sampling import sample_trends
 from tailrace.controller.server.scaling import autoscale
+from tailrace.controller.server.script_folder import load_scripts
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.rpc import Endpoint, host_and_port
 
@@ -81,6 +82,9 @@ async def _answering(
         following = asyncio.create_task(pipelines.sets.follower.run())
         sampling = asyncio.create_task(sample_trends(pipelines.controller.drivers))
         try:
+            if options.pipelines_dir is not None:
+                database = pipelines.controller.folder.database
+                await load_scripts(options.pipelines_dir, app, options.token, database)
             yield app.state.credentials
         finally:
             scaling.cancel()

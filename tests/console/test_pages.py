@@ -127,7 +127,12 @@ def test_html_in_names_rows_errors_logs_and_rejects_stays_text(page, server):
     server.workspace.write_rows("markup/2.json", [{HTML: HTML, "n": 0}])
     expect_status(page, "Failed")
     expect_as_text(page.get_by_role("alert"))
-    tabs = {"Errors": "Latest errors", "Logs": "Log,", "Rejects": "rejects", "Versions": "Version 1"}
+    tabs = {
+        "Errors": "Latest errors",
+        "Logs": "Log,",
+        "Rejects": "rejects",
+        "Versions": "Version 1",
+    }
     for tab, title in tabs.items():
         follow(page, tab)
         expect_as_text(card(page, title))

@@ -116,7 +116,9 @@ function Step(props: {
       </span>
       <span class="line muted">
         {table?.watermark ? (
-          <span title={table.watermark}>watermark {table.watermark.slice(0, 19).replace("T", " ")}</span>
+          <span title={table.watermark}>
+            watermark {table.watermark.slice(0, 19).replace("T", " ")}
+          </span>
         ) : (
           <span>{load ? `${plural(load.rows_in, "row")} in` : "no readings"}</span>
         )}

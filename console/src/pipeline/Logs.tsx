@@ -13,7 +13,8 @@ export function Errors({ pipeline }: { pipeline: Pipeline }) {
     <Card title="Latest errors">
       <Table
         rows={pipeline.errors.toReversed()}
-        stacks columns={[TIME, MESSAGE]}
+        stacks
+        columns={[TIME, MESSAGE]}
         empty={<Empty title="No errors" />}
       />
     </Card>
@@ -34,7 +35,8 @@ export function Logs({ pipeline }: { pipeline: Pipeline }) {
           <Table
             rows={lines.filter((line) => matches(filter, line.level, line.message)).reverse()}
             columns={[TIME, ["Level", (line) => <Badge status={line.level} />], MESSAGE]}
-            stacks keyOf={(line) => line.id}
+            stacks
+            keyOf={(line) => line.id}
             empty={<Empty title={filter ? "No line matches" : "Nothing is logged yet"} />}
           />
         )}

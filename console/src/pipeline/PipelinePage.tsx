@@ -45,7 +45,11 @@ export function PipelinePage({ name, tab = "overview" }: { name: string; tab?: s
               </Problem>
             )}
             {/* Even if it is nothing, so that the page does not jump at each checkpoint. */}
-{(waiting_for || !isAtRest(pipeline)) && (<p class="waiting"><span class="muted">Waiting for</span> {waiting_for ?? "nothing"}</p>)}
+            {(waiting_for || !isAtRest(pipeline)) && (
+              <p class="waiting">
+                <span class="muted">Waiting for</span> {waiting_for ?? "nothing"}
+              </p>
+            )}
             <nav class="tabs" aria-label="Pipeline">
               {Object.keys(TABS).map((label) => (
                 <a

@@ -38,7 +38,9 @@ export function Preview({ results, onStop }: { results: Results; onStop: () => v
           <pre>{error}</pre>
         </Problem>
       )}
-      {warnings?.map((warning) => <div class="notice warn">{warning}</div>)}
+      {warnings?.map((warning) => (
+        <div class="notice warn">{warning}</div>
+      ))}
       {sinks.map((sink) => (
         <SinkRows key={sink.table} sink={sink} end={end} />
       ))}

@@ -57,12 +57,14 @@ export function useDraft(key: string, initial: Draft) {
 export type Drafting = ReturnType<typeof useDraft>;
 
 export function draftOf(pipeline: Pipeline, script: Api["Script"]): Draft {
-  const { long = [], short = [] } = Object.groupBy(Object.entries(script.variables), ([, value]) => /[\r\n]/.test(value) ? "long" : "short");
+  const { long = [], short = [] } = Object.groupBy(Object.entries(script.variables), ([, value]) =>
+    /[\r\n]/.test(value) ? "long" : "short",
+  );
   return {
     name: pipeline.name,
     query: script.query,
     variables: short.map(([name, value]) => `${name}=${value}`).join("\n"),
- longVariables: Object.fromEntries(long),
+    longVariables: Object.fromEntries(long),
     baseFolder: script.base_folder ?? "",
     udfs: script.udfs,
     settings: {

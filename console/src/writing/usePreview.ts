@@ -37,7 +37,11 @@ export function usePreview() {
   /** Returns once the script has compiled. */
   async function start(script: object) {
     const { signal } = (request.current = new AbortController());
-    const response = await send("POST", "/preview", { body: script, signal, accept: "application/x-ndjson" });
+    const response = await send("POST", "/preview", {
+      body: script,
+      signal,
+      accept: "application/x-ndjson",
+    });
     setResults({ sinks: [] });
     follow(response)
       .catch(() => {})
