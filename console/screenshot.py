@@ -23,10 +23,12 @@ TABS = ("errors", "logs", "rejects", "checkpoints", "runs", "versions", "edit")
 
 AUCTIONS = """\
 CREATE TABLE bids (WATERMARK FOR date_time AS date_time - INTERVAL '2' SECOND)
-WITH (connector = 'nexmark', kind = 'bid', event_rate = '8000', start_time = '${start}');
+WITH (connector = 'nexmark', kind = 'bid', event_rate = '8000', splits = '2',
+      start_time = '${start}');
 
 CREATE TABLE auctions
-WITH (connector = 'nexmark', kind = 'auction', event_rate = '8000', start_time = '${start}');
+WITH (connector = 'nexmark', kind = 'auction', event_rate = '8000', splits = '2',
+      start_time = '${start}');
 
 CREATE TABLE takings WITH (connector = 'filesystem', path = 'takings', format = 'debezium_json');
 

@@ -260,3 +260,29 @@ def test_a_replica_set_leads_to_its_replicas(page, server):
     follow(page, "job@0")
     expect(card(page, "Over time")).to_contain_text("Rows a second")
     expect(page.locator(".heading").get_by_role("button")).to_have_text(["Restart"])
+
+
+@pytest.mark.soak
+def test_an_edit_keeps_its_draft_the_udfs_and_a_rescale_made_meanwhile(page, server):
+    udf = "import tailrace\n@tailrace.udf\ndef twice(n: int) -> int: return 2 * n\n"
+    variables = {"step": "1 +\n2"}
+    sql = TICKS.replace("counter % 3", "twice(counter % length('${step}'))")
+    server.submit(sql, parallelism=1, udfs={"udfs.py": udf}, variables=variables)
+    page.goto(f"{server.url}/#/pipelines/job/edit")
+    press(page, "Preview")
+    expect(card(page, "Preview").get_by_role("cell", name="4", exact=True).first).to_be_visible()
+    press(page, "Stop the preview")
+    write(page, f"{sql}-- edited")
+    page.get_by_label("Max restarts").fill("7")
+    server.client.rescale("job", 2)
+    page.reload()
+    press(page, "Review update")
+    confirm(page, "Update")
+    for verb in ("Restart", "Stop"):
+        press(page, verb)
+        confirm(page, verb)
+    press(page, "Start")
+    expect_status(page, "Running")
+    expected = {"query": f"{sql}-- edited", "max_restarts": 7, "parallelism": 2}
+    expected |= {"udfs": ["udfs.py"], "variables": variables}
+    assert server.client.status("job").items() >= expected.items()

@@ -12,7 +12,7 @@ export const ROW_COUNTS: Column<Pick<Pipeline, "rows_read" | "rows_written" | "r
 ];
 
 const TABLES: Column<Api["Table"]>[] = [
-  ["Table", (row) => row.name, "text"],
+  ["Table", (row) => row.name],
   ["Watermark", (row) => orNothing(row.watermark)],
   ...ROW_COUNTS,
   counted("Dropped", (row) => row.dropped),
@@ -20,7 +20,7 @@ const TABLES: Column<Api["Table"]>[] = [
 
 const SPLITS: Column<Api["Split"]>[] = [
   ["Table", (row) => row.table],
-  ["Split", (row) => row.id, "text"],
+  ["Split", (row) => row.id],
   counted("Subtask", (row) => row.subtask),
   ["Activity", (row) => <Badge status={row.activity} />],
   ["Watermark", (row) => orNothing(row.watermark)],
