@@ -2,8 +2,9 @@
 
 import difflib
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -29,6 +30,10 @@ logger = logging.getLogger(__name__)
 
 ENTRY_POINT_GROUP = "tailrace.connectors"
 
+# Set while a script is compiled for a test, in which no connector will run. It is given the
+# function that builds a source or sink from its options, and those options.
+REHEARSAL: ContextVar[Callable[..., Any] | None] = ContextVar("rehearsal", default=None)
+
 
 @dataclass(frozen=True)
 class Connector:
@@ -42,7 +47,7 @@ class Connector:
 
 def require(module: str, extra: str, purpose: str, option: str = "connector") -> None:
     """Give the install command if a top-level module is missing. It imports nothing."""
-    if find_spec(module) is None:
+    if not REHEARSAL.get() and find_spec(module) is None:
         raise OptionError(
             option, f"{purpose} needs the package {module}: pip install 'tailrace[{extra}]'"
         )

@@ -97,6 +97,8 @@ class Chunk:
     """Whether nothing more was waiting. The split then rests a moment, so that records gather."""
     edits: Edits | None = None
     """From a source that emits edits."""
+    watermark_us: int | None = None
+    """Moves the split's watermark on to this time, after these records. They may be none."""
     awaits_upstream: bool = False
     """With `caught_up`: there may be older records that could not be had yet, as in an outage. A
     scheduled run goes on waiting for them."""

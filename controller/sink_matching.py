@@ -19,10 +19,10 @@ _PLACES = (
 def match_sinks(old: PlanGraph, new: PlanGraph) -> dict[str, Node]:
     """By a new sink's id. A table that was renamed is still the same, if nothing else claims it."""
     matched: dict[str, Node] = {}
-    left = {node.id: (_destination(old, node), node) for node in old.sinks}
+    left = {node.id: (destination_of(old, node), node) for node in old.sinks}
     for needs_name in (True, False):
         for node in (each for each in new.sinks if each.id not in matched):
-            wanted, name = _destination(new, node), node.sink.table.name.lower()
+            wanted, name = destination_of(new, node), node.sink.table.name.lower()
             for destination, earlier in left.values():
                 is_named = earlier.sink.table.name.lower() == name
                 if destination == wanted and (is_named or not needs_name):
@@ -37,7 +37,7 @@ def key_of(sink: Node) -> list[str]:
     return [f"{field.name} {field.type}" for field in fields_of(sink) if field.name in key]
 
 
-def _destination(graph: PlanGraph, sink: Node) -> tuple[str, ...]:
+def destination_of(graph: PlanGraph, sink: Node) -> tuple[str, ...]:
     table = sink.sink.table
     places = [
         next((table.options[n] for n in names if n in table.options), "") for names in _PLACES

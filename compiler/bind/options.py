@@ -17,6 +17,7 @@ from tailrace.compiler.scalars import digest
 from tailrace.compiler.syntax.statements import CreateTable
 from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
 from tailrace.connectors.registry import (
+    REHEARSAL,
     find_connector,
     option_names,
     parse_options,
@@ -165,9 +166,13 @@ class TableOptions:
                 option_names(kind.options_model)
             ):
                 raise OptionError(name, f"The option '{name}' is only for tables that are read.")
-            options = parse_options(kind.options_model, values, _NOT_FOR_CONNECTORS[side])
-            key = tuple(self._key_among(schema.names)) if len(schema) else ()
-            return kind(options, Table(self._name.text, schema, self._base_folder, key))
+
+            def build(values: dict[str, str]) -> _Built:
+                options = parse_options(kind.options_model, values, _NOT_FOR_CONNECTORS[side])
+                key = tuple(self._key_among(schema.names)) if len(schema) else ()
+                return kind(options, Table(self._name.text, schema, self._base_folder, key))
+
+            return rehearse(build, values) if (rehearse := REHEARSAL.get()) else build(values)
 
     def source(self, schema: pa.Schema) -> Source[Any]:
         assert self.connector.source

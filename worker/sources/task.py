@@ -224,6 +224,8 @@ class SourceTask:
             with self._chain.meter.busy():
                 rows, watermark_us = self._admission.admit(polled, self._watermark_of(split))
                 self._chain.push(rows)
+            if polled.watermark_us is not None:
+                watermark_us = max(watermark_us, polled.watermark_us)
             if self._clock:
                 self._clock.next_us = watermark_us
             elif self._is_timed:
