@@ -7,19 +7,24 @@ import sys
 from collections.abc import Callable
 
 import typer
+from typer.completion import completion_init
 
 from tailrace.cli import (
+    completion,
     connectors,
     defining,
     history,
+    initializing,
     inspection,
     run,
     serve,
     state,
     steering,
+    testing,
     worker,
     workflows,
 )
+from tailrace.cli.examples import add_examples
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError, UsageError
 
@@ -37,8 +42,9 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
         app.command(command.__name__.removesuffix("_pipelines"), rich_help_panel=panel)(command)
 
 
+_add("Get started", initializing.init, completion.completion)
 _add("One pipeline, no server", run.run, inspection.check, inspection.explain)
-_add("One pipeline, no server", connectors.connectors)
+_add("One pipeline, no server", testing.test, connectors.connectors)
 _add("Run a cluster", serve.serve, worker.worker)
 _add("Steer a cluster", defining.submit, defining.update, defining.rollback)
 _add("Steer a cluster", steering.stop, steering.start, steering.restart, steering.rescale)
@@ -47,6 +53,7 @@ _add("Look at pipelines", history.list_pipelines, history.status, history.logs)
 _add("Look at pipelines", history.checkpoints, history.rejects, history.runs)
 _add("Look at pipelines", history.versions, history.workers, history.cluster, state.state)
 app.add_typer(workflows.app, name="workflow", rich_help_panel="Workflows")
+add_examples(app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -68,6 +75,7 @@ def _options(
 
 def main() -> None:
     keep_freed_memory()
+    completion_init()
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     status = 0
     try:

@@ -5,9 +5,12 @@ from typing import Annotated
 
 import typer
 
+from tailrace.cli.completion import pipeline_names
 from tailrace.dataflow.machine import MAX_PARALLELISM
 
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.")]
+NameArgument = Annotated[
+    str, typer.Argument(metavar="NAME", help="The pipeline.", autocompletion=pipeline_names)
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 UrlOption = Annotated[
     str | None,

@@ -1,0 +1,49 @@
+"""Rejects, expected and actual, as flat rows that can be compared."""
+
+import json
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from tailrace.testing.doubles import Feed, Record
+from tailrace.testing.errors import mistake, one_of
+from tailrace.testing.values import Row, as_json, list_of, typed_rows
+
+_KEYS = ("table", "reason", "row")
+_REASONS = ("late", "bad_data")
+
+
+def actual_reject(reject: Mapping[str, str], feeds: Mapping[str, Feed]) -> Row:
+    """A row that a step computed has no position, and is known only as JSON."""
+    if reject["position"]:
+        record = feeds[reject["table"].lower()].log[int(reject["position"].split()[-1]) - 1]
+        assert isinstance(record, Record)
+        row = record.row
+    else:
+        row = json.loads(reject["row"])
+    labels = {"table": reject["table"].lower(), "reason": reject["reason"]}
+    return labels | _flat(row) | {"detail": reject["detail"]}
+
+
+def expected_rejects(rejects: object, schemas: Mapping[str, pa.Schema]) -> list[Row]:
+    found = []
+    for written in list_of(rejects, "The rejects"):
+        given = {one_of(key, _KEYS, "key", "A reject has"): written[key] for key in written}
+        if "reason" not in given:
+            raise mistake(f"A reject needs its reason: {' or '.join(_REASONS)}.", written)
+        reject = {"reason": one_of(given["reason"], _REASONS, "reason")}
+        row = given.get("row", {})
+        if not isinstance(row, Mapping):
+            raise mistake("A reject's row must be a mapping, such as {id: 1}.", row, written)
+        if "table" in given:
+            table = one_of(given["table"], schemas, "source table")
+            found.append(
+                {"table": table} | reject | _flat(typed_rows([row], schemas[table], table)[0])
+            )
+        else:
+            found.append(reject | _flat(as_json(row)))
+    return found
+
+
+def _flat(row: Row) -> Row:
+    return {f"row.{name}": value for name, value in row.items()}
