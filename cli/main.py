@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 import typer
-from typer.completion import completion_init
+from typer.completion import completion_init  # type: ignore[attr-defined]
 
 from tailrace.cli import (
     completion,

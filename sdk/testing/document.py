@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import yaml
 
+from tailrace.dataflow.text import valid_text
 from tailrace.testing.errors import Placed, PlacedError, mistake
 from tailrace.testing.values import Text
 
@@ -29,7 +30,7 @@ class Items(Placed, list[Any]):
 class _ShallowLoader(yaml.SafeLoader):
     depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
         if self.depth > _MOST_DEPTH:
             raise RecursionError
@@ -84,11 +85,13 @@ class _Reader:
         if not isinstance(node, yaml.ScalarNode):
             raise mistake("A key must be a name.", self._placed(Items(), node))
         text = self._placed(Text(node.value), node)
+        if valid_text(text) != text:
+            raise mistake("This escape is no character. Type the character itself.", text)
         text.is_quoted = node.style is not None
         return text
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> Table:
-        own, merged = self._placed(Table(), node), {}
+        own, merged = self._placed(Table(), node), dict[str, Any]()
         for key_node, value_node in node.value:
             key, value = self._text(key_node), self.value(value_node, depth)
             if key_node.tag == f"{_TAG}merge":

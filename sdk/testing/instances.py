@@ -46,7 +46,7 @@ def completed(
 
 
 def _run(workflow: Definition, outputs: Mapping[str, Any], event: str, number: int) -> Row:
-    stages, done = workflow.stages, {}
+    stages, done = workflow.stages, dict[str, Any]()
     for key in TopologicalSorter({key: stages[key].after for key in stages}).static_order():
         if callable(output := outputs[key]):
             before = {

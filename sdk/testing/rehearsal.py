@@ -150,8 +150,8 @@ def _unless_refused(
 
 def _forbid_inference(source: Source[Any], schemas: Mapping[str, pa.Schema]) -> None:
     """It would read the real source, unless the connector or the format fixes the columns."""
-    options, name = source.options, source.table.name
-    is_raw = getattr(options, "format", "") in RAW_TYPES or getattr(options, "json_unstructured", 0)
+    options, name = dict(source.options), source.table.name
+    is_raw = options.get("format") in RAW_TYPES or options.get("json_unstructured")
     if is_raw or isinstance(source, _HAVE_FIXED_COLUMNS):
         return
 
