@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -23,13 +23,14 @@ from tailrace.connectors import (
     Writer,
     batch_of,
 )
-from tailrace.controller.plan_graph import PlanGraph
-from tailrace.controller.sink_matching import destination_of
+from tailrace.controller.editing.plan_graph import PlanGraph
+from tailrace.controller.editing.sink_matching import destination_of
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.edits import EDIT_SQL
+from tailrace.dataflow.lending import borrow
 from tailrace.dataflow.schemas import schema_from_bytes, schema_to_bytes
 from tailrace.protos import plan_pb2 as pb
-from tailrace.testing.doubles import METADATA_PREFIX, WORLDS, Feed, Record
+from tailrace.testing.doubles import METADATA_PREFIX, Feed, Record, World
 from tailrace.testing.rehearsal import Rehearsed
 from tailrace.testing.values import Row
 
@@ -45,6 +46,11 @@ class DoubleOptions(Options):
     upserts: bool = False
     edits: bool = False
     metadata_schema: str = ""
+
+    @property
+    def borrowed(self) -> World:
+        world: World = borrow(self.world)
+        return world
 
 
 def with_doubles(rehearsed: Rehearsed, world: str) -> pb.Plan:
@@ -87,7 +93,7 @@ class _Source(Source[DoubleOptions]):
 
     @property
     def feed(self) -> Feed:
-        return WORLDS[self.options.world].feeds[self.table.name.lower()]
+        return self.options.borrowed.feeds[self.table.name.lower()]
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         return [] if known else [Split("given", b"0")]
@@ -113,7 +119,7 @@ class _Lookup(Lookup):
 class _Reader(Reader):
     def __init__(self, source: _Source, fields: list[pa.Field], next_entry: int) -> None:
         self._source, self._feed = source, source.feed
-        self._world = WORLDS[source.options.world]
+        self._world = source.options.borrowed
         self._fields = fields
         self._next = next_entry
 
@@ -146,7 +152,7 @@ class _Reader(Reader):
             batch = batch.append_column(WEIGHT, pa.array([r.weight for r in records], WEIGHT.type))
 
         def describe(numbers: Any) -> tuple[pa.Array, pa.Array]:
-            rows = [json.dumps(records[n].row, default=str) for n in numbers]
+            rows = [json.dumps(records[n].stored, default=str) for n in numbers]
             positions = [f"record {start + n + 1}" for n in numbers]
             return pa.array(positions, pa.string()), pa.array(rows, pa.string())
 
@@ -160,7 +166,7 @@ class _Sink(Sink[DoubleOptions]):
         return _Writer(self)
 
     def commit(self, ticket: bytes) -> None:
-        world = WORLDS[self.options.world]
+        world = self.options.borrowed
         with world.committing:
             if publish := world.staged.pop(ticket, None):
                 publish()
@@ -168,7 +174,7 @@ class _Sink(Sink[DoubleOptions]):
 
 class _Writer(Writer):
     def __init__(self, sink: _Sink) -> None:
-        self._world = WORLDS[sink.options.world]
+        self._world = sink.options.borrowed
         self._capture = self._world.captures[sink.table.name.lower()]
         self._key = sink.table.primary_key if sink.options.upserts else ()
         self._batches: list[pa.RecordBatch] = []
@@ -177,14 +183,15 @@ class _Writer(Writer):
         self._batches.append(batch)
 
     def prepare(self, checkpoint: int) -> list[bytes]:
-        return list(self._stage())
-
-    def _stage(self) -> Iterator[bytes]:
-        batches, self._batches = self._batches, []
-        for batch in batches:
-            ticket = str(next(self._world.ticket_numbers)).encode()
-            self._world.staged[ticket] = partial(self._capture.commit, batch, self._key)
-            yield ticket
+        staged = {
+            str(next(self._world.ticket_numbers)).encode(): partial(
+                self._capture.commit, batch, self._key
+            )
+            for batch in self._batches
+        }
+        self._world.staged.update(staged)
+        self._batches = []
+        return list(staged)
 
 
 connector = Connector(_Source, _Sink)

@@ -25,6 +25,10 @@ class Record(NamedTuple):
     """Its primary key, or else all its values."""
     replaces: bool
 
+    @property
+    def stored(self) -> Row:
+        return {k: v for k, v in self.row.items() if not k.startswith(METADATA_PREFIX)}
+
 
 class Feed:
     """A source table: all that it has been given, in order, and the rows that this leaves."""
@@ -98,7 +102,3 @@ class World:
     """How to commit each ticket that has not been."""
     ticket_numbers: "itertools.count[int]" = field(default_factory=itertools.count)
     committing: threading.Lock = field(default_factory=threading.Lock)
-
-
-WORLDS: dict[str, World] = {}
-"""Those of the running tests, by the id that their plans carry."""

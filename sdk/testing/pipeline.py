@@ -1,7 +1,7 @@
 """A script under test, and the steps that a test takes with it."""
 
+import contextlib
 import os
-import secrets
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
@@ -11,17 +11,18 @@ from typing import Self
 import pyarrow as pa
 
 from tailrace.connectors.table import since_1970_us
-from tailrace.controller.edits import assess, describe_losses
-from tailrace.controller.plan_graph import PlanGraph
-from tailrace.controller.sink_matching import match_sinks
+from tailrace.controller.editing.edits import assess, describe_losses
+from tailrace.controller.editing.plan_graph import PlanGraph
+from tailrace.controller.editing.sink_matching import match_sinks
 from tailrace.dataflow.errors import UsageError
+from tailrace.dataflow.lending import lend
 from tailrace.dataflow.machine import MAX_PARALLELISM
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2 as pb
 from tailrace.testing import instances
 from tailrace.testing.connector import CONSTANTS, with_doubles
 from tailrace.testing.difference import difference
-from tailrace.testing.doubles import METADATA_PREFIX, WORLDS, Capture, Feed, World
+from tailrace.testing.doubles import METADATA_PREFIX, Capture, Feed, World
 from tailrace.testing.engine import Engine
 from tailrace.testing.errors import MismatchError, PipelineFailedError, mistake, one_of
 from tailrace.testing.rehearsal import Rehearsed, rehearse
@@ -53,19 +54,18 @@ class Pipeline:
         self._script, self._udf_files = Path(script), read_udf_files(udfs)
         self._variables = {name: str(value) for name, value in (variables or {}).items()}
         self._columns, self._stages = dict(columns or {}), stages or {}
-        self._id, self._world = secrets.token_hex(8), World()
+        self._world = World()
         self._is_committed = False
         self._started: dict[str, Counter[str]] = {}
         """For each workflow, the events that have had their instance."""
         rehearsed = self._compile(self._script, self._variables, self._udf_files)
         self._adopt(rehearsed)
-        WORLDS[self._id] = self._world
-        try:
+        with contextlib.ExitStack() as opened:
+            self._id = opened.enter_context(lend(self._world))
             plan = with_doubles(rehearsed, self._id)
             self._engine = Engine(plan, _checked(parallelism), self._world)
-        except BaseException:
-            del WORLDS[self._id]
-            raise
+            opened.callback(self._engine.close)
+            self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -74,9 +74,7 @@ class Pipeline:
         self.close()
 
     def close(self) -> None:
-        if self._id in WORLDS:
-            self._engine.close()
-            del WORLDS[self._id]
+        self._opened.close()
 
     def give(self, table: str, rows: GivenRows) -> None:
         """In an updating or lookup table with a primary key, each replaces that key's row."""

@@ -18,7 +18,7 @@ def actual_reject(reject: Mapping[str, str], feeds: Mapping[str, Feed]) -> Row:
     if reject["position"]:
         record = feeds[reject["table"].lower()].log[int(reject["position"].split()[-1]) - 1]
         assert isinstance(record, Record)
-        row = record.row
+        row = record.stored
     else:
         row = json.loads(reject["row"])
     labels = {"table": reject["table"].lower(), "reason": reject["reason"]}

@@ -127,13 +127,16 @@ def _scalars(values: list[Any], kind: pa.DataType, name: str) -> list[Any]:
             # What follows is advice on a table's options, which do not apply to a test's rows.
             reason = fault.partition("; ")[0]
             raise mistake(f"{reason[0].upper()}{reason[1:]}.{_example(kind)}", value)
-    typed = list(read.values.to_pylist())
-    for value, number in zip(values, typed, strict=True):
-        # A format would round it, and a wrong expectation would then pass.
-        with contextlib.suppress(InvalidOperation):
-            if isinstance(number, Decimal) and Decimal(str(value)) != number:
-                raise mistake(f'Column "{name}": {type_name(kind)} cannot hold {value}.', value)
-    return typed
+    return [_exactly(value, each, name) for value, each in zip(values, read.values, strict=True)]
+
+
+def _exactly(written: object, read: pa.Scalar, name: str) -> Any:
+    """A format would round a decimal, and a wrong expectation would then pass."""
+    with contextlib.suppress(OverflowError, InvalidOperation):
+        value = read.as_py()
+        if not isinstance(value, Decimal) or Decimal(str(written)) == value:
+            return value
+    raise mistake(f'Column "{name}": {written} does not fit {type_name(read.type)}.', written)
 
 
 def _example(kind: pa.DataType) -> str:

@@ -39,6 +39,7 @@ def steps(*lines):
         (steps("give: {t: [{n: 1.5}]}"), ":4:20", 'Column "n"'),
         (steps("expect: {out: [{x: 1.234}]}"), ":4:24", 'Column "x"'),
         (steps("give: {t: [{ts: 01/02/2026}]}"), ":4:21", "as in 2026-01-31 09:30:00"),
+        (steps("give: {t: [{ts: 0000-01-01}]}"), ":4:21", "does not fit TIMESTAMP"),
         (steps("give: {t: [{n: [1]}]}"), ":4:20", "is INTEGER, but this is a list"),
         (steps("give: {t: [{n: 1, n: 2}]}"), ":4:23", "appears twice"),
         (steps("give: {t: {n: 1}}"), ":4:15", "must be a list"),
