@@ -1,5 +1,6 @@
 """`tailrace test`."""
 
+import sys
 import textwrap
 import time
 from collections import Counter
@@ -26,6 +27,8 @@ def test(
     from tailrace.testing.cases import find_files, read_cases
     from tailrace.testing.errors import MismatchError
 
+    # Names and rows are the user's, and a terminal may lack their letters.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     started, outcomes = time.monotonic(), Counter[str]()
 
     def report(outcome: str, what: object, error: Exception | None = None) -> None:

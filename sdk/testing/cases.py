@@ -99,14 +99,15 @@ def find_files(paths: Iterable[Path]) -> list[Path]:
 def _files_under(root: Path) -> Iterator[Path]:
     for folder, folders, files in os.walk(root):
         folders[:] = sorted(n for n in folders if n[0] != "." and n not in _SKIPPED_FOLDERS)
-        yield from (Path(folder, n) for n in sorted(files) if n.endswith(SUFFIXES) and n[0] != ".")
+        names = (n for n in sorted(files) if n.lower().endswith(SUFFIXES) and n[0] != ".")
+        yield from (Path(folder, name) for name in names)
 
 
 def read_cases(path: Path) -> list[Case]:
     if not isinstance(document := read_document(path), Table):
         raise PlacedError(f"{path}: It has no tests. List them under `tests:`.")
     top = _keyed(document, (*_SETTINGS, "tests"), "A test file")
-    script = re.sub(r"(\.test)?\.[^.]*$", "", path.name) + ".sql"
+    script = re.sub(r"(\.test)?\.[^.]*$", "", path.name, flags=re.IGNORECASE) + ".sql"
     shared = _settings(top, path.parent, {"script": path.parent / script})
     cases = [_case(each, path.parent, shared) for each in _listed(top, "tests", document)]
     names: set[str] = set()

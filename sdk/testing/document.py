@@ -50,6 +50,10 @@ def read_document(path: Path) -> Any:
         raise PlacedError(f"{path}: Cannot read it: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         reason = ": ".join(filter(None, (error.context, error.problem)))
+        reason += ". Indent with spaces, not tabs" * ("'\\t'" in reason)
+        if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            line = content.count(b"\n", 0, at) + 1
+            reason += f". Line {line} has a no-break space, which YAML does not take for a space"
         raise PlacedError(f"{_place(path, error.problem_mark)}: Not YAML: {reason}.") from None
     except yaml.YAMLError:
         raise PlacedError(f"{path}: It is not plain UTF-8 text. Save it as UTF-8.") from None

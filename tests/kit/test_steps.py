@@ -51,6 +51,13 @@ def test_a_window_closes_at_its_watermark_and_not_a_microsecond_before(start):
         job.crash()
 
 
+def test_an_expectation_waits_for_a_watermark_that_is_slow_to_travel(start, monkeypatch):
+    monkeypatch.setattr("tailrace.worker.sources.task._REPORT_SECONDS", 0.5)
+    job = start(MINUTES)
+    job.give("clicks", [click(1), click(70)])
+    job.expect("out", [{"window_start": at(0)}])
+
+
 def test_a_crash_processes_again_just_what_followed_the_checkpoint(start, tmp_path):
     calls = tmp_path / "calls"
     udf = f"""import tailrace
@@ -109,6 +116,22 @@ def test_a_keyed_sink_of_new_rows_holds_the_last_of_each_key(start):
     INSERT INTO last SELECT who, n FROM clicks""")
     job.give("clicks", [click(1, n=1), click(2, n=2)])
     job.expect("last", [{"who": "a", "n": 2}])
+
+
+def test_a_lookup_sees_the_rows_of_its_moment_and_a_failed_result_is_a_reject(start):
+    job = start(f"""SET on_error = 'reject'; {CLICKS}
+    CREATE TABLE sizes (who TEXT PRIMARY KEY, size INT)
+    WITH (connector = 'redis', address = '${{env:UNSET}}', key_prefix = 's', type = 'lookup');
+    INSERT INTO out SELECT n, 10 / sum(size) AS share FROM clicks LEFT JOIN sizes USING (who)
+    GROUP BY n, tumble(INTERVAL '1 minute')""")
+    for n, size in enumerate([5, 0]):
+        job.give("sizes", [{"who": "a", "size": size}])
+        job.give("clicks", [click(1, n=n)])
+    job.delete("sizes", [{"who": "a"}])
+    job.give("clicks", [click(1, n=2)])
+    job.end()
+    job.expect("out", [{"n": 0, "share": 2}, {"n": 2, "share": None}])
+    job.expect_rejects([{"reason": "bad_data", "row": {"n": 1}}])
 
 
 def test_one_table_ends_while_another_goes_on(start):
