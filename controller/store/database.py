@@ -10,10 +10,15 @@ import sqlalchemy as sa
 
 from tailrace.controller.store import schema
 from tailrace.dataflow.errors import RetryableError, TailraceError, UsageError
+from tailrace.workflows import schema as workflow_schema
 
 _TIMEOUT_SECONDS = 30
 _MIGRATION_LOCK = 0x7461696D  # Any number that no other user of the database picks.
 _IMPATIENT_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+# Alembic's own table.
+_REVISIONS = sa.Table(
+    "alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
+)
 
 
 class Database:
@@ -27,7 +32,7 @@ class Database:
         self._turn = threading.RLock() if self.file else contextlib.nullcontext()
         with self.connect() as connection:
             if _revision(connection) != schema.REVISION:
-                self._migrate(connection)
+                self._bring_up_to_date(connection)
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[sa.Connection]:
@@ -65,23 +70,30 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
-    def _migrate(self, connection: sa.Connection) -> None:
-        # Imported here: it is slow, and needed once for each database and release.
-        from alembic import command, config, util
-
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", f"{__package__}:migrations")
+    def _bring_up_to_date(self, connection: sa.Connection) -> None:
         # One transaction, so that neither a crash nor a second process sees half a schema.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if self.file else "BEGIN")
         if not self.file:  # Controllers may all start at once.
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        if _revision(connection) is None:
+            for metadata in (schema.metadata, workflow_schema.metadata, _REVISIONS.metadata):
+                metadata.create_all(connection, checkfirst=False)
+            connection.execute(_REVISIONS.insert().values(version_num=schema.REVISION))
+        else:
+            self._migrate(connection)
+        connection.exec_driver_sql("COMMIT")
+
+    def _migrate(self, connection: sa.Connection) -> None:
+        from alembic import command, config, util  # Slow to import, and seldom needed.
+
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", f"{__package__}:migrations")
         try:
             command.upgrade(settings, "head")
         except util.CommandError:
             raise TailraceError(
                 f"The metadata database {self.label} was written by a newer Tailrace."
             ) from None
-        connection.connection.commit()
 
 
 def _parse(location: Path | str) -> sa.URL:
@@ -99,13 +111,15 @@ def _parse(location: Path | str) -> sa.URL:
 
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:
-    def make_durable(connection: Any, _: object) -> None:
+    def set_up(connection: Any, _: object) -> None:
         # A commit point that a power cut could undo would publish its rows twice.
         connection.execute("PRAGMA synchronous = EXTRA")
+        # For a new file. Each table and index takes a page, and most stay empty.
+        connection.execute("PRAGMA page_size = 2048")
 
     arguments = {"timeout": _TIMEOUT_SECONDS}
     engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", connect_args=arguments)
-    sa.event.listen(engine, "connect", make_durable)
+    sa.event.listen(engine, "connect", set_up)
     return engine
 
 
@@ -120,6 +134,6 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
 
 
 def _revision(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table("alembic_version"):
+    if not sa.inspect(connection).has_table(_REVISIONS.name):
         return None
-    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    return connection.scalar(_REVISIONS.select())
