@@ -12,7 +12,8 @@ from tailrace.compiler import compile_sql
 from tailrace.compiler.bind.sinks import stored_schema
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.peers.tables import in_our_spelling
-from tailrace.compiler.syntax.statements import CreateTable, CreateWorkflow, parse_script
+from tailrace.compiler.syntax.statement_types import CreateTable, CreateWorkflow
+from tailrace.compiler.syntax.statements import parse_script
 from tailrace.connectors import Sink, Source
 from tailrace.connectors.formats.raw import RAW_TYPES
 from tailrace.connectors.impulse import ImpulseSource

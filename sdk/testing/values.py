@@ -11,9 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.connectors.formats.faults import type_name
-from tailrace.connectors.formats.scalars import read_scalars
-from tailrace.connectors.formats.spelling import Spelling
+from tailrace.connectors.formats.values.faults import type_name
+from tailrace.connectors.formats.values.scalars import read_scalars
+from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.testing.errors import Placed, mistake, one_of
 
 Row = dict[str, Any]
