@@ -110,7 +110,10 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
 
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:
+    arguments: dict[str, int | None]
     arguments = {"connect_timeout": 10, "tcp_user_timeout": _TIMEOUT_SECONDS * 1000}
+    # A plan that was kept while a workflow's tables were small scans them whole once they are not.
+    arguments |= {"prepare_threshold": None}
     try:
         return sa.create_engine(
             url, isolation_level="AUTOCOMMIT", connect_args=arguments, pool_pre_ping=True
