@@ -67,24 +67,30 @@ class _Server:
         self, url: httpx.URL, token: str | None, authority: str | os.PathLike[str] | None
     ) -> None:
         self.url = url
-        token = checked(token) if token else find_token(url.host)
-        if token is None:
-            raise UnreachableError(
-                f"There is no token for {url}. Start a server with `tailrace serve`, or set "
-                f"{URL_VARIABLE} and {TOKEN_VARIABLE}."
-            )
-        self.token, self.authority = token, authority or os.environ.get(AUTHORITY_VARIABLE)
+        self._token = checked(token) if token else find_token(url.host)
+        self.authority = authority or os.environ.get(AUTHORITY_VARIABLE)
         self.http = httpx.Client(
             base_url=str(url),
-            headers={"Authorization": bearer(token)},
             timeout=_TIMEOUT,
             verify=_trust(url, self.authority),
             trust_env=not is_loopback(url.host),  # A proxy must not see a local token.
         )
 
+    @property
+    def token(self) -> str:
+        """A consumer may start before the first server on its machine has made one."""
+        self._token = self._token or find_token(self.url.host)
+        if self._token is None:
+            raise _NotSentError(
+                f"There is no token for {self.url}. Start a server with `tailrace serve`, or set "
+                f"{URL_VARIABLE} and {TOKEN_VARIABLE}."
+            )
+        return self._token
+
     def send(
         self, method: str, path: str, *, stream: bool = False, **options: Any
     ) -> httpx.Response:
+        options["headers"] = {"Authorization": bearer(self.token)}
         with self.translating_errors():
             response = self.http.send(
                 self.http.build_request(method, path, **options), stream=stream

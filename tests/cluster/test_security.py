@@ -23,7 +23,7 @@ def test_a_server_makes_a_private_token_that_its_users_commands_find(cluster, tm
     cluster.serve()
     assert file.read_text().strip() == token
     with pytest.raises(TailraceError, match="no token"):
-        Client("http://elsewhere.invalid")  # Refused before any request is made.
+        Client("http://elsewhere.invalid").list()  # Refused before any request is made.
 
 
 @pytest.mark.parametrize(
