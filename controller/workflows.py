@@ -25,7 +25,8 @@ _LOOK_SECONDS = 0.5
 
 def pipelines_with(**columns: object) -> sa.Subquery:
     is_stopped = (pipelines.c.intent == Intent.STOP.value).label("is_stopped")
-    return sa.select(pipelines.c.id, pipelines.c.name, is_stopped).filter_by(**columns).subquery()
+    shown = pipelines.c["id", "name", "attempt"]
+    return sa.select(*shown, is_stopped).filter_by(**columns).subquery()
 
 
 def check_workflow_names(database: Database, pipeline: str, plan: Plan) -> None:

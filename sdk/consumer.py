@@ -47,7 +47,7 @@ class Consumer:
         lock = threading.Lock()
         self._has_work, self._has_room, self._has_news = (threading.Condition(lock) for _ in "123")
         self._waiting: deque[pb.Task] = deque()
-        self._fetched_at = 0.0
+        self._fetched_at = self._cut_off_at = 0.0
         self._running: set[str] = set()
         self._results: deque[pb.Result] = deque()
         self._task_seconds = _RESERVE_SECONDS * concurrency * 2
@@ -149,7 +149,7 @@ class Consumer:
                 output, allow_nan=False, default=to_jsonable_python, ensure_ascii=False
             )
             refusal = refusal_of_size(**self._names, output_json=text)
-        except (ValueError, TypeError, RecursionError) as error:
+        except Exception as error:  # Converting it can run the user's code, as a generator does.
             refusal = valid_text(f"{self._label} returned what JSON cannot hold: {error}")
         if refusal is None:
             return pb.Result(lease=task.lease, output_json=text)
@@ -173,14 +173,16 @@ class Consumer:
                     self._has_news.notify_all()
 
     def _deliver(self, request: pb.ReportRequest) -> None:
-        """Past the lease it would be refused anyway, and the task is given out again."""
-        deadline = time.monotonic() + self._lease_seconds
+        """For the length of a lease, and through an outage, which leases outlast."""
+        started = time.monotonic()
         for pause in _pauses():
             try:
                 refused = self._call("Report", request, _CALL_SECONDS).refused
             except (NotFoundError, RetryableError) as error:
+                since = started if self._is_stopping else max(started, self._cut_off_at)
+                deadline = since + self._lease_seconds
                 if isinstance(error, RetryableError) and time.monotonic() < deadline:
-                    time.sleep(pause)
+                    time.sleep(min(pause, self._lease_seconds / 4))
                     continue
                 refused = {result.lease: str(error) for result in request.results}
             for reason in set(refused.values()):
@@ -204,8 +206,10 @@ class Consumer:
                     request = pb.HeartbeatRequest(**self._names, leases=held)
                     self._call("Heartbeat", request, min(self._lease_seconds / 4, _CALL_SECONDS))
                 beaten_at = now
-            except (NotFoundError, RetryableError):
-                continue  # Should the leases lapse, their reports will say so.
+            except NotFoundError:
+                beaten_at = now  # Their reports will say so.
+            except RetryableError:
+                self._cut_off_at = time.monotonic()
 
     def _is_over(self) -> bool:
         return not (self._is_polling or self._running)

@@ -9,7 +9,7 @@ from tailrace.controller.controller import Controller
 from tailrace.controller.server import http
 from tailrace.controller.server.app import guarded_app
 from tailrace.controller.server.routes import PREFIX, workflows
-from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.errors import NotFoundError, TailraceError
 from tailrace.dataflow.rpc import Endpoint
 
 
@@ -41,5 +41,12 @@ def _app(controller: Controller) -> FastAPI:
     @app.get(f"{PREFIX}/cluster")
     async def cluster() -> dict[str, object]:
         return {"grpc_port": controller.service.port, "controllers": []}
+
+    @app.api_route(f"{PREFIX}/{{path:path}}", methods=["GET", "POST", "PATCH", "DELETE"])
+    async def refuse() -> None:
+        raise NotFoundError(
+            "This port belongs to `tailrace run`, which answers only about its workflows. "
+            "Other commands need `tailrace serve`, or --state-dir where they take it."
+        )
 
     return app

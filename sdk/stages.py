@@ -6,7 +6,7 @@ import inspect
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -61,8 +61,15 @@ def run_stages(
 def _call(function: StageFunction, loop: asyncio.AbstractEventLoop, task: StageTask) -> object:
     output = function(task)
     if inspect.iscoroutine(output):
-        return asyncio.run_coroutine_threadsafe(output, loop).result()
+        return asyncio.run_coroutine_threadsafe(_contained(output), loop).result()
     return output
+
+
+async def _contained(work: Awaitable[object]) -> object:
+    try:
+        return await work
+    except (SystemExit, KeyboardInterrupt) as error:  # These would stop the loop.
+        raise RuntimeError(f"The function raised {error!r}.") from error
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """One transaction on a workflow: load some instances, change them, and write what differs."""
 
 from collections.abc import Collection, Iterable
-from copy import copy
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +11,7 @@ from tailrace.workflows.schema import instances, tasks, workflows
 
 _NUMBERS_AT_A_TIME = 5000
 _TASK_FIELDS = tuple(vars(Task()))
+_STEPS = {step.value: step for step in Step}
 _LOADED = (
     sa.select(instances.c.number, instances.c.state, instances.c.size, tasks.c.stage)
     .add_columns(*(tasks.c[name] for name in _TASK_FIELDS))
@@ -21,6 +21,13 @@ _LOADED = (
     .where(instances.c.workflow == sa.bindparam("workflow"))
     .where(instances.c.number.in_(sa.bindparam("numbers", expanding=True)))
 )
+_FIRST_QUEUED = (
+    sa.select(instances.c.number)
+    .filter_by(workflow=sa.bindparam("workflow"), state=State.QUEUED.value)
+    .order_by(instances.c.place)
+    .limit(sa.bindparam("count"))
+)
+_NEW_LEDGER = workflows.update().filter_by(id=sa.bindparam("workflow"))
 
 
 class Change:
@@ -45,8 +52,11 @@ class Change:
                     self._loaded[number] = Instance(number, State(state), size)
                     self._stored[number] = Instance(number, State(state), size)
                 if stage is not None:
-                    task = self._stored[number].tasks[stage] = Task(Step(step), *others)
-                    self._loaded[number].tasks[stage] = copy(task)
+                    task = self._stored[number].tasks[stage] = Task(_STEPS[step], *others)
+                    is_final = task.step is Step.DONE
+                    self._loaded[number].tasks[stage] = (
+                        task if is_final else Task(task.step, *others)
+                    )
         return {number: self._loaded[number] for number in wanted if number in self._loaded}
 
     def add(self, events: Collection[str]) -> None:
@@ -74,19 +84,20 @@ class Change:
 
     def finish(self) -> None:
         """Write what was changed, and let as many queued instances run as there is room for."""
-        self._write()
+        self.write()
         workflow, held = self.workflow, self.workflow.ledger.held
-        room = min(workflow.definition.max_parallel - held[State.RUNNING], held[State.QUEUED])
-        if room > 0:
-            queue = sa.select(instances.c.number).filter_by(workflow=workflow.id, state="queued")
-            first = self.connection.scalars(queue.order_by(instances.c.place).limit(room)).all()
+        definition, own = workflow.definition, {"workflow": workflow.id}
+        room = definition.max_parallel - held[State.RUNNING]
+        # Any more wait for the next change, which a consumer's poll is.
+        if (count := min(room, held[State.QUEUED], definition.instances_at_a_time)) > 0:
+            first = self.connection.scalars(_FIRST_QUEUED, own | {"count": count}).all()
             for instance in self.load(first).values():
                 instance.state = State.RUNNING
-            self._write()
-        own = workflows.update().filter_by(id=workflow.id)
-        self.connection.execute(own.values(ledger=workflow.ledger.to_json()))
+            self.write()
+        self.connection.execute(_NEW_LEDGER, own | {"ledger": workflow.ledger.to_json()})
 
-    def _write(self) -> None:
+    def write(self) -> None:
+        """Settle the instances that are loaded, and let go of them."""
         workflow = self.workflow
         changed, new_tasks, changed_tasks = (list[dict[str, Any]]() for _ in range(3))
         for number, instance in self._loaded.items():
@@ -95,7 +106,7 @@ class Change:
             if (instance.state, instance.size) != (stored.state, stored.size):
                 changed.append(self._row_of(instance, stored.state))
             for stage, task in instance.tasks.items():
-                if task == (before := stored.tasks.get(stage)):
+                if task is (before := stored.tasks.get(stage)) or task == before:
                     continue
                 row = {"workflow": workflow.id, "instance": number, "stage": stage} | vars(task)
                 # A task that is done never changes again, so no output is overwritten.

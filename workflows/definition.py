@@ -12,6 +12,7 @@ CONNECTOR = "_workflow"
 DEFINITION_OPTION = "definition"
 
 _LONGEST_BACKOFF_SECONDS = 300.0
+_TASKS_AT_A_TIME = 20_000
 
 
 class Stage(BaseModel):
@@ -44,6 +45,16 @@ class Definition(BaseModel):
         for key in TopologicalSorter(graph).static_order():
             found[key] = frozenset(graph[key]).union(*(found[each] for each in graph[key]))
         return found
+
+    @property
+    def suspect_expiries(self) -> int:
+        """After so many in a row, a task may be what kills its consumers."""
+        return 2 if self.max_attempts > 2 else 1
+
+    @property
+    def instances_at_a_time(self) -> int:
+        """Each comes with all its tasks, and a transaction must stay short."""
+        return _TASKS_AT_A_TIME // len(self.stages)
 
     def describe_stages(self) -> str:
         def describe(stage: Stage) -> str:

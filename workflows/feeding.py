@@ -110,15 +110,20 @@ def remove(store: WorkflowStore, request: pb.RemoveRequest) -> None:
         remove_workflows(store.database, workflows.c.id == workflow.id)
         return
     with store.changing(workflow) as change:
-        if request.caller.attempt >= change.workflow.ledger.defining_attempt:
+        ledger, attempt = change.workflow.ledger, request.caller.attempt
+        if attempt >= ledger.defining_attempt:
             change.delete()
-            change.workflow.ledger.held.clear()
+            ledger.held.clear()
+            if attempt > ledger.writing_attempt:
+                ledger.writing_attempt, ledger.writers = attempt, {}
 
 
 def _create(store: WorkflowStore, caller: pb.WorkflowCaller, definition_json: str) -> None:
-    """Only for a pipeline that exists. Another of its workers may be doing the same."""
-    values = (secrets.token_hex(6), caller.workflow.lower(), definition_json, Ledger().to_json())
-    row = sa.select(store.pipelines.c.id, *map(sa.literal, values)).filter_by(id=caller.pipeline)
+    """Only for a pipeline's current attempt. Another of its workers may be doing the same."""
+    ledger = Ledger(defining_attempt=caller.attempt, writing_attempt=caller.attempt)
+    values = (secrets.token_hex(6), caller.workflow.lower(), definition_json, ledger.to_json())
+    row = sa.select(store.pipelines.c.id, *map(sa.literal, values))
+    row = row.filter_by(id=caller.pipeline, attempt=caller.attempt)
     insert = workflows.insert().from_select(["pipeline", "id", "name", "definition", "ledger"], row)
     with contextlib.suppress(sa.exc.IntegrityError), store.database.connect() as connection:
         connection.execute(insert)
@@ -141,8 +146,12 @@ def _redefine(change: Change, definition_json: str) -> None:
         instances.c.workflow == workflow.id, instances.c.state != "completed"
     )
     begun = (tasks.c.workflow == workflow.id, tasks.c.instance.in_(unfinished))
-    change.load(execute(sa.select(tasks.c.instance).where(*begun).distinct()).scalars().all())
+    numbers = execute(sa.select(tasks.c.instance).where(*begun).distinct()).scalars().all()
     execute(tasks.delete().where(*begun, tasks.c.stage.not_in(stages)))
+    count = workflow.definition.instances_at_a_time
+    for first in range(0, len(numbers), count):
+        change.load(numbers[first : first + count])
+        change.write()
     seen = workflow.ledger.consumed_at
     workflow.ledger.consumed_at = {key: time for key, time in seen.items() if key in stages}
 

@@ -34,12 +34,15 @@ class Task:
     attempts: int = 0
     failures: int = 0
     """Since a user last retried it."""
+    expiries: int = 0
+    """How many of its latest failures in a row were expired leases."""
     lease: str | None = None
     consumer: str | None = None
     error: str | None = None
 
-    def is_held_by(self, lease: str, now: float) -> bool:
-        return self.step is Step.LEASED and self.lease == lease and now < (self.due_at or 0)
+    def is_held_by(self, lease: str, now: float, is_spared: bool) -> bool:
+        is_in_time = is_spared or now < (self.due_at or 0)
+        return self.step is Step.LEASED and self.lease == lease and is_in_time
 
 
 @dataclass
@@ -49,27 +52,31 @@ class Instance:
     size: int
     """The bytes of its event and outputs."""
     tasks: dict[str, Task] = field(default_factory=dict)
-    """By stage key. Empty until it first runs."""
+    """By stage key. One that has never been offered may be missing."""
 
 
 def settle(instance: Instance, definition: Definition, now: float) -> None:
     """Bring the tasks in line with each other and with the definition."""
     if instance.state is State.COMPLETED:
         return
-    tasks = instance.tasks = {key: instance.tasks.get(key) or Task() for key in definition.stages}
+    stages, known = definition.stages, instance.tasks
+    tasks = instance.tasks = {key: task for key, task in known.items() if key in stages}
     steps = {task.step for task in tasks.values()}
-    if steps == {Step.DONE}:
+    done = {key for key, task in tasks.items() if task.step is Step.DONE}
+    if len(done) == len(stages):
         instance.state = State.COMPLETED
     elif Step.PARKED in steps and Step.LEASED not in steps:
         instance.state = State.PARKED
     elif instance.state is State.PARKED:
         instance.state = State.QUEUED
     may_offer = instance.state is State.RUNNING and Step.PARKED not in steps
-    for key, task in tasks.items():
-        is_free = may_offer and all(tasks[k].step is Step.DONE for k in definition.ancestors[key])
-        if task.step is Step.BLOCKED and is_free:
-            task.step, task.due_at = Step.READY, now
-        elif task.step is Step.READY and not is_free:
+    for key, ancestors in definition.ancestors.items():
+        if key in done:
+            continue
+        if may_offer and ancestors <= done:
+            if (task := tasks.setdefault(key, Task())).step is Step.BLOCKED:
+                task.step, task.due_at = Step.READY, now
+        elif key in tasks and (task := tasks[key]).step is Step.READY:
             task.step, task.due_at = Step.BLOCKED, None
 
 
@@ -89,7 +96,7 @@ def finish(task: Task) -> None:
 
 
 def fail(task: Task, error: str, definition: Definition, now: float) -> None:
-    task.failures, task.error = task.failures + 1, error
+    task.failures, task.expiries, task.error = task.failures + 1, 0, error
     if task.failures >= definition.max_attempts:
         task.step, task.due_at = Step.PARKED, None
     else:
@@ -98,8 +105,9 @@ def fail(task: Task, error: str, definition: Definition, now: float) -> None:
 
 def expire(task: Task, definition: Definition, now: float) -> None:
     """The lease was wait enough, so no back-off follows."""
+    expiries = task.expiries + 1
     fail(task, f"The lease of consumer {task.consumer} expired.", definition, now)
-    task.lease = None
+    task.lease, task.expiries = None, expiries
     if task.step is Step.READY:
         task.due_at = now
 

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import from_json
@@ -23,20 +24,57 @@ PRESENCE_SECONDS = 2.0
 _MOST_TASKS, _MOST_LEASES = 1000, 10_000
 _NAME_CHARACTERS, _ERROR_CHARACTERS = 200, 2000
 _LOST = "Its lease has expired, or its instance was cancelled."
+_IS_DUE = sa.and_(
+    tasks.c.workflow == sa.bindparam("workflow"),
+    tasks.c.due_at <= sa.bindparam("now"),
+    # No step is named "", so that lets expired leases in.
+    tasks.c.step != sa.bindparam("spared"),
+)
 _DUE = (
     sa.select(tasks.c.instance)
-    .filter_by(workflow=sa.bindparam("workflow"), stage=sa.bindparam("stage"))
-    .where(tasks.c.due_at <= sa.bindparam("now"))
+    .where(_IS_DUE, tasks.c.stage == sa.bindparam("stage"))
     .order_by(tasks.c.due_at, tasks.c.instance)
     .limit(sa.bindparam("count"))
 )
+_IS_SUSPECT = tasks.c.expiries >= sa.bindparam("expiries")
+_DUE_BESIDE_A_SUSPECT = _DUE.where(~_IS_SUSPECT | (tasks.c.step == Step.LEASED.value))
+_OF_STAGES = tasks.c.stage.in_(sa.bindparam("stages", expanding=True))
+_STAGES_DUE = sa.select(tasks.c.stage).where(_IS_DUE, _OF_STAGES).distinct()
+_SUSPECTS_HELD = (
+    sa.select(tasks.c.instance)
+    .filter_by(workflow=sa.bindparam("workflow"), consumer=sa.bindparam("consumer"))
+    .where(_OF_STAGES, tasks.c.due_at > sa.bindparam("now"))
+    .where(_IS_SUSPECT, tasks.c.step == Step.LEASED.value)
+    .limit(1)
+)
+_NUMBERS: sa.BindParameter[list[int]] = sa.bindparam("numbers", expanding=True)
+_OUTPUTS = sa.select(tasks.c.instance, tasks.c.stage, tasks.c.output).where(
+    tasks.c.workflow == sa.bindparam("workflow"), tasks.c.instance.in_(_NUMBERS)
+)
+_EVENTS = sa.select(instances.c.number, instances.c.event).where(
+    instances.c.workflow == sa.bindparam("workflow"), instances.c.number.in_(_NUMBERS)
+)
+
+
+def look(store: WorkflowStore, name: str, stages: list[str]) -> list[str]:
+    """Note that these stages have consumers, and say whose polls would now have an answer."""
+    workflow, is_stopped = store.named(name)
+    known = [stage for stage in stages if stage in workflow.definition.stages]
+    seen = workflow.ledger.consumed_at
+    # Early, so that one write is made for them all before each poll would make its own.
+    if any(workflow.now - seen.get(stage, 0) > PRESENCE_SECONDS * 0.75 for stage in known):
+        with store.changing(workflow) as change:
+            for stage in known:
+                _noting(change, stage)
+    due = [] if is_stopped else store.rows(_STAGES_DUE, **_due(workflow), stages=known)
+    return [*(row.stage for row in due), *set(stages).difference(known)]
 
 
 def poll(store: WorkflowStore, request: pb.PollRequest) -> pb.PollResponse:
     workflow, is_stopped = store.named(request.workflow)
     stage = _key_of(workflow, request.stage)
-    due = {"workflow": workflow.id, "stage": stage, "now": workflow.now, "count": 1}
-    has_work = not is_stopped and bool(store.rows(_DUE, **due))
+    due = _due(workflow)
+    has_work = not is_stopped and bool(store.rows(_DUE, **due, stage=stage, count=1))
     is_noted = workflow.now - workflow.ledger.consumed_at.get(stage, 0) < PRESENCE_SECONDS
     leased: dict[int, pb.Task] = {}
     if has_work or not is_noted:
@@ -54,7 +92,7 @@ def heartbeat(store: WorkflowStore, request: pb.HeartbeatRequest) -> pb.Heartbea
         workflow, stage = _noting(change, request.stage), request.stage.lower()
         for lease, instance in zip(request.leases, _holders(change, request.leases), strict=True):
             task = instance.tasks.get(stage) if instance else None
-            if task and task.is_held_by(lease, workflow.now):
+            if task and task.is_held_by(lease, workflow.now, workflow.spares_leases):
                 task.due_at = workflow.now + workflow.definition.lease_seconds
             else:
                 lost.append(lease)
@@ -66,12 +104,17 @@ def report(store: WorkflowStore, request: pb.ReportRequest) -> pb.ReportResponse
     # Before the lock is taken, since parsing can be slow.
     faults = [_fault_in(result, request) for result in request.results]
     with store.changing(workflow) as change:
-        _noting(change, request.stage)
+        _noting(change, stage := request.stage)
         holders = _holders(change, [result.lease for result in request.results])
         for result, instance, fault in zip(request.results, holders, faults, strict=True):
-            if refusal := _accept(change, instance, request.stage.lower(), result, fault):
+            if refusal := _accept(change, instance, stage.lower(), result, fault):
                 response.refused[result.lease] = refusal
     return response
+
+
+def _due(workflow: Workflow) -> dict[str, Any]:
+    spared = Step.LEASED.value if workflow.spares_leases else ""
+    return {"workflow": workflow.id, "now": workflow.now, "spared": spared}
 
 
 def _key_of(workflow: Workflow, stage: str) -> str:
@@ -91,23 +134,33 @@ def _noting(change: Change, stage: str) -> Workflow:
 
 
 def _lease(change: Change, stage: str, request: pb.PollRequest) -> dict[int, pb.Task]:
+    """A consumer holds one suspect at most, so a task that kills it gets no other parked."""
     workflow, at_once = change.workflow, max(request.max_tasks, 1)
-    definition, now = workflow.definition, workflow.now
+    definition, now, find = workflow.definition, workflow.now, change.connection.scalars
     consumer = _storable(request.consumer, _NAME_CHARACTERS)
-    count = min(at_once + request.reserve, _MOST_TASKS)
-    due = {"workflow": workflow.id, "stage": stage, "now": now, "count": count}
+    # A reserve would lose its only attempt with its consumer, unstarted.
+    reserve = request.reserve if definition.max_attempts > 1 else 0
+    count = min(at_once + reserve, _MOST_TASKS, definition.instances_at_a_time)
+    suspect = definition.suspect_expiries
+    due = _due(workflow) | {"stage": stage, "count": count, "expiries": suspect}
+    found, has_suspect = change.load(find(_DUE, due).all()), False
+    if any(each.tasks[stage].attempts for each in found.values()):
+        held = due | {"consumer": consumer, "stages": list(definition.stages)}
+        if has_suspect := bool(find(_SUSPECTS_HELD, held).all()):
+            found = change.load(find(_DUE_BESIDE_A_SUSPECT, due).all())
     leased: dict[int, pb.Task] = {}
     size = 0
-    for number, instance in change.load(change.connection.scalars(_DUE, due).all()).items():
+    for number, instance in found.items():
         task = instance.tasks[stage]
         if task.step is Step.LEASED:
             rules.expire(task, definition, now)
             rules.settle(instance, definition, now)
-        if task.step is not Step.READY:
+        if task.step is not Step.READY or (has_suspect and task.expiries >= suspect):
             continue
         size += instance.size
         if leased and (size > BATCH_BYTES or (task.attempts and len(leased) >= at_once)):
             break
+        has_suspect |= task.expiries >= suspect
         token = f"{number}-{secrets.token_hex(8)}"
         rules.lease(task, token, consumer, now + definition.lease_seconds)
         instance_id = workflow.instance_id(number)
@@ -123,16 +176,12 @@ def _with_inputs(
     """Outputs are read first, so a task whose instance is cancelled meanwhile has no event."""
     if not leased:
         return []
-    definition = workflow.definition
+    definition, chosen = workflow.definition, {"workflow": workflow.id, "numbers": list(leased)}
     if ancestors := definition.ancestors[stage]:
-        outputs = sa.select(tasks.c.instance, tasks.c.stage, tasks.c.output).where(
-            tasks.c.workflow == workflow.id, tasks.c.instance.in_(leased)
-        )
-        for number, key, output in store.rows(outputs):
+        for number, key, output in store.rows(_OUTPUTS, **chosen):
             if key in ancestors and output is not None:
                 leased[number].outputs_json[definition.stages[key].name] = output
-    events = sa.select(instances.c.number, instances.c.event).filter_by(workflow=workflow.id)
-    for number, event in store.rows(events.where(instances.c.number.in_(leased))):
+    for number, event in store.rows(_EVENTS, **chosen):
         leased[number].event_json = event
     whole = len(ancestors)
     return [task for task in leased.values() if task.event_json and len(task.outputs_json) == whole]
@@ -171,7 +220,7 @@ def _accept(
     if task.step is not Step.LEASED:  # A repeat, after an answer was lost.
         is_repeat = (task.step is Step.DONE) == result.HasField("output_json")
         return fault or (None if is_repeat else "Its lease has ended otherwise.")
-    if not task.is_held_by(result.lease, workflow.now):
+    if not task.is_held_by(result.lease, workflow.now, workflow.spares_leases):
         return _LOST
     if result.HasField("released"):
         rules.release(task, workflow.now)

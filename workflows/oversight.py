@@ -11,7 +11,7 @@ from tailrace.dataflow.errors import ConflictError, NotFoundError
 from tailrace.dataflow.text import shorten
 from tailrace.workflows import instances as rules
 from tailrace.workflows.change import Change
-from tailrace.workflows.instances import Instance, State, Step
+from tailrace.workflows.instances import Instance, State, Step, Task
 from tailrace.workflows.leasing import PRESENCE_SECONDS
 from tailrace.workflows.limits import BATCH_BYTES
 from tailrace.workflows.rows import Workflow
@@ -67,7 +67,7 @@ class InstanceView(BaseModel):
         views = [
             TaskView(stage=stage.name, status=task.step, **vars(task))
             for key, stage in workflow.definition.stages.items()
-            if (task := instance.tasks.get(key))
+            if instance.tasks and (task := instance.tasks.get(key, Task()))
         ]
         at = [view for view in views if view.status is Step.PARKED]
         at = at or [view for view in views if view.status in (Step.READY, Step.LEASED)]

@@ -53,11 +53,13 @@ class Workflow:
     ledger: Ledger
     now: float
     """When the row was read."""
+    spares_leases: bool = False
+    """None expires just after an outage, which consumers could not be heard through."""
 
     @classmethod
-    def of(cls, row: Any) -> Self:
+    def of(cls, row: Any, spares_leases: bool = False) -> Self:
         definition, ledger = parse_definition(row.definition), Ledger.from_json(row.ledger)
-        return cls(row.id, row.pipeline, definition, ledger, row.now)
+        return cls(row.id, row.pipeline, definition, ledger, row.now, spares_leases)
 
     def instance_id(self, number: int) -> str:
         return f"{self.id}-{number}"

@@ -29,7 +29,7 @@ instances = sa.Table(
     sa.Column("started_at", sa.Double, nullable=False),
     sa.Column("completed_at", sa.Double),
     sa.Column("event", sa.Text, nullable=False),
-    sa.Index("workflow_instances_in_turn", "workflow", "state", "place"),
+    sa.Index("workflow_instances_in_turn", "state", "workflow", "place"),
 )
 
 tasks = sa.Table(
@@ -42,9 +42,15 @@ tasks = sa.Table(
     sa.Column("due_at", sa.Double),
     sa.Column("attempts", sa.BigInteger, nullable=False),
     sa.Column("failures", sa.BigInteger, nullable=False),
+    sa.Column("expiries", sa.BigInteger, nullable=False),
     sa.Column("lease", sa.Text),
     sa.Column("consumer", sa.Text),
     sa.Column("error", sa.Text),
     sa.Column("output", sa.Text),
-    sa.Index("workflow_tasks_in_turn", "workflow", "stage", "due_at", "instance"),
+    sa.Index(
+        "workflow_tasks_in_turn",
+        *("workflow", "stage", "due_at", "instance"),
+        postgresql_where=sa.text("due_at IS NOT NULL"),
+        sqlite_where=sa.text("due_at IS NOT NULL"),
+    ),
 )

@@ -4,12 +4,12 @@ controller can serve a consumer."""
 import asyncio
 import contextlib
 import functools
+import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 import grpc
 import sqlalchemy as sa
@@ -19,8 +19,10 @@ from tailrace.dataflow.rpc import is_authorized
 from tailrace.protos import stages_pb2, stages_pb2_grpc, workflow_tables_pb2_grpc
 from tailrace.protos import workflow_tables_pb2 as pb
 from tailrace.workflows import feeding, leasing
+from tailrace.workflows.outages import Outages
 from tailrace.workflows.rows import Workflow
 from tailrace.workflows.store import Database, WorkflowStore
+from tailrace.workflows.waiting import WaitingRoom
 
 Result = TypeVar("Result")
 
@@ -72,14 +74,16 @@ class WorkflowService:
         token: str,
         input_of: Callable[[pb.WorkflowCaller], Input],
     ) -> None:
-        self.store = WorkflowStore(database, pipelines, self._offered)
+        self._outages = Outages()
+        self.store = WorkflowStore(database, pipelines, self._offered, self._outages.is_recent)
         self.token = token
         self._input_of = input_of
         self._loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(_THREADS, "workflows")
-        self._bells: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()
+        self._waiting = WaitingRoom()
         self._read: dict[tuple[str, str], pb.WorkflowPlace] = defaultdict(pb.WorkflowPlace)
         self._is_closed = False
+        self._looking = asyncio.create_task(self._look())
 
     def add_to(self, server: grpc.aio.Server) -> None:
         stages_pb2_grpc.add_StagesServicer_to_server(self, server)
@@ -88,25 +92,31 @@ class WorkflowService:
     def close(self) -> None:
         """Answer those who are waiting."""
         self._is_closed = True
+        self._looking.cancel()
+        self._waiting.wake_all()
 
     async def run(self, work: Callable[..., Result], *arguments: Any, **named: Any) -> Result:
         call = functools.partial(work, self.store, *arguments, **named)
-        return await self._loop.run_in_executor(self._threads, call)
+        with self._outages.watching():
+            return await self._loop.run_in_executor(self._threads, call)
 
     @_guarded
     async def Poll(self, request: stages_pb2.PollRequest) -> stages_pb2.PollResponse:
-        seconds = min(request.wait_seconds, _LONGEST_WAIT_SECONDS)
-        deadline, key = (
-            self._loop.time() + seconds,
-            (request.workflow.lower(), request.stage.lower()),
-        )
+        deadline = self._loop.time() + min(request.wait_seconds, _LONGEST_WAIT_SECONDS)
+        names = (request.workflow.lower(), request.stage.lower())
         while True:
-            bell = self._bells.setdefault(key, asyncio.Event())
-            response = await self.run(leasing.poll, request)
-            if response.tasks or self._is_closed or not self._loop.time() < deadline:
-                return response
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(bell.wait(), _LOOK_SECONDS)
+            with self._waiting.seat(*names) as bell:
+                response = await self._lease(request)
+                if response.tasks or self._is_closed or not self._loop.time() < deadline:
+                    break
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        await bell.wait()
+                except TimeoutError:
+                    break
+        if response.tasks:  # There may be more.
+            self._waiting.wake_next(*names)
+        return response
 
     @_guarded
     async def Heartbeat(self, request: stages_pb2.HeartbeatRequest) -> stages_pb2.HeartbeatResponse:
@@ -149,14 +159,41 @@ class WorkflowService:
         await self.run(feeding.remove, request)
         return pb.WorkflowDone()
 
+    async def _lease(self, request: stages_pb2.PollRequest) -> stages_pb2.PollResponse:
+        is_over = threading.Event()
+        try:
+            return await self.run(_poll, request, is_over)
+        finally:
+            is_over.set()
+
     def _offered(self, workflow: Workflow, stages: Collection[str]) -> None:
         """From the thread that made the change."""
+        name = workflow.definition.name.lower()
         for stage in stages:
-            self._loop.call_soon_threadsafe(self._ring, (workflow.definition.name.lower(), stage))
+            self._loop.call_soon_threadsafe(self._waiting.wake_next, name, stage)
 
-    def _ring(self, key: tuple[str, str]) -> None:
-        if bell := self._bells.pop(key, None):
-            bell.set()
+    async def _look(self) -> None:
+        """Once for all who wait, so that idle consumers cost little."""
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            for name, stages in self._waiting.stages().items():
+                with contextlib.suppress(TailraceError):  # Each poll will meet it for itself.
+                    stages = await self.run(leasing.look, name, stages)
+                for stage in stages:
+                    self._waiting.wake_next(name, stage)
+            self._outages.tick()
+
+
+def _poll(
+    store: WorkflowStore, request: stages_pb2.PollRequest, is_over: threading.Event
+) -> stages_pb2.PollResponse:
+    """Tasks that a consumer no longer waits for would each lose a lease's time, and an attempt."""
+    response = leasing.poll(store, request)
+    if response.tasks and is_over.is_set():
+        results = [stages_pb2.Result(lease=task.lease, released=True) for task in response.tasks]
+        names = {"workflow": request.workflow, "stage": request.stage}
+        leasing.report(store, stages_pb2.ReportRequest(**names, results=results))
+    return response
 
 
 def _key_of(caller: pb.WorkflowCaller) -> tuple[str, str]:

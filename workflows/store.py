@@ -1,6 +1,7 @@
 """Finding workflows in the metadata database, and taking turns at changing them."""
 
 import contextlib
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -26,12 +27,18 @@ class WorkflowStore:
         database: Database,
         pipelines: sa.Subquery,
         on_offer: Callable[[Workflow, Collection[str]], None] = lambda workflow, stages: None,
+        follows_outage: Callable[[float], bool] = lambda asked_at: False,
     ) -> None:
-        """`pipelines` gives `id`, `name` and `is_stopped` for those whose workflows are ours."""
+        """`pipelines` has `id`, `name`, `attempt` and `is_stopped` for those that are ours."""
         self.database = database
         self.pipelines = pipelines
         self._on_offer = on_offer
+        self._follows_outage = follows_outage
         self._rows = sa.select(workflows, database.clock().label("now"))
+        self._locked = self._rows.filter_by(id=sa.bindparam("id")).with_for_update()
+        self._of_pipeline = self._rows.filter_by(
+            pipeline=sa.bindparam("pipeline"), name=sa.bindparam("name")
+        )
         self._ours = self._rows.join(self.pipelines, self.pipelines.c.id == workflows.c.pipeline)
         is_stopped, is_named = self.pipelines.c.is_stopped, workflows.c.name == sa.bindparam("name")
         self._named = self._ours.add_columns(is_stopped).where(is_named).order_by(is_stopped)
@@ -44,23 +51,24 @@ class WorkflowStore:
 
     def named(self, name: str) -> tuple[Workflow, bool]:
         """The workflow, and whether its pipeline is stopped."""
+        asked_at = time.monotonic()
         rows = self.rows(self._named, name=name.lower()) if name.isprintable() else []
         if not rows:
             raise NotFoundError(f"There is no workflow {shorten(name)!r}.")
-        return Workflow.of(rows[0]), bool(rows[0].is_stopped)
+        return Workflow.of(rows[0], self._follows_outage(asked_at)), bool(rows[0].is_stopped)
 
     def of_pipeline(self, pipeline: str, name: str) -> Workflow | None:
-        query = self._rows.where(workflows.c.pipeline == pipeline, workflows.c.name == name.lower())
-        return next(map(Workflow.of, self.rows(query)), None)
+        rows = self.rows(self._of_pipeline, pipeline=pipeline, name=name.lower())
+        return next(map(Workflow.of, rows), None)
 
     @contextlib.contextmanager
     def changing(self, workflow: Workflow) -> Iterator[Change]:
         """The change has the workflow as it is now, and is durable when the block has ended."""
+        asked_at = time.monotonic()
         with self.database.transaction() as connection:
-            locked = self._rows.where(workflows.c.id == workflow.id).with_for_update()
-            if (row := connection.execute(locked).first()) is None:
+            if (row := connection.execute(self._locked, {"id": workflow.id}).first()) is None:
                 raise NotFoundError(f"The workflow {workflow.definition.name} has been removed.")
-            change = Change(connection, Workflow.of(row))
+            change = Change(connection, Workflow.of(row, self._follows_outage(asked_at)))
             yield change
             change.finish()
         self._on_offer(change.workflow, change.offered)

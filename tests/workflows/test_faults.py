@@ -1,11 +1,15 @@
 import signal
+import threading
+import time
 
 import pytest
 
+from support.soak import in_soak
 from support.workflows import (
     DIAMOND,
     await_exactly,
     calls,
+    consuming,
     publish,
     start_consumer,
     stored_rows,
@@ -23,15 +27,14 @@ def await_more_calls(workspace):
     wait_until(lambda: len(calls(workspace)) > before + 10, "more calls", pause=0.05)
 
 
+@pytest.mark.parametrize("database_url", [in_soak("sqlite"), "postgresql"], indirect=True)
 def test_each_event_completes_once_through_every_kind_of_failure(cluster, workspace, database_url):
-    def consumer():
-        return start_consumer(workspace, cluster.environment, *STAGES, "audit", seconds=0.05)
-
-    first = consumer()
+    first = start_consumer(workspace, cluster.environment, "account", seconds=600)
     publish(workspace, range(60))
     cluster.serve("--scheduler", "process", "--database", database_url)
     cluster.submit(workflow_job(options=OPTIONS))
-    second = consumer()
+    first.wait_until(lambda: calls(workspace), "a task that it will never finish")
+    second = start_consumer(workspace, cluster.environment, *STAGES, "audit", seconds=0.05)
     faults = [
         first.kill,
         lambda: cluster.signal_a_worker_of("job"),
@@ -52,10 +55,30 @@ def test_each_event_completes_once_through_every_kind_of_failure(cluster, worksp
     rows = await_exactly(workspace, range(365))
     for _, outputs in rows:
         assert {stage: sorted(outputs[stage]["saw"]) for stage in FOLLOWED} == FOLLOWED
-    assert "audit" not in rows[0][1] and all("audit" in outputs for _, outputs in rows[358:])
+    is_audited = ["audit" in outputs for _, outputs in rows]
+    assert not all(is_audited) and all(is_audited[358:])
     assert any(call["attempt"] > 1 for call in calls(workspace))
     wait_until(lambda: not stored_rows(database_url), "the instances to be deleted")
     assert "no stage 'audit'" in second.stop().stderr
+
+
+@pytest.mark.parametrize("outage", ["killed", in_soak("frozen")])
+def test_an_outage_longer_than_a_lease_costs_no_attempt(cluster, workspace, outage):
+    started, may_end, client = [], threading.Event(), cluster.client
+    client.stage("onboard", "a")(lambda task: started.append(task.attempt) or may_end.wait(60))
+    publish(workspace, range(3))
+    cluster.serve("--scheduler", "embedded")
+    with consuming(client):
+        cluster.submit(workflow_job("a", "lease_timeout = '1s', max_attempts = 1"))
+        wait_until(lambda: len(started) == 3)
+        cluster.server.signal_group(signal.SIGKILL if outage == "killed" else signal.SIGSTOP)
+        may_end.set()
+        time.sleep(1.5 if outage == "killed" else 7)
+        if outage == "killed":
+            cluster.serve()
+        cluster.server.signal_group(signal.SIGCONT)
+        wait_until(lambda: len(workspace.output()) == 3, "the rows")
+    assert started == [1, 1, 1]
 
 
 @pytest.mark.soak

@@ -1,13 +1,18 @@
 """What consumers see, from a real server on each kind of database."""
 
 import asyncio
+import datetime
 import json
+import math
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
 from support.cluster import TOKEN, Cluster
+from support.soak import in_soak
 from support.workflows import completed, consuming, publish, stored_rows, workflow_job
 from support.workspace import open_workspace, wait_until
 from tailrace import Client, ConflictError, NotFoundError, UsageError
@@ -17,7 +22,7 @@ from tailrace.protos.stages_pb2_grpc import StagesStub
 pytestmark = pytest.mark.xdist_group("stages")
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+@pytest.fixture(scope="module", params=["sqlite", in_soak("postgresql")])
 def server(request, tmp_path_factory):
     with open_workspace(tmp_path_factory.mktemp("stages")) as workspace:
         cluster = Cluster(workspace)
@@ -151,6 +156,31 @@ def test_a_bad_output_is_refused_and_counts_as_a_failure(shared, raw, workspace)
     assert shared.client.instances("onboard", "parked")[0]["error"] == refusal
 
 
+def test_an_odd_function_fails_only_its_attempt(shared, client, workspace):
+    async def leave():
+        raise SystemExit(1)
+
+    async def answer():
+        return {"on": datetime.date(2024, 1, 2)}
+
+    odd = [leave, lambda: (1 / 0 for _ in "x"), object, lambda: math.nan, sys.exit, answer]
+    client.stage("onboard", "a")(lambda task: odd[task.attempt - 1]())
+    publish(workspace, [1])
+    with consuming(client):
+        shared.submit(workflow_job("a", "retry_backoff = '0s', max_attempts = 6"))
+        assert await_rows(workspace, 1) == [(1, {"a": {"on": "2024-01-02"}})]
+
+
+def test_every_waiting_consumer_gets_a_share(shared, raw, workspace):
+    (workspace / "in").mkdir()
+    shared.submit(workflow_job("a, b"))
+    with ThreadPoolExecutor(6) as threads:
+        polls = [threads.submit(raw.poll, stage) for stage in "aaabbb"]
+        wait_until(lambda: shared.client.workflows()[0]["waiting_for"] is None)
+        publish(workspace, [1, 2, 3])
+        assert len({task.id for poll in polls for task in poll.result()}) == 6
+
+
 def test_heartbeats_keep_a_slow_task(shared, client, workspace):
     attempts, may_end = [], threading.Event()
     client.stage("onboard", "a")(lambda task: attempts.append(task.attempt) or may_end.wait(60))
@@ -196,7 +226,7 @@ def test_a_failing_instance_is_parked_for_a_retry_or_a_cancel(shared, client, wo
         client.retry_instance("onboard", second["id"])
 
 
-@pytest.mark.parametrize("parallelism", [1, 2])
+@pytest.mark.parametrize("parallelism", [1, in_soak(2)])
 def test_a_backlog_pushes_back_while_checkpoints_go_on(shared, client, raw, workspace, parallelism):
     publish(workspace, range(1500))
     job = workflow_job("a", "max_parallel = 30, max_backlog = 100", source="watch = 'false'")

@@ -26,6 +26,7 @@ def test_a_run_finishes_with_its_instances_and_resumes_those_in_flight(cluster, 
     run = cluster.spawn("run", "job.sql")
     wait_until(lambda: len(calls(workspace)) == 20)
     wait_until(lambda: "stage b" in cluster.client.workflows()[0]["waiting_for"])
+    assert "belongs to `tailrace run`" in cluster.tailrace("list", expect=1).stderr
     run.kill()
     assert len(cluster.json("workflow", "instances", "onboard", "--state-dir", ".tailrace")) == 20
     assert "20 instances" in cluster.tailrace("run", "job.sql", "--fresh", expect=1).stderr
@@ -52,6 +53,7 @@ def test_overwriting_drops_the_instances_in_flight(cluster, workspace):
     assert [n for n, _ in completed(workspace)] == list(range(5))
 
 
+@pytest.mark.soak
 def test_one_workflow_feeds_another_and_a_select_prints_it(cluster, workspace):
     publish(workspace, range(3))
     script = workflow_job(source=BOUNDED).partition("CREATE WORKFLOW")[0]
@@ -73,6 +75,17 @@ client.run_stages()
     assert json.loads(cluster.tailrace("run", "-e", script).stdout) == {"instances": 3, "total": 63}
 
 
+def test_a_consumer_may_start_before_any_token_exists(cluster, workspace):
+    publish(workspace, [1])
+    workspace.write("job.sql", workflow_job("a", source=BOUNDED))
+    cluster.environment |= {"TAILRACE_TOKEN": "", "XDG_CONFIG_HOME": str(workspace / "config")}
+    consumer = start_consumer(workspace, cluster.environment, "a")
+    consumer.wait_until(lambda: "no token" in consumer.stderr)
+    cluster.tailrace("run", "job.sql")
+    await_exactly(workspace, [1])
+
+
+@pytest.mark.soak
 def test_a_port_in_use_is_refused_with_the_way_out(cluster, workspace):
     publish(workspace, [1])
     workspace.write("job.sql", workflow_job())
