@@ -26,6 +26,7 @@ _WAIT_SECONDS = 1.0
 _RESERVE_SECONDS, _LARGEST_RESERVE, _STALE_SECONDS = 0.05, 200, 1.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 3.0
 _CALL_SECONDS = 3.0
+_BEATS_A_LEASE = 4
 _ERROR_CHARACTERS = 2000
 
 Call = Callable[[str, Any, float], Any]
@@ -47,7 +48,9 @@ class Consumer:
         lock = threading.Lock()
         self._has_work, self._has_room, self._has_news = (threading.Condition(lock) for _ in "123")
         self._waiting: deque[pb.Task] = deque()
-        self._fetched_at = self._cut_off_at = 0.0
+        self._fetched_at = 0.0
+        self._beats = 0
+        """Heartbeats that were answered."""
         self._running: set[str] = set()
         self._results: deque[pb.Result] = deque()
         self._task_seconds = _RESERVE_SECONDS * concurrency * 2
@@ -174,15 +177,14 @@ class Consumer:
 
     def _deliver(self, request: pb.ReportRequest) -> None:
         """For the length of a lease, and through an outage, which leases outlast."""
-        started = time.monotonic()
+        deadline, last_beat = time.monotonic() + self._lease_seconds, self._beats + _BEATS_A_LEASE
         for pause in _pauses():
             try:
                 refused = self._call("Report", request, _CALL_SECONDS).refused
             except (NotFoundError, RetryableError) as error:
-                since = started if self._is_stopping else max(started, self._cut_off_at)
-                deadline = since + self._lease_seconds
-                if isinstance(error, RetryableError) and time.monotonic() < deadline:
-                    time.sleep(min(pause, self._lease_seconds / 4))
+                is_late = self._is_stopping and time.monotonic() > deadline
+                if isinstance(error, RetryableError) and self._beats < last_beat and not is_late:
+                    time.sleep(min(pause, self._lease_seconds / _BEATS_A_LEASE))
                     continue
                 refused = {result.lease: str(error) for result in request.results}
             for reason in set(refused.values()):
@@ -197,19 +199,20 @@ class Consumer:
                 if self._is_over() and not self._results:
                     return
                 now = time.monotonic()
-                if now < beaten_at + self._lease_seconds / 4:
+                if now < beaten_at + (interval := self._lease_seconds / _BEATS_A_LEASE):
                     continue
                 held = [*self._running, *(task.lease for task in self._waiting)]
                 held += [result.lease for result in self._results]
             try:
                 if held:
                     request = pb.HeartbeatRequest(**self._names, leases=held)
-                    self._call("Heartbeat", request, min(self._lease_seconds / 4, _CALL_SECONDS))
+                    self._call("Heartbeat", request, min(interval, _CALL_SECONDS))
+                    self._beats += 1
                 beaten_at = now
             except NotFoundError:
                 beaten_at = now  # Their reports will say so.
             except RetryableError:
-                self._cut_off_at = time.monotonic()
+                continue
 
     def _is_over(self) -> bool:
         return not (self._is_polling or self._running)

@@ -1,5 +1,6 @@
 """The sink whose commits turn events into instances."""
 
+import math
 import threading
 import time
 
@@ -11,7 +12,7 @@ from tailrace.connectors.staged import ParcelWriter
 from tailrace.protos import workflow_tables_pb2 as pb
 from tailrace.workflows.calls import Calling, WorkflowOptions
 
-_REFRESH_SECONDS = 0.05
+_REFRESH_SECONDS, _STALE_SECONDS = 0.05, 0.5
 
 
 class WorkflowSink(Calling, StagedSink[WorkflowOptions]):
@@ -58,7 +59,7 @@ class _BoundedWriter(ParcelWriter):
         self._calls = sink.calls
         self._written = 0
         self._backlog = pb.BacklogResponse()
-        self._asked_at = -_REFRESH_SECONDS
+        self._asked_at = -math.inf
         self._asking = threading.Lock()
 
     def write(self, batch: pa.RecordBatch) -> None:
@@ -68,7 +69,9 @@ class _BoundedWriter(ParcelWriter):
     def room(self) -> int:
         with self._asking:
             is_low = 2 * self._room() <= self._backlog.share
-            if is_low and time.monotonic() > self._asked_at + _REFRESH_SECONDS:
+            # Behind a shuffle, its sources may be filling the backlog through other writers.
+            patience = _REFRESH_SECONDS if is_low else _STALE_SECONDS
+            if time.monotonic() > self._asked_at + patience:
                 self._backlog = self._calls.call("Backlog", self._request)
                 self._asked_at = time.monotonic()
             return self._room()

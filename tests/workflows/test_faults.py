@@ -82,6 +82,26 @@ def test_an_outage_longer_than_a_lease_costs_no_attempt(cluster, workspace, outa
 
 
 @pytest.mark.soak
+@pytest.mark.parametrize("key", ["a", "b", "c"])
+def test_sources_pause_when_another_worker_fills_the_backlog(cluster, workspace, key):
+    cluster.serve("--scheduler", "fleet")
+    cluster.add_workers(1, 1)
+    workspace.write_rows("in/a.json", [{"type": key, "n": n} for n in range(20_000)])
+    job = workflow_job("a", "max_backlog = 100", "", "rate_limit = 500")
+    hot = "SELECT * FROM events QUALIFY row_number() OVER (PARTITION BY type) < 99999"
+    job = job.replace(
+        "CREATE WORKFLOW onboard ON events",
+        f"CREATE VIEW hot AS {hot}; CREATE WORKFLOW onboard ON hot",
+    )
+    cluster.submit(job, parallelism=2, checkpoint_interval="500ms")
+    wait_until(lambda: cluster.client.workflows()[0]["queued"] >= 50)
+    counts = []
+    while len(counts) < 2 or counts[-1] != counts[-2]:
+        counts.append(cluster.await_checkpoint()["rows_read"])
+        assert counts[-1] < 5000
+
+
+@pytest.mark.soak
 def test_consumers_carry_on_through_a_killed_and_a_frozen_controller(controllers, workspace):
     publish(workspace, range(200))
     a, b, c = controllers.start("a", "b", "c")
