@@ -98,6 +98,10 @@ class Sink(ABC, Generic[OptionsT]):
         """
         raise NotImplementedError(f"{type(self).__name__} prepares tickets but has no commit()")
 
+    def room(self) -> int | None:
+        """As `Writer.room`, for a worker that feeds the sink and has none of its writers."""
+        return None
+
     def discard_staged(self, scope: Scope) -> None:
         """Drop what this owner's earlier attempts staged. Their last tickets are committed."""
 

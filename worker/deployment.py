@@ -5,11 +5,13 @@ import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from tailrace.connectors import Sink
 from tailrace.connectors.registry import source_of
 from tailrace.dataflow import machine
 from tailrace.dataflow.counts import total_counts
+from tailrace.dataflow.plans import sink_id, sources_behind
 from tailrace.dataflow.standard_output import reserve_for_results
 from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Job, Order, Report, Statistics
 from tailrace.worker.chain import Chain
@@ -127,9 +129,19 @@ class Deployment:
                 arguments = (node.source, self._deploy.job, self._deploy.known, self._supervisor)
                 self._supervisor.spawn("discover", partial(watch_for_splits, *arguments))
 
-    def _room_for(self, state_name: str) -> int | None:
+    def _fed_elsewhere(self, state_name: str, sinks: Sinks) -> list[Sink[Any]]:
+        """The sinks behind a source whose only writer is on another worker."""
+        plan, here = self._deploy.job.plan, {task.head for task in self._tasks}
+        chains = (chain for head, chain in self._topology.chains.items() if head not in here)
+        nodes = (node for chain in chains for node in chain if node.HasField("sink"))
+        return [
+            sinks.named(sink_id(n.sink)) for n in nodes if state_name in sources_behind(plan, n)
+        ]
+
+    def _room_for(self, state_name: str, elsewhere: list[Sink[Any]]) -> int | None:
         limited = (each for chain in self._chains for each in chain.limited_writers)
-        rooms = (ask() for ask, sources in limited if state_name in sources)
+        rooms = [ask() for ask, sources in limited if state_name in sources]
+        rooms += [sink.room() for sink in elsewhere]
         return min((room for room in rooms if room is not None), default=None)
 
     def _readers_of(self, state_name: str) -> list[TaskId]:
@@ -155,10 +167,12 @@ class Deployment:
             small_steps if is_awaited else self._limits,
             self._supervisor.controller,
         )
+        sinks = Sinks(self._deploy.job, self._supervisor.attempt, self._supervisor.controller)
         try:
             if is_source:
                 spec, supervisor = chain.head.source, self._supervisor
-                job, room = self._deploy.job, partial(self._room_for, spec.state_name)
+                job, elsewhere = self._deploy.job, self._fed_elsewhere(spec.state_name, sinks)
+                room = partial(self._room_for, spec.state_name, elsewhere)
                 built = source_of(spec.table, job, supervisor.attempt, supervisor.controller)
                 orders = self._source_orders[task]
                 closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
@@ -175,6 +189,7 @@ class Deployment:
             self._supervisor.guard(work)
         finally:
             chain.close()
+            sinks.close()
 
 
 def _is_awaited(job: Job, attempt: int) -> bool:
