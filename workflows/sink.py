@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -10,7 +11,7 @@ from tailrace.connectors import Parcel, Scope, StagedSink, Writer
 from tailrace.connectors.formats.message_encoder import json_objects
 from tailrace.connectors.staged import ParcelWriter
 from tailrace.protos import workflow_tables_pb2 as pb
-from tailrace.workflows.calls import Calling, WorkflowOptions
+from tailrace.workflows.calls import Calling, Calls, WorkflowOptions
 
 _REFRESH_SECONDS, _STALE_SECONDS = 0.05, 0.5
 
@@ -33,6 +34,13 @@ class WorkflowSink(Calling, StagedSink[WorkflowOptions]):
     def is_published(self, parcel: Parcel) -> bool:
         return self._start(parcel, [])
 
+    def room(self) -> int:
+        return self._gauge.room()
+
+    @cached_property
+    def _gauge(self) -> "_Gauge":
+        return _Gauge(self.calls, writer="")
+
     def earlier_output(self, scope: Scope) -> str | None:
         held = self.calls.call("Backlog", pb.BacklogRequest()).held
         return f"{held:,} instance{'s' * (held > 1)} in flight" if held else None
@@ -50,21 +58,16 @@ class WorkflowSink(Calling, StagedSink[WorkflowOptions]):
         return bool(self.calls.call("Start", request).is_started)
 
 
-class _BoundedWriter(ParcelWriter):
-    """It wants only as many events as the backlog has room for, counting those it has staged."""
+class _Gauge:
+    """How many more events the backlog has room for, counting those that a writer has staged."""
 
-    def __init__(self, sink: WorkflowSink, name: str) -> None:
-        super().__init__(sink, name)
-        self._request = pb.BacklogRequest(writer=name)
-        self._calls = sink.calls
-        self._written = 0
+    def __init__(self, calls: Calls, writer: str) -> None:
+        self.written = 0
+        self._request = pb.BacklogRequest(writer=writer)
+        self._calls = calls
         self._backlog = pb.BacklogResponse()
         self._asked_at = -math.inf
         self._asking = threading.Lock()
-
-    def write(self, batch: pa.RecordBatch) -> None:
-        self._written += batch.num_rows
-        super().write(batch)
 
     def room(self) -> int:
         with self._asking:
@@ -76,9 +79,22 @@ class _BoundedWriter(ParcelWriter):
                 self._asked_at = time.monotonic()
             return self._room()
 
+    def _room(self) -> int:
+        return max(int(self._backlog.started + self._backlog.share) - self.written, 0)
+
+
+class _BoundedWriter(ParcelWriter):
+    def __init__(self, sink: WorkflowSink, name: str) -> None:
+        super().__init__(sink, name)
+        self._gauge = _Gauge(sink.calls, name)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._gauge.written += batch.num_rows
+        super().write(batch)
+
+    def room(self) -> int:
+        return self._gauge.room()
+
     @property
     def is_full(self) -> bool:
         return super().is_full or not self.room()
-
-    def _room(self) -> int:
-        return max(int(self._backlog.started + self._backlog.share) - self._written, 0)

@@ -82,13 +82,14 @@ def test_an_outage_longer_than_a_lease_costs_no_attempt(cluster, workspace, outa
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("key", ["a", "b", "c"])
-def test_sources_pause_when_another_worker_fills_the_backlog(cluster, workspace, key):
+@pytest.mark.parametrize("keys", ["PARTITION BY type", ""])
+def test_sources_pause_when_another_worker_fills_the_backlog(cluster, workspace, keys):
     cluster.serve("--scheduler", "fleet")
     cluster.add_workers(1, 1)
-    workspace.write_rows("in/a.json", [{"type": key, "n": n} for n in range(20_000)])
+    for name in "ab":  # One for each worker.
+        workspace.write_rows(f"in/{name}.json", [{"type": "a", "n": n} for n in range(20_000)])
     job = workflow_job("a", "max_backlog = 100", "", "rate_limit = 500")
-    hot = "SELECT * FROM events QUALIFY row_number() OVER (PARTITION BY type) < 99999"
+    hot = f"SELECT * FROM events QUALIFY row_number() OVER ({keys}) < 99999"
     job = job.replace(
         "CREATE WORKFLOW onboard ON events",
         f"CREATE VIEW hot AS {hot}; CREATE WORKFLOW onboard ON hot",

@@ -1,6 +1,7 @@
 """What consumers see, from a real server on each kind of database."""
 
 import asyncio
+import contextlib
 import datetime
 import json
 import math
@@ -16,6 +17,7 @@ from support.soak import in_soak
 from support.workflows import completed, consuming, publish, stored_rows, workflow_job
 from support.workspace import open_workspace, wait_until
 from tailrace import Client, ConflictError, NotFoundError, UsageError
+from tailrace.controller.store.database import Database
 from tailrace.protos import stages_pb2 as pb
 from tailrace.protos.stages_pb2_grpc import StagesStub
 
@@ -179,6 +181,18 @@ def test_every_waiting_consumer_gets_a_share(shared, raw, workspace):
         wait_until(lambda: shared.client.workflows()[0]["waiting_for"] is None)
         publish(workspace, [1, 2, 3])
         assert len({task.id for poll in polls for task in poll.result()}) == 6
+
+
+def test_a_poll_that_was_given_up_keeps_no_task(shared, raw, workspace):
+    publish(workspace, [1])
+    shared.submit(workflow_job("a", "lease_timeout = '1h'"))
+    wait_until(lambda: shared.client.instances("onboard"))
+    with contextlib.closing(Database(shared.database)) as other, other.transaction() as connection:
+        connection.exec_driver_sql("UPDATE workflows SET id = id")
+        with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+            raw.stub.Poll(pb.PollRequest(workflow="onboard", stage="a"), 0.5, raw.metadata)
+        shared.http.get(f"{shared.url}/healthz")  # By now the server has seen the call end.
+    assert [task.attempt for task in raw.poll("a")] == [1]
 
 
 def test_heartbeats_keep_a_slow_task(shared, client, workspace):
