@@ -21,10 +21,14 @@ class StoredWorkflow(Database):
     def __init__(self, url):
         super().__init__(url)
         self.now, self.attempt, self._parcel = 1000.0, 1, 0
+        self.is_back = False
+        """From an outage, just now."""
         attempt = sa.bindparam("current", callable_=lambda: self.attempt, type_=sa.Integer)
         names = (sa.literal("p").label("id"), sa.literal("job").label("name"))
         pipelines = sa.select(*names, attempt.label("attempt"), sa.false().label("is_stopped"))
-        self.store = WorkflowStore(self, pipelines.subquery())
+        self.store = WorkflowStore(
+            self, pipelines.subquery(), follows_outage=lambda _: self.is_back
+        )
         if self.file:
             with self.connect() as connection:
                 connection.exec_driver_sql("PRAGMA synchronous = OFF")

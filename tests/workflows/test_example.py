@@ -4,12 +4,14 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 
 from support.workspace import free_port, wait_until
 
 EXAMPLE = Path(__file__).parents[2] / "examples/fulfilment"
 
 
+@pytest.mark.soak
 def test_orders_are_shipped_or_parked(cluster, workspace):
     shutil.copytree(EXAMPLE, workspace.folder, dirs_exist_ok=True)
     port, script = free_port(), (workspace / "orders.sql").read_text()

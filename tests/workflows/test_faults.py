@@ -62,7 +62,8 @@ def test_each_event_completes_once_through_every_kind_of_failure(cluster, worksp
     assert "no stage 'audit'" in second.stop().stderr
 
 
-@pytest.mark.parametrize("outage", ["killed", in_soak("frozen")])
+@pytest.mark.soak
+@pytest.mark.parametrize("outage", ["killed", "frozen"])
 def test_an_outage_longer_than_a_lease_costs_no_attempt(cluster, workspace, outage):
     started, may_end, client = [], threading.Event(), cluster.client
     client.stage("onboard", "a")(lambda task: started.append(task.attempt) or may_end.wait(60))

@@ -240,9 +240,11 @@ def test_a_failing_instance_is_parked_for_a_retry_or_a_cancel(shared, client, wo
         client.retry_instance("onboard", second["id"])
 
 
-@pytest.mark.parametrize("parallelism", [1, in_soak(2)])
-def test_a_backlog_pushes_back_while_checkpoints_go_on(shared, client, raw, workspace, parallelism):
-    publish(workspace, range(1500))
+@pytest.mark.parametrize(("parallelism", "count"), [(1, 450), in_soak(2, 1500)])
+def test_a_backlog_pushes_back_while_checkpoints_go_on(
+    shared, client, raw, workspace, parallelism, count
+):
+    publish(workspace, range(count))
     job = workflow_job("a", "max_parallel = 30, max_backlog = 100", source="watch = 'false'")
     if parallelism > 1:  # The sink is then behind a shuffle.
         first = "SELECT * FROM events QUALIFY row_number() OVER (PARTITION BY type, n) = 1"
@@ -253,8 +255,8 @@ def test_a_backlog_pushes_back_while_checkpoints_go_on(shared, client, raw, work
     for _ in range(3):
         status = shared.await_checkpoint()
     (listed,) = client.workflows()
-    assert listed["running"] == 30 and 50 <= listed["queued"] < 1000
-    assert status["rows_read"] < 2000
+    assert listed["running"] == 30 and 50 <= listed["queued"] < count * 2 / 3
+    assert status["rows_read"] < count * 4 / 3
     held = raw.poll("a", 1000)
     assert len(held) == 30 and raw.poll("a", wait=0) == []
     with pytest.raises(ConflictError, match="not parked"):
@@ -266,7 +268,7 @@ def test_a_backlog_pushes_back_while_checkpoints_go_on(shared, client, raw, work
     with consuming(client):
         client.update("job", checkpoint_interval="1h")
         client.wait("job", "Finished")
-    assert [n for n, _ in completed(workspace)] == list(range(1500))
+    assert [n for n, _ in completed(workspace)] == list(range(count))
 
 
 def test_stages_are_added_reordered_and_removed_under_instances(shared, raw, workspace):

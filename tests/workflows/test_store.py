@@ -33,6 +33,16 @@ def test_a_task_that_kills_its_consumers_gets_no_other_parked(workflow, max_atte
     assert (views[3].status, views[3].tasks[0].attempts) == ("parked", max_attempts)
 
 
+def test_no_lease_expires_just_after_an_outage(workflow):
+    workflow.define(definition_of({"a": []}))
+    workflow.start([1, 2])
+    living, dead = workflow.poll("a")
+    workflow.now, workflow.is_back = workflow.now + 60, True
+    assert workflow.poll("a") == [] and workflow.report("a", living.lease, output_json="0")
+    workflow.is_back = False
+    assert [(task.id, task.attempt) for task in workflow.poll("a")] == [(dead.id, 2)]
+
+
 def test_a_task_with_one_attempt_is_never_held_in_reserve(workflow):
     workflow.define(definition_of({"a": []}, max_attempts=1))
     workflow.start(range(8))

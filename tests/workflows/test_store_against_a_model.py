@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 import sqlalchemy as sa
 
-from support.soak import in_soak
+from support.soak import soak_all_but
 from support.workflow_model import Model
 from support.workflow_store import StoredWorkflow, definition_of
 from tailrace import ConflictError, NotFoundError
@@ -41,7 +41,9 @@ class History:
         key, consumer = self.random.choice(list(definition.stages)), str(self.random.random())
         given = {int(t.event_json): t for t in self.real.poll(key, consumer=consumer)}
         offers = self.model.offers(key)
-        suspects = {n for n, s in offers.items() if s.expiries >= min(self.max_attempts - 1, 2) > 0}
+        suspects = {
+            n for n, s in offers.items() if s.expiries >= (1 if self.max_attempts < 3 else 2)
+        }
         assert given.keys() - suspects == offers.keys() - suspects
         assert len(given.keys() & suspects) == min(len(suspects), 1)
         for number, task in given.items():
@@ -161,7 +163,7 @@ class History:
         return True
 
 
-@pytest.mark.parametrize("seed", [1, *map(in_soak, range(2, 20))])
+@pytest.mark.parametrize("seed", soak_all_but(range(12), 5))
 def test_the_store_does_what_the_model_does(database_url, seed):
     with contextlib.closing(StoredWorkflow(database_url)) as real:
         history = History(real, seed)

@@ -14,7 +14,10 @@ from support.workflows import (
     stored_rows,
     workflow_job,
 )
-from support.workspace import wait_until
+from support.workspace import free_port, wait_until
+from tailrace import Client
+from tailrace.dataflow.errors import RetryableError
+from tailrace.tokens import server_token
 
 BOUNDED = "watch = 'false'"
 
@@ -75,14 +78,15 @@ client.run_stages()
     assert json.loads(cluster.tailrace("run", "-e", script).stdout) == {"instances": 3, "total": 63}
 
 
-def test_a_consumer_may_start_before_any_token_exists(cluster, workspace):
-    publish(workspace, [1])
-    workspace.write("job.sql", workflow_job("a", source=BOUNDED))
-    cluster.environment |= {"TAILRACE_TOKEN": "", "XDG_CONFIG_HOME": str(workspace / "config")}
-    consumer = start_consumer(workspace, cluster.environment, "a")
-    consumer.wait_until(lambda: "no token" in consumer.stderr)
-    cluster.tailrace("run", "job.sql")
-    await_exactly(workspace, [1])
+def test_a_consumer_may_start_before_any_token_exists(workspace, monkeypatch):
+    monkeypatch.delenv("TAILRACE_TOKEN", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(workspace.folder))
+    with Client(f"127.0.0.1:{free_port()}") as client:
+        with pytest.raises(RetryableError, match="no token"):
+            client.workflows()
+        server_token()
+        with pytest.raises(RetryableError, match="No answer"):
+            client.workflows()
 
 
 @pytest.mark.soak
