@@ -12,7 +12,7 @@ from tailrace.compiler.relations import Relation, renamed
 from tailrace.compiler.relations.processing_time import is_processing_time
 from tailrace.compiler.scalars import Column, Scalar
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.compiler.syntax.statements import Name
+from tailrace.compiler.syntax.statement_types import Name
 from tailrace.dataflow.kernels import Order
 from tailrace.dataflow.times import FOREVER
 
@@ -124,9 +124,6 @@ class Scope:
         names = [name.text for name in columns] + [each.name for each in shown[len(columns) :]]
         pairs = zip(shown, names, strict=True)
         return replace(self, fields=tuple(replace(f, name=n, table=table) for f, n in pairs))
-
-    def name_of(self, column: Column) -> str:
-        return next((each.name for each in self.fields if each.value.column == column), column.name)
 
     def window_of(self, value: Scalar | None) -> WindowParts | None:
         return next((parts for parts in self.windows if value in parts), None)
