@@ -17,7 +17,7 @@ from tailrace.protos import workflow_tables_pb2 as tables
 from tailrace.workflows import feeding, leasing, oversight
 from tailrace.workflows.schema import instances, tasks
 
-WEIGHTS = {"start": 3, "poll": 10, "report": 20, "heartbeat": 2, "wait": 3, "read": 3}
+WEIGHTS = {"start": 3, "poll": 10, "report": 12, "heartbeat": 2, "wait": 5, "read": 3}
 WEIGHTS |= {"retry": 3, "cancel": 1, "redefine": 1, "repeat": 2}
 
 
