@@ -123,6 +123,7 @@ def test_stages_follow_their_graph_and_independent_ones_run_together(shared, cli
     wait_until(lambda: not stored_rows(shared.database))
 
 
+@pytest.mark.soak
 def test_only_the_output_of_a_live_lease_is_accepted(shared, raw, workspace):
     publish(workspace, [1])
     shared.submit(workflow_job("a, b AFTER a", "lease_timeout = '1s'"))
@@ -271,6 +272,7 @@ def test_a_backlog_pushes_back_while_checkpoints_go_on(
     assert [n for n, _ in completed(workspace)] == list(range(count))
 
 
+@pytest.mark.soak
 def test_stages_are_added_reordered_and_removed_under_instances(shared, raw, workspace):
     def update(stages, **flags):
         return shared.client.update(

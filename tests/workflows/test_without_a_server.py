@@ -37,9 +37,17 @@ def test_a_run_finishes_with_its_instances_and_resumes_those_in_flight(cluster, 
     start_consumer(workspace, cluster.environment, "b")
     assert "Finished" in cluster.tailrace("run", "job.sql").stderr
     await_exactly(workspace, range(20))
-    publish(workspace, range(20, 25))
-    cluster.tailrace("run", "job.sql", "--parallelism", 3)
-    await_exactly(workspace, range(25))
+    assert stored_rows(workspace / ".tailrace/metadata.db") == 0
+
+
+@pytest.mark.soak
+def test_a_finished_run_goes_on_with_new_input(cluster, workspace):
+    workspace.write("job.sql", workflow_job("a", source=BOUNDED))
+    start_consumer(workspace, cluster.environment, "a")
+    for parallelism, numbers in ((1, range(20)), (3, range(20, 25))):
+        publish(workspace, numbers)
+        cluster.tailrace("run", "job.sql", "--parallelism", parallelism)
+        await_exactly(workspace, range(numbers.stop))
     assert stored_rows(workspace / ".tailrace/metadata.db") == 0
 
 
