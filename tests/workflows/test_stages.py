@@ -1,23 +1,30 @@
 """What consumers see, from a real server on each kind of database."""
 
 import asyncio
+import contextlib
+import datetime
 import json
+import math
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
 from support.cluster import TOKEN, Cluster
+from support.soak import in_soak
 from support.workflows import completed, consuming, publish, stored_rows, workflow_job
 from support.workspace import open_workspace, wait_until
 from tailrace import Client, ConflictError, NotFoundError, UsageError
+from tailrace.controller.store.database import Database
 from tailrace.protos import stages_pb2 as pb
 from tailrace.protos.stages_pb2_grpc import StagesStub
 
 pytestmark = pytest.mark.xdist_group("stages")
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+@pytest.fixture(scope="module", params=["sqlite", in_soak("postgresql")])
 def server(request, tmp_path_factory):
     with open_workspace(tmp_path_factory.mktemp("stages")) as workspace:
         cluster = Cluster(workspace)
@@ -116,6 +123,7 @@ def test_stages_follow_their_graph_and_independent_ones_run_together(shared, cli
     wait_until(lambda: not stored_rows(shared.database))
 
 
+@pytest.mark.soak
 def test_only_the_output_of_a_live_lease_is_accepted(shared, raw, workspace):
     publish(workspace, [1])
     shared.submit(workflow_job("a, b AFTER a", "lease_timeout = '1s'"))
@@ -149,6 +157,43 @@ def test_a_bad_output_is_refused_and_counts_as_a_failure(shared, raw, workspace)
         refusal = raw.report("billing", raw.poll("billing")[0], output_json=output)
         assert reason in refusal and "stage billing" in refusal
     assert shared.client.instances("onboard", "parked")[0]["error"] == refusal
+
+
+def test_an_odd_function_fails_only_its_attempt(shared, client, workspace):
+    async def leave():
+        raise SystemExit(1)
+
+    async def answer():
+        return {"on": datetime.date(2024, 1, 2)}
+
+    odd = [leave, lambda: (1 / 0 for _ in "x"), object, lambda: math.nan, sys.exit, answer]
+    client.stage("onboard", "a")(lambda task: odd[task.attempt - 1]())
+    publish(workspace, [1])
+    with consuming(client):
+        shared.submit(workflow_job("a", "retry_backoff = '0s', max_attempts = 6"))
+        assert await_rows(workspace, 1) == [(1, {"a": {"on": "2024-01-02"}})]
+
+
+def test_every_waiting_consumer_gets_a_share(shared, raw, workspace):
+    (workspace / "in").mkdir()
+    shared.submit(workflow_job("a, b"))
+    with ThreadPoolExecutor(6) as threads:
+        polls = [threads.submit(raw.poll, stage) for stage in "aaabbb"]
+        wait_until(lambda: shared.client.workflows()[0]["waiting_for"] is None)
+        publish(workspace, [1, 2, 3])
+        assert len({task.id for poll in polls for task in poll.result()}) == 6
+
+
+def test_a_poll_that_was_given_up_keeps_no_task(shared, raw, workspace):
+    publish(workspace, [1])
+    shared.submit(workflow_job("a", "lease_timeout = '1h'"))
+    wait_until(lambda: shared.client.instances("onboard"))
+    with contextlib.closing(Database(shared.database)) as other, other.transaction() as connection:
+        connection.exec_driver_sql("UPDATE workflows SET id = id")
+        with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+            raw.stub.Poll(pb.PollRequest(workflow="onboard", stage="a"), 0.5, raw.metadata)
+        shared.http.get(f"{shared.url}/healthz")  # By now the server has seen the call end.
+    assert [task.attempt for task in raw.poll("a")] == [1]
 
 
 def test_heartbeats_keep_a_slow_task(shared, client, workspace):
@@ -196,9 +241,11 @@ def test_a_failing_instance_is_parked_for_a_retry_or_a_cancel(shared, client, wo
         client.retry_instance("onboard", second["id"])
 
 
-@pytest.mark.parametrize("parallelism", [1, 2])
-def test_a_backlog_pushes_back_while_checkpoints_go_on(shared, client, raw, workspace, parallelism):
-    publish(workspace, range(1500))
+@pytest.mark.parametrize(("parallelism", "count"), [(1, 450), in_soak(2, 1500)])
+def test_a_backlog_pushes_back_while_checkpoints_go_on(
+    shared, client, raw, workspace, parallelism, count
+):
+    publish(workspace, range(count))
     job = workflow_job("a", "max_parallel = 30, max_backlog = 100", source="watch = 'false'")
     if parallelism > 1:  # The sink is then behind a shuffle.
         first = "SELECT * FROM events QUALIFY row_number() OVER (PARTITION BY type, n) = 1"
@@ -209,8 +256,8 @@ def test_a_backlog_pushes_back_while_checkpoints_go_on(shared, client, raw, work
     for _ in range(3):
         status = shared.await_checkpoint()
     (listed,) = client.workflows()
-    assert listed["running"] == 30 and 50 <= listed["queued"] < 1000
-    assert status["rows_read"] < 2000
+    assert listed["running"] == 30 and 50 <= listed["queued"] < count * 2 / 3
+    assert status["rows_read"] < count * 4 / 3
     held = raw.poll("a", 1000)
     assert len(held) == 30 and raw.poll("a", wait=0) == []
     with pytest.raises(ConflictError, match="not parked"):
@@ -222,9 +269,10 @@ def test_a_backlog_pushes_back_while_checkpoints_go_on(shared, client, raw, work
     with consuming(client):
         client.update("job", checkpoint_interval="1h")
         client.wait("job", "Finished")
-    assert [n for n, _ in completed(workspace)] == list(range(1500))
+    assert [n for n, _ in completed(workspace)] == list(range(count))
 
 
+@pytest.mark.soak
 def test_stages_are_added_reordered_and_removed_under_instances(shared, raw, workspace):
     def update(stages, **flags):
         return shared.client.update(

@@ -14,7 +14,10 @@ from support.workflows import (
     stored_rows,
     workflow_job,
 )
-from support.workspace import wait_until
+from support.workspace import free_port, wait_until
+from tailrace import Client
+from tailrace.dataflow.errors import RetryableError
+from tailrace.tokens import server_token
 
 BOUNDED = "watch = 'false'"
 
@@ -26,6 +29,7 @@ def test_a_run_finishes_with_its_instances_and_resumes_those_in_flight(cluster, 
     run = cluster.spawn("run", "job.sql")
     wait_until(lambda: len(calls(workspace)) == 20)
     wait_until(lambda: "stage b" in cluster.client.workflows()[0]["waiting_for"])
+    assert "belongs to `tailrace run`" in cluster.tailrace("list", expect=1).stderr
     run.kill()
     assert len(cluster.json("workflow", "instances", "onboard", "--state-dir", ".tailrace")) == 20
     assert "20 instances" in cluster.tailrace("run", "job.sql", "--fresh", expect=1).stderr
@@ -33,9 +37,17 @@ def test_a_run_finishes_with_its_instances_and_resumes_those_in_flight(cluster, 
     start_consumer(workspace, cluster.environment, "b")
     assert "Finished" in cluster.tailrace("run", "job.sql").stderr
     await_exactly(workspace, range(20))
-    publish(workspace, range(20, 25))
-    cluster.tailrace("run", "job.sql", "--parallelism", 3)
-    await_exactly(workspace, range(25))
+    assert stored_rows(workspace / ".tailrace/metadata.db") == 0
+
+
+@pytest.mark.soak
+def test_a_finished_run_goes_on_with_new_input(cluster, workspace):
+    workspace.write("job.sql", workflow_job("a", source=BOUNDED))
+    start_consumer(workspace, cluster.environment, "a")
+    for parallelism, numbers in ((1, range(20)), (3, range(20, 25))):
+        publish(workspace, numbers)
+        cluster.tailrace("run", "job.sql", "--parallelism", parallelism)
+        await_exactly(workspace, range(numbers.stop))
     assert stored_rows(workspace / ".tailrace/metadata.db") == 0
 
 
@@ -52,6 +64,7 @@ def test_overwriting_drops_the_instances_in_flight(cluster, workspace):
     assert [n for n, _ in completed(workspace)] == list(range(5))
 
 
+@pytest.mark.soak
 def test_one_workflow_feeds_another_and_a_select_prints_it(cluster, workspace):
     publish(workspace, range(3))
     script = workflow_job(source=BOUNDED).partition("CREATE WORKFLOW")[0]
@@ -73,6 +86,18 @@ client.run_stages()
     assert json.loads(cluster.tailrace("run", "-e", script).stdout) == {"instances": 3, "total": 63}
 
 
+def test_a_consumer_may_start_before_any_token_exists(workspace, monkeypatch):
+    monkeypatch.delenv("TAILRACE_TOKEN", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(workspace.folder))
+    with Client(f"127.0.0.1:{free_port()}") as client:
+        with pytest.raises(RetryableError, match="no token"):
+            client.workflows()
+        server_token()
+        with pytest.raises(RetryableError, match="No answer"):
+            client.workflows()
+
+
+@pytest.mark.soak
 def test_a_port_in_use_is_refused_with_the_way_out(cluster, workspace):
     publish(workspace, [1])
     workspace.write("job.sql", workflow_job())
