@@ -36,7 +36,7 @@ def explain(plan: pb.Plan) -> str:
             inputs = [edge.node for edge in node.inputs]
             follows = node is previous or inputs == [previous.id]
             origin = "" if follows else f" (from {', '.join(inputs)})"
-            summary, *details = ["as above"] if node.id in described else _describe(node)
+            summary, *details = ["as above"] if node.id in described else describe_node(node)
             if node.HasField("state") and node.id not in described:
                 details += [
                     f"state {node.state.name}: {node.state.description}",
@@ -78,7 +78,7 @@ def _feed(head: pb.Node) -> str:
     return f"shuffle {', and '.join(feeds)}"
 
 
-def _describe(node: pb.Node) -> Iterator[str]:
+def describe_node(node: pb.Node) -> Iterator[str]:
     """A summary, then details."""
     names = schema_from_bytes(node.schema).names
     names = names[: len(names) - node.updating]

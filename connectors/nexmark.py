@@ -34,6 +34,8 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.nexmark_events import ATTRIBUTES, CYCLE, SLOTS, TIME, Attribute, Model
 
+# Events fall due in lumps. A few at a time, they would keep a core busy at any rate.
+_TICK_SECONDS = 0.05
 _TIMESTAMP = pa.field("timestamp", TIME)
 _UNPACED_EVENTS_PER_SECOND = 10_000
 _TYPE_NAMES = {pa.int64(): "BIGINT", pa.string(): "TEXT", TIME: "TIMESTAMP"}
@@ -158,7 +160,8 @@ class NexmarkReader(Reader):
                 return NoRows.ENDED
             end = min(end, count)
         if rate := options.event_rate:
-            due = self._first_event + 1 + math.floor((time.monotonic() - self._opened_s) * rate)
+            seconds = (time.monotonic() - self._opened_s) // _TICK_SECONDS * _TICK_SECONDS
+            due = self._first_event + 1 + math.floor(seconds * rate)
             end = min(end, options.rows_before(due))
         if end <= first:
             return NoRows.CAUGHT_UP

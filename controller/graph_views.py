@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from tailrace.compiler.explain import _describe
+from tailrace.compiler.explain import describe_node
 from tailrace.dataflow.plans import chains_of
 from tailrace.protos.plan_pb2 import Input, Node, Plan
 
@@ -27,7 +27,7 @@ class GraphNode(BaseModel):
             operator=node.WhichOneof("operator") or "",
             table=table.name or None,
             connector=table.connector or None,
-            description=list(_describe(node)),
+            description=list(describe_node(node)),
             state=f"{state.description}; {state.lifetime}" if node.HasField("state") else None,
             updating=node.updating,
         )

@@ -74,7 +74,7 @@ def script_after(before: Settings, update: Update) -> Script | None:
     if not (is_rewritten or update.variables or update.base_folder):
         return None
     given = {"query": update.query, "udfs": update.udfs, "base_folder": update.base_folder}
-    return _script_of(before).model_copy(
+    return script_of(before).model_copy(
         update={name: value for name, value in given.items() if value is not None}
         | {"variables": {**before.variables, **update.variables}}
         | {"filename": update.filename}
@@ -96,7 +96,7 @@ async def changes_to(
     earlier: Settings, compiler: Compiler, inferred: Mapping[str, bytes]
 ) -> dict[str, Any]:
     tuned = {name: getattr(earlier, name) for name in TUNED}
-    return tuned | await compiled(_script_of(earlier), compiler, inferred)
+    return tuned | await compiled(script_of(earlier), compiler, inferred)
 
 
 async def compiled(
@@ -119,7 +119,7 @@ def differences(before: Settings, after: Settings) -> list[str]:
     return [name for name in names if getattr(after, name) != getattr(before, name)]
 
 
-def _script_of(settings: Settings) -> Script:
+def script_of(settings: Settings) -> Script:
     return Script(
         query=settings.query,
         variables=dict(settings.variables),

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from datetime import datetime
+from pathlib import Path
 
 import fsspec
 import psutil
@@ -225,7 +226,7 @@ def test_reading_json_imports_no_heavy_module(tmp_path):
         "heavy = {'pandas', 'pyarrow.dataset', 'pyarrow.parquet', 'pyarrow.csv'};"
         "assert not heavy & set(sys.modules)"
     )
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
     command = [sys.executable, "-c", script, put(tmp_path, {"a.json": lines(1)})]
     subprocess.run(command, env=environment, check=True)
 

@@ -5,12 +5,6 @@ import pytest
 
 from support.manual import PAGES, ROOT, anchors, links
 
-UNWRITTEN = {
-    "docs/testing.md",
-    "docs/console.md",
-    "docs/performance.md#workflows",
-}
-
 
 def resolves(file, anchor):
     return (ROOT / file).exists() and (not anchor or anchor in anchors(file))
@@ -24,7 +18,7 @@ def test_relative_links_resolve(page):
         file = os.path.normpath(path)
         if not link.scheme and not resolves(file, unquote(link.fragment)):
             broken.add(f"{file}#{link.fragment}".rstrip("#"))
-    assert broken - UNWRITTEN == set()
+    assert broken == set()
 
 
 def test_anchors_are_made_as_on_github():

@@ -25,6 +25,7 @@ class Member(Controller):
         options = MembershipOptions(id, id, None, HEARTBEAT_SECONDS, world.lease, world.cooling)
         with patch.object(membership, "Roster", partial(WatchedRoster, self)):
             self.membership = Membership(self, options, "http", 0)
+        self.membership._name_storage = lambda stored: stored  # All share one storage here.
         self.worker = Worker(world, f"w-{name}", 64, 1000, lambda: self)
         world.workers.append(self.worker)
         world.coroutines.start(self, self._serve())
@@ -43,7 +44,7 @@ class Member(Controller):
         super().crash()
         self.worker.crash()
 
-    def _store(self, name, token):
+    def _store(self, name, token=None):
         pipeline = self.world.pipeline_named(name)
         return SimpleNamespace(read=pipeline.store(pipeline.perform).read, log=lambda *_: [])
 

@@ -13,7 +13,7 @@ from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.relay import RELAYED_HEADER
 from tailrace.controller.server.requests import Script
 from tailrace.controller.server.routes import PREFIX
-from tailrace.controller.server.updating import _script_of
+from tailrace.controller.server.updating import script_of
 from tailrace.controller.trends import Point
 
 _THROUGHPUT_SECONDS = 60
@@ -62,7 +62,7 @@ async def graph(sight: Seen) -> Graph:
 @owners_router.get("/script")
 async def script(sight: Seen) -> Script:
     """The current version's SQL and all that it is compiled with."""
-    return _script_of(sight.record.settings)
+    return script_of(sight.record.settings)
 
 
 @owners_router.get("/trend")
