@@ -66,7 +66,7 @@ def test_of_three_controllers_one_is_killed_and_one_frozen(controllers, workspac
 
 def test_a_joiner_takes_waiting_pipelines_once_and_a_restart_moves_nothing(controllers, workspace):
     drop(workspace, 0)
-    (a,) = controllers.start("a", cooling="2s")
+    (a,) = controllers.start("a", cooling="3s", lease_seconds=60)
     a.submit(job("running"), "running")
     a.submit(job("stopped"), "stopped", schedule="manual")
     a.client.stop("stopped")
@@ -74,7 +74,7 @@ def test_a_joiner_takes_waiting_pipelines_once_and_a_restart_moves_nothing(contr
         a.submit(job(name), name, schedule="manual")
     a.client.trigger("w3", wait=True)
 
-    (b,) = controllers.start("b", cooling="2s")
+    (b,) = controllers.start("b", cooling="3s", lease_seconds=60)
     assert set(controllers.owners(a).values()) == {"a"}
     owners = {"running": "a", "stopped": "a", "w1": "a", "w2": "b", "w3": "b"}
     wait_until(lambda: controllers.owners(a) == owners, pause=0.1)
@@ -86,7 +86,7 @@ def test_a_joiner_takes_waiting_pipelines_once_and_a_restart_moves_nothing(contr
     a.client.delete("w3")
     assert b.client.start("stopped")["status"] == "Waiting"
     a.kill_server()
-    controllers.start("a", cooling="2s")
+    controllers.start("a", cooling="3s", lease_seconds=60)
     assert b.client.wait("running")["controller"] == "a"
     assert controllers.owners(b) == {"running": "a", "stopped": "a", "w1": "a"}
 

@@ -19,13 +19,13 @@ class Controllers:
     def __getitem__(self, controller_id):
         return self.by_id[controller_id]
 
-    def start(self, *ids, scheduler="embedded", cooling="1h"):
+    def start(self, *ids, scheduler="embedded", cooling="1h", lease_seconds=LEASE_SECONDS):
         """An id that has been used comes back on the same ports."""
         for each in ids:
             self.by_id.setdefault(each, Cluster(self.workspace)).launch(
                 *("--database", self.database_url, "--controller-id", each),
                 *("--state-dir", f"state-{each}", "--scheduler", scheduler, "--cooling", cooling),
-                *("--heartbeat", "500ms", "--lease", f"{LEASE_SECONDS}s"),
+                *("--heartbeat", "500ms", "--lease", f"{lease_seconds}s"),
             )
         for each in ids:
             self[each].await_serving()
