@@ -4,6 +4,7 @@ import contextlib
 import enum
 import os
 import signal
+import stat
 import sys
 from dataclasses import replace
 from functools import partial
@@ -44,7 +45,7 @@ class Scheduler(enum.StrEnum):
 def serve(
     host: HostOption = LOOPBACK,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, envvar="TAILRACE_PORT", help="For the REST API.")
+        int, typer.Option(min=0, max=65535, envvar="TAILRACE_PORT", help="For the API and console.")
     ] = DEFAULT_HTTP_PORT,
     grpc_port: Annotated[
         int,
@@ -214,7 +215,7 @@ async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSi
         signals.deliver_to(stop)
         place = TOKEN_VARIABLE if os.environ.get(TOKEN_VARIABLE) else token_file()
         print(f"Tailrace is serving at {access.url}, with the token in {place}.", flush=True)
-        if sys.stdout.isatty():
+        if _is_read_by_its_user():
             link = sign_in_link(access.url, access.credentials.new_code())
         else:  # A log must hold nothing that signs its readers in.
             link = f"{access.url}/"
@@ -224,6 +225,12 @@ async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSi
         await stopped.wait()
         with contextlib.suppress(OSError):  # The same Ctrl-C may have ended a `tee`.
             print("Stopping after a last checkpoint; signal again to stop now.", flush=True)
+
+
+def _is_read_by_its_user() -> bool:
+    """Whether standard output is. A deployment sets its token, and its pipe leads to a log."""
+    is_pipe = stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return sys.stdout.isatty() or (is_pipe and not os.environ.get(TOKEN_VARIABLE))
 
 
 def _factory(scheduler: Scheduler, remote: "Launcher | None") -> "SchedulerFactory":

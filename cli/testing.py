@@ -16,7 +16,7 @@ from tailrace.dataflow.errors import UsageError
 def test(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="PATH...", help="Folders, test files or scripts.", show_default="."),
+        typer.Argument(metavar="PATH", help="Folders, test files or scripts.", show_default="."),
     ] = None,
     match: Annotated[
         str,

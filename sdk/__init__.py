@@ -43,4 +43,13 @@ def __getattr__(name: str) -> object:
         from tailrace import queries
 
         return getattr(queries, name)
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("tailrace")
     raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """What a notebook completes, with the names that are not imported yet."""
+    return sorted({*globals(), *__all__})

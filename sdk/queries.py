@@ -93,6 +93,8 @@ class Stream:
         parallelism: int | None,
         visible: Mapping[str, object],
     ) -> None:
+        if not isinstance(sql, str):
+            raise UsageError(f"sql takes the text of a script, not a {type(sql).__name__}.")
         if parallelism is not None and not (
             isinstance(parallelism, int) and 1 <= parallelism <= MAX_PARALLELISM
         ):

@@ -8,19 +8,29 @@ import "./styles/parts.css";
 import "./styles/pipeline.css";
 import "./styles/writing.css";
 
-const CODE = "#code=";
+const CREDENTIAL = /[#?&](?:code|token)=([^#&]*)/;
+
+/** Takes a link's code or token out of the address bar. */
+function takeCredential(): string | undefined {
+  const credential = CREDENTIAL.exec(location.search + location.hash)?.[1];
+  if (credential === undefined) return;
+  const place = /^#\/[^?&]*/.exec(location.hash)?.[0] ?? "#/";
+  history.replaceState(null, "", location.pathname + place);
+  try {
+    return decodeURIComponent(credential);
+  } catch {
+    return credential; // Its percent sign is its own.
+  }
+}
 
 async function start() {
   let refusal: Error | undefined;
-  if (location.hash.startsWith(CODE)) {
-    const code = location.hash.slice(CODE.length);
-    history.replaceState(null, "", "#/");
-    await openSession(code).catch((error) => (refusal = error));
-  }
+  const credential = takeCredential();
+  if (credential) await openSession(credential).catch((error) => (refusal = error));
   if (!currentSession()) askOtherTabs();
   render(<App refusal={refusal} />, document.getElementById("console")!);
 }
 
 // A link that is pasted into an open tab loads nothing by itself.
-addEventListener("hashchange", () => location.hash.startsWith(CODE) && location.reload());
+addEventListener("hashchange", () => CREDENTIAL.test(location.hash) && location.reload());
 start();

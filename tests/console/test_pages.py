@@ -191,6 +191,19 @@ def test_a_parked_instance_is_shown_as_text_retried_and_cancelled(page, server):
     expect(card(page, "Workers").get_by_role("link")).to_have_text("job")
 
 
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("link", "place"),
+    [("#token={}", "#/"), ("?token={}", "#/"), ("?token={}#/cluster", "#/cluster")],
+)
+def test_the_token_in_a_link_signs_in_and_leaves_the_address(link, place, stranger, server):
+    stranger.goto(f"{server.url}/{link.format(TOKEN)}")
+    expect(stranger.get_by_role("button", name="Sign out")).to_be_visible()
+    assert stranger.url == f"{server.url}/{place}"
+    assert TOKEN not in stranger.evaluate("JSON.stringify([sessionStorage, localStorage])")
+    assert TOKEN not in server.server.stdout + server.server.stderr
+
+
 def test_a_link_works_once_and_the_browser_keeps_no_token(stranger, server):
     page, link = stranger, sign_in_link(server)
     page.goto(link)
@@ -203,7 +216,7 @@ def test_a_link_works_once_and_the_browser_keeps_no_token(stranger, server):
 
     page.goto(link)
     expect(page.get_by_role("alert")).to_contain_text("used or expired")
-    page.get_by_label("Token").fill("wrong")
+    page.get_by_label("Token", exact=True).fill("wrong")
     press(page, "Sign in")
     expect(page.get_by_role("alert")).to_contain_text("not this server's token")
     page.get_by_label("Token").fill(TOKEN)

@@ -65,16 +65,24 @@ def test_codes_and_sessions_expire_and_a_session_holds_on_any_controller():
 
 
 @pytest.mark.soak
-def test_on_a_terminal_the_server_prints_a_link_that_signs_in(cluster):
-    ours, theirs = pty.openpty()
+@pytest.mark.parametrize(
+    ("output", "token", "signs_in"),
+    [(pty.openpty, TOKEN, True), (os.pipe, "", True), (os.pipe, TOKEN, False)],
+)
+def test_the_link_that_a_server_prints_signs_in_unless_it_is_logged(
+    output, token, signs_in, cluster, tmp_path
+):
+    ours, theirs = output()
     command = [TAILRACE, "serve", "--port", str(cluster.port), "--grpc-port", "0"]
-    with subprocess.Popen(command, stdout=theirs, cwd=cluster.workspace.folder) as serving:
+    environment = os.environ | {"TAILRACE_TOKEN": token, "XDG_CONFIG_HOME": str(tmp_path)}
+    with subprocess.Popen(command, stdout=theirs, cwd=tmp_path, env=environment) as serving:
         try:
             printed = ""
-            while not (link := re.search(r"#code=(\S+) ", printed)):
+            while not (link := re.search(r"console is at \S+/(?:#code=(\S+))? ", printed)):
                 assert select.select([ours], [], [], 60)[0], printed
                 printed += os.read(ours, 4096).decode()
-            assert ask(cluster, "POST", SESSIONS_PATH, link[1]).status_code == 200
+            answer = ask(cluster, "POST", SESSIONS_PATH, link[1])
+            assert answer.status_code == (200 if signs_in else 401)
         finally:
             serving.kill()
             os.close(ours)

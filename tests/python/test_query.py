@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime as dt
+import importlib.metadata
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -202,3 +203,13 @@ def test_it_runs_inside_an_event_loop_and_on_several_threads_at_once():
     assert asyncio.run(cell()) == [(4,)]
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(count, range(4))) == [[(n,)] for n in range(4)]
+
+
+def test_a_notebook_completes_every_public_name():
+    assert set(tailrace.__all__) <= set(dir(tailrace))
+    assert tailrace.__version__ == importlib.metadata.version("tailrace")
+
+
+def test_a_path_is_not_taken_for_a_script(tmp_path):
+    with pytest.raises(tailrace.UsageError, match="the text of a script"):
+        tailrace.query(tmp_path / "job.sql")

@@ -8,7 +8,7 @@ export function SignIn({ refusal }: { refusal?: Error }) {
   const error = action.error ?? refusal;
   const reason = action.error
     ? "That is not this server's token."
-    : "That link is used or expired.";
+    : "That link is used or expired, or is for another server.";
 
   function submit(event: SubmitEvent) {
     event.preventDefault();
@@ -26,21 +26,23 @@ export function SignIn({ refusal }: { refusal?: Error }) {
           Run <code>tailrace console</code> for a link that signs you in, or paste the server's
           token.
         </p>
-        <label class="field">
-          Token
+        <div class="field">
+          <label for="token">Token</label>
           <input
+            id="token"
             name="token"
             type="password"
             autocomplete="off"
             pattern="[ -~]+"
+            aria-describedby="token-place"
             required
             autofocus
           />
-          <small>
+          <small id="token-place">
             It is in <code>TAILRACE_TOKEN</code> or <code>~/.config/tailrace/token</code>. The
             browser does not keep it.
           </small>
-        </label>
+        </div>
         {error && (
           <Problem>
             {error instanceof ApiError && error.status === 401 ? reason : error.message}
