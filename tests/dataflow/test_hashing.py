@@ -27,7 +27,7 @@ def mix(word):
 
 
 def documented_hash(values):
-    """docs/state.md, one value at a time."""
+    """docs/stored-formats.md, one value at a time."""
     result = 0
     for value in values:
         result = mix(result + documented_word(value) + GOLDEN)

@@ -4,6 +4,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from support.manual import PAGES, ROOT, anchors, links
+from tailrace.controller.store import schema as pipeline_schema
+from tailrace.workflows import schema as workflow_schema
 
 
 def resolves(file, anchor):
@@ -25,3 +27,15 @@ def test_anchors_are_made_as_on_github():
     assert resolves("docs/connectors/sql.md", "sql")
     assert resolves("docs/sql.md", "append-only-and-updating-results")
     assert not resolves("docs/sql.md", "watermarks")
+
+
+def test_the_readme_leads_to_every_page():
+    pages = {f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")}
+    assert pages - set(links("README.md")) == set()
+
+
+def test_every_stored_table_is_described():
+    text = (ROOT / "docs/stored-formats.md").read_text()
+    tables = [*pipeline_schema.metadata.tables, *workflow_schema.metadata.tables]
+    assert [name for name in tables if f"\n| `{name}` |" not in text] == []
+    assert f"revision `{pipeline_schema.REVISION}`" in text
