@@ -17,7 +17,7 @@ from tailrace.worker.failed_rows import NONE_FAILED, Failed, PartFailed, in_part
 _REASONS_PER_BATCH = 20
 _ERROR_CALL = re.compile(r"""('[^']*'|"[^"]*")|\berror\(""", re.IGNORECASE)
 # TRY refuses error(), which is volatile. This fails too, and also takes any type.
-_FAILING_MACRO = (
+FAILING_MACRO = (
     'CREATE MACRO IF NOT EXISTS __fail(message) AS CAST(CAST(message AS VARCHAR) AS "NULL")'
 )
 
@@ -55,7 +55,7 @@ class Expressions:
 
     def _caught_by_try(self, batch: pa.RecordBatch) -> Failed:
         """Most failing rows, in a call for each expression. TRY takes no volatile one."""
-        duck.connection().execute(_FAILING_MACRO)
+        duck.connection().execute(FAILING_MACRO)
         caught, predicate = NONE_FAILED, self._predicate
         tests = [(predicate, f"CASE WHEN {predicate} THEN true ELSE false END")] * bool(predicate)
         for sql in self._sqls:
@@ -64,9 +64,10 @@ class Expressions:
                 (sql, f"CASE WHEN {predicate} THEN {test} ELSE false END" if predicate else test)
             ]
         for sql, test in tests:
-            catchable = _ERROR_CALL.sub(lambda found: found[1] or "__fail(", test)
             try:
-                fails = Expressions([f"TRY({catchable}) IS NULL"], self._reads).evaluate(batch)
+                fails = Expressions([f"TRY({catchable(test)}) IS NULL"], self._reads).evaluate(
+                    batch
+                )
             except duckdb.Error:
                 continue
             rows = np.setdiff1d(np.flatnonzero(as_bools(fails.column(0))), caught.rows)
@@ -102,6 +103,11 @@ class Expressions:
         except duckdb.Error as error:
             return error
         return None
+
+
+def catchable(sql: str) -> str:
+    """Fit for TRY, on a connection that has run FAILING_MACRO."""
+    return _ERROR_CALL.sub(lambda found: found[1] or "__fail(", sql)
 
 
 def _detail(error: duckdb.Error) -> str:

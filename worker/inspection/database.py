@@ -13,7 +13,7 @@ from tailrace.dataflow import duck
 from tailrace.dataflow.duck import quote_name
 from tailrace.dataflow.errors import TailraceError, UsageError
 from tailrace.dataflow.text import shorten
-from tailrace.worker.expressions import _FAILING_MACRO
+from tailrace.worker.expressions import FAILING_MACRO
 from tailrace.worker.inspection.guard import check_query
 from tailrace.worker.inspection.naming import shown_columns
 from tailrace.worker.inspection.stored import Stored
@@ -76,7 +76,7 @@ class Database:
                 "python_enable_replacements": "false",
             }
         )
-        self._duck.execute(_LOCKED_DOWN).execute(_FAILING_MACRO)
+        self._duck.execute(_LOCKED_DOWN).execute(FAILING_MACRO)
         self._failures: list[Exception] = []
         for name, table in self.tables.items():
             self._duck.register(scan := f"__{name}", _Scan(table, self._failures))

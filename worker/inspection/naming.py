@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from tailrace.dataflow.duck import quote_name
 from tailrace.protos.plan_pb2 import Node, Plan
-from tailrace.worker.expressions import _ERROR_CALL
+from tailrace.worker.expressions import catchable
 from tailrace.worker.inspection.stored import fields_of
 from tailrace.worker.inspection.tables import Table, distinct_names
 
@@ -29,7 +29,7 @@ def shown_columns(plan: Plan, table: Table, binds: Callable[[str], bool]) -> lis
         is_passed = any(sql == quote_name(each) for each in reads)
         # Without the filter, or in a window that is not complete, an expression may fail.
         if not is_passed:
-            sql = f"TRY({_ERROR_CALL.sub(lambda found: found[1] or '__fail(', sql)})"
+            sql = f"TRY({catchable(sql)})"
         if reads and not (is_passed and is_copy) and not _INTERNAL.fullmatch(name) and binds(sql):
             selected.setdefault(sql, name)
             used |= reads if is_passed else reads.difference(keys)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tailrace.dataflow import buffers, times
+from tailrace.dataflow import times
 from tailrace.dataflow.errors import TailraceError
 from tailrace.protos.plan_pb2 import Accumulator, Node, Over
 from tailrace.worker.inspection.stored import Stored, fields_of
-from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context
+from tailrace.worker.operators.base import MAX_BATCH_ROWS
 from tailrace.worker.operators.catalog import build_operator
 from tailrace.worker.operators.group_aggregate import GroupAggregate
 from tailrace.worker.state.layout import Layout, by_place
@@ -54,24 +54,6 @@ def distinct_names(names: Iterable[str]) -> list[str]:
             free = f"{name}_{number}"
         taken[free.lower()] = free
     return list(taken.values())
-
-
-class _Groups(GroupAggregate):
-    def __init__(self, node: Node, context: Context) -> None:
-        super().__init__(node, context)
-        # The totals are opened last.
-        self._groups = context.store.tables_of(node.state.name)[-1]
-
-    def current(self) -> Iterator[Sequence[pa.Array]]:
-        """The row that was last emitted for each group."""
-        key_count = self._plan.key_count
-        for rows in self._groups.in_parts(MAX_BATCH_ROWS):
-            rows = rows.filter(buffers.numbers(rows.column(key_count)) > 0)
-            if rows.num_rows:
-                keys = rows.columns[:key_count]
-                results = dict(zip(self._totalled, rows.columns[key_count + 1 :], strict=True))
-                results |= {n: each.read(keys, rows.num_rows) for n, each in self._values.items()}
-                yield [*keys, *(results[n] for n in sorted(results))] or [pa.array([True])]
 
 
 class _Tables:
@@ -145,7 +127,9 @@ class _Tables:
         )
 
     def _groups(self) -> Iterator[Sequence[pa.Array]]:
-        yield from _Groups(self._node, self._stored.context(self._node)).current()
+        operator = GroupAggregate(self._node, self._stored.context(self._node))
+        for columns in operator.current_rows():
+            yield columns or [pa.array([True])]
 
     def _open_windows(self) -> Iterator[Sequence[pa.Array]]:
         """What they would give if the input ended now."""

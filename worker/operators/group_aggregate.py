@@ -12,10 +12,17 @@ from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Accumulator, Node
-from tailrace.worker.operators.base import Context, Rows
+from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 from tailrace.worker.operators.group_totals import Totals
-from tailrace.worker.operators.group_values import Bits, FloatSum, GroupValues, Moments, Multiset
+from tailrace.worker.operators.group_values import (
+    Bits,
+    FloatSum,
+    GroupValues,
+    Keys,
+    Moments,
+    Multiset,
+)
 
 
 class GroupAggregate(BatchingOperator):
@@ -108,12 +115,22 @@ class GroupAggregate(BatchingOperator):
     def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
         keys, (sizes, *totals) = self._totals.scan(hashes)
         if count := len(sizes):
-            results = dict(zip(self._totalled, totals, strict=True))
-            results |= {number: values.read(keys, count) for number, values in self._values.items()}
-            rows = Changes(
-                [*keys, *(results[n] for n in sorted(results))], np.ones(count, np.int64)
-            )
+            rows = Changes(self._rows_of(keys, totals, count), np.ones(count, np.int64))
             yield from self.emit(rows.where(buffers.numbers(sizes) > 0))
+
+    def current_rows(self) -> Iterator[list[pa.Array]]:
+        """The row that was last emitted for each group, some groups at a time."""
+        key_count = self._plan.key_count
+        for rows in self._totals.in_parts(MAX_BATCH_ROWS):
+            rows = rows.filter(buffers.numbers(rows.column(key_count)) > 0)
+            if rows.num_rows:
+                keys, totals = rows.columns[:key_count], rows.columns[key_count + 1 :]
+                yield self._rows_of(keys, totals, rows.num_rows)
+
+    def _rows_of(self, keys: Keys, totals: list[pa.Array], count: int) -> list[pa.Array]:
+        results = dict(zip(self._totalled, totals, strict=True))
+        results |= {number: values.read(keys, count) for number, values in self._values.items()}
+        return [*keys, *(results[n] for n in sorted(results))]
 
     def _partial(self, number: int, changes: Changes, groups: kernels.Labels) -> pa.Array:
         function, place = self._plan.accumulators[number].function, self._arguments[number]

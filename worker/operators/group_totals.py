@@ -1,6 +1,6 @@
 """Accumulators that a group keeps as one value each, in one row of one table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -38,6 +38,10 @@ class Totals:
     def scan(self, hashes: HashRange) -> tuple[Keys, list[pa.Array]]:
         columns, key_count = self._table.scan(hashes=hashes).columns, self._table.layout.key_count
         return columns[:key_count], self._zeroed(columns[key_count:])
+
+    def in_parts(self, row_count: int) -> Iterator[pa.RecordBatch]:
+        """Keys and then totals, as they are stored."""
+        return self._table.in_parts(row_count)
 
     def add(self, keys: Keys, partials: list[pa.Array], chosen: Int64s | None = None) -> None:
         """`partials` has a row for each key."""
