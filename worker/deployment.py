@@ -13,7 +13,7 @@ from tailrace.dataflow import machine
 from tailrace.dataflow.counts import total_counts
 from tailrace.dataflow.plans import sink_id, sources_behind
 from tailrace.dataflow.standard_output import reserve_for_results
-from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Job, Order, Report, Statistics
+from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report, Statistics
 from tailrace.worker.chain import Chain
 from tailrace.worker.checkpointer import Checkpointer
 from tailrace.worker.exchange import Exchange
@@ -69,6 +69,7 @@ class Deployment:
         )
         self._chains: list[Chain] = []
         self._sources: list[SourceTask] = []
+        self._shows_rows_early: bool | None = None
         self._lock = threading.Lock()
         self._threads = [supervisor.spawn(str(t), partial(self._run, t)) for t in self._tasks]
 
@@ -152,10 +153,21 @@ class Deployment:
         for task in tasks:
             self._source_orders[task].put(order)
 
+    def _is_awaited(self) -> bool:
+        """Whether anyone could see a result sooner for its being worked out before a barrier."""
+        job = self._deploy.job
+        sources = [node.source for node in job.plan.nodes if node.HasField("source")]
+        if not any(source.rate_limit or not source.bounded for source in sources):
+            return False
+        with self._lock:  # Asking builds every sink, so the first task asks for all.
+            if self._shows_rows_early is None:
+                self._shows_rows_early = Sinks(job, self._supervisor.attempt).show_rows_early()
+            return self._shows_rows_early
+
     def _run(self, task: TaskId) -> None:
-        # Asking builds every sink, and a source's chain neither holds rows nor merges state.
+        # A source's chain neither holds rows nor merges state.
         is_source = task in self._source_orders
-        is_awaited = not is_source and _is_awaited(self._deploy.job, self._supervisor.attempt)
+        is_awaited = not is_source and self._is_awaited()
         small_steps = replace(self._limits, merge_step_bytes=_AWAITED_STEP_BYTES)
         chain = Chain(
             task,
@@ -190,10 +202,3 @@ class Deployment:
         finally:
             chain.close()
             sinks.close()
-
-
-def _is_awaited(job: Job, attempt: int) -> bool:
-    """Whether anyone could see a result sooner for its being worked out before a barrier."""
-    sources = [node.source for node in job.plan.nodes if node.HasField("source")]
-    is_live = any(source.rate_limit or not source.bounded for source in sources)
-    return is_live and Sinks(job, attempt).show_rows_early()
