@@ -32,7 +32,7 @@ def completion(shell: Annotated[Shell, typer.Argument(help="Your shell.")]) -> N
 
 def pipeline_names(ctx: typer.Context, incomplete: str) -> list[str]:
     """Those that are found in time. A prompt is no place for an error."""
-    from tailrace.cli.history import server_or_folder
+    from tailrace.cli.finding import server_or_folder
 
     names: list[str] = []
 

@@ -4,24 +4,14 @@ import sys
 import textwrap
 import time
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from tailrace.cli.finding import FolderOption, keeper_of, server_or_folder
 from tailrace.cli.options import JsonOption, NameArgument, UrlOption
 from tailrace.cli.printing import heading, print_json, print_list, print_table, printable, shown
-from tailrace.cli.script import DEFAULT_STATE_DIR
-from tailrace.dataflow.errors import RetryableError, TailraceError
-
-if TYPE_CHECKING:
-    from tailrace.client import Client
-    from tailrace.controller.history import History
-
-FolderOption = Annotated[
-    Path | None,
-    typer.Option("--state-dir", metavar="DIR", help="Read this state folder, not a server."),
-]
+from tailrace.dataflow.errors import RetryableError
 
 _FOLLOW_SECONDS = 0.5
 _SPLITS_SHOWN, _ERRORS_SHOWN = 10, 5
@@ -53,7 +43,7 @@ def status(
     state_dir: FolderOption = None,
 ) -> None:
     """Show a pipeline's status, what it waits for, its rows, steps, splits and errors."""
-    found: Mapping[str, Any] = _source_of(name, url, state_dir).status(name)
+    found: Mapping[str, Any] = keeper_of(name, url, state_dir).status(name)
     if as_json:
         print_json(found)
         return
@@ -85,7 +75,7 @@ def checkpoints(
 ) -> None:
     """List the checkpoints that a pipeline can start from."""
     columns = ("number", "completed_at", "state_bytes", *_COUNTS, "pinned")
-    print_list(_source_of(name, url, state_dir).checkpoints(name), columns, as_json)
+    print_list(keeper_of(name, url, state_dir).checkpoints(name), columns, as_json)
 
 
 def runs(
@@ -96,7 +86,7 @@ def runs(
 ) -> None:
     """List a scheduled pipeline's runs."""
     columns = ("id", "cause", "started_at", "ended_at", "result", *_COUNTS, "restarts", "error")
-    print_list(_source_of(name, url, state_dir).runs(name), columns, as_json)
+    print_list(keeper_of(name, url, state_dir).runs(name), columns, as_json)
 
 
 def versions(
@@ -107,7 +97,7 @@ def versions(
 ) -> None:
     """List a pipeline's versions. With --json, each has its SQL and settings."""
     columns = ("version", "current", "created_at", "origin", "parallelism", "last_checkpoint")
-    print_list(_source_of(name, url, state_dir).versions(name), columns, as_json)
+    print_list(keeper_of(name, url, state_dir).versions(name), columns, as_json)
 
 
 def logs(
@@ -117,7 +107,7 @@ def logs(
     state_dir: FolderOption = None,
 ) -> None:
     """Print a pipeline's changes of status, warnings and errors."""
-    source, last, is_away = _source_of(name, url, state_dir), None, False
+    source, last, is_away = keeper_of(name, url, state_dir), None, False
     while True:
         try:
             lines, is_away = source.logs(name, last), False
@@ -137,7 +127,7 @@ def logs(
 
 def rejects(name: NameArgument, url: UrlOption = None, state_dir: FolderOption = None) -> None:
     """Print a pipeline's late and bad rows as JSON lines."""
-    sys.stdout.buffer.writelines(_source_of(name, url, state_dir).reject_bytes(name))
+    sys.stdout.buffer.writelines(keeper_of(name, url, state_dir).reject_bytes(name))
 
 
 def workers(as_json: JsonOption = False, url: UrlOption = None) -> None:
@@ -157,37 +147,3 @@ def cluster(as_json: JsonOption = False, url: UrlOption = None) -> None:
         print_json(found)
     else:
         print_table(found["controllers"], ("id", "url", "live", "load", "pipelines"))
-
-
-def server_or_folder(url: str | None, state_dir: Path | None) -> "Client | History":
-    if state_dir is None:
-        from tailrace.client import Client
-
-        return Client(url)
-    from tailrace.controller.history import History
-    from tailrace.controller.state_folder import StateFolder
-
-    return History(StateFolder(state_dir, create=False))
-
-
-def _source_of(name: str, url: str | None, state_dir: Path | None) -> "Client | History":
-    """The server, or else the default state folder, if that is where `tailrace run` has been."""
-    if state_dir is not None:
-        return server_or_folder(url, state_dir)
-    try:
-        server = server_or_folder(url, None)
-        server.status(name)
-    except TailraceError as error:
-        from tailrace.controller.state_folder import DATABASE_FILE, StateFolder
-
-        is_silence = isinstance(error, RetryableError)
-        if (DEFAULT_STATE_DIR / DATABASE_FILE).exists():
-            stored = StateFolder(DEFAULT_STATE_DIR, create=False).find(name)
-            # What a server last recorded would pass for what it is doing now.
-            is_local = stored is not None and not stored.is_served
-            if is_local or (stored is None and url is None and is_silence):
-                return server_or_folder(None, DEFAULT_STATE_DIR)
-        if is_silence:
-            raise TailraceError(f"{error}\nTo read a state folder, give --state-dir.") from None
-        raise
-    return server

@@ -1,5 +1,6 @@
 """Arguments and flags that several commands share."""
 
+import enum
 from pathlib import Path
 from typing import Annotated
 
@@ -94,3 +95,9 @@ InsecureOption = Annotated[
         "--insecure", envvar="TAILRACE_INSECURE", help="Allow plain text beyond loopback."
     ),
 ]
+
+
+class Output(enum.StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"

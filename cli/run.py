@@ -1,13 +1,12 @@
 """`tailrace run`: its flags."""
 
-import enum
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tailrace.cli.options import AllowStateLossOption
+from tailrace.cli.options import AllowStateLossOption, Output
 from tailrace.cli.script import (
     DEFAULT_STATE_DIR,
     FileArgument,
@@ -27,12 +26,6 @@ if TYPE_CHECKING:
     from tailrace.protos.plan_pb2 import Plan
 
 _MOST_READING_PROCESSES = 8
-
-
-class Output(enum.StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
 
 
 def run(

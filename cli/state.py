@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tailrace.cli.history import FolderOption, _source_of
-from tailrace.cli.options import JsonOption, NameArgument, UrlOption
+from tailrace.cli.finding import FolderOption, keeper_of
+from tailrace.cli.options import JsonOption, NameArgument, Output, UrlOption
 from tailrace.cli.printing import print_json, print_table, printable
-from tailrace.cli.run import Output
 from tailrace.dataflow.errors import OutputClosedError, UsageError
 from tailrace.dataflow.text import count_rows, shorten
 
@@ -48,7 +47,7 @@ def state(
         raise UsageError(f"--json and --output {output} ask for different things.")
     if sql is None and output is Output.CSV:
         raise UsageError("--output csv prints the result of a query. Give one with -e.")
-    source, output = _source_of(name, url, state_dir), Output.JSON if as_json else output
+    source, output = keeper_of(name, url, state_dir), Output.JSON if as_json else output
     if sql is not None:
         rows = source.query_state(name, sql, checkpoint=checkpoint, timeout=timeout)
         _print_rows(rows, output or (Output.TABLE if sys.stdout.isatty() else Output.JSON))

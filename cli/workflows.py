@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.history import FolderOption, server_or_folder
+from tailrace.cli.finding import FolderOption, server_or_folder
 from tailrace.cli.options import JsonOption, UrlOption
 from tailrace.cli.printing import print_list
 
