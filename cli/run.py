@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -122,6 +123,7 @@ def run(
     url = storage_url(checkpoint_url) if checkpoint_url else None
     output = output or (Output.TABLE if sys.stdout.isatty() else Output.JSON)
 
+    @cache  # The compiler asks for each table.
     def inferred_earlier() -> Mapping[str, bytes]:
         from tailrace.local import inferred_columns
 
@@ -149,7 +151,7 @@ def run(
         name=name or ("select" if plan.bare_select else script.default_name),
         settings=settings,
         state_dir=state_dir,
-        workers=(_workers_for(plan, parallelism) if workers is None else workers) or None,
+        workers=_workers_for(plan, parallelism) if workers is None else workers,
         fresh=fresh,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,
