@@ -68,6 +68,13 @@ class Settings:
     """What made this version, such as 'update'."""
     created_at: float | None = None
 
+    @property
+    def parallelism_range(self) -> tuple[int, int]:
+        """The least and the most, of one that autoscales."""
+        assert self.autoscale is not None
+        least, most = map(int, self.autoscale.split(":"))
+        return least, most
+
 
 class Tally(NamedTuple):
     rows_read: int = 0

@@ -16,7 +16,8 @@ from tailrace.controller.replica_plans import plan_of_replica
 from tailrace.controller.replica_rejects import keep_rejects
 from tailrace.controller.server import savepoints, updating
 from tailrace.controller.server.ordering import drain, order, wait
-from tailrace.controller.server.requests import TUNED, Consent
+from tailrace.controller.server.requests import Consent
+from tailrace.controller.server.tuning import TUNED
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError

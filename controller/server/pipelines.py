@@ -30,7 +30,8 @@ from tailrace.controller.server.ordering import (
     wait,
 )
 from tailrace.controller.server.replica_sets import ReplicaSets
-from tailrace.controller.server.requests import Submission, reconciled
+from tailrace.controller.server.requests import Submission
+from tailrace.controller.server.tuning import reconciled, settings_given
 from tailrace.controller.state_folder import check_name, no_such_pipeline
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
@@ -102,7 +103,7 @@ class Pipelines:
             origin="submit",
             created_at=time.time(),
         )
-        settings = reconciled(settings, submission.settings())
+        settings = reconciled(settings, settings_given(submission))
         check = partial(check_workflow_names, self._folder.database, submission.name, settings.plan)
         await run_in_own_thread(check)
         if submission.replicas is None:

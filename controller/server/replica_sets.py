@@ -16,7 +16,8 @@ from tailrace.controller.replica_plans import check_replicable, plan_of_replica,
 from tailrace.controller.server import updating
 from tailrace.controller.server.following import Follower
 from tailrace.controller.server.ordering import REQUEST_SECONDS
-from tailrace.controller.server.requests import Consent, Update, reconciled
+from tailrace.controller.server.requests import Consent, Update
+from tailrace.controller.server.tuning import differences, reconciled, settings_given
 from tailrace.controller.state_folder import no_such_pipeline
 from tailrace.controller.store.pipelines import FencedError, find_replicas
 from tailrace.controller.store.replica_sets import Change, change_set
@@ -49,7 +50,7 @@ class ReplicaSets:
         return stored
 
     async def update(self, stored: StoredPipeline, update: Update) -> updating.Outcome:
-        settings, changes = stored.record.settings, update.settings()
+        settings, changes = stored.record.settings, settings_given(update)
         if script := updating.script_after(settings, update):
             changes |= await updating.compiled(script, self._compiler, settings.plan.inferred)
         return await self._revise(stored, changes, update, "update", update.replicas)
@@ -164,7 +165,7 @@ class ReplicaSets:
             _check_not_being_deleted(stored)
         check_replicable(settings, count or max(staying, 1))
         edit = await run_in_own_thread(partial(self._weigh, stored, settings.plan, count, consent))
-        changed = updating.differences(before, settings)
+        changed = differences(before, settings)
         news = []
         if changed:
             made = {"version": before.version + 1, "origin": origin, "created_at": time.time()}

@@ -2,23 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tailrace.controller.protocol import schedules
-from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.replicas import MAX_REPLICAS
-from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.machine import MAX_PARALLELISM
 from tailrace.dataflow.units import parse_duration, parse_size
 
 MAX_BODY_BYTES = 2 << 20
 MAX_CHECKPOINT = 2**63 - 1
 # What turns a schedule or autoscaling off.
-_OFF = ("none", "off")
+OFF = ("none", "off")
 
 
 def _unicode(text: str) -> str:
@@ -42,7 +38,7 @@ def _bytes(given: object) -> object:
 
 def _schedule(text: str) -> str:
     text = " ".join(text.split())
-    if text not in _OFF:
+    if text not in OFF:
         schedules.parse(text)
     return text
 
@@ -53,7 +49,7 @@ def _zone(name: str) -> str:
 
 def _range(text: str) -> str:
     bounds = re.fullmatch(r"([0-9]{1,4}):([0-9]{1,4})", text)
-    if text in _OFF or (bounds and 1 <= int(bounds[1]) <= int(bounds[2]) <= MAX_PARALLELISM):
+    if text in OFF or (bounds and 1 <= int(bounds[1]) <= int(bounds[2]) <= MAX_PARALLELISM):
         return text
     raise ValueError(f"it takes MIN:MAX, such as '1:8', between 1 and {MAX_PARALLELISM}, or 'off'")
 
@@ -134,32 +130,6 @@ class Tuning(_Body):
     timezone: Zone | None = None
     autoscale: Range | None = None
     autoscale_window: Interval | None = None
-
-    def settings(self) -> dict[str, Any]:
-        """Those that were given, under their names in `Settings`."""
-        given = self.model_dump(include=set(Tuning.model_fields), exclude_none=True)
-        return {_stored_name(name): None if v in _OFF else v for name, v in given.items()}
-
-
-def _stored_name(name: str) -> str:
-    return "memory_bytes" if name == "memory" else name
-
-
-TUNED = tuple(map(_stored_name, Tuning.model_fields))
-
-
-def reconciled(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    """With the changes made, if they agree with each other and with the rest."""
-    settings = replace(settings, **changes)
-    if settings.autoscale is None:
-        return settings
-    least, most = map(int, settings.autoscale.split(":"))
-    parallelism = min(max(settings.parallelism, least), most)
-    if changes.get("parallelism", parallelism) != parallelism:
-        raise UsageError(
-            f"A parallelism of {settings.parallelism} is outside --autoscale {settings.autoscale}."
-        )
-    return replace(settings, parallelism=parallelism)
 
 
 class Submission(Tuning, Script):

@@ -41,10 +41,8 @@ async def autoscale(drivers: Mapping[str, Driver]) -> None:
 
 class _Watch:
     def __init__(self, settings: Settings) -> None:
-        assert settings.autoscale is not None
-        least, most = map(int, settings.autoscale.split(":"))
         self.terms = _terms(settings)
-        self._policy = Autoscaler(least, most, settings.autoscale_window)
+        self._policy = Autoscaler(*settings.parallelism_range, settings.autoscale_window)
         self._pause = settings.autoscale_window / _SAMPLES_PER_WINDOW
         self._due_at = 0.0
         self._attempt: int | None = None

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,14 +15,8 @@ from tailrace.controller.protocol.records import Settings, Status
 from tailrace.controller.server import savepoints
 from tailrace.controller.server.compiling import Compiler
 from tailrace.controller.server.ordering import check_not_being_deleted, order
-from tailrace.controller.server.requests import (
-    TUNED,
-    Consent,
-    Script,
-    UdfFile,
-    Update,
-    reconciled,
-)
+from tailrace.controller.server.requests import Consent, Script, UdfFile, Update
+from tailrace.controller.server.tuning import TUNED, differences, reconciled, settings_given
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
 from tailrace.controller.threads import run_in_own_thread
@@ -49,7 +43,7 @@ async def update(driver: Driver, update: Update, compiler: Compiler) -> Outcome:
             "set. Submit one under another name, or delete this one first."
         )
     async with driver.editing:
-        before, changes = driver.state.settings, update.settings()
+        before, changes = driver.state.settings, settings_given(update)
         if script := script_after(before, update):
             changes |= await compiled(script, compiler, _inferred(driver, before))
         return await _change(driver, changes, update, "update")
@@ -112,11 +106,6 @@ def check_consent(name: str, edit: Edit, consent: Consent) -> None:
             f"{describe_losses(name, edit.losses)} "
             "Go on without that state with --allow-state-loss."
         )
-
-
-def differences(before: Settings, after: Settings) -> list[str]:
-    names = [each.name for each in fields(Settings)]
-    return [name for name in names if getattr(after, name) != getattr(before, name)]
 
 
 def script_of(settings: Settings) -> Script:
