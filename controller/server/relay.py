@@ -167,7 +167,7 @@ class Relay:
         passed = self._http.build_request(
             request.method,
             f"{peer.url}{quote(request.scope['path'])}",
-            params=request.query_params.multi_items(),  # type: ignore[arg-type]
+            params=tuple(request.query_params.multi_items()),
             content=await request.body(),
             headers=headers,
         )

@@ -168,8 +168,8 @@ class ReplicaSets:
         changed = differences(before, settings)
         news = []
         if changed:
-            made = {"version": before.version + 1, "origin": origin, "created_at": time.time()}
-            settings = replace(settings, **made)  # type: ignore[arg-type]
+            version = before.version + 1
+            settings = replace(settings, version=version, origin=origin, created_at=time.time())
             news.append(f"Rolling out version {settings.version}.")
         if count not in (None, staying):
             changed.append("replicas")

@@ -141,9 +141,11 @@ async def _change(
     if driver.state.attempts_begun != attempts:  # It may have read rows meanwhile.
         edit = await _agreed(driver, driver.state.settings.plan, plan, consent)
     outcome, settings = _weigh(driver, edit, changes)
-    made = {"version": outgoing.version + 1, "origin": origin, "created_at": time.time()}
-    made = {name: changes.get(name, value) for name, value in made.items()}
-    await order(driver, Reconfigure(replace(settings, **made)))  # type: ignore[arg-type]
+    # A replica takes its set's number and time.
+    version = changes.get("version", outgoing.version + 1)
+    created_at = changes.get("created_at", time.time())
+    settings = replace(settings, version=version, origin=origin, created_at=created_at)
+    await order(driver, Reconfigure(settings))
     return outcome
 
 
