@@ -152,7 +152,8 @@ class ReplicaSets:
     ) -> updating.Outcome:
         before, earlier = stored.record.settings, stored.wished
         plan = changes.get("plan", before.plan)
-        plan = assess(before.plan, plan, keep_state=consent.keep_state).plan
+        compare = partial(assess, before.plan, plan, keep_state=consent.keep_state)
+        plan = (await run_in_own_thread(compare)).plan
         settings = reconciled(before, {**changes, "plan": plan})
         if plan == before.plan:  # What was agreed to holds for replicas that have yet to get it.
             consent = Consent(
