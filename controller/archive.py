@@ -1,6 +1,6 @@
 """One pipeline's checkpoints in storage: where they are, and which files may go."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Container, Iterator, Set
 
 from tailrace.controller.manifests import manifest_name, read_manifest, write_manifest
 from tailrace.controller.store.pipelines import PipelineStore
@@ -38,16 +38,8 @@ class Archive:
     def reject_lines(self) -> Iterator[bytes]:
         """The committed rejects as JSON lines, oldest checkpoint first."""
         latest = self._store.read().latest
-        if latest is None:
-            return
-        folder = layout.rejects(self.folder_in(latest.url))
-        for name in folder.names():
-            if name.endswith(".json"):
-                with (
-                    naming_errors("read", folder.url_of(name)),
-                    folder.filesystem.open(folder.path_of(name), "rb") as file,
-                ):
-                    yield from file
+        if latest is not None:
+            yield from json_lines_in(layout.rejects(self.folder_in(latest.url)))
 
     def clean_up(self, keep: int) -> None:
         """Safe at any moment, and however long it is held up.
@@ -81,6 +73,16 @@ class Archive:
         if (known := self._files_named_by.get(checkpoint)) is not None:
             return known
         return {run.file for part in self.read(checkpoint).snapshot.states for run in part.runs}
+
+
+def json_lines_in(folder: Folder, except_stems: Container[str] = ()) -> Iterator[bytes]:
+    for name in folder.names():
+        if name.endswith(".json") and name.removesuffix(".json") not in except_stems:
+            with (
+                naming_errors("read", folder.url_of(name)),
+                folder.filesystem.open(folder.path_of(name), "rb") as file,
+            ):
+                yield from file
 
 
 def _delete_unnamed(folder: Folder, latest: int, named: Set[str]) -> None:

@@ -74,6 +74,9 @@ class Progress:
         reported = total_counts([*self._running.checkpoints.start.snapshot.counts, *recent])
         return highest_counts([*reported, *self.committed_counts()])
 
+    def has_read(self) -> bool:
+        return any(counts.read for counts in self.counts())
+
     def state_bytes(self) -> int:
         if self._by_worker:
             return sum(part.state_bytes for part in self._by_worker.values())

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from itertools import chain
 
+from tailrace.controller.archive import json_lines_in
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.pipelines import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow import layout
-from tailrace.dataflow.storage import Folder, naming_errors
+from tailrace.dataflow.storage import Folder
 
 
 def keep_rejects(folder: StateFolder, replica_set: StoredPipeline, replica_id: str) -> None:
@@ -21,14 +22,8 @@ def reject_lines(folder: StateFolder, stored: StoredPipeline) -> Iterator[bytes]
     if stored.wish is None:
         yield from folder.archive(stored).reject_lines()
         return
-    present, bequests = find_replicas(folder.database, stored), _bequests(folder, stored)
-    for name in bequests.names():
-        if name.endswith(".json") and name.removesuffix(".json") not in present:
-            with (
-                naming_errors("read", bequests.url_of(name)),
-                bequests.filesystem.open(bequests.path_of(name), "rb") as file,
-            ):
-                yield from file
+    present = find_replicas(folder.database, stored)
+    yield from json_lines_in(_bequests(folder, stored), except_stems=present)
     for replica in present.values():
         yield from folder.archive(replica).reject_lines()
 

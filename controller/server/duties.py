@@ -127,7 +127,7 @@ class Errand:
     async def _drain(self) -> None:
         """Unlike a deleted set, one that lives on still wants a stopped replica's open windows."""
         driver, wish = self.driver, self.replica_set.wished
-        has_read = any(counts.read for counts in driver.progress.counts())
+        has_read = driver.progress.has_read()
         count = partial(count_unread_events, driver.state.settings, driver.archive, driver.store)
         is_running = driver.state.status is Status.RUNNING
         if is_running or (has_read and not wish.is_deleting) or await run_in_own_thread(count) > 0:

@@ -57,6 +57,8 @@ async def wait(
 
 def check_not_being_deleted(driver: Driver) -> None:
     if driver.is_being_deleted:
-        raise ConflictError(
-            f"The pipeline {driver.name} is being deleted. If that failed, delete it again."
-        )
+        raise being_deleted(driver.name)
+
+
+def being_deleted(name: str) -> ConflictError:
+    return ConflictError(f"The pipeline {name} is being deleted. If that failed, delete it again.")

@@ -15,7 +15,7 @@ from tailrace.controller.protocol.replicas import Goal, Wish
 from tailrace.controller.replica_plans import check_replicable, plan_of_replica, ports_of
 from tailrace.controller.server import updating
 from tailrace.controller.server.following import Follower
-from tailrace.controller.server.ordering import REQUEST_SECONDS
+from tailrace.controller.server.ordering import REQUEST_SECONDS, being_deleted
 from tailrace.controller.server.requests import Consent, Update
 from tailrace.controller.server.tuning import differences, reconciled, settings_given
 from tailrace.controller.state_folder import no_such_pipeline
@@ -239,9 +239,7 @@ def _new_ids() -> Iterator[str]:
 
 def _check_not_being_deleted(stored: StoredPipeline) -> None:
     if stored.wished.is_deleting:
-        raise ConflictError(
-            f"The pipeline {stored.name} is being deleted. If that failed, delete it again."
-        )
+        raise being_deleted(stored.name)
 
 
 def _check_ports_are_free(

@@ -120,8 +120,7 @@ def script_of(settings: Settings) -> Script:
 
 def _inferred(driver: Driver, earlier: Settings) -> Mapping[str, bytes]:
     """Columns are inferred once. But until a row is read, mended input may give others."""
-    has_read = any(counts.read for counts in driver.progress.counts())
-    return earlier.plan.inferred if has_read else {}
+    return earlier.plan.inferred if driver.progress.has_read() else {}
 
 
 async def _change(
