@@ -11,7 +11,7 @@ from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.replica_rejects import reject_lines
 from tailrace.controller.replica_views import recorded_status
 from tailrace.controller.state_folder import StateFolder
-from tailrace.controller.store.pipelines import find_log, find_pipelines
+from tailrace.controller.store.finding import find_log, find_pipelines
 from tailrace.controller.views import (
     KeptCheckpoint,
     LogLine,

@@ -5,7 +5,7 @@ from itertools import chain
 
 from tailrace.controller.archive import json_lines_in
 from tailrace.controller.state_folder import StateFolder
-from tailrace.controller.store.pipelines import find_replicas
+from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow import layout
 from tailrace.dataflow.storage import Folder

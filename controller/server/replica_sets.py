@@ -19,7 +19,8 @@ from tailrace.controller.server.ordering import REQUEST_SECONDS, being_deleted
 from tailrace.controller.server.requests import Consent, Update
 from tailrace.controller.server.tuning import differences, reconciled, settings_given
 from tailrace.controller.state_folder import no_such_pipeline
-from tailrace.controller.store.pipelines import FencedError, find_replicas
+from tailrace.controller.store.finding import find_replicas
+from tailrace.controller.store.pipelines import FencedError
 from tailrace.controller.store.replica_sets import Change, change_set
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread

@@ -18,7 +18,7 @@ from tailrace.controller.server.dependencies import sight_of, unattended
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.routes import PREFIX
-from tailrace.controller.store.pipelines import find_replicas
+from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views import Sight

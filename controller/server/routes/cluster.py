@@ -20,7 +20,7 @@ from tailrace.controller.server.relay import RELAYED_HEADER, Relay
 from tailrace.controller.server.requests import Script, Submission
 from tailrace.controller.server.routes import PREFIX
 from tailrace.controller.server.set_sights import ask_owner, status_of
-from tailrace.controller.store.pipelines import find_pipelines
+from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views import PipelineSummary, Sight, Worker
 from tailrace.dataflow.errors import NotFoundError

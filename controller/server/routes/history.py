@@ -20,7 +20,7 @@ from tailrace.controller.server.dependencies import (
 )
 from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.set_sights import status_of
-from tailrace.controller.store.pipelines import find_log
+from tailrace.controller.store.finding import find_log
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views import KeptCheckpoint, LogLine, RunView, VersionView
 
