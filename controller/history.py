@@ -9,17 +9,11 @@ import pyarrow as pa
 from tailrace.controller.inspection import Question, inspect_state, seconds_in
 from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.replica_rejects import reject_lines
-from tailrace.controller.replica_views import recorded_status
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.finding import find_log, find_pipelines
-from tailrace.controller.views import (
-    KeptCheckpoint,
-    LogLine,
-    PipelineSummary,
-    RunView,
-    Sight,
-    VersionView,
-)
+from tailrace.controller.views.history import KeptCheckpoint, LogLine, RunView, VersionView
+from tailrace.controller.views.replica_sets import recorded_status
+from tailrace.controller.views.status import PipelineSummary, Sight
 from tailrace.controller.workflows import pipelines_with
 from tailrace.dataflow.inspection import rows_in
 from tailrace.workflows import oversight

@@ -16,7 +16,7 @@ from tailrace.controller.server.pipelines import Pipelines, one_replica_needed
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.controller.views import Sight
+from tailrace.controller.views.status import Sight
 from tailrace.dataflow.errors import ConflictError
 
 

@@ -6,13 +6,6 @@ from functools import partial
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.replicas import set_of
-from tailrace.controller.replica_views import (
-    FullStatus,
-    ReplicaCheckpoint,
-    SetSavepoint,
-    full_status,
-    status_of_set,
-)
 from tailrace.controller.server import savepoints
 from tailrace.controller.server.dependencies import sight_of, unattended
 from tailrace.controller.server.pipelines import Pipelines
@@ -21,7 +14,14 @@ from tailrace.controller.server.routes import PREFIX
 from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.controller.views import Sight
+from tailrace.controller.views.replica_sets import (
+    FullStatus,
+    ReplicaCheckpoint,
+    SetSavepoint,
+    full_status,
+    status_of_set,
+)
+from tailrace.controller.views.status import Sight
 
 
 async def status_of(

@@ -12,7 +12,6 @@ from pydantic import BaseModel, Field
 from tailrace.compiler import explain
 from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.replicas import set_of
-from tailrace.controller.replica_views import FullStatus
 from tailrace.controller.server.dependencies import Peers, Served, sight_of, unattended
 from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.pipelines import Pipelines
@@ -22,7 +21,9 @@ from tailrace.controller.server.routes import PREFIX
 from tailrace.controller.server.set_sights import ask_owner, status_of
 from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.controller.views import PipelineSummary, Sight, Worker
+from tailrace.controller.views.replica_sets import FullStatus
+from tailrace.controller.views.status import PipelineSummary, Sight
+from tailrace.controller.views.workers import Worker
 from tailrace.dataflow.errors import NotFoundError
 
 router = APIRouter()

@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.events import Restart, Start, Stop, Trigger
 from tailrace.controller.protocol.replicas import STOP_MODES, Goal
-from tailrace.controller.replica_views import FullStatus, SetSavepoint
 from tailrace.controller.server import savepoints, updating
 from tailrace.controller.server.dependencies import (
     Named,
@@ -34,7 +33,8 @@ from tailrace.controller.server.requests import (
 from tailrace.controller.server.set_sights import pin_all, status_of
 from tailrace.controller.store.loads import note_stop_by_user
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.controller.views import KeptCheckpoint, RunView
+from tailrace.controller.views.history import KeptCheckpoint, RunView
+from tailrace.controller.views.replica_sets import FullStatus, SetSavepoint
 from tailrace.dataflow.errors import ConflictError
 
 router = APIRouter(prefix="/pipelines/{name}", route_class=OwnersRoute)

@@ -9,7 +9,6 @@ from fastapi.responses import StreamingResponse
 
 from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.replica_rejects import reject_lines
-from tailrace.controller.replica_views import FullStatus
 from tailrace.controller.server.dependencies import (
     OwnersRoute,
     Peers,
@@ -22,7 +21,8 @@ from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.set_sights import status_of
 from tailrace.controller.store.finding import find_log
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.controller.views import KeptCheckpoint, LogLine, RunView, VersionView
+from tailrace.controller.views.history import KeptCheckpoint, LogLine, RunView, VersionView
+from tailrace.controller.views.replica_sets import FullStatus
 
 _LINES_AT_A_TIME = 1000
 

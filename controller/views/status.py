@@ -1,4 +1,4 @@
-"""What users are shown of pipelines and workers, by the REST API and from a state folder."""
+"""A pipeline as it is now."""
 
 import time
 from collections.abc import Mapping
@@ -11,18 +11,14 @@ from pydantic import BaseModel, Field
 from tailrace.controller.progress import KEPT_ERRORS, Progress
 from tailrace.controller.protocol.records import (
     AT_REST,
-    Cause,
     Record,
-    Result,
-    Run,
     Settings,
     Status,
     Tally,
 )
-from tailrace.controller.scheduling.scheduler import Member
 from tailrace.controller.steps import StepLoad
 from tailrace.controller.store.pipelines import PipelineStore
-from tailrace.controller.store.rows import Checkpoint, LogEntry, StoredPipeline, Version
+from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.times import EARLIEST, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.control_pb2 import SplitStatus
@@ -47,17 +43,6 @@ class Sight:
         progress = Progress(stored.latest)
         progress.errors.extend(store.log("error", KEPT_ERRORS) if store else ())
         return cls(stored.id, stored.name, stored.controller, stored.record, progress)
-
-
-class LogLine(BaseModel):
-    id: int
-    time: datetime
-    level: str
-    message: str
-
-    @classmethod
-    def of(cls, entry: LogEntry) -> Self:
-        return cls(id=entry.id, time=_moment(entry.time), level=entry.level, message=entry.message)
 
 
 class PastError(BaseModel):
@@ -120,7 +105,7 @@ class PipelineSummary(Rows):
             name=sight.name,
             controller=sight.controller,
             schedule=record.settings.schedule,
-            next_run_at=None if next_at is None else _moment(next_at),
+            next_run_at=None if next_at is None else moment(next_at),
             status=record.status,
             version=record.settings.version,
             parallelism=record.settings.parallelism,
@@ -129,7 +114,7 @@ class PipelineSummary(Rows):
             error=record.error,
             waiting_for=sight.waiting_for,
             state_bytes=progress.state_bytes(),
-            **_rows(progress.counts()),
+            **rows_of(progress.counts()),
             **cls._details(record, progress),
         )
 
@@ -164,10 +149,10 @@ class PipelineStatus(Definition, PipelineSummary):
     @staticmethod
     def _details(record: Record, progress: Progress) -> dict[str, Any]:
         watermarks = progress.watermarks()
-        return _definition(record.settings) | {
-            "errors": [PastError(time=_moment(e.time), message=e.message) for e in progress.errors],
+        return definition_of(record.settings) | {
+            "errors": [PastError(time=moment(e.time), message=e.message) for e in progress.errors],
             "tables": [
-                Table(name=c.table, watermark=_event_time(watermarks.get(c.table)), **_rows([c]))
+                Table(name=c.table, watermark=_event_time(watermarks.get(c.table)), **rows_of([c]))
                 for c in progress.counts()
             ],
             "steps": progress.steps(),
@@ -175,130 +160,11 @@ class PipelineStatus(Definition, PipelineSummary):
         }
 
 
-class VersionView(Definition):
-    version: int
-    current: bool
-    origin: str | None = Field(description="Such as 'submit', 'update' or 'rollback to 2'.")
-    created_at: datetime | None
-    last_checkpoint: int | None = Field(description="Pinned when it was replaced, if still kept.")
-
-    @classmethod
-    def all(cls, stored: StoredPipeline, store: PipelineStore) -> list[Self]:
-        current = stored.record.settings
-        earlier = [v for v in store.earlier_versions() if v.settings.version < current.version]
-        kept = {checkpoint.number for checkpoint in store.checkpoints()}
-        return [
-            cls(
-                version=settings.version,
-                current=settings is current,
-                origin=settings.origin,
-                created_at=None if settings.created_at is None else _moment(settings.created_at),
-                last_checkpoint=pinned if pinned in kept else None,
-                parallelism=settings.parallelism,
-                schedule=settings.schedule,
-                **_definition(settings),
-            )
-            for settings, pinned in (
-                (each.settings, each.last_checkpoint) for each in [*earlier, Version(current)]
-            )
-        ]
-
-
-class RunView(Rows):
-    """Its rows are those that it committed, or so far for one that is running."""
-
-    id: int
-    cause: Cause
-    version: int
-    result: Result
-    started_at: datetime | None = None
-    ended_at: datetime | None = Field(None, description="If interrupted, its last checkpoint.")
-    restarts: int = 0
-    error: str | None = None
-
-    @classmethod
-    def of(cls, run: Run) -> Self:
-        return cls(
-            id=run.id,
-            cause=run.cause,
-            version=run.version,
-            result=run.result,
-            started_at=_moment(run.started_at),
-            ended_at=None if run.ended_at is None else _moment(run.ended_at),
-            restarts=run.restarts,
-            error=run.error,
-            **run.rows._asdict(),
-        )
-
-    @classmethod
-    def current(cls, sight: Sight) -> list[Self]:
-        """The latest run, and the one that has been asked for."""
-        record, agenda = sight.record, sight.record.agenda
-        run = agenda.run
-        if agenda.open_run:
-            totals = Tally.of(sight.progress.counts())
-            run = agenda.open_run.so_far(totals, record.restarts, record.error)
-        views = [cls.of(run)] if run else []
-        if agenda.asked:
-            queued = {"id": agenda.next_id, "cause": agenda.asked, "result": Result.QUEUED}
-            queued |= {"version": record.settings.version, **Tally()._asdict()}
-            views.append(cls.model_validate(queued))
-        return views
-
-    @classmethod
-    def all(cls, sight: Sight, store: PipelineStore) -> list[Self]:
-        views = {view.id: view for view in [*cls.current(sight), *map(cls.of, store.ended_runs())]}
-        return [views[number] for number in sorted(views)]
-
-
-class KeptCheckpoint(Rows):
-    number: int
-    completed_at: datetime
-    state_bytes: int
-    pinned: bool = Field(description="A savepoint, which retention leaves alone.")
-
-    @classmethod
-    def of(cls, checkpoint: Checkpoint) -> Self:
-        return cls(
-            number=checkpoint.number,
-            completed_at=_moment(checkpoint.completed_at),
-            state_bytes=checkpoint.state_bytes,
-            pinned=checkpoint.is_pinned,
-            **_rows(checkpoint.counts),
-        )
-
-
-class Worker(BaseModel):
-    id: str
-    host: str
-    pid: int
-    slots: int
-    free_slots: int
-    memory_bytes: int
-    free_memory_bytes: int
-    pipelines: list[str]
-    leaving: bool = Field(description="It is handing its work over.")
-
-    @classmethod
-    def of(cls, member: Member, names_by_id: Mapping[str, str]) -> Self:
-        return cls(
-            id=member.hello.worker,
-            host=member.hello.host,
-            pid=member.hello.pid,
-            slots=member.slots,
-            free_slots=member.free_slots,
-            memory_bytes=member.hello.memory_bytes,
-            free_memory_bytes=member.free_memory_bytes,
-            pipelines=sorted(names_by_id[each] for each in member.pipelines if each in names_by_id),
-            leaving=member.is_leaving,
-        )
-
-
-def _rows(counts: list[TableCounts]) -> dict[str, int]:
+def rows_of(counts: list[TableCounts]) -> dict[str, int]:
     return Tally.of(counts)._asdict()
 
 
-def _definition(settings: Settings) -> dict[str, Any]:
+def definition_of(settings: Settings) -> dict[str, Any]:
     """Apart from what a summary has too."""
     same = ("checkpoint_interval", "keep_checkpoints", "max_restarts", "timezone", "autoscale")
     return {
@@ -311,7 +177,7 @@ def _definition(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _moment(seconds: float) -> datetime:
+def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 

@@ -20,7 +20,7 @@ from tailrace.controller.replica_plans import addresses_of, plan_of_replica
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.views import PipelineStatus, Rows, Sight, Table
+from tailrace.controller.views.status import PipelineStatus, Rows, Sight, Table
 
 _STEADY = (Status.RUNNING, *AT_REST)
 

@@ -1,0 +1,1 @@
+"""What users are shown, by the REST API and from a state folder."""
