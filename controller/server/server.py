@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tailrace.controller.autoscaling.watching import autoscale
 from tailrace.controller.controller import Controller, SchedulerFactory
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.instructions import Log
@@ -18,7 +19,6 @@ from tailrace.controller.server.membership import Membership, MembershipOptions
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.sampling import sample_trends
-from tailrace.controller.server.scaling import autoscale
 from tailrace.controller.server.script_folder import load_scripts
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.rpc import Endpoint, host_and_port

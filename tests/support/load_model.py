@@ -5,9 +5,9 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tailrace.controller.autoscaling import Autoscaler
+from tailrace.controller.autoscaling.policy import Autoscaler
+from tailrace.controller.autoscaling.strain import Sample
 from tailrace.controller.steps import StepLoad
-from tailrace.controller.strain import Sample
 
 WINDOW = 60.0
 TICK = WINDOW / 10

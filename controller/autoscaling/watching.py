@@ -6,7 +6,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tailrace.controller.autoscaling import Autoscaler
+from tailrace.controller.autoscaling.policy import Autoscaler
+from tailrace.controller.autoscaling.strain import Sample
 from tailrace.controller.driver import Driver
 from tailrace.controller.progress import Progress
 from tailrace.controller.protocol.events import Reconfigure
@@ -14,7 +15,6 @@ from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Settings, Status
 from tailrace.controller.steps import Readings, step_loads
-from tailrace.controller.strain import Sample
 from tailrace.dataflow.rpc import HEARTBEAT_SECONDS
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from tailrace.controller.strain import TARGET, Sample, Strain
+from tailrace.controller.autoscaling.strain import TARGET, Sample, Strain
 
 # Times, in windows. Each pair is a first wait, which doubles, and the longest.
 _WARM_UP = 1

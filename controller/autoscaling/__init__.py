@@ -1,0 +1,1 @@
+"""Rescaling a pipeline with its load."""
