@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.controller.inspection import Question, inspect_state, seconds_in
 from tailrace.controller.protocol.replicas import set_of
-from tailrace.controller.replica_rejects import reject_lines
+from tailrace.controller.replicas.rejects import reject_lines
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.finding import find_log, find_pipelines
 from tailrace.controller.views.history import KeptCheckpoint, LogLine, RunView, VersionView

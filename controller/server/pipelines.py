@@ -29,7 +29,7 @@ from tailrace.controller.server.ordering import (
     order,
     wait,
 )
-from tailrace.controller.server.replica_sets import ReplicaSets
+from tailrace.controller.server.replica_sets.commands import ReplicaSets
 from tailrace.controller.server.requests import Submission
 from tailrace.controller.server.tuning import reconciled, settings_given
 from tailrace.controller.state_folder import check_name, no_such_pipeline

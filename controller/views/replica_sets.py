@@ -16,7 +16,7 @@ from tailrace.controller.protocol.replicas import (
     replica_name,
     set_of,
 )
-from tailrace.controller.replica_plans import addresses_of, plan_of_replica
+from tailrace.controller.replicas.plans import addresses_of, plan_of_replica
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline

@@ -6,7 +6,7 @@ from tailrace.compiler import compile_sql
 from tailrace.controller.protocol import replicas
 from tailrace.controller.protocol.records import Settings, Status
 from tailrace.controller.protocol.replicas import Goal, Replica, Wish
-from tailrace.controller.replica_plans import addresses_of, check_replicable, plan_of_replica
+from tailrace.controller.replicas.plans import addresses_of, check_replicable, plan_of_replica
 from tailrace.dataflow.errors import UsageError
 
 TABLES = """

@@ -16,9 +16,9 @@ from tailrace.controller.server.dependencies import Peers, Served, sight_of, una
 from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import RELAYED_HEADER, Relay
+from tailrace.controller.server.replica_sets.sights import ask_owner, status_of
 from tailrace.controller.server.requests import Script, Submission
 from tailrace.controller.server.routes import PREFIX
-from tailrace.controller.server.set_sights import ask_owner, status_of
 from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.replica_sets import FullStatus

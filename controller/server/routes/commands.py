@@ -21,6 +21,7 @@ from tailrace.controller.server.dependencies import (
 )
 from tailrace.controller.server.ordering import UNATTENDED_SECONDS, give, order, until_stored
 from tailrace.controller.server.relay import run_in_doubt
+from tailrace.controller.server.replica_sets.sights import pin_all, status_of
 from tailrace.controller.server.requests import (
     MAX_CHECKPOINT,
     RescaleRequest,
@@ -30,7 +31,6 @@ from tailrace.controller.server.requests import (
     StopRequest,
     Update,
 )
-from tailrace.controller.server.set_sights import pin_all, status_of
 from tailrace.controller.store.loads import note_stop_by_user
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.history import KeptCheckpoint, RunView

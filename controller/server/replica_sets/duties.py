@@ -12,8 +12,8 @@ from tailrace.controller.protocol.events import Restart, Start, Stop, StopMode
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Intent, Status, Tally
 from tailrace.controller.protocol.replicas import STOP_MODES, Duty, Goal, Replica
-from tailrace.controller.replica_plans import plan_of_replica
-from tailrace.controller.replica_rejects import keep_rejects
+from tailrace.controller.replicas.plans import plan_of_replica
+from tailrace.controller.replicas.rejects import keep_rejects
 from tailrace.controller.server import savepoints, updating
 from tailrace.controller.server.ordering import drain, order, wait
 from tailrace.controller.server.requests import Consent

@@ -12,10 +12,10 @@ from tailrace.controller.editing.edits import Edit, assess
 from tailrace.controller.protocol import replicas
 from tailrace.controller.protocol.records import AT_REST, Record, Settings, Status
 from tailrace.controller.protocol.replicas import Goal, Wish
-from tailrace.controller.replica_plans import check_replicable, plan_of_replica, ports_of
+from tailrace.controller.replicas.plans import check_replicable, plan_of_replica, ports_of
 from tailrace.controller.server import updating
-from tailrace.controller.server.following import Follower
 from tailrace.controller.server.ordering import REQUEST_SECONDS, being_deleted
+from tailrace.controller.server.replica_sets.following import Follower
 from tailrace.controller.server.requests import Consent, Update
 from tailrace.controller.server.tuning import differences, reconciled, settings_given
 from tailrace.controller.state_folder import no_such_pipeline

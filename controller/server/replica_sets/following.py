@@ -16,9 +16,9 @@ from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.ownership import Holding
 from tailrace.controller.protocol.records import Intent, Record, Status
 from tailrace.controller.protocol.replicas import Duty, Goal, Replica, Wish
-from tailrace.controller.replica_plans import plan_of_replica
-from tailrace.controller.server.duties import Errand, OutdatedError
+from tailrace.controller.replicas.plans import plan_of_replica
 from tailrace.controller.server.ordering import UNATTENDED_SECONDS
+from tailrace.controller.server.replica_sets.duties import Errand, OutdatedError
 from tailrace.controller.store.pipelines import FencedError, SupersededError
 from tailrace.controller.store.replica_sets import change_set, revisions_of_sets
 from tailrace.controller.store.rows import LogEntry, StoredPipeline, UnreadableError
