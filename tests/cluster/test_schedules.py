@@ -23,11 +23,8 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def shared(server, workspace):
-    server.workspace, own = workspace, server.workspace
-    yield server
-    server.workspace = own
-    for pipeline in server.client.list():
-        server.client.delete(pipeline["name"], force=True)
+    with server.lent_to(workspace):
+        yield server
 
 
 def outcomes(cluster):

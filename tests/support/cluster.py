@@ -94,6 +94,15 @@ class Cluster:
         before = self.client.status(name)["last_checkpoint"] or 0
         return self.await_status(lambda s: (s["last_checkpoint"] or 0) > before + 1, name)
 
+    @contextlib.contextmanager
+    def lent_to(self, workspace):
+        """For one of several tests that share a server. Its pipelines are deleted afterwards."""
+        self.workspace, own = workspace, self.workspace
+        yield self
+        self.workspace = own
+        for pipeline in self.client.list():
+            self.client.delete(pipeline["name"], force=True)
+
     def close(self):
         self.client.close()
         self.http.close()

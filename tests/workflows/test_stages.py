@@ -38,11 +38,8 @@ def server(request, tmp_path_factory):
 
 @pytest.fixture
 def shared(server, workspace):
-    server.workspace, own = workspace, server.workspace
-    yield server
-    server.workspace = own
-    for pipeline in server.client.list():
-        server.client.delete(pipeline["name"], force=True)
+    with server.lent_to(workspace):
+        yield server
     assert (stored_rows(server.database), server.client.workflows()) == (0, [])
 
 
