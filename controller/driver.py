@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 
 from tailrace.controller.chores import Chores
@@ -33,6 +33,7 @@ from tailrace.controller.recorder import Recorder
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.tasks import spawn
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
@@ -154,12 +155,7 @@ class Driver:
             case CleanUp(keep):
                 self.chores.clean_up(keep)
             case _:
-                self._spawn(self._record(instruction))
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+                spawn(self._record(instruction), self._tasks)
 
     async def _record(self, recording: Recording) -> None:
         """Each on its own thread, so that one that hangs cannot hold up a later attempt."""

@@ -16,6 +16,7 @@ from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.scheduling.launchers import Group, Launch, Launcher, Size
 from tailrace.controller.scheduling.scheduler import Member, Notify, Scheduler, slot_on
 from tailrace.controller.service import WorkerService
+from tailrace.controller.tasks import spawn
 from tailrace.protos.control_pb2 import Hello, Report
 
 _EXIT_SECONDS = 6.0
@@ -141,9 +142,7 @@ class DedicatedScheduler(Scheduler):
         for worker in workers:
             launched = self._workers[worker] = _Launched(group)
             self._set_alarm(worker, launched)
-            task = asyncio.create_task(self._keep(worker, launched))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            spawn(self._keep(worker, launched), self._tasks)
         return workers
 
     def _note_lack(self, worker: str, lacking: str | None) -> None:

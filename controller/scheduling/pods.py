@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from tailrace.controller.scheduling.launchers import Group, Launch, Size
@@ -11,6 +11,7 @@ from tailrace.controller.scheduling.pod_api import PodApi
 from tailrace.controller.scheduling.pod_status import end_of, lack_of
 from tailrace.controller.scheduling.pod_template import LIFE_LABEL, PIPELINE_LABEL, PodTemplate
 from tailrace.controller.scheduling.remote import RemoteLauncher, RemoteOptions
+from tailrace.controller.tasks import spawn
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import RetryableError, TailraceError, UsageError
 
@@ -60,10 +61,10 @@ class PodLauncher(RemoteLauncher):
                 await asyncio.sleep(_RETRY_SECONDS)
             return await self._follow(launch)
         finally:
-            self._begin(self._delete(launch.worker, creating))
+            spawn(self._delete(launch.worker, creating), self._removals)
 
     def sweep(self, pipeline: str) -> None:
-        self._begin(self._sweep(pipeline))
+        spawn(self._sweep(pipeline), self._removals)
 
     async def close(self) -> None:
         if self._removals:
@@ -110,8 +111,3 @@ class PodLauncher(RemoteLauncher):
                 if clock() > deadline:
                     return logger.warning("Could not %s: %s", action, error)
             await asyncio.sleep(_RETRY_SECONDS)
-
-    def _begin(self, removal: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(removal)
-        self._removals.add(task)
-        task.add_done_callback(self._removals.discard)

@@ -34,6 +34,7 @@ from tailrace.controller.server.requests import Submission
 from tailrace.controller.server.tuning import reconciled, settings_given
 from tailrace.controller.state_folder import check_name, no_such_pipeline
 from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.tasks import spawn
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.workflows import check_workflow_names
 from tailrace.dataflow.errors import ConflictError, MovedError
@@ -156,9 +157,7 @@ class Pipelines:
                 if driver.id in self.controller.drivers:
                     driver.log(Log("error", f"The {what} failed. {failure_of(error).message}"))
 
-        task = asyncio.create_task(finish())
-        self._unattended.add(task)
-        task.add_done_callback(self._unattended.discard)
+        spawn(finish(), self._unattended)
 
     async def stop_for_deletion(self, driver: Driver, *, force: bool) -> None:
         if driver.is_being_deleted:
