@@ -9,8 +9,7 @@ from tailrace.compiler.lower.streams import (
     lower_relation,
     names_of,
 )
-from tailrace.compiler.relations import Project, Scan, Union, Unnest, Write
-from tailrace.compiler.relations.base import Repeat
+from tailrace.compiler.relations import Project, Repeat, Scan, Union, Unnest, Write
 from tailrace.compiler.scalars import NULL, Column, Scalar, cast, schema_of
 from tailrace.dataflow.duck import quote_name
 from tailrace.protos import plan_pb2 as pb

@@ -8,24 +8,25 @@ from tailrace.compiler.relations.base import (
     Extension,
     Project,
     Relation,
+    Repeat,
     Scan,
     Union,
     Unnest,
     Write,
     by_meaning,
     define,
-    inputs_first,
     only,
     pass_through,
     renamed,
-    transform,
     where,
 )
+from tailrace.compiler.relations.graph import inputs_first, transform
 
 __all__ = [
     "Extension",
     "Project",
     "Relation",
+    "Repeat",
     "Scan",
     "Union",
     "Unnest",

@@ -7,9 +7,18 @@ the same one whatever fills it. Checkpoints store these digests, so what goes in
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from tailrace.compiler.relations import Project, Relation, Scan, Union, Unnest, Write, transform
+from tailrace.compiler.relations import (
+    Project,
+    Relation,
+    Repeat,
+    Scan,
+    Union,
+    Unnest,
+    Write,
+    transform,
+)
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
-from tailrace.compiler.relations.base import Identity, Meaning, Repeat
+from tailrace.compiler.relations.base import Identity, Meaning
 from tailrace.compiler.relations.changes import Mirror, Remember, Upsert
 from tailrace.compiler.relations.joins import Join, Lookup, Versions
 from tailrace.compiler.relations.python_calls import CallPython
