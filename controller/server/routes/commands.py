@@ -165,34 +165,34 @@ async def rescale(to: RescaleRequest, target: Whole, pipelines: Served, peers: P
 
 
 @router.post("/trigger")
-async def trigger(driver: Whole, request: Request) -> RunView:
+async def trigger(target: Whole, request: Request) -> RunView:
     """Start a run now, or else when the one under way ends. This also starts a Failed pipeline."""
-    if not isinstance(driver, Driver):
-        raise ConflictError(f"{driver.name} is a replica set, which has no schedule and no runs.")
-    if (number := run_in_doubt(request)) and number < driver.state.agenda.next_id:
-        runs = await run_in_own_thread(partial(RunView.all, sight_of(driver), driver.store))
+    if not isinstance(target, Driver):
+        raise ConflictError(f"{target.name} is a replica set, which has no schedule and no runs.")
+    if (number := run_in_doubt(request)) and number < target.state.agenda.next_id:
+        runs = await run_in_own_thread(partial(RunView.all, sight_of(target), target.store))
         if begun := next((run for run in runs if run.id == number), None):
             return begun
-    give(driver, Trigger())
-    run = RunView.current(sight_of(driver))[-1]
-    await until_stored(driver)
+    give(target, Trigger())
+    run = RunView.current(sight_of(target))[-1]
+    await until_stored(target)
     return run
 
 
 @router.post("/savepoint", response_model=KeptCheckpoint | SetSavepoint, responses=_BEGUN)
 async def savepoint(
-    driver: Target, pipelines: Served, peers: Peers, wait: Wait = True
+    target: Target, pipelines: Served, peers: Peers, wait: Wait = True
 ) -> KeptCheckpoint | SetSavepoint | Response:
     """Take a checkpoint and pin it. A pipeline that is not running has its latest one pinned.
 
     A replica set takes one of each replica, and always waits for them.
     """
-    if not isinstance(driver, Driver):
-        return await pin_all(driver, pipelines, peers)
-    first = await savepoints.begin(driver)
+    if not isinstance(target, Driver):
+        return await pin_all(target, pipelines, peers)
+    first = await savepoints.begin(target)
     if wait or first is None:  # There is nothing to wait for.
-        return KeptCheckpoint.of(await savepoints.pin(driver, first))
-    pipelines.carry_on(driver, "savepoint", savepoints.pin(driver, first, UNATTENDED_SECONDS))
+        return KeptCheckpoint.of(await savepoints.pin(target, first))
+    pipelines.carry_on(target, "savepoint", savepoints.pin(target, first, UNATTENDED_SECONDS))
     return Response(status_code=202)
 
 
