@@ -1,13 +1,13 @@
 """`tailrace run`: its flags."""
 
-import enum
 import sys
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tailrace.cli.options import AllowStateLossOption
+from tailrace.cli.options import AllowStateLossOption, Output
 from tailrace.cli.script import (
     DEFAULT_STATE_DIR,
     FileArgument,
@@ -27,12 +27,6 @@ if TYPE_CHECKING:
     from tailrace.protos.plan_pb2 import Plan
 
 _MOST_READING_PROCESSES = 8
-
-
-class Output(enum.StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
 
 
 def run(
@@ -129,6 +123,7 @@ def run(
     url = storage_url(checkpoint_url) if checkpoint_url else None
     output = output or (Output.TABLE if sys.stdout.isatty() else Output.JSON)
 
+    @cache  # The compiler asks for each table.
     def inferred_earlier() -> Mapping[str, bytes]:
         from tailrace.local import inferred_columns
 
@@ -156,7 +151,7 @@ def run(
         name=name or ("select" if plan.bare_select else script.default_name),
         settings=settings,
         state_dir=state_dir,
-        workers=(_workers_for(plan, parallelism) if workers is None else workers) or None,
+        workers=_workers_for(plan, parallelism) if workers is None else workers,
         fresh=fresh,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,

@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.events import Restart, Start, Stop, Trigger
 from tailrace.controller.protocol.replicas import STOP_MODES, Goal
-from tailrace.controller.replica_views import FullStatus, SetSavepoint
 from tailrace.controller.server import savepoints, updating
 from tailrace.controller.server.dependencies import (
     Named,
@@ -22,6 +21,7 @@ from tailrace.controller.server.dependencies import (
 )
 from tailrace.controller.server.ordering import UNATTENDED_SECONDS, give, order, until_stored
 from tailrace.controller.server.relay import run_in_doubt
+from tailrace.controller.server.replica_sets.sights import pin_all, status_of
 from tailrace.controller.server.requests import (
     MAX_CHECKPOINT,
     RescaleRequest,
@@ -31,10 +31,10 @@ from tailrace.controller.server.requests import (
     StopRequest,
     Update,
 )
-from tailrace.controller.server.set_sights import pin_all, status_of
 from tailrace.controller.store.loads import note_stop_by_user
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.controller.views import KeptCheckpoint, RunView
+from tailrace.controller.views.history import KeptCheckpoint, RunView
+from tailrace.controller.views.replica_sets import FullStatus, SetSavepoint
 from tailrace.dataflow.errors import ConflictError
 
 router = APIRouter(prefix="/pipelines/{name}", route_class=OwnersRoute)
@@ -165,34 +165,34 @@ async def rescale(to: RescaleRequest, target: Whole, pipelines: Served, peers: P
 
 
 @router.post("/trigger")
-async def trigger(driver: Whole, request: Request) -> RunView:
+async def trigger(target: Whole, request: Request) -> RunView:
     """Start a run now, or else when the one under way ends. This also starts a Failed pipeline."""
-    if not isinstance(driver, Driver):
-        raise ConflictError(f"{driver.name} is a replica set, which has no schedule and no runs.")
-    if (number := run_in_doubt(request)) and number < driver.state.agenda.next_id:
-        runs = await run_in_own_thread(partial(RunView.all, sight_of(driver), driver.store))
+    if not isinstance(target, Driver):
+        raise ConflictError(f"{target.name} is a replica set, which has no schedule and no runs.")
+    if (number := run_in_doubt(request)) and number < target.state.agenda.next_id:
+        runs = await run_in_own_thread(partial(RunView.all, sight_of(target), target.store))
         if begun := next((run for run in runs if run.id == number), None):
             return begun
-    give(driver, Trigger())
-    run = RunView.current(sight_of(driver))[-1]
-    await until_stored(driver)
+    give(target, Trigger())
+    run = RunView.current(sight_of(target))[-1]
+    await until_stored(target)
     return run
 
 
 @router.post("/savepoint", response_model=KeptCheckpoint | SetSavepoint, responses=_BEGUN)
 async def savepoint(
-    driver: Target, pipelines: Served, peers: Peers, wait: Wait = True
+    target: Target, pipelines: Served, peers: Peers, wait: Wait = True
 ) -> KeptCheckpoint | SetSavepoint | Response:
     """Take a checkpoint and pin it. A pipeline that is not running has its latest one pinned.
 
     A replica set takes one of each replica, and always waits for them.
     """
-    if not isinstance(driver, Driver):
-        return await pin_all(driver, pipelines, peers)
-    first = await savepoints.begin(driver)
+    if not isinstance(target, Driver):
+        return await pin_all(target, pipelines, peers)
+    first = await savepoints.begin(target)
     if wait or first is None:  # There is nothing to wait for.
-        return KeptCheckpoint.of(await savepoints.pin(driver, first))
-    pipelines.carry_on(driver, "savepoint", savepoints.pin(driver, first, UNATTENDED_SECONDS))
+        return KeptCheckpoint.of(await savepoints.pin(target, first))
+    pipelines.carry_on(target, "savepoint", savepoints.pin(target, first, UNATTENDED_SECONDS))
     return Response(status_code=202)
 
 

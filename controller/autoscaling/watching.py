@@ -6,7 +6,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tailrace.controller.autoscaling import Autoscaler
+from tailrace.controller.autoscaling.policy import Autoscaler
+from tailrace.controller.autoscaling.strain import Sample
 from tailrace.controller.driver import Driver
 from tailrace.controller.progress import Progress
 from tailrace.controller.protocol.events import Reconfigure
@@ -14,7 +15,6 @@ from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Settings, Status
 from tailrace.controller.steps import Readings, step_loads
-from tailrace.controller.strain import Sample
 from tailrace.dataflow.rpc import HEARTBEAT_SECONDS
 
 logger = logging.getLogger(__name__)
@@ -41,10 +41,8 @@ async def autoscale(drivers: Mapping[str, Driver]) -> None:
 
 class _Watch:
     def __init__(self, settings: Settings) -> None:
-        assert settings.autoscale is not None
-        least, most = map(int, settings.autoscale.split(":"))
         self.terms = _terms(settings)
-        self._policy = Autoscaler(least, most, settings.autoscale_window)
+        self._policy = Autoscaler(*settings.parallelism_range, settings.autoscale_window)
         self._pause = settings.autoscale_window / _SAMPLES_PER_WINDOW
         self._due_at = 0.0
         self._attempt: int | None = None

@@ -12,11 +12,12 @@ from tailrace.controller.protocol.events import Restart, Start, Stop, StopMode
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Intent, Status, Tally
 from tailrace.controller.protocol.replicas import STOP_MODES, Duty, Goal, Replica
-from tailrace.controller.replica_plans import plan_of_replica
-from tailrace.controller.replica_rejects import keep_rejects
+from tailrace.controller.replicas.plans import plan_of_replica
+from tailrace.controller.replicas.rejects import keep_rejects
 from tailrace.controller.server import savepoints, updating
 from tailrace.controller.server.ordering import drain, order, wait
-from tailrace.controller.server.requests import TUNED, Consent
+from tailrace.controller.server.requests import Consent
+from tailrace.controller.server.tuning import TUNED
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError
@@ -126,7 +127,7 @@ class Errand:
     async def _drain(self) -> None:
         """Unlike a deleted set, one that lives on still wants a stopped replica's open windows."""
         driver, wish = self.driver, self.replica_set.wished
-        has_read = any(counts.read for counts in driver.progress.counts())
+        has_read = driver.progress.has_read()
         count = partial(count_unread_events, driver.state.settings, driver.archive, driver.store)
         is_running = driver.state.status is Status.RUNNING
         if is_running or (has_read and not wish.is_deleting) or await run_in_own_thread(count) > 0:

@@ -12,13 +12,15 @@ from tailrace.controller.editing.edits import Edit, assess
 from tailrace.controller.protocol import replicas
 from tailrace.controller.protocol.records import AT_REST, Record, Settings, Status
 from tailrace.controller.protocol.replicas import Goal, Wish
-from tailrace.controller.replica_plans import check_replicable, plan_of_replica, ports_of
+from tailrace.controller.replicas.plans import check_replicable, plan_of_replica, ports_of
 from tailrace.controller.server import updating
-from tailrace.controller.server.following import Follower
-from tailrace.controller.server.ordering import REQUEST_SECONDS
-from tailrace.controller.server.requests import Consent, Update, reconciled
+from tailrace.controller.server.ordering import REQUEST_SECONDS, being_deleted
+from tailrace.controller.server.replica_sets.following import Follower
+from tailrace.controller.server.requests import Consent, Update
+from tailrace.controller.server.tuning import differences, reconciled, settings_given
 from tailrace.controller.state_folder import no_such_pipeline
-from tailrace.controller.store.pipelines import FencedError, find_replicas
+from tailrace.controller.store.finding import find_replicas
+from tailrace.controller.store.pipelines import FencedError
 from tailrace.controller.store.replica_sets import Change, change_set
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
@@ -49,7 +51,7 @@ class ReplicaSets:
         return stored
 
     async def update(self, stored: StoredPipeline, update: Update) -> updating.Outcome:
-        settings, changes = stored.record.settings, update.settings()
+        settings, changes = stored.record.settings, settings_given(update)
         if script := updating.script_after(settings, update):
             changes |= await updating.compiled(script, self._compiler, settings.plan.inferred)
         return await self._revise(stored, changes, update, "update", update.replicas)
@@ -151,7 +153,8 @@ class ReplicaSets:
     ) -> updating.Outcome:
         before, earlier = stored.record.settings, stored.wished
         plan = changes.get("plan", before.plan)
-        plan = assess(before.plan, plan, keep_state=consent.keep_state).plan
+        compare = partial(assess, before.plan, plan, keep_state=consent.keep_state)
+        plan = (await run_in_own_thread(compare)).plan
         settings = reconciled(before, {**changes, "plan": plan})
         if plan == before.plan:  # What was agreed to holds for replicas that have yet to get it.
             consent = Consent(
@@ -164,11 +167,11 @@ class ReplicaSets:
             _check_not_being_deleted(stored)
         check_replicable(settings, count or max(staying, 1))
         edit = await run_in_own_thread(partial(self._weigh, stored, settings.plan, count, consent))
-        changed = updating.differences(before, settings)
+        changed = differences(before, settings)
         news = []
         if changed:
-            made = {"version": before.version + 1, "origin": origin, "created_at": time.time()}
-            settings = replace(settings, **made)  # type: ignore[arg-type]
+            version = before.version + 1
+            settings = replace(settings, version=version, origin=origin, created_at=time.time())
             news.append(f"Rolling out version {settings.version}.")
         if count not in (None, staying):
             changed.append("replicas")
@@ -237,9 +240,7 @@ def _new_ids() -> Iterator[str]:
 
 def _check_not_being_deleted(stored: StoredPipeline) -> None:
     if stored.wished.is_deleting:
-        raise ConflictError(
-            f"The pipeline {stored.name} is being deleted. If that failed, delete it again."
-        )
+        raise being_deleted(stored.name)
 
 
 def _check_ports_are_free(
