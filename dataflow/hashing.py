@@ -1,6 +1,7 @@
 """The 64-bit hash of a key, and which subtask owns it.
 
-Checkpoints are sorted and divided by this hash, so it must never change. docs/state.md defines it.
+Checkpoints are sorted and divided by this hash, so it must never change.
+docs/stored-formats.md defines it.
 Keys that SQL calls equal hash alike; keys that hash alike may still differ.
 """
 

@@ -37,8 +37,8 @@ class RunRequest:
     name: str
     settings: Settings
     state_dir: Path
-    workers: int | None = None
-    """Worker processes; None is one worker inside this process."""
+    workers: int = 0
+    """Worker processes; 0 is one worker inside this process."""
     fresh: bool = False
     allow_state_loss: bool = False
     keep_state: bool = False

@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from tailrace import Client, results
 from tailrace.cli.main import app as command
 from tailrace.client import Options
-from tailrace.controller.server.app import _api
+from tailrace.controller.server.app import api_router
 from tailrace.worker.rejects import REJECTS_SCHEMA
 
 OPERATIONS = {
@@ -39,7 +39,7 @@ PLAIN = {str: "string", int: "integer", float: "number", bool: "boolean", type(N
 @pytest.fixture(scope="module")
 def document():
     app = FastAPI()
-    app.include_router(_api())
+    app.include_router(api_router())
     return app.openapi()
 
 

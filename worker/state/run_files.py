@@ -1,4 +1,4 @@
-"""Runs as bytes in checkpoint files. docs/state.md defines the format."""
+"""Runs as bytes in checkpoint files. docs/stored-formats.md defines the format."""
 
 from typing import Any
 
