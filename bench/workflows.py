@@ -27,7 +27,8 @@ client.run_stages()
 
 def measure(event_count: int, database: str | None) -> float:
     """From the submission until the pipeline has finished, with every setting at its default."""
-    with cluster_of("process", *(["--database", database] if database else [])) as cluster:
+    flags = ("--database", database, "--controller-id=bench") if database else ()
+    with cluster_of("process", *flags) as cluster:
         command, environment = [sys.executable, "-c", CONSUMER], os.environ | cluster.environment
         started = time.monotonic()
         variables, folder = {"events": str(event_count)}, str(cluster.folder)

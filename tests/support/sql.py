@@ -27,7 +27,9 @@ class Client:
     def connect(self):
         if self.is_sqlite:
             path = self.folder / self.url.removeprefix("sqlite:///")
-            opened = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
+            opened = sqlite3.connect(
+                path, timeout=30, isolation_level=None, check_same_thread=False
+            )
             opened.execute("PRAGMA synchronous = OFF")
         else:
             opened = psycopg.connect(self.url, autocommit=True)
