@@ -166,8 +166,13 @@ class Membership:
 
     def _is_steady(self) -> bool:
         """Whether our heartbeats have been on time for long enough that others' could be too."""
-        now, fresh_seconds = time.monotonic(), self._terms.fresh_seconds
-        return now - self._renewed_at < fresh_seconds <= now - self._steady_since
+        now = time.monotonic()
+        return self._is_on_time(now) and now - self._steady_since >= self._terms.fresh_seconds
+
+    def _is_on_time(self, now: float) -> bool:
+        """Under a short lease, a shorter gap could have cost a peer whose beat came before ours."""
+        harmless_seconds = self.options.lease - 1.5 * self.options.heartbeat
+        return now - self._renewed_at < min(self._terms.fresh_seconds, harmless_seconds)
 
     async def _keep_lease(self) -> None:
         trouble = None
@@ -177,6 +182,7 @@ class Membership:
                 renew = partial(self.roster.renew, is_leaving=self.is_leaving)
                 is_ours = await run_in_own_thread(renew)
             except Exception as error:
+                self._steady_since = time.monotonic()
                 if trouble is None:
                     trouble = failure_of(error).message
                     logger.warning("The lease of %s is not being renewed. %s", self.id, trouble)
@@ -184,7 +190,7 @@ class Membership:
             if not is_ours:
                 raise ConflictError(f"Another controller has taken the id {self.id}.")
             now, trouble = time.monotonic(), None
-            if now - self._renewed_at >= self._terms.fresh_seconds:
+            if not self._is_on_time(now):
                 self._steady_since = now
             self._renewed_at = now
 
