@@ -14,7 +14,6 @@ import time
 from dataclasses import dataclass
 from typing import IO
 
-from tailrace.controller.editing.handover import plan_of_state
 from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow import layout
@@ -26,6 +25,7 @@ from tailrace.dataflow.errors import (
     UsageError,
 )
 from tailrace.dataflow.inspection import FAILED, REFUSED, Format, Inspection
+from tailrace.dataflow.plans import plan_of_state
 from tailrace.dataflow.secrets import without_secrets
 from tailrace.dataflow.storage import Folder, naming_errors
 from tailrace.dataflow.text import shorten, valid_text

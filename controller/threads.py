@@ -1,24 +1,14 @@
 """Blocking calls that may never return."""
 
 import asyncio
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
+
+from tailrace.dataflow.threads import in_own_thread
 
 Result = TypeVar("Result")
 
 
 async def run_in_own_thread(work: Callable[[], Result]) -> Result:
     """Like asyncio.to_thread, but a call that hangs takes no shared thread and delays no exit."""
-    outcome: Future[Result] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return await asyncio.wrap_future(in_own_thread(work))

@@ -1,5 +1,8 @@
 """Questions about a plan that more than one side asks."""
 
+from collections.abc import Mapping
+
+from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Input, Node, Plan, Sink
 
 # The table of one record from which a script's VALUES are made.
@@ -21,6 +24,17 @@ def chains_of(plan: Plan) -> dict[str, list[Node]]:
         for head in heads[node.id]:
             chains.setdefault(head, []).append(node)
     return chains
+
+
+def feeders_of(node: Node, nodes: Mapping[str, Node]) -> list[Node]:
+    """For each port, one of the nodes that feed it. They all have one schema."""
+    by_port = {edge.port: nodes[edge.node] for edge in node.inputs}
+    return [by_port[port] for port in sorted(by_port)]
+
+
+def plan_of_state(checkpoint: Manifest) -> Plan:
+    """Until edited SQL has run, the state is that of the SQL before it."""
+    return checkpoint.earlier_plan if checkpoint.HasField("earlier_plan") else checkpoint.plan
 
 
 def sources_behind(plan: Plan, node: Node) -> set[str]:

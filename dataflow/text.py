@@ -14,5 +14,10 @@ def valid_text(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def storable(text: str) -> str:
+    """PostgreSQL's text cannot hold NUL."""
+    return text.replace("\0", "\\x00")
+
+
 def count_rows(count: int, kind: str = "") -> str:
     return " ".join(filter(None, (f"{count:,}", kind, "row" if count == 1 else "rows")))

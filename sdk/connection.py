@@ -3,13 +3,12 @@
 import contextlib
 import os
 import ssl
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import httpx
 
@@ -29,6 +28,7 @@ from tailrace.dataflow.rpc import (
     host_and_port,
     is_loopback,
 )
+from tailrace.dataflow.threads import in_own_thread
 from tailrace.tokens import checked, find_token
 
 URL_VARIABLE = "TAILRACE_URL"
@@ -50,8 +50,6 @@ _ERRORS = {
     422: UsageError,
     503: RetryableError,
 }
-
-Result = TypeVar("Result")
 
 
 class UnreachableError(RetryableError):
@@ -260,7 +258,7 @@ def _watched(
     send: Callable[[], httpx.Response], server: _Server, others: list[_Server]
 ) -> httpx.Response:
     """A request may rightly take long, so it is given up only if its server falls silent."""
-    response = _in_background(send)
+    response = in_own_thread(send)
     while not futures.wait([response], _QUIET_SECONDS).done:
         awake = None
         with contextlib.suppress(UnreachableError):
@@ -276,9 +274,9 @@ def _watched(
 
 def _first_awake(servers: list[_Server], patience_seconds: float) -> _Server:
     """The first has a head start. The rest are asked all at once, so their number costs no time."""
-    probes = [_in_background(server.probe) for server in servers[:1]]
+    probes = [in_own_thread(server.probe) for server in servers[:1]]
     if not futures.wait(probes, _HEAD_START_SECONDS).done or probes[0].exception():
-        probes += [_in_background(server.probe) for server in servers[1:]]
+        probes += [in_own_thread(server.probe) for server in servers[1:]]
     with contextlib.suppress(TimeoutError):
         for probe in futures.as_completed(probes, patience_seconds):
             if not probe.exception():
@@ -288,20 +286,6 @@ def _first_awake(servers: list[_Server], patience_seconds: float) -> _Server:
         for server, probe in zip(servers, probes, strict=True)
     )
     raise UnreachableError("\n".join(map(str, reasons)))
-
-
-def _in_background(work: Callable[[], Result]) -> "futures.Future[Result]":
-    """An executor's thread would keep the program from exiting while a frozen server held it."""
-    future: futures.Future[Result] = futures.Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def _parse(text: str) -> httpx.URL:

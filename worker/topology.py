@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tailrace.dataflow.plans import chains_of
+from tailrace.dataflow.plans import chains_of, feeders_of
 from tailrace.protos.plan_pb2 import Input, Node, Plan
 
 
@@ -45,6 +45,4 @@ class Topology:
         ]
 
     def inputs_of(self, node: Node) -> list[Node]:
-        """For each port, one of the nodes that feed it. They all have one schema."""
-        by_port = {edge.port: self.nodes[edge.node] for edge in node.inputs}
-        return [by_port[port] for port in sorted(by_port)]
+        return feeders_of(node, self.nodes)

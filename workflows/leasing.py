@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pydantic_core import from_json
 
 from tailrace.dataflow.errors import NotFoundError, UsageError
-from tailrace.dataflow.text import shorten
+from tailrace.dataflow.text import shorten, storable
 from tailrace.protos import stages_pb2 as pb
 from tailrace.workflows import instances as rules
 from tailrace.workflows.change import Change
@@ -137,7 +137,7 @@ def _lease(change: Change, stage: str, request: pb.PollRequest) -> dict[int, pb.
     """A consumer holds one suspect at most, so a task that kills it gets no other parked."""
     workflow, at_once = change.workflow, max(request.max_tasks, 1)
     definition, now, find = workflow.definition, workflow.now, change.connection.scalars
-    consumer = _storable(request.consumer, _NAME_CHARACTERS)
+    consumer = storable(request.consumer[:_NAME_CHARACTERS])
     # A reserve would lose its only attempt with its consumer, unstarted.
     reserve = request.reserve if definition.max_attempts > 1 else 0
     count = min(at_once + reserve, _MOST_TASKS, definition.instances_at_a_time)
@@ -225,14 +225,9 @@ def _accept(
     if result.HasField("released"):
         rules.release(task, workflow.now)
     elif fault or result.HasField("error"):
-        error = _storable(fault or result.error, _ERROR_CHARACTERS)
+        error = storable((fault or result.error)[:_ERROR_CHARACTERS])
         rules.fail(task, error, workflow.definition, workflow.now)
     else:
         rules.finish(task)
         change.keep_output(instance, stage, result.output_json)
     return fault
-
-
-def _storable(text: str, characters: int) -> str:
-    """PostgreSQL's text cannot hold NUL."""
-    return text[:characters].replace("\0", "\\x00")

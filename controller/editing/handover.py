@@ -12,7 +12,7 @@ from tailrace.controller.editing.mending import Mending, after_rewind, mendings
 from tailrace.controller.editing.plan_graph import PlanGraph, Route, fields_of
 from tailrace.controller.editing.state_layouts import adopted, renamed
 from tailrace.controller.editing.state_matching import Matching, Origin
-from tailrace.dataflow.plans import state_names
+from tailrace.dataflow.plans import plan_of_state, state_names
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
 from tailrace.protos.plan_pb2 import Correction, Input, Ledger, Node, Plan, State
 
@@ -27,10 +27,6 @@ class Handover:
     deployed: Plan
     """The same, with the corrections that this attempt makes."""
     states: list[StateSnapshot]
-
-
-def plan_of_state(checkpoint: Manifest) -> Plan:
-    return checkpoint.earlier_plan if checkpoint.HasField("earlier_plan") else checkpoint.plan
 
 
 def match_checkpoint(checkpoint: Manifest, plan: Plan, *, keep_state: bool = False) -> Matching:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tailrace.dataflow.duck import quote_name
+from tailrace.dataflow.plans import feeders_of
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node, Over, Plan
 
@@ -81,9 +82,7 @@ class PlanGraph:
         """By the id of the top-N that keeps one row for each of a sink's keys: that sink."""
 
     def feeders(self, node: Node) -> list[Node]:
-        """For each port, one of the nodes that feed it."""
-        by_port = {edge.port: self._nodes[edge.node] for edge in node.inputs}
-        return [by_port[port] for port in sorted(by_port)]
+        return feeders_of(node, self._nodes)
 
     def ledger_before(self, node: Node, port: int) -> Node | None:
         feeder = self.feeders(node)[port]

@@ -13,11 +13,11 @@ from tailrace.controller.editing.handover import (
     SUPERSEDED,
     match_checkpoint,
     match_superseded,
-    plan_of_state,
 )
 from tailrace.controller.editing.mending import after_rewind, held_routes
 from tailrace.controller.editing.plan_graph import PlanGraph
 from tailrace.controller.editing.state_layouts import renamed
+from tailrace.dataflow.plans import plan_of_state
 from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
 from tailrace.protos.plan_pb2 import Plan

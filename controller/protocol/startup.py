@@ -11,7 +11,7 @@ anything is read. From nothing, the survey comes first, so a start that is refus
 import enum
 from dataclasses import dataclass, replace
 
-from tailrace.controller.editing.handover import hand_over, note_earlier_plan, plan_of_state
+from tailrace.controller.editing.handover import hand_over, note_earlier_plan
 from tailrace.controller.protocol.events import (
     AttemptBegun,
     Event,
@@ -31,7 +31,7 @@ from tailrace.controller.protocol.instructions import (
     WriteManifest,
 )
 from tailrace.controller.protocol.records import Settings
-from tailrace.dataflow.plans import state_names
+from tailrace.dataflow.plans import plan_of_state, state_names
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
 from tailrace.protos.control_pb2 import Deploy, Job, Order, Report, Settle, Survey, Surveyed
 

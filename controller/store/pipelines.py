@@ -20,11 +20,11 @@ from tailrace.controller.store.rows import (
     run_of,
     settings_columns,
     settings_of,
-    storable,
     wish_json,
 )
 from tailrace.controller.store.schema import checkpoints, log, pipelines, runs, versions
 from tailrace.dataflow.errors import ConflictError, RetryableError, TailraceError
+from tailrace.dataflow.text import storable
 from tailrace.workflows.schema import workflows
 from tailrace.workflows.store import remove_workflows
 

@@ -22,6 +22,7 @@ from tailrace.controller.protocol.records import (
 )
 from tailrace.controller.protocol.replicas import Goal, Replica, Wish
 from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.text import storable
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.plan_pb2 import Plan
 
@@ -187,8 +188,3 @@ def _wish_of(values: dict[str, Any]) -> Wish:
     typed: dict[str, Any] = {"goal": Goal(values["goal"]), "replicas": tuple(replicas)}
     typed["departed_rows"] = Tally(*values["departed_rows"])
     return Wish(**values | typed)
-
-
-def storable(text: str) -> str:
-    """PostgreSQL's text cannot hold NUL."""
-    return text.replace("\0", "\\x00")

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tailrace.dataflow import times
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.hashing import ALL_HASHES, HashRange
+from tailrace.dataflow.plans import feeders_of, plan_of_state
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
@@ -55,16 +56,13 @@ class _Store(StateStore):
 class Stored:
     def __init__(self, manifest: Manifest, folder: Folder) -> None:
         self.manifest = manifest
-        # Until edited SQL has run, the state is that of the SQL before it.
-        self.plan = manifest.earlier_plan if manifest.HasField("earlier_plan") else manifest.plan
+        self.plan = plan_of_state(manifest)
         self._folder = folder
         self._nodes = {node.id: node for node in self.plan.nodes}
         self._limits = Limits(budget=Budget(RESIDENT_BYTES))
 
     def inputs(self, node: Node) -> list[Node]:
-        """For each port, a node that feeds it."""
-        by_port = {edge.port: self._nodes[edge.node] for edge in node.inputs}
-        return [by_port[port] for port in sorted(by_port)]
+        return feeders_of(node, self._nodes)
 
     def snapshots(self, node: Node, part: str | None = None) -> list[StateSnapshot]:
         return [
