@@ -214,14 +214,15 @@ async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSi
     async with serving(options) as access:
         signals.deliver_to(stop)
         place = TOKEN_VARIABLE if os.environ.get(TOKEN_VARIABLE) else token_file()
-        print(f"Tailrace is serving at {access.url}, with the token in {place}.", flush=True)
+        news = f"Tailrace is serving at {access.url}, with the token in {place}.\n"
         if _is_read_by_its_user():
             link = sign_in_link(access.url, access.credentials.new_code())
         else:  # A log must hold nothing that signs its readers in.
             link = f"{access.url}/"
-        print(f"The console is at {link} (`tailrace console` gives a sign-in link).", flush=True)
+        news += f"The console is at {link} (`tailrace console` gives a sign-in link).\n"
         if scheduler is Scheduler.FLEET:
-            print(f"Add workers with: tailrace worker --controller {access.grpc}", flush=True)
+            news += f"Add workers with: tailrace worker --controller {access.grpc}\n"
+        print(news, end="", flush=True)  # In one write: the reader may leave after the first line.
         await stopped.wait()
         with contextlib.suppress(OSError):  # The same Ctrl-C may have ended a `tee`.
             print("Stopping after a last checkpoint; signal again to stop now.", flush=True)
