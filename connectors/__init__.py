@@ -7,6 +7,7 @@ from tailrace.connectors.sink import Sink, Writer
 from tailrace.connectors.source import (
     Chunk,
     Edits,
+    FetchingReader,
     Indices,
     NoRows,
     Problems,
@@ -14,6 +15,7 @@ from tailrace.connectors.source import (
     RowRecords,
     Source,
     Split,
+    Undecoded,
 )
 from tailrace.connectors.staged import Parcel, StagedSink
 from tailrace.connectors.table import Duration, Moment, Options, Size, Table, since_1970_us
@@ -42,6 +44,7 @@ __all__ = [
     "Connector",
     "Duration",
     "Edits",
+    "FetchingReader",
     "Folder",
     "IndexedRows",
     "Indices",
@@ -65,6 +68,7 @@ __all__ = [
     "StagedSink",
     "Table",
     "TailraceError",
+    "Undecoded",
     "UsageError",
     "Writer",
     "batch_of",

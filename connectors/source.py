@@ -6,9 +6,9 @@ and moving splits between workers.
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, Generic, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -20,6 +20,7 @@ from tailrace.connectors.table import Options, Table
 from tailrace.dataflow.errors import UsageError
 
 OptionsT = TypeVar("OptionsT", bound=Options)
+PartT = TypeVar("PartT")
 Indices = npt.NDArray[np.int64]
 
 
@@ -94,7 +95,7 @@ class Chunk:
     row_records: RowRecords | None = None
     """None if each good record is one row."""
     caught_up: bool = False
-    """Whether nothing more was waiting. The split then rests a moment, so that records gather."""
+    """Whether nothing more was waiting. The split then rests, so that records gather."""
     edits: Edits | None = None
     """From a source that emits edits."""
     watermark_us: int | None = None
@@ -102,6 +103,9 @@ class Chunk:
     awaits_upstream: bool = False
     """With `caught_up`: there may be older records that could not be had yet, as in an outage. A
     scheduled run goes on waiting for them."""
+    part_counts: Sequence[int] | None = None
+    """From `Undecoded.decode`: how many of its records each part gave, if some gave fewer than
+    they said, as when blank lines turn out to be no records."""
 
     @property
     def record_count(self) -> int:
@@ -112,9 +116,31 @@ class Chunk:
         return int(self.batch.num_rows) + (len(self.problems.records) if self.problems else 0)
 
 
+@dataclass(frozen=True)
+class Undecoded(Generic[PartT]):
+    """Consecutive records of a split, which the engine decodes together with others.
+
+    Decoding a few records costs as much as decoding thousands. So the engine gathers the parts
+    that have an equal `decode`, from any polls of any splits, and makes one call for them all.
+    """
+
+    part: PartT
+    """The records, in any form. It must stay usable after further polls, and after `close`."""
+    record_count: int
+    byte_count: int
+    decode: Callable[[Sequence[PartT]], Chunk]
+    """Gives one chunk with the records of these parts, in their order."""
+    caught_up: bool = False
+    """As in `Chunk`."""
+
+
 class NoRows(enum.Enum):
+    """What a poll gives when it has no record."""
+
     CAUGHT_UP = enum.auto()
     """Everything there is has been read, but more may come."""
+    DORMANT = enum.auto()
+    """As CAUGHT_UP, but the engine closes the reader until `Source.awakened` names the split."""
     ENDED = enum.auto()
 
 
@@ -134,6 +160,20 @@ class Reader(ABC):
 
     def close(self) -> None:
         """Release files and connections."""
+
+
+class FetchingReader(Reader):
+    """A reader that leaves the decoding of its records to the engine, which does it in bulk."""
+
+    @abstractmethod
+    def fetch(self, max_records: int) -> Undecoded[Any] | Chunk | NoRows:
+        """As `poll`, which the engine then does not call. The position moves past the records."""
+
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        fetched = self.fetch(max_records)
+        if isinstance(fetched, Undecoded):
+            return replace(fetched.decode([fetched.part]), caught_up=fetched.caught_up)
+        return fetched
 
 
 class Source(ABC, Generic[OptionsT]):
@@ -166,6 +206,11 @@ class Source(ABC, Generic[OptionsT]):
     @abstractmethod
     def bounded(self) -> bool:
         """Whether the input ends. If it does not, `splits` is asked again while it is read."""
+
+    @property
+    def polls_block(self) -> bool:
+        """Whether polls wait for a network, so that more reading threads than cores help."""
+        return True
 
     @property
     def emits_changes(self) -> bool:
@@ -206,6 +251,21 @@ class Source(ABC, Generic[OptionsT]):
     @abstractmethod
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         """Read `split` from its position, decoding only these columns and metadata keys."""
+
+    def awakened(self, dormant: Collection[Split]) -> Collection[str]:
+        """The ids of those dormant splits that may have more to read now.
+
+        Called on the reading thread, and less often the longer it takes. A split that it does
+        not name counts as polled and silent, and so can go idle.
+        """
+        return [split.id for split in dormant]
+
+    def obsolete(self, known: Sequence[Split]) -> Collection[str]:
+        """The ids of known splits that need not be remembered, since their input is gone for good.
+
+        Called after each `splits`, on the same instance. They leave `known` and the checkpoints.
+        """
+        return ()
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         """Hear that a checkpoint with these positions is complete: no recovery goes behind them.
