@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from measure import hardware
+from measure import cpu_seconds, hardware
 from tailrace import Client
 from tailrace_cli import COMMAND
 
@@ -50,6 +50,7 @@ class Cluster:
         ports = ("--port=0", "--grpc-port=0")
         server = self._spawn("serve", *ports, f"--scheduler={scheduler}", *flags)
         assert server.stdout is not None
+        self.pid = server.pid
         (self._url,) = re.findall(r"http://[\d.:]+", server.stdout.readline())
         self.client = Client(self._url, self._token)
         self.environment = {"TAILRACE_URL": self._url, "TAILRACE_TOKEN": self._token}
@@ -61,9 +62,8 @@ class Cluster:
 
     def cpu_seconds(self) -> tuple[float, float]:
         """Of the server, and of its workers."""
-        server = self._processes[0].pid
-        workers = {worker["pid"] for worker in self.client.workers()} - {server}
-        return cpu_seconds(server), sum(map(cpu_seconds, workers))
+        workers = {worker["pid"] for worker in self.client.workers()} - {self.pid}
+        return cpu_seconds(self.pid), sum(map(cpu_seconds, workers))
 
     def close(self) -> None:
         for process in self._processes:
@@ -102,11 +102,6 @@ def until(condition: Callable[[], object]) -> None:
         if time.monotonic() > deadline:
             sys.exit("The cluster did not get where the benchmark needs it.")
         time.sleep(0.05)
-
-
-def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def pause_of(cluster: Cluster, disturb: Callable[[], object]) -> float:

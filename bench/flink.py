@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -77,10 +78,15 @@ def run(query: Query, events: Path, sink: str, scratch: Path) -> Measurement:
 
 def run_over(tables: str, query: Query, sink: str, scratch: Path, extras: list[str]) -> Measurement:
     """`tables` are CREATE TABLE statements, and `extras` the ARTIFACTS that the script needs."""
+    sql = f"{tables}CREATE TABLE results WITH ({sink}) AS\n{query.sql};\n"
+    return measure(command_for(sql, scratch, extras))
+
+
+def command_for(sql: str, scratch: Path, extras: list[str], jvm: Sequence[str] = JVM) -> list[str]:
     script = scratch / "job.sql"
-    script.write_text(f"{tables}CREATE TABLE results WITH ({sink}) AS\n{query.sql};\n")
+    script.write_text(sql)
     options = OPTIONS | {"execution.checkpointing.dir": (scratch / "checkpoints").as_uri()}
     jars = [classpath(), *map(extra_jars, extras)]
-    java = ["java", *JVM, *OPENS, "-cp", os.pathsep.join(jars), f"-Djava.io.tmpdir={scratch}"]
+    java = ["java", *jvm, *OPENS, "-cp", os.pathsep.join(jars), f"-Djava.io.tmpdir={scratch}"]
     pairs = [f"{key}={value}" for key, value in options.items()]
-    return measure([*java, LAUNCHER.stem, str(script), *pairs])
+    return [*java, LAUNCHER.stem, str(script), *pairs]

@@ -1,5 +1,6 @@
 """What a whole process costs, from its start to its exit."""
 
+import contextlib
 import os
 import platform
 import re
@@ -51,6 +52,21 @@ def measure(command: list[str]) -> Measurement:
             code = os.waitstatus_to_exitcode(status)
             sys.exit(f"{output.read()}\n{command[0]} failed with exit status {code}.")
     return Measurement(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a running process so far, with the children that it has waited for."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def family_of(pid: int) -> list[int]:
+    """A running process and all its descendants."""
+    children = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # The thread has ended.
+            children += map(int, listing.read_text().split())
+    return [pid, *(member for child in children for member in family_of(child))]
 
 
 def hardware() -> str:
