@@ -13,6 +13,7 @@ class BlackholeWriter(Writer):
 class BlackholeSink(Sink[Options]):
     options_model = Options
     accepts_changes = True
+    shows_rows_early = False
 
     def open(self, scope: Scope, writer: int) -> Writer:
         return BlackholeWriter()

@@ -74,6 +74,7 @@ class ImpulseSource(Source[ImpulseOptions]):
     identity_options = ("event_rate", "event_time_interval", "start_time")
     metadata_types: Mapping[str, pa.DataType] = {_TIMESTAMP.name: _TIMESTAMP.type}
     event_time_metadata = _TIMESTAMP.name
+    polls_block = False
 
     def __init__(self, options: ImpulseOptions, table: Table) -> None:
         super().__init__(options, table)
@@ -142,7 +143,8 @@ class ImpulseReader(Reader):
         columns = [self._column(field, counters) for field in self._schema]
         self._next = end
         batch = batch_of(columns, self._schema, len(counters))
-        return Chunk(batch, lambda records: _describe(counters[records]))
+        caught_up = end not in (first + max_records, count)
+        return Chunk(batch, lambda records: _describe(counters[records]), caught_up=caught_up)
 
     def position(self) -> bytes:
         return _POSITION.pack(self._start_us, self._next)

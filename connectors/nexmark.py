@@ -99,6 +99,7 @@ class NexmarkOptions(Options):
 
 class NexmarkSource(Source[NexmarkOptions]):
     options_model = NexmarkOptions
+    polls_block = False
     identity_options = ("kind", "event_rate", "seed", "start_time", "splits")
     metadata_types: Mapping[str, pa.DataType] = {_TIMESTAMP.name: _TIMESTAMP.type}
     event_time_metadata = _TIMESTAMP.name
@@ -170,7 +171,8 @@ class NexmarkReader(Reader):
         columns = [self._column(field, events) for field in self._schema]
         self._next_row += len(events) * options.splits
         batch = batch_of(columns, self._schema, len(events))
-        return Chunk(batch, lambda records: _describe(events[records]))
+        caught_up = end not in (first + max_records * options.splits, count)
+        return Chunk(batch, lambda records: _describe(events[records]), caught_up=caught_up)
 
     def position(self) -> bytes:
         return b"%d" % self._next_row

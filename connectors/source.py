@@ -5,6 +5,7 @@ and moving splits between workers.
 """
 
 import enum
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -190,6 +191,9 @@ class Source(ABC, Generic[OptionsT]):
     """Whether its splits' readers make a Python call for each record, and so need processes."""
     lookup_only: ClassVar[bool] = False
     """Whether it has no splits, and can only be looked up by all of `self.table.primary_key`."""
+    longest_rest_seconds: float = math.inf
+    """How long a split that has caught up may go unpolled. Set it if records are lost when they
+    wait. Before `open`, the engine sets it to the bound that it will keep."""
     runtime: Runtime
     """Set by the engine once the source is built, but not by the compiler."""
 

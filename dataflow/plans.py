@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tailrace.protos.checkpoint_pb2 import Manifest
-from tailrace.protos.plan_pb2 import Input, Node, Plan, Sink
+from tailrace.protos.plan_pb2 import Input, Node, Over, Plan, Sink
 
 # The table of one record from which a script's VALUES are made.
 CONSTANTS = "(constants)"
@@ -44,6 +44,23 @@ def sources_behind(plan: Plan, node: Node) -> set[str]:
         if each.id in reached:
             reached.update(edge.node for edge in each.inputs)
     return {each.source.state_name for each in plan.nodes if each.id in reached} - {""}
+
+
+def sources_awaited(plan: Plan) -> set[str]:
+    """The state names of the sources for whose watermarks some result waits."""
+    waiting = (node for node in plan.nodes if _awaits_watermark(node))
+    return {name for node in waiting for name in sources_behind(plan, node)}
+
+
+def _awaits_watermark(node: Node) -> bool:
+    match node.WhichOneof("operator"):
+        case "window_aggregate" | "session_aggregate":
+            return True
+        case "join":
+            return node.join.WhichOneof("timing") in ("interval", "as_of")
+        case "over":
+            return node.over.mode in (Over.CLOSING, Over.BY_TIME)
+    return False
 
 
 def state_names(plan: Plan) -> set[str]:

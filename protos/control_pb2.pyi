@@ -23,7 +23,7 @@ class WorkerMessage(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., leaving: _Optional[_Union[Leaving, _Mapping]] = ..., ledger: _Optional[_Union[RoomLedger, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("worker", "host", "pid", "slots", "flight_url", "memory_bytes", "ledger", "address")
+    __slots__ = ("worker", "host", "pid", "slots", "flight_url", "memory_bytes", "ledger", "address", "cores")
     WORKER_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class Hello(_message.Message):
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     LEDGER_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CORES_FIELD_NUMBER: _ClassVar[int]
     worker: str
     host: str
     pid: int
@@ -40,7 +41,8 @@ class Hello(_message.Message):
     memory_bytes: int
     ledger: RoomLedger
     address: str
-    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., ledger: _Optional[_Union[RoomLedger, _Mapping]] = ..., address: _Optional[str] = ...) -> None: ...
+    cores: int
+    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., ledger: _Optional[_Union[RoomLedger, _Mapping]] = ..., address: _Optional[str] = ..., cores: _Optional[int] = ...) -> None: ...
 
 class Hold(_message.Message):
     __slots__ = ("slots", "memory_bytes")
@@ -89,7 +91,7 @@ class Leaving(_message.Message):
     def __init__(self) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "hold", "pulse")
+    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "hold", "pulse", "catch_up", "drop_splits")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SETTLE_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +105,8 @@ class Order(_message.Message):
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
     PULSE_FIELD_NUMBER: _ClassVar[int]
+    CATCH_UP_FIELD_NUMBER: _ClassVar[int]
+    DROP_SPLITS_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     settle: Settle
@@ -116,17 +120,19 @@ class Order(_message.Message):
     cancel: Cancel
     hold: Hold
     pulse: Pulse
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ...) -> None: ...
+    catch_up: CatchUp
+    drop_splits: ObsoleteSplits
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., catch_up: _Optional[_Union[CatchUp, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "source_progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing")
+    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     SURVEYED_FIELD_NUMBER: _ClassVar[int]
     DEPLOYED_FIELD_NUMBER: _ClassVar[int]
     SPLITS_FOUND_FIELD_NUMBER: _ClassVar[int]
-    SOURCE_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
     SAVED_FIELD_NUMBER: _ClassVar[int]
     SAVE_FAILED_FIELD_NUMBER: _ClassVar[int]
     COMMITTED_FIELD_NUMBER: _ClassVar[int]
@@ -135,13 +141,14 @@ class Report(_message.Message):
     WARNING_FIELD_NUMBER: _ClassVar[int]
     SINK_FULL_FIELD_NUMBER: _ClassVar[int]
     STILL_COMMITTING_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_OBSOLETE_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     settled: Settled
     surveyed: Surveyed
     deployed: Deployed
     splits_found: _checkpoint_pb2.SourceSnapshot
-    source_progress: SourceProgress
+    progress: WorkerProgress
     saved: Saved
     save_failed: SaveFailed
     committed: Committed
@@ -150,7 +157,8 @@ class Report(_message.Message):
     warning: str
     sink_full: SinkFull
     still_committing: StillCommitting
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., source_progress: _Optional[_Union[SourceProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ...) -> None: ...
+    splits_obsolete: ObsoleteSplits
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., progress: _Optional[_Union[WorkerProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ..., splits_obsolete: _Optional[_Union[ObsoleteSplits, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("plan", "owner", "lineage", "url", "name", "is_first_start", "is_scheduled")
@@ -212,31 +220,55 @@ class Survey(_message.Message):
     def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., refuse_earlier_output: bool = ..., dropped: _Optional[_Iterable[_Union[_plan_pb2.ConnectorTable, _Mapping]]] = ...) -> None: ...
 
 class Surveyed(_message.Message):
-    __slots__ = ("found",)
+    __slots__ = ("found", "obsolete", "traits")
     FOUND_FIELD_NUMBER: _ClassVar[int]
+    OBSOLETE_FIELD_NUMBER: _ClassVar[int]
+    TRAITS_FIELD_NUMBER: _ClassVar[int]
     found: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SourceSnapshot]
-    def __init__(self, found: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ...) -> None: ...
+    obsolete: _containers.RepeatedCompositeFieldContainer[ObsoleteSplits]
+    traits: ConnectorTraits
+    def __init__(self, found: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., obsolete: _Optional[_Iterable[_Union[ObsoleteSplits, _Mapping]]] = ..., traits: _Optional[_Union[ConnectorTraits, _Mapping]] = ...) -> None: ...
+
+class ObsoleteSplits(_message.Message):
+    __slots__ = ("state_name", "ids")
+    STATE_NAME_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    state_name: str
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, state_name: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ConnectorTraits(_message.Message):
+    __slots__ = ("blocking_sources", "early_sinks")
+    BLOCKING_SOURCES_FIELD_NUMBER: _ClassVar[int]
+    EARLY_SINKS_FIELD_NUMBER: _ClassVar[int]
+    blocking_sources: _containers.RepeatedScalarFieldContainer[str]
+    early_sinks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, blocking_sources: _Optional[_Iterable[str]] = ..., early_sinks: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Deploy(_message.Message):
-    __slots__ = ("job", "slots", "states", "known", "memory_bytes")
+    __slots__ = ("job", "slots", "states", "known", "memory_bytes", "traits")
     class Slot(_message.Message):
-        __slots__ = ("worker", "flight_url")
+        __slots__ = ("worker", "flight_url", "cores")
         WORKER_FIELD_NUMBER: _ClassVar[int]
         FLIGHT_URL_FIELD_NUMBER: _ClassVar[int]
+        CORES_FIELD_NUMBER: _ClassVar[int]
         worker: str
         flight_url: str
-        def __init__(self, worker: _Optional[str] = ..., flight_url: _Optional[str] = ...) -> None: ...
+        cores: int
+        def __init__(self, worker: _Optional[str] = ..., flight_url: _Optional[str] = ..., cores: _Optional[int] = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     STATES_FIELD_NUMBER: _ClassVar[int]
     KNOWN_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TRAITS_FIELD_NUMBER: _ClassVar[int]
     job: Job
     slots: _containers.RepeatedCompositeFieldContainer[Deploy.Slot]
     states: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.StateSnapshot]
     known: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SourceSnapshot]
     memory_bytes: int
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., slots: _Optional[_Iterable[_Union[Deploy.Slot, _Mapping]]] = ..., states: _Optional[_Iterable[_Union[_checkpoint_pb2.StateSnapshot, _Mapping]]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+    traits: ConnectorTraits
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., slots: _Optional[_Iterable[_Union[Deploy.Slot, _Mapping]]] = ..., states: _Optional[_Iterable[_Union[_checkpoint_pb2.StateSnapshot, _Mapping]]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., memory_bytes: _Optional[int] = ..., traits: _Optional[_Union[ConnectorTraits, _Mapping]] = ...) -> None: ...
 
 class Deployed(_message.Message):
     __slots__ = ()
@@ -256,8 +288,20 @@ class AddSplits(_message.Message):
     splits: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SplitState]
     def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[_checkpoint_pb2.SplitState, _Mapping]]] = ...) -> None: ...
 
+class CatchUp(_message.Message):
+    __slots__ = ("number",)
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    def __init__(self, number: _Optional[int] = ...) -> None: ...
+
+class WorkerProgress(_message.Message):
+    __slots__ = ("sources",)
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    sources: _containers.RepeatedCompositeFieldContainer[SourceProgress]
+    def __init__(self, sources: _Optional[_Iterable[_Union[SourceProgress, _Mapping]]] = ...) -> None: ...
+
 class SourceProgress(_message.Message):
-    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet", "has_caught_up")
+    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet", "has_caught_up", "catch_up")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     SUBTASK_FIELD_NUMBER: _ClassVar[int]
     SPLIT_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -267,6 +311,7 @@ class SourceProgress(_message.Message):
     HIGHEST_US_FIELD_NUMBER: _ClassVar[int]
     QUIET_FIELD_NUMBER: _ClassVar[int]
     HAS_CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
+    CATCH_UP_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     subtask: int
     split_count: int
@@ -276,7 +321,8 @@ class SourceProgress(_message.Message):
     highest_us: int
     quiet: bool
     has_caught_up: bool
-    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ...) -> None: ...
+    catch_up: int
+    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ..., catch_up: _Optional[int] = ...) -> None: ...
 
 class TableProgress(_message.Message):
     __slots__ = ("state_name", "watermark_us", "idle_floor_us", "slowest_busy_us", "busy_subtasks")

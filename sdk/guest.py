@@ -28,6 +28,7 @@ from tailrace.controller.service import WorkerService
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.counts import highest_counts
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.machine import core_count
 from tailrace.dataflow.text import count_rows, shorten
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.control_pb2 import Committed, Deploy, Hello, Job, Order, Report
@@ -198,7 +199,7 @@ class _Link(Scheduler):
 
     def _supply(self, pipeline: str) -> None:
         claim = self._claims.get(pipeline, Claim())
-        slots = (Deploy.Slot(worker=_WORKER),) * claim.slot_count
+        slots = (Deploy.Slot(worker=_WORKER, cores=core_count()),) * claim.slot_count
         self._notify(pipeline, Reserved(claim.serial, slots))
 
     def _report(self, report: Report) -> None:

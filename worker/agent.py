@@ -62,6 +62,7 @@ class Worker:
             host=socket.gethostname(),
             pid=os.getpid(),
             slots=slots,
+            cores=machine.core_count(),
             memory_bytes=memory_bytes or machine.memory_bytes(),
             flight_url=flight.url if flight else "",
         )

@@ -49,7 +49,7 @@ class Chain:
         self.counts: dict[str, TableCounts] = {}
         self._consumers = topology.consumers
         self._checkpointer = checkpointer
-        self._number = topology.tasks().index(task)
+        self._number = topology.numbers[task]
         self._watermark_us = BEGINNING
         self._has_asked_for_checkpoint = False
         nodes = topology.chains[task.head]
@@ -141,7 +141,7 @@ class Chain:
             for outlet in self._outlets.values():
                 outlet.broadcast(Watermark(watermark_us))
 
-    def checkpoint(self, checkpoint: int, source: SourceSnapshot | None = None) -> None:
+    def checkpoint(self, checkpoint: int, sources: Iterable[SourceSnapshot] = ()) -> None:
         self.flush(is_consistent=True)
         for outlet in self._outlets.values():
             outlet.broadcast(Barrier(checkpoint))
@@ -150,7 +150,7 @@ class Chain:
         if REJECTS_SINK in self._writers:  # Last, since the others may refuse rows as they prepare.
             tickets += self._prepare(REJECTS_SINK, checkpoint)
         self._has_asked_for_checkpoint = False
-        part = Snapshot(sources=[source] if source else [], counts=self.counts.values())
+        part = Snapshot(sources=sources, counts=self.counts.values())
         self._checkpointer.save(self.task, checkpoint, part, tickets, self.store.freeze(checkpoint))
 
     def close(self) -> None:

@@ -21,6 +21,8 @@ from tailrace.worker.preparation import watch_for_splits
 from tailrace.worker.receiver import receive
 from tailrace.worker.sinks import Sinks
 from tailrace.worker.sources.processing_clock import closed_until_us
+from tailrace.worker.sources.progress import ProgressReporter
+from tailrace.worker.sources.rest import tempo_of
 from tailrace.worker.sources.task import SourceOrder, SourceTask
 from tailrace.worker.state.budget import Budget
 from tailrace.worker.state.limits import Limits
@@ -49,11 +51,10 @@ class Deployment:
         self._deploy = deploy
         self._supervisor = supervisor
         self._is_first = deploy.slots[0].worker == worker
-        self._topology = topology = Topology(deploy.job.plan, len(deploy.slots))
-        self._tasks = [t for t in topology.tasks() if deploy.slots[t.subtask].worker == worker]
+        self._topology = topology = Topology(deploy)
+        self._tasks = [t for t in topology.tasks() if topology.slot_of(t).worker == worker]
         attempt_name = f"{supervisor.pipeline}/{supervisor.attempt}"
-        is_local = set(self._tasks).__contains__
-        self._exchange = Exchange(attempt_name, topology, deploy.slots, is_local, flight)
+        self._exchange = Exchange(attempt_name, topology, worker, flight)
         sinks = Sinks(deploy.job, supervisor.attempt, supervisor.controller)
         self._checkpointer = Checkpointer(self._tasks, sinks, self._acknowledge, supervisor)
         self._source_orders: dict[TaskId, queue.SimpleQueue[SourceOrder]] = {
@@ -69,7 +70,12 @@ class Deployment:
         )
         self._chains: list[Chain] = []
         self._sources: list[SourceTask] = []
-        self._shows_rows_early: bool | None = None
+        sources = [node.source for node in plan.nodes if node.HasField("source")]
+        is_live = any(source.rate_limit or not source.bounded for source in sources)
+        self._is_awaited = is_live and bool(deploy.traits.early_sinks)
+        """Whether anyone could see a result sooner for its being worked out before a barrier."""
+        worker_count = len({slot.worker for slot in deploy.slots})
+        self._progress = ProgressReporter(supervisor.report, worker_count)
         self._lock = threading.Lock()
         self._threads = [supervisor.spawn(str(t), partial(self._run, t)) for t in self._tasks]
 
@@ -82,6 +88,10 @@ class Deployment:
                 readers = self._readers_of(order.add_splits.state_name)
                 chosen = (task for task in readers if task.subtask == order.add_splits.subtask)
                 self._tell(chosen, order.add_splits)
+            case "drop_splits":
+                self._tell(self._readers_of(order.drop_splits.state_name), order.drop_splits)
+            case "catch_up":
+                self._tell(self._source_orders, order.catch_up)
             case "table_progress":
                 self._tell(self._readers_of(order.table_progress.state_name), order.table_progress)
             case "barrier":
@@ -153,21 +163,10 @@ class Deployment:
         for task in tasks:
             self._source_orders[task].put(order)
 
-    def _is_awaited(self) -> bool:
-        """Whether anyone could see a result sooner for its being worked out before a barrier."""
-        job = self._deploy.job
-        sources = [node.source for node in job.plan.nodes if node.HasField("source")]
-        if not any(source.rate_limit or not source.bounded for source in sources):
-            return False
-        with self._lock:  # Asking builds every sink, so the first task asks for all.
-            if self._shows_rows_early is None:
-                self._shows_rows_early = Sinks(job, self._supervisor.attempt).show_rows_early()
-            return self._shows_rows_early
-
     def _run(self, task: TaskId) -> None:
         # A source's chain neither holds rows nor merges state.
         is_source = task in self._source_orders
-        is_awaited = not is_source and self._is_awaited()
+        is_awaited = not is_source and self._is_awaited
         small_steps = replace(self._limits, merge_step_bytes=_AWAITED_STEP_BYTES)
         chain = Chain(
             task,
@@ -188,7 +187,10 @@ class Deployment:
                 built = source_of(spec.table, job, supervisor.attempt, supervisor.controller)
                 orders = self._source_orders[task]
                 closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
-                source = SourceTask(chain, built, orders, supervisor.report, closed_us, room)
+                tempo = tempo_of(
+                    job.plan, spec, built.longest_rest_seconds, is_awaited=self._is_awaited
+                )
+                source = SourceTask(chain, built, orders, self._progress, tempo, closed_us, room)
                 self._sources.append(source)
                 work = source.run
             else:

@@ -1,6 +1,7 @@
 """The channels of one attempt on one worker, and the routing of rows onto them."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,6 @@ import pyarrow as pa
 from tailrace.dataflow.hashing import hash_keys, subtask_of
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.times import held_back
-from tailrace.protos.control_pb2 import Deploy
 from tailrace.protos.plan_pb2 import Input
 from tailrace.worker.inbox import Barrier, Channel, Inbox, Waiting, Watermark
 from tailrace.worker.topology import TaskId, Topology
@@ -54,15 +54,14 @@ class Outlet:
 
 
 class Exchange:
-    """Queues between tasks of this worker, and Flight streams to and from the others."""
+    """Queues between tasks of this worker, and Flight streams to and from the others.
+
+    All of a worker's senders share one stream to each port of a remote task. Its outbox joins their
+    batches and lines up their watermarks and barriers, as an inbox does.
+    """
 
     def __init__(
-        self,
-        attempt_name: str,
-        topology: Topology,
-        slots: Sequence[Deploy.Slot],
-        is_local: Callable[[TaskId], bool],
-        flight: "FlightService | None",
+        self, attempt_name: str, topology: Topology, worker: str, flight: "FlightService | None"
     ) -> None:
         self.inboxes: dict[TaskId, Inbox] = {}
         self.subscriptions: list[Subscription] = []
@@ -70,24 +69,20 @@ class Exchange:
         self._flight = flight
         self._outboxes: dict[str, Inbox] = {}
         self._channels: dict[tuple[TaskId, int, TaskId], Channel] = {}
-        for receiver in topology.tasks():
-            senders = topology.senders_to(receiver.head)
-            if senders and is_local(receiver):
-                self.inboxes[receiver] = Inbox([port for _, port in senders])
-            for index, (sender, port) in enumerate(senders):
-                name = f"{attempt_name}/{sender}/{port}/{receiver}"
-                if is_local(sender) and is_local(receiver):
-                    self._channels[sender, port, receiver] = Channel(self.inboxes[receiver], index)
-                elif is_local(sender):
-                    assert flight is not None
-                    outbox = self._outboxes[name] = Inbox()
-                    self._channels[sender, port, receiver] = Channel(outbox, 0)
-                    flight.offer(name, outbox, self._schema_into(receiver.head, port))
-                elif is_local(receiver):
-                    assert flight is not None
-                    url = slots[sender.subtask].flight_url
-                    channel = Channel(self.inboxes[receiver], index)
-                    self.subscriptions.append(flight.subscribe(url, name, channel))
+        for head in topology.chains:
+            # By worker, its Flight URL, and port.
+            senders: dict[tuple[str, str, int], list[TaskId]] = defaultdict(list)
+            for sender, port in topology.senders_to(head):
+                slot = topology.slot_of(sender)
+                senders[slot.worker, slot.flight_url, port].append(sender)
+            local = [(t, port) for (at, _, port), ts in senders.items() if at == worker for t in ts]
+            remote = [place for place in senders if place[0] != worker]
+            for receiver in topology.tasks_of(head) if senders else ():
+                name = f"{attempt_name}/{receiver}"
+                if topology.slot_of(receiver).worker == worker:
+                    self._connect_inbox(name, receiver, local, remote)
+                else:
+                    self._connect_outboxes(f"{name}/{worker}", receiver, local)
 
     def outlet(self, sender: TaskId, head: str, edge: Input) -> Outlet:
         channels = [self._channels[sender, edge.port, t] for t in self._topology.tasks_of(head)]
@@ -101,6 +96,33 @@ class Exchange:
         if self._flight is not None:
             for name in self._outboxes:
                 self._flight.withdraw(name)
+
+    def _connect_inbox(
+        self,
+        name: str,
+        receiver: TaskId,
+        local: Sequence[tuple[TaskId, int]],
+        remote: Sequence[tuple[str, str, int]],
+    ) -> None:
+        ports = [port for _, port in local] + [port for _, _, port in remote]
+        inbox = self.inboxes[receiver] = Inbox(ports)
+        for index, (sender, port) in enumerate(local):
+            self._channels[sender, port, receiver] = Channel(inbox, index)
+        for index, (worker, url, port) in enumerate(remote, len(local)):
+            assert self._flight is not None
+            stream, channel = f"{name}/{worker}/{port}", Channel(inbox, index)
+            self.subscriptions.append(self._flight.subscribe(url, stream, channel))
+
+    def _connect_outboxes(
+        self, name: str, receiver: TaskId, local: Sequence[tuple[TaskId, int]]
+    ) -> None:
+        for port in sorted({port for _, port in local}):
+            assert self._flight is not None
+            senders = [sender for sender, its_port in local if its_port == port]
+            outbox = self._outboxes[f"{name}/{port}"] = Inbox([port] * len(senders))
+            for index, sender in enumerate(senders):
+                self._channels[sender, port, receiver] = Channel(outbox, index)
+            self._flight.offer(f"{name}/{port}", outbox, self._schema_into(receiver.head, port))
 
     def _schema_into(self, head: str, port: int) -> pa.Schema:
         schema = schema_from_bytes(

@@ -84,7 +84,11 @@ class Inbox:
             self._changed.notify_all()
 
     def linger(self, seconds: float) -> None:
-        """Let items gather, until there are many rows, a barrier or the end of time."""
+        """Once an item has come, let more gather, until there are many rows, a barrier or the
+        end of time."""
+        with self._changed:
+            while not any(queue.items and queue.at_barrier is None for queue in self._queues):
+                self._wait()
         self._is_pressing.wait(seconds)
 
     def take(self, timeout: float | None = None) -> list[Rows | Watermark | Barrier]:

@@ -10,7 +10,15 @@ from tailrace.connectors.registry import forget_sources, source_of
 from tailrace.dataflow.errors import TailraceError
 from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
-from tailrace.protos.control_pb2 import Job, Report, Settle, Settled, Survey, Surveyed
+from tailrace.protos.control_pb2 import (
+    Job,
+    ObsoleteSplits,
+    Report,
+    Settle,
+    Settled,
+    Survey,
+    Surveyed,
+)
 from tailrace.worker.sinks import REJECTS_SINK, Sinks
 from tailrace.worker.supervisor import Supervisor
 
@@ -35,17 +43,22 @@ def settle(order: Settle, supervisor: Supervisor) -> None:
 
 
 def survey(order: Survey, supervisor: Supervisor) -> None:
-    if order.refuse_earlier_output:
-        with closing(Sinks(order.job, supervisor.attempt, supervisor.controller)) as sinks:
+    surveyed = Surveyed()
+    with closing(Sinks(order.job, supervisor.attempt, supervisor.controller)) as sinks:
+        if order.refuse_earlier_output:
             _refuse_earlier_output(sinks)
+        surveyed.traits.early_sinks.extend(s.table.name for s in sinks.all() if s.shows_rows_early)
     forget_sources(order.dropped, order.job, supervisor.attempt, supervisor.controller)
-    found = []
     for spec in (node.source for node in order.job.plan.nodes if node.HasField("source")):
         with closing(
             source_of(spec.table, order.job, supervisor.attempt, supervisor.controller)
         ) as source:
-            found.append(_Discovery(spec, source, order.known).look())
-    supervisor.report(Report(surveyed=Surveyed(found=found)))
+            found, obsolete = _Discovery(spec, source, order.known).look()
+            surveyed.found.append(found)
+            surveyed.obsolete.append(obsolete)
+            if source.polls_block:
+                surveyed.traits.blocking_sources.append(spec.state_name)
+    supervisor.report(Report(surveyed=surveyed))
 
 
 def _refuse_earlier_output(sinks: Sinks) -> None:
@@ -66,7 +79,10 @@ def watch_for_splits(
         pause, found_at = _DISCOVERY_SECONDS, time.monotonic()
         while not supervisor.cancelled.wait(pause):
             started = time.monotonic()
-            if (found := discovery.look()).splits:
+            found, obsolete = discovery.look()
+            if obsolete.ids:
+                supervisor.report(Report(splits_obsolete=obsolete))
+            if found.splits:
                 supervisor.report(Report(splits_found=found))
                 found_at = started
             backoff = min((started - found_at) * _DISCOVERY_BACKOFF, _LONGEST_DISCOVERY_SECONDS)
@@ -83,10 +99,14 @@ class _Discovery:
         splits = [Split(s.id, s.position, s.finished) for part in parts for s in part.splits]
         self._known = splits if parts else None
 
-    def look(self) -> SourceSnapshot:
-        found = self._source.splits(self._known)
-        self._known = [*(self._known or []), *found]
-        return SourceSnapshot(
-            state_name=self._state_name,
-            splits=[SplitState(id=split.id, position=split.position) for split in found],
+    def look(self) -> tuple[SourceSnapshot, ObsoleteSplits]:
+        """The splits that are new, and those that can be forgotten."""
+        found, known = self._source.splits(self._known), self._known or []
+        if obsolete := set(self._source.obsolete(known)):
+            known = [split for split in known if split.id not in obsolete]
+        self._known = [*known, *found] if found else known
+        states = [SplitState(id=split.id, position=split.position) for split in found]
+        return (
+            SourceSnapshot(state_name=self._state_name, splits=states),
+            ObsoleteSplits(state_name=self._state_name, ids=obsolete),
         )

@@ -72,9 +72,6 @@ class Sinks:
     def all(self) -> list[Sink[Any]]:
         return [self.named(name) for name in self._tables]
 
-    def show_rows_early(self) -> bool:
-        return any(sink.shows_rows_early for sink in self.all())
-
     def open(self, name: str, task_number: int) -> Writer:
         writer_number = task_number * len(self._tables) + list(self._tables).index(name)
         return self.named(name).open(self.scope, writer_number)

@@ -1,14 +1,18 @@
-"""A plan's chains as tasks, and which of them send to which."""
+"""A plan's chains as tasks, where each runs, and which of them send to which."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 from tailrace.dataflow.plans import chains_of, feeders_of
-from tailrace.protos.plan_pb2 import Input, Node, Plan
+from tailrace.dataflow.tasks import slots_of_tasks
+from tailrace.protos.control_pb2 import Deploy
+from tailrace.protos.plan_pb2 import Input, Node
 
 
 @dataclass(frozen=True)
 class TaskId:
+    """A task, by its chain's first node and its number among that chain's tasks."""
+
     head: str
     subtask: int
 
@@ -17,22 +21,30 @@ class TaskId:
 
 
 class Topology:
-    def __init__(self, plan: Plan, parallelism: int) -> None:
+    """The tasks of one attempt, on all its workers."""
+
+    def __init__(self, deploy: Deploy) -> None:
+        plan = deploy.job.plan
         self.nodes = {node.id: node for node in plan.nodes}
         self.chains = chains_of(plan)
         self.consumers: dict[str, list[tuple[Node, Input]]] = defaultdict(list)
         for node in plan.nodes:
             for edge in node.inputs:
                 self.consumers[edge.node].append((node, edge))
-        self._parallelism = parallelism
+        self._slots = {
+            head: slots_of_tasks(chain, deploy.slots, deploy.traits)
+            for head, chain in self.chains.items()
+        }
+        self.numbers = {task: number for number, task in enumerate(self.tasks())}
 
     def tasks(self) -> list[TaskId]:
         return [task for head in self.chains for task in self.tasks_of(head)]
 
     def tasks_of(self, head: str) -> list[TaskId]:
-        inputs = self.nodes[head].inputs
-        gathers = bool(inputs) and not inputs[0].keys
-        return [TaskId(head, subtask) for subtask in range(1 if gathers else self._parallelism)]
+        return [TaskId(head, subtask) for subtask in range(len(self._slots[head]))]
+
+    def slot_of(self, task: TaskId) -> Deploy.Slot:
+        return self._slots[task.head][task.subtask]
 
     def senders_to(self, head: str) -> list[tuple[TaskId, int]]:
         """Each with the port that it sends to. In a self-join, a task sends to both."""

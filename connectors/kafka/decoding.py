@@ -1,4 +1,4 @@
-"""From a partition's records to a chunk. Under a PRIMARY KEY, a tombstone deletes its key."""
+"""From a topic's records to a chunk. Under a PRIMARY KEY, a tombstone deletes its key."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,20 +43,20 @@ class RecordDecoder:
             self._keys = MessageDecoder(MessageSourceOptions.model_construct(**chosen), key.table)
 
     def nothing(self, columns: Sequence[str], metadata: Sequence[str]) -> Chunk:
-        return self.chunk(0, columns, metadata, pa.RecordBatch.from_pylist([], _NO_RECORDS))
+        return self.chunk(columns, metadata, [pa.RecordBatch.from_pylist([], _NO_RECORDS)])
 
     def chunk(
-        self,
-        partition: int,
-        columns: Sequence[str],
-        metadata: Sequence[str],
-        records: pa.RecordBatch,
+        self, columns: Sequence[str], metadata: Sequence[str], parts: Sequence[pa.RecordBatch]
     ) -> Chunk:
-        def positions(numbers: Indices) -> pa.Array:
-            offsets = records["offset"].take(numbers).cast(pa.string())
-            return concat_text(f"{self._options.topic} partition {partition} offset ", offsets)
+        records = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
 
-        own = partial(metadata_of, records, self._options.topic, partition)
+        def positions(numbers: Indices) -> pa.Array:
+            partitions, offsets = (
+                records[name].take(numbers).cast(pa.string()) for name in ("partition", "offset")
+            )
+            return concat_text(f"{self._options.topic} partition ", partitions, " offset ", offsets)
+
+        own = partial(metadata_of, records, self._options.topic)
 
         def decode_keys(chosen: pa.Array, metadata: Sequence[str]) -> Chunk:
             keys, names = self._key_messages(records["key"], chosen), self._key.table.schema.names

@@ -27,6 +27,8 @@ FETCHING = {
     "fetch.error.backoff.ms": 100,
     "queued.min.messages": 30_000,
 }
+# The broker then answers a trickle once in each fetch.wait.max.ms, and not for each record.
+_GATHERING = {"fetch.min.bytes": 256 << 10}
 # A few at a time stay in the processor's cache, and are gone before the garbage collector looks.
 _STEP_MESSAGES, _STEP_BYTES = 512, 4 << 20
 _FILL_BYTES = 16 << 20
@@ -43,6 +45,7 @@ class Fetcher:
         group: str,
         topic_id: str | None,
         fields: Collection[str],
+        gathers: bool,
     ) -> None:
         self._cluster = cluster
         self._options = options
@@ -59,7 +62,9 @@ class Fetcher:
             "auto.offset.reset": "error",
             "isolation.level": options.read_mode,
         }
-        self._consumer: Consumer = cluster.client(Consumer, FETCHING, fixed)
+        self._consumer: Consumer = cluster.client(
+            Consumer, FETCHING | (_GATHERING if gathers else {}), fixed
+        )
         self.watch = Watch(cluster, topic_id)
 
     def lane(self, partition: int, offset: int, end: int | None) -> Lane:

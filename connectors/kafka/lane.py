@@ -57,7 +57,7 @@ class Lane:
         self.fetched = max(self.fetched, offset if self.end is None else min(offset, self.end))
 
     def take(self, limit: int) -> pa.RecordBatch:
-        """The first records: their `offset`, and the pieces' columns."""
+        """The first records: their `partition` and `offset`, and the pieces' columns."""
         taken, bytes_before = [], self.byte_count
         while self._pieces and limit and bytes_before - self.byte_count < _CHUNK_BYTES:
             piece = self._pieces.popleft()
@@ -69,4 +69,6 @@ class Lane:
             self.row_count -= len(piece.offsets)
             self.byte_count -= piece.size
         columns = {n: pa.concat_arrays([p.columns[n] for p in taken]) for n in taken[0].columns}
-        return pa.record_batch({"offset": np.concatenate([p.offsets for p in taken]), **columns})
+        offsets = np.concatenate([piece.offsets for piece in taken])
+        partitions = np.full(len(offsets), self.partition, np.int32)
+        return pa.record_batch({"partition": partitions, "offset": offsets, **columns})

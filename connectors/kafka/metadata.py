@@ -24,10 +24,9 @@ def field_of(key: str) -> str:
     return key.partition("_")[0]
 
 
-def metadata_of(records: pa.RecordBatch, topic: str, partition: int, key: str) -> pa.Array:
-    if key in ("topic", "partition"):
-        value = pa.scalar(topic if key == "topic" else partition, METADATA_TYPES[key])
-        return pa.repeat(value, len(records))
+def metadata_of(records: pa.RecordBatch, topic: str, key: str) -> pa.Array:
+    if key == "topic":
+        return pa.repeat(pa.scalar(topic, METADATA_TYPES[key]), len(records))
     values = records[field_of(key)]
     if key == "timestamp_millis":
         return pc.divide(values.cast(pa.int64()), 1000)

@@ -1,13 +1,13 @@
 """Reads one partition from its lane."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tailrace.connectors import Chunk, NoRows, Reader
+from tailrace.connectors import Chunk, FetchingReader, NoRows, Undecoded
 from tailrace.connectors.kafka.splits import Position
 
 if TYPE_CHECKING:
@@ -17,12 +17,14 @@ _WAIT_SECONDS = 0.02
 _STALLED_SECONDS = 1.0
 
 
-class PartitionReader(Reader):
+class PartitionReader(FetchingReader):
+    """The reader of one partition, which shares its task's consumer with the others."""
+
     def __init__(
         self,
         fetcher: "Fetcher",
         start: Position,
-        decode: Callable[[pa.RecordBatch], Chunk],
+        decode: Callable[[Sequence[pa.RecordBatch]], Chunk],
         nothing: Chunk,
     ) -> None:
         """`nothing` has no rows. Unlike CAUGHT_UP, it keeps the partition from going idle."""
@@ -33,7 +35,7 @@ class PartitionReader(Reader):
         self._nothing = nothing
         self._waiting_since: float | None = None
 
-    def poll(self, max_records: int) -> Chunk | NoRows:
+    def fetch(self, max_records: int) -> Undecoded[pa.RecordBatch] | Chunk | NoRows:
         lane = self._lane
         is_waiting = self._waiting_since is not None and not lane.row_count
         self._fetcher.fill(lane, max_records, _WAIT_SECONDS if is_waiting else 0)
@@ -41,7 +43,8 @@ class PartitionReader(Reader):
         if lane.row_count:
             records = lane.take(max_records)
             self._fetcher.resume(lane)
-            return replace(self._decode(records), caught_up=self._is_caught_up())
+            size = records.get_total_buffer_size()
+            return Undecoded(records, len(records), size, self._decode, self._is_caught_up())
         if lane.is_complete:
             return NoRows.ENDED
         if self._is_caught_up():

@@ -1,6 +1,7 @@
 """A topic as a table, with a split for each partition."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -33,12 +34,15 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_GATHERING_REST_SECONDS = 0.5
+
 
 class KafkaSource(Source[KafkaSourceOptions]):
     options_model = KafkaSourceOptions
     # Brokers come and go. The topic's id, in each position, tells another cluster apart.
     identity_options = ("topic",)
     runs_python = True
+    polls_block = False
     event_time_metadata = "timestamp"
 
     def __init__(self, options: KafkaSourceOptions, table: Table) -> None:
@@ -88,12 +92,12 @@ class KafkaSource(Source[KafkaSourceOptions]):
         if self._fetcher is None or self._nothing is None:
             fields = {*map(field_of, metadata), *["key"] * self._decoder.reads_keys}
             self._nothing = self._decoder.nothing(columns, metadata)
+            self._decode = partial(self._decoder.chunk, columns, metadata)
             self._fetcher = Fetcher(
-                self._cluster, self.options, self._group, start.topic_id, fields
+                self._cluster, self.options, self._group, start.topic_id, fields, self._gathers
             )
         self._opened.add(split.id)
-        decode = partial(self._decoder.chunk, start.partition, columns, metadata)
-        return PartitionReader(self._fetcher, start, decode, self._nothing)
+        return PartitionReader(self._fetcher, start, self._decode, self._nothing)
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         """Tell the group, for lag monitors. Recovery never reads these offsets."""
@@ -118,6 +122,11 @@ class KafkaSource(Source[KafkaSourceOptions]):
             self._fetcher = None
         if "_cluster" in vars(self):
             vars(self).pop("_cluster").close()
+
+    @property
+    def _gathers(self) -> bool:
+        """Whether the engine leaves partitions alone for so long that fetches may wait too."""
+        return _GATHERING_REST_SECONDS <= self.longest_rest_seconds < math.inf
 
     @property
     def _group(self) -> str:

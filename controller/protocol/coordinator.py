@@ -5,6 +5,9 @@
                                 +-> aborted: Waiting
 
 An aborted checkpoint loses nothing: workers put its tickets into the next one.
+
+Sources may let rows gather between checkpoints. Waiting then ends with a CatchUp, so that the
+watermarks of those rows are announced ahead of the barrier, and close their windows in time for it.
 """
 
 import math
@@ -31,15 +34,18 @@ from tailrace.controller.protocol.instructions import (
 from tailrace.controller.protocol.records import Settings
 from tailrace.dataflow.counts import total_counts
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
-from tailrace.protos.control_pb2 import Barrier, Commit, Order
+from tailrace.protos.control_pb2 import Barrier, CatchUp, Commit, Order
 
 TIMEOUT_SECONDS = 600.0
 MAX_ABORTS_IN_A_ROW = 3
+# A source that is slower to obey is busy, and so has let nothing gather.
+CATCH_UP_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Waiting:
     since: float
+    catching_up_since: float | None = None
 
 
 @dataclass(frozen=True)
@@ -96,9 +102,15 @@ class Coordinator:
     closes_windows: bool = False
     is_hurried: bool = False
     aborts: int = 0
+    catch_up_ordered: int = 0
+    catch_up_obeyed: int | None = None
+    """The latest that all sources have obeyed. None if they need none."""
 
     @property
     def deadline(self) -> float:
+        if isinstance(self.phase, Waiting) and self.phase.catching_up_since is not None:
+            is_obeyed = self.catch_up_obeyed == self.catch_up_ordered
+            return self.phase.catching_up_since + (0 if is_obeyed else CATCH_UP_SECONDS)
         if isinstance(self.phase, Waiting):
             is_due = self.halting or self.is_hurried
             return self.phase.since + (0 if is_due else self.settings.checkpoint_interval)
@@ -185,6 +197,11 @@ def _manifest(state: Coordinator, checkpoint: int, parts: tuple[Snapshot, ...]) 
 
 def _on_deadline(state: Coordinator, now: float) -> Step:
     if isinstance(state.phase, Waiting):
+        if state.phase.catching_up_since is None and state.catch_up_obeyed is not None:
+            number = state.catch_up_ordered + 1
+            state = replace(state, phase=Waiting(state.phase.since, now), catch_up_ordered=number)
+            order = Order(attempt=state.attempt, catch_up=CatchUp(number=number))
+            return state, send_to_all(state.workers, order)
         return _enter(replace(state, is_hurried=False), Numbering(), now), [
             TakeNumber(state.attempt)
         ]

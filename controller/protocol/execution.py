@@ -1,7 +1,7 @@
 """An attempt whose sources are reading: its tables, its checkpoints and how it ends."""
 
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tailrace.controller.protocol import coordinator, tables
@@ -13,7 +13,7 @@ from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.tables import Table
 from tailrace.protos.checkpoint_pb2 import Manifest
-from tailrace.protos.control_pb2 import AddSplits, Begin, Deploy, Order
+from tailrace.protos.control_pb2 import AddSplits, Begin, Deploy, Order, SourceProgress
 
 
 class Ending(enum.Enum):
@@ -31,6 +31,8 @@ class Execution:
     slots: tuple[Deploy.Slot, ...]
     tables: Mapping[str, Table]
     checkpoints: Coordinator
+    readers: Mapping[str, tuple[str, ...]]
+    """By a source's state name, the worker of each task that reads it."""
     is_scheduled: bool = False
     ending: Ending | None = None
     feedback: Feedback = field(default_factory=Feedback)
@@ -58,7 +60,9 @@ def begin(ready: Startup, now: float) -> Step:
     checkpoints = Coordinator(
         ready.attempt, ready.workers, start, ready.checkpoint, ready.settings, Waiting(now)
     )
-    state = Execution(ready.slots, {}, checkpoints, ready.settings.schedule is not None)
+    state = Execution(
+        ready.slots, {}, checkpoints, ready.readers, ready.settings.schedule is not None
+    )
     state = replace(state, feedback=Feedback.of(ready.job.plan))
     instructions: list[Instruction] = []
     sources = [node.source for node in ready.job.plan.nodes if node.HasField("source")]
@@ -66,7 +70,7 @@ def begin(ready: Startup, now: float) -> Step:
         table, hands = tables.restore(
             spec,
             ready.snapshot.sources,
-            parallelism=len(ready.slots),
+            parallelism=len(ready.readers[spec.state_name]),
             first_subtask=index,
             keep_open=ready.settings.keep_open or state.is_scheduled,
         )
@@ -106,7 +110,12 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
             state = end(state, Ending.CAUGHT_UP)
         elif all(table.ended for table in state.tables.values()):
             state = end(state, Ending.END_OF_INPUT)
-    checkpoints, more = coordinator.step(replace(state.checkpoints, settings=settings), event, now)
+    elif isinstance(state.checkpoints.phase, Waiting):  # The last barrier awaits a CatchUp.
+        answers = [each for each in _progress_in(event) if each.HasField("catch_up")]
+        state, instructions = _advance(state, _recorded(state, answers), now)
+    obeyed = min((n for table in state.tables.values() for n in table.catch_ups), default=None)
+    checkpoints = replace(state.checkpoints, settings=settings, catch_up_obeyed=obeyed)
+    checkpoints, more = coordinator.step(checkpoints, event, now)
     feedback = state.feedback.after(state.checkpoints.phase, checkpoints.phase, state.tables)
     state = replace(state, checkpoints=checkpoints, feedback=feedback)
     if isinstance(checkpoints.phase, Waiting) and feedback.needs_checkpoint(state.tables):
@@ -116,16 +125,35 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
 
 def _follow_tables(state: Execution, event: Event, now: float) -> Step:
     instructions: list[Instruction] = []
-    changed = [table for table in state.tables.values() if now >= table.deadline]
-    if isinstance(event, Reported) and event.report.HasField("source_progress"):
-        progress = event.report.source_progress
-        changed.append(tables.record(state.tables[progress.state_name], progress))
-    elif isinstance(event, Reported) and event.report.HasField("splits_found"):
+    changed = {name: table for name, table in state.tables.items() if now >= table.deadline}
+    changed |= _recorded(state, _progress_in(event))
+    if isinstance(event, Reported) and event.report.HasField("splits_found"):
         found = event.report.splits_found
-        table, hands = tables.deal(state.tables[found.state_name], found.splits)
-        changed.append(table)
+        changed[found.state_name], hands = tables.deal(state.tables[found.state_name], found.splits)
         instructions += _hand_out(state, hands)
-    for table in changed:
+    elif isinstance(event, Reported) and event.report.HasField("splits_obsolete"):
+        gone = event.report.splits_obsolete
+        changed[gone.state_name] = tables.forget(state.tables[gone.state_name], gone.ids)
+        instructions += send_to_all(state.workers, Order(attempt=state.attempt, drop_splits=gone))
+    state, announcements = _advance(state, changed, now)
+    return state, instructions + announcements
+
+
+def _progress_in(event: Event) -> Sequence[SourceProgress]:
+    return event.report.progress.sources if isinstance(event, Reported) else ()
+
+
+def _recorded(state: Execution, reports: Iterable[SourceProgress]) -> dict[str, Table]:
+    changed: dict[str, Table] = {}
+    for report in reports:
+        name = report.state_name
+        changed[name] = tables.record(changed.get(name, state.tables[name]), report)
+    return changed
+
+
+def _advance(state: Execution, changed: Mapping[str, Table], now: float) -> Step:
+    instructions: list[Instruction] = []
+    for table in changed.values():
         advanced = tables.advance(table, now)
         state = _with_table(state, advanced)
         if advanced.progress != table.progress:
@@ -139,7 +167,10 @@ def _with_table(state: Execution, table: Table) -> Execution:
 
 def _hand_out(state: Execution, hands: Iterable[AddSplits]) -> list[Instruction]:
     return [
-        Send(state.slots[hand.subtask].worker, Order(attempt=state.attempt, add_splits=hand))
+        Send(
+            state.readers[hand.state_name][hand.subtask],
+            Order(attempt=state.attempt, add_splits=hand),
+        )
         for hand in hands
     ]
 

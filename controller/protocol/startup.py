@@ -9,7 +9,8 @@ anything is read. From nothing, the survey comes first, so a start that is refus
 """
 
 import enum
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from tailrace.controller.editing.handover import hand_over, note_earlier_plan
 from tailrace.controller.protocol.events import (
@@ -32,8 +33,18 @@ from tailrace.controller.protocol.instructions import (
 )
 from tailrace.controller.protocol.records import Settings
 from tailrace.dataflow.plans import plan_of_state, state_names
-from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
-from tailrace.protos.control_pb2 import Deploy, Job, Order, Report, Settle, Survey, Surveyed
+from tailrace.dataflow.tasks import readers_of
+from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot, SourceSnapshot
+from tailrace.protos.control_pb2 import (
+    ConnectorTraits,
+    Deploy,
+    Job,
+    Order,
+    Report,
+    Settle,
+    Survey,
+    Surveyed,
+)
 
 
 class Phase(enum.Enum):
@@ -56,6 +67,9 @@ class Startup:
     """The latest complete checkpoint, or the one being founded."""
     snapshot: Snapshot | None = None
     """Once surveyed: the state of `restored`, the splits that the plan uses of it, and new ones."""
+    traits: ConnectorTraits = field(default_factory=ConnectorTraits)
+    readers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Once deployed: by a source's state name, the worker of each task that reads it."""
     waiting: frozenset[str] = frozenset()
 
     @property
@@ -149,17 +163,29 @@ def _survey(state: Startup) -> Step:
 def _surveyed(state: Startup, surveyed: Surveyed) -> Step:
     restored = state.restored.snapshot if state.restored else Snapshot()
     wanted = state_names(state.job.plan)
+    obsolete = {each.state_name: set(each.ids) for each in surveyed.obsolete}
+    kept = (_without(s, obsolete.get(s.state_name)) for s in restored.sources)
     snapshot = Snapshot(
-        sources=[*(s for s in restored.sources if s.state_name in wanted), *surveyed.found],
+        sources=[*(s for s in kept if s.state_name in wanted), *surveyed.found],
         states=restored.states,
         counts=restored.counts,
     )
-    state = replace(state, snapshot=snapshot)
+    state = replace(state, snapshot=snapshot, traits=surveyed.traits)
     known = {source.state_name for source in restored.sources}
     is_same_lineage = state.checkpoint and state.checkpoint.lineage == state.job.lineage
     if is_same_lineage and all(found.state_name in known for found in surveyed.found):
         return _deploy(state, snapshot)
     return replace(state, phase=Phase.FOUNDING, checkpoint=None), [TakeNumber(state.attempt)]
+
+
+def _without(part: SourceSnapshot, ids: set[str] | None) -> SourceSnapshot:
+    if not ids:
+        return part
+    rest = SourceSnapshot()
+    rest.CopyFrom(part)
+    del rest.splits[:]
+    rest.splits.extend(split for split in part.splits if split.id not in ids)
+    return rest
 
 
 def _deploy(state: Startup, snapshot: Snapshot) -> Step:
@@ -176,5 +202,7 @@ def _deploy(state: Startup, snapshot: Snapshot) -> Step:
         known = snapshot.sources if worker == state.workers[0] else []
         deploy = Deploy(job=deployed, slots=state.slots, states=states, known=known)
         deploy.memory_bytes = state.settings.memory_bytes
+        deploy.traits.CopyFrom(state.traits)
         orders.append(Send(worker, Order(attempt=state.attempt, deploy=deploy)))
-    return replace(state, job=job, phase=Phase.DEPLOYING, waiting=frozenset(state.workers)), orders
+    state = replace(state, job=job, readers=readers_of(deployed.plan, state.slots, state.traits))
+    return replace(state, phase=Phase.DEPLOYING, waiting=frozenset(state.workers)), orders

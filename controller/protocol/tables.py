@@ -39,6 +39,11 @@ class Table:
         )
 
     @property
+    def catch_ups(self) -> list[int]:
+        """The latest CatchUp that each subtask has obeyed, of those that let rows gather."""
+        return [each.catch_up for each in self.reports if each and each.HasField("catch_up")]
+
+    @property
     def deadline(self) -> float:
         return math.inf if self.clock_read_at is None else self.clock_read_at + _CLOCK_STEP_SECONDS
 
@@ -82,13 +87,18 @@ def deal(table: Table, splits: Iterable[SplitState]) -> tuple[Table, list[AddSpl
     for split in new.values():
         given = hands[subtask % parallelism].splits.add()
         given.CopyFrom(split)
-        if not given.HasField("watermark_us"):
-            given.watermark_us = table.progress.watermark_us
+        # A dormant split is stored as it was, although the table's watermark has carried it along.
+        own_us = given.watermark_us if given.HasField("watermark_us") else BEGINNING
+        given.watermark_us = own_us if given.finished else max(own_us, table.progress.watermark_us)
         subtask += 1
     counts = tuple(n + len(hand.splits) for n, hand in zip(table.split_counts, hands, strict=True))
     table = replace(table, split_counts=counts, next_subtask=subtask % parallelism)
     table = replace(table, split_ids=table.split_ids.union(new))
     return table, [hand for hand in hands if hand.splits]
+
+
+def forget(table: Table, ids: Iterable[str]) -> Table:
+    return replace(table, split_ids=table.split_ids.difference(ids))
 
 
 def record(table: Table, report: SourceProgress) -> Table:

@@ -67,4 +67,4 @@ class Scheduler(ABC):
 
 
 def slot_on(hello: Hello) -> Deploy.Slot:
-    return Deploy.Slot(worker=hello.worker, flight_url=hello.flight_url)
+    return Deploy.Slot(worker=hello.worker, flight_url=hello.flight_url, cores=hello.cores)

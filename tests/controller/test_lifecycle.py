@@ -111,7 +111,7 @@ IN_STATUS = {
     "Restarting": lambda: running().tell(Restart()),
     "Recovering": lambda: running().fail(),
     "Stopping": lambda: running().tell(Stop()),
-    "Finishing": lambda: running().report(source_progress={"state_name": "input"}),
+    "Finishing": lambda: running().report(progress={"sources": [{"state_name": "input"}]}),
     "Stopped": lambda: running().tell(Stop()).answer(),
     "Finished": lambda: IN_STATUS["Finishing"]().answer(),
     "Failed": lambda: running().fail(control.Failure.FATAL).answer(),
@@ -251,7 +251,7 @@ def reschedule(bench, schedule, **more):
 
 
 def reach_the_end(bench):
-    return bench.report(source_progress=control.SourceProgress(state_name="input"))
+    return bench.report(progress={"sources": [{"state_name": "input"}]})
 
 
 def test_a_rescale_that_a_new_schedule_overtakes_does_not_hang():

@@ -124,7 +124,7 @@ class Attempt:
                     state_name=POSITIONS, subtask=subtask, split_count=len(splits)
                 )
                 progress.has_caught_up = True
-                self.report(source_progress=progress)
+                self.report(progress={"sources": [progress]})
 
     def _read(self):
         for split, position in self._positions.items():

@@ -61,10 +61,11 @@ class Engine:
     def restart(self, parallelism):
         self._parallelism, self._turns = parallelism, itertools.count()
         self._pending, self._watermarks = defaultdict(list), dict(self._saved_watermarks)
-        topology, attempt = Topology(self.plan, parallelism), next(self._attempts)
         job = Job(plan=self.plan, owner="0", lineage="0", url=str(self._folder))
-        deploy = Deploy(job=job, slots=[Deploy.Slot()] * parallelism, states=self._states)
-        self._exchange = Exchange("", topology, deploy.slots, lambda task: True, None)
+        slots = [Deploy.Slot(cores=parallelism)] * parallelism
+        deploy = Deploy(job=job, slots=slots, states=self._states)
+        topology, attempt = Topology(deploy), next(self._attempts)
+        self._exchange = Exchange("", topology, "", None)
         sinks = mock.Mock(open=lambda name, task: _Collector(self._pending[name]))
         with mock.patch.object(chain_module, "Sinks", return_value=sinks):
             self._chains = {

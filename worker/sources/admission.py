@@ -1,6 +1,7 @@
 """From a reader's chunk to the rows of a source node."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import duckdb
@@ -28,6 +29,9 @@ from tailrace.worker.operators.base import Rows
 from tailrace.worker.origin import Origin
 from tailrace.worker.rejects import Rejects
 from tailrace.worker.sources.edits import edit_column
+
+Shares = Sequence[tuple[int, int]]
+"""For each split that a chunk is from, in order: its watermark, and its number of the records."""
 
 
 class Admission:
@@ -60,10 +64,16 @@ class Admission:
         self._computed = Expressions(list(self._sqls.values()), self._read_names)
 
     def admit(self, chunk: Chunk, watermark_us: int) -> tuple[Rows, int]:
-        """The chunk's usable rows, and their split's watermark after them."""
+        """The usable rows of one split's chunk, and that split's watermark after them."""
+        rows, (reached_us,) = self.admit_shared(chunk, [(watermark_us, chunk.record_count)])
+        return rows, reached_us
+
+    def admit_shared(self, chunk: Chunk, shares: Shares) -> tuple[Rows, list[int]]:
+        """As `admit`, for a chunk that is from several splits."""
+        unmoved = [watermark_us for watermark_us, _ in shares]
         if self._spec.computed == [EDIT_SQL]:
             assert chunk.edits, "A source that emits edits must give them with every chunk."
-            return self._admit_edits(chunk, chunk.edits, watermark_us)
+            return self._admit_edits(chunk, chunk.edits, shares)
         rows = self._decoded(chunk)
         for name, rule in self._null_rules.items():
             checked = True if name in self._key else self._inserts(rows)
@@ -73,20 +83,20 @@ class Admission:
             rows, computed = self._compute(rows)
         follows_clock = self._spec.event_time.follows_clock
         if self._stamp_name:
-            stamps = self._stamps(rows.batch.num_rows, watermark_us if follows_clock else BEGINNING)
+            stamps = self._stamps(rows.batch.num_rows, unmoved[0] if follows_clock else BEGINNING)
             computed.insert(self._computed_names.index(self._stamp_name), stamps)
         read, place = rows.batch.columns, len(self._read_names)
         columns = [*read[:place], *computed, *read[place:]]
         rows = Rows(batch_of(columns, self._schema, rows.batch.num_rows), rows.origin)
         if not self._spec.HasField("event_time"):
-            return _of_good_records(rows), watermark_us
+            return _of_good_records(rows), unmoved
         if self._spec.event_time.column != self._stamp_name:
             rows = self._without_bad_times(rows)
         if follows_clock:
-            return _of_good_records(rows), self._next_stamp_us
-        return self._with_watermarks(_of_good_records(rows), watermark_us)
+            return _of_good_records(rows), [self._next_stamp_us] * len(shares)
+        return self._with_watermarks(_of_good_records(rows), shares)
 
-    def _admit_edits(self, chunk: Chunk, edits: Edits, watermark_us: int) -> tuple[Rows, int]:
+    def _admit_edits(self, chunk: Chunk, edits: Edits, shares: Shares) -> tuple[Rows, list[int]]:
         origin = self._origin_of(chunk)
         adds = as_bools(edits.after.is_valid())
 
@@ -104,7 +114,7 @@ class Admission:
         if origin.is_rejected.any():
             is_void = origin.is_rejected & as_bools(edits.before.is_null())
             rows = as_rows().without(np.flatnonzero(is_void))
-        return self._with_watermarks(rows, watermark_us) if is_timed else (rows, watermark_us)
+        return self._with_watermarks(rows, shares) if is_timed else (rows, [shares[0][0]])
 
     def _stamps(self, count: int, earliest_us: int) -> pa.Array:
         """Processing times. No two are equal, so that they keep the order of the rows."""
@@ -195,16 +205,21 @@ class Admission:
         )
         return without_bad_rows(rows, bad, details)
 
-    def _with_watermarks(self, rows: Rows, watermark_us: int) -> tuple[Rows, int]:
+    def _with_watermarks(self, rows: Rows, shares: Shares) -> tuple[Rows, list[int]]:
         event_time = self._spec.event_time
         times_us = as_microseconds(rows.batch.column(event_time.column))
         reached_us = np.where(self._inserts(rows), times_us - event_time.delay_us, BEGINNING)
-        steps = np.maximum.accumulate(np.append(watermark_us, reached_us))
         assert rows.origin is not None
         records = rows.origin.records
+        ends = np.searchsorted(records, np.cumsum([count for _, count in shares])).tolist()
+        before_us, after_us = np.empty(len(records), np.int64), []
+        for (watermark_us, _), start, end in zip(shares, [0, *ends], ends, strict=False):
+            steps = np.maximum.accumulate(np.append(watermark_us, reached_us[start:end]))
+            before_us[start:end] = steps[:-1]
+            after_us.append(int(steps[-1]))
         first_rows = np.flatnonzero(np.diff(records, prepend=-1))
-        rows.origin.watermarks_before[records[first_rows]] = steps[first_rows]
-        return rows, int(steps[-1])
+        rows.origin.watermarks_before[records[first_rows]] = before_us[first_rows]
+        return rows, after_us
 
 
 def _of_good_records(rows: Rows) -> Rows:

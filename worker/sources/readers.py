@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from tailrace.connectors import Chunk, NoRows, Reader, Source, Split
+from tailrace.connectors import Chunk, FetchingReader, NoRows, Reader, Source, Split, Undecoded
 from tailrace.protos import plan_pb2
 from tailrace.worker.sources.splits import LiveSplit
 
 MAX_BUSY_READERS = 64
+
+Polled = Chunk | Undecoded[Any] | NoRows
 
 
 class Readers:
@@ -19,15 +21,15 @@ class Readers:
         self._open: dict[LiveSplit, Reader] = {}
         self._busy: set[LiveSplit] = set()
 
-    def poll(self, split: LiveSplit, max_records: int) -> Chunk | NoRows:
+    def poll(self, split: LiveSplit, max_records: int) -> Polled:
         if len(self._busy) > MAX_BUSY_READERS:
-            self._close(max(self._busy - {split}, key=lambda other: other.watermark_us))
-        if split not in self._open:
+            self.close_one(max(self._busy - {split}, key=lambda other: other.watermark_us))
+        if (reader := self._open.get(split)) is None:
             start = Split(split.id, split.position)
-            self._open[split] = self._source.open(start, self._columns, self._metadata)
-        polled = self._open[split].poll(max_records)
-        if polled is NoRows.ENDED:
-            self._close(split)
+            reader = self._open[split] = self._source.open(start, self._columns, self._metadata)
+        polled = (reader.fetch if isinstance(reader, FetchingReader) else reader.poll)(max_records)
+        if polled is NoRows.ENDED or polled is NoRows.DORMANT:
+            self.close_one(split)
         elif polled is NoRows.CAUGHT_UP or polled.caught_up:
             self._busy.discard(split)
         else:
@@ -38,12 +40,12 @@ class Readers:
         for split, reader in self._open.items():
             split.position = reader.position()
 
+    def close_one(self, split: LiveSplit) -> None:
+        self._busy.discard(split)
+        if (reader := self._open.pop(split, None)) is not None:
+            split.position = reader.position()
+            reader.close()
+
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
-
-    def _close(self, split: LiveSplit) -> None:
-        self._busy.discard(split)
-        reader = self._open.pop(split)
-        split.position = reader.position()
-        reader.close()

@@ -3,38 +3,41 @@
 import heapq
 import itertools
 import math
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+from tailrace.connectors import Split
 from tailrace.dataflow.times import BEGINNING
 from tailrace.protos.checkpoint_pb2 import SplitState
 from tailrace.protos.control_pb2 import SourceProgress, SplitStatus
+from tailrace.worker.sources.pages import SplitPages
+from tailrace.worker.sources.rest import Rest
 
-_FIRST_RETRY_SECONDS = 0.002
-# A silent split is polled again after this share of its silence.
-_RETRY_BACKOFF = 0.05
-_LONGEST_RETRY_SECONDS = 1.0
-# However many splits are caught up, polling them takes a bounded share of a core.
-_RETRY_SECONDS_PER_SPLIT = 0.001
+_LONGEST_SILENT_SECONDS = 1.0
+# However many splits are silent, polling them takes a bounded share of a core.
+_SILENT_SECONDS_PER_SPLIT = 0.001
+_SPLITS_SHOWN = 100
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class LiveSplit:
+    """A split as its subtask knows it."""
+
     id: str
     position: bytes
     watermark_us: int
-    finished: bool
+    rest: Rest
     silent_since: float | None = None
     """When a poll first found nothing, with no rows since."""
     idle: bool = False
     has_given_rows: bool = False
     has_caught_up: bool = False
+    small_chunks: int = 0
+    """How many small chunks it has given in a row, without catching up."""
 
-    def state(self, watermark_us: int) -> SplitState:
+    def state(self, watermark_us: int, *, finished: bool = False) -> SplitState:
         return SplitState(
-            id=self.id,
-            position=self.position,
-            watermark_us=watermark_us,
-            finished=self.finished,
+            id=self.id, position=self.position, watermark_us=watermark_us, finished=finished
         )
 
     @property
@@ -45,80 +48,193 @@ class LiveSplit:
 
 
 class SplitPool:
-    """Between a `take` and its outcome, a split is in neither queue."""
+    """A split is busy, resting, dormant or finished. Between a `take` and its outcome it is none.
 
-    def __init__(self, *, bounded: bool, idle_timeout: float) -> None:
-        self.splits: list[LiveSplit] = []
+    Only busy and resting splits cost time in each step: a watched folder can have very many others.
+    """
+
+    def __init__(self, new_rest: Callable[[], Rest], *, bounded: bool, idle_timeout: float) -> None:
+        self.active: dict[str, LiveSplit] = {}
+        """Those that are neither dormant nor finished."""
+        self.pages = SplitPages()
+        """The others."""
+        self._new_rest = new_rest
         self._bounded = bounded
         self._idle_timeout = idle_timeout
         self._busy: list[tuple[int, int, LiveSplit]] = []  # A heap by watermark.
-        self._caught_up: list[tuple[float, int, LiveSplit]] = []  # A heap by next poll.
+        self._resting: list[tuple[float, int, LiveSplit]] = []  # A heap by next poll.
+        self._dormant = _Dormant()
+        self._added_count = self._behind_count = 0
         self._highest_us = BEGINNING
         self._turns = itertools.count(1)
 
     def add(self, state: SplitState) -> None:
         watermark_us = state.watermark_us if state.HasField("watermark_us") else BEGINNING
-        split = LiveSplit(state.id, state.position, watermark_us, state.finished)
-        self.splits.append(split)
+        self._added_count += 1
         self._highest_us = max(self._highest_us, watermark_us)
-        if not split.finished:
+        if state.finished:
+            self.pages.add(state)
+        else:
+            self._behind_count += 1
+            split = LiveSplit(state.id, state.position, watermark_us, self._new_rest())
+            self.active[split.id] = split
             heapq.heappush(self._busy, (watermark_us, next(self._turns), split))
+
+    def drop(self, ids: Collection[str]) -> list[LiveSplit]:
+        """Forget these splits. Returns those that may have an open reader."""
+        dropped = [self.active.pop(name) for name in ids if name in self.active]
+        self._behind_count -= sum(not split.has_caught_up for split in dropped)
+        self._dormant.remove(ids)
+        self.pages.remove(ids)
+        self._busy = sorted(entry for entry in self._busy if entry[2].id in self.active)
+        self._resting = sorted(entry for entry in self._resting if entry[2].id in self.active)
+        return dropped
 
     def lowest_busy_us(self) -> int | None:
         return self._busy[0][0] if self._busy else None
 
-    def next_retry(self) -> float:
-        return self._caught_up[0][0] if self._caught_up else math.inf
+    def next_poll(self) -> float:
+        """When the first rest ends."""
+        return self._resting[0][0] if self._resting else math.inf
 
     def take_busy(self) -> LiveSplit:
         """The split with the lowest watermark, which is an unopened one if there is any."""
         return heapq.heappop(self._busy)[2]
 
-    def take_caught_up(self) -> LiveSplit:
-        return heapq.heappop(self._caught_up)[2]
+    def take_rested(self, now: float) -> Iterator[LiveSplit]:
+        """One at a time, those whose rest has ended."""
+        while self.next_poll() <= now:
+            yield heapq.heappop(self._resting)[2]
 
-    def gave_rows(self, split: LiveSplit, watermark_us: int, rest_until: float | None) -> None:
+    def end_rests(self, now: float) -> None:
+        self._resting = sorted((min(due, now), turn, split) for due, turn, split in self._resting)
+
+    def gave_rows(self, split: LiveSplit, watermark_us: int) -> None:
         split.silent_since, split.idle, split.has_given_rows = None, False, True
         self._advance(split, watermark_us)
-        if rest_until is not None:
-            heapq.heappush(self._caught_up, (rest_until, next(self._turns), split))
-            return
-        # Among equals, a file is read to its end, while endless splits take turns.
-        turn = next(self._turns) * (-1 if self._bounded else 1)
-        heapq.heappush(self._busy, (split.watermark_us, turn, split))
 
     def gave_nothing(self, split: LiveSplit, now: float, idle_floor_us: int) -> None:
         """Only a poll makes a split idle or moves an idle one, so a blocked split stays put."""
         if split.silent_since is None:
-            split.silent_since, split.has_caught_up = now, True
-        silence = now - split.silent_since
-        split.idle = silence >= self._idle_timeout
+            split.silent_since = now
+        split.idle = now - split.silent_since >= self._idle_timeout
         if split.idle:
             self._advance(split, idle_floor_us)
-        longest = max(_LONGEST_RETRY_SECONDS, len(self._caught_up) * _RETRY_SECONDS_PER_SPLIT)
-        retry = now + min(max(silence * _RETRY_BACKOFF, _FIRST_RETRY_SECONDS), longest)
-        heapq.heappush(self._caught_up, (retry, next(self._turns), split))
+
+    def note_caught_up(self, split: LiveSplit) -> None:
+        self._behind_count -= not split.has_caught_up
+        split.has_caught_up = True
+
+    def keep_busy(self, split: LiveSplit) -> None:
+        # Among equals, a file is read to its end, while endless splits take turns.
+        turn = next(self._turns) * (-1 if self._bounded else 1)
+        heapq.heappush(self._busy, (split.watermark_us, turn, split))
+
+    def let_rest(self, split: LiveSplit, now: float, at_least_seconds: float = 0) -> None:
+        silence = 0 if split.silent_since is None else now - split.silent_since
+        most = max(_LONGEST_SILENT_SECONDS, len(self._resting) * _SILENT_SECONDS_PER_SPLIT)
+        due = max(split.rest.begin(now, silence, most), now + at_least_seconds)
+        heapq.heappush(self._resting, (due, next(self._turns), split))
+
+    def set_aside(self, split: LiveSplit, watermark_us: int, *, finished: bool) -> None:
+        """It has finished or is dormant, and its reader is closed."""
+        del self.active[split.id]
+        self.pages.add(split.state(watermark_us, finished=finished))
+        if not finished:
+            self._dormant.add(split)
+
+    @property
+    def has_dormant(self) -> bool:
+        return bool(self._dormant.splits)
+
+    def awaken(
+        self, ask: Callable[[Collection[Split]], Collection[str]], now: float, idle_floor_us: int
+    ) -> None:
+        """Ask which dormant splits have news. For the others, that counts as a poll."""
+        ids = ask(self._dormant.positions.values())
+        self.pages.remove(ids)
+        for split in self._dormant.remove(ids):
+            self.active[split.id] = split
+            heapq.heappush(self._resting, (now, next(self._turns), split))
+        if self._dormant.pass_time(now - self._idle_timeout, idle_floor_us):
+            self._highest_us = max(self._highest_us, idle_floor_us)
 
     def progress(self) -> SourceProgress:
         busy = [self._busy[0][0]] if self._busy else []
-        waiting = [split for _, _, split in self._caught_up]
+        waiting = [split for _, _, split in self._resting] + self._dormant.extremes()
         return SourceProgress(
-            split_count=len(self.splits),
+            split_count=self._added_count,
             lowest_unfinished_us=min(busy + [s.watermark_us for s in waiting], default=None),
             lowest_active_us=min(
                 busy + [s.watermark_us for s in waiting if not s.idle], default=None
             ),
             lowest_busy_us=self.lowest_busy_us(),
             highest_us=self._highest_us,
-            has_caught_up=all(split.has_caught_up for _, _, split in self._busy)
-            and all(split.has_caught_up for split in waiting),
+            has_caught_up=not self._behind_count,
         )
 
-    def slowest(self, count: int) -> list[LiveSplit]:
-        """Any thread may ask."""
-        unfinished = (split for split in list(self.splits) if not split.finished)
-        return heapq.nsmallest(count, unfinished, key=lambda split: split.watermark_us)
+    def slowest(self) -> list[LiveSplit]:
+        """The unfinished splits with the lowest watermarks. Thread-safe."""
+        return _slowest([*list(self.active.values()), *self._dormant.slowest])
 
     def _advance(self, split: LiveSplit, watermark_us: int) -> None:
         split.watermark_us = max(split.watermark_us, watermark_us)
         self._highest_us = max(self._highest_us, watermark_us)
+
+
+class _Dormant:
+    """The dormant splits, with a summary that is renewed only when all are looked at."""
+
+    def __init__(self) -> None:
+        self.splits: dict[str, LiveSplit] = {}
+        self.positions: dict[str, Split] = {}
+        self.slowest: list[LiveSplit] = []
+        self._lowest: dict[bool, LiveSplit] = {}  # Of the idle ones, and of the others.
+        self._silent_since = math.inf  # The earliest of those that are not idle.
+
+    def add(self, split: LiveSplit) -> None:
+        self.splits[split.id] = split
+        self.positions[split.id] = Split(split.id, split.position)
+        self._note([split])
+        if len(self.slowest) < _SPLITS_SHOWN:
+            self.slowest = [*self.slowest, split]
+        elif split.watermark_us < self.slowest[-1].watermark_us:
+            self.slowest = _slowest([*self.slowest, split])
+
+    def remove(self, ids: Iterable[str]) -> list[LiveSplit]:
+        removed = [self.splits.pop(name) for name in ids if self.positions.pop(name, None)]
+        if removed:
+            self._summarize()
+        return removed
+
+    def pass_time(self, idle_if_silent_at: float, idle_floor_us: int) -> bool:
+        """Let splits go idle, and move those on. Returns whether any is idle."""
+        lowest_idle = self._lowest.get(True)
+        if self._silent_since <= idle_if_silent_at or (
+            lowest_idle and lowest_idle.watermark_us < idle_floor_us
+        ):
+            for split in self.splits.values():
+                split.idle = (split.silent_since or 0) <= idle_if_silent_at
+                if split.idle and split.watermark_us < idle_floor_us:
+                    split.watermark_us = idle_floor_us
+            self._summarize()
+        return True in self._lowest
+
+    def extremes(self) -> list[LiveSplit]:
+        return list(self._lowest.values())
+
+    def _summarize(self) -> None:
+        self._lowest, self._silent_since = {}, math.inf
+        self._note(self.splits.values())
+        self.slowest = _slowest(self.splits.values())
+
+    def _note(self, splits: Iterable[LiveSplit]) -> None:
+        for split in splits:
+            if split.watermark_us < self._lowest.setdefault(split.idle, split).watermark_us:
+                self._lowest[split.idle] = split
+            if not split.idle:
+                self._silent_since = min(self._silent_since, split.silent_since or 0)
+
+
+def _slowest(splits: Iterable[LiveSplit]) -> list[LiveSplit]:
+    return heapq.nsmallest(_SPLITS_SHOWN, splits, key=lambda split: split.watermark_us)

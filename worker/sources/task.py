@@ -1,4 +1,4 @@
-"""The thread that reads one subtask's splits and drives its chain."""
+"""The thread that reads one subtask's splits, obeys the controller and reports to it."""
 
 import math
 import queue
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from tailrace.connectors import NoRows, Source, Split
+from tailrace.connectors import Source, Split
 from tailrace.connectors.custody import Custodian
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot
@@ -16,69 +16,57 @@ from tailrace.protos.control_pb2 import (
     Barrier,
     Begin,
     Cancel,
-    Report,
+    CatchUp,
+    ObsoleteSplits,
+    SourceProgress,
     SplitStatus,
     TableProgress,
 )
 from tailrace.worker.chain import Chain
-from tailrace.worker.rejects import Rejects
-from tailrace.worker.sources.admission import Admission
-from tailrace.worker.sources.pacing import Lead, RateLimit
 from tailrace.worker.sources.processing_clock import TICK_SECONDS, ProcessingClock
-from tailrace.worker.sources.readers import Readers
-from tailrace.worker.sources.splits import LiveSplit, SplitPool
+from tailrace.worker.sources.progress import ProgressReporter
+from tailrace.worker.sources.reading import Reading
+from tailrace.worker.sources.rest import Tempo
 from tailrace.worker.sources.vetting import Vetting
 
-SourceOrder = AddSplits | TableProgress | Begin | Barrier | Cancel
+SourceOrder = AddSplits | ObsoleteSplits | TableProgress | Begin | CatchUp | Barrier | Cancel
 
-_REPORT_SECONDS = 0.02
-_SPLITS_SHOWN = 100
-# Taking a trickle of records one at a time would keep a core busy.
-_REST_SECONDS = 0.01
-# A first look at a split only has to find its watermark.
-_FIRST_POLL_RECORDS = 4096
-# However little room there is, few records may pass the filters before the sink.
-_FEWEST_RECORDS = 256
-_FULL_SECONDS = 0.05
+# Working out the progress looks at every resting split, so it is not done after each small step.
+_PROGRESS_SECONDS = 0.005
 
 
 class SourceTask:
+    """The task at the head of a source's chain."""
+
     def __init__(
         self,
         chain: Chain,
         source: Source[Any],
         orders: "queue.SimpleQueue[SourceOrder]",
-        report: Callable[[Report], None],
-        closed_until_us: int = BEGINNING,
-        room: Callable[[], int | None] = lambda: None,
+        reporter: ProgressReporter,
+        tempo: Tempo,
+        closed_until_us: int,
+        room: Callable[[], int | None],
     ) -> None:
         """`room` gives how many more rows the sinks want, if they have a limit."""
-        self._room = room
         self._chain = chain
-        self._orders = orders
-        self._report = report
-        self._spec = spec = chain.head.source
-        self._is_timed = spec.HasField("event_time")
-        self._clock = ProcessingClock(closed_until_us) if spec.event_time.follows_clock else None
-        has_timeout = spec.event_time.HasField("idle_timeout_us")
-        self._idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
-        counts = chain.counts_of(spec.table.name)
-        self._admission = Admission(chain.head, Rejects(spec, chain.rejects(), counts), counts)
         self._source = source
+        self._orders = orders
+        self._reporter = reporter
+        self._tempo = tempo
+        self._spec = spec = chain.head.source
+        self._clock = ProcessingClock(closed_until_us) if spec.event_time.follows_clock else None
         if spec.bad_data == spec.FAIL:
             source.vet = lambda chunk: self._vetting.problems_of(chunk)
-        self._readers = Readers(source, spec)
-        self._saved = SourceSnapshot()
-        self._pool = SplitPool(bounded=spec.bounded, idle_timeout=self._idle_timeout)
-        self._rate = RateLimit(spec.rate_limit)
-        self._lead = Lead()
-        self._table = TableProgress(watermark_us=BEGINNING, idle_floor_us=BEGINNING)
+        source.longest_rest_seconds = tempo.longest_rest_seconds
+        self._reading = Reading(chain, source, self._clock, room, tempo.longest_rest_seconds)
+        self._is_reading = False
+        self._saved: list[SourceSnapshot] = []
         self._promised_us = BEGINNING
-        self._reading = False
-        self._last_rows_at = time.monotonic()
-        self._last_report = Report()
-        self._report_due_at = 0.0
-        self._retried_last = False
+        self._catch_up = 0
+        self._has_caught_up_for_barrier = False
+        self._reported = SourceProgress()
+        self._progress_due_at, self._send_at = 0.0, math.inf
 
     @cached_property
     def _vetting(self) -> Vetting:
@@ -89,40 +77,39 @@ class SourceTask:
             wake_at = math.inf
             while not isinstance(order := self._next_order(wake_at), Cancel):
                 if order is not None:
-                    with self._chain.meter.busy():
-                        self._obey(order)
+                    self._obey(order)
                     wake_at = 0.0
-                elif self._reading:
-                    wake_at = min(self._read(), self._report_progress())
+                elif self._is_reading:
+                    wake_at = min(self._reading.read(), self._report_progress())
                 else:
                     self._chain.meter.set_behind(False)
                     wake_at = math.inf
         finally:
-            self._readers.close()
+            self._reading.close()
 
     def acknowledge(self) -> None:
         """Any thread may call it, when the checkpoint of the latest barrier is complete."""
-        if splits := [Split(s.id, s.position, s.finished) for s in self._saved.splits]:
+        if type(self._source).acknowledge is Source.acknowledge:
+            return  # A folder may have very many splits.
+        if splits := [Split(s.id, s.position, s.finished) for p in self._saved for s in p.splits]:
             self._source.acknowledge(splits)
 
     def close(self) -> None:
         self._source.close()
 
     def split_statuses(self) -> list[SplitStatus]:
-        """Any thread may ask."""
+        """Of the splits with the lowest watermarks. Thread-safe."""
+        is_timed = self._spec.HasField("event_time")
         return [
             SplitStatus(
                 table=self._spec.table.name,
                 id=split.id,
                 subtask=self._chain.task.subtask,
-                watermark_us=self._watermark_of(split) if self._is_timed else None,
+                watermark_us=self._reading.watermark_of(split) if is_timed else None,
                 activity=split.activity,
             )
-            for split in self._pool.slowest(_SPLITS_SHOWN)
+            for split in self._reading.pool.slowest()
         ]
-
-    def _watermark_of(self, split: LiveSplit) -> int:
-        return self._clock.next_us if self._clock else split.watermark_us
 
     def _next_order(self, wake_at: float) -> SourceOrder | None:
         timeout = None if wake_at == math.inf else min(max(wake_at - time.monotonic(), 0), 60)
@@ -134,123 +121,80 @@ class SourceTask:
     def _obey(self, order: SourceOrder) -> None:
         match order:
             case Begin():
-                self._reading = True
+                self._is_reading = True
             case AddSplits():
-                for state in order.splits:
-                    self._pool.add(self._clock.take_over(state) if self._clock else state)
+                self._reading.add(order.splits)
+            case ObsoleteSplits():
+                self._reading.drop(order.ids)
             case TableProgress():
-                self._table = order
-                self._rate.sharers = max(order.busy_subtasks, 1)
+                self._reading.follow(order)
                 if order.watermark_us != END:
                     self._promised_us = order.watermark_us
                 # The table's watermark, not this subtask's own: a split may yet be added at it.
-                self._chain.advance(order.watermark_us)
+                with self._chain.meter.busy():
+                    self._chain.advance(order.watermark_us)
+            case CatchUp() if self._is_reading and self._needs_catch_ups:
+                self._reading.catch_up()
+                self._catch_up, self._has_caught_up_for_barrier = order.number, True
             case Barrier():
-                if order.close_windows and self._reading and isinstance(self._source, Custodian):
-                    self._read_all_accepted(self._source)
-                elif order.halt and self._reading and time.monotonic() >= self._rate.ready_at:
-                    self._look_once_more()
-                self._reading &= not order.halt
-                if order.close_windows:
-                    self._chain.advance(END)
-                self._readers.save_positions()
-                self._saved = SourceSnapshot(
-                    state_name=self._spec.state_name,
-                    splits=[split.state(self._watermark_of(split)) for split in self._pool.splits],
-                    watermark_us=self._promised_us,
-                )
-                self._chain.checkpoint(order.checkpoint, self._saved)
+                if self._is_reading:
+                    self._read_up_to(order)
+                self._is_reading &= not order.halt
+                with self._chain.meter.busy():
+                    if order.close_windows:
+                        self._chain.advance(END)
+                    self._saved = self._reading.snapshots(self._promised_us)
+                    self._chain.checkpoint(order.checkpoint, self._saved)
 
-    def _read(self) -> float:
-        """Poll one split if any is ready, and say when to come back."""
-        now = time.monotonic()
-        if now < self._rate.ready_at:
-            return self._rate.ready_at
-        if self._room() == 0:
-            self._last_rows_at = now  # It is blocked, not quiet.
-            self._chain.meter.set_behind(False)
-            return now + _FULL_SECONDS
-        can_read = self._can_read()
-        # Retries and busy splits alternate, so that neither starves the other.
-        self._retried_last = self._pool.next_retry() <= now and not (
-            can_read and self._retried_last
-        )
-        if self._retried_last:
-            self._poll(self._pool.take_caught_up(), now)
-        elif can_read:
-            self._poll(self._pool.take_busy(), now)
-        else:
-            self._chain.meter.set_behind(False)
-            return self._pool.next_retry()
-        self._chain.meter.set_behind(self._can_read() and time.monotonic() >= self._rate.ready_at)
-        return now
+    @property
+    def _needs_catch_ups(self) -> bool:
+        return self._tempo.gathers and self._tempo.has_awaited_watermark
 
-    def _can_read(self) -> bool:
-        lowest_us = self._pool.lowest_busy_us()
-        return lowest_us is not None and not self._lead.is_too_far(
-            lowest_us, self._table.slowest_busy_us
-        )
-
-    def _look_once_more(self) -> None:
-        """A silent split is polled seldom, so what came just before a stop would be left."""
-        resting = []
-        while self._pool.next_retry() < math.inf:
-            resting.append(self._pool.take_caught_up())
-        for split in resting:
-            self._poll(split, time.monotonic())
-
-    def _read_all_accepted(self, source: Custodian) -> None:
-        """Whatever the rate limit: once the windows have closed, they would all be late."""
-        source.stop_accepting()
-        self._look_once_more()
-        while self._pool.lowest_busy_us() is not None:
-            self._poll(self._pool.take_busy(), time.monotonic())
-
-    def _poll(self, split: LiveSplit, now: float) -> None:
-        limit = self._rate.allowance()
-        if (room := self._room()) is not None:
-            limit = min(limit, max(room, _FEWEST_RECORDS))
-        if self._is_timed and not (self._clock or split.has_given_rows):
-            limit = min(limit, _FIRST_POLL_RECORDS)
-        polled = self._readers.poll(split, limit)
-        if polled is NoRows.ENDED:
-            split.finished = True
-        elif polled is NoRows.CAUGHT_UP:
-            idle_floor_us = BEGINNING if self._clock else self._table.idle_floor_us
-            self._pool.gave_nothing(split, now, idle_floor_us)
-        else:
-            if polled.record_count:
-                self._chain.meter.was_busy_since(now)
-            with self._chain.meter.busy():
-                rows, watermark_us = self._admission.admit(polled, self._watermark_of(split))
-                self._chain.push(rows)
-            if polled.watermark_us is not None:
-                watermark_us = max(watermark_us, polled.watermark_us)
-            if self._clock:
-                self._clock.next_us = watermark_us
-            elif self._is_timed:
-                self._lead.record(watermark_us, rows.batch.num_rows)
-            split.has_caught_up |= polled.caught_up and not polled.awaits_upstream
-            rest_until = time.monotonic() + _REST_SECONDS if polled.caught_up else None
-            self._pool.gave_rows(split, BEGINNING if self._clock else watermark_us, rest_until)
-            self._rate.spend(polled.record_count, now)
-            self._last_rows_at = time.monotonic()
+    def _read_up_to(self, barrier: Barrier) -> None:
+        """Read what has gathered in resting splits, or it would wait for the next checkpoint."""
+        if barrier.close_windows and isinstance(self._source, Custodian):
+            # Once the windows have closed, the records that it has accepted would all be late.
+            self._source.stop_accepting()
+            self._reading.read_all()
+        elif barrier.halt or (self._tempo.gathers and not self._has_caught_up_for_barrier):
+            self._reading.catch_up(is_last=barrier.halt)
+        self._has_caught_up_for_barrier = False
 
     def _report_progress(self) -> float:
         """Tell the controller of any change, and say when there may be more to tell."""
-        now = time.monotonic()
-        if now < self._report_due_at:
-            return self._report_due_at
-        progress = self._pool.progress()
+        if (now := time.monotonic()) < self._progress_due_at:
+            return self._progress_due_at
+        progress = self._reading.pool.progress()
         progress.state_name, progress.subtask = self._spec.state_name, self._chain.task.subtask
+        if self._needs_catch_ups:
+            progress.catch_up = self._catch_up
         if self._clock:
             self._clock.tick(progress)
-        quiet_at = self._last_rows_at + self._idle_timeout
+        quiet_at = self._reading.last_rows_at + self._reading.idle_timeout
         progress.quiet = now >= quiet_at
-        if progress != self._last_report.source_progress:
-            self._last_report = Report(source_progress=progress)
-            self._report(self._last_report)
-            self._report_due_at = now + _REPORT_SECONDS
-        if self._clock:
-            return now + TICK_SECONDS / 2
-        return math.inf if progress.quiet else quiet_at
+        if progress != self._reported:
+            self._send_at = self._reporter.offer(progress, is_urgent=self._is_urgent(progress))
+            self._reported, self._progress_due_at = progress, now + _PROGRESS_SECONDS
+        self._reporter.send_if_due()
+        if now >= self._send_at:
+            self._send_at = math.inf
+        if self._clock and not self._tempo.gathers:
+            return min(self._send_at, now + TICK_SECONDS / 2)
+        return min(self._send_at, math.inf if progress.quiet else quiet_at)
+
+    def _is_urgent(self, progress: SourceProgress) -> bool:
+        """Whether the controller, or a result, waits for this news."""
+        if self._spec.bounded or (self._tempo.has_awaited_watermark and not self._tempo.gathers):
+            return True
+        is_busy = progress.HasField("lowest_busy_us")
+        return is_busy or _landmarks(progress) != _landmarks(self._reported)
+
+
+def _landmarks(progress: SourceProgress) -> SourceProgress:
+    """All of it but the values of its watermarks."""
+    landmarks = SourceProgress()
+    landmarks.CopyFrom(progress)
+    for field, _ in progress.ListFields():
+        if field.name.endswith("_us"):
+            setattr(landmarks, field.name, 0)
+    return landmarks

@@ -71,5 +71,6 @@ def _listening_hosts(driver: Driver, pipelines: Pipelines) -> dict[str, str]:
     if not (set_of(driver.name) and isinstance(attempt := driver.state.attempt, Execution)):
         return {}
     hosts = {m.hello.worker: m.hello.host for m in pipelines.controller.scheduler.members()}
-    workers = {s.table: attempt.slots[s.subtask].worker for s in driver.progress.splits()}
+    readers = {each.spec.table.name: attempt.readers[name] for name, each in attempt.tables.items()}
+    workers = {s.table: readers[s.table][s.subtask] for s in driver.progress.splits()}
     return {table: hosts[worker] for table, worker in workers.items() if worker in hosts}

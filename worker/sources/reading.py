@@ -1,0 +1,219 @@
+"""Which of a subtask's splits are read when, and what each read does to their watermarks."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from tailrace.connectors import Chunk, NoRows, Source
+from tailrace.dataflow.times import BEGINNING
+from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
+from tailrace.protos.control_pb2 import TableProgress
+from tailrace.worker.chain import Chain
+from tailrace.worker.rejects import Rejects
+from tailrace.worker.sources.admission import Admission
+from tailrace.worker.sources.pacing import Lead, RateLimit
+from tailrace.worker.sources.processing_clock import ProcessingClock
+from tailrace.worker.sources.readers import Readers
+from tailrace.worker.sources.rest import Rest
+from tailrace.worker.sources.splits import LiveSplit, SplitPool
+from tailrace.worker.sources.step import Step, Turn
+
+# A first look at a split only has to find its watermark.
+_FIRST_POLL_RECORDS = 4096
+# However little room there is, few records may pass the filters before the sink.
+_FEWEST_RECORDS = 256
+_FULL_SECONDS = 0.05
+# A split that keeps giving small chunks has a backlog in small pages, or is a live stream whose
+# reader never says that it has caught up. A trial rest tells which, and is made ever more seldom.
+_SMALL_CHUNK_RECORDS = 4096
+_TRIAL_SECONDS, _FIRST_TRIAL_CHUNKS, _MOST_TRIAL_CHUNKS = 0.04, 8, 1024
+# Looking at the dormant splits takes at most this share of the time.
+_AWAKENING_LOAD, _SHORTEST_AWAKENING_SECONDS = 0.005, 0.1
+
+
+class Reading:
+    """Reads one subtask's splits into its chain, a step at a time."""
+
+    def __init__(
+        self,
+        chain: Chain,
+        source: Source[Any],
+        clock: ProcessingClock | None,
+        room: Callable[[], int | None],
+        longest_rest_seconds: float,
+    ) -> None:
+        """`room` gives how many more rows the sinks want, if they have a limit."""
+        self._spec = spec = chain.head.source
+        has_timeout = spec.event_time.HasField("idle_timeout_us")
+        self.idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
+        self.last_rows_at = time.monotonic()
+        new_rest = partial(Rest, longest_rest_seconds, time.monotonic())
+        self.pool = SplitPool(new_rest, bounded=spec.bounded, idle_timeout=self.idle_timeout)
+        self._chain = chain
+        self._source = source
+        self._clock = clock
+        self._room = room
+        self._longest_rest_seconds = longest_rest_seconds
+        self._is_timed = spec.HasField("event_time")
+        counts = chain.counts_of(spec.table.name)
+        self._admission = Admission(chain.head, Rejects(spec, chain.rejects(), counts), counts)
+        self._readers = Readers(source, spec)
+        self._rate = RateLimit(spec.rate_limit)
+        self._lead = Lead()
+        self._table = TableProgress(watermark_us=BEGINNING, idle_floor_us=BEGINNING)
+        self._awaken_at = self._may_awaken_at = 0.0
+        self._rested_went_last = False
+
+    def add(self, splits: Iterable[SplitState]) -> None:
+        for state in splits:
+            self.pool.add(self._clock.take_over(state) if self._clock else state)
+
+    def drop(self, ids: Collection[str]) -> None:
+        for split in self.pool.drop(ids):
+            self._readers.close_one(split)
+
+    def follow(self, table: TableProgress) -> None:
+        self._table = table
+        self._rate.sharers = max(table.busy_subtasks, 1)
+
+    def watermark_of(self, split: LiveSplit) -> int:
+        return self._clock.next_us if self._clock else split.watermark_us
+
+    def read(self) -> float:
+        """Take one step if any split is ready, and say when to come back."""
+        now, meter = time.monotonic(), self._chain.meter
+        if now < self._rate.ready_at:
+            return self._rate.ready_at
+        if self._room() == 0:
+            self.last_rows_at = now  # It is blocked, not quiet.
+            meter.set_behind(False)
+            return now + _FULL_SECONDS
+        if self.pool.has_dormant and now >= self._awaken_at:
+            self._awaken(now)
+        # Rested and busy splits alternate, so that neither starves the other.
+        self._rested_went_last = self.pool.next_poll() <= now and not (
+            self._rested_went_last and self._can_read()
+        )
+        if self._rested_went_last:
+            self._step(self.pool.take_rested(now), has_rested=True)
+        elif self._can_read():
+            self._step(self._busy_splits(), has_rested=False)
+        can_read = self._can_read()
+        meter.set_behind(can_read and time.monotonic() >= self._rate.ready_at)
+        awaken_at = self._awaken_at if self.pool.has_dormant else math.inf
+        return now if can_read else min(self.pool.next_poll(), awaken_at)
+
+    def catch_up(self, *, is_last: bool = False) -> None:
+        """Poll every resting split now. Before a stop, do so however full the sinks are."""
+        now = time.monotonic()
+        if now >= self._rate.ready_at and (is_last or self._room() != 0):
+            if self.pool.has_dormant and (is_last or now >= self._may_awaken_at):
+                self._awaken(now)
+            self._poll_resting(now)
+
+    def read_all(self) -> None:
+        """Whatever the rate limit, until every split has caught up."""
+        self._poll_resting(time.monotonic())
+        while self.pool.lowest_busy_us() is not None:
+            self._step(iter([self.pool.take_busy()]), has_rested=False)
+
+    def snapshots(self, promised_us: int) -> list[SourceSnapshot]:
+        """Every split's position, for a checkpoint."""
+        self._readers.save_positions()
+        name = self._spec.state_name
+        active = [split.state(self.watermark_of(split)) for split in self.pool.active.values()]
+        own = SourceSnapshot(state_name=name, splits=active, watermark_us=promised_us)
+        return [*self.pool.pages.snapshots(name), own]
+
+    def close(self) -> None:
+        self._readers.close()
+
+    @property
+    def _idle_floor_us(self) -> int:
+        return BEGINNING if self._clock else self._table.idle_floor_us
+
+    def _can_read(self) -> bool:
+        lowest_us = self.pool.lowest_busy_us()
+        return lowest_us is not None and not self._lead.is_too_far(
+            lowest_us, self._table.slowest_busy_us
+        )
+
+    def _busy_splits(self) -> Iterator[LiveSplit]:
+        while self._can_read():
+            yield self.pool.take_busy()
+
+    def _poll_resting(self, now: float) -> None:
+        self.pool.end_rests(now)
+        while self.pool.next_poll() <= now:
+            self._step(self.pool.take_rested(now), has_rested=True)
+
+    def _awaken(self, now: float) -> None:
+        self.pool.awaken(self._source.awakened, now, self._idle_floor_us)
+        self._may_awaken_at = now + (time.monotonic() - now) / _AWAKENING_LOAD
+        shortest = max(self._longest_rest_seconds, _SHORTEST_AWAKENING_SECONDS)
+        self._awaken_at = max(self._may_awaken_at, (now // shortest + 1) * shortest)
+
+    def _step(self, splits: Iterator[LiveSplit], *, has_rested: bool) -> None:
+        started, limit = time.monotonic(), self._rate.allowance()
+        if (room := self._room()) is not None:
+            limit = min(limit, max(room, _FEWEST_RECORDS))
+        step = Step(self._readers, self._chain.meter, self._push, limit)
+        for split in splits:
+            is_first = self._is_timed and not (self._clock or split.has_given_rows)
+            most = min(limit, _FIRST_POLL_RECORDS) if is_first else limit
+            turn = step.poll(split, most, has_rested=has_rested)
+            # A busy split that has more may well be the next again.
+            if step.is_full or (turn.outcome is None and not has_rested):
+                break
+        step.finish()
+        now = time.monotonic()
+        for turn in step.turns:
+            self._settle(turn, started, now, limit)
+        self._rate.spend(step.record_count, started)
+
+    def _push(self, chunk: Chunk, shares: Sequence[tuple[LiveSplit, int]]) -> None:
+        before = [(self.watermark_of(split), count) for split, count in shares]
+        reached = [watermark_us for watermark_us, _ in before]
+        if chunk.record_count:
+            with self._chain.meter.busy():
+                rows, reached = self._admission.admit_shared(chunk, before)
+                self._chain.push(rows)
+        for (split, count), watermark_us in zip(shares, reached, strict=True):
+            if chunk.watermark_us is not None:
+                watermark_us = max(watermark_us, chunk.watermark_us)
+            if self._clock:
+                self._clock.next_us = watermark_us
+            elif self._is_timed:
+                self._lead.record(watermark_us, count)
+            self.pool.gave_rows(split, BEGINNING if self._clock else watermark_us)
+        self.last_rows_at = time.monotonic()
+
+    def _settle(self, turn: Turn, polled_at: float, now: float, limit: int) -> None:
+        pool, split = self.pool, turn.split
+        if turn.outcome is None:
+            is_small = 0 < 2 * turn.record_count <= min(limit, 2 * _SMALL_CHUNK_RECORDS)
+            split.small_chunks = split.small_chunks + 1 if is_small else 0
+            if not self._spec.bounded and _is_time_for_trial(split.small_chunks):
+                pool.let_rest(split, now, _TRIAL_SECONDS)
+            else:
+                pool.keep_busy(split)
+            return
+        split.small_chunks = 0
+        if not turn.may_have_more:
+            pool.note_caught_up(split)
+        if turn.is_exhausted and turn.outcome is not NoRows.ENDED:
+            pool.gave_nothing(split, polled_at, self._idle_floor_us)
+        if turn.outcome is NoRows.CAUGHT_UP:
+            pool.let_rest(split, now)
+        else:
+            finished = turn.outcome is NoRows.ENDED
+            pool.set_aside(split, self.watermark_of(split), finished=finished)
+
+
+def _is_time_for_trial(small_chunks: int) -> bool:
+    is_power_of_two = small_chunks.bit_count() == 1
+    return small_chunks >= _FIRST_TRIAL_CHUNKS and (
+        is_power_of_two or not small_chunks % _MOST_TRIAL_CHUNKS
+    )

@@ -1,0 +1,114 @@
+"""One step of a source task: it polls some splits, and takes their records through its chain."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tailrace.connectors import Chunk, NoRows, Undecoded
+from tailrace.worker.meter import Meter
+from tailrace.worker.sources.readers import Readers
+from tailrace.worker.sources.splits import LiveSplit
+
+_FULL_BYTES = 8 << 20
+# Orders wait while a step polls.
+_LONGEST_POLLING_SECONDS = 0.05
+# A poll that brings this share of the one before has found only what came in between.
+_DRAINED_SHARE = 1 / 4
+
+
+@dataclass(eq=False)
+class Turn:
+    """What the polls of one split gave in a step."""
+
+    split: LiveSplit
+    outcome: NoRows | None = None
+    """None if the split has more to give."""
+    is_exhausted: bool = False
+    """Whether its last poll found nothing at all."""
+    may_have_more: bool = False
+    """Whether it rests although older records may be waiting."""
+    record_count: int = 0
+    parts: list[Undecoded[Any]] = field(default_factory=list)
+
+
+Push = Callable[[Chunk, Sequence[tuple[LiveSplit, int]]], None]
+"""Takes a chunk, and the splits that it is from with their numbers of its records, in order."""
+
+
+class Step:
+    """Gathers undecoded records from any splits, up to `max_records`, and decodes them as one."""
+
+    def __init__(self, readers: Readers, meter: Meter, push: Push, max_records: int) -> None:
+        self.turns: list[Turn] = []
+        self.record_count = 0
+        self._readers = readers
+        self._meter = meter
+        self._push = push
+        self._max_records = max_records
+        self._byte_count = 0
+        self._decode: Callable[..., Chunk] | None = None
+        self._undecoded: list[Turn] = []
+        self._deadline = time.monotonic() + _LONGEST_POLLING_SECONDS
+
+    @property
+    def is_full(self) -> bool:
+        """Half is enough: the records that are left over would be a batch of their own."""
+        is_much = 2 * self.record_count > self._max_records or self._byte_count >= _FULL_BYTES
+        return is_much or time.monotonic() > self._deadline
+
+    def poll(self, split: LiveSplit, max_records: int, *, has_rested: bool) -> Turn:
+        """Poll a split for as long as it has more, and that is worth adding to this step."""
+        self.turns.append(turn := Turn(split))
+        while True:
+            count_before = turn.record_count
+            limit = min(max_records - count_before, self._max_records - self.record_count)
+            started = time.monotonic()
+            polled = self._readers.poll(split, limit)
+            if isinstance(polled, NoRows):
+                turn.outcome, turn.is_exhausted, turn.may_have_more = polled, True, False
+                return turn
+            if count := polled.record_count:
+                self._meter.was_busy_since(started)
+            self._take(turn, polled)
+            # A reader need not say that it has caught up, and may find a few more at every poll.
+            if polled.caught_up or (has_rested and 0 < count <= count_before * _DRAINED_SHARE):
+                turn.outcome = NoRows.CAUGHT_UP
+                turn.may_have_more |= not polled.caught_up
+                return turn
+            if not count or self.is_full or 2 * turn.record_count > max_records:
+                return turn
+            if isinstance(polled, Chunk) and (count_before or not has_rested):
+                return turn
+
+    def finish(self) -> None:
+        """Decode what has been gathered, and pass it on."""
+        turns, self._undecoded = self._undecoded, []
+        if not turns:
+            return
+        parts = [part for turn in turns for part in turn.parts]
+        with self._meter.busy():
+            chunk = parts[0].decode([each.part for each in parts])
+        counts = iter(chunk.part_counts or [each.record_count for each in parts])
+        shares = [(turn.split, sum(next(counts) for _ in turn.parts)) for turn in turns]
+        for turn in turns:
+            turn.parts.clear()
+        self._push(chunk, shares)
+
+    def _take(self, turn: Turn, polled: Chunk | Undecoded[Any]) -> None:
+        if isinstance(polled, Chunk):
+            if turn.parts:
+                self.finish()
+            turn.may_have_more, byte_count = polled.awaits_upstream, polled.batch.nbytes
+            self._push(polled, [(turn.split, polled.record_count)])
+        else:
+            if polled.decode != self._decode:
+                self.finish()
+            if not turn.parts:
+                self._undecoded.append(turn)
+            turn.parts.append(polled)
+            turn.may_have_more, byte_count, self._decode = False, polled.byte_count, polled.decode
+        turn.record_count += polled.record_count
+        turn.split.rest.add(polled.record_count, byte_count)
+        self.record_count += polled.record_count
+        self._byte_count += byte_count
