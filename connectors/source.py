@@ -191,9 +191,10 @@ class Source(ABC, Generic[OptionsT]):
     """Whether its splits' readers make a Python call for each record, and so need processes."""
     lookup_only: ClassVar[bool] = False
     """Whether it has no splits, and can only be looked up by all of `self.table.primary_key`."""
-    longest_rest_seconds: float = math.inf
-    """How long a split that has caught up may go unpolled. Set it if records are lost when they
-    wait. Before `open`, the engine sets it to the bound that it will keep."""
+    longest_rest_seconds: ClassVar[float] = math.inf
+    """How long a split that has caught up may go unpolled. Set it if waiting records are lost."""
+    rest_seconds: float = 0
+    """Set by the engine before `open`: how long it does leave such a split, if few records come."""
     runtime: Runtime
     """Set by the engine once the source is built, but not by the compiler."""
 

@@ -9,6 +9,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 _SANDBOX = {
     "threads": "1",
+    "async_threads": "0",
     "enable_external_access": "false",
     "autoinstall_known_extensions": "false",
     "autoload_known_extensions": "false",

@@ -102,17 +102,11 @@ class Cluster:
         except KafkaException as failure:
             raise self.failure(action, failure.args[0]) from None
 
-    def describe(self) -> Topic:
-        def listed() -> Any:
-            listing = self._listing()
-            if error := listing.topics[self.topic].error:
-                raise KafkaException(error)
-            return listing
+    def partitions(self) -> range:
+        return range(len(self._listing_of_topic().topics[self.topic].partitions))
 
-        try:
-            listing = self._insisting("reach", listed)
-        except NoTopicError as missing:
-            raise NoTopicError(f"{missing}{self._nearest_topic()}") from None
+    def describe(self) -> Topic:
+        listing = self._listing_of_topic()
         partitions = range(len(listing.topics[self.topic].partitions))
         # The client asks only a controller for more, and some stand-ins for Kafka name none.
         if listing.controller_id not in listing.brokers:
@@ -226,6 +220,18 @@ class Cluster:
             if self._cancelled.wait(max(_STEP_SECONDS, waited / 10)):
                 raise self.failure(action, error)
             self._listing()  # Or the client keeps to the leaders that it last heard of.
+
+    def _listing_of_topic(self) -> Any:
+        def listed() -> Any:
+            listing = self._listing()
+            if error := listing.topics[self.topic].error:
+                raise KafkaException(error)
+            return listing
+
+        try:
+            return self._insisting("reach", listed)
+        except NoTopicError as missing:
+            raise NoTopicError(f"{missing}{self._nearest_topic()}") from None
 
     def _listing(self) -> Any:
         """The call blocks, so it starts with a short timeout, to hear of a refusal soon."""

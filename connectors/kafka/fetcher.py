@@ -27,8 +27,9 @@ FETCHING = {
     "fetch.error.backoff.ms": 100,
     "queued.min.messages": 30_000,
 }
-# The broker then answers a trickle once in each fetch.wait.max.ms, and not for each record.
-_GATHERING = {"fetch.min.bytes": 256 << 10}
+_GATHERING_SECONDS, _GATHERED_BYTES = 0.5, 256 << 10
+# Transactions leave a few offsets that hold no record.
+_NEGLIGIBLE_OFFSETS = 1024
 # A few at a time stay in the processor's cache, and are gone before the garbage collector looks.
 _STEP_MESSAGES, _STEP_BYTES = 512, 4 << 20
 _FILL_BYTES = 16 << 20
@@ -45,8 +46,9 @@ class Fetcher:
         group: str,
         topic_id: str | None,
         fields: Collection[str],
-        gathers: bool,
+        rest_seconds: float,
     ) -> None:
+        """`rest_seconds` is how long the engine leaves a partition that has caught up."""
         self._cluster = cluster
         self._options = options
         self._topic_id = topic_id
@@ -63,9 +65,9 @@ class Fetcher:
             "isolation.level": options.read_mode,
         }
         self._consumer: Consumer = cluster.client(
-            Consumer, FETCHING | (_GATHERING if gathers else {}), fixed
+            Consumer, FETCHING | _waiting(rest_seconds), fixed
         )
-        self.watch = Watch(cluster, topic_id)
+        self.watch = Watch(cluster, topic_id, rest_seconds)
 
     def lane(self, partition: int, offset: int, end: int | None) -> Lane:
         if partition >= self._partition_count:
@@ -101,6 +103,15 @@ class Fetcher:
             start = TopicPartition(self._cluster.topic, lane.partition, lane.fetched)
             self._consumer.incremental_assign([start])
             lane.is_assigned = True
+
+    def has_caught_up(self, lane: Lane) -> bool:
+        """Whether the lane has had all of its partition, as of a moment ago."""
+        if not self.watch.has_reached_end(lane.partition, lane.fetched):
+            return False
+        # The last fetch's answer shows a surge sooner than the watch does.
+        partition = TopicPartition(self._cluster.topic, lane.partition)
+        _, end = self._consumer.get_watermark_offsets(partition, cached=True)
+        return bool(end - lane.fetched < _NEGLIGIBLE_OFFSETS)
 
     def close(self) -> None:
         self.watch.close()
@@ -175,3 +186,8 @@ class Fetcher:
             self._consumer.incremental_unassign([TopicPartition(topic, n.partition) for n in lanes])
         for lane in lanes:
             lane.is_assigned = lane.has_all_readable = False
+
+
+def _waiting(rest_seconds: float) -> dict[str, int]:
+    """Where records gather anyway, a broker answers once in fetch.wait.max.ms, not for each."""
+    return {"fetch.min.bytes": _GATHERED_BYTES} if rest_seconds >= _GATHERING_SECONDS else {}

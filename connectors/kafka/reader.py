@@ -63,4 +63,4 @@ class PartitionReader(FetchingReader):
         lane = self._lane
         if lane.row_count or lane.end is not None:
             return False
-        return self._fetcher.watch.has_reached_end(lane.partition, lane.fetched)
+        return self._fetcher.has_caught_up(lane)

@@ -1,7 +1,6 @@
 """A topic as a table, with a split for each partition."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -33,8 +32,6 @@ if TYPE_CHECKING:
     from tailrace.connectors.kafka.fetcher import Fetcher
 
 logger = logging.getLogger(__name__)
-
-_GATHERING_REST_SECONDS = 0.5
 
 
 class KafkaSource(Source[KafkaSourceOptions]):
@@ -74,6 +71,8 @@ class KafkaSource(Source[KafkaSourceOptions]):
         try:
             with failing_at_first_start(not known):
                 planner = self._planner
+                if self._has_listed and not self.bounded and planner.knows_all(known or ()):
+                    return []
                 found = planner.later_splits(known) if known else planner.first_splits()
         except RetryableError:
             if not self._has_listed:
@@ -94,7 +93,7 @@ class KafkaSource(Source[KafkaSourceOptions]):
             self._nothing = self._decoder.nothing(columns, metadata)
             self._decode = partial(self._decoder.chunk, columns, metadata)
             self._fetcher = Fetcher(
-                self._cluster, self.options, self._group, start.topic_id, fields, self._gathers
+                self._cluster, self.options, self._group, start.topic_id, fields, self.rest_seconds
             )
         self._opened.add(split.id)
         return PartitionReader(self._fetcher, start, self._decode, self._nothing)
@@ -122,11 +121,6 @@ class KafkaSource(Source[KafkaSourceOptions]):
             self._fetcher = None
         if "_cluster" in vars(self):
             vars(self).pop("_cluster").close()
-
-    @property
-    def _gathers(self) -> bool:
-        """Whether the engine leaves partitions alone for so long that fetches may wait too."""
-        return _GATHERING_REST_SECONDS <= self.longest_rest_seconds < math.inf
 
     @property
     def _group(self) -> str:

@@ -66,6 +66,11 @@ class Planner:
             for n in topic.partitions
         ]
 
+    def knows_all(self, known: Sequence[Split]) -> bool:
+        """Whether each partition has a split. It takes one request, where listing takes several."""
+        partitions = {Position.of(split).partition for split in known}
+        return partitions.issuperset(self._cluster.partitions())
+
     def later_splits(self, known: Sequence[Split]) -> list[Split]:
         """New partitions from their beginning, and what follows the end of an earlier run."""
         positions = [Position.of(split) for split in known]

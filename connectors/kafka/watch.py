@@ -15,11 +15,15 @@ from tailrace.connectors.kafka.splits import same_topic
 logger = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 0.5
-_STALE_SECONDS = 3.0
+_SLOWEST_ANSWER_SECONDS = 2.5
 
 
 class Watch:
-    def __init__(self, cluster: Cluster, topic_id: str | None) -> None:
+    """Knows where a task's partitions ended a moment ago, and whether the brokers answer."""
+
+    def __init__(self, cluster: Cluster, topic_id: str | None, rest_seconds: float) -> None:
+        """It need not ask more often than the partitions are polled."""
+        self._pause = max(rest_seconds, _PAUSE_SECONDS)
         self._cluster = cluster
         self._topic_id = topic_id
         self._partitions: frozenset[int] = frozenset()
@@ -41,7 +45,10 @@ class Watch:
 
     def has_reached_end(self, partition: int, offset: int) -> bool:
         """False unless the broker said so a moment ago. An open transaction counts as more."""
-        is_fresh = time.monotonic() - self._asked_at < _STALE_SECONDS
+        is_fresh = (
+            self.is_in_touch
+            and time.monotonic() - self._asked_at < self._pause + _SLOWEST_ANSWER_SECONDS
+        )
         return is_fresh and offset >= self._ends.get(partition, offset + 1)
 
     def check(self) -> None:
@@ -72,4 +79,4 @@ class Watch:
                 self._failure = failure
                 if not isinstance(failure, RetryableError):
                     return
-            self._wake.wait(_PAUSE_SECONDS)
+            self._wake.wait(self._pause if self.is_in_touch else _PAUSE_SECONDS)

@@ -16,7 +16,7 @@ from tailrace.worker.sources.admission import Admission
 from tailrace.worker.sources.pacing import Lead, RateLimit
 from tailrace.worker.sources.processing_clock import ProcessingClock
 from tailrace.worker.sources.readers import Readers
-from tailrace.worker.sources.rest import Rest
+from tailrace.worker.sources.rest import Rest, Schedule
 from tailrace.worker.sources.splits import LiveSplit, SplitPool
 from tailrace.worker.sources.step import Step, Turn
 
@@ -49,13 +49,13 @@ class Reading:
         has_timeout = spec.event_time.HasField("idle_timeout_us")
         self.idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
         self.last_rows_at = time.monotonic()
-        new_rest = partial(Rest, longest_rest_seconds, time.monotonic())
+        self._schedule = Schedule(longest_rest_seconds, self.last_rows_at, origin=0)
+        new_rest = partial(Rest, self._schedule)
         self.pool = SplitPool(new_rest, bounded=spec.bounded, idle_timeout=self.idle_timeout)
         self._chain = chain
         self._source = source
         self._clock = clock
         self._room = room
-        self._longest_rest_seconds = longest_rest_seconds
         self._is_timed = spec.HasField("event_time")
         counts = chain.counts_of(spec.table.name)
         self._admission = Admission(chain.head, Rejects(spec, chain.rejects(), counts), counts)
@@ -107,7 +107,7 @@ class Reading:
 
     def catch_up(self, *, is_last: bool = False) -> None:
         """Poll every resting split now. Before a stop, do so however full the sinks are."""
-        now = time.monotonic()
+        self._schedule.origin = now = time.monotonic()
         if now >= self._rate.ready_at and (is_last or self._room() != 0):
             if self.pool.has_dormant and (is_last or now >= self._may_awaken_at):
                 self._awaken(now)
@@ -152,8 +152,8 @@ class Reading:
     def _awaken(self, now: float) -> None:
         self.pool.awaken(self._source.awakened, now, self._idle_floor_us)
         self._may_awaken_at = now + (time.monotonic() - now) / _AWAKENING_LOAD
-        shortest = max(self._longest_rest_seconds, _SHORTEST_AWAKENING_SECONDS)
-        self._awaken_at = max(self._may_awaken_at, (now // shortest + 1) * shortest)
+        shortest = max(self._schedule.longest_seconds, _SHORTEST_AWAKENING_SECONDS)
+        self._awaken_at = max(self._may_awaken_at, now + shortest)
 
     def _step(self, splits: Iterator[LiveSplit], *, has_rested: bool) -> None:
         started, limit = time.monotonic(), self._rate.allowance()

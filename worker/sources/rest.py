@@ -9,20 +9,21 @@ from dataclasses import dataclass
 
 from tailrace.dataflow.plans import sources_awaited
 from tailrace.protos.plan_pb2 import Plan, Source
-from tailrace.worker.operators.base import MAX_BATCH_ROWS
 from tailrace.worker.sources.processing_clock import TICK_SECONDS
 from tailrace.worker.state.expiry import SWEEPS_PER_TTL
 
 # The longest rest where someone waits for the rows, and where they wait for a checkpoint anyway.
-_PROMPT_SECONDS, _GATHERING_SECONDS = 0.02, 1.0
+# That is just over half the default checkpoint interval, so one rest ends between two checkpoints.
+_PROMPT_SECONDS, _GATHERING_SECONDS = 0.02, 5.1
 _SHORTEST_SECONDS = 0.002
 # A rest need bring no more than this.
-_ENOUGH_RECORDS, _ENOUGH_BYTES = MAX_BATCH_ROWS // 2, 8 << 20
+_ENOUGH_RECORDS, _ENOUGH_BYTES = 8192, 4 << 20
 # A pipeline that has just started is likely to be watched.
-_SHARE_OF_AGE = 1 / 8
+_SHARE_OF_AGE = 1 / 2
 # Fewer records than this say nothing of a buffer.
 _SMALLEST_BUFFER = 32
-_RESTS_PER_PROBE = 4
+_BUFFER_MEMORY_SECONDS = 10.0
+_PROBE_SHARE, _RESTS_PER_PROBE, _SHORTEST_PROBED_SECONDS = 1 / 16, 12, 0.05
 # A silent split is polled again after this share of its silence.
 _SHARE_OF_SILENCE = 0.05
 
@@ -57,20 +58,33 @@ def tempo_of(plan: Plan, source: Source, allowed_seconds: float, *, is_awaited: 
     return Tempo(max(min(bounds), _PROMPT_SECONDS), source.state_name in sources_awaited(plan))
 
 
+@dataclass
+class Schedule:
+    """What the rests of one task's splits share, so that they end together."""
+
+    longest_seconds: float
+    started_at: float
+    origin: float
+    """Rests end a whole number of their lengths after this."""
+
+
 class Rest:
     """One split's rest, which doubles until it brings a full batch or is the longest.
 
-    A source with a small buffer gives the same number of records after any rest, while more pile
-    up behind it. So every few rests are cut in half, and if that brings as many, they get shorter.
+    A source with a small buffer seems to catch up after any rest, while records pile up behind it.
+    So a rest that is unlike the last few is followed by a probe, a far shorter one. If that brings
+    far more than its share, rests are halved for as long as they seem to fill the buffer.
     """
 
-    def __init__(self, longest_seconds: float, started_at: float) -> None:
-        self._longest = longest_seconds
-        self._started_at = started_at
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
         self._seconds = _SHORTEST_SECONDS
-        self._caught_up_at = -math.inf
+        self._began_at = -math.inf
         self._record_count = self._byte_count = 0
-        self._earlier = (math.inf, 0)
+        self._probed_seconds, self._probed_count = 0.0, 0
+        self._rests_to_probe = 0
+        self._is_probe = False
+        self._buffer, self._buffer_found_at = 0, -math.inf
 
     def add(self, record_count: int, byte_count: int) -> None:
         self._record_count += record_count
@@ -78,27 +92,44 @@ class Rest:
 
     def begin(self, now: float, silent_seconds: float = 0, most_silent_seconds: float = 0) -> float:
         """The split has caught up. Returns when to poll it again."""
-        self._seconds, count = self._next_seconds(now), self._record_count
-        self._caught_up_at, self._record_count, self._byte_count = now, 0, 0
-        # Rests end on a grid that all splits share, so that their records are decoded together.
-        step = math.ldexp(self._longest, math.floor(math.log2(self._seconds / self._longest)))
-        backoff = min(silent_seconds * _SHARE_OF_SILENCE, most_silent_seconds)
-        if backoff > step:
-            return math.floor((now + backoff) / step) * step
-        if count >= _SMALLEST_BUFFER and now // step % _RESTS_PER_PROBE == 0:
-            step /= 2
-        return (now // step + 1) * step
-
-    def _next_seconds(self, now: float) -> float:
-        waited, count = now - self._caught_up_at, self._record_count
-        (earlier_waited, earlier_count), self._earlier = self._earlier, (waited, count)
-        seconds = 2 * self._seconds
+        count, ended = self._record_count, self._seconds
         fullness = max(count / _ENOUGH_RECORDS, self._byte_count / _ENOUGH_BYTES)
-        if fullness:
-            seconds = min(seconds, max(min(waited, self._longest), self._seconds) / fullness)
-        fewer, more = sorted((count, earlier_count))
-        shorter, longer = sorted((waited, earlier_waited))
-        if fewer >= max(0.9 * more, _SMALLEST_BUFFER) and longer > 1.5 * shorter:
-            seconds = min(seconds, shorter / 2)
-        longest = min(self._longest, max((now - self._started_at) * _SHARE_OF_AGE, _PROMPT_SECONDS))
-        return min(max(seconds, _SHORTEST_SECONDS), longest)
+        waited, self._began_at = now - self._began_at, now
+        self._record_count = self._byte_count = 0
+        if self._is_probe:
+            self._is_probe = False
+            if count >= 4 * _PROBE_SHARE * self._probed_count:
+                self._set_length(self._probed_seconds * _PROBE_SHARE, now)
+                self._buffer, self._buffer_found_at = self._probed_count, now
+                self._probed_seconds = 0
+        elif self._fills_buffer(count, now):
+            self._set_length(ended / 2, now)
+        else:
+            enough_seconds = min(waited, self._schedule.longest_seconds) / (fullness or 1e-9)
+            self._set_length(min(2 * ended, enough_seconds), now)
+            if self._needs_probe(ended, count):
+                self._probed_seconds, self._probed_count = ended, count
+                self._is_probe = True
+                return now + ended * _PROBE_SHARE
+        step, origin = self._seconds, self._schedule.origin
+        pause = max(step, min(silent_seconds * _SHARE_OF_SILENCE, most_silent_seconds))
+        return origin + (now + pause - origin) // step * step
+
+    def _set_length(self, seconds: float, now: float) -> None:
+        """The longest, or its half, its quarter and so on: such rests can end together."""
+        longest, age = self._schedule.longest_seconds, now - self._schedule.started_at
+        seconds = max(min(seconds, max(age * _SHARE_OF_AGE, _PROMPT_SECONDS)), _SHORTEST_SECONDS)
+        self._seconds = math.ldexp(longest, min(math.floor(math.log2(seconds / longest) + 1e-9), 0))
+
+    def _fills_buffer(self, count: int, now: float) -> bool:
+        is_recent = now < self._buffer_found_at + _BUFFER_MEMORY_SECONDS
+        return is_recent and 0.8 * self._buffer <= count <= 1.2 * self._buffer
+
+    def _needs_probe(self, seconds: float, count: int) -> bool:
+        self._rests_to_probe -= 1
+        is_new = seconds > self._probed_seconds or count > 1.25 * self._probed_count
+        is_telling = count >= _SMALLEST_BUFFER and seconds >= _SHORTEST_PROBED_SECONDS
+        if needs_probe := is_telling and (is_new or self._rests_to_probe <= 0):
+            # A surge may have begun just before the end of this rest, and show only in the next.
+            self._rests_to_probe = 1 if is_new else _RESTS_PER_PROBE
+        return needs_probe

@@ -58,7 +58,7 @@ class SourceTask:
         self._clock = ProcessingClock(closed_until_us) if spec.event_time.follows_clock else None
         if spec.bad_data == spec.FAIL:
             source.vet = lambda chunk: self._vetting.problems_of(chunk)
-        source.longest_rest_seconds = tempo.longest_rest_seconds
+        source.rest_seconds = tempo.longest_rest_seconds
         self._reading = Reading(chain, source, self._clock, room, tempo.longest_rest_seconds)
         self._is_reading = False
         self._saved: list[SourceSnapshot] = []

@@ -1,0 +1,77 @@
+import math
+
+import pytest
+
+from tailrace.protos.plan_pb2 import Plan, Source
+from tailrace.worker.sources.rest import Rest, Schedule, tempo_of
+
+START = 1000.0
+
+
+def follow(arrived, seconds, buffer=math.inf, longest=5.1):
+    """For each poll of a stream, its time, the records that it took and those that it left."""
+    rest, now, taken, polls = Rest(Schedule(longest, START, origin=0)), START, 0, []
+    while now < START + seconds:
+        waiting = int(arrived(now - START)) - taken
+        taken += (count := min(waiting, buffer))
+        polls.append((now - START, count, waiting - count))
+        rest.add(count, 100 * count)
+        now = rest.begin(now + 0.003)
+    return polls
+
+
+def later(polls, seconds):
+    return [poll for poll in polls if poll[0] > seconds]
+
+
+@pytest.mark.parametrize("rate", [0, 1, 100, 1000])
+@pytest.mark.parametrize("lump_seconds", [0.001, 0.1, 1, 3])
+def test_a_trickle_is_polled_every_few_seconds_however_it_arrives(rate, lump_seconds):
+    polls = follow(lambda time: time // lump_seconds * lump_seconds * rate, 140)
+    assert 120 / 5.1 - 1 <= len(later(polls, 20)) <= 120 / 3.5
+
+
+@pytest.mark.parametrize("rate", [5000, 200_000])
+def test_a_fast_stream_is_polled_when_it_has_a_batch(rate):
+    counts = sorted(count for _, count, _ in later(follow(lambda time: time * rate, 60), 20))
+    assert counts[len(counts) // 4] > 3000 and counts[-1] < 10_000
+
+
+@pytest.mark.parametrize("buffer", [100, 1000, 5000])
+@pytest.mark.parametrize("earlier_rate", [0, 10])
+def test_a_source_with_a_small_buffer_is_not_left_behind(buffer, earlier_rate):
+    def arrived(time):
+        return time * earlier_rate + max(time - 60, 0) * 5000
+
+    polls = later(follow(arrived, 200, buffer), 75)
+    assert max(left for _, _, left in polls) < 5 * 5000, "the records of five seconds"
+
+
+def test_a_new_pipeline_is_polled_often():
+    times = [time for time, _, _ in follow(lambda time: 0, 4)]
+    assert all(
+        after <= 1.5 * before + 0.03 for before, after in zip(times, times[1:], strict=False)
+    )
+
+
+def test_the_rests_of_two_splits_end_together():
+    slow, fast = (follow(lambda time, r=rate: time * r, 100) for rate in (1, 10_000))
+    ends = {round(time, 6) for time, _, _ in fast}
+    assert {round(time, 6) for time, _, _ in later(slow, 20)} <= ends
+
+
+@pytest.mark.parametrize(
+    ("source", "ttl_us", "allowed", "is_awaited", "longest"),
+    [
+        (Source(), 0, math.inf, False, 5.1),
+        (Source(), 0, math.inf, True, 0.02),
+        (Source(), 0, 0.5, False, 0.5),
+        (Source(), 2_000_000, math.inf, False, 0.5),
+        (Source(bounded=True), 0, math.inf, False, 0.02),
+        (Source(event_time={"follows_clock": True}), 0, math.inf, False, 0.1),
+        (Source(event_time={"idle_timeout_us": 2_000_000}), 0, math.inf, False, 1),
+    ],
+)
+def test_a_rest_is_short_wherever_it_could_be_noticed(source, ttl_us, allowed, is_awaited, longest):
+    tempo = tempo_of(Plan(state_ttl_us=ttl_us), source, allowed, is_awaited=is_awaited)
+    assert tempo.longest_rest_seconds == longest
