@@ -7,6 +7,8 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
+from tailrace.dataflow.open_query import OpenQuery
+
 _SANDBOX = {
     "threads": "1",
     "async_threads": "0",
@@ -21,6 +23,8 @@ _SEMANTICS = """
     SET GLOBAL TimeZone = 'UTC';
 """
 
+TRICKLE_BATCHES = 8
+_SMALL_ROWS, _SMALL_BYTES = 4096, 4 << 20
 _PREPARED_PER_THREAD = 256
 _per_thread = threading.local()
 
@@ -48,21 +52,63 @@ class _Stream:
         return self.rows.__arrow_c_stream__()
 
 
+class Trickle:
+    """Tells whether batches have been small for so long that an `OpenQuery` would pay."""
+
+    def __init__(self) -> None:
+        self._small_count = 0
+
+    def goes_on(self, rows: pa.RecordBatch) -> bool:
+        is_small = 0 < rows.num_rows <= _SMALL_ROWS and rows.get_total_buffer_size() <= _SMALL_BYTES
+        self._small_count += is_small
+        return is_small and self._small_count > TRICKLE_BATCHES
+
+    def reset(self) -> None:
+        self._small_count = 0
+
+
+class _Prepared:
+    """One query over one schema, on one thread."""
+
+    def __init__(self, sql: str, schema: pa.Schema) -> None:
+        self._sql = sql
+        self._stream = _Stream(pa.Table.from_batches([], schema))
+        self._relation = connection().cursor().register("input", self._stream).sql(sql)
+        self._trickle = Trickle()
+        self._open: OpenQuery | None = None
+
+    def run(self, rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
+        self._stream.rows = rows
+        try:
+            return one_batch(self._relation.to_arrow_table())
+        finally:
+            self._stream.rows = None
+
+    def map(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        if self._trickle.goes_on(rows):
+            try:
+                self._open = self._open or OpenQuery(connection().cursor(), self._sql, rows.schema)
+                return self._open.map(rows)
+            except (duckdb.Error, pa.ArrowException, OSError):  # Running it alone names the error.
+                self._open = None
+                self._trickle.reset()
+        return self.run(rows)
+
+
 def query(sql: str, rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
-    """Run `sql` with `rows` as the table `input`. Costs about a millisecond, plus the work, and
-    half of that when the same SQL and schema come again."""
-    if not hasattr(_per_thread, "prepare"):
-        _per_thread.prepare = functools.lru_cache(_PREPARED_PER_THREAD)(_prepare)
+    """Run `sql` with `rows` as the table `input`. Costs a millisecond or two, plus the work."""
     rows = _with_a_column(rows)
-    stream, relation = _per_thread.prepare(sql, rows.schema)
-    stream.rows = rows
-    try:
-        return one_batch(relation.to_arrow_table())
-    finally:
-        stream.rows = None
+    return _prepared(sql, rows.schema).run(rows)
 
 
-query_often = query
+def map_rows(sql: str, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """As `query`, but far cheaper for a run of small batches.
+
+    The SQL must compute one row from each row alone, and read no clock. It is also given rows that
+    are all NULL, whose results are dropped.
+    """
+    rows = _with_a_column(rows)
+    return _prepared(sql, rows.schema).map(rows)
 
 
 def type_of(expression: str, schema: pa.Schema) -> DuckDBPyType:
@@ -72,9 +118,11 @@ def type_of(expression: str, schema: pa.Schema) -> DuckDBPyType:
     return computed
 
 
-def _prepare(sql: str, schema: pa.Schema) -> tuple[_Stream, duckdb.DuckDBPyRelation]:
-    stream = _Stream(pa.Table.from_batches([], schema))
-    return stream, connection().cursor().register("input", stream).sql(sql)
+def _prepared(sql: str, schema: pa.Schema) -> _Prepared:
+    if not hasattr(_per_thread, "prepare"):
+        _per_thread.prepare = functools.lru_cache(_PREPARED_PER_THREAD)(_Prepared)
+    found: _Prepared = _per_thread.prepare(sql, schema)
+    return found
 
 
 def _with_a_column(rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch | pa.Table:

@@ -21,17 +21,45 @@ FAILING_MACRO = (
     'CREATE MACRO IF NOT EXISTS __fail(message) AS CAST(CAST(message AS VARCHAR) AS "NULL")'
 )
 
+_TRUE = pa.scalar(True)
+# Within one query the clock stands still. A name that only looks like one of these does no harm.
+CLOCK_NAMES = re.compile(r"\b(now|today|ag[eo]|local\w+|\w*current_\w+|transaction_\w+)\b", re.I)
+
 
 class Expressions:
+    """Scalar expressions, computed for the rows that pass a predicate."""
+
     def __init__(self, sqls: Sequence[str], reads: Sequence[str], predicate: str = "") -> None:
         self._reads = list(reads)
         self._sqls, self._predicate = list(sqls), predicate
         columns = ", ".join(f"{sql} AS _{index}" for index, sql in enumerate(sqls))
         self._query = f"SELECT {columns} FROM input" + (f" WHERE {predicate}" if predicate else "")
+        # Longer than the name of any column, in any letter case.
+        self._mark = mark = "_" * (1 + max(map(len, self._reads), default=0))
+        passes = f"CASE WHEN {mark} THEN {predicate or 'true'} END"
+        guarded = (f"CASE WHEN {mark} THEN {sql} END AS _{index}" for index, sql in enumerate(sqls))
+        self._row_for_row = (
+            f"SELECT {', '.join([mark, *guarded])} "
+            f"FROM (SELECT * REPLACE (({passes})::BOOLEAN AS {mark}) FROM input)"
+        )
+        self._trickle = None if CLOCK_NAMES.search(self._query) else duck.Trickle()
 
     def evaluate(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """One column for each expression. Raises duckdb.Error if any row fails."""
-        return duck.query(self._query, batch.select(self._reads))
+        rows = batch.select(self._reads)
+        if self._trickle and self._trickle.goes_on(rows):
+            try:
+                return self._evaluate_row_for_row(rows)
+            except duckdb.Error:
+                self._trickle.reset()
+        return duck.query(self._query, rows)
+
+    def _evaluate_row_for_row(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """In the form that `map_rows` takes: no row is left out, and none of NULLs is computed."""
+        marked = rows.append_column(self._mark, pa.repeat(_TRUE, rows.num_rows))
+        results = duck.map_rows(self._row_for_row, marked)
+        values = results.remove_column(0)
+        return values.filter(results.column(0)) if self._predicate else values
 
     def attempt(self, batch: pa.RecordBatch, *, finds_all: bool) -> tuple[list[pa.Array], Failed]:
         """The columns for the rows that do not fail, and the others. It may stop at the first."""

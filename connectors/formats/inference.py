@@ -22,6 +22,7 @@ from tailrace.connectors.formats.values.columns import fold
 from tailrace.connectors.formats.values.faults import INFERRED, NOT_UTF8
 from tailrace.connectors.formats.values.scalars import read_scalars
 from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
+from tailrace.dataflow import duck
 
 _NUMBERS = (pa.int64(), pa.decimal128(38, 0), pa.float64())
 _TIMES = (pa.date32(), pa.timestamp("us"), pa.time64("us"))
@@ -84,7 +85,8 @@ def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Sch
 
 def _schema_of_objects(objects: pa.Array, options: DecodingOptions) -> pa.Schema:
     objects = objects.filter(evaluate("json_valid(value)", objects))
-    merged = evaluate("json_group_structure(value::JSON)::VARCHAR", objects)[0].as_py()
+    sql = "SELECT json_group_structure(value::JSON)::VARCHAR FROM input"
+    merged = duck.query(sql, pa.record_batch([objects], ["value"])).column(0)[0].as_py()
     if not isinstance(structure := json.loads(merged or "null"), dict) or not structure:
         raise FormatError("it does not start with JSON objects in UTF-8")
     if twins := _twin_keys(objects, structure):

@@ -72,7 +72,9 @@ class MessageDecoder:
         each message's value for a key of the connector's, and is asked only for those in use.
         """
         limit = self._options.max_record_size
-        too_long = as_mask(pc.greater(pc.binary_length(messages), limit))
+        too_long = np.zeros(len(messages), np.bool_)
+        if messages.get_total_buffer_size() > limit:
+            too_long = as_mask(pc.greater(pc.binary_length(messages), limit))
         values = only(messages, ~too_long)
         if self._options.is_framed and self._options.format == "json":
             values = without_schema_ids(values)

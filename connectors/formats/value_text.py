@@ -20,7 +20,7 @@ def column_references(schema: pa.Schema) -> list[tuple[str, pa.Field]]:
 def select(expressions: Sequence[str], batch: pa.RecordBatch) -> list[pa.Array]:
     renamed = batch.rename_columns([name for name, _ in column_references(batch.schema)])
     outputs = ", ".join(f"{sql} AS r{index}" for index, sql in enumerate(expressions))
-    columns: list[pa.Array] = duck.query(f"SELECT {outputs} FROM input", renamed).columns
+    columns: list[pa.Array] = duck.map_rows(f"SELECT {outputs} FROM input", renamed).columns
     return columns
 
 

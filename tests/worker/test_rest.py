@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -49,9 +50,7 @@ def test_a_source_with_a_small_buffer_is_not_left_behind(buffer, earlier_rate):
 
 def test_a_new_pipeline_is_polled_often():
     times = [time for time, _, _ in follow(lambda time: 0, 4)]
-    assert all(
-        after <= 1.5 * before + 0.03 for before, after in zip(times, times[1:], strict=False)
-    )
+    assert all(after <= 1.5 * before + 0.04 for before, after in itertools.pairwise(times))
 
 
 def test_the_rests_of_two_splits_end_together():
@@ -64,10 +63,10 @@ def test_the_rests_of_two_splits_end_together():
     ("source", "ttl_us", "allowed", "is_awaited", "longest"),
     [
         (Source(), 0, math.inf, False, 5.1),
-        (Source(), 0, math.inf, True, 0.02),
+        (Source(), 0, math.inf, True, 0.034),
         (Source(), 0, 0.5, False, 0.5),
         (Source(), 2_000_000, math.inf, False, 0.5),
-        (Source(bounded=True), 0, math.inf, False, 0.02),
+        (Source(bounded=True), 0, math.inf, False, 0.034),
         (Source(event_time={"follows_clock": True}), 0, math.inf, False, 0.1),
         (Source(event_time={"idle_timeout_us": 2_000_000}), 0, math.inf, False, 1),
     ],

@@ -25,6 +25,7 @@ _FIRST_POLL_RECORDS = 4096
 # However little room there is, few records may pass the filters before the sink.
 _FEWEST_RECORDS = 256
 _FULL_SECONDS = 0.05
+_STAGGER_SECONDS = 0.009
 # A split that keeps giving small chunks has a backlog in small pages, or is a live stream whose
 # reader never says that it has caught up. A trial rest tells which, and is made ever more seldom.
 _SMALL_CHUNK_RECORDS = 4096
@@ -49,7 +50,9 @@ class Reading:
         has_timeout = spec.event_time.HasField("idle_timeout_us")
         self.idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
         self.last_rows_at = time.monotonic()
-        self._schedule = Schedule(longest_rest_seconds, self.last_rows_at, origin=0)
+        # Tasks that woke at the same moment would hand the GIL to and fro at every kernel call.
+        self._offset = chain.task.subtask % 2 * _STAGGER_SECONDS
+        self._schedule = Schedule(longest_rest_seconds, self.last_rows_at, self._offset)
         new_rest = partial(Rest, self._schedule)
         self.pool = SplitPool(new_rest, bounded=spec.bounded, idle_timeout=self.idle_timeout)
         self._chain = chain
@@ -107,7 +110,8 @@ class Reading:
 
     def catch_up(self, *, is_last: bool = False) -> None:
         """Poll every resting split now. Before a stop, do so however full the sinks are."""
-        self._schedule.origin = now = time.monotonic()
+        now = time.monotonic()
+        self._schedule.origin = now + self._offset
         if now >= self._rate.ready_at and (is_last or self._room() != 0):
             if self.pool.has_dormant and (is_last or now >= self._may_awaken_at):
                 self._awaken(now)
@@ -159,7 +163,10 @@ class Reading:
         started, limit = time.monotonic(), self._rate.allowance()
         if (room := self._room()) is not None:
             limit = min(limit, max(room, _FEWEST_RECORDS))
-        step = Step(self._readers, self._chain.meter, self._push, limit)
+        step, cpu_before = (
+            Step(self._readers, self._chain.meter, self._push, limit),
+            time.thread_time(),
+        )
         for split in splits:
             is_first = self._is_timed and not (self._clock or split.has_given_rows)
             most = min(limit, _FIRST_POLL_RECORDS) if is_first else limit
@@ -168,6 +175,8 @@ class Reading:
             if step.is_full or (turn.outcome is None and not has_rested):
                 break
         step.finish()
+        if step.record_count:
+            self._schedule.step_seconds = time.thread_time() - cpu_before
         now = time.monotonic()
         for turn in step.turns:
             self._settle(turn, started, now, limit)

@@ -14,12 +14,14 @@ from tailrace.worker.state.expiry import SWEEPS_PER_TTL
 
 # The longest rest where someone waits for the rows, and where they wait for a checkpoint anyway.
 # That is just over half the default checkpoint interval, so one rest ends between two checkpoints.
-_PROMPT_SECONDS, _GATHERING_SECONDS = 0.02, 5.1
+_PROMPT_SECONDS, _GATHERING_SECONDS = 0.034, 5.1
 _SHORTEST_SECONDS = 0.002
 # A rest need bring no more than this.
 _ENOUGH_RECORDS, _ENOUGH_BYTES = 8192, 4 << 20
 # A pipeline that has just started is likely to be watched.
 _SHARE_OF_AGE = 1 / 2
+# Where someone waits, steps that take less of the time than this are made twice as often.
+_CHEAP_SHARE = 0.04
 # Fewer records than this say nothing of a buffer.
 _SMALLEST_BUFFER = 32
 _BUFFER_MEMORY_SECONDS = 10.0
@@ -66,6 +68,15 @@ class Schedule:
     started_at: float
     origin: float
     """Rests end a whole number of their lengths after this."""
+    step_seconds: float = math.inf
+    """The CPU time of the latest step that had rows."""
+
+    def longest_at(self, now: float) -> float:
+        if self.longest_seconds > _PROMPT_SECONDS:
+            young = max((now - self.started_at) * _SHARE_OF_AGE, _PROMPT_SECONDS)
+            return min(self.longest_seconds, young)
+        is_cheap = self.step_seconds < self.longest_seconds * _CHEAP_SHARE
+        return self.longest_seconds / 2 if is_cheap else self.longest_seconds
 
 
 class Rest:
@@ -117,8 +128,8 @@ class Rest:
 
     def _set_length(self, seconds: float, now: float) -> None:
         """The longest, or its half, its quarter and so on: such rests can end together."""
-        longest, age = self._schedule.longest_seconds, now - self._schedule.started_at
-        seconds = max(min(seconds, max(age * _SHARE_OF_AGE, _PROMPT_SECONDS)), _SHORTEST_SECONDS)
+        longest = self._schedule.longest_seconds
+        seconds = max(min(seconds, self._schedule.longest_at(now)), _SHORTEST_SECONDS)
         self._seconds = math.ldexp(longest, min(math.floor(math.log2(seconds / longest) + 1e-9), 0))
 
     def _fills_buffer(self, count: int, now: float) -> bool:

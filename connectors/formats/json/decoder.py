@@ -227,7 +227,7 @@ def _extract(objects: pa.Array, paths: Sequence[str]) -> list[pa.Array]:
     quoted = ", ".join(map(duck.quote_text, paths))
     picks = ", ".join(f"members[{number + 1}]" for number in range(len(paths)))
     sql = f"SELECT {picks} FROM (SELECT json_extract_string(value, [{quoted}]) members FROM input)"
-    return list(duck.query(sql, pa.record_batch([objects], names=["value"])).columns)
+    return list(duck.map_rows(sql, pa.record_batch([objects], names=["value"])).columns)
 
 
 def _path_of(name: str) -> str:

@@ -44,9 +44,9 @@ def concat_text(*parts: pa.Array | str) -> pa.Array:
 
 
 def evaluate(expression: str, value: pa.Array) -> pa.Array:
-    """A DuckDB expression over the column `value`."""
+    """A scalar DuckDB expression over the column `value`."""
     rows = pa.record_batch([value], names=["value"])
-    return duck.query(f"SELECT {expression} FROM input", rows).column(0)
+    return duck.map_rows(f"SELECT {expression} FROM input", rows).column(0)
 
 
 def cut(data: bytes, bounds: Indices) -> pa.Array:
@@ -89,7 +89,8 @@ def printable(raw: pa.Array) -> pa.Array:
 def strict_cast(values: pa.Array, target: pa.DataType) -> pa.Array | None:
     """Arrow's cast, or None if any value fails it."""
     try:
-        values.slice(0, 16).cast(target)  # A cast is slow to fail, as it tries every value.
+        if len(values) > 1024:
+            values.slice(0, 16).cast(target)  # A cast is slow to fail, as it tries every value.
         return values.cast(target)
     except pa.ArrowInvalid:
         return None
