@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 import time
+from collections import deque
 
 from tailrace.dataflow.times import EARLIEST, END, format_time
 from tailrace.local import LocalRun
@@ -12,6 +13,8 @@ from tailrace.protos.plan_pb2 import Plan
 
 _TERMINAL_SECONDS = 0.5
 _LOG_SECONDS = 10.0
+# A slow stream is read every few seconds, so its rate shows only over several.
+_RATE_SECONDS = 10.0
 
 
 async def show_progress(run: LocalRun, plan: Plan) -> None:
@@ -47,15 +50,17 @@ def _is_in_background() -> bool:
 class _Meter:
     def __init__(self, run: LocalRun) -> None:
         self._run = run
-        self._read_before = 0
-        self._looked_at = time.monotonic()
+        self._readings = deque([(time.monotonic(), 0)])
 
     def read(self) -> str:
         driver, now = self._run.driver, time.monotonic()
         counts = self._run.counts_of_this_run(committed=False)
         read = sum(table.read for table in counts)
-        rate = max(read - self._read_before, 0) / (now - self._looked_at)
-        self._read_before, self._looked_at = read, now
+        self._readings.append((now, read))
+        while self._readings[1][0] <= now - _RATE_SECONDS:
+            self._readings.popleft()
+        then, read_then = self._readings[0]
+        rate = max(read - read_then, 0) / (now - then)
         parts = [
             f"{driver.state.status}: read {read:,} ({rate:,.0f}/s)",
             f"wrote {sum(table.written for table in counts):,}",

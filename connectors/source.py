@@ -177,6 +177,11 @@ class FetchingReader(Reader):
         return fetched
 
 
+def fetch(reader: Reader, max_records: int) -> Undecoded[Any] | Chunk | NoRows:
+    """Poll a reader as the engine does."""
+    return (reader.fetch if isinstance(reader, FetchingReader) else reader.poll)(max_records)
+
+
 class Source(ABC, Generic[OptionsT]):
     """Built by the compiler and by every task that reads. Building one must do no I/O."""
 

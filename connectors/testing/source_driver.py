@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from tailrace.connectors.registry import parse_options
 from tailrace.connectors.runtime import Runtime, Scope
-from tailrace.connectors.source import Chunk, NoRows, Reader, Source, Split
+from tailrace.connectors.source import Chunk, NoRows, Reader, Source, Split, Undecoded, fetch
 from tailrace.connectors.table import Table
 from tailrace.connectors.testing.comparing import difference
 from tailrace.connectors.testing.editing import edited_table, with_edits
@@ -41,6 +42,7 @@ class SourceDriver:
         self._saved_splits: list[Split] | None = None
         self._splits: dict[str, Split] = {}
         self._readers: dict[str, Reader] = {}
+        self._dormant: set[str] = set()
         self._sources: list[Source[Any]] = []
         self._discover_at = 0.0
 
@@ -72,7 +74,7 @@ class SourceDriver:
         self._finder = self._new_source()
         self._sources = [self._new_source() for _ in range(parallelism)]
         self._splits = {split.id: split for split in self._saved_splits or ()}
-        self._known = self._saved_splits
+        self._known, self._dormant = self._saved_splits, set()
         self._discover()
         if self._saved_splits is None:
             self._saved_splits = list(self._splits.values())
@@ -119,24 +121,43 @@ class SourceDriver:
         self.given += rows
 
     def poll(self) -> bool:
-        """Poll each unfinished split once, and say whether any gave a chunk."""
+        """Poll each split once that is neither finished nor dormant, and say whether any answered.
+
+        Undecoded records are decoded last, all together.
+        """
         if not self._finder.bounded and time.monotonic() >= self._discover_at:
             self._discover()
         has_given = False
+        undecoded: dict[Callable[..., Chunk], list[Undecoded[Any]]] = defaultdict(list)
         for number, split in enumerate(list(self._splits.values())):
-            if split.finished:
+            source = self._sources[number % len(self._sources)]
+            if split.id in self._dormant and split.id in source.awakened([split]):
+                self._dormant.remove(split.id)
+            if split.finished or split.id in self._dormant:
                 continue
             if split.id not in self._readers:
-                source = self._sources[number % len(self._sources)]
                 self._readers[split.id] = source.open(split, self._columns, [])
-            polled = self._readers[split.id].poll(self.max_records)
-            if isinstance(polled, Chunk):
-                self._take(polled)
+            polled = fetch(self._readers[split.id], self.max_records)
+            if not isinstance(polled, NoRows):
+                if (count := polled.record_count) > self.max_records:
+                    raise AssertionError(f"A poll for {self.max_records} records gave {count}.")
                 has_given = True
-            elif polled is NoRows.ENDED:
+            if isinstance(polled, Undecoded):
+                undecoded[polled.decode].append(polled)
+            elif isinstance(polled, Chunk):
+                self._take(polled)
+            elif polled is not NoRows.CAUGHT_UP:
                 reader = self._readers.pop(split.id)
-                self._splits[split.id] = Split(split.id, reader.position(), finished=True)
+                self._splits[split.id] = Split(split.id, reader.position(), polled is NoRows.ENDED)
                 reader.close()
+                if polled is NoRows.DORMANT:
+                    self._dormant.add(split.id)
+        for decode, parts in undecoded.items():
+            chunk = decode([each.part for each in parts])
+            counts = chunk.part_counts or [each.record_count for each in parts]
+            if (len(counts), sum(counts)) != (len(parts), chunk.record_count):
+                raise AssertionError(f"Parts of {counts} records gave {chunk.record_count}.")
+            self._take(chunk)
         return has_given
 
     def read_until(self, condition: Callable[[], object], complaint: Callable[[], str]) -> None:
@@ -208,8 +229,6 @@ class SourceDriver:
         batch, count = chunk.batch, chunk.record_count
         if chunk.problems:
             raise AssertionError(f"A good record was taken for a bad one: {chunk.problems.details}")
-        if count > self.max_records:
-            raise AssertionError(f"A poll for {self.max_records} records gave {count}.")
         types = [self._schema.field(name).type for name in self._columns]
         types += [WEIGHT.type] * self._finder.emits_changes
         if batch.schema.types != types:

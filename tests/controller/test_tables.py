@@ -77,3 +77,9 @@ def test_a_new_split_never_starts_before_what_was_promised_downstream():
             "old": 10,
             "new": start,
         }
+
+
+def test_a_split_that_lay_dormant_is_restored_at_the_watermark_that_carried_it_along():
+    splits = [SplitState(id="a", watermark_us=10), SplitState(id="b", watermark_us=70)]
+    _, hands = restored(splits, promised=50)
+    assert [split.watermark_us for hand in hands for split in hand.splits] == [50, 70]

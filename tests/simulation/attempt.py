@@ -26,6 +26,7 @@ class Attempt:
         self._positions, self._prepared_up_to = {}, {}
         self._is_reading = False
         self._rows_read = 0
+        self._catch_up, self._caught_up_with = None, {}
 
     def obey(self, order):
         match order.WhichOneof("kind"):
@@ -40,6 +41,9 @@ class Attempt:
                 self._add_splits(order.add_splits)
             case "begin":
                 self._begin()
+            case "catch_up":
+                self._catch_up = order.catch_up.number
+                self._report_progress()
             case "barrier":
                 self._barrier(order.barrier)
             case "commit":
@@ -101,6 +105,9 @@ class Attempt:
     def _begin(self):
         self._is_reading, source = True, self.pipeline.source
         self._catch_up_soon()
+        if not source.is_bounded and self.number % 2:  # Every other attempt lets rows gather.
+            self._catch_up = 0
+            self._report_progress()
         if source.is_bounded:
             self._worker.at(source.complete_at, self._reach_the_end)
         elif self._order.slots[0].worker == self._worker.name:
@@ -119,12 +126,20 @@ class Attempt:
     def _reach_the_end(self):
         if self._is_reading:
             self._read()
-            for subtask, splits in self.subtasks.items():
-                progress = control.SourceProgress(
-                    state_name=POSITIONS, subtask=subtask, split_count=len(splits)
-                )
-                progress.has_caught_up = True
-                self.report(progress={"sources": [progress]})
+            self._report_progress(has_caught_up=True)
+
+    def _report_progress(self, *, has_caught_up=False):
+        for subtask, splits in self.subtasks.items():
+            if has_caught_up:
+                self._caught_up_with[subtask] = len(splits)
+            progress = control.SourceProgress(
+                state_name=POSITIONS,
+                subtask=subtask,
+                split_count=len(splits),
+                has_caught_up=self._caught_up_with.get(subtask) == len(splits),
+                catch_up=self._catch_up,
+            )
+            self.report(progress={"sources": [progress]})
 
     def _read(self):
         for split, position in self._positions.items():

@@ -14,7 +14,9 @@ class Worker(Process):
     def __init__(self, world, name, slots, memory_bytes, find_controller):
         super().__init__(world.clock)
         self.world, self.name = world, name
-        self.hello = Hello(worker=name, slots=slots, memory_bytes=memory_bytes, flight_url=name)
+        self.hello = Hello(
+            worker=name, slots=slots, cores=slots, memory_bytes=memory_bytes, flight_url=name
+        )
         self.link = None
         self.is_leaving = False
         self._attempts = {}

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from tailrace.connectors import Chunk, FetchingReader, NoRows, Reader, Source, Split, Undecoded
+from tailrace.connectors import Chunk, NoRows, Reader, Source, Split, Undecoded
+from tailrace.connectors.source import fetch
 from tailrace.protos import plan_pb2
 from tailrace.worker.sources.splits import LiveSplit
 
@@ -27,7 +28,7 @@ class Readers:
         if (reader := self._open.get(split)) is None:
             start = Split(split.id, split.position)
             reader = self._open[split] = self._source.open(start, self._columns, self._metadata)
-        polled = (reader.fetch if isinstance(reader, FetchingReader) else reader.poll)(max_records)
+        polled = fetch(reader, max_records)
         if polled is NoRows.ENDED or polled is NoRows.DORMANT:
             self.close_one(split)
         elif polled is NoRows.CAUGHT_UP or polled.caught_up:

@@ -90,7 +90,7 @@ class Rest:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
         self._seconds = _SHORTEST_SECONDS
-        self._began_at = -math.inf
+        self._began_at = schedule.started_at
         self._record_count = self._byte_count = 0
         self._probed_seconds, self._probed_count = 0.0, 0
         self._rests_to_probe = 0
@@ -105,23 +105,24 @@ class Rest:
         """The split has caught up. Returns when to poll it again."""
         count, ended = self._record_count, self._seconds
         fullness = max(count / _ENOUGH_RECORDS, self._byte_count / _ENOUGH_BYTES)
-        waited, self._began_at = now - self._began_at, now
+        # A checkpoint may have cut the rest short.
+        waited, self._began_at = min(now - self._began_at, self._schedule.longest_seconds), now
         self._record_count = self._byte_count = 0
         if self._is_probe:
             self._is_probe = False
-            if count >= 4 * _PROBE_SHARE * self._probed_count:
+            share = max(waited / self._probed_seconds, _PROBE_SHARE)
+            if count >= 3 * share * self._probed_count:
                 self._set_length(self._probed_seconds * _PROBE_SHARE, now)
                 self._buffer, self._buffer_found_at = self._probed_count, now
                 self._probed_seconds = 0
         elif self._fills_buffer(count, now):
             self._set_length(ended / 2, now)
         else:
-            enough_seconds = min(waited, self._schedule.longest_seconds) / (fullness or 1e-9)
-            self._set_length(min(2 * ended, enough_seconds), now)
-            if self._needs_probe(ended, count):
-                self._probed_seconds, self._probed_count = ended, count
+            self._set_length(min(2 * ended, waited / fullness if fullness else math.inf), now)
+            if self._needs_probe(waited, count):
+                self._probed_seconds, self._probed_count = waited, count
                 self._is_probe = True
-                return now + ended * _PROBE_SHARE
+                return now + waited * _PROBE_SHARE
         step, origin = self._seconds, self._schedule.origin
         pause = max(step, min(silent_seconds * _SHARE_OF_SILENCE, most_silent_seconds))
         return origin + (now + pause - origin) // step * step
@@ -138,7 +139,7 @@ class Rest:
 
     def _needs_probe(self, seconds: float, count: int) -> bool:
         self._rests_to_probe -= 1
-        is_new = seconds > self._probed_seconds or count > 1.25 * self._probed_count
+        is_new = seconds > 1.5 * self._probed_seconds or count > 1.25 * self._probed_count
         is_telling = count >= _SMALLEST_BUFFER and seconds >= _SHORTEST_PROBED_SECONDS
         if needs_probe := is_telling and (is_new or self._rests_to_probe <= 0):
             # A surge may have begun just before the end of this rest, and show only in the next.
