@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from tailrace.controller.scheduling.launchers import Launcher
     from tailrace.controller.server.server import ServerOptions
 
+_PROCESSES_PER_CORE = 4
+
 
 class Scheduler(enum.StrEnum):
     PROCESS = "process"
@@ -58,6 +60,15 @@ def serve(
             help="Work in child processes, this process, `tailrace worker`s, pods or Ray actors.",
         ),
     ] = Scheduler.PROCESS,
+    worker_processes: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            envvar="TAILRACE_WORKER_PROCESSES",
+            help="Past this many worker processes, pipelines share them.",
+            show_default=f"{_PROCESSES_PER_CORE} for each core",
+        ),
+    ] = None,
     state_dir: Annotated[
         Path,
         typer.Option(
@@ -187,7 +198,7 @@ def serve(
         http,
         grpc,
         server_token(),
-        _factory(scheduler, launcher),
+        _factory(scheduler, launcher, worker_processes or _PROCESSES_PER_CORE * core_count()),
         state_dir,
         database,
         checkpoint_url,
@@ -234,14 +245,14 @@ def _is_read_by_its_user() -> bool:
     return sys.stdout.isatty() or (is_pipe and not os.environ.get(TOKEN_VARIABLE))
 
 
-def _factory(scheduler: Scheduler, remote: "Launcher | None") -> "SchedulerFactory":
+def _factory(scheduler: Scheduler, remote: "Launcher | None", processes: int) -> "SchedulerFactory":
     from tailrace.controller.scheduling.dedicated import DedicatedScheduler
     from tailrace.controller.scheduling.fleet import FleetScheduler
-    from tailrace.controller.scheduling.launchers import ProcessLauncher
+    from tailrace.controller.scheduling.processes import SharingProcessLauncher
     from tailrace.embedded import EmbeddedLauncher
 
     if scheduler is Scheduler.FLEET:
         return FleetScheduler
     if scheduler is Scheduler.EMBEDDED:
         return partial(DedicatedScheduler, EmbeddedLauncher())
-    return partial(DedicatedScheduler, remote or ProcessLauncher(core_count()))
+    return partial(DedicatedScheduler, remote or SharingProcessLauncher(core_count(), processes))

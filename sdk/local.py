@@ -17,7 +17,8 @@ from tailrace.controller.editing.edits import assess, describe_losses
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler
-from tailrace.controller.scheduling.launchers import Launcher, ProcessLauncher
+from tailrace.controller.scheduling.launchers import Launcher
+from tailrace.controller.scheduling.processes import ProcessLauncher
 from tailrace.controller.state_folder import DATABASE_FILE, StateFolder
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.counts import total_counts

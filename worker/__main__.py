@@ -1,4 +1,4 @@
-"""A worker process as the process scheduler starts it: `-m tailrace.worker ADDRESS ID`."""
+"""A worker process as the process scheduler starts it: `-m tailrace.worker ADDRESS`."""
 
 import logging
 import os
@@ -7,28 +7,23 @@ import sys
 import threading
 
 from tailrace.dataflow.allocator import keep_freed_memory
-from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.rpc import TOKEN_VARIABLE, Endpoint
-from tailrace.worker.agent import Worker
-from tailrace.worker.flight import FlightService
+from tailrace.dataflow.children import connect_to_parent
+from tailrace.dataflow.rpc import TOKEN_VARIABLE
+from tailrace.worker.host import Host
 
 
-def main(address: str, worker_id: str) -> int:
+def main(address: str) -> int:
+    """Run the workers that the parent asks for, and return the exit status."""
     keep_freed_memory()
     logging.basicConfig(format="%(message)s")
-    token = os.environ.pop(TOKEN_VARIABLE)
-    worker = Worker(worker_id, FlightService(token, Endpoint()))
+    host = Host(connect_to_parent(), address, os.environ.pop(TOKEN_VARIABLE))
 
     def leave_on_sigterm() -> None:
         signal.sigwait({signal.SIGTERM})  # The launcher has blocked it.
-        worker.leave()
+        host.leave()
 
     threading.Thread(target=leave_on_sigterm, daemon=True).start()
-    try:
-        worker.serve(address, token)
-    except TailraceError:
-        return 1  # The parent is gone or has given us up, and reports that itself if it can.
-    return 0
+    return host.run()
 
 
 if __name__ == "__main__":

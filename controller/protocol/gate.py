@@ -9,6 +9,7 @@ from tailrace.controller.protocol.pipeline import Beginning, Capacity, Pipeline
 from tailrace.controller.protocol.records import Intent, Status
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.transitions import Step, replace_attempt, rest
+from tailrace.protos.plan_pb2 import Plan
 
 # The slots and memory that it takes to commit what a stop owes.
 _TO_COMMIT = (1, 0)
@@ -62,9 +63,16 @@ def claim(state: Pipeline) -> Step:
         slot_count, memory_bytes = _TO_COMMIT
     else:
         slot_count = state.rescale_to or state.settings.parallelism
-    new = Claim(old.serial, slot_count, _share(memory_bytes, slot_count))
+    plan = state.settings.plan
+    new = Claim(
+        old.serial,
+        slot_count,
+        _share(memory_bytes, slot_count),
+        slots_per_process=_slots_per_process(plan) if slot_count else 1,
+        is_isolated=bool(slot_count and (plan.udf_files or state.settings.memory_bytes)),
+    )
     capacity = state.capacity
-    if (new.slot_count, new.slot_bytes) != (old.slot_count, old.slot_bytes):
+    if _demand(new) != _demand(old):
         new, capacity = replace(new, serial=old.serial + 1), Capacity()
     if isinstance(attempt, Startup | Execution):
         occupied = tuple(slot.worker for slot in attempt.slots)
@@ -98,6 +106,16 @@ def save(state: Pipeline) -> Step:
     if saving.in_flight or state.now < saving.retry_at or record == saving.stored:
         return state, []
     return replace(state, saving=replace(saving, in_flight=True)), [Save(record)]
+
+
+def _demand(claim: Claim) -> tuple[int, int, int, bool]:
+    return claim.slot_count, claim.slot_bytes, claim.slots_per_process, claim.is_isolated
+
+
+def _slots_per_process(plan: Plan) -> int:
+    """A stream mostly waits for rows, but a batch job or a UDF can keep an interpreter busy."""
+    is_endless = any(node.HasField("source") and not node.source.bounded for node in plan.nodes)
+    return 2 if is_endless and not plan.udf_files else 1
 
 
 def _share(total: int, part_count: int) -> int:

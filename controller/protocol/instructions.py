@@ -25,6 +25,10 @@ class Claim:
     occupied: tuple[str, ...] = ()
     """The worker of each slot of the current attempt."""
     occupied_slot_bytes: int = 0
+    slots_per_process: int = 1
+    """How many of its slots are best run in one interpreter."""
+    is_isolated: bool = False
+    """Its workers must not share a process with another pipeline's."""
 
 
 @dataclass(frozen=True)

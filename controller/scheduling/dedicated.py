@@ -105,7 +105,8 @@ class DedicatedScheduler(Scheduler):
         count, size = self._launcher.divide(claim)
         # A claim that does not grow needs no second set of workers beside the running ones, for
         # which there may be no room. Those of the wrong size are replaced when the attempt ends.
-        if claim.slot_count <= len(claim.occupied) and set(claim.occupied) <= set(staying):
+        grows = claim.slot_count > len(claim.occupied) or count > len(set(claim.occupied))
+        if not grows and set(claim.occupied) <= set(staying):
             chosen = [worker for worker in staying if worker in claim.occupied][:count]
         else:
             chosen = self._fill(pipeline, staying, count, size)
@@ -129,7 +130,7 @@ class DedicatedScheduler(Scheduler):
             members.setdefault(self._workers[worker].group, []).append(worker)
         chosen: list[str] = []
         for group, workers in members.items():
-            if group.size == size and len(chosen) + group.count <= count:
+            if group.size.suits(size) and len(chosen) + group.count <= count:
                 chosen += workers + self._launch(group, group.count - len(workers))
         while missing := count - len(chosen):
             together = missing if self._launcher.starts_in_groups else 1

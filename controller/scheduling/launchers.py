@@ -1,17 +1,11 @@
 """Ways to start workers for a pipeline."""
 
-import os
-import signal
-import subprocess
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.service import WorkerService
-from tailrace.controller.threads import run_in_own_thread
-from tailrace.dataflow.rpc import TOKEN_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -20,6 +14,14 @@ class Size:
 
     slots: int = 0
     memory_bytes: int = 0
+    has_peers: bool = True
+    """Whether it gets a port on which to exchange rows with other workers."""
+    is_shareable: bool = False
+    """Whether other pipelines' workers may run in its process."""
+
+    def suits(self, wanted: "Size") -> bool:
+        """Whether a worker of this size can stand in for one of the wanted size."""
+        return wanted in (self, replace(self, has_peers=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,32 +67,3 @@ class Launcher(ABC):
 
     async def close(self) -> None:
         """Every `run` has ended. Wait for what they left to be removed."""
-
-
-@dataclass(frozen=True)
-class ProcessLauncher(Launcher):
-    """Workers are child processes, in this one's process group."""
-
-    max_workers: int
-    """For one pipeline."""
-
-    def divide(self, claim: Claim) -> tuple[int, Size]:
-        return min(claim.slot_count, self.max_workers), Size()
-
-    async def run(self, launch: Launch) -> str:
-        service = launch.service
-        # -P keeps the user's folder off the import path.
-        command = [sys.executable, "-P", "-m", "tailrace.worker", service.address, launch.worker]
-        # A terminal's Ctrl-C reaches the whole group, but a graceful stop needs its workers.
-        # They inherit this mask, so no signal ends them before they can hand their work over.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-        try:
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, env={**os.environ, TOKEN_VARIABLE: service.token}
-            )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        try:
-            return f"it exited with status {await run_in_own_thread(process.wait)}"
-        finally:
-            process.kill()

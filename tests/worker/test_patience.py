@@ -1,5 +1,6 @@
 """A real worker, and a controller that is only its port for workers."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -32,7 +33,12 @@ def attach(workspace, patience):
     controller = workspace.spawn(sys.executable, "-c", CONTROLLER, patience)
     address = controller.wait_until(lambda: controller.stdout).strip()
     environment = os.environ | {"TAILRACE_TOKEN": "token"}
-    worker = workspace.spawn(sys.executable, "-m", "tailrace.worker", address, "w", env=environment)
+    command = (sys.executable, "-m", "tailrace.worker", address)
+    ours, theirs = multiprocessing.Pipe()
+    with theirs:
+        worker = workspace.spawn(*command, env=environment, stdin=theirs.fileno())
+    worker.parent = ours  # It stays open, as a frozen controller's end would.
+    ours.send(("start", "w", False))
     worker.wait_until(lambda: "joined" in controller.stdout)
     return controller.popen, worker.popen
 
