@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from tailrace.dataflow.times import EARLIEST, END, format_time
+from tailrace.dataflow.times import EARLIEST, END, LATEST, format_time
 from tailrace.local import LocalRun
 from tailrace.protos.plan_pb2 import Plan
 
@@ -63,7 +63,7 @@ class _Meter:
         if refused := sum(table.late + table.bad_rejected + table.bad_dropped for table in counts):
             parts.append(f"{refused:,} late or bad")
         watermark_us = min(driver.progress.watermarks().values(), default=END)
-        if EARLIEST <= watermark_us < END:
+        if EARLIEST <= watermark_us <= LATEST:
             parts.append(f"watermark {format_time(watermark_us)}")
         if state_bytes := driver.progress.state_bytes():
             parts.append(f"state {state_bytes / 1e6:,.1f} MB")

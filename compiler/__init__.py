@@ -5,7 +5,7 @@ them out as a plan.
 """
 
 from tailrace.compiler.compile import compile_sql
-from tailrace.compiler.errors import CompileError
 from tailrace.compiler.explain import explain
+from tailrace.dataflow.errors import CompileError
 
 __all__ = ["CompileError", "compile_sql", "explain"]

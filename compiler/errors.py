@@ -1,21 +1,9 @@
 """Mistakes in a script, and how they are shown."""
 
 from tailrace.dataflow import secrets
-from tailrace.dataflow.errors import UsageError
+from tailrace.dataflow.errors import CompileError
 
 _EXCERPT_CHARACTERS = 120
-
-
-class CompileError(UsageError):
-    """`file:line:column: message`, then the line with a caret, then what to write instead."""
-
-    def __init__(self, report: str, line: int, column: int) -> None:
-        super().__init__(report, line, column)
-        self.line = line
-        self.column = column
-
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 class Mistake(Exception):

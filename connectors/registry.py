@@ -1,6 +1,5 @@
 """Finds connectors through their entry points, and builds them from a table's options."""
 
-import difflib
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
@@ -23,6 +22,7 @@ from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.dataflow.text import suggest
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import ConnectorTable
 
@@ -51,14 +51,6 @@ def require(module: str, extra: str, purpose: str, option: str = "connector") ->
         raise OptionError(
             option, f"{purpose} needs the package {module}: pip install 'tailrace[{extra}]'"
         )
-
-
-def suggest(word: str, choices: Iterable[str], kind: str) -> str:
-    """A sentence that offers the nearest choice, or else lists them all."""
-    by_lower = {choice.lower(): choice for choice in sorted(choices)}
-    if nearest := difflib.get_close_matches(word.lower(), by_lower, n=1):
-        return f"Did you mean '{by_lower[nearest[0]]}'?"
-    return f"The {kind} are: {', '.join(by_lower.values())}." if by_lower else f"It has no {kind}."
 
 
 def installed_names() -> list[str]:

@@ -3,9 +3,8 @@
 import contextlib
 import logging
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from tailrace.connectors.custody import Custodian
-from tailrace.connectors.registry import find_connector, forget_sources
 from tailrace.controller.archive import Archive
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.state_folder import StateFolder
@@ -23,12 +22,18 @@ from tailrace.dataflow.storage import Folder
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import Plan, Source
 
+# Connectors bring Arrow with them, so a server imports them only once it deletes a pipeline.
+if TYPE_CHECKING:
+    from tailrace.connectors.custody import Custodian
+
 logger = logging.getLogger(__name__)
 
 
 def remove_remains(
     name: str, owner: str, settings: Settings, archive: Archive, kept: Iterable[Checkpoint]
 ) -> None:
+    from tailrace.connectors.registry import forget_sources
+
     try:
         url = archive.folder_in(settings.checkpoint_url).url
         job = Job(plan=settings.plan, owner=owner, name=name, url=url)
@@ -52,8 +57,11 @@ def refuse_held_back_rows(name: str, archive: Archive, kept: Sequence[Checkpoint
         )
 
 
-def custodians_of(plan: Plan) -> list[tuple[Source, type[Custodian]]]:
+def custodians_of(plan: Plan) -> list[tuple[Source, type["Custodian"]]]:
     """The sources that hold the only copy of events which they have acknowledged."""
+    from tailrace.connectors.custody import Custodian
+    from tailrace.connectors.registry import find_connector
+
     found = []
     for source in (node.source for node in plan.nodes if node.HasField("source")):
         with contextlib.suppress(OptionError):  # Its plugin has been removed.

@@ -143,5 +143,6 @@ class Progress:
         split = next(iter(self.splits()), None)
         if split is None or not split.HasField("watermark_us"):
             return None
-        where = f" at {format_time(split.watermark_us)}" if split.watermark_us >= EARLIEST else ""
+        is_a_time = EARLIEST <= split.watermark_us <= LATEST
+        where = f" at {format_time(split.watermark_us)}" if is_a_time else ""
         return f"split {split.id} of table {split.table}, which holds the watermark{where}"

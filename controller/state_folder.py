@@ -8,7 +8,6 @@ import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tailrace.connectors.registry import suggest
 from tailrace.controller.archive import Archive
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.finding import find_pipelines
@@ -16,7 +15,7 @@ from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import ConflictError, NotFoundError, UsageError
 from tailrace.dataflow.storage import Folder, make_folder, naming_errors
-from tailrace.dataflow.text import shorten
+from tailrace.dataflow.text import shorten, suggest
 
 DATABASE_FILE = "metadata.db"
 

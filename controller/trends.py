@@ -1,10 +1,10 @@
 """A pipeline's recent past, for charts. It is kept in its controller's memory, and is bounded."""
 
 import math
+from array import array
 from collections import deque
+from collections.abc import Iterable
 from typing import NamedTuple
-
-import numpy as np
 
 from tailrace.controller.protocol.records import Tally
 
@@ -44,7 +44,9 @@ class Trend:
     """Every sample of the last 15 minutes, and a point for every two minutes of the last day."""
 
     def __init__(self) -> None:
-        self.fine = self.coarse = np.empty((0, len(Point._fields)))
+        # As arrays, points take half the memory.
+        self._fine: deque[array[float]] = deque(maxlen=_FINE_POINTS)
+        self._coarse: deque[array[float]] = deque(maxlen=_COARSE_POINTS)
         self._samples = 0
         self._previous: tuple[float, Tally] | None = None
         self._gains: deque[tuple[float, ...]] = deque(maxlen=_SAMPLES_PER_RATE)
@@ -53,27 +55,32 @@ class Trend:
         previous, self._previous = self._previous, (now, totals)
         if previous is None or now <= previous[0]:
             # The clock may have been set back, and points must stay in order.
-            self.fine, self.coarse = (kept[kept[:, 0] < now] for kept in (self.fine, self.coarse))
+            for kept in (self._fine, self._coarse):
+                while kept and kept[-1][0] >= now:
+                    kept.pop()
             return
         then, earlier = previous
         # A recovery takes the totals back to those of its checkpoint.
-        gains = np.maximum(np.subtract(_counted(totals), _counted(earlier)), 0)
-        self._gains.append((now - then, *gains))
-        seconds, *rows = np.sum(self._gains, axis=0)
-        point = [now, *(count / seconds for count in rows), *gauges]
-        self.fine = np.vstack([self.fine[1 - _FINE_POINTS :], point])
+        pairs = zip(_counted(totals), _counted(earlier), strict=True)
+        self._gains.append((now - then, *(max(new - old, 0) for new, old in pairs)))
+        seconds, *rows = map(sum, zip(*self._gains, strict=True))
+        self._fine.append(array("d", [now, *(count / seconds for count in rows), *gauges]))
         self._samples += 1
         if self._samples % _SAMPLES_PER_COARSE_POINT == 0:
-            span = self.fine[-_SAMPLES_PER_COARSE_POINT:]
-            summary = np.fmax.reduce(span)  # A short peak is what one looks for afterwards.
-            summary[_RATES] = span[:, _RATES].mean(axis=0)
-            self.coarse = np.vstack([self.coarse[1 - _COARSE_POINTS :], summary])
+            columns = list(zip(*list(self._fine)[-_SAMPLES_PER_COARSE_POINT:], strict=True))
+            summary = list(map(_peak, columns))  # A short peak is what one looks for afterwards.
+            summary[_RATES] = [sum(rates) / len(rates) for rates in columns[_RATES]]
+            self._coarse.append(array("d", summary))
 
     def since(self, start: float) -> list[Point]:
         """Oldest first, each as fine as is still kept."""
-        first_fine = self.fine[0, 0] if len(self.fine) else math.inf
-        points = np.vstack([self.coarse[self.coarse[:, 0] < first_fine], self.fine])
-        return [Point(*row) for row in points[points[:, 0] >= start].tolist()]
+        first_fine = self._fine[0][0] if self._fine else math.inf
+        rows = [*(row for row in self._coarse if row[0] < first_fine), *self._fine]
+        return [Point(*row) for row in rows if row[0] >= start]
+
+
+def _peak(values: Iterable[float]) -> float:
+    return max((value for value in values if not math.isnan(value)), default=math.nan)
 
 
 def _counted(totals: Tally) -> tuple[int, int, int]:

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.dataflow import buffers, moments
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, Numbers, column_of, take
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import Groups, Labels, Order, ask_duckdb, value_codes
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Accumulator
 
 _INT64_MAX = 2**63 - 1

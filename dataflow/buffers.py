@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tailrace.dataflow.times import Int64s
+from tailrace.dataflow.arrays import Int64s
 
 Bools = npt.NDArray[np.bool_]
 Numbers = npt.NDArray[Any]

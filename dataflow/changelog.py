@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers, kernels
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools
 from tailrace.dataflow.schemas import batch_of
-from tailrace.dataflow.times import Int64s
 
 WEIGHT = pa.field("__weight", pa.int64(), nullable=False)
 

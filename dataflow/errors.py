@@ -36,6 +36,18 @@ class UsageError(TailraceError):
     """A mistake in SQL, options or flags, found before anything ran."""
 
 
+class CompileError(UsageError):
+    """`file:line:column: message`, then the line with a caret, then what to write instead."""
+
+    def __init__(self, report: str, line: int, column: int) -> None:
+        super().__init__(report, line, column)
+        self.line = line
+        self.column = column
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class RowError(TailraceError):
     """An expression or a function failed on a row."""
 

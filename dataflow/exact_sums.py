@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Numbers
-from tailrace.dataflow.times import Int64s
 
 _DIGIT_BITS = 26
 _DIGIT_MASK = (1 << _DIGIT_BITS) - 1

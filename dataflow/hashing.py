@@ -13,8 +13,8 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.dataflow import buffers
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.times import Int64s
 
 Hashes = npt.NDArray[np.uint64]
 

@@ -1,10 +1,12 @@
 """What the controller and the process that reads a checkpoint's state tell each other."""
 
 import base64
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import pyarrow as pa
 from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # The process's exit statuses when what it printed is an error's message.
 REFUSED, FAILED = 3, 4
@@ -33,6 +35,8 @@ class Inspection(BaseModel):
     format: Format
 
 
-def rows_in(answer: dict[str, Any]) -> pa.Table:
+def rows_in(answer: dict[str, Any]) -> "pa.Table":
     """The result of a query whose format was "arrow"."""
+    import pyarrow as pa  # Only a client needs it.
+
     return pa.ipc.open_stream(base64.b64decode(answer["arrow"])).read_all()

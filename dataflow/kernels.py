@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.dataflow import buffers, duck
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, Numbers, column_of, take
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.times import Int64s
 
 _INT64_MAX = 2**63 - 1
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from urllib.parse import unquote
 
 from tailrace.dataflow.errors import TailraceError
@@ -69,6 +70,11 @@ def hide_password_in(url: str) -> None:
 def substitutions() -> list[tuple[str, str]]:
     """Each value that this process has expanded or hidden, longest first, with its stand-in."""
     return sorted(_reference_by_value.items(), key=lambda pair: -len(pair[0]))
+
+
+def adopt(others: Iterable[tuple[str, str]]) -> None:
+    """Redact another process's `substitutions` in this one too."""
+    _reference_by_value.update(others)
 
 
 def redact(text: str) -> str:

@@ -1,5 +1,8 @@
 """Users' data inside our messages."""
 
+import difflib
+from collections.abc import Iterable
+
 _SHOWN_CHARACTERS = 300
 
 
@@ -21,3 +24,11 @@ def storable(text: str) -> str:
 
 def count_rows(count: int, kind: str = "") -> str:
     return " ".join(filter(None, (f"{count:,}", kind, "row" if count == 1 else "rows")))
+
+
+def suggest(word: str, choices: Iterable[str], kind: str) -> str:
+    """A sentence that offers the nearest choice, or else lists them all."""
+    by_lower = {choice.lower(): choice for choice in sorted(choices)}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower, n=1):
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    return f"The {kind} are: {', '.join(by_lower.values())}." if by_lower else f"It has no {kind}."

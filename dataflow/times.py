@@ -1,14 +1,9 @@
 """Event time is signed microseconds since 1970, UTC."""
 
 import math
-
-import numpy as np
-import numpy.typing as npt
-import pyarrow as pa
+from datetime import datetime, timedelta
 
 from tailrace.protos.plan_pb2 import Window
-
-Int64s = npt.NDArray[np.int64]
 
 # The watermarks before anything is known, and after the end of input.
 BEGINNING = -(2**63)
@@ -27,12 +22,6 @@ DAY_US = 86_400_000_000
 PROCESSING_TIME_SQL = "proctime()"
 
 
-def as_microseconds(times: pa.Array) -> Int64s:
-    """The values of a microsecond timestamp column, with NULL as BEGINNING."""
-    values = times.view(pa.int64())
-    return np.asarray(values.fill_null(BEGINNING) if values.null_count else values)
-
-
 def held_back(watermark_us: int, lag_us: int) -> int:
     """The watermark of a time that lags the given one."""
     if watermark_us in (BEGINNING, END):
@@ -41,7 +30,8 @@ def held_back(watermark_us: int, lag_us: int) -> int:
 
 
 def format_time(time_us: int) -> str:
-    return str(np.datetime64(time_us, "us")).removesuffix(".000000")
+    """A time from EARLIEST to LATEST in ISO 8601, with no zone."""
+    return (datetime(1970, 1, 1) + timedelta(microseconds=time_us)).isoformat()
 
 
 def pane_length(window: Window) -> int:

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import duck
-from tailrace.dataflow.times import BEGINNING, DAY_US, END, Int64s
+from tailrace.dataflow.arrays import Int64s
+from tailrace.dataflow.times import BEGINNING, DAY_US, END
 
 _SECOND_US = 1_000_000
 _FIXED_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(0?\d|1[0-8])(?::([0-5]\d))?", re.IGNORECASE)

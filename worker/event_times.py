@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.dataflow.arrays import Int64s, as_microseconds
 from tailrace.dataflow.buffers import Bools
-from tailrace.dataflow.times import EARLIEST, LATEST, Int64s, as_microseconds
+from tailrace.dataflow.times import EARLIEST, LATEST
 from tailrace.worker.operators.base import Rows
 
 

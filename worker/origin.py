@@ -8,8 +8,9 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.connectors import Chunk
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.text import shorten
-from tailrace.dataflow.times import BEGINNING, Int64s
+from tailrace.dataflow.times import BEGINNING
 from tailrace.worker.rejects import Rejects
 
 

@@ -5,9 +5,9 @@ import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Writer
 from tailrace.dataflow import duck, secrets
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.text import shorten
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Source
 

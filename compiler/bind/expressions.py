@@ -28,8 +28,8 @@ from tailrace.compiler.scalars import (
 )
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.parser import DIALECT
-from tailrace.connectors.registry import suggest
 from tailrace.dataflow import duck
+from tailrace.dataflow.text import suggest
 
 _TYPE_NAMES = (
     *("BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UBIGINT", "REAL", "DOUBLE"),

@@ -14,7 +14,7 @@ from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations.processing_time import COMPUTED_AT
 from tailrace.compiler.scalars import LAMBDA_PREFIX, Column, Scalar
 from tailrace.compiler.syntax.nodes import SPAN, WINDOW_LENGTHS, start_of, without_parentheses
-from tailrace.connectors.registry import suggest
+from tailrace.dataflow.text import suggest
 
 WINDOW_CALLS = tuple(
     f"{kind}{part}"

@@ -22,12 +22,12 @@ from tailrace.connectors.registry import (
     option_names,
     parse_options,
     spellings,
-    suggest,
     unknown_options,
 )
 from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import OptionError, TailraceError
 from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.dataflow.text import suggest
 from tailrace.dataflow.units import microseconds, parse_duration
 from tailrace.protos import plan_pb2 as pb
 

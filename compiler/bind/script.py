@@ -30,8 +30,8 @@ from tailrace.compiler.syntax.statement_types import (
     Setting,
     Statement,
 )
-from tailrace.connectors.registry import suggest
 from tailrace.dataflow.secrets import ENV_REFERENCE
+from tailrace.dataflow.text import suggest
 from tailrace.workflows.definition import CONNECTOR
 
 

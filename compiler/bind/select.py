@@ -22,7 +22,7 @@ from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension
 from tailrace.compiler.scalars import NULL, Scalar, storable
 from tailrace.compiler.syntax.nodes import SPAN, other_parts, start_of, without_parentheses
-from tailrace.connectors.registry import suggest
+from tailrace.dataflow.text import suggest
 
 
 def bind_select(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.statement_types import Setting
-from tailrace.connectors.registry import suggest
+from tailrace.dataflow.text import suggest
 from tailrace.dataflow.units import parse_duration
 
 

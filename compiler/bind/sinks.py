@@ -14,8 +14,8 @@ from tailrace.compiler.relations import Project, Relation, Union, Write, pass_th
 from tailrace.compiler.relations.ranking import Partitioning, TopN
 from tailrace.compiler.scalars import NULL, Column, Scalar, combine, digest
 from tailrace.compiler.syntax.statement_types import CreateTable, Name
-from tailrace.connectors.registry import suggest
 from tailrace.dataflow.duck import quote_text
+from tailrace.dataflow.text import suggest
 
 
 @dataclass(frozen=True)

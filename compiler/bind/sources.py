@@ -24,8 +24,8 @@ from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, sto
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.connectors import Source
-from tailrace.connectors.registry import suggest
 from tailrace.dataflow.edits import EDIT_SQL, EDIT_TYPE
+from tailrace.dataflow.text import suggest
 
 
 def bind_source(table: CreateTable, options: TableOptions) -> Scope:

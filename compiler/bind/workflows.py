@@ -15,9 +15,9 @@ from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.nodes import SPAN
 from tailrace.compiler.syntax.statement_types import CreateWorkflow, Name, StageDefinition
 from tailrace.connectors import Duration, Options
-from tailrace.connectors.registry import parse_options, suggest
+from tailrace.connectors.registry import parse_options
 from tailrace.dataflow.errors import OptionError
-from tailrace.dataflow.text import shorten
+from tailrace.dataflow.text import shorten, suggest
 from tailrace.workflows.definition import Definition, Stage
 
 _MOST_STAGES, _MOST_TRIGGERS, _TRIGGER_CHARACTERS = 100, 200, 200

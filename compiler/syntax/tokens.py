@@ -14,8 +14,8 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
-from tailrace.connectors.registry import suggest
 from tailrace.dataflow.secrets import ENV_REFERENCE
+from tailrace.dataflow.text import suggest
 
 _VARIABLE = re.compile(r"\$\{([\w.-]+)\}")
 _BARE_REFERENCE = re.compile(r"(?:\w|\$\{[^\s{}]*\})+")

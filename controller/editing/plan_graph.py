@@ -3,13 +3,14 @@
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from tailrace.dataflow.duck import quote_name
 from tailrace.dataflow.plans import feeders_of
-from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node, Over, Plan
+
+# A server imports Arrow and DuckDB only once it has an edit to work out.
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Route:
 
 
 def _needed_before(step: Node, needed: set[str], before: Node) -> set[str]:
+    from tailrace.dataflow.duck import quote_name
+
     if not step.HasField("project"):
         return {field.name for field in fields_of(before)}
     project = step.project
@@ -100,8 +103,10 @@ class PlanGraph:
         return [each for e in node.inputs if e.port == port for each in self._routes_from[e.node]]
 
 
-def fields_of(node: Node) -> list[pa.Field]:
+def fields_of(node: Node) -> list["pa.Field"]:
     """Without the weight."""
+    from tailrace.dataflow.schemas import schema_from_bytes
+
     fields = list(schema_from_bytes(node.schema))
     return fields[: len(fields) - node.updating]
 

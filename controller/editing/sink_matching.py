@@ -1,8 +1,6 @@
 """Which sink of an edited plan writes to where an earlier one wrote."""
 
-from tailrace.connectors import Table
 from tailrace.controller.editing.plan_graph import PlanGraph, fields_of
-from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 
 # The options that say where rows go, each with its other spellings. A cluster's addresses are not
@@ -38,6 +36,9 @@ def key_of(sink: Node) -> list[str]:
 
 
 def destination_of(graph: PlanGraph, sink: Node) -> tuple[str, ...]:
+    from tailrace.connectors import Table  # With Arrow, which a server may never need.
+    from tailrace.dataflow.schemas import schema_from_bytes
+
     table = sink.sink.table
     places = [
         next((table.options[n] for n in names if n in table.options), "") for names in _PLACES

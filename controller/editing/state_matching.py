@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
-
-import pyarrow as pa
+from typing import TYPE_CHECKING
 
 from tailrace.controller.editing.plan_graph import (
     PlanGraph,
@@ -15,6 +14,9 @@ from tailrace.controller.editing.plan_graph import (
 )
 from tailrace.controller.editing.sink_matching import key_of, match_sinks
 from tailrace.protos.plan_pb2 import Join, Node, Plan, Source, State
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -201,7 +203,7 @@ class Matching:
                 self.origins[node.id] = origin
                 return
 
-    def gaps(self, node: Node, origin: Origin) -> list[pa.Field]:
+    def gaps(self, node: Node, origin: Origin) -> list["pa.Field"]:
         """The node's columns that are NULL in the rows that it starts from."""
         return [
             column

@@ -9,9 +9,9 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from tailrace.compiler import CompileError
 from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import (
+    CompileError,
     NotFoundError,
     RetryableError,
     TailraceError,

@@ -169,8 +169,9 @@ class Pipelines:
 
     async def _may_hold_events(self, driver: Driver) -> bool:
         """Ones that it has acknowledged, and that only a drain reads to the last."""
+        custodians = await run_in_own_thread(partial(custodians_of, driver.state.settings.plan))
         state = driver.state
-        if state.rest is Status.FAILED or not custodians_of(state.settings.plan):
+        if state.rest is Status.FAILED or not custodians:
             return False
         if state.status in _AT_WORK or state.intent is Intent.DRAIN:
             return True

@@ -75,6 +75,7 @@ async def serving(options: ServerOptions) -> AsyncIterator[Access]:
 async def _answering(
     pipelines: Pipelines, options: ServerOptions, listener: socket.socket
 ) -> AsyncIterator[Credentials]:
+    pipelines.compiler.warm_up()
     relay = Relay(pipelines.membership, pipelines.find, options.token)
     app = create_app(pipelines, relay, options.token)
     async with http.answering(app, options.http, listener):
@@ -92,6 +93,7 @@ async def _answering(
             following.cancel()
             # First, since a worker that the same signal reached must not be replaced.
             suspending = asyncio.create_task(pipelines.suspend())
+    pipelines.compiler.close()
     await asyncio.wait([suspending], timeout=_SUSPEND_SECONDS)
     if suspending.cancel():
         logger.warning("Some pipelines took no last checkpoint, and will repeat work.")

@@ -1,10 +1,10 @@
 """A plan as a graph to draw."""
 
+from collections.abc import Mapping
 from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from tailrace.compiler.explain import describe_node
 from tailrace.dataflow.plans import chains_of
 from tailrace.protos.plan_pb2 import Input, Node, Plan
 
@@ -19,7 +19,7 @@ class GraphNode(BaseModel):
     updating: bool
 
     @classmethod
-    def of(cls, node: Node) -> Self:
+    def of(cls, node: Node, description: list[str]) -> Self:
         table = node.source.table if node.HasField("source") else node.sink.table
         state = node.state
         return cls(
@@ -27,7 +27,7 @@ class GraphNode(BaseModel):
             operator=node.WhichOneof("operator") or "",
             table=table.name or None,
             connector=table.connector or None,
-            description=list(describe_node(node)),
+            description=description,
             state=f"{state.description}; {state.lifetime}" if node.HasField("state") else None,
             updating=node.updating,
         )
@@ -51,7 +51,7 @@ class Graph(BaseModel):
     steps: list[GraphStep]
 
     @classmethod
-    def of(cls, plan: Plan) -> Self:
+    def of(cls, plan: Plan, descriptions: Mapping[str, list[str]]) -> Self:
         edges = [
             GraphEdge(
                 source=edge.node,
@@ -66,4 +66,8 @@ class Graph(BaseModel):
             GraphStep(name=head, nodes=[node.id for node in chain])
             for head, chain in chains_of(plan).items()
         ]
-        return cls(nodes=[GraphNode.of(node) for node in plan.nodes], edges=edges, steps=steps)
+        return cls(
+            nodes=[GraphNode.of(node, descriptions[node.id]) for node in plan.nodes],
+            edges=edges,
+            steps=steps,
+        )

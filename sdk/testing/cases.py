@@ -9,7 +9,7 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-from tailrace.compiler.errors import CompileError
+from tailrace.compiler import CompileError
 from tailrace.dataflow.errors import UsageError
 from tailrace.testing.document import Items, Table, read_document
 from tailrace.testing.errors import (

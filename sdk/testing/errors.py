@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from tailrace.connectors.registry import suggest
 from tailrace.dataflow.errors import TailraceError, UsageError
-from tailrace.dataflow.text import shorten
+from tailrace.dataflow.text import shorten, suggest
 
 
 class MismatchError(AssertionError):

@@ -7,9 +7,8 @@ from typing import Any
 
 import duckdb
 
-from tailrace.connectors.registry import suggest
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.text import shorten
+from tailrace.dataflow.text import shorten, suggest
 
 _ONLY_SELECT = "A query of state must be one SELECT, which changes nothing."
 _READING_NODES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE")

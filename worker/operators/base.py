@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Source
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.kernels import Order
 from tailrace.dataflow.schemas import schema_from_bytes
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
 from tailrace.protos.plan_pb2 import ConnectorTable, Node, Plan, SortOrder
 from tailrace.worker.origin import Origin

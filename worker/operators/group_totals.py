@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from tailrace.dataflow import aggregates
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import take
 from tailrace.dataflow.hashing import HashRange
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.operators.group_values import Keys, OpenTable, scattered
 from tailrace.worker.state.layout import Layout, by_place

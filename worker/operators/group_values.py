@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import aggregates, buffers, exact_sums, kernels, moments
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Numbers, column_of, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.exact_sums import Digits, Wide
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.table import StateTable

@@ -7,11 +7,11 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, column_of
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.kernels import Spans
-from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed

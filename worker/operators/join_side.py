@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers, kernels
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import column_of
 from tailrace.dataflow.changelog import Changes
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.operators.group_values import OpenTable
 from tailrace.worker.state.layout import Layout, by_place

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import kernels
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import take
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
-from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.pairing import Pairing, spans_by_label

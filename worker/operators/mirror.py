@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.dataflow import kernels
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, as_bools, column_of, numbers, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.text import shorten
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Node, Source
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator

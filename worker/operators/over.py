@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import duck, kernels, times
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.text import shorten
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Rows, orders_of
 from tailrace.worker.operators.batching import BatchingOperator, Keyed

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.kernels import Spans
-from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context
 from tailrace.worker.operators.join_condition import JoinCondition

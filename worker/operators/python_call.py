@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import as_bools
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.worker.failed_rows import NONE_FAILED, Failed
 from tailrace.worker.operators.base import Rows

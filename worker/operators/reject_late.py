@@ -4,16 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tailrace.dataflow.arrays import Int64s, as_microseconds
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.text import shorten
-from tailrace.dataflow.times import (
-    BEGINNING,
-    EARLIEST,
-    FOREVER,
-    LATEST,
-    Int64s,
-    as_microseconds,
-)
+from tailrace.dataflow.times import BEGINNING, EARLIEST, FOREVER, LATEST
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.event_times import join_text, times_as_text, without_unusable_times
 from tailrace.worker.operators.base import Context, Operator, Rows

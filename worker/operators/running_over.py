@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import aggregates, kernels, times
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import column_of, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.kernels import Labels, Spans
 from tailrace.dataflow.schemas import schema_from_bytes
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Node, Over
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import Keyed

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import aggregates, buffers, kernels, times
+from tailrace.dataflow.arrays import Int64s, as_microseconds
 from tailrace.dataflow.buffers import column_of, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.schemas import schema_from_bytes
-from tailrace.dataflow.times import Int64s, as_microseconds
 from tailrace.protos.plan_pb2 import Accumulator, Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows, in_batches
 from tailrace.worker.operators.due_rows import rows_before

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers, kernels, times
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import column_of
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.text import shorten
-from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed

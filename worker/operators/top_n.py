@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers, kernels
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, column_of, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.hashing import HashRange
-from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Operator, Rows, orders_of
 from tailrace.worker.operators.batching import BatchingOperator, Keyed

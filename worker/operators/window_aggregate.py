@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import aggregates, buffers, kernels, times
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import take
 from tailrace.dataflow.schemas import schema_from_bytes
-from tailrace.dataflow.times import Int64s
 from tailrace.protos import plan_pb2
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows
 from tailrace.worker.operators.window_grid import TIMESTAMP, WindowGrid, grid_of

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import times
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, column_of
-from tailrace.dataflow.times import Int64s
 from tailrace.dataflow.zones import Zone, zone_called
 from tailrace.protos.plan_pb2 import Window
 

@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from tailrace.connectors import Chunk, Edits
 from tailrace.dataflow import duck
+from tailrace.dataflow.arrays import as_microseconds
 from tailrace.dataflow.buffers import Bools, as_bools, column_of
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.edits import EDIT_SQL
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
-from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL, as_microseconds
+from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.event_times import (

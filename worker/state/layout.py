@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import aggregates, buffers, kernels, times
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, Numbers, take
 from tailrace.dataflow.changelog import WEIGHT
-from tailrace.dataflow.times import Int64s
 from tailrace.protos.plan_pb2 import Accumulator
 
 

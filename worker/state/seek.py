@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import kernels
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, spread, take
 from tailrace.dataflow.hashing import Hashes
-from tailrace.dataflow.times import Int64s
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.run import Run
 

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import kernels, times
+from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.hashing import Hashes
-from tailrace.dataflow.times import Int64s
 from tailrace.worker.state.bucket import Bucket
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits

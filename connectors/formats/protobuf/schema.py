@@ -19,8 +19,9 @@ from google.protobuf.message import DecodeError
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.schemas.options import SchemaOptions
 from tailrace.connectors.formats.schemas.source import SchemaSource, read_schema_file
-from tailrace.connectors.registry import require, suggest
+from tailrace.connectors.registry import require
 from tailrace.dataflow.errors import OptionError, RetryableError, TailraceError
+from tailrace.dataflow.text import suggest
 
 _COMPILE_SECONDS = 60
 _MAX_IMPORT_DEPTH = 100

@@ -12,9 +12,9 @@ from tailrace.connectors.formats.values.columns import fold
 from tailrace.connectors.formats.values.faults import type_name
 from tailrace.connectors.formats.values.numbers import is_number
 from tailrace.connectors.formats.values.spelling import Spelling
-from tailrace.connectors.registry import suggest
 from tailrace.connectors.source import Indices
 from tailrace.dataflow.errors import OptionError, TailraceError
+from tailrace.dataflow.text import suggest
 
 
 def mismatch(name: str, kind: pa.DataType, wanted: str) -> OptionError:

@@ -14,7 +14,7 @@ from tailrace.connectors.formats.values.arrays import spread
 from tailrace.connectors.formats.values.faults import Column
 from tailrace.connectors.formats.values.missing_columns import note_missing
 from tailrace.connectors.formats.values.spelling import Spelling
-from tailrace.connectors.registry import suggest
+from tailrace.dataflow.text import suggest
 
 DEFAULT = b"tailrace.default"
 """In the metadata of an inferred column: the text of its value where a schema lacks the field."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.registry import suggest
+from tailrace.dataflow.text import suggest
 
 
 def fold(name: str) -> str:

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.formats.values.arrays import evaluate
 from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.registry import suggest
 from tailrace.dataflow.duck import quote_text
+from tailrace.dataflow.text import suggest
 
 logger = logging.getLogger(__name__)
 

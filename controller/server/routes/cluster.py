@@ -9,7 +9,6 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from tailrace.compiler import explain
 from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.server.dependencies import Peers, Served, sight_of, unattended
@@ -94,7 +93,8 @@ async def submit(submission: Submission, pipelines: Served, peers: Peers) -> Ful
 @router.post("/validate")
 async def validate(script: Script, pipelines: Served) -> Validated:
     """Compile a script, and run nothing."""
-    return Validated(plan=explain(await pipelines.compiler.compile(script)))
+    plan = await pipelines.compiler.compile(script)
+    return Validated(plan=await pipelines.compiler.explain(plan))
 
 
 @router.get("/workers")

@@ -54,9 +54,10 @@ class Throughput(BaseModel):
 
 
 @owners_router.get("/graph")
-async def graph(sight: Seen) -> Graph:
+async def graph(sight: Seen, pipelines: Served) -> Graph:
     """The dataflow that is running, with what an edit has added, or else the one that would."""
-    return Graph.of(sight.progress.running_plan() or sight.record.settings.plan)
+    plan = sight.progress.running_plan() or sight.record.settings.plan
+    return Graph.of(plan, await pipelines.compiler.describe_nodes(plan))
 
 
 @owners_router.get("/script")
