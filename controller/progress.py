@@ -13,7 +13,7 @@ from tailrace.controller.steps import Readings, StepLoad, readings_of, step_load
 from tailrace.controller.store.rows import Checkpoint, LogEntry
 from tailrace.controller.trends import Gauges, Trend
 from tailrace.dataflow.counts import highest_counts, total_counts
-from tailrace.dataflow.rpc import HEARTBEAT_SECONDS
+from tailrace.dataflow.rpc import REPORT_SECONDS
 from tailrace.dataflow.times import EARLIEST, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.control_pb2 import SplitStatus, Statistics
@@ -24,7 +24,7 @@ KEPT_ERRORS = 20
 # A running pipeline is not said to wait for a step of a checkpoint that is this young.
 _SLOW_CHECKPOINT_SECONDS = 1.0
 # Steps are shown over the last ten seconds.
-_KEPT_READINGS = 1 + round(10 / HEARTBEAT_SECONDS)
+_KEPT_READINGS = 1 + round(10 / REPORT_SECONDS)
 
 
 class Progress:

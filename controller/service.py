@@ -1,17 +1,22 @@
-"""The gRPC port that workers attach to."""
+"""Where workers attach: the gRPC port, or a socket for each that is started on this machine."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol
 
 import grpc
 
+from tailrace.controller.tasks import spawn
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.rpc import (
+    FRAME_HEADER,
     GRPC_OPTIONS,
     HEARTBEAT_SECONDS,
     LOOPBACK,
     Endpoint,
+    framed,
     host_and_port,
     is_authorized,
 )
@@ -47,14 +52,21 @@ class WorkerService:
         """How long workers wait for a silent controller, where another could take its place."""
         self._listener = listener
         self._links: dict[str, _Link] = {}
+        self._local_streams: set[asyncio.Task[None]] = set()
         self.server = grpc.aio.server(options=(*GRPC_OPTIONS, _ALLOW_KEEPALIVES))
         control_pb2_grpc.add_ControllerServicer_to_server(self, self.server)
         self.port = self._bind(endpoint)
         self.address = host_and_port(endpoint.host, self.port)
 
     def open_local_port(self) -> None:
-        """For the workers that are started on this machine, which have no use for TLS."""
+        """For the workflows of workers on this machine, which have no use for TLS."""
         self.address = host_and_port(LOOPBACK, self._bind(Endpoint()))
+
+    def open_local_stream(self) -> socket.socket:
+        """Return the socket over which one worker on this machine may attach, with no token."""
+        ours, theirs = socket.socketpair()
+        spawn(self._attach_locally(ours), self._local_streams)
+        return theirs
 
     async def start(self) -> None:
         await self.server.start()
@@ -66,6 +78,8 @@ class WorkerService:
         for worker in list(self._links):
             self.dismiss(worker, "the server is stopping")
         await self.server.stop(grace=_STOP_SECONDS)
+        for stream in self._local_streams:
+            stream.cancel()
 
     def send(self, worker: str, order: Order) -> None:
         """Orders reach a worker in this order, or it is lost."""
@@ -90,17 +104,39 @@ class WorkerService:
             # Or the two streams would displace each other for ever.
             news = f"It is the controller at {earlier.address}"
             await context.abort(grpc.StatusCode.ALREADY_EXISTS, news)
-        self.dismiss(hello.worker, "it attached again")
-        link = self._links[hello.worker] = _Link(hello)
-        self._pulse(link)
-        if refusal := self._listener.worker_joined(hello):
-            del self._links[hello.worker]
+        if refusal := self._admit(link := _Link(hello), hello):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, refusal)
-        listening = asyncio.create_task(self._listen(link, messages))
-        try:
+        with self._listening(link, messages):
             await context.send_initial_metadata([("accepted", "true")])
             while (order := await link.orders.get()) is not None:
                 await context.write(order)
+
+    async def _attach_locally(self, connection: socket.socket) -> None:
+        reader, writer = await asyncio.open_unix_connection(sock=connection)
+        messages = _messages_from(reader)
+        with contextlib.closing(writer), contextlib.suppress(StopAsyncIteration, ConnectionError):
+            hello = (await anext(messages)).hello
+            if self._admit(link := _Link(hello), hello):
+                return
+            with self._listening(link, messages):
+                while (order := await link.orders.get()) is not None:
+                    writer.write(framed(order.SerializeToString()))
+                    await writer.drain()
+
+    def _admit(self, link: _Link, hello: Hello) -> str | None:
+        """Say why not, if the worker is not wanted."""
+        self.dismiss(link.worker, "it attached again")
+        self._links[link.worker] = link
+        self._pulse(link)
+        if refusal := self._listener.worker_joined(hello):
+            del self._links[link.worker]
+        return refusal
+
+    @contextlib.contextmanager
+    def _listening(self, link: _Link, messages: AsyncIterator[WorkerMessage]) -> Iterator[None]:
+        listening = asyncio.create_task(self._listen(link, messages))
+        try:
+            yield
         finally:
             listening.cancel()
             self._closed(link)
@@ -147,3 +183,10 @@ class WorkerService:
                 if link.missed_heartbeats > MAX_MISSED_HEARTBEATS:
                     silence = MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS
                     self.dismiss(worker, f"it sent no heartbeat for {silence:.0f} s")
+
+
+async def _messages_from(reader: asyncio.StreamReader) -> AsyncIterator[WorkerMessage]:
+    with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+        while True:
+            (size,) = FRAME_HEADER.unpack(await reader.readexactly(FRAME_HEADER.size))
+            yield WorkerMessage.FromString(await reader.readexactly(size))

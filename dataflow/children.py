@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -35,3 +36,23 @@ def connect_to_parent() -> Connection:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     return connection
+
+
+def send_socket(connection: Connection, sent: socket.socket) -> None:
+    """Give the other process a copy of a socket, which it takes with `receive_socket`."""
+    with _as_socket(connection) as carrier:
+        socket.send_fds(carrier, [b"s"], [sent.fileno()])
+
+
+def receive_socket(connection: Connection) -> socket.socket:
+    """Take the socket that the other process has sent. Raise EOFError if none comes."""
+    with _as_socket(connection) as carrier:
+        _, descriptors, _, _ = socket.recv_fds(carrier, 1, 1)
+    if not descriptors:
+        raise EOFError
+    os.set_inheritable(descriptors[0], False)
+    return socket.socket(fileno=descriptors[0])
+
+
+def _as_socket(connection: Connection) -> socket.socket:
+    return socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)

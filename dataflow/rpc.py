@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +14,11 @@ TOKEN_VARIABLE = "TAILRACE_TOKEN"
 LOOPBACK = "127.0.0.1"
 DEFAULT_HTTP_PORT, DEFAULT_GRPC_PORT = 5115, 5116
 HEARTBEAT_SECONDS = 0.5
+"""How often a controller checks on its workers, and sends them pulses."""
+REPORT_SECONDS = 1.0
+"""How often a worker sends statistics, or a heartbeat if it has none."""
+FRAME_HEADER = struct.Struct("<I")
+"""On a plain socket, each message's size goes before it."""
 
 GRPC_OPTIONS = (
     # A manifest names every split and run, so it can pass the default of 4 MiB.
@@ -54,6 +60,11 @@ class Link:
         if self.tls is None:
             return grpc.insecure_channel(self.address, options)
         return grpc.secure_channel(self.address, self.tls, options)
+
+
+def framed(message: bytes) -> bytes:
+    """Return a message as it is written to a plain socket."""
+    return FRAME_HEADER.pack(len(message)) + message
 
 
 def host_and_port(host: str, port: int) -> str:

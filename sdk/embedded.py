@@ -5,6 +5,7 @@ from functools import partial
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.scheduling.launchers import Launch, Launcher, Size
 from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.rpc import Link
 
 
 class EmbeddedLauncher(Launcher):
@@ -17,5 +18,6 @@ class EmbeddedLauncher(Launcher):
         from tailrace.worker.agent import Worker  # Slow to import, and other schedulers need none.
 
         worker, service = Worker(launch.worker, None), launch.service
-        await run_in_own_thread(partial(worker.serve, service.address, service.token))
+        link = Link(service.address, service.token)
+        await run_in_own_thread(partial(worker.serve_locally, service.open_local_stream(), link))
         return "it stopped"

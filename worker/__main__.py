@@ -8,7 +8,7 @@ import threading
 
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.children import connect_to_parent
-from tailrace.dataflow.rpc import TOKEN_VARIABLE
+from tailrace.dataflow.rpc import TOKEN_VARIABLE, Link
 from tailrace.worker.host import Host
 
 
@@ -16,7 +16,7 @@ def main(address: str) -> int:
     """Run the workers that the parent asks for, and return the exit status."""
     keep_freed_memory()
     logging.basicConfig(format="%(message)s")
-    host = Host(connect_to_parent(), address, os.environ.pop(TOKEN_VARIABLE))
+    host = Host(connect_to_parent(), Link(address, os.environ.pop(TOKEN_VARIABLE)))
 
     def leave_on_sigterm() -> None:
         signal.sigwait({signal.SIGTERM})  # The launcher has blocked it.

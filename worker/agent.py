@@ -11,8 +11,6 @@ import time
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-import grpc
-
 from tailrace.dataflow import machine
 from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.room import Room
@@ -21,9 +19,12 @@ from tailrace.protos.control_pb2 import Hello
 from tailrace.worker.attachment import Attachment
 from tailrace.worker.attempts import Rivals
 from tailrace.worker.bookings import Bookings
+from tailrace.worker.streams import Connect, SocketStream
 from tailrace.worker.supervisor import PipelineLogHandler
 
 if TYPE_CHECKING:
+    import grpc
+
     from tailrace.worker.flight import FlightService
 
 logger = logging.getLogger(__name__)
@@ -78,15 +79,20 @@ class Worker:
         """Have the controllers move this worker's pipelines through a checkpoint, then detach."""
         self._leaving.set()
 
-    def serve(self, address: str, token: str, tls: grpc.ChannelCredentials | None = None) -> None:
+    def serve(self, address: str, token: str, tls: "grpc.ChannelCredentials | None" = None) -> None:
         """Obey the controller that started this worker, until it lets go or falls silent."""
-        self._attachment(Link(address, token, tls)).run()
+        link = Link(address, token, tls)
+        self._attachment(link).run(_over_grpc(link))
+
+    def serve_locally(self, connection: socket.socket, link: Link) -> None:
+        """Like `serve`, over a socket from the controller. Only workflows use `link`."""
+        self._attachment(link).run(SocketStream(connection).connect)
 
     def stand(
         self,
         addresses: Callable[[], Collection[str]],
         token: str,
-        tls: grpc.ChannelCredentials | None,
+        tls: "grpc.ChannelCredentials | None",
         *,
         is_shared: bool,
     ) -> None:
@@ -115,15 +121,16 @@ class Worker:
         address: str,
         addresses: Callable[[], Collection[str]],
         token: str,
-        tls: grpc.ChannelCredentials | None,
+        tls: "grpc.ChannelCredentials | None",
     ) -> None:
         options = (*_KEEPALIVES, ("grpc.use_local_subchannel_pool", 1))
         told, pause = "", _FIRST_PAUSE_SECONDS
         while not self._leaving.is_set() and address in addresses():
             self._refusals.pop(address, None)
-            attachment, news = self._attachment(Link(address, token, tls)), ""
+            link = Link(address, token, tls)
+            attachment, news = self._attachment(link), ""
             try:
-                attachment.run(*options)
+                attachment.run(_over_grpc(link, *options))
             except RetryableError as error:
                 news = str(error)
             except TailraceError as error:
@@ -141,3 +148,9 @@ class Worker:
         hello = Hello(address=link.address)
         hello.MergeFrom(self._hello)
         return Attachment(hello, link, self._flight, self._rivals, self._bookings, self._leaving)
+
+
+def _over_grpc(link: Link, *options: tuple[str, int]) -> Connect:
+    from tailrace.worker.grpc_stream import connect  # A local worker spares gRPC's memory.
+
+    return functools.partial(connect, link, options)

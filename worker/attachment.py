@@ -9,16 +9,14 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import grpc
-
 from tailrace.dataflow.allocator import release_freed_memory
-from tailrace.dataflow.errors import RetryableError, TailraceError
+from tailrace.dataflow.errors import RetryableError
 from tailrace.dataflow.room import Room
-from tailrace.dataflow.rpc import HEARTBEAT_SECONDS, Link, bearer
+from tailrace.dataflow.rpc import HEARTBEAT_SECONDS, REPORT_SECONDS, Link
 from tailrace.protos.control_pb2 import Heartbeat, Hello, Leaving, Order, RoomLedger, WorkerMessage
-from tailrace.protos.control_pb2_grpc import ControllerStub
 from tailrace.worker.attempts import Attempts, Rivals
 from tailrace.worker.bookings import Bookings
+from tailrace.worker.streams import Connect, Stream
 
 if TYPE_CHECKING:
     from tailrace.worker.flight import FlightService
@@ -31,10 +29,13 @@ _HANDOVER_SECONDS = 60.0
 _LEAST_PATIENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 # A longer beat means that this process was held up, which is no fault of the controller's.
 _LONGEST_BEAT_SECONDS = 1.5 * HEARTBEAT_SECONDS
-_REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION)
+
+_release_at = time.monotonic() + _RELEASE_SECONDS
 
 
 class Attachment:
+    """A worker's side of one stream: it obeys orders, and sends reports and heartbeats."""
+
     def __init__(
         self,
         hello: Hello,
@@ -57,36 +58,31 @@ class Attachment:
         self._detached = threading.Event()
         self._patience_seconds = math.inf
         self._heard_count = 0
+        self._sent_count = 0
         self._is_obeying = False
         self._has_given_up = False
+        self._stream: Stream
 
-    def run(self, *options: tuple[str, int]) -> None:
+    def run(self, connect: Connect) -> None:
         """Obey until the stream ends, then drop all that it ordered."""
-        address, token = self._link.address, self._link.token
+        address = self._link.address
         try:
-            with self._link.channel(*options) as channel, self._session():
-                orders = ControllerStub(channel).Attach(
-                    iter(self._outgoing.get, None), metadata=[("authorization", bearer(token))]
-                )
+            with connect(iter(self._outgoing.get, None)) as self._stream, self._session():
                 threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
-                threading.Thread(target=self._watch, args=[orders], daemon=True).start()
-                if "accepted" in dict(orders.initial_metadata() or ()):
-                    self.was_accepted = True
+                self.was_accepted = self._stream.wait_until_accepted()
+                if self.was_accepted:
                     logger.info("Worker %s is attached to %s.", self._hello.worker, address)
-                for order in orders:
+                for order in self._stream.orders():
                     self._is_obeying = True
                     self._obey(order)
                     self._heard_count += 1
                     self._is_obeying = False
-        except grpc.RpcError as error:
-            if self._has_given_up:
-                silence = f"has been silent for {self._patience_seconds:g} s"
-                raise RetryableError(f"The controller at {address} {silence}") from None
-            if error.code() in _REFUSALS:
-                raise TailraceError(f"{address} refused this worker. {error.details()}") from None
-            if error.code() is grpc.StatusCode.ALREADY_EXISTS:
-                raise RetryableError(f"Not attaching to {address}. {error.details()}") from None
-            raise RetryableError(f"No controller at {address}: {error.details()}") from None
+        except RetryableError:
+            if not self._has_given_up:
+                raise
+        if self._has_given_up:
+            silence = f"has been silent for {self._patience_seconds:g} s"
+            raise RetryableError(f"The controller at {address} {silence}")
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[None]:
@@ -109,12 +105,16 @@ class Attachment:
         self._send(hello=self._hello)
 
     def _send(self, **kind: Any) -> None:
+        self._sent_count += 1
         self._outgoing.put(WorkerMessage(**kind))
 
     def _obey(self, order: Order) -> None:
         match order.WhichOneof("kind"):
             case "pulse":
+                is_first = self._patience_seconds == math.inf
                 self._patience_seconds = max(order.pulse.patience_seconds, _LEAST_PATIENCE_SECONDS)
+                if is_first:
+                    threading.Thread(target=self._watch, name="patience", daemon=True).start()
             case "hold" if self._bookings:
                 if not order.hold.slots:  # Whatever still runs would do so in another's room.
                     self._attempts.cancel(order.pipeline)
@@ -123,21 +123,30 @@ class Attachment:
                 self._attempts.obey(order)
 
     def _beat(self) -> None:
-        give_up_at, released_at = None, time.monotonic()
-        while not self._detached.wait(HEARTBEAT_SECONDS):
+        while not (self._leaving.wait(REPORT_SECONDS) or self._detached.is_set()):
+            self._report()
+        self._hand_over()
+
+    def _report(self) -> None:
+        """Any message shows the controller that this worker lives, so statistics will do."""
+        sent_count = self._sent_count
+        self._attempts.report_statistics()
+        if self._sent_count == sent_count:
             self._send(heartbeat=Heartbeat())
-            self._attempts.report_statistics()
-            if time.monotonic() > released_at + _RELEASE_SECONDS:
-                release_freed_memory()
-                released_at = time.monotonic()
-            if give_up_at is None and self._leaving.is_set():
-                self._send(leaving=Leaving())
-                give_up_at = time.monotonic() + _HANDOVER_SECONDS
-            elif give_up_at and (self._attempts.are_over() or time.monotonic() > give_up_at):
+        _release_memory_when_due()
+
+    def _hand_over(self) -> None:
+        self._send(leaving=Leaving())
+        give_up_at = time.monotonic() + _HANDOVER_SECONDS
+        while not self._detached.wait(HEARTBEAT_SECONDS):
+            self._report()
+            if not self.was_accepted:
+                self._stream.cancel()
+            elif self._attempts.are_over() or time.monotonic() > give_up_at:
                 self._outgoing.put(None)
 
-    def _watch(self, call: grpc.RpcContext) -> None:
-        """End a call that its controller is too frozen to end."""
+    def _watch(self) -> None:
+        """End a stream that its controller is too frozen to end."""
         heard_count, silent_seconds, looked_at = 0, 0.0, time.monotonic()
         while not self._detached.wait(HEARTBEAT_SECONDS):
             before, looked_at = looked_at, time.monotonic()
@@ -145,6 +154,14 @@ class Attachment:
             if self._is_obeying or self._heard_count != heard_count:
                 heard_count, silent_seconds = self._heard_count, 0.0
             self._has_given_up = silent_seconds >= self._patience_seconds
-            if self._has_given_up or (self._leaving.is_set() and not self.was_accepted):
-                call.cancel()
+            if self._has_given_up:
+                self._stream.cancel()
                 return
+
+
+def _release_memory_when_due() -> None:
+    """The heap is the process's, however many workers it has."""
+    global _release_at
+    if (now := time.monotonic()) > _release_at:
+        _release_at = now + _RELEASE_SECONDS
+        release_freed_memory()

@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+import socket
 import threading
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
-from tailrace.dataflow.errors import RetryableError, TailraceError
-from tailrace.dataflow.rpc import Endpoint
+from tailrace.dataflow.children import receive_socket
+from tailrace.dataflow.errors import RetryableError
+from tailrace.dataflow.rpc import Endpoint, Link
 from tailrace.worker.agent import Worker
 
 if TYPE_CHECKING:
@@ -19,15 +21,14 @@ logger = logging.getLogger(__name__)
 class Host:
     """Runs a worker, with its own id and stream to the controller, for each request of the parent.
 
-    The parent sends ("start", worker, has_peers), which ("ended", worker) answers in the end, and
-    ("ping",), which ("pong", takes_workers) answers at once. It kills the process when it has no
-    more use for it, so the process ends by itself only if the parent is dead or frozen.
+    The parent sends ("start", worker, has_peers) and then the stream's socket, and is told
+    ("ended", worker) in the end. Its ("ping",) is answered with ("pong", takes_workers). It kills
+    the process once that is empty, so the process exits only if the parent is dead or frozen.
     """
 
-    def __init__(self, parent: Connection, address: str, token: str) -> None:
+    def __init__(self, parent: Connection, link: Link) -> None:
         self._parent = parent
-        self._address = address
-        self._token = token
+        self._link = link
         self._flight: FlightService | None = None
         self._workers: dict[str, Worker] = {}
         self._is_leaving = False
@@ -53,7 +54,7 @@ class Host:
             while True:
                 match self._parent.recv():
                     case ("start", worker_id, has_peers):
-                        self._start(worker_id, has_peers)
+                        self._start(worker_id, receive_socket(self._parent), has_peers=has_peers)
                     case ("ping",):
                         with self._changed:
                             self._tell("pong", not (self._is_leaving or self._is_orphaned))
@@ -64,25 +65,27 @@ class Host:
                 self._is_orphaned = True
                 self._changed.notify()
 
-    def _start(self, worker_id: str, has_peers: bool) -> None:
+    def _start(self, worker_id: str, stream: socket.socket, *, has_peers: bool) -> None:
         if has_peers and self._flight is None:
             # Flight costs memory, threads and a port, which a worker with no peers can spare.
             from tailrace.worker.flight import FlightService
 
-            self._flight = FlightService(self._token, Endpoint())
+            self._flight = FlightService(self._link.token, Endpoint())
         worker = Worker(worker_id, self._flight if has_peers else None)
         with self._changed:
             self._workers[worker_id] = worker
             if self._is_leaving:
                 worker.leave()
-        threading.Thread(target=self._serve, args=[worker_id], name=worker_id, daemon=True).start()
+        threading.Thread(
+            target=self._serve, args=[worker_id, stream], name=worker_id, daemon=True
+        ).start()
 
-    def _serve(self, worker_id: str) -> None:
+    def _serve(self, worker_id: str, stream: socket.socket) -> None:
         has_lost_parent = False
         try:
-            self._workers[worker_id].serve(self._address, self._token)
-        except TailraceError as error:  # The parent reports it, if it can.
-            has_lost_parent = isinstance(error, RetryableError)
+            self._workers[worker_id].serve_locally(stream, self._link)
+        except RetryableError:  # It has been silent for too long.
+            has_lost_parent = True
         except Exception:
             logger.exception("Worker %s crashed.", worker_id)
         with self._changed:

@@ -6,7 +6,7 @@ import contextlib
 from tailrace.controller.scheduling.launchers import Launch
 from tailrace.controller.service import WorkerService
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.dataflow.children import start_child
+from tailrace.dataflow.children import send_socket, start_child
 from tailrace.dataflow.rpc import TOKEN_VARIABLE
 
 # The first answer waits for imports, perhaps beside many other processes' imports.
@@ -60,17 +60,16 @@ class WorkerProcess:
     async def run(self, launch: Launch) -> str:
         """Start a worker that has a place here, and say how it ended."""
         ending = self._endings[launch.worker] = self._loop.create_future()
-        self._send("start", launch.worker, launch.group.size.has_peers)
+        with launch.service.open_local_stream() as stream, contextlib.suppress(OSError):
+            self._connection.send(("start", launch.worker, launch.group.size.has_peers))
+            send_socket(self._connection, stream)
         await asyncio.wait([ending, self.exited], return_when=asyncio.FIRST_COMPLETED)
         return ending.result() if ending.done() else self.exited.result()
 
     def _ping(self, seconds: float) -> None:
         self._answered, self._answer_by = asyncio.Event(), self._loop.time() + seconds
-        self._send("ping")
-
-    def _send(self, *message: object) -> None:
         with contextlib.suppress(OSError):  # It has exited, which `exited` tells.
-            self._connection.send(message)
+            self._connection.send(("ping",))
 
     def _receive(self) -> None:
         try:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Iterator
+from email.utils import formatdate
 
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -24,11 +25,21 @@ async def answering(
     try:
         yield
     finally:
-        server.should_exit = True
+        server.stop()
         await asyncio.wait([serving], timeout=2 * _REQUEST_GRACE_SECONDS)
 
 
 class _HttpServer(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._stopped = asyncio.Event()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    async def main_loop(self) -> None:
+        await self._stopped.wait()  # uvicorn's wakes ten times a second, to renew the Date header.
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # They belong to the command.
@@ -43,6 +54,9 @@ def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:
         async def send_and_note(message: Message) -> None:
             nonlocal has_begun
             has_begun = True
+            if message["type"] == "http.response.start":
+                date = (b"date", formatdate(usegmt=True).encode())
+                message = {**message, "headers": [*message.get("headers", ()), date]}
             await send(message)
 
         try:
@@ -50,7 +64,7 @@ def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:
         except asyncio.CancelledError:
             if not has_begun:
                 news = "The server is stopping, and has not finished this request."
-                await error_response(503, news)(scope, receive, send)
+                await error_response(503, news)(scope, receive, send_and_note)
 
     return answer
 
