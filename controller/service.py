@@ -20,6 +20,7 @@ from tailrace.dataflow.rpc import (
     host_and_port,
     is_authorized,
 )
+from tailrace.dataflow.timers import next_tick
 from tailrace.protos import control_pb2_grpc
 from tailrace.protos.control_pb2 import Hello, Order, Pulse, Report, RoomLedger, WorkerMessage
 
@@ -176,7 +177,7 @@ class WorkerService:
 
     async def _watch_heartbeats(self) -> None:
         while True:
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+            await next_tick(HEARTBEAT_SECONDS)
             for worker, link in list(self._links.items()):
                 self._pulse(link)
                 link.missed_heartbeats += 1

@@ -13,6 +13,7 @@ from tailrace.controller.store.database import Database
 from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.store.schema import pipelines
 from tailrace.dataflow.errors import ConflictError, TailraceError
+from tailrace.dataflow.timers import next_tick
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.protos.workflow_tables_pb2 import WorkflowCaller
 from tailrace.workflows import oversight
@@ -66,7 +67,7 @@ class WorkflowHost:
 
     async def _watch(self) -> None:
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await next_tick(_LOOK_SECONDS)
             for driver in list(self._drivers.values()):
                 running, awaited = driver.state.attempt, None
                 if isinstance(running, Execution) and (names := list(running.feedback.feeders)):

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from tailrace.dataflow.errors import NotFoundError, RetryableError, TailraceError, UsageError
 from tailrace.dataflow.rpc import is_authorized
+from tailrace.dataflow.timers import next_tick
 from tailrace.protos import stages_pb2, stages_pb2_grpc, workflow_tables_pb2_grpc
 from tailrace.protos import workflow_tables_pb2 as pb
 from tailrace.workflows import feeding, leasing
@@ -28,6 +29,7 @@ Result = TypeVar("Result")
 
 # How soon a waiting consumer sees a back-off end, or a task that another controller offered.
 _LOOK_SECONDS = 0.2
+_IDLE_LOOK_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 30.0
 # Few, so that checkpoints and leases always find a connection to the database.
 _THREADS = 3
@@ -175,7 +177,7 @@ class WorkflowService:
     async def _look(self) -> None:
         """Once for all who wait, so that idle consumers cost little."""
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await next_tick(_LOOK_SECONDS if self._waiting.stages() else _IDLE_LOOK_SECONDS)
             for name, stages in self._waiting.stages().items():
                 with contextlib.suppress(TailraceError):  # Each poll will meet it for itself.
                     stages = await self.run(leasing.look, name, stages)

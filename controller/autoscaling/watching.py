@@ -1,6 +1,5 @@
 """Feeds each running pipeline's meters to its autoscaler, and rescales as that decides."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Settings, Status
 from tailrace.controller.steps import Readings, step_loads
 from tailrace.dataflow.rpc import HEARTBEAT_SECONDS
+from tailrace.dataflow.timers import next_tick
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ async def autoscale(drivers: Mapping[str, Driver]) -> None:
     """Until cancelled. `drivers` is the controller's own, which changes meanwhile."""
     watches: dict[Driver, _Watch] = {}
     while True:
-        await asyncio.sleep(HEARTBEAT_SECONDS)
+        await next_tick(HEARTBEAT_SECONDS)
         watches = {
             driver: _current(watches.get(driver), driver)
             for driver in drivers.values()

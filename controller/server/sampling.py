@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from tailrace.controller.driver import Driver
 from tailrace.controller.trends import SAMPLE_SECONDS
+from tailrace.dataflow.timers import next_tick
 
 logger = logging.getLogger(__name__)
 
@@ -20,4 +21,4 @@ async def sample_trends(drivers: Mapping[str, Driver]) -> None:
             except Exception:  # A bug must not end the others' charts.
                 logger.exception("Could not sample %s.", driver.name)
             await asyncio.sleep(0)  # Heartbeats must not wait for them all.
-        await asyncio.sleep(SAMPLE_SECONDS)
+        await next_tick(SAMPLE_SECONDS)
