@@ -40,7 +40,7 @@ class _Call:
         return "accepted" in dict(self._call.initial_metadata() or ())
 
     def orders(self) -> Iterator[Order]:
-        return iter(self._call)
+        yield from self._call
 
     def cancel(self) -> None:
         self._call.cancel()

@@ -11,6 +11,7 @@ from support.stores import TINY, Subtasks, record_sorts
 from support.typed_values import VALUES, sample
 from support.windows import SHAPES, TIMESTAMP, assert_same_rows, windowed_sql
 from tailrace.dataflow import duck, times
+from tailrace.dataflow.arrays import as_microseconds
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.protos import plan_pb2
@@ -67,7 +68,7 @@ class Job:
         for operator in self.subtasks.members:
             batches = [rows.batch for rows in operator.on_watermark(watermark)]
             assert all(0 < len(b) <= MAX_BATCH_ROWS and b.schema == self.schema for b in batches)
-            ends = [end for batch in batches for end in times.as_microseconds(batch[1]).tolist()]
+            ends = [end for batch in batches for end in as_microseconds(batch[1]).tolist()]
             assert ends == sorted(ends)
             all_ends += ends
             self.output += batches
@@ -90,7 +91,7 @@ class Job:
 
     def stream(self, batch_rows):
         """With the highest watermarks that make no row late, and two rescales on the way."""
-        event_times = np.append(times.as_microseconds(self.rows["t"]), times.END)
+        event_times = np.append(as_microseconds(self.rows["t"]), times.END)
         starts = range(0, len(self.rows), batch_rows)
         passed = times.BEGINNING
         for step, start in enumerate(starts):

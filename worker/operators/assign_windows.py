@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import buffers, times
+from tailrace.dataflow import buffers
+from tailrace.dataflow.arrays import as_microseconds
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows
@@ -21,7 +22,7 @@ class AssignWindows(Operator):
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         column = rows.batch.column(self._time_column)
-        times_us, has_time = times.as_microseconds(column), buffers.validity(column)
+        times_us, has_time = as_microseconds(column), buffers.validity(column)
         firsts = self._grid.first_ending_after(times_us)
         if self._grid.tumbles:
             yield self._with_bounds(rows, self._grid.bounds(firsts, has_time))

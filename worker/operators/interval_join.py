@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from tailrace.dataflow import times
+from tailrace.dataflow.arrays import as_microseconds
 from tailrace.dataflow.buffers import column_of
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.kernels import Spans
@@ -48,7 +49,7 @@ class IntervalJoin(Join):
             if final_us == times.END and len(unmatched):
                 # They stay, so they must not be emitted again, and their partners are now late.
                 side.add_pairs(unmatched, unmatched.weights)
-                latest_us = int(times.as_microseconds(unmatched.columns[self._key_count]).max())
+                latest_us = int(as_microseconds(unmatched.columns[self._key_count]).max())
                 side.table.closed_until_us = max(
                     side.table.closed_until_us, latest_us + wait_us + 1
                 )
@@ -56,15 +57,13 @@ class IntervalJoin(Join):
     def _candidates(self, port: int, changes: Changes) -> tuple[Stored, Spans]:
         keyed, theirs = Keyed(changes, self._key_count), self._sides[1 - port]
         groups, kind = keyed.groups, theirs.types[self._key_count]
-        our_times = times.as_microseconds(changes.columns[self._key_count])
+        our_times = as_microseconds(changes.columns[self._key_count])
         firsts, lasts = (our_times + reach_us for reach_us in self._reaches[port])
         lower = Bound([column_of(groups.reduce(np.minimum, firsts, times.END), kind)])
         upper = Bound([column_of(groups.reduce(np.maximum, lasts, times.BEGINNING), kind)])
         probes, rows = theirs.table.seek(keyed.keys, groups.count, lower=lower, upper=upper)
         # With times as ranks, a key and a time make one number that can be searched for.
-        instants, ranks = np.unique(
-            times.as_microseconds(rows[self._key_count]), return_inverse=True
-        )
+        instants, ranks = np.unique(as_microseconds(rows[self._key_count]), return_inverse=True)
         places, bases = probes * (len(instants) + 1) + ranks, groups.labels * (len(instants) + 1)
         starts = places.searchsorted(bases + instants.searchsorted(firsts))
         ends = places.searchsorted(bases + instants.searchsorted(lasts, "right"))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import duck, kernels, times
-from tailrace.dataflow.arrays import Int64s
+from tailrace.dataflow.arrays import Int64s, as_microseconds
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.hashing import HashRange
@@ -109,7 +109,7 @@ class WaitingOver(OverOperator):
         # After the end of input, a later run may bring any time after the last one emitted.
         closed_us = times.BEGINNING if time_us == times.END else time_us
         for batch in rows_before(self._waiting, time_us):
-            latest_us = int(times.as_microseconds(batch.column(self._time_column)).max())
+            latest_us = int(as_microseconds(batch.column(self._time_column)).max())
             closed_us = max(closed_us, latest_us + 1)
             rows = Changes.of(batch, weighted=True).singly()
             results = self._results(self._partitions(rows), rows)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import kernels, times
+from tailrace.dataflow import kernels
+from tailrace.dataflow.arrays import as_microseconds
 from tailrace.dataflow.buffers import column_of, take
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
@@ -22,7 +23,7 @@ class PaneAggregate(Operator):
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         batch = rows.batch
-        times_us = times.as_microseconds(batch.column(self._plan.time_column))
+        times_us = as_microseconds(batch.column(self._plan.time_column))
         if self._grid.has_gaps:
             covered = np.flatnonzero(self._grid.covers(times_us))
             if not len(covered):

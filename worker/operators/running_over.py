@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import aggregates, kernels, times
-from tailrace.dataflow.arrays import Int64s
+from tailrace.dataflow.arrays import Int64s, as_microseconds
 from tailrace.dataflow.buffers import column_of, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.kernels import Labels, Spans
@@ -106,7 +106,7 @@ class OverByTime(WaitingOver):
         is_kept = np.ones(len(order), np.bool_)
         if self._plan.history_rows:
             lasts = owners.searchsorted(owners, "right") - 1
-            times_us = times.as_microseconds(both.columns[self._plan.key_count])[order]
+            times_us = as_microseconds(both.columns[self._plan.key_count])[order]
             is_kept = lasts - np.arange(len(order)) < self._plan.history_rows
             is_kept |= times_us > times_us[lasts] - self._plan.history_us
         moved = np.flatnonzero(is_kept == is_new)

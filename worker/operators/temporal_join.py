@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers, kernels, times
-from tailrace.dataflow.arrays import Int64s
+from tailrace.dataflow.arrays import Int64s, as_microseconds
 from tailrace.dataflow.buffers import column_of
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.errors import RowError
@@ -134,4 +134,4 @@ class TemporalJoin(BatchingOperator):
         return changes.where(~is_untimed)
 
     def _times(self, rows: Changes) -> Int64s:
-        return times.as_microseconds(rows.columns[self._time])
+        return as_microseconds(rows.columns[self._time])

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import aggregates, buffers, kernels, times
-from tailrace.dataflow.arrays import Int64s
+from tailrace.dataflow.arrays import Int64s, as_microseconds
 from tailrace.dataflow.buffers import take
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
@@ -38,7 +38,7 @@ class WindowAggregate(Operator):
         panes, *columns = rows.batch.columns
         columns.insert(self._key_count, panes)
         self._panes.insert(pa.RecordBatch.from_arrays(columns, schema=self._panes.layout.schema))
-        earliest_us = int(times.as_microseconds(panes).min())
+        earliest_us = int(as_microseconds(panes).min())
         self._earliest_pane_us = min(self._earliest_pane_us, earliest_us)
         return iter(())
 
@@ -107,7 +107,7 @@ class WindowAggregate(Operator):
         if not sum(map(len, held)):
             return
         results = pa.concat_batches(held)
-        ends_us = times.as_microseconds(results.column(1))
+        ends_us = as_microseconds(results.column(1))
         earliest_us = int(ends_us.min())
         order = kernels.stable_order(ends_us - earliest_us, int(ends_us.max()) - earliest_us + 1)
         order = order[: np.count_nonzero(ends_us <= self._grid.end(last))]
@@ -124,7 +124,7 @@ class _Reach:
     """
 
     def __init__(self, grid: WindowGrid, rows: pa.RecordBatch, key_count: int, first: int) -> None:
-        panes_us = times.as_microseconds(rows.column(key_count))
+        panes_us = as_microseconds(rows.column(key_count))
         self._first = first
         self._firsts = np.maximum(grid.first_ending_after(panes_us), first)
         self._lasts = grid.last_started_by(panes_us)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import aggregates, buffers, kernels, times
-from tailrace.dataflow.arrays import Int64s
+from tailrace.dataflow.arrays import Int64s, as_microseconds
 from tailrace.dataflow.buffers import Bools, Numbers, take
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.protos.plan_pb2 import Accumulator
@@ -64,7 +64,7 @@ class Layout:
         """Rows that never expire all have the latest time."""
         if self.time_column is None:
             return np.broadcast_to(np.int64(times.LATEST), rows.num_rows)
-        return times.as_microseconds(rows.column(self.time_column))
+        return as_microseconds(rows.column(self.time_column))
 
     def sort(
         self, leading: Numbers, rows: pa.RecordBatch, *, merging: bool, skip_keys: bool = False
