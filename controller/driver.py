@@ -78,6 +78,9 @@ class Driver:
 
     def notify(self, event: Event) -> None:
         """Handled later, since the scheduler calls this while carrying out our instructions."""
+        if isinstance(event, Reported) and event.report.HasField("statistics") and not self._events:
+            self.progress.observe(event, self.state)  # No decision depends on statistics.
+            return
         self._events.append(event)
         if len(self._events) == 1:
             self._loop.call_soon(self._catch_up)

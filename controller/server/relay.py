@@ -5,10 +5,11 @@ import contextlib
 import ssl
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from http import HTTPStatus
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-import httpx
 from fastapi import Request, Response
 
 from tailrace.controller.driver import Driver
@@ -21,6 +22,9 @@ from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, MovedError, NotFoundError, RetryableError
 from tailrace.dataflow.rpc import bearer
 
+if TYPE_CHECKING:
+    import httpx
+
 # On a request that has been passed on once, and must not be again.
 RELAYED_HEADER = "Tailrace-Relayed"
 _RUN_HEADER = "Tailrace-Run-In-Doubt"
@@ -32,7 +36,6 @@ _READ_SECONDS = 1.0
 _SLOW_READ_SECONDS = 10.0
 _GRACE_SECONDS = 10.0
 _LONGEST_WAIT_SECONDS = 60.0
-_TIMEOUT = httpx.Timeout(100, connect=2)
 
 Handler = Callable[[Request], Awaitable[Response]]
 Find = Callable[[str], Driver | None]
@@ -56,16 +59,18 @@ class Relay:
     def __init__(self, membership: Membership, find: Find, token: str) -> None:
         self._membership = membership
         self._find = find
-        self._http = httpx.AsyncClient(
-            headers={"Authorization": bearer(token), RELAYED_HEADER: "true"},
-            timeout=_TIMEOUT,
-            verify=ssl.create_default_context(cafile=membership.options.authority),
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
-            trust_env=False,  # A proxy must not see the token.
-        )
+        self._open_client = partial(_open_client, token, membership.options.authority)
+        # A lone controller seldom calls one, and httpx takes 10 MiB.
+        self._client = self._open_client() if membership.is_shared else None
+
+    @property
+    def _http(self) -> "httpx.AsyncClient":
+        self._client = self._client or self._open_client()
+        return self._client
 
     async def close(self) -> None:
-        await self._http.aclose()
+        if self._client:
+            await self._client.aclose()
 
     async def answer(self, name: str, request: Request, handle: Handler) -> Response:
         """A command waits for a takeover. A reader is told what the database has instead."""
@@ -95,7 +100,7 @@ class Relay:
             except NotFoundError:
                 if not (may_have_deleted and holding is None):
                     raise
-                return Response(status_code=httpx.codes.NO_CONTENT)
+                return Response(status_code=HTTPStatus.NO_CONTENT)
             if asyncio.get_running_loop().time() > deadline:
                 raise RetryableError(
                     f"No controller has answered for the pipeline {name} in {patience:.0f} s. "
@@ -178,18 +183,20 @@ class Relay:
             raise
         if response is None or response.status_code == _MISDIRECTED:
             return None
-        if response.status_code == httpx.codes.UNAUTHORIZED:
+        if response.status_code == HTTPStatus.UNAUTHORIZED:
             raise RetryableError(f"Controller {peer.id} has another token. All need the same.")
         media_type = response.headers.get("content-type")
         return Response(response.content, response.status_code, media_type=media_type)
 
     async def _send(
-        self, peer: Peer, request: httpx.Request, holding: Holding | None = None
-    ) -> httpx.Response | None:
+        self, peer: Peer, request: "httpx.Request", holding: Holding | None = None
+    ) -> "httpx.Response | None":
         """A frozen controller takes a request and never answers, so the roster is watched too.
 
         None if a read is not answered, or a command certainly did not arrive.
         """
+        import httpx
+
         if not peer.is_live:
             return None
         sending = asyncio.create_task(self._http.send(request))
@@ -214,6 +221,18 @@ class Relay:
             raise _CutOffError(peer) from None
         finally:
             sending.cancel()
+
+
+def _open_client(token: str, authority: Path | None) -> "httpx.AsyncClient":
+    import httpx
+
+    return httpx.AsyncClient(
+        headers={"Authorization": bearer(token), RELAYED_HEADER: "true"},
+        timeout=httpx.Timeout(100, connect=2),
+        verify=ssl.create_default_context(cafile=authority),
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+        trust_env=False,  # A proxy must not see the token.
+    )
 
 
 def _is_order(request: Request, command: str) -> bool:

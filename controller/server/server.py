@@ -19,7 +19,6 @@ from tailrace.controller.server.membership import Membership, MembershipOptions
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.sampling import sample_trends
-from tailrace.controller.server.script_folder import load_scripts
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.rpc import Endpoint, host_and_port
 
@@ -84,6 +83,8 @@ async def _answering(
         sampling = asyncio.create_task(sample_trends(pipelines.controller.drivers))
         try:
             if options.pipelines_dir is not None:
+                from tailrace.controller.server.script_folder import load_scripts  # With httpx.
+
                 database = pipelines.controller.folder.database
                 await load_scripts(options.pipelines_dir, app, options.token, database)
             yield app.state.credentials

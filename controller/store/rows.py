@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 from google.protobuf.json_format import ParseDict
@@ -56,7 +57,7 @@ class Checkpoint:
         identity = (manifest.checkpoint, url, manifest.lineage, manifest.attempt)
         return cls(*identity, now, sum(runs.values()), tables)
 
-    @property
+    @cached_property
     def counts(self) -> list[TableCounts]:
         return [ParseDict(table, TableCounts()) for table in self.tables]
 
