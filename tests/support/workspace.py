@@ -75,8 +75,14 @@ class Process:
         return wait_until(holds, what)
 
     def workers(self):
-        children = psutil.Process(self.popen.pid).children()
-        return [child for child in children if is_alive(child)]
+        """Its children, apart from a server's compilers."""
+        return [child for child in self._children() if _is_compiler(child) is False]
+
+    def compilers(self):
+        return [child for child in self._children() if _is_compiler(child)]
+
+    def _children(self):
+        return [child for child in psutil.Process(self.popen.pid).children() if is_alive(child)]
 
     def signal_group(self, number):
         with contextlib.suppress(ProcessLookupError):
@@ -102,6 +108,14 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def _is_compiler(process):
+    """None if it is exiting."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        if command := process.cmdline():
+            return command[-1].endswith(".compiler_process")
+    return None
 
 
 class Workspace:
