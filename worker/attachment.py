@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 _RELEASE_SECONDS = 30.0
 _HANDOVER_SECONDS = 60.0
+# A new attempt reports at every heartbeat for this long, so that its status fills in soon.
+_STARTING_SECONDS = 3.0
 # Pulses come no oftener than heartbeats, however short the lease.
 _LEAST_PATIENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 # A longer beat means that this process was held up, which is no fault of the controller's.
@@ -59,6 +61,7 @@ class Attachment:
         self._patience_seconds = math.inf
         self._heard_count = 0
         self._sent_count = 0
+        self._started_at = time.monotonic()
         self._is_obeying = False
         self._has_given_up = False
         self._stream: Stream
@@ -119,13 +122,19 @@ class Attachment:
                 if not order.hold.slots:  # Whatever still runs would do so in another's room.
                     self._attempts.cancel(order.pipeline)
                 self._bookings.hold(self._account, order.pipeline, Room.of(order.hold))
-            case _:
+            case kind:
+                if kind == "deploy":
+                    self._started_at = time.monotonic()
                 self._attempts.obey(order)
 
     def _beat(self) -> None:
-        while not (self._leaving.wait(REPORT_SECONDS) or self._detached.is_set()):
+        while not (self._leaving.wait(self._pause_seconds()) or self._detached.is_set()):
             self._report()
         self._hand_over()
+
+    def _pause_seconds(self) -> float:
+        is_starting = time.monotonic() < self._started_at + _STARTING_SECONDS
+        return HEARTBEAT_SECONDS if is_starting else REPORT_SECONDS
 
     def _report(self) -> None:
         """Any message shows the controller that this worker lives, so statistics will do."""

@@ -1,4 +1,4 @@
-"""A real worker, and a controller that is only its port for workers."""
+"""A real worker, and a controller that is only its service for workers."""
 
 import multiprocessing
 import os
@@ -12,6 +12,7 @@ CONTROLLER = """
 import asyncio, json, sys
 from unittest.mock import Mock
 from tailrace.controller.service import WorkerService
+from tailrace.dataflow.children import connect_to_parent, send_socket
 from tailrace.dataflow.rpc import Endpoint
 
 async def main():
@@ -20,6 +21,9 @@ async def main():
     service.patience_seconds = json.loads(sys.argv[1])
     await service.start()
     print(service.address, flush=True)
+    host = connect_to_parent()  # The test has connected its input to the worker's.
+    host.send(("start", "w", False))
+    send_socket(host, service.open_local_stream())
     await asyncio.Event().wait()
 
 def on_join(hello):  # Said once the first pulse is out.
@@ -30,15 +34,14 @@ asyncio.run(main())
 
 
 def attach(workspace, patience):
-    controller = workspace.spawn(sys.executable, "-c", CONTROLLER, patience)
-    address = controller.wait_until(lambda: controller.stdout).strip()
-    environment = os.environ | {"TAILRACE_TOKEN": "token"}
-    command = (sys.executable, "-m", "tailrace.worker", address)
-    ours, theirs = multiprocessing.Pipe()
-    with theirs:
-        worker = workspace.spawn(*command, env=environment, stdin=theirs.fileno())
-    worker.parent = ours  # It stays open, as a frozen controller's end would.
-    ours.send(("start", "w", False))
+    one_end, other_end = multiprocessing.Pipe()
+    with one_end, other_end:
+        command = (sys.executable, "-c", CONTROLLER, patience)
+        controller = workspace.spawn(*command, stdin=one_end.fileno())
+        address = controller.wait_until(lambda: controller.stdout).strip()
+        command = (sys.executable, "-m", "tailrace.worker", address)
+        environment = os.environ | {"TAILRACE_TOKEN": "token"}
+        worker = workspace.spawn(*command, env=environment, stdin=other_end.fileno())
     worker.wait_until(lambda: "joined" in controller.stdout)
     return controller.popen, worker.popen
 
