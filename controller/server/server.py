@@ -19,7 +19,6 @@ from tailrace.controller.server.membership import Membership, MembershipOptions
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.sampling import sample_trends
-from tailrace.controller.server.script_folder import load_scripts
 from tailrace.controller.state_folder import StateFolder
 from tailrace.dataflow.rpc import Endpoint, host_and_port
 
@@ -75,6 +74,7 @@ async def serving(options: ServerOptions) -> AsyncIterator[Access]:
 async def _answering(
     pipelines: Pipelines, options: ServerOptions, listener: socket.socket
 ) -> AsyncIterator[Credentials]:
+    pipelines.compiler.warm_up()
     relay = Relay(pipelines.membership, pipelines.find, options.token)
     app = create_app(pipelines, relay, options.token)
     async with http.answering(app, options.http, listener):
@@ -83,6 +83,8 @@ async def _answering(
         sampling = asyncio.create_task(sample_trends(pipelines.controller.drivers))
         try:
             if options.pipelines_dir is not None:
+                from tailrace.controller.server.script_folder import load_scripts  # With httpx.
+
                 database = pipelines.controller.folder.database
                 await load_scripts(options.pipelines_dir, app, options.token, database)
             yield app.state.credentials
@@ -92,6 +94,7 @@ async def _answering(
             following.cancel()
             # First, since a worker that the same signal reached must not be replaced.
             suspending = asyncio.create_task(pipelines.suspend())
+    pipelines.compiler.close()
     await asyncio.wait([suspending], timeout=_SUSPEND_SECONDS)
     if suspending.cancel():
         logger.warning("Some pipelines took no last checkpoint, and will repeat work.")
