@@ -1,7 +1,9 @@
 """One pipeline's checkpoints in storage: where they are, and which files may go."""
 
+import contextlib
 from collections.abc import Callable, Container, Iterator, Set
 
+from tailrace.controller import split_pages
 from tailrace.controller.manifests import manifest_name, read_manifest, write_manifest
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Checkpoint
@@ -12,6 +14,8 @@ from tailrace.protos.checkpoint_pb2 import Manifest
 
 
 class Archive:
+    """Writes, reads and deletes the checkpoints of one pipeline."""
+
     def __init__(self, store: PipelineStore, folder_in: Callable[[str | None], Folder]) -> None:
         """`folder_in` gives the pipeline's folder in the storage at a URL."""
         self.folder_in = folder_in
@@ -19,17 +23,25 @@ class Archive:
         self._files_named_by: dict[Checkpoint, set[str]] = {}
 
     def write(self, url: str | None, manifest: Manifest) -> None:
-        write_manifest(layout.manifests(self.folder_in(url), manifest.lineage), manifest)
+        """Store a manifest, after those of its pages that the latest checkpoint lacks."""
+        folder = self.folder_in(url)
+        if split_pages.needs_pages(manifest):
+            shared = self._files_to_share(url, manifest.lineage)
+            manifest = split_pages.store(manifest, layout.state(folder, manifest.lineage), shared)
+        write_manifest(layout.manifests(folder, manifest.lineage), manifest)
 
     def read(self, checkpoint: Checkpoint) -> Manifest:
-        folder = layout.manifests(self.folder_in(checkpoint.url), checkpoint.lineage)
-        return read_manifest(folder, checkpoint.number, checkpoint.attempt)
+        """A checkpoint's manifest, with the splits of its pages put back."""
+        manifest = self._read_without_pages(checkpoint)
+        split_pages.load(manifest, layout.state(self.folder_in(checkpoint.url), checkpoint.lineage))
+        return manifest
 
     def copy_state(self, checkpoint: Checkpoint, url: str | None, lineage: str) -> None:
         """Give a new lineage its own files, so that no clean-up has to look across lineages."""
         source = layout.state(self.folder_in(checkpoint.url), checkpoint.lineage)
         target = layout.state(self.folder_in(url), lineage)
-        for name in sorted(self._state_files(checkpoint)):
+        # The lineage's first checkpoint writes its own pages.
+        for name in sorted(_run_files(self._read_without_pages(checkpoint))):
             content = source.read(name)
             if content is None:
                 raise DamagedCheckpointError(source.url_of(name), "it is missing")
@@ -72,7 +84,20 @@ class Archive:
     def _state_files(self, checkpoint: Checkpoint) -> set[str]:
         if (known := self._files_named_by.get(checkpoint)) is not None:
             return known
-        return {run.file for part in self.read(checkpoint).snapshot.states for run in part.runs}
+        manifest = self._read_without_pages(checkpoint)
+        return _run_files(manifest) | split_pages.files_of(manifest)
+
+    def _files_to_share(self, url: str | None, lineage: str) -> set[str]:
+        """Only the latest checkpoint's: clean-up may be deleting any other, at any moment."""
+        latest = self._store.read().latest
+        if latest is not None and (latest.url, latest.lineage) == (url, lineage):
+            with contextlib.suppress(DamagedCheckpointError):
+                return self._state_files(latest)
+        return set()
+
+    def _read_without_pages(self, checkpoint: Checkpoint) -> Manifest:
+        folder = layout.manifests(self.folder_in(checkpoint.url), checkpoint.lineage)
+        return read_manifest(folder, checkpoint.number, checkpoint.attempt)
 
 
 def json_lines_in(folder: Folder, except_stems: Container[str] = ()) -> Iterator[bytes]:
@@ -83,6 +108,10 @@ def json_lines_in(folder: Folder, except_stems: Container[str] = ()) -> Iterator
                 folder.filesystem.open(folder.path_of(name), "rb") as file,
             ):
                 yield from file
+
+
+def _run_files(manifest: Manifest) -> set[str]:
+    return {run.file for part in manifest.snapshot.states for run in part.runs}
 
 
 def _delete_unnamed(folder: Folder, latest: int, named: Set[str]) -> None:

@@ -7,7 +7,8 @@ from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
 from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_VERSION_WITHOUT_PAGES = 1
 
 _MAGIC = b"TAILRACE"
 _HEADER = struct.Struct("<8sII")
@@ -19,11 +20,15 @@ def manifest_name(checkpoint: int, attempt: int) -> str:
 
 def write_manifest(folder: Folder, manifest: Manifest) -> None:
     body = manifest.SerializeToString()
-    header = _HEADER.pack(_MAGIC, FORMAT_VERSION, _checksum(FORMAT_VERSION, body))
+    # A release that knows no pages must refuse them, or it would read their splits again.
+    has_pages = any(part.page_file for part in manifest.snapshot.sources)
+    version = FORMAT_VERSION if has_pages else _VERSION_WITHOUT_PAGES
+    header = _HEADER.pack(_MAGIC, version, _checksum(version, body))
     folder.write(manifest_name(manifest.checkpoint, manifest.attempt), [header, body])
 
 
 def read_manifest(folder: Folder, checkpoint: int, attempt: int) -> Manifest:
+    """Read a manifest as it is stored, in which some splits are only the names of pages."""
     name = manifest_name(checkpoint, attempt)
     url, stored = folder.url_of(name), folder.read(name)
     if stored is None:

@@ -39,14 +39,16 @@ class Snapshot(_message.Message):
     def __init__(self, sources: _Optional[_Iterable[_Union[SourceSnapshot, _Mapping]]] = ..., states: _Optional[_Iterable[_Union[StateSnapshot, _Mapping]]] = ..., tickets: _Optional[_Iterable[_Union[Ticket, _Mapping]]] = ..., counts: _Optional[_Iterable[_Union[TableCounts, _Mapping]]] = ...) -> None: ...
 
 class SourceSnapshot(_message.Message):
-    __slots__ = ("state_name", "splits", "watermark_us")
+    __slots__ = ("state_name", "splits", "watermark_us", "page_file")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     SPLITS_FIELD_NUMBER: _ClassVar[int]
     WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
+    PAGE_FILE_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     splits: _containers.RepeatedCompositeFieldContainer[SplitState]
     watermark_us: int
-    def __init__(self, state_name: _Optional[str] = ..., splits: _Optional[_Iterable[_Union[SplitState, _Mapping]]] = ..., watermark_us: _Optional[int] = ...) -> None: ...
+    page_file: str
+    def __init__(self, state_name: _Optional[str] = ..., splits: _Optional[_Iterable[_Union[SplitState, _Mapping]]] = ..., watermark_us: _Optional[int] = ..., page_file: _Optional[str] = ...) -> None: ...
 
 class SplitState(_message.Message):
     __slots__ = ("id", "position", "watermark_us", "finished")
