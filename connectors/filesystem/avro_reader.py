@@ -4,22 +4,25 @@ A position's `offset` is where a block starts, and its `count` how many of that 
 have been returned.
 """
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
-from tailrace.connectors import Chunk, Indices, NoRows
+from tailrace.connectors import Indices, NoRows, Undecoded
 from tailrace.connectors.filesystem.content import Content
-from tailrace.connectors.filesystem.files import Status
+from tailrace.connectors.filesystem.decoding import Part
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.reader import FileReader
+from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.avro.container import Block, BlockReader, Container, block_reader
 from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.values.arrays import as_mask, concat_text
-from tailrace.connectors.formats.values.faults import assemble
+from tailrace.connectors.formats.values.faults import Decoded, assemble
 
 _HEADER_BYTES = (64 << 10, 16 << 20)
 _READ_BYTES = 1 << 20
@@ -44,14 +47,49 @@ class Run:
     """Likewise, the number of its first record."""
 
 
+@dataclass(eq=False)
+class AvroPart(Part):
+    """Records of an Avro file, as structs of its own schema."""
+
+    reader: BlockReader
+    starts: Indices
+    firsts: Indices
+    """As in `Run`, but counted from this part's first record."""
+
+    @property
+    def kind(self) -> Hashable:
+        return self.reader, *self.inputs.folder_texts(self.name)
+
+    def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
+        inputs, reader, in_folders = self.inputs, self.reader, self.inputs.folder_texts(self.name)
+        stored = pa.concat_arrays([part.records for part in parts]) if parts[1:] else self.records
+        fields = map(inputs.schema.field, columns)
+        schema = pa.schema([f for f in fields if f.name not in in_folders or reader.find(f)])
+        values = reader.columns(stored, schema, inputs.schema.names, inputs.options.spelling)
+        return assemble(values, schema, None, np.ones(len(stored), np.bool_))
+
+    def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
+        blocks = np.searchsorted(self.firsts, wanted, side="right") - 1
+        numbers = (self.starts[blocks], wanted - self.firsts[blocks] + 1)
+        byte, record = (pa.array(each).cast(pa.string()) for each in numbers)
+        prefix, spelling = (
+            f"{self.inputs.url_of(self.name)} block at byte ",
+            self.inputs.options.spelling,
+        )
+        text = self.reader.shape.read(self.records.take(wanted), pa.string(), "", spelling)
+        return concat_text(prefix, byte, " record ", record), text.values
+
+
 class AvroFileReader(FileReader[Run]):
-    def poll(self, max_records: int) -> Chunk | NoRows:
+    """Parses the blocks of a byte range of an Avro file."""
+
+    def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
         with self._inputs.naming_faults(self._name):
             while self._work is None or self._work.records is None:
                 if (outcome := self._refill()) is not None:
                     self._work = None
                     return outcome
-            return self._next_chunk(self._work, max_records)
+            return self._next_part(self._work, max_records)
 
     def _refill(self) -> NoRows | None:
         """Take one step towards parsed records. None means that there is more to do."""
@@ -59,7 +97,7 @@ class AvroFileReader(FileReader[Run]):
         if self._is_past_end():
             return NoRows.ENDED
         if self._is_still_caught_up():
-            return NoRows.CAUGHT_UP
+            return self._no_more_for_now()
         status = self._verified_status()
         if status is None:
             return self._no_more_for_now()
@@ -68,7 +106,8 @@ class AvroFileReader(FileReader[Run]):
             if (header := read_header(inputs, content)) is None:
                 return self._reach_end(drained=not status.size)
             reader = block_reader(header.schema_text)
-            own = [each for each in inputs.schema if each.name not in self._folder_texts]
+            in_folders = inputs.folder_texts(self._name)
+            own = [each for each in inputs.schema if each.name not in in_folders]
             reader.check(pa.schema(own), needs_all=False)
             self._work = Run(status, content, header, reader)
         return self._read_blocks(self._work) if position.started else self._start(self._work)
@@ -130,35 +169,18 @@ class AvroFileReader(FileReader[Run]):
             offset, size = block.end, size + len(block.datum)
         return blocks
 
-    def _next_chunk(self, run: Run, max_records: int) -> Chunk:
+    def _next_part(self, run: Run, max_records: int) -> Undecoded[Part]:
         assert run.records is not None and run.starts is not None and run.firsts is not None
-        inputs, starts, firsts, reader = self._inputs, run.starts, run.firsts, run.reader
+        starts, firsts = run.starts, run.firsts
         first = int(firsts[np.searchsorted(starts, self._position.offset)]) + self._position.count
         stored = run.records.slice(first, max_records)
-        fields = map(inputs.schema.field, self._columns)
-        schema = pa.schema(
-            [f for f in fields if f.name not in self._folder_texts or reader.find(f)]
-        )
-        columns = reader.columns(stored, schema, inputs.schema.names, inputs.options.spelling)
-        decoded = assemble(columns, schema, None, np.ones(len(stored), np.bool_))
-
         end = first + len(stored)
         block = np.searchsorted(firsts, end, side="right") - 1
         self._advance(run, int(starts[block]), end - int(firsts[block]))
         if end == len(run.records):
             run.records, run.data = None, b""
-
-        def describe(wanted: Indices) -> tuple[pa.Array, pa.Array]:
-            blocks = np.searchsorted(firsts, wanted + first, side="right") - 1
-            numbers = (starts[blocks], wanted + first - firsts[blocks] + 1)
-            byte, record = (pa.array(each).cast(pa.string()) for each in numbers)
-            places = concat_text(
-                f"{inputs.url_of(self._name)} block at byte ", byte, " record ", record
-            )
-            text = reader.shape.read(stored.take(wanted), pa.string(), "", inputs.options.spelling)
-            return places, text.values
-
-        return Chunk(self._completed(decoded.batch), describe, decoded.problems)
+        part = AvroPart(self._inputs, self._name, stored, run.reader, starts, firsts - first)
+        return self._undecoded(part, stored.nbytes, is_last=self._position.drained)
 
     def _advance(self, run: Run, offset: int, count: int) -> None:
         position = self._position

@@ -10,10 +10,11 @@ from dataclasses import replace
 from typing import Self
 
 from tailrace.connectors import Split, TailraceError
-from tailrace.connectors.filesystem.files import Status, natural_key
+from tailrace.connectors.filesystem.files import natural_key
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.part_names import are_independent
 from tailrace.connectors.filesystem.position import Position
+from tailrace.connectors.filesystem.status import Status
 
 # No file's split has such an id: theirs all hold a '#'.
 _ID_PREFIX = "changes-"

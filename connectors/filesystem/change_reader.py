@@ -17,6 +17,8 @@ _LISTING_SHARE_OF_TIME = 0.1
 
 
 class ChangeReader(Reader):
+    """The reader of the one split of a table of changes, which finds new files by itself."""
+
     def __init__(
         self,
         options: FileSourceOptions,
@@ -39,6 +41,8 @@ class ChangeReader(Reader):
         """The file being read, then those that wait."""
         self._reader: TextReader | None = None
         self._next_listing = 0.0
+        self._listing = self._inputs.files.listing()
+        self._empty_files: list[str] = []
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         if not self._next_listing:
@@ -71,8 +75,23 @@ class ChangeReader(Reader):
 
     def _look_for_files(self) -> bool:
         """Queue the new ones, and say whether there are any."""
-        started, files = time.monotonic(), self._inputs.files
-        if new := self._log.new_files(files.list()):
+        started = time.monotonic()
+        has_new = self._may_have_changed() and self._queue_files()
+        pause = (time.monotonic() - started) / _LISTING_SHARE_OF_TIME
+        self._next_listing = started + max(pause, _SHORTEST_LISTING_PAUSE_SECONDS)
+        return has_new
+
+    def _may_have_changed(self) -> bool:
+        files = self._inputs.files
+        if not files.is_local or self._listing.refresh() or not self._next_listing:
+            return True
+        return any(status and status.size for status in map(files.status, self._empty_files))
+
+    def _queue_files(self) -> bool:
+        files = self._inputs.files
+        listing = files.list()
+        self._empty_files = [name for name, status in listing.items() if not status.size]
+        if new := self._log.new_files(listing):
             # A listing is no snapshot: it can show a file and miss one that came just before.
             last = natural_key(new[-1])
             new = [name for name in self._log.new_files(files.list()) if natural_key(name) <= last]
@@ -80,6 +99,4 @@ class ChangeReader(Reader):
         self._queue = deque(new if current is None else [current, *new])
         if new:
             self._reader = None
-        pause = (time.monotonic() - started) / _LISTING_SHARE_OF_TIME
-        self._next_listing = started + max(pause, _SHORTEST_LISTING_PAUSE_SECONDS)
         return bool(new)

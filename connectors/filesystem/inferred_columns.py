@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from tailrace.connectors import TailraceError, UsageError
 from tailrace.connectors.filesystem.avro_reader import read_header
-from tailrace.connectors.filesystem.files import Status
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.parquet_reader import ParquetFile, is_being_written
 from tailrace.connectors.filesystem.partitions import with_partition_columns
+from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.avro.container import block_reader
 from tailrace.connectors.formats.inference import (
     csv_names,

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -12,10 +12,13 @@ import pyarrow as pa
 
 from tailrace.connectors import OptionError, Table, TailraceError
 from tailrace.connectors.filesystem.content import Content, StreamContent, codec_of
-from tailrace.connectors.filesystem.files import FileSet, Status
+from tailrace.connectors.filesystem.dormancy import Dormancy
+from tailrace.connectors.filesystem.files import FileSet
 from tailrace.connectors.filesystem.partitions import Partition, partition_of
 from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.source_options import FileSourceOptions, Format
+from tailrace.connectors.filesystem.status import Status
+from tailrace.connectors.filesystem.verification import VerificationSchedule
 from tailrace.connectors.formats.csv.layout import csv_layout
 from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
 from tailrace.connectors.formats.json.decoder import Decoder, UnstructuredDecoder
@@ -39,8 +42,6 @@ _FORMAT_BY_EXTENSION: dict[str, Format] = {
     "avro": "avro",
 }
 _BLANK_BYTES_IGNORED = 4096
-_ALWAYS_VERIFIED_BYTES = 16 << 20
-_VERIFYING_SHARE_OF_TIME = 0.05
 
 
 class Shelf(Generic[ValueT]):
@@ -63,18 +64,23 @@ class Shelf(Generic[ValueT]):
 
 
 class Inputs:
+    """The files of one table, with their formats, layouts and checksums."""
+
     def __init__(self, options: FileSourceOptions, table: Table) -> None:
         self.options = options
         self.schema = table.schema
         self.files = FileSet(table.resolve(options.path))
+        self.dormancy = Dormancy(self.files)
         self._special_decoder: Decoder | None = None
         if options.format == "debezium_json":
             self._special_decoder = DebeziumDecoder(table.schema, table.primary_key, options)
         elif options.json_unstructured:
             self._special_decoder = UnstructuredDecoder(table.schema)
         self._layouts: Shelf[Layout] = Shelf(1024)
-        self._line_counts: dict[str, dict[int, int]] = {}
-        self._next_verification: dict[tuple[str, int], float] = {}
+        self._line_counts: dict[str, tuple[int, dict[int, int]]] = {}
+        self._verifications = VerificationSchedule()
+        self._folded_names = {name: fold(name) for name in table.schema.names}
+        self._sparse_names = [each.name for each in table.schema if SPARSE in (each.metadata or {})]
 
     def format_of(self, name: str) -> Format:
         if self.options.json_unstructured:
@@ -120,9 +126,11 @@ class Inputs:
         if self.options.format in RAW_TYPES:
             head = content.read(0, SAMPLE_BYTES)
             return RawLines(head, self.schema) if head else None
-        find_csv = partial(csv_layout, optional=self.optional_columns(name))
-        find_json = partial(json_layout, special_decoder=self._special_decoder)
-        find = find_csv if self.format_of(name) == "csv" else find_json
+        find: Callable[..., Layout | None]
+        if self.format_of(name) == "csv":
+            find = partial(csv_layout, optional=self.optional_columns(name))
+        else:
+            find = partial(json_layout, special_decoder=self._special_decoder)
         for length in (2 * SAMPLE_BYTES, self.options.max_record_size + 2 * SAMPLE_BYTES):
             head = content.read(0, length)
             at_end = len(head) < length
@@ -144,16 +152,23 @@ class Inputs:
         """Counted only when a bad row needs its line number, and from the nearest earlier count."""
         if not offset:
             return 0
-        counts = self._line_counts.setdefault(name, {0: 0})
+        _, counts = self._line_counts.setdefault(name, (status.stamp, {0: 0}))
         nearest = max(known for known in list(counts) if known <= offset)
         pieces = self.content(name, status).pieces(nearest, offset)
         counts[offset] = counts[nearest] + sum(count_lines(piece, newline) for piece in pieces)
         return counts[offset]
 
+    def discard_old_line_counts(self, name: str, status: Status) -> None:
+        """Called as a split starts, since its file may have taken the name of a forgotten one."""
+        if name in self._line_counts and self._line_counts[name][0] != status.stamp:
+            del self._line_counts[name]
+
     def partition(self, name: str) -> Partition:
         """The working folder is no part of a relative path as it was written."""
         # A row may be retracted from another folder than it came in. A raw table has one column.
         if self._special_decoder or self.options.format in RAW_TYPES:
+            return {}
+        if "=" not in name and "=" not in self.options.path:
             return {}
         written = {*self.options.path.split("/"), *name.split("/")}
         folders = self.files.path_of(name).split("/")[:-1]
@@ -162,12 +177,11 @@ class Inputs:
     def folder_texts(self, name: str) -> Partition:
         """The file's partition, by the names of the table's columns."""
         texts = {fold(key): text for key, text in self.partition(name).items()}
-        return {each: texts[fold(each)] for each in self.schema.names if fold(each) in texts}
+        return {each: texts[key] for each, key in self._folded_names.items() if key in texts}
 
     def optional_columns(self, name: str) -> set[str]:
         """Those that the file itself need not have."""
-        sparse = (field.name for field in self.schema if SPARSE in (field.metadata or {}))
-        return {*self.folder_texts(name), *sparse}
+        return {*self.folder_texts(name), *self._sparse_names}
 
     def checksum(self, name: str, status: Status, start: int, end: int) -> int:
         if status.content_tag is not None and self.format_of(name) == "parquet":
@@ -190,13 +204,13 @@ class Inputs:
         if position.open_line and content.read(position.offset, 1) not in b"\r\n":
             raise self.changed(name, "has had its last line extended")
         key, started = (name, position.start), time.monotonic()
-        if may_defer and started < self._next_verification.get(key, 0):
+        if may_defer and self._verifications.can_wait(key, content):
             return False
         if self.checksum(name, status, position.start, position.offset) != position.checksum:
             raise self.changed(name, "has changed")
-        if position.offset - position.start > _ALWAYS_VERIFIED_BYTES:
-            pause = (time.monotonic() - started) / _VERIFYING_SHARE_OF_TIME
-            self._next_verification[key] = started + pause
+        if may_defer:
+            seconds = time.monotonic() - started
+            self._verifications.note(key, content, position.start, position.offset, seconds)
         return True
 
     def has_grown(self, name: str, status: Status, position: Position) -> bool:

@@ -19,7 +19,8 @@ from tailrace.connectors import (
     Table,
     TailraceError,
 )
-from tailrace.connectors.filesystem.files import UNSETTLED, FileSet, Status
+from tailrace.connectors.filesystem.files import FileSet
+from tailrace.connectors.filesystem.status import UNSETTLED, Status
 from tailrace.connectors.formats.replay import replay
 
 _POLL_RECORDS = 65_536

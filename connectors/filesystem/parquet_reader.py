@@ -2,31 +2,39 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import Chunk, Indices, NoRows, TailraceError, batch_of
+from tailrace.connectors import Indices, NoRows, TailraceError, Undecoded, batch_of
 from tailrace.connectors.filesystem.content import RawFile
-from tailrace.connectors.filesystem.files import Status
+from tailrace.connectors.filesystem.decoding import Part
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.reader import FileReader
+from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_text
 from tailrace.connectors.formats.values.arrays import concat_text
 from tailrace.connectors.formats.values.columns import fold, locate
+from tailrace.connectors.formats.values.faults import Decoded
 
 _MAGIC = b"PAR1"
 _BATCH_BYTES = 16 << 20
 _MAX_EXPANDED_BYTES = 64 << 20
 _MAX_BATCH_ROWS = 65_536
+_READ_WHOLE_BYTES = 64 << 10
+_OPEN_FILE_BYTES = 32 << 10
 
 
 class ParquetFile:
+    """A Parquet file's schema and row groups. A small file is held in memory."""
+
     def __init__(self, inputs: Inputs, name: str, status: Status) -> None:
         self._inputs, self._name, self._size = inputs, name, status.size
+        is_small = status.size <= _READ_WHOLE_BYTES
+        self._content = inputs.files.read(name, 0, status.size) if is_small else None
         with self._naming_damage():
             self._file = self._open(buffer_size=1 << 20 if inputs.files.is_local else 8 << 20)
             self.schema: pa.Schema = self._file.schema_arrow
@@ -36,6 +44,11 @@ class ParquetFile:
             np.array([_first_byte(group) for group in self._groups], np.int64)
         )
         self._first_rows = np.cumsum([0, *(group.num_rows for group in self._groups)])
+
+    @property
+    def held_bytes(self) -> int:
+        """About how much memory it holds besides the rows that it has returned."""
+        return len(self._content or b"") + _OPEN_FILE_BYTES
 
     def first_row_from(self, offset: int | None) -> int:
         """The first row of the first group that starts at `offset` or later."""
@@ -65,7 +78,9 @@ class ParquetFile:
         from pyarrow import parquet
 
         return parquet.ParquetFile(
-            RawFile(self._inputs.files, self._name, self._size),
+            RawFile(self._inputs.files, self._name, self._size)
+            if self._content is None
+            else pa.BufferReader(self._content),
             pre_buffer=False,
             page_checksum_verification=True,
             # Nanoseconds, the default, would wrap outside the years 1677 to 2262.
@@ -128,14 +143,52 @@ class Cursor:
         return self._batch.slice(row - self._batch_row, limit)
 
 
+@dataclass(eq=False)
+class ParquetPart(Part):
+    """Rows of a Parquet file, in the types that it stores."""
+
+    held: Sequence[str]
+    """The table's name for each of their columns."""
+    whole_rows: Cursor
+    first_row: int
+
+    @property
+    def kind(self) -> Hashable:
+        types = self.records.schema.types
+        # Joining dictionaries can overflow their indices.
+        return self if any(map(_holds_dictionary, types)) else (*self.held, *types)
+
+    def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
+        schema = pa.schema([self.inputs.schema.field(name) for name in self.held])
+        stored = self.records
+        if parts[1:]:
+            pieces = zip(*(part.records.columns for part in parts), strict=True)
+            row_count = sum(len(part.records) for part in parts)
+            nullable = pa.schema(zip(self.held, stored.schema.types, strict=True))
+            stored = batch_of(list(map(pa.concat_arrays, pieces)), nullable, row_count)
+        return decode_rows(stored, schema, self.inputs.options.spelling)
+
+    def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
+        row, count = self.first_row, len(self.records)
+        pieces = [self.whole_rows.rows(row, count)]
+        while (found := sum(map(len, pieces))) < count:
+            pieces.append(self.whole_rows.rows(row + found, count - found))
+        numbers = pa.array(wanted + row + 1).cast(pa.string())
+        places = concat_text(f"{self.inputs.url_of(self.name)} row ", numbers)
+        return places, rows_as_text(pa.concat_batches(pieces).take(wanted))
+
+
 class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
-    """One cursor is for the columns that are read, and one for the whole of a rejected row."""
+    """Reads the row groups that start in a byte range of a Parquet file.
+
+    One cursor is for the columns that are read, and one for the whole of a rejected row.
+    """
 
     @property
     def _shelf_key(self) -> Hashable:
         return self._name, self._position, *self._columns
 
-    def poll(self, max_records: int) -> Chunk | NoRows:
+    def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
         if self._position.drained or not self._open():
             self._work = None
             return NoRows.ENDED
@@ -147,22 +200,10 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
             self._position, self._work = replace(position, drained=True), None
             return NoRows.ENDED
         stored = cursor.rows(row, min(max_records, left))
-        schema = pa.schema([self._inputs.schema.field(name) for name in cursor.held])
-        with self._inputs.naming_faults(self._name):
-            decoded = decode_rows(stored, schema, self._inputs.options.spelling)
         count = stored.num_rows
         self._position = replace(position, count=position.count + count, drained=count == left)
-
-        def describe(wanted: Indices) -> tuple[pa.Array, pa.Array]:
-            parts = [whole_rows.rows(row, count)]
-            while (found := sum(map(len, parts))) < count:
-                parts.append(whole_rows.rows(row + found, count - found))
-            numbers = pa.array(wanted + row + 1).cast(pa.string())
-            places = concat_text(f"{self._inputs.url_of(self._name)} row ", numbers)
-            return places, rows_as_text(pa.concat_batches(parts).take(wanted))
-
-        batch = self._completed(decoded.batch)
-        return Chunk(batch, describe, decoded.problems)
+        part = ParquetPart(self._inputs, self._name, stored, cursor.held, whole_rows, row)
+        return self._undecoded(part, stored.nbytes + cursor.file.held_bytes, is_last=False)
 
     def _open(self) -> bool:
         """False if there is nothing to read."""
@@ -202,6 +243,11 @@ def _longest_in_dictionary(values: pa.Array) -> int:
     if pa.types.is_struct(values.type):
         return max(map(_longest_in_dictionary, values.flatten()), default=0)
     return _longest_in_dictionary(values.values) if pa.types.is_nested(values.type) else 0
+
+
+def _holds_dictionary(kind: pa.DataType) -> bool:
+    children = (kind.field(number).type for number in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(_holds_dictionary, children))
 
 
 def _first_byte(group: Any) -> int:

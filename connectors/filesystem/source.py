@@ -1,6 +1,6 @@
 """Reads JSON, CSV, Parquet, Avro, lines and Debezium events from a file, a folder or a glob."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
@@ -29,6 +29,8 @@ _UNSTRUCTURED = pa.field("value", pa.string())
 
 
 class FileSource(Source[FileSourceOptions]):
+    """The source of the `filesystem` connector, whose splits are byte ranges of files."""
+
     options_model = FileSourceOptions
     identity_options = ("path",)
     metadata_types = METADATA_TYPES
@@ -56,6 +58,11 @@ class FileSource(Source[FileSourceOptions]):
         return not self.options.watch
 
     @property
+    def polls_block(self) -> bool:
+        protocol, is_url, _ = self.options.path.partition("://")
+        return bool(is_url) and protocol not in ("file", "local")
+
+    @property
     def emits_changes(self) -> bool:
         return self.options.format == "debezium_json"
 
@@ -73,6 +80,15 @@ class FileSource(Source[FileSourceOptions]):
         log = ChangeLog.after(self._inputs, known or ())
         has_more = log.has_more(self._lister.files_given(known, is_scheduled))
         return [log.as_split(len(known or ()))] if has_more or self.options.watch else []
+
+    def obsolete(self, known: Sequence[Split]) -> Collection[str]:
+        return () if self.emits_changes else self._lister.obsolete(self.runtime.folder)
+
+    def awakened(self, dormant: Collection[Split]) -> Collection[str]:
+        return self._inputs.dormancy.awakened(dormant)
+
+    def close(self) -> None:
+        self._lister.close()
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         if self.emits_changes:

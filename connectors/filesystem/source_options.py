@@ -24,6 +24,11 @@ class FileSourceOptions(DecodingOptions):
         ".parquet or .avro.",
     )
     watch: bool = Field(False, description="Keep reading new files and new lines, without end.")
+    forget_deleted_after: Duration = Field(
+        timedelta(days=1),
+        description="How long a file that was read and then deleted is remembered. "
+        "One that comes back later is read again.",
+    )
     split_size: Size = Field(
         64 << 20, gt=0, description="Larger files are read in parts of this size, in parallel."
     )

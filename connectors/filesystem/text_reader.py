@@ -1,19 +1,30 @@
 """Reads a byte range of a JSON, CSV or raw file."""
 
 import codecs
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from zlib_ng.zlib_ng import crc32
 
-from tailrace.connectors import Chunk, Indices, NoRows, Problems, RowRecords, TailraceError
+from tailrace.connectors import Indices, NoRows, Problems, RowRecords, TailraceError, Undecoded
 from tailrace.connectors.filesystem.content import Content
-from tailrace.connectors.filesystem.files import Status
+from tailrace.connectors.filesystem.decoding import Part
+from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.reader import FileReader
-from tailrace.connectors.formats.layout import FormatError, Layout, count_lines, line_ends
-from tailrace.connectors.formats.values.arrays import concat_text, cut, printable
+from tailrace.connectors.filesystem.status import Status
+from tailrace.connectors.formats.layout import (
+    SAMPLE_BYTES,
+    FormatError,
+    Layout,
+    count_lines,
+    line_ends,
+)
+from tailrace.connectors.formats.values.arrays import bytes_of, concat_text, cut, printable
 from tailrace.connectors.formats.values.faults import Decoded
 
 _MIN_READ_BYTES = 64 << 10
@@ -32,34 +43,86 @@ class Buffer:
     data: bytes = b""
     bounds: Indices | None = None
     """Where the records start and end in `data`. The first starts at the reader's offset."""
+    is_last: bool = False
+    """Whether the file had no whole record after them."""
+
+
+@dataclass(eq=False)
+class TextPart(Part):
+    """Records of a text file, each with what ends it."""
+
+    status: Status
+    layout: Layout
+    before: Position
+
+    @property
+    def kind(self) -> Hashable:
+        return self.layout.kind
+
+    def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
+        return self.layout.decode(self.layout.join([part.records for part in parts]), columns)
+
+    def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
+        layout, raw = self.layout, self.records.take(wanted)
+        starts = np.cumsum(np.append(0, pc.binary_length(self.records)))
+        ends = line_ends(bytes_of(self.records).tobytes(), layout.newline, False)
+        lines = np.searchsorted(ends, starts[wanted], side="right") + layout.leading_lines(raw)
+        lines += _line_at(self.inputs, self.name, self.status, layout, self.before)
+        prefix = f"{self.inputs.url_of(self.name)} line "
+        return concat_text(prefix, pa.array(lines).cast(pa.string())), printable(layout.trim(raw))
+
+
+@dataclass(eq=False)
+class OversizedPart(TextPart):
+    """The start of one record that is too long to be read."""
+
+    reason: str
+
+    @property
+    def kind(self) -> Hashable:
+        return self
+
+    def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
+        first = np.zeros(1, np.int64)
+        no_rows = self.layout.decode(pa.array([], pa.binary()), columns)
+        changes = no_rows.changes and replace(no_rows.changes, row_records=RowRecords(first[:0], 1))
+        return Decoded(no_rows.batch, Problems(first, pa.array([self.reason])), first, changes)
 
 
 class TextReader(FileReader[Buffer]):
-    def poll(self, max_records: int) -> Chunk | NoRows:
-        while True:
-            if self._work is None or self._work.bounds is None:
-                outcome = self._refill(max_records)
-            else:
-                outcome = self._next_chunk(self._work, max_records)
+    """Cuts a byte range of a text file into records."""
+
+    _settled_layout: Layout | None = None
+
+    def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
+        while self._work is None or self._work.bounds is None:
+            outcome = self._refill(max_records)
             if isinstance(outcome, NoRows):
                 self._work = None
             if outcome is not None:
                 return outcome
+        return self._next_part(self._work, max_records)
 
-    def _refill(self, max_records: int) -> Chunk | NoRows | None:
+    def _refill(self, max_records: int) -> Undecoded[Part] | NoRows | None:
         """Take one step towards buffered records. None means that there is more to do."""
         if self._is_past_end():
             return NoRows.ENDED
         if self._is_still_caught_up():
-            return NoRows.CAUGHT_UP
+            return self._no_more_for_now()
         status = self._verified_status()
         if status is None:
             return self._no_more_for_now()
         buffer = self._work
         if buffer is None or buffer.status != status:
-            layout = self._inputs.layout(self._name, status)
+            layout = self._settled_layout or self._inputs.layout(self._name, status)
             if layout is None:
                 return self._reach_end(drained=not status.size)
+            # All that decides the layout has been read, and so may not change.
+            if (
+                not self._position.start
+                and self._position.offset > layout.data_start + 2 * SAMPLE_BYTES
+            ):
+                self._settled_layout = layout
             buffer = Buffer(status, self._inputs.content(self._name, status), layout)
             self._work = buffer
         if not self._position.started:
@@ -76,6 +139,7 @@ class TextReader(FileReader[Buffer]):
             position = replace(position, end=None)
         if position.begin > buffer.status.size:
             return self._reach_end(drained=True)
+        self._inputs.discard_old_line_counts(self._name, buffer.status)
         resume = -1
         if position.begin > layout.data_start:
             resume = layout.resume_point(content.read, position.begin)
@@ -95,11 +159,13 @@ class TextReader(FileReader[Buffer]):
         self._advance(buffer, data[:end] if end else data)
         return None
 
-    def _read_records(self, buffer: Buffer, max_records: int) -> Chunk | NoRows | None:
+    def _read_records(self, buffer: Buffer, max_records: int) -> Undecoded[Part] | NoRows | None:
         position, limit = self._position, self._inputs.options.max_record_size
         length = self._read_length(max_records)
         while True:
             data = buffer.content.read(position.offset, length)
+            if not data:
+                return self._reach_end(drained=True)
             at_end = len(data) < length
             if not at_end and (blank := self._blank_lines(buffer.layout, data)):
                 self._advance(buffer, data[:blank])
@@ -117,8 +183,8 @@ class TextReader(FileReader[Buffer]):
             return self._refuse_oversized(buffer, data[:limit])
         if not len(ends):
             return self._reach_end(drained=not data.strip())
-        bounds = np.append(0, ends)
-        if len(oversized := np.flatnonzero(np.diff(bounds) > limit)):
+        bounds = np.concatenate(([0], ends))
+        if len(data) > limit and len(oversized := np.flatnonzero(np.diff(bounds) > limit)):
             bounds = bounds[: oversized[0] + 1]
         if position.end is not None:
             bounds = bounds[: np.searchsorted(bounds, position.end - position.offset) + 1]
@@ -127,6 +193,7 @@ class TextReader(FileReader[Buffer]):
             self._advance(buffer, data[: bounds[first]])
         else:
             buffer.data, buffer.bounds = data, bounds
+            buffer.is_last = at_end and len(data) <= limit
         return None
 
     def _blank_lines(self, layout: Layout, data: bytes) -> int:
@@ -146,11 +213,10 @@ class TextReader(FileReader[Buffer]):
             length = min(length, position.end - position.offset + _MIN_READ_BYTES)
         return max(length, _MIN_READ_BYTES)
 
-    def _next_chunk(self, buffer: Buffer, max_records: int) -> Chunk | None:
+    def _next_part(self, buffer: Buffer, max_records: int) -> Undecoded[Part]:
         assert buffer.bounds is not None
         data, bounds, before = buffer.data, buffer.bounds[: max_records + 1], self._position
         records = cut(data, bounds)
-        decoded = buffer.layout.decode(records, self._columns)
         buffer.bounds = buffer.bounds[len(records) :]
         if len(buffer.bounds) == 1:
             buffer.data, buffer.bounds = b"", None
@@ -158,11 +224,11 @@ class TextReader(FileReader[Buffer]):
             buffer.data, buffer.bounds = data[bounds[-1] :], buffer.bounds - bounds[-1]
         consumed = memoryview(data)[bounds[0] : bounds[-1]]
         self._advance(buffer, consumed, buffer.layout.line_count(consumed, len(records)))
-        if not len(decoded.records):
-            return None
-        return self._chunk(buffer, decoded, records, bounds - bounds[0], consumed, before)
+        part = TextPart(self._inputs, self._name, records, buffer.status, buffer.layout, before)
+        is_last = buffer.is_last and buffer.bounds is None
+        return self._undecoded(part, len(consumed), is_last=is_last)
 
-    def _refuse_oversized(self, buffer: Buffer, data: bytes) -> Chunk | None:
+    def _refuse_oversized(self, buffer: Buffer, data: bytes) -> Undecoded[Part] | None:
         """Report a record by its start, without looking for its end."""
         reason = f"the record is longer than {len(data):,} bytes; raise the option max_record_size"
         if not buffer.layout.by_lines:
@@ -172,36 +238,11 @@ class TextReader(FileReader[Buffer]):
         self._advance(buffer, data)
         if before.offset < before.begin:
             return None
-        first = np.zeros(1, np.int64)
-        no_rows = buffer.layout.decode(pa.array([], pa.binary()), self._columns)
-        changes = no_rows.changes and replace(no_rows.changes, row_records=RowRecords(first[:0], 1))
-        decoded = Decoded(no_rows.batch, Problems(first, pa.array([reason])), first, changes)
         shown = pa.array([data[:_OVERSIZED_BYTES_SHOWN] + b"..."])
-        return self._chunk(buffer, decoded, shown, first, b"", before)
-
-    def _chunk(
-        self,
-        buffer: Buffer,
-        decoded: Decoded,
-        records: pa.Array,
-        starts: Indices,
-        data: bytes | memoryview,
-        before: Position,
-    ) -> Chunk:
-        layout, numbers = buffer.layout, decoded.records
-
-        def describe(wanted: Indices) -> tuple[pa.Array, pa.Array]:
-            raw = records.take(numbers[wanted])
-            ends = line_ends(bytes(data), layout.newline, False)
-            lines = np.searchsorted(ends, starts[numbers[wanted]], side="right")
-            lines += layout.leading_lines(raw) + self._line_at(buffer, before)
-            prefix = f"{self._inputs.url_of(self._name)} line "
-            places = concat_text(prefix, pa.array(lines).cast(pa.string()))
-            return places, printable(layout.trim(raw))
-
-        batch = self._completed(decoded.batch, decoded.changes)
-        row_records = decoded.changes.row_records if decoded.changes else None
-        return Chunk(batch, describe, decoded.problems, row_records)
+        part = OversizedPart(
+            self._inputs, self._name, shown, buffer.status, buffer.layout, before, reason
+        )
+        return self._undecoded(part, len(data), is_last=False)
 
     def _advance(self, buffer: Buffer, data: bytes | memoryview, lines: int | None = None) -> None:
         position, layout = self._position, buffer.layout
@@ -218,13 +259,12 @@ class TextReader(FileReader[Buffer]):
         )
         buffer.content.release(offset)
 
-    def _line_at(self, buffer: Buffer, position: Position) -> int:
-        newline = buffer.layout.newline
-        above = self._inputs.lines_before(self._name, buffer.status, position.start, newline)
-        return above + position.count + 1
-
     def _failure(self, buffer: Buffer, data: bytes, reason: str) -> TailraceError:
         blank_lines = data.count(b"\n", 0, len(data) - len(data.lstrip()))
-        line = self._line_at(buffer, self._position) + blank_lines
+        line = _line_at(self._inputs, self._name, buffer.status, buffer.layout, self._position)
         url = self._inputs.url_of(self._name)
-        return TailraceError(f"Cannot read {url} line {line}: {reason}.")
+        return TailraceError(f"Cannot read {url} line {line + blank_lines}: {reason}.")
+
+
+def _line_at(inputs: Inputs, name: str, status: Status, layout: Layout, position: Position) -> int:
+    return inputs.lines_before(name, status, position.start, layout.newline) + position.count + 1

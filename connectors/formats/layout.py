@@ -1,7 +1,7 @@
 """Where the records of one text file lie, and how they are decoded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -26,11 +26,22 @@ class FormatError(Exception):
 
 
 class Layout(ABC):
+    """How one text file is cut into records, and how those are decoded."""
+
     by_lines: ClassVar[bool] = True
     """Whether records end at line ends, so that a reader can start in the middle of the file."""
     skips_blank_lines = True
     data_start = 0
     newline = b"\n"
+
+    @property
+    @abstractmethod
+    def kind(self) -> Hashable:
+        """Equal for those layouts of one table that can decode each other's records."""
+
+    def join(self, pieces: Sequence[pa.Array]) -> pa.Array:
+        """The records of several files of this kind, as one array for `decode`."""
+        return pa.concat_arrays(pieces) if len(pieces) > 1 else pieces[0]
 
     def record_ends(self, data: bytes, final: bool) -> Indices:
         """Where each whole record ends, in data that starts with one. `final`: no more follows."""
@@ -75,5 +86,7 @@ def line_ends(data: bytes, newline: bytes, final: bool) -> Indices:
 def _newline_bits(data: bytes | memoryview, newline: bytes) -> npt.NDArray[np.uint8]:
     """A bit for each byte, which leaves an eighth as much to search."""
     view = np.frombuffer(data, np.uint8)
+    if len(view) <= _SCAN_BYTES:
+        return np.packbits(view == newline[0])
     parts = np.split(view, range(_SCAN_BYTES, len(view), _SCAN_BYTES))
     return np.concatenate([np.packbits(part == newline[0]) for part in parts])

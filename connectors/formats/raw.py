@@ -1,7 +1,7 @@
 """The formats in which a whole message is the value of a table's only column."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -53,6 +53,10 @@ class RawLines(Layout):
         if self._is_text:
             self.newline = newline_of(head)
             self.data_start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+
+    @property
+    def kind(self) -> Hashable:
+        return RawLines
 
     def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded:
         return self._decoder.decode(self.trim(records), columns)

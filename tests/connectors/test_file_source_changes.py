@@ -50,8 +50,9 @@ def file_age(request, monkeypatch):
         return SimpleNamespace(**facts)
 
     if request.param == "settled":
-        aged = SimpleNamespace(stat=aged_stat, listdir=os.listdir)
-        monkeypatch.setattr("tailrace.connectors.filesystem.files.os", aged)
+        aged = SimpleNamespace(stat=aged_stat, listdir=os.listdir, path=os.path)
+        for module in ("files", "listing"):
+            monkeypatch.setattr(f"tailrace.connectors.filesystem.{module}.os", aged)
 
 
 EVERY_KIND = ["a.json", "a.csv", "a.json.gz", "a.parquet"]
@@ -195,7 +196,7 @@ def test_a_watch_goes_on_from_a_finished_run_and_outlives_deleted_files(tmp_path
         assert watch.step() == values
     path.unlink()
     assert watch.step() == Watch(tmp_path, watch.run).step() == [1, 2, 3]
-    assert watch.run.poll(watch.source, -1) is NoRows.CAUGHT_UP
+    assert watch.run.poll(watch.source, -1) is NoRows.DORMANT
 
 
 def test_a_watch_on_s3(s3_bucket):

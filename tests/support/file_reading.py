@@ -63,7 +63,7 @@ class Run:
     def drain(self, source, *arguments, **keywords):
         for place in range(len(self.splits)):
             while not self.splits[place].finished:
-                if self.poll(source, place, *arguments, **keywords) is NoRows.CAUGHT_UP:
+                if isinstance(self.poll(source, place, *arguments, **keywords), NoRows):
                     break
         return self
 

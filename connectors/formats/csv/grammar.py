@@ -4,7 +4,9 @@ Arrow's reader splits the fields. It cannot say at which byte a record ends, whi
 needs, and it lets one unclosed quote swallow the rest of the file.
 """
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -80,6 +82,17 @@ class CsvGrammar:
             just_enough = self.max_record_size + 1
             reach = min(reach * 16, just_enough) if reach < just_enough else reach * 4
 
+    def columns_of(self, data: bytes) -> list[tuple[bytes, ...]] | None:
+        """The fields of each column as written, for a few records that end in line feeds.
+
+        It takes less time than starting Arrow's reader. None unless all are well formed.
+        """
+        found = _record_pattern(self).findall(data)
+        if not found:
+            return None if data else [()] * self.width
+        records, *columns = zip(*found, strict=True)
+        return columns if sum(map(len, records)) == len(data) else None
+
     def is_empty(self, records: pa.Array, skip_empty_rows: bool) -> Mask:
         if skip_empty_rows:
             return matches(records, rf'^(?:[ \t]|{self._delimiter}|""{self._delimiter})*{_END}')
@@ -148,6 +161,12 @@ class CsvGrammar:
         quoted = f'(^|{self._delimiter})"{_INSIDE}(?:"|$)'
         unquoted = pc.replace_substring_regex(records, quoted, r"\1")
         return np.asarray(pc.count_substring(unquoted, self.delimiter).fill_null(0), np.int64)
+
+
+@lru_cache(64)
+def _record_pattern(grammar: CsvGrammar) -> re.Pattern[bytes]:
+    fields = grammar._delimiter.join([f"({grammar._field})"] * grammar.width)
+    return re.compile(rf"(?m)^({fields}\r?\n)".encode())
 
 
 def _covered(starts: Indices, stops: Indices, length: int) -> Mask:

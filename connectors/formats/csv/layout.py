@@ -2,9 +2,11 @@
 
 import codecs
 import io
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import lru_cache, partial
+from itertools import filterfalse, islice
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +51,9 @@ from tailrace.connectors.source import Indices
 DELIMITERS = ",;\t|"
 _NULL_WORDS = ("", "NA", "N/A", "NULL", "\\N", "n/a", "null", "#N/A")
 _ROWS_SEARCHED_FOR_HEADER = 50
+_SMALL_SAMPLE_BYTES = 4096
+_LATER_DIGIT = re.compile(rb"(?<=[0-9])[0-9]|[1-9]")
+_DAY_AND_MONTH = re.compile(rb"[^0-9]*[0-9][0-9]?[-/.]")
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,8 @@ class Row:
 
 
 class CsvLayout(Layout):
+    """The delimiter, columns and spelling of one CSV file."""
+
     def __init__(
         self, head: bytes, first_row: Row, schema: pa.Schema, options: DecodingOptions
     ) -> None:
@@ -93,6 +100,21 @@ class CsvLayout(Layout):
         self._spelling = replace(
             options.spelling, decimal_separator=options.csv_decimal_separator, local_numbers=True
         )
+
+    @property
+    def kind(self) -> Hashable:
+        return self._grammar, self._spelling, *self._places.items()
+
+    def join(self, pieces: Sequence[pa.Array]) -> pa.Array:
+        records = super().join(pieces)
+        if len(pieces) == 1:
+            return records
+        # Arrow's reader takes them end to end, and a file's last record may have no line end.
+        is_ended = pc.ends_with(records, self.newline)
+        if is_ended.false_count:
+            ended = pc.binary_join_element_wise(records, self.newline, b"")
+            records = pc.if_else(is_ended, records, ended)
+        return records
 
     def record_ends(self, data: bytes, final: bool) -> Indices:
         return self._grammar.record_ends(data, final)
@@ -123,6 +145,9 @@ class CsvLayout(Layout):
         """Let the first rows decide how to read values like 1,234 and 03/04/2024."""
         numbers = [field.name for field in self._schema if is_number(field.type)]
         times = [field.name for field in self._schema if is_time(field.type)]
+        if (spelling := self._spelling_of_few(head, final, numbers, times)) is not None:
+            self._spelling = spelling
+            return
         limit = self.data_start + SAMPLE_BYTES
         texts = self.sample(head[:limit], final and len(head) <= limit, numbers + times)
         self._spelling = self.spelling_of(texts[: len(numbers)], texts[len(numbers) :])
@@ -135,6 +160,30 @@ class CsvLayout(Layout):
         separator = self._options.csv_decimal_separator or evident_separator(joined(numbers))
         day_first = evident_day_first(joined(times))
         return replace(self._spelling, decimal_separator=separator, day_first=day_first)
+
+    def _spelling_of_few(
+        self, head: bytes, final: bool, numbers: Sequence[str], times: Sequence[str]
+    ) -> Spelling | None:
+        """A quick way for a small, well-formed file: its values have shapes that recur."""
+        data, options = head[self.data_start :], self._options
+        if len(data) > min(_SMALL_SAMPLE_BYTES, options.max_record_size) or self.newline != b"\n":
+            return None
+        if not data.endswith(b"\n"):
+            data = data + b"\n" if final and data else data[: data.rfind(b"\n") + 1]
+        if not _is_utf8(data) or (columns := self._grammar.columns_of(data)) is None:
+            return None
+        nulls = set(map(str.encode, self._chosen_null_words or ()))
+
+        def values_of(names: Sequence[str]) -> set[bytes]:
+            return set().union(*(columns[self._places[name]] for name in names)) - nulls
+
+        marked = filterfalse(bytes.isdigit, values_of(numbers))
+        shapes = frozenset(map(partial(_LATER_DIGIT.sub, b"1"), marked))
+        dates = frozenset(filter(_DAY_AND_MONTH.match, values_of(times)))
+        separator = options.csv_decimal_separator or _separator_shown_by(shapes)
+        return replace(
+            self._spelling, decimal_separator=separator, day_first=_order_shown_by(dates)
+        )
 
     def without_null_words(self, text: pa.Array) -> pa.Array:
         words = pa.array(self._chosen_null_words or _NULL_WORDS)
@@ -228,6 +277,8 @@ def csv_layout(
                 best = row
             if not misfit(row):
                 break
+        if best is not None and not (misfit(best) or best.start):
+            break
     if best is None:
         return None
     if not options.csv_header:
@@ -269,6 +320,25 @@ def first_rows(head: bytes, final: bool, delimiter: str) -> Iterator[Row]:
         yield from islice(rows(), _ROWS_SEARCHED_FOR_HEADER)
     except csv.Error:  # No header is this malformed, so the search is over.
         return
+
+
+@lru_cache(4096)
+def _separator_shown_by(fields: frozenset[bytes]) -> str | None:
+    return evident_separator(_unquoted(fields))
+
+
+@lru_cache(4096)
+def _order_shown_by(fields: frozenset[bytes]) -> bool | None:
+    return evident_day_first(_unquoted(fields))
+
+
+def _unquoted(fields: Collection[bytes]) -> pa.Array:
+    text = pa.array(fields, pa.string())
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, '(?s)^"(.*)"$', r"\1"))
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="replace").encode() == data
 
 
 def _refuse_missing_header(head: bytes, final: bool, name: str, options: DecodingOptions) -> None:

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -33,9 +33,17 @@ _IS_PUNCTUATION = np.isin(np.arange(256), list(b'{}[],"'))
 
 
 class JsonLayout(Layout):
+    """The base of the layouts of JSON files."""
+
+    day_first: bool | None = None
+
     def __init__(self, data_start: int, decoder: Decoder) -> None:
         self.data_start = data_start
         self.decoder = decoder
+
+    @property
+    def kind(self) -> Hashable:
+        return type(self), self.day_first
 
     def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded:
         return self.decoder.decode(records, columns)
@@ -129,8 +137,8 @@ def json_layout(
     times = [field.name for field in schema if is_time(field.type)]
     if times and not special_decoder and _YEAR_LAST_DATE.search(head, 0, SAMPLE_BYTES):
         texts, _ = member_texts(layout.sample(head[:SAMPLE_BYTES], False), times, schema.names)
-        spelling = replace(options.spelling, day_first=evident_day_first(pa.concat_arrays(texts)))
-        layout.decoder = JsonDecoder(schema, spelling)
+        layout.day_first = evident_day_first(pa.concat_arrays(texts))
+        layout.decoder = JsonDecoder(schema, replace(options.spelling, day_first=layout.day_first))
     return layout
 
 

@@ -1,0 +1,211 @@
+"""Listings of a table's files that are kept up to date, and say what has changed in them."""
+
+import contextlib
+import fnmatch
+import glob
+import os
+import stat
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tailrace.connectors import naming_errors
+from tailrace.connectors.filesystem.status import (
+    UNSETTLED,
+    Status,
+    fingerprint_of,
+    is_settled,
+    local_status,
+)
+
+HIDDEN = ("_", ".")
+"""Files and folders whose names start so are skipped."""
+
+# Looking at an entry takes a few microseconds, so a full listing takes about 0.2% of the time.
+_FULL_LISTING_SECONDS_PER_ENTRY = 0.002
+_PAUSE_SECONDS_PER_ENTRY, _LONGEST_PAUSE_SECONDS = 0.0002, 0.9
+_ENTRIES_WITHOUT_PAUSE = 200
+
+
+class Listing(ABC):
+    """The files under a path as of the last `refresh`, by their names from its root."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, Status] = {}
+
+    @abstractmethod
+    def refresh(self) -> set[str]:
+        """Look again, and return the names of the files that came, changed or went."""
+
+
+class WholeListing(Listing):
+    """A listing of an object store, which can only be asked for everything."""
+
+    def __init__(self, entries: Callable[[], dict[str, Status]]) -> None:
+        super().__init__()
+        self._entries = entries
+
+    def refresh(self) -> set[str]:
+        before, self.files = self.files, self._entries()
+        return {name for name, _ in before.items() ^ self.files.items()}
+
+
+@dataclass(eq=False, slots=True)
+class _Folder:
+    path: str
+    prefix: str
+    """What comes before the names of its entries, from the root."""
+    places: frozenset[int]
+    """The parts of the glob that its entries may match. Past the last, anything does."""
+    ancestry: frozenset[tuple[int, int]]
+    """Its own device and inode and those of the folders above, by which a loop is noticed."""
+    fingerprint: int = UNSETTLED
+    entries: set[str] = field(default_factory=set)
+
+
+class LocalListing(Listing):
+    """A listing of a local tree that reads only the folders whose times have changed.
+
+    Those times do not show a change inside a file, and some filesystems do not keep them. So now
+    and then it looks at every entry: the more there are, the more seldom. fsspec's walk would not
+    do, since it enters hidden folders and does not follow links.
+    """
+
+    def __init__(self, url: str, root: str, pattern: str) -> None:
+        """`pattern` is a glob below `root`, or empty. A folder that it matches is read whole."""
+        super().__init__()
+        self._url, self._root = url, root
+        self._parts = [part for part in pattern.split("/") if part]
+        if self._parts[-1:] == ["**"]:
+            self._parts[-1] = "*"
+        self._folders: dict[str, _Folder] = {}
+        self._changed: set[str] = set()
+        self._entries_seen = 0
+        self._next_look = self._next_full_listing = 0.0
+
+    def refresh(self) -> set[str]:
+        now = time.monotonic()
+        if now < self._next_look:
+            return set()
+        self._entries_seen = len(self._folders)
+        with naming_errors("list", self._url):
+            if now >= self._next_full_listing or "" not in self._folders:
+                self._visit("", self._root, None, is_full=True)
+                size = len(self.files) + len(self._folders) - _ENTRIES_WITHOUT_PAUSE
+                self._next_full_listing = now + size * _FULL_LISTING_SECONDS_PER_ENTRY
+            else:
+                self._visit_changed_folders()
+        pause = (self._entries_seen - _ENTRIES_WITHOUT_PAUSE) * _PAUSE_SECONDS_PER_ENTRY
+        self._next_look = now + min(pause, _LONGEST_PAUSE_SECONDS)
+        changed, self._changed = self._changed, set()
+        return changed
+
+    def _visit_changed_folders(self) -> None:
+        changed = [
+            (name, folder)
+            for name, folder in self._folders.items()
+            if fingerprint_at(folder.path) != folder.fingerprint
+        ]
+        for name, folder in changed:
+            if self._folders.get(name) is folder:  # Otherwise it went with one above it.
+                above = self._folders[name.rpartition("/")[0]] if name else None
+                self._visit(name, folder.path, above, is_full=False)
+
+    def _visit(self, name: str, path: str, above: _Folder | None, *, is_full: bool) -> None:
+        """Bring one entry up to date, with what is below it."""
+        places, whole = self._places_of(name, above), len(self._parts)
+        if not places:
+            return
+        try:
+            found = os.stat(path)
+        except OSError as error:
+            if whole in places and not isinstance(error, FileNotFoundError):
+                raise
+            self._remove(name)
+            return
+        if stat.S_ISDIR(found.st_mode):
+            self._visit_folder(name, path, above, found, is_full=is_full)
+        elif not (stat.S_ISREG(found.st_mode) and whole in places):
+            self._remove(name)
+        elif (old := self.files.get(name)) is None or old.fingerprint != fingerprint_of(found):
+            if old is None:
+                self._remove(name)
+            self.files[name] = local_status(found)
+            self._changed.add(name)
+
+    def _visit_folder(
+        self, name: str, path: str, above: _Folder | None, found: os.stat_result, *, is_full: bool
+    ) -> None:
+        identity, higher = (found.st_dev, found.st_ino), above.ancestry if above else frozenset()
+        if identity in higher:
+            self._remove(name)
+            return
+        folder = self._folders.get(name)
+        if folder is None:
+            self._remove(name)
+            prefix, places = f"{name}/" if name else "", self._places_of(name, above)
+            folder = self._folders[name] = _Folder(path, prefix, places, higher)
+        if identity not in folder.ancestry:  # It is new, or another has taken its place.
+            folder.ancestry, is_full = higher | {identity}, True
+        # Judged before the folder is read, so that no later change can have these times.
+        fingerprint = fingerprint_of(found) if is_settled(found) else UNSETTLED
+        entries = self._entries_of(folder)
+        self._entries_seen += len(entries)
+        added = entries - folder.entries
+        if len(folder.entries) + len(added) > len(entries):
+            for entry in folder.entries - entries:
+                self._remove(folder.prefix + entry)
+        folder.entries = entries
+        start = f"{path.rstrip('/')}/"
+        for entry in entries if is_full else added:
+            if not entry.startswith(HIDDEN):
+                self._visit(folder.prefix + entry, start + entry, folder, is_full=is_full)
+        folder.fingerprint = fingerprint
+
+    def _entries_of(self, folder: _Folder) -> set[str]:
+        is_matched = len(self._parts) in folder.places
+        if not is_matched:
+            parts = {self._parts[place] for place in folder.places}
+            if not any(map(glob.has_magic, parts)):
+                return {part for part in parts if os.path.lexists(f"{folder.path}/{part}")}
+        # A glob passes over the folders that it may not search.
+        with contextlib.suppress(FileNotFoundError if is_matched else OSError):
+            return set(os.listdir(folder.path))
+        return set()
+
+    def _places_of(self, name: str, above: _Folder | None) -> frozenset[int]:
+        """How many parts of the glob a name can have matched."""
+        if above is None:
+            return self._past_any_depth([0])
+        if len(self._parts) in above.places:
+            return above.places
+        entry = name.rpartition("/")[2]
+        return self._past_any_depth(
+            place + (self._parts[place] != "**")
+            for place in above.places
+            if fnmatch.fnmatchcase(entry, self._parts[place])
+        )
+
+    def _past_any_depth(self, places: Iterable[int]) -> frozenset[int]:
+        """Add the places after `**`, which may stand for no folder at all."""
+        reached = set(places)
+        for place, part in enumerate(self._parts):
+            if part == "**" and place in reached:
+                reached.add(place + 1)
+        return frozenset(reached)
+
+    def _remove(self, name: str) -> None:
+        if self.files.pop(name, None) is not None:
+            self._changed.add(name)
+        elif (folder := self._folders.pop(name, None)) is not None:
+            for entry in folder.entries:
+                self._remove(folder.prefix + entry)
+
+
+def fingerprint_at(path: str) -> int | None:
+    """The fingerprint of a local file or folder, or None if it cannot be had."""
+    try:
+        return fingerprint_of(os.stat(path))
+    except OSError:
+        return None
