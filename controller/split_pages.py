@@ -5,9 +5,8 @@ of that message, which is both its checksum and the way to tell that it need not
 """
 
 import hashlib
+import zlib
 from collections.abc import Iterable
-
-from zlib_ng import zlib_ng
 
 from tailrace.dataflow.errors import DamagedCheckpointError
 from tailrace.dataflow.storage import Folder
@@ -40,7 +39,7 @@ def store(manifest: Manifest, folder: Folder, existing: Iterable[str]) -> Manife
         content = page.SerializeToString()
         if (ending := _ending_for(content)) not in names:
             names[ending] = f"{manifest.checkpoint:012d}-{ending}"
-            folder.write(names[ending], [zlib_ng.compress(content, 2)])
+            folder.write(names[ending], [zlib.compress(content, 1)])
         part.ClearField("splits")
         part.page_file = names[ending]
     return stored
@@ -59,8 +58,8 @@ def _read(folder: Folder, name: str) -> bytes:
     if compressed is None:
         raise DamagedCheckpointError(folder.url_of(name), "it is missing")
     try:
-        content: bytes = zlib_ng.decompress(compressed)
-    except zlib_ng.error:
+        content = zlib.decompress(compressed)
+    except zlib.error:
         content = b""
     if _ending_for(content) != _ending_of(name):
         raise DamagedCheckpointError(folder.url_of(name), "its checksum is wrong")

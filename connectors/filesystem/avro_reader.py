@@ -19,7 +19,6 @@ from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.avro.container import Block, BlockReader, Container, block_reader
-from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.values.arrays import as_mask, concat_text
 from tailrace.connectors.formats.values.faults import Decoded, assemble
@@ -197,7 +196,7 @@ class AvroFileReader(FileReader[Run]):
 
 def read_header(inputs: Inputs, content: Content) -> Container | None:
     """None if the file is empty, or has not got that far yet."""
-    require_avro()
+    inputs.require_avro()
     for length in _HEADER_BYTES:
         head = content.read(0, length)
         if header := Container.parse(head):

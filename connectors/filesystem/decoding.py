@@ -77,10 +77,10 @@ class PartDecoder:
         schema = pa.schema([self.inputs.schema.field(name) for name in self.columns])
         rows = batch_of([files.column(field) for field in schema], schema, len(decoded.batch))
         for key in self.metadata:
-            is_own = changes and key in changes.metadata
-            rows = rows.append_column(
-                key, changes.metadata[key] if changes and is_own else files.metadata(key)
-            )
+            if changes and key in changes.metadata:
+                rows = rows.append_column(key, changes.metadata[key])
+            else:
+                rows = rows.append_column(key, files.metadata(key))
         if changes:
             rows = rows.append_column(WEIGHT, changes.weights)
         return Decoded(rows, decoded.problems, decoded.records, changes)
@@ -146,7 +146,7 @@ def _records_of_rows(decoded: Decoded) -> Indices:
 def _merged(
     groups: Sequence[Decoded], members: Sequence[Sequence[int]], bounds: Indices
 ) -> Decoded:
-    """Put the results for several kinds back in the order of their parts. None holds changes."""
+    """Put the results for several kinds back in the order of their parts, which hold no changes."""
     group_of_part = np.empty(len(bounds) - 1, np.int64)
     for number, places in enumerate(members):
         group_of_part[places] = number

@@ -14,6 +14,7 @@ from tailrace.connectors.filesystem.listing import HIDDEN, Listing, LocalListing
 from tailrace.connectors.filesystem.status import Status, local_status, remote_status
 
 _REMOTE_LISTING_SECONDS = 0.5
+_READ_BUFFER_BYTES = 4096  # Naming a size spares a system call for each read.
 
 
 class FileSet:
@@ -70,11 +71,15 @@ class FileSet:
     def status(self, name: str) -> Status | None:
         """None if there is no such file."""
         path = self.path_of(name)
-        with naming_errors("read", self.url_of(name)), contextlib.suppress(FileNotFoundError):
+        try:
             if self.is_local:
                 return local_status(os.stat(path))
             return remote_status(self._location[0].info(path))
-        return None
+        except FileNotFoundError:
+            return None
+        except Exception:
+            with naming_errors("read", self.url_of(name)):  # Entering it costs more than a stat.
+                raise
 
     def recent_status(self, name: str) -> Status | None:
         """Like `status`, but one listing answers for all the files of an object store."""
@@ -94,7 +99,7 @@ class FileSet:
         with naming_errors("read", self.url_of(name)):
             if not self.is_local:
                 return bytes(self._location[0].cat_file(path, start=offset, end=offset + length))
-            with open(path, "rb") as file:
+            with open(path, "rb", buffering=_READ_BUFFER_BYTES) as file:
                 file.seek(offset)
                 return file.read(length)
 

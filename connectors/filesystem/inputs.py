@@ -19,6 +19,7 @@ from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.source_options import FileSourceOptions, Format
 from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.filesystem.verification import VerificationSchedule
+from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.csv.layout import csv_layout
 from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
 from tailrace.connectors.formats.json.decoder import Decoder, UnstructuredDecoder
@@ -78,6 +79,7 @@ class Inputs:
             self._special_decoder = UnstructuredDecoder(table.schema)
         self._layouts: Shelf[Layout] = Shelf(1024)
         self._line_counts: dict[str, tuple[int, dict[int, int]]] = {}
+        self._has_avro = False
         self._verifications = VerificationSchedule()
         self._folded_names = {name: fold(name) for name in table.schema.names}
         self._sparse_names = [each.name for each in table.schema if SPARSE in (each.metadata or {})]
@@ -95,6 +97,12 @@ class Inputs:
                 "Set the option format to 'json', 'csv', 'parquet', 'avro' or 'raw_string'.",
             )
         return found
+
+    def require_avro(self) -> None:
+        """Raise unless Avro's libraries are installed. Searching for them is slow."""
+        if not self._has_avro:
+            require_avro()
+            self._has_avro = True
 
     def url_of(self, name: str) -> str:
         url = self.files.url_of(name)

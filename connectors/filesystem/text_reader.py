@@ -126,7 +126,10 @@ class TextReader(FileReader[Buffer]):
             buffer = Buffer(status, self._inputs.content(self._name, status), layout)
             self._work = buffer
         if not self._position.started:
-            return self._start(buffer)
+            if (outcome := self._start(buffer)) is not None:
+                return outcome
+            if self._is_past_end():
+                return NoRows.ENDED
         if self._position.skipping:
             return self._skip_line(buffer)
         return self._read_records(buffer, max_records)

@@ -20,6 +20,7 @@ from tailrace.connectors.source import Indices
 _INSIDE = '(?:[^"]|"")*'
 _QUOTED = f'"{_INSIDE}"'
 _END = r"\r?\n?$"
+_FEW_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class CsvGrammar:
         ends = line_ends(data, self.newline, final)
         if b'"' not in data:
             return ends
+        if (columns := self.columns_of(data)) and len(columns[0]) == len(ends):
+            return ends  # Each line is a whole record.
         bounds = np.append(0, ends)
         lines = cut(data, bounds)
         firsts = np.flatnonzero(self._opens_quote(lines))
@@ -83,11 +86,13 @@ class CsvGrammar:
             reach = min(reach * 16, just_enough) if reach < just_enough else reach * 4
 
     def columns_of(self, data: bytes) -> list[tuple[bytes, ...]] | None:
-        """The fields of each column as written, for a few records that end in line feeds.
+        """The fields of each column as written, in less time than Arrow takes to start.
 
-        It takes less time than starting Arrow's reader. None unless all are well formed.
+        None unless the records are few, are all well formed, and end in line feeds.
         """
-        found = _record_pattern(self).findall(data)
+        if len(data) > min(_FEW_BYTES, self.max_record_size) or self.newline != b"\n":
+            return None
+        found = _record_pattern(self._delimiter, self._field, self.width).findall(data)
         if not found:
             return None if data else [()] * self.width
         records, *columns = zip(*found, strict=True)
@@ -164,8 +169,8 @@ class CsvGrammar:
 
 
 @lru_cache(64)
-def _record_pattern(grammar: CsvGrammar) -> re.Pattern[bytes]:
-    fields = grammar._delimiter.join([f"({grammar._field})"] * grammar.width)
+def _record_pattern(delimiter: str, field: str, width: int) -> re.Pattern[bytes]:
+    fields = delimiter.join([f"({field})"] * width)
     return re.compile(rf"(?m)^({fields}\r?\n)".encode())
 
 

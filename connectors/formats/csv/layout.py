@@ -2,10 +2,11 @@
 
 import codecs
 import io
+import math
 import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import filterfalse, islice
 
 import numpy as np
@@ -51,7 +52,6 @@ from tailrace.connectors.source import Indices
 DELIMITERS = ",;\t|"
 _NULL_WORDS = ("", "NA", "N/A", "NULL", "\\N", "n/a", "null", "#N/A")
 _ROWS_SEARCHED_FOR_HEADER = 50
-_SMALL_SAMPLE_BYTES = 4096
 _LATER_DIGIT = re.compile(rb"(?<=[0-9])[0-9]|[1-9]")
 _DAY_AND_MONTH = re.compile(rb"[^0-9]*[0-9][0-9]?[-/.]")
 
@@ -65,7 +65,7 @@ class Row:
     start: int
     end: int
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [field.strip() or f"column{place}" for place, field in enumerate(self.fields)]
 
@@ -166,11 +166,11 @@ class CsvLayout(Layout):
     ) -> Spelling | None:
         """A quick way for a small, well-formed file: its values have shapes that recur."""
         data, options = head[self.data_start :], self._options
-        if len(data) > min(_SMALL_SAMPLE_BYTES, options.max_record_size) or self.newline != b"\n":
+        if len(data) > SAMPLE_BYTES or self.newline != b"\n":
             return None
         if not data.endswith(b"\n"):
             data = data + b"\n" if final and data else data[: data.rfind(b"\n") + 1]
-        if not _is_utf8(data) or (columns := self._grammar.columns_of(data)) is None:
+        if (columns := self._grammar.columns_of(data)) is None or not _is_utf8(data):
             return None
         nulls = set(map(str.encode, self._chosen_null_words or ()))
 
@@ -270,24 +270,24 @@ def csv_layout(
             return len(declared - set(map(fold, row.names)))
         return min(abs(len(row.fields) - width) for width in (len(declared), len(schema)))
 
-    best = None
+    best, least = None, (math.inf, 0)
     for delimiter in options.csv_delimiter or DELIMITERS:
         for row in first_rows(head, final, delimiter):
-            if best is None or (misfit(row), row.start) < (misfit(best), best.start):
-                best = row
-            if not misfit(row):
+            if (rank := (misfit(row), row.start)) < least:
+                best, least = row, rank
+            if not rank[0]:
                 break
-        if best is not None and not (misfit(best) or best.start):
+        if least == (0, 0):
             break
     if best is None:
         return None
     if not options.csv_header:
         best = next(first_rows(head, final, best.delimiter))
-    elif misfit(best) and not final and len(head) < SAMPLE_BYTES and len(best.fields) == 1:
+    elif least[0] and not final and len(head) < SAMPLE_BYTES and len(best.fields) == 1:
         return None  # Only a title so far, in a file that is being written.
-    elif required and misfit(best) == len(declared):
+    elif required and least[0] == len(declared):
         _refuse_missing_header(head, final, required[0], options)
-    if options.csv_header or len(best.fields) < len(schema):
+    if optional and (options.csv_header or len(best.fields) < len(schema)):
         held = declared.union(map(fold, best.names)) if options.csv_header else declared
         schema = pa.schema([field for field in schema if fold(field.name) in held])
     layout = CsvLayout(head, best, schema, options)
