@@ -5,7 +5,7 @@ have been returned.
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -122,8 +122,8 @@ class AvroFileReader(FileReader[Run]):
         offset += found + len(sync)
         start = offset if position.begin else 0
         checksum = run.content.checksum(start, offset)
-        self._position = replace(
-            position, start=start, offset=offset, checksum=checksum, started=True
+        self._position = position._replace(
+            start=start, offset=offset, checksum=checksum, started=True
         )
         self._advance(run, offset, 0)
         return None
@@ -184,8 +184,7 @@ class AvroFileReader(FileReader[Run]):
     def _advance(self, run: Run, offset: int, count: int) -> None:
         position = self._position
         passed = run.data[position.offset - run.start : offset - run.start]
-        self._position = replace(
-            position,
+        self._position = position._replace(
             offset=offset,
             count=count,
             checksum=crc32(passed, position.checksum),

@@ -6,7 +6,6 @@ Changes only make sense in order, so the whole table is one split.
 import bisect
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Self
 
 from tailrace.connectors import Split, TailraceError
@@ -62,7 +61,7 @@ class ChangeLog:
         for name in (self.positions.keys() & listing.keys()) - {self.last_file}:
             if self._has_grown(name, listing[name]):
                 raise self._out_of_order(name, "has grown", str(self.last_file))
-            self.positions[name] = replace(self.positions[name], stamp=listing[name].stamp)
+            self.positions[name] = self.positions[name]._replace(stamp=listing[name].stamp)
         new = [
             name for name, status in listing.items() if status.size and name not in self.positions
         ]

@@ -13,6 +13,7 @@ CODEC_BY_EXTENSION = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd
 
 _PIECE_BYTES = 4 << 20
 _STEP_BYTES = 256 << 10
+_READ_WHOLE_BYTES = 64 << 10
 
 
 class RawFile(io.RawIOBase):
@@ -40,7 +41,7 @@ class RawFile(io.RawIOBase):
 
 
 class Content:
-    """The first `size` bytes of a file."""
+    """The first `size` bytes of a file. A small file is read once, and held."""
 
     is_seekable = True
     is_complete = False
@@ -48,9 +49,19 @@ class Content:
 
     def __init__(self, files: FileSet, name: str, size: int) -> None:
         self.files, self.name, self.size = files, name, size
+        self._whole: bytes | None = None
+
+    @property
+    def is_held(self) -> bool:
+        """Whether reads after the first cost no I/O."""
+        return self.size <= _READ_WHOLE_BYTES
 
     def read(self, offset: int, length: int) -> bytes:
         """Fewer bytes come back only at the end."""
+        if self.is_held:
+            if self._whole is None:
+                self._whole = self.files.read(self.name, 0, self.size)
+            return self._whole[offset : offset + length]
         return self.files.read(self.name, offset, min(length, self.size - offset))
 
     def release(self, offset: int) -> None:

@@ -14,7 +14,6 @@ from tailrace.connectors.filesystem.listing import HIDDEN, Listing, LocalListing
 from tailrace.connectors.filesystem.status import Status, local_status, remote_status
 
 _REMOTE_LISTING_SECONDS = 0.5
-_READ_BUFFER_BYTES = 4096  # Naming a size spares a system call for each read.
 
 
 class FileSet:
@@ -97,11 +96,9 @@ class FileSet:
             return b""
         path = self.path_of(name)
         with naming_errors("read", self.url_of(name)):
-            if not self.is_local:
-                return bytes(self._location[0].cat_file(path, start=offset, end=offset + length))
-            with open(path, "rb", buffering=_READ_BUFFER_BYTES) as file:
-                file.seek(offset)
-                return file.read(length)
+            if self.is_local:
+                return _read_local(path, offset, length)
+            return bytes(self._location[0].cat_file(path, start=offset, end=offset + length))
 
     def _list_remote(self) -> dict[str, Status]:
         with naming_errors("list", self.url):
@@ -121,6 +118,20 @@ class FileSet:
             name = path.removeprefix(root).lstrip("/")
             if entry["type"] == "file" and not path.endswith("/") and _is_visible(name):
                 yield name, remote_status(entry)
+
+
+def _read_local(path: str, offset: int, length: int) -> bytes:
+    """`open` makes twice the system calls, and at each another thread takes the interpreter."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        data = os.pread(descriptor, length, offset)
+        while len(data) < length and (
+            more := os.pread(descriptor, length - len(data), offset + len(data))
+        ):
+            data += more
+        return data
+    finally:
+        os.close(descriptor)
 
 
 def _is_visible(name: str) -> bool:

@@ -121,16 +121,15 @@ class Inputs:
         """Whether the end of this content is the end of its last record."""
         return not self.options.watch or content.is_complete
 
-    def layout(self, name: str, status: Status) -> Layout | None:
+    def layout(self, content: Content, status: Status) -> Layout | None:
         """None if the file has no header or record yet."""
-        key = name, status.stamp
-        layout = self._layouts.take(key) or self._find_layout(name, status)
+        key = content.name, status.stamp
+        layout = self._layouts.take(key) or self._find_layout(content.name, content)
         if layout is not None and status.unchanged_since(status.stamp):
             self._layouts.put(key, layout)
         return layout
 
-    def _find_layout(self, name: str, status: Status) -> Layout | None:
-        content = self.content(name, status)
+    def _find_layout(self, name: str, content: Content) -> Layout | None:
         if self.options.format in RAW_TYPES:
             head = content.read(0, SAMPLE_BYTES)
             return RawLines(head, self.schema) if head else None

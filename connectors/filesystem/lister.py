@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tailrace.connectors import Folder, OptionError, Split, TailraceError, UsageError
@@ -228,13 +228,13 @@ class Lister:
                 return []
             if is_large:
                 begins = _spaced(ParquetFile(inputs, name, status).group_starts.tolist(), size)
-        elif is_large and inputs.content(name, status).is_seekable:
+        elif is_large and (content := inputs.content(name, status)).is_seekable:
             is_avro = inputs.format_of(name) == "avro"
-            if is_avro or ((layout := inputs.layout(name, status)) and layout.by_lines):
+            if is_avro or ((layout := inputs.layout(content, status)) and layout.by_lines):
                 begins = range(first.begin + size, status.size, size)
         ends = [*begins, None]
         others = (Position(begin, end) for begin, end in zip(begins, ends[1:], strict=True))
-        return [replace(first, end=ends[0]), *others]
+        return [first._replace(end=ends[0]), *others]
 
     def _guard(self, name: str, status: Status, splits: Sequence[Split]) -> None:
         """Check the splits that no reader keeps watching, a bounded number of bytes at a time."""
@@ -245,7 +245,7 @@ class Lister:
             guard = watched.guards.get(split.id, position if split.finished else None)
             if guard is not None:
                 if inputs.verify(name, status, guard, may_defer=True):
-                    watched.guards[split.id] = replace(guard, stamp=status.stamp)
+                    watched.guards[split.id] = guard._replace(stamp=status.stamp)
                 else:
                     is_settled = False
             elif is_parquet or position.end is not None:

@@ -159,8 +159,10 @@ class LocalListing(Listing):
         folder.entries = entries
         start = f"{path.rstrip('/')}/"
         for entry in entries if is_full else added:
-            if not entry.startswith(HIDDEN):
-                self._visit(folder.prefix + entry, start + entry, folder, is_full=is_full)
+            old = self.files.get(child := folder.prefix + entry)
+            is_same = old is not None and old.fingerprint == fingerprint_at(start + entry)
+            if not (is_same or entry.startswith(HIDDEN)):
+                self._visit(child, start + entry, folder, is_full=is_full)
         folder.fingerprint = fingerprint
 
     def _entries_of(self, folder: _Folder) -> set[str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -24,7 +24,6 @@ _MAGIC = b"PAR1"
 _BATCH_BYTES = 16 << 20
 _MAX_EXPANDED_BYTES = 64 << 20
 _MAX_BATCH_ROWS = 65_536
-_READ_WHOLE_BYTES = 64 << 10
 _OPEN_FILE_BYTES = 32 << 10
 
 
@@ -33,8 +32,8 @@ class ParquetFile:
 
     def __init__(self, inputs: Inputs, name: str, status: Status) -> None:
         self._inputs, self._name, self._size = inputs, name, status.size
-        is_small = status.size <= _READ_WHOLE_BYTES
-        self._content = inputs.files.read(name, 0, status.size) if is_small else None
+        content = inputs.content(name, status)
+        self._content = content.read(0, status.size) if content.is_held else None
         with self._naming_damage():
             self._file = self._open(buffer_size=1 << 20 if inputs.files.is_local else 8 << 20)
             self.schema: pa.Schema = self._file.schema_arrow
@@ -197,11 +196,11 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
         row = cursor.file.first_row_from(position.begin) + position.count
         left = cursor.file.first_row_from(position.end) - row
         if left <= 0:
-            self._position, self._work = replace(position, drained=True), None
+            self._position, self._work = position._replace(drained=True), None
             return NoRows.ENDED
         stored = cursor.rows(row, min(max_records, left))
         count = stored.num_rows
-        self._position = replace(position, count=position.count + count, drained=count == left)
+        self._position = position._replace(count=position.count + count, drained=count == left)
         part = ParquetPart(self._inputs, self._name, stored, cursor.held, whole_rows, row)
         return self._undecoded(part, stored.nbytes + cursor.file.held_bytes, is_last=False)
 
@@ -222,8 +221,8 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
             end = min(position.end or status.size, status.size)
             start = min(position.begin, end)
             checksum = inputs.checksum(self._name, status, start, end)
-            self._position = replace(
-                position, start=start, offset=end, checksum=checksum, started=True
+            self._position = position._replace(
+                start=start, offset=end, checksum=checksum, started=True
             )
         return True
 

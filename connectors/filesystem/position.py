@@ -1,17 +1,16 @@
 """What a checkpoint stores for a split of a file."""
 
 import struct
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tailrace.connectors import Split, TailraceError
 
 _VERSION = 1
 _NUMBERS = struct.Struct("<BB5qIQ")
-_FLAGS = ("started", "skipping", "open_line", "drained", "caught_up")
+_FLAG_COUNT = 5  # The last fields, which are stored as bits in their order.
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(NamedTuple):
     """A split owns the records, or row groups, whose first byte is in [begin, end).
 
     The bounds need not fall between records, so they stay valid if unread bytes are edited.
@@ -23,7 +22,7 @@ class Position:
     start: int = 0
     offset: int = 0
     """The bytes in [start, offset) have been read, and must never change."""
-    count: int = 0
+    count: int = 0  # type: ignore[assignment]
     """The line ends in those bytes, or the rows returned of a Parquet split or Avro block."""
     checksum: int = 0
     stamp: int = 0
@@ -39,7 +38,7 @@ class Position:
     """With this stamp, the file holds no further whole record."""
 
     def to_bytes(self) -> bytes:
-        flags = sum(getattr(self, name) << bit for bit, name in enumerate(_FLAGS))
+        flags = sum(1 << bit for bit, flag in enumerate(self[-_FLAG_COUNT:]) if flag)
         end = -1 if self.end is None else self.end
         offsets = self.begin, end, self.start, self.offset
         return _NUMBERS.pack(_VERSION, flags, *offsets, self.count, self.checksum, self.stamp)
@@ -49,7 +48,7 @@ class Position:
         if len(split.position) != _NUMBERS.size or split.position[0] != _VERSION:
             raise TailraceError(f"The position of {split.id} is from another version of Tailrace.")
         _, flags, begin, end, *numbers = _NUMBERS.unpack(split.position)
-        states = (bool(flags >> bit & 1) for bit in range(len(_FLAGS)))
+        states = [bool(flags >> bit & 1) for bit in range(_FLAG_COUNT)]
         return cls(begin, None if end < 0 else end, *[*numbers, *states])
 
 

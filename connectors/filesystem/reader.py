@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Generic, TypeVar
 
 from tailrace.connectors import Chunk, FetchingReader, NoRows, Split, Undecoded
@@ -65,13 +64,13 @@ class FileReader(FetchingReader, Generic[WorkT]):
                 raise inputs.vanished(self._name)
             if not position.drained:
                 logger.warning("%s was removed before it was read.", inputs.url_of(self._name))
-                self._position = replace(position, drained=True)
+                self._position = position._replace(drained=True)
         elif not status.unchanged_since(position.stamp):
             verified = inputs.verify(self._name, status, position, may_defer=True)
             if (position.drained or position.caught_up) and status.size > position.offset > 0:
                 inputs.dormancy.note_growth(self._name)
             stamp = status.stamp if verified else position.stamp
-            self._position = replace(position, stamp=stamp, caught_up=False)
+            self._position = position._replace(stamp=stamp, caught_up=False)
         return status
 
     def _undecoded(self, part: Part, byte_count: int, *, is_last: bool) -> Undecoded[Part]:
@@ -94,7 +93,7 @@ class FileReader(FetchingReader, Generic[WorkT]):
         return status.unchanged_since(self._position.stamp)
 
     def _reach_end(self, *, drained: bool) -> NoRows:
-        self._position = replace(self._position, drained=drained, caught_up=True)
+        self._position = self._position._replace(drained=drained, caught_up=True)
         return self._no_more_for_now()
 
     def _no_more_for_now(self) -> NoRows:

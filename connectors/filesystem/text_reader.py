@@ -114,7 +114,8 @@ class TextReader(FileReader[Buffer]):
             return self._no_more_for_now()
         buffer = self._work
         if buffer is None or buffer.status != status:
-            layout = self._settled_layout or self._inputs.layout(self._name, status)
+            content = self._inputs.content(self._name, status)
+            layout = self._settled_layout or self._inputs.layout(content, status)
             if layout is None:
                 return self._reach_end(drained=not status.size)
             # All that decides the layout has been read, and so may not change.
@@ -123,8 +124,7 @@ class TextReader(FileReader[Buffer]):
                 and self._position.offset > layout.data_start + 2 * SAMPLE_BYTES
             ):
                 self._settled_layout = layout
-            buffer = Buffer(status, self._inputs.content(self._name, status), layout)
-            self._work = buffer
+            buffer = self._work = Buffer(status, content, layout)
         if not self._position.started:
             if (outcome := self._start(buffer)) is not None:
                 return outcome
@@ -139,7 +139,7 @@ class TextReader(FileReader[Buffer]):
         if not layout.by_lines:  # It was replaced since it was listed, by a file that has no parts.
             if position.begin:
                 return NoRows.ENDED
-            position = replace(position, end=None)
+            position = position._replace(end=None)
         if position.begin > buffer.status.size:
             return self._reach_end(drained=True)
         self._inputs.discard_old_line_counts(self._name, buffer.status)
@@ -147,10 +147,11 @@ class TextReader(FileReader[Buffer]):
         if position.begin > layout.data_start:
             resume = layout.resume_point(content.read, position.begin)
         if resume >= layout.data_start:
-            position = replace(position, start=resume, offset=resume, skipping=True)
-        self._position = replace(position, started=True)
+            position = position._replace(start=resume, offset=resume, skipping=True)
+        self._position = position._replace(started=True)
         if not position.skipping:
-            self._advance(buffer, content.read(0, layout.data_start))
+            header = content.read(0, layout.data_start) if layout.data_start else b""
+            self._advance(buffer, header)
         return None
 
     def _skip_line(self, buffer: Buffer) -> NoRows | None:
@@ -158,7 +159,7 @@ class TextReader(FileReader[Buffer]):
         if not data:
             return self._reach_end(drained=True)
         end = data.find(buffer.layout.newline) + 1
-        self._position = replace(self._position, skipping=not end)
+        self._position = self._position._replace(skipping=not end)
         self._advance(buffer, data[:end] if end else data)
         return None
 
@@ -237,7 +238,7 @@ class TextReader(FileReader[Buffer]):
         if not buffer.layout.by_lines:
             raise self._failure(buffer, data, f"{reason}, or look for an unmatched bracket")
         before = self._position
-        self._position = replace(before, skipping=True)
+        self._position = before._replace(skipping=True)
         self._advance(buffer, data)
         if before.offset < before.begin:
             return None
@@ -251,8 +252,7 @@ class TextReader(FileReader[Buffer]):
         position, layout = self._position, buffer.layout
         offset = position.offset + len(data)
         is_unended = data not in (b"", codecs.BOM_UTF8) and data[-1] != layout.newline[0]
-        self._position = replace(
-            position,
+        self._position = position._replace(
             offset=offset,
             count=position.count + (count_lines(data, layout.newline) if lines is None else lines),
             checksum=crc32(data, position.checksum),

@@ -18,6 +18,7 @@ ReadBytes = Callable[[int, int], bytes]
 SAMPLE_BYTES = 64 << 10
 """How much of a file's start settles the spelling of its numbers and dates."""
 
+_SMALL_BYTES = 16 << 10  # Below this, the number of calls matters more than their speed.
 _SCAN_BYTES = 2 << 20  # Small enough for a comparison's result to stay in the cache.
 
 
@@ -72,21 +73,24 @@ def newline_of(head: bytes) -> bytes:
 
 
 def count_lines(data: bytes | memoryview, newline: bytes) -> int:
+    if len(data) <= _SMALL_BYTES:
+        return bytes(data).count(newline)
     return int(np.bitwise_count(_newline_bits(data, newline)).sum())
 
 
 def line_ends(data: bytes, newline: bytes, final: bool) -> Indices:
-    bits = _newline_bits(data, newline)
-    octets = np.flatnonzero(bits != 0)
-    found = np.flatnonzero(np.unpackbits(bits[octets]).view(np.bool_))
-    ends: Indices = (octets[found >> 3] << 3) + (found & 7) + 1
+    if len(data) <= _SMALL_BYTES:
+        ends: Indices = (np.frombuffer(data, np.uint8) == newline[0]).nonzero()[0] + 1
+    else:
+        bits = _newline_bits(data, newline)
+        octets = np.flatnonzero(bits != 0)
+        found = np.flatnonzero(np.unpackbits(bits[octets]).view(np.bool_))
+        ends = (octets[found >> 3] << 3) + (found & 7) + 1
     return np.append(ends, len(data)) if final and data and not data.endswith(newline) else ends
 
 
 def _newline_bits(data: bytes | memoryview, newline: bytes) -> npt.NDArray[np.uint8]:
     """A bit for each byte, which leaves an eighth as much to search."""
     view = np.frombuffer(data, np.uint8)
-    if len(view) <= _SCAN_BYTES:
-        return np.packbits(view == newline[0])
     parts = np.split(view, range(_SCAN_BYTES, len(view), _SCAN_BYTES))
     return np.concatenate([np.packbits(part == newline[0]) for part in parts])

@@ -50,7 +50,7 @@ def file_age(request, monkeypatch):
         return SimpleNamespace(**facts)
 
     if request.param == "settled":
-        aged = SimpleNamespace(stat=aged_stat, listdir=os.listdir, path=os.path)
+        aged = SimpleNamespace(**vars(os) | {"stat": aged_stat})
         for module in ("files", "listing"):
             monkeypatch.setattr(f"tailrace.connectors.filesystem.{module}.os", aged)
 

@@ -63,7 +63,7 @@ def calls(monkeypatch):
 
         return call
 
-    counting = SimpleNamespace(stat=counted(os.stat), listdir=counted(os.listdir), path=os.path)
+    counting = SimpleNamespace(**vars(os) | {f.__name__: counted(f) for f in (os.stat, os.listdir)})
     for module in ("files", "listing", "dormancy"):
         monkeypatch.setattr(f"tailrace.connectors.filesystem.{module}.os", counting)
     return counts
