@@ -20,7 +20,7 @@ from tailrace.connectors.filesystem.source_options import FileSourceOptions, For
 from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.filesystem.verification import VerificationSchedule
 from tailrace.connectors.formats.avro.datums import require_avro
-from tailrace.connectors.formats.csv.layout import csv_layout
+from tailrace.connectors.formats.csv.layout import CsvLayout, csv_layout
 from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
 from tailrace.connectors.formats.json.decoder import Decoder, UnstructuredDecoder
 from tailrace.connectors.formats.json.layout import json_layout
@@ -79,6 +79,7 @@ class Inputs:
             self._special_decoder = UnstructuredDecoder(table.schema)
         self._layouts: Shelf[Layout] = Shelf(1024)
         self._line_counts: dict[str, tuple[int, dict[int, int]]] = {}
+        self._last_csv_layouts: dict[frozenset[str], CsvLayout] = {}
         self._has_avro = False
         self._verifications = VerificationSchedule()
         self._folded_names = {name: fold(name) for name in table.schema.names}
@@ -135,17 +136,30 @@ class Inputs:
             return RawLines(head, self.schema) if head else None
         find: Callable[..., Layout | None]
         if self.format_of(name) == "csv":
-            find = partial(csv_layout, optional=self.optional_columns(name))
+            find = partial(self._csv_layout, optional=frozenset(self.optional_columns(name)))
         else:
-            find = partial(json_layout, special_decoder=self._special_decoder)
+            find = partial(
+                json_layout,
+                schema=self.schema,
+                options=self.options,
+                special_decoder=self._special_decoder,
+            )
         for length in (2 * SAMPLE_BYTES, self.options.max_record_size + 2 * SAMPLE_BYTES):
             head = content.read(0, length)
             at_end = len(head) < length
             with self.naming_faults(name):
-                layout = find(head, at_end and self.is_final(content), self.schema, self.options)
+                layout = find(head, at_end and self.is_final(content))
             if layout is not None or at_end:
                 return layout
         raise TailraceError(f"Cannot read {self.url_of(name)}: it does not start with a CSV row.")
+
+    def _csv_layout(self, head: bytes, final: bool, optional: frozenset[str]) -> Layout | None:
+        last = self._last_csv_layouts.get(optional)
+        if layout := last and last.for_another_file(head, final):
+            return layout
+        if layout := csv_layout(head, final, self.schema, self.options, optional):
+            self._last_csv_layouts[optional] = layout
+        return layout
 
     @contextlib.contextmanager
     def naming_faults(self, name: str) -> Iterator[None]:

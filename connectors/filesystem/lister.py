@@ -120,7 +120,7 @@ class Lister:
                 raise UsageError(f"There are no files to read in {files.url}. {skipped}")
             raise UsageError(f"There is no file or folder {files.url}.")
         if inputs.options.format is None and any(inputs.format_of(n) != self._format for n in new):
-            examples = {inputs.format_of(name): name for name in sorted(names, key=natural_key)}
+            examples = {inputs.format_of(name): name for name in sorted(names)}
             if len(examples) > 1:
                 one, other, *_ = map(inputs.url_of, examples.values())
                 raise OptionError(

@@ -1,6 +1,7 @@
 """CSV files: finding the header, and decoding the records under it."""
 
 import codecs
+import copy
 import io
 import math
 import re
@@ -73,11 +74,16 @@ class Row:
 class CsvLayout(Layout):
     """The delimiter, columns and spelling of one CSV file."""
 
+    header = b""
+    """The file's first line, if that alone decides all but the spelling."""
+
     def __init__(
         self, head: bytes, first_row: Row, schema: pa.Schema, options: DecodingOptions
     ) -> None:
         self._schema = schema
         self._options = options
+        self._numbers = [field.name for field in schema if is_number(field.type)]
+        self._times = [field.name for field in schema if is_time(field.type)]
         self.newline = newline_of(head)
         self.skips_blank_lines = options.csv_skip_empty_rows
         self.data_start = first_row.end if options.csv_header else first_row.start
@@ -141,10 +147,17 @@ class CsvLayout(Layout):
         data = head[self.data_start :]
         return self._split(cut(data, np.append(0, self.record_ends(data, final))), columns)[0]
 
+    def for_another_file(self, head: bytes, final: bool) -> "CsvLayout | None":
+        """The layout of a file that starts with the same header, found without a search."""
+        if not (self.header and head.startswith(self.header)):
+            return None
+        layout = copy.copy(self)
+        layout.settle_spelling(head, final)
+        return layout
+
     def settle_spelling(self, head: bytes, final: bool) -> None:
         """Let the first rows decide how to read values like 1,234 and 03/04/2024."""
-        numbers = [field.name for field in self._schema if is_number(field.type)]
-        times = [field.name for field in self._schema if is_time(field.type)]
+        numbers, times = self._numbers, self._times
         if (spelling := self._spelling_of_few(head, final, numbers, times)) is not None:
             self._spelling = spelling
             return
@@ -181,9 +194,10 @@ class CsvLayout(Layout):
         shapes = frozenset(map(partial(_LATER_DIGIT.sub, b"1"), marked))
         dates = frozenset(filter(_DAY_AND_MONTH.match, values_of(times)))
         separator = options.csv_decimal_separator or _separator_shown_by(shapes)
-        return replace(
-            self._spelling, decimal_separator=separator, day_first=_order_shown_by(dates)
-        )
+        spelling, day_first = self._spelling, _order_shown_by(dates)
+        if (spelling.decimal_separator, spelling.day_first) == (separator, day_first):
+            return spelling
+        return replace(spelling, decimal_separator=separator, day_first=day_first)
 
     def without_null_words(self, text: pa.Array) -> pa.Array:
         words = pa.array(self._chosen_null_words or _NULL_WORDS)
@@ -291,6 +305,8 @@ def csv_layout(
         held = declared.union(map(fold, best.names)) if options.csv_header else declared
         schema = pa.schema([field for field in schema if fold(field.name) in held])
     layout = CsvLayout(head, best, schema, options)
+    if options.csv_header and not least[0] and best.end == head.find(b"\n") + 1:
+        layout.header = head[: best.end]
     layout.settle_spelling(head, final)
     return layout
 
