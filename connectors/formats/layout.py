@@ -1,7 +1,7 @@
 """Where the records of one text file lie, and how they are decoded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -18,6 +18,7 @@ ReadBytes = Callable[[int, int], bytes]
 SAMPLE_BYTES = 64 << 10
 """How much of a file's start settles the spelling of its numbers and dates."""
 
+_SMALL_BYTES = 16 << 10  # Below this, the number of calls matters more than their speed.
 _SCAN_BYTES = 2 << 20  # Small enough for a comparison's result to stay in the cache.
 
 
@@ -26,11 +27,22 @@ class FormatError(Exception):
 
 
 class Layout(ABC):
+    """How one text file is cut into records, and how those are decoded."""
+
     by_lines: ClassVar[bool] = True
     """Whether records end at line ends, so that a reader can start in the middle of the file."""
     skips_blank_lines = True
     data_start = 0
     newline = b"\n"
+
+    @property
+    @abstractmethod
+    def kind(self) -> Hashable:
+        """Equal for those layouts of one table that can decode each other's records."""
+
+    def join(self, pieces: Sequence[pa.Array]) -> pa.Array:
+        """The records of several files of this kind, as one array for `decode`."""
+        return pa.concat_arrays(pieces) if len(pieces) > 1 else pieces[0]
 
     def record_ends(self, data: bytes, final: bool) -> Indices:
         """Where each whole record ends, in data that starts with one. `final`: no more follows."""
@@ -61,14 +73,19 @@ def newline_of(head: bytes) -> bytes:
 
 
 def count_lines(data: bytes | memoryview, newline: bytes) -> int:
+    if len(data) <= _SMALL_BYTES:
+        return bytes(data).count(newline)
     return int(np.bitwise_count(_newline_bits(data, newline)).sum())
 
 
 def line_ends(data: bytes, newline: bytes, final: bool) -> Indices:
-    bits = _newline_bits(data, newline)
-    octets = np.flatnonzero(bits != 0)
-    found = np.flatnonzero(np.unpackbits(bits[octets]).view(np.bool_))
-    ends: Indices = (octets[found >> 3] << 3) + (found & 7) + 1
+    if len(data) <= _SMALL_BYTES:
+        ends: Indices = (np.frombuffer(data, np.uint8) == newline[0]).nonzero()[0] + 1
+    else:
+        bits = _newline_bits(data, newline)
+        octets = np.flatnonzero(bits != 0)
+        found = np.flatnonzero(np.unpackbits(bits[octets]).view(np.bool_))
+        ends = (octets[found >> 3] << 3) + (found & 7) + 1
     return np.append(ends, len(data)) if final and data and not data.endswith(newline) else ends
 
 

@@ -4,7 +4,9 @@ Arrow's reader splits the fields. It cannot say at which byte a record ends, whi
 needs, and it lets one unclosed quote swallow the rest of the file.
 """
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from tailrace.connectors.source import Indices
 _INSIDE = '(?:[^"]|"")*'
 _QUOTED = f'"{_INSIDE}"'
 _END = r"\r?\n?$"
+_FEW_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class CsvGrammar:
         ends = line_ends(data, self.newline, final)
         if b'"' not in data:
             return ends
+        if (columns := self.columns_of(data)) and len(columns[0]) == len(ends):
+            return ends  # Each line is a whole record.
         bounds = np.append(0, ends)
         lines = cut(data, bounds)
         firsts = np.flatnonzero(self._opens_quote(lines))
@@ -79,6 +84,19 @@ class CsvGrammar:
                 return data_start - 1
             just_enough = self.max_record_size + 1
             reach = min(reach * 16, just_enough) if reach < just_enough else reach * 4
+
+    def columns_of(self, data: bytes) -> list[tuple[bytes, ...]] | None:
+        """The fields of each column as written, in less time than Arrow takes to start.
+
+        None unless the records are few, are all well formed, and end in line feeds.
+        """
+        if len(data) > min(_FEW_BYTES, self.max_record_size) or self.newline != b"\n":
+            return None
+        found = _record_pattern(self._delimiter, self._field, self.width).findall(data)
+        if not found:
+            return None if data else [()] * self.width
+        records, *columns = zip(*found, strict=True)
+        return columns if sum(map(len, records)) == len(data) else None
 
     def is_empty(self, records: pa.Array, skip_empty_rows: bool) -> Mask:
         if skip_empty_rows:
@@ -148,6 +166,12 @@ class CsvGrammar:
         quoted = f'(^|{self._delimiter})"{_INSIDE}(?:"|$)'
         unquoted = pc.replace_substring_regex(records, quoted, r"\1")
         return np.asarray(pc.count_substring(unquoted, self.delimiter).fill_null(0), np.int64)
+
+
+@lru_cache(64)
+def _record_pattern(delimiter: str, field: str, width: int) -> re.Pattern[bytes]:
+    fields = delimiter.join([f"({field})"] * width)
+    return re.compile(rf"(?m)^({fields}\r?\n)".encode())
 
 
 def _covered(starts: Indices, stops: Indices, length: int) -> Mask:

@@ -1,10 +1,14 @@
 """CSV files: finding the header, and decoding the records under it."""
 
 import codecs
+import copy
 import io
-from collections.abc import Collection, Iterator, Sequence
+import math
+import re
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cached_property, lru_cache, partial
+from itertools import filterfalse, islice
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +53,8 @@ from tailrace.connectors.source import Indices
 DELIMITERS = ",;\t|"
 _NULL_WORDS = ("", "NA", "N/A", "NULL", "\\N", "n/a", "null", "#N/A")
 _ROWS_SEARCHED_FOR_HEADER = 50
+_LATER_DIGIT = re.compile(rb"(?<=[0-9])[0-9]|[1-9]")
+_DAY_AND_MONTH = re.compile(rb"[^0-9]*[0-9][0-9]?[-/.]")
 
 
 @dataclass(frozen=True)
@@ -60,17 +66,24 @@ class Row:
     start: int
     end: int
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [field.strip() or f"column{place}" for place, field in enumerate(self.fields)]
 
 
 class CsvLayout(Layout):
+    """The delimiter, columns and spelling of one CSV file."""
+
+    header = b""
+    """The file's first line, if that alone decides all but the spelling."""
+
     def __init__(
         self, head: bytes, first_row: Row, schema: pa.Schema, options: DecodingOptions
     ) -> None:
         self._schema = schema
         self._options = options
+        self._numbers = [field.name for field in schema if is_number(field.type)]
+        self._times = [field.name for field in schema if is_time(field.type)]
         self.newline = newline_of(head)
         self.skips_blank_lines = options.csv_skip_empty_rows
         self.data_start = first_row.end if options.csv_header else first_row.start
@@ -93,6 +106,21 @@ class CsvLayout(Layout):
         self._spelling = replace(
             options.spelling, decimal_separator=options.csv_decimal_separator, local_numbers=True
         )
+
+    @property
+    def kind(self) -> Hashable:
+        return self._grammar, self._spelling, *self._places.items()
+
+    def join(self, pieces: Sequence[pa.Array]) -> pa.Array:
+        records = super().join(pieces)
+        if len(pieces) == 1:
+            return records
+        # Arrow's reader takes them end to end, and a file's last record may have no line end.
+        is_ended = pc.ends_with(records, self.newline)
+        if is_ended.false_count:
+            ended = pc.binary_join_element_wise(records, self.newline, b"")
+            records = pc.if_else(is_ended, records, ended)
+        return records
 
     def record_ends(self, data: bytes, final: bool) -> Indices:
         return self._grammar.record_ends(data, final)
@@ -119,10 +147,20 @@ class CsvLayout(Layout):
         data = head[self.data_start :]
         return self._split(cut(data, np.append(0, self.record_ends(data, final))), columns)[0]
 
+    def for_another_file(self, head: bytes, final: bool) -> "CsvLayout | None":
+        """The layout of a file that starts with the same header, found without a search."""
+        if not (self.header and head.startswith(self.header)):
+            return None
+        layout = copy.copy(self)
+        layout.settle_spelling(head, final)
+        return layout
+
     def settle_spelling(self, head: bytes, final: bool) -> None:
         """Let the first rows decide how to read values like 1,234 and 03/04/2024."""
-        numbers = [field.name for field in self._schema if is_number(field.type)]
-        times = [field.name for field in self._schema if is_time(field.type)]
+        numbers, times = self._numbers, self._times
+        if (spelling := self._spelling_of_few(head, final, numbers, times)) is not None:
+            self._spelling = spelling
+            return
         limit = self.data_start + SAMPLE_BYTES
         texts = self.sample(head[:limit], final and len(head) <= limit, numbers + times)
         self._spelling = self.spelling_of(texts[: len(numbers)], texts[len(numbers) :])
@@ -135,6 +173,31 @@ class CsvLayout(Layout):
         separator = self._options.csv_decimal_separator or evident_separator(joined(numbers))
         day_first = evident_day_first(joined(times))
         return replace(self._spelling, decimal_separator=separator, day_first=day_first)
+
+    def _spelling_of_few(
+        self, head: bytes, final: bool, numbers: Sequence[str], times: Sequence[str]
+    ) -> Spelling | None:
+        """A quick way for a small, well-formed file: its values have shapes that recur."""
+        data, options = head[self.data_start :], self._options
+        if len(data) > SAMPLE_BYTES or self.newline != b"\n":
+            return None
+        if not data.endswith(b"\n"):
+            data = data + b"\n" if final and data else data[: data.rfind(b"\n") + 1]
+        if (columns := self._grammar.columns_of(data)) is None or not _is_utf8(data):
+            return None
+        nulls = set(map(str.encode, self._chosen_null_words or ()))
+
+        def values_of(names: Sequence[str]) -> set[bytes]:
+            return set().union(*(columns[self._places[name]] for name in names)) - nulls
+
+        marked = filterfalse(bytes.isdigit, values_of(numbers))
+        shapes = frozenset(map(partial(_LATER_DIGIT.sub, b"1"), marked))
+        dates = frozenset(filter(_DAY_AND_MONTH.match, values_of(times)))
+        separator = options.csv_decimal_separator or _separator_shown_by(shapes)
+        spelling, day_first = self._spelling, _order_shown_by(dates)
+        if (spelling.decimal_separator, spelling.day_first) == (separator, day_first):
+            return spelling
+        return replace(spelling, decimal_separator=separator, day_first=day_first)
 
     def without_null_words(self, text: pa.Array) -> pa.Array:
         words = pa.array(self._chosen_null_words or _NULL_WORDS)
@@ -221,25 +284,29 @@ def csv_layout(
             return len(declared - set(map(fold, row.names)))
         return min(abs(len(row.fields) - width) for width in (len(declared), len(schema)))
 
-    best = None
+    best, least = None, (math.inf, 0)
     for delimiter in options.csv_delimiter or DELIMITERS:
         for row in first_rows(head, final, delimiter):
-            if best is None or (misfit(row), row.start) < (misfit(best), best.start):
-                best = row
-            if not misfit(row):
+            if (rank := (misfit(row), row.start)) < least:
+                best, least = row, rank
+            if not rank[0]:
                 break
+        if least == (0, 0):
+            break
     if best is None:
         return None
     if not options.csv_header:
         best = next(first_rows(head, final, best.delimiter))
-    elif misfit(best) and not final and len(head) < SAMPLE_BYTES and len(best.fields) == 1:
+    elif least[0] and not final and len(head) < SAMPLE_BYTES and len(best.fields) == 1:
         return None  # Only a title so far, in a file that is being written.
-    elif required and misfit(best) == len(declared):
+    elif required and least[0] == len(declared):
         _refuse_missing_header(head, final, required[0], options)
-    if options.csv_header or len(best.fields) < len(schema):
+    if optional and (options.csv_header or len(best.fields) < len(schema)):
         held = declared.union(map(fold, best.names)) if options.csv_header else declared
         schema = pa.schema([field for field in schema if fold(field.name) in held])
     layout = CsvLayout(head, best, schema, options)
+    if options.csv_header and not least[0] and best.end == head.find(b"\n") + 1:
+        layout.header = head[: best.end]
     layout.settle_spelling(head, final)
     return layout
 
@@ -269,6 +336,25 @@ def first_rows(head: bytes, final: bool, delimiter: str) -> Iterator[Row]:
         yield from islice(rows(), _ROWS_SEARCHED_FOR_HEADER)
     except csv.Error:  # No header is this malformed, so the search is over.
         return
+
+
+@lru_cache(4096)
+def _separator_shown_by(fields: frozenset[bytes]) -> str | None:
+    return evident_separator(_unquoted(fields))
+
+
+@lru_cache(4096)
+def _order_shown_by(fields: frozenset[bytes]) -> bool | None:
+    return evident_day_first(_unquoted(fields))
+
+
+def _unquoted(fields: Collection[bytes]) -> pa.Array:
+    text = pa.array(fields, pa.string())
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, '(?s)^"(.*)"$', r"\1"))
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="replace").encode() == data
 
 
 def _refuse_missing_header(head: bytes, final: bool, name: str, options: DecodingOptions) -> None:
