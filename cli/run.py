@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -23,11 +23,6 @@ from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.machine import MAX_PARALLELISM, core_count
 from tailrace.dataflow.rpc import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, is_loopback
 
-if TYPE_CHECKING:
-    from tailrace.protos.plan_pb2 import Plan
-
-_MOST_READING_PROCESSES = 8
-
 
 def run(
     file: FileArgument = None,
@@ -46,7 +41,7 @@ def run(
             min=0,
             max=MAX_PARALLELISM,
             help="Worker processes. With 0, the work is done in this one.",
-            show_default="0, or one for each slot with --udf or a Kafka source",
+            show_default="0, or one for each slot with --udf or a backlog in Kafka",
         ),
     ] = None,
     name: Annotated[
@@ -151,7 +146,7 @@ def run(
         name=name or ("select" if plan.bare_select else script.default_name),
         settings=settings,
         state_dir=state_dir,
-        workers=_workers_for(plan, parallelism) if workers is None else workers,
+        workers=workers,
         fresh=fresh,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,
@@ -168,11 +163,3 @@ def _ports(port: int | None, grpc_port: int | None) -> tuple[int, int]:
     port = port or (url.port if is_loopback(url.host) else None) or DEFAULT_HTTP_PORT
     usual = DEFAULT_GRPC_PORT if port == DEFAULT_HTTP_PORT else 0
     return port, usual if grpc_port is None else grpc_port
-
-
-def _workers_for(plan: "Plan", parallelism: int) -> int:
-    """Threads that run Python would take turns."""
-    if plan.udf_files:
-        return parallelism
-    is_worth_it = parallelism > 1 and any(node.source.runs_python for node in plan.nodes)
-    return min(parallelism, _MOST_READING_PROCESSES) if is_worth_it else 0

@@ -1,9 +1,11 @@
-"""The embedded scheduler's worker. It is made here because no controller imports a worker."""
+"""Workers in the controller's process. They are made here, since no controller imports a worker."""
 
+import math
 from functools import partial
 
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.scheduling.launchers import Launch, Launcher, Size
+from tailrace.controller.scheduling.processes import ProcessLauncher
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.rpc import Link
 
@@ -21,3 +23,17 @@ class EmbeddedLauncher(Launcher):
         link = Link(service.address, service.token)
         await run_in_own_thread(partial(worker.serve_locally, service.open_local_stream(), link))
         return "it stopped"
+
+
+class LocalLauncher(ProcessLauncher):
+    """The launcher of `tailrace run`. Where one worker will do, it runs in this process."""
+
+    def divide(self, claim: Claim) -> tuple[int, Size]:
+        count, size = super().divide(claim)
+        count = min(count, math.ceil(claim.slot_count / claim.slots_per_process))
+        return count, size if count > 1 else Size(has_peers=False, is_embedded=True)
+
+    async def run(self, launch: Launch) -> str:
+        if launch.group.size.is_embedded:
+            return await EmbeddedLauncher().run(launch)
+        return await super().run(launch)

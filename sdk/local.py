@@ -24,7 +24,7 @@ from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.counts import total_counts
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.rpc import Endpoint
-from tailrace.embedded import EmbeddedLauncher
+from tailrace.embedded import EmbeddedLauncher, LocalLauncher
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.tokens import server_token
@@ -32,14 +32,16 @@ from tailrace.workflows.definition import workflows_of
 
 logger = logging.getLogger(__name__)
 
+_MOST_READING_PROCESSES = 8
+
 
 @dataclass(frozen=True)
 class RunRequest:
     name: str
     settings: Settings
     state_dir: Path
-    workers: int = 0
-    """Worker processes; 0 is one worker inside this process."""
+    workers: int | None = None
+    """Worker processes; 0 is one worker inside this process. By default, as the plan needs."""
     fresh: bool = False
     allow_state_loss: bool = False
     keep_state: bool = False
@@ -73,10 +75,19 @@ async def local_run(request: RunRequest) -> AsyncIterator[LocalRun]:
     """Start a pipeline. It runs while the caller awaits `driver.come_to_rest()`."""
     with _state_folder(request) as folder, folder.running(request.name):
         stored = _record_intent(request, folder)
-        launcher = ProcessLauncher(request.workers) if request.workers else EmbeddedLauncher()
-        async with _controller(request, folder, stored, launcher) as controller:
+        async with _controller(request, folder, stored, _launcher(request)) as controller:
             is_resumed = stored.latest is not None and not request.fresh
             yield LocalRun(controller.add(stored), stored.latest, is_resumed)
+
+
+def _launcher(request: RunRequest) -> Launcher:
+    """Threads that run Python take turns, so UDFs and some sources get processes."""
+    plan, workers = request.settings.plan, request.workers
+    if workers is None and plan.udf_files:
+        workers = request.settings.parallelism
+    if workers is None and any(node.source.runs_python for node in plan.nodes):
+        return LocalLauncher(_MOST_READING_PROCESSES)
+    return ProcessLauncher(workers) if workers else EmbeddedLauncher()
 
 
 @contextlib.asynccontextmanager

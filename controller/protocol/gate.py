@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from tailrace.controller.protocol import runs
+from tailrace.controller.protocol import runs, spreading
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import BeginAttempt, Claim, Log, Save
 from tailrace.controller.protocol.pipeline import Beginning, Capacity, Pipeline
 from tailrace.controller.protocol.records import Intent, Status
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.transitions import Step, replace_attempt, rest
-from tailrace.protos.plan_pb2 import Plan
 
 # The slots and memory that it takes to commit what a stop owes.
 _TO_COMMIT = (1, 0)
@@ -50,6 +49,22 @@ def abandon_rescale(state: Pipeline, reason: str) -> Step:
     return replace(state, rescale_to=None), [Log("error", message)]
 
 
+def move(state: Pipeline) -> Step:
+    """Spread over more processes, or fewer, once their workers are ready."""
+    running = state.attempt if isinstance(state.attempt, Execution) else None
+    spread, slots = state.spread, state.capacity.slots
+    if not (spread.is_moving and slots):
+        return replace(state, spread=spreading.follow(spread, running, state.now)), []
+    state = replace(state, spread=replace(spread, is_moving=False))
+    count = len({slot.worker for slot in slots})
+    if running is None or count == len(running.workers):  # Its scheduler has no such choice.
+        return state, []
+    reason = "for a backlog" if spread.is_spread else "now that it keeps up"
+    news = Log("info", f"Moving from {len(running.workers)} to {count} worker processes, {reason}.")
+    state, instructions = replace_attempt(state, Status.RESTARTING)
+    return state, [news, *instructions]
+
+
 def claim(state: Pipeline) -> Step:
     old, attempt = state.capacity.claim, state.attempt
     memory_bytes = state.settings.memory_bytes
@@ -68,7 +83,7 @@ def claim(state: Pipeline) -> Step:
         old.serial,
         slot_count,
         _share(memory_bytes, slot_count),
-        slots_per_process=_slots_per_process(plan) if slot_count else 1,
+        slots_per_process=spreading.slots_per_process(plan, state.spread) if slot_count else 1,
         is_isolated=bool(slot_count and (plan.udf_files or state.settings.memory_bytes)),
     )
     capacity = state.capacity
@@ -112,14 +127,8 @@ def _demand(claim: Claim) -> tuple[int, int, int, bool]:
     return claim.slot_count, claim.slot_bytes, claim.slots_per_process, claim.is_isolated
 
 
-def _slots_per_process(plan: Plan) -> int:
-    """A stream mostly waits for rows, but a batch job or a UDF can keep an interpreter busy."""
-    is_endless = any(node.HasField("source") and not node.source.bounded for node in plan.nodes)
-    return 2 if is_endless and not plan.udf_files else 1
-
-
 def _share(total: int, part_count: int) -> int:
     return -(-total // part_count) if part_count else 0
 
 
-STAGES = (finish_stopping, runs.follow, rescale, claim, begin, save)
+STAGES = (finish_stopping, runs.follow, rescale, move, claim, begin, save)

@@ -2,7 +2,15 @@
 
 from dataclasses import replace
 
-from tailrace.controller.protocol import commands, coordinator, execution, gate, runs, startup
+from tailrace.controller.protocol import (
+    commands,
+    coordinator,
+    execution,
+    gate,
+    runs,
+    spreading,
+    startup,
+)
 from tailrace.controller.protocol.events import (
     AttemptBegun,
     AttemptEvent,
@@ -82,6 +90,9 @@ def _react(state: Pipeline, event: Event) -> Step:
             return replace(state, capacity=capacity), []
         case LaunchFailed(reason) if state.rescale_to is not None:
             return gate.abandon_rescale(state, f"a worker did not start: {reason}")
+        case LaunchFailed(reason) if state.spread.is_moving and attempt is not None:
+            state = replace(state, spread=spreading.give_up(state.spread, state.now))
+            return state, [Log("warning", f"A further worker did not start: {reason}.")]
         case LaunchFailed(reason) if attempt is None and state.rest is None:
             return fail(state, Failure(message=f"A worker did not start: {reason}."))
         case WorkerLeaving(worker) if worker in workers:

@@ -17,6 +17,7 @@ from tailrace.controller.protocol.records import (
     Status,
     Tally,
 )
+from tailrace.controller.protocol.spreading import Spread
 from tailrace.controller.protocol.startup import Startup
 from tailrace.protos.control_pb2 import Deploy
 
@@ -74,6 +75,7 @@ class Pipeline:
     """The latest checkpoint may be complete with its tickets not yet committed."""
     is_suspended: bool = False
     capacity: Capacity = field(default_factory=Capacity)
+    spread: Spread = field(default_factory=Spread)
     attempt: Beginning | Startup | Execution | None = None
     attempt_since: float = 0.0
     attempts_begun: int = 0
@@ -182,7 +184,7 @@ class Pipeline:
     @property
     def deadline(self) -> float:
         """When a Tick is next needed."""
-        waits = [self.retry_at, self.saving.retry_at, self.patience_deadline]
+        waits = [self.retry_at, self.saving.retry_at, self.patience_deadline, self.spread.deadline]
         if self.agenda.next_at is not None and self.status is Status.WAITING:
             # A moment later, lest rounding leave the time of day just short of it.
             seconds = self.agenda.next_at - self.wall_time + 0.001

@@ -106,7 +106,7 @@ class DedicatedScheduler(Scheduler):
         # A claim that does not grow needs no second set of workers beside the running ones, for
         # which there may be no room. Those of the wrong size are replaced when the attempt ends.
         grows = claim.slot_count > len(claim.occupied) or count > len(set(claim.occupied))
-        if not grows and set(claim.occupied) <= set(staying):
+        if not (grows or size.is_embedded) and set(claim.occupied) <= set(staying):
             chosen = [worker for worker in staying if worker in claim.occupied][:count]
         else:
             chosen = self._fill(pipeline, staying, count, size)

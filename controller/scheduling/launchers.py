@@ -18,6 +18,8 @@ class Size:
     """Whether it gets a port on which to exchange rows with other workers."""
     is_shareable: bool = False
     """Whether other pipelines' workers may run in its process."""
+    is_embedded: bool = False
+    """Whether it runs in the controller's process, where the launcher has that choice."""
 
     def suits(self, wanted: "Size") -> bool:
         """Whether a worker of this size can stand in for one of the wanted size."""

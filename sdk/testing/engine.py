@@ -86,7 +86,7 @@ class Engine:
 
     async def _start(self, settings: Settings) -> None:
         folder = tempfile.TemporaryDirectory(prefix="tailrace-test-", ignore_cleanup_errors=True)
-        request = RunRequest("test", settings, Path(self._stack.enter_context(folder)))
+        request = RunRequest("test", settings, Path(self._stack.enter_context(folder)), workers=0)
         self._driver = (await self._stack.enter_async_context(local_run(request))).driver
         self._stack.callback(self._driver.abandon)
         await self._take()

@@ -1,0 +1,87 @@
+"""Whether a pipeline's slots share one process, or have one each.
+
+Some sources make a Python call for each record, so their subtasks take turns within a process.
+That matters only on a backlog, while each further process costs memory all the time. So such a
+pipeline runs in one process, spreads out when it falls behind, and moves back once it is calm.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from tailrace.controller.protocol.execution import Execution
+from tailrace.dataflow.machine import MAX_PARALLELISM
+from tailrace.protos.plan_pb2 import Input, Plan
+
+BEHIND_SECONDS = 3.0
+FIRST_CALM_SECONDS = 60.0
+# One process may be too few even for its usual rate, so each further try waits longer.
+_CALM_GROWTH, _LONGEST_CALM_SECONDS = 4, 6 * 3600.0
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How a pipeline's slots are placed, and what its load has been."""
+
+    is_spread: bool = False
+    is_moving: bool = False
+    """Whether the running attempt still has the other placement."""
+    behind_since: float = math.inf
+    """Since when several subtasks of a table have had rows waiting."""
+    needed_at: float = -math.inf
+    """When it last had a backlog, or began an attempt."""
+    paused_until: float = -math.inf
+    calm_seconds: float = FIRST_CALM_SECONDS
+
+    @property
+    def deadline(self) -> float:
+        """When a backlog will have lasted long enough. Checkpoints bring the other decisions."""
+        return math.inf if self.is_spread else self.behind_since + BEHIND_SECONDS
+
+
+def slots_per_process(plan: Plan, spread: Spread) -> int:
+    """A stream mostly waits for rows, but a batch job or a UDF can keep an interpreter busy."""
+    if _is_movable(plan):
+        return 1 if spread.is_spread else MAX_PARALLELISM
+    is_endless = any(node.HasField("source") and not node.source.bounded for node in plan.nodes)
+    return 2 if is_endless and not plan.udf_files else 1
+
+
+def follow(spread: Spread, running: Execution | None, now: float) -> Spread:
+    """Decide on a move."""
+    if running is None or running.ending:
+        return replace(spread, behind_since=math.inf, needed_at=now)
+    if spread.is_moving or now < spread.paused_until:
+        return spread
+    is_behind = any(
+        table.spec.runs_python
+        and not table.spec.rate_limit
+        and sum(report.HasField("lowest_busy_us") for report in table.reports if report) > 1
+        for table in running.tables.values()
+    )
+    since = min(spread.behind_since, now) if is_behind else math.inf
+    spread = replace(spread, behind_since=since)
+    if now >= since + BEHIND_SECONDS and _is_movable(running.checkpoints.start.plan):
+        return replace(spread, is_spread=True, is_moving=not spread.is_spread, needed_at=now)
+    if spread.is_spread and now >= spread.needed_at + spread.calm_seconds:
+        calm_seconds = min(spread.calm_seconds * _CALM_GROWTH, _LONGEST_CALM_SECONDS)
+        return Spread(is_moving=True, calm_seconds=calm_seconds)
+    return spread
+
+
+def give_up(spread: Spread, now: float) -> Spread:
+    """The move's workers did not start. It is tried again after a pause."""
+    return Spread(not spread.is_spread, paused_until=now + FIRST_CALM_SECONDS)
+
+
+def _is_movable(plan: Plan) -> bool:
+    """A move is a safe restart. Other endless sources may drop their connections or records in
+    one, and a sink with a single writer, such as standard output, may print its header again."""
+    endless = [n.source for n in plan.nodes if n.HasField("source") and not n.source.bounded]
+    has_single_writer = plan.bare_select or any(
+        edge.routing == Input.HASH and not edge.keys
+        for node in plan.nodes
+        if node.HasField("sink")
+        for edge in node.inputs
+    )
+    is_python = bool(endless) and all(source.runs_python for source in endless)
+    return is_python and not (has_single_writer or plan.udf_files)
