@@ -337,7 +337,7 @@ def wide() -> Iterator[str]:
             with scratch_folder() as scratch:
                 script = table + into_files(hours, scratch / "out")
                 cpu_s = measure(command_for(script, scratch, "--parallelism", parallelism)).cpu_s
-                if duckdb.sql(f"SELECT sum(n) FROM '{scratch}/out/*.json'").fetchone() != (2e6,):
+                if duckdb.sql(f"SELECT sum(n) FROM '{scratch}/out/*.json'").fetchall() != [(2e6,)]:
                     sys.exit("The windows do not add up to the rows.")
             yield f"Two windowed aggregates at parallelism {parallelism}: {cpu_s:.1f} CPU s"
 

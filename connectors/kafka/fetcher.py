@@ -27,7 +27,8 @@ FETCHING = {
     "fetch.error.backoff.ms": 100,
     "queued.min.messages": 30_000,
 }
-_GATHERING_SECONDS, _GATHERED_BYTES = 0.5, 256 << 10
+_GATHERING_SECONDS = 0.5
+_GATHERING = {"fetch.min.bytes": 512 << 10, "queued.min.messages": 50_000}
 # Transactions leave a few offsets that hold no record.
 _NEGLIGIBLE_OFFSETS = 1024
 # A few at a time stay in the processor's cache, and are gone before the garbage collector looks.
@@ -190,4 +191,4 @@ class Fetcher:
 
 def _waiting(rest_seconds: float) -> dict[str, int]:
     """Where records gather anyway, a broker answers once in fetch.wait.max.ms, not for each."""
-    return {"fetch.min.bytes": _GATHERED_BYTES} if rest_seconds >= _GATHERING_SECONDS else {}
+    return _GATHERING if rest_seconds >= _GATHERING_SECONDS else {}

@@ -35,7 +35,7 @@ def test_a_trickle_is_polled_every_few_seconds_however_it_arrives(rate, lump_sec
 @pytest.mark.parametrize("rate", [5000, 200_000])
 def test_a_fast_stream_is_polled_when_it_has_a_batch(rate):
     counts = sorted(count for _, count, _ in later(follow(lambda time: time * rate, 60), 20))
-    assert counts[len(counts) // 4] > 3000 and counts[-1] < 10_000
+    assert counts[len(counts) // 4] > 3000 and counts[-1] < 25_000
 
 
 @pytest.mark.parametrize("buffer", [100, 1000, 5000])

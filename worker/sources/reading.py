@@ -25,7 +25,7 @@ _FIRST_POLL_RECORDS = 4096
 # However little room there is, few records may pass the filters before the sink.
 _FEWEST_RECORDS = 256
 _FULL_SECONDS = 0.05
-_STAGGER_SECONDS = 0.009
+_STAGGER_SHARE, _LONGEST_STAGGER_SECONDS = 0.25, 0.04
 # A split that keeps giving small chunks has a backlog in small pages, or is a live stream whose
 # reader never says that it has caught up. A trial rest tells which, and is made ever more seldom.
 _SMALL_CHUNK_RECORDS = 4096
@@ -51,7 +51,8 @@ class Reading:
         self.idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
         self.last_rows_at = time.monotonic()
         # Tasks that woke at the same moment would hand the GIL to and fro at every kernel call.
-        self._offset = chain.task.subtask % 2 * _STAGGER_SECONDS
+        stagger = min(longest_rest_seconds * _STAGGER_SHARE, _LONGEST_STAGGER_SECONDS)
+        self._offset = chain.task.subtask % 2 * stagger
         self._schedule = Schedule(longest_rest_seconds, self.last_rows_at, self._offset)
         new_rest = partial(Rest, self._schedule)
         self.pool = SplitPool(new_rest, bounded=spec.bounded, idle_timeout=self.idle_timeout)

@@ -16,8 +16,9 @@ from tailrace.worker.state.expiry import SWEEPS_PER_TTL
 # That is just over half the default checkpoint interval, so one rest ends between two checkpoints.
 _PROMPT_SECONDS, _GATHERING_SECONDS = 0.034, 5.1
 _SHORTEST_SECONDS = 0.002
-# A rest need bring no more than this.
+# A rest need bring no more than this. A short one may bring a few times as much.
 _ENOUGH_RECORDS, _ENOUGH_BYTES = 8192, 4 << 20
+_SHORT_SECONDS, _SHORT_FULLNESS = 0.5, 3
 # A pipeline that has just started is likely to be watched.
 _SHARE_OF_AGE = 1 / 2
 # Where someone waits, steps that take less of the time than this are made twice as often.
@@ -93,6 +94,7 @@ class Rest:
         self._began_at = schedule.started_at
         self._record_count = self._byte_count = 0
         self._probed_seconds, self._probed_count = 0.0, 0
+        self._longest_probed, self._most_probed = 0.0, 0
         self._rests_to_probe = 0
         self._is_probe = False
         self._buffer, self._buffer_found_at = 0, -math.inf
@@ -114,11 +116,13 @@ class Rest:
             if count >= 3 * share * self._probed_count:
                 self._set_length(self._probed_seconds * _PROBE_SHARE, now)
                 self._buffer, self._buffer_found_at = self._probed_count, now
-                self._probed_seconds = 0
+                self._longest_probed, self._most_probed = 0.0, 0
         elif self._fills_buffer(count, now):
             self._set_length(ended / 2, now)
         else:
-            self._set_length(min(2 * ended, waited / fullness if fullness else math.inf), now)
+            enough = waited / fullness if fullness else math.inf
+            enough = max(enough, min(enough * _SHORT_FULLNESS, _SHORT_SECONDS))
+            self._set_length(min(2 * ended, enough), now)
             if self._needs_probe(waited, count):
                 self._probed_seconds, self._probed_count = waited, count
                 self._is_probe = True
@@ -139,9 +143,11 @@ class Rest:
 
     def _needs_probe(self, seconds: float, count: int) -> bool:
         self._rests_to_probe -= 1
-        is_new = seconds > 1.5 * self._probed_seconds or count > 1.25 * self._probed_count
+        is_new = seconds > 1.5 * self._longest_probed or count > 1.25 * self._most_probed
         is_telling = count >= _SMALLEST_BUFFER and seconds >= _SHORTEST_PROBED_SECONDS
         if needs_probe := is_telling and (is_new or self._rests_to_probe <= 0):
             # A surge may have begun just before the end of this rest, and show only in the next.
             self._rests_to_probe = 1 if is_new else _RESTS_PER_PROBE
+            self._longest_probed = max(seconds, self._longest_probed)
+            self._most_probed = max(count, self._most_probed)
         return needs_probe
