@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import glob
+import math
 import os
 import stat
 import time
@@ -22,10 +23,10 @@ from tailrace.connectors.filesystem.status import (
 HIDDEN = ("_", ".")
 """Files and folders whose names start so are skipped."""
 
-# Looking at an entry takes a few microseconds, so a full listing takes about 0.2% of the time.
-_FULL_LISTING_SECONDS_PER_ENTRY = 0.002
+# Looking at an entry takes a few microseconds, so the sweep takes about 0.2% of the time.
+_SWEPT_PER_SECOND, _MOST_SWEPT_AT_ONCE = 500, 2500
 _PAUSE_SECONDS_PER_ENTRY, _LONGEST_PAUSE_SECONDS = 0.0002, 0.9
-_ENTRIES_WITHOUT_PAUSE = 200
+_FEW_ENTRIES = 200  # So many are all looked at, at every refresh.
 
 
 class Listing(ABC):
@@ -63,13 +64,16 @@ class _Folder:
     fingerprint: int = UNSETTLED
     entries: set[str] = field(default_factory=set)
 
+    def has_changed(self) -> bool:
+        return fingerprint_at(self.path) != self.fingerprint
+
 
 class LocalListing(Listing):
     """A listing of a local tree that reads only the folders whose times have changed.
 
-    Those times do not show a change inside a file, and some filesystems do not keep them. So now
-    and then it looks at every entry: the more there are, the more seldom. fsspec's walk would not
-    do, since it enters hidden folders and does not follow links.
+    Those times do not show a change inside a file, and some filesystems do not keep them. So a
+    slow sweep goes over every entry, a few at each refresh. fsspec's walk would not do, since it
+    enters hidden folders and does not follow links.
     """
 
     def __init__(self, url: str, root: str, pattern: str) -> None:
@@ -82,50 +86,67 @@ class LocalListing(Listing):
         self._folders: dict[str, _Folder] = {}
         self._changed: set[str] = set()
         self._entries_seen = 0
-        self._next_look = self._next_full_listing = 0.0
+        self._unswept: list[str] = []
+        self._looked_at = self._next_look = 0.0
 
     def refresh(self) -> set[str]:
         now = time.monotonic()
         if now < self._next_look:
             return set()
         self._entries_seen = len(self._folders)
+        is_small = sum(len(folder.entries) for folder in self._folders.values()) <= _FEW_ENTRIES
         with naming_errors("list", self._url):
-            if now >= self._next_full_listing or "" not in self._folders:
-                self._visit("", self._root, None, is_full=True)
-                size = len(self.files) + len(self._folders) - _ENTRIES_WITHOUT_PAUSE
-                self._next_full_listing = now + size * _FULL_LISTING_SECONDS_PER_ENTRY
+            if is_small or "" not in self._folders:
+                self._visit("", None, is_full=True)
             else:
-                self._visit_changed_folders()
-        pause = (self._entries_seen - _ENTRIES_WITHOUT_PAUSE) * _PAUSE_SECONDS_PER_ENTRY
+                self._revisit([n for n, folder in self._folders.items() if folder.has_changed()])
+                self._sweep(math.ceil((now - self._looked_at) * _SWEPT_PER_SECOND))
+        self._looked_at = now
+        pause = (self._entries_seen - _FEW_ENTRIES) * _PAUSE_SECONDS_PER_ENTRY
         self._next_look = now + min(pause, _LONGEST_PAUSE_SECONDS)
         changed, self._changed = self._changed, set()
         return changed
 
-    def _visit_changed_folders(self) -> None:
-        changed = [
-            (name, folder)
-            for name, folder in self._folders.items()
-            if fingerprint_at(folder.path) != folder.fingerprint
-        ]
-        for name, folder in changed:
-            if self._folders.get(name) is folder:  # Otherwise it went with one above it.
-                above = self._folders[name.rpartition("/")[0]] if name else None
-                self._visit(name, folder.path, above, is_full=False)
+    def _sweep(self, count: int) -> None:
+        if not self._unswept:
+            below = [
+                each.prefix + entry for each in self._folders.values() for entry in each.entries
+            ]
+            self._unswept = ["", *below]
+        first = max(len(self._unswept) - min(count, _MOST_SWEPT_AT_ONCE), 0)
+        names, self._unswept[first:] = self._unswept[first:], []
+        self._revisit(name for name in names if not self._is_same_file(name))
 
-    def _visit(self, name: str, path: str, above: _Folder | None, *, is_full: bool) -> None:
+    def _revisit(self, names: Iterable[str]) -> None:
+        for name in names:
+            start, _, entry = name.rpartition("/")
+            above = self._folders.get(start)
+            if not name:
+                self._visit(name, None, is_full=False)
+            elif above and entry in above.entries and not entry.startswith(HIDDEN):
+                self._visit(name, above, is_full=False)
+
+    def _is_same_file(self, name: str) -> bool:
+        old = self.files.get(name)
+        return old is not None and old.fingerprint == fingerprint_at(self._path_of(name))
+
+    def _path_of(self, name: str) -> str:
+        return f"{self._root.rstrip('/')}/{name}" if name else self._root
+
+    def _visit(self, name: str, above: _Folder | None, *, is_full: bool) -> None:
         """Bring one entry up to date, with what is below it."""
         places, whole = self._places_of(name, above), len(self._parts)
         if not places:
             return
         try:
-            found = os.stat(path)
+            found = os.stat(self._path_of(name))
         except OSError as error:
             if whole in places and not isinstance(error, FileNotFoundError):
                 raise
             self._remove(name)
             return
         if stat.S_ISDIR(found.st_mode):
-            self._visit_folder(name, path, above, found, is_full=is_full)
+            self._visit_folder(name, above, found, is_full=is_full)
         elif not (stat.S_ISREG(found.st_mode) and whole in places):
             self._remove(name)
         elif (old := self.files.get(name)) is None or old.fingerprint != fingerprint_of(found):
@@ -135,7 +156,7 @@ class LocalListing(Listing):
             self._changed.add(name)
 
     def _visit_folder(
-        self, name: str, path: str, above: _Folder | None, found: os.stat_result, *, is_full: bool
+        self, name: str, above: _Folder | None, found: os.stat_result, *, is_full: bool
     ) -> None:
         identity, higher = (found.st_dev, found.st_ino), above.ancestry if above else frozenset()
         if identity in higher:
@@ -145,7 +166,7 @@ class LocalListing(Listing):
         if folder is None:
             self._remove(name)
             prefix, places = f"{name}/" if name else "", self._places_of(name, above)
-            folder = self._folders[name] = _Folder(path, prefix, places, higher)
+            folder = self._folders[name] = _Folder(self._path_of(name), prefix, places, higher)
         if identity not in folder.ancestry:  # It is new, or another has taken its place.
             folder.ancestry, is_full = higher | {identity}, True
         # Judged before the folder is read, so that no later change can have these times.
@@ -157,12 +178,10 @@ class LocalListing(Listing):
             for entry in folder.entries - entries:
                 self._remove(folder.prefix + entry)
         folder.entries = entries
-        start = f"{path.rstrip('/')}/"
         for entry in entries if is_full else added:
-            old = self.files.get(child := folder.prefix + entry)
-            is_same = old is not None and old.fingerprint == fingerprint_at(start + entry)
-            if not (is_same or entry.startswith(HIDDEN)):
-                self._visit(child, start + entry, folder, is_full=is_full)
+            child = folder.prefix + entry
+            if not (entry.startswith(HIDDEN) or self._is_same_file(child)):
+                self._visit(child, folder, is_full=is_full)
         folder.fingerprint = fingerprint
 
     def _entries_of(self, folder: _Folder) -> set[str]:

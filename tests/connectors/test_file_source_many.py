@@ -201,7 +201,8 @@ def test_a_small_csv_file_is_understood_as_a_large_one_is(monkeypatch):
     "pattern", ["*", "**", "*.json", "*/*.json", "**/1.json", "?/**/b", "*/b/*", "[ab]/**/?.json"]
 )
 def test_a_listing_kept_up_to_date_agrees_with_glob(tmp_path, clock, monkeypatch, pattern):
-    monkeypatch.setattr("tailrace.connectors.filesystem.listing._ENTRIES_WITHOUT_PAUSE", -(10**6))
+    for name in ("_FEW_ENTRIES", "_SWEPT_PER_SECOND"):  # Leave it all to the folders' times.
+        monkeypatch.setattr(f"tailrace.connectors.filesystem.listing.{name}", 0)
     listing, choose, before = (
         FileSet(f"{tmp_path}/{pattern}").listing(),
         random.Random(2).choice,
@@ -258,7 +259,8 @@ class Watch:
         return list(self.source.awakened(self.run.splits))
 
 
-def test_a_quiet_tree_costs_a_stat_for_each_folder(tmp_path, clock, calls):
+def test_a_quiet_tree_costs_a_stat_for_each_folder(tmp_path, clock, calls, monkeypatch):
+    monkeypatch.setattr("tailrace.connectors.filesystem.listing._SWEPT_PER_SECOND", 0)
     for number in range(1500):
         put(tmp_path / f"in/day={number % 10}/{number}.json")
     watch = Watch(tmp_path)
@@ -278,17 +280,22 @@ def test_what_a_folder_does_not_show_is_still_noticed_among_many_files(tmp_path,
         write_parquet(folder / f"{number}.parquet", v=[number])
     content = (folder / "7.parquet").read_bytes()
     (folder / "slow.parquet").write_bytes(content[:20])
+    (folder / "link.parquet").symlink_to(tmp_path / "target")
     watch = Watch(tmp_path)
     assert len(watch.look()[0]) == 1500
     (folder / "slow.parquet").write_bytes(content)
     assert watch.look() == (["slow.parquet#0"], [])
+    (tmp_path / "target").write_bytes(content)
+    clock.elapsed += 5
+    assert watch.look() == (["link.parquet#0"], [])
     write_parquet(folder / "7.parquet", v=[1, 2, 3])
     clock.elapsed += 5
     with pytest.raises(TailraceError, match=r"7\.parquet has changed"):
         watch.look()
 
 
-def test_a_quiet_folder_of_changes_is_not_listed(tmp_path, clock, calls):
+def test_a_quiet_folder_of_changes_is_not_listed(tmp_path, clock, calls, monkeypatch):
+    monkeypatch.setattr("tailrace.connectors.filesystem.listing._SWEPT_PER_SECOND", 0)
     for number in range(1500):
         put(tmp_path / f"{number}.json", event("c", after={"v": number}) if number > 1497 else "")
     last = put(tmp_path / "1500.json", "")
