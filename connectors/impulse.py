@@ -75,6 +75,8 @@ class ImpulseSource(Source[ImpulseOptions]):
     metadata_types: Mapping[str, pa.DataType] = {_TIMESTAMP.name: _TIMESTAMP.type}
     event_time_metadata = _TIMESTAMP.name
     polls_block = False
+    can_replay = True
+    longest_rest_seconds = math.inf
 
     def __init__(self, options: ImpulseOptions, table: Table) -> None:
         super().__init__(options, table)

@@ -100,6 +100,8 @@ class NexmarkOptions(Options):
 class NexmarkSource(Source[NexmarkOptions]):
     options_model = NexmarkOptions
     polls_block = False
+    can_replay = True
+    longest_rest_seconds = math.inf
     identity_options = ("kind", "event_rate", "seed", "start_time", "splits")
     metadata_types: Mapping[str, pa.DataType] = {_TIMESTAMP.name: _TIMESTAMP.type}
     event_time_metadata = _TIMESTAMP.name

@@ -5,7 +5,6 @@ and moving splits between workers.
 """
 
 import enum
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -196,8 +195,11 @@ class Source(ABC, Generic[OptionsT]):
     """Whether its splits' readers make a Python call for each record, and so need processes."""
     lookup_only: ClassVar[bool] = False
     """Whether it has no splits, and can only be looked up by all of `self.table.primary_key`."""
-    longest_rest_seconds: ClassVar[float] = math.inf
-    """How long a split that has caught up may go unpolled. Set it if waiting records are lost."""
+    can_replay: ClassVar[bool] = False
+    """Whether records wait upstream while no reader is open, so that a restart loses none."""
+    longest_rest_seconds: ClassVar[float | None] = None
+    """How long a split that has caught up may go unpolled, with no record lost and no buffer
+    filled. If it is not known, the engine watches for a buffer that fills."""
     rest_seconds: float = 0
     """Set by the engine before `open`: how long it does leave such a split, if few records come."""
     runtime: Runtime

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 # DuckDB hands results over in whole units, and reads a unit or two ahead.
-_UNIT_ROWS = 256
+_UNIT_ROWS, _MOST_FILLERS = 256, 64
 
 
 class _Feed:
@@ -35,10 +35,16 @@ class _Feed:
         return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        while True:
-            if not self._waiting:
+        filler_count = 0
+        while self._waiting or filler_count < _MOST_FILLERS:
+            if self._waiting:
+                filler_count = 0
+                yield self._waiting.popleft()
+            else:
+                filler_count += 1
                 self.row_count += _UNIT_ROWS
-            yield self._waiting.popleft() if self._waiting else self._filler
+                yield self._filler
+        raise OSError("The query does not give a row for each row.")
 
 
 class OpenQuery:

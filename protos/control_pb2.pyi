@@ -91,7 +91,7 @@ class Leaving(_message.Message):
     def __init__(self) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "hold", "pulse", "catch_up", "drop_splits")
+    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "hold", "pulse", "read_now", "drop_splits")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SETTLE_FIELD_NUMBER: _ClassVar[int]
@@ -105,7 +105,7 @@ class Order(_message.Message):
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
     PULSE_FIELD_NUMBER: _ClassVar[int]
-    CATCH_UP_FIELD_NUMBER: _ClassVar[int]
+    READ_NOW_FIELD_NUMBER: _ClassVar[int]
     DROP_SPLITS_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
@@ -120,9 +120,9 @@ class Order(_message.Message):
     cancel: Cancel
     hold: Hold
     pulse: Pulse
-    catch_up: CatchUp
+    read_now: ReadNow
     drop_splits: ObsoleteSplits
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., catch_up: _Optional[_Union[CatchUp, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ...) -> None: ...
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., read_now: _Optional[_Union[ReadNow, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete")
@@ -288,7 +288,7 @@ class AddSplits(_message.Message):
     splits: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SplitState]
     def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[_checkpoint_pb2.SplitState, _Mapping]]] = ...) -> None: ...
 
-class CatchUp(_message.Message):
+class ReadNow(_message.Message):
     __slots__ = ("number",)
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     number: int
@@ -301,7 +301,7 @@ class WorkerProgress(_message.Message):
     def __init__(self, sources: _Optional[_Iterable[_Union[SourceProgress, _Mapping]]] = ...) -> None: ...
 
 class SourceProgress(_message.Message):
-    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet", "has_caught_up", "catch_up")
+    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet", "has_caught_up", "read_now")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     SUBTASK_FIELD_NUMBER: _ClassVar[int]
     SPLIT_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -311,7 +311,7 @@ class SourceProgress(_message.Message):
     HIGHEST_US_FIELD_NUMBER: _ClassVar[int]
     QUIET_FIELD_NUMBER: _ClassVar[int]
     HAS_CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
-    CATCH_UP_FIELD_NUMBER: _ClassVar[int]
+    READ_NOW_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     subtask: int
     split_count: int
@@ -321,8 +321,8 @@ class SourceProgress(_message.Message):
     highest_us: int
     quiet: bool
     has_caught_up: bool
-    catch_up: int
-    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ..., catch_up: _Optional[int] = ...) -> None: ...
+    read_now: int
+    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ..., read_now: _Optional[int] = ...) -> None: ...
 
 class TableProgress(_message.Message):
     __slots__ = ("state_name", "watermark_us", "idle_floor_us", "slowest_busy_us", "busy_subtasks")

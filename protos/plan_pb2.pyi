@@ -167,7 +167,7 @@ class ConnectorTable(_message.Message):
     def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python")
+    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay")
     class BadData(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FAIL: _ClassVar[Source.BadData]
@@ -208,6 +208,7 @@ class Source(_message.Message):
     RATE_LIMIT_FIELD_NUMBER: _ClassVar[int]
     BOUNDED_FIELD_NUMBER: _ClassVar[int]
     RUNS_PYTHON_FIELD_NUMBER: _ClassVar[int]
+    CAN_REPLAY_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
     state_name: str
     columns: _containers.RepeatedScalarFieldContainer[str]
@@ -218,7 +219,8 @@ class Source(_message.Message):
     rate_limit: float
     bounded: bool
     runs_python: bool
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ...) -> None: ...
+    can_replay: bool
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ...) -> None: ...
 
 class Sink(_message.Message):
     __slots__ = ("table", "bad_data", "meaning", "is_retired")

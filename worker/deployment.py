@@ -22,7 +22,7 @@ from tailrace.worker.receiver import receive
 from tailrace.worker.sinks import Sinks
 from tailrace.worker.sources.processing_clock import closed_until_us
 from tailrace.worker.sources.progress import ProgressReporter
-from tailrace.worker.sources.rest import tempo_of
+from tailrace.worker.sources.rest import urgency_of
 from tailrace.worker.sources.task import SourceOrder, SourceTask
 from tailrace.worker.state.budget import Budget
 from tailrace.worker.state.limits import Limits
@@ -90,8 +90,8 @@ class Deployment:
                 self._tell(chosen, order.add_splits)
             case "drop_splits":
                 self._tell(self._readers_of(order.drop_splits.state_name), order.drop_splits)
-            case "catch_up":
-                self._tell(self._source_orders, order.catch_up)
+            case "read_now":
+                self._tell(self._source_orders, order.read_now)
             case "table_progress":
                 self._tell(self._readers_of(order.table_progress.state_name), order.table_progress)
             case "barrier":
@@ -187,10 +187,10 @@ class Deployment:
                 built = source_of(spec.table, job, supervisor.attempt, supervisor.controller)
                 orders = self._source_orders[task]
                 closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
-                tempo = tempo_of(
-                    job.plan, spec, built.longest_rest_seconds, is_awaited=self._is_awaited
+                urgency = urgency_of(
+                    job, spec, built.longest_rest_seconds, is_awaited=self._is_awaited
                 )
-                source = SourceTask(chain, built, orders, self._progress, tempo, closed_us, room)
+                source = SourceTask(chain, built, orders, self._progress, urgency, closed_us, room)
                 self._sources.append(source)
                 work = source.run
             else:

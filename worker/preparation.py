@@ -76,7 +76,7 @@ def watch_for_splits(
 ) -> None:
     with closing(source_of(spec.table, job, supervisor.attempt, supervisor.controller)) as source:
         discovery = _Discovery(spec, source, known)
-        pause, found_at = _DISCOVERY_SECONDS, time.monotonic()
+        pause, found_at, took = _DISCOVERY_SECONDS, time.monotonic(), 0.0
         while not supervisor.cancelled.wait(pause):
             started = time.monotonic()
             found, obsolete = discovery.look()
@@ -86,7 +86,9 @@ def watch_for_splits(
                 supervisor.report(Report(splits_found=found))
                 found_at = started
             backoff = min((started - found_at) * _DISCOVERY_BACKOFF, _LONGEST_DISCOVERY_SECONDS)
-            pause = max(_DISCOVERY_SECONDS, backoff, (time.monotonic() - started) / _DISCOVERY_LOAD)
+            # One slow look, such as the first, says little of the next.
+            took_before, took = took, time.monotonic() - started
+            pause = max(_DISCOVERY_SECONDS, backoff, min(took, took_before) / _DISCOVERY_LOAD)
 
 
 class _Discovery:

@@ -1,5 +1,6 @@
 """Reads JSON, CSV, Parquet, Avro, lines and Debezium events from a file, a folder or a glob."""
 
+import math
 from collections.abc import Collection, Sequence
 
 import pyarrow as pa
@@ -33,6 +34,8 @@ class FileSource(Source[FileSourceOptions]):
 
     options_model = FileSourceOptions
     identity_options = ("path",)
+    can_replay = True
+    longest_rest_seconds = math.inf
     metadata_types = METADATA_TYPES
 
     def __init__(self, options: FileSourceOptions, table: Table) -> None:

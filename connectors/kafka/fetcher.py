@@ -27,7 +27,7 @@ FETCHING = {
     "fetch.error.backoff.ms": 100,
     "queued.min.messages": 30_000,
 }
-_GATHERING_SECONDS = 0.5
+_LONG_REST_SECONDS = 0.5
 _GATHERING = {"fetch.min.bytes": 512 << 10, "queued.min.messages": 50_000}
 # Transactions leave a few offsets that hold no record.
 _NEGLIGIBLE_OFFSETS = 1024
@@ -191,4 +191,4 @@ class Fetcher:
 
 def _waiting(rest_seconds: float) -> dict[str, int]:
     """Where records gather anyway, a broker answers once in fetch.wait.max.ms, not for each."""
-    return _GATHERING if rest_seconds >= _GATHERING_SECONDS else {}
+    return _GATHERING if rest_seconds >= _LONG_REST_SECONDS else {}

@@ -1,6 +1,7 @@
 """A topic as a table, with a split for each partition."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -40,6 +41,8 @@ class KafkaSource(Source[KafkaSourceOptions]):
     identity_options = ("topic",)
     runs_python = True
     polls_block = False
+    can_replay = True
+    longest_rest_seconds = math.inf
     event_time_metadata = "timestamp"
 
     def __init__(self, options: KafkaSourceOptions, table: Table) -> None:

@@ -53,7 +53,7 @@ class Watch:
 
     def check(self) -> None:
         """Warn of an outage, and raise once it has lasted too long or cannot pass."""
-        failure, silence = self._failure, time.monotonic() - self._asked_at
+        failure, silence = self._failure, time.monotonic() - self._asked_at - self._pause
         if failure is not None:
             if not isinstance(failure, RetryableError) or silence > self._cluster.timeout_seconds:
                 raise failure

@@ -6,7 +6,7 @@
 
 An aborted checkpoint loses nothing: workers put its tickets into the next one.
 
-Sources may let rows gather between checkpoints. Waiting then ends with a CatchUp, so that the
+Sources may let rows gather between checkpoints. Waiting then ends with a ReadNow, so that the
 watermarks of those rows are announced ahead of the barrier, and close their windows in time for it.
 """
 
@@ -34,18 +34,19 @@ from tailrace.controller.protocol.instructions import (
 from tailrace.controller.protocol.records import Settings
 from tailrace.dataflow.counts import total_counts
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
-from tailrace.protos.control_pb2 import Barrier, CatchUp, Commit, Order
+from tailrace.protos.control_pb2 import Barrier, Commit, Order, ReadNow
 
 TIMEOUT_SECONDS = 600.0
 MAX_ABORTS_IN_A_ROW = 3
 # A source that is slower to obey is busy, and so has let nothing gather.
-CATCH_UP_SECONDS = 0.5
+READ_NOW_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Waiting:
     since: float
-    catching_up_since: float | None = None
+    read_now_at: float | None = None
+    read_now_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -102,15 +103,17 @@ class Coordinator:
     closes_windows: bool = False
     is_hurried: bool = False
     aborts: int = 0
-    catch_up_ordered: int = 0
-    catch_up_obeyed: int | None = None
+    read_now_ordered: int = 0
+    read_now_obeyed: int | None = None
     """The latest that all sources have obeyed. None if they need none."""
+    idle_splits_lag: bool = False
+    """Whether some have yet to follow the others, which takes a poll, and so a second ReadNow."""
 
     @property
     def deadline(self) -> float:
-        if isinstance(self.phase, Waiting) and self.phase.catching_up_since is not None:
-            is_obeyed = self.catch_up_obeyed == self.catch_up_ordered
-            return self.phase.catching_up_since + (0 if is_obeyed else CATCH_UP_SECONDS)
+        if isinstance(self.phase, Waiting) and self.phase.read_now_at is not None:
+            is_obeyed = self.read_now_obeyed == self.read_now_ordered
+            return self.phase.read_now_at + (0 if is_obeyed else READ_NOW_SECONDS)
         if isinstance(self.phase, Waiting):
             is_due = self.halting or self.is_hurried
             return self.phase.since + (0 if is_due else self.settings.checkpoint_interval)
@@ -197,10 +200,13 @@ def _manifest(state: Coordinator, checkpoint: int, parts: tuple[Snapshot, ...]) 
 
 def _on_deadline(state: Coordinator, now: float) -> Step:
     if isinstance(state.phase, Waiting):
-        if state.phase.catching_up_since is None and state.catch_up_obeyed is not None:
-            number = state.catch_up_ordered + 1
-            state = replace(state, phase=Waiting(state.phase.since, now), catch_up_ordered=number)
-            order = Order(attempt=state.attempt, catch_up=CatchUp(number=number))
+        count = state.phase.read_now_count
+        is_obeyed = state.read_now_obeyed == state.read_now_ordered
+        is_first = count == 0 and state.read_now_obeyed is not None
+        if is_first or (count == 1 and is_obeyed and state.idle_splits_lag):
+            number, phase = state.read_now_ordered + 1, Waiting(state.phase.since, now, count + 1)
+            state = replace(state, phase=phase, read_now_ordered=number)
+            order = Order(attempt=state.attempt, read_now=ReadNow(number=number))
             return state, send_to_all(state.workers, order)
         return _enter(replace(state, is_hurried=False), Numbering(), now), [
             TakeNumber(state.attempt)

@@ -110,11 +110,14 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
             state = end(state, Ending.CAUGHT_UP)
         elif all(table.ended for table in state.tables.values()):
             state = end(state, Ending.END_OF_INPUT)
-    elif isinstance(state.checkpoints.phase, Waiting):  # The last barrier awaits a CatchUp.
-        answers = [each for each in _progress_in(event) if each.HasField("catch_up")]
+    elif isinstance(state.checkpoints.phase, Waiting):  # The last barrier awaits a ReadNow.
+        answers = [each for each in _progress_in(event) if each.HasField("read_now")]
         state, instructions = _advance(state, _recorded(state, answers), now)
-    obeyed = min((n for table in state.tables.values() for n in table.catch_ups), default=None)
-    checkpoints = replace(state.checkpoints, settings=settings, catch_up_obeyed=obeyed)
+    obeyed = min((n for table in state.tables.values() for n in table.read_nows), default=None)
+    lags = any(table.idle_splits_lag for table in state.tables.values())
+    checkpoints = replace(
+        state.checkpoints, settings=settings, read_now_obeyed=obeyed, idle_splits_lag=lags
+    )
     checkpoints, more = coordinator.step(checkpoints, event, now)
     feedback = state.feedback.after(state.checkpoints.phase, checkpoints.phase, state.tables)
     state = replace(state, checkpoints=checkpoints, feedback=feedback)

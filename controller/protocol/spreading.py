@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 
 from tailrace.controller.protocol.execution import Execution
 from tailrace.dataflow.machine import MAX_PARALLELISM
-from tailrace.protos.plan_pb2 import Input, Plan
+from tailrace.protos.plan_pb2 import Input, Plan, Source
 
 BEHIND_SECONDS = 3.0
 FIRST_CALM_SECONDS = 60.0
+_GAP_SECONDS = 0.2
 # One process may be too few even for its usual rate, so each further try waits longer.
 _CALM_GROWTH, _LONGEST_CALM_SECONDS = 4, 6 * 3600.0
 
@@ -27,6 +28,7 @@ class Spread:
     """Whether the running attempt still has the other placement."""
     behind_since: float = math.inf
     """Since when several subtasks of a table have had rows waiting."""
+    kept_up_since: float = math.inf
     needed_at: float = -math.inf
     """When it last had a backlog, or began an attempt."""
     paused_until: float = -math.inf
@@ -42,8 +44,9 @@ def slots_per_process(plan: Plan, spread: Spread) -> int:
     """A stream mostly waits for rows, but a batch job or a UDF can keep an interpreter busy."""
     if _is_movable(plan):
         return 1 if spread.is_spread else MAX_PARALLELISM
-    is_endless = any(node.HasField("source") and not node.source.bounded for node in plan.nodes)
-    return 2 if is_endless and not plan.udf_files else 1
+    endless = _endless_sources(plan)
+    needs_interpreters = any(source.runs_python for source in endless) and not _prints(plan)
+    return 2 if endless and not (plan.udf_files or needs_interpreters) else 1
 
 
 def follow(spread: Spread, running: Execution | None, now: float) -> Spread:
@@ -58,9 +61,17 @@ def follow(spread: Spread, running: Execution | None, now: float) -> Spread:
         and sum(report.HasField("lowest_busy_us") for report in table.reports if report) > 1
         for table in running.tables.values()
     )
-    since = min(spread.behind_since, now) if is_behind else math.inf
-    spread = replace(spread, behind_since=since)
-    if now >= since + BEHIND_SECONDS and _is_movable(running.checkpoints.start.plan):
+    if now > spread.kept_up_since + _GAP_SECONDS:
+        spread = replace(spread, behind_since=math.inf)
+    if is_behind:
+        spread = replace(spread, behind_since=min(spread.behind_since, now), kept_up_since=math.inf)
+    else:
+        spread = replace(spread, kept_up_since=min(spread.kept_up_since, now))
+    if (
+        is_behind
+        and now >= spread.behind_since + BEHIND_SECONDS
+        and _is_movable(running.checkpoints.start.plan)
+    ):
         return replace(spread, is_spread=True, is_moving=not spread.is_spread, needed_at=now)
     if spread.is_spread and now >= spread.needed_at + spread.calm_seconds:
         calm_seconds = min(spread.calm_seconds * _CALM_GROWTH, _LONGEST_CALM_SECONDS)
@@ -74,14 +85,17 @@ def give_up(spread: Spread, now: float) -> Spread:
 
 
 def _is_movable(plan: Plan) -> bool:
-    """A move is a safe restart. Other endless sources may drop their connections or records in
-    one, and a sink with a single writer, such as standard output, may print its header again."""
-    endless = [n.source for n in plan.nodes if n.HasField("source") and not n.source.bounded]
-    has_single_writer = plan.bare_select or any(
-        edge.routing == Input.HASH and not edge.keys
-        for node in plan.nodes
-        if node.HasField("sink")
-        for edge in node.inputs
-    )
-    is_python = bool(endless) and all(source.runs_python for source in endless)
-    return is_python and not (has_single_writer or plan.udf_files)
+    """A move is a safe restart, which must neither lose records nor print a header again."""
+    endless = _endless_sources(plan)
+    is_safe = all(source.can_replay for source in endless) and not _prints(plan)
+    return is_safe and any(source.runs_python for source in endless) and not plan.udf_files
+
+
+def _endless_sources(plan: Plan) -> list[Source]:
+    return [n.source for n in plan.nodes if n.HasField("source") and not n.source.bounded]
+
+
+def _prints(plan: Plan) -> bool:
+    """Whether all of some sink's rows pass through one writer, as those for a terminal do."""
+    edges = (edge for node in plan.nodes if node.HasField("sink") for edge in node.inputs)
+    return plan.bare_select or any(edge.routing == Input.HASH and not edge.keys for edge in edges)

@@ -39,9 +39,13 @@ class Table:
         )
 
     @property
-    def catch_ups(self) -> list[int]:
-        """The latest CatchUp that each subtask has obeyed, of those that let rows gather."""
-        return [each.catch_up for each in self.reports if each and each.HasField("catch_up")]
+    def read_nows(self) -> list[int]:
+        """The latest ReadNow that each subtask has obeyed, of those that let rows gather."""
+        return [each.read_now for each in self.reports if each and each.HasField("read_now")]
+
+    @property
+    def idle_splits_lag(self) -> bool:
+        return self.progress.watermark_us < self.progress.idle_floor_us
 
     @property
     def deadline(self) -> float:

@@ -11,7 +11,7 @@ from tailrace.dataflow.machine import MAX_PARALLELISM
 from tailrace.protos.control_pb2 import SourceProgress
 from tailrace.protos.plan_pb2 import Input, Plan
 
-KAFKA = {"source": {"runs_python": True}}
+KAFKA = {"source": {"runs_python": True, "can_replay": True}}
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,9 @@ KAFKA = {"source": {"runs_python": True}}
         (Plan(nodes=[KAFKA, {"source": {"bounded": True}}]), MAX_PARALLELISM, 1),
         (Plan(nodes=[{"source": {"runs_python": True, "bounded": True}}]), 1, 1),
         (Plan(nodes=[KAFKA], udf_files=[{}]), 1, 1),
-        (Plan(nodes=[KAFKA, {"source": {}}]), 2, 2),
+        (Plan(nodes=[KAFKA, {"source": {}}]), 1, 1),
+        (Plan(nodes=[{"source": {"runs_python": True}}]), 1, 1),
+        (Plan(nodes=[{"source": {"can_replay": True}}]), 2, 2),
         (Plan(nodes=[KAFKA], bare_select=True), 2, 2),
         (Plan(nodes=[KAFKA, {"sink": {}, "inputs": [{"routing": Input.HASH}]}]), 2, 2),
     ],

@@ -26,7 +26,7 @@ class Attempt:
         self._positions, self._prepared_up_to = {}, {}
         self._is_reading = False
         self._rows_read = 0
-        self._catch_up, self._caught_up_with = None, {}
+        self._read_now, self._caught_up_with = None, {}
 
     def obey(self, order):
         match order.WhichOneof("kind"):
@@ -41,8 +41,8 @@ class Attempt:
                 self._add_splits(order.add_splits)
             case "begin":
                 self._begin()
-            case "catch_up":
-                self._catch_up = order.catch_up.number
+            case "read_now":
+                self._read_now = order.read_now.number
                 self._report_progress()
             case "barrier":
                 self._barrier(order.barrier)
@@ -106,7 +106,7 @@ class Attempt:
         self._is_reading, source = True, self.pipeline.source
         self._catch_up_soon()
         if not source.is_bounded and self.number % 2:  # Every other attempt lets rows gather.
-            self._catch_up = 0
+            self._read_now = 0
             self._report_progress()
         if source.is_bounded:
             self._worker.at(source.complete_at, self._reach_the_end)
@@ -137,7 +137,7 @@ class Attempt:
                 subtask=subtask,
                 split_count=len(splits),
                 has_caught_up=self._caught_up_with.get(subtask) == len(splits),
-                catch_up=self._catch_up,
+                read_now=self._read_now,
             )
             self.report(progress={"sources": [progress]})
 

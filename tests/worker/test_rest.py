@@ -3,18 +3,26 @@ import math
 
 import pytest
 
-from tailrace.protos.plan_pb2 import Plan, Source
-from tailrace.worker.sources.rest import Rest, Schedule, tempo_of
+from tailrace.protos.control_pb2 import Job
+from tailrace.protos.plan_pb2 import Source
+from tailrace.worker.sources.rest import Rest, RestGrid, urgency_of
 
 START = 1000.0
 
 
-def follow(arrived, seconds, buffer=math.inf, longest=5.1):
+def follow(arrived, seconds, buffer=math.inf, refill=0, is_known=False):
     """For each poll of a stream, its time, the records that it took and those that it left."""
-    rest, now, taken, polls = Rest(Schedule(longest, START, origin=0)), START, 0, []
+    rest, now, taken, polls = (
+        Rest(RestGrid(5.1, START, origin=0), may_fill_buffer=not is_known),
+        START,
+        0,
+        [],
+    )
+    ready_at = now
     while now < START + seconds:
         waiting = int(arrived(now - START)) - taken
-        taken += (count := min(waiting, buffer))
+        taken += (count := min(waiting, buffer) if now >= ready_at else 0)
+        ready_at = now + refill if count else ready_at
         polls.append((now - START, count, waiting - count))
         rest.add(count, 100 * count)
         now = rest.begin(now + 0.003)
@@ -27,8 +35,9 @@ def later(polls, seconds):
 
 @pytest.mark.parametrize("rate", [0, 1, 100, 1000])
 @pytest.mark.parametrize("lump_seconds", [0.001, 0.1, 1, 3])
-def test_a_trickle_is_polled_every_few_seconds_however_it_arrives(rate, lump_seconds):
-    polls = follow(lambda time: time // lump_seconds * lump_seconds * rate, 140)
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_trickle_is_polled_every_few_seconds_however_it_arrives(rate, lump_seconds, is_known):
+    polls = follow(lambda time: time // lump_seconds * lump_seconds * rate, 140, is_known=is_known)
     assert 120 / 5.1 - 1 <= len(later(polls, 20)) <= 120 / 3.5
 
 
@@ -48,13 +57,19 @@ def test_a_source_with_a_small_buffer_is_not_left_behind(buffer, earlier_rate):
     assert max(left for _, _, left in polls) < 5 * 5000, "the records of five seconds"
 
 
+@pytest.mark.parametrize(("buffer", "refill"), [(10, 0.001), (31, 0.001), (500, 0.05), (500, 0.4)])
+def test_a_backlog_behind_a_small_buffer_is_read_nearly_as_it_refills(buffer, refill):
+    polls = follow(lambda time: 1e9, 300, buffer, refill)
+    assert sum(count for _, count, _ in polls) / 300 > 0.55 * buffer / max(refill, 0.01)
+
+
 def test_a_new_pipeline_is_polled_often():
     times = [time for time, _, _ in follow(lambda time: 0, 4)]
     assert all(after <= 1.5 * before + 0.04 for before, after in itertools.pairwise(times))
 
 
 def test_the_rests_of_two_splits_end_together():
-    slow, fast = (follow(lambda time, r=rate: time * r, 100) for rate in (1, 10_000))
+    slow, fast = (follow(lambda time, r=rate: time * r, 100, is_known=True) for rate in (1, 10_000))
     ends = {round(time, 6) for time, _, _ in fast}
     assert {round(time, 6) for time, _, _ in later(slow, 20)} <= ends
 
@@ -66,11 +81,12 @@ def test_the_rests_of_two_splits_end_together():
         (Source(), 0, math.inf, True, 0.034),
         (Source(), 0, 0.5, False, 0.5),
         (Source(), 2_000_000, math.inf, False, 0.5),
+        (Source(rate_limit=5), 0, None, False, 0.034),
         (Source(bounded=True), 0, math.inf, False, 0.034),
         (Source(event_time={"follows_clock": True}), 0, math.inf, False, 0.1),
         (Source(event_time={"idle_timeout_us": 2_000_000}), 0, math.inf, False, 1),
     ],
 )
 def test_a_rest_is_short_wherever_it_could_be_noticed(source, ttl_us, allowed, is_awaited, longest):
-    tempo = tempo_of(Plan(state_ttl_us=ttl_us), source, allowed, is_awaited=is_awaited)
-    assert tempo.longest_rest_seconds == longest
+    urgency = urgency_of(Job(plan={"state_ttl_us": ttl_us}), source, allowed, is_awaited=is_awaited)
+    assert urgency.longest_rest_seconds == longest

@@ -2,7 +2,7 @@ from functools import partial
 
 from tailrace.protos.checkpoint_pb2 import SplitState
 from tailrace.worker.sources import pages
-from tailrace.worker.sources.rest import Rest, Schedule
+from tailrace.worker.sources.rest import Rest, RestGrid
 from tailrace.worker.sources.splits import SplitPool
 
 IDLE_SECONDS = 60
@@ -10,7 +10,11 @@ IDLE_SECONDS = 60
 
 def dormant_pool(**watermarks):
     """Its splits fell silent at the time 0."""
-    pool = SplitPool(partial(Rest, Schedule(5, 0, 0)), bounded=False, idle_timeout=IDLE_SECONDS)
+    pool = SplitPool(
+        partial(Rest, RestGrid(5, 0, 0), may_fill_buffer=False),
+        bounded=False,
+        idle_timeout=IDLE_SECONDS,
+    )
     for name, watermark_us in watermarks.items():
         pool.add(SplitState(id=name, watermark_us=watermark_us))
         pool.note_caught_up(split := pool.take_busy())
@@ -46,8 +50,9 @@ def test_a_dropped_split_holds_nothing_back():
     pool.add(SplitState(id="c", watermark_us=5))
     pool.add(SplitState(id="d", finished=True))
     pool.drop(["a", "c", "d", "elsewhere"])
-    progress = pool.progress()
-    assert (progress.lowest_unfinished_us, progress.has_caught_up) == (20, True)
+    assert pool.progress().lowest_unfinished_us == 5, "its reader may yet find rows to be lost"
+    pool.set_aside(pool.take_busy(), 5, finished=False)
+    assert pool.progress().lowest_unfinished_us == 20
     assert stored(pool) == [["b"]] and not pool.active
 
 

@@ -115,7 +115,7 @@ class Admission:
         if origin.is_rejected.any():
             is_void = origin.is_rejected & as_bools(edits.before.is_null())
             rows = as_rows().without(np.flatnonzero(is_void))
-        return self._with_watermarks(rows, shares) if is_timed else (rows, [shares[0][0]])
+        return self._with_watermarks(rows, shares) if is_timed else (rows, [us for us, _ in shares])
 
     def _stamps(self, count: int, earliest_us: int) -> pa.Array:
         """Processing times. No two are equal, so that they keep the order of the rows."""

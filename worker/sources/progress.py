@@ -13,7 +13,7 @@ _SHORTEST_SECONDS, _SECONDS_PER_WORKER = 0.02, 0.01
 # Likewise, for news that only shows in the status.
 _UNHURRIED_SECONDS = 0.75
 # Subtasks end their rests together, so that one report can serve them all.
-_COMPANY_SECONDS = 0.05
+_BATCHING_SECONDS = 0.05
 
 
 class ProgressReporter:
@@ -31,7 +31,7 @@ class ProgressReporter:
         if is_urgent:
             due_at = self._sent_at + self._shortest_seconds
         else:
-            due_at = max(self._sent_at + _UNHURRIED_SECONDS, time.monotonic() + _COMPANY_SECONDS)
+            due_at = max(self._sent_at + _UNHURRIED_SECONDS, time.monotonic() + _BATCHING_SECONDS)
         with self._lock:
             self._news[progress.state_name, progress.subtask] = progress
             self._due_at = min(self._due_at, due_at)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from tailrace.worker.sources.admission import Admission
 from tailrace.worker.sources.pacing import Lead, RateLimit
 from tailrace.worker.sources.processing_clock import ProcessingClock
 from tailrace.worker.sources.readers import Readers
-from tailrace.worker.sources.rest import Rest, Schedule
+from tailrace.worker.sources.rest import Rest, RestGrid
 from tailrace.worker.sources.splits import LiveSplit, SplitPool
 from tailrace.worker.sources.step import Step, Turn
 
@@ -30,8 +30,11 @@ _STAGGER_SHARE, _LONGEST_STAGGER_SECONDS = 0.25, 0.04
 # reader never says that it has caught up. A trial rest tells which, and is made ever more seldom.
 _SMALL_CHUNK_RECORDS = 4096
 _TRIAL_SECONDS, _FIRST_TRIAL_CHUNKS, _MOST_TRIAL_CHUNKS = 0.04, 8, 1024
-# Looking at the dormant splits takes at most this share of the time.
-_AWAKENING_LOAD, _SHORTEST_AWAKENING_SECONDS = 0.005, 0.1
+# The share of a core for looking at the dormant splits. For checkpoints it may be ten times that.
+_AWAKENING_LOAD, _SHORTEST_AWAKENING_SECONDS, _LONGEST_AWAKENING_SECONDS = 0.005, 0.1, 30.0
+_NEGLIGIBLE_SECONDS = 0.005
+# How long a checkpoint waits for gathered records that take several steps.
+_READ_NOW_SECONDS = 0.25
 
 
 class Reading:
@@ -53,8 +56,8 @@ class Reading:
         # Tasks that woke at the same moment would hand the GIL to and fro at every kernel call.
         stagger = min(longest_rest_seconds * _STAGGER_SHARE, _LONGEST_STAGGER_SECONDS)
         self._offset = chain.task.subtask % 2 * stagger
-        self._schedule = Schedule(longest_rest_seconds, self.last_rows_at, self._offset)
-        new_rest = partial(Rest, self._schedule)
+        self._grid = RestGrid(longest_rest_seconds, self.last_rows_at, self._offset)
+        new_rest = partial(Rest, self._grid, may_fill_buffer=source.longest_rest_seconds is None)
         self.pool = SplitPool(new_rest, bounded=spec.bounded, idle_timeout=self.idle_timeout)
         self._chain = chain
         self._source = source
@@ -73,10 +76,6 @@ class Reading:
     def add(self, splits: Iterable[SplitState]) -> None:
         for state in splits:
             self.pool.add(self._clock.take_over(state) if self._clock else state)
-
-    def drop(self, ids: Collection[str]) -> None:
-        for split in self.pool.drop(ids):
-            self._readers.close_one(split)
 
     def follow(self, table: TableProgress) -> None:
         self._table = table
@@ -109,14 +108,21 @@ class Reading:
         awaken_at = self._awaken_at if self.pool.has_dormant else math.inf
         return now if can_read else min(self.pool.next_poll(), awaken_at)
 
-    def catch_up(self, *, is_last: bool = False) -> None:
-        """Poll every resting split now. Before a stop, do so however full the sinks are."""
+    def read_now(self, *, is_last: bool = False) -> None:
+        """Read what has gathered in resting splits: before a stop, even if the sinks are full."""
         now = time.monotonic()
-        self._schedule.origin = now + self._offset
+        self._grid.origin = now + self._offset
         if now >= self._rate.ready_at and (is_last or self._room() != 0):
             if self.pool.has_dormant and (is_last or now >= self._may_awaken_at):
                 self._awaken(now)
-            self._poll_resting(now)
+            rested = self._poll_resting(now)
+            while (
+                time.monotonic() < now + _READ_NOW_SECONDS
+                and any(split.is_busy for split in rested)
+                and self._can_read()
+                and not (self._spec.rate_limit or self._room() == 0)
+            ):
+                self._step(self._busy_splits(), has_rested=False)
 
     def read_all(self) -> None:
         """Whatever the rate limit, until every split has caught up."""
@@ -149,16 +155,21 @@ class Reading:
         while self._can_read():
             yield self.pool.take_busy()
 
-    def _poll_resting(self, now: float) -> None:
-        self.pool.end_rests(now)
+    def _poll_resting(self, now: float) -> list[LiveSplit]:
+        rested = self.pool.end_rests(now)
         while self.pool.next_poll() <= now:
             self._step(self.pool.take_rested(now), has_rested=True)
+        return rested
 
     def _awaken(self, now: float) -> None:
+        cpu_before = time.thread_time()
         self.pool.awaken(self._source.awakened, now, self._idle_floor_us)
-        self._may_awaken_at = now + (time.monotonic() - now) / _AWAKENING_LOAD
-        shortest = max(self._schedule.longest_seconds, _SHORTEST_AWAKENING_SECONDS)
-        self._awaken_at = max(self._may_awaken_at, now + shortest)
+        cost, ended = time.thread_time() - cpu_before, time.monotonic()
+        pause = min(cost / _AWAKENING_LOAD, _LONGEST_AWAKENING_SECONDS)
+        self._may_awaken_at = ended + (pause / 10 if cost > _NEGLIGIBLE_SECONDS else 0)
+        self._awaken_at = ended + max(
+            pause, self._grid.longest_seconds, _SHORTEST_AWAKENING_SECONDS
+        )
 
     def _step(self, splits: Iterator[LiveSplit], *, has_rested: bool) -> None:
         started, limit = time.monotonic(), self._rate.allowance()
@@ -177,7 +188,7 @@ class Reading:
                 break
         step.finish()
         if step.record_count:
-            self._schedule.step_seconds = time.thread_time() - cpu_before
+            self._grid.step_seconds = time.thread_time() - cpu_before
         now = time.monotonic()
         for turn in step.turns:
             self._settle(turn, started, now, limit)

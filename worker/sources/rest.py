@@ -8,7 +8,8 @@ import math
 from dataclasses import dataclass
 
 from tailrace.dataflow.plans import sources_awaited
-from tailrace.protos.plan_pb2 import Plan, Source
+from tailrace.protos.control_pb2 import Job
+from tailrace.protos.plan_pb2 import Source
 from tailrace.worker.sources.processing_clock import TICK_SECONDS
 from tailrace.worker.state.expiry import SWEEPS_PER_TTL
 
@@ -23,20 +24,19 @@ _SHORT_SECONDS, _SHORT_FULLNESS = 0.5, 3
 _SHARE_OF_AGE = 1 / 2
 # Where someone waits, steps that take less of the time than this are made twice as often.
 _CHEAP_SHARE = 0.04
-# Fewer records than this say nothing of a buffer.
-_SMALLEST_BUFFER = 32
-_BUFFER_MEMORY_SECONDS = 10.0
-_PROBE_SHARE, _RESTS_PER_PROBE, _SHORTEST_PROBED_SECONDS = 1 / 16, 12, 0.05
+# Rests that bring as many records, although one is this much longer, have filled a buffer.
+_LEVEL_SPAN, _SMALLEST_BUFFER, _BUFFER_MEMORY_SECONDS = 3.5, 4, 30.0
+_RESTS_PER_PROBE = 12
 # A silent split is polled again after this share of its silence.
 _SHARE_OF_SILENCE = 0.05
 
 
 @dataclass(frozen=True)
-class Tempo:
+class Urgency:
     """How promptly a table's rows and watermarks must be passed on."""
 
     longest_rest_seconds: float
-    has_awaited_watermark: bool
+    watermark_closes_results: bool
     """Whether some result waits for its watermark."""
 
     @property
@@ -45,11 +45,15 @@ class Tempo:
         return self.longest_rest_seconds > _PROMPT_SECONDS
 
 
-def tempo_of(plan: Plan, source: Source, allowed_seconds: float, *, is_awaited: bool) -> Tempo:
+def urgency_of(
+    job: Job, source: Source, allowed_seconds: float | None, *, is_awaited: bool
+) -> Urgency:
     """`allowed_seconds` is the connector's bound on a rest. `is_awaited` says that some sink
     shows rows before the commit."""
-    time, bounds = source.event_time, [_GATHERING_SECONDS, allowed_seconds]
-    if is_awaited or source.bounded:
+    plan, time = job.plan, source.event_time
+    bounds = [_GATHERING_SECONDS, math.inf if allowed_seconds is None else allowed_seconds]
+    # The end of a run waits for the last rows, and a rate limit would spread them past a barrier.
+    if is_awaited or source.bounded or job.is_scheduled or source.rate_limit:
         bounds.append(_PROMPT_SECONDS)
     # In these cases the time at which a row is read plays a part in the answer.
     if time.follows_clock:
@@ -58,11 +62,11 @@ def tempo_of(plan: Plan, source: Source, allowed_seconds: float, *, is_awaited: 
         bounds.append(time.idle_timeout_us / 1e6 / 2)
     if plan.state_ttl_us:
         bounds.append(plan.state_ttl_us / 1e6 / SWEEPS_PER_TTL)
-    return Tempo(max(min(bounds), _PROMPT_SECONDS), source.state_name in sources_awaited(plan))
+    return Urgency(max(min(bounds), _PROMPT_SECONDS), source.state_name in sources_awaited(plan))
 
 
 @dataclass
-class Schedule:
+class RestGrid:
     """What the rests of one task's splits share, so that they end together."""
 
     longest_seconds: float
@@ -81,23 +85,15 @@ class Schedule:
 
 
 class Rest:
-    """One split's rest, which doubles until it brings a full batch or is the longest.
+    """One split's rest, which doubles until it brings a full batch or is the longest."""
 
-    A source with a small buffer seems to catch up after any rest, while records pile up behind it.
-    So a rest that is unlike the last few is followed by a probe, a far shorter one. If that brings
-    far more than its share, rests are halved for as long as they seem to fill the buffer.
-    """
-
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
+    def __init__(self, grid: RestGrid, *, may_fill_buffer: bool) -> None:
+        """`may_fill_buffer` is for a source that does not say how long it can be left."""
+        self._grid = grid
+        self._buffer = _BufferWatch(grid.started_at) if may_fill_buffer else None
         self._seconds = _SHORTEST_SECONDS
-        self._began_at = schedule.started_at
+        self._began_at = grid.started_at
         self._record_count = self._byte_count = 0
-        self._probed_seconds, self._probed_count = 0.0, 0
-        self._longest_probed, self._most_probed = 0.0, 0
-        self._rests_to_probe = 0
-        self._is_probe = False
-        self._buffer, self._buffer_found_at = 0, -math.inf
 
     def add(self, record_count: int, byte_count: int) -> None:
         self._record_count += record_count
@@ -105,49 +101,73 @@ class Rest:
 
     def begin(self, now: float, silent_seconds: float = 0, most_silent_seconds: float = 0) -> float:
         """The split has caught up. Returns when to poll it again."""
-        count, ended = self._record_count, self._seconds
-        fullness = max(count / _ENOUGH_RECORDS, self._byte_count / _ENOUGH_BYTES)
-        # A checkpoint may have cut the rest short.
-        waited, self._began_at = min(now - self._began_at, self._schedule.longest_seconds), now
+        longest, origin = self._grid.longest_seconds, self._grid.origin
+        seconds = min(2 * self._seconds, self._enough_seconds(now), self._grid.longest_at(now))
+        if self._buffer:
+            seconds = min(seconds, self._buffer.bound(now, self._record_count, self._seconds))
+        waited, self._began_at = now - self._began_at, now
         self._record_count = self._byte_count = 0
-        if self._is_probe:
-            self._is_probe = False
-            share = max(waited / self._probed_seconds, _PROBE_SHARE)
-            if count >= 3 * share * self._probed_count:
-                self._set_length(self._probed_seconds * _PROBE_SHARE, now)
-                self._buffer, self._buffer_found_at = self._probed_count, now
-                self._longest_probed, self._most_probed = 0.0, 0
-        elif self._fills_buffer(count, now):
-            self._set_length(ended / 2, now)
-        else:
-            enough = waited / fullness if fullness else math.inf
-            enough = max(enough, min(enough * _SHORT_FULLNESS, _SHORT_SECONDS))
-            self._set_length(min(2 * ended, enough), now)
-            if self._needs_probe(waited, count):
-                self._probed_seconds, self._probed_count = waited, count
-                self._is_probe = True
-                return now + waited * _PROBE_SHARE
-        step, origin = self._seconds, self._schedule.origin
+        # The longest, or its half, its quarter and so on: such rests can end together.
+        halvings = math.floor(math.log2(max(seconds, _SHORTEST_SECONDS) / longest) + 1e-9)
+        self._seconds = step = math.ldexp(longest, halvings)
         pause = max(step, min(silent_seconds * _SHARE_OF_SILENCE, most_silent_seconds))
+        if self._buffer and self._buffer.wants_probe and step > _PROMPT_SECONDS:
+            return now + min(step, waited) / 4.5
         return origin + (now + pause - origin) // step * step
 
-    def _set_length(self, seconds: float, now: float) -> None:
-        """The longest, or its half, its quarter and so on: such rests can end together."""
-        longest = self._schedule.longest_seconds
-        seconds = max(min(seconds, self._schedule.longest_at(now)), _SHORTEST_SECONDS)
-        self._seconds = math.ldexp(longest, min(math.floor(math.log2(seconds / longest) + 1e-9), 0))
+    def _enough_seconds(self, now: float) -> float:
+        """How long a full batch takes to gather, at the rate of the rest that has ended."""
+        fullness = max(self._record_count / _ENOUGH_RECORDS, self._byte_count / _ENOUGH_BYTES)
+        if not fullness:
+            return math.inf
+        seconds = min(now - self._began_at, self._grid.longest_seconds) / fullness
+        return max(seconds, min(seconds * _SHORT_FULLNESS, _SHORT_SECONDS))
 
-    def _fills_buffer(self, count: int, now: float) -> bool:
-        is_recent = now < self._buffer_found_at + _BUFFER_MEMORY_SECONDS
-        return is_recent and 0.8 * self._buffer <= count <= 1.2 * self._buffer
 
-    def _needs_probe(self, seconds: float, count: int) -> bool:
+class _BufferWatch:
+    """Notices a source that seems to catch up, while records pile up behind its small buffer.
+
+    Such a source gives as many records after a long rest as after a short one. Where rests no
+    longer grow, a probe supplies the short one: after a surge, and now and then besides.
+    """
+
+    def __init__(self, started_at: float) -> None:
+        self.wants_probe = False
+        self._records_at = started_at
+        self._level = 0
+        """The number of records that the latest rests have all brought."""
+        self._shortest = self._longest = 0.0
+        self._limited_until = -math.inf
+        self._was_full = False
+        self._probed_level = self._rests_to_probe = 0
+
+    def bound(self, now: float, count: int, ended_seconds: float) -> float:
+        """On the next rest, given the records that the last one brought."""
+        self.wants_probe = False
+        if now < self._limited_until and count <= 1.2 * self._level:
+            is_full = count >= 0.8 * self._level
+            was_full, self._was_full = self._was_full, is_full
+            self._records_at = now if count else self._records_at
+            if is_full and was_full:
+                return ended_seconds / 2
+            return math.inf if 0 < count < 0.4 * self._level else ended_seconds
+        self._limited_until = -math.inf
+        return self._compare(now, count) if count else math.inf
+
+    def _compare(self, now: float, count: int) -> float:
+        waited, self._records_at = now - self._records_at, now
+        if not 0.9 * self._level <= count <= 1.1 * self._level:
+            self._level, self._shortest, self._longest = count, waited, waited
+        self._shortest, self._longest = min(self._shortest, waited), max(self._longest, waited)
+        if count < _SMALLEST_BUFFER:
+            return math.inf
+        if self._longest >= _LEVEL_SPAN * self._shortest:
+            self._limited_until, self._was_full = now + _BUFFER_MEMORY_SECONDS, True
+            self._probed_level, shortest = 0, self._shortest
+            self._shortest, self._longest = math.inf, 0.0
+            return shortest / 2
         self._rests_to_probe -= 1
-        is_new = seconds > 1.5 * self._longest_probed or count > 1.25 * self._most_probed
-        is_telling = count >= _SMALLEST_BUFFER and seconds >= _SHORTEST_PROBED_SECONDS
-        if needs_probe := is_telling and (is_new or self._rests_to_probe <= 0):
-            # A surge may have begun just before the end of this rest, and show only in the next.
-            self._rests_to_probe = 1 if is_new else _RESTS_PER_PROBE
-            self._longest_probed = max(seconds, self._longest_probed)
-            self._most_probed = max(count, self._most_probed)
-        return needs_probe
+        if count > 1.25 * self._probed_level or self._rests_to_probe <= 0:
+            self.wants_probe = True
+            self._probed_level, self._rests_to_probe = count, _RESTS_PER_PROBE
+        return math.inf

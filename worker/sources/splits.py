@@ -32,6 +32,8 @@ class LiveSplit:
     idle: bool = False
     has_given_rows: bool = False
     has_caught_up: bool = False
+    is_busy: bool = True
+    is_obsolete: bool = False
     small_chunks: int = 0
     """How many small chunks it has given in a row, without catching up."""
 
@@ -80,15 +82,12 @@ class SplitPool:
             self.active[split.id] = split
             heapq.heappush(self._busy, (watermark_us, next(self._turns), split))
 
-    def drop(self, ids: Collection[str]) -> list[LiveSplit]:
-        """Forget these splits. Returns those that may have an open reader."""
-        dropped = [self.active.pop(name) for name in ids if name in self.active]
-        self._behind_count -= sum(not split.has_caught_up for split in dropped)
+    def drop(self, ids: Collection[str]) -> None:
+        """Forget these splits. One that is being read stays until its reader has had its say."""
+        for name in self.active.keys() & ids:
+            self.active[name].is_obsolete = True
         self._dormant.remove(ids)
         self.pages.remove(ids)
-        self._busy = sorted(entry for entry in self._busy if entry[2].id in self.active)
-        self._resting = sorted(entry for entry in self._resting if entry[2].id in self.active)
-        return dropped
 
     def lowest_busy_us(self) -> int | None:
         return self._busy[0][0] if self._busy else None
@@ -106,8 +105,10 @@ class SplitPool:
         while self.next_poll() <= now:
             yield heapq.heappop(self._resting)[2]
 
-    def end_rests(self, now: float) -> None:
+    def end_rests(self, now: float) -> list[LiveSplit]:
+        """Returns the splits that were resting."""
         self._resting = sorted((min(due, now), turn, split) for due, turn, split in self._resting)
+        return [split for _, _, split in self._resting]
 
     def gave_rows(self, split: LiveSplit, watermark_us: int) -> None:
         split.silent_since, split.idle, split.has_given_rows = None, False, True
@@ -127,18 +128,22 @@ class SplitPool:
 
     def keep_busy(self, split: LiveSplit) -> None:
         # Among equals, a file is read to its end, while endless splits take turns.
-        turn = next(self._turns) * (-1 if self._bounded else 1)
+        turn, split.is_busy = next(self._turns) * (-1 if self._bounded else 1), True
         heapq.heappush(self._busy, (split.watermark_us, turn, split))
 
     def let_rest(self, split: LiveSplit, now: float, at_least_seconds: float = 0) -> None:
         silence = 0 if split.silent_since is None else now - split.silent_since
         most = max(_LONGEST_SILENT_SECONDS, len(self._resting) * _SILENT_SECONDS_PER_SPLIT)
         due = max(split.rest.begin(now, silence, most), now + at_least_seconds)
+        split.is_busy = False
         heapq.heappush(self._resting, (due, next(self._turns), split))
 
     def set_aside(self, split: LiveSplit, watermark_us: int, *, finished: bool) -> None:
         """It has finished or is dormant, and its reader is closed."""
         del self.active[split.id]
+        split.is_busy = False
+        if split.is_obsolete:
+            return
         self.pages.add(split.state(watermark_us, finished=finished))
         if not finished:
             self._dormant.add(split)

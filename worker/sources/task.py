@@ -16,8 +16,8 @@ from tailrace.protos.control_pb2 import (
     Barrier,
     Begin,
     Cancel,
-    CatchUp,
     ObsoleteSplits,
+    ReadNow,
     SourceProgress,
     SplitStatus,
     TableProgress,
@@ -26,10 +26,10 @@ from tailrace.worker.chain import Chain
 from tailrace.worker.sources.processing_clock import TICK_SECONDS, ProcessingClock
 from tailrace.worker.sources.progress import ProgressReporter
 from tailrace.worker.sources.reading import Reading
-from tailrace.worker.sources.rest import Tempo
+from tailrace.worker.sources.rest import Urgency
 from tailrace.worker.sources.vetting import Vetting
 
-SourceOrder = AddSplits | ObsoleteSplits | TableProgress | Begin | CatchUp | Barrier | Cancel
+SourceOrder = AddSplits | ObsoleteSplits | TableProgress | Begin | ReadNow | Barrier | Cancel
 
 # Working out the progress looks at every resting split, so it is not done after each small step.
 _PROGRESS_SECONDS = 0.005
@@ -44,7 +44,7 @@ class SourceTask:
         source: Source[Any],
         orders: "queue.SimpleQueue[SourceOrder]",
         reporter: ProgressReporter,
-        tempo: Tempo,
+        urgency: Urgency,
         closed_until_us: int,
         room: Callable[[], int | None],
     ) -> None:
@@ -53,18 +53,18 @@ class SourceTask:
         self._source = source
         self._orders = orders
         self._reporter = reporter
-        self._tempo = tempo
+        self._urgency = urgency
         self._spec = spec = chain.head.source
         self._clock = ProcessingClock(closed_until_us) if spec.event_time.follows_clock else None
         if spec.bad_data == spec.FAIL:
             source.vet = lambda chunk: self._vetting.problems_of(chunk)
-        source.rest_seconds = tempo.longest_rest_seconds
-        self._reading = Reading(chain, source, self._clock, room, tempo.longest_rest_seconds)
+        source.rest_seconds = urgency.longest_rest_seconds
+        self._reading = Reading(chain, source, self._clock, room, urgency.longest_rest_seconds)
         self._is_reading = False
         self._saved: list[SourceSnapshot] = []
         self._promised_us = BEGINNING
-        self._catch_up = 0
-        self._has_caught_up_for_barrier = False
+        self._read_now = 0
+        self._has_read_for_barrier = False
         self._reported = SourceProgress()
         self._progress_due_at, self._send_at = 0.0, math.inf
 
@@ -125,7 +125,7 @@ class SourceTask:
             case AddSplits():
                 self._reading.add(order.splits)
             case ObsoleteSplits():
-                self._reading.drop(order.ids)
+                self._reading.pool.drop(set(order.ids))
             case TableProgress():
                 self._reading.follow(order)
                 if order.watermark_us != END:
@@ -133,9 +133,9 @@ class SourceTask:
                 # The table's watermark, not this subtask's own: a split may yet be added at it.
                 with self._chain.meter.busy():
                     self._chain.advance(order.watermark_us)
-            case CatchUp() if self._is_reading and self._needs_catch_ups:
-                self._reading.catch_up()
-                self._catch_up, self._has_caught_up_for_barrier = order.number, True
+            case ReadNow() if self._is_reading and self._needs_read_now:
+                self._reading.read_now()
+                self._read_now, self._has_read_for_barrier = order.number, True
             case Barrier():
                 if self._is_reading:
                     self._read_up_to(order)
@@ -147,8 +147,8 @@ class SourceTask:
                     self._chain.checkpoint(order.checkpoint, self._saved)
 
     @property
-    def _needs_catch_ups(self) -> bool:
-        return self._tempo.gathers and self._tempo.has_awaited_watermark
+    def _needs_read_now(self) -> bool:
+        return self._urgency.gathers and self._urgency.watermark_closes_results
 
     def _read_up_to(self, barrier: Barrier) -> None:
         """Read what has gathered in resting splits, or it would wait for the next checkpoint."""
@@ -156,9 +156,9 @@ class SourceTask:
             # Once the windows have closed, the records that it has accepted would all be late.
             self._source.stop_accepting()
             self._reading.read_all()
-        elif barrier.halt or (self._tempo.gathers and not self._has_caught_up_for_barrier):
-            self._reading.catch_up(is_last=barrier.halt)
-        self._has_caught_up_for_barrier = False
+        elif barrier.halt or (self._urgency.gathers and not self._has_read_for_barrier):
+            self._reading.read_now(is_last=barrier.halt)
+        self._has_read_for_barrier = False
 
     def _report_progress(self) -> float:
         """Tell the controller of any change, and say when there may be more to tell."""
@@ -166,8 +166,8 @@ class SourceTask:
             return self._progress_due_at
         progress = self._reading.pool.progress()
         progress.state_name, progress.subtask = self._spec.state_name, self._chain.task.subtask
-        if self._needs_catch_ups:
-            progress.catch_up = self._catch_up
+        if self._needs_read_now:
+            progress.read_now = self._read_now
         if self._clock:
             self._clock.tick(progress)
         quiet_at = self._reading.last_rows_at + self._reading.idle_timeout
@@ -178,23 +178,25 @@ class SourceTask:
         self._reporter.send_if_due()
         if now >= self._send_at:
             self._send_at = math.inf
-        if self._clock and not self._tempo.gathers:
+        if self._clock and not self._urgency.gathers:
             return min(self._send_at, now + TICK_SECONDS / 2)
         return min(self._send_at, math.inf if progress.quiet else quiet_at)
 
     def _is_urgent(self, progress: SourceProgress) -> bool:
         """Whether the controller, or a result, waits for this news."""
-        if self._spec.bounded or (self._tempo.has_awaited_watermark and not self._tempo.gathers):
+        if self._spec.bounded or (
+            self._urgency.watermark_closes_results and not self._urgency.gathers
+        ):
             return True
         is_busy = progress.HasField("lowest_busy_us")
-        return is_busy or _landmarks(progress) != _landmarks(self._reported)
+        return is_busy or _without_times(progress) != _without_times(self._reported)
 
 
-def _landmarks(progress: SourceProgress) -> SourceProgress:
-    """All of it but the values of its watermarks."""
-    landmarks = SourceProgress()
-    landmarks.CopyFrom(progress)
+def _without_times(progress: SourceProgress) -> SourceProgress:
+    """The same report, with every watermark that it has set to 0."""
+    stripped = SourceProgress()
+    stripped.CopyFrom(progress)
     for field, _ in progress.ListFields():
         if field.name.endswith("_us"):
-            setattr(landmarks, field.name, 0)
-    return landmarks
+            setattr(stripped, field.name, 0)
+    return stripped
