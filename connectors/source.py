@@ -197,9 +197,6 @@ class Source(ABC, Generic[OptionsT]):
     """Whether it has no splits, and can only be looked up by all of `self.table.primary_key`."""
     can_replay: ClassVar[bool] = False
     """Whether records wait upstream while no reader is open, so that a restart loses none."""
-    longest_rest_seconds: ClassVar[float | None] = None
-    """How long a split that has caught up may go unpolled, with no record lost and no buffer
-    filled. If it is not known, the engine watches for a buffer that fills."""
     rest_seconds: float = 0
     """Set by the engine before `open`: how long it does leave such a split, if few records come."""
     runtime: Runtime
@@ -223,6 +220,15 @@ class Source(ABC, Generic[OptionsT]):
     def polls_block(self) -> bool:
         """Whether polls wait for a network, so that more reading threads than cores help."""
         return True
+
+    @property
+    def longest_rest_seconds(self) -> float | None:
+        """How long a split that has caught up may go unpolled, with no record lost.
+
+        If it is not known, the engine watches for a buffer that fills. Each task that reads asks
+        once, before `open`, so the answer may come from a server.
+        """
+        return None
 
     @property
     def emits_changes(self) -> bool:

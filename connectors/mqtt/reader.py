@@ -42,9 +42,11 @@ class MqttReader(Reader):
         if self._failure:
             raise self._failure
         has_caught_up = self._receiver.has_caught_up
-        if not (batches := self._take(max_records)):
-            is_quiet = has_caught_up and not self._receiver.segments
-            return NoRows.CAUGHT_UP if is_quiet else self._no_news
+        batches = self._take(max_records)
+        is_drained = not self._receiver.segments
+        self._receiver.limit.note_poll(caught_up=is_drained or not batches)
+        if not batches:
+            return NoRows.CAUGHT_UP if has_caught_up and is_drained else self._no_news
         messages = pa.concat_batches(batches)
 
         def positions(records: Indices) -> pa.Array:
@@ -52,9 +54,7 @@ class MqttReader(Reader):
             return concat_text("topic ", chosen[0], " at ", chosen[1].cast(pa.string()))
 
         chunk = self._decode(messages["payload"], positions=positions, own_metadata=messages.column)
-        return replace(
-            chunk, caught_up=not self._receiver.segments, awaits_upstream=not has_caught_up
-        )
+        return replace(chunk, caught_up=is_drained, awaits_upstream=not has_caught_up)
 
     def position(self) -> bytes:
         return self._position.to_bytes()

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Table
+from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.brokers import Backoff, OutageError
 from tailrace.connectors.formats.values.arrays import printable
 from tailrace.connectors.mqtt.journal import SCHEMA, Journal, Segment, new_receiver_name
@@ -34,9 +35,15 @@ class Receiver:
     """`run` has its own thread, so that a slow pipeline does not overflow the broker's queue."""
 
     def __init__(
-        self, options: MqttSourceOptions, table: Table, journal: Journal, attempt: int
+        self,
+        options: MqttSourceOptions,
+        table: Table,
+        journal: Journal,
+        attempt: int,
+        limit: BacklogLimit,
     ) -> None:
         self._options, self._table, self._journal = options, table, journal
+        self.limit = limit
         self.segments = deque[Segment]()
         """For the reader to take, those of earlier receivers too."""
         self.warnings = deque[str](maxlen=100)
@@ -78,7 +85,7 @@ class Receiver:
 
     @property
     def _is_full(self) -> bool:
-        return self._bytes_offered - self.bytes_read > self._options.max_backlog
+        return self._bytes_offered - self.bytes_read > self.limit.allowed_bytes
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator["Link"]:
@@ -163,5 +170,6 @@ class Receiver:
 
     def _offer(self, segment: Segment) -> None:
         self._offered_until[segment.receiver] = segment.end
+        self.limit.note_stored(segment.size)
         self._bytes_offered += segment.size
         self.segments.append(segment)

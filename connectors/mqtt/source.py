@@ -7,6 +7,7 @@ from datetime import timedelta
 from functools import partial
 
 from tailrace.connectors import Reader, Split, Table, failing_at_first_start
+from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.brokers import OutageError
 from tailrace.connectors.formats.message_source import MessageSource
 from tailrace.connectors.mqtt.journal import Journal, Position, sessions_in
@@ -23,6 +24,9 @@ class MqttSource(MessageSource[MqttSourceOptions]):
     event_time_metadata = "timestamp"
     own_metadata_types = METADATA_TYPES
     bounded = False
+    polls_block = False
+    # A checkpoint waits while the journal's files of one rest are read.
+    longest_rest_seconds = 0.5
 
     def __init__(self, options: MqttSourceOptions, table: Table) -> None:
         options.check()
@@ -74,4 +78,5 @@ class MqttSource(MessageSource[MqttSourceOptions]):
         options = self.options
         if not self.runtime.keeps_state:  # Long enough to reconnect; no later run will.
             options = options.model_copy(update={"session_expiry": timedelta(minutes=1)})
-        return Receiver(options, self.table, journal, self.runtime.scope.attempt)
+        limit = BacklogLimit(options.max_backlog, self.rest_seconds)
+        return Receiver(options, self.table, journal, self.runtime.scope.attempt, limit)

@@ -137,6 +137,19 @@ def test_past_the_backlog_messages_wait_in_the_broker(bench, broker, topic, sour
     assert "more unread messages than source.max_backlog" in caplog.text
 
 
+def test_what_gathers_in_a_rest_is_no_backlog(bench, broker, topic, source, caplog):
+    table = source(**{"source.max_backlog": "1B"})
+    table.rest_seconds = 3600
+    (split,) = table.splits(None)
+    reader = bench.reader(table, split)
+    poll_until_caught_up(reader)
+    for number in range(3):
+        broker.publish(topic, payloads([number]))
+        wait_until(lambda count=number + 1: stored(table, split) == count, timeout=30)
+    assert ids_in(poll_rows(reader, 3)) == [0, 1, 2]
+    assert "source.max_backlog" not in caplog.text
+
+
 def test_a_damaged_journal_is_named(bench, broker, topic, source):
     broker.publish(topic, payloads([0]), retain=True)
     (split,) = source().splits(None)
