@@ -23,6 +23,9 @@ class WorkflowSource(Calling, Source[WorkflowOptions]):
     options_model = WorkflowOptions
     metadata_types: Mapping[str, pa.DataType] = {"completed_at": _TIME}
     event_time_metadata = "completed_at"
+    polls_block = False
+    # A read gives one page, so what gathers in a rest must fit in one to make the next checkpoint.
+    longest_rest_seconds = 0.5
     _acknowledged = b""
 
     @property

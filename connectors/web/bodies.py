@@ -19,8 +19,8 @@ DEEPEST_NESTING = 100
 GZIP = ("gzip", "x-gzip")
 PLAIN = ("", "identity")
 
-_QUOTE, _COMMA, _NEWLINE = b'",\n'
-_IS_MARK = np.isin(np.arange(256), list(b'{}[],"\n'))
+_QUOTE, _COMMA, _NEWLINE, _OPENING, _CLOSING = b'",\n{}'
+_IS_MARK = bytes(byte in b'{}[],"\n' for byte in range(256))
 _STEP = np.zeros(256, np.int8)
 _STEP[list(b"{[]}")] = 1, 1, -1, -1
 
@@ -83,6 +83,8 @@ def contents_of(body: bytes, message_format: str) -> Contents:
         return Contents(pa.array([], pa.binary()))
     if _is_flat_object(body):
         return Contents(_whole(body))
+    if message_format == "json" and (lines := _flat_lines(body)) is not None:
+        return Contents(lines)
     places, is_comma, depths, is_balanced, is_too_deep = _outline(body)
     if message_format != "json":
         return Contents(_whole(body), is_too_deep)
@@ -106,10 +108,23 @@ def _is_flat_object(body: bytes) -> bool:
     return is_one and body.count(b"[") < DEEPEST_NESTING
 
 
+def _flat_lines(body: bytes) -> pa.Array | None:
+    """The lines, if each is an object that holds no other and no array. They need no outline."""
+    if b"[" in body or b"]" in body or not (body.startswith(b"{") and body.endswith(b"}")):
+        return None
+    view = np.frombuffer(body, np.uint8)
+    ends = np.flatnonzero(view == _NEWLINE)
+    for brace, beside in ((_OPENING, ends + 1), (_CLOSING, ends - 1)):
+        if np.count_nonzero(view == brace) != len(ends) + 1 or (view[beside] != brace).any():
+            return None
+    return _trimmed(cut(body, np.concatenate([[0], ends, [len(body)]])))
+
+
 def _outline(body: bytes) -> _Outline:
-    view = np.frombuffer(body.replace(b"\\\\", b"..").replace(b'\\"', b".."), np.uint8)
-    chosen = _IS_MARK[view]
-    marks = view[chosen]
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"..").replace(b'\\"', b"..")
+    chosen = np.frombuffer(body.translate(_IS_MARK), np.bool_).copy()
+    marks = np.frombuffer(body, np.uint8)[chosen]
     in_string = np.logical_xor.accumulate(marks == _QUOTE)
     depths = np.cumsum(_STEP[marks] * ~in_string, dtype=np.int32)
     is_outer = ~in_string & (marks != _QUOTE) & (depths <= 1)

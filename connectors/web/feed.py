@@ -64,6 +64,8 @@ OptionsT = TypeVar("OptionsT", bound=FeedOptions)
 
 class FeedSource(StreamSource[OptionsT]):
     scheme: ClassVar[str] = "http"
+    # While the buffer is full nothing is received, and a server may drop a client for that.
+    longest_rest_seconds = 0.25
 
     def __init__(self, options: OptionsT, table: Table) -> None:
         super().__init__(options, table)

@@ -22,6 +22,7 @@ from tailrace.connectors import (
     Table,
     TailraceError,
 )
+from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.custody import Custodian
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.web.http_intake import Intake
@@ -63,12 +64,13 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         log = EventLog(self.runtime.folder, self.runtime.scope)
         position = self._still_in(log, Position.of(split.position.decode()))
+        limit = BacklogLimit(self.options.max_backlog, self.rest_seconds)
         if self._is_accepting:
-            self._listen(log, position, partial(self._problems, columns, metadata))
+            self._listen(log, position, limit, partial(self._problems, columns, metadata))
         else:
             log.claim(position)
         self._log = log
-        return HttpReader(self, log, columns, metadata)
+        return HttpReader(self, log, limit, columns, metadata)
 
     def stop_accepting(self) -> None:
         self._is_accepting, listening = False, self._listening
@@ -94,14 +96,18 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
             listening.opened.close()
 
     def _listen(
-        self, log: EventLog, position: Position, check: Callable[[pa.Array], Problems | None]
+        self,
+        log: EventLog,
+        position: Position,
+        limit: BacklogLimit,
+        check: Callable[[pa.Array], Problems | None],
     ) -> None:
         with ExitStack() as opened:
             may_be_our_own = log.was_claimed_in_this_lineage()
             listener = bind(self.options, self.table, may_be_our_own=may_be_our_own)
             opened.enter_context(listener)
             log.claim(position)
-            intake = Intake(self.options, log, check)
+            intake = Intake(self.options, log, limit, check)
             opened.callback(intake.close)
             server = Server(listener, self.options, self.table, intake)
             opened.callback(server.close)
@@ -122,19 +128,20 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
 
         Where the table sets it aside instead, only what is no record at all is turned away.
         """
-        now = pa.scalar(time.time_ns() // 1000, RECEIVED.type)
+        now_us = time.time_ns() // 1000
         decode = partial(
             self._checking_decoder.chunk,
             messages,
             positions=numbered("event ", 1),
-            own_metadata=lambda _: pa.repeat(now, len(messages)),
+            own_metadata=lambda _: pa.repeat(pa.scalar(now_us, RECEIVED.type), len(messages)),
         )
         if self.vet is None:
             return decode([], []).problems
         # Also the columns that this query leaves out, since an edit may come to read them.
         names = self.table.schema.names
-        unread = decode(names, []).problems if len(columns) < len(names) else None
-        return unread or self.vet(decode(columns, metadata))
+        whole = decode(names, metadata)
+        places = [*map(names.index, columns), *range(len(names), whole.batch.num_columns)]
+        return self.vet(replace(whole, batch=whole.batch.select(places)))
 
     def _still_in(self, log: EventLog, position: Position) -> Position:
         if not position.is_before(start := log.start()):
@@ -151,25 +158,34 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
 
 class HttpReader(Reader):
     def __init__(
-        self, source: HttpSource, log: EventLog, columns: Sequence[str], metadata: Sequence[str]
+        self,
+        source: HttpSource,
+        log: EventLog,
+        limit: BacklogLimit,
+        columns: Sequence[str],
+        metadata: Sequence[str],
     ) -> None:
         self._source = source
         self._log = log
+        self._limit = limit
         self._wanted = columns, metadata
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         self._source.check_listening()
         if not self._log.unread_bytes:
+            self._limit.note_poll(caught_up=True)
             return NoRows.CAUGHT_UP
         first = self._log.position.total + 1
         messages, times_us = self._log.take(max_records)
+        caught_up = not self._log.unread_bytes
+        self._limit.note_poll(caught_up=caught_up)
         chunk = self._source.decoder.chunk(
             messages,
             *self._wanted,
             positions=numbered("event ", first),
             own_metadata=lambda _: pa.array(times_us, RECEIVED.type),
         )
-        return replace(chunk, caught_up=not self._log.unread_bytes)
+        return replace(chunk, caught_up=caught_up)
 
     def position(self) -> bytes:
         return str(self._log.position).encode()

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Problems
+from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.http_log import EventLog
 from tailrace.connectors.web.http_options import HttpOptions
@@ -59,11 +60,16 @@ class _Parsed(NamedTuple):
 
 class Intake:
     def __init__(
-        self, options: HttpOptions, log: EventLog, check: Callable[[pa.Array], Problems | None]
+        self,
+        options: HttpOptions,
+        log: EventLog,
+        limit: BacklogLimit,
+        check: Callable[[pa.Array], Problems | None],
     ) -> None:
         """`check` finds the messages that must not be acknowledged."""
         self._options = options
         self._log = log
+        self._limit = limit
         self._check = check
         self._waiting: queue.SimpleQueue[_Posted | None] = queue.SimpleQueue()
         self._is_closed = False
@@ -73,7 +79,7 @@ class Intake:
 
     @property
     def is_behind(self) -> bool:
-        return self._log.unread_bytes >= self._options.max_backlog
+        return self._log.unread_bytes >= self._limit.allowed_bytes
 
     def submit(self, body: bytes, encoding: str) -> Answer:
         posted = _Posted(body, encoding, Future())
@@ -152,6 +158,8 @@ class Intake:
                 return
         good = [each for each in group if not each.answer.done()]
         if any(len(each.messages) for each in good):
-            self._log.append(pa.concat_arrays([each.messages for each in good]))
+            if len(good) < len(group):
+                messages = pa.concat_arrays([each.messages for each in good])
+            self._limit.note_stored(self._log.append(messages))
         for each in good:
             each.answer.set_result(len(each.messages))

@@ -116,8 +116,11 @@ class EventLog:
         if _whole_files(self._claims)[-1:] != [self._writer]:
             raise self._replaced()
 
-    def append(self, messages: pa.Array) -> None:
-        """Once this returns, the messages may be acknowledged. If it raises, append no more."""
+    def append(self, messages: pa.Array) -> int:
+        """Store messages, which may then be acknowledged, and return what they add to the backlog.
+
+        If it raises, append no more.
+        """
         # The time never goes back, so that no event is late by it.
         self._received_us = max(self._received_us, time.time_ns() // 1000)
         parts = _pack(messages)
@@ -131,6 +134,7 @@ class EventLog:
             if self.unread_bytes <= _CACHED_BYTES:
                 self._cached[segment] = messages
             self._unread.append(segment)
+        return size
 
     def take(self, limit: int) -> tuple[pa.Array, Indices]:
         """Up to `limit` messages from the position on, and when each was received."""

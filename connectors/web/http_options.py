@@ -33,7 +33,7 @@ class HttpOptions(MessageSourceOptions):
         16 << 20, gt=0, le=1 << 29, description="A larger body gets 413. It holds after gzip too."
     )
     max_backlog: Size = Field(
-        64 << 20, gt=0, description="While this much of the log is unread, requests get 429."
+        64 << 20, gt=0, description="While it is behind by this much, requests get 429."
     )
     request_timeout: Duration = Field(
         timedelta(seconds=30),

@@ -19,6 +19,7 @@ class StreamSource(MessageSource[OptionsT]):
     event_time_metadata = RECEIVED.name
     own_metadata_types: ClassVar[Mapping[str, pa.DataType]] = {RECEIVED.name: RECEIVED.type}
     bounded = False
+    polls_block = False
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         return [] if known else [Split("stream", self.first_position())]

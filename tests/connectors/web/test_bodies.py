@@ -1,9 +1,11 @@
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tailrace.connectors.web import bodies
 from tailrace.connectors.web.bodies import contents_of
 from tailrace.connectors.web.event_stream import EventStream
 
@@ -42,6 +44,15 @@ def test_every_layout_gives_the_same_objects(objects):
 )
 def test_what_is_broken_spoils_nothing_else_and_is_not_lost(body, messages):
     assert contents_of(body, "json").messages.to_pylist() == messages
+
+
+@settings(max_examples=300)
+@given(st.lists(st.text('{}[]",\\\n 1', max_size=3) | st.text('",\\ 1'), min_size=2, max_size=4))
+def test_the_short_cut_for_flat_lines_changes_no_result(insides):
+    body = "\n".join(f"{{{inside}}}" for inside in insides).encode()
+    with mock.patch.object(bodies, "_flat_lines", return_value=None):
+        expected = contents_of(body, "json")
+    assert contents_of(body, "json") == expected
 
 
 STREAM = (

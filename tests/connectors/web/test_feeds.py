@@ -76,6 +76,13 @@ def reading(name, url, folder, position=None, metadata=(), **options):
     return Reading(build(name, {"endpoint": url, **options}, folder), position, metadata)
 
 
+@pytest.mark.parametrize("name", SCHEMES)
+def test_the_buffer_holds_what_a_fast_server_sends_in_a_rest(name, tmp_path):
+    source = build(name, {"endpoint": f"{SCHEMES[name]}://127.0.0.1:{free_port()}"}, tmp_path)
+    assert source.longest_rest_seconds * 200_000 < feed._BUFFER_MESSAGES
+    assert source.longest_rest_seconds * 50e6 < feed._BUFFER_BYTES
+
+
 @pytest.mark.parametrize("check", SOURCE_CHECKS)
 def test_sse_is_exactly_once_from_a_server_that_resumes(check, tmp_path):
     with event_server([]) as (server, publish):

@@ -6,14 +6,14 @@ import socket
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from decimal import Decimal
 
 import httpx
 import pyarrow as pa
 import pytest
 
-from support.web import Reading, build, certificates
+from support.web import Reading, build, certificates, post
 from support.workspace import free_port, wait_until
 from tailrace.connectors import Folder, OptionError, TailraceError
 from tailrace.connectors.web import http_server
@@ -24,10 +24,10 @@ COLUMNS = pa.schema([pa.field("id", pa.int64(), nullable=False), ("price", pa.de
 
 
 @contextmanager
-def listening(folder, schema=COLUMNS, primary_key=(), **options):
+def listening(folder, schema=COLUMNS, primary_key=(), rest_seconds=0, **options):
     port = free_port()
     source = build("http", {"port": port, **options}, folder, schema, primary_key=primary_key)
-    source.vet = lambda chunk: chunk.problems
+    source.vet, source.rest_seconds = lambda chunk: chunk.problems, rest_seconds
     headers = {"Authorization": f"Bearer {options['token']}"} if "token" in options else {}
     with (
         Reading(source) as reading,
@@ -146,6 +146,39 @@ def test_a_backlog_is_429_until_it_is_read(tmp_path):
         reading.drain()
         assert client.post("/", json={"id": 9}).status_code == 200
         assert reading.drain().ids == [0, 1, 2, 9]
+
+
+def test_what_gathers_in_a_rest_is_no_backlog(tmp_path):
+    def statuses(count):
+        return [client.post("/", json={"id": 1}).status_code for _ in range(count)]
+
+    with listening(tmp_path, rest_seconds=3600, max_backlog="10KiB") as (reading, client):
+        for _ in range(2):
+            reading.drain()
+            assert statuses(8) == [200] * 8
+            reading.poll(1)
+            assert statuses(5) == [200, 200, 200, 200, 429]
+        assert len(reading.drain().ids) == 24
+
+
+def test_a_rest_that_is_over_excuses_no_backlog(tmp_path):
+    with listening(tmp_path, rest_seconds=0.05, max_backlog="10KiB") as (reading, client):
+        reading.drain()
+        wait_until(lambda: client.post("/", json={"id": 1}).status_code == 429, timeout=30)
+
+
+def test_a_check_finds_both_what_the_query_reads_and_what_it_leaves_out(tmp_path):
+    seen = []
+
+    def vet(chunk):
+        seen.append(chunk.batch.schema.names)
+        return chunk.problems
+
+    source = build("http", {"port": (port := free_port())}, tmp_path, COLUMNS)
+    source.vet = vet
+    with closing(source.open(source.splits(None)[0], ["price"], ["timestamp"])):
+        assert [post(port, {"id": each, "price": 1}) for each in (1, "x")] == [200, 400]
+    assert seen == [["price", "timestamp"]] * 2
 
 
 def test_slow_clients_are_cut_off(tmp_path):
