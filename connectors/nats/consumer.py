@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # The server removes a consumer that is not used for this long, as after a crash.
 _LIFE_SECONDS = 10
+# Longer than the engine's longest rest.
+_UNUSED_SECONDS = 8
 _PULL_MESSAGES = 16_384
 _PULL_BYTES = 16 << 20
 _ROOM_FOR_SUBJECTS = 16 << 10
@@ -45,7 +47,7 @@ class Consumer:
     @property
     def is_spent(self) -> bool:
         """Whether it has stalled, or may have expired."""
-        return self._has_stalled or time.monotonic() > self._used_at + _LIFE_SECONDS / 2
+        return self._has_stalled or time.monotonic() > self._used_at + _UNUSED_SECONDS
 
     def pull(self, count: int) -> tuple[Messages | None, bool]:
         """Up to `count` messages, and whether they were all that there is."""

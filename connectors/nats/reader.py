@@ -62,7 +62,7 @@ class NatsReader(Reader):
         if time.monotonic() < self._retry_at:
             return self._no_news
         try:
-            messages, is_drained = self._pull(max_records)
+            messages, is_drained = self._pull_or_reconnect(max_records)
         except OutageError as outage:
             self._consumer = None
             self._retry_at = time.monotonic() + self._backoff.pause_after(outage)
@@ -90,6 +90,15 @@ class NatsReader(Reader):
             with contextlib.suppress(TailraceError):  # It expires by itself.
                 consumer.delete()
 
+    def _pull_or_reconnect(self, count: int) -> tuple[Messages | None, bool]:
+        """A server may hang up during a rest, as when its pings go unanswered. It is no outage."""
+        if self._consumer:
+            try:
+                return self._pull(count)
+            except OutageError:
+                self._consumer = None
+        return self._pull(count)
+
     def _pull(self, count: int) -> tuple[Messages | None, bool]:
         while self._consumer is None or self._consumer.is_spent:
             self._drop_consumer()
@@ -98,7 +107,9 @@ class NatsReader(Reader):
         messages, is_drained = self._consumer.pull(count)
         sequences = messages.sequences if messages else np.empty(0, np.int64)
         after = int(sequences[-1]) + 1 if messages else position.next
-        if is_drained or after - position.next != len(sequences):
+        has_gap = after - position.next != len(sequences)
+        # What is removed after the last message leaves a gap for the next pull, or leaves it empty.
+        if has_gap or (is_drained and (self._servers_filter or not messages)):
             state = self._connection.stream_info(self._stream)["state"]
             self._end = state["last_seq"] + 1
             position = self._past_any_loss(sequences, state["first_seq"], is_drained)

@@ -1,6 +1,7 @@
 """A stream as one split, read by its sequence numbers."""
 
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +25,15 @@ from tailrace.connectors.nats.options import NatsSourceOptions
 from tailrace.connectors.nats.position import Position
 from tailrace.connectors.nats.reader import NatsReader, readable_stream
 
+# For each of a stream's limits, how much of it a second of rest is taken to use up. That is a few
+# times what one reader keeps up with, so that a rest leaves most of the limit for falling behind.
+_USED_PER_SECOND = {
+    "max_age": 4 * 10**9,
+    "max_bytes": 256 << 20,
+    "max_msgs": 500_000,
+    "max_msgs_per_subject": 500_000,
+}
+
 
 class NatsSource(MessageSource[NatsSourceOptions]):
     options_model = NatsSourceOptions
@@ -31,6 +41,7 @@ class NatsSource(MessageSource[NatsSourceOptions]):
     event_time_metadata = "timestamp"
     own_metadata_types = METADATA_TYPES
     bounded = False
+    polls_block = False
 
     def __init__(self, options: NatsSourceOptions, table: Table) -> None:
         options.check()
@@ -42,6 +53,17 @@ class NatsSource(MessageSource[NatsSourceOptions]):
                 "Give only one of source.offset, source.start_sequence and source.start_time.",
             )
         super().__init__(options, table)
+
+    @property
+    def longest_rest_seconds(self) -> float:
+        """Short enough that the stream's limits remove no message during a rest."""
+        try:
+            with contextlib.closing(Connection(self.options, self.table)) as connection:
+                config = readable_stream(connection, self.options)["config"]
+        except TailraceError:  # The reader reports it, or rides it out.
+            return 0
+        limits = [config.get(name, 0) / used for name, used in _USED_PER_SECOND.items()]
+        return min((seconds for seconds in limits if seconds > 0), default=math.inf)
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         if known:

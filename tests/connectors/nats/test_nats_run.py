@@ -119,3 +119,20 @@ def test_a_copy_is_whole_when_a_clusters_leader_dies(workspace, tmp_path_factory
         process.stop()
         leader.start()
         assert sorted(ids_in(eventually(lambda: node.rows(out)))) == list(range(3000))
+
+
+def test_messages_that_expire_soon_are_read_before_they_go(workspace, server):
+    stream = server.new_stream(max_age=2 * 10**9, duplicate_window=10**9)
+    workspace.write(
+        "job.sql",
+        f"""CREATE TABLE given (id BIGINT) {with_clause("nats", server.options(stream))};
+        CREATE TABLE out WITH (connector = 'filesystem', path = 'out', format = 'json');
+        INSERT INTO out SELECT id FROM given""",
+    )
+    process = workspace.start("--checkpoint-interval", "1h")
+    process.wait_until(lambda: server.state(stream)["consumer_count"])
+    for number in range(6):
+        server.publish(stream, payloads([number]))
+        process.wait_until(lambda: not server.state(stream)["messages"])
+    process.stop()
+    assert ids_in(workspace.output()) == list(range(6))

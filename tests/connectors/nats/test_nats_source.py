@@ -1,11 +1,13 @@
 import json
+import math
 import socket
 from datetime import UTC, datetime
 
 import pytest
 
 from support.brokers import ids_in, payloads, poll_rows, poll_until_caught_up
-from support.workspace import wait_until
+from support.nats_server import Nats
+from support.workspace import free_port, wait_until
 from tailrace.connectors import NoRows, OptionError, RetryableError, Split, TailraceError, brokers
 from tailrace.connectors.nats import consumer
 from tailrace.connectors.testing import SOURCE_CHECKS, SourceRig
@@ -163,6 +165,48 @@ def test_a_backlog_is_never_caught_up_and_comes_in_bounded_pulls(
     reader = bench.reader(source())
     chunks = [reader.poll(1000) for _ in range(3)]
     assert [(len(c.batch), c.caught_up) for c in chunks] == [(2, False), (2, False), (1, True)]
+
+
+@pytest.mark.parametrize(
+    ("limits", "seconds"),
+    [
+        ({}, math.inf),
+        ({"max_age": 2 * 10**9}, 0.5),
+        ({"max_age": 3600 * 10**9, "max_bytes": 64 << 20}, 0.25),
+        ({"max_msgs": 50_000}, 0.1),
+        ({"max_msgs_per_subject": 5}, 0.00001),
+    ],
+)
+def test_a_streams_limits_bound_the_rest(bench, server, limits, seconds):
+    source = bench.build("source", "nats", server.options(server.new_stream(**limits)))
+    assert source.longest_rest_seconds == seconds
+
+
+def test_limits_that_cannot_be_read_allow_no_long_rest(bench):
+    options = {"servers": f"127.0.0.1:{free_port()}", "stream": "a"}
+    assert bench.build("source", "nats", options).longest_rest_seconds == 0
+
+
+def test_a_hang_up_during_a_rest_is_no_outage(bench, tmp_path, caplog):
+    with Nats(tmp_path, 'ping_interval: "200ms"\nping_max: 1\ndebug: true') as server:
+        stream = server.new_stream()
+        reader = bench.reader(bench.build("source", "nats", server.options(stream)))
+        assert reader.poll(1) is NoRows.CAUGHT_UP
+        wait_until(lambda: "Stale Client Connection" in (tmp_path / "log").read_text(), timeout=30)
+        server.publish(stream, payloads([1]))
+        assert ids_in(reader.poll(10).batch.to_pylist()) == [1]
+        reader.close()
+    assert "Trying again" not in caplog.text
+
+
+def test_a_purge_after_a_pull_that_caught_up_is_noticed(bench, server, stream, source):
+    server.publish(stream, payloads([0]))
+    reader = bench.reader(source())
+    assert reader.poll(10).caught_up
+    server.publish(stream, payloads([1, 2]))
+    server.api(f"STREAM.PURGE.{stream}")
+    with pytest.raises(TailraceError, match="removed sequences 2 to 3"):
+        poll_rows(reader, 1)
 
 
 def test_a_dead_server_is_never_caught_up_and_fails_the_attempt(bench, own_server, monkeypatch):
