@@ -26,7 +26,12 @@ class Log:
 
     @property
     def is_caught_up(self) -> bool:
-        return self._has_drained and self._next == self._count and not self._is_behind
+        return self._has_drained and not self.holds_messages and not self._is_behind
+
+    @property
+    def holds_messages(self) -> bool:
+        """Whether some have been received that `next` has yet to give."""
+        return self._next < self._count
 
     @property
     def _is_behind(self) -> bool:
@@ -35,7 +40,7 @@ class Log:
 
     def next(self, count: int) -> Relation | Indices:
         """A table's columns, or the numbers in `messages` of changes. A truncation comes alone."""
-        if self._next == self._count and not self._receive(count):
+        if not self.holds_messages and not self._receive(count):
             return np.empty(0, np.int64)
         start, messages = self._next, self.messages
         stop = int(self._stops[self._stops.searchsorted(start)])

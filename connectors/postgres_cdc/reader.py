@@ -53,7 +53,13 @@ class TableReader(Reader):
             if isinstance(self._input, Snapshot):
                 return self._poll_snapshot(self._input, max_records)
             assert self._input is not None
-            return self._poll_log(self._input, max_records)
+            log = self._input
+            while True:
+                polled = self._poll_log(log, max_records)
+                # A poll without rows would leave the changes behind it to a later checkpoint.
+                is_empty = isinstance(polled, Chunk) and not polled.record_count
+                if not (is_empty and log is self._input and log.holds_messages):
+                    return polled
 
     def position(self) -> bytes:
         return self._position.to_bytes()

@@ -5,6 +5,7 @@ could let the server drop changes that no checkpoint holds yet.
 """
 
 import contextlib
+import math
 import secrets
 import struct
 import threading
@@ -19,7 +20,10 @@ from tailrace.connectors.postgres_cdc.server import Server, has_input, quoted, r
 from tailrace.connectors.postgres_cdc.upstream import SLOT_ADVICE
 
 # The server hangs up on a reader that is silent for wal_sender_timeout.
-_STATUS_SECONDS = 0.25
+_TIMEOUT = "SELECT setting::float8 / 1000 FROM pg_settings WHERE name = 'wal_sender_timeout'"
+_STATUSES_PER_TIMEOUT = 8
+# A server that is shutting down waits for a status.
+_LONGEST_SILENCE_SECONDS = 1.0
 _WAIT_MS = 20
 
 
@@ -54,13 +58,17 @@ class Replication:
 
     def start(self, slot: str, publication: str, lsn: int) -> None:
         names = quoted(publication).replace("'", "''")
+        timeout = self._connection.execute(_TIMEOUT).fetchall()[0][0] or math.inf
+        pause = min(timeout / _STATUSES_PER_TIMEOUT, _LONGEST_SILENCE_SECONDS)
         start_copy(
             self._connection,
             f"START_REPLICATION SLOT {quoted(slot)} LOGICAL {lsn_text(lsn)} "
             f"(proto_version '1', publication_names '{names}')",
         )
         self._is_streaming = True
-        threading.Thread(target=self._keep_alive, name="postgres status", daemon=True).start()
+        threading.Thread(
+            target=self._keep_alive, args=[pause], name="postgres status", daemon=True
+        ).start()
 
     def receive(self, count: int) -> tuple[list[memoryview], bool]:
         """Up to `count` messages, and whether they are all that have come."""
@@ -89,7 +97,7 @@ class Replication:
             self._is_streaming = False
             self._connection.close()
 
-    def _keep_alive(self) -> None:
-        """Under back-pressure there are no polls."""
-        while not self._closed.wait(_STATUS_SECONDS):
+    def _keep_alive(self, pause: float) -> None:
+        """There are no polls during a rest, or under back-pressure."""
+        while not self._closed.wait(pause):
             self.confirm(0)

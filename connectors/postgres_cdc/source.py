@@ -43,6 +43,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
     options_model = PostgresCdcOptions
     identity_options = (*TABLE_NAMES, *SLOT_NAMES)
     metadata_types = _METADATA
+    polls_block = False
 
     def __init__(self, options: PostgresCdcOptions, table: Table) -> None:
         super().__init__(options, table)

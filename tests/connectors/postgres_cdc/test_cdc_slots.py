@@ -54,6 +54,19 @@ def test_a_reader_that_is_not_polled_stays_connected(db, start):
     pipeline.check()
 
 
+def test_one_poll_after_a_rest_gets_past_the_description_of_a_table(db, start):
+    db(TABLE)
+    pipeline = start()
+    pipeline.check()
+    db("INSERT INTO t SELECT generate_series(2, 10)")
+    lsn = db.lsn
+    sent = "SELECT max(sent_lsn - '0/0') FROM pg_stat_replication"
+    wait_until(lambda: db.value(sent) >= lsn)
+    await_statuses(db, 1)
+    assert pipeline.poll().record_count == 9
+    pipeline.check()
+
+
 def test_a_fresh_start_replaces_the_slot_and_forgetting_drops_it(db, start, monkeypatch):
     db(TABLE)
     pipeline, other = start(), start()
