@@ -14,6 +14,8 @@ from pathlib import Path
 LUMP_SECONDS = 0.005
 KEYS = 500
 PARTITIONS = 4
+# What is due after a wait for the server can be more than its max_body_size.
+EVENTS_PER_REQUEST = 50_000
 COLUMNS = "id BIGINT, ts TIMESTAMP(3), k INT, amount INT, sent_us BIGINT"
 
 Send = Callable[[list[bytes]], object]
@@ -68,16 +70,20 @@ def to_file(folder: str, name: str) -> Send:
 def to_http(address: str, _: str) -> Send:
     connection = http.client.HTTPConnection(address)
 
-    def send(lump: list[bytes]) -> None:
+    def post(events: list[bytes]) -> None:
         while True:
             try:
-                connection.request("POST", "/", b"\n".join(lump))
+                connection.request("POST", "/", b"\n".join(events))
                 answer = connection.getresponse()
                 if answer.read() and answer.status == 200:
                     return
             except ConnectionRefusedError:
                 connection.close()
             time.sleep(0.1)
+
+    def send(lump: list[bytes]) -> None:
+        for start in range(0, len(lump), EVENTS_PER_REQUEST):
+            post(lump[start : start + EVENTS_PER_REQUEST])
 
     return send
 
