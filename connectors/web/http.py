@@ -15,7 +15,6 @@ from tailrace.connectors import (
     Connector,
     Folder,
     NoRows,
-    Problems,
     Reader,
     RetryableError,
     Split,
@@ -25,7 +24,8 @@ from tailrace.connectors import (
 from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.custody import Custodian
 from tailrace.connectors.formats.message_decoder import MessageDecoder
-from tailrace.connectors.web.http_intake import Intake
+from tailrace.connectors.formats.values.arrays import printable
+from tailrace.connectors.web.http_intake import Checked, Intake
 from tailrace.connectors.web.http_log import EventLog, Position, count_unread
 from tailrace.connectors.web.http_options import HttpOptions
 from tailrace.connectors.web.http_server import Server, bind
@@ -66,7 +66,7 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
         position = self._still_in(log, Position.of(split.position.decode()))
         limit = BacklogLimit(self.options.max_backlog, self.rest_seconds)
         if self._is_accepting:
-            self._listen(log, position, limit, partial(self._problems, columns, metadata))
+            self._listen(log, position, limit, partial(self._check, columns, metadata))
         else:
             log.claim(position)
         self._log = log
@@ -100,7 +100,7 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
         log: EventLog,
         position: Position,
         limit: BacklogLimit,
-        check: Callable[[pa.Array], Problems | None],
+        check: Callable[[pa.Array], Checked],
     ) -> None:
         with ExitStack() as opened:
             may_be_our_own = log.was_claimed_in_this_lineage()
@@ -121,9 +121,9 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
     def _checking_decoder(self) -> MessageDecoder:
         return MessageDecoder(self.options, self.table)
 
-    def _problems(
+    def _check(
         self, columns: Sequence[str], metadata: Sequence[str], messages: pa.Array
-    ) -> Problems | None:
+    ) -> Checked:
         """Once acknowledged, bad data would fail the pipeline at every start.
 
         Where the table sets it aside instead, only what is no record at all is turned away.
@@ -136,12 +136,14 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
             own_metadata=lambda _: pa.repeat(pa.scalar(now_us, RECEIVED.type), len(messages)),
         )
         if self.vet is None:
-            return decode([], []).problems
+            return Checked(decode([], []).problems)
         # Also the columns that this query leaves out, since an edit may come to read them.
         names = self.table.schema.names
         whole = decode(names, metadata)
         places = [*map(names.index, columns), *range(len(names), whole.batch.num_columns)]
-        return self.vet(replace(whole, batch=whole.batch.select(places)))
+        chunk = replace(whole, batch=whole.batch.select(places))
+        rows = None if chunk.row_records else chunk.batch.select(range(len(columns)))
+        return Checked(self.vet(chunk), rows)
 
     def _still_in(self, log: EventLog, position: Position) -> Position:
         if not position.is_before(start := log.start()):
@@ -175,17 +177,23 @@ class HttpReader(Reader):
         if not self._log.unread_bytes:
             self._limit.note_poll(caught_up=True)
             return NoRows.CAUGHT_UP
-        first = self._log.position.total + 1
-        messages, times_us = self._log.take(max_records)
+        positions = numbered("event ", self._log.position.total + 1)
+        messages, times_us, rows = self._log.take(max_records)
         caught_up = not self._log.unread_bytes
         self._limit.note_poll(caught_up=caught_up)
-        chunk = self._source.decoder.chunk(
-            messages,
-            *self._wanted,
-            positions=numbered("event ", first),
-            own_metadata=lambda _: pa.array(times_us, RECEIVED.type),
+        (columns, metadata), times = self._wanted, pa.array(times_us, RECEIVED.type)
+        if rows is None:
+            chunk = self._source.decoder.chunk(
+                messages, columns, metadata, positions=positions, own_metadata=lambda _: times
+            )
+            return replace(chunk, caught_up=caught_up)
+        for key in metadata:
+            rows = rows.append_column(key, times)
+        return Chunk(
+            rows,
+            lambda records: (positions(records), printable(messages.take(records))),
+            caught_up=caught_up,
         )
-        return replace(chunk, caught_up=caught_up)
 
     def position(self) -> bytes:
         return str(self._log.position).encode()

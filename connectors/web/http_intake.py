@@ -47,6 +47,15 @@ def unavailable() -> Refusal:
     return Refusal(503, reason, {"Retry-After": "1"})
 
 
+class Checked(NamedTuple):
+    """What a check of some messages found."""
+
+    problems: Problems | None
+    """Those that must not be acknowledged."""
+    rows: pa.RecordBatch | None = None
+    """The columns that the query reads, if each message gave one row."""
+
+
 class _Posted(NamedTuple):
     body: bytes
     encoding: str
@@ -64,9 +73,8 @@ class Intake:
         options: HttpOptions,
         log: EventLog,
         limit: BacklogLimit,
-        check: Callable[[pa.Array], Problems | None],
+        check: Callable[[pa.Array], Checked],
     ) -> None:
-        """`check` finds the messages that must not be acknowledged."""
         self._options = options
         self._log = log
         self._limit = limit
@@ -144,8 +152,10 @@ class Intake:
     def _store(self, group: list[_Parsed]) -> None:
         messages = pa.concat_arrays([each.messages for each in group])
         starts = np.cumsum([0, *(len(each.messages) for each in group)])
+        rows = None
         for offset in range(0, len(messages), _CHECKED_AT_ONCE):
-            if not (bad := self._check(messages.slice(offset, _CHECKED_AT_ONCE))):
+            bad, rows = self._check(messages.slice(offset, _CHECKED_AT_ONCE))
+            if not bad:
                 continue
             records, details = bad.records, bad.details
             requests = np.searchsorted(starts, records + offset, side="right") - 1
@@ -158,8 +168,8 @@ class Intake:
                 return
         good = [each for each in group if not each.answer.done()]
         if any(len(each.messages) for each in good):
-            if len(good) < len(group):
-                messages = pa.concat_arrays([each.messages for each in good])
-            self._limit.note_stored(self._log.append(messages))
+            if len(good) < len(group) or len(messages) > _CHECKED_AT_ONCE:
+                messages, rows = pa.concat_arrays([each.messages for each in good]), None
+            self._limit.note_stored(self._log.append(messages, rows))
         for each in good:
             each.answer.set_result(len(each.messages))

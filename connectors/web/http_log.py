@@ -26,6 +26,8 @@ from tailrace.connectors.formats.values.arrays import bytes_of, cut
 # A small segment still takes a block on disk. Counting that bounds the number of files.
 _LEAST_SEGMENT_BYTES = 4096
 _CACHED_BYTES = 32 << 20
+# Fewer rows than this are cheaper to decode again, together with others, than to keep.
+_FEWEST_CACHED_ROWS = 256
 _POLL_BYTES, _POLL_FILES = 16 << 20, 64
 _DELETING_THREADS = 8
 
@@ -69,6 +71,16 @@ class Segment(NamedTuple):
         return (self.writer, self.first + self.length) <= position[:2]
 
 
+class Events(NamedTuple):
+    """Consecutive events of the log."""
+
+    messages: pa.Array
+    times_us: Indices
+    """When each was received."""
+    rows: pa.RecordBatch | None
+    """One for each message, if those given to `append` are all still in memory."""
+
+
 class EventLog:
     """One thread appends, one takes and one trims."""
 
@@ -82,6 +94,7 @@ class EventLog:
         self._lock = threading.Lock()
         self._unread: deque[Segment] = deque()
         self._cached: dict[Segment, pa.Array] = {}
+        self._cached_rows: dict[Segment, pa.RecordBatch] = {}
         self._trimmed_to: Position | None = None
         self.unread_bytes = 0
         self.position = Position()
@@ -116,10 +129,10 @@ class EventLog:
         if _whole_files(self._claims)[-1:] != [self._writer]:
             raise self._replaced()
 
-    def append(self, messages: pa.Array) -> int:
+    def append(self, messages: pa.Array, rows: pa.RecordBatch | None = None) -> int:
         """Store messages, which may then be acknowledged, and return what they add to the backlog.
 
-        If it raises, append no more.
+        `rows` are the same, decoded. If it raises, append no more.
         """
         # The time never goes back, so that no event is late by it.
         self._received_us = max(self._received_us, time.time_ns() // 1000)
@@ -133,12 +146,15 @@ class EventLog:
             self.unread_bytes += size
             if self.unread_bytes <= _CACHED_BYTES:
                 self._cached[segment] = messages
+                if rows is not None and len(rows) >= _FEWEST_CACHED_ROWS and rows.nbytes <= size:
+                    self._cached_rows[segment] = rows
             self._unread.append(segment)
         return size
 
-    def take(self, limit: int) -> tuple[pa.Array, Indices]:
-        """Up to `limit` messages from the position on, and when each was received."""
+    def take(self, limit: int) -> Events:
+        """Up to `limit` events from the position on."""
         parts: list[pa.Array] = []
+        batches: list[pa.RecordBatch] = []
         times: list[int] = []
         size = files = 0
         while self._unread and limit and size < _POLL_BYTES and files < _POLL_FILES:
@@ -150,6 +166,8 @@ class EventLog:
                 self._cached[segment] = self._load(segment)
                 files += 1
             parts.append(part := self._cached[segment].slice(start, limit))
+            if segment in self._cached_rows:
+                batches.append(self._cached_rows[segment].slice(start, limit))
             times.append(segment.received_us)
             size, limit, end = size + segment.size, limit - len(part), start + len(part)
             total = at.total + len(part)
@@ -157,9 +175,11 @@ class EventLog:
             if end == segment.length:
                 with self._lock:
                     del self._cached[self._unread.popleft()]
+                    self._cached_rows.pop(segment, None)
                     self.unread_bytes -= segment.size
         messages = pa.concat_arrays(parts or [pa.array([], pa.binary())])
-        return messages, np.repeat(np.array(times, np.int64), list(map(len, parts)))
+        rows = pa.concat_batches(batches) if batches and len(batches) == len(parts) else None
+        return Events(messages, np.repeat(np.array(times, np.int64), list(map(len, parts))), rows)
 
     def trim(self, position: Position) -> None:
         # A replaced writer must not remove what a fresh start is about to read.

@@ -4,7 +4,10 @@ import itertools
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from unittest import mock
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -58,6 +61,22 @@ def test_a_replay_gives_the_same_times_and_the_log_is_trimmed(storage, tmp_path,
         assert second.drain().rows == first.rows[2:]
         second.checkpoint()
         assert not stored.names()
+
+
+@pytest.mark.parametrize("columns", [["id"], []])
+def test_checked_rows_are_not_decoded_again_and_equal_a_replay(columns, tmp_path):
+    def read(attempt, requests):
+        source = build("http", {"port": (port := free_port())}, tmp_path, attempt=attempt)
+        source.vet, source.decoder = lambda chunk: chunk.problems, mock.Mock(wraps=source.decoder)
+        with closing(source.open(source.splits(None)[0], columns, ["timestamp"])) as reader:
+            assert all(post(port, [{"id": n} for n in ids]) == 200 for ids in requests)
+            chunks = [reader.poll(250) for _ in range(3)]
+        found = [(each.batch, each.describe(np.array([7])), each.caught_up) for each in chunks]
+        return found, source.decoder.chunk.call_count
+
+    first, decodes = read(1, [range(300), range(300, 600), [600]])
+    assert decodes == 1 and sum(len(batch) for batch, _, _ in first) == 601
+    assert read(2, []) == (first, 3)
 
 
 def test_the_time_received_never_goes_back(tmp_path, monkeypatch):
