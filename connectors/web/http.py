@@ -1,6 +1,7 @@
 """Events posted over HTTP, each read exactly once from a log in checkpoint storage."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -42,6 +43,7 @@ class _Listening(NamedTuple):
 
 class HttpSource(StreamSource[HttpOptions], Custodian):
     options_model = HttpOptions
+    longest_rest_seconds = math.inf
 
     def __init__(self, options: HttpOptions, table: Table) -> None:
         super().__init__(options, table)
