@@ -150,9 +150,10 @@ def test_workers_that_come_and_go_leave_no_thread_or_descriptor(server):
 
     check_rows_flow(server, "passing")
     threads, descriptors = held()
-    for _ in range(8):
-        server.client.stop("passing")
-        server.client.start("passing")
-        assert pids_of(server, "passing") == [process.pid]
     server.client.stop("passing")
+    for name in "abcdefgh":
+        submit(server, name)
+        assert pids_of(server, name) == [process.pid]
+        check_rows_flow(server, name)
+        server.client.stop(name)
     wait_until(lambda: held()[0] < threads and held()[1] < descriptors, "their release")
