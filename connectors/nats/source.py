@@ -42,6 +42,7 @@ class NatsSource(MessageSource[NatsSourceOptions]):
     own_metadata_types = METADATA_TYPES
     bounded = False
     polls_block = False
+    can_replay = True
 
     def __init__(self, options: NatsSourceOptions, table: Table) -> None:
         options.check()

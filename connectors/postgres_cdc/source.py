@@ -44,6 +44,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
     identity_options = (*TABLE_NAMES, *SLOT_NAMES)
     metadata_types = _METADATA
     polls_block = False
+    can_replay = True
 
     def __init__(self, options: PostgresCdcOptions, table: Table) -> None:
         super().__init__(options, table)

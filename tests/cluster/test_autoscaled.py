@@ -12,7 +12,7 @@ import os, time, pyarrow as pa, tailrace
 @tailrace.udf(returns=pa.int64())
 def slowly(v: pa.Array) -> pa.Array:
     if os.path.exists({flag!r}):
-        time.sleep(0.2)
+        time.sleep(0.04 * len(v))
     return v
 """
 FILES, ROWS = 300, 5
@@ -94,6 +94,18 @@ def test_a_pipeline_grows_under_load_and_shrinks_after_it(cluster, workspace, lo
             if row := change.get(side):
                 totals[row["k"]] += sign * row["total"]
     assert totals == {f"key{k}": sum(range(k, FILES * ROWS, 7)) for k in range(7)}
+
+
+def test_a_pipeline_that_is_too_large_for_a_trickle_shrinks(cluster):
+    cluster.serve()
+    query = "CREATE TABLE t WITH (connector = 'impulse', event_rate = '5000');" + sink()
+    query += """
+        INSERT INTO out SELECT counter % 50 AS k, tumble(INTERVAL '1 second') AS window, count(*) AS n
+        FROM t WHERE counter % 3 > 0 GROUP BY k, window
+    """
+    cluster.submit(query, parallelism=4, autoscale="1:4", autoscale_window=0.6)
+    cluster.await_status(runs_at(1))
+    assert decisions(cluster)[0].startswith("Autoscaling from 4 to")
 
 
 @pytest.mark.soak

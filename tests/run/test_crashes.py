@@ -10,6 +10,7 @@ from support.crash_at import run_until_crash
 from support.events import MixedJob, copied, copy_job, count_job, counted, events
 from support.soak import in_soak, soak_all_but
 from support.workspace import is_alive, wait_until
+from tailrace.dataflow.machine import core_count
 
 
 @pytest.mark.parametrize("seed", [0, in_soak(1), in_soak(2)])
@@ -78,6 +79,17 @@ def test_killing_one_worker(workspace, victim):
     workspace.await_checkpoints(process, 4)
     process.workers()[victim].kill()
     assert "Recovering" in process.finish().stderr
+    job.check_complete()
+
+
+def test_a_parallelism_far_above_the_cores_survives_a_kill_and_a_rescale(workspace):
+    job = MixedJob(workspace, seed=7, row_count=6_000, rate=3_000)
+    process = workspace.start("--parallelism", 64, "--workers", 2)
+    workspace.await_checkpoints(process, 3)
+    if core_count() <= 8:
+        assert sum(worker.num_threads() for worker in process.workers()) < 400
+    process.kill()
+    workspace.run("--parallelism", 9)
     job.check_complete()
 
 

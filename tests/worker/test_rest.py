@@ -13,7 +13,7 @@ START = 1000.0
 def follow(arrived, seconds, buffer=math.inf, refill=0, is_known=False):
     """For each poll of a stream, its time, the records that it took and those that it left."""
     rest, now, taken, polls = (
-        Rest(RestGrid(5.1, START, origin=0), may_fill_buffer=not is_known),
+        Rest(RestGrid(5.1, START, 0, math.inf if is_known else None)),
         START,
         0,
         [],

@@ -11,7 +11,7 @@ IDLE_SECONDS = 60
 def dormant_pool(**watermarks):
     """Its splits fell silent at the time 0."""
     pool = SplitPool(
-        partial(Rest, RestGrid(5, 0, 0), may_fill_buffer=False),
+        partial(Rest, RestGrid(5, 0, 0)),
         bounded=False,
         idle_timeout=IDLE_SECONDS,
     )

@@ -16,7 +16,7 @@ from tailrace.worker.sources.admission import Admission
 from tailrace.worker.sources.pacing import Lead, RateLimit
 from tailrace.worker.sources.processing_clock import ProcessingClock
 from tailrace.worker.sources.readers import Readers
-from tailrace.worker.sources.rest import Rest, RestGrid
+from tailrace.worker.sources.rest import Rest, RestGrid, Urgency
 from tailrace.worker.sources.splits import LiveSplit, SplitPool
 from tailrace.worker.sources.step import Step, Turn
 
@@ -46,7 +46,7 @@ class Reading:
         source: Source[Any],
         clock: ProcessingClock | None,
         room: Callable[[], int | None],
-        longest_rest_seconds: float,
+        urgency: Urgency,
     ) -> None:
         """`room` gives how many more rows the sinks want, if they have a limit."""
         self._spec = spec = chain.head.source
@@ -54,10 +54,11 @@ class Reading:
         self.idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
         self.last_rows_at = time.monotonic()
         # Tasks that woke at the same moment would hand the GIL to and fro at every kernel call.
-        stagger = min(longest_rest_seconds * _STAGGER_SHARE, _LONGEST_STAGGER_SECONDS)
+        longest = urgency.longest_rest_seconds
+        stagger = min(longest * _STAGGER_SHARE, _LONGEST_STAGGER_SECONDS)
         self._offset = chain.task.subtask % 2 * stagger
-        self._grid = RestGrid(longest_rest_seconds, self.last_rows_at, self._offset)
-        new_rest = partial(Rest, self._grid, may_fill_buffer=source.longest_rest_seconds is None)
+        self._grid = RestGrid(longest, self.last_rows_at, self._offset, urgency.allowed_seconds)
+        new_rest = partial(Rest, self._grid)
         self.pool = SplitPool(new_rest, bounded=spec.bounded, idle_timeout=self.idle_timeout)
         self._chain = chain
         self._source = source

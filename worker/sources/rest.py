@@ -37,7 +37,8 @@ class Urgency:
 
     longest_rest_seconds: float
     watermark_closes_results: bool
-    """Whether some result waits for its watermark."""
+    allowed_seconds: float | None
+    """The connector's own bound on a rest, if it gives one."""
 
     @property
     def gathers(self) -> bool:
@@ -62,7 +63,11 @@ def urgency_of(
         bounds.append(time.idle_timeout_us / 1e6 / 2)
     if plan.state_ttl_us:
         bounds.append(plan.state_ttl_us / 1e6 / SWEEPS_PER_TTL)
-    return Urgency(max(min(bounds), _PROMPT_SECONDS), source.state_name in sources_awaited(plan))
+    return Urgency(
+        max(min(bounds), _PROMPT_SECONDS),
+        source.state_name in sources_awaited(plan),
+        allowed_seconds,
+    )
 
 
 @dataclass
@@ -73,6 +78,8 @@ class RestGrid:
     started_at: float
     origin: float
     """Rests end a whole number of their lengths after this."""
+    allowed_seconds: float | None = None
+    """As in `Urgency`. It also bounds the pause of a silent split."""
     step_seconds: float = math.inf
     """The CPU time of the latest step that had rows."""
 
@@ -87,10 +94,9 @@ class RestGrid:
 class Rest:
     """One split's rest, which doubles until it brings a full batch or is the longest."""
 
-    def __init__(self, grid: RestGrid, *, may_fill_buffer: bool) -> None:
-        """`may_fill_buffer` is for a source that does not say how long it can be left."""
+    def __init__(self, grid: RestGrid) -> None:
         self._grid = grid
-        self._buffer = _BufferWatch(grid.started_at) if may_fill_buffer else None
+        self._buffer = _BufferWatch(grid.started_at) if grid.allowed_seconds is None else None
         self._seconds = _SHORTEST_SECONDS
         self._began_at = grid.started_at
         self._record_count = self._byte_count = 0
@@ -110,7 +116,8 @@ class Rest:
         # The longest, or its half, its quarter and so on: such rests can end together.
         halvings = math.floor(math.log2(max(seconds, _SHORTEST_SECONDS) / longest) + 1e-9)
         self._seconds = step = math.ldexp(longest, halvings)
-        pause = max(step, min(silent_seconds * _SHARE_OF_SILENCE, most_silent_seconds))
+        backoff = min(silent_seconds * _SHARE_OF_SILENCE, most_silent_seconds)
+        pause = max(step, min(backoff, self._grid.allowed_seconds or math.inf))
         if self._buffer and self._buffer.wants_probe and step > _PROMPT_SECONDS:
             return now + min(step, waited) / 4.5
         return origin + (now + pause - origin) // step * step

@@ -59,7 +59,7 @@ class SourceTask:
         if spec.bad_data == spec.FAIL:
             source.vet = lambda chunk: self._vetting.problems_of(chunk)
         source.rest_seconds = urgency.longest_rest_seconds
-        self._reading = Reading(chain, source, self._clock, room, urgency.longest_rest_seconds)
+        self._reading = Reading(chain, source, self._clock, room, urgency)
         self._is_reading = False
         self._saved: list[SourceSnapshot] = []
         self._promised_us = BEGINNING
