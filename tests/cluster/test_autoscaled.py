@@ -100,7 +100,8 @@ def test_a_pipeline_that_is_too_large_for_a_trickle_shrinks(cluster):
     cluster.serve()
     query = "CREATE TABLE t WITH (connector = 'impulse', event_rate = '5000');" + sink()
     query += """
-        INSERT INTO out SELECT counter % 50 AS k, tumble(INTERVAL '1 second') AS window, count(*) AS n
+        INSERT INTO out
+        SELECT counter % 50 AS k, tumble(INTERVAL '1 second') AS window, count(*) AS n
         FROM t WHERE counter % 3 > 0 GROUP BY k, window
     """
     cluster.submit(query, parallelism=4, autoscale="1:4", autoscale_window=0.6)
