@@ -32,9 +32,9 @@ from support.nats_server import Nats
 from support.postgres import running_postgres
 from support.workspace import free_port
 
-WARM_UP_SECONDS = float(os.environ.get("LIVE_WARM_UP", 20))
+WARM_UP_SECONDS = float(os.environ.get("LIVE_WARM_UP", 15))
 # A whole number of checkpoint intervals.
-MEASURED_SECONDS = float(os.environ.get("LIVE_SECONDS", 30))
+MEASURED_SECONDS = float(os.environ.get("LIVE_SECONDS", 20))
 RATES = [int(rate) for rate in os.environ.get("LIVE_RATES", "100 10000 200000").split()]
 FLINK_WARM_UP_SECONDS = 60
 FLINK_JVM = ("-Xmx1g", "-XX:+UseParallelGC")

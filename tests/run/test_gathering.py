@@ -81,7 +81,7 @@ class PagesReader(ClockReader):
         self.pages += 1
         if self.pages == 3000:
             note("ended", True)
-        count = self.pages * 37 % 100 + 1
+        count = hash((self.pages, 0)) % 100 + 1
         return chunk_of([0] * count) if self.pages < 3000 else NoRows.CAUGHT_UP
 
 listed, clock, pages = Connector(Listed), Connector(Clock), Connector(Pages)
@@ -161,4 +161,5 @@ def test_rows_gather_although_a_reader_always_finds_a_few(workspace, start):
 def test_a_backlog_in_small_pages_is_not_taken_for_a_trickle(workspace, start):
     process = start("pages", "--checkpoint-interval", "1h")
     process.wait_until(lambda: logged(workspace, "ended"))
-    assert "read 151,499 rows" in process.stop().stderr
+    total = sum(hash((page, 0)) % 100 + 1 for page in range(1, 3000))
+    assert f"read {total:,} rows" in process.stop().stderr

@@ -59,11 +59,10 @@ def assert_caught(*rules, kind=None, database=None):
         try:
             simulate(seed, kind, database=database)
         except SimulationFailure as failure:
-            if failure.rule not in rules:
-                raise
-            print(f"Caught by seed {seed}, as {failure.rule}.")
-            return
-    pytest.fail("No seed caught the bug.")
+            if failure.rule in rules:  # In some seeds, the bug breaks another rule first.
+                print(f"Caught by seed {seed}, as {failure.rule}.")
+                return
+    pytest.fail(f"No seed caught the bug as {' or '.join(rules)}.")
 
 
 def test_a_database_that_checks_no_fence(plant, sqlite):

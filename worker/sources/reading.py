@@ -1,5 +1,6 @@
 """Which of a subtask's splits are read when, and what each read does to their watermarks."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ _FIRST_POLL_RECORDS = 4096
 # However little room there is, few records may pass the filters before the sink.
 _FEWEST_RECORDS = 256
 _FULL_SECONDS = 0.05
+_SHARED_STEP_SECONDS = 0.25
 _STAGGER_SHARE, _LONGEST_STAGGER_SECONDS = 0.25, 0.04
 # A split that keeps giving small chunks has a backlog in small pages, or is a live stream whose
 # reader never says that it has caught up. A trial rest tells which, and is made ever more seldom.
@@ -73,6 +75,7 @@ class Reading:
         self._table = TableProgress(watermark_us=BEGINNING, idle_floor_us=BEGINNING)
         self._awaken_at = self._may_awaken_at = 0.0
         self._rested_went_last = False
+        self._splits_per_step = 4
 
     def add(self, splits: Iterable[SplitState]) -> None:
         for state in splits:
@@ -103,7 +106,7 @@ class Reading:
         if self._rested_went_last:
             self._step(self.pool.take_rested(now), has_rested=True)
         elif self._can_read():
-            self._step(self._busy_splits(), has_rested=False)
+            self._step_busy()
         can_read = self._can_read()
         meter.set_behind(can_read and time.monotonic() >= self._rate.ready_at)
         awaken_at = self._awaken_at if self.pool.has_dormant else math.inf
@@ -123,7 +126,7 @@ class Reading:
                 and self._can_read()
                 and not (self._spec.rate_limit or self._room() == 0)
             ):
-                self._step(self._busy_splits(), has_rested=False)
+                self._step_busy()
 
     def read_all(self) -> None:
         """Whatever the rate limit, until every split has caught up."""
@@ -152,9 +155,13 @@ class Reading:
             lowest_us, self._table.slowest_busy_us
         )
 
-    def _busy_splits(self) -> Iterator[LiveSplit]:
-        while self._can_read():
-            yield self.pool.take_busy()
+    def _step_busy(self) -> None:
+        """Small splits share a step, but only so many that it stays short: a stop waits for it."""
+        started, most = time.monotonic(), self._splits_per_step
+        turns = itertools.takewhile(lambda _: self._can_read(), range(most))
+        count = self._step((self.pool.take_busy() for _ in turns), has_rested=False)
+        fitting = count * _SHARED_STEP_SECONDS / (time.monotonic() - started + 1e-6)
+        self._splits_per_step = max(int(min(fitting, 2 * most if count == most else most)), 1)
 
     def _poll_resting(self, now: float) -> list[LiveSplit]:
         rested = self.pool.end_rests(now)
@@ -172,7 +179,8 @@ class Reading:
             pause, self._grid.longest_seconds, _SHORTEST_AWAKENING_SECONDS
         )
 
-    def _step(self, splits: Iterator[LiveSplit], *, has_rested: bool) -> None:
+    def _step(self, splits: Iterator[LiveSplit], *, has_rested: bool) -> int:
+        """Returns the number of splits that it polled."""
         started, limit = time.monotonic(), self._rate.allowance()
         if (room := self._room()) is not None:
             limit = min(limit, max(room, _FEWEST_RECORDS))
@@ -194,6 +202,7 @@ class Reading:
         for turn in step.turns:
             self._settle(turn, started, now, limit)
         self._rate.spend(step.record_count, started)
+        return len(step.turns)
 
     def _push(self, chunk: Chunk, shares: Sequence[tuple[LiveSplit, int]]) -> None:
         before = [(self.watermark_of(split), count) for split, count in shares]
@@ -218,12 +227,13 @@ class Reading:
             is_small = 0 < 2 * turn.record_count <= min(limit, 2 * _SMALL_CHUNK_RECORDS)
             split.small_chunks = split.small_chunks + 1 if is_small else 0
             if not self._spec.bounded and _is_time_for_trial(split.small_chunks):
+                split.rest.start_over(_TRIAL_SECONDS)
                 pool.let_rest(split, now, _TRIAL_SECONDS)
             else:
                 pool.keep_busy(split)
             return
-        split.small_chunks = 0
         if not turn.may_have_more:
+            split.small_chunks = 0
             pool.note_caught_up(split)
         if turn.is_exhausted and turn.outcome is not NoRows.ENDED:
             pool.gave_nothing(split, polled_at, self._idle_floor_us)

@@ -105,6 +105,10 @@ class Rest:
         self._record_count += record_count
         self._byte_count += byte_count
 
+    def start_over(self, seconds: float) -> None:
+        """Forget how long earlier rests were. The next is about this long."""
+        self._seconds = seconds / 2
+
     def begin(self, now: float, silent_seconds: float = 0, most_silent_seconds: float = 0) -> float:
         """The split has caught up. Returns when to poll it again."""
         longest, origin = self._grid.longest_seconds, self._grid.origin

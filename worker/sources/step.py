@@ -14,7 +14,7 @@ _FULL_BYTES = 8 << 20
 # Orders wait while a step polls.
 _LONGEST_POLLING_SECONDS = 0.05
 # A poll that brings this share of the one before has found only what came in between.
-_DRAINED_SHARE = 1 / 4
+_DRAINED_SHARE = 1 / 5
 
 
 @dataclass(eq=False)

@@ -66,7 +66,7 @@ def test_a_silent_broker_is_no_sign_of_being_caught_up(broker, monkeypatch):
     with source(topic) as table:
         reader = table.open(table.splits(None)[0], ["v"], [])
         assert drain(reader) == ([], NoRows.CAUGHT_UP)
-        monkeypatch.setattr(watch, "_STALE_SECONDS", 1.0)
+        monkeypatch.setattr(watch, "_SLOWEST_ANSWER_SECONDS", 0.5)
         with broker.frozen():
             wait_until(lambda: isinstance(reader.poll(9), Chunk), "the reader to doubt")
             table._cluster.timeout_seconds = table._cluster._patience = 0.5
