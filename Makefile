@@ -50,6 +50,7 @@ console-check: .venv/development console/node_modules
 
 bench: .venv/development
 	$(BIN)/python bench/run.py
+	$(BIN)/python bench/live.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/limits.py
 	$(BIN)/python bench/cluster.py

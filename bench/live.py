@@ -38,6 +38,10 @@ MEASURED_SECONDS = float(os.environ.get("LIVE_SECONDS", 20))
 RATES = [int(rate) for rate in os.environ.get("LIVE_RATES", "100 10000 200000").split()]
 FLINK_WARM_UP_SECONDS = 60
 FLINK_JVM = ("-Xmx1g", "-XX:+UseParallelGC")
+# By default Flink commits a JSON file only after half an hour.
+FLINK_ROLLING = "".join(
+    f", 'sink.rolling-policy.{name}-interval' = '1s'" for name in ("rollover", "check")
+)
 BROKER_JVM = ("-Xmx1g", "-XX:+UseSerialGC")
 BROKER_SETTINGS = {"log.index.size.max.bytes": 10 << 20}
 
@@ -105,9 +109,9 @@ def topics() -> Iterator[Callable[[], Feed]]:
         yield topic
 
 
-def into_files(query: str, folder: Path, file_format: str = "json") -> str:
+def into_files(query: str, folder: Path, file_format: str = "json", more: str = "") -> str:
     options = f"'connector' = 'filesystem', 'path' = '{folder}', 'format' = '{file_format}'"
-    return f"CREATE TABLE results WITH ({options}) AS {query};\n"
+    return f"CREATE TABLE results WITH ({options}{more}) AS {query};\n"
 
 
 def cost_of(pid: int, wait: Callable[[float], object] = time.sleep) -> str:
@@ -192,7 +196,8 @@ def on_flink() -> Iterator[str]:
         for rate in RATES:
             feed = topic()
             with scratch_folder() as scratch:
-                script = feed.table + into_files(WINDOWED, out := scratch / "out")
+                out = scratch / "out"
+                script = feed.table + into_files(WINDOWED, out, more=FLINK_ROLLING)
                 command = flink.command_for(script, scratch, ["kafka"], FLINK_JVM)
                 with (
                     subprocess.Popen(command, stderr=subprocess.DEVNULL) as process,
