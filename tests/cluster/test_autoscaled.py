@@ -64,7 +64,7 @@ def test_a_pipeline_grows_under_load_and_shrinks_after_it(cluster, workspace, lo
     def is_flat_out(status):
         """A poll counts as work only once it has returned, so `busy` may rise after `behind`."""
         # Rows count as they enter, so a rate over the first poll or two is far too high.
-        steps = [step for step in status["steps"] if step["rows_in"] >= 6 * ROWS]
+        steps = [step for step in status["steps"] if step["rows_in"] >= 30 * ROWS]
         return runs_at(2)(status) and any(s["behind"] > 0.7 and s["busy"] > 0.6 for s in steps)
 
     reading, *others = cluster.await_status(is_flat_out)["steps"]
