@@ -10,7 +10,7 @@ import psycopg
 from tailrace.connectors import TailraceError
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.values.columns import locate
-from tailrace.connectors.postgres_cdc.position import Basis, Definition
+from tailrace.connectors.postgres_cdc.position import CENTS_SCALE, Basis, Definition
 from tailrace.connectors.postgres_cdc.server import Connection, Server
 from tailrace.connectors.postgres_cdc.values import SourceType
 
@@ -72,7 +72,8 @@ def find_table(
         )
     if not members:
         raise TailraceError(f"There is no table {name} in {server.name}.")
-    table = TableInfo(members, {each.name: each for each in connection.execute(_COLUMNS, [found])})
+    columns = {each.name: each for each in connection.execute(_COLUMNS, [found])}
+    table = TableInfo(members, columns, server.money_scale)
     table.check_replicable()
     return table
 
@@ -94,6 +95,7 @@ class TableInfo:
     members: Sequence[Any]
     """The table, and then its partitions."""
     columns: dict[str, Any]
+    money_scale: int
 
     @property
     def name(self) -> str:
@@ -115,7 +117,8 @@ class TableInfo:
 
     def type_of(self, name: str) -> SourceType:
         column = self.columns[name]
-        return SourceType(column.base, column.modifier, column.dimensions)
+        modifier = self.money_scale if column.base == "money" else column.modifier
+        return SourceType(column.base, modifier, column.dimensions)
 
     def may_have_created(self, transaction: int, partition: int) -> bool:
         """It could then have truncated it in place. Its subtransactions' ids follow its own."""
@@ -150,6 +153,16 @@ class TableInfo:
                 f"Give it a primary key and the default replica identity, or run: {commands}"
             )
 
+    def check_publishable(self) -> None:
+        """A new partition inherits a primary key, but no other replica identity."""
+        if self.is_partitioned and not self.members[0].key_constraint:
+            raise TailraceError(
+                f"{self.name} is partitioned and has no primary key. Once it is published, "
+                "PostgreSQL would refuse updates to each new partition that lacks a replica "
+                "identity. Give it a primary key, or publish it yourself and name that in the "
+                "option 'publication'."
+            )
+
     def _identifies_rows(self, member: Any) -> bool:
         return bool(member.identity == "f" or (self.key and set(self.key) <= set(member.key)))
 
@@ -177,18 +190,22 @@ class TableInfo:
             for name, each in self.columns.items()
             if name in names
         }
+        has_money = any(self.columns[name].base == "money" for name in columns)
         return Basis(
             key=self.key,
             key_constraint=self.members[0].key_constraint,
             columns=columns,
             files=self.files,
             publication=publication,
+            money_scale=self.money_scale if has_money else CENTS_SCALE,
         )
 
     def unlogged_change(self, old: Basis, new: Basis) -> str | None:
         """What may have changed rows behind the log's back, on the way to its `new` basis."""
         if old.publication != new.publication:
             return "its publication was altered"
+        if old.money_scale != new.money_scale:
+            return "its money has another number of decimals"
         if (old.key, old.key_constraint) != (new.key, new.key_constraint):
             return "its key changed"
         for name in old.columns.keys() & new.columns.keys():

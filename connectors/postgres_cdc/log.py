@@ -10,7 +10,7 @@ from tailrace.connectors.postgres_cdc.pgoutput import (
     Relation,
     Transaction,
 )
-from tailrace.connectors.postgres_cdc.position import Position
+from tailrace.connectors.postgres_cdc.position import Commit, Position
 from tailrace.connectors.postgres_cdc.replication import Replication
 
 
@@ -46,6 +46,8 @@ class Log:
         stop = int(self._stops[self._stops.searchsorted(start)])
         self._next = end = min(stop, start + count) if stop > start else start + 1
         self._position.place = max(self._position.place, messages.place_after(start, end))
+        if lsn := int(messages.lsns[end - 1]):
+            self._position.last_commit = Commit(lsn, int(messages.times_us[end - 1]))
         self._replication.read_lsn = self._position.place.lsn
         if messages.kinds[start] == RELATION:
             return messages.relation(start)

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+CENTS_SCALE = 2
+"""The decimals that `money` is sent with, whatever its currency has."""
+
 
 class Place(NamedTuple):
     """In the log. Every transaction that commits before `lsn` has been read."""
@@ -11,6 +14,14 @@ class Place(NamedTuple):
     lsn: int = 0
     changes: int = 0
     """How many changes have been read of the one that commits at `lsn`."""
+
+
+class Commit(NamedTuple):
+    """What tells a transaction from one that another history has at the same place."""
+
+    lsn: int = 0
+    time_us: int | None = None
+    """None stands for whatever a snapshot saw."""
 
 
 class Definition(NamedTuple):
@@ -37,6 +48,7 @@ class Basis(BaseModel):
     """For the table and each partition, the file that holds its rows."""
     publication: str
     """Changes when the publication does."""
+    money_scale: int = CENTS_SCALE
 
 
 class Position(BaseModel):
@@ -44,9 +56,12 @@ class Position(BaseModel):
 
     system: str
     """The server's system identifier."""
+    timeline: int | None = None
+    server_started: str | None = None
     relation: int
     generation: int = 0
     place: Place = Place()
+    last_commit: Commit = Commit()
     basis: Basis | None = None
     """None while the table has yet to be copied in full."""
 

@@ -12,19 +12,21 @@ import pyarrow as pa
 from tailrace.connectors import Chunk, NoRows, Reader, RetryableError, TailraceError
 from tailrace.connectors.postgres_cdc.catalog import TableInfo
 from tailrace.connectors.postgres_cdc.chunks import Chunks, Stamps
+from tailrace.connectors.postgres_cdc.history import has_other_commits, is_past_the_log
 from tailrace.connectors.postgres_cdc.log import Log
 from tailrace.connectors.postgres_cdc.pgoutput import Relation
-from tailrace.connectors.postgres_cdc.position import Basis, Place, Position
+from tailrace.connectors.postgres_cdc.position import Basis, Commit, Place, Position
 from tailrace.connectors.postgres_cdc.replication import Replication
 from tailrace.connectors.postgres_cdc.server import Connection
 from tailrace.connectors.postgres_cdc.snapshot import Snapshot
-from tailrace.connectors.postgres_cdc.upstream import START_OVER, Upstream
+from tailrace.connectors.postgres_cdc.upstream import Upstream
 
 logger = logging.getLogger(__name__)
 
 CATALOG_SECONDS = 1.0
 # Looking at the catalog takes at most this share of the time.
 _CATALOG_LOAD = 0.05
+_LOST_LOG = "the server may lack changes that were read, as after a failover or a restore"
 
 
 class TableReader(Reader):
@@ -43,8 +45,7 @@ class TableReader(Reader):
         self._input: Snapshot | Log | None = None
         self._look_at = 0.0
         self._awaits_partition = False
-        self.has_followed = False
-        """Whether it has found the slot to be the one that its position is in."""
+        self._followed_from: int | None = None
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         with self._upstream.server.naming_errors(f"read {self._upstream.options.table}"):
@@ -64,6 +65,11 @@ class TableReader(Reader):
     def position(self) -> bytes:
         return self._position.to_bytes()
 
+    def follows(self, position: Position) -> bool:
+        """Whether a position is in the log that the slot has, and not in one that was lost."""
+        first = self._followed_from
+        return bool(position.basis and first is not None and position.generation >= first)
+
     def confirm(self, lsn: int) -> None:
         if replication := self._replication:
             replication.confirm(lsn)
@@ -76,21 +82,43 @@ class TableReader(Reader):
         upstream, position = self._upstream, self._position
         self._replication = Replication(upstream.server)
         self._closing.callback(self._replication.close)
-        if self._replication.system() != position.system:
+        identity = self._replication.identify()
+        if identity.system != position.system:
             raise TailraceError(
                 f"{upstream.server.name} is not the server that this pipeline has been reading: "
-                f"its system identifier differs. Mend the url. Otherwise: {START_OVER}"
+                f"its system identifier differs. Mend the url, or else start over with --fresh."
             )
         self._connect()
+        self._table = upstream.table(self._connection, position.relation)
+        [(started,)] = self._connection.execute("SELECT pg_postmaster_start_time()::text")
         if upstream.keeps_slot:
-            upstream.check_slot(self._connection)
+            self._check_log(self._replication, position.server_started not in (None, started))
         else:
-            upstream.publish(self._connection, upstream.table(self._connection, position.relation))
+            upstream.publish(self._connection, self._table)
             self._closing.callback(self._unpublish)
-        if position.basis and upstream.keeps_slot and self._rests_on(position.basis):
+            position.basis = None
+        position.timeline, position.server_started = identity.timeline, started
+        if position.basis:
             self._follow()
         else:
             self._begin_snapshot()
+
+    def _check_log(self, replication: Replication, has_restarted: bool) -> None:
+        """Give up the position's basis unless the slot leads on from it."""
+        upstream, position, connection = self._upstream, self._position, self._connection
+        loss = upstream.repair(connection, self._table)
+        if not position.basis:
+            return
+        if loss:
+            self._copy_again(loss)
+        elif upstream.slot_lsn(connection) > position.place.lsn:
+            self._copy_again("its replication slot is ahead of the checkpoint")
+        elif is_past_the_log(position, replication):
+            self._copy_again(_LOST_LOG)
+        elif not self._rests_on(position.basis):
+            return
+        elif has_restarted and has_other_commits(position, upstream, connection):
+            self._copy_again(_LOST_LOG)
 
     def _connect(self) -> None:
         self._connection = self._upstream.server.connect()
@@ -153,6 +181,11 @@ class TableReader(Reader):
             return self._chunks.of_rows(texts, stamps, position.generation)
         self._connection.execute("COMMIT")
         position.basis, position.place = self._snapshot_basis, Place(self._snapshot_at[0])
+        position.last_commit = Commit(position.place.lsn - 1)
+        if self._upstream.keeps_slot:
+            # No recovery needs the log before a snapshot. A confirmation alone could be undone by
+            # the server's restart, which would then look like a restore.
+            self._upstream.advance_slot(position.place.lsn)
         self._follow()
         if position.generation == 1:
             return self.poll(count)
@@ -163,11 +196,13 @@ class TableReader(Reader):
         upstream, replication, lsn = self._upstream, self._replication, self._position.place.lsn
         assert replication
         slot = upstream.slot if upstream.keeps_slot else replication.temporary_slot
-        end_lsn = replication.end_of_log()
+        end_lsn = replication.identify().end_lsn
         upstream.once_slot_is_free(lambda: replication.start(slot, upstream.publication, lsn))
-        if upstream.keeps_slot:  # Now that nobody else can move it.
-            upstream.check_slot(self._connection, lsn)
-        self.has_followed = True
+        # Nobody else can move it now. The server would silently skip to where it is.
+        if upstream.keeps_slot and upstream.slot_lsn(self._connection) > lsn:
+            raise RetryableError(f"Something else has read from the replication slot {slot}.")
+        if self._followed_from is None:
+            self._followed_from = self._position.generation
         self._input = Log(replication, self._position, end_lsn)
 
     def _poll_log(self, log: Log, count: int) -> Chunk | NoRows:

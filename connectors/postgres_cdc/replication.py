@@ -6,10 +6,12 @@ could let the server drop changes that no checkpoint holds yet.
 
 import contextlib
 import math
+import re
 import secrets
 import struct
 import threading
 import time
+from typing import NamedTuple
 
 import psycopg
 
@@ -27,6 +29,14 @@ _LONGEST_SILENCE_SECONDS = 1.0
 _WAIT_MS = 20
 
 
+class Identity(NamedTuple):
+    """A server's system identifier, its timeline, and where its log ends."""
+
+    system: str
+    timeline: int
+    end_lsn: int
+
+
 class Replication:
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -38,11 +48,18 @@ class Replication:
         self.read_lsn = 0
         """For the reader to set. It confirms nothing, but lets a server shut down."""
 
-    def system(self) -> str:
-        return str(self._connection.execute("IDENTIFY_SYSTEM").fetchall()[0].systemid)
+    def identify(self) -> Identity:
+        (found,) = self._connection.execute("IDENTIFY_SYSTEM")
+        return Identity(str(found.systemid), int(found.timeline), lsn_of(found.xlogpos))
 
-    def end_of_log(self) -> int:
-        return lsn_of(self._connection.execute("IDENTIFY_SYSTEM").fetchall()[0].xlogpos)
+    def forks(self, timeline: int) -> dict[int, int]:
+        """The timelines that led to this one, each with the LSN at which it was left."""
+        if timeline == 1:
+            return {}
+        result = self._connection.execute(f"TIMELINE_HISTORY {timeline}").pgresult
+        assert result
+        lines = re.findall(rb"(?m)^(\d+)\t(\S+)", result.get_value(0, 1) or b"")
+        return {int(earlier): lsn_of(lsn.decode()) for earlier, lsn in lines}
 
     def export_snapshot(self) -> tuple[str, int]:
         """A snapshot, which lasts until the next command, and the LSN of the changes after it."""

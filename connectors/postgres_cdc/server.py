@@ -12,6 +12,7 @@ from psycopg.rows import namedtuple_row
 
 from tailrace.connectors import NoRows, RetryableError, TailraceError
 from tailrace.connectors.postgres_cdc.options import PostgresCdcOptions, parameters_of
+from tailrace.connectors.postgres_cdc.position import CENTS_SCALE
 
 Connection = psycopg.Connection[Any]
 
@@ -55,6 +56,8 @@ class Server:
         self._parameters = _DEFAULTS | parameters_of(options) | {"client_encoding": "UTF8"}
         host, port = self._parameters.get("host", "localhost"), self._parameters.get("port", 5432)
         self.name = f"PostgreSQL at {host}:{port}"
+        self.money_scale = CENTS_SCALE
+        """The decimals of the database's own currency, as of the latest connection."""
 
     def connect(self, *, replication: bool = False) -> Connection:
         mode = "database" if replication else "off"
@@ -71,6 +74,7 @@ class Server:
                 message += " The user needs the REPLICATION privilege: ALTER ROLE name REPLICATION."
             is_final = _REFUSED.search(message) or not isinstance(error, psycopg.OperationalError)
             raise (TailraceError if is_final else RetryableError)(message) from None
+        [(self.money_scale,)] = connection.execute("SELECT scale(0::money::numeric)")
         connection.execute(_APPLY_SETTINGS)
         return connection
 

@@ -105,7 +105,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
         with upstream.server.connect() as connection:
             upstream.check_server(connection)
             with contextlib.closing(Replication(upstream.server)) as replication:
-                system = replication.system()
+                system = replication.identify().system
             table = upstream.table(connection)
             names = Chunks(table, self.table.schema, ()).names
             connection.execute(f"{query_of(table, names)} LIMIT 0")
@@ -130,7 +130,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         position = Position.model_validate_json(splits[0].position)
-        if position.basis and self._reader and self._reader.has_followed:
+        if self._reader and self._reader.follows(position):
             self._confirmed_lsn = position.place.lsn
             self._reader.confirm(self._confirmed_lsn)
 

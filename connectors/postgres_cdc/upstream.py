@@ -5,7 +5,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 
@@ -15,18 +15,26 @@ from tailrace.connectors.postgres_cdc.options import PostgresCdcOptions
 from tailrace.connectors.postgres_cdc.position import lsn_of, lsn_text
 from tailrace.connectors.postgres_cdc.server import Connection, Server, quoted
 
+T = TypeVar("T")
+
 # How long the server may take to notice that a slot's last reader has gone.
 SLOT_WAIT_SECONDS = 10.0
-START_OVER = "Start over with --fresh, which copies the table again."
 SLOT_ADVICE = (
     "A new slot waits for transactions that are writing to end, and needs room under "
     "max_replication_slots."
 )
 
+# A table may be published through its schema, or through a table that it is a partition of.
 _PUBLICATION_VERSION = """
+WITH tables (id) AS (SELECT %(table)s::oid UNION SELECT pg_partition_ancestors(%(table)s::oid))
 SELECT concat(oid, ' ', xmin, ' ', (
-  SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = %s))
-FROM pg_publication p WHERE pubname = %s
+  SELECT string_agg(oid::text, ',' ORDER BY oid) FROM pg_publication_rel
+  WHERE prpubid = p.oid AND prrelid IN (TABLE tables)), {})
+FROM pg_publication p WHERE pubname = %(name)s
+"""
+_PUBLISHED_SCHEMAS = """(
+SELECT string_agg(' ' || oid, '' ORDER BY oid) FROM pg_publication_namespace WHERE pnpubid = p.oid
+  AND pnnspid IN (SELECT relnamespace FROM pg_class WHERE oid IN (TABLE tables)))
 """
 # Servers before version 15 have neither row filters nor column lists.
 _PUBLISHES_ALL = """
@@ -80,6 +88,7 @@ class Upstream:
         with self.server.naming_errors(f"publish {table.name}", advice), connection.transaction():
             self.unpublish(connection)
             if not self._find_publication(connection, table):
+                table.check_publishable()
                 connection.execute(
                     f"CREATE PUBLICATION {quoted(self.publication)} FOR TABLE ONLY {table.name} "
                     f"WITH ({settings})"
@@ -92,13 +101,12 @@ class Upstream:
     def publication_version(self, connection: Connection, table: TableInfo) -> str:
         if found := self._find_publication(connection, table):
             return str(found[0])
-        raise TailraceError(
-            f"The publication {self.publication} is gone from {self.server.name}. {START_OVER}"
-        )
+        raise RetryableError(f"The publication {self.publication} is gone from {self.server.name}.")
 
     def _find_publication(self, connection: Connection, table: TableInfo) -> Any:
-        arguments = [table.members[0].oid, self.publication]
-        return connection.execute(_PUBLICATION_VERSION, arguments).fetchone()
+        schemas = _PUBLISHED_SCHEMAS if connection.info.server_version >= 150000 else "NULL"
+        arguments = {"table": table.members[0].oid, "name": self.publication}
+        return connection.execute(_PUBLICATION_VERSION.format(schemas), arguments).fetchone()
 
     def check_publication(self, connection: Connection, table: TableInfo, names: list[str]) -> None:
         if not connection.execute(_PUBLISHES_ALL, [self.publication, table.name, names]).rowcount:
@@ -108,36 +116,47 @@ class Upstream:
                 "read, and for a partitioned table have publish_via_partition_root."
             )
 
-    def make_slot(self, connection: Connection) -> None:
-        if not connection.execute(_SLOT, [self.slot]).rowcount:
-            with self.server.naming_errors(f"create the slot {self.slot}", SLOT_ADVICE):
-                create = "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')"
-                connection.execute(create, [self.slot])
-        self.check_slot(connection)
+    def make_slot(self, connection: Connection) -> str | None:
+        """Make it unless it is there and usable, and then say what had become of it."""
+        slot = connection.execute(_SLOT, [self.slot]).fetchone()
+        name = f"The replication slot {self.slot} in {self.server.name}"
+        if slot and not slot.fits:
+            raise TailraceError(f"{name} is not a pgoutput slot of this database. Name another.")
+        if slot and not slot.is_lost:
+            return None
+        invalidated = "was invalidated, as by max_slot_wal_keep_size"
+        if slot and self.options.slot:
+            raise TailraceError(
+                f"{name} {invalidated}. Drop it with pg_drop_replication_slot and run again: "
+                "the table is then copied again."
+            )
+        self.drop_slot(connection)
+        # Only a primary's slot can be copied to its standbys.
+        is_new = connection.info.server_version >= 170000
+        failover = ", failover => NOT pg_is_in_recovery()" if is_new else ""
+        with self.server.naming_errors(f"create the slot {self.slot}", SLOT_ADVICE):
+            create = f"SELECT pg_create_logical_replication_slot(%s, 'pgoutput'{failover})"
+            connection.execute(create, [self.slot])
+        return f"its replication slot {invalidated if slot else 'was gone'}"
+
+    def repair(self, connection: Connection, table: TableInfo) -> str | None:
+        """Replace a lost publication or slot, and say which, since changes were lost with it."""
+        if self._find_publication(connection, table):
+            return self.make_slot(connection)
+        self.publish(connection, table)
+        self.make_slot(connection)
+        return "its publication was gone"
 
     def drop_slot(self, connection: Connection) -> None:
         if not self.options.slot:
             self.once_slot_is_free(lambda: connection.execute(_DROP_SLOT, [self.slot]))
 
-    def check_slot(self, connection: Connection, lsn: int | None = None) -> None:
-        """Asked for an `lsn` that the slot has passed, the server would silently skip ahead."""
+    def slot_lsn(self, connection: Connection) -> int:
+        """Where the changes that it can still send begin."""
         slot = connection.execute(_SLOT, [self.slot]).fetchone()
-        if not slot:
-            problem = "is gone, and with it the changes that it held"
-        elif not slot.fits:
-            problem = "is not a pgoutput slot of this database"
-        elif slot.is_lost:
-            problem = "was invalidated: it fell further behind than max_slot_wal_keep_size allows"
-        elif lsn is not None and lsn_of(slot.lsn) > lsn:
-            problem = (
-                f"is at {slot.lsn}, ahead of this checkpoint's {lsn_text(lsn)}, so the changes "
-                "between them are lost to it"
-            )
-        else:
-            return
-        raise TailraceError(
-            f"The replication slot {self.slot} in {self.server.name} {problem}. {START_OVER}"
-        )
+        if not (slot and slot.lsn):
+            raise RetryableError(f"The slot {self.slot} is gone from {self.server.name}.")
+        return lsn_of(slot.lsn)
 
     def advance_slot(self, lsn: int) -> None:
         """If this fails, the slot only holds more of the log until the next start."""
@@ -145,12 +164,11 @@ class Upstream:
             arguments = {"slot": self.slot, "lsn": lsn_text(lsn)}
             self.once_slot_is_free(lambda: connection.execute(_ADVANCE, arguments))
 
-    def once_slot_is_free(self, action: Callable[[], object]) -> None:
+    def once_slot_is_free(self, action: Callable[[], T]) -> T:
         deadline = time.monotonic() + SLOT_WAIT_SECONDS
         while True:
             try:
-                action()
-                return
+                return action()
             except psycopg.errors.ObjectInUse as error:
                 if time.monotonic() > deadline:
                     raise RetryableError(

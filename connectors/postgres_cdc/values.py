@@ -18,6 +18,7 @@ from tailrace.connectors.formats.values.faults import (
 )
 from tailrace.connectors.formats.values.scalars import read_scalars
 from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.postgres_cdc.position import CENTS_SCALE
 
 _TYPES = {
     "bool": pa.bool_(),
@@ -28,7 +29,6 @@ _TYPES = {
     "float4": pa.float32(),
     "float8": pa.float64(),
     "numeric": pa.decimal128(38, 9),
-    "money": pa.decimal128(19, 2),
     "bytea": pa.binary(),
     "date": pa.date32(),
     "time": pa.time64("us"),
@@ -49,11 +49,14 @@ class SourceType(NamedTuple):
     name: str
     """Of the type behind any domains and arrays."""
     modifier: int = -1
+    """For `money`, its scale."""
     dimensions: int = 0
 
     @property
     def nearest(self) -> pa.DataType:
         kind = _TYPES.get(self.name, pa.string())
+        if self.name == "money":
+            kind = pa.decimal128(19, self.modifier)
         if self.name == "numeric" and self.modifier >= 0:
             precision, scale = divmod(self.modifier - 4, 1 << 16)
             kind = pa.decimal128(precision, scale) if scale <= precision <= 38 else kind
@@ -88,8 +91,9 @@ def read_values(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
 
 
 def _read_others(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
-    if source.name == "money" and not pa.types.is_string(field.type):
-        text = pc.replace_substring_regex(text, "[$,]", "")
+    is_spelt_right = source.modifier == CENTS_SCALE and pa.types.is_string(field.type)
+    if source.name == "money" and not is_spelt_right:
+        text = _amounts(text, source.modifier)
     values, faults = read_scalars(text, field.type, field.name, Spelling())
     if pa.types.is_decimal(field.type) and INFERRED in (field.metadata or {}):
         is_finer = matches(text, rf"\.\d{{{field.type.scale}}}0*[1-9]")
@@ -97,6 +101,14 @@ def _read_others(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
     if faults is not None and INFERRED in (field.metadata or {}):
         faults = pc.binary_join_element_wise(faults, "; declare it as another type", "")
     return Column(values, faults)
+
+
+def _amounts(dollars: pa.Array, scale: int) -> pa.Array:
+    """`money` is a count of the currency's smallest unit, which is sent as if it were cents."""
+    units = pc.replace_substring_regex(dollars, "[,.]", "")
+    padded = pc.replace_substring(units, "$", "0" * scale)
+    number = r"\1\2.\3" if scale else r"\1\2"
+    return pc.replace_substring_regex(padded, rf"^(-?)0*(\d+)(\d{{{scale}}})$", number)
 
 
 def _is_same_kind_of_time(source: SourceType, target: pa.DataType) -> bool:

@@ -38,6 +38,25 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "--mode=fast")
 
+    def back_up(self):
+        """Restarts, and gives a function that puts today's data back."""
+        self.stop()
+        copy = self._data.with_name(uuid.uuid4().hex)
+        subprocess.run(["cp", "-a", self._data, copy], check=True)
+        self.start()
+
+        def restore(*, promote):
+            self.stop()
+            shutil.rmtree(self._data)
+            copy.rename(self._data)
+            if promote:
+                (self._data / "standby.signal").touch()
+            self.start()
+            if promote:
+                self._run("pg_ctl", "promote")
+
+        return restore
+
     def new_database(self):
         name, server = f"test_{uuid.uuid4().hex}", f"postgresql://tailrace@127.0.0.1:{self._port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:

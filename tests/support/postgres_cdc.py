@@ -24,7 +24,13 @@ LONG_TEXT = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1,
 class Database:
     def __init__(self, url):
         self.url = url
-        self.connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+        self.connection = None
+        self.reconnect()
+
+    def reconnect(self):
+        if self.connection:
+            self.connection.close()
+        self.connection = psycopg.connect(self.url, autocommit=True, prepare_threshold=None)
 
     def __call__(self, sql):
         cursor = self.connection.execute(sql)

@@ -26,13 +26,13 @@ def await_statuses(db, count):
 def test_the_slot_moves_only_when_acknowledged_even_for_other_tables(db, start):
     db(f"{TABLE}; CREATE TABLE other (n int)")
     pipeline = start()
-    created_lsn = db.confirmed_lsn
     pipeline.catch_up(acknowledge=False)
+    snapshot_lsn = db.confirmed_lsn
     db("INSERT INTO other VALUES (1)")
     written_lsn = db.lsn
     pipeline.catch_up(acknowledge=False)
     await_statuses(db, 1)
-    assert db.confirmed_lsn == created_lsn
+    assert db.confirmed_lsn == snapshot_lsn
     pipeline.source.acknowledge([pipeline.saved])
     wait_until(lambda: db.confirmed_lsn >= written_lsn)
 
@@ -113,26 +113,44 @@ def test_a_slot_in_use_is_awaited_for_a_while(db, start, monkeypatch):
     waiting.check()
 
 
+@pytest.mark.parametrize("names", [{}, {"slot": "s", "publication": "p"}], ids=["own", "named"])
 @pytest.mark.parametrize(
-    ("harm", "message"),
+    ("harm", "reason"),
     [
-        ("SELECT pg_drop_replication_slot('s')", "slot s in PostgreSQL at .* is gone"),
-        ("SELECT pg_replication_slot_advance('s', pg_current_wal_lsn())", "slot s .* ahead of"),
-        ("DROP PUBLICATION p", "publication p is gone"),
+        ("SELECT pg_drop_replication_slot('{slot}')", "slot was gone"),
+        ("SELECT pg_replication_slot_advance('{slot}', pg_current_wal_lsn())", "slot is ahead"),
+        ("DROP PUBLICATION {publication}; INSERT INTO t VALUES (9)", "publication was gone"),
     ],
 )
-def test_changes_that_are_lost_fail_the_pipeline(db, start, harm, message):
-    db(TABLE)
-    pipeline = start(slot="s", publication="p")
+def test_lost_changes_are_made_up_by_another_snapshot(db, start, caplog, names, harm, reason):
+    db(f"{TABLE}, (5)")
+    pipeline = start(**names)
     pipeline.check()
     pipeline.close()
     db.await_free_slots()
-    db("INSERT INTO t VALUES (2)")
-    db(harm)
+    db("INSERT INTO t VALUES (2); DELETE FROM t WHERE id = 1")
+    db(harm.format(slot=db.slots()[0], publication=db.publications()[0]))
     pipeline.restart()
-    with pytest.raises(TailraceError, match=f"{message}.*--fresh") as failure:
-        pipeline.catch_up()
-    assert not isinstance(failure.value, RetryableError)
+    pipeline.read(1)  # It crashes after the repair, with no checkpoint.
+    pipeline.restart()
+    pipeline.check()
+    assert reason in caplog.text
+    db("INSERT INTO t VALUES (3)")
+    pipeline.check()
+    assert pipeline.engine.changes.count((1, (5,))) == 1
+
+
+def test_a_schema_that_leaves_a_publication_for_a_while_loses_nothing(db, start):
+    if db.connection.info.server_version < 150000:
+        pytest.skip("Schemas can be published since PostgreSQL 15.")
+    db(f"{TABLE}; CREATE PUBLICATION p FOR TABLES IN SCHEMA public")
+    pipeline = start(publication="p")
+    pipeline.check()
+    db("ALTER PUBLICATION p DROP TABLES IN SCHEMA public")
+    db("INSERT INTO t VALUES (2)")
+    db("ALTER PUBLICATION p ADD TABLES IN SCHEMA public")
+    db("INSERT INTO t VALUES (3)")
+    pipeline.check()
 
 
 def test_a_server_that_restarts_loses_the_slot_or_is_another(db, start):
@@ -149,6 +167,8 @@ def test_a_server_that_restarts_loses_the_slot_or_is_another(db, start):
         own(TABLE)
         pipeline = start(database=own)
         pipeline.check()
+        if own.connection.info.server_version >= 170000:
+            assert own.slots("failover") == [True]
         own("INSERT INTO t VALUES (2)")
         pipeline.catch_up(acknowledge=False)
 
@@ -161,7 +181,7 @@ def test_a_server_that_restarts_loses_the_slot_or_is_another(db, start):
         with pytest.raises(RetryableError, match="Cannot connect"):
             pipeline.poll()
         server.start(max_slot_wal_keep_size=0)
-        own = Database(url)
+        own.reconnect()
         pipeline.restart()
         own("INSERT INTO t VALUES (3)")
         pipeline.read(1)
@@ -171,8 +191,8 @@ def test_a_server_that_restarts_loses_the_slot_or_is_another(db, start):
         pipeline.close()
         own("SELECT pg_switch_wal(); INSERT INTO t VALUES (4); SELECT pg_switch_wal(); CHECKPOINT")
         pipeline.restart()
-        with pytest.raises(TailraceError, match=r"invalidated.*max_slot_wal_keep_size"):
-            pipeline.poll()
+        assert own.slots("wal_status") == ["lost"]
+        assert pipeline.catch_up() == {(1,): 1, (2,): 1, (3,): 1, (4,): 1}
         pipeline.saved = elsewhere.saved
         pipeline.restart()
         with pytest.raises(TailraceError, match="not the server that this pipeline has been"):
@@ -189,6 +209,10 @@ def test_a_server_that_restarts_loses_the_slot_or_is_another(db, start):
             """CREATE TABLE t (id int) PARTITION BY LIST (id);
             CREATE TABLE part PARTITION OF t DEFAULT; ALTER TABLE t REPLICA IDENTITY FULL""",
             "run: ALTER TABLE public.part REPLICA IDENTITY FULL;",
+        ),
+        (
+            "CREATE TABLE t (id int) PARTITION BY LIST (id); ALTER TABLE t REPLICA IDENTITY FULL",
+            "partitioned and has no primary key.*option 'publication'",
         ),
         ("CREATE VIEW t AS SELECT 1 AS id", "it is a view"),
         ("CREATE UNLOGGED TABLE t (id int PRIMARY KEY)", "unlogged"),
