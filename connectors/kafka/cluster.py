@@ -27,6 +27,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.kafka.options import KafkaOptions
 from tailrace.connectors.kafka.properties import Properties
+from tailrace.connectors.kafka.splits import topic_id_of
 
 AnswerT = TypeVar("AnswerT")
 ClientT = TypeVar("ClientT")
@@ -108,15 +109,14 @@ class Cluster:
     def describe(self) -> Topic:
         listing = self._listing_of_topic()
         partitions = range(len(listing.topics[self.topic].partitions))
-        # The client asks only a controller for more, and some stand-ins for Kafka name none.
-        if listing.controller_id not in listing.brokers:
+        if not _names_controller(listing):
             return Topic(None, partitions)
         names = TopicCollection([self.topic])
         [found] = self._ask(
             "reach",
             lambda limit: self._admin.describe_topics(names, request_timeout=limit).values(),
         )
-        return Topic(str(found.topic_id), partitions)
+        return Topic(topic_id_of(str(found.topic_id)), partitions)
 
     def earliest(self, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(partitions, _EARLIEST, committed=False)
@@ -152,14 +152,16 @@ class Cluster:
         )
 
     def topic_settings(self) -> dict[str, str]:
-        if self.describe().id is None:
+        """The topic's settings, or none if the broker cannot tell them."""
+        if not _names_controller(self._listing_of_topic()):
             return {}
         resource = ConfigResource(ResourceType.TOPIC, self.topic)
-        [entries] = self._ask(
+        answers = self._ask(
             "read the settings of",
             lambda limit: self._admin.describe_configs([resource], request_timeout=limit).values(),
+            is_optional=True,
         )
-        return {name: entry.value for name, entry in entries.items()}
+        return {name: entry.value for entries in answers for name, entry in entries.items()}
 
     def cancel(self) -> None:
         """Make the questions of other threads fail at once."""
@@ -179,12 +181,25 @@ class Cluster:
         answers = zip(asked, self._ask("list the offsets of", send) if asked else (), strict=True)
         return {each.partition: answer.offset for each, answer in answers if answer.offset >= 0}
 
-    def _ask(self, action: str, send: Callable[[float], Iterable[Future[Any]]]) -> list[Any]:
+    def _ask(
+        self,
+        action: str,
+        send: Callable[[float], Iterable[Future[Any]]],
+        *,
+        is_optional: bool = False,
+    ) -> list[Any]:
+        """An optional request has no answers where the broker does not support it."""
+
         def answered() -> list[Any]:
             started, futures = time.monotonic(), list(send(self._patience + 1))
             while wait(futures, _STEP_SECONDS).not_done:
                 self._give_up_if_due(action, started)
-            answers = [future.result() for future in futures]
+            try:
+                answers = [future.result() for future in futures]
+            except KafkaException as refusal:
+                if is_optional and refusal.args[0].code() == KafkaError._UNSUPPORTED_FEATURE:
+                    return []
+                raise
             for answer in answers:
                 for partition in getattr(answer, "topic_partitions", ()):
                     if partition.error:
@@ -261,3 +276,8 @@ class Cluster:
             return ""
         nearest = difflib.get_close_matches(self.topic, list(names), n=1, cutoff=0.8)
         return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def _names_controller(listing: Any) -> bool:
+    """The client sends most requests to a controller, and some stand-ins for Kafka name none."""
+    return listing.controller_id in listing.brokers

@@ -88,6 +88,7 @@ class KafkaSource(Source[KafkaSourceOptions]):
         from tailrace.connectors.kafka.fetcher import Fetcher
 
         start = Position.of(split)
+        start = replace(start, topic_id=start.topic_id or self._topic_id)
         # The table may have gained or lost its end since the position was saved.
         if self.bounded != (start.end is not None):
             start = replace(start, end=self._ends.get(start.partition))
@@ -100,6 +101,11 @@ class KafkaSource(Source[KafkaSourceOptions]):
             )
         self._opened.add(split.id)
         return PartitionReader(self._fetcher, start, self._decode, self._nothing)
+
+    @cached_property
+    def _topic_id(self) -> str | None:
+        """For positions from before the brokers had topic ids."""
+        return self._cluster.describe().id
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         """Tell the group, for lag monitors. Recovery never reads these offsets."""

@@ -14,6 +14,15 @@ if TYPE_CHECKING:
     from tailrace.connectors.kafka.cluster import Cluster, Topic
 
 
+# What a broker without topic ids gives, as the client prints it.
+_NO_TOPIC_ID = "A" * 22
+
+
+def topic_id_of(text: str | None) -> str | None:
+    """A topic's id, or None if the broker had none."""
+    return None if text == _NO_TOPIC_ID else text
+
+
 @dataclass(frozen=True)
 class Position:
     topic_id: str | None
@@ -26,7 +35,8 @@ class Position:
 
     @classmethod
     def of(cls, split: Split) -> Self:
-        return cls(**json.loads(split.position))
+        saved = json.loads(split.position)
+        return cls(**saved | {"topic_id": topic_id_of(saved["topic_id"])})
 
 
 def same_topic(cluster: "Cluster", topic_id: str | None) -> "Topic":
@@ -74,7 +84,7 @@ class Planner:
     def later_splits(self, known: Sequence[Split]) -> list[Split]:
         """New partitions from their beginning, and what follows the end of an earlier run."""
         positions = [Position.of(split) for split in known]
-        topic = same_topic(self._cluster, positions[0].topic_id)
+        topic = same_topic(self._cluster, max(p.topic_id or "" for p in positions))
         unfinished = {p.partition for p, s in zip(positions, known, strict=True) if not s.finished}
         if unfinished and end_of(self._options):
             return []
