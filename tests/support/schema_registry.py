@@ -5,7 +5,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 
 class Registry:
@@ -14,6 +14,7 @@ class Registry:
     def __init__(self, login=None, tls=None):
         self.login = login
         self.schemas = []
+        self._by_context = {"": self.schemas}
         self.subjects = {}
         self.requests = []
         self.failures = []
@@ -37,17 +38,21 @@ class Registry:
         text = schema if isinstance(schema, str) else json.dumps(schema)
         entry = {"schema": text, "references": list(references)}
         entry |= {} if kind == "AVRO" else {"schemaType": kind}
-        if entry not in self.schemas:
-            self.schemas.append(entry)
-        schema_id, versions = self.schemas.index(entry) + 1, self.subjects.setdefault(subject, [])
+        if entry not in (schemas := self._schemas_beside(subject)):
+            schemas.append(entry)
+        schema_id, versions = schemas.index(entry) + 1, self.subjects.setdefault(subject, [])
         if schema_id not in versions:
             versions.append(schema_id)
         return schema_id
 
-    def answer(self, path, body):
+    def _schemas_beside(self, subject):
+        return self._by_context.setdefault(re.match(r"(:\.[^:]*:)?", subject)[0], [])
+
+    def answer(self, path, query, body):
         if found := re.fullmatch(r"/schemas/ids/(\d+)", path):
-            known = 0 < int(found[1]) <= len(self.schemas)
-            return self.schemas[int(found[1]) - 1] if known else _error(40403, "Schema not found")
+            schemas = self._schemas_beside(parse_qs(query).get("subject", [""])[0])
+            known = 0 < int(found[1]) <= len(schemas)
+            return schemas[int(found[1]) - 1] if known else _error(40403, "Schema not found")
         found = re.fullmatch(r"/subjects/([^/]+)(/versions(?:/(\w+))?)?", path)
         if not found:
             return _error(404, "HTTP 404 Not Found")
@@ -55,8 +60,9 @@ class Registry:
         if body and found[2]:
             kind, references = body.get("schemaType", "AVRO"), body.get("references") or ()
             return {"id": self.add(subject, body["schema"], kind, references)}
+        schemas = self._schemas_beside(subject)
         versions = [
-            {**self.schemas[each - 1], "id": each, "version": version, "subject": subject}
+            {**schemas[each - 1], "id": each, "version": version, "subject": subject}
             for version, each in enumerate(self.subjects.get(subject, ()), 1)
         ]
         if body:
@@ -81,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif login and self.headers.get("Authorization") != login:
             answer = _error(401, "Unauthorized")
         else:
-            answer = registry.answer(path, body)
+            answer = registry.answer(path, urlsplit(self.path).query, body)
         data = json.dumps(answer).encode()
         self.send_response(int(str(answer.get("error_code", 200))[:3]))
         self.send_header("Content-Type", "application/vnd.schemaregistry.v1+json")

@@ -1,6 +1,7 @@
 """A client of Confluent's schema registry API."""
 
 import json
+import re
 import ssl
 import time
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ _MAX_ANSWER_BYTES = 16 << 20
 _MAX_REFERENCES = 200
 _NO_SUCH_SCHEMA = 40403
 _PASSING_STATUSES = (408, 429)
+# Each context has its own ids and subjects.
+_CONTEXT = re.compile(r":\.[^:]*:")
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,13 @@ class SchemaRegistry:
         # A descriptor, where the registry offers one, spares compiling the text.
         self._query = {"format": "serialized"} if is_protobuf else {}
         self._versions: dict[str, dict[str, Any]] = {}
+        self._context = _context_of(options.chosen_subject or "")
 
     def by_id(self, schema_id: int) -> Registered | None:
-        found = self._ask(f"schemas/ids/{schema_id}", f"the schema {schema_id}", may_lack=True)
+        # With the whole subject, some registries would miss schemas that are named by record.
+        query = f"?subject={quote(self._context)}" if self._context else ""
+        path = f"schemas/ids/{schema_id}{query}"
+        found = self._ask(path, f"the schema {schema_id}", may_lack=True)
         return None if found is None else self._with_references(found)
 
     def latest(self, subject: str) -> Registered:
@@ -57,9 +64,10 @@ class SchemaRegistry:
         references: list[dict[str, Any]] = []
         for name, text in schema.references:
             body = {"schemaType": schema.kind, "schema": text, "references": list(references)}
-            self._ask(f"{_path(name)}/versions", f"the subject '{name}'", body)
-            version = self._ask(_path(name), f"the subject '{name}'", body, "version")["version"]
-            references.append({"name": name, "subject": name, "version": version})
+            own = self._context + name
+            self._ask(f"{_path(own)}/versions", f"the subject '{own}'", body)
+            version = self._ask(_path(own), f"the subject '{own}'", body, "version")["version"]
+            references.append({"name": name, "subject": own, "version": version})
         body = {"schemaType": schema.kind, "schema": schema.text, "references": references}
         return int(self._ask(f"{_path(subject)}/versions", f"the subject '{subject}'", body)["id"])
 
@@ -67,9 +75,10 @@ class SchemaRegistry:
         texts: dict[str, str] = {}
         seen: set[str] = set()
 
-        def gather(schema: dict[str, Any]) -> None:
+        def gather(schema: dict[str, Any], context: str) -> None:
             for reference in schema.get("references") or ():
                 name, subject = reference["name"], reference["subject"]
+                subject = subject if _context_of(subject) else context + subject
                 if name not in seen:
                     seen.add(name)
                     if len(seen) > _MAX_REFERENCES:
@@ -80,10 +89,10 @@ class SchemaRegistry:
                     if path not in self._versions:  # Old messages outlive a deleted subject.
                         what = f"the referenced subject '{subject}'"
                         self._versions[path] = self._ask(f"{path}?deleted=true", what)
-                    gather(self._versions[path])
+                    gather(self._versions[path], _context_of(subject))
                     texts[name] = self._versions[path]["schema"]
 
-        gather(found)
+        gather(found, self._context)
         return Registered(found.get("schemaType") or "AVRO", found["schema"], list(texts.items()))
 
     def _ask(
@@ -152,6 +161,11 @@ class SchemaRegistry:
             timeout=_TIMEOUT_SECONDS,
             limits=httpx.Limits(max_keepalive_connections=0),
         )
+
+
+def _context_of(subject: str) -> str:
+    found = _CONTEXT.match(subject)
+    return found[0] if found else ""
 
 
 def _path(subject: str) -> str:

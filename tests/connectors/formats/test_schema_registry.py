@@ -175,3 +175,16 @@ def test_a_private_authority_must_be_named(tmp_path):
 def test_json_loses_its_schema_id():
     reader = Decoding({"v": LONG}, {"json.confluent_schema_registry": "true"})
     assert reader.read([framed(123, b'{"v":1}'), b'{"v":2}']).values == [1, 2]
+
+
+def test_ids_and_references_are_those_of_the_subjects_context(registry):
+    for context, names in (("", ("amount", "id")), (":.prod:", ("id", "amount"))):
+        registry.add(f"{context}sums", record_of("sums", **dict.fromkeys(names, "long")))
+        reference = {"name": "sums", "subject": "sums", "version": 1}
+        outer = record_of(**dict.fromkeys(names, "long"), sums="sums")
+        assert registry.add(f"{context}orders-value", outer, references=[reference]) == 2
+    decoding = Decoding(None, options(registry.url) | {"value.subject": ":.prod:orders-value"})
+    assert decoding.schema.names == ["id", "amount", "sums"]
+    assert decoding.read([framed(2, bytes([14, 16, 2, 4]))]).rows == [
+        (7, 8, {"id": 1, "amount": 2})
+    ]
