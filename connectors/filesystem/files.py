@@ -9,11 +9,13 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from tailrace.connectors import naming_errors, open_filesystem
+from tailrace.connectors import UsageError, naming_errors, open_filesystem
 from tailrace.connectors.filesystem.listing import HIDDEN, Listing, LocalListing, WholeListing
 from tailrace.connectors.filesystem.status import Status, local_status, remote_status
 
 _REMOTE_LISTING_SECONDS = 0.5
+_BELOW_A_TABLE = re.compile(r"(/data)?(/[^/]*=[^/]*)*$")
+_TABLE_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json"}
 
 
 class FileSet:
@@ -55,6 +57,22 @@ class FileSet:
         filesystem, root, _ = self._location
         with naming_errors("list", self.url):
             return bool(filesystem.exists(root if self.is_local else root.partition("/")[0]))
+
+    def refuse_lake_table(self, name: str) -> None:
+        """Refuse a data file of a Delta or Iceberg table, whose log alone says if it counts."""
+        filesystem, root, _ = self._location
+        places = (root, self.path_of(name).rpartition("/")[0])
+        for folder in sorted({*places, *(_BELOW_A_TABLE.sub("", place) for place in places)}):
+            for kind, log in _TABLE_LOGS.items():
+                # The right to read a folder need not reach to the one above it.
+                with naming_errors("list", self.url), contextlib.suppress(PermissionError):
+                    if folder and filesystem.glob(f"{glob.escape(folder)}/{log}"):
+                        raise UsageError(
+                            f"The files of {self.url} belong to the {kind} table with the log "
+                            f"{folder}/{log}. As plain files they would give deleted and doubled "
+                            "rows. Export the table to Parquet files, or read it with its own "
+                            "library and give the result to tailrace.query."
+                        )
 
     def list(self) -> dict[str, Status]:
         """Every visible file, in natural order: part-2 comes before part-10."""

@@ -1,7 +1,7 @@
 """Finds the input that no split covers yet, and notices changes to what has been read."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -34,6 +34,7 @@ class Lister:
         self._watched: dict[str, _Watched] = {}
         self._guard_budget = 0
         self._format: str | None = None
+        self._has_looked_for_log = False
         self._known: list[Split] | None = None
         """What the next call should be given, if `_known_by_name` is to be of use."""
         self._known_by_name: dict[str, list[Split]] = {}
@@ -110,7 +111,7 @@ class Lister:
         files, looks_again = self._inputs.files, self._inputs.options.watch or is_scheduled
         return known is None and not (looks_again and (files.is_glob or files.exists()))
 
-    def _check_names(self, names: Collection[str], new: Iterable[str], *, required: bool) -> None:
+    def _check_names(self, names: Collection[str], new: Collection[str], *, required: bool) -> None:
         inputs, files = self._inputs, self._inputs.files
         if required and not names:
             skipped = "Names that start with '_' or '.' are skipped."
@@ -119,6 +120,11 @@ class Lister:
             if files.is_local and files.exists():
                 raise UsageError(f"There are no files to read in {files.url}. {skipped}")
             raise UsageError(f"There is no file or folder {files.url}.")
+        if not self._has_looked_for_log and (
+            parquet := min((name for name in new if name.endswith(".parquet")), default=None)
+        ):
+            files.refuse_lake_table(parquet)
+            self._has_looked_for_log = True
         if inputs.options.format is None and any(inputs.format_of(n) != self._format for n in new):
             examples = {inputs.format_of(name): name for name in sorted(names)}
             if len(examples) > 1:

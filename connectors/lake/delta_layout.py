@@ -52,7 +52,7 @@ class DeltaLayout(Layout):
         return outside_the_calendar(values) if pa.types.is_temporal(values.type) else None
 
     def folders(self, key: Sequence[pa.Scalar]) -> list[tuple[str, str]]:
-        return [(name, text or NULL_FOLDER) for name, text in self._partition(key).items()]
+        return [(name, text or NULL_FOLDER) for name, text in self.partition_values(key).items()]
 
     def describe(self, key: Sequence[pa.Scalar], rows: pa.Table) -> dict[str, Any]:
         nulls, lows, highs = {}, {}, {}
@@ -65,9 +65,10 @@ class DeltaLayout(Layout):
             if None not in bounds and not summary.nans:
                 lows[field.name], highs[field.name] = bounds
         stats = {"numRecords": len(rows), "minValues": lows, "maxValues": highs, "nullCount": nulls}
-        return {"partition": self._partition(key), "stats": json.dumps(stats)}
+        return {"partition": self.partition_values(key), "stats": json.dumps(stats)}
 
-    def _partition(self, key: Sequence[pa.Scalar]) -> dict[str, str | None]:
+    def partition_values(self, key: Sequence[pa.Scalar]) -> dict[str, str | None]:
+        """A partition's key as the log spells it."""
         return {
             field.column: _partition_text(value) if value.is_valid else None
             for field, value in zip(self.partitioning, key, strict=True)

@@ -85,7 +85,16 @@ class DeltaDestination(Destination):
     def remove(self, paths: set[str], counters: dict[str, int]) -> None:
         if paths and self._table.metadata().configuration.get("delta.appendOnly") == "true":
             raise Unfit("it has the setting delta.appendOnly.")
-        self._commit([RemoveAction(path, True, _now_ms()) for path in sorted(paths)], counters)
+        # The change data feed cannot be read past a removal without its size and partition.
+        added, layout = pa.table(self._table.get_add_actions(flatten=True)), self.layout()
+        keys = [added[f"partition.{field.column}"] for field in layout.partitioning]
+        files = zip(added["path"], added["size_bytes"], *keys, strict=True)
+        removals: list[AddAction | RemoveAction] = [
+            RemoveAction(path, True, _now_ms(), size.as_py(), layout.partition_values(key))
+            for quoted, size, *key in files
+            if (path := unquote(quoted.as_py())) in paths
+        ]
+        self._commit(removals, counters)
 
     def live_files(self) -> dict[str, bool]:
         actions = pa.table(self._table.get_add_actions(flatten=True))
