@@ -3,41 +3,34 @@
 import asyncio
 import errno
 import hmac
-import logging
 import os
 import socket
 import threading
 import time
-from typing import Any
 
 import uvicorn
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from tailrace.connectors import RetryableError, Table, TailraceError
+from tailrace.connectors.listening import MOST_CONNECTIONS, ImpatientProtocol, listen
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.http_intake import Intake, Refusal, busy, too_large, unavailable
 from tailrace.connectors.web.http_options import HttpOptions
 
 _PORT_SECONDS = 3.0
 _CLOSING_SECONDS = 2
-_MOST_CONNECTIONS = 1000
 _HELD_BODIES = 4
 """How many bodies of the largest size all the requests in progress may hold in memory."""
-
-# A stranger's malformed request is no reason to fill the pipeline's log.
-_QUIET = logging.Logger("http", logging.ERROR)
 
 
 def bind(options: HttpOptions, table: Table, *, may_be_our_own: bool) -> socket.socket:
     """Take the port. An attempt that is ending may hold it a moment longer."""
-    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
     deadline = time.monotonic() + _PORT_SECONDS
     while True:
         try:
-            listener = socket.create_server((options.host, options.port), family=family)
+            return listen(options.host, options.port)
         except OSError as error:
             is_taken = error.errno == errno.EADDRINUSE
             if not is_taken or time.monotonic() > deadline:
@@ -46,10 +39,6 @@ def bind(options: HttpOptions, table: Table, *, may_be_our_own: bool) -> socket.
                 message = f"Table {table.name} cannot listen on {options.address}: {reason}."
                 raise kind(message) from None
             time.sleep(0.05)
-        else:
-            # Connections inherit it. Without it, an answer's body waits for a delayed ACK.
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return listener
 
 
 class Server:
@@ -59,14 +48,14 @@ class Server:
         config = uvicorn.Config(
             _Application(options, intake),
             interface="asgi3",
-            http=_ImpatientProtocol,
+            http=ImpatientProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            limit_concurrency=_MOST_CONNECTIONS,
+            limit_concurrency=MOST_CONNECTIONS // 2,  # The others are told 503.
             timeout_keep_alive=options.request_timeout.total_seconds(),  # type: ignore[arg-type]
             timeout_graceful_shutdown=_CLOSING_SECONDS,
             ssl_certfile=options.cert_file and table.resolve(options.cert_file),
@@ -93,45 +82,6 @@ class Server:
         """Free the port, and let the requests in progress have their answers."""
         self._server.should_exit = True
         self._thread.join(2 * _CLOSING_SECONDS)
-
-
-class _ImpatientProtocol(H11Protocol):
-    """uvicorn would wait for ever for a request's headers, or for an answer to be read."""
-
-    _timer: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: Any) -> None:
-        self.logger = _QUIET
-        super().connection_made(transport)
-        self._restart_timer()
-        if len(self.connections) > 2 * _MOST_CONNECTIONS:  # Too many even to be told 503.
-            self.transport.abort()
-
-    def shutdown(self) -> None:
-        if self.cycle and self.cycle.more_body:  # Nothing of it is stored yet.
-            self.transport.abort()
-        else:
-            super().shutdown()
-
-    def on_response_complete(self) -> None:
-        self._restart_timer()
-        super().on_response_complete()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        if self._timer:
-            self._timer.cancel()
-
-    def _restart_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = self.loop.call_later(self.timeout_keep_alive, self._expire)
-
-    def _expire(self) -> None:
-        if self.cycle is None or self.cycle.response_complete or self.flow.write_paused:
-            self.transport.abort()
-        else:
-            self._restart_timer()
 
 
 class _Application:

@@ -10,10 +10,12 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tailrace.controller.server.errors import error_response
+from tailrace.dataflow import listening
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.rpc import Endpoint, host_and_port
 
 _REQUEST_GRACE_SECONDS = 2
+_IDLE_SECONDS = 5
 
 
 @contextlib.asynccontextmanager
@@ -76,6 +78,8 @@ def _configure(app: ASGIApp, endpoint: Endpoint) -> uvicorn.Config:
         ssl_certfile=certificate.chain if certificate else None,
         ssl_keyfile=certificate.key if certificate else None,
         lifespan="off",
+        http=listening.ImpatientProtocol,
+        timeout_keep_alive=_IDLE_SECONDS,
         ws="none",
         log_config=None,
         access_log=False,
@@ -85,12 +89,8 @@ def _configure(app: ASGIApp, endpoint: Endpoint) -> uvicorn.Config:
 
 
 def listen(endpoint: Endpoint) -> socket.socket:
-    family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
     try:
-        listener = socket.create_server((endpoint.host, endpoint.port), family=family)
+        return listening.listen(endpoint.host, endpoint.port)
     except OSError as error:
         address = host_and_port(endpoint.host, endpoint.port)
         raise TailraceError(f"Cannot listen on {address}: {error.strerror}.") from None
-    # Connections inherit it. Without it, a body waits 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
