@@ -46,6 +46,7 @@ class StateFolder:
         self.path = path.absolute()
         if create:
             with naming_errors("create the state folder", str(self.path)):
+                make_folder(self.path, 0o700)  # It holds scripts and rows.
                 make_folder(self.path / "locks")
         elif not (self.path / DATABASE_FILE).exists():
             raise UsageError(

@@ -12,6 +12,8 @@ _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _SECRET_OPTION = re.compile(
     r"""(?i)(?:password|secret|token|access_key|authorization|user-info)['"`]?\s*=\s*'([^']+)"""
 )
+# As in a list of client settings, a connection string or a JAAS line.
+_SECRET_SETTING = re.compile(r"""(?i)(?:password|secret|token)=("[^"]*|[^'",;&\s]+)""")
 _HIDDEN = "***"
 # Hiding a shorter one would blot out ordinary words, and so give it away.
 _SHORTEST_HIDDEN = 4
@@ -57,7 +59,9 @@ def masked(sql: str) -> str:
         start, end = (place - found.start() for place in found.span(1))
         return found[0][:start] + "*" * (end - start) + found[0][end:]
 
-    return _SECRET_OPTION.sub(starred, _URL_PASSWORD.sub(starred, sql))
+    for pattern in (_URL_PASSWORD, _SECRET_OPTION, _SECRET_SETTING):
+        sql = pattern.sub(starred, sql)
+    return sql
 
 
 def hide_password_in(url: str) -> None:

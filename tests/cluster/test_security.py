@@ -1,10 +1,14 @@
+import contextlib
+import resource
+import socket
+
 import httpx
 import pytest
 import trustme
 
 from support.cluster import TOKEN
 from support.events import count_job, counted, events
-from tailrace import Client, TailraceError
+from tailrace import Client, TailraceError, query
 
 
 def test_a_server_makes_a_private_token_that_its_users_commands_find(cluster, tmp_path):
@@ -67,3 +71,51 @@ def test_tls_covers_http_grpc_and_flight(cluster, workspace):
     plain = cluster.spawn("worker", "--controller", f"127.0.0.1:{cluster.grpc_port}")
     plain.wait_until(lambda: "No controller" in plain.stderr)
     assert len(cluster.client.workers()) == 2
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /api"], ids=["silent", "half a request"])
+def test_idle_connections_are_capped_and_closed_and_fail_no_pipeline(cluster, workspace, sent):
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (200, files[1]))
+    try:
+        cluster.launch()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, files)
+    cluster.await_serving()
+    cluster.submit(
+        "CREATE TABLE t WITH (connector = 'impulse', event_rate = '100');"
+        "CREATE TABLE o WITH (connector = 'blackhole') AS SELECT * FROM t"
+    )
+    cluster.await_checkpoint()
+    address = "127.0.0.1", httpx.URL(cluster.url).port
+    with contextlib.ExitStack() as closing:
+        idle = [closing.enter_context(socket.create_connection(address, 30)) for _ in range(300)]
+        for connection in idle:
+            with contextlib.suppress(ConnectionError):
+                connection.sendall(sent)
+        for connection in idle:
+            with contextlib.suppress(ConnectionError):
+                assert connection.recv(1) == b""
+    cluster.await_checkpoint()
+    assert cluster.client.status("job")["restarts"] == 0
+    assert "Traceback" not in cluster.server.stop().stderr
+
+
+def test_a_new_state_folder_is_private(cluster, workspace):
+    cluster.serve()
+    [database] = workspace.folder.rglob("metadata.db")
+    assert database.parent.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "client_configs = 'sasl.username=me,sasl.password=hunter2'",
+        "'properties.sasl.jaas.config' = 'Plain required password=\"hun ter2\";'",
+        "url = 'postgresql://localhost/shop?password=hunter2&sslmode=require'",
+    ],
+)
+def test_a_compile_error_shows_no_password_inside_an_option(option):
+    with pytest.raises(TailraceError, match=r"password=\*+") as refused:
+        query(f"CREATE TABLE t (v INT) WITH ({option} oops)")
+    assert "ter2" not in str(refused.value)
