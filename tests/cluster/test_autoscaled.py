@@ -63,14 +63,13 @@ def test_a_pipeline_grows_under_load_and_shrinks_after_it(cluster, workspace, lo
 
     def is_flat_out(status):
         """A poll counts as work only once it has returned, so `busy` may rise after `behind`."""
-        # Rows count as they enter, so a rate over the first poll or two is far too high.
-        steps = [step for step in status["steps"] if step["rows_in"] >= 30 * ROWS]
+        # Rows count as they enter, so the rate is far too high until a few polls have returned.
+        steps = [step for step in status["steps"] if 20 < step["rows_in_per_second"] < 100]
         return runs_at(2)(status) and any(s["behind"] > 0.7 and s["busy"] > 0.6 for s in steps)
 
     reading, *others = cluster.await_status(is_flat_out)["steps"]
     assert (reading["table"], reading["subtasks"]) == ("events", 2)
     assert reading["busy"] > 0.6 > max(step["busy"] for step in others)
-    assert 0 < reading["rows_in_per_second"] < 100
     (workspace / "slow").unlink()
     metrics = cluster.http.get(f"{cluster.url}/metrics").text
     assert re.search(r'tailrace_step_busy_ratio{pipeline="job",step="source_1"} [01]\.', metrics)

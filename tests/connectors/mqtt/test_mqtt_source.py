@@ -130,6 +130,7 @@ def test_past_the_backlog_messages_wait_in_the_broker(bench, broker, topic, sour
     (split,) = table.splits(None)
     reader = bench.reader(table, split)
     broker.publish(topic, payloads([0]))
+    wait_until(lambda: stored(table, split))  # Listing the splits also connected and left.
     wait_until(lambda: f"{split.id} disconnected" in broker.log.read_text().split("(p5, c0")[-1])
     broker.publish(topic, payloads([1, 2]))
     assert stored(table, split) == 1
