@@ -70,6 +70,7 @@ def test_a_pipeline_grows_under_load_and_shrinks_after_it(cluster, workspace, lo
     reading, *others = cluster.await_status(is_flat_out)["steps"]
     assert (reading["table"], reading["subtasks"]) == ("events", 2)
     assert reading["busy"] > 0.6 > max(step["busy"] for step in others)
+    assert 0 < reading["rows_in_per_second"] < 100
     (workspace / "slow").unlink()
     metrics = cluster.http.get(f"{cluster.url}/metrics").text
     assert re.search(r'tailrace_step_busy_ratio{pipeline="job",step="source_1"} [01]\.', metrics)
