@@ -198,7 +198,7 @@ class Source(ABC, Generic[OptionsT]):
     can_replay: ClassVar[bool] = False
     """Whether records wait upstream while no reader is open, so that a restart loses none."""
     rest_seconds: float = 0
-    """Set by the engine before `open`: how long it does leave such a split, if few records come."""
+    """Set by the engine before `open`: the longest that it leaves a caught-up split unpolled."""
     runtime: Runtime
     """Set by the engine once the source is built, but not by the compiler."""
 

@@ -1,4 +1,4 @@
-"""Listening for HTTP, so that clients can use up neither a process's files nor its patience."""
+"""Listening for HTTP, with a cap on connections and a timeout for idle ones."""
 
 import asyncio
 import logging
@@ -77,7 +77,9 @@ class ImpatientProtocol(H11Protocol):
     def _expire(self) -> None:
         before, self._unsent = self._unsent, self.transport.get_write_buffer_size()
         is_answering = self.cycle is not None and not self.cycle.response_complete
-        if self._unsent != before if self._unsent else is_answering:
+        is_being_read = self._unsent != before
+        is_active = is_being_read if self._unsent else is_answering
+        if is_active:
             self._restart_timer()
         else:
             self.transport.abort()

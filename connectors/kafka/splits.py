@@ -84,6 +84,7 @@ class Planner:
     def later_splits(self, known: Sequence[Split]) -> list[Split]:
         """New partitions from their beginning, and what follows the end of an earlier run."""
         positions = [Position.of(split) for split in known]
+        # Splits that ended before the brokers had topic ids have none.
         topic = same_topic(self._cluster, max(p.topic_id or "" for p in positions))
         unfinished = {p.partition for p, s in zip(positions, known, strict=True) if not s.finished}
         if unfinished and end_of(self._options):

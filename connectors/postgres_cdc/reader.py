@@ -86,7 +86,7 @@ class TableReader(Reader):
         if identity.system != position.system:
             raise TailraceError(
                 f"{upstream.server.name} is not the server that this pipeline has been reading: "
-                f"its system identifier differs. Mend the url, or else start over with --fresh."
+                "its system identifier differs. Mend the url, or else start over with --fresh."
             )
         self._connect()
         self._table = upstream.table(self._connection, position.relation)
@@ -104,7 +104,7 @@ class TableReader(Reader):
             self._begin_snapshot()
 
     def _check_log(self, replication: Replication, has_restarted: bool) -> None:
-        """Give up the position's basis unless the slot leads on from it."""
+        """Decide on a new snapshot, unless the slot has every change since the position."""
         upstream, position, connection = self._upstream, self._position, self._connection
         loss = upstream.repair(connection, self._table)
         if not position.basis:
@@ -181,6 +181,7 @@ class TableReader(Reader):
             return self._chunks.of_rows(texts, stamps, position.generation)
         self._connection.execute("COMMIT")
         position.basis, position.place = self._snapshot_basis, Place(self._snapshot_at[0])
+        # The snapshot saw every commit below its LSN.
         position.last_commit = Commit(position.place.lsn - 1)
         if self._upstream.keeps_slot:
             # No recovery needs the log before a snapshot. A confirmation alone could be undone by

@@ -117,7 +117,7 @@ class Upstream:
             )
 
     def make_slot(self, connection: Connection) -> str | None:
-        """Make it unless it is there and usable, and then say what had become of it."""
+        """Create the slot if it is missing or invalidated, and return which it was."""
         slot = connection.execute(_SLOT, [self.slot]).fetchone()
         name = f"The replication slot {self.slot} in {self.server.name}"
         if slot and not slot.fits:
@@ -132,8 +132,8 @@ class Upstream:
             )
         self.drop_slot(connection)
         # Only a primary's slot can be copied to its standbys.
-        is_new = connection.info.server_version >= 170000
-        failover = ", failover => NOT pg_is_in_recovery()" if is_new else ""
+        has_failover = connection.info.server_version >= 170000
+        failover = ", failover => NOT pg_is_in_recovery()" if has_failover else ""
         with self.server.naming_errors(f"create the slot {self.slot}", SLOT_ADVICE):
             create = f"SELECT pg_create_logical_replication_slot(%s, 'pgoutput'{failover})"
             connection.execute(create, [self.slot])
