@@ -1,7 +1,7 @@
 """A sink writes rows, prepares tickets for them at a checkpoint, and commits the tickets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Generic, TypeVar
 
 import pyarrow as pa
@@ -56,6 +56,14 @@ class Sink(ABC, Generic[OptionsT]):
     """Built by the compiler and wherever rows are written. Building one must do no I/O."""
 
     options_model: ClassVar[type[Options]]
+    identity_options: ClassVar[Sequence[str]] = ("path", "topic", "subject", "table", "url")
+    """The options that say where rows go. If one changes, the sink is a new one."""
+    address_options: ClassVar[Sequence[str]] = ()
+    """The options that name a server which may have moved or may be another one.
+
+    If one changes, the sink is a new one too. But a pending commit that fails at the earlier
+    address is tried at the new one.
+    """
     single_writer: ClassVar[bool] = False
     """Whether all rows must pass through one writer."""
     runtime: Runtime
@@ -85,6 +93,12 @@ class Sink(ABC, Generic[OptionsT]):
     def shows_rows_early(self) -> bool:
         """Whether rows are seen as they are written, so that the engine should not hold them."""
         return type(self).commit is Sink.commit
+
+    def check(self) -> None:
+        """Raise if the destination cannot take this table's rows. It must change nothing there.
+
+        An update calls it while the earlier version still runs, and is refused if it raises.
+        """
 
     @abstractmethod
     def open(self, scope: Scope, writer: int) -> Writer:

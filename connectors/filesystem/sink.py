@@ -31,6 +31,7 @@ class FileSink(Sink[FileSinkOptions]):
     """Every staged file is directly in the folder, so a recovery lists no partition."""
 
     options_model = FileSinkOptions
+    identity_options = ("path",)
 
     def __init__(self, options: FileSinkOptions, table: Table) -> None:
         super().__init__(options, table)

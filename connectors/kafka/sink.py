@@ -37,6 +37,7 @@ QUIET_SECONDS = 3600.0
 
 class KafkaSink(StagedSink[KafkaSinkOptions]):
     options_model = KafkaSinkOptions
+    identity_options = ("topic",)
     # A parcel is one transaction, which must end well within its timeout.
     parcel_rows = 200_000
 

@@ -18,6 +18,7 @@ class DeltaOptions(LakeOptions):
 
 class DeltaSink(LakeSink[DeltaOptions]):
     options_model = DeltaOptions
+    identity_options = ("path",)
     format_name = "Delta Lake"
 
     def __init__(self, options: DeltaOptions, table: Table) -> None:

@@ -68,6 +68,8 @@ class IcebergOptions(LakeOptions):
 
 class IcebergSink(LakeSink[IcebergOptions]):
     options_model = IcebergOptions
+    identity_options = ("path", "namespace", "table_name")
+    address_options = ("catalog.uri",)
     format_name = "Iceberg"
 
     def __init__(self, options: IcebergOptions, table: Table) -> None:

@@ -27,6 +27,8 @@ _PACKET_OVERHEAD = 1 + 4 + 2 + 2 + 1
 
 class MqttSink(Sink[MqttSinkOptions]):
     options_model = MqttSinkOptions
+    identity_options = ("topic",)
+    address_options = ("url",)
 
     def __init__(self, options: MqttSinkOptions, table: Table) -> None:
         super().__init__(options, table)

@@ -35,6 +35,7 @@ _STORED, _REFUSED = b'{"stream"', b'{"error"'
 
 class NatsSink(StagedSink[NatsSinkOptions]):
     options_model = NatsSinkOptions
+    identity_options = ("subject",)
     # A repeated commit sends a whole parcel, which should fit in the stream's duplicate window.
     parcel_rows = 65_536
 

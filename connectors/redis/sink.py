@@ -28,6 +28,8 @@ _CELLS_IN_A_PARCEL = 16_384
 
 class RedisSink(StagedSink[RedisSinkOptions]):
     options_model = RedisSinkOptions
+    identity_options = ("target", "target.key_prefix", "target.key_column", "target.field_column")
+    address_options = ("address",)
     # Redis serves no one else while it applies a parcel.
     parcel_bytes = 4 << 20
 

@@ -42,6 +42,8 @@ class _Step:
 
 class SqlSink(StagedSink[SqlSinkOptions]):
     options_model = SqlSinkOptions
+    identity_options = ("table",)
+    address_options = ("url",)
     parcel_rows = 1 << 18
 
     def __init__(self, options: SqlSinkOptions, table: Table) -> None:

@@ -58,6 +58,8 @@ class WebhookSink(StagedSink[WebhookOptions]):
     """It stages each message and its key's text, and then its row, in case that is refused."""
 
     options_model = WebhookOptions
+    identity_options = ()
+    address_options = ("endpoint",)
 
     def __init__(self, options: WebhookOptions, table: Table) -> None:
         super().__init__(options, table)
