@@ -95,7 +95,7 @@ class Node(_message.Message):
     def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("name", "description", "lifetime", "meaning", "unfiltered_meaning", "inputs", "results", "earlier_meanings", "lacks_null_keys", "incomplete_columns")
+    __slots__ = ("name", "description", "lifetime", "meaning", "unfiltered_meaning", "inputs", "results", "earlier_meanings", "lacks_null_keys", "incomplete_columns", "group_by")
     class Columns(_message.Message):
         __slots__ = ("meanings",)
         MEANINGS_FIELD_NUMBER: _ClassVar[int]
@@ -111,6 +111,7 @@ class State(_message.Message):
     EARLIER_MEANINGS_FIELD_NUMBER: _ClassVar[int]
     LACKS_NULL_KEYS_FIELD_NUMBER: _ClassVar[int]
     INCOMPLETE_COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_BY_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     lifetime: str
@@ -121,7 +122,8 @@ class State(_message.Message):
     earlier_meanings: _containers.RepeatedScalarFieldContainer[str]
     lacks_null_keys: bool
     incomplete_columns: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., meaning: _Optional[str] = ..., unfiltered_meaning: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_meanings: _Optional[_Iterable[str]] = ..., lacks_null_keys: bool = ..., incomplete_columns: _Optional[_Iterable[str]] = ...) -> None: ...
+    group_by: str
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., meaning: _Optional[str] = ..., unfiltered_meaning: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_meanings: _Optional[_Iterable[str]] = ..., lacks_null_keys: bool = ..., incomplete_columns: _Optional[_Iterable[str]] = ..., group_by: _Optional[str] = ...) -> None: ...
 
 class Input(_message.Message):
     __slots__ = ("node", "routing", "keys", "port", "lag_us")

@@ -17,6 +17,7 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
     key_names = [rows.names[key] for key in keys]
     meaning = (aggregate.rows, rows.updating, [each.meaning for each in accumulators])
     state = lowering.state(meaning, [], describe_groups(key_names, stored), UNBOUNDED)
+    state.group_by = aggregate.group_by
     keeps_values = any(each.function == "list" for each in accumulators) or (
         rows.updating and any(each.function not in ("count", "sum") for each in accumulators)
     )

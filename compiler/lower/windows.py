@@ -64,7 +64,7 @@ def _aggregate(aggregate: WindowAggregate, lowering: Lowering, rows: Stream) -> 
     keys, accumulators = aggregate.keys, aggregate.accumulators
     stored = [stored_accumulator(each, rows) for each in accumulators]
     groups = describe_groups([rows.names[key] for key in keys], stored)
-    state = pb.State(name=aggregate.state_name)
+    state = pb.State(name=aggregate.state_name, group_by=aggregate.group_by)
     results = [each.output for each in accumulators]
     if windowing.window.is_session:
         state.description, state.lifetime = f"{groups}, for each open session", _UNTIL_SESSION_ENDS

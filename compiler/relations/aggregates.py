@@ -29,6 +29,8 @@ class GroupAggregate(Relation):
 
     keys: tuple[Column, ...]
     accumulators: tuple[Accumulator, ...] = ()
+    group_by: str = ""
+    """Names the GROUP BY that it is a part of, if that was split into several aggregates."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

@@ -161,6 +161,8 @@ class WindowAggregate(Relation):
     keys: tuple[Column, ...]
     accumulators: tuple[Accumulator, ...]
     state_name: str = ""
+    group_by: str = ""
+    """Names the GROUP BY that it is a part of, if that was split into several aggregates."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

@@ -22,6 +22,9 @@ def name_state(sinks: Sequence[Relation]) -> list[Relation]:
             state_name=digest(aggregate.rows, [each.meaning for each in accumulators]),
         )
         first = by_name.setdefault(named.state_name, named)
+        if first.group_by != named.group_by:  # An edit may empty one GROUP BY and keep the other.
+            named = replace(named, state_name=digest(named.state_name, named.group_by))
+            first = by_name.setdefault(named.state_name, named)
         if first.columns == named.columns:
             return first
         same = zip(named.columns, first.columns, strict=True)

@@ -42,13 +42,14 @@ def _split(aggregate: WindowAggregate) -> Relation:
         column: cast(NULL, column.type) for column in [*values.values(), *results]
     }
     groups = {aggregate.windowing.start, aggregate.windowing.end, *aggregate.keys}
+    group_by = digest(aggregate.rows, [(each.meaning, each.distinct) for each in accumulators])
     branches = []
     for argument, value in values.items():
         keys = aggregate.keys if argument in groups else (*aggregate.keys, argument)
-        by_value = replace(aggregate, keys=keys, accumulators=())
+        by_value = replace(aggregate, keys=keys, accumulators=(), group_by=group_by)
         branches.append(Project((by_value,), blank | {value: argument.value}))
     if plain:
-        by_key = replace(aggregate, accumulators=plain)
+        by_key = replace(aggregate, accumulators=plain, group_by=group_by)
         branches.append(Project((by_key,), blank | pass_through(results)))
 
     combined = tuple(

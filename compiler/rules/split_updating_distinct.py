@@ -37,13 +37,15 @@ def _split(aggregate: GroupAggregate) -> Relation:
         fed.setdefault(each.argument if each.distinct else None, {})[column] = value
         accumulators.append(Accumulator(each.function, column, each.output))
 
+    group_by = digest(aggregate.rows, [each.meaning for each in accumulators])
     blank = pass_through(aggregate.keys)
     blank |= {column: cast(NULL, column.type) for values in fed.values() for column in values}
     branches = []
     for argument, values in fed.items():
         rows = aggregate.input
         if argument:
-            rows = GroupAggregate((rows,), tuple(dict.fromkeys([*aggregate.keys, argument])))
+            keys = tuple(dict.fromkeys([*aggregate.keys, argument]))
+            rows = GroupAggregate((rows,), keys, group_by=group_by)
         branches.append(Project((rows,), blank | values))
     union = Union(tuple(branches)) if len(branches) > 1 else branches[0]
-    return replace(aggregate, inputs=(union,), accumulators=tuple(accumulators))
+    return replace(aggregate, inputs=(union,), accumulators=tuple(accumulators), group_by=group_by)

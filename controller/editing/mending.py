@@ -98,6 +98,9 @@ def _of_sink(matching: Matching, sink: Node) -> Mending:
 def _from_nothing(matching: Matching, mending: Mending) -> Mending:
     routes = matching.new.routes(mending.node, mending.port)
     node = mending.node
+    if node.id in matching.emptied:
+        kept = (each for each in routes if each.root.id in matching.origins)
+        return replace(mending, has_ledger=any(each.retracts for each in kept))
     is_emptied = mending.retired is not None and not node.updating
     is_filled = is_emptied or (node.HasField("state") and node.id not in matching.origins)
     sent = [each for each in routes if each.retracts or is_filled]

@@ -48,6 +48,8 @@ class Matching:
         """The earlier name of each of those."""
         self.origins: dict[str, Origin] = {}
         """By a new node's id."""
+        self.emptied: set[str] = set()
+        """The ids of new nodes that start empty because another part of their GROUP BY does."""
         sources = {n.source.state_name: n for n in self.old.sources}
         for node in self.new.sources:
             if node.source.state_name in sources:
@@ -83,6 +85,8 @@ class Matching:
     def can_rebuild(self, node: Node) -> bool:
         """Refilled, an append-only node would repeat rows that nothing can take back."""
         routes = self.new.all_routes(node)
+        if node.id in self.emptied:
+            return False
         if node.updating:
             return all(map(self.is_whole, routes))
         return not any(
@@ -113,10 +117,8 @@ class Matching:
     def _match_states(self) -> None:
         ordinary = [node for node in self.new.stateful if node.id not in self.new.nettings]
         for node in ordinary:
-            if named := self._named.get(node.state.name):
-                self._adopt(node, [named])
-            else:
-                self._adopt(node, self._own_first(node, self._same(node)))
+            named = self._named.get(node.state.name)
+            self._adopt(node, self._own_first(node, [*filter(None, [named]), *self._same(node)]))
         claimed = {origin.node.id for origin in self.origins.values()}
         waiting = [node for node in ordinary if node.id not in self.origins]
         for node in waiting:
@@ -136,6 +138,19 @@ class Matching:
             elif node.id in self.new.nettings:
                 self._adopt_netting(node)
             self._note_origin(node)
+        self._empty_together()
+
+    def _empty_together(self) -> None:
+        """A GROUP BY that kept only some of its states would give 1 row with 4 distinct users."""
+        parts: dict[str, list[Node]] = defaultdict(list)
+        for node in (each for each in self.new.stateful if each.state.group_by):
+            parts[node.state.group_by].append(node)
+        for nodes in parts.values():
+            if any(each.id not in self.origins and not self.can_rebuild(each) for each in nodes):
+                for node in nodes:
+                    self.origins.pop(node.id, None)
+                    self.emptied.add(node.id)
+                    self._note_origin(node)
 
     def _same(self, node: Node) -> list[Node]:
         meaning = node.state.meaning
