@@ -2,7 +2,7 @@
 
 from tailrace.connectors.lookup import IndexedRows, Lookup
 from tailrace.connectors.registry import Connector, require
-from tailrace.connectors.runtime import Runtime, Scope, failing_at_first_start
+from tailrace.connectors.runtime import START_OVER, Runtime, Scope, failing_at_first_start
 from tailrace.connectors.sink import Sink, Writer
 from tailrace.connectors.source import (
     Chunk,
@@ -39,6 +39,7 @@ from tailrace.dataflow.storage import (
 )
 
 __all__ = [
+    "START_OVER",
     "WEIGHT",
     "Chunk",
     "Connector",

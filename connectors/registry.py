@@ -167,6 +167,18 @@ def forget_sources(
             logger.warning("Table %s of %s was not released. %s", stored.name, job.name, reason)
 
 
+def forget_sinks(tables: Iterable[ConnectorTable], job: Job) -> None:
+    """Remove a deleted pipeline's markers. A sink that fails to gets a warning."""
+    for stored in tables:
+        try:
+            with closing(build_sink(stored, job.plan.base_folder)) as sink:
+                sink.runtime = runtime_of(job, 0, "sink", stored.name, None)
+                sink.forget()
+        except Exception as error:
+            reason = failure_of(error).message
+            logger.warning("Markers of table %s of %s remain. %s", stored.name, job.name, reason)
+
+
 def build_sink(stored: ConnectorTable, base_folder: str) -> Sink[Any]:
     sink = find_connector(stored.connector).sink
     if sink is None:

@@ -66,6 +66,9 @@ class Sink(ABC, Generic[OptionsT]):
     """
     single_writer: ClassVar[bool] = False
     """Whether all rows must pass through one writer."""
+    needs_unique_keys: ClassVar[bool] = False
+    """Whether it appends rows whatever their key. A PRIMARY KEY is then refused, unless the
+    compiler can prove that the query gives each key once."""
     runtime: Runtime
     """Set by the engine once the sink is built, but not by the compiler."""
     reject: Callable[[pa.RecordBatch, pa.Array], None]
@@ -123,8 +126,14 @@ class Sink(ABC, Generic[OptionsT]):
         """Say where this owner's other lineages have committed rows, if they have any."""
         return None
 
+    def check_removal(self, scope: Scope) -> None:
+        """Raise if `remove_earlier_output` would. Asked while the earlier state still exists."""
+
     def remove_earlier_output(self, scope: Scope) -> None:
         """Remove what `earlier_output` finds, and nothing else. Must be safe to repeat."""
+
+    def forget(self) -> None:
+        """Remove the markers of a pipeline that has been deleted. Its rows stay."""
 
     def close(self) -> None:
         """Release connections, after this instance's writers have closed."""

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 import pyarrow as pa
 from zlib_ng import zlib_ng
 
-from tailrace.connectors.runtime import Scope
+from tailrace.connectors.runtime import START_OVER, Scope
 from tailrace.connectors.sink import Sink, Writer
 from tailrace.connectors.table import Options
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
@@ -83,16 +83,22 @@ class StagedSink(Sink[OptionsT]):
         # The random part keeps names apart even if the metadata is restored from a backup.
         return f"{scope.owner}-{scope.lineage}-{scope.attempt}-{writer}-{secrets.token_hex(3)}"
 
+    def staged_rows(self, parcel: Parcel) -> pa.Table | None:
+        """The parcel's rows, or None if its file is gone."""
+        content = self.runtime.folder.read(parcel.file_name)
+        url = self.runtime.folder.url_of(parcel.file_name)
+        return None if content is None else _unpack(content, url)
+
     def commit(self, ticket: bytes) -> None:
         parcel, folder = Parcel.of(ticket), self.runtime.folder
-        if (content := folder.read(parcel.file_name)) is not None:
-            self.publish(parcel, _unpack(content, folder.url_of(parcel.file_name)))
+        if (rows := self.staged_rows(parcel)) is not None:
+            self.publish(parcel, rows)
             folder.delete(parcel.file_name)
         elif not self.is_published(parcel):
             raise TailraceError(
                 f"Cannot commit to table {self.table.name}: the staged rows in "
                 f"{folder.url_of(parcel.file_name)} are gone, and the destination has no record "
-                "of them. Put the file back, or start over with --fresh."
+                f"of them. Put the file back, or {START_OVER}."
             )
 
     def discard_staged(self, scope: Scope) -> None:

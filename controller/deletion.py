@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tailrace.controller.archive import Archive
@@ -30,14 +30,16 @@ logger = logging.getLogger(__name__)
 
 
 def remove_remains(
-    name: str, owner: str, settings: Settings, archive: Archive, kept: Iterable[Checkpoint]
+    name: str, owner: str, settings: Settings, archive: Archive, kept: Sequence[Checkpoint]
 ) -> None:
-    from tailrace.connectors.registry import forget_sources
+    from tailrace.connectors.registry import forget_sinks, forget_sources
 
     try:
         url = archive.folder_in(settings.checkpoint_url).url
         job = Job(plan=settings.plan, owner=owner, name=name, url=url)
         forget_sources([n.source.table for n in job.plan.nodes if n.HasField("source")], job)
+        job.lineage = kept[-1].lineage if kept else ""
+        forget_sinks([n.sink.table for n in job.plan.nodes if n.HasField("sink")], job)
         for place in {settings.checkpoint_url, *(each.url for each in kept)}:
             archive.folder_in(place).delete_all()
     except Exception as error:

@@ -208,16 +208,18 @@ class Settled(_message.Message):
     def __init__(self, checkpoint: _Optional[int] = ...) -> None: ...
 
 class Survey(_message.Message):
-    __slots__ = ("job", "known", "refuse_earlier_output", "dropped")
+    __slots__ = ("job", "known", "refuse_earlier_output", "dropped", "check_removal")
     JOB_FIELD_NUMBER: _ClassVar[int]
     KNOWN_FIELD_NUMBER: _ClassVar[int]
     REFUSE_EARLIER_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
+    CHECK_REMOVAL_FIELD_NUMBER: _ClassVar[int]
     job: Job
     known: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SourceSnapshot]
     refuse_earlier_output: bool
     dropped: _containers.RepeatedCompositeFieldContainer[_plan_pb2.ConnectorTable]
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., refuse_earlier_output: bool = ..., dropped: _Optional[_Iterable[_Union[_plan_pb2.ConnectorTable, _Mapping]]] = ...) -> None: ...
+    check_removal: bool
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., refuse_earlier_output: bool = ..., dropped: _Optional[_Iterable[_Union[_plan_pb2.ConnectorTable, _Mapping]]] = ..., check_removal: bool = ...) -> None: ...
 
 class Surveyed(_message.Message):
     __slots__ = ("found", "obsolete", "traits")

@@ -47,6 +47,8 @@ def survey(order: Survey, supervisor: Supervisor) -> None:
     with closing(Sinks(order.job, supervisor.attempt, supervisor.controller)) as sinks:
         if order.refuse_earlier_output:
             _refuse_earlier_output(sinks)
+        for sink in sinks.all() if order.check_removal else ():
+            sink.check_removal(sinks.scope)
         surveyed.traits.early_sinks.extend(s.table.name for s in sinks.all() if s.shows_rows_early)
     forget_sources(order.dropped, order.job, supervisor.attempt, supervisor.controller)
     for spec in (node.source for node in order.job.plan.nodes if node.HasField("source")):

@@ -9,10 +9,11 @@ from tailrace.compiler.bind.expressions import checked_cast, declared_type
 from tailrace.compiler.bind.options import TableOptions
 from tailrace.compiler.bind.scope import Field, Scope
 from tailrace.compiler.bind.unions import check_width, common_type
+from tailrace.compiler.bind.uniqueness import is_unique
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Project, Relation, Union, Write, pass_through
 from tailrace.compiler.relations.ranking import Partitioning, TopN
-from tailrace.compiler.scalars import NULL, Column, Scalar, combine, digest
+from tailrace.compiler.scalars import NULL, Column, Scalar, cast, combine, digest
 from tailrace.compiler.syntax.statement_types import CreateTable, Name
 from tailrace.dataflow.duck import quote_text
 from tailrace.dataflow.text import suggest
@@ -76,14 +77,18 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
         if cause := insert.query.relation.retractions:
             stored.changes = True
             if not sink.accepts_changes:
+                mirrors = cause.startswith("the table of changes")  # No window makes those final.
                 raise Mistake(
                     f"This is an updating query, because of {cause}, but the table "
                     f"'{table.name.text}' takes only new rows.",
                     insert.at,
                     "Use a sink that takes changes: files or messages with format = "
-                    "'debezium_json', or a sql, kafka or redis table with a PRIMARY KEY. "
-                    "Or make the results final with a window or event-time bounds.",
+                    "'debezium_json', or a sql, kafka or redis table with a PRIMARY KEY."
+                    + " Or make the results final with a window or event-time bounds."
+                    * (not mirrors),
                 )
+    if stored.primary_key and sink.needs_unique_keys:
+        _check_unique_keys(table.name, stored.primary_key, inserts, schema)
     rows: tuple[Relation, ...] = tuple(branches)
     if stored.changes and stored.primary_key:
         # After two shuffles, a key's new row can arrive before the retraction of its old one.
@@ -92,6 +97,26 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
         rows = (Project((netted,), pass_through(columns)),)
     bad_data = options.engine_settings().bad_data
     return Write(rows, stored, sink.single_writer, inserts[0].at, bad_data)
+
+
+def _check_unique_keys(
+    table: Name, key: Sequence[str], inserts: Sequence[BoundInsert], schema: pa.Schema
+) -> None:
+    last = inserts[-1]
+    given = match_columns(table, schema.names, last)
+    outputs = {
+        Column(digest("key", name), name, kind): cast(given[name].value, kind)
+        for name, kind in zip(schema.names, schema.types, strict=True)
+        if name in key and name in given
+    }
+    if len(inserts) > 1 or not is_unique(Project((last.query.relation,), outputs), set(outputs)):
+        raise Mistake(
+            f"The table '{table.text}' only appends rows, so it cannot enforce its PRIMARY KEY "
+            f"({', '.join(key)}), and this INSERT may give a key twice.",
+            last.at,
+            "Remove the PRIMARY KEY. Or write the table with one INSERT that gives each key once: "
+            "by SELECT DISTINCT, by the GROUP BY of a window, or by keeping each key's first row.",
+        )
 
 
 def query_schema(table: Name, inserts: Sequence[BoundInsert]) -> pa.Schema:

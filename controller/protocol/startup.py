@@ -151,6 +151,7 @@ def _survey(state: Startup) -> Step:
         job=state.job,
         known=state.restored.snapshot.sources if state.restored else [],
         refuse_earlier_output=state.restored is None and not state.settings.overwrite,
+        check_removal=state.restored is None and state.settings.overwrite,
     )
     wanted = state_names(state.job.plan)
     for node in state.checkpoint.plan.nodes if state.checkpoint else ():

@@ -1,0 +1,44 @@
+"""Which columns tell all the rows of a query apart, whatever its input holds."""
+
+from collections.abc import Set
+
+import pyarrow as pa
+
+from tailrace.compiler.relations import Project, Relation
+from tailrace.compiler.relations.aggregates import GroupAggregate
+from tailrace.compiler.relations.python_calls import CallPython
+from tailrace.compiler.relations.ranking import Over, TopN
+from tailrace.compiler.relations.windows import WindowAggregate
+from tailrace.compiler.scalars import Column, Scalar, cast
+
+
+def is_unique(relation: Relation, columns: Set[Column]) -> bool:
+    """Whether no two rows can be equal in these columns. False where that cannot be proved."""
+    match relation:
+        case Project(outputs=outputs):
+            origins = (_origin(value) for column, value in outputs.items() if column in columns)
+            return is_unique(relation.input, set(filter(None, origins)))
+        case GroupAggregate(keys=keys):
+            return columns >= set(keys)
+        case WindowAggregate(keys=keys, windowing=windowing):
+            has_start = windowing.start in columns and not windowing.window.cumulates
+            return columns >= set(keys) and (has_start or windowing.end in columns)
+        case Over(ranking="row_number", partitioning=by) if columns >= set(by.keys):
+            # Such a TopN stands under a ranking only where a later filter keeps rank 1 alone.
+            below = relation.input
+            is_first = isinstance(below, TopN) and below.is_local and below.limit == 1
+            if is_first or not columns.isdisjoint(relation.results):
+                return True
+    return isinstance(relation, Over | TopN | CallPython) and is_unique(relation.input, columns)
+
+
+def _origin(value: Scalar) -> Column | None:
+    """The column that this is, perhaps after a cast that keeps different values apart."""
+    if value.column or len(value.reads) != 1:
+        return value.column
+    [column] = value.reads
+    if pa.types.is_integer(column.type):
+        keeps = pa.types.is_integer(value.type) or pa.types.is_string(value.type)
+    else:
+        keeps = pa.types.is_timestamp(column.type) and pa.types.is_timestamp(value.type)
+    return column if keeps and value == cast(column.value, value.type) else None
