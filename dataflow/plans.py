@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 
 from tailrace.protos.checkpoint_pb2 import Manifest
-from tailrace.protos.plan_pb2 import Input, Node, Over, Plan, Sink
+from tailrace.protos.plan_pb2 import Input, Node, Over, Plan, Sink, TopN
 
 # The table of one record from which a script's VALUES are made.
 CONSTANTS = "(constants)"
+# The name and the meaning of the column in which a ranking numbers its rows.
+ARRIVAL = "__arrival"
 
 
 def chains_of(plan: Plan) -> dict[str, list[Node]]:
@@ -61,6 +63,11 @@ def _awaits_watermark(node: Node) -> bool:
         case "over":
             return node.over.mode in (Over.CLOSING, Over.BY_TIME)
     return False
+
+
+def arrival_place(ranking: TopN | Over) -> int | None:
+    """The place of the column in which a ranking numbers its rows, if it has one."""
+    return ranking.key_count + len(ranking.orders) if ranking.HasField("arrival") else None
 
 
 def state_names(plan: Plan) -> set[str]:

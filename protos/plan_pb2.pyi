@@ -452,7 +452,7 @@ class SortOrder(_message.Message):
     def __init__(self, descending: bool = ..., nulls_first: bool = ...) -> None: ...
 
 class TopN(_message.Message):
-    __slots__ = ("key_count", "orders", "ranking", "limit", "shows_rank")
+    __slots__ = ("key_count", "orders", "ranking", "limit", "shows_rank", "arrival")
     class Ranking(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ROW_NUMBER: _ClassVar[TopN.Ranking]
@@ -466,15 +466,17 @@ class TopN(_message.Message):
     RANKING_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     SHOWS_RANK_FIELD_NUMBER: _ClassVar[int]
+    ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     key_count: int
     orders: _containers.RepeatedCompositeFieldContainer[SortOrder]
     ranking: TopN.Ranking
     limit: int
     shows_rank: bool
-    def __init__(self, key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., ranking: _Optional[_Union[TopN.Ranking, str]] = ..., limit: _Optional[int] = ..., shows_rank: bool = ...) -> None: ...
+    arrival: SortOrder
+    def __init__(self, key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., ranking: _Optional[_Union[TopN.Ranking, str]] = ..., limit: _Optional[int] = ..., shows_rank: bool = ..., arrival: _Optional[_Union[SortOrder, _Mapping]] = ...) -> None: ...
 
 class Over(_message.Message):
-    __slots__ = ("mode", "key_count", "orders", "calls", "reads", "running", "history_rows", "history_us")
+    __slots__ = ("mode", "key_count", "orders", "calls", "reads", "running", "history_rows", "history_us", "arrival")
     class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UPDATING: _ClassVar[Over.Mode]
@@ -510,6 +512,7 @@ class Over(_message.Message):
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     HISTORY_ROWS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_US_FIELD_NUMBER: _ClassVar[int]
+    ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     mode: Over.Mode
     key_count: int
     orders: _containers.RepeatedCompositeFieldContainer[SortOrder]
@@ -518,7 +521,8 @@ class Over(_message.Message):
     running: _containers.RepeatedCompositeFieldContainer[Over.Running]
     history_rows: int
     history_us: int
-    def __init__(self, mode: _Optional[_Union[Over.Mode, str]] = ..., key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., calls: _Optional[_Iterable[str]] = ..., reads: _Optional[_Iterable[str]] = ..., running: _Optional[_Iterable[_Union[Over.Running, _Mapping]]] = ..., history_rows: _Optional[int] = ..., history_us: _Optional[int] = ...) -> None: ...
+    arrival: SortOrder
+    def __init__(self, mode: _Optional[_Union[Over.Mode, str]] = ..., key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., calls: _Optional[_Iterable[str]] = ..., reads: _Optional[_Iterable[str]] = ..., running: _Optional[_Iterable[_Union[Over.Running, _Mapping]]] = ..., history_rows: _Optional[int] = ..., history_us: _Optional[int] = ..., arrival: _Optional[_Union[SortOrder, _Mapping]] = ...) -> None: ...
 
 class Unnest(_message.Message):
     __slots__ = ("passed", "lists", "keeps_empty")

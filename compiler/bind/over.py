@@ -19,7 +19,7 @@ from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension, by_meaning
 from tailrace.compiler.relations.aggregates import Accumulator
-from tailrace.compiler.relations.ranking import Mode, Over, Partitioning, Ranking, Reach
+from tailrace.compiler.relations.ranking import BY_POSITION, Mode, Over, Partitioning, Ranking, Reach
 from tailrace.compiler.relations.windows import RejectLate, Windowing
 from tailrace.compiler.scalars import (
     Column,
@@ -214,7 +214,7 @@ class _Builder:
             sql += f" FILTER (WHERE {written(to_predicate(call.condition, 'FILTER'))})"
         needs_peers = name in _OF_PEERS or frame.excluded in ("GROUP", "TIES")
         by_position = name in _POSITIONAL or (frame.unit == "ROWS" and not needs_peers)
-        order = " ORDER BY __row" if by_position else ordered(self._spec.orders)
+        order = BY_POSITION if by_position else ordered(self._spec.orders)
         value = combine(
             f"{sql} OVER (PARTITION BY __partition{order}{frame.sql})", pa.null(), *used
         )

@@ -1,9 +1,14 @@
 """Functions with OVER, and the first rows of each key."""
 
 from collections.abc import Set
+from dataclasses import replace
 
+import pyarrow as pa
+
+from tailrace.compiler import types
 from tailrace.compiler.explain import describe_duration
 from tailrace.compiler.lower.aggregates import stored_accumulator
+from tailrace.compiler.lower.stateless import projection
 from tailrace.compiler.lower.streams import (
     UNBOUNDED,
     Lowering,
@@ -12,31 +17,47 @@ from tailrace.compiler.lower.streams import (
     lower_relation,
     sort_orders,
 )
-from tailrace.compiler.relations import by_meaning
+from tailrace.compiler.relations import (
+    Project,
+    Relation,
+    Scan,
+    Union,
+    Unnest,
+    by_meaning,
+    inputs_first,
+    pass_through,
+)
+from tailrace.compiler.relations.joins import Join, Lookup
+from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.compiler.relations.ranking import Over, Partitioning, TopN
-from tailrace.compiler.scalars import Column
+from tailrace.compiler.relations.windows import AssignWindows, RejectLate
+from tailrace.compiler.scalars import NULL, Column, cast
+from tailrace.dataflow.plans import ARRIVAL
 from tailrace.protos import plan_pb2 as pb
 
 _UNTIL_PASSED = "kept until the watermark passes it"
+_ARRIVAL = Column(ARRIVAL, ARRIVAL, pa.int64())
 
 
 @lower_relation.register
 def _top_n(top: TopN, lowering: Lowering, rows: Stream) -> Stream:
     partitioning = top.partitioning
-    rows = _arranged(lowering, rows, partitioning, top.reads(set(top.columns)))
+    arrival = _arrival_order(top) if top.ranking == "row_number" else None
+    rows = _arranged(lowering, rows, partitioning, top.reads(set(top.columns)), arrival)
     operator = pb.TopN(
         key_count=len(partitioning.keys),
         orders=sort_orders(partitioning.orders),
         ranking=top.ranking.upper(),
         limit=top.limit,
         shows_rank=top.rank is not None,
+        arrival=arrival,
     )
     if not rows.updating and partitioning.orders:
         rows = lowering.follow(rows, rows.columns, local_top_n=operator)
     if top.is_local:
         return rows
     kept = "all rows" if rows.updating else f"the first {top.limit:,} rows"
-    state = lowering.state(top.rows, [rows], _holds(kept, rows, partitioning), UNBOUNDED)
+    state = _state(lowering, top.rows, rows, partitioning, kept, UNBOUNDED)
     identified(state, top, [rows.columns])
     if not (rows.updating or partitioning.keys):
         state.lifetime = "no more than that"
@@ -48,7 +69,8 @@ def _top_n(top: TopN, lowering: Lowering, rows: Stream) -> Stream:
 @lower_relation.register
 def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
     partitioning = over.partitioning
-    rows = _arranged(lowering, rows, partitioning, over.reads(set(over.columns)))
+    arrival = _arrival_order(over) if over.goes_by_position else None
+    rows = _arranged(lowering, rows, partitioning, over.reads(set(over.columns)), arrival)
     read = by_meaning(column for call in over.calls.values() for column in call.reads)
     operator = pb.Over(
         mode=over.mode.upper(),
@@ -62,10 +84,11 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
         ],
         history_rows=over.history_rows,
         history_us=over.history_us,
+        arrival=arrival,
     )
     kept, lifetime = _retention(over)
     meaning = (over.rows, [column.meaning for column in over.results])
-    state = lowering.state(meaning, [rows], _holds(kept, rows, partitioning), lifetime)
+    state = _state(lowering, meaning, rows, partitioning, kept, lifetime)
     identified(state, over, [rows.columns], () if over.mode == "closing" else over.results)
     if over.timing:
         rows.feeds(state.name)
@@ -74,16 +97,59 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
     return lowering.emit(edges, columns, updating=over.updating, state=state, over=operator)
 
 
+def _arrival_order(ranking: TopN | Over) -> pb.SortOrder | None:
+    """How ties sort by arrival: as the last time in ORDER BY does, if it has one.
+
+    After a shuffle, arrival would depend on timing, so there ties go by the other columns.
+    """
+    times = [order for column, order in ranking.partitioning.orders if types.is_time(column.type)]
+    if not times or not all(map(_keeps_order, inputs_first(ranking.inputs))):
+        return None
+    descending = times[-1].descending
+    return pb.SortOrder(descending=descending, nulls_first=not descending)  # NULL is the earliest.
+
+
+def _keeps_order(step: Relation) -> bool:
+    """Whether it passes on new rows in the order of their split."""
+    match step:
+        case Join(timing=timing):
+            return isinstance(timing, Lookup)
+        case TopN(is_local=is_local):
+            return is_local
+        case Scan():
+            return not step.updating
+    return isinstance(step, Project | Union | Unnest | CallPython | AssignWindows | RejectLate)
+
+
 def _arranged(
-    lowering: Lowering, rows: Stream, partitioning: Partitioning, used: Set[Column]
+    lowering: Lowering,
+    rows: Stream,
+    partitioning: Partitioning,
+    used: Set[Column],
+    arrival: pb.SortOrder | None,
 ) -> Stream:
     others = by_meaning(used - set(partitioning.columns))
-    return lowering.pick(rows, [*partitioning.columns, *others])
+    if arrival is None:
+        return lowering.pick(rows, [*partitioning.columns, *others])
+    unnumbered = {_ARRIVAL: cast(NULL, _ARRIVAL.type)}
+    outputs = pass_through(partitioning.columns) | unnumbered | pass_through(others)
+    return lowering.follow(rows, outputs, project=projection(rows, outputs, None))
 
 
-def _holds(kept: str, rows: Stream, partitioning: Partitioning) -> str:
+def _state(
+    lowering: Lowering,
+    meaning: object,
+    rows: Stream,
+    partitioning: Partitioning,
+    kept: str,
+    lifetime: str,
+) -> pb.State:
+    """The arrival is no part of a state's name, so state that was stored without it is found."""
+    rows = replace(rows, names={c: name for c, name in rows.names.items() if c != _ARRIVAL})
     keys = f" for each {rows.listed(partitioning.keys)}" if partitioning.keys else ""
-    return f"{kept} of ({rows.listed(rows.columns)}){keys}"
+    return lowering.state(
+        meaning, [rows], f"{kept} of ({rows.listed(rows.columns)}){keys}", lifetime
+    )
 
 
 def _retention(over: Over) -> tuple[str, str]:

@@ -14,6 +14,8 @@ from tailrace.dataflow.kernels import Order
 Ranking = Literal["row_number", "rank", "dense_rank"]
 Mode = Literal["updating", "closing", "by_time", "by_arrival"]
 Reach = Literal["this_row", "last_peer", "first_peer", "distinct_peers"]
+BY_POSITION = " ORDER BY __row"
+"""In a window call that tells a row from those that tie with it."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ class Over(Relation):
     @property
     def results(self) -> tuple[Column, ...]:
         return (*self.calls, *(accumulator.output for accumulator, _ in self.running))
+
+    @property
+    def goes_by_position(self) -> bool:
+        """Whether the order of rows that tie has a bearing on its results."""
+        has_call = any(BY_POSITION in call.template for call in self.calls.values())
+        return has_call or any(reach == "this_row" for _, reach in self.running)
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from tailrace.dataflow.duck import quote_name
+from tailrace.dataflow.plans import ARRIVAL
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.worker.expressions import catchable
 from tailrace.worker.inspection.stored import fields_of
@@ -19,7 +20,7 @@ def shown_columns(plan: Plan, table: Table, binds: Callable[[str], bool]) -> lis
     They are those of the SELECT that follows, less its filter, and any that it leaves out.
     """
     if table.key_count is None:
-        return [(name, quote_name(name)) for name in table.columns]
+        return [(name, quote_name(name)) for name in table.columns if name != ARRIVAL]
     keys, results = table.columns[: table.key_count], table.columns[table.key_count :]
     selected: dict[str, str] = {}
     used: set[str] = set()
@@ -35,7 +36,7 @@ def shown_columns(plan: Plan, table: Table, binds: Callable[[str], bool]) -> lis
             used |= reads if is_passed else reads.difference(keys)
 
     def left_out(names: Iterable[str]) -> list[tuple[str, str]]:
-        return [(n, quote_name(n)) for n in names if n not in used and n != "slide_start"]
+        return [(n, quote_name(n)) for n in names if n not in {*used, "slide_start", ARRIVAL}]
 
     chosen = [(name, sql) for sql, name in selected.items()]
     before, after = left_out(keys), left_out(results)

@@ -14,7 +14,8 @@ from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.dataflow.text import shorten
 from tailrace.protos.plan_pb2 import Node
-from tailrace.worker.operators.base import Context, Rows, orders_of
+from tailrace.worker.operators.arrivals import Arrivals, full_order
+from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 from tailrace.worker.operators.due_rows import rows_before
 from tailrace.worker.state.layout import Layout, by_place
@@ -27,7 +28,7 @@ class OverOperator(BatchingOperator):
         self._plan = node.over
         self._types = context.input_types()
         self._names = schema_from_bytes(context.inputs[0].schema).names[: len(self._types)]
-        self._orders = orders_of(self._plan.orders)
+        self._orders = full_order(self._plan)
 
     def _layout(self, types: list[pa.DataType], time_column: int | None = None) -> Layout:
         schema = by_place(types, weighted=True)
@@ -71,8 +72,10 @@ class UpdatingOver(OverOperator):
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node, context)
         self._table = context.store.table(node.state.name, self._layout(self._schema.types[:-1]))
+        self._arrivals = Arrivals(self._plan, self._table)
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
+        changes = self._arrivals.numbered(changes)
         keyed = Keyed(changes, self._plan.key_count)
         _, batch = self._table.seek(keyed.keys, keyed.groups.count)
         old = Changes.of(batch, weighted=True)
@@ -99,8 +102,10 @@ class WaitingOver(OverOperator):
         self._time_column = time_column
         layout = self._layout(self._types, time_column)
         self._waiting: StateTable = context.store.table(node.state.name, layout)
+        self._arrivals = Arrivals(self._plan, self._waiting)
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
+        changes = self._arrivals.numbered(changes)
         self._waiting.insert(changes.to_batch(self._waiting.layout.schema))
         return iter(())
 

@@ -11,7 +11,8 @@ from tailrace.dataflow.buffers import Bools, column_of, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.hashing import HashRange
 from tailrace.protos import plan_pb2 as pb
-from tailrace.worker.operators.base import Context, Operator, Rows, orders_of
+from tailrace.worker.operators.arrivals import Arrivals, full_order
+from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 from tailrace.worker.state.layout import Layout, by_place
 
@@ -23,8 +24,8 @@ class _Ranker:
     def __init__(self, plan: pb.TopN, column_count: int) -> None:
         self._plan = plan
         self._ordered = slice(plan.key_count, plan.key_count + len(plan.orders))
-        others = column_count - self._ordered.stop
-        self._orders = orders_of(plan.orders) + (kernels.ASCENDING,) * others
+        orders = full_order(plan)
+        self._orders = orders + (kernels.ASCENDING,) * (column_count - plan.key_count - len(orders))
 
     def sort(self, groups: Int64s, columns: Sequence[pa.Array]) -> tuple[Int64s, Bools]:
         """As the state table does: the order, and which rows differ from the one before."""
@@ -61,6 +62,7 @@ class LocalTopN(Operator):
     def __init__(self, node: pb.Node, context: Context) -> None:
         self._key_count = node.local_top_n.key_count
         self._ranker = _Ranker(node.local_top_n, len(context.input_types()))
+        self._arrivals = Arrivals(node.local_top_n)
         self._skips_left = 0
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
@@ -68,13 +70,14 @@ class LocalTopN(Operator):
             self._skips_left -= 1
             yield rows
             return
-        columns, count = rows.batch.columns, rows.batch.num_rows
+        columns = self._arrivals.numbered(Changes.of(rows.batch, weighted=False)).columns
+        count = rows.batch.num_rows
         labels = kernels.group(columns[: self._key_count], count).labels
         order, _ = self._ranker.sort(labels, columns)
         _, kept = self._ranker.rank(labels[order], columns, order, np.ones(count, np.int64))
         if kept.sum() > _WORTHWHILE_SHARE * count:
             self._skips_left = _BATCHES_SKIPPED
-        yield rows.take(order[kept > 0])
+        yield rows.take(np.sort(order[kept > 0]))
 
 
 class TopN(BatchingOperator):
@@ -84,11 +87,13 @@ class TopN(BatchingOperator):
         super().__init__(node, context)
         self._plan = plan = node.top_n
         schema = by_place(types := context.input_types(), weighted=True)
-        layout = Layout(schema, plan.key_count, orders_of(plan.orders))
+        layout = Layout(schema, plan.key_count, full_order(plan))
         self._table = context.store.table(node.state.name, layout)
         self._ranker = _Ranker(plan, len(types))
+        self._arrivals = Arrivals(plan, self._table)
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
+        changes = self._arrivals.numbered(changes)
         keyed, schema = Keyed(changes, self._plan.key_count), self._table.layout.schema
         old_groups, old = self._read(keyed.keys, keyed.groups.count)
         if self._is_weighted[port]:
@@ -131,9 +136,9 @@ class TopN(BatchingOperator):
     ) -> Iterator[Rows]:
         picks, ranks, weights = self._difference(before, after)
         columns = [*both.take(rows[picks]).columns, *[ranks] * self._plan.shows_rank]
-        if len(picks):
+        if len(difference := self._arrivals.unnumbered(Changes(columns, weights))):
             # In one batch, as a sink with a primary key expects a key's changes.
-            yield Rows(Changes(columns, weights).to_batch(self._schema))
+            yield Rows(difference.to_batch(self._schema))
 
     def _rank(
         self, groups: Int64s, both: Changes, rows: Int64s, weights: Int64s
