@@ -19,7 +19,14 @@ from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension, by_meaning
 from tailrace.compiler.relations.aggregates import Accumulator
-from tailrace.compiler.relations.ranking import BY_POSITION, Mode, Over, Partitioning, Ranking, Reach
+from tailrace.compiler.relations.ranking import (
+    BY_POSITION,
+    Mode,
+    Over,
+    Partitioning,
+    Ranking,
+    Reach,
+)
 from tailrace.compiler.relations.windows import RejectLate, Windowing
 from tailrace.compiler.scalars import (
     Column,

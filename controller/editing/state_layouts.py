@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tailrace.controller.editing.plan_graph import fields_of
 from tailrace.controller.editing.state_matching import Origin
+from tailrace.dataflow.plans import arrival_place
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
 from tailrace.protos.plan_pb2 import Node
 
@@ -40,7 +41,17 @@ def adopted(node: Node, origin: Origin, stored: Sequence[StateSnapshot]) -> Iter
             copy.part = part
             if origin.inputs:
                 _rearrange(copy, _stretches(origin, part, valued), _keys(origin, part))
+            elif part in ("", "history"):
+                _rearrange(copy, _around_arrival(origin.node, node), _fixed(0))
             yield copy
+
+
+def _around_arrival(earlier: Node, node: Node) -> list[_Stretch]:
+    """Rankings of one name may differ in whether they have an arrival column."""
+    had, has = (arrival_place(n.over if n.HasField("over") else n.top_n) for n in (earlier, node))
+    if had == has:
+        return []
+    return [_fixed(had or has or 0), _Stretch(0, [-1]) if has else _Stretch(1, [])]
 
 
 def _rearrange(snapshot: StateSnapshot, stretches: Sequence[_Stretch], keys: _Stretch) -> None:

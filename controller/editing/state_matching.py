@@ -13,6 +13,7 @@ from tailrace.controller.editing.plan_graph import (
     named_types,
 )
 from tailrace.controller.editing.sink_matching import key_of, match_sinks
+from tailrace.dataflow.plans import ARRIVAL
 from tailrace.protos.plan_pb2 import Join, Node, Plan, Source, State
 
 if TYPE_CHECKING:
@@ -224,7 +225,7 @@ class Matching:
             column
             for feeder, places in zip(self.new.feeders(node), origin.inputs, strict=False)
             for column, place in zip(fields_of(feeder), places, strict=False)
-            if place < 0 and not feeder.updating
+            if place < 0 and not feeder.updating and column.name != ARRIVAL
         ]
 
     def _covers(self, earlier: Node, node: Node) -> bool:
@@ -234,7 +235,7 @@ class Matching:
         for had, needs in zip(earlier.state.inputs, node.state.inputs, strict=True):
             # A remembered value belongs to one whole row.
             is_narrower = node.HasField("remember") and len(needs.meanings) != len(had.meanings)
-            if is_narrower or not set(needs.meanings) <= set(had.meanings):
+            if is_narrower or not set(needs.meanings) <= {*had.meanings, ARRIVAL}:
                 return False
         return self._has_results(earlier, node)
 
