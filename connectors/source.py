@@ -270,6 +270,14 @@ class Source(ABC, Generic[OptionsT]):
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         """Read `split` from its position, decoding only these columns and metadata keys."""
 
+    def position_of_new_copy(self, position: bytes, *, keeps_history: bool) -> bytes:
+        """Where a source that emits edits gives every row again, in a later generation.
+
+        It is asked when changed SQL has dropped the engine's copy of the rows. Unless the engine
+        `keeps_history`, the new copy stands for all the time before it, as the first one does.
+        """
+        return position
+
     def awakened(self, dormant: Collection[Split]) -> Collection[str]:
         """The ids of those dormant splits that may have more to read now.
 

@@ -1,5 +1,6 @@
 """Carries out the instructions that touch the metadata database or checkpoint storage."""
 
+import contextlib
 import secrets
 import time
 
@@ -65,7 +66,7 @@ class Recorder:
         folder_url = self.archive.folder_in(url).url
         job = Job(plan=settings.plan, owner=stored.id, lineage=secrets.token_hex(6), url=folder_url)
         job.name = stored.name
-        latest = restored = None
+        latest = restored = abandoned = None
         if checkpoint and (branch is None or branch.lineage != checkpoint.lineage):
             latest = self._latest(stored, checkpoint)
             restored, job.lineage = latest.manifest, checkpoint.lineage
@@ -85,7 +86,10 @@ class Recorder:
                 source = layout.state(self.archive.folder_in(checkpoint.url), checkpoint.lineage)
                 target = layout.state(self.archive.folder_in(url), job.lineage)
                 restored = superseding(restored, latest.manifest, source, target)
-        return events.AttemptBegun(serial, stored.attempt, job, latest, restored)
+        elif checkpoint:
+            with contextlib.suppress(TailraceError):  # Damage may be the reason to start over.
+                abandoned = self.archive.read(checkpoint)
+        return events.AttemptBegun(serial, stored.attempt, job, latest, restored, abandoned)
 
     def _latest(self, stored: StoredPipeline, checkpoint: Checkpoint) -> events.Latest:
         manifest = self.archive.read(checkpoint)

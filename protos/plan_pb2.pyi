@@ -169,7 +169,7 @@ class ConnectorTable(_message.Message):
     def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay")
+    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "new_copy")
     class BadData(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FAIL: _ClassVar[Source.BadData]
@@ -200,6 +200,11 @@ class Source(_message.Message):
         idle_advance: bool
         follows_clock: bool
         def __init__(self, column: _Optional[str] = ..., delay_us: _Optional[int] = ..., max_future_us: _Optional[int] = ..., idle_timeout_us: _Optional[int] = ..., idle_advance: bool = ..., follows_clock: bool = ...) -> None: ...
+    class NewCopy(_message.Message):
+        __slots__ = ("keeps_history",)
+        KEEPS_HISTORY_FIELD_NUMBER: _ClassVar[int]
+        keeps_history: bool
+        def __init__(self, keeps_history: bool = ...) -> None: ...
     TABLE_FIELD_NUMBER: _ClassVar[int]
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
@@ -211,6 +216,7 @@ class Source(_message.Message):
     BOUNDED_FIELD_NUMBER: _ClassVar[int]
     RUNS_PYTHON_FIELD_NUMBER: _ClassVar[int]
     CAN_REPLAY_FIELD_NUMBER: _ClassVar[int]
+    NEW_COPY_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
     state_name: str
     columns: _containers.RepeatedScalarFieldContainer[str]
@@ -222,7 +228,8 @@ class Source(_message.Message):
     bounded: bool
     runs_python: bool
     can_replay: bool
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ...) -> None: ...
+    new_copy: Source.NewCopy
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ...) -> None: ...
 
 class Sink(_message.Message):
     __slots__ = ("table", "bad_data", "meaning", "is_retired")

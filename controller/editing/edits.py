@@ -128,6 +128,12 @@ def _tell_kept_and_new(matching: Matching, edit: Edit) -> None:
                 )
         elif not matching.has_rows(new, node):
             edit.new.append(what)
+        elif node.HasField("mirror"):
+            edit.new.append(f"{what}, filled by another snapshot")
+            edit.losses.append(
+                f"copies table {node.mirror.table} again: its rows are missing from "
+                f"{_sinks(new, node)} until they have been read"
+            )
         elif matching.can_rebuild(node):
             edit.new.append(f"{what}, filled from the steps before it")
         else:

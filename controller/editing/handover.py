@@ -125,6 +125,7 @@ class _Builder:
     def handover(self) -> Handover:
         lasting, deployed = self._plan(is_deployed=False), self._plan(is_deployed=True)
         lasting.retired_sinks.extend(node.sink for node in self._retired)
+        _ask_for_new_copies(self._matching, deployed)
         earlier = [
             renamed(each, _earlier_name(each.state_name))
             for each in self._stored
@@ -188,6 +189,17 @@ class _Builder:
         self._replayed.add(name := prefix + route.root.state.name)
         route.root.state.name, route.is_earlier = _earlier_name(name), True
         return route
+
+
+def _ask_for_new_copies(matching: Matching, deployed: Plan) -> None:
+    """A source that goes on while a copy of its rows starts empty must give them all again."""
+    new = matching.new
+    for node in (n for n in deployed.nodes if n.HasField("source") and n.id in matching.origins):
+        name = node.source.state_name
+        mirrors = [n for n in new.stateful if n.HasField("mirror") and name in new.sources_of[n.id]]
+        kept = [each.mirror for each in mirrors if each.id in matching.origins]
+        if len(kept) < len(mirrors):
+            node.source.new_copy.keeps_history = any(each.HasField("history_time") for each in kept)
 
 
 def _stored_route(graph: PlanGraph, route: Route, places: Sequence[int]) -> Correction.Route:

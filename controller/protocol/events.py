@@ -123,6 +123,8 @@ class AttemptBegun:
     latest: Latest | None
     restored: Manifest | None
     """The latest checkpoint, or after a rewind an earlier one, copied into the new lineage."""
+    abandoned: Manifest | None = None
+    """The latest checkpoint, if the attempt starts over without it."""
 
 
 @dataclass(frozen=True)

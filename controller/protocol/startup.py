@@ -87,7 +87,9 @@ Step = tuple[Startup, list[Instruction]]
 
 def begin(begun: AttemptBegun, slots: tuple[Deploy.Slot, ...], settings: Settings) -> Step:
     state = Startup(begun.attempt, begun.job, slots, settings, begun.restored)
-    return _survey(state) if begun.latest is None else _settle(state, begun.latest)
+    if begun.latest is None:
+        return _survey(state, begun.abandoned)
+    return _settle(state, begun.latest)
 
 
 def step(state: Startup, event: Event) -> Step:
@@ -146,7 +148,7 @@ def _settle(state: Startup, latest: Latest) -> Step:
     return state, [Send(state.workers[0], Order(attempt=state.attempt, settle=settle))]
 
 
-def _survey(state: Startup) -> Step:
+def _survey(state: Startup, abandoned: Manifest | None = None) -> Step:
     survey = Survey(
         job=state.job,
         known=state.restored.snapshot.sources if state.restored else [],
@@ -154,7 +156,8 @@ def _survey(state: Startup) -> Step:
         check_removal=state.restored is None and state.settings.overwrite,
     )
     wanted = state_names(state.job.plan)
-    for node in state.checkpoint.plan.nodes if state.checkpoint else ():
+    earlier = state.checkpoint or abandoned
+    for node in earlier.plan.nodes if earlier else ():
         if node.HasField("source") and node.source.state_name not in wanted:
             survey.dropped.append(node.source.table)
     order = Order(attempt=state.attempt, survey=survey)

@@ -123,6 +123,10 @@ class SourceTask:
             case Begin():
                 self._is_reading = True
             case AddSplits():
+                for split in order.splits if self._spec.HasField("new_copy") else ():
+                    split.position = self._source.position_of_new_copy(
+                        split.position, keeps_history=self._spec.new_copy.keeps_history
+                    )
                 self._reading.add(order.splits)
             case ObsoleteSplits():
                 self._reading.pool.drop(set(order.ids))
@@ -152,8 +156,9 @@ class SourceTask:
 
     def _read_up_to(self, barrier: Barrier) -> None:
         """Read what has gathered in resting splits, or it would wait for the next checkpoint."""
-        if barrier.close_windows and isinstance(self._source, Custodian):
-            # Once the windows have closed, the records that it has accepted would all be late.
+        is_final = barrier.close_windows or (barrier.halt and not self._source.runtime.keeps_state)
+        if is_final and isinstance(self._source, Custodian):
+            # The records that it has accepted would all be late, or have no later run to read them.
             self._source.stop_accepting()
             self._reading.read_all()
         elif barrier.halt or (self._urgency.gathers and not self._has_read_for_barrier):
