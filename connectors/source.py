@@ -106,6 +106,8 @@ class Chunk:
     part_counts: Sequence[int] | None = None
     """From `Undecoded.decode`: how many of its records each part gave, if some gave fewer than
     they said, as when blank lines turn out to be no records."""
+    in_snapshot: npt.NDArray[np.bool_] | None = None
+    """For each record, whether it is part of a copy of the table, and so moves no watermark."""
 
     @property
     def record_count(self) -> int:
@@ -197,6 +199,13 @@ class Source(ABC, Generic[OptionsT]):
     """Whether it has no splits, and can only be looked up by all of `self.table.primary_key`."""
     can_replay: ClassVar[bool] = False
     """Whether records wait upstream while no reader is open, so that a restart loses none."""
+    is_snapshot: ClassVar[bool] = False
+    """Whether it is a bounded copy of a table, whose order says nothing of time. A split's
+    watermark then moves only at its end, so none of its rows makes another late."""
+    gives_watermarks: ClassVar[bool] = False
+    """Whether it says by `Chunk.watermark_us` up to which event time it has read, even while it
+    is silent. The table's delay is taken off that. Without this, a versioned table that has long
+    been silent is taken to be up to date."""
     rest_seconds: float = 0
     """Set by the engine before `open`: the longest that it leaves a caught-up split unpolled."""
     runtime: Runtime

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tailrace.protos.checkpoint_pb2 import Manifest
-from tailrace.protos.plan_pb2 import Input, Node, Over, Plan, Sink, TopN
+from tailrace.protos.plan_pb2 import Input, Join, Node, Over, Plan, Sink, TopN
 
 # The table of one record from which a script's VALUES are made.
 CONSTANTS = "(constants)"
@@ -59,7 +59,7 @@ def _awaits_watermark(node: Node) -> bool:
         case "window_aggregate" | "session_aggregate":
             return True
         case "join":
-            return node.join.WhichOneof("timing") in ("interval", "as_of")
+            return node.join.WhichOneof("timing") in ("interval", "as_of") and not node.updating
         case "over":
             return node.over.mode in (Over.CLOSING, Over.BY_TIME)
     return False
@@ -68,6 +68,12 @@ def _awaits_watermark(node: Node) -> bool:
 def arrival_place(ranking: TopN | Over) -> int | None:
     """The place of the column in which a ranking numbers its rows, if it has one."""
     return ranking.key_count + len(ranking.orders) if ranking.HasField("arrival") else None
+
+
+def lookup_of(node: Node) -> Join.Lookup | None:
+    """What the node looks up, by itself or in order to remember it."""
+    join = node.remember.body.join if node.HasField("remember") else node.join
+    return join.lookup if join.HasField("lookup") else None
 
 
 def state_names(plan: Plan) -> set[str]:

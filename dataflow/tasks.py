@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from tailrace.dataflow.plans import chains_of
+from tailrace.dataflow.plans import chains_of, lookup_of
 from tailrace.protos.control_pb2 import ConnectorTraits, Deploy
 from tailrace.protos.plan_pb2 import Node, Plan
 
@@ -56,8 +56,8 @@ def _waits(node: Node, traits: ConnectorTraits) -> bool:
             return node.source.state_name in traits.blocking_sources
         case "sink":
             return node.sink.table.name in traits.early_sinks
-        case "join":
-            return node.join.HasField("lookup")
+        case "join" | "remember":
+            return lookup_of(node) is not None
         case "python_call":
             return True
     return False

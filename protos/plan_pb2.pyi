@@ -186,20 +186,24 @@ class Source(_message.Message):
         key: str
         def __init__(self, name: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
     class EventTime(_message.Message):
-        __slots__ = ("column", "delay_us", "max_future_us", "idle_timeout_us", "idle_advance", "follows_clock")
+        __slots__ = ("column", "delay_us", "max_future_us", "idle_timeout_us", "idle_advance", "follows_clock", "is_unordered", "joined_to")
         COLUMN_FIELD_NUMBER: _ClassVar[int]
         DELAY_US_FIELD_NUMBER: _ClassVar[int]
         MAX_FUTURE_US_FIELD_NUMBER: _ClassVar[int]
         IDLE_TIMEOUT_US_FIELD_NUMBER: _ClassVar[int]
         IDLE_ADVANCE_FIELD_NUMBER: _ClassVar[int]
         FOLLOWS_CLOCK_FIELD_NUMBER: _ClassVar[int]
+        IS_UNORDERED_FIELD_NUMBER: _ClassVar[int]
+        JOINED_TO_FIELD_NUMBER: _ClassVar[int]
         column: str
         delay_us: int
         max_future_us: int
         idle_timeout_us: int
         idle_advance: bool
         follows_clock: bool
-        def __init__(self, column: _Optional[str] = ..., delay_us: _Optional[int] = ..., max_future_us: _Optional[int] = ..., idle_timeout_us: _Optional[int] = ..., idle_advance: bool = ..., follows_clock: bool = ...) -> None: ...
+        is_unordered: bool
+        joined_to: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, column: _Optional[str] = ..., delay_us: _Optional[int] = ..., max_future_us: _Optional[int] = ..., idle_timeout_us: _Optional[int] = ..., idle_advance: bool = ..., follows_clock: bool = ..., is_unordered: bool = ..., joined_to: _Optional[_Iterable[str]] = ...) -> None: ...
     class NewCopy(_message.Message):
         __slots__ = ("keeps_history",)
         KEEPS_HISTORY_FIELD_NUMBER: _ClassVar[int]

@@ -93,7 +93,10 @@ class Deployment:
             case "read_now":
                 self._tell(self._source_orders, order.read_now)
             case "table_progress":
-                self._tell(self._readers_of(order.table_progress.state_name), order.table_progress)
+                name, nodes = order.table_progress.state_name, self._topology.nodes
+                times = ((t, nodes[t.head].source.event_time) for t in self._source_orders)
+                versioned = [task for task, time in times if name in time.joined_to]
+                self._tell([*self._readers_of(name), *versioned], order.table_progress)
             case "barrier":
                 self._checkpointer.expect(order.barrier.checkpoint, is_last=order.barrier.halt)
                 self._tell(self._source_orders, order.barrier)

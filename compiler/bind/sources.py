@@ -26,6 +26,10 @@ from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTab
 from tailrace.connectors import Source
 from tailrace.dataflow.edits import EDIT_SQL, EDIT_TYPE
 from tailrace.dataflow.text import suggest
+from tailrace.protos import plan_pb2 as pb
+
+# Every result of a temporal join to a quiet table is this late, so it is shorter than idle_timeout.
+_QUIET_AFTER_US = 10_000_000
 
 
 def bind_source(table: CreateTable, options: TableOptions) -> Scope:
@@ -57,7 +61,15 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
         default = declared_arrival or (sole_time(scope.fields) if source.bounded else None)
         clock = Clock(default=default, any_column=source.bounded)
     declares_watermark = bool(table.watermark and event_time)
-    scan = replace(columns.scan(), event_time=event_time, declares_watermark=declares_watermark)
+    settings.event_time.is_unordered = source.bounded and (
+        source.is_snapshot or settings.table.changes
+    )
+    scan = replace(
+        columns.scan(),
+        event_time=event_time,
+        declares_watermark=declares_watermark,
+        quiet_after_us=_quiet_after_us(table, source, settings.event_time),
+    )
     if source.emits_edits:
         return Scope(_mirrored(scan), scope.fields, Clock(default=clock.default, is_derived=True))
     if arrival:
@@ -82,6 +94,14 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
             )
     rows = Upsert((scan,), scan.columns, keys) if keys else scan
     return Scope(rows, scope.fields, Clock(default=clock.default, is_derived=True))
+
+
+def _quiet_after_us(
+    table: CreateTable, source: Source[Any], time: pb.Source.EventTime
+) -> int | None:
+    if source.bounded or source.gives_watermarks or not time.HasField("idle_timeout_us"):
+        return None
+    return time.idle_timeout_us if "idle_timeout" in table.options else _QUIET_AFTER_US
 
 
 def _mirrored(scan: Scan) -> Project:

@@ -12,6 +12,7 @@ from tailrace.compiler.bind.from_clause import kind_of, resolve_join
 from tailrace.compiler.bind.joins import equated, refuse_volatile
 from tailrace.compiler.bind.names import resolve, scalar_of
 from tailrace.compiler.bind.scope import Scope
+from tailrace.compiler.bind.uniqueness import row_key
 from tailrace.compiler.bind.versions import history_of
 from tailrace.compiler.bind.windows import as_timestamp
 from tailrace.compiler.errors import Mistake
@@ -36,12 +37,6 @@ def is_temporal(written: exp.Expr, ability: LookupAbility) -> bool:
 
 
 def join_temporal(left: Scope, table: Scope, written: exp.Expr, ability: LookupAbility) -> Scope:
-    if left.relation.updating:
-        raise Mistake(
-            "The rows before this join can be retracted, by when its table may have changed.",
-            start_of(written),
-            "Use a plain JOIN, or do this one before the step that updates.",
-        )
     if written.text("method").upper() == "ASOF":
         return _Sides(left, table, written).by_inequality()
     version = written.this.args.get("version")
@@ -101,12 +96,13 @@ class _Sides:
         is_strict: bool = False,
     ) -> Scope:
         sides = Extension(self._left.relation), Extension(self._right.relation)
-        timings = []
+        timings, waits = [], not self._left.relation.updating
         for time, scope, side in zip(
             (moment, since), (self._left, self._right), sides, strict=True
         ):
-            lag_us = scope.lag_of(time) if types.is_time(time.type) else None
-            if lag_us is None or not set(time.reads) <= set(scope.relation.columns):
+            lag_us = scope.lag_of(time) if waits else 0
+            is_own = types.is_time(time.type) and set(time.reads) <= set(scope.relation.columns)
+            if lag_us is None or not is_own or self._right.relation.updating:
                 raise Mistake(
                     "This join must go by the event time of each side.",
                     self._at,
@@ -129,7 +125,10 @@ class _Sides:
                 self._at,
                 "Add an equality for it to ON.",
             )
-        inputs = tuple(RejectLate((s.relation,), t) for s, t in zip(sides, timings, strict=True))
+        inputs = tuple(
+            RejectLate((side.relation,), timing) if waits else side.relation
+            for side, timing in zip(sides, timings, strict=True)
+        )
         as_of = AsOf(timings[0], timings[1], is_strict, exists)
         relation = Join(inputs, self._kind, tuple(keys), self._outputs, _all_of(rest), as_of)
         return replace(self._left.after(relation, moment), fields=self._fields)
@@ -139,7 +138,11 @@ class _Sides:
             raise Mistake(
                 "This table cannot be looked up by key.",
                 self._at,
-                "Use a plain JOIN, or FOR SYSTEM_TIME AS OF an event time.",
+                "To give each row the version of its own time, write FOR SYSTEM_TIME AS OF the "
+                "left side's event time, and give this table a PRIMARY KEY and a WATERMARK: for a "
+                "database's changes, on a column with METADATA FROM 'commit_time' (postgres_cdc) "
+                "or 'source.ts_ms' (Debezium). To follow its current rows, use a plain JOIN. To "
+                "ask a database as each row passes, read the table with connector = 'sql'.",
             )
         scan = inputs_first([self._table.relation])[0]
         assert isinstance(scan, Scan)
@@ -163,7 +166,8 @@ class _Sides:
                 self._at,
                 "Add an equality for it to ON.",
             )
-        lookup = Lookup(scan.source, stored)
+        rows = self._left.relation
+        lookup = Lookup(scan.source, stored, tuple(row_key(rows)) if rows.updating else ())
         outputs = (*self._left.relation.columns, *stored)
         relation = Join(
             (probes.relation,), self._kind, (*keys.values(),), outputs, _all_of(rest), lookup

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from tailrace.compiler import types
 from tailrace.compiler.explain import describe_duration
 from tailrace.compiler.lower.streams import (
@@ -12,11 +14,13 @@ from tailrace.compiler.lower.streams import (
     Stream,
     identified,
     lower_relation,
+    names_of,
 )
 from tailrace.compiler.relations import by_meaning
 from tailrace.compiler.relations.joins import AsOf, Interval, Join, Lookup, Timed, Versions
-from tailrace.compiler.scalars import Column
+from tailrace.compiler.scalars import Column, digest, schema_of
 from tailrace.dataflow.duck import quote_name
+from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.dataflow.times import LATEST
 from tailrace.protos import plan_pb2 as pb
 
@@ -35,6 +39,8 @@ def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
         operator = _operator(join, [sides[0].columns, fetched])
         operator.lookup.table.CopyFrom(lookup.source.table)
         operator.lookup.columns.extend(lookup.columns[column] for column in fetched)
+        if join.updating:
+            return _remembered_lookup(join, lowering, sides[0], fetched, operator)
         return lowering.follow(sides[0], columns, join=operator)
 
     operator = _operator(join, [side.columns for side in sides])
@@ -51,10 +57,42 @@ def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
     return lowering.emit(edges, columns, updating=join.updating, state=state, join=operator)
 
 
+def _remembered_lookup(
+    join: Join, lowering: Lowering, rows: Stream, fetched: Sequence[Column], lookup: pb.Join
+) -> Stream:
+    """Each row is stored with the list of its matches, which its retraction then repeats."""
+    assert join.identity is not None
+    members = {column: f"c{place}" for place, column in enumerate(fetched)}
+    kind = pa.struct({name: column.type for column, name in members.items()})
+    meaning = digest([join.identity.inputs[1][column] for column in fetched])
+    matches, match = Column(meaning, "matches", pa.list_(kind)), Column("match", "match", kind)
+    columns = [*rows.columns, matches]
+    schema = schema_to_bytes(schema_of(names_of(columns, updating=True)))
+    holds = f"what was looked up for each row of ({rows.listed(rows.columns)})"
+    state = lowering.state((join.rows, meaning), [rows], holds, UNBOUNDED)
+    identified(state, join, [rows.columns, []]).results.append(meaning)
+    remember = pb.Remember(body=pb.Node(schema=schema, updating=True, join=lookup))
+    edges = rows.hashed(rows.columns)
+    rows = lowering.emit(edges, columns, updating=True, state=state, remember=remember)
+
+    ours = [column for column in join.outputs if column not in members]
+    passed = [rows.names[column] for column in (*ours, WEIGHT_COLUMN)]
+    unnest = pb.Unnest(passed=passed, lists=[rows.names[matches]], keeps_empty=join.kind == "left")
+    rows = lowering.follow(rows, [*(replace(c, nullable=True) for c in ours), match], unnest=unnest)
+    picks = [
+        pb.Project.Column(input=rows.names[match], members=[members[column]])
+        if column in members
+        else pb.Project.Column(input=rows.names[column])
+        for column in (*join.outputs, WEIGHT_COLUMN)
+    ]
+    outputs = [replace(column, nullable=True) for column in join.outputs]
+    return lowering.follow(rows, outputs, project=pb.Project(columns=picks))
+
+
 def _arranged(join: Join, port: int, available: Sequence[Column]) -> list[Column]:
     """A side's columns as the operator takes them."""
     leading = [(key.left, key.right)[port] for key in join.keys] + join.times[port : port + 1]
-    used = {*join.outputs, *(join.condition.reads if join.condition else ())}
+    used = {*join.outputs, *join.row_key, *(join.condition.reads if join.condition else ())}
     others = by_meaning(used.intersection(available) - set(leading))
     return [*leading, *others, *(join.exists if port else [])]
 
@@ -88,7 +126,7 @@ def _lifetime(join: Join) -> str:
             longest_us = max(upper_us, -lower_us, 0)
             span = f" for {describe_duration(longest_us)} of event time, and" if longest_us else ""
             return f"kept{span} until the watermark passes"
-        case AsOf():
+        case AsOf() if not join.updating:
             return f"kept until the watermark passes, but each key's last version {UNBOUNDED}"
     return UNBOUNDED
 

@@ -99,6 +99,8 @@ class Scan(Relation):
     computed: Mapping[Column, Scalar]
     event_time: Column | None
     declares_watermark: bool
+    quiet_after_us: int | None = None
+    """As a versioned table: the silence after which it is taken to be up to date, if any."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

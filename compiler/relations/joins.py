@@ -52,6 +52,8 @@ class Lookup:
 
     source: plan_pb2.Source
     columns: Mapping[Column, str]
+    row_key: tuple[Column, ...] = ()
+    """Tells updating left rows apart, so that each is looked up when it comes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +93,10 @@ class Join(Relation):
         return [self.timing.exists] if isinstance(self.timing, AsOf) and self.timing.exists else []
 
     @property
+    def row_key(self) -> tuple[Column, ...]:
+        return self.timing.row_key if isinstance(self.timing, Lookup) else ()
+
+    @property
     def timing_meaning(self) -> object:
         match self.timing:
             case Interval(lower_us=lower_us, upper_us=upper_us):
@@ -121,7 +127,14 @@ class Join(Relation):
     def reads(self, needed: Set[Column]) -> Set[Column]:
         keys = [column for key in self.keys for column in (key.left, key.right)]
         tested = self.condition.reads if self.condition else ()
-        return {*only(self.outputs, needed), *keys, *tested, *self.times, *self.exists}
+        return {
+            *only(self.outputs, needed),
+            *keys,
+            *tested,
+            *self.times,
+            *self.exists,
+            *self.row_key,
+        }
 
     def narrowed(self, needed: Set[Column]) -> "Join":
         return replace(self, outputs=only(self.outputs, needed))

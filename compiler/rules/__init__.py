@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tailrace.compiler.relations import Relation
 from tailrace.compiler.rules.choose_clocks import choose_clocks
+from tailrace.compiler.rules.free_versions import free_versions
 from tailrace.compiler.rules.fuse_projects import fuse_projects
 from tailrace.compiler.rules.identify import identify
 from tailrace.compiler.rules.lift_python_calls import lift_python_calls
@@ -26,6 +27,7 @@ RULES = (
     lift_python_calls,
     prune_columns,
     choose_clocks,
+    free_versions,
     remember_volatile,
     identify,
     fuse_projects,

@@ -12,6 +12,7 @@ import pyarrow as pa
 from tailrace.connectors import Chunk, NoRows, Reader, RetryableError, TailraceError
 from tailrace.connectors.postgres_cdc.catalog import TableInfo
 from tailrace.connectors.postgres_cdc.chunks import Chunks, Stamps
+from tailrace.connectors.postgres_cdc.clock import LogClock
 from tailrace.connectors.postgres_cdc.history import has_other_commits, is_past_the_log
 from tailrace.connectors.postgres_cdc.log import Log
 from tailrace.connectors.postgres_cdc.pgoutput import Relation
@@ -46,6 +47,7 @@ class TableReader(Reader):
         self._look_at = 0.0
         self._awaits_partition = False
         self._followed_from: int | None = None
+        self._clock: LogClock | None = None
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         with self._upstream.server.naming_errors(f"read {self._upstream.options.table}"):
@@ -55,12 +57,14 @@ class TableReader(Reader):
                 return self._poll_snapshot(self._input, max_records)
             assert self._input is not None
             log = self._input
+            if self._clock:
+                self._clock.mark()
             while True:
                 polled = self._poll_log(log, max_records)
                 # A poll without rows would leave the changes behind it to a later checkpoint.
                 is_empty = isinstance(polled, Chunk) and not polled.record_count
                 if not (is_empty and log is self._input and log.holds_messages):
-                    return polled
+                    return self._with_watermark(polled) if log is self._input else polled
 
     def position(self) -> bytes:
         return self._position.to_bytes()
@@ -197,6 +201,9 @@ class TableReader(Reader):
         upstream, replication, lsn = self._upstream, self._replication, self._position.place.lsn
         assert replication
         slot = upstream.slot if upstream.keeps_slot else replication.temporary_slot
+        if "commit_time" in self._metadata:
+            self._clock = LogClock(self._connection)
+            self._clock.mark()  # First, so that it is reached by when the log has caught up.
         end_lsn = replication.identify().end_lsn
         upstream.once_slot_is_free(lambda: replication.start(slot, upstream.publication, lsn))
         # Nobody else can move it now. The server would silently skip to where it is.
@@ -205,6 +212,15 @@ class TableReader(Reader):
         if self._followed_from is None:
             self._followed_from = self._position.generation
         self._input = Log(replication, self._position, end_lsn)
+
+    def _with_watermark(self, polled: Chunk | NoRows) -> Chunk | NoRows:
+        position = self._position
+        time_us = self._clock.reached(position.place.lsn) if self._clock else None
+        if time_us is None or not position.basis:
+            return polled
+        if isinstance(polled, NoRows):
+            polled = replace(self._chunks.nothing(position.generation), caught_up=True)
+        return replace(polled, watermark_us=time_us)
 
     def _poll_log(self, log: Log, count: int) -> Chunk | NoRows:
         position = self._position

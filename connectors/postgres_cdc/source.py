@@ -45,6 +45,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
     metadata_types = _METADATA
     polls_block = False
     can_replay = True
+    gives_watermarks = True
 
     def __init__(self, options: PostgresCdcOptions, table: Table) -> None:
         super().__init__(options, table)

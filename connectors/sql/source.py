@@ -25,6 +25,7 @@ class SqlSource(Source[SqlSourceOptions]):
     identity_options = TABLE_OPTION
     bounded = True
     supports_lookup = True
+    is_snapshot = True
 
     def __init__(self, options: SqlSourceOptions, table: Table) -> None:
         super().__init__(options, table)

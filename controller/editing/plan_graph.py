@@ -119,7 +119,9 @@ def holds_its_result(node: Node) -> bool:
     """Whether all that it has emitted can be worked out from its state."""
     match node.WhichOneof("operator"):
         case "join":
-            return node.join.WhichOneof("timing") is None
+            return node.join.WhichOneof("timing") is None or node.updating
+        case "mirror" if node.mirror.HasField("history_time"):
+            return False
         case "over":
             return node.over.mode == Over.UPDATING
         case other:

@@ -28,6 +28,7 @@ from tailrace.controller.editing.sink_matching import destination_of
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.edits import EDIT_SQL
 from tailrace.dataflow.lending import borrow
+from tailrace.dataflow.plans import lookup_of
 from tailrace.dataflow.schemas import schema_from_bytes, schema_to_bytes
 from tailrace.protos import plan_pb2 as pb
 from tailrace.testing.doubles import METADATA_PREFIX, Feed, Record, World
@@ -68,8 +69,8 @@ def with_doubles(rehearsed: Rehearsed, world: str) -> pb.Plan:
             upserts = rehearsed.sinks[table.name.lower()].accepts_changes and not table.changes
             digest = hashlib.sha256(repr(destination_of(graph, node)).encode()).hexdigest()
             replace(table, table=digest, upserts=upserts)
-        elif node.join.HasField("lookup"):
-            replace(node.join.lookup.table)
+        elif lookup := lookup_of(node):
+            replace(lookup.table)
         elif node.HasField("source") and (source := node.source).table.name != CONSTANTS:
             kinds = pa.schema(rehearsed.sources[source.table.name.lower()].metadata_types)
             is_edited = list(source.computed) == [EDIT_SQL]
@@ -78,7 +79,7 @@ def with_doubles(rehearsed: Rehearsed, world: str) -> pb.Plan:
             source.bounded, source.rate_limit = True, 0
             if source.HasField("event_time"):
                 source.event_time.ClearField("idle_timeout_us")
-                source.event_time.idle_advance = False
+                source.event_time.idle_advance = source.event_time.is_unordered = False
     return plan
 
 

@@ -17,6 +17,7 @@ from tailrace.controller.editing.sink_matching import match_sinks
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.lending import lend
 from tailrace.dataflow.machine import MAX_PARALLELISM
+from tailrace.dataflow.plans import lookup_of
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2 as pb
 from tailrace.testing import instances
@@ -220,7 +221,7 @@ class Pipeline:
         self._outputs = instances.outputs_by_key(self._stages, self._workflows)
         scans = [node.source for node in nodes if node.source.table.name not in ("", CONSTANTS)]
         self._scans = {scan.table.name.lower(): scan for scan in scans}
-        lookups = [node.join.lookup.table for node in nodes if node.join.HasField("lookup")]
+        lookups = [lookup.table for lookup in map(lookup_of, nodes) if lookup]
         self._lookups = {table.name.lower(): table for table in lookups}
         read = self._lookups | {name: scan.table for name, scan in self._scans.items()}
         self._inputs = {name: read[name] for name in read if name not in self._workflows}

@@ -90,7 +90,7 @@ class _Tables:
 
     def _sides(self) -> Iterator[Table]:
         holds = ["the rows of the join's left side", "the rows of the join's right side"]
-        if self._node.join.HasField("as_of"):
+        if self._node.join.HasField("as_of") and not self._node.updating:
             holds = ["the rows that await the watermark", "the versions that a row may still meet"]
         for part, what, names in zip(("left", "right"), holds, self._inputs, strict=True):
             yield self._rows(part, what, names)

@@ -21,7 +21,7 @@ from tailrace.worker.operators.partial_aggregate import PartialAggregate
 from tailrace.worker.operators.reject_late import RejectLate
 from tailrace.worker.operators.running_over import OverByArrival, OverByTime
 from tailrace.worker.operators.session_aggregate import SessionAggregate
-from tailrace.worker.operators.temporal_join import TemporalJoin
+from tailrace.worker.operators.temporal_join import TemporalJoin, UpdatingTemporalJoin
 from tailrace.worker.operators.top_n import LocalTopN, TopN
 from tailrace.worker.operators.unnest import Unnest
 from tailrace.worker.operators.upsert import Upsert
@@ -53,6 +53,8 @@ def build_operator(node: Node, context: Context) -> Operator:
             return PartialAggregate(node)
         case "group_aggregate":
             return GroupAggregate(node, context)
+        case "join" if node.join.HasField("as_of") and node.updating:
+            return UpdatingTemporalJoin(node, context)
         case "join":
             return _JOINS[node.join.WhichOneof("timing")](node, context)
         case "top_n":

@@ -3,6 +3,7 @@
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Operator
 from tailrace.worker.operators.fallible import Fallible, Rejecting
+from tailrace.worker.operators.lookup_join import LookupMatches
 from tailrace.worker.operators.project import Project
 from tailrace.worker.operators.python_call import PythonCall
 from tailrace.worker.operators.remember import Remember
@@ -19,4 +20,6 @@ def build_computing(node: Node, context: Context) -> Operator:
 
 
 def _fallible(node: Node, context: Context) -> Fallible:
+    if node.HasField("join"):
+        return LookupMatches(node, context)
     return PythonCall(node, context.plan) if node.HasField("python_call") else Project(node)

@@ -73,6 +73,10 @@ class Mirror(BatchingOperator):
             else:
                 yield from self._edit(values, part, int(generations[start]))
 
+    def on_watermark(self, time_us: int) -> Iterator[Rows]:
+        """A temporal join must have every version before the watermark that follows it."""
+        return self.flush(is_consistent=False) if self._spec.HasField("history_time") else iter(())
+
     def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
         stored = Changes.of(self._table.scan(hashes=hashes), weighted=True)
         return self.emit(Changes(stored.columns[2:], stored.weights))

@@ -57,6 +57,9 @@ class Remember(Ledger):
         expired = changes.weighing(unmatched).where(is_expired & (unmatched < 0))
         return self.emit(Changes.together(*self._computed_again(expired), difference))
 
+    def close(self) -> None:
+        self._body.close()
+
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
         yield from super().flush(is_consistent=is_consistent)
         if is_consistent:

@@ -1,46 +1,46 @@
 """Joins each left row with the version of its key that was current at its time."""
 
+import logging
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
-from tailrace.dataflow import buffers, kernels, times
-from tailrace.dataflow.arrays import Int64s, as_microseconds
+from tailrace.dataflow import kernels, times
 from tailrace.dataflow.buffers import column_of
 from tailrace.dataflow.changelog import Changes
-from tailrace.dataflow.errors import RowError
-from tailrace.dataflow.text import shorten
+from tailrace.dataflow.hashing import HashRange
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 from tailrace.worker.operators.due_rows import rows_before
-from tailrace.worker.operators.pairing import Pairing
-from tailrace.worker.rejects import as_json
+from tailrace.worker.operators.versions import AllVersions, Versions
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.seek import Bound
 
+logger = logging.getLogger(__name__)
+
+_BY_TIME = (kernels.ASCENDING,)
+
 
 class TemporalJoin(BatchingOperator):
-    """Left rows wait for the watermark. Of the versions behind it, each key keeps its last."""
+    """A temporal join of append-only rows, which wait until the watermark passes their time."""
 
     def __init__(self, node: pb.Node, context: Context) -> None:
         super().__init__(node, context)
-        self._plan = node.join
-        self._time = key_count = len(node.join.nulls_match)
-        left, right = context.input_types(0), context.input_types(1)
-        by_time, name = (kernels.ASCENDING,), node.state.name
-        waiting = Layout(by_place(left), key_count, by_time, time_column=key_count)
-        self._waiting = context.store.table(name, waiting, "left")
-        versions = Layout(by_place(right, weighted=True), key_count, by_time)
-        self._versions = context.store.table(name, versions, "right")
-        self._pairing = Pairing(node.join, [left, right], context)
+        key_count = len(node.join.nulls_match)
+        waiting = Layout(
+            by_place(context.input_types()), key_count, _BY_TIME, time_column=key_count
+        )
+        self._waiting = context.store.table(node.state.name, waiting, "left")
+        self._versions = Versions(node, context)
+        self._has_warned = False
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         if port == 0:
             self._waiting.insert(changes.to_batch(self._waiting.layout.schema))
-        elif len(changes := changes.where(self._pairing.can_match(changes.columns, len(changes)))):
-            self._add_versions(self._without_untimed_deletions(changes))
+        elif len(changes := self._versions.usable(changes)):
+            self._warn_if_late(int(self._versions.times_of(changes).min()))
+            self._versions.add(changes, self._waiting.closed_until_us)
         return iter(())
 
     def on_watermark(self, time_us: int) -> Iterator[Rows]:
@@ -48,90 +48,65 @@ class TemporalJoin(BatchingOperator):
         closed_us = times.BEGINNING if time_us == times.END else time_us
         for batch in rows_before(self._waiting, time_us):
             rows = Changes.of(batch, weighted=False)
-            closed_us = max(closed_us, int(self._times(rows).max()) + 1)
-            yield from self._join(rows)
+            closed_us = max(closed_us, int(self._versions.times_of(rows).max()) + 1)
+            for joined in self._versions.join(rows):
+                yield from self.emit(joined)
         self._waiting.closed_until_us = max(self._waiting.closed_until_us, closed_us)
         self._waiting.expire_before(closed_us)
 
-    def _join(self, rows: Changes) -> Iterator[Rows]:
-        keyed = Keyed(rows, self._time)
-        labels, asked_us = (
-            keyed.groups.labels,
-            self._times(rows) - self._plan.as_of.excludes_equal_time,
-        )
-        latest_us = keyed.groups.reduce(np.maximum, asked_us, times.BEGINNING)
-        probes, versions = self._read(keyed, latest_us)
-        self._prune(probes, versions, latest_us)
-        # With times as ranks, a key and a time make one number that can be searched for.
-        instants, ranks = np.unique(self._times(versions), return_inverse=True)
-        step = len(instants) + 1
-        ends = (probes * step + ranks).searchsorted(
-            labels * step + instants.searchsorted(asked_us, "right")
-        )
-        has_version = ends > probes.searchsorted(labels)
-        if self._plan.as_of.has_deletions:
-            has_version &= np.append(False, buffers.as_bools(versions.columns[-1]))[ends]
-        is_matched = np.zeros(len(rows), np.bool_)
-        candidates = kernels.Spans(ends - has_version, ends)
-        for own, other in self._pairing.matches(0, rows.columns, versions.columns, candidates):
-            is_matched[own] = True
-            columns = self._pairing.paired(0, (rows.columns, own), (versions.columns, other))
-            yield from self.emit(Changes(columns, rows.weights[own]))
-        if self._plan.kind == pb.Join.LEFT:
-            alone = rows.where(~is_matched)
-            yield from self.emit(
-                Changes(self._pairing.alone(0, alone.columns, len(alone)), alone.weights)
+    def _warn_if_late(self, since_us: int) -> None:
+        if since_us < self._waiting.closed_until_us and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "A temporal join got a version from %s after it had joined the rows before %s. "
+                "It holds for later rows only. To wait longer for versions, give their table a "
+                "longer WATERMARK delay or idle_timeout.",
+                times.format_time(since_us),
+                times.format_time(min(self._waiting.closed_until_us, times.LATEST)),
             )
 
-    def _add_versions(self, changes: Changes) -> None:
-        """Of those for one key and time, the last to arrive stands."""
-        keyed = Keyed(changes, self._time)
-        probes, stored = self._read(
-            keyed, keyed.groups.reduce(np.maximum, self._times(changes), times.BEGINNING)
-        )
-        both = Changes.together(stored, changes)
-        same = Keyed(both, self._time + 1).groups
-        stands = np.zeros(len(both), np.bool_)
-        stands[same.reduce(np.maximum, np.arange(len(both)), 0)] = True
-        self._keep(both.weighing(stands - (np.arange(len(both)) < len(stored)).astype(np.int64)))
-        final_us = np.full(
-            keyed.groups.count, max(self._waiting.closed_until_us, times.EARLIEST) - 1
-        )
-        is_left = stands[: len(stored)]
-        self._prune(probes[is_left], stored.where(is_left), final_us)
 
-    def _prune(self, probes: Int64s, versions: Changes, final_us: Int64s) -> None:
-        """No row will ask for a time before its key's `final_us`."""
-        is_followed = (probes[:-1] == probes[1:]) & (
-            self._times(versions)[1:] <= final_us[probes[1:]]
-        )
-        self._keep(-versions.take(np.flatnonzero(is_followed)))
+class UpdatingTemporalJoin(BatchingOperator):
+    """A temporal join of updating rows. It waits for nothing, and corrects the rows that a new
+    version covers. So what it holds always gives what it has sent, for a retraction to repeat."""
 
-    def _read(self, keyed: Keyed, until_us: Int64s) -> tuple[Int64s, Changes]:
-        upper = Bound([column_of(until_us, self._versions.layout.schema.types[self._time])])
-        probes, batch = self._versions.seek(keyed.keys, keyed.groups.count, upper=upper)
-        return probes, Changes.of(batch, weighted=True)
+    def __init__(self, node: pb.Node, context: Context) -> None:
+        super().__init__(node, context)
+        self._key_count = len(node.join.nulls_match)
+        layout = Layout(by_place(context.input_types(), weighted=True), self._key_count, _BY_TIME)
+        self._rows = context.store.table(node.state.name, layout, "left")
+        self._versions = AllVersions(node, context)
 
-    def _keep(self, changes: Changes) -> None:
-        self._versions.insert(changes.to_batch(self._versions.layout.schema))
+    def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
+        if port == 0:
+            changes = changes.net()
+            self._rows.insert(changes.to_batch(self._rows.layout.schema))
+            results = self._joined(changes)
+        elif len(changes := self._versions.usable(changes)):
+            covered = self._rows_since(changes)
+            results = self._joined(-covered)
+            self._versions.add(changes)
+            results += self._joined(covered)
+        else:
+            results = []
+        return self.emit(Changes.together(*results).net()) if results else iter(())
 
-    def _without_untimed_deletions(self, changes: Changes) -> Changes:
-        """The old row of an update needs no time: the new row that follows it has one."""
-        if not self._plan.as_of.has_deletions:
-            return changes
-        exists = buffers.as_bools(changes.columns[-1])
-        is_untimed = ~exists & (self._times(changes) == times.LATEST)
-        is_same_key = ~kernels.changes(changes.columns[: self._time], len(changes))
-        for row in np.flatnonzero(is_untimed & ~np.append((is_same_key & exists)[1:], False))[:1]:
-            keys = changes.columns[: self._time]
-            key = as_json(
-                pa.record_batch(keys, [f"key{n}" for n in range(len(keys))]).slice(row, 1)
-            )
-            raise RowError(
-                f"The versioned table deletes {shorten(key[0].as_py())}, and its event time cannot "
-                "say when. Put its WATERMARK on a column with METADATA FROM 'source.ts_ms'."
-            )
-        return changes.where(~is_untimed)
+    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        yield from super().flush(is_consistent=is_consistent)
+        if is_consistent:
+            self._versions.settle()
 
-    def _times(self, rows: Changes) -> Int64s:
-        return as_microseconds(rows.columns[self._time])
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        for joined in self._joined(Changes.of(self._rows.scan(hashes=hashes), weighted=True)):
+            yield from self.emit(joined)
+
+    def _joined(self, rows: Changes) -> list[Changes]:
+        return list(self._versions.join(rows)) if len(rows) else []
+
+    def _rows_since(self, versions: Changes) -> Changes:
+        """Each key's rows from the earliest of these versions on."""
+        keyed = Keyed(versions, self._key_count)
+        since_us = keyed.groups.reduce(np.minimum, self._versions.times_of(versions), times.END)
+        lower = Bound([column_of(since_us, self._rows.layout.schema.types[self._key_count])])
+        _, batch = self._rows.seek(keyed.keys, keyed.groups.count, lower=lower)
+        return Changes.of(batch, weighted=True)

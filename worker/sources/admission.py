@@ -209,14 +209,16 @@ class Admission:
     def _with_watermarks(self, rows: Rows, shares: Shares) -> tuple[Rows, list[int]]:
         event_time = self._spec.event_time
         times_us = as_microseconds(rows.batch.column(event_time.column))
-        reached_us = np.where(self._inserts(rows), times_us - event_time.delay_us, BEGINNING)
         assert rows.origin is not None
-        records = rows.origin.records
+        records, moves = rows.origin.records, self._inserts(rows)
+        if (in_snapshot := rows.origin.chunk.in_snapshot) is not None:
+            moves = moves & ~in_snapshot[records]
+        reached_us = np.where(moves, times_us - event_time.delay_us, BEGINNING)
         ends = np.searchsorted(records, np.cumsum([count for _, count in shares])).tolist()
         before_us, after_us = np.empty(len(records), np.int64), []
         for (watermark_us, _), start, end in zip(shares, [0, *ends], ends, strict=False):
             steps = np.maximum.accumulate(np.append(watermark_us, reached_us[start:end]))
-            before_us[start:end] = steps[:-1]
+            before_us[start:end] = watermark_us if event_time.is_unordered else steps[:-1]
             after_us.append(int(steps[-1]))
         first_rows = np.flatnonzero(np.diff(records, prepend=-1))
         rows.origin.watermarks_before[records[first_rows]] = before_us[first_rows]

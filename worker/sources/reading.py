@@ -73,6 +73,7 @@ class Reading:
         self._rate = RateLimit(spec.rate_limit)
         self._lead = Lead()
         self._table = TableProgress(watermark_us=BEGINNING, idle_floor_us=BEGINNING)
+        self._joined_us = BEGINNING
         self._awaken_at = self._may_awaken_at = 0.0
         self._rested_went_last = False
         self._splits_per_step = 4
@@ -84,6 +85,10 @@ class Reading:
     def follow(self, table: TableProgress) -> None:
         self._table = table
         self._rate.sharers = max(table.busy_subtasks, 1)
+
+    def follow_joined(self, table: TableProgress) -> None:
+        """Hear of a table that is joined to this versioned one."""
+        self._joined_us = max(self._joined_us, table.watermark_us)
 
     def watermark_of(self, split: LiveSplit) -> int:
         return self._clock.next_us if self._clock else split.watermark_us
@@ -145,9 +150,13 @@ class Reading:
     def close(self) -> None:
         self._readers.close()
 
-    @property
     def _idle_floor_us(self) -> int:
-        return BEGINNING if self._clock else self._table.idle_floor_us
+        """Where an idle split may move to, if a poll that starts after this call finds nothing."""
+        if self._clock:
+            return BEGINNING
+        event_time = self._spec.event_time
+        settled_us = time.time_ns() // 1000 - event_time.idle_timeout_us - event_time.delay_us
+        return max(self._table.idle_floor_us, min(self._joined_us, settled_us))
 
     def _can_read(self) -> bool:
         lowest_us = self.pool.lowest_busy_us()
@@ -171,7 +180,7 @@ class Reading:
 
     def _awaken(self, now: float) -> None:
         cpu_before = time.thread_time()
-        self.pool.awaken(self._source.awakened, now, self._idle_floor_us)
+        self.pool.awaken(self._source.awakened, now, self._idle_floor_us())
         cost, ended = time.thread_time() - cpu_before, time.monotonic()
         pause = min(cost / _AWAKENING_LOAD, _LONGEST_AWAKENING_SECONDS)
         self._may_awaken_at = ended + (pause / 10 if cost > _NEGLIGIBLE_SECONDS else 0)
@@ -181,7 +190,7 @@ class Reading:
 
     def _step(self, splits: Iterator[LiveSplit], *, has_rested: bool) -> int:
         """Returns the number of splits that it polled."""
-        started, limit = time.monotonic(), self._rate.allowance()
+        started, limit, floor_us = time.monotonic(), self._rate.allowance(), self._idle_floor_us()
         if (room := self._room()) is not None:
             limit = min(limit, max(room, _FEWEST_RECORDS))
         step, cpu_before = (
@@ -200,7 +209,7 @@ class Reading:
             self._grid.step_seconds = time.thread_time() - cpu_before
         now = time.monotonic()
         for turn in step.turns:
-            self._settle(turn, started, now, limit)
+            self._settle(turn, started, now, limit, floor_us)
         self._rate.spend(step.record_count, started)
         return len(step.turns)
 
@@ -212,8 +221,12 @@ class Reading:
                 rows, reached = self._admission.admit_shared(chunk, before)
                 self._chain.push(rows)
         for (split, count), watermark_us in zip(shares, reached, strict=True):
+            if self._spec.event_time.is_unordered:
+                split.reached_us = max(split.reached_us, watermark_us)
+                watermark_us = self.watermark_of(split)
             if chunk.watermark_us is not None:
-                watermark_us = max(watermark_us, chunk.watermark_us)
+                delay_us = self._spec.event_time.delay_us * self._source.gives_watermarks
+                watermark_us = max(watermark_us, chunk.watermark_us - delay_us)
             if self._clock:
                 self._clock.next_us = watermark_us
             elif self._is_timed:
@@ -221,7 +234,7 @@ class Reading:
             self.pool.gave_rows(split, BEGINNING if self._clock else watermark_us)
         self.last_rows_at = time.monotonic()
 
-    def _settle(self, turn: Turn, polled_at: float, now: float, limit: int) -> None:
+    def _settle(self, turn: Turn, polled_at: float, now: float, limit: int, floor_us: int) -> None:
         pool, split = self.pool, turn.split
         if turn.outcome is None:
             is_small = 0 < 2 * turn.record_count <= min(limit, 2 * _SMALL_CHUNK_RECORDS)
@@ -236,12 +249,19 @@ class Reading:
             split.small_chunks = 0
             pool.note_caught_up(split)
         if turn.is_exhausted and turn.outcome is not NoRows.ENDED:
-            pool.gave_nothing(split, polled_at, self._idle_floor_us)
+            if self._is_quiet_since_last_run(split):
+                split.silent_since = polled_at - 2 * self.idle_timeout
+            pool.gave_nothing(split, polled_at, floor_us)
         if turn.outcome is NoRows.CAUGHT_UP:
             pool.let_rest(split, now)
         else:
             finished = turn.outcome is NoRows.ENDED
             pool.set_aside(split, self.watermark_of(split), finished=finished)
+
+    def _is_quiet_since_last_run(self, split: LiveSplit) -> bool:
+        """A scheduled run ends once it has caught up, before a versioned table could go idle."""
+        is_versioned = bool(self._spec.event_time.joined_to)
+        return is_versioned and self._source.runtime.is_scheduled and not split.has_given_rows
 
 
 def _is_time_for_trial(small_chunks: int) -> bool:

@@ -30,6 +30,8 @@ class LiveSplit:
     silent_since: float | None = None
     """When a poll first found nothing, with no rows since."""
     idle: bool = False
+    reached_us: int = BEGINNING
+    """In an unordered table, the watermark that it will have once it ends."""
     has_given_rows: bool = False
     has_caught_up: bool = False
     is_busy: bool = True
@@ -141,6 +143,8 @@ class SplitPool:
     def set_aside(self, split: LiveSplit, watermark_us: int, *, finished: bool) -> None:
         """It has finished or is dormant, and its reader is closed."""
         del self.active[split.id]
+        if finished and split.reached_us > watermark_us:
+            self._advance(split, watermark_us := split.reached_us)
         split.is_busy = False
         if split.is_obsolete:
             return

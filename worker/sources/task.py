@@ -130,6 +130,8 @@ class SourceTask:
                 self._reading.add(order.splits)
             case ObsoleteSplits():
                 self._reading.pool.drop(set(order.ids))
+            case TableProgress() if order.state_name != self._spec.state_name:
+                self._reading.follow_joined(order)
             case TableProgress():
                 self._reading.follow(order)
                 if order.watermark_us != END:
