@@ -63,7 +63,10 @@ class PartDecoder:
             runs = zip(owners[starts], np.split(records, starts[1:]), strict=False)
             found = [parts[owner].describe(run - bounds[owner]) for owner, run in runs]
             places, texts = zip(*found or [(pa.array([], pa.string()),) * 2], strict=True)
-            return pa.concat_arrays(places), pa.concat_arrays(texts)
+            raw = pa.concat_arrays(texts)
+            if decoded.texts is not None:
+                raw = pc.coalesce(decoded.texts.take(wanted), raw)
+            return pa.concat_arrays(places), raw
 
         row_records = decoded.changes.row_records if decoded.changes else None
         counts = np.diff(firsts).tolist()
@@ -83,7 +86,7 @@ class PartDecoder:
                 rows = rows.append_column(key, files.metadata(key))
         if changes:
             rows = rows.append_column(WEIGHT, changes.weights)
-        return Decoded(rows, decoded.problems, decoded.records, changes)
+        return Decoded(rows, decoded.problems, decoded.records, changes, texts=decoded.texts)
 
 
 class _Origins:
@@ -154,15 +157,24 @@ def _merged(
     origins = np.split(
         np.argsort(group_of_record, kind="stable"), np.cumsum(np.bincount(group_of_record))[:-1]
     )
-    pairs = list(zip(groups, origins, strict=True))
-    records = np.sort(np.concatenate([origin[group.records] for group, origin in pairs]))
-    rows = np.concatenate([origin[_records_of_rows(group)] for group, origin in pairs])
+    places = np.concatenate([o[group.records] for group, o in zip(groups, origins, strict=True)])
+    order = np.argsort(places, kind="stable")
+    is_bad = np.zeros(len(places), np.bool_)
+    starts = np.cumsum([0, *(len(group.records) for group in groups)])
+    for group, start in zip(groups, starts, strict=False):
+        if group.problems:
+            is_bad[start + group.problems.records] = True
     batch = pa.concat_batches([group.batch for group in groups])
     if batch.num_columns:
-        batch = batch.take(np.argsort(rows))
-    faulty = [(g.problems, origin[g.records]) for g, origin in pairs if g.problems]
-    if not faulty:
-        return Decoded(batch, None, records)
-    bad = np.concatenate([places[problems.records] for problems, places in faulty])
-    details = pa.concat_arrays([problems.details for problems, _ in faulty]).take(np.argsort(bad))
-    return Decoded(batch, Problems(np.searchsorted(records, np.sort(bad)), details), records)
+        batch = batch.take(np.argsort(places[~is_bad], kind="stable"))
+    problems = texts = None
+    if is_bad.any():
+        details = pa.concat_arrays([group.problems.details for group in groups if group.problems])
+        details = details.take(np.argsort(places[is_bad], kind="stable"))
+        problems = Problems(np.flatnonzero(is_bad[order]), details)
+    if any(group.texts is not None for group in groups):
+        each = [
+            pa.nulls(len(g.records), pa.string()) if g.texts is None else g.texts for g in groups
+        ]
+        texts = pa.concat_arrays(each).take(order)
+    return Decoded(batch, problems, places[order], texts=texts)

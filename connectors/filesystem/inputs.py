@@ -14,15 +14,16 @@ from tailrace.connectors import OptionError, Table, TailraceError
 from tailrace.connectors.filesystem.content import Content, StreamContent, codec_of
 from tailrace.connectors.filesystem.dormancy import Dormancy
 from tailrace.connectors.filesystem.files import FileSet
+from tailrace.connectors.filesystem.missing_columns import MissingColumns
 from tailrace.connectors.filesystem.partitions import Partition, partition_of
 from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.source_options import FileSourceOptions, Format
 from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.filesystem.verification import VerificationSchedule
 from tailrace.connectors.formats.avro.datums import require_avro
-from tailrace.connectors.formats.csv.layout import CsvLayout, csv_layout
+from tailrace.connectors.formats.csv.layout import CsvLayout, csv_layout, header_row
 from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
-from tailrace.connectors.formats.json.decoder import Decoder, UnstructuredDecoder
+from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, UnstructuredDecoder
 from tailrace.connectors.formats.json.layout import json_layout
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, count_lines
 from tailrace.connectors.formats.raw import RAW_TYPES, RawLines
@@ -72,11 +73,18 @@ class Inputs:
         self.schema = table.schema
         self.files = FileSet(table.resolve(options.path))
         self.dormancy = Dormancy(self.files)
+        self.missing_columns = MissingColumns(
+            self.files, table.schema.names, allows_any=options.allow_missing_columns
+        )
         self._special_decoder: Decoder | None = None
         if options.format == "debezium_json":
             self._special_decoder = DebeziumDecoder(table.schema, table.primary_key, options)
         elif options.json_unstructured:
             self._special_decoder = UnstructuredDecoder(table.schema)
+        self._json_decoder = self._special_decoder or JsonDecoder(table.schema, options)
+        # The only columns that some tables take from their files are those of their folders.
+        lenient = options.model_copy(update={"allow_missing_columns": True})
+        self._partition_decoder = JsonDecoder(table.schema, lenient)
         self._layouts: Shelf[Layout] = Shelf(1024)
         self._line_counts: dict[str, tuple[int, dict[int, int]]] = {}
         self._last_csv_layouts: dict[frozenset[str], CsvLayout] = {}
@@ -138,12 +146,8 @@ class Inputs:
         if self.format_of(name) == "csv":
             find = partial(self._csv_layout, optional=frozenset(self.optional_columns(name)))
         else:
-            find = partial(
-                json_layout,
-                schema=self.schema,
-                options=self.options,
-                special_decoder=self._special_decoder,
-            )
+            decoder = self._partition_decoder if self.folder_texts(name) else self._json_decoder
+            find = partial(json_layout, schema=self.schema, options=self.options, decoder=decoder)
         for length in (2 * SAMPLE_BYTES, self.options.max_record_size + 2 * SAMPLE_BYTES):
             head = content.read(0, length)
             at_end = len(head) < length
@@ -154,12 +158,19 @@ class Inputs:
         raise TailraceError(f"Cannot read {self.url_of(name)}: it does not start with a CSV row.")
 
     def _csv_layout(self, head: bytes, final: bool, optional: frozenset[str]) -> Layout | None:
+        check = partial(self.missing_columns.check, read=self._csv_names)
         last = self._last_csv_layouts.get(optional)
         if layout := last and last.for_another_file(head, final):
             return layout
-        if layout := csv_layout(head, final, self.schema, self.options, optional):
+        if layout := csv_layout(head, final, self.schema, self.options, optional, check):
             self._last_csv_layouts[optional] = layout
         return layout
+
+    def _csv_names(self, name: str, status: Status) -> list[str]:
+        """The names in the row of a file that is most like the table's header."""
+        head = self.content(name, status).read(0, SAMPLE_BYTES)
+        row = header_row(head, len(head) < SAMPLE_BYTES, self.schema.names, self.options)
+        return row.names if row else []
 
     @contextlib.contextmanager
     def naming_faults(self, name: str) -> Iterator[None]:

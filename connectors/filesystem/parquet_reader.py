@@ -15,7 +15,14 @@ from tailrace.connectors.filesystem.decoding import Part
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.filesystem.status import Status
+from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_text
+from tailrace.connectors.formats.sampling import (
+    UNSEEN_ADVICE,
+    USED_WHOLE,
+    has_mark,
+    wants_every_column,
+)
 from tailrace.connectors.formats.values.arrays import concat_text
 from tailrace.connectors.formats.values.columns import fold, locate
 from tailrace.connectors.formats.values.faults import Decoded
@@ -56,10 +63,30 @@ class ParquetFile:
 
     def stored_names(self, declared: Sequence[str]) -> dict[str, str]:
         """The file's name for each of these columns, but for those that it need not have."""
-        names, optional = self.schema.names, self._inputs.optional_columns(self._name)
-        held = [each for each in declared if each not in optional or fold(each) in map(fold, names)]
-        with self._inputs.naming_faults(self._name):
-            return {name: names[locate(name, names)] for name in held}
+        inputs, names = self._inputs, self.schema.names
+        stored = set(map(fold, names))
+        optional = inputs.optional_columns(self._name)
+        missing = [each for each in declared if fold(each) not in stored and each not in optional]
+        with inputs.naming_faults(self._name):
+            inputs.missing_columns.check(missing, names, self._names_in)
+            return {each: names[locate(each, names)] for each in declared if fold(each) in stored}
+
+    def refuse_unseen(self, columns: Sequence[str]) -> None:
+        """Raise if the file has more than an inferred table, and a query would show it."""
+        schema = self._inputs.schema
+        wanted = [field for field in map(schema.field, columns) if has_mark(field, USED_WHOLE)]
+        stored = list(self.schema)
+        if wants_every_column(schema, columns):
+            wanted = list(schema)
+        else:
+            stored = [each for each in stored if fold(each.name) in {fold(f.name) for f in wanted}]
+        if unseen := next(_unseen_members(pa.struct(stored), pa.struct(wanted)), None):
+            with self._inputs.naming_faults(self._name):
+                raise FormatError(f'its column "{unseen}" {UNSEEN_ADVICE}')
+
+    def _names_in(self, name: str, status: Status) -> list[str]:
+        names: list[str] = ParquetFile(self._inputs, name, status).schema.names
+        return names
 
     def batches(self, names: Sequence[str], row: int) -> Iterator[pa.RecordBatch]:
         """These columns, from this row to the end of the file."""
@@ -216,6 +243,7 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
             return False
         if self._work is None:
             file = ParquetFile(inputs, self._name, status)
+            file.refuse_unseen(self._columns)
             self._work = Cursor(file, self._columns), Cursor(file, inputs.schema.names)
         if not (position := self._position).started:
             end = min(position.end or status.size, status.size)
@@ -234,6 +262,19 @@ def is_being_written(inputs: Inputs, name: str, status: Status) -> bool:
         return _MAGIC.startswith(start)
     end = inputs.files.read(name, status.size - len(_MAGIC), len(_MAGIC))
     return start == _MAGIC and end != _MAGIC
+
+
+def _unseen_members(stored: pa.DataType, known: pa.DataType) -> Iterator[str]:
+    if pa.types.is_struct(stored) and pa.types.is_struct(known):
+        types = {fold(field.name): field.type for field in known}
+        for field in stored:
+            if fold(field.name) in types:
+                inner = _unseen_members(field.type, types[fold(field.name)])
+                yield from (f"{field.name}.{name}" for name in inner)
+            elif not pa.types.is_null(field.type):
+                yield field.name
+    elif stored.num_fields == known.num_fields == 1:  # Lists or maps.
+        yield from _unseen_members(stored.field(0).type, known.field(0).type)
 
 
 def _longest_in_dictionary(values: pa.Array) -> int:

@@ -51,6 +51,7 @@ class FileSource(Source[FileSourceOptions]):
             require_avro()
         if options.format in RAW_TYPES:
             check_only_column(table.schema, RAW_TYPES[options.format], "format")
+        options.check_json_options(options.format or "json")
         if options.json_unstructured:
             _check_unstructured(options, table.schema)
         if self.emits_changes:

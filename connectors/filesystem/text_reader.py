@@ -124,6 +124,8 @@ class TextReader(FileReader[Buffer]):
                 and self._position.offset > layout.data_start + 2 * SAMPLE_BYTES
             ):
                 self._settled_layout = layout
+            if not self._position.skipping:
+                layout = layout.at(content.read, self._position.offset)
             buffer = self._work = Buffer(status, content, layout)
         if not self._position.started:
             if (outcome := self._start(buffer)) is not None:

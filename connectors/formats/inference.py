@@ -17,16 +17,21 @@ from tailrace.connectors.formats.json.decoder import member_texts
 from tailrace.connectors.formats.json.layout import json_layout
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.options import DecodingOptions
-from tailrace.connectors.formats.values.arrays import evaluate, matches
+from tailrace.connectors.formats.values.arrays import Mask, evaluate, matches
 from tailrace.connectors.formats.values.columns import fold
 from tailrace.connectors.formats.values.faults import INFERRED, NOT_UTF8
 from tailrace.connectors.formats.values.scalars import read_scalars
 from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
+from tailrace.connectors.formats.widening import MIXED
 from tailrace.dataflow import duck
 
 _NUMBERS = (pa.int64(), pa.decimal128(38, 0), pa.float64())
 _TIMES = (pa.date32(), pa.timestamp("us"), pa.time64("us"))
 _MAX_COLUMNS = 2000
+_VALUES_JUDGED = 1000
+# An object is a map if its keys are many and mostly absent, or are few and nearly always absent.
+_MAP_SHARE_BY_KEY_COUNT = {200: 1 / 2, 8: 1 / 8}
+_CODE = r"^[+-]?0\d+$|^\+\d+$"
 _IP_ADDRESS = r"^\d{1,3}(?:\.\d{1,3}){3}$"
 
 
@@ -48,7 +53,7 @@ def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema |
         for text in layout.sample(head, final, names)
     ]
     spelling = layout.spelling_of([], [])
-    types = [text_type(text, spelling) for text in texts]
+    types = [_marking_mixed(text_type(text, spelling), text) for text in texts]
     if "csv_header" not in options.model_fields_set and _looks_like_data(header, types, spelling):
         raise FormatError(
             "its first row looks like data, not a header. "
@@ -62,12 +67,19 @@ def csv_names(head: bytes, final: bool, options: DecodingOptions) -> list[str]:
     return header.names if header else []
 
 
-def infer_json(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
-    """None if the file has no rows."""
+def json_sample(head: bytes, final: bool, options: DecodingOptions) -> pa.Array | None:
+    """The objects at the start of a file, or None if it has no rows yet."""
     layout = json_layout(head, final, pa.schema([]), options)
-    if layout is None or not head[layout.data_start :].strip(b" \t\r\n]"):
+    if layout is None or not head[layout.data_start :].strip(b" \t\r\n[]"):
         return None
-    return _schema_of_objects(layout.sample(head, final), options)
+    objects = layout.sample(head, final, options.json_root)
+    has_record = len(layout.record_ends(head[layout.data_start :], final)) > 0
+    return objects if len(objects) or (has_record and not options.json_root) else None
+
+
+def infer_json(samples: Sequence[pa.Array], options: DecodingOptions) -> pa.Schema:
+    """From the objects of several files at once, which shows the keys that come and go."""
+    return _schema_of_objects(pa.concat_arrays(samples), options)
 
 
 def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
@@ -85,49 +97,15 @@ def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Sch
 
 def _schema_of_objects(objects: pa.Array, options: DecodingOptions) -> pa.Schema:
     objects = objects.filter(evaluate("json_valid(value)", objects))
-    sql = "SELECT json_group_structure(value::JSON)::VARCHAR FROM input"
-    merged = duck.query(sql, pa.record_batch([objects], ["value"])).column(0)[0].as_py()
-    if not isinstance(structure := json.loads(merged or "null"), dict) or not structure:
+    if not isinstance(structure := _structure_of(objects), dict) or not structure:
         raise FormatError("it does not start with JSON objects in UTF-8")
     if twins := _twin_keys(objects, structure):
         raise FormatError(
             f'an object has both "{twins[0]}" and "{twins[1]}", which are one name in SQL; '
-            "declare the columns to read, spelt as in the file"
+            f"declare the columns to read, with an option such as 'json.key.other' = '{twins[0]}'"
         )
     fields = _json_fields(objects, structure, options.spelling)
     return _schema([field.name for field in fields], [field.type for field in fields])
-
-
-def merge_schemas(schemas: Sequence[pa.Schema]) -> pa.Schema:
-    """Columns that hold the samples of all these files. One with no value in any is TEXT."""
-    fields: dict[str, pa.Field] = {field.name: field for field in schemas[0]}
-    for schema in schemas[1:]:
-        name_by_folded = {fold(name): name for name in fields}
-        for field in schema:
-            name = field.name if field.name in fields else name_by_folded.get(fold(field.name))
-            if name is not None:
-                fields[name] = fields[name].with_type(_wider(fields[name].type, field.type))
-            else:
-                fields[field.name] = field
-    return pa.schema([field.with_type(_without_nulls(field.type)) for field in fields.values()])
-
-
-def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
-    if {one, other} == set(_TIMES[:2]):
-        return _TIMES[1]
-    try:
-        pair = [pa.schema([("value", kind)]) for kind in (one, other)]
-        return pa.unify_schemas(pair, promote_options="permissive").field(0).type
-    except (pa.ArrowTypeError, pa.ArrowInvalid):
-        return pa.string()
-
-
-def _without_nulls(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_nulls(field.type)) for field in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(_without_nulls(kind.value_type))
-    return pa.string() if pa.types.is_null(kind) else kind
 
 
 def _schema(names: Sequence[str], types: Sequence[pa.DataType]) -> pa.Schema:
@@ -139,8 +117,10 @@ def _schema(names: Sequence[str], types: Sequence[pa.DataType]) -> pa.Schema:
 
 def _sniff_header(head: bytes, final: bool, options: DecodingOptions) -> Row | None:
     """The first row, under any title, that has a name for about every field."""
-    delimiter = options.csv_delimiter or _sniff_delimiter(head, final)
-    rows = list(first_rows(head, final, delimiter))
+    delimiter = options.csv_delimiter or _sniff_delimiter(head, final, options)
+    rows = list(first_rows(head, final, delimiter, options))
+    if _usual_width(rows) > 1:
+        rows = [row for row in rows if not row.is_directive]
     if not rows or not options.csv_header:
         return rows[0] if rows else None
     usual_width = _usual_width(rows)
@@ -163,18 +143,18 @@ def _looks_like_data(header: Row, types: Sequence[pa.DataType], spelling: Spelli
     typed = [
         (name, kind)
         for name, kind in zip(map(str.strip, header.fields), types, strict=True)
-        if name and kind not in (pa.string(), pa.null())
+        if name and kind not in (pa.string(), pa.null(), MIXED)
     ]
     return not all(re.fullmatch(r"(19|20)\d\d", name) for name, _ in typed) and all(
         _fits(pa.array([name]), kind, spelling) for name, kind in typed
     )
 
 
-def _sniff_delimiter(head: bytes, final: bool) -> str:
+def _sniff_delimiter(head: bytes, final: bool, options: DecodingOptions) -> str:
     """The one that divides the most rows into the same number of fields."""
 
     def merit(delimiter: str) -> tuple[int, int]:
-        rows = list(first_rows(head, final, delimiter))
+        rows = list(first_rows(head, final, delimiter, options))
         width = _usual_width(rows)
         # Under an undivided first row, text that holds the delimiter may be a single column.
         if width < 2 or (len(rows[0].fields) < 2 and not any(map(_has_number, rows))):
@@ -194,7 +174,7 @@ def text_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
     if not len(text):
         return pa.null()
     # Codes, telephone numbers and IP addresses are not quantities.
-    if matches(text, r"^[+-]?0\d+$|^\+\d+$").any() or matches(text, _IP_ADDRESS).all():
+    if matches(text, _CODE).any() or matches(text, _IP_ADDRESS).all():
         return pa.string()
     if matches(text, "(?i)^(?:true|false)$").all():
         return pa.bool_()
@@ -210,6 +190,21 @@ def text_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
             doubtful = matches(text, r"^[+-]?\d+(?:[.,]\d{3})?$").all()
             return pa.int64() if grouped and not doubtful else _fraction_type(text, certain)
     return _time_type(text, spelling)
+
+
+def _marking_mixed(kind: pa.DataType, text: pa.Array) -> pa.DataType:
+    """MIXED for TEXT of which half is numbers or times, which would not sort as such."""
+    if kind != pa.string() or matches(text, _CODE).any() or matches(text, _IP_ADDRESS).all():
+        return kind
+    some = text[:_VALUES_JUDGED]
+    is_typed = matches(some, r"^[-+\p{Sc}]*\s?\d[\d.,]*(?:[eE][-+]?\d+)?\s?[%\p{Sc}]?$")
+    is_typed = is_typed | _unsortable_times(some)
+    return MIXED if 2 * is_typed.sum() >= len(some) else kind
+
+
+def _unsortable_times(text: pa.Array) -> Mask:
+    """Which look like dates whose year does not come first."""
+    return matches(text, r"^\d\d?[-/. ](?:\d\d?|[A-Za-z]{3})[-/. ](?:\d\d|\d{4})(?:$|[ T])")
 
 
 def _time_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
@@ -254,6 +249,8 @@ def _json_type(text: pa.Array, structure: object, spelling: Spelling) -> pa.Data
     if isinstance(structure, dict) and structure:
         if _twin_keys(text, structure):
             return pa.string()
+        if (item_type := _map_item_type(text, len(structure), spelling)) is not None:
+            return pa.map_(pa.string(), item_type)
         return pa.struct(_json_fields(text, structure, spelling))
     if isinstance(structure, list):
         items = evaluate("json_extract_string(value, '$[*]')", text).flatten().drop_null()
@@ -262,12 +259,37 @@ def _json_type(text: pa.Array, structure: object, spelling: Spelling) -> pa.Data
     if not len(text):
         return pa.null()
     if structure == "VARCHAR":
-        return _time_type(text, spelling)
+        kind = _time_type(text, spelling)
+        return MIXED if kind == pa.string() and _unsortable_times(text).mean() >= 0.5 else kind
     if matches(text, "^(?:true|false)$").all():
         return pa.bool_()
     if matches(text, r"^-?\d+$").all():
-        return _first_fit(text, _NUMBERS[:2], spelling)
-    return _fraction_type(text, spelling) if _fits(text, pa.float64(), spelling) else pa.string()
+        kind = _first_fit(text, _NUMBERS[:2], spelling)
+    else:
+        kind = _fraction_type(text, spelling) if _fits(text, pa.float64(), spelling) else MIXED
+    return MIXED if kind == pa.string() else kind
+
+
+def _map_item_type(objects: pa.Array, key_count: int, spelling: Spelling) -> pa.DataType | None:
+    """The type of the values of objects whose keys are data. None for those with fixed keys."""
+    shares = [share for count, share in _MAP_SHARE_BY_KEY_COUNT.items() if key_count >= count]
+    if not shares:
+        return None
+    lists = evaluate("json_extract(try_cast(value AS JSON), '$.*')::VARCHAR[]", objects)
+    items = lists.flatten()
+    filled_count = pc.sum(pc.greater(pc.list_value_length(lists), 0)).as_py() or 0
+    is_too_wide = key_count > _MAX_COLUMNS
+    if len(items) > max(shares) * key_count * filled_count and not is_too_wide:
+        return None
+    texts = evaluate("value ->> '$'", items).drop_null()
+    kind = _json_type(texts, _structure_of(items), spelling)
+    return None if kind == MIXED and not is_too_wide else kind
+
+
+def _structure_of(values: pa.Array) -> Any:
+    sql = "SELECT json_group_structure(value::JSON)::VARCHAR FROM input"
+    merged = duck.query(sql, pa.record_batch([values], ["value"])).column(0)[0].as_py()
+    return json.loads(merged or "null")
 
 
 def _fraction_type(text: pa.Array, spelling: Spelling) -> pa.DataType:

@@ -44,6 +44,10 @@ class Layout(ABC):
         """The records of several files of this kind, as one array for `decode`."""
         return pa.concat_arrays(pieces) if len(pieces) > 1 else pieces[0]
 
+    def at(self, read: ReadBytes, offset: int) -> "Layout":
+        """The layout with which to go on from a record's start, which an earlier one has found."""
+        return self
+
     def record_ends(self, data: bytes, final: bool) -> Indices:
         """Where each whole record ends, in data that starts with one. `final`: no more follows."""
         return line_ends(data, self.newline, final)

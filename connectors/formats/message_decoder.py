@@ -24,6 +24,7 @@ from tailrace.connectors.source import Chunk, Indices, Problems, RowRecords
 from tailrace.connectors.table import Table
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.errors import OptionError, UsageError
+from tailrace.dataflow.schemas import batch_of
 from tailrace.dataflow.units import format_size
 
 _OVERSIZED_BYTES_KEPT = 1024
@@ -38,6 +39,7 @@ class MessageDecoder:
         self.metadata_types = debezium_decoder.METADATA_TYPES if self.emits_changes else {}
         self._only_type = RAW_TYPES.get(options.format)
         options.check_schema_options(options.format)
+        options.check_json_options(options.format)
         if options.json_unstructured:
             if options.format not in ("json", *SCHEMA_FORMATS):
                 raise OptionError(
@@ -79,6 +81,8 @@ class MessageDecoder:
         if self._options.is_framed and self._options.format == "json":
             values = without_schema_ids(values)
         decoded = self._decoder.decode(values, columns)
+        if decoded.texts is not None:
+            decoded = _by_message(decoded)
         sources = _messages_of_rows(decoded)
         is_plain = len(sources) == len(messages) and not (decoded.changes or decoded.row_records)
 
@@ -121,7 +125,20 @@ def _decoder(options: MessageSourceOptions, table: Table) -> Decoder:
         return CsvDecoder(table.schema, options)
     if options.format == "debezium_json":
         return debezium_decoder.DebeziumDecoder(table.schema, table.primary_key, options)
-    return JsonDecoder(table.schema, options.spelling)
+    return JsonDecoder(table.schema, options)
+
+
+def _by_message(decoded: Decoded) -> Decoded:
+    """Make each message one record again. One with a bad row gives none of its rows."""
+    messages, numbers = np.unique(decoded.records, return_inverse=True)
+    rows, problems = decoded.batch, decoded.problems
+    if problems:
+        bad, firsts = np.unique(numbers[problems.records], return_index=True)
+        numbers = np.delete(numbers, problems.records)
+        kept = np.flatnonzero(~np.isin(numbers, bad))
+        rows = batch_of([column.take(kept) for column in rows.columns], rows.schema, len(kept))
+        numbers, problems = numbers[kept], Problems(bad, problems.details.take(firsts))
+    return Decoded(rows, problems, messages, row_records=RowRecords(numbers, len(messages)))
 
 
 def _messages_of_rows(decoded: Decoded) -> Indices:

@@ -1,14 +1,15 @@
 """The options that say how a source's bytes are decoded."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import duckdb
 import pyarrow as pa
-from pydantic import AfterValidator, AliasChoices, Field, field_validator
+from pydantic import AfterValidator, AliasChoices, Field, field_validator, model_validator
 
 from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
 from tailrace.connectors.table import Options, Size
 from tailrace.dataflow import duck
+from tailrace.dataflow.errors import OptionError
 
 
 class ValueOptions(Options):
@@ -72,13 +73,55 @@ def _one_character(written: str) -> str:
     return delimiter
 
 
+def _character_or_none(written: str) -> str:
+    if len(written) > 1 or not written.isascii() or written in ("\r", "\n", "\0", " "):
+        raise ValueError("write one ASCII character, or '' for none")
+    return written
+
+
+_Character = Annotated[str, AfterValidator(_character_or_none)]
 Delimiter = Annotated[str, AfterValidator(_one_character)]
 CSV_DELIMITER_NAMES = AliasChoices("csv.delimiter", "csv.field-delimiter")
 
 
 class FieldOptions(ValueOptions):
-    """With those for the fields of a CSV record."""
+    """With those that say where the fields of a JSON or CSV record are."""
 
+    allow_missing_columns: bool = Field(
+        False,
+        description="'true': columns that the data does not have at all are NULL, not an error.",
+    )
+    json_root: str | None = Field(
+        None,
+        alias="json.root",
+        min_length=1,
+        description="The key, or dotted path, of the array or object that holds the records.",
+    )
+    json_keys: dict[str, str] = Field(
+        {},
+        alias="json.key.*",
+        description="The exact key that a column is read from, as in 'json.key.trade_ms' = 'T'.",
+    )
+    csv_quote: _Character | None = Field(
+        None,
+        validation_alias=AliasChoices("csv.quote", "csv.quote-character"),
+        description="The character around a field that holds a delimiter or line end, or '' for "
+        "none. By default a double quote.",
+    )
+    csv_disable_quote: bool = Field(
+        False, alias="csv.disable-quote-character", description="'true' is csv.quote = ''."
+    )
+    csv_escape: _Character = Field(
+        "",
+        validation_alias=AliasChoices("csv.escape", "csv.escape-character"),
+        description="The character, such as '\\', before a quote or delimiter that is only text.",
+    )
+    csv_comment: _Character = Field(
+        "", alias="csv.comment", description="Lines that start with this character are skipped."
+    )
+    csv_allow_comments: bool = Field(
+        False, alias="csv.allow-comments", description="'true' is csv.comment = '#'."
+    )
     csv_null_values: str | None = Field(
         None,
         alias="csv.null_values",
@@ -89,6 +132,25 @@ class FieldOptions(ValueOptions):
         alias="csv.decimal_separator",
         description="'.' or ','. By default, what the values show.",
     )
+
+    def check_json_options(self, format_name: str | None) -> None:
+        """Refuse those that this format would ignore."""
+        given = ["json.root"] * bool(self.json_root) + [f"json.key.{c}" for c in self.json_keys]
+        if given and (format_name != "json" or self.json_unstructured):
+            raise OptionError(given[0], f"{given[0]} needs format = 'json', read into columns.")
+
+    @model_validator(mode="after")
+    def _distinct_characters(self) -> Self:
+        quote = '"' if self.csv_quote is None else self.csv_quote
+        marks = [getattr(self, "csv_delimiter", None), self.csv_comment, *{quote, self.csv_escape}]
+        if len(used := list(filter(None, marks))) > len(set(used)):
+            raise ValueError("csv.delimiter, csv.quote, csv.escape and csv.comment must differ")
+        return self
+
+    @field_validator("json_root")
+    @classmethod
+    def _without_dollar(cls, written: str) -> str:
+        return written.removeprefix("$.")
 
     @field_validator("csv_decimal_separator")
     @classmethod

@@ -1,10 +1,13 @@
 """Columns that come with types, as Parquet's do, to the declared types."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats.json.decoder import read_values
+from tailrace.connectors.formats.sampling import SAMPLED, has_mark
 from tailrace.connectors.formats.values.arrays import (
     as_mask,
     evaluate,
@@ -12,7 +15,7 @@ from tailrace.connectors.formats.values.arrays import (
     printable,
     utf8_or_null,
 )
-from tailrace.connectors.formats.values.columns import locate
+from tailrace.connectors.formats.values.columns import fold, locate
 from tailrace.connectors.formats.values.faults import (
     Column,
     Decoded,
@@ -20,6 +23,7 @@ from tailrace.connectors.formats.values.faults import (
     first_fault,
     unreadable,
 )
+from tailrace.connectors.formats.values.missing_columns import note_missing
 from tailrace.connectors.formats.values.nesting import rebuild_lists, rebuild_maps
 from tailrace.connectors.formats.values.spelling import Spelling
 
@@ -29,10 +33,23 @@ _MICROSECONDS_PER_TICK = {"s": 1_000_000, "ms": 1_000, "us": 1}
 def decode_rows(stored: pa.RecordBatch, schema: pa.Schema, spelling: Spelling) -> Decoded:
     """`stored` has a column for each field of `schema`, in its order."""
     columns = [
-        convert(values, field.type, field.name, spelling)
+        _refusing_rounding(convert(values, field.type, field.name, spelling), values, field)
         for values, field in zip(stored.columns, schema, strict=True)
     ]
     return assemble(columns, schema, None, np.ones(stored.num_rows, bool))
+
+
+def _refusing_rounding(column: Column, stored: pa.Array, field: pa.Field) -> Column:
+    """A declared type may round. An inferred one only shows that the sample was too small."""
+    types, source, target = pa.types, stored.type, field.type
+    may_round = types.is_decimal(target) or types.is_float32(target)
+    is_fraction = types.is_decimal(source) or types.is_floating(source)
+    if source == target or not (may_round and is_fraction and has_mark(field, SAMPLED)):
+        return column
+    read, written = (_as_text(each).cast(pa.float64()) for each in (column.values, stored))
+    is_rounded = as_mask(pc.greater(pc.abs(pc.subtract(read, written)), 0))
+    faults = unreadable(_as_text(stored), is_rounded, field.name, target)
+    return Column(column.values, first_fault([column.faults, faults]))
 
 
 def rows_as_text(stored: pa.RecordBatch) -> pa.Array:
@@ -44,19 +61,21 @@ def rows_as_text(stored: pa.RecordBatch) -> pa.Array:
     return _as_text(pa.StructArray.from_arrays(columns, stored.schema.names))
 
 
-def plain_type(stored: pa.DataType) -> pa.DataType:
-    """The SQL type that holds a stored one."""
-    types = pa.types
+def plain_type(stored: pa.DataType, *, keeps_null: bool = False) -> pa.DataType:
+    """The SQL type that holds a stored one. Arrow's null type is TEXT, unless it is kept."""
+    types, inner = pa.types, partial(plain_type, keeps_null=keeps_null)
+    if keeps_null and types.is_null(stored):
+        return stored
     if types.is_dictionary(stored):
-        return plain_type(stored.value_type)
+        return inner(stored.value_type)
     if types.is_timestamp(stored):
         return pa.timestamp("us", "UTC" if stored.tz else None)
     if types.is_struct(stored):
-        return pa.struct([(field.name, plain_type(field.type)) for field in stored])
+        return pa.struct([(field.name, inner(field.type)) for field in stored])
     if types.is_map(stored):
-        return pa.map_(plain_type(stored.key_type), plain_type(stored.item_type))
+        return pa.map_(inner(stored.key_type), inner(stored.item_type))
     if _is_list(stored):
-        return pa.list_(plain_type(stored.value_type))
+        return pa.list_(inner(stored.value_type))
     if types.is_decimal(stored) and stored.precision <= 38:
         return pa.decimal128(stored.precision, stored.scale)
     if types.is_integer(stored) or stored in (pa.bool_(), pa.float32(), pa.float64()):
@@ -79,6 +98,8 @@ def convert(stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling
     source = stored.type
     if source == target:
         return Column(stored)
+    if types.is_null(source):
+        return Column(pa.nulls(len(stored), target))
     if types.is_struct(source) and types.is_struct(target):
         return _convert_structs(stored, target, name, spelling)
     if types.is_map(source) and types.is_map(target):
@@ -106,10 +127,17 @@ def _convert_structs(
     stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling
 ) -> Column:
     children, names = stored.flatten(), [field.name for field in stored.type]
+    held = set(map(fold, names))
+    if held.isdisjoint(map(fold, target.names)):
+        locate(target.names[0], names)
     members = [
         convert(children[locate(field.name, names)], field.type, f"{name}.{field.name}", spelling)
+        if fold(field.name) in held
+        else Column(pa.nulls(len(stored), field.type))
         for field in target
     ]
+    for member in (member for member in target.names if fold(member) not in held):
+        note_missing(f"{name}.{member}", names, target.names)
     arrays = [member.values for member in members]
     values = pa.StructArray.from_arrays(arrays, fields=list(target), mask=stored.is_null())
     return Column(values, first_fault(member.faults for member in members))

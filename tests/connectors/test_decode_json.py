@@ -11,15 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.connectors.formats.json.decoder import JsonDecoder
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.options import FieldOptions
 
 
-def decode(messages, columns=None, spelling=None, **types):
+def decode(messages, columns=None, options=None, **types):
     """The good rows, and the reason for each bad message by its place."""
     raw = pa.array(
         [each.encode() if isinstance(each, str) else each for each in messages], "binary"
     )
-    decoder = JsonDecoder(pa.schema(types.items()), spelling or Spelling())
+    decoder = JsonDecoder(pa.schema(types.items()), FieldOptions.model_validate(options or {}))
     decoded = decoder.decode(raw, list(types) if columns is None else columns)
     decoded.batch.validate(full=True)
     bad = {}
@@ -31,7 +31,7 @@ def decode(messages, columns=None, spelling=None, **types):
 
 
 def test_a_broken_message_spoils_no_other():
-    messages = ['{"v":1}', '{"v":', '{"v":2}', b"\xff", "[1]", " ", None, '{"v":3}{}', ' {"v":4}']
+    messages = ['{"v":1}', '{"v":', '{"v":2}', b"\xff", "[1]", " ", None, '{"v":3}{', ' {"v":4}']
     rows, bad = decode(messages, v=pa.int64())
     assert rows == [{"v": 1}, {"v": 2}, {"v": 4}]
     assert [(place, reason.split(";")[0]) for place, reason in bad.items()] == [
@@ -45,7 +45,7 @@ def test_a_broken_message_spoils_no_other():
 
 def test_an_unusable_time_is_a_bad_row_and_a_missing_one_is_null():
     messages = ['{"t":1}', '{"t":{"a":1}}', "{}", '{"t":"2"}']
-    rows, bad = decode(messages, spelling=Spelling("unix_seconds"), t=pa.timestamp("us"))
+    rows, bad = decode(messages, options={"timestamp_format": "unix_seconds"}, t=pa.timestamp("us"))
     assert [row["t"] for row in rows] == [
         datetime(1970, 1, 1, 0, 0, 1),
         None,

@@ -155,7 +155,7 @@ def test_json_layouts(tmp_path, text, max_records):
     assert file_source(root).table.schema.names == ["v", "s", "l"]
 
 
-@pytest.mark.parametrize("first", [b"[1, 2]", b'[{"v":0}]', b"[oops", b"{"])
+@pytest.mark.parametrize("first", [b"[1, 2]", b'[{"v":0]', b"[oops", b"{"])
 def test_a_bad_first_line_does_not_change_the_layout(tmp_path, first):
     run = read_all(file_source(put(tmp_path, {"a.json": first + b"\n" + lines(1, 2)}), V))
     assert (run.values, run.bad_lines) == ([1, 2], [1])

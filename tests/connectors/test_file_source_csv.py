@@ -114,14 +114,15 @@ def test_a_broken_record_spoils_no_other(write, max_records):
     text = 'n,s\n1,"open\n2,5" pipe\n3\n4,"two\nlines"\n5,a,b\nx,a\n6,a\rb\n7,"a"b\n8,"end\n9,z\n'
     run = read_all(file_source(write(text), PAIR), max_records)
     assert run.rows == [(2, '5" pipe'), (4, "two\nlines"), (9, "z")]
+    advice = "; if quotes are only text, set 'csv.quote' = ''"
     assert [(line, *bad[1:]) for line, bad in zip(run.bad_lines, run.bad, strict=True)] == [
-        (2, '1,"open', "a quote is opened and never closed"),
+        (2, '1,"open', "a quote is opened and never closed" + advice),
         (4, "3", "expected 2 fields, but found 1"),
         (7, "5,a,b", "expected 2 fields, but found 3"),
         (8, "x,a", 'column "n": cannot read "x" as BIGINT'),
         (9, "6,a\rb", "a field has a stray quote or carriage return"),
-        (10, '7,"a"b', "a field has a stray quote or carriage return"),
-        (11, '8,"end', "a quote is opened and never closed"),
+        (10, '7,"a"b', "a field has a stray quote or carriage return" + advice),
+        (11, '8,"end', "a quote is opened and never closed" + advice),
     ]
 
 

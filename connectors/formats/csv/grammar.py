@@ -5,20 +5,28 @@ needs, and it lets one unclosed quote swallow the rest of the file.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.csv.dialect import Quoting, members_of, pattern_of
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, ReadBytes, line_ends
-from tailrace.connectors.formats.values.arrays import Mask, concat_text, cut, matches, only
+from tailrace.connectors.formats.values.arrays import (
+    Mask,
+    as_mask,
+    bytes_of,
+    concat_text,
+    cut,
+    matches,
+    only,
+)
 from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
 from tailrace.connectors.source import Indices
 
-_INSIDE = '(?:[^"]|"")*'
-_QUOTED = f'"{_INSIDE}"'
 _END = r"\r?\n?$"
 _FEW_BYTES = 4096
 
@@ -34,10 +42,11 @@ class CsvGrammar:
     newline: bytes
     width: int
     max_record_size: int
+    quoting: Quoting
 
     def record_ends(self, data: bytes, final: bool) -> Indices:
         ends = line_ends(data, self.newline, final)
-        if b'"' not in data:
+        if not self._has_quote(data):
             return ends
         if (columns := self.columns_of(data)) and len(columns[0]) == len(ends):
             return ends  # Each line is a whole record.
@@ -66,7 +75,7 @@ class CsvGrammar:
             start = max(offset - reach, data_start)
             data = read(start, offset - start)
             is_out_of_reach = reach > self.max_record_size
-            could_be_open = b'"' in data
+            could_be_open = self._has_quote(data)
             if could_be_open:
                 # The first line may be a part of one, so it proves nothing.
                 ends = line_ends(data, self.newline, False)
@@ -92,6 +101,8 @@ class CsvGrammar:
         """
         if len(data) > min(_FEW_BYTES, self.max_record_size) or self.newline != b"\n":
             return None
+        if self.quoting.comment or self.quoting.escape:
+            return None
         found = _record_pattern(self._delimiter, self._field, self.width).findall(data)
         if not found:
             return None if data else [()] * self.width
@@ -99,9 +110,37 @@ class CsvGrammar:
         return columns if sum(map(len, records)) == len(data) else None
 
     def is_empty(self, records: pa.Array, skip_empty_rows: bool) -> Mask:
+        """Which records are blank, or are comments."""
         if skip_empty_rows:
-            return matches(records, rf'^(?:[ \t]|{self._delimiter}|""{self._delimiter})*{_END}')
-        return matches(records, f"^{_END}") & (self.width > 1)
+            blank = rf"[ \t]|{self._delimiter}|{self._quote * 2}{self._delimiter}"
+            is_blank = matches(records, f"^(?:{blank})*{_END}")
+        else:
+            is_blank = matches(records, f"^{_END}") & (self.width > 1)
+        return is_blank | self._is_comment(records) if self.quoting.comment else is_blank
+
+    def is_plain(self, records: pa.Array) -> bool:
+        """Whether every delimiter in these records ends a field."""
+        data, marks = bytes_of(records), self.quoting.quote + self.quoting.escape
+        return not any((data == ord(mark)).any() for mark in marks)
+
+    def as_separate_lines(self, records: pa.Array) -> tuple[pa.Array, Indices]:
+        """The lines of those records that would also be whole records if each stood alone.
+
+        Their quotes may be stray ones. With each line comes the number of its record.
+        """
+        spans = as_mask(pc.greater(pc.count_substring(records, self.newline), 1))
+        if len(records) and not pc.all(pc.ends_with(records, self.newline)).as_py():
+            spans = spans | matches(records, rf"{members_of(self.newline.decode())}.")
+        lists = pc.split_pattern(only(records, spans & (self.width > 1)), self.newline)
+        lines, owners = lists.flatten(), np.asarray(pc.list_parent_indices(lists), np.int64)
+        is_filled = ~matches(lines, r"^\s*$")
+        lines, owners = lines.filter(is_filled), owners[is_filled]
+        if len(lines):
+            loose = rf"(?:{self._quoted}|[^{self._mark}]*)"
+            fits = matches(lines, f"^{self._mark.join([loose] * self.width)}{_END}")
+            is_kept = ~np.isin(owners, owners[~fits])
+            lines, owners = lines.filter(is_kept), owners[is_kept]
+        return lines, owners
 
     def is_well_formed(self, records: pa.Array) -> Mask:
         # Written out, since a counted repetition is limited to 1,000.
@@ -114,56 +153,111 @@ class CsvGrammar:
         fields = f"^{self._field}(?:{self._delimiter}{self._field})*{_END}"
         counts = pa.array(self._delimiters_outside_quotes(records) + 1).cast(pa.string())
         miscounted = concat_text(f"expected {self.width} fields, but found ", counts)
-        return first_fault(
+        reasons = first_fault(
             [
                 only(miscounted, matches(records, fields)),
                 fault_where(self._opens_quote(records), "a quote is opened and never closed"),
                 fault_where(malformed, "a field has a stray quote or carriage return"),
             ]
         )
+        advice = first_fault(
+            fault_where(matches(records, pattern), words) for pattern, words in self._advice()
+        )
+        return reasons if advice is None else concat_text(reasons, advice.fill_null(""))
 
-    def without_padding(self, records: pa.Array) -> pa.Array:
+    def for_arrow(self, records: pa.Array) -> pa.Array:
+        """The records without padding, and with each escape that is only text doubled."""
+        if escape := members_of(self.quoting.escape):
+            pair = f"({escape}[{escape}{self._mark}{members_of(self.quoting.quote)}])|({escape})"
+            records = pc.replace_substring_regex(records, pair, r"\1\2\2")
         if not self.is_padded:
             return records
-        field_start = f"(^|{self._mark}) *({_QUOTED})|({self._mark}) +"
+        field_start = f"(^|{self._mark}) *({self._quoted})|({self._mark}) +"
         return pc.replace_substring_regex(records, field_start, r"\1\2\3")
 
-    @property
-    def _mark(self) -> str:
-        return rf"\x{ord(self.delimiter):02x}"
+    def _advice(self) -> Iterator[tuple[str, str]]:
+        """What a malformed record may show, and the option that would then mend it."""
+        if not self.quoting.comment:
+            yield "^#", "; if it is a comment, set 'csv.comment' = '#'"
+        if not self.quoting.escape:
+            yield (
+                rf"\\(?:{self._quote}|{self._mark})",
+                "; if a backslash escapes, set 'csv.escape' = '\\'",
+            )
+        if self.quoting.quote == '"':
+            yield f"(?:^|{self._delimiter})'", "; if ' quotes fields, set 'csv.quote' = ''''"
+        text_after = rf"{self._quote}[^{members_of(self.delimiter + self.quoting.quote)}\r\n]"
+        stray = f"(?:^|{self._delimiter}){self._quote}{self._inside}(?:$|{text_after})"
+        yield stray, "; if quotes are only text, set 'csv.quote' = ''"
 
-    @property
+    def _has_quote(self, data: bytes) -> bool:
+        return bool(self.quoting.quote) and self.quoting.quote.encode() in data
+
+    def _is_comment(self, lines: pa.Array) -> Mask:
+        return as_mask(pc.starts_with(lines, self.quoting.comment))
+
+    @cached_property
+    def _mark(self) -> str:
+        return members_of(self.delimiter)
+
+    @cached_property
+    def _quote(self) -> str:
+        return pattern_of(self.quoting.quote)
+
+    @cached_property
     def _delimiter(self) -> str:
         return f"{self._mark} *" if self.is_padded else self._mark
 
-    @property
-    def _field(self) -> str:
-        padding = " " if self.is_padded else ""
-        return rf'(?:{_QUOTED}|[^"{padding}{self._mark}\r\n][^{self._mark}\r\n]*|)'
+    @cached_property
+    def _inside(self) -> str:
+        """The text between a field's quotes."""
+        quote, escape = self.quoting.quote, self.quoting.escape
+        escaped = rf"|{members_of(escape)}[\s\S]" if escape else ""
+        return f"(?:[^{members_of(quote + escape)}]|{self._quote * 2}{escaped})*" if quote else ""
 
-    @property
+    @cached_property
+    def _quoted(self) -> str:
+        return f"{self._quote}{self._inside}{self._quote}"
+
+    @cached_property
+    def _field(self) -> str:
+        escape = members_of(self.quoting.escape)
+        ends = rf"{self._mark}{escape}\r\n"
+        first, other = (
+            f"[^{members_of(self.quoting.quote + ' ' * self.is_padded)}{ends}]",
+            f"[^{ends}]",
+        )
+        if escape:
+            first, other = (rf"(?:{each}|{escape}[^\r\n])" for each in (first, other))
+        return f"(?:{self._quoted}|{first}{other}*|)"
+
+    @cached_property
     def _ends_in_quote(self) -> str:
-        return f'(?:{self._field}{self._delimiter})*"{_INSIDE}$'
+        return f"(?:{self._field}{self._delimiter})*{self._quote}{self._inside}$"
 
     def _opens_quote(self, lines: pa.Array) -> Mask:
-        return matches(lines, f"^{self._ends_in_quote}")
+        opens = matches(lines, f"^{self._ends_in_quote}")
+        return opens & ~self._is_comment(lines) if self.quoting.comment else opens
 
     def _stays_in_quote(self, lines: pa.Array) -> Mask:
-        return matches(lines, f'^{_INSIDE}(?:$|"{self._delimiter}{self._ends_in_quote})')
+        reopens = f"{self._quote}{self._delimiter}{self._ends_in_quote}"
+        return matches(lines, f"^{self._inside}(?:$|{reopens})")
 
     def _whole_records(self, lines: pa.Array, firsts: Indices, lasts: Indices) -> Mask:
         """Whether each run of lines is one well-formed record, judged without joining them."""
-        closing = f'^{_INSIDE}"(?:{self._delimiter}{self._field})*{_END}'
+        closing = f"^{self._inside}{self._quote}(?:{self._delimiter}{self._field})*{_END}"
         opened = self._delimiters_outside_quotes(lines.take(firsts))
         continuing = only(lines, _covered(firsts + 1, lasts + 1, len(lines)))
-        reopened = pc.binary_replace_slice(continuing, 0, 0, b'"')
+        reopened = pc.binary_replace_slice(continuing, 0, 0, self.quoting.quote.encode())
         running = np.cumsum(self._delimiters_outside_quotes(reopened))
         delimiters = opened + running[lasts] - running[firsts]
         whole: Mask = matches(lines.take(lasts), closing) & (delimiters == self.width - 1)
         return whole
 
     def _delimiters_outside_quotes(self, records: pa.Array) -> Indices:
-        quoted = f'(^|{self._delimiter})"{_INSIDE}(?:"|$)'
+        if escape := members_of(self.quoting.escape):
+            records = pc.replace_substring_regex(records, rf"{escape}[\s\S]", "_")
+        quoted = f"(^|{self._delimiter}){self._quote}{self._inside}(?:{self._quote}|$)"
         unquoted = pc.replace_substring_regex(records, quoted, r"\1")
         return np.asarray(pc.count_substring(unquoted, self.delimiter).fill_null(0), np.int64)
 

@@ -5,7 +5,7 @@ import copy
 import io
 import math
 import re
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import filterfalse, islice
@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.csv.dialect import Quoting
 from tailrace.connectors.formats.csv.grammar import CsvGrammar
 from tailrace.connectors.formats.json.decoder import read_values
 from tailrace.connectors.formats.layout import (
@@ -24,6 +25,7 @@ from tailrace.connectors.formats.layout import (
     newline_of,
 )
 from tailrace.connectors.formats.options import DecodingOptions
+from tailrace.connectors.formats.sampling import UNSEEN_ADVICE, has_mark, wants_every_column
 from tailrace.connectors.formats.values.arrays import (
     Mask,
     as_mask,
@@ -33,6 +35,7 @@ from tailrace.connectors.formats.values.arrays import (
     spread,
     utf8_or_null,
 )
+from tailrace.connectors.formats.values.binary_values import join_bytes
 from tailrace.connectors.formats.values.columns import fold, locate
 from tailrace.connectors.formats.values.faults import (
     INFERRED,
@@ -53,6 +56,10 @@ from tailrace.connectors.source import Indices
 DELIMITERS = ",;\t|"
 _NULL_WORDS = ("", "NA", "N/A", "NULL", "\\N", "n/a", "null", "#N/A")
 _ROWS_SEARCHED_FOR_HEADER = 50
+_MAY_BE_ROWS = (
+    "a quoted field spans lines that each look like a row; set 'csv.quote' = '' if quotes are "
+    "only text, or 'csv.quote' = '\"' if this is one row"
+)
 _LATER_DIGIT = re.compile(rb"(?<=[0-9])[0-9]|[1-9]")
 _DAY_AND_MONTH = re.compile(rb"[^0-9]*[0-9][0-9]?[-/.]")
 
@@ -69,6 +76,10 @@ class Row:
     @cached_property
     def names(self) -> list[str]:
         return [field.strip() or f"column{place}" for place, field in enumerate(self.fields)]
+
+    @property
+    def is_directive(self) -> bool:
+        return len(self.fields) == 1 and self.fields[0].startswith("#")
 
 
 class CsvLayout(Layout):
@@ -89,19 +100,24 @@ class CsvLayout(Layout):
         self.data_start = first_row.end if options.csv_header else first_row.start
         names = first_row.names if options.csv_header else schema.names
         self._places = {name: locate(name, names) for name in schema.names}
-        is_inferred = any(INFERRED in (field.metadata or {}) for field in schema)
         read = set(self._places.values())
-        unread = [name for place, name in enumerate(names) if place not in read]
-        if is_inferred and unread:
+        written_names = enumerate(map(str.strip, first_row.fields)) if options.csv_header else ()
+        self._unread = next((name for at, name in written_names if name and at not in read), None)
+        if self._unread and any(has_mark(field, INFERRED) for field in schema):
             warn_once(
-                f'A file has the column "{unread[0]}", which the table lacked when its columns '
+                f'A file has the column "{self._unread}", which the table lacked when its columns '
                 "were inferred. Declare the columns to read it."
             )
         # 'a, b, c' in the first row shows that the spaces belong to the delimiter.
         delimiter, written = first_row.delimiter, head[first_row.start : first_row.end]
         is_padded = written.count(f"{delimiter} ".encode()) >= max(len(first_row.fields) - 1, 1)
         self._grammar = CsvGrammar(
-            delimiter, is_padded, self.newline, len(names), options.max_record_size
+            delimiter,
+            is_padded,
+            self.newline,
+            len(names),
+            options.max_record_size,
+            Quoting.of(options),
         )
         self._spelling = replace(
             options.spelling, decimal_separator=options.csv_decimal_separator, local_numbers=True
@@ -109,7 +125,7 @@ class CsvLayout(Layout):
 
     @property
     def kind(self) -> Hashable:
-        return self._grammar, self._spelling, *self._places.items()
+        return self._grammar, self._spelling, self._unread, *self._places.items()
 
     def join(self, pieces: Sequence[pa.Array]) -> pa.Array:
         records = super().join(pieces)
@@ -129,8 +145,13 @@ class CsvLayout(Layout):
         return self._grammar.resume_point(read, offset, self.data_start)
 
     def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded:
-        schema = pa.schema([self._schema.field(name) for name in columns if name in self._places])
-        texts, faults, present = self._split(records, schema.names)
+        held = [name for name in columns if name in self._places]
+        if self._unread and wants_every_column(self._schema, held):
+            raise FormatError(f'its column "{self._unread}" {UNSEEN_ADVICE}')
+        schema = pa.schema(map(self._schema.field, held))
+        texts, faults, present = self._split(records, held)
+        if self._options.csv_quote is None and not self._grammar.is_plain(records):
+            faults = first_fault([faults, fault_where(self._may_be_rows(records), _MAY_BE_ROWS)])
         decoded = [
             read_values(
                 text if field.type in (pa.string(), pa.binary()) else self.without_null_words(text),
@@ -208,6 +229,25 @@ class CsvLayout(Layout):
         written = self._options.csv_null_values
         return None if written is None else ["", *map(str.strip, written.split(","))]
 
+    def _may_be_rows(self, records: pa.Array) -> Mask:
+        """Which records may be several rows between two stray quotes, by their values too."""
+        lines, owners = self._grammar.as_separate_lines(records)
+        if len(lines) and (typed := self._numbers + self._times):
+            literal = copy.copy(self)
+            literal._grammar = replace(self._grammar, quoting=Quoting(quote=""))
+            texts, faults, _ = literal._split(join_bytes(lines, self.newline), typed)
+            is_row = np.zeros(len(lines), np.bool_)
+            is_no_row = is_row.copy()
+            for text, name in zip(texts, typed, strict=True):
+                bare = self.without_null_words(pc.ascii_trim(text, '"'))
+                column = read_values(bare, self._schema.field(name).type, name, self._spelling)
+                is_row |= as_mask(column.values.is_valid())
+                is_no_row |= as_mask(bare.is_valid()) & as_mask(column.values.is_null())
+            if faults is not None:  # Its other quotes hold delimiters, which hides its values.
+                is_row |= as_mask(faults.is_valid())
+            owners = np.setdiff1d(owners, owners[is_no_row | ~is_row])
+        return np.bincount(owners, minlength=len(records)) > 0
+
     def _split(
         self, records: pa.Array, columns: Sequence[str]
     ) -> tuple[list[pa.Array], Faults, Mask]:
@@ -217,7 +257,7 @@ class CsvLayout(Layout):
         is_utf8 = as_mask(utf8_or_null(records).is_valid())
         usable = present & is_utf8
         # Without quotes, Arrow's own check of the field count is enough.
-        if not (bytes_of(records) == ord('"')).any():
+        if self._grammar.is_plain(records):
             try:
                 texts = self._read_fields(records, usable, columns)
                 return texts, fault_where(~is_utf8, NOT_UTF8), present
@@ -237,7 +277,7 @@ class CsvLayout(Layout):
         if not len(rows):
             return [pa.nulls(len(records), pa.string()) for _ in columns]
         kept = records if usable.all() else records.take(rows)
-        data = pa.py_buffer(bytes_of(self._grammar.without_padding(kept)))
+        data = pa.py_buffer(bytes_of(self._grammar.for_arrow(kept)))
         if data[:3].to_pybytes() == codecs.BOM_UTF8:  # Arrow drops one, but this one is data.
             data = pa.py_buffer(codecs.BOM_UTF8 + data.to_pybytes())
         wanted = [str(self._places[name]) for name in columns]
@@ -247,7 +287,11 @@ class CsvLayout(Layout):
             pa.BufferReader(data),
             csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
             csv.ParseOptions(
-                delimiter=self._grammar.delimiter, newlines_in_values=True, ignore_empty_lines=False
+                delimiter=self._grammar.delimiter,
+                quote_char=self._grammar.quoting.quote or False,
+                escape_char=self._grammar.quoting.escape or False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
             ),
             csv.ConvertOptions(
                 check_utf8=False,
@@ -270,64 +314,102 @@ def csv_layout(
     schema: pa.Schema,
     options: DecodingOptions,
     optional: Collection[str] = (),
+    check_missing: Callable[[Sequence[str], Sequence[str]], None] | None = None,
 ) -> CsvLayout | None:
     """The layout of the file that starts with `head`, or None if it has no whole row yet.
 
     The header is the first row that names the columns, which settles the delimiter too.
-    `optional` columns that the file lacks are left out of what is decoded.
+    Columns that the file lacks are left out of what is decoded. Unless they are `optional`, that
+    is an error, or else for `check_missing` to judge from their names and those in the header.
     """
     required = [name for name in schema.names if name not in optional]
     declared = set(map(fold, required))
 
-    def misfit(row: Row) -> int:
-        if options.csv_header:
-            return len(declared - set(map(fold, row.names)))
-        return min(abs(len(row.fields) - width) for width in (len(declared), len(schema)))
+    if options.csv_header:
+        best = header_row(head, final, required, options)
+    else:
+        widths = len(declared), len(schema)
+        best = _best_row(
+            head, final, options, lambda r: min(abs(len(r.fields) - w) for w in widths)
+        )
+    if best is None:
+        return None
+    names = set(map(fold, best.names))
+    if not options.csv_header:
+        rows = first_rows(head, final, best.delimiter, options)
+        # A log's directives, such as '#Version: 1.0', may come before its first row.
+        best = next((row for row in rows if len(schema) == 1 or not row.is_directive), None)
+        if best is None:
+            return None
+    elif declared - names and not final and len(head) < SAMPLE_BYTES and len(best.fields) == 1:
+        return None  # Only a title so far, in a file that is being written.
+    elif required and names.isdisjoint(declared):
+        _refuse_missing_header(head, final, required[0], options)
+    elif check_missing:
+        check_missing([name for name in required if fold(name) not in names], best.names)
+        declared &= names
+    if options.csv_header or (optional and len(best.fields) < len(schema)):
+        held = declared | names if options.csv_header else declared
+        schema = pa.schema([field for field in schema if fold(field.name) in held])
+    layout = CsvLayout(head, best, schema, options)
+    if options.csv_header and best.end == head.find(b"\n") + 1:
+        layout.header = head[: best.end]
+    layout.settle_spelling(head, final)
+    return layout
 
+
+def header_row(
+    head: bytes, final: bool, columns: Collection[str], options: DecodingOptions
+) -> Row | None:
+    """The first row, with any delimiter, that names the most of these columns."""
+    wanted = set(map(fold, columns))
+    return _best_row(head, final, options, lambda row: len(wanted - set(map(fold, row.names))))
+
+
+def _best_row(
+    head: bytes, final: bool, options: DecodingOptions, misfit: Callable[[Row], int]
+) -> Row | None:
     best, least = None, (math.inf, 0)
     for delimiter in options.csv_delimiter or DELIMITERS:
-        for row in first_rows(head, final, delimiter):
+        for row in first_rows(head, final, delimiter, options):
             if (rank := (misfit(row), row.start)) < least:
                 best, least = row, rank
             if not rank[0]:
                 break
         if least == (0, 0):
             break
-    if best is None:
-        return None
-    if not options.csv_header:
-        best = next(first_rows(head, final, best.delimiter))
-    elif least[0] and not final and len(head) < SAMPLE_BYTES and len(best.fields) == 1:
-        return None  # Only a title so far, in a file that is being written.
-    elif required and least[0] == len(declared):
-        _refuse_missing_header(head, final, required[0], options)
-    if optional and (options.csv_header or len(best.fields) < len(schema)):
-        held = declared.union(map(fold, best.names)) if options.csv_header else declared
-        schema = pa.schema([field for field in schema if fold(field.name) in held])
-    layout = CsvLayout(head, best, schema, options)
-    if options.csv_header and not least[0] and best.end == head.find(b"\n") + 1:
-        layout.header = head[: best.end]
-    layout.settle_spelling(head, final)
-    return layout
+    return best
 
 
-def first_rows(head: bytes, final: bool, delimiter: str) -> Iterator[Row]:
-    """The first whole rows that are not empty."""
+def first_rows(head: bytes, final: bool, delimiter: str, options: DecodingOptions) -> Iterator[Row]:
+    """The first whole rows that are neither empty nor comments."""
     import csv
 
-    newline = newline_of(head)
+    newline, quoting = newline_of(head), Quoting.of(options)
+    if delimiter in (quoting.quote, quoting.escape, quoting.comment):
+        return
     start = end = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
 
     def lines() -> Iterator[str]:
-        nonlocal end
+        nonlocal start, end
         for line in io.BytesIO(head[end:].replace(newline, b"\n")):
-            if final or line.endswith(b"\n"):
+            if quoting.comment and start == end and line.startswith(quoting.comment.encode()):
+                start = end = end + len(line)
+            elif final or line.endswith(b"\n"):
                 end += len(line)
                 yield line.decode(errors="replace")
 
     def rows() -> Iterator[Row]:
         nonlocal start
-        for fields in csv.reader(lines(), delimiter=delimiter, skipinitialspace=delimiter != " "):
+        reader = csv.reader(
+            lines(),
+            delimiter=delimiter,
+            quotechar=quoting.quote or None,
+            escapechar=quoting.escape or None,
+            quoting=csv.QUOTE_MINIMAL if quoting.quote else csv.QUOTE_NONE,
+            skipinitialspace=delimiter != " ",
+        )
+        for fields in reader:
             if any(map(str.strip, fields)):
                 yield Row(delimiter, fields, start, end)
             start = end
@@ -359,7 +441,9 @@ def _is_utf8(data: bytes) -> bool:
 
 def _refuse_missing_header(head: bytes, final: bool, name: str, options: DecodingOptions) -> None:
     delimiters = options.csv_delimiter or DELIMITERS
-    firsts = [row for each in delimiters for row in islice(first_rows(head, final, each), 1)]
+    firsts = [
+        row for each in delimiters for row in islice(first_rows(head, final, each, options), 1)
+    ]
     names = max(firsts, key=lambda row: len(row.fields)).names
     if "\ufffd" in "".join(names):
         raise FormatError(f"its header is {NOT_UTF8}")

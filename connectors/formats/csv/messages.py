@@ -17,6 +17,8 @@ from tailrace.dataflow import duck
 class CsvDecoder:
     def __init__(self, schema: pa.Schema, options: MessageSourceOptions) -> None:
         shared = {name: value for name, value in options if name in DecodingOptions.model_fields}
+        if options.csv_quote is None:  # A message is one record, however many lines it has.
+            shared["csv_quote"] = '"'
         settings = DecodingOptions.model_construct(
             **shared, csv_header=False, csv_skip_empty_rows=False
         )

@@ -4,7 +4,9 @@ DuckDB parses, but hands every value over as text: its own conversions round 1.7
 a wrong type into NULL.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+import copy
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import duckdb
@@ -12,6 +14,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.json.misfits import MisfitCheck
+from tailrace.connectors.formats.json.unpacking import (
+    has_long_number,
+    is_json,
+    may_hold_several,
+    pointer_to,
+    quote_long_numbers,
+    unpack,
+)
+from tailrace.connectors.formats.json.unseen_keys import unseen_keys
+from tailrace.connectors.formats.options import FieldOptions
+from tailrace.connectors.formats.sampling import has_mark
 from tailrace.connectors.formats.values.arrays import (
     Mask,
     as_mask,
@@ -21,7 +35,9 @@ from tailrace.connectors.formats.values.arrays import (
     spread,
     utf8_or_null,
 )
+from tailrace.connectors.formats.values.columns import fold
 from tailrace.connectors.formats.values.faults import (
+    INFERRED,
     NOT_UTF8,
     Column,
     Decoded,
@@ -36,10 +52,11 @@ from tailrace.connectors.formats.values.nesting import rebuild_lists, rebuild_ma
 from tailrace.connectors.formats.values.scalars import read_scalars
 from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.dataflow import duck
+from tailrace.dataflow.errors import OptionError
+from tailrace.dataflow.text import suggest
 
-# The parser reads a fraction as a float, which is exact up to 15 digits.
-_LONG_NUMBER = r"-?\d[\d.]{15,}(?:[eE][+-]?\d+)?"
-_STRING_OR_LONG_NUMBER = rf'"((?:[^"\\]|\\.)*)"|({_LONG_NUMBER})'
+_EXACT = b"tailrace.exact"
+"""A key in the metadata of a field that no key in another letter case may fill."""
 _SAMPLED_OBJECTS = 64
 
 
@@ -48,27 +65,65 @@ class Decoder(Protocol):
 
 
 class JsonDecoder:
-    def __init__(self, schema: pa.Schema, spelling: Spelling) -> None:
+    """Decodes JSON objects as the rows of a table. A message may hold several."""
+
+    def __init__(self, schema: pa.Schema, options: FieldOptions) -> None:
         self._schema = schema
-        self._spelling = spelling
-        self._watch = KeyWatch(schema)
+        self._spelling = options.spelling
+        self._root = options.json_root
+        self._by_key = _fields_by_key(schema, options.json_keys)
+        self.keys = [field.name for field in self._by_key.values()]
+        """The key of each column."""
+        self._watch = KeyWatch(pa.schema(self._by_key.values()))
+        is_inferred = any(has_mark(field, INFERRED) for field in schema)
+        self._misfits = MisfitCheck(
+            self.keys, allows_missing=is_inferred or options.allow_missing_columns
+        )
+
+    def for_dates(self, day_first: bool | None) -> "JsonDecoder":
+        """The same decoder, for a file that has shown the order of its days and months."""
+        other = copy.copy(self)
+        other._spelling = replace(self._spelling, day_first=day_first)
+        return other
 
     def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded:
         """Decode these columns of binary messages. A blank or NULL message is no record."""
-        schema = pa.schema([self._schema.field(name) for name in columns])
-        text = utf8_or_null(messages)
+        text, is_given = utf8_or_null(messages), as_mask(messages.is_valid())
+        fields = [self._by_key[name] for name in columns]
+        if self._root is None:
+            decoded, parsed = self._read(only(text, starts_with(text, "{")), fields)
+            if parsed.all() or not may_hold_several(only(text, ~parsed)).any():
+                return self._assemble(text, is_given, columns, decoded, parsed)
+        text, sources, faults = unpack(text, self._root)
         is_object = starts_with(text, "{")
-        decoded, parsed = self._read(only(text, is_object), list(schema))
-        present = parsed
-        if not parsed.all():
-            present = as_mask(messages.is_valid()) & ~matches(only(text, ~is_object), r"^\s*$")
-        found = assemble(decoded, schema, broken_objects(text, parsed), present)
-        self._watch.look(text, found.batch)
+        if faults is not None:
+            is_object = is_object & as_mask(faults.is_null())
+        decoded, parsed = self._read(only(text, is_object), fields)
+        found = self._assemble(text, is_given[sources], columns, decoded, parsed, faults)
+        return replace(found, records=sources[found.records], texts=text.take(found.records))
+
+    def _assemble(
+        self,
+        text: pa.Array,
+        is_given: Mask,
+        columns: Sequence[str],
+        decoded: Sequence[Column],
+        parsed: Mask,
+        earlier_faults: Faults = None,
+    ) -> Decoded:
+        present = parsed if parsed.all() else is_given & ~matches(only(text, ~parsed), r"^\s*$")
+        objects, fields = only(text, parsed), [self._by_key[name] for name in columns]
+        misfits = self._misfits.faults(objects, fields, decoded)
+        unseen = unseen_keys(objects, self._schema, columns, decoded)
+        faults = first_fault([earlier_faults, broken_objects(text, parsed), misfits, unseen])
+        found = assemble(decoded, pa.schema(map(self._schema.field, columns)), faults, present)
+        if fields:
+            self._watch.look(objects, found.batch.rename_columns([each.name for each in fields]))
         return found
 
     def _read(self, objects: pa.Array, fields: list[pa.Field]) -> tuple[list[Column], Mask]:
         """An object that has every nested member is parsed once, and not again for each struct."""
-        declared, spelling = self._schema.names, self._spelling
+        declared, spelling = self.keys, self._spelling
         paths = leaf_paths(fields)
         sample = objects[:_SAMPLED_OBJECTS]
         if not paths or 2 * texts_with_all(sample, paths)[1].sum() <= len(sample):
@@ -102,6 +157,18 @@ class UnstructuredDecoder:
         )
         present = as_mask(messages.is_valid()) & ~as_mask(pc.equal(text, ""))
         return assemble([Column(text)] * len(schema), schema, faults, present)
+
+
+def _fields_by_key(schema: pa.Schema, keys: Mapping[str, str]) -> dict[str, pa.Field]:
+    """Each column's field, named after the key that it is read from."""
+    fields = {field.name: field for field in schema}
+    by_folded = {fold(name): name for name in fields}
+    for written, key in keys.items():
+        if (name := by_folded.get(fold(written))) is None:
+            advice = suggest(written, fields, "columns") if fields else "Declare the columns."
+            raise OptionError(f"json.key.{written}", f"There is no column '{written}'. {advice}")
+        fields[name] = fields[name].with_name(key).with_metadata({_EXACT: b""})
+    return fields
 
 
 def broken_objects(text: pa.Array, parsed: Mask) -> Faults:
@@ -141,15 +208,18 @@ def read_values(text: pa.Array, target: pa.DataType, name: str, spelling: Spelli
 
 
 def member_texts(
-    objects: pa.Array, names: Sequence[str], declared: Collection[str]
+    objects: pa.Array, names: Sequence[str], declared: Collection[str], exact: Collection[str] = ()
 ) -> tuple[list[pa.Array], Mask]:
-    """The text of each named member, and which objects are valid JSON."""
+    """The text of each named member, and which objects are valid JSON.
+
+    A key in another letter case counts, unless it is `declared` itself or the name is `exact`.
+    """
     if not names:
         return [], is_json(objects)
     members, parsed = texts_at(objects, [_path_of(name) for name in names])
     objects = only(objects, parsed)
     if any(member.null_count > objects.null_count for member in members):
-        members = _fill_from_other_cases(objects, members, names, declared)
+        members = _fill_from_other_cases(objects, members, names, declared, exact)
     return members, parsed
 
 
@@ -171,16 +241,18 @@ def read_objects(
     spelling: Spelling,
 ) -> tuple[list[Column], Mask]:
     names = [field.name for field in fields]
-    members, parsed = member_texts(objects, names, declared)
-    texts = dict(zip(names, members, strict=True))
-    exact = [field.name for field in fields if holds_decimal(field.type)]
-    if exact and (long := has_long_number(objects) & parsed).any():
-        members, _ = member_texts(quote_long_numbers(only(objects, long)), exact, declared)
-        for name, member in zip(exact, members, strict=True):
-            texts[name] = pc.coalesce(member, texts[name])
+    exact = [field.name for field in fields if has_mark(field, _EXACT)]
+    members, parsed = member_texts(objects, names, declared, exact)
+    texts = list(members)
+    decimals = [place for place, field in enumerate(fields) if holds_decimal(field.type)]
+    if decimals and (long := has_long_number(objects) & parsed).any():
+        quoted = quote_long_numbers(only(objects, long))
+        members, _ = member_texts(quoted, [names[place] for place in decimals], declared, exact)
+        for place, member in zip(decimals, members, strict=True):
+            texts[place] = pc.coalesce(member, texts[place])
     columns = [
-        read_values(texts[field.name], field.type, prefix + field.name, spelling)
-        for field in fields
+        read_values(text, field.type, prefix + field.name, spelling)
+        for text, field in zip(texts, fields, strict=True)
     ]
     return columns, parsed
 
@@ -232,13 +304,15 @@ def _extract(objects: pa.Array, paths: Sequence[str]) -> list[pa.Array]:
 
 def _path_of(name: str) -> str:
     """A JSON path is looked up faster, but only a JSON pointer can spell every name."""
-    if name.isidentifier():
-        return f"$.{name}"
-    return "/" + name.replace("~", "~0").replace("/", "~1")
+    return f"$.{name}" if name.isidentifier() else pointer_to(name)
 
 
 def _fill_from_other_cases(
-    objects: pa.Array, members: list[pa.Array], names: Sequence[str], declared: Collection[str]
+    objects: pa.Array,
+    members: list[pa.Array],
+    names: Sequence[str],
+    declared: Collection[str],
+    exact: Collection[str],
 ) -> list[pa.Array]:
     """Where a member is missing, look for its key in another letter case."""
     incomplete = np.logical_or.reduce([as_mask(member.is_null()) for member in members])
@@ -253,8 +327,10 @@ def _fill_from_other_cases(
     values = evaluate("json_extract_string(value, '$.*')", objects).flatten()
     parents = np.asarray(pc.list_parent_indices(key_lists))
     filled = []
-    for member, folded_name in zip(members, folded_names, strict=True):
-        found = np.flatnonzero(as_mask(pc.equal(folded_keys, folded_name)))
+    for member, name, folded_name in zip(members, names, folded_names, strict=True):
+        is_settled = np.full(len(member), name in exact)
+        is_settled[parents[as_mask(pc.equal(keys, name))]] = True  # Its own key says null.
+        found = np.flatnonzero(as_mask(pc.equal(folded_keys, folded_name)) & ~is_settled[parents])
         rows, firsts = np.unique(parents[found], return_index=True)
         filled.append(pc.coalesce(member, spread(values.take(found[firsts]), rows, len(member))))
     return filled
@@ -277,18 +353,6 @@ def _read_maps(objects: pa.Array, target: pa.DataType, name: str, spelling: Spel
 def starts_with(text: pa.Array, bracket: str) -> Mask:
     starts = as_mask(pc.starts_with(text, bracket))
     return starts if starts.all() else starts | matches(only(text, ~starts), rf"^\s*\{bracket}")
-
-
-def is_json(text: pa.Array) -> Mask:
-    return as_mask(evaluate("json_valid(value)", text))
-
-
-def has_long_number(documents: pa.Array) -> Mask:
-    return matches(documents, rf"[:,\[]\s*{_LONG_NUMBER}")
-
-
-def quote_long_numbers(documents: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(documents, _STRING_OR_LONG_NUMBER, r'"\1\2"')
 
 
 def holds_decimal(target: pa.DataType) -> bool:

@@ -1,27 +1,39 @@
-"""JSON files: one object a line, a top-level array, or indented objects one after another."""
+"""JSON files: records on lines, in top-level arrays, or simply one after another."""
 
 import codecs
+import contextlib
+import json
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, member_texts
-from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, newline_of
+from tailrace.connectors.formats.json.unpacking import may_hold_several, unpack
+from tailrace.connectors.formats.layout import (
+    SAMPLE_BYTES,
+    FormatError,
+    Layout,
+    ReadBytes,
+    newline_of,
+)
 from tailrace.connectors.formats.options import DecodingOptions
-from tailrace.connectors.formats.values.arrays import cut, matches, only, utf8_or_null
+from tailrace.connectors.formats.values.arrays import cut, matches, utf8_or_null
 from tailrace.connectors.formats.values.faults import Decoded
 from tailrace.connectors.formats.values.scalars import is_time
 from tailrace.connectors.formats.values.times import evident_day_first
 from tailrace.connectors.source import Indices
 
 _ARRAY_START = re.compile(rb"\s*\[")
-# A line that closes its own bracket and is followed by another is a bad line, not the whole file.
+# A line that closes its own bracket and is followed by another is a line, not the whole file.
 _BRACKETED_LINE = re.compile(rb"\s*\[[^\n]*\][ \t\r]*\n\s*[{\[]|\s*\[[^\n{]*[^\s{,][ \t\r]*\n\{")
 _INDENTED_OBJECT = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
+_ONE_LINE_OBJECT = re.compile(rb"\s*\{[^\r\n}]*\}(?![ \t]*[^\s])")
+_OBJECT_START = re.compile(rb"\s*\{")
+_NEXT_ON_LINE = re.compile(r"[ \t]*\{")
+_OPENS_ARRAY = re.compile(r"[^\n]*\[[ \t\r]*\n")
 _NULLS = re.compile(rb"(?:\s*null)+\s*")
 _UNDECIDED = re.compile(rb"\s*(?:\{\s*)?")
 _YEAR_LAST_DATE = re.compile(rb'"\d\d?[-/]\d\d?[-/]\d{4}')
@@ -29,6 +41,7 @@ _YEAR_LAST_DATE = re.compile(rb'"\d\d?[-/]\d\d?[-/]\d{4}')
 _DEPTH_STEP = np.zeros(256, np.int8)
 _DEPTH_STEP[list(b"{[")] = 1
 _DEPTH_STEP[list(b"}]")] = -1
+_BRACE_STEP = np.where(np.isin(np.arange(256), list(b"{}")), _DEPTH_STEP, 0)
 _IS_PUNCTUATION = np.isin(np.arange(256), list(b'{}[],"'))
 
 
@@ -48,16 +61,35 @@ class JsonLayout(Layout):
     def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded:
         return self.decoder.decode(records, columns)
 
-    def sample(self, head: bytes, final: bool) -> pa.Array:
+    def sample(self, head: bytes, final: bool, root: str | None = None) -> pa.Array:
         """The text of the records at the start of the file that look like objects."""
         data = head[self.data_start :]
         text = utf8_or_null(self.trim(cut(data, np.append(0, self.record_ends(data, final)))))
-        return only(text, matches(text, r"^\s*\{")).drop_null()
+        if root is not None or may_hold_several(text).any():
+            text, _, faults = unpack(text, root)
+            if faults is not None and not faults.null_count:
+                raise FormatError(faults[0].as_py())
+            text = text if faults is None else text.filter(faults.is_null())
+        return text.filter(matches(text, r"^\s*\{"))
 
 
 class JsonLines(JsonLayout):
+    """A record on each line."""
+
     def line_count(self, data: bytes | memoryview, record_count: int) -> int:
         return record_count - (data[-1] != self.newline[0])
+
+
+class BracketedLines(JsonLines):
+    """Lines of which the first is an array."""
+
+    def at(self, read: ReadBytes, offset: int) -> Layout:
+        # Until the second line was written, the file was read as one array.
+        if offset <= self.data_start or read(offset - 1, 1) not in (b"[", b","):
+            return self
+        inside = ObjectArrays(self.data_start, self.decoder)
+        inside.day_first = self.day_first
+        return inside
 
 
 class JsonObjects(JsonLayout):
@@ -111,35 +143,82 @@ class JsonArray(JsonObjects):
         return super().trim(pc.binary_replace_slice(records, -1, 2**31 - 1, b""))
 
 
+class ObjectArrays(JsonArray):
+    """Arrays of objects, one or more. Any bracket outside an object only separates records."""
+
+    def _record_ends(self, data: bytes) -> Indices:
+        places, marks, _ = _punctuation(data.rstrip().removesuffix(b","))
+        is_outside = np.cumsum(_BRACE_STEP[marks], dtype=np.int64) == 0
+        ends: Indices = places[is_outside & ((marks == ord(",")) | (marks == ord("]")))] + 1
+        return ends
+
+    def trim(self, records: pa.Array) -> pa.Array:
+        text = super().trim(records).view(pa.string())
+        return pc.ascii_ltrim(text, "[ \t\r\n").view(pa.binary())
+
+
 def json_layout(
     head: bytes,
     final: bool,
     schema: pa.Schema,
     options: DecodingOptions,
-    special_decoder: Decoder | None = None,
+    decoder: Decoder | None = None,
 ) -> JsonLayout | None:
-    """The layout of the file that starts with `head`, or None if that cannot be told yet.
-
-    `special_decoder` is for records that are not plain rows.
-    """
+    """The layout of the file that starts with `head`, or None if that cannot be told yet."""
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    if not final and len(head) < SAMPLE_BYTES and _UNDECIDED.fullmatch(head, start):
+    may_grow = not final and len(head) < SAMPLE_BYTES
+    if may_grow and _UNDECIDED.fullmatch(head, start):
         return None
-    decoder = special_decoder or JsonDecoder(schema, options.spelling)
+    decoder = decoder or JsonDecoder(schema, options)
     layout: JsonLayout
-    if (bracket := _ARRAY_START.match(head, start)) and not _BRACKETED_LINE.match(head, start):
-        layout = JsonArray(bracket.end(), decoder)
-    elif _INDENTED_OBJECT.match(head, start):
+    if _BRACKETED_LINE.match(head, start):
+        layout = BracketedLines(start, decoder)
+        layout.newline = newline_of(head)
+    elif bracket := _ARRAY_START.match(head, start):
+        kind = JsonArray if options.json_unstructured else ObjectArrays
+        layout = kind(bracket.end(), decoder)
+    elif _INDENTED_OBJECT.match(head, start) or _ignores_lines(head, start):
         layout = JsonObjects(start, decoder)
+    elif may_grow and _is_unfinished_object(head[start:]):
+        return None
     else:
         layout = JsonLines(start, decoder)
         layout.newline = newline_of(head)
-    times = [field.name for field in schema if is_time(field.type)]
-    if times and not special_decoder and _YEAR_LAST_DATE.search(head, 0, SAMPLE_BYTES):
-        texts, _ = member_texts(layout.sample(head[:SAMPLE_BYTES], False), times, schema.names)
-        layout.day_first = evident_day_first(pa.concat_arrays(texts))
-        layout.decoder = JsonDecoder(schema, replace(options.spelling, day_first=layout.day_first))
+    if isinstance(decoder, JsonDecoder) and _YEAR_LAST_DATE.search(head, 0, SAMPLE_BYTES):
+        keys = zip(decoder.keys, schema.types, strict=True)
+        if times := [key for key, kind in keys if is_time(kind)]:
+            is_whole = final and len(head) <= SAMPLE_BYTES
+            with contextlib.suppress(FormatError):  # It is for the reader to report.
+                sample = layout.sample(head[:SAMPLE_BYTES], is_whole, options.json_root)
+                texts, _ = member_texts(sample, times, decoder.keys)
+                layout.day_first = evident_day_first(pa.concat_arrays(texts))
+                layout.decoder = decoder.for_dates(layout.day_first)
     return layout
+
+
+def _ignores_lines(head: bytes, start: int) -> bool:
+    """Whether the first object goes on past its line, or shares that with the next."""
+    if _ONE_LINE_OBJECT.match(head, start) or not _OBJECT_START.match(head, start):
+        return False
+    text = head[start:].decode(errors="replace").lstrip()
+    try:
+        end = json.JSONDecoder().raw_decode(text)[1]
+    except (ValueError, RecursionError):
+        # Too large to end in the head, it may still be seen to open an array of records.
+        return _OPENS_ARRAY.match(text) is not None and not _is_lines(text)
+    return "\n" in text[:end] or _NEXT_ON_LINE.match(text, end) is not None
+
+
+def _is_lines(text: str) -> bool:
+    """Whether the second line is a whole record, with no comma after it."""
+    return re.match(r"[^\n]*\n\s*\{[^\n]*\}[ \t\r]*\n\s*(?:\{|$)", text) is not None
+
+
+def _is_unfinished_object(data: bytes) -> bool:
+    """Whether the first object is still open, and no later line starts another."""
+    if not _OBJECT_START.match(data) or b"\n{" in data.lstrip():
+        return False
+    return bool(_punctuation(data)[2].all())
 
 
 def _punctuation(data: bytes) -> tuple[Indices, Indices, Indices]:

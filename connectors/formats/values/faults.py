@@ -47,10 +47,15 @@ class Decoded:
     batch: pa.RecordBatch
     problems: Problems | None
     records: Indices
-    """For each good or bad record, its place in the input. Blank ones are neither."""
+    """For each good or bad record, its place in the input. Blank ones are neither.
+
+    A place is repeated where a line or message held several records.
+    """
     changes: Changes | None = None
     row_records: RowRecords | None = None
     """Where a record that is no change can hold several rows."""
+    texts: "pa.Array | None" = None
+    """The text of each of `records`, where that is only a part of its line or message."""
 
 
 def fault_where(bad: Mask, reason: str) -> Faults:

@@ -7,6 +7,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.json.unpacking import pointer_to
 from tailrace.connectors.formats.values.arrays import evaluate
 from tailrace.connectors.formats.values.columns import fold
 from tailrace.dataflow.duck import quote_text
@@ -41,10 +42,7 @@ class KeyWatch:
         if rows.num_rows:
             columns = dict(zip(rows.schema.names, rows.columns, strict=True))
             for path, siblings in self._empty(columns, (), self._declared):
-                pointer = "".join(
-                    f"/{key.replace('~', '~0').replace('/', '~1')}" for key in path[:-1]
-                )
-                keys = _keys_at(objects, pointer)
+                keys = _keys_at(objects, pointer_to(*path[:-1]))
                 if fold(path[-1]) not in map(fold, keys):
                     note_missing(".".join(path), keys, siblings)
 

@@ -163,8 +163,10 @@ def test_a_folder_has_the_columns_of_all_its_files(tmp_path, extension, files_be
     source = file_source(tmp_path)
     assert source.table.schema.names == ["id", "old", "new"]
     assert read_all(source).rows[-2:] == [(files_before - 1, "a", None), (99, None, 2.5)]
-    with pytest.raises(TailraceError, match='has no column "new"'):
-        read_all(file_source(tmp_path, {"id": LONG, "new": pa.float64()}))
+    declared = read_all(file_source(tmp_path, {"id": LONG, "new": pa.float64()}))
+    assert declared.rows[-2:] == [(files_before - 1, None), (99, 2.5)]
+    with pytest.raises(TailraceError, match='has no column "never"'):
+        read_all(file_source(tmp_path, {"id": LONG, "never": pa.float64()}))
 
 
 def test_a_column_that_comes_after_inference_is_pointed_out(tmp_path, caplog):

@@ -46,9 +46,9 @@ def test_arroyos_name_for_the_timestamp_format(name, value):
     assert reader.read([b'{"v":%s}' % value]).values == [datetime(1970, 1, 1, 0, 0, 1)]
 
 
-def test_halves_of_an_object_and_two_objects_are_not_rows():
+def test_halves_of_an_object_are_not_rows_and_two_objects_are_two():
     found = Decoding({"v": LONG}).read([b'{"v":', b"1}", b'{"v":2}\n{"v":3}', b'{\n"v": 4}\n'])
-    assert (found.values, list(found.bad)) == ([4], [0, 1, 2])
+    assert (found.values, list(found.bad)) == ([2, 3, 4], [0, 1])
 
 
 @pytest.mark.parametrize("tombstone", [None, b"", b"null", b'{"schema":null,"payload":null}'])

@@ -1,0 +1,61 @@
+"""Tells a column that only some of a table's files have from one that is misspelt or renamed."""
+
+import contextlib
+import difflib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypeVar
+
+from tailrace.connectors import TailraceError
+from tailrace.connectors.filesystem.files import FileSet
+from tailrace.connectors.filesystem.status import Status
+from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.values.columns import fold, locate
+
+ItemT = TypeVar("ItemT")
+ReadNames = Callable[[str, Status], Sequence[str]]
+"""From a file's name and status to the names of its columns."""
+
+_HEADERS_READ = {True: 1000, False: 50}
+"""By whether the files are local."""
+_LIKENESS = 0.8
+
+
+class MissingColumns:
+    """A column is NULL for a file that lacks it, provided that another file has it."""
+
+    def __init__(self, files: FileSet, declared: Sequence[str], *, allows_any: bool) -> None:
+        self._files = files
+        self._declared = set(map(fold, declared))
+        self._allows_any = allows_any
+        self._headers: dict[str, frozenset[str]] = {}
+        """For each column, the names in a file that has it."""
+
+    def check(self, missing: Collection[str], available: Sequence[str], read: ReadNames) -> None:
+        """Raise unless a file with the `available` columns may lack the `missing` ones."""
+        if self._allows_any or not missing:
+            return
+        names = frozenset(map(fold, available))
+        others = self._other_headers(read)
+        for column in missing:
+            while fold(column) not in self._headers and (header := next(others, None)) is not None:
+                self._headers = dict.fromkeys(header & self._declared, header) | self._headers
+            header = self._headers.get(fold(column))
+            strangers = names - self._declared - (header or names)
+            is_renamed = difflib.get_close_matches(fold(column), strangers, 1, _LIKENESS)
+            if header is None or is_renamed or names.isdisjoint(self._declared):
+                try:
+                    locate(column, available)
+                except FormatError as error:
+                    advice = "To read it as NULL, set allow_missing_columns = 'true'"
+                    raise FormatError(f"{error} {advice}") from None
+
+    def _other_headers(self, read: ReadNames) -> Iterator[frozenset[str]]:
+        for name, status in reversed(spread_over(list(self._files.list().items()), self._files)):
+            with contextlib.suppress(TailraceError, FormatError):  # Its own reader reports it.
+                yield frozenset(map(fold, read(name, status)))
+
+
+def spread_over(items: Sequence[ItemT], files: FileSet) -> Sequence[ItemT]:
+    """As many as are worth opening for their headers, at even steps back from the last."""
+    step = len(items) // _HEADERS_READ[files.is_local] + 1
+    return items[::-step][::-1]

@@ -1,0 +1,100 @@
+"""Finds the keys that an inferred table lacks, where a query would show them if it had them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.json.unpacking import pointer_to
+from tailrace.connectors.formats.sampling import (
+    UNSEEN_ADVICE,
+    USED_WHOLE,
+    has_mark,
+    wants_every_column,
+)
+from tailrace.connectors.formats.values.arrays import (
+    as_mask,
+    bytes_of,
+    concat_text,
+    evaluate,
+    only,
+)
+from tailrace.connectors.formats.values.faults import (
+    Column,
+    Faults,
+    faults_of_parents,
+    first_fault,
+)
+from tailrace.dataflow.duck import quote_text
+
+
+def unseen_keys(
+    objects: pa.Array, schema: pa.Schema, names: Sequence[str], columns: Sequence[Column]
+) -> Faults:
+    """`objects` are valid JSON or NULL, and the named `columns` were read from them."""
+    is_star = wants_every_column(schema, names)
+    whole = [field for field in map(schema.field, names) if has_mark(field, USED_WHOLE)]
+    if not (is_star or whole):
+        return None
+    if _most_members(objects) <= _member_count(column.values for column in columns):
+        return None
+    if is_star:
+        return _unseen(objects, pa.struct(schema), "")
+    return first_fault(_unseen(_member(objects, f.name), f.type, f"{f.name}.") for f in whole)
+
+
+def _most_members(objects: pa.Array) -> int:
+    """No fewer than the members that are not null, at any depth. It spares most parsing."""
+    data = bytes_of(objects)
+    colons = np.flatnonzero(data == ord(":"))
+    before = data[colons - 1]
+    colons = colons[(before == ord('"')) | (before <= ord(" "))]
+    values = data.take(colons + 1 + (data.take(colons + 1, mode="clip") == ord(" ")), mode="clip")
+    return int(np.count_nonzero(values != ord("n")))
+
+
+def _member_count(members: Iterable[pa.Array]) -> int:
+    return sum(len(values) - values.null_count + _inner_count(values) for values in members)
+
+
+def _inner_count(values: pa.Array) -> int:
+    if pa.types.is_struct(values.type):
+        return _member_count(values.flatten())
+    if pa.types.is_map(values.type):
+        return _member_count([values.cast(pa.list_(values.type.field(0))).flatten().field(1)])
+    return _inner_count(values.flatten()) if pa.types.is_list(values.type) else 0
+
+
+def _member(objects: pa.Array, name: str) -> pa.Array:
+    return evaluate(f"json_extract(value, {quote_text(pointer_to(name))})::VARCHAR", objects)
+
+
+def _holds_struct(kind: pa.DataType) -> bool:
+    if pa.types.is_map(kind):
+        return _holds_struct(kind.item_type)
+    return _holds_struct(kind.value_type) if pa.types.is_list(kind) else pa.types.is_struct(kind)
+
+
+def _unseen(texts: pa.Array, kind: pa.DataType, prefix: str) -> Faults:
+    if not _holds_struct(kind):
+        return None
+    if not pa.types.is_struct(kind):
+        is_list = pa.types.is_list(kind)
+        lists = evaluate(f"json_extract(value, '{'$[*]' if is_list else '$.*'}')::VARCHAR[]", texts)
+        faults = _unseen(lists.flatten(), kind.value_type if is_list else kind.item_type, prefix)
+        return faults_of_parents(faults, np.asarray(pc.list_parent_indices(lists)), len(texts))
+    key_lists = evaluate("json_keys(value)", texts)
+    keys, found = key_lists.flatten(), None
+    known = pc.utf8_lower(pa.array(kind.names, pa.string()))
+    if (is_new := ~as_mask(pc.is_in(pc.utf8_lower(keys), known))).any():
+        types = evaluate("json_type(value, '$.*')", texts).flatten()
+        if (is_new := is_new & as_mask(pc.not_equal(types, "NULL"))).any():
+            shown = pc.utf8_slice_codeunits(only(keys, is_new), 0, 80)
+            reasons = concat_text(f'the key "{prefix}', shown, f'" {UNSEEN_ADVICE}')
+            parents = np.asarray(pc.list_parent_indices(key_lists))
+            found = faults_of_parents(reasons, parents, len(texts))
+    inner = (field for field in kind if _holds_struct(field.type))
+    return first_fault(
+        [found, *(_unseen(_member(texts, f.name), f.type, f"{prefix}{f.name}.") for f in inner)]
+    )

@@ -1,0 +1,32 @@
+"""What inference, the compiler and the decoders tell each other of a column from a sample.
+
+Each of these is a key in the metadata of the column's field.
+"""
+
+from collections.abc import Collection
+
+import pyarrow as pa
+
+SAMPLED = b"tailrace.sampled"
+"""The column was inferred from some of a table's files. The value lists, in JSON, the paths of
+its parts that are TEXT only because the sample gave no one type: [] is the column itself."""
+
+USED_WHOLE = b"tailrace.used_whole"
+"""The query uses all the members of the column's struct, without naming them."""
+
+IN_STAR = b"tailrace.in_star"
+"""The column is among those of a `*`."""
+
+UNSEEN_ADVICE = (
+    "was not in the sample from which the table's columns were inferred. "
+    "List the columns in CREATE TABLE, with it or without"
+)
+
+
+def has_mark(field: pa.Field, mark: bytes) -> bool:
+    return mark in (field.metadata or {})
+
+
+def wants_every_column(schema: pa.Schema, columns: Collection[str]) -> bool:
+    """Whether a query that reads these would show a column that the sample did not have."""
+    return 0 < len(schema) == len(columns) and all(has_mark(field, IN_STAR) for field in schema)
