@@ -14,6 +14,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from tailrace.compiler import types, udfs
+from tailrace.compiler.samples import Sample
 from tailrace.dataflow.duck import quote_name
 
 # Scripts may hold no NUL, so no string or name can be mistaken for a column's place.
@@ -34,6 +35,8 @@ class Column:
     """What to call it in the plan, unless that is taken."""
     type: pa.DataType = field(compare=False)
     nullable: bool = field(default=True, compare=False)
+    sample: Sample | None = field(default=None, compare=False)
+    """If its values are those of a column that was inferred from a sample."""
 
     @cached_property
     def value(self) -> "Scalar":
@@ -65,6 +68,12 @@ class Scalar:
                 return []
             kind = kind.field(name).type
         return names if kind == self.type else []
+
+    @property
+    def sample(self) -> Sample | None:
+        """That of the column, or of the member of one, that this merely names."""
+        whole = self.reads[0].sample if len(self.reads) == 1 else None
+        return whole.below(self.members) if whole and (self.column or self.members) else None
 
     @property
     def operand(self) -> str:

@@ -9,6 +9,7 @@ from tailrace.compiler import limits
 from tailrace.compiler.bind import functions
 from tailrace.compiler.bind.calls import WindowCall, is_part_of_call, respelled
 from tailrace.compiler.bind.functions import Kind
+from tailrace.compiler.bind.sampled_uses import check_sampled_uses
 from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations.processing_time import COMPUTED_AT
@@ -144,7 +145,9 @@ def resolve(
     and UNNEST, which the caller must then take out.
     """
     resolver = _Resolver(scope, aliases or Aliases(), start_of(written), in_select)
-    return without_parentheses(resolver.visit(written.copy(), {}, depth=0))
+    resolved = without_parentheses(resolver.visit(written.copy(), {}, depth=0))
+    check_sampled_uses(resolved)
+    return resolved
 
 
 class _Resolver:

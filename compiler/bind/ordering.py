@@ -68,6 +68,8 @@ def order_output(query: exp.Expr, scope: Scope) -> Scope:
 
 def ordered(query: exp.Expr, scope: Scope, keys: Sequence[tuple[Scalar, Order]]) -> Scope:
     """Apply LIMIT and OFFSET, and note the order in case the rows are printed."""
+    for sample in filter(None, (value.sample for value, _ in keys)):
+        sample.refuse_order(start_of(query.args["order"]))
     columns = Extension(scope.relation)
     sort = tuple((columns.column_for(storable(value), "order"), order) for value, order in keys)
     scope = replace(scope, relation=columns.relation)

@@ -14,6 +14,7 @@ from tailrace.compiler.bind.grouping_sets import GroupingSets, Keys
 from tailrace.compiler.bind.names import Aliases, Nested, UnknownName, bound, refuse_inside, resolve
 from tailrace.compiler.bind.ordering import item_or_value, numbered_between, ordered, sort_keys
 from tailrace.compiler.bind.over import Spec, lift_windows
+from tailrace.compiler.bind.sampled_uses import note_in_star
 from tailrace.compiler.bind.scope import Field, Scope
 from tailrace.compiler.bind.subqueries import Binder, Subqueries
 from tailrace.compiler.bind.unnest import lift_unnests
@@ -157,6 +158,7 @@ def _expand_star(entry: exp.Expr, scope: Scope) -> Iterator[Item]:
         key = field.name.lower()
         is_shown = field.table.lower() == table.lower() if table else not field.needs_table
         if is_shown and not field.is_outer and key not in excluded:
+            note_in_star(field.value)
             leaf = bound(field.value, entry)
             leaf.meta["written"] = field.name
             yield Item(field.name, replaced.get(key, leaf), at)

@@ -28,7 +28,11 @@ class BoundInsert:
 
 def stored_schema(table: CreateTable) -> pa.Schema:
     """The declared columns that the connector reads or writes."""
-    check_unique([column.name for column in table.columns], "Remove or rename one of them.")
+    advice = (
+        "Remove or rename one of them. A column can read a JSON key of another name, with an "
+        "option such as 'json.key.trade_ms' = 'T'."
+    )
+    check_unique([column.name for column in table.columns], advice)
     return pa.schema(
         pa.field(column.name.text, declared_type(column.type), nullable=not column.not_null)
         for column in table.columns

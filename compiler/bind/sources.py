@@ -20,6 +20,7 @@ from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Project, Scan, define, pass_through
 from tailrace.compiler.relations.changes import Mirror, Upsert
 from tailrace.compiler.relations.processing_time import READ_AT
+from tailrace.compiler.samples import Sample
 from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, storable
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTable, Name, Watermark
@@ -153,6 +154,7 @@ class _SourceColumns:
                 field.name,
                 field.type,
                 field.nullable,
+                Sample.of(field, empty.source.table),
             )
             for field in schema
         }

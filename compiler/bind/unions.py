@@ -10,6 +10,7 @@ from tailrace.compiler.bind.expressions import checked_cast
 from tailrace.compiler.bind.scope import Clock, Field, Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Project, Union
+from tailrace.compiler.samples import least_typed
 from tailrace.compiler.scalars import NULL, Column, Scalar, digest
 
 
@@ -80,7 +81,7 @@ class _UnionColumns:
         values = [checked_cast(field.value, kind, field.at, what) for field in fields]
         origins = list(zip(self._branches, values, fields, strict=True))
         meaning = digest([(branch.relation.rows, value.template) for branch, value, _ in origins])
-        column = Column(meaning, fields[0].name, kind)
+        column = Column(meaning, fields[0].name, kind, sample=least_typed(v.sample for v in values))
         self._values.setdefault(column, values)
         lags = [_lag_in_union(branch, field.value) for branch, _, field in origins]
         if types.is_time(kind) and None not in lags:

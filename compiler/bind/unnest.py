@@ -67,7 +67,10 @@ def unnested(
     inputs = Extension(scope.relation)
     columns = [inputs.column_for(each, "list") for each in lists]
     tag = digest(scope.relation.rows, [each.meaning for each in columns], keeps_empty)
-    items = [Column(digest("item", tag, c.meaning), "item", c.type.value_type) for c in columns]
+    items = [
+        Column(digest("item", tag, c.meaning), "item", c.type.value_type, sample=c.sample)
+        for c in columns
+    ]
     place = Column(digest("place", tag), "place", pa.int64())
     rows = inputs.relation
     relation = Unnest(

@@ -254,7 +254,9 @@ def by_meaning(columns: Iterable[Column]) -> list[Column]:
 
 def renamed(relation: Relation, tag: str) -> tuple[Relation, dict[Column, Column]]:
     """The same rows in columns of their own, which a join can put beside the originals."""
-    copies = {c: Column(digest(tag, c.meaning), c.name, c.type) for c in relation.columns}
+    copies = {
+        c: Column(digest(tag, c.meaning), c.name, c.type, sample=c.sample) for c in relation.columns
+    }
     return Project((relation,), {copy: c.value for c, copy in copies.items()}), copies
 
 
@@ -281,7 +283,7 @@ class Extension:
 
 def define(definitions: dict[Column, Scalar], value: Scalar, name: str) -> Column:
     """Add a column for `value`, unless there is one. Each volatile value gets its own."""
-    column = Column(digest("value", value.template), name, value.type)
+    column = Column(digest("value", value.template), name, value.type, sample=value.sample)
     while value.volatile and column in definitions:
         column = replace(column, meaning=digest("again", column.meaning))
     definitions.setdefault(column, value)

@@ -42,12 +42,16 @@ def decode_rows(stored: pa.RecordBatch, schema: pa.Schema, spelling: Spelling) -
 def _refusing_rounding(column: Column, stored: pa.Array, field: pa.Field) -> Column:
     """A declared type may round. An inferred one only shows that the sample was too small."""
     types, source, target = pa.types, stored.type, field.type
-    may_round = types.is_decimal(target) or types.is_float32(target)
-    is_fraction = types.is_decimal(source) or types.is_floating(source)
-    if source == target or not (may_round and is_fraction and has_mark(field, SAMPLED)):
+    is_binary_number = types.is_integer(source) or types.is_floating(source)
+    if source == target or not has_mark(field, SAMPLED):
         return column
-    read, written = (_as_text(each).cast(pa.float64()) for each in (column.values, stored))
-    is_rounded = as_mask(pc.greater(pc.abs(pc.subtract(read, written)), 0))
+    if types.is_floating(target) and is_binary_number:
+        read, written = column.values.cast(source, safe=False), stored
+    elif types.is_decimal(target) and (types.is_decimal(source) or types.is_floating(source)):
+        read, written = (_as_text(each).cast(pa.float64()) for each in (column.values, stored))
+    else:
+        return column
+    is_rounded = as_mask(pc.or_(pc.less(read, written), pc.greater(read, written)))
     faults = unreadable(_as_text(stored), is_rounded, field.name, target)
     return Column(column.values, first_fault([column.faults, faults]))
 

@@ -1,0 +1,190 @@
+"""Files whose columns differ, and columns to which a sample gives no type."""
+
+import json
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tailrace
+from support.file_reading import file_source, read_all
+from tailrace.connectors import TailraceError
+
+TIERS = {"id": pa.int64(), "tier": pa.string()}
+FORMATS = ["csv", "json", "parquet"]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, *rows):
+        path = tmp_path / name
+        if name.endswith("parquet"):
+            pq.write_table(pa.Table.from_pylist(list(rows)), path)
+        elif name.endswith("json"):
+            path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        else:
+            lines = [rows[0], *(["" if v is None else v for v in row.values()] for row in rows)]
+            path.write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+
+    return write
+
+
+@pytest.fixture
+def query(tmp_path):
+    def query(sql):
+        script = f"CREATE TABLE t WITH (connector = 'filesystem', path = '{tmp_path}'); {sql}"
+        return [tuple(row.values()) for row in tailrace.query(script, parallelism=1).to_pylist()]
+
+    return query
+
+
+@pytest.mark.parametrize("columns", [TIERS, None], ids=["declared", "inferred"])
+@pytest.mark.parametrize("extension", FORMATS)
+def test_a_column_is_null_for_the_files_that_lack_it(write, tmp_path, extension, columns):
+    for number in range(12):
+        write(f"{number}.{extension}", {"id": number} | ({"tier": "gold"} if number == 10 else {}))
+    source = file_source(tmp_path, columns)
+    write(f"12.{extension}", {"id": 12})
+    assert read_all(source).rows == [(n, "gold" if n == 10 else None) for n in range(13)]
+
+
+@pytest.mark.parametrize("extension", ["csv", "parquet"])
+def test_a_misspelt_or_renamed_column_is_not_taken_for_a_missing_one(write, tmp_path, extension):
+    write(f"1.{extension}", {"id": 1, "tiers": "gold"})
+    for _ in ("no file has it", "another has it"):
+        with pytest.raises(TailraceError, match=r"Did you mean 'tiers'\?.*allow_missing_columns"):
+            read_all(file_source(tmp_path, TIERS))
+        write(f"2.{extension}", {"id": 2, "tier": "tin"})
+    allowed = file_source(tmp_path, TIERS, allow_missing_columns="true")
+    assert read_all(allowed).rows == [(1, None), (2, "tin")]
+
+
+def test_a_parquet_struct_may_gain_a_member(write, tmp_path):
+    write("1.parquet", {"s": {"a": 1, "b": None}})
+    write("2.parquet", {"s": {"b": 2.5, "c": "x"}})
+    expected = [{"a": 1, "b": None, "c": None}, {"a": None, "b": 2.5, "c": "x"}]
+    assert read_all(file_source(tmp_path)).values == expected
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_a_column_that_is_null_in_the_first_files_takes_its_type_from_others(
+    write, query, extension
+):
+    for number in range(10):
+        write(f"{number}.{extension}", {"id": number, "fee": None})
+    write(f"10.{extension}", {"id": 10, "fee": 9.5}, {"id": 11, "fee": 10.25})
+    assert query("SELECT max(fee) FROM t") == [(10.25,)]
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide"),
+    [
+        (pa.array([1], pa.int8()), pa.array([2**40])),
+        (pa.array([1]), pa.array([1.5])),
+        (pa.array([0.5], pa.float32()), pa.array([0.1])),
+        (pa.array([0.5], pa.float32()), pa.array([2**24 + 1], pa.int32())),
+        (pa.array([Decimal("1.5")]), pa.array([Decimal("1.255")])),
+    ],
+)
+def test_a_parquet_type_that_widens_is_widened_or_else_refused(tmp_path, narrow, wide):
+    for number in range(10):
+        pq.write_table(pa.table({"v": narrow}), tmp_path / f"{number}.parquet")
+    too_early = file_source(tmp_path)
+    pq.write_table(pa.table({"v": wide}), tmp_path / "10.parquet")
+    assert read_all(file_source(tmp_path)).values[-1] == wide[0].as_py()
+    [(_, _, reason)] = read_all(too_early).bad
+    assert "declare the table's columns" in reason
+
+
+@pytest.mark.parametrize("fees", [[None, None], [9.5, 10.25, "free"]], ids=["null", "mixed"])
+@pytest.mark.parametrize("extension", ["csv", "json"])
+def test_a_column_with_no_one_type_is_read_but_not_put_in_order(write, query, extension, fees):
+    write(f"a.{extension}", *({"id": 1, "fee": fee} for fee in fees))
+    with pytest.raises(TailraceError, match="type of 'fee' could not be inferred"):
+        query("SELECT max(fee) FROM t")
+    top = fees[1]
+    assert query("SELECT max(TRY_CAST(fee AS DOUBLE)), count(fee) FROM t") == [
+        (top, 3 if top else 0)
+    ]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM t ORDER BY fee LIMIT 1",
+        "SELECT fee, count(*) FROM t GROUP BY fee ORDER BY 1",
+        "SELECT id FROM t WHERE coalesce(fee, '0') > '9'",
+        "SELECT arg_max(id, fee) FROM t",
+        "SELECT max(o.fee) FROM t",
+        "SELECT max(f) FROM (SELECT o.fee AS f FROM t)",
+        "SELECT max(fee) FROM (SELECT name AS fee FROM t UNION ALL SELECT fee FROM t)",
+        "SELECT min(b.fee) FROM t a JOIN t b USING (id)",
+        "SELECT * FROM t QUALIFY row_number() OVER (PARTITION BY id ORDER BY fee DESC) = 1",
+    ],
+)
+def test_every_way_to_order_such_a_column_is_refused(write, query, sql):
+    for number, fee in enumerate([9.5, "free"]):
+        write(f"{number}.parquet", {"id": 1, "name": "a", "fee": fee, "o": {"fee": fee}})
+    with pytest.raises(TailraceError, match="fee' could not be inferred"):
+        query(sql)
+
+
+def test_text_with_a_few_numbers_and_codes_are_put_in_order(write, query):
+    rows = [("1984", "01234"), ("Emma", "12345"), ("Kim", "99999")]
+    write("a.csv", *({"title": title, "zip": code} for title, code in rows))
+    assert query("SELECT max(title), min(zip) FROM t") == [("Kim", "01234")]
+
+
+def test_an_object_whose_keys_are_data_is_a_map(write, query, tmp_path):
+    for number in range(1, 11):
+        write(f"{number}.json", {"id": number, "stock": {f"sku{number}": number}})
+    found = query("SELECT id, to_json(stock) ->> ('sku' || id), stock.sku1 FROM t")
+    assert sorted(found) == [(n, str(n), 1 if n == 1 else None) for n in range(1, 11)]
+    source = file_source(tmp_path)
+    write("11.json", {"id": 11, "stock": {"new": 7}})
+    assert read_all(source).rows[-1] == (11, [("new", 7)])
+
+
+@pytest.mark.parametrize(
+    ("late", "refused", "fine"),
+    [
+        ({"extra": 1}, "SELECT * FROM t", "SELECT id, o FROM t"),
+        ({"o": {"a": 1, "extra": 2}}, "SELECT to_json(o) FROM t", "SELECT id, o.a FROM t"),
+    ],
+)
+def test_a_key_beyond_the_sample_is_refused_where_it_would_show(
+    write, query, monkeypatch, late, refused, fine
+):
+    monkeypatch.setattr("tailrace.connectors.filesystem.inferred_columns._SAMPLED_BYTES", 99)
+    usual = {"id": 1, "o": {"a": 1}}
+    write("a.json", *[usual] * 9, usual | late, *[usual] * 9)
+    with pytest.raises(
+        TailraceError, match=r'line 10: the key "(o\.)?extra" was not in the sample'
+    ):
+        query(refused)
+    assert len(query(fine)) == 19
+
+
+def test_a_key_that_a_large_file_gains_is_found_at_its_end(write, tmp_path, monkeypatch):
+    monkeypatch.setattr("tailrace.connectors.filesystem.inferred_columns._SAMPLED_BYTES", 99)
+    write("a.json", *[{"id": 1}] * 9000, {"id": 2, "tier": "gold"})
+    assert read_all(file_source(tmp_path)).rows[-1] == (2, "gold")
+
+
+@pytest.mark.parametrize("extension", [pytest.param("csv", marks=pytest.mark.soak), "parquet"])
+def test_a_later_run_does_not_hide_a_new_column_from_a_star(workspace, write, tmp_path, extension):
+    script = (
+        f"CREATE TABLE t {{}} WITH (connector = 'filesystem', path = '{tmp_path}/*.{extension}');"
+        "CREATE TABLE o WITH (connector = 'filesystem', path = 'out', format = 'json');"
+        "INSERT INTO o SELECT * FROM t"
+    )
+    write(f"1.{extension}", {"id": 1})
+    workspace.write("job.sql", script.format(""))
+    workspace.tailrace("run", "job.sql")
+    write(f"2.{extension}", {"id": 2, "tier": "gold"})
+    assert 'column "tier" was not in' in workspace.tailrace("run", "job.sql", expect=1).stderr
+    workspace.write("job.sql", script.format("(id BIGINT, tier TEXT)"))
+    workspace.tailrace("run", "job.sql")
+    written = sorted(path.read_text() for path in (workspace / "out").glob("*.json"))
+    assert written == ['{"id":1}\n', '{"id":2,"tier":"gold"}\n']
