@@ -14,7 +14,12 @@ from tailrace.connectors import OptionError
 
 PAIR = {"n": pa.int64(), "s": pa.string()}
 FILMS = {"id": pa.int64(), "title": pa.string(), "year": pa.int64()}
-STRAY = 'id\ttitle\tyear\n1\t"Weekend Special\t1999\n2\tPlain\t2001\n3\tSingle 12"\t2003\n4\tLast\t2004\n'
+STRAY = """id\ttitle\tyear
+1\t"Weekend Special\t1999
+2\tPlain\t2001
+3\tSingle 12"\t2003
+4\tLast\t2004
+"""
 
 
 @pytest.fixture
