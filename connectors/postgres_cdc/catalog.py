@@ -59,16 +59,21 @@ WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
 
 
+class UnreplicableError(TailraceError):
+    """A table's changes cannot be followed, and publishing it may make its updates fail."""
+
+
 def find_table(
-    connection: Connection, name: str, server: Server, relation: int | None = None
+    connection: Connection, name: str, server: Server, *, was_read: bool = False
 ) -> "TableInfo":
-    """It must be that `relation`, if one is given."""
+    """The table of that name, if its changes can be followed."""
     found = _find_relation(connection, name)
     members = connection.execute(_MEMBERS, [found]).fetchall()
-    if relation is not None and (found != relation or not members):
+    if was_read and not members:
         raise TailraceError(
-            f"The table {name} in {server.name} has been dropped, renamed or replaced. "
-            "Give it its name back, or start over with --fresh."
+            f"The table {name} in {server.name} has been dropped or renamed. Give it its name "
+            "back or create it anew, and run again. To read another table, name that in the "
+            "script, and go on with --allow-state-loss."
         )
     if not members:
         raise TailraceError(f"There is no table {name} in {server.name}.")
@@ -103,6 +108,10 @@ class TableInfo:
         return str(self.members[0].name)
 
     @property
+    def oid(self) -> int:
+        return int(self.members[0].oid)
+
+    @property
     def is_partitioned(self) -> bool:
         return bool(self.members[0].kind == "p")
 
@@ -130,24 +139,24 @@ class TableInfo:
     def check_replicable(self) -> None:
         for each in self.members:
             if each.kind not in "rp" or not each.is_logged:
-                raise TailraceError(
+                raise UnreplicableError(
                     f"{each.name} has no changes in PostgreSQL's log: it is a view, or a foreign, "
                     "unlogged or temporary table."
                 )
         if len(self.members) > 1 and not self.is_partitioned:
-            raise TailraceError(
+            raise UnreplicableError(
                 f"{self.name} has tables that inherit from it. Declare a source for each of those."
             )
         is_full = any(each.identity == "f" for each in self.members)
         if is_full and any(column.is_virtual for column in self.columns.values()):
-            raise TailraceError(
+            raise UnreplicableError(
                 f"{self.name} has both REPLICA IDENTITY FULL and a virtual generated column, so "
                 "PostgreSQL would refuse its updates once it is published. Give it a primary key "
                 "and the default replica identity."
             )
         if lacking := [each.name for each in self.members if not self._identifies_rows(each)]:
             commands = " ".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;" for name in lacking)
-            raise TailraceError(
+            raise UnreplicableError(
                 f"{lacking[0]} has no replica identity that says which row a change is to, and "
                 "PostgreSQL refuses to update or delete from a published table without one. "
                 f"Give it a primary key and the default replica identity, or run: {commands}"
@@ -208,6 +217,8 @@ class TableInfo:
             return "its money has another number of decimals"
         if (old.key, old.key_constraint) != (new.key, new.key_constraint):
             return "its key changed"
+        if not new.key and old.columns.keys() != new.columns.keys():
+            return "it has no key, and its rows are now told apart by other columns"
         for name in old.columns.keys() & new.columns.keys():
             was, now = old.columns[name], new.columns[name]
             is_rewritten = was.version != now.version and old.files != new.files

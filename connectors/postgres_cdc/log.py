@@ -53,6 +53,10 @@ class Log:
             return messages.relation(start)
         return start + np.flatnonzero(self._is_unread[start:end])
 
+    def is_backlog(self, numbers: Indices) -> bool:
+        """Whether the first of these changes was committed before this log was opened."""
+        return bool(self.messages.lsns[numbers[0]] < self._end_lsn)
+
     def truncates(self, numbers: Indices) -> bool:
         return bool(self.messages.kinds[numbers[0]] == TRUNCATE)
 

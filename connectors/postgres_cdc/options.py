@@ -22,8 +22,8 @@ class PostgresCdcOptions(Options):
         None,
         pattern=r"^[a-z0-9_]{1,63}$",
         validation_alias=AliasChoices(*SLOT_NAMES),
-        description="A replication slot for this table alone, made if missing and never dropped. "
-        "By default the pipeline has its own",
+        description="A replication slot for this table alone, made if it is missing or "
+        "invalidated, and never dropped otherwise. By default the pipeline has its own",
     )
     publication: str | None = Field(
         None,

@@ -3,13 +3,13 @@
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import psycopg
 import pyarrow as pa
 
-from tailrace.connectors import Chunk, NoRows, Reader, RetryableError, TailraceError
+from tailrace.connectors import Chunk, NoRows, Problems, Reader, RetryableError, TailraceError
 from tailrace.connectors.postgres_cdc.catalog import TableInfo
 from tailrace.connectors.postgres_cdc.chunks import Chunks, Stamps
 from tailrace.connectors.postgres_cdc.clock import LogClock
@@ -31,13 +31,24 @@ _LOST_LOG = "the server may lack changes that were read, as after a failover or 
 
 
 class TableReader(Reader):
+    """Reads one table as edits: a snapshot, and then the changes from its replication slot."""
+
     _connection: Connection
     _table: TableInfo
     _chunks: Chunks
 
     def __init__(
-        self, upstream: Upstream, position: Position, schema: pa.Schema, metadata: Sequence[str]
+        self,
+        upstream: Upstream,
+        position: Position,
+        schema: pa.Schema,
+        metadata: Sequence[str],
+        vet: Callable[[Chunk], Problems | None] | None,
     ) -> None:
+        """`vet` finds the records of a chunk that would fail the pipeline."""
+        self._vet = vet
+        self._has_copied = False
+        self._is_log_unbounded = False
         self._upstream = upstream
         self._position = position
         self._schema, self._metadata = schema, metadata
@@ -78,6 +89,16 @@ class TableReader(Reader):
         if replication := self._replication:
             replication.confirm(lsn)
 
+    def warn_of_unbounded_log(self) -> None:
+        if self._is_log_unbounded:
+            logger.warning(
+                "While this pipeline is stopped, its slot %s makes %s keep all of its log, which "
+                "can fill the disk. Set max_slot_wal_keep_size there, and delete the pipeline when "
+                "you are done with it.",
+                self._upstream.slot,
+                self._upstream.server.name,
+            )
+
     def close(self) -> None:
         self._closing.close()
         self._input = None
@@ -90,16 +111,23 @@ class TableReader(Reader):
         if identity.system != position.system:
             raise TailraceError(
                 f"{upstream.server.name} is not the server that this pipeline has been reading: "
-                "its system identifier differs. Mend the url, or else start over with --fresh."
+                "its system identifier differs. Mend the url. To read this server instead, give "
+                "the table another name in the script, and go on with --allow-state-loss."
             )
         self._connect()
-        self._table = upstream.table(self._connection, position.relation)
+        upstream.drop_abandoned_publications(self._connection)
+        self._table = upstream.table(self._connection)
+        if self._table.oid != position.relation:
+            upstream.unpublish(self._connection)
+            position.relation = self._table.oid
+            self._copy_again("another table has taken its name")
         [(started,)] = self._connection.execute("SELECT pg_postmaster_start_time()::text")
         if upstream.keeps_slot:
             self._check_log(self._replication, position.server_started not in (None, started))
+            self._tend_slot(self._replication)
         else:
-            upstream.publish(self._connection, self._table)
-            self._closing.callback(self._unpublish)
+            upstream.publish_for_session(self._connection, self._table)
+            self._closing.callback(upstream.try_to_unpublish)
             position.basis = None
         position.timeline, position.server_started = identity.timeline, started
         if position.basis:
@@ -124,21 +152,24 @@ class TableReader(Reader):
         elif has_restarted and has_other_commits(position, upstream, connection):
             self._copy_again(_LOST_LOG)
 
+    def _tend_slot(self, replication: Replication) -> None:
+        upstream = self._upstream
+        if upstream.lacks_failover(self._connection):
+            upstream.once_slot_is_free(lambda: replication.enable_failover(upstream.slot))
+        if not self._is_log_unbounded:
+            self._is_log_unbounded = upstream.keeps_log_without_bound(self._connection)
+            self.warn_of_unbounded_log()
+
     def _connect(self) -> None:
         self._connection = self._upstream.server.connect()
         self._closing.callback(self._connection.close)
 
-    def _unpublish(self) -> None:
-        with (
-            contextlib.suppress(psycopg.Error, TailraceError),
-            self._upstream.server.connect() as connection,
-        ):
-            self._upstream.unpublish(connection)
-
     def _look(self) -> Basis:
         """Read the catalog."""
         started = time.monotonic()
-        self._table = self._upstream.table(self._connection, self._position.relation)
+        self._table = self._upstream.table(self._connection)
+        if self._table.oid != self._position.relation:
+            raise RetryableError(f"Another table has taken the name {self._table.name}.")
         self._chunks = Chunks(self._table, self._schema, self._metadata)
         version = self._upstream.publication_version(self._connection, self._table)
         self._look_at = started + max(CATALOG_SECONDS, (time.monotonic() - started) / _CATALOG_LOAD)
@@ -165,7 +196,7 @@ class TableReader(Reader):
         self._connection.execute(f"LOCK {self._table.name} IN ACCESS SHARE MODE")
         # TRUNCATE and ALTER TABLE hide rows from a snapshot that was taken before them.
         with self._upstream.server.connect() as outside:
-            locked = self._upstream.table(outside, self._position.relation)
+            locked = self._upstream.table(outside)
         if self._look() != now or locked.basis(self._chunks.names, now.publication) != now:
             raise RetryableError(f"{self._table.name} was altered just as its snapshot began.")
         if self._upstream.keeps_slot:
@@ -174,7 +205,7 @@ class TableReader(Reader):
         time_us = time.time_ns() // 1000 if self._position.place.lsn else 0
         self._snapshot_basis, self._snapshot_at = now, (lsn, time_us)
         self._position.generation += 1
-        self._position.basis = None
+        self._position.basis, self._has_copied = None, True
         self._input = Snapshot(self._connection, self._table, self._chunks.names)
 
     def _poll_snapshot(self, snapshot: Snapshot, count: int) -> Chunk | NoRows:
@@ -229,7 +260,11 @@ class TableReader(Reader):
         if not position.basis:
             self.close()
             return self.poll(count)
-        match log.next(count):
+        try:
+            found = log.next(count)
+        except psycopg.errors.UndefinedObject:
+            raise self._upstream.publication_gone() from None
+        match found:
             case Relation() as relation:
                 self._meet(relation)
                 chunk = self._chunks.nothing(position.generation)
@@ -245,7 +280,14 @@ class TableReader(Reader):
                 chunk = self._chunks.of_changes(
                     log.messages, numbers, self._relation, position.generation
                 )
+                if log.is_backlog(numbers) and self._may_have_failed_before(chunk):
+                    self._copy_again("its log holds a bad value, which may have been mended since")
+                    chunk = self._chunks.nothing(position.generation)
         return replace(chunk, caught_up=log.is_caught_up)
+
+    def _may_have_failed_before(self, chunk: Chunk) -> bool:
+        """Mending a row leaves its bad value in the log. Only a new snapshot gets past that."""
+        return bool(not self._has_copied and self._vet and self._vet(chunk))
 
     def _meet(self, relation: Relation) -> None:
         """One comes before a table's first change, and after any DDL. A partition's follows it."""

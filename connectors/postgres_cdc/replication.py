@@ -73,6 +73,9 @@ class Replication:
     def drop_temporary_slot(self) -> None:
         self._connection.execute(f"DROP_REPLICATION_SLOT {self.temporary_slot}")
 
+    def enable_failover(self, slot: str) -> None:
+        self._connection.execute(f"ALTER_REPLICATION_SLOT {quoted(slot)} (FAILOVER)")
+
     def start(self, slot: str, publication: str, lsn: int) -> None:
         names = quoted(publication).replace("'", "''")
         timeout = self._connection.execute(_TIMEOUT).fetchall()[0][0] or math.inf

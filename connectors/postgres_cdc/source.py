@@ -24,7 +24,7 @@ from tailrace.connectors.postgres_cdc.options import (
     PostgresCdcOptions,
     parameters_of,
 )
-from tailrace.connectors.postgres_cdc.position import Position
+from tailrace.connectors.postgres_cdc.position import Place, Position
 from tailrace.connectors.postgres_cdc.values import is_readable
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ _METADATA = {
 
 
 class PostgresCdcSource(Source[PostgresCdcOptions]):
+    """A PostgreSQL table as one split of edits."""
+
     options_model = PostgresCdcOptions
     identity_options = (*TABLE_NAMES, *SLOT_NAMES)
     metadata_types = _METADATA
@@ -107,7 +109,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
             upstream.check_server(connection)
             with contextlib.closing(Replication(upstream.server)) as replication:
                 system = replication.identify().system
-            table = upstream.table(connection)
+            table = upstream.table(connection, was_read=False)
             names = Chunks(table, self.table.schema, ()).names
             connection.execute(f"{query_of(table, names)} LIMIT 0")
             if upstream.keeps_slot:
@@ -119,15 +121,22 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
                 except TailraceError:
                     upstream.unpublish(connection)
                     raise
-        return Position(system=system, relation=table.members[0].oid)
+        return Position(system=system, relation=table.oid)
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         from tailrace.connectors.postgres_cdc.reader import TableReader
 
         schema = pa.schema(map(self.table.schema.field, columns))
         position = Position.model_validate_json(split.position)
-        self._reader = TableReader(self._upstream, position, schema, metadata)
+        self._reader = TableReader(self._upstream, position, schema, metadata, self.vet)
         return self._reader
+
+    def position_of_new_copy(self, position: bytes, *, keeps_history: bool) -> bytes:
+        start = Position.model_validate_json(position)
+        start.basis = None
+        if not keeps_history:
+            start.place = Place()
+        return start.to_bytes()
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         position = Position.model_validate_json(splits[0].position)
@@ -148,3 +157,5 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
         # A connection that closes may take the last confirmation with it.
         if self._confirmed_lsn and self._upstream.keeps_slot:
             self._upstream.advance_slot(self._confirmed_lsn)
+        if self._reader:
+            self._reader.warn_of_unbounded_log()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import psycopg
 
 from tailrace.connectors import RetryableError, Runtime, TailraceError
-from tailrace.connectors.postgres_cdc.catalog import TableInfo, find_table
+from tailrace.connectors.postgres_cdc.catalog import TableInfo, UnreplicableError, find_table
 from tailrace.connectors.postgres_cdc.options import PostgresCdcOptions
 from tailrace.connectors.postgres_cdc.position import lsn_of, lsn_text
 from tailrace.connectors.postgres_cdc.server import Connection, Server, quoted
@@ -45,8 +45,9 @@ WHERE pubname = %s AND format('%%I.%%I', schemaname, tablename) = %s
 """
 _SLOT = """
 SELECT confirmed_flush_lsn::text AS lsn, wal_status = 'lost' AS is_lost,
-  plugin = 'pgoutput' AND database = current_database() AS fits
-FROM pg_replication_slots WHERE slot_name = %s
+  plugin = 'pgoutput' AND database = current_database() AS fits,
+  to_jsonb(s) ->> 'failover' = 'false' AND NOT pg_is_in_recovery() AS lacks_failover
+FROM pg_replication_slots s WHERE slot_name = %s
 """
 _ADVANCE = """
 SELECT pg_replication_slot_advance(slot_name, %(lsn)s::pg_lsn) FROM pg_replication_slots
@@ -54,9 +55,24 @@ WHERE slot_name = %(slot)s AND confirmed_flush_lsn < %(lsn)s::pg_lsn
 """
 _DROP_SLOT = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
 WHERE slot_name = %s"
+_KEEPS_LOG_WITHOUT_BOUND = """
+SELECT current_setting('max_slot_wal_keep_size') = '-1'
+  AND coalesce(current_setting('idle_replication_slot_timeout', true), '0') = '0'
+"""
+# No publication can be temporary. So that of a bare SELECT has a name that no pipeline's has, and
+# its reader's session holds a lock on that name.
+_TEMPORARY_PREFIX = "tailrace-select-"
+_HOLD = "SELECT pg_advisory_lock_shared(hashtextextended(%s, 0))"
+_IS_ABANDONED = "SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))"
+_TEMPORARY_PUBLICATIONS = """
+SELECT pubname FROM pg_publication
+WHERE starts_with(pubname, %s) AND pg_has_role(pubowner, 'USAGE')
+"""
 
 
 class Upstream:
+    """One table's publication and replication slot: it makes, repairs and drops them."""
+
     def __init__(self, options: PostgresCdcOptions, table: str, runtime: Runtime) -> None:
         """`table` is the name in the script, which may read one table under several."""
         self.server = Server(options)
@@ -64,7 +80,7 @@ class Upstream:
         self.keeps_slot = runtime.keeps_state
         mark = hashlib.sha256(f"{runtime.scope.owner} {table.lower()}".encode()).hexdigest()[:16]
         label = re.sub("[^a-z0-9]+", "_", f"{runtime.pipeline}_{table}".lower())[:36]
-        own_name = f"tailrace_{label}_{mark}"
+        own_name = f"tailrace_{label}_{mark}" if self.keeps_slot else _TEMPORARY_PREFIX + mark
         self.slot = options.slot or own_name
         self.publication = options.publication or own_name
 
@@ -77,8 +93,28 @@ class Upstream:
                 "Run ALTER SYSTEM SET wal_level = logical, and restart it."
             )
 
-    def table(self, connection: Connection, relation: int | None = None) -> TableInfo:
-        return find_table(connection, self.options.table, self.server, relation)
+    def keeps_log_without_bound(self, connection: Connection) -> bool:
+        return bool(connection.execute(_KEEPS_LOG_WITHOUT_BOUND).fetchall()[0][0])
+
+    def table(self, connection: Connection, *, was_read: bool = True) -> TableInfo:
+        try:
+            return find_table(connection, self.options.table, self.server, was_read=was_read)
+        except UnreplicableError:
+            # While it is published, PostgreSQL refuses the application's updates and deletes.
+            self.try_to_unpublish()
+            raise
+
+    def publish_for_session(self, connection: Connection, table: TableInfo) -> None:
+        """If its reader is killed, `drop_abandoned_publications` removes it."""
+        connection.execute(_HOLD, [self.publication])
+        self.publish(connection, table)
+
+    def drop_abandoned_publications(self, connection: Connection) -> None:
+        for (name,) in connection.execute(_TEMPORARY_PUBLICATIONS, [_TEMPORARY_PREFIX]).fetchall():
+            # Another reader may be dropping it too, and a standby can drop nothing.
+            with contextlib.suppress(psycopg.Error), connection.transaction():
+                if connection.execute(_IS_ABANDONED, [name]).fetchall()[0][0]:
+                    connection.execute(f"DROP PUBLICATION IF EXISTS {quoted(name)}")
 
     def publish(self, connection: Connection, table: TableInfo) -> None:
         advice = "The table's owner can create one: name it in the option 'publication'."
@@ -98,14 +134,24 @@ class Upstream:
         if not self.options.publication:
             connection.execute(f"DROP PUBLICATION IF EXISTS {quoted(self.publication)}")
 
+    def try_to_unpublish(self) -> None:
+        with contextlib.suppress(psycopg.Error, TailraceError), self.server.connect() as connection:
+            self.unpublish(connection)
+
     def publication_version(self, connection: Connection, table: TableInfo) -> str:
         if found := self._find_publication(connection, table):
             return str(found[0])
-        raise RetryableError(f"The publication {self.publication} is gone from {self.server.name}.")
+        raise self.publication_gone()
+
+    def publication_gone(self) -> RetryableError:
+        """A recovery makes it again."""
+        return RetryableError(
+            f"The publication {self.publication} was dropped from {self.server.name}."
+        )
 
     def _find_publication(self, connection: Connection, table: TableInfo) -> Any:
         schemas = _PUBLISHED_SCHEMAS if connection.info.server_version >= 150000 else "NULL"
-        arguments = {"table": table.members[0].oid, "name": self.publication}
+        arguments = {"table": table.oid, "name": self.publication}
         return connection.execute(_PUBLICATION_VERSION.format(schemas), arguments).fetchone()
 
     def check_publication(self, connection: Connection, table: TableInfo, names: list[str]) -> None:
@@ -124,20 +170,21 @@ class Upstream:
             raise TailraceError(f"{name} is not a pgoutput slot of this database. Name another.")
         if slot and not slot.is_lost:
             return None
-        invalidated = "was invalidated, as by max_slot_wal_keep_size"
-        if slot and self.options.slot:
-            raise TailraceError(
-                f"{name} {invalidated}. Drop it with pg_drop_replication_slot and run again: "
-                "the table is then copied again."
-            )
-        self.drop_slot(connection)
+        if slot:  # Nobody can read from it any more, so even one that the user named is replaced.
+            self.once_slot_is_free(lambda: connection.execute(_DROP_SLOT, [self.slot]))
         # Only a primary's slot can be copied to its standbys.
         has_failover = connection.info.server_version >= 170000
         failover = ", failover => NOT pg_is_in_recovery()" if has_failover else ""
         with self.server.naming_errors(f"create the slot {self.slot}", SLOT_ADVICE):
             create = f"SELECT pg_create_logical_replication_slot(%s, 'pgoutput'{failover})"
             connection.execute(create, [self.slot])
-        return f"its replication slot {invalidated if slot else 'was gone'}"
+        loss = "was invalidated, as by max_slot_wal_keep_size" if slot else "was gone"
+        return f"its replication slot {loss}"
+
+    def lacks_failover(self, connection: Connection) -> bool:
+        """Whether standbys could keep a copy of the slot, but have not been asked to."""
+        slot = connection.execute(_SLOT, [self.slot]).fetchone()
+        return bool(slot and slot.lacks_failover)
 
     def repair(self, connection: Connection, table: TableInfo) -> str | None:
         """Replace a lost publication or slot, and say which, since changes were lost with it."""

@@ -95,11 +95,16 @@ def _read_others(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
     if source.name == "money" and not is_spelt_right:
         text = _amounts(text, source.modifier)
     values, faults = read_scalars(text, field.type, field.name, Spelling())
+    if faults is not None and INFERRED in (field.metadata or {}):
+        advice = "; list the table's columns, and give this one another type, such as TEXT"
+        faults = pc.binary_join_element_wise(faults, advice, "")
     if pa.types.is_decimal(field.type) and INFERRED in (field.metadata or {}):
         is_finer = matches(text, rf"\.\d{{{field.type.scale}}}0*[1-9]")
-        faults = first_fault([faults, unreadable(text, is_finer, field.name, field.type)])
-    if faults is not None and INFERRED in (field.metadata or {}):
-        faults = pc.binary_join_element_wise(faults, "; declare it as another type", "")
+        rounded = (
+            f'column "{field.name}" has over {field.type.scale} decimals. To round it, list the '
+            f"table's columns, with this one as {type_name(field.type)} or DOUBLE"
+        )
+        faults = first_fault([faults, fault_where(is_finer, rounded)])
     return Column(values, faults)
 
 

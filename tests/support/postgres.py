@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -19,11 +20,16 @@ GUARDED_USER = "guarded"
 
 
 class Postgres:
-    def __init__(self, programs, folder):
+    def __init__(self, programs, folder, primary=None):
+        """With the URL of a primary's database, it is a standby that keeps copies of its slots."""
         self._programs, self._data, self._port = programs, folder / "data", free_port()
         self._user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
         if self._user:
             shutil.chown(folder, self._user)
+        if primary:
+            following = ("--write-recovery-conf", "--create-slot", "--slot=standby")
+            self._run("pg_basebackup", "--dbname", primary, "--checkpoint=fast", "-N", *following)
+            return
         self._run("initdb", "--auth=trust", "--username=tailrace", "--encoding=UTF8", "--no-sync")
         rules = self._data / "pg_hba.conf"
         rules.write_text(f"host all {GUARDED_USER} all scram-sha-256\n{rules.read_text()}")
@@ -37,6 +43,15 @@ class Postgres:
 
     def stop(self):
         self._run("pg_ctl", "stop", "--mode=fast")
+
+    def take_over(self, primary):
+        """Stop the primary, and serve on its port."""
+        primary.stop()
+        self._run("pg_ctl", "promote")
+        self.stop()
+        self._port, primary._port = primary._port, self._port
+        self.start()
+        primary.start()
 
     def back_up(self):
         """Restarts, and gives a function that puts today's data back."""
@@ -57,24 +72,37 @@ class Postgres:
 
         return restore
 
+    def url_of(self, database):
+        return f"postgresql://tailrace@127.0.0.1:{self._port}/{database}"
+
     def new_database(self):
-        name, server = f"test_{uuid.uuid4().hex}", f"postgresql://tailrace@127.0.0.1:{self._port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url_of("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        return self.url_of(name)
 
     def _run(self, program, *arguments):
         command = [self._programs / program, "--pgdata", self._data, *arguments]
         subprocess.run(command, check=True, user=self._user, cwd="/", stdout=subprocess.DEVNULL)
 
 
+def _programs(least_version):
+    for initdb in filter(
+        None, [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
+    ):
+        version = subprocess.check_output([initdb, "--version"], text=True).split()[2]
+        if int(re.match(r"\d+", version)[0]) >= least_version:
+            return Path(initdb).parent
+    return give_up(
+        f"PostgreSQL {least_version} or later is missing: apt-get install postgresql, or put "
+        "conda-forge's on the PATH"
+    )
+
+
 @contextlib.contextmanager
-def running_postgres(**settings):
-    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
-    if found[0] is None:
-        give_up("PostgreSQL is missing: apt-get install postgresql")
+def running_postgres(least_version=13, primary=None, **settings):
     with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(Path(found[0]).parent, Path(folder))
+        server = Postgres(_programs(least_version), Path(folder), primary)
         server.start(**settings)
         try:
             yield server

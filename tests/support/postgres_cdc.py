@@ -15,6 +15,7 @@ from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.times import BEGINNING
 from tailrace.worker.rejects import Rejects
 from tailrace.worker.sources.admission import Admission
+from tailrace.worker.sources.vetting import Vetting
 from tailrace.worker.topology import TaskId
 
 # Too long, and too random, to stay in its row.
@@ -112,7 +113,8 @@ class Pipeline:
     def __init__(self, database, folder, columns="", query="SELECT * FROM t", **options):
         self._database, self._query = database, query
         plan = plan_of(columns, query, {"url": database.url, "table": "t", **options})
-        (self._spec,) = (node.source for node in plan.nodes if node.HasField("source"))
+        (self._node,) = (node for node in plan.nodes if node.HasField("source"))
+        self._spec = self._node.source
         self._runtime = Runtime("job", Scope(secrets.token_hex(6), "0", 1), str(folder))
         self.engine = Edited(plan, folder, parallelism=2)
         self.source = self.reader = None
@@ -123,6 +125,8 @@ class Pipeline:
     def new_source(self):
         source = build_source(self._spec.table, "/")
         source.runtime = self._runtime
+        if self._spec.bad_data == self._spec.FAIL:
+            source.vet = Vetting(self._node).problems_of
         return source
 
     def restart(self, parallelism=2):

@@ -89,7 +89,7 @@ def test_partitions(db, start, change, copies):
     [
         ("ALTER TABLE t RENAME b TO x", 'no column "b"', "ALTER TABLE t RENAME x TO b"),
         ("ALTER TABLE t DROP b", 'no column "b"', "ALTER TABLE t ADD b int DEFAULT 3"),
-        ("ALTER TABLE t RENAME TO x", "dropped, renamed or replaced", "ALTER TABLE x RENAME TO t"),
+        ("ALTER TABLE t RENAME TO x", "dropped or renamed", "ALTER TABLE x RENAME TO t"),
         ("ALTER TABLE t REPLICA IDENTITY NOTHING", "FULL;", "ALTER TABLE t REPLICA IDENTITY FULL"),
     ],
 )
@@ -105,14 +105,49 @@ def test_a_failure_loses_nothing_once_it_is_mended(db, start, change, message, r
     pipeline.check()
 
 
-@pytest.mark.parametrize("then", ["", "CREATE TABLE t (id int PRIMARY KEY)"])
-def test_a_dropped_table(db, start, then):
-    db("CREATE TABLE t (id int PRIMARY KEY)")
+def test_a_dropped_table_fails_until_it_is_made_anew(db, start):
+    db("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
     pipeline = start()
     pipeline.check()
-    db(f"DROP TABLE t; {then}")
+    db("DROP TABLE t")
     with pytest.raises(TailraceError, match=r"table t in PostgreSQL at .* has been dropped"):
         pipeline.catch_up()
+    db("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (2), (3)")
+    pipeline.restart()
+    assert pipeline.catch_up() == {(2,): 1, (3,): 1}
+
+
+def test_a_table_that_is_swapped_for_another_passes_on_the_difference(db, start):
+    db("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    pipeline = start()
+    pipeline.check()
+    db("""CREATE TABLE new (id int PRIMARY KEY); INSERT INTO new VALUES (2), (3);
+        ALTER TABLE t RENAME TO old; ALTER TABLE new RENAME TO t""")
+    with pytest.raises(RetryableError, match="Another table has taken the name"):
+        pipeline.catch_up()
+    pipeline.restart()
+    pipeline.check()
+    db("INSERT INTO t VALUES (4); INSERT INTO old VALUES (5)")
+    assert pipeline.catch_up() == {(2,): 1, (3,): 1, (4,): 1}
+    assert pipeline.engine.changes.count((1, (2,))) == 1
+    assert db("SELECT tablename FROM pg_publication_tables") == [("t",)]
+
+
+@pytest.mark.parametrize("harm", ["DROP CONSTRAINT t_pkey", "REPLICA IDENTITY NOTHING"])
+@pytest.mark.parametrize("is_running", [True, False], ids=["running", "next start"])
+def test_a_table_that_loses_its_identity_is_unpublished(db, start, harm, is_running):
+    db(TABLE)
+    pipeline = start(COLUMNS, QUERY)
+    pipeline.check()
+    if not is_running:
+        pipeline.restart()
+    db(f"ALTER TABLE t {harm}")
+    with pytest.raises(TailraceError, match="has no replica identity"):
+        pipeline.catch_up()
+    db("UPDATE t SET b = 11 WHERE id = 1; DELETE FROM t WHERE id = 2")
+    db("ALTER TABLE t REPLICA IDENTITY FULL")
+    pipeline.restart()
+    assert pipeline.catch_up() == {(1, "sad", "x", 11, 100): 1}
 
 
 def test_a_table_that_left_its_publication_for_a_while(db, start):
