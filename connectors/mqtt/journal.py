@@ -10,7 +10,6 @@ import re
 import secrets
 import time
 import zlib
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple, Self
 
@@ -24,6 +23,7 @@ SCHEMA = pa.schema(
 
 _SEGMENT = re.compile(r"\w+-(\w+)-(\d+)-(\d+)-(\d+)\.arrow\.gz")
 _SESSION = re.compile(r"(\w+)-(\d+)\.session")
+_TRIMMED = ".trimmed"
 
 
 class Segment(NamedTuple):
@@ -42,6 +42,8 @@ class Position:
     lineage: str
     read: dict[str, int] = field(default_factory=dict)
     """How many of each receiver's messages have been read."""
+    total: int = 0
+    """How many have been read in all. The first release did not count them."""
 
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()
@@ -84,10 +86,24 @@ class Journal:
                 "Restore the file, or delete it to go on without them."
             ) from None
 
-    def trim(self, read: Mapping[str, int]) -> None:
-        for segment in self.segments():
-            if segment.end <= read.get(segment.receiver, 0):
-                self._folder.delete(self._name_of(segment))
+    def trim(self, position: Position) -> None:
+        read = position.read
+        if not (covered := [s for s in self.segments() if s.end <= read.get(s.receiver, 0)]):
+            return
+        earlier = self._trim_marks()
+        self._folder.write(f"{self.session}-{position.total}{_TRIMMED}", [])
+        for segment in covered:
+            self._folder.delete(self._name_of(segment))
+        for total in (each for each in earlier if each < position.total):
+            self._folder.delete(f"{self.session}-{total}{_TRIMMED}")
+
+    def trimmed_total(self) -> int | None:
+        """The `total` of the latest position before which messages were deleted, if it is known."""
+        return max(self._trim_marks(), default=None)
+
+    def _trim_marks(self) -> list[int]:
+        marks = (name for name in self._own_files() if name.endswith(_TRIMMED))
+        return [int(name.removesuffix(_TRIMMED).partition("-")[2]) for name in marks]
 
     def delete(self) -> None:
         for name in sorted(self._own_files(), key=lambda name: name.endswith(".session")):

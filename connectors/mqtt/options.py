@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import SplitResult
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, SecretStr
@@ -88,6 +88,12 @@ class MqttSourceOptions(BrokerOptions, MessageSourceOptions):
         alias="source.max_backlog",
         gt=0,
         description="How much may wait unread in checkpoint storage. The rest waits in the broker.",
+    )
+    on_data_loss: Literal["fail", "skip"] = Field(
+        "fail",
+        alias="source.on_data_loss",
+        description="What to do when the broker has lost the session, or a rewind needs messages "
+        "that are gone.",
     )
 
 

@@ -48,6 +48,7 @@ class MqttReader(Reader):
         if not batches:
             return NoRows.CAUGHT_UP if has_caught_up and is_drained else self._no_news
         messages = pa.concat_batches(batches)
+        self._position = replace(self._position, total=self._position.total + len(messages))
 
         def positions(records: Indices) -> pa.Array:
             chosen = messages.select(["topic", "timestamp"]).take(records)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Table
+from tailrace.connectors import Table, TailraceError
 from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.brokers import Backoff, OutageError
 from tailrace.connectors.formats.values.arrays import printable
@@ -61,10 +61,13 @@ class Receiver:
     def begin_session(self) -> None:
         """Subscribe, so that the broker keeps messages from now on, and store the retained ones."""
         with self._connected() as link:
-            # They follow the first answer, so the second says that they have all been sent.
-            for _ in range(2):
-                link.subscribe(self._options.topic, self._options.qos)
-            self._store_and_acknowledge(link)
+            self._subscribe_anew(link)
+
+    def _subscribe_anew(self, link: "Link") -> None:
+        # Retained messages follow the first answer, so the second says that all have been sent.
+        for _ in range(2):
+            link.subscribe(self._options.topic, self._options.qos)
+        self._store_and_acknowledge(link)
 
     def run(self) -> None:
         backoff = Backoff(self.warnings.append)
@@ -109,10 +112,18 @@ class Receiver:
                 raise
 
     def _report_lost_session(self, link: "Link") -> None:
-        if not link.has_session:
-            self.warnings.append(
-                f"Table {self._table.name} has missed any messages since it was last connected: "
-                f"{link.name} has lost its session. It subscribes again."
+        if link.has_session:
+            return
+        loss = (
+            f"Table {self._table.name} has missed any messages since it was last connected: "
+            f"{link.name} has lost its session."
+        )
+        self.warnings.append(f"{loss} It subscribes again.")
+        if self._options.qos and self._options.on_data_loss == "fail":
+            self._subscribe_anew(link)  # So that the broker keeps what comes while it is down.
+            raise TailraceError(
+                f"{loss} To go on without them, run or restart the pipeline again. To always go "
+                "on, set 'source.on_data_loss' = 'skip'."
             )
 
     def _gather(self, link: "Link", topic: bytes, payload: bytes, packet_id: int) -> None:

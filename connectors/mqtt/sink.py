@@ -26,6 +26,8 @@ _PACKET_OVERHEAD = 1 + 4 + 2 + 2 + 1
 
 
 class MqttSink(Sink[MqttSinkOptions]):
+    """Publishes rows to one topic, at least once."""
+
     options_model = MqttSinkOptions
     identity_options = ("topic",)
     address_options = ("url",)
@@ -38,6 +40,23 @@ class MqttSink(Sink[MqttSinkOptions]):
     @property
     def accepts_changes(self) -> bool:
         return self.encoder.writes_events
+
+    def check(self) -> None:
+        self.connect().close()
+
+    def connect(self) -> "Link":
+        """A connection to a broker that has what the options ask for."""
+        from tailrace.connectors.mqtt.link import Link
+
+        link = Link(self.options, self.table, secrets.token_hex(7))
+        try:
+            link.check_qos(self.options.qos, link.highest_qos)
+            if self.options.retain and not link.can_retain:
+                raise TailraceError(f"The option 'retain' is set, but {link.name} retains nothing.")
+        except TailraceError:
+            link.close()
+            raise
+        return link
 
     def open(self, scope: Scope, writer: int) -> Writer:
         with failing_at_first_start(self.runtime.is_first_start):
@@ -76,12 +95,7 @@ class MqttWriter(Writer):
             self.close()
 
     def _connect(self) -> "Link":
-        from tailrace.connectors.mqtt.link import Link
-
-        link = Link(self._options, self._sink.table, secrets.token_hex(7))
-        link.check_qos(self._options.qos, link.highest_qos)
-        if self._options.retain and not link.can_retain:
-            raise TailraceError(f"The option 'retain' is set, but {link.name} retains nothing.")
+        link = self._sink.connect()
         link.client.on_publish = self._hear
         return link
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 
-from tailrace.connectors import Reader, Split, Table, failing_at_first_start
+from tailrace.connectors import Reader, Split, Table, TailraceError, failing_at_first_start
 from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.brokers import OutageError
 from tailrace.connectors.formats.message_source import MessageSource
@@ -46,22 +46,30 @@ class MqttSource(MessageSource[MqttSourceOptions]):
         sessions = sessions_in(self.runtime.folder)
         with contextlib.suppress(OutageError):
             self._end([name for name in sessions if sessions[name] < sessions.get(split.id, 0)])
-        position, lineage = Position.of(split.position), self.runtime.scope.lineage
-        if position.lineage != lineage:
-            logger.warning(
-                "Table %s cannot be rewound: MQTT does not send acknowledged messages again.",
-                self.table.name,
-            )
         journal = Journal(self.runtime.folder, split.id)
+        position = Position.of(split.position)
+        if position.lineage != self.runtime.scope.lineage:
+            position = self._after_rewind(position, journal)
         decode = partial(self.decoder.chunk, columns=columns, metadata=metadata)
-        return MqttReader(
-            journal, self._receiver(journal), Position(lineage, position.read), decode
-        )
+        return MqttReader(journal, self._receiver(journal), position, decode)
+
+    def _after_rewind(self, position: Position, journal: Journal) -> Position:
+        trimmed = journal.trimmed_total()
+        loss = f"Table {self.table.name} cannot be rewound: MQTT does not send messages again."
+        if trimmed is not None and trimmed > position.total and self.options.on_data_loss == "fail":
+            raise TailraceError(
+                f"{loss} To go on without the {trimmed - position.total:,} that it had read since "
+                "that checkpoint, set 'source.on_data_loss' = 'skip'."
+            )
+        if trimmed is None or trimmed > position.total:
+            logger.warning("%s", loss)
+        total = max(position.total, trimmed or 0)
+        return Position(self.runtime.scope.lineage, position.read, total)
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         if splits != self._acknowledged:
             for split in splits:
-                Journal(self.runtime.folder, split.id).trim(Position.of(split.position).read)
+                Journal(self.runtime.folder, split.id).trim(Position.of(split.position))
             self._acknowledged = splits
 
     def forget(self) -> None:

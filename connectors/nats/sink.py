@@ -2,15 +2,16 @@
 
 import contextlib
 import json
+import logging
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import (
-    Indices,
     Parcel,
     StagedSink,
     Table,
@@ -19,24 +20,40 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.brokers import OutageError, ride_out
 from tailrace.connectors.formats.message_encoder import MessageEncoder
-from tailrace.connectors.formats.values.arrays import concat_text, printable
+from tailrace.connectors.formats.values.arrays import as_mask, concat_text, printable
 from tailrace.connectors.nats.connection import Connection
+from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.options import NatsSinkOptions
 
 if TYPE_CHECKING:
     from tailrace.connectors.nats.client import BurstClient
+
+logger = logging.getLogger(__name__)
+
+Mask = npt.NDArray[np.bool_]
 
 # A server drops what is published once 10,000 messages wait for one stream.
 _MESSAGES_IN_FLIGHT = 1000
 _ID_HEADER = "Nats-Msg-Id"
 _HEADER_BYTES = len(f"NATS/1.0\r\n{_ID_HEADER}: \r\n\r\n")
 _STORED, _REFUSED = b'{"stream"', b'{"error"'
+_BEGUN = ".begun"
+"""Ends the name of a file with the stream's last sequence from before a parcel was first sent."""
+
+
+class _Stream(NamedTuple):
+    name: str
+    last_sequence: int
+    size_limit: int
+    """Of a message with its headers."""
 
 
 class NatsSink(StagedSink[NatsSinkOptions]):
+    """Publishes rows to a JetStream subject. A repeated commit skips those that the stream has."""
+
     options_model = NatsSinkOptions
     identity_options = ("subject",)
-    # A repeated commit sends a whole parcel, which should fit in the stream's duplicate window.
+    # Bounds what is repeated where the stream no longer has what was sent.
     parcel_rows = 65_536
 
     def __init__(self, options: NatsSinkOptions, table: Table) -> None:
@@ -49,10 +66,13 @@ class NatsSink(StagedSink[NatsSinkOptions]):
     def accepts_changes(self) -> bool:
         return self._encoder.writes_events
 
+    def check(self) -> None:
+        with contextlib.closing(Connection(self.options, self.table)) as connection:
+            self._stream(connection)
+
     def begin(self, writer: str) -> None:
-        connection = Connection(self.options, self.table)
-        with failing_at_first_start(self.runtime.is_first_start), contextlib.closing(connection):
-            self._size_limit(connection)
+        with failing_at_first_start(self.runtime.is_first_start):
+            self.check()
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return pa.record_batch({"message": self._encoder.encode(batch).values.fill_null(b"")})
@@ -60,10 +80,16 @@ class NatsSink(StagedSink[NatsSinkOptions]):
     def publish(self, parcel: Parcel, rows: pa.Table) -> None:
         payloads = rows["message"].combine_chunks()
         ids = concat_text(f"{parcel.id}-", pa.array(np.arange(len(payloads))).cast(pa.string()))
-        fitting = self._fitting(payloads, ids)
-        for start in range(0, len(fitting), _MESSAGES_IN_FLIGHT):
-            chosen = fitting[start : start + _MESSAGES_IN_FLIGHT]
+        stream = ride_out(partial(self._stream, self._connection))
+        is_due = self._fits(payloads, ids, stream) & ~self._are_stored(parcel, ids, stream)
+        due = np.flatnonzero(is_due)
+        for start in range(0, len(due), _MESSAGES_IN_FLIGHT):
+            chosen = due[start : start + _MESSAGES_IN_FLIGHT]
             ride_out(partial(self._send, ids.take(chosen), payloads.take(chosen)))
+
+    def commit(self, ticket: bytes) -> None:
+        super().commit(ticket)
+        self.runtime.folder.delete(Parcel.of(ticket).id + _BEGUN)
 
     def is_published(self, parcel: Parcel) -> bool:
         """A stream keeps no marker, but a checkpoint's file goes only after all of it is stored."""
@@ -76,24 +102,61 @@ class NatsSink(StagedSink[NatsSinkOptions]):
     def _connection(self) -> Connection:
         return self._closing.enter_context(contextlib.closing(Connection(self.options, self.table)))
 
-    def _size_limit(self, connection: Connection) -> int:
-        """Of a message with its headers. It also checks that a stream will acknowledge them."""
+    def _stream(self, connection: Connection) -> _Stream:
+        """The stream that takes the subject, if it will acknowledge messages."""
         subject = self.options.subject
         stream = connection.stream_of([subject])
         if self.options.stream not in (None, stream):
             raise TailraceError(
                 f"The subject {subject} goes to the stream {stream}, not {self.options.stream}."
             )
-        config = connection.stream_info(stream)["config"]
+        info = connection.stream_info(stream)
+        config = info["config"]
         if config.get("no_ack"):
             raise TailraceError(
                 f"The stream {stream} has no_ack set, so rows could be lost unseen."
             )
         limits = (connection.max_payload, config.get("max_msg_size", -1))
-        return min(int(limit) for limit in limits if limit > 0)
+        size_limit = min(int(limit) for limit in limits if limit > 0)
+        return _Stream(stream, info["state"]["last_seq"], size_limit)
 
-    def _fitting(self, payloads: pa.Array, ids: pa.Array) -> Indices:
-        limit = ride_out(partial(self._size_limit, self._connection))
+    def _are_stored(self, parcel: Parcel, ids: pa.Array, stream: _Stream) -> Mask:
+        """Which rows an earlier try has left in the stream, whose duplicate window may be over."""
+        folder, name = self.runtime.folder, parcel.id + _BEGUN
+        noted = folder.read(name)
+        if noted is None or int(noted) > stream.last_sequence:  # It may have been made anew.
+            folder.write(name, [b"%d" % stream.last_sequence])
+        elif int(noted) < stream.last_sequence:
+            try:
+                return ride_out(partial(self._find, ids, stream, int(noted)))
+            except OutageError:
+                raise
+            except TailraceError as refusal:
+                logger.warning(
+                    "Table %s repeats a commit, and cannot look for the rows that it had sent. "
+                    "Those older than the stream's duplicate window are stored twice. %s",
+                    self.table.name,
+                    refusal,
+                )
+        return np.zeros(len(ids), np.bool_)
+
+    def _find(self, ids: pa.Array, stream: _Stream, after: int) -> Mask:
+        start = {"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1}
+        consumer = Consumer(
+            self._connection, stream.name, self.options.subject, headers_only=True, **start
+        )
+        is_found, is_done = np.zeros(len(ids), np.bool_), False
+        while not is_done:
+            messages, is_done = consumer.pull(self.parcel_rows)
+            if messages:
+                stored = pc.map_lookup(messages.metadata("headers"), _ID_HEADER, "first")
+                is_found |= as_mask(pc.is_in(ids, stored))
+                is_done |= messages.sequences[-1] >= stream.last_sequence or is_found.all()
+        consumer.delete()
+        return is_found
+
+    def _fits(self, payloads: pa.Array, ids: pa.Array, stream: _Stream) -> Mask:
+        limit = stream.size_limit
         sizes = (
             np.asarray(pc.add(pc.binary_length(payloads), pc.binary_length(ids))) + _HEADER_BYTES
         )
@@ -106,7 +169,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
             self.reject(
                 pa.record_batch({"message": printable(payloads.filter(is_too_long))}), reasons
             )
-        return np.flatnonzero(~is_too_long)
+        return np.logical_not(is_too_long)
 
     def _send(self, ids: pa.Array, payloads: pa.Array) -> None:
         subject = self.options.subject
@@ -131,7 +194,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
 
         refusal, server = self._connection.run(publish_all), self._connection.name
         if refusal == b"":
-            self._size_limit(self._connection)
+            self._stream(self._connection)
             raise OutageError(f"No stream of {server} answers for the subject {subject}.")
         if refusal:
             error = json.loads(refusal)["error"]

@@ -7,6 +7,8 @@ It returns how many of the writer's parcels had been applied before. If keys hol
 it changes nothing and returns their rows' numbers instead, since a script cannot be rolled back.
 """
 
+PROBE = "return redis.call('HGET', KEYS[1], 'attempt')"
+
 APPLY = """
 local job = cjson.decode(ARGV[1])
 local attempt = tonumber(redis.call('HGET', KEYS[1], 'attempt') or 0)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import OptionError, Parcel, StagedSink, Table, failing_at_first_start
+from tailrace.connectors import (
+    OptionError,
+    Parcel,
+    Scope,
+    StagedSink,
+    Table,
+    TailraceError,
+    failing_at_first_start,
+)
 from tailrace.connectors.formats.message_encoder import MessageEncoder, as_text
 from tailrace.connectors.formats.raw import RAW_TYPES
 from tailrace.connectors.formats.replay import upserts
@@ -19,14 +28,18 @@ from tailrace.connectors.formats.values.arrays import as_mask, only, printable
 from tailrace.connectors.redis.connection import Connection
 from tailrace.connectors.redis.layout import Layout
 from tailrace.connectors.redis.options import RedisSinkOptions
-from tailrace.connectors.redis.script import APPLY
+from tailrace.connectors.redis.script import APPLY, PROBE
 
 logger = logging.getLogger(__name__)
 
 _CELLS_IN_A_PARCEL = 16_384
+_KEYS_IN_A_SCAN = 10_000
+_MARKERS = "tailrace:commits:"
 
 
 class RedisSink(StagedSink[RedisSinkOptions]):
+    """Keeps keys equal to a query's rows, or adds the rows to lists, exactly once."""
+
     options_model = RedisSinkOptions
     identity_options = ("target", "target.key_prefix", "target.key_column", "target.field_column")
     address_options = ("address",)
@@ -53,9 +66,15 @@ class RedisSink(StagedSink[RedisSinkOptions]):
     def accepts_changes(self) -> bool:
         return not self._is_list
 
+    def check(self) -> None:
+        # The cheapest call that needs what a commit does: a login, scripts and the markers' keys.
+        with contextlib.closing(Connection(self.options, self.table)) as connection:
+            connection.run_once(lambda client: client.eval(PROBE, 1, f"{_MARKERS}check"))
+
     def begin(self, writer: str) -> None:
         connection = Connection(self.options, self.table)
         with failing_at_first_start(self.runtime.is_first_start), contextlib.closing(connection):
+            self.check()
             connection.run_once(lambda client: client.hsetnx(_marker_of(writer)[0], "attempt", 0))
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -99,6 +118,40 @@ class RedisSink(StagedSink[RedisSinkOptions]):
             return True
         return int(latest) > attempt or int(applied or 0) >= parcel.number
 
+    def earlier_output(self, scope: Scope) -> str | None:
+        """Only a list gains rows when they are written again."""
+        if not self._is_list or scope.attempt <= 1:
+            return None
+        own = f"{_MARKERS}{scope.owner}-{scope.lineage}".encode()
+        prefix = self.options.key_prefix
+        pattern = re.sub(r"[][*?\\]", r"\\\g<0>", prefix) + "*" * bool(self._layout.identity)
+
+        def has_some(client: Any) -> bool:
+            others = (each for each in _markers_of(client, scope.owner) if each != own)
+            # Beside the attempt, the hash has a field for each writer that has committed.
+            return any(client.hlen(each) > 1 for each in others) and any(
+                client.type(key) == b"list" for key in client.scan_iter(pattern, _KEYS_IN_A_SCAN)
+            )
+
+        with failing_at_first_start():
+            is_found = self._connection.run_once(has_some)
+        return f"the lists {pattern} of {self._connection.name}" if is_found else None
+
+    def check_removal(self, scope: Scope) -> None:
+        if place := self.earlier_output(scope):
+            raise TailraceError(
+                f"Table {self.table.name} cannot tell its own rows from others in {place}. Nothing "
+                "was changed. Delete those lists, or to add the rows to them again, delete the "
+                f"keys {_MARKERS}{scope.owner}-*."
+            )
+
+    def forget(self) -> None:
+        def delete_markers(client: Any) -> None:
+            if markers := _markers_of(client, self.runtime.scope.owner):
+                client.delete(*markers)
+
+        self._connection.run_once(delete_markers)
+
     def close(self) -> None:
         self._closing.close()
 
@@ -138,7 +191,12 @@ class RedisSink(StagedSink[RedisSinkOptions]):
         return settings
 
 
+def _markers_of(client: Any, owner: str) -> list[bytes]:
+    """The hash of each of a pipeline's lineages."""
+    return list(client.scan_iter(f"{_MARKERS}{owner}-*", _KEYS_IN_A_SCAN))
+
+
 def _marker_of(writer: str) -> tuple[str, int, str]:
     """The hash of its lineage's markers, its attempt, and its field."""
     owner, lineage, attempt, field = writer.split("-", 3)
-    return f"tailrace:commits:{owner}-{lineage}", int(attempt), field
+    return f"{_MARKERS}{owner}-{lineage}", int(attempt), field

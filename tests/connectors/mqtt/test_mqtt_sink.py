@@ -6,6 +6,7 @@ import pytest
 from support.brokers import PASSWORD, Certificates, check_is_named, ids_in, poll_rows
 from support.servers import program
 from support.workspace import free_port, wait_until
+from tailrace.connectors import TailraceError
 from tailrace.connectors.testing import SINK_CHECKS, Guarantee, SinkRig
 
 
@@ -90,3 +91,12 @@ def test_passwords_permissions_and_tls(bench, start_broker, tmp_path):
     check_is_named(
         lambda: bench.write(forbidden, [{"id": 1}]), broker.port, "for b: Not authorized"
     )
+
+
+def test_a_check_names_what_the_broker_lacks_and_publishes_nothing(bench, start_broker):
+    broker = start_broker("retain_available false")
+    with broker.subscriber("a") as read:
+        bench.build("sink", "mqtt", broker.options("a")).check()
+        assert read() == []
+    with pytest.raises(TailraceError, match="retains nothing"):
+        bench.build("sink", "mqtt", broker.options("a", retain="true")).check()

@@ -177,7 +177,8 @@ def test_a_lost_session_is_reported_and_a_dead_broker_fails_the_attempt(
     bench, start_broker, caplog, monkeypatch
 ):
     broker = start_broker()
-    reader = bench.reader(bench.build("source", "mqtt", broker.options("a")))
+    options = broker.options("a") | {"source.on_data_loss": "skip"}
+    reader = bench.reader(bench.build("source", "mqtt", options))
     poll_until_caught_up(reader)
     broker.kill()
     wait_until(lambda: reader.poll(1) is not NoRows.CAUGHT_UP)
@@ -191,6 +192,36 @@ def test_a_lost_session_is_reported_and_a_dead_broker_fails_the_attempt(
     broker.kill()
     with pytest.raises(RetryableError, match="Cannot reach the MQTT broker"):
         poll_rows(reader, 1)
+
+
+def test_a_lost_session_fails_once_and_what_comes_after_is_kept(bench, start_broker):
+    broker = start_broker()
+    table = bench.build("source", "mqtt", broker.options("a"))
+    (split,) = table.splits(None)
+    broker.kill()
+    broker.start()
+    with pytest.raises(TailraceError, match=r"has lost its session.*run or restart") as raised:
+        poll_rows(bench.reader(table, split), 1)
+    assert raised.type is TailraceError
+    broker.publish("a", payloads([1]))
+    assert ids_in(poll_until_caught_up(bench.reader(table, split))) == [1]
+
+
+def test_a_rewind_fails_only_if_it_needs_messages_that_are_gone(bench, broker, topic, source):
+    table = source()
+    (first,) = table.splits(None)
+    reader = bench.reader(table, first)
+    broker.publish(topic, payloads([1, 2]))
+    poll_rows(reader, 2)
+    table.acknowledge([latest := Split(first.id, reader.position())])
+    reader.close()
+    rewound = Scope("0a", "0c", 2)
+    bench.reader(source(rewound), latest).close()
+    with pytest.raises(TailraceError, match="without the 2 that it had read since"):
+        bench.reader(source(rewound), first)
+    broker.publish(topic, payloads([3]))
+    skipping = source(rewound, **{"source.on_data_loss": "skip"})
+    assert ids_in(poll_until_caught_up(bench.reader(skipping, first))) == [3]
 
 
 def test_a_broker_without_qos_1_is_refused(bench, start_broker):

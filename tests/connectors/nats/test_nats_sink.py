@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from support.brokers import ids_in
+from support.workspace import wait_until
 from tailrace.connectors import OptionError, RetryableError, TailraceError, brokers
 from tailrace.connectors.nats.client import BurstClient
 from tailrace.connectors.testing import SINK_CHECKS, Guarantee, SinkRig
@@ -80,3 +81,50 @@ def test_a_frozen_server_fails_the_commit(bench, own_server, monkeypatch):
     monkeypatch.setattr(sink, "_send", freeze_and_send)
     with pytest.raises(RetryableError, match="no answer"):
         sink.commit(ticket)
+
+
+def test_a_check_finds_the_stream_and_publishes_nothing(bench, server, stream):
+    sink_of(bench, server, stream).check()
+    assert server.state(stream)["messages"] == 0
+    with pytest.raises(TailraceError, match="takes the subject nowhere"):
+        sink_of(bench, server, "nowhere").check()
+
+
+def die_in_a_commit(bench, server, stream, count):
+    """Gives the ticket, once the stream has 1,000 of its rows and has forgotten their ids."""
+    sink = sink_of(bench, server, stream)
+    (ticket,) = bench.staged(sink, [{"id": number} for number in range(count)])
+    send = sink._send
+
+    def send_and_die(*window):
+        send(*window)
+        raise KeyboardInterrupt
+
+    sink._send = send_and_die
+    with pytest.raises(KeyboardInterrupt):
+        sink.commit(ticket)
+
+    def probe(client):
+        return client.jetstream().publish(f"{stream}.probe", b"", headers={"Nats-Msg-Id": "probe"})
+
+    server.call(probe)
+    wait_until(lambda: not server.call(probe).duplicate, "the duplicate window to pass")
+    server.api(f"STREAM.PURGE.{stream}", filter=f"{stream}.probe")
+    return ticket
+
+
+def test_a_commit_that_is_repeated_after_the_duplicate_window_stores_each_row_once(bench, server):
+    stream = server.new_stream(duplicate_window=10**8)
+    server.publish(stream, [b'{"id": -1}'])
+    ticket = die_in_a_commit(bench, server, stream, 1500)
+    server.publish(stream, [b'{"id": -2}'])
+    sink_of(bench, server, stream).commit(ticket)
+    assert ids_in(server.rows(stream)) == [-1, *range(1000), -2, *range(1000, 1500)]
+    assert list((bench.folder / "sink").iterdir()) == []
+
+
+def test_a_stream_that_cannot_be_searched_gets_every_row_and_a_warning(bench, server, caplog):
+    stream = server.new_stream(duplicate_window=10**8, retention="workqueue")
+    sink_of(bench, server, stream).commit(die_in_a_commit(bench, server, stream, 1001))
+    assert server.state(stream)["messages"] == 2001
+    assert "cannot look for the rows that it had sent" in caplog.text

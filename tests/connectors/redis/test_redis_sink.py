@@ -7,7 +7,7 @@ import pytest
 from support.brokers import PASSWORD, Certificates
 from support.redis_server import Redis
 from support.workspace import free_port
-from tailrace.connectors import OptionError, RetryableError, Scope, brokers
+from tailrace.connectors import OptionError, RetryableError, Scope, TailraceError, brokers
 from tailrace.connectors.testing import SINK_CHECKS, SinkRig
 
 TARGETS = {
@@ -154,3 +154,27 @@ def test_passwords_and_tls(bench, tmp_path):
 def test_bad_options(table, options, more, message):
     with pytest.raises(OptionError, match=message):
         table("sink", options, **more)
+
+
+def test_a_check_changes_nothing_and_names_a_missing_right(server, table):
+    table("sink").check()
+    assert server.client.keys() == []
+    server.client.execute_command("ACL", "SETUSER", "ann", "on", ">pw", "~k:*", "+@all")
+    with pytest.raises(TailraceError, match=r"refused table rows: .*permissions"):
+        table("sink", {"username": "ann", "password": "pw"}).check()
+
+
+@pytest.mark.parametrize("key", [(), ("id",)])
+def test_a_fresh_start_does_not_add_to_its_own_lists_again(bench, server, table, key):
+    options, fresh = {"target": "list", "target.key_prefix": "k[*]:"}, Scope("0a", "0c", 2)
+    sink = table("sink", options, key=key, scope=fresh)
+    assert sink.earlier_output(fresh) is None
+    bench.write(table("sink", options, key=key), [{"id": 1}])
+    assert "the lists k" in sink.earlier_output(fresh)
+    with pytest.raises(TailraceError, match="Delete those lists"):
+        sink.check_removal(fresh)
+    server.client.delete("k[*]:1" if key else "k[*]:")
+    server.client.rpush("k*:", "another's")
+    assert sink.earlier_output(fresh) is None
+    sink.forget()
+    assert server.client.keys() == ["k*:"]
