@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from tailrace.connectors import OptionError, TailraceError
 from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.values.columns import locate
+from tailrace.connectors.formats.values.columns import fold, locate
 
+MAKERS_MARK = "Created by Tailrace"
+"""In the comment of a table that a sink made, and may therefore add columns to."""
 _PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
 
 
@@ -91,6 +93,8 @@ class Column:
     is_generated: bool = False
     denied_sequence: str | None = None
     """The sequence behind its default, if we may not use it."""
+    is_computed: bool = False
+    """Whether it is generated from other columns, and not from a sequence."""
 
     @property
     def sql(self) -> str:
@@ -108,11 +112,29 @@ class Relation:
     has_heirs: bool = False
     """Whether it shows rows of other tables, which its keys do not cover."""
 
+    def lacks(self, name: str) -> bool:
+        return all(fold(column.name) != fold(name) for column in self.columns)
+
     def column(self, name: str) -> Column:
         try:
             return self.columns[locate(name, [column.name for column in self.columns])]
         except FormatError as error:
             raise TailraceError(f"Cannot use the database's table {self.name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """How a table's rows depend on each other and on other tables, by the names of its columns."""
+
+    unique: Set[str]
+    """What its unique indexes and exclusion constraints read."""
+    referring: Set[str]
+    """The columns of its foreign keys."""
+    referenced: Set[str]
+    """What any table's foreign keys point at."""
+    refers_to_itself: bool
+    deletes_quietly: bool = False
+    """Whether deleting a row and inserting it again sets off no trigger, rule or cascade."""
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ import contextlib
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from tailrace.connectors import RetryableError, TailraceError
-from tailrace.connectors.sql.catalog import Binding, Column, Relation, TableName
+from tailrace.connectors.sql.catalog import Binding, Column, Constraints, Relation, TableName
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -34,6 +34,18 @@ class RolledBackError(Exception):
         self.row, self.reason = row, reason
 
 
+class Refusal(NamedTuple):
+    """Why the database will not take a row."""
+
+    reason: str
+    is_duplicate: bool = False
+    """Whether another row holds one of its unique values."""
+
+
+Vacate = Callable[[pa.RecordBatch], None]
+"""Makes the stored rows with these rows' keys give up the unique values that are to change."""
+
+
 @dataclass(frozen=True)
 class Change:
     """Inserts rows, or with a key upserts or deletes them."""
@@ -42,6 +54,10 @@ class Change:
     bindings: Sequence[Binding]
     key: Sequence[Column] = ()
     deletes: bool = False
+
+    def non_key_bindings(self, names: Set[str]) -> list[Binding]:
+        """Those of the named columns that an upsert changes."""
+        return [b for b in self.bindings if b.column.name in names and b.column not in self.key]
 
     @property
     def insert_sql(self) -> str:
@@ -70,8 +86,12 @@ class Loader(ABC):
         """All the rows, or an error that spoils the transaction."""
 
     @abstractmethod
-    def sift(self, rows: pa.RecordBatch) -> dict[int, str]:
+    def sift(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
         """All the rows that the database takes. Gives the others' numbers, each with a reason."""
+
+    @abstractmethod
+    def ways_to_vacate(self, constraints: Constraints) -> list[Vacate]:
+        """For upserts that want each other's unique values, best first. Any of them may fail."""
 
 
 class Database(ABC):
@@ -96,12 +116,23 @@ class Database(ABC):
         """The client library's own connection, for what SQLAlchemy would do row by row."""
         return self.connection.connection.driver_connection
 
-    def run(self, purpose: str, work: Callable[[], T], *, writes: bool = False) -> T:
+    @property
+    def exists(self) -> bool:
+        """False if connecting to write would create it."""
+        return True
+
+    def for_rehearsal(self) -> Self:
+        """This database, or an empty stand-in if it has yet to be created."""
+        return self
+
+    def run(
+        self, purpose: str, work: Callable[[], T], *, writes: bool = False, commits: bool = True
+    ) -> T:
         """In a transaction, which is repeated for a while after a deadlock or a lost connection."""
         deadline, pause = None, _FIRST_PAUSE_SECONDS
         while True:
             try:
-                with self.transaction(purpose, writes=writes):
+                with self.transaction(purpose, writes=writes, commits=commits):
                     return work()
             except RetryableError:
                 deadline = deadline or time.monotonic() + _RETRY_SECONDS
@@ -111,7 +142,9 @@ class Database(ABC):
             pause = min(2 * pause, 0.5)
 
     @contextlib.contextmanager
-    def transaction(self, purpose: str, *, writes: bool = False) -> Iterator[None]:
+    def transaction(
+        self, purpose: str, *, writes: bool = False, commits: bool = True
+    ) -> Iterator[None]:
         """One that does not write sees a single moment."""
         try:
             if self._connection is None:
@@ -120,17 +153,38 @@ class Database(ABC):
             self.connection.begin()
             self._begin(writes)
             yield
-            self.connection.commit()
+            if commits:
+                self.connection.commit()
+            else:
+                self.connection.rollback()
         except TailraceError:
             self.close()
             raise
         except BaseException as error:
             self.close()
-            cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
-            if not isinstance(cause, self._engine.dialect.loaded_dbapi.Error):
+            if (cause := self._drivers_error(error)) is None:
                 raise
             kind, reason = self._judge(cause)
             raise kind(f"Cannot {purpose} in {self.address}: {reason}") from None
+
+    def attempt(self, work: Callable[[], object]) -> bool:
+        """Do the work, and undo it if it returns False or the database refuses it for good."""
+        self.driver.execute("SAVEPOINT attempt")
+        try:
+            is_done = work() is not False
+        except Exception as error:
+            cause = self._drivers_error(error)
+            if cause is None or self._judge(cause)[0] is RetryableError:
+                raise
+            is_done = False
+        if not is_done:
+            self.driver.execute("ROLLBACK TO attempt")
+        self.driver.execute("RELEASE attempt")
+        return is_done
+
+    def _drivers_error(self, error: BaseException) -> BaseException | None:
+        cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+        return cause if isinstance(cause, self._engine.dialect.loaded_dbapi.Error) else None
 
     def close(self) -> None:
         """Drop the connection, and so any open transaction, without a word to the server."""
@@ -164,8 +218,21 @@ class Database(ABC):
     @abstractmethod
     def describe(self, name: TableName) -> Relation | None: ...
 
+    @abstractmethod
+    def constraints(self, relation: Relation) -> Constraints: ...
+
     def wait_to_create(self) -> None:
-        """Keep other writers from creating tables until this transaction ends."""
+        """Keep other writers from creating or altering tables until this transaction ends."""
+
+    @abstractmethod
+    def create_table(self, name: TableName, definitions: str) -> None:
+        """Create a table that `made_by_us` will know."""
+
+    @abstractmethod
+    def made_by_us(self, relation: Relation) -> bool: ...
+
+    def add_column(self, name: TableName, definition: str) -> None:
+        self.driver.execute(f"ALTER TABLE {name.sql} ADD COLUMN {definition}")
 
     @abstractmethod
     def type_for(self, kind: pa.DataType) -> str:

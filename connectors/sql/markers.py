@@ -1,10 +1,11 @@
 """A row for each writer, with the number of its last parcel, kept beside the data."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from tailrace.connectors import Parcel, Runtime, TailraceError
+from tailrace.connectors import START_OVER, Parcel, Runtime, Scope, TailraceError
 from tailrace.connectors.sql.catalog import TableName
 from tailrace.connectors.sql.database import Database
 
@@ -14,7 +15,10 @@ _OTHER_LINEAGES_KEPT = timedelta(days=30)
 
 
 class Markers:
-    """Only a writer that opens adds a marker, so a commit that outlives its marker cannot pass."""
+    """The table of markers.
+
+    Only a writer that opens adds a marker, so a commit that outlives its marker cannot pass.
+    """
 
     def __init__(self, database: Database, name: TableName) -> None:
         self._database = database
@@ -32,10 +36,10 @@ class Markers:
             schema=name.schema,
         )
 
+    def prepare(self) -> None:
+        create_or_try(self._database, self._table)
+
     def add(self, writer: str, runtime: Runtime) -> None:
-        if not self._exists():
-            self._database.wait_to_create()
-            self._table.create(self._database.connection, checkfirst=True)
         scope = runtime.scope
         self._remove_spent(runtime)
         if self.last_parcel(writer) is None:  # This may repeat a commit whose answer was lost.
@@ -61,7 +65,8 @@ class Markers:
         raise TailraceError(
             f"Cannot commit parcel {parcel.number} of the writer {parcel.writer}: the table "
             f"{self._name} in {self._database.address} has no record of what came before it. "
-            "Was the database replaced, or restored from a backup? Nothing was changed."
+            "Was the database replaced, or restored from a backup? Nothing was changed. "
+            f"Point the sink at the right database, or {START_OVER}."
         )
 
     def last_parcel(self, writer: str) -> int | None:
@@ -69,8 +74,27 @@ class Markers:
         number: int | None = self._database.connection.scalar(query)
         return number
 
-    def _exists(self) -> bool:
-        return sa.inspect(self._database.connection).has_table(self._name.name, self._name.schema)
+    def of_other_lineages(self, scope: Scope) -> list[str]:
+        """This owner's writers that have published anything in another lineage."""
+        if not has_table(self._database, self._table):
+            return []
+        marker = self._table.c
+        query = sa.select(marker.writer).where(marker.lineage != scope.lineage, marker.parcel > 0)
+        return list(self._database.connection.scalars(query.filter_by(owner=scope.owner)))
+
+    def remove(self, writers: Collection[str]) -> None:
+        removal = self._table.delete().where(self._table.c.writer.in_(writers))
+        self._database.connection.execute(removal)
+
+    def forget(self, owner: str, lineages: Collection[str]) -> None:
+        if has_table(self._database, self._table):
+            is_dead = self._table.c.lineage.in_(lineages) | self._is_old()
+            self._database.connection.execute(
+                self._table.delete().filter_by(owner=owner).where(is_dead)
+            )
+
+    def _is_old(self) -> sa.ColumnElement[bool]:
+        return self._table.c.updated_at < datetime.now(UTC) - _OTHER_LINEAGES_KEPT
 
     def _remove_spent(self, runtime: Runtime) -> None:
         """A recovery asks only about the last attempt that published anything."""
@@ -80,6 +104,23 @@ class Markers:
         published = sa.select(sa.func.max(marker.attempt)).where(marker.parcel > 0)
         needed = connection.scalar(published.where(is_ours, is_earlier)) or 0
         is_spent = is_earlier & ((marker.attempt < needed) | (marker.parcel == 0))
-        is_old = marker.updated_at < datetime.now(UTC) - _OTHER_LINEAGES_KEPT
-        is_abandoned = (marker.lineage != scope.lineage) & is_old
+        is_abandoned = (marker.lineage != scope.lineage) & self._is_old()
         connection.execute(self._table.delete().where(is_ours, is_spent | is_abandoned))
+
+
+def has_table(database: Database, table: sa.Table) -> bool:
+    return sa.inspect(database.connection).has_table(table.name, table.schema)
+
+
+def create_or_try(database: Database, table: sa.Table) -> None:
+    """Create one of our own tables, or have the database check our privileges on it."""
+    if not has_table(database, table):
+        database.wait_to_create()
+        table.create(database.connection, checkfirst=True)
+    nothing, first = sa.false(), table.c[0]
+    for statement in (
+        table.insert().from_select(list(table.c), sa.select(table).where(nothing)),
+        table.update().values({first: first}).where(nothing),
+        table.delete().where(nothing),
+    ):
+        database.connection.execute(statement)

@@ -26,11 +26,21 @@ class SqlSinkOptions(SqlOptions):
         description="Where commits are recorded. By default tailrace_commits, in the table's "
         "schema.",
     )
+    schema_evolution: Literal["none", "add_columns"] | None = Field(
+        None,
+        description="Whether nullable columns that the table lacks are added. By default only to "
+        "a table that Tailrace made.",
+    )
 
 
 class SqlSourceOptions(SqlOptions):
     split_rows: int = Field(
         250_000, gt=0, description="How many rows of a table with a key make one split."
+    )
+    new_rows: Literal["all", "higher_keys"] = Field(
+        "all",
+        description="Which new rows a later run reads. 'higher_keys' saves a scan of the keys, but "
+        "misses a row whose key is below the highest so far.",
     )
     timestamp_format: Literal["unix_seconds", "unix_millis", "unix_micros"] | None = Field(
         None, description="The unit of numbers in a column that is declared TIMESTAMP."

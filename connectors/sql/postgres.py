@@ -13,7 +13,15 @@ from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.formats import value_text
 from tailrace.connectors.formats.values.arrays import Mask, as_mask, evaluate, matches
 from tailrace.connectors.sql import fitting, postgres_catalog
-from tailrace.connectors.sql.catalog import Binding, Column, Family, Relation, TableName
+from tailrace.connectors.sql.catalog import (
+    MAKERS_MARK,
+    Binding,
+    Column,
+    Constraints,
+    Family,
+    Relation,
+    TableName,
+)
 from tailrace.connectors.sql.database import (
     LOCK_WAIT_SECONDS,
     Change,
@@ -47,6 +55,8 @@ _WRITING = f"""
     SELECT set_config('synchronous_commit', 'local', true)
     WHERE current_setting('synchronous_commit') = 'off'
 """
+# Every other client of a table queues behind an ALTER TABLE that waits for its lock.
+_ALTER_WAIT_SECONDS = 3
 _CREATION_LOCK = int.from_bytes(b"tailrace")
 
 # libpq gives no SQLSTATE for a failure to connect.
@@ -108,6 +118,21 @@ class Postgres(Database):
         spellings = [TableName(schema, table) for schema in schemas for table in tables]
         found = (postgres_catalog.describe(self.select, each) for each in dict.fromkeys(spellings))
         return next(filter(None, found), None)
+
+    def constraints(self, relation: Relation) -> Constraints:
+        return postgres_catalog.constraints(self.select, relation.name)
+
+    def create_table(self, name: TableName, definitions: str) -> None:
+        self.driver.execute(f"CREATE TABLE {name.sql} ({definitions})")
+        self.driver.execute(f"COMMENT ON TABLE {name.sql} IS '{MAKERS_MARK}'")
+
+    def made_by_us(self, relation: Relation) -> bool:
+        sql = "SELECT obj_description($1::regclass, 'pg_class')"
+        return MAKERS_MARK in (self.select(sql, [relation.name.sql])[0][0] or "")
+
+    def add_column(self, name: TableName, definition: str) -> None:
+        self.driver.execute(f"SET LOCAL lock_timeout = '{_ALTER_WAIT_SECONDS}s'")
+        super().add_column(name, definition)
 
     def wait_to_create(self) -> None:
         self.select("SELECT 1 FROM pg_advisory_xact_lock($1)", [_CREATION_LOCK])

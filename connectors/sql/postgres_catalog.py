@@ -9,7 +9,14 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.connectors.sql.catalog import Column, ColumnType, Family, Relation, TableName
+from tailrace.connectors.sql.catalog import (
+    Column,
+    ColumnType,
+    Constraints,
+    Family,
+    Relation,
+    TableName,
+)
 from tailrace.connectors.sql.database import Row
 
 Select = Callable[[str, Row], list[Row]]
@@ -27,7 +34,8 @@ _COLUMNS = """
         atthasdef OR attidentity <> '' OR typdefault IS NOT NULL,
         attgenerated <> '' OR attidentity = 'a',
         CASE WHEN attidentity = '' AND NOT has_sequence_privilege(serial, 'USAGE, UPDATE')
-            THEN serial END
+            THEN serial END,
+        attgenerated <> ''
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid,
         LATERAL (
             SELECT min(objid::regclass::text) AS serial FROM pg_depend
@@ -42,6 +50,32 @@ _UNIQUE_KEYS = """
     WHERE indrelid = $1::int8 AND attrelid = indrelid AND attnum = number AND place <= indnkeyatts
         AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL
     GROUP BY indexrelid, indisprimary ORDER BY indisprimary DESC, indexrelid
+"""
+_CONSTRAINTS = """
+    WITH tables AS (
+        SELECT $1::regclass::oid AS id UNION SELECT relid::oid FROM pg_partition_tree($1::regclass)
+    ), indexed AS (
+        SELECT attrelid, attnum, attname::text FROM tables, pg_index, pg_attribute
+        WHERE indrelid = id AND attrelid = id AND (indisunique OR indisexclusion)
+            AND (attnum = ANY (indkey) OR attnum IN (
+                SELECT refobjsubid FROM pg_depend
+                WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND refobjid = id))
+    ), links AS (SELECT * FROM pg_constraint WHERE contype = 'f')
+    SELECT
+        ARRAY(SELECT attname FROM indexed UNION
+            SELECT input.attname::text FROM indexed
+            JOIN pg_attribute computed USING (attrelid, attnum)
+            JOIN pg_attrdef ON (adrelid, adnum) = (indexed.attrelid, indexed.attnum)
+            JOIN pg_attribute input ON input.attrelid = adrelid
+            WHERE computed.attgenerated <> ''
+                AND strpos(pg_get_expr(adbin, adrelid), quote_ident(input.attname)) > 0),
+        ARRAY(SELECT attname::text FROM tables, links, pg_attribute
+            WHERE conrelid = id AND attrelid = id AND attnum = ANY (conkey)),
+        ARRAY(SELECT attname::text FROM tables, links, pg_attribute
+            WHERE confrelid = id AND attrelid = id AND attnum = ANY (confkey)),
+        EXISTS (SELECT FROM links WHERE conrelid = confrelid AND conrelid = $1::regclass),
+        NOT EXISTS (SELECT FROM tables, links WHERE confrelid = id AND confdeltype <> 'a')
+            AND NOT EXISTS (SELECT FROM tables, pg_trigger WHERE tgrelid = id AND NOT tgisinternal)
 """
 _TYPE = """
     SELECT format_type(oid, $2::int4), format_type(oid, -1), typname::text, typcategory::text,
@@ -97,6 +131,11 @@ def describe(select: Select, name: TableName) -> Relation | None:
         keys = [key for (key,) in select(_UNIQUE_KEYS, [oid])]
         return Relation(TableName(schema, table), columns, keys, is_plain, has_heirs)
     return None
+
+
+def constraints(select: Select, name: TableName) -> Constraints:
+    [(unique, referring, referenced, *flags)] = select(_CONSTRAINTS, [name.sql])
+    return Constraints(set(unique), set(referring), set(referenced), *flags)
 
 
 def _column_type(select: Select, oid: int, modifier: int) -> ColumnType:

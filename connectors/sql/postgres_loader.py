@@ -1,17 +1,20 @@
 """Bulk changes to a PostgreSQL table: COPY, straight in or through a temporary table."""
 
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from tailrace.connectors.sql.catalog import Binding
-from tailrace.connectors.sql.database import Loader
+from tailrace.connectors.sql.catalog import Binding, Constraints
+from tailrace.connectors.sql.database import Loader, Refusal, Vacate
+from tailrace.connectors.sql.postgres_swaps import vacating_statements
 from tailrace.connectors.sql.postgres_text import csv_of
 
 _PIECE_ROWS = 16_384
 _SIFTED_ROWS = 2048
 # The classes of SQLSTATE that are no row's fault. A trigger may raise a class of its own.
 _NOT_THE_ROW = "08 0A 25 26 28 2D 34 3B 3D 3F 40 42 53 55 57 58 72 F0 HV XX"
+_DUPLICATE = ("23505", "23P01")
 _STAGE = "pg_temp.tailrace_stage"
 
 
@@ -29,16 +32,23 @@ class PostgresLoader(Loader):
         if change.relation.is_plain and not change.key:
             names = ", ".join(each.column.sql for each in change.bindings)
             self._copy(f"{change.relation.name.sql} ({names})", rows)
-            return
+        else:
+            self._run_staged(self._statement(_STAGE), rows)
+
+    def ways_to_vacate(self, constraints: Constraints) -> list[Vacate]:
+        statements = vacating_statements(self.change, constraints, _STAGE)
+        return [partial(self._run_staged, statement) for statement in statements]
+
+    def _run_staged(self, statement: str, rows: pa.RecordBatch) -> None:
         columns = [f"{name} {each.column.type.sql}" for name, each in self._staged()]
         self.driver.execute(f"CREATE TABLE {_STAGE} ({', '.join(columns)})")
         self._copy(_STAGE, rows)
-        self.driver.execute(f"{self._statement(_STAGE)}; DROP TABLE {_STAGE}")
+        self.driver.execute(f"{statement}; DROP TABLE {_STAGE}")
 
-    def sift(self, rows: pa.RecordBatch) -> dict[int, str]:
+    def sift(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
         import psycopg
 
-        refused: dict[int, str] = {}
+        refused: dict[int, Refusal] = {}
         for start in range(0, len(rows), _SIFTED_ROWS):
             block = rows.slice(start, _SIFTED_ROWS)
             try:
@@ -47,17 +57,20 @@ class PostgresLoader(Loader):
             except psycopg.Error as error:
                 if not is_refusal(error):
                     raise
-                refused |= {start + row: reason for row, reason in self._load_one_by_one(block)}
+                refused |= {
+                    start + row: Refusal(reason, state in _DUPLICATE)
+                    for row, reason, state in self._load_one_by_one(block)
+                }
         return refused
 
-    def _load_one_by_one(self, rows: pa.RecordBatch) -> list[tuple[int, str]]:
+    def _load_one_by_one(self, rows: pa.RecordBatch) -> list[tuple[int, str, str]]:
         """The loop runs in the server, so a refused row costs no round trip."""
         from psycopg.sql import Literal
 
         names = [name for name, _ in self._staged()]
         texts = ", ".join(f"{name} text" for name in names)
         self.driver.execute(f"CREATE TABLE {_STAGE} (number serial, {texts})")
-        self.driver.execute(f"CREATE TABLE {_STAGE}_refused (number int, reason text)")
+        self.driver.execute(f"CREATE TABLE {_STAGE}_refused (number int, reason text, state text)")
         self._copy(f"{_STAGE} ({', '.join(names)})", rows)
         # Unlike a cast, an assignment never cuts a value short.
         typed = "".join(f"{n} {each.column.type.sql} := staged.{n};" for n, each in self._staged())
@@ -73,7 +86,7 @@ class PostgresLoader(Loader):
                     IF left(SQLSTATE, 2) = ANY (string_to_array('{_NOT_THE_ROW}', ' ')) THEN
                         RAISE;
                     END IF;
-                    INSERT INTO {_STAGE}_refused VALUES (staged.number - 1, SQLERRM);
+                    INSERT INTO {_STAGE}_refused VALUES (staged.number - 1, SQLERRM, SQLSTATE);
                 END;
             END LOOP; END
         """

@@ -1,46 +1,45 @@
 """Inserts, upserts and deletions, each parcel in one transaction with its writer's marker."""
 
-from dataclasses import dataclass, replace
+import hashlib
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Indices, Parcel, StagedSink, Table, TailraceError
+from tailrace.connectors import (
+    Folder,
+    Indices,
+    Parcel,
+    Scope,
+    StagedSink,
+    Table,
+    TailraceError,
+    Writer,
+)
 from tailrace.connectors.formats.replay import upserts
 from tailrace.connectors.formats.values.arrays import as_mask
 from tailrace.connectors.formats.values.faults import fault_where, first_fault
 from tailrace.connectors.sql.catalog import TableName
-from tailrace.connectors.sql.database import Change, RefusedError, RolledBackError
+from tailrace.connectors.sql.companions import NotingWriter, companions, delete_note
+from tailrace.connectors.sql.database import Database, RefusedError, RolledBackError
 from tailrace.connectors.sql.dialects import database_of
 from tailrace.connectors.sql.markers import DEFAULT_NAME, Markers
 from tailrace.connectors.sql.options import SqlSinkOptions
+from tailrace.connectors.sql.row_counts import RowCounts
+from tailrace.connectors.sql.sifting import Sifter, Step
 from tailrace.connectors.sql.target import Target
+from tailrace.connectors.staged import ParcelWriter
+from tailrace.dataflow import kernels
 
 # The staged flag has no name, which every declared column has.
 _IS_DELETED = ""
-# A refused row may be taken once another has gone in, as a child is after its parent.
-_SIFTING_PASSES = 4
 _MOST_ROLLBACKS = 100
 
 
-@dataclass(frozen=True)
-class _Step:
-    change: Change
-    rows: pa.RecordBatch
-    numbers: Indices
-    """Which of the rows it is for."""
-
-    def without(self, numbers: Indices) -> "_Step":
-        return replace(self, numbers=np.setdiff1d(self.numbers, numbers))
-
-    @property
-    def batch(self) -> pa.RecordBatch:
-        rows = self.rows.select([each.field.name for each in self.change.bindings])
-        return rows if len(self.numbers) == len(rows) else rows.take(self.numbers)
-
-
 class SqlSink(StagedSink[SqlSinkOptions]):
+    """Writes a table in PostgreSQL or SQLite, exactly once."""
+
     options_model = SqlSinkOptions
     identity_options = ("table",)
     address_options = ("url",)
@@ -58,16 +57,32 @@ class SqlSink(StagedSink[SqlSinkOptions]):
     def accepts_changes(self) -> bool:
         return bool(self.table.primary_key)
 
-    def begin(self, writer: str) -> None:
+    def check(self) -> None:
+        database = self._database.for_rehearsal()
+        database.is_first_start = True
+
+        def start() -> None:
+            self._prepare(database, self._fit(database))
+
+        try:
+            database.run(self._purpose, start, writes=True, commits=False)
+        finally:
+            database.close()
+
+    def open(self, scope: Scope, writer: int) -> Writer:
         self._database.is_first_start = self.runtime.is_first_start
         target, markers = self._target, self._markers
+        name = f"{self.writer_name(scope, writer)}-{_tag(target.relation.name)}"
 
         def prepare() -> None:
-            target.rehearse(self._database, self.table)
-            markers.add(writer, self.runtime)
+            self._prepare(self._database, target)
+            markers.add(name, self.runtime)
 
+        self._lineages.write(scope.lineage, [])
         self._database.run(self._purpose, prepare, writes=True)
+        _ = self._counts  # So that those of an emptied table go before any row comes.
         self._database.close()  # Writers only stage, so they need not each hold a connection.
+        return (NotingWriter if target.rows_interact else ParcelWriter)(self, name)
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self.table.primary_key:
@@ -83,44 +98,128 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         rows = pa.concat_batches([deleted, self._without_bad_rows(written)])
         return rows.append_column(_IS_DELETED, pa.array(np.arange(len(rows)) < len(deleted)))
 
+    def commit(self, ticket: bytes) -> None:
+        super().commit(ticket)
+        if self._target.rows_interact:
+            delete_note(self.runtime.folder, Parcel.of(ticket))
+
     def publish(self, parcel: Parcel, rows: pa.Table) -> None:
         [staged] = rows.combine_chunks().to_batches()
-        steps, markers = self._steps(staged), self._markers
+        steps, markers, counts = self._steps(staged), self._markers, self._counts
 
         def load() -> None:
             if markers.advance(parcel):
                 for step in steps:
                     self._database.loader(step.change).load(step.batch)
+                if counts:
+                    counts.add(self.runtime.scope, len(staged))
 
         try:
             self._database.run(self._purpose, load, writes=True)
         except RefusedError:
-            if self.table.changes or len(steps[0].rows) == len(staged):
-                self._publish_what_is_taken(parcel, steps, _SIFTING_PASSES)
-            else:  # A key's earlier row counts if its last is refused, so all go once, in order.
-                every = staged.select(range(len(self.table.schema)))
-                in_order = _Step(self._target.writing, every, np.arange(len(every)))
-                self._publish_what_is_taken(parcel, [in_order], 1)
+            # What makes room for a row may be in any parcel of the checkpoint.
+            others = {p: self.staged_rows(p) for p in companions(self.runtime.folder, parcel)}
+            waiting = {other: held for other, held in others.items() if held is not None}
+            self._publish_what_is_taken(waiting | {parcel: rows})
 
     def is_published(self, parcel: Parcel) -> bool:
         markers = self._markers
         last = self._database.run(self._purpose, lambda: markers.last_parcel(parcel.writer))
         return (last or 0) >= parcel.number
 
+    def earlier_output(self, scope: Scope) -> str | None:
+        """Upserts are left out: to repeat them adds no rows."""
+        if self.table.primary_key or not self._database.exists:
+            return None
+        self._database.is_first_start = self.runtime.is_first_start
+        if self._database.run(self._purpose, lambda: self._earlier_counts(scope)) is None:
+            return None
+        return f"the table {self._name} in {self._database.address}"
+
+    def check_removal(self, scope: Scope) -> None:
+        if self.earlier_output(scope):
+            self._database.run(
+                self._purpose, lambda: self._remove_rows(scope), writes=True, commits=False
+            )
+
+    def remove_earlier_output(self, scope: Scope) -> None:
+        if self.earlier_output(scope):
+            self._database.run(self._purpose, lambda: self._remove_rows(scope), writes=True)
+
+    def forget(self) -> None:
+        database, scope = self._database, self.runtime.scope
+        lineages = [scope.lineage, *self._lineages.names()]
+
+        def remove_markers() -> None:
+            relation = database.describe(self._name)
+            name = self._markers_beside(relation.name if relation else self._name)
+            Markers(database, name).forget(scope.owner, lineages)
+
+        if database.exists:
+            database.run(self._purpose, remove_markers, writes=True)
+
     def close(self) -> None:
         self._database.close()
 
+    @property
+    def _lineages(self) -> Folder:
+        """An empty file for each of ours. The same owner may have others, on another machine."""
+        return Folder(f"{self.runtime.folder_url}-lineages")
+
     @cached_property
     def _target(self) -> Target:
-        database = self._database
-        return database.run(
-            self._purpose, lambda: Target(database, self._name, self.table), writes=True
-        )
+        return self._database.run(self._purpose, lambda: self._fit(self._database), writes=True)
 
     @cached_property
     def _markers(self) -> Markers:
-        beside = TableName(self._target.relation.name.schema, DEFAULT_NAME)
-        return Markers(self._database, self._marker_name or beside)
+        return Markers(self._database, self._markers_beside(self._target.relation.name))
+
+    @cached_property
+    def _counts(self) -> RowCounts | None:
+        if self.table.primary_key:
+            return None
+        name = self._target.relation.name
+        counts = RowCounts(self._database, self._markers_beside(name), name)
+        return counts if self._database.run(self._purpose, counts.prepare, writes=True) else None
+
+    def _markers_beside(self, table: TableName) -> TableName:
+        return self._marker_name or TableName(table.schema, DEFAULT_NAME)
+
+    def _fit(self, database: Database) -> Target:
+        return Target(database, self._name, self.table, self.options.schema_evolution)
+
+    def _prepare(self, database: Database, target: Target) -> None:
+        target.rehearse(database, self.table)
+        Markers(database, self._markers_beside(target.relation.name)).prepare()
+
+    def _earlier_counts(self, scope: Scope) -> RowCounts | None:
+        """The table's counts, if it may hold rows of this owner's other lineages."""
+        if (relation := self._database.describe(self._name)) is None:
+            return None
+        markers = self._markers_beside(relation.name)
+        counts = RowCounts(self._database, markers, relation.name)
+        has_written = counts.split(scope)[0] or self._earlier_writers(scope, relation.name)
+        return counts if has_written and not counts.is_empty() else None
+
+    def _earlier_writers(self, scope: Scope, table: TableName) -> list[str]:
+        """A name that has no tag is from version 0.1, and may be that of any table's writer."""
+        writers = Markers(self._database, self._markers_beside(table)).of_other_lineages(scope)
+        return [name for name in writers if name.split("-")[5:] in ([], [_tag(table)])]
+
+    def _remove_rows(self, scope: Scope) -> None:
+        if (counts := self._earlier_counts(scope)) is None:
+            return
+        table = self._database.existing(self._name).name
+        if writers := self._earlier_writers(scope, table):  # First, to stop a late commit.
+            Markers(self._database, self._markers_beside(table)).remove(writers)
+        own, others = counts.split(scope)
+        if others or not own or not counts.delete_rows(own):
+            raise TailraceError(
+                f"Cannot remove this pipeline's earlier output from the table {self._name} in "
+                f"{self._database.address}: its rows cannot be told from others, or the database "
+                "will not delete them. No row was removed. Empty the table, write to another, "
+                "or give the pipeline another name to add to the rows that are there."
+            )
 
     def _without_bad_rows(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         faults = first_fault([self._null_key_faults(rows), self._target.row_checks.faults(rows)])
@@ -140,28 +239,31 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             if rows[name].null_count
         )
 
-    def _steps(self, staged: pa.RecordBatch) -> list[_Step]:
+    def _steps(self, staged: pa.RecordBatch) -> list[Step]:
         if not self.table.primary_key:
-            return [_Step(self._target.writing, staged, np.arange(len(staged)))]
-        # Each key's last row, be it a deletion or not.
-        latest, _ = upserts(staged, replace(self.table, schema=staged.schema, changes=False))
-        rows = latest.select(range(len(self.table.schema)))
-        is_deleted = as_mask(latest.columns[-1])
+            return [Step(self._target.writing, staged, np.arange(len(staged)))]
+        last = _last_of_each_key(staged, self.table)
+        is_deleted = as_mask(staged.columns[-1])[last]
         steps = [
-            _Step(self._target.deleting, rows, np.flatnonzero(is_deleted)),
-            _Step(self._target.writing, rows, np.flatnonzero(~is_deleted)),
+            Step(self._target.deleting, staged, last[is_deleted]),
+            Step(self._target.writing, staged, last[~is_deleted]),
         ]
         return [step for step in steps if len(step.numbers)]
 
-    def _publish_what_is_taken(self, parcel: Parcel, steps: list[_Step], passes: int) -> None:
+    def _publish_what_is_taken(self, parcels: Mapping[Parcel, pa.Table]) -> None:
         fatal: dict[int, str] = {}
         """Rows that make the database end the transaction, which then starts without them."""
+        due: list[Parcel] = []
 
         def sift() -> None:
-            if self._markers.advance(parcel):
-                others = [step.without(np.fromiter(fatal, np.int64)) for step in steps]
-                if refused := dict(sorted((self._sift(others, passes) | fatal).items())):
-                    self.reject(steps[0].rows.take(list(refused)), pa.array(refused.values()))
+            # In one order everywhere, so that a rival waits and does not deadlock.
+            in_order = sorted(parcels, key=lambda each: (each.writer, each.number))
+            if (found := [each for each in in_order if self._markers.advance(each)]) != due:
+                due[:] = found
+                fatal.clear()
+            if due:
+                [staged] = pa.concat_tables(map(parcels.get, due)).combine_chunks().to_batches()
+                self._write_what_is_taken(staged, fatal)
 
         while len(fatal) <= _MOST_ROLLBACKS:
             try:
@@ -173,17 +275,35 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             f"'{fatal.popitem()[1]}'. Write ABORT for ROLLBACK in its trigger or constraint."
         )
 
-    def _sift(self, steps: list[_Step], passes: int) -> dict[int, str]:
-        for _ in range(passes):
-            refused, left = dict[int, str](), []
-            for step in steps:
-                try:
-                    found = self._database.loader(step.change).sift(step.batch)
-                except RolledBackError as error:
-                    raise RolledBackError(int(step.numbers[error.row]), error.reason) from None
-                left.append(replace(step, numbers=step.numbers[list(found)]))
-                refused |= dict(zip(left[-1].numbers.tolist(), found.values(), strict=True))
-            if len(refused) in (0, sum(len(step.numbers) for step in steps)):
-                break
-            steps = left
-        return refused
+    def _write_what_is_taken(self, staged: pa.RecordBatch, fatal: dict[int, str]) -> None:
+        sifter = Sifter(self._database, self._target.constraints)
+        refused = sifter.write([step.without(fatal) for step in self._steps(staged)])
+        if self.table.primary_key and not self.table.changes and (refused or fatal):
+            # A key's earlier row counts if its last is refused.
+            numbers = _earlier_of_the_same_keys(staged, self.table, [*refused, *fatal])
+            found = sifter.in_order(Step(self._target.writing, staged, numbers).without(fatal))
+            refused |= {row: why.reason for row, why in found.items()}
+        refused |= fatal
+        if order := sorted(refused, key=lambda row: (row in sifter.blocked, row)):
+            rows = staged.select(range(len(self.table.schema))).take(order)
+            self.reject(rows, pa.array([refused[row] for row in order]))
+        if self._counts:
+            self._counts.add(self.runtime.scope, len(staged) - len(refused))
+
+
+def _tag(table: TableName) -> str:
+    """Ends the names of this table's writers, since one table of markers serves many."""
+    return hashlib.sha256(table.sql.encode()).hexdigest()[:8]
+
+
+def _keys_of(rows: pa.RecordBatch, table: Table) -> kernels.Labels:
+    return kernels.group([rows[name] for name in table.primary_key], len(rows))
+
+
+def _last_of_each_key(rows: pa.RecordBatch, table: Table) -> Indices:
+    return np.sort(_keys_of(rows, table).reduce(np.maximum, np.arange(len(rows)), 0))
+
+
+def _earlier_of_the_same_keys(rows: pa.RecordBatch, table: Table, numbers: list[int]) -> Indices:
+    labels = _keys_of(rows, table).labels
+    return np.setdiff1d(np.flatnonzero(np.isin(labels, labels[numbers])), numbers)

@@ -2,18 +2,30 @@
 
 import contextlib
 import itertools
+import os
 import re
 import sqlite3
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from tailrace.connectors import RetryableError, TailraceError, make_folder, naming_errors
-from tailrace.connectors.sql.catalog import Binding, Column, ColumnType, Family, Relation, TableName
+from tailrace.connectors.local_paths import check_can_write
+from tailrace.connectors.sql import sqlite_constraints
+from tailrace.connectors.sql.catalog import (
+    MAKERS_MARK,
+    Binding,
+    Column,
+    ColumnType,
+    Constraints,
+    Family,
+    Relation,
+    TableName,
+)
 from tailrace.connectors.sql.database import (
     LOCK_WAIT_SECONDS,
     Change,
@@ -23,6 +35,7 @@ from tailrace.connectors.sql.database import (
     Row,
 )
 from tailrace.connectors.sql.fitting import is_beyond_sqlite
+from tailrace.connectors.sql.markers import DEFAULT_NAME
 from tailrace.connectors.sql.sqlite_loader import SqliteLoader, is_refusal, parameters_of
 
 # A declared type is of the first family whose pattern it holds, which is SQLite's own rule.
@@ -45,6 +58,17 @@ _INFERRED = (
     ("", pa.string()),
 )
 _SAMPLED_ROWS = 10_000
+_IN_MEMORY = Path(":memory:")
+# Version 0.1 left no mark, but SQLite keeps the statement, and that was spelt just so.
+_NAME = r'"(?:[^"]|"")+"'
+_COLUMN = (
+    rf"{_NAME} (?:BOOLEAN|INTEGER|REAL|BLOB|DATE|TIME|TIMESTAMP|TEXT|DECIMAL(?:_BLOB)?\(\d+, \d+\))"
+    "(?: NOT NULL)?"
+)
+_MADE_WITHOUT_MARK = (
+    rf'CREATE TABLE (?:"main"\.)?{_NAME} \({_COLUMN}(?:, {_COLUMN})*'
+    rf"(?:, PRIMARY KEY \({_NAME}(?:, {_NAME})*\))?\)"
+)
 
 
 class Sqlite(Database):
@@ -52,6 +76,18 @@ class Sqlite(Database):
         super().__init__()
         self._path = Path(path)
         self.address = f"the SQLite file {path}"
+
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self._path)
+
+    def for_rehearsal(self) -> Self:
+        if self.exists:
+            return self
+        check_can_write(self._path.parent)
+        stand_in = type(self)(str(_IN_MEMORY))
+        stand_in.address = self.address
+        return stand_in
 
     def _create_engine(self) -> sa.Engine:
         return sa.create_engine(
@@ -115,6 +151,19 @@ class Sqlite(Database):
         ]
         usable = [key for key in (row_number, *keys) if key and None not in key]
         return Relation(TableName(None, name.name), columns, usable)
+
+    def constraints(self, relation: Relation) -> Constraints:
+        return sqlite_constraints.constraints(self.driver, relation)
+
+    def create_table(self, name: TableName, definitions: str) -> None:
+        self.driver.execute(f"CREATE TABLE {name.sql} (/* {MAKERS_MARK} */ {definitions})")
+
+    def made_by_us(self, relation: Relation) -> bool:
+        query = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
+        [statement] = self.select_key(query, [relation.name.name]) or [""]
+        has_markers = self.select_key(query, [DEFAULT_NAME]) is not None
+        is_spelt_as_ours = re.fullmatch(_MADE_WITHOUT_MARK, statement) is not None
+        return MAKERS_MARK in statement or (has_markers and is_spelt_as_ours)
 
     def type_for(self, kind: pa.DataType) -> str:
         types = pa.types

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import sqlite3
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,13 @@ import pyarrow as pa
 
 from tailrace.connectors.formats import value_text
 from tailrace.connectors.formats.values.arrays import as_mask
-from tailrace.connectors.sql.catalog import Binding, Family, quote
-from tailrace.connectors.sql.database import Loader, RolledBackError, Row
+from tailrace.connectors.sql.catalog import Binding, Constraints, Family, quote
+from tailrace.connectors.sql.database import Loader, Refusal, RolledBackError, Row, Vacate
 from tailrace.connectors.sql.fitting import is_whole, survives_as_float
+from tailrace.connectors.sql.sqlite_constraints import FOREIGN_KEYS
 
 _PIECE_ROWS = 16_384
-_FOREIGN_KEYS = """
-    SELECT child.name, k."table", k.id, k.on_delete, k."from",
-        coalesce(k."to", (SELECT name FROM pragma_table_info(k."table") WHERE pk = k.seq + 1))
-    FROM sqlite_master child, pragma_foreign_key_list(child.name) k
-    WHERE child.type = 'table' AND ? COLLATE NOCASE IN (child.name, k."table")
-    ORDER BY child.name, k.id, k.seq
-"""
+_DUPLICATE = (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
 
 
 def is_refusal(error: Exception) -> bool:
@@ -33,7 +29,7 @@ class SqliteLoader(Loader):
     def load(self, rows: pa.RecordBatch) -> None:
         self.driver.executemany(self._statement(), self._parameters(rows))
 
-    def sift(self, rows: pa.RecordBatch) -> dict[int, str]:
+    def sift(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
         refused, statement, execute = {}, self._statement(), self.driver.execute
         with self._foreign_keys_checked_at_once():
             for number, row in enumerate(self._parameters(rows)):
@@ -46,9 +42,36 @@ class SqliteLoader(Loader):
                     if not self.driver.in_transaction:
                         raise RolledBackError(number, str(error)) from None
                     execute("ROLLBACK TO row")
-                    refused[number] = str(error)
+                    code = getattr(error, "sqlite_errorcode", None)
+                    refused[number] = Refusal(str(error), code in _DUPLICATE)
                 execute("RELEASE row")
         return refused
+
+    def ways_to_vacate(self, constraints: Constraints) -> list[Vacate]:
+        unique = self.change.non_key_bindings(constraints.unique)
+        # Deferring is for our own foreign keys. Rows that refer to ours must follow or object.
+        defers = constraints.referenced.isdisjoint(each.column.name for each in unique)
+        return [partial(self._park, unique, defers)] if unique else []
+
+    def _park(self, unique: Sequence[Binding], defers: bool, rows: pa.RecordBatch) -> None:
+        """Give each value that is to change a random one of its kind, which nothing checks."""
+        key = [each for each in self.change.bindings if each.column in self.change.key]
+        changes = ", ".join(
+            f"{name} = CASE WHEN {name} IS NULL OR {name} COLLATE BINARY IS ? THEN {name} "
+            f"WHEN typeof({name}) = 'text' THEN json_quote(hex(randomblob(16))) "
+            f"WHEN typeof({name}) = 'blob' THEN randomblob(16) ELSE random() END"
+            for name in (each.column.sql for each in unique)
+        )
+        equal = " AND ".join(f"{each.column.sql} = ?" for each in key)
+        bindings = [*unique, *key]
+        values = parameters_of(rows.select([each.field.name for each in bindings]), bindings)
+        pragmas = ["ignore_check_constraints", *["defer_foreign_keys"] * defers]
+        with contextlib.ExitStack() as restoring:
+            for pragma in pragmas:
+                self.driver.execute(f"PRAGMA {pragma} = ON")
+                restoring.callback(self.driver.execute, f"PRAGMA {pragma} = OFF")
+            table = self.change.relation.name.sql
+            self.driver.executemany(f"UPDATE {table} SET {changes} WHERE {equal}", values)
 
     @contextlib.contextmanager
     def _foreign_keys_checked_at_once(self) -> Iterator[None]:
@@ -66,7 +89,7 @@ class SqliteLoader(Loader):
 
     def _foreign_key_breaches(self) -> Iterator[tuple[str, str]]:
         table = self.change.relation.name.name
-        links = self.driver.execute(_FOREIGN_KEYS, [table]).fetchall()
+        links = self.driver.execute(FOREIGN_KEYS, [table]).fetchall()
         for (child, parent, _, on_delete), group in itertools.groupby(links, lambda row: row[:4]):
             pairs = [(quote(row[4]), quote(row[5])) for row in group]
             if child.lower() == table.lower():

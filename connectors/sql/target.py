@@ -1,4 +1,4 @@
-"""The table that a sink writes: created if it is missing, and checked against the declared one."""
+"""The table that a sink writes: created or extended as need be, and checked."""
 
 from collections.abc import Iterator
 
@@ -9,13 +9,21 @@ from tailrace.connectors.formats.values.faults import type_name
 from tailrace.connectors.sql.catalog import Relation, TableName, bind, quote
 from tailrace.connectors.sql.database import Change, Database
 from tailrace.connectors.sql.fitting import ValueChecks, accepts
+from tailrace.dataflow.text import suggest
 
 
 class Target:
-    """Build it inside a transaction that writes."""
+    """A database's table that fits the declared one. Build it inside a transaction that writes."""
 
-    def __init__(self, database: Database, name: TableName, table: Table) -> None:
-        self.relation = relation = database.describe(name) or _create(database, name, table)
+    def __init__(
+        self, database: Database, name: TableName, table: Table, evolution: str | None
+    ) -> None:
+        relation = database.describe(name)
+        if relation is None or any(map(relation.lacks, table.schema.names)):
+            database.wait_to_create()  # Another writer may have been first.
+            relation = database.describe(name) or _create(database, name, table)
+            relation = _add_columns(database, relation, table, evolution)
+        self.relation, self.constraints = relation, database.constraints(relation)
         bindings = bind(table.schema, relation)
         key = [bindings[table.schema.get_field_index(each)] for each in table.primary_key]
         key_columns = [each.column for each in key]
@@ -28,6 +36,12 @@ class Target:
             )
         self.row_checks, self.key_checks = ValueChecks(bindings, key), ValueChecks(key, key)
 
+    @property
+    def rows_interact(self) -> bool:
+        """Whether the database may refuse one row of ours for want of a change to another."""
+        can_swap = self.writing.key and self.writing.non_key_bindings(self.constraints.unique)
+        return bool(can_swap or self.constraints.refers_to_itself)
+
     def rehearse(self, database: Database, table: Table) -> None:
         """Run the statements on no rows, so that the database checks our privileges."""
         with database.connection.begin_nested() as savepoint:
@@ -38,9 +52,6 @@ class Target:
 
 
 def _create(database: Database, name: TableName, table: Table) -> Relation:
-    database.wait_to_create()
-    if relation := database.describe(name):
-        return relation
     parts = [
         f"{quote(field.name)} {database.type_for(field.type)}"
         + ("" if field.nullable and field.name not in table.primary_key else " NOT NULL")
@@ -48,8 +59,30 @@ def _create(database: Database, name: TableName, table: Table) -> Relation:
     ]
     if table.primary_key:
         parts.append(f"PRIMARY KEY ({', '.join(map(quote, table.primary_key))})")
-    database.driver.execute(f"CREATE TABLE {name.sql} ({', '.join(parts)})")
+    database.create_table(name, ", ".join(parts))
     return database.existing(name)
+
+
+def _add_columns(
+    database: Database, relation: Relation, table: Table, evolution: str | None
+) -> Relation:
+    for field in (each for each in table.schema if relation.lacks(each.name)):
+        if field.name in table.primary_key:
+            advice = "A key's column cannot be added, so write to another table."
+        elif not field.nullable:
+            advice = "Its rows have no value for it, so declare it without NOT NULL."
+        elif evolution == "add_columns" or (evolution is None and database.made_by_us(relation)):
+            definition = f"{quote(field.name)} {database.type_for(field.type)}"
+            database.add_column(relation.name, definition)
+            continue
+        else:
+            known = suggest(field.name, [column.name for column in relation.columns], "columns")
+            advice = f"{known} To have it added, give the sink schema_evolution = 'add_columns'."
+        raise TailraceError(
+            f"Table {table.name} does not fit {relation.name} in {database.address}: "
+            f'it has no column "{field.name}". {advice}'
+        )
+    return database.existing(relation.name)
 
 
 def _mismatches(change: Change) -> Iterator[str]:
@@ -73,5 +106,5 @@ def _mismatches(change: Change) -> Iterator[str]:
         yield (
             "upserts need a primary key or unique index on just the declared key, as from "
             f"CREATE UNIQUE INDEX {quote(change.relation.name.name + '_key')} "
-            f"ON {change.relation.name.sql} ({listed})"
+            f"ON {change.relation.name.sql} ({listed}). To change the key, write to another table"
         )
