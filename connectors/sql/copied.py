@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import (
+    START_OVER,
     Chunk,
     Folder,
     Indices,
@@ -23,13 +24,12 @@ from tailrace.connectors import (
     Reader,
     Runtime,
     TailraceError,
-    batch_of,
 )
 from tailrace.connectors.formats.values.arrays import concat_text
 from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.sql.catalog import TableName, bind
 from tailrace.connectors.sql.database import Database
-from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of
+from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of, empty_chunk
 
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
@@ -75,15 +75,13 @@ class CopyReader(Reader):
         if self._at.copy and (added := set(schema.names) - set(self._at.columns)):
             raise TailraceError(
                 f"The table {name} has no key, and is being read from a copy that lacks the "
-                f'column "{min(added)}". Finish with the earlier query, or start over with --fresh.'
+                f'column "{min(added)}". Finish with the earlier query, or {START_OVER}.'
             )
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         if self._at.copy is None and next(self._copying, False):
             # No rows yet, but checkpoints and stops must not wait for the copy.
-            nothing = pa.array([], pa.string())
-            columns = [pa.nulls(0, each.type) for each in self._schema]
-            return Chunk(batch_of(columns, self._schema, 0), lambda _: (nothing, nothing))
+            return empty_chunk(self._schema)
         at = self._at
         if at.page == at.page_count:
             return NoRows.ENDED
@@ -137,7 +135,8 @@ class CopyReader(Reader):
         if not content or zlib.crc32(memoryview(content)[4:]).to_bytes(4) != content[:4]:
             raise TailraceError(
                 f"The table {self._name} has no key and is being read from a copy, of which "
-                f"{folder.url_of(name)} is gone or damaged. Start over with --fresh."
+                f"{folder.url_of(name)} is gone or damaged. Put it back, go on from the "
+                f"latest checkpoint if this is a rewind, or {START_OVER}."
             )
         return pa.ipc.open_stream(pa.py_buffer(content)[4:]).read_next_batch()
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import Chunk, Indices
+from tailrace.connectors import Chunk, Indices, batch_of
 from tailrace.connectors.formats.json.decoder import read_values
 from tailrace.connectors.formats.parquet_decoder import rows_as_text
 from tailrace.connectors.formats.values.arrays import as_mask, matches, printable, utf8_or_null
@@ -66,6 +66,12 @@ def chunk_of(
         return positions(records), rows_as_text(stored.take(records))
 
     return Chunk(decoded.batch, describe, decoded.problems)
+
+
+def empty_chunk(schema: pa.Schema) -> Chunk:
+    """For a reader that has done some work and has no rows yet."""
+    nothing, columns = pa.array([], pa.string()), [pa.nulls(0, each.type) for each in schema]
+    return Chunk(batch_of(columns, schema, 0), lambda _: (nothing, nothing))
 
 
 def key_texts(table: str, keys: pa.RecordBatch) -> pa.Array:

@@ -1,28 +1,42 @@
 """Reads a table that has a key, as ranges of that key, a page to each short transaction."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, NoRows, Reader
 from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.sql.catalog import Relation, bind
 from tailrace.connectors.sql.database import Database, Row
-from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of, key_texts
+from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of, empty_chunk, key_texts
+from tailrace.connectors.sql.seen_keys import Piece, SeenKeys, fingerprints
+from tailrace.dataflow.hashing import Hashes
 
 # Splits double in size after each so many, so that a huge table has few enough.
 _SPLITS_OF_A_SIZE = 64
+_MOST_SCANNED_KEYS = 32_768
 
 
 @dataclass(frozen=True)
 class KeyRange:
+    """What is left to read of a range of keys. It is a split's position."""
+
     key: Sequence[str]
     after: Row | None
     until: Row | None
     """It is in the range."""
+    seen: Sequence[Piece] | None = None
+    """The keys that were read from the whole range, if they are known."""
+    key_types: Sequence[str] = ()
+    """As they were when those keys were read. Another type may spell the same key otherwise."""
+    reads: Literal["all", "unseen", "keys"] = "all"
+    """'keys' takes the rows that are there for read, where that was not recorded."""
+    scan: int = 0
+    """Counts the passes over the table. The ranges of each replace those of the one before."""
 
     def to_position(self) -> bytes:
         return json.dumps(asdict(self), default=lambda blob: {"hex": blob.hex()}).encode()
@@ -43,6 +57,35 @@ class KeyedTable:
         self._columns = [relation.column(name) for name in key]
         self._names = [f"t.{column.sql}" for column in self._columns]
 
+    @property
+    def key_types(self) -> list[str]:
+        return [column.type.sql for column in self._columns]
+
+    @property
+    def selected_key(self) -> list[str]:
+        return [self.database.selected(column, pa.string()) for column in self._columns]
+
+    def again(self, done: Sequence[KeyRange], split_rows: int) -> Iterator[KeyRange]:
+        """Ranges that find the rows which these have gained. Small neighbours are joined."""
+        joined: KeyRange | None = None
+        for each in done:
+            is_known = each.seen is not None and each.key_types == self.key_types
+            seen = list(each.seen or []) if is_known else []
+            if joined and is_known and joined.reads == "unseen":
+                both = [*(joined.seen or []), *seen]
+                if sum(piece["count"] for piece in both) <= split_rows:
+                    joined = replace(joined, until=each.until, seen=both)
+                    continue
+            if joined:
+                yield joined
+            after = joined.until if joined else None
+            reads: Literal["unseen", "keys"] = "unseen" if is_known else "keys"
+            joined = KeyRange(
+                self._key, after, each.until, seen, self.key_types, reads, each.scan + 1
+            )
+        if joined:
+            yield joined
+
     def ranges(self, after: Row | None, split_rows: int) -> list[KeyRange]:
         """They end at the highest key that there is now."""
         highest = self._key_at(KeyRange(self._key, after, None), 0, "DESC")
@@ -59,8 +102,7 @@ class KeyedTable:
         return self.database.select(*self._query(selected, part))
 
     def _key_at(self, part: KeyRange, offset: int, order: str = "") -> Row | None:
-        selected = [self.database.selected(column, pa.string()) for column in self._columns]
-        sql, parameters = self._query(selected, part, order)
+        sql, parameters = self._query(self.selected_key, part, order)
         found = self.database.select_key(f"{sql} LIMIT 1 OFFSET {offset}", parameters)
         return found and list(found)
 
@@ -78,6 +120,8 @@ class KeyedTable:
 
 
 class RangeReader(Reader):
+    """Reads the rows of one range that have not been read before."""
+
     def __init__(
         self,
         table: KeyedTable,
@@ -85,7 +129,9 @@ class RangeReader(Reader):
         schema: pa.Schema,
         spelling: Spelling,
         page_size: PageSize,
+        seen: SeenKeys | None,
     ) -> None:
+        self._seen, self._scanned_keys = seen, _MOST_SCANNED_KEYS
         self._table, self._rest, self._schema = table, rest, schema
         self._spelling, self._page_size = spelling, page_size
         # The key is read too, to say which row is bad.
@@ -96,11 +142,17 @@ class RangeReader(Reader):
         self._key = [declared.get(name, name) for name in rest.key]
         self._names = [each.field.name for each in wanted]
         self._selected = [table.database.selected(each.column, each.field.type) for each in wanted]
+        # A fingerprint must not depend on the declared type.
+        self._selected += [each for each in table.selected_key if each not in self._selected]
+        self._key_places = [self._selected.index(each) for each in table.selected_key]
+        self._extra_names = [""] * (len(self._selected) - len(self._names))
 
     def poll(self, max_records: int) -> Chunk | NoRows:
-        table, name = self._table, str(self._table.relation.name)
+        table, name, seen = self._table, str(self._table.relation.name), self._seen
         if self._rest.after == self._rest.until:
             return NoRows.ENDED
+        if self._rest.reads != "all" and not self._skip_seen():
+            return empty_chunk(self._schema)
 
         def read_page() -> tuple[KeyRange, list[Row]]:
             page = table.start_of(self._rest, min(max_records, self._page_size.rows))
@@ -110,12 +162,44 @@ class RangeReader(Reader):
         self._rest = replace(self._rest, after=page.until)
         if not rows:
             return NoRows.ENDED
-        stored = as_stored(rows, self._names)
+        stored = as_stored(rows, [*self._names, *self._extra_names])
         self._page_size.note(stored)
-        keys = stored.select(self._key)
+        if seen:
+            found = fingerprints(stored.select(self._key_places))
+            if self._rest.reads == "unseen":
+                is_new = seen.lacks(found)
+                stored, found = stored.filter(is_new), found[is_new]
+            seen.add(found)
+        if not len(stored):
+            return empty_chunk(self._schema)
+        stored, keys = stored.select(range(len(self._names))), stored.select(self._key)
         return chunk_of(
             stored, self._schema, self._spelling, lambda rows: key_texts(name, keys.take(rows))
         )
 
     def position(self) -> bytes:
-        return self._rest.to_position()
+        return replace(self._rest, seen=self._seen.save() if self._seen else None).to_position()
+
+    def _skip_seen(self) -> bool:
+        """Go past some rows by their keys alone, and say whether a new one comes next."""
+        table, rest, seen = self._table, self._rest, self._seen
+        if seen is None:  # The pipeline no longer asks for such rows.
+            self._rest = replace(rest, after=rest.until)
+            return False
+
+        def scan() -> tuple[Row | None, Hashes, bool]:
+            page = table.start_of(rest, self._scanned_keys)
+            rows = table.rows_in(page, table.selected_key)
+            found = fingerprints(as_stored(rows, rest.key)) if rows else np.empty(0, np.uint64)
+            if rest.reads == "keys" or not (is_new := seen.lacks(found)).any():
+                return page.until, found, False
+            skipped = int(is_new.argmax())
+            return table.start_of(rest, skipped).until if skipped else rest.after, found, True
+
+        after, found, has_new = table.database.run(f"read the table {table.relation.name}", scan)
+        if rest.reads == "keys":
+            seen.add(found)
+        self._rest = replace(rest, after=after)
+        # Where new rows are many, looking far ahead would only read their keys again and again.
+        self._scanned_keys = 256 if has_new else min(4 * self._scanned_keys, _MOST_SCANNED_KEYS)
+        return has_new

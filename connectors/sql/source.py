@@ -1,11 +1,12 @@
 """A snapshot of a table or view, and lookups in one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import pyarrow as pa
 
-from tailrace.connectors import Lookup, Reader, Source, Split, Table
+from tailrace.connectors import Folder, Lookup, Reader, Source, Split, Table
 from tailrace.connectors.formats.values.faults import INFERRED
 from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.sql.cache import CachedLookup
@@ -16,11 +17,14 @@ from tailrace.connectors.sql.dialects import database_of
 from tailrace.connectors.sql.lookup import SqlLookup
 from tailrace.connectors.sql.options import TABLE_OPTION, SqlSourceOptions
 from tailrace.connectors.sql.ranges import KeyedTable, KeyRange, RangeReader
+from tailrace.connectors.sql.seen_keys import SeenKeys
 
 _WHOLE_TABLE = "whole"
 
 
 class SqlSource(Source[SqlSourceOptions]):
+    """Reads a table or view in PostgreSQL or SQLite."""
+
     options_model = SqlSourceOptions
     identity_options = TABLE_OPTION
     bounded = True
@@ -34,6 +38,7 @@ class SqlSource(Source[SqlSourceOptions]):
         self._purpose = f"read the table {self._name}"
         self._spelling = Spelling(options.timestamp_format)
         self._page_size = PageSize()
+        self._scan = 0
 
     def infer_schema(self) -> pa.Schema:
         self._database.is_first_start = True
@@ -62,7 +67,15 @@ class SqlSource(Source[SqlSourceOptions]):
             )
         rest = KeyRange.of(split.position)
         table = KeyedTable(database, self._relation, rest.key)
-        return RangeReader(table, rest, schema, self._spelling, self._page_size)
+        seen = None
+        if rest.seen is not None and self._tracks_keys:
+            folder = Folder(f"{self.runtime.folder_url}-keys")
+            seen = SeenKeys(folder, rest.seen, str(self._name))
+        return RangeReader(table, rest, schema, self._spelling, self._page_size, seen)
+
+    def obsolete(self, known: Sequence[Split]) -> list[str]:
+        ranges = (split for split in known if split.id != _WHOLE_TABLE)
+        return [split.id for split in ranges if KeyRange.of(split.position).scan < self._scan]
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         if splits[0].id == _WHOLE_TABLE and splits[0].finished:
@@ -77,6 +90,10 @@ class SqlSource(Source[SqlSourceOptions]):
     def close(self) -> None:
         self._database.close()
 
+    @property
+    def _tracks_keys(self) -> bool:
+        return self.options.new_rows == "all" and self.runtime.keeps_state
+
     @cached_property
     def _relation(self) -> Relation:
         return self._database.run(self._purpose, lambda: self._database.existing(self._name))
@@ -85,15 +102,21 @@ class SqlSource(Source[SqlSourceOptions]):
         return pa.schema([self.table.schema.field(name) for name in columns])
 
     def _new_splits(self, relation: Relation, known: Sequence[Split]) -> list[Split]:
-        if known:
-            last = KeyRange.of(max(known, key=lambda split: int(split.id)).position)
-            key, after = last.key, last.until
-        elif found := self._key_of(relation):
-            key, after = found, None
-        else:
+        known = sorted(known, key=lambda split: int(split.id))
+        earlier = [KeyRange.of(split.position) for split in known]
+        if (key := earlier[-1].key if earlier else self._key_of(relation)) is None:
             return [Split(_WHOLE_TABLE, CopyPosition().to_bytes())]
-        ranges = KeyedTable(self._database, relation, key).ranges(after, self.options.split_rows)
-        return [Split(str(n), each.to_position()) for n, each in enumerate(ranges, len(known))]
+        table, split_rows = KeyedTable(self._database, relation, key), self.options.split_rows
+        ranges, self._scan = list[KeyRange](), earlier[-1].scan if earlier else 0
+        if known and self._tracks_keys and all(split.finished for split in known):
+            ranges += table.again([each for each in earlier if each.scan == self._scan], split_rows)
+            self._scan += 1
+        ranges += [
+            replace(each, seen=[], key_types=table.key_types, scan=self._scan)
+            for each in table.ranges(earlier[-1].until if earlier else None, split_rows)
+        ]
+        first = int(known[-1].id) + 1 if known else 0
+        return [Split(str(n), each.to_position()) for n, each in enumerate(ranges, first)]
 
     def _key_of(self, relation: Relation) -> Sequence[str] | None:
         for key in () if relation.has_heirs else relation.unique_keys:
