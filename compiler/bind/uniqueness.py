@@ -1,6 +1,6 @@
 """Which columns tell all the rows of a query apart, whatever its input holds."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 import pyarrow as pa
 
@@ -22,10 +22,11 @@ def is_unique(relation: Relation, columns: Set[Column]) -> bool:
             origins = (_origin(value) for column, value in outputs.items() if column in columns)
             return is_unique(relation.input, set(filter(None, origins)))
         case GroupAggregate(keys=keys):
-            return columns >= set(keys)
+            return columns >= _varying(keys, relation.input)
         case WindowAggregate(keys=keys, windowing=windowing):
             has_start = windowing.start in columns and not windowing.window.cumulates
-            return columns >= set(keys) and (has_start or windowing.end in columns)
+            has_window = has_start or windowing.end in columns
+            return has_window and columns >= _varying(keys, relation.input)
         case Over(ranking="row_number", partitioning=by) if columns >= set(by.keys):
             # Such a TopN stands under a ranking only where a later filter keeps rank 1 alone.
             below = relation.input
@@ -55,6 +56,13 @@ def row_key(relation: Relation) -> set[Column]:
     if key is not None and key <= columns:
         return key
     return {column for column in columns if not is_processing_time(relation, column.value)}
+
+
+def _varying(columns: Iterable[Column], relation: Relation) -> set[Column]:
+    """Those of its columns that are not plainly constant."""
+    outputs = relation.outputs if isinstance(relation, Project) else {}
+    constants = {column for column, value in outputs.items() if not (value.reads or value.volatile)}
+    return set(columns) - constants
 
 
 def _origin(value: Scalar) -> Column | None:

@@ -1,11 +1,11 @@
 """From the engine's columns to a table's, without changing a value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
 from tailrace.connectors import OptionError
-from tailrace.connectors.lake.destination import Unfit
+from tailrace.connectors.lake.destination import Extension, Unfit
 
 StoredType = Callable[[pa.DataType], "pa.DataType | None"]
 """A format's type for one that is not nested, or None if it has none."""
@@ -41,8 +41,32 @@ def stored_schema(schema: pa.Schema, stored_type: StoredType, format_name: str) 
     return pa.schema([field.with_type(stored(field.type, field.name)) for field in schema])
 
 
+def extension_for(stored: pa.Schema, table: pa.Schema) -> Extension:
+    """What the table needs in order to hold these columns, which are as in a new table."""
+    added: dict[tuple[str, ...], pa.Field] = {}
+
+    def members(ours: Iterable[pa.Field], theirs: Iterable[pa.Field], *path: str) -> list[pa.Field]:
+        left = {field.name.lower(): field for field in ours}
+        kept = [
+            merged(left.pop(each.name.lower(), each), each, *path, each.name) for each in theirs
+        ]
+        added.update({(*path, field.name): field for field in left.values()})
+        return [*kept, *left.values()]
+
+    def merged(ours: pa.Field, theirs: pa.Field, *path: str) -> pa.Field:
+        """Maps are left alone: deltalake cannot read one whose values have gained a member."""
+        given, kind = ours.type, theirs.type
+        if pa.types.is_struct(given) and pa.types.is_struct(kind):
+            kind = pa.struct(members(given, kind, *path))
+        elif pa.types.is_list(given) and (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
+            kind = pa.list_(merged(given.value_field, kind.value_field, *path, "element"))
+        return theirs.with_type(kind)
+
+    return Extension(pa.schema(members(stored, table)), added)
+
+
 def matching_columns(given: pa.Schema, table: pa.Schema) -> dict[str, pa.Field]:
-    """The table's column for each of ours, in the table's order."""
+    """The table's column for each of ours, in the table's order. It must lack none."""
     ours = {field.name.lower(): field for field in given}
     matched = {}
     for theirs in table:
@@ -52,8 +76,6 @@ def matching_columns(given: pa.Schema, table: pa.Schema) -> dict[str, pa.Field]:
         else:
             _check_holds(theirs.type, field.type, theirs.name)
             matched[field.name] = theirs
-    for field in ours.values():
-        raise Unfit(f"it has no column '{field.name}'. Its columns are: {', '.join(table.names)}.")
     return matched
 
 

@@ -7,7 +7,7 @@ So clean-up never has to search the table's folder, or to guess whose a file is.
 import json
 from dataclasses import asdict, dataclass
 
-from tailrace.connectors import Folder, TailraceError
+from tailrace.connectors import START_OVER, Folder, TailraceError
 from tailrace.connectors.lake.destination import DataFile, Destination
 from tailrace.connectors.lake.markers import Author, attempt_of
 
@@ -63,7 +63,7 @@ class Deliveries:
         except (ValueError, KeyError, TypeError):
             raise TailraceError(
                 f"The checkpoint file {self._folder.url_of(name)} is damaged. "
-                "Restore it from a backup, or delete it and start over with --fresh."
+                f"Restore it from a backup, or delete it and {START_OVER}."
             ) from None
 
 

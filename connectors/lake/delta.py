@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 from pydantic import Field
 
-from tailrace.connectors import Connector, OptionError, Table, require
+from tailrace.connectors import Connector, Folder, OptionError, Table, require
 from tailrace.connectors.lake.destination import Destination
 from tailrace.connectors.lake.options import LakeOptions, resolved
 from tailrace.connectors.lake.partitions import IDENTITY, OPTION
@@ -45,7 +45,8 @@ class DeltaSink(LakeSink[DeltaOptions]):
     def connect(self) -> Destination:
         from tailrace.connectors.lake.delta_table import DeltaDestination
 
-        return DeltaDestination(self._location, self.options.s3_settings())
+        receipts = Folder(f"{self.runtime.folder_url}-receipts")
+        return DeltaDestination(self._location, self.options.s3_settings(), receipts)
 
 
 connector = Connector(sink=DeltaSink, summary="Appends to a Delta Lake table, exactly once.")

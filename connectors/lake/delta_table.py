@@ -1,6 +1,7 @@
 """A Delta table, through deltalake. Its counters are application transaction versions."""
 
 import contextlib
+import json
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -10,15 +11,26 @@ from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Transaction
+from deltalake import CommitProperties, DeltaTable, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 
-from tailrace.connectors import make_folder, sync_folder
+from tailrace.connectors import START_OVER, Folder, Scope, make_folder, sync_folder
+from tailrace.connectors.lake import markers
 from tailrace.connectors.lake.delta_layout import DeltaLayout
-from tailrace.connectors.lake.destination import Conflict, DataFile, Destination, Unfit
+from tailrace.connectors.lake.delta_log import Action, Receipt, Receipts, rolled_back
+from tailrace.connectors.lake.destination import (
+    MAKERS_MARK,
+    Conflict,
+    DataFile,
+    Destination,
+    Extension,
+    RolledBack,
+    Unfit,
+)
 from tailrace.connectors.lake.local_files import SyncedFile
 from tailrace.connectors.lake.partitions import PartitionField
+from tailrace.connectors.local_paths import check_can_write
 
 # The default is to try for three minutes. The pipeline's restarts ride out a longer outage.
 _RETRIES = {"max_retries": "4", "retry_timeout": "30s"}
@@ -29,7 +41,7 @@ _LOST_RACE = re.compile(r"Failed to commit transaction: 0|already exists")
 class DeltaDestination(Destination):
     _table: DeltaTable
 
-    def __init__(self, location: str, s3_settings: dict[str, str]) -> None:
+    def __init__(self, location: str, s3_settings: dict[str, str], receipts: Folder) -> None:
         super().__init__(location, s3_settings)
         self._location, self._s3_settings = location, s3_settings
         self._folder = None if "://" in location else Path(location)
@@ -37,6 +49,9 @@ class DeltaDestination(Destination):
         self._storage = {} if self._folder else _storage_options(s3_settings)
         self._is_loaded = False
         self._synced_version = -1
+        self._searched_version = -1
+        """No rollback up to this version is left to undo."""
+        self._receipts = Receipts(receipts)
 
     def refresh(self) -> bool:
         if self._is_loaded:
@@ -47,6 +62,51 @@ class DeltaDestination(Destination):
                 self._is_loaded = True
         return self._is_loaded
 
+    def check_access(self, exists: bool) -> None:
+        for folder in (self._folder, self._folder / "_delta_log") if self._folder else ():
+            check_can_write(folder)
+
+    def made_by_us(self) -> bool:
+        return MAKERS_MARK.items() <= self._table.metadata().configuration.items()
+
+    def extend(self, extension: Extension) -> None:
+        changed = {path[0] for path in extension.added}
+        fields = Schema.from_arrow(pa.schema(f for f in extension.schema if f.name in changed))
+        with _losing_races():
+            self._table.alter.add_columns(
+                fields.fields, commit_properties=CommitProperties(max_commit_retries=0)
+            )
+        self.refresh()
+        self.make_durable()
+
+    def undo_rollback(self, scope: Scope) -> int:
+        name, latest = markers.file_count_name(scope.owner), self._table.version()
+        added = []
+        if latest > self._searched_version and (count := self.counter(name)):
+            found = rolled_back(self._log_entry, latest, self._searched_version, name)
+            added = self._add_again(found, scope, {name: count})
+        self._searched_version = max(self._searched_version, latest)
+        return len(added)
+
+    def redo_overwritten(self, scope: Scope, *, may_give_up: bool) -> int:
+        count = 0
+        for receipt in () if self._folder else self._receipts.due():
+            is_ours = receipt.table_id == str(self._table.metadata().id)
+            is_lost = is_ours and receipt.is_overwritten_by(self._log_entry(receipt.version))
+            if is_lost:
+                self._is_loaded = False  # The handle remembers the commit that is gone.
+                self.refresh()
+                counters = {
+                    name: after
+                    for name, (before, after) in receipt.counters.items()
+                    if self.counter(name) == before
+                }
+                with contextlib.suppress(*[RolledBack] * may_give_up):
+                    count += len(self._add_again(receipt.adds, scope, counters))
+            if is_lost or receipt.is_old:
+                self._receipts.delete(receipt)
+        return count
+
     def create(self, schema: pa.Schema, partitioning: Sequence[PartitionField]) -> None:
         if self._folder:
             make_folder(self._folder / "_delta_log")
@@ -55,8 +115,10 @@ class DeltaDestination(Destination):
                 self._url,
                 schema,
                 partition_by=[field.column for field in partitioning],
+                configuration=MAKERS_MARK,
                 storage_options=self._storage,
                 commit_properties=CommitProperties(max_commit_retries=0),
+                raise_if_key_not_exists=False,
             )
         self.refresh()
         self.make_durable()
@@ -67,24 +129,21 @@ class DeltaDestination(Destination):
     def counter(self, name: str) -> int | None:
         return self._table.transaction_version(name)
 
-    def append(self, files: Sequence[DataFile], layout_id: str, counters: dict[str, int]) -> None:
+    def append(
+        self, files: Sequence[DataFile], layout_id: str, counters: dict[str, int], lineage: str
+    ) -> None:
         if self.layout().id != layout_id:
             raise Unfit(
                 "it was replaced or partitioned anew after this checkpoint's files were written. "
-                "Restore it, or start over with --fresh."
+                f"Restore it, or {START_OVER}."
             )
-        now = _now_ms()
-        self._commit(
-            [
-                AddAction(f.path, f.size, f.details["partition"], now, True, f.details["stats"])
-                for f in files
-            ],
-            counters,
-        )
+        self._add(files, counters)
+
+    def check_removals_allowed(self) -> None:
+        if self._table.metadata().configuration.get("delta.appendOnly") == "true":
+            raise Unfit("it has the setting delta.appendOnly. Turn that off, or write to another.")
 
     def remove(self, paths: set[str], counters: dict[str, int]) -> None:
-        if paths and self._table.metadata().configuration.get("delta.appendOnly") == "true":
-            raise Unfit("it has the setting delta.appendOnly.")
         # The change data feed cannot be read past a removal without its size and partition.
         added, layout = pa.table(self._table.get_add_actions(flatten=True)), self.layout()
         keys = [added[f"partition.{field.column}"] for field in layout.partitioning]
@@ -154,6 +213,40 @@ class DeltaDestination(Destination):
             client_kwargs={"region_name": given("region")},
             use_listings_cache=False,
         )
+
+    def _log_entry(self, version: int) -> list[Action] | None:
+        with contextlib.suppress(FileNotFoundError):
+            content = self._files.cat_file(f"{self._location}/_delta_log/{version:020}.json")
+            return [json.loads(line) for line in content.splitlines() if line.strip()]
+        return None
+
+    def _add_again(
+        self, files: Sequence[DataFile], scope: Scope, counters: dict[str, int]
+    ) -> list[DataFile]:
+        own = [f for f in files if markers.is_named(f.path, scope.owner, scope.lineage)]
+        live = self.live_files() if own else {}
+        lost = [file for file in own if file.path not in live]
+        if any(self.size_of(file.path) != file.size for file in lost):
+            raise RolledBack
+        if lost:
+            self._add(lost, counters)
+            self.refresh()
+        return lost
+
+    def _add(self, files: Sequence[DataFile], counters: dict[str, int]) -> None:
+        now, version = _now_ms(), self._table.version() + 1
+        changes = {} if self._folder else {n: (self.counter(n), to) for n, to in counters.items()}
+        self._commit(
+            [
+                AddAction(f.path, f.size, f.details["partition"], now, True, f.details["stats"])
+                for f in files
+            ],
+            counters,
+        )
+        self._searched_version = version
+        if not self._folder:
+            table_id = str(self._table.metadata().id)
+            self._receipts.store(Receipt(table_id, version, time.time(), list(files), changes))
 
     def _commit(self, actions: list[AddAction | RemoveAction], counters: dict[str, int]) -> None:
         table, now = self._table, _now_ms()

@@ -9,9 +9,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.connectors import RetryableError, TailraceError, naming_errors, without_secrets
+from tailrace.connectors import (
+    START_OVER,
+    RetryableError,
+    Scope,
+    TailraceError,
+    naming_errors,
+    without_secrets,
+)
 from tailrace.connectors.lake.partitions import PartitionField
 
+MAKERS_MARK = {"tailrace.created": "true"}
+"""Among the properties of a table that a sink made, and may therefore add columns to."""
 _SECRET_SETTING = re.compile("secret|token|password|credential|key$|authorization", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
@@ -22,6 +31,27 @@ class Conflict(Exception):
 
 class Unfit(Exception):
     """The table cannot take this sink's rows. The argument says why, starting with 'it'."""
+
+
+class RolledBack(Unfit):
+    """A rollback has taken rows of this pipeline out of the table, and their files are lost."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "a rollback or another writer has taken rows of this pipeline out of it, and their "
+            "files or history have since been cleaned up. To go on without those rows, give the "
+            "sink on_rollback = 'ignore'. To write them again, empty the table and "
+            f"{START_OVER}."
+        )
+
+
+@dataclass(frozen=True)
+class Extension:
+    """A table's schema with the columns and members of structs that it lacks."""
+
+    schema: pa.Schema
+    added: Mapping[tuple[str, ...], pa.Field]
+    """By their paths, in which a list's items are 'element'."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +103,29 @@ class Destination(ABC):
     def refresh(self) -> bool:
         """Load the latest version, and say whether the table exists."""
 
+    def peek(self) -> bool:
+        """As `refresh`, but it surely creates nothing."""
+        return self.refresh()
+
+    @abstractmethod
+    def check_access(self, exists: bool) -> None:
+        """Raise if the table cannot be written or created, as far as that shows without a write."""
+
+    @abstractmethod
+    def made_by_us(self) -> bool: ...
+
+    @abstractmethod
+    def extend(self, extension: Extension) -> None:
+        """Add columns, on the loaded version or not at all."""
+
+    @abstractmethod
+    def undo_rollback(self, scope: Scope) -> int:
+        """Add the files of this lineage that a rollback took out, and say how many they were."""
+
+    def redo_overwritten(self, scope: Scope, *, may_give_up: bool) -> int:
+        """Likewise for commits that another writer has overwritten, where that can happen."""
+        return 0
+
     @abstractmethod
     def create(self, schema: pa.Schema, partitioning: Sequence[PartitionField]) -> None:
         """Raises Conflict if someone else is, or was, doing so."""
@@ -85,12 +138,17 @@ class Destination(ABC):
     def counter(self, name: str) -> int | None: ...
 
     @abstractmethod
-    def append(self, files: Sequence[DataFile], layout_id: str, counters: dict[str, int]) -> None:
+    def append(
+        self, files: Sequence[DataFile], layout_id: str, counters: dict[str, int], lineage: str
+    ) -> None:
         """Add files and set counters in one step, on the loaded version or not at all."""
 
     @abstractmethod
     def remove(self, paths: set[str], counters: dict[str, int]) -> None:
         """Likewise, for some of the `live_files`. They stay on disk, for older versions."""
+
+    def check_removals_allowed(self) -> None:
+        """Raises Unfit if the table forbids removing files."""
 
     @abstractmethod
     def live_files(self) -> dict[str, bool]:

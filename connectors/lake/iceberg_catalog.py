@@ -46,12 +46,15 @@ class CatalogAddress:
         uri = self.properties["uri"]
         return Path(make_url(uri).database or "") if uri.startswith("sqlite") else None
 
-    def open(self) -> Catalog:
+    def open(self, *, creates: bool = True) -> Catalog:
+        """`creates` lets a SQL catalog make its own tables."""
         properties = {PY_IO_IMPL: f"{__name__}.{SyncingFileIO.__name__}"} | self.properties
         if self.is_rest:
             return _rest_catalog(self.name, properties)
         from pyiceberg.catalog.sql import SqlCatalog
 
+        if not creates:
+            properties |= {"init_catalog_tables": "false", "schema_version": "v0"}
         if file := self.sqlite_file:
             make_folder(file.parent)
         elif (url := make_url(properties["uri"])).get_backend_name() == "postgresql":

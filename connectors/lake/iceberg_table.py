@@ -3,30 +3,50 @@
 Each change adds a snapshot, and so is refused by the catalog if the table's has moved on.
 """
 
+import bisect
 import contextlib
+import itertools
 import json
 import re
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import pyarrow as pa
+import sqlalchemy as sa
 from pyiceberg import exceptions, manifest, partitioning
 from pyiceberg.catalog import Catalog
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io.pyarrow import _pyarrow_to_schema_without_ids
 from pyiceberg.schema import Schema, assign_fresh_schema_ids
 from pyiceberg.table import Table, TableProperties, Transaction
 from pyiceberg.transforms import parse_transform
 from sqlalchemy.exc import IntegrityError, OperationalError
 
-from tailrace.connectors.lake.destination import Conflict, DataFile, Destination, Unfit
+from tailrace.connectors import START_OVER, Scope
+from tailrace.connectors.lake import markers
+from tailrace.connectors.lake.destination import (
+    MAKERS_MARK,
+    Conflict,
+    DataFile,
+    Destination,
+    Extension,
+    RolledBack,
+    Unfit,
+)
 from tailrace.connectors.lake.iceberg_catalog import CatalogAddress
+from tailrace.connectors.lake.iceberg_history import LINEAGE, rolled_back
 from tailrace.connectors.lake.iceberg_layout import IcebergLayout, check_features, manifest_entry
 from tailrace.connectors.lake.partitions import IDENTITY, PartitionField
+from tailrace.connectors.local_paths import check_can_write
 
 _CREDENTIAL_SECONDS = 300  # Those that a catalog hands out with a table do not last.
 _SNAPSHOTS_TO_KEEP = "tailrace.snapshots-to-keep"
+# Another engine's compaction fails if the snapshot that it began with expires meanwhile.
+_LEAST_SNAPSHOT_AGE, _DEFAULT_LEAST_AGE_MS = "history.expire.max-snapshot-age-ms", 3 * 3_600_000
+_CATALOG_TABLE = "iceberg_tables"
 # Without these, each commit of a stream would take longer and more space than the one before.
 _NEW_TABLE_PROPERTIES = {
     TableProperties.MANIFEST_MERGE_ENABLED: "true",
@@ -74,6 +94,51 @@ class IcebergDestination(Destination):
             return False
         return True
 
+    def peek(self) -> bool:
+        if (file := self._address.sqlite_file) and not file.exists():
+            return False
+        self._opened = self._address.open(creates=False)
+        return (self._address.is_rest or self._has_sql_catalog()) and self.refresh()
+
+    def check_access(self, exists: bool) -> None:
+        address = self._address
+        location = self._location or (not address.is_rest and address.properties.get("warehouse"))
+        if exists:
+            location = self._table.location()
+        if location and location.startswith(("/", "file:")):
+            check_can_write(Path(location.removeprefix("file:")))
+        if file := address.sqlite_file:
+            check_can_write(file.parent)
+        elif not address.is_rest and self._has_sql_catalog():
+            with self._engine.connect() as connection:  # Closing it rolls back.
+                connection.exec_driver_sql(
+                    f"UPDATE {_CATALOG_TABLE} SET table_name = table_name WHERE 1 = 0"
+                )
+
+    def made_by_us(self) -> bool:
+        """Version 0.1 left no mark but its settings."""
+        properties = self._table.properties
+        is_marked = MAKERS_MARK.items() <= properties.items()
+        return is_marked or _NEW_TABLE_PROPERTIES.keys() <= properties.keys()
+
+    def extend(self, extension: Extension) -> None:
+        with _losing_races(), self._table.update_schema() as update:
+            for path, field in extension.added.items():
+                [column] = _pyarrow_to_schema_without_ids(pa.schema([field])).fields
+                update.add_column(path, column.field_type)
+
+    def undo_rollback(self, scope: Scope) -> int:
+        files = rolled_back(self._table, scope)
+        if not all(self._table.io.new_input(file.file_path).exists() for file in files):
+            raise RolledBack
+        name = markers.file_count_name(scope.owner)
+        files.sort(key=lambda file: file.spec_id)
+        for spec_id, some in itertools.groupby(files, lambda file: file.spec_id):
+            # Only the last snapshot may say that the table has all our files again.
+            counters = {name: self.counter(name) or 0} if spec_id == files[-1].spec_id else {}
+            self._append(list(some), spec_id, counters, scope.lineage)
+        return len(files)
+
     def create(self, schema: pa.Schema, partitioning: Sequence[PartitionField]) -> None:
         numbered = assign_fresh_schema_ids(_pyarrow_to_schema_without_ids(schema))
         spec, namespace = _spec(partitioning, numbered), self._identifier[:-1]
@@ -81,7 +146,11 @@ class IcebergDestination(Destination):
             if not self._catalog.namespace_exists(namespace):
                 self._catalog.create_namespace_if_not_exists(namespace)
             self._table = self._catalog.create_table(
-                self._identifier, numbered, self._location, spec, properties=_NEW_TABLE_PROPERTIES
+                self._identifier,
+                numbered,
+                self._location,
+                spec,
+                properties=_NEW_TABLE_PROPERTIES | MAKERS_MARK,
             )
 
     def layout(self) -> IcebergLayout:
@@ -91,27 +160,24 @@ class IcebergDestination(Destination):
         value = self._table.properties.get(name)
         return None if value is None else int(value)
 
-    def append(self, files: Sequence[DataFile], layout_id: str, counters: dict[str, int]) -> None:
+    def append(
+        self, files: Sequence[DataFile], layout_id: str, counters: dict[str, int], lineage: str
+    ) -> None:
         uuid, spec_id = json.loads(layout_id)
         if uuid != str(self._table.metadata.table_uuid):
             raise Unfit(
                 "it was replaced after this checkpoint's files were written. "
-                "Restore it, or start over with --fresh."
+                f"Restore it, or {START_OVER}."
             )
-        # The table may have a newer partitioning by now. A manifest names the one that it uses.
-        with self._transaction(counters, default_spec_id=spec_id) as transaction:
-            update, metadata = transaction.update_snapshot(), self._table.metadata
-            merges = metadata.properties.get(TableProperties.MANIFEST_MERGE_ENABLED) == "true"
-            with update.merge_append() if merges else update.fast_append() as snapshot:
-                for file in files:
-                    location = self._location_of(file.path)
-                    snapshot.append_data_file(manifest_entry(file, location, metadata))
+        metadata = self._table.metadata.model_copy(update={"default_spec_id": spec_id})
+        entries = [manifest_entry(file, self._location_of(file.path), metadata) for file in files]
+        self._append(entries, spec_id, counters, lineage)
         self._expire_snapshots()
 
     def remove(self, paths: set[str], counters: dict[str, int]) -> None:
         files = [file for file in self._files() if file.file_path in paths] if paths else []
         with self._transaction(counters) as transaction:
-            update = transaction.update_snapshot()
+            update = transaction.update_snapshot(_as_text(counters))
             with update.overwrite() if files else update.fast_append() as snapshot:
                 for file in files:
                     snapshot.delete_data_file(file)
@@ -147,6 +213,24 @@ class IcebergDestination(Destination):
         if self._opened:
             self._opened.close()
 
+    @property
+    def _engine(self) -> sa.Engine:
+        return cast("SqlCatalog", self._catalog).engine
+
+    def _has_sql_catalog(self) -> bool:
+        return sa.inspect(self._engine).has_table(_CATALOG_TABLE)
+
+    def _append(
+        self, files: list[manifest.DataFile], spec_id: int, counters: dict[str, int], lineage: str
+    ) -> None:
+        # The table may have a newer partitioning by now. A manifest names the one that it uses.
+        with self._transaction(counters, default_spec_id=spec_id) as transaction:
+            update = transaction.update_snapshot(_as_text(counters) | {LINEAGE: lineage})
+            merges = self._table.properties.get(TableProperties.MANIFEST_MERGE_ENABLED) == "true"
+            with update.merge_append() if merges else update.fast_append() as snapshot:
+                for file in files:
+                    snapshot.append_data_file(file)
+
     def _expire_snapshots(self) -> None:
         """A tenth at a time, where the table asks for it. Tagged ones stay, and so do all files."""
         if (keep := self.counter(_SNAPSHOTS_TO_KEEP) or 0) <= 0:
@@ -155,6 +239,8 @@ class IcebergDestination(Destination):
         times = sorted(
             s.timestamp_ms for s in self._table.snapshots() if s.snapshot_id not in named
         )
+        age_ms = int(self._table.properties.get(_LEAST_SNAPSHOT_AGE, _DEFAULT_LEAST_AGE_MS))
+        keep = max(keep, len(times) - bisect.bisect(times, time.time() * 1000 - age_ms))
         if len(times) > keep * 1.1:
             oldest_kept = datetime.fromtimestamp(times[-keep] / 1000, UTC)
             with _losing_races():
@@ -181,7 +267,7 @@ class IcebergDestination(Destination):
         table.metadata = table.metadata.model_copy(update={"properties": properties, **assumed})
         with _losing_races(), table.transaction() as transaction:
             yield transaction
-            transaction.set_properties({name: str(value) for name, value in counters.items()})
+            transaction.set_properties(_as_text(counters))
 
 
 @contextlib.contextmanager
@@ -194,6 +280,10 @@ def _losing_races() -> Iterator[None]:
         if _LOST_RACE_WORDS.search(str(error)):
             raise Conflict from error
         raise
+
+
+def _as_text(counters: dict[str, int]) -> dict[str, str]:
+    return {name: str(value) for name, value in counters.items()}
 
 
 def _spec(fields: Sequence[PartitionField], schema: Schema) -> partitioning.PartitionSpec:

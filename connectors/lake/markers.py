@@ -26,6 +26,11 @@ def file_prefix(owner: str, lineage: str | None = None) -> str:
     return f"part-{owner}-" if lineage is None else f"part-{owner}-{lineage}-"
 
 
+def is_named(path: str, owner: str, lineage: str | None = None) -> bool:
+    """Whether this is a data file of that owner and lineage."""
+    return path.rpartition("/")[2].startswith(file_prefix(owner, lineage))
+
+
 def unused_marker() -> int:
     """One that no existing writer can go on from."""
     return secrets.randbits(_TOKEN_BITS) << _NUMBER_BITS

@@ -23,6 +23,15 @@ class LakeOptions(Options):
         description="A writer turns its rows into files at each checkpoint, "
         "and whenever they take this much memory.",
     )
+    schema_evolution: Literal["none", "add_columns"] | None = Field(
+        None,
+        description="Whether nullable columns that the table lacks are added. By default only to "
+        "a table that Tailrace made.",
+    )
+    on_rollback: Literal["restore", "ignore"] = Field(
+        "restore",
+        description="Whether this pipeline's rows are added again after a rollback of the table.",
+    )
     format: Literal["parquet"] = Field("parquet", description="The data files' format.")
     region: str | None = Field(
         None, alias="storage.aws_region", description="For S3. By default as in the environment."

@@ -1,6 +1,8 @@
 """The protocol of both sinks. Every change is decided on one version of the table, and is
 committed on that version or decided again."""
 
+import contextlib
+import logging
 import random
 import time
 from abc import abstractmethod
@@ -10,6 +12,7 @@ from typing import ClassVar, TypeVar
 import pyarrow as pa
 
 from tailrace.connectors import (
+    START_OVER,
     RetryableError,
     Scope,
     Sink,
@@ -18,22 +21,28 @@ from tailrace.connectors import (
     failing_at_first_start,
 )
 from tailrace.connectors.lake import markers
-from tailrace.connectors.lake.columns import matching_columns, stored_schema
+from tailrace.connectors.lake.columns import extension_for, matching_columns, stored_schema
 from tailrace.connectors.lake.deliveries import Deliveries, Delivery
-from tailrace.connectors.lake.destination import Conflict, Destination, Layout, Unfit
+from tailrace.connectors.lake.destination import Conflict, Destination, Extension, Layout, Unfit
 from tailrace.connectors.lake.markers import Author, Ticket
 from tailrace.connectors.lake.options import LakeOptions
 from tailrace.connectors.lake.partitions import OPTION, parse_fields
 from tailrace.connectors.lake.writer import LakeWriter
 
+logger = logging.getLogger(__name__)
+
 OptionsT = TypeVar("OptionsT", bound=LakeOptions)
 
+_REMOVING = "remove this pipeline's earlier output from"
 _CONFLICT_SECONDS = 60.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 1.0
 
 
 class LakeSink(Sink[OptionsT]):
+    """Appends rows to a table in a lake format, exactly once."""
+
     format_name: ClassVar[str]
+    needs_unique_keys = True
 
     def __init__(self, options: OptionsT, table: Table) -> None:
         super().__init__(options, table)
@@ -58,13 +67,20 @@ class LakeSink(Sink[OptionsT]):
     def _deliveries(self) -> Deliveries:
         return Deliveries(self.runtime.folder)
 
+    def check(self) -> None:
+        with (
+            contextlib.closing(self.connect()) as destination,
+            failing_at_first_start(),
+            destination.naming_errors("write to"),
+        ):
+            self._fit(destination, destination.peek())
+
     def open(self, scope: Scope, writer: int) -> Writer:
         destination = self._destination
-        self._change("write to", self._create_if_missing)
+        self._change("write to", self._prepare_table)
         with destination.naming_errors("write to"):
             layout = destination.layout()
             columns = matching_columns(self.table.schema, layout.schema)
-            self._check_partitioning(layout, pa.schema(columns.values()))
             found = destination.counter(markers.marker_name(scope.owner, writer))
             author, size = Author.succeeding(found, scope, writer), self.options.buffer_size
             return LakeWriter(
@@ -86,9 +102,13 @@ class LakeSink(Sink[OptionsT]):
             removable, _, is_mixed = self._own_files(scope)
         return self._destination.place if removable or is_mixed else None
 
+    def check_removal(self, scope: Scope) -> None:
+        with failing_at_first_start(), self._destination.naming_errors(_REMOVING):
+            self._removable(scope)
+
     def remove_earlier_output(self, scope: Scope) -> None:
         self.discard_staged(scope)  # First, so that no late commit adds files behind our back.
-        self._change("remove this pipeline's earlier output from", lambda: self._remove(scope))
+        self._change(_REMOVING, lambda: self._remove(scope))
 
     def close(self) -> None:
         if self._connected:
@@ -109,9 +129,54 @@ class LakeSink(Sink[OptionsT]):
                 time.sleep(random.uniform(0, pause))
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
-    def _create_if_missing(self) -> None:
-        if not self._destination.refresh():
-            self._destination.create(self.new_schema, self.partitioning)
+    def _prepare_table(self) -> None:
+        destination = self._destination
+        extension = self._fit(destination, destination.refresh())
+        if extension is None:
+            destination.create(self.new_schema, self.partitioning)
+        elif extension.added:
+            destination.extend(extension)
+        self._recover_lost_commits()
+
+    def _fit(self, destination: Destination, exists: bool) -> Extension | None:
+        """What must be added to the table, or None if it is missing. Raises if it does not fit."""
+        destination.check_access(exists)
+        if not exists:
+            return None
+        layout, evolution = destination.layout(), self.options.schema_evolution
+        extension = extension_for(self.new_schema, layout.schema)
+        may_add = evolution == "add_columns" or (evolution is None and destination.made_by_us())
+        for path, field in extension.added.items():
+            if not field.nullable:
+                advice = "Its rows have no value for it, so declare it without NOT NULL."
+            elif may_add:
+                continue
+            else:
+                advice = (
+                    f"Its columns are: {', '.join(layout.schema.names)}. To have it added, give "
+                    "the sink schema_evolution = 'add_columns'."
+                )
+            raise Unfit(f"it has no column '{'.'.join(path)}'. {advice}")
+        columns = matching_columns(self.table.schema, extension.schema)
+        self._check_partitioning(layout, pa.schema(columns.values()))
+        return extension
+
+    def _recover_lost_commits(self) -> None:
+        destination, scope = self._destination, self.runtime.scope
+        restores = self.options.on_rollback == "restore"
+        if count := destination.redo_overwritten(scope, may_give_up=not restores):
+            logger.warning(
+                "Another writer overwrote a commit to %s. Its %d files were added again.",
+                destination.place,
+                count,
+            )
+        if restores and (count := destination.undo_rollback(scope)):
+            logger.warning(
+                "%s was rolled back past %d files of this pipeline, which were added again. To be "
+                "rid of rows, delete them, or give the sink on_rollback = 'ignore'.",
+                destination.place,
+                count,
+            )
 
     def _check_partitioning(self, layout: Layout, written: pa.Schema) -> None:
         fields = layout.partitioning
@@ -136,7 +201,8 @@ class LakeSink(Sink[OptionsT]):
     def _add(self, ticket: Ticket) -> None:
         destination, author = self._destination, ticket.author
         if not destination.refresh():
-            raise Unfit("it no longer exists. Put it back, or start over with --fresh.")
+            raise Unfit(f"it no longer exists. Put it back, or {START_OVER}.")
+        self._recover_lost_commits()
         committed = self._committed(author)
         if committed == ticket.first - 1:
             self._append(ticket)
@@ -144,7 +210,7 @@ class LakeSink(Sink[OptionsT]):
             raise Unfit(
                 f"its marker {author.marker_name} does not say whether it holds the rows of this "
                 "checkpoint. The table or the pipeline's state was replaced, or a later run has "
-                "taken over. Put back what was replaced, or start over with --fresh."
+                f"taken over. Put back what was replaced, or {START_OVER}."
             )
         destination.make_durable()
 
@@ -159,15 +225,14 @@ class LakeSink(Sink[OptionsT]):
                 raise Conflict  # Someone else has just committed them.
             what = f"its data file {lost[0]}" if lost else f"a list in {self.runtime.folder.url}"
             raise Unfit(
-                f"{what} is gone or damaged, and was never committed. "
-                "Put it back, or start over with --fresh."
+                f"{what} is gone or damaged, and was never committed. Put it back, or {START_OVER}."
             )
         count = markers.file_count_name(author.owner)
         counters = {
             author.marker_name: author.base + ticket.last,
             count: (destination.counter(count) or 0) + len(files),
         }
-        destination.append(files, deliveries[0].layout_id, counters)
+        destination.append(files, deliveries[0].layout_id, counters, author.lineage)
 
     def _discard(self, left: list[Delivery], scope: Scope) -> None:
         """Files that are not provably uncommitted stay, for the table's own clean-up."""
@@ -191,13 +256,15 @@ class LakeSink(Sink[OptionsT]):
         added = destination.refresh() and destination.counter(markers.file_count_name(scope.owner))
         if not added:
             return set(), 0, False
-        live, prefix = destination.live_files(), markers.file_prefix(scope.owner)
-        own = {path for path, is_whole in live.items() if is_whole and _is_named(path, prefix)}
-        current = markers.file_prefix(scope.owner, scope.lineage)
-        earlier = {path for path in own if not _is_named(path, current)}
+        live, owner = destination.live_files(), scope.owner
+        own = {
+            path for path, is_whole in live.items() if is_whole and markers.is_named(path, owner)
+        }
+        earlier = {path for path in own if not markers.is_named(path, owner, scope.lineage)}
         return earlier, len(own) - len(earlier), len(own) < min(added, len(live))
 
-    def _remove(self, scope: Scope) -> None:
+    def _removable(self, scope: Scope) -> tuple[set[str], int]:
+        """As `_own_files`, if removing the earlier ones is allowed and removes all their rows."""
         earlier, kept, is_mixed = self._own_files(scope)
         if is_mixed:
             raise Unfit(
@@ -205,9 +272,11 @@ class LakeSink(Sink[OptionsT]):
                 "told from others. No row was removed. Empty the table, or write to another."
             )
         if earlier:
+            self._destination.check_removals_allowed()
+        return earlier, kept
+
+    def _remove(self, scope: Scope) -> None:
+        earlier, kept = self._removable(scope)
+        if earlier:
             self._destination.remove(earlier, {markers.file_count_name(scope.owner): kept})
             self._destination.make_durable()
-
-
-def _is_named(path: str, prefix: str) -> bool:
-    return path.rpartition("/")[2].startswith(prefix)

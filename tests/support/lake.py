@@ -112,6 +112,12 @@ class DeltaLake(Lake):
     def empty(self):
         self.table().delete()
 
+    def version(self):
+        return self.table().version()
+
+    def roll_back(self, version):
+        self.table().restore(version)
+
     def commit_count(self):
         return self.table().version()
 
@@ -167,6 +173,12 @@ class IcebergLake(Lake):
 
     def empty(self):
         self.table().delete()
+
+    def version(self):
+        return self.table().current_snapshot().snapshot_id
+
+    def roll_back(self, version):
+        self.table().manage_snapshots().set_current_snapshot(version).commit()
 
     def commit_count(self):
         return len(self.table().snapshots())

@@ -191,8 +191,9 @@ def test_overwrite_is_refused_once_rows_have_moved_into_other_files(lake):
     lake.compact_and_clean()
     scope = lake.restart(fresh=True)
     assert lake.sink().earlier_output(scope)
-    with pytest.raises(TailraceError, match="cannot be told from others"):
-        lake.sink().remove_earlier_output(scope)
+    for step in (lake.sink().check_removal, lake.sink().remove_earlier_output):
+        with pytest.raises(TailraceError, match="cannot be told from others"):
+            step(scope)
     assert lake.ids() == [1, 2]
     lake.empty()
     assert lake.sink().earlier_output(scope) is None
@@ -214,7 +215,8 @@ def test_old_snapshots_expire_where_the_table_says_so(iceberg):
     iceberg.write(numbered(0))
     table = iceberg.table()
     assert table.properties["tailrace.snapshots-to-keep"] == "1000"
-    table.transaction().set_properties({"tailrace.snapshots-to-keep": "2"}).commit_transaction()
+    settings = {"tailrace.snapshots-to-keep": "2", "history.expire.max-snapshot-age-ms": "0"}
+    table.transaction().set_properties(settings).commit_transaction()
     table.manage_snapshots().create_tag(table.current_snapshot().snapshot_id, "first").commit()
     for number in range(1, 6):
         iceberg.write(numbered(number))
