@@ -10,7 +10,7 @@ from typing import Self
 
 from tailrace.connectors import Split, TailraceError
 from tailrace.connectors.filesystem.files import natural_key
-from tailrace.connectors.filesystem.inputs import Inputs
+from tailrace.connectors.filesystem.inputs import READ_ANEW, Inputs
 from tailrace.connectors.filesystem.part_names import are_independent
 from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.status import Status
@@ -31,7 +31,7 @@ class ChangeLog:
         if not all(split.id.startswith(_ID_PREFIX) and "#" not in split.id for split in splits):
             raise TailraceError(
                 f"The files in {inputs.files.url} were read in another format before. "
-                "Start over with --fresh."
+                f"Put the format back, or {READ_ANEW}."
             )
         latest = max(splits, key=lambda split: natural_key(split.id), default=None)
         stored = json.loads(latest.position) if latest else {}
@@ -83,5 +83,5 @@ class ChangeLog:
         return TailraceError(
             f"The file {self._inputs.url_of(name)} {event} since {self._inputs.url_of(later)} was "
             "read, but changes are applied in the order of their files' names. Move the new "
-            "changes to a file whose name sorts last, or start over with --fresh."
+            f"changes to a file whose name sorts last, or {READ_ANEW}."
         )

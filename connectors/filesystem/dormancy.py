@@ -11,7 +11,14 @@ from tailrace.connectors import Split
 from tailrace.connectors.filesystem.files import FileSet
 from tailrace.connectors.filesystem.listing import fingerprint_at
 from tailrace.connectors.filesystem.position import Position, file_name
-from tailrace.connectors.filesystem.status import UNSETTLED, Status, fingerprint_of, is_settled
+from tailrace.connectors.filesystem.rotated_names import RotatedFiles
+from tailrace.connectors.filesystem.status import (
+    GONE,
+    UNSETTLED,
+    Status,
+    fingerprint_of,
+    is_settled,
+)
 
 _QUIET_SECONDS = 5.0
 # A log with long pauses would otherwise wait its turn among all the quiet files, at each line.
@@ -31,13 +38,19 @@ class _Sleeper:
 class Dormancy:
     """The quiet files of one subtask, each of which costs a `stat` now and then."""
 
-    def __init__(self, files: FileSet) -> None:
-        self._files = files
+    def __init__(self, files: FileSet, rotated_files: RotatedFiles) -> None:
+        self._files, self._rotated_files = files, rotated_files
         self._grown_at: OrderedDict[str, float] = OrderedDict()
         self._sleepers: dict[str, _Sleeper] = {}
         self._searched: dict[str, int | None] = {}
         """The fingerprint of each folder when it last lacked all its files that are gone."""
         self._next_search = 0.0
+        self.rotated_names: dict[tuple[str, int], str] = {}
+        """Where rotated files were last found, by their splits' ids and heads."""
+
+    def name_of(self, split: Split, position: Position) -> str:
+        """The name that a split's file was last known to have."""
+        return self.rotated_names.get((split.id, position.head_checksum)) or file_name(split)
 
     def note_growth(self, name: str) -> None:
         """Record that a file has more than it had when it was last read to its end."""
@@ -80,10 +93,12 @@ class Dormancy:
 
     def _compare(self, split: Split) -> _Sleeper | None:
         """Compare a file with its split's position. None if a reader has to look at it."""
-        name, position = file_name(split), Position.of(split)
+        name = self.name_of(split, position := Position.of(split))
         path, status = self._files.path_of(name), self._files.status(name)
         self._sleepers.pop(split.id, None)
         if status is None and position.drained:
+            if position.stamp != GONE and self._rotated_files.of(path):
+                return None
             folder, entry = os.path.split(path)
             self._sleepers[split.id] = _Sleeper(split, sys.intern(folder), None, entry)
         elif status is not None and status.unchanged_since(position.stamp) and position.caught_up:

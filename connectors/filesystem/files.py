@@ -46,7 +46,14 @@ class FileSet:
 
     def path_of(self, name: str) -> str:
         root = self._location[1]
+        if name.startswith("/") and self.is_local:
+            return name
         return f"{root.rstrip('/')}/{name}" if name else root
+
+    def name_of(self, path: str) -> str:
+        """A local file that is not below the root goes by its whole path."""
+        root = self._location[1]
+        return "" if path == root else path.removeprefix(f"{root.rstrip('/')}/")
 
     def url_of(self, name: str) -> str:
         path = self.path_of(name)

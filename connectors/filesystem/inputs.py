@@ -10,13 +10,14 @@ from typing import Generic, TypeVar
 
 import pyarrow as pa
 
-from tailrace.connectors import OptionError, Table, TailraceError
+from tailrace.connectors import OptionError, RetryableError, Table, TailraceError
 from tailrace.connectors.filesystem.content import Content, StreamContent, codec_of
 from tailrace.connectors.filesystem.dormancy import Dormancy
 from tailrace.connectors.filesystem.files import FileSet
 from tailrace.connectors.filesystem.missing_columns import MissingColumns
 from tailrace.connectors.filesystem.partitions import Partition, partition_of
 from tailrace.connectors.filesystem.position import Position
+from tailrace.connectors.filesystem.rotated_names import RotatedFiles, unstamped
 from tailrace.connectors.filesystem.source_options import FileSourceOptions, Format
 from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.filesystem.verification import VerificationSchedule
@@ -44,6 +45,15 @@ _FORMAT_BY_EXTENSION: dict[str, Format] = {
     "avro": "avro",
 }
 _BLANK_BYTES_IGNORED = 4096
+READ_ANEW = "give the table another name, so that all its files are read anew"
+
+
+class FileChangedError(TailraceError):
+    """A file no longer holds what was read of it."""
+
+
+class _RereadError(FileChangedError, RetryableError):
+    """Makes the pipeline restart, and then the lister drops the file's splits."""
 
 
 class Shelf(Generic[ValueT]):
@@ -72,7 +82,8 @@ class Inputs:
         self.options = options
         self.schema = table.schema
         self.files = FileSet(table.resolve(options.path))
-        self.dormancy = Dormancy(self.files)
+        self.rotated_files = RotatedFiles()
+        self.dormancy = Dormancy(self.files, self.rotated_files)
         self.missing_columns = MissingColumns(
             self.files, table.schema.names, allows_any=options.allow_missing_columns
         )
@@ -96,9 +107,9 @@ class Inputs:
     def format_of(self, name: str) -> Format:
         if self.options.json_unstructured:
             return "json"
-        path = self.files.path_of(name)
-        stem = path.rpartition(".")[0] if codec_of(path) else path
-        found = self.options.format or _FORMAT_BY_EXTENSION.get(stem.rpartition(".")[2].lower())
+        found = self.options.format or _FORMAT_BY_EXTENSION.get(
+            unstamped(self.files.path_of(name)).rpartition(".")[2].lower()
+        )
         if found is None:
             raise OptionError(
                 "format",
@@ -117,13 +128,14 @@ class Inputs:
         url = self.files.url_of(name)
         return url.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
-    def content(self, name: str, status: Status) -> Content:
+    def content(self, name: str, status: Status, *, may_be_unfinished: bool = False) -> Content:
         encoding = self.options.encoding
         if (codec_of(self.files.path_of(name)) or encoding) and status.size:
             if self.format_of(name) == "avro":
                 encoding = None
             if self.format_of(name) != "parquet":
-                return StreamContent(self.files, name, status.size, encoding, self.options.watch)
+                may_be_unfinished |= self.options.watch
+                return StreamContent(self.files, name, status.size, encoding, may_be_unfinished)
         return Content(self.files, name, status.size)
 
     def is_final(self, content: Content) -> bool:
@@ -254,14 +266,22 @@ class Inputs:
             return bool(more)
         return bool(more.strip()) or len(more) == _BLANK_BYTES_IGNORED
 
-    def changed(self, name: str, how: str) -> TailraceError:
-        return TailraceError(
+    def changed(self, name: str, how: str) -> FileChangedError:
+        return self._lost(
             f"The file {self.url_of(name)} {how} since it was read, so its rows could be lost or "
-            "counted twice. Put back what it held, or start over with --fresh."
+            "counted twice. Put back what it held",
+            "read it again from its start",
         )
 
-    def vanished(self, name: str) -> TailraceError:
-        return TailraceError(
-            f"The file {self.url_of(name)} is gone, but was not read to its end. "
-            "Put it back, or start over with --fresh."
+    def vanished(self, name: str) -> FileChangedError:
+        return self._lost(
+            f"The file {self.url_of(name)} is gone, but was not read to its end. Put it back",
+            "go on without the rest of it",
         )
+
+    def _lost(self, message: str, effect: str) -> FileChangedError:
+        if self.options.format == "debezium_json":
+            return FileChangedError(f"{message}, or {READ_ANEW}.")
+        if self.options.changed_files == "reread":
+            return _RereadError(f"{message}, or let the restart {effect}.")
+        return FileChangedError(f"{message}, or set changed_files = 'reread' to {effect}.")

@@ -1,43 +1,39 @@
 """Finds the input that no split covers yet, and notices changes to what has been read."""
 
 import contextlib
+import logging
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from tailrace.connectors import Folder, OptionError, Split, TailraceError, UsageError
 from tailrace.connectors.filesystem.deleted_files import DeletedFiles
 from tailrace.connectors.filesystem.files import natural_key
-from tailrace.connectors.filesystem.inputs import Inputs
+from tailrace.connectors.filesystem.inputs import FileChangedError, Inputs
+from tailrace.connectors.filesystem.known_files import KnownFile, KnownFiles
 from tailrace.connectors.filesystem.listing import Listing
 from tailrace.connectors.filesystem.parquet_reader import ParquetFile, is_being_written
-from tailrace.connectors.filesystem.position import Position, file_name, split_id
+from tailrace.connectors.filesystem.position import Position, split_number
+from tailrace.connectors.filesystem.rotation import Rotation
 from tailrace.connectors.filesystem.status import UNSETTLED, Status
 
+logger = logging.getLogger(__name__)
+
 _GUARD_BYTES_PER_LISTING = 64 << 20
-
-
-@dataclass(slots=True)
-class _Watched:
-    """What a watch remembers of a file between listings."""
-
-    stamp: int = UNSETTLED
-    guards: dict[str, Position] = field(default_factory=dict)
-    """Checksums of the splits that end. Their readers' own never reach a running lister."""
 
 
 class Lister:
     """Turns files into splits. Between calls, its work follows the files that have changed."""
 
     def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
-        self._watched: dict[str, _Watched] = {}
+        self._inputs, self._rotation = inputs, Rotation(inputs)
         self._guard_budget = 0
         self._format: str | None = None
         self._has_looked_for_log = False
         self._known: list[Split] | None = None
-        """What the next call should be given, if `_known_by_name` is to be of use."""
-        self._known_by_name: dict[str, list[Split]] = {}
+        """What the next call should be given, if `_files` is to be of use."""
+        self._files = KnownFiles(inputs, ())
+        self._dropped: list[str] = []
+        """The ids of the splits of files that were given up, or are to be read again."""
         self._unfinished: set[str] = set()
         """Files to look at again, even if their folders do not change."""
         self._missing: set[str] = set()
@@ -64,22 +60,35 @@ class Lister:
         if not (isinstance(known, list) and known == self._known):
             changed |= self._index(known or ())
         self._known, expected = None, self._known or []  # After an error, nothing is taken as done.
-        present = {name for name in changed if name in listing.files}
-        self._check_names(listing.files, present, required=self._needs_files(known, is_scheduled))
-        self._note_moves(changed, present)
+        listed = {name: listing.files[name] for name in changed if name in listing.files}
+        self._check_names(listing.files, listed, required=self._needs_files(known, is_scheduled))
+        again, self._unfinished = self._unfinished - changed, set()
+        statuses = listed | self._statuses_now(again)
+        # Judged first, so that if an original is truncated meanwhile, `follow` sees that.
+        waiting = {n for n, s in statuses.items() if self._files.is_copy(n, s, listing.files)}
+        rotated = self._files.follow(changed | again)
+        waiting |= rotated - statuses.keys()
+        statuses = {n: s for n, s in statuses.items() if n not in rotated}
+        statuses |= self._statuses_now(rotated)
+        self._note_moves(changed | rotated, statuses.keys())
+        self._unfinished = waiting - self._files.by_name.keys()
         self._guard_budget = _GUARD_BYTES_PER_LISTING
         found: list[Split] = []
-        names, self._unfinished = present | (listing.files.keys() & self._unfinished), set()
-        for name in sorted(names, key=natural_key):
-            is_current = name in present or not files.is_local
-            if status := listing.files[name] if is_current else files.status(name):
-                found += self._look_at(name, status)
-        expected += found
-        self._known = expected
+        for name in sorted(statuses.keys() - self._unfinished, key=natural_key):
+            found += self._look_at(name, statuses[name])
+        self._known = expected + found if found else expected
         return found
 
     def obsolete(self, folder: Folder) -> list[str]:
-        """The ids of the splits whose files have been gone for the whole grace period."""
+        """The ids of the splits whose files have been gone for the whole grace period, or are
+        to be read again."""
+        dropped, self._dropped = self._dropped, []
+        ids = {*dropped, *(id for name in self._expired(folder) for id in self._forget(name))}
+        if ids and self._known is not None:
+            self._known = [split for split in self._known if split.id not in ids]
+        return sorted(ids)
+
+    def _expired(self, folder: Folder) -> list[str]:
         if self._deleted is None:
             grace = self._inputs.options.forget_deleted_after.total_seconds()
             self._deleted = DeletedFiles(folder, grace, self._missing)
@@ -94,7 +103,7 @@ class Lister:
         self._moved = set()
         expired = deleted.expired()
         deleted.remove(expired)
-        return self._forget(expired)
+        return expired
 
     def close(self) -> None:
         """Save since when files have been missing, if storage allows."""
@@ -138,65 +147,96 @@ class Lister:
 
     def _index(self, known: Sequence[Split]) -> set[str]:
         """Start over from these splits, and return the names of all files, be they gone."""
-        self._known, self._known_by_name = list(known), {}
-        for split in known:
-            self._known_by_name.setdefault(file_name(split), []).append(split)
-        return {*self._known_by_name, *self._listing.files, *self._missing}
+        self._known, earlier = list(known), self._files.by_name
+        self._files = KnownFiles(self._inputs, known)
+        for name, file in self._files.by_name.items():
+            if name in earlier and earlier[name].splits[0].id == file.splits[0].id:
+                file.guards = earlier[name].guards
+        return {*self._files.by_name, *self._listing.files, *self._missing}
 
-    def _note_moves(self, changed: set[str], present: set[str]) -> None:
-        gone = {name for name in changed - present if name in self._known_by_name}
+    def _statuses_now(self, names: Collection[str]) -> dict[str, Status]:
+        """Of those that exist. A rotated file is read to its end even if it is not listed."""
+        files, listed = self._inputs.files, self._listing.files
+        if not files.is_local:
+            return {name: listed[name] for name in names if name in listed}
+        known = self._files.by_name
+        wanted = (n for n in names if n in listed or (n in known and not known[n].is_put_away))
+        return {name: status for name in wanted if (status := files.status(name))}
+
+    def _note_moves(self, changed: set[str], present: Collection[str]) -> None:
+        known = self._files.by_name
+        gone = {name for name in changed if name in known and name not in present}
         # Once a watch runs, the positions that it is given are old, and the readers judge.
-        for name in (name for name in gone if name not in self._watched):
-            states = [(split.finished, Position.of(split)) for split in self._known_by_name[name]]
-            is_read = all(finished or position.drained for finished, position in states)
-            if not is_read and any(position.started for _, position in states):
-                raise self._inputs.vanished(name)
+        for file in [known[name] for name in gone if known[name].guards is None]:
+            states = [(split.finished, Position.of(split)) for split in file.splits]
+            if all(finished or position.drained for finished, position in states):
+                continue
+            if self._inputs.options.changed_files == "reread":
+                gone.remove(file.name)
+                self._drop(file.name, "is gone, and the rest of it is given up")
+            elif any(position.started for _, position in states):
+                raise self._inputs.vanished(file.origin)
         self._missing -= changed
         self._missing |= gone
         self._moved |= changed
 
-    def _forget(self, names: Collection[str]) -> list[str]:
-        ids = {split.id for name in names for split in self._known_by_name.pop(name)}
-        for name in names:
-            self._missing.remove(name)
-            self._watched.pop(name, None)
-        if ids and self._known is not None:
-            self._known = [split for split in self._known if split.id not in ids]
-        return sorted(ids)
+    def _forget(self, name: str) -> list[str]:
+        self._missing.remove(name)
+        return self._files.forget(name)
+
+    def _drop(self, name: str, event: str) -> None:
+        origin = self._files.by_name[name].origin
+        logger.warning("The file %s %s.", self._inputs.url_of(origin), event)
+        self._dropped += self._files.forget(name, keeps_numbers=True)
 
     def _look_at(self, name: str, status: Status) -> list[Split]:
-        known = self._known_by_name.get(name, [])
+        file, inputs = self._files.by_name.get(name), self._inputs
+        if file and (file.is_spent or status.unchanged_since(file.stamp)):
+            return []
         try:
-            new = self._splits_of(name, status, known)
-        except TailraceError:
-            if self._inputs.files.status(name) is not None:
+            new = self._splits_of(name, status, file)
+        except TailraceError as error:
+            now = inputs.files.status(name)
+            if now is None or now.inode != status.inode or now.size < status.size:
+                self._unfinished.add(name)  # It went, or was rotated, while we looked at it.
+                return []
+            is_reread = (
+                isinstance(error, FileChangedError) and inputs.options.changed_files != "fail"
+            )
+            if not (is_reread and file and file.guards is None):
                 raise
-            new = []  # It went while we looked at it.
-            self._unfinished.add(name)
-        if new:
-            self._known_by_name[name] = [*known, *new]
-        if name not in self._watched or not status.unchanged_since(self._watched[name].stamp):
+            self._drop(name, "has changed, and is read again from its start")
+            return self._look_at(name, status)
+        file = self._files.by_name.get(name)
+        if file is None or not status.unchanged_since(file.stamp):
             self._unfinished.add(name)
         return new
 
-    def _splits_of(self, name: str, status: Status, known: Sequence[Split]) -> list[Split]:
-        watched = self._watched.get(name)
-        if known and watched and status.unchanged_since(watched.stamp):
-            return []
-        if watched is None:
+    def _splits_of(self, name: str, status: Status, file: KnownFile | None) -> list[Split]:
+        known = list(file.splits) if file else []
+        if file and file.guards is None:
             for split in known:
                 self._inputs.verify(name, status, Position.of(split), may_defer=False)
-        new = [
-            Split(split_id(name, number), position.to_bytes())
-            for number, position in enumerate(self._unseen(name, status, known), len(known))
-        ]
-        if self._inputs.options.watch and (known or new):
-            self._guard(name, status, [*known, *new])
+        positions = self._unseen(name, status, known)
+        if positions and self._rotation.applies_to(name):
+            if (first := self._rotation.with_head(name, status, positions[0])) is None:
+                return []
+            head = {"head_length": first.head_length, "head_checksum": first.head_checksum}
+            positions = [each._replace(stamp=status.stamp, **head) for each in positions]
+        if file and self._inputs.options.watch:
+            self._guard(file, status)
+        if not positions:
+            return []
+        new = self._files.add(name, positions)
+        if self._inputs.options.watch:
+            # The splits stand even if the file goes at this moment.
+            with contextlib.suppress(TailraceError):
+                self._guard(self._files.by_name[name], status)
         return new
 
     def _unseen(self, name: str, status: Status, known: Sequence[Split]) -> list[Position]:
         if not known:
-            return self._ranges(name, status, Position())
+            return self._ranges(name, status, Position()) if status.size else []
         if not all(split.finished for split in known):
             self._refuse_gap(name, status, known)
             return []
@@ -213,7 +253,7 @@ class Lister:
 
     def _refuse_gap(self, name: str, status: Status, known: Sequence[Split]) -> None:
         """Refuse new bytes in the range of a split that met the end of a shortened file."""
-        known = sorted(known, key=lambda split: int(split.id.rpartition("#")[2]))
+        known = sorted(known, key=split_number)
         positions = [Position.of(split) for split in known]
         # Rows appended to a finished file start a new round of splits, which covers the old ones.
         ends = [place for place, position in enumerate(positions[:-1]) if position.end is None]
@@ -242,16 +282,17 @@ class Lister:
         others = (Position(begin, end) for begin, end in zip(begins, ends[1:], strict=True))
         return [first._replace(end=ends[0]), *others]
 
-    def _guard(self, name: str, status: Status, splits: Sequence[Split]) -> None:
+    def _guard(self, file: KnownFile, status: Status) -> None:
         """Check the splits that no reader keeps watching, a bounded number of bytes at a time."""
-        inputs, watched = self._inputs, self._watched.setdefault(name, _Watched())
+        inputs, name = self._inputs, file.name
+        guards = file.guards = file.guards or {}
         is_parquet, is_settled = inputs.format_of(name) == "parquet", True
-        for split in splits:
+        for split in file.splits:
             position = Position.of(split)
-            guard = watched.guards.get(split.id, position if split.finished else None)
+            guard = guards.get(split.id, position if split.finished else None)
             if guard is not None:
                 if inputs.verify(name, status, guard, may_defer=True):
-                    watched.guards[split.id] = guard._replace(stamp=status.stamp)
+                    guards[split.id] = guard._replace(stamp=status.stamp)
                 else:
                     is_settled = False
             elif is_parquet or position.end is not None:
@@ -261,11 +302,11 @@ class Lister:
                 end = min(position.end or status.size, status.size)
                 start = min(position.begin, end)
                 checksum = inputs.checksum(name, status, start, end)
-                watched.guards[split.id] = Position(
+                guards[split.id] = Position(
                     start, position.end, start, end, 0, checksum, status.stamp, started=True
                 )
                 self._guard_budget -= end - start
-        watched.stamp = status.stamp if is_settled else UNSETTLED
+        file.stamp = status.stamp if is_settled else UNSETTLED
 
 
 def _spaced(starts: Sequence[int], distance: int) -> list[int]:

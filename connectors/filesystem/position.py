@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from tailrace.connectors import Split, TailraceError
 
-_VERSION = 1
 _NUMBERS = struct.Struct("<BB5qIQ")
-_FLAG_COUNT = 5  # The last fields, which are stored as bits in their order.
+_IDENTITY = struct.Struct("<3I")  # What version 2 adds, if it has anything to say.
+_SIZE_BY_VERSION = {b"\1": _NUMBERS.size, b"\2": _NUMBERS.size + _IDENTITY.size}
+_FLAG_COUNT = 6  # The last fields, which are stored as bits in their order.
 
 
 class Position(NamedTuple):
@@ -27,6 +28,11 @@ class Position(NamedTuple):
     checksum: int = 0
     stamp: int = 0
     """The file's stamp when the checksum was last known to hold."""
+    generation: int = 0
+    """Tells apart the files that have had one name: it is the number of the file's first split."""
+    head_length: int = 0
+    head_checksum: int = 0
+    """Of the file's first bytes, by which it is found again after a rotation."""
     started: bool = False
     skipping: bool = False
     """The rest of the current line is not ours: it is too long, or belongs to the split before."""
@@ -36,20 +42,32 @@ class Position(NamedTuple):
     """The file had nothing more for this split."""
     caught_up: bool = False
     """With this stamp, the file holds no further whole record."""
+    rotated: bool = False
+    """The file has been found under another name than the one in the split's id."""
+
+    @property
+    def has_read_head(self) -> bool:
+        """Whether `checksum` covers the start of the file."""
+        return self.offset > self.start == 0
 
     def to_bytes(self) -> bytes:
         flags = sum(1 << bit for bit, flag in enumerate(self[-_FLAG_COUNT:]) if flag)
         end = -1 if self.end is None else self.end
-        offsets = self.begin, end, self.start, self.offset
-        return _NUMBERS.pack(_VERSION, flags, *offsets, self.count, self.checksum, self.stamp)
+        numbers = self.begin, end, self.start, self.offset, self.count, self.checksum, self.stamp
+        identity = self.generation, self.head_length, self.head_checksum
+        if not any(identity):
+            return _NUMBERS.pack(1, flags, *numbers)
+        return _NUMBERS.pack(2, flags, *numbers) + _IDENTITY.pack(*identity)
 
     @classmethod
     def of(cls, split: Split) -> "Position":
-        if len(split.position) != _NUMBERS.size or split.position[0] != _VERSION:
+        stored = split.position
+        if _SIZE_BY_VERSION.get(stored[:1]) != len(stored):
             raise TailraceError(f"The position of {split.id} is from another version of Tailrace.")
-        _, flags, begin, end, *numbers = _NUMBERS.unpack(split.position)
+        version, flags, begin, end, *numbers = _NUMBERS.unpack_from(stored)
+        identity = _IDENTITY.unpack_from(stored, _NUMBERS.size) if version == 2 else (0, 0, 0)
         states = [bool(flags >> bit & 1) for bit in range(_FLAG_COUNT)]
-        return cls(begin, None if end < 0 else end, *[*numbers, *states])
+        return cls(begin, None if end < 0 else end, *[*numbers, *identity, *states])
 
 
 def split_id(name: str, number: int) -> str:
@@ -58,7 +76,12 @@ def split_id(name: str, number: int) -> str:
     return f"{escaped.decode(errors='backslashreplace')}#{number}"
 
 
+def split_number(split: Split) -> int:
+    return int(split.id.rpartition("#")[2])
+
+
 def file_name(split: Split) -> str:
+    """The name that the split's file had when it was first seen."""
     name = split.id.rpartition("#")[0]
     if "\\" not in name:
         return name

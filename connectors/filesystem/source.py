@@ -54,6 +54,8 @@ class FileSource(Source[FileSourceOptions]):
         options.check_json_options(options.format or "json")
         if options.json_unstructured:
             _check_unstructured(options, table.schema)
+        if self.emits_changes and options.changed_files != "fail":
+            raise OptionError("changed_files", "Changes cannot be read again out of their order.")
         if self.emits_changes:
             self.metadata_types = METADATA_TYPES | debezium_decoder.METADATA_TYPES
 

@@ -29,6 +29,11 @@ class FileSourceOptions(DecodingOptions):
         description="How long a file that was read and then deleted is remembered. "
         "One that comes back later is read again.",
     )
+    changed_files: Literal["fail", "reread"] = Field(
+        "fail",
+        description="'reread': a file whose read part has changed is read again from its start, "
+        "and one that was deleted half read is given up.",
+    )
     split_size: Size = Field(
         64 << 20, gt=0, description="Larger files are read in parts of this size, in parallel."
     )

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 UNSETTLED = 0
 """The stamp of a file written so recently that another write might leave its times the same."""
+GONE = 1
+"""The stamp of a file that was looked for, and is under no name."""
 
 
 class Status(NamedTuple):
@@ -23,6 +25,7 @@ class Status(NamedTuple):
     """Of a local file: `fingerprint_of` its facts, if it is settled."""
     changed_at: float = 0.0
     """Of a local file, in seconds since 1970."""
+    inode: int = 0
 
     def unchanged_since(self, stamp: int) -> bool:
         return self.stamp == stamp != UNSETTLED
@@ -44,9 +47,9 @@ def local_status(found: os.stat_result) -> Status:
     """The status of a local file, from `os.stat`."""
     changed_at = found.st_ctime_ns / 1e9
     if not is_settled(found):
-        return Status(found.st_size, UNSETTLED, changed_at=changed_at)
+        return Status(found.st_size, UNSETTLED, changed_at=changed_at, inode=found.st_ino)
     stamp = _stamp(found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
-    return Status(found.st_size, stamp, None, fingerprint_of(found), changed_at)
+    return Status(found.st_size, stamp, None, fingerprint_of(found), changed_at, found.st_ino)
 
 
 def remote_status(entry: Mapping[str, Any]) -> Status:

@@ -96,12 +96,34 @@ class TextReader(FileReader[Buffer]):
 
     def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
         while self._work is None or self._work.bounds is None:
-            outcome = self._refill(max_records)
+            outcome = self._refill_unless_replaced(max_records)
             if isinstance(outcome, NoRows):
                 self._work = None
             if outcome is not None:
                 return outcome
         return self._next_part(self._work, max_records)
+
+    def _refill_unless_replaced(self, max_records: int) -> Undecoded[Part] | NoRows | None:
+        """A file is read by its name, which a rotation may give to another at any moment."""
+        before, self._status = (self._name, self._position), None
+        try:
+            outcome = self._refill(max_records)
+        except TailraceError:
+            if not self._is_replaced():
+                raise
+        else:
+            is_idle = self._position == before[1] and isinstance(outcome, NoRows)
+            if is_idle or not self._is_replaced():
+                return outcome
+        (self._name, self._position), self._work = before, None
+        return None
+
+    def _is_replaced(self) -> bool:
+        seen, files = self._status, self._inputs.files
+        if seen is None or not files.is_local:
+            return False
+        now = files.status(self._name)
+        return now is None or now.inode != seen.inode or now.size < seen.size
 
     def _refill(self, max_records: int) -> Undecoded[Part] | NoRows | None:
         """Take one step towards buffered records. None means that there is more to do."""
@@ -142,7 +164,7 @@ class TextReader(FileReader[Buffer]):
             if position.begin:
                 return NoRows.ENDED
             position = position._replace(end=None)
-        if position.begin > buffer.status.size:
+        if content.is_seekable and position.begin > buffer.status.size:
             return self._reach_end(drained=True)
         self._inputs.discard_old_line_counts(self._name, buffer.status)
         resume = -1
