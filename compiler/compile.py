@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
@@ -32,6 +31,7 @@ def compile_sql(
     from tailrace.compiler import udfs
     from tailrace.compiler.bind.given_tables import with_given_tables
     from tailrace.compiler.bind.script import bind_script
+    from tailrace.compiler.bind.settings import table_ttls
     from tailrace.compiler.inference import Inferences
     from tailrace.compiler.lower import lower
     from tailrace.compiler.rules import rewrite
@@ -49,12 +49,14 @@ def compile_sql(
         files = [UdfFile(name=name, source=source) for name, source in (udf_files or {}).items()]
         with udfs.declared(inspection.inspect_files(files)):
             writes, settings = bind_script(statements, text, base_folder, output, inferences)
-            nodes = lower(rewrite(writes))
+            nodes = lower(rewrite(writes, settings.state_ttl_us, table_ttls(statements)))
+        expiries = (each for n in nodes for each in (n.state.expiry, n.last_seen.expiry))
+        ttls_us = [ttl_us for expiry in expiries for ttl_us in expiry.ttl_us if ttl_us]
         return Plan(
             nodes=nodes,
             base_folder=base_folder,
             bare_select=is_bare_select,
-            state_ttl_us=(settings.state_ttl or timedelta()) // timedelta(microseconds=1),
+            shortest_ttl_us=min(ttls_us, default=0),
             rejects_failed_rows=settings.on_error == "reject",
             udf_files=files,
             inferred=inferences.made,

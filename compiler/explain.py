@@ -47,9 +47,8 @@ def explain(plan: pb.Plan) -> str:
             described.add(node.id)
             lines += [f"  {node.id}{origin}: {summary}", *(f"      {line}" for line in details)]
         lines.append("")
-    if plan.state_ttl_us:
-        ttl = describe_duration(plan.state_ttl_us)
-        lines.append(f"state_ttl is set: state that would grow forgets keys silent for {ttl}.")
+    if unmet := [node.id for node in plan.nodes if node.state.expiry.is_unmet]:
+        lines.append(f"A TTL is set, but state still grows without bound in {', '.join(unmet)}.")
     if plan.bare_select:
         lines.append("A bare SELECT keeps no state: every run starts from the beginning.")
     return "\n".join(lines).rstrip()
@@ -132,6 +131,9 @@ def describe_node(node: pb.Node) -> Iterator[str]:
             yield from node.over.calls
         case "unnest":
             yield f"a row for each item of {', '.join(node.unnest.lists)}"
+        case "last_seen":
+            keys, (ttl_us,) = ", ".join(node.inputs[0].keys), node.last_seen.expiry.ttl_us
+            yield f"tell the next steps when a ({keys}) is silent for {describe_duration(ttl_us)}"
         case "final_table":
             yield "hold every row in memory, and emit what is left at the end of input"
         case other:

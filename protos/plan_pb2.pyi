@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Plan(_message.Message):
-    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files", "inferred", "retired_sinks", "superseded")
+    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files", "inferred", "retired_sinks", "superseded", "shortest_ttl_us")
     class InferredEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +25,7 @@ class Plan(_message.Message):
     INFERRED_FIELD_NUMBER: _ClassVar[int]
     RETIRED_SINKS_FIELD_NUMBER: _ClassVar[int]
     SUPERSEDED_FIELD_NUMBER: _ClassVar[int]
+    SHORTEST_TTL_US_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     base_folder: str
     bare_select: bool
@@ -34,10 +35,11 @@ class Plan(_message.Message):
     inferred: _containers.ScalarMap[str, bytes]
     retired_sinks: _containers.RepeatedCompositeFieldContainer[Sink]
     superseded: Plan
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ..., retired_sinks: _Optional[_Iterable[_Union[Sink, _Mapping]]] = ..., superseded: _Optional[_Union[Plan, _Mapping]] = ...) -> None: ...
+    shortest_ttl_us: int
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ..., retired_sinks: _Optional[_Iterable[_Union[Sink, _Mapping]]] = ..., superseded: _Optional[_Union[Plan, _Mapping]] = ..., shortest_ttl_us: _Optional[int] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction")
+    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction", "last_seen")
     ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +67,7 @@ class Node(_message.Message):
     MIRROR_FIELD_NUMBER: _ClassVar[int]
     LEDGER_FIELD_NUMBER: _ClassVar[int]
     CORRECTION_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEEN_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     schema: bytes
@@ -92,10 +95,11 @@ class Node(_message.Message):
     mirror: Mirror
     ledger: Ledger
     correction: Correction
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ...) -> None: ...
+    last_seen: LastSeen
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("name", "description", "lifetime", "meaning", "unfiltered_meaning", "inputs", "results", "earlier_meanings", "lacks_null_keys", "incomplete_columns", "group_by")
+    __slots__ = ("name", "description", "lifetime", "meaning", "unfiltered_meaning", "inputs", "results", "earlier_meanings", "lacks_null_keys", "incomplete_columns", "group_by", "expiry")
     class Columns(_message.Message):
         __slots__ = ("meanings",)
         MEANINGS_FIELD_NUMBER: _ClassVar[int]
@@ -112,6 +116,7 @@ class State(_message.Message):
     LACKS_NULL_KEYS_FIELD_NUMBER: _ClassVar[int]
     INCOMPLETE_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     GROUP_BY_FIELD_NUMBER: _ClassVar[int]
+    EXPIRY_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     lifetime: str
@@ -123,7 +128,30 @@ class State(_message.Message):
     lacks_null_keys: bool
     incomplete_columns: _containers.RepeatedScalarFieldContainer[str]
     group_by: str
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., meaning: _Optional[str] = ..., unfiltered_meaning: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_meanings: _Optional[_Iterable[str]] = ..., lacks_null_keys: bool = ..., incomplete_columns: _Optional[_Iterable[str]] = ..., group_by: _Optional[str] = ...) -> None: ...
+    expiry: Expiry
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., meaning: _Optional[str] = ..., unfiltered_meaning: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_meanings: _Optional[_Iterable[str]] = ..., lacks_null_keys: bool = ..., incomplete_columns: _Optional[_Iterable[str]] = ..., group_by: _Optional[str] = ..., expiry: _Optional[_Union[Expiry, _Mapping]] = ...) -> None: ...
+
+class Expiry(_message.Message):
+    __slots__ = ("ttl_us", "group", "key", "retracts", "is_unmet")
+    TTL_US_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    RETRACTS_FIELD_NUMBER: _ClassVar[int]
+    IS_UNMET_FIELD_NUMBER: _ClassVar[int]
+    ttl_us: _containers.RepeatedScalarFieldContainer[int]
+    group: int
+    key: _containers.RepeatedScalarFieldContainer[int]
+    retracts: bool
+    is_unmet: bool
+    def __init__(self, ttl_us: _Optional[_Iterable[int]] = ..., group: _Optional[int] = ..., key: _Optional[_Iterable[int]] = ..., retracts: bool = ..., is_unmet: bool = ...) -> None: ...
+
+class LastSeen(_message.Message):
+    __slots__ = ("expiry", "state_name")
+    EXPIRY_FIELD_NUMBER: _ClassVar[int]
+    STATE_NAME_FIELD_NUMBER: _ClassVar[int]
+    expiry: Expiry
+    state_name: str
+    def __init__(self, expiry: _Optional[_Union[Expiry, _Mapping]] = ..., state_name: _Optional[str] = ...) -> None: ...
 
 class Input(_message.Message):
     __slots__ = ("node", "routing", "keys", "port", "lag_us")

@@ -24,8 +24,10 @@ from tailrace.worker.inbox import Barrier, Watermark
 from tailrace.worker.meter import Meter
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.catalog import build_operator
+from tailrace.worker.operators.expiring import warn_of_unmet_ttl
 from tailrace.worker.rejects import keep_derived
 from tailrace.worker.sinks import REJECTS_SINK, Sinks
+from tailrace.worker.state.expiry import ExpiredKeys
 from tailrace.worker.state.limits import DEFAULT_LIMITS, Limits
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.topology import TaskId, Topology
@@ -97,6 +99,8 @@ class Chain:
         """How to ask each one for its room, and the sources that feed it."""
         self._node_ids = [node.id for node in nodes]
         self.meter = Meter()
+        if task.subtask == 0:
+            warn_of_unmet_ttl(self.head, deploy.job.plan)
 
     def statistics(self) -> TaskStatistics:
         """Any thread may ask."""
@@ -141,10 +145,19 @@ class Chain:
             for outlet in self._outlets.values():
                 outlet.broadcast(Watermark(watermark_us))
 
-    def checkpoint(self, checkpoint: int, sources: Iterable[SourceSnapshot] = ()) -> None:
-        self.flush(is_consistent=True)
+    def checkpoint(
+        self,
+        checkpoint: int,
+        sources: Iterable[SourceSnapshot] = (),
+        expired: Iterable[ExpiredKeys] = (),
+    ) -> None:
+        """Take a barrier, with the keys that expired before it, and pass it on."""
+        all_expired = set(expired)
+        for node_id, operator in self._operators.items():
+            self._emit(node_id, operator.flush(is_consistent=True))
+            self._emit(node_id, operator.expire(all_expired))
         for outlet in self._outlets.values():
-            outlet.broadcast(Barrier(checkpoint))
+            outlet.broadcast(Barrier(checkpoint, frozenset(all_expired)))
         names = [name for name in self._writers if name != REJECTS_SINK]
         tickets = [ticket for name in names for ticket in self._prepare(name, checkpoint)]
         if REJECTS_SINK in self._writers:  # Last, since the others may refuse rows as they prepare.

@@ -23,10 +23,12 @@ from tailrace.worker.inbox import (
     Watermark,
     credit_cost,
 )
+from tailrace.worker.state.expiry import ExpiredKeys
 
-# A kind and a number: a batch's cost, a watermark, a barrier, or credit returned.
+# A kind and a number: a batch's cost, a watermark, a barrier, or credit returned. A barrier's
+# expired keys go ahead of it, each note with a group's number and then the hashes.
 _NOTE = struct.Struct("<cq")
-_ROWS, _WATERMARK, _BARRIER, _CREDIT = b"r", b"w", b"b", b"c"
+_ROWS, _WATERMARK, _BARRIER, _CREDIT, _EXPIRED = b"r", b"w", b"b", b"c", b"e"
 _STREAM_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
 
 
@@ -91,6 +93,8 @@ class FlightService(flight.FlightServerBase):
                     if isinstance(item, Watermark):
                         writer.write_metadata(_NOTE.pack(_WATERMARK, item.time_us))
                     elif isinstance(item, Barrier):
+                        for group, hashes in item.expired:
+                            writer.write_metadata(_NOTE.pack(_EXPIRED, group) + hashes)
                         writer.write_metadata(_NOTE.pack(_BARRIER, item.checkpoint))
                     else:
                         while credit <= 0:
@@ -148,13 +152,16 @@ class Subscription:
                 writer.close()  # Or Arrow would, and print that the stream was cancelled.
 
     def _receive(self, writer: Any, reader: Any) -> None:
-        owed = 0
+        owed, expired = 0, list[ExpiredKeys]()
         for chunk in reader:
-            kind, number = _NOTE.unpack(chunk.app_metadata)
+            kind, number = _NOTE.unpack_from(chunk.app_metadata)
             if kind == _WATERMARK:
                 self._channel.put(Watermark(number))
+            elif kind == _EXPIRED:
+                expired.append(ExpiredKeys(number, chunk.app_metadata[_NOTE.size :].to_pybytes()))
             elif kind == _BARRIER:
-                self._channel.put(Barrier(number))
+                self._channel.put(Barrier(number, frozenset(expired)))
+                expired.clear()
             else:
                 self._channel.put(chunk.data)
                 owed += number

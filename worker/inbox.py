@@ -12,6 +12,7 @@ import pyarrow as pa
 from tailrace.dataflow.schemas import joined
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Rows
+from tailrace.worker.state.expiry import ExpiredKeys
 
 CREDIT_BYTES = 4 << 20
 # Counted for each batch on top of its buffers, so that tiny batches use up credit too.
@@ -29,7 +30,11 @@ class Watermark:
 
 @dataclass(frozen=True)
 class Barrier:
+    """Divides the rows that a checkpoint covers from later ones."""
+
     checkpoint: int
+    expired: frozenset[ExpiredKeys] = frozenset()
+    """The keys that later steps must forget at this point."""
 
 
 Item: TypeAlias = pa.RecordBatch | Watermark | Barrier
@@ -151,8 +156,10 @@ class Inbox:
             signals.append(Watermark(lowest_us))
         barriers = {queue.at_barrier for queue in self._queues}
         if None not in barriers:
-            (barrier,) = filter(None, barriers)  # Every sender passes on every barrier, in order.
-            signals.append(barrier)
+            # Every sender passes on every barrier, in order.
+            (checkpoint,) = {each.checkpoint for each in barriers if each}
+            expired = frozenset(keys for each in barriers if each for keys in each.expired)
+            signals.append(Barrier(checkpoint, expired))
             for queue in self._queues:
                 queue.at_barrier = None
         return signals

@@ -50,6 +50,8 @@ class EngineOptions(Options):
     )
     idle_advance: bool = False
     max_future: Duration = timedelta(days=1)
+    state_ttl: str = ""
+    """`table_ttls` reads it."""
 
 
 _ENGINE_OPTIONS = option_names(EngineOptions)

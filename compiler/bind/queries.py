@@ -16,6 +16,7 @@ from tailrace.compiler.bind.ordering import ORDER_CLAUSES, as_printed, order_out
 from tailrace.compiler.bind.scope import Scope, aliased_as
 from tailrace.compiler.bind.select import bind_select
 from tailrace.compiler.bind.set_operations import distinct_rows, intersect_or_except
+from tailrace.compiler.bind.settings import with_ttl_hint
 from tailrace.compiler.bind.subqueries import names_outer, out_of_reach, outer_values
 from tailrace.compiler.bind.temporal import LookupAbility, is_temporal, join_temporal
 from tailrace.compiler.bind.unions import bind_union
@@ -176,6 +177,9 @@ class QueryBinder:
 
     def _bare_table(self, node: exp.Expr) -> Scope:
         """Without the joins that may hang on it."""
+        return with_ttl_hint(self._unhinted_table(node), node)
+
+    def _unhinted_table(self, node: exp.Expr) -> Scope:
         if isinstance(node, exp.Subquery):
             _allow(node, "with_", "this", "alias", "joins", *ORDER_CLAUSES)
             scope = replace(order_output(node, self.query(node.this)), ordering=None)

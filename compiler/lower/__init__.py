@@ -13,6 +13,7 @@ from tailrace.compiler.lower import (
     stateless,
     windows,
 )
+from tailrace.compiler.lower.expiry import note_expiry
 from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation
 from tailrace.compiler.relations import Relation, Write, inputs_first
 from tailrace.protos import plan_pb2 as pb
@@ -36,7 +37,11 @@ def lower(sinks: Sequence[Relation]) -> list[pb.Node]:
         for relation in inputs_first([sink]):
             if relation not in streams:
                 inputs = [streams[upstream] for upstream in relation.inputs]
+                first = len(lowering.nodes)
                 streams[relation] = lower_relation(relation, lowering, *inputs)
+                for node in lowering.nodes[first:]:
+                    if relation.expiry and node.HasField("state"):
+                        note_expiry(relation.expiry, node, lowering)
         if len(lowering.nodes) > limits.PLAN_NODES:
             assert isinstance(sink, Write)
             raise Mistake(

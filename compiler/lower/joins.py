@@ -27,9 +27,7 @@ from tailrace.protos import plan_pb2 as pb
 
 @lower_relation.register
 def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
-    join = replace(
-        join, keys=(*sorted(join.keys, key=lambda k: (k.left.meaning, k.right.meaning)),)
-    )
+    join = replace(join, keys=join.stored_keys)
     sides = [
         lowering.pick(rows, _arranged(join, port, rows.columns)) for port, rows in enumerate(inputs)
     ]

@@ -27,6 +27,7 @@ from tailrace.compiler.relations import (
     inputs_first,
     pass_through,
 )
+from tailrace.compiler.relations.expiry import LastSeen
 from tailrace.compiler.relations.joins import Join, Lookup
 from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.compiler.relations.ranking import Over, Partitioning, TopN
@@ -116,6 +117,8 @@ def _keeps_order(step: Relation) -> bool:
             return isinstance(timing, Lookup)
         case TopN(is_local=is_local):
             return is_local
+        case LastSeen():  # Each key's rows take one channel.
+            return True
         case Scan():
             return not step.updating
     return isinstance(step, Project | Union | Unnest | CallPython | AssignWindows | RejectLate)

@@ -14,7 +14,7 @@ from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.protos import plan_pb2 as pb
 
 WEIGHT_COLUMN = Column(digest("weight"), WEIGHT.name, WEIGHT.type, nullable=False)
-UNBOUNDED = "grows without bound, unless SET state_ttl expires it"
+UNBOUNDED = "grows without bound, as no state_ttl is set"
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ class Stream:
 class Lowering:
     def __init__(self) -> None:
         self.nodes: list[pb.Node] = []
+        self.columns: dict[str, list[Column]] = {}
+        """What each node emits, by its id."""
         self._kinds: Counter[str] = Counter()
         self._state_names: Counter[str] = Counter()
 
@@ -76,6 +78,7 @@ class Lowering:
         node = pb.Node(id=f"{kind}_{self._kinds[kind]}", inputs=inputs, state=state, **operator)
         node.schema, node.updating = schema_to_bytes(schema_of(names)), updating
         self.nodes.append(node)
+        self.columns[node.id] = list(names)
         if node.HasField("reject_late"):
             rejecters = (node.reject_late,)
         return Stream((node.id,), names, rejecters)

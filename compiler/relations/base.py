@@ -30,11 +30,31 @@ class Identity:
     """A digest of each column, which tells it from the others of the same rows."""
 
 
+@dataclass(frozen=True)
+class Expiry:
+    """Whether and when a step forgets a key. The message in plan.proto explains the fields."""
+
+    summary: str
+    ttls_us: tuple[int, ...] = ()
+    group: int = 0
+    key: tuple[Column, ...] = ()
+    retracts: bool = False
+    is_unmet: bool = False
+    is_anchor: bool = False
+    """The group's LastSeen, if it has one, files its times under this step's state."""
+
+    @property
+    def expires(self) -> bool:
+        return bool(self.ttls_us or self.group)
+
+
 @dataclass(frozen=True, eq=False)
 class Relation(ABC):
     inputs: tuple["Relation", ...]
     identity: Identity | None = field(default=None, kw_only=True)
     """Set by the rule `identify`."""
+    expiry: Expiry | None = field(default=None, kw_only=True)
+    """Set by the rule `plan_expiry`, if the script has a TTL."""
 
     @property
     def input(self) -> "Relation":

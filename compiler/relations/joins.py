@@ -84,6 +84,11 @@ class Join(Relation):
         return self.input.routes if isinstance(self.timing, Lookup) else 1
 
     @property
+    def stored_keys(self) -> tuple[JoinKey, ...]:
+        """In an order that the spelling of a query does not change."""
+        return tuple(sorted(self.keys, key=lambda key: (key.left.meaning, key.right.meaning)))
+
+    @property
     def times(self) -> list[Column]:
         timing = self.timing
         return [timing.left.time, timing.right.time] if isinstance(timing, Timed) else []

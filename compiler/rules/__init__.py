@@ -1,9 +1,12 @@
 """Rewrite rules, one to a module. Each takes the sinks of a graph of relations and returns them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from tailrace.compiler.relations import Relation
+from tailrace.compiler.relations.expiry import TableTtl
 from tailrace.compiler.rules.choose_clocks import choose_clocks
+from tailrace.compiler.rules.expiry import plan_expiry
 from tailrace.compiler.rules.free_versions import free_versions
 from tailrace.compiler.rules.fuse_projects import fuse_projects
 from tailrace.compiler.rules.identify import identify
@@ -29,12 +32,13 @@ RULES = (
     choose_clocks,
     free_versions,
     remember_volatile,
-    identify,
-    fuse_projects,
 )
 
 
-def rewrite(sinks: Sequence[Relation]) -> Sequence[Relation]:
-    for rule in RULES:
+def rewrite(
+    sinks: Sequence[Relation], ttl_us: int, table_ttls: Mapping[str, TableTtl]
+) -> Sequence[Relation]:
+    expire = partial(plan_expiry, default_us=ttl_us, tables=table_ttls)
+    for rule in (*RULES, expire, identify, fuse_projects):
         sinks = rule(sinks)
     return sinks

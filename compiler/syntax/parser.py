@@ -141,6 +141,11 @@ class QueryParser(DuckDBParser):
         """sqlglot calls this before it gives up and keeps the text as a Command."""
         self.fail()
 
+    def _parse_hint(self) -> exp.Hint | None:
+        if not self._match(TokenType.HINT):
+            return None
+        return exp.Hint(expressions=[self._prev.text, self._prev.start])
+
     _parse_unary = _spanned(DuckDBParser._parse_unary, nests=True)
     _parse_disjunction = _spanned(DuckDBParser._parse_disjunction)
     _parse_select = _spanned(DuckDBParser._parse_select)

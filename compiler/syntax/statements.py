@@ -9,6 +9,7 @@ from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.syntax.hints import attach_ttl_hints
 from tailrace.compiler.syntax.parser import DIALECT, SyntaxFault
 from tailrace.compiler.syntax.peer_forms import PeerParser
 from tailrace.compiler.syntax.statement_sets import without_statement_sets
@@ -49,6 +50,9 @@ def parse_script(text: str, variables: Mapping[str, str]) -> list[Statement]:
     ]
     if not statements:
         raise Mistake("The script is empty.", 0, _STATEMENTS)
+    for statement in statements:
+        if isinstance(statement, CreateView | Insert | Select):
+            attach_ttl_hints(statement.query)
     return statements
 
 

@@ -14,6 +14,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.syntax.hints import ttl_hint_after
 from tailrace.dataflow.secrets import ENV_REFERENCE
 from tailrace.dataflow.text import suggest
 
@@ -22,7 +23,6 @@ _BARE_REFERENCE = re.compile(r"(?:\w|\$\{[^\s{}]*\})+")
 _NUMBER = re.compile(r"(-?)((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)", re.ASCII)
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _SPACE_AND_COMMENTS = re.compile(r"(?:\s+|--.*|/\*(?s:.*?)\*/)*")
-_OPTIONS_HINT = re.compile(r"\+.*\bOPTIONS\s*\(", re.IGNORECASE | re.DOTALL)
 _STRINGS = (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING)
 _BOOLEANS = {"true": TokenType.TRUE, "false": TokenType.FALSE}
 _CLOSERS = {
@@ -94,7 +94,7 @@ def _fill_variables(
     for token in tokens:
         if token.start < consumed:
             continue
-        _refuse_options_hint(token, text)
+        hint = ttl_hint_after(token, text)
         token.comments = []
         if token.token_type in _STRINGS or token.token_type == TokenType.IDENTIFIER:
             token.text = _substitute(token.text, token.start, text, variables)
@@ -107,6 +107,9 @@ def _fill_variables(
                 yield Token(kind, value, token.line, token.col, token.start, consumed - 1)
         else:
             yield token
+        if hint:
+            hint.text = _substitute(hint.text, hint.start, text, variables)
+            yield hint
 
 
 def _substitute(written: str, start: int, text: str, variables: Mapping[str, str]) -> str:
@@ -158,17 +161,6 @@ def _free_offset_keyword(tokens: list[Token]) -> None:
         counts = following and following.token_type in (TokenType.NUMBER, TokenType.L_PAREN)
         if token.token_type == TokenType.OFFSET and not counts:
             token.token_type = TokenType.VAR
-
-
-def _refuse_options_hint(token: Token, text: str) -> None:
-    """Other hints only tune a plan, but this one would change what is read or written."""
-    for comment in token.comments:
-        if _OPTIONS_HINT.match(comment) and (at := text.find(f"/*{comment}")) >= 0:
-            raise Mistake(
-                "The OPTIONS hint is not supported.",
-                at,
-                "Put these options in the table's WITH clause.",
-            )
 
 
 def _check_punctuation(tokens: list[Token]) -> None:

@@ -81,7 +81,7 @@ def _stretches(origin: Origin, part: str, valued: set[int]) -> list[_Stretch]:
         _Stretch(len(state.results), origin.results),
     )
     keys = _keys(origin, part)
-    if part in ("seen", "open") or part.isdigit():
+    if part in ("seen", "last_seen", "open") or part.isdigit():
         return [keys]
     match earlier.WhichOneof("operator"):
         case "window_aggregate":

@@ -79,7 +79,7 @@ class Matching:
     def _holds_all(self, earlier: Node) -> bool:
         if not self.has_rows(self.old, earlier):
             return True
-        # Such a function is called again for a retraction whose row has expired.
+        # Under a plan's single TTL, a function's results expired before what they went into.
         forgets = earlier.remember.body.HasField("python_call") and self.old.plan.state_ttl_us
         return holds_its_result(earlier) and not (_lacks_null_keys(earlier) or forgets)
 
@@ -129,12 +129,8 @@ class Matching:
             self._adopt_with_gaps(node)
         for node in self.new.stateful:
             if self.calls_new_code(node):
-                # Under a TTL, it would call the new code to retract a result of the earlier one.
-                if (
-                    self.can_rebuild(node)
-                    or self.old.plan.state_ttl_us
-                    or self.new.plan.state_ttl_us
-                ):
+                # State that lacks results would call the new code to retract one of the earlier.
+                if self.can_rebuild(node) or self.old.plan.state_ttl_us:
                     self.origins.pop(node.id, None)
             elif node.id in self.new.nettings:
                 self._adopt_netting(node)

@@ -307,11 +307,13 @@ def test_explain_shows_chains_columns_time_and_state():
 
 
 def test_explain_says_which_state_grows_and_when_it_expires():
-    query = f"{TABLES} SELECT k, count(*) FROM t GROUP BY k"
+    query = f"{TABLES} SELECT DISTINCT k FROM t"
     kept = explain(compile_script(query))
     assert "grows without bound" in kept
-    assert "state_ttl is set" not in kept
-    assert "keys silent for 36 hours" in explain(compile_script(f"SET state_ttl = '36h'; {query}"))
+    assert "silent" not in kept.partition("group_aggregate_1")[2]
+    assert "(k) that is silent for 36 hours" in explain(
+        compile_script(f"SET state_ttl = '36h'; {query}")
+    )
 
 
 def test_the_order_of_grouping_sets_does_not_name_their_state():

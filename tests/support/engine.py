@@ -137,6 +137,6 @@ class Engine:
                     if isinstance(item, Watermark):
                         self._chains[task].advance(item.time_us)
                     elif isinstance(item, Barrier):
-                        self._chains[task].checkpoint(item.checkpoint)
+                        self._chains[task].checkpoint(item.checkpoint, expired=item.expired)
                     else:
                         self._chains[task].push(item)

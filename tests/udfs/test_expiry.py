@@ -1,4 +1,4 @@
-"""A function on updating rows, whose stored results expire before what they went into."""
+"""A function on updating rows under a TTL: its results last as long as what they went into."""
 
 import time
 
@@ -36,7 +36,6 @@ def test_an_old_row_can_still_be_deleted(start, wait, on_error):
     job = start("SELECT k, share(v) FROM changes", FUNCTIONS, TTL + on_error, parallelism=2)
     assert job.change(("a", 2, 1), ("b", 3, 1)).rows() == [("a", 30), ("b", 20)]
     wait(job, 10)
-    assert job.state_bytes == 0
     assert job.change(("a", 2, -1), ("a", 4, 1)).rows() == [("a", 15), ("b", 20)]
 
 

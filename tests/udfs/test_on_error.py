@@ -125,5 +125,5 @@ def test_many_failing_rows_take_few_calls(start, value):
 
 
 def test_settings_reach_the_plan():
-    plan = plan_of("SELECT v FROM t", before=f"{REJECT} SET state_ttl = '2 seconds';")
-    assert (plan.rejects_failed_rows, plan.state_ttl_us) == (True, 2_000_000)
+    plan = plan_of("SELECT DISTINCT v FROM t", before=f"{REJECT} SET state_ttl = '2 seconds';")
+    assert (plan.rejects_failed_rows, plan.shortest_ttl_us) == (True, 2_000_000)

@@ -88,5 +88,7 @@ def test_the_rests_of_two_splits_end_together():
     ],
 )
 def test_a_rest_is_short_wherever_it_could_be_noticed(source, ttl_us, allowed, is_awaited, longest):
-    urgency = urgency_of(Job(plan={"state_ttl_us": ttl_us}), source, allowed, is_awaited=is_awaited)
+    urgency = urgency_of(
+        Job(plan={"shortest_ttl_us": ttl_us}), source, allowed, is_awaited=is_awaited
+    )
     assert urgency.longest_rest_seconds == longest

@@ -1,7 +1,7 @@
 """Each operator's state as the tables that a user would expect."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -12,9 +12,9 @@ from tailrace.worker.inspection.stored import Stored, fields_of
 from tailrace.worker.operators.base import MAX_BATCH_ROWS
 from tailrace.worker.operators.catalog import build_operator
 from tailrace.worker.operators.group_aggregate import GroupAggregate
+from tailrace.worker.state.expiry import EARLIER_TIMES, TIMES
 from tailrace.worker.state.layout import Layout, by_place
 
-_SEEN = "seen"
 # DuckDB has no table without a column, and a query may need to know only that there are rows.
 _PRESENT = pa.schema([("present", pa.bool_())])
 
@@ -85,8 +85,8 @@ class _Tables:
                 yield self._rows("", holds, self._outputs.names, first=2)
             case _:
                 raise TailraceError(f"This version of Tailrace cannot show the state of {node.id}.")
-        if self._stored.snapshots(node, _SEEN):
-            yield self._last_seen()
+        if part := next((p for p in (TIMES, EARLIER_TIMES) if self._stored.snapshots(node, p)), ""):
+            yield replace(self._last_seen(part), suffix="seen")
 
     def _sides(self) -> Iterator[Table]:
         holds = ["the rows of the join's left side", "the rows of the join's right side"]
@@ -113,13 +113,13 @@ class _Tables:
                 key_count=plan.key_count,
             )
 
-    def _last_seen(self) -> Table:
+    def _last_seen(self, part: str) -> Table:
         expiring = next(each for each in self._layouts.values() if each.time_column is None)
         count = expiring.key_count
         schema = by_place([*expiring.schema.types[:count], pa.int64()])
         keys = "".join(f"column_{place}, " for place in range(count))
         return self._combined(
-            _SEEN,
+            part,
             "when a row of each key last came, for state_ttl",
             Layout(schema, count, (), (Accumulator.MAX,)),
             distinct_names([*self._inputs[0][:count], "last_seen"]),

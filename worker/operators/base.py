@@ -16,6 +16,7 @@ from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
 from tailrace.protos.plan_pb2 import ConnectorTable, Node, Plan, SortOrder
 from tailrace.worker.origin import Origin
+from tailrace.worker.state.expiry import ExpiredKeys
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.store import StateStore
 
@@ -59,6 +60,10 @@ class Operator(ABC):
         At a barrier and at the end of input, the rows so far are consistent: every operator before
         this one has flushed. At other times they may be halfway through a change.
         """
+        return iter(())
+
+    def expire(self, expired: set[ExpiredKeys]) -> Iterator[Rows]:
+        """At a barrier, after `flush`: forget its group's expired keys, or add those it finds."""
         return iter(())
 
     def on_watermark(self, time_us: int) -> Iterator[Rows]:

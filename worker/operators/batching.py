@@ -2,19 +2,31 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
-from tailrace.dataflow import kernels
+from tailrace.dataflow import kernels, times
 from tailrace.dataflow.buffers import take
 from tailrace.dataflow.changelog import Changes
+from tailrace.dataflow.hashing import Hashes, hash_keys
 from tailrace.dataflow.schemas import joined, schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows, in_batches
-from tailrace.worker.state.expiry import SWEEPS_PER_TTL, Expiry
+from tailrace.worker.operators.expiring import expiry_of
+from tailrace.worker.state.expiry import (
+    EARLIER_TIMES,
+    NO_HASHES,
+    SWEEPS_PER_TTL,
+    TIMES,
+    ExpiredKeys,
+    KeyTimer,
+    KeyTimes,
+    hashes_of_group,
+)
+from tailrace.worker.state.table import StateTable, is_among
 
 HELD_ROWS = 4 * MAX_BATCH_ROWS
 _HELD_BATCHES = 4096
@@ -39,6 +51,8 @@ class Keyed:
 
 
 class BatchingOperator(Operator):
+    """An operator with keyed state, which applies its input in large steps and expires its keys."""
+
     def __init__(self, node: Node, context: Context) -> None:
         self._schema = schema_from_bytes(node.schema)
         self._is_weighted = [each.updating for each in context.inputs]
@@ -47,12 +61,16 @@ class BatchingOperator(Operator):
         self._most_held_bytes = context.held_bytes
         self._store, self._state_name = context.store, node.state.name
         self._hashed_count = len(node.inputs[0].keys)
-        # What a ledger forgot could never be retracted.
-        expires = self._hashed_count and not node.HasField("ledger")
-        self._ttl_us = context.plan.state_ttl_us if expires else 0
+        self._expiry = expiry_of(node, context.plan)
+        self._ttl_us = min(filter(None, self._expiry.ttl_us), default=0)
         self._first_held_us = self._last_held_us = 0
-        # An upsert's retraction says only which key's row goes, so it cancels no insertion.
-        self._retracts_by_key = node.HasField("upsert")
+        # Under the first TTL, a step forgot rows that could still be retracted. An upsert is not
+        # troubled by that: its retractions say only which key's row goes.
+        self._lacks_rows = (
+            any(self._is_weighted)
+            and not node.HasField("upsert")
+            and context.store.has_restored(node.state.name, EARLIER_TIMES)
+        )
 
     @abstractmethod
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
@@ -77,8 +95,10 @@ class BatchingOperator(Operator):
             yield from self.flush(is_consistent=False)
 
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
-        if self._expiry:
-            self._expiry.sweep(self._first_held_us if self._held_rows else time.time_ns() // 1000)
+        timer, held_keys = self._timer, self._held_keys
+        if timer and not self._expiry.group:
+            now_us = self._first_held_us if self._held_rows else time.time_ns() // 1000
+            yield from self._sweep(timer, now_us)
         self._held_rows = self._held_bytes = 0
         # The right side first, so that a left row is not emitted as unmatched only to be retracted.
         for port in reversed(range(len(self._held))):
@@ -86,28 +106,81 @@ class BatchingOperator(Operator):
                 self._held[port] = []
                 changes = Changes.of(joined(batches), weighted=self._is_weighted[port])
                 batches.clear()
-                if self._expiry:
-                    changes = self._touch(self._expiry, port, changes)
+                if timer:
+                    timer.touch(Keyed(changes, self._hashed_count).keys, self._last_held_us)
+                if held_keys:
+                    changes = self._without_lost(held_keys, port, changes)
                 if len(changes):
                     yield from self.apply(port, changes)
+
+    def expire(self, expired: set[ExpiredKeys]) -> Iterator[Rows]:
+        if not (group := self._expiry.group):
+            return
+        if self._timer:
+            hashes = yield from self._sweep(self._timer, time.time_ns() // 1000)
+            if len(hashes):
+                expired.add(ExpiredKeys(group, hashes.tobytes()))
+        elif len(hashes := hashes_of_group(expired, group)):
+            tables = [table for table, _ in self._expiring_tables()]
+            tables += [self._held_keys.table] if self._held_keys else []
+            yield from self._forget(tables, hashes, self._expiry.key)
 
     def emit(self, changes: Changes) -> Iterator[Rows]:
         return in_batches(changes.to_batch(self._schema)) if len(changes) else iter(())
 
     @cached_property
-    def _expiry(self) -> Expiry | None:
+    def _timer(self) -> KeyTimer | None:
         """Made on first use, by when a subclass has opened its tables."""
-        tables = self._store.tables_of(self._state_name)
-        if self._ttl_us and any(table.layout.time_column is None for table in tables):
-            return Expiry(self._store, self._state_name, self._ttl_us, time.time_ns() // 1000)
-        return None
+        tables = [table for table, ttl_us in self._expiring_tables() if ttl_us]
+        if not tables:
+            return None
+        layout = tables[0].layout
+        key_types = layout.schema.types[: layout.key_count]
+        return KeyTimer(self._store, self._state_name, key_types, self._expiry, lambda: tables)
 
-    def _touch(self, expiry: Expiry, port: int, changes: Changes) -> Changes:
-        """Returns the changes, less retractions of rows that have expired."""
-        if self._is_weighted[port] and not self._retracts_by_key:
+    @cached_property
+    def _held_keys(self) -> KeyTimes | None:
+        """In state that lacks rows: the keys that it has not lost."""
+        if not self._lacks_rows:
+            return None
+        layout = self._expiring_tables()[0][0].layout
+        key_types = layout.schema.types[: layout.key_count]
+        return KeyTimes(self._store, self._state_name, EARLIER_TIMES, key_types)
+
+    def _expiring_tables(self) -> list[tuple[StateTable, int]]:
+        """Each with its TTL. Those that expire by event time still have results to give."""
+        ttls_us = self._expiry.ttl_us or [0]
+        return [
+            (table, ttls_us[-1 if part == "right" else 0])
+            for part, table in self._store.tables_of(self._state_name).items()
+            if table.layout.time_column is None and part not in (TIMES, EARLIER_TIMES)
+        ]
+
+    def _sweep(self, timer: KeyTimer, now_us: int) -> Generator[Rows, None, Hashes]:
+        """Forget the keys that are due. Returns the hashes of those that are gone altogether."""
+        due = timer.sweep(now_us)
+        for ttl_us, hashes in due.items():
+            tables = [table for table, own_us in self._expiring_tables() if own_us == ttl_us]
+            yield from self._forget(tables, hashes, range(self._hashed_count))
+        return due.get(max(self._expiry.ttl_us), NO_HASHES)
+
+    def _forget(
+        self, tables: Sequence[StateTable], hashes: Hashes, key: Sequence[int]
+    ) -> Iterator[Rows]:
+        if self._expiry.retracts:
+            for part in tables[0].partition(times.BEGINNING, times.END, HELD_ROWS):
+                for rows in self.whole_result(part):
+                    result = Changes.of(rows.batch, weighted=True)
+                    own = hash_keys([result.columns[place] for place in key], len(result))
+                    yield from self.emit(-result.where(is_among(own, hashes)))
+        for table in tables:
+            table.remove(hashes, key)
+
+    def _without_lost(self, held: KeyTimes, port: int, changes: Changes) -> Changes:
+        """The changes, less the retractions of keys that the state has lost."""
+        if self._is_weighted[port]:
             changes = changes.net()
-            changes = changes.where(
-                (changes.weights > 0) | expiry.knows(changes.columns[: self._hashed_count])
-            )
-        expiry.touch(Keyed(changes, self._hashed_count).keys, self._last_held_us)
+            is_held = held.knows(changes.columns[: self._hashed_count])
+            changes = changes.where((changes.weights > 0) | is_held)
+        held.touch(Keyed(changes, self._hashed_count).keys, self._last_held_us)
         return changes

@@ -12,6 +12,7 @@ from tailrace.worker.operators.final_table import FinalTable
 from tailrace.worker.operators.group_aggregate import GroupAggregate
 from tailrace.worker.operators.interval_join import IntervalJoin
 from tailrace.worker.operators.join import Join
+from tailrace.worker.operators.last_seen import LastSeen
 from tailrace.worker.operators.ledger import Ledger
 from tailrace.worker.operators.lookup_join import LookupJoin
 from tailrace.worker.operators.mirror import Mirror
@@ -73,6 +74,8 @@ def build_operator(node: Node, context: Context) -> Operator:
             return Ledger(node, context)
         case "correction":
             return Correction(node, context, build_operator)
+        case "last_seen":
+            return LastSeen(node, context, build_operator)
         case "final_table":
             return FinalTable(node, context)
     raise TailraceError(f"This worker cannot run the plan's node {node.id}; it may be too old.")

@@ -79,6 +79,7 @@ class Correction(Operator):
                 contextlib.closing(self._build(step, replace(context, inputs=[before])))
             )
             for before, step in itertools.pairwise([route.root, *route.steps])
+            if not step.HasField("last_seen")  # It changes no row, and runs in another task.
         ]
 
     def _replay(

@@ -64,7 +64,7 @@ class Join(BatchingOperator):
             if ours.counts_matches:
                 yield from self._add_hopeless(port, changes.where(~can_match))
             changes = changes.where(can_match)
-        if self._expiry and self._is_weighted[port]:
+        if self._lacks_rows and self._is_weighted[port]:
             changes = self._without_expired(ours, changes)
         if not len(changes):
             return
@@ -98,7 +98,7 @@ class Join(BatchingOperator):
 
     def _add_hopeless(self, port: int, changes: Changes) -> Iterator[Rows]:
         if self._stores_null_keys:
-            if self._expiry and self._is_weighted[port]:
+            if self._lacks_rows and self._is_weighted[port]:
                 changes = self._without_expired(self._sides[port], changes)
             self._sides[port].add(changes, np.zeros_like(changes.weights))
         return self._emit_alone(port, changes, np.zeros(len(changes), np.bool_))

@@ -12,14 +12,14 @@ from tailrace.worker.operators.base import Context, Rows, in_batches
 from tailrace.worker.operators.fallible import Fallible
 from tailrace.worker.operators.ledger import Ledger
 from tailrace.worker.operators.unsettled import Unsettled
-from tailrace.worker.state.expiry import Expiry
+from tailrace.worker.state.expiry import KeyTimes
 
 
 class Remember(Ledger):
     """A row that fails is not stored, so its retraction finds nothing to retract.
 
-    Later steps may still hold a row whose result has expired, so a Python function is called again
-    for its retraction. That would be of no use for now() or random().
+    In state that lacks rows, later steps may still hold one whose result is gone, so a Python
+    function is called again for its retraction. That would be of no use for now() or random().
     """
 
     def __init__(self, node: Node, context: Context, body: Fallible) -> None:
@@ -65,15 +65,15 @@ class Remember(Ledger):
         if is_consistent:
             self._unsettled.settle()
 
-    def _touch(self, expiry: Expiry, port: int, changes: Changes) -> Changes:
-        unexpired = super()._touch(expiry, port, changes)
-        return changes if self._calls_again else unexpired
+    def _without_lost(self, held: KeyTimes, port: int, changes: Changes) -> Changes:
+        known = super()._without_lost(held, port, changes)
+        return changes if self._calls_again else known
 
     def _may_have_expired(self, changes: Changes) -> Bools:
-        if self._expiry and self._calls_again and self._rejects_rows:
+        if self._held_keys and self._calls_again and self._rejects_rows:
             # A row that came lately and has no result was rejected, though it might pass now.
-            return ~self._expiry.knows(changes.columns)
-        return np.full(len(changes), bool(self._expiry) and self._calls_again)
+            return ~self._held_keys.knows(changes.columns)
+        return np.full(len(changes), self._lacks_rows and self._calls_again)
 
     def _computed_again(self, retractions: Changes) -> Iterator[Changes]:
         """One that fails is taken to have been rejected."""

@@ -61,8 +61,8 @@ def urgency_of(
         bounds.append(TICK_SECONDS)
     if time.HasField("idle_timeout_us"):
         bounds.append(time.idle_timeout_us / 1e6 / 2)
-    if plan.state_ttl_us:
-        bounds.append(plan.state_ttl_us / 1e6 / SWEEPS_PER_TTL)
+    if ttl_us := plan.shortest_ttl_us or plan.state_ttl_us:
+        bounds.append(ttl_us / 1e6 / SWEEPS_PER_TTL)
     return Urgency(
         max(min(bounds), _PROMPT_SECONDS),
         source.state_name in sources_awaited(plan),

@@ -1,59 +1,105 @@
-"""`SET state_ttl`: an operator forgets a key once no row of it has come for that long."""
+"""State TTL: when a row of each key last came, and which keys have been silent for too long."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import buffers, hashing
 from tailrace.dataflow.buffers import Bools
-from tailrace.protos.plan_pb2 import Accumulator
+from tailrace.dataflow.hashing import Hashes
+from tailrace.protos.plan_pb2 import Accumulator, Expiry
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.store import StateStore
+from tailrace.worker.state.table import StateTable
 
+TIMES = "last_seen"
+"""The part of an operator's state in which a timer keeps its keys."""
+EARLIER_TIMES = "seen"
+"""The same from before plans had `Expiry`, when each operator timed and forgot its own keys."""
 # A sweep reads all the state, so it is done this many times in a key's life.
 SWEEPS_PER_TTL = 4
+NO_HASHES: Hashes = np.empty(0, np.uint64)
 _SWEEP_ROWS = 1 << 18
+# A barrier carries a sweep's hashes, so these are limited to about 32 MiB. The rest go next time.
+_MOST_SWEPT_KEYS = 1 << 22
 
 
-class Expiry:
-    """Tables that expire by event time are left alone: their rows still have results to give."""
+class ExpiredKeys(NamedTuple):
+    """The hashes of some keys that a group of operators is to forget."""
 
-    def __init__(self, store: StateStore, name: str, ttl_us: int, now_us: int) -> None:
-        """The operator's tables are all open."""
-        self._tables = [t for t in store.tables_of(name) if t.layout.time_column is None]
-        layout = self._tables[0].layout
-        self._key_count = layout.key_count
-        schema = by_place([*layout.schema.types[: layout.key_count], pa.int64()])
-        self._seen = store.table(
-            name, Layout(schema, layout.key_count, (), (Accumulator.MAX,)), "seen"
-        )
-        self._ttl_us = ttl_us
-        self._next_sweep_us = 0
-        if not self._seen.size_bytes:  # The keys that are here, if any, are from before the TTL.
-            for table in self._tables:
-                for rows in table.in_parts(_SWEEP_ROWS):
-                    self.touch(rows.columns[: self._key_count], now_us)
+    group: int
+    hashes: bytes
+
+
+def hashes_of_group(expired: Iterable[ExpiredKeys], group: int) -> Hashes:
+    """In ascending order."""
+    joined = b"".join(each.hashes for each in expired if each.group == group)
+    return np.sort(np.frombuffer(joined, np.uint64))
+
+
+class KeyTimes:
+    """A table of keys, each with the time at which it was last touched."""
+
+    def __init__(
+        self, store: StateStore, name: str, part: str, key_types: Sequence[pa.DataType]
+    ) -> None:
+        schema = by_place([*key_types, pa.int64()])
+        self.table = store.table(name, Layout(schema, len(key_types), (), (Accumulator.MAX,)), part)
 
     def touch(self, keys: Sequence[pa.Array], now_us: int) -> None:
         moments = pa.repeat(pa.scalar(now_us, pa.int64()), len(keys[0]))
-        self._seen.insert(pa.record_batch([*keys, moments], schema=self._seen.layout.schema))
+        self.table.insert(pa.record_batch([*keys, moments], schema=self.table.layout.schema))
 
     def knows(self, keys: Sequence[pa.Array]) -> Bools:
         is_known = np.zeros(len(keys[0]), np.bool_)
-        is_known[self._seen.seek(keys, len(is_known)).probes] = True
+        is_known[self.table.seek(keys, len(is_known)).probes] = True
         return is_known
 
-    def sweep(self, now_us: int) -> None:
-        if now_us < self._next_sweep_us:
+
+class KeyTimer(KeyTimes):
+    """Finds the keys that have been silent for a TTL."""
+
+    def __init__(
+        self,
+        store: StateStore,
+        name: str,
+        key_types: Sequence[pa.DataType],
+        expiry: Expiry,
+        timed_tables: Callable[[], Iterable[StateTable]],
+    ) -> None:
+        """Keys that `timed_tables` hold from before the TTL was set count as seen now."""
+        super().__init__(store, name, TIMES, key_types)
+        self._ttls_us = sorted(set(expiry.ttl_us) - {0})
+        self._next_sweep_us = 0
+        if self.table.size_bytes:
             return
-        self._next_sweep_us = now_us + self._ttl_us // SWEEPS_PER_TTL
-        expired = [np.empty(0, np.uint64)]
-        for rows in self._seen.in_parts(_SWEEP_ROWS):
-            hashes = hashing.hash_keys(rows.columns[: self._key_count], rows.num_rows)
-            is_old = buffers.numbers(rows.columns[-1]) <= now_us - self._ttl_us
-            # A hash that a live key shares stays, which only delays the other.
-            expired.append(np.setdiff1d(hashes[is_old], hashes[~is_old]))
-        if len(hashes := np.concatenate(expired)):
-            for table in (*self._tables, self._seen):
-                table.remove(hashes)
+        earlier = KeyTimes(store.as_restored(), name, EARLIER_TIMES, key_types).table
+        for rows in earlier.in_parts(_SWEEP_ROWS):
+            self.table.insert(rows)
+        for table in () if earlier.size_bytes else timed_tables():
+            for rows in table.in_parts(_SWEEP_ROWS):
+                self.touch(rows.columns[: len(key_types)], time.time_ns() // 1000)
+
+    def sweep(self, now_us: int) -> dict[int, Hashes]:
+        """By TTL, the sorted hashes of the keys that are past it. Empty between sweeps."""
+        if now_us < self._next_sweep_us:
+            return {}
+        found = {ttl_us: [NO_HASHES] for ttl_us in self._ttls_us}
+        longest = found[self._ttls_us[-1]]
+        for rows in self.table.in_parts(_SWEEP_ROWS):
+            hashes = hashing.hash_keys(rows.columns[:-1], rows.num_rows)
+            for ttl_us, parts in found.items():
+                is_old = buffers.numbers(rows.columns[-1]) <= now_us - ttl_us
+                # A hash that a live key shares stays, which only delays the other.
+                parts.append(np.setdiff1d(hashes[is_old], hashes[~is_old]))
+            if sum(map(len, longest)) >= _MOST_SWEPT_KEYS:
+                break
+        else:
+            self._next_sweep_us = now_us + self._ttls_us[0] // SWEEPS_PER_TTL
+        if len(gone := np.concatenate(longest)):
+            self.table.remove(gone)
+        due = {ttl_us: np.concatenate(parts) for ttl_us, parts in found.items()}
+        return {ttl_us: hashes for ttl_us, hashes in due.items() if len(hashes)}

@@ -64,8 +64,12 @@ class StateStore:
         self._tables[name, part] = table
         return table
 
-    def tables_of(self, name: str) -> list[StateTable]:
-        return [table for (owner, _), table in self._tables.items() if owner == name]
+    def tables_of(self, name: str) -> dict[str, StateTable]:
+        """The open tables of one operator, by their parts."""
+        return {part: table for (owner, part), table in self._tables.items() if owner == name}
+
+    def has_restored(self, name: str, part: str) -> bool:
+        return any((each.state_name, each.part) == (name, part) for each in self._restored)
 
     def freeze(self, checkpoint: int) -> Frozen:
         tables = {name: table.freeze() for name, table in self._tables.items()}

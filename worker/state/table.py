@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import hashing, times
+from tailrace.dataflow.buffers import Bools
 from tailrace.dataflow.hashing import ALL_HASHES, Hashes, HashRange
 from tailrace.worker.state import seek
 from tailrace.worker.state.layout import Layout
@@ -35,6 +36,11 @@ def cut(hashes: HashRange, amount: int, part_amount: int) -> list[HashRange]:
     part_count = max(1, -(-amount // part_amount))
     cuts = [first + (last + 1 - first) * part // part_count for part in range(part_count + 1)]
     return [HashRange(cuts[part], cuts[part + 1] - 1) for part in range(part_count)]
+
+
+def is_among(hashes: Hashes, ascending: Hashes) -> Bools:
+    """Like `np.isin`, without sorting `ascending` again for each call."""
+    return ascending.searchsorted(hashes, "right") > ascending.searchsorted(hashes)
 
 
 class StateTable:
@@ -76,11 +82,20 @@ class StateTable:
             self._expired_before_us = time_us
             self._timeline.drop_before(time_us)
 
-    def remove(self, hashes: Hashes) -> None:
-        """Forget the keys with these hashes. It costs a pass over the table."""
+    def remove(self, hashes: Hashes, places: Sequence[int] = ()) -> None:
+        """Forget the rows whose keys, or whose columns at these places, have these hashes.
+
+        The hashes are sorted. It costs a pass over the table.
+        """
         buckets, place = {}, self._limits.budget.place
+
+        def hashes_of(run: Run) -> Hashes:
+            if list(places) in ([], list(range(self.layout.key_count))):
+                return run.hashes
+            return hashing.hash_keys([run.rows.column(each) for each in places], len(run))
+
         for start_us, runs in self.freeze().buckets.items():
-            keeps = (np.flatnonzero(~np.isin(run.hashes, hashes)) for run in runs)
+            keeps = (np.flatnonzero(~is_among(hashes_of(run), hashes)) for run in runs)
             left = [
                 run if len(kept) == len(run) else place(run.take(kept), is_merged=True)
                 for run, kept in zip(runs, keeps, strict=True)

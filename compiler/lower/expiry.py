@@ -1,0 +1,38 @@
+"""What `plan_expiry` decided, as parts of the plan."""
+
+from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, lower_relation
+from tailrace.compiler.relations.base import Expiry
+from tailrace.compiler.relations.expiry import LastSeen
+from tailrace.protos import plan_pb2 as pb
+
+
+@lower_relation.register
+def _last_seen(timer: LastSeen, lowering: Lowering, rows: Stream) -> Stream:
+    assert timer.expiry
+    rows = lowering.pick(rows, [*timer.keys, *(c for c in timer.passed if c not in timer.keys)])
+    expiry = pb.Expiry(ttl_us=timer.expiry.ttls_us, group=timer.expiry.group)
+    return lowering.emit(
+        rows.hashed(timer.keys), rows.columns, last_seen=pb.LastSeen(expiry=expiry)
+    )
+
+
+def note_expiry(expiry: Expiry, node: pb.Node, lowering: Lowering) -> None:
+    """Mark a step's node. If it is given a key, its state starts with the columns that it emits."""
+    state, stored = node.state, lowering.columns[node.id]
+    state.expiry.CopyFrom(
+        pb.Expiry(
+            ttl_us=expiry.ttls_us,
+            group=expiry.group,
+            key=[stored.index(column) for column in expiry.key],
+            retracts=expiry.retracts,
+            is_unmet=expiry.is_unmet and UNBOUNDED in state.lifetime,
+        )
+    )
+    if node.join.HasField("as_of") and not node.updating:  # Its left rows go by the watermark.
+        summary = expiry.summary.rpartition("on the right ")[2]
+        state.lifetime = f"kept until the watermark passes; of the last versions, it {summary}"
+    elif UNBOUNDED in state.lifetime:
+        state.lifetime = expiry.summary
+    for timer in (each.last_seen for each in lowering.nodes if expiry.is_anchor and expiry.group):
+        if timer.expiry.group == expiry.group:
+            timer.state_name = state.name

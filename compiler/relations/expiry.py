@@ -1,0 +1,42 @@
+"""How long steps keep their state."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+from tailrace.compiler.relations.base import Project, Relation
+from tailrace.compiler.scalars import Column
+
+
+@dataclass(frozen=True)
+class TableTtl:
+    """A TTL that a hint or an option gives to one table."""
+
+    table: str
+    at: int
+    ttl_us: int
+    """0 is never."""
+
+
+@dataclass(frozen=True, eq=False)
+class Hinted(Project):
+    """The rows of a table that a STATE_TTL hint names. `plan_expiry` takes it out again."""
+
+    hint: TableTtl | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class LastSeen(Relation):
+    """Passes rows on, and times their keys for a group of steps that are spread by other keys."""
+
+    passed: tuple[Column, ...]
+    keys: tuple[Column, ...]
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.passed
+
+    def _describe_rows(self) -> str:
+        return self.input.rows
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return set(self.passed)

@@ -1,0 +1,88 @@
+"""A graph of relations as expiry sees it: the steps whose state grows, and who reads whom."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tailrace.compiler.relations import Relation, Write, by_meaning, inputs_first
+from tailrace.compiler.relations.aggregates import GroupAggregate
+from tailrace.compiler.relations.changes import FinalTable, Mirror, Remember, Upsert
+from tailrace.compiler.relations.joins import Interval, Join, Lookup
+from tailrace.compiler.relations.python_calls import CallPython
+from tailrace.compiler.relations.ranking import Over, TopN
+from tailrace.compiler.relations.windows import AssignSessions, WindowAggregate
+from tailrace.compiler.scalars import Column
+
+
+class Steps:
+    """Which relations read each one."""
+
+    def __init__(self, sinks: Sequence[Relation]) -> None:
+        self.in_order = inputs_first(sinks)
+        self.readers: dict[Relation, list[Relation]] = defaultdict(list)
+        for relation in self.in_order:
+            for upstream in dict.fromkeys(relation.inputs):
+                self.readers[upstream].append(relation)
+        self.keyed_sinks = {
+            sink.input.input: sink
+            for sink in sinks
+            if isinstance(sink, Write) and sink.table.changes and sink.table.primary_key
+        }
+        """By the top-N that keeps one row for each of the sink's keys."""
+
+    def after(self, relation: Relation) -> list[Relation]:
+        """The first relations with state, and the sinks, that its rows reach."""
+        return list(dict.fromkeys(self._after(relation)))
+
+    def _after(self, relation: Relation) -> Iterator[Relation]:
+        for reader in self.readers[relation]:
+            if is_stateless(reader):
+                yield from self._after(reader)
+            else:
+                yield reader
+
+    def copies_rows(self, step: Relation) -> bool:
+        """Whether it only stores its input's rows, so that it can forget any of them."""
+        return step in self.keyed_sinks or _remembers(step)
+
+
+def grows(relation: Relation) -> bool:
+    """Whether it has state that no watermark clears."""
+    match relation:
+        case Join(timing=Interval() | Lookup()) | CallPython():
+            return _remembers(relation)
+        case TopN(is_local=is_local):
+            return not is_local
+        case Over(mode="by_time") if not relation.running:
+            return relation.history_rows != 0
+        case Over(mode=mode):
+            return mode != "closing"
+    return isinstance(relation, Join | GroupAggregate | Upsert | Mirror | Remember)
+
+
+def is_stateless(relation: Relation) -> bool:
+    match relation:
+        case Join(timing=Interval()) | Over() | WindowAggregate() | AssignSessions():
+            return False
+    return not (grows(relation) or isinstance(relation, Write | FinalTable))
+
+
+def gives_each_key_once(step: Relation) -> bool:
+    """Whether later steps count on it not to send a key's result twice."""
+    return step.updating or isinstance(step, GroupAggregate)
+
+
+def keys_of(step: Relation) -> list[Column]:
+    """In the order in which its state has them. For a join, those of the left side."""
+    match step:
+        case GroupAggregate(keys=keys):
+            return by_meaning(keys)
+        case TopN(partitioning=by) | Over(partitioning=by):
+            return list(by.keys)
+        case Join():
+            return [key.left for key in step.stored_keys]
+    return []
+
+
+def _remembers(step: Relation) -> bool:
+    is_lookup = isinstance(step, Join) and isinstance(step.timing, Lookup)
+    return (is_lookup or isinstance(step, CallPython | Remember)) and step.input.updating
