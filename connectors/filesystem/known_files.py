@@ -9,7 +9,7 @@ from tailrace.connectors import Split, TailraceError
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.position import Position, file_name, split_id, split_number
 from tailrace.connectors.filesystem.rotated_names import log_of, possible_logs
-from tailrace.connectors.filesystem.rotation import Rotation
+from tailrace.connectors.filesystem.rotation import Rotation, Successor
 from tailrace.connectors.filesystem.status import Status
 
 
@@ -147,10 +147,10 @@ class KnownFiles:
         unfound, lost_at = [], time.monotonic()
         lost = sorted(lost, key=lambda file: (file.origin, -file.identity.generation))
         for file in lost:
-            if successor := self._rotation.find(file.origin, file.identity, self.by_name, lost_at):
+            if successor := self._successor_of(file, lost_at):
                 reached = max(Position.of(split).offset for split in file.splits)
                 file.is_spent = self._rotation.ends_before(*successor, reached)
-                file.name, file.identity = successor.name, file.identity._replace(rotated=True)
+                file.name = successor.name
                 self.by_name[file.name] = file
                 self._refuse_unmarked(file)
             else:
@@ -165,6 +165,15 @@ class KnownFiles:
                     marked = self._rotation.with_head(file.name, status, file.identity)
                     file.identity = marked or file.identity
         return affected | {file.name for file in lost}
+
+    def _successor_of(self, file: KnownFile, lost_at: float) -> Successor | None:
+        """A copy that was made before the file last grew has only the head that was stored."""
+        stored = Position.of(file.splits[0])._replace(rotated=file.identity.rotated)
+        for identity in dict.fromkeys([file.identity, stored]):
+            if successor := self._rotation.find(file.origin, identity, self.by_name, lost_at):
+                file.identity = identity._replace(rotated=True)
+                return successor
+        return None
 
     def _put_away(self, file: KnownFile) -> None:
         """Free the name of a rotated file, which is somewhere else or gone."""
