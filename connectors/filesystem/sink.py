@@ -19,7 +19,13 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.filesystem import s3, tickets
 from tailrace.connectors.filesystem.part_format import choose_format
-from tailrace.connectors.filesystem.part_names import PUBLISHED, STAGED, author
+from tailrace.connectors.filesystem.part_names import (
+    PUBLISHED,
+    STAGED,
+    author,
+    piece_name,
+    staged_name,
+)
 from tailrace.connectors.filesystem.part_writer import Destination, FileWriter
 from tailrace.connectors.filesystem.partitioning import Partitioning
 from tailrace.connectors.filesystem.rolling import RollingPolicy
@@ -72,6 +78,10 @@ class FileSink(Sink[FileSinkOptions]):
         with s3.naming_server(self._folder):
             staged = _owned_by(scope, STAGED, self._folder.names())
         for_each(self._folder.delete, [name for name, by in staged if by.attempt < scope.attempt])
+        if s3.serves(self._folder):  # Each attempt starts here, before any row is written.
+            names = (piece_name(staged_name(scope, 0, 0), f"probe{n}") for n in range(3))
+            with s3.naming_server(self._folder):
+                s3.check_commits(self._folder, *names)
 
     def earlier_output(self, scope: Scope) -> str | None:
         with failing_at_first_start(), s3.naming_server(self._folder):

@@ -105,21 +105,19 @@ def for_each(action: Callable[[ItemT], None], items: Sequence[ItemT]) -> None:
             list(threads.map(action, items[start : start + 8 * REQUESTS_AT_ONCE]))
 
 
-def create_if_absent(folder: Folder, staged: str, published: str, *, has_rivals: bool) -> None:
+def create_if_absent(folder: Folder, staged: str, published: str, note: str) -> None:
     """Make a staged file appear whole under a public name. It may raise if that name exists.
 
-    If no other file can take the name, a rename does: it uses the staged file up in the same step.
+    A rename uses the staged file up in the same step. S3 has none, and keeps a `note` instead.
     """
     source, target = folder.path_of(staged), folder.path_of(published)
     if folder.is_local:
         os.stat(source)  # A commit that comes too late leaves no empty folder.
         make_folder(Path(target).parent)
-        if has_rivals:
-            os.link(source, target)
-        elif not is_there(folder, published):
+        if not is_there(folder, published):
             os.rename(source, target)
     elif s3.serves(folder):
-        s3.copy_if_absent(folder, source, target)
+        s3.copy_if_absent(folder, source, target, note)
     elif not is_there(folder, published):
         # fsspec has no conditional move. Racing callers move the same rows.
         if "/" in published:

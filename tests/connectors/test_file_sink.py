@@ -173,7 +173,7 @@ def test_a_large_file_is_copied_within_s3_in_parts(s3_bucket, monkeypatch):
     monkeypatch.setattr(s3, "PART_BYTES", 5 << 20)
     folder, content = Folder(s3_bucket), os.urandom(6 << 20)
     folder.write("source", [content])
-    s3.copy_if_absent(folder, folder.path_of("source"), folder.path_of("target"))
+    s3.copy_if_absent(folder, folder.path_of("source"), folder.path_of("target"), "note")
     assert folder.read("target") == content
 
 
