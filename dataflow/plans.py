@@ -1,6 +1,6 @@
 """Questions about a plan that more than one side asks."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Input, Join, Node, Over, Plan, Sink, TopN
@@ -46,6 +46,17 @@ def sources_behind(plan: Plan, node: Node) -> set[str]:
         if each.id in reached:
             reached.update(edge.node for edge in each.inputs)
     return {each.source.state_name for each in plan.nodes if each.id in reached} - {""}
+
+
+def sources_cut_off(plan: Plan, full_limits: Collection[str]) -> set[str]:
+    """The state names of the sources whose rows all end at these Limit nodes, or at a LIMIT 0."""
+    read = {edge.node for node in plan.nodes for edge in node.inputs}
+    needed = {node.id for node in plan.nodes} - read
+    for each in reversed(plan.nodes):
+        is_full = each.HasField("limit") and (each.id in full_limits or not each.limit.count)
+        if each.id in needed and not is_full:
+            needed.update(edge.node for edge in each.inputs)
+    return {each.source.state_name for each in plan.nodes if each.id not in needed} - {""}
 
 
 def sources_awaited(plan: Plan) -> set[str]:

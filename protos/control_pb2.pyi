@@ -125,7 +125,7 @@ class Order(_message.Message):
     def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., read_now: _Optional[_Union[ReadNow, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete")
+    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete", "limit_reached")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
@@ -142,6 +142,7 @@ class Report(_message.Message):
     SINK_FULL_FIELD_NUMBER: _ClassVar[int]
     STILL_COMMITTING_FIELD_NUMBER: _ClassVar[int]
     SPLITS_OBSOLETE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_REACHED_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     settled: Settled
@@ -158,7 +159,8 @@ class Report(_message.Message):
     sink_full: SinkFull
     still_committing: StillCommitting
     splits_obsolete: ObsoleteSplits
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., progress: _Optional[_Union[WorkerProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ..., splits_obsolete: _Optional[_Union[ObsoleteSplits, _Mapping]] = ...) -> None: ...
+    limit_reached: str
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., progress: _Optional[_Union[WorkerProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ..., splits_obsolete: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., limit_reached: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("plan", "owner", "lineage", "url", "name", "is_first_start", "is_scheduled")

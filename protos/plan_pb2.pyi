@@ -39,7 +39,7 @@ class Plan(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ..., retired_sinks: _Optional[_Iterable[_Union[Sink, _Mapping]]] = ..., superseded: _Optional[_Union[Plan, _Mapping]] = ..., shortest_ttl_us: _Optional[int] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction", "last_seen")
+    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction", "last_seen", "limit")
     ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +68,7 @@ class Node(_message.Message):
     LEDGER_FIELD_NUMBER: _ClassVar[int]
     CORRECTION_FIELD_NUMBER: _ClassVar[int]
     LAST_SEEN_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     schema: bytes
@@ -96,7 +97,8 @@ class Node(_message.Message):
     ledger: Ledger
     correction: Correction
     last_seen: LastSeen
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ...) -> None: ...
+    limit: Limit
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
     __slots__ = ("name", "description", "lifetime", "meaning", "unfiltered_meaning", "inputs", "results", "earlier_meanings", "lacks_null_keys", "incomplete_columns", "group_by", "expiry")
@@ -491,7 +493,7 @@ class SortOrder(_message.Message):
     def __init__(self, descending: bool = ..., nulls_first: bool = ...) -> None: ...
 
 class TopN(_message.Message):
-    __slots__ = ("key_count", "orders", "ranking", "limit", "shows_rank", "arrival")
+    __slots__ = ("key_count", "orders", "ranking", "limit", "shows_rank", "arrival", "sink")
     class Ranking(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ROW_NUMBER: _ClassVar[TopN.Ranking]
@@ -506,13 +508,15 @@ class TopN(_message.Message):
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     SHOWS_RANK_FIELD_NUMBER: _ClassVar[int]
     ARRIVAL_FIELD_NUMBER: _ClassVar[int]
+    SINK_FIELD_NUMBER: _ClassVar[int]
     key_count: int
     orders: _containers.RepeatedCompositeFieldContainer[SortOrder]
     ranking: TopN.Ranking
     limit: int
     shows_rank: bool
     arrival: SortOrder
-    def __init__(self, key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., ranking: _Optional[_Union[TopN.Ranking, str]] = ..., limit: _Optional[int] = ..., shows_rank: bool = ..., arrival: _Optional[_Union[SortOrder, _Mapping]] = ...) -> None: ...
+    sink: str
+    def __init__(self, key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., ranking: _Optional[_Union[TopN.Ranking, str]] = ..., limit: _Optional[int] = ..., shows_rank: bool = ..., arrival: _Optional[_Union[SortOrder, _Mapping]] = ..., sink: _Optional[str] = ...) -> None: ...
 
 class Over(_message.Message):
     __slots__ = ("mode", "key_count", "orders", "calls", "reads", "running", "history_rows", "history_us", "arrival")
@@ -602,6 +606,12 @@ class FinalTable(_message.Message):
     ORDERS_FIELD_NUMBER: _ClassVar[int]
     orders: _containers.RepeatedCompositeFieldContainer[SortOrder]
     def __init__(self, orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ...) -> None: ...
+
+class Limit(_message.Message):
+    __slots__ = ("count",)
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
 
 class Ledger(_message.Message):
     __slots__ = ()

@@ -7,16 +7,19 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
 from tailrace.compiler import compile_sql
 from tailrace.controller.protocol.records import Settings
+from tailrace.dataflow.changelog import Changes
+from tailrace.dataflow.duck import one_batch
 from tailrace.dataflow.errors import TailraceError, UsageError
 from tailrace.dataflow.lending import lend
 from tailrace.dataflow.machine import MAX_PARALLELISM, core_count
+from tailrace.dataflow.plans import sources_cut_off
 from tailrace.dataflow.schemas import schema_from_bytes
 from tailrace.guest import GuestRun
 from tailrace.memory_tables import GivenRows, options_for, redirect
@@ -53,13 +56,17 @@ def query(
     them; those that the caller has in its variables are found without being listed.
     """
     with Stream(sql, tables, udfs, variables, parallelism, _callers_variables()) as batches:
-        if endless := batches._endless:
+        if endless := batches._unlimited:
             raise UsageError(
                 f"The table {endless[0]} never ends, so this query has no final result. "
-                "Iterate over tailrace.stream(...) instead."
+                "Add a LIMIT, or iterate over tailrace.stream(...) instead."
             )
         batches._start()
-        return pa.Table.from_batches(list(batches), batches.schema)
+        table = pa.Table.from_batches(list(batches), batches.schema)
+        if not batches.is_updating:
+            return table
+        rows = Changes.of(one_batch(table), weighted=True).net()
+        return pa.table(rows.to_batch(table.schema.remove(table.num_columns - 1)))
 
 
 def stream(
@@ -108,6 +115,8 @@ class Stream:
             given = _lend_tables({} if tables is None else tables, held)
             plan = _compile(sql, values, files, given)
             self._endless = _endless_tables(plan)
+            limited = sources_cut_off(plan, [node.id for node in plan.nodes])
+            self._unlimited = _endless_tables(plan, but=limited)
             (sink,) = (node for node in plan.nodes if node.HasField("sink"))
             redirect(sink.sink.table, held.enter_context(lend(self._queue)))
             self.schema, self.is_updating = schema_from_bytes(sink.schema), sink.sink.table.changes
@@ -251,9 +260,9 @@ def _batches_of(name: str, data: ArrowData) -> pa.RecordBatchReader:
         raise UsageError(f"The table {name} cannot be read as Arrow rows: {reason}") from None
 
 
-def _endless_tables(plan: Plan) -> list[str]:
+def _endless_tables(plan: Plan, but: Collection[str] = ()) -> list[str]:
     sources = (node.source for node in plan.nodes if node.HasField("source"))
-    return [source.table.name for source in sources if not source.bounded]
+    return [each.table.name for each in sources if not (each.bounded or each.state_name in but)]
 
 
 def _callers_variables() -> dict[str, object]:

@@ -73,6 +73,7 @@ class Chain:
                     partial(self._reject, node),
                     partial(source_of, job=deploy.job, attempt=attempt),
                     limits.held_bytes,
+                    report_limit=partial(self._report_limit, node),
                 ),
             )
             for node in nodes
@@ -191,6 +192,9 @@ class Chain:
 
     def _reject(self, node: Node, reason: str, rows: pa.RecordBatch, details: pa.Array) -> None:
         keep_derived(self.rejects(), self.counts_of(node.id), reason, rows, details)
+
+    def _report_limit(self, node: Node) -> None:
+        self._checkpointer.report_limit(node.id)
 
     def _feed(self, node: Node, rows: Rows) -> None:
         if node.id in self._operators:

@@ -43,6 +43,9 @@ class Checkpointer:
     def ask_for_checkpoint(self) -> None:
         self._supervisor.report(Report(sink_full=SinkFull()))
 
+    def report_limit(self, node_id: str) -> None:
+        self._supervisor.report(Report(limit_reached=node_id))
+
     def await_commit(self) -> None:
         """A commit needs nothing of any task, so waiting for one cannot hold up a barrier."""
         if (commit := self._commit_under_way) is not None:

@@ -10,7 +10,7 @@ from tailrace.compiler.bind.expressions import to_scalar
 from tailrace.compiler.bind.filters import conjuncts, filtered
 from tailrace.compiler.bind.joins import LEFT_ONLY, PADS_LEFT, PADS_RIGHT, join
 from tailrace.compiler.bind.names import bound, columns_read, is_volatile, resolve
-from tailrace.compiler.bind.scope import Field, Scope
+from tailrace.compiler.bind.scope import Field, Scope, clock_among
 from tailrace.compiler.bind.window_parts import WindowParts
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations.joins import Kind
@@ -52,13 +52,14 @@ def join_all(steps: Sequence[Step], where: Sequence[exp.Expr]) -> tuple[Scope, l
     if len(steps) == 1:
         return steps[0].table, list(where)
     tables = _apart(steps)
+    first = replace(tables[0], clock=clock_among(tables), window=None)
     fields, conditions = tables[0].fields, [list[exp.Expr]()]
     for step, table in zip(steps[1:], tables[1:], strict=True):
-        left = replace(tables[0], fields=fields, window=None, earlier_windows=_windows(tables))
+        left = replace(first, fields=fields, earlier_windows=_windows(tables))
         fields, on = resolve_join(step.written, left, table)
         conditions.append(on)
 
-    names = replace(tables[0], fields=fields, earlier_windows=_windows(tables), window=None)
+    names = replace(first, fields=fields, earlier_windows=_windows(tables))
     # No test may come before a join that pads the rows that it would take out.
     last_padding = max((n for n, step in enumerate(steps) if step.kind in PADS_LEFT), default=0)
     pending, later = [], []
@@ -124,6 +125,7 @@ def resolve_join(
         if not shared:
             raise Mistake("These tables have no column in common.", start_of(written), "Use ON.")
     names = replace(left, fields=fields, window=None, earlier_windows=_windows([left, right]))
+    names = replace(names, clock=clock_among([left, right]))
     conditions = [resolve(part, names) for part in conjuncts(on)]
     for name, at in shared:
         ours, theirs = left.find(name, at), right.find(name, at)

@@ -22,13 +22,14 @@ class Kind(enum.IntEnum):
 
 
 GROUPING = ("grouping", "grouping_id")
+CLOCKS = (
+    *("now", "today", "current_date", "current_localtime", "current_localtimestamp", "ago"),
+    *("get_current_time", "get_current_timestamp", "transaction_timestamp"),
+)
 # The catalogue leaves out what DuckDB's parser handles, and marks clocks as it does time zones.
 _OVERRIDES = {
     Kind.SCALAR: ("coalesce", "ifnull", "if", "try", "array", "date"),
-    Kind.VOLATILE: (
-        *("now", "today", "current_date", "current_localtime", "current_localtimestamp"),
-        *("get_current_time", "get_current_timestamp", "transaction_timestamp"),
-    ),
+    Kind.VOLATILE: CLOCKS,
     Kind.AGGREGATE: GROUPING,
     Kind.SET_RETURNING: ("unnest", "unlist", "explode"),
     Kind.INTERNAL: (

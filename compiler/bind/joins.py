@@ -11,7 +11,7 @@ from tailrace.compiler import limits, types
 from tailrace.compiler.bind.expressions import to_predicate, to_scalar
 from tailrace.compiler.bind.filters import conjunction
 from tailrace.compiler.bind.names import bound, columns_read, is_volatile, scalar_of
-from tailrace.compiler.bind.scope import Clock, Scope
+from tailrace.compiler.bind.scope import Scope, clock_among
 from tailrace.compiler.bind.time_bounds import TimeBounds, find_time_bounds
 from tailrace.compiler.bind.windows import as_timestamp
 from tailrace.compiler.errors import Mistake
@@ -98,7 +98,7 @@ def _joined_scope(relation: Join, left: Scope, right: Scope, bounds: TimeBounds 
     return replace(
         left,
         fields=left.fields + right.fields,
-        clock=Clock(lags, default, relation.bounded, is_derived=True),
+        clock=replace(clock_among([left, right]), lags=lags, default=default),
         earlier_windows=left.windows + right.windows,
     )
 

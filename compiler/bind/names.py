@@ -10,7 +10,7 @@ from tailrace.compiler.bind import functions
 from tailrace.compiler.bind.calls import WindowCall, is_part_of_call, respelled
 from tailrace.compiler.bind.functions import Kind
 from tailrace.compiler.bind.sampled_uses import check_sampled_uses
-from tailrace.compiler.bind.scope import Scope
+from tailrace.compiler.bind.scope import MemberPath, Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations.processing_time import COMPUTED_AT
 from tailrace.compiler.scalars import LAMBDA_PREFIX, Column, Scalar
@@ -219,7 +219,9 @@ class _Resolver:
                     f"A window has no '{member.name}'.", start_of(member), "It has start and end."
                 )
             return bound(bounds[member.name.lower()], holder)
-        return exp.Dot(this=holder, expression=exp.to_identifier(member.name, quoted=True))
+        dot = exp.Dot(this=holder, expression=exp.to_identifier(member.name, quoted=True))
+        time = self._scope and self._scope.clock.members.get(member_path(dot))
+        return bound(time.value, holder) if time else dot
 
     def _window(self, call: exp.Expr) -> exp.Expr:
         if not self._scope or WINDOW_PLACE not in call.meta:
@@ -327,13 +329,30 @@ class _Resolver:
         return UnknownName(f"There is no column '{first.name}'.", start_of(first), advice, node)
 
 
+def member_path(resolved: exp.Expr) -> MemberPath:
+    """The column that `a.b.c` starts from, if it does, and the names that follow it."""
+    names: tuple[str, ...] = ()
+    while isinstance(resolved := without_parentheses(resolved), exp.Dot):
+        resolved, names = resolved.this, (resolved.name.lower(), *names)
+    value = scalar_of(resolved)
+    return value and value.column, names
+
+
 def columns_read(resolved: exp.Expr) -> set[Column]:
     return {column for leaf in resolved.find_all(Bound) for column in leaf.scalar.reads}
 
 
+def reads_clock(node: exp.Expr) -> bool:
+    """Whether this node is now(), or another call whose value moves with the clock."""
+    if not isinstance(node, exp.Anonymous):
+        return isinstance(node, CLOCKS)
+    name = node.name.lower()
+    return name in functions.CLOCKS or (name == "age" and len(node.expressions) == 1)
+
+
 def is_volatile(resolved: exp.Expr) -> bool:
     return any(
-        isinstance(node, CLOCKS)
+        reads_clock(node)
         or (isinstance(node, Bound) and node.scalar.volatile)
         or (isinstance(node, exp.Anonymous) and functions.kind_of(node.name) == Kind.VOLATILE)
         for node in resolved.walk()

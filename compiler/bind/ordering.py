@@ -16,8 +16,11 @@ from tailrace.compiler.bind.names import Aliases, Bound, bound, resolve
 from tailrace.compiler.bind.over import Spec, compute_over
 from tailrace.compiler.bind.scope import Ordering, Scope
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import Extension
+from tailrace.compiler.relations import Extension, Relation, inputs_first
+from tailrace.compiler.relations.aggregates import GroupAggregate
 from tailrace.compiler.relations.changes import FinalTable
+from tailrace.compiler.relations.joins import Join, Lookup
+from tailrace.compiler.relations.ranking import Limit, Over, TopN
 from tailrace.compiler.scalars import Scalar, storable
 from tailrace.compiler.syntax.nodes import other_parts, start_of
 from tailrace.dataflow.kernels import Order
@@ -98,9 +101,35 @@ def numbered_between(
     return filtered(scope, tests, "LIMIT")
 
 
+def ending_at_limit(query: exp.Expr, scope: Scope, *, is_printed: bool = False) -> Scope:
+    """In a bare SELECT, stop reading endless input once a LIMIT has rows that need no correction.
+
+    Those are append-only rows, or, if they are printed, any rows that a table of changes has had.
+    """
+    rows, count = scope.relation, _count(query.args.get("limit"), "LIMIT")
+    if count is None or rows.bounded or scope.correlation:
+        return scope
+    if count and rows.updating and not (is_printed and all(map(_is_exact, inputs_first([rows])))):
+        return scope
+    return replace(scope, relation=Limit((rows,), count))
+
+
+def _is_exact(step: Relation) -> bool:
+    """Whether its rows are right when they are emitted, however much input is still to come."""
+    match step:
+        case TopN(partitioning=partitioning, ranking=ranking):
+            return not step.updating or (ranking == "row_number" and not partitioning.columns)
+        case Join(kind=kind, timing=timing):
+            is_certain = isinstance(timing, Lookup) or (kind in ("inner", "semi") and not timing)
+            return not step.updating or is_certain
+    return not (step.updating and isinstance(step, GroupAggregate | Over))
+
+
 def as_printed(scope: Scope) -> Scope:
     """Over bounded input, a bare SELECT prints its final rows, in order."""
     relation, ordering = scope.relation, scope.ordering
+    if isinstance(relation, Limit):
+        return scope
     if ordering and not (relation.bounded or ordering.is_limited):
         raise Mistake(
             "ORDER BY needs the last row before it can print the first, and this input never ends.",

@@ -12,7 +12,7 @@ from tailrace.compiler.bind.frames import with_named_windows_written_out
 from tailrace.compiler.bind.from_clause import Step, join_all, kind_of
 from tailrace.compiler.bind.joins import PADS_LEFT, check_steps
 from tailrace.compiler.bind.lateral import is_lateral, join_lateral
-from tailrace.compiler.bind.ordering import ORDER_CLAUSES, as_printed, order_output
+from tailrace.compiler.bind.ordering import ORDER_CLAUSES, as_printed, ending_at_limit, order_output
 from tailrace.compiler.bind.scope import Scope, aliased_as
 from tailrace.compiler.bind.select import bind_select
 from tailrace.compiler.bind.set_operations import distinct_rows, intersect_or_except
@@ -56,12 +56,15 @@ class QueryBinder:
     """Takes a table's or view's name, and the CTEs to suggest if there is none."""
     read_file: Callable[[Name], Scope]
     lookup_ability: Callable[[Name], LookupAbility]
+    is_bare_select: bool = False
     ctes: Mapping[str, Scope] = field(default_factory=dict)
 
-    def query(self, node: exp.Expr, outer: Scope | None = None) -> Scope:
+    def query(self, node: exp.Expr, outer: Scope | None = None, is_printed: bool = False) -> Scope:
         """`outer` is the query around a subquery."""
         with out_of_reach([outer] if outer else [], *_OUTER_COLUMN):
             scope = self._with_ctes(node)._body(node, outer)
+        if self.is_bare_select:
+            scope = ending_at_limit(node, scope, is_printed=is_printed)
         check_steps(scope.relation.steps, node)
         if scope.relation.routes > limits.ROUTES:
             raise Mistake(
@@ -73,7 +76,7 @@ class QueryBinder:
 
     def printed(self, node: exp.Expr) -> Scope:
         """A script's bare SELECT."""
-        return as_printed(self.query(node))
+        return as_printed(self.query(node, is_printed=True))
 
     def _with_ctes(self, node: exp.Expr) -> "QueryBinder":
         clause = node.args.get("with_")

@@ -16,6 +16,9 @@ from tailrace.compiler.syntax.statement_types import Name
 from tailrace.dataflow.kernels import Order
 from tailrace.dataflow.times import FOREVER
 
+MemberPath = tuple[Column | None, tuple[str, ...]]
+"""A struct column, and the names in lower case that lead to one of its members."""
+
 
 @dataclass(frozen=True)
 class Field:
@@ -44,6 +47,8 @@ class Clock:
     """The rows are a step's results. A window on any other time is an aggregate like any other."""
     arrival: Column | None = None
     """What PROCTIME() stands for, while the rows come straight from one table."""
+    members: Mapping[MemberPath, Column] = field(default_factory=dict)
+    """The columns that stand for event times inside structs."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +163,8 @@ class Scope:
             {time.column: lag_us} if time and time.column and is_followed and not followed else {}
         )
         default = self.clock.default if self.clock.default in relation.columns else None
-        clock = Clock(lags, default, any_column=relation.bounded, is_derived=True)
+        members = {p: time for p, time in self.clock.members.items() if time in relation.columns}
+        clock = Clock(lags, default, relation.bounded, is_derived=True, members=members)
         return replace(self, relation=relation, clock=clock, window=None, earlier_windows=windows)
 
     def renamed(self, tag: str, *, may_be_missing: bool = False) -> "Scope":
@@ -174,8 +180,19 @@ class Scope:
         lags = {copies[time]: lag for time, lag in self.clock.lags.items() if time in copies}
         default = self.clock.default and copies.get(self.clock.default)
         arrival = self.clock.arrival and copies.get(self.clock.arrival)
-        clock = replace(self.clock, lags=lags, default=default, arrival=arrival)
+        members = {
+            (copies.get(struct), names): copies[time]
+            for (struct, names), time in self.clock.members.items()
+            if struct in copies and time in copies
+        }
+        clock = replace(self.clock, lags=lags, default=default, arrival=arrival, members=members)
         return Scope(relation, fields, clock, earlier_windows=windows)
+
+
+def clock_among(tables: Sequence[Scope]) -> Clock:
+    """The first table's, for an expression that may name the others' columns too."""
+    members = {path: time for table in tables for path, time in table.clock.members.items()}
+    return replace(tables[0].clock, members=members)
 
 
 def aliased_as(scope: Scope, node: exp.Expr) -> Scope:

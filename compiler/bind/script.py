@@ -43,9 +43,7 @@ def bind_script(
     inferences: Inferences,
 ) -> tuple[list[Write], Settings]:
     settings = bind_settings(each for each in statements if isinstance(each, Setting))
-    script = _Script(
-        text, base_folder, [each for each in statements if isinstance(each, Insert)], inferences
-    )
+    script = _Script(text, base_folder, statements, inferences)
     for statement in statements:
         match statement:
             case CreateTable() | CreateView():
@@ -67,13 +65,16 @@ def bind_script(
 
 class _Script:
     def __init__(
-        self, text: str, base_folder: str, inserts: Sequence[Insert], inferences: Inferences
+        self, text: str, base_folder: str, statements: Sequence[Statement], inferences: Inferences
     ) -> None:
         self._inferences = inferences
-        self._inserts = inserts
+        self._inserts = inserts = [each for each in statements if isinstance(each, Insert)]
         self._filled = {insert.table.key for insert in inserts}
         self._base_folder = base_folder
-        self._queries = QueryBinder(text, self._read_table, self._read_file, self._lookup_ability)
+        is_bare_select = any(isinstance(each, Select) for each in statements)
+        self._queries = QueryBinder(
+            text, self._read_table, self._read_file, self._lookup_ability, is_bare_select
+        )
         self._views: dict[str, Scope] = {}
         self._in_memory: dict[str, MemoryTable] = {}
         self._named: dict[str, ScriptTable] = {}

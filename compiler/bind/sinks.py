@@ -1,7 +1,7 @@
 """A table as INSERT writes it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -98,6 +98,8 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
         # After two shuffles, a key's new row can arrive before the retraction of its old one.
         keys = tuple(column for column in columns if column.name in stored.primary_key)
         netted = TopN((Union(rows),), Partitioning(keys), tuple(columns), "row_number", 1)
+        if len(branches) > 1 or not is_unique(branches[0], set(keys)):
+            netted = replace(netted, sink=table.name.text)
         rows = (Project((netted,), pass_through(columns)),)
     bad_data = options.engine_settings().bad_data
     return Write(rows, stored, sink.single_writer, inserts[0].at, bad_data)

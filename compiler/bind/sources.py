@@ -10,7 +10,7 @@ from sqlglot import exp
 from tailrace.compiler import limits, types
 from tailrace.compiler.bind.expressions import checked_cast, declared_type, to_scalar
 from tailrace.compiler.bind.intervals import interval_us
-from tailrace.compiler.bind.names import resolve
+from tailrace.compiler.bind.names import member_path, resolve
 from tailrace.compiler.bind.options import TableOptions
 from tailrace.compiler.bind.scope import Clock, Field, Scope
 from tailrace.compiler.bind.sinks import never_null, stored_schema
@@ -49,11 +49,13 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
     scope = columns.declare(table.columns)
     arrival = columns.arrival
     declared_arrival = arrival if any(f.value.column == arrival for f in scope.fields) else None
-    written = table.watermark and _watermark_column(table.watermark, scope)
+    written = table.watermark and _watermark_column(table.watermark, scope, columns)
     if table.watermark and written and written != arrival:
         event_time = columns.compute(as_timestamp(written.value), written.name)
-        settings.event_time.delay_us = _delay_us(table.watermark)
-        clock = Clock({written: 0, event_time: 0}, event_time)
+        settings.event_time.delay_us = _delay_us(table.watermark, scope)
+        member = table.watermark.member
+        members = {member_path(resolve(member, scope)): written} if member else {}
+        clock = Clock({written: 0, event_time: 0}, event_time, members=members)
     elif source.event_time_metadata:
         event_time = columns.metadata(source.event_time_metadata, source.event_time_metadata)
         clock = Clock({event_time: 0}, declared_arrival or event_time)
@@ -243,9 +245,16 @@ def _pinned(value: Scalar) -> Scalar:
     return combine(f"CAST({value.template} AS {types.sql_name(value.type)})", value.type, value)
 
 
-def _watermark_column(watermark: Watermark, scope: Scope) -> Column:
+def _watermark_column(watermark: Watermark, scope: Scope, columns: _SourceColumns) -> Column:
     name = watermark.column
     field = scope.find(name.text, name.at)
+    if watermark.member:
+        member = resolve(watermark.member, scope)
+        if member_path(member)[0] is None:
+            advice = f"Compute a column for it, as in event_time AS {name.text}."
+            raise Mistake("A WATERMARK is on a column, or on a struct's member.", name.at, advice)
+        value = to_scalar(member, "a WATERMARK")
+        field = Field(name.text, columns.compute(value, watermark.member.name or "time").value)
     if not field or not field.value.column:
         advice = suggest(name.text, [each.name for each in scope.fields], "columns")
         raise Mistake(f"There is no column '{name.text}'.", name.at, advice)
@@ -260,17 +269,18 @@ def _watermark_column(watermark: Watermark, scope: Scope) -> Column:
     return field.value.column
 
 
-def _delay_us(watermark: Watermark) -> int:
+def _delay_us(watermark: Watermark, scope: Scope) -> int:
     if watermark.expression is None:
         return 0
     time, delay = without_parentheses(watermark.expression), None
     if isinstance(time, exp.Sub):
         time, delay = without_parentheses(time.this), time.expression
-    if (
-        isinstance(time, exp.Column)
-        and not time.table
-        and time.name.lower() == watermark.column.key
-    ):
+    if watermark.member:
+        is_same = member_path(resolve(time, scope)) == member_path(resolve(watermark.member, scope))
+    else:
+        is_name = isinstance(time, exp.Column) and not time.table
+        is_same = is_name and time.name.lower() == watermark.column.key
+    if is_same:
         delay_us = interval_us(delay, "a watermark's delay") if delay else 0
         if delay_us >= 0:
             return delay_us

@@ -27,6 +27,11 @@ def is_unique(relation: Relation, columns: Set[Column]) -> bool:
             has_start = windowing.start in columns and not windowing.window.cumulates
             has_window = has_start or windowing.end in columns
             return has_window and columns >= _varying(keys, relation.input)
+        case Upsert(keys=keys):
+            return columns >= set(keys)
+        case TopN(ranking="row_number", limit=1, is_local=False) as first:
+            if columns >= set(first.partitioning.keys):
+                return True
         case Over(ranking="row_number", partitioning=by) if columns >= set(by.keys):
             # Such a TopN stands under a ranking only where a later filter keeps rank 1 alone.
             below = relation.input

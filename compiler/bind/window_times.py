@@ -8,6 +8,7 @@ from tailrace.compiler import types
 from tailrace.compiler.bind.names import resolve, scalar_of
 from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.errors import Mistake
+from tailrace.compiler.relations.processing_time import is_unnested
 from tailrace.compiler.relations.windows import Window
 from tailrace.compiler.scalars import Scalar
 from tailrace.compiler.syntax.nodes import start_of
@@ -34,7 +35,7 @@ def named_time(written: exp.Expr, scope: Scope) -> Scalar:
 
 
 def check_event_time(scope: Scope, time: Scalar | None, at: int) -> None:
-    if scope.clock.any_column or scope.clock.is_derived or scope.lag_of(time) is not None:
+    if scope.clock.any_column or scope.clock.is_derived or _lag_of(scope, time) is not None:
         return
     if not scope.clock.default:
         raise Mistake(
@@ -56,13 +57,22 @@ def check_event_time(scope: Scope, time: Scalar | None, at: int) -> None:
     )
 
 
+def _lag_of(scope: Scope, time: Scalar | None) -> int | None:
+    """The items of a record's array share its watermark, so their times need a delay to match."""
+    lag_us, clock = scope.lag_of(time), scope.clock
+    if lag_us is None and time and time.column and clock.default and not clock.is_derived:
+        is_followed = scope.lag_of(clock.default.value) == 0
+        return 0 if is_followed and is_unnested(scope.relation, time.column) else None
+    return lag_us
+
+
 def closing_lag(scope: Scope, time: Scalar, window: Window) -> int | None:
     """How far the watermark must pass a window's end. None if it closes no window on this time.
 
     The bounds of earlier windows take only certain values. So the wait is for the last of those
     before the end, and not for the microsecond before it.
     """
-    lag_us, parts = scope.lag_of(time), scope.window_of(time)
+    lag_us, parts = _lag_of(scope, time), scope.window_of(time)
     if lag_us is None or lag_us == FOREVER or lag_us <= 0 or not parts or parts.lag_us is None:
         return lag_us
     inner = parts.windowing.window

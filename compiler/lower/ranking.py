@@ -30,7 +30,7 @@ from tailrace.compiler.relations import (
 from tailrace.compiler.relations.expiry import LastSeen
 from tailrace.compiler.relations.joins import Join, Lookup
 from tailrace.compiler.relations.python_calls import CallPython
-from tailrace.compiler.relations.ranking import Over, Partitioning, TopN
+from tailrace.compiler.relations.ranking import Limit, Over, Partitioning, TopN
 from tailrace.compiler.relations.windows import AssignWindows, RejectLate
 from tailrace.compiler.scalars import NULL, Column, cast
 from tailrace.dataflow.plans import ARRIVAL
@@ -51,6 +51,7 @@ def _top_n(top: TopN, lowering: Lowering, rows: Stream) -> Stream:
         ranking=top.ranking.upper(),
         limit=top.limit,
         shows_rank=top.rank is not None,
+        sink=top.sink,
         arrival=arrival,
     )
     if not rows.updating and partitioning.orders:
@@ -96,6 +97,11 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
     edges = rows.hashed(partitioning.keys, lag_us=over.timing.lag_us if over.timing else 0)
     columns = [*rows.columns, *over.results]
     return lowering.emit(edges, columns, updating=over.updating, state=state, over=operator)
+
+
+@lower_relation.register
+def _limit(limit: Limit, lowering: Lowering, rows: Stream) -> Stream:
+    return lowering.follow(rows, rows.columns, limit=pb.Limit(count=limit.count))
 
 
 def _arrival_order(ranking: TopN | Over) -> pb.SortOrder | None:

@@ -96,7 +96,7 @@ def _renamed(written: dict[str, Option]) -> dict[str, Option]:
 
 def _with_delay(watermark: Watermark, table: CreateTable) -> Watermark:
     """Write the watermark in terms of its own column, where it is given through computed ones."""
-    time = exp.column(watermark.column.text)
+    time = watermark.member.copy() if watermark.member else exp.column(watermark.column.text)
     if watermark.expression is None:
         arroyos_default = exp.Interval(this=exp.Literal.string("1 second"))
         return replace(watermark, expression=exp.Sub(this=time, expression=arroyos_default))

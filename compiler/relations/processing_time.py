@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tailrace.compiler.relations.base import Project, Relation, Scan
+from tailrace.compiler.relations.base import Project, Relation, Scan, Unnest
 from tailrace.compiler.relations.windows import AssignWindows
 from tailrace.compiler.scalars import Column, Scalar
 from tailrace.compiler.types import TIMESTAMPTZ
@@ -32,6 +32,16 @@ def is_stamp(scan: Scan, column: Column) -> bool:
     return scan.computed.get(column) == READ_AT
 
 
+def is_unnested(relation: Relation, column: Column) -> bool:
+    """Whether a column is computed from the items of an UNNEST."""
+    if isinstance(relation, Project):
+        return any(is_unnested(relation.input, each) for each in relation.outputs[column].reads)
+    if isinstance(relation, Unnest) and column in relation.items:
+        return True
+    holders = [each for each in relation.inputs if column in each.columns]
+    return bool(holders) and all(is_unnested(each, column) for each in holders)
+
+
 def origins(relation: Relation, time: Column) -> Iterator[tuple[Scan, Column]]:
     """The tables' columns that a time is computed from, other than through an aggregate."""
     unvisited, seen = [(relation, time)], set()
@@ -44,6 +54,8 @@ def origins(relation: Relation, time: Column) -> Iterator[tuple[Scan, Column]]:
             yield relation, column
         elif isinstance(relation, Project):
             unvisited += [(relation.input, each) for each in relation.outputs[column].reads]
+        elif isinstance(relation, Unnest) and column in relation.items:
+            unvisited.append((relation.input, relation.items[column]))
         elif isinstance(relation, AssignWindows) and column not in relation.input.columns:
             unvisited.append((relation.input, relation.windowing.time))
         else:

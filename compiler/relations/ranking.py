@@ -88,6 +88,8 @@ class TopN(Relation):
     rank: Column | None = None
     is_local: bool = False
     """It only saves work, by taking out some of the rows that a later step would."""
+    sink: str = ""
+    """The sink whose primary key it must check, since the query may give a key several rows."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -106,3 +108,22 @@ class TopN(Relation):
     def narrowed(self, needed: Set[Column]) -> "TopN":
         rank = self.rank if self.rank in needed else None
         return replace(self, passed=only(self.passed, needed), rank=rank)
+
+
+@dataclass(frozen=True, eq=False)
+class Limit(Relation):
+    """Ends the reading of a bare SELECT's endless input once a LIMIT has given this many rows."""
+
+    count: int
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.input.columns
+
+    @cached_property
+    def bounded(self) -> bool:
+        """Updating rows are shown as they come, since there may never be enough."""
+        return not self.updating
+
+    def _describe_rows(self) -> str:
+        return self.input.rows

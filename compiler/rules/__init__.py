@@ -13,6 +13,7 @@ from tailrace.compiler.rules.identify import identify
 from tailrace.compiler.rules.lift_python_calls import lift_python_calls
 from tailrace.compiler.rules.name_state import name_state
 from tailrace.compiler.rules.prune_columns import prune_columns
+from tailrace.compiler.rules.refuse_stale_filters import refuse_stale_filters
 from tailrace.compiler.rules.reject_whole_rows import reject_whole_rows
 from tailrace.compiler.rules.remember_volatile import remember_volatile
 from tailrace.compiler.rules.share_panes import share_panes
@@ -22,6 +23,7 @@ from tailrace.compiler.rules.split_updating_distinct import split_updating_disti
 # Windows' state is named before the rules that only save work, and other state when it is lowered.
 # An edit finds state by its identity, which comes before fusing: that depends on who else reads.
 RULES = (
+    refuse_stale_filters,
     share_panes,
     reject_whole_rows,
     split_distinct,

@@ -32,6 +32,8 @@ class ColumnDefinition:
 class Watermark:
     column: Name
     expression: exp.Expr | None
+    member: exp.Expr | None = None
+    """Such as `meta.dt`, if the event time is inside a struct. `column` is then its whole text."""
 
 
 @dataclass(frozen=True)

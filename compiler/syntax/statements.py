@@ -10,6 +10,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.hints import attach_ttl_hints
+from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.parser import DIALECT, SyntaxFault
 from tailrace.compiler.syntax.peer_forms import PeerParser
 from tailrace.compiler.syntax.statement_sets import without_statement_sets
@@ -281,10 +282,12 @@ class _StatementParser(PeerParser):
 
     def _table_element(self, table: CreateTable) -> None:
         if self._match_text_seq("WATERMARK", "FOR"):
-            name = self._name("a column's name")
+            member = self.value() if self._next.token_type == TokenType.DOT else None
+            name = Name(member.sql(), start_of(member)) if member else self._name("a column's name")
             if table.watermark:
                 raise Mistake("A table has only one WATERMARK.", name.at, "Remove one of them.")
-            table.watermark = Watermark(name, self.value() if self._match_text_seq("AS") else None)
+            expression = self.value() if self._match_text_seq("AS") else None
+            table.watermark = Watermark(name, expression, member)
             return
         if self._primary_key(table):
             return

@@ -12,6 +12,7 @@ from tailrace.controller.protocol.instructions import Instruction, Send, send_to
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.tables import Table
+from tailrace.dataflow.plans import sources_cut_off
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import AddSplits, Begin, Deploy, Order, SourceProgress
 
@@ -36,6 +37,10 @@ class Execution:
     is_scheduled: bool = False
     ending: Ending | None = None
     feedback: Feedback = field(default_factory=Feedback)
+    full_limits: frozenset[str] = frozenset()
+    """The ids of a bare SELECT's Limit nodes that have all their rows."""
+    cut_off: frozenset[str] = frozenset()
+    """The state names of the sources whose rows can no longer pass those."""
 
     @property
     def attempt(self) -> int:
@@ -64,6 +69,7 @@ def begin(ready: Startup, now: float) -> Step:
         ready.slots, {}, checkpoints, ready.readers, ready.settings.schedule is not None
     )
     state = replace(state, feedback=Feedback.of(ready.job.plan))
+    state = _with_full_limits(state)
     instructions: list[Instruction] = []
     sources = [node.source for node in ready.job.plan.nodes if node.HasField("source")]
     for index, spec in enumerate(sources):
@@ -110,6 +116,9 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
             state = end(state, Ending.CAUGHT_UP)
         elif all(table.ended for table in state.tables.values()):
             state = end(state, Ending.END_OF_INPUT)
+        elif all(table.ended or name in state.cut_off for name, table in state.tables.items()):
+            state = end(state, Ending.END_OF_INPUT)
+            state = replace(state, checkpoints=replace(state.checkpoints, closes_windows=True))
     elif isinstance(state.checkpoints.phase, Waiting):  # The last barrier awaits a ReadNow.
         answers = [each for each in _progress_in(event) if each.HasField("read_now")]
         state, instructions = _advance(state, _recorded(state, answers), now)
@@ -138,8 +147,16 @@ def _follow_tables(state: Execution, event: Event, now: float) -> Step:
         gone = event.report.splits_obsolete
         changed[gone.state_name] = tables.forget(state.tables[gone.state_name], gone.ids)
         instructions += send_to_all(state.workers, Order(attempt=state.attempt, drop_splits=gone))
+    elif isinstance(event, Reported) and event.report.HasField("limit_reached"):
+        state = _with_full_limits(state, event.report.limit_reached)
     state, announcements = _advance(state, changed, now)
     return state, instructions + announcements
+
+
+def _with_full_limits(state: Execution, *node_ids: str) -> Execution:
+    full = state.full_limits.union(node_ids)
+    cut_off = sources_cut_off(state.checkpoints.latest.plan, full)
+    return replace(state, full_limits=full, cut_off=frozenset(cut_off))
 
 
 def _progress_in(event: Event) -> Sequence[SourceProgress]:

@@ -95,6 +95,8 @@ class Context:
     source_of: Callable[[ConnectorTable], Source[Any]]
     """Builds a table to look up, with its runtime."""
     held_bytes: int = Limits.held_bytes
+    report_limit: Callable[[], None] = lambda: None
+    """Tells the controller that this node has all the rows that it will pass on."""
 
     def input_types(self, port: int = 0) -> list[pa.DataType]:
         """Without the weight."""

@@ -14,6 +14,7 @@ from tailrace.worker.operators.interval_join import IntervalJoin
 from tailrace.worker.operators.join import Join
 from tailrace.worker.operators.last_seen import LastSeen
 from tailrace.worker.operators.ledger import Ledger
+from tailrace.worker.operators.limit import Limit
 from tailrace.worker.operators.lookup_join import LookupJoin
 from tailrace.worker.operators.mirror import Mirror
 from tailrace.worker.operators.over import UpdatingOver, WaitingOver
@@ -22,6 +23,7 @@ from tailrace.worker.operators.partial_aggregate import PartialAggregate
 from tailrace.worker.operators.reject_late import RejectLate
 from tailrace.worker.operators.running_over import OverByArrival, OverByTime
 from tailrace.worker.operators.session_aggregate import SessionAggregate
+from tailrace.worker.operators.sink_key import SinkKey
 from tailrace.worker.operators.temporal_join import TemporalJoin, UpdatingTemporalJoin
 from tailrace.worker.operators.top_n import LocalTopN, TopN
 from tailrace.worker.operators.unnest import Unnest
@@ -59,7 +61,7 @@ def build_operator(node: Node, context: Context) -> Operator:
         case "join":
             return _JOINS[node.join.WhichOneof("timing")](node, context)
         case "top_n":
-            return TopN(node, context)
+            return (SinkKey if node.top_n.sink else TopN)(node, context)
         case "local_top_n":
             return LocalTopN(node, context)
         case "over":
@@ -76,6 +78,8 @@ def build_operator(node: Node, context: Context) -> Operator:
             return Correction(node, context, build_operator)
         case "last_seen":
             return LastSeen(node, context, build_operator)
+        case "limit":
+            return Limit(node, context)
         case "final_table":
             return FinalTable(node, context)
     raise TailraceError(f"This worker cannot run the plan's node {node.id}; it may be too old.")

@@ -91,6 +91,7 @@ class TopN(BatchingOperator):
         self._table = context.store.table(node.state.name, layout)
         self._ranker = _Ranker(plan, len(types))
         self._arrivals = Arrivals(plan, self._table)
+        self._depth = plan.limit + (plan.ranking != pb.TopN.ROW_NUMBER)
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         changes = self._arrivals.numbered(changes)
@@ -170,7 +171,7 @@ class TopN(BatchingOperator):
 
     def _read(self, keys: Sequence[pa.Array], count: int) -> tuple[Int64s, Changes]:
         """At least the winners of each key, and whose each row is."""
-        depth = self._plan.limit + (self._plan.ranking != pb.TopN.ROW_NUMBER)
+        depth = self._depth
         if not self._is_weighted[0]:
             probes, batch = self._table.seek(keys, count)
             return probes, Changes.of(batch, weighted=True)
