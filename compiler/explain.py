@@ -98,6 +98,10 @@ def describe_node(node: pb.Node) -> Iterator[str]:
             yield _describe_call(node.python_call)
         case "remember" if node.remember.body.HasField("python_call"):
             yield _describe_call(node.remember.body.python_call)
+        case "remember" if node.remember.body.HasField("join"):
+            yield f"look up each new row in {_table(node.remember.body.join.lookup.table)}"
+        case "limit":
+            yield f"stop reading after {node.limit.count:,} rows"
         case "reject_late":
             time = node.reject_late.time_column
             yield f"reject rows whose {time} is NULL or in a window that has closed"
@@ -178,7 +182,12 @@ def _describe_watermark(time: pb.Source.EventTime) -> Iterator[str]:
         else None
     )
     advance = "; it follows the clock while all are silent" if time.idle_advance else ""
-    yield f"a silent split holds it back {held or 'for ever'}{advance}"
+    if time.joined_to:
+        advance = ", and then follows the rows that are joined to it"
+    if time.is_unordered:
+        yield "it moves only when a split has been read, so rows may come in any order"
+    else:
+        yield f"a silent split holds it back {held or 'for ever'}{advance}"
     yield f"a time more than {describe_duration(time.max_future_us)} ahead of the clock is bad data"
 
 

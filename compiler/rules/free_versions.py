@@ -23,31 +23,42 @@ def free_versions(sinks: Sequence[Relation]) -> list[Relation]:
         if not each.timing.right.lag_us
     }
     # Every step that waits for a watermark has a RejectLate before it.
-    guards = [each for each in relations if isinstance(each, RejectLate)]
-    awaited = {scan for guard in guards if guard not in left_sides for scan in _scans(guard)}
+    roots = {guard: _roots(guard) for guard in relations if isinstance(guard, RejectLate)}
+    awaited = {root for guard in roots if guard not in left_sides for root in roots[guard]}
 
-    def is_free(scan: Scan) -> bool:
-        time = scan.source.event_time
-        is_only_versions = not (scan.bounded or scan in awaited or time.follows_clock)
-        return bool(scan.event_time) and (time.is_unordered or is_only_versions)
+    def is_free(root: Relation) -> bool:
+        if not (isinstance(root, Scan) and root.event_time):
+            return False
+        time = root.source.event_time
+        return time.is_unordered or not (root.bounded or root in awaited or time.follows_clock)
 
-    freed = {guard for guard in left_sides if all(map(is_free, _scans(guard)))}
+    freed = {guard for guard in roots if guard in left_sides and all(map(is_free, roots[guard]))}
+    strict = {root for guard in roots if guard not in freed for root in roots[guard]}
+    versioned = {root for guard in freed for root in roots[guard]} - strict
     joined_to: defaultdict[Relation, set[str]] = defaultdict(set)
-    for guard, left in left_sides.items():
-        for scan in _scans(guard):
-            joined_to[scan] |= {each.source.state_name for each in _scans(left)}
-    strict = {scan for guard in guards if guard not in freed for scan in _scans(guard)}
+    for guard in freed:
+        behind = (each for each in inputs_first([left_sides[guard]]) if each not in versioned)
+        names = {each.source.state_name for each in behind if isinstance(each, Scan)}
+        for root in versioned.intersection(roots[guard]):
+            joined_to[root] |= names
 
     def free(relation: Relation, original: Relation) -> Relation:
-        if isinstance(relation, Scan) and original in joined_to and original not in strict:
+        if isinstance(relation, Scan) and original in joined_to:
             return _advancing_when_quiet(relation, joined_to[original])
         return relation.input if original in freed else relation
 
     return transform(sinks, free)
 
 
-def _scans(relation: Relation) -> list[Scan]:
-    return [each for each in inputs_first([relation]) if isinstance(each, Scan)]
+def _roots(guard: RejectLate) -> set[Relation]:
+    """The tables whose rows it is the first to judge, and the guards before it."""
+    seen: set[Relation] = set()
+    unvisited = [guard.input]
+    while unvisited:
+        if (step := unvisited.pop()) not in seen:
+            seen.add(step)
+            unvisited += () if isinstance(step, RejectLate) else step.inputs
+    return {each for each in seen if isinstance(each, Scan | RejectLate)}
 
 
 def _advancing_when_quiet(scan: Scan, joined_to: set[str]) -> Scan:

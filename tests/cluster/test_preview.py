@@ -171,3 +171,9 @@ def test_it_does_not_outlive_its_server(cluster, tmp_path, ending):
         cluster.server.popen.send_signal(ending)
         cluster.server.finish(0 if ending == signal.SIGTERM else -ending)
     wait_until(lambda: not is_alive(process) and not os.listdir(scratch), "clean-up", timeout=30)
+
+
+def test_a_limit_finishes_the_preview_of_endless_input(server):
+    with streaming(server, f"{TICKS} SELECT counter FROM ticks LIMIT 2") as response:
+        _, *changes, end = map(json.loads, response.iter_lines())
+    assert (sum(len(each["rows"]) for each in changes), end["end"]) == (2, "finished")

@@ -1,13 +1,14 @@
 """After any edit, replaying a sink's Debezium events never retracts a row that is not there."""
 
 import json
+import math
 import random
 
 import pytest
 
 from support.editing import instalments, into, plan_of
 from support.soak import soak_all_but
-from tailrace.worker.operators import correction
+from tailrace.worker.operators import correction, sink_key
 
 ROWS = instalments(seed=2, count=4)
 RANKED = "SELECT k, v AS n, w AS s FROM (SELECT *, {} AS r FROM {{}}) WHERE r <= 2"
@@ -42,6 +43,12 @@ ENDINGS = [
 ]
 KEYED_SINK = "(k TEXT, n BIGINT, s BIGINT, PRIMARY KEY (k, n))"
 KEYED_ENDINGS = [each for each in ENDINGS if each.startswith(("SELECT k, n,", "SELECT k, n +"))]
+
+
+@pytest.fixture(autouse=True)
+def patient_sinks(monkeypatch):
+    """A key of KEYED_SINK may have several rows, as any sink's may for a while."""
+    monkeypatch.setattr(sink_key, "PATIENCE_SECONDS", math.inf)
 
 
 def random_script(pick, result):

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from support.events import at, events, sink, source, windowed
+from support.scheduled import rows_read_by_a_run
 from support.sql_cases import compile_script
 
 JOIN = """
@@ -78,8 +79,8 @@ def test_a_quiet_table_lets_rows_through_and_its_late_change_still_counts(worksp
 
 
 def test_only_a_table_that_nothing_else_waits_for_is_taken_to_be_up_to_date_when_quiet():
-    def quiet_after_us(table, more=""):
-        plan = compile_script(source(WATCHED) + table + sink() + JOIN + more)
+    def quiet_after_us(table, more="", query=JOIN):
+        plan = compile_script(source(WATCHED) + table + sink() + query + more)
         (time,) = (n.source.event_time for n in plan.nodes if n.source.table.name == "rates")
         return time.idle_timeout_us if time.joined_to else None
 
@@ -89,3 +90,16 @@ def test_only_a_table_that_nothing_else_waits_for_is_taken_to_be_up_to_date_when
     assert quiet_after_us(rates(f"{WATCHED}, idle_timeout = '1 minute'")) == 60_000_000
     assert quiet_after_us(rates(f"{WATCHED}, idle_timeout = 'never'")) is None
     assert quiet_after_us(appended, sink("counts") + counts) is None
+    twice = JOIN.replace(";", " JOIN rates FOR SYSTEM_TIME AS OF e.ts AS s ON e.k = s.k")
+    windows = twice.replace("e.k, r.rate", "sum(r.rate)") + " GROUP BY tumble(INTERVAL '1' HOUR);"
+    assert quiet_after_us(rates(WATCHED), query=windows) == 10_000_000
+
+
+def test_a_scheduled_run_does_not_wait_for_a_table_that_was_quiet_since_the_last(cluster):
+    workspace = cluster.workspace
+    workspace.write_rows("rates.json", [change("r", "a", 1, 5)])
+    workspace.write_rows("in/a.json", events("a@10", "z@20"))
+    cluster.serve("--scheduler", "embedded")
+    cluster.submit(source() + rates(WATCHED) + sink() + JOIN, schedule="manual")
+    assert [rows_read_by_a_run(cluster) for _ in range(2)] == [3, 0]
+    assert joined(workspace) == [("a", 1)]

@@ -50,7 +50,7 @@ class SinkKey(TopN):
             self._watched, self._noted = map(self._still_several, (self._watched, self._noted))
             if not self._watched:
                 self._watched, self._noted, self._watched_at = self._noted, [], time.monotonic()
-            elif time.monotonic() - self._watched_at >= PATIENCE_SECONDS:
+            elif time.monotonic() - self._watched_at > PATIENCE_SECONDS:
                 raise self._error()
 
     def on_watermark(self, time_us: int) -> Iterator[Rows]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.connectors import Chunk, NoRows, Source
-from tailrace.dataflow.times import BEGINNING
+from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import TableProgress
 from tailrace.worker.chain import Chain
@@ -73,7 +73,9 @@ class Reading:
         self._rate = RateLimit(spec.rate_limit)
         self._lead = Lead()
         self._table = TableProgress(watermark_us=BEGINNING, idle_floor_us=BEGINNING)
-        self._joined_us = BEGINNING
+        # A scheduled run ends once it has caught up, before a versioned table could go idle.
+        self._is_hurried = bool(spec.event_time.joined_to) and source.runtime.is_scheduled
+        self._joined_us = END if self._is_hurried else BEGINNING
         self._awaken_at = self._may_awaken_at = 0.0
         self._rested_went_last = False
         self._splits_per_step = 4
@@ -249,7 +251,7 @@ class Reading:
             split.small_chunks = 0
             pool.note_caught_up(split)
         if turn.is_exhausted and turn.outcome is not NoRows.ENDED:
-            if self._is_quiet_since_last_run(split):
+            if self._is_hurried and not split.has_given_rows:  # Silent since the last run.
                 split.silent_since = polled_at - 2 * self.idle_timeout
             pool.gave_nothing(split, polled_at, floor_us)
         if turn.outcome is NoRows.CAUGHT_UP:
@@ -257,11 +259,6 @@ class Reading:
         else:
             finished = turn.outcome is NoRows.ENDED
             pool.set_aside(split, self.watermark_of(split), finished=finished)
-
-    def _is_quiet_since_last_run(self, split: LiveSplit) -> bool:
-        """A scheduled run ends once it has caught up, before a versioned table could go idle."""
-        is_versioned = bool(self._spec.event_time.joined_to)
-        return is_versioned and self._source.runtime.is_scheduled and not split.has_given_rows
 
 
 def _is_time_for_trial(small_chunks: int) -> bool:
