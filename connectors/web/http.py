@@ -26,8 +26,8 @@ from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.custody import Custodian
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.values.arrays import printable
+from tailrace.connectors.web.event_log import EventLog, Position, count_unread
 from tailrace.connectors.web.http_intake import Checked, Intake
-from tailrace.connectors.web.http_log import EventLog, Position, count_unread
 from tailrace.connectors.web.http_options import HttpOptions
 from tailrace.connectors.web.http_server import Server, bind
 from tailrace.connectors.web.stream_source import RECEIVED, StreamSource, numbered
@@ -118,6 +118,16 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
     def acknowledge(self, splits: Sequence[Split]) -> None:
         if self._log:
             self._log.trim(Position.of(splits[0].position.decode()))
+
+    def forget(self) -> None:
+        """The log stays, since its events are nowhere else."""
+        if count := count_unread(self.runtime.folder, None):
+            logger.warning(
+                "Table %s is no longer read, and its log has %d acknowledged events that may be "
+                "unread. Unless the pipeline is deleted, a table of that name reads them.",
+                self.table.name,
+                count,
+            )
 
     @cached_property
     def _checking_decoder(self) -> MessageDecoder:

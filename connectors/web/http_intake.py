@@ -12,7 +12,7 @@ import pyarrow as pa
 from tailrace.connectors import Problems
 from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.web import bodies
-from tailrace.connectors.web.http_log import EventLog
+from tailrace.connectors.web.event_log import EventLog
 from tailrace.connectors.web.http_options import HttpOptions
 
 _GROUP_BYTES = 8 << 20

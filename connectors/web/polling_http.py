@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import itertools
 import time
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -13,9 +12,8 @@ from pydantic import BeforeValidator, Field, SecretStr
 from tailrace.connectors import Connector, Duration, OptionError, Size, Table, TailraceError
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.endpoint import Outage
-from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource, Mark
-
-_MESSAGES_AT_ONCE = 8192
+from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
+from tailrace.connectors.web.feed_log import MARK, NO_MARK
 
 
 class PollingOptions(FeedOptions):
@@ -46,7 +44,7 @@ class PollingOptions(FeedOptions):
 
 
 class PollingSource(FeedSource[PollingOptions]):
-    """A position is the digest of a response, and how many of its messages have been read."""
+    """Repeats a request. It goes on from the digest of the last response."""
 
     options_model = PollingOptions
 
@@ -66,11 +64,10 @@ class PollingSource(FeedSource[PollingOptions]):
             while True:
                 due = time.monotonic() + self._interval
                 await self._emit(await self._fetch(client, feed), feed)
-                feed.has_answer = True
+                if not feed.has_answer:
+                    await feed.flush()
+                    feed.has_answer = True
                 await asyncio.sleep(due - time.monotonic())
-
-    def position_after(self, mark: Mark) -> bytes:
-        return b"%s %d" % mark
 
     async def _fetch(self, client: httpx.AsyncClient, feed: Feed) -> bytes:
         options, limit = self.options, self.options.max_body_size
@@ -101,13 +98,13 @@ class PollingSource(FeedSource[PollingOptions]):
         digest = hashlib.sha256(body).hexdigest().encode()
         last_digest, _, count = feed.resume_from.partition(b" ")
         is_known = self.options.emit_behavior == "changed" and digest == last_digest
-        done = int(count) if is_known else 0
-        await feed.put([], [], self.position_after((digest, done)))
-        messages = bodies.contents_of(body, self.options.format).messages
-        for start in range(done, len(messages) if body else 0, _MESSAGES_AT_ONCE):
-            part = messages.slice(start, _MESSAGES_AT_ONCE).to_pylist()
-            marks = list(zip(itertools.repeat(digest), range(start + 1, start + len(part) + 1)))
-            await feed.put(part, marks, self.position_after(marks[-1]))
+        if is_known and not count:
+            return
+        # The first release could stop within a response, and noted how many of its messages it had.
+        found = bodies.contents_of(body, self.options.format).messages if body else None
+        messages = found.slice(int(count) if is_known else 0).to_pylist() if found else []
+        marks = [NO_MARK] * (len(messages) - 1) + [MARK % (digest, b"")] * bool(messages)
+        await feed.put(messages, marks, digest)
 
 
 connector = Connector(

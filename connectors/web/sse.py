@@ -1,19 +1,20 @@
 """Server-sent events, resumed with Last-Event-ID."""
 
 import re
-from collections.abc import Sequence
 from datetime import timedelta
 
 import httpx
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field
 
 from tailrace.connectors import Connector, Duration, TailraceError
-from tailrace.connectors.formats.values.arrays import printable
+from tailrace.connectors.formats.values.arrays import as_mask, only, printable
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.endpoint import LONGEST_RETRY_AFTER_SECONDS, OrderlyEnd, Outage
 from tailrace.connectors.web.event_stream import EventStream
-from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource, Mark
+from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
+from tailrace.connectors.web.feed_log import MARK
 
 _MEDIA_TYPE = "text/event-stream"
 _MARK_KEYS = ("id", "event")
@@ -33,12 +34,16 @@ class SseOptions(FeedOptions):
 
 
 class SseSource(FeedSource[SseOptions]):
+    """Reads an event stream, and resumes it after the last event that it has stored."""
+
     options_model = SseOptions
+    can_ask_again = True
     own_metadata_types = _METADATA_TYPES
 
     async def listen(self, feed: Feed) -> None:
         options, endpoint = self.options, self.endpoint
         wanted = {name.strip().encode() for name in (options.events or "").split(",")} - {b""}
+        self._check_id(feed.resume_from)
         stream = EventStream(feed.resume_from, options.max_record_size, wanted)
         defaults = {"Accept": _MEDIA_TYPE, "Cache-Control": "no-store"}
         resume = {b"Last-Event-ID": last} if (last := feed.resume_from.strip()) else {}
@@ -54,16 +59,12 @@ class SseSource(FeedSource[SseOptions]):
                 if stream.retry_ms:
                     feed.least_pause = min(stream.retry_ms / 1000, LONGEST_RETRY_AFTER_SECONDS)
                 if messages or stream.last_id != feed.resume_from:
-                    await feed.put(messages, marks, stream.last_id)
+                    await feed.put(messages, [MARK % each for each in marks], stream.last_id)
         raise OrderlyEnd("ended the stream")
 
-    def position_after(self, mark: Mark) -> bytes:
-        self._check_id(mark[0])
-        return mark[0]
-
-    def metadata_of(self, marks: Sequence[Mark], key: str) -> pa.Array:
-        place = _MARK_KEYS.index(key)
-        return printable(pa.array([mark[place] or None for mark in marks], pa.binary()))
+    def metadata_of(self, marks: tuple[pa.Array, pa.Array], key: str) -> pa.Array:
+        values = marks[_MARK_KEYS.index(key)]
+        return printable(only(values, as_mask(pc.not_equal(values, b""))))
 
     def _check(self, response: httpx.Response, feed: Feed) -> None:
         headers = response.headers

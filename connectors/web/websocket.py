@@ -1,4 +1,4 @@
-"""Messages from a WebSocket server, at most once."""
+"""Messages from a WebSocket server, which cannot resume."""
 
 import logging
 
@@ -7,11 +7,11 @@ from pydantic import Field, SecretStr
 from tailrace.connectors import Connector, OptionError, Table, require
 from tailrace.connectors.web.endpoint import CONNECT_SECONDS, Outage
 from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
+from tailrace.connectors.web.feed_log import NO_MARK
 
 # A message this far past max_record_size is still received, so that the connection survives it.
 _SPARE_BYTES = 8 << 20
 _MESSAGE_TOO_BIG = 1009
-_NO_MARK = [(b"", None)]
 # The library would log a traceback for a failure that is reported here anyway.
 _QUIET = logging.Logger("websocket", logging.CRITICAL)
 
@@ -76,10 +76,10 @@ class WebSocketSource(FeedSource[WebSocketOptions]):
             for text in self._subscriptions:
                 await connection.send(text)
             while True:
-                await feed.put([await connection.recv(decode=False)], _NO_MARK)
+                await feed.put([await connection.recv(decode=False)], [NO_MARK])
         except ConnectionClosed as closed:
             if closed.sent and closed.sent.code == _MESSAGE_TOO_BIG and not closed.rcvd_then_sent:
-                await feed.put([b"(too long to receive)".ljust(limit + 1)], _NO_MARK)
+                await feed.put([b"(too long to receive)".ljust(limit + 1)], [NO_MARK])
                 raise Outage("sent a message too long to receive") from None
             how = f" with code {closed.rcvd.code}" if closed.rcvd else ""
             raise Outage(f"closed the connection{how}, so messages may be missed") from None

@@ -16,7 +16,7 @@ from support.web import Reading, WebServer, build, certificates, in_turn
 from support.workspace import free_port, wait_until
 from tailrace.connectors import OptionError, RetryableError, TailraceError
 from tailrace.connectors.testing import SOURCE_CHECKS, Guarantee, SourceRig
-from tailrace.connectors.web import feed, websocket
+from tailrace.connectors.web import websocket
 
 SECRET = "s3cr3t-in-the-url"
 EVENTS = {"Content-Type": "text/event-stream; charset=utf-8"}
@@ -76,11 +76,15 @@ def reading(name, url, folder, position=None, metadata=(), **options):
     return Reading(build(name, {"endpoint": url, **options}, folder), position, metadata)
 
 
-@pytest.mark.parametrize("name", SCHEMES)
-def test_the_buffer_holds_what_a_fast_server_sends_in_a_rest(name, tmp_path):
-    source = build(name, {"endpoint": f"{SCHEMES[name]}://127.0.0.1:{free_port()}"}, tmp_path)
-    assert source.longest_rest_seconds * 200_000 < feed._BUFFER_MESSAGES
-    assert source.longest_rest_seconds * 50e6 < feed._BUFFER_BYTES
+def test_what_a_fast_server_sends_in_a_rest_does_not_hold_it_back(tmp_path):
+    with event_server([]) as (server, publish):
+        source = build("sse", {"endpoint": server.url, "max_backlog": "100KB"}, tmp_path)
+        source.rest_seconds = 3600
+        with Reading(source) as resting:
+            resting.drain()
+            publish([{"id": number, "text": "x" * 1000} for number in range(1000)])
+            wait_until(lambda: resting.reader.resume_from == b"1000", "all the events")
+            assert resting.until_rows(1000).ids == list(range(1000))
 
 
 @pytest.mark.parametrize("check", SOURCE_CHECKS)
@@ -224,8 +228,7 @@ def test_a_broken_or_long_message_spoils_no_other(name, tmp_path):
     assert "longer than max_record_size" in source.problems[-1]
 
 
-def test_a_reader_that_is_not_polled_holds_the_server_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(feed, "_BUFFER_BYTES", 1 << 20)
+def test_a_reader_that_is_not_polled_holds_the_server_back(tmp_path):
     sent, event = [], b'data: {"id":1,"text":"%s"}\n\n' % (b"x" * 100_000)
 
     def flood():
@@ -235,7 +238,7 @@ def test_a_reader_that_is_not_polled_holds_the_server_back(tmp_path, monkeypatch
 
     with (
         WebServer(lambda _: (200, flood(), EVENTS)) as server,
-        reading("sse", server.url, tmp_path) as source,
+        reading("sse", server.url, tmp_path, max_backlog="1MiB") as source,
     ):
         wait_until(lambda: len(sent) > 10 and time.monotonic() > sent[-1] + 0.3)
         source.poll()

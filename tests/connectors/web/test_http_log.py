@@ -16,8 +16,8 @@ from support.web import Reading, build, post
 from support.workspace import free_port, wait_until
 from tailrace.connectors import Folder, RetryableError, Scope, TailraceError
 from tailrace.connectors.testing import SOURCE_CHECKS, SourceRig
-from tailrace.connectors.web import http_log
-from tailrace.connectors.web.http_log import EventLog, Position
+from tailrace.connectors.web import event_log
+from tailrace.connectors.web.event_log import EventLog, Position
 
 
 class Attempt(Reading):
@@ -83,7 +83,7 @@ def test_the_time_received_never_goes_back(tmp_path, monkeypatch):
     with Attempt(tmp_path, 1) as first:
         first.post(1)
         position = first.drain().checkpoint()
-    monkeypatch.setattr(http_log.time, "time_ns", lambda: 0)
+    monkeypatch.setattr(event_log.time, "time_ns", lambda: 0)
     with Attempt(tmp_path, 2, position) as second:
         second.post(2)
         assert second.drain().rows[0]["timestamp"] == first.rows[0]["timestamp"]

@@ -1,7 +1,8 @@
-"""The events that the `http` source has acknowledged, in the table's folder.
+"""Events that were posted to a table or that a server sent it, in checkpoint storage.
 
     claims/WRITER       The greatest name is the one writer that may acknowledge events
     segments/WRITER...  The events of one write. Writers never share a name, so none is overwritten
+    adopted/WRITER      The segments that it found. An earlier writer's others came too late
     trimmed/POSITION    Everything before the greatest position may be gone
 
 A new writer stores its claim and then lists the segments. Every writer stores a segment and then
@@ -88,6 +89,7 @@ class EventLog:
         self._scope = scope
         self._claims = folder / "claims"
         self._segments = folder / "segments"
+        self._adopted = folder / "adopted"
         self._trimmed = folder / "trimmed"
         self._writer = ""
         self._written = self._received_us = 0
@@ -116,14 +118,32 @@ class EventLog:
         term = f"{int(term) + 1:010}"
         self._writer = f"{term}-{scope.attempt:010}-{scope.lineage}-{secrets.token_hex(3)}"
         self._claims.write(self._writer, [])
-        found = [Segment.of(name) for name in _whole_files(self._segments)]
-        self.check_claim()
+        found = self._adopt([Segment.of(name) for name in _whole_files(self._segments)])
         for name in earlier:
             self._claims.delete(name)
         self.position = position
         self._unread.extend(each for each in found if not each.is_read_at(position))
         self.unread_bytes = sum(each.size for each in self._unread)
         self._received_us = max([position.received_us, *(each.received_us for each in found)])
+
+    def _adopt(self, listed: list[Segment]) -> list[Segment]:
+        """Drop the segments that a writer's successor never saw: it was sent their events again."""
+        adopters, too_late = _whole_files(self._adopted), set()
+        if adopters:
+            seen = set((self._adopted.read(adopters[-1]) or b"").decode().split())
+            too_late = {s for s in listed if s.writer < adopters[-1] and str(s) not in seen}
+        self.check_claim()
+        for segment in too_late:
+            self._segments.delete(str(segment))
+        found = [each for each in listed if each not in too_late]
+        self._adopted.write(self._writer, ["\n".join(map(str, found)).encode()])
+        for name in adopters:
+            self._adopted.delete(name)
+        return found
+
+    def last_unread(self) -> bytes | None:
+        """The log's last event, unless it has been read."""
+        return bytes(self._load(self._unread[-1])[-1].as_py()) if self._unread else None
 
     def check_claim(self) -> None:
         if _whole_files(self._claims)[-1:] != [self._writer]:
