@@ -107,6 +107,9 @@ class Sink(ABC, Generic[OptionsT]):
     def open(self, scope: Scope, writer: int) -> Writer:
         """Start a writer, whose number no other writer of any sink in this attempt has."""
 
+    def expect(self, tickets: Sequence[bytes]) -> None:
+        """Hear which tickets `commit` is about to get. It may publish them together."""
+
     def commit(self, ticket: bytes) -> None:
         """Publish a ticket's rows, once the checkpoint that holds it is complete.
 

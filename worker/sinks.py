@@ -78,7 +78,10 @@ class Sinks:
 
     def commit(self, tickets: Iterable[Ticket], report: Callable[[Report], None]) -> None:
         reported_at = time.monotonic()
-        for ticket in sorted(tickets, key=lambda each: (each.checkpoint, each.deferred)):
+        due = sorted(tickets, key=lambda each: (each.checkpoint, each.deferred))
+        for name in {ticket.sink for ticket in due}:
+            self.named(name).expect([ticket.payload for ticket in due if ticket.sink == name])
+        for ticket in due:
             self._committing, self._refusals_seen = ticket, Counter()
             self.named(ticket.sink).commit(ticket.payload)
             if time.monotonic() > reported_at + _SIGN_OF_LIFE_SECONDS:
