@@ -10,6 +10,7 @@ import grpc
 
 from tailrace.controller.tasks import spawn
 from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.machine import open_file_limit
 from tailrace.dataflow.rpc import (
     FRAME_HEADER,
     GRPC_OPTIONS,
@@ -28,6 +29,8 @@ from tailrace.protos.control_pb2 import Hello, Order, Pulse, Report, RoomLedger,
 MAX_MISSED_HEARTBEATS = 14
 _STOP_SECONDS = 1.0
 _ALLOW_KEEPALIVES = ("grpc.http2.max_ping_strikes", 0)
+# A connection with no call is idle. A client that was only resting connects again.
+_TIMEOUTS = (("grpc.server_handshake_timeout_ms", 5000), ("grpc.max_connection_idle_ms", 10_000))
 
 
 class Listener(Protocol):
@@ -54,7 +57,9 @@ class WorkerService:
         self._listener = listener
         self._links: dict[str, _Link] = {}
         self._local_streams: set[asyncio.Task[None]] = set()
-        self.server = grpc.aio.server(options=(*GRPC_OPTIONS, _ALLOW_KEEPALIVES))
+        # The API may take half of the open files, and pipelines need the rest.
+        cap = ("grpc.max_allowed_incoming_connections", open_file_limit() // 4)
+        self.server = grpc.aio.server(options=(*GRPC_OPTIONS, _ALLOW_KEEPALIVES, *_TIMEOUTS, cap))
         control_pb2_grpc.add_ControllerServicer_to_server(self, self.server)
         self.port = self._bind(endpoint)
         self.address = host_and_port(endpoint.host, self.port)

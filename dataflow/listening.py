@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-import resource
 import socket
 from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from tailrace.dataflow.machine import open_file_limit
 
 MOST_CONNECTIONS = 2000
 
@@ -28,8 +29,7 @@ class _CappedListener(socket.socket):
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(fileno=descriptor)
-        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._most = min(files // 2, MOST_CONNECTIONS) if files > 0 else MOST_CONNECTIONS
+        self._most = min(open_file_limit() // 2, MOST_CONNECTIONS)
         self._accepted: list[socket.socket] = []
 
     def accept(self) -> tuple[socket.socket, Any]:

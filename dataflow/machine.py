@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 from pathlib import Path
 
 MAX_PARALLELISM = 256
@@ -18,3 +19,9 @@ def memory_bytes() -> int:
     with contextlib.suppress(OSError, ValueError):  # There is no container, or it has no limit.
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return total
+
+
+def open_file_limit() -> int:
+    """How many descriptors this process may have."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return limit if limit > 0 else 1 << 20

@@ -14,6 +14,7 @@ from pyarrow import flight
 
 from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.rpc import Endpoint, bearer, host_and_port, is_authorized
+from tailrace.dataflow.strangers import StrangerWatch
 from tailrace.worker.inbox import (
     CREDIT_BYTES,
     Barrier,
@@ -69,6 +70,11 @@ class FlightService(flight.FlightServerBase):
         self._token = token
         self._authority = authority
         self._offers: dict[str, tuple[Inbox, pa.Schema]] = {}
+        self._strangers = StrangerWatch(self.port)
+
+    def shutdown(self) -> None:
+        self._strangers.stop()
+        super().shutdown()
 
     def offer(self, name: str, outbox: Inbox, schema: pa.Schema) -> None:
         self._offers[name] = (outbox, schema)
@@ -80,6 +86,7 @@ class FlightService(flight.FlightServerBase):
         return Subscription(url, self._token, name, channel, self._authority)
 
     def do_exchange(self, context: Any, descriptor: Any, reader: Any, writer: Any) -> None:
+        self._strangers.trust(context.peer())
         offer = self._offers.pop(descriptor.command.decode(), None)
         if offer is None:
             raise flight.FlightUnavailableError("No such channel; its attempt may be over.")
