@@ -3,8 +3,12 @@ BIN := .venv/bin
 FIRST_SEED ?= 1000
 SEEDS ?= 50000
 SQL_SEEDS ?= 10000
+UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs --python $(@D)
+TEST_TOOLS := authlib avro flask flask-cors hypothesis moto psutil pytest pytest-timeout pytest-xdist trustme
+LOWEST_TESTS ?= --numprocesses 3 tests/connectors tests/security tests/cluster/test_commands.py \
+	tests/cluster/test_security.py tests/controller tests/dataflow tests/worker
 
-.PHONY: demo test soak lint docs protos bench
+.PHONY: demo test test-lowest soak lint docs protos bench
 
 .venv/product: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -21,6 +25,17 @@ demo: .venv/product
 
 test: .venv/development
 	$(BIN)/pytest --numprocesses 3
+
+# The oldest version of each dependency that pyproject.toml allows. Test tools fit in around them.
+.venv/lowest/ready: pyproject.toml .venv/development
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(@D)
+	$(UV_INSTALL) --resolution lowest-direct --all-extras --requirement pyproject.toml --editable .
+	$(BIN)/uv pip freeze --quiet --python $(@D) --exclude-editable > $(@D)/versions.txt
+	$(UV_INSTALL) --constraint $(@D)/versions.txt $(TEST_TOOLS)
+	touch $@
+
+test-lowest: .venv/lowest/ready
+	.venv/lowest/bin/pytest $(LOWEST_TESTS)
 
 soak: .venv/development
 	PYTHONPATH=tests $(BIN)/python -m simulation $(FIRST_SEED) $(SEEDS)
