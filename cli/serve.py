@@ -27,6 +27,7 @@ from tailrace.dataflow.rpc import (
     LOOPBACK,
     TOKEN_VARIABLE,
 )
+from tailrace.dataflow.secret_spans import secret_spans
 
 if TYPE_CHECKING:
     from tailrace.controller.controller import SchedulerFactory
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from tailrace.controller.server.server import ServerOptions
 
 _PROCESSES_PER_CORE = 4
+_DATABASE_VARIABLE = "TAILRACE_DATABASE"
 
 
 class Scheduler(enum.StrEnum):
@@ -78,7 +80,9 @@ def serve(
     database: Annotated[
         str | None,
         typer.Option(
-            metavar="URL", envvar="TAILRACE_DATABASE", help="Keep metadata in PostgreSQL instead."
+            metavar="URL",
+            envvar=_DATABASE_VARIABLE,
+            help="Keep metadata in PostgreSQL instead. Give one with a password in the variable.",
         ),
     ] = None,
     checkpoint_url: Annotated[
@@ -160,6 +164,7 @@ def serve(
     ray_address: scale_out.RayAddressOption = None,
 ) -> None:
     """Run a server that keeps submitted pipelines running."""
+    _keep_private(database)
     signals = StopSignals()
     http = endpoint(host, port, tls_cert, tls_key, insecure)
     has_local_workers = scheduler in (Scheduler.PROCESS, Scheduler.EMBEDDED)
@@ -207,6 +212,28 @@ def serve(
         has_local_workers,
     )
     asyncio.run(_serve(options, scheduler, signals))
+
+
+def _keep_private(database: str | None) -> None:
+    """Keep the database's URL from child processes, and its password out of `ps`."""
+    os.environ.pop(_DATABASE_VARIABLE, None)
+    if not (database and secret_spans("", database)):
+        return
+    given = iter(sys.orig_argv)
+    command = []
+    for argument in given:
+        if argument == "--database":
+            next(given, None)
+        elif not argument.startswith("--database="):
+            command.append(argument)
+    if command != sys.orig_argv:
+        print(
+            "Other users could see the password in --database for a moment. "
+            f"Set {_DATABASE_VARIABLE} instead.",
+            file=sys.stderr,
+            flush=True,
+        )
+        os.execve(sys.executable, command, os.environ | {_DATABASE_VARIABLE: database})
 
 
 async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSignals) -> None:

@@ -4,6 +4,7 @@ from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import CompileError
 
 _EXCERPT_CHARACTERS = 120
+_QUOTED_CHARACTERS = 40
 
 
 class Mistake(Exception):
@@ -16,12 +17,19 @@ class Mistake(Exception):
         self.advice = advice
 
     def located(self, text: str, filename: str) -> CompileError:
+        from tailrace.compiler.syntax.script_secrets import masked_script  # That imports this.
+
         line_start = text.rfind("\n", 0, self.at) + 1
         line, column = text.count("\n", 0, self.at) + 1, self.at - line_start + 1
-        source_line = text[line_start:].partition("\n")[0].rstrip("\r")
+        masked, message = masked_script(text), self.message
+        # A syntax error quotes the start of what it found.
+        for length in range(_QUOTED_CHARACTERS, 1, -1):
+            quoted, hidden = (repr(each[self.at : self.at + length]) for each in (text, masked))
+            message = message.replace(quoted, hidden)
+        source_line = masked[line_start:].partition("\n")[0].rstrip("\r")
         report = [
-            f"{filename}:{line}:{column}: {secrets.redact(self.message)}",
-            *_excerpt(secrets.masked(source_line), column - 1),
+            f"{filename}:{line}:{column}: {secrets.redact(message)}",
+            *_excerpt(source_line, column - 1),
             secrets.redact(self.advice),
         ]
         return CompileError("\n".join(report).rstrip(), line, column)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tailrace.dataflow.plans import chains_of
 from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.dataflow.secret_spans import masked_option
 from tailrace.dataflow.times import pane_length
 from tailrace.protos import plan_pb2 as pb
 from tailrace.protos.udf_pb2 import PythonCall
@@ -197,7 +198,7 @@ def _table(table: pb.ConnectorTable) -> str:
         stages = parse_definition(definition).describe_stages() if definition else None
         return f"{table.name} (workflow: {stages or 'its completed instances'})"
     # Other options may hold a password.
-    path = f" {table.options['path']}" if "path" in table.options else ""
+    path = f" {masked_option('path', table.options['path'])}" if "path" in table.options else ""
     return f"{table.name} ({table.connector}{path})"
 
 

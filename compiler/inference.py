@@ -4,7 +4,13 @@ from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
+from tailrace.compiler.scalars import digest
+from tailrace.connectors import Table
+from tailrace.connectors.registry import find_connector, secret_options
 from tailrace.dataflow.schemas import schema_from_bytes, schema_to_bytes
+from tailrace.dataflow.secret_spans import ENV_REFERENCE, masked_option
+
+SourceIdentity = tuple[str, dict[str, str]]
 
 
 class Inferences:
@@ -12,7 +18,39 @@ class Inferences:
         self._earlier = earlier
         self.made: dict[str, bytes] = {}
 
-    def schema_of(self, table_digest: str, infer: Callable[[], pa.Schema]) -> pa.Schema:
-        stored = self._earlier().get(table_digest)
-        self.made[table_digest] = stored or schema_to_bytes(infer())
-        return schema_from_bytes(self.made[table_digest])
+    def schema_of(self, keys: tuple[str, str], infer: Callable[[], pa.Schema]) -> pa.Schema:
+        """A table's columns, by its `inference_keys`."""
+        key, earlier_key = keys
+        stored = self._earlier().get(key) or self._earlier().get(earlier_key)
+        self.made[key] = stored or schema_to_bytes(infer())
+        return schema_from_bytes(self.made[key])
+
+
+def identity_of(connector: str, options: Mapping[str, str], base_folder: str) -> SourceIdentity:
+    """The connector, and the unexpanded options that say which data a table is."""
+    source = find_connector(connector).source
+    names = source.identity_options if source else ()
+    values = {name: options[name] for name in sorted(names) if name in options}
+    # A path that starts with a reference may turn out to be absolute.
+    if "path" in values and not ENV_REFERENCE.match(values["path"]):
+        values["path"] = Table("", pa.schema([]), base_folder).resolve(values["path"])
+    return connector, values
+
+
+def inference_keys(
+    table: str, identity: SourceIdentity, options: Mapping[str, str]
+) -> tuple[str, str]:
+    """What a plan keeps a table's columns under, and what earlier releases kept them under.
+
+    The first leaves out secrets: a digest lets one test guesses, and passwords change.
+    """
+    connector, values = identity
+    name, declared = masked_option("", table).lower(), secret_options(connector, options)
+
+    def masked(clear: Mapping[str, str]) -> dict[str, str]:
+        return {k: masked_option(k, v, is_declared=k in declared) for k, v in clear.items()}
+
+    return (
+        digest(name, (connector, masked(values)), sorted(masked(options).items())),
+        digest(table.lower(), identity, sorted(options.items())),
+    )

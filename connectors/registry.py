@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, get_args, get_origin
 
-from pydantic import AliasChoices, SecretStr, ValidationError
+from pydantic import AliasChoices, Secret, SecretBytes, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from tailrace.connectors.runtime import Runtime, Scope
@@ -88,6 +88,32 @@ def unknown_options(model: type[Options], written: Iterable[str]) -> list[str]:
     return [key for key in written if key not in names and not _family_of(key, names)]
 
 
+def secret_options(connector: str, written: Iterable[str]) -> list[str]:
+    """Those of a table's options that its connector declares to be secret, in order of name."""
+    try:
+        found = find_connector(connector)
+    except OptionError:
+        return []
+    keys, models = (
+        list(written),
+        [side.options_model for side in (found.source, found.sink) if side],
+    )
+    return sorted({key for model in models for key in _declared_secret(model, keys)})
+
+
+def _declared_secret(model: type[Options], written: Iterable[str]) -> list[str]:
+    names, fields = option_names(model), model.model_fields.items()
+    secret = {n for name, f in fields if _is_secret(f.annotation) for n in spellings(name, f)}
+    return [key for key in written if (key if key in names else _family_of(key, names)) in secret]
+
+
+def _is_secret(annotation: object) -> bool:
+    kind = get_origin(annotation) or annotation
+    if isinstance(kind, type) and issubclass(kind, SecretStr | SecretBytes | Secret):
+        return True
+    return any(map(_is_secret, get_args(annotation)))
+
+
 def _family_of(key: str, names: Iterable[str]) -> str | None:
     return next((n for n in names if n.endswith(".*") and key.startswith(n[:-1])), None)
 
@@ -114,8 +140,11 @@ def parse_options(
     for key in unknown_options(model, written):
         advice = suggest(key, [*option_names(model), *also_known], "options")
         raise OptionError(key, f"Unknown option '{key}'. {advice}")
-    for value in written.values():
-        secrets.hide_password_in(value)
+    for key, value in written.items():
+        secrets.hide_secrets_in(key, value)
+    # Not a whole family: most of its values are ordinary words, such as a content type.
+    for key in set(_declared_secret(model, written)) & set(option_names(model)):
+        secrets.hide(written[key])
     try:
         options = model.model_validate(_gathered(model, written))
     except ValidationError as invalid:
@@ -126,9 +155,6 @@ def parse_options(
         reason = first["msg"].removeprefix("Value error, ")
         message = f"Bad value for '{key}': {reason}." if key else f"{reason}."
         raise OptionError(key, secrets.redact(message)) from None
-    for _, parsed in options:
-        if isinstance(parsed, SecretStr):
-            secrets.hide(parsed.get_secret_value())
     return options
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Container, Iterator, Set
+from pathlib import Path
 
 from tailrace.controller import split_pages
 from tailrace.controller.manifests import manifest_name, read_manifest, write_manifest
@@ -9,7 +10,9 @@ from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.dataflow import layout
 from tailrace.dataflow.errors import DamagedCheckpointError
-from tailrace.dataflow.storage import Folder, naming_errors
+from tailrace.dataflow.privacy import make_private
+from tailrace.dataflow.sealing import sealed, unsealed
+from tailrace.dataflow.storage import Folder, make_folder, naming_errors
 from tailrace.protos.checkpoint_pb2 import Manifest
 
 
@@ -22,19 +25,28 @@ class Archive:
         self._store = store
         self._files_named_by: dict[Checkpoint, set[str]] = {}
 
+    def make_private(self, url: str | None) -> None:
+        """Close the pipeline's local folder to other users, creating it if need be."""
+        if (folder := self.folder_in(url)).is_local:
+            with naming_errors("create", folder.url):
+                make_folder(Path(folder.path))
+            make_private(Path(folder.path))
+
     def write(self, url: str | None, manifest: Manifest) -> None:
         """Store a manifest, after those of its pages that the latest checkpoint lacks."""
         folder = self.folder_in(url)
         if split_pages.needs_pages(manifest):
             shared = self._files_to_share(url, manifest.lineage)
-            manifest = split_pages.store(manifest, layout.state(folder, manifest.lineage), shared)
+            manifest = split_pages.store(
+                sealed(manifest), layout.state(folder, manifest.lineage), shared
+            )
         write_manifest(layout.manifests(folder, manifest.lineage), manifest)
 
     def read(self, checkpoint: Checkpoint) -> Manifest:
         """A checkpoint's manifest, with the splits of its pages put back."""
         manifest = self._read_without_pages(checkpoint)
         split_pages.load(manifest, layout.state(self.folder_in(checkpoint.url), checkpoint.lineage))
-        return manifest
+        return unsealed(manifest)
 
     def copy_state(self, checkpoint: Checkpoint, url: str | None, lineage: str) -> None:
         """Give a new lineage its own files, so that no clean-up has to look across lineages."""

@@ -4,6 +4,7 @@ import struct
 import zlib
 
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
+from tailrace.dataflow.sealing import sealed, unsealed
 from tailrace.dataflow.storage import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest
 
@@ -19,7 +20,7 @@ def manifest_name(checkpoint: int, attempt: int) -> str:
 
 
 def write_manifest(folder: Folder, manifest: Manifest) -> None:
-    body = manifest.SerializeToString()
+    body = sealed(manifest).SerializeToString()
     # A release that knows no pages must refuse them, or it would read their splits again.
     has_pages = any(part.page_file for part in manifest.snapshot.sources)
     version = FORMAT_VERSION if has_pages else _VERSION_WITHOUT_PAGES
@@ -28,7 +29,7 @@ def write_manifest(folder: Folder, manifest: Manifest) -> None:
 
 
 def read_manifest(folder: Folder, checkpoint: int, attempt: int) -> Manifest:
-    """Read a manifest as it is stored, in which some splits are only the names of pages."""
+    """Read a manifest in which some splits are only the names of pages."""
     name = manifest_name(checkpoint, attempt)
     url, stored = folder.url_of(name), folder.read(name)
     if stored is None:
@@ -44,7 +45,7 @@ def read_manifest(folder: Folder, checkpoint: int, attempt: int) -> Manifest:
     manifest = Manifest.FromString(body)
     if (manifest.checkpoint, manifest.attempt) != (checkpoint, attempt):
         raise DamagedCheckpointError(url, f"it holds checkpoint {manifest.checkpoint}")
-    return manifest
+    return unsealed(manifest)
 
 
 def _checksum(version: int, body: bytes) -> int:

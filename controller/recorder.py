@@ -1,6 +1,7 @@
 """Carries out the instructions that touch the metadata database or checkpoint storage."""
 
 import contextlib
+import errno
 import secrets
 import time
 
@@ -13,7 +14,9 @@ from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow import layout
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
 from tailrace.dataflow.failures import failure_of
-from tailrace.protos.control_pb2 import Job
+from tailrace.dataflow.sealing import with_secrets_of
+from tailrace.protos.control_pb2 import Failure, Job
+from tailrace.protos.plan_pb2 import Plan
 
 
 class Recorder:
@@ -30,6 +33,10 @@ class Recorder:
         except Exception as error:
             self.is_superseded |= isinstance(error, SupersededError)
             failure = failure_of(error)
+            # Checkpoints often share the database's disk, and a server waits for that to clear.
+            is_full = getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            if is_full and self.store.database.waits_for_resources:
+                failure.kind = Failure.RETRYABLE
         match instruction:
             case instructions.Save(record):
                 return events.SaveEnded(record, failure)
@@ -63,23 +70,24 @@ class Recorder:
         self, serial: int, stored: StoredPipeline, settings: Settings
     ) -> events.AttemptBegun:
         branch, checkpoint, url = settings.branch, stored.latest, settings.checkpoint_url
+        self.archive.make_private(url)
         folder_url = self.archive.folder_in(url).url
         job = Job(plan=settings.plan, owner=stored.id, lineage=secrets.token_hex(6), url=folder_url)
         job.name = stored.name
         latest = restored = abandoned = None
         if checkpoint and (branch is None or branch.lineage != checkpoint.lineage):
-            latest = self._latest(stored, checkpoint)
+            latest = self._latest(stored, checkpoint, settings.plan)
             restored, job.lineage = latest.manifest, checkpoint.lineage
         elif checkpoint and branch and branch.from_checkpoint is not None:
             earlier = self._kept(branch.from_checkpoint)
             try:
-                restored = self.archive.read(earlier)
+                restored = with_secrets_of(settings.plan, self.archive.read(earlier))
                 self.archive.copy_state(earlier, url, job.lineage)
             except DamagedCheckpointError:
                 self._kept(earlier.number)  # Retention may have taken it just now.
                 raise
             try:
-                latest = self._latest(stored, checkpoint)
+                latest = self._latest(stored, checkpoint, settings.plan)
             except DamagedCheckpointError:
                 latest = None  # The reason to rewind, perhaps. What it owes is written again.
             else:
@@ -91,8 +99,8 @@ class Recorder:
                 abandoned = self.archive.read(checkpoint)
         return events.AttemptBegun(serial, stored.attempt, job, latest, restored, abandoned)
 
-    def _latest(self, stored: StoredPipeline, checkpoint: Checkpoint) -> events.Latest:
-        manifest = self.archive.read(checkpoint)
+    def _latest(self, stored: StoredPipeline, checkpoint: Checkpoint, plan: Plan) -> events.Latest:
+        manifest = with_secrets_of(plan, self.archive.read(checkpoint))
         folder_url = self.archive.folder_in(checkpoint.url).url
         job = Job(plan=manifest.plan, owner=stored.id, lineage=manifest.lineage, url=folder_url)
         job.name = stored.name

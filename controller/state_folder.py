@@ -14,11 +14,13 @@ from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import ConflictError, NotFoundError, UsageError
+from tailrace.dataflow.privacy import make_private
 from tailrace.dataflow.storage import Folder, make_folder, naming_errors
 from tailrace.dataflow.text import shorten, suggest
 
 DATABASE_FILE = "metadata.db"
 
+_FOLDERS = ("locks", "checkpoints")
 _NAME = re.compile(r"\w[\w.-]{0,59}")
 _NAME_OR_REPLICA = re.compile(_NAME.pattern + r"(@[0-9]{1,3})?")
 
@@ -48,12 +50,20 @@ class StateFolder:
             with naming_errors("create the state folder", str(self.path)):
                 make_folder(self.path, 0o700)  # It holds scripts and rows.
                 make_folder(self.path / "locks")
+                self._make_private()
         elif not (self.path / DATABASE_FILE).exists():
             raise UsageError(
                 f"No pipeline has run in {self.path}. Name the folder with --state-dir."
             )
         self.database = Database(database_url or self.path / DATABASE_FILE)
         self._owner = secrets.token_hex(8)
+
+    def _make_private(self) -> None:
+        """An earlier release left these open. A folder that has other uses is not ours to close."""
+        for name in _FOLDERS:
+            make_private(self.path / name)
+        if all(p.name in _FOLDERS or p.name.startswith(DATABASE_FILE) for p in self.path.iterdir()):
+            make_private(self.path)
 
     def close(self) -> None:
         self.database.close()
@@ -101,6 +111,7 @@ class StateFolder:
     def serving(self) -> Iterator[None]:
         """Be the only server of a SQLite database."""
         file = self.database.file
+        self.database.waits_for_resources = True
         lock = _file_lock(Path(f"{file}.lock")) if file else contextlib.nullcontext(True)
         with lock as is_ours:
             if not is_ours:

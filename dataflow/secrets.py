@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from tailrace.dataflow.errors import TailraceError
-
-ENV_REFERENCE = re.compile(r"\$\{env:(\w+)\}")
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
-_SECRET_OPTION = re.compile(
-    r"""(?i)(?:password|secret|token|access_key|authorization|user-info)['"`]?\s*=\s*'([^']+)"""
+from tailrace.dataflow.keyring import OLD_KEY_VARIABLE
+from tailrace.dataflow.secret_spans import ENV_REFERENCE as ENV_REFERENCE
+from tailrace.dataflow.secret_spans import (
+    HIDDEN,
+    SEALED_REFERENCE,
+    secret_spans,
+    url_passwords,
 )
-# As in a list of client settings, a connection string or a JAAS line.
-_SECRET_SETTING = re.compile(r"""(?i)(?:password|secret|token)=("[^"]*|[^'",;&\s]+)""")
-_HIDDEN = "***"
+
 # Hiding a shorter one would blot out ordinary words, and so give it away.
 _SHORTEST_HIDDEN = 4
 
@@ -23,6 +23,12 @@ _reference_by_value: dict[str, str] = {}
 
 def expand(text: str, *, required: bool = True) -> str:
     """Replace each reference with its value. Unless `required`, an unset one is left as it is."""
+    if required and SEALED_REFERENCE.search(text):
+        raise TailraceError(
+            "A secret in the script was sealed with a key that is missing here. Give the script "
+            "and its --set values again with `tailrace update`, or start the server with its "
+            f"earlier token or key in {OLD_KEY_VARIABLE}."
+        )
 
     def value_of(reference: re.Match[str]) -> str:
         value = os.environ.get(reference[1])
@@ -42,33 +48,28 @@ def expand(text: str, *, required: bool = True) -> str:
 def hide(secret: str) -> None:
     """Keep a secret that was written out, or is part of a longer value, out of messages too."""
     if len(secret) >= _SHORTEST_HIDDEN:
-        _reference_by_value.setdefault(secret, _HIDDEN)
+        _reference_by_value.setdefault(secret, HIDDEN)
+
+
+def hide_secrets_in(name: str, value: str) -> None:
+    """Keep the secrets that an option spells out, such as a URL's password, out of messages."""
+    passwords = url_passwords(value)
+    for password in passwords:
+        # With its surroundings, since a password such as 'postgres' is also an ordinary word.
+        for form in (password, unquote(password)):
+            _reference_by_value.setdefault(f":{form}@", f":{HIDDEN}@")
+    for start, end in secret_spans(name, value):
+        secret = value[start:end].strip("\"'")
+        if secret not in passwords and not ENV_REFERENCE.search(secret):
+            hide(secret)
+            hide(unquote(secret))
 
 
 def without_secrets(url: str) -> str:
     """A URL for a message: without its user, password and query, any of which may be secret."""
-    return re.sub(r"://[^/]*@", "://", re.split("[?#]", _URL_PASSWORD.sub("://", url))[0])
-
-
-def masked(sql: str) -> str:
-    """A line of a script with stars for the secrets that it spells out, and of the same length."""
-
-    def starred(found: re.Match[str]) -> str:
-        if ENV_REFERENCE.search(found[1]):
-            return found[0]
-        start, end = (place - found.start() for place in found.span(1))
-        return found[0][:start] + "*" * (end - start) + found[0][end:]
-
-    for pattern in (_URL_PASSWORD, _SECRET_OPTION, _SECRET_SETTING):
-        sql = pattern.sub(starred, sql)
-    return sql
-
-
-def hide_password_in(url: str) -> None:
-    if found := _URL_PASSWORD.search(url):
-        # With its surroundings, since a password such as 'postgres' is also an ordinary word.
-        for form in (found[1], unquote(found[1])):
-            _reference_by_value.setdefault(f":{form}@", f":{_HIDDEN}@")
+    for password in url_passwords(url):
+        url = url.replace(f":{password}@", "@")
+    return re.sub(r"://[^/]*@", "://", re.split("[?#]", url)[0])
 
 
 def substitutions() -> list[tuple[str, str]]:

@@ -176,7 +176,7 @@ class Input(_message.Message):
     def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ..., lag_us: _Optional[int] = ...) -> None: ...
 
 class ConnectorTable(_message.Message):
-    __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes")
+    __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes", "secret_options")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -190,13 +190,15 @@ class ConnectorTable(_message.Message):
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     PRIMARY_KEY_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
+    SECRET_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     name: str
     connector: str
     options: _containers.ScalarMap[str, str]
     schema: bytes
     primary_key: _containers.RepeatedScalarFieldContainer[str]
     changes: bool
-    def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ...) -> None: ...
+    secret_options: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Source(_message.Message):
     __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "new_copy")

@@ -16,6 +16,7 @@ from tailrace.controller.driver import Driver
 from tailrace.controller.editing.edits import assess, describe_losses
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
+from tailrace.controller.resealing import reseal_pipelines
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler
 from tailrace.controller.scheduling.launchers import Launcher
 from tailrace.controller.scheduling.processes import ProcessLauncher
@@ -74,6 +75,7 @@ class LocalRun:
 async def local_run(request: RunRequest) -> AsyncIterator[LocalRun]:
     """Start a pipeline. It runs while the caller awaits `driver.come_to_rest()`."""
     with _state_folder(request) as folder, folder.running(request.name):
+        reseal_pipelines(folder, request.name)
         stored = _record_intent(request, folder)
         async with _controller(request, folder, stored, _launcher(request)) as controller:
             is_resumed = stored.latest is not None and not request.fresh

@@ -7,11 +7,12 @@ import tempfile
 from pathlib import Path
 
 from tailrace.dataflow.errors import UsageError, storage_error
+from tailrace.dataflow.keyring import config_folder
 from tailrace.dataflow.rpc import TOKEN_VARIABLE, is_loopback
 
 
 def token_file() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "tailrace", "token")
+    return config_folder() / "token"
 
 
 def find_token(host: str) -> str | None:

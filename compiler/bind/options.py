@@ -12,8 +12,7 @@ from pydantic import BeforeValidator, Field
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.inference import Inferences
-from tailrace.compiler.scalars import digest
+from tailrace.compiler.inference import Inferences, identity_of, inference_keys
 from tailrace.compiler.syntax.statement_types import CreateTable
 from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
 from tailrace.connectors.registry import (
@@ -21,12 +20,14 @@ from tailrace.connectors.registry import (
     find_connector,
     option_names,
     parse_options,
+    secret_options,
     spellings,
     unknown_options,
 )
 from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import OptionError, TailraceError
 from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.dataflow.secret_spans import masked_option
 from tailrace.dataflow.text import suggest
 from tailrace.dataflow.units import microseconds, parse_duration
 from tailrace.protos import plan_pb2 as pb
@@ -181,8 +182,8 @@ class TableOptions:
         return self._build(self.connector.source, "source", schema)
 
     def inferred_once(self, infer: Callable[[], pa.Schema]) -> pa.Schema:
-        key = digest(self._name.key, self.identity, sorted(self._own("source").items()))
-        return self._inferences.schema_of(key, infer)
+        keys = inference_keys(self._name.key, self.identity, self._own("source"))
+        return self._inferences.schema_of(keys, infer)
 
     def sink(self, schema: pa.Schema) -> Sink[Any]:
         assert self.connector.sink
@@ -190,9 +191,10 @@ class TableOptions:
 
     def stored(self, side: Side, schema: pa.Schema) -> pb.ConnectorTable:
         return pb.ConnectorTable(
-            name=self._name.text,
+            name=masked_option("", self._name.text),  # It may be a URL, as after FROM.
             connector=self._values["connector"],
             options=self._own(side),
+            secret_options=secret_options(self._values["connector"], self._own(side)),
             schema=schema_to_bytes(schema),
             primary_key=self._key_among(schema.names),
         )
@@ -220,13 +222,7 @@ class TableOptions:
     @cached_property
     def identity(self) -> tuple[str, dict[str, str]]:
         """The connector, and the unexpanded options that say which data the table is."""
-        names = self.connector.source.identity_options if self.connector.source else ()
-        values = {name: self._values[name] for name in sorted(names) if name in self._values}
-        # A path that starts with a reference may turn out to be absolute.
-        if "path" in values and not secrets.ENV_REFERENCE.match(values["path"]):
-            table = Table(self._name.text, pa.schema([]), self._base_folder)
-            values["path"] = table.resolve(values["path"])
-        return self._values["connector"], values
+        return identity_of(self._values["connector"], self._values, self._base_folder)
 
     def is_same_data(self, other: "TableOptions") -> bool:
         """The identity leaves out the server, whose address may change or hold a password."""

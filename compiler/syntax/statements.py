@@ -13,6 +13,7 @@ from tailrace.compiler.syntax.hints import attach_ttl_hints
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.parser import DIALECT, SyntaxFault
 from tailrace.compiler.syntax.peer_forms import PeerParser
+from tailrace.compiler.syntax.script_secrets import unseal_values
 from tailrace.compiler.syntax.statement_sets import without_statement_sets
 from tailrace.compiler.syntax.statement_types import (
     ColumnDefinition,
@@ -60,6 +61,7 @@ def parse_script(text: str, variables: Mapping[str, str]) -> list[Statement]:
 class _StatementParser(PeerParser):
     def statements(self, tokens: list[Token], text: str) -> list[Statement]:
         """One, except that CREATE TABLE ... AS is a CREATE TABLE and an INSERT."""
+        unseal_values(tokens)
         self.start(tokens, text)
         try:
             statement = self._any_statement()

@@ -15,15 +15,15 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.hints import ttl_hint_after
-from tailrace.dataflow.secrets import ENV_REFERENCE
+from tailrace.dataflow.secret_spans import ENV_REFERENCE, SEALED_REFERENCE
 from tailrace.dataflow.text import suggest
 
-_VARIABLE = re.compile(r"\$\{([\w.-]+)\}")
-_BARE_REFERENCE = re.compile(r"(?:\w|\$\{[^\s{}]*\})+")
+VARIABLE = re.compile(r"\$\{([\w.-]+)\}")
+BARE_REFERENCE = re.compile(r"(?:\w|\$\{[^\s{}]*\})+")
 _NUMBER = re.compile(r"(-?)((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)", re.ASCII)
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _SPACE_AND_COMMENTS = re.compile(r"(?:\s+|--.*|/\*(?s:.*?)\*/)*")
-_STRINGS = (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING)
+STRINGS = (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING)
 _BOOLEANS = {"true": TokenType.TRUE, "false": TokenType.FALSE}
 _CLOSERS = {
     TokenType.L_PAREN: TokenType.R_PAREN,
@@ -96,12 +96,12 @@ def _fill_variables(
             continue
         hint = ttl_hint_after(token, text)
         token.comments = []
-        if token.token_type in _STRINGS or token.token_type == TokenType.IDENTIFIER:
+        if token.token_type in STRINGS or token.token_type == TokenType.IDENTIFIER:
             token.text = _substitute(token.text, token.start, text, variables)
-            if token.token_type in _STRINGS:
+            if token.token_type in STRINGS:
                 token.token_type = TokenType.STRING
             yield token
-        elif (word := _BARE_REFERENCE.match(text, token.start)) and "${" in word[0]:
+        elif (word := BARE_REFERENCE.match(text, token.start)) and "${" in word[0]:
             consumed = word.end()
             for kind, value in _bare_value(word[0], token.start, text, variables):
                 yield Token(kind, value, token.line, token.col, token.start, consumed - 1)
@@ -123,7 +123,7 @@ def _substitute(written: str, start: int, text: str, variables: Mapping[str, str
             )
         return variables[reference[1]]
 
-    filled = _VARIABLE.sub(value_of, written)
+    filled = VARIABLE.sub(value_of, written)
     if _NOT_TEXT.search(filled):
         raise Mistake("This holds a NUL or a byte that is not text.", start, "Use chr(0) for NUL.")
     return filled
@@ -135,6 +135,8 @@ def _bare_value(
     if ENV_REFERENCE.fullmatch(written):
         return [(TokenType.STRING, written)]
     value = _substitute(written, start, text, variables)
+    if SEALED_REFERENCE.search(value):
+        return [(TokenType.STRING, value)]
     if number := _NUMBER.fullmatch(value):
         return [*[(TokenType.DASH, "-")] * len(number[1]), (TokenType.NUMBER, number[2])]
     if value.isidentifier():

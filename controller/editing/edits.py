@@ -7,6 +7,7 @@ from tailrace.controller.editing.handover import match_checkpoint
 from tailrace.controller.editing.mending import Mending, mendings
 from tailrace.controller.editing.plan_graph import PlanGraph, fields_of
 from tailrace.controller.editing.state_matching import Matching, Origin, inherit_meanings
+from tailrace.dataflow.sealing import with_secrets_of
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.workflows.definition import lost_outputs
@@ -44,6 +45,7 @@ def assess(
     --keep-state allowed for it stays allowed.
     """
     plan = Plan.FromString(plan.SerializeToString())
+    before = with_secrets_of(plan, before)
     for earlier in (before.plan if isinstance(before, Manifest) else before, current or Plan()):
         inherit_meanings(plan, earlier)
     if isinstance(before, Manifest):

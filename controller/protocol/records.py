@@ -67,6 +67,8 @@ class Settings:
     origin: str | None = None
     """What made this version, such as 'update'."""
     created_at: float | None = None
+    is_sealed: bool = field(default=True, compare=False)
+    """False if an earlier release stored it, whose `query` and `variables` spell out secrets."""
 
     @property
     def parallelism_range(self) -> tuple[int, int]:

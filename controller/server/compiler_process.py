@@ -8,6 +8,7 @@ from typing import Any
 
 from tailrace.compiler import CompileError, compile_sql, explain
 from tailrace.compiler.explain import describe_node
+from tailrace.compiler.syntax.script_secrets import sealed_script
 from tailrace.dataflow import secrets
 from tailrace.dataflow.children import connect_to_parent
 from tailrace.dataflow.errors import UsageError
@@ -51,6 +52,7 @@ def _describe_nodes(plan: Plan) -> dict[str, list[str]]:
 
 _FUNCTIONS: dict[str, Callable[..., object]] = {
     "compile": _compile,
+    "seal": sealed_script,
     "explain": explain,
     "describe_nodes": _describe_nodes,
 }

@@ -63,6 +63,11 @@ class Compiler:
             )
         return plan
 
+    async def seal(self, script: Script) -> dict[str, Any]:
+        """Return the `query` and `variables` to store, with their secrets sealed."""
+        query, variables = await self._call("seal", text=script.query, variables=script.variables)
+        return {"query": query, "variables": variables}
+
     async def explain(self, plan: Plan) -> str:
         """Return a plan as `tailrace explain` prints it."""
         return str(await self._call("explain", plan=plan))

@@ -97,8 +97,7 @@ class Pipelines:
         check_name(submission.name)
         settings = Settings(
             await self.compiler.compile_pipeline(submission),
-            submission.query,
-            submission.variables,
+            **await self.compiler.seal(submission),
             checkpoint_url=self._checkpoint_url,
             max_restarts=DEFAULT_MAX_RESTARTS,
             origin="submit",

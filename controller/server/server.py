@@ -12,6 +12,7 @@ from tailrace.controller.autoscaling.watching import autoscale
 from tailrace.controller.controller import Controller, SchedulerFactory
 from tailrace.controller.driver import Driver
 from tailrace.controller.protocol.instructions import Log
+from tailrace.controller.resealing import reseal_pipelines
 from tailrace.controller.server import http
 from tailrace.controller.server.app import create_app
 from tailrace.controller.server.credentials import Credentials
@@ -53,6 +54,7 @@ async def serving(options: ServerOptions) -> AsyncIterator[Access]:
     """Serve until the block ends, then bring the pipelines to a checkpoint."""
     folder = StateFolder(options.state_dir, create=True, database_url=options.database_url)
     with contextlib.closing(folder), folder.serving(), http.listen(options.http) as listener:
+        reseal_pipelines(folder)
         scheme, port = "https" if options.http.certificate else "http", listener.getsockname()[1]
         arguments = (folder, options.grpc, options.token, options.make_scheduler, _echo)
         controller = Controller(*arguments)

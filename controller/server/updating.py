@@ -97,7 +97,7 @@ async def compiled(
     script: Script, compiler: Compiler, inferred: Mapping[str, bytes]
 ) -> dict[str, Any]:
     plan = await compiler.compile_pipeline(script, inferred)
-    return {"plan": plan, "query": script.query, "variables": script.variables}
+    return {"plan": plan, **await compiler.seal(script)}
 
 
 def check_consent(name: str, edit: Edit, consent: Consent) -> None:

@@ -10,11 +10,14 @@ import sqlalchemy as sa
 
 from tailrace.controller.store import schema
 from tailrace.dataflow.errors import RetryableError, TailraceError, UsageError
+from tailrace.dataflow.privacy import make_private
 from tailrace.workflows import schema as workflow_schema
 
 _TIMEOUT_SECONDS = 30
 _MIGRATION_LOCK = 0x7461696D  # Any number that no other user of the database picks.
 _IMPATIENT_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+# SQLite's words for having no descriptor or no space.
+_SHORTAGES = ("unable to open database file", "disk is full", "disk I/O error")
 # Alembic's own table.
 _REVISIONS = sa.Table(
     "alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
@@ -27,6 +30,10 @@ class Database:
         url = _parse(location)
         self.file = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
         self.label = str(self.file or url.set(query={}).render_as_string(hide_password=True))
+        self.waits_for_resources = False
+        """Whether a lack of descriptors or disk space is a fault that may pass, as on a server."""
+        if self.file:
+            _make_private_file(self.file)
         self._engine = _sqlite_engine(url) if self.file else _postgres_engine(url)
         # SQLite has one writer, and makes the others poll. A queue of threads is quicker.
         self._turn = threading.RLock() if self.file else contextlib.nullcontext()
@@ -44,7 +51,8 @@ class Database:
             raise
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             reason = " ".join(str(getattr(error, "orig", error)).split())
-            may_pass = not self.file or "locked" in reason
+            is_short = self.waits_for_resources and any(each in reason for each in _SHORTAGES)
+            may_pass = not self.file or "locked" in reason or is_short
             kind = RetryableError if may_pass else TailraceError
             raise kind(f"Cannot use the metadata database {self.label}: {reason}") from error
 
@@ -108,6 +116,13 @@ def _parse(location: Path | str) -> sa.URL:
     raise UsageError(
         "--database takes postgresql://USER:PASSWORD@HOST:PORT/NAME or sqlite:///PATH."
     )
+
+
+def _make_private_file(file: Path) -> None:
+    """SQLite gives its journal the same mode, and reports a file that it cannot open."""
+    with contextlib.suppress(OSError):
+        file.touch(0o600, exist_ok=False)
+    make_private(file)
 
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:

@@ -7,6 +7,8 @@ import sqlalchemy as sa
 
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.schema import pipelines
+from tailrace.dataflow.sealing import seal, unseal
+from tailrace.dataflow.secret_spans import SEALED_REFERENCE
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,20 @@ def last_load(database: Database, name: str) -> Load | None:
     """None if there is no such pipeline."""
     with database.connect() as connection:
         row = connection.execute(sa.select(pipelines.c.loaded).filter_by(name=name)).first()
-    return None if row is None else Load(**json.loads(row.loaded or "{}"))
+    if row is None:
+        return None
+    load = Load(**json.loads(row.loaded or "{}"))
+    return replace(load, digest=unseal(load.digest))
 
 
 def note_load(database: Database, name: str, load: Load) -> None:
-    update = pipelines.update().filter_by(name=name).values(loaded=json.dumps(asdict(load)))
     with database.connect() as connection:
-        connection.execute(update)
+        settings = connection.scalar(sa.select(pipelines.c.settings).filter_by(name=name))
+        # The digest would let one test guesses. If its key is lost, the file is loaded again.
+        if load.digest.isalnum() and SEALED_REFERENCE.search(settings or ""):
+            load = replace(load, digest=seal(load.digest))
+        loaded = json.dumps(asdict(load))
+        connection.execute(pipelines.update().filter_by(name=name).values(loaded=loaded))
 
 
 def note_stop_by_user(database: Database, name: str) -> None:

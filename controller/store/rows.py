@@ -23,6 +23,8 @@ from tailrace.controller.protocol.records import (
 )
 from tailrace.controller.protocol.replicas import Goal, Replica, Wish
 from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.sealing import sealed, unsealed
+from tailrace.dataflow.secret_spans import masked_option
 from tailrace.dataflow.text import storable
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.plan_pb2 import Plan
@@ -66,7 +68,10 @@ class Checkpoint:
 
     @classmethod
     def from_json(cls, details: str, *, is_pinned: bool = False) -> "Checkpoint":
-        return cls(**json.loads(details), is_pinned=is_pinned)
+        checkpoint = cls(**json.loads(details), is_pinned=is_pinned)
+        for counts in (each for each in checkpoint.tables if "://" in each.get("table", "")):
+            counts["table"] = masked_option("", counts["table"])  # Earlier releases did not.
+        return checkpoint
 
 
 @dataclass(frozen=True)
@@ -157,14 +162,15 @@ def columns_of(record: Record) -> dict[str, Any]:
 
 def settings_columns(settings: Settings) -> dict[str, Any]:
     values = {each.name: getattr(settings, each.name) for each in fields(settings)}
-    plan = values.pop("plan")
+    plan = sealed(values.pop("plan"))
     return {"settings": json.dumps(values, default=asdict), "plan": plan.SerializeToString()}
 
 
 def settings_of(row: Any) -> Settings:
-    values = json.loads(row.settings)
+    values = {"is_sealed": False} | json.loads(row.settings)
     branch = values.pop("branch")
-    return Settings(Plan.FromString(row.plan), **values, branch=branch and Branch(**branch))
+    plan = unsealed(Plan.FromString(row.plan))
+    return Settings(plan, **values, branch=branch and Branch(**branch))
 
 
 def run_of(values: dict[str, Any]) -> Run:

@@ -19,6 +19,7 @@ from tailrace.controller.protocol.records import (
 from tailrace.controller.steps import StepLoad
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import StoredPipeline
+from tailrace.dataflow.secret_spans import masked_option
 from tailrace.dataflow.times import EARLIEST, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.control_pb2 import SplitStatus
@@ -77,7 +78,7 @@ class Split(BaseModel):
         watermark = _event_time(split.watermark_us if split.HasField("watermark_us") else None)
         lag = round(time.time() - split.watermark_us / 1e6, 3) if watermark else None
         return cls.model_validate(
-            {"table": split.table, "id": split.id, "subtask": split.subtask}
+            {"table": split.table, "id": masked_option("path", split.id), "subtask": split.subtask}
             | {"activity": SplitStatus.Activity.Name(split.activity).lower()}
             | {"watermark": watermark, "lag_seconds": lag}
         )

@@ -4,6 +4,8 @@ from functools import partial
 
 
 class MemoryFolder:
+    is_local = False
+
     def __init__(self, files, url, perform):
         """`files` holds every file's content by its URL."""
         self.url = url
