@@ -130,7 +130,7 @@ def update(
         keep_state=keep_state,
         wait=not no_wait,
     )
-    _tell_effect(status, dry_run, as_json)
+    _tell_effect(status, dry_run, allow_state_loss, as_json)
 
 
 def rollback(
@@ -153,10 +153,10 @@ def rollback(
         keep_state=keep_state,
         wait=not no_wait,
     )
-    _tell_effect(status, dry_run, as_json)
+    _tell_effect(status, dry_run, allow_state_loss, as_json)
 
 
-def _tell_effect(status: Updated, dry_run: bool, as_json: bool) -> None:
+def _tell_effect(status: Updated, dry_run: bool, allow_state_loss: bool, as_json: bool) -> None:
     effect: Any = status["effect"]
     if as_json:
         print_json(effect if dry_run else status)
@@ -175,3 +175,5 @@ def _tell_effect(status: Updated, dry_run: bool, as_json: bool) -> None:
             news = "Made" if effect["changed"] else "Nothing differs from"
             print(f"{news} version {status['version']}.")
         tell(status)
+    if dry_run and effect["losses"] and not allow_state_loss:
+        raise typer.Exit(1)  # As the command itself would.

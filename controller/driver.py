@@ -37,7 +37,7 @@ from tailrace.controller.tasks import spawn
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
-from tailrace.protos.control_pb2 import Order
+from tailrace.protos.control_pb2 import Order, SinksChecked
 
 Echo = Callable[["Driver", Log], None]
 
@@ -62,6 +62,8 @@ class Driver:
         self.is_closed = False
         self.editing = asyncio.Lock()
         """Held through the steps of an update."""
+        self.sinks_checked = SinksChecked()
+        """The latest answer about an update's sinks."""
         self._is_served = stored.is_served
         self._recorder = recorder
         self._scheduler = scheduler
@@ -94,6 +96,12 @@ class Driver:
             raise ConflictError(f"The pipeline {self.name} is {self.state.status}. {reason}")
         self._events.append(command)
         self._catch_up()
+
+    def send(self, worker: str, order: Order) -> None:
+        """Give a worker an order about this pipeline."""
+        addressed = Order(pipeline=self.id)
+        addressed.MergeFrom(order)
+        self._service.send(worker, addressed)
 
     def log(self, line: Log) -> None:
         entry = self.chores.log(line)
@@ -142,15 +150,15 @@ class Driver:
         self.progress.observe(event, self.state)
         if isinstance(event, Reported) and event.report.HasField("warning"):
             self.chores.log(Log("warning", event.report.warning))
+        if isinstance(event, Reported) and event.report.HasField("sinks_checked"):
+            self.sinks_checked = event.report.sinks_checked
         for instruction in instructions:
             self._carry_out(instruction)
 
     def _carry_out(self, instruction: Instruction) -> None:
         match instruction:
             case Send(worker, order):
-                addressed = Order(pipeline=self.id)
-                addressed.MergeFrom(order)
-                self._service.send(worker, addressed)
+                self.send(worker, order)
             case Claim():
                 self._scheduler.claim(self.id, instruction)
             case Log():

@@ -91,7 +91,7 @@ class Leaving(_message.Message):
     def __init__(self) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "hold", "pulse", "read_now", "drop_splits")
+    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "hold", "pulse", "read_now", "drop_splits", "check_sinks")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SETTLE_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +107,7 @@ class Order(_message.Message):
     PULSE_FIELD_NUMBER: _ClassVar[int]
     READ_NOW_FIELD_NUMBER: _ClassVar[int]
     DROP_SPLITS_FIELD_NUMBER: _ClassVar[int]
+    CHECK_SINKS_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     settle: Settle
@@ -122,10 +123,11 @@ class Order(_message.Message):
     pulse: Pulse
     read_now: ReadNow
     drop_splits: ObsoleteSplits
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., read_now: _Optional[_Union[ReadNow, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ...) -> None: ...
+    check_sinks: CheckSinks
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., read_now: _Optional[_Union[ReadNow, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., check_sinks: _Optional[_Union[CheckSinks, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete", "limit_reached")
+    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete", "limit_reached", "sinks_checked")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
@@ -143,6 +145,7 @@ class Report(_message.Message):
     STILL_COMMITTING_FIELD_NUMBER: _ClassVar[int]
     SPLITS_OBSOLETE_FIELD_NUMBER: _ClassVar[int]
     LIMIT_REACHED_FIELD_NUMBER: _ClassVar[int]
+    SINKS_CHECKED_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     settled: Settled
@@ -160,7 +163,8 @@ class Report(_message.Message):
     still_committing: StillCommitting
     splits_obsolete: ObsoleteSplits
     limit_reached: str
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., progress: _Optional[_Union[WorkerProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ..., splits_obsolete: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., limit_reached: _Optional[str] = ...) -> None: ...
+    sinks_checked: SinksChecked
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., progress: _Optional[_Union[WorkerProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ..., splits_obsolete: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., limit_reached: _Optional[str] = ..., sinks_checked: _Optional[_Union[SinksChecked, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("plan", "owner", "lineage", "url", "name", "is_first_start", "is_scheduled")
@@ -181,33 +185,44 @@ class Job(_message.Message):
     def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ..., name: _Optional[str] = ..., is_first_start: bool = ..., is_scheduled: bool = ...) -> None: ...
 
 class Settle(_message.Message):
-    __slots__ = ("job", "tickets", "remove_earlier_output", "remove_earlier_rejects", "checkpoint", "bad_data")
-    class BadDataEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: _plan_pb2.Source.BadData
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_plan_pb2.Source.BadData, str]] = ...) -> None: ...
+    __slots__ = ("job", "tickets", "remove_earlier_output", "remove_earlier_rejects", "checkpoint", "current")
     JOB_FIELD_NUMBER: _ClassVar[int]
     TICKETS_FIELD_NUMBER: _ClassVar[int]
     REMOVE_EARLIER_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     REMOVE_EARLIER_REJECTS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
-    BAD_DATA_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_FIELD_NUMBER: _ClassVar[int]
     job: Job
     tickets: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.Ticket]
     remove_earlier_output: bool
     remove_earlier_rejects: bool
     checkpoint: int
-    bad_data: _containers.ScalarMap[str, _plan_pb2.Source.BadData]
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., tickets: _Optional[_Iterable[_Union[_checkpoint_pb2.Ticket, _Mapping]]] = ..., remove_earlier_output: bool = ..., remove_earlier_rejects: bool = ..., checkpoint: _Optional[int] = ..., bad_data: _Optional[_Mapping[str, _plan_pb2.Source.BadData]] = ...) -> None: ...
+    current: _plan_pb2.Plan
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., tickets: _Optional[_Iterable[_Union[_checkpoint_pb2.Ticket, _Mapping]]] = ..., remove_earlier_output: bool = ..., remove_earlier_rejects: bool = ..., checkpoint: _Optional[int] = ..., current: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ...) -> None: ...
 
 class Settled(_message.Message):
     __slots__ = ("checkpoint",)
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     checkpoint: int
     def __init__(self, checkpoint: _Optional[int] = ...) -> None: ...
+
+class CheckSinks(_message.Message):
+    __slots__ = ("number", "plan", "tables")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    plan: _plan_pb2.Plan
+    tables: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, number: _Optional[int] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., tables: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SinksChecked(_message.Message):
+    __slots__ = ("number", "problems")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, number: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Survey(_message.Message):
     __slots__ = ("job", "known", "refuse_earlier_output", "dropped", "check_removal")
@@ -305,7 +320,7 @@ class WorkerProgress(_message.Message):
     def __init__(self, sources: _Optional[_Iterable[_Union[SourceProgress, _Mapping]]] = ...) -> None: ...
 
 class SourceProgress(_message.Message):
-    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet", "has_caught_up", "read_now")
+    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet", "has_caught_up", "read_now", "is_opening")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     SUBTASK_FIELD_NUMBER: _ClassVar[int]
     SPLIT_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -316,6 +331,7 @@ class SourceProgress(_message.Message):
     QUIET_FIELD_NUMBER: _ClassVar[int]
     HAS_CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
     READ_NOW_FIELD_NUMBER: _ClassVar[int]
+    IS_OPENING_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     subtask: int
     split_count: int
@@ -326,7 +342,8 @@ class SourceProgress(_message.Message):
     quiet: bool
     has_caught_up: bool
     read_now: int
-    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ..., read_now: _Optional[int] = ...) -> None: ...
+    is_opening: bool
+    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ..., read_now: _Optional[int] = ..., is_opening: bool = ...) -> None: ...
 
 class TableProgress(_message.Message):
     __slots__ = ("state_name", "watermark_us", "idle_floor_us", "slowest_busy_us", "busy_subtasks")

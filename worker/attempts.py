@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from tailrace.dataflow.rpc import Link
 from tailrace.protos.control_pb2 import Failure, Order, Report
 from tailrace.worker.deployment import Deployment
-from tailrace.worker.preparation import settle, survey
+from tailrace.worker.preparation import survey
+from tailrace.worker.settling import settle
 from tailrace.worker.supervisor import Supervisor
 
 if TYPE_CHECKING:

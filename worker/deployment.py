@@ -17,7 +17,7 @@ from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report,
 from tailrace.worker.chain import Chain
 from tailrace.worker.checkpointer import Checkpointer
 from tailrace.worker.exchange import Exchange
-from tailrace.worker.preparation import watch_for_splits
+from tailrace.worker.preparation import check_sinks, watch_for_splits
 from tailrace.worker.receiver import receive
 from tailrace.worker.sinks import Sinks
 from tailrace.worker.sources.processing_clock import closed_until_us
@@ -100,6 +100,9 @@ class Deployment:
             case "barrier":
                 self._checkpointer.expect(order.barrier.checkpoint, is_last=order.barrier.halt)
                 self._tell(self._source_orders, order.barrier)
+            case "check_sinks":
+                arguments = (order.check_sinks, self._deploy.job, self._supervisor)
+                self._supervisor.spawn("check", partial(check_sinks, *arguments))
             case "commit":
                 self._checkpointer.commit(order.commit.checkpoint)
 

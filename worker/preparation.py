@@ -8,14 +8,15 @@ from typing import Any
 from tailrace.connectors import Source, Split
 from tailrace.connectors.registry import forget_sources, source_of
 from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.failures import failure_of
 from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import (
+    CheckSinks,
     Job,
     ObsoleteSplits,
     Report,
-    Settle,
-    Settled,
+    SinksChecked,
     Survey,
     Surveyed,
 )
@@ -29,17 +30,18 @@ _DISCOVERY_BACKOFF, _LONGEST_DISCOVERY_SECONDS = 0.05, 1.0
 _DISCOVERY_LOAD = 0.1
 
 
-def settle(order: Settle, supervisor: Supervisor) -> None:
-    with closing(
-        Sinks(order.job, supervisor.attempt, supervisor.controller, bad_data=order.bad_data)
-    ) as sinks:
-        sinks.commit(order.tickets, supervisor.report)
-        for sink in sinks.all():
-            is_rejects = sink.table.name == REJECTS_SINK
-            if order.remove_earlier_rejects if is_rejects else order.remove_earlier_output:
-                sink.remove_earlier_output(sinks.scope)
-            sink.discard_staged(sinks.scope)
-    supervisor.report(Report(settled=Settled(checkpoint=order.checkpoint)))
+def check_sinks(order: CheckSinks, running: Job, supervisor: Supervisor) -> None:
+    """Report why the sinks of a later version could not start. That fails no attempt."""
+    checked, job = SinksChecked(number=order.number), Job.FromString(running.SerializeToString())
+    job.plan.CopyFrom(order.plan)
+    job.is_first_start = True  # A server that cannot be reached is likely a mistake in the edit.
+    for name in order.tables:
+        try:
+            with closing(Sinks(job, supervisor.attempt, supervisor.controller)) as sinks:
+                sinks.named(name).check()
+        except Exception as error:
+            checked.problems.append(f"{name}: {failure_of(error).message}")
+    supervisor.report(Report(sinks_checked=checked))
 
 
 def survey(order: Survey, supervisor: Supervisor) -> None:

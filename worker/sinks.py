@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from tailrace.dataflow.plans import sink_id
 from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.dataflow.storage import Folder
+from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import Ticket
 from tailrace.protos.control_pb2 import Job, Report, StillCommitting
 from tailrace.protos.plan_pb2 import ConnectorTable, Source
@@ -29,6 +30,12 @@ SetAside = Callable[[str, "Source.BadData", pa.RecordBatch, pa.Array], None]
 """Takes a sink's name and policy, and rows that it refused with a reason for each."""
 
 
+def sinks_in(plan: plan_pb2.Plan) -> dict[str, plan_pb2.Sink]:
+    """A plan's sinks, the retired ones last, by the names that their tickets have."""
+    sinks = [node.sink for node in plan.nodes if node.HasField("sink")]
+    return {sink_id(each): each for each in (*sinks, *plan.retired_sinks)}
+
+
 class Sinks:
     """Builds each sink on first use. One thread uses an instance."""
 
@@ -38,9 +45,8 @@ class Sinks:
         attempt: int,
         controller: Link | None = None,
         set_aside: SetAside | None = None,
-        bad_data: "Mapping[str, Source.BadData] | None" = None,
     ) -> None:
-        """`set_aside` is for writers. `bad_data` overrides the plan's policies."""
+        """`set_aside` is for writers."""
         self.scope = Scope(job.owner, job.lineage, attempt)
         self._job = job
         self._controller = controller
@@ -51,10 +57,9 @@ class Sinks:
             options={"path": self._rejects.url, "format": "json"},
             schema=schema_to_bytes(REJECTS_SCHEMA),
         )
-        sinks = [node.sink for node in job.plan.nodes if node.HasField("sink")]
-        sinks += job.plan.retired_sinks
-        self._tables = {sink_id(each): each.table for each in sinks} | {REJECTS_SINK: rejects}
-        self._bad_data = {sink_id(each): each.bad_data for each in sinks} | dict(bad_data or {})
+        sinks = sinks_in(job.plan)
+        self._tables = {name: each.table for name, each in sinks.items()} | {REJECTS_SINK: rejects}
+        self._bad_data = {name: each.bad_data for name, each in sinks.items()}
         self._set_aside = set_aside or self._set_aside_at_commit
         self._built: dict[str, Sink[Any]] = {}
         self._committing = Ticket()

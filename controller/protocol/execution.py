@@ -1,6 +1,7 @@
 """An attempt whose sources are reading: its tables, its checkpoints and how it ends."""
 
 import enum
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,9 @@ from tailrace.controller.protocol.tables import Table
 from tailrace.dataflow.plans import sources_cut_off
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import AddSplits, Begin, Deploy, Order, SourceProgress
+
+# A source that is slow to answer may well be healthy.
+OPENING_SECONDS = 5.0
 
 
 class Ending(enum.Enum):
@@ -41,6 +45,8 @@ class Execution:
     """The ids of a bare SELECT's Limit nodes that have all their rows."""
     cut_off: frozenset[str] = frozenset()
     """The state names of the sources whose rows can no longer pass those."""
+    opening_until: float | None = None
+    """Set until every source has read from its restored position, which it may yet refuse."""
 
     @property
     def attempt(self) -> int:
@@ -53,7 +59,7 @@ class Execution:
     @property
     def deadline(self) -> float:
         clocks = [] if self.ending else [table.deadline for table in self.tables.values()]
-        return min([self.checkpoints.deadline, *clocks])
+        return min([self.checkpoints.deadline, self.opening_until or math.inf, *clocks])
 
 
 Step = tuple[Execution, list[Instruction]]
@@ -68,7 +74,9 @@ def begin(ready: Startup, now: float) -> Step:
     state = Execution(
         ready.slots, {}, checkpoints, ready.readers, ready.settings.schedule is not None
     )
-    state = replace(state, feedback=Feedback.of(ready.job.plan))
+    state = replace(
+        state, feedback=Feedback.of(ready.job.plan), opening_until=now + OPENING_SECONDS
+    )
     state = _with_full_limits(state)
     instructions: list[Instruction] = []
     sources = [node.source for node in ready.job.plan.nodes if node.HasField("source")]
@@ -122,6 +130,10 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
     elif isinstance(state.checkpoints.phase, Waiting):  # The last barrier awaits a ReadNow.
         answers = [each for each in _progress_in(event) if each.HasField("read_now")]
         state, instructions = _advance(state, _recorded(state, answers), now)
+    if state.opening_until is not None and (
+        now >= state.opening_until or not any(each.is_opening for each in state.tables.values())
+    ):
+        state = replace(state, opening_until=None)
     obeyed = min((n for table in state.tables.values() for n in table.read_nows), default=None)
     lags = any(table.idle_splits_lag for table in state.tables.values())
     checkpoints = replace(

@@ -144,6 +144,12 @@ class Pipeline:
         return Cause.RECOVERY if self.owes_commit or self.attempt else None
 
     @property
+    def is_opening(self) -> bool:
+        """Whether its sources have been told to read, and not all have shown that they can."""
+        attempt = self.attempt
+        return isinstance(attempt, Execution) and not attempt.ending and bool(attempt.opening_until)
+
+    @property
     def status(self) -> Status:
         running = self.attempt if isinstance(self.attempt, Execution) else None
         if self.rest is not None:
@@ -156,7 +162,7 @@ class Pipeline:
             return Status.RESCALING
         if self.is_between_runs and self.cause_to_run is None:
             return Status.WAITING
-        if running and running.ending in (None, Ending.CAUGHT_UP):
+        if running and running.ending in (None, Ending.CAUGHT_UP) and not self.is_opening:
             return Status.RUNNING
         if self.attempt is None and self.capacity.lacking and self.now >= self.retry_at:
             return Status.SCHEDULING
@@ -202,6 +208,8 @@ class Pipeline:
             return attempt.phase.value
         if isinstance(attempt, Beginning):
             return "the latest checkpoint to be read"
+        if self.is_opening:
+            return "the sources to answer"
         if attempt is not None and self.rescale_to is None:
             return coordinator.waiting_for(attempt.checkpoints)
         if self.now < self.retry_at:

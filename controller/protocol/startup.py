@@ -139,8 +139,8 @@ def _settle(state: Startup, latest: Latest) -> Step:
     if settle.tickets or not latest.is_committed:
         # The tickets belong to the sinks that made them, whatever the SQL says now.
         settle.job.CopyFrom(latest.job)
-        sinks = [node.sink for node in state.job.plan.nodes if node.HasField("sink")]
-        settle.bad_data.update({sink.table.name: sink.bad_data for sink in sinks})
+        if latest.job.plan != state.job.plan:
+            settle.current.CopyFrom(state.job.plan)
     if not latest.is_committed:
         settle.remove_earlier_output = manifest.replaces_output
         settle.remove_earlier_rejects = manifest.replaces_rejects

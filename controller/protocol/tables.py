@@ -39,6 +39,11 @@ class Table:
         )
 
     @property
+    def is_opening(self) -> bool:
+        """Whether some subtask has yet to read from its splits' positions."""
+        return any(report is None or report.is_opening for report in self.reports)
+
+    @property
     def read_nows(self) -> list[int]:
         """The latest ReadNow that each subtask has obeyed, of those that let rows gather."""
         return [each.read_now for each in self.reports if each and each.HasField("read_now")]

@@ -16,6 +16,7 @@ from tailrace.controller.server import savepoints
 from tailrace.controller.server.compiling import Compiler
 from tailrace.controller.server.ordering import check_not_being_deleted, order
 from tailrace.controller.server.requests import Consent, Script, UdfFile, Update
+from tailrace.controller.server.sink_checks import check_sinks
 from tailrace.controller.server.tuning import TUNED, differences, reconciled, settings_given
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
@@ -131,6 +132,7 @@ async def _change(
     await run_in_own_thread(partial(check_workflow_names, driver.store.database, driver.name, plan))
     before = await _state_to_keep(driver) if "plan" in changes else plan
     edit = await _agreed(driver, before, plan, consent)
+    await check_sinks(driver, plan)
     outcome, _ = _weigh(driver, edit, changes)
     if consent.dry_run or not outcome.changed:
         return outcome

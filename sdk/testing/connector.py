@@ -23,8 +23,7 @@ from tailrace.connectors import (
     Writer,
     batch_of,
 )
-from tailrace.controller.editing.plan_graph import PlanGraph
-from tailrace.controller.editing.sink_matching import destination_of
+from tailrace.connectors.destinations import destination_of
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.edits import EDIT_SQL
 from tailrace.dataflow.lending import borrow
@@ -56,7 +55,6 @@ class DoubleOptions(Options):
 
 def with_doubles(rehearsed: Rehearsed, world: str) -> pb.Plan:
     plan = pb.Plan.FromString(rehearsed.plan.SerializeToString())
-    graph = PlanGraph(rehearsed.plan)
 
     def replace(table: pb.ConnectorTable, /, **options: object) -> None:
         table.connector = NAME
@@ -67,7 +65,8 @@ def with_doubles(rehearsed: Rehearsed, world: str) -> pb.Plan:
         if node.HasField("sink"):
             table = node.sink.table
             upserts = rehearsed.sinks[table.name.lower()].accepts_changes and not table.changes
-            digest = hashlib.sha256(repr(destination_of(graph, node)).encode()).hexdigest()
+            destination = destination_of(table, plan.base_folder)
+            digest = hashlib.sha256(repr(destination).encode()).hexdigest()
             replace(table, table=digest, upserts=upserts)
         elif lookup := lookup_of(node):
             replace(lookup.table)
@@ -162,6 +161,7 @@ class _Reader(Reader):
 
 class _Sink(Sink[DoubleOptions]):
     options_model = DoubleOptions
+    identity_options = ("table",)
 
     def open(self, scope: Scope, writer: int) -> Writer:
         return _Writer(self)

@@ -7,6 +7,7 @@ import pytest
 from tailrace.controller.progress import Progress
 from tailrace.controller.protocol import commands, coordinator, events, instructions, lifecycle
 from tailrace.controller.protocol.events import Reconfigure, Restart, Start, Stop, StopMode
+from tailrace.controller.protocol.execution import OPENING_SECONDS
 from tailrace.controller.protocol.pipeline import PATIENCE_SECONDS, Pipeline
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
 from tailrace.controller.protocol.transitions import HEALTHY_SECONDS
@@ -26,7 +27,7 @@ class Bench:
         record = Record(Settings(PLAN, **settings))
         self.state = Pipeline.loaded(record, owes_commit=owes_commit)
         self.progress = Progress(None)
-        self.slots = 4
+        self.slots, self.is_source_slow = 4, False
         self.barriers, self.deployed = [], []
         self._unanswered = []
         self._attempt = self._checkpoint = 0
@@ -46,6 +47,11 @@ class Bench:
 
     def report(self, **body):
         return self.tell(events.Reported(self._attempt, "w", control.Report(**body)))
+
+    def progress_of_source(self, **fields):
+        subtasks = range(len(self.deployed[-1].slots))
+        fields |= {"state_name": "input", "lowest_unfinished_us": 0}
+        return self.report(progress={"sources": [fields | {"subtask": n} for n in subtasks]})
 
     def fail(self, kind=control.Failure.RETRYABLE):
         return self.report(failure=control.Failure(kind=kind, message="It broke."))
@@ -93,6 +99,8 @@ class Bench:
             case "deploy":
                 self.deployed.append(order.deploy)
                 self.report(deployed=control.Deployed())
+            case "begin":
+                self.progress_of_source(is_opening=self.is_source_slow)
             case "barrier":
                 self.barriers.append(order.barrier)
                 self.report(saved=control.Saved(checkpoint=order.barrier.checkpoint))
@@ -268,3 +276,17 @@ def test_a_run_is_not_ended_by_what_was_read_before_it_began():
     bench = reach_the_end(Bench(schedule="manual").tell(events.Trigger()).answer())
     reschedule(reschedule(bench, None), "manual").answer()
     assert (bench.state.agenda.open_run.id, bench.state.status) == (2, Status.RUNNING)
+
+
+@pytest.mark.parametrize("has_answer", [True, False])
+def test_it_is_running_once_its_sources_answer_or_have_had_their_time(has_answer):
+    bench = Bench()
+    bench.is_source_slow = True
+    state = bench.answer().state
+    assert (state.status, state.waiting_for) == (Status.SCHEDULING, "the sources to answer")
+    assert state.deadline == OPENING_SECONDS
+    if has_answer:
+        bench.progress_of_source(is_opening=False)
+    else:
+        bench.wait(OPENING_SECONDS)
+    assert bench.progress_of_source(is_opening=True).state.status is Status.RUNNING

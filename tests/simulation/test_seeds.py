@@ -10,7 +10,7 @@ from simulation.cluster import Cluster
 from simulation.world import ScheduledWorld, World, simulate
 from support.soak import soak_all_but
 
-SEED_COUNT, CHUNK_SIZE = 1000, 125
+SEED_COUNT, CHUNK_SIZE = 1000, 250
 
 SITUATIONS = [
     *(f"controller {mishap}" for mishap in ("crashes", "freezes", "shuts down")),

@@ -53,6 +53,13 @@ class Postgres:
         self.start()
         primary.start()
 
+    def move(self, url):
+        """Restarts on another port, and gives the URL as it is then."""
+        self.stop()
+        before, self._port = self._port, free_port()
+        self.start()
+        return url.replace(f":{before}/", f":{self._port}/")
+
     def back_up(self):
         """Restarts, and gives a function that puts today's data back."""
         self.stop()

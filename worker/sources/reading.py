@@ -79,6 +79,8 @@ class Reading:
         self._awaken_at = self._may_awaken_at = 0.0
         self._rested_went_last = False
         self._splits_per_step = 4
+        self.unanswered: set[LiveSplit] = set()
+        """The splits whose polls have so far only waited for a server."""
 
     def add(self, splits: Iterable[SplitState]) -> None:
         for state in splits:
@@ -238,6 +240,11 @@ class Reading:
 
     def _settle(self, turn: Turn, polled_at: float, now: float, limit: int, floor_us: int) -> None:
         pool, split = self.pool, turn.split
+        if turn.record_count or not turn.may_have_more:
+            split.has_answered = True
+            self.unanswered.discard(split)
+        elif not split.has_answered:
+            self.unanswered.add(split)
         if turn.outcome is None:
             is_small = 0 < 2 * turn.record_count <= min(limit, 2 * _SMALL_CHUNK_RECORDS)
             split.small_chunks = split.small_chunks + 1 if is_small else 0

@@ -33,6 +33,7 @@ class LiveSplit:
     reached_us: int = BEGINNING
     """In an unordered table, the watermark that it will have once it ends."""
     has_given_rows: bool = False
+    has_answered: bool = False
     has_caught_up: bool = False
     is_busy: bool = True
     is_obsolete: bool = False

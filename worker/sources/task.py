@@ -173,6 +173,7 @@ class SourceTask:
             return self._progress_due_at
         progress = self._reading.pool.progress()
         progress.state_name, progress.subtask = self._spec.state_name, self._chain.task.subtask
+        progress.is_opening = bool(self._reading.unanswered)
         if self._needs_read_now:
             progress.read_now = self._read_now
         if self._clock:

@@ -129,7 +129,7 @@ class Errand:
         driver, wish = self.driver, self.replica_set.wished
         has_read = driver.progress.has_read()
         count = partial(count_unread_events, driver.state.settings, driver.archive, driver.store)
-        is_running = driver.state.status is Status.RUNNING
+        is_running = driver.state.status is Status.RUNNING or driver.state.is_opening
         if is_running or (has_read and not wish.is_deleting) or await run_in_own_thread(count) > 0:
             await drain(driver)
             await self._until_at_rest()
