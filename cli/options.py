@@ -33,7 +33,11 @@ KeepStateOption = Annotated[
     bool, typer.Option("--keep-state", help="Carry state across a changed filter.")
 ]
 DryRunOption = Annotated[
-    bool, typer.Option("--dry-run", help="Only list the state kept, new and dropped. Exit 1 if it would be refused.")
+    bool,
+    typer.Option(
+        "--dry-run",
+        help="Only list the state kept, new and dropped. Exit 1 if it would be refused.",
+    ),
 ]
 ScheduleOption = Annotated[
     str | None,

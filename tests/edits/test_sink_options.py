@@ -62,7 +62,9 @@ def test_a_pending_commit_follows_a_new_password_and_address(workspace):
         url = server.new_database()
         with psycopg.connect(url, autocommit=True) as admin:
             admin.execute(f"CREATE ROLE {GUARDED_USER} LOGIN SUPERUSER PASSWORD 'first-one'")
-            leave_a_commit_pending(workspace, url.replace("tailrace@", f"{GUARDED_USER}:first-one@"))
+            leave_a_commit_pending(
+                workspace, url.replace("tailrace@", f"{GUARDED_USER}:first-one@")
+            )
             admin.execute(f"ALTER ROLE {GUARDED_USER} PASSWORD 'second-one'")
         url = server.move(url)
 
@@ -85,7 +87,7 @@ def test_a_pending_commit_stays_with_its_database_if_the_new_one_is_another(work
     assert numbers(first) + numbers(second) == list(range(50))
 
 
-PLUGIN = '''
+PLUGIN = """
 import json, pathlib
 import pyarrow as pa
 from tailrace.connectors import *
@@ -142,7 +144,7 @@ class Gate(Source):
         return GateReader(self.table.resolve(self.options.path))
 
 shelf, gate = Connector(sink=Shelf), Connector(source=Gate)
-'''
+"""
 
 
 @pytest.fixture
