@@ -46,6 +46,9 @@ class CatalogAddress:
         uri = self.properties["uri"]
         return Path(make_url(uri).database or "") if uri.startswith("sqlite") else None
 
+    def file_io(self) -> FsspecFileIO:
+        return SyncingFileIO(self.properties)
+
     def open(self, *, creates: bool = True) -> Catalog:
         """`creates` lets a SQL catalog make its own tables."""
         properties = {PY_IO_IMPL: f"{__name__}.{SyncingFileIO.__name__}"} | self.properties

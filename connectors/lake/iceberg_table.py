@@ -107,6 +107,8 @@ class IcebergDestination(Destination):
             location = self._table.location()
         if location and location.startswith(("/", "file:")):
             check_can_write(Path(location.removeprefix("file:")))
+        elif location and not (exists or address.is_rest):  # So that the store sees our keys.
+            address.file_io().new_input(f"{location}/metadata").exists()
         if file := address.sqlite_file:
             check_can_write(file.parent)
         elif not address.is_rest and self._has_sql_catalog():

@@ -1,7 +1,8 @@
 """Inserts, upserts and deletions, each parcel in one transaction with its writer's marker."""
 
 import hashlib
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +33,8 @@ from tailrace.connectors.sql.target import Target
 from tailrace.connectors.staged import ParcelWriter
 from tailrace.dataflow import kernels
 
+logger = logging.getLogger(__name__)
+
 # The staged flag has no name, which every declared column has.
 _IS_DELETED = ""
 _MOST_ROLLBACKS = 100
@@ -52,6 +55,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         written = options.marker_table
         self._marker_name = TableName.parse(written, "marker_table") if written else None
         self._purpose = f"write the table {self._name}"
+        self._due: Sequence[bytes] = ()
 
     @property
     def accepts_changes(self) -> bool:
@@ -98,6 +102,9 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         rows = pa.concat_batches([deleted, self._without_bad_rows(written)])
         return rows.append_column(_IS_DELETED, pa.array(np.arange(len(rows)) < len(deleted)))
 
+    def expect(self, tickets: Sequence[bytes]) -> None:
+        self._due = tickets
+
     def commit(self, ticket: bytes) -> None:
         super().commit(ticket)
         if self._target.rows_interact:
@@ -118,7 +125,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             self._database.run(self._purpose, load, writes=True)
         except RefusedError:
             # What makes room for a row may be in any parcel of the checkpoint.
-            others = {p: self.staged_rows(p) for p in companions(self.runtime.folder, parcel)}
+            others = {other: self.staged_rows(other) for other in self._companions(parcel)}
             waiting = {other: held for other, held in others.items() if held is not None}
             self._publish_what_is_taken(waiting | {parcel: rows})
 
@@ -128,13 +135,14 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         return (last or 0) >= parcel.number
 
     def earlier_output(self, scope: Scope) -> str | None:
-        """Upserts are left out: to repeat them adds no rows."""
-        if self.table.primary_key or not self._database.exists:
+        if not self._has_earlier_rows(scope):
             return None
-        self._database.is_first_start = self.runtime.is_first_start
-        if self._database.run(self._purpose, lambda: self._earlier_counts(scope)) is None:
-            return None
-        return f"the table {self._name} in {self._database.address}"
+        place = f"the table {self._name} in {self._database.address}"
+        if not self.table.primary_key:
+            return place
+        # To repeat upserts adds no rows, and nothing says which of the table's keys are ours.
+        logger.warning("Earlier rows in %s stay, unless their keys are written again.", place)
+        return None
 
     def check_removal(self, scope: Scope) -> None:
         if self.earlier_output(scope):
@@ -143,7 +151,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             )
 
     def remove_earlier_output(self, scope: Scope) -> None:
-        if self.earlier_output(scope):
+        if not self.table.primary_key and self._has_earlier_rows(scope):
             self._database.run(self._purpose, lambda: self._remove_rows(scope), writes=True)
 
     def forget(self) -> None:
@@ -182,6 +190,12 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         counts = RowCounts(self._database, self._markers_beside(name), name)
         return counts if self._database.run(self._purpose, counts.prepare, writes=True) else None
 
+    def _companions(self, parcel: Parcel) -> set[Parcel]:
+        """A parcel from before its table's constraint has no note, but a recovery expects all."""
+        if not self._target.rows_interact:
+            return set()
+        return {*companions(self.runtime.folder, parcel), *map(Parcel.of, self._due)} - {parcel}
+
     def _markers_beside(self, table: TableName) -> TableName:
         return self._marker_name or TableName(table.schema, DEFAULT_NAME)
 
@@ -191,6 +205,13 @@ class SqlSink(StagedSink[SqlSinkOptions]):
     def _prepare(self, database: Database, target: Target) -> None:
         target.rehearse(database, self.table)
         Markers(database, self._markers_beside(target.relation.name)).prepare()
+
+    def _has_earlier_rows(self, scope: Scope) -> bool:
+        database = self._database
+        database.is_first_start = self.runtime.is_first_start
+        return database.exists and bool(
+            database.run(self._purpose, lambda: self._earlier_counts(scope))
+        )
 
     def _earlier_counts(self, scope: Scope) -> RowCounts | None:
         """The table's counts, if it may hold rows of this owner's other lineages."""

@@ -30,10 +30,11 @@ def rest(iceberg):
 
 
 def first_start_error(sink):
-    with pytest.raises(TailraceError) as raised:
-        sink.earlier_output(sink.runtime.scope)
-    assert not isinstance(raised.value, RetryableError)
-    assert SECRET not in str(raised.value)
+    for step in (sink.check, lambda: sink.earlier_output(sink.runtime.scope)):
+        with pytest.raises(TailraceError) as raised:
+            step()
+        assert not isinstance(raised.value, RetryableError)
+        assert SECRET not in str(raised.value)
     return str(raised.value)
 
 
@@ -57,6 +58,19 @@ def test_a_commit_whose_answer_is_lost_is_not_made_twice(iceberg, rest):
         iceberg.sink(**rest.options).commit(ticket)
     iceberg.sink(**rest.options).commit(ticket)
     assert (iceberg.ids(), iceberg.commit_count()) == ([1], 1)
+
+
+@pytest.mark.parametrize("catalog", ["rest", "postgres"])
+def test_a_remote_catalog_is_checked_and_gains_a_column(iceberg, catalog, request):
+    server = request.getfixturevalue(catalog)
+    if catalog == "postgres":
+        iceberg.options["catalog.uri"] = server.new_database()
+    options = server.options if catalog == "rest" else {}
+    for rows in (numbered(1), numbered(2).append_column("tier", [["gold"]])):
+        iceberg.sink(rows.schema, **options).check()
+        [ticket] = iceberg.stage(rows, **options)
+        iceberg.sink(**options).commit(ticket)
+    assert {row["id"]: row["tier"] for row in iceberg.rows()} == {1: None, 2: "gold"}
 
 
 def test_a_wrong_token_is_named_but_not_shown(iceberg, rest):
@@ -142,6 +156,8 @@ def test_wrong_s3_credentials_fail_at_once(lake, s3_bucket):
     with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"127.0.0.1:{server.server_port}"
+        with pytest.raises(TailraceError, match=address):
+            lake.sink(**{"storage.aws_endpoint": f"http://{address}"}).check()
         with pytest.raises(TailraceError, match=address) as raised:
             lake.write(numbered(1), **{"storage.aws_endpoint": f"http://{address}"})
         server.shutdown()

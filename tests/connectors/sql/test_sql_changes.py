@@ -165,6 +165,7 @@ def test_starting_over_and_deleting_through_the_command(lite, workspace):
     assert not lite.rows("SELECT * FROM tailrace_commits")
 
 
+@pytest.mark.soak
 def test_a_sqlite_table_that_the_released_version_made_is_known(lite, workspace):
     workspace.write_rows("in.json", [{"id": 1}])
     write_job(lite, workspace, "id")

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
+from support import released
 from support.crash_at import run_until_crash
 from tailrace.connectors import WEIGHT
 
@@ -152,8 +153,8 @@ def test_a_child_and_its_parent_may_come_from_different_writers(db):
     assert stored(db) == {1: 1, 2: 1}
 
 
-@pytest.mark.parametrize("db", [pytest.param("pg", marks=pytest.mark.soak), "lite"], indirect=True)
-def test_a_mirror_swaps_between_writers_through_a_crash_in_the_middle(db, workspace):
+def rotating_job(db, workspace):
+    """The table's rows before and after it."""
     db.run("CREATE TABLE t (id INT PRIMARY KEY, v TEXT NOT NULL UNIQUE)")
     workspace.write(
         "job.sql",
@@ -166,8 +167,23 @@ def test_a_mirror_swaps_between_writers_through_a_crash_in_the_middle(db, worksp
     db.insert("t", list(before.items()))
     events = [{"op": "c", "after": {"id": key, "v": value}} for key, value in after.items()]
     workspace.write_rows("in.json", events)
+    return before, after
+
+
+@pytest.mark.parametrize("db", [pytest.param("pg", marks=pytest.mark.soak), "lite"], indirect=True)
+def test_a_mirror_swaps_between_writers_through_a_crash_in_the_middle(db, workspace):
+    before, after = rotating_job(db, workspace)
     step = "after:connectors.sql.sifting:Sifter._swap"
     run_until_crash(workspace, step, 1, "--parallelism", 3, "--checkpoint-interval", "1h")
     assert stored(db) == before
     workspace.run("--parallelism", 2)
+    assert stored(db) == after
+
+
+@pytest.mark.soak
+def test_a_swap_that_the_released_version_could_not_commit_goes_through(db, workspace):
+    _, after = rotating_job(db, workspace)
+    stuck = released.spawn(workspace, "run", "job.sql", "--parallelism", 3).finish(expect=1)
+    assert "unique" in stuck.stderr.lower()
+    workspace.run()
     assert stored(db) == after
