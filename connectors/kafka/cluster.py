@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
@@ -20,6 +21,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
     ConfigResource,
+    NewTopic,
     OffsetSpec,
     ResourceType,
 )
@@ -60,14 +62,14 @@ class Topic(NamedTuple):
 
 
 class Cluster:
-    """Any thread may ask."""
+    """The brokers of one topic. Thread-safe."""
 
     def __init__(self, options: KafkaOptions, properties: Properties, *, creates: bool) -> None:
         """With `creates`, brokers that make a topic on first use are given the chance."""
         self.topic = options.topic
         self.timeout_seconds = options.timeout.total_seconds()
         self.servers = properties["bootstrap.servers"]
-        self._properties = properties
+        self.properties = properties
         self._patience = min(self.timeout_seconds, _REQUEST_SECONDS)
         self._cancelled = threading.Event()
         self._troubles: deque[KafkaError] = deque(maxlen=16)
@@ -82,7 +84,7 @@ class Cluster:
         """The user's properties may replace the defaults."""
         quick = {"retry.backoff.ms": 20, "reconnect.backoff.max.ms": 1000}
         try:
-            return kind(quick | defaults | self._properties | fixed)
+            return kind(quick | defaults | self.properties | fixed)
         except KafkaException as refusal:
             reason = refusal.args[0].str()
             raise TailraceError(f"Bad settings for Kafka at {self.servers}: {reason}") from None
@@ -111,12 +113,7 @@ class Cluster:
         partitions = range(len(listing.topics[self.topic].partitions))
         if not _names_controller(listing):
             return Topic(None, partitions)
-        names = TopicCollection([self.topic])
-        [found] = self._ask(
-            "reach",
-            lambda limit: self._admin.describe_topics(names, request_timeout=limit).values(),
-        )
-        return Topic(topic_id_of(str(found.topic_id)), partitions)
+        return Topic(topic_id_of(str(self._description().topic_id)), partitions)
 
     def earliest(self, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(partitions, _EARLIEST, committed=False)
@@ -131,16 +128,56 @@ class Cluster:
 
     def group_offsets(self, group: str, partitions: Iterable[int]) -> dict[int, int]:
         """Those that the group has, once no open transaction could change them."""
-        asked = [TopicPartition(self.topic, number) for number in partitions]
-        [answer] = self._ask(
-            f"read the offsets of group {group} for",
-            lambda seconds: self._admin.list_consumer_group_offsets(
-                [ConsumerGroupTopicPartitions(group, asked)],
-                require_stable=True,
-                request_timeout=seconds,
-            ).values(),
+        return {each.partition: each.offset for each in self._committed(group, partitions)}
+
+    def group_metadata(self, group: str) -> str:
+        """Likewise, the text that was committed with the offset of partition 0."""
+        return "".join(each.metadata or "" for each in self._committed(group, [0]))
+
+    def delete_group(self, group: str) -> None:
+        """One try."""
+        action = f"delete group {group} for"
+        try:
+            sent = self._admin.delete_consumer_groups([group], request_timeout=self._patience)
+            sent[group].result()
+        except KafkaException as refusal:
+            failure = self.failure(action, refusal.args[0])
+            if refusal.args[0].code() == KafkaError._UNSUPPORTED_FEATURE:
+                failure = TailraceError(str(failure))
+            raise failure from None
+
+    def groups(self) -> list[str]:
+        """The names of the consumer groups that this login may see."""
+        answers = self._ask(
+            "list the groups for",
+            lambda seconds: [self._admin.list_consumer_groups(request_timeout=seconds)],
+            is_optional=True,
         )
-        return {each.partition: each.offset for each in answer.topic_partitions if each.offset >= 0}
+        return [group.group_id for answer in answers for group in answer.valid]
+
+    def rights(self) -> set[str] | None:
+        """What this login may do with the topic, such as 'WRITE', if the brokers tell."""
+        if not _names_controller(self._listing_of_topic()):
+            return None
+        allowed = self._description(include_authorized_operations=True).authorized_operations
+        return {operation.name for operation in allowed} if allowed else None
+
+    def would_create_topic(self) -> bool:
+        """Whether a first write would create the topic, as far as this login can tell."""
+        listing = self._listing()
+        if not _names_controller(listing):
+            return True
+        trial = [NewTopic(self.topic)]
+        try:
+            with self.naming_errors("create"):
+                sent = self._admin.create_topics(
+                    trial, validate_only=True, request_timeout=self._patience
+                )
+                sent[self.topic].result()
+        except RetryableError:
+            pass  # Only a refusal of this login says anything of creation on first use.
+        broker = ConfigResource(ResourceType.BROKER, str(next(iter(listing.brokers))))
+        return (self._settings(broker) or {}).get("auto.create.topics.enable") != "false"
 
     def commit_offsets(self, group: str, offsets: Mapping[int, int]) -> None:
         given = [TopicPartition(self.topic, *pair) for pair in offsets.items()]
@@ -151,17 +188,11 @@ class Cluster:
             ).values(),
         )
 
-    def topic_settings(self) -> dict[str, str]:
-        """The topic's settings, or none if the broker cannot tell them."""
+    def topic_settings(self) -> dict[str, str] | None:
+        """The topic's settings: empty if the broker has none, and None if they are not allowed."""
         if not _names_controller(self._listing_of_topic()):
             return {}
-        resource = ConfigResource(ResourceType.TOPIC, self.topic)
-        answers = self._ask(
-            "read the settings of",
-            lambda limit: self._admin.describe_configs([resource], request_timeout=limit).values(),
-            is_optional=True,
-        )
-        return {name: entry.value for entries in answers for name, entry in entries.items()}
+        return self._settings(ConfigResource(ResourceType.TOPIC, self.topic))
 
     def cancel(self) -> None:
         """Make the questions of other threads fail at once."""
@@ -169,6 +200,36 @@ class Cluster:
 
     def close(self) -> None:
         self._admin.__exit__(None, None, None)
+
+    def _description(self, **wanted: bool) -> Any:
+        names = TopicCollection([self.topic])
+        describe = partial(self._admin.describe_topics, names, **wanted)
+        [found] = self._ask("reach", lambda limit: describe(request_timeout=limit).values())
+        return found
+
+    def _settings(self, resource: ConfigResource) -> dict[str, str] | None:
+        describe = partial(self._admin.describe_configs, [resource])
+        try:
+            answers = self._ask(
+                "read the settings of",
+                lambda limit: describe(request_timeout=limit).values(),
+                is_optional=True,
+            )
+        except NotAllowedError:
+            return None
+        return {name: entry.value for entries in answers for name, entry in entries.items()}
+
+    def _committed(self, group: str, partitions: Iterable[int]) -> list[TopicPartition]:
+        asked = [TopicPartition(self.topic, number) for number in partitions]
+        [answer] = self._ask(
+            f"read the offsets of group {group} for",
+            lambda seconds: self._admin.list_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(group, asked)],
+                require_stable=True,
+                request_timeout=seconds,
+            ).values(),
+        )
+        return [each for each in answer.topic_partitions if each.offset >= 0]
 
     def _offsets(self, partitions: Iterable[int], spec: Any, committed: bool) -> dict[int, int]:
         asked = {TopicPartition(self.topic, number): spec for number in partitions}

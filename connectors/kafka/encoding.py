@@ -42,6 +42,12 @@ class RecordEncoder:
     def has_keys(self) -> bool:
         return bool(self._key)
 
+    def check(self) -> None:
+        """Raise if a registry would refuse the schema of the values or of the keys."""
+        self.values.check()
+        if self._key and self._keys:
+            self._keys.check()
+
     def encode(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
         """The records, and the row behind each."""
         values, rows = self.values.encode(batch)

@@ -86,6 +86,12 @@ class KafkaOptions(Options):
         validation_alias=AliasChoices("auth.password", "properties.sasl.password"),
         description="For SASL. Write it as ${env:NAME}.",
     )
+    token_endpoint: str | None = Field(
+        None,
+        alias="auth.token_endpoint",
+        description="For OAUTHBEARER: the URL that gives tokens for that client id and secret.",
+    )
+    scope: str | None = Field(None, alias="auth.scope", description="The scope to ask it for.")
     ca_file: str | None = Field(
         None,
         alias="tls.ca_file",
@@ -175,7 +181,8 @@ class KafkaSourceOptions(KafkaOptions, MessageSourceOptions):
     on_data_loss: Literal["fail", "skip"] = Field(
         "fail",
         alias="source.on_data_loss",
-        description="What to do when retention has removed records that were not read.",
+        description="What to do if retention has removed unread records, or compaction "
+        "unread tombstones.",
     )
 
 

@@ -30,6 +30,8 @@ _ALLOWED_VALUES = {
     "queuing.strategy": "fifo",
     "partitioner": "(murmur2|consistent|fnv1a)(_random)?",
 }
+_OAUTH = "sasl.oauthbearer"
+_OTHER_TOKENS = r"oauthbearer\.(unsecure\.jwt|assertion\.|metadata\.authentication)"
 # The binding takes these as Python objects.
 _NOT_TEXT = r".*_cb|on_commit|on_delivery|logger|default\.topic\.config"
 
@@ -47,12 +49,34 @@ def shared_properties(options: KafkaOptions, table: Table) -> Properties:
         "sasl.mechanism": options.mechanism,
         "sasl.username": options.username,
         "sasl.password": options.password and options.password.get_secret_value(),
+        f"{_OAUTH}.token.endpoint.url": options.token_endpoint,
+        f"{_OAUTH}.scope": options.scope,
         **{name: path and table.resolve(path) for name, path in files.items()},
     }
     given = _passed_through(options) | {name: value for name, value in named.items() if value}
+    given = _with_oauth_login(given)
     # Errors reach the user through our own messages, not librdkafka's on standard error.
     quiet = {} if "debug" in given else {"log_level": 0}
     return {"client.id": "tailrace", **quiet, **_security(options, given), **given}
+
+
+def _with_oauth_login(given: Properties) -> Properties:
+    """Under OAUTHBEARER, the user name and password are the client's id and secret."""
+    mechanism = given.get("sasl.mechanism") or given.get("sasl.mechanisms", "")
+    # These name other ways to a token, which the client checks itself.
+    has_own_way = any(re.search(_OTHER_TOKENS, name) for name in given)
+    if mechanism.upper() != "OAUTHBEARER" or has_own_way:
+        return given
+    login = {"sasl.username": f"{_OAUTH}.client.id", "sasl.password": f"{_OAUTH}.client.secret"}
+    given = {login.get(name, name): value for name, value in given.items()}
+    given = {f"{_OAUTH}.method": "oidc"} | given
+    if not {*login.values(), f"{_OAUTH}.token.endpoint.url"} <= given.keys():
+        raise OptionError(
+            "auth.mechanism",
+            "OAUTHBEARER needs auth.token_endpoint, with the client's id as auth.username and "
+            "its secret as auth.password.",
+        )
+    return given
 
 
 def _security(options: KafkaOptions, given: Properties) -> Properties:

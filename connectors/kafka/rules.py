@@ -1,4 +1,4 @@
-"""What a topic would refuse. One such record would fail its whole transaction, every time."""
+"""What a topic would refuse, as its settings say or as its brokers have shown."""
 
 import time
 from collections.abc import Mapping
@@ -6,27 +6,43 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from confluent_kafka import KafkaError
 
 from tailrace.connectors import Indices
 from tailrace.connectors.formats.values.arrays import as_mask
 from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
 from tailrace.connectors.kafka.properties import Properties
 
-_DEFAULT_MAX_BYTES = 1_048_588
+_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+REFUSALS = (
+    *_TOO_LARGE,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_MSG,  # What old brokers answer in its place.
+)
+"""The errors that a broker gives for a batch's contents, and would give again."""
+
+_DEFAULT_MAX_BYTES, _DEFAULT_BATCH_BYTES = 1_048_588, 10**6
+# By default, a broker drops the connection that brings a larger request.
+_MAX_REQUEST_BYTES = 10**8
 # The most that a batch of one record adds to its key and value, and that a header adds.
 _RECORD_OVERHEAD, _HEADER_OVERHEAD = 100, 10
 _NO_LIMIT_MILLIS = 1 << 62
+_SIZE_SETTING = "max.message.bytes"
 
 
 class TopicRules:
-    def __init__(self, settings: Mapping[str, str], properties: Properties) -> None:
-        """Takes the topic's settings, and the properties of its clients."""
-        own_limit = str(properties.get("message.max.bytes", ""))
-        default = own_limit if own_limit.isdigit() else _DEFAULT_MAX_BYTES
-        self.max_bytes = int(settings.get("max.message.bytes", default))
-        self._limit_name = "the topic's max.message.bytes"
-        if own_limit.isdigit() and int(own_limit) <= self.max_bytes:
-            self.max_bytes, self._limit_name = int(own_limit), "the property message.max.bytes"
+    """Tells the records that a topic would refuse, before they fail a whole transaction."""
+
+    def __init__(self, settings: Mapping[str, str] | None, properties: Properties) -> None:
+        """Takes the topic's settings, or None if they are hidden, and its clients' properties."""
+        self.max_bytes, self._limit_name = _size_limit(settings, properties)
+        own = str(properties.get("batch.size", ""))
+        self.batch_bytes = min(int(own) if own.isdigit() else _DEFAULT_BATCH_BYTES, self.max_bytes)
+        self._advice = ""
+        if settings is None:
+            self._advice = ". With the right DescribeConfigs, such rows are found sooner"
+        settings = settings or {}
         self.is_compacted = "compact" in settings.get("cleanup.policy", "")
         checked = settings if settings.get("message.timestamp.type") == "CreateTime" else {}
         self._leeway_millis = {
@@ -37,8 +53,8 @@ class TopicRules:
 
     def faults(self, records: pa.RecordBatch) -> Faults:
         """Why each record cannot be sent, or None if all can."""
-        too_long = f"the message is over {self._limit_name}, which is {self.max_bytes:,} bytes"
-        found = [fault_where(_sizes(records) > self.max_bytes, too_long)]
+        too_long = f"the message is over {self._limit_name} {self.max_bytes:,} bytes"
+        found = [fault_where(sizes_of(records) > self.max_bytes, too_long)]
         if self.is_compacted:
             no_key = as_mask(records["key"].is_null())
             found.append(fault_where(no_key, "its key is NULL, and the topic is compacted"))
@@ -55,8 +71,47 @@ class TopicRules:
             ]
         return first_fault(found)
 
+    def learn(self, error: KafkaError, record: pa.RecordBatch) -> pa.Array:
+        """Hear that the brokers refused one record alone, and return the reason, as its fault."""
+        detail = ""
+        if error.code() in _TOO_LARGE:
+            size = int(sizes_of(record)[0])
+            self.max_bytes = min(self.max_bytes, size - 1)
+            self._limit_name = "the topic's max.message.bytes, which is at most"
+            detail = f" of about {size:,} bytes"
+        elif error.code() == KafkaError.INVALID_TIMESTAMP:
+            if "millis" in record.schema.names and (millis := record["millis"][0].as_py()):
+                ahead = millis - time.time_ns() // 1_000_000
+                self._leeway_millis["after" if ahead > 0 else "before"] = abs(ahead)
+                detail = f" with the timestamp {np.datetime64(millis, 'ms')}"
+        elif record["key"].null_count:
+            self.is_compacted |= "compacted" in error.str().lower()
+            detail = ", which has no key"
+        return pa.array([f"the brokers refused its message{detail} ({error.str()}){self._advice}"])
 
-def _sizes(records: pa.RecordBatch) -> Indices:
+    def shrink_batches(self, error: KafkaError, records: pa.RecordBatch) -> bool:
+        """Halve `batch_bytes`, if these records may have been refused only for going together."""
+        sizes = sizes_of(records)
+        if error.code() not in _TOO_LARGE or len(sizes) < 2 or sizes.max() > self.batch_bytes:
+            return False
+        self.batch_bytes = min(self.batch_bytes, int(sizes.sum())) // 2
+        return True
+
+
+def _size_limit(settings: Mapping[str, str] | None, properties: Properties) -> tuple[int, str]:
+    """The most bytes that a message may have, and where that is from."""
+    own, known = str(properties.get("message.max.bytes", "")), (settings or {}).get(_SIZE_SETTING)
+    if own.isdigit() and int(own) <= int(known or own):
+        return int(own), "the property message.max.bytes, which is"
+    if known:
+        return int(known), f"the topic's {_SIZE_SETTING}, which is"
+    # Brokers that have no settings to show may not answer for a large record either.
+    assumed = _MAX_REQUEST_BYTES if settings is None else _DEFAULT_MAX_BYTES
+    return assumed, "the property message.max.bytes, whose default here is"
+
+
+def sizes_of(records: pa.RecordBatch) -> Indices:
+    """The most bytes that each record takes in a batch of its own, before compression."""
     sizes = _lengths(records["value"]) + _lengths(records["key"]) + _RECORD_OVERHEAD
     if "headers" in records.schema.names:
         headers = records["headers"]

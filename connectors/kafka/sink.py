@@ -5,7 +5,6 @@ librdkafka cannot resume a transaction after a crash, so none is held open acros
 
 import contextlib
 import time
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -25,20 +24,23 @@ from tailrace.connectors.formats.values.arrays import printable
 from tailrace.connectors.kafka.encoding import RecordEncoder
 from tailrace.connectors.kafka.options import KafkaSinkOptions
 from tailrace.connectors.kafka.properties import shared_properties
-from tailrace.connectors.kafka.rules import TopicRules
+from tailrace.connectors.kafka.receipts import Receipts
 
 if TYPE_CHECKING:
     from tailrace.connectors.kafka.cluster import Cluster
+    from tailrace.connectors.kafka.rules import TopicRules
     from tailrace.connectors.kafka.transactions import Publisher
 
 QUIET_SECONDS = 3600.0
-"""Brokers forget a marker and a transactional id that are not used, by default after a week."""
+"""Brokers forget a transactional id that is not used, by default after a week."""
 
 
 class KafkaSink(StagedSink[KafkaSinkOptions]):
+    """A topic that takes a table's rows, or its changes."""
+
     options_model = KafkaSinkOptions
     identity_options = ("topic",)
-    # A parcel is one transaction, which must end well within its timeout.
+    # The client makes an object of each message of a transaction.
     parcel_rows = 200_000
 
     def __init__(self, options: KafkaSinkOptions, table: Table) -> None:
@@ -56,49 +58,78 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
     def shows_rows_early(self) -> bool:
         return self.options.commit_mode == "at_least_once"
 
+    def check(self) -> None:
+        from tailrace.connectors.kafka.checks import check_topic
+
+        if settings := check_topic(self.options, self._properties):
+            self._check_keys("compact" in settings.get("cleanup.policy", ""))
+        self._encoder.check()
+
     def open(self, scope: Scope, writer: int) -> Writer:
         from tailrace.connectors.kafka.producing import DirectWriter
 
         with failing_at_first_start(self.runtime.is_first_start):
-            self._cluster.describe()
-        if self._rules.is_compacted and not self._encoder.has_keys:
-            raise TailraceError(
-                f"Topic {self.options.topic} is compacted, so its messages need keys. "
-                f"Give table {self.table.name} a PRIMARY KEY or sink.key_field."
-            )
-        if self.shows_rows_early:
-            return DirectWriter(self._cluster, self._rules, self.encode)
-        return RenewingWriter(partial(super().open, scope, writer))
+            topic = self._cluster.describe()
+        self._check_keys(self._rules.is_compacted)
+        if not self.shows_rows_early:
+            return super().open(scope, writer)
+        first = Parcel(self.writer_name(scope, writer), 1)
+        leave_receipt = partial(self._receipts.add, first, "done", self.options.topic, topic.id)
+        return DirectWriter(
+            self._cluster, self._rules, self.encode, self._reject_records, leave_receipt
+        )
+
+    @staticmethod
+    def writer_name(scope: Scope, writer: int) -> str:
+        # The version says where its parcels' markers are.
+        return f"{StagedSink.writer_name(scope, writer)}-v2"
 
     def begin(self, writer: str) -> None:
-        """With a marker from the start, a missing one is never taken for 'nothing was sent'."""
-        self._cluster.commit_offsets(self._name(writer), {0: 0})
+        """Read the writer's marker, so that a missing right shows before any commit is owed."""
+        from tailrace.connectors.kafka.markers import Marker
+
+        marker = Marker(self._cluster, self.options.transactional_id_prefix, writer)
+        marker.rows_sent(Parcel(writer, 1))
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         records, rows = self._encoder.encode(batch)
-        return self._without_refused(records, rows.filter)
+        if (faults := self._rules.faults(records)) is None:
+            return records
+        self.reject(rows.filter(faults.is_valid()), faults.drop_null())
+        return records.filter(faults.is_null())
 
     def publish(self, parcel: Parcel, rows: pa.Table) -> None:
         [records] = rows.combine_chunks().to_batches()
-
-        def as_rows(chosen: pa.Array) -> pa.RecordBatch:
-            texts = {name: printable(records[name].filter(chosen)) for name in ("key", "value")}
-            return pa.record_batch(texts)
-
-        publisher = self._publisher(parcel.writer)
-        try:
-            if not publisher.has_published(parcel.number):
-                # The topic's rules may have changed since the rows were staged.
-                publisher.publish(parcel.number, self._without_refused(records, as_rows))
-        except BaseException:
-            self._publishers.pop(parcel.writer).close()
-            raise
+        self._publisher(parcel.writer).publish(parcel, records, self._reject_records)
 
     def is_published(self, parcel: Parcel) -> bool:
-        from tailrace.connectors.kafka.transactions import read_marker
+        from tailrace.connectors.kafka.markers import Marker
 
-        marker = read_marker(self._cluster, self._name(parcel.writer), parcel.number)
-        return marker >= parcel.number
+        if self._receipts.status(parcel) == "done":
+            return True
+        marker = Marker(self._cluster, self.options.transactional_id_prefix, parcel.writer)
+        return (marker.last_parcel() or 0) >= parcel.number
+
+    def earlier_output(self, scope: Scope) -> str | None:
+        name, written = self.options.topic, self._receipts.earlier_topics(scope)
+        if scope.attempt <= 1 and not written:
+            return None
+        with failing_at_first_start():
+            topic = self._cluster.describe()
+        is_same = any(
+            other == name and (other_id == topic.id or not (other_id and topic.id))
+            for other, other_id in written
+        )
+        if not (is_same or self._has_first_markers(scope)):
+            return None
+        ends = self._cluster.latest(topic.partitions, committed=False)
+        if ends == self._cluster.earliest(topic.partitions):
+            return None
+        return f"topic {name}, whose records stay even with --overwrite"
+
+    def remove_earlier_output(self, scope: Scope) -> None:
+        """Forget the earlier output. Its records cannot be told from those of other producers."""
+        self._receipts.remove_earlier(scope)
 
     def close(self) -> None:
         while self._publishers:
@@ -106,13 +137,24 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         if "_cluster" in vars(self):
             vars(self).pop("_cluster").close()
 
-    def _without_refused(
-        self, records: pa.RecordBatch, rows_where: Callable[[pa.Array], pa.RecordBatch]
-    ) -> pa.RecordBatch:
-        if (faults := self._rules.faults(records)) is None:
-            return records
-        self.reject(rows_where(faults.is_valid()), faults.drop_null())
-        return records.filter(faults.is_null())
+    def _has_first_markers(self, scope: Scope) -> bool:
+        """Whether writers of 0.2.0, which left no receipts, have published to the topic."""
+        start = f"{self.options.transactional_id_prefix}-{scope.owner}-"
+        with contextlib.suppress(TailraceError):
+            own = (group for group in self._cluster.groups() if group.startswith(start))
+            return any(self._cluster.group_offsets(group, [0]).get(0) for group in own)
+        return False
+
+    def _check_keys(self, is_compacted: bool) -> None:
+        if is_compacted and not self._encoder.has_keys:
+            raise TailraceError(
+                f"Topic {self.options.topic} is compacted, so its messages need keys. "
+                f"Give table {self.table.name} a PRIMARY KEY or sink.key_field."
+            )
+
+    def _reject_records(self, records: pa.RecordBatch, reasons: pa.Array) -> None:
+        texts = {name: printable(records[name]) for name in ("key", "value")}
+        self.reject(pa.record_batch(texts), reasons)
 
     def _publisher(self, writer: str) -> "Publisher":
         """Starting one takes several round trips, so it is kept for the writer's next parcel."""
@@ -122,11 +164,14 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
             if time.monotonic() - publisher.used_at > QUIET_SECONDS:
                 self._publishers.pop(name).close()
         if writer not in self._publishers:
-            self._publishers[writer] = Publisher(self._cluster, self._rules, self._name(writer))
+            self._publishers[writer] = Publisher(
+                self._cluster, self._rules, self.options, self._receipts, writer
+            )
         return self._publishers[writer]
 
-    def _name(self, writer: str) -> str:
-        return f"{self.options.transactional_id_prefix}-{writer}"
+    @property
+    def _receipts(self) -> Receipts:
+        return Receipts(self.runtime.folder)
 
     @cached_property
     def _cluster(self) -> "Cluster":
@@ -135,38 +180,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         return Cluster(self.options, self._properties, creates=True)
 
     @cached_property
-    def _rules(self) -> TopicRules:
-        from tailrace.connectors.kafka.cluster import NotAllowedError
+    def _rules(self) -> "TopicRules":
+        from tailrace.connectors.kafka.rules import TopicRules
 
-        settings = {}
-        # The right to write does not include the right to see the topic's settings.
-        with contextlib.suppress(NotAllowedError):
-            settings = self._cluster.topic_settings()
-        return TopicRules(settings, self._properties)
-
-
-class RenewingWriter(Writer):
-    """After a quiet spell it goes on under a new name, whose marker cannot have expired."""
-
-    def __init__(self, open_writer: Callable[[], Writer]) -> None:
-        self._open_writer = open_writer
-        self._writer = open_writer()
-        self._has_rows = False
-        # The wall clock, as the brokers' is, and unlike the monotonic one it runs during sleep.
-        self._marked_at = time.time()
-
-    @property
-    def is_full(self) -> bool:
-        return self._writer.is_full
-
-    def write(self, batch: pa.RecordBatch) -> None:
-        if not self._has_rows and time.time() - self._marked_at > QUIET_SECONDS:
-            self._writer, self._marked_at = self._open_writer(), time.time()
-        self._has_rows = True
-        self._writer.write(batch)
-
-    def prepare(self, checkpoint: int) -> list[bytes]:
-        self._has_rows = False
-        if tickets := self._writer.prepare(checkpoint):
-            self._marked_at = time.time()
-        return tickets
+        return TopicRules(self._cluster.topic_settings(), self._properties)

@@ -1,82 +1,210 @@
-"""Publishes one writer's parcels, each in a transaction that also advances the writer's marker.
+"""Publishes one writer's parcels, in transactions that also advance the writer's marker.
 
-The marker is the number of the last parcel, kept as the offset of a group of the writer's own, on
-partition 0. The writer's name is also the transactional id, so whoever starts to publish for it
-ends the open transaction of anyone who did before, and fences them for good.
+The writer's name is the transactional id, so whoever starts to publish for it ends the open
+transaction of anyone who did before, and fences them for good. A parcel takes these steps, and
+after a crash the receipts and the marker say which is next:
+
+1. A transaction sets the marker to none of its rows.
+2. A receipt says that it is begun. From here on, a missing marker has expired.
+3. Transactions send its rows in order, and count them in the marker.
+4. A receipt says that it is done, and the marker is deleted.
 """
 
 import contextlib
 import time
 
+import numpy as np
 import pyarrow as pa
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 
-from tailrace.connectors import TailraceError
+from tailrace.connectors import Parcel, RetryableError, TailraceError
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.producing import new_producer, produce
-from tailrace.connectors.kafka.rules import TopicRules
+from tailrace.connectors.kafka.markers import Marker
+from tailrace.connectors.kafka.options import KafkaSinkOptions
+from tailrace.connectors.kafka.producing import RefusedError, Reject, Sender
+from tailrace.connectors.kafka.receipts import Receipts
+from tailrace.connectors.kafka.rules import TopicRules, sizes_of
 
 _ABORT_SECONDS = 1.0
+_FIRST_BYTES, _LEAST_BYTES = 64 << 10, 1 << 10
+# The client's default, and the most that brokers allow by default.
+_USUAL_TRANSACTION_SECONDS, _LONGEST_TRANSACTION_SECONDS = 60, 900
 
 
-def read_marker(cluster: Cluster, name: str, parcel: int) -> int:
-    marker = cluster.group_offsets(name, [0]).get(0)
-    if marker is None:
-        raise TailraceError(
-            f"Cannot tell whether some rows have reached topic {cluster.topic}: the offset of "
-            f"group {name}, which records that, has expired or was deleted. Nothing was sent. "
-            f"Commit that group's offset for partition 0 as {parcel - 1} to send them, perhaps "
-            f"again, or as {parcel} to leave them out."
-        )
-    return marker
+class Pace:
+    """How many bytes the next transaction may hold, going by how long the last ones took.
+
+    It starts small, since what a transaction has sent stays in the topic if it is aborted.
+    """
+
+    def __init__(self, limit_seconds: float) -> None:
+        self.limit_seconds = limit_seconds
+        self.bytes = float(_FIRST_BYTES)
+        self._growth = 2.0
+
+    def committed(self, size: int, seconds: float) -> None:
+        # A quota lets a burst through and then holds the client up, so leave a wide margin.
+        target = self.limit_seconds / 6
+        if seconds > target and size > _LEAST_BYTES:
+            self._slow_down(min(size, self.bytes) * max(target / seconds, 0.25))
+        elif size > self.bytes / 2:
+            self.bytes *= self._growth
+
+    def failed(self, size: int, seconds: float) -> bool:
+        """Whether it ran out of time, and a smaller one might not."""
+        if seconds < self.limit_seconds or min(size, self.bytes) <= _LEAST_BYTES:
+            return False
+        self._slow_down(min(size, self.bytes) / 4)
+        return True
+
+    def restart(self) -> None:
+        self.bytes = min(self.bytes, _FIRST_BYTES)
+
+    def _slow_down(self, size: float) -> None:
+        self.bytes, self._growth = max(size, _LEAST_BYTES), 1.1
+
+
+def transactional_sender(cluster: Cluster, rules: TopicRules, name: str) -> Sender:
+    """A sender that has taken over the transactional id."""
+    seconds = cluster.timeout_seconds
+    wanted = min(max(2 * seconds, _USUAL_TRANSACTION_SECONDS), _LONGEST_TRANSACTION_SECONDS)
+    while True:
+        limit = {"transaction.timeout.ms": int(wanted * 1000)}
+        sender = Sender(cluster, rules, limit, {"transactional.id": name})
+        try:
+            # Connecting first spares the half second that the client would sleep.
+            sender.producer.list_topics(timeout=seconds, topic=cluster.topic)
+            sender.producer.init_transactions(seconds)
+            return sender
+        except KafkaException as failure:
+            sender.close()
+            is_too_long = failure.args[0].code() == KafkaError.INVALID_TRANSACTION_TIMEOUT
+            if not is_too_long or wanted < 2:
+                raise cluster.failure("start a transaction for", failure.args[0]) from None
+            wanted /= 2
 
 
 class Publisher:
-    """After any error the marker is unknown, so close it and make another."""
+    """Sends one writer's parcels to the topic exactly once."""
 
-    def __init__(self, cluster: Cluster, rules: TopicRules, name: str) -> None:
-        self._cluster = cluster
-        self._name = name
-        self._marker: int | None = None
+    def __init__(
+        self,
+        cluster: Cluster,
+        rules: TopicRules,
+        options: KafkaSinkOptions,
+        receipts: Receipts,
+        writer: str,
+    ) -> None:
+        self._cluster, self._rules, self._options = cluster, rules, options
+        self._receipts = receipts
+        self._name = f"{options.transactional_id_prefix}-{writer}"
+        self._marker = Marker(cluster, options.transactional_id_prefix, writer)
+        self._topic_id = cluster.describe().id
+        own = str(cluster.properties.get("transaction.timeout.ms", ""))
+        longest = int(own) / 1000 if own.isdigit() else _LONGEST_TRANSACTION_SECONDS
+        self._pace = Pace(min(cluster.timeout_seconds, longest))
+        self._sender: Sender | None = None
         self.used_at = time.monotonic()
-        # The only way to name a group in a transaction. With no brokers, it connects to nothing.
-        with contextlib.closing(Consumer({"group.id": name, "log_level": 0})) as consumer:
-            self._group = consumer.consumer_group_metadata()
-        self._producer = new_producer(cluster, rules, {"transactional.id": name})
 
-    def has_published(self, parcel: int) -> bool:
+    def publish(self, parcel: Parcel, records: pa.RecordBatch, reject: Reject) -> None:
         self.used_at = time.monotonic()
-        if self._marker is None:
-            seconds = self._cluster.timeout_seconds
-            with self._cluster.naming_errors("start a transaction for"):
-                # Connecting first spares the half second that the client would sleep.
-                self._producer.list_topics(self._cluster.topic, seconds)
-                self._producer.init_transactions(seconds)
-            # Only now can nobody else move the marker without making our next commit fail.
-            self._marker = read_marker(self._cluster, self._name, parcel)
-        if self._marker < parcel - 1:
-            raise TailraceError(
-                f"Topic {self._cluster.topic} lacks rows that were committed to it: the offset of "
-                f"group {self._name} has gone back from {parcel - 1} to {self._marker}."
-            )
-        return self._marker >= parcel
-
-    def publish(self, parcel: int, records: pa.RecordBatch) -> None:
-        producer, topic, seconds = (
-            self._producer,
-            self._cluster.topic,
-            self._cluster.timeout_seconds,
-        )
-        with self._cluster.naming_errors("commit to"):
-            producer.begin_transaction()
-            produce(producer, topic, records)
-            marker = TopicPartition(topic, 0, parcel)
-            producer.send_offsets_to_transaction([marker], self._group, seconds)
-            producer.commit_transaction(seconds)
-        self._marker = parcel
+        try:
+            if self._receipts.status(parcel) != "done":
+                self._send(parcel, records, reject)
+                self._receipts.add(parcel, "done", self._cluster.topic, self._topic_id)
+        except BaseException:
+            self.close()
+            raise
+        self._marker.delete(parcel)
 
     def close(self) -> None:
-        # An open transaction holds up readers. If this fails, recovery or its timeout ends it.
-        with contextlib.suppress(KafkaException):
-            self._producer.abort_transaction(_ABORT_SECONDS)
-        del self._producer  # Its own close() would wait for brokers without a limit.
+        """Drop the producer. The next parcel takes over the transactional id anew."""
+        if sender := self._sender:
+            self._sender = None
+            # An open transaction holds up readers. If this fails, recovery or its timeout ends it.
+            with contextlib.suppress(KafkaException):
+                sender.producer.abort_transaction(_ABORT_SECONDS)
+            sender.close()
+
+    def _send(self, parcel: Parcel, records: pa.RecordBatch, reject: Reject) -> None:
+        total, bounds = len(records), np.append(0, np.cumsum(sizes_of(records)))
+        suspect_end = 0  # The brokers have refused a record before this one.
+        refused: dict[int, pa.Array] = {}
+        may_reject = False
+        sent = self._resume(parcel, total)
+        while sent < total:
+            end = int(np.searchsorted(bounds, bounds[sent] + self._pace.bytes, "right")) - 1
+            if sent < suspect_end:
+                end = min(end, (sent + suspect_end) // 2)
+            part = records[sent : sent + 1 if sent in refused else max(end, sent + 1)]
+            faults = refused[sent] if sent in refused else self._rules.faults(part)
+            if faults is not None and not may_reject:
+                # Rejecting may fail the pipeline, which must not leave aborted records behind.
+                count = max(int(np.argmax(faults.is_valid())), 1)
+                part, faults = part[:count], faults[:count] if faults[0].is_valid else None
+                may_reject = faults is not None
+            end, started = sent + len(part), time.monotonic()
+            size = int(bounds[end] - bounds[sent])
+            try:
+                self._commit(parcel, end, total, part, faults, reject)
+            except RefusedError as refusal:
+                self._pace.restart()
+                if len(part) == 1:
+                    refused[sent], suspect_end = self._rules.learn(refusal.error, part), 0
+                elif not self._rules.shrink_batches(refusal.error, part):
+                    suspect_end = end
+            except RetryableError:
+                if len(part) == 1 or not self._pace.failed(size, time.monotonic() - started):
+                    raise
+            else:
+                self._pace.committed(size, time.monotonic() - started)
+                sent = end
+                continue
+            self.close()
+            sent = self._resume(parcel, total)
+
+    def _resume(self, parcel: Parcel, total: int) -> int:
+        """Fence the other committers, and return how many of the parcel's rows have been sent."""
+        if self._sender is None:
+            self._sender = transactional_sender(self._cluster, self._rules, self._name)
+        # A marker is set before 'begun' and deleted after 'done', hence the order of these reads.
+        was_begun = self._receipts.status(parcel) is not None
+        if (sent := self._marker.rows_sent(parcel)) is None:
+            last = self._marker.last_parcel()
+            if (last or 0) >= parcel.number or self._receipts.status(parcel) == "done":
+                return total
+            if (was_begun or last is None) and self._options.commit_mode == "exactly_once":
+                raise TailraceError(
+                    f"Cannot tell whether some rows have reached topic {self._cluster.topic}: "
+                    "the offset of the group that records that has expired or was deleted. "
+                    "Nothing was sent. To send them, perhaps again, set sink.commit_mode = "
+                    "'at_least_once' until the pipeline runs. To leave them out, create the "
+                    f"empty file {self._receipts.url_of(parcel, 'done')}."
+                )
+            self._commit(parcel, sent := 0, total)
+        if not was_begun:
+            self._receipts.add(parcel, "begun", self._cluster.topic, self._topic_id)
+        return sent
+
+    def _commit(
+        self,
+        parcel: Parcel,
+        sent: int,
+        total: int,
+        records: pa.RecordBatch | None = None,
+        faults: pa.Array | None = None,
+        reject: Reject | None = None,
+    ) -> None:
+        """One transaction, after which `sent` rows are in the topic or among the rejects."""
+        assert self._sender
+        sender, seconds = self._sender, self._cluster.timeout_seconds
+        with self._cluster.naming_errors("commit to"):
+            sender.producer.begin_transaction()
+            if records is not None:
+                sender.send(records if faults is None else records.filter(faults.is_null()))
+                sender.flush()
+                if reject and faults is not None:
+                    reject(records.filter(faults.is_valid()), faults.drop_null())
+            for offset, group in self._marker.offsets(parcel, sent, total):
+                sender.producer.send_offsets_to_transaction([offset], group, seconds)
+            sender.producer.commit_transaction(seconds)

@@ -1,0 +1,68 @@
+"""How many of a parcel's rows are in the topic, kept where a transaction can change it.
+
+That is the metadata of a consumer group's offset for partition 0. The group exists only while a
+parcel is being published, and each of a pipeline's writers has the same one in every attempt.
+"""
+
+import contextlib
+import logging
+from typing import Any
+
+from confluent_kafka import Consumer, TopicPartition
+
+from tailrace.connectors import Parcel, RetryableError, TailraceError
+from tailrace.connectors.kafka.cluster import Cluster
+
+logger = logging.getLogger(__name__)
+
+
+class Marker:
+    """One writer's marker."""
+
+    def __init__(self, cluster: Cluster, prefix: str, writer: str) -> None:
+        self._cluster = cluster
+        owner, _, _, number, _, *version = writer.split("-")
+        self.group = f"{prefix}-marker-{owner}-{number}"
+        # A writer of 0.2.0 has a group of its own, whose offset is its last parcel's number.
+        self._first_group = None if version else f"{prefix}-{writer}"
+        self._handles: dict[str, Any] = {}
+        self._may_delete = True
+
+    def rows_sent(self, parcel: Parcel) -> int | None:
+        """None unless the marker is this parcel's."""
+        name, _, rows = self._cluster.group_metadata(self.group).partition(" ")
+        return int(rows) if name == parcel.id else None
+
+    def last_parcel(self) -> int | None:
+        """For a writer with a group of its own: 0 for any other, and None if the group is gone."""
+        if self._first_group is None:
+            return 0
+        return self._cluster.group_offsets(self._first_group, [0]).get(0)
+
+    def offsets(self, parcel: Parcel, sent: int, total: int) -> list[tuple[TopicPartition, Any]]:
+        """What a transaction commits once it has sent those rows, each with its group's handle."""
+        topic = self._cluster.topic
+        # Past all that the parcel can add to the partition, so that monitors see no lag.
+        offset = self._cluster.latest([0], committed=False).get(0, 0) + total - sent + 1
+        found = [(TopicPartition(topic, 0, offset, f"{parcel.id} {sent}"), self.group)]
+        if self._first_group and sent == total:
+            found.append((TopicPartition(topic, 0, parcel.number), self._first_group))
+        return [(each, self._handle(group)) for each, group in found]
+
+    def delete(self, parcel: Parcel) -> None:
+        """Remove the marker if it is this parcel's. One that stays does no harm."""
+        try:
+            if self._may_delete and self.rows_sent(parcel) is not None:
+                self._cluster.delete_group(self.group)
+        except RetryableError:
+            pass  # The next parcel takes it over.
+        except TailraceError as refusal:
+            self._may_delete = False
+            logger.warning("%s It stays until it expires.", refusal)
+
+    def _handle(self, group: str) -> Any:
+        if group not in self._handles:
+            # The only way to name a group in a transaction. With no brokers, it connects to none.
+            with contextlib.closing(Consumer({"group.id": group, "log_level": 0})) as consumer:
+                self._handles[group] = consumer.consumer_group_metadata()
+        return self._handles[group]
