@@ -34,6 +34,10 @@ class Parcel:
         return f"{self.writer}-{self.number}"
 
     @property
+    def lineage(self) -> str:
+        return self.writer.split("-")[1]
+
+    @property
     def attempt(self) -> int:
         return int(self.writer.split("-")[2])
 
@@ -103,8 +107,9 @@ class StagedSink(Sink[OptionsT]):
 
     def discard_staged(self, scope: Scope) -> None:
         for name in self.runtime.folder.names():
-            _, _, attempt, _ = name.split("-", 3)
-            if int(attempt) < scope.attempt:
+            parts = name.split("-")
+            # A sink may keep other files there, under names that are no parcel's.
+            if len(parts) > 3 and int(parts[2]) < scope.attempt:
                 self.runtime.folder.delete(name)
 
 

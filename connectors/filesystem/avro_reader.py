@@ -4,6 +4,7 @@ A position's `offset` is where a block starts, and its `count` how many of that 
 have been returned.
 """
 
+import base64
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,13 +13,19 @@ import numpy as np
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
-from tailrace.connectors import Indices, NoRows, Undecoded
+from tailrace.connectors import Indices, NoRows, Problems, Undecoded, batch_of
 from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.decoding import Part
 from tailrace.connectors.filesystem.inputs import Inputs
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.filesystem.status import Status
-from tailrace.connectors.formats.avro.container import Block, BlockReader, Container, block_reader
+from tailrace.connectors.formats.avro.container import (
+    Block,
+    BlockReader,
+    Container,
+    DamagedBlockError,
+    block_reader,
+)
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.values.arrays import as_mask, concat_text
 from tailrace.connectors.formats.values.faults import Decoded, assemble
@@ -79,6 +86,28 @@ class AvroPart(Part):
         return concat_text(prefix, byte, " record ", record), text.values
 
 
+@dataclass(eq=False)
+class DamagedPart(Part):
+    """A block that cannot be read, as one bad record whose text is its bytes in Base64."""
+
+    start: int
+    reason: str
+
+    @property
+    def kind(self) -> Hashable:
+        return DamagedPart
+
+    def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
+        schema = pa.schema(list(map(self.inputs.schema.field, columns)))
+        nothing = batch_of([pa.nulls(0, field.type) for field in schema], schema, 0)
+        numbers = np.arange(len(parts))
+        return Decoded(nothing, Problems(numbers, pa.array([p.reason for p in parts])), numbers)
+
+    def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
+        place = f"{self.inputs.url_of(self.name)} block at byte {self.start}"
+        return pa.array([place]), pa.array([base64.b64encode(self.records[0].as_py()).decode()])
+
+
 class AvroFileReader(FileReader[Run]):
     """Parses the blocks of a byte range of an Avro file."""
 
@@ -86,11 +115,12 @@ class AvroFileReader(FileReader[Run]):
         with self._inputs.naming_faults(self._name):
             while self._work is None or self._work.records is None:
                 if (outcome := self._refill()) is not None:
-                    self._work = None
+                    if isinstance(outcome, NoRows):
+                        self._work = None
                     return outcome
             return self._next_part(self._work, max_records)
 
-    def _refill(self) -> NoRows | None:
+    def _refill(self) -> Undecoded[Part] | NoRows | None:
         """Take one step towards parsed records. None means that there is more to do."""
         inputs, position = self._inputs, self._position
         if self._is_past_end():
@@ -128,19 +158,31 @@ class AvroFileReader(FileReader[Run]):
         self._advance(run, offset, 0)
         return None
 
-    def _read_blocks(self, run: Run) -> NoRows | None:
+    def _read_blocks(self, run: Run) -> Undecoded[Part] | NoRows | None:
         start, length = self._position.offset, _READ_BYTES
-        while not (blocks := self._blocks_in(run, data := run.content.read(start, length))):
+        while True:
+            data, blocks, damage = run.content.read(start, length), [], None
+            try:
+                blocks = self._blocks_in(run, data)
+            except DamagedBlockError as error:
+                damage = str(error)
+            if blocks:
+                break
+            if damage and (marker := data.find(run.header.sync)) >= 0:
+                return self._set_aside(run, data[: marker + len(run.header.sync)], damage)
             if len(data) < length:
                 if data and self._inputs.is_final(run.content):
-                    raise FormatError(f"the block at byte {start:,} is cut short")
+                    return self._set_aside(run, data, damage or "the block is cut short")
                 return self._reach_end(drained=not data)
+            if damage and length > self._block_limit:
+                return self._set_aside(run, data[: -len(run.header.sync)], damage)
             length *= 4
-        run.starts = start + np.array([0, *(block.end for block in blocks)])
         lists, faults = run.reader.parse_blocks(blocks)
         if faults is not None:
-            first = int(as_mask(faults.is_valid()).argmax())
-            raise FormatError(f"the block at byte {run.starts[first]:,} is {faults[first]}")
+            if not (first := int(as_mask(faults.is_valid()).argmax())):
+                return self._set_aside(run, data[: blocks[0].end], f"the block is {faults[0]}")
+            blocks, lists = blocks[:first], lists[:first]
+        run.starts = start + np.array([0, *(block.end for block in blocks)])
         run.start, run.data = start, data
         run.firsts = np.cumsum([0, *(block.records for block in blocks)])
         if self._position.count and self._position.count >= blocks[0].records:
@@ -151,11 +193,22 @@ class AvroFileReader(FileReader[Run]):
             self._advance(run, int(run.starts[-1]), 0)
         return None
 
+    def _set_aside(self, run: Run, data: bytes, reason: str) -> Undecoded[Part]:
+        """Pass the bytes at the position, up to where the next block starts."""
+        if self._position.count:
+            raise self._inputs.changed(self._name, "has changed")
+        run.start, run.data = self._position.offset, data
+        self._advance(run, run.start + len(data), 0)
+        part = DamagedPart(self._inputs, self._name, pa.array([data]), run.start, reason)
+        return self._undecoded(part, len(data), is_last=self._position.drained)
+
+    @property
+    def _block_limit(self) -> int:
+        return max(self._inputs.options.max_record_size, _MIN_BLOCK_LIMIT)
+
     def _blocks_in(self, run: Run, data: bytes) -> list[Block]:
-        position, limit = (
-            self._position,
-            max(self._inputs.options.max_record_size, _MIN_BLOCK_LIMIT),
-        )
+        """The whole blocks before any faulty one, which raises once it is the first."""
+        position, limit = self._position, self._block_limit
         stop = len(data) if position.end is None else position.end - position.offset
         blocks, offset, size = [], 0, 0
         while offset < stop and size < _RUN_BYTES:
@@ -163,6 +216,10 @@ class AvroFileReader(FileReader[Run]):
                 if (block := run.header.block(data, offset, limit)) is None:
                     break
             except FormatError as error:
+                if blocks:
+                    break
+                if isinstance(error, DamagedBlockError):
+                    raise
                 raise FormatError(f"at byte {position.offset + offset:,}, {error}") from None
             blocks.append(block)
             offset, size = block.end, size + len(block.datum)

@@ -51,6 +51,11 @@ class MessageEncoder:
         elif options.format in RAW_TYPES:
             check_only_column(schema, RAW_TYPES[options.format], "format")
 
+    def check(self) -> None:
+        """Raise if the schema cannot be used, or its registry would refuse it."""
+        if self._schema_encoder:
+            self._schema_encoder.check()
+
     def encode(self, batch: pa.RecordBatch) -> Messages:
         if self.writes_events:
             return self._events(batch)

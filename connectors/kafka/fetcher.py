@@ -7,11 +7,11 @@ from itertools import filterfalse
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from tailrace.connectors import RetryableError, TailraceError
-from tailrace.connectors.kafka.cluster import Cluster
+from tailrace.connectors.kafka.cluster import OUT_OF_RANGE, Cluster
 from tailrace.connectors.kafka.lane import Lane
 from tailrace.connectors.kafka.options import KafkaSourceOptions
 from tailrace.connectors.kafka.records import by_partition, piece_of
-from tailrace.connectors.kafka.splits import same_topic
+from tailrace.connectors.kafka.splits import READ_ANEW, same_topic
 from tailrace.connectors.kafka.watch import Watch
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,6 @@ _NEGLIGIBLE_OFFSETS = 1024
 # A few at a time stay in the processor's cache, and are gone before the garbage collector looks.
 _STEP_MESSAGES, _STEP_BYTES = 512, 4 << 20
 _FILL_BYTES = 16 << 20
-_OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 
 
 class Fetcher:
@@ -70,7 +69,7 @@ class Fetcher:
         )
         self.watch = Watch(cluster, topic_id, rest_seconds)
 
-    def lane(self, partition: int, offset: int, end: int | None) -> Lane:
+    def lane(self, partition: int, offset: int, end: int | None, *, is_unread: bool) -> Lane:
         if partition >= self._partition_count:
             # The client would look for new partitions only minutes from now.
             with self._cluster.naming_errors("read"):
@@ -81,7 +80,7 @@ class Fetcher:
         lane = self._lanes.get(partition)
         if lane is None or (lane.offset, lane.end) != (offset, end):
             self._unassign([lane] if lane else [])
-            self._lanes[partition] = lane = Lane(partition, offset, end)
+            self._lanes[partition] = lane = Lane(partition, offset, end, is_unread)
             if end is None:
                 self.watch.add(partition)
         return lane
@@ -151,7 +150,7 @@ class Fetcher:
             lane.has_all_readable = offset >= lane.fetched
             lane.pass_to(offset)
             self._unassign([lane] if lane.is_complete else [])
-        elif error.code() in _OUT_OF_RANGE and partition in self._lanes:
+        elif error.code() in OUT_OF_RANGE and partition in self._lanes:
             self._pass_lost_records(self._lanes[partition], error)
         elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # Reading needs no group.
             same_topic(self._cluster, self._topic_id)
@@ -168,7 +167,7 @@ class Fetcher:
         if first > latest:
             raise TailraceError(
                 f"This pipeline has read up to offset {first}, but {place} now ends at {latest}: "
-                "the brokers have lost records. To read it as it is, start over with --fresh."
+                f"the brokers have lost records. {READ_ANEW}"
             )
         if first >= earliest:
             raise RetryableError(f"Cannot read {place}: {error.str()}.")
@@ -178,7 +177,7 @@ class Fetcher:
             raise TailraceError(f"{loss} To go on without them, set source.on_data_loss = 'skip'.")
         logger.warning("%s They are skipped.", loss)
         self._unassign([lane])
-        lane.pass_to(earliest)
+        lane.skip_to(earliest)
 
     def _unassign(self, lanes: list[Lane]) -> None:
         """The client drops what it holds for them, and `resume` says where to go on from."""

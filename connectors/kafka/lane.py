@@ -23,7 +23,7 @@ class Piece(NamedTuple):
 
 
 class Lane:
-    def __init__(self, partition: int, offset: int, end: int | None) -> None:
+    def __init__(self, partition: int, offset: int, end: int | None, is_unread: bool) -> None:
         self.partition = partition
         self.end = end
         self.fetched = offset
@@ -32,6 +32,9 @@ class Lane:
         self.is_assigned = False
         self.has_all_readable = False
         """Whether the last fetch got to the partition's end, or to an open transaction."""
+        self.gap: int | None = None
+        """The first offset that held no record, since this was last cleared."""
+        self._is_unread = is_unread
         self._pieces: deque[Piece] = deque()
 
     @property
@@ -44,7 +47,13 @@ class Lane:
         return self.end is not None and self.fetched >= self.end
 
     def add(self, piece: Piece) -> None:
-        self.pass_to(int(piece.offsets[-1]) + 1)
+        if self._is_unread:
+            self.skip_to(int(piece.offsets[0]))
+        self._is_unread = False
+        if piece.offsets[-1] - self.fetched >= len(piece.offsets):
+            expected = np.arange(self.fetched, self.fetched + len(piece.offsets))
+            self._note_gap(int(expected[np.argmax(piece.offsets != expected)]))
+        self.skip_to(int(piece.offsets[-1]) + 1)
         self.has_all_readable = False
         if self.is_complete:
             piece = piece.part(slice(np.searchsorted(piece.offsets, self.fetched)), piece.size)
@@ -54,6 +63,16 @@ class Lane:
             self.byte_count += piece.size
 
     def pass_to(self, offset: int) -> None:
+        """Hear that the offsets before this one hold no more records."""
+        if offset > self.fetched and not self._is_unread:
+            self._note_gap(self.fetched)
+        self.skip_to(offset)
+
+    def _note_gap(self, offset: int) -> None:
+        if self.gap is None and (self.end is None or offset < self.end):
+            self.gap = offset
+
+    def skip_to(self, offset: int) -> None:
         self.fetched = max(self.fetched, offset if self.end is None else min(offset, self.end))
 
     def take(self, limit: int) -> pa.RecordBatch:

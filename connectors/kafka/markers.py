@@ -23,7 +23,7 @@ class Marker:
         self._cluster = cluster
         owner, _, _, number, _, *version = writer.split("-")
         self.group = f"{prefix}-marker-{owner}-{number}"
-        # A writer of 0.2.0 has a group of its own, whose offset is its last parcel's number.
+        # A writer of the first release has its own group, whose offset counts its parcels.
         self._first_group = None if version else f"{prefix}-{writer}"
         self._handles: dict[str, Any] = {}
         self._may_delete = True

@@ -27,7 +27,9 @@ def field_of(key: str) -> str:
 def metadata_of(records: pa.RecordBatch, topic: str, key: str) -> pa.Array:
     if key == "topic":
         return pa.repeat(pa.scalar(topic, METADATA_TYPES[key]), len(records))
-    values = records[field_of(key)]
+    # A key that is to be decoded may have had its schema's id put in front.
+    is_prefixed = field_of(key) == "key" and "sent_key" in records.schema.names
+    values = records["sent_key" if is_prefixed else field_of(key)]
     if key == "timestamp_millis":
         return pc.divide(values.cast(pa.int64()), 1000)
     if key == "key_text":

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, FetchingReader, NoRows, Undecoded
-from tailrace.connectors.kafka.splits import Position
+from tailrace.connectors.kafka.splits import Freshness, Position
 
 if TYPE_CHECKING:
+    from tailrace.connectors.kafka.compaction import Compaction
     from tailrace.connectors.kafka.fetcher import Fetcher
 
 _WAIT_SECONDS = 0.02
@@ -26,11 +27,22 @@ class PartitionReader(FetchingReader):
         start: Position,
         decode: Callable[[Sequence[pa.RecordBatch]], Chunk],
         nothing: Chunk,
+        compaction: "Compaction | None",
     ) -> None:
-        """`nothing` has no rows. Unlike CAUGHT_UP, it keeps the partition from going idle."""
+        """`nothing` has no rows. Unlike CAUGHT_UP, it keeps the partition from going idle.
+
+        `compaction` is for a table of changes, which must not miss a tombstone.
+        """
+        from tailrace.connectors.kafka.compaction import TombstoneGuard
+
         self._fetcher = fetcher
         self._start = start
-        self._lane = fetcher.lane(start.partition, start.offset, start.end)
+        self._lane = fetcher.lane(
+            start.partition, start.offset, start.end, is_unread=start.freshness.is_unread
+        )
+        self._guard = compaction and TombstoneGuard(
+            compaction, self._lane, fetcher.watch, start.freshness
+        )
         self._decode = decode
         self._nothing = nothing
         self._waiting_since: float | None = None
@@ -39,6 +51,8 @@ class PartitionReader(FetchingReader):
         lane = self._lane
         is_waiting = self._waiting_since is not None and not lane.row_count
         self._fetcher.fill(lane, max_records, _WAIT_SECONDS if is_waiting else 0)
+        if self._guard:
+            self._guard.update()
         waiting_since, self._waiting_since = self._waiting_since, None
         if lane.row_count:
             records = lane.take(max_records)
@@ -57,7 +71,8 @@ class PartitionReader(FetchingReader):
         return replace(self._nothing, caught_up=is_stalled, awaits_upstream=True)
 
     def position(self) -> bytes:
-        return replace(self._start, offset=self._lane.offset).to_bytes()
+        freshness = self._guard.freshness if self._guard else Freshness()
+        return replace(self._start, offset=self._lane.offset, freshness=freshness).to_bytes()
 
     def _is_caught_up(self) -> bool:
         lane = self._lane

@@ -8,13 +8,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from confluent_kafka import Message
 
 from tailrace.connectors.kafka.lane import Piece
 from tailrace.connectors.kafka.metadata import METADATA_TYPES
+from tailrace.connectors.kafka.options import KafkaSourceOptions
 
 _BINARY = pa.binary()
 _LATEST_MILLIS = np.iinfo(np.int64).max // 1000
+
+
+def schema_id_fields(options: KafkaSourceOptions) -> set[str]:
+    """The headers in which a registry's serializers may put the ids of the table's schemas."""
+    found = {"__value_schema_id"} if options.is_framed and options.format != "json" else set()
+    return found | ({"__key_schema_id"} if options.is_framed or options.key_registry else set())
 
 
 def by_partition(messages: list[Message]) -> dict[int, list[Message]]:
@@ -43,5 +51,18 @@ def piece_of(messages: list[Message], fields: Collection[str]) -> Piece:
         # A MAP has each name once, so the last header of a name counts.
         headers = [dict(pairs or ()) for pairs in map(Message.headers, messages)]
         columns["headers"] = pa.array(headers, METADATA_TYPES["headers"])
+    if with_ids := [name for name in ("value", "key") if f"__{name}_schema_id" in fields]:
+        columns |= _with_schema_ids(messages, {n: columns[n] for n in with_ids if n in columns})
     size = offsets.nbytes + sum(column.get_total_buffer_size() for column in columns.values())
     return Piece(offsets, columns, size)
+
+
+def _with_schema_ids(messages: list[Message], columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """The columns with any schema id from a header put in front, where it otherwise is."""
+    found = {"sent_key": columns["key"]} if "key" in columns else {}
+    if any(listed := list(map(Message.headers, messages))):
+        headers = pa.array(listed, METADATA_TYPES["headers"])
+        for name, column in columns.items():
+            ids = pc.map_lookup(headers, f"__{name}_schema_id", "last").fill_null(b"")
+            found[name] = pc.binary_join_element_wise(ids, column, b"")
+    return found

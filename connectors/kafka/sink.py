@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 QUIET_SECONDS = 3600.0
 """Brokers forget a transactional id that is not used, by default after a week."""
+_VERSION = "-v2"
+"""Ends a writer's name, and says where its markers are."""
 
 
 class KafkaSink(StagedSink[KafkaSinkOptions]):
@@ -81,8 +83,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
 
     @staticmethod
     def writer_name(scope: Scope, writer: int) -> str:
-        # The version says where its parcels' markers are.
-        return f"{StagedSink.writer_name(scope, writer)}-v2"
+        return StagedSink.writer_name(scope, writer) + _VERSION
 
     def begin(self, writer: str) -> None:
         """Read the writer's marker, so that a missing right shows before any commit is owed."""
@@ -101,6 +102,11 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
     def publish(self, parcel: Parcel, rows: pa.Table) -> None:
         [records] = rows.combine_chunks().to_batches()
         self._publisher(parcel.writer).publish(parcel, records, self._reject_records)
+        # Once a later parcel is done, no ticket of the first release needs its marker.
+        if parcel.number == 1 and parcel.attempt > 1 and parcel.writer.endswith(_VERSION):
+            with contextlib.suppress(TailraceError):
+                for group in self._first_markers(self.runtime.scope):
+                    self._cluster.delete_group(group)
 
     def is_published(self, parcel: Parcel) -> bool:
         from tailrace.connectors.kafka.markers import Marker
@@ -120,7 +126,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
             other == name and (other_id == topic.id or not (other_id and topic.id))
             for other, other_id in written
         )
-        if not (is_same or self._has_first_markers(scope)):
+        if not (is_same or any(self._first_markers(scope).values())):
             return None
         ends = self._cluster.latest(topic.partitions, committed=False)
         if ends == self._cluster.earliest(topic.partitions):
@@ -131,19 +137,25 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         """Forget the earlier output. Its records cannot be told from those of other producers."""
         self._receipts.remove_earlier(scope)
 
+    def forget(self) -> None:
+        prefix, owner = self.options.transactional_id_prefix, self.runtime.scope.owner
+        for group in self._cluster.groups():
+            if group.startswith((f"{prefix}-marker-{owner}-", f"{prefix}-{owner}-")):
+                self._cluster.delete_group(group)
+
     def close(self) -> None:
         while self._publishers:
             self._publishers.popitem()[1].close()
         if "_cluster" in vars(self):
             vars(self).pop("_cluster").close()
 
-    def _has_first_markers(self, scope: Scope) -> bool:
-        """Whether writers of 0.2.0, which left no receipts, have published to the topic."""
+    def _first_markers(self, scope: Scope) -> dict[str, int]:
+        """The offset in this topic of each group that a writer of the first release has left."""
         start = f"{self.options.transactional_id_prefix}-{scope.owner}-"
         with contextlib.suppress(TailraceError):
             own = (group for group in self._cluster.groups() if group.startswith(start))
-            return any(self._cluster.group_offsets(group, [0]).get(0) for group in own)
-        return False
+            return {g: at for g in own for at in self._cluster.group_offsets(g, [0]).values()}
+        return {}
 
     def _check_keys(self, is_compacted: bool) -> None:
         if is_compacted and not self._encoder.has_keys:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -30,9 +31,13 @@ from tailrace.connectors.kafka.splits import Planner, Position
 
 if TYPE_CHECKING:
     from tailrace.connectors.kafka.cluster import Cluster
+    from tailrace.connectors.kafka.compaction import Compaction
     from tailrace.connectors.kafka.fetcher import Fetcher
 
 logger = logging.getLogger(__name__)
+
+# Brokers drop the offsets of a group with no members some time after their last commit.
+_RECOMMIT_SECONDS = 30.0
 
 
 class KafkaSource(Source[KafkaSourceOptions]):
@@ -58,6 +63,7 @@ class KafkaSource(Source[KafkaSourceOptions]):
         self._has_listed = self._has_warned = False
         self._opened: set[str] = set()
         self._acknowledged: dict[int, int] = {}
+        self._acknowledged_at = 0.0
 
     @property
     def bounded(self) -> bool:
@@ -86,6 +92,7 @@ class KafkaSource(Source[KafkaSourceOptions]):
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         from tailrace.connectors.kafka.fetcher import Fetcher
+        from tailrace.connectors.kafka.records import schema_id_fields
 
         start = Position.of(split)
         start = replace(start, topic_id=start.topic_id or self._topic_id)
@@ -94,13 +101,20 @@ class KafkaSource(Source[KafkaSourceOptions]):
             start = replace(start, end=self._ends.get(start.partition))
         if self._fetcher is None or self._nothing is None:
             fields = {*map(field_of, metadata), *["key"] * self._decoder.reads_keys}
+            fields |= schema_id_fields(self.options)
             self._nothing = self._decoder.nothing(columns, metadata)
             self._decode = partial(self._decoder.chunk, columns, metadata)
             self._fetcher = Fetcher(
                 self._cluster, self.options, self._group, start.topic_id, fields, self.rest_seconds
             )
         self._opened.add(split.id)
-        return PartitionReader(self._fetcher, start, self._decode, self._nothing)
+        return PartitionReader(self._fetcher, start, self._decode, self._nothing, self._compaction)
+
+    @cached_property
+    def _compaction(self) -> "Compaction | None":
+        from tailrace.connectors.kafka.compaction import Compaction
+
+        return Compaction(self._cluster, self.options) if self.emits_changes else None
 
     @cached_property
     def _topic_id(self) -> str | None:
@@ -114,11 +128,15 @@ class KafkaSource(Source[KafkaSourceOptions]):
         # The finished splits of earlier runs would take the group's offsets back.
         positions = (Position.of(split) for split in splits if split.id in self._opened)
         offsets = {position.partition: position.offset for position in positions}
-        if offsets == self._acknowledged or not (self._fetcher and self._fetcher.watch.is_in_touch):
+        is_recent = time.monotonic() - self._acknowledged_at < _RECOMMIT_SECONDS
+        if not offsets or (offsets == self._acknowledged and is_recent):
+            return
+        if not (self._fetcher and self._fetcher.watch.is_in_touch):
             return
         try:
             self._cluster.commit_offsets(self._group, offsets)
             self._acknowledged, self._has_warned = offsets, False
+            self._acknowledged_at = time.monotonic()
         except TailraceError as failure:
             if not self._has_warned:
                 logger.warning("%s Only the lag that monitors show is affected.", failure)
@@ -129,6 +147,7 @@ class KafkaSource(Source[KafkaSourceOptions]):
             self._fetcher.close()
             self._fetcher = None
         if "_cluster" in vars(self):
+            vars(self).pop("_compaction", None)
             vars(self).pop("_cluster").close()
 
     @property

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from tailrace.connectors import Split, TailraceError
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from tailrace.connectors.kafka.cluster import Cluster, Topic
 
 
+READ_ANEW = (
+    "To read the topic anew and correct the updating sinks, give the table another name, and run "
+    "or update the pipeline with --allow-state-loss."
+)
 # What a broker without topic ids gives, as the client prints it.
 _NO_TOPIC_ID = "A" * 22
 
@@ -24,19 +28,41 @@ def topic_id_of(text: str | None) -> str | None:
 
 
 @dataclass(frozen=True)
+class Freshness:
+    """How sure a table of changes is of having missed no tombstone in a partition."""
+
+    is_unread: bool = False
+    """Whether it has read no record, and so has no row to delete."""
+    caught_up_at: float | None = None
+    """When it read its first record, or a later time by which it has all that was there."""
+    doubted_from: int | None = None
+    """The first offset that held no record and may have held a tombstone."""
+
+
+@dataclass(frozen=True)
 class Position:
+    """Where the reading of a partition stands."""
+
     topic_id: str | None
     partition: int
     offset: int
     end: int | None
+    freshness: Freshness = Freshness()
 
     def to_bytes(self) -> bytes:
-        return json.dumps(asdict(self)).encode()
+        fields = asdict(self)
+        if self.freshness == Freshness():
+            del fields["freshness"]
+        return json.dumps(fields).encode()
 
     @classmethod
     def of(cls, split: Split) -> Self:
         saved = json.loads(split.position)
+        saved["freshness"] = Freshness(**saved.get("freshness", {}))
         return cls(**saved | {"topic_id": topic_id_of(saved["topic_id"])})
+
+
+_UNREAD = Freshness(is_unread=True)
 
 
 def same_topic(cluster: "Cluster", topic_id: str | None) -> "Topic":
@@ -46,7 +72,7 @@ def same_topic(cluster: "Cluster", topic_id: str | None) -> "Topic":
         raise TailraceError(
             f"Topic {cluster.topic} at {cluster.servers} is not the one that this pipeline has "
             "been reading: it was deleted and created again, or this is another cluster. "
-            "The saved offsets do not apply to it. To read it, start over with --fresh."
+            f"The saved offsets do not apply to it. {READ_ANEW}"
         )
     return topic
 
@@ -71,10 +97,10 @@ class Planner:
                         f"{self._cluster.topic} ends at {latest}."
                     )
         ends = self.ends(topic.partitions)
-        return [
-            Split(f"partition {n}", Position(topic.id, n, starts[n], ends.get(n)).to_bytes())
-            for n in topic.partitions
-        ]
+        positions = (
+            Position(topic.id, n, starts[n], ends.get(n), _UNREAD) for n in topic.partitions
+        )
+        return [Split(f"partition {each.partition}", each.to_bytes()) for each in positions]
 
     def knows_all(self, known: Sequence[Split]) -> bool:
         """Whether each partition has a split. It takes one request, where listing takes several."""
@@ -89,11 +115,12 @@ class Planner:
         unfinished = {p.partition for p, s in zip(positions, known, strict=True) if not s.finished}
         if unfinished and end_of(self._options):
             return []
-        reached = {p.partition: p.offset for p in sorted(positions, key=lambda p: p.offset)}
+        reached = {p.partition: p for p in sorted(positions, key=lambda p: p.offset)}
         runs = Counter(position.partition for position in positions)
         ends, found = self.ends(topic.partitions), []
         for number in topic.partitions:
-            position = Position(topic.id, number, reached.get(number, 0), ends.get(number))
+            last = reached.get(number, Position(None, number, 0, None, _UNREAD))
+            position = replace(last, topic_id=topic.id, end=ends.get(number))
             if number not in unfinished and (
                 position.end is None or position.end > position.offset
             ):

@@ -28,6 +28,7 @@ class Watch:
         self._topic_id = topic_id
         self._partitions: frozenset[int] = frozenset()
         self._ends: dict[int, int] = {}
+        self._dated_ends: tuple[float, dict[int, int]] = (0, {})
         self._asked_at = time.monotonic()
         self._failure: Exception | None = None
         self._has_warned = self._is_closed = False
@@ -51,6 +52,11 @@ class Watch:
         )
         return is_fresh and offset >= self._ends.get(partition, offset + 1)
 
+    def end_of(self, partition: int) -> tuple[float, int] | None:
+        """A time by the wall clock, and where the partition ended just after it."""
+        moment, ends = self._dated_ends
+        return (moment, ends[partition]) if partition in ends else None
+
     def check(self) -> None:
         """Warn of an outage, and raise once it has lasted too long or cannot pass."""
         failure, silence = self._failure, time.monotonic() - self._asked_at - self._pause
@@ -72,8 +78,9 @@ class Watch:
             self._wake.clear()
             try:
                 same_topic(self._cluster, self._topic_id)
-                started = time.monotonic()
+                started, moment = time.monotonic(), time.time()
                 self._ends = self._cluster.latest(self._partitions, committed=False)
+                self._dated_ends = moment, self._ends
                 self._asked_at, self._failure = started, None
             except Exception as failure:
                 self._failure = failure

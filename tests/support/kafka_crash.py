@@ -1,4 +1,4 @@
-"""Runs the command, and dies in its first Kafka transaction, with the rows and marker sent."""
+"""Runs the command, and dies in its first Kafka transaction that has rows, before its commit."""
 
 import os
 import signal
@@ -7,9 +7,17 @@ from confluent_kafka import Producer
 
 
 class DyingProducer(Producer):
+    has_rows = False
+
+    def produce(self, *arguments):
+        self.has_rows = True
+        super().produce(*arguments)
+
     def commit_transaction(self, timeout):
+        if not self.has_rows:
+            return super().commit_transaction(timeout)
         self.flush(timeout)
-        os.killpg(0, signal.SIGKILL)
+        return os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,13 @@ import base64
 import json
 import re
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 
 class Registry:
-    """It checks no compatibility, and hands a schema back as it was registered."""
+    """It hands a schema back as it was registered."""
 
     def __init__(self, login=None, tls=None):
         self.login = login
@@ -17,6 +18,11 @@ class Registry:
         self._by_context = {"": self.schemas}
         self.subjects = {}
         self.requests = []
+        self.headers = {}
+        """Those of the last request."""
+        self.is_read_only = False
+        self.incompatibilities = []
+        """What it finds wrong with any schema whose compatibility it is asked about."""
         self.failures = []
         """The statuses to answer the next requests with."""
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -53,13 +59,24 @@ class Registry:
             schemas = self._schemas_beside(parse_qs(query).get("subject", [""])[0])
             known = 0 < int(found[1]) <= len(schemas)
             return schemas[int(found[1]) - 1] if known else _error(40403, "Schema not found")
+        if found := re.fullmatch(r"/schemas/guids/([-\w]+)", path):
+            number = uuid.UUID(found[1]).int
+            known = 0 < number <= len(self.schemas)
+            return self.schemas[number - 1] if known else _error(40403, "Schema not found")
+        if re.fullmatch(r"/compatibility/subjects/[^/]+/versions", path):
+            return {"is_compatible": not self.incompatibilities, "messages": self.incompatibilities}
         found = re.fullmatch(r"/subjects/([^/]+)(/versions(?:/(\w+))?)?", path)
         if not found:
             return _error(404, "HTTP 404 Not Found")
         subject = unquote(found[1])
         if body and found[2]:
             kind, references = body.get("schemaType", "AVRO"), body.get("references") or ()
-            return {"id": self.add(subject, body["schema"], kind, references)}
+            if self.is_read_only:
+                return _error(40301, "User is denied operation Write")
+            number = self.add(subject, body["schema"], kind, references)
+            return {"id": number, "guid": str(uuid.UUID(int=number))}
+        if found[2] and not found[3] and subject in self.subjects:
+            return list(range(1, len(self.subjects[subject]) + 1))
         schemas = self._schemas_beside(subject)
         versions = [
             {**schemas[each - 1], "id": each, "version": version, "subject": subject}
@@ -80,6 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         registry, path = self.server.registry, urlsplit(self.path).path
         registry.requests.append(path)
+        registry.headers = self.headers
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         login = registry.login and f"Basic {base64.b64encode(registry.login.encode()).decode()}"
         if registry.failures:
@@ -89,7 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             answer = registry.answer(path, urlsplit(self.path).query, body)
         data = json.dumps(answer).encode()
-        self.send_response(int(str(answer.get("error_code", 200))[:3]))
+        self.send_response(int(str(answer["error_code"])[:3]) if "error_code" in answer else 200)
         self.send_header("Content-Type", "application/vnd.schemaregistry.v1+json")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()

@@ -22,6 +22,10 @@ from tailrace.dataflow.units import format_size
 _MAX_BLOCK_RECORDS = 1 << 22
 
 
+class DamagedBlockError(FormatError):
+    """A block that cannot be read, though those after it may be."""
+
+
 class Block(NamedTuple):
     records: int
     datum: bytes
@@ -63,6 +67,9 @@ class Container:
             if min(count, size) < 0:
                 raise ValueError("its size is negative")
             end = offset + size + SYNC_BYTES
+            is_unseen = size > limit or end > len(data)
+            if is_unseen and data.find(self.sync, offset, end - 1) >= 0:
+                raise ValueError("its size is wrong")
             if size <= limit and end > len(data):
                 return None
             if size <= limit and data[offset + size : end] != self.sync:
@@ -75,13 +82,13 @@ class Container:
         except IndexError:
             return None
         except (ValueError, OSError, zlib.error, lzma.LZMAError) as error:
-            raise FormatError(f"a block is damaged: {error}") from None
+            raise DamagedBlockError(f"a block is damaged: {error}") from None
         if raw is None or len(raw) > limit:
-            raise FormatError(
+            raise (FormatError if size > limit else DamagedBlockError)(
                 f"a block holds more than {format_size(limit)}; raise max_record_size"
             )
         if count > min(len(raw), _MAX_BLOCK_RECORDS):
-            raise FormatError(f"a block of {len(raw):,} bytes claims {count:,} records")
+            raise DamagedBlockError(f"a block of {len(raw):,} bytes claims {count:,} records")
         return Block(count, b"".join([varint(count), raw, b"\0" if count else b""]), end)
 
 

@@ -15,7 +15,12 @@ from tailrace.connectors.formats.schemas.record_reader import ALIASES, DEFAULT, 
 from tailrace.connectors.formats.schemas.shapes import Leaf, Shape
 from tailrace.connectors.formats.value_text import as_text
 from tailrace.connectors.formats.values.arrays import as_mask, only
-from tailrace.connectors.formats.values.binary_values import each_row, octets_of
+from tailrace.connectors.formats.values.binary_values import (
+    each_row,
+    join_bytes,
+    octets_of,
+    varints,
+)
 from tailrace.connectors.formats.values.faults import Column
 from tailrace.connectors.formats.values.logical_times import counted_by
 from tailrace.connectors.formats.values.spelling import Spelling
@@ -48,6 +53,18 @@ class AvroReader(RecordReader):
                     notes[DEFAULT] = as_text(value)[0].as_py()
             fields.append(pa.field(spec["name"], shape.plain, metadata=notes or None))
         return pa.schema(fields)
+
+
+class BytesReader(AvroReader):
+    """Reads a schema of plain `bytes`, which a registry's serializers write with no length."""
+
+    def parse(self, messages: pa.Array) -> Column:
+        return super().parse(join_bytes(varints(pc.binary_length(messages)), messages))
+
+
+def is_only_bytes(record: AvroType) -> bool:
+    """Whether the schema was written as `bytes`, and not as a record, which has a name."""
+    return "name" not in record.spec and record.inner[0].kind == "bytes"
 
 
 def _record_shape(record: AvroType) -> shapes.Record:

@@ -1,5 +1,6 @@
 """Arrow to Protobuf, and a .proto file for a table's columns."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -128,6 +129,7 @@ def _from_json(texts: pa.Array, message: Descriptor, name: str) -> pa.Array:
     return pc.replace_with_mask(nothing, texts.is_valid(), pa.array(found, pa.binary()))
 
 
+DERIVED_NAME = "Record"
 _PLAIN = {
     pa.bool_(): "bool",
     **dict.fromkeys((pa.int8(), pa.int16(), pa.int32()), "int32"),
@@ -149,20 +151,46 @@ _FILES = {
 }
 
 
-def derive_proto(columns: pa.Schema, message_name: str | None) -> str:
-    """Fields are numbered in the order of the columns. A decimal is its text."""
-    package, _, name = (message_name or "Record").strip(".").rpartition(".")
+def derive_proto(
+    columns: pa.Schema, message_name: str | None, earlier: Sequence[Descriptor] = ()
+) -> str:
+    """A .proto file for the columns, in which a decimal is its text.
+
+    A field keeps the number that it has in the `earlier` versions of the message, the latest
+    first. New ones get numbers that none of those has used, in the order of the columns.
+    """
+    package, _, name = (message_name or DERIVED_NAME).strip(".").rpartition(".")
     for part in (*filter(None, package.split(".")), name):
         check_field_name(part, "Protobuf")
-    body = _message(name, pa.struct(columns), "")
+    body = _message(name, pa.struct(columns), "", earlier)
     imports = [f'import "{file}";' for kind, file in _FILES.items() if f".{kind}" in body]
     heading = ['syntax = "proto3";', *[f"package {package};"] * bool(package), *imports]
     return "\n".join([*heading, body, ""])
 
 
-def _message(name: str, record: pa.DataType, column: str) -> str:
+def _numbered(record: pa.DataType, earlier: Sequence[Descriptor]) -> dict[int, pa.Field]:
+    numbers: dict[str, int] = {}
+    meanings: dict[int, str] = {}
+    for field in (field for message in earlier for field in message.fields):
+        # A number that has had several meanings keeps its latest.
+        if meanings.setdefault(field.number, field.name.lower()) == field.name.lower():
+            numbers.setdefault(field.name.lower(), field.number)
+    unused = itertools.count(max(meanings, default=0) + 1)
+    found = {numbers.pop(member.name.lower(), 0) or next(unused): member for member in record}
+    return dict(sorted(found.items()))
+
+
+def _inner(earlier: Sequence[Descriptor], number: int) -> list[Descriptor]:
+    """The earlier versions of the message that a field holds, itself or as a map's values."""
+    fields = (message.fields_by_number.get(number) for message in earlier)
+    found = [field.message_type for field in fields if field and field.message_type]
+    found = [m.fields_by_number[2].message_type if m.GetOptions().map_entry else m for m in found]
+    return [message for message in found if message]
+
+
+def _message(name: str, record: pa.DataType, column: str, earlier: Sequence[Descriptor]) -> str:
     lines = []
-    for number, member in enumerate(record, 1):
+    for number, member in _numbered(record, earlier).items():
         check_field_name(member.name, "Protobuf")
         kind, label = member.type, "optional {}" if member.nullable else "{}"
         if pa.types.is_map(kind):
@@ -173,7 +201,7 @@ def _message(name: str, record: pa.DataType, column: str) -> str:
             kind, label = kind.value_type, "repeated {}"
         if pa.types.is_struct(kind):
             written = f"Field{number}Type"
-            lines.append(_message(written, kind, column or member.name))
+            lines.append(_message(written, kind, column or member.name, _inner(earlier, number)))
         elif kind in _PLAIN or pa.types.is_decimal(kind):
             written = _PLAIN.get(kind, "string")
             written = f".{written}" if written in _FILES else written

@@ -27,10 +27,16 @@ class ProtobufReader(RecordReader):
         self._wire = Wire(message)
         self._reason = f"not a Protobuf {message.name}"
         self.shape = _record(self._wire.fields, self._wire.type)
+        self._in_use = set(self.shape.members)
+
+    def check(self, table: pa.Schema, *, needs_all: bool) -> None:
+        super().check(table, needs_all=needs_all)
+        # What is wrong with a field that is no column's does not make a message bad.
+        self._in_use = set(filter(None, map(self.find, table)))
 
     def parse(self, messages: pa.Array) -> Column:
         listed = messages.to_numpy(zero_copy_only=False).tolist()
-        return parse_apart(self._wire.parse, listed, self._reason)
+        return parse_apart(partial(self._wire.parse, self._in_use), listed, self._reason)
 
 
 def _record(fields: Sequence[WireField], stored: pa.DataType) -> shapes.Record:

@@ -37,6 +37,9 @@ _CONFLUENTS = {
     "confluent/type/decimal.proto": """
         syntax = "proto3"; package confluent.type;
         message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }""",
+    "confluent/type/variant.proto": """
+        syntax = "proto3"; package confluent.type;
+        message Variant { bytes metadata = 1; bytes value = 2; }""",
     "confluent/meta.proto": """
         syntax = "proto3"; package confluent; import "google/protobuf/descriptor.proto";
         message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }

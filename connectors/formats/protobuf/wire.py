@@ -5,7 +5,10 @@ repeated, and there is no enum, map, text, well-known type or recursion.
 """
 
 from collections import deque
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +17,7 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tailrace.connectors.formats.layout import FormatError
 
@@ -45,6 +49,8 @@ class WireField:
 
 
 class Wire:
+    """Converts the messages of one type."""
+
     def __init__(self, message: Descriptor) -> None:
         import ptars
 
@@ -58,15 +64,30 @@ class Wire:
         self._class: Any = GetMessageClass(root)
         self.type = pa.struct(self._handler.schema())
 
-    def parse(self, messages: list[bytes]) -> pa.Array:
+    def parse(self, checked: Collection[str], messages: list[bytes]) -> pa.Array:
+        """Raise ValueError if one is damaged, or a `checked` field has the wrong wire type."""
         try:
             # ptars follows groups within groups until the stack ends. Google's parser has a limit.
             deque(map(self._class.FromString, messages), 0)
+            merged = self._merging_class.FromString(b"".join(messages))
+            _check_wire_types(merged, [w for w in self.fields if w.field.name in checked])
             return self._handler.list_to_record_batch(messages).to_struct_array()
         except DecodeError:
             raise ValueError("it is damaged, or nests too deep") from None
         except ValueError as error:
             raise ValueError(str(error).rpartition("message: ")[2]) from None
+
+    @cached_property
+    def _merging_class(self) -> Any:
+        """With no message repeated, it merges a whole batch into one message for each path."""
+        file = FileDescriptorProto()
+        file.CopyFrom(self._file)
+        for field in (field for message in file.message_type for field in message.field):
+            if not field.options.packed and field.type in (_F.TYPE_MESSAGE, _F.TYPE_BYTES):
+                field.label = _F.LABEL_OPTIONAL
+        pool: Any = DescriptorPool()
+        pool.Add(file)
+        return GetMessageClass(pool.FindMessageTypeByName("m0"))
 
     def serialize(self, records: pa.Array) -> pa.Array:
         return self._handler.record_batch_to_array(pa.RecordBatch.from_struct_array(records))
@@ -92,6 +113,16 @@ class Wire:
                 wire.options.packed = True
             found.append(WireField(field, members))
         return tuple(found)
+
+
+def _check_wire_types(message: Any, fields: Sequence[WireField]) -> None:
+    """Google's parser keeps a field with the wrong wire type among the unknown ones."""
+    unknown = set(map(attrgetter("field_number"), UnknownFieldSet(message)))
+    for wire in fields:
+        if wire.field.number in unknown:
+            raise ValueError(f'its field "{wire.field.name}" has another type than in the schema')
+        if wire.members and message.HasField(name := f"f{wire.field.number}"):
+            _check_wire_types(getattr(message, name), wire.members)
 
 
 def _has_columns(message: Descriptor, above: tuple[str, ...]) -> bool:

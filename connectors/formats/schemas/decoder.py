@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.formats.avro.container import Block, block_reader, blocks_of
 from tailrace.connectors.formats.avro.datums import require_avro
-from tailrace.connectors.formats.avro.reader import AvroReader
+from tailrace.connectors.formats.avro.reader import AvroReader, BytesReader, is_only_bytes
 from tailrace.connectors.formats.avro.schema import derive_schema, parse_schema
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.message_options import MessageSourceOptions
@@ -187,7 +187,7 @@ class SchemaDecoder:
     def _registered_reader(self, frame: bytes) -> RecordReader | str:
         """A reader, or why the messages that start so are bad."""
         schema_id, indexes = framing.parse_frame(frame)
-        found = self._source.registry.by_id(schema_id) if schema_id >= 0 else None
+        found = self._source.registry.by_id(schema_id)
         if found is None:
             raise _UnknownSchema(f"the registry has no schema with the id {schema_id}")
         try:
@@ -199,7 +199,8 @@ class SchemaDecoder:
         if found.kind != ("AVRO" if self._is_avro else "PROTOBUF"):
             raise FormatError(f"the schema is {found.kind}, but the format is not")
         if self._is_avro:
-            return AvroReader(parse_schema(found.text, [text for _, text in found.references]))
+            record = parse_schema(found.text, [text for _, text in found.references])
+            return (BytesReader if is_only_bytes(record) else AvroReader)(record)
         schema = protobuf_schema.from_registry(found.text, tuple(found.references))
         name = self._options.protobuf_message_name
         return ProtobufReader(schema.message(name, indexes or (None if name else [0])))

@@ -3,22 +3,26 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from google.protobuf.descriptor import Descriptor
 
 from tailrace.connectors.formats.avro import encoder as avro_encoder
 from tailrace.connectors.formats.avro.schema import derive_schema, parse_schema
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.message_options import MessageSinkOptions
 from tailrace.connectors.formats.protobuf import schema as protobuf_schema
-from tailrace.connectors.formats.protobuf.encoder import ProtobufEncoder, derive_proto
+from tailrace.connectors.formats.protobuf.encoder import DERIVED_NAME, ProtobufEncoder, derive_proto
 from tailrace.connectors.formats.schemas import framing
 from tailrace.connectors.formats.schemas.source import SchemaSource
 from tailrace.connectors.formats.values.binary_values import join_bytes, varint, varints
 from tailrace.connectors.table import Table
 from tailrace.dataflow.errors import OptionError
+
+if TYPE_CHECKING:
+    from tailrace.connectors.formats.schemas.registry import Registered
 
 
 class _Chosen(NamedTuple):
@@ -29,6 +33,8 @@ class _Chosen(NamedTuple):
 
 
 class SchemaEncoder:
+    """Encodes one table's rows with its given or derived schema."""
+
     def __init__(self, options: MessageSinkOptions, table: Table, columns: pa.Schema) -> None:
         self._options, self._columns = options, columns
         self._is_avro = options.format != "protobuf"
@@ -41,6 +47,12 @@ class SchemaEncoder:
             derive_proto(columns, options.protobuf_message_name)
         elif len(columns) and not source.url:
             _ = self._chosen
+
+    def check(self) -> None:
+        """Raise if the schema cannot be used, or the registry would refuse it."""
+        schema = self._schema
+        if self._options.is_framed:
+            self._source.registry.check(self._subject, schema)
 
     def encode(self, rows: pa.RecordBatch) -> pa.Array:
         records = self._chosen.encode(rows)
@@ -75,18 +87,39 @@ class SchemaEncoder:
         if self._source.is_given:
             schema = protobuf_schema.from_source(self._source)
         else:
-            schema = protobuf_schema.from_registry(derive_proto(self._columns, name), ())
+            schema = protobuf_schema.from_registry(
+                derive_proto(self._columns, name, self._earlier_messages()), ()
+            )
         message = schema.message(name)
         *references, (_, text) = schema.texts(message)
         encoder = ProtobufEncoder(message)
         return _Chosen(encoder.encode, text, references, protobuf_schema.indexes_of(message))
 
-    @cached_property
-    def _frame(self) -> bytes:
+    def _earlier_messages(self) -> list[Descriptor]:
+        """The message in each of the subject's schemas, the latest first."""
+        found, name = [], self._options.protobuf_message_name
+        for each in self._source.registry.versions(self._subject):
+            if each.kind == "PROTOBUF":
+                schema = protobuf_schema.from_registry(each.text, tuple(each.references))
+                try:
+                    found.append(schema.message(name or DERIVED_NAME))
+                except FormatError:
+                    found.append(schema.message(None, [0]))
+        return found
+
+    @property
+    def _subject(self) -> str:
+        assert self._options.chosen_subject
+        return self._options.chosen_subject
+
+    @property
+    def _schema(self) -> "Registered":
         from tailrace.connectors.formats.schemas.registry import Registered
 
-        _, text, references, indexes = self._chosen
-        schema = Registered("AVRO" if self._is_avro else "PROTOBUF", text, references)
-        subject = self._options.chosen_subject
-        assert subject
-        return framing.frame(self._source.registry.register(subject, schema), indexes)
+        _, text, references, _ = self._chosen
+        return Registered("AVRO" if self._is_avro else "PROTOBUF", text, references)
+
+    @cached_property
+    def _frame(self) -> bytes:
+        schema_id = self._source.registry.register(self._subject, self._schema)
+        return framing.frame(schema_id, self._chosen.indexes)

@@ -1,7 +1,11 @@
-"""What a registry's serializers put before each record: a zero, an id, and Protobuf's indexes."""
+"""What a registry's serializers put before each record: an id, and Protobuf's indexes.
+
+The id is a zero and four bytes, or a one and the sixteen bytes of a GUID.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +15,7 @@ from tailrace.connectors.formats.values.arrays import as_mask, only
 from tailrace.connectors.formats.values.binary_values import read_varint, varint
 from tailrace.connectors.source import Indices
 
-ID_END = 5
+ID_END, _GUID_END = 5, 17
 _VARINT = r"(?:[\x80-\xff]{0,2}[\x00-\x7f])"
 _INDEXES = "|".join(rf"\x{2 * count:02x}{_VARINT}{{{count}}}" for count in range(1, 33))
 
@@ -26,22 +30,31 @@ def frame(schema_id: int, indexes: Sequence[int] | None = None) -> bytes:
 
 def frames_of(messages: pa.Array, *, has_indexes: bool) -> pa.Array:
     """Each message's own, or NULL if it has none."""
-    length = ID_END + has_indexes
+    frames = _frames(messages, b"\0", ID_END, has_indexes)
+    if frames.null_count > messages.null_count:
+        return pc.coalesce(frames, _frames(messages, b"\1", _GUID_END, has_indexes))
+    return frames
+
+
+def _frames(messages: pa.Array, magic: bytes, id_end: int, has_indexes: bool) -> pa.Array:
+    length = id_end + has_indexes
     frames = pc.binary_slice(messages, 0, length)
-    is_framed = pc.and_(pc.starts_with(frames, b"\0"), pc.equal(pc.binary_length(frames), length))
+    is_framed = pc.and_(pc.starts_with(frames, magic), pc.equal(pc.binary_length(frames), length))
     frames = only(frames, as_mask(is_framed))
     if has_indexes and (longer := as_mask(pc.invert(pc.ends_with(frames, b"\0")))).any():
-        found = pc.extract_regex(only(messages, longer), rf"(?s)^(?P<frame>.{{5}}(?:{_INDEXES}))")
+        pattern = rf"(?s)^(?P<frame>.{{{id_end}}}(?:{_INDEXES}))"
+        found = pc.extract_regex(only(messages, longer), pattern)
         return pc.if_else(longer, pc.struct_field(found, [0]), frames)
     return frames
 
 
-def parse_frame(written: bytes) -> tuple[int, list[int]]:
-    numbers, offset = [], ID_END
+def parse_frame(written: bytes) -> tuple[int | UUID, list[int]]:
+    numbers, offset = [], _GUID_END if written[0] else ID_END
+    own = written[1:offset]
     while offset < len(written):
         number, offset = read_varint(written, offset)
         numbers.append(number)
-    return int.from_bytes(written[1:ID_END], signed=True), numbers[1:] or [0]
+    return UUID(bytes=own) if written[0] else int.from_bytes(own, signed=True), numbers[1:] or [0]
 
 
 def after(messages: pa.Array, length: int) -> pa.Array:

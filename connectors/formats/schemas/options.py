@@ -1,5 +1,6 @@
 """The options that say where the schema of Avro or Protobuf messages is."""
 
+import re
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -37,6 +38,16 @@ class SchemaOptions(Options):
     registry_ca_file: str | None = _option(
         "The PEM file of the authority that signed the registry's certificate.",
         "schema_registry.ca_file",
+    )
+    registry_cert_file: str | None = _option(
+        "A client certificate for the registry, as PEM.", "schema_registry.cert_file"
+    )
+    registry_key_file: str | None = _option(
+        "Its key, as PEM, unless that file holds it.", "schema_registry.key_file"
+    )
+    registry_headers: SecretStr | None = _option(
+        "More HTTP headers for the registry, as 'Name: value, Name: value'.",
+        "schema_registry.headers",
     )
     registry_subject: str | None = _option(
         "The subject that gives a source its columns, or takes a sink's schema. "
@@ -93,6 +104,13 @@ class SchemaOptions(Options):
             return self.registry_api_key, self.registry_api_secret.get_secret_value()
         return None
 
+    @field_validator("registry_headers")
+    @classmethod
+    def _valid_headers(cls, written: SecretStr) -> SecretStr:
+        if not secrets.ENV_REFERENCE.search(written.get_secret_value()):
+            headers_of(written)
+        return written
+
     @field_validator("registry_endpoint")
     @classmethod
     def _http_url(cls, written: str) -> str:
@@ -127,9 +145,20 @@ class SchemaOptions(Options):
                 "schema_registry.api_key",
                 "schema_registry.api_key and schema_registry.api_secret go together.",
             )
+        if self.registry_key_file and not self.registry_cert_file:
+            raise OptionError("schema_registry.key_file", "Set schema_registry.cert_file too.")
         needs_registry = format_name == "avro-confluent" or (self.is_framed and family != "json")
         if needs_registry and not self.registry_endpoint:
             raise OptionError("format", "Set schema_registry.endpoint to the registry's URL.")
+
+
+def headers_of(written: SecretStr | None) -> dict[str, str]:
+    """The headers that the option names. A comma is a value's unless a name and ':' follow it."""
+    pairs = re.split(r",\s*(?=[\w-]+:)", written.get_secret_value().strip()) if written else []
+    found = [re.fullmatch(r"([\w-]+): *([!-~](?:[ -~]*[!-~])?) *", p, re.ASCII) for p in pairs]
+    if not all(found):
+        raise ValueError("write 'Name: value, Name: value', in printable ASCII")
+    return {each[1]: each[2] for each in found if each}
 
 
 def _usual_name(field: str) -> str:

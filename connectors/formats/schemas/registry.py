@@ -1,5 +1,6 @@
 """A client of Confluent's schema registry API."""
 
+import contextlib
 import json
 import re
 import ssl
@@ -9,10 +10,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlsplit
+from uuid import UUID
 
 import httpx
 
-from tailrace.connectors.formats.schemas.options import SchemaOptions
+from tailrace.connectors.formats.schemas.options import SchemaOptions, headers_of
 from tailrace.connectors.table import Table
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
@@ -20,7 +22,9 @@ _TIMEOUT_SECONDS = 5
 _PAUSES_SECONDS = (0.2, 0.8)
 _MAX_ANSWER_BYTES = 16 << 20
 _MAX_REFERENCES = 200
-_NO_SUCH_SCHEMA = 40403
+_NO_SUCH_SUBJECT, _NO_SUCH_VERSION, _NO_SUCH_SCHEMA = 40401, 40402, 40403
+_NOT_REGISTERED = (_NO_SUCH_SUBJECT, _NO_SUCH_VERSION, _NO_SUCH_SCHEMA)
+_ITEMS = "[]"  # Where an answer that is a list is kept.
 _PASSING_STATUSES = (408, 429)
 # Each context has its own ids and subjects.
 _CONTEXT = re.compile(r":\.[^:]*:")
@@ -35,8 +39,12 @@ class Registered:
     """The name and text of all that it imports, each after its own imports."""
 
 
+class _ForbiddenError(TailraceError):
+    """The registry knows the login, but does not allow it this."""
+
+
 class SchemaRegistry:
-    """Its failures are the pipeline's, never a message's. It keeps no connection open."""
+    """One table's registry. Its failures are the pipeline's, never a message's."""
 
     def __init__(self, options: SchemaOptions, table: Table, *, is_protobuf: bool) -> None:
         self._options, self._table = options, table
@@ -48,16 +56,29 @@ class SchemaRegistry:
         self._versions: dict[str, dict[str, Any]] = {}
         self._context = _context_of(options.chosen_subject or "")
 
-    def by_id(self, schema_id: int) -> Registered | None:
-        # With the whole subject, some registries would miss schemas that are named by record.
-        query = f"?subject={quote(self._context)}" if self._context else ""
-        path = f"schemas/ids/{schema_id}{query}"
-        found = self._ask(path, f"the schema {schema_id}", may_lack=True)
+    def by_id(self, schema_id: int | UUID) -> Registered | None:
+        if isinstance(schema_id, UUID):
+            # Older registries have no such path.
+            path, lacking = f"schemas/guids/{schema_id}", [_NO_SUCH_SCHEMA, 404]
+        elif schema_id < 0:
+            return None
+        else:
+            # With the whole subject, some registries would miss schemas that are named by record.
+            query = f"?subject={quote(self._context)}" if self._context else ""
+            path, lacking = f"schemas/ids/{schema_id}{query}", [_NO_SUCH_SCHEMA]
+        found = self._ask(path, f"the schema {schema_id}", may_lack=lacking)
         return None if found is None else self._with_references(found)
 
     def latest(self, subject: str) -> Registered:
         found = self._ask(f"{_path(subject)}/versions/latest", f"the subject '{subject}'")
         return self._with_references(found)
+
+    def versions(self, subject: str) -> list[Registered]:
+        """The subject's schemas, the latest first."""
+        path, what = f"{_path(subject)}/versions", f"the subject '{subject}'"
+        listed = self._ask(path, what, key=_ITEMS, may_lack=_NOT_REGISTERED)
+        numbers = sorted(map(int, listed[_ITEMS]), reverse=True) if listed else []
+        return [self._with_references(self._ask(f"{path}/{number}", what)) for number in numbers]
 
     def register(self, subject: str, schema: Registered) -> int:
         """Its id. What it imports is registered under the import's name, as Confluent does."""
@@ -65,11 +86,56 @@ class SchemaRegistry:
         for name, text in schema.references:
             body = {"schemaType": schema.kind, "schema": text, "references": list(references)}
             own = self._context + name
-            self._ask(f"{_path(own)}/versions", f"the subject '{own}'", body)
-            version = self._ask(_path(own), f"the subject '{own}'", body, "version")["version"]
-            references.append({"name": name, "subject": own, "version": version})
+            found = self._registered(own, body)
+            if "version" not in found:
+                found = self._ask(_path(own), f"the subject '{own}'", body, "version")
+            references.append({"name": name, "subject": own, "version": found["version"]})
         body = {"schemaType": schema.kind, "schema": schema.text, "references": references}
-        return int(self._ask(f"{_path(subject)}/versions", f"the subject '{subject}'", body)["id"])
+        return int(self._registered(subject, body)["id"])
+
+    def check(self, subject: str, schema: Registered) -> None:
+        """Raise if the registry says that it would refuse the schema. Nothing is registered."""
+        references: list[dict[str, Any]] = []
+        named = [(name, self._context + name, text) for name, text in schema.references]
+        for name, own, text in [*named, ("", subject, schema.text)]:
+            body = {"schemaType": schema.kind, "schema": text, "references": list(references)}
+            if (found := self._look_up(own, body)) is None:
+                # What imports this one cannot be judged until this one is registered.
+                return self._check_compatibility(own, body)
+            references.append({"name": name, "subject": own, "version": found.get("version")})
+        return None
+
+    def _check_compatibility(self, subject: str, body: dict[str, Any]) -> None:
+        status, answer = self._send(f"compatibility/{_path(subject)}/versions?verbose=true", body)
+        # Any other answer means a new subject, or a registry that does not tell.
+        if status == 422 or answer.get("is_compatible") is False:
+            reason = str(answer.get("messages") or answer.get("message") or "no reason is given")
+            raise TailraceError(
+                f"{self._name} finds the schema incompatible with the subject '{subject}': "
+                f"{reason[:500]}"
+            )
+
+    def _look_up(self, subject: str, body: dict[str, Any]) -> dict[str, Any] | None:
+        with contextlib.suppress(_ForbiddenError):  # A login may have only the right to register.
+            what = f"the subject '{subject}'"
+            found: dict[str, Any] | None = self._ask(
+                _path(subject), what, body, may_lack=_NOT_REGISTERED
+            )
+            return found
+        return None
+
+    def _registered(self, subject: str, body: dict[str, Any]) -> dict[str, Any]:
+        """Looking first lets a login that may only read use a schema that is there."""
+        try:
+            path, what = f"{_path(subject)}/versions", f"the subject '{subject}'"
+            found: dict[str, Any] = self._look_up(subject, body) or self._ask(path, what, body)
+            return found
+        except _ForbiddenError:
+            raise TailraceError(
+                f"{self._name} does not let this login register a schema in the subject "
+                f"'{subject}' (HTTP 403). Grant that, or give the table a schema that the subject "
+                "has, with avro.schema or protobuf.schema."
+            ) from None
 
     def _with_references(self, found: dict[str, Any]) -> Registered:
         texts: dict[str, str] = {}
@@ -102,16 +168,16 @@ class SchemaRegistry:
         body: dict[str, Any] | None = None,
         key: str | None = None,
         *,
-        may_lack: bool = False,
+        may_lack: Sequence[int] = (),
     ) -> Any:
         status, answer = self._send(path, body)
         if status == 200 and (key or ("id" if body else "schema")) in answer:
             return answer
         # Any other 404 is a wrong endpoint, which must not turn every message into a reject.
-        if may_lack and status == 404 and answer.get("error_code") == _NO_SUCH_SCHEMA:
+        if status == 404 and answer.get("error_code") in may_lack:
             return None
         if status in (401, 403):
-            raise TailraceError(
+            raise (_ForbiddenError if status == 403 else TailraceError)(
                 f"{self._name} refused access to {what} (HTTP {status}). "
                 "Check schema_registry.api_key and schema_registry.api_secret."
             )
@@ -141,26 +207,39 @@ class SchemaRegistry:
 
     @cached_property
     def _client(self) -> httpx.Client:
-        options, verify = self._options, None
+        options = self._options
         url = httpx.URL(options.registry_endpoint or "")
         headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
+        headers |= headers_of(options.registry_headers)
         if options.registry_bearer_token:
             headers["Authorization"] = f"Bearer {options.registry_bearer_token.get_secret_value()}"
-        if options.registry_ca_file:
-            try:
-                verify = ssl.create_default_context(
-                    cafile=self._table.resolve(options.registry_ca_file)
-                )
-            except OSError as error:
-                raise TailraceError(f"Cannot read schema_registry.ca_file: {error}.") from None
         return httpx.Client(
             base_url=url.copy_with(userinfo=b""),  # httpx logs each request's URL.
             auth=options.registry_login or ((url.username, url.password) if url.userinfo else None),
             headers=headers,
-            verify=verify or True,
+            verify=self._tls() or True,
             timeout=_TIMEOUT_SECONDS,
             limits=httpx.Limits(max_keepalive_connections=0),
         )
+
+    def _tls(self) -> ssl.SSLContext | None:
+        options = self._options
+        files = (options.registry_ca_file, options.registry_cert_file, options.registry_key_file)
+        authority, certificate, key = (name and self._table.resolve(name) for name in files)
+        if not (authority or certificate):
+            return None
+        try:
+            context = ssl.create_default_context(cafile=authority)
+        except OSError as error:
+            raise TailraceError(f"Cannot read schema_registry.ca_file: {error}.") from None
+        try:
+            if certificate:
+                context.load_cert_chain(certificate, key, password="")  # Never ask a terminal.
+        except OSError as error:
+            raise TailraceError(
+                f"Cannot read schema_registry.cert_file, or its unencrypted key: {error}."
+            ) from None
+        return context
 
 
 def _context_of(subject: str) -> str:
@@ -182,4 +261,6 @@ def _json_object(response: httpx.Response) -> dict[str, Any]:
         answer = json.loads(data)
     except (ValueError, RecursionError):
         return {}
+    if isinstance(answer, list):
+        return {_ITEMS: answer}
     return answer if isinstance(answer, dict) else {}

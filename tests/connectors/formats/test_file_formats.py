@@ -1,3 +1,4 @@
+import base64
 import gzip
 import json
 import zlib
@@ -92,14 +93,23 @@ def test_avro_files_evolve_and_name_their_bad_rows(tmp_path):
     assert place.endswith(" record 2") and "as INTEGER" in reason
 
 
-def test_damaged_and_exploding_avro_files_are_refused(tmp_path):
+def test_avro_files_with_no_usable_header_are_refused(tmp_path):
+    for data, message in (
+        (b"id,text\n", "does not start as an Avro"),
+        (container(SCHEMA, ROWS)[:30], "header is cut short"),
+        (one_block("lzo", 1, b""), "its codec 'lzo'"),
+    ):
+        (tmp_path / "a.avro").write_bytes(data)
+        with pytest.raises(TailraceError, match=f"a.avro: .*{message}"):
+            read_all(file_source(tmp_path, {"id": LONG}))
+
+
+def test_damaged_and_exploding_avro_blocks_are_bad_data(tmp_path):
     whole, zeros = (
         container(SCHEMA, ROWS, sync_interval=300),
         zlib.compress(bytes(65 << 20), 1, -15),
     )
     for data, message in (
-        (b"id,text\n", "does not start as an Avro"),
-        (whole[:30], "header is cut short"),
         (whole[:-20], "is cut short"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "does not end in the file's marker"),
         (one_block("null", 1, b"\2\0\2\0"), "is not an Avro record of its schema"),
@@ -107,11 +117,32 @@ def test_damaged_and_exploding_avro_files_are_refused(tmp_path):
         (one_block("deflate", 1, b"nonsense"), "a block is damaged"),
         (one_block("deflate", 1, zeros), "holds more than 67"),
         (one_block("snappy", 1, b"\xff\xff\xff\xff\x07 and more"), "holds more than 67"),
-        (one_block("lzo", 1, b""), "its codec 'lzo'"),
     ):
         (tmp_path / "a.avro").write_bytes(data)
-        with pytest.raises(TailraceError, match=f"a.avro: .*{message}"):
-            read_all(file_source(tmp_path, {"id": LONG}))
+        [(place, text, reason)] = read_all(file_source(tmp_path, {"id": LONG})).bad
+        assert message in reason
+        assert base64.b64decode(text) == data[int(place.rpartition(" ")[2]) :]
+
+
+@pytest.mark.parametrize("split_size", ["15B", "1MB"])
+def test_the_blocks_around_a_damaged_one_are_read_once(tmp_path, split_size):
+    def block(number, size=2, count=1):
+        return varint(count) + varint(size) + datum(SCHEMA, {"id": number, "text": ""}) + SYNC
+
+    blocks = [block(1), block(2, size=2**40), block(3), block(4, size=500), block(5, count=2)]
+    data = container_header(json.dumps(SCHEMA), "null", SYNC) + b"".join([*blocks, block(6)])
+    (tmp_path / "a.avro").write_bytes(data)
+
+    def source():
+        return file_source(tmp_path, {"id": LONG}, split_size=split_size)
+
+    run = Run().discover(source())
+    for place in range(len(run.splits)):
+        while not run.splits[place].finished:
+            run.poll(source(), place, 11)
+    assert run.values == [1, 3, 6]
+    assert [base64.b64decode(text) for _, text, _ in run.bad] == [blocks[1], *blocks[3:]]
+    assert source().splits(run.splits) == []
 
 
 @pytest.mark.parametrize("split_size", ["3B", "1MB"])

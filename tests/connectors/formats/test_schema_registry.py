@@ -75,7 +75,7 @@ def test_confluents_deserializer_reads_a_sink(registry):
     sink = encoder(batch.schema, options(registry.url))
     assert registry.requests == []
     messages = [sink.encode(batch).values[0].as_py() for _ in range(2)]
-    assert (list(registry.subjects), len(registry.requests)) == (["orders-value"], 1)
+    assert (list(registry.subjects), len(registry.requests)) == (["orders-value"], 2)
     read = AvroDeserializer(SchemaRegistryClient({"url": registry.url}), conf=BY_TOPIC)
     assert [read(each, CONTEXT) for each in messages] == [row, row]
 

@@ -98,7 +98,8 @@ def test_a_fresh_start_is_not_taken_for_old_commits(broker, workspace):
     running.stop()
     given.remove_below(5)
     given.send(*numbered(6, 7))
-    running = workspace.start("--fresh")
+    assert f"in topic {copy.name}" in workspace.run("--fresh", expect=1).stderr
+    running = workspace.start("--fresh", "--overwrite")
     running.wait_until(lambda: len(values(copy)) == 7, "a commit")
     running.kill()
     given.send({"v": 8})

@@ -7,6 +7,7 @@ import pytest
 
 from support import released
 from support.editing import replay
+from support.kafka_admin import lags
 from support.soak import in_soak
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -50,6 +51,7 @@ def test_each_row_is_committed_once(broker, workspace, crash):
     assert Counter((k, value and json.loads(value)["total"]) for k, value in sent) == Counter(
         [("a", 3), ("b", 4), ("c", 8), ("a", 18), ("b", None), ("d", 32)]
     )
+    assert lags(totals) == lags(changes) == {}
     rows = replay(each.value() for each in changes.messages() if each.value())
     expected = [(1, 16), (2, 2), (4, 8), (5, 32)]
     assert sorted(tuple(json.loads(row).values()) for row in rows.elements()) == expected

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import time
 from datetime import datetime, timedelta
@@ -8,10 +9,11 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer, murmur2
 
 from support.kafka import Topic
+from support.kafka_admin import lags
 from support.kafka_tables import numbered, read, sink, source, stage, write
 from support.workspace import wait_until
 from tailrace.connectors import WEIGHT, Parcel, RetryableError, TailraceError
-from tailrace.connectors.kafka import sink as sink_module
+from tailrace.connectors.kafka.transactions import Publisher
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -25,10 +27,6 @@ EVENTS = pa.schema(
 )
 FIELDS = {"sink.key_field": "USER", "sink.timestamp_field": "at", "sink.headers_field": "tags"}
 MODES = pytest.mark.parametrize("mode", ["exactly_once", "at_least_once"])
-
-
-def group_of(ticket):
-    return f"tailrace-{Parcel.of(ticket).writer}"
 
 
 @MODES
@@ -119,6 +117,8 @@ def test_a_limit_that_was_lowered_after_staging_is_met_in_the_commit(broker, tmp
 def test_a_commit_of_unknown_outcome(broker, tmp_path, monkeypatch, went_through):
     class LosesTheAnswer(Producer):
         def commit_transaction(self, timeout):
+            if topic.ends() == [0]:  # The one that sets the marker.
+                return super().commit_transaction(timeout)
             monkeypatch.undo()
             (super().commit_transaction if went_through else self.flush)(timeout)
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
@@ -144,23 +144,26 @@ def test_a_committer_that_wakes_with_the_rows_in_hand_adds_nothing(broker, tmp_p
         content = frozen.runtime.folder.read(name)
         successor.commit(ticket)
         frozen.runtime.folder.write(name, [content])
-        with pytest.raises(RetryableError):  # It believes that the marker is still 1.
-            frozen.commit(ticket)
         frozen.commit(ticket)
     assert topic.rows() == numbered(1, 2)
 
 
-def test_a_marker_that_is_gone_stops_the_commit_until_it_is_set(broker, tmp_path):
-    topic = broker.topic()
-    with sink(topic, tmp_path) as table:
-        [ticket] = stage(table, numbered(1))
-        broker.forget_group(group_of(ticket))
-        with pytest.raises(TailraceError, match=f"{group_of(ticket)}.*has expired.* as 0 to send"):
-            table.commit(ticket)
-        assert topic.ends() == [0]
-        topic.commit(group_of(ticket), 0)
-        table.commit(ticket)
-    assert topic.rows() == numbered(1)
+@pytest.mark.parametrize("step", ["_resume", "_commit"])
+def test_a_committer_that_froze_within_a_parcel_adds_nothing(broker, tmp_path, monkeypatch, step):
+    topic, original = broker.topic(), getattr(Publisher, step)
+    with sink(topic, tmp_path) as frozen, sink(topic, tmp_path) as successor:
+        [ticket] = stage(frozen, numbered(1))
+
+        def after_the_successor(*arguments):
+            monkeypatch.undo()
+            successor.commit(ticket)
+            return original(*arguments)
+
+        monkeypatch.setattr(Publisher, step, after_the_successor)
+        with contextlib.suppress(RetryableError):
+            frozen.commit(ticket)
+        frozen.commit(ticket)
+    assert topic.rows("read_uncommitted") == topic.rows() == numbered(1)
 
 
 def test_a_writer_that_was_quiet_does_not_count_on_its_marker(broker, tmp_path, monkeypatch):
@@ -169,9 +172,7 @@ def test_a_writer_that_was_quiet_does_not_count_on_its_marker(broker, tmp_path, 
         writer = table.open(table.runtime.scope, 0)
         table.commit(first := stage(table, numbered(1), writer)[0])
         assert table.is_published(Parcel.of(first))
-        broker.forget_group(group_of(first))
-        later = SimpleNamespace(time=lambda: time.time() + 10**6, monotonic=time.monotonic)
-        monkeypatch.setattr(sink_module, "time", later)
+        assert lags(topic) == {}
         [second] = stage(table, numbered(2), writer)
     with sink(topic, tmp_path) as recovering:
         recovering.commit(second)

@@ -1,0 +1,153 @@
+"""Finds out whether compaction may have removed tombstones that an updating table has not read.
+
+A tombstone stays for at least the topic's `delete.retention.ms` after the row that it deletes was
+last there to be read. So a table loses none while it catches up at least that often. When it has
+not, and meets offsets with no record, those have to prove to be transaction markers.
+"""
+
+import contextlib
+import json
+import logging
+import math
+import time
+from collections import deque
+from dataclasses import replace
+from functools import cached_property
+
+from confluent_kafka import Consumer, TopicPartition
+
+from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors.kafka.cluster import OUT_OF_RANGE, Cluster
+from tailrace.connectors.kafka.lane import Lane
+from tailrace.connectors.kafka.options import KafkaSourceOptions
+from tailrace.connectors.kafka.splits import READ_ANEW, Freshness
+from tailrace.connectors.kafka.watch import Watch
+
+logger = logging.getLogger(__name__)
+
+_DEFAULT_RETENTION_MILLIS = 86_400_000
+# A reader that keeps up knows so only every few seconds, whatever the retention.
+_KEEPING_UP_SECONDS = 10.0
+_STATISTICS_MILLIS = 50
+
+
+class Compaction:
+    """What a topic's log cleaner may have done."""
+
+    def __init__(self, cluster: Cluster, options: KafkaSourceOptions) -> None:
+        self.cluster = cluster
+        self._options = options
+
+    @cached_property
+    def retention_seconds(self) -> float:
+        """Where the settings are hidden, the topic may be compacted, with Kafka's default."""
+        settings = self.cluster.topic_settings() or {}
+        if "compact" not in settings.get("cleanup.policy", "compact"):
+            return math.inf
+        return int(settings.get("delete.retention.ms", _DEFAULT_RETENTION_MILLIS)) / 1000
+
+    def is_recent(self, partition: int, offset: int) -> bool:
+        """Whether a record before this offset has a timestamp within the retention."""
+        if self.retention_seconds == math.inf:
+            return True
+        since = max(int((time.time() - self.retention_seconds) * 1000), 0)
+        return self.cluster.offsets_at([partition], since).get(partition, offset) < offset
+
+    def verify(self, partition: int, start: int, end: int) -> None:
+        """Apply `source.on_data_loss` if the cleaner has removed any of these offsets."""
+        with self.cluster.naming_errors("read"):
+            if self._is_whole(partition, start, end):
+                return
+        loss = (
+            f"Partition {partition} of topic {self.cluster.topic} was compacted between offsets "
+            f"{start} and {end - 1}, which went unread for longer than its delete.retention.ms. "
+            "Tombstones may be gone, so this table may keep rows that were deleted."
+        )
+        if self._options.on_data_loss == "fail":
+            raise TailraceError(
+                f"{loss} {READ_ANEW} To go on as it is, set source.on_data_loss = 'skip'."
+            )
+        logger.warning("%s", loss)
+
+    def _is_whole(self, partition: int, start: int, end: int) -> bool:
+        """Read the offsets again, aborted records too. Only the statistics count markers."""
+        topic = self.cluster.topic
+        # Each is the next offset to fetch, and how many before it had no record or marker.
+        reports: deque[tuple[int, int]] = deque(maxlen=3)
+
+        def note(text: str) -> None:
+            own = json.loads(text)["topics"].get(topic, {}).get("partitions", {})
+            if (counts := own.get(str(partition))) and counts["next_offset"] > start:
+                reached = counts["next_offset"]
+                reports.append((reached, reached - start - counts["rxmsgs"]))
+
+        fixed = {
+            "group.id": "unused",
+            "enable.auto.commit": False,
+            "auto.offset.reset": "error",
+            "isolation.level": "read_uncommitted",
+            "statistics.interval.ms": _STATISTICS_MILLIS,
+            "stats_cb": note,
+        }
+        quick = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 5}
+        consumer: Consumer = self.cluster.client(Consumer, quick, fixed)
+        with contextlib.closing(consumer):
+            consumer.list_topics(topic, self.cluster.timeout_seconds)
+            consumer.assign([TopicPartition(topic, partition, start)])
+            reached, moved_at = start, time.monotonic()
+            while time.monotonic() - moved_at < self.cluster.timeout_seconds:
+                last = consumer.consume(10_000, _STATISTICS_MILLIS / 1000)[-1:]
+                if (error := last and last[0].error()) and error.code() in OUT_OF_RANGE:
+                    return False
+                if reports and reports[-1][0] > reached:
+                    reached, moved_at = reports[-1][0], time.monotonic()
+                # A report's two numbers are not of one instant, so several must agree.
+                missing = {count for _, count in reports}
+                is_sure = len(reports) == reports.maxlen and len(missing) == 1
+                if is_sure and (max(missing) > 0 or reports[0][0] >= end):
+                    return missing == {0}
+        raise RetryableError(f"Cannot read partition {partition} of topic {topic} again in time.")
+
+
+class TombstoneGuard:
+    """Keeps one partition's `Freshness` as its lane is read."""
+
+    def __init__(self, compaction: Compaction, lane: Lane, watch: Watch, saved: Freshness) -> None:
+        self.freshness = saved
+        self._compaction, self._lane, self._watch = compaction, lane, watch
+        self._renewed_at = -math.inf
+        # A time, and where the partition ended after it.
+        self._goal: tuple[float, int] | None = None
+        if lane.end is not None:
+            number, now = lane.partition, time.time()
+            self._goal = now, compaction.cluster.latest([number], committed=False)[number]
+
+    def update(self) -> None:
+        """Call it after each fetch, before the records are passed on."""
+        lane, now = self._lane, time.time()
+        if self.freshness.is_unread:
+            if not lane.row_count:
+                return
+            self._renew(now)
+        gap, lane.gap = lane.gap, None
+        if gap is not None and self.freshness.doubted_from is None and self._is_stale(gap, now):
+            self.freshness = replace(self.freshness, doubted_from=gap)
+        self._goal = self._goal or self._watch.end_of(lane.partition)
+        has_reached = self._goal is not None and lane.offset >= self._goal[1]
+        if has_reached or (lane.is_complete and not lane.row_count):
+            # Only now, since the cleaner may be at work ahead of the reader.
+            if (start := self.freshness.doubted_from) is not None and start < lane.offset:
+                self._compaction.verify(lane.partition, start, lane.fetched)
+                self.freshness = replace(self.freshness, doubted_from=None)
+            if self._goal and has_reached and self.freshness.doubted_from is None:
+                self._renew(max(self._goal[0], self.freshness.caught_up_at or 0))
+            self._goal = None
+
+    def _is_stale(self, gap: int, now: float) -> bool:
+        if (since := self.freshness.caught_up_at) is None:
+            return not self._compaction.is_recent(self._lane.partition, gap)
+        is_keeping_up = now - self._renewed_at < _KEEPING_UP_SECONDS
+        return not is_keeping_up and now - since > self._compaction.retention_seconds
+
+    def _renew(self, moment: float) -> None:
+        self.freshness, self._renewed_at = Freshness(caught_up_at=moment), moment
