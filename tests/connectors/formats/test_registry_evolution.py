@@ -51,7 +51,7 @@ def test_a_check_asks_about_compatibility_and_registers_nothing(registry):
     encoded(pa.record_batch({"v": [1]}), options(registry))
     registry.incompatibilities = ["TYPE_MISMATCH at v"]
     encoder({"v": LONG}, options(registry)).check()
-    with pytest.raises(TailraceError, match="incompatible with the subject 's'.*TYPE_MISMATCH"):
+    with pytest.raises(TailraceError, match=r"incompatible with the subject 's'.*TYPE_MISMATCH"):
         encoder({"v": TEXT}, options(registry)).check()
     assert len(registry.subjects["s"]) == 1
 
