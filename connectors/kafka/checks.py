@@ -34,7 +34,7 @@ def check_topic(options: KafkaSinkOptions, properties: Properties) -> dict[str, 
         if is_exact:
             # Names that no writer has, so that none is fenced.
             prefix = options.transactional_id_prefix
-            cluster.group_metadata(f"{prefix}-marker-check")
+            cluster.group_offsets(f"{prefix}-marker-check", [0])
             rules = TopicRules(settings, properties)
             transactional_sender(cluster, rules, f"{prefix}-check").close()
         return settings

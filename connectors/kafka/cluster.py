@@ -2,15 +2,18 @@
 
 import contextlib
 import difflib
+import io
+import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
+    Consumer,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
@@ -38,6 +41,8 @@ _REQUEST_SECONDS = 15.0
 # Long enough to try each address of a host, and for news of a new topic to reach every broker.
 _GRACE_SECONDS = 2.0
 _STEP_SECONDS = 0.02
+# The client aborts the process if a request to a group's coordinator times out, so we time it.
+_NO_TIMEOUT_SECONDS = 3600.0
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 _NOT_ALLOWED = (
@@ -129,23 +134,57 @@ class Cluster:
 
     def group_offsets(self, group: str, partitions: Iterable[int]) -> dict[int, int]:
         """Those that the group has, once no open transaction could change them."""
-        return {each.partition: each.offset for each in self._committed(group, partitions)}
+        with contextlib.closing(self.group_client(group)) as consumer:
+            return {n.partition: n.offset for n in self.committed(consumer, group, partitions)}
 
-    def group_metadata(self, group: str) -> str:
-        """Likewise, the text that was committed with the offset of partition 0."""
-        return "".join(each.metadata or "" for each in self._committed(group, [0]))
+    def group_client(self, group: str) -> Consumer:
+        """A consumer that never joins the group. The admin client can crash in reading offsets."""
+        fixed = {
+            "group.id": group,
+            "enable.auto.commit": False,
+            "isolation.level": "read_committed",
+        }
+        consumer: Consumer = self.client(Consumer, {}, fixed)
+        return consumer
+
+    def committed(
+        self, consumer: Consumer, group: str, partitions: Iterable[int]
+    ) -> list[TopicPartition]:
+        """As `group_offsets`, with their metadata, through the group's own client."""
+        action = f"read the offsets of group {group} for"
+        asked = [TopicPartition(self.topic, number) for number in partitions]
+
+        def answered() -> list[TopicPartition]:
+            started = time.monotonic()
+            while True:
+                try:
+                    found = consumer.committed(asked, 0.5 + (time.monotonic() - started) / 2)
+                    break
+                except KafkaException as failure:
+                    # That the group is forbidden comes only as an event.
+                    event = consumer.poll(0)
+                    if (
+                        error := (event and event.error()) or failure.args[0]
+                    ).code() in _NOT_ALLOWED:
+                        raise KafkaException(error) from None
+                    self._give_up_if_due(action, started)
+                    self._cancelled.wait(_STEP_SECONDS)
+            if error := next((each.error for each in found if each.error), None):
+                raise KafkaException(error)
+            return [each for each in found if each.offset >= 0]
+
+        return self._insisting(action, answered)
 
     def delete_group(self, group: str) -> None:
         """One try."""
-        action = f"delete group {group} for"
-        try:
-            sent = self._admin.delete_consumer_groups([group], request_timeout=self._patience)
+        action, started = f"delete group {group} for", time.monotonic()
+        with self.naming_errors(action):
+            if not self._can_delete_groups:
+                raise TailraceError(f"The brokers at {self.servers} cannot delete group {group}.")
+            sent = self._admin.delete_consumer_groups([group], request_timeout=_NO_TIMEOUT_SECONDS)
+            while wait(sent.values(), _STEP_SECONDS).not_done:
+                self._give_up_if_due(action, started)
             sent[group].result()
-        except KafkaException as refusal:
-            failure = self.failure(action, refusal.args[0])
-            if refusal.args[0].code() == KafkaError._UNSUPPORTED_FEATURE:
-                failure = TailraceError(str(failure))
-            raise failure from None
 
     def groups(self) -> list[str]:
         """The names of the consumer groups that this login may see."""
@@ -184,8 +223,8 @@ class Cluster:
         given = [TopicPartition(self.topic, *pair) for pair in offsets.items()]
         self._ask(
             f"commit the offsets of group {group} for",
-            lambda seconds: self._admin.alter_consumer_group_offsets(
-                [ConsumerGroupTopicPartitions(group, given)], request_timeout=seconds
+            lambda _: self._admin.alter_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(group, given)], request_timeout=_NO_TIMEOUT_SECONDS
             ).values(),
         )
 
@@ -201,6 +240,18 @@ class Cluster:
 
     def close(self) -> None:
         self._admin.__exit__(None, None, None)
+
+    @cached_property
+    def _can_delete_groups(self) -> bool:
+        """Asking a broker that cannot corrupts the client's memory, and only its log tells."""
+        log, lines = logging.Logger("features", logging.DEBUG), io.StringIO()
+        log.addHandler(logging.StreamHandler(lines))
+        fixed = {"debug": "feature", "log_level": 7, "logger": log}
+        fixed["allow.auto.create.topics"] = False
+        with self.client(AdminClient, {}, fixed) as admin:
+            admin.list_topics(self.topic, self._patience)
+            admin.poll(0)
+        return "ApiKey DeleteGroups" in lines.getvalue()
 
     def _description(self, **wanted: bool) -> Any:
         names = TopicCollection([self.topic])
@@ -219,18 +270,6 @@ class Cluster:
         except NotAllowedError:
             return None
         return {name: entry.value for entries in answers for name, entry in entries.items()}
-
-    def _committed(self, group: str, partitions: Iterable[int]) -> list[TopicPartition]:
-        asked = [TopicPartition(self.topic, number) for number in partitions]
-        [answer] = self._ask(
-            f"read the offsets of group {group} for",
-            lambda seconds: self._admin.list_consumer_group_offsets(
-                [ConsumerGroupTopicPartitions(group, asked)],
-                require_stable=True,
-                request_timeout=seconds,
-            ).values(),
-        )
-        return [each for each in answer.topic_partitions if each.offset >= 0]
 
     def _offsets(self, partitions: Iterable[int], spec: Any, committed: bool) -> dict[int, int]:
         asked = {TopicPartition(self.topic, number): spec for number in partitions}

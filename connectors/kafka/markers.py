@@ -4,7 +4,6 @@ That is the metadata of a consumer group's offset for partition 0. The group exi
 parcel is being published, and each of a pipeline's writers has the same one in every attempt.
 """
 
-import contextlib
 import logging
 from typing import Any
 
@@ -25,12 +24,13 @@ class Marker:
         self.group = f"{prefix}-marker-{owner}-{number}"
         # A writer of the first release has its own group, whose offset counts its parcels.
         self._first_group = None if version else f"{prefix}-{writer}"
-        self._handles: dict[str, Any] = {}
+        self._clients: dict[str, Consumer] = {}
         self._may_delete = True
 
     def rows_sent(self, parcel: Parcel) -> int | None:
         """None unless the marker is this parcel's."""
-        name, _, rows = self._cluster.group_metadata(self.group).partition(" ")
+        found = self._cluster.committed(self._client(self.group), self.group, [0])
+        name, _, rows = "".join(each.metadata or "" for each in found).partition(" ")
         return int(rows) if name == parcel.id else None
 
     def last_parcel(self) -> int | None:
@@ -47,7 +47,7 @@ class Marker:
         found = [(TopicPartition(topic, 0, offset, f"{parcel.id} {sent}"), self.group)]
         if self._first_group and sent == total:
             found.append((TopicPartition(topic, 0, parcel.number), self._first_group))
-        return [(each, self._handle(group)) for each, group in found]
+        return [(each, self._client(group).consumer_group_metadata()) for each, group in found]
 
     def delete(self, parcel: Parcel) -> None:
         """Remove the marker if it is this parcel's. One that stays does no harm."""
@@ -60,9 +60,11 @@ class Marker:
             self._may_delete = False
             logger.warning("%s It stays until it expires.", refusal)
 
-    def _handle(self, group: str) -> Any:
-        if group not in self._handles:
-            # The only way to name a group in a transaction. With no brokers, it connects to none.
-            with contextlib.closing(Consumer({"group.id": group, "log_level": 0})) as consumer:
-                self._handles[group] = consumer.consumer_group_metadata()
-        return self._handles[group]
+    def close(self) -> None:
+        while self._clients:
+            self._clients.popitem()[1].close()
+
+    def _client(self, group: str) -> Consumer:
+        if group not in self._clients:
+            self._clients[group] = self._cluster.group_client(group)
+        return self._clients[group]

@@ -1,5 +1,6 @@
 """What a topic would refuse, as its settings say or as its brokers have shown."""
 
+import math
 import time
 from collections.abc import Mapping
 
@@ -27,6 +28,8 @@ _DEFAULT_MAX_BYTES, _DEFAULT_BATCH_BYTES = 1_048_588, 10**6
 _MAX_REQUEST_BYTES = 10**8
 # The most that a batch of one record adds to its key and value, and that a header adds.
 _RECORD_OVERHEAD, _HEADER_OVERHEAD = 100, 10
+# The client gives the same error for a missing key as for any invalid record.
+_KEYLESS_PROOFS = 3
 _NO_LIMIT_MILLIS = 1 << 62
 _SIZE_SETTING = "max.message.bytes"
 
@@ -34,11 +37,15 @@ _SIZE_SETTING = "max.message.bytes"
 class TopicRules:
     """Tells the records that a topic would refuse, before they fail a whole transaction."""
 
-    def __init__(self, settings: Mapping[str, str] | None, properties: Properties) -> None:
+    def __init__(
+        self, settings: Mapping[str, str] | None, properties: Properties, *, has_keys: bool = False
+    ) -> None:
         """Takes the topic's settings, or None if they are hidden, and its clients' properties."""
         self.max_bytes, self._limit_name = _size_limit(settings, properties)
         own = str(properties.get("batch.size", ""))
         self.batch_bytes = min(int(own) if own.isdigit() else _DEFAULT_BATCH_BYTES, self.max_bytes)
+        # How many more records with no key must be refused to show that the topic is compacted.
+        self._keyless_proofs = _KEYLESS_PROOFS if has_keys else math.inf
         self._advice = ""
         if settings is None:
             self._advice = ". With the right DescribeConfigs, such rows are found sooner"
@@ -85,8 +92,11 @@ class TopicRules:
                 self._leeway_millis["after" if ahead > 0 else "before"] = abs(ahead)
                 detail = f" with the timestamp {np.datetime64(millis, 'ms')}"
         elif record["key"].null_count:
-            self.is_compacted |= "compacted" in error.str().lower()
+            self._keyless_proofs -= 1
+            self.is_compacted |= self._keyless_proofs <= 0
             detail = ", which has no key"
+        else:
+            self._keyless_proofs = math.inf  # These brokers validate more than keys.
         return pa.array([f"the brokers refused its message{detail} ({error.str()}){self._advice}"])
 
     def shrink_batches(self, error: KafkaError, records: pa.RecordBatch) -> bool:

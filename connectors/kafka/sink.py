@@ -90,7 +90,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         from tailrace.connectors.kafka.markers import Marker
 
         marker = Marker(self._cluster, self.options.transactional_id_prefix, writer)
-        marker.rows_sent(Parcel(writer, 1))
+        self._cluster.group_offsets(marker.group, [0])
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         records, rows = self._encoder.encode(batch)
@@ -195,4 +195,5 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
     def _rules(self) -> "TopicRules":
         from tailrace.connectors.kafka.rules import TopicRules
 
-        return TopicRules(self._cluster.topic_settings(), self._properties)
+        settings = self._cluster.topic_settings()
+        return TopicRules(settings, self._properties, has_keys=self._encoder.has_keys)

@@ -118,7 +118,11 @@ class Publisher:
         self._marker.delete(parcel)
 
     def close(self) -> None:
-        """Drop the producer. The next parcel takes over the transactional id anew."""
+        self._drop_sender()
+        self._marker.close()
+
+    def _drop_sender(self) -> None:
+        """The next one takes over the transactional id anew."""
         if sender := self._sender:
             self._sender = None
             # An open transaction holds up readers. If this fails, recovery or its timeout ends it.
@@ -160,7 +164,7 @@ class Publisher:
                 self._pace.committed(size, time.monotonic() - started)
                 sent = end
                 continue
-            self.close()
+            self._drop_sender()
             sent = self._resume(parcel, total)
 
     def _resume(self, parcel: Parcel, total: int) -> int:

@@ -6,7 +6,7 @@ import socketserver
 import struct
 import threading
 
-METADATA, API_VERSIONS, DESCRIBE_CONFIGS = 3, 18, 32
+METADATA, API_VERSIONS, DESCRIBE_CONFIGS, DELETE_GROUPS = 3, 18, 32, 42
 _UNKNOWN_API = 999
 
 

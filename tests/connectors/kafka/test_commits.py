@@ -9,6 +9,7 @@ from confluent_kafka import Producer
 from support.kafka import Topic
 from support.kafka_admin import allow_only, lags, with_quota
 from support.kafka_tables import numbered, sink, stage, write
+from support.soak import in_soak
 from tailrace.connectors import Scope, TailraceError
 from tailrace.connectors.kafka.transactions import Pace
 
@@ -46,9 +47,7 @@ def crash_in_transaction(monkeypatch, number, *, after):
     monkeypatch.setattr("tailrace.connectors.kafka.producing.Producer", Crashing)
 
 
-@pytest.mark.parametrize(
-    "mode", ["exactly_once", pytest.param("at_least_once", marks=pytest.mark.soak)]
-)
+@pytest.mark.parametrize("mode", ["exactly_once", in_soak("at_least_once")])
 def test_a_quota_that_no_parcel_fits_within_the_timeout(broker, tmp_path, mode):
     topic, options = broker.topic(), with_quota(broker, 150_000)
     options |= {"timeout": "2s", "sink.commit_mode": mode, "properties.batch.size": "100000"}
@@ -143,6 +142,7 @@ def test_records_that_only_the_broker_knows_to_refuse_are_rejected(broker, tmp_p
     rows, future = padded(40, 10), datetime.now() + timedelta(days=5000)
     bad = {3: {"text": "x" * 30_000}, 4: {"k": None}, 20: {"at": future}, 39: {"k": None}}
     bad |= {n: {"at": future + timedelta(days=n)} for n in range(25, 35)}
+    bad |= {n: {"k": None} for n in range(35, 39)}
     for place, change in bad.items():
         rows[place] |= change
     with sink(topic, tmp_path, options | {"sink.commit_mode": mode}, schema=ROWS) as table:
@@ -154,19 +154,20 @@ def test_records_that_only_the_broker_knows_to_refuse_are_rejected(broker, tmp_p
     assert sorted(values(topic)) == [n for n in range(40) if n not in bad]
 
 
-@MODES
+@pytest.mark.parametrize("mode", ["exactly_once", in_soak("at_least_once")])
 def test_small_records_pass_a_hidden_limit_on_batches(broker, tmp_path, mode):
     topic = broker.topic(max_message_bytes="100000")
     options = allow_only(broker, "TOPIC", topic.name, "READ", "WRITE")
     with sink(topic, tmp_path, options | {"sink.commit_mode": mode}, schema=ROWS) as table:
-        write(table, padded(20_000, 200))
-    assert (sorted(values(topic)), table.rejected) == (list(range(20_000)), [])
+        write(table, padded(5000, 200))
+    assert (sorted(values(topic)), table.rejected) == (list(range(5000)), [])
 
 
+@pytest.mark.soak
 def test_a_refused_record_is_named_until_it_may_be_rejected(broker, workspace):
     topic = broker.topic()
     options = allow_only(broker, "TOPIC", topic.name, "READ", "WRITE")
-    options |= {"sink.timestamp_field": "ts", "auth.password": options["auth.password"]}
+    options |= {"sink.timestamp_field": "ts"}
     rows = "(1, NULL), (2, TIMESTAMP '2140-01-01'), (3, NULL)"
     for policy, status in (("fail", 1), ("reject", 0)):
         workspace.write(

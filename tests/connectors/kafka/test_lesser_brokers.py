@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.kafka_proxy import DESCRIBE_CONFIGS, METADATA, Proxy
+from support.kafka_proxy import DELETE_GROUPS, DESCRIBE_CONFIGS, METADATA, Proxy
 from support.kafka_tables import numbered, read, sink, source, write
 from tailrace.connectors import Split, TailraceError
 
@@ -45,3 +45,14 @@ def test_a_sink_needs_no_describe_configs(broker, tmp_path):
         write(table, numbered(1, 2))
         assert table._cluster.topic_settings() == {}
     assert topic.rows() == numbered(1, 2)
+
+
+def test_a_sink_needs_no_delete_groups(broker, tmp_path, caplog):
+    topic = broker.topic()
+    with (
+        Proxy(broker, {DELETE_GROUPS: None}) as lesser,
+        sink(topic, tmp_path, {"bootstrap_servers": lesser.address}) as table,
+    ):
+        write(table, numbered(1, 2))
+    assert topic.rows() == numbered(1, 2)
+    assert "cannot delete group tailrace-marker-" in caplog.text
