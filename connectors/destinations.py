@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tailrace.connectors.registry import find_connector, spellings
 from tailrace.connectors.table import Options, Table
+from tailrace.dataflow.secret_spans import masked_option
 from tailrace.protos.plan_pb2 import ConnectorTable
 
 _USER_AND_PASSWORD = re.compile(r"(?<=://)[^/]*@")
@@ -45,6 +46,6 @@ def _value(table: ConnectorTable, model: type[Options], option: str) -> str:
 def _located(option: str, value: str, base_folder: str) -> str:
     if option == "path" and value and not value.startswith("${"):
         return Table("", pa.schema([]), base_folder).resolve(value).rstrip("/")
-    value = _USER_AND_PASSWORD.sub("", value)
+    value = _USER_AND_PASSWORD.sub("", masked_option(option, value))
     # Such as sqlite:///relative.db, which has no host.
     return f"{value} in {base_folder}" if re.match(r"[^:/]+:///[^/]", value) else value

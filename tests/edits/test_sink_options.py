@@ -16,6 +16,7 @@ from tailrace.controller.editing.sink_matching import match_sinks
 SQL = "connector = 'sql', url = 'postgresql://{}/shop', {} = '{}'".format
 REDIS = "connector = 'redis', address = 'redis://cache', key_prefix = 'n:', {}".format
 KAFKA = "connector = 'kafka', bootstrap_servers = '{}', topic = '{}'".format
+HOOK = "connector = 'webhook', endpoint = 'https://hooks.example/in?{}'".format
 ICEBERG = "connector = 'iceberg', warehouse = 'lake', namespace = '{}'".format
 
 
@@ -23,6 +24,9 @@ ICEBERG = "connector = 'iceberg', warehouse = 'lake', namespace = '{}'".format
     ("before", "after", "is_same"),
     [
         (SQL("me:old-one@db", "table", "a"), SQL("you:new-one@db", "table_name", "a"), True),
+        (SQL("me:a/b@db", "table", "a"), SQL("me:c/d@db", "table", "a"), True),
+        (HOOK("token=old-one"), HOOK("token=new-one"), True),
+        (HOOK("channel=a"), HOOK("channel=b"), False),
         (SQL("db", "table", "a"), SQL("db", "table", "b"), False),
         (SQL("db", "table", "a"), SQL("other", "table", "a"), False),
         (KAFKA("one:9092", "a"), KAFKA("two:9092", "a"), True),
