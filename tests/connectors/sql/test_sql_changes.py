@@ -8,6 +8,7 @@ import pytest
 
 from support import released
 from support.sql import rows_of, staged
+from support.workspace import wait_until
 from tailrace.connectors import TailraceError
 
 pytestmark = pytest.mark.xdist_group("sql")
@@ -175,3 +176,32 @@ def test_a_sqlite_table_that_the_released_version_made_is_known(lite, workspace)
     write_job(lite, workspace, "id, tier")
     workspace.run()
     assert lite.rows("SELECT * FROM t ORDER BY id") == [(1, None), (2, "gold")]
+
+
+@pytest.mark.soak
+def test_a_served_pipeline_gains_a_column_rolls_back_and_is_deleted(db, cluster, workspace):
+    def script(columns, values):
+        return f"""CREATE TABLE events (k INT, v INT)
+              WITH (connector = 'filesystem', path = 'in', format = 'json', watch = 'true');
+            CREATE TABLE out (k INT PRIMARY KEY, n BIGINT{columns}) WITH ({db.table_options("t")});
+            INSERT INTO out SELECT k, count(*){values} FROM events GROUP BY k"""
+
+    def update(columns, values, expect=0):
+        workspace.write("job.sql", script(columns, values))
+        return cluster.tailrace("update", "job", "job.sql", expect=expect)
+
+    workspace.write_rows("in/1.json", [{"k": 1}])
+    cluster.serve("--scheduler", "embedded")
+    cluster.submit(script("", ""))
+    cluster.await_checkpoint()
+    wait_until(lambda: db.rows("SELECT * FROM t") == [(1, 1)])
+    assert "without NOT NULL" in update(", twice BIGINT NOT NULL", ", 2", expect=1).stderr
+    assert cluster.client.status("job")["version"] == 1
+    update(", twice BIGINT", ", 2 * count(*)")
+    wait_until(lambda: db.rows("SELECT * FROM t") == [(1, 1, 2)])
+    cluster.tailrace("rollback", "job", 1)
+    workspace.write_rows("in/2.json", [{"k": 2}])
+    wait_until(lambda: db.rows("SELECT * FROM t WHERE k = 2") == [(2, 1, None)])
+    cluster.tailrace("stop", "job")
+    cluster.tailrace("delete", "job")
+    assert not db.rows("SELECT * FROM tailrace_commits")
