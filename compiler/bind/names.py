@@ -335,7 +335,7 @@ def member_path(resolved: exp.Expr) -> MemberPath:
     while isinstance(resolved := without_parentheses(resolved), exp.Dot):
         resolved, names = resolved.this, (resolved.name.lower(), *names)
     value = scalar_of(resolved)
-    return value and value.column, names
+    return value.column if value else None, names
 
 
 def columns_read(resolved: exp.Expr) -> set[Column]:

@@ -137,7 +137,7 @@ class TopN(BatchingOperator):
     ) -> Iterator[Rows]:
         picks, ranks, weights = self._difference(before, after)
         columns = [*both.take(rows[picks]).columns, *[ranks] * self._plan.shows_rank]
-        if len(difference := self._arrivals.unnumbered(Changes(columns, weights))):
+        if len(difference := self._arrivals.unnumbered(Changes(columns, weights), picks)):
             # In one batch, as a sink with a primary key expects a key's changes.
             yield Rows(difference.to_batch(self._schema))
 
