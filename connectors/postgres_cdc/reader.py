@@ -48,7 +48,6 @@ class TableReader(Reader):
         """`vet` finds the records of a chunk that would fail the pipeline."""
         self._vet = vet
         self._has_copied = False
-        self._is_log_unbounded = False
         self._upstream = upstream
         self._position = position
         self._schema, self._metadata = schema, metadata
@@ -88,16 +87,6 @@ class TableReader(Reader):
     def confirm(self, lsn: int) -> None:
         if replication := self._replication:
             replication.confirm(lsn)
-
-    def warn_of_unbounded_log(self) -> None:
-        if self._is_log_unbounded:
-            logger.warning(
-                "While this pipeline is stopped, its slot %s makes %s keep all of its log, which "
-                "can fill the disk. Set max_slot_wal_keep_size there, and delete the pipeline when "
-                "you are done with it.",
-                self._upstream.slot,
-                self._upstream.server.name,
-            )
 
     def close(self) -> None:
         self._closing.close()
@@ -156,9 +145,9 @@ class TableReader(Reader):
         upstream = self._upstream
         if upstream.lacks_failover(self._connection):
             upstream.once_slot_is_free(lambda: replication.enable_failover(upstream.slot))
-        if not self._is_log_unbounded:
-            self._is_log_unbounded = upstream.keeps_log_without_bound(self._connection)
-            self.warn_of_unbounded_log()
+        # The first start has warned as it made the slot.
+        if upstream.find_unbounded_log(self._connection) and self._position.generation:
+            upstream.warn_of_unbounded_log()
 
     def _connect(self) -> None:
         self._connection = self._upstream.server.connect()

@@ -121,6 +121,8 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
                 except TailraceError:
                     upstream.unpublish(connection)
                     raise
+                if upstream.find_unbounded_log(connection):
+                    upstream.warn_of_unbounded_log()
         return Position(system=system, relation=table.oid)
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
@@ -158,4 +160,4 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
         if self._confirmed_lsn and self._upstream.keeps_slot:
             self._upstream.advance_slot(self._confirmed_lsn)
         if self._reader:
-            self._reader.warn_of_unbounded_log()
+            self._upstream.warn_of_unbounded_log()

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import re
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from tailrace.connectors.postgres_cdc.options import PostgresCdcOptions
 from tailrace.connectors.postgres_cdc.position import lsn_of, lsn_text
 from tailrace.connectors.postgres_cdc.server import Connection, Server, quoted
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # How long the server may take to notice that a slot's last reader has gone.
@@ -83,6 +85,7 @@ class Upstream:
         own_name = f"tailrace_{label}_{mark}" if self.keeps_slot else _TEMPORARY_PREFIX + mark
         self.slot = options.slot or own_name
         self.publication = options.publication or own_name
+        self._is_log_unbounded = False
 
     def check_server(self, connection: Connection) -> None:
         if connection.info.server_version < 130000:
@@ -93,8 +96,21 @@ class Upstream:
                 "Run ALTER SYSTEM SET wal_level = logical, and restart it."
             )
 
-    def keeps_log_without_bound(self, connection: Connection) -> bool:
-        return bool(connection.execute(_KEEPS_LOG_WITHOUT_BOUND).fetchall()[0][0])
+    def find_unbounded_log(self, connection: Connection) -> bool:
+        """Whether this call is the one to learn that the slot can hold any amount of the log."""
+        was_known = self._is_log_unbounded
+        [(self._is_log_unbounded,)] = connection.execute(_KEEPS_LOG_WITHOUT_BOUND)
+        return self._is_log_unbounded and not was_known
+
+    def warn_of_unbounded_log(self) -> None:
+        if self._is_log_unbounded:
+            logger.warning(
+                "While this pipeline is stopped, its slot %s makes %s keep all of its log, which "
+                "can fill the disk. Set max_slot_wal_keep_size there, and delete the pipeline when "
+                "you are done with it.",
+                self.slot,
+                self.server.name,
+            )
 
     def table(self, connection: Connection, *, was_read: bool = True) -> TableInfo:
         try:

@@ -1,6 +1,7 @@
 """Edits, rewinds and leftovers, through the real command."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -74,11 +75,11 @@ def test_a_keyless_table_of_which_fewer_columns_are_read_still_deletes(workspace
     db("""CREATE TABLE t (a int, b int); ALTER TABLE t REPLICA IDENTITY FULL;
         INSERT INTO t VALUES (1, 10), (2, 20)""")
     script = source(db, "t") + into("out", "SELECT {} FROM t")
-    stopped = run_until(workspace, script.format("a, b"), [(1, 10), (2, 20)])
-    warnings = [line for line in stopped.stderr.splitlines() if "max_slot_wal_keep_size" in line]
-    assert len(warnings) == 2 and db.slots()[0] in warnings[0], stopped.stderr
+    first = run_until(workspace, script.format("a, b"), [(1, 10), (2, 20)])
     db("DELETE FROM t WHERE a = 1")
-    run_until(workspace, script.format("a"), [(2,)])
+    second = run_until(workspace, script.format("a"), [(2,)])
+    for run in (first, second):  # Each warns at its start and at its stop.
+        assert run.stderr.count(f"its slot {db.slots()[0]} makes PostgreSQL") == 2, run.stderr
 
 
 @pytest.mark.soak
@@ -111,3 +112,30 @@ def test_the_next_reader_drops_the_publication_of_a_killed_select(workspace, db,
     pipeline.restart()
     pipeline.check()
     assert db.publications() == db.slots()
+
+
+@pytest.mark.soak
+def test_a_temporal_join_that_reads_another_column_finds_a_version_for_every_row(workspace, db):
+    db("CREATE TABLE rates (k text PRIMARY KEY, a int, b int)")
+    db("INSERT INTO rates VALUES ('x', 1, 2)")
+    columns = """(k TEXT PRIMARY KEY, a INT, b INT, changed TIMESTAMPTZ METADATA FROM 'commit_time',
+        WATERMARK FOR changed AS changed)"""
+    script = f"""{source(db, "rates", columns)}
+        CREATE TABLE clicks (id INT, k TEXT, ts TIMESTAMPTZ, WATERMARK FOR ts AS ts)
+        WITH (connector = 'filesystem', path = 'in', format = 'json', watch = 'true');
+        CREATE TABLE out WITH (connector = 'filesystem', path = 'out', format = 'json');
+        INSERT INTO out SELECT id, {{}} AS n
+        FROM clicks c JOIN rates FOR SYSTEM_TIME AS OF c.ts AS r ON c.k = r.k"""
+    for number, (value, flags) in enumerate([("a", ()), ("a + b", ("--allow-state-loss",))]):
+        # The second click only moves the watermark.
+        now = datetime.now(UTC)
+        clicks = [{"id": number, "k": "x", "ts": str(now)}]
+        clicks.append({"ts": str(now + timedelta(milliseconds=1))})
+        workspace.write_rows(f"in/{number}.json", clicks)
+        workspace.write("job.sql", script.format(value))
+        process = workspace.start(*flags)
+        workspace.await_checkpoints(process, 10)
+        db(f"INSERT INTO rates VALUES ('other {number}', 0, 0)")
+        process.wait_until(lambda: len(workspace.output()) > number, "the click")  # noqa: B023
+        process.stop()
+    assert workspace.output() == [{"id": 0, "n": 1}, {"id": 1, "n": 3}]
