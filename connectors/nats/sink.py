@@ -151,7 +151,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
             if messages:
                 stored = pc.map_lookup(messages.metadata("headers"), _ID_HEADER, "first")
                 is_found |= as_mask(pc.is_in(ids, stored))
-                is_done |= messages.sequences[-1] >= stream.last_sequence or is_found.all()
+                is_done |= bool(messages.sequences[-1] >= stream.last_sequence or is_found.all())
         consumer.delete()
         return is_found
 
@@ -169,7 +169,8 @@ class NatsSink(StagedSink[NatsSinkOptions]):
             self.reject(
                 pa.record_batch({"message": printable(payloads.filter(is_too_long))}), reasons
             )
-        return np.logical_not(is_too_long)
+        fits: Mask = ~is_too_long
+        return fits
 
     def _send(self, ids: pa.Array, payloads: pa.Array) -> None:
         subject = self.options.subject
