@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, NoRows, Reader
+from tailrace.connectors.formats.row_keys import Hashes
 from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.sql.catalog import Relation, bind
 from tailrace.connectors.sql.database import Database, Row
 from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of, empty_chunk, key_texts
 from tailrace.connectors.sql.seen_keys import Piece, SeenKeys, fingerprints
-from tailrace.dataflow.hashing import Hashes
 
 # Splits double in size after each so many, so that a huge table has few enough.
 _SPLITS_OF_A_SIZE = 64

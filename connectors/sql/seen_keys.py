@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Folder, TailraceError
+from tailrace.connectors.formats.row_keys import Hashes, key_hashes
 from tailrace.connectors.formats.values.arrays import Mask, as_mask
-from tailrace.dataflow.hashing import Hashes, hash_keys
 
 _INLINE_BYTES = 256
 _WHOLE_NUMBER, _WHOLE_NUMBER_BOUND = r"^(0|-?[1-9]\d{0,17})$", 10**18
@@ -38,12 +38,12 @@ def fingerprints(keys: pa.RecordBatch) -> Hashes:
             return np.asarray(numbers.view(np.uint64))
     texts = [_as_bytes(column) for column in keys.columns]
     if others:
-        return hash_keys(texts, len(keys))
+        return key_hashes(texts)
     is_number = pc.match_substring_regex(texts[0], _WHOLE_NUMBER)
     whole = texts[0].filter(is_number).cast(pa.string()).cast(pa.int64()).to_numpy()
     if len(whole) == len(keys):
         return np.asarray(whole.view(np.uint64))
-    found = hash_keys(texts, len(keys))
+    found = key_hashes(texts)
     found[as_mask(is_number)] = whole.view(np.uint64)
     return found
 

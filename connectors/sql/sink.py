@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from tailrace.connectors import (
     Folder,
-    Indices,
     Parcel,
     Scope,
     StagedSink,
@@ -19,6 +18,7 @@ from tailrace.connectors import (
     Writer,
 )
 from tailrace.connectors.formats.replay import upserts
+from tailrace.connectors.formats.row_keys import last_of_each_key, others_with_the_same_keys
 from tailrace.connectors.formats.values.arrays import as_mask
 from tailrace.connectors.formats.values.faults import fault_where, first_fault
 from tailrace.connectors.sql.catalog import TableName
@@ -31,7 +31,6 @@ from tailrace.connectors.sql.row_counts import RowCounts
 from tailrace.connectors.sql.sifting import Sifter, Step
 from tailrace.connectors.sql.target import Target
 from tailrace.connectors.staged import ParcelWriter
-from tailrace.dataflow import kernels
 
 logger = logging.getLogger(__name__)
 
@@ -263,7 +262,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
     def _steps(self, staged: pa.RecordBatch) -> list[Step]:
         if not self.table.primary_key:
             return [Step(self._target.writing, staged, np.arange(len(staged)))]
-        last = _last_of_each_key(staged, self.table)
+        last = last_of_each_key(staged, self.table.primary_key)
         is_deleted = as_mask(staged.columns[-1])[last]
         steps = [
             Step(self._target.deleting, staged, last[is_deleted]),
@@ -301,7 +300,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         refused = sifter.write([step.without(fatal) for step in self._steps(staged)])
         if self.table.primary_key and not self.table.changes and (refused or fatal):
             # A key's earlier row counts if its last is refused.
-            numbers = _earlier_of_the_same_keys(staged, self.table, [*refused, *fatal])
+            numbers = others_with_the_same_keys(staged, self.table.primary_key, [*refused, *fatal])
             found = sifter.in_order(Step(self._target.writing, staged, numbers).without(fatal))
             refused |= {row: why.reason for row, why in found.items()}
         refused |= fatal
@@ -315,16 +314,3 @@ class SqlSink(StagedSink[SqlSinkOptions]):
 def _tag(table: TableName) -> str:
     """Ends the names of this table's writers, since one table of markers serves many."""
     return hashlib.sha256(table.sql.encode()).hexdigest()[:8]
-
-
-def _keys_of(rows: pa.RecordBatch, table: Table) -> kernels.Labels:
-    return kernels.group([rows[name] for name in table.primary_key], len(rows))
-
-
-def _last_of_each_key(rows: pa.RecordBatch, table: Table) -> Indices:
-    return np.sort(_keys_of(rows, table).reduce(np.maximum, np.arange(len(rows)), 0))
-
-
-def _earlier_of_the_same_keys(rows: pa.RecordBatch, table: Table, numbers: list[int]) -> Indices:
-    labels = _keys_of(rows, table).labels
-    return np.setdiff1d(np.flatnonzero(np.isin(labels, labels[numbers])), numbers)

@@ -9,7 +9,6 @@ from tailrace.connectors.formats.values.faults import type_name
 from tailrace.connectors.sql.catalog import Relation, TableName, bind, quote
 from tailrace.connectors.sql.database import Change, Database
 from tailrace.connectors.sql.fitting import ValueChecks, accepts
-from tailrace.dataflow.text import suggest
 
 
 class Target:
@@ -76,12 +75,11 @@ def _add_columns(
             database.add_column(relation.name, definition)
             continue
         else:
-            known = suggest(field.name, [column.name for column in relation.columns], "columns")
-            advice = f"{known} To have it added, give the sink schema_evolution = 'add_columns'."
-        raise TailraceError(
-            f"Table {table.name} does not fit {relation.name} in {database.address}: "
-            f'it has no column "{field.name}". {advice}'
-        )
+            advice = "To have it added, give the sink schema_evolution = 'add_columns'."
+        try:
+            relation.column(field.name)  # Its error suggests a similar name.
+        except TailraceError as error:
+            raise TailraceError(f"{error} {advice}") from None
     return database.existing(relation.name)
 
 
