@@ -134,18 +134,22 @@ class State(_message.Message):
     def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., meaning: _Optional[str] = ..., unfiltered_meaning: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_meanings: _Optional[_Iterable[str]] = ..., lacks_null_keys: bool = ..., incomplete_columns: _Optional[_Iterable[str]] = ..., group_by: _Optional[str] = ..., expiry: _Optional[_Union[Expiry, _Mapping]] = ...) -> None: ...
 
 class Expiry(_message.Message):
-    __slots__ = ("ttl_us", "group", "key", "retracts", "is_unmet")
+    __slots__ = ("ttl_us", "group", "key", "retracts", "is_unmet", "ignores_repeats", "resent_ports")
     TTL_US_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     RETRACTS_FIELD_NUMBER: _ClassVar[int]
     IS_UNMET_FIELD_NUMBER: _ClassVar[int]
+    IGNORES_REPEATS_FIELD_NUMBER: _ClassVar[int]
+    RESENT_PORTS_FIELD_NUMBER: _ClassVar[int]
     ttl_us: _containers.RepeatedScalarFieldContainer[int]
     group: int
     key: _containers.RepeatedScalarFieldContainer[int]
     retracts: bool
     is_unmet: bool
-    def __init__(self, ttl_us: _Optional[_Iterable[int]] = ..., group: _Optional[int] = ..., key: _Optional[_Iterable[int]] = ..., retracts: bool = ..., is_unmet: bool = ...) -> None: ...
+    ignores_repeats: bool
+    resent_ports: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ttl_us: _Optional[_Iterable[int]] = ..., group: _Optional[int] = ..., key: _Optional[_Iterable[int]] = ..., retracts: bool = ..., is_unmet: bool = ..., ignores_repeats: bool = ..., resent_ports: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class LastSeen(_message.Message):
     __slots__ = ("expiry", "state_name")

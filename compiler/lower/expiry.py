@@ -25,6 +25,8 @@ def note_expiry(expiry: Expiry, node: pb.Node, lowering: Lowering) -> None:
             group=expiry.group,
             key=[stored.index(column) for column in expiry.key],
             retracts=expiry.retracts,
+            resent_ports=expiry.resent_ports,
+            ignores_repeats=expiry.ignores_repeats,
             is_unmet=expiry.is_unmet and UNBOUNDED in state.lifetime,
         )
     )

@@ -40,6 +40,8 @@ class Expiry:
     key: tuple[Column, ...] = ()
     retracts: bool = False
     is_unmet: bool = False
+    ignores_repeats: bool = False
+    resent_ports: tuple[int, ...] = ()
     is_anchor: bool = False
     """The group's LastSeen, if it has one, files its times under this step's state."""
 

@@ -34,7 +34,7 @@ JOINS = [
     "SELECT a.k, a.w, b.v FROM {0} a LEFT JOIN {1} b ON a.k = b.k AND a.w <= b.w",
     "SELECT b.k, b.w, a.v FROM {0} a RIGHT JOIN {1} b ON a.k = b.k",
     "SELECT coalesce(a.k, b.k) AS k, a.w, b.v FROM {0} a FULL JOIN {1} b ON a.k = b.k",
-    "SELECT k, w, v FROM {0} a WHERE NOT EXISTS (FROM {1} WHERE k = a.k)",
+    "SELECT k, w, v FROM {0} a ANTI JOIN {1} b ON a.k = b.k",
 ]
 ROW_BY_ROW = [
     "SELECT k, w, v FROM {0} WHERE random() < 2",

@@ -99,6 +99,34 @@ def test_an_outer_join_leaves_its_rows_in_the_sink(start, key):
     assert job.add((1, 0, 1), table="u").add((1, 0, 11)).rows() == [(1, 10, None), (1, 11, 1)]
 
 
+@pytest.mark.parametrize(
+    ("test", "expected"),
+    [("k IN (SELECT k FROM u)", [(10,)]), ("NOT EXISTS (FROM u WHERE k = t.k)", [(20,)])],
+)
+def test_a_value_that_keeps_coming_stays_in_a_subquery(start, test, expected):
+    job = start(f"SELECT v FROM t WHERE {test}")
+    job.add((2, 0, 0), table="u")
+    for _ in range(5):
+        job.add((1, 0, 0), table="u").wait(0).wait(6)
+    assert job.add((1, 0, 10), (2, 0, 20)).rows() == expected
+    assert job.wait(20).state_bytes == 0
+
+
+def test_a_value_that_keeps_coming_is_stored_once(start):
+    job = start("SELECT v FROM t WHERE k IN (SELECT k FROM u)")
+    sizes = [job.add((1, 0, 0), table="u").wait(0).state_rows]
+    sizes += [job.wait(6).add((1, 0, 0), table="u").wait(0).state_rows for _ in range(3)]
+    assert sizes == [4] * 4  # The value and its time, in the DISTINCT and in the join.
+
+
+def test_an_outer_value_that_comes_back_meets_the_rows_that_are_still_there(start):
+    job = start("SELECT v FROM t WHERE EXISTS (FROM u WHERE k = t.k AND v > t.v)")
+    job.add((1, 0, 5), table="u").add((1, 0, 1))
+    for _ in range(5):
+        job.wait(0).wait(6).add((1, 0, 9))
+    assert job.add((1, 0, 1)).rows() == [(1,), (1,)]
+
+
 @pytest.mark.parametrize("table", ["changes", "keyed"])
 @pytest.mark.parametrize(
     ("query", "expected"),
@@ -191,7 +219,7 @@ def test_a_temporal_join_keeps_the_versions_of_a_table_of_changes():
         (f"SELECT w, count(*) FROM ({COUNTS}) GROUP BY w", "", "has none of its keys"),
         (f"SELECT count(*) FROM ({BEST(1)})", "", "has none of its keys"),
         (f"SELECT a.w, u.v FROM ({COUNTS}) a JOIN u USING (k)", "", "a join takes its result"),
-        ("SELECT k FROM t EXCEPT SELECT k FROM u", "", "would not send its rows again"),
+        (PAIRS("", "", "(SELECT DISTINCT k, v FROM u)"), "", "would not send its rows again"),
         (f"{COUNTS} UNION ALL SELECT * FROM u", "k", "also takes other rows"),
         (BEST(3), "k, v", "the PRIMARY KEY of 'out' is not its key"),
         (PAIRS("", "", "keyed"), "", "their pairs would stay in the result"),
@@ -200,7 +228,7 @@ def test_a_temporal_join_keeps_the_versions_of_a_table_of_changes():
 def test_explain_and_the_log_say_why_a_step_does_not_expire(start, caplog, query, key, reason):
     shown = explain(start(query, key).plan)
     assert reason in shown
-    assert "forgets" not in shown
+    assert "forgets" not in shown.partition("join_1:")[0]
     assert "A TTL is set, but state still grows without bound in " in shown
     assert "still grows: " in caplog.text
 

@@ -71,7 +71,10 @@ class Join(BatchingOperator):
 
         stored, candidates = self._candidates(port, changes)
         matches, gained = yield from self._pair(port, changes, stored.rows, candidates)
-        ours.add(changes, changes.weights * matches)
+        if port in self._expiry.resent_ports:
+            ours.add_once(changes)
+        else:
+            ours.add(changes, changes.weights * matches)
         if ours.counts_matches:
             yield from self._emit_now(port, changes, matches > 0)
         if theirs.counts_matches:

@@ -11,6 +11,7 @@ from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import column_of
 from tailrace.dataflow.changelog import Changes
 from tailrace.protos.plan_pb2 import Accumulator
+from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.group_values import OpenTable
 from tailrace.worker.state.layout import Layout, by_place
 
@@ -61,6 +62,17 @@ class JoinSide:
         amounts = [rows.weights, pairs][: len(schema) - len(self.types)]
         columns = [*rows.columns, *(column_of(amount, pa.int64()) for amount in amounts)]
         self.table.insert(pa.record_batch(columns, schema=schema))
+
+    def add_once(self, rows: Changes) -> None:
+        """Add the rows that are not here yet, to an append-only side that counts no matches."""
+        keyed = Keyed(rows, self.table.layout.key_count)
+        here = self.parse(self.table.seek(keyed.keys, keyed.groups.count).rows).rows
+        both = Changes.together(here, rows)
+        firsts = kernels.group_wide(both.columns, len(both)).reduce(
+            np.minimum, np.arange(len(both)), len(both)
+        )
+        new = both.take(firsts[firsts >= len(here)])
+        self.add(new, np.zeros_like(new.weights))
 
     def add_pairs(self, rows: Changes, pairs: Int64s) -> None:
         """To rows that are here."""

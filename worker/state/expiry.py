@@ -73,6 +73,7 @@ class KeyTimer(KeyTimes):
         """Keys that `timed_tables` hold from before the TTL was set count as seen now."""
         super().__init__(store, name, TIMES, key_types)
         self._ttls_us = sorted(set(expiry.ttl_us) - {0})
+        self._ignores_repeats = expiry.ignores_repeats
         self._next_sweep_us = 0
         if self.table.size_bytes:
             return
@@ -82,6 +83,12 @@ class KeyTimer(KeyTimes):
         for table in () if earlier.size_bytes else timed_tables():
             for rows in table.in_parts(_SWEEP_ROWS):
                 self.touch(rows.columns[: len(key_types)], time.time_ns() // 1000)
+
+    def touch(self, keys: Sequence[pa.Array], now_us: int) -> None:
+        if self._ignores_repeats:
+            new = np.flatnonzero(~self.knows(keys))
+            keys = [buffers.take(key, new) for key in keys]
+        super().touch(keys, now_us)
 
     def sweep(self, now_us: int) -> dict[int, Hashes]:
         """By TTL, the sorted hashes of the keys that are past it. Empty between sweeps."""

@@ -29,11 +29,13 @@ class _Life:
     asked_by: tuple[TableTtl, ...] = ()
     """The hints and options that are refused if that step cannot expire."""
     unhinted: "_Life | None" = None
+    is_resent: bool = False
+    """A row comes again only to keep its key alive."""
 
     @property
     def afterwards(self) -> "_Life":
         """A hint holds for one step, and an option for all."""
-        return replace(self.unhinted or self, asked_by=())
+        return replace(self.unhinted or self, asked_by=(), is_resent=False)
 
 
 def plan_expiry(
@@ -76,6 +78,9 @@ class _Planner:
             life = _Life(why_for_ever=f"its rows can be retracted by {relation.retractions}")
         elif gives_each_key_once(relation) and not self._decided[relation].expires:
             life = _Life(why_for_ever="the DISTINCT before it would not send its rows again")
+        elif self._decided[relation].ignores_repeats:
+            # The last row that it passed on may be most of a TTL older than the last that it got.
+            life = replace(life, ttl_us=2 * life.ttl_us, is_resent=True)
         self._lives[relation] = life
 
     def rebuilt(self, relation: Relation, original: Relation) -> Relation:
@@ -116,7 +121,10 @@ class _Planner:
                 raise CannotExpire(life.why_for_ever)
             if not keys_of(step):
                 raise CannotExpire("it has no key")
-            self._expire(step, group_of(step, self._steps), int(life.ttl_us))
+            if self._steps.only_saves_work(step):
+                self._decided[step] = _resending(step, int(life.ttl_us))
+            else:
+                self._expire(step, group_of(step, self._steps), int(life.ttl_us))
         except CannotExpire as reason:
             _refuse(life.asked_by, str(reason))
             is_unmet = life.ttl_us < math.inf and bool(keys_of(step))
@@ -166,7 +174,11 @@ class _Planner:
         followers = followers_of(join, self._steps) if is_final else {}
         number = self._next_group() if followers else 0
         self._decided[join] = Expiry(
-            summary, tuple(ttls_us) if any(ttls_us) else (), number, is_unmet=is_unmet
+            summary,
+            tuple(ttls_us) if any(ttls_us) else (),
+            number,
+            is_unmet=is_unmet,
+            resent_ports=tuple(port for port, life in enumerate(lives) if life.is_resent),
         )
         for step, key in followers.items():
             self._decided[step] = Expiry(_forgets(key, max(ttls_us)), (), number, tuple(key))
@@ -202,6 +214,13 @@ def _is_reference(join: Join, port: int) -> bool:
     scans = (each for each in inputs_first([side]) if isinstance(each, Scan))
     is_constant = all(scan.source.table.name == CONSTANTS for scan in scans)
     return is_constant or (side.bounded and not other.bounded)
+
+
+def _resending(step: Relation, ttl_us: int) -> Expiry:
+    """A join keeps a key only while rows of it come, so the step must let a repeat through."""
+    names, half_us = ", ".join(key.name for key in keys_of(step)), max(ttl_us // 2, 1)
+    summary = f"forgets each ({names}) {describe_duration(half_us)} after it sent it"
+    return Expiry(summary, (half_us,), ignores_repeats=True)
 
 
 def _asked(ttl: TableTtl) -> _Life:

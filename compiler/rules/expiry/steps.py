@@ -40,6 +40,22 @@ class Steps:
             else:
                 yield reader
 
+    def only_saves_work(self, step: Relation) -> bool:
+        """Whether it is a DISTINCT whose rows are only tested for, so that repeats do no harm."""
+        return isinstance(step, GroupAggregate) and self._may_repeat(step)
+
+    def _may_repeat(self, step: Relation) -> bool:
+        def is_unharmed(later: Relation) -> bool:
+            if not isinstance(later, Join):
+                return self.only_saves_work(later)
+            if later.timing or any(side.updating for side in later.inputs):
+                return False
+            if later.kind in ("semi", "anti", "mark"):
+                return step not in inputs_first(later.inputs[:1])
+            return self._may_repeat(later)
+
+        return not step.updating and all(map(is_unharmed, self.after(step)))
+
     def copies_rows(self, step: Relation) -> bool:
         """Whether it only stores its input's rows, so that it can forget any of them."""
         return step in self.keyed_sinks or _remembers(step)
