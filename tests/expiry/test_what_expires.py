@@ -85,6 +85,25 @@ def test_a_function_whose_results_expired_with_their_groups_can_be_edited(start)
     assert job.rows() == [(1, 0, 1), (2, 0, 11)]
 
 
+def test_a_new_group_is_filled_from_a_join_and_expires_in_its_turn(start):
+    pairs = PAIRS("", "", "u")
+    job = start(f"SELECT k, count(*), max(w) FROM ({pairs}) GROUP BY k")
+    job.add((1, 0, 10), (1, 0, 11), (2, 0, 10)).add((1, 0, 1), (2, 0, 1), table="u").checkpoint()
+    nested = f"SELECT k, w, count(*) AS n FROM ({pairs}) GROUP BY k, w"
+    assert not job.edit(plan_of(f"SELECT k, count(*), max(n) FROM ({nested}) GROUP BY k"), 3).losses
+    assert [row[:2] for row in job.rows()] == [(1, 2), (2, 1)]
+    job.add((3, 0, 10)).add((3, 0, 1), table="u").checkpoint()
+    job.restart(2)
+    assert job.wait(10).rows() == []
+
+
+def test_a_side_of_a_join_that_gets_a_ttl_later_expires_its_earlier_rows(start):
+    job = start(PAIRS("/*+ STATE_TTL('t' = '1d') */", "", "u"), before="")
+    job.add((1, 0, 1), table="u").wait(0).wait(5).add((2, 0, 1)).checkpoint()
+    assert not job.edit(plan_of(PAIRS("", "", "u"))).losses
+    assert job.wait(0).wait(10).state_bytes == 0
+
+
 def test_both_sides_of_a_join_expire(start):
     job = start(PAIRS("", "", "u"))
     job.add((1, 0, 10), (2, 0, 20)).wait(0).wait(6).add((1, 0, 1), table="u").wait(0).wait(3)

@@ -136,7 +136,11 @@ class BatchingOperator(Operator):
             return None
         layout = tables[0].layout
         key_types = layout.schema.types[: layout.key_count]
-        return KeyTimer(self._store, self._state_name, key_types, self._expiry, lambda: tables)
+        timer = KeyTimer(self._store, self._state_name, key_types, self._expiry)
+        # One side of a join may have got its TTL later than the other.
+        if not timer.table.size_bytes or len(self._expiry.ttl_us) > 1:
+            timer.adopt(tables)
+        return timer
 
     @cached_property
     def _held_keys(self) -> KeyTimes | None:

@@ -11,7 +11,6 @@ from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.correction import Build
 from tailrace.worker.state.expiry import NO_HASHES, ExpiredKeys, KeyTimer
-from tailrace.worker.state.table import StateTable
 
 
 class LastSeen(Operator):
@@ -20,16 +19,14 @@ class LastSeen(Operator):
     def __init__(self, node: Node, context: Context, build: Build) -> None:
         name, self._expiry = node.last_seen.state_name, node.last_seen.expiry
         self._key_count = len(node.inputs[0].keys)
-
-        def restored_tables() -> list[StateTable]:
-            nodes = {each.id: each for each in context.plan.nodes}
-            anchor = next(each for each in nodes.values() if each.state.name == name)
-            store = context.store.as_restored()
-            build(anchor, replace(context, inputs=feeders_of(anchor, nodes), store=store))
-            return list(store.tables_of(name).values())
-
         key_types = context.input_types()[: self._key_count]
-        self._timer = KeyTimer(context.store, name, key_types, self._expiry, restored_tables)
+        self._timer = KeyTimer(context.store, name, key_types, self._expiry)
+        # The group may hold keys that never passed here: an edit fills it directly.
+        nodes = {each.id: each for each in context.plan.nodes}
+        anchor = next(each for each in nodes.values() if each.state.name == name)
+        restored = context.store.as_restored()
+        build(anchor, replace(context, inputs=feeders_of(anchor, nodes), store=restored))
+        self._timer.adopt(restored.tables_of(name).values())
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         keyed = Keyed(Changes.of(rows.batch, weighted=False), self._key_count)

@@ -1,7 +1,7 @@
 """State TTL: when a row of each key last came, and which keys have been silent for too long."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,32 +63,31 @@ class KeyTimer(KeyTimes):
     """Finds the keys that have been silent for a TTL."""
 
     def __init__(
-        self,
-        store: StateStore,
-        name: str,
-        key_types: Sequence[pa.DataType],
-        expiry: Expiry,
-        timed_tables: Callable[[], Iterable[StateTable]],
+        self, store: StateStore, name: str, key_types: Sequence[pa.DataType], expiry: Expiry
     ) -> None:
-        """Keys that `timed_tables` hold from before the TTL was set count as seen now."""
         super().__init__(store, name, TIMES, key_types)
         self._ttls_us = sorted(set(expiry.ttl_us) - {0})
         self._ignores_repeats = expiry.ignores_repeats
         self._next_sweep_us = 0
-        if self.table.size_bytes:
-            return
-        earlier = KeyTimes(store.as_restored(), name, EARLIER_TIMES, key_types).table
-        for rows in earlier.in_parts(_SWEEP_ROWS):
-            self.table.insert(rows)
-        for table in () if earlier.size_bytes else timed_tables():
+        if not self.table.size_bytes:
+            earlier = KeyTimes(store.as_restored(), name, EARLIER_TIMES, key_types)
+            for rows in earlier.table.in_parts(_SWEEP_ROWS):
+                self.table.insert(rows)
+
+    def adopt(self, tables: Iterable[StateTable]) -> None:
+        """Keys that these tables hold from before their TTL count as seen now."""
+        for table in tables:
             for rows in table.in_parts(_SWEEP_ROWS):
-                self.touch(rows.columns[: len(key_types)], time.time_ns() // 1000)
+                if rows.num_rows:
+                    keys = rows.columns[: self.table.layout.key_count]
+                    super().touch(self._unknown(keys), time.time_ns() // 1000)
+
+    def _unknown(self, keys: Sequence[pa.Array]) -> list[pa.Array]:
+        new = np.flatnonzero(~self.knows(keys))
+        return [buffers.take(key, new) for key in keys]
 
     def touch(self, keys: Sequence[pa.Array], now_us: int) -> None:
-        if self._ignores_repeats:
-            new = np.flatnonzero(~self.knows(keys))
-            keys = [buffers.take(key, new) for key in keys]
-        super().touch(keys, now_us)
+        super().touch(self._unknown(keys) if self._ignores_repeats else keys, now_us)
 
     def sweep(self, now_us: int) -> dict[int, Hashes]:
         """By TTL, the sorted hashes of the keys that are past it. Empty between sweeps."""
