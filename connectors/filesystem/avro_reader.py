@@ -210,7 +210,8 @@ class AvroFileReader(FileReader[Run]):
         """The whole blocks before any faulty one, which raises once it is the first."""
         position, limit = self._position, self._block_limit
         stop = len(data) if position.end is None else position.end - position.offset
-        blocks, offset, size = [], 0, 0
+        blocks: list[Block] = []
+        offset = size = 0
         while offset < stop and size < _RUN_BYTES:
             try:
                 if (block := run.header.block(data, offset, limit)) is None:

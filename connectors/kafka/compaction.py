@@ -123,7 +123,7 @@ class TombstoneGuard:
             self._goal = now, compaction.cluster.latest([number], committed=False)[number]
 
     def update(self) -> None:
-        """Call it after each fetch, before the records are passed on."""
+        """Call it after each fetch before the records are passed on, and on catching up."""
         lane, now = self._lane, time.time()
         if self.freshness.is_unread:
             if not lane.row_count:

@@ -76,6 +76,8 @@ class PartitionReader(FetchingReader):
 
     def _is_caught_up(self) -> bool:
         lane = self._lane
-        if lane.row_count or lane.end is not None:
+        if lane.row_count or lane.end is not None or not self._fetcher.has_caught_up(lane):
             return False
-        return self._fetcher.has_caught_up(lane)
+        if self._guard:
+            self._guard.update()  # A scheduled run may end here, with no further poll.
+        return True

@@ -184,8 +184,8 @@ def _inner(earlier: Sequence[Descriptor], number: int) -> list[Descriptor]:
     """The earlier versions of the message that a field holds, itself or as a map's values."""
     fields = (message.fields_by_number.get(number) for message in earlier)
     found = [field.message_type for field in fields if field and field.message_type]
-    found = [m.fields_by_number[2].message_type if m.GetOptions().map_entry else m for m in found]
-    return [message for message in found if message]
+    held = [m.fields_by_number[2].message_type if m.GetOptions().map_entry else m for m in found]
+    return [message for message in held if message]
 
 
 def _message(name: str, record: pa.DataType, column: str, earlier: Sequence[Descriptor]) -> str:

@@ -117,7 +117,8 @@ class Wire:
 
 def _check_wire_types(message: Any, fields: Sequence[WireField]) -> None:
     """Google's parser keeps a field with the wrong wire type among the unknown ones."""
-    unknown = set(map(attrgetter("field_number"), UnknownFieldSet(message)))
+    others: Any = UnknownFieldSet(message)
+    unknown = set(map(attrgetter("field_number"), others))
     for wire in fields:
         if wire.field.number in unknown:
             raise ValueError(f'its field "{wire.field.name}" has another type than in the schema')
