@@ -22,7 +22,9 @@ _LATEST_MILLIS = np.iinfo(np.int64).max // 1000
 def schema_id_fields(options: KafkaSourceOptions) -> set[str]:
     """The headers in which a registry's serializers may put the ids of the table's schemas."""
     found = {"__value_schema_id"} if options.is_framed and options.format != "json" else set()
-    return found | ({"__key_schema_id"} if options.is_framed or options.key_registry else set())
+    if options.key_format == "avro-confluent" or (found and not options.key_format):
+        found.add("__key_schema_id")
+    return found
 
 
 def by_partition(messages: list[Message]) -> dict[int, list[Message]]:

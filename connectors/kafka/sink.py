@@ -131,7 +131,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         ends = self._cluster.latest(topic.partitions, committed=False)
         if ends == self._cluster.earliest(topic.partitions):
             return None
-        return f"topic {name}, whose records stay even with --overwrite"
+        return f"topic {name}, from which it cannot be removed"
 
     def remove_earlier_output(self, scope: Scope) -> None:
         """Forget the earlier output. Its records cannot be told from those of other producers."""
