@@ -71,7 +71,7 @@ def _refuse_earlier_output(sinks: Sinks) -> None:
             raise TailraceError(
                 f"Table {sink.table.name} already holds output of this pipeline, in {place}. "
                 "Starting over would write those rows twice. Nothing was changed. "
-                "To remove that output and start over, run with --fresh --overwrite."
+                "To start over, run with --fresh --overwrite, which removes that output if it can."
             )
 
 
