@@ -48,7 +48,7 @@ class Sample:
         if () in self.untyped:
             raise Mistake(
                 f"The type of '{self.name}' could not be inferred, since its sampled values are "
-                "all NULL or are of several types. As TEXT, 9 would come after 10.",
+                "all NULL, of several types, or numbers in quotes. As TEXT, 9 would come after 10.",
                 at,
                 f"Declare the table's columns, or cast it, as in TRY_CAST({self.name} AS DOUBLE).",
             )

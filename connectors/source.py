@@ -208,6 +208,8 @@ class Source(ABC, Generic[OptionsT]):
     been silent is taken to be up to date."""
     rest_seconds: float = 0
     """Set by the engine before `open`: the longest that it leaves a caught-up split unpolled."""
+    is_being_read: bool = False
+    """Set by the engine before `splits`: whether readers have moved on from the known positions."""
     runtime: Runtime
     """Set by the engine once the source is built, but not by the compiler."""
 

@@ -79,6 +79,7 @@ def watch_for_splits(
     spec: plan_pb2.Source, job: Job, known: Iterable[SourceSnapshot], supervisor: Supervisor
 ) -> None:
     with closing(source_of(spec.table, job, supervisor.attempt, supervisor.controller)) as source:
+        source.is_being_read = True
         discovery = _Discovery(spec, source, known)
         pause, found_at, took = _DISCOVERY_SECONDS, time.monotonic(), 0.0
         while not supervisor.cancelled.wait(pause):

@@ -279,6 +279,16 @@ class Inputs:
             "go on without the rest of it",
         )
 
+    def renamed(self, name: str, new_name: str, *, can_resume: bool) -> TailraceError:
+        """If the checkpoints know the file as it is now, a restart goes on under its new name."""
+        event = f"The file {self.url_of(name)} was renamed to {self.url_of(new_name)}"
+        if can_resume:
+            return RetryableError(f"{event}, and is read on from there after a restart.")
+        return TailraceError(
+            f"{event} after it had grown, so its rows could be counted twice. Give it its name "
+            "back. Write files under a name that starts with '_' or '.' until they are whole."
+        )
+
     def _lost(self, message: str, effect: str) -> FileChangedError:
         if self.options.format == "debezium_json":
             return FileChangedError(f"{message}, or {READ_ANEW}.")

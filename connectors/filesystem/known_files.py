@@ -23,6 +23,8 @@ class KnownFile:
     identity: Position
     """The position by which it is recognised, which is that of its first split."""
     splits: list[Split] = field(default_factory=list)
+    file_id: int = 0
+    """As it was last seen, if that was after its splits were restored."""
     is_spent: bool = False
     """It is a copy that ends before what was read of its original."""
     stamp: int = 0
@@ -30,6 +32,10 @@ class KnownFile:
     guards: dict[str, Position] | None = None
     """Under a watch, once it has been looked at: checksums of the splits that end. Their readers'
     own never reach a running lister."""
+
+    @property
+    def stored_ids(self) -> set[int]:
+        return {Position.of(split).file_id for split in self.splits}
 
     @property
     def is_put_away(self) -> bool:
@@ -44,6 +50,7 @@ class KnownFiles:
         self.by_name: dict[str, KnownFile] = {}
         self._by_log: defaultdict[str, list[KnownFile]] = defaultdict(list)
         self._log_of: dict[KnownFile, str] = {}
+        self._by_id: dict[int, KnownFile] = {}
         self._next_numbers: dict[str, int] = {}
         self._copies: dict[str, tuple[Status, str, Status | None]] = {}
         """For a file that is a copy: its status, and the name and status of its original."""
@@ -54,7 +61,9 @@ class KnownFiles:
             group.sort(key=split_number)
             if earlier := self.by_name.pop(origin, None):
                 self._put_away(earlier)
-            self._register(KnownFile(origin, origin, Position.of(group[0]), group))
+            positions = list(map(Position.of, group))
+            self._register(file := KnownFile(origin, origin, positions[0], group))
+            self._note_ids(file, positions)
             self._next_numbers[origin] = split_number(group[-1]) + 1
 
     def add(self, name: str, positions: Sequence[Position]) -> list[Split]:
@@ -68,12 +77,16 @@ class KnownFiles:
             self._register(file := KnownFile(name, name, positions[0]))
         new = [Split(split_id(origin, n), p.to_bytes()) for n, p in enumerate(positions, first)]
         file.splits += new
+        self._note_ids(file, positions)
         self._next_numbers[origin] = first + len(new)
         return new
 
     def forget(self, name: str, *, keeps_numbers: bool = False) -> list[str]:
         """Returns the ids of the file's splits."""
         file = self.by_name.pop(name)
+        for file_id in (file.file_id, *file.stored_ids):
+            if self._by_id.get(file_id) is file:
+                del self._by_id[file_id]
         relatives: Sequence[KnownFile] = ()
         if (log := self._log_of.pop(file, None)) is not None:
             self._by_log[log].remove(file)
@@ -82,6 +95,20 @@ class KnownFiles:
         if not (keeps_numbers or any(other.origin == file.origin for other in relatives)):
             self._next_numbers.pop(file.origin, None)
         return [split.id for split in file.splits]
+
+    def note_status(self, file: KnownFile, status: Status) -> None:
+        """Remember by what the file would be known if it were renamed now."""
+        if status.file_id != file.file_id:
+            if file.file_id and file.file_id not in file.stored_ids:
+                self._by_id.pop(file.file_id, None)
+            file.file_id, self._by_id[status.file_id] = status.file_id, file
+
+    def renamed_to(self, status: Status) -> KnownFile | None:
+        """The known file that has left its name for that of a new one with this status."""
+        if (file := self._by_id.get(status.file_id)) is None:
+            return None
+        at_old_name = None if file.is_put_away else self._inputs.files.status(file.name)
+        return None if at_old_name and at_old_name.inode == status.inode else file
 
     def is_copy(self, name: str, status: Status, listed: Collection[str]) -> bool:
         """Whether a file only repeats a listed one, which is being rotated or compressed."""
@@ -119,6 +146,9 @@ class KnownFiles:
             relatives = (each for log in logs for each in self._by_log.get(log, ()))
             waiting += (each.name for each in relatives if each not in checked)
         return self._relocate(lost)
+
+    def _note_ids(self, file: KnownFile, positions: Sequence[Position]) -> None:
+        self._by_id.update((position.file_id, file) for position in positions if position.file_id)
 
     def _register(self, file: KnownFile) -> None:
         self.by_name[file.name] = file

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from tailrace.connectors import Folder, OptionError, Split, TailraceError, UsageError
@@ -27,6 +27,7 @@ class Lister:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs, self._rotation = inputs, Rotation(inputs)
         self._guard_budget = 0
+        self._is_being_read = False
         self._format: str | None = None
         self._has_looked_for_log = False
         self._known: list[Split] | None = None
@@ -51,8 +52,11 @@ class Lister:
         """As `files`, for a source that knows these splits."""
         return self.files(required=self._needs_files(known, is_scheduled))
 
-    def splits(self, known: Sequence[Split] | None, is_scheduled: bool) -> list[Split]:
+    def splits(
+        self, known: Sequence[Split] | None, is_scheduled: bool, is_being_read: bool
+    ) -> list[Split]:
         """The splits that are not in `known`."""
+        self._is_being_read = is_being_read
         files = self._inputs.files
         if not self._inputs.options.watch:
             self._listing, self._known = files.listing(), None
@@ -70,10 +74,10 @@ class Lister:
         waiting |= rotated - statuses.keys()
         statuses = {n: s for n, s in statuses.items() if n not in rotated}
         statuses |= self._statuses_now(rotated)
+        found = self._splits_of_renamed(statuses)
         self._note_moves(changed | rotated, statuses.keys())
         self._unfinished = waiting - self._files.by_name.keys()
         self._guard_budget = _GUARD_BYTES_PER_LISTING
-        found: list[Split] = []
         for name in sorted(statuses.keys() - self._unfinished, key=natural_key):
             found += self._look_at(name, statuses[name])
         self._known = expected + found if found else expected
@@ -163,11 +167,35 @@ class Lister:
         wanted = (n for n in names if n in listed or (n in known and not known[n].is_put_away))
         return {name: status for name in wanted if (status := files.status(name))}
 
+    def _has_positions(self, file: KnownFile) -> bool:
+        """Whether its splits say how far it has been read. Once a watch runs, they are old."""
+        return file.guards is None and not self._is_being_read
+
+    def _splits_of_renamed(self, statuses: Mapping[str, Status]) -> list[Split]:
+        """Replace the splits of each renamed file with ones that go on under its new name."""
+        renamed = {
+            name: file
+            for name, status in statuses.items()
+            if name not in self._files.by_name and (file := self._files.renamed_to(status))
+        }
+        found: list[Split] = []
+        for name, file in renamed.items():
+            if self._files.by_name.get(file.name) is not file:  # It has two new names, by a link.
+                continue
+            if not self._has_positions(file):
+                is_stored = statuses[name].file_id in file.stored_ids
+                raise self._inputs.renamed(file.origin, name, can_resume=is_stored)
+            self._missing.discard(file.name)
+            self._moved.add(file.name)
+            self._dropped += self._files.forget(file.name, keeps_numbers=True)
+            found += self._files.add(name, _unfinished(file.splits))
+        return found
+
     def _note_moves(self, changed: set[str], present: Collection[str]) -> None:
         known = self._files.by_name
         gone = {name for name in changed if name in known and name not in present}
-        # Once a watch runs, the positions that it is given are old, and the readers judge.
-        for file in [known[name] for name in gone if known[name].guards is None]:
+        # The readers judge the others.
+        for file in [known[name] for name in gone if self._has_positions(known[name])]:
             states = [(split.finished, Position.of(split)) for split in file.splits]
             if all(finished or position.drained for finished, position in states):
                 continue
@@ -203,11 +231,13 @@ class Lister:
             is_reread = (
                 isinstance(error, FileChangedError) and inputs.options.changed_files != "fail"
             )
-            if not (is_reread and file and file.guards is None):
+            if not (is_reread and file and self._has_positions(file)):
                 raise
             self._drop(name, "has changed, and is read again from its start")
             return self._look_at(name, status)
         file = self._files.by_name.get(name)
+        if file is not None and status.file_id:
+            self._files.note_status(file, status)
         if file is None or not status.unchanged_since(file.stamp):
             self._unfinished.add(name)
         return new
@@ -227,7 +257,7 @@ class Lister:
             self._guard(file, status)
         if not positions:
             return []
-        new = self._files.add(name, positions)
+        new = self._files.add(name, [each._replace(file_id=status.file_id) for each in positions])
         if self._inputs.options.watch:
             # The splits stand even if the file goes at this moment.
             with contextlib.suppress(TailraceError):
@@ -307,6 +337,13 @@ class Lister:
                 )
                 self._guard_budget -= end - start
         file.stamp = status.stamp if is_settled else UNSETTLED
+
+
+def _unfinished(splits: Sequence[Split]) -> list[Position]:
+    """Positions from which these splits can be opened again. Only the last may read on."""
+    *earlier, last = map(Position.of, splits)
+    closed = (p if p.end is not None else p._replace(end=p.offset) for p in earlier)
+    return [*closed, last]
 
 
 def _spaced(starts: Sequence[int], distance: int) -> list[int]:

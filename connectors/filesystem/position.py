@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tailrace.connectors import Split, TailraceError
 
 _NUMBERS = struct.Struct("<BB5qIQ")
-_IDENTITY = struct.Struct("<3I")  # What version 2 adds, if it has anything to say.
+_IDENTITY = struct.Struct("<3IQ")  # What version 2 adds, if it has anything to say.
 _SIZE_BY_VERSION = {b"\1": _NUMBERS.size, b"\2": _NUMBERS.size + _IDENTITY.size}
 _FLAG_COUNT = 6  # The last fields, which are stored as bits in their order.
 
@@ -33,6 +33,8 @@ class Position(NamedTuple):
     head_length: int = 0
     head_checksum: int = 0
     """Of the file's first bytes, by which it is found again after a rotation."""
+    file_id: int = 0
+    """As in the file's last known status, by which it is known again after any other rename."""
     started: bool = False
     skipping: bool = False
     """The rest of the current line is not ours: it is too long, or belongs to the split before."""
@@ -54,7 +56,7 @@ class Position(NamedTuple):
         flags = sum(1 << bit for bit, flag in enumerate(self[-_FLAG_COUNT:]) if flag)
         end = -1 if self.end is None else self.end
         numbers = self.begin, end, self.start, self.offset, self.count, self.checksum, self.stamp
-        identity = self.generation, self.head_length, self.head_checksum
+        identity = self.generation, self.head_length, self.head_checksum, self.file_id
         if not any(identity):
             return _NUMBERS.pack(1, flags, *numbers)
         return _NUMBERS.pack(2, flags, *numbers) + _IDENTITY.pack(*identity)
@@ -65,7 +67,7 @@ class Position(NamedTuple):
         if _SIZE_BY_VERSION.get(stored[:1]) != len(stored):
             raise TailraceError(f"The position of {split.id} is from another version of Tailrace.")
         version, flags, begin, end, *numbers = _NUMBERS.unpack_from(stored)
-        identity = _IDENTITY.unpack_from(stored, _NUMBERS.size) if version == 2 else (0, 0, 0)
+        identity = _IDENTITY.unpack_from(stored, _NUMBERS.size) if version == 2 else (0, 0, 0, 0)
         states = [bool(flags >> bit & 1) for bit in range(_FLAG_COUNT)]
         return cls(begin, None if end < 0 else end, *[*numbers, *identity, *states])
 

@@ -80,7 +80,7 @@ class FileReader(FetchingReader, Generic[WorkT]):
             if (position.drained or position.caught_up) and status.size > position.offset > 0:
                 inputs.dormancy.note_growth(self._name)
             stamp = status.stamp if verified else position.stamp
-            self._position = position._replace(stamp=stamp, caught_up=False)
+            self._position = position._replace(stamp=stamp, file_id=status.file_id, caught_up=False)
         return status
 
     def _located_status(self) -> Status | None:

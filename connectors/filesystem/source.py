@@ -80,7 +80,7 @@ class FileSource(Source[FileSourceOptions]):
         # The source behind a lookup has no runtime, and needs its files now.
         is_scheduled = hasattr(self, "runtime") and self.runtime.is_scheduled
         if not self.emits_changes:
-            return self._lister.splits(known, is_scheduled)
+            return self._lister.splits(known, is_scheduled, self.is_being_read)
         if known and not all(split.finished for split in known):
             return []  # Its reader finds new files by itself.
         log = ChangeLog.after(self._inputs, known or ())

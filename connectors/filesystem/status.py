@@ -11,6 +11,7 @@ UNSETTLED = 0
 """The stamp of a file written so recently that another write might leave its times the same."""
 GONE = 1
 """The stamp of a file that was looked for, and is under no name."""
+_MIXER = 0x9E3779B97F4A7C15
 
 
 class Status(NamedTuple):
@@ -26,6 +27,8 @@ class Status(NamedTuple):
     changed_at: float = 0.0
     """Of a local file, in seconds since 1970."""
     inode: int = 0
+    file_id: int = 0
+    """Of a local file. It stays through a rename, but not through a write."""
 
     def unchanged_since(self, stamp: int) -> bool:
         return self.stamp == stamp != UNSETTLED
@@ -46,10 +49,13 @@ def is_settled(found: os.stat_result) -> bool:
 def local_status(found: os.stat_result) -> Status:
     """The status of a local file, from `os.stat`."""
     changed_at = found.st_ctime_ns / 1e9
+    size, inode, written_ns = found.st_size, found.st_ino, found.st_mtime_ns
+    # Inodes are used again at once, but not with the same time.
+    file_id = (((inode << 32) + size) * _MIXER + written_ns) % 2**64
     if not is_settled(found):
-        return Status(found.st_size, UNSETTLED, changed_at=changed_at, inode=found.st_ino)
-    stamp = _stamp(found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
-    return Status(found.st_size, stamp, None, fingerprint_of(found), changed_at, found.st_ino)
+        return Status(size, UNSETTLED, None, UNSETTLED, changed_at, inode, file_id)
+    stamp = _stamp(size, inode, written_ns, found.st_ctime_ns)
+    return Status(size, stamp, None, fingerprint_of(found), changed_at, inode, file_id)
 
 
 def remote_status(entry: Mapping[str, Any]) -> Status:

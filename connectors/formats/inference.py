@@ -28,6 +28,9 @@ from tailrace.dataflow import duck
 _NUMBERS = (pa.int64(), pa.decimal128(38, 0), pa.float64())
 _TIMES = (pa.date32(), pa.timestamp("us"), pa.time64("us"))
 _MAX_COLUMNS = 2000
+_TEXT_TYPES = (pa.string(), pa.null(), MIXED)
+_TOTAL = r"(?i)^(?:(?:grand |sub)?totals?|sum|summe|gesamt):?$"
+_FEWEST_ROWS_UNDER_LABELS = 3
 _VALUES_JUDGED = 1000
 # An object is a map if its keys are many and mostly absent, or are few and nearly always absent.
 _MAP_SHARE_BY_KEY_COUNT = {200: 1 / 2, 8: 1 / 8}
@@ -48,18 +51,40 @@ def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema |
     if repeated := [name for place, name in enumerate(names) if name in names[:place]]:
         raise FormatError(f'its header has "{repeated[0]}" twice; declare the columns to read')
     layout = CsvLayout(head, header, pa.schema([(name, pa.string()) for name in names]), options)
-    texts = [
-        pc.utf8_trim_whitespace(layout.without_null_words(pc.unique(text)).drop_null())
+    columns = [
+        pc.utf8_trim_whitespace(layout.without_null_words(text))
         for text in layout.sample(head, final, names)
     ]
     spelling = layout.spelling_of([], [])
-    types = [_marking_mixed(text_type(text, spelling), text) for text in texts]
+    types = _csv_types(columns, spelling)
+    if MIXED in types:
+        types = _without_labels(columns, types, spelling)
     if "csv_header" not in options.model_fields_set and _looks_like_data(header, types, spelling):
         raise FormatError(
             "its first row looks like data, not a header. "
             "In CREATE TABLE, set 'csv.header' to 'false' or 'true'"
         )
     return _schema(names, types)
+
+
+def _csv_types(columns: Sequence[pa.Array], spelling: Spelling) -> list[pa.DataType]:
+    texts = [pc.unique(column).drop_null() for column in columns]
+    return [_marking_mixed(text_type(text, spelling), text) for text in texts]
+
+
+def _without_labels(
+    columns: Sequence[pa.Array], types: list[pa.DataType], spelling: Spelling
+) -> list[pa.DataType]:
+    """A first row of units or a last one of totals decides no type, and so is then a bad row."""
+    end = len(columns[0]) - any(matches(column[-1:], _TOTAL).any() for column in columns)
+    if end < _FEWEST_ROWS_UNDER_LABELS:
+        return types
+    below = _csv_types([column[1:end] for column in columns], spelling)
+    firsts = [(c[:1].drop_null(), kind) for c, kind in zip(columns, below, strict=True)]
+    firsts = [(first, kind) for first, kind in firsts if kind not in _TEXT_TYPES]
+    if len(firsts) > 1 and not any(len(f) and _fits(f, kind, spelling) for f, kind in firsts):
+        return [new if old == MIXED else old for old, new in zip(types, below, strict=True)]
+    return types if end == len(columns[0]) else _csv_types([c[:end] for c in columns], spelling)
 
 
 def csv_names(head: bytes, final: bool, options: DecodingOptions) -> list[str]:
@@ -143,7 +168,7 @@ def _looks_like_data(header: Row, types: Sequence[pa.DataType], spelling: Spelli
     typed = [
         (name, kind)
         for name, kind in zip(map(str.strip, header.fields), types, strict=True)
-        if name and kind not in (pa.string(), pa.null(), MIXED)
+        if name and kind not in _TEXT_TYPES
     ]
     return not all(re.fullmatch(r"(19|20)\d\d", name) for name, _ in typed) and all(
         _fits(pa.array([name]), kind, spelling) for name, kind in typed
@@ -207,6 +232,14 @@ def _unsortable_times(text: pa.Array) -> Mask:
     return matches(text, r"^\d\d?[-/. ](?:\d\d?|[A-Za-z]{3})[-/. ](?:\d\d|\d{4})(?:$|[ T])")
 
 
+def _are_quoted_quantities(text: pa.Array) -> bool:
+    """Whether these JSON strings are all numbers, which have another order as text."""
+    if not matches(text, r"^-?(?:0|[1-9]\d{0,14})(?:\.\d+)?$").all():
+        return False
+    in_text_order = text.sort().cast(pa.float64())
+    return bool(pc.any(pc.less(in_text_order[1:], in_text_order[:-1])).as_py())
+
+
 def _time_type(text: pa.Array, spelling: Spelling) -> pa.DataType:
     if spelling.timestamp_format in MICROSECONDS_PER_UNIT:  # Nothing says which numbers are times.
         spelling = replace(spelling, timestamp_format=None)
@@ -260,7 +293,8 @@ def _json_type(text: pa.Array, structure: object, spelling: Spelling) -> pa.Data
         return pa.null()
     if structure == "VARCHAR":
         kind = _time_type(text, spelling)
-        return MIXED if kind == pa.string() and _unsortable_times(text).mean() >= 0.5 else kind
+        is_unsortable = _unsortable_times(text).mean() >= 0.5 or _are_quoted_quantities(text)
+        return MIXED if kind == pa.string() and is_unsortable else kind
     if matches(text, "^(?:true|false)$").all():
         return pa.bool_()
     if matches(text, r"^-?\d+$").all():

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tailrace.connectors.formats.sampling import SAMPLED
 from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values.missing_columns import warn_once
 
 MIXED = pa.large_string()
 """Stands for values of several types, until the schemas are merged. No value at all is null."""
@@ -14,7 +15,13 @@ MIXED = pa.large_string()
 
 def merge_schemas(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Columns that hold the samples of all these files. What has no one type is marked TEXT."""
-    return pa.schema(map(_settled, united_fields(schemas)))
+    fields = united_fields(schemas)
+    if mixed := [field.name for field in fields if field.type == MIXED]:
+        warn_once(
+            f"No number or time type fits all the sampled values of {', '.join(mixed)} as they are "
+            "written, so they are TEXT. Declare the columns to choose a type."
+        )
+    return pa.schema(map(_settled, fields))
 
 
 def united_fields(groups: Sequence[Sequence[pa.Field]]) -> list[pa.Field]:

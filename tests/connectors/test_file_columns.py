@@ -130,6 +130,22 @@ def test_every_way_to_order_such_a_column_is_refused(write, query, sql):
         query(sql)
 
 
+def test_numbers_in_json_strings_are_put_in_order_only_if_text_has_the_same_one(write, query):
+    write("a.json", {"id": "101", "price": "9.50"}, {"id": "102", "price": "10.50"})
+    assert query("SELECT max(id) FROM t") == [("102",)]
+    with pytest.raises(TailraceError, match="'price' could not be inferred"):
+        query("SELECT max(price) FROM t")
+
+
+@pytest.mark.parametrize(
+    ("text", "line"), [("id,kg\n{}Total,9\n", 5), ("id,kg\n,in kg\n{}", 2)], ids=["totals", "units"]
+)
+def test_a_row_of_labels_is_bad_and_makes_no_column_text(tmp_path, text, line):
+    (tmp_path / "a.csv").write_text(text.format("1,2\n2,3\n3,4\n"))
+    run = read_all(file_source(tmp_path))
+    assert (run.rows, run.bad_lines) == ([(1, 2), (2, 3), (3, 4)], [line])
+
+
 def test_text_with_a_few_numbers_and_codes_are_put_in_order(write, query):
     rows = [("1984", "01234"), ("Emma", "12345"), ("Kim", "99999")]
     write("a.csv", *({"title": title, "zip": code} for title, code in rows))

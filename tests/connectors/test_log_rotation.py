@@ -6,6 +6,7 @@ import random
 import shutil
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from support.file_reading import Run, file_source, read_all
@@ -181,6 +182,40 @@ def test_each_log_may_start_with_the_same_line(tmp_path, copies):
         log.rotate()
 
 
+@pytest.mark.parametrize("watch", ["true", "false"])
+@pytest.mark.parametrize("is_half_read", [False, True])
+@pytest.mark.parametrize("extension", ["json", "parquet"])
+def test_any_other_rename_reads_no_row_again(tmp_path, extension, is_half_read, watch):
+    log, run = Log(tmp_path, extension), Run()
+    if extension == "json":
+        log.write(2)
+        Attempt(tmp_path, run).read()
+        log.write(3)
+    else:
+        pq.write_table(pa.table({"v": range(5)}), log.path)
+    attempt = Attempt(tmp_path, run, watch=watch).look()
+    run.poll(attempt.source, -1, 1 if is_half_read else 9)
+    (tmp_path / "done").mkdir()
+    moved = log.path.rename(tmp_path / f"done/other.{extension}")
+    if watch == "true":
+        with pytest.raises(RetryableError, match="was renamed"):
+            attempt.look()
+    assert Attempt(tmp_path, run, watch=watch).read() == list(range(5))
+    if extension == "json":
+        log.write(1, moved)
+        assert Attempt(tmp_path, run, watch=watch).read() == list(range(6))
+
+
+def test_a_watched_file_that_grows_and_is_then_renamed_is_refused(tmp_path):
+    log, watch = Log(tmp_path), Attempt(tmp_path, Run(), watch="true")
+    for _ in range(2):
+        log.write()
+        watch.read()
+    log.path.rename(tmp_path / "final.json")
+    with pytest.raises(TailraceError, match="after it had grown"):
+        watch.read()
+
+
 def test_files_with_the_same_rows_are_not_taken_for_rotations(tmp_path):
     run = Run()
     for number in range(3):
@@ -195,7 +230,7 @@ def test_a_log_is_followed_from_a_position_that_has_no_head(tmp_path):
     log.write(2)
     run = read_all(file_source(tmp_path, V))
     [split] = run.splits
-    stored = Position.of(split)._replace(head_length=0, head_checksum=0).to_bytes()
+    stored = Position.of(split)._replace(head_length=0, head_checksum=0, file_id=0).to_bytes()
     assert stored[0] == 1
     run.splits = [Split(split.id, stored, finished=True)]
     log.rotate()
