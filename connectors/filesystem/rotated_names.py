@@ -23,7 +23,8 @@ def uncompressed(path: str) -> str:
 
 def unstamped(path: str) -> str:
     """The path without what compression and rotation add after its extension."""
-    found = _STAMP_AT_END.fullmatch(path := uncompressed(path))
+    path = uncompressed(path)
+    found = None if path[-1:].isalpha() else _STAMP_AT_END.fullmatch(path)
     return found[1] if found else path
 
 

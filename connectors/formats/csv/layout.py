@@ -22,6 +22,7 @@ from tailrace.connectors.formats.layout import (
     FormatError,
     Layout,
     ReadBytes,
+    count_lines,
     newline_of,
 )
 from tailrace.connectors.formats.options import DecodingOptions
@@ -150,7 +151,7 @@ class CsvLayout(Layout):
             raise FormatError(f'its column "{self._unread}" {UNSEEN_ADVICE}')
         schema = pa.schema(map(self._schema.field, held))
         texts, faults, present = self._split(records, held)
-        if self._options.csv_quote is None and not self._grammar.is_plain(records):
+        if self._options.csv_quote is None and self._spans_lines(records):
             faults = first_fault([faults, fault_where(self._may_be_rows(records), _MAY_BE_ROWS)])
         decoded = [
             read_values(
@@ -228,6 +229,10 @@ class CsvLayout(Layout):
     def _chosen_null_words(self) -> list[str] | None:
         written = self._options.csv_null_values
         return None if written is None else ["", *map(str.strip, written.split(","))]
+
+    def _spans_lines(self, records: pa.Array) -> bool:
+        """Whether any record has a line end before its last byte."""
+        return count_lines(memoryview(bytes_of(records)[:-1]), self.newline) >= max(len(records), 1)
 
     def _may_be_rows(self, records: pa.Array) -> Mask:
         """Which records may be several rows between two stray quotes, by their values too."""

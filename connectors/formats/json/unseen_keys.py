@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,6 +15,7 @@ from tailrace.connectors.formats.sampling import (
     wants_every_column,
 )
 from tailrace.connectors.formats.values.arrays import (
+    Mask,
     as_mask,
     bytes_of,
     concat_text,
@@ -28,6 +30,8 @@ from tailrace.connectors.formats.values.faults import (
 )
 from tailrace.dataflow.duck import quote_text
 
+_SCAN_BYTES = 128 << 10  # Small enough to stay in the cache.
+
 
 def unseen_keys(
     objects: pa.Array, schema: pa.Schema, names: Sequence[str], columns: Sequence[Column]
@@ -37,21 +41,30 @@ def unseen_keys(
     whole = [field for field in map(schema.field, names) if has_mark(field, USED_WHOLE)]
     if not (is_star or whole):
         return None
-    if _most_members(objects) <= _member_count(column.values for column in columns):
+    if _has_at_most(objects, _member_count(column.values for column in columns)):
         return None
     if is_star:
         return _unseen(objects, pa.struct(schema), "")
     return first_fault(_unseen(_member(objects, f.name), f.type, f"{f.name}.") for f in whole)
 
 
-def _most_members(objects: pa.Array) -> int:
-    """No fewer than the members that are not null, at any depth. It spares most parsing."""
+def _has_at_most(objects: pa.Array, count: int) -> bool:
+    """Whether their colons show that no more members than this, at any depth, are not null.
+
+    That spares parsing nearly every batch a second time.
+    """
     data = bytes_of(objects)
-    colons = np.flatnonzero(data == ord(":"))
-    before = data[colons - 1]
-    colons = colons[(before == ord('"')) | (before <= ord(" "))]
-    values = data.take(colons + 1 + (data.take(colons + 1, mode="clip") == ord(" ")), mode="clip")
-    return int(np.count_nonzero(values != ord("n")))
+    pieces = (data[start : start + _SCAN_BYTES + 1] for start in range(0, len(data), _SCAN_BYTES))
+    if sum(np.count_nonzero(_ends_key(piece)) for piece in pieces) <= count:
+        return True
+    values = np.flatnonzero(_ends_key(data)) + 2
+    values += data.take(values, mode="clip") == ord(" ")
+    return bool(np.count_nonzero(data.take(values, mode="clip") != ord("n")) <= count)
+
+
+def _ends_key(data: npt.NDArray[np.uint8]) -> Mask:
+    """Where a quote or a space comes before a colon."""
+    return (data[1:] == ord(":")) & (data[:-1] <= ord('"'))
 
 
 def _member_count(members: Iterable[pa.Array]) -> int:
