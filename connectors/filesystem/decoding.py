@@ -151,8 +151,8 @@ def _merged(
 ) -> Decoded:
     """Put the results for several kinds back in the order of their parts, which hold no changes."""
     group_of_part = np.empty(len(bounds) - 1, np.int64)
-    for number, places in enumerate(members):
-        group_of_part[places] = number
+    for number, parts in enumerate(members):
+        group_of_part[parts] = number
     group_of_record = np.repeat(group_of_part, np.diff(bounds))
     origins = np.split(
         np.argsort(group_of_record, kind="stable"), np.cumsum(np.bincount(group_of_record))[:-1]

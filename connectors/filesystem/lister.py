@@ -63,7 +63,8 @@ class Lister:
         listing, changed = self._listing, self._listing.refresh()
         if not (isinstance(known, list) and known == self._known):
             changed |= self._index(known or ())
-        self._known, expected = None, self._known or []  # After an error, nothing is taken as done.
+        expected: list[Split] = self._known or []
+        self._known = None  # After an error, nothing is taken as done.
         listed = {name: listing.files[name] for name in changed if name in listing.files}
         self._check_names(listing.files, listed, required=self._needs_files(known, is_scheduled))
         again, self._unfinished = self._unfinished - changed, set()
@@ -251,8 +252,11 @@ class Lister:
         if positions and self._rotation.applies_to(name):
             if (first := self._rotation.with_head(name, status, positions[0])) is None:
                 return []
-            head = {"head_length": first.head_length, "head_checksum": first.head_checksum}
-            positions = [each._replace(stamp=status.stamp, **head) for each in positions]
+            length, checksum = first.head_length, first.head_checksum
+            positions = [
+                each._replace(stamp=status.stamp, head_length=length, head_checksum=checksum)
+                for each in positions
+            ]
         if file and self._inputs.options.watch:
             self._guard(file, status)
         if not positions:

@@ -232,7 +232,7 @@ class CsvLayout(Layout):
 
     def _spans_lines(self, records: pa.Array) -> bool:
         """Whether any record has a line end before its last byte."""
-        return count_lines(memoryview(bytes_of(records)[:-1]), self.newline) >= max(len(records), 1)
+        return count_lines(bytes_of(records)[:-1].data, self.newline) >= max(len(records), 1)
 
     def _may_be_rows(self, records: pa.Array) -> Mask:
         """Which records may be several rows between two stray quotes, by their values too."""

@@ -11,13 +11,12 @@ import pyarrow.compute as pc
 from tailrace.connectors.formats.debezium.values import ValueReader
 from tailrace.connectors.formats.json.decoder import (
     broken_objects,
-    has_long_number,
     holds_decimal,
-    quote_long_numbers,
     read_objects,
     starts_with,
     texts_at,
 )
+from tailrace.connectors.formats.json.unpacking import has_long_number, quote_long_numbers
 from tailrace.connectors.formats.options import ValueOptions
 from tailrace.connectors.formats.values.arrays import (
     Mask,

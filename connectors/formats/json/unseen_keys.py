@@ -64,7 +64,8 @@ def _has_at_most(objects: pa.Array, count: int) -> bool:
 
 def _ends_key(data: npt.NDArray[np.uint8]) -> Mask:
     """Where a quote or a space comes before a colon."""
-    return (data[1:] == ord(":")) & (data[:-1] <= ord('"'))
+    found: Mask = (data[1:] == ord(":")) & (data[:-1] <= ord('"'))
+    return found
 
 
 def _member_count(members: Iterable[pa.Array]) -> int:
