@@ -57,16 +57,16 @@ _SETTINGS = {
 }
 
 
-def jars():
+def jars(pom=POM):
     """A folder that gets its name once it is complete, so that fetches may race."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tailrace-tests"
-    folder = cache / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:8]}"
+    folder = cache / f"{pom.name.split('.')[0]}-{hashlib.sha256(pom.read_bytes()).hexdigest()[:8]}"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             fetch = [
                 "--file",
-                POM,
+                pom,
                 "dependency:copy-dependencies",
                 f"-DoutputDirectory={scratch}/j",
             ]
