@@ -18,6 +18,7 @@ from tailrace.connectors.lookup import Lookup
 from tailrace.connectors.runtime import Runtime
 from tailrace.connectors.table import Options, Table
 from tailrace.dataflow.errors import UsageError
+from tailrace.dataflow.revisions import Revisions
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 PartT = TypeVar("PartT")
@@ -108,6 +109,8 @@ class Chunk:
     they said, as when blank lines turn out to be no records."""
     in_snapshot: npt.NDArray[np.bool_] | None = None
     """For each record, whether it is part of a copy of the table, and so moves no watermark."""
+    revisions: Revisions | None = None
+    """From a source that emits revisions: one for each row."""
 
     @property
     def record_count(self) -> int:
@@ -248,6 +251,16 @@ class Source(ABC, Generic[OptionsT]):
         With a primary key, an insertion replaces the key's row, and a retraction needs only the
         key. Without one, a retraction must equal the row that it retracts.
         """
+        return False
+
+    @property
+    def emits_revisions(self) -> bool:
+        """Whether its changes come with `Chunk.revisions`, which may order them across splits."""
+        return False
+
+    @property
+    def can_truncate(self) -> bool:
+        """Whether a revision may concern other keys' rows. One subtask then holds them all."""
         return False
 
     @property

@@ -39,7 +39,7 @@ class Plan(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ..., retired_sinks: _Optional[_Iterable[_Union[Sink, _Mapping]]] = ..., superseded: _Optional[_Union[Plan, _Mapping]] = ..., shortest_ttl_us: _Optional[int] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction", "last_seen", "limit")
+    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction", "last_seen", "limit", "tally")
     ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +69,7 @@ class Node(_message.Message):
     CORRECTION_FIELD_NUMBER: _ClassVar[int]
     LAST_SEEN_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    TALLY_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     schema: bytes
@@ -98,7 +99,8 @@ class Node(_message.Message):
     correction: Correction
     last_seen: LastSeen
     limit: Limit
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ...) -> None: ...
+    tally: Tally
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
     __slots__ = ("name", "description", "lifetime", "meaning", "unfiltered_meaning", "inputs", "results", "earlier_meanings", "lacks_null_keys", "incomplete_columns", "group_by", "expiry")
@@ -205,7 +207,7 @@ class ConnectorTable(_message.Message):
     def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "new_copy")
+    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "new_copy", "needs_whole_rows")
     class BadData(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FAIL: _ClassVar[Source.BadData]
@@ -257,6 +259,7 @@ class Source(_message.Message):
     RUNS_PYTHON_FIELD_NUMBER: _ClassVar[int]
     CAN_REPLAY_FIELD_NUMBER: _ClassVar[int]
     NEW_COPY_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_WHOLE_ROWS_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
     state_name: str
     columns: _containers.RepeatedScalarFieldContainer[str]
@@ -269,7 +272,8 @@ class Source(_message.Message):
     runs_python: bool
     can_replay: bool
     new_copy: Source.NewCopy
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ...) -> None: ...
+    needs_whole_rows: bool
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ...) -> None: ...
 
 class Sink(_message.Message):
     __slots__ = ("table", "bad_data", "meaning", "is_retired")
@@ -584,10 +588,36 @@ class Unnest(_message.Message):
     def __init__(self, passed: _Optional[_Iterable[str]] = ..., lists: _Optional[_Iterable[str]] = ..., keeps_empty: bool = ...) -> None: ...
 
 class Upsert(_message.Message):
-    __slots__ = ("key_count",)
+    __slots__ = ("key_count", "revising")
     KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    REVISING_FIELD_NUMBER: _ClassVar[int]
     key_count: int
-    def __init__(self, key_count: _Optional[int] = ...) -> None: ...
+    revising: Revising
+    def __init__(self, key_count: _Optional[int] = ..., revising: _Optional[_Union[Revising, _Mapping]] = ...) -> None: ...
+
+class Revising(_message.Message):
+    __slots__ = ("table", "columns", "computed", "bad_data")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COMPUTED_FIELD_NUMBER: _ClassVar[int]
+    BAD_DATA_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    computed: _containers.RepeatedScalarFieldContainer[str]
+    bad_data: Source.BadData
+    def __init__(self, table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., computed: _Optional[_Iterable[str]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ...) -> None: ...
+
+class Tally(_message.Message):
+    __slots__ = ("revising", "is_partial", "key_count", "history_time")
+    REVISING_FIELD_NUMBER: _ClassVar[int]
+    IS_PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_TIME_FIELD_NUMBER: _ClassVar[int]
+    revising: Revising
+    is_partial: bool
+    key_count: int
+    history_time: int
+    def __init__(self, revising: _Optional[_Union[Revising, _Mapping]] = ..., is_partial: bool = ..., key_count: _Optional[int] = ..., history_time: _Optional[int] = ...) -> None: ...
 
 class Mirror(_message.Message):
     __slots__ = ("table", "stored", "bad_data", "history_time")

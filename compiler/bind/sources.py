@@ -17,8 +17,8 @@ from tailrace.compiler.bind.sinks import never_null, stored_schema
 from tailrace.compiler.bind.window_calls import sole_time
 from tailrace.compiler.bind.windows import as_timestamp
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import Project, Scan, define, pass_through
-from tailrace.compiler.relations.changes import Mirror, Upsert
+from tailrace.compiler.relations import Project, Relation, Scan, define, pass_through
+from tailrace.compiler.relations.changes import Mirror, Tally, Upsert
 from tailrace.compiler.relations.processing_time import READ_AT
 from tailrace.compiler.samples import Sample
 from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, storable
@@ -26,6 +26,7 @@ from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.connectors import Source
 from tailrace.dataflow.edits import EDIT_SQL, EDIT_TYPE
+from tailrace.dataflow.revisions import REVISION_SQL, REVISION_TYPE
 from tailrace.dataflow.text import suggest
 from tailrace.protos import plan_pb2 as pb
 
@@ -95,7 +96,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
                 each.name.at,
                 "Declare the table's PRIMARY KEY, or compute the column in a view.",
             )
-    rows = Upsert((scan,), scan.columns, keys) if keys else scan
+    rows = _changed_rows(scan, keys, source)
     return Scope(rows, scope.fields, Clock(default=clock.default, is_derived=True))
 
 
@@ -105,6 +106,18 @@ def _quiet_after_us(
     if source.bounded or source.gives_watermarks or not time.HasField("idle_timeout_us"):
         return None
     return time.idle_timeout_us if "idle_timeout" in table.options else _QUIET_AFTER_US
+
+
+def _changed_rows(scan: Scan, keys: tuple[Column, ...], source: Source[Any]) -> Relation:
+    if not source.emits_revisions:
+        return Upsert((scan,), scan.columns, keys) if keys else scan
+    revision = Column(digest("revision", scan.rows), "__revision", REVISION_TYPE)
+    revised = replace(
+        scan, computed={**scan.computed, revision: Scalar(REVISION_SQL, REVISION_TYPE)}
+    )
+    if keys:
+        return Upsert((revised,), scan.columns, keys, revision, source.can_truncate)
+    return Tally((revised,), scan.columns, revision)
 
 
 def _mirrored(scan: Scan) -> Project:

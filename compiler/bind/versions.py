@@ -7,7 +7,7 @@ import pyarrow as pa
 from tailrace.compiler.bind.scope import Clock, Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Project, Relation, Scan, pass_through
-from tailrace.compiler.relations.changes import Mirror, Upsert
+from tailrace.compiler.relations.changes import Mirror, Tally, Upsert
 from tailrace.compiler.relations.joins import Versions
 from tailrace.compiler.relations.ranking import TopN
 from tailrace.compiler.scalars import Column, Scalar
@@ -46,7 +46,10 @@ def _history(relation: Relation) -> History | None:
     """The append-only rows behind a relation that keeps only the last of each key."""
     match relation:
         case Upsert(inputs=(Scan(event_time=Column() as time) as scan,)):
-            versions = Versions((scan,), scan.columns, time, time in scan.metadata)
+            rows: Relation = scan
+            if relation.revision and relation.can_truncate:
+                rows = Tally((scan,), relation.passed, relation.revision, relation.keys, time)
+            versions = Versions((rows,), relation.passed, time, time in scan.metadata)
             return History(versions, versions.since, relation.keys, versions.exists)
         case Mirror(inputs=(Scan(event_time=Column() as time) as scan,)):
             changes = replace(relation, history_time=time)

@@ -14,7 +14,7 @@ from tailrace.compiler.lower.streams import (
     sort_orders,
 )
 from tailrace.compiler.relations import Relation, Scan, by_meaning, pass_through
-from tailrace.compiler.relations.changes import FinalTable, Mirror, Remember, Upsert
+from tailrace.compiler.relations.changes import FinalTable, Mirror, Remember, Tally, Upsert
 from tailrace.compiler.scalars import Column, schema_of
 from tailrace.dataflow.schemas import schema_to_bytes
 from tailrace.protos import plan_pb2 as pb
@@ -23,13 +23,41 @@ from tailrace.protos import plan_pb2 as pb
 @lower_relation.register
 def _upsert(upsert: Upsert, lowering: Lowering, rows: Stream) -> Stream:
     keys = by_meaning(upsert.keys)
-    rows = lowering.pick(rows, [*keys, *by_meaning(set(upsert.passed) - set(keys))])
-    holds = f"the last row of ({rows.listed(rows.columns)}) for each {rows.listed(keys)}"
-    state = lowering.state(upsert.rows, [rows], holds, UNBOUNDED)
-    identified(state, upsert, [rows.columns])
-    operator = pb.Upsert(key_count=len(keys))
-    return lowering.emit(
-        rows.hashed(keys), rows.columns, updating=True, state=state, upsert=operator
+    columns = [*keys, *by_meaning(set(upsert.passed) - set(keys))]
+    revising = _revising(upsert.input, rows, columns) if upsert.revision else None
+    rows = lowering.pick(rows, [*columns, *filter(None, [upsert.revision])])
+    holds = f"the last row of ({rows.listed(columns)}) for each {rows.listed(keys)}"
+    stored = Stream((), names_of(columns, updating=True))
+    state = lowering.state(upsert.rows, [stored], holds, UNBOUNDED)
+    identified(state, upsert, [columns])
+    operator = pb.Upsert(key_count=len(keys), revising=revising)
+    edges = rows.hashed([] if upsert.can_truncate else keys)
+    return lowering.emit(edges, columns, updating=True, state=state, upsert=operator)
+
+
+@lower_relation.register
+def _tally(tally: Tally, lowering: Lowering, rows: Stream) -> Stream:
+    scan, keys = tally.input, by_meaning(tally.keys)
+    columns = [*keys, *by_meaning(set(tally.passed) - set(keys))]
+    assert isinstance(scan, Scan)
+    operator = pb.Tally(revising=_revising(scan, rows, columns), key_count=len(keys))
+    if tally.history_time:
+        operator.history_time = columns.index(tally.history_time)
+    rows = lowering.pick(rows, [*columns, tally.revision])
+    holds = f"({rows.listed(columns)}) for each row of {scan.source.table.name}"
+    # With no key, a row's id is a hash of all the table's columns.
+    meaning = "tally", tally.rows, len(keys) or scan.source.table.schema.hex()
+    state = lowering.state(meaning, [rows], holds, "follows the table, and never expires")
+    return lowering.emit(rows.hashed([]), columns, updating=True, state=state, tally=operator)
+
+
+def _revising(scan: Relation, rows: Stream, columns: Sequence[Column]) -> pb.Revising:
+    assert isinstance(scan, Scan)
+    return pb.Revising(
+        table=scan.source.table.name,
+        columns=[rows.names[column] for column in columns],
+        computed=[rows.names[column] for column in columns if column in scan.computed],
+        bad_data=scan.source.bad_data,
     )
 
 

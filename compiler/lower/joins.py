@@ -131,6 +131,9 @@ def _lifetime(join: Join) -> str:
 
 @lower_relation.register
 def _versions(versions: Versions, lowering: Lowering, rows: Stream) -> Stream:
+    for node in lowering.nodes:
+        if node.id in rows.nodes and node.HasField("source"):
+            node.source.needs_whole_rows = True
     reads = [rows.names[column] for column in (versions.time, WEIGHT_COLUMN)]
     since, exists = quote_name(reads[0]), f"{quote_name(reads[1])} > 0"
     if not versions.times_deletions:  # The last instant, which is never late, stands for unknown.

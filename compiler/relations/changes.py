@@ -29,12 +29,28 @@ class Upsert(_Passing):
     """The last row of each key."""
 
     keys: tuple[Column, ...]
+    revision: Column | None = None
+    """Of each change, if its input is the Scan of a source that has them."""
+    can_truncate: bool = False
 
     def _describe_rows(self) -> str:
         return digest("upsert", self.input.rows, sorted(key.meaning for key in self.keys))
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
-        return {*only(self.passed, needed), *self.keys}
+        return {*only(self.passed, needed), *self.keys, *filter(None, [self.revision])}
+
+
+@dataclass(frozen=True, eq=False)
+class Tally(_Passing):
+    """A table's changes, checked against its rows and made whole. Its input is that Scan."""
+
+    revision: Column
+    keys: tuple[Column, ...] = ()
+    history_time: Column | None = None
+    """With keys: the time at which a truncate retracts each row."""
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return {*only(self.passed, needed), self.revision, *self.keys}
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,7 +70,8 @@ class PartDecoder:
 
         row_records = decoded.changes.row_records if decoded.changes else None
         counts = np.diff(firsts).tolist()
-        return Chunk(decoded.batch, describe, decoded.problems, row_records, part_counts=counts)
+        chunk = Chunk(decoded.batch, describe, decoded.problems, row_records, part_counts=counts)
+        return decoded.changes.added_to(chunk) if decoded.changes else chunk
 
     def _decode(self, parts: Sequence[Part]) -> Decoded:
         """Rows of one kind, with their folders' values, their metadata and any weight."""

@@ -21,7 +21,10 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.filesystem.files import FileSet
 from tailrace.connectors.filesystem.status import UNSETTLED, Status
+from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.replay import replay
+from tailrace.dataflow.kept_values import kept_masks
+from tailrace.dataflow.revisions import Flag, Revisions
 
 _POLL_RECORDS = 65_536
 
@@ -70,11 +73,18 @@ def _read_rows(source: Source[Any], wanted: Sequence[str]) -> pa.RecordBatch:
     names = list(dict.fromkeys([*wanted, *table.primary_key]))
     fields = [table.schema.field(name) for name in names] + [WEIGHT] * source.emits_changes
     batches = [pa.RecordBatch.from_pylist([], pa.schema(fields))]
+    revisions = [Revisions.plain(0).array]
     for chunk in _chunks(source, names):
         _refuse_bad_rows(chunk, table, names)
         batches.append(chunk.batch)
+        revisions += [chunk.revisions.array] if chunk.revisions else []
     rows = pa.concat_batches(batches)
-    return replay(rows, table.primary_key) if source.emits_changes else rows
+    if not source.emits_changes:
+        return rows
+    try:
+        return replay(rows, table.primary_key, Revisions(pa.concat_arrays(revisions)))
+    except FormatError as error:
+        raise TailraceError(f"Bad data in the lookup table {table.name}: {error}.") from None
 
 
 def _chunks(source: Source[Any], names: Sequence[str]) -> Iterator[Chunk]:
@@ -94,6 +104,9 @@ def _refuse_bad_rows(chunk: Chunk, table: Table, names: Sequence[str]) -> None:
             is_bad = np.asarray(chunk.batch[name].is_null())
             if chunk.row_records and not is_key:
                 is_bad = is_bad & (np.asarray(chunk.batch[WEIGHT.name]) > 0)
+            if chunk.revisions:
+                is_kept = kept_masks(chunk.revisions.kept).get(name, np.False_)
+                is_bad = is_bad & ~chunk.revisions.has(Flag.TRUNCATE) & ~is_kept
             if is_bad.any():
                 row = int(is_bad.argmax())
                 record = chunk.row_records.numbers[row] if chunk.row_records else row

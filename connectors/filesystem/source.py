@@ -73,6 +73,14 @@ class FileSource(Source[FileSourceOptions]):
         return self.options.format == "debezium_json"
 
     @property
+    def emits_revisions(self) -> bool:
+        return self.emits_changes
+
+    @property
+    def can_truncate(self) -> bool:
+        return self.emits_changes
+
+    @property
     def supports_lookup(self) -> bool:
         return True
 

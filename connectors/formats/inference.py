@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats.csv.layout import DELIMITERS, CsvLayout, Row, first_rows
-from tailrace.connectors.formats.debezium.decoder import Events
-from tailrace.connectors.formats.debezium.values import fields_of
+from tailrace.connectors.formats.debezium.codings import fields_of
+from tailrace.connectors.formats.debezium.events import Events
+from tailrace.connectors.formats.debezium.inference import with_debeziums_types
 from tailrace.connectors.formats.json.decoder import member_texts
 from tailrace.connectors.formats.json.layout import json_layout
 from tailrace.connectors.formats.layout import FormatError
@@ -117,7 +118,10 @@ def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Sch
     for text in pc.unique(events.schema_fields).drop_null().to_pylist()[::-1]:
         if fields := fields_of(text):
             return _schema(list(fields), [coded.shape.plain for coded in fields.values()])
-    return _schema_of_objects(rows, options) if len(rows) else None
+    if not len(rows):
+        return None
+    schema = _schema_of_objects(rows, options)
+    return with_debeziums_types(schema, rows, bool(events.is_debeziums.any()), options)
 
 
 def _schema_of_objects(objects: pa.Array, options: DecodingOptions) -> pa.Schema:

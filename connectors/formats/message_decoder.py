@@ -67,11 +67,13 @@ class MessageDecoder:
         *,
         positions: Callable[[Indices], pa.Array],
         own_metadata: Callable[[str], pa.Array] | None = None,
+        keys: pa.Array | None = None,
     ) -> Chunk:
         """Each binary message is a record. A NULL or blank one, or a tombstone, gives no row.
 
         `positions` says in words where the messages with these numbers are. `own_metadata` gives
         each message's value for a key of the connector's, and is asked only for those in use.
+        `keys` are the messages' keys as JSON, for change events that do not name their row.
         """
         limit = self._options.max_record_size
         too_long = np.zeros(len(messages), np.bool_)
@@ -80,7 +82,10 @@ class MessageDecoder:
         values = only(messages, ~too_long)
         if self._options.is_framed and self._options.format == "json":
             values = without_schema_ids(values)
-        decoded = self._decoder.decode(values, columns)
+        if isinstance(self._decoder, debezium_decoder.DebeziumDecoder) and keys is not None:
+            decoded = self._decoder.decode(values, columns, only(keys, ~too_long))
+        else:
+            decoded = self._decoder.decode(values, columns)
         if decoded.texts is not None:
             decoded = _by_message(decoded)
         sources = _messages_of_rows(decoded)
@@ -111,7 +116,8 @@ class MessageDecoder:
             # Only files have that option.
             details = pc.replace_substring(faults.drop_null(), ENCODING_ADVICE, "")
             problems = Problems(np.flatnonzero(as_mask(faults.is_valid())), details)
-        return Chunk(rows, describe, problems, RowRecords(sources, len(messages)))
+        chunk = Chunk(rows, describe, problems, RowRecords(sources, len(messages)))
+        return decoded.changes.added_to(chunk) if decoded.changes else chunk
 
 
 def _decoder(options: MessageSourceOptions, table: Table) -> Decoder:

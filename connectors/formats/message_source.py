@@ -26,5 +26,13 @@ class MessageSource(Source[OptionsT]):
     def emits_changes(self) -> bool:
         return self.decoder.emits_changes
 
+    @property
+    def emits_revisions(self) -> bool:
+        return self.emits_changes
+
+    @property
+    def can_truncate(self) -> bool:
+        return self.emits_changes
+
     def infer_schema(self) -> pa.Schema:
         return self.decoder.infer_schema()

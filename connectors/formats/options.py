@@ -1,18 +1,19 @@
 """The options that say how a source's bytes are decoded."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 import duckdb
 import pyarrow as pa
 from pydantic import AfterValidator, AliasChoices, Field, field_validator, model_validator
 
+from tailrace.connectors.formats.debezium.options import DebeziumOptions
 from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
-from tailrace.connectors.table import Options, Size
+from tailrace.connectors.table import Size
 from tailrace.dataflow import duck
 from tailrace.dataflow.errors import OptionError
 
 
-class ValueOptions(Options):
+class ValueOptions(DebeziumOptions):
     """Those that files and messages share."""
 
     timestamp_format: str | None = Field(
@@ -29,12 +30,6 @@ class ValueOptions(Options):
         False,
         alias="json.unstructured",
         description="'true': the only column, value TEXT, holds each whole record.",
-    )
-    debezium_decimals: Literal["precise", "string"] | None = Field(
-        None,
-        alias="debezium.decimal_handling",
-        description="Debezium's decimal.handling.mode, for events without their schema. "
-        "'precise' reads Base64 at the column's declared scale.",
     )
 
     @property

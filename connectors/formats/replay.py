@@ -5,21 +5,54 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.values.arrays import Mask
+from tailrace.connectors.source import Indices
 from tailrace.connectors.table import Table
 from tailrace.dataflow import kernels
+from tailrace.dataflow.kept_values import NO_ROW, column_of_path, completed, kept_masks
+from tailrace.dataflow.revisions import Flag, Revisions, movers
 
 
-def replay(changes: pa.RecordBatch, primary_key: Sequence[str]) -> pa.RecordBatch:
-    """Apply, in order, rows that end in their weight."""
+def replay(
+    changes: pa.RecordBatch, primary_key: Sequence[str], revisions: Revisions | None = None
+) -> pa.RecordBatch:
+    """Apply, in order, rows that end in their weight. Raises FormatError if one cannot be."""
+    revisions = revisions or Revisions.plain(changes.num_rows)
+    start = int(np.flatnonzero(revisions.has(Flag.TRUNCATE)).max(initial=-1)) + 1
+    changes, revisions = changes[start:], Revisions(revisions.array[start:])
     last = changes.num_columns - 1
     rows, weights = changes.remove_column(last), np.asarray(changes.column(last))
-    if primary_key:
-        keys = kernels.group([rows[name] for name in primary_key], len(weights))
-        latest = keys.reduce(np.maximum, np.arange(len(weights)), 0)
-        return rows.take(latest[weights[latest] > 0])
-    equal = kernels.group(rows.columns, len(weights))
-    return rows.take(np.repeat(equal.members(), np.maximum(equal.reduce(np.add, weights, 0), 0)))
+    if not primary_key:
+        return _counted(rows, weights, revisions)
+    keys = kernels.group([rows[name] for name in primary_key], len(weights))
+    latest = keys.reduce(np.maximum, np.arange(len(weights)), 0)
+    latest = latest[weights[latest] > 0]
+    if kept := kept_masks(revisions.kept):
+        order, labels = keys.listed()
+        follows = (labels[1:] == labels[:-1]) & (weights[order[:-1]] > 0)
+        replaced = np.full(len(order), NO_ROW)
+        replaced[order[1:][follows]] = order[:-1][follows]
+        moves = revisions.has(Flag.MOVE)
+        gives = moves & (weights < 0) & (replaced != NO_ROW)
+        givers = movers(moves & (weights > 0), gives, revisions["position"])
+        replaced = np.where(givers == NO_ROW, replaced, replaced[givers])
+        columns, orphans = completed(rows.columns, rows.schema.names, kept, replaced)
+        for path in (path for path, is_orphan in orphans.items() if is_orphan[latest].any()):
+            raise FormatError(f'no change gives the long value of "{column_of_path(path)}"')
+        rows = pa.record_batch(columns, schema=rows.schema)
+    return rows.take(latest)
+
+
+def _counted(rows: pa.RecordBatch, weights: Indices, revisions: Revisions) -> pa.RecordBatch:
+    ids = revisions["event_id"]
+    if len(np.unique(ids[ids != 0])) < np.count_nonzero(ids):
+        raise FormatError("an event may have been sent twice; declare its PRIMARY KEY")
+    equal = kernels.group([*rows.columns, revisions.array.field("row_id")], len(weights))
+    counts = equal.reduce(np.add, weights, 0)
+    if (counts < 0).any():
+        raise FormatError("a change retracts a row that is not there; declare its PRIMARY KEY")
+    return rows.take(np.repeat(equal.members(), counts))
 
 
 def upserts(batch: pa.RecordBatch, table: Table) -> tuple[pa.RecordBatch, Mask]:

@@ -51,6 +51,15 @@ class Key:
             raise OptionError("key.format", "A key's registry needs key.format 'avro-confluent'.")
         return chosen
 
+    def registered_options(self) -> dict[str, Any]:
+        """For keys that start with a schema's id, if no key.format says how all are written."""
+        options = self._options
+        if options.key_format or not options.registry_endpoint:
+            return {}
+        names = (name for name in type(options).model_fields if name.startswith("registry_"))
+        chosen = {name: getattr(options, name) for name in names}
+        return chosen | {"format": options.format, "registry_subject": f"{options.topic}-key"}
+
 
 def column_named(table: Table, option: str, written: str | None) -> str | None:
     """None also while the table's columns are yet to be inferred."""

@@ -36,7 +36,8 @@ class KafkaOptions(Options):
         None,
         alias="key.format",
         description="A record of the key's columns, or with 'raw' its only column as text or "
-        "bytes. By default 'json', but 'raw' with sink.key_field.",
+        "bytes. By default 'json', but 'raw' with sink.key_field. A source with a registry also "
+        "reads keys that start with a schema's id, in the format of its values.",
     )
     key_fields: str | None = Field(
         None,

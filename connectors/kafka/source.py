@@ -73,6 +73,14 @@ class KafkaSource(Source[KafkaSourceOptions]):
     def emits_changes(self) -> bool:
         return self._decoder.reads_upserts or self._decoder.values.emits_changes
 
+    @property
+    def emits_revisions(self) -> bool:
+        return self.emits_changes
+
+    @property
+    def can_truncate(self) -> bool:
+        return self._decoder.values.emits_changes
+
     def infer_schema(self) -> pa.Schema:
         return self._decoder.values.infer_schema()
 
@@ -100,7 +108,7 @@ class KafkaSource(Source[KafkaSourceOptions]):
         if self.bounded != (start.end is not None):
             start = replace(start, end=self._ends.get(start.partition))
         if self._fetcher is None or self._nothing is None:
-            fields = {*map(field_of, metadata), *["key"] * self._decoder.reads_keys}
+            fields = {*map(field_of, metadata), *self._decoder.record_fields}
             fields |= schema_id_fields(self.options)
             self._nothing = self._decoder.nothing(columns, metadata)
             self._decode = partial(self._decoder.chunk, columns, metadata)

@@ -154,7 +154,8 @@ def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:
     names = [name for n, name in enumerate(results) if all(n not in e.results for e in heirs)]
     if "aggregate" not in (earlier.WhichOneof("operator") or ""):
         for port, feeder in enumerate(old.feeders(earlier)):
-            stored = fields_of(feeder)[: len(fields_of(feeder)) - earlier.HasField("mirror")]
+            is_edited = earlier.HasField("mirror") or earlier.upsert.HasField("revising")
+            stored = fields_of(feeder)[: len(fields_of(feeder)) - is_edited]
             used = {place for each in heirs for place in each.inputs[port]}
             names += [field.name for place, field in enumerate(stored) if place not in used]
     if names:

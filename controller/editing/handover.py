@@ -70,7 +70,7 @@ class _Builder:
         self._matching, self._stored = matching, stored
         self._states = [
             snapshot
-            for node in matching.new.stateful
+            for node in (*matching.new.stateful, *matching.new.tallies)
             if node.id in matching.origins
             for snapshot in adopted(node, matching.origins[node.id], stored)
         ]

@@ -58,7 +58,13 @@ class PlanGraph:
         self.plan = plan
         self.sources = [node for node in plan.nodes if node.HasField("source")]
         self.sinks = [node for node in plan.nodes if node.HasField("sink")]
-        self.stateful = [n for n in plan.nodes if n.HasField("state") and not n.HasField("ledger")]
+        self.tallies = [node for node in plan.nodes if node.HasField("tally")]
+        """They have state, but pass rows on as steps of a route."""
+        self.stateful = [
+            node
+            for node in plan.nodes
+            if node.HasField("state") and node.WhichOneof("operator") not in ("ledger", "tally")
+        ]
         self.sources_of: dict[str, set[str]] = {}
         """By a node's id: the state names of the sources whose rows reach it."""
         self.sinks_of: dict[str, set[str]] = defaultdict(set)
@@ -70,7 +76,7 @@ class PlanGraph:
             self.sources_of[node.id] = own.union(*(self.sources_of[e.node] for e in node.inputs))
             self._routes_from[node.id] = (
                 [Route(node)]
-                if own or node.HasField("state")
+                if own or (node.HasField("state") and not node.HasField("tally"))
                 else [Route(each.root, (*each.steps, node)) for each in self._routes_into(node, 0)]
             )
         for node in reversed(plan.nodes):

@@ -98,6 +98,10 @@ def _stretches(origin: Origin, part: str, valued: set[int]) -> list[_Stretch]:
             return [keys, _among(range(len(earlier.over.calls), results.width), results.places)]
         case "over" if not earlier.updating:
             return [inputs]
+        case "upsert" if part in ("order", "truncates", "crossings"):
+            return []
+        case "upsert" if part == "deleted":
+            return [_fixed(2), inputs]
         case "mirror":
             return [_fixed(2), inputs]
     return [inputs, results]

@@ -63,6 +63,7 @@ class Matching:
                 self._named[node.state.name] = node
                 self._alike[node.state.unfiltered_meaning].append(node)
         self._match_states()
+        self._match_tallies()
 
     def has_rows(self, graph: PlanGraph, node: Node) -> bool:
         return bool(graph.sources_of[node.id] & self.started)
@@ -148,6 +149,15 @@ class Matching:
                     self.origins.pop(node.id, None)
                     self.emptied.add(node.id)
                     self._note_origin(node)
+
+    def _match_tallies(self) -> None:
+        earlier = {node.state.name: node for node in self.old.tallies}
+        for node in self.new.tallies:
+            if named := earlier.get(node.state.name):
+                self.origins[node.id] = Origin(named)
+            node.tally.is_partial = (
+                named.tally.is_partial if named else self.has_rows(self.new, node)
+            )
 
     def _same(self, node: Node) -> list[Node]:
         meaning = node.state.meaning

@@ -90,7 +90,10 @@ def _port_of(table: ConnectorTable) -> int:
 def _keyed_sinks_behind_state(plan: Plan) -> Iterator[ConnectorTable]:
     behind_state: set[str] = set()
     for node in plan.nodes:
-        has_state = node.HasField("state") and not node.HasField("upsert")
+        has_state = node.HasField("state") and node.WhichOneof("operator") not in (
+            "upsert",
+            "tally",
+        )
         if has_state or any(edge.node in behind_state for edge in node.inputs):
             behind_state.add(node.id)
             if node.sink.table.primary_key:

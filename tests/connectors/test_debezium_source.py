@@ -91,7 +91,6 @@ def test_with_a_key_an_update_can_mend_a_bad_value(read):
 
 def test_bad_events_leave_their_neighbours_alone(read):
     reasons = {
-        event("t"): "a truncate",
         event("x", after=row(1, 1)): 'unknown op "x"',
         '{"id": 1}\n': 'no "op"',
         '{"payload": 5}\n': 'no "op"',

@@ -77,7 +77,11 @@ class _Tables:
                 yield from self._sides()
             case "over":
                 yield from self._over()
-            case "top_n" | "upsert" | "ledger":
+            case "upsert":
+                yield self._rows("", holds, self._outputs.names)
+            case "tally":  # With no key, each row has its id first.
+                yield self._rows("", holds, self._outputs.names, int(not node.tally.key_count))
+            case "top_n" | "ledger":
                 yield self._rows("", holds, self._inputs[0])
             case "remember":
                 yield self._rows("", holds, self._outputs.names, key_count=len(self._inputs[0]))

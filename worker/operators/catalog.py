@@ -15,6 +15,8 @@ from tailrace.worker.operators.join import Join
 from tailrace.worker.operators.last_seen import LastSeen
 from tailrace.worker.operators.ledger import Ledger
 from tailrace.worker.operators.limit import Limit
+from tailrace.worker.operators.log_history import LogHistory
+from tailrace.worker.operators.log_upsert import LogUpsert
 from tailrace.worker.operators.lookup_join import LookupJoin
 from tailrace.worker.operators.mirror import Mirror
 from tailrace.worker.operators.over import UpdatingOver, WaitingOver
@@ -24,6 +26,7 @@ from tailrace.worker.operators.reject_late import RejectLate
 from tailrace.worker.operators.running_over import OverByArrival, OverByTime
 from tailrace.worker.operators.session_aggregate import SessionAggregate
 from tailrace.worker.operators.sink_key import SinkKey
+from tailrace.worker.operators.tally import Tally
 from tailrace.worker.operators.temporal_join import TemporalJoin, UpdatingTemporalJoin
 from tailrace.worker.operators.top_n import LocalTopN, TopN
 from tailrace.worker.operators.unnest import Unnest
@@ -69,7 +72,9 @@ def build_operator(node: Node, context: Context) -> Operator:
         case "unnest":
             return Unnest(node)
         case "upsert":
-            return Upsert(node, context)
+            return (LogUpsert if node.upsert.HasField("revising") else Upsert)(node, context)
+        case "tally":
+            return (LogHistory if node.tally.key_count else Tally)(node, context)
         case "mirror":
             return Mirror(node, context)
         case "ledger":

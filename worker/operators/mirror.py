@@ -14,6 +14,7 @@ from tailrace.dataflow.buffers import Bools, as_bools, column_of, numbers, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.hashing import HashRange
+from tailrace.dataflow.kept_values import NO_ROW, completed, kept_masks
 from tailrace.dataflow.text import shorten
 from tailrace.protos.plan_pb2 import Node, Source
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
@@ -21,7 +22,6 @@ from tailrace.worker.operators.batching import BatchingOperator
 from tailrace.worker.rejects import as_json
 from tailrace.worker.state.layout import Layout, by_place
 
-_NONE = -1
 _ORPHANED = "It keeps values of a row that is not stored, such as one that was set aside as bad"
 
 
@@ -98,12 +98,12 @@ class Mirror(BatchingOperator):
         steps = _Steps.of(edits.field("before"), edits.field("after"))
         probes, batch = self._table.seek([steps.ids], len(steps.ids))
         old = Changes.of(batch, weighted=True)
-        stored_rows = np.full(len(steps.ids), _NONE)
+        stored_rows = np.full(len(steps.ids), NO_ROW)
         stored_rows[probes] = count + np.arange(len(old))
 
-        just_added = np.roll(np.where(steps.adds, steps.edits, _NONE), 1)
+        just_added = np.roll(np.where(steps.adds, steps.edits, NO_ROW), 1)
         found = np.where(steps.is_first, stored_rows[steps.labels], just_added)
-        replaced = np.full(count + len(old), _NONE)
+        replaced = np.full(count + len(old), NO_ROW)
         replaced[steps.edits[~steps.adds]] = found[~steps.adds]
         pool = [pa.concat_arrays(pair) for pair in zip(values, old.columns[2:], strict=True)]
         pool, is_orphan = self._completed(pool, edits.field("kept"), replaced)
@@ -115,38 +115,33 @@ class Mirror(BatchingOperator):
         copies[probes] = old.weights * (numbers(old.columns[1]) == generation)
         copies = _copies_after(copies, steps, adds.astype(np.int64) - ~steps.adds)
         groups = kernels.Labels(steps.labels, len(steps.ids))
-        last_added = groups.reduce(np.maximum, np.where(adds, steps.edits, _NONE), _NONE)
+        last_added = groups.reduce(np.maximum, np.where(adds, steps.edits, NO_ROW), NO_ROW)
         left = np.flatnonzero(copies)
-        rows = np.where(last_added == _NONE, stored_rows, last_added)[left]
+        rows = np.where(last_added == NO_ROW, stored_rows, last_added)[left]
         marks = [take(steps.ids, left), column_of(np.full(len(left), generation), pa.int64())]
         new = Changes([*marks, *(take(column, rows) for column in pool)], copies[left])
         difference = Changes.together(-old, new)
         self._table.insert(difference.to_batch(self._table.layout.schema))
         if not self._spec.HasField("history_time"):
             return self.emit(Changes(difference.columns[2:], difference.weights).net())
-        added = np.full(count, _NONE)
+        added = np.full(count, NO_ROW)
         added[steps.edits[adds]] = steps.edits[adds]
-        removed = np.where(is_orphan[replaced[:count]], _NONE, replaced[:count])
+        removed = np.where(is_orphan[replaced[:count]], NO_ROW, replaced[:count])
         return self.emit(self._history(pool, removed, added))
 
     def _completed(
         self, pool: list[pa.Array], kept: pa.Array, replaced: Int64s
     ) -> tuple[list[pa.Array], Bools]:
         """The rows with the values that they keep, and which of them keep those of no row."""
-        names, keepers = kept.flatten(), numbers(kept.value_parent_indices())
-        if not len(names):
-            return pool, np.zeros(len(replaced), np.bool_)
-        pool = list(pool)
-        for place, name in enumerate(self._spec.stored):
-            if len(own := keepers[as_bools(pc.equal(names, name))]):
-                pool[place] = take(pool[place], np.maximum(_origins(replaced, own), 0))
-        keepers = keepers[as_bools(pc.is_in(names, pa.array(self._spec.stored, pa.string())))]
-        return pool, _origins(replaced, keepers) == _NONE
+        stored = np.zeros(len(replaced) - len(kept), np.bool_)
+        masks = {name: np.append(rows, stored) for name, rows in kept_masks(kept).items()}
+        pool, orphans = completed(pool, self._spec.stored, masks, replaced)
+        return pool, np.logical_or.reduce([np.zeros(len(replaced), np.bool_), *orphans.values()])
 
     def _history(self, pool: list[pa.Array], removed: Int64s, added: Int64s) -> Changes:
         """Each edit's old row and then its new one, both at the time of the edit."""
         rows = np.stack([removed, added], axis=1)
-        edits, sides = np.nonzero(rows != _NONE)
+        edits, sides = np.nonzero(rows != NO_ROW)
         columns = [take(column, rows[edits, sides]) for column in pool]
         columns[self._spec.history_time] = take(pool[self._spec.history_time], edits)
         return Changes(columns, 2 * sides - 1)
@@ -160,15 +155,6 @@ class Mirror(BatchingOperator):
                 "  Start over with --fresh, or give the table bad_data = 'reject'."
             )
         self._reject("bad_data", rows, pa.repeat(_ORPHANED, rows.num_rows))
-
-
-def _origins(replaced: Int64s, keepers: Int64s) -> Int64s:
-    """For each row, the one that gave it its value, through any chain of rows that keep it."""
-    origins = np.append(np.arange(len(replaced)), _NONE)  # So that none leads to none.
-    origins[keepers] = replaced[keepers]
-    while not np.array_equal(further := origins[origins[keepers]], origins[keepers]):
-        origins[keepers] = further
-    return origins[:-1]
 
 
 def _copies_after(copies: Int64s, steps: _Steps, gains: Int64s) -> Int64s:

@@ -15,6 +15,7 @@ from tailrace.dataflow.buffers import Bools, as_bools, column_of
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.edits import EDIT_SQL
 from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.revisions import REVISION_SQL
 from tailrace.dataflow.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL
 from tailrace.protos.checkpoint_pb2 import TableCounts
@@ -30,6 +31,7 @@ from tailrace.worker.operators.base import Rows
 from tailrace.worker.origin import Origin
 from tailrace.worker.rejects import Rejects
 from tailrace.worker.sources.edits import edit_column
+from tailrace.worker.sources.revisions import RevisionColumn, keeps, revisions_of, truncates
 
 Shares = Sequence[tuple[int, int]]
 """For each split that a chunk is from, in order: its watermark, and its number of the records."""
@@ -61,6 +63,9 @@ class Admission:
         self._sqls = dict(zip(self._computed_names, self._spec.computed, strict=True))
         self._stamp_name = next((n for n, s in self._sqls.items() if s == PROCESSING_TIME_SQL), "")
         self._sqls.pop(self._stamp_name, None)
+        self._gives_revisions = REVISION_SQL in self._sqls.values()
+        self._sqls = {name: sql for name, sql in self._sqls.items() if sql != REVISION_SQL}
+        self._revising = RevisionColumn(self._spec, self._sqls, self._gives_revisions)
         self._next_stamp_us = BEGINNING
         self._computed = Expressions(list(self._sqls.values()), self._read_names)
 
@@ -77,8 +82,8 @@ class Admission:
             return self._admit_edits(chunk, chunk.edits, shares)
         rows = self._decoded(chunk)
         for name, rule in self._null_rules.items():
-            checked = True if name in self._key else self._inserts(rows)
-            rows = self._without_nulls(rows, name, rule, checked)
+            checked = ~truncates(rows) if name in self._key else self._inserts(rows)
+            rows = self._without_nulls(rows, name, rule, checked & ~keeps(rows, name))
         computed: list[pa.Array] = []
         if self._sqls:
             rows, computed = self._compute(rows)
@@ -87,7 +92,9 @@ class Admission:
             stamps = self._stamps(rows.batch.num_rows, unmoved[0] if follows_clock else BEGINNING)
             computed.insert(self._computed_names.index(self._stamp_name), stamps)
         read, place = rows.batch.columns, len(self._read_names)
-        columns = [*read[:place], *computed, *read[place:]]
+        if self._gives_revisions:
+            computed.append(revisions_of(rows).array)
+        columns = [*read[:place], *computed, *read[len(read) - self._is_updating :]]
         rows = Rows(batch_of(columns, self._schema, rows.batch.num_rows), rows.origin)
         if not self._spec.HasField("event_time"):
             return _of_good_records(rows), unmoved
@@ -144,7 +151,8 @@ class Admission:
         if chunk.row_records:
             origin = replace(origin, records=chunk.row_records.numbers)
         names = [*self._read_names, *self._weight_names]
-        return Rows(chunk.batch.rename_columns(names) if names else chunk.batch, origin)
+        rows = Rows(chunk.batch.rename_columns(names) if names else chunk.batch, origin)
+        return self._revising.added_to(rows, chunk.revisions) if chunk.revisions else rows
 
     def _without_nulls(self, rows: Rows, name: str, rule: str, checked: Bools | bool) -> Rows:
         column = rows.batch.column(name)
@@ -155,14 +163,18 @@ class Admission:
         return without_bad_rows(rows, bad, pa.repeat(detail, len(bad)))
 
     def _compute(self, rows: Rows) -> tuple[Rows, list[pa.Array]]:
-        if not (self._is_updating and self._key):
+        if not (self._is_updating and self._key) and not truncates(rows).any():
             return self._compute_for_all(rows)
-        # Only a retraction's key counts. Its other values may be missing, and must fail nothing.
-        inserted, computed = self._compute_for_all(rows.take(np.flatnonzero(self._inserts(rows))))
+
+        def have_values(rows: Rows) -> Bools:
+            """Only a keyed retraction's key counts. What it lacks must fail nothing."""
+            return self._inserts(rows) if self._key else ~truncates(rows)
+
+        inserted, computed = self._compute_for_all(rows.take(np.flatnonzero(have_values(rows))))
         assert inserted.origin is not None
         good = np.flatnonzero(~inserted.origin.is_rejected[inserted.origin.records])
         rows = _of_good_records(rows)
-        inserts = self._inserts(rows)
+        inserts = have_values(rows)
         places = pa.array(np.cumsum(inserts) - 1, mask=~inserts)
         return rows, [column.take(good).take(places) for column in computed]
 

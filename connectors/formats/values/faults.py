@@ -1,7 +1,7 @@
 """Decoded values travel with their faults: text for each row that is bad, NULL for the others."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats.values.arrays import Mask, as_mask, concat_text, only, spread
-from tailrace.connectors.source import Indices, Problems, RowRecords
+from tailrace.connectors.source import Chunk, Indices, Problems, RowRecords
 from tailrace.dataflow import duck
+from tailrace.dataflow.revisions import Revisions
 from tailrace.dataflow.schemas import batch_of
 
 Faults: TypeAlias = "pa.Array | None"
@@ -40,6 +41,15 @@ class Changes:
     row_records: RowRecords
     weights: pa.Array
     metadata: Mapping[str, pa.Array]
+    revisions: Revisions
+    in_snapshot: Mask
+
+    def added_to(self, chunk: Chunk) -> Chunk:
+        """The chunk of these rows, with their revisions and the records that are in a snapshot."""
+        assert chunk.row_records is not None
+        in_snapshot = np.zeros(chunk.record_count, np.bool_)
+        in_snapshot[chunk.row_records.numbers[self.in_snapshot]] = True
+        return replace(chunk, revisions=self.revisions, in_snapshot=in_snapshot)
 
 
 @dataclass(frozen=True)

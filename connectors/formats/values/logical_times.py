@@ -10,18 +10,32 @@ import pyarrow.compute as pc
 from tailrace.connectors.formats.values.arrays import as_mask, only
 from tailrace.connectors.formats.values.faults import Column, fault_where, first_fault
 from tailrace.connectors.formats.values.times import from_unix
+from tailrace.connectors.source import Indices
 
-_DAY_US = 86_400_000_000
+DAY_US = 86_400_000_000
+INFINITY_US = 2**63 - 1
+"""As DuckDB has it."""
+_INFINITY_DAYS = 2**31 - 1
+_MOST_US = 9 * 10**18
+# Debezium's numbers for the infinities: these in any unit, or beyond them.
+_ENDLESS_COUNTS = (-9_223_372_036_832_400_000, 9_223_372_036_825_200_000)
+ENDLESS_DAYS = (-2_147_472_691, 2_146_033_979)
 _NANOSECONDS = {"millis": 10**6, "micros": 10**3, "nanos": 1}
 _NAIVE, _UTC, _TIME = pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.time64("us")
 
 
 class Counted(NamedTuple):
+    """A type of time, and the unit in which it is counted from 1970 or from midnight."""
+
     kind: pa.DataType
     unit_ns: int
+    is_debeziums: bool = False
+    """It has a database's whole range: infinities, any year, and the time 24:00."""
 
     def read(self, counts: pa.Array) -> pa.Array:
         """Cut to microseconds. NULL outside a day, or the years 1 to 9999."""
+        if self.is_debeziums:
+            return self._read_debeziums(counts)
         if self.unit_ns == 1:
             micros = pa.array(
                 np.asarray(counts.fill_null(0)) // 1000, mask=as_mask(counts.is_null())
@@ -30,10 +44,23 @@ class Counted(NamedTuple):
             micros = from_unix(counts, self.unit_ns // 1000)
         if self.kind == _TIME:
             plain = np.asarray(micros.fill_null(0))
-            micros = only(micros, (plain >= 0) & (plain < _DAY_US))
+            micros = only(micros, (plain >= 0) & (plain < DAY_US))
         if self.kind == pa.date32():
             return micros.view(_NAIVE).cast(self.kind)
         return micros.view(self.kind)
+
+    def _read_debeziums(self, counts: pa.Array) -> pa.Array:
+        plain, unit_us = np.asarray(counts.fill_null(0), np.int64), max(self.unit_ns // 1000, 1)
+        micros = plain // 1000 if self.unit_ns == 1 else plain * unit_us
+        fits = (np.abs(plain.astype(np.float64)) < _MOST_US // unit_us) | (self.unit_ns == 1)
+        if self.kind == _TIME:
+            fits &= (micros >= 0) & (micros <= DAY_US)
+        else:
+            signs = infinity_signs(plain)
+            if self.kind == pa.date32():
+                signs = (plain == ENDLESS_DAYS[1]).astype(np.int64) - (plain == ENDLESS_DAYS[0])
+            micros, fits = np.where(signs, signs * INFINITY_US, micros), fits | (signs != 0)
+        return as_kind(pa.array(micros, mask=~fits | as_mask(counts.is_null())), self.kind)
 
     def counts(self, values: pa.Array) -> pa.Array:
         """Cut to the unit. NULL where 64 bits cannot hold the count."""
@@ -46,7 +73,21 @@ class Counted(NamedTuple):
         return pa.array(plain // (self.unit_ns // 1000), mask=as_mask(micros.is_null()))
 
 
-_DAYS = Counted(pa.date32(), _DAY_US * 1000)
+def infinity_signs(counts: Indices) -> Indices:
+    """1 or -1 for each of Debezium's timestamps that stands for an infinity, and else 0."""
+    return (counts >= _ENDLESS_COUNTS[1]).astype(np.int64) - (counts <= _ENDLESS_COUNTS[0])
+
+
+def as_kind(micros: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Microseconds as a type of time. An infinity stays one."""
+    if kind != pa.date32():
+        return micros.view(kind)
+    days = np.asarray(micros.fill_null(0))
+    days = np.where(np.abs(days) == INFINITY_US, np.sign(days) * _INFINITY_DAYS, days // DAY_US)
+    return pa.array(days.astype(np.int32), mask=as_mask(micros.is_null())).view(kind)
+
+
+_DAYS = Counted(pa.date32(), DAY_US * 1000)
 BY_AVRO_NAME = {
     "date": _DAYS,
     **{
@@ -56,10 +97,10 @@ BY_AVRO_NAME = {
     },
 }
 BY_CONNECT_NAME = {
-    "io.debezium.time.Date": _DAYS,
-    "org.apache.kafka.connect.data.Date": _DAYS,
+    "io.debezium.time.Date": _DAYS._replace(is_debeziums=True),
+    "org.apache.kafka.connect.data.Date": _DAYS._replace(is_debeziums=True),
     **{
-        f"{prefix}{name}": Counted(kind, _NANOSECONDS[unit])
+        f"{prefix}{name}": Counted(kind, _NANOSECONDS[unit], is_debeziums=True)
         for name, kind in (("Time", _TIME), ("Timestamp", _NAIVE))
         for prefix, unit in (
             ("org.apache.kafka.connect.data.", "millis"),

@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -8,8 +9,10 @@ import pytest
 
 from support.file_reading import change_source, read_all
 from support.formats import Decoding, encoded
+from tailrace.dataflow.errors import OptionError, TailraceError
 
 MONEY, TIMESTAMP = pa.decimal128(12, 2), pa.timestamp("us")
+CLOCK = pa.time64("us")
 MOMENT = datetime(2024, 3, 4, 5, 6, 7, 123_000)
 MILLIS = 1_709_528_767_123
 
@@ -26,6 +29,9 @@ def decimal(scale):
     return named("org.apache.kafka.connect.data.Decimal", "bytes") | {
         "parameters": {"scale": str(scale)}
     }
+
+
+BITS = named("io.debezium.data.Bits", "bytes") | {"parameters": {"length": "8"}}
 
 
 def bare(value):
@@ -71,6 +77,8 @@ def read(events, target, **options):
         ),
         ({"type": "bytes"}, "/wA=", pa.binary(), b"\xff\0"),
         ({"type": "bytes"}, "/wA=", pa.string(), "/wA="),
+        (BITS, "NQ==", pa.int32(), 53),
+        (BITS, "NQ==", pa.string(), "00110101"),
         (named("Date", "int32"), -1, pa.date32(), date(1969, 12, 31)),
         (named("Date", "int32"), 1, TIMESTAMP, datetime(1970, 1, 2)),
         (named("Time", "int32"), 1500, pa.time64("us"), time(0, 0, 1, 500_000)),
@@ -134,6 +142,57 @@ def test_bytes_are_base64_from_debezium_and_text_from_a_sink():
 def test_the_stand_in_for_an_unchanged_value_is_not_a_value():
     found = read([bare("__debezium_unavailable_value")], pa.string())
     assert "REPLICA IDENTITY" in found.bad[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "target", "options", "expected"),
+    [
+        (60_000_000, CLOCK, {"timestamp_format": "unix_millis"}, "'v: micros'"),
+        (34_200_000, CLOCK, {"timestamp_format": "unix_micros"}, "'v: millis'"),
+        (34_200_000_000, CLOCK, {"timestamp_format": "unix_millis"}, time(9, 30)),
+        (60_000_000, CLOCK, {"debezium.encodings": "V: micros"}, time(0, 1)),
+        (60_000_000, CLOCK, {"debezium.time_precision": "connect"}, time(16, 40)),
+        ([60_000_000], pa.list_(CLOCK), {"timestamp_format": "unix_micros"}, "'v: millis'"),
+        (-315_619_200_000, TIMESTAMP, {"timestamp_format": "unix_micros"}, "'v: millis'"),
+        (1, TIMESTAMP, {"debezium.encodings": "v: days"}, datetime(1970, 1, 2)),
+        ("2024-02-30Z", pa.date32(), {}, "cannot read"),
+        ("00:30:00+02:00", CLOCK, {}, time(22, 30)),
+        ("P1Y2M3DT4H5M6.78S", pa.month_day_nano_interval(), {}, (14, 3, 14_706_780_000_000)),
+        ("NQ==", pa.int32(), {}, "'v: bits'"),
+        ("NQg=", pa.string(), {"debezium.encodings": "v: bits"}, "100000110101"),
+        ("BOI=", MONEY, {"debezium.encodings": "v: decimal(1)"}, Decimal(125)),
+        ("fbff", pa.binary(), {}, "'debezium.binary_handling'"),
+        ("fbff", pa.binary(), {"debezium.binary_handling": "hex"}, b"\xfb\xff"),
+    ],
+)
+def test_without_a_schema_a_value_is_right_or_names_its_option(value, target, options, expected):
+    found = read([bare(value)], target, **options)
+    assert found.values == [expected] if found.rows else expected in found.bad[0]
+
+
+def test_encodings_name_columns_and_known_ways():
+    for written, message in (("w: millis", "no column 'w'"), ("v: weeks", "seconds, millis")):
+        with pytest.raises(OptionError, match=message):
+            read([], TIMESTAMP, **{"debezium.encodings": written})
+
+
+@pytest.mark.parametrize(
+    ("value", "encoding", "expected"),
+    [
+        ("BOI=", "decimal(2)", Decimal("12.50")),
+        ("AYag", "decimal(2)", Decimal(1000)),
+        (19_000, "days", date(2022, 1, 8)),
+        ([19_000], "days", [date(2022, 1, 8)]),
+        (MILLIS, "millis", MOMENT),
+    ],
+)
+def test_no_column_is_inferred_as_base64_or_a_count(tmp_path, value, encoding, expected):
+    (tmp_path / "1.json").write_text(json.dumps(bare(value)))
+    with pytest.raises(TailraceError, match=re.escape(f"'v: {encoding}'")):
+        change_source(tmp_path)
+    for chosen, result in ((encoding, expected), ("plain", value)):
+        source = change_source(tmp_path, **{"debezium.encodings": f"v: {chosen}"})
+        assert read_all(source).values == [result]
 
 
 def test_the_envelope_gives_a_files_columns(tmp_path):

@@ -1,0 +1,128 @@
+"""The members of Debezium's change events, as text."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.formats.json.decoder import is_json, starts_with, texts_at
+from tailrace.connectors.formats.values.arrays import Mask, as_mask, concat_text, evaluate, only
+from tailrace.connectors.formats.values.numbers import read_numbers, read_plain_numbers
+from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.source import Indices
+
+_MEMBERS = (
+    *("op", "before", "after", "source.ts_ms", "ts_ms", "ts_ns", "source.connector"),
+    *("source.lsn", "source.file", "source.pos", "source.row"),
+)
+_BARE = [f"$.{member}" for member in _MEMBERS]
+_WRAPPED = [f"$.payload.{member}" for member in _MEMBERS]
+
+
+class Events(NamedTuple):
+    """The text of each event's members."""
+
+    op: pa.Array
+    before: pa.Array
+    after: pa.Array
+    source_ms: pa.Array
+    captured_ms: pa.Array
+    captured_ns: pa.Array
+    connector: pa.Array
+    lsn: pa.Array
+    file: pa.Array
+    offset: pa.Array
+    row: pa.Array
+    schema_fields: pa.Array
+    parsed: Mask
+
+    @classmethod
+    def parse(cls, text: pa.Array) -> Self:
+        objects = only(text, starts_with(text, "{"))
+        is_wrapped = pc.any(pc.starts_with(objects[:8], '{"schema"')).as_py()
+        likely, other = (_WRAPPED, _BARE) if is_wrapped else (_BARE, _WRAPPED)
+        texts, parsed = texts_at(objects, [*likely, "$.schema.fields"])
+        if (unread := parsed & as_mask(texts[0].is_null())).any():
+            more, _ = texts_at(only(objects, unread), other)
+            texts[:-1] = map(pc.coalesce, texts, more)
+        return cls._make([*texts, parsed])
+
+    def has_op(self, *ops: str) -> Mask:
+        return as_mask(pc.is_in(self.op, pa.array(ops)))
+
+    def images(self, records: Indices, inserts: Mask) -> pa.Array:
+        """For each row, its event's `after` if it inserts, and otherwise its `before`."""
+        return pa.concat_arrays([self.before, self.after]).take(records + inserts * len(self.op))
+
+    @property
+    def is_debeziums(self) -> Mask:
+        """Other writers of this format give no `source`, and spell values as our sinks do."""
+        return as_mask(pc.coalesce(self.connector, self.source_ms).is_valid())
+
+    @property
+    def is_postgres(self) -> Mask:
+        return as_mask(pc.equal(self.connector, "postgresql"))
+
+    def capture_times_ns(self) -> Indices:
+        exact = whole_numbers(self.captured_ns)
+        return np.where(exact, exact, whole_numbers(self.captured_ms) * 10**6)
+
+    def positions(self) -> Indices:
+        """In PostgreSQL's or MySQL's log, or 0."""
+        if self.offset.null_count == len(self.offset):
+            return whole_numbers(self.lsn)
+        files = pc.dictionary_encode(self.file)
+        numbers = pc.replace_substring_regex(files.dictionary, r"^.*\.", "").take(files.indices)
+        return whole_numbers(self.lsn) + (whole_numbers(numbers) << 32) + whole_numbers(self.offset)
+
+    def with_keys(
+        self, keys: pa.Array, is_tombstone: Mask, primary_key: Sequence[str]
+    ) -> tuple[Self, Mask]:
+        """Where a deletion has no `before`, its message's key is that. Also says which tombstones
+        have become deletions: compaction leaves only the tombstone of a deleted row."""
+        is_delete, is_lone = self.has_op("d"), is_tombstone.copy()
+        is_lone[1:] &= ~(is_delete[:-1] & as_mask(pc.equal(keys[1:], keys[:-1])))
+        lacks_before = is_delete & as_mask(self.before.is_null())
+        if not (is_lone | lacks_before).any():
+            return self, is_lone
+        keys = only(keys, is_lone | lacks_before)
+        (payloads, fields), _ = texts_at(keys, ["$.payload", "$.schema.fields"])
+        rows = pc.if_else(pc.and_(payloads.is_valid(), fields.is_valid()), payloads, keys)
+        is_object = starts_with(rows, "{") & is_json(rows)
+        if len(primary_key) == 1:
+            is_value = lacks_before & ~is_object & is_json(rows)
+            named = concat_text(f"{{{json.dumps(primary_key[0])}:", rows, "}")
+            rows, is_object = pc.if_else(is_value, named, rows), is_object | is_value
+        rows = evaluate("json(value)::VARCHAR", only(rows, is_object))
+        is_lone &= has_members(rows, primary_key).all(axis=1)
+        described = concat_text('[{"field":"before","fields":', fields, "}]")
+        events = self._replace(
+            op=pc.if_else(is_lone, "d", self.op),
+            before=pc.if_else(is_lone | lacks_before, rows, self.before),
+            connector=pc.if_else(is_lone, "tombstone", self.connector),
+            schema_fields=pc.if_else(is_lone, described, self.schema_fields),
+            parsed=self.parsed | is_lone,
+        )
+        return events, is_lone
+
+
+def whole_numbers(text: pa.Array) -> Indices:
+    """0 for anything else."""
+    if text.null_count == len(text):
+        return np.zeros(len(text), np.int64)
+    values = read_plain_numbers(text, pa.int64(), Spelling())
+    values = read_numbers(text, pa.int64(), Spelling()) if values is None else values
+    return np.asarray(values.fill_null(0))
+
+
+def has_members(objects: pa.Array, names: Sequence[str]) -> Mask:
+    """For each object and name, whether it has that key in any letter case, even as null."""
+    key_lists = evaluate("json_keys(try_cast(value AS JSON))", objects)
+    places = pc.index_in(pc.utf8_lower(key_lists.flatten()), pc.utf8_lower(pa.array(names)))
+    owners = np.asarray(pc.list_parent_indices(key_lists))[as_mask(places.is_valid())]
+    found = np.zeros((len(objects), len(names)), np.bool_)
+    found[owners, np.asarray(places.drop_null())] = True
+    return found
