@@ -3,8 +3,7 @@
 import json
 from typing import Literal
 
-from tailrace.connectors import Parcel, Scope
-from tailrace.dataflow.storage import Folder
+from tailrace.connectors import Parcel, Runtime, Scope
 
 Status = Literal["begun", "done"]
 
@@ -15,8 +14,8 @@ class Receipts:
     No file is ever rewritten, so a committer that wakes late cannot take a status back.
     """
 
-    def __init__(self, staged: Folder) -> None:
-        self._folder = staged / "receipts"
+    def __init__(self, runtime: Runtime) -> None:
+        self._folder = runtime.folder / "receipts"
 
     def status(self, parcel: Parcel) -> Status | None:
         found = self._listed()

@@ -183,7 +183,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
 
     @property
     def _receipts(self) -> Receipts:
-        return Receipts(self.runtime.folder)
+        return Receipts(self.runtime)
 
     @cached_property
     def _cluster(self) -> "Cluster":
