@@ -5,8 +5,16 @@ SEEDS ?= 50000
 SQL_SEEDS ?= 10000
 UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs --python $(@D)
 TEST_TOOLS := authlib avro flask flask-cors hypothesis moto psutil pytest pytest-timeout pytest-xdist trustme
-LOWEST_TESTS ?= --numprocesses 3 tests/connectors tests/security tests/cluster/test_commands.py \
-	tests/cluster/test_security.py tests/controller tests/dataflow tests/worker
+# The server, the command and each extra, once.
+LOWEST_TESTS ?= tests/cluster/test_rest.py tests/controller/test_migrations.py tests/dataflow \
+	tests/worker/test_flight.py tests/security/test_shortages.py tests/security/test_sealed_scripts.py \
+	tests/scale_out/test_ray.py tests/scale_out/test_kubernetes.py::test_a_pipeline_is_exact_through_the_death_of_a_pod \
+	$(addprefix tests/connectors/, file_sink/test_sink_contract.py formats/test_avro_messages.py \
+	formats/test_avro_encoder.py formats/test_protobuf_messages.py kafka/test_contract.py \
+	lake/test_lake_contract.py mqtt/test_mqtt_sink.py::test_the_contract \
+	nats/test_nats_sink.py::test_the_contract postgres_cdc/test_cdc_changes.py::test_the_contract \
+	redis/test_redis_sink.py::test_the_contract redis/test_redis_lookup.py sql/test_sql_contract.py \
+	test_file_source_parquet.py::test_on_s3 web/test_feeds.py web/test_http_requests.py)
 
 .PHONY: demo test test-lowest soak lint docs protos bench
 
@@ -32,6 +40,7 @@ test: .venv/development
 	$(UV_INSTALL) --resolution lowest-direct --all-extras --requirement pyproject.toml --editable .
 	$(BIN)/uv pip freeze --quiet --python $(@D) --exclude-editable > $(@D)/versions.txt
 	$(UV_INSTALL) --constraint $(@D)/versions.txt $(TEST_TOOLS)
+	$(@D)/bin/python scripts/check_lowest.py
 	touch $@
 
 test-lowest: .venv/lowest/ready
