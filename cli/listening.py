@@ -5,6 +5,7 @@ import socket
 from pathlib import Path
 
 from tailrace.dataflow.errors import UsageError
+from tailrace.dataflow.logs import log_to_stderr
 from tailrace.dataflow.rpc import Certificate, Endpoint, is_loopback
 
 
@@ -28,7 +29,7 @@ def advertised(host: str, given: str | None) -> str:
 
 
 def log_with_times() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
+    log_to_stderr(with_times=True)
     logging.getLogger("tailrace").setLevel(logging.INFO)
 
 

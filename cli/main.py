@@ -1,7 +1,6 @@
 """The command's entry point. Commands import what they need, so that each starts quickly."""
 
 import contextlib
-import logging
 import os
 import sys
 from collections.abc import Callable
@@ -28,6 +27,7 @@ from tailrace.cli import (
 from tailrace.cli.examples import add_examples
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError, UsageError
+from tailrace.dataflow.logs import log_to_stderr
 
 app = typer.Typer(
     help="Streaming SQL with exactly-once results.",
@@ -78,7 +78,7 @@ def _options(
 def main() -> None:
     keep_freed_memory()
     completion_init()
-    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    log_to_stderr()
     status = 0
     try:
         app()

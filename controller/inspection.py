@@ -26,6 +26,7 @@ from tailrace.dataflow.errors import (
 )
 from tailrace.dataflow.inspection import FAILED, REFUSED, Format, Inspection
 from tailrace.dataflow.plans import plan_of_state
+from tailrace.dataflow.sealing import sealed
 from tailrace.dataflow.secrets import without_secrets
 from tailrace.dataflow.storage import Folder, naming_errors
 from tailrace.dataflow.text import shorten, valid_text
@@ -107,7 +108,7 @@ class _Reading:
         self._copies.flush()
         inspection = Inspection(
             parent=os.getpid(),
-            manifest=manifest.SerializeToString(),
+            manifest=sealed(manifest).SerializeToString(),
             url=valid_text(without_secrets(files.url) if "://" in files.url else files.url),
             descriptor=self._copies.fileno(),
             places=self._places[files.url],

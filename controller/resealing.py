@@ -16,7 +16,8 @@ from tailrace.controller.store.rewriting import (
 )
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow import layout
-from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.errors import RetryableError, TailraceError
+from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.privacy import make_private
 from tailrace.dataflow.sealing import reseal, sealed
 from tailrace.protos.plan_pb2 import Plan
@@ -28,12 +29,11 @@ def reseal_pipelines(folder: StateFolder, name: str | None = None) -> None:
     """Bring one pipeline, or all, under the present key. Safe to repeat after a crash."""
     stale = [each for each in find_pipelines(folder.database, name) if _is_stale(each)]
     for stored in stale:
-        _reseal_manifests(folder, stored)
-        rewrite_checkpoints(folder.database, stored.id)
-        load = last_load(folder.database, stored.name)
-        rewrite_settings(folder.database, stored.id, _resealed)
-        if load and load.digest:
-            note_load(folder.database, stored.name, load)
+        try:
+            _reseal_pipeline(folder, stored)
+        except Exception as error:  # It is tried again at the next start, and holds up no other.
+            reason = failure_of(error).message
+            logger.error("The secrets of %s could not be sealed. %s", stored.name, reason)
     if stale:
         erase_free_space(folder.database)
 
@@ -42,6 +42,15 @@ def _is_stale(stored: StoredPipeline) -> bool:
     settings = stored.record.settings
     texts = (settings.query, *settings.variables.values())
     return not settings.is_sealed or any(reseal(text) != text for text in texts)
+
+
+def _reseal_pipeline(folder: StateFolder, stored: StoredPipeline) -> None:
+    _reseal_manifests(folder, stored)
+    rewrite_checkpoints(folder.database, stored.id)
+    load = last_load(folder.database, stored.name)
+    rewrite_settings(folder.database, stored.id, _resealed)
+    if load and load.digest:
+        note_load(folder.database, stored.name, load)
 
 
 def _resealed(settings: Settings) -> Settings:
@@ -69,6 +78,8 @@ def _reseal_manifests(folder: StateFolder, stored: StoredPipeline) -> None:
                 write_manifest(place, manifest)
         except TailraceError as error:
             logger.warning(
-                "Checkpoint %d of %s may keep passwords in clear until it is deleted. %s",
-                *(checkpoint.number, stored.name, error),
+                "Checkpoints of %s may keep passwords in clear until they are deleted. %s",
+                *(stored.name, error),
             )
+            if isinstance(error, RetryableError):  # Each of the others would wait as long.
+                break

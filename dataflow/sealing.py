@@ -127,7 +127,11 @@ def _changed(stored: _Stored, change: Callable[[ConnectorTable, str, str], str])
         table.options.update(options)
     for part in parts_of(copy, SourceSnapshot):
         for split in part.splits if part.state_name in by_state_name else ():
-            split.id = change(by_state_name[part.state_name], "path", split.id)
+            table = by_state_name[part.state_name]
+            split.id = change(table, "path", split.id)
+            if split.position.startswith(b'{"'):  # That of a table of changes names its files.
+                position = change(table, "path", split.position.decode("latin-1"))
+                split.position = position.encode("latin-1")
     return copy
 
 

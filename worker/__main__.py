@@ -1,6 +1,5 @@
 """A worker process as the process scheduler starts it: `-m tailrace.worker ADDRESS`."""
 
-import logging
 import os
 import signal
 import sys
@@ -8,6 +7,7 @@ import threading
 
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.children import connect_to_parent
+from tailrace.dataflow.logs import log_to_stderr
 from tailrace.dataflow.rpc import TOKEN_VARIABLE, Link
 from tailrace.worker.host import Host
 
@@ -15,7 +15,7 @@ from tailrace.worker.host import Host
 def main(address: str) -> int:
     """Run the workers that the parent asks for, and return the exit status."""
     keep_freed_memory()
-    logging.basicConfig(format="%(message)s")
+    log_to_stderr()
     host = Host(connect_to_parent(), Link(address, os.environ.pop(TOKEN_VARIABLE)))
 
     def leave_on_sigterm() -> None:

@@ -3,7 +3,6 @@
 In a pod it is `-m tailrace.worker.remote ADDRESS ID tls|plain`.
 """
 
-import logging
 import os
 import signal
 import sys
@@ -13,6 +12,7 @@ import grpc
 
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.logs import log_to_stderr
 from tailrace.dataflow.rpc import TOKEN_VARIABLE, Certificate, Endpoint
 
 
@@ -54,7 +54,7 @@ def main(address: str, worker_id: str, transport: str) -> int:
     # A container's first process ignores the signals for which it has no handler.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     keep_freed_memory()
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr(with_times=True)
     # A Secret that was made from a file ends in a newline, which the server drops too.
     token = os.environ.pop(TOKEN_VARIABLE).strip()
     try:

@@ -15,7 +15,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.compiler import limits
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.syntax.hints import ttl_hint_after
-from tailrace.dataflow.secret_spans import ENV_REFERENCE, SEALED_REFERENCE
+from tailrace.dataflow.secret_spans import ENV_REFERENCE, SEALED_REFERENCE, secret_spans
 from tailrace.dataflow.text import suggest
 
 VARIABLE = re.compile(r"\$\{([\w.-]+)\}")
@@ -141,8 +141,10 @@ def _bare_value(
         return [*[(TokenType.DASH, "-")] * len(number[1]), (TokenType.NUMBER, number[2])]
     if value.isidentifier():
         return [(_BOOLEANS.get(value.lower(), TokenType.VAR), value)]
+    may_be_secret = text[:start].rstrip().endswith("=") or secret_spans(written[2:-1], value)
+    found = "" if may_be_secret else f", but it is {value!r}"
     raise Mistake(
-        f"Outside a string, {written} must be one number or name, but it is {value!r}.",
+        f"Outside a string, {written} must be one number or name{found}.",
         start,
         f"For text, write '{written}' in quotes.",
     )

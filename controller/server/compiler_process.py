@@ -1,6 +1,5 @@
 """The process in which a server compiles and describes plans. `compiling.py` starts it."""
 
-import logging
 import os
 import signal
 from collections.abc import Callable, Mapping
@@ -13,12 +12,13 @@ from tailrace.dataflow import secrets
 from tailrace.dataflow.children import connect_to_parent
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.logs import log_to_stderr
 from tailrace.protos.plan_pb2 import Plan
 
 
 def main() -> None:
     """Answer each request with its result or its error, until the parent closes the connection."""
-    logging.basicConfig(format="%(message)s")
+    log_to_stderr()
     parent = connect_to_parent()
     try:
         while True:

@@ -49,11 +49,13 @@ def hook():
         yield server
 
 
-def test_a_servers_secrets_outlast_edits_a_rollback_and_a_lost_key(cluster, workspace, hook):
+@pytest.mark.parametrize("scheduler", ["embedded", in_soak("fleet")])
+def test_a_servers_secrets_outlast_edits_and_a_lost_key(cluster, workspace, hook, scheduler):
     text, client = HOOK.format(url=hook.url), cluster.client
     here = {"base_folder": str(workspace.folder)}
-    cluster.serve("--scheduler", "fleet")
-    cluster.add_workers(1)
+    cluster.serve("--scheduler", scheduler)
+    if scheduler == "fleet":
+        cluster.add_workers(1)
     cluster.submit(text, variables={"pin": "hunter2"})
     await_pin(hook, "hunter2")
 
@@ -145,11 +147,12 @@ def test_run_resumes_from_the_release_and_without_its_key(workspace, postgres, m
             shutil.rmtree(os.environ["XDG_CONFIG_HOME"])
         assert database.execute("TABLE totals").fetchall() == [(1, 2)]
         workspace.tailrace("explain", "job.sql")
-    workspace.tailrace("state", "job", "--state-dir", ".tailrace")
+    workspace.tailrace("state", "job", "--state-dir", ".tailrace", "--json")
     assert leaks(workspace) == []
 
 
 PLUGIN = """
+import logging
 from pydantic import SecretStr
 from tailrace.connectors import Connector, Options, Sink, TailraceError
 
@@ -162,6 +165,7 @@ class Vault(Sink):
     def open(self, *_, **__):
         pin, password = self.options.pin.get_secret_value(), self.options.password
         assert (pin[-1], password[-1]) == ("2", "3")
+        logging.getLogger("driver").warning("Trying %s", pin)
         raise TailraceError(f"Refused {pin} and {password}.")
 
 vault = Connector(sink=Vault)
@@ -175,5 +179,19 @@ def test_a_plugins_secrets_are_not_stored_or_echoed(workspace, monkeypatch):
         """CREATE TABLE o WITH (connector = 'vault', pin = '${a}', password = 'hunter3');
         INSERT INTO o SELECT 1 AS n""",
     )
-    assert "Refused *** and ***." in workspace.run("--set", "a=hunter2", expect=1).stderr
+    stderr = workspace.run("--set", "a=hunter2", expect=1).stderr
+    assert "Trying ***" in stderr and "Refused *** and ***." in stderr
+    assert leaks(workspace) == []
+
+
+@pytest.mark.soak
+def test_a_folder_of_scripts_mends_a_lost_key_by_itself(cluster, workspace, hook):
+    workspace.write("jobs/job.sql", "-- tailrace: --set pin=hunter2" + HOOK.format(url=hook.url))
+    for key, version in (("first", 1), ("first", 1), ("second", 2)):
+        cluster.environment["TAILRACE_SECRET_KEY"] = key
+        cluster.serve("--scheduler", "embedded", "--pipelines", "jobs")
+        await_pin(hook, "hunter2")
+        assert cluster.client.status("job")["version"] == version
+        assert_none_is_served(cluster)
+        cluster.server.stop()
     assert leaks(workspace) == []

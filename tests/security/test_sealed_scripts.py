@@ -153,6 +153,12 @@ def test_a_query_cannot_open_a_sealed_secret(query):
         compiled(f"SELECT {query.format(seal('hunter2'))}", pin=seal("hunter2"))
 
 
+def test_a_variable_that_lacks_its_quotes_is_not_shown():
+    with pytest.raises(CompileError, match="in quotes") as refused:
+        compiled(script(f"{SQL}, password = ${{pin}}"), pin="hunter2!")
+    assert "hunter2" not in str(refused.value)
+
+
 def test_inferred_columns_are_not_kept_under_a_digest_of_the_password():
     def keys(password):
         text = f"""CREATE TABLE t WITH (connector = 'kafka', bootstrap_servers = 'b:9092',
