@@ -43,8 +43,9 @@ test: .venv/development
 	$(@D)/bin/python scripts/check_lowest.py
 	touch $@
 
+# The test that is left out needs schemathesis.
 test-lowest: .venv/lowest/ready
-	.venv/lowest/bin/pytest $(LOWEST_TESTS)
+	.venv/lowest/bin/pytest -k 'not no_request_gives_a_server_error' $(LOWEST_TESTS)
 
 soak: .venv/development
 	PYTHONPATH=tests $(BIN)/python -m simulation $(FIRST_SEED) $(SEEDS)

@@ -5,6 +5,8 @@ from tailrace.dataflow.errors import CompileError
 
 _EXCERPT_CHARACTERS = 120
 _QUOTED_CHARACTERS = 40
+# Far enough to find the table's connector, which says what is secret.
+_MASKED_AHEAD = 10_000
 
 
 class Mistake(Exception):
@@ -21,7 +23,7 @@ class Mistake(Exception):
 
         line_start = text.rfind("\n", 0, self.at) + 1
         line, column = text.count("\n", 0, self.at) + 1, self.at - line_start + 1
-        masked, message = masked_script(text), self.message
+        masked, message = masked_script(text[: self.at + _MASKED_AHEAD]), self.message
         # A syntax error quotes the start of what it found.
         for length in range(_QUOTED_CHARACTERS, 1, -1):
             quoted, hidden = (repr(each[self.at : self.at + length]) for each in (text, masked))

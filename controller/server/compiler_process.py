@@ -7,7 +7,6 @@ from typing import Any
 
 from tailrace.compiler import CompileError, compile_sql, explain
 from tailrace.compiler.explain import describe_node
-from tailrace.compiler.syntax.script_secrets import sealed_script
 from tailrace.dataflow import secrets
 from tailrace.dataflow.children import connect_to_parent
 from tailrace.dataflow.errors import UsageError
@@ -46,13 +45,19 @@ def _compile(query: str, inferred: Mapping[str, bytes], **options: Any) -> Plan:
     return compile_sql(query, inferred=lambda: inferred, **options)
 
 
+def _seal(text: str, variables: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    from tailrace.compiler.syntax.script_secrets import sealed_script  # With sqlglot.
+
+    return sealed_script(text, variables)
+
+
 def _describe_nodes(plan: Plan) -> dict[str, list[str]]:
     return {node.id: list(describe_node(node)) for node in plan.nodes}
 
 
 _FUNCTIONS: dict[str, Callable[..., object]] = {
     "compile": _compile,
-    "seal": sealed_script,
+    "seal": _seal,
     "explain": explain,
     "describe_nodes": _describe_nodes,
 }
