@@ -103,3 +103,16 @@ def test_a_scheduled_run_does_not_wait_for_a_table_that_was_quiet_since_the_last
     cluster.submit(source() + rates(WATCHED) + sink() + JOIN, schedule="manual")
     assert [rows_read_by_a_run(cluster) for _ in range(2)] == [3, 0]
     assert joined(workspace) == [("a", 1)]
+
+
+def test_rows_wait_for_the_whole_snapshot_of_an_endless_table(workspace):
+    workspace.write_rows("rates.json", [change("r", "a", 1, 50)])
+    workspace.write_rows("in/a.json", events("b@10", "z@60"))
+    tables = source(WATCHED) + rates(f"{WATCHED}, idle_timeout = 'never'")
+    workspace.write("job.sql", tables + sink() + JOIN)
+    process = workspace.start()
+    workspace.await_checkpoints(process, 4)
+    workspace.append_rows("rates.json", [change("r", "b", 2, 0), change("u", "a", 3, 55)])
+    process.wait_until(workspace.output)
+    process.stop()
+    assert joined(workspace) == [("b", 2)]

@@ -223,7 +223,8 @@ class Admission:
         times_us = as_microseconds(rows.batch.column(event_time.column))
         assert rows.origin is not None
         records, moves = rows.origin.records, self._inserts(rows)
-        if (in_snapshot := rows.origin.chunk.in_snapshot) is not None:
+        in_snapshot = rows.origin.chunk.in_snapshot
+        if in_snapshot is not None and not event_time.is_unordered:  # Or it counts at the end.
             moves = moves & ~in_snapshot[records]
         reached_us = np.where(moves, times_us - event_time.delay_us, BEGINNING)
         ends = np.searchsorted(records, np.cumsum([count for _, count in shares])).tolist()
