@@ -14,7 +14,7 @@ from tailrace.connectors import OptionError, RetryableError, Table, TailraceErro
 from tailrace.connectors.filesystem.content import Content, StreamContent, codec_of
 from tailrace.connectors.filesystem.dormancy import Dormancy
 from tailrace.connectors.filesystem.files import FileSet
-from tailrace.connectors.filesystem.missing_columns import MissingColumns
+from tailrace.connectors.filesystem.missing_columns import MissingColumns, column_paths
 from tailrace.connectors.filesystem.partitions import Partition, partition_of
 from tailrace.connectors.filesystem.position import Position
 from tailrace.connectors.filesystem.rotated_names import RotatedFiles, unstamped
@@ -85,7 +85,7 @@ class Inputs:
         self.rotated_files = RotatedFiles()
         self.dormancy = Dormancy(self.files, self.rotated_files)
         self.missing_columns = MissingColumns(
-            self.files, table.schema.names, allows_any=options.allow_missing_columns
+            self.files, column_paths(table.schema), allows_any=options.allow_missing_columns
         )
         self._special_decoder: Decoder | None = None
         if options.format == "debezium_json":

@@ -2,8 +2,10 @@
 
 import contextlib
 import difflib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
+
+import pyarrow as pa
 
 from tailrace.connectors import TailraceError
 from tailrace.connectors.filesystem.files import FileSet
@@ -23,7 +25,7 @@ _LIKENESS = 0.8
 class MissingColumns:
     """A column is NULL for a file that lacks it, provided that another file has it."""
 
-    def __init__(self, files: FileSet, declared: Sequence[str], *, allows_any: bool) -> None:
+    def __init__(self, files: FileSet, declared: Iterable[str], *, allows_any: bool) -> None:
         self._files = files
         self._declared = set(map(fold, declared))
         self._allows_any = allows_any
@@ -53,6 +55,19 @@ class MissingColumns:
         for name, status in reversed(spread_over(list(self._files.list().items()), self._files)):
             with contextlib.suppress(TailraceError, FormatError):  # Its own reader reports it.
                 yield frozenset(map(fold, read(name, status)))
+
+
+def column_paths(fields: Iterable[pa.Field], prefix: str = "") -> dict[str, str]:
+    """The dotted name of each column and struct member, with that of what holds it."""
+    paths = {}
+    for field in fields:
+        paths[name := prefix + field.name] = prefix[:-1]
+        kind = field.type
+        while not pa.types.is_struct(kind) and kind.num_fields == 1:
+            kind = kind.item_type if pa.types.is_map(kind) else kind.value_type
+        if pa.types.is_struct(kind):
+            paths |= column_paths(kind, f"{name}.")
+    return paths
 
 
 def spread_over(items: Sequence[ItemT], files: FileSet) -> Sequence[ItemT]:

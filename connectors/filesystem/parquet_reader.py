@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +13,13 @@ from tailrace.connectors import Indices, NoRows, TailraceError, Undecoded, batch
 from tailrace.connectors.filesystem.content import RawFile
 from tailrace.connectors.filesystem.decoding import Part
 from tailrace.connectors.filesystem.inputs import Inputs
+from tailrace.connectors.filesystem.missing_columns import column_paths
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_text
 from tailrace.connectors.formats.sampling import (
+    SAMPLED,
     UNSEEN_ADVICE,
     USED_WHOLE,
     has_mark,
@@ -67,8 +69,15 @@ class ParquetFile:
         stored = set(map(fold, names))
         optional = inputs.optional_columns(self._name)
         missing = [each for each in declared if fold(each) not in stored and each not in optional]
+        paths = column_paths(self.schema)
+        held, holders = set(map(fold, paths)), set(map(fold, paths.values())) - {""}
+        # Inference has taken its members from the files, so none of them can be misspelt.
+        written = (f for f in map(inputs.schema.field, declared) if not has_mark(f, SAMPLED))
+        for path, holder in column_paths(written).items() if holders else ():
+            if fold(holder) in holders and fold(path) not in held:
+                missing.append(path)
         with inputs.naming_faults(self._name):
-            inputs.missing_columns.check(missing, names, self._names_in)
+            inputs.missing_columns.check(missing, list(paths), self._names_in)
             return {each: names[locate(each, names)] for each in declared if fold(each) in stored}
 
     def refuse_unseen(self, columns: Sequence[str]) -> None:
@@ -85,8 +94,7 @@ class ParquetFile:
                 raise FormatError(f'its column "{unseen}" {UNSEEN_ADVICE}')
 
     def _names_in(self, name: str, status: Status) -> list[str]:
-        names: list[str] = ParquetFile(self._inputs, name, status).schema.names
-        return names
+        return list(column_paths(ParquetFile(self._inputs, name, status).schema))
 
     def batches(self, names: Sequence[str], row: int) -> Iterator[pa.RecordBatch]:
         """These columns, from this row to the end of the file."""
@@ -192,7 +200,9 @@ class ParquetPart(Part):
             row_count = sum(len(part.records) for part in parts)
             nullable = pa.schema(zip(self.held, stored.schema.types, strict=True))
             stored = batch_of(list(map(pa.concat_arrays, pieces)), nullable, row_count)
-        return decode_rows(stored, schema, self.inputs.options.spelling)
+        return decode_rows(
+            stored, schema, replace(self.inputs.options.spelling, omits_members=True)
+        )
 
     def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
         row, count = self.first_row, len(self.records)

@@ -23,7 +23,6 @@ from tailrace.connectors.formats.values.faults import (
     first_fault,
     unreadable,
 )
-from tailrace.connectors.formats.values.missing_columns import note_missing
 from tailrace.connectors.formats.values.nesting import rebuild_lists, rebuild_maps
 from tailrace.connectors.formats.values.spelling import Spelling
 
@@ -132,16 +131,12 @@ def _convert_structs(
 ) -> Column:
     children, names = stored.flatten(), [field.name for field in stored.type]
     held = set(map(fold, names))
-    if held.isdisjoint(map(fold, target.names)):
-        locate(target.names[0], names)
     members = [
         convert(children[locate(field.name, names)], field.type, f"{name}.{field.name}", spelling)
-        if fold(field.name) in held
+        if fold(field.name) in held or not spelling.omits_members
         else Column(pa.nulls(len(stored), field.type))
         for field in target
     ]
-    for member in (member for member in target.names if fold(member) not in held):
-        note_missing(f"{name}.{member}", names, target.names)
     arrays = [member.values for member in members]
     values = pa.StructArray.from_arrays(arrays, fields=list(target), mask=stored.is_null())
     return Column(values, first_fault(member.faults for member in members))

@@ -65,6 +65,10 @@ def test_a_parquet_struct_may_gain_a_member(write, tmp_path):
     write("2.parquet", {"s": {"b": 2.5, "c": "x"}})
     expected = [{"a": 1, "b": None, "c": None}, {"a": None, "b": 2.5, "c": "x"}]
     assert read_all(file_source(tmp_path)).values == expected
+    members = {"a": pa.int64(), "b": pa.float64(), "c": pa.string()}
+    assert read_all(file_source(tmp_path, {"s": pa.struct(members)})).values == expected
+    with pytest.raises(TailraceError, match=r'no column "s\.typo"'):
+        read_all(file_source(tmp_path, {"s": pa.struct(members | {"typo": pa.int64()})}))
 
 
 @pytest.mark.parametrize("extension", FORMATS)

@@ -17,3 +17,5 @@ class Spelling:
     """Whether numbers may have decimal commas and thousands separators, as in a spreadsheet."""
     counted_times: bool = False
     """Whether a whole number is days since 1970 as a DATE, and since midnight as a TIME."""
+    omits_members: bool = False
+    """Whether a typed struct may lack members of its column's, which are then NULL."""
