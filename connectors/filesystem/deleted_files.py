@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Collection, Iterable
 
-from tailrace.connectors import Folder
+from tailrace.connectors import Folder, without_secrets
 
 _FILE_NAME = "deleted-files"
 _SHORTEST_SAVING_SECONDS, _SAVING_SECONDS_PER_FILE = 10.0, 0.002
@@ -25,7 +25,9 @@ class DeletedFiles:
         """`missing` names all the known files that are not there now."""
         self._folder = folder
         self._grace_seconds = grace_seconds
-        self._since = _parse(folder.read(_FILE_NAME))
+        names = {_storable(name): name for name in missing}
+        stored = _parse(folder.read(_FILE_NAME))
+        self._since = {names.get(name, name): since for name, since in stored.items()}
         self._earliest = min(self._since.values(), default=math.inf)
         self._saved = set(self._since)
         self._is_saved = True
@@ -61,10 +63,16 @@ class DeletedFiles:
     def save(self) -> None:
         """Store the times, if they have changed."""
         if not self._is_saved:
-            self._folder.write(_FILE_NAME, [zlib.compress(json.dumps(self._since).encode(), 1)])
+            stored = {_storable(name): since for name, since in self._since.items()}
+            self._folder.write(_FILE_NAME, [zlib.compress(json.dumps(stored).encode(), 1)])
             self._saved, self._is_saved = set(self._since), True
             pause = max(_SHORTEST_SAVING_SECONDS, len(self._since) * _SAVING_SECONDS_PER_FILE)
             self._next_save = time.monotonic() + pause
+
+
+def _storable(name: str) -> str:
+    """Over HTTP, a file's name is its whole URL."""
+    return without_secrets(name) if "://" in name else name
 
 
 def _parse(stored: bytes | None) -> dict[str, float]:

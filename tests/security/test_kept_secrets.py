@@ -3,6 +3,7 @@
 import base64
 import os
 import shutil
+import zlib
 
 import psycopg
 import pytest
@@ -12,6 +13,8 @@ from support.plugins import install_plugin
 from support.soak import in_soak
 from support.web import WebServer
 from support.workspace import wait_until
+from tailrace.connectors import Folder
+from tailrace.connectors.filesystem.deleted_files import DeletedFiles
 
 HOOK = """
 CREATE TABLE ticks WITH (connector = 'impulse', event_rate = '20');
@@ -149,6 +152,13 @@ def test_run_resumes_from_the_release_and_without_its_key(workspace, postgres, m
         workspace.tailrace("explain", "job.sql")
     workspace.tailrace("state", "job", "--state-dir", ".tailrace", "--json")
     assert leaks(workspace) == []
+
+
+def test_a_missing_file_is_remembered_without_its_password(tmp_path):
+    folder, name = Folder(str(tmp_path)), "http://me:hunter2@127.0.0.1/a.json"
+    DeletedFiles(folder, 0, []).add([name])
+    assert b"hunter2" not in zlib.decompress(folder.read("deleted-files"))
+    assert DeletedFiles(folder, 0, [name]).expired() == [name]
 
 
 PLUGIN = """

@@ -6,6 +6,7 @@ import pytest
 
 from tailrace.compiler import CompileError, compile_sql, explain
 from tailrace.compiler.syntax.script_secrets import sealed_script
+from tailrace.connectors.destinations import destination_of
 from tailrace.dataflow import keyring
 from tailrace.dataflow.sealing import seal, sealed, unseal, unsealed, with_secrets_of
 from tailrace.dataflow.secret_spans import masked_option
@@ -157,6 +158,15 @@ def test_a_variable_that_lacks_its_quotes_is_not_shown():
     with pytest.raises(CompileError, match="in quotes") as refused:
         compiled(script(f"{SQL}, password = ${{pin}}"), pin="hunter2!")
     assert "hunter2" not in str(refused.value)
+
+
+def test_a_password_in_a_urls_query_is_no_part_of_a_sinks_address():
+    def destination(url):
+        sink = compiled(script(f"{SQL}, url = 'postgresql://{url}'")).nodes[-1].sink
+        return destination_of(sink.table, "/")
+
+    assert destination("db/x?password=a") == destination("db/x?password=b")
+    assert destination("db/x?password=a") != destination("db/y?password=a")
 
 
 def test_inferred_columns_are_not_kept_under_a_digest_of_the_password():
