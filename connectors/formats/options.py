@@ -26,6 +26,10 @@ class ValueOptions(DebeziumOptions):
     max_record_size: Size = Field(
         8 << 20, gt=0, le=1 << 29, description="A longer record is bad data."
     )
+    allow_missing_columns: bool = Field(
+        False,
+        description="'true': columns that the data does not have at all are NULL, not an error.",
+    )
     json_unstructured: bool = Field(
         False,
         alias="json.unstructured",
@@ -82,10 +86,6 @@ CSV_DELIMITER_NAMES = AliasChoices("csv.delimiter", "csv.field-delimiter")
 class FieldOptions(ValueOptions):
     """With those that say where the fields of a JSON or CSV record are."""
 
-    allow_missing_columns: bool = Field(
-        False,
-        description="'true': columns that the data does not have at all are NULL, not an error.",
-    )
     json_root: str | None = Field(
         None,
         alias="json.root",

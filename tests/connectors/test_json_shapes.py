@@ -171,6 +171,11 @@ def test_data_with_none_of_the_columns_is_refused(write, wanted):
     assert read_all(file_source(path, ROW, allow_missing_columns="true")).rows == [(None, None)]
 
 
+def test_change_events_with_none_of_the_columns_are_refused():
+    found = Decoding(V, format="debezium_json").read([json.dumps(EVENT).encode()])
+    assert found.rows == [] and "their keys are: id, name" in found.bad[0]
+
+
 def test_among_mixed_events_one_with_none_of_the_columns_is_nulls():
     decoding = Decoding(ROW)
     assert decoding.read([b'{"other":1}', b'{"NAME":null}'], ["id"]).values == [None, None]

@@ -23,6 +23,7 @@ from tailrace.connectors.formats.json.decoder import (
     read_objects,
     starts_with,
 )
+from tailrace.connectors.formats.json.misfits import MisfitCheck
 from tailrace.connectors.formats.json.unpacking import has_long_number, quote_long_numbers
 from tailrace.connectors.formats.options import ValueOptions
 from tailrace.connectors.formats.values.arrays import (
@@ -89,6 +90,7 @@ class DebeziumDecoder:
         self._options = options
         self._spelling = replace(options.spelling, counted_times=True)
         self._watch = KeyWatch(schema)
+        self._misfits = MisfitCheck(schema.names, allows_missing=options.allow_missing_columns)
         unknown = encodings_of(options.debezium_encodings).keys() - map(fold, schema.names)
         if unknown and len(schema):
             raise OptionError("debezium.encodings", f"The table has no column '{min(unknown)}'.")
@@ -119,6 +121,7 @@ class DebeziumDecoder:
                     events.parsed,
                 ),
                 _bad_ops(events),
+                self._misfits.strangers(events.after),
                 _missing_images(events, retracts, inserts),
                 None if self._key else self._partial_retractions(events, retracts),
                 faults_of_parents(images.faults, images.events, len(text)),

@@ -51,7 +51,7 @@ class MisfitCheck:
             [as_mask(objects.is_valid()), *(as_mask(values.is_null()) for values in filled)]
         )
         objects = only(objects, is_empty)
-        return first_fault([self._envelopes(objects), self._strangers(objects)])
+        return first_fault([self._envelopes(objects), self.strangers(objects)])
 
     def _envelopes(self, objects: pa.Array) -> Faults:
         if not len(self._own_keys):  # The table is made for envelopes.
@@ -74,10 +74,11 @@ class MisfitCheck:
             [fault_where(is_event(0) | is_event(3), _DEBEZIUM), fault_where(is_wrapped, _CONNECT)]
         )
 
-    def _strangers(self, objects: pa.Array) -> Faults:
+    def strangers(self, objects: pa.Array) -> Faults:
+        """Faults for all these objects, if neither they nor any before have a column's key."""
         if self._has_matched:
             return None
-        keys = evaluate("json_keys(value)", objects)
+        keys = evaluate("json_keys(try_cast(value AS JSON))", objects)
         if _has_any(keys, self._keys).any():
             self._has_matched = True
             return None
