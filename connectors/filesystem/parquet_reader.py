@@ -23,11 +23,13 @@ from tailrace.connectors.formats.sampling import (
     UNSEEN_ADVICE,
     USED_WHOLE,
     has_mark,
+    is_settled,
     wants_every_column,
 )
 from tailrace.connectors.formats.values.arrays import concat_text
 from tailrace.connectors.formats.values.columns import fold, locate
 from tailrace.connectors.formats.values.faults import Decoded
+from tailrace.connectors.formats.values.missing_columns import warn_once
 
 _MAGIC = b"PAR1"
 _BATCH_BYTES = 16 << 20
@@ -83,13 +85,14 @@ class ParquetFile:
     def refuse_unseen(self, columns: Sequence[str]) -> None:
         """Raise if the file has more than an inferred table, and a query would show it."""
         schema = self._inputs.schema
-        wanted = [field for field in map(schema.field, columns) if has_mark(field, USED_WHOLE)]
-        stored = list(self.schema)
+        wanted = {fold(name) for name in columns if has_mark(schema.field(name), USED_WHOLE)}
+        stored = [each for each in self.schema if fold(each.name) in wanted] if wanted else []
         if wants_every_column(schema, columns):
-            wanted = list(schema)
-        else:
-            stored = [each for each in stored if fold(each.name) in {fold(f.name) for f in wanted}]
-        if unseen := next(_unseen_members(pa.struct(stored), pa.struct(wanted)), None):
+            if not is_settled(schema):
+                stored = list(self.schema)
+            elif new := next(_unseen_members(pa.struct(self.schema), pa.struct(schema)), None):
+                warn_once(f'Left out: the column "{new}" {UNSEEN_ADVICE}.')
+        if unseen := next(_unseen_members(pa.struct(stored), pa.struct(schema)), None):
             with self._inputs.naming_faults(self._name):
                 raise FormatError(f'its column "{unseen}" {UNSEEN_ADVICE}')
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -24,6 +26,7 @@ from tailrace.connectors.filesystem.text_reader import Buffer, TextReader
 from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.debezium import decoder as debezium_decoder
 from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
+from tailrace.connectors.formats.sampling import IN_STAR, has_mark, settled
 
 _SHELVED_READERS = 16
 _UNSTRUCTURED = pa.field("value", pa.string())
@@ -84,6 +87,15 @@ class FileSource(Source[FileSourceOptions]):
     def supports_lookup(self) -> bool:
         return True
 
+    @cached_property
+    def _read_inputs(self) -> Inputs:
+        """Those of the readers, which need to know whether the table's columns are settled."""
+        is_resumed = hasattr(self, "runtime") and not self.runtime.is_first_start
+        is_star = any(has_mark(field, IN_STAR) for field in self.table.schema)
+        if not (is_star and (is_resumed or self.options.watch)):
+            return self._inputs
+        return Inputs(self.options, replace(self.table, schema=settled(self.table.schema)))
+
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         # The source behind a lookup has no runtime, and needs its files now.
         is_scheduled = hasattr(self, "runtime") and self.runtime.is_scheduled
@@ -99,7 +111,7 @@ class FileSource(Source[FileSourceOptions]):
         return () if self.emits_changes else self._lister.obsolete(self.runtime.folder)
 
     def awakened(self, dormant: Collection[Split]) -> Collection[str]:
-        return self._inputs.dormancy.awakened(dormant)
+        return self._read_inputs.dormancy.awakened(dormant)
 
     def close(self) -> None:
         self._lister.close()
@@ -108,10 +120,10 @@ class FileSource(Source[FileSourceOptions]):
         if self.emits_changes:
             return ChangeReader(self.options, self.table, split, columns, metadata)
         if self._inputs.format_of(file_name(split)) == "parquet":
-            return ParquetReader(self._inputs, split, columns, metadata, self._cursors)
+            return ParquetReader(self._read_inputs, split, columns, metadata, self._cursors)
         if self._inputs.format_of(file_name(split)) == "avro":
-            return AvroFileReader(self._inputs, split, columns, metadata, self._runs)
-        return TextReader(self._inputs, split, columns, metadata, self._buffers)
+            return AvroFileReader(self._read_inputs, split, columns, metadata, self._runs)
+        return TextReader(self._read_inputs, split, columns, metadata, self._buffers)
 
     def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
         return FileLookup(

@@ -1,6 +1,6 @@
 """What inference, the compiler and the decoders tell each other of a column from a sample.
 
-Each of these is a key in the metadata of the column's field.
+Each mark is a key in the metadata of the column's field, or of the table's schema.
 """
 
 from collections.abc import Collection
@@ -17,6 +17,10 @@ USED_WHOLE = b"tailrace.used_whole"
 IN_STAR = b"tailrace.in_star"
 """The column is among those of a `*`."""
 
+SETTLED = b"tailrace.settled"
+"""The table has outlived its first reading, or watches. Its `*` then stands for the columns that
+it has, so one that the data gains is only pointed out."""
+
 UNSEEN_ADVICE = (
     "was not in the sample from which the table's columns were inferred. "
     "List the columns in CREATE TABLE, with it or without"
@@ -25,6 +29,14 @@ UNSEEN_ADVICE = (
 
 def has_mark(field: pa.Field, mark: bytes) -> bool:
     return mark in (field.metadata or {})
+
+
+def settled(schema: pa.Schema) -> pa.Schema:
+    return schema.with_metadata({SETTLED: b""})
+
+
+def is_settled(schema: pa.Schema) -> bool:
+    return SETTLED in (schema.metadata or {})
 
 
 def wants_every_column(schema: pa.Schema, columns: Collection[str]) -> bool:

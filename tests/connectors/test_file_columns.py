@@ -186,6 +186,19 @@ def test_a_key_beyond_the_sample_is_refused_where_it_would_show(
     assert len(query(fine)) == 19
 
 
+@pytest.mark.parametrize("extension", FORMATS)
+def test_a_star_refuses_a_column_in_a_file_that_was_not_sampled(
+    write, query, monkeypatch, extension
+):
+    monkeypatch.setattr(
+        "tailrace.connectors.filesystem.inferred_columns.spread_over", lambda *_: []
+    )
+    for number in range(9):
+        write(f"{number}.{extension}", {"id": number} | ({"tier": "gold"} if number == 8 else {}))
+    with pytest.raises(TailraceError, match='"tier" was not in the sample'):
+        query("SELECT * FROM t")
+
+
 def test_a_key_that_a_large_file_gains_is_found_at_its_end(write, tmp_path, monkeypatch):
     monkeypatch.setattr("tailrace.connectors.filesystem.inferred_columns._SAMPLED_BYTES", 99)
     write("a.json", *[{"id": 1}] * 9000, {"id": 2, "tier": "gold"})
@@ -193,7 +206,9 @@ def test_a_key_that_a_large_file_gains_is_found_at_its_end(write, tmp_path, monk
 
 
 @pytest.mark.parametrize("extension", [pytest.param("csv", marks=pytest.mark.soak), "parquet"])
-def test_a_later_run_does_not_hide_a_new_column_from_a_star(workspace, write, tmp_path, extension):
+def test_a_later_run_names_a_new_column_and_reads_it_once_declared(
+    workspace, write, tmp_path, extension
+):
     script = (
         f"CREATE TABLE t {{}} WITH (connector = 'filesystem', path = '{tmp_path}/*.{extension}');"
         "CREATE TABLE o WITH (connector = 'filesystem', path = 'out', format = 'json');"
@@ -203,8 +218,9 @@ def test_a_later_run_does_not_hide_a_new_column_from_a_star(workspace, write, tm
     workspace.write("job.sql", script.format(""))
     workspace.tailrace("run", "job.sql")
     write(f"2.{extension}", {"id": 2, "tier": "gold"})
-    assert 'column "tier" was not in' in workspace.tailrace("run", "job.sql", expect=1).stderr
+    assert 'column "tier"' in workspace.tailrace("run", "job.sql").stderr
+    write(f"3.{extension}", {"id": 3, "tier": "gold"})
     workspace.write("job.sql", script.format("(id BIGINT, tier TEXT)"))
     workspace.tailrace("run", "job.sql")
     written = sorted(path.read_text() for path in (workspace / "out").glob("*.json"))
-    assert written == ['{"id":1}\n', '{"id":2,"tier":"gold"}\n']
+    assert written == ['{"id":1}\n', '{"id":2}\n', '{"id":3,"tier":"gold"}\n']

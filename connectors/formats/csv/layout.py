@@ -26,7 +26,12 @@ from tailrace.connectors.formats.layout import (
     newline_of,
 )
 from tailrace.connectors.formats.options import DecodingOptions
-from tailrace.connectors.formats.sampling import UNSEEN_ADVICE, has_mark, wants_every_column
+from tailrace.connectors.formats.sampling import (
+    UNSEEN_ADVICE,
+    has_mark,
+    is_settled,
+    wants_every_column,
+)
 from tailrace.connectors.formats.values.arrays import (
     Mask,
     as_mask,
@@ -147,7 +152,7 @@ class CsvLayout(Layout):
 
     def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded:
         held = [name for name in columns if name in self._places]
-        if self._unread and wants_every_column(self._schema, held):
+        if self._unread and wants_every_column(self._schema, held) and not is_settled(self._schema):
             raise FormatError(f'its column "{self._unread}" {UNSEEN_ADVICE}')
         schema = pa.schema(map(self._schema.field, held))
         texts, faults, present = self._split(records, held)

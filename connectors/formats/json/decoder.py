@@ -23,7 +23,7 @@ from tailrace.connectors.formats.json.unpacking import (
     quote_long_numbers,
     unpack,
 )
-from tailrace.connectors.formats.json.unseen_keys import unseen_keys
+from tailrace.connectors.formats.json.unseen_keys import UnseenKeys
 from tailrace.connectors.formats.options import FieldOptions
 from tailrace.connectors.formats.sampling import has_mark
 from tailrace.connectors.formats.values.arrays import (
@@ -75,6 +75,7 @@ class JsonDecoder:
         self.keys = [field.name for field in self._by_key.values()]
         """The key of each column."""
         self._watch = KeyWatch(pa.schema(self._by_key.values()))
+        self._unseen = UnseenKeys(schema)
         is_inferred = any(has_mark(field, INFERRED) for field in schema)
         self._misfits = MisfitCheck(
             self.keys, allows_missing=is_inferred or options.allow_missing_columns
@@ -114,7 +115,7 @@ class JsonDecoder:
         present = parsed if parsed.all() else is_given & ~matches(only(text, ~parsed), r"^\s*$")
         objects, fields = only(text, parsed), [self._by_key[name] for name in columns]
         misfits = self._misfits.faults(objects, fields, decoded)
-        unseen = unseen_keys(objects, self._schema, columns, decoded)
+        unseen = self._unseen.faults(objects, columns, decoded)
         faults = first_fault([earlier_faults, broken_objects(text, parsed), misfits, unseen])
         found = assemble(decoded, pa.schema(map(self._schema.field, columns)), faults, present)
         if fields:

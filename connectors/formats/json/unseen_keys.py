@@ -12,6 +12,7 @@ from tailrace.connectors.formats.sampling import (
     UNSEEN_ADVICE,
     USED_WHOLE,
     has_mark,
+    is_settled,
     wants_every_column,
 )
 from tailrace.connectors.formats.values.arrays import (
@@ -28,24 +29,34 @@ from tailrace.connectors.formats.values.faults import (
     faults_of_parents,
     first_fault,
 )
+from tailrace.connectors.formats.values.missing_columns import warn_once
 from tailrace.dataflow.duck import quote_text
 
 _SCAN_BYTES = 128 << 10  # Small enough to stay in the cache.
 
 
-def unseen_keys(
-    objects: pa.Array, schema: pa.Schema, names: Sequence[str], columns: Sequence[Column]
-) -> Faults:
-    """`objects` are valid JSON or NULL, and the named `columns` were read from them."""
-    is_star = wants_every_column(schema, names)
-    whole = [field for field in map(schema.field, names) if has_mark(field, USED_WHOLE)]
-    if not (is_star or whole):
-        return None
-    if _has_at_most(objects, _member_count(column.values for column in columns)):
-        return None
-    if is_star:
-        return _unseen(objects, pa.struct(schema), "")
-    return first_fault(_unseen(_member(objects, f.name), f.type, f"{f.name}.") for f in whole)
+class UnseenKeys:
+    """Checks the objects of one table for keys that its sample did not have."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+        self._has_warned = False
+
+    def faults(self, objects: pa.Array, names: Sequence[str], columns: Sequence[Column]) -> Faults:
+        """`objects` are valid JSON or NULL, and the named `columns` were read from them."""
+        schema = self._schema
+        is_star = not self._has_warned and wants_every_column(schema, names)
+        whole = [field for field in map(schema.field, names) if has_mark(field, USED_WHOLE)]
+        if not (is_star or whole):
+            return None
+        if _has_at_most(objects, _member_count(column.values for column in columns)):
+            return None
+        if is_star and (faults := _unseen(objects, pa.struct(schema), "")) is not None:
+            if not is_settled(schema):
+                return faults
+            self._has_warned = True
+            warn_once(f"Left out: {faults.drop_null()[0]}.")
+        return first_fault(_unseen(_member(objects, f.name), f.type, f"{f.name}.") for f in whole)
 
 
 def _has_at_most(objects: pa.Array, count: int) -> bool:
