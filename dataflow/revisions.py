@@ -84,7 +84,7 @@ class Revisions:
         return self.array.field("doubted")
 
     def has(self, flag: Flag) -> Bools:
-        return np.not_equal(self["flags"] & int(flag), 0)
+        return (self["flags"] & int(flag)).astype(np.bool_)
 
 
 def movers(takes: Bools, gives: Bools, positions: Int64s) -> Int64s:

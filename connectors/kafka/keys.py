@@ -54,10 +54,10 @@ class Key:
     def registered_options(self) -> dict[str, Any]:
         """For keys that start with a schema's id, if no key.format says how all are written."""
         options = self._options
-        if options.key_format or not options.registry_endpoint:
-            return {}
         names = (name for name in type(options).model_fields if name.startswith("registry_"))
         chosen = {name: getattr(options, name) for name in names}
+        if options.key_format or not chosen["registry_endpoint"]:
+            return {}
         return chosen | {"format": options.format, "registry_subject": f"{options.topic}-key"}
 
 

@@ -90,7 +90,7 @@ class KeyHistory:
     stored_count: int
 
     def has(self, flag: Flag) -> Bools:
-        return (self.flags & int(flag)) != 0
+        return (self.flags & int(flag)).astype(np.bool_)
 
     @property
     def is_new(self) -> Bools:

@@ -295,4 +295,5 @@ def _tied(batch: KeyHistory, values: list[pa.Array]) -> Bools:
     ours, theirs = np.where(batch.exists[both], rows, NO_ROW).reshape(2, -1)
     contested = np.full(order.keys.count, NO_ROW)
     contested[order.keys.labels[last]] = np.where(ours != theirs, order.ranks[last], NO_ROW)
-    return order.ranks == contested[order.keys.labels]
+    is_tied: Bools = order.ranks == contested[order.keys.labels]
+    return is_tied
