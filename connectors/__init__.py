@@ -27,6 +27,7 @@ from tailrace.dataflow.errors import (
     TailraceError,
     UsageError,
 )
+from tailrace.dataflow.revisions import Revisions
 from tailrace.dataflow.schemas import batch_of
 from tailrace.dataflow.secrets import without_secrets
 from tailrace.dataflow.standard_output import results_descriptor
@@ -59,6 +60,7 @@ __all__ = [
     "Problems",
     "Reader",
     "RetryableError",
+    "Revisions",
     "RowRecords",
     "Runtime",
     "Scope",

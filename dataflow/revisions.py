@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, column_of, numbers
-from tailrace.dataflow.kept_values import NO_ROW, kept_lists
+from tailrace.dataflow.kept_values import NO_ROW, kept_lists, kept_masks
 
 # As a table's computed column, the last before the weight.
 REVISION_SQL = "revision()"
@@ -82,6 +82,10 @@ class Revisions:
     @property
     def doubted(self) -> pa.Array:
         return self.array.field("doubted")
+
+    def leave_out(self, name: str) -> Bools:
+        """The changes that give no value for this column: truncates, and those that keep it."""
+        return self.has(Flag.TRUNCATE) | kept_masks(self.kept).get(name, np.False_)
 
     def has(self, flag: Flag) -> Bools:
         return (self["flags"] & int(flag)).astype(np.bool_)

@@ -15,6 +15,7 @@ from tailrace.connectors import (
     IndexedRows,
     Lookup,
     RetryableError,
+    Revisions,
     Source,
     Table,
     TailraceError,
@@ -23,8 +24,6 @@ from tailrace.connectors.filesystem.files import FileSet
 from tailrace.connectors.filesystem.status import UNSETTLED, Status
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.replay import replay
-from tailrace.dataflow.kept_values import kept_masks
-from tailrace.dataflow.revisions import Flag, Revisions
 
 _POLL_RECORDS = 65_536
 
@@ -105,8 +104,7 @@ def _refuse_bad_rows(chunk: Chunk, table: Table, names: Sequence[str]) -> None:
             if chunk.row_records and not is_key:
                 is_bad = is_bad & (np.asarray(chunk.batch[WEIGHT.name]) > 0)
             if chunk.revisions:
-                is_kept = kept_masks(chunk.revisions.kept).get(name, np.False_)
-                is_bad = is_bad & ~chunk.revisions.has(Flag.TRUNCATE) & ~is_kept
+                is_bad = is_bad & ~chunk.revisions.leave_out(name)
             if is_bad.any():
                 row = int(is_bad.argmax())
                 record = chunk.row_records.numbers[row] if chunk.row_records else row

@@ -9,7 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import WEIGHT, Chunk, Indices, OptionError, Problems, RowRecords, Table
+from tailrace.connectors import (
+    WEIGHT,
+    Chunk,
+    Indices,
+    OptionError,
+    Problems,
+    Revisions,
+    RowRecords,
+    Table,
+)
 from tailrace.connectors.formats.debezium.placeholders import (
     left_null,
     may_have_placeholders,
@@ -32,7 +41,6 @@ from tailrace.connectors.formats.values.faults import Faults, fault_where, first
 from tailrace.connectors.kafka.keys import Key
 from tailrace.connectors.kafka.metadata import METADATA_TYPES, metadata_of
 from tailrace.connectors.kafka.options import KafkaSourceOptions
-from tailrace.dataflow.revisions import Revisions
 
 _NO_RECORDS = pa.schema({"value": pa.binary(), **METADATA_TYPES})
 _KEY_FORMAT_ADVICE = "; if keys are written in another way, set 'key.format', such as to 'raw'"
