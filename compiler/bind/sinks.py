@@ -91,7 +91,7 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
                     + " Or make the results final with a window or event-time bounds."
                     * (not mirrors),
                 )
-    if stored.primary_key and sink.needs_unique_keys:
+    if needs_unique_keys := bool(stored.primary_key) and sink.needs_unique_keys:
         _check_unique_keys(table.name, stored.primary_key, inserts, schema)
     rows: tuple[Relation, ...] = tuple(branches)
     if stored.changes and stored.primary_key:
@@ -102,7 +102,7 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
             netted = replace(netted, sink=table.name.text)
         rows = (Project((netted,), pass_through(columns)),)
     bad_data = options.engine_settings().bad_data
-    return Write(rows, stored, sink.single_writer, inserts[0].at, bad_data)
+    return Write(rows, stored, sink.single_writer, inserts[0].at, bad_data, needs_unique_keys)
 
 
 def _check_unique_keys(

@@ -249,6 +249,8 @@ class Write(Relation):
     at: int
     """Where the script first writes to it."""
     bad_data: plan_pb2.Source.BadData = plan_pb2.Source.FAIL
+    needs_unique_keys: bool = False
+    """Whether only the query keeps a key from coming twice."""
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.expiry import TABLES, WEEK, plan_of
+from tailrace.compiler import compile_sql
 from tailrace.compiler.explain import explain
 
 COUNTS = "SELECT k, count(*) AS w, sum(v) AS v FROM t GROUP BY k"
@@ -277,3 +278,15 @@ def test_a_row_of_a_keyed_table_is_deleted_after_the_ttl(workspace):
     workspace.write("job.sql", script)
     output = workspace.run("--checkpoint-interval", "100ms", "--workers", 0).stdout
     assert list(map(json.loads, output.splitlines())) == [{"id": 2, "v": 24}]
+
+
+@pytest.mark.parametrize("key", [", PRIMARY KEY (k)", ""])
+def test_what_keeps_the_key_of_an_appending_sink_unique_never_expires(key):
+    script = f"""
+        SET state_ttl = '7 days';
+        CREATE TABLE t (k BIGINT) WITH (connector = 'filesystem', path = 't.json', watch = 'true');
+        CREATE TABLE lake (k BIGINT{key}) WITH (connector = 'delta', path = 'lake');
+        INSERT INTO lake SELECT DISTINCT k FROM t;"""
+    described = explain(compile_sql(script, filename="job.sql", base_folder="/", variables={}))
+    assert ("would get a PRIMARY KEY twice" in described) == bool(key)
+    assert ("forgets each (k)" in described) != bool(key)

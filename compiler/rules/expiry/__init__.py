@@ -121,6 +121,8 @@ class _Planner:
                 raise CannotExpire(life.why_for_ever)
             if not keys_of(step):
                 raise CannotExpire("it has no key")
+            if step in self._steps.keeping_keys_unique:
+                raise CannotExpire("its sink only appends, and would get a PRIMARY KEY twice")
             if self._steps.only_saves_work(step):
                 self._decided[step] = _resending(step, int(life.ttl_us))
             else:

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tailrace.compiler.relations import Relation, Write, by_meaning, inputs_first
+from tailrace.compiler.relations import Project, Relation, Write, by_meaning, inputs_first
 from tailrace.compiler.relations.aggregates import GroupAggregate
 from tailrace.compiler.relations.changes import FinalTable, Mirror, Remember, Upsert
+from tailrace.compiler.relations.expiry import Hinted
 from tailrace.compiler.relations.joins import Interval, Join, Lookup
 from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.compiler.relations.ranking import Over, TopN
@@ -28,6 +29,8 @@ class Steps:
             if isinstance(sink, Write) and sink.table.changes and sink.table.primary_key
         }
         """By the top-N that keeps one row for each of the sink's keys."""
+        relying = [each for each in sinks if isinstance(each, Write) and each.needs_unique_keys]
+        self.keeping_keys_unique = {step for sink in relying for step in _last_steps(sink.input)}
 
     def after(self, relation: Relation) -> list[Relation]:
         """The first relations with state, and the sinks, that its rows reach."""
@@ -59,6 +62,13 @@ class Steps:
     def copies_rows(self, step: Relation) -> bool:
         """Whether it only stores its input's rows, so that it can forget any of them."""
         return step in self.keyed_sinks or _remembers(step)
+
+
+def _last_steps(relation: Relation) -> Iterator[Relation]:
+    """Back to the last aggregate, window or join, which is as far as a key's uniqueness goes."""
+    yield relation
+    if isinstance(relation, Project | Over | TopN | CallPython | Remember | Hinted):
+        yield from _last_steps(relation.input)
 
 
 def grows(relation: Relation) -> bool:
