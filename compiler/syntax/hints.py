@@ -29,6 +29,11 @@ _PAIRS = re.compile(rf"\s*\({_PAIR}(?:,{_PAIR})*\)")
 _EXAMPLE = "Write SELECT /*+ STATE_TTL('t' = '1 day') */, with the name or alias of each table."
 
 
+def names_ttl(hint: str) -> bool:
+    """Whether a hint has a STATE_TTL, the only one that has an effect."""
+    return _STATE_TTL.search(hint) is not None
+
+
 def ttl_hint_after(token: Token, text: str) -> Token | None:
     """A token for the STATE_TTL hints among a token's comments. Refuses unsupported hints."""
     found = []
@@ -40,7 +45,7 @@ def ttl_hint_after(token: Token, text: str) -> Token | None:
         for pattern, (what, advice) in _REFUSED.items():
             if re.search(rf"\b{pattern}", comment, _FLAGS):
                 raise Mistake(f"{what} is not supported.", at, advice)
-        if _STATE_TTL.search(comment):
+        if names_ttl(comment):
             if token.token_type != TokenType.SELECT or at < token.start:
                 raise Mistake("A STATE_TTL hint must follow the word SELECT.", at, _EXAMPLE)
             found.append((at, comment))

@@ -15,6 +15,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.peers.kafka import KAFKA_CONNECTORS
+from tailrace.compiler.syntax.hints import names_ttl
 from tailrace.compiler.syntax.tokens import BARE_REFERENCE, STRINGS, VARIABLE, Tokenizer
 from tailrace.connectors.registry import secret_options
 from tailrace.dataflow.sealing import reseal, seal, unseal
@@ -30,8 +31,9 @@ _ANY_REFERENCE = re.compile(f"{REFERENCE.pattern}|{VARIABLE.pattern}")
 _QUOTED = (*STRINGS, TokenType.IDENTIFIER)
 _BEFORE_A_PATH = (TokenType.FROM, TokenType.JOIN)
 _QUERY_OPENERS = (None, TokenType.SELECT, TokenType.ALIAS, *_BEFORE_A_PATH)
-# One line of a comment, without the marks that open and close it.
-_COMMENT_LINE = re.compile(r"(?:(?!/\*|\*/).)+|/\*\+?|\*/")
+_HINT = re.compile(r"/\*\+(?s:.*?)(?:\*/|\Z)")
+# A hint, or one line of a comment without the marks that open and close it.
+_COMMENT_LINE = re.compile(rf"{_HINT.pattern}|(?:(?!/\*|\*/).)+|/\*|\*/")
 # An option or a `--set` within a comment, or within text that has no tokens.
 _LOOSE_OPTION = re.compile(
     r"""--set[ =]+['"]?([\w.-]+)=['"]?([^\s'"]+)"""
@@ -136,7 +138,8 @@ class _Script:
         blanked = _edited(
             self._text, [(v.start, v.end, " " * (v.end - v.start)) for v in self.spans]
         )
-        return set(VARIABLE.findall("".join(blanked[t.start : t.end + 1] for t in self._tokens)))
+        parts = [blanked[token.start : token.end + 1] for token in self._tokens]
+        return set(VARIABLE.findall("".join([*parts, *filter(names_ttl, _HINT.findall(blanked))])))
 
     def edits_of_comments(self, change: Callable[[str], str]) -> Iterator[tuple[int, int, str]]:
         """An option that is commented out still holds its password."""
@@ -205,7 +208,7 @@ def _with_loose_secrets(
     text: str, change: Callable[[str], str], connectors: set[str], secret_variables: set[str]
 ) -> str:
     def changed_line(line: re.Match[str]) -> str:
-        if text.endswith("/*+", 0, line.start()):  # A hint is no comment.
+        if line[0].startswith("/*+") and names_ttl(line[0]):  # It is a part of the query.
             return line[0]
         spans: list[Span] = []
         for found in _LOOSE_OPTION.finditer(line[0]):

@@ -113,6 +113,15 @@ def test_variables_are_sealed_as_far_as_they_are_secret():
     assert compiled(stored, **variables) == compiled(text, **given)
 
 
+@pytest.mark.parametrize("ttl", ["1 day", "${token}"])
+def test_a_hint_keeps_its_meaning_whatever_its_table_is_called(ttl):
+    text = f"""CREATE TABLE token WITH (connector = 'impulse');
+        SELECT /*+
+            STATE_TTL('token' = '{ttl}') */ counter, count(*) FROM token GROUP BY 1"""
+    stored, variables = sealed_script(text, {"token": "1 day"})
+    assert compiled(stored, **variables) == compiled(text, token="1 day")
+
+
 def test_comments_and_tables_that_no_query_uses_are_sealed_too():
     text = f"""-- tailrace: --set pin=hunter2 --parallelism 2
         /* was postgresql://me:hunter2@db, password=hunter2*/
