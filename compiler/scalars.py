@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -51,6 +51,8 @@ class Scalar:
     reads: tuple[Column, ...] = field(default=(), compare=False)
     volatile: bool = field(default=False, compare=False)
     """Whether evaluating it twice may give two values."""
+    passes_on: Sample | None = field(default=None, compare=False)
+    """If it computes nothing but to choose among the values of an inferred column."""
 
     @property
     def column(self) -> Column | None:
@@ -71,7 +73,9 @@ class Scalar:
 
     @property
     def sample(self) -> Sample | None:
-        """That of the column, or of the member of one, that this merely names."""
+        """That of the column, or of the member of one, that this merely names or passes on."""
+        if self.passes_on:
+            return self.passes_on
         whole = self.reads[0].sample if len(self.reads) == 1 else None
         return whole.below(self.members) if whole and (self.column or self.members) else None
 
@@ -89,7 +93,8 @@ class Scalar:
         """Write out the columns that have a definition."""
         parts = {column.meaning: definitions.get(column, column.value) for column in self.reads}
         if self.column:
-            return parts[self.column.meaning]
+            value = parts[self.column.meaning]
+            return replace(value, passes_on=self.passes_on) if self.passes_on else value
         template = _PLACE.sub(lambda place: parts[place[1]].operand, self.template)
         return combine(template, self.type, *parts.values(), volatile=self.volatile)
 

@@ -12,6 +12,7 @@ from sqlglot.generators.duckdb import DuckDBGenerator
 from tailrace.compiler import templates, types, udfs
 from tailrace.compiler.bind import functions, python_calls
 from tailrace.compiler.bind.names import Bound, bound, is_volatile, resolve, scalar_of
+from tailrace.compiler.bind.sampled_uses import with_sample
 from tailrace.compiler.bind.structs import named_like
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.peers import translation
@@ -146,7 +147,7 @@ def to_scalar(resolved: exp.Expr, place: str) -> Scalar:
             _check_literal(node)
         else:
             _convert_text_operands(node)
-    return _typed(without_parentheses(holder), start_of(resolved))
+    return with_sample(_typed(without_parentheses(holder), start_of(resolved)), resolved)
 
 
 def _typed(tree: exp.Expr, at: int) -> Scalar:

@@ -11,6 +11,7 @@ from tailrace.compiler.bind.calls import Call
 from tailrace.compiler.bind.expressions import is_aggregate, to_scalar
 from tailrace.compiler.bind.grouping_sets import Keys, written_out
 from tailrace.compiler.bind.names import Aliases, Bound, bound, refuse_inside, resolve, scalar_of
+from tailrace.compiler.bind.sampled_uses import with_sample
 from tailrace.compiler.bind.scope import Correlation, Scope
 from tailrace.compiler.bind.sessions import group_by_session
 from tailrace.compiler.bind.window_parts import WindowParts
@@ -118,7 +119,7 @@ class Grouping:
                 return bound(key.value, node)
             if is_aggregate(node):
                 refuse_inside(node, "an aggregate")
-                return bound(self.aggregates.result(Call.of(node)), node)
+                return bound(with_sample(self.aggregates.result(Call.of(node)), node), node)
             if isinstance(node, Bound) and not self._is_grouped(node.scalar):
                 if node.meta.get("is_called"):  # PROCTIME() of a group is when it is emitted.
                     return bound(COMPUTED_AT, node)

@@ -15,6 +15,7 @@ from tailrace.compiler.bind.expressions import constant, to_predicate, to_scalar
 from tailrace.compiler.bind.frames import Frame, Lookback, lookback_of
 from tailrace.compiler.bind.names import bound, refuse_inside
 from tailrace.compiler.bind.python_aggregates import python_aggregate
+from tailrace.compiler.bind.sampled_uses import with_sample
 from tailrace.compiler.bind.scope import Scope
 from tailrace.compiler.errors import Mistake
 from tailrace.compiler.relations import Extension, by_meaning
@@ -84,7 +85,7 @@ def lift_windows(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[e
         calls = [(Call.of(window.this), Frame.of(window)) for window in windows]
         scope, values = compute_over(scope, spec, calls)
         for window, value in zip(windows, values, strict=True):
-            window.replace(bound(value, window))
+            window.replace(bound(with_sample(value, window), window))
     return scope, [holder.this for holder in holders]
 
 

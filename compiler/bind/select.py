@@ -14,7 +14,7 @@ from tailrace.compiler.bind.grouping_sets import GroupingSets, Keys
 from tailrace.compiler.bind.names import Aliases, Nested, UnknownName, bound, refuse_inside, resolve
 from tailrace.compiler.bind.ordering import item_or_value, numbered_between, ordered, sort_keys
 from tailrace.compiler.bind.over import Spec, lift_windows
-from tailrace.compiler.bind.sampled_uses import note_in_star
+from tailrace.compiler.bind.sampled_uses import note_in_star, with_sample
 from tailrace.compiler.bind.scope import Field, Scope
 from tailrace.compiler.bind.subqueries import Binder, Subqueries
 from tailrace.compiler.bind.unnest import lift_unnests
@@ -187,6 +187,6 @@ def _compute(scope: Scope, trees: list[exp.Expr], names: list[str]) -> tuple[Sco
     for tree, name in zip(trees, names, strict=True):
         value = to_scalar(tree, "SELECT")
         if value != NULL and not scope.window_of(value):
-            value = computed.column_for(value, name).value
+            value = with_sample(computed.column_for(value, name).value, tree)
         values.append(value)
     return replace(scope, relation=computed.relation), values

@@ -242,7 +242,7 @@ class Subqueries:
         self.scope = replace(joined, fields=self.scope.fields)
         count, only = (each.value for each in right.fields)
         template = f"CASE WHEN {count.template} > 1 THEN {_TOO_MANY} ELSE {only.template} END"
-        return combine(template, only.type, count, only)
+        return replace(combine(template, only.type, count, only), passes_on=value.sample)
 
 
 def _deciding_value(
