@@ -10,7 +10,13 @@ from functools import cached_property
 from typing import Any
 
 from tailrace.connectors import UsageError, naming_errors, open_filesystem
-from tailrace.connectors.filesystem.listing import HIDDEN, Listing, LocalListing, WholeListing
+from tailrace.connectors.filesystem.listing import (
+    HIDDEN,
+    Listing,
+    LocalListing,
+    WholeListing,
+    is_temporary,
+)
 from tailrace.connectors.filesystem.status import Status, local_status, remote_status
 
 _REMOTE_LISTING_SECONDS = 0.5
@@ -141,7 +147,8 @@ class FileSet:
             entries |= filesystem.find(folder, detail=True)
         for path, entry in entries.items():
             name = path.removeprefix(root).lstrip("/")
-            if entry["type"] == "file" and not path.endswith("/") and _is_visible(name):
+            is_file = entry["type"] == "file" and not path.endswith("/")
+            if is_file and _is_visible(name) and not is_temporary(name, pattern):
                 yield name, remote_status(entry)
 
 

@@ -286,7 +286,7 @@ class Inputs:
             return RetryableError(f"{event}, and is read on from there after a restart.")
         return TailraceError(
             f"{event} after it had grown, so its rows could be counted twice. Give it its name "
-            "back. Write files under a name that starts with '_' or '.' until they are whole."
+            "back. Write files under a name that ends in '.tmp' until they are whole."
         )
 
     def _lost(self, message: str, effect: str) -> FileChangedError:

@@ -5,6 +5,7 @@ import fnmatch
 import glob
 import math
 import os
+import re
 import stat
 import time
 from abc import ABC, abstractmethod
@@ -22,11 +23,20 @@ from tailrace.connectors.filesystem.status import (
 
 HIDDEN = ("_", ".")
 """Files and folders whose names start so are skipped."""
+# Dask calls its finished files 0.part and so on.
+_TEMPORARY = re.compile(
+    r"\.(?:te?mp|partial|filepart|crdownload|inprogress|_copying_|[a-z]+\.part)$", re.IGNORECASE
+)
 
 # Looking at an entry takes a few microseconds, so the sweep takes about 0.2% of the time.
 _SWEPT_PER_SECOND, _MOST_SWEPT_AT_ONCE = 500, 2500
 _PAUSE_SECONDS_PER_ENTRY, _LONGEST_PAUSE_SECONDS = 0.0002, 0.9
 _FEW_ENTRIES = 200  # So many are all looked at, at every refresh.
+
+
+def is_temporary(name: str, pattern: str) -> bool:
+    """Whether a file is named as one that is renamed when whole, and no glob asks for such."""
+    return bool(_TEMPORARY.search(name)) and not pattern.endswith(os.path.splitext(name)[1])
 
 
 class Listing(ABC):
@@ -79,7 +89,7 @@ class LocalListing(Listing):
     def __init__(self, url: str, root: str, pattern: str) -> None:
         """`pattern` is a glob below `root`, or empty. A folder that it matches is read whole."""
         super().__init__()
-        self._url, self._root = url, root
+        self._url, self._root, self._pattern = url, root, pattern
         self._parts = [part for part in pattern.split("/") if part]
         if self._parts[-1:] == ["**"]:
             self._parts[-1] = "*"
@@ -145,9 +155,10 @@ class LocalListing(Listing):
                 raise
             self._remove(name)
             return
+        is_wanted = stat.S_ISREG(found.st_mode) and whole in places
         if stat.S_ISDIR(found.st_mode):
             self._visit_folder(name, above, found, is_full=is_full)
-        elif not (stat.S_ISREG(found.st_mode) and whole in places):
+        elif not is_wanted or is_temporary(name, self._pattern):
             self._remove(name)
         elif (old := self.files.get(name)) is None or old.fingerprint != fingerprint_of(found):
             if old is None:

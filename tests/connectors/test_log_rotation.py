@@ -216,6 +216,18 @@ def test_a_watched_file_that_grows_and_is_then_renamed_is_refused(tmp_path):
         watch.read()
 
 
+@pytest.mark.parametrize("name", ["x.tmp", "x.json.part"])
+def test_a_file_that_is_delivered_by_a_rename_is_read_once_it_has_its_name(tmp_path, name):
+    watch = Attempt(tmp_path, Run(), watch="true")
+    for text in ('{"v":0}\n', '{"v":0}\n{"v":1}\n'):
+        (tmp_path / name).write_text(text)
+        assert watch.read() == []
+    for path in (tmp_path / name, tmp_path / f"*{name[1:]}"):
+        assert read_all(file_source(path, V, format="json")).values == [0, 1]
+    (tmp_path / name).rename(tmp_path / "x.json")
+    assert watch.read() == [0, 1]
+
+
 def test_files_with_the_same_rows_are_not_taken_for_rotations(tmp_path):
     run = Run()
     for number in range(3):
