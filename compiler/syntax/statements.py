@@ -299,9 +299,31 @@ class _StatementParser(PeerParser):
         table.columns.append(column)
         if self._curr.text.upper() not in ("AS", "GENERATED"):
             column.type = self.required(self._parse_types(), "the column's type")
-        while self._column_attribute(column) or self._primary_key(table, column.name):
+        while (
+            self._column_attribute(column)
+            or self._primary_key(table, column.name)
+            or self._json_key(table, column.name)
+        ):
             pass
         self._refuse_constraint()
+
+    def _json_key(self, table: CreateTable, column: Name) -> bool:
+        """`WITH ('json.key' = 'T')` after a column is the table's option 'json.key.COLUMN'."""
+        if not self._match_texts(("WITH", "OPTIONS")):
+            return False
+        usage = f"A column takes one option: {column.text} ... WITH ('json.key' = 'KEY')."
+        if not self._match(TokenType.L_PAREN):
+            self.fail(usage)
+        name = self._key("an option's name")
+        if name.text != "json.key":
+            raise Mistake(usage, name.at, "Other options belong to the table.")
+        if not self._match(TokenType.EQ):
+            self.fail(usage)
+        name, value_at = Name(f"json.key.{column.text}", name.at), self.offset
+        self._add_option(table, Option(name, self._option_value(name), value_at))
+        if not self._match(TokenType.R_PAREN):
+            self.fail(usage)
+        return True
 
     def _column_attribute(self, column: ColumnDefinition) -> bool:
         is_stored = column.is_stored

@@ -17,6 +17,7 @@ from tailrace.connectors import Indices, NoRows, Problems, Undecoded, batch_of
 from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.decoding import Part
 from tailrace.connectors.filesystem.inputs import Inputs
+from tailrace.connectors.filesystem.missing_columns import refuse_unseen
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.avro.container import (
@@ -138,6 +139,9 @@ class AvroFileReader(FileReader[Run]):
             in_folders = inputs.folder_texts(self._name)
             own = [each for each in inputs.schema if each.name not in in_folders]
             reader.check(pa.schema(own), needs_all=False)
+            renamed = set(map(reader.find, own)) - set(inputs.schema.names)  # Read by an alias.
+            stored = pa.schema([each for each in reader.shape.plain if each.name not in renamed])
+            refuse_unseen(stored, inputs.schema, self._columns)
             self._work = Run(status, content, header, reader)
         return self._read_blocks(self._work) if position.started else self._start(self._work)
 

@@ -1,4 +1,4 @@
-"""The columns of a table of files that declares none."""
+"""Samples a table's files, to infer its columns or to check the ones that it declares."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +21,7 @@ from tailrace.connectors.formats.inference import (
     infer_json,
     json_sample,
 )
+from tailrace.connectors.formats.json.decoder import JsonDecoder
 from tailrace.connectors.formats.json.layout import JsonLines
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError
 from tailrace.connectors.formats.parquet_decoder import plain_type
@@ -53,6 +54,31 @@ def infer_columns(inputs: Inputs, files: Mapping[str, Status]) -> pa.Schema:
                 schemas += _other_schemas(inputs, others, schemas)
             stored = _united(schemas, may_differ=inputs.options.csv_header)
     return with_partition_columns(stored, [inputs.partition(name) for name in files])
+
+
+def check_declared_keys(inputs: Inputs, files: Mapping[str, Status]) -> None:
+    """Raise if a sample of a table's JSON files has none of its columns."""
+    listed = list(files.items())
+    if not listed or inputs.format_of(listed[0][0]) != "json" or inputs.options.json_unstructured:
+        return
+    # The only columns that some tables take from their files are those of their folders.
+    if inputs.folder_texts(listed[0][0]):
+        return
+
+    def samples() -> Iterator[pa.Array]:
+        for length, chosen in (
+            (SAMPLE_BYTES, spread_over(listed, inputs.files)),
+            (_SAMPLED_BYTES, listed[:_SAMPLED_FILES]),
+        ):
+            for name, status in chosen:
+                with contextlib.suppress(TailraceError, FormatError):  # Its own reader reports it.
+                    head = inputs.content(name, status).read(0, length)
+                    if objects := json_sample(head, len(head) < length, inputs.options):
+                        yield objects
+        yield from _last_objects(inputs, *listed[-1])
+
+    with inputs.naming_faults(listed[0][0]):
+        JsonDecoder(inputs.schema, inputs.options).misfits.check_sample(samples())
 
 
 def _first_samples(

@@ -8,6 +8,7 @@ from functools import cached_property
 from tailrace.connectors import Folder, OptionError, Split, TailraceError, UsageError
 from tailrace.connectors.filesystem.deleted_files import DeletedFiles
 from tailrace.connectors.filesystem.files import natural_key
+from tailrace.connectors.filesystem.inferred_columns import check_declared_keys
 from tailrace.connectors.filesystem.inputs import FileChangedError, Inputs
 from tailrace.connectors.filesystem.known_files import KnownFile, KnownFiles
 from tailrace.connectors.filesystem.listing import Listing
@@ -67,6 +68,8 @@ class Lister:
         self._known = None  # After an error, nothing is taken as done.
         listed = {name: listing.files[name] for name in changed if name in listing.files}
         self._check_names(listing.files, listed, required=self._needs_files(known, is_scheduled))
+        if known is None:  # Once in a pipeline's life, so no restart or rescale can fail by it.
+            check_declared_keys(self._inputs, {n: listed[n] for n in sorted(listed)})
         again, self._unfinished = self._unfinished - changed, set()
         statuses = listed | self._statuses_now(again)
         # Judged first, so that if an original is truncated meanwhile, `follow` sees that.
@@ -128,7 +131,7 @@ class Lister:
     def _check_names(self, names: Collection[str], new: Collection[str], *, required: bool) -> None:
         inputs, files = self._inputs, self._inputs.files
         if required and not names:
-            skipped = "Names that start with '_' or '.' are skipped."
+            skipped = "Names that start with '_' or '.', or end in '.tmp', are skipped."
             if files.is_glob:
                 raise UsageError(f"No file matches {files.url}. {skipped}")
             if files.is_local and files.exists():

@@ -1,4 +1,4 @@
-"""Tells a column that only some of a table's files have from one that is misspelt or renamed."""
+"""Judges the columns that a file lacks, and those that it has beyond an inferred table's."""
 
 import contextlib
 import difflib
@@ -11,7 +11,15 @@ from tailrace.connectors import TailraceError
 from tailrace.connectors.filesystem.files import FileSet
 from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.sampling import (
+    UNSEEN_ADVICE,
+    USED_WHOLE,
+    has_mark,
+    is_settled,
+    wants_every_column,
+)
 from tailrace.connectors.formats.values.columns import fold, locate
+from tailrace.connectors.formats.values.missing_columns import warn_once
 
 ItemT = TypeVar("ItemT")
 ReadNames = Callable[[str, Status], Sequence[str]]
@@ -55,6 +63,32 @@ class MissingColumns:
         for name, status in reversed(spread_over(list(self._files.list().items()), self._files)):
             with contextlib.suppress(TailraceError, FormatError):  # Its own reader reports it.
                 yield frozenset(map(fold, read(name, status)))
+
+
+def refuse_unseen(stored: pa.Schema, table: pa.Schema, columns: Sequence[str]) -> None:
+    """Raise if a file has more than an inferred table, and reading these would show it."""
+    wanted = {fold(name) for name in columns if has_mark(table.field(name), USED_WHOLE)}
+    shown = [each for each in stored if fold(each.name) in wanted] if wanted else []
+    if wants_every_column(table, columns):
+        if not is_settled(table):
+            shown = list(stored)
+        elif new := next(_unseen_members(pa.struct(stored), pa.struct(table)), None):
+            warn_once(f'Left out: the column "{new}" {UNSEEN_ADVICE}.')
+    if unseen := next(_unseen_members(pa.struct(shown), pa.struct(table)), None):
+        raise FormatError(f'its column "{unseen}" {UNSEEN_ADVICE}')
+
+
+def _unseen_members(stored: pa.DataType, known: pa.DataType) -> Iterator[str]:
+    if pa.types.is_struct(stored) and pa.types.is_struct(known):
+        types = {fold(field.name): field.type for field in known}
+        for field in stored:
+            if fold(field.name) in types:
+                inner = _unseen_members(field.type, types[fold(field.name)])
+                yield from (f"{field.name}.{name}" for name in inner)
+            elif not pa.types.is_null(field.type):
+                yield field.name
+    elif stored.num_fields == known.num_fields == 1:  # Lists or maps.
+        yield from _unseen_members(stored.field(0).type, known.field(0).type)
 
 
 def column_paths(fields: Iterable[pa.Field], prefix: str = "") -> dict[str, str]:

@@ -13,23 +13,17 @@ from tailrace.connectors import Indices, NoRows, TailraceError, Undecoded, batch
 from tailrace.connectors.filesystem.content import RawFile
 from tailrace.connectors.filesystem.decoding import Part
 from tailrace.connectors.filesystem.inputs import Inputs
-from tailrace.connectors.filesystem.missing_columns import column_paths
+from tailrace.connectors.filesystem.missing_columns import column_paths, refuse_unseen
 from tailrace.connectors.filesystem.reader import FileReader
 from tailrace.connectors.filesystem.status import Status
-from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_text
 from tailrace.connectors.formats.sampling import (
     SAMPLED,
-    UNSEEN_ADVICE,
-    USED_WHOLE,
     has_mark,
-    is_settled,
-    wants_every_column,
 )
 from tailrace.connectors.formats.values.arrays import concat_text
 from tailrace.connectors.formats.values.columns import fold, locate
 from tailrace.connectors.formats.values.faults import Decoded
-from tailrace.connectors.formats.values.missing_columns import warn_once
 
 _MAGIC = b"PAR1"
 _BATCH_BYTES = 16 << 20
@@ -81,20 +75,6 @@ class ParquetFile:
         with inputs.naming_faults(self._name):
             inputs.missing_columns.check(missing, list(paths), self._names_in)
             return {each: names[locate(each, names)] for each in declared if fold(each) in stored}
-
-    def refuse_unseen(self, columns: Sequence[str]) -> None:
-        """Raise if the file has more than an inferred table, and a query would show it."""
-        schema = self._inputs.schema
-        wanted = {fold(name) for name in columns if has_mark(schema.field(name), USED_WHOLE)}
-        stored = [each for each in self.schema if fold(each.name) in wanted] if wanted else []
-        if wants_every_column(schema, columns):
-            if not is_settled(schema):
-                stored = list(self.schema)
-            elif new := next(_unseen_members(pa.struct(self.schema), pa.struct(schema)), None):
-                warn_once(f'Left out: the column "{new}" {UNSEEN_ADVICE}.')
-        if unseen := next(_unseen_members(pa.struct(stored), pa.struct(schema)), None):
-            with self._inputs.naming_faults(self._name):
-                raise FormatError(f'its column "{unseen}" {UNSEEN_ADVICE}')
 
     def _names_in(self, name: str, status: Status) -> list[str]:
         return list(column_paths(ParquetFile(self._inputs, name, status).schema))
@@ -256,7 +236,8 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
             return False
         if self._work is None:
             file = ParquetFile(inputs, self._name, status)
-            file.refuse_unseen(self._columns)
+            with inputs.naming_faults(self._name):
+                refuse_unseen(file.schema, inputs.schema, self._columns)
             self._work = Cursor(file, self._columns), Cursor(file, inputs.schema.names)
         if not (position := self._position).started:
             end = min(position.end or status.size, status.size)
@@ -275,19 +256,6 @@ def is_being_written(inputs: Inputs, name: str, status: Status) -> bool:
         return _MAGIC.startswith(start)
     end = inputs.files.read(name, status.size - len(_MAGIC), len(_MAGIC))
     return start == _MAGIC and end != _MAGIC
-
-
-def _unseen_members(stored: pa.DataType, known: pa.DataType) -> Iterator[str]:
-    if pa.types.is_struct(stored) and pa.types.is_struct(known):
-        types = {fold(field.name): field.type for field in known}
-        for field in stored:
-            if fold(field.name) in types:
-                inner = _unseen_members(field.type, types[fold(field.name)])
-                yield from (f"{field.name}.{name}" for name in inner)
-            elif not pa.types.is_null(field.type):
-                yield field.name
-    elif stored.num_fields == known.num_fields == 1:  # Lists or maps.
-        yield from _unseen_members(stored.field(0).type, known.field(0).type)
 
 
 def _longest_in_dictionary(values: pa.Array) -> int:

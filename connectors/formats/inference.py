@@ -190,7 +190,13 @@ def _sniff_delimiter(head: bytes, final: bool, options: DecodingOptions) -> str:
             return 0, 0
         return sum(len(row.fields) == width for row in rows), width
 
-    return max(DELIMITERS, key=merit)
+    merits = {delimiter: merit(delimiter) for delimiter in DELIMITERS}
+    best, second, *_ = sorted(DELIMITERS, key=merits.__getitem__, reverse=True)
+    if merits[best] == merits[second] != (0, 0):
+        raise FormatError(
+            f"its delimiter could be {best!r} or {second!r}. In CREATE TABLE, set 'csv.delimiter'"
+        )
+    return best
 
 
 def _usual_width(rows: Sequence[Row]) -> int:

@@ -3,6 +3,7 @@
 import json
 from decimal import Decimal
 
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -21,6 +22,11 @@ def write(tmp_path):
         path = tmp_path / name
         if name.endswith("parquet"):
             pq.write_table(pa.Table.from_pylist(list(rows)), path)
+        elif name.endswith("avro"):
+            kinds = {int: "long", str: "string"}
+            fields = [{"name": key, "type": kinds[type(value)]} for key, value in rows[0].items()]
+            with path.open("wb") as file:
+                fastavro.writer(file, {"type": "record", "name": "r", "fields": fields}, rows)
         elif name.endswith("json"):
             path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
         else:
@@ -123,6 +129,14 @@ def test_a_column_with_no_one_type_is_read_but_not_put_in_order(write, query, ex
         "SELECT max(o.fee) FROM t",
         "SELECT max(f) FROM (SELECT o.fee AS f FROM t)",
         "SELECT max(fee) FROM (SELECT name AS fee FROM t UNION ALL SELECT fee FROM t)",
+        "SELECT max(f) FROM (SELECT coalesce(fee, '0') AS f FROM t)",
+        "SELECT max(f) FROM (SELECT any_value(fee) AS f FROM t GROUP BY id)",
+        "WITH c AS (SELECT any_value(fee) f FROM t GROUP BY id) SELECT max(a.f) FROM c a, c b",
+        "SELECT max(f) FROM (SELECT lag(fee) OVER (PARTITION BY id ORDER BY name) AS f FROM t)",
+        "SELECT max(f) FROM (SELECT unnest([fee, name]) AS f FROM t)",
+        "SELECT max(fee) OVER (PARTITION BY id) FROM t",
+        "SELECT (SELECT b.fee FROM t b WHERE b.id = a.id) AS f FROM t a ORDER BY f",
+        "SELECT trim(fee) AS f FROM t ORDER BY f",
         "SELECT min(b.fee) FROM t a JOIN t b USING (id)",
         "SELECT * FROM t QUALIFY row_number() OVER (PARTITION BY id ORDER BY fee DESC) = 1",
     ],
@@ -132,6 +146,24 @@ def test_every_way_to_order_such_a_column_is_refused(write, query, sql):
         write(f"{number}.parquet", {"id": 1, "name": "a", "fee": fee, "o": {"fee": fee}})
     with pytest.raises(TailraceError, match="fee' could not be inferred"):
         query(sql)
+
+
+def test_such_a_column_is_matched_grouped_and_ordered_once_cast(write, query):
+    write("a.json", {"id": "9"}, {"id": "10"}, {"id": "10"})
+    assert query(
+        "SELECT a.id, count(*) FROM t a JOIN (SELECT DISTINCT trim(id) AS id FROM t) b USING (id) "
+        "WHERE a.id IN ('9', '10') GROUP BY a.id HAVING count(a.id) > 0 ORDER BY CAST(a.id AS TEXT)"
+    ) == [("10", 2), ("9", 1)]
+
+
+@pytest.mark.parametrize(
+    "text", ["Name, first;kg\nDoe, J;1\nRoe, K;2\n", "Report, March\nid;kg\n1;1,5\n2;2,5\n"]
+)
+def test_a_delimiter_in_doubt_is_not_guessed(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(TailraceError, match=r"could be ',' or ';'.*csv\.delimiter"):
+        file_source(tmp_path)
+    assert file_source(tmp_path, options={"csv.delimiter": ";"}).table.schema.names[1] == "kg"
 
 
 def test_numbers_in_json_strings_are_put_in_order_only_if_text_has_the_same_one(write, query):
@@ -186,7 +218,7 @@ def test_a_key_beyond_the_sample_is_refused_where_it_would_show(
     assert len(query(fine)) == 19
 
 
-@pytest.mark.parametrize("extension", FORMATS)
+@pytest.mark.parametrize("extension", [*FORMATS, "avro"])
 def test_a_star_refuses_a_column_in_a_file_that_was_not_sampled(
     write, query, monkeypatch, extension
 ):

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+import tailrace
 from support.file_reading import Run, file_source, read_all
 from support.formats import Decoding
 from tailrace.connectors import OptionError, TailraceError
@@ -162,21 +163,42 @@ def test_envelopes_can_be_read_as_they_are_or_by_their_payload():
     assert audit.read([event]).rows == [("c", {"id": 1, "name": "a"})]
 
 
-@pytest.mark.parametrize("wanted", [None, []])
-def test_data_with_none_of_the_columns_is_refused(write, wanted):
+def test_files_with_none_of_the_columns_are_refused_at_the_first_start(write):
     path = write('{"key":1,"title":"a"}\n')
-    run = read_all(file_source(path, ROW), columns=wanted)
-    assert run.rows == [] and "their keys are: key, title" in run.bad[0][2]
-    assert Decoding(ROW).read([path.read_bytes()], wanted).rows == []
+    with pytest.raises(TailraceError, match="their keys are: key, title"):
+        read_all(file_source(path, ROW))
     assert read_all(file_source(path, ROW, allow_missing_columns="true")).rows == [(None, None)]
+
+
+@pytest.mark.parametrize("wanted", [None, []])
+def test_a_record_that_wraps_the_columns_is_bad_wherever_it_comes(wanted):
+    wrapper = b'{"data":[{"id":1,"name":"a"}]}'
+    for messages in ([wrapper], [b'{"id":1}', wrapper]):
+        assert "set 'json.root'" in Decoding(ROW).read(messages, wanted).bad[len(messages) - 1]
 
 
 def test_change_events_with_none_of_the_columns_are_refused():
     found = Decoding(V, format="debezium_json").read([json.dumps(EVENT).encode()])
-    assert found.rows == [] and "their keys are: id, name" in found.bad[0]
+    assert found.rows == [] and "its keys are: id, name" in found.bad[0]
 
 
-def test_among_mixed_events_one_with_none_of_the_columns_is_nulls():
-    decoding = Decoding(ROW)
-    assert decoding.read([b'{"other":1}', b'{"NAME":null}'], ["id"]).values == [None, None]
-    assert decoding.read([b'{"other":1}']).rows == [(None, None)]
+def test_among_mixed_events_one_with_none_of_the_columns_is_nulls_wherever_it_comes(write):
+    others = [b'{"other":1}', b'{"beat":{"id":1}}', b'{"a":{"id":1,"name":"a"},"NAME":null}']
+    for other in others:
+        assert Decoding(ROW).read([other]).rows == [(None, None)]
+    path = write('{"id":1}\n')
+    run = read_all(file_source(path, ROW))
+    path.write_text('{"id":1}\n{"other":1}\n')
+    assert run.resume(file_source(path, ROW)).values == [1, None]
+    path.write_text('{"other":1}\n' * 9000 + '{"id":1}\n')
+    assert read_all(file_source(path, ROW, split_size="32KiB")).values == [None] * 9000 + [1]
+
+
+@pytest.mark.parametrize("word", ["WITH", "OPTIONS"])
+def test_a_column_names_its_key_in_place(write, word):
+    path = write('{"t":1,"T":2}\n')
+    found = tailrace.query(
+        f"CREATE TABLE t (id INT {word} ('json.key' = 't'), ms INT {word} (json.key = 'T')) "
+        f"WITH (connector = 'filesystem', path = '{path}'); SELECT * FROM t"
+    )
+    assert found.to_pylist() == [{"id": 1, "ms": 2}]

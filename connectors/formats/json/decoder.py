@@ -77,7 +77,7 @@ class JsonDecoder:
         self._watch = KeyWatch(pa.schema(self._by_key.values()))
         self._unseen = UnseenKeys(schema)
         is_inferred = any(has_mark(field, INFERRED) for field in schema)
-        self._misfits = MisfitCheck(
+        self.misfits = MisfitCheck(
             self.keys, allows_missing=is_inferred or options.allow_missing_columns
         )
 
@@ -114,7 +114,7 @@ class JsonDecoder:
     ) -> Decoded:
         present = parsed if parsed.all() else is_given & ~matches(only(text, ~parsed), r"^\s*$")
         objects, fields = only(text, parsed), [self._by_key[name] for name in columns]
-        misfits = self._misfits.faults(objects, fields, decoded)
+        misfits = self.misfits.faults(objects, fields, decoded)
         unseen = self._unseen.faults(objects, columns, decoded)
         faults = first_fault([earlier_faults, broken_objects(text, parsed), misfits, unseen])
         found = assemble(decoded, pa.schema(map(self._schema.field, columns)), faults, present)

@@ -1,12 +1,21 @@
 """Finds JSON objects that are no rows of the table at all, and would give nothing but NULLs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.values.arrays import Mask, as_mask, evaluate, matches, only
+from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.values.arrays import (
+    Mask,
+    as_mask,
+    concat_text,
+    evaluate,
+    matches,
+    only,
+)
 from tailrace.connectors.formats.values.faults import (
     Column,
     Faults,
@@ -16,23 +25,32 @@ from tailrace.connectors.formats.values.faults import (
 
 _ENVELOPE_KEYS = {"schema", "payload", "op", "before", "after", "source", "transaction"}
 _ENVELOPE_KEYS |= {"ts_ms", "ts_us", "ts_ns"}
-_KEYS_SHOWN = 10
+_KEYS_SHOWN, _KEYS_SOUGHT = 10, 32
 _TYPES_SQL = "json_type(value, ['$.op', '$.before', '$.after', '$.payload.op', '$.payload.before', \
 '$.payload.after', '$.schema.type', '$.payload'])"
 _DEBEZIUM = "it is a Debezium change event; set format = 'debezium_json'"
 _CONNECT = "it is in Kafka Connect's schema and payload wrapper; set 'json.root' = 'payload'"
+_IF_RARE = "If the columns are only rare, set allow_missing_columns = 'true'"
+_WRAPPER = (
+    "it has the table's columns only in an inner object; set 'json.root' to the key that holds the "
+    f"records. {_IF_RARE}"
+)
 
 
 class MisfitCheck:
-    """Refuses envelopes, and all objects until one has had a key of the table's.
+    """Refuses an object that has none of the table's columns, but wraps a row that has them.
 
-    After that, an object with none of those keys is a row of NULLs, as in a stream of mixed events.
+    Any other is a row of NULLs, as in a stream of mixed events. Each object is judged by itself, so
+    that the answer is the same in any task and after any restart.
     """
 
     def __init__(self, keys: Sequence[str], *, allows_missing: bool) -> None:
         self._keys = pc.utf8_lower(pa.array(keys, pa.string()))
-        self._own_keys = pa.array(set(self._keys.to_pylist()) - _ENVELOPE_KEYS, pa.string())
-        self._has_matched = allows_missing or not keys
+        own = [key for key in self._keys.to_pylist() if key not in _ENVELOPE_KEYS]
+        self._own_keys = pa.array(own, pa.string())
+        self._allows_missing = allows_missing or not keys
+        # Most objects are seen to have a key of their own, which spares parsing them again.
+        self._is_row = rf"^\s*\{{{_members_pattern(3)}{_key_pattern((own or keys)[:_KEYS_SOUGHT])}"
 
     def faults(
         self, objects: pa.Array, fields: Sequence[pa.Field], columns: Sequence[Column]
@@ -43,15 +61,65 @@ class MisfitCheck:
             for field, column in zip(fields, columns, strict=True)
             if field.name.lower() not in _ENVELOPE_KEYS
         ]
-        if any(values.null_count < len(values) for values in filled):
-            self._has_matched = True
-        if any(not values.null_count for values in filled) or (self._has_matched and not fields):
+        if not len(self._keys) or any(not values.null_count for values in filled):
             return None
         is_empty = np.logical_and.reduce(
             [as_mask(objects.is_valid()), *(as_mask(values.is_null()) for values in filled)]
         )
-        objects = only(objects, is_empty)
-        return first_fault([self._envelopes(objects), self.strangers(objects)])
+        if (objects := self._suspects(only(objects, is_empty))) is None:
+            return None
+        objects = only(objects, matches(objects, r"\{[^{]*\{"))
+        if objects.null_count == len(objects):
+            return None
+        return first_fault([self._envelopes(objects), self._wrappers(objects)])
+
+    def strangers(self, objects: pa.Array) -> Faults:
+        """Faults for the objects with none of the columns, where each should be a whole row."""
+        if self._allows_missing or (objects := self._suspects(objects)) is None:
+            return None
+        keys = _keys_of(objects)
+        is_stranger = as_mask(pc.greater(pc.list_value_length(keys), 0))
+        is_stranger = is_stranger & ~_has_any(keys, self._keys)
+        if not is_stranger.any():
+            return None
+        shown = pc.binary_join(pc.list_slice(only(keys, is_stranger), 0, _KEYS_SHOWN), ", ")
+        return concat_text(
+            "it has none of the table's columns; its keys are: ",
+            pc.utf8_slice_codeunits(shown, 0, 400),
+            f". Name the columns after them. {_IF_RARE}",
+        )
+
+    def check_sample(self, samples: Iterable[pa.Array]) -> None:
+        """Raise if these objects have keys, and none is that of a column."""
+        found: dict[str, None] = {}
+        for objects in () if self._allows_missing else samples:
+            if _has_any(keys := _keys_of(objects), self._keys).any():
+                return
+            found |= dict.fromkeys(pc.unique(keys.flatten())[:_KEYS_SHOWN].to_pylist())
+            # An envelope is a bad row, with a better message.
+            if (faults := self._envelopes(objects)) is not None and faults.null_count < len(faults):
+                return
+        if found:
+            shown = ", ".join(key[:80] for key in list(found)[:_KEYS_SHOWN])
+            raise FormatError(
+                f"no sampled record has any of the table's columns; their keys are: {shown}. Name "
+                "the columns after them, or set 'json.root' to the key that holds the records. "
+                f"{_IF_RARE}"
+            )
+
+    def _suspects(self, objects: pa.Array) -> pa.Array | None:
+        objects = only(objects, ~matches(objects, self._is_row))
+        return None if objects.null_count == len(objects) else objects
+
+    def _wrappers(self, objects: pa.Array) -> Faults:
+        if self._allows_missing:
+            return None
+        objects = only(objects, ~_has_any(_keys_of(objects), self._keys))
+        if objects.null_count == len(objects):
+            return None
+        sought = self._keys[:_KEYS_SOUGHT].to_pylist()
+        inside = np.sum([matches(objects, _key_pattern([key])) for key in sought], axis=0)
+        return fault_where(2 * inside > len(sought), _WRAPPER)
 
     def _envelopes(self, objects: pa.Array) -> Faults:
         if not len(self._own_keys):  # The table is made for envelopes.
@@ -59,8 +127,8 @@ class MisfitCheck:
         is_suspect = matches(objects, r'"(?:payload|before|after)"')
         if not is_suspect.any():
             return None
-        objects = only(objects, is_suspect)
-        objects = only(objects, ~_has_any(evaluate("json_keys(value)", objects), self._own_keys))
+        keys = _keys_of(only(objects, is_suspect))
+        objects = only(objects, as_mask(keys.is_valid()) & ~_has_any(keys, self._own_keys))
         kinds = evaluate(_TYPES_SQL, objects)
 
         def has(place: int, kind: str) -> Mask:
@@ -74,21 +142,19 @@ class MisfitCheck:
             [fault_where(is_event(0) | is_event(3), _DEBEZIUM), fault_where(is_wrapped, _CONNECT)]
         )
 
-    def strangers(self, objects: pa.Array) -> Faults:
-        """Faults for all these objects, if neither they nor any before have a column's key."""
-        if self._has_matched:
-            return None
-        keys = evaluate("json_keys(try_cast(value AS JSON))", objects)
-        if _has_any(keys, self._keys).any():
-            self._has_matched = True
-            return None
-        found = ", ".join(key[:80] for key in pc.unique(keys.flatten())[:_KEYS_SHOWN].to_pylist())
-        return fault_where(
-            as_mask(pc.greater(pc.list_value_length(keys), 0)),
-            f"no record so far has any of the table's columns; their keys are: {found}. Name the "
-            "columns after them, or set 'json.root' to the key that holds the records. If the "
-            "columns are only rare, set allow_missing_columns = 'true'",
-        )
+
+def _members_pattern(depth: int) -> str:
+    """Matches JSON that closes each object that it opens, to this depth."""
+    inner = rf"|\{{{_members_pattern(depth - 1)}\}}" if depth else ""
+    return rf'(?:[^{{}}"]|"(?:[^"\\]|\\.)*"{inner})*'
+
+
+def _key_pattern(keys: Sequence[str]) -> str:
+    return rf'"(?i:{"|".join(map(re.escape, keys))})"\s*:'
+
+
+def _keys_of(objects: pa.Array) -> pa.Array:
+    return evaluate("json_keys(try_cast(value AS JSON))", objects)
 
 
 def _has_any(key_lists: pa.Array, wanted: pa.Array) -> Mask:
