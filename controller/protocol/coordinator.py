@@ -232,6 +232,8 @@ def _enter(state: Coordinator, phase: Phase, now: float) -> Coordinator:
 
 def waiting_for(state: Coordinator) -> str | None:
     match state.phase:
+        case Waiting() if state.halting:
+            return "the sources to read what has gathered"
         case Numbering():
             return "the metadata database to number a checkpoint"
         case Collecting(checkpoint, _, waiting):

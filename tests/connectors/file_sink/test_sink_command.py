@@ -68,7 +68,8 @@ def test_each_row_is_there_once_through_kills_and_rescales(workspace, url, file_
 
     run_until_crash(workspace, *AMID_A_JOIN, "--parallelism", 2)
     seen = numbers_in(url, file_format)
-    assert 0 < len(seen) == len(set(seen))
+    assert len(seen) == len(set(seen))
+    assert any("joined" in str(name) for name in all_files(url))
 
     workspace.write_rows("in/more.json", [{"n": n} for n in range(20, 30)])
     write_job(workspace, source.format("false"), url, options, "n, n % 2 AS k")

@@ -9,12 +9,13 @@ from tailrace.connectors.postgres_cdc import reader
 @pytest.fixture(scope="session")
 def shared_database(postgres):
     database = Database(postgres.new_database())
-    with database.connection:
-        yield database
+    yield database
+    database.connection.close()
 
 
 @pytest.fixture
 def db(shared_database):
+    shared_database.reconnect()  # Another test may have restarted the server.
     yield shared_database
     shared_database.empty()
 
