@@ -32,14 +32,21 @@ class Flag(enum.IntFlag):
     """An insertion that may have an equal one at its position, as from PostgreSQL's COPY."""
     TOMBSTONE = enum.auto()
     """A deletion that is known only from a message's key."""
+    SNAPSHOT = enum.auto()
+    """An insertion from a copy of the table. The rows of one copy have one position."""
+    SNAPSHOT_START = enum.auto()
+    """The first row of such a copy."""
+    SNAPSHOT_END = enum.auto()
+    """Its last row."""
 
 
 REVISION_TYPE = pa.struct(
     [
         ("kept", pa.list_(pa.string())),  # The columns whose values stay, as in `kept_values`.
         ("doubted", pa.list_(pa.string())),  # Those whose NULL may stand for a long value.
-        ("flags", pa.int64()),
-        ("partition", pa.int64()),  # Changes are in order only within one.
+        ("flags", pa.int32()),
+        ("partition", pa.int32()),  # Changes are in order only within one. They count from 0.
+        ("partition_count", pa.int32()),  # How many the log had when this was read, or 0.
         ("logged_us", pa.int64()),  # Its record's timestamp.
         ("captured_ns", pa.int64()),  # When it was read from the database, or 0.
         ("position", pa.int64()),  # In the database's log, or 0.
@@ -47,20 +54,24 @@ REVISION_TYPE = pa.struct(
         ("row_id", pa.int64()),  # With no key: a hash of the whole row, or 0.
     ]
 )
+KEYED_REVISION_TYPE = pa.struct(list(REVISION_TYPE)[:-2])
 
 
 @dataclass(frozen=True)
 class Revisions:
-    """An array of REVISION_TYPE, whose fields read as NumPy arrays."""
+    """What a source knows about each of its changes: an array of REVISION_TYPE."""
 
     array: pa.StructArray
 
     @classmethod
     def plain(cls, count: int) -> "Revisions":
-        zeros = column_of(np.zeros(count, np.int64), pa.int64())
-        fields = [*[kept_lists({}, count)] * 2, *[zeros] * (REVISION_TYPE.num_fields - 2)]
+        """Those of whole changes that are in order."""
+        zeros = np.zeros(count, np.int64)
+        fields = [kept_lists({}, count)] * 2
+        for each in list(REVISION_TYPE)[2:]:
+            fields.append(column_of(zeros.view(f"i{each.type.byte_width}")[:count], each.type))
         blank = cls(pa.StructArray.from_arrays(fields, type=REVISION_TYPE))
-        return blank.having(partition=np.full(count, NO_PARTITION))
+        return blank.having(partition=np.full(count, NO_PARTITION, np.int32))
 
     def having(self, **given: Any) -> "Revisions":
         fields = [
@@ -68,6 +79,10 @@ class Revisions:
             for each, values in zip(REVISION_TYPE, self.array.flatten(), strict=True)
         ]
         return Revisions(pa.StructArray.from_arrays(fields, type=REVISION_TYPE))
+
+    def narrowed(self, kind: pa.DataType) -> pa.StructArray:
+        """With only the first fields, which that type has."""
+        return pa.StructArray.from_arrays(self.array.flatten()[: kind.num_fields], type=kind)
 
     def keeping(self, kept: Mapping[str, Bools]) -> "Revisions":
         return self.having(kept=kept_lists(kept, len(self.array)))

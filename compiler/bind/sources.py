@@ -26,7 +26,7 @@ from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.connectors import Source
 from tailrace.dataflow.edits import EDIT_SQL, EDIT_TYPE
-from tailrace.dataflow.revisions import REVISION_SQL, REVISION_TYPE
+from tailrace.dataflow.revisions import KEYED_REVISION_TYPE, REVISION_SQL, REVISION_TYPE
 from tailrace.dataflow.text import suggest
 from tailrace.protos import plan_pb2 as pb
 
@@ -111,10 +111,9 @@ def _quiet_after_us(
 def _changed_rows(scan: Scan, keys: tuple[Column, ...], source: Source[Any]) -> Relation:
     if not source.emits_revisions:
         return Upsert((scan,), scan.columns, keys) if keys else scan
-    revision = Column(digest("revision", scan.rows), "__revision", REVISION_TYPE)
-    revised = replace(
-        scan, computed={**scan.computed, revision: Scalar(REVISION_SQL, REVISION_TYPE)}
-    )
+    kind = KEYED_REVISION_TYPE if keys else REVISION_TYPE
+    revision = Column(digest("revision", scan.rows), "__revision", kind)
+    revised = replace(scan, computed={**scan.computed, revision: Scalar(REVISION_SQL, kind)})
     if keys:
         return Upsert((revised,), scan.columns, keys, revision, source.can_truncate)
     return Tally((revised,), scan.columns, revision)

@@ -42,7 +42,7 @@ from tailrace.connectors.kafka.keys import Key
 from tailrace.connectors.kafka.metadata import METADATA_TYPES, metadata_of
 from tailrace.connectors.kafka.options import KafkaSourceOptions
 
-_NO_RECORDS = pa.schema({"value": pa.binary(), **METADATA_TYPES})
+_NO_RECORDS = pa.schema({"value": pa.binary(), "partition_count": pa.int32(), **METADATA_TYPES})
 _KEY_FORMAT_ADVICE = "; if keys are written in another way, set 'key.format', such as to 'raw'"
 
 
@@ -187,12 +187,11 @@ def _kept(
 def _stamped(chunk: Chunk, records: pa.RecordBatch) -> Chunk:
     """With each change's partition and timestamp, which order a key's changes across partitions."""
     assert chunk.revisions is not None
-    numbers, times_us = _numbers(chunk), records["timestamp"].view(pa.int64()).fill_null(0)
-    stamps = {"partition": records["partition"].cast(pa.int64()), "logged_us": times_us}
-    revisions = chunk.revisions.having(
-        **{name: each.take(numbers) for name, each in stamps.items()}
-    )
-    return replace(chunk, revisions=revisions)
+    stamps = {name: records[name] for name in ("partition", "partition_count")}
+    stamps["logged_us"] = records["timestamp"].view(pa.int64()).fill_null(0)
+    if chunk.row_records:
+        stamps = {name: each.take(chunk.row_records.numbers) for name, each in stamps.items()}
+    return replace(chunk, revisions=chunk.revisions.having(**stamps))
 
 
 def _faults(chunk: Chunk, start: str) -> Faults:

@@ -69,6 +69,11 @@ class Fetcher:
         )
         self.watch = Watch(cluster, topic_id, rest_seconds)
 
+    @property
+    def partition_count(self) -> int:
+        """The topic's, as of a moment ago."""
+        return max(self._partition_count, self.watch.partition_count)
+
     def lane(self, partition: int, offset: int, end: int | None, *, is_unread: bool) -> Lane:
         if partition >= self._partition_count:
             # The client would look for new partitions only minutes from now.

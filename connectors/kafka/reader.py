@@ -56,6 +56,9 @@ class PartitionReader(FetchingReader):
         waiting_since, self._waiting_since = self._waiting_since, None
         if lane.row_count:
             records = lane.take(max_records)
+            if self._guard:
+                count = pa.scalar(self._fetcher.partition_count, pa.int32())
+                records = records.append_column("partition_count", pa.repeat(count, len(records)))
             self._fetcher.resume(lane)
             size = records.get_total_buffer_size()
             return Undecoded(records, len(records), size, self._decode, self._is_caught_up())

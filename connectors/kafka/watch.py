@@ -26,6 +26,7 @@ class Watch:
         self._pause = max(rest_seconds, _PAUSE_SECONDS)
         self._cluster = cluster
         self._topic_id = topic_id
+        self.partition_count = 0
         self._partitions: frozenset[int] = frozenset()
         self._ends: dict[int, int] = {}
         self._dated_ends: tuple[float, dict[int, int]] = (0, {})
@@ -77,7 +78,7 @@ class Watch:
         while not self._is_closed:
             self._wake.clear()
             try:
-                same_topic(self._cluster, self._topic_id)
+                self.partition_count = len(same_topic(self._cluster, self._topic_id).partitions)
                 started, moment = time.monotonic(), time.time()
                 self._ends = self._cluster.latest(self._partitions, committed=False)
                 self._dated_ends = moment, self._ends

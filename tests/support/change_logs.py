@@ -26,6 +26,8 @@ def record(value, key=None, partition=0, millis=0):
 class ChangeLog(Edited):
     """The table `t` is read from records that the test gives, in the order that it gives them."""
 
+    partition_count = 4
+
     def __init__(self, folder, columns, query="SELECT * FROM t", parallelism=2, **options):
         options = {"bootstrap_servers": "127.0.0.1:1", "format": "debezium_json", **options}
         written = ", ".join(f"'{key}' = '{value}'" for key, value in options.items())
@@ -44,6 +46,7 @@ class ChangeLog(Edited):
         kinds = {"value": pa.binary(), "key": pa.binary(), "partition": pa.int32()}
         columns = {name: pa.array([r[name] for r in records], kind) for name, kind in kinds.items()}
         columns["timestamp"] = pa.array([r["millis"] * 1000 for r in records], pa.timestamp("us"))
+        columns["partition_count"] = pa.array([self.partition_count] * len(records), pa.int32())
         columns["offset"] = pa.array(range(len(records)), pa.int64())
         metadata = [each.key for each in self._spec.metadata]
         parts = [pa.record_batch(columns)]

@@ -10,7 +10,7 @@ from tailrace.dataflow import kernels
 from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools
 from tailrace.dataflow.kept_values import NO_ROW
-from tailrace.dataflow.revisions import Flag, ranks
+from tailrace.dataflow.revisions import NO_PARTITION, Flag, ranks
 from tailrace.worker.operators.revising import CAPTURED, LOGGED, PARTITION, POSITION
 
 
@@ -33,8 +33,8 @@ class KeyOrder:
     @classmethod
     def of(cls, keys: kernels.Labels, stamps: Int64s) -> "KeyOrder":
         order, labels = keys.listed()
-        follows = labels[1:] == labels[:-1]
         partitions, logged = stamps[PARTITION][order], stamps[LOGGED][order]
+        follows = (labels[1:] == labels[:-1]) & (partitions[:-1] != NO_PARTITION)
         if not (follows & ((np.diff(partitions) != 0) | (np.diff(logged) < 0))).any():
             return cls(keys, order, stamps)
         own = ranks([stamps[LOGGED], stamps[CAPTURED], stamps[POSITION]])

@@ -25,6 +25,7 @@ from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.key_changes import KeyChanges
 from tailrace.worker.operators.key_order import KeyHistory, KeyOrder
+from tailrace.worker.operators.key_stamps import KeyStamps
 from tailrace.worker.operators.revising import (
     PARTITION,
     POSITION,
@@ -64,11 +65,7 @@ _TIED = (
 
 
 class LogUpsert(RevisingOperator):
-    """An upsert whose changes come with revisions. Its table of rows is that of `Upsert`.
-
-    The part `order` has, for each key of a partitioned log, the stamp of its last change and of
-    those that gave the values which that one keeps.
-    """
+    """An upsert whose changes come with revisions. Its table of rows is that of `Upsert`."""
 
     _nets = True
     """Whether it emits how the rows differ, and not each change."""
@@ -80,9 +77,7 @@ class LogUpsert(RevisingOperator):
         self._names = list(self._spec.columns)
         kinds, name = context.input_types()[:-1], node.state.name
         self._rows = context.store.table(name, Layout(by_place(kinds, weighted=True), count))
-        stamped = [*kinds[:count], *[pa.int64()] * len(STAMP_FIELDS), pa.string()]
-        layout = Layout(by_place(stamped, weighted=True), count)
-        self._order = context.store.table(name, layout, "order")
+        self._stamps = KeyStamps(node, context, count)
         self._moves = KeyChanges(node, context, count)
 
     def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
@@ -94,7 +89,7 @@ class LogUpsert(RevisingOperator):
         owners, found = self._rows.seek(keyed.keys, keyed.groups.count)
         old = Changes.of(found, weighted=True)
         is_partitioned = Revisions(changes.columns[-1])["partition"][0] != NO_PARTITION
-        batch, old_stamps = self._with_stored(keyed, owners, old, is_partitioned)
+        batch = self._with_stored(keyed, owners, old, is_partitioned)
         order, kept = batch.order, self._masks(batch.kept)
         is_overtaken = self._moves.overtaken(batch)
         values, reasons = self._resolved(batch, kept, is_partitioned)
@@ -106,13 +101,11 @@ class LogUpsert(RevisingOperator):
         bad = np.flatnonzero(is_bad & is_later if is_partitioned and self._nets else is_bad)
         self._refuse(changes.where(is_overtaken[batch.stored_count :]), _OVERTAKEN)
         self._unapplied.add(changes.take(bad - batch.stored_count), reasons.take(bad))
-        last = last[last != NO_ROW]
-        if is_partitioned:
-            stamps = self._stamps_to_store(batch, kept, last, ~is_later)
-            difference = Changes.together(-old_stamps, stamps)
-            self._order.insert(difference.to_batch(self._order.layout.schema))
-        new = Changes(values, np.ones(len(batch.exists), np.int64)).take(last[batch.exists[last]])
-        difference = Changes.together(-old, new).net()
+        if is_partitioned and self._stamps.are_needed:
+            self._store_stamps(batch, kept, last, ~is_later)
+        has_row = np.append(batch.exists, False)[last]
+        new = Changes(values, np.ones(len(batch.exists), np.int64)).take(last[has_row])
+        difference = self._difference(old, owners, new, has_row)
         self._rows.insert(difference.to_batch(self._rows.layout.schema))
         return self.emit(difference if self._nets else self._every_change(batch, values, is_bad))
 
@@ -121,46 +114,49 @@ class LogUpsert(RevisingOperator):
         changes = Changes(values, np.where(batch.exists, 1, -1))
         return changes.where(batch.is_new & ~is_bad & ~batch.has(Flag.TOMBSTONE))
 
+    def _difference(self, old: Changes, owners: Int64s, new: Changes, has_row: Bools) -> Changes:
+        """Both are in the order of their keys: `old` has those in `owners`, and `new` those that
+        have a row now."""
+        had_row = np.zeros_like(has_row)
+        had_row[owners] = True
+        is_same = had_row & has_row
+        before = Changes(old.columns[self._key_count :], old.weights).where(is_same[owners])
+        after = Changes(new.columns[self._key_count :], new.weights).where(is_same[has_row])
+        is_same[is_same.copy()] = kernels.equal(before.columns, after.columns, len(before))
+        return Changes.together(-old.where(~is_same[owners]), new.where(~is_same[has_row]))
+
     def _with_stored(
         self, keyed: Keyed, owners: Int64s, old: Changes, is_partitioned: bool
-    ) -> tuple[KeyHistory, Changes]:
-        """Also returns what `order` holds for these keys."""
+    ) -> KeyHistory:
         changes, count = keyed.changes, keyed.groups.count
-        sought = count if is_partitioned else 0
-        stamped, found = self._order.seek([each[:sought] for each in keyed.keys], sought)
-        old_stamps = Changes.of(found, weighted=True)
-        *stamp_columns, kept_texts = old_stamps.columns[self._key_count :]
-        is_stamped = np.zeros(count, np.bool_)
-        is_stamped[stamped] = True
-        unstamped = owners[~is_stamped[owners]]  # Such a row is older than any change.
-        oldest = np.full((len(STAMP_FIELDS), len(unstamped)), NO_PARTITION)
-        labels = np.concatenate([unstamped, stamped, keyed.groups.labels])
-        stored_stamps = np.stack([numbers(each) for each in stamp_columns])
-        stamps = np.concatenate([oldest, stored_stamps, stamps_of(changes)], axis=1)
-
-        stored_count, revisions = len(unstamped) + len(stamped), Revisions(changes.columns[-1])
-        rows = len(old) + keyed.groups.members()  # A deleted key's values are never read.
-        rows[owners] = np.arange(len(old))
-        rows = rows[labels[:stored_count]]
-        values = [
-            pa.concat_arrays(pair) for pair in zip(old.columns, changes.columns[:-1], strict=True)
-        ]
-        if not np.array_equal(rows, np.arange(len(old))):
-            all_rows = np.append(rows, len(old) + np.arange(len(changes)))
-            values = [take(column, all_rows) for column in values]
-        stored_kept = pc.split_pattern(kept_texts, _LIST_SEPARATOR).cast(revisions.kept.type)
-        nothing_kept = pa.nulls(len(unstamped), revisions.kept.type)
-        batch = KeyHistory(
-            values,
-            np.append(rows < len(old), changes.weights > 0),
-            np.append(np.zeros(stored_count, np.int64), revisions["flags"]),
-            pa.concat_arrays([nothing_kept, stored_kept, revisions.kept]),
-            pa.concat_arrays([pa.nulls(stored_count, revisions.kept.type), revisions.doubted]),
+        revisions, labels, stored = Revisions(changes.columns[-1]), owners, old.columns
+        # A row with no stamp is older than any change.
+        stamps = np.full((len(STAMP_FIELDS), len(old)), NO_PARTITION)
+        exists, kept = np.ones(len(old), np.bool_), pa.nulls(len(old), revisions.kept.type)
+        if is_partitioned and len((rivals := self._stamps.rivals(keyed))[0]):
+            stamped, found_stamps, kept_texts = rivals
+            rows = np.full(count, NO_ROW)
+            rows[owners] = np.arange(len(old))
+            is_unstamped = rows != NO_ROW
+            is_unstamped[stamped] = False
+            labels = np.append(np.flatnonzero(is_unstamped), stamped)
+            added = len(labels) - len(stamped)
+            stamps = np.concatenate([stamps[:, :added], found_stamps], axis=1)
+            found_kept = pc.split_pattern(kept_texts, _LIST_SEPARATOR).cast(kept.type)
+            kept, exists = pa.concat_arrays([kept[:added], found_kept]), rows[labels] != NO_ROW
+            places = column_of(rows[labels], pa.int64(), exists)
+            stored = [column.take(places) for column in stored]
+        stamps = np.concatenate([stamps, stamps_of(changes)], axis=1)
+        return KeyHistory(
+            [pa.concat_arrays(pair) for pair in zip(stored, changes.columns[:-1], strict=True)],
+            np.append(exists, changes.weights > 0),
+            np.append(np.zeros(len(labels), np.int64), revisions["flags"]),
+            pa.concat_arrays([kept, revisions.kept]),
+            pa.concat_arrays([pa.nulls(len(labels), kept.type), revisions.doubted]),
             stamps[POSITION],
-            KeyOrder.of(kernels.Labels(labels, count), stamps),
-            stored_count,
+            KeyOrder.of(kernels.Labels(np.append(labels, keyed.groups.labels), count), stamps),
+            len(labels),
         )
-        return batch, old_stamps
 
     def _masks(self, lists: pa.Array) -> dict[str, Bools]:
         masks = kept_masks(lists).items()
@@ -234,40 +230,33 @@ class LogUpsert(RevisingOperator):
             values[place] = take(column, np.where(is_long, found, rows))
         return values
 
-    def _stamps_to_store(
+    def _store_stamps(
         self, batch: KeyHistory, kept: Mapping[str, Bools], last: Int64s, is_applied: Bools
-    ) -> Changes:
-        """Each key's last change, and the last that gave each column a value."""
+    ) -> None:
+        """Those of each key's last change, and of the last that gave each column a value."""
         order, has_moved = batch.order, batch.has(Flag.MOVE)
         givers = [order.last(is_applied & (~rows | has_moved)) for rows in kept.values()]
-        rows = np.setdiff1d(np.concatenate([last, *givers]), [NO_ROW]) if givers else last
+        rows = np.unique(np.concatenate([last, *givers])) if givers else last
+        rows = rows[rows >= batch.stored_count]
         texts = pa.nulls(len(rows), pa.string())
         if kept:
             joined = pc.binary_join(batch.kept.take(rows), _LIST_SEPARATOR)
             texts = pc.if_else(pc.and_(pc.not_equal(joined, ""), ~has_moved[rows]), joined, None)
         keys = [take(column, rows) for column in batch.values[: self._key_count]]
-        stamps = [column_of(each[rows], pa.int64()) for each in order.stamps]
-        return Changes([*keys, *stamps, texts], np.ones(len(rows), np.int64))
+        self._stamps.store(keys, order.stamps.take(rows, axis=1), texts)
 
     def _truncate(self, truncate: Changes) -> Iterator[Rows]:
-        stamp, count = stamps_of(truncate)[:, 0], self._key_count
-        for batch in self._order.in_parts(MAX_BATCH_ROWS):
-            stored = Changes.of(batch, weighted=True)
-            stamps = np.stack([numbers(each) for each in stored.columns[count:-1]])
-            order = np.where(
+        """A row stays if it has a later change from another partition."""
+        stamp = stamps_of(truncate)[:, 0]
+        for batch in self._rows.in_parts(MAX_BATCH_ROWS):
+            rows = Changes.of(batch, weighted=True)
+            owners, stamps, _ = self._stamps.of_keys(batch.columns[: self._key_count])
+            orders = np.where(
                 stamps[PARTITION] == stamp[PARTITION], -1, order_against(stamps, stamp)
             )
-            keyed = Keyed(stored, count)
-            is_tied = keyed.groups.reduce(np.maximum, order, -1) == 0
-            tied = [each.filter(is_tied) for each in keyed.keys]
-            owners, rows = self._rows.seek(tied, len(tied[0]))
-            self._refuse(Changes.of(rows, weighted=True), TIED_WITH_TRUNCATE)
-            is_gone = (order < 0) | np.isin(keyed.groups.labels, np.flatnonzero(is_tied)[owners])
-            self._order.insert((-stored.where(is_gone)).to_batch(self._order.layout.schema))
-        for batch in self._rows.in_parts(MAX_BATCH_ROWS):
-            is_gone = np.ones(batch.num_rows, np.bool_)
-            is_gone[self._order.seek(batch.columns[:count], batch.num_rows)[0]] = False
-            gone = -Changes.of(batch, weighted=True).where(is_gone)
+            order = kernels.Labels(owners, len(rows)).reduce(np.maximum, orders, -1)
+            self._refuse(rows.where(order == 0), TIED_WITH_TRUNCATE)
+            gone = -rows.where(order <= 0)
             self._rows.insert(gone.to_batch(self._rows.layout.schema))
             yield from self.emit(gone)
 

@@ -1,6 +1,7 @@
 """The rows of a table of changes that has no key, so that no retraction goes unchecked."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +13,11 @@ from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.revisions import NO_PARTITION, Flag, Revisions
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
+from tailrace.worker.operators.first_snapshots import FirstSnapshots
 from tailrace.worker.operators.revising import (
     PARTITION,
+    POSITION,
+    STAMP_FIELDS,
     UNKNOWN_ROWS,
     LatestStamps,
     RevisingOperator,
@@ -36,6 +40,10 @@ _REPEATED = (
     "An equal insertion has the same place in the database's log, so it is either sent again or a "
     f"second copy of the row. {_DECLARE_A_KEY}"
 )
+_COPIED_AGAIN = (
+    "It is from a later snapshot, and the table holds such a row already, so it would count twice. "
+    f"{_DECLARE_A_KEY}"
+)
 _OVERTAKEN = f"It is a truncate, and later changes in other partitions came first. {_DECLARE_A_KEY}"
 
 
@@ -53,21 +61,33 @@ class Tally(RevisingOperator):
         layout = Layout(by_place([pa.int64(), pa.int64(), _TIME]), key_count=1, time_column=2)
         self._events = context.store.table(name, layout, "events")
         self._newest = LatestStamps(node, context, "newest")
+        self._furthest = LatestStamps(node, context, "furthest")
+        self._snapshots = FirstSnapshots(node, context)
 
     def _change(self, waiting: Changes, arrived: Changes) -> Iterator[Rows]:
         if len(arrived):
             self._note_newest(arrived)
             arrived = self._without_repeats(arrived)
+        is_later_copy = self._snapshots.later_rows(Revisions(arrived.columns[-1]))
         changes = Changes.together(arrived, waiting)
         if not len(changes):
             return iter(())
         columns = [changes.columns[-1].field("row_id"), *changes.columns[:-1]]
-        groups = kernels.group(columns, len(changes))
+        groups = kernels.group_wide(columns, len(changes))
         rows = [take(column, groups.members()) for column in columns]
         owners, found = self._rows.seek(rows, groups.count)
         held = np.zeros(groups.count, np.int64)
         held[owners] = numbers(found.columns[-1])
-        is_unmatched = _unmatched(groups, held, changes.weights)
+        is_unmatched, had_row = _checked(groups, held, changes.weights)
+        if (
+            is_doubled := had_row & np.append(is_later_copy, np.zeros(len(waiting), np.bool_))
+        ).any():
+            self._refuse(changes.where(is_doubled), _COPIED_AGAIN)
+            changes, groups = (
+                changes.where(~is_doubled),
+                replace(groups, labels=groups.labels[~is_doubled]),
+            )
+            is_unmatched, _ = _checked(groups, held, changes.weights)
         gains = groups.reduce(np.add, changes.weights * ~is_unmatched, 0)
         self._rows.insert(Changes(rows, gains).weighing(gains).to_batch(self._rows.layout.schema))
         if not self._is_partial:  # Or it may retract a row from before this state began.
@@ -81,6 +101,15 @@ class Tally(RevisingOperator):
         known = np.flatnonzero(revisions["event_id"])
         if not len(known):
             return changes
+        self._events.expire_before(
+            int(revisions["captured_ns"][known].min()) // 1000 - _EVENTS_KEPT_US
+        )
+        is_new = self._pass_furthest(
+            2 * revisions["position"][known] + (changes.weights[known] > 0)
+        )
+        self._note_events(revisions, known[is_new])
+        if not len(known := known[~is_new]):
+            return changes
         ids, captured_ns = revisions["event_id"][known], revisions["captured_ns"][known]
         distinct, firsts, labels = np.unique(ids, return_index=True, return_inverse=True)
         owners, found = self._events.seek([column_of(distinct, pa.int64())], len(distinct))
@@ -88,11 +117,7 @@ class Tally(RevisingOperator):
         first_ns[owners] = numbers(found.column(1))
         is_first = np.zeros(len(known), np.bool_)
         is_first[np.delete(firsts, owners)] = True
-        new_ns = captured_ns[is_first]
-        marks = [column_of(each, pa.int64()) for each in (ids[is_first], new_ns)]
-        seen = [*marks, column_of(new_ns // 1000, _TIME)]
-        self._events.insert(pa.record_batch(seen, schema=self._events.layout.schema))
-        self._events.expire_before(int(captured_ns.min()) // 1000 - _EVENTS_KEPT_US)
+        self._note_events(revisions, known[is_first])
 
         gaps_ns = np.abs(captured_ns - first_ns[labels])
         may_be_copy = gaps_ns < _ONE_READING_NS
@@ -106,10 +131,26 @@ class Tally(RevisingOperator):
         is_kept[known] = is_first | (may_be_copy & ~is_coarse & (gaps_ns > 0))
         return changes.where(is_kept)
 
+    def _pass_furthest(self, places: Int64s) -> Bools:
+        """Which of these places in the log are beyond all earlier ones, and so no repeats."""
+        stamp = self._furthest.by_partition.get(0, np.zeros(len(STAMP_FIELDS), np.int64)).copy()
+        furthest = np.maximum.accumulate(np.append(stamp[POSITION], places))
+        stamp[POSITION] = furthest[-1]
+        self._furthest.note(stamp)
+        is_beyond: Bools = places > furthest[:-1]
+        return is_beyond
+
+    def _note_events(self, revisions: Revisions, rows: Int64s) -> None:
+        ids, captured_ns = revisions["event_id"][rows], revisions["captured_ns"][rows]
+        marks = [column_of(each, pa.int64()) for each in (ids, captured_ns)]
+        seen = [*marks, column_of(captured_ns // 1000, _TIME)]
+        self._events.insert(pa.record_batch(seen, schema=self._events.layout.schema))
+
     def _note_newest(self, changes: Changes) -> None:
+        if Revisions(changes.columns[-1])["partition"][0] == NO_PARTITION:
+            return
         stamps = stamps_of(changes)[:, ::-1]
-        partitions, lasts = np.unique(stamps[PARTITION], return_index=True)
-        for last in lasts[partitions != NO_PARTITION]:
+        for last in np.unique(stamps[PARTITION], return_index=True)[1]:
             self._newest.note(stamps[:, last])
 
     def _truncate(self, truncate: Changes) -> Iterator[Rows]:
@@ -125,23 +166,27 @@ class Tally(RevisingOperator):
                 truncate, f"{UNKNOWN_ROWS}. {_DECLARE_A_KEY}" if self._is_partial else _OVERTAKEN
             )
             return
+        self._snapshots.clear()
         for batch in self._rows.in_parts(MAX_BATCH_ROWS):
             gone = -Changes.of(batch, weighted=True)
             self._rows.insert(gone.to_batch(self._rows.layout.schema))
             yield from self.emit(Changes(gone.columns[1:], gone.weights))
 
 
-def _unmatched(groups: kernels.Labels, held: Int64s, weights: Int64s) -> Bools:
-    """The retractions that find no copy of their row left, given how many were held before."""
+def _checked(groups: kernels.Labels, held: Int64s, weights: Int64s) -> tuple[Bools, Bools]:
+    """The retractions that find no copy of their row left, and the changes that do find one.
+
+    `held` says how many copies of each row there were before.
+    """
     order, labels = groups.listed()
-    totals = np.cumsum(weights[order])
-    starts = np.flatnonzero(np.diff(labels, prepend=-1))
-    counts = totals - (totals - weights[order])[starts][labels] + held[labels]
+    weights = weights[order]
+    totals, is_first = np.cumsum(weights), np.diff(labels, prepend=-1) > 0
+    starts = np.flatnonzero(is_first)
+    counts = totals - (totals - weights)[starts][np.cumsum(is_first) - 1] + held[labels]
     # Each new low below zero is one retraction too many. The steps keep the rows' lows apart.
     steps = labels * (int(np.abs(weights).sum()) + 1)
     lows = np.minimum.accumulate(np.minimum(counts, 0) - steps) + steps
-    before = np.append(0, lows[:-1])
-    before[starts] = 0
-    is_unmatched = np.empty(len(order), np.bool_)
-    is_unmatched[order] = lows < before
-    return is_unmatched
+    before = np.where(is_first, 0, np.roll(lows, 1))
+    is_unmatched, had_row = np.empty((2, len(order)), np.bool_)
+    is_unmatched[order], had_row[order] = lows < before, counts - weights > before
+    return is_unmatched, had_row

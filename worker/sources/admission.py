@@ -93,7 +93,7 @@ class Admission:
             computed.insert(self._computed_names.index(self._stamp_name), stamps)
         read, place = rows.batch.columns, len(self._read_names)
         if self._gives_revisions:
-            computed.append(revisions_of(rows).array)
+            computed.append(revisions_of(rows).narrowed(self._schema.field(-2).type))
         columns = [*read[:place], *computed, *read[len(read) - self._is_updating :]]
         rows = Rows(batch_of(columns, self._schema, rows.batch.num_rows), rows.origin)
         if not self._spec.HasField("event_time"):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.debezium.events import Events, has_members
+from tailrace.connectors.formats.debezium.events import OPS, Events, has_members
 from tailrace.connectors.formats.debezium.options import encodings_of
 from tailrace.connectors.formats.debezium.placeholders import left_null, without_placeholders
 from tailrace.connectors.formats.debezium.revisions import (
@@ -102,7 +102,10 @@ class DebeziumDecoder:
         `keys` says which row goes."""
         schema = pa.schema([self._schema.field(name) for name in columns])
         text = _without_leading_nulls(utf8_or_null(messages))
-        events = Events.parse(text)
+        unread = ["snapshot", "row"] if self._key else []
+        if self._key and keys is None:  # Without partitions, nothing is ordered by that time.
+            unread.append("captured_ns")
+        events = Events.parse(text, unread)
         present = as_mask(messages.is_valid()) & ~_is_tombstone(text, events)
         is_tombstone = np.zeros(len(text), np.bool_)
         if keys is not None and self._key and len(text):
@@ -240,7 +243,7 @@ def _is_tombstone(text: pa.Array, events: Events) -> Mask:
 
 
 def _bad_ops(events: Events) -> Faults:
-    unknown = ~events.has_op("c", "r", "u", "d", "t")
+    unknown = ~events.has_op(*OPS)
     if not unknown.any():
         return None
     shown = pc.utf8_slice_codeunits(only(events.op, unknown), 0, 20)

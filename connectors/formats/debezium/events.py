@@ -1,7 +1,7 @@
 """The members of Debezium's change events, as text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,12 +15,21 @@ from tailrace.connectors.formats.values.numbers import read_numbers, read_plain_
 from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.source import Indices
 
-_MEMBERS = (
-    *("op", "before", "after", "source.ts_ms", "ts_ms", "ts_ns", "source.connector"),
-    *("source.lsn", "source.file", "source.pos", "source.row"),
-)
-_BARE = [f"$.{member}" for member in _MEMBERS]
-_WRAPPED = [f"$.payload.{member}" for member in _MEMBERS]
+OPS = ("c", "r", "u", "d", "t")
+_MEMBERS = {
+    "op": "op",
+    "before": "before",
+    "after": "after",
+    "source_ms": "source.ts_ms",
+    "captured_ms": "ts_ms",
+    "captured_ns": "ts_ns",
+    "connector": "source.connector",
+    "snapshot": "source.snapshot",
+    "lsn": "source.lsn",
+    "file": "source.file",
+    "offset": "source.pos",
+    "row": "source.row",
+}
 
 
 class Events(NamedTuple):
@@ -33,26 +42,36 @@ class Events(NamedTuple):
     captured_ms: pa.Array
     captured_ns: pa.Array
     connector: pa.Array
+    snapshot: pa.Array
     lsn: pa.Array
     file: pa.Array
     offset: pa.Array
     row: pa.Array
     schema_fields: pa.Array
     parsed: Mask
+    op_codes: Indices
+    """Each op's place in OPS, or -1."""
 
     @classmethod
-    def parse(cls, text: pa.Array) -> Self:
+    def parse(cls, text: pa.Array, unread: Collection[str] = ()) -> Self:
+        """Each member costs time, so the `unread` ones are left NULL."""
         objects = only(text, starts_with(text, "{"))
+        names = [name for name in _MEMBERS if name not in unread]
+        bare, wrapped = ([root + _MEMBERS[n] for n in names] for root in ("$.", "$.payload."))
         is_wrapped = pc.any(pc.starts_with(objects[:8], '{"schema"')).as_py()
-        likely, other = (_WRAPPED, _BARE) if is_wrapped else (_BARE, _WRAPPED)
-        texts, parsed = texts_at(objects, [*likely, "$.schema.fields"])
-        if (unread := parsed & as_mask(texts[0].is_null())).any():
-            more, _ = texts_at(only(objects, unread), other)
-            texts[:-1] = map(pc.coalesce, texts, more)
-        return cls._make([*texts, parsed])
+        likely, other = (wrapped, bare) if is_wrapped else (bare, wrapped)
+        (*texts, fields), parsed = texts_at(objects, [*likely, "$.schema.fields"])
+        if (lacks_op := parsed & as_mask(texts[0].is_null())).any():
+            more, _ = texts_at(only(objects, lacks_op), other)
+            texts = list(map(pc.coalesce, texts, more))
+        members = dict.fromkeys(unread, pa.nulls(len(text), pa.string()))
+        members.update(zip(names, texts, strict=True))
+        codes = np.asarray(pc.index_in(members["op"], pa.array(OPS)).fill_null(-1))
+        return cls(**members, schema_fields=fields, parsed=parsed, op_codes=codes)
 
     def has_op(self, *ops: str) -> Mask:
-        return as_mask(pc.is_in(self.op, pa.array(ops)))
+        found: Mask = np.logical_or.reduce([self.op_codes == OPS.index(op) for op in ops])
+        return found
 
     def images(self, records: Indices, inserts: Mask) -> pa.Array:
         """For each row, its event's `after` if it inserts, and otherwise its `before`."""
@@ -69,7 +88,11 @@ class Events(NamedTuple):
 
     def capture_times_ns(self) -> Indices:
         exact = whole_numbers(self.captured_ns)
-        return np.where(exact, exact, whole_numbers(self.captured_ms) * 10**6)
+        return (
+            exact
+            if exact.all()
+            else np.where(exact, exact, whole_numbers(self.captured_ms) * 10**6)
+        )
 
     def positions(self) -> Indices:
         """In PostgreSQL's or MySQL's log, or 0."""
@@ -102,6 +125,7 @@ class Events(NamedTuple):
         described = concat_text('[{"field":"before","fields":', fields, "}]")
         events = self._replace(
             op=pc.if_else(is_lone, "d", self.op),
+            op_codes=np.where(is_lone, OPS.index("d"), self.op_codes),
             before=pc.if_else(is_lone | lacks_before, rows, self.before),
             connector=pc.if_else(is_lone, "tombstone", self.connector),
             schema_fields=pc.if_else(is_lone, described, self.schema_fields),

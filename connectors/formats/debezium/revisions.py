@@ -94,6 +94,10 @@ def keyless_revisions(
     revisions, count = _placed(events, records), len(records)
     flags = events.has_op("t") * int(Flag.TRUNCATE)
     flags |= (events.is_postgres & events.has_op("c")) * int(Flag.SHARES_POSITION)
+    if (is_copy := events.has_op("r") & as_mask(events.connector.is_valid())).any():
+        flags |= is_copy * int(Flag.SNAPSHOT)
+        flags |= as_mask(pc.starts_with(events.snapshot, "first")) * int(Flag.SNAPSHOT_START)
+        flags |= as_mask(pc.starts_with(events.snapshot, "last")) * int(Flag.SNAPSHOT_END)
     row_ids = event_ids = np.zeros(count, np.int64)
     if (is_postgres := events.is_postgres[records]).any():
         row_ids = hash_keys(list(columns.values()), count).view(np.int64) * is_postgres
@@ -101,8 +105,10 @@ def keyless_revisions(
     if (is_placed := (positions != 0) & ~events.has_op("r")[records]).any():
         places = (whole_numbers(each)[records] for each in (events.row, events.source_ms))
         marks = [pa.array(each) for each in (positions, *places, inserts, row_ids)]
-        hashes = hash_keys([*marks, *(columns[name] for name in wanted)], count)
-        event_ids = hashes.view(np.int64) * is_placed
+        hashes = hash_keys(marks, count).view(np.int64)
+        if not is_postgres.all():  # The others have no row id.
+            hashes += hash_keys([columns[n] for n in wanted], count).view(np.int64) * ~is_postgres
+        event_ids = hashes * is_placed
     return revisions.having(flags=flags[records], row_id=row_ids, event_id=event_ids)
 
 
