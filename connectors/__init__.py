@@ -27,7 +27,7 @@ from tailrace.dataflow.errors import (
     TailraceError,
     UsageError,
 )
-from tailrace.dataflow.revisions import Revisions
+from tailrace.dataflow.revisions import Flag, Revisions
 from tailrace.dataflow.schemas import batch_of
 from tailrace.dataflow.secrets import without_secrets
 from tailrace.dataflow.standard_output import results_descriptor
@@ -47,6 +47,7 @@ __all__ = [
     "Duration",
     "Edits",
     "FetchingReader",
+    "Flag",
     "Folder",
     "IndexedRows",
     "Indices",

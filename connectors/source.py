@@ -260,7 +260,13 @@ class Source(ABC, Generic[OptionsT]):
 
     @property
     def can_truncate(self) -> bool:
-        """Whether a revision may concern other keys' rows. One subtask then holds them all."""
+        """Whether a revision may be a truncate, which removes every row."""
+        return False
+
+    @property
+    def moves_values(self) -> bool:
+        """Whether a change of key may keep long values of the old key's row. One subtask then
+        holds all rows, if the query reads a column that can be long."""
         return False
 
     @property

@@ -162,7 +162,7 @@ class LastSeen(_message.Message):
     def __init__(self, expiry: _Optional[_Union[Expiry, _Mapping]] = ..., state_name: _Optional[str] = ...) -> None: ...
 
 class Input(_message.Message):
-    __slots__ = ("node", "routing", "keys", "port", "lag_us")
+    __slots__ = ("node", "routing", "keys", "port", "lag_us", "broadcasts_null_keys")
     class Routing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FORWARD: _ClassVar[Input.Routing]
@@ -174,12 +174,14 @@ class Input(_message.Message):
     KEYS_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
     LAG_US_FIELD_NUMBER: _ClassVar[int]
+    BROADCASTS_NULL_KEYS_FIELD_NUMBER: _ClassVar[int]
     node: str
     routing: Input.Routing
     keys: _containers.RepeatedScalarFieldContainer[str]
     port: int
     lag_us: int
-    def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ..., lag_us: _Optional[int] = ...) -> None: ...
+    broadcasts_null_keys: bool
+    def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ..., lag_us: _Optional[int] = ..., broadcasts_null_keys: bool = ...) -> None: ...
 
 class ConnectorTable(_message.Message):
     __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes", "secret_options")

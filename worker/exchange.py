@@ -21,9 +21,16 @@ if TYPE_CHECKING:
 class Outlet:
     """One task's channels to every subtask of a shuffle's receiver."""
 
-    def __init__(self, channels: Sequence[Channel], schema: pa.Schema, lag_us: int) -> None:
+    def __init__(
+        self,
+        channels: Sequence[Channel],
+        schema: pa.Schema,
+        lag_us: int,
+        *,
+        broadcasts_null_keys: bool = False,
+    ) -> None:
         self._channels = channels
-        self._lag_us = lag_us
+        self._lag_us, self._broadcasts_null_keys = lag_us, broadcasts_null_keys
         self._schema = schema
 
     def send(self, batch: pa.RecordBatch, keys: Sequence[str], waiting: Waiting) -> None:
@@ -34,6 +41,11 @@ class Outlet:
             return
         hashes = hash_keys([batch.column(key) for key in keys], batch.num_rows)
         subtasks = subtask_of(hashes, len(self._channels))
+        if self._broadcasts_null_keys and (first_key := batch.column(keys[0])).null_count:
+            is_for_all = np.asarray(first_key.is_null())
+            for subtask, channel in enumerate(self._channels):
+                channel.put(batch.filter(is_for_all | (subtasks == subtask)), waiting)
+            return
         counts = np.bincount(subtasks).tolist()
         if counts[-1] == batch.num_rows:  # As when the last shuffle had the same key.
             self._channels[len(counts) - 1].put(batch, waiting)
@@ -86,7 +98,8 @@ class Exchange:
 
     def outlet(self, sender: TaskId, head: str, edge: Input) -> Outlet:
         channels = [self._channels[sender, edge.port, t] for t in self._topology.tasks_of(head)]
-        return Outlet(channels, self._schema_into(head, edge.port), edge.lag_us)
+        schema = self._schema_into(head, edge.port)
+        return Outlet(channels, schema, edge.lag_us, broadcasts_null_keys=edge.broadcasts_null_keys)
 
     def cancel(self) -> None:
         for inbox in (*self.inboxes.values(), *self._outboxes.values()):

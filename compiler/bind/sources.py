@@ -115,7 +115,8 @@ def _changed_rows(scan: Scan, keys: tuple[Column, ...], source: Source[Any]) -> 
     revision = Column(digest("revision", scan.rows), "__revision", kind)
     revised = replace(scan, computed={**scan.computed, revision: Scalar(REVISION_SQL, kind)})
     if keys:
-        return Upsert((revised,), scan.columns, keys, revision, source.can_truncate)
+        abilities = source.can_truncate, source.moves_values
+        return Upsert((revised,), scan.columns, keys, revision, *abilities)
     return Tally((revised,), scan.columns, revision)
 
 

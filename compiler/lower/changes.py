@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from tailrace.compiler.lower.stateless import projection
 from tailrace.compiler.lower.streams import (
     UNBOUNDED,
@@ -31,8 +33,18 @@ def _upsert(upsert: Upsert, lowering: Lowering, rows: Stream) -> Stream:
     state = lowering.state(upsert.rows, [stored], holds, UNBOUNDED)
     identified(state, upsert, [columns])
     operator = pb.Upsert(key_count=len(keys), revising=revising)
-    edges = rows.hashed([] if upsert.can_truncate else keys)
+    edges = rows.hashed([] if _needs_other_keys_rows(upsert) else keys)
+    for edge in edges:
+        edge.broadcasts_null_keys = upsert.can_truncate and bool(edge.keys)
     return lowering.emit(edges, columns, updating=True, state=state, upsert=operator)
+
+
+def _needs_other_keys_rows(upsert: Upsert) -> bool:
+    """Only a value that can be long is ever left out of a change."""
+    if not (upsert.moves_values and isinstance(upsert.input, Scan)):
+        return False
+    kinds = (column.type for column in set(upsert.input.stored) - set(upsert.keys))
+    return not all(pa.types.is_primitive(kind) or pa.types.is_decimal(kind) for kind in kinds)
 
 
 @lower_relation.register

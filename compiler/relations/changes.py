@@ -32,6 +32,8 @@ class Upsert(_Passing):
     revision: Column | None = None
     """Of each change, if its input is the Scan of a source that has them."""
     can_truncate: bool = False
+    moves_values: bool = False
+    """Whether a change of key may keep long values of the old key's row."""
 
     def _describe_rows(self) -> str:
         return digest("upsert", self.input.rows, sorted(key.meaning for key in self.keys))

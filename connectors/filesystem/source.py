@@ -84,6 +84,10 @@ class FileSource(Source[FileSourceOptions]):
         return self.emits_changes
 
     @property
+    def moves_values(self) -> bool:
+        return self.can_truncate and not self.options.debezium_whole_rows
+
+    @property
     def supports_lookup(self) -> bool:
         return True
 

@@ -34,5 +34,9 @@ class MessageSource(Source[OptionsT]):
     def can_truncate(self) -> bool:
         return self.emits_changes
 
+    @property
+    def moves_values(self) -> bool:
+        return self.can_truncate and not self.options.debezium_whole_rows
+
     def infer_schema(self) -> pa.Schema:
         return self.decoder.infer_schema()

@@ -2,7 +2,7 @@
 
 A tombstone stays for at least the topic's `delete.retention.ms` after the row that it deletes was
 last there to be read. So a table loses none while it catches up at least that often. When it has
-not, and meets offsets with no record, those have to prove to be transaction markers.
+not, and meets offsets with no record, those have to prove to be recent, or transaction markers.
 """
 
 import contextlib
@@ -47,11 +47,15 @@ class Compaction:
         return int(settings.get("delete.retention.ms", _DEFAULT_RETENTION_MILLIS)) / 1000
 
     def is_recent(self, partition: int, offset: int) -> bool:
-        """Whether a record before this offset has a timestamp within the retention."""
-        if self.retention_seconds == math.inf:
-            return True
-        since = max(int((time.time() - self.retention_seconds) * 1000), 0)
-        return self.cluster.offsets_at([partition], since).get(partition, offset) < offset
+        """Whether a record before this offset was written within the retention."""
+
+        def has_earlier_from(seconds: float) -> bool:
+            found = self.cluster.offsets_at([partition], max(int(seconds * 1000), 0))
+            return found.get(partition, offset) < offset
+
+        # Timestamps that are ahead of the clock say nothing about when records were written.
+        now = time.time()
+        return has_earlier_from(now - self.retention_seconds) and not has_earlier_from(now + 1)
 
     def verify(self, partition: int, start: int, end: int) -> None:
         """Apply `source.on_data_loss` if the cleaner has removed any of these offsets."""
@@ -144,10 +148,12 @@ class TombstoneGuard:
             self._goal = None
 
     def _is_stale(self, gap: int, now: float) -> bool:
-        if (since := self.freshness.caught_up_at) is None:
-            return not self._compaction.is_recent(self._lane.partition, gap)
+        """Whether a tombstone at that offset may have been there for its whole retention."""
+        unread_seconds = now - (self.freshness.caught_up_at or 0)
         is_keeping_up = now - self._renewed_at < _KEEPING_UP_SECONDS
-        return not is_keeping_up and now - since > self._compaction.retention_seconds
+        if is_keeping_up or unread_seconds <= self._compaction.retention_seconds:
+            return False
+        return not self._compaction.is_recent(self._lane.partition, gap)
 
     def _renew(self, moment: float) -> None:
         self.freshness, self._renewed_at = Freshness(caught_up_at=moment), moment

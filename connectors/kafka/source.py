@@ -81,6 +81,10 @@ class KafkaSource(Source[KafkaSourceOptions]):
     def can_truncate(self) -> bool:
         return self._decoder.values.emits_changes
 
+    @property
+    def moves_values(self) -> bool:
+        return self.can_truncate and not self.options.debezium_whole_rows
+
     def infer_schema(self) -> pa.Schema:
         return self._decoder.values.infer_schema()
 

@@ -47,12 +47,14 @@ def order_against(stamps: Int64s, other: Int64s) -> Int64s:
 
 
 class LatestStamps:
-    """A stamp for each partition, kept in state."""
+    """A stamp for each partition. Every subtask notes the same ones, and one stores them."""
 
     def __init__(self, node: Node, context: Context, part: str) -> None:
         layout = Layout(by_place([pa.int64()] * len(STAMP_FIELDS), weighted=True), key_count=0)
         self._table: StateTable = context.store.table(node.state.name, layout, part)
-        stored = np.stack([numbers(column) for column in self._table.scan().columns[:-1]])
+        self._stores = context.store.holds_unkeyed_rows
+        restored = context.store.restored_rows(node.state.name, layout, part)
+        stored = np.stack([numbers(column) for column in restored.columns[:-1]])
         self.by_partition = {int(stamp[PARTITION]): stamp for stamp in stored.T}
 
     def note(self, stamp: Int64s) -> None:
@@ -60,7 +62,8 @@ class LatestStamps:
         stamps = np.stack([stamp] if old is None else [stamp, old], axis=1)
         columns = [column_of(np.ascontiguousarray(row), pa.int64()) for row in stamps]
         rows = Changes(columns, np.array([1, -1])[: stamps.shape[1]])
-        self._table.insert(rows.to_batch(self._table.layout.schema))
+        if self._stores:
+            self._table.insert(rows.to_batch(self._table.layout.schema))
         self.by_partition[int(stamp[PARTITION])] = stamp.copy()
 
 

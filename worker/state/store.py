@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.dataflow import times
 from tailrace.dataflow.hashing import ALL_HASHES, HashRange, hash_keys
@@ -63,6 +64,16 @@ class StateStore:
             table = StateTable(layout, self._hashes, self._limits, self._restore(snapshots, layout))
         self._tables[name, part] = table
         return table
+
+    @property
+    def holds_unkeyed_rows(self) -> bool:
+        """Whether this subtask is the one that stores the tables which have no key."""
+        return self._hashes.first == 0
+
+    def restored_rows(self, name: str, layout: Layout, part: str) -> pa.RecordBatch:
+        """What a table held at the start, in all subtasks."""
+        whole = StateStore(self._folder, "", ALL_HASHES, self._restored, self._limits)
+        return whole.table(name, layout, part).scan()
 
     def tables_of(self, name: str) -> dict[str, StateTable]:
         """The open tables of one operator, by their parts."""

@@ -57,6 +57,12 @@ class DebeziumOptions(Options):
         description="What an update means by NULL in place of a long value that Debezium has no "
         "placeholder for. By default it is bad data.",
     )
+    debezium_whole_rows: bool = Field(
+        False,
+        alias="debezium.whole_rows",
+        description="Says that no change of key leaves a value out, as with MySQL or REPLICA "
+        "IDENTITY FULL, so that all subtasks can share the table's rows.",
+    )
 
     @field_validator("debezium_encodings")
     @classmethod

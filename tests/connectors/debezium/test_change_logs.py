@@ -75,13 +75,67 @@ def read_at_random(pick, log, partitions):
 def test_a_topic_that_grew_gives_its_table_however_it_is_read(tmp_path, seed):
     pick, is_flattened = random.Random(seed), seed % 3 == 0
     partitions, expected = history(pick, is_flattened=is_flattened, moves=seed % 3 == 1)
-    options = {"format": "json"} if is_flattened else {}
+    options = [{"format": "json"}, {}, {"debezium.whole_rows": "true"}][seed % 3]
     log = ChangeLog(tmp_path, "id INT PRIMARY KEY, a TEXT, b TEXT", **options)
     try:
         read_at_random(pick, log, partitions)
         assert log.result() == expected
     except TailraceError as error:  # A change of key cannot wait for its row's older partition.
         assert seed % 3 == 1 and re.search("key was changed later|no earlier change", str(error))
+
+
+@pytest.mark.parametrize(
+    ("query", "options", "is_shared"),
+    [
+        ("SELECT id, n FROM t", {}, True),
+        ("SELECT * FROM t", {"debezium.whole_rows": "true"}, True),
+        ("SELECT id, length(body) FROM t", {}, False),
+    ],
+)
+def test_subtasks_share_the_rows_unless_values_can_move(tmp_path, query, options, is_shared):
+    log = ChangeLog(tmp_path, KEYED, query, parallelism=3, **options)
+    (upsert,) = (node for node in log.plan.nodes if node.HasField("upsert"))
+    assert bool(upsert.inputs[0].keys) == is_shared
+    log.send(*(record(event("c", after=row(n)), millis=1) for n in range(20)))
+    log.send(record(event("t"), millis=5), record(event("c", after=row(3)), millis=5)).checkpoint()
+    log.restart(4)
+    log.send(
+        *(record(event("c", after=row(n)), None, 1, 2 if n < 40 else 6) for n in range(20, 41))
+    )
+    assert [each[0] for each in log.result()] == [3, 40]
+
+
+def test_a_deleted_key_is_forgotten_once_every_partition_is_a_day_past_it(tmp_path):
+    day = 86_400_000
+    log = ChangeLog(tmp_path, KEYED, parallelism=1, format="json")
+    log.partition_count = 2
+    log.send(*(record(None, {"id": n}, 1, day) for n in range(1000))).checkpoint()
+    full_bytes = log.state_bytes
+    for millis in (3 * day, 4 * day):
+        log.restart(1)
+        log.send(record(row(-1), None, 1, millis)).flush()
+        log.send(record(row(-1), None, 1, millis)).checkpoint()
+    assert log.send(record(row(7), None, 0, day - 1)).result() == [(-1, 0, "long")]
+    log.restart(1)
+    for millis in range(4 * day, 4 * day + 2):
+        log.send(*(record(row(-1 - n), None, n, millis) for n in (0, 1))).flush()
+    log.send(*(record(None, {"id": n}, 1, 4 * day) for n in range(1000, 2100))).flush()
+    log.send(record(row(1000), None, 0, 4 * day - 1)).checkpoint()
+    assert log.state_bytes < 1.5 * full_bytes
+    assert log.result() == [(-1, 0, "long"), (-2, 0, "long")]
+
+
+def test_one_partition_needs_no_timestamps_until_the_topic_grows(tmp_path):
+    log = ChangeLog(tmp_path, KEYED, format="json")
+    log.partition_count = 1
+    log.send(*(record(None, {"id": n}, millis=1) for n in range(100))).checkpoint()
+    assert log.state_bytes == 0
+    log.send(record(row(1, 1), millis=2), record(row(2, 1), millis=2)).flush()
+    log.partition_count = 2
+    log.send(record(row(1, 2), None, 1, 5), record(row(2, 2), None, 1, 5)).flush()
+    log.partition_count = 1  # The reader of the first partition has yet to hear of it.
+    log.send(record(row(1, 3), millis=3)).flush()
+    assert log.result() == [(1, 2, "long"), (2, 2, "long")]
 
 
 def test_a_change_of_key_keeps_values_across_partitions_or_fails(tmp_path):
@@ -257,6 +311,36 @@ def test_with_no_key_equal_rows_of_one_copy_are_not_repeats(tmp_path):
     coarse = copies[0] | {"ts_ns": None, "ts_ms": 1000}
     with pytest.raises(TailraceError, match="either sent again or a second copy"):
         ChangeLog(tmp_path / "b", "n INT").send(coarse, coarse).result()
+
+
+def snapshot(*marks, lsn=5):
+    return [event("r", after={"n": 1}, lsn=lsn, snapshot=mark) for mark in marks]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (snapshot("true", "true"), snapshot("true", lsn=9)),
+        (snapshot("first", "true"), snapshot("first")),
+        (snapshot("true", "last_in_data_collection"), snapshot("true")),
+        ([event("c", after={"n": 1}, lsn=n) for n in (1, 2)], snapshot("last")),
+    ],
+)
+def test_with_no_key_a_later_snapshot_never_doubles_a_row(tmp_path, first, second):
+    log = ChangeLog(tmp_path / "a", "n INT").send(*first)
+    log.checkpoint()
+    log.restart(1)
+    assert log.rows == {(1,): 2}
+    with pytest.raises(TailraceError, match=r"later snapshot.*PRIMARY KEY"):
+        log.send(*second).result()
+    log = ChangeLog(tmp_path / "b", "n INT", bad_data="reject")
+    log.send(*first, *second, event("r", after={"n": 2}, lsn=9))
+    assert (log.result(), len(log.rejects)) == ([(1,), (1,), (2,)], 1)
+
+
+def test_with_no_key_a_snapshot_may_follow_a_truncate(tmp_path):
+    log = ChangeLog(tmp_path, "n INT").send(*snapshot("last"), event("t", lsn=7))
+    assert log.send(*snapshot("first", "last", lsn=9)).result() == [(1,), (1,)]
 
 
 def test_with_no_key_a_truncate_that_later_rows_overtook_fails(tmp_path):

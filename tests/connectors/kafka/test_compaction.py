@@ -62,11 +62,11 @@ def test_a_tombstone_that_was_compacted_away_is_never_passed_over(broker, caplog
 @pytest.mark.parametrize("policy", ["compact", "delete"])
 def test_transactions_after_a_long_pause_are_no_loss(broker, policy):
     topic, producer = broker.topic(cleanup_policy=policy), broker.transactional_producer()
-    put(topic, 1, 1)
+    put(topic, 1, 1, timestamp=1)
     _, splits = resume(topic, None)
     for number in (2, 3, 4):
         producer.begin_transaction()
-        put(topic, number, number, producer=producer)
+        put(topic, number, number, producer=producer, timestamp=1)
         (producer.abort_transaction if number == 3 else producer.commit_transaction)(60)
     wait_until(lambda: not topic.has_open_transaction(), "the markers")
     started = time.time()
@@ -87,8 +87,9 @@ def test_compaction_within_the_retention_is_no_loss(broker):
         return {"id": 2, "v": 1} not in topic.rows()
 
     wait_until(is_compacted, "the cleaner")
-    assert set(resume(topic, splits)[0]) == set(resume(topic, edited(splits, freshness=None))[0])
-    assert set(resume(topic, splits)[0]) == {2, 9}
+    # After a long pause too, since what was compacted is too young to have lost a tombstone.
+    for freshness in (None, {"caught_up_at": 1}, {"caught_up_at": time.time()}):
+        assert set(resume(topic, edited(splits, freshness=freshness))[0]) == {2, 9}
 
 
 def test_the_way_on_corrects_the_sink(broker, workspace):
