@@ -3,18 +3,23 @@
 A tombstone stays for at least the topic's `delete.retention.ms` after the row that it deletes was
 last there to be read. So a table loses none while it catches up at least that often. When it has
 not, and meets offsets with no record, those have to prove to be recent, or transaction markers.
+In a first read, it is also enough that every record which it has read is still there.
 """
 
+import bisect
 import contextlib
 import json
 import logging
 import math
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import filterfalse
+from typing import Any
 
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, Message, TopicPartition
 
 from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.kafka.cluster import OUT_OF_RANGE, Cluster
@@ -57,10 +62,15 @@ class Compaction:
         now = time.time()
         return has_earlier_from(now - self.retention_seconds) and not has_earlier_from(now + 1)
 
-    def verify(self, partition: int, start: int, end: int) -> None:
-        """Apply `source.on_data_loss` if the cleaner has removed any of these offsets."""
+    def verify(self, lane: Lane, start: int, freshness: Freshness) -> None:
+        """Apply `source.on_data_loss` if a tombstone may be gone from what the lane has fetched."""
+        partition, end, first = lane.partition, lane.fetched, freshness.first_offset
         with self.cluster.naming_errors("read"):
             if self._is_whole(partition, start, end):
+                return
+            # The cleaner removes a row before its tombstone. So none is lost if no row has gone.
+            fetched_count = freshness.read_count + lane.row_count
+            if first is not None and self._count(partition, first, end) == fetched_count:
                 return
         loss = (
             f"Partition {partition} of topic {self.cluster.topic} was compacted between offsets "
@@ -85,19 +95,12 @@ class Compaction:
                 reached = counts["next_offset"]
                 reports.append((reached, reached - start - counts["rxmsgs"]))
 
-        fixed = {
-            "group.id": "unused",
-            "enable.auto.commit": False,
-            "auto.offset.reset": "error",
+        settings = {
             "isolation.level": "read_uncommitted",
             "statistics.interval.ms": _STATISTICS_MILLIS,
             "stats_cb": note,
         }
-        quick = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 5}
-        consumer: Consumer = self.cluster.client(Consumer, quick, fixed)
-        with contextlib.closing(consumer):
-            consumer.list_topics(topic, self.cluster.timeout_seconds)
-            consumer.assign([TopicPartition(topic, partition, start)])
+        with self._reading(partition, start, settings) as consumer:
             reached, moved_at = start, time.monotonic()
             while time.monotonic() - moved_at < self.cluster.timeout_seconds:
                 last = consumer.consume(10_000, _STATISTICS_MILLIS / 1000)[-1:]
@@ -110,7 +113,36 @@ class Compaction:
                 is_sure = len(reports) == reports.maxlen and len(missing) == 1
                 if is_sure and (max(missing) > 0 or reports[0][0] >= end):
                     return missing == {0}
-        raise RetryableError(f"Cannot read partition {partition} of topic {topic} again in time.")
+        raise self._too_slow(partition)
+
+    def _count(self, partition: int, start: int, end: int) -> int:
+        """How many records a reader now finds at these offsets."""
+        settings = {"isolation.level": self._options.read_mode, "enable.partition.eof": True}
+        with self._reading(partition, start, settings) as consumer:
+            count, moved_at = 0, time.monotonic()
+            while time.monotonic() - moved_at < self.cluster.timeout_seconds:
+                if not (messages := consumer.consume(10_000, _STATISTICS_MILLIS / 1000)):
+                    continue
+                records = list(filterfalse(Message.error, messages))
+                found = bisect.bisect_left(records, end, key=lambda each: each.offset() or 0)
+                count, moved_at = count + found, time.monotonic()
+                if found < len(messages):
+                    return count
+        raise self._too_slow(partition)
+
+    @contextlib.contextmanager
+    def _reading(self, partition: int, start: int, settings: dict[str, Any]) -> Iterator[Consumer]:
+        fixed = {"group.id": "unused", "enable.auto.commit": False, "auto.offset.reset": "error"}
+        quick = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 5}
+        consumer: Consumer = self.cluster.client(Consumer, quick, fixed | settings)
+        with contextlib.closing(consumer):
+            consumer.list_topics(self.cluster.topic, self.cluster.timeout_seconds)
+            consumer.assign([TopicPartition(self.cluster.topic, partition, start)])
+            yield consumer
+
+    def _too_slow(self, partition: int) -> RetryableError:
+        topic = self.cluster.topic
+        return RetryableError(f"Cannot read partition {partition} of topic {topic} again in time.")
 
 
 class TombstoneGuard:
@@ -133,6 +165,7 @@ class TombstoneGuard:
             if not lane.row_count:
                 return
             self._renew(now)
+            self.freshness = replace(self.freshness, first_offset=lane.offset)
         gap, lane.gap = lane.gap, None
         if gap is not None and self.freshness.doubted_from is None and self._is_stale(gap, now):
             self.freshness = replace(self.freshness, doubted_from=gap)
@@ -141,11 +174,15 @@ class TombstoneGuard:
         if has_reached or (lane.is_complete and not lane.row_count):
             # Only now, since the cleaner may be at work ahead of the reader.
             if (start := self.freshness.doubted_from) is not None and start < lane.offset:
-                self._compaction.verify(lane.partition, start, lane.fetched)
+                self._compaction.verify(lane, start, self.freshness)
                 self.freshness = replace(self.freshness, doubted_from=None)
             if self._goal and has_reached and self.freshness.doubted_from is None:
                 self._renew(max(self._goal[0], self.freshness.caught_up_at or 0))
             self._goal = None
+
+    def note_read(self, count: int) -> None:
+        if self.freshness.first_offset is not None:
+            self.freshness = replace(self.freshness, read_count=self.freshness.read_count + count)
 
     def _is_stale(self, gap: int, now: float) -> bool:
         """Whether a tombstone at that offset may have been there for its whole retention."""

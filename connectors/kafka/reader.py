@@ -57,6 +57,7 @@ class PartitionReader(FetchingReader):
         if lane.row_count:
             records = lane.take(max_records)
             if self._guard:
+                self._guard.note_read(len(records))
                 count = pa.scalar(self._fetcher.partition_count, pa.int32())
                 records = records.append_column("partition_count", pa.repeat(count, len(records)))
             self._fetcher.resume(lane)

@@ -37,6 +37,10 @@ class Freshness:
     """When it read its first record, or a later time by which it has all that was there."""
     doubted_from: int | None = None
     """The first offset that held no record and may have held a tombstone."""
+    first_offset: int | None = None
+    """That of the first record that it read, until it first catches up."""
+    read_count: int = 0
+    """How many records it has read from there."""
 
 
 @dataclass(frozen=True)

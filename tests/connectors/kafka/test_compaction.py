@@ -92,6 +92,26 @@ def test_compaction_within_the_retention_is_no_loss(broker):
         assert set(resume(topic, edited(splits, freshness=freshness))[0]) == {2, 9}
 
 
+def test_a_slow_first_read_fails_only_if_a_record_that_it_read_has_gone(broker):
+    topic = broker.topic(**COMPACTED_AT_ONCE)
+    for number in (1, 2, 3):
+        put(topic, number, number)
+    put(topic, 2)
+    compact_away(topic, '{"id":2}')
+    with source(topic, {"source.end_offset": "3"}, **KEYED) as table:
+        [split] = table.splits(None)
+        reader = table.open(split, ["id"], ())
+        wait_until(lambda: reader.poll(1).batch.num_rows, "the first record")
+        position = reader.position()
+    paused = json.loads(position)["freshness"] | {"caught_up_at": 1, "doubted_from": 1}
+    splits = edited([replace(split, position=position)], freshness=paused)
+    assert resume(topic, splits, {"source.end_offset": "3"})[0] == [3]
+    put(topic, 1)
+    compact_away(topic, '{"id":1}')
+    with pytest.raises(TailraceError, match="Tombstones may be gone"):
+        resume(topic, splits, {"source.end_offset": "3"})
+
+
 def test_the_way_on_corrects_the_sink(broker, workspace):
     topic, copy = broker.topic(**COMPACTED_AT_ONCE), broker.topic()
 
@@ -126,3 +146,30 @@ def test_unchanged_offsets_are_committed_again_before_they_expire(broker, monkey
         monkeypatch.setattr(source_module, "_RECOMMIT_SECONDS", 0)
         table.acknowledge(splits)
     assert lags(topic) == {topic.name: 0}
+
+
+@pytest.mark.soak
+def test_the_way_on_works_on_a_server(broker, cluster, workspace):
+    topic, copy = broker.topic(**COMPACTED_AT_ONCE), broker.topic()
+
+    def script(name):
+        return f"""CREATE TABLE {name} (id INT PRIMARY KEY, v INT) WITH ({topic.sql()});
+            CREATE TABLE copy (id INT PRIMARY KEY, v INT) WITH ({copy.sql()});
+            INSERT INTO copy SELECT * FROM {name}"""
+
+    def await_ids(*ids):
+        wait_until(lambda: sorted(row["id"] for row in copy.latest_rows()) == list(ids), pause=0.2)
+
+    put(topic, 1, 1)
+    put(topic, 2, 2)
+    cluster.serve("--scheduler", "embedded")
+    cluster.submit(script("users"))
+    await_ids(1, 2)
+    cluster.tailrace("stop", "job")
+    put(topic, 1)
+    compact_away(topic, '{"id":1}')
+    cluster.client.start("job", wait=False)
+    assert "Tombstones may be gone" in cluster.await_status(lambda each: each["error"])["error"]
+    workspace.write("job.sql", script("users_anew"))
+    print(cluster.tailrace("update", "job", "job.sql", "--allow-state-loss").stdout)
+    await_ids(2, 9)
