@@ -105,6 +105,19 @@ class Revisions:
     def has(self, flag: Flag) -> Bools:
         return (self["flags"] & int(flag)).astype(np.bool_)
 
+    def snapshot_breaks(self, position: int | None = None) -> Bools:
+        """Which of one partition's changes cannot belong to a snapshot with the one before.
+
+        `position` is that of a snapshot which goes on from before the first of them.
+        """
+        positions, starts = self["position"], self.has(Flag.SNAPSHOT_START)
+        if position is None:
+            starts[:1] = False
+        is_elsewhere = positions != (positions[:1] if position is None else position)
+        breaks: Bools = starts | is_elsewhere | ~self.has(Flag.SNAPSHOT)
+        breaks[1:] |= self.has(Flag.SNAPSHOT_END)[:-1]
+        return breaks
+
 
 def movers(takes: Bools, gives: Bools, positions: Int64s) -> Int64s:
     """For each row that `takes` values in a change of key, the row that `gives` them, or NO_ROW.

@@ -49,6 +49,10 @@ def _counted(rows: pa.RecordBatch, weights: Indices, revisions: Revisions) -> pa
     if len(np.unique(ids[ids != 0])) < np.count_nonzero(ids):
         raise FormatError("an event may have been sent twice; declare its PRIMARY KEY")
     equal = kernels.group([*rows.columns, revisions.array.field("row_id")], len(weights))
+    numbers = np.arange(len(weights))
+    is_later = revisions.has(Flag.SNAPSHOT) & np.logical_or.accumulate(revisions.snapshot_breaks())
+    if (is_later & (equal.reduce(np.minimum, numbers, len(weights))[equal.labels] < numbers)).any():
+        raise FormatError("a later snapshot has a row again; declare its PRIMARY KEY")
     counts = equal.reduce(np.add, weights, 0)
     if (counts < 0).any():
         raise FormatError("a change retracts a row that is not there; declare its PRIMARY KEY")

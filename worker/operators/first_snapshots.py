@@ -27,20 +27,16 @@ class FirstSnapshots:
 
     def later_rows(self, revisions: Revisions) -> Bools:
         """Which of these changes, the next in their partitions, are rows of a later snapshot."""
-        is_copy, partitions = revisions.has(Flag.SNAPSHOT), revisions["partition"]
-        starts, ends = revisions.has(Flag.SNAPSHOT_START), revisions.has(Flag.SNAPSHOT_END)
-        is_later, after = is_copy.copy(), dict(self._positions)
+        is_later, partitions = revisions.has(Flag.SNAPSHOT), revisions["partition"]
+        after = dict(self._positions)
         for partition in np.unique(partitions).tolist():
-            if (known := self._positions.get(partition)) == _ENDED:
-                continue
-            rows = np.flatnonzero(partitions == partition)
-            positions = revisions["position"][rows]
-            first = int(positions[0]) if known is None else known
-            is_past = ~is_copy[rows] | (positions != first)
-            is_past[known is None :] |= starts[rows][known is None :]
-            is_past[1:] |= ends[rows][:-1]
-            is_later[rows] &= np.logical_or.accumulate(is_past)
-            after[partition] = _ENDED if is_past.any() or ends[rows[-1]] else first
+            if (known := self._positions.get(partition)) != _ENDED:
+                rows = partitions == partition
+                own = Revisions(revisions.array.filter(rows))
+                is_past = np.logical_or.accumulate(own.snapshot_breaks(known))
+                is_later[rows] &= is_past
+                has_ended = is_past[-1] or own.has(Flag.SNAPSHOT_END)[-1]
+                after[partition] = _ENDED if has_ended else int(own["position"][0])
         self._save(after)
         return is_later
 

@@ -6,12 +6,17 @@ import random
 import re
 from collections import Counter
 
+import pyarrow as pa
 import pytest
 
 from support.change_logs import UNAVAILABLE, ChangeLog, event, record
 from support.formats import datum, framed, record_of
 from support.schema_registry import Registry
 from support.soak import in_soak
+from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
+from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.options import ValueOptions
+from tailrace.connectors.formats.replay import replay
 from tailrace.dataflow.errors import TailraceError
 from tailrace.worker.operators import unapplied
 
@@ -336,6 +341,18 @@ def test_with_no_key_a_later_snapshot_never_doubles_a_row(tmp_path, first, secon
     log = ChangeLog(tmp_path / "b", "n INT", bad_data="reject")
     log.send(*first, *second, event("r", after={"n": 2}, lsn=9))
     assert (log.result(), len(log.rejects)) == ([(1,), (1,), (2,)], 1)
+
+    schema = pa.schema({"n": pa.int32()})
+    decoder = DebeziumDecoder(schema, (), ValueOptions())
+
+    def looked_up(events):
+        found = decoder.decode(pa.array([record(each)["value"] for each in events]), ["n"])
+        changes = found.batch.append_column("weight", found.changes.weights)
+        return replay(changes, (), found.changes.revisions).num_rows
+
+    assert looked_up(first) == 2
+    with pytest.raises(FormatError, match="later snapshot"):
+        looked_up(first + second)
 
 
 def test_with_no_key_a_snapshot_may_follow_a_truncate(tmp_path):

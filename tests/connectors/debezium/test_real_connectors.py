@@ -138,6 +138,7 @@ def test_postgresql(postgres, workspace, tmp_path, names):
             CREATE TABLE long ({declared(LONG_VALUES, 0)}, n INT); ALTER TABLE long {storage};
             CREATE TABLE sums (id INT PRIMARY KEY, n INT NOT NULL);
             CREATE TABLE keyless (n INT); ALTER TABLE keyless REPLICA IDENTITY FULL;
+            CREATE TABLE copies (n INT); INSERT INTO copies VALUES (1), (1), (1);
             CREATE TABLE done AS SELECT 1 AS n; CREATE PUBLICATION dbz_publication FOR ALL TABLES;
         """)
         connection = {
@@ -169,6 +170,7 @@ def test_postgresql(postgres, workspace, tmp_path, names):
     for name in names:
         check_values(tmp_path, debezium, name, POSTGRES_VALUES, POSTGRES_UNITS, "f: plain")
         check_long_values(tmp_path / f"long-{name}", debezium, name)
+    check_snapshots(tmp_path, debezium, names)
     first = names[0]
     with pytest.raises(TailraceError, match="does not hold"):
         read(
@@ -196,6 +198,14 @@ def test_postgresql(postgres, workspace, tmp_path, names):
     assert rows == [{"id": key, "n": 1, "size": 3200} for key in (1, 3)]
 
 
+def check_snapshots(folder, debezium, names):
+    """Equal rows of one snapshot all count, and another connector's snapshot is refused."""
+    first, second = (debezium.messages(name, "copies") for name in names[:2])
+    assert read(folder / "once", first, "n INT") == [(1,)] * 3
+    with pytest.raises(TailraceError, match="later snapshot"):
+        read(folder / "twice", first + second, "n INT")
+
+
 def check_long_values(folder, debezium, name):
     """Two rows have the first one's values, after updates of another column and of the key."""
     binary = MODES[name]["binary.handling.mode"]
@@ -219,6 +229,7 @@ def test_mysql(workspace, tmp_path, names):
         run(f"""
             CREATE TABLE v ({declared(MYSQL_VALUES, 0)}); {inserting(MYSQL_VALUES)}
             CREATE TABLE spans (id INT PRIMARY KEY, t TIME(1)); CREATE TABLE keyless (n INT);
+            CREATE TABLE copies (n INT); INSERT INTO copies VALUES (1), (1), (1);
             CREATE TABLE done AS SELECT 1 AS n;
         """)
         connection = {
@@ -245,6 +256,7 @@ def test_mysql(workspace, tmp_path, names):
 
     for name in names:
         check_values(tmp_path, debezium, name, MYSQL_VALUES, MYSQL_UNITS, "b8: bits, b64: bits")
+    check_snapshots(tmp_path, debezium, names)
     for name in spans:
         messages, query = debezium.messages(name, "spans"), "SELECT id, epoch(t) AS s FROM t"
         found = read(tmp_path / f"spans-{name}", messages, "id INT PRIMARY KEY, t INTERVAL", query)
