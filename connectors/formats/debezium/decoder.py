@@ -126,7 +126,7 @@ class DebeziumDecoder:
                 _bad_ops(events),
                 self._misfits.strangers(events.after),
                 _missing_images(events, retracts, inserts),
-                None if self._key else self._partial_retractions(events, retracts),
+                None if self._key else self._partial_retractions(events, retracts, images),
                 faults_of_parents(images.faults, images.events, len(text)),
                 *(time.faults for time in times.values()),
             ]
@@ -209,13 +209,17 @@ class DebeziumDecoder:
         columns, parsed = read_objects(images, fields, self._schema.names, "", self._spelling)
         return {field.name: column for field, column in zip(fields, columns, strict=True)}, parsed
 
-    def _partial_retractions(self, events: Events, retracts: Mask) -> Faults:
+    def _partial_retractions(self, events: Events, retracts: Mask, images: _Images) -> Faults:
         """With no key, only the whole old row says which row goes."""
         is_update = events.has_op("u")
         absent = fault_where(is_update & ~retracts, f'the update has no "before"; {_DECLARE_A_KEY}')
+        names, columns = self._schema.names, images.columns.values()
+        if len(columns) == len(names):  # An old row with no NULL lacks nothing.
+            has_null = np.logical_or.reduce([as_mask(each.is_null()) for each in columns])
+            doubted = images.events[has_null & ~images.inserts]
+            retracts = retracts & (np.bincount(doubted, minlength=len(retracts)) > 0)
         if not retracts.any():
             return absent
-        names = self._schema.names
         lacking = ~has_members(only(events.before, retracts), names) & retracts[:, None]
         if (doubtful := lacking.any(axis=1) & is_update).any():
             # A column that neither side has was added to the table later.
