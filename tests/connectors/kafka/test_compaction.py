@@ -171,5 +171,5 @@ def test_the_way_on_works_on_a_server(broker, cluster, workspace):
     cluster.client.start("job", wait=False)
     assert "Tombstones may be gone" in cluster.await_status(lambda each: each["error"])["error"]
     workspace.write("job.sql", script("users_anew"))
-    print(cluster.tailrace("update", "job", "job.sql", "--allow-state-loss").stdout)
+    cluster.tailrace("update", "job", "job.sql", "--allow-state-loss")
     await_ids(2, 9)
