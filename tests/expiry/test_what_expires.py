@@ -175,7 +175,8 @@ def test_a_join_keeps_a_table_of_changes_and_the_rows_that_met_it(start):
 def test_a_hint_expires_the_stream_that_meets_a_table_of_changes(start, key):
     job = start(PAIRS("/*+ STATE_TTL('t' = '${ttl}') */", "LEFT", "changes"), key, before="")
     job.add((1, 0, 7, 1), table="changes").add((1, 0, 10)).wait(0).wait(4)
-    assert job.state_rows == 2  # The table's row, in its own copy and in the join.
+    # The table's row, in its own copy and in the join, and a note that its snapshot is over.
+    assert job.state_rows == 3
     job.add((1, 0, 11)).add((1, 0, 7, -1), (1, 0, 8, 1), table="changes")
     assert job.rows() == [(1, 10, 7), (1, 11, 8)]
 
