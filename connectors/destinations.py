@@ -36,11 +36,23 @@ def destination_of(table: ConnectorTable, base_folder: str) -> Destination:
     return Destination(identity, tuple(values(sink.address_options)))
 
 
+def options_for_tickets(earlier: ConnectorTable, edited: ConnectorTable) -> dict[str, str]:
+    """The edited options of a sink, but for those that its earlier tickets depend on."""
+    sink = find_connector(earlier.connector).sink
+    assert sink is not None
+    kept = {name for each in sink.ticket_options for name in _names(sink.options_model, each)}
+    options = {name: value for name, value in edited.options.items() if name not in kept}
+    return options | {name: value for name, value in earlier.options.items() if name in kept}
+
+
 def _value(table: ConnectorTable, model: type[Options], option: str) -> str:
     """The option's text, under whichever of its names it was given."""
+    return next((table.options[n] for n in _names(model, option) if n in table.options), "")
+
+
+def _names(model: type[Options], option: str) -> list[str]:
     known = (spellings(name, field) for name, field in model.model_fields.items())
-    names = next((each for each in known if option in each), [option])
-    return next((table.options[name] for name in names if name in table.options), "")
+    return next((each for each in known if option in each), [option])
 
 
 def _located(option: str, value: str, base_folder: str) -> str:

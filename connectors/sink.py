@@ -64,6 +64,11 @@ class Sink(ABC, Generic[OptionsT]):
     If one changes, the sink is a new one too. But a pending commit that fails at the earlier
     address is tried at the new one.
     """
+    ticket_options: ClassVar[Sequence[str]] = ()
+    """The options that say how to read a ticket or its staged rows, such as their format.
+
+    A pending commit keeps their earlier values, and gets the edited values of all others.
+    """
     single_writer: ClassVar[bool] = False
     """Whether all rows must pass through one writer."""
     needs_unique_keys: ClassVar[bool] = False
@@ -77,6 +82,8 @@ class Sink(ABC, Generic[OptionsT]):
     It raises an error that names the first, unless the table's `bad_data` says to go on without
     them. In a commit, call it before the ticket is marked as done: it is safe to repeat.
     """
+    keep_alive: Callable[[], None] = staticmethod(lambda: None)
+    """Set likewise. Call it as `commit` makes progress. A commit fails after 10 silent minutes."""
 
     def __init__(self, options: OptionsT, table: Table) -> None:
         """Raise OptionError for options that do not fit each other or the table."""

@@ -1,7 +1,8 @@
 """Finishing the commit of a restored checkpoint, with the options that the script has now.
 
 A commit is left pending when a password, an address or a limit changes under the pipeline, so the
-user's edit must apply to it. Its tickets keep their own table's name, columns and key.
+user's edit must apply to it. Its tickets keep their own table's name, columns and key, and the
+options that say how to read them.
 """
 
 import contextlib
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 
-from tailrace.connectors.destinations import destination_of
+from tailrace.connectors.destinations import destination_of, options_for_tickets
 from tailrace.dataflow.errors import OptionError, RetryableError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.protos import plan_pb2
@@ -56,19 +57,23 @@ def _with_mended_options(order: Settle, name: str, work: Callable[[Job], None]) 
         sink.table.options.update(options)
         return job
 
+    own = job_with(earlier.table.options, order.job.plan.base_folder)
     why = "The script no longer writes there."
-    try:
-        if successor is not None:
-            return work(job_with(successor.table.options, order.current.base_folder))
-    except OptionError as error:
-        why = f"The new options do not fit its rows: {error}"
-    except (TailraceError, OSError) as error:
-        if not has_moved:
-            raise
-        # The new address may be another server's, which knows nothing of this commit.
-        why = f"At the new address: {failure_of(error).message}"
+    if successor is not None:
+        options = options_for_tickets(earlier.table, successor.table)
+        if (mended := job_with(options, order.current.base_folder)) == own:
+            return work(own)
+        try:
+            return work(mended)
+        except OptionError as error:
+            why = f"With the new options: {error}"
+        except (TailraceError, OSError) as error:
+            if not has_moved:
+                raise
+            # The new address may be another server's, which knows nothing of this commit.
+            why = f"At the new address: {failure_of(error).message}"
     with _naming_earlier_options(earlier.table.name, why):
-        return work(job_with(earlier.table.options, order.job.plan.base_folder))
+        return work(own)
 
 
 def _successor(order: Settle, table: plan_pb2.ConnectorTable) -> tuple[plan_pb2.Sink | None, bool]:

@@ -64,6 +64,8 @@ class Sinks:
         self._built: dict[str, Sink[Any]] = {}
         self._committing = Ticket()
         self._refusals_seen: Counter[bytes] = Counter()
+        self._report: Callable[[Report], None] = lambda _: None
+        self._reported_at = 0.0
 
     def named(self, name: str) -> Sink[Any]:
         if name not in self._built:
@@ -71,7 +73,7 @@ class Sinks:
             self._built[name] = sink = build_sink(self._tables[name], job.plan.base_folder)
             attempt, controller = self.scope.attempt, self._controller
             sink.runtime = runtime_of(job, attempt, "sink", self._tables[name].name, controller)
-            sink.reject = partial(self._reject, name)
+            sink.reject, sink.keep_alive = partial(self._reject, name), self._keep_alive
         return self._built[name]
 
     def all(self) -> list[Sink[Any]]:
@@ -82,21 +84,24 @@ class Sinks:
         return self.named(name).open(self.scope, writer_number)
 
     def commit(self, tickets: Iterable[Ticket], report: Callable[[Report], None]) -> None:
-        reported_at = time.monotonic()
+        self._report, self._reported_at = report, time.monotonic()
         due = sorted(tickets, key=lambda each: (each.checkpoint, each.deferred))
         for name in {ticket.sink for ticket in due}:
             self.named(name).expect([ticket.payload for ticket in due if ticket.sink == name])
         for ticket in due:
             self._committing, self._refusals_seen = ticket, Counter()
             self.named(ticket.sink).commit(ticket.payload)
-            if time.monotonic() > reported_at + _SIGN_OF_LIFE_SECONDS:
-                report(Report(still_committing=StillCommitting()))
-                reported_at = time.monotonic()
+            self._keep_alive()
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
             for sink in self._built.values():
                 closing.callback(sink.close)
+
+    def _keep_alive(self) -> None:
+        if time.monotonic() > self._reported_at + _SIGN_OF_LIFE_SECONDS:
+            self._report(Report(still_committing=StillCommitting()))
+            self._reported_at = time.monotonic()
 
     def _reject(self, name: str, rows: pa.RecordBatch, details: pa.Array) -> None:
         if not rows.num_rows:

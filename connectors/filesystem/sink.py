@@ -38,6 +38,7 @@ class FileSink(Sink[FileSinkOptions]):
 
     options_model = FileSinkOptions
     identity_options = ("path",)
+    ticket_options = ("format", "compression", "partitioning.fields")
 
     def __init__(self, options: FileSinkOptions, table: Table) -> None:
         super().__init__(options, table)
@@ -63,6 +64,10 @@ class FileSink(Sink[FileSinkOptions]):
     @cached_property
     def _folder(self) -> Folder:
         return Folder(self._url)
+
+    def check(self) -> None:
+        with failing_at_first_start(), s3.naming_server(self._folder):
+            check_writable(self._folder)
 
     def open(self, scope: Scope, writer: int) -> Writer:
         check_writable(self._folder)

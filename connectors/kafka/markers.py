@@ -20,8 +20,9 @@ class Marker:
 
     def __init__(self, cluster: Cluster, prefix: str, writer: str) -> None:
         self._cluster = cluster
-        owner, _, _, number, _, *version = writer.split("-")
-        self.group = f"{prefix}-marker-{owner}-{number}"
+        owner, lineage, _, number, _, *version = writer.split("-")
+        # The same script at the same path on another machine has our owner, but not our lineage.
+        self.group = f"{prefix}-marker-{owner}-{lineage}-{number}"
         # A writer of the first release has its own group, whose offset counts its parcels.
         self._first_group = None if version else f"{prefix}-{writer}"
         self._clients: dict[str, Consumer] = {}

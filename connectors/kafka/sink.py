@@ -4,6 +4,7 @@ librdkafka cannot resume a transaction after a crash, so none is held open acros
 """
 
 import contextlib
+import logging
 import time
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from tailrace.connectors.kafka.cluster import Cluster
     from tailrace.connectors.kafka.rules import TopicRules
     from tailrace.connectors.kafka.transactions import Publisher
+
+logger = logging.getLogger(__name__)
 
 QUIET_SECONDS = 3600.0
 """Brokers forget a transactional id that is not used, by default after a week."""
@@ -100,8 +103,11 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         return records.filter(faults.is_null())
 
     def publish(self, parcel: Parcel, rows: pa.Table) -> None:
+        from tailrace.connectors.kafka.refusals import Refusals
+
         [records] = rows.combine_chunks().to_batches()
-        self._publisher(parcel.writer).publish(parcel, records, self._reject_records)
+        refusals = Refusals(self.runtime.folder, parcel, records, self._reject_records)
+        self._publisher(parcel.writer).publish(parcel, records, refusals)
         # Once a later parcel is done, no ticket of the first release needs its marker.
         if parcel.number == 1 and parcel.attempt > 1 and parcel.writer.endswith(_VERSION):
             with contextlib.suppress(TailraceError):
@@ -132,6 +138,10 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         if ends == self._cluster.earliest(topic.partitions):
             return None
         return f"topic {name}, from which it cannot be removed"
+
+    def check_removal(self, scope: Scope) -> None:
+        if place := self.earlier_output(scope):
+            logger.warning("Earlier output stays in %s. Its rows are written again.", place)
 
     def remove_earlier_output(self, scope: Scope) -> None:
         """Forget the earlier output. Its records cannot be told from those of other producers."""
@@ -177,7 +187,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
                 self._publishers.pop(name).close()
         if writer not in self._publishers:
             self._publishers[writer] = Publisher(
-                self._cluster, self._rules, self.options, self._receipts, writer
+                self._cluster, self._rules, self.options, self._receipts, writer, self.keep_alive
             )
         return self._publishers[writer]
 

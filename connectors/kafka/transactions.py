@@ -12,17 +12,19 @@ after a crash the receipts and the marker say which is next:
 
 import contextlib
 import time
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 from confluent_kafka import KafkaError, KafkaException
 
-from tailrace.connectors import Parcel, RetryableError, TailraceError
+from tailrace.connectors import OptionError, Parcel, RetryableError
 from tailrace.connectors.kafka.cluster import Cluster
 from tailrace.connectors.kafka.markers import Marker
 from tailrace.connectors.kafka.options import KafkaSinkOptions
-from tailrace.connectors.kafka.producing import RefusedError, Reject, Sender
+from tailrace.connectors.kafka.producing import RefusedError, Sender
 from tailrace.connectors.kafka.receipts import Receipts
+from tailrace.connectors.kafka.refusals import Refusals
 from tailrace.connectors.kafka.rules import TopicRules, sizes_of
 
 _ABORT_SECONDS = 1.0
@@ -94,9 +96,10 @@ class Publisher:
         options: KafkaSinkOptions,
         receipts: Receipts,
         writer: str,
+        keep_alive: Callable[[], None],
     ) -> None:
         self._cluster, self._rules, self._options = cluster, rules, options
-        self._receipts = receipts
+        self._receipts, self._keep_alive = receipts, keep_alive
         self._name = f"{options.transactional_id_prefix}-{writer}"
         self._marker = Marker(cluster, options.transactional_id_prefix, writer)
         self._topic_id = cluster.describe().id
@@ -106,15 +109,18 @@ class Publisher:
         self._sender: Sender | None = None
         self.used_at = time.monotonic()
 
-    def publish(self, parcel: Parcel, records: pa.RecordBatch, reject: Reject) -> None:
+    def publish(self, parcel: Parcel, records: pa.RecordBatch, refusals: Refusals) -> None:
         self.used_at = time.monotonic()
         try:
-            if self._receipts.status(parcel) != "done":
-                self._send(parcel, records, reject)
+            if (status := self._receipts.status(parcel)) == "begun":
+                refusals.repeat()
+            if status != "done":
+                self._send(parcel, records, refusals)
                 self._receipts.add(parcel, "done", self._cluster.topic, self._topic_id)
         except BaseException:
             self.close()
             raise
+        refusals.delete_notes()
         self._marker.delete(parcel)
 
     def close(self) -> None:
@@ -130,38 +136,32 @@ class Publisher:
                 sender.producer.abort_transaction(_ABORT_SECONDS)
             sender.close()
 
-    def _send(self, parcel: Parcel, records: pa.RecordBatch, reject: Reject) -> None:
+    def _send(self, parcel: Parcel, records: pa.RecordBatch, refusals: Refusals) -> None:
         total, bounds = len(records), np.append(0, np.cumsum(sizes_of(records)))
         suspect_end = 0  # The brokers have refused a record before this one.
-        refused: dict[int, pa.Array] = {}
-        may_reject = False
         sent = self._resume(parcel, total)
         while sent < total:
             end = int(np.searchsorted(bounds, bounds[sent] + self._pace.bytes, "right")) - 1
             if sent < suspect_end:
                 end = min(end, (sent + suspect_end) // 2)
-            part = records[sent : sent + 1 if sent in refused else max(end, sent + 1)]
-            faults = refused[sent] if sent in refused else self._rules.faults(part)
-            if faults is not None and not may_reject:
-                # Rejecting may fail the pipeline, which must not leave aborted records behind.
-                count = max(int(np.argmax(faults.is_valid())), 1)
-                part, faults = part[:count], faults[:count] if faults[0].is_valid else None
-                may_reject = faults is not None
-            end, started = sent + len(part), time.monotonic()
-            size = int(bounds[end] - bounds[sent])
+            end = max(end, sent + 1)
+            places, part = refusals.allowed(sent, end, self._rules)
+            size, started = int(bounds[end] - bounds[sent]), time.monotonic()
             try:
-                self._commit(parcel, end, total, part, faults, reject)
+                self._commit(parcel, end, total, part)
             except RefusedError as refusal:
                 self._pace.restart()
                 if len(part) == 1:
-                    refused[sent], suspect_end = self._rules.learn(refusal.error, part), 0
+                    refusals.add(places, self._rules.learn(refusal.error, part))
+                    suspect_end = 0
                 elif not self._rules.shrink_batches(refusal.error, part):
                     suspect_end = end
             except RetryableError:
-                if len(part) == 1 or not self._pace.failed(size, time.monotonic() - started):
+                if len(part) <= 1 or not self._pace.failed(size, time.monotonic() - started):
                     raise
             else:
                 self._pace.committed(size, time.monotonic() - started)
+                self._keep_alive()
                 sent = end
                 continue
             self._drop_sender()
@@ -178,26 +178,25 @@ class Publisher:
             if (last or 0) >= parcel.number or self._receipts.status(parcel) == "done":
                 return total
             if (was_begun or last is None) and self._options.commit_mode == "exactly_once":
-                raise TailraceError(
+                # As an OptionError, so that a script's earlier brokers and prefix are tried too.
+                raise OptionError(
+                    "sink.commit_mode",
                     f"Cannot tell whether some rows have reached topic {self._cluster.topic}: "
                     "the offset of the group that records that has expired or was deleted. "
                     "Nothing was sent. To send them, perhaps again, set sink.commit_mode = "
                     "'at_least_once' until the pipeline runs. To leave them out, create the "
-                    f"empty file {self._receipts.url_of(parcel, 'done')}."
+                    f"empty file {self._receipts.url_of(parcel, 'done')}.",
                 )
             self._commit(parcel, sent := 0, total)
         if not was_begun:
             self._receipts.add(parcel, "begun", self._cluster.topic, self._topic_id)
+            # A successor with another prefix has not fenced us.
+            if self._receipts.status(parcel) == "done":
+                return total
         return sent
 
     def _commit(
-        self,
-        parcel: Parcel,
-        sent: int,
-        total: int,
-        records: pa.RecordBatch | None = None,
-        faults: pa.Array | None = None,
-        reject: Reject | None = None,
+        self, parcel: Parcel, sent: int, total: int, records: pa.RecordBatch | None = None
     ) -> None:
         """One transaction, after which `sent` rows are in the topic or among the rejects."""
         assert self._sender
@@ -205,10 +204,8 @@ class Publisher:
         with self._cluster.naming_errors("commit to"):
             sender.producer.begin_transaction()
             if records is not None:
-                sender.send(records if faults is None else records.filter(faults.is_null()))
+                sender.send(records)
                 sender.flush()
-                if reject and faults is not None:
-                    reject(records.filter(faults.is_valid()), faults.drop_null())
             for offset, group in self._marker.offsets(parcel, sent, total):
                 sender.producer.send_offsets_to_transaction([offset], group, seconds)
             sender.producer.commit_transaction(seconds)

@@ -19,6 +19,7 @@ class DeltaOptions(LakeOptions):
 class DeltaSink(LakeSink[DeltaOptions]):
     options_model = DeltaOptions
     identity_options = ("path",)
+    address_options = ("storage.aws_endpoint",)
     format_name = "Delta Lake"
 
     def __init__(self, options: DeltaOptions, table: Table) -> None:

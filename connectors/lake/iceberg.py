@@ -69,7 +69,7 @@ class IcebergOptions(LakeOptions):
 class IcebergSink(LakeSink[IcebergOptions]):
     options_model = IcebergOptions
     identity_options = ("path", "namespace", "table_name")
-    address_options = ("catalog.uri",)
+    address_options = ("catalog.uri", "catalog.name", "storage.aws_endpoint")
     format_name = "Iceberg"
 
     def __init__(self, options: IcebergOptions, table: Table) -> None:

@@ -43,6 +43,7 @@ class MqttSink(Sink[MqttSinkOptions]):
 
     def check(self) -> None:
         self.connect().close()
+        self.encoder.check()
 
     def connect(self) -> "Link":
         """A connection to a broker that has what the options ask for."""

@@ -67,12 +67,12 @@ class NatsSink(StagedSink[NatsSinkOptions]):
         return self._encoder.writes_events
 
     def check(self) -> None:
-        with contextlib.closing(Connection(self.options, self.table)) as connection:
-            self._stream(connection)
+        self._check_stream()
+        self._encoder.check()
 
     def begin(self, writer: str) -> None:
         with failing_at_first_start(self.runtime.is_first_start):
-            self.check()
+            self._check_stream()
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return pa.record_batch({"message": self._encoder.encode(batch).values.fill_null(b"")})
@@ -101,6 +101,10 @@ class NatsSink(StagedSink[NatsSinkOptions]):
     @cached_property
     def _connection(self) -> Connection:
         return self._closing.enter_context(contextlib.closing(Connection(self.options, self.table)))
+
+    def _check_stream(self) -> None:
+        with contextlib.closing(Connection(self.options, self.table)) as connection:
+            self._stream(connection)
 
     def _stream(self, connection: Connection) -> _Stream:
         """The stream that takes the subject, if it will acknowledge messages."""

@@ -43,6 +43,7 @@ class RedisSink(StagedSink[RedisSinkOptions]):
     options_model = RedisSinkOptions
     identity_options = ("target", "target.key_prefix", "target.key_column", "target.field_column")
     address_options = ("address",)
+    ticket_options = ("target.operation",)
     # Redis serves no one else while it applies a parcel.
     parcel_bytes = 4 << 20
 
@@ -67,14 +68,14 @@ class RedisSink(StagedSink[RedisSinkOptions]):
         return not self._is_list
 
     def check(self) -> None:
-        # The cheapest call that needs what a commit does: a login, scripts and the markers' keys.
         with contextlib.closing(Connection(self.options, self.table)) as connection:
-            connection.run_once(lambda client: client.eval(PROBE, 1, f"{_MARKERS}check"))
+            connection.run_once(_probe)
+        self._encoder.check()
 
     def begin(self, writer: str) -> None:
         connection = Connection(self.options, self.table)
         with failing_at_first_start(self.runtime.is_first_start), contextlib.closing(connection):
-            self.check()
+            connection.run_once(_probe)
             connection.run_once(lambda client: client.hsetnx(_marker_of(writer)[0], "attempt", 0))
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -120,19 +121,28 @@ class RedisSink(StagedSink[RedisSinkOptions]):
 
     def earlier_output(self, scope: Scope) -> str | None:
         """Only a list gains rows when they are written again."""
-        if not self._is_list or scope.attempt <= 1:
+        if scope.attempt <= 1:
             return None
         own = f"{_MARKERS}{scope.owner}-{scope.lineage}".encode()
         prefix = self.options.key_prefix
         pattern = re.sub(r"[][*?\\]", r"\\\g<0>", prefix) + "*" * bool(self._layout.identity)
 
-        def has_some(client: Any) -> bool:
+        def has_written(client: Any) -> bool:
             others = (each for each in _markers_of(client, scope.owner) if each != own)
             # Beside the attempt, the hash has a field for each writer that has committed.
-            return any(client.hlen(each) > 1 for each in others) and any(
-                client.type(key) == b"list" for key in client.scan_iter(pattern, _KEYS_IN_A_SCAN)
-            )
+            return any(client.hlen(each) > 1 for each in others)
 
+        def has_some(client: Any) -> bool:
+            keys = client.scan_iter(pattern, _KEYS_IN_A_SCAN)
+            return has_written(client) and any(client.type(key) == b"list" for key in keys)
+
+        if not self._is_list:
+            with contextlib.suppress(TailraceError):  # Without the right to scan, assume so.
+                if not self._connection.run_once(has_written):
+                    return None
+            place = f"{pattern} of {self._connection.name}"
+            logger.warning("Any earlier keys %s stay, unless they are written again.", place)
+            return None
         with failing_at_first_start():
             is_found = self._connection.run_once(has_some)
         return f"the lists {pattern} of {self._connection.name}" if is_found else None
@@ -189,6 +199,11 @@ class RedisSink(StagedSink[RedisSinkOptions]):
         if options.ttl_seconds:
             settings["ttl"] = options.ttl_seconds
         return settings
+
+
+def _probe(client: Any) -> None:
+    """The cheapest call that needs what a commit does: a login, scripts and the markers' keys."""
+    client.eval(PROBE, 1, f"{_MARKERS}check")
 
 
 def _markers_of(client: Any, owner: str) -> list[bytes]:

@@ -62,7 +62,13 @@ class Markers:
             return True
         if (self.last_parcel(parcel.writer) or 0) >= parcel.number:
             return False
-        raise TailraceError(
+        raise self.no_record_of(parcel)
+
+    def has(self, writer: str) -> bool:
+        return has_table(self._database, self._table) and self.last_parcel(writer) is not None
+
+    def no_record_of(self, parcel: Parcel) -> TailraceError:
+        return TailraceError(
             f"Cannot commit parcel {parcel.number} of the writer {parcel.writer}: the table "
             f"{self._name} in {self._database.address} has no record of what came before it. "
             "Was the database replaced, or restored from a backup? Nothing was changed. "

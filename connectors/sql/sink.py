@@ -45,6 +45,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
     options_model = SqlSinkOptions
     identity_options = ("table",)
     address_options = ("url",)
+    ticket_options = ("marker_table",)
     parcel_rows = 1 << 18
 
     def __init__(self, options: SqlSinkOptions, table: Table) -> None:
@@ -105,6 +106,8 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         self._due = tickets
 
     def commit(self, ticket: bytes) -> None:
+        if "_target" not in vars(self):
+            self._check_is_known(Parcel.of(ticket))
         super().commit(ticket)
         if self._target.rows_interact:
             delete_note(self.runtime.folder, Parcel.of(ticket))
@@ -188,6 +191,17 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         name = self._target.relation.name
         counts = RowCounts(self._database, self._markers_beside(name), name)
         return counts if self._database.run(self._purpose, counts.prepare, writes=True) else None
+
+    def _check_is_known(self, parcel: Parcel) -> None:
+        """A pending commit that is tried in another database must create nothing there."""
+        database = self._database
+        beside = Markers(database, self._markers_beside(self._name))
+
+        def is_known() -> bool:
+            return database.describe(self._name) is not None or beside.has(parcel.writer)
+
+        if not (database.exists and database.run(self._purpose, is_known)):
+            raise beside.no_record_of(parcel)
 
     def _companions(self, parcel: Parcel) -> set[Parcel]:
         """A parcel from before its table's constraint has no note, but a recovery expects all."""

@@ -5,7 +5,9 @@ import email.utils
 import os
 import random
 import re
+import socket
 import ssl
+import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
@@ -70,7 +72,8 @@ class Endpoint:
             raise OptionError("tls.ca_file", f"tls.ca_file needs an endpoint with {scheme}s://.")
         host = f"[{self.url.host}]" if ":" in self.url.host else self.url.host
         # The path and the query may be the secret, as they are for most webhooks.
-        self.address = f"{host}:{self.url.port or _DEFAULT_PORTS[self.url.scheme]}"
+        self._port = self.url.port or _DEFAULT_PORTS[self.url.scheme]
+        self.address = f"{host}:{self._port}"
 
     def says(self, what: object) -> str:
         return f"Table {self._table.name}: the server at {self.address} {what}."
@@ -86,6 +89,19 @@ class Endpoint:
         except OSError as error:
             problem = f"Table {self._table.name} cannot load tls.ca_file: {error.strerror}."
             raise TailraceError(problem) from None
+
+    def check_reachable(self) -> None:
+        """Raise unless the server takes a connection. It gets no request, which might act."""
+        tls, host = self.tls, self.url.raw_host.decode()
+        has_proxy = urllib.request.getproxies().keys() & {self.url.scheme, "all"}
+        if has_proxy and not urllib.request.proxy_bypass(host):
+            return
+        try:
+            with socket.create_connection((host, self._port), CONNECT_SECONDS) as connection:
+                if self.is_secure:
+                    tls.wrap_socket(connection, server_hostname=host).close()
+        except OSError as error:
+            raise TailraceError(self.says(self.outage_for(error))) from None
 
     def client(self, defaults: Mapping[str, str], silence: float | None) -> httpx.AsyncClient:
         headers = httpx.Headers({"User-Agent": "tailrace", "Accept-Encoding": "identity"})

@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
+import json
 from collections import deque
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +21,7 @@ from tailrace.connectors import (
     Scope,
     StagedSink,
     Table,
+    TailraceError,
 )
 from tailrace.connectors.formats.message_encoder import MessageEncoder, json_objects
 from tailrace.connectors.formats.message_options import MessageSinkOptions
@@ -28,11 +31,19 @@ from tailrace.connectors.web.webhook_sender import Sender
 # A crash repeats a whole parcel, and a commit must show progress within ten minutes.
 _REQUESTS_IN_A_ROW = 16
 _SENT = ".sent"
+_BATCHING = b"batching"
 _JSON = "application/json"
 _CONTENT_TYPES = {"json": _JSON, "debezium_json": _JSON, "raw_string": "text/plain; charset=utf-8"}
 
 Lane = deque[Indices]
 """Requests that go one after another, each as the numbers of its rows."""
+
+
+class Batching(NamedTuple):
+    """How rows are put into requests, and so which idempotency keys they get."""
+
+    size: int | None
+    lanes: int
 
 
 class WebhookOptions(EndpointOptions, MessageSinkOptions):
@@ -60,6 +71,7 @@ class WebhookSink(StagedSink[WebhookOptions]):
     options_model = WebhookOptions
     identity_options = ()
     address_options = ("endpoint",)
+    ticket_options = ("format",)
 
     def __init__(self, options: WebhookOptions, table: Table) -> None:
         super().__init__(options, table)
@@ -71,6 +83,7 @@ class WebhookSink(StagedSink[WebhookOptions]):
         if "idempotency-key" in self._endpoint.headers:
             raise OptionError("headers", "The header Idempotency-Key is set by the connector.")
         self._is_ordered = table.changes or bool(table.primary_key)
+        self._batching = Batching(options.batch_size, options.concurrency)
         # Only a keyed table's changes are netted, and so sure to spread over the lanes.
         lanes = options.concurrency if table.changes == bool(table.primary_key) else 1
         self.parcel_rows = _REQUESTS_IN_A_ROW * lanes * (options.batch_size or 1)
@@ -82,25 +95,33 @@ class WebhookSink(StagedSink[WebhookOptions]):
     def accepts_changes(self) -> bool:
         return self._encoder.writes_events
 
+    def check(self) -> None:
+        self._endpoint.check_reachable()
+        self._encoder.check()
+
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         values, rows = self._encoder.encode(batch)
         key = list(self.table.primary_key)
         keys = json_objects(rows.select(key)) if key else pa.repeat("", len(rows))
         columns = [values.fill_null(b""), keys, rows.to_struct_array()]
-        return pa.record_batch(columns, names=["message", "key", "row"])
+        metadata = {_BATCHING: json.dumps(self._batching)}
+        return pa.record_batch(columns, names=["message", "key", "row"], metadata=metadata)
 
     def publish(self, parcel: Parcel, rows: pa.Table) -> None:
+        noted = (rows.schema.metadata or {}).get(_BATCHING)
+        staged = Batching(*json.loads(noted)) if noted else self._batching
         options = self.options
-        self._sender = self._sender or Sender(
+        self._sender = sender = self._sender or Sender(
             self._endpoint, self._content_type, options.request_timeout, options.retry_timeout
         )
-        delivery = _Delivery(self._sender, parcel, rows["message"], options, self._is_ordered)
-        lanes = self._lanes(rows["key"].combine_chunks())
-        while lanes := [lane for lane in lanes if lane]:
-            if refused := sorted(self._runner.run(delivery.send(lanes)).items()):
-                numbers, reasons = zip(*refused, strict=True)
-                bad = rows["row"].take(list(numbers)).combine_chunks()
-                self.reject(pa.RecordBatch.from_struct_array(bad), pa.array(reasons))
+        taken = sender.taken_count
+        try:
+            self._deliver(sender, parcel, rows, staged)
+        except TailraceError:
+            # If the server takes nothing in the earlier batches, the edit is meant to mend that.
+            if sender.taken_count > taken or staged.size == self._batching.size:
+                raise
+            self._deliver(sender, parcel, rows, self._batching)
         self.runtime.folder.write(parcel.id + _SENT, [])
         self.runtime.folder.delete(Parcel(parcel.writer, parcel.number - 1).id + _SENT)
 
@@ -124,9 +145,19 @@ class WebhookSink(StagedSink[WebhookOptions]):
         self._runner.close()
         self._sender = None
 
-    def _lanes(self, keys: pa.Array) -> list[Lane]:
+    def _deliver(self, sender: Sender, parcel: Parcel, rows: pa.Table, batching: Batching) -> None:
+        options = self.options.model_copy(update={"batch_size": batching.size})
+        delivery = _Delivery(sender, parcel, rows["message"], options, self._is_ordered)
+        lanes = self._lanes(rows["key"].combine_chunks(), batching)
+        while lanes := [lane for lane in lanes if lane]:
+            if refused := sorted(self._runner.run(delivery.send(lanes)).items()):
+                numbers, reasons = zip(*refused, strict=True)
+                bad = rows["row"].take(list(numbers)).combine_chunks()
+                self.reject(pa.RecordBatch.from_struct_array(bad), pa.array(reasons))
+
+    def _lanes(self, keys: pa.Array, batching: Batching) -> list[Lane]:
         """One key's changes share a lane. Rows with no order to keep have a lane a request."""
-        size, count = self.options.batch_size or 1, self.options.concurrency
+        size, count = batching.size or 1, batching.lanes
 
         def requests(rows: Indices) -> list[Indices]:
             return np.split(rows, range(size, len(rows), size)) if len(rows) else []

@@ -34,6 +34,7 @@ class Sender:
         self._patience = patience.total_seconds()
         self.client = endpoint.client({"Content-Type": content_type}, silence=None)
         self.has_got_through = False
+        self.taken_count = 0
         self._was_answered = False
         self._failing_since: float | None = None
         self._quiet_until = self._warn_at = 0.0
@@ -51,6 +52,7 @@ class Sender:
                 break
         self.has_got_through = self._was_answered = True
         self._failing_since = None
+        self.taken_count += refusal is None
         return refusal
 
     async def _post(self, body: bytes, key: str, *, is_repeat: bool) -> str | None:

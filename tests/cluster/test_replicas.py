@@ -88,14 +88,19 @@ def test_a_rollout_goes_on_after_its_controller_is_killed(controllers, workspace
 
 
 def test_a_rollout_halts_at_a_replica_that_fails(served, workspace):
-    port, client = free_ports(2), served.client
+    port, client = free_ports(4), served.client
     served.submit(script(port), replicas=2)
     assert post(port, {"id": 0}) == 200
     wait_until(lambda: ids(workspace) == [0])
     workspace.write("blocked", "A file, where the sink needs a folder.")
-    broken = script(port).replace("'out'", "'blocked/out'")
-    with pytest.raises(TailraceError, match=r"(?s)job@0: .*halted before job@1"):
-        client.update("job", broken, base_folder=str(workspace.folder), max_restarts=0)
+    blocked, folder = script(port).replace("'out'", "'blocked/out'"), str(workspace.folder)
+    with pytest.raises(ConflictError, match=r"copy: .*is a file, not a folder"):
+        client.update("job", blocked, base_folder=folder, dry_run=True)
+    with (
+        socket.create_server(("127.0.0.1", port + 2)),
+        pytest.raises(TailraceError, match=r"(?s)job@0: .*halted before job@1"),
+    ):
+        client.update("job", script(port + 2), base_folder=folder, max_restarts=0)
     status = client.status("job")
     assert (status["status"], versions(status)) == ("Failed", [2, 1])
     assert post(port + 1, {"id": 1}) == 200

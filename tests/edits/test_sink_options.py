@@ -3,12 +3,14 @@
 import json
 
 import psycopg
+import pyarrow.parquet as pq
 import pytest
 
 from support.crash_at import run_until_crash
 from support.editing import TABLES, plan_of
 from support.plugins import install_plugin
 from support.postgres import GUARDED_USER, running_postgres
+from support.soak import in_soak
 from support.workspace import wait_until
 from tailrace.controller.editing.plan_graph import PlanGraph
 from tailrace.controller.editing.sink_matching import match_sinks
@@ -89,6 +91,42 @@ def test_a_pending_commit_stays_with_its_database_if_the_new_one_is_another(work
     workspace.run()
     assert numbers(first) != []
     assert numbers(first) + numbers(second) == list(range(50))
+
+
+@pytest.mark.soak
+def test_a_pending_commit_creates_nothing_in_another_database(workspace, postgres):
+    first, second = postgres.new_database(), postgres.new_database()
+    leave_a_commit_pending(workspace, first)
+    as_text = counting_into(second).replace("SELECT counter", "SELECT 'n' || counter AS counter")
+    workspace.write("job.sql", as_text)
+    workspace.run()
+    assert len(numbers(first)) + len(numbers(second)) == 50
+
+
+@pytest.mark.soak
+def test_a_pending_commit_keeps_its_marker_table(workspace, postgres):
+    leave_a_commit_pending(workspace, url := postgres.new_database())
+    workspace.write("job.sql", counting_into(url, "numbers', marker_table = 'elsewhere"))
+    workspace.run()
+    assert numbers(url) == list(range(50))
+
+
+@pytest.mark.parametrize(
+    "edited", ["format = 'json'", in_soak("format = 'parquet', 'partitioning.fields' = 'part'")]
+)
+def test_a_file_that_had_not_rolled_keeps_its_format(workspace, edited):
+    script = """
+        CREATE TABLE t WITH (connector = 'impulse', message_count = '{}', event_rate = '1000');
+        CREATE TABLE out WITH (
+          connector = 'filesystem', path = 'out', 'rolling_policy.interval' = '1h', {});
+        INSERT INTO out SELECT counter, counter % 2 AS part FROM t;""".format
+    workspace.write("job.sql", script(10**6, "format = 'parquet'"))
+    run_until_crash(workspace, "marked_complete", 5, "--parallelism", 1)
+    workspace.write("job.sql", script(1, edited))
+    workspace.run()
+    files = (workspace / "out").rglob("*.parquet")
+    rows = [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]
+    assert rows == [{"counter": n, "part": n % 2} for n in range(len(rows))] != []
 
 
 PLUGIN = """

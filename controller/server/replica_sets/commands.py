@@ -17,6 +17,7 @@ from tailrace.controller.server import updating
 from tailrace.controller.server.ordering import REQUEST_SECONDS, being_deleted
 from tailrace.controller.server.replica_sets.following import Follower
 from tailrace.controller.server.requests import Consent, Update
+from tailrace.controller.server.sink_checks import check_sinks
 from tailrace.controller.server.tuning import differences, reconciled, settings_given
 from tailrace.controller.state_folder import no_such_pipeline
 from tailrace.controller.store.finding import find_replicas
@@ -39,6 +40,7 @@ class ReplicaSets:
         self.follower = Follower(pipelines)
         self._folder = pipelines.controller.folder
         self._compiler = pipelines.compiler
+        self._find = pipelines.find
 
     async def create(self, name: str, settings: Settings, count: int) -> StoredPipeline:
         check_replicable(settings, count)
@@ -167,6 +169,7 @@ class ReplicaSets:
             _check_not_being_deleted(stored)
         check_replicable(settings, count or max(staying, 1))
         edit = await run_in_own_thread(partial(self._weigh, stored, settings.plan, count, consent))
+        await self._check_sinks(stored, settings.plan)
         changed = differences(before, settings)
         news = []
         if changed:
@@ -193,6 +196,14 @@ class ReplicaSets:
         if not consent.dry_run:
             await self._command(stored, change, " ".join(news))
         return updating.Outcome(edit, changed)
+
+    async def _check_sinks(self, stored: StoredPipeline, plan: Plan) -> None:
+        """Through one running replica that this controller has. Each checks again in its turn."""
+        for replica in stored.wished.staying:
+            driver = self._find(replicas.replica_name(stored.name, replica.index))
+            if driver is not None and driver.state.status is Status.RUNNING:
+                await check_sinks(driver, plan_of_replica(plan, replica.index))
+                break
 
     def _weigh(
         self, stored: StoredPipeline, plan: Plan, count: int | None, consent: Consent

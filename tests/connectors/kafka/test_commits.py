@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 from confluent_kafka import Producer
 
+from support.crash_at import run_until_crash
 from support.kafka import Topic
 from support.kafka_admin import allow_only, lags, with_quota
 from support.kafka_tables import numbered, sink, stage, write
@@ -152,6 +153,48 @@ def test_records_that_only_the_broker_knows_to_refuse_are_rejected(broker, tmp_p
     assert ("too large" in reasons[3], "no key" in reasons[4]) == (True, True)
     assert "timestamp" in reasons[20] and "DescribeConfigs" in reasons[20]
     assert sorted(values(topic)) == [n for n in range(40) if n not in bad]
+
+
+@pytest.mark.parametrize("after", [False, in_soak(True)])
+def test_a_repeated_commit_repeats_its_rejections_exactly(broker, tmp_path, monkeypatch, after):
+    """The engine keeps a rejection once if it comes again with the same rows."""
+    topic, rows, calls = broker.topic(), padded(12, 10), []
+    for place in (1, 10):
+        rows[place]["text"] = "x" * 3000
+    with sink(topic, tmp_path, schema=ROWS) as table:
+        [ticket] = stage(table, rows)
+    lowered = {"properties.message.max.bytes": "2000"}
+    crash_in_transaction(monkeypatch, 2, after=after)
+    with sink(topic, tmp_path, lowered, schema=ROWS) as table, pytest.raises(Crash):
+        table.reject = lambda refused, _: calls.append(refused)
+        table.commit(ticket)
+    monkeypatch.setattr("tailrace.connectors.kafka.transactions._FIRST_BYTES", 4000)
+    with sink(topic, tmp_path, lowered, schema=ROWS) as table:
+        table.reject = lambda refused, _: calls.append(refused)
+        table.commit(ticket)
+    assert list(map(len, calls)) == [2, 2] and calls[0] == calls[1]
+    assert values(topic) == [n for n in range(12) if n not in (1, 10)]
+    assert [each.name for each in (tmp_path / "staged").iterdir()] == ["receipts"]
+
+
+def test_each_transaction_of_a_parcel_is_a_sign_of_life(broker, tmp_path):
+    signs = []
+    with sink(broker.topic(), tmp_path, schema=ROWS) as table:
+        table.keep_alive = lambda: signs.append(None)
+        write(table, padded(300, 1000))
+    assert len(signs) >= 3
+
+
+@pytest.mark.soak
+def test_a_half_sent_parcel_keeps_its_prefix(broker, workspace):
+    topic = broker.topic()
+    script = """CREATE TABLE n WITH (connector = 'impulse', message_count = '9');
+        CREATE TABLE t WITH ({}); INSERT INTO t SELECT counter AS v FROM n""".format
+    workspace.write("job.sql", script(topic.sql()))
+    run_until_crash(workspace, "after:connectors.kafka.transactions:Publisher._send", 1)
+    workspace.write("job.sql", script(topic.sql({"sink.transactional-id-prefix": "other"})))
+    workspace.run()
+    assert (sorted(values(topic)), lags(topic)) == (list(range(9)), {})
 
 
 @pytest.mark.parametrize("mode", ["exactly_once", in_soak("at_least_once")])

@@ -178,3 +178,11 @@ def test_a_fresh_start_does_not_add_to_its_own_lists_again(bench, server, table,
     assert sink.earlier_output(fresh) is None
     sink.forget()
     assert server.client.keys() == ["k*:"]
+
+
+def test_a_fresh_start_warns_that_earlier_keys_stay(bench, table, caplog):
+    sink = table("sink", scope=(fresh := Scope("0a", "0c", 2)))
+    assert (sink.earlier_output(fresh), caplog.text) == (None, "")
+    bench.write(table("sink"), [{"id": 1}])
+    assert sink.earlier_output(fresh) is None
+    assert "earlier keys k:* of" in caplog.text

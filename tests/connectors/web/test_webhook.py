@@ -1,3 +1,4 @@
+import contextlib
 import email.utils
 import threading
 import time
@@ -78,6 +79,46 @@ def test_equal_rows_have_their_own_keys_which_retries_keep(tmp_path, caplog):
     ]
     assert f"127.0.0.1:{server.port} answered 503" in caplog.text
     assert SECRET not in caplog.text
+
+
+@pytest.mark.parametrize("primary_key", [(), ("id",)])
+def test_a_repeated_commit_keeps_its_keys_under_other_batch_options(tmp_path, primary_key):
+    def sink(**options):
+        built = build("webhook", {"url": server.url, **options}, tmp_path, primary_key=primary_key)
+        return contextlib.closing(built)
+
+    with WebServer(in_turn(200, 200, 401, 200)) as server:
+        with sink(batch_size=3, concurrency=2) as first:
+            writer = first.open(first.runtime.scope, 0)
+            writer.write(batch(range(20)))
+            [ticket] = writer.prepare(1)
+            with pytest.raises(TailraceError, match="401"):
+                first.commit(ticket)
+        with sink(batch_size=5, concurrency=3) as edited:
+            edited.commit(ticket)
+    bodies = {key_of(each): each.json for each in server.requests}.values()
+    assert sorted(row["id"] for body in bodies for row in body) == list(range(20))
+
+
+def test_a_pending_commit_gives_up_batches_that_the_server_does_not_take(tmp_path):
+    with WebServer(lambda request: 500 if isinstance(request.json, list) else 200) as server:
+        options = {"url": server.url, "retry_timeout": "0s"}
+        with contextlib.closing(build("webhook", options | {"batch_size": 3}, tmp_path)) as first:
+            writer = first.open(first.runtime.scope, 0)
+            writer.write(batch(range(4)))
+        with contextlib.closing(build("webhook", options, tmp_path)) as edited:
+            edited.commit(*writer.prepare(1))
+    assert sorted(each.json["id"] for each in server.requests[1:]) == [0, 1, 2, 3]
+
+
+def test_a_check_connects_and_sends_nothing(tmp_path):
+    with WebServer(in_turn(200)) as server:
+        build("webhook", {"url": server.url}, tmp_path).check()
+        with pytest.raises(TailraceError, match="TLS failed"):
+            build("webhook", {"url": server.url.replace("http", "https")}, tmp_path).check()
+    assert server.requests == []
+    with pytest.raises(TailraceError, match="Connection refused"):
+        build("webhook", {"url": server.url}, tmp_path).check()
 
 
 def test_retry_after_is_honoured(tmp_path):
