@@ -185,6 +185,7 @@ def _describe_watermark(time: pb.Source.EventTime) -> Iterator[str]:
     advance = "; it follows the clock while all are silent" if time.idle_advance else ""
     if time.joined_to:
         advance = ", and then follows the rows that are joined to it"
+        advance += ", unless the table is still empty" * time.awaits_first_record
     if time.is_unordered:
         yield "it moves only when a split has been read, so rows may come in any order"
     else:

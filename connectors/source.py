@@ -213,6 +213,9 @@ class Source(ABC, Generic[OptionsT]):
     """Set by the engine before `open`: the longest that it leaves a caught-up split unpolled."""
     is_being_read: bool = False
     """Set by the engine before `splits`: whether readers have moved on from the known positions."""
+    needs_order: bool = False
+    """Set by the engine before `splits`: whether the order of the records decides the query's ties.
+    What the user sees as one sequence should then be one split."""
     runtime: Runtime
     """Set by the engine once the source is built, but not by the compiler."""
 

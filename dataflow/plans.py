@@ -48,6 +48,15 @@ def sources_behind(plan: Plan, node: Node) -> set[str]:
     return {each.source.state_name for each in plan.nodes if each.id in reached} - {""}
 
 
+def sources_in_order(plan: Plan) -> set[str]:
+    """The state names of the sources whose order decides a tie: of ranks, or of versions."""
+    ranked = [n for n in plan.nodes if n.top_n.HasField("arrival") or n.over.HasField("arrival")]
+    joins = (node for node in plan.nodes if node.join.HasField("as_of"))
+    versions = {edge.node for node in joins for edge in node.inputs if edge.port}
+    ordered = ranked + [node for node in plan.nodes if node.id in versions]
+    return {name for node in ordered for name in sources_behind(plan, node)}
+
+
 def sources_cut_off(plan: Plan, full_limits: Collection[str]) -> set[str]:
     """The state names of the sources whose rows all end at these Limit nodes, or at a LIMIT 0."""
     read = {edge.node for node in plan.nodes for edge in node.inputs}

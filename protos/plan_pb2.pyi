@@ -209,7 +209,7 @@ class ConnectorTable(_message.Message):
     def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "new_copy", "needs_whole_rows")
+    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "new_copy", "needs_whole_rows", "is_read_once")
     class BadData(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FAIL: _ClassVar[Source.BadData]
@@ -226,7 +226,7 @@ class Source(_message.Message):
         key: str
         def __init__(self, name: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
     class EventTime(_message.Message):
-        __slots__ = ("column", "delay_us", "max_future_us", "idle_timeout_us", "idle_advance", "follows_clock", "is_unordered", "joined_to")
+        __slots__ = ("column", "delay_us", "max_future_us", "idle_timeout_us", "idle_advance", "follows_clock", "is_unordered", "joined_to", "awaits_first_record")
         COLUMN_FIELD_NUMBER: _ClassVar[int]
         DELAY_US_FIELD_NUMBER: _ClassVar[int]
         MAX_FUTURE_US_FIELD_NUMBER: _ClassVar[int]
@@ -235,6 +235,7 @@ class Source(_message.Message):
         FOLLOWS_CLOCK_FIELD_NUMBER: _ClassVar[int]
         IS_UNORDERED_FIELD_NUMBER: _ClassVar[int]
         JOINED_TO_FIELD_NUMBER: _ClassVar[int]
+        AWAITS_FIRST_RECORD_FIELD_NUMBER: _ClassVar[int]
         column: str
         delay_us: int
         max_future_us: int
@@ -243,7 +244,8 @@ class Source(_message.Message):
         follows_clock: bool
         is_unordered: bool
         joined_to: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, column: _Optional[str] = ..., delay_us: _Optional[int] = ..., max_future_us: _Optional[int] = ..., idle_timeout_us: _Optional[int] = ..., idle_advance: bool = ..., follows_clock: bool = ..., is_unordered: bool = ..., joined_to: _Optional[_Iterable[str]] = ...) -> None: ...
+        awaits_first_record: bool
+        def __init__(self, column: _Optional[str] = ..., delay_us: _Optional[int] = ..., max_future_us: _Optional[int] = ..., idle_timeout_us: _Optional[int] = ..., idle_advance: bool = ..., follows_clock: bool = ..., is_unordered: bool = ..., joined_to: _Optional[_Iterable[str]] = ..., awaits_first_record: bool = ...) -> None: ...
     class NewCopy(_message.Message):
         __slots__ = ("keeps_history",)
         KEEPS_HISTORY_FIELD_NUMBER: _ClassVar[int]
@@ -262,6 +264,7 @@ class Source(_message.Message):
     CAN_REPLAY_FIELD_NUMBER: _ClassVar[int]
     NEW_COPY_FIELD_NUMBER: _ClassVar[int]
     NEEDS_WHOLE_ROWS_FIELD_NUMBER: _ClassVar[int]
+    IS_READ_ONCE_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
     state_name: str
     columns: _containers.RepeatedScalarFieldContainer[str]
@@ -275,7 +278,8 @@ class Source(_message.Message):
     can_replay: bool
     new_copy: Source.NewCopy
     needs_whole_rows: bool
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ...) -> None: ...
+    is_read_once: bool
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ...) -> None: ...
 
 class Sink(_message.Message):
     __slots__ = ("table", "bad_data", "meaning", "is_retired")

@@ -27,7 +27,6 @@ from tailrace.worker.operators.catalog import build_operator
 from tailrace.worker.operators.expiring import warn_of_unmet_ttl
 from tailrace.worker.rejects import keep_derived
 from tailrace.worker.sinks import REJECTS_SINK, Sinks
-from tailrace.worker.state.expiry import ExpiredKeys
 from tailrace.worker.state.limits import DEFAULT_LIMITS, Limits
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.topology import TaskId, Topology
@@ -74,6 +73,7 @@ class Chain:
                     partial(source_of, job=deploy.job, attempt=attempt),
                     limits.held_bytes,
                     report_limit=partial(self._report_limit, node),
+                    is_scheduled=deploy.job.is_scheduled,
                 ),
             )
             for node in nodes
@@ -146,19 +146,16 @@ class Chain:
             for outlet in self._outlets.values():
                 outlet.broadcast(Watermark(watermark_us))
 
-    def checkpoint(
-        self,
-        checkpoint: int,
-        sources: Iterable[SourceSnapshot] = (),
-        expired: Iterable[ExpiredKeys] = (),
-    ) -> None:
-        """Take a barrier, with the keys that expired before it, and pass it on."""
-        all_expired = set(expired)
+    def checkpoint(self, barrier: Barrier, sources: Iterable[SourceSnapshot] = ()) -> None:
+        """Take a barrier, and pass it on."""
+        checkpoint, expired = barrier.checkpoint, set(barrier.expired)
         for node_id, operator in self._operators.items():
             self._emit(node_id, operator.flush(is_consistent=True))
-            self._emit(node_id, operator.expire(all_expired))
+            self._emit(node_id, operator.expire(expired))
+            if not barrier.is_behind:
+                operator.on_caught_up()
         for outlet in self._outlets.values():
-            outlet.broadcast(Barrier(checkpoint, frozenset(all_expired)))
+            outlet.broadcast(Barrier(checkpoint, frozenset(expired), barrier.is_behind))
         names = [name for name in self._writers if name != REJECTS_SINK]
         tickets = [ticket for name in names for ticket in self._prepare(name, checkpoint)]
         if REJECTS_SINK in self._writers:  # Last, since the others may refuse rows as they prepare.

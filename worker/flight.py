@@ -30,6 +30,7 @@ from tailrace.worker.state.expiry import ExpiredKeys
 # expired keys go ahead of it, each note with a group's number and then the hashes.
 _NOTE = struct.Struct("<cq")
 _ROWS, _WATERMARK, _BARRIER, _CREDIT, _EXPIRED = b"r", b"w", b"b", b"c", b"e"
+_BARRIER_BEHIND = b"l"
 _STREAM_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
 
 
@@ -102,7 +103,8 @@ class FlightService(flight.FlightServerBase):
                     elif isinstance(item, Barrier):
                         for group, hashes in item.expired:
                             writer.write_metadata(_NOTE.pack(_EXPIRED, group) + hashes)
-                        writer.write_metadata(_NOTE.pack(_BARRIER, item.checkpoint))
+                        kind = _BARRIER_BEHIND if item.is_behind else _BARRIER
+                        writer.write_metadata(_NOTE.pack(kind, item.checkpoint))
                     else:
                         while credit <= 0:
                             credit += _NOTE.unpack(reader.read_chunk().app_metadata)[1]
@@ -166,8 +168,8 @@ class Subscription:
                 self._channel.put(Watermark(number))
             elif kind == _EXPIRED:
                 expired.append(ExpiredKeys(number, chunk.app_metadata[_NOTE.size :].to_pybytes()))
-            elif kind == _BARRIER:
-                self._channel.put(Barrier(number, frozenset(expired)))
+            elif kind in (_BARRIER, _BARRIER_BEHIND):
+                self._channel.put(Barrier(number, frozenset(expired), kind == _BARRIER_BEHIND))
                 expired.clear()
             else:
                 self._channel.put(chunk.data)

@@ -35,6 +35,8 @@ class Barrier:
     checkpoint: int
     expired: frozenset[ExpiredKeys] = frozenset()
     """The keys that later steps must forget at this point."""
+    is_behind: bool = False
+    """Whether some source before it had a backlog."""
 
 
 Item: TypeAlias = pa.RecordBatch | Watermark | Barrier
@@ -159,7 +161,8 @@ class Inbox:
             # Every sender passes on every barrier, in order.
             (checkpoint,) = {each.checkpoint for each in barriers if each}
             expired = frozenset(keys for each in barriers if each for keys in each.expired)
-            signals.append(Barrier(checkpoint, expired))
+            is_behind = any(each.is_behind for each in barriers if each)
+            signals.append(Barrier(checkpoint, expired, is_behind))
             for queue in self._queues:
                 queue.at_barrier = None
         return signals

@@ -7,8 +7,10 @@ from typing import Any
 
 from tailrace.connectors import Source, Split
 from tailrace.connectors.registry import forget_sources, source_of
+from tailrace.connectors.runtime import START_OVER
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.plans import sources_in_order
 from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import (
@@ -57,12 +59,26 @@ def survey(order: Survey, supervisor: Supervisor) -> None:
         with closing(
             source_of(spec.table, order.job, supervisor.attempt, supervisor.controller)
         ) as source:
-            found, obsolete = _Discovery(spec, source, order.known).look()
+            found, obsolete = _Discovery(order.job, spec, source, order.known).look()
+            if spec.is_read_once:
+                _refuse_later_rows(spec, order, found)
             surveyed.found.append(found)
             surveyed.obsolete.append(obsolete)
             if source.polls_block:
                 surveyed.traits.blocking_sources.append(spec.state_name)
     supervisor.report(Report(surveyed=surveyed))
+
+
+def _refuse_later_rows(spec: plan_pb2.Source, order: Survey, found: SourceSnapshot) -> None:
+    # A run that was cut short may be finished.
+    has_ended = {split.finished for part in order.known for split in part.splits} == {True}
+    if order.job.is_scheduled or (has_ended and found.splits):
+        raise TailraceError(
+            "A condition on now(), current_date or the like is tested once for each row, so a "
+            f"later run of table {spec.table.name} would keep earlier rows that no longer meet it. "
+            "To test each row once on purpose, write PROCTIME() instead, and apply that edit with "
+            f"--keep-state. To test all the rows again, {START_OVER}."
+        )
 
 
 def _refuse_earlier_output(sinks: Sinks) -> None:
@@ -80,7 +96,7 @@ def watch_for_splits(
 ) -> None:
     with closing(source_of(spec.table, job, supervisor.attempt, supervisor.controller)) as source:
         source.is_being_read = True
-        discovery = _Discovery(spec, source, known)
+        discovery = _Discovery(job, spec, source, known)
         pause, found_at, took = _DISCOVERY_SECONDS, time.monotonic(), 0.0
         while not supervisor.cancelled.wait(pause):
             started = time.monotonic()
@@ -98,10 +114,11 @@ def watch_for_splits(
 
 class _Discovery:
     def __init__(
-        self, spec: plan_pb2.Source, source: Source[Any], known: Iterable[SourceSnapshot]
+        self, job: Job, spec: plan_pb2.Source, source: Source[Any], known: Iterable[SourceSnapshot]
     ) -> None:
         self._state_name = spec.state_name
         self._source = source
+        source.needs_order = spec.state_name in sources_in_order(job.plan)
         parts = [part for part in known if part.state_name == spec.state_name]
         splits = [Split(s.id, s.position, s.finished) for part in parts for s in part.splits]
         self._known = splits if parts else None

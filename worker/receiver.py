@@ -29,7 +29,7 @@ def receive(inbox: Inbox, chain: Chain, is_awaited: bool) -> None:
                 if isinstance(item, Watermark):
                     chain.advance(item.time_us)
                 elif isinstance(item, Barrier):
-                    chain.checkpoint(item.checkpoint, expired=item.expired)
+                    chain.checkpoint(item)
                 else:
                     chain.push(item)
         now = time.monotonic()

@@ -66,6 +66,8 @@ def _advancing_when_quiet(scan: Scan, joined_to: set[str]) -> Scan:
         return scan
     source = pb.Source()
     source.CopyFrom(scan.source)
+    is_default = scan.quiet_after_us != source.event_time.idle_timeout_us
+    source.event_time.awaits_first_record = is_default
     source.event_time.idle_timeout_us = scan.quiet_after_us
     source.event_time.joined_to[:] = sorted(joined_to)
     return replace(scan, source=source)

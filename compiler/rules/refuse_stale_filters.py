@@ -6,7 +6,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Flag, auto
 from functools import reduce
 from operator import or_
@@ -16,19 +16,29 @@ from sqlglot import exp
 
 from tailrace.compiler.bind.names import reads_clock
 from tailrace.compiler.errors import Mistake
-from tailrace.compiler.relations import Project, Relation, Scan, Unnest, Write, inputs_first
+from tailrace.compiler.relations import (
+    Project,
+    Relation,
+    Scan,
+    Unnest,
+    Write,
+    inputs_first,
+    transform,
+)
 from tailrace.compiler.relations.aggregates import GroupAggregate
 from tailrace.compiler.relations.joins import AsOf, Join
 from tailrace.compiler.relations.ranking import Over
 from tailrace.compiler.relations.windows import WindowAggregate
 from tailrace.compiler.scalars import Column, Scalar
 from tailrace.compiler.templates import CALL_MARK
+from tailrace.protos import plan_pb2 as pb
 
 _PYTHON_CALL = re.compile(rf"{CALL_MARK}\w+#")
 _ADVICE = (
     "For the recent rows, use a window, such as HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE, "
     "INTERVAL '1' HOUR), or write the time to the sink and compare it where that is read. To test "
-    "each row once, as it is read, use PROCTIME() on an append-only table, or a fixed time."
+    "each row once, as it is read, use PROCTIME() on an append-only table, or a fixed time. "
+    "That edit keeps a pipeline's state with --keep-state."
 )
 
 
@@ -52,20 +62,32 @@ class _Clocked:
 
 
 def refuse_stale_filters(sinks: Sequence[Relation]) -> Sequence[Relation]:
+    """Bounded tables pass, but are marked: a later run must not add their new rows to old ones."""
     found: dict[Relation, _Clocked] = {}
+    read_once: set[Relation] = set()
     for sink in sinks:
         assert isinstance(sink, Write)
         for relation in (each for each in inputs_first(sink.inputs) if each not in found):
             found[relation] = clocked = _clocked(relation, found)
             is_kept = relation.updating or _Use.OLD in clocked.filters
-            if clocked.filters and is_kept and not relation.bounded:
+            if clocked.filters and is_kept and relation.bounded:
+                read_once.update(inputs_first([relation]))
+            elif clocked.filters and is_kept:
                 raise Mistake(
                     "A condition on now(), current_date or the like is tested once for each row, "
                     "so this query would keep rows that no longer meet it, or miss rows that do.",
                     sink.at,
                     _ADVICE,
                 )
-    return sinks
+
+    def marked(relation: Relation, original: Relation) -> Relation:
+        if not (isinstance(relation, Scan) and original in read_once):
+            return relation
+        source = pb.Source(is_read_once=True)
+        source.MergeFrom(relation.source)
+        return replace(relation, source=source)
+
+    return transform(sinks, marked) if read_once else sinks
 
 
 def _clocked(relation: Relation, found: Mapping[Relation, _Clocked]) -> _Clocked:
@@ -88,7 +110,12 @@ def _clocked(relation: Relation, found: Mapping[Relation, _Clocked]) -> _Clocked
         case Unnest(items=items):
             known |= {item: known[listed] for item, listed in items.items()}
         case GroupAggregate() | WindowAggregate():
-            totals = {a.output: known[a.argument] for a in relation.accumulators if a.argument}
+            totals = {
+                each.output: known[each.argument]
+                for each in relation.accumulators
+                if each.argument
+                if each.function != "count" or each.distinct or _Use.TESTS in known[each.argument]
+            }
             known |= totals
             if _Use.TESTS in (use := _use_of([*relation.keys, *totals], known)):
                 filters |= use
@@ -122,7 +149,29 @@ def _use_in(value: Scalar, known: Mapping[Column, _Use]) -> _Use:
         tree = sqlglot.parse_one(sql, dialect="duckdb")
     except sqlglot.errors.SqlglotError:  # DuckDB takes more than sqlglot does.
         return inherited | _Use.READS | _Use.TESTS
-    clocks = [node for node in tree.walk() if reads_clock(node)]
-    if any(node.find_ancestor(exp.Predicate) for node in clocks):
+    clocks = [node for node in tree.walk(prune=_ignores_time) if reads_clock(node)]
+    if any(map(_is_compared, clocks)):
         return inherited | _Use.READS | _Use.TESTS
-    return inherited | _Use.READS if clocks else inherited
+    if clocks:
+        return inherited | _Use.READS
+    return inherited if _Use.TESTS in inherited else _Use.NONE
+
+
+def _ignores_time(node: exp.Expr) -> bool:
+    """Whether it only tests a time for NULL, or orders an aggregate's rows by it, as in arg_max."""
+    if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
+        return reads_clock(node.this.unnest())
+    if isinstance(node, exp.PropertyEQ) and isinstance(row := node.parent, exp.Struct):
+        is_order = node.name == f"m{node.index}" and node is not row.expressions[-1]
+        return is_order and reads_clock(node.expression.unnest())
+    return False
+
+
+def _is_compared(node: exp.Expr) -> bool:
+    while parent := node.parent:
+        is_subject = isinstance(parent, exp.Case) and node.arg_key == "this"
+        is_when = isinstance(parent, exp.If) and node.arg_key == "this"
+        if is_subject or is_when or isinstance(parent, exp.Predicate | exp.Nullif):
+            return True
+        node = parent
+    return False

@@ -26,6 +26,7 @@ class Lister:
     """Turns files into splits. Between calls, its work follows the files that have changed."""
 
     def __init__(self, inputs: Inputs) -> None:
+        self.split_size = inputs.options.split_size
         self._inputs, self._rotation = inputs, Rotation(inputs)
         self._guard_budget = 0
         self._is_being_read = False
@@ -303,7 +304,7 @@ class Lister:
 
     def _ranges(self, name: str, status: Status, first: Position) -> list[Position]:
         """Divide the file from `first` on."""
-        inputs, size = self._inputs, self._inputs.options.split_size
+        inputs, size = self._inputs, self.split_size
         begins: Sequence[int] = ()
         is_large = status.size - first.begin > size
         if inputs.format_of(name) == "parquet":

@@ -1,6 +1,7 @@
 """Reads JSON, CSV, Parquet, Avro, lines and Debezium events from a file, a folder or a glob."""
 
 import math
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -104,6 +105,8 @@ class FileSource(Source[FileSourceOptions]):
         # The source behind a lookup has no runtime, and needs its files now.
         is_scheduled = hasattr(self, "runtime") and self.runtime.is_scheduled
         if not self.emits_changes:
+            if self.needs_order and "split_size" not in self.options.model_fields_set:
+                self._lister.split_size = sys.maxsize
             return self._lister.splits(known, is_scheduled, self.is_being_read)
         if known and not all(split.finished for split in known):
             return []  # Its reader finds new files by itself.

@@ -35,7 +35,10 @@ class FileSourceOptions(DecodingOptions):
         "and one that was deleted half read is given up.",
     )
     split_size: Size = Field(
-        64 << 20, gt=0, description="Larger files are read in parts of this size, in parallel."
+        64 << 20,
+        gt=0,
+        description="Larger files are read in parts of this size, in parallel. Unless it is set, "
+        "a file is read whole where its order decides ties on a time.",
     )
     encoding: str | None = Field(
         None,

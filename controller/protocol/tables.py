@@ -79,6 +79,7 @@ def restore(
         idle_floor_us=watermark_us,
         slowest_busy_us=watermark_us,
         busy_subtasks=min(parallelism, sum(not split.finished for split in splits)),
+        is_empty=spec.event_time.awaits_first_record and highest_us == BEGINNING,
     )
     nothing = (None,) * parallelism
     table = Table(spec, keep_open, (0,) * parallelism, nothing, first_subtask, progress)
@@ -157,5 +158,6 @@ def advance(table: Table, now: float) -> Table:
         idle_floor_us=floor_us,
         slowest_busy_us=END if busy_us is None else busy_us,
         busy_subtasks=sum(report.HasField("lowest_busy_us") for report in reports),
+        is_empty=before.is_empty and all(report.highest_us == BEGINNING for report in reports),
     )
     return replace(table, progress=progress, clock_read_at=clock_read_at, ended=ended)

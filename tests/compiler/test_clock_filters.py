@@ -2,6 +2,8 @@
 
 import pytest
 
+from support import released
+from support.editing import into, replay_folder
 from tailrace.compiler import CompileError, compile_sql
 
 FILES = "connector = 'filesystem', path"
@@ -45,6 +47,9 @@ def compiled(query):
         "SELECT sum(CASE WHEN ts::DATE = current_date THEN double(k) END) FROM live",
         "SELECT ts > today() AS is_today, count(*) FROM live GROUP BY 1",
         "SELECT sum(k) FILTER (WHERE ts > today()) OVER (PARTITION BY k) FROM live",
+        "SELECT sum(CASE ts::DATE WHEN current_date THEN 1 END) FROM live",
+        "SELECT count(nullif(ts::DATE, current_date)) FROM live",
+        f"SELECT k FROM live GROUP BY k HAVING arg_max(age, ts) < {HOUR}",
         "SELECT * FROM recent ORDER BY k LIMIT 3",
         "SELECT * FROM live QUALIFY max(ts) OVER (PARTITION BY k) > now()",
         "SELECT o.k FROM other o JOIN recent USING (k)",
@@ -73,6 +78,9 @@ def test_an_outcome_that_would_be_kept_is_refused(query):
         "SELECT l.k FROM live l JOIN other o USING (k) WHERE o.ts > now()",
         "SELECT r.k FROM recent r JOIN other o ON r.k = o.k AND r.ts = o.ts",
         "SELECT r.k FROM recent r JOIN other FOR SYSTEM_TIME AS OF r.ts USING (k)",
+        "SELECT k, arg_max(ts, seen) AS t FROM stamped GROUP BY k HAVING t > '2024-01-01'",
+        "SELECT k, last(ts ORDER BY seen) FROM stamped GROUP BY k HAVING count(seen) > 1",
+        "SELECT count(*) FROM stamped WHERE seen IS NOT NULL",
         "SELECT k, count(*), now() AS updated FROM live GROUP BY k",
         "SELECT current_date, max(seen) FILTER (WHERE k > 0) FROM stamped GROUP BY 1",
         "SELECT k, seen FROM stamped QUALIFY row_number() OVER (PARTITION BY k ORDER BY seen) = 1",
@@ -83,3 +91,32 @@ def test_an_outcome_that_would_be_kept_is_refused(query):
 )
 def test_an_outcome_that_is_final_is_allowed(query):
     assert compiled(query).nodes[-1].HasField("sink")
+
+
+def test_only_a_table_whose_outcomes_are_kept_must_be_read_once():
+    def is_read_once(query):
+        return compiled(query).nodes[0].source.is_read_once
+
+    assert is_read_once("SELECT count(*) FROM file WHERE ts > now()")
+    assert not is_read_once("SELECT * FROM file WHERE ts > now()")
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("watch", ["false", "true"])
+def test_the_advice_keeps_what_the_released_version_counted(workspace, watch):
+    def write(clock, watch):
+        table = f"CREATE TABLE t ({COLUMNS}) WITH ({FILES} = 't.json', watch = {watch});"
+        query = f"SELECT k, count(*) AS n FROM t WHERE ts < {clock} GROUP BY k"
+        workspace.write("job.sql", table + into("out", query))
+
+    row = {"k": 1, "ts": "2024-01-01T00:00:00"}
+    workspace.write_rows("t.json", [row])
+    write("now()", "false")
+    released.run(workspace, "--workers", 0)
+    workspace.append_rows("t.json", [row])
+    write("now()", watch)
+    refused = workspace.start().finish(expect=2 if watch == "true" else 1)
+    assert "PROCTIME()" in refused.stderr and "--keep-state" in refused.stderr
+    write("PROCTIME()", "false")
+    workspace.run("--keep-state")
+    assert list(replay_folder(workspace / "out")) == ['{"k": 1, "n": 2}']

@@ -291,3 +291,8 @@ def test_what_keeps_the_key_of_an_appending_sink_unique_never_expires(key):
     described = explain(compile_sql(script, filename="job.sql", base_folder="/", variables={}))
     assert ("would get a PRIMARY KEY twice" in described) == bool(key)
     assert ("forgets each (k)" in described) != bool(key)
+
+
+def test_a_step_that_grows_behind_one_that_expires_is_warned_of():
+    plan = plan_of("SELECT t.v, count(*), 0 FROM t LEFT JOIN u ON t.k = u.k GROUP BY t.v")
+    assert [n.HasField("group_aggregate") for n in plan.nodes if n.state.expiry.is_unmet] == [True]

@@ -1,7 +1,10 @@
 """The table of a temporal join may be a snapshot in any order, and may be quiet."""
 
 import sqlite3
+import time
 from contextlib import closing
+
+import pytest
 
 from support.events import at, events, sink, source, windowed
 from support.scheduled import rows_read_by_a_run
@@ -81,8 +84,8 @@ def test_a_quiet_table_lets_rows_through_and_its_late_change_still_counts(worksp
 def test_only_a_table_that_nothing_else_waits_for_is_taken_to_be_up_to_date_when_quiet():
     def quiet_after_us(table, more="", query=JOIN):
         plan = compile_script(source(WATCHED) + table + sink() + query + more)
-        (time,) = (n.source.event_time for n in plan.nodes if n.source.table.name == "rates")
-        return time.idle_timeout_us if time.joined_to else None
+        (clock,) = (n.source.event_time for n in plan.nodes if n.source.table.name == "rates")
+        return clock.idle_timeout_us if clock.joined_to else None
 
     appended = rates(WATCHED).replace("debezium_json", "json")
     counts = windowed().replace("INTO out", "INTO counts").replace("TABLE events", "TABLE rates")
@@ -116,3 +119,16 @@ def test_rows_wait_for_the_whole_snapshot_of_an_endless_table(workspace):
     process.wait_until(workspace.output)
     process.stop()
     assert joined(workspace) == [("b", 2)]
+
+
+@pytest.mark.soak
+def test_rows_wait_for_a_table_whose_writer_is_slow_to_start(workspace):
+    workspace.write("rates.json", "")
+    workspace.write_rows("in/a.json", events("a@10", "z@20"))
+    workspace.write("job.sql", source(WATCHED) + rates(WATCHED) + sink() + JOIN)
+    process, quiet_at = workspace.start("--parallelism", 3), time.monotonic() + 16
+    process.wait_until(lambda: time.monotonic() > quiet_at or workspace.output())
+    workspace.append_rows("rates.json", [change("r", "a", 1, 5)])
+    process.wait_until(workspace.output)
+    process.stop()
+    assert joined(workspace) == [("a", 1)]

@@ -13,6 +13,7 @@ from support import released
 from support.editing import into, replay_folder
 from support.engine import Engine
 from support.sql_cases import compile_script
+from tailrace.dataflow.plans import sources_in_order
 
 TABLE = """
 CREATE TABLE t (id INT, k INT, v INT, ts TIMESTAMP, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
@@ -112,6 +113,21 @@ def test_a_repeated_row_changes_nothing(tmp_path):
         engine.feed("t", as_batch([{"k": 1, "v": 1, "ts": datetime(2024, 1, 1)}]))
         engine.checkpoint()
     assert sum(map(len, engine.committed["last_out"])) == 1
+
+
+def test_only_ties_on_a_time_need_a_table_s_order():
+    assert sources_in_order(compile_script(TABLE + QUERIES["last"]))
+    assert not sources_in_order(compile_script(TABLE + ranked("v", "= 1")))
+
+
+@pytest.mark.soak
+def test_a_large_file_has_one_order(workspace):
+    rows = "SELECT n % 3 AS k, n AS v, '2024-01-01' AS ts, repeat('x', 100) FROM range(570000) r(n)"
+    duckdb.sql(f"COPY ({rows}) TO '{workspace / 't.json'}'")
+    assert (workspace / "t.json").stat().st_size > 64 << 20
+    workspace.write("job.sql", TABLE + QUERIES["last"])
+    last = {row["v"] for row in workspace.run("--parallelism", 3).rows}
+    assert last == {569_997, 569_998, 569_999}
 
 
 def test_the_last_arrival_wins_behind_a_lookup(workspace):

@@ -49,6 +49,42 @@ def test_a_key_that_keeps_two_rows_fails_a_running_pipeline(tmp_path, monkeypatc
         insert(pipeline, (3, "b", 3))
 
 
+def test_a_key_may_keep_two_rows_while_a_source_has_a_backlog(tmp_path, monkeypatch):
+    monkeypatch.setattr(sink_key, "PATIENCE_SECONDS", 0)
+    pipeline = Pipeline(plan_of(by_k()), tmp_path, 2)
+    pipeline.is_behind = True
+    insert(pipeline, (1, "a", 1), (2, "a", 2))
+    pipeline.checkpoint()
+    pipeline.is_behind = False
+    insert(pipeline, (2, "b", 2))
+    assert pipeline.table() == table_of(a=1, b=2)
+
+
+@pytest.mark.soak
+def test_a_bounded_run_may_stop_and_resume_while_a_key_has_two_rows(workspace):
+    rows = [(1, "a", 1), (2, "a", 2), *((3, "c", v) for v in range(60)), (2, "b", 2)]
+    changes = [{"op": "c", "after": dict(zip(("id", "k", "v"), row, strict=True))} for row in rows]
+    workspace.write_rows("keyed.json", changes)
+    tables = TABLES.replace("path = 'keyed.json'", "path = 'keyed.json', rate_limit = 10")
+    workspace.write("job.sql", tables + by_k())
+    process = workspace.start()
+    process.wait_until(lambda: '"c"' in str(replay_folder(workspace / "out")))
+    process.stop()
+    workspace.run("--parallelism", 3, "--workers", 2)
+    assert replay_folder(workspace / "out") == table_of(a=1, b=2, c=59)
+
+
+@pytest.mark.soak
+def test_a_key_that_keeps_two_rows_fails_the_next_scheduled_run(cluster):
+    rows = [{"op": "c", "after": {"id": n, "k": "a", "v": n}} for n in (1, 2)]
+    cluster.workspace.write_rows("keyed.json", rows)
+    tables = TABLES.replace("path = 'keyed.json'", "path = 'keyed.json', watch = true")
+    cluster.serve("--scheduler", "embedded")
+    cluster.submit(tables + by_k(), schedule="manual")
+    cluster.client.trigger("job", wait=True)
+    assert "several rows for one key" in str(cluster.client.trigger("job", wait=True))
+
+
 def test_the_error_s_advice_works_on_what_the_released_version_stored(workspace):
     def change(number, k, v):
         workspace.append_rows("keyed.json", [{"op": "c", "after": {"id": number, "k": k, "v": v}}])

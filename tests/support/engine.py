@@ -34,6 +34,9 @@ class _Collector(Writer):
 class Engine:
     """Each table is one split. A restart returns to the last checkpoint, sinks included."""
 
+    is_behind = False
+    """Whether its barriers say that the sources have a backlog."""
+
     def __init__(self, plan, folder, parallelism=1):
         self.plan, self._folder = plan, folder
         self._sources = {n.source.table.name: n for n in plan.nodes if n.HasField("source")}
@@ -112,7 +115,7 @@ class Engine:
         number, self._states = next(self._checkpoints), []
         for task, chain in self._chains.items():
             if task not in self._exchange.inboxes:
-                chain.checkpoint(number)
+                chain.checkpoint(Barrier(number, is_behind=self.is_behind))
         self._deliver()
         self._saved_watermarks = self._watermarks | dict.fromkeys(
             {CONSTANTS} & {*self._sources}, END
@@ -137,6 +140,6 @@ class Engine:
                     if isinstance(item, Watermark):
                         self._chains[task].advance(item.time_us)
                     elif isinstance(item, Barrier):
-                        self._chains[task].checkpoint(item.checkpoint, expired=item.expired)
+                        self._chains[task].checkpoint(item)
                     else:
                         self._chains[task].push(item)

@@ -66,6 +66,9 @@ class Operator(ABC):
         """At a barrier, after `flush`: forget its group's expired keys, or add those it finds."""
         return iter(())
 
+    def on_caught_up(self) -> None:
+        """At a barrier, after `flush`, unless some source before this operator has a backlog."""
+
     def on_watermark(self, time_us: int) -> Iterator[Rows]:
         """Emit what has become final, then forget it.
 
@@ -97,6 +100,7 @@ class Context:
     held_bytes: int = Limits.held_bytes
     report_limit: Callable[[], None] = lambda: None
     """Tells the controller that this node has all the rows that it will pass on."""
+    is_scheduled: bool = False
 
     def input_types(self, port: int = 0) -> list[pa.DataType]:
         """Without the weight."""

@@ -27,6 +27,7 @@ class SinkKey(TopN):
     """Nets a sink's changes by its key, which the compiler could not prove to be the query's.
 
     Which of several rows came last would depend on timing, so a key that keeps several is an error.
+    While a source has a backlog, the rows that resolve it may still be unread.
     """
 
     def __init__(self, node: pb.Node, context: Context) -> None:
@@ -34,7 +35,7 @@ class SinkKey(TopN):
         self._depth = 2
         self._is_restored = True
         behind = sources_behind(context.plan, node)
-        self._is_bounded = all(
+        self._runs_end = context.is_scheduled or all(
             each.source.bounded for each in context.plan.nodes if each.source.state_name in behind
         )
         # Rows of the keys that have had several: since the time `_watched_at`, and of the others.
@@ -50,8 +51,10 @@ class SinkKey(TopN):
             self._watched, self._noted = map(self._still_several, (self._watched, self._noted))
             if not self._watched:
                 self._watched, self._noted, self._watched_at = self._noted, [], time.monotonic()
-            elif time.monotonic() - self._watched_at > PATIENCE_SECONDS:
-                raise self._error()
+
+    def on_caught_up(self) -> None:
+        if self._watched and time.monotonic() - self._watched_at > PATIENCE_SECONDS:
+            raise self._error()
 
     def on_watermark(self, time_us: int) -> Iterator[Rows]:
         if time_us == times.END and self._watched:
@@ -59,13 +62,13 @@ class SinkKey(TopN):
         return super().on_watermark(time_us)
 
     def _watch_restored(self) -> None:
-        """A bounded run may be too short to wait, so there the wait began in the run before."""
+        """A run that ends may be too short to wait, so there the wait began in the run before."""
         self._is_restored = False
         for batch in self._table.in_parts(MAX_BATCH_ROWS):
             rows = Changes.of(batch, weighted=True)
             keys = rows.columns[: self._plan.key_count]
             self._watched += _several(np.cumsum(kernels.changes(keys, len(rows))), rows)
-        self._watched_at = -math.inf if self._is_bounded else time.monotonic()
+        self._watched_at = -math.inf if self._runs_end else time.monotonic()
 
     def _read(self, keys: Sequence[pa.Array], count: int) -> tuple[Int64s, Changes]:
         owners, rows = super()._read(keys, count)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.connectors import Chunk, NoRows, Source
-from tailrace.dataflow.times import BEGINNING, END
+from tailrace.dataflow.times import BEGINNING, EARLIEST, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import TableProgress
 from tailrace.worker.chain import Chain
@@ -156,7 +156,7 @@ class Reading:
 
     def _idle_floor_us(self) -> int:
         """Where an idle split may move to, if a poll that starts after this call finds nothing."""
-        if self._clock:
+        if self._clock or self._table.is_empty:
             return BEGINNING
         event_time = self._spec.event_time
         settled_us = time.time_ns() // 1000 - event_time.idle_timeout_us - event_time.delay_us
@@ -228,6 +228,9 @@ class Reading:
             if self._spec.event_time.is_unordered:
                 split.reached_us = max(split.reached_us, watermark_us)
                 watermark_us = self.watermark_of(split)
+            if count and self._spec.event_time.joined_to:
+                # A snapshot's rows move no watermark, but the table must not seem empty.
+                watermark_us = max(watermark_us, EARLIEST - 1)
             if chunk.watermark_us is not None:
                 delay_us = self._spec.event_time.delay_us * self._source.gives_watermarks
                 watermark_us = max(watermark_us, chunk.watermark_us - delay_us)

@@ -95,6 +95,11 @@ class SplitPool:
     def lowest_busy_us(self) -> int | None:
         return self._busy[0][0] if self._busy else None
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether some split has rows waiting, or has yet to catch up for the first time."""
+        return bool(self._busy or self._behind_count)
+
     def next_poll(self) -> float:
         """When the first rest ends."""
         return self._resting[0][0] if self._resting else math.inf

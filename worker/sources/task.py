@@ -22,6 +22,7 @@ from tailrace.protos.control_pb2 import (
     SplitStatus,
     TableProgress,
 )
+from tailrace.worker import inbox
 from tailrace.worker.chain import Chain
 from tailrace.worker.sources.processing_clock import TICK_SECONDS, ProcessingClock
 from tailrace.worker.sources.progress import ProgressReporter
@@ -150,7 +151,8 @@ class SourceTask:
                     if order.close_windows:
                         self._chain.advance(END)
                     self._saved = self._reading.snapshots(self._promised_us)
-                    self._chain.checkpoint(order.checkpoint, self._saved)
+                    passed = inbox.Barrier(order.checkpoint, is_behind=self._reading.pool.is_behind)
+                    self._chain.checkpoint(passed, self._saved)
 
     @property
     def _needs_read_now(self) -> bool:

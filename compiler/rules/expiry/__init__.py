@@ -31,6 +31,8 @@ class _Life:
     unhinted: "_Life | None" = None
     is_resent: bool = False
     """A row comes again only to keep its key alive."""
+    had_ttl: bool = False
+    """The step before expires, so the user expects this one to."""
 
     @property
     def afterwards(self) -> "_Life":
@@ -75,7 +77,8 @@ class _Planner:
         # A pair lives no longer than either of its rows.
         life = min((each.afterwards for each in lives), key=lambda each: each.ttl_us)
         if relation.updating:
-            life = _Life(why_for_ever=f"its rows can be retracted by {relation.retractions}")
+            why = f"its rows can be retracted by {relation.retractions}"
+            life = _Life(why_for_ever=why, had_ttl=self._decided[relation].expires)
         elif gives_each_key_once(relation) and not self._decided[relation].expires:
             life = _Life(why_for_ever="the DISTINCT before it would not send its rows again")
         elif self._decided[relation].ignores_repeats:
@@ -129,7 +132,7 @@ class _Planner:
                 self._expire(step, group_of(step, self._steps), int(life.ttl_us))
         except CannotExpire as reason:
             _refuse(life.asked_by, str(reason))
-            is_unmet = life.ttl_us < math.inf and bool(keys_of(step))
+            is_unmet = (life.ttl_us < math.inf or life.had_ttl) and bool(keys_of(step))
             self._decided[step] = Expiry(f"never expires, because {reason}", is_unmet=is_unmet)
 
     def _expire(self, first: Relation, group: Group, ttl_us: int) -> None:

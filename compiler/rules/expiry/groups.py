@@ -61,7 +61,7 @@ def group_of(first: Relation, steps: Steps) -> Group:
             if not (key and traces[member.input].determined >= set(keys_of(member))):
                 raise CannotExpire(
                     f"the PRIMARY KEY of '{sink.table.name}' is not its key, so that a key which "
-                    "came back would not replace its earlier rows"
+                    "came back would not replace its earlier rows. Group by that key itself"
                 )
         elif not key:
             raise CannotExpire("its result goes on to a step that has none of its keys")
