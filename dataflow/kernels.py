@@ -177,7 +177,13 @@ def sort_rows(
     `merging` says that the input is a few sorted stretches. Equal rows then keep their order.
     """
     indices = np.argsort(leading, kind="stable" if merging else "quicksort")
-    in_order = leading[indices]
+    return sort_ties(indices, leading[indices], columns, orders)
+
+
+def sort_ties(
+    indices: Int64s, in_order: Numbers, columns: Sequence[pa.Array], orders: Sequence[Order]
+) -> tuple[Int64s, Bools]:
+    """As `sort_rows`, given the indices that put the leading values `in_order`. It is stable."""
     differs = np.ones(len(indices), np.bool_)
     differs[1:] = in_order[1:] != in_order[:-1]
     for column, order in zip(columns, orders, strict=True):

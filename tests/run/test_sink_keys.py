@@ -9,7 +9,7 @@ import pytest
 from support import released
 from support.editing import SCHEMA, TABLES, Pipeline, into, plan_of, replay_folder
 from tailrace.dataflow.changelog import WEIGHT
-from tailrace.dataflow.errors import RowError
+from tailrace.dataflow.errors import RowError, TailraceError
 from tailrace.worker.operators import sink_key
 
 
@@ -82,7 +82,8 @@ def test_a_key_that_keeps_two_rows_fails_the_next_scheduled_run(cluster):
     cluster.serve("--scheduler", "embedded")
     cluster.submit(tables + by_k(), schedule="manual")
     cluster.client.trigger("job", wait=True)
-    assert "several rows for one key" in str(cluster.client.trigger("job", wait=True))
+    with pytest.raises(TailraceError, match="several rows for one key"):
+        cluster.client.trigger("job", wait=True)
 
 
 def test_the_error_s_advice_works_on_what_the_released_version_stored(workspace):

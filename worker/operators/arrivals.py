@@ -4,9 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.dataflow import kernels
-from tailrace.dataflow.arrays import Int64s
-from tailrace.dataflow.buffers import column_of, take
+from tailrace.dataflow.buffers import column_of
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.kernels import Order
 from tailrace.dataflow.plans import arrival_place
@@ -24,9 +22,9 @@ class Arrivals:
     """Fills a ranking's arrival column. A channel keeps a split's rows in order, so the receiver's
     numbers follow that order. They go on from the highest in its state, and so need no clock."""
 
-    def __init__(self, plan: pb.TopN | pb.Over, table: StateTable | None = None) -> None:
+    def __init__(self, plan: pb.TopN | pb.Over, table: StateTable) -> None:
         self._place = place = arrival_place(plan)
-        buckets = table.freeze().buckets.values() if table and place is not None else ()
+        buckets = table.freeze().buckets.values() if place is not None else ()
         highest = (pc.max(run.rows.column(place)).as_py() or 0 for runs in buckets for run in runs)
         self._next = max(highest, default=0) + 1
 
@@ -36,24 +34,10 @@ class Arrivals:
         first, self._next = self._next, self._next + len(changes)
         return self._with(changes, column_of(np.arange(first, self._next), pa.int64()))
 
-    def unnumbered(self, changes: Changes, places: Int64s) -> Changes:
-        """The changes for later steps, to which a row that replaces its equal is no change.
-
-        `places` sort them by key and rank. Retractions come first, and stay first.
-        """
+    def unnumbered(self, changes: Changes) -> Changes:
         if self._place is None:
             return changes
-        changes = self._with(changes, pa.nulls(len(changes), pa.int64()))
-        order = np.argsort(places, kind="stable")
-        leads = kernels.changes(
-            [take(c, order) for c in changes.columns[: self._place]], len(order)
-        )
-        if leads.all():
-            return changes
-        is_alone = np.empty(len(order), np.bool_)
-        is_alone[order] = leads & np.append(leads[1:], True)
-        before, after = (changes.where(is_alone & (changes.weights * sign > 0)) for sign in (-1, 1))
-        return Changes.together(before, changes.where(~is_alone).net(), after)
+        return self._with(changes, pa.nulls(len(changes), pa.int64()))
 
     def _with(self, changes: Changes, numbers: pa.Array) -> Changes:
         columns = [numbers if n == self._place else c for n, c in enumerate(changes.columns)]

@@ -12,7 +12,7 @@ from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.hashing import HashRange
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.arrivals import Arrivals, full_order
-from tailrace.worker.operators.base import Context, Operator, Rows
+from tailrace.worker.operators.base import Context, Operator, Rows, orders_of
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 from tailrace.worker.state.layout import Layout, by_place
 
@@ -24,14 +24,26 @@ class _Ranker:
     def __init__(self, plan: pb.TopN, column_count: int) -> None:
         self._plan = plan
         self._ordered = slice(plan.key_count, plan.key_count + len(plan.orders))
-        orders = full_order(plan)
-        self._orders = orders + (kernels.ASCENDING,) * (column_count - plan.key_count - len(orders))
+        self.goes_by_arrival = plan.HasField("arrival")
+        others = 0 if self.goes_by_arrival else column_count - self._ordered.stop
+        self._orders = orders_of(plan.orders) + (kernels.ASCENDING,) * others
 
-    def sort(self, groups: Int64s, columns: Sequence[pa.Array]) -> tuple[Int64s, Bools]:
-        """As the state table does: the order, and which rows differ from the one before."""
-        return kernels.sort_rows(
-            groups, columns[self._plan.key_count :], self._orders, merging=False
-        )
+    def sort(
+        self, groups: kernels.Labels, columns: Sequence[pa.Array], stored_count: int = 0
+    ) -> tuple[Int64s, Bools]:
+        """The state table's order, and which rows differ from the one before in more than arrival.
+
+        Stored rows come first and in that order, then new ones as they arrived. So a stable sort
+        has no need to read their arrival.
+        """
+        if self._plan.arrival.descending:
+            new = np.arange(len(groups.labels) - 1, stored_count - 1, -1)
+            rows = np.concatenate([new, np.arange(stored_count)])
+            rows = rows[kernels.stable_order(groups.labels[rows], groups.count)]
+        else:
+            rows = kernels.stable_order(groups.labels, groups.count)
+        compared = columns[self._plan.key_count :][: len(self._orders)]
+        return kernels.sort_ties(rows, groups.labels[rows], compared, self._orders)
 
     def rank(
         self, groups: Int64s, columns: Sequence[pa.Array], order: Int64s, weights: Int64s
@@ -62,7 +74,6 @@ class LocalTopN(Operator):
     def __init__(self, node: pb.Node, context: Context) -> None:
         self._key_count = node.local_top_n.key_count
         self._ranker = _Ranker(node.local_top_n, len(context.input_types()))
-        self._arrivals = Arrivals(node.local_top_n)
         self._skips_left = 0
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
@@ -70,11 +81,10 @@ class LocalTopN(Operator):
             self._skips_left -= 1
             yield rows
             return
-        columns = self._arrivals.numbered(Changes.of(rows.batch, weighted=False)).columns
-        count = rows.batch.num_rows
-        labels = kernels.group(columns[: self._key_count], count).labels
-        order, _ = self._ranker.sort(labels, columns)
-        _, kept = self._ranker.rank(labels[order], columns, order, np.ones(count, np.int64))
+        columns, count = rows.batch.columns, rows.batch.num_rows
+        groups = kernels.group(columns[: self._key_count], count)
+        order, _ = self._ranker.sort(groups, columns)
+        _, kept = self._ranker.rank(groups.labels[order], columns, order, np.ones(count, np.int64))
         if kept.sum() > _WORTHWHILE_SHARE * count:
             self._skips_left = _BATCHES_SKIPPED
         yield rows.take(np.sort(order[kept > 0]))
@@ -105,18 +115,25 @@ class TopN(BatchingOperator):
 
         # Sorted together, each distinct row has a weight before the change and one after it.
         both, groups = Changes.together(old, new), np.concatenate([old_groups, new_groups])
-        order, differs = self._ranker.sort(groups, both.columns)
-        distinct = kernels.Labels(np.cumsum(differs) - 1, int(differs.sum()))
-        is_old, weights, rows = order < len(old), both.weights[order], order[differs]
-        stored = distinct.reduce(np.add, weights * is_old, 0)
-        present = distinct.reduce(np.add, weights * (~is_old | (not self._is_weighted[port])), 0)
+        labels = kernels.Labels(groups, keyed.groups.count)
+        rows, differs = self._ranker.sort(labels, both.columns, len(old))
+        is_old, weights = rows < len(old), both.weights[rows]
+        stored, present = weights * is_old, weights * (~is_old | (not self._is_weighted[port]))
+        ties = None
+        if not differs.all():
+            equals = kernels.Labels(np.cumsum(differs) - 1, int(differs.sum()))
+            if self._ranker.goes_by_arrival:
+                ties = equals
+            else:
+                rows = rows[differs]
+                stored, present = (equals.reduce(np.add, each, 0) for each in (stored, present))
         before, after = (self._rank(groups, both, rows, each) for each in (stored, present))
         if not self._is_weighted[port]:
             moved = np.flatnonzero(after[1] != stored)
             kept = Changes(both.take(rows[moved]).columns, (after[1] - stored)[moved])
             self._table.insert(kept.to_batch(schema))
 
-        yield from self._emit_difference(both, rows, before, after)
+        yield from self._emit_difference(both, rows, before, after, ties)
 
     def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
         stored = Changes.of(self._table.scan(hashes=hashes), weighted=True)
@@ -134,10 +151,15 @@ class TopN(BatchingOperator):
         rows: Int64s,
         before: tuple[Int64s, Int64s],
         after: tuple[Int64s, Int64s],
+        ties: kernels.Labels | None = None,
     ) -> Iterator[Rows]:
+        """`ties` groups the rows that only their arrival puts in order."""
         picks, ranks, weights = self._difference(before, after)
         columns = [*both.take(rows[picks]).columns, *[ranks] * self._plan.shows_rank]
-        if len(difference := self._arrivals.unnumbered(Changes(columns, weights), picks)):
+        difference = self._arrivals.unnumbered(Changes(columns, weights))
+        if ties:
+            difference = _net_among(difference, ties, picks)
+        if len(difference):
             # In one batch, as a sink with a primary key expects a key's changes.
             yield Rows(difference.to_batch(self._schema))
 
@@ -155,17 +177,25 @@ class TopN(BatchingOperator):
         self, before: tuple[Int64s, Int64s], after: tuple[Int64s, Int64s]
     ) -> tuple[Int64s, pa.Array, Int64s]:
         """Which rows to emit, with their ranks and weights. Retractions come first."""
+        numbers_copies = self._plan.shows_rank and self._plan.ranking == pb.TopN.ROW_NUMBER
+        if numbers_copies and np.maximum(before[1], after[1]).max(initial=0) > 1:
+            return self._difference_of_copies(before, after)
+        staying = np.minimum(before[1], after[1])
+        if self._plan.shows_rank:
+            staying *= before[0] == after[0]
+        lost, gained = before[1] - staying, after[1] - staying
+        gone, new = np.flatnonzero(lost), np.flatnonzero(gained)
+        ranks = column_of(np.append(before[0][gone], after[0][new]), pa.int64())
+        return np.append(gone, new), ranks, np.append(-lost[gone], gained[new])
+
+    def _difference_of_copies(
+        self, before: tuple[Int64s, Int64s], after: tuple[Int64s, Int64s]
+    ) -> tuple[Int64s, pa.Array, Int64s]:
+        """As `_difference`, where the copies of a row each have their own rank."""
         parts = []
         for sign, (ranks, kept) in ((-1, before), (1, after)):
-            if self._plan.shows_rank and self._plan.ranking == pb.TopN.ROW_NUMBER:
-                rows, ranks = buffers.spread(ranks, kept)
-                kept = np.ones_like(rows)
-            else:
-                rows = np.flatnonzero(kept)
-                ranks, kept = ranks[rows] * self._plan.shows_rank, kept[rows]
-            parts.append(
-                Changes([column_of(each, pa.int64()) for each in (rows, ranks)], sign * kept)
-            )
+            ranked = [column_of(each, pa.int64()) for each in buffers.spread(ranks, kept)]
+            parts.append(Changes(ranked, np.full(len(ranked[0]), sign)))
         netted = Changes.together(*parts).net()
         return buffers.numbers(netted.columns[0]), netted.columns[1], netted.weights
 
@@ -191,3 +221,22 @@ class TopN(BatchingOperator):
             parts.append(rows.where(is_done))
             unsure, depth = unsure[has_more], 2 * depth
         return np.concatenate(owners), Changes.together(*parts)
+
+
+def _net_among(changes: Changes, ties: kernels.Labels, picks: Int64s) -> Changes:
+    """To later steps, a row that replaces its equal is no change. Retractions stay first."""
+    labels, is_gone = ties.labels[picks], changes.weights < 0
+    lost, gained = (np.bincount(labels[each], minlength=ties.count) for each in (is_gone, ~is_gone))
+    may_cancel = ((lost > 0) & (gained > 0) & (ties.sizes() > 1))[labels]
+    if not may_cancel.any():
+        return changes
+    equals = kernels.group_wide(changes.where(may_cancel).columns, int(may_cancel.sum()))
+    weights, places = changes.weights * ~may_cancel, np.flatnonzero(may_cancel)
+    totals = equals.reduce(np.add, changes.weights[places], 0)
+    # What is left of equal rows stands at the first of them if it is a retraction, else the last.
+    firsts, lasts = (
+        equals.reduce(np.minimum, places, len(picks)),
+        equals.reduce(np.maximum, places, 0),
+    )
+    weights[np.where(totals < 0, firsts, lasts)] = totals
+    return changes.weighing(weights)
