@@ -10,6 +10,7 @@ from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, column_of, take
 from tailrace.dataflow.changelog import Changes
 from tailrace.dataflow.hashing import HashRange
+from tailrace.dataflow.plans import arrival_place
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.arrivals import Arrivals, full_order
 from tailrace.worker.operators.base import Context, Operator, Rows, orders_of
@@ -97,7 +98,7 @@ class TopN(BatchingOperator):
         super().__init__(node, context)
         self._plan = plan = node.top_n
         schema = by_place(types := context.input_types(), weighted=True)
-        layout = Layout(schema, plan.key_count, full_order(plan))
+        layout = Layout(schema, plan.key_count, full_order(plan), id_column=arrival_place(plan))
         self._table = context.store.table(node.state.name, layout)
         self._ranker = _Ranker(plan, len(types))
         self._arrivals = Arrivals(plan, self._table)
@@ -155,13 +156,18 @@ class TopN(BatchingOperator):
     ) -> Iterator[Rows]:
         """`ties` groups the rows that only their arrival puts in order."""
         picks, ranks, weights = self._difference(before, after)
-        columns = [*both.take(rows[picks]).columns, *[ranks] * self._plan.shows_rank]
-        difference = self._arrivals.unnumbered(Changes(columns, weights))
-        if ties:
-            difference = _net_among(difference, ties, picks)
-        if len(difference):
+
+        def changes_at(places: Int64s) -> Changes:
+            picked = rows[picks[places]]
+            columns = [take(column, picked) for column in both.columns]
+            columns += [take(ranks, places)] if self._plan.shows_rank else []
+            return self._arrivals.unnumbered(Changes(columns, weights[places]))
+
+        if ties and len(tied := _among_ties(ties, picks, weights)):
+            weights[tied] = _netted_weights(changes_at(tied))
+        if len(left := np.flatnonzero(weights)):
             # In one batch, as a sink with a primary key expects a key's changes.
-            yield Rows(difference.to_batch(self._schema))
+            yield Rows(changes_at(left).to_batch(self._schema))
 
     def _rank(
         self, groups: Int64s, both: Changes, rows: Int64s, weights: Int64s
@@ -223,20 +229,20 @@ class TopN(BatchingOperator):
         return np.concatenate(owners), Changes.together(*parts)
 
 
-def _net_among(changes: Changes, ties: kernels.Labels, picks: Int64s) -> Changes:
+def _among_ties(ties: kernels.Labels, picks: Int64s, weights: Int64s) -> Int64s:
+    """The places of the changes that may cancel: those of a tie that both loses and gains a row."""
+    places = np.flatnonzero((ties.sizes() > 1)[ties.labels[picks]])
+    labels, is_gone = ties.labels[picks[places]], weights[places] < 0
+    loses, gains = np.zeros((2, ties.count), np.bool_)
+    loses[labels[is_gone]] = gains[labels[~is_gone]] = True
+    return places[(loses & gains)[labels]]
+
+
+def _netted_weights(changes: Changes) -> Int64s:
     """To later steps, a row that replaces its equal is no change. Retractions stay first."""
-    labels, is_gone = ties.labels[picks], changes.weights < 0
-    lost, gained = (np.bincount(labels[each], minlength=ties.count) for each in (is_gone, ~is_gone))
-    may_cancel = ((lost > 0) & (gained > 0) & (ties.sizes() > 1))[labels]
-    if not may_cancel.any():
-        return changes
-    equals = kernels.group_wide(changes.where(may_cancel).columns, int(may_cancel.sum()))
-    weights, places = changes.weights * ~may_cancel, np.flatnonzero(may_cancel)
-    totals = equals.reduce(np.add, changes.weights[places], 0)
-    # What is left of equal rows stands at the first of them if it is a retraction, else the last.
-    firsts, lasts = (
-        equals.reduce(np.minimum, places, len(picks)),
-        equals.reduce(np.maximum, places, 0),
-    )
-    weights[np.where(totals < 0, firsts, lasts)] = totals
-    return changes.weighing(weights)
+    equals, places = kernels.group_wide(changes.columns, len(changes)), np.arange(len(changes))
+    totals = equals.reduce(np.add, changes.weights, 0)
+    firsts = equals.reduce(np.minimum, places, len(places))
+    weights = np.zeros_like(changes.weights)
+    weights[np.where(totals < 0, firsts, equals.reduce(np.maximum, places, 0))] = totals
+    return weights

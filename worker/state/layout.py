@@ -34,6 +34,8 @@ class Layout:
     """Equal rows become one even with no amounts."""
     cancels: bool = False
     """A row goes if all its accumulators, which are counts and exact sums, are 0."""
+    id_column: int | None = None
+    """The place of an ordered column that, unless it is NULL, tells all of a key's rows apart."""
 
     def __post_init__(self) -> None:
         if self.weighted and self.accumulators:
@@ -73,7 +75,10 @@ class Layout:
 
         `skip_keys` promises that rows with one `leading` number have one key.
         """
-        places = slice(self.key_count if skip_keys else 0, len(self.sort_orders))
+        stop = len(self.sort_orders)
+        if self.id_column is not None and not rows.column(self.id_column).null_count:
+            stop = self.id_column + 1
+        places = slice(self.key_count if skip_keys else 0, stop)
         columns, orders = rows.columns[places], self.sort_orders[places]
         order, differs = kernels.sort_rows(leading, columns, orders, merging=merging)
         return order, differs if self.adds_up else np.ones_like(differs)
