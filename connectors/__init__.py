@@ -2,7 +2,7 @@
 
 from tailrace.connectors.lookup import IndexedRows, Lookup
 from tailrace.connectors.registry import Connector, require
-from tailrace.connectors.runtime import START_OVER, Runtime, Scope, failing_at_first_start
+from tailrace.connectors.runtime import Runtime, Scope, failing_at_first_start
 from tailrace.connectors.sink import Sink, Writer
 from tailrace.connectors.source import (
     Chunk,
@@ -21,6 +21,7 @@ from tailrace.connectors.staged import Parcel, StagedSink
 from tailrace.connectors.table import Duration, Moment, Options, Size, Table, since_1970_us
 from tailrace.dataflow.changelog import WEIGHT
 from tailrace.dataflow.errors import (
+    START_OVER,
     OptionError,
     OutputClosedError,
     RetryableError,

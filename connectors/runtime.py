@@ -9,12 +9,6 @@ from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.rpc import Link
 from tailrace.dataflow.storage import Folder
 
-START_OVER = (
-    "start over: run with --fresh, or on a server delete the pipeline with --force and submit it "
-    "again"
-)
-"""The last resort that an error advises, in words that hold with and without a server."""
-
 
 @dataclass(frozen=True)
 class Scope:

@@ -9,10 +9,10 @@ from typing import Self, TypeVar
 import pyarrow as pa
 from zlib_ng import zlib_ng
 
-from tailrace.connectors.runtime import START_OVER, Scope
+from tailrace.connectors.runtime import Scope
 from tailrace.connectors.sink import Sink, Writer
 from tailrace.connectors.table import Options
-from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
+from tailrace.dataflow.errors import START_OVER, DamagedCheckpointError, TailraceError
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 

@@ -17,6 +17,11 @@ _LASTING_ERRNOS = frozenset(
         errno.EROFS,
     }
 )
+START_OVER = (
+    "start over: run with --fresh, or on a server delete the pipeline with --force and submit it "
+    "again"
+)
+"""The last resort that an error advises, in words that hold with and without a server."""
 
 
 class TailraceError(Exception):
@@ -76,7 +81,7 @@ class DamagedCheckpointError(TailraceError):
     def __init__(self, url: str, problem: str) -> None:
         super().__init__(
             f"The checkpoint file {url} is damaged: {problem}. Nothing was changed. "
-            "Restore the file from a backup, or start over with --fresh."
+            f"Restore the file from a backup, or {START_OVER}."
         )
 
 

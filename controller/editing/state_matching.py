@@ -14,7 +14,7 @@ from tailrace.controller.editing.plan_graph import (
 )
 from tailrace.controller.editing.sink_matching import key_of, match_sinks
 from tailrace.dataflow.plans import ARRIVAL
-from tailrace.protos.plan_pb2 import Join, Node, Plan, Source, State
+from tailrace.protos.plan_pb2 import Join, Node, Plan, State
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -309,14 +309,21 @@ def _netted(node: Node) -> object:
 
 def shape_of(route: Route) -> tuple[bytes, ...]:
     """Equal for routes that do the same to the same state's rows."""
-    shapes = []
-    for node in (route.root, *route.steps):
+    shapes, nodes = [], (route.root, *route.steps)
+    if route.root.HasField("source"):
+        from tailrace.dataflow.revisions import REVISION_SQL  # With Arrow.
+
+        # A tally only passes the table's rows on, and an earlier plan may have none.
+        start = max((n for n, node in enumerate(nodes) if node.HasField("tally")), default=0)
+        fields, computed = fields_of(route.root), list(route.root.source.computed)
+        values = zip(fields, [""] * (len(fields) - len(computed)) + computed, strict=True)
+        columns = sorted((str(column), sql) for column, sql in values if sql != REVISION_SQL)
+        shapes, nodes = [repr(columns).encode()], nodes[start + 1 :]
+    for node in nodes:
         bare = Node.FromString(node.SerializeToString())
         bare.id = ""
         bare.ClearField("inputs")
         bare.ClearField("state")
-        if bare.HasField("source"):
-            bare.source.CopyFrom(Source(computed=node.source.computed))
         shapes.append(bare.SerializeToString(deterministic=True))
     return tuple(shapes)
 

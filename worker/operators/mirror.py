@@ -12,7 +12,7 @@ from tailrace.dataflow import kernels
 from tailrace.dataflow.arrays import Int64s
 from tailrace.dataflow.buffers import Bools, as_bools, column_of, numbers, take
 from tailrace.dataflow.changelog import Changes
-from tailrace.dataflow.errors import RowError
+from tailrace.dataflow.errors import START_OVER, RowError
 from tailrace.dataflow.hashing import HashRange
 from tailrace.dataflow.kept_values import NO_ROW, completed, kept_masks
 from tailrace.dataflow.text import shorten
@@ -152,7 +152,7 @@ class Mirror(BatchingOperator):
             raise RowError(
                 f"A change of table {self._spec.table} cannot be applied. {_ORPHANED}.\n"
                 f"  The row: {shorten(as_json(rows.slice(0, 1))[0].as_py())}\n"
-                "  Start over with --fresh, or give the table bad_data = 'reject'."
+                f"  Give the table bad_data = 'reject', or {START_OVER}."
             )
         self._reject("bad_data", rows, pa.repeat(_ORPHANED, rows.num_rows))
 
