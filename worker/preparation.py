@@ -7,8 +7,7 @@ from typing import Any
 
 from tailrace.connectors import Source, Split
 from tailrace.connectors.registry import forget_sources, source_of
-from tailrace.connectors.runtime import START_OVER
-from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.errors import START_OVER, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.plans import sources_in_order
 from tailrace.protos import plan_pb2
