@@ -8,6 +8,7 @@ import trustme
 
 from support.cluster import TOKEN
 from support.events import count_job, counted, events
+from support.soak import in_soak
 from tailrace import Client, TailraceError, query
 
 
@@ -73,7 +74,7 @@ def test_tls_covers_http_grpc_and_flight(cluster, workspace):
     assert len(cluster.client.workers()) == 2
 
 
-@pytest.mark.parametrize("sent", [b"", b"GET /api"], ids=["silent", "half a request"])
+@pytest.mark.parametrize("sent", [b"", in_soak(b"GET /api")], ids=["silent", "half a request"])
 def test_idle_connections_are_capped_and_closed_and_fail_no_pipeline(cluster, workspace, sent):
     files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (200, files[1]))

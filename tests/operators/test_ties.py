@@ -12,6 +12,7 @@ import pytest
 from support import released
 from support.editing import into, replay_folder
 from support.engine import Engine
+from support.soak import in_soak
 from support.sql_cases import compile_script
 from tailrace.dataflow.plans import sources_in_order
 
@@ -154,7 +155,7 @@ def test_the_last_arrival_wins_behind_a_lookup(workspace):
     ]
 
 
-@pytest.mark.parametrize("stored", ["k, v", "id, k, v"], ids=["unchanged", "edited"])
+@pytest.mark.parametrize("stored", ["k, v", in_soak("id, k, v")], ids=["unchanged", "edited"])
 def test_rows_that_the_released_version_stored_count_as_the_earliest(workspace, stored):
     names = ("last", "first", "latest_three", "by_day", "unlimited", "window_last", "previous")
     rows = [

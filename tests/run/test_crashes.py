@@ -43,7 +43,7 @@ def test_crashing_at_each_step_of_the_protocol(workspace, step):
     job.check_complete()
 
 
-@pytest.mark.parametrize("step", ["manifest_written", "marked_complete", "all_committed"])
+@pytest.mark.parametrize("step", [in_soak("manifest_written"), "marked_complete", "all_committed"])
 def test_crashing_in_the_first_and_in_the_last_checkpoint(workspace, step):
     workspace.write_rows("in/a.json", events("a@1", "a@2", "a@15"))
     workspace.write("job.sql", count_job())

@@ -6,6 +6,7 @@ import pytest
 
 from support.events import sink
 from support.plugins import install_plugin
+from support.soak import in_soak
 
 PLUGIN = '''
 import json, time
@@ -129,7 +130,9 @@ def test_splits_are_decoded_together_and_each_row_is_judged_by_its_own(workspace
     assert sorted(reject["row"] for reject in workspace.rejects()) == ["2000", "5000"]
 
 
-@pytest.mark.parametrize("flags", [("--parallelism", 2), ("--parallelism", 2, "--workers", 2)])
+@pytest.mark.parametrize(
+    "flags", [in_soak(("--parallelism", 2)), ("--parallelism", 2, "--workers", 2)]
+)
 def test_the_next_checkpoint_has_the_windows_that_gathered_rows_close(workspace, start, flags):
     write_times(workspace, [1], [2])
     process = start("listed", *flags, "--checkpoint-interval", "2s", splits=2)

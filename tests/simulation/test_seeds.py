@@ -70,7 +70,7 @@ def check_seeds(kind, seeds, situations):
     assert [situation for situation in situations if not reached[situation]] == []
 
 
-@pytest.mark.parametrize("first", soak_all_but(range(0, SEED_COUNT, CHUNK_SIZE), 0, 250))
+@pytest.mark.parametrize("first", soak_all_but(range(0, SEED_COUNT, CHUNK_SIZE), 0))
 def test_every_check_holds(first):
     check_seeds(World, range(first, first + CHUNK_SIZE), SITUATIONS)
 
