@@ -237,7 +237,7 @@ def test_a_key_that_a_large_file_gains_is_found_at_its_end(write, tmp_path, monk
     assert read_all(file_source(tmp_path)).rows[-1] == (2, "gold")
 
 
-@pytest.mark.parametrize("extension", [pytest.param("csv", marks=pytest.mark.soak), "parquet"])
+@pytest.mark.parametrize("extension", ["csv", pytest.param("parquet", marks=pytest.mark.soak)])
 def test_a_later_run_names_a_new_column_and_reads_it_once_declared(
     workspace, write, tmp_path, extension
 ):

@@ -360,7 +360,7 @@ def csv_layout(
         declared &= names
     if options.csv_header or (optional and len(best.fields) < len(schema)):
         held = declared | names if options.csv_header else declared
-        schema = pa.schema([field for field in schema if fold(field.name) in held])
+        schema = pa.schema([field for field in schema if fold(field.name) in held], schema.metadata)
     layout = CsvLayout(head, best, schema, options)
     if options.csv_header and best.end == head.find(b"\n") + 1:
         layout.header = head[: best.end]
