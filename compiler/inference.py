@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import pyarrow as pa
 
 from tailrace.compiler.scalars import digest
-from tailrace.connectors import Table
 from tailrace.connectors.registry import find_connector, secret_options
+from tailrace.connectors.table import resolve_path
 from tailrace.dataflow.schemas import schema_from_bytes, schema_to_bytes
 from tailrace.dataflow.secret_spans import ENV_REFERENCE, masked_option
 
@@ -33,7 +33,7 @@ def identity_of(connector: str, options: Mapping[str, str], base_folder: str) ->
     values = {name: options[name] for name in sorted(names) if name in options}
     # A path that starts with a reference may turn out to be absolute.
     if "path" in values and not ENV_REFERENCE.match(values["path"]):
-        values["path"] = Table("", pa.schema([]), base_folder).resolve(values["path"])
+        values["path"] = resolve_path(values["path"], base_folder)
     return connector, values
 
 

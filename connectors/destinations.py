@@ -4,10 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from tailrace.connectors.registry import find_connector, spellings
-from tailrace.connectors.table import Options, Table
+from tailrace.connectors.table import Options, resolve_path
 from tailrace.dataflow.secret_spans import masked_option
 from tailrace.protos.plan_pb2 import ConnectorTable
 
@@ -57,7 +55,7 @@ def _names(model: type[Options], option: str) -> list[str]:
 
 def _located(option: str, value: str, base_folder: str) -> str:
     if option == "path" and value and not value.startswith("${"):
-        return Table("", pa.schema([]), base_folder).resolve(value).rstrip("/")
+        return resolve_path(value, base_folder).rstrip("/")
     value = _USER_AND_PASSWORD.sub("", masked_option(option, value))
     # Such as sqlite:///relative.db, which has no host.
     return f"{value} in {base_folder}" if re.match(r"[^:/]+:///[^/]", value) else value

@@ -45,6 +45,11 @@ class Table:
 
     def resolve(self, path: str) -> str:
         """A URL as it is, or a path made absolute from where the user typed the command."""
-        if "://" in path:
-            return path
-        return os.path.normpath(os.path.join(self.base_folder, os.path.expanduser(path)))
+        return resolve_path(path, self.base_folder)
+
+
+def resolve_path(path: str, base_folder: str) -> str:
+    """A URL as it is, or a path made absolute from `base_folder`."""
+    if "://" in path:
+        return path
+    return os.path.normpath(os.path.join(base_folder, os.path.expanduser(path)))

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from tailrace.connectors import Lookup, OptionError, Reader, Source, Split, Table, require
+from tailrace.connectors import Lookup, OptionError, Reader, Split, Table, require
 from tailrace.connectors.filesystem import s3
 from tailrace.connectors.filesystem.avro_reader import AvroFileReader, Run
 from tailrace.connectors.filesystem.change_log import ChangeLog
@@ -26,6 +26,7 @@ from tailrace.connectors.filesystem.source_options import FileSourceOptions
 from tailrace.connectors.filesystem.text_reader import Buffer, TextReader
 from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.debezium import decoder as debezium_decoder
+from tailrace.connectors.formats.debezium.source import DebeziumCapableSource
 from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 from tailrace.connectors.formats.sampling import IN_STAR, has_mark, settled
 
@@ -33,7 +34,7 @@ _SHELVED_READERS = 16
 _UNSTRUCTURED = pa.field("value", pa.string())
 
 
-class FileSource(Source[FileSourceOptions]):
+class FileSource(DebeziumCapableSource[FileSourceOptions]):
     """The source of the `filesystem` connector, whose splits are byte ranges of files."""
 
     options_model = FileSourceOptions
@@ -75,18 +76,6 @@ class FileSource(Source[FileSourceOptions]):
     @property
     def emits_changes(self) -> bool:
         return self.options.format == "debezium_json"
-
-    @property
-    def emits_revisions(self) -> bool:
-        return self.emits_changes
-
-    @property
-    def can_truncate(self) -> bool:
-        return self.emits_changes
-
-    @property
-    def moves_values(self) -> bool:
-        return self.can_truncate and not self.options.debezium_whole_rows
 
     @property
     def supports_lookup(self) -> bool:

@@ -5,15 +5,15 @@ from typing import ClassVar, TypeVar
 
 import pyarrow as pa
 
+from tailrace.connectors.formats.debezium.source import DebeziumCapableSource
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.message_options import MessageSourceOptions
-from tailrace.connectors.source import Source
 from tailrace.connectors.table import Table
 
 OptionsT = TypeVar("OptionsT", bound=MessageSourceOptions)
 
 
-class MessageSource(Source[OptionsT]):
+class MessageSource(DebeziumCapableSource[OptionsT]):
     own_metadata_types: ClassVar[Mapping[str, pa.DataType]] = {}
     """The connector's metadata. The format may add more."""
 
@@ -25,18 +25,6 @@ class MessageSource(Source[OptionsT]):
     @property
     def emits_changes(self) -> bool:
         return self.decoder.emits_changes
-
-    @property
-    def emits_revisions(self) -> bool:
-        return self.emits_changes
-
-    @property
-    def can_truncate(self) -> bool:
-        return self.emits_changes
-
-    @property
-    def moves_values(self) -> bool:
-        return self.can_truncate and not self.options.debezium_whole_rows
 
     def infer_schema(self) -> pa.Schema:
         return self.decoder.infer_schema()

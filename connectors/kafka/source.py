@@ -14,13 +14,13 @@ from tailrace.connectors import (
     Chunk,
     Reader,
     RetryableError,
-    Source,
     Split,
     Table,
     TailraceError,
     failing_at_first_start,
     require,
 )
+from tailrace.connectors.formats.debezium.source import DebeziumCapableSource
 from tailrace.connectors.kafka.bounds import end_of, start_of
 from tailrace.connectors.kafka.decoding import RecordDecoder
 from tailrace.connectors.kafka.metadata import METADATA_TYPES, field_of
@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 _RECOMMIT_SECONDS = 30.0
 
 
-class KafkaSource(Source[KafkaSourceOptions]):
+class KafkaSource(DebeziumCapableSource[KafkaSourceOptions]):
     options_model = KafkaSourceOptions
     # Brokers come and go. The topic's id, in each position, tells another cluster apart.
     identity_options = ("topic",)
@@ -74,16 +74,8 @@ class KafkaSource(Source[KafkaSourceOptions]):
         return self._decoder.reads_upserts or self._decoder.values.emits_changes
 
     @property
-    def emits_revisions(self) -> bool:
-        return self.emits_changes
-
-    @property
     def can_truncate(self) -> bool:
         return self._decoder.values.emits_changes
-
-    @property
-    def moves_values(self) -> bool:
-        return self.can_truncate and not self.options.debezium_whole_rows
 
     def infer_schema(self) -> pa.Schema:
         return self._decoder.values.infer_schema()
