@@ -139,7 +139,10 @@ class Matching:
         self._empty_together()
 
     def _empty_together(self) -> None:
-        """A GROUP BY that kept only some of its states would give 1 row with 4 distinct users."""
+        """Empty all the states of a GROUP BY if one starts empty.
+
+        Otherwise count(*) could restart at 1 while count(DISTINCT user) went on from 4.
+        """
         parts: dict[str, list[Node]] = defaultdict(list)
         for node in (each for each in self.new.stateful if each.state.group_by):
             parts[node.state.group_by].append(node)

@@ -137,7 +137,7 @@ def _settle(state: Startup, latest: Latest) -> Step:
         ticket for ticket in manifest.snapshot.tickets if ticket.deferred or not latest.is_committed
     )
     if settle.tickets or not latest.is_committed:
-        # The tickets belong to the sinks that made them, whatever the SQL says now.
+        # Tickets keep the tables that made them. The current plan only supplies mended options.
         settle.job.CopyFrom(latest.job)
         if latest.job.plan != state.job.plan:
             settle.current.CopyFrom(state.job.plan)

@@ -43,6 +43,6 @@ async def check_sinks(driver: Driver, plan: Plan) -> None:
         listed = "".join(f"  - {problem}\n" for problem in problems)
         raise ConflictError(
             f"The new version of {driver.name} could not write to its sinks.\n{listed}"
-            "Nothing was changed, and the earlier version runs on. If that version is itself in "
-            "the way, stop it first."
+            "Nothing was changed, and the earlier version runs on. If the check fails only because "
+            "that version is running, stop the pipeline and then update it."
         )
