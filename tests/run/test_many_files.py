@@ -1,6 +1,7 @@
 """A watched folder of many files, through the real command."""
 
 import contextlib
+import math
 
 from support.events import copied, copy_job
 from tailrace.controller.state_folder import StateFolder
@@ -14,9 +15,12 @@ def write_files(workspace, numbers):
         workspace.write_rows(f"in/{number}.json", [{"v": number}])
 
 
-def stored_bytes(workspace, pattern):
-    """Of the newest such file."""
-    return max((workspace / ".tailrace").rglob(pattern), key=lambda path: path.name).stat().st_size
+def manifest_bytes(workspace):
+    """The size of the newest manifest, or infinity if clean-up took it first."""
+    with contextlib.suppress(FileNotFoundError):
+        manifests = (workspace / ".tailrace").rglob("*.manifest")
+        return max(manifests, key=lambda path: path.name).stat().st_size
+    return math.inf
 
 
 def split_count(workspace):
@@ -38,8 +42,9 @@ def test_quiet_files_leave_the_manifest_and_are_not_read_again_after_a_kill(work
     process.wait_until(lambda: len(copied(workspace)) == FILES)
     workspace.await_checkpoints(process)
     process.wait_until(lambda: split_count(workspace) == FILES)
+    # While files are falling quiet, a short list of them can be in the manifest itself.
+    process.wait_until(lambda: manifest_bytes(workspace) < 20 * FILES, "a small manifest")
     process.kill()
-    assert stored_bytes(workspace, "*.manifest") < 20 * FILES
 
     write_files(workspace, [FILES])
     process = workspace.start("--parallelism", 3)
