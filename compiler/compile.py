@@ -32,6 +32,7 @@ def compile_sql(
     from tailrace.compiler.bind.given_tables import with_given_tables
     from tailrace.compiler.bind.script import bind_script
     from tailrace.compiler.bind.settings import table_ttls
+    from tailrace.compiler.diagnostics import located
     from tailrace.compiler.inference import Inferences
     from tailrace.compiler.lower import lower
     from tailrace.compiler.rules import rewrite
@@ -62,7 +63,7 @@ def compile_sql(
             inferred=inferences.made,
         )
     except Mistake as mistake:
-        raise mistake.located(text, filename) from None
+        raise located(mistake, text, filename) from None
     except RecursionError:
         too_deep = Mistake("The script is nested too deeply. Move inner parts into views.", 0)
-        raise too_deep.located(text, filename) from None
+        raise located(too_deep, text, filename) from None

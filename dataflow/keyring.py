@@ -12,8 +12,8 @@ from functools import cache
 from pathlib import Path
 
 from tailrace.dataflow.errors import storage_error
-from tailrace.dataflow.rpc import TOKEN_VARIABLE
 
+TOKEN_VARIABLE = "TAILRACE_TOKEN"
 KEY_VARIABLE = "TAILRACE_SECRET_KEY"
 OLD_KEY_VARIABLE = "TAILRACE_OLD_SECRET_KEY"
 

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 from tailrace.dataflow.errors import UsageError, storage_error
-from tailrace.dataflow.keyring import config_folder
-from tailrace.dataflow.rpc import TOKEN_VARIABLE, is_loopback
+from tailrace.dataflow.keyring import TOKEN_VARIABLE, config_folder
+from tailrace.dataflow.rpc import is_loopback
 
 
 def token_file() -> Path:

@@ -7,8 +7,9 @@ import threading
 
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.children import connect_to_parent
+from tailrace.dataflow.keyring import TOKEN_VARIABLE
 from tailrace.dataflow.logs import log_to_stderr
-from tailrace.dataflow.rpc import TOKEN_VARIABLE, Link
+from tailrace.dataflow.rpc import Link
 from tailrace.worker.host import Host
 
 

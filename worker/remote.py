@@ -12,8 +12,9 @@ import grpc
 
 from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.keyring import TOKEN_VARIABLE
 from tailrace.dataflow.logs import log_to_stderr
-from tailrace.dataflow.rpc import TOKEN_VARIABLE, Certificate, Endpoint
+from tailrace.dataflow.rpc import Certificate, Endpoint
 
 
 class RemoteWorker:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from tailrace.connectors import Split, TailraceError
 from tailrace.connectors.kafka.bounds import Bound, Offsets, Time, end_of, start_of
+from tailrace.connectors.kafka.cluster import topic_id_of
 from tailrace.connectors.kafka.options import KafkaSourceOptions
 
 if TYPE_CHECKING:
@@ -18,13 +19,6 @@ READ_ANEW = (
     "To read the topic anew and correct the updating sinks, give the table another name, and run "
     "or update the pipeline with --allow-state-loss."
 )
-# What a broker without topic ids gives, as the client prints it.
-_NO_TOPIC_ID = "A" * 22
-
-
-def topic_id_of(text: str | None) -> str | None:
-    """A topic's id, or None if the broker had none."""
-    return None if text == _NO_TOPIC_ID else text
 
 
 @dataclass(frozen=True)

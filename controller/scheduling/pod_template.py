@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from tailrace.controller.scheduling.launchers import Group, Size
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.rpc import TOKEN_VARIABLE
+from tailrace.dataflow.keyring import TOKEN_VARIABLE
 
 PIPELINE_LABEL = "tailrace/pipeline"
 LIFE_LABEL = "tailrace/controller"

@@ -7,7 +7,7 @@ from tailrace.controller.scheduling.launchers import Launch
 from tailrace.controller.service import WorkerService
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.children import send_socket, start_child
-from tailrace.dataflow.rpc import TOKEN_VARIABLE
+from tailrace.dataflow.keyring import TOKEN_VARIABLE
 
 # The first answer waits for imports, perhaps beside many other processes' imports.
 _FIRST_ANSWER_SECONDS, _ANSWER_SECONDS = 30.0, 2.0

@@ -15,8 +15,8 @@ from pydantic import TypeAdapter
 from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import RetryableError, UsageError
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.keyring import TOKEN_VARIABLE
 from tailrace.dataflow.preview import MAX_BYTES, End, Message, PreviewOrder
-from tailrace.dataflow.rpc import TOKEN_VARIABLE
 from tailrace.protos.plan_pb2 import ConnectorTable, Plan
 
 AT_ONCE = 4

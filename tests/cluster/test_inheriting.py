@@ -8,21 +8,29 @@ import psycopg
 import pytest
 
 from support import crash_at
+from support.crashes import after
 from support.events import copied, copy_job, events
 from support.replicas import free_ports, script
 from support.workspace import wait_until
+from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.dataflow.errors import TailraceError
 
 pytestmark = pytest.mark.soak
-
-STORE = "controller.store.pipelines:PipelineStore"
 
 
 def doom(controllers, owner, step):
     """Start it again, to die between storing its next command and answering."""
     owner.server.stop()
     flags = ("--port", owner.port, "--grpc-port", owner.grpc_port, *owner._flags)
-    command = (sys.executable, "-P", crash_at.__file__, f"after:{STORE}.{step}", 1, "serve", *flags)
+    command = (
+        sys.executable,
+        "-P",
+        crash_at.__file__,
+        after(getattr(PipelineStore, step)),
+        1,
+        "serve",
+        *flags,
+    )
     owner.server = controllers.workspace.spawn(*command, env=os.environ | owner.environment)
     owner.await_serving()
 

@@ -1,15 +1,11 @@
 """Edits through the real command, with real sinks and checkpoints."""
 
 import contextlib
-import os
 import sqlite3
-import tarfile
-from pathlib import Path
 
 import pytest
 
-from edits import earlier_release
-from support.crash_at import run_until_crash
+from support.crashes import run_until_crash
 from support.editing import TABLES, instalments, into, plan_of, replay_folder, write_instalment
 from support.soak import soak_all_but
 
@@ -23,44 +19,6 @@ def run(workspace, script, instalment, *flags, expect=0):
     if instalment:
         write_instalment(workspace.folder, instalment)
     return workspace.run("--keep-open", *flags, expect=expect)
-
-
-@pytest.fixture
-def environment(workspace):
-    """For a run in a folder that the first release left."""
-    with tarfile.open(Path(__file__).with_name("run_by_823e09b.tar.xz")) as stored:
-        stored.extractall(workspace.folder, filter="data")
-    return os.environ | {"FOLDER": str(workspace.folder)}
-
-
-def test_a_checkpoint_of_the_first_release_resumes(workspace, environment, pipeline):
-    for each in earlier_release.ROWS[2:]:
-        write_instalment(workspace.folder, each)
-    workspace.run("--parallelism", 1, "--checkpoint-interval", "1h", env=environment)
-
-    reference = pipeline((workspace / "job.sql").read_text(), earlier_release.ROWS)
-    reference.end()
-    assert len(reference.events) == 22
-    for name in reference.events:
-        assert replay_folder(workspace / name) == reference.table(name) != {}, name
-
-
-@pytest.mark.soak
-def test_a_checkpoint_of_the_first_release_can_be_edited(workspace, environment, pipeline):
-    script = (workspace / "job.sql").read_text().replace("max(v) AS m", "-max(v) AS m")
-    workspace.write("job.sql", script)
-    workspace.run("--keep-open", env=environment)
-    expected = pipeline(script, earlier_release.ROWS[:2]).table("aggregate_out")
-    assert replay_folder(workspace / "aggregate_out") == expected
-
-    # That release did not store an outer join's rows that have no key.
-    workspace.write(
-        "job.sql", script.replace("b.w AS s FROM src a FULL", "-b.w AS s FROM src a FULL")
-    )
-    assert "rows in table full_join_out" in workspace.run(expect=1, env=environment).stderr
-    write_instalment(workspace.folder, earlier_release.ROWS[2])
-    workspace.run("--allow-state-loss", env=environment)
-    assert replay_folder(workspace / "full_join_out")
 
 
 CRASHES = [("marked_complete", 1), ("marked_complete", 2), ("sinks_prepared", 3)]

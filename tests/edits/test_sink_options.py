@@ -6,12 +6,13 @@ import psycopg
 import pyarrow.parquet as pq
 import pytest
 
-from support.crash_at import run_until_crash
+from support.crashes import before, run_until_crash
 from support.editing import TABLES, plan_of
 from support.plugins import install_plugin
 from support.postgres import GUARDED_USER, running_postgres
 from support.soak import in_soak
 from support.workspace import wait_until
+from tailrace.connectors.staged import StagedSink
 from tailrace.controller.editing.plan_graph import PlanGraph
 from tailrace.controller.editing.sink_matching import match_sinks
 
@@ -54,7 +55,7 @@ def counting_into(url, table="numbers"):
 
 def leave_a_commit_pending(workspace, url):
     workspace.write("job.sql", counting_into(url))
-    run_until_crash(workspace, "before:connectors.staged:StagedSink.commit", 1)
+    run_until_crash(workspace, before(StagedSink.commit), 1)
     assert numbers(url) == []
 
 

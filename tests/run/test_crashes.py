@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from support import crash_at
-from support.crash_at import run_until_crash
+from support.crashes import STEPS, run_until_crash
 from support.events import MixedJob, copied, copy_job, count_job, counted, events
 from support.soak import in_soak, soak_all_but
 from support.workspace import is_alive, wait_until
@@ -30,7 +29,7 @@ def test_killing_the_whole_group_at_seeded_moments(workspace, seed):
 
 
 @pytest.mark.parametrize(
-    "step", soak_all_but(crash_at.STEPS, "state_uploaded", "marked_complete", "ticket_committed")
+    "step", soak_all_but(STEPS, "state_uploaded", "marked_complete", "ticket_committed")
 )
 def test_crashing_at_each_step_of_the_protocol(workspace, step):
     job = MixedJob(workspace, seed=7, row_count=6_000, rate=4_000)

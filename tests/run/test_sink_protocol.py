@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from support.crash_at import run_until_crash
+from support.crashes import after, run_until_crash
 from support.plugins import install_plugin
+from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.worker.sinks import Sinks
 
 PLUGIN = '''
 import json
@@ -112,7 +114,7 @@ def test_a_refused_commit_fails_until_its_rows_are_set_aside_once(workspace):
     assert not published(workspace)
 
     write_job(workspace, "message_count = '10'", "'picky', bad_data = 'reject'", "counter <> 3")
-    run_until_crash(workspace, "after:worker.sinks:Sinks._set_aside_at_commit", 1)
+    run_until_crash(workspace, after(Sinks._set_aside_at_commit), 1)
     assert "Table out refused 1 row, now kept among the rejects" in workspace.run().stderr
     assert published(workspace) == 8
     assert [reject["detail"] for reject in workspace.rejects()] == ["no 5"]
@@ -137,7 +139,7 @@ def test_deferred_rows_appear_at_a_recovery_and_at_the_end(workspace):
 
 def test_a_delete_gives_up_deferred_rows_only_by_force(workspace):
     write_job(workspace, "event_rate = '400'", "'hoarding'")
-    run_until_crash(workspace, "after:controller.store.pipelines:PipelineStore.mark_committed", 5)
+    run_until_crash(workspace, after(PipelineStore.mark_committed), 5)
     deleting = ("delete", "job", "--state-dir", ".tailrace")
     assert "has yet to publish" in workspace.tailrace(*deleting, expect=1).stderr
     workspace.tailrace(*deleting, "--force")

@@ -5,13 +5,14 @@ import os
 import httpx
 import pytest
 
-from support.crash_at import run_until_crash
+from support.crashes import before, run_until_crash
 from support.file_writing import all_files, committed_files, query_files
 from support.workspace import free_port
+from tailrace.connectors.filesystem.sink import FileSink
+from tailrace.connectors.filesystem.staging import StagedFile
 
-SINK = "connectors.filesystem.sink:FileSink"
-BEFORE_A_COMMIT = f"before:{SINK}.commit", 1
-AMID_A_JOIN = "before:connectors.filesystem.staging:StagedFile.abandon", 1
+BEFORE_A_COMMIT = before(FileSink.commit), 1
+AMID_A_JOIN = before(StagedFile.abandon), 1
 AFTER_A_COMMIT = "ticket_committed", 2
 SECRET = "the-secret-access-key"
 

@@ -6,13 +6,13 @@ import pyarrow as pa
 import pytest
 from confluent_kafka import Producer
 
-from support.crash_at import run_until_crash
+from support.crashes import after, run_until_crash
 from support.kafka import Topic
 from support.kafka_admin import allow_only, lags, with_quota
 from support.kafka_tables import numbered, sink, stage, write
 from support.soak import in_soak
 from tailrace.connectors import Scope, TailraceError
-from tailrace.connectors.kafka.transactions import Pace
+from tailrace.connectors.kafka.transactions import Pace, Publisher
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -191,7 +191,7 @@ def test_a_half_sent_parcel_keeps_its_prefix(broker, workspace):
     script = """CREATE TABLE n WITH (connector = 'impulse', message_count = '9');
         CREATE TABLE t WITH ({}); INSERT INTO t SELECT counter AS v FROM n""".format
     workspace.write("job.sql", script(topic.sql()))
-    run_until_crash(workspace, "after:connectors.kafka.transactions:Publisher._send", 1)
+    run_until_crash(workspace, after(Publisher._send), 1)
     workspace.write("job.sql", script(topic.sql({"sink.transactional-id-prefix": "other"})))
     workspace.run()
     assert (sorted(values(topic)), lags(topic)) == (list(range(9)), {})

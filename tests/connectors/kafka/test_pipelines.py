@@ -7,10 +7,13 @@ from collections import Counter
 
 import pytest
 
-from support import crash_at, kafka_crash
+from support import kafka_crash
+from support.crashes import after, before, run_until_crash
 from support.kafka import Broker
 from support.kafka_tables import numbered
 from support.workspace import wait_until
+from tailrace.connectors.kafka.sink import KafkaSink
+from tailrace.connectors.staged import StagedSink
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -61,15 +64,15 @@ def test_kills_before_during_and_after_commits_while_rescaling(broker, workspace
             given.send(*numbered(*range(first + partition, first + 300, 3)), partition=partition)
 
     add(0)
-    crash_at.run_until_crash(workspace, "before:connectors.staged:StagedSink.commit", 1)
+    run_until_crash(workspace, before(StagedSink.commit), 1)
     assert copy.ends() == [0, 0]
     add(300)
     crash_in_a_transaction(workspace, "--parallelism", 3)
     assert values(copy, "read_uncommitted")
     assert copy.has_open_transaction()
     add(600)
-    step = "after:connectors.kafka.sink:KafkaSink.publish"
-    crash_at.run_until_crash(workspace, step, 1, "--parallelism", 1)
+    step = after(KafkaSink.publish)
+    run_until_crash(workspace, step, 1, "--parallelism", 1)
     add(900)
     await_values(workspace.start("--parallelism", 3), copy, range(1200))
 

@@ -2,14 +2,16 @@
 
 import pytest
 
-from support.crash_at import run_until_crash
+from support.crashes import after, before, run_until_crash
 from support.lake import LAKES
 from tailrace.compiler import CompileError, compile_sql
+from tailrace.connectors.lake.deliveries import Deliveries
+from tailrace.connectors.lake.sink import LakeSink
 
 COUNT = 600
-WRITING = "after:connectors.lake.deliveries:Deliveries.store"
-BEFORE_COMMIT = "before:connectors.lake.sink:LakeSink.commit"
-DURING_COMMIT = "after:connectors.lake.sink:LakeSink._append"
+WRITING = after(Deliveries.store)
+BEFORE_COMMIT = before(LakeSink.commit)
+DURING_COMMIT = after(LakeSink._append)
 
 
 @pytest.fixture(params=LAKES)

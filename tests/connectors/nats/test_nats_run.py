@@ -6,9 +6,10 @@ import nats
 import pytest
 
 from support.brokers import PASSWORD, counting_job, ids_in, payloads, with_clause
-from support.crash_at import run_until_crash
+from support.crashes import after, run_until_crash
 from support.nats_server import Nats
 from support.workspace import free_port, wait_until
+from tailrace.connectors.nats.sink import NatsSink
 
 
 def test_a_copy_is_whole_through_a_kill_a_rescale_and_a_server_restart(workspace, own_server):
@@ -25,7 +26,7 @@ def test_a_copy_is_whole_through_a_kill_a_rescale_and_a_server_restart(workspace
     )
     messages = [*payloads([1]), b'{"id":', *payloads([3]), b"\xff", *payloads([5])]
     server.publish(given, messages, {"Tag": "early"})
-    step = "after:connectors.nats.sink:NatsSink.publish"
+    step = after(NatsSink.publish)
     run_until_crash(workspace, step, 1, "--parallelism", "1")
 
     server.publish(given, payloads([6]))

@@ -2,8 +2,9 @@
 
 import json
 
-from support.crash_at import run_until_crash
+from support.crashes import after, run_until_crash
 from support.redis_server import Redis
+from tailrace.connectors.redis.sink import RedisSink
 
 
 def test_keys_equal_the_answer_through_a_kill_a_rescale_and_a_restart(workspace, tmp_path):
@@ -31,7 +32,7 @@ def test_keys_equal_the_answer_through_a_kill_a_rescale_and_a_restart(workspace,
             return {key: json.loads(row)["visits"] for key, row in server.strings("team.").items()}
 
         visit(1, "aabx")
-        step = "after:connectors.redis.sink:RedisSink.publish"
+        step = after(RedisSink.publish)
         run_until_crash(workspace, step, 1, "--parallelism", "2")
         visit(2, "ab")
         process = workspace.start("--parallelism", "3")

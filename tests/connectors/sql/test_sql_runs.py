@@ -6,19 +6,22 @@ from pathlib import Path
 
 import pytest
 
-from support.crash_at import run_until_crash
+from support.crashes import after, run_until_crash
 from support.sql import Client
 from support.workspace import free_port, wait_until
+from tailrace.connectors.sql.postgres_loader import PostgresLoader
+from tailrace.connectors.sql.sink import SqlSink
+from tailrace.connectors.sql.sqlite_loader import SqliteLoader
 
 pytestmark = pytest.mark.xdist_group("sql")
 
 SOAK = pytest.mark.soak
 BEFORE_THE_COMMIT = "manifest_written"
 IN_THE_TRANSACTION = {
-    False: "after:connectors.sql.postgres_loader:PostgresLoader.load",
-    True: "after:connectors.sql.sqlite_loader:SqliteLoader.load",
+    False: after(PostgresLoader.load),
+    True: after(SqliteLoader.load),
 }
-AFTER_THE_TRANSACTION = "after:connectors.sql.sink:SqlSink.publish"
+AFTER_THE_TRANSACTION = after(SqlSink.publish)
 SECRET = "hunter2-hunter2"
 
 

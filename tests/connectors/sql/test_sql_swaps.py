@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 from support import released
-from support.crash_at import run_until_crash
+from support.crashes import run_until_crash
 from tailrace.connectors import WEIGHT
+from tailrace.connectors.sql.sifting import Sifter
 
 pytestmark = pytest.mark.xdist_group("sql")
 
@@ -173,7 +174,7 @@ def rotating_job(db, workspace):
 @pytest.mark.parametrize("db", [pytest.param("pg", marks=pytest.mark.soak), "lite"], indirect=True)
 def test_a_mirror_swaps_between_writers_through_a_crash_in_the_middle(db, workspace):
     before, after = rotating_job(db, workspace)
-    step = "after:connectors.sql.sifting:Sifter._swap"
+    step = after(Sifter._swap)
     run_until_crash(workspace, step, 1, "--parallelism", 3, "--checkpoint-interval", "1h")
     assert stored(db) == before
     workspace.run("--parallelism", 2)
