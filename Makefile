@@ -6,15 +6,15 @@ SQL_SEEDS ?= 10000
 UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs --python $(@D)
 TEST_TOOLS := authlib avro flask flask-cors hypothesis moto psutil pytest pytest-timeout pytest-xdist trustme
 # The server, the command and each extra, once.
-LOWEST_TESTS ?= tests/cluster/test_rest.py tests/controller/test_migrations.py tests/dataflow \
-	tests/worker/test_flight.py tests/security/test_shortages.py tests/security/test_sealed_scripts.py \
-	tests/scale_out/test_ray.py tests/scale_out/test_kubernetes.py::test_a_pipeline_is_exact_through_the_death_of_a_pod \
-	$(addprefix tests/connectors/, file_sink/test_sink_contract.py formats/test_avro_messages.py \
+LOWEST_TESTS ?= tests/e2e/cluster/test_rest.py tests/controller/store/test_migrations.py tests/dataflow \
+	tests/worker/exchange/test_flight.py tests/e2e/security/test_shortages.py tests/compiler/test_sealed_scripts.py \
+	tests/e2e/scale_out/test_ray.py tests/e2e/scale_out/test_kubernetes.py::test_a_pipeline_is_exact_through_the_death_of_a_pod \
+	$(addprefix tests/connectors/, filesystem/sink/test_sink_contract.py formats/test_avro_messages.py \
 	formats/test_avro_encoder.py formats/test_protobuf_messages.py kafka/test_contract.py \
 	lake/test_lake_contract.py mqtt/test_mqtt_sink.py::test_the_contract \
 	nats/test_nats_sink.py::test_the_contract postgres_cdc/test_cdc_changes.py::test_the_contract \
 	redis/test_redis_sink.py::test_the_contract redis/test_redis_lookup.py sql/test_sql_contract.py \
-	test_file_source_parquet.py::test_on_s3 web/test_feeds.py web/test_http_requests.py)
+	filesystem/source/test_file_source_parquet.py::test_on_s3 web/test_feeds.py web/test_http_requests.py)
 
 .PHONY: demo test test-lowest soak lint docs protos bench
 

@@ -8,26 +8,26 @@ from collections.abc import Callable
 import typer
 from typer.completion import completion_init  # type: ignore[attr-defined]
 
-from tailrace.cli import (
-    completion,
+from tailrace.cli.arguments import completion
+from tailrace.cli.commands import (
+    check,
     connectors,
     console,
-    defining,
-    history,
-    initializing,
-    inspection,
-    run,
-    serve,
+    init,
+    lifecycle,
     state,
-    steering,
-    testing,
-    worker,
-    workflows,
+    submit,
+    test,
+    workflow,
 )
+from tailrace.cli.commands import status as history
+from tailrace.cli.commands.run import command as run
+from tailrace.cli.commands.serve import command as serve
+from tailrace.cli.commands.worker import command as worker
 from tailrace.cli.examples import add_examples
-from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError, UsageError
-from tailrace.dataflow.logs import log_to_stderr
+from tailrace.dataflow.process.allocator import keep_freed_memory
+from tailrace.dataflow.process.logs import log_to_stderr
 
 app = typer.Typer(
     help="Streaming SQL with exactly-once results.",
@@ -43,18 +43,18 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
         app.command(command.__name__.removesuffix("_pipelines"), rich_help_panel=panel)(command)
 
 
-_add("Get started", initializing.init, completion.completion)
-_add("One pipeline, no server", run.run, inspection.check, inspection.explain)
-_add("One pipeline, no server", testing.test, connectors.connectors)
+_add("Get started", init.init, completion.completion)
+_add("One pipeline, no server", run.run, check.check, check.explain)
+_add("One pipeline, no server", test.test, connectors.connectors)
 _add("Run a cluster", serve.serve, worker.worker)
 _add("Run a cluster", console.console)
-_add("Steer a cluster", defining.submit, defining.update, defining.rollback)
-_add("Steer a cluster", steering.stop, steering.start, steering.restart, steering.rescale)
-_add("Steer a cluster", steering.trigger, steering.savepoint, steering.delete, steering.wait)
+_add("Steer a cluster", submit.submit, submit.update, submit.rollback)
+_add("Steer a cluster", lifecycle.stop, lifecycle.start, lifecycle.restart, lifecycle.rescale)
+_add("Steer a cluster", lifecycle.trigger, lifecycle.savepoint, lifecycle.delete, lifecycle.wait)
 _add("Look at pipelines", history.list_pipelines, history.status, history.logs)
 _add("Look at pipelines", history.checkpoints, history.rejects, history.runs)
 _add("Look at pipelines", history.versions, history.workers, history.cluster, state.state)
-app.add_typer(workflows.app, name="workflow", rich_help_panel="Workflows")
+app.add_typer(workflow.app, name="workflow", rich_help_panel="Workflows")
 add_examples(app)
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 
 from tailrace.compiler import limits
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.protos.udf_pb2 import UdfFile
 
@@ -29,9 +29,9 @@ def compile_sql(
     """
     # Imported here so that whoever only explains a stored plan does not wait for sqlglot.
     from tailrace.compiler import udfs
-    from tailrace.compiler.bind.given_tables import with_given_tables
     from tailrace.compiler.bind.script import bind_script
-    from tailrace.compiler.bind.settings import table_ttls
+    from tailrace.compiler.bind.tables.given_tables import with_given_tables
+    from tailrace.compiler.bind.tables.settings import table_ttls
     from tailrace.compiler.diagnostics import located
     from tailrace.compiler.inference import Inferences
     from tailrace.compiler.lower import lower
@@ -62,8 +62,8 @@ def compile_sql(
             udf_files=files,
             inferred=inferences.made,
         )
-    except Mistake as mistake:
+    except SqlError as mistake:
         raise located(mistake, text, filename) from None
     except RecursionError:
-        too_deep = Mistake("The script is nested too deeply. Move inner parts into views.", 0)
+        too_deep = SqlError("The script is nested too deeply. Move inner parts into views.", 0)
         raise located(too_deep, text, filename) from None

@@ -1,9 +1,9 @@
 """Formats a SQL error with its file, line and an excerpt in which secrets are masked."""
 
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.script_secrets import masked_script
-from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import CompileError
+from tailrace.dataflow.secrets import references
 
 _EXCERPT_CHARACTERS = 120
 _QUOTED_CHARACTERS = 40
@@ -11,7 +11,7 @@ _QUOTED_CHARACTERS = 40
 _MASKED_AHEAD = 10_000
 
 
-def located(error: Mistake, text: str, filename: str) -> CompileError:
+def located(error: SqlError, text: str, filename: str) -> CompileError:
     """The error as users see it, given the text of the script that it points into."""
     line_start = text.rfind("\n", 0, error.at) + 1
     line, column = text.count("\n", 0, error.at) + 1, error.at - line_start + 1
@@ -22,9 +22,9 @@ def located(error: Mistake, text: str, filename: str) -> CompileError:
         message = message.replace(quoted, hidden)
     source_line = masked[line_start:].partition("\n")[0].rstrip("\r")
     report = [
-        f"{filename}:{line}:{column}: {secrets.redact(message)}",
+        f"{filename}:{line}:{column}: {references.redact(message)}",
         *_excerpt(source_line, column - 1),
-        secrets.redact(error.advice),
+        references.redact(error.advice),
     ]
     return CompileError("\n".join(report).rstrip(), line, column)
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from tailrace.dataflow.plans import chains_of
-from tailrace.dataflow.schemas import schema_from_bytes
-from tailrace.dataflow.secret_spans import masked_option
+from tailrace.dataflow.plan.queries import chains_of
+from tailrace.dataflow.plan.schemas import schema_from_bytes
+from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.dataflow.times import pane_length
 from tailrace.protos import plan_pb2 as pb
 from tailrace.protos.udf_pb2 import PythonCall

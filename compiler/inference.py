@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 import pyarrow as pa
 
 from tailrace.compiler.scalars import digest
-from tailrace.connectors.registry import find_connector, secret_options
-from tailrace.connectors.table import resolve_path
-from tailrace.dataflow.schemas import schema_from_bytes, schema_to_bytes
-from tailrace.dataflow.secret_spans import ENV_REFERENCE, masked_option
+from tailrace.connectors.api.registry import find_connector, secret_options
+from tailrace.connectors.api.table import resolve_path
+from tailrace.dataflow.plan.schemas import schema_from_bytes, schema_to_bytes
+from tailrace.dataflow.secrets.spans import ENV_REFERENCE, masked_option
 
 SourceIdentity = tuple[str, dict[str, str]]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.connectors.formats.sampling import SAMPLED
-from tailrace.dataflow.schemas import schema_from_bytes, schema_to_bytes
+from tailrace.dataflow.plan.schemas import schema_from_bytes, schema_to_bytes
 from tailrace.protos.plan_pb2 import ConnectorTable
 
 
@@ -46,7 +46,7 @@ class Sample:
     def refuse_order(self, at: int) -> None:
         """Raise if putting these values in order would compare numbers or dates as text."""
         if () in self.untyped:
-            raise Mistake(
+            raise SqlError(
                 f"The type of '{self.name}' could not be inferred, since its sampled values are "
                 "all NULL, of several types, or numbers in quotes. As TEXT, 9 would come after 10.",
                 at,

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tailrace.compiler import types, udfs
 from tailrace.compiler.samples import Sample
-from tailrace.dataflow.duck import quote_name
+from tailrace.dataflow.kernels.duck import quote_name
 
 # Scripts may hold no NUL, so no string or name can be mistaken for a column's place.
 _PLACE = re.compile("\0([0-9a-f]+)\0")

@@ -3,10 +3,10 @@
 from google.protobuf.message import Message
 
 from tailrace.compiler.inference import identity_of, inference_keys
-from tailrace.connectors.registry import secret_options
+from tailrace.connectors.api.registry import secret_options
 from tailrace.dataflow.errors import OptionError
-from tailrace.dataflow.sealing import parts_of
-from tailrace.dataflow.secret_spans import masked_option
+from tailrace.dataflow.secrets.sealing import parts_of
+from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import ConnectorTable, Plan
 

@@ -6,7 +6,7 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
-from tailrace.dataflow import duck
+from tailrace.dataflow.kernels import duck
 
 TIMESTAMP = pa.timestamp("us")
 TIMESTAMPTZ = pa.timestamp("us", "UTC")
@@ -135,3 +135,8 @@ def with_zones(arrow_type: pa.DataType) -> pa.DataType:
 
 def may_hold_text(arrow_type: pa.DataType) -> bool:
     return bool(arrow_type == pa.string() or pa.types.is_nested(arrow_type))
+
+
+def list_of(item: pa.DataType) -> pa.DataType:
+    """The list type of `item`, as DuckDB spells it in Arrow."""
+    return inferred_type(pa.list_(item))

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from tailrace.compiler import templates, types
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.udf_pb2 import UdfSignature
 
 # A resolved call has this before its name, so calls that the compiler makes stay DuckDB's.
@@ -60,7 +60,7 @@ def refuse_calls(template: str, place: str, advice: str = "Call it in a subquery
         call = next(templates.outermost_calls(templates.parse(template)))
         udf = by_name()[call.function or ""]
         at = udf.calls.get(str(call), max(udf.calls.values()))
-        raise Mistake(f"The Python function {udf.name} cannot be called {place}.", at, advice)
+        raise SqlError(f"The Python function {udf.name} cannot be called {place}.", at, advice)
 
 
 def _checked(signature: UdfSignature) -> Udf:

@@ -1,10 +1,10 @@
 """The plugin API. Built-in connectors use these names and `formats`, as any plugin would."""
 
-from tailrace.connectors.lookup import IndexedRows, Lookup
-from tailrace.connectors.registry import Connector, require
-from tailrace.connectors.runtime import Runtime, Scope, failing_at_first_start
-from tailrace.connectors.sink import Sink, Writer
-from tailrace.connectors.source import (
+from tailrace.connectors.api.lookup import IndexedRows, Lookup
+from tailrace.connectors.api.registry import Connector, require
+from tailrace.connectors.api.runtime import Runtime, Scope, failing_at_first_start
+from tailrace.connectors.api.sink import Sink, Writer
+from tailrace.connectors.api.source import (
     Chunk,
     Edits,
     FetchingReader,
@@ -17,9 +17,10 @@ from tailrace.connectors.source import (
     Split,
     Undecoded,
 )
-from tailrace.connectors.staged import Parcel, StagedSink
-from tailrace.connectors.table import Duration, Moment, Options, Size, Table, since_1970_us
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.connectors.api.staged import Parcel, StagedSink
+from tailrace.connectors.api.table import Duration, Moment, Options, Size, Table, since_1970_us
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.changes.revisions import Flag, Revisions
 from tailrace.dataflow.errors import (
     START_OVER,
     OptionError,
@@ -28,11 +29,10 @@ from tailrace.dataflow.errors import (
     TailraceError,
     UsageError,
 )
-from tailrace.dataflow.revisions import Flag, Revisions
-from tailrace.dataflow.schemas import batch_of
-from tailrace.dataflow.secrets import without_secrets
-from tailrace.dataflow.standard_output import results_descriptor
-from tailrace.dataflow.storage import (
+from tailrace.dataflow.plan.schemas import batch_of
+from tailrace.dataflow.process.standard_output import results_descriptor
+from tailrace.dataflow.secrets.references import without_secrets
+from tailrace.dataflow.storage.folder import (
     Folder,
     make_folder,
     naming_errors,

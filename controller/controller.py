@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Callable
 from typing import Self
 
-from tailrace.controller.driver import Driver, Echo
+from tailrace.controller.checkpoints.state_folder import StateFolder
+from tailrace.controller.driver.driver import Driver, Echo
+from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.protocol.events import Event, Reported
-from tailrace.controller.recorder import Recorder
 from tailrace.controller.scheduling.scheduler import Notify, Scheduler
-from tailrace.controller.service import WorkerService
-from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.workflows import WorkflowHost
-from tailrace.dataflow.rpc import Endpoint
+from tailrace.dataflow.network.rpc import Endpoint
 from tailrace.protos.control_pb2 import Hello, Report
 
 SchedulerFactory = Callable[[WorkerService, Notify], Scheduler]
@@ -55,7 +55,9 @@ class Controller:
 
     def add(self, stored: StoredPipeline) -> Driver:
         """It pursues its stored intent from now on."""
-        recorder = Recorder(self.folder.store(stored.id, stored.owner), self.folder.archive(stored))
+        recorder = EffectExecutor(
+            self.folder.store(stored.id, stored.owner), self.folder.archive(stored)
+        )
         driver = Driver(stored, recorder, self.scheduler, self.service, self._echo)
         self.drivers[stored.id] = driver
         self.scheduler.adopt(stored.id, stored.name)

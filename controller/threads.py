@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from tailrace.dataflow.threads import in_own_thread
+from tailrace.dataflow.process.threads import in_own_thread
 
 Result = TypeVar("Result")
 

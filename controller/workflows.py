@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from tailrace.controller.driver import Driver
+from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.records import Intent
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.store.schema import pipelines
 from tailrace.dataflow.errors import ConflictError, TailraceError
-from tailrace.dataflow.timers import next_tick
+from tailrace.dataflow.process.timers import next_tick
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.protos.workflow_tables_pb2 import WorkflowCaller
 from tailrace.workflows import oversight

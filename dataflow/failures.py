@@ -3,8 +3,8 @@
 import logging
 import traceback
 
-from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import OutputClosedError, RetryableError, TailraceError
+from tailrace.dataflow.secrets import references
 from tailrace.dataflow.text import valid_text
 from tailrace.protos.control_pb2 import Failure
 
@@ -22,5 +22,5 @@ def failure_of(error: BaseException) -> Failure:
         message = str(error)
     else:
         message = f"{type(error).__name__}: {error}"
-        logger.error("%s", secrets.redact("".join(traceback.format_exception(error))))
-    return Failure(kind=kind, message=secrets.redact(valid_text(message)))
+        logger.error("%s", references.redact("".join(traceback.format_exception(error))))
+    return Failure(kind=kind, message=references.redact(valid_text(message)))

@@ -7,10 +7,10 @@ import re
 import sys
 from pathlib import Path
 
+from tailrace.connectors.api.reference import Option, describe_options
+from tailrace.connectors.api.registry import find_connector
+from tailrace.connectors.api.table import Options
 from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
-from tailrace.connectors.reference import Option, describe_options
-from tailrace.connectors.registry import find_connector
-from tailrace.connectors.table import Options
 
 PAGES = Path(__file__).parents[1] / "docs" / "connectors"
 MARKED = re.compile(r"(<!-- (source|sink) options -->\n).*?(<!-- end -->)", re.DOTALL)

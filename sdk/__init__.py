@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from tailrace.client.stage_task import StageTask
 from tailrace.dataflow.errors import (
     ConflictError,
     NotFoundError,
@@ -9,12 +10,11 @@ from tailrace.dataflow.errors import (
     UsageError,
     WaitTimeoutError,
 )
-from tailrace.decorators import udaf, udf
-from tailrace.stage_task import StageTask
+from tailrace.udfs.decorators import udaf, udf
 
 if TYPE_CHECKING:
-    from tailrace.client import Client
-    from tailrace.queries import RowsLeftOutWarning, Stream, query, stream
+    from tailrace.client.api import Client
+    from tailrace.runtime.queries import RowsLeftOutWarning, Stream, query, stream
 
 __all__ = [
     "Client",
@@ -36,11 +36,11 @@ __all__ = [
 def __getattr__(name: str) -> object:
     # Every process imports this package, and few need an HTTP library or the whole engine.
     if name == "Client":
-        from tailrace.client import Client
+        from tailrace.client.api import Client
 
         return Client
     if name in ("RowsLeftOutWarning", "Stream", "query", "stream"):
-        from tailrace import queries
+        from tailrace.runtime import queries
 
         return getattr(queries, name)
     if name == "__version__":

@@ -5,12 +5,12 @@ import signal
 import sys
 import threading
 
-from tailrace.dataflow.allocator import keep_freed_memory
-from tailrace.dataflow.children import connect_to_parent
-from tailrace.dataflow.keyring import TOKEN_VARIABLE
-from tailrace.dataflow.logs import log_to_stderr
-from tailrace.dataflow.rpc import Link
-from tailrace.worker.host import Host
+from tailrace.dataflow.network.rpc import Link
+from tailrace.dataflow.process.allocator import keep_freed_memory
+from tailrace.dataflow.process.children import connect_to_parent
+from tailrace.dataflow.process.logs import log_to_stderr
+from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
+from tailrace.worker.process.host import Host
 
 
 def main(address: str) -> int:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import grpc
 
-from tailrace.dataflow.allocator import keep_freed_memory
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.keyring import TOKEN_VARIABLE
-from tailrace.dataflow.logs import log_to_stderr
-from tailrace.dataflow.rpc import Certificate, Endpoint
+from tailrace.dataflow.network.rpc import Certificate, Endpoint
+from tailrace.dataflow.process.allocator import keep_freed_memory
+from tailrace.dataflow.process.logs import log_to_stderr
+from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
 
 
 class RemoteWorker:
@@ -22,8 +22,8 @@ class RemoteWorker:
 
     def __init__(self, worker_id: str, token: str, host: str, uses_tls: bool) -> None:
         # Not before, since Arrow chooses its allocator as it is imported.
-        from tailrace.worker.agent import Worker
-        from tailrace.worker.flight import FlightService
+        from tailrace.worker.exchange.flight import FlightService
+        from tailrace.worker.process.agent import Worker
 
         certificate, authority = _tls_files() if uses_tls else (None, None)
         advertised = os.environ.get("TAILRACE_ADVERTISE")

@@ -7,7 +7,7 @@ import grpc
 from pydantic import Field
 
 from tailrace.connectors import Options, RetryableError, Runtime, TailraceError
-from tailrace.dataflow.rpc import bearer
+from tailrace.dataflow.network.rpc import bearer
 from tailrace.protos.workflow_tables_pb2 import WorkflowCaller
 from tailrace.protos.workflow_tables_pb2_grpc import WorkflowTablesStub
 

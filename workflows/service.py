@@ -15,8 +15,8 @@ import grpc
 import sqlalchemy as sa
 
 from tailrace.dataflow.errors import NotFoundError, RetryableError, TailraceError, UsageError
-from tailrace.dataflow.rpc import is_authorized
-from tailrace.dataflow.timers import next_tick
+from tailrace.dataflow.network.rpc import is_authorized
+from tailrace.dataflow.process.timers import next_tick
 from tailrace.protos import stages_pb2, stages_pb2_grpc, workflow_tables_pb2_grpc
 from tailrace.protos import workflow_tables_pb2 as pb
 from tailrace.workflows import feeding, leasing

@@ -8,8 +8,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from tailrace.connectors import Parcel, Scope, StagedSink, Writer
+from tailrace.connectors.api.staged import ParcelWriter
 from tailrace.connectors.formats.message_encoder import json_objects
-from tailrace.connectors.staged import ParcelWriter
 from tailrace.protos import workflow_tables_pb2 as pb
 from tailrace.workflows.calls import Calling, Calls, WorkflowOptions
 

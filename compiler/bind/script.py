@@ -4,18 +4,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from tailrace.compiler.bind.memory_tables import MemoryTable, no_connector
-from tailrace.compiler.bind.options import TableOptions
-from tailrace.compiler.bind.queries import QueryBinder
-from tailrace.compiler.bind.scope import Scope
-from tailrace.compiler.bind.script_tables import ScriptTable, read_by
-from tailrace.compiler.bind.settings import Settings, bind_settings
-from tailrace.compiler.bind.sinks import BoundInsert, bind_sink, stored_schema
-from tailrace.compiler.bind.temporal import LookupAbility
-from tailrace.compiler.bind.workflow_tables import WorkflowTables
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.bind.expressions.scope import Scope
+from tailrace.compiler.bind.joins.temporal import LookupAbility
+from tailrace.compiler.bind.query.queries import QueryBinder
+from tailrace.compiler.bind.tables.memory_tables import MemoryTable, no_connector
+from tailrace.compiler.bind.tables.options import TableOptions
+from tailrace.compiler.bind.tables.script_tables import ScriptTable, read_by
+from tailrace.compiler.bind.tables.settings import Settings, bind_settings
+from tailrace.compiler.bind.tables.sinks import BoundInsert, bind_sink, stored_schema
+from tailrace.compiler.bind.workflows.tables import WorkflowTables
+from tailrace.compiler.dialects.tables import in_our_spelling
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.inference import Inferences
-from tailrace.compiler.peers.tables import in_our_spelling
 from tailrace.compiler.relations import Write
 from tailrace.compiler.scalars import unique_names
 from tailrace.compiler.syntax.nodes import start_of
@@ -30,7 +30,7 @@ from tailrace.compiler.syntax.statement_types import (
     Setting,
     Statement,
 )
-from tailrace.dataflow.secrets import ENV_REFERENCE
+from tailrace.dataflow.secrets.references import ENV_REFERENCE
 from tailrace.dataflow.text import suggest
 from tailrace.workflows.definition import CONNECTOR
 
@@ -56,7 +56,7 @@ def bind_script(
                 script.print(statement, output, is_last=statement is statements[-1])
     if writes := script.writes():
         return writes, settings
-    raise Mistake(
+    raise SqlError(
         "The script has nothing to run.",
         len(text.rstrip()),
         "Add INSERT INTO a_table SELECT ..., or end it with a SELECT.",
@@ -90,7 +90,7 @@ class _Script:
         elif statement.options:
             table = in_our_spelling(statement)
             if (connector := table.options.get("connector")) and connector.value == CONNECTOR:
-                raise Mistake("This is no connector.", connector.value_at, "Use CREATE WORKFLOW.")
+                raise SqlError("This is no connector.", connector.value_at, "Use CREATE WORKFLOW.")
             options = TableOptions(table, self._base_folder, self._inferences)
             self._named[name.key] = ScriptTable(table, options)
             if name.key in self._filled:
@@ -108,9 +108,9 @@ class _Script:
         name = statement.table
         if name.key in self._workflows:
             advice = "Its events come from the table or view that it is ON."
-            raise Mistake(f"'{name.text}' is a workflow.", name.at, advice)
+            raise SqlError(f"'{name.text}' is a workflow.", name.at, advice)
         if name.key in self._views:
-            raise Mistake(f"'{name.text}' is a view.", name.at, "INSERT INTO a table instead.")
+            raise SqlError(f"'{name.text}' is a view.", name.at, "INSERT INTO a table instead.")
         if name.key in self._in_memory:
             return
         table = self._table(name, self._in_memory)
@@ -123,7 +123,7 @@ class _Script:
     def print(self, statement: Select, output: str, *, is_last: bool) -> None:
         at = start_of(statement.query)
         if self._written or not is_last:
-            raise Mistake(
+            raise SqlError(
                 "A bare SELECT must be the script's last statement and its only query.",
                 at,
                 "INSERT its rows INTO a table WITH (connector = 'stdout') instead.",
@@ -151,7 +151,7 @@ class _Script:
 
     def _check_free(self, name: Name) -> None:
         if any(name.key in defined for defined in (self._named, self._views, self._in_memory)):
-            raise Mistake(f"'{name.text}' is already defined.", name.at, "Rename one of them.")
+            raise SqlError(f"'{name.text}' is already defined.", name.at, "Rename one of them.")
 
     def _check_scans(self) -> None:
         used = read_by(self._written)
@@ -159,7 +159,7 @@ class _Script:
         sources = [table for table in tables if table.scope and table.scope.relation in used]
         for source in sources:
             if (kind := source.options.connector.source) and kind.lookup_only:
-                raise Mistake(
+                raise SqlError(
                     f"The table '{source.definition.name.text}' can only be looked up by key.",
                     source.definition.name.at,
                     "Use it on the right of a JOIN, with its key in ON.",
@@ -173,7 +173,7 @@ class _Script:
             for source in inputs if follows_workflow else sources:
                 if source is sink or source.options.is_same_data(sink.options):
                     alias = "" if source is sink else f", as '{source.definition.name.text}'"
-                    raise Mistake(
+                    raise SqlError(
                         f"The script writes '{written}' and also reads it{alias}.",
                         sink.inserts[0].at,
                         "Put the rows that both need in a view, or write somewhere else.",
@@ -182,7 +182,7 @@ class _Script:
     def _table(self, name: Name, others: Collection[str]) -> ScriptTable:
         if name.key not in self._named:
             known = [*(table.definition.name.text for table in self._named.values()), *others]
-            raise Mistake(
+            raise SqlError(
                 f"There is no table '{name.text}'.",
                 name.at,
                 suggest(name.text, known, "tables")
@@ -208,7 +208,7 @@ class _Script:
 
     def _read_file(self, path: Name) -> Scope:
         if ENV_REFERENCE.search(path.text):
-            raise Mistake("A path in FROM cannot hold ${env:...}.", path.at, "Use CREATE TABLE.")
+            raise SqlError("A path in FROM cannot hold ${env:...}.", path.at, "Use CREATE TABLE.")
         if path.text not in self._files:
             self._files[path.text] = self._implied_table(
                 path, connector="filesystem", path=path.text

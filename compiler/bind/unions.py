@@ -6,9 +6,9 @@ import duckdb
 import pyarrow as pa
 
 from tailrace.compiler import types
-from tailrace.compiler.bind.expressions import checked_cast
-from tailrace.compiler.bind.scope import Clock, Field, Scope
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.bind.expressions.scope import Clock, Field, Scope
+from tailrace.compiler.bind.expressions.typing import checked_cast
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Project, Union
 from tailrace.compiler.samples import least_typed
 from tailrace.compiler.scalars import NULL, Column, Scalar, digest
@@ -38,7 +38,7 @@ def bind_union(branches: Sequence[Scope]) -> Scope:
 def check_width(query: Scope, expected: int, holder: str) -> None:
     count = len(query.fields)
     if count != expected:
-        raise Mistake(
+        raise SqlError(
             f"This query has {count} column{'s' * (count != 1)}, but {holder} {expected}.",
             query.fields[min(expected, count - 1)].at,
             "Columns are matched by position; select one for each.",
@@ -51,7 +51,7 @@ def common_type(fields: Sequence[Field]) -> pa.DataType:
         try:
             common = types.common_type([common, field.value.type])
         except (duckdb.Error, types.UnsupportedType):
-            raise Mistake(
+            raise SqlError(
                 f"This is {types.sql_name(field.value.type)}, which does not go with the "
                 f"{types.sql_name(common)} that '{fields[0].name}' is in the first query.",
                 field.at,

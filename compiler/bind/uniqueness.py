@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tailrace.compiler.relations import Project, Relation, Scan
 from tailrace.compiler.relations.aggregates import GroupAggregate
-from tailrace.compiler.relations.changes import Mirror, Upsert
+from tailrace.compiler.relations.changes import CdcMaterializer, Upsert
 from tailrace.compiler.relations.joins import Join, Lookup
 from tailrace.compiler.relations.processing_time import is_processing_time
 from tailrace.compiler.relations.python_calls import CallPython
@@ -47,7 +47,7 @@ def row_key(relation: Relation) -> set[Column]:
     match relation:
         case Upsert(keys=keys) | GroupAggregate(keys=keys):
             key = set(keys)
-        case Mirror(inputs=(Scan() as scan,)) if names := scan.source.table.primary_key:
+        case CdcMaterializer(inputs=(Scan() as scan,)) if names := scan.source.table.primary_key:
             key = {column for column in scan.stored if column.name in names}
         case Project(outputs=outputs):
             copies = {value.column: column for column, value in outputs.items()}

@@ -7,15 +7,14 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.compiler import types
-from tailrace.compiler.bind.aggregates import list_of
-from tailrace.compiler.bind.expressions import to_scalar
-from tailrace.compiler.bind.names import bound, is_unnest, refuse_inside, resolve
-from tailrace.compiler.bind.scope import Field, Scope
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.bind.expressions.names import bound, is_unnest, refuse_inside, resolve
+from tailrace.compiler.bind.expressions.scope import Field, Scope
+from tailrace.compiler.bind.expressions.typing import to_scalar
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Extension, Unnest
 from tailrace.compiler.scalars import Column, Scalar, combine, digest
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.dataflow.duck import quote_text
+from tailrace.dataflow.kernels.duck import quote_text
 
 
 def lift_unnests(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[exp.Expr]]:
@@ -29,7 +28,9 @@ def lift_unnests(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[e
     ]:
         for call in calls:
             if len(call.expressions) != 1:
-                raise Mistake("UNNEST takes one array.", start_of(call), "Nest it for more levels.")
+                raise SqlError(
+                    "UNNEST takes one array.", start_of(call), "Nest it for more levels."
+                )
         scope, items, _ = unnested(scope, [_list(call.expressions[0]) for call in calls])
         for call, item in zip(calls, items, strict=True):
             call.replace(bound(item, call))
@@ -47,7 +48,7 @@ def join_unnest(scope: Scope, written: exp.Expr, *, keeps_empty: bool) -> Scope:
         members = [_member(items[0], each) for each in items[0].type]
         items = [computed.column_for(each, "member").value for each in members] + items[1:]
     if len(names) > len(items):
-        raise Mistake(
+        raise SqlError(
             f"This UNNEST gives {len(items)} columns, not {len(names)}.", start_of(written)
         )
     names += [table or "unnest", *["unnest"] * len(items)][len(names) : len(items)]
@@ -85,9 +86,9 @@ def _list(resolved: exp.Expr) -> Scalar:
     value = to_scalar(resolved, "UNNEST")
     if pa.types.is_map(value.type):
         entry = pa.struct([("key", value.type.key_type), ("value", value.type.item_type)])
-        return combine(f"map_entries({value.template})", list_of(entry), value)
+        return combine(f"map_entries({value.template})", types.list_of(entry), value)
     if not pa.types.is_list(value.type):
-        raise Mistake(
+        raise SqlError(
             f"UNNEST needs an array or a map, but this is {types.sql_name(value.type)}.",
             start_of(resolved),
             "For a JSON array in text, write UNNEST(CAST(text AS TEXT[])).",

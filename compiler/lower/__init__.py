@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tailrace.compiler import limits
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.lower import (
     aggregates,
     changes,
@@ -44,7 +44,7 @@ def lower(sinks: Sequence[Relation]) -> list[pb.Node]:
                         note_expiry(relation.expiry, node, lowering)
         if len(lowering.nodes) > limits.PLAN_NODES:
             assert isinstance(sink, Write)
-            raise Mistake(
+            raise SqlError(
                 f"The plan has more than {limits.PLAN_NODES:,} operators.",
                 sink.at,
                 "Split the script into several pipelines.",

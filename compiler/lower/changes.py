@@ -16,9 +16,15 @@ from tailrace.compiler.lower.streams import (
     sort_orders,
 )
 from tailrace.compiler.relations import Relation, Scan, by_meaning, pass_through
-from tailrace.compiler.relations.changes import FinalTable, Mirror, Remember, Tally, Upsert
+from tailrace.compiler.relations.changes import (
+    CdcMaterializer,
+    FinalTable,
+    KeylessMaterializer,
+    Memoize,
+    Upsert,
+)
 from tailrace.compiler.scalars import Column, schema_of
-from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.protos import plan_pb2 as pb
 
 
@@ -48,7 +54,7 @@ def _needs_other_keys_rows(upsert: Upsert) -> bool:
 
 
 @lower_relation.register
-def _tally(tally: Tally, lowering: Lowering, rows: Stream) -> Stream:
+def _tally(tally: KeylessMaterializer, lowering: Lowering, rows: Stream) -> Stream:
     scan, keys = tally.input, by_meaning(tally.keys)
     columns = [*keys, *by_meaning(set(tally.passed) - set(keys))]
     assert isinstance(scan, Scan)
@@ -74,7 +80,7 @@ def _revising(scan: Relation, rows: Stream, columns: Sequence[Column]) -> pb.Rev
 
 
 @lower_relation.register
-def _mirror(mirror: Mirror, lowering: Lowering, rows: Stream) -> Stream:
+def _mirror(mirror: CdcMaterializer, lowering: Lowering, rows: Stream) -> Stream:
     scan = mirror.input
     assert isinstance(scan, Scan)
     stored = by_meaning(set(mirror.passed) & set(scan.stored))
@@ -93,7 +99,7 @@ def _mirror(mirror: Mirror, lowering: Lowering, rows: Stream) -> Stream:
 
 
 @lower_relation.register
-def _remember(remember: Remember, lowering: Lowering, rows: Stream) -> Stream:
+def _remember(remember: Memoize, lowering: Lowering, rows: Stream) -> Stream:
     rows = lowering.pick(rows, by_meaning(remember.reads(set(remember.columns))))
     outputs = pass_through(rows.columns) | dict(remember.outputs)
     project, what = projection(rows, outputs, None), "the volatile values of"

@@ -19,8 +19,8 @@ from tailrace.compiler.lower.streams import (
 from tailrace.compiler.relations import by_meaning
 from tailrace.compiler.relations.joins import AsOf, Interval, Join, Lookup, Timed, Versions
 from tailrace.compiler.scalars import Column, digest, schema_of
-from tailrace.dataflow.duck import quote_name
-from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.dataflow.kernels.duck import quote_name
+from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.dataflow.times import LATEST
 from tailrace.protos import plan_pb2 as pb
 

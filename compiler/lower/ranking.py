@@ -33,7 +33,7 @@ from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.compiler.relations.ranking import Limit, Over, Partitioning, TopN
 from tailrace.compiler.relations.windows import AssignWindows, RejectLate
 from tailrace.compiler.scalars import NULL, Column, cast
-from tailrace.dataflow.plans import ARRIVAL
+from tailrace.dataflow.plan.queries import ARRIVAL
 from tailrace.protos import plan_pb2 as pb
 
 _UNTIL_PASSED = "kept until the watermark passes it"

@@ -11,7 +11,7 @@ from tailrace.compiler.lower.streams import (
 )
 from tailrace.compiler.relations import Project, Repeat, Scan, Union, Unnest, Write
 from tailrace.compiler.scalars import NULL, Column, Scalar, cast, schema_of
-from tailrace.dataflow.duck import quote_name
+from tailrace.dataflow.kernels.duck import quote_name
 from tailrace.protos import plan_pb2 as pb
 
 

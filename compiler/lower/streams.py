@@ -8,9 +8,9 @@ from typing import Any
 
 from tailrace.compiler.relations import Relation
 from tailrace.compiler.scalars import Column, digest, name_columns, schema_of
-from tailrace.dataflow.changelog import WEIGHT
-from tailrace.dataflow.kernels import Order
-from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.kernels.rows import Order
+from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.protos import plan_pb2 as pb
 
 WEIGHT_COLUMN = Column(digest("weight"), WEIGHT.name, WEIGHT.type, nullable=False)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tailrace.compiler.relations.base import Relation, only
 from tailrace.compiler.scalars import Column, Scalar, digest
-from tailrace.dataflow.kernels import Order
+from tailrace.dataflow.kernels.rows import Order
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Upsert(_Passing):
 
 
 @dataclass(frozen=True, eq=False)
-class Tally(_Passing):
+class KeylessMaterializer(_Passing):
     """A table's changes, checked against its rows and made whole. Its input is that Scan."""
 
     revision: Column
@@ -56,7 +56,7 @@ class Tally(_Passing):
 
 
 @dataclass(frozen=True, eq=False)
-class Mirror(_Passing):
+class CdcMaterializer(_Passing):
     """The rows that a source's edits leave. Its input is that source's Scan."""
 
     edit: Column
@@ -71,7 +71,7 @@ class Mirror(_Passing):
 
 
 @dataclass(frozen=True, eq=False)
-class Remember(_Passing):
+class Memoize(_Passing):
     """Computes volatile values, and gives a retraction those that its row got."""
 
     outputs: Mapping[Column, Scalar]

@@ -9,7 +9,7 @@ from tailrace.compiler.relations.aggregates import Accumulator
 from tailrace.compiler.relations.base import Relation, only
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, digest
-from tailrace.dataflow.kernels import Order
+from tailrace.dataflow.kernels.rows import Order
 
 Ranking = Literal["row_number", "rank", "dense_rank"]
 Mode = Literal["updating", "closing", "by_time", "by_arrival"]

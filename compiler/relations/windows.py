@@ -9,8 +9,8 @@ from tailrace.compiler.relations.aggregates import Accumulator
 from tailrace.compiler.relations.base import Relation, only
 from tailrace.compiler.scalars import Column, digest
 from tailrace.compiler.types import TIMESTAMP
+from tailrace.dataflow.kernels.zones import zone_called
 from tailrace.dataflow.times import DAY_US
-from tailrace.dataflow.zones import zone_called
 
 
 @dataclass(frozen=True)

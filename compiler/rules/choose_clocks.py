@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Relation, Scan, Write, inputs_first, transform
 from tailrace.compiler.relations.processing_time import is_stamp, origins
 from tailrace.compiler.relations.windows import RejectLate
@@ -43,8 +43,8 @@ def _following_the_clock(scan: Scan) -> Scan:
     return replace(scan, source=source, event_time=scan.event_time or stamp)
 
 
-def _two_clocks(scan: Scan, at: int) -> Mistake:
-    return Mistake(
+def _two_clocks(scan: Scan, at: int) -> SqlError:
+    return SqlError(
         f"The script waits for both the event time of '{scan.source.table.name}' and its "
         "processing time, but a table has only one watermark.",
         at,

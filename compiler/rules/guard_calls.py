@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from tailrace.compiler import templates, udfs
-from tailrace.compiler.bind import functions
-from tailrace.compiler.bind.expressions import typed_template
+from tailrace.compiler.bind.expressions import functions
+from tailrace.compiler.bind.expressions.typing import typed_template
 from tailrace.compiler.relations import Extension, Relation
 from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.compiler.scalars import Column, Scalar, columns_in, combine, digest

@@ -19,7 +19,7 @@ from tailrace.compiler.relations import (
 )
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
 from tailrace.compiler.relations.base import Identity, Meaning
-from tailrace.compiler.relations.changes import Mirror, Remember, Upsert
+from tailrace.compiler.relations.changes import CdcMaterializer, Memoize, Upsert
 from tailrace.compiler.relations.joins import Join, Lookup, Versions
 from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.compiler.relations.ranking import Over, Partitioning, TopN
@@ -55,7 +55,7 @@ def _identity(relation: Relation) -> Identity:
             rows = _after([stored], limit)
         case Over():
             stored = _after([rows], relation.history_rows, relation.history_us)
-        case Remember() | CallPython():
+        case Memoize() | CallPython():
             stored = _after([rows], "remember")
     outputs = {**known, **_added(relation, rows.unfiltered, known)}
     return Identity(rows, stored, [known], {column: outputs[column] for column in relation.columns})
@@ -88,7 +88,7 @@ def _rows(relation: Relation, before: Meaning, known: _Known) -> Meaning:
             step = "over", _partitions(partitioning, known), relation.mode, time
         case Upsert(keys=keys):
             step = "upsert", _unordered(keys, known)
-        case Mirror(history_time=history_time):
+        case CdcMaterializer(history_time=history_time):
             step = "mirror", history_time and known[history_time]
         case Versions(time=since):
             step = "versions", known[since], relation.times_deletions
@@ -101,7 +101,7 @@ def _added(relation: Relation, rows: str, known: _Known) -> _Known:
     """The columns that it does not merely pass on."""
     parts: Mapping[Column, object] = {}
     match relation:
-        case Project(outputs=outputs) | Remember(outputs=outputs):
+        case Project(outputs=outputs) | Memoize(outputs=outputs):
             return {column: _defined(column, value, known) for column, value in outputs.items()}
         case CallPython(result=result, guard=guard):
             arguments = [known[each] for each in relation.arguments]

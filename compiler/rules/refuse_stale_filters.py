@@ -14,8 +14,8 @@ from operator import or_
 import sqlglot
 from sqlglot import exp
 
-from tailrace.compiler.bind.names import reads_clock
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.bind.expressions.names import reads_clock
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import (
     Project,
     Relation,
@@ -73,7 +73,7 @@ def refuse_stale_filters(sinks: Sequence[Relation]) -> Sequence[Relation]:
             if clocked.filters and is_kept and relation.bounded:
                 read_once.update(inputs_first([relation]))
             elif clocked.filters and is_kept:
-                raise Mistake(
+                raise SqlError(
                     "A condition on now(), current_date or the like is tested once for each row, "
                     "so this query would keep rows that no longer meet it, or miss rows that do.",
                     sink.at,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tailrace.compiler.relations import Project, Relation, only, transform, where
-from tailrace.compiler.relations.changes import Remember
+from tailrace.compiler.relations.changes import Memoize
 from tailrace.compiler.scalars import Column, Scalar, digest
 
 
@@ -21,10 +21,10 @@ def _remembering(project: Project) -> Relation:
     if predicate := project.predicate:
         if predicate.volatile:
             is_kept = Column(digest("kept", rows.rows, predicate.template), "kept", predicate.type)
-            rows, predicate = Remember((rows,), passed, {is_kept: predicate}), is_kept.value
+            rows, predicate = Memoize((rows,), passed, {is_kept: predicate}), is_kept.value
         rows = where(rows, predicate)
     volatile: Mapping[Column, Scalar] = {c: v for c, v in project.outputs.items() if v.volatile}
     if volatile:
-        rows = Remember((rows,), passed, volatile)
+        rows = Memoize((rows,), passed, volatile)
     outputs = {c: c.value if c in volatile else value for c, value in project.outputs.items()}
     return Project((rows,), outputs)

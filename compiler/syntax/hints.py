@@ -5,7 +5,7 @@ import re
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.nodes import WindowTable
 from tailrace.compiler.syntax.statement_types import Name, Option
 from tailrace.dataflow.text import suggest
@@ -44,10 +44,10 @@ def ttl_hint_after(token: Token, text: str) -> Token | None:
             continue
         for pattern, (what, advice) in _REFUSED.items():
             if re.search(rf"\b{pattern}", comment, _FLAGS):
-                raise Mistake(f"{what} is not supported.", at, advice)
+                raise SqlError(f"{what} is not supported.", at, advice)
         if names_ttl(comment):
             if token.token_type != TokenType.SELECT or at < token.start:
-                raise Mistake("A STATE_TTL hint must follow the word SELECT.", at, _EXAMPLE)
+                raise SqlError("A STATE_TTL hint must follow the word SELECT.", at, _EXAMPLE)
             found.append((at, comment))
     if not found:
         return None
@@ -64,17 +64,17 @@ def attach_ttl_hints(query: exp.Expr) -> None:
         tables = {name.lower(): table for name, table in _tables(select) if name}
         for start in _STATE_TTL.finditer(text):
             if not (pairs := _PAIRS.match(text, start.end())):
-                raise Mistake("This STATE_TTL hint is malformed.", at, _EXAMPLE)
+                raise SqlError("This STATE_TTL hint is malformed.", at, _EXAMPLE)
             for name, value in re.findall(_PAIR, pairs[0]):
                 table = tables.get(name.lower())
                 if table is None:
                     advice = suggest(name, tables, "tables") if tables else _EXAMPLE
-                    raise Mistake(f"This SELECT's FROM has no table '{name}'.", at, advice)
+                    raise SqlError(f"This SELECT's FROM has no table '{name}'.", at, advice)
                 if TTL_HINT in table.meta:
-                    raise Mistake(f"This hint names '{name}' twice.", at, "Keep one.")
+                    raise SqlError(f"This hint names '{name}' twice.", at, "Keep one.")
                 if table.args.get("version"):
                     advice = "Give the table the option state_ttl."
-                    raise Mistake(f"A hint cannot name the versioned table '{name}'.", at, advice)
+                    raise SqlError(f"A hint cannot name the versioned table '{name}'.", at, advice)
                 table.meta[TTL_HINT] = Option(Name(name, at), value, at)
 
 

@@ -10,7 +10,7 @@ from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler import limits
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.nodes import (
     SPAN,
     WINDOW_LENGTHS,
@@ -44,7 +44,7 @@ DIALECT = _Dialect()
 class SyntaxFault(ParseError):
     """sqlglot catches ParseError to try another reading, so this is not yet a Mistake."""
 
-    def __init__(self, mistake: Mistake) -> None:
+    def __init__(self, mistake: SqlError) -> None:
         super().__init__(mistake.message)
         self.mistake = mistake
 
@@ -114,7 +114,7 @@ class QueryParser(DuckDBParser):
     def fail(self, advice: str = "") -> NoReturn:
         found = self.sql[self._curr.start : self._curr.end + 1][:40]
         place = f"at {found!r}" if self._curr else "at the end of the statement"
-        raise SyntaxFault(Mistake(f"Syntax error {place}.", self.offset, advice))
+        raise SyntaxFault(SqlError(f"Syntax error {place}.", self.offset, advice))
 
     def raise_error(self, message: str, token: Token | None = None) -> NoReturn:
         if message.startswith("Required keyword"):
@@ -206,7 +206,7 @@ class QueryParser(DuckDBParser):
         is_called = self._next.token_type == TokenType.L_PAREN
         if is_called and self._curr.text.upper() == "MATCH_RECOGNIZE":
             advice = "Compare neighbouring rows with LAG, or use an interval join."
-            raise Mistake("MATCH_RECOGNIZE is not supported.", self.offset, advice)
+            raise SqlError("MATCH_RECOGNIZE is not supported.", self.offset, advice)
 
     def _replace_lambda(
         self, node: exp.Expr | None, expressions: list[exp.Expr]
@@ -300,7 +300,7 @@ class QueryParser(DuckDBParser):
     def _parse_window_table(self) -> WindowTable:
         kind = self._curr.text.lower()
         if kind not in WINDOW_LENGTHS:
-            raise Mistake(
+            raise SqlError(
                 f"The table function {kind.upper()} is not supported.",
                 self.offset,
                 "Use a TUMBLE, HOP, CUMULATE or SESSION window.",

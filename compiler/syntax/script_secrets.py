@@ -13,13 +13,13 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from tailrace.compiler.errors import Mistake
-from tailrace.compiler.peers.kafka import KAFKA_CONNECTORS
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.hints import names_ttl
+from tailrace.compiler.syntax.statement_types import KAFKA_CONNECTORS
 from tailrace.compiler.syntax.tokens import BARE_REFERENCE, STRINGS, VARIABLE, Tokenizer
-from tailrace.connectors.registry import secret_options
-from tailrace.dataflow.sealing import reseal, seal, unseal
-from tailrace.dataflow.secret_spans import (
+from tailrace.connectors.api.registry import secret_options
+from tailrace.dataflow.secrets.sealing import reseal, seal, unseal
+from tailrace.dataflow.secrets.spans import (
     REFERENCE,
     SEALED_REFERENCE,
     Span,
@@ -93,12 +93,12 @@ def unseal_values(tokens: list[Token]) -> None:
     for token in sealed:
         advice = "Write its value here, or give its variable again with --set."
         if token.start not in allowed:
-            raise Mistake(
+            raise SqlError(
                 "A sealed secret is allowed only in a table's option.", token.start, advice
             )
         token.text = unseal(token.text)
         if SEALED_REFERENCE.search(token.text):
-            raise Mistake("This was sealed with a key that is missing here.", token.start, advice)
+            raise SqlError("This was sealed with a key that is missing here.", token.start, advice)
 
 
 def _value_places(tokens: list[Token]) -> Iterator[tuple[int, int | None]]:

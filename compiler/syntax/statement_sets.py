@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sqlglot.tokenizer_core import Token
 
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 
 _OPENINGS = (
     ["EXECUTE", "STATEMENT", "SET", "BEGIN"],
@@ -27,9 +27,9 @@ def without_statement_sets(statements: list[list[Token]]) -> Iterator[list[Token
         if not tokens:
             continue
         if opened and tokens[0].text.upper() != "INSERT":
-            raise Mistake(
+            raise SqlError(
                 "A statement set holds only INSERTs.", tokens[0].start, "Close it first with END;"
             )
         yield tokens
     if opened:
-        raise Mistake("This statement set is never closed.", opened.start, "End it with END;")
+        raise SqlError("This statement set is never closed.", opened.start, "End it with END;")

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
+# What Tailrace, Flink and Arroyo call the Kafka connector.
+KAFKA_CONNECTORS = ("kafka", "upsert-kafka", "confluent")
+
 
 @dataclass(frozen=True)
 class Name:

@@ -8,11 +8,11 @@ from sqlglot import exp
 from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
+from tailrace.compiler.syntax.dialect_forms import DialectParser
 from tailrace.compiler.syntax.hints import attach_ttl_hints
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.parser import DIALECT, SyntaxFault
-from tailrace.compiler.syntax.peer_forms import PeerParser
 from tailrace.compiler.syntax.script_secrets import unseal_values
 from tailrace.compiler.syntax.statement_sets import without_statement_sets
 from tailrace.compiler.syntax.statement_types import (
@@ -30,7 +30,7 @@ from tailrace.compiler.syntax.statement_types import (
     Watermark,
 )
 from tailrace.compiler.syntax.tokens import tokenize
-from tailrace.dataflow.secrets import ENV_REFERENCE
+from tailrace.dataflow.secrets.references import ENV_REFERENCE
 
 _STATEMENTS = "A script has CREATE TABLE, CREATE VIEW and INSERT INTO, or ends in one SELECT."
 _QUERY_STARTS = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.L_PAREN)
@@ -51,14 +51,14 @@ def parse_script(text: str, variables: Mapping[str, str]) -> list[Statement]:
         for statement in parser.statements(tokens, text)
     ]
     if not statements:
-        raise Mistake("The script is empty.", 0, _STATEMENTS)
+        raise SqlError("The script is empty.", 0, _STATEMENTS)
     for statement in statements:
         if isinstance(statement, CreateView | Insert | Select):
             attach_ttl_hints(statement.query)
     return statements
 
 
-class _StatementParser(PeerParser):
+class _StatementParser(DialectParser):
     def statements(self, tokens: list[Token], text: str) -> list[Statement]:
         """One, except that CREATE TABLE ... AS is a CREATE TABLE and an INSERT."""
         unseal_values(tokens)
@@ -72,7 +72,7 @@ class _StatementParser(PeerParser):
             raise fault.mistake from None
         except (ParseError, AttributeError, IndexError, TypeError, ValueError):
             # Some of sqlglot's rules take for granted that what they need is there.
-            raise Mistake("Syntax error.", self.offset) from None
+            raise SqlError("Syntax error.", self.offset) from None
         self._check_environment_references(statement)
         return [statement, *filling]
 
@@ -95,13 +95,13 @@ class _StatementParser(PeerParser):
         for token in self._tokens:
             written = ENV_REFERENCE.findall(self.sql, token.start, token.end + 1)
             if written and token.start not in values:
-                raise Mistake(
+                raise SqlError(
                     "${env:...} is allowed only in the value of a table's option.",
                     token.start,
                     "Write ${name} and pass --set name=VALUE.",
                 )
             if token.start in values and written != ENV_REFERENCE.findall(token.text):
-                raise Mistake(
+                raise SqlError(
                     "A --set value puts ${env:...} into this option, where it would not stay text.",
                     token.start,
                     "Write the ${env:...} in the script itself.",
@@ -119,7 +119,7 @@ class _StatementParser(PeerParser):
             value_at = self.offset
             return Setting(name, self._option_value(name), value_at)
         if (word := self._curr.text.upper()) in _OTHER_STATEMENTS:
-            raise Mistake(f"{word} is not supported.", self.offset, _STATEMENTS)
+            raise SqlError(f"{word} is not supported.", self.offset, _STATEMENTS)
         if self._curr.token_type not in _QUERY_STARTS:
             self.fail(_STATEMENTS)
         return Select(self._query())
@@ -186,7 +186,7 @@ class _StatementParser(PeerParser):
             self._list(lambda: self._option(table))
         self._partitioning(table)
         if self._match_text_seq("LIKE", advance=False):
-            raise Mistake(
+            raise SqlError(
                 "CREATE TABLE ... LIKE is not supported.", self.offset, "List the columns."
             )
         return table
@@ -228,7 +228,7 @@ class _StatementParser(PeerParser):
         if not self._match_text_seq("AS"):
             return []
         if table.columns:
-            raise Mistake(
+            raise SqlError(
                 "CREATE TABLE ... AS takes its columns from the query.",
                 table.columns[0].name.at,
                 "Leave these out, or create the table and then INSERT INTO it.",
@@ -255,7 +255,7 @@ class _StatementParser(PeerParser):
             self._retreat(start)
             return False
         if table.primary_key:
-            raise Mistake(
+            raise SqlError(
                 "A table has only one PRIMARY KEY.",
                 at,
                 "For several columns, write PRIMARY KEY (a, b).",
@@ -276,7 +276,7 @@ class _StatementParser(PeerParser):
 
     def _refuse_constraint(self) -> None:
         if self._match_texts(_CONSTRAINTS, advance=False):
-            raise Mistake(
+            raise SqlError(
                 f"{self._curr.text.upper()} is not supported.",
                 self.offset,
                 "Leave it out: the only constraints are NOT NULL and PRIMARY KEY.",
@@ -287,7 +287,7 @@ class _StatementParser(PeerParser):
             member = self.value() if self._next.token_type == TokenType.DOT else None
             name = Name(member.sql(), start_of(member)) if member else self._name("a column's name")
             if table.watermark:
-                raise Mistake("A table has only one WATERMARK.", name.at, "Remove one of them.")
+                raise SqlError("A table has only one WATERMARK.", name.at, "Remove one of them.")
             expression = self.value() if self._match_text_seq("AS") else None
             table.watermark = Watermark(name, expression, member)
             return
@@ -316,7 +316,7 @@ class _StatementParser(PeerParser):
             self.fail(usage)
         name = self._key("an option's name")
         if name.text != "json.key":
-            raise Mistake(usage, name.at, "Other options belong to the table.")
+            raise SqlError(usage, name.at, "Other options belong to the table.")
         if not self._match(TokenType.EQ):
             self.fail(usage)
         name, value_at = Name(f"json.key.{column.text}", name.at), self.offset
@@ -360,7 +360,7 @@ class _StatementParser(PeerParser):
     def _add_option(self, table: CreateTable | CreateWorkflow, option: Option) -> None:
         name = option.name
         if name.text in table.options:
-            raise Mistake(
+            raise SqlError(
                 f"The option '{name.text}' is given twice.", name.at, "Remove one of them."
             )
         table.options[name.text] = option

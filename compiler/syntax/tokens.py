@@ -13,9 +13,9 @@ from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler import limits
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.hints import ttl_hint_after
-from tailrace.dataflow.secret_spans import ENV_REFERENCE, SEALED_REFERENCE, secret_spans
+from tailrace.dataflow.secrets.spans import ENV_REFERENCE, SEALED_REFERENCE, secret_spans
 from tailrace.dataflow.text import suggest
 
 VARIABLE = re.compile(r"\$\{([\w.-]+)\}")
@@ -47,13 +47,13 @@ class Tokenizer(DuckDB.Tokenizer):
 def tokenize(text: str, variables: Mapping[str, str]) -> list[list[Token]]:
     """The tokens of each statement."""
     if len(text) > limits.SCRIPT_CHARACTERS:
-        raise Mistake(
+        raise SqlError(
             f"The script is longer than {limits.SCRIPT_CHARACTERS:,} characters.",
             limits.SCRIPT_CHARACTERS,
             "Split it into several pipelines.",
         )
     if stray := _NOT_TEXT.search(text):
-        raise Mistake("This character is not text.", stray.start(), "Save the script as UTF-8.")
+        raise SqlError("This character is not text.", stray.start(), "Save the script as UTF-8.")
     statements: list[list[Token]] = [[]]
     for token in _fill_variables(_scan(text), text, variables):
         if token.token_type == TokenType.SEMICOLON:
@@ -84,7 +84,7 @@ def _scan(text: str) -> list[Token]:
         "/": ("comment", "*/"),
         "$": ("string", "$$"),
     }.get(text[at : at + 1], ("string", "'"))
-    raise Mistake(f"This {kind} is unterminated or malformed.", at, f"Close it with {closer}")
+    raise SqlError(f"This {kind} is unterminated or malformed.", at, f"Close it with {closer}")
 
 
 def _fill_variables(
@@ -116,7 +116,7 @@ def _substitute(written: str, start: int, text: str, variables: Mapping[str, str
     def value_of(reference: re.Match[str]) -> str:
         if reference[1] not in variables:
             nearest = suggest(reference[1], variables, "variables set") if variables else ""
-            raise Mistake(
+            raise SqlError(
                 f"The variable '{reference[1]}' is not set.",
                 max(start, text.find(reference[0], start)),
                 f"Pass --set {reference[1]}=VALUE. {nearest}",
@@ -125,7 +125,7 @@ def _substitute(written: str, start: int, text: str, variables: Mapping[str, str
 
     filled = VARIABLE.sub(value_of, written)
     if _NOT_TEXT.search(filled):
-        raise Mistake("This holds a NUL or a byte that is not text.", start, "Use chr(0) for NUL.")
+        raise SqlError("This holds a NUL or a byte that is not text.", start, "Use chr(0) for NUL.")
     return filled
 
 
@@ -143,7 +143,7 @@ def _bare_value(
         return [(_BOOLEANS.get(value.lower(), TokenType.VAR), value)]
     may_be_secret = text[:start].rstrip().endswith("=") or secret_spans(written[2:-1], value)
     found = "" if may_be_secret else f", but it is {value!r}"
-    raise Mistake(
+    raise SqlError(
         f"Outside a string, {written} must be one number or name{found}.",
         start,
         f"For text, write '{written}' in quotes.",
@@ -179,19 +179,19 @@ def _check_punctuation(tokens: list[Token]) -> None:
                 raise too_deep(token.start)
         elif kind in _CLOSERS.values():
             if not opened or _CLOSERS[opened.pop().token_type] != kind:
-                raise Mistake(f"Syntax error: this '{token.text}' closes nothing.", token.start)
+                raise SqlError(f"Syntax error: this '{token.text}' closes nothing.", token.start)
         elif kind == TokenType.COMMA and previous in (kind, TokenType.SELECT, *_CLOSERS):
-            raise Mistake("Syntax error: nothing comes before this comma.", token.start)
+            raise SqlError("Syntax error: nothing comes before this comma.", token.start)
         if kind == TokenType.PIPE_GT:
-            raise Mistake("Pipe syntax is not supported.", token.start, "Use WITH or a subquery.")
+            raise SqlError("Pipe syntax is not supported.", token.start, "Use WITH or a subquery.")
         if kind == TokenType.ALIAS and following in (None, TokenType.COMMA, TokenType.R_PAREN):
-            raise Mistake("Syntax error: nothing comes after this AS.", token.start)
+            raise SqlError("Syntax error: nothing comes after this AS.", token.start)
     if opened:
-        raise Mistake(f"Syntax error: this '{opened[-1].text}' is never closed.", opened[-1].start)
+        raise SqlError(f"Syntax error: this '{opened[-1].text}' is never closed.", opened[-1].start)
 
 
-def too_deep(at: int) -> Mistake:
-    return Mistake(
+def too_deep(at: int) -> SqlError:
+    return SqlError(
         f"This is nested more than {limits.NESTING} levels deep.",
         at,
         "Move the inner parts into views or CTEs.",

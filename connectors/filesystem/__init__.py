@@ -1,8 +1,8 @@
 """Files at any fsspec URL."""
 
 from tailrace.connectors import Connector
-from tailrace.connectors.filesystem.sink import FileSink
-from tailrace.connectors.filesystem.source import FileSource
+from tailrace.connectors.filesystem.sink.sink import FileSink
+from tailrace.connectors.filesystem.source.source import FileSource
 
 connector = Connector(
     source=FileSource,

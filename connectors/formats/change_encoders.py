@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
+from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats import value_text
 from tailrace.connectors.formats.encoders import Encoder, Piece, joined_bytes, rows_per_slice
 from tailrace.connectors.formats.values.arrays import concat_text, spread
-from tailrace.connectors.source import Indices
-from tailrace.connectors.table import Table
-from tailrace.dataflow import kernels
+from tailrace.dataflow.kernels import rows as kernels
 
 _SIGN = pa.field("op", pa.string())
 _NO_ROW = -1

@@ -24,7 +24,7 @@ from tailrace.connectors.formats.values.faults import INFERRED, NOT_UTF8
 from tailrace.connectors.formats.values.scalars import read_scalars
 from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
 from tailrace.connectors.formats.widening import MIXED
-from tailrace.dataflow import duck
+from tailrace.dataflow.kernels import duck
 
 _NUMBERS = (pa.int64(), pa.decimal128(38, 0), pa.float64())
 _TIMES = (pa.date32(), pa.timestamp("us"), pa.time64("us"))

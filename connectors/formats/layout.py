@@ -9,8 +9,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.values.faults import Decoded
-from tailrace.connectors.source import Indices
 
 ReadBytes = Callable[[int, int], bytes]
 """From an offset and a length to those bytes of the file."""

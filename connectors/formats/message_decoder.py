@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Chunk, Indices, Problems, RowRecords
+from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.csv.messages import CsvDecoder
 from tailrace.connectors.formats.debezium import decoder as debezium_decoder
 from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, UnstructuredDecoder
@@ -20,11 +22,9 @@ from tailrace.connectors.formats.values.faults import (
     fault_where,
     first_fault,
 )
-from tailrace.connectors.source import Chunk, Indices, Problems, RowRecords
-from tailrace.connectors.table import Table
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.errors import OptionError, UsageError
-from tailrace.dataflow.schemas import batch_of
+from tailrace.dataflow.plan.schemas import batch_of
 from tailrace.dataflow.units import format_size
 
 _OVERSIZED_BYTES_KEPT = 1024

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats import value_text
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
 from tailrace.connectors.formats.csv.messages import csv_records
@@ -15,7 +16,6 @@ from tailrace.connectors.formats.replay import upserts
 from tailrace.connectors.formats.schemas.encoder import SchemaEncoder
 from tailrace.connectors.formats.value_text import as_text as as_text
 from tailrace.connectors.formats.values.arrays import spread
-from tailrace.connectors.table import Table
 from tailrace.dataflow.errors import OptionError
 
 

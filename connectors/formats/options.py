@@ -6,11 +6,11 @@ import duckdb
 import pyarrow as pa
 from pydantic import AfterValidator, AliasChoices, Field, field_validator, model_validator
 
+from tailrace.connectors.api.table import Size
 from tailrace.connectors.formats.debezium.options import DebeziumOptions
 from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
-from tailrace.connectors.table import Size
-from tailrace.dataflow import duck
 from tailrace.dataflow.errors import OptionError
+from tailrace.dataflow.kernels import duck
 
 
 class ValueOptions(DebeziumOptions):

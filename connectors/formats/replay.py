@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tailrace.connectors.api.source import Indices
+from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.values.arrays import Mask
-from tailrace.connectors.source import Indices
-from tailrace.connectors.table import Table
-from tailrace.dataflow import kernels
-from tailrace.dataflow.kept_values import NO_ROW, column_of_path, completed, kept_masks
-from tailrace.dataflow.revisions import Flag, Revisions, movers
+from tailrace.dataflow.changes.kept_values import NO_ROW, column_of_path, completed, kept_masks
+from tailrace.dataflow.changes.revisions import Flag, Revisions, movers
+from tailrace.dataflow.kernels import rows as kernels
 
 
 def replay(

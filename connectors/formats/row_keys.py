@@ -6,8 +6,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tailrace.connectors.source import Indices
-from tailrace.dataflow import hashing, kernels
+from tailrace.connectors.api.source import Indices
+from tailrace.dataflow.kernels import hashing
+from tailrace.dataflow.kernels import rows as kernels
 
 Hashes = npt.NDArray[np.uint64]
 

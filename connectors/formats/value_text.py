@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from tailrace.dataflow import duck
+from tailrace.dataflow.kernels import duck
 
 
 def column_references(schema: pa.Schema) -> list[tuple[str, pa.Field]]:

@@ -30,7 +30,7 @@ from tailrace.connectors.lake.destination import (
 )
 from tailrace.connectors.lake.local_files import SyncedFile
 from tailrace.connectors.lake.partitions import PartitionField
-from tailrace.connectors.local_paths import check_can_write
+from tailrace.connectors.support.local_paths import check_can_write
 
 # The default is to try for three minutes. The pipeline's restarts ride out a longer outage.
 _RETRIES = {"max_retries": "4", "retry_timeout": "30s"}

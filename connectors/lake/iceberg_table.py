@@ -40,7 +40,7 @@ from tailrace.connectors.lake.iceberg_catalog import CatalogAddress
 from tailrace.connectors.lake.iceberg_history import LINEAGE, rolled_back
 from tailrace.connectors.lake.iceberg_layout import IcebergLayout, check_features, manifest_entry
 from tailrace.connectors.lake.partitions import IDENTITY, PartitionField
-from tailrace.connectors.local_paths import check_can_write
+from tailrace.connectors.support.local_paths import check_can_write
 
 _CREDENTIAL_SECONDS = 300  # Those that a catalog hands out with a table do not last.
 _SNAPSHOTS_TO_KEEP = "tailrace.snapshots-to-keep"

@@ -14,15 +14,15 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from tailrace.connectors import Table, TailraceError
-from tailrace.connectors.brokers import (
+from tailrace.connectors.mqtt.client import TOO_LARGE, LeanClient
+from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, BrokerOptions
+from tailrace.connectors.support.brokers import (
     ANSWER_SECONDS,
     CONNECT_SECONDS,
     OutageError,
     connection_error,
     host_and_port,
 )
-from tailrace.connectors.mqtt.client import TOO_LARGE, LeanClient
-from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, BrokerOptions
 
 _LARGEST_WINDOW = 65_535
 _LARGEST_PACKET_BYTES = 256 << 20

@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Table, TailraceError
-from tailrace.connectors.backlog import BacklogLimit
-from tailrace.connectors.brokers import Backoff, OutageError
 from tailrace.connectors.formats.values.arrays import printable
 from tailrace.connectors.mqtt.journal import SCHEMA, Journal, Segment, new_receiver_name
 from tailrace.connectors.mqtt.options import MqttSourceOptions
+from tailrace.connectors.support.backlog import BacklogLimit
+from tailrace.connectors.support.brokers import Backoff, OutageError
 
 if TYPE_CHECKING:
     from tailrace.connectors.mqtt.link import Link

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tailrace.connectors import Scope, Sink, Table, TailraceError, Writer, failing_at_first_start
-from tailrace.connectors.brokers import OutageError, ride_out
 from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.formats.values.arrays import printable
 from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, MqttSinkOptions
+from tailrace.connectors.support.brokers import OutageError, ride_out
 
 if TYPE_CHECKING:
     from paho.mqtt.reasoncodes import ReasonCode

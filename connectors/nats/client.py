@@ -8,8 +8,8 @@ from nats.aio.client import Client
 from nats.errors import ConnectionClosedError
 
 from tailrace.connectors import TailraceError
-from tailrace.connectors.brokers import ANSWER_SECONDS
 from tailrace.connectors.nats.options import ServerOptions
+from tailrace.connectors.support.brokers import ANSWER_SECONDS
 
 Delivery = tuple[bytes, bytes, bytes, bytes | None]
 """A message's subject, reply subject, payload and header block."""

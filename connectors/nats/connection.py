@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tailrace.connectors import Table, TailraceError
-from tailrace.connectors.brokers import (
+from tailrace.connectors.nats.options import ServerOptions
+from tailrace.connectors.support.brokers import (
     CONNECT_SECONDS,
     OutageError,
     connection_error,
     host_and_port,
 )
-from tailrace.connectors.nats.options import ServerOptions
 
 if TYPE_CHECKING:
     from tailrace.connectors.nats.client import BurstClient

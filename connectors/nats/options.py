@@ -7,8 +7,8 @@ from urllib.parse import SplitResult
 from pydantic import AfterValidator, AliasChoices, Field, SecretStr
 
 from tailrace.connectors import Moment, OptionError, require
-from tailrace.connectors.brokers import TlsOptions, is_known_yet, parse_url
 from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
+from tailrace.connectors.support.brokers import TlsOptions, is_known_yet, parse_url
 
 _NAME = r"[^\x00-\x20\x7f.*>]+"
 _FILTER = rf"(({_NAME}|\*)\.)*({_NAME}|\*|>)"

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, Indices, NoRows, Reader, Table, TailraceError
-from tailrace.connectors.brokers import Backoff, OutageError, no_news
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.nats.connection import Connection, RefusedError
 from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.messages import METADATA_TYPES, Messages
 from tailrace.connectors.nats.options import NatsSourceOptions
 from tailrace.connectors.nats.position import Position
+from tailrace.connectors.support.brokers import Backoff, OutageError, no_news
 
 logger = logging.getLogger(__name__)
 

@@ -18,12 +18,12 @@ from tailrace.connectors import (
     TailraceError,
     failing_at_first_start,
 )
-from tailrace.connectors.brokers import OutageError, ride_out
 from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.formats.values.arrays import as_mask, concat_text, printable
 from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.options import NatsSinkOptions
+from tailrace.connectors.support.brokers import OutageError, ride_out
 
 if TYPE_CHECKING:
     from tailrace.connectors.nats.client import BurstClient

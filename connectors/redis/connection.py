@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from tailrace.connectors import Table, TailraceError
-from tailrace.connectors.brokers import (
+from tailrace.connectors.redis.options import RedisOptions
+from tailrace.connectors.support.brokers import (
     ANSWER_SECONDS,
     CONNECT_SECONDS,
     OutageError,
@@ -13,7 +14,6 @@ from tailrace.connectors.brokers import (
     host_and_port,
     ride_out,
 )
-from tailrace.connectors.redis.options import RedisOptions
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from urllib.parse import SplitResult
 from pydantic import AliasChoices, BeforeValidator, Field, SecretStr
 
 from tailrace.connectors import Duration, OptionError, Size, require
-from tailrace.connectors.brokers import TlsOptions, is_known_yet, parse_url
 from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
+from tailrace.connectors.support.brokers import TlsOptions, is_known_yet, parse_url
 
 
 class RedisOptions(TlsOptions):

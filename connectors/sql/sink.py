@@ -17,6 +17,7 @@ from tailrace.connectors import (
     TailraceError,
     Writer,
 )
+from tailrace.connectors.api.staged import ParcelWriter
 from tailrace.connectors.formats.replay import upserts
 from tailrace.connectors.formats.row_keys import last_of_each_key, others_with_the_same_keys
 from tailrace.connectors.formats.values.arrays import as_mask
@@ -30,7 +31,6 @@ from tailrace.connectors.sql.options import SqlSinkOptions
 from tailrace.connectors.sql.row_counts import RowCounts
 from tailrace.connectors.sql.sifting import Sifter, Step
 from tailrace.connectors.sql.target import Target
-from tailrace.connectors.staged import ParcelWriter
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,6 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from tailrace.connectors import RetryableError, TailraceError, make_folder, naming_errors
-from tailrace.connectors.local_paths import check_can_write
 from tailrace.connectors.sql import sqlite_constraints
 from tailrace.connectors.sql.catalog import (
     MAKERS_MARK,
@@ -37,6 +36,7 @@ from tailrace.connectors.sql.database import (
 from tailrace.connectors.sql.fitting import is_beyond_sqlite
 from tailrace.connectors.sql.markers import DEFAULT_NAME
 from tailrace.connectors.sql.sqlite_loader import SqliteLoader, is_refusal, parameters_of
+from tailrace.connectors.support.local_paths import check_can_write
 
 # A declared type is of the first family whose pattern it holds, which is SQLite's own rule.
 _FAMILIES = (

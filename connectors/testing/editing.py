@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tailrace.connectors.source import Edits
+from tailrace.connectors.api.source import Edits
 from tailrace.connectors.testing.rigs import Row
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.connectors.registry import Connector, find_connector
+from tailrace.connectors.api.registry import Connector, find_connector
 
 Row = Mapping[str, Any]
 

@@ -8,13 +8,13 @@ from typing import Any, NoReturn, Self
 
 import pyarrow as pa
 
-from tailrace.connectors.registry import parse_options
-from tailrace.connectors.runtime import Runtime, Scope
-from tailrace.connectors.sink import Sink, Writer
-from tailrace.connectors.table import Table
+from tailrace.connectors.api.registry import parse_options
+from tailrace.connectors.api.runtime import Runtime, Scope
+from tailrace.connectors.api.sink import Sink, Writer
+from tailrace.connectors.api.table import Table
 from tailrace.connectors.testing.comparing import difference
 from tailrace.connectors.testing.rigs import SCHEMA, Guarantee, Row, SinkRig, numbered_row
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
 
 _KEY_COUNT = 7
 

@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.registry import parse_options
-from tailrace.connectors.runtime import Runtime, Scope
-from tailrace.connectors.source import Chunk, NoRows, Reader, Source, Split, Undecoded, fetch
-from tailrace.connectors.table import Table
+from tailrace.connectors.api.registry import parse_options
+from tailrace.connectors.api.runtime import Runtime, Scope
+from tailrace.connectors.api.source import Chunk, NoRows, Reader, Source, Split, Undecoded, fetch
+from tailrace.connectors.api.table import Table
 from tailrace.connectors.testing.comparing import difference
 from tailrace.connectors.testing.editing import edited_table, with_edits
 from tailrace.connectors.testing.rigs import SCHEMA, Guarantee, Row, SourceRig, numbered_row
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
 
 _PAUSE_SECONDS = 0.005
 _DISCOVERY_SECONDS = 0.1

@@ -1,0 +1,1 @@
+"""Connectors over HTTP and WebSocket."""

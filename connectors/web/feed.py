@@ -28,8 +28,8 @@ from tailrace.connectors import (
     Table,
     TailraceError,
 )
-from tailrace.connectors.backlog import BacklogLimit
 from tailrace.connectors.formats.message_options import MessageSourceOptions
+from tailrace.connectors.support.backlog import BacklogLimit
 from tailrace.connectors.web.endpoint import (
     UNREACHED_SECONDS,
     Endpoint,

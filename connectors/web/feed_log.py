@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Indices, Runtime
-from tailrace.connectors.backlog import BacklogLimit
+from tailrace.connectors.support.backlog import BacklogLimit
 from tailrace.connectors.web.event_log import EventLog, Position
 
 MARK = b"%s\n%s\n"

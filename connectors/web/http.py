@@ -22,10 +22,10 @@ from tailrace.connectors import (
     Table,
     TailraceError,
 )
-from tailrace.connectors.backlog import BacklogLimit
-from tailrace.connectors.custody import Custodian
+from tailrace.connectors.api.push_source import Custodian
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.values.arrays import printable
+from tailrace.connectors.support.backlog import BacklogLimit
 from tailrace.connectors.web.event_log import EventLog, Position, count_unread
 from tailrace.connectors.web.http_intake import Checked, Intake
 from tailrace.connectors.web.http_options import HttpOptions

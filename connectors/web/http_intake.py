@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Problems
-from tailrace.connectors.backlog import BacklogLimit
+from tailrace.connectors.support.backlog import BacklogLimit
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.event_log import EventLog
 from tailrace.connectors.web.http_options import HttpOptions

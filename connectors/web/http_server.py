@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from tailrace.connectors import RetryableError, Table, TailraceError
-from tailrace.connectors.listening import MOST_CONNECTIONS, ImpatientProtocol, listen
+from tailrace.connectors.support.listening import MOST_CONNECTIONS, ImpatientProtocol, listen
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.http_intake import Intake, Refusal, busy, too_large, unavailable
 from tailrace.connectors.web.http_options import HttpOptions

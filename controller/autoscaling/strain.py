@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from tailrace.controller.steps import StepLoad
+from tailrace.controller.metrics.load import StepLoad
 
 # Shares of a subtask's time. Nothing happens between the two, which is what stops flapping.
 TARGET, STRAINED = 0.6, 0.85

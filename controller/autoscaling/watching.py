@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from tailrace.controller.autoscaling.policy import Autoscaler
 from tailrace.controller.autoscaling.strain import Sample
-from tailrace.controller.driver import Driver
-from tailrace.controller.progress import Progress
+from tailrace.controller.driver.driver import Driver
+from tailrace.controller.metrics.load import Readings, step_loads
+from tailrace.controller.metrics.progress import Progress
 from tailrace.controller.protocol.events import Reconfigure
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Settings, Status
-from tailrace.controller.steps import Readings, step_loads
-from tailrace.dataflow.rpc import HEARTBEAT_SECONDS
-from tailrace.dataflow.timers import next_tick
+from tailrace.dataflow.network.rpc import HEARTBEAT_SECONDS
+from tailrace.dataflow.process.timers import next_tick
 
 logger = logging.getLogger(__name__)
 

@@ -77,7 +77,7 @@ def _stop(state: Pipeline, mode: StopMode) -> Step:
         may_settle = mode is StopMode.FOR_DELETION or (
             mode is StopMode.GRACEFUL and state.rest is not Status.FAILED
         )
-        if not (state.owes_commit and may_settle):
+        if not (state.has_pending_commit and may_settle):
             return state, []
         state = _wake(state, None)
     if mode is StopMode.IMMEDIATE:

@@ -32,7 +32,7 @@ from tailrace.controller.protocol.instructions import (
     send_to_all,
 )
 from tailrace.controller.protocol.records import Settings
-from tailrace.dataflow.counts import total_counts
+from tailrace.dataflow.plan.counts import total_counts
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
 from tailrace.protos.control_pb2 import Barrier, Commit, Order, ReadNow
 

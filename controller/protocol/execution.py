@@ -13,7 +13,7 @@ from tailrace.controller.protocol.instructions import Instruction, Send, send_to
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.tables import Table
-from tailrace.dataflow.plans import sources_cut_off
+from tailrace.dataflow.plan.queries import sources_cut_off
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import AddSplits, Begin, Deploy, Order, SourceProgress
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from tailrace.controller.protocol.coordinator import Collecting, Committing, Numbering, Phase
 from tailrace.controller.protocol.tables import Table
-from tailrace.dataflow.plans import sources_behind
+from tailrace.dataflow.plan.queries import sources_behind
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.workflows.definition import CONNECTOR
 

@@ -19,7 +19,7 @@ def finish_stopping(state: Pipeline) -> Step:
     is_under_way = isinstance(state.attempt, Startup | Execution)
     if state.rest is not None or state.intent is not Intent.STOP or is_under_way:
         return state, []
-    if not state.owes_commit:
+    if not state.has_pending_commit:
         return rest(state, Status.STOPPED)
     # Until the claim is the stop's own, what is lacking is room for the whole pipeline.
     claimed = (state.capacity.claim.slot_count, state.capacity.claim.slot_bytes)

@@ -61,7 +61,7 @@ def step(before: Pipeline, event: Event) -> Step:
     state, more = _drive_attempt(state, event)
     instructions += more
     if any(isinstance(instruction, MarkComplete) for instruction in instructions):
-        state = replace(state, owes_commit=True)
+        state = replace(state, has_pending_commit=True)
     for stage in gate.STAGES:
         state, more = stage(state)
         instructions += more
@@ -139,8 +139,10 @@ def _begun(state: Pipeline, beginning: Beginning, begun: AttemptBegun) -> Step:
     attempt, instructions = startup.begin(
         replace(begun, job=job), state.capacity.slots, beginning.settings
     )
-    owes_commit = state.owes_commit if begun.latest is None else not begun.latest.is_committed
-    return replace(state, attempt=attempt, owes_commit=owes_commit), instructions
+    has_pending_commit = (
+        state.has_pending_commit if begun.latest is None else not begun.latest.is_committed
+    )
+    return replace(state, attempt=attempt, has_pending_commit=has_pending_commit), instructions
 
 
 def _drive_attempt(state: Pipeline, event: Event) -> Step:
@@ -161,7 +163,7 @@ def _drive_startup(state: Pipeline, before: Startup, event: Event) -> Step:
     if isinstance(event, Reported) and event.report.HasField("still_committing"):
         state = replace(state, attempt_since=state.now)
     if not is_settling and before.phase is not startup.Phase.FOUNDING:
-        state = replace(state, owes_commit=False)
+        state = replace(state, has_pending_commit=False)
     # Nothing has been read, so only the owed commit is worth waiting for.
     is_unwanted = state.intent is Intent.STOP or not attempt.is_for(state.settings)
     if is_unwanted and not is_settling:
@@ -183,7 +185,7 @@ def _drive_execution(state: Pipeline, attempt: Execution, event: Event) -> Step:
     if (latest := attempt.checkpoints.latest) is not latest_before:
         state = runs.count(state, latest.lineage, latest.snapshot)
     if isinstance(event, MarkedCommitted) and phase is not phase_before:
-        state = replace(state, owes_commit=False)
+        state = replace(state, has_pending_commit=False)
     match phase:
         case coordinator.GaveUp(reason):
             state, more = fail(state, Failure(message=reason))

@@ -8,14 +8,14 @@ from tailrace.controller.protocol.execution import Ending, Execution
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.protocol.records import (
     AT_REST,
-    Agenda,
     Cause,
     Intent,
     Record,
     Result,
+    RowTotals,
+    ScheduleState,
     Settings,
     Status,
-    Tally,
 )
 from tailrace.controller.protocol.spreading import Spread
 from tailrace.controller.protocol.startup import Startup
@@ -66,12 +66,12 @@ class Pipeline:
     """Becomes the parallelism once its capacity is ready."""
     restarts: int = 0
     error: str | None = None
-    agenda: Agenda = field(default_factory=Agenda)
-    totals: Tally = field(default_factory=Tally)
+    agenda: ScheduleState = field(default_factory=ScheduleState)
+    totals: RowTotals = field(default_factory=RowTotals)
     """Up to the latest checkpoint."""
     now: float = 0.0
     wall_time: float = 0.0
-    owes_commit: bool = False
+    has_pending_commit: bool = False
     """The latest checkpoint may be complete with its tickets not yet committed."""
     is_suspended: bool = False
     capacity: Capacity = field(default_factory=Capacity)
@@ -87,14 +87,14 @@ class Pipeline:
         cls,
         record: Record,
         *,
-        owes_commit: bool,
-        totals: Tally | None = None,
+        has_pending_commit: bool,
+        totals: RowTotals | None = None,
         checkpointed_at: float = 0.0,
         lineage: str | None = None,
     ) -> "Pipeline":
         """As a controller finds it. Whatever ran before is fenced off by the next attempt."""
         was_waiting = record.status in (Status.CREATED, Status.SCHEDULING, Status.WAITING)
-        agenda, totals = record.agenda, totals or Tally()
+        agenda, totals = record.agenda, totals or RowTotals()
         is_rewound = agenda.lineage not in (None, lineage)
         if run := agenda.open_run:
             reached = run.before if is_rewound else totals
@@ -116,7 +116,7 @@ class Pipeline:
             error=record.error,
             agenda=agenda,
             totals=totals,
-            owes_commit=owes_commit,
+            has_pending_commit=has_pending_commit,
         )
 
     @property
@@ -141,7 +141,7 @@ class Pipeline:
             return Cause.DRAIN
         if agenda.next_at is not None and agenda.next_at <= self.wall_time:
             return Cause.SCHEDULE
-        return Cause.RECOVERY if self.owes_commit or self.attempt else None
+        return Cause.RECOVERY if self.has_pending_commit or self.attempt else None
 
     @property
     def is_opening(self) -> bool:

@@ -78,22 +78,22 @@ class Settings:
         return least, most
 
 
-class Tally(NamedTuple):
+class RowTotals(NamedTuple):
     rows_read: int = 0
     rows_written: int = 0
     rejects: int = 0
     dropped: int = 0
 
     @classmethod
-    def of(cls, counts: Iterable[TableCounts]) -> "Tally":
+    def of(cls, counts: Iterable[TableCounts]) -> "RowTotals":
         tables = [(t.read, t.written, t.late + t.bad_rejected, t.bad_dropped) for t in counts]
         return cls(*map(sum, zip(*tables, strict=True)))
 
-    def since(self, before: "Tally") -> "Tally":
-        return Tally(*(max(now - then, 0) for now, then in zip(self, before, strict=True)))
+    def since(self, before: "RowTotals") -> "RowTotals":
+        return RowTotals(*(max(now - then, 0) for now, then in zip(self, before, strict=True)))
 
-    def plus(self, more: "Tally") -> "Tally":
-        return Tally(*map(sum, zip(self, more, strict=True)))
+    def plus(self, more: "RowTotals") -> "RowTotals":
+        return RowTotals(*map(sum, zip(self, more, strict=True)))
 
 
 class Cause(enum.StrEnum):
@@ -122,30 +122,30 @@ class Run:
     cause: Cause
     version: int
     started_at: float
-    before: Tally
+    before: RowTotals
     """The pipeline's totals when it began, or at a rewind. `rows` then has what came before."""
     restarts_before: int
     result: Result = Result.RUNNING
     ended_at: float | None = None
-    rows: Tally = field(default_factory=Tally)
+    rows: RowTotals = field(default_factory=RowTotals)
     restarts: int = 0
     error: str | None = None
 
-    def so_far(self, totals: Tally, restarts: int, error: str | None) -> "Run":
+    def so_far(self, totals: RowTotals, restarts: int, error: str | None) -> "Run":
         """Given the pipeline's totals and restarts."""
         restarts -= self.restarts_before
         rows = self.rows.plus(totals.since(self.before))
         return replace(self, rows=rows, restarts=restarts, error=error)
 
     def closed(
-        self, result: Result, time: float, totals: Tally, restarts: int, error: str | None
+        self, result: Result, time: float, totals: RowTotals, restarts: int, error: str | None
     ) -> "Run":
         run = self.so_far(totals, restarts, error)
         return replace(run, result=result, ended_at=max(time, self.started_at))
 
 
 @dataclass(frozen=True)
-class Agenda:
+class ScheduleState:
     """A scheduled pipeline's runs. Times are seconds since 1970."""
 
     run: Run | None = None
@@ -153,7 +153,7 @@ class Agenda:
     next_at: float | None = None
     """It stays in the past until a run opens, so that missed firings collapse into one."""
     asked: Cause | None = None
-    counted: Tally | None = None
+    counted: RowTotals | None = None
     """The totals when the last run ended. A checkpoint may complete unknown to its run."""
     lineage: str | None = None
     """The one whose totals `counted` and the open run's `before` are."""
@@ -175,4 +175,4 @@ class Record:
     rescale_to: int | None = None
     restarts: int = 0
     error: str | None = None
-    agenda: Agenda = field(default_factory=Agenda)
+    agenda: ScheduleState = field(default_factory=ScheduleState)

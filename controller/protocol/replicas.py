@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tailrace.controller.protocol.events import StopMode
-from tailrace.controller.protocol.records import Status, Tally
+from tailrace.controller.protocol.records import RowTotals, Status
 
 MAX_REPLICAS = 64
 SEPARATOR = "@"
@@ -50,7 +50,7 @@ class Replica:
     is_leaving: bool = False
     trouble: str | None = None
     """Why it cannot do its duty. It tries again at the next command."""
-    rows: Tally = field(default_factory=Tally)
+    rows: RowTotals = field(default_factory=RowTotals)
     """Noted just before it is deleted."""
 
 
@@ -70,7 +70,7 @@ class Wish:
     keep_state: bool = False
     turn: str | None = None
     """The id of the one replica that may be out of service."""
-    departed_rows: Tally = field(default_factory=Tally)
+    departed_rows: RowTotals = field(default_factory=RowTotals)
 
     @property
     def staying(self) -> list[Replica]:
@@ -143,7 +143,7 @@ def without(wish: Wish, replica: Replica) -> Wish:
         wish,
         replicas=tuple(each for each in wish.replicas if each.id != replica.id),
         turn=None if wish.turn == replica.id else wish.turn,
-        departed_rows=Tally(*map(sum, zip(wish.departed_rows, replica.rows, strict=True))),
+        departed_rows=RowTotals(*map(sum, zip(wish.departed_rows, replica.rows, strict=True))),
     )
 
 

@@ -8,7 +8,14 @@ from dataclasses import replace
 from tailrace.controller.protocol import schedules
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline
-from tailrace.controller.protocol.records import Agenda, Cause, Result, Run, Status, Tally
+from tailrace.controller.protocol.records import (
+    Cause,
+    Result,
+    RowTotals,
+    Run,
+    ScheduleState,
+    Status,
+)
 from tailrace.controller.protocol.transitions import Step
 from tailrace.protos.checkpoint_pb2 import Snapshot
 
@@ -24,13 +31,13 @@ def ask(state: Pipeline, cause: Cause) -> Pipeline:
 
 def reschedule(state: Pipeline) -> Pipeline:
     """The schedule is new, so what an earlier one had planned is void."""
-    agenda = state.agenda if state.settings.schedule else Agenda(state.agenda.run)
+    agenda = state.agenda if state.settings.schedule else ScheduleState(state.agenda.run)
     return replace(state, agenda=replace(agenda, next_at=None))
 
 
 def count(state: Pipeline, lineage: str, snapshot: Snapshot) -> Pipeline:
     """Take the totals of a checkpoint. A rewind moves them either way, with no row read."""
-    agenda, totals = state.agenda, Tally.of(snapshot.counts)
+    agenda, totals = state.agenda, RowTotals.of(snapshot.counts)
     if agenda.lineage not in (None, lineage):
         if run := agenda.open_run:
             rows = run.rows.plus(state.totals.since(run.before))

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, replace
 
 from tailrace.controller.protocol.execution import Execution
-from tailrace.dataflow.machine import MAX_PARALLELISM
+from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.protos.plan_pb2 import Input, Plan, Source
 
 BEHIND_SECONDS = 3.0

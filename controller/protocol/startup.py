@@ -12,7 +12,7 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tailrace.controller.editing.handover import hand_over, note_earlier_plan
+from tailrace.controller.edits.migration import hand_over, note_earlier_plan
 from tailrace.controller.protocol.events import (
     AttemptBegun,
     Event,
@@ -32,8 +32,8 @@ from tailrace.controller.protocol.instructions import (
     WriteManifest,
 )
 from tailrace.controller.protocol.records import Settings
-from tailrace.dataflow.plans import plan_of_state, state_names
-from tailrace.dataflow.tasks import readers_of
+from tailrace.dataflow.plan.placement import readers_of
+from tailrace.dataflow.plan.queries import plan_of_state, state_names
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot, SourceSnapshot
 from tailrace.protos.control_pb2 import (
     ConnectorTraits,

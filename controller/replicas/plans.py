@@ -6,9 +6,9 @@ from itertools import pairwise
 from pydantic import TypeAdapter
 
 from tailrace.controller.protocol.records import Settings
-from tailrace.dataflow import secrets
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.rpc import LOOPBACK, host_and_port
+from tailrace.dataflow.network.rpc import LOOPBACK, host_and_port
+from tailrace.dataflow.secrets import references
 from tailrace.protos.plan_pb2 import ConnectorTable, Plan
 from tailrace.workflows.definition import workflows_of
 
@@ -71,7 +71,7 @@ def addresses_of(plan: Plan, worker_hosts: dict[str, str]) -> dict[str, str]:
     """By table. One that listens on every address is given its worker's host, if that is known."""
     addresses = {}
     for table in _listeners(plan):
-        host = secrets.expand(table.options.get("host", LOOPBACK), required=False)
+        host = references.expand(table.options.get("host", LOOPBACK), required=False)
         if host in _EVERY_HOST:
             host = worker_hosts.get(table.name, host)
         scheme = "https" if "tls.cert_file" in table.options else "http"
@@ -84,7 +84,7 @@ def _listeners(plan: Plan) -> list[ConnectorTable]:
 
 
 def _port_of(table: ConnectorTable) -> int:
-    return _NUMBER.validate_python(secrets.expand(table.options["port"]))
+    return _NUMBER.validate_python(references.expand(table.options["port"]))
 
 
 def _keyed_sinks_behind_state(plan: Plan) -> Iterator[ConnectorTable]:

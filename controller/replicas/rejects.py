@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from tailrace.controller.archive import json_lines_in
-from tailrace.controller.state_folder import StateFolder
+from tailrace.controller.checkpoints.state_folder import StateFolder
+from tailrace.controller.checkpoints.storage import json_lines_in
 from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.dataflow import layout
-from tailrace.dataflow.storage import Folder
+from tailrace.dataflow.storage import paths
+from tailrace.dataflow.storage.folder import Folder
 
 
 def keep_rejects(folder: StateFolder, replica_set: StoredPipeline, replica_id: str) -> None:
@@ -30,4 +30,4 @@ def reject_lines(folder: StateFolder, stored: StoredPipeline) -> Iterator[bytes]
 
 def _bequests(folder: StateFolder, replica_set: StoredPipeline) -> Folder:
     url = replica_set.record.settings.checkpoint_url
-    return layout.rejects(folder.archive(replica_set).folder_in(url))
+    return paths.rejects(folder.archive(replica_set).folder_in(url))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from tailrace.controller.protocol.instructions import Claim
-from tailrace.dataflow.room import NO_ROOM, Room
+from tailrace.dataflow.plan.resources import NO_ROOM, Resources
 from tailrace.dataflow.units import format_size
 
-Elsewhere = Mapping[str, Mapping[str, Room]]
+Elsewhere = Mapping[str, Mapping[str, Resources]]
 """What other controllers hold, by worker and then by pipeline."""
 
 
@@ -23,7 +23,7 @@ class Grant:
 
 
 def allocate(
-    fleet: Mapping[str, Room],
+    fleet: Mapping[str, Resources],
     claims: Mapping[str, Claim],
     earlier: Mapping[str, Grant],
     elsewhere: Elsewhere = MappingProxyType({}),
@@ -49,8 +49,8 @@ def allocate(
 
 
 def free_room(
-    fleet: Mapping[str, Room], claims: Mapping[str, Claim], grants: Mapping[str, Grant]
-) -> dict[str, Room]:
+    fleet: Mapping[str, Resources], claims: Mapping[str, Claim], grants: Mapping[str, Grant]
+) -> dict[str, Resources]:
     free = dict(fleet)
     for pipeline, claim in claims.items():
         for worker, room in needs(claim, grants.get(pipeline)).items():
@@ -60,12 +60,12 @@ def free_room(
 
 
 def left_by_others(
-    fleet: Mapping[str, Room],
+    fleet: Mapping[str, Resources],
     claims: Mapping[str, Claim],
     grants: Mapping[str, Grant],
     elsewhere: Elsewhere,
     but: str | None = None,
-) -> dict[str, Room]:
+) -> dict[str, Resources]:
     """The fleet, less what other controllers hold. A pipeline may reuse what its old owner does."""
     left = dict(fleet)
     for worker in elsewhere.keys() & left.keys():
@@ -76,20 +76,20 @@ def left_by_others(
     return left
 
 
-def needs(claim: Claim, grant: Grant | None) -> dict[str, Room]:
+def needs(claim: Claim, grant: Grant | None) -> dict[str, Resources]:
     """What a pipeline takes of each of its workers."""
     now, later = Counter(claim.occupied), Counter(grant.workers if grant else ())
     # A pipeline's next attempt starts after its current one ends, so the two can overlap.
     return {
-        worker: Room(
+        worker: Resources(
             slots, max(now[worker] * claim.occupied_slot_bytes, later[worker] * claim.slot_bytes)
         )
         for worker, slots in (now | later).items()
     }
 
 
-def _place(claim: Claim, fleet: Mapping[str, Room], free: Mapping[str, Room]) -> Grant:
-    def fitting(room: Room) -> int:
+def _place(claim: Claim, fleet: Mapping[str, Resources], free: Mapping[str, Resources]) -> Grant:
+    def fitting(room: Resources) -> int:
         by_memory = room.memory_bytes // claim.slot_bytes if claim.slot_bytes else room.slots
         return max(min(room.slots, by_memory), 0)
 

@@ -18,10 +18,10 @@ from tailrace.controller.scheduling.allocation import (
     left_by_others,
     needs,
 )
-from tailrace.controller.scheduling.holds import Holds
+from tailrace.controller.scheduling.reservations import Reservations
 from tailrace.controller.scheduling.scheduler import Member, Notify, Scheduler, slot_on
-from tailrace.controller.service import WorkerService
-from tailrace.dataflow.room import NO_ROOM, Room
+from tailrace.controller.scheduling.worker_service import WorkerService
+from tailrace.dataflow.plan.resources import NO_ROOM, Resources
 from tailrace.protos.control_pb2 import Hello, RoomLedger
 
 
@@ -33,7 +33,7 @@ class FleetScheduler(Scheduler):
         self._grants: dict[str, Grant] = {}
         self._answers: dict[str, Grant] = {}
         """What each pipeline was last told."""
-        self._shared: dict[str, Holds] = {}
+        self._shared: dict[str, Reservations] = {}
 
     def worker_joined(self, hello: Hello) -> str | None:
         if not hello.slots or not hello.flight_url:
@@ -41,7 +41,7 @@ class FleetScheduler(Scheduler):
         self._hellos[hello.worker] = hello
         if hello.HasField("ledger"):
             worker = hello.worker
-            self._shared[worker] = Holds(hello.ledger, partial(self._service.send, worker))
+            self._shared[worker] = Reservations(hello.ledger, partial(self._service.send, worker))
             self._service.follow_ledger(worker, partial(self._ledger_changed, worker))
         self._allocate()
         return None
@@ -118,5 +118,5 @@ class FleetScheduler(Scheduler):
     def _elsewhere(self) -> Elsewhere:
         return {worker: holds.elsewhere for worker, holds in self._shared.items()}
 
-    def _rooms(self) -> dict[str, Room]:
-        return {w: Room(hello.slots, hello.memory_bytes) for w, hello in self._hellos.items()}
+    def _rooms(self) -> dict[str, Resources]:
+        return {w: Resources(hello.slots, hello.memory_bytes) for w, hello in self._hellos.items()}

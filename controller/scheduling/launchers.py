@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tailrace.controller.protocol.instructions import Claim
-from tailrace.controller.service import WorkerService
+from tailrace.controller.scheduling.worker_service import WorkerService
 
 
 @dataclass(frozen=True)

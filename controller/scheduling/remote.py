@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.scheduling.launchers import Launch, Launcher, Size
-from tailrace.dataflow.rpc import host_and_port
+from tailrace.dataflow.network.rpc import host_and_port
 
 # With the prefix and the suffix, a name stays within a DNS label's 63 characters.
 _NAME_LENGTH = 32

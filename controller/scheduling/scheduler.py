@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tailrace.controller.protocol.events import CapacityEvent, Reported
 from tailrace.controller.protocol.instructions import Claim
-from tailrace.controller.service import WorkerService
+from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.protos.control_pb2 import Deploy, Hello
 
 Notify = Callable[[str, CapacityEvent | Reported], None]

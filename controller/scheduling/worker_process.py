@@ -1,13 +1,13 @@
-"""The controller's side of a worker process. `worker/host.py` is the other."""
+"""The controller's side of a worker process. `worker/process/host.py` is the other."""
 
 import asyncio
 import contextlib
 
 from tailrace.controller.scheduling.launchers import Launch
-from tailrace.controller.service import WorkerService
+from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.threads import run_in_own_thread
-from tailrace.dataflow.children import send_socket, start_child
-from tailrace.dataflow.keyring import TOKEN_VARIABLE
+from tailrace.dataflow.process.children import send_socket, start_child
+from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
 
 # The first answer waits for imports, perhaps beside many other processes' imports.
 _FIRST_ANSWER_SECONDS, _ANSWER_SECONDS = 30.0, 2.0

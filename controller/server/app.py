@@ -7,13 +7,13 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
+from tailrace.controller.server.api.errors import ErrorBody, add_handlers
+from tailrace.controller.server.cluster.relay import Relay
 from tailrace.controller.server.console import add_console
 from tailrace.controller.server.credentials import Credentials
-from tailrace.controller.server.errors import ErrorBody, add_handlers
 from tailrace.controller.server.guard import OPEN_PATH, Guard
 from tailrace.controller.server.metrics import Metrics
 from tailrace.controller.server.pipelines import Pipelines
-from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.routes import (
     PREFIX,
     cluster,

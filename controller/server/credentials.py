@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from tailrace.controller.server.routes import PREFIX
-from tailrace.dataflow.rpc import bearer, is_authorized
+from tailrace.dataflow.network.rpc import bearer, is_authorized
 
 CODE_SECONDS = 10 * 60
 SESSION_SECONDS = 12 * 3600

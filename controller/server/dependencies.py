@@ -9,11 +9,11 @@ from typing import Annotated, Any
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
-from tailrace.controller.driver import Driver
+from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.records import AT_REST, Status
 from tailrace.controller.protocol.replicas import set_of
+from tailrace.controller.server.cluster.relay import Relay
 from tailrace.controller.server.pipelines import Pipelines, one_replica_needed
-from tailrace.controller.server.relay import Relay
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.status import Sight

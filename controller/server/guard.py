@@ -4,10 +4,10 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tailrace.controller.server.api.errors import error_response
+from tailrace.controller.server.api.requests import MAX_BODY_BYTES
 from tailrace.controller.server.console import is_console_file
 from tailrace.controller.server.credentials import Credentials
-from tailrace.controller.server.errors import error_response
-from tailrace.controller.server.requests import MAX_BODY_BYTES
 
 OPEN_PATH = "/healthz"
 

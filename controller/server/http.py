@@ -9,10 +9,10 @@ from email.utils import formatdate
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tailrace.controller.server.errors import error_response
-from tailrace.dataflow import listening
+from tailrace.controller.server.api.errors import error_response
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.rpc import Endpoint, host_and_port
+from tailrace.dataflow.network import listening
+from tailrace.dataflow.network.rpc import Endpoint, host_and_port
 
 _REQUEST_GRACE_SECONDS = 2
 _IDLE_SECONDS = 5

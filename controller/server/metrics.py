@@ -6,7 +6,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tailrace.controller.controller import Controller
-from tailrace.controller.driver import Driver
+from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.records import Status
 
 _GAUGES = {

@@ -6,22 +6,23 @@ import time
 from collections.abc import Coroutine
 from functools import partial
 
-from tailrace.controller.controller import Controller
-from tailrace.controller.deletion import (
+from tailrace.controller.checkpoints.deletion import (
     count_unread_events,
     custodians_of,
     refuse_held_back_rows,
     refuse_unread_events,
     remove_remains,
 )
-from tailrace.controller.driver import Driver
+from tailrace.controller.checkpoints.state_folder import check_name, no_such_pipeline
+from tailrace.controller.controller import Controller
+from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.events import Reconfigure, Stop, StopMode, Suspend
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Intent, Record, Settings, Status
 from tailrace.controller.protocol.replicas import replica_name, set_of
-from tailrace.controller.server.compiling import Compiler
-from tailrace.controller.server.membership import Membership
-from tailrace.controller.server.ordering import (
+from tailrace.controller.server.api.requests import Submission
+from tailrace.controller.server.cluster.membership import Membership
+from tailrace.controller.server.commands.dispatch import (
     REQUEST_SECONDS,
     STORE_SECONDS,
     check_not_being_deleted,
@@ -29,10 +30,9 @@ from tailrace.controller.server.ordering import (
     order,
     wait,
 )
+from tailrace.controller.server.commands.settings import reconciled, settings_given
+from tailrace.controller.server.compilation.compiler import Compiler
 from tailrace.controller.server.replica_sets.commands import ReplicaSets
-from tailrace.controller.server.requests import Submission
-from tailrace.controller.server.tuning import reconciled, settings_given
-from tailrace.controller.state_folder import check_name, no_such_pipeline
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.tasks import spawn
 from tailrace.controller.threads import run_in_own_thread
@@ -208,7 +208,7 @@ class Pipelines:
                 f"The pipeline {driver.name} has not stopped, but is {state.status}. "
                 "Try again, or delete it with --force."
             )
-        if state.owes_commit and not (force or driver.is_being_deleted):
+        if state.has_pending_commit and not (force or driver.is_being_deleted):
             raise ConflictError(
                 f"The last checkpoint of {driver.name} is not committed to its sinks: "
                 f"{state.error or 'no worker is free to do so.'} "

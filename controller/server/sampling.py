@@ -5,9 +5,9 @@ import logging
 import time
 from collections.abc import Mapping
 
-from tailrace.controller.driver import Driver
-from tailrace.controller.trends import SAMPLE_SECONDS
-from tailrace.dataflow.timers import next_tick
+from tailrace.controller.driver.driver import Driver
+from tailrace.controller.metrics.trends import SAMPLE_SECONDS
+from tailrace.dataflow.process.timers import next_tick
 
 logger = logging.getLogger(__name__)
 

@@ -16,16 +16,16 @@ from typing import Any, NoReturn
 import httpx
 from starlette.types import ASGIApp
 
+from tailrace.controller.checkpoints.state_folder import check_name
 from tailrace.controller.protocol.records import Settings
+from tailrace.controller.server.api.requests import MAX_BODY_BYTES
 from tailrace.controller.server.pipelines import DEFAULT_MAX_RESTARTS
-from tailrace.controller.server.requests import MAX_BODY_BYTES
 from tailrace.controller.server.routes import PREFIX
-from tailrace.controller.state_folder import check_name
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.loads import Load, last_load, note_load
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import TailraceError, UsageError
-from tailrace.dataflow.rpc import bearer
+from tailrace.dataflow.network.rpc import bearer
 
 logger = logging.getLogger(__name__)
 

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailrace.controller.autoscaling.watching import autoscale
+from tailrace.controller.checkpoints.resealing import reseal_pipelines
+from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.controller import Controller, SchedulerFactory
-from tailrace.controller.driver import Driver
+from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.instructions import Log
-from tailrace.controller.resealing import reseal_pipelines
 from tailrace.controller.server import http
 from tailrace.controller.server.app import create_app
+from tailrace.controller.server.cluster.membership import Membership, MembershipOptions
+from tailrace.controller.server.cluster.relay import Relay
 from tailrace.controller.server.credentials import Credentials
-from tailrace.controller.server.membership import Membership, MembershipOptions
 from tailrace.controller.server.pipelines import Pipelines
-from tailrace.controller.server.relay import Relay
 from tailrace.controller.server.sampling import sample_trends
-from tailrace.controller.state_folder import StateFolder
-from tailrace.dataflow.rpc import Endpoint, host_and_port
+from tailrace.dataflow.network.rpc import Endpoint, host_and_port
 
 logger = logging.getLogger(__name__)
 

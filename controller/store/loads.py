@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.schema import pipelines
-from tailrace.dataflow.sealing import seal, unseal
-from tailrace.dataflow.secret_spans import SEALED_REFERENCE
+from tailrace.dataflow.secrets.sealing import seal, unseal
+from tailrace.dataflow.secrets.spans import SEALED_REFERENCE
 
 
 @dataclass(frozen=True)

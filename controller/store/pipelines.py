@@ -120,7 +120,7 @@ class PipelineStore:
         stored = self.read()
         if stored.attempt != attempt:
             raise FencedError
-        if stored.latest is not None and stored.owes_commit:
+        if stored.latest is not None and stored.has_pending_commit:
             self._list(stored.latest)  # A crash at the commit point leaves it unlisted.
         return stored
 

@@ -10,21 +10,21 @@ from google.protobuf.message import DecodeError
 
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import (
-    Agenda,
     Branch,
     Cause,
     Intent,
     Record,
     Result,
+    RowTotals,
     Run,
+    ScheduleState,
     Settings,
     Status,
-    Tally,
 )
 from tailrace.controller.protocol.replicas import Goal, Replica, Wish
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.sealing import sealed, unsealed
-from tailrace.dataflow.secret_spans import masked_option
+from tailrace.dataflow.secrets.sealing import sealed, unsealed
+from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.dataflow.text import storable
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.plan_pb2 import Plan
@@ -95,15 +95,15 @@ class StoredPipeline:
         return self.wish
 
     @property
-    def owes_commit(self) -> bool:
+    def has_pending_commit(self) -> bool:
         return self.latest is not None and not self.latest_is_committed
 
     def loaded(self) -> Pipeline:
         latest = self.latest
         return Pipeline.loaded(
             self.record,
-            owes_commit=self.owes_commit,
-            totals=Tally.of(latest.counts if latest else ()),
+            has_pending_commit=self.has_pending_commit,
+            totals=RowTotals.of(latest.counts if latest else ()),
             checkpointed_at=latest.completed_at if latest else 0.0,
             lineage=latest.lineage if latest else None,
         )
@@ -118,7 +118,7 @@ class StoredPipeline:
     @classmethod
     def _decoded(cls, row: Any) -> "StoredPipeline":
         settings, status, intent = settings_of(row), Status(row.status), Intent(row.intent)
-        agenda = _agenda_of(json.loads(row.agenda)) if row.agenda else Agenda()
+        agenda = _agenda_of(json.loads(row.agenda)) if row.agenda else ScheduleState()
         return cls(
             row.id,
             row.name,
@@ -175,15 +175,15 @@ def settings_of(row: Any) -> Settings:
 
 def run_of(values: dict[str, Any]) -> Run:
     typed: dict[str, Any] = {"cause": Cause(values["cause"]), "result": Result(values["result"])}
-    typed |= {name: Tally(*values[name]) for name in ("before", "rows")}
+    typed |= {name: RowTotals(*values[name]) for name in ("before", "rows")}
     return Run(**values | typed)
 
 
-def _agenda_of(values: dict[str, Any]) -> Agenda:
+def _agenda_of(values: dict[str, Any]) -> ScheduleState:
     run, asked, counted = values["run"], values["asked"], values["counted"]
     typed: dict[str, Any] = {"run": run and run_of(run), "asked": asked and Cause(asked)}
-    typed["counted"] = counted and Tally(*counted)
-    return Agenda(**values | typed)
+    typed["counted"] = counted and RowTotals(*counted)
+    return ScheduleState(**values | typed)
 
 
 def wish_json(wish: Wish) -> str:
@@ -191,7 +191,7 @@ def wish_json(wish: Wish) -> str:
 
 
 def _wish_of(values: dict[str, Any]) -> Wish:
-    replicas = [Replica(**each | {"rows": Tally(*each["rows"])}) for each in values["replicas"]]
+    replicas = [Replica(**each | {"rows": RowTotals(*each["rows"])}) for each in values["replicas"]]
     typed: dict[str, Any] = {"goal": Goal(values["goal"]), "replicas": tuple(replicas)}
-    typed["departed_rows"] = Tally(*values["departed_rows"])
+    typed["departed_rows"] = RowTotals(*values["departed_rows"])
     return Wish(**values | typed)

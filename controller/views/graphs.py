@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from tailrace.dataflow.plans import chains_of
+from tailrace.dataflow.plan.queries import chains_of
 from tailrace.protos.plan_pb2 import Input, Node, Plan
 
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from tailrace.controller.protocol.records import (
     Cause,
     Result,
+    RowTotals,
     Run,
-    Tally,
 )
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Checkpoint, LogEntry, StoredPipeline, Version
@@ -88,12 +88,12 @@ class RunView(Rows):
         record, agenda = sight.record, sight.record.agenda
         run = agenda.run
         if agenda.open_run:
-            totals = Tally.of(sight.progress.counts())
+            totals = RowTotals.of(sight.progress.counts())
             run = agenda.open_run.so_far(totals, record.restarts, record.error)
         views = [cls.of(run)] if run else []
         if agenda.asked:
             queued = {"id": agenda.next_id, "cause": agenda.asked, "result": Result.QUEUED}
-            queued |= {"version": record.settings.version, **Tally()._asdict()}
+            queued |= {"version": record.settings.version, **RowTotals()._asdict()}
             views.append(cls.model_validate(queued))
         return views
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from tailrace.controller.progress import KEPT_ERRORS
-from tailrace.controller.protocol.records import AT_REST, Status, Tally
+from tailrace.controller.checkpoints.state_folder import StateFolder
+from tailrace.controller.metrics.progress import KEPT_ERRORS
+from tailrace.controller.protocol.records import AT_REST, RowTotals, Status
 from tailrace.controller.protocol.replicas import (
     Duty,
     Goal,
@@ -17,7 +18,6 @@ from tailrace.controller.protocol.replicas import (
     set_of,
 )
 from tailrace.controller.replicas.plans import addresses_of, plan_of_replica
-from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.views.status import PipelineStatus, Rows, Sight, Table
@@ -178,5 +178,5 @@ def _tables_of(replicas: Sequence[FullStatus]) -> list[Table]:
     ]
 
 
-def _rows_of(parts: Sequence[Rows | Tally]) -> dict[str, int]:
-    return {name: sum(getattr(each, name) for each in parts) for name in Tally._fields}
+def _rows_of(parts: Sequence[Rows | RowTotals]) -> dict[str, int]:
+    return {name: sum(getattr(each, name) for each in parts) for name in RowTotals._fields}

@@ -8,18 +8,18 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from tailrace.controller.progress import KEPT_ERRORS, Progress
+from tailrace.controller.metrics.load import StepLoad
+from tailrace.controller.metrics.progress import KEPT_ERRORS, Progress
 from tailrace.controller.protocol.records import (
     AT_REST,
     Record,
+    RowTotals,
     Settings,
     Status,
-    Tally,
 )
-from tailrace.controller.steps import StepLoad
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.dataflow.secret_spans import masked_option
+from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.dataflow.times import EARLIEST, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.control_pb2 import SplitStatus
@@ -162,7 +162,7 @@ class PipelineStatus(Definition, PipelineSummary):
 
 
 def rows_of(counts: list[TableCounts]) -> dict[str, int]:
-    return Tally.of(counts)._asdict()
+    return RowTotals.of(counts)._asdict()
 
 
 def definition_of(settings: Settings) -> dict[str, Any]:

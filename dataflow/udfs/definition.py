@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.schemas import schema_to_bytes
+from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.dataflow.udfs.annotations import Annotated, UnusableAnnotation, understand
 from tailrace.dataflow.udfs.declaration import Declaration
 from tailrace.protos.udf_pb2 import UdfSignature

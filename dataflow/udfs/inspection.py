@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.lending import borrow
+from tailrace.dataflow.process.handles import borrow
 from tailrace.dataflow.text import valid_text
 from tailrace.protos.udf_pb2 import UdfFile, UdfInspection, UdfSignature
 

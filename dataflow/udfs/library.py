@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.lending import borrow
+from tailrace.dataflow.process.handles import borrow
 from tailrace.dataflow.text import shorten
 from tailrace.dataflow.udfs.declaration import declaration_of
 from tailrace.dataflow.udfs.definition import Definition

@@ -23,15 +23,15 @@ from tailrace.connectors import (
     Writer,
     batch_of,
 )
-from tailrace.connectors.destinations import destination_of
-from tailrace.dataflow.changelog import WEIGHT
-from tailrace.dataflow.edits import EDIT_SQL
-from tailrace.dataflow.lending import borrow
-from tailrace.dataflow.plans import lookup_of
-from tailrace.dataflow.schemas import schema_from_bytes, schema_to_bytes
+from tailrace.connectors.api.destinations import destination_of
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.changes.row_edits import EDIT_SQL
+from tailrace.dataflow.plan.queries import lookup_of
+from tailrace.dataflow.plan.schemas import schema_from_bytes, schema_to_bytes
+from tailrace.dataflow.process.handles import borrow
 from tailrace.protos import plan_pb2 as pb
 from tailrace.testing.doubles import METADATA_PREFIX, Feed, Record, World
-from tailrace.testing.rehearsal import Rehearsed
+from tailrace.testing.stub_compile import Rehearsed
 from tailrace.testing.values import Row
 
 NAME = "_test"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.testing.difference import show
 from tailrace.testing.errors import mistake
 from tailrace.testing.values import Row

@@ -15,9 +15,9 @@ from tailrace.controller.protocol.events import CheckpointNow, Command, Reconfig
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.records import Settings, Status
 from tailrace.controller.protocol.tables import Table
-from tailrace.local import RunRequest, local_run
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Plan
+from tailrace.runtime.local import RunRequest, local_run
 from tailrace.testing.doubles import World
 from tailrace.testing.errors import PipelineFailedError
 

@@ -10,15 +10,15 @@ from typing import Self
 
 import pyarrow as pa
 
-from tailrace.connectors.table import since_1970_us
-from tailrace.controller.editing.edits import assess, describe_losses
-from tailrace.controller.editing.plan_graph import PlanGraph
-from tailrace.controller.editing.sink_matching import match_sinks
+from tailrace.connectors.api.table import since_1970_us
+from tailrace.controller.edits.effects import assess, describe_losses
+from tailrace.controller.edits.plan_graph import PlanGraph
+from tailrace.controller.edits.sink_matching import match_sinks
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.lending import lend
-from tailrace.dataflow.machine import MAX_PARALLELISM
-from tailrace.dataflow.plans import lookup_of
-from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.dataflow.plan.queries import lookup_of
+from tailrace.dataflow.plan.schemas import schema_from_bytes
+from tailrace.dataflow.process.handles import lend
+from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.protos import plan_pb2 as pb
 from tailrace.testing import instances
 from tailrace.testing.connector import CONSTANTS, with_doubles
@@ -26,10 +26,10 @@ from tailrace.testing.difference import difference
 from tailrace.testing.doubles import METADATA_PREFIX, Capture, Feed, World
 from tailrace.testing.engine import Engine
 from tailrace.testing.errors import MismatchError, PipelineFailedError, mistake, one_of
-from tailrace.testing.rehearsal import Rehearsed, rehearse
 from tailrace.testing.rejects import actual_reject, expected_rejects
+from tailrace.testing.stub_compile import Rehearsed, rehearse
 from tailrace.testing.values import GivenRows, Row, typed_rows
-from tailrace.udf_files import UdfFiles, read_udf_files
+from tailrace.udfs.files import UdfFiles, read_udf_files
 from tailrace.workflows.definition import workflows_of
 
 _MOST_WORKFLOW_ROUNDS = 100

@@ -19,7 +19,7 @@ from support.sql_cases import (
 from support.workspace import open_workspace
 from tailrace.compiler import CompileError
 from tailrace.compiler.bind.script import bind_script
-from tailrace.compiler.bind.settings import Settings
+from tailrace.compiler.bind.tables.settings import Settings
 from tailrace.compiler.inference import Inferences
 from tailrace.compiler.syntax.statements import parse_script
 

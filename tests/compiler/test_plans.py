@@ -13,7 +13,7 @@ import sqlglot
 
 from support.sql_cases import TABLES, compile_script
 from tailrace.compiler import compile_sql, explain
-from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2 as pb
 
 HOP = "TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '2' SECOND, INTERVAL '10' SECOND))"

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.typed_values import VALUES, sample
-from tailrace.dataflow import duck
-from tailrace.dataflow.hashing import hash_keys, hash_range, subtask_of
+from tailrace.dataflow.kernels import duck
+from tailrace.dataflow.kernels.hashing import hash_keys, hash_range, subtask_of
 
 GOLDEN, NULL_WORD = 0x9E3779B97F4A7C15, 0x6C6C756E6C6C756E
 

@@ -5,10 +5,11 @@ import pyarrow as pa
 import pytest
 
 from support.typed_values import VALUES, sample
-from tailrace.dataflow import aggregates, duck, kernels
-from tailrace.dataflow.buffers import spread
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.kernels import Labels, Order, Spans
+from tailrace.dataflow.kernels import aggregates, duck
+from tailrace.dataflow.kernels import rows as kernels
+from tailrace.dataflow.kernels.buffers import spread
+from tailrace.dataflow.kernels.rows import Labels, Order, Spans
 from tailrace.protos.plan_pb2 import Accumulator
 
 ROWS = 120

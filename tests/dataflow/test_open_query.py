@@ -4,10 +4,10 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from tailrace.compiler.bind import functions
-from tailrace.dataflow import duck
-from tailrace.dataflow.open_query import OpenQuery
-from tailrace.worker.expressions import CLOCK_NAMES, Expressions
+from tailrace.compiler.bind.expressions import functions
+from tailrace.dataflow.kernels import duck
+from tailrace.dataflow.kernels.open_query import OpenQuery
+from tailrace.worker.operators.expressions import CLOCK_NAMES, Expressions
 
 SCHEMA = pa.schema([pa.field("n", pa.int64(), nullable=False), ("text", pa.string())])
 

@@ -4,7 +4,7 @@ import fsspec
 import pytest
 
 from tailrace.dataflow.errors import RetryableError, TailraceError
-from tailrace.dataflow.storage import Folder
+from tailrace.dataflow.storage.folder import Folder
 
 
 @pytest.fixture(params=["local", "s3"])

@@ -6,9 +6,9 @@ from simulation.clock import Lane
 from simulation.source import POSITIONS, positions_in
 from simulation.state import KeyedState
 from simulation.trace import require
-from tailrace.dataflow import layout
 from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.storage import paths
 from tailrace.protos import control_pb2 as control
 from tailrace.protos.checkpoint_pb2 import Snapshot, Ticket
 
@@ -89,7 +89,7 @@ class Attempt:
         self.memory_bytes = self.pipeline.memory_bytes // len(slots) * len(self.subtasks)
         yield self._faults.latency()
         folder = self.pipeline.folder(self._faults.unreliably)
-        self._state = KeyedState(layout.state(folder, deploy.job.lineage), deploy.states)
+        self._state = KeyedState(paths.state(folder, deploy.job.lineage), deploy.states)
         self.report(deployed=control.Deployed())
 
     def _add_splits(self, hand):

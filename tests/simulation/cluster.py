@@ -15,7 +15,7 @@ from simulation.pipeline import Pipeline
 from simulation.trace import require
 from simulation.user import User
 from simulation.world import ScheduledWorld
-from tailrace.controller.server import membership
+from tailrace.controller.server.cluster import membership
 from tailrace.controller.store import roster, schema
 from tailrace.dataflow.errors import RetryableError
 

@@ -72,7 +72,7 @@ class Conduct:
                 self._trace.reach("drained")
                 barrier = driver.pipeline.ledger.barriers[event.checkpoint].barrier
                 require(barrier.close_windows, "intent", "A drain closed no window.")
-            if state.owes_commit and event != Stop(StopMode.IMMEDIATE):
+            if state.has_pending_commit and event != Stop(StopMode.IMMEDIATE):
                 self._trace.reach("stop with no worker to commit")
                 members = driver.controller.scheduler.members()
                 has_room = any(each.free_slots > 0 and not each.is_leaving for each in members)

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 from simulation.clock import Process
 from simulation.metadata import directly
 from simulation.trace import require
-from tailrace.controller.archive import Archive
+from tailrace.controller.checkpoints.storage import CheckpointStorage
+from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.protocol import commands, lifecycle
 from tailrace.controller.protocol.events import Reported, Tick
 from tailrace.controller.protocol.instructions import Claim, CleanUp, Log, Send
 from tailrace.controller.protocol.transitions import drop_attempt
-from tailrace.controller.recorder import Recorder
 from tailrace.controller.scheduling.fleet import FleetScheduler
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
@@ -85,7 +85,9 @@ class Driver:
             pipeline.store(partial(pipeline.perform, owner=self.owner), self.owner),
             pipeline.folder(pipeline.perform),
         )
-        self._recorder = Recorder(self.store, Archive(self.store, lambda url: folder))
+        self._recorder = EffectExecutor(
+            self.store, CheckpointStorage(self.store, lambda url: folder)
+        )
         self._name = f"{controller.name}/{pipeline.name}"
         self._alarm_at = math.inf
         self._rung_at = deque([-math.inf], _MOST_ALARMS_A_SECOND)

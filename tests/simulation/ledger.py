@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from simulation.source import positions_in, revision_of
 from simulation.trace import require
-from tailrace.controller.manifests import manifest_name
+from tailrace.controller.checkpoints.manifests import manifest_name
 from tailrace.controller.protocol.instructions import Send, WriteManifest
-from tailrace.dataflow import layout
+from tailrace.dataflow.storage import paths
 
 
 class Ledger:
@@ -80,8 +80,8 @@ class Ledger:
         number = manifest.checkpoint
         require(number not in self._manifests, "numbers", f"{number} is used twice.")
         self._manifests[number] = manifest
-        state = layout.state(self._folder, manifest.lineage)
-        manifests = layout.manifests(self._folder, manifest.lineage)
+        state = paths.state(self._folder, manifest.lineage)
+        manifests = paths.manifests(self._folder, manifest.lineage)
         self._needs[number] = [
             manifests.url_of(manifest_name(number, manifest.attempt)),
             *(state.url_of(run.file) for part in manifest.snapshot.states for run in part.runs),

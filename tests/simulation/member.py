@@ -9,8 +9,8 @@ from simulation.controller import Controller, Driver
 from simulation.deeds import HEARTBEAT_SECONDS
 from simulation.roster import ClockedDatabase, WatchedRoster
 from simulation.worker import Worker
-from tailrace.controller.server import membership
-from tailrace.controller.server.membership import Membership, MembershipOptions
+from tailrace.controller.server.cluster import membership
+from tailrace.controller.server.cluster.membership import Membership, MembershipOptions
 from tailrace.dataflow.errors import RetryableError
 
 

@@ -110,7 +110,7 @@ class Runbook:
         require(is_kept, "trigger", f"A crash now would forget run {self._promised}.")
 
     def _check_waiting(self, state):
-        is_idle = not (state.attempt or state.capacity.claim.slot_count or state.owes_commit)
+        is_idle = not (state.attempt or state.capacity.claim.slot_count or state.has_pending_commit)
         require(is_idle, "waiting", "It is Waiting, with capacity or a commit owed.")
         if seconds := INTERVALS.get(state.settings.schedule):
             wait = state.agenda.next_at - state.wall_time

@@ -13,8 +13,9 @@ from simulation.metadata import MemoryStore
 from simulation.roster import MemoryRoster
 from simulation.sink import Sink
 from simulation.world import ScheduledWorld, SimulationFailure, simulate
-from tailrace.controller import archive
-from tailrace.controller.archive import Archive
+from tailrace.controller.checkpoints import storage
+from tailrace.controller.checkpoints.storage import CheckpointStorage
+from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.protocol import (
     commands,
     coordinator,
@@ -28,12 +29,11 @@ from tailrace.controller.protocol import (
 )
 from tailrace.controller.protocol.instructions import send_to_all
 from tailrace.controller.protocol.pipeline import Pipeline, Saving
-from tailrace.controller.protocol.records import Intent, Result, Status, Tally
+from tailrace.controller.protocol.records import Intent, Result, RowTotals, Status
 from tailrace.controller.protocol.transitions import drop_attempt, replace_attempt
-from tailrace.controller.recorder import Recorder
 from tailrace.controller.scheduling import allocation
 from tailrace.controller.scheduling.scheduler import Scheduler
-from tailrace.controller.server.membership import Membership
+from tailrace.controller.server.cluster.membership import Membership
 from tailrace.controller.store.pipelines import FencedError, PipelineStore
 from tailrace.controller.store.schema import pipelines
 from tailrace.protos.control_pb2 import Commit, Order
@@ -159,7 +159,7 @@ def test_a_commit_is_not_safe_to_repeat(plant):
 
 
 def test_clean_up_reads_the_latest_number_last(plant):
-    @plant(Archive, "clean_up")
+    @plant(CheckpointStorage, "clean_up")
     def _(original, real, keep):
         store, listed, hasty = real._store, real._store.checkpoints(), copy.copy(real)
         hasty._store = SimpleNamespace(
@@ -173,7 +173,7 @@ def test_clean_up_reads_the_latest_number_last(plant):
 
 
 def test_clean_up_deletes_files_newer_than_the_latest_checkpoint(plant):
-    @plant(archive, "_delete_unnamed")
+    @plant(storage, "_delete_unnamed")
     def _(original, folder, latest, named):
         original(folder, math.inf, named)
 
@@ -181,7 +181,7 @@ def test_clean_up_deletes_files_newer_than_the_latest_checkpoint(plant):
 
 
 def test_clean_up_forgets_that_checkpoints_share_files(plant):
-    @plant(Archive, "_state_files")
+    @plant(CheckpointStorage, "_state_files")
     def _(original, real, checkpoint):
         files = original(real, checkpoint)
         return {name for name in files if int(name.partition("-")[0]) == checkpoint.number}
@@ -210,7 +210,7 @@ def test_a_new_controller_runs_what_was_stopped(plant):
 
 
 def test_a_rewind_happens_again_at_each_attempt(plant):
-    @plant(Recorder, "_begin")
+    @plant(EffectExecutor, "_begin")
     def _(original, recorder, serial, stored, settings):
         if branch := settings.branch:
             settings = replace(settings, branch=replace(branch, lineage=stored.latest.lineage))
@@ -320,7 +320,7 @@ def test_a_run_ends_before_its_sources_have_read(monkeypatch):
 def test_every_run_counts_the_rows_of_those_before(plant):
     @plant(runs, "_open")
     def _(original, state, *more):
-        return original(replace(state, agenda=replace(state.agenda, counted=Tally())), *more)
+        return original(replace(state, agenda=replace(state.agenda, counted=RowTotals())), *more)
 
     assert_caught("runs add up", kind=ScheduledWorld)
 

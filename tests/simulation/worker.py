@@ -6,7 +6,7 @@ from simulation.attempt import Attempt
 from simulation.clock import Process
 from simulation.network import Link
 from simulation.trace import require
-from tailrace.dataflow.rpc import HEARTBEAT_SECONDS
+from tailrace.dataflow.network.rpc import HEARTBEAT_SECONDS
 from tailrace.protos.control_pb2 import Hello
 
 

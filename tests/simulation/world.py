@@ -16,7 +16,7 @@ from simulation.runbook import SCHEDULES
 from simulation.trace import Trace, Violation
 from simulation.user import User
 from simulation.worker import Worker
-from tailrace.controller import recorder
+from tailrace.controller.driver import effects
 from tailrace.controller.protocol import coordinator, pipeline
 
 _SHOWN_LINES = 80
@@ -86,7 +86,7 @@ class World:
 
     def patches(self):
         clock = SimpleNamespace(time=self.wall_time)
-        yield patch.multiple(recorder, secrets=self.secrets, time=clock)
+        yield patch.multiple(effects, secrets=self.secrets, time=clock)
         # Only in some runs: in the others, no timeout comes in time to hide a hang.
         if not self.faults.is_gentle and self.random.random() < 0.3:
             yield patch.object(coordinator, "TIMEOUT_SECONDS", _SHORT_TIMEOUT_SECONDS)

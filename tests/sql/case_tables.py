@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from sql.inputs import Input
 from support.sql_cases import COLUMNS, table_rows
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
 
 _DELAY_SECONDS = 4
 _WATERMARK = f"WATERMARK FOR ts AS ts - INTERVAL '{_DELAY_SECONDS}' SECOND"

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 
 from sql.inputs import Input
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
 
 TIMED, UNTIMED, KEYED, UNKEYED = ("a", "b"), "plain", "keyed", "unkeyed"
 MOST_EVENTS = 24

@@ -10,8 +10,8 @@ import pytest
 from sql.case_files import CASES, IS_THOROUGH
 from sql.case_tables import inputs, with_tables
 from sql.comparison import Difference, compare, rows_of
-from tailrace.dataflow import duck
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.kernels import duck
 
 # Each task has a thread, a database and connections of its own, so all the scripts take minutes.
 SCRIPTS = 16

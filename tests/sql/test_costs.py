@@ -8,8 +8,8 @@ import pytest
 
 from support.engine import Engine
 from support.sql_cases import compile_script
-from tailrace.dataflow import buffers
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.kernels import buffers
 from tailrace.worker.state.table import StateTable
 
 BATCH_ROWS, BATCHES = 500, 12

@@ -3,18 +3,13 @@
 import contextlib
 from unittest import mock
 
-from tailrace.worker import chain
-from tailrace.worker.operators import (
-    assign_windows,
-    base,
-    batching,
-    due_rows,
-    pairing,
-    unnest,
-    window_aggregate,
-)
+from tailrace.worker.operators import base, batching, due_rows
+from tailrace.worker.operators.join import pairing
+from tailrace.worker.operators.scalar import unnest
+from tailrace.worker.operators.window import assign, window_aggregate
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.store import StateStore
+from tailrace.worker.tasks import chain
 
 _STATE = Limits(
     buffer_rows=2,
@@ -39,7 +34,7 @@ def tiny_limits():
         (due_rows, "_PASS_ROWS", _PASS_ROWS),
         (window_aggregate, "PASS_ROWS", _PASS_ROWS),
     ]
-    for module in (assign_windows, base, pairing, unnest, window_aggregate):
+    for module in (assign, base, pairing, unnest, window_aggregate):
         replacements.append((module, "MAX_BATCH_ROWS", _BATCH_ROWS))
     with contextlib.ExitStack() as patches:
         for replacement in replacements:

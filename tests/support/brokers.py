@@ -14,7 +14,7 @@ import trustme
 from support.servers import Server
 from support.workspace import wait_until
 from tailrace.connectors import NoRows, RetryableError, Runtime, Scope, Table, TailraceError
-from tailrace.connectors.registry import find_connector, parse_options
+from tailrace.connectors.api.registry import find_connector, parse_options
 from tailrace.connectors.testing.rigs import SCHEMA
 
 PASSWORD = "hunter2-s3cret"

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from support.postgres_cdc import Edited
 from support.sql_cases import compile_script
-from tailrace.connectors.registry import build_source
+from tailrace.connectors.api.registry import build_source
 
 UNAVAILABLE = "__debezium_unavailable_value"
 

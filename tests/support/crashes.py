@@ -4,13 +4,13 @@ import signal
 import sys
 
 from support import crash_at
-from tailrace.connectors.filesystem.sink import FileSink
-from tailrace.controller.archive import Archive
+from tailrace.connectors.filesystem.sink.sink import FileSink
+from tailrace.controller.checkpoints.storage import CheckpointStorage
 from tailrace.controller.store.pipelines import PipelineStore
-from tailrace.dataflow.storage import Folder
-from tailrace.worker.chain import Chain
-from tailrace.worker.checkpointer import Checkpointer
+from tailrace.dataflow.storage.folder import Folder
 from tailrace.worker.state.store import Frozen
+from tailrace.worker.tasks.chain import Chain
+from tailrace.worker.tasks.checkpointer import Checkpointer
 
 
 def before(method):
@@ -27,8 +27,8 @@ STEPS = {
     "barrier_arrived": before(Chain.checkpoint),
     "sinks_prepared": before(Checkpointer.save),
     "state_uploaded": after(Frozen.upload),
-    "all_reported": before(Archive.write),
-    "manifest_written": after(Archive.write),
+    "all_reported": before(CheckpointStorage.write),
+    "manifest_written": after(CheckpointStorage.write),
     "marked_complete": after(PipelineStore.mark_complete),
     "ticket_committed": after(FileSink.commit),
     "all_committed": before(PipelineStore.mark_committed),

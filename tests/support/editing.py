@@ -12,14 +12,14 @@ from support.engine import Engine
 from tailrace.compiler import compile_sql
 from tailrace.connectors import Table
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
-from tailrace.controller.editing.edits import assess
-from tailrace.controller.editing.handover import hand_over
-from tailrace.controller.editing.rewinding import superseding
-from tailrace.dataflow import layout
-from tailrace.dataflow.changelog import WEIGHT
-from tailrace.dataflow.plans import sink_id
-from tailrace.dataflow.schemas import schema_from_bytes
-from tailrace.dataflow.storage import Folder
+from tailrace.controller.edits.effects import assess
+from tailrace.controller.edits.migration import hand_over
+from tailrace.controller.edits.rewinding import superseding
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.plan.queries import sink_id
+from tailrace.dataflow.plan.schemas import schema_from_bytes
+from tailrace.dataflow.storage import paths
+from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot, TableCounts
 
 COLUMNS = "id BIGINT, k TEXT, v BIGINT, w BIGINT, x DOUBLE, ts TIMESTAMP"
@@ -138,7 +138,7 @@ class Pipeline(Engine):
 
     def rewind(self, savepoint, plan, parallelism=1):
         restored, self._saved_instalments, self._saved_watermarks = savepoint
-        files = layout.state(Folder(str(self._folder)), "0")
+        files = paths.state(Folder(str(self._folder)), "0")
         founding = Manifest()
         founding.CopyFrom(superseding(restored, self._manifest, files, files))
         founding.checkpoint, self._manifest = self._manifest.checkpoint + 1, founding

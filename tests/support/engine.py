@@ -7,18 +7,18 @@ from unittest import mock
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, Writer
-from tailrace.dataflow.changelog import WEIGHT
-from tailrace.dataflow.schemas import batch_of
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.plan.schemas import batch_of
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.control_pb2 import Deploy, Job
-from tailrace.worker import chain as chain_module
-from tailrace.worker.chain import Chain
-from tailrace.worker.exchange import Exchange
-from tailrace.worker.inbox import Barrier, Watermark
-from tailrace.worker.rejects import Rejects, as_json
-from tailrace.worker.sinks import REJECTS_SINK
+from tailrace.worker.exchange.channels import Exchange
+from tailrace.worker.exchange.inbox import Barrier, Watermark
+from tailrace.worker.exchange.topology import TaskId, Topology
+from tailrace.worker.rejects.policy import Rejects, as_json
 from tailrace.worker.sources.admission import Admission
-from tailrace.worker.topology import TaskId, Topology
+from tailrace.worker.tasks import chain as chain_module
+from tailrace.worker.tasks.chain import Chain
+from tailrace.worker.tasks.sinks import REJECTS_SINK
 
 CONSTANTS = "(constants)"
 

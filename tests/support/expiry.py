@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from support.editing import Pipeline
 from tailrace.compiler import compile_sql
-from tailrace.dataflow.changelog import WEIGHT
-from tailrace.dataflow.plans import state_names
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.plan.queries import state_names
 
 DAY_NS = 86_400 * 10**9
 WEEK = "SET state_ttl = '7 days';"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from tailrace.connectors import NoRows, Split, Table
-from tailrace.connectors.filesystem.source import FileSource
-from tailrace.connectors.registry import parse_options
+from tailrace.connectors.api.registry import parse_options
+from tailrace.connectors.filesystem.source.source import FileSource
 
 
 def file_source(path, columns=None, options=None, primary_key=(), **more_options):

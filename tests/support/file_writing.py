@@ -7,8 +7,8 @@ import duckdb
 import pyarrow as pa
 
 from tailrace.connectors import Folder, Scope, Table
-from tailrace.connectors.filesystem.sink import FileSink
-from tailrace.connectors.registry import parse_options
+from tailrace.connectors.api.registry import parse_options
+from tailrace.connectors.filesystem.sink.sink import FileSink
 
 SCOPE = Scope(owner="a1", lineage="b1", attempt=2)
 ROLLING = {"rolling_policy.interval": "1 hour"}

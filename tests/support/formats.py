@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Table
+from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
-from tailrace.connectors.registry import parse_options
 
 
 @dataclass

@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from support.workspace import wait_until
 from tailrace.connectors import Chunk, NoRows, Runtime, Scope, Split, Table
+from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.kafka import KafkaSink, KafkaSource
-from tailrace.connectors.registry import parse_options
 
 NUMBERS = pa.schema([("v", pa.int64())])
 

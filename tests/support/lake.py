@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tailrace.connectors import Runtime, Scope, Table
-from tailrace.connectors.registry import find_connector, parse_options
+from tailrace.connectors.api.registry import find_connector, parse_options
 from tailrace.connectors.testing import SCHEMA, SinkRig
 
 

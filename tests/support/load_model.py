@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tailrace.controller.autoscaling.policy import Autoscaler
 from tailrace.controller.autoscaling.strain import Sample
-from tailrace.controller.steps import StepLoad
+from tailrace.controller.metrics.load import StepLoad
 
 WINDOW = 60.0
 TICK = WINDOW / 10

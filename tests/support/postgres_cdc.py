@@ -9,14 +9,14 @@ from support.engine import Engine
 from support.sql_cases import compile_script
 from support.workspace import wait_until
 from tailrace.connectors import Chunk, NoRows, Runtime, Scope, Split
+from tailrace.connectors.api.registry import build_source
 from tailrace.connectors.postgres_cdc.position import Position, lsn_of
-from tailrace.connectors.registry import build_source
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.times import BEGINNING
-from tailrace.worker.rejects import Rejects
+from tailrace.worker.exchange.topology import TaskId
+from tailrace.worker.rejects.policy import Rejects
 from tailrace.worker.sources.admission import Admission
 from tailrace.worker.sources.vetting import Vetting
-from tailrace.worker.topology import TaskId
 
 # Too long, and too random, to stay in its row.
 LONG_TEXT = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 100))"

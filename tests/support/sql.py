@@ -7,9 +7,9 @@ import psycopg
 import pyarrow as pa
 
 from tailrace.connectors import WEIGHT, Chunk, Runtime, Scope, Table
-from tailrace.connectors.registry import parse_options
+from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.sql import SqlSink, SqlSource
-from tailrace.dataflow import duck
+from tailrace.dataflow.kernels import duck
 
 
 def rows_of(sql):

@@ -3,9 +3,9 @@
 import errno
 import itertools
 
-from tailrace.dataflow import hashing, kernels
 from tailrace.dataflow.errors import storage_error
-from tailrace.dataflow.storage import Folder
+from tailrace.dataflow.kernels import hashing, rows
+from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
 from tailrace.worker.state.limits import DEFAULT_LIMITS, Limits
 from tailrace.worker.state.store import StateStore
@@ -36,13 +36,13 @@ class FillingFolder(Folder):
 
 def record_sorts(monkeypatch):
     """A list that gets the size of every sort from now on. State reads no rows without one."""
-    sizes, sort_rows = [], kernels.sort_rows
+    sizes, sort_rows = [], rows.sort_rows
 
     def recording(leading, *arguments, **options):
         sizes.append(len(leading))
         return sort_rows(leading, *arguments, **options)
 
-    monkeypatch.setattr(kernels, "sort_rows", recording)
+    monkeypatch.setattr(rows, "sort_rows", recording)
     return sizes
 
 

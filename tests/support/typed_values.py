@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from tailrace.dataflow import duck
+from tailrace.dataflow.kernels import duck
 
 _FLOATS = "'0.0', '-0.0', 'nan', '-nan', 'inf', '-inf', '1.5', '-1.5', '1e30'"
 _BIG = "9" * 38

@@ -9,7 +9,7 @@ import pytest
 
 from support.engine import Engine
 from tailrace.compiler import compile_sql
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.udfs import inspection
 from tailrace.dataflow.udfs.library import Library
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from support.workspace import wait_until
 from tailrace.connectors import Chunk, Runtime, Scope, Table
-from tailrace.connectors.registry import find_connector, parse_options
+from tailrace.connectors.api.registry import find_connector, parse_options
 from tailrace.connectors.testing import SCHEMA
 
 

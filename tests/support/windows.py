@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from tailrace.dataflow import duck
+from tailrace.dataflow.kernels import duck
 from tailrace.protos.plan_pb2 import Window
 
 TIMESTAMP = pa.timestamp("us")

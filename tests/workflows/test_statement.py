@@ -1,7 +1,7 @@
 import pytest
 
 from tailrace.compiler import CompileError, compile_sql, explain
-from tailrace.controller.editing.edits import assess
+from tailrace.controller.edits.effects import assess
 
 EVENTS = """CREATE TABLE events (type TEXT, n BIGINT)
 WITH (connector = 'filesystem', path = 'in', format = 'json');

@@ -17,7 +17,7 @@ from support.workflows import (
 from support.workspace import free_port, wait_until
 from tailrace import Client
 from tailrace.dataflow.errors import RetryableError
-from tailrace.tokens import server_token
+from tailrace.dataflow.network.tokens import server_token
 
 BOUNDED = "watch = 'false'"
 

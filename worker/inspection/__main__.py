@@ -9,7 +9,7 @@ import threading
 import time
 
 from tailrace.dataflow.errors import TailraceError, UsageError
-from tailrace.dataflow.inspection import FAILED, REFUSED, Inspection
+from tailrace.dataflow.messages.inspection import FAILED, REFUSED, Inspection
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.worker.inspection import answers
 from tailrace.worker.inspection.database import PROCESS_BYTES, Database, out_of_memory

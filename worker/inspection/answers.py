@@ -7,8 +7,8 @@ import time
 import pyarrow as pa
 
 from tailrace.connectors.formats.encoders import ENCODERS
-from tailrace.dataflow import duck
-from tailrace.dataflow.inspection import Format
+from tailrace.dataflow.kernels import duck
+from tailrace.dataflow.messages.inspection import Format
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.worker.inspection.database import MAX_RESULT_BYTES, Database, too_large
 from tailrace.worker.inspection.positions import read_positions

@@ -9,15 +9,15 @@ from functools import partial
 import duckdb
 import pyarrow as pa
 
-from tailrace.dataflow import duck
-from tailrace.dataflow.duck import quote_name
 from tailrace.dataflow.errors import TailraceError, UsageError
+from tailrace.dataflow.kernels import duck
+from tailrace.dataflow.kernels.duck import quote_name
 from tailrace.dataflow.text import shorten
-from tailrace.worker.expressions import FAILING_MACRO
 from tailrace.worker.inspection.guard import check_query
 from tailrace.worker.inspection.naming import shown_columns
 from tailrace.worker.inspection.stored import Stored
 from tailrace.worker.inspection.tables import Table, distinct_names, tables_of
+from tailrace.worker.operators.expressions import FAILING_MACRO
 from tailrace.worker.state.layout import by_place
 
 PROCESS_BYTES = 2 << 30

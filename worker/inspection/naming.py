@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterable
 
-from tailrace.dataflow.duck import quote_name
-from tailrace.dataflow.plans import ARRIVAL
+from tailrace.dataflow.kernels.duck import quote_name
+from tailrace.dataflow.plan.queries import ARRIVAL
 from tailrace.protos.plan_pb2 import Node, Plan
-from tailrace.worker.expressions import catchable
 from tailrace.worker.inspection.stored import fields_of
 from tailrace.worker.inspection.tables import Table, distinct_names
+from tailrace.worker.operators.expressions import catchable
 
 # Columns that the compiler makes for its next step.
 _INTERNAL = re.compile(r"(\w+_argument|window_last|slide_start)(_\d+)?")

@@ -55,7 +55,9 @@ def _readable(connector: str, split: SplitState) -> object:
 
 
 def _in_files(split: SplitState) -> object:
-    from tailrace.connectors.filesystem.position import Position  # Its package is slow to import.
+    from tailrace.connectors.filesystem.source.tracking.position import (
+        Position,  # Its package is slow to import.
+    )
 
     def readable(stored: bytes) -> dict[str, int]:
         position = Position.of(Split(split.id, stored))

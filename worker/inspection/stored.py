@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from tailrace.dataflow import times
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.hashing import ALL_HASHES, HashRange
-from tailrace.dataflow.plans import feeders_of, plan_of_state
-from tailrace.dataflow.schemas import schema_from_bytes
-from tailrace.dataflow.storage import Folder
+from tailrace.dataflow.kernels.hashing import ALL_HASHES, HashRange
+from tailrace.dataflow.plan.queries import feeders_of, plan_of_state
+from tailrace.dataflow.plan.schemas import schema_from_bytes
+from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context

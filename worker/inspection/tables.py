@@ -9,9 +9,9 @@ from tailrace.dataflow import times
 from tailrace.dataflow.errors import TailraceError
 from tailrace.protos.plan_pb2 import Accumulator, Node, Over
 from tailrace.worker.inspection.stored import Stored, fields_of
+from tailrace.worker.operators.aggregate.group_aggregate import GroupAggregate
 from tailrace.worker.operators.base import MAX_BATCH_ROWS
 from tailrace.worker.operators.catalog import build_operator
-from tailrace.worker.operators.group_aggregate import GroupAggregate
 from tailrace.worker.state.expiry import EARLIER_TIMES, TIMES
 from tailrace.worker.state.layout import Layout, by_place
 

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Source
-from tailrace.dataflow.arrays import Int64s
-from tailrace.dataflow.hashing import HashRange
-from tailrace.dataflow.kernels import Order
-from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.hashing import HashRange
+from tailrace.dataflow.kernels.rows import Order
+from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
 from tailrace.protos.plan_pb2 import ConnectorTable, Node, Plan, SortOrder
-from tailrace.worker.origin import Origin
+from tailrace.worker.rejects.origin import Origin
 from tailrace.worker.state.expiry import ExpiredKeys
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.store import StateStore

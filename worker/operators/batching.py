@@ -8,11 +8,12 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from tailrace.dataflow import kernels, times
-from tailrace.dataflow.buffers import take
-from tailrace.dataflow.changelog import Changes
-from tailrace.dataflow.hashing import Hashes, hash_keys
-from tailrace.dataflow.schemas import joined, schema_from_bytes
+from tailrace.dataflow import times
+from tailrace.dataflow.changes.changelog import Changes
+from tailrace.dataflow.kernels import rows as kernels
+from tailrace.dataflow.kernels.buffers import take
+from tailrace.dataflow.kernels.hashing import Hashes, hash_keys
+from tailrace.dataflow.plan.schemas import joined, schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows, in_batches
 from tailrace.worker.operators.expiring import expiry_of

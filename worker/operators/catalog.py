@@ -4,34 +4,34 @@ from collections.abc import Callable
 
 from tailrace.dataflow.errors import TailraceError
 from tailrace.protos.plan_pb2 import Node, Over
-from tailrace.worker.operators.assign_windows import AssignWindows
+from tailrace.worker.operators.aggregate.group_aggregate import GroupAggregate
+from tailrace.worker.operators.aggregate.partial_aggregate import PartialAggregate
 from tailrace.worker.operators.base import Context, Operator
+from tailrace.worker.operators.changelog.cdc_materializer import CdcMaterializer
+from tailrace.worker.operators.changelog.final_table import FinalTable
+from tailrace.worker.operators.changelog.keyless_materializer import KeylessMaterializer
+from tailrace.worker.operators.changelog.log_history import LogHistory
+from tailrace.worker.operators.changelog.log_upsert import LogUpsert
+from tailrace.worker.operators.changelog.retraction_filter import RetractionFilter
+from tailrace.worker.operators.changelog.sink_key import SinkKey
+from tailrace.worker.operators.changelog.upsert import Upsert
 from tailrace.worker.operators.computing import build_computing
 from tailrace.worker.operators.correction import Correction
-from tailrace.worker.operators.final_table import FinalTable
-from tailrace.worker.operators.group_aggregate import GroupAggregate
-from tailrace.worker.operators.interval_join import IntervalJoin
-from tailrace.worker.operators.join import Join
+from tailrace.worker.operators.join.interval import IntervalJoin
+from tailrace.worker.operators.join.lookup import LookupJoin
+from tailrace.worker.operators.join.regular import Join
+from tailrace.worker.operators.join.temporal import TemporalJoin, UpdatingTemporalJoin
 from tailrace.worker.operators.last_seen import LastSeen
-from tailrace.worker.operators.ledger import Ledger
-from tailrace.worker.operators.limit import Limit
-from tailrace.worker.operators.log_history import LogHistory
-from tailrace.worker.operators.log_upsert import LogUpsert
-from tailrace.worker.operators.lookup_join import LookupJoin
-from tailrace.worker.operators.mirror import Mirror
-from tailrace.worker.operators.over import UpdatingOver, WaitingOver
-from tailrace.worker.operators.pane_aggregate import PaneAggregate
-from tailrace.worker.operators.partial_aggregate import PartialAggregate
-from tailrace.worker.operators.reject_late import RejectLate
-from tailrace.worker.operators.running_over import OverByArrival, OverByTime
-from tailrace.worker.operators.session_aggregate import SessionAggregate
-from tailrace.worker.operators.sink_key import SinkKey
-from tailrace.worker.operators.tally import Tally
-from tailrace.worker.operators.temporal_join import TemporalJoin, UpdatingTemporalJoin
-from tailrace.worker.operators.top_n import LocalTopN, TopN
-from tailrace.worker.operators.unnest import Unnest
-from tailrace.worker.operators.upsert import Upsert
-from tailrace.worker.operators.window_aggregate import WindowAggregate
+from tailrace.worker.operators.rank.limit import Limit
+from tailrace.worker.operators.rank.over import UpdatingOver, WaitingOver
+from tailrace.worker.operators.rank.running_over import OverByArrival, OverByTime
+from tailrace.worker.operators.rank.top_n import LocalTopN, TopN
+from tailrace.worker.operators.scalar.unnest import Unnest
+from tailrace.worker.operators.window.assign import AssignWindows
+from tailrace.worker.operators.window.pane_aggregate import PaneAggregate
+from tailrace.worker.operators.window.reject_late import RejectLate
+from tailrace.worker.operators.window.session_aggregate import SessionAggregate
+from tailrace.worker.operators.window.window_aggregate import WindowAggregate
 
 _JOINS: dict[str | None, Callable[[Node, Context], Operator]] = {
     None: Join,
@@ -74,11 +74,11 @@ def build_operator(node: Node, context: Context) -> Operator:
         case "upsert":
             return (LogUpsert if node.upsert.HasField("revising") else Upsert)(node, context)
         case "tally":
-            return (LogHistory if node.tally.key_count else Tally)(node, context)
+            return (LogHistory if node.tally.key_count else KeylessMaterializer)(node, context)
         case "mirror":
-            return Mirror(node, context)
+            return CdcMaterializer(node, context)
         case "ledger":
-            return Ledger(node, context)
+            return RetractionFilter(node, context)
         case "correction":
             return Correction(node, context, build_operator)
         case "last_seen":

@@ -3,19 +3,19 @@
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Operator
 from tailrace.worker.operators.fallible import Fallible, Rejecting
-from tailrace.worker.operators.lookup_join import LookupMatches
-from tailrace.worker.operators.project import Project
-from tailrace.worker.operators.python_call import PythonCall
-from tailrace.worker.operators.remember import Remember
-from tailrace.worker.operators.second_chance import SecondChance
+from tailrace.worker.operators.join.lookup import LookupMatches
+from tailrace.worker.operators.scalar.deferred_errors import DeferredErrors
+from tailrace.worker.operators.scalar.memoize import Memoize
+from tailrace.worker.operators.scalar.project import Project
+from tailrace.worker.operators.scalar.python_call import PythonCall
 
 
 def build_computing(node: Node, context: Context) -> Operator:
     if node.HasField("remember"):
-        return Remember(node, context, _fallible(node.remember.body, context))
+        return Memoize(node, context, _fallible(node.remember.body, context))
     inner = _fallible(node, context)
     if context.inputs[0].updating:
-        return SecondChance(inner, context)
+        return DeferredErrors(inner, context)
     return Rejecting(inner, context) if context.plan.rejects_failed_rows else inner
 
 

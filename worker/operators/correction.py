@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from tailrace.dataflow.changelog import Changes
-from tailrace.dataflow.hashing import HashRange
-from tailrace.dataflow.schemas import schema_from_bytes
+from tailrace.dataflow.changes.changelog import Changes
+from tailrace.dataflow.kernels.hashing import HashRange
+from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.batching import HELD_ROWS
-from tailrace.worker.operators.ledger import Ledger
+from tailrace.worker.operators.changelog.retraction_filter import RetractionFilter
 from tailrace.worker.state.layout import picked
 
 Build = Callable[[pb.Node, Context], Operator]
@@ -68,7 +68,7 @@ class Correction(Operator):
 
     def _open(self, route: pb.Correction.Route, context: Context) -> Operator:
         # Remembered results are read without the function that gave them, which may be gone.
-        build = Ledger if route.root.HasField("remember") else self._build
+        build = RetractionFilter if route.root.HasField("remember") else self._build
         return build(route.root, replace(context, inputs=route.root_inputs))
 
     def _steps(

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tailrace.dataflow.changelog import Changes
-from tailrace.dataflow.plans import feeders_of
+from tailrace.dataflow.changes.changelog import Changes
+from tailrace.dataflow.plan.queries import feeders_of
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.batching import Keyed

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import kernels
-from tailrace.dataflow.buffers import as_bools
-from tailrace.dataflow.changelog import WEIGHT, Changes
-from tailrace.worker.failed_rows import Failed
+from tailrace.dataflow.changes.changelog import WEIGHT, Changes
+from tailrace.dataflow.kernels import rows
+from tailrace.dataflow.kernels.buffers import as_bools
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.fallible import refuse_changes
+from tailrace.worker.rejects.failed_rows import Failed
 
 
 class Unsettled:
@@ -47,7 +47,7 @@ class Unsettled:
     def _take_netted(self) -> Changes:
         """Retractions come first, and equal rows have the details of the first."""
         held, self._held = Changes.together(*self._held), []
-        groups = kernels.group_wide(held.columns[:-1], len(held))
+        groups = rows.group_wide(held.columns[:-1], len(held))
         firsts = groups.reduce(np.minimum, np.arange(len(held)), len(held))
         totals = groups.reduce(np.add, held.weights, 0)
         kept = np.concatenate([np.flatnonzero(totals < 0), np.flatnonzero(totals > 0)])

@@ -9,29 +9,29 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, Edits
-from tailrace.dataflow import duck
-from tailrace.dataflow.arrays import as_microseconds
-from tailrace.dataflow.buffers import Bools, as_bools, column_of
-from tailrace.dataflow.changelog import WEIGHT
-from tailrace.dataflow.edits import EDIT_SQL
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.changes.revisions import REVISION_SQL
+from tailrace.dataflow.changes.row_edits import EDIT_SQL
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.revisions import REVISION_SQL
-from tailrace.dataflow.schemas import batch_of, schema_from_bytes
+from tailrace.dataflow.kernels import duck
+from tailrace.dataflow.kernels.arrays import as_microseconds
+from tailrace.dataflow.kernels.buffers import Bools, as_bools, column_of
+from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Node
-from tailrace.worker.event_times import (
+from tailrace.worker.operators.base import Rows
+from tailrace.worker.operators.event_times import (
     join_text,
     times_as_text,
     without_bad_rows,
     without_unusable_times,
 )
-from tailrace.worker.expressions import Expressions
-from tailrace.worker.operators.base import Rows
-from tailrace.worker.origin import Origin
-from tailrace.worker.rejects import Rejects
-from tailrace.worker.sources.edits import edit_column
+from tailrace.worker.operators.expressions import Expressions
+from tailrace.worker.rejects.origin import Origin
+from tailrace.worker.rejects.policy import Rejects
 from tailrace.worker.sources.revisions import RevisionColumn, keeps, revisions_of, truncates
+from tailrace.worker.sources.row_edits import edit_column
 
 Shares = Sequence[tuple[int, int]]
 """For each split that a chunk is from, in order: its watermark, and its number of the records."""

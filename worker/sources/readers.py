@@ -3,7 +3,7 @@
 from typing import Any
 
 from tailrace.connectors import Chunk, NoRows, Reader, Source, Split, Undecoded
-from tailrace.connectors.source import fetch
+from tailrace.connectors.api.source import fetch
 from tailrace.protos import plan_pb2
 from tailrace.worker.sources.splits import LiveSplit
 

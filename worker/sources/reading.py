@@ -11,8 +11,7 @@ from tailrace.connectors import Chunk, NoRows, Source
 from tailrace.dataflow.times import BEGINNING, EARLIEST, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import TableProgress
-from tailrace.worker.chain import Chain
-from tailrace.worker.rejects import Rejects
+from tailrace.worker.rejects.policy import Rejects
 from tailrace.worker.sources.admission import Admission
 from tailrace.worker.sources.pacing import Lead, RateLimit
 from tailrace.worker.sources.processing_clock import ProcessingClock
@@ -20,6 +19,7 @@ from tailrace.worker.sources.readers import Readers
 from tailrace.worker.sources.rest import Rest, RestGrid, Urgency
 from tailrace.worker.sources.splits import LiveSplit, SplitPool
 from tailrace.worker.sources.step import Step, Turn
+from tailrace.worker.tasks.chain import Chain
 
 # A first look at a split only has to find its watermark.
 _FIRST_POLL_RECORDS = 4096

@@ -7,7 +7,7 @@ few is read seldom, and the cost of a pipeline follows its rows and not the cloc
 import math
 from dataclasses import dataclass
 
-from tailrace.dataflow.plans import sources_awaited
+from tailrace.dataflow.plan.queries import sources_awaited
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import Source
 from tailrace.worker.sources.processing_clock import TICK_SECONDS

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import duck
-from tailrace.dataflow.buffers import Bools
-from tailrace.dataflow.kept_values import column_of_path, kept_masks
-from tailrace.dataflow.revisions import Flag, Revisions
+from tailrace.dataflow.changes.kept_values import column_of_path, kept_masks
+from tailrace.dataflow.changes.revisions import Flag, Revisions
+from tailrace.dataflow.kernels import duck
+from tailrace.dataflow.kernels.buffers import Bools
 from tailrace.protos.plan_pb2 import Source
 from tailrace.worker.operators.base import Rows
 

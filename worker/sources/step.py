@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tailrace.connectors import Chunk, NoRows, Undecoded
-from tailrace.worker.meter import Meter
 from tailrace.worker.sources.readers import Readers
 from tailrace.worker.sources.splits import LiveSplit
+from tailrace.worker.tasks.meter import Meter
 
 _FULL_BYTES = 8 << 20
 # Orders wait while a step polls.

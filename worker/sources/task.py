@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from tailrace.connectors import Source, Split
-from tailrace.connectors.custody import Custodian
+from tailrace.connectors.api.push_source import Custodian
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot
 from tailrace.protos.control_pb2 import (
@@ -22,13 +22,13 @@ from tailrace.protos.control_pb2 import (
     SplitStatus,
     TableProgress,
 )
-from tailrace.worker import inbox
-from tailrace.worker.chain import Chain
+from tailrace.worker.exchange import inbox
 from tailrace.worker.sources.processing_clock import TICK_SECONDS, ProcessingClock
 from tailrace.worker.sources.progress import ProgressReporter
 from tailrace.worker.sources.reading import Reading
 from tailrace.worker.sources.rest import Urgency
 from tailrace.worker.sources.vetting import Vetting
+from tailrace.worker.tasks.chain import Chain
 
 SourceOrder = AddSplits | ObsoleteSplits | TableProgress | Begin | ReadNow | Barrier | Cancel
 

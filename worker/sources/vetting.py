@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, Problems
-from tailrace.dataflow.arrays import Int64s
+from tailrace.dataflow.kernels.arrays import Int64s
 from tailrace.dataflow.times import BEGINNING
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Node
-from tailrace.worker.rejects import Rejects
+from tailrace.worker.rejects.policy import Rejects
 from tailrace.worker.sources.admission import Admission
 
 

@@ -8,7 +8,7 @@ import weakref
 
 import pyarrow as pa
 
-from tailrace.dataflow.storage import naming_errors
+from tailrace.dataflow.storage.folder import naming_errors
 from tailrace.worker.state.run import Run
 from tailrace.worker.state.run_files import run_from_ipc, write_ipc
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import buffers, hashing
-from tailrace.dataflow.buffers import Bools
-from tailrace.dataflow.hashing import Hashes
+from tailrace.dataflow.kernels import buffers, hashing
+from tailrace.dataflow.kernels.buffers import Bools
+from tailrace.dataflow.kernels.hashing import Hashes
 from tailrace.protos.plan_pb2 import Accumulator, Expiry
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.store import StateStore

@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import aggregates, buffers, kernels, times
-from tailrace.dataflow.arrays import Int64s, as_microseconds
-from tailrace.dataflow.buffers import Bools, Numbers, take
-from tailrace.dataflow.changelog import WEIGHT
+from tailrace.dataflow import times
+from tailrace.dataflow.changes.changelog import WEIGHT
+from tailrace.dataflow.kernels import aggregates, buffers
+from tailrace.dataflow.kernels import rows as kernels
+from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
+from tailrace.dataflow.kernels.buffers import Bools, Numbers, take
 from tailrace.protos.plan_pb2 import Accumulator
 
 

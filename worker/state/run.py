@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow.arrays import Int64s
-from tailrace.dataflow.buffers import take
-from tailrace.dataflow.hashing import Hashes, HashRange
+from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import take
+from tailrace.dataflow.kernels.hashing import Hashes, HashRange
 from tailrace.worker.state.layout import Layout
 
 _serials = itertools.count()

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
-from tailrace.dataflow import buffers
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
-from tailrace.dataflow.hashing import Hashes
-from tailrace.dataflow.storage import Folder, naming_errors
+from tailrace.dataflow.kernels import buffers
+from tailrace.dataflow.kernels.hashing import Hashes
+from tailrace.dataflow.storage.folder import Folder, naming_errors
 from tailrace.protos.checkpoint_pb2 import StateSnapshot, StoredRun
 from tailrace.worker.state.layout import Layout, picked
 from tailrace.worker.state.run import Run

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import times
-from tailrace.dataflow.hashing import ALL_HASHES, HashRange, hash_keys
-from tailrace.dataflow.storage import Folder
+from tailrace.dataflow.kernels.hashing import ALL_HASHES, HashRange, hash_keys
+from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import StateSnapshot, StoredRun
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import DEFAULT_LIMITS, Limits

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import hashing, times
-from tailrace.dataflow.buffers import Bools
-from tailrace.dataflow.hashing import ALL_HASHES, Hashes, HashRange
+from tailrace.dataflow import times
+from tailrace.dataflow.kernels import hashing
+from tailrace.dataflow.kernels.buffers import Bools
+from tailrace.dataflow.kernels.hashing import ALL_HASHES, Hashes, HashRange
 from tailrace.worker.state import seek
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits

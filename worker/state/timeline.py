@@ -11,9 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow import kernels, times
-from tailrace.dataflow.arrays import Int64s
-from tailrace.dataflow.hashing import Hashes
+from tailrace.dataflow import times
+from tailrace.dataflow.kernels import rows as kernels
+from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.hashing import Hashes
 from tailrace.worker.state.bucket import Bucket
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits

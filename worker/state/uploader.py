@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tailrace.dataflow import times
-from tailrace.dataflow.storage import Folder
+from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import StateSnapshot, StoredRun
 from tailrace.worker.state.run import Run
 from tailrace.worker.state.run_files import Pack

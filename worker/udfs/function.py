@@ -11,9 +11,9 @@ from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.udfs.annotations import Annotated
 from tailrace.dataflow.udfs.definition import Definition
 from tailrace.dataflow.udfs.library import Library
-from tailrace.dataflow.udfs.results import WrongResult, check_for, is_same_sort
-from tailrace.worker.failed_rows import Failed, PartFailed, in_parts
+from tailrace.worker.rejects.failed_rows import Failed, PartFailed, in_parts
 from tailrace.worker.udfs.awaiting import Awaiter, CallTimedOut, Numbered
+from tailrace.worker.udfs.results import WrongResult, check_for, is_same_sort
 
 
 class Function:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tailrace.compiler.errors import Mistake
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.explain import describe_duration
 from tailrace.compiler.relations import Relation, Scan, inputs_first, only, transform
 from tailrace.compiler.relations.base import Expiry
@@ -13,7 +13,7 @@ from tailrace.compiler.relations.joins import Join
 from tailrace.compiler.rules.expiry.groups import CannotExpire, Group, followers_of, group_of
 from tailrace.compiler.rules.expiry.steps import Steps, gives_each_key_once, grows, keys_of
 from tailrace.compiler.scalars import Column
-from tailrace.dataflow.plans import CONSTANTS
+from tailrace.dataflow.plan.queries import CONSTANTS
 
 _NO_TTL = "no TTL is set for its rows"
 # The sides of a join whose rows are in the result for having a match, or for having none.
@@ -241,7 +241,7 @@ def _forgets(key: Sequence[Column], ttl_us: int) -> str:
 
 def _refuse(asked_by: Sequence[TableTtl], reason: str) -> None:
     for ttl in asked_by:
-        raise Mistake(
+        raise SqlError(
             f"A step that stores the rows of '{ttl.table}' cannot expire, because {reason}.",
             ttl.at,
             "Remove this TTL, or bound the state by event time with a window or an interval join. "

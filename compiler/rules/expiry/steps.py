@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tailrace.compiler.relations import Project, Relation, Write, by_meaning, inputs_first
 from tailrace.compiler.relations.aggregates import GroupAggregate
-from tailrace.compiler.relations.changes import FinalTable, Mirror, Remember, Upsert
+from tailrace.compiler.relations.changes import CdcMaterializer, FinalTable, Memoize, Upsert
 from tailrace.compiler.relations.expiry import Hinted
 from tailrace.compiler.relations.joins import Interval, Join, Lookup
 from tailrace.compiler.relations.python_calls import CallPython
@@ -67,7 +67,7 @@ class Steps:
 def _last_steps(relation: Relation) -> Iterator[Relation]:
     """Back to the last aggregate, window or join, which is as far as a key's uniqueness goes."""
     yield relation
-    if isinstance(relation, Project | Over | TopN | CallPython | Remember | Hinted):
+    if isinstance(relation, Project | Over | TopN | CallPython | Memoize | Hinted):
         yield from _last_steps(relation.input)
 
 
@@ -82,7 +82,7 @@ def grows(relation: Relation) -> bool:
             return relation.history_rows != 0
         case Over(mode=mode):
             return mode != "closing"
-    return isinstance(relation, Join | GroupAggregate | Upsert | Mirror | Remember)
+    return isinstance(relation, Join | GroupAggregate | Upsert | CdcMaterializer | Memoize)
 
 
 def is_stateless(relation: Relation) -> bool:
@@ -111,4 +111,4 @@ def keys_of(step: Relation) -> list[Column]:
 
 def _remembers(step: Relation) -> bool:
     is_lookup = isinstance(step, Join) and isinstance(step.timing, Lookup)
-    return (is_lookup or isinstance(step, CallPython | Remember)) and step.input.updating
+    return (is_lookup or isinstance(step, CallPython | Memoize)) and step.input.updating

@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.registry import require
 from tailrace.connectors.formats.avro.schema import AvroType
 from tailrace.connectors.formats.schemas.record_reader import parse_apart
 from tailrace.connectors.formats.values.arrays import as_mask, only
 from tailrace.connectors.formats.values.binary_values import join_bytes, varint
 from tailrace.connectors.formats.values.faults import Column, fault_where, first_fault
-from tailrace.connectors.registry import require
 
 # Read after each datum, so that bytes left over, or taken from beyond its end, are noticed.
 _END_MARK = 0x1B5D_93A7_C4E2_68F1

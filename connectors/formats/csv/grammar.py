@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.csv.dialect import Quoting, members_of, pattern_of
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, ReadBytes, line_ends
 from tailrace.connectors.formats.values.arrays import (
@@ -25,7 +26,6 @@ from tailrace.connectors.formats.values.arrays import (
     only,
 )
 from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
-from tailrace.connectors.source import Indices
 
 _END = r"\r?\n?$"
 _FEW_BYTES = 4096

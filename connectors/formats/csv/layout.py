@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.csv.dialect import Quoting
 from tailrace.connectors.formats.csv.grammar import CsvGrammar
 from tailrace.connectors.formats.json.decoder import read_values
@@ -57,7 +58,6 @@ from tailrace.connectors.formats.values.numbers import evident_separator, is_num
 from tailrace.connectors.formats.values.scalars import is_time
 from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.formats.values.times import evident_day_first
-from tailrace.connectors.source import Indices
 
 DELIMITERS = ",;\t|"
 _NULL_WORDS = ("", "NA", "N/A", "NULL", "\\N", "n/a", "null", "#N/A")

@@ -11,7 +11,7 @@ from tailrace.connectors.formats.message_options import MessageSourceOptions
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.values.binary_values import join_bytes
 from tailrace.connectors.formats.values.faults import Decoded
-from tailrace.dataflow import duck
+from tailrace.dataflow.kernels import duck
 
 
 class CsvDecoder:

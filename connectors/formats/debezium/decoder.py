@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices, Problems, RowRecords
 from tailrace.connectors.formats.debezium.events import OPS, Events, has_members
 from tailrace.connectors.formats.debezium.options import encodings_of
 from tailrace.connectors.formats.debezium.placeholders import left_null, without_placeholders
@@ -50,11 +51,10 @@ from tailrace.connectors.formats.values.faults import (
 from tailrace.connectors.formats.values.missing_columns import KeyWatch
 from tailrace.connectors.formats.values.scalars import read_scalars
 from tailrace.connectors.formats.values.spelling import Spelling
-from tailrace.connectors.source import Indices, Problems, RowRecords
+from tailrace.dataflow.changes.kept_values import NO_ROW, column_of_path, completed
+from tailrace.dataflow.changes.revisions import Revisions
 from tailrace.dataflow.errors import OptionError
-from tailrace.dataflow.kept_values import NO_ROW, column_of_path, completed
-from tailrace.dataflow.revisions import Revisions
-from tailrace.dataflow.schemas import batch_of
+from tailrace.dataflow.plan.schemas import batch_of
 
 _TIME = pa.timestamp("us")
 # Debezium's own names, then Flink's.

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.json.decoder import starts_with, texts_at
 from tailrace.connectors.formats.json.unpacking import is_json
 from tailrace.connectors.formats.values.arrays import Mask, as_mask, concat_text, evaluate, only
 from tailrace.connectors.formats.values.numbers import read_numbers, read_plain_numbers
 from tailrace.connectors.formats.values.spelling import Spelling
-from tailrace.connectors.source import Indices
 
 OPS = ("c", "r", "u", "d", "t")
 _MEMBERS = {

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from tailrace.connectors.api.table import Options
 from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.table import Options
 
 _ENTRY = re.compile(
     r"\s*(?P<column>\S.*?)\s*:\s*(?P<encoding>seconds|millis|micros|nanos|days|bits|base64|hex|plain"

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.debezium.events import Events, whole_numbers
 from tailrace.connectors.formats.debezium.options import DebeziumOptions
 from tailrace.connectors.formats.json.decoder import member_texts
 from tailrace.connectors.formats.values.arrays import Mask, as_mask, evaluate, matches, only
-from tailrace.connectors.source import Indices
-from tailrace.dataflow.hashing import hash_keys
-from tailrace.dataflow.kept_values import kept_lists, kept_masks
-from tailrace.dataflow.revisions import Flag, Revisions
+from tailrace.dataflow.changes.kept_values import kept_lists, kept_masks
+from tailrace.dataflow.changes.revisions import Flag, Revisions
+from tailrace.dataflow.kernels.hashing import hash_keys
 
 # What Debezium puts in the NOT NULL columns of an old row that PostgreSQL did not log.
 _FILLER = r"^(?:|0|0\.0*|false|AA==|1970-01-01(?:T00:00:00[.0]*)?Z)$"

@@ -2,8 +2,8 @@
 
 from typing import TypeVar
 
+from tailrace.connectors.api.source import Source
 from tailrace.connectors.formats.debezium.options import DebeziumOptions
-from tailrace.connectors.source import Source
 
 OptionsT = TypeVar("OptionsT", bound=DebeziumOptions)
 

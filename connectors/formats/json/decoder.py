@@ -51,8 +51,8 @@ from tailrace.connectors.formats.values.missing_columns import KeyWatch
 from tailrace.connectors.formats.values.nesting import rebuild_lists, rebuild_maps
 from tailrace.connectors.formats.values.scalars import read_scalars
 from tailrace.connectors.formats.values.spelling import Spelling
-from tailrace.dataflow import duck
 from tailrace.dataflow.errors import OptionError
+from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.text import suggest
 
 _EXACT = b"tailrace.exact"

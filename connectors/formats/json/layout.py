@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, member_texts
 from tailrace.connectors.formats.json.unpacking import may_hold_several, unpack
 from tailrace.connectors.formats.layout import (
@@ -24,7 +25,6 @@ from tailrace.connectors.formats.values.arrays import cut, matches, utf8_or_null
 from tailrace.connectors.formats.values.faults import Decoded
 from tailrace.connectors.formats.values.scalars import is_time
 from tailrace.connectors.formats.values.times import evident_day_first
-from tailrace.connectors.source import Indices
 
 _ARRAY_START = re.compile(rb"\s*\[")
 # A line that closes its own bracket and is followed by another is a line, not the whole file.

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.values.arrays import (
     Mask,
     as_mask,
@@ -15,8 +16,7 @@ from tailrace.connectors.formats.values.arrays import (
     only,
 )
 from tailrace.connectors.formats.values.faults import Faults, fault_where
-from tailrace.connectors.source import Indices
-from tailrace.dataflow.duck import quote_text
+from tailrace.dataflow.kernels.duck import quote_text
 
 LONG_NUMBER = r"-?\d[\d.]{15,}(?:[eE][+-]?\d+)?"
 """The parser reads a fraction as a float, which is exact up to 15 digits."""

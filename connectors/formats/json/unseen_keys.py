@@ -30,7 +30,7 @@ from tailrace.connectors.formats.values.faults import (
     first_fault,
 )
 from tailrace.connectors.formats.values.missing_columns import warn_once
-from tailrace.dataflow.duck import quote_text
+from tailrace.dataflow.kernels.duck import quote_text
 
 _SCAN_BYTES = 128 << 10  # Small enough to stay in the cache.
 

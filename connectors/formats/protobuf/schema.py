@@ -16,10 +16,10 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSe
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
+from tailrace.connectors.api.registry import require
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.schemas.options import SchemaOptions
 from tailrace.connectors.formats.schemas.source import SchemaSource, read_schema_file
-from tailrace.connectors.registry import require
 from tailrace.dataflow.errors import OptionError, RetryableError, TailraceError
 from tailrace.dataflow.text import suggest
 

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices, Problems, RowRecords
+from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.avro.container import Block, block_reader, blocks_of
 from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.avro.reader import AvroReader, BytesReader, is_only_bytes
@@ -30,8 +32,6 @@ from tailrace.connectors.formats.values.faults import (
     first_fault,
 )
 from tailrace.connectors.formats.values.logical_times import millis_taken_for_micros
-from tailrace.connectors.source import Indices, Problems, RowRecords
-from tailrace.connectors.table import Table
 from tailrace.dataflow.errors import OptionError, TailraceError, UsageError
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.parquet_decoder import convert
 from tailrace.connectors.formats.value_text import as_text
 from tailrace.connectors.formats.values.columns import fold
 from tailrace.connectors.formats.values.faults import type_name
 from tailrace.connectors.formats.values.numbers import is_number
 from tailrace.connectors.formats.values.spelling import Spelling
-from tailrace.connectors.source import Indices
 from tailrace.dataflow.errors import OptionError, TailraceError
 from tailrace.dataflow.text import suggest
 

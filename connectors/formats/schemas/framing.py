@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.values.arrays import as_mask, only
 from tailrace.connectors.formats.values.binary_values import read_varint, varint
-from tailrace.connectors.source import Indices
 
 ID_END, _GUID_END = 5, 17
 _VARINT = r"(?:[\x80-\xff]{0,2}[\x00-\x7f])"

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, Field, SecretStr, field_validator
 
-from tailrace.connectors.table import Options
-from tailrace.dataflow import secrets
+from tailrace.connectors.api.table import Options
 from tailrace.dataflow.errors import OptionError
+from tailrace.dataflow.secrets import references
 
 
 def _option(description: str, *names: str) -> Any:
@@ -107,14 +107,14 @@ class SchemaOptions(Options):
     @field_validator("registry_headers")
     @classmethod
     def _valid_headers(cls, written: SecretStr) -> SecretStr:
-        if not secrets.ENV_REFERENCE.search(written.get_secret_value()):
+        if not references.ENV_REFERENCE.search(written.get_secret_value()):
             headers_of(written)
         return written
 
     @field_validator("registry_endpoint")
     @classmethod
     def _http_url(cls, written: str) -> str:
-        if secrets.ENV_REFERENCE.search(written):  # Not set here, but perhaps where it runs.
+        if references.ENV_REFERENCE.search(written):  # Not set here, but perhaps where it runs.
             return written
         try:
             parts = urlsplit(written)

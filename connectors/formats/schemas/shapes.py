@@ -24,7 +24,7 @@ from tailrace.connectors.formats.values.logical_times import Counted
 from tailrace.connectors.formats.values.missing_columns import note_missing
 from tailrace.connectors.formats.values.nesting import rebuild_lists, rebuild_maps
 from tailrace.connectors.formats.values.spelling import Spelling
-from tailrace.dataflow import kernels
+from tailrace.dataflow.kernels import rows as kernels
 
 
 class Shape(ABC):

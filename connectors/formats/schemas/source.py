@@ -3,11 +3,11 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.layout import FormatError
 from tailrace.connectors.formats.schemas.options import SchemaOptions
-from tailrace.connectors.table import Table
 from tailrace.dataflow.errors import OptionError
-from tailrace.dataflow.storage import naming_errors, open_filesystem
+from tailrace.dataflow.storage.folder import naming_errors, open_filesystem
 
 if TYPE_CHECKING:
     from tailrace.connectors.formats.schemas.registry import SchemaRegistry

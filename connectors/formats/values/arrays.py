@@ -5,8 +5,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.source import Indices
-from tailrace.dataflow import duck
+from tailrace.connectors.api.source import Indices
+from tailrace.dataflow.kernels import duck
 
 Mask = npt.NDArray[np.bool_]
 

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Chunk, Indices, Problems, RowRecords
 from tailrace.connectors.formats.values.arrays import Mask, as_mask, concat_text, only, spread
-from tailrace.connectors.source import Chunk, Indices, Problems, RowRecords
-from tailrace.dataflow import duck
-from tailrace.dataflow.revisions import Revisions
-from tailrace.dataflow.schemas import batch_of
+from tailrace.dataflow.changes.revisions import Revisions
+from tailrace.dataflow.kernels import duck
+from tailrace.dataflow.plan.schemas import batch_of
 
 Faults: TypeAlias = "pa.Array | None"
 """None when no row is bad."""

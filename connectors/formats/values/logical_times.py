@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.values.arrays import as_mask, only
 from tailrace.connectors.formats.values.faults import Column, fault_where, first_fault
 from tailrace.connectors.formats.values.times import from_unix
-from tailrace.connectors.source import Indices
 
 DAY_US = 86_400_000_000
 INFINITY_US = 2**63 - 1

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tailrace.connectors.formats.json.unpacking import pointer_to
 from tailrace.connectors.formats.values.arrays import evaluate
 from tailrace.connectors.formats.values.columns import fold
-from tailrace.dataflow.duck import quote_text
+from tailrace.dataflow.kernels.duck import quote_text
 from tailrace.dataflow.text import suggest
 
 logger = logging.getLogger(__name__)

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.values.arrays import as_mask
 from tailrace.connectors.formats.values.faults import Column, faults_of_parents, first_fault
-from tailrace.connectors.source import Indices
 
 
 def rebuild_lists(lists: pa.Array, items: Column, target: pa.DataType) -> Column:

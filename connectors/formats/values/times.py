@@ -15,7 +15,7 @@ from tailrace.connectors.formats.values.arrays import (
 from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
 from tailrace.connectors.formats.values.numbers import NUMBER, read_decimals, read_plain_numbers
 from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
-from tailrace.dataflow import duck
+from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.times import EARLIEST, LATEST
 
 _NAIVE = pa.timestamp("us")

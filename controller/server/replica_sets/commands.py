@@ -8,18 +8,18 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tailrace.controller.editing.edits import Edit, assess
+from tailrace.controller.checkpoints.state_folder import no_such_pipeline
+from tailrace.controller.edits.effects import Edit, assess
 from tailrace.controller.protocol import replicas
 from tailrace.controller.protocol.records import AT_REST, Record, Settings, Status
 from tailrace.controller.protocol.replicas import Goal, Wish
 from tailrace.controller.replicas.plans import check_replicable, plan_of_replica, ports_of
-from tailrace.controller.server import updating
-from tailrace.controller.server.ordering import REQUEST_SECONDS, being_deleted
-from tailrace.controller.server.replica_sets.following import Follower
-from tailrace.controller.server.requests import Consent, Update
-from tailrace.controller.server.sink_checks import check_sinks
-from tailrace.controller.server.tuning import differences, reconciled, settings_given
-from tailrace.controller.state_folder import no_such_pipeline
+from tailrace.controller.server.api.requests import Consent, Update
+from tailrace.controller.server.commands import updating
+from tailrace.controller.server.commands.dispatch import REQUEST_SECONDS, being_deleted
+from tailrace.controller.server.commands.settings import differences, reconciled, settings_given
+from tailrace.controller.server.commands.sink_checks import check_sinks
+from tailrace.controller.server.replica_sets.reconciler import Follower
 from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.pipelines import FencedError
 from tailrace.controller.store.replica_sets import Change, change_set

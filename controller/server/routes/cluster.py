@@ -11,12 +11,12 @@ from pydantic import BaseModel, Field
 
 from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.replicas import set_of
+from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
+from tailrace.controller.server.api.requests import Script, Submission
+from tailrace.controller.server.cluster.relay import RELAYED_HEADER, Relay
 from tailrace.controller.server.dependencies import Peers, Served, sight_of, unattended
-from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.pipelines import Pipelines
-from tailrace.controller.server.relay import RELAYED_HEADER, Relay
-from tailrace.controller.server.replica_sets.sights import ask_owner, status_of
-from tailrace.controller.server.requests import Script, Submission
+from tailrace.controller.server.replica_sets.snapshots import ask_owner, status_of
 from tailrace.controller.server.routes import PREFIX
 from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.threads import run_in_own_thread

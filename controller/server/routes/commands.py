@@ -6,10 +6,26 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from tailrace.controller.driver import Driver
+from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.events import Restart, Start, Stop, Trigger
 from tailrace.controller.protocol.replicas import STOP_MODES, Goal
-from tailrace.controller.server import savepoints, updating
+from tailrace.controller.server.api.requests import (
+    MAX_CHECKPOINT,
+    RescaleRequest,
+    RestartRequest,
+    RollbackRequest,
+    StartRequest,
+    StopRequest,
+    Update,
+)
+from tailrace.controller.server.cluster.relay import run_in_doubt
+from tailrace.controller.server.commands import savepoints, updating
+from tailrace.controller.server.commands.dispatch import (
+    UNATTENDED_SECONDS,
+    give,
+    order,
+    until_stored,
+)
 from tailrace.controller.server.dependencies import (
     Named,
     OwnersRoute,
@@ -19,18 +35,7 @@ from tailrace.controller.server.dependencies import (
     Whole,
     sight_of,
 )
-from tailrace.controller.server.ordering import UNATTENDED_SECONDS, give, order, until_stored
-from tailrace.controller.server.relay import run_in_doubt
-from tailrace.controller.server.replica_sets.sights import pin_all, status_of
-from tailrace.controller.server.requests import (
-    MAX_CHECKPOINT,
-    RescaleRequest,
-    RestartRequest,
-    RollbackRequest,
-    StartRequest,
-    StopRequest,
-    Update,
-)
+from tailrace.controller.server.replica_sets.snapshots import pin_all, status_of
 from tailrace.controller.store.loads import note_stop_by_user
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.history import KeptCheckpoint, RunView

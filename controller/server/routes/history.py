@@ -9,6 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.replicas.rejects import reject_lines
+from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.dependencies import (
     OwnersRoute,
     Peers,
@@ -17,8 +18,7 @@ from tailrace.controller.server.dependencies import (
     Stored,
     StoredOrSet,
 )
-from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
-from tailrace.controller.server.replica_sets.sights import status_of
+from tailrace.controller.server.replica_sets.snapshots import status_of
 from tailrace.controller.store.finding import find_log
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.history import KeptCheckpoint, LogLine, RunView, VersionView

@@ -7,13 +7,13 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
+from tailrace.controller.metrics.trends import Point
+from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
+from tailrace.controller.server.api.requests import Script
+from tailrace.controller.server.cluster.relay import RELAYED_HEADER
+from tailrace.controller.server.commands.updating import script_of
 from tailrace.controller.server.dependencies import OwnersRoute, Peers, Seen, Served
-from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
-from tailrace.controller.server.relay import RELAYED_HEADER
-from tailrace.controller.server.requests import Script
 from tailrace.controller.server.routes import PREFIX
-from tailrace.controller.server.updating import script_of
-from tailrace.controller.trends import Point
 from tailrace.controller.views.graphs import Graph
 
 _THROUGHPUT_SECONDS = 60

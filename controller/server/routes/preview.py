@@ -9,10 +9,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
+from tailrace.controller.server.api.requests import Script
+from tailrace.controller.server.compilation.previews import start_preview
 from tailrace.controller.server.dependencies import Served
-from tailrace.controller.server.previews import start_preview
-from tailrace.controller.server.requests import Script
-from tailrace.dataflow.preview import Changed, End, Heading, Message
+from tailrace.dataflow.messages.preview import Changed, End, Heading, Message
 
 _LINES = "application/x-ndjson"
 

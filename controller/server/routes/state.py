@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from tailrace.controller.inspection import Question, inspect_state, seconds_in
+from tailrace.controller.checkpoints.inspection import Question, inspect_state, seconds_in
+from tailrace.controller.checkpoints.state_folder import StateFolder
+from tailrace.controller.server.api.requests import MAX_CHECKPOINT, Text
 from tailrace.controller.server.dependencies import Served, Stored
-from tailrace.controller.server.requests import MAX_CHECKPOINT, Text
-from tailrace.controller.state_folder import StateFolder
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import RetryableError, UsageError
-from tailrace.dataflow.inspection import Format
+from tailrace.dataflow.messages.inspection import Format
 
 # Each takes a core, and up to 2 GiB.
 _AT_ONCE = 2

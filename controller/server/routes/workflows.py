@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
 
-from tailrace.controller.server.pages import DEFAULT_LIMIT, Limit, Page, page_of
-from tailrace.controller.server.requests import MAX_CHECKPOINT
+from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
+from tailrace.controller.server.api.requests import MAX_CHECKPOINT
 from tailrace.workflows import oversight
 from tailrace.workflows.instances import State
 from tailrace.workflows.oversight import InstanceView, WorkflowView

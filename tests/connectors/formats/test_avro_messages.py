@@ -11,7 +11,8 @@ import pytest
 
 from support.formats import Decoding, container, datum, encoded, record_of
 from support.typed_values import sample
-from tailrace.connectors import OptionError, registry
+from tailrace.connectors import OptionError
+from tailrace.connectors.api import registry
 from tailrace.connectors.formats.values.binary_values import varint
 
 LONG, TEXT = pa.int64(), pa.string()

@@ -12,8 +12,8 @@ from support.crashes import after, before, run_until_crash
 from support.kafka import Broker
 from support.kafka_tables import numbered
 from support.workspace import wait_until
+from tailrace.connectors.api.staged import StagedSink
 from tailrace.connectors.kafka.sink import KafkaSink
-from tailrace.connectors.staged import StagedSink
 
 pytestmark = pytest.mark.xdist_group("kafka")
 

@@ -12,7 +12,7 @@ import pytest
 
 from support.typed_values import VALUES, sample
 from tailrace.connectors import OptionError
-from tailrace.dataflow import duck
+from tailrace.dataflow.kernels import duck
 
 pytestmark = pytest.mark.filterwarnings("ignore:The pyarrow engine")
 

@@ -16,10 +16,10 @@ from tailrace.connectors import (
     Scope,
     Split,
     TailraceError,
-    brokers,
 )
 from tailrace.connectors.mqtt.journal import SCHEMA, Journal, new_receiver_name
 from tailrace.connectors.mqtt.link import Link
+from tailrace.connectors.support import brokers
 from tailrace.connectors.testing import SOURCE_CHECKS, Guarantee, SourceRig
 
 

@@ -4,8 +4,9 @@ import pytest
 
 from support.brokers import ids_in
 from support.workspace import wait_until
-from tailrace.connectors import OptionError, RetryableError, TailraceError, brokers
+from tailrace.connectors import OptionError, RetryableError, TailraceError
 from tailrace.connectors.nats.client import BurstClient
+from tailrace.connectors.support import brokers
 from tailrace.connectors.testing import SINK_CHECKS, Guarantee, SinkRig
 
 

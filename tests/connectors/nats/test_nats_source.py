@@ -8,8 +8,9 @@ import pytest
 from support.brokers import ids_in, payloads, poll_rows, poll_until_caught_up
 from support.nats_server import Nats
 from support.workspace import free_port, wait_until
-from tailrace.connectors import NoRows, OptionError, RetryableError, Split, TailraceError, brokers
+from tailrace.connectors import NoRows, OptionError, RetryableError, Split, TailraceError
 from tailrace.connectors.nats import consumer
+from tailrace.connectors.support import brokers
 from tailrace.connectors.testing import SOURCE_CHECKS, SourceRig
 
 SKIP = {"source.on_data_loss": "skip"}

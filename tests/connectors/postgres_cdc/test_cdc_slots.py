@@ -7,9 +7,9 @@ import pytest
 from support.postgres import GUARDED_USER, running_postgres
 from support.postgres_cdc import Database
 from support.workspace import free_port, wait_until
-from tailrace.compiler.errors import CompileError
 from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.postgres_cdc import upstream
+from tailrace.dataflow.errors import CompileError
 
 pytestmark = pytest.mark.xdist_group("postgres_cdc")
 

@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 
 from support.sql_cases import compile_script
-from tailrace.compiler.errors import CompileError
 from tailrace.connectors import TailraceError
+from tailrace.dataflow.errors import CompileError
 
 pytestmark = pytest.mark.xdist_group("postgres_cdc")
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 from support.postgres_cdc import Edited, plan_of
-from tailrace.compiler.errors import CompileError
 from tailrace.compiler.explain import explain
 from tailrace.connectors import Chunk, Edits, TailraceError
 from tailrace.connectors.testing.editing import edited_table, with_edits
+from tailrace.dataflow.errors import CompileError
 
 OPTIONS = {"url": "postgresql://", "table": "t"}
 KEPT = object()

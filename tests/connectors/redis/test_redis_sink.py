@@ -7,7 +7,8 @@ import pytest
 from support.brokers import PASSWORD, Certificates
 from support.redis_server import Redis
 from support.workspace import free_port
-from tailrace.connectors import OptionError, RetryableError, Scope, TailraceError, brokers
+from tailrace.connectors import OptionError, RetryableError, Scope, TailraceError
+from tailrace.connectors.support import brokers
 from tailrace.connectors.testing import SINK_CHECKS, SinkRig
 
 TARGETS = {

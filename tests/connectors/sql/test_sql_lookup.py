@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tailrace.connectors import Lookup, TailraceError
-from tailrace.connectors.registry import parse_options
+from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.sql.cache import CachedLookup
 from tailrace.connectors.sql.options import SqlSourceOptions
 

@@ -1,0 +1,1 @@
+"""What commands are given: shared flags, the script, and the server or state folder to ask."""

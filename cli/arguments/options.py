@@ -1,0 +1,107 @@
+"""Arguments and flags that several commands share."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.arguments.completion import pipeline_names
+from tailrace.dataflow.process.machine import MAX_PARALLELISM
+
+NameArgument = Annotated[
+    str, typer.Argument(metavar="NAME", help="The pipeline.", autocompletion=pipeline_names)
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+UrlOption = Annotated[
+    str | None,
+    typer.Option(
+        "--url", metavar="URL", envvar="TAILRACE_URL", help="The server, or several with commas."
+    ),
+]
+NoWaitOption = Annotated[
+    bool, typer.Option("--no-wait", help="Return as soon as the server has accepted the command.")
+]
+TimeoutOption = Annotated[
+    str, typer.Option(metavar="DURATION", help="Exit 1 if it takes longer. The change goes on.")
+]
+DEFAULT_TIMEOUT = "2m"
+AllowStateLossOption = Annotated[
+    bool, typer.Option("--allow-state-loss", help="Go on even if changed SQL loses state.")
+]
+KeepStateOption = Annotated[
+    bool, typer.Option("--keep-state", help="Carry state across a changed filter.")
+]
+DryRunOption = Annotated[
+    bool,
+    typer.Option(
+        "--dry-run",
+        help="Only list the state kept, new and dropped. Exit 1 if it would be refused.",
+    ),
+]
+ScheduleOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHEN", help="Read what is new in runs: cron, every:5m or manual. `none` ends that."
+    ),
+]
+TimezoneOption = Annotated[
+    str | None, typer.Option(metavar="ZONE", help="Of a cron schedule.", show_default="UTC")
+]
+AutoscaleOption = Annotated[
+    str | None,
+    typer.Option(metavar="MIN:MAX", help="Rescale with the load, within these. `off` ends that."),
+]
+AutoscaleWindowOption = Annotated[
+    str | None,
+    typer.Option(metavar="DURATION", help="How long load is watched.", show_default="1m"),
+]
+ParallelismOption = Annotated[
+    int | None, typer.Option(min=1, max=MAX_PARALLELISM, help="Subtasks of each step.")
+]
+ReplicasOption = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", min=1, help="Independent copies of an http pipeline, on its port and the next."
+    ),
+]
+IntervalOption = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="The pause between checkpoints.")
+]
+KeepCheckpointsOption = Annotated[
+    int | None, typer.Option(min=1, max=1000, help="How many to keep, besides savepoints.")
+]
+MaxRestartsOption = Annotated[
+    int | None, typer.Option(min=0, help="Recoveries in a row before giving up.")
+]
+MemoryOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE",
+        help="Memory to aim for, and to reserve on a fleet. State that does not fit goes to disk.",
+    ),
+]
+
+HostOption = Annotated[
+    str, typer.Option(metavar="ADDRESS", envvar="TAILRACE_HOST", help="Where to listen.")
+]
+CertificateOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="TAILRACE_TLS_CERT", help="Serve TLS with this PEM chain."),
+]
+KeyOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="TAILRACE_TLS_KEY", help="The certificate's private key."),
+]
+InsecureOption = Annotated[
+    bool,
+    typer.Option(
+        "--insecure", envvar="TAILRACE_INSECURE", help="Allow plain text beyond loopback."
+    ),
+]
+
+
+class Output(enum.StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"

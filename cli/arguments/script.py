@@ -1,0 +1,90 @@
+"""The SQL script that a command is given."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tailrace.dataflow.errors import UsageError
+from tailrace.udfs.files import read_udf_files
+
+if TYPE_CHECKING:
+    from tailrace.protos.plan_pb2 import Plan
+
+FileArgument = Annotated[
+    Path | None, typer.Argument(metavar="FILE.sql", help="The script.", show_default=False)
+]
+InlineOption = Annotated[
+    str | None, typer.Option("-e", "--execute", metavar="SQL", help="SQL to use instead of a file.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="The value of ${NAME} in the script."),
+]
+UdfOption = Annotated[
+    list[Path] | None,
+    typer.Option("--udf", metavar="FILE.py", help="A file of Python functions. Repeat for more."),
+]
+StateDirOption = Annotated[
+    Path, typer.Option(metavar="DIR", help="Where pipelines keep their history and checkpoints.")
+]
+DEFAULT_STATE_DIR = Path(".tailrace")
+
+# Well past the compiler's own limit, so that it is the one to refuse a long script.
+_MOST_CHARACTERS_READ = 1 << 26
+
+
+@dataclass(frozen=True)
+class Script:
+    text: str
+    filename: str
+    default_name: str
+
+    @classmethod
+    def given(cls, file: Path | None, inline: str | None) -> "Script":
+        if inline is not None and file is None:
+            digest = hashlib.sha256(os.fsencode(inline)).hexdigest()[:8]
+            return cls(inline, "<sql>", f"sql-{digest}")
+        if file is None or inline is not None:
+            raise UsageError("Give either a FILE.sql or -e SQL.")
+        try:
+            with file.open(encoding="utf-8-sig") as opened:
+                text = opened.read(_MOST_CHARACTERS_READ)
+        except OSError as error:
+            raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        return cls(text, str(file), re.sub(r"^[.-]|[^\w.-]", "_", file.stem))
+
+    def compile(
+        self,
+        assignments: list[str] | None,
+        udfs: list[Path] | None,
+        output: str = "json",
+        inferred: Callable[[], Mapping[str, bytes]] = dict,
+    ) -> "Plan":
+        from tailrace.compiler import compile_sql
+
+        return compile_sql(
+            self.text,
+            filename=self.filename,
+            base_folder=os.getcwd(),
+            variables=variables_in(assignments),
+            output=output,
+            udf_files=read_udf_files(udfs or []),
+            inferred=inferred,
+        )
+
+
+def variables_in(assignments: list[str] | None) -> dict[str, str]:
+    variables = {}
+    for assignment in assignments or []:
+        name, equals, variables[name] = assignment.partition("=")
+        if not (name and equals):
+            raise UsageError(f"--set takes NAME=VALUE, not {assignment!r}.")
+    return variables

@@ -1,0 +1,1 @@
+"""`tailrace run`: one pipeline, with no server."""

@@ -1,0 +1,165 @@
+"""`tailrace run`: its flags."""
+
+import sys
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.arguments.options import AllowStateLossOption, Output
+from tailrace.cli.arguments.script import (
+    DEFAULT_STATE_DIR,
+    FileArgument,
+    InlineOption,
+    Script,
+    SetOption,
+    StateDirOption,
+    UdfOption,
+)
+from tailrace.cli.arguments.values import bytes_in, seconds_in, storage_url
+from tailrace.cli.signals import StopSignals
+from tailrace.dataflow.errors import UsageError
+from tailrace.dataflow.network.rpc import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, is_loopback
+from tailrace.dataflow.process.machine import MAX_PARALLELISM, core_count
+
+
+def run(
+    file: FileArgument = None,
+    inline: InlineOption = None,
+    sets: SetOption = None,
+    udfs: UdfOption = None,
+    parallelism: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=MAX_PARALLELISM, help="Subtasks of each step.", show_default="the cores"
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=MAX_PARALLELISM,
+            help="Worker processes. With 0, the work is done in this one.",
+            show_default="0, or one for each slot with --udf or a backlog in Kafka",
+        ),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The pipeline's name.", show_default="the file's stem")
+    ] = None,
+    state_dir: StateDirOption = DEFAULT_STATE_DIR,
+    checkpoint_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Keep checkpoints at this fsspec URL instead.")
+    ] = None,
+    checkpoint_interval: Annotated[
+        str, typer.Option(metavar="DURATION", help="The pause between checkpoints.")
+    ] = "10s",
+    memory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="Memory to aim for. State that does not fit is kept on disk.",
+            show_default="the machine's",
+        ),
+    ] = None,
+    max_restarts: Annotated[
+        int, typer.Option(min=0, help="Recoveries in a row before giving up.")
+    ] = 10,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start over instead of resuming.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="With --fresh: remove the earlier output.")
+    ] = False,
+    keep_open: Annotated[
+        bool, typer.Option("--keep-open", help="Leave windows open at the end, for the next run.")
+    ] = False,
+    allow_state_loss: AllowStateLossOption = False,
+    keep_state: Annotated[
+        bool,
+        typer.Option(
+            "--keep-state", help="Carry state across a changed filter on append-only input."
+        ),
+    ] = False,
+    output: Annotated[
+        Output | None,
+        typer.Option(help="How a SELECT prints.", show_default="table on a terminal, else json"),
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=65535,
+            envvar="TAILRACE_PORT",
+            help="Where a workflow's consumers find it, on loopback.",
+            show_default=f"TAILRACE_URL's, or {DEFAULT_HTTP_PORT}",
+        ),
+    ] = None,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            envvar="TAILRACE_GRPC_PORT",
+            help="Where they lease tasks.",
+            show_default=f"{DEFAULT_GRPC_PORT}, or any free one beside another --port",
+        ),
+    ] = None,
+) -> None:
+    """Run a script to the end of its input, or until Ctrl-C. Running it again resumes."""
+    signals = StopSignals()
+    script = Script.given(file, inline)
+    if overwrite and not fresh:
+        raise UsageError("--overwrite removes earlier output, so it needs --fresh too.")
+    if keep_state and fresh:
+        raise UsageError("--fresh drops all state, so it cannot go with --keep-state.")
+    if workers and parallelism and workers > parallelism:
+        raise UsageError(f"--workers {workers} needs a --parallelism of at least {workers}.")
+    interval = seconds_in("--checkpoint-interval", checkpoint_interval)
+    memory_bytes = bytes_in("--memory", memory) if memory else 0
+    url = storage_url(checkpoint_url) if checkpoint_url else None
+    output = output or (Output.TABLE if sys.stdout.isatty() else Output.JSON)
+
+    @cache  # The compiler asks for each table.
+    def inferred_earlier() -> Mapping[str, bytes]:
+        from tailrace.runtime.local import inferred_columns
+
+        return {} if fresh else inferred_columns(state_dir, name or script.default_name)
+
+    plan = script.compile(sets, udfs, output, inferred_earlier)
+
+    from tailrace.cli.commands.run.session import run_in_terminal
+    from tailrace.controller.protocol.records import Settings
+    from tailrace.runtime.local import RunRequest
+    from tailrace.workflows.definition import workflows_of
+
+    parallelism = parallelism or min(max(core_count(), workers or 1), MAX_PARALLELISM)
+    settings = Settings(
+        plan,
+        parallelism=parallelism,
+        checkpoint_interval=interval,
+        checkpoint_url=url,
+        memory_bytes=memory_bytes,
+        max_restarts=max_restarts,
+        keep_open=keep_open,
+        overwrite=overwrite,
+    )
+    request = RunRequest(
+        name=name or ("select" if plan.bare_select else script.default_name),
+        settings=settings,
+        state_dir=state_dir,
+        workers=workers,
+        fresh=fresh,
+        allow_state_loss=allow_state_loss,
+        keep_state=keep_state,
+        ports=_ports(port, grpc_port) if workflows_of(plan) else (0, 0),
+    )
+    raise typer.Exit(run_in_terminal(request, signals))
+
+
+def _ports(port: int | None, grpc_port: int | None) -> tuple[int, int]:
+    """By default, those at which a client with this environment would look."""
+    from tailrace.client.connection import parse_urls
+
+    url = parse_urls(None)[0]
+    port = port or (url.port if is_loopback(url.host) else None) or DEFAULT_HTTP_PORT
+    usual = DEFAULT_GRPC_PORT if port == DEFAULT_HTTP_PORT else 0
+    return port, usual if grpc_port is None else grpc_port

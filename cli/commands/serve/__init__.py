@@ -1,0 +1,1 @@
+"""`tailrace serve`: a controller behind the REST API."""

@@ -1,0 +1,1 @@
+"""`tailrace worker`: a standing worker for the fleet scheduler."""

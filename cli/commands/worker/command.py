@@ -1,0 +1,157 @@
+"""`tailrace worker`."""
+
+import contextlib
+import os
+import secrets
+import signal
+import socket
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from tailrace.cli.arguments.listening import advertised, endpoint, log_with_times
+from tailrace.cli.arguments.options import (
+    CertificateOption,
+    HostOption,
+    InsecureOption,
+    KeyOption,
+    UrlOption,
+)
+from tailrace.cli.arguments.values import bytes_in
+from tailrace.dataflow.errors import UsageError
+from tailrace.dataflow.network.rpc import (
+    DEFAULT_GRPC_PORT,
+    LOOPBACK,
+    host_and_port,
+    is_loopback,
+)
+from tailrace.dataflow.process.machine import core_count
+from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
+
+
+def worker(
+    controller: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            envvar="TAILRACE_CONTROLLER",
+            help="A server's gRPC port. For several, repeat it or use commas.",
+            show_default="ask the server at --url",
+        ),
+    ] = None,
+    url: UrlOption = None,
+    slots: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=10_000,
+            envvar="TAILRACE_SLOTS",
+            help="How many slices of pipelines it runs.",
+            show_default="the cores",
+        ),
+    ] = None,
+    memory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            envvar="TAILRACE_MEMORY",
+            help="The memory that pipelines may reserve.",
+            show_default="the machine's",
+        ),
+    ] = None,
+    host: HostOption = LOOPBACK,
+    flight_port: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=65535,
+            envvar="TAILRACE_FLIGHT_PORT",
+            help="For rows between workers.",
+            show_default="any free one",
+        ),
+    ] = 0,
+    advertise: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST",
+            envvar="TAILRACE_ADVERTISE",
+            help="What other workers call this one.",
+            show_default="--host, or the host name",
+        ),
+    ] = None,
+    tls_cert: CertificateOption = None,
+    tls_key: KeyOption = None,
+    tls_ca: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            envvar="TAILRACE_TLS_CA",
+            exists=True,
+            dir_okay=False,
+            help="Check the server and other workers against this authority, not the system's.",
+        ),
+    ] = None,
+    insecure: InsecureOption = False,
+) -> None:
+    """Be a standing member of the servers' fleet. SIGTERM hands the work over first."""
+    listening = endpoint(host, flight_port, tls_cert, tls_key, insecure)
+    memory_bytes = bytes_in("--memory", memory) if memory else None
+    uses_tls = bool(tls_cert or tls_ca)
+
+    from tailrace.dataflow.network.tokens import find_token
+
+    def token_for(server: str) -> str:
+        """Raises if this worker must not attach there."""
+        if not (uses_tls or insecure or is_loopback(server)):
+            raise UsageError(
+                f"The token would travel to {server} in plain text. Give --tls-ca or --tls-cert to "
+                "use TLS, or --insecure on a network that you trust."
+            )
+        if not is_loopback(server) and is_loopback(advertise or host):
+            raise UsageError("Workers on other machines could not reach this one. Give --host.")
+        if (token := find_token(server)) is None:
+            raise UsageError(f"Set {TOKEN_VARIABLE} to the server's token.")
+        return token
+
+    log_with_times()
+    addresses: Callable[[], Collection[str]]
+    if controller:
+        given = {_split(each.strip()) for flag in controller for each in flag.split(",")}
+        (token,) = {token_for(server) for server, _ in given}
+        addresses, is_shared = {host_and_port(*each) for each in given}.copy, len(given) > 1
+    else:
+        from tailrace.cli.commands.worker.directory import Directory
+
+        directory = Directory(url, tls_ca, token_for)
+        addresses, is_shared, token = directory.addresses, True, directory.token
+
+    import grpc
+
+    from tailrace.worker.exchange.flight import FlightService
+    from tailrace.worker.process.agent import Worker
+
+    authority = tls_ca.read_bytes() if tls_ca else None
+    flight = FlightService(token, listening, advertised(host, advertise), authority)
+    name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+    member = Worker(name, flight, slots or core_count(), memory_bytes)
+
+    def leave(*_: object) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        member.leave()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, leave)
+    tls = grpc.ssl_channel_credentials(authority) if uses_tls else None
+    member.stand(addresses, token, tls, is_shared=is_shared)
+
+
+def _split(address: str) -> tuple[str, int]:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(f"//{address}")
+        if parts.hostname and not parts.path:
+            return parts.hostname, parts.port or DEFAULT_GRPC_PORT
+    raise UsageError(f"--controller takes HOST:PORT, such as {LOOPBACK}:{DEFAULT_GRPC_PORT}.")

@@ -1,0 +1,1 @@
+"""What commands print: results on standard output, and progress on standard error."""

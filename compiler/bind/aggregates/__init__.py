@@ -1,0 +1,1 @@
+"""Binds aggregate functions, GROUP BY and OVER."""

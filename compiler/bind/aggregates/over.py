@@ -1,0 +1,273 @@
+"""Functions with OVER."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import duckdb
+import pyarrow as pa
+from sqlglot import exp
+
+from tailrace.compiler import types
+from tailrace.compiler.bind.aggregates.frames import Frame, Lookback, lookback_of
+from tailrace.compiler.bind.aggregates.functions import FIRST, LAST, RUNNING, Aggregates, order_of
+from tailrace.compiler.bind.aggregates.python_aggregates import python_aggregate
+from tailrace.compiler.bind.expressions.calls import Call, WindowCall
+from tailrace.compiler.bind.expressions.names import bound, refuse_inside
+from tailrace.compiler.bind.expressions.sampled_uses import with_sample
+from tailrace.compiler.bind.expressions.scope import Scope
+from tailrace.compiler.bind.expressions.typing import constant, to_predicate, to_scalar
+from tailrace.compiler.errors import SqlError
+from tailrace.compiler.relations import Extension, by_meaning
+from tailrace.compiler.relations.aggregates import Accumulator
+from tailrace.compiler.relations.ranking import (
+    BY_POSITION,
+    Mode,
+    Over,
+    Partitioning,
+    Ranking,
+    Reach,
+)
+from tailrace.compiler.relations.windows import RejectLate, Windowing
+from tailrace.compiler.scalars import (
+    Column,
+    Scalar,
+    combine,
+    digest,
+    name_columns,
+    schema_of,
+    storable,
+)
+from tailrace.compiler.syntax.nodes import other_parts, start_of
+from tailrace.compiler.templates import CALL_MARK
+from tailrace.dataflow.kernels import duck
+from tailrace.dataflow.kernels.rows import Order
+from tailrace.dataflow.times import FOREVER
+
+_RANKINGS: dict[str, Ranking] = {name: name for name in get_args(Ranking)}
+_RANK_REACHES: dict[str, Reach] = {
+    "row_number": "this_row",
+    "rank": "first_peer",
+    "dense_rank": "distinct_peers",
+}
+# These go by a row's position, so ties must be broken the same way each time.
+_POSITIONAL = ("row_number", "lag", "lead", "ntile")
+# These tell ties from other rows, whatever their frame.
+_OF_PEERS = ("rank", "dense_rank", "percent_rank", "cume_dist")
+
+
+@dataclass(frozen=True)
+class Spec:
+    keys: tuple[Scalar, ...] = ()
+    orders: tuple[tuple[Scalar, Order], ...] = ()
+
+
+def lift_windows(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[exp.Expr]]:
+    """Compute every function with OVER, and give back the trees with a leaf for each."""
+    holders = [exp.Paren(this=tree.copy()) for tree in trees]
+    by_spec: dict[Spec, list[exp.Window]] = {}
+    for window in (window for holder in holders for window in holder.find_all(exp.Window)):
+        for name, at in other_parts(window, ("this", "partition_by", "order", "spec", "over")):
+            raise SqlError(f"{name.upper()} is not supported in OVER.", at, "Leave it out.")
+        for part in window.iter_expressions():
+            refuse_inside(part, "another OVER")
+        if not window.find(WindowCall):
+            raise SqlError("OVER must follow the call of a function.", start_of(window))
+        order = window.args.get("order")
+        spec = Spec(
+            tuple(_value(key) for key in window.args.get("partition_by") or []),
+            tuple(
+                (_value(each.this), order_of(each)) for each in (order.expressions if order else [])
+            ),
+        )
+        by_spec.setdefault(spec, []).append(window)
+    for spec, windows in by_spec.items():
+        calls = [(Call.of(window.this), Frame.of(window)) for window in windows]
+        scope, values = compute_over(scope, spec, calls)
+        for window, value in zip(windows, values, strict=True):
+            window.replace(bound(with_sample(value, window), window))
+    return scope, [holder.this for holder in holders]
+
+
+def compute_over(
+    scope: Scope, spec: Spec, calls: Sequence[tuple[Call, Frame]]
+) -> tuple[Scope, list[Scalar]]:
+    builder = _Builder(scope, spec, calls)
+    values = [builder.add(call, frame) for call, frame in calls]
+    return builder.scope(), values
+
+
+class _Builder:
+    def __init__(self, scope: Scope, spec: Spec, calls: Sequence[tuple[Call, Frame]]) -> None:
+        self._scope, self._spec = scope, spec
+        self._inputs = Extension(scope.relation)
+        # A call with an ORDER BY of its own, as in rank(ORDER BY v), is no plain ranking.
+        self._names = {"" if call.order else call.name for call, _ in calls}
+        self._mode, self._time = self._choose_mode(calls)
+        self._partitioning = self._partition()
+        self._tag = digest("over", scope.relation.rows, self._partitioning.meaning, self._mode)
+        self._calls: dict[Column, Scalar] = {}
+        self._running: dict[Accumulator, Reach] = {}
+        self._lookback = Lookback()
+
+    def add(self, call: Call, frame: Frame) -> Scalar:
+        if in_python := python_aggregate(call, lambda listing: self.add(listing, frame)):
+            return in_python
+        value = self._direct(call, frame)  # This also checks the call.
+        if self._mode in ("by_time", "by_arrival") and (reach := _reach(call, frame)):
+            aggregates = Aggregates(self._inputs, digest(self._tag, reach))
+            result = self._from_totals(call, reach, aggregates)
+            self._running |= dict.fromkeys(aggregates.accumulators.values(), reach)
+            return result
+        if self._mode == "by_time":
+            self._lookback |= lookback_of(call, frame) or Lookback()
+        column = Column(digest(self._tag, value.template), call.name, value.type)
+        self._calls[column] = value
+        return column.value
+
+    def scope(self) -> Scope:
+        rows, timing = self._inputs.relation, None
+        if self._time:
+            time = self._partitioning.columns[
+                0 if self._mode == "closing" else len(self._partitioning.keys)
+            ]
+            timing = Windowing.instants(time, self._scope.lag_of(self._time) or 0)
+            rows = RejectLate((rows,), timing)
+        is_single = len(self._calls) + len(self._running) == 1
+        over = Over(
+            (rows,),
+            self._partitioning,
+            rows.columns,
+            self._mode,
+            {column: self._calls[column] for column in by_meaning(self._calls)},
+            tuple(sorted(self._running.items(), key=lambda pair: pair[0].output.meaning)),
+            timing,
+            self._lookback.rows,
+            self._lookback.span_us,
+            _RANKINGS.get(min(self._names)) if is_single else None,
+        )
+        return self._scope.after(over, self._time)
+
+    def _from_totals(self, call: Call, reach: Reach, aggregates: Aggregates) -> Scalar:
+        if call.name in _RANKINGS:
+            return aggregates.add("count", None, pa.int64())
+        if call.name not in (*FIRST, *LAST):
+            return aggregates.result(call)
+        own = _value(call.arguments[0])
+        found = aggregates.first_or_last(call, own, self._spec.orders)
+        if call.name in FIRST or reach == "last_peer":
+            return found
+        # The frame ends at this row, even if it ties with earlier ones.
+        return combine(f"coalesce({own.template}, {found.template})", own.type, own, found)
+
+    def _choose_mode(self, calls: Sequence[tuple[Call, Frame]]) -> tuple[Mode, Scalar | None]:
+        """And the time that it goes by."""
+        scope, spec = self._scope, self._spec
+        if scope.relation.updating:
+            return "updating", None
+        for parts in scope.windows:
+            if parts.is_identified_by(spec.keys) and scope.lag_of(parts.end) is not None:
+                return "closing", parts.end
+        if not spec.orders:
+            return "by_arrival" if self._names == {"row_number"} else "updating", None
+        time, order = spec.orders[0]
+        lag_us = scope.lag_of(time)
+        if (
+            time.type in (types.TIMESTAMP, types.TIMESTAMPTZ)
+            and not (order.descending or time in spec.keys or lag_us is None)
+            and (lag_us != FOREVER or scope.window_of(time))
+            and all(lookback_of(call, frame) for call, frame in calls)
+        ):
+            return "by_time", time
+        return "updating", None
+
+    def _partition(self) -> Partitioning:
+        values, bounds = list(self._spec.keys), list[Column]()
+        if self._mode == "closing" and (parts := self._scope.window_of(self._time)):
+            values, bounds = [each for each in values if each not in parts], list(parts.bounds)
+        others = [
+            *(self._inputs.column_for(each, "key") for each in values),
+            *self._scope.correlated,
+        ]
+        keys = tuple(dict.fromkeys([*bounds, *by_meaning(others)]))
+        orders: dict[Column, Order] = {}
+        for value, order in self._spec.orders:
+            if (column := self._inputs.column_for(value, "order")) not in keys:
+                orders.setdefault(column, order)
+        return Partitioning(keys, tuple(orders.items()))
+
+    def _direct(self, call: Call, frame: Frame) -> Scalar:
+        """The call as DuckDB is to compute it."""
+        used: list[Scalar] = []
+
+        def written(value: Scalar) -> str:
+            if value.reads or value.volatile:
+                value = self._inputs.column_for(value, "argument").value
+            used.append(value)
+            return value.template
+
+        def ordered(keys: Sequence[tuple[Scalar, Order]]) -> str:
+            listed = ", ".join(f"{written(value)} {order.sql}" for value, order in keys)
+            return f" ORDER BY {listed}" if listed else ""
+
+        name, distinct = call.name, call.distinct
+        if name == "ntile" and call.arguments:
+            _check_buckets(call.arguments[0])
+        if name == "approx_count_distinct":
+            name, distinct = "count", True
+        arguments = ", ".join(written(to_scalar(each, "OVER")) for each in call.arguments)
+        arguments += ordered([(_value(each.this), order_of(each)) for each in call.order])
+        sql = f"{name}({'DISTINCT ' * distinct}{arguments}{' IGNORE NULLS' * call.ignores_nulls})"
+        if call.condition:
+            sql += f" FILTER (WHERE {written(to_predicate(call.condition, 'FILTER'))})"
+        needs_peers = name in _OF_PEERS or frame.excluded in ("GROUP", "TIES")
+        by_position = name in _POSITIONAL or (frame.unit == "ROWS" and not needs_peers)
+        order = BY_POSITION if by_position else ordered(self._spec.orders)
+        value = combine(
+            f"{sql} OVER (PARTITION BY __partition{order}{frame.sql})", pa.null(), *used
+        )
+        kind = _type_of(value, call)
+        if (
+            name in ("sum", "count_if")
+            and used[0].type != pa.uint64()
+            and not pa.types.is_decimal(used[0].type)
+        ):
+            kind = pa.int64() if pa.types.is_decimal(kind) else kind
+        return combine(f"CAST({value.template} AS {types.sql_name(kind)})", kind, value)
+
+
+def _check_buckets(count: exp.Expr) -> None:
+    """DuckDB would refuse it only when the first row arrives."""
+    value = to_scalar(count, "OVER")
+    if not (value.reads or value.volatile or CALL_MARK in value.template):
+        buckets = constant(exp.cast(count, exp.DType.BIGINT), "NTILE").as_py()
+        if buckets is not None and buckets < 1:
+            raise SqlError("NTILE needs at least one bucket.", start_of(count))
+
+
+def _reach(call: Call, frame: Frame) -> Reach | None:
+    """Set if the call needs only a total of all earlier rows."""
+    if call.name in _RANK_REACHES and not call.order:
+        return _RANK_REACHES[call.name]
+    if not frame.is_running or call.distinct or call.order:
+        return None
+    if call.name == "avg" and pa.types.is_temporal(_value(call.arguments[0]).type):
+        return None  # It is computed from a list of the values.
+    if call.name in (*RUNNING, *FIRST) or (call.name in LAST and call.ignores_nulls):
+        return "this_row" if frame.unit == "ROWS" else "last_peer"
+    return None
+
+
+def _value(resolved: exp.Expr) -> Scalar:
+    return storable(to_scalar(resolved, "OVER"))
+
+
+def _type_of(value: Scalar, call: Call) -> pa.DataType:
+    names = name_columns(value.reads)
+    numbers = [(name, pa.int64()) for name in ("__partition", "__row")]
+    try:
+        schema = pa.schema([*schema_of(names), *numbers])
+        return types.column_type(duck.type_of(value.sql(names), schema))
+    except (duckdb.Error, types.UnsupportedType) as error:
+        reason = duck.plain_message(error) if isinstance(error, duckdb.Error) else str(error)
+        raise SqlError(f"{reason.splitlines()[0].rstrip('.')}.", call.at) from None

@@ -1,0 +1,1 @@
+"""Binds scalar expressions: their names, types and function calls."""

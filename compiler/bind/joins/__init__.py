@@ -1,0 +1,1 @@
+"""Binds the FROM clause and its joins: regular, interval, temporal and lookup."""

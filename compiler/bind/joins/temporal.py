@@ -1,0 +1,197 @@
+"""Joins with a table as it is at some moment: FOR SYSTEM_TIME AS OF, ASOF JOIN, and lookups."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from sqlglot import exp
+
+from tailrace.compiler import types
+from tailrace.compiler.bind.expressions.filters import conjunction
+from tailrace.compiler.bind.expressions.names import resolve, scalar_of
+from tailrace.compiler.bind.expressions.scope import Scope
+from tailrace.compiler.bind.expressions.typing import to_predicate, to_scalar
+from tailrace.compiler.bind.joins.from_clause import kind_of, resolve_join
+from tailrace.compiler.bind.joins.join import equated, refuse_volatile
+from tailrace.compiler.bind.joins.versions import history_of
+from tailrace.compiler.bind.uniqueness import row_key
+from tailrace.compiler.bind.windows.assignment import as_timestamp
+from tailrace.compiler.errors import SqlError
+from tailrace.compiler.relations import Extension, Scan, inputs_first, renamed
+from tailrace.compiler.relations.joins import AsOf, Join, JoinKey, Kind, Lookup
+from tailrace.compiler.relations.windows import RejectLate, Windowing
+from tailrace.compiler.scalars import Column, Scalar, combine, digest
+from tailrace.compiler.syntax.nodes import start_of
+
+
+@dataclass(frozen=True)
+class LookupAbility:
+    is_supported: bool = False
+    is_declared: bool = False
+    """Arroyo's `type = 'lookup'`, which makes a plain join a lookup."""
+    required_key: tuple[str, ...] = ()
+
+
+def is_temporal(written: exp.Expr, ability: LookupAbility) -> bool:
+    is_asof = written.text("method").upper() == "ASOF"
+    return is_asof or ability.is_declared or bool(written.this.args.get("version"))
+
+
+def join_temporal(left: Scope, table: Scope, written: exp.Expr, ability: LookupAbility) -> Scope:
+    if written.text("method").upper() == "ASOF":
+        return _Sides(left, table, written).by_inequality()
+    version = written.this.args.get("version")
+    if version is None:
+        return _Sides(left, table, written).by_lookup(ability)
+    if version.text("kind").upper() != "AS OF":
+        raise SqlError("FOR SYSTEM_TIME takes only AS OF.", start_of(version))
+    moment = to_scalar(resolve(version.expression, left), "AS OF")
+    if left.is_processing_time(moment):
+        return _Sides(left, table, written).by_lookup(ability)
+    table, history = history_of(table, start_of(written.this))
+    sides = _Sides(left, table, written)
+    key = [sides.copies[column] for column in history.key]
+    exists = sides.copies[history.exists] if history.exists else None
+    return sides.by_time(moment, sides.copies[history.time].value, sides.conditions, key, exists)
+
+
+class _Sides:
+    def __init__(self, left: Scope, table: Scope, written: exp.Expr) -> None:
+        self._at = start_of(written)
+        self._kind: Kind = kind_of(written)
+        if self._kind not in ("inner", "left"):
+            raise SqlError("A temporal or lookup join is INNER or LEFT.", self._at)
+        tag = digest("temporal", left.relation.rows, table.relation.rows)
+        self._table, self._left = table, left
+        self._right = table.renamed(tag, may_be_missing=self._kind == "left")
+        self.copies = renamed(table.relation, tag)[1]
+        self._fields, self.conditions = resolve_join(written, left, self._right)
+        for condition in self.conditions:
+            refuse_volatile(condition)
+
+    def by_inequality(self) -> Scope:
+        others = [each for each in self.conditions if not equated(each, self._left, self._right)]
+        if len(others) == 1 and isinstance(others[0], exp.GT | exp.GTE | exp.LT | exp.LTE):
+            (test,) = others
+            later, earlier = scalar_of(test.this), scalar_of(test.expression)
+            if isinstance(test, exp.LT | exp.LTE):
+                later, earlier = earlier, later
+            if later and earlier and set(later.reads) <= set(self._left.relation.columns):
+                equalities = [each for each in self.conditions if each is not test]
+                is_strict = isinstance(test, exp.GT | exp.LT)
+                return self.by_time(later, earlier, equalities, is_strict=is_strict)
+        raise SqlError(
+            "An ASOF JOIN takes equalities, and one test that the left time is the later.",
+            self._at,
+            "Write ON l.key = r.key AND l.time >= r.time.",
+        )
+
+    def by_time(
+        self,
+        moment: Scalar,
+        since: Scalar,
+        conditions: Sequence[exp.Expr],
+        key: Collection[Column] = (),
+        exists: Column | None = None,
+        *,
+        is_strict: bool = False,
+    ) -> Scope:
+        sides = Extension(self._left.relation), Extension(self._right.relation)
+        timings, waits = [], not self._left.relation.updating
+        for time, scope, side in zip(
+            (moment, since), (self._left, self._right), sides, strict=True
+        ):
+            lag_us = scope.lag_of(time) if waits else 0
+            is_own = types.is_time(time.type) and set(time.reads) <= set(scope.relation.columns)
+            if lag_us is None or not is_own or self._right.relation.updating:
+                raise SqlError(
+                    "This join must go by the event time of each side.",
+                    self._at,
+                    "Use the columns that have a WATERMARK, or AS OF PROCTIME() for a lookup.",
+                )
+            timings.append(Windowing.instants(side.column_for(as_timestamp(time), "time"), lag_us))
+        # The key picks a version. Any other test is of that version, and must not pick another.
+        keys, rest, unmatched = [], [], set(key)
+        for condition in conditions:
+            values = equated(condition, self._left, self._right)
+            if values and (not key or (len(values[1].reads) == 1 and values[1].reads[0] in key)):
+                ours, theirs = (s.column_for(v, "key") for s, v in zip(sides, values, strict=True))
+                keys.append(JoinKey(ours, theirs, isinstance(condition, exp.NullSafeEQ)))
+                unmatched -= set(values[1].reads)
+            else:
+                rest.append(condition)
+        for column in unmatched:
+            raise SqlError(
+                f"This join leaves out '{column.name}', a key of the versioned table.",
+                self._at,
+                "Add an equality for it to ON.",
+            )
+        inputs = tuple(
+            RejectLate((side.relation,), timing) if waits else side.relation
+            for side, timing in zip(sides, timings, strict=True)
+        )
+        as_of = AsOf(timings[0], timings[1], is_strict, exists)
+        relation = Join(inputs, self._kind, tuple(keys), self._outputs, _all_of(rest), as_of)
+        return replace(self._left.after(relation, moment), fields=self._fields)
+
+    def by_lookup(self, ability: LookupAbility) -> Scope:
+        if not ability.is_supported:
+            raise SqlError(
+                "This table cannot be looked up by key.",
+                self._at,
+                "To give each row the version of its own time, write FOR SYSTEM_TIME AS OF the "
+                "left side's event time, and give this table a PRIMARY KEY and a WATERMARK: for a "
+                "database's changes, on a column with METADATA FROM 'commit_time' (postgres_cdc) "
+                "or 'source.ts_ms' (Debezium). To follow its current rows, use a plain JOIN. To "
+                "ask a database as each row passes, read the table with connector = 'sql'.",
+            )
+        scan = inputs_first([self._table.relation])[0]
+        assert isinstance(scan, Scan)
+        stored = {self.copies[column]: column.name for column in scan.stored}
+        probes, keys, rest = Extension(self._left.relation), dict[Column, JoinKey](), []
+        for condition in self.conditions:
+            values = equated(condition, self._left, self._right)
+            operands = map(scalar_of, condition.iter_expressions())
+            column = next((v.column for v in operands if v and v.column in stored), None)
+            if values and column and column not in keys and isinstance(condition, exp.EQ):
+                probe = _tried_as(values[0], column)
+                keys[column] = JoinKey(probes.column_for(probe, "key"), column)
+                if probe is values[0]:
+                    continue
+            rest.append(condition)
+        if not keys:
+            raise SqlError("A lookup needs a key.", self._at, "Write ON left.x = table.column.")
+        for name in sorted(set(ability.required_key) - {stored[column] for column in keys}):
+            raise SqlError(
+                f"This lookup leaves out '{name}', a key of the table.",
+                self._at,
+                "Add an equality for it to ON.",
+            )
+        rows = self._left.relation
+        lookup = Lookup(scan.source, stored, tuple(row_key(rows)) if rows.updating else ())
+        outputs = (*self._left.relation.columns, *stored)
+        relation = Join(
+            (probes.relation,), self._kind, (*keys.values(),), outputs, _all_of(rest), lookup
+        )
+        if not set(relation.reads(set(outputs))) <= {*probes.relation.columns, *stored}:
+            raise SqlError("A lookup can use only a table's stored columns.", self._at)
+        fields = tuple(each for each in self._fields if set(each.value.reads) <= set(outputs))
+        windows = self._left.windows
+        return replace(
+            self._left, relation=relation, fields=fields, window=None, earlier_windows=windows
+        )
+
+    @property
+    def _outputs(self) -> tuple[Column, ...]:
+        return (*self._left.relation.columns, *self._right.relation.columns)
+
+
+def _tried_as(value: Scalar, column: Column) -> Scalar:
+    if value.type == column.type:
+        return value
+    return combine(
+        f"TRY_CAST({value.template} AS {types.sql_name(column.type)})", column.type, value
+    )
+
+
+def _all_of(conditions: Sequence[exp.Expr]) -> Scalar | None:
+    return to_predicate(conjunction(conditions), "ON") if conditions else None

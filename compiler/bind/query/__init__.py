@@ -1,0 +1,1 @@
+"""Binds whole queries: SELECT, WITH, subqueries, set operations and ORDER BY."""

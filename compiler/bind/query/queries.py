@@ -1,0 +1,224 @@
+"""Queries: WITH, FROM and set operations. Any clause that is not listed as handled is refused."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from sqlglot import exp
+
+from tailrace.compiler import limits
+from tailrace.compiler.bind.aggregates.frames import with_named_windows_written_out
+from tailrace.compiler.bind.expressions.filters import conjuncts
+from tailrace.compiler.bind.expressions.scope import Scope, aliased_as
+from tailrace.compiler.bind.joins.from_clause import Step, join_all, kind_of
+from tailrace.compiler.bind.joins.join import PADS_LEFT, check_steps
+from tailrace.compiler.bind.joins.temporal import LookupAbility, is_temporal, join_temporal
+from tailrace.compiler.bind.query.lateral import is_lateral, join_lateral
+from tailrace.compiler.bind.query.ordering import (
+    ORDER_CLAUSES,
+    as_printed,
+    ending_at_limit,
+    order_output,
+)
+from tailrace.compiler.bind.query.select import bind_select
+from tailrace.compiler.bind.query.set_operations import distinct_rows, intersect_or_except
+from tailrace.compiler.bind.query.subqueries import names_outer, out_of_reach, outer_values
+from tailrace.compiler.bind.tables.constants import bind_values, one_row
+from tailrace.compiler.bind.tables.settings import with_ttl_hint
+from tailrace.compiler.bind.unions import bind_union
+from tailrace.compiler.bind.windows.assignment import bind_window_table
+from tailrace.compiler.errors import SqlError
+from tailrace.compiler.syntax.nodes import FileTable, WindowTable, other_parts, start_of
+from tailrace.compiler.syntax.statement_types import Name
+
+_SELECT_CLAUSES = ("distinct", "where", "group", "having", "windows", "qualify")
+_REFUSED_CLAUSES = {
+    "laterals": ("LATERAL VIEW", "Write CROSS JOIN UNNEST(array) AS t (item)."),
+    "sample": ("Sampling", "Write WHERE random() < 0.1 for a tenth of the rows."),
+    "pivots": ("PIVOT or UNPIVOT", "Use aggregates with FILTER, or UNION ALL."),
+    "into": ("SELECT INTO", "Write INSERT INTO name SELECT ..."),
+    "recursive": ("WITH RECURSIVE", "Write out each level, and join them with UNION ALL."),
+    "version": ("FOR SYSTEM_TIME AS OF here", "It follows a table's name on the right of a JOIN."),
+    "when": ("Time travel", "Leave it out."),
+    "locks": ("FOR UPDATE", "Leave it out."),
+    "db": ("A schema before a table's name", "Write the name alone, or a file as 'name.csv'."),
+}
+_OUTER_COLUMN = (
+    "is the outer query's, which a subquery cannot use inside its own FROM subquery, WITH, VALUES "
+    "or set operation",
+    "Select the inner columns there, and use it around that: "
+    "SELECT ... FROM (...) AS s WHERE s.key = outer.key.",
+)
+_EARLIER_COLUMN = (
+    "belongs to an earlier table of this FROM clause",
+    "Write LATERAL before the subquery, or test it in ON.",
+)
+
+
+@dataclass(frozen=True)
+class QueryBinder:
+    script: str
+    read_table: Callable[[Name, Collection[str]], Scope]
+    """Takes a table's or view's name, and the CTEs to suggest if there is none."""
+    read_file: Callable[[Name], Scope]
+    lookup_ability: Callable[[Name], LookupAbility]
+    is_bare_select: bool = False
+    ctes: Mapping[str, Scope] = field(default_factory=dict)
+
+    def query(self, node: exp.Expr, outer: Scope | None = None, is_printed: bool = False) -> Scope:
+        """`outer` is the query around a subquery."""
+        with out_of_reach([outer] if outer else [], *_OUTER_COLUMN):
+            scope = self._with_ctes(node)._body(node, outer)
+        if self.is_bare_select:
+            scope = ending_at_limit(node, scope, is_printed=is_printed)
+        check_steps(scope.relation.steps, node)
+        if scope.relation.routes > limits.ROUTES:
+            raise SqlError(
+                f"This query reads its tables more than {limits.ROUTES:,} times over.",
+                start_of(node),
+                "Use fewer UNION ALL branches; one path with a glob reads many files.",
+            )
+        return scope
+
+    def printed(self, node: exp.Expr) -> Scope:
+        """A script's bare SELECT."""
+        return as_printed(self.query(node, is_printed=True))
+
+    def _with_ctes(self, node: exp.Expr) -> "QueryBinder":
+        clause = node.args.get("with_")
+        if not clause:
+            return self
+        _allow(clause, "expressions")
+        ctes = dict(self.ctes)
+        binder = replace(self, ctes=ctes)
+        defined = set()
+        for cte in clause.expressions:
+            _allow(cte, "this", "alias", "materialized")
+            if cte.alias.lower() in defined:
+                raise SqlError(
+                    f"This WITH defines '{cte.alias}' twice.", start_of(cte), "Rename one of them."
+                )
+            defined.add(cte.alias.lower())
+            ctes[cte.alias.lower()] = aliased_as(binder.query(cte.this), cte)
+        return binder
+
+    def _body(self, node: exp.Expr, outer: Scope | None) -> Scope:
+        if isinstance(node, exp.SetOperation):
+            return order_output(node, self._set_operation(node))
+        if isinstance(node, exp.Subquery) and not node.args.get("alias"):
+            _allow(node, "with_", "this", "joins", *ORDER_CLAUSES)
+            if not node.args.get("joins"):
+                return order_output(node, self.query(node.this, outer))
+        if not isinstance(node, exp.Select):
+            return self.table(node)
+        _allow(node, "with_", "expressions", "from_", "joins", *_SELECT_CLAUSES, *ORDER_CLAUSES)
+        node = with_named_windows_written_out(node)
+        table, where = (node.args.get(name) and node.args[name].this for name in ("from_", "where"))
+        around = (node, outer) if outer else None
+        scope, untested = self._from(table, node.args.get("joins") or [], conjuncts(where), around)
+        return bind_select(node, scope, untested, self.script, self)
+
+    def _set_operation(self, top: exp.SetOperation) -> Scope:
+        if top.args.get("by_name"):
+            at = top.meta["keyword_at"]
+            raise SqlError(
+                f"{top.key.upper()} BY NAME is not supported.", at, "Match columns by position."
+            )
+        _allow(top, "with_", "this", "expression", "distinct", *ORDER_CLAUSES)
+        if not isinstance(top, exp.Union):
+            return intersect_or_except(top, self.query(top.this), self.query(top.expression))
+        branches, node = [top.expression], top.this
+        while isinstance(node, exp.Union) and not other_parts(node, ("this", "expression")):
+            branches, node = [node.expression, *branches], node.this
+        union = bind_union([self.query(branch) for branch in [node, *branches]])
+        return distinct_rows(union) if top.args.get("distinct") else union
+
+    def _from(
+        self,
+        first: exp.Expr | None,
+        joins: Sequence[exp.Expr],
+        where: Sequence[exp.Expr],
+        around: tuple[exp.Expr, Scope] | None,
+    ) -> tuple[Scope, list[exp.Expr]]:
+        """`around` is the subquery that this is the FROM clause of, with the scope around it."""
+        if first is None or is_lateral(first):
+            steps, joins = (
+                [Step(one_row())],
+                [*([exp.Join(this=first.copy())] if first else []), *joins],
+            )
+        else:
+            steps = [Step(self._bare_table(first))]
+        for number, written in enumerate(joins):
+            check_steps(number, written)
+            lateral = is_lateral(written.this)
+            if not lateral and is_temporal(written, ability := self._lookup_ability(written.this)):
+                table = written.this.copy()
+                table.set("version", None)
+                left = join_all(steps, [])[0]
+                steps = [Step(join_temporal(left, self.table(table), written, ability))]
+                continue
+            with out_of_reach([step.table for step in steps], *_EARLIER_COLUMN):
+                joined = [] if lateral else [self.table(written.this)]
+            # The outer values come last, unless a join needs them.
+            if around and not any(map(_disturbs_outer_values, joins[number:])):
+                tables = [*(step.table for step in steps), *joined]
+                user = written.args.get("on") if joined else written.this
+                if user and names_outer(user, tables, around[1]):
+                    values, around = outer_values(around[0], tables, around[1]), None
+                    steps += [Step(values)] if values else []
+            if joined:
+                steps.append(Step(joined[0], written))
+            else:
+                steps = [Step(join_lateral(join_all(steps, [])[0], written, self.query))]
+        if around and (
+            values := outer_values(around[0], [step.table for step in steps], around[1])
+        ):
+            steps.append(Step(values))
+        return join_all(steps, where)
+
+    def _lookup_ability(self, node: exp.Expr) -> LookupAbility:
+        is_named = isinstance(node, exp.Table) and node.name.lower() not in self.ctes
+        return self.lookup_ability(Name(node.name, start_of(node))) if is_named else LookupAbility()
+
+    def table(self, node: exp.Expr) -> Scope:
+        """With the joins that hang on it."""
+        return self._from(node, node.args.get("joins") or [], [], None)[0]
+
+    def _bare_table(self, node: exp.Expr) -> Scope:
+        """Without the joins that may hang on it."""
+        return with_ttl_hint(self._unhinted_table(node), node)
+
+    def _unhinted_table(self, node: exp.Expr) -> Scope:
+        if isinstance(node, exp.Subquery):
+            _allow(node, "with_", "this", "alias", "joins", *ORDER_CLAUSES)
+            scope = replace(order_output(node, self.query(node.this)), ordering=None)
+            is_query = isinstance(node.this, exp.Select | exp.SetOperation)
+            return aliased_as(scope.aliased("") if is_query else scope, node)
+        if isinstance(node, exp.Values):
+            return aliased_as(bind_values(node), node)
+        if isinstance(node, WindowTable):
+            return aliased_as(bind_window_table(node, self._bare_table(node.this)), node)
+        if isinstance(node, FileTable):
+            return aliased_as(self.read_file(Name(node.this, start_of(node))), node)
+        if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
+            _allow(node, "this", "alias", "joins")
+            name = Name(node.name, start_of(node.this))
+            scope = self.ctes.get(name.key) or self.read_table(name, self.ctes)
+            return aliased_as(scope.aliased(name.text), node)
+        is_call = isinstance(node.this, exp.Anonymous)
+        what = f"The table function {node.this.name}" if is_call else f"{node.key.upper()} in FROM"
+        raise SqlError(
+            f"{what} is not supported.",
+            start_of(node),
+            "Read a table from CREATE TABLE, or a file as in FROM 'trips.csv'.",
+        )
+
+
+def _disturbs_outer_values(join: exp.Expr) -> bool:
+    """It would pad them with NULL, or take them for columns that its sides have in common."""
+    return kind_of(join) in PADS_LEFT or bool(join.args.get("method"))
+
+
+def _allow(node: exp.Expr, *handled: str) -> None:
+    for name, at in other_parts(node, handled):
+        what, advice = _REFUSED_CLAUSES.get(name, (name.strip("_").upper(), "Leave it out."))
+        raise SqlError(f"{what} is not supported.", at, advice)

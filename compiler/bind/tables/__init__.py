@@ -1,0 +1,1 @@
+"""Binds CREATE TABLE and SET: sources, sinks and their options."""

@@ -1,0 +1,44 @@
+"""Rows that the script itself holds: VALUES, and a SELECT with no FROM."""
+
+from dataclasses import replace
+from functools import cache
+
+from sqlglot import exp
+
+from tailrace.compiler.bind.expressions.names import resolve
+from tailrace.compiler.bind.expressions.scope import Clock, Field, Scope
+from tailrace.compiler.bind.expressions.typing import to_scalar
+from tailrace.compiler.bind.tables.options import TableOptions
+from tailrace.compiler.bind.tables.sources import bind_source
+from tailrace.compiler.bind.unnest import unnested
+from tailrace.compiler.errors import SqlError
+from tailrace.compiler.inference import Inferences
+from tailrace.compiler.syntax.nodes import start_of
+from tailrace.compiler.syntax.statement_types import CreateTable, Name, Option
+from tailrace.dataflow.plan.queries import CONSTANTS
+
+
+@cache
+def one_row() -> Scope:
+    """Always the same relation, so that a script has one such source however often it asks."""
+    values = {"connector": "impulse", "message_count": "1"}
+    options = {key: Option(Name(key, 0), value, 0) for key, value in values.items()}
+    table = CreateTable(Name(CONSTANTS, 0), options=options)
+    source = bind_source(table, TableOptions(table, "/", Inferences(dict)))
+    return Scope(source.relation, (), Clock(any_column=True))
+
+
+def bind_values(values: exp.Expr) -> Scope:
+    rows = [row.expressions if isinstance(row, exp.Tuple) else [row] for row in values.expressions]
+    for row, written in zip(rows, values.expressions, strict=True):
+        if len(row) != len(rows[0]):
+            raise SqlError(
+                f"The first row has {len(rows[0])} values, and this {len(row)}.", start_of(written)
+            )
+    lists = [
+        to_scalar(exp.Array(expressions=[resolve(value, one_row()) for value in column]), "VALUES")
+        for column in zip(*rows, strict=True)
+    ]
+    scope, items, _ = unnested(one_row(), lists)
+    fields = (Field(f"col{place}", item, start_of(values)) for place, item in enumerate(items))
+    return replace(scope, fields=tuple(fields))

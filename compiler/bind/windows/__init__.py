@@ -1,0 +1,1 @@
+"""Binds time windows: tumbling, hopping, cumulating and session."""

@@ -1,0 +1,86 @@
+"""Session windows, whose bounds depend on the other rows of a partition."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tailrace.compiler.bind.expressions.scope import Scope
+from tailrace.compiler.bind.expressions.window_parts import WindowParts
+from tailrace.compiler.errors import SqlError
+from tailrace.compiler.relations import Project, Relation, by_meaning, inputs_first
+from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.compiler.relations.ranking import Over, Partitioning
+from tailrace.compiler.relations.windows import (
+    AssignSessions,
+    RejectLate,
+    WindowAggregate,
+    Windowing,
+)
+from tailrace.compiler.scalars import Column, cast, combine, digest
+from tailrace.compiler.types import TIMESTAMP
+from tailrace.dataflow.kernels.rows import ASCENDING
+from tailrace.dataflow.times import FOREVER
+
+
+def in_sessions(scope: Scope, windowing: Windowing, *, closes: bool) -> Scope:
+    """Each row with the bounds of its session."""
+    if closes:
+        rows = RejectLate((scope.relation,), Windowing.instants(windowing.time, windowing.lag_us))
+        relation: Relation = AssignSessions((rows,), windowing, rows.columns)
+    else:
+        relation = _updating_sessions(scope.relation, windowing)
+    lag_us = None if not closes else FOREVER if windowing.lag_us == FOREVER else -1
+    return replace(scope.after(relation), window=WindowParts(windowing, lag_us))
+
+
+def group_by_session(
+    scope: Scope, parts: WindowParts, keys: Sequence[Column], accumulators: Sequence[Accumulator]
+) -> Scope:
+    """For a session in GROUP BY, which is formed after WHERE and partitioned by the other keys."""
+    rows, bounds = scope.relation, set(parts.bounds)
+    used = {*keys, *(each.argument for each in accumulators)}
+    for step in inputs_first([rows]):
+        if isinstance(step, Project):
+            used |= step.reads(set(step.columns)) - set(step.input.columns)
+    if used & bounds:
+        raise SqlError(
+            "A session's bounds are not known before its rows are grouped.",
+            parts.at,
+            "Use them in HAVING, or write FROM TABLE(SESSION(TABLE t PARTITION BY k, ...)).",
+        )
+    windowing = replace(parts.windowing, partition=tuple(by_meaning(keys)))
+    formed = replace(parts, windowing=windowing, lag_us=None if rows.updating else parts.lag_us)
+    others = tuple(each for each in scope.windows if each is not parts)
+    scope = replace(scope, window=None, earlier_windows=(formed, *others))
+    if formed.lag_us is None:
+        sessions = _updating_sessions(rows, windowing)
+        return scope.after(GroupAggregate((sessions,), (*parts.bounds, *keys), tuple(accumulators)))
+    aggregate = WindowAggregate((rows,), windowing, tuple(keys), tuple(accumulators))
+    return scope.after(aggregate, formed.end, lag_us=-1)
+
+
+def _updating_sessions(rows: Relation, windowing: Windowing) -> Relation:
+    """Mark the first row and the last of each session, then hand the marks to the rows between."""
+    time, gap = cast(windowing.time.value, TIMESTAMP), windowing.window.size_us
+    partitioning = Partitioning(windowing.partition or ())
+    if windowing.time not in partitioning.keys:
+        partitioning = replace(partitioning, orders=((windowing.time, ASCENDING),))
+    now, over = time.template, "OVER (PARTITION BY __partition ORDER BY __row"
+    reach = f"{now} + to_microseconds({gap})"
+    first, last = (Column(digest(n, windowing.end.meaning), n, TIMESTAMP) for n in ("from", "to"))
+    marks = {
+        first: f"CASE WHEN lag({reach}) {over}) > {now} THEN NULL ELSE {now} END",
+        last: f"CASE WHEN lead({now}) {over}) < {reach} THEN NULL ELSE {reach} END",
+    }
+    by_time = f"OVER (PARTITION BY __partition ORDER BY {now}"
+    onwards = "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"
+    bounds = {
+        windowing.start: (first, f"max({first.value.template}) {by_time})"),
+        windowing.end: (last, f"min({last.value.template}) {by_time} {onwards})"),
+    }
+    calls = {mark: combine(sql, TIMESTAMP, time) for mark, sql in marks.items()}
+    marked = Over((rows,), partitioning, rows.columns, "updating", calls)
+    calls = {
+        bound: combine(f"CASE WHEN {now} IS NOT NULL THEN {sql} END", TIMESTAMP, time, mark.value)
+        for bound, (mark, sql) in bounds.items()
+    }
+    return Over((marked,), partitioning, rows.columns, "updating", calls)

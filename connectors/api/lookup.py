@@ -1,0 +1,47 @@
+"""A lookup finds a table's current rows by key, for a lookup join."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow.kernels.hashing import hash_keys
+from tailrace.dataflow.plan.schemas import batch_of
+
+
+class Lookup(ABC):
+    """Serves one task, on one thread."""
+
+    @abstractmethod
+    def fetch(self, keys: pa.RecordBatch) -> pa.RecordBatch:
+        """At least all the rows that have these keys, each once, in any order.
+
+        The keys are distinct and hold no NULL. Their columns are the key columns, in order and
+        with the table's types.
+        """
+
+    def close(self) -> None:
+        """Release files and connections."""
+
+
+class IndexedRows(Lookup):
+    """Rows in memory. A fetch costs what it finds, not what is held."""
+
+    def __init__(
+        self, rows: pa.RecordBatch, key_columns: Sequence[str], columns: Sequence[str]
+    ) -> None:
+        hashes = hash_keys([rows[name] for name in key_columns], rows.num_rows)
+        self._order = np.argsort(hashes, kind="stable")
+        self._hashes = hashes[self._order]
+        self._rows = rows.select(list(columns))
+
+    def fetch(self, keys: pa.RecordBatch) -> pa.RecordBatch:
+        # Two keys with one hash must not bring their rows twice.
+        wanted = np.unique(hash_keys(keys.columns, keys.num_rows))
+        starts = np.searchsorted(self._hashes, wanted, side="left")
+        counts = np.searchsorted(self._hashes, wanted, side="right") - starts
+        places = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+        found = self._order[places]
+        columns = [column.take(found) for column in self._rows.columns]
+        return batch_of(columns, self._rows.schema, len(found))

@@ -1,0 +1,57 @@
+"""What a connector is told about the pipeline that runs it."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from tailrace.dataflow.errors import RetryableError, TailraceError
+from tailrace.dataflow.network.rpc import Link
+from tailrace.dataflow.storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Whose output this is. Pipelines that share a destination tell theirs apart by it."""
+
+    owner: str
+    """Hex digits that stand for this pipeline, for as long as it exists."""
+    lineage: str
+    """Hex digits that a fresh start or a rewind renews."""
+    attempt: int
+    """Grows with every start and recovery, across lineages."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    pipeline: str
+    """The pipeline's name."""
+    scope: Scope
+    folder_url: str
+    keeps_state: bool = True
+    """False for a bare SELECT, which is never resumed or deleted: leave nothing upstream for it."""
+    is_first_start: bool = True
+    """Whether it has read nothing yet and is not recovering. A server that cannot be reached is
+    then likelier a mistake than an outage."""
+    is_scheduled: bool = False
+    """Whether later runs will look for more input, so that having none yet is no mistake."""
+    controller: Link | None = None
+    """For workflows' tables. It is no part of the plugin API."""
+
+    @cached_property
+    def folder(self) -> Folder:
+        """The table's own folder in checkpoint storage. It lasts until the pipeline is deleted."""
+        return Folder(self.folder_url)
+
+
+@contextlib.contextmanager
+def failing_at_first_start(
+    is_first_start: bool = True, outage: type[RetryableError] = RetryableError
+) -> Iterator[None]:
+    """At a first start, a server that cannot be reached is likelier a mistake than an outage."""
+    try:
+        yield
+    except outage as error:
+        if is_first_start:
+            raise TailraceError(str(error)) from None
+        raise

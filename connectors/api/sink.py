@@ -1,0 +1,149 @@
+"""A sink writes rows, prepares tickets for them at a checkpoint, and commits the tickets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Generic, TypeVar
+
+import pyarrow as pa
+
+from tailrace.connectors.api.runtime import Runtime, Scope
+from tailrace.connectors.api.table import Options, Table
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+class Writer(ABC):
+    """Writes one task's rows, on one thread."""
+
+    @abstractmethod
+    def write(self, batch: pa.RecordBatch) -> None:
+        """Take rows with the table's schema, and then WEIGHT if `table.changes`."""
+
+    def prepare(self, checkpoint: int) -> list[bytes]:
+        """Make the rows since the last call durable, and return the tickets that publish them.
+
+        An exactly-once sink keeps the rows unseen until then. An at-least-once sink flushes
+        and returns no ticket. Checkpoints store tickets, so they must hold no option's value.
+        """
+        return []
+
+    def deferred(self) -> list[bytes]:
+        """Tickets for rows that are durable but held back, as in a file that has not rolled yet.
+
+        Asked after each `prepare`. They are committed only if the pipeline stops at that
+        checkpoint or recovers from it. Otherwise this writer's later tickets must cover the rows.
+        """
+        return []
+
+    @property
+    def is_full(self) -> bool:
+        """Whether enough awaits a commit. The engine then takes a checkpoint early, and holds
+        rows back while a commit is under way, so that a slow destination slows the sources."""
+        return False
+
+    def room(self) -> int | None:
+        """How many more rows it wants for now, if it has a limit. Any thread may ask, and often.
+
+        At 0, this worker's sources that feed it pause, while checkpoints go on.
+        """
+        return None
+
+    def close(self) -> None:
+        """Release everything, and drop the rows that were not prepared."""
+
+
+class Sink(ABC, Generic[OptionsT]):
+    """Built by the compiler and wherever rows are written. Building one must do no I/O."""
+
+    options_model: ClassVar[type[Options]]
+    identity_options: ClassVar[Sequence[str]] = ("path", "topic", "subject", "table", "url")
+    """The options that say where rows go. If one changes, the sink is a new one."""
+    address_options: ClassVar[Sequence[str]] = ()
+    """The options that name a server which may have moved or may be another one.
+
+    If one changes, the sink is a new one too. But a pending commit that fails at the earlier
+    address is tried at the new one.
+    """
+    ticket_options: ClassVar[Sequence[str]] = ()
+    """The options that say how to read a ticket or its staged rows, such as their format.
+
+    A pending commit keeps their earlier values, and gets the edited values of all others.
+    """
+    single_writer: ClassVar[bool] = False
+    """Whether all rows must pass through one writer."""
+    needs_unique_keys: ClassVar[bool] = False
+    """Whether it appends rows whatever their key. A PRIMARY KEY is then refused, unless the
+    compiler can prove that the query gives each key once."""
+    runtime: Runtime
+    """Set by the engine once the sink is built, but not by the compiler."""
+    reject: Callable[[pa.RecordBatch, pa.Array], None]
+    """Set likewise. Call it with rows that the destination will never take, and a reason for each.
+
+    It raises an error that names the first, unless the table's `bad_data` says to go on without
+    them. In a commit, call it before the ticket is marked as done: it is safe to repeat.
+    """
+    keep_alive: Callable[[], None] = staticmethod(lambda: None)
+    """Set likewise. Call it as `commit` makes progress. A commit fails after 10 silent minutes."""
+
+    def __init__(self, options: OptionsT, table: Table) -> None:
+        """Raise OptionError for options that do not fit each other or the table."""
+        self.options = options
+        self.table = table
+
+    @property
+    def accepts_changes(self) -> bool:
+        """Whether it takes an updating query. `table.changes` says whether it was given one.
+
+        With a primary key, a batch holds at most one retraction and one insertion of a key, in
+        either order, and the two are never in different batches.
+        """
+        return False
+
+    @property
+    def shows_rows_early(self) -> bool:
+        """Whether rows are seen as they are written, so that the engine should not hold them."""
+        return type(self).commit is Sink.commit
+
+    def check(self) -> None:
+        """Raise if the destination cannot take this table's rows. It must change nothing there.
+
+        An update calls it while the earlier version still runs, and is refused if it raises.
+        """
+
+    @abstractmethod
+    def open(self, scope: Scope, writer: int) -> Writer:
+        """Start a writer, whose number no other writer of any sink in this attempt has."""
+
+    def expect(self, tickets: Sequence[bytes]) -> None:
+        """Hear which tickets `commit` is about to get. It may publish them together."""
+
+    def commit(self, ticket: bytes) -> None:
+        """Publish a ticket's rows, once the checkpoint that holds it is complete.
+
+        Must be safe to repeat, from any process, at the same time or much later. Raise if the
+        rows are neither staged nor provably committed.
+        """
+        raise NotImplementedError(f"{type(self).__name__} prepares tickets but has no commit()")
+
+    def room(self) -> int | None:
+        """As `Writer.room`, for a worker that feeds the sink and has none of its writers."""
+        return None
+
+    def discard_staged(self, scope: Scope) -> None:
+        """Drop what this owner's earlier attempts staged. Their last tickets are committed."""
+
+    def earlier_output(self, scope: Scope) -> str | None:
+        """Say where this owner's other lineages have committed rows, if they have any."""
+        return None
+
+    def check_removal(self, scope: Scope) -> None:
+        """Raise if `remove_earlier_output` would. Asked while the earlier state still exists."""
+
+    def remove_earlier_output(self, scope: Scope) -> None:
+        """Remove what `earlier_output` finds, and nothing else. Must be safe to repeat."""
+
+    def forget(self) -> None:
+        """Remove the markers of a pipeline that has been deleted. Its rows stay."""
+
+    def close(self) -> None:
+        """Release connections, after this instance's writers have closed."""

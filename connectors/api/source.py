@@ -1,0 +1,340 @@
+"""A source lists its splits, and reads one from a position.
+
+The engine does the rest: watermarks, idleness, rate limits, the `bad_data` policy, checkpoints
+and moving splits between workers.
+"""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tailrace.connectors.api.lookup import Lookup
+from tailrace.connectors.api.runtime import Runtime
+from tailrace.connectors.api.table import Options, Table
+from tailrace.dataflow.changes.revisions import Revisions
+from tailrace.dataflow.errors import UsageError
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+PartT = TypeVar("PartT")
+Indices = npt.NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Split:
+    """A part of the input that is read in order: a file, a byte range, a partition.
+
+    Checkpoints store both fields, so neither may hold an option's value, which can be a secret.
+    """
+
+    id: str
+    position: bytes
+    """Points at the first record not yet returned."""
+    finished: bool = False
+    """Set by the engine, once the split's reader has returned ENDED."""
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Records that could not be decoded."""
+
+    records: Indices
+    """Their numbers in the chunk, ascending."""
+    details: pa.Array
+    """Text for each that names the column and the value, where there is one."""
+
+
+@dataclass(frozen=True)
+class RowRecords:
+    """Which record each row comes from, where a record can give none or several."""
+
+    numbers: Indices
+    """For each row, its record's number in the chunk. They never go down."""
+    record_count: int
+    """Of the whole chunk, with bad records and those that give no row."""
+
+
+@dataclass(frozen=True)
+class Edits:
+    """What each record does to the table, whose rows the engine holds under ids of the source's.
+
+    A record with neither id removes every row of an earlier generation. So one that begins a
+    generation empties the table, and one that follows a new copy removes what that copy lacks.
+    """
+
+    before: pa.Array
+    """The binary id of the row that goes, or NULL."""
+    after: pa.Array
+    """The binary id of the row that comes, or NULL. Only rows with equal values may share one."""
+    kept: Mapping[str, npt.NDArray[np.bool_]] = field(default_factory=dict)
+    """For a column, the records in which it keeps its value from the row that goes. That row
+    must not share its id."""
+    generation: int = 0
+    """Never goes down. A row replaces those of an earlier generation that have its id."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive records of a split, numbered from 0."""
+
+    batch: pa.RecordBatch
+    """The good records' rows, in order: the columns asked for, then the metadata asked for,
+    then WEIGHT if the source emits changes. With `edits` there is no WEIGHT, and a row for every
+    record, bad or not."""
+    describe: Callable[[Indices], tuple[pa.Array, pa.Array]]
+    """From record numbers to their positions ('/data/a.csv line 7') and their raw text.
+
+    Called only for rejects and errors, and before the next poll, so it may be slow to set up.
+    """
+    problems: Problems | None = None
+    """The other records."""
+    row_records: RowRecords | None = None
+    """None if each good record is one row."""
+    caught_up: bool = False
+    """Whether nothing more was waiting. The split then rests, so that records gather."""
+    edits: Edits | None = None
+    """From a source that emits edits."""
+    watermark_us: int | None = None
+    """Moves the split's watermark on to this time, after these records. They may be none."""
+    awaits_upstream: bool = False
+    """With `caught_up`: there may be older records that could not be had yet, as in an outage. A
+    scheduled run goes on waiting for them."""
+    part_counts: Sequence[int] | None = None
+    """From `Undecoded.decode`: how many of its records each part gave, if some gave fewer than
+    they said, as when blank lines turn out to be no records."""
+    in_snapshot: npt.NDArray[np.bool_] | None = None
+    """For each record, whether it is part of a copy of the table, and so moves no watermark."""
+    revisions: Revisions | None = None
+    """From a source that emits revisions: one for each row."""
+
+    @property
+    def record_count(self) -> int:
+        if self.edits:
+            return int(self.batch.num_rows)
+        if self.row_records:
+            return self.row_records.record_count
+        return int(self.batch.num_rows) + (len(self.problems.records) if self.problems else 0)
+
+
+@dataclass(frozen=True)
+class Undecoded(Generic[PartT]):
+    """Consecutive records of a split, which the engine decodes together with others.
+
+    Decoding a few records costs as much as decoding thousands. So the engine gathers the parts
+    that have an equal `decode`, from any polls of any splits, and makes one call for them all.
+    """
+
+    part: PartT
+    """The records, in any form. It must stay usable after further polls, and after `close`."""
+    record_count: int
+    byte_count: int
+    decode: Callable[[Sequence[PartT]], Chunk]
+    """Gives one chunk with the records of these parts, in their order."""
+    caught_up: bool = False
+    """As in `Chunk`."""
+
+
+class NoRows(enum.Enum):
+    """What a poll gives when it has no record."""
+
+    CAUGHT_UP = enum.auto()
+    """Everything there is has been read, but more may come."""
+    DORMANT = enum.auto()
+    """As CAUGHT_UP, but the engine closes the reader until `Source.awakened` names the split."""
+    ENDED = enum.auto()
+
+
+class Reader(ABC):
+    """Reads one split, on one thread.
+
+    The engine may close a reader between any two polls and later open another at its position.
+    """
+
+    @abstractmethod
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        """Return up to `max_records` records, without waiting for any to be produced."""
+
+    @abstractmethod
+    def position(self) -> bytes:
+        """Where a new reader would go on from."""
+
+    def close(self) -> None:
+        """Release files and connections."""
+
+
+class FetchingReader(Reader):
+    """A reader that leaves the decoding of its records to the engine, which does it in bulk."""
+
+    @abstractmethod
+    def fetch(self, max_records: int) -> Undecoded[Any] | Chunk | NoRows:
+        """As `poll`, which the engine then does not call. The position moves past the records."""
+
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        fetched = self.fetch(max_records)
+        if isinstance(fetched, Undecoded):
+            return replace(fetched.decode([fetched.part]), caught_up=fetched.caught_up)
+        return fetched
+
+
+def fetch(reader: Reader, max_records: int) -> Undecoded[Any] | Chunk | NoRows:
+    """Poll a reader as the engine does."""
+    return (reader.fetch if isinstance(reader, FetchingReader) else reader.poll)(max_records)
+
+
+class Source(ABC, Generic[OptionsT]):
+    """Built by the compiler and by every task that reads. Building one must do no I/O."""
+
+    options_model: ClassVar[type[Options]]
+    identity_options: ClassVar[Sequence[str]] = ()
+    """The options that say which data is read. If one changes, saved positions no longer apply."""
+    metadata_types: Mapping[str, pa.DataType] = {}
+    """What `METADATA FROM 'key'` may name."""
+    event_time_metadata: ClassVar[str | None] = None
+    """The metadata key that is the event time of a table with no WATERMARK."""
+    runs_python: ClassVar[bool] = False
+    """Whether its splits' readers make a Python call for each record, and so need processes."""
+    lookup_only: ClassVar[bool] = False
+    """Whether it has no splits, and can only be looked up by all of `self.table.primary_key`."""
+    can_replay: ClassVar[bool] = False
+    """Whether records wait upstream while no reader is open, so that a restart loses none."""
+    is_snapshot: ClassVar[bool] = False
+    """Whether it is a bounded copy of a table, whose order says nothing of time. A split's
+    watermark then moves only at its end, so none of its rows makes another late."""
+    gives_watermarks: ClassVar[bool] = False
+    """Whether it says by `Chunk.watermark_us` up to which event time it has read, even while it
+    is silent. The table's delay is taken off that. Without this, a versioned table that has long
+    been silent is taken to be up to date."""
+    rest_seconds: float = 0
+    """Set by the engine before `open`: the longest that it leaves a caught-up split unpolled."""
+    is_being_read: bool = False
+    """Set by the engine before `splits`: whether readers have moved on from the known positions."""
+    needs_order: bool = False
+    """Set by the engine before `splits`: whether the order of the records decides the query's ties.
+    What the user sees as one sequence should then be one split."""
+    runtime: Runtime
+    """Set by the engine once the source is built, but not by the compiler."""
+
+    vet: Callable[[Chunk], Problems | None] | None = None
+    """Set by the engine before `open`, if bad data fails the pipeline. It gives the records of a
+    chunk that would do so, for a source that can still turn them away. One thread may call it."""
+
+    def __init__(self, options: OptionsT, table: Table) -> None:
+        """Raise OptionError for options that do not fit each other or the table."""
+        self.options = options
+        self.table = table
+
+    @property
+    @abstractmethod
+    def bounded(self) -> bool:
+        """Whether the input ends. If it does not, `splits` is asked again while it is read."""
+
+    @property
+    def polls_block(self) -> bool:
+        """Whether polls wait for a network, so that more reading threads than cores help."""
+        return True
+
+    @property
+    def longest_rest_seconds(self) -> float | None:
+        """How long a split that has caught up may go unpolled, with no record lost.
+
+        If it is not known, the engine watches for a buffer that fills. Each task that reads asks
+        once, before `open`, so the answer may come from a server.
+        """
+        return None
+
+    @property
+    def emits_changes(self) -> bool:
+        """Whether its batches end in WEIGHT. Changes to one row must come from one split.
+
+        With a primary key, an insertion replaces the key's row, and a retraction needs only the
+        key. Without one, a retraction must equal the row that it retracts.
+        """
+        return False
+
+    @property
+    def emits_revisions(self) -> bool:
+        """Whether its changes come with `Chunk.revisions`, which may order them across splits."""
+        return False
+
+    @property
+    def can_truncate(self) -> bool:
+        """Whether a revision may be a truncate, which removes every row."""
+        return False
+
+    @property
+    def moves_values(self) -> bool:
+        """Whether a change of key may keep long values of the old key's row. One subtask then
+        holds all rows, if the query reads a column that can be long."""
+        return False
+
+    @property
+    def emits_edits(self) -> bool:
+        """Whether it changes rows by `Chunk.edits` instead: from one split, each exactly once."""
+        return False
+
+    @property
+    def supports_lookup(self) -> bool:
+        """Whether it has `open_lookup`, and so can be the table of a lookup join."""
+        return False
+
+    def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
+        """Find rows by `key_columns`, and return their `columns`."""
+        raise NotImplementedError(f"{type(self).__name__} has no open_lookup()")
+
+    def infer_schema(self) -> pa.Schema:
+        """The columns of a table that declares none. Asked once, by the compiler."""
+        raise UsageError("this connector cannot infer columns; list them after the table's name")
+
+    @abstractmethod
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        """The splits that are not in `known`, at their start positions.
+
+        `known` is None at a pipeline's very first start. After that it holds every split
+        returned so far, with positions as of the checkpoint that this attempt restored.
+        Boundaries must not depend on parallelism. Raise if what was read has since changed.
+        """
+
+    @abstractmethod
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        """Read `split` from its position, decoding only these columns and metadata keys."""
+
+    def position_of_new_copy(self, position: bytes, *, keeps_history: bool) -> bytes:
+        """Where a source that emits edits gives every row again, in a later generation.
+
+        It is asked when changed SQL has dropped the engine's copy of the rows. Unless the engine
+        `keeps_history`, the new copy stands for all the time before it, as the first one does.
+        """
+        return position
+
+    def awakened(self, dormant: Collection[Split]) -> Collection[str]:
+        """The ids of those dormant splits that may have more to read now.
+
+        Called on the reading thread, and less often the longer it takes. A split that it does
+        not name counts as polled and silent, and so can go idle.
+        """
+        return [split.id for split in dormant]
+
+    def obsolete(self, known: Sequence[Split]) -> Collection[str]:
+        """The ids of known splits that need not be remembered, since their input is gone for good.
+
+        Called after each `splits`, on the same instance. They leave `known` and the checkpoints.
+        """
+        return ()
+
+    def acknowledge(self, splits: Sequence[Split]) -> None:
+        """Hear that a checkpoint with these positions is complete: no recovery goes behind them.
+
+        Called on the instance that opens these splits, but on another thread, and perhaps after
+        their readers have closed. After a crash a call may be missed; the next one covers it.
+        """
+
+    def forget(self) -> None:
+        """Release what the owner holds upstream, in any lineage: it will not read this again."""
+
+    def close(self) -> None:
+        """Release connections, after this instance's readers and lookups have closed."""

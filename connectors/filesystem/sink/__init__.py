@@ -1,0 +1,1 @@
+"""The filesystem sink: part files that are staged, rolled and committed."""

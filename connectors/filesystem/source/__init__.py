@@ -1,0 +1,1 @@
+"""The filesystem source: it discovers files, tracks how they change, and reads them."""

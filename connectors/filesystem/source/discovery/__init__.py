@@ -1,0 +1,1 @@
+"""Split enumeration: which files are new, renamed or deleted."""

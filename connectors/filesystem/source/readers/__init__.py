@@ -1,0 +1,1 @@
+"""The readers of one split, for each kind of file."""

@@ -1,0 +1,279 @@
+"""Reads some row groups of a Parquet file."""
+
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors import Indices, NoRows, TailraceError, Undecoded, batch_of
+from tailrace.connectors.filesystem.content import RawFile
+from tailrace.connectors.filesystem.source.readers.base import FileReader
+from tailrace.connectors.filesystem.source.readers.decoding import Part
+from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
+from tailrace.connectors.filesystem.source.tracking.missing_columns import (
+    column_paths,
+    refuse_unseen,
+)
+from tailrace.connectors.filesystem.status import Status
+from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_text
+from tailrace.connectors.formats.sampling import (
+    SAMPLED,
+    has_mark,
+)
+from tailrace.connectors.formats.values.arrays import concat_text
+from tailrace.connectors.formats.values.columns import fold, locate
+from tailrace.connectors.formats.values.faults import Decoded
+
+_MAGIC = b"PAR1"
+_BATCH_BYTES = 16 << 20
+_MAX_EXPANDED_BYTES = 64 << 20
+_MAX_BATCH_ROWS = 65_536
+_OPEN_FILE_BYTES = 32 << 10
+
+
+class ParquetFile:
+    """A Parquet file's schema and row groups. A small file is held in memory."""
+
+    def __init__(self, inputs: Inputs, name: str, status: Status) -> None:
+        self._inputs, self._name, self._size = inputs, name, status.size
+        content = inputs.content(name, status)
+        self._content = content.read(0, status.size) if content.is_held else None
+        with self._naming_damage():
+            self._file = self._open(buffer_size=1 << 20 if inputs.files.is_local else 8 << 20)
+            self.schema: pa.Schema = self._file.schema_arrow
+        metadata = self._file.metadata
+        self._groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        self.group_starts = np.maximum.accumulate(
+            np.array([_first_byte(group) for group in self._groups], np.int64)
+        )
+        self._first_rows = np.cumsum([0, *(group.num_rows for group in self._groups)])
+
+    @property
+    def held_bytes(self) -> int:
+        """About how much memory it holds besides the rows that it has returned."""
+        return len(self._content or b"") + _OPEN_FILE_BYTES
+
+    def first_row_from(self, offset: int | None) -> int:
+        """The first row of the first group that starts at `offset` or later."""
+        group = -1 if offset is None else np.searchsorted(self.group_starts, offset)
+        return int(self._first_rows[group])
+
+    def stored_names(self, declared: Sequence[str]) -> dict[str, str]:
+        """The file's name for each of these columns, but for those that it need not have."""
+        inputs, names = self._inputs, self.schema.names
+        stored = set(map(fold, names))
+        optional = inputs.optional_columns(self._name)
+        missing = [each for each in declared if fold(each) not in stored and each not in optional]
+        paths = column_paths(self.schema)
+        held, holders = set(map(fold, paths)), set(map(fold, paths.values())) - {""}
+        # Inference has taken its members from the files, so none of them can be misspelt.
+        written = (f for f in map(inputs.schema.field, declared) if not has_mark(f, SAMPLED))
+        for path, holder in column_paths(written).items() if holders else ():
+            if fold(holder) in holders and fold(path) not in held:
+                missing.append(path)
+        with inputs.naming_faults(self._name):
+            inputs.missing_columns.check(missing, list(paths), self._names_in)
+            return {each: names[locate(each, names)] for each in declared if fold(each) in stored}
+
+    def _names_in(self, name: str, status: Status) -> list[str]:
+        return list(column_paths(ParquetFile(self._inputs, name, status).schema))
+
+    def batches(self, names: Sequence[str], row: int) -> Iterator[pa.RecordBatch]:
+        """These columns, from this row to the end of the file."""
+        first_group = int(np.searchsorted(self._first_rows, row, side="right")) - 1
+        unwanted = row - int(self._first_rows[first_group])
+        for number in range(first_group, len(self._groups)):
+            with self._naming_damage():
+                batch_rows = self._batch_rows(number, names)
+                for batch in self._file.iter_batches(batch_rows, [number], names, False):
+                    if unwanted < batch.num_rows:
+                        yield batch.select(names).slice(unwanted)
+                    unwanted = max(unwanted - batch.num_rows, 0)
+
+    def _open(self, **options: Any) -> Any:
+        from pyarrow import parquet
+
+        return parquet.ParquetFile(
+            RawFile(self._inputs.files, self._name, self._size)
+            if self._content is None
+            else pa.BufferReader(self._content),
+            pre_buffer=False,
+            page_checksum_verification=True,
+            # Nanoseconds, the default, would wrap outside the years 1677 to 2262.
+            coerce_int96_timestamp_unit="us",
+            **options,
+        )
+
+    def _batch_rows(self, number: int, names: Sequence[str]) -> int:
+        """The stored size says little: a few bytes can repeat a long value in every row."""
+        group = self._groups[number]
+        rows = min(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), _MAX_BATCH_ROWS)
+        for chunk in map(group.column, range(group.num_columns)):
+            path = chunk.path_in_schema
+            if not any(f"{path}.".startswith(f"{name}.") for name in names):
+                continue
+            most, width = _MAX_EXPANDED_BYTES * group.num_rows // max(chunk.num_values, 1), 16
+            is_coded = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+            if is_coded and most // max(chunk.total_uncompressed_size, 1) < min(
+                rows, group.num_rows
+            ):
+                probe = self._open(
+                    metadata=self._file.metadata, read_dictionary=[path], buffer_size=1 << 18
+                )
+                first = next(probe.iter_batches(1, [number], [path], False))
+                width = max(width, *map(_longest_in_dictionary, first.columns))
+            rows = min(rows, most // width)
+        return int(max(rows, 1))
+
+    @contextlib.contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            url = self._inputs.url_of(self._name)
+            raise TailraceError(f"Cannot read {url} as Parquet: {str(error).strip()}") from error
+
+
+class Cursor:
+    """Some columns of a file. Asking for rows in order is cheap."""
+
+    def __init__(self, file: ParquetFile, declared: Sequence[str]) -> None:
+        self.file = file
+        stored_names = file.stored_names(declared)
+        self.held = list(stored_names)
+        self._names = list(stored_names.values())
+        self._batches: Iterator[pa.RecordBatch] | None = None
+        self._batch = batch_of([], pa.schema([]), 0)
+        self._batch_row = 0
+
+    def rows(self, row: int, limit: int) -> pa.RecordBatch:
+        """At least one row from `row` on, and at most `limit`."""
+        if not self._names:
+            return batch_of([], pa.schema([]), limit)
+        if self._batches is None or not 0 <= row - self._batch_row <= 4 * _MAX_BATCH_ROWS:
+            self._batches = self.file.batches(self._names, row)
+            self._batch, self._batch_row = next(self._batches), row
+        while row >= self._batch_row + self._batch.num_rows:
+            self._batch_row += self._batch.num_rows
+            self._batch = next(self._batches)
+        return self._batch.slice(row - self._batch_row, limit)
+
+
+@dataclass(eq=False)
+class ParquetPart(Part):
+    """Rows of a Parquet file, in the types that it stores."""
+
+    held: Sequence[str]
+    """The table's name for each of their columns."""
+    whole_rows: Cursor
+    first_row: int
+
+    @property
+    def kind(self) -> Hashable:
+        types = self.records.schema.types
+        # Joining dictionaries can overflow their indices.
+        return self if any(map(_holds_dictionary, types)) else (*self.held, *types)
+
+    def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
+        schema = pa.schema([self.inputs.schema.field(name) for name in self.held])
+        stored = self.records
+        if parts[1:]:
+            pieces = zip(*(part.records.columns for part in parts), strict=True)
+            row_count = sum(len(part.records) for part in parts)
+            nullable = pa.schema(zip(self.held, stored.schema.types, strict=True))
+            stored = batch_of(list(map(pa.concat_arrays, pieces)), nullable, row_count)
+        return decode_rows(
+            stored, schema, replace(self.inputs.options.spelling, omits_members=True)
+        )
+
+    def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
+        row, count = self.first_row, len(self.records)
+        pieces = [self.whole_rows.rows(row, count)]
+        while (found := sum(map(len, pieces))) < count:
+            pieces.append(self.whole_rows.rows(row + found, count - found))
+        numbers = pa.array(wanted + row + 1).cast(pa.string())
+        places = concat_text(f"{self.inputs.url_of(self.name)} row ", numbers)
+        return places, rows_as_text(pa.concat_batches(pieces).take(wanted))
+
+
+class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
+    """Reads the row groups that start in a byte range of a Parquet file.
+
+    One cursor is for the columns that are read, and one for the whole of a rejected row.
+    """
+
+    @property
+    def _shelf_key(self) -> Hashable:
+        return self._name, self._position, *self._columns
+
+    def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
+        if self._position.drained or not self._open():
+            self._work = None
+            return NoRows.ENDED
+        assert self._work is not None
+        (cursor, whole_rows), position = self._work, self._position
+        row = cursor.file.first_row_from(position.begin) + position.count
+        left = cursor.file.first_row_from(position.end) - row
+        if left <= 0:
+            self._position, self._work = position._replace(drained=True), None
+            return NoRows.ENDED
+        stored = cursor.rows(row, min(max_records, left))
+        count = stored.num_rows
+        self._position = position._replace(count=position.count + count, drained=count == left)
+        part = ParquetPart(self._inputs, self._name, stored, cursor.held, whole_rows, row)
+        return self._undecoded(part, stored.nbytes + cursor.file.held_bytes, is_last=False)
+
+    def _open(self) -> bool:
+        """False if there is nothing to read."""
+        inputs = self._inputs
+        if self._work is not None and not inputs.files.is_local:
+            status = inputs.files.recent_status(self._name)
+            if status is not None and status.unchanged_since(self._position.stamp):
+                return True
+        status = self._verified_status()
+        if status is None or not status.size:
+            return False
+        if self._work is None:
+            file = ParquetFile(inputs, self._name, status)
+            with inputs.naming_faults(self._name):
+                refuse_unseen(file.schema, inputs.schema, self._columns)
+            self._work = Cursor(file, self._columns), Cursor(file, inputs.schema.names)
+        if not (position := self._position).started:
+            end = min(position.end or status.size, status.size)
+            start = min(position.begin, end)
+            checksum = inputs.checksum(self._name, status, start, end)
+            self._position = position._replace(
+                start=start, offset=end, checksum=checksum, started=True
+            )
+        return True
+
+
+def is_being_written(inputs: Inputs, name: str, status: Status) -> bool:
+    """Whether the file starts as Parquet does, but lacks the footer that is written last."""
+    start = inputs.files.read(name, 0, min(status.size, len(_MAGIC)))
+    if status.size < 3 * len(_MAGIC):
+        return _MAGIC.startswith(start)
+    end = inputs.files.read(name, status.size - len(_MAGIC), len(_MAGIC))
+    return start == _MAGIC and end != _MAGIC
+
+
+def _longest_in_dictionary(values: pa.Array) -> int:
+    if pa.types.is_dictionary(values.type):
+        return pc.max(pc.binary_length(values.dictionary)).as_py() or 0
+    if pa.types.is_struct(values.type):
+        return max(map(_longest_in_dictionary, values.flatten()), default=0)
+    return _longest_in_dictionary(values.values) if pa.types.is_nested(values.type) else 0
+
+
+def _holds_dictionary(kind: pa.DataType) -> bool:
+    children = (kind.field(number).type for number in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(_holds_dictionary, children))
+
+
+def _first_byte(group: Any) -> int:
+    column = group.column(0)
+    return int(column.dictionary_page_offset or column.data_page_offset)

@@ -1,0 +1,147 @@
+"""Reads JSON, CSV, Parquet, Avro, lines and Debezium events from a file, a folder or a glob."""
+
+import math
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import pyarrow as pa
+
+from tailrace.connectors import Lookup, OptionError, Reader, Split, Table, require
+from tailrace.connectors.filesystem.sink import s3
+from tailrace.connectors.filesystem.source.discovery.lister import Lister
+from tailrace.connectors.filesystem.source.inferred_columns import infer_columns
+from tailrace.connectors.filesystem.source.lookup import FileLookup
+from tailrace.connectors.filesystem.source.options import FileSourceOptions
+from tailrace.connectors.filesystem.source.readers.avro import AvroFileReader, Run
+from tailrace.connectors.filesystem.source.readers.changes import ChangeReader
+from tailrace.connectors.filesystem.source.readers.parquet import Cursor, ParquetReader
+from tailrace.connectors.filesystem.source.readers.text import Buffer, TextReader
+from tailrace.connectors.filesystem.source.tracking.change_log import ChangeLog
+from tailrace.connectors.filesystem.source.tracking.inputs import METADATA_TYPES, Inputs, Shelf
+from tailrace.connectors.filesystem.source.tracking.position import file_name
+from tailrace.connectors.formats.avro.datums import require_avro
+from tailrace.connectors.formats.debezium import decoder as debezium_decoder
+from tailrace.connectors.formats.debezium.source import DebeziumCapableSource
+from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
+from tailrace.connectors.formats.sampling import IN_STAR, has_mark, settled
+
+_SHELVED_READERS = 16
+_UNSTRUCTURED = pa.field("value", pa.string())
+
+
+class FileSource(DebeziumCapableSource[FileSourceOptions]):
+    """The source of the `filesystem` connector, whose splits are byte ranges of files."""
+
+    options_model = FileSourceOptions
+    identity_options = ("path",)
+    can_replay = True
+    longest_rest_seconds = math.inf
+    metadata_types = METADATA_TYPES
+
+    def __init__(self, options: FileSourceOptions, table: Table) -> None:
+        super().__init__(options, table)
+        if options.path.startswith(s3.SCHEMES):
+            require("s3fs", "s3", "Reading from S3", "path")
+        self._inputs = Inputs(options, table)
+        self._lister = Lister(self._inputs)
+        self._buffers: Shelf[Buffer] = Shelf(_SHELVED_READERS)
+        self._cursors: Shelf[tuple[Cursor, Cursor]] = Shelf(_SHELVED_READERS)
+        self._runs: Shelf[Run] = Shelf(_SHELVED_READERS)
+        if options.format == "avro":
+            require_avro()
+        if options.format in RAW_TYPES:
+            check_only_column(table.schema, RAW_TYPES[options.format], "format")
+        options.check_json_options(options.format or "json")
+        if options.json_unstructured:
+            _check_unstructured(options, table.schema)
+        if self.emits_changes and options.changed_files != "fail":
+            raise OptionError("changed_files", "Changes cannot be read again out of their order.")
+        if self.emits_changes:
+            self.metadata_types = METADATA_TYPES | debezium_decoder.METADATA_TYPES
+
+    @property
+    def bounded(self) -> bool:
+        return not self.options.watch
+
+    @property
+    def polls_block(self) -> bool:
+        protocol, is_url, _ = self.options.path.partition("://")
+        return bool(is_url) and protocol not in ("file", "local")
+
+    @property
+    def emits_changes(self) -> bool:
+        return self.options.format == "debezium_json"
+
+    @property
+    def supports_lookup(self) -> bool:
+        return True
+
+    @cached_property
+    def _read_inputs(self) -> Inputs:
+        """Those of the readers, which need to know whether the table's columns are settled."""
+        is_resumed = hasattr(self, "runtime") and not self.runtime.is_first_start
+        is_star = any(has_mark(field, IN_STAR) for field in self.table.schema)
+        if not (is_star and (is_resumed or self.options.watch)):
+            return self._inputs
+        return Inputs(self.options, replace(self.table, schema=settled(self.table.schema)))
+
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        # The source behind a lookup has no runtime, and needs its files now.
+        is_scheduled = hasattr(self, "runtime") and self.runtime.is_scheduled
+        if not self.emits_changes:
+            if self.needs_order and "split_size" not in self.options.model_fields_set:
+                self._lister.split_size = sys.maxsize
+            return self._lister.splits(known, is_scheduled, self.is_being_read)
+        if known and not all(split.finished for split in known):
+            return []  # Its reader finds new files by itself.
+        log = ChangeLog.after(self._inputs, known or ())
+        has_more = log.has_more(self._lister.files_given(known, is_scheduled))
+        return [log.as_split(len(known or ()))] if has_more or self.options.watch else []
+
+    def obsolete(self, known: Sequence[Split]) -> Collection[str]:
+        return () if self.emits_changes else self._lister.obsolete(self.runtime.folder)
+
+    def awakened(self, dormant: Collection[Split]) -> Collection[str]:
+        return self._read_inputs.dormancy.awakened(dormant)
+
+    def close(self) -> None:
+        self._lister.close()
+
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        if self.emits_changes:
+            return ChangeReader(self.options, self.table, split, columns, metadata)
+        if self._inputs.format_of(file_name(split)) == "parquet":
+            return ParquetReader(self._read_inputs, split, columns, metadata, self._cursors)
+        if self._inputs.format_of(file_name(split)) == "avro":
+            return AvroFileReader(self._read_inputs, split, columns, metadata, self._runs)
+        return TextReader(self._read_inputs, split, columns, metadata, self._buffers)
+
+    def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
+        return FileLookup(
+            lambda: FileSource(self.options, self.table),
+            self._inputs.files,
+            self.options.lookup_refresh_interval,
+            key_columns,
+            columns,
+        )
+
+    def infer_schema(self) -> pa.Schema:
+        if self.options.json_unstructured:
+            return pa.schema([_UNSTRUCTURED])
+        if self.options.format in RAW_TYPES:
+            return pa.schema([("value", RAW_TYPES[self.options.format])])
+        return infer_columns(self._inputs, self._lister.files(required=True))
+
+
+def _check_unstructured(options: FileSourceOptions, schema: pa.Schema) -> None:
+    if options.format not in (None, "json"):
+        raise OptionError("json.unstructured", "json.unstructured needs format = 'json'.")
+    declared = [(field.name.lower(), field.type) for field in schema]
+    if declared not in ([], [(_UNSTRUCTURED.name, _UNSTRUCTURED.type)]):
+        raise OptionError(
+            "json.unstructured",
+            "With json.unstructured, the only stored column is: value TEXT. "
+            "Take fields out of it in computed columns, or in the query.",
+        )

@@ -1,0 +1,1 @@
+"""What the source knows of each file: its position, checksums, rotation and columns."""

@@ -1,0 +1,300 @@
+"""What the readers and the lister of one table share: its files, and what is known of each."""
+
+import contextlib
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from typing import Generic, TypeVar
+
+import pyarrow as pa
+
+from tailrace.connectors import OptionError, RetryableError, Table, TailraceError
+from tailrace.connectors.filesystem.content import Content, StreamContent, codec_of
+from tailrace.connectors.filesystem.files import FileSet
+from tailrace.connectors.filesystem.source.options import FileSourceOptions, Format
+from tailrace.connectors.filesystem.source.tracking.dormancy import Dormancy
+from tailrace.connectors.filesystem.source.tracking.missing_columns import (
+    MissingColumns,
+    column_paths,
+)
+from tailrace.connectors.filesystem.source.tracking.partitions import Partition, partition_of
+from tailrace.connectors.filesystem.source.tracking.position import Position
+from tailrace.connectors.filesystem.source.tracking.rotated_names import RotatedFiles, unstamped
+from tailrace.connectors.filesystem.source.tracking.verification import VerificationSchedule
+from tailrace.connectors.filesystem.status import Status
+from tailrace.connectors.formats.avro.datums import require_avro
+from tailrace.connectors.formats.csv.layout import CsvLayout, csv_layout, header_row
+from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
+from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, UnstructuredDecoder
+from tailrace.connectors.formats.json.layout import json_layout
+from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, count_lines
+from tailrace.connectors.formats.raw import RAW_TYPES, RawLines
+from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values.faults import SPARSE
+
+ValueT = TypeVar("ValueT")
+
+METADATA_TYPES = dict.fromkeys(("path", "file.path", "file.name"), pa.string())
+
+_FORMAT_BY_EXTENSION: dict[str, Format] = {
+    "json": "json",
+    "jsonl": "json",
+    "ndjson": "json",
+    "csv": "csv",
+    "tsv": "csv",
+    "parquet": "parquet",
+    "avro": "avro",
+}
+_BLANK_BYTES_IGNORED = 4096
+READ_ANEW = "give the table another name, so that all its files are read anew"
+
+
+class FileChangedError(TailraceError):
+    """A file no longer holds what was read of it."""
+
+
+class _RereadError(FileChangedError, RetryableError):
+    """Makes the pipeline restart, and then the lister drops the file's splits."""
+
+
+class Shelf(Generic[ValueT]):
+    """Keeps the last few things put down, for a reader that is reopened to pick up again."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._values: OrderedDict[Hashable, ValueT] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def put(self, key: Hashable, value: ValueT) -> None:
+        with self._lock:
+            self._values[key] = value
+            if len(self._values) > self._capacity:
+                self._values.popitem(last=False)
+
+    def take(self, key: Hashable) -> ValueT | None:
+        with self._lock:
+            return self._values.pop(key, None)
+
+
+class Inputs:
+    """The files of one table, with their formats, layouts and checksums."""
+
+    def __init__(self, options: FileSourceOptions, table: Table) -> None:
+        self.options = options
+        self.schema = table.schema
+        self.files = FileSet(table.resolve(options.path))
+        self.rotated_files = RotatedFiles()
+        self.dormancy = Dormancy(self.files, self.rotated_files)
+        self.missing_columns = MissingColumns(
+            self.files, column_paths(table.schema), allows_any=options.allow_missing_columns
+        )
+        self._special_decoder: Decoder | None = None
+        if options.format == "debezium_json":
+            self._special_decoder = DebeziumDecoder(table.schema, table.primary_key, options)
+        elif options.json_unstructured:
+            self._special_decoder = UnstructuredDecoder(table.schema)
+        self._json_decoder = self._special_decoder or JsonDecoder(table.schema, options)
+        # The only columns that some tables take from their files are those of their folders.
+        lenient = options.model_copy(update={"allow_missing_columns": True})
+        self._partition_decoder = JsonDecoder(table.schema, lenient)
+        self._layouts: Shelf[Layout] = Shelf(1024)
+        self._line_counts: dict[str, tuple[int, dict[int, int]]] = {}
+        self._last_csv_layouts: dict[frozenset[str], CsvLayout] = {}
+        self._has_avro = False
+        self._verifications = VerificationSchedule()
+        self._folded_names = {name: fold(name) for name in table.schema.names}
+        self._sparse_names = [each.name for each in table.schema if SPARSE in (each.metadata or {})]
+
+    def format_of(self, name: str) -> Format:
+        if self.options.json_unstructured:
+            return "json"
+        found = self.options.format or _FORMAT_BY_EXTENSION.get(
+            unstamped(self.files.path_of(name)).rpartition(".")[2].lower()
+        )
+        if found is None:
+            raise OptionError(
+                "format",
+                f"The name of {self.url_of(name)} does not tell its format. "
+                "Set the option format to 'json', 'csv', 'parquet', 'avro' or 'raw_string'.",
+            )
+        return found
+
+    def require_avro(self) -> None:
+        """Raise unless Avro's libraries are installed. Searching for them is slow."""
+        if not self._has_avro:
+            require_avro()
+            self._has_avro = True
+
+    def url_of(self, name: str) -> str:
+        url = self.files.url_of(name)
+        return url.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+    def content(self, name: str, status: Status, *, may_be_unfinished: bool = False) -> Content:
+        encoding = self.options.encoding
+        if (codec_of(self.files.path_of(name)) or encoding) and status.size:
+            if self.format_of(name) == "avro":
+                encoding = None
+            if self.format_of(name) != "parquet":
+                may_be_unfinished |= self.options.watch
+                return StreamContent(self.files, name, status.size, encoding, may_be_unfinished)
+        return Content(self.files, name, status.size)
+
+    def is_final(self, content: Content) -> bool:
+        """Whether the end of this content is the end of its last record."""
+        return not self.options.watch or content.is_complete
+
+    def layout(self, content: Content, status: Status) -> Layout | None:
+        """None if the file has no header or record yet."""
+        key = content.name, status.stamp
+        layout = self._layouts.take(key) or self._find_layout(content.name, content)
+        if layout is not None and status.unchanged_since(status.stamp):
+            self._layouts.put(key, layout)
+        return layout
+
+    def _find_layout(self, name: str, content: Content) -> Layout | None:
+        if self.options.format in RAW_TYPES:
+            head = content.read(0, SAMPLE_BYTES)
+            return RawLines(head, self.schema) if head else None
+        find: Callable[..., Layout | None]
+        if self.format_of(name) == "csv":
+            find = partial(self._csv_layout, optional=frozenset(self.optional_columns(name)))
+        else:
+            decoder = self._partition_decoder if self.folder_texts(name) else self._json_decoder
+            find = partial(json_layout, schema=self.schema, options=self.options, decoder=decoder)
+        for length in (2 * SAMPLE_BYTES, self.options.max_record_size + 2 * SAMPLE_BYTES):
+            head = content.read(0, length)
+            at_end = len(head) < length
+            with self.naming_faults(name):
+                layout = find(head, at_end and self.is_final(content))
+            if layout is not None or at_end:
+                return layout
+        raise TailraceError(f"Cannot read {self.url_of(name)}: it does not start with a CSV row.")
+
+    def _csv_layout(self, head: bytes, final: bool, optional: frozenset[str]) -> Layout | None:
+        check = partial(self.missing_columns.check, read=self._csv_names)
+        last = self._last_csv_layouts.get(optional)
+        if layout := last and last.for_another_file(head, final):
+            return layout
+        if layout := csv_layout(head, final, self.schema, self.options, optional, check):
+            self._last_csv_layouts[optional] = layout
+        return layout
+
+    def _csv_names(self, name: str, status: Status) -> list[str]:
+        """The names in the row of a file that is most like the table's header."""
+        head = self.content(name, status).read(0, SAMPLE_BYTES)
+        row = header_row(head, len(head) < SAMPLE_BYTES, self.schema.names, self.options)
+        return row.names if row else []
+
+    @contextlib.contextmanager
+    def naming_faults(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FormatError as error:
+            reason = str(error) if str(error).endswith((".", "?")) else f"{error}."
+            raise TailraceError(f"Cannot read {self.url_of(name)}: {reason}") from None
+
+    def lines_before(self, name: str, status: Status, offset: int, newline: bytes) -> int:
+        """Counted only when a bad row needs its line number, and from the nearest earlier count."""
+        if not offset:
+            return 0
+        _, counts = self._line_counts.setdefault(name, (status.stamp, {0: 0}))
+        nearest = max(known for known in list(counts) if known <= offset)
+        pieces = self.content(name, status).pieces(nearest, offset)
+        counts[offset] = counts[nearest] + sum(count_lines(piece, newline) for piece in pieces)
+        return counts[offset]
+
+    def discard_old_line_counts(self, name: str, status: Status) -> None:
+        """Called as a split starts, since its file may have taken the name of a forgotten one."""
+        if name in self._line_counts and self._line_counts[name][0] != status.stamp:
+            del self._line_counts[name]
+
+    def partition(self, name: str) -> Partition:
+        """The working folder is no part of a relative path as it was written."""
+        # A row may be retracted from another folder than it came in. A raw table has one column.
+        if self._special_decoder or self.options.format in RAW_TYPES:
+            return {}
+        if "=" not in name and "=" not in self.options.path:
+            return {}
+        written = {*self.options.path.split("/"), *name.split("/")}
+        folders = self.files.path_of(name).split("/")[:-1]
+        return partition_of([folder for folder in folders if folder in written])
+
+    def folder_texts(self, name: str) -> Partition:
+        """The file's partition, by the names of the table's columns."""
+        texts = {fold(key): text for key, text in self.partition(name).items()}
+        return {each: texts[key] for each, key in self._folded_names.items() if key in texts}
+
+    def optional_columns(self, name: str) -> set[str]:
+        """Those that the file itself need not have."""
+        return {*self.folder_texts(name), *self._sparse_names}
+
+    def checksum(self, name: str, status: Status, start: int, end: int) -> int:
+        if status.content_tag is not None and self.format_of(name) == "parquet":
+            return status.content_tag  # Fetching the columns that no query reads would be slow.
+        return self.content(name, status).checksum(start, end)
+
+    def verify(self, name: str, status: Status, position: Position, *, may_defer: bool) -> bool:
+        """Raise if what was read has changed. False if the check was put off.
+
+        A large file that keeps growing is read again only now and then.
+        """
+        if not position.started or status.unchanged_since(position.stamp):
+            return True
+        content = self.content(name, status)
+        is_parquet = self.format_of(name) == "parquet"
+        if content.is_seekable and status.size < position.offset:
+            raise self.changed(name, "has become shorter")
+        if is_parquet and position.end is None and status.size != position.offset:
+            raise self.changed(name, "has changed")
+        if position.open_line and content.read(position.offset, 1) not in b"\r\n":
+            raise self.changed(name, "has had its last line extended")
+        key, started = (name, position.start), time.monotonic()
+        if may_defer and self._verifications.can_wait(key, content):
+            return False
+        if self.checksum(name, status, position.start, position.offset) != position.checksum:
+            raise self.changed(name, "has changed")
+        if may_defer:
+            seconds = time.monotonic() - started
+            self._verifications.note(key, content, position.start, position.offset, seconds)
+        return True
+
+    def has_grown(self, name: str, status: Status, position: Position) -> bool:
+        """Whether more than blank space follows what was read."""
+        if self.format_of(name) == "parquet":
+            return False
+        more = self.content(name, status).read(position.offset, _BLANK_BYTES_IGNORED)
+        if self.options.format in RAW_TYPES:  # An empty line is a row.
+            return bool(more)
+        return bool(more.strip()) or len(more) == _BLANK_BYTES_IGNORED
+
+    def changed(self, name: str, how: str) -> FileChangedError:
+        return self._lost(
+            f"The file {self.url_of(name)} {how} since it was read, so its rows could be lost or "
+            "counted twice. Put back what it held",
+            "read it again from its start",
+        )
+
+    def vanished(self, name: str) -> FileChangedError:
+        return self._lost(
+            f"The file {self.url_of(name)} is gone, but was not read to its end. Put it back",
+            "go on without the rest of it",
+        )
+
+    def renamed(self, name: str, new_name: str, *, can_resume: bool) -> TailraceError:
+        """If the checkpoints know the file as it is now, a restart goes on under its new name."""
+        event = f"The file {self.url_of(name)} was renamed to {self.url_of(new_name)}"
+        if can_resume:
+            return RetryableError(f"{event}, and is read on from there after a restart.")
+        return TailraceError(
+            f"{event} after it had grown, so its rows could be counted twice. Give it its name "
+            "back. Write files under a name that ends in '.tmp' until they are whole."
+        )
+
+    def _lost(self, message: str, effect: str) -> FileChangedError:
+        if self.options.format == "debezium_json":
+            return FileChangedError(f"{message}, or {READ_ANEW}.")
+        if self.options.changed_files == "reread":
+            return _RereadError(f"{message}, or let the restart {effect}.")
+        return FileChangedError(f"{message}, or set changed_files = 'reread' to {effect}.")

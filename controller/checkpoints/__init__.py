@@ -1,0 +1,1 @@
+"""Checkpoints in storage: writing, reading, inspecting and deleting them."""

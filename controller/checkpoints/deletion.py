@@ -1,0 +1,128 @@
+"""What is left of a pipeline once its row has gone, and deleting one with no server."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tailrace.controller.checkpoints.state_folder import StateFolder
+from tailrace.controller.checkpoints.storage import CheckpointStorage
+from tailrace.controller.protocol.records import Settings
+from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.controller.store.rows import Checkpoint
+from tailrace.dataflow.errors import (
+    ConflictError,
+    DamagedCheckpointError,
+    OptionError,
+    TailraceError,
+)
+from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.storage import paths
+from tailrace.dataflow.storage.folder import Folder
+from tailrace.protos.control_pb2 import Job
+from tailrace.protos.plan_pb2 import Plan, Source
+
+# Connectors bring Arrow with them, so a server imports them only once it deletes a pipeline.
+if TYPE_CHECKING:
+    from tailrace.connectors.api.push_source import Custodian
+
+logger = logging.getLogger(__name__)
+
+
+def remove_remains(
+    name: str,
+    owner: str,
+    settings: Settings,
+    archive: CheckpointStorage,
+    kept: Sequence[Checkpoint],
+) -> None:
+    from tailrace.connectors.api.registry import forget_sinks, forget_sources
+
+    try:
+        url = archive.folder_in(settings.checkpoint_url).url
+        job = Job(plan=settings.plan, owner=owner, name=name, url=url)
+        forget_sources([n.source.table for n in job.plan.nodes if n.HasField("source")], job)
+        job.lineage = kept[-1].lineage if kept else ""
+        forget_sinks([n.sink.table for n in job.plan.nodes if n.HasField("sink")], job)
+        for place in {settings.checkpoint_url, *(each.url for each in kept)}:
+            archive.folder_in(place).delete_all()
+    except Exception as error:
+        logger.warning("Checkpoints of %s remain. %s", name, failure_of(error).message)
+
+
+def refuse_held_back_rows(
+    name: str, archive: CheckpointStorage, kept: Sequence[Checkpoint]
+) -> None:
+    """After a crash or an immediate stop, only a start publishes the files that had not rolled."""
+    try:
+        tickets = [ticket for last in kept[-1:] for ticket in archive.read(last).snapshot.tickets]
+    except TailraceError:
+        return  # No start could read it either.
+    if sink := next((ticket.sink for ticket in tickets if ticket.deferred), None):
+        raise ConflictError(
+            f"The last checkpoint of {name} has rows that table {sink} has yet to publish. "
+            "Start it and stop it gracefully, or give those rows up with --force."
+        )
+
+
+def custodians_of(plan: Plan) -> list[tuple[Source, type["Custodian"]]]:
+    """The sources that hold the only copy of events which they have acknowledged."""
+    from tailrace.connectors.api.push_source import Custodian
+    from tailrace.connectors.api.registry import find_connector
+
+    found = []
+    for source in (node.source for node in plan.nodes if node.HasField("source")):
+        with contextlib.suppress(OptionError):  # Its plugin has been removed.
+            kind = find_connector(source.table.connector).source
+            if kind is not None and issubclass(kind, Custodian):
+                found.append((source, kind))
+    return list(found)
+
+
+def count_unread_events(
+    settings: Settings, archive: CheckpointStorage, store: PipelineStore
+) -> int:
+    """Those that were acknowledged, and that the latest checkpoint does not cover."""
+    if not (custodians := custodians_of(settings.plan)):
+        return 0
+    latest, parts = store.read().latest, []
+    with contextlib.suppress(DamagedCheckpointError):  # A log also knows where it was trimmed.
+        parts = list(archive.read(latest).snapshot.sources) if latest else []
+    url, count = archive.folder_in(settings.checkpoint_url).url, 0
+    for source, kind in custodians:
+        own = [part for part in parts if part.state_name == source.state_name]
+        positions = [split.position for part in own for split in part.splits]
+        folder = Folder(paths.table_url(url, "source", source.table.name))
+        count += kind.count_unread(folder, positions)
+    return count
+
+
+def refuse_unread_events(
+    name: str, settings: Settings, archive: CheckpointStorage, store: PipelineStore
+) -> None:
+    if count := count_unread_events(settings, archive, store):
+        raise ConflictError(
+            f"The pipeline {name} has yet to process {count:,} of the events that it acknowledged. "
+            "Run it until it has, or give them up with --force."
+        )
+
+
+def delete_from_folder(folder: StateFolder, name: str, *, force: bool) -> None:
+    folder.existing(name)
+    with folder.running(name):
+        stored = folder.existing(name)
+        if stored.is_served:
+            raise ConflictError(f"The pipeline {name} belongs to a server. Leave out --state-dir.")
+        if stored.latest and not (stored.latest_is_committed or force):
+            raise ConflictError(
+                f"The last checkpoint of {name} is not committed to its sinks. "
+                "Run it again, or give those rows up with --force."
+            )
+        store, archive = folder.store(stored.id), folder.archive(stored)
+        store.take_over()
+        kept = store.checkpoints()
+        if not force:
+            refuse_held_back_rows(name, archive, kept)
+            refuse_unread_events(name, stored.record.settings, archive, store)
+        store.delete()
+        remove_remains(name, stored.id, stored.record.settings, archive, kept)

@@ -1,0 +1,133 @@
+"""One pipeline's checkpoints in storage: where they are, and which files may go."""
+
+import contextlib
+from collections.abc import Callable, Container, Iterator, Set
+from pathlib import Path
+
+from tailrace.controller.checkpoints import split_pages
+from tailrace.controller.checkpoints.manifests import manifest_name, read_manifest, write_manifest
+from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.controller.store.rows import Checkpoint
+from tailrace.dataflow.errors import DamagedCheckpointError
+from tailrace.dataflow.secrets.sealing import sealed, unsealed
+from tailrace.dataflow.storage import paths
+from tailrace.dataflow.storage.folder import Folder, make_folder, naming_errors
+from tailrace.dataflow.storage.privacy import make_private
+from tailrace.protos.checkpoint_pb2 import Manifest
+
+
+class CheckpointStorage:
+    """Writes, reads and deletes the checkpoints of one pipeline."""
+
+    def __init__(self, store: PipelineStore, folder_in: Callable[[str | None], Folder]) -> None:
+        """`folder_in` gives the pipeline's folder in the storage at a URL."""
+        self.folder_in = folder_in
+        self._store = store
+        self._files_named_by: dict[Checkpoint, set[str]] = {}
+
+    def make_private(self, url: str | None) -> None:
+        """Close the pipeline's local folder to other users, creating it if need be."""
+        if (folder := self.folder_in(url)).is_local:
+            with naming_errors("create", folder.url):
+                make_folder(Path(folder.path))
+            make_private(Path(folder.path))
+
+    def write(self, url: str | None, manifest: Manifest) -> None:
+        """Store a manifest, after those of its pages that the latest checkpoint lacks."""
+        folder = self.folder_in(url)
+        if split_pages.needs_pages(manifest):
+            shared = self._files_to_share(url, manifest.lineage)
+            manifest = split_pages.store(
+                sealed(manifest), paths.state(folder, manifest.lineage), shared
+            )
+        write_manifest(paths.manifests(folder, manifest.lineage), manifest)
+
+    def read(self, checkpoint: Checkpoint) -> Manifest:
+        """A checkpoint's manifest, with the splits of its pages put back."""
+        manifest = self._read_without_pages(checkpoint)
+        split_pages.load(manifest, paths.state(self.folder_in(checkpoint.url), checkpoint.lineage))
+        return unsealed(manifest)
+
+    def copy_state(self, checkpoint: Checkpoint, url: str | None, lineage: str) -> None:
+        """Give a new lineage its own files, so that no clean-up has to look across lineages."""
+        source = paths.state(self.folder_in(checkpoint.url), checkpoint.lineage)
+        target = paths.state(self.folder_in(url), lineage)
+        # The lineage's first checkpoint writes its own pages.
+        for name in sorted(_run_files(self._read_without_pages(checkpoint))):
+            content = source.read(name)
+            if content is None:
+                raise DamagedCheckpointError(source.url_of(name), "it is missing")
+            target.write(name, [content])
+
+    def reject_lines(self) -> Iterator[bytes]:
+        """The committed rejects as JSON lines, oldest checkpoint first."""
+        latest = self._store.read().latest
+        if latest is not None:
+            yield from json_lines_in(paths.rejects(self.folder_in(latest.url)))
+
+    def clean_up(self, keep: int) -> None:
+        """Safe at any moment, and however long it is held up.
+
+        A file's name starts with the first checkpoint that may name it. So if a file is no newer
+        than the latest checkpoint, which is read first, and no kept one names it, none ever will.
+        """
+        latest = self._store.read().latest
+        if latest is None:
+            return
+        older = [each for each in self._store.checkpoints() if each.number < latest.number]
+        recent = [*(each for each in older if each.lineage == latest.lineage), latest][-keep:]
+        kept = [
+            each
+            for each in [*older, latest]
+            if each in recent or each.is_pinned or not self._store.forget_unless_pinned(each.number)
+        ]
+        self._files_named_by = {each: self._state_files(each) for each in kept}
+        for url, lineage in dict.fromkeys((each.url, each.lineage) for each in [*older, latest]):
+            folder = self.folder_in(url)
+            own = [each for each in kept if each.lineage == lineage]
+            if not own:
+                (folder / lineage).delete_all()
+            elif lineage == latest.lineage or any(each not in kept for each in older):
+                manifests = {manifest_name(each.number, each.attempt) for each in own}
+                files = {name for each in own for name in self._files_named_by[each]}
+                _delete_unnamed(paths.manifests(folder, lineage), latest.number, manifests)
+                _delete_unnamed(paths.state(folder, lineage), latest.number, files)
+
+    def _state_files(self, checkpoint: Checkpoint) -> set[str]:
+        if (known := self._files_named_by.get(checkpoint)) is not None:
+            return known
+        manifest = self._read_without_pages(checkpoint)
+        return _run_files(manifest) | split_pages.files_of(manifest)
+
+    def _files_to_share(self, url: str | None, lineage: str) -> set[str]:
+        """Only the latest checkpoint's: clean-up may be deleting any other, at any moment."""
+        latest = self._store.read().latest
+        if latest is not None and (latest.url, latest.lineage) == (url, lineage):
+            with contextlib.suppress(DamagedCheckpointError):
+                return self._state_files(latest)
+        return set()
+
+    def _read_without_pages(self, checkpoint: Checkpoint) -> Manifest:
+        folder = paths.manifests(self.folder_in(checkpoint.url), checkpoint.lineage)
+        return read_manifest(folder, checkpoint.number, checkpoint.attempt)
+
+
+def json_lines_in(folder: Folder, except_stems: Container[str] = ()) -> Iterator[bytes]:
+    for name in folder.names():
+        if name.endswith(".json") and name.removesuffix(".json") not in except_stems:
+            with (
+                naming_errors("read", folder.url_of(name)),
+                folder.filesystem.open(folder.path_of(name), "rb") as file,
+            ):
+                yield from file
+
+
+def _run_files(manifest: Manifest) -> set[str]:
+    return {run.file for part in manifest.snapshot.states for run in part.runs}
+
+
+def _delete_unnamed(folder: Folder, latest: int, named: Set[str]) -> None:
+    for name in folder.names():
+        first_checkpoint = name.partition("-")[0]
+        if first_checkpoint.isdecimal() and int(first_checkpoint) <= latest and name not in named:
+            folder.delete(name)

@@ -1,0 +1,178 @@
+"""The shell around one pipeline's lifecycle: it feeds in events and carries out instructions."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from tailrace.controller.driver.effects import EffectExecutor
+from tailrace.controller.driver.housekeeping import Housekeeping
+from tailrace.controller.metrics.progress import Progress
+from tailrace.controller.protocol import commands, lifecycle
+from tailrace.controller.protocol.events import (
+    Command,
+    Event,
+    Faulted,
+    MarkedComplete,
+    Reported,
+    Tick,
+)
+from tailrace.controller.protocol.instructions import (
+    Claim,
+    CleanUp,
+    Instruction,
+    Log,
+    MarkComplete,
+    Recording,
+    Send,
+)
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.transitions import drop_attempt
+from tailrace.controller.scheduling.scheduler import Scheduler
+from tailrace.controller.scheduling.worker_service import WorkerService
+from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.tasks import spawn
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import ConflictError, MovedError
+from tailrace.dataflow.failures import failure_of
+from tailrace.protos.control_pb2 import Order, SinksChecked
+
+Echo = Callable[["Driver", Log], None]
+
+
+class Driver:
+    def __init__(
+        self,
+        stored: StoredPipeline,
+        recorder: EffectExecutor,
+        scheduler: Scheduler,
+        service: WorkerService,
+        echo: Echo,
+    ) -> None:
+        self.id, self.name = stored.id, stored.name
+        self.controller, self.owner = stored.controller, stored.owner
+        self.state = stored.loaded()
+        self.progress = Progress(stored.latest)
+        self.store, self.archive = recorder.store, recorder.archive
+        self.chores = Housekeeping(stored.name, recorder.store, recorder.archive)
+        self.is_being_deleted = False
+        """Its row may be gone, so it must stay at rest."""
+        self.is_closed = False
+        self.editing = asyncio.Lock()
+        """Held through the steps of an update."""
+        self.sinks_checked = SinksChecked()
+        """The latest answer about an update's sinks."""
+        self._is_served = stored.is_served
+        self._recorder = recorder
+        self._scheduler = scheduler
+        self._service = service
+        self._echo = echo
+        self._loop = asyncio.get_running_loop()
+        self._events: deque[Event] = deque()
+        self._alarm: asyncio.Handle = self._loop.call_soon(self._catch_up)
+        self._changed = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def begin(self) -> None:
+        self._catch_up()
+
+    def notify(self, event: Event) -> None:
+        """Handled later, since the scheduler calls this while carrying out our instructions."""
+        if isinstance(event, Reported) and event.report.HasField("statistics") and not self._events:
+            self.progress.observe(event, self.state)  # No decision depends on statistics.
+            return
+        self._events.append(event)
+        if len(self._events) == 1:
+            self._loop.call_soon(self._catch_up)
+
+    def command(self, command: Command) -> None:
+        """The state shows the command when this returns."""
+        if self.is_closed:
+            raise MovedError(self.name)
+        self._catch_up()
+        if reason := commands.refusal(self.state, command):
+            raise ConflictError(f"The pipeline {self.name} is {self.state.status}. {reason}")
+        self._events.append(command)
+        self._catch_up()
+
+    def send(self, worker: str, order: Order) -> None:
+        """Give a worker an order about this pipeline."""
+        addressed = Order(pipeline=self.id)
+        addressed.MergeFrom(order)
+        self._service.send(worker, addressed)
+
+    def log(self, line: Log) -> None:
+        entry = self.chores.log(line)
+        if line.level == "error":
+            self.progress.errors.append(entry)
+        self._echo(self, line)
+
+    async def until(self, condition: Callable[[Pipeline], object]) -> None:
+        while not (self.is_closed or condition(self.state)):
+            await self._changed.wait()
+
+    async def come_to_rest(self) -> None:
+        """Until the database knows of it too, or has failed to."""
+        await self.until(lambda state: state.rest is not None and not state.saving.in_flight)
+
+    def abandon(self) -> None:
+        """Another controller has the pipeline now, or has deleted it."""
+        if not self.is_closed:
+            self.state, cancels = drop_attempt(self.state)
+            for instruction in [*cancels, Claim()]:
+                self._carry_out(instruction)
+            self.close()
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._alarm.cancel()
+        self._changed.set()
+
+    def _catch_up(self) -> None:
+        if self.is_closed:
+            return
+        self._step(Tick(self._loop.time(), time.time()))
+        while self._events:
+            self._step(self._events.popleft())
+        self._alarm.cancel()
+        if (deadline := self.state.deadline) != math.inf:
+            self._alarm = self._loop.call_at(deadline, self._catch_up)
+        self._changed.set()
+        self._changed.clear()
+
+    def _step(self, event: Event) -> None:
+        try:
+            self.state, instructions = lifecycle.step(self.state, event)
+        except Exception as error:  # A bug must fail this pipeline, not hang it or stop others.
+            self.state, instructions = lifecycle.step(self.state, Faulted(failure_of(error)))
+        self.progress.observe(event, self.state)
+        if isinstance(event, Reported) and event.report.HasField("warning"):
+            self.chores.log(Log("warning", event.report.warning))
+        if isinstance(event, Reported) and event.report.HasField("sinks_checked"):
+            self.sinks_checked = event.report.sinks_checked
+        for instruction in instructions:
+            self._carry_out(instruction)
+
+    def _carry_out(self, instruction: Instruction) -> None:
+        match instruction:
+            case Send(worker, order):
+                self.send(worker, order)
+            case Claim():
+                self._scheduler.claim(self.id, instruction)
+            case Log():
+                self.log(instruction)
+            case CleanUp(keep):
+                self.chores.clean_up(keep)
+            case _:
+                spawn(self._record(instruction), self._tasks)
+
+    async def _record(self, recording: Recording) -> None:
+        """Each on its own thread, so that one that hangs cannot hold up a later attempt."""
+        outcome = await run_in_own_thread(partial(self._recorder.carry_out, recording))
+        if isinstance(recording, MarkComplete) and isinstance(outcome, MarkedComplete):
+            self.progress.completed(recording.manifest, recording.storage_url)
+        if self._recorder.is_superseded and self._is_served:
+            self.abandon()
+        self.notify(outcome)

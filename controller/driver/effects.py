@@ -1,0 +1,113 @@
+"""Carries out the instructions that touch the metadata database or checkpoint storage."""
+
+import contextlib
+import errno
+import secrets
+import time
+
+from tailrace.controller.checkpoints.storage import CheckpointStorage
+from tailrace.controller.edits.rewinding import superseding
+from tailrace.controller.protocol import events, instructions
+from tailrace.controller.protocol.records import Settings
+from tailrace.controller.store.pipelines import PipelineStore, SupersededError
+from tailrace.controller.store.rows import Checkpoint, StoredPipeline
+from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
+from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.secrets.sealing import with_secrets_of
+from tailrace.dataflow.storage import paths
+from tailrace.protos.control_pb2 import Failure, Job
+from tailrace.protos.plan_pb2 import Plan
+
+
+class EffectExecutor:
+    def __init__(self, store: PipelineStore, archive: CheckpointStorage) -> None:
+        self.store = store
+        self.archive = archive
+        self.is_superseded = False
+        self._newest_serial = 0
+
+    def carry_out(self, instruction: instructions.Recording) -> events.Event:
+        """Blocks, and never raises: a failure comes back as an event."""
+        try:
+            return self._try(instruction)
+        except Exception as error:
+            self.is_superseded |= isinstance(error, SupersededError)
+            failure = failure_of(error)
+            # Checkpoints often share the database's disk, and a server waits for that to clear.
+            is_full = getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            if is_full and self.store.database.waits_for_resources:
+                failure.kind = Failure.RETRYABLE
+        match instruction:
+            case instructions.Save(record):
+                return events.SaveEnded(record, failure)
+            case instructions.BeginAttempt(serial):
+                return events.BeginFailed(serial, failure)
+        return events.InstructionFailed(instruction.attempt, failure)
+
+    def _try(self, instruction: instructions.Recording) -> events.Event:
+        match instruction:
+            case instructions.Save(record):
+                self.store.save(record)
+                return events.SaveEnded(record)
+            case instructions.BeginAttempt(serial, settings):
+                self._newest_serial = max(self._newest_serial, serial)
+                stored = self.store.begin_attempt(lambda: serial >= self._newest_serial)
+                return self._begin(serial, stored, settings)
+            case instructions.TakeNumber(attempt):
+                return events.Numbered(attempt, self.store.take_number(attempt))
+            case instructions.WriteManifest(attempt, manifest, url):
+                self.archive.write(url, manifest)
+                return events.ManifestWritten(attempt, manifest.checkpoint)
+            case instructions.MarkComplete(attempt, manifest, url):
+                self.store.mark_complete(Checkpoint.of(manifest, url, time.time()))
+                return events.MarkedComplete(attempt, manifest.checkpoint)
+            case instructions.MarkCommitted(attempt, checkpoint):
+                self.store.mark_committed(attempt, checkpoint)
+                return events.MarkedCommitted(attempt, checkpoint)
+        raise TypeError(instruction)
+
+    def _begin(
+        self, serial: int, stored: StoredPipeline, settings: Settings
+    ) -> events.AttemptBegun:
+        branch, checkpoint, url = settings.branch, stored.latest, settings.checkpoint_url
+        self.archive.make_private(url)
+        folder_url = self.archive.folder_in(url).url
+        job = Job(plan=settings.plan, owner=stored.id, lineage=secrets.token_hex(6), url=folder_url)
+        job.name = stored.name
+        latest = restored = abandoned = None
+        if checkpoint and (branch is None or branch.lineage != checkpoint.lineage):
+            latest = self._latest(stored, checkpoint, settings.plan)
+            restored, job.lineage = latest.manifest, checkpoint.lineage
+        elif checkpoint and branch and branch.from_checkpoint is not None:
+            earlier = self._kept(branch.from_checkpoint)
+            try:
+                restored = with_secrets_of(settings.plan, self.archive.read(earlier))
+                self.archive.copy_state(earlier, url, job.lineage)
+            except DamagedCheckpointError:
+                self._kept(earlier.number)  # Retention may have taken it just now.
+                raise
+            try:
+                latest = self._latest(stored, checkpoint, settings.plan)
+            except DamagedCheckpointError:
+                latest = None  # The reason to rewind, perhaps. What it owes is written again.
+            else:
+                source = paths.state(self.archive.folder_in(checkpoint.url), checkpoint.lineage)
+                target = paths.state(self.archive.folder_in(url), job.lineage)
+                restored = superseding(restored, latest.manifest, source, target)
+        elif checkpoint:
+            with contextlib.suppress(TailraceError):  # Damage may be the reason to start over.
+                abandoned = self.archive.read(checkpoint)
+        return events.AttemptBegun(serial, stored.attempt, job, latest, restored, abandoned)
+
+    def _latest(self, stored: StoredPipeline, checkpoint: Checkpoint, plan: Plan) -> events.Latest:
+        manifest = with_secrets_of(plan, self.archive.read(checkpoint))
+        folder_url = self.archive.folder_in(checkpoint.url).url
+        job = Job(plan=manifest.plan, owner=stored.id, lineage=manifest.lineage, url=folder_url)
+        job.name = stored.name
+        return events.Latest(job, manifest, stored.latest_is_committed)
+
+    def _kept(self, number: int) -> Checkpoint:
+        for checkpoint in self.store.checkpoints():
+            if checkpoint.number == number:
+                return checkpoint
+        raise TailraceError(f"Checkpoint {number} is no longer kept.")

@@ -1,0 +1,80 @@
+"""A pipeline's background work that no decision waits for: its log, and clean-up."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from functools import partial
+
+from tailrace.controller.checkpoints.storage import CheckpointStorage
+from tailrace.controller.protocol.instructions import Log
+from tailrace.controller.store.pipelines import KEPT_LOG_ENTRIES, FencedError, PipelineStore
+from tailrace.controller.store.rows import LogEntry
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.failures import failure_of
+
+logger = logging.getLogger(__name__)
+
+_LOG_ENTRY_CHARACTERS = 10_000
+
+
+class Housekeeping:
+    """One of each kind at a time. What is asked for meanwhile is done once, afterwards."""
+
+    def __init__(self, name: str, store: PipelineStore, archive: CheckpointStorage) -> None:
+        self._name = name
+        self._store = store
+        self._archive = archive
+        self._unwritten: deque[LogEntry] = deque(maxlen=KEPT_LOG_ENTRIES)
+        self._keep: int | None = None
+        self._logging: asyncio.Task[None] | None = None
+        self._cleaning: asyncio.Task[None] | None = None
+
+    def log(self, line: Log) -> LogEntry:
+        entry = LogEntry(time.time(), line.level, line.message[:_LOG_ENTRY_CHARACTERS])
+        self._unwritten.append(entry)
+        if self._logging is None or self._logging.done():
+            self._logging = asyncio.create_task(self._write_log())
+        return entry
+
+    def clean_up(self, keep: int) -> None:
+        self._keep = keep
+        if self._cleaning is None or self._cleaning.done():
+            self._cleaning = asyncio.create_task(self._clean_up())
+
+    async def flush_log(self, timeout: float) -> None:
+        await _wait(self._logging, timeout)
+
+    async def finish(self, timeout: float) -> None:
+        await _wait(self._cleaning, timeout)
+        await self.flush_log(timeout)
+
+    async def _write_log(self) -> None:
+        while self._unwritten:
+            entries = list(self._unwritten)
+            self._unwritten.clear()
+            try:
+                await run_in_own_thread(partial(self._store.append_log, entries))
+            except Exception as error:
+                logger.warning("The log of %s misses lines. %s", self._name, _reason(error))
+
+    async def _clean_up(self) -> None:
+        while (keep := self._keep) is not None:
+            self._keep = None
+            try:
+                await run_in_own_thread(partial(self._archive.clean_up, keep))
+            except FencedError:
+                return  # The pipeline has been deleted.
+            except Exception as error:
+                message = f"Old checkpoints of {self._name} are kept for now. {_reason(error)}"
+                logger.warning("%s", message)
+                self.log(Log("warning", message))
+
+
+async def _wait(task: asyncio.Task[None] | None, timeout: float) -> None:
+    if task is not None:
+        await asyncio.wait([task], timeout=timeout)
+
+
+def _reason(error: Exception) -> str:
+    return failure_of(error).message

@@ -1,0 +1,184 @@
+"""What each sink and each node with state must be sent, to hold what the edited SQL gives.
+
+A consumer holds what its earlier routes gave it. Those that differ from the new ones are replayed
+from the state at their roots: the earlier ones as retractions, the new ones as rows. Where a root
+retracts rows that it does not hold, as a table of changes with no key does, a ledger takes over.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from tailrace.controller.edits.plan_graph import (
+    PlanGraph,
+    Route,
+    fields_of,
+    holds_its_result,
+    named_types,
+)
+from tailrace.controller.edits.sink_matching import key_of
+from tailrace.controller.edits.state_matching import Matching, places_in, shape_of
+from tailrace.protos.plan_pb2 import Node
+
+
+@dataclass(frozen=True)
+class CorrectionPlan:
+    node: Node
+    port: int
+    places: Sequence[int]
+    """Of each of the port's columns in the earlier rows, or -1."""
+    retracted: Sequence[Route] = field(default_factory=list)
+    sent: Sequence[Route] = field(default_factory=list)
+    has_ledger: bool = False
+    kept_ledger: Node | None = None
+    """The earlier ledger, if this one goes on from it. The retractions then pass through it."""
+    retired: Node | None = None
+    """The sink that takes the retractions, if they have other columns than this one's."""
+    is_stale: bool = False
+    """It keeps earlier rows that can no longer be retracted."""
+    has_new_key: bool = False
+    is_partial: bool = False
+    """It had rows, and gets only those that change from now on."""
+
+
+def mendings(matching: Matching) -> Iterator[CorrectionPlan]:
+    for node in matching.new.stateful:
+        # These take a retraction to mean a key, and ignore an unknown one.
+        if node.updating and node.WhichOneof("operator") not in ("upsert", "mirror"):
+            origin = matching.origins.get(node.id)
+            for port, feeder in enumerate(matching.new.feeders(node)):
+                places: Sequence[int] = range(len(fields_of(feeder)))
+                if origin is None:
+                    yield _from_nothing(matching, CorrectionPlan(node, port, places))
+                elif feeder.updating:
+                    places = origin.inputs[port] if origin.inputs else places
+                    yield _from(matching, origin.node, CorrectionPlan(node, port, places))
+    for node in matching.new.sinks:
+        yield _of_sink(matching, node)
+
+
+def after_rewind(matching: Matching, superseded: Matching, sink: Node) -> CorrectionPlan | None:
+    """Swap what it holds for what the restored state gives. None unless both are known in full."""
+    held, key = superseded.sinks.get(sink.id), key_of(sink)
+    if held is None or not (held.updating and sink.updating) or key_of(held) != key:
+        return None
+    retracted = held_routes(superseded.old, held)
+    routes = [each for each in matching.new.routes(sink, 0) if each.retracts]
+    if not (all(map(superseded.can_replay, retracted)) and all(map(matching.is_whole, routes))):
+        return None
+    had, columns = named_types(held), named_types(sink)
+    mending = CorrectionPlan(
+        sink, 0, places_in(had, columns), retracted, _restored(matching, routes)
+    )
+    if key or sorted(had) == sorted(columns):
+        return mending
+    return replace(mending, retired=held, places=range(len(had)))
+
+
+def held_routes(graph: PlanGraph, node: Node, port: int = 0) -> list[Route]:
+    """Those whose rows the port has been given, and may yet have retracted."""
+    if ledger := graph.ledger_before(node, port):
+        return [Route(ledger)]
+    return [each for each in graph.routes(node, port) if each.retracts]
+
+
+def _of_sink(matching: Matching, sink: Node) -> CorrectionPlan:
+    earlier, columns = matching.sinks.get(sink.id), named_types(sink)
+    mending = CorrectionPlan(sink, 0, range(len(columns)))
+    if earlier is None or not earlier.updating:
+        return _from_nothing(matching, mending)
+    had, key = named_types(earlier), key_of(sink)
+    places = places_in(had, columns)
+    if sink.updating and key == key_of(earlier) and (key or sorted(had) == sorted(columns)):
+        return _from(matching, earlier, replace(mending, places=places))
+    if key or key_of(earlier):  # A key's deletion by one writer could follow its row by another.
+        is_stale = matching.has_rows(matching.old, earlier)
+        return replace(_from_nothing(matching, mending), is_stale=is_stale, has_new_key=True)
+    return _replacing(matching, earlier, replace(mending, retired=earlier, places=range(len(had))))
+
+
+def _from_nothing(matching: Matching, mending: CorrectionPlan) -> CorrectionPlan:
+    routes = matching.new.routes(mending.node, mending.port)
+    node = mending.node
+    if node.id in matching.emptied:
+        kept = (each for each in routes if each.root.id in matching.origins)
+        return replace(mending, has_ledger=any(each.retracts for each in kept))
+    is_emptied = mending.retired is not None and not node.updating
+    is_filled = is_emptied or (node.HasField("state") and node.id not in matching.origins)
+    sent = [each for each in routes if each.retracts or is_filled]
+    has_ledger = any(each.retracts and not matching.is_whole(each) for each in routes)
+    return replace(mending, sent=_restored(matching, sent), has_ledger=has_ledger)
+
+
+def _replacing(matching: Matching, earlier: Node, mending: CorrectionPlan) -> CorrectionPlan:
+    """Retract all that can be, and send everything anew."""
+    routes = held_routes(matching.old, earlier, mending.port)
+    mending = _from_nothing(matching, mending)
+    return replace(
+        mending,
+        is_partial=mending.has_ledger,
+        retracted=[each for each in routes if holds_its_result(each.root)],
+        is_stale=not all(matching.can_replay(each) for each in routes),
+    )
+
+
+def _from(matching: Matching, earlier: Node, mending: CorrectionPlan) -> CorrectionPlan:
+    gone, come = _differences(matching, earlier, mending)
+    ledger = matching.old.ledger_before(earlier, mending.port)
+    is_exact = all(matching.can_replay(each) for each in gone)
+    if not (is_exact and all(map(matching.is_whole, come))):
+        return _replacing(matching, earlier, mending)
+    return replace(
+        mending,
+        retracted=[each for each in gone if holds_its_result(each.root)],
+        sent=_restored(matching, come),
+        has_ledger=ledger is not None,
+        kept_ledger=ledger,
+    )
+
+
+def _differences(
+    matching: Matching, earlier: Node, mending: CorrectionPlan
+) -> tuple[list[Route], list[Route]]:
+    """The retracting routes that are only in the earlier plan, and only in the new one."""
+    node, port = mending.node, mending.port
+    means_the_same = matching.takes_the_same(earlier, node)
+    width = len(fields_of(matching.old.feeders(earlier)[port]))
+    is_in_place = list(mending.places) == list(range(width))
+
+    def signature(route: Route, root: Node, *, is_exact: bool, has_moved: bool = False) -> object:
+        # Replaying is the surer way: which rows an expression rejects depends on the pruning.
+        if means_the_same and not is_exact:
+            return root.id
+        return object() if has_moved or not is_in_place else (root.id, shape_of(route))
+
+    def of_new(route: Route) -> object:
+        if (origin := matching.origins.get(route.root.id)) is None:
+            return object()
+        moves = [each != sorted(each) for each in (*origin.inputs, origin.results)]
+        return signature(
+            route, origin.node, is_exact=matching.is_whole(route), has_moved=any(moves)
+        )
+
+    before = [
+        (signature(each, each.root, is_exact=matching.can_replay(each)), each)
+        for each in matching.old.routes(earlier, port)
+        if each.retracts
+    ]
+    after = [(of_new(each), each) for each in matching.new.routes(node, port) if each.retracts]
+    return _without(before, after), _without(after, before)
+
+
+def _without(ours: list[tuple[object, Route]], theirs: list[tuple[object, Route]]) -> list[Route]:
+    spare, left = Counter(signature for signature, _ in theirs), []
+    for signature, route in ours:
+        spare[signature] -= 1
+        if spare[signature] < 0:
+            left.append(route)
+    return left
+
+
+def _restored(matching: Matching, routes: Sequence[Route]) -> list[Route]:
+    """A root that starts empty emits its whole result by itself, as it fills."""
+    restored = [each for each in routes if each.root.id in matching.origins]
+    return [r for r in restored if holds_its_result(r.root) and not r.reads_incomplete_columns]

@@ -1,0 +1,217 @@
+"""What workers are given to go on from a checkpoint that another plan wrote.
+
+It is worked out as each attempt starts, from the checkpoint that it restores. So it is right
+however many edits, crashes or rewinds lie between that checkpoint and the plan.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tailrace.controller.edits.corrections import CorrectionPlan, after_rewind, mendings
+from tailrace.controller.edits.plan_graph import PlanGraph, Route, fields_of
+from tailrace.controller.edits.state_layouts import adopted, renamed
+from tailrace.controller.edits.state_matching import Matching, Origin
+from tailrace.dataflow.plan.queries import plan_of_state, state_names
+from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
+from tailrace.protos.plan_pb2 import Correction, Input, Ledger, Node, Plan, State
+
+SUPERSEDED = "superseded-"
+"""Begins the names of the state that a rewind has given up."""
+
+
+@dataclass(frozen=True)
+class StateMigration:
+    lasting: Plan
+    """For checkpoints to store: the plan with its ledgers."""
+    deployed: Plan
+    """The same, with the corrections that this attempt makes."""
+    states: list[StateSnapshot]
+
+
+def match_checkpoint(checkpoint: Manifest, plan: Plan, *, keep_state: bool = False) -> Matching:
+    old = plan_of_state(checkpoint)
+    sources = [node.source for node in old.nodes if node.HasField("source")]
+    # Rows were counted under the name as it was then spelt.
+    read = {counts.table.lower() for counts in checkpoint.snapshot.counts if counts.read}
+    started = {source.state_name for source in sources if source.table.name.lower() in read}
+    return Matching(old, plan, started, keep_state=keep_state)
+
+
+def match_superseded(superseded: Plan, plan: Plan) -> Matching:
+    return Matching(superseded, plan, set(state_names(superseded)))
+
+
+def note_earlier_plan(founding: Manifest, restored: Manifest) -> None:
+    """A checkpoint that only fixes start positions passes on the restored one's state as it is."""
+    if (earlier := plan_of_state(restored)) != founding.plan:
+        founding.earlier_plan.CopyFrom(earlier)
+    placed = state_names(founding.plan)
+    for node in founding.earlier_plan.nodes:
+        # Its positions are gone. If the table comes back, it is read again into empty state.
+        if node.HasField("source") and node.source.state_name not in placed:
+            node.source.state_name = _earlier_name(node.source.state_name)
+
+
+def hand_over(checkpoint: Manifest, plan: Plan) -> StateMigration:
+    matching = match_checkpoint(checkpoint, plan)
+    builder = _Builder(matching, checkpoint.snapshot.states)
+    superseded = match_superseded(plan_of_state(checkpoint).superseded, plan)
+    for mending in mendings(matching):
+        if rewound := after_rewind(matching, superseded, mending.node):
+            builder.add(rewound, superseded, SUPERSEDED)
+        else:
+            builder.add(mending, matching)
+    return builder.handover()
+
+
+class _Builder:
+    def __init__(self, matching: Matching, stored: Sequence[StateSnapshot]) -> None:
+        self._matching, self._stored = matching, stored
+        self._states = [
+            snapshot
+            for node in (*matching.new.stateful, *matching.new.tallies)
+            if node.id in matching.origins
+            for snapshot in adopted(node, matching.origins[node.id], stored)
+        ]
+        self._replayed: set[str] = set()
+        self._ledgers: dict[str, dict[int, Node]] = defaultdict(dict)
+        """By their consumer's id and port."""
+        self._corrections: dict[str, list[Node]] = defaultdict(list)
+        """By the id of the head of their chain."""
+        self._edges: dict[str, list[Input]] = defaultdict(list)
+        """From the corrections, by their consumer's id."""
+        self._retired: list[Node] = []
+
+    def add(self, mending: CorrectionPlan, earlier: Matching, prefix: str = "") -> None:
+        """The retracted routes are of `earlier`, whose state is stored under this prefix."""
+        new, node, port = self._matching.new, mending.node, mending.port
+        feeder = new.feeders(node)[port]
+        direct = node, next(edge for edge in node.inputs if edge.port == port), feeder
+        for_new = for_earlier = direct
+        if mending.has_ledger:
+            ledger = self._ledger(mending, feeder)
+            for_new = ledger, ledger.inputs[0], feeder
+            for_earlier = for_new if mending.kept_ledger else direct
+        if mending.retired and mending.retracted:
+            for_earlier = self._retire(mending.retired), mending.retired.inputs[0], mending.retired
+
+        # New rows must be ahead of their root's later changes, so they start in its chain. Earlier
+        # ones join them there, to be netted, and to pass through the same writer.
+        roots = [each.root.id for each in new.routes(node, port)]
+        origins = earlier.origins
+        heirs = {origins[root].node.id: root for root in roots if root in origins}
+        targets = {target[0].id: target for target in (for_earlier, for_new)}
+        grouped: dict[tuple[str, str], list[Correction.Route]] = defaultdict(list)
+        for route in mending.retracted:
+            head = heirs.get(route.root.id, roots[0])
+            stored = _stored_route(earlier.old, route, mending.places)
+            grouped[head, for_earlier[0].id].append(self._earlier(stored, prefix))
+        for route in mending.sent:
+            places = range(len(fields_of(route.end)))
+            grouped[route.root.id, for_new[0].id].append(_stored_route(new, route, places))
+        for (head, target), routes in grouped.items():
+            _, edge, shape = targets[target]
+            correction = Node(
+                id=f"correction_{sum(map(len, self._corrections.values())) + 1}",
+                inputs=[Input(node=head)],
+                schema=shape.schema,
+                updating=shape.updating,
+                correction=Correction(routes=routes),
+            )
+            self._corrections[head].append(correction)
+            self._edges[target].append(_edge_from(correction, edge))
+
+    def handover(self) -> StateMigration:
+        lasting, deployed = self._plan(is_deployed=False), self._plan(is_deployed=True)
+        lasting.retired_sinks.extend(node.sink for node in self._retired)
+        _ask_for_new_copies(self._matching, deployed)
+        earlier = [
+            renamed(each, _earlier_name(each.state_name))
+            for each in self._stored
+            if each.state_name in self._replayed
+        ]
+        return StateMigration(lasting, deployed, [*self._states, *earlier])
+
+    def _plan(self, *, is_deployed: bool) -> Plan:
+        plan = Plan.FromString(self._matching.new.plan.SerializeToString())
+        del plan.nodes[:]
+
+        def append(node: Node, edges: Sequence[Input]) -> None:
+            plan.nodes.append(node)
+            del plan.nodes[-1].inputs[:]
+            plan.nodes[-1].inputs.extend([*edges, *(self._edges[node.id] if is_deployed else [])])
+
+        for node in self._matching.new.plan.nodes:
+            edges = list(node.inputs)
+            for port, ledger in self._ledgers[node.id].items():
+                append(ledger, ledger.inputs)
+                replaced = next(edge for edge in edges if edge.port == port)
+                edges = [*(e for e in edges if e.port != port), _edge_from(ledger, replaced)]
+            append(node, edges)
+            # As the first to be given the node's rows, they are done before any of those go on.
+            plan.nodes.extend(self._corrections[node.id] if is_deployed else [])
+        for node in self._retired if is_deployed else []:
+            append(node, [])
+        return plan
+
+    def _ledger(self, mending: CorrectionPlan, feeder: Node) -> Node:
+        node, port = mending.node, mending.port
+        names = [field.name for field in fields_of(feeder)]
+        ledger = self._ledgers[node.id][port] = Node(
+            id=f"ledger_{node.id}_{port}",
+            inputs=[
+                Input(node=edge.node, routing=Input.HASH, keys=names)
+                for edge in node.inputs
+                if edge.port == port
+            ],
+            schema=feeder.schema,
+            updating=True,
+            state=State(
+                name=f"ledger-{node.id}-{port}",
+                description=f"each row of ({', '.join(names)}) that was sent since an edit",
+                lifetime="kept until the row is retracted",
+            ),
+            ledger=Ledger(),
+        )
+        if mending.kept_ledger:
+            origin = Origin(mending.kept_ledger, [list(mending.places)])
+            self._states += adopted(ledger, origin, self._stored)
+        return ledger
+
+    def _retire(self, sink: Node) -> Node:
+        retired = Node(id=f"retired_{sink.id}", schema=sink.schema, updating=True, sink=sink.sink)
+        retired.sink.is_retired = True
+        self._retired.append(retired)
+        return retired
+
+    def _earlier(self, route: Correction.Route, prefix: str) -> Correction.Route:
+        self._replayed.add(name := prefix + route.root.state.name)
+        route.root.state.name, route.is_earlier = _earlier_name(name), True
+        return route
+
+
+def _ask_for_new_copies(matching: Matching, deployed: Plan) -> None:
+    """A source that goes on while a copy of its rows starts empty must give them all again."""
+    new = matching.new
+    for node in (n for n in deployed.nodes if n.HasField("source") and n.id in matching.origins):
+        name = node.source.state_name
+        mirrors = [n for n in new.stateful if n.HasField("mirror") and name in new.sources_of[n.id]]
+        kept = [each.mirror for each in mirrors if each.id in matching.origins]
+        if len(kept) < len(mirrors):
+            node.source.new_copy.keeps_history = any(each.HasField("history_time") for each in kept)
+
+
+def _stored_route(graph: PlanGraph, route: Route, places: Sequence[int]) -> Correction.Route:
+    feeders = [
+        Node(schema=each.schema, updating=each.updating) for each in graph.feeders(route.root)
+    ]
+    return Correction.Route(root=route.root, root_inputs=feeders, steps=route.steps, places=places)
+
+
+def _earlier_name(name: str) -> str:
+    return f"earlier-{name}"
+
+
+def _edge_from(node: Node, like: Input) -> Input:
+    return Input(node=node.id, routing=like.routing, keys=like.keys, port=like.port)

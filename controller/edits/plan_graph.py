@@ -1,0 +1,134 @@
+"""A plan as an edit sees it: the nodes that keep something, and the routes between them."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tailrace.dataflow.plan.queries import feeders_of
+from tailrace.protos.plan_pb2 import Node, Over, Plan
+
+# A server imports Arrow and DuckDB only once it has an edit to work out.
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Route:
+    """From a source or a node with state, through nodes that take each row by itself."""
+
+    root: Node
+    steps: tuple[Node, ...] = ()
+
+    @property
+    def end(self) -> Node:
+        return self.steps[-1] if self.steps else self.root
+
+    @property
+    def retracts(self) -> bool:
+        return all(node.updating for node in (self.root, *self.steps))
+
+    @property
+    def reads_incomplete_columns(self) -> bool:
+        state = self.root.state
+        if not state.incomplete_columns:
+            return False
+        needed = {field.name for field in fields_of(self.end)}
+        for before, step in reversed(list(itertools.pairwise((self.root, *self.steps)))):
+            needed = _needed_before(step, needed, before)
+        columns = zip(fields_of(self.root), state.inputs[0].meanings, strict=True)
+        return any(f.name in needed and each in state.incomplete_columns for f, each in columns)
+
+
+def _needed_before(step: Node, needed: set[str], before: Node) -> set[str]:
+    from tailrace.dataflow.kernels.duck import quote_name
+
+    if not step.HasField("project"):
+        return {field.name for field in fields_of(before)}
+    project = step.project
+    columns = [
+        c for f, c in zip(fields_of(step), project.columns, strict=False) if f.name in needed
+    ]
+    sql = " ".join([project.predicate, *(column.sql for column in columns)])
+    return {c.input for c in columns} | {name for name in project.reads if quote_name(name) in sql}
+
+
+class PlanGraph:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.sources = [node for node in plan.nodes if node.HasField("source")]
+        self.sinks = [node for node in plan.nodes if node.HasField("sink")]
+        self.tallies = [node for node in plan.nodes if node.HasField("tally")]
+        """They have state, but pass rows on as steps of a route."""
+        self.stateful = [
+            node
+            for node in plan.nodes
+            if node.HasField("state") and node.WhichOneof("operator") not in ("ledger", "tally")
+        ]
+        self.sources_of: dict[str, set[str]] = {}
+        """By a node's id: the state names of the sources whose rows reach it."""
+        self.sinks_of: dict[str, set[str]] = defaultdict(set)
+        """Likewise the names of the tables that its rows reach."""
+        self._nodes = {node.id: node for node in plan.nodes}
+        self._routes_from: dict[str, list[Route]] = {}
+        for node in plan.nodes:
+            own = {node.source.state_name} - {""}
+            self.sources_of[node.id] = own.union(*(self.sources_of[e.node] for e in node.inputs))
+            self._routes_from[node.id] = (
+                [Route(node)]
+                if own or (node.HasField("state") and not node.HasField("tally"))
+                else [Route(each.root, (*each.steps, node)) for each in self._routes_into(node, 0)]
+            )
+        for node in reversed(plan.nodes):
+            self.sinks_of[node.id] |= {node.sink.table.name} - {""}
+            for edge in node.inputs:
+                self.sinks_of[edge.node] |= self.sinks_of[node.id]
+        self.nettings = {
+            self.routes(node, 0)[0].root.id: node
+            for node in self.sinks
+            if node.sink.table.changes and node.sink.table.primary_key
+        }
+        """By the id of the top-N that keeps one row for each of a sink's keys: that sink."""
+
+    def feeders(self, node: Node) -> list[Node]:
+        return feeders_of(node, self._nodes)
+
+    def ledger_before(self, node: Node, port: int) -> Node | None:
+        feeder = self.feeders(node)[port]
+        return feeder if feeder.HasField("ledger") else None
+
+    def routes(self, node: Node, port: int) -> list[Route]:
+        """Those that end at the port, or at its ledger."""
+        ledger = self.ledger_before(node, port)
+        return self._routes_into(ledger, 0) if ledger else self._routes_into(node, port)
+
+    def all_routes(self, node: Node) -> list[Route]:
+        return [each for port in range(len(self.feeders(node))) for each in self.routes(node, port)]
+
+    def _routes_into(self, node: Node, port: int) -> list[Route]:
+        return [each for e in node.inputs if e.port == port for each in self._routes_from[e.node]]
+
+
+def fields_of(node: Node) -> list["pa.Field"]:
+    """Without the weight."""
+    from tailrace.dataflow.plan.schemas import schema_from_bytes
+
+    fields = list(schema_from_bytes(node.schema))
+    return fields[: len(fields) - node.updating]
+
+
+def named_types(node: Node) -> list[str]:
+    return [f"{field.name} {field.type}" for field in fields_of(node)]
+
+
+def holds_its_result(node: Node) -> bool:
+    """Whether all that it has emitted can be worked out from its state."""
+    match node.WhichOneof("operator"):
+        case "join":
+            return node.join.WhichOneof("timing") is None or node.updating
+        case "mirror" if node.mirror.HasField("history_time"):
+            return False
+        case "over":
+            return node.over.mode == Over.UPDATING
+        case other:
+            return other in ("group_aggregate", "top_n", "upsert", "mirror", "remember", "ledger")

@@ -1,0 +1,363 @@
+"""Which earlier state each node of an edited plan starts from."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from tailrace.controller.edits.plan_graph import (
+    PlanGraph,
+    Route,
+    fields_of,
+    holds_its_result,
+    named_types,
+)
+from tailrace.controller.edits.sink_matching import key_of, match_sinks
+from tailrace.dataflow.plan.queries import ARRIVAL
+from tailrace.protos.plan_pb2 import Join, Node, Plan, State
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An earlier node, and where in its state each of a new node's columns is, or -1."""
+
+    node: Node
+    inputs: list[list[int]] = field(default_factory=list)
+    """For each port. This and `results` are empty if every column is where it was."""
+    results: list[int] = field(default_factory=list)
+    is_carried: bool = False
+    """A filter before it has changed."""
+
+
+class Matching:
+    def __init__(
+        self, old: Plan, new: Plan, started: Set[str], *, keep_state: bool = False
+    ) -> None:
+        """`started` has the state names of the sources that have given rows."""
+        self.old, self.new = PlanGraph(old), PlanGraph(Plan.FromString(new.SerializeToString()))
+        self.keep_state = keep_state
+        self.started = started
+        self.sinks = match_sinks(self.old, self.new)
+        self._names = {
+            node.sink.table.name: self.sinks[node.id].sink.table.name
+            for node in self.new.sinks
+            if node.id in self.sinks
+        }
+        """The earlier name of each of those."""
+        self.origins: dict[str, Origin] = {}
+        """By a new node's id."""
+        self.emptied: set[str] = set()
+        """The ids of new nodes that start empty because another part of their GROUP BY does."""
+        sources = {n.source.state_name: n for n in self.old.sources}
+        for node in self.new.sources:
+            if node.source.state_name in sources:
+                self.origins[node.id] = Origin(sources[node.source.state_name])
+        still_read = {node.source.state_name for node in self.new.sources}
+        self._named: dict[str, Node] = {}
+        self._alike: dict[str, list[Node]] = defaultdict(list)
+        for node in self.old.stateful:
+            if self.old.sources_of[node.id] <= still_read and node.id not in self.old.nettings:
+                self._named[node.state.name] = node
+                self._alike[node.state.unfiltered_meaning].append(node)
+        self._match_states()
+        self._match_tallies()
+
+    def has_rows(self, graph: PlanGraph, node: Node) -> bool:
+        return bool(graph.sources_of[node.id] & self.started)
+
+    def can_replay(self, route: Route) -> bool:
+        """Whether an earlier route's root holds every row that it has sent and may yet retract."""
+        return self._holds_all(route.root) and not route.reads_incomplete_columns
+
+    def is_whole(self, route: Route) -> bool:
+        """Whether a new route can be given all the rows that its root has emitted."""
+        origin = self.origins.get(route.root.id)
+        return not origin or (self._holds_all(origin.node) and not route.reads_incomplete_columns)
+
+    def _holds_all(self, earlier: Node) -> bool:
+        if not self.has_rows(self.old, earlier):
+            return True
+        # Under a plan's single TTL, a function's results expired before what they went into.
+        forgets = earlier.remember.body.HasField("python_call") and self.old.plan.state_ttl_us
+        return holds_its_result(earlier) and not (_lacks_null_keys(earlier) or forgets)
+
+    def can_rebuild(self, node: Node) -> bool:
+        """Refilled, an append-only node would repeat rows that nothing can take back."""
+        routes = self.new.all_routes(node)
+        if node.id in self.emptied:
+            return False
+        if node.updating:
+            return all(map(self.is_whole, routes))
+        return not any(
+            r.root.id in self.origins and self.has_rows(self.new, r.root) for r in routes
+        )
+
+    def has_kept_twin(self, earlier: Node) -> bool:
+        """Whether the same step was written twice, and the other's state goes on."""
+        state = earlier.state
+        return state.meaning != "" and any(
+            (kept.meaning, kept.inputs, kept.results)
+            == (state.meaning, state.inputs, state.results)
+            and origin.node.top_n.limit == earlier.top_n.limit
+            for origin in self.origins.values()
+            for kept in [origin.node.state]
+        )
+
+    def calls_new_code(self, node: Node) -> bool:
+        """Whether it stores the results of a Python function whose files have changed."""
+        is_changed = list(self.old.plan.udf_files) != list(self.new.plan.udf_files)
+        return is_changed and node.remember.body.HasField("python_call")
+
+    def alike(self, node: Node) -> list[Node]:
+        """Earlier state that differs at most in its columns and in filters on append-only rows."""
+        meaning = node.state.unfiltered_meaning
+        return self._alike[meaning] if meaning else []
+
+    def _match_states(self) -> None:
+        ordinary = [node for node in self.new.stateful if node.id not in self.new.nettings]
+        for node in ordinary:
+            named = self._named.get(node.state.name)
+            self._adopt(node, self._own_first(node, [*filter(None, [named]), *self._same(node)]))
+        claimed = {origin.node.id for origin in self.origins.values()}
+        waiting = [node for node in ordinary if node.id not in self.origins]
+        for node in waiting:
+            carried = self._own_first(node, self._with_another_filter(node, claimed, waiting))
+            self._adopt(node, carried, is_carried=True)
+        for node in (each for each in waiting if each.id not in self.origins):
+            self._adopt_with_gaps(node)
+        for node in self.new.stateful:
+            if self.calls_new_code(node):
+                # State that lacks results would call the new code to retract one of the earlier.
+                if self.can_rebuild(node) or self.old.plan.state_ttl_us:
+                    self.origins.pop(node.id, None)
+            elif node.id in self.new.nettings:
+                self._adopt_netting(node)
+            self._note_origin(node)
+        self._empty_together()
+
+    def _empty_together(self) -> None:
+        """Empty all the states of a GROUP BY if one starts empty.
+
+        Otherwise count(*) could restart at 1 while count(DISTINCT user) went on from 4.
+        """
+        parts: dict[str, list[Node]] = defaultdict(list)
+        for node in (each for each in self.new.stateful if each.state.group_by):
+            parts[node.state.group_by].append(node)
+        for nodes in parts.values():
+            if any(each.id not in self.origins and not self.can_rebuild(each) for each in nodes):
+                for node in nodes:
+                    self.origins.pop(node.id, None)
+                    self.emptied.add(node.id)
+                    self._note_origin(node)
+
+    def _match_tallies(self) -> None:
+        earlier = {node.state.name: node for node in self.old.tallies}
+        for node in self.new.tallies:
+            if named := earlier.get(node.state.name):
+                self.origins[node.id] = Origin(named)
+            node.tally.is_partial = (
+                named.tally.is_partial if named else self.has_rows(self.new, node)
+            )
+
+    def _same(self, node: Node) -> list[Node]:
+        meaning = node.state.meaning
+        return [each for each in self.alike(node) if each.state.meaning == meaning]
+
+    def _own_first(self, node: Node, candidates: list[Node]) -> list[Node]:
+        """A step that is written twice has two states, which may have begun at different times."""
+        return sorted(candidates, key=lambda each: not self._shared_sinks(each, node))
+
+    def _shared_sinks(self, earlier: Node, node: Node) -> set[str]:
+        """The tables that the node feeds, and that the earlier one fed under any name."""
+        theirs = self.old.sinks_of[earlier.id]
+        return {
+            name for name in self.new.sinks_of[node.id] if self._names.get(name, name) in theirs
+        }
+
+    def _note_origin(self, node: Node) -> None:
+        state, origin = node.state, self.origins.get(node.id)
+        state.lacks_null_keys = bool(origin and _lacks_null_keys(origin.node))
+        del state.incomplete_columns[:]
+        if origin is None:
+            return
+        earlier = origin.node.state
+        if origin.is_carried or earlier.meaning == state.meaning:
+            _note_meanings(state, _meanings(earlier))
+        if node.HasField("upsert") and earlier.inputs and self.has_rows(self.old, origin.node):
+            had = earlier.inputs[0].meanings
+            places = origin.inputs[0] if origin.inputs else range(len(had))
+            state.incomplete_columns.extend(
+                meaning
+                for meaning, place in zip(state.inputs[0].meanings, places, strict=True)
+                if place < 0 or had[place] in earlier.incomplete_columns
+            )
+
+    def _adopt(self, node: Node, candidates: Iterable[Node], *, is_carried: bool = False) -> None:
+        for earlier in candidates:
+            if earlier.state.name == node.state.name:
+                self.origins[node.id] = Origin(earlier, is_carried=is_carried)
+                return
+            if self._covers(earlier, node):
+                self.origins[node.id] = _rearranged(earlier, node, is_carried=is_carried)
+                return
+
+    def _adopt_with_gaps(self, node: Node) -> None:
+        """A sink that has not changed must not lose its state because another needs more columns.
+
+        Only on append-only input: a retraction would not find a row that lacks one of its values.
+        """
+        is_append_only = not any(each.updating for each in self.new.feeders(node))
+        if not (is_append_only and node.WhichOneof("operator") in ("join", "top_n", "over")):
+            return
+        unchanged = {
+            sink.sink.table.name
+            for sink in self.new.sinks
+            if sink.id in self.sinks and self.takes_the_same(self.sinks[sink.id], sink)
+        }
+        for earlier in self._same(node):
+            origin = _rearranged(earlier, node)
+            if (
+                self.has_rows(self.old, earlier)
+                and self._has_results(earlier, node)
+                and all(column.nullable for column in self.gaps(node, origin))
+                and unchanged & self._shared_sinks(earlier, node)
+            ):
+                self.origins[node.id] = origin
+                return
+
+    def gaps(self, node: Node, origin: Origin) -> list["pa.Field"]:
+        """The node's columns that are NULL in the rows that it starts from."""
+        return [
+            column
+            for feeder, places in zip(self.new.feeders(node), origin.inputs, strict=False)
+            for column, place in zip(fields_of(feeder), places, strict=False)
+            if place < 0 and not feeder.updating and column.name != ARRIVAL
+        ]
+
+    def _covers(self, earlier: Node, node: Node) -> bool:
+        """Whether it has all that the node needs, given that their rows are the same."""
+        if node.HasField("upsert"):  # It finds a row by its key, so it can take on more columns.
+            return True
+        for had, needs in zip(earlier.state.inputs, node.state.inputs, strict=True):
+            # A remembered value belongs to one whole row.
+            is_narrower = node.HasField("remember") and len(needs.meanings) != len(had.meanings)
+            if is_narrower or not set(needs.meanings) <= {*had.meanings, ARRIVAL}:
+                return False
+        return self._has_results(earlier, node)
+
+    def _has_results(self, earlier: Node, node: Node) -> bool:
+        has_losers = self.new.feeders(node)[0].updating
+        has_ranks = has_losers or earlier.top_n.limit >= node.top_n.limit
+        return has_ranks and set(node.state.results) <= set(earlier.state.results)
+
+    def _with_another_filter(
+        self, node: Node, claimed: set[str], waiting: list[Node]
+    ) -> list[Node]:
+        """The one earlier state that this is a later form of. Among several, its sinks tell."""
+        allowed = [
+            each
+            for each in self.alike(node)
+            if each.id not in claimed
+            and (self.keep_state or _meanings(each.state) & _meanings(node.state))
+            and self._covers(each, node)
+        ]
+        meaning = node.state.unfiltered_meaning
+        rivals = {
+            each.state.meaning for each in waiting if each.state.unfiltered_meaning == meaning
+        }
+        if len(rivals) > 1 or len({each.state.meaning for each in allowed}) > 1:
+            allowed = [each for each in allowed if self._shared_sinks(each, node)]
+        return allowed if len({each.state.meaning for each in allowed}) == 1 else []
+
+    def _adopt_netting(self, node: Node) -> None:
+        """It stays with its sink, which then gets only the keys whose rows differ."""
+        sink = self.new.nettings[node.id]
+        before = self.sinks.get(sink.id)
+        if before is None or not before.updating or key_of(before) != key_of(sink):
+            return
+        earlier = self.old.routes(before, 0)[0].root
+        had, needs = named_types(earlier), named_types(node)
+        if sorted(had) != sorted(needs):
+            return
+        # A row that could not be taken out of it would stand in for its key's later ones.
+        routes = [each for each in self.old.routes(earlier, 0) if each.retracts]
+        if all(self.can_replay(each) for each in routes) or self.takes_the_same(earlier, node):
+            self.origins[node.id] = Origin(earlier, [places_in(had, needs)])
+
+    def takes_the_same(self, earlier: Node, node: Node) -> bool:
+        """Whether a node and its origin, or a sink and its match, mean the same by their input."""
+        if node.HasField("sink"):
+            return earlier.sink.meaning == node.sink.meaning != ""
+        if node.id not in self.new.nettings:
+            return True
+        if earlier.state.meaning and node.state.meaning:
+            return _netted(earlier) == _netted(node)
+        before, after = self.old.routes(earlier, 0), self.new.routes(node, 0)
+        return list(map(shape_of, before)) == list(map(shape_of, after))
+
+
+def _rearranged(earlier: Node, node: Node, *, is_carried: bool = False) -> Origin:
+    pairs = zip(earlier.state.inputs, node.state.inputs, strict=True)
+    inputs = [places_in(had.meanings, needs.meanings) for had, needs in pairs]
+    return Origin(earlier, inputs, places_in(earlier.state.results, node.state.results), is_carried)
+
+
+def _netted(node: Node) -> object:
+    columns = zip(named_types(node), node.state.inputs[0].meanings, strict=True)
+    return node.state.unfiltered_meaning, sorted(columns)
+
+
+def shape_of(route: Route) -> tuple[bytes, ...]:
+    """Equal for routes that do the same to the same state's rows."""
+    shapes, nodes = [], (route.root, *route.steps)
+    if route.root.HasField("source"):
+        from tailrace.dataflow.changes.revisions import REVISION_SQL  # With Arrow.
+
+        # A tally only passes the table's rows on, and an earlier plan may have none.
+        start = max((n for n, node in enumerate(nodes) if node.HasField("tally")), default=0)
+        fields, computed = fields_of(route.root), list(route.root.source.computed)
+        values = zip(fields, [""] * (len(fields) - len(computed)) + computed, strict=True)
+        columns = sorted((str(column), sql) for column, sql in values if sql != REVISION_SQL)
+        shapes, nodes = [repr(columns).encode()], nodes[start + 1 :]
+    for node in nodes:
+        bare = Node.FromString(node.SerializeToString())
+        bare.id = ""
+        bare.ClearField("inputs")
+        bare.ClearField("state")
+        shapes.append(bare.SerializeToString(deterministic=True))
+    return tuple(shapes)
+
+
+def inherit_meanings(plan: Plan, earlier: Plan) -> None:
+    """Let the plan's state come from wherever --keep-state has let the earlier plan's come from."""
+    for state in (node.state for node in earlier.nodes if node.state.earlier_meanings):
+        for node in plan.nodes:
+            if node.state.meaning in _meanings(state):
+                _note_meanings(node.state, _meanings(state))
+
+
+def _meanings(state: State) -> set[str]:
+    return {state.meaning, *state.earlier_meanings} - {""}
+
+
+def _note_meanings(state: State, meanings: Set[str]) -> None:
+    state.earlier_meanings[:] = sorted((_meanings(state) | meanings) - {state.meaning})
+
+
+def places_in(had: Iterable[str], needs: Iterable[str]) -> list[int]:
+    had, needs = list(had), list(needs)
+    if had == needs:
+        return list(range(len(had)))
+    return [had.index(each) if each in had else -1 for each in needs]
+
+
+def _lacks_null_keys(node: Node) -> bool:
+    join = node.join
+    is_outer = join.kind not in (Join.INNER, Join.SEMI) and join.WhichOneof("timing") is None
+    is_first_release = not node.state.meaning
+    return node.state.lacks_null_keys or (
+        is_first_release and is_outer and not all(join.nulls_match)
+    )

@@ -1,0 +1,1 @@
+"""The Kubernetes scheduler, whose workers are pods."""

@@ -1,0 +1,1 @@
+"""What the REST API's operations share: request bodies, errors and paging."""

@@ -1,0 +1,195 @@
+"""The bodies that the REST API takes."""
+
+import os
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tailrace.controller.protocol import schedules
+from tailrace.controller.protocol.replicas import MAX_REPLICAS
+from tailrace.dataflow.process.machine import MAX_PARALLELISM
+from tailrace.dataflow.units import parse_duration, parse_size
+
+MAX_BODY_BYTES = 2 << 20
+MAX_CHECKPOINT = 2**63 - 1
+# What turns a schedule or autoscaling off.
+OFF = ("none", "off")
+
+
+def _unicode(text: str) -> str:
+    text.encode()  # JSON can spell half a surrogate pair.
+    return text
+
+
+def _absolute(path: str) -> str:
+    if not os.path.isabs(path) or "\0" in path:
+        raise ValueError("it must be an absolute path")
+    return path
+
+
+def _seconds(given: object) -> object:
+    return parse_duration(given[:100]).total_seconds() if isinstance(given, str) else given
+
+
+def _bytes(given: object) -> object:
+    return parse_size(given[:100]) if isinstance(given, str) else given
+
+
+def _schedule(text: str) -> str:
+    text = " ".join(text.split())
+    if text not in OFF:
+        schedules.parse(text)
+    return text
+
+
+def _zone(name: str) -> str:
+    return schedules.zone_named(name).key
+
+
+def _range(text: str) -> str:
+    bounds = re.fullmatch(r"([0-9]{1,4}):([0-9]{1,4})", text)
+    if text in OFF or (bounds and 1 <= int(bounds[1]) <= int(bounds[2]) <= MAX_PARALLELISM):
+        return text
+    raise ValueError(f"it takes MIN:MAX, such as '1:8', between 1 and {MAX_PARALLELISM}, or 'off'")
+
+
+Text = Annotated[str, AfterValidator(_unicode)]
+Variables = Annotated[dict[Text, Text], Field(description="The values of ${name} in the query.")]
+BaseFolder = Annotated[
+    Text,
+    AfterValidator(_absolute),
+    Field(max_length=4096, description="Where relative paths start from."),
+]
+Parallelism = Annotated[int, Field(ge=1, le=MAX_PARALLELISM)]
+Replicas = Annotated[
+    int, Field(ge=1, le=MAX_REPLICAS, description="Independent copies, each on a port of its own.")
+]
+Interval = Annotated[
+    float,
+    Field(ge=0.001, le=365 * 86400, description="Seconds, or a duration such as '500ms'."),
+    BeforeValidator(_seconds, json_schema_input_type=float | str),
+]
+Memory = Annotated[
+    int,
+    Field(ge=0, le=1 << 50, description="Bytes, or a size such as '2GB'."),
+    BeforeValidator(_bytes, json_schema_input_type=int | str),
+]
+
+
+Schedule = Annotated[
+    Text,
+    Field(max_length=200, description="Cron, or 'every:5m', 'manual' or 'none'."),
+    AfterValidator(_schedule),
+]
+Zone = Annotated[
+    Text,
+    Field(max_length=100, description="Of a cron schedule, if not UTC."),
+    AfterValidator(_zone),
+]
+Range = Annotated[
+    Text, AfterValidator(_range), Field(description="The least and most parallelism, or 'off'.")
+]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class UdfFile(_Body):
+    name: Text = Field(min_length=1, max_length=4096, description="Such as 'udfs.py'.")
+    source: Text
+
+
+def _named_apart(files: list[UdfFile]) -> list[UdfFile]:
+    if len({file.name for file in files}) < len(files):
+        raise ValueError("each file needs a name of its own")
+    return files
+
+
+UdfFiles = Annotated[
+    list[UdfFile], AfterValidator(_named_apart), Field(description="Files of Python functions.")
+]
+
+
+class Script(_Body):
+    query: Text
+    variables: Variables = {}
+    udfs: UdfFiles = []
+    base_folder: BaseFolder | None = None
+    filename: Text = Field("<query>", max_length=4096, description="What errors call the query.")
+
+
+class Tuning(_Body):
+    parallelism: Parallelism | None = None
+    checkpoint_interval: Interval | None = None
+    keep_checkpoints: Annotated[int, Field(ge=1, le=1000)] | None = None
+    max_restarts: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    memory: Memory | None = None
+    schedule: Schedule | None = None
+    timezone: Zone | None = None
+    autoscale: Range | None = None
+    autoscale_window: Interval | None = None
+
+
+class Submission(Tuning, Script):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "name": "ticks",
+                    "query": "CREATE TABLE ticks WITH (connector = 'impulse', event_rate = '10');"
+                    " CREATE TABLE nowhere WITH (connector = 'blackhole');"
+                    " INSERT INTO nowhere SELECT counter FROM ticks",
+                }
+            ]
+        }
+    )
+
+    name: Text
+    replicas: Replicas | None = None
+
+
+class Consent(_Body):
+    dry_run: bool = Field(False, description="Change nothing, and say what it would do.")
+    allow_state_loss: bool = False
+    keep_state: bool = Field(False, description="Across a changed filter on append-only input.")
+
+
+class RollbackRequest(Consent):
+    version: Annotated[int, Field(ge=0, le=MAX_CHECKPOINT)]
+
+
+class Update(Tuning, Consent):
+    """What is left out stays as it is. Variables are added, and UDF files replaced."""
+
+    replicas: Replicas | None = None
+    query: Text | None = None
+    variables: Variables = {}
+    udfs: UdfFiles | None = None
+    base_folder: BaseFolder | None = None
+    filename: Text = Field("<query>", max_length=4096)
+
+
+class StopRequest(_Body):
+    immediate: bool = Field(False, description="Take no last checkpoint.")
+    drain: bool = Field(False, description="Close every window first.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.immediate and self.drain:
+            raise ValueError("a stop is either immediate or drains, not both")
+        return self
+
+
+class StartRequest(_Body):
+    from_checkpoint: Annotated[int, Field(ge=0, le=MAX_CHECKPOINT)] | None = None
+    allow_state_loss: bool = False
+
+
+class RestartRequest(_Body):
+    force: bool = Field(False, description="Take no last checkpoint.")
+
+
+class RescaleRequest(_Body):
+    parallelism: Parallelism

@@ -1,0 +1,1 @@
+"""Several controllers on one database: their leases, and relaying requests between them."""

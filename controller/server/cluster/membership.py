@@ -1,0 +1,238 @@
+"""A controller among its database's controllers: its lease, and the pipelines that it has."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tailrace.controller.controller import Controller
+from tailrace.controller.metrics.progress import KEPT_ERRORS
+from tailrace.controller.protocol import ownership
+from tailrace.controller.protocol.instructions import Log
+from tailrace.controller.protocol.ownership import Holding, Peer, Take
+from tailrace.controller.store.pipelines import FencedError
+from tailrace.controller.store.roster import Roster, Terms
+from tailrace.controller.store.rows import StoredPipeline, UnreadableError
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import ConflictError, UsageError
+from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.network.rpc import host_and_port
+from tailrace.dataflow.storage.folder import Folder
+
+logger = logging.getLogger(__name__)
+
+# A controller that has missed this many is given no more pipelines.
+_LATE_HEARTBEATS = 3
+# On SQLite the file lock is the lease, and lasts as long as the process.
+_FOR_LIFE = Terms(1e12, 1e12)
+
+
+@dataclass(frozen=True)
+class MembershipOptions:
+    id: str | None
+    advertise: str
+    """The host at which other controllers and remote workers reach this one."""
+    authority: Path | None
+    heartbeat: float
+    lease: float
+    cooling: float
+
+    def __post_init__(self) -> None:
+        if self.lease < _LATE_HEARTBEATS * self.heartbeat - 1e-9:
+            raise UsageError(f"--lease must be at least {_LATE_HEARTBEATS} times --heartbeat.")
+        if self.id is not None and not (self.id.isprintable() and 0 < len(self.id) <= 255):
+            raise UsageError("--controller-id takes 1 to 255 printable characters.")
+
+
+class Membership:
+    def __init__(
+        self, controller: Controller, options: MembershipOptions, scheme: str, port: int
+    ) -> None:
+        database = controller.folder.database
+        self.options = options
+        self.id = options.id or f"{socket.gethostname()}:{port}"
+        self.is_shared = database.file is None
+        """Whether there can be other controllers."""
+        self.is_leaving = False
+        self._terms = Terms(_LATE_HEARTBEATS * options.heartbeat, options.lease)
+        self.roster = Roster(database, self.id, self._terms if self.is_shared else _FOR_LIFE)
+        self._controller = controller
+        self._url = f"{scheme}://{host_and_port(options.advertise, port)}"
+        self._syncing = asyncio.Lock()
+        self._told: set[str] = set()
+        self._renewed_at = self._steady_since = time.monotonic()
+
+    @contextlib.asynccontextmanager
+    async def joined(self, storage: str) -> AsyncIterator[None]:
+        """The lease outlasts the block, so that a restarted controller gets its own back."""
+        if self.is_shared:
+            self._controller.service.patience_seconds = self.options.lease
+            await run_in_own_thread(partial(self._check_peers, storage))
+        grpc_address = host_and_port(self.options.advertise, self._controller.service.port)
+        self.roster.join(self._url, grpc_address, storage, is_alone=not self.is_shared)
+        self._renewed_at = self._steady_since = time.monotonic()
+        try:
+            async with asyncio.TaskGroup() as group:
+                duties = [self._keep_lease, self._keep_in_step] if self.is_shared else []
+                tasks = [group.create_task(duty()) for duty in duties]
+                await self.sync()
+                yield
+                for task in tasks:
+                    task.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def peers(self) -> list[Peer]:
+        return await run_in_own_thread(self.roster.peers)
+
+    async def least_loaded(self) -> str:
+        holdings = await run_in_own_thread(self.roster.holdings)
+        return ownership.least_loaded(await self.peers(), holdings) or self.id
+
+    async def read(self, holding: Holding) -> StoredPipeline | None:
+        """None if it has been deleted."""
+        with contextlib.suppress(FencedError):
+            return await run_in_own_thread(self._controller.folder.store(holding.pipeline).read)
+        return None
+
+    async def sync(self) -> None:
+        """Let go of the pipelines that are no longer ours, and take those that should be."""
+        async with self._syncing:
+            drivers = dict(self._controller.drivers)
+            holdings = await run_in_own_thread(self.roster.holdings)
+            # A driver that found itself shut out is no longer a hold on its pipeline.
+            held = {id: "lost" if d.is_closed else d.owner for id, d in drivers.items()}
+            moves = ownership.decide(
+                self.id,
+                held,
+                await self.peers(),
+                holdings,
+                cooling_seconds=self.options.cooling,
+                may_judge=not self.is_shared or self._is_steady(),
+            )
+            for pipeline in moves.lost:
+                is_gone = all(holding.pipeline != pipeline for holding in holdings)
+                if not (is_gone and drivers[pipeline].is_being_deleted):  # It has files to remove.
+                    self._controller.remove(drivers[pipeline])
+            if self.is_leaving:
+                return
+            for take in moves.takes:
+                try:
+                    await self._take(take)
+                except FencedError:  # It has been deleted, or taken from us.
+                    pass
+                except UnreadableError as error:
+                    if error.name not in self._told:
+                        self._told.add(error.name)
+                        logger.error("%s It does not run here.", error)
+            if moves.ends_balancing:
+                await run_in_own_thread(self.roster.mark_balanced)
+
+    async def _take(self, take: Take) -> None:
+        holding = take.holding
+        await self.read(holding)  # One that we cannot read is left as it is.
+        if (token := await run_in_own_thread(partial(self.roster.take, take))) is None:
+            return
+        store = self._controller.folder.store(holding.pipeline, token)
+        stored = await run_in_own_thread(store.read)
+        if self.is_shared and stored.owner == token and not stored.record.settings.checkpoint_url:
+            stored = await run_in_own_thread(partial(self._name_storage, stored))
+        errors = await run_in_own_thread(partial(store.log, "error", KEPT_ERRORS))
+        if stored.owner != token or self.is_leaving:
+            return
+        if earlier := self._controller.drivers.get(stored.id):
+            self._controller.remove(earlier)
+        driver = self._controller.add(stored)
+        driver.progress.errors.extend(errors)
+        if self.is_shared and holding.owner and holding.controller not in (None, self.id):
+            driver.log(Log("info", f"Controller {self.id} took over from {holding.controller}."))
+
+    def _name_storage(self, stored: StoredPipeline) -> StoredPipeline:
+        """A lone server's "own state folder" would mean another place to each controller."""
+        folder = self._controller.folder
+        archive = folder.archive(stored)
+        # A peer's, if we have joined at the same moment as the server that had it.
+        local = (peer.storage for peer in self.roster.peers() if "://" not in peer.storage)
+        for url in (folder.checkpoint_url, *local):
+            if stored.latest is None or Path(archive.folder_in(url).url).is_dir():
+                return folder.store(stored.id, stored.owner).name_storage(stored, url)
+        return stored
+
+    def _is_steady(self) -> bool:
+        """Whether our heartbeats have been on time for long enough that others' could be too."""
+        now = time.monotonic()
+        return self._is_on_time(now) and now - self._steady_since >= self._terms.fresh_seconds
+
+    def _is_on_time(self, now: float) -> bool:
+        """Under a short lease, a shorter gap could have cost a peer whose beat came before ours."""
+        harmless_seconds = self.options.lease - 1.5 * self.options.heartbeat
+        return now - self._renewed_at < min(self._terms.fresh_seconds, harmless_seconds)
+
+    async def _keep_lease(self) -> None:
+        trouble = None
+        while True:
+            await asyncio.sleep(self.options.heartbeat)
+            try:
+                renew = partial(self.roster.renew, is_leaving=self.is_leaving)
+                is_ours = await run_in_own_thread(renew)
+            except Exception as error:
+                self._steady_since = time.monotonic()
+                if trouble is None:
+                    trouble = failure_of(error).message
+                    logger.warning("The lease of %s is not being renewed. %s", self.id, trouble)
+                continue
+            if not is_ours:
+                raise ConflictError(f"Another controller has taken the id {self.id}.")
+            now, trouble = time.monotonic(), None
+            if not self._is_on_time(now):
+                self._steady_since = now
+            self._renewed_at = now
+
+    async def _keep_in_step(self) -> None:
+        trouble = None
+        while True:
+            await asyncio.sleep(self.options.heartbeat / 2)
+            try:
+                await self.sync()
+                trouble = None
+            except Exception as error:
+                if trouble is None:
+                    trouble = failure_of(error).message
+                    logger.warning("Pipelines cannot be taken over for now. %s", trouble)
+
+    def _check_peers(self, storage: str) -> None:
+        """Refuse to join as a twin, or with no way to the checkpoints that we may inherit."""
+        deadline = time.monotonic() + self._terms.fresh_seconds + self.options.heartbeat
+        while twins := [
+            peer
+            for peer in self.roster.peers()
+            if peer.id == self.id and peer.is_fresh and peer.url != self._url
+        ]:
+            if time.monotonic() > deadline:
+                raise ConflictError(
+                    f"A controller named {self.id} is running at {twins[0].url}. "
+                    "Give this one another --controller-id."
+                )
+            time.sleep(self.options.heartbeat / 2)
+        for peer in self.roster.peers():
+            is_other = peer.is_live and peer.id != self.id
+            if is_other and _marks(peer.storage).read(_mark(peer.id)) is None:
+                raise ConflictError(
+                    f"Controller {peer.id} keeps checkpoints in {peer.storage}, which is not the "
+                    "same place here. Give every controller a --checkpoint-url that all can reach."
+                )
+        _marks(storage).write(_mark(self.id), [self.id.encode()])
+
+
+def _marks(storage: str) -> Folder:
+    return Folder(storage) / ".controllers"
+
+
+def _mark(controller: str) -> str:
+    return hashlib.sha256(controller.encode()).hexdigest()[:16]

@@ -1,0 +1,248 @@
+"""Any controller takes any request: one about another's pipeline is passed to that controller."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from fastapi import Request, Response
+
+from tailrace.controller.checkpoints.state_folder import is_name
+from tailrace.controller.driver.driver import Driver
+from tailrace.controller.protocol.ownership import Holding, Peer
+from tailrace.controller.server.api.errors import error_response
+from tailrace.controller.server.api.requests import StartRequest
+from tailrace.controller.server.cluster.membership import Membership
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import ConflictError, MovedError, NotFoundError, RetryableError
+from tailrace.dataflow.network.rpc import bearer
+
+if TYPE_CHECKING:
+    import httpx
+
+# On a request that has been passed on once, and must not be again.
+RELAYED_HEADER = "Tailrace-Relayed"
+_RUN_HEADER = "Tailrace-Run-In-Doubt"
+
+_MISDIRECTED = 421
+_LOOK_SECONDS = 0.25
+# How long a reader waits for the database, or for a controller whose heartbeats are late.
+_READ_SECONDS = 1.0
+_SLOW_READ_SECONDS = 10.0
+_GRACE_SECONDS = 10.0
+_LONGEST_WAIT_SECONDS = 60.0
+
+Handler = Callable[[Request], Awaitable[Response]]
+Find = Callable[[str], Driver | None]
+
+
+class _CutOffError(RetryableError):
+    def __init__(self, peer: Peer) -> None:
+        super().__init__(
+            f"Controller {peer.id} did not answer. The command may have taken effect: see the "
+            "pipeline's status before you try again."
+        )
+
+
+def run_in_doubt(request: Request) -> int | None:
+    """Of a trigger that is being repeated: the run that its first sending would have started."""
+    given = str(request.scope.get(_RUN_HEADER, request.headers.get(_RUN_HEADER)))
+    return int(given) if given.isdecimal() and len(given) < 20 else None
+
+
+class Relay:
+    def __init__(self, membership: Membership, find: Find, token: str) -> None:
+        self._membership = membership
+        self._find = find
+        self._open_client = partial(_open_client, token, membership.options.authority)
+        # A lone controller seldom calls one, and httpx takes 10 MiB.
+        self._client = self._open_client() if membership.is_shared else None
+
+    @property
+    def _http(self) -> "httpx.AsyncClient":
+        self._client = self._client or self._open_client()
+        return self._client
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+    async def answer(self, name: str, request: Request, handle: Handler) -> Response:
+        """A command waits for a takeover. A reader is told what the database has instead."""
+        if not (self._membership.is_shared and is_name(name)):
+            return await handle(request)
+        is_read, is_relayed = request.method == "GET", RELAYED_HEADER in request.headers
+        patience = min(self._membership.options.lease + _GRACE_SECONDS, _LONGEST_WAIT_SECONDS)
+        deadline = asyncio.get_running_loop().time() + patience
+        may_have_deleted = False
+        while True:
+            holding = await self._holding(name)
+            try:
+                if holding is None or await self._is_ours(holding):
+                    return await handle(request)
+                if is_relayed:
+                    return error_response(_MISDIRECTED, f"{name} is another controller's.")
+                if response := await self._pass_on(holding, request):
+                    return response
+                if is_read:
+                    return await handle(request)
+            except MovedError:
+                pass
+            except _CutOffError:
+                if await _is_rewind(request):  # A second one would repeat the sinks' rows again.
+                    raise
+                may_have_deleted = request.method == "DELETE"
+            except NotFoundError:
+                if not (may_have_deleted and holding is None):
+                    raise
+                return Response(status_code=HTTPStatus.NO_CONTENT)
+            if asyncio.get_running_loop().time() > deadline:
+                raise RetryableError(
+                    f"No controller has answered for the pipeline {name} in {patience:.0f} s. "
+                    "See `tailrace cluster`, and its status before you try again."
+                )
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def gather(self, path: str, **query: Any) -> list[Any]:
+        """What the other controllers say, as far as they answer."""
+        if not self._membership.is_shared:
+            return []
+        peers = await self._membership.peers()
+        asked = (self.ask(p, path, **query) for p in peers if p.id != self._membership.id)
+        return [answer for answer in await asyncio.gather(*asked) if answer is not None]
+
+    async def ask(self, peer: Peer, path: str, **query: Any) -> Any:
+        given = {name: value for name, value in query.items() if value is not None}
+        url = f"{peer.url}{quote(path)}"
+        response = await self._send(peer, self._http.build_request("GET", url, params=given))
+        return response.json() if response and response.is_success else None
+
+    async def tell(self, name: str, path: str) -> Any:
+        """Post a command of our own, with no body, to the controller that has a pipeline."""
+        holding = await self._holding(name)
+        for peer in await self._membership.peers():
+            if holding is not None and peer.id == holding.controller:
+                request = self._http.build_request("POST", f"{peer.url}{quote(path)}")
+                if (response := await self._send(peer, request, holding)) is None:
+                    break
+                if not response.is_success:
+                    raise ConflictError(response.json()["error"]["message"])
+                return response.json()
+        raise RetryableError(f"No controller answers for {name}. See `tailrace cluster`.")
+
+    async def _holding(self, name: str) -> Holding | None:
+        """Without the database, a pipeline that we drive is taken to be ours."""
+        look = run_in_own_thread(partial(self._membership.roster.holdings, name))
+        if self._find(name) is None:
+            return next(iter(await look), None)
+        try:
+            holding = next(iter(await asyncio.wait_for(look, _READ_SECONDS)), None)
+        except (RetryableError, TimeoutError):
+            return None
+        if holding is None:
+            await self._membership.sync()
+        return holding
+
+    async def _is_ours(self, holding: Holding) -> bool:
+        driver = self._find(holding.name)
+        if driver is not None and driver.owner == holding.owner:
+            return True
+        if driver is not None or holding.controller == self._membership.id:
+            await self._membership.sync()
+        if self._find(holding.name) is None and holding.controller == self._membership.id:
+            await self._membership.read(holding)  # Raises if that is why it was not taken.
+        return self._find(holding.name) is not None
+
+    async def _pass_on(self, holding: Holding, request: Request) -> Response | None:
+        peers = {peer.id: peer for peer in await self._membership.peers()}
+        if holding.controller not in peers or holding.controller == self._membership.id:
+            return None
+        peer = peers[holding.controller]
+        headers, run = {"Content-Type": request.headers.get("content-type", "")}, None
+        if _is_order(request, "trigger"):
+            if run := run_in_doubt(request):
+                headers[_RUN_HEADER] = str(run)
+            elif stored := await self._membership.read(holding):
+                run = stored.record.agenda.next_id
+        passed = self._http.build_request(
+            request.method,
+            f"{peer.url}{quote(request.scope['path'])}",
+            params=tuple(request.query_params.multi_items()),
+            content=await request.body(),
+            headers=headers,
+        )
+        try:
+            response = await self._send(peer, passed, holding)
+        except _CutOffError:
+            request.scope[_RUN_HEADER] = run
+            raise
+        if response is None or response.status_code == _MISDIRECTED:
+            return None
+        if response.status_code == HTTPStatus.UNAUTHORIZED:
+            raise RetryableError(f"Controller {peer.id} has another token. All need the same.")
+        media_type = response.headers.get("content-type")
+        return Response(response.content, response.status_code, media_type=media_type)
+
+    async def _send(
+        self, peer: Peer, request: "httpx.Request", holding: Holding | None = None
+    ) -> "httpx.Response | None":
+        """A frozen controller takes a request and never answers, so the roster is watched too.
+
+        None if a read is not answered, or a command certainly did not arrive.
+        """
+        import httpx
+
+        if not peer.is_live:
+            return None
+        sending = asyncio.create_task(self._http.send(request))
+        is_read, waited = request.method == "GET", 0.0
+        try:
+            while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS))[0]:
+                waited += _LOOK_SECONDS
+                if is_read and waited >= _READ_SECONDS:
+                    peers = await self._membership.peers()
+                    is_fresh = any(each.id == peer.id and each.is_fresh for each in peers)
+                    if not is_fresh or waited >= _SLOW_READ_SECONDS:
+                        return None
+                # Once it is shut out, it can store nothing more, so the command may go elsewhere.
+                if holding and not is_read:
+                    now = await self._holding(holding.name)
+                    if now is not None and now.controller != holding.controller:
+                        raise _CutOffError(peer)
+            return sending.result()
+        except httpx.TransportError as error:
+            if is_read or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+                return None
+            raise _CutOffError(peer) from None
+        finally:
+            sending.cancel()
+
+
+def _open_client(token: str, authority: Path | None) -> "httpx.AsyncClient":
+    import httpx
+
+    return httpx.AsyncClient(
+        headers={"Authorization": bearer(token), RELAYED_HEADER: "true"},
+        timeout=httpx.Timeout(100, connect=2),
+        verify=ssl.create_default_context(cafile=authority),
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+        trust_env=False,  # A proxy must not see the token.
+    )
+
+
+def _is_order(request: Request, command: str) -> bool:
+    return request.method == "POST" and request.scope["path"].endswith(f"/{command}")
+
+
+async def _is_rewind(request: Request) -> bool:
+    with contextlib.suppress(ValueError):  # The next controller will refuse it.
+        if _is_order(request, "start"):
+            return (
+                StartRequest.model_validate_json(await request.body()).from_checkpoint is not None
+            )
+    return False

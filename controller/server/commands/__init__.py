@@ -1,0 +1,1 @@
+"""Carrying out the commands that change a pipeline."""

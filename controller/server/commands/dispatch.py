@@ -1,0 +1,64 @@
+"""Giving a pipeline a command, and waiting for what follows."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from tailrace.controller.driver.driver import Driver
+from tailrace.controller.protocol.events import Command, Restart, Stop, StopMode
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.dataflow.errors import ConflictError, MovedError, RetryableError
+
+# How long a request waits for a pipeline to do something.
+REQUEST_SECONDS = 60.0
+# How long the rest of a request that has been answered already does.
+UNATTENDED_SECONDS = 600.0
+STORE_SECONDS = 10.0
+
+
+async def order(driver: Driver, command: Command) -> None:
+    """Return once a restarted server would pursue the command too."""
+    give(driver, command)
+    await until_stored(driver)
+
+
+async def drain(driver: Driver) -> None:
+    """One at rest is started for it."""
+    if driver.state.rest is not None:
+        give(driver, Restart())
+    await order(driver, Stop(StopMode.DRAIN))
+
+
+def give(driver: Driver, command: Command) -> None:
+    check_not_being_deleted(driver)
+    driver.command(command)
+
+
+async def until_stored(driver: Driver) -> None:
+    if not await wait(driver, lambda state: state.is_stored, STORE_SECONDS):
+        raise RetryableError(
+            "The command is being carried out, but the metadata database has not stored it yet. "
+            "A server that restarted now would forget it."
+        )
+
+
+async def wait(
+    driver: Driver, condition: Callable[[Pipeline], object], seconds: float = REQUEST_SECONDS
+) -> bool:
+    """False if the time ran out."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await driver.until(condition)
+            if driver.is_closed and not driver.is_being_deleted:
+                raise MovedError(driver.name)
+            return True
+    return False
+
+
+def check_not_being_deleted(driver: Driver) -> None:
+    if driver.is_being_deleted:
+        raise being_deleted(driver.name)
+
+
+def being_deleted(name: str) -> ConflictError:
+    return ConflictError(f"The pipeline {name} is being deleted. If that failed, delete it again.")

@@ -1,0 +1,126 @@
+"""Pinning a checkpoint, and rewinding to one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from tailrace.controller.driver.driver import Driver
+from tailrace.controller.edits.effects import describe_losses, state_losses
+from tailrace.controller.edits.rewinding import corrected_tables
+from tailrace.controller.protocol.events import CheckpointNow, Start
+from tailrace.controller.protocol.instructions import Log
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Branch, Status
+from tailrace.controller.server.commands.dispatch import REQUEST_SECONDS, order, wait
+from tailrace.controller.store.rows import Checkpoint
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import ConflictError, DamagedCheckpointError, NotFoundError
+from tailrace.dataflow.plan.counts import total_counts
+from tailrace.dataflow.text import count_rows
+from tailrace.protos.checkpoint_pb2 import Manifest
+
+
+async def begin(driver: Driver) -> int | None:
+    """Ask for a checkpoint, and give its lowest possible number. None if it is not to run now."""
+    if driver.state.rest is not None or driver.state.status is Status.WAITING:
+        return None
+    first = (await run_in_own_thread(driver.store.read)).next_checkpoint
+    if driver.state.status is not Status.RUNNING:
+        raise _not_taken(driver)
+    driver.command(CheckpointNow())
+    return first
+
+
+async def pin(driver: Driver, first: int | None, seconds: float = REQUEST_SECONDS) -> Checkpoint:
+    """Pin the latest checkpoint, once the one that `begin` asked for is committed."""
+    await until_taken(driver, first, seconds)
+    if pinned := await pin_latest(driver, partial(driver.store.pin, is_pinned=True)):
+        return pinned
+    raise ConflictError(f"The pipeline {driver.name} has no checkpoint to pin.")
+
+
+async def pin_latest(driver: Driver, pin: Callable[[int], bool]) -> Checkpoint | None:
+    tried = None
+    # With a short interval, retention may remove one before it is pinned.
+    while (latest := driver.progress.latest) is not None and latest != tried:
+        if await run_in_own_thread(partial(pin, latest.number)):
+            return replace(latest, is_pinned=True)
+        tried = latest
+    return None
+
+
+async def release(driver: Driver, number: int) -> Checkpoint:
+    checkpoint = await _kept(driver, number)
+    await run_in_own_thread(partial(driver.store.pin, number, is_pinned=False))
+    return replace(checkpoint, is_pinned=False)
+
+
+async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list[str]:
+    """Start from an earlier checkpoint, and say what the sinks will see again."""
+    checkpoint = await _kept(driver, number)
+    manifest = await run_in_own_thread(partial(driver.archive.read, checkpoint))
+    losses = await run_in_own_thread(partial(state_losses, manifest, driver.state.settings.plan))
+    if losses and not allow_state_loss:
+        raise ConflictError(
+            f"{describe_losses(driver.name, losses)} To rewind to checkpoint {number} without "
+            "that state, add --allow-state-loss."
+        )
+    latest = (await run_in_own_thread(driver.store.read)).latest or checkpoint
+    corrected = await run_in_own_thread(partial(_corrected, driver, manifest, latest))
+    await order(driver, Start(Branch(latest.lineage, number)))
+    notes = [
+        f"Table {table.table} "
+        + (
+            "has its rows changed back to those of"
+            if table.table in corrected
+            else f"keeps the {count_rows(table.written)} that it got after"
+        )
+        + f" checkpoint {number}, and will get all that follows that checkpoint again."
+        for table in total_counts(latest.counts, less=checkpoint.counts)
+        if table.written
+    ] or [f"No sink has got rows since checkpoint {number}, so none will see any again."]
+    for note in notes:
+        driver.chores.log(Log("warning", note))
+    return notes
+
+
+def _corrected(driver: Driver, restored: Manifest, latest: Checkpoint) -> set[str]:
+    try:
+        return corrected_tables(restored, driver.archive.read(latest), driver.state.settings.plan)
+    except DamagedCheckpointError:
+        return set()
+
+
+async def until_taken(driver: Driver, first: int | None, seconds: float) -> None:
+    await wait(driver, partial(is_over, driver, first), seconds)
+    if not is_taken(driver, first):
+        raise _not_taken(driver)
+
+
+def is_taken(driver: Driver, first: int | None) -> bool:
+    latest = driver.progress.latest
+    if first is None:
+        return True
+    return latest is not None and latest.number >= first and not driver.state.has_pending_commit
+
+
+def is_over(driver: Driver, first: int | None, state: Pipeline) -> bool:
+    return is_taken(driver, first) or state.status is not Status.RUNNING
+
+
+def _not_taken(driver: Driver) -> ConflictError:
+    state = driver.state
+    awaited = f", waiting for {state.waiting_for}" if state.waiting_for else ""
+    return ConflictError(
+        f"No savepoint was taken: the pipeline {driver.name} is {state.status}{awaited}."
+    )
+
+
+async def _kept(driver: Driver, number: int) -> Checkpoint:
+    kept = {each.number: each for each in await run_in_own_thread(driver.store.checkpoints)}
+    if number not in kept:
+        raise NotFoundError(
+            f"The pipeline {driver.name} keeps no checkpoint {number}. "
+            f"It keeps {', '.join(map(str, kept)) or 'none'}."
+        )
+    return kept[number]

@@ -1,0 +1,194 @@
+"""Updates and rollbacks, each of which makes a version."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from tailrace.controller.driver.driver import Driver
+from tailrace.controller.edits.effects import Edit, assess, describe_losses
+from tailrace.controller.protocol.events import Reconfigure
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Settings, Status
+from tailrace.controller.server.api.requests import Consent, Script, UdfFile, Update
+from tailrace.controller.server.commands import savepoints
+from tailrace.controller.server.commands.dispatch import check_not_being_deleted, order
+from tailrace.controller.server.commands.settings import (
+    TUNED,
+    differences,
+    reconciled,
+    settings_given,
+)
+from tailrace.controller.server.commands.sink_checks import check_sinks
+from tailrace.controller.server.compilation.compiler import Compiler
+from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.controller.store.rows import Version
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.controller.workflows import check_workflow_names
+from tailrace.dataflow.errors import ConflictError, NotFoundError
+from tailrace.protos.checkpoint_pb2 import Manifest
+from tailrace.protos.plan_pb2 import Plan
+
+# An update may be what mends a pipeline that cannot checkpoint, so an older one will do.
+_CHECKPOINT_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    edit: Edit
+    changed: list[str]
+    """The names of the settings that differ."""
+
+
+async def update(driver: Driver, update: Update, compiler: Compiler) -> Outcome:
+    if update.replicas is not None:
+        raise ConflictError(
+            f"The pipeline {driver.name} was not submitted with --replicas, and cannot become a "
+            "set. Submit one under another name, or delete this one first."
+        )
+    async with driver.editing:
+        before, changes = driver.state.settings, settings_given(update)
+        if script := script_after(before, update):
+            changes |= await compiled(script, compiler, _inferred(driver, before))
+        return await _change(driver, changes, update, "update")
+
+
+async def rollback(driver: Driver, number: int, consent: Consent, compiler: Compiler) -> Outcome:
+    async with driver.editing:
+        earlier = await version_of(driver.name, driver.store, _wanted(driver.state), number)
+        changes = await changes_to(earlier, compiler, _inferred(driver, earlier))
+        return await _change(driver, changes, consent, f"rollback to {number}")
+
+
+async def adopt(driver: Driver, changes: Mapping[str, Any], consent: Consent) -> None:
+    """Give a replica a version of its set's, whose number is among the changes."""
+    async with driver.editing:
+        await _change(driver, changes, consent, changes["origin"])
+
+
+def script_after(before: Settings, update: Update) -> Script | None:
+    """None if there is nothing to compile."""
+    is_rewritten = update.query is not None or update.udfs is not None
+    if not (is_rewritten or update.variables or update.base_folder):
+        return None
+    given = {"query": update.query, "udfs": update.udfs, "base_folder": update.base_folder}
+    return script_of(before).model_copy(
+        update={name: value for name, value in given.items() if value is not None}
+        | {"variables": {**before.variables, **update.variables}}
+        | {"filename": update.filename}
+    )
+
+
+async def version_of(name: str, store: PipelineStore, current: Settings, number: int) -> Settings:
+    kept = await run_in_own_thread(store.earlier_versions)
+    known = {each.settings.version: each.settings for each in kept} | {current.version: current}
+    if number not in known:
+        raise NotFoundError(
+            f"The pipeline {name} has no version {number}. "
+            f"Its versions are {min(known)} to {max(known)}."
+        )
+    return known[number]
+
+
+async def changes_to(
+    earlier: Settings, compiler: Compiler, inferred: Mapping[str, bytes]
+) -> dict[str, Any]:
+    tuned = {name: getattr(earlier, name) for name in TUNED}
+    return tuned | await compiled(script_of(earlier), compiler, inferred)
+
+
+async def compiled(
+    script: Script, compiler: Compiler, inferred: Mapping[str, bytes]
+) -> dict[str, Any]:
+    plan = await compiler.compile_pipeline(script, inferred)
+    return {"plan": plan, **await compiler.seal(script)}
+
+
+def check_consent(name: str, edit: Edit, consent: Consent) -> None:
+    if edit.losses and not (consent.allow_state_loss or consent.dry_run):
+        raise ConflictError(
+            f"{describe_losses(name, edit.losses)} "
+            "Go on without that state with --allow-state-loss."
+        )
+
+
+def script_of(settings: Settings) -> Script:
+    return Script(
+        query=settings.query,
+        variables=dict(settings.variables),
+        udfs=[UdfFile(name=each.name, source=each.source) for each in settings.plan.udf_files],
+        base_folder=settings.plan.base_folder,
+        filename=f"<version {settings.version}>",
+    )
+
+
+def _inferred(driver: Driver, earlier: Settings) -> Mapping[str, bytes]:
+    """Columns are inferred once. But until a row is read, mended input may give others."""
+    return earlier.plan.inferred if driver.progress.has_read() else {}
+
+
+async def _change(
+    driver: Driver, changes: Mapping[str, Any], consent: Consent, origin: str
+) -> Outcome:
+    check_not_being_deleted(driver)
+    plan, attempts = changes.get("plan", driver.state.settings.plan), driver.state.attempts_begun
+    await run_in_own_thread(partial(check_workflow_names, driver.store.database, driver.name, plan))
+    before = await _state_to_keep(driver) if "plan" in changes else plan
+    edit = await _agreed(driver, before, plan, consent)
+    await check_sinks(driver, plan)
+    outcome, _ = _weigh(driver, edit, changes)
+    if consent.dry_run or not outcome.changed:
+        return outcome
+    outgoing = _wanted(driver.state)
+    pinned = await _pin(driver, outgoing.version + 1)
+    await run_in_own_thread(partial(driver.store.keep_version, Version(outgoing, pinned)))
+    if driver.state.attempts_begun != attempts:  # It may have read rows meanwhile.
+        edit = await _agreed(driver, driver.state.settings.plan, plan, consent)
+    outcome, settings = _weigh(driver, edit, changes)
+    # A replica takes its set's number and time.
+    version = changes.get("version", outgoing.version + 1)
+    created_at = changes.get("created_at", time.time())
+    settings = replace(settings, version=version, origin=origin, created_at=created_at)
+    await order(driver, Reconfigure(settings))
+    return outcome
+
+
+async def _agreed(driver: Driver, before: Manifest | Plan, plan: Plan, consent: Consent) -> Edit:
+    current = driver.state.settings.plan
+    edit = await run_in_own_thread(
+        partial(assess, before, plan, keep_state=consent.keep_state, current=current)
+    )
+    check_consent(driver.name, edit, consent)
+    return edit
+
+
+def _weigh(driver: Driver, edit: Edit, changes: Mapping[str, Any]) -> tuple[Outcome, Settings]:
+    wanted = _wanted(driver.state)
+    settings = reconciled(wanted, {**changes, "plan": edit.plan} if "plan" in changes else changes)
+    return Outcome(edit, differences(wanted, settings)), settings
+
+
+async def _state_to_keep(driver: Driver) -> Manifest | Plan:
+    state, latest = driver.state, driver.progress.latest
+    is_still = state.rest is not None or state.status is Status.WAITING or state.capacity.lacking
+    if state.attempt is not None or not is_still:
+        return state.settings.plan
+    if latest is None:
+        return Manifest(plan=state.settings.plan)
+    return await run_in_own_thread(partial(driver.archive.read, latest))
+
+
+async def _pin(driver: Driver, version: int) -> int | None:
+    if driver.state.status is Status.RUNNING:
+        with contextlib.suppress(ConflictError):
+            first = await savepoints.begin(driver)
+            await savepoints.until_taken(driver, first, _CHECKPOINT_SECONDS)
+    pin = partial(driver.store.pin_for_update, version=version)
+    pinned = await savepoints.pin_latest(driver, pin)
+    return pinned.number if pinned else None
+
+
+def _wanted(state: Pipeline) -> Settings:
+    return replace(state.settings, parallelism=state.rescale_to or state.settings.parallelism)

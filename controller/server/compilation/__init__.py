@@ -1,0 +1,1 @@
+"""Compiling and previewing scripts, in child processes."""

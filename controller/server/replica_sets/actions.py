@@ -1,0 +1,154 @@
+"""Carrying out one replica's duty. Every step is safe to repeat after a takeover."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tailrace.controller.checkpoints.deletion import count_unread_events
+from tailrace.controller.driver.driver import Driver
+from tailrace.controller.protocol.events import Restart, Start, Stop, StopMode
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Intent, RowTotals, Status
+from tailrace.controller.protocol.replicas import STOP_MODES, Duty, Goal, Replica
+from tailrace.controller.replicas.plans import plan_of_replica
+from tailrace.controller.replicas.rejects import keep_rejects
+from tailrace.controller.server.api.requests import Consent
+from tailrace.controller.server.commands import savepoints, updating
+from tailrace.controller.server.commands.dispatch import drain, order, wait
+from tailrace.controller.server.commands.settings import TUNED
+from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.threads import run_in_own_thread
+from tailrace.dataflow.errors import ConflictError
+
+if TYPE_CHECKING:
+    from tailrace.controller.server.pipelines import Pipelines
+
+_LOOK_SECONDS = 0.2
+# A source may be handed its first barrier before it has tried to listen, but not its second.
+_TRIAL_CHECKPOINTS = 2
+_VERSIONED = (*TUNED, "query", "variables", "version", "origin", "created_at")
+
+
+class OutdatedError(Exception):
+    """A later command has changed what the replica must do."""
+
+
+@dataclass(frozen=True)
+class Errand:
+    pipelines: "Pipelines"
+    driver: Driver
+    replica_set: StoredPipeline
+    replica: Replica
+    is_current: Callable[[], bool]
+    record: Callable[..., Awaitable[None]]
+    """Stores fields of the replica."""
+
+    async def run(self, duty: Duty) -> None:
+        serial = self.replica_set.wished.serial
+        match duty:
+            case Duty.OBEY:
+                await self._obey()
+                await self.record(obeyed=serial)
+            case Duty.CHANGE:
+                await self._change()
+                await self.record(obeyed=serial, changed=serial)
+            case Duty.LEAVE:
+                await self._leave()
+
+    async def _obey(self) -> None:
+        driver, mode = self.driver, STOP_MODES.get(self.replica_set.wished.goal)
+        if mode is None:
+            await order(driver, Restart() if driver.state.rest is Status.FAILED else Start())
+            await self._pass_trial()
+        elif mode is not StopMode.DRAIN or driver.state.rest is None:
+            await order(driver, Stop(mode))
+            await self._until_at_rest()
+
+    async def _change(self) -> None:
+        driver, wish = self.driver, self.replica_set.wished
+        wanted = self.replica_set.record.settings
+        await self._adopt()
+        is_resized = wanted.autoscale is None or self.replica.changed < wish.resized_at
+        if is_resized:
+            await self.pipelines.rescale(driver, wanted.parallelism)
+        if wish.goal is Goal.RUN and self.replica.changed < wish.restarted_at:
+            await order(driver, Restart(force=wish.force))
+        await self._obey()
+        self._check_not_failed()
+        if wanted.autoscale is None and driver.state.settings.parallelism != wanted.parallelism:
+            reasons = [each.message for each in driver.progress.errors]
+            raise ConflictError(reasons[-1] if reasons else "It could not be rescaled.")
+
+    async def _adopt(self) -> None:
+        wish, wanted = self.replica_set.wished, self.replica_set.record.settings
+        if self.driver.state.settings.version >= wanted.version:
+            return
+        changes = {name: getattr(wanted, name) for name in _VERSIONED}
+        changes["plan"] = plan_of_replica(wanted.plan, self.replica.index)
+        if wanted.autoscale is not None and self.replica.changed >= wish.resized_at:
+            del changes["parallelism"]
+        consent = Consent(
+            dry_run=False, allow_state_loss=wish.allow_state_loss, keep_state=wish.keep_state
+        )
+        await updating.adopt(self.driver, changes, consent)
+
+    async def _pass_trial(self) -> None:
+        """Running is not enough: it must also listen, and its sinks must commit."""
+        driver, passed = self.driver, list[int]()
+        while passed.count(driver.state.attempts_begun) < _TRIAL_CHECKPOINTS:
+            await self._until(lambda s: s.status is Status.RUNNING or s.intent is not Intent.RUN)
+            self._check_not_failed()
+            if driver.state.intent is not Intent.RUN:
+                raise OutdatedError
+            attempt = driver.state.attempts_begun
+            with contextlib.suppress(ConflictError):  # It is no longer running.
+                first = await savepoints.begin(driver)
+                await self._until(partial(savepoints.is_over, driver, first))
+                if first is not None and savepoints.is_taken(driver, first):
+                    passed = [*passed[-_TRIAL_CHECKPOINTS:], attempt]
+
+    async def _leave(self) -> None:
+        driver, wish = self.driver, self.replica_set.wished
+        force = wish.goal is Goal.DELETE_AT_ONCE
+        if not (force or driver.is_being_deleted):
+            if driver.state.rest is Status.FAILED:  # An update may be what lets it drain.
+                await self._adopt()
+            await self._drain()
+        await self.pipelines.stop_for_deletion(driver, force=force)
+        await self._until_at_rest()
+        if not (wish.is_deleting or driver.is_being_deleted):
+            folder = self.pipelines.controller.folder
+            await run_in_own_thread(partial(keep_rejects, folder, self.replica_set, driver.id))
+            await self.record(rows=RowTotals.of(driver.progress.counts()))
+        await self.pipelines.delete_once_stopped(driver, force=force)
+
+    async def _drain(self) -> None:
+        """Unlike a deleted set, one that lives on still wants a stopped replica's open windows."""
+        driver, wish = self.driver, self.replica_set.wished
+        has_read = driver.progress.has_read()
+        count = partial(count_unread_events, driver.state.settings, driver.archive, driver.store)
+        is_running = driver.state.status is Status.RUNNING or driver.state.is_opening
+        if is_running or (has_read and not wish.is_deleting) or await run_in_own_thread(count) > 0:
+            await drain(driver)
+            await self._until_at_rest()
+            if driver.state.rest is Status.FAILED:
+                raise ConflictError(
+                    f"It cannot be drained. {driver.state.error} Mend the cause and restart it, "
+                    f"or give its events up with `delete {driver.name} --force`."
+                )
+
+    async def _until_at_rest(self) -> None:
+        await self._until(lambda state: state.rest is not None or state.intent is Intent.RUN)
+        if self.driver.state.rest is None:  # A user has restarted it.
+            raise OutdatedError
+
+    async def _until(self, condition: Callable[[Pipeline], object]) -> None:
+        while not await wait(self.driver, condition, _LOOK_SECONDS):
+            if not self.is_current():
+                raise OutdatedError
+
+    def _check_not_failed(self) -> None:
+        if self.driver.state.rest is Status.FAILED:
+            raise ConflictError(self.driver.state.error or "It has failed.")

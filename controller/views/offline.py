@@ -1,0 +1,96 @@
+"""What a state folder says of its pipelines, with no server, in the shape of the REST API."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.controller.checkpoints.inspection import Question, inspect_state, seconds_in
+from tailrace.controller.checkpoints.state_folder import StateFolder
+from tailrace.controller.protocol.replicas import set_of
+from tailrace.controller.replicas.rejects import reject_lines
+from tailrace.controller.store.finding import find_log, find_pipelines
+from tailrace.controller.views.history import KeptCheckpoint, LogLine, RunView, VersionView
+from tailrace.controller.views.replica_sets import recorded_status
+from tailrace.controller.views.status import PipelineSummary, Sight
+from tailrace.controller.workflows import pipelines_with
+from tailrace.dataflow.messages.inspection import rows_in
+from tailrace.workflows import oversight
+from tailrace.workflows.instances import State
+from tailrace.workflows.store import WorkflowStore
+
+Json = dict[str, Any]
+JsonList = list[Json]
+
+
+class History:
+    """Statuses are as last recorded, and rows are counted up to the latest checkpoint."""
+
+    def __init__(self, folder: StateFolder) -> None:
+        self._folder = folder
+        self._workflows = WorkflowStore(folder.database, pipelines_with())
+
+    def status(self, name: str) -> Json:
+        return recorded_status(self._folder, self._folder.existing(name)).model_dump(mode="json")
+
+    def list(self) -> JsonList:
+        rows = [each for each in find_pipelines(self._folder.database) if not set_of(each.name)]
+        summaries = (PipelineSummary(**dict(recorded_status(self._folder, row))) for row in rows)
+        return [summary.model_dump(mode="json") for summary in summaries]
+
+    def checkpoints(self, name: str) -> JsonList:
+        kept = self._folder.store(self._folder.existing(name).id).checkpoints()
+        return [KeptCheckpoint.of(each).model_dump(mode="json") for each in kept]
+
+    def runs(self, name: str) -> JsonList:
+        stored = self._folder.existing(name)
+        runs = RunView.all(Sight.of(stored), self._folder.store(stored.id))
+        return [run.model_dump(mode="json") for run in runs]
+
+    def versions(self, name: str) -> JsonList:
+        stored = self._folder.existing(name)
+        versions = VersionView.all(stored, self._folder.store(stored.id))
+        return [version.model_dump(mode="json") for version in versions]
+
+    def logs(self, name: str, after: int | None = None) -> JsonList:
+        entries = find_log(self._folder.database, self._folder.existing(name))
+        return [LogLine.of(e).model_dump(mode="json") for e in entries if e.id > (after or 0)]
+
+    def reject_bytes(self, name: str) -> Iterator[bytes]:
+        return reject_lines(self._folder, self._folder.existing(name))
+
+    def state(
+        self, name: str, *, checkpoint: int | None = None, timeout: float | str | None = None
+    ) -> Json:
+        return self._inspect(name, Question(checkpoint, seconds=seconds_in(timeout)))
+
+    def query_state(
+        self,
+        name: str,
+        sql: str,
+        *,
+        checkpoint: int | None = None,
+        timeout: float | str | None = None,
+    ) -> pa.Table:
+        return rows_in(self._inspect(name, Question(checkpoint, sql, "arrow", seconds_in(timeout))))
+
+    def _inspect(self, name: str, question: Question) -> Json:
+        return dict(json.loads(inspect_state(self._folder, self._folder.existing(name), question)))
+
+    def workflows(self) -> JsonList:
+        return [view.model_dump(mode="json") for view in oversight.list_workflows(self._workflows)]
+
+    def instances(self, workflow: str, status: str | None = None) -> JsonList:
+        state, found, has_more = State(status) if status else None, JsonList(), True
+        while has_more:
+            after = found[-1]["number"] if found else 0
+            page, has_more = oversight.list_instances(self._workflows, workflow, state, after, 1000)
+            found += [view.model_dump(mode="json") for view in page]
+        return found
+
+    def retry_instance(self, workflow: str, instance_id: str) -> None:
+        oversight.retry(self._workflows, workflow, instance_id)
+
+    def cancel_instance(self, workflow: str, instance_id: str) -> None:
+        oversight.cancel(self._workflows, workflow, instance_id)

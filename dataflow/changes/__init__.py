@@ -1,0 +1,1 @@
+"""Changelogs: the weight of a row, and what change data capture adds to it."""

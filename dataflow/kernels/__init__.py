@@ -1,0 +1,1 @@
+"""Vectorised computation on Arrow batches, with DuckDB's answers."""

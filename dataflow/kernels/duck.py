@@ -1,0 +1,159 @@
+"""DuckDB as a kernel over Arrow batches, set up the same way wherever SQL is bound or run."""
+
+import functools
+import threading
+
+import duckdb
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+
+from tailrace.dataflow.kernels.open_query import OpenQuery
+
+_SANDBOX = {
+    "threads": "1",
+    "async_threads": "0",
+    "enable_external_access": "false",
+    "autoinstall_known_extensions": "false",
+    "autoload_known_extensions": "false",
+    "python_enable_replacements": "false",
+}
+_SEMANTICS = """
+    SET GLOBAL integer_division = true;
+    SET GLOBAL ieee_floating_point_ops = false;
+    SET GLOBAL TimeZone = 'UTC';
+"""
+
+TRICKLE_BATCHES = 8
+_SMALL_ROWS, _SMALL_BYTES = 4096, 4 << 20
+_PREPARED_PER_THREAD = 256
+_per_thread = threading.local()
+
+
+def connection() -> duckdb.DuckDBPyConnection:
+    """This thread's connection. It computes on this thread alone and can reach no file."""
+    if not hasattr(_per_thread, "connection"):
+        _per_thread.connection = duckdb.connect(config=dict(_SANDBOX)).execute(_SEMANTICS)
+    opened: duckdb.DuckDBPyConnection = _per_thread.connection
+    return opened
+
+
+class _Stream:
+    """Hides that the rows are pyarrow's. DuckDB would otherwise push filters down to
+    pyarrow.dataset, which is slow to import and compares NaN differently."""
+
+    def __init__(self, rows: pa.RecordBatch | pa.Table) -> None:
+        self.rows = rows
+        self._schema = rows.schema
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.rows.__arrow_c_stream__()
+
+
+class Trickle:
+    """Tells whether batches have been small for so long that an `OpenQuery` would pay."""
+
+    def __init__(self) -> None:
+        self._small_count = 0
+
+    def goes_on(self, rows: pa.RecordBatch) -> bool:
+        is_small = 0 < rows.num_rows <= _SMALL_ROWS and rows.get_total_buffer_size() <= _SMALL_BYTES
+        self._small_count += is_small
+        return is_small and self._small_count > TRICKLE_BATCHES
+
+    def reset(self) -> None:
+        self._small_count = 0
+
+
+class _Prepared:
+    """One query over one schema, on one thread."""
+
+    def __init__(self, sql: str, schema: pa.Schema) -> None:
+        self._sql = sql
+        self._stream = _Stream(pa.Table.from_batches([], schema))
+        self._relation = connection().cursor().register("input", self._stream).sql(sql)
+        self._trickle = Trickle()
+        self._open: OpenQuery | None = None
+
+    def run(self, rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
+        self._stream.rows = rows
+        try:
+            return one_batch(self._relation.to_arrow_table())
+        finally:
+            self._stream.rows = None
+
+    def map(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        if self._trickle.goes_on(rows):
+            try:
+                self._open = self._open or OpenQuery(connection().cursor(), self._sql, rows.schema)
+                return self._open.map(rows)
+            except (duckdb.Error, pa.ArrowException, OSError):  # Running it alone names the error.
+                self._open = None
+                self._trickle.reset()
+        return self.run(rows)
+
+
+def query(sql: str, rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
+    """Run `sql` with `rows` as the table `input`. Costs a millisecond or two, plus the work."""
+    rows = _with_a_column(rows)
+    return _prepared(sql, rows.schema).run(rows)
+
+
+def map_rows(sql: str, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """As `query`, but far cheaper for a run of small batches.
+
+    The SQL must compute one row from each row alone, and read no clock. It is also given rows that
+    are all NULL, whose results are dropped.
+    """
+    rows = _with_a_column(rows)
+    return _prepared(sql, rows.schema).map(rows)
+
+
+def type_of(expression: str, schema: pa.Schema) -> DuckDBPyType:
+    """What `query` would give for it over such rows. Nothing is computed."""
+    rows = _Stream(_with_a_column(schema.empty_table()))
+    (computed,) = connection().register("input", rows).sql(f"SELECT {expression} FROM input").types
+    return computed
+
+
+def _prepared(sql: str, schema: pa.Schema) -> _Prepared:
+    if not hasattr(_per_thread, "prepare"):
+        _per_thread.prepare = functools.lru_cache(_PREPARED_PER_THREAD)(_Prepared)
+    found: _Prepared = _per_thread.prepare(sql, schema)
+    return found
+
+
+def _with_a_column(rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch | pa.Table:
+    """DuckDB has no table without one."""
+    return rows if rows.num_columns else pa.record_batch([pa.nulls(rows.num_rows)], names=["_"])
+
+
+def one_batch(table: pa.Table) -> pa.RecordBatch:
+    batches = table.to_batches()
+    if len(batches) == 1:
+        return batches[0]
+    if batches:
+        return pa.concat_batches(batches)
+    return pa.record_batch([pa.nulls(0, field.type) for field in table.schema], table.schema)
+
+
+def quote_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def quote_text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def type_name(arrow_type: pa.DataType) -> str:
+    """The SQL name of an Arrow type, such as DECIMAL(10,2)."""
+    empty = pa.schema([("value", arrow_type)]).empty_table()
+    return str(connection().from_arrow(_Stream(empty)).types[0])
+
+
+def plain_message(error: duckdb.Error) -> str:
+    """DuckDB's reason, without its echo of our generated SQL or advice about its own settings."""
+    reason = str(error).split("\n\nLINE ")[0].split(", or SET ")[0]
+    return reason.partition(" Error: ")[2].strip() or reason

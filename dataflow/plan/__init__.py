@@ -1,0 +1,1 @@
+"""Reading a plan: its nodes, schemas, tasks and resources."""

@@ -1,0 +1,63 @@
+"""How many tasks run each chain of a plan, and on which slots.
+
+A task is a thread. More of them than cores only cut batches into smaller pieces, unless they spend
+their time waiting. So a chain that only computes gets fewer tasks than there are slots, and each
+task does the work of several subtasks.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from tailrace.dataflow.plan.queries import chains_of, lookup_of
+from tailrace.protos.control_pb2 import ConnectorTraits, Deploy
+from tailrace.protos.plan_pb2 import Node, Plan
+
+# Even a chain that only computes waits for the disk now and then.
+_FEWEST_THREADS = 4
+
+
+def slots_of_tasks(
+    chain: Sequence[Node], slots: Sequence[Deploy.Slot], traits: ConnectorTraits
+) -> Sequence[Deploy.Slot]:
+    """The slot of each of a chain's tasks. Workers keep their shares of the work."""
+    inputs = chain[0].inputs
+    if inputs and not inputs[0].keys:  # It gathers all rows in one place.
+        return slots[:1]
+    if any(_waits(node, traits) for node in chain):
+        return slots
+    counts = Counter(slot.worker for slot in slots)
+    slots_per_task = max(
+        math.ceil(counts[slot.worker] / max(slot.cores, _FEWEST_THREADS)) for slot in slots
+    )
+    seen: Counter[str] = Counter()
+    chosen = []
+    for slot in slots:
+        if seen[slot.worker] % slots_per_task == 0:
+            chosen.append(slot)
+        seen[slot.worker] += 1
+    return chosen
+
+
+def readers_of(
+    plan: Plan, slots: Sequence[Deploy.Slot], traits: ConnectorTraits
+) -> dict[str, tuple[str, ...]]:
+    """By a source's state name, the worker of each task that reads it."""
+    return {
+        chain[0].source.state_name: tuple(s.worker for s in slots_of_tasks(chain, slots, traits))
+        for chain in chains_of(plan).values()
+        if chain[0].HasField("source")
+    }
+
+
+def _waits(node: Node, traits: ConnectorTraits) -> bool:
+    match node.WhichOneof("operator"):
+        case "source":
+            return node.source.state_name in traits.blocking_sources
+        case "sink":
+            return node.sink.table.name in traits.early_sinks
+        case "join" | "remember":
+            return lookup_of(node) is not None
+        case "python_call":
+            return True
+    return False

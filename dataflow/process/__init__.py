@@ -1,0 +1,1 @@
+"""Setting up a process: its allocator, threads, timers, logging and children."""

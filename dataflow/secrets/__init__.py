@@ -1,0 +1,1 @@
+"""Secrets in options: finding, encrypting, expanding and redacting them."""

@@ -1,0 +1,1 @@
+"""Checkpoint storage at an fsspec URL, and the paths inside it."""

@@ -1,0 +1,1 @@
+"""`tailrace.Client`: the REST API from Python, and consumers of workflow stages."""

@@ -1,0 +1,1 @@
+"""Running pipelines and queries in this process, with no server."""

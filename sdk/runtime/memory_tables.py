@@ -1,0 +1,181 @@
+"""The connector through which a plan reads a program's Arrow data, and hands rows back to it."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from tailrace.connectors import (
+    Chunk,
+    Connector,
+    Indices,
+    NoRows,
+    Options,
+    Reader,
+    Scope,
+    Sink,
+    Source,
+    Split,
+    Table,
+    TailraceError,
+    UsageError,
+    Writer,
+    batch_of,
+)
+from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.parquet_decoder import decode_rows, plain_type, rows_as_text
+from tailrace.connectors.formats.values.arrays import concat_text, evaluate
+from tailrace.connectors.formats.values.columns import locate
+from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.dataflow.process.handles import borrow
+from tailrace.protos.plan_pb2 import ConnectorTable
+
+_CONNECTOR = "_python"
+_MOST_ROWS = 65_536
+
+
+class Recipient(Protocol):
+    """Any number of tasks call it at once."""
+
+    def take(self, table: Table, batch: pa.RecordBatch) -> None: ...
+
+    def is_full(self) -> bool: ...
+
+
+class GivenRows:
+    """Batches that can be read only once, so this is the position too."""
+
+    def __init__(self, batches: pa.RecordBatchReader) -> None:
+        self.schema: pa.Schema = batches.schema
+        self.taken = 0
+        self._batches = iter(batches)
+        self._rest: pa.RecordBatch | None = None
+
+    def take(self, count: int) -> pa.RecordBatch | None:
+        while self._rest is None or not self._rest.num_rows:
+            if (batch := next(self._batches, None)) is None:
+                return None
+            self._rest = batch
+        rows, self._rest = self._rest.slice(0, count), self._rest.slice(count)
+        self.taken += rows.num_rows
+        return rows
+
+
+def options_for(key: str) -> dict[str, str]:
+    """The WITH clause of a table whose GivenRows are lent under this key."""
+    return {"connector": _CONNECTOR, "key": key}
+
+
+def redirect(table: ConnectorTable, key: str) -> None:
+    """To the GivenRows or the Recipient that is lent under this key."""
+    table.connector = _CONNECTOR
+    table.options.clear()
+    table.options["key"] = key
+
+
+class MemoryOptions(Options):
+    key: str
+
+    def lent(self) -> Any:
+        if (found := borrow(self.key)) is None:
+            raise UsageError("This connector serves only the tables of tailrace.query.")
+        return found
+
+
+class MemorySource(Source[MemoryOptions]):
+    options_model = MemoryOptions
+    identity_options = ("key",)
+    bounded = True
+
+    def __init__(self, options: MemoryOptions, table: Table) -> None:
+        super().__init__(options, table)
+        self._rows: GivenRows = options.lent()
+        try:
+            self._places = {n: locate(n, self._rows.schema.names) for n in table.schema.names}
+        except FormatError as error:
+            raise UsageError(str(error)) from None
+        for name, place in self._places.items():
+            if getattr(self._rows.schema[place].type, "extension_name", "") == "pandas.period":
+                raise UsageError(f'"{name}" holds periods. Convert it with .dt.to_timestamp().')
+
+    def infer_schema(self) -> pa.Schema:
+        # pandas adds these for an index that has no name, such as that of a filtered frame.
+        named = [each for each in self._rows.schema if not each.name.startswith("__index_level_")]
+        return pa.schema((each.name, _column_type(each.type)) for each in named)
+
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        """One, since the order of the rows decides which are late."""
+        return [] if known else [Split("rows", b"")]
+
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        schema = pa.schema([self.table.schema.field(name) for name in columns])
+        return _Reader(self.table.name, self._rows, schema, [self._places[n] for n in columns])
+
+
+class _Reader(Reader):
+    def __init__(self, table: str, rows: GivenRows, schema: pa.Schema, places: list[int]) -> None:
+        self._table, self._rows, self._schema, self._places = table, rows, schema, places
+
+    def poll(self, max_records: int) -> Chunk | NoRows:
+        first = self._rows.taken
+        try:
+            given = self._rows.take(min(max_records, _MOST_ROWS))
+        except Exception as error:  # A reader may run any code of the program's.
+            raise TailraceError(f"Cannot read the table {self._table}: {error}") from None
+        if given is None:
+            return NoRows.ENDED
+
+        def describe(wanted: Indices) -> tuple[pa.Array, pa.Array]:
+            numbers = pa.array(wanted + first + 1).cast(pa.string())
+            rows = _in_plain_layout(given).take(wanted)
+            return concat_text("row ", numbers), rows_as_text(rows)
+
+        stored = _in_plain_layout(given.select(self._places))
+        decoded = decode_rows(stored, self._schema, Spelling())
+        return Chunk(decoded.batch, describe, decoded.problems)
+
+    def position(self) -> bytes:
+        return b""
+
+
+def _column_type(given: pa.DataType) -> pa.DataType:
+    """The compiler finds the nearest SQL type for those that a Parquet file would give as text."""
+    is_interval = pa.types.is_duration(given) or pa.types.is_interval(given)
+    return given if is_interval or pa.types.is_nested(given) else plain_type(given)
+
+
+def _in_plain_layout(given: pa.RecordBatch) -> pa.RecordBatch:
+    """pandas and Polars have layouts that no file does, and that few of Arrow's kernels take."""
+
+    def plain(column: pa.Array) -> pa.Array:
+        kind = column.type
+        if kind in (pa.large_string(), pa.string_view(), pa.large_binary(), pa.binary_view()):
+            return column.cast(plain_type(kind))
+        is_unusual = pa.types.is_dictionary(kind) or pa.types.is_duration(kind)
+        return evaluate("value", column) if is_unusual or pa.types.is_nested(kind) else column
+
+    columns = [plain(column) for column in given.columns]
+    schema = pa.schema(zip(given.schema.names, (each.type for each in columns), strict=True))
+    return batch_of(columns, schema, given.num_rows)
+
+
+class MemorySink(Sink[MemoryOptions]):
+    options_model = MemoryOptions
+    accepts_changes = True
+
+    def open(self, scope: Scope, writer: int) -> Writer:
+        return _Writer(self.table, self.options.lent())
+
+
+class _Writer(Writer):
+    def __init__(self, table: Table, recipient: Recipient) -> None:
+        self._table, self._recipient = table, recipient
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._recipient.take(self._table, batch)
+
+    def room(self) -> int | None:
+        return 0 if self._recipient.is_full() else None
+
+
+connector = Connector(source=MemorySource, sink=MemorySink)

@@ -1,0 +1,167 @@
+"""Compiles a script whose connectors will never run. They only say what kind of table each is."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.compiler import compile_sql
+from tailrace.compiler.bind.tables.sinks import stored_schema
+from tailrace.compiler.dialects.tables import in_our_spelling
+from tailrace.compiler.errors import SqlError
+from tailrace.compiler.syntax.statement_types import CreateTable, CreateWorkflow
+from tailrace.compiler.syntax.statements import parse_script
+from tailrace.connectors import Sink, Source
+from tailrace.connectors.api.registry import REHEARSAL
+from tailrace.connectors.formats.raw import RAW_TYPES
+from tailrace.connectors.generators.impulse import ImpulseSource
+from tailrace.connectors.generators.nexmark import NexmarkSource
+from tailrace.dataflow.errors import OptionError, UsageError
+from tailrace.dataflow.secrets.references import ENV_REFERENCE
+from tailrace.protos.plan_pb2 import Plan
+from tailrace.testing.errors import mistake, one_of
+from tailrace.workflows.source import WorkflowSource
+
+_Built = Source[Any] | Sink[Any]
+_Pairs = tuple[tuple[str, str], ...]
+
+_HAVE_FIXED_COLUMNS = (ImpulseSource, NexmarkSource, WorkflowSource)
+# For `${env:...}` that is not set: one of these has the form that its option asks for.
+_PLACEHOLDERS = (
+    "1",
+    "unset.invalid:1",
+    *(f"{scheme}://unset.invalid/0" for scheme in ("postgresql", "https", "wss", "redis")),
+    *(f"{scheme}://unset.invalid" for scheme in ("nats", "mqtt")),
+)
+
+
+@dataclass
+class Rehearsed:
+    """Tables are named in lower case."""
+
+    plan: Plan = field(default_factory=Plan)
+    sources: dict[str, Source[Any]] = field(default_factory=dict)
+    sinks: dict[str, Sink[Any]] = field(default_factory=dict)
+    metadata: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For a table, the key of each METADATA column."""
+    workflows: list[str] = field(default_factory=list)
+    """In the script's order, so each follows those that feed it."""
+
+
+def rehearse(
+    text: str,
+    filename: str,
+    base_folder: str,
+    variables: Mapping[str, str],
+    udf_files: Mapping[str, str],
+    columns: Mapping[str, str],
+) -> Rehearsed:
+    """`columns` has a list of them in SQL for each table that would infer its own."""
+    schemas = tuple((name.lower(), _schema_of(listed)) for name, listed in columns.items())
+    pairs = (tuple(variables.items()), tuple(udf_files.items()))
+    rehearsed = _compile(text, filename, base_folder, *pairs, schemas)
+    for name in columns:
+        one_of(name, rehearsed.sources, "source table")
+    return rehearsed
+
+
+def _schema_of(listed: str) -> pa.Schema:
+    try:
+        table = parse_script(f"CREATE TABLE t ({listed})", {})[0]
+        assert isinstance(table, CreateTable)
+        return stored_schema(table)
+    except SqlError as error:
+        advice = "List the columns as in: ts TIMESTAMP, zone TEXT"
+        raise mistake(f"{error.message} {advice}", listed) from None
+
+
+@functools.lru_cache(32)  # Tests share scripts, and UDF files are inspected in a new process.
+def _compile(
+    text: str,
+    filename: str,
+    base_folder: str,
+    variables: _Pairs,
+    udf_files: _Pairs,
+    schemas: tuple[tuple[str, pa.Schema], ...],
+) -> Rehearsed:
+    found = Rehearsed()
+
+    def build_and_note(build: Callable[[dict[str, str]], _Built], values: dict[str, str]) -> _Built:
+        built = _with_placeholders(build, values)
+        if isinstance(built, Sink):
+            found.sinks[built.table.name.lower()] = built
+        else:
+            found.sources[built.table.name.lower()] = built
+            _forbid_inference(built, dict(schemas))
+        return built
+
+    token = REHEARSAL.set(build_and_note)
+    try:
+        found.plan = compile_sql(
+            text,
+            filename=filename,
+            base_folder=base_folder,
+            variables=dict(variables),
+            udf_files=dict(udf_files),
+        )
+    finally:
+        REHEARSAL.reset(token)
+    for statement in parse_script(text, dict(variables)):
+        if isinstance(statement, CreateWorkflow):
+            found.workflows.append(statement.name.key)
+            found.metadata[statement.name.key] = {"completed_at": "completed_at"}
+        elif isinstance(statement, CreateTable) and statement.options:
+            declared = in_our_spelling(statement).columns
+            keys = {each.name.text: each.metadata.text for each in declared if each.metadata}
+            found.metadata[statement.name.key] = keys
+    return found
+
+
+def _with_placeholders(build: Callable[[dict[str, str]], _Built], values: dict[str, str]) -> _Built:
+    try:
+        return build(values)
+    except OptionError as error:
+        option = error.option
+        if not ENV_REFERENCE.search(values.get(option, "")):
+            raise
+        for placeholder in _PLACEHOLDERS:
+            with contextlib.suppress(_StillRefusedError):
+                filled = values | {option: ENV_REFERENCE.sub(placeholder, values[option])}
+                return _unless_refused(option, build, filled)
+        raise OptionError(option, f"{error} Set its variable to any value of that form.") from None
+
+
+class _StillRefusedError(Exception):
+    pass
+
+
+def _unless_refused(
+    option: str, build: Callable[[dict[str, str]], _Built], values: dict[str, str]
+) -> _Built:
+    try:
+        return _with_placeholders(build, values)
+    except OptionError as error:
+        if error.option == option:
+            raise _StillRefusedError from None
+        raise
+
+
+def _forbid_inference(source: Source[Any], schemas: Mapping[str, pa.Schema]) -> None:
+    """It would read the real source, unless the connector or the format fixes the columns."""
+    options, name = dict(source.options), source.table.name
+    is_raw = options.get("format") in RAW_TYPES or options.get("json_unstructured")
+    if is_raw or isinstance(source, _HAVE_FIXED_COLUMNS):
+        return
+
+    def given_schema() -> pa.Schema:
+        if name.lower() not in schemas:
+            raise UsageError(
+                "its columns would be inferred from the real source, which a test does not touch. "
+                f'List them in the test, as in columns: {{"{name}": "id BIGINT, name TEXT"}}'
+            )
+        return schemas[name.lower()]
+
+    source.infer_schema = given_schema  # type: ignore[method-assign]

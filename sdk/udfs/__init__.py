@@ -1,0 +1,1 @@
+"""Declaring Python functions, and handing them to a pipeline or a query."""

@@ -1,0 +1,1 @@
+"""One attempt on one worker: preparing its connectors and deploying its tasks."""

@@ -1,0 +1,1 @@
+"""The shuffle: channels between tasks, within a worker and over Arrow Flight."""

@@ -1,0 +1,146 @@
+"""GROUP BY without a window. When a group changes, its row is retracted and inserted again."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow.changes.changelog import Changes
+from tailrace.dataflow.kernels import aggregates, buffers
+from tailrace.dataflow.kernels import rows as kernels
+from tailrace.dataflow.kernels.buffers import column_of, take
+from tailrace.dataflow.kernels.hashing import HashRange
+from tailrace.dataflow.plan.schemas import schema_from_bytes
+from tailrace.protos.plan_pb2 import Accumulator, Node
+from tailrace.worker.operators.aggregate.group_totals import Totals
+from tailrace.worker.operators.aggregate.group_values import (
+    Bits,
+    FloatSum,
+    GroupValues,
+    Keys,
+    Moments,
+    Multiset,
+)
+from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
+from tailrace.worker.operators.batching import BatchingOperator, Keyed
+
+
+class GroupAggregate(BatchingOperator):
+    def __init__(self, node: Node, context: Context) -> None:
+        super().__init__(node, context)
+        self._plan = plan = node.group_aggregate
+        self._retracts = context.inputs[0].updating
+        self._input_types = context.input_types()
+        names = schema_from_bytes(context.inputs[0].schema).names
+        self._arguments = [names.index(a.column) if a.column else None for a in plan.accumulators]
+        result_types = self._schema.types[plan.key_count :]
+        key_types = self._input_types[: plan.key_count]
+
+        self._values: dict[int, GroupValues] = {}
+        for number, (each, place) in enumerate(
+            zip(plan.accumulators, self._arguments, strict=True)
+        ):
+            open_table = partial(context.store.table, node.state.name, part=str(number))
+            function, kind = each.function, result_types[number]
+            if function == Accumulator.MOMENTS:
+                self._values[number] = Moments(open_table, key_types)
+            elif function == Accumulator.SUM and pa.types.is_floating(kind):
+                self._values[number] = FloatSum(open_table, key_types)
+            elif function == Accumulator.LIST or (
+                self._retracts and function not in (Accumulator.COUNT, Accumulator.SUM)
+            ):
+                assert place is not None
+                value_type = self._input_types[place]
+                keeper = Bits if function in aggregates.BITWISE else Multiset
+                self._values[number] = keeper(open_table, key_types, function, value_type, kind)
+        self._totalled = [n for n in range(len(plan.accumulators)) if n not in self._values]
+        # The first total says whether there is such a group.
+        self._totals = Totals(
+            partial(context.store.table, node.state.name),
+            key_types,
+            [Accumulator.COUNT, *(plan.accumulators[n].function for n in self._totalled)],
+            [pa.int64(), *(result_types[n] for n in self._totalled)],
+            cancels=self._retracts,
+        )
+        self._has_lists = any(each.function == Accumulator.LIST for each in plan.accumulators)
+        self._may_owe_a_row = not plan.key_count and bool(plan.accumulators)
+
+    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        yield from super().flush(is_consistent=is_consistent)
+        if is_consistent and self._may_owe_a_row:
+            self._may_owe_a_row = False
+            nothing = [pa.nulls(1, kind) for kind in self._input_types]
+            yield from self.apply(0, Changes(nothing, np.zeros(1, np.int64)))
+
+    def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
+        keyed = Keyed(changes, self._plan.key_count)
+        keys, groups = keyed.keys, keyed.groups
+        old_totals = self._totals.read(keys, groups.count)
+        old_sizes = buffers.numbers(old_totals[0])
+        growth = groups.reduce(np.add, changes.weights, 0)
+        if not self._plan.key_count and self._plan.accumulators:
+            growth += old_sizes == 0  # Counted once extra, the only group never goes.
+        partials = [column_of(growth, pa.int64())]
+        partials += [self._partial(number, changes, groups) for number in self._totalled]
+        existed, exists = old_sizes > 0, old_sizes + growth > 0
+
+        if not (self._plan.accumulators or self._retracts):
+            unseen = np.flatnonzero(~existed)
+            self._totals.add(keys, partials, unseen)
+            yield from self.emit(Changes(keys, np.ones(groups.count, np.int64)).take(unseen))
+            return
+
+        old = dict(zip(self._totalled, old_totals[1:], strict=True))
+        new_totals = self._totals.combined(old_totals, partials)
+        new = dict(zip(self._totalled, new_totals[1:], strict=True))
+        self._totals.add(keys, partials)
+        for number, values in self._values.items():
+            old[number] = values.read(keys, groups.count)
+            argument = changes.columns[self._arguments[number] or 0]
+            rows = np.flatnonzero(argument.is_valid())
+            values.add(keys, groups.labels[rows], take(argument, rows), changes.weights[rows])
+            new[number] = values.read(keys, groups.count)
+
+        before, after = ([results[n] for n in sorted(results)] for results in (old, new))
+        is_same = existed & exists
+        if self._has_lists:  # Too dear to compare, and changed by nearly every row.
+            is_same &= not changes.weights.any()
+        else:
+            is_same &= kernels.equal(before, after, groups.count)
+        ones = np.ones(groups.count, np.int64)
+        retracted = Changes([*keys, *before], -ones).where(existed & ~is_same)
+        inserted = Changes([*keys, *after], ones).where(exists & ~is_same)
+        yield from self.emit(Changes.together(retracted, inserted))
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        keys, (sizes, *totals) = self._totals.scan(hashes)
+        if count := len(sizes):
+            rows = Changes(self._rows_of(keys, totals, count), np.ones(count, np.int64))
+            yield from self.emit(rows.where(buffers.numbers(sizes) > 0))
+
+    def current_rows(self) -> Iterator[list[pa.Array]]:
+        """The row that was last emitted for each group, some groups at a time."""
+        key_count = self._plan.key_count
+        for rows in self._totals.in_parts(MAX_BATCH_ROWS):
+            rows = rows.filter(buffers.numbers(rows.column(key_count)) > 0)
+            if rows.num_rows:
+                keys, totals = rows.columns[:key_count], rows.columns[key_count + 1 :]
+                yield self._rows_of(keys, totals, rows.num_rows)
+
+    def _rows_of(self, keys: Keys, totals: list[pa.Array], count: int) -> list[pa.Array]:
+        results = dict(zip(self._totalled, totals, strict=True))
+        results |= {number: values.read(keys, count) for number, values in self._values.items()}
+        return [*keys, *(results[n] for n in sorted(results))]
+
+    def _partial(self, number: int, changes: Changes, groups: kernels.Labels) -> pa.Array:
+        function, place = self._plan.accumulators[number].function, self._arguments[number]
+        values, weights = None if place is None else changes.columns[place], changes.weights
+        if values is not None and function == Accumulator.COUNT:
+            counted = values.fill_null(0) if self._plan.takes_partials else values.is_valid()
+            weights = weights * buffers.numbers(counted)
+        if function == Accumulator.COUNT:
+            return column_of(groups.reduce(np.add, weights, 0), pa.int64())
+        if self._retracts:
+            values = aggregates.weighted(values, weights)
+        return aggregates.combine(function, values, groups)

@@ -1,0 +1,1 @@
+"""Operators that normalise, check and materialise changelogs."""

@@ -1,0 +1,1 @@
+"""Regular, interval, temporal and lookup joins."""

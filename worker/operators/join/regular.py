@@ -1,0 +1,160 @@
+"""A join whose result is always that of the rows so far. Each side keeps all its rows."""
+
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow.changes.changelog import Changes
+from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Bools, column_of
+from tailrace.dataflow.kernels.hashing import HashRange
+from tailrace.dataflow.kernels.rows import Spans
+from tailrace.protos import plan_pb2 as pb
+from tailrace.worker.operators.base import Context, Rows
+from tailrace.worker.operators.batching import BatchingOperator, Keyed
+from tailrace.worker.operators.join.pairing import Pairing, spans_by_label
+from tailrace.worker.operators.join.side import JoinSide, Stored
+
+_LEFT_ONLY = (pb.Join.SEMI, pb.Join.ANTI, pb.Join.MARK)
+_COUNTING_SIDES = {
+    pb.Join.INNER: (),
+    pb.Join.RIGHT: (1,),
+    pb.Join.FULL: (0, 1),
+    **dict.fromkeys((pb.Join.LEFT, *_LEFT_ONLY), (0,)),
+}
+
+
+class Join(BatchingOperator):
+    _emits_unmatched_at_once: ClassVar = True
+
+    def __init__(self, node: pb.Node, context: Context) -> None:
+        super().__init__(node, context)
+        self._plan = plan = node.join
+        self._key_count = len(plan.nulls_match)
+        self._sides = [
+            JoinSide(
+                partial(context.store.table, node.state.name, part=name),
+                context.input_types(port),
+                self._key_count,
+                is_updating=context.inputs[port].updating,
+                counts_matches=port in _COUNTING_SIDES[plan.kind],
+                is_timed=plan.HasField("interval"),
+            )
+            for port, name in enumerate(("left", "right"))
+        ]
+        self._pairing = Pairing(plan, [side.types for side in self._sides], context)
+        # They match nothing, but are in the result, which an edit may have to retract.
+        is_whole = node.state.meaning and not node.state.lacks_null_keys
+        self._stores_null_keys = is_whole and node.updating and plan.kind != pb.Join.SEMI
+
+    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        yield from super().flush(is_consistent=is_consistent)
+        if is_consistent:
+            self._pairing.settle()
+
+    def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
+        ours, theirs = self._sides[port], self._sides[1 - port]
+        if self._is_weighted[port]:
+            changes = changes.net()
+        can_match = self._pairing.can_match(changes.columns, len(changes))
+        if not can_match.all():
+            if ours.counts_matches:
+                yield from self._add_hopeless(port, changes.where(~can_match))
+            changes = changes.where(can_match)
+        if self._lacks_rows and self._is_weighted[port]:
+            changes = self._without_expired(ours, changes)
+        if not len(changes):
+            return
+
+        stored, candidates = self._candidates(port, changes)
+        matches, gained = yield from self._pair(port, changes, stored.rows, candidates)
+        if port in self._expiry.resent_ports:
+            ours.add_once(changes)
+        else:
+            ours.add(changes, changes.weights * matches)
+        if ours.counts_matches:
+            yield from self._emit_now(port, changes, matches > 0)
+        if theirs.counts_matches:
+            gained *= stored.rows.weights
+            theirs.add_pairs(stored.rows, gained)
+            was_matched = stored.pairs > 0
+            flipped = np.flatnonzero(was_matched != (stored.pairs + gained > 0))
+            rows = stored.rows.take(flipped)
+            yield from self._emit_now(1 - port, -rows, was_matched[flipped])
+            yield from self._emit_now(1 - port, rows, ~was_matched[flipped])
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        for port, side in enumerate(self._sides):
+            stored = side.parse(side.table.scan(hashes=hashes))
+            if side.counts_matches:
+                yield from self._emit_alone(port, stored.rows, stored.pairs > 0)
+            if port == 0 and self._plan.kind not in _LEFT_ONLY:
+                rows = stored.rows.where(
+                    self._pairing.can_match(stored.rows.columns, len(stored.rows))
+                )
+                if len(rows):
+                    theirs, candidates = self._candidates(port, rows)
+                    yield from self._pair(port, rows, theirs.rows, candidates)
+
+    def _add_hopeless(self, port: int, changes: Changes) -> Iterator[Rows]:
+        if self._stores_null_keys:
+            if self._lacks_rows and self._is_weighted[port]:
+                changes = self._without_expired(self._sides[port], changes)
+            self._sides[port].add(changes, np.zeros_like(changes.weights))
+        return self._emit_alone(port, changes, np.zeros(len(changes), np.bool_))
+
+    def _without_expired(self, side: JoinSide, changes: Changes) -> Changes:
+        """Less the retractions of rows that expired before their key came back."""
+        retractions = changes.where(changes.weights < 0)
+        if not len(retractions):
+            return changes
+        keyed = Keyed(retractions, self._key_count)
+        _, rows = side.table.seek(keyed.keys, keyed.groups.count)
+        left = Changes.together(side.parse(rows).rows, retractions).net()
+        return Changes.together(changes, -left.where(left.weights < 0)).net()
+
+    def _candidates(self, port: int, changes: Changes) -> tuple[Stored, Spans]:
+        """Rows of the other side, and for each change the stretch of them that it may match."""
+        keyed, theirs = Keyed(changes, self._key_count), self._sides[1 - port]
+        probes, rows = theirs.table.seek(keyed.keys, keyed.groups.count)
+        return theirs.parse(rows), spans_by_label(probes, keyed.groups.labels)
+
+    def _pair(
+        self, port: int, changes: Changes, stored: Changes, candidates: Spans
+    ) -> Generator[Rows, None, tuple[Int64s, Int64s]]:
+        """Emit the pairs that match. Returns the weight that each change, and each row, met."""
+        if self._plan.kind in _LEFT_ONLY and not self._plan.condition:  # No pair is needed.
+            steps = np.zeros(len(stored) + 1, np.int64)
+            np.add.at(steps, candidates.starts, changes.weights)
+            np.subtract.at(steps, candidates.ends, changes.weights)
+            return candidates.reduce(np.add, stored.weights, 0), np.cumsum(steps[:-1])
+        matches, gained = np.zeros(len(changes), np.int64), np.zeros(len(stored), np.int64)
+        for ours, theirs in self._pairing.matches(
+            port, changes.columns, stored.columns, candidates, (changes.weights, stored.weights)
+        ):
+            if self._plan.kind != pb.Join.INNER:
+                np.add.at(matches, ours, stored.weights[theirs])
+                np.add.at(gained, theirs, changes.weights[ours])
+            if self._plan.kind not in _LEFT_ONLY:
+                columns = self._pairing.paired(
+                    port, (changes.columns, ours), (stored.columns, theirs)
+                )
+                yield from self.emit(
+                    Changes(columns, changes.weights[ours] * stored.weights[theirs])
+                )
+        return matches, gained
+
+    def _emit_now(self, port: int, rows: Changes, is_matched: Bools) -> Iterator[Rows]:
+        if self._emits_unmatched_at_once or self._plan.kind == pb.Join.SEMI:
+            yield from self._emit_alone(port, rows, is_matched)
+
+    def _emit_alone(self, port: int, rows: Changes, is_matched: Bools) -> Iterator[Rows]:
+        """What rows of one side add to the result by themselves."""
+        marks = [column_of(is_matched, pa.bool_())] if self._plan.kind == pb.Join.MARK else []
+        if not marks:
+            rows = rows.where(is_matched == (self._plan.kind == pb.Join.SEMI))
+        columns = self._pairing.alone(port, rows.columns, len(rows))
+        yield from self.emit(Changes([*columns, *marks], rows.weights))

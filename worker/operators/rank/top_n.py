@@ -1,0 +1,249 @@
+"""The first rows of each key."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.dataflow.changes.changelog import Changes
+from tailrace.dataflow.kernels import buffers
+from tailrace.dataflow.kernels import rows as kernels
+from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Bools, column_of, take
+from tailrace.dataflow.kernels.hashing import HashRange
+from tailrace.dataflow.plan.queries import arrival_place
+from tailrace.protos import plan_pb2 as pb
+from tailrace.worker.operators.base import Context, Operator, Rows, orders_of
+from tailrace.worker.operators.batching import BatchingOperator, Keyed
+from tailrace.worker.operators.rank.arrivals import Arrivals, full_order
+from tailrace.worker.state.layout import Layout, by_place
+
+# A local pass that keeps more than this share is not worth its sort, and is skipped for a while.
+_WORTHWHILE_SHARE, _BATCHES_SKIPPED = 0.7, 15
+
+
+class _Ranker:
+    def __init__(self, plan: pb.TopN, column_count: int) -> None:
+        self._plan = plan
+        self._ordered = slice(plan.key_count, plan.key_count + len(plan.orders))
+        self.goes_by_arrival = plan.HasField("arrival")
+        others = 0 if self.goes_by_arrival else column_count - self._ordered.stop
+        self._orders = orders_of(plan.orders) + (kernels.ASCENDING,) * others
+
+    def sort(
+        self, groups: kernels.Labels, columns: Sequence[pa.Array], stored_count: int = 0
+    ) -> tuple[Int64s, Bools]:
+        """The state table's order, and which rows differ from the one before in more than arrival.
+
+        Stored rows come first and in that order, then new ones as they arrived. So a stable sort
+        has no need to read their arrival.
+        """
+        if self._plan.arrival.descending:
+            new = np.arange(len(groups.labels) - 1, stored_count - 1, -1)
+            rows = np.concatenate([new, np.arange(stored_count)])
+            rows = rows[kernels.stable_order(groups.labels[rows], groups.count)]
+        else:
+            rows = kernels.stable_order(groups.labels, groups.count)
+        compared = columns[self._plan.key_count :][: len(self._orders)]
+        return kernels.sort_ties(rows, groups.labels[rows], compared, self._orders)
+
+    def rank(
+        self, groups: Int64s, columns: Sequence[pa.Array], order: Int64s, weights: Int64s
+    ) -> tuple[Int64s, Int64s]:
+        """For the rows in `order`: the rank of the first copy, and how many copies are kept.
+
+        `groups` and `weights` are already in that order.
+        """
+        is_first = np.append(True, groups[1:] != groups[:-1])[: len(groups)]
+        counted = weights
+        if self._plan.ranking != pb.TopN.ROW_NUMBER:
+            ordered = [take(column, order) for column in columns[self._ordered]]
+            leads = is_first | kernels.changes(ordered, len(order))
+            counted = (
+                leads.astype(np.int64) if self._plan.ranking == pb.TopN.DENSE_RANK else weights
+            )
+        before = np.cumsum(counted) - counted
+        ranks = before - np.maximum.accumulate(np.where(is_first, before, 0)) + 1
+        if self._plan.ranking == pb.TopN.ROW_NUMBER:
+            return ranks, np.clip(self._plan.limit + 1 - ranks, 0, weights)
+        ranks = ranks[np.maximum.accumulate(np.where(leads, np.arange(len(ranks)), 0))]
+        return ranks, np.where(ranks <= self._plan.limit, weights, 0)
+
+
+class LocalTopN(Operator):
+    """Takes out append-only rows that lose within their own batch, before the shuffle."""
+
+    def __init__(self, node: pb.Node, context: Context) -> None:
+        self._key_count = node.local_top_n.key_count
+        self._ranker = _Ranker(node.local_top_n, len(context.input_types()))
+        self._skips_left = 0
+
+    def on_rows(self, rows: Rows) -> Iterator[Rows]:
+        if self._skips_left:
+            self._skips_left -= 1
+            yield rows
+            return
+        columns, count = rows.batch.columns, rows.batch.num_rows
+        groups = kernels.group(columns[: self._key_count], count)
+        order, _ = self._ranker.sort(groups, columns)
+        _, kept = self._ranker.rank(groups.labels[order], columns, order, np.ones(count, np.int64))
+        if kept.sum() > _WORTHWHILE_SHARE * count:
+            self._skips_left = _BATCHES_SKIPPED
+        yield rows.take(np.sort(order[kept > 0]))
+
+
+class TopN(BatchingOperator):
+    """Keeps only the winners of append-only input. A retraction can call up any other row."""
+
+    def __init__(self, node: pb.Node, context: Context) -> None:
+        super().__init__(node, context)
+        self._plan = plan = node.top_n
+        schema = by_place(types := context.input_types(), weighted=True)
+        layout = Layout(schema, plan.key_count, full_order(plan), id_column=arrival_place(plan))
+        self._table = context.store.table(node.state.name, layout)
+        self._ranker = _Ranker(plan, len(types))
+        self._arrivals = Arrivals(plan, self._table)
+        self._depth = plan.limit + (plan.ranking != pb.TopN.ROW_NUMBER)
+
+    def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
+        changes = self._arrivals.numbered(changes)
+        keyed, schema = Keyed(changes, self._plan.key_count), self._table.layout.schema
+        old_groups, old = self._read(keyed.keys, keyed.groups.count)
+        if self._is_weighted[port]:
+            self._table.insert(changes.to_batch(schema))
+            new_groups, new = self._read(keyed.keys, keyed.groups.count)
+        else:
+            new_groups, new = keyed.groups.labels, changes
+
+        # Sorted together, each distinct row has a weight before the change and one after it.
+        both, groups = Changes.together(old, new), np.concatenate([old_groups, new_groups])
+        labels = kernels.Labels(groups, keyed.groups.count)
+        rows, differs = self._ranker.sort(labels, both.columns, len(old))
+        is_old, weights = rows < len(old), both.weights[rows]
+        stored, present = weights * is_old, weights * (~is_old | (not self._is_weighted[port]))
+        ties = None
+        if not differs.all():
+            equals = kernels.Labels(np.cumsum(differs) - 1, int(differs.sum()))
+            if self._ranker.goes_by_arrival:
+                ties = equals
+            else:
+                rows = rows[differs]
+                stored, present = (equals.reduce(np.add, each, 0) for each in (stored, present))
+        before, after = (self._rank(groups, both, rows, each) for each in (stored, present))
+        if not self._is_weighted[port]:
+            moved = np.flatnonzero(after[1] != stored)
+            kept = Changes(both.take(rows[moved]).columns, (after[1] - stored)[moved])
+            self._table.insert(kept.to_batch(schema))
+
+        yield from self._emit_difference(both, rows, before, after, ties)
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        stored = Changes.of(self._table.scan(hashes=hashes), weighted=True)
+        if count := len(stored):
+            groups = np.cumsum(
+                kernels.changes(stored.columns[: self._plan.key_count], count), dtype=np.int64
+            )
+            rows, nothing = np.arange(count), np.zeros(count, np.int64)
+            ranked = self._rank(groups, stored, rows, stored.weights)
+            yield from self._emit_difference(stored, rows, (nothing, nothing), ranked)
+
+    def _emit_difference(
+        self,
+        both: Changes,
+        rows: Int64s,
+        before: tuple[Int64s, Int64s],
+        after: tuple[Int64s, Int64s],
+        ties: kernels.Labels | None = None,
+    ) -> Iterator[Rows]:
+        """`ties` groups the rows that only their arrival puts in order."""
+        picks, ranks, weights = self._difference(before, after)
+
+        def changes_at(places: Int64s) -> Changes:
+            picked = rows[picks[places]]
+            columns = [take(column, picked) for column in both.columns]
+            columns += [take(ranks, places)] if self._plan.shows_rank else []
+            return self._arrivals.unnumbered(Changes(columns, weights[places]))
+
+        if ties and len(tied := _among_ties(ties, picks, weights)):
+            weights[tied] = _netted_weights(changes_at(tied))
+        if len(left := np.flatnonzero(weights)):
+            # In one batch, as a sink with a primary key expects a key's changes.
+            yield Rows(changes_at(left).to_batch(self._schema))
+
+    def _rank(
+        self, groups: Int64s, both: Changes, rows: Int64s, weights: Int64s
+    ) -> tuple[Int64s, Int64s]:
+        ranks, kept = np.zeros_like(weights), np.zeros_like(weights)
+        there = np.flatnonzero(weights > 0)
+        ranks[there], kept[there] = self._ranker.rank(
+            groups[rows[there]], both.columns, rows[there], weights[there]
+        )
+        return ranks, kept
+
+    def _difference(
+        self, before: tuple[Int64s, Int64s], after: tuple[Int64s, Int64s]
+    ) -> tuple[Int64s, pa.Array, Int64s]:
+        """Which rows to emit, with their ranks and weights. Retractions come first."""
+        numbers_copies = self._plan.shows_rank and self._plan.ranking == pb.TopN.ROW_NUMBER
+        if numbers_copies and np.maximum(before[1], after[1]).max(initial=0) > 1:
+            return self._difference_of_copies(before, after)
+        staying = np.minimum(before[1], after[1])
+        if self._plan.shows_rank:
+            staying *= before[0] == after[0]
+        lost, gained = before[1] - staying, after[1] - staying
+        gone, new = np.flatnonzero(lost), np.flatnonzero(gained)
+        ranks = column_of(np.append(before[0][gone], after[0][new]), pa.int64())
+        return np.append(gone, new), ranks, np.append(-lost[gone], gained[new])
+
+    def _difference_of_copies(
+        self, before: tuple[Int64s, Int64s], after: tuple[Int64s, Int64s]
+    ) -> tuple[Int64s, pa.Array, Int64s]:
+        """As `_difference`, where the copies of a row each have their own rank."""
+        parts = []
+        for sign, (ranks, kept) in ((-1, before), (1, after)):
+            ranked = [column_of(each, pa.int64()) for each in buffers.spread(ranks, kept)]
+            parts.append(Changes(ranked, np.full(len(ranked[0]), sign)))
+        netted = Changes.together(*parts).net()
+        return buffers.numbers(netted.columns[0]), netted.columns[1], netted.weights
+
+    def _read(self, keys: Sequence[pa.Array], count: int) -> tuple[Int64s, Changes]:
+        """At least the winners of each key, and whose each row is."""
+        depth = self._depth
+        if not self._is_weighted[0]:
+            probes, batch = self._table.seek(keys, count)
+            return probes, Changes.of(batch, weighted=True)
+        unsure, owners, parts = np.arange(count), [], []
+        while len(unsure):
+            sought = [take(key, unsure) for key in keys]
+            probes, batch = self._table.seek(sought, len(unsure), limit=depth)
+            rows = Changes.of(batch, weighted=True)
+            has_more = np.zeros(len(unsure), np.bool_)
+            if self._plan.ranking != pb.TopN.ROW_NUMBER:  # Ties may go on past what was read.
+                _, kept = self._ranker.rank(
+                    probes, rows.columns, np.arange(len(rows)), rows.weights
+                )
+                has_more = np.bincount(probes[kept > 0], minlength=len(unsure)) == depth
+            is_done = ~has_more[probes]
+            owners.append(unsure[probes[is_done]])
+            parts.append(rows.where(is_done))
+            unsure, depth = unsure[has_more], 2 * depth
+        return np.concatenate(owners), Changes.together(*parts)
+
+
+def _among_ties(ties: kernels.Labels, picks: Int64s, weights: Int64s) -> Int64s:
+    """The places of the changes that may cancel: those of a tie that both loses and gains a row."""
+    places = np.flatnonzero((ties.sizes() > 1)[ties.labels[picks]])
+    labels, is_gone = ties.labels[picks[places]], weights[places] < 0
+    loses, gains = np.zeros((2, ties.count), np.bool_)
+    loses[labels[is_gone]] = gains[labels[~is_gone]] = True
+    return places[(loses & gains)[labels]]
+
+
+def _netted_weights(changes: Changes) -> Int64s:
+    """To later steps, a row that replaces its equal is no change. Retractions stay first."""
+    equals, places = kernels.group_wide(changes.columns, len(changes)), np.arange(len(changes))
+    totals = equals.reduce(np.add, changes.weights, 0)
+    firsts = equals.reduce(np.minimum, places, len(places))
+    weights = np.zeros_like(changes.weights)
+    weights[np.where(totals < 0, firsts, equals.reduce(np.maximum, places, 0))] = totals
+    return weights

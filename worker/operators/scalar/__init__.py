@@ -1,0 +1,1 @@
+"""Operators that compute from one row at a time: projections, UNNEST and Python calls."""

@@ -1,0 +1,83 @@
+"""Volatile values on an updating edge, where a retraction must equal the row that it retracts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tailrace.dataflow.changes.changelog import Changes
+from tailrace.dataflow.kernels.buffers import Bools
+from tailrace.dataflow.plan.schemas import schema_from_bytes
+from tailrace.protos.plan_pb2 import Node
+from tailrace.worker.operators.base import Context, Rows, in_batches
+from tailrace.worker.operators.changelog.retraction_filter import RetractionFilter
+from tailrace.worker.operators.fallible import Fallible
+from tailrace.worker.operators.unsettled import Unsettled
+from tailrace.worker.state.expiry import KeyTimes
+
+
+class Memoize(RetractionFilter):
+    """A row that fails is not stored, so its retraction finds nothing to retract.
+
+    In state that lacks rows, later steps may still hold one whose result is gone, so a Python
+    function is called again for its retraction. That would be of no use for now() or random().
+    """
+
+    def __init__(self, node: Node, context: Context, body: Fallible) -> None:
+        super().__init__(node, context)
+        self._body = body
+        self._calls_again = node.remember.body.HasField("python_call")
+        self._rejects_rows = context.plan.rejects_failed_rows
+        self._input_schema = schema_from_bytes(context.inputs[0].schema)
+        self._unsettled = Unsettled(self._input_schema.names[:-1], context)
+
+    def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
+        changes = self._unsettled.net_with(changes)
+        if not len(changes):
+            return iter(())
+        probes, batch = self._table.seek(changes.columns, len(changes))
+        stored = Changes.of(batch, weighted=True)
+        # Other copies of a stored row may have been rejected.
+        results = [stored.weighing(np.maximum(changes.weights[probes], -stored.weights))]
+        is_unknown = np.ones(len(changes), np.bool_)
+        is_unknown[probes] = False
+        is_expired = self._may_have_expired(changes)
+        self._unsettled.add(changes.where(is_unknown & ~is_expired & (changes.weights < 0)))
+        new = changes.where(is_unknown & (changes.weights > 0))
+        for rows in in_batches(new.to_batch(self._input_schema)):
+            computed, failed = self._body.attempt(rows, finds_all=True)
+            results.append(Changes.of(computed.batch, weighted=True))
+            if failed:
+                failures = Changes.of(rows.batch, weighted=True).take(failed.rows)
+                self._unsettled.add(failures, failed.details)
+        difference = Changes.together(*results)
+        self._table.insert(difference.to_batch(self._table.layout.schema))
+
+        unmatched = changes.weights.copy()
+        unmatched[probes] += stored.weights
+        expired = changes.weighing(unmatched).where(is_expired & (unmatched < 0))
+        return self.emit(Changes.together(*self._computed_again(expired), difference))
+
+    def close(self) -> None:
+        self._body.close()
+
+    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        yield from super().flush(is_consistent=is_consistent)
+        if is_consistent:
+            self._unsettled.settle()
+
+    def _without_lost(self, held: KeyTimes, port: int, changes: Changes) -> Changes:
+        known = super()._without_lost(held, port, changes)
+        return changes if self._calls_again else known
+
+    def _may_have_expired(self, changes: Changes) -> Bools:
+        if self._held_keys and self._calls_again and self._rejects_rows:
+            # A row that came lately and has no result was rejected, though it might pass now.
+            return ~self._held_keys.knows(changes.columns)
+        return np.full(len(changes), self._lacks_rows and self._calls_again)
+
+    def _computed_again(self, retractions: Changes) -> Iterator[Changes]:
+        """One that fails is taken to have been rejected."""
+        if len(retractions):
+            for rows in in_batches(retractions.to_batch(self._input_schema)):
+                computed, _ = self._body.attempt(rows, finds_all=True)
+                yield Changes.of(computed.batch, weighted=True)

@@ -1,0 +1,1 @@
+"""Time windows: assigning rows to them, and aggregating them."""

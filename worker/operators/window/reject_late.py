@@ -1,0 +1,76 @@
+"""Sets aside rows that arrive after a result of theirs is final."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tailrace.dataflow.errors import RowError
+from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
+from tailrace.dataflow.text import shorten
+from tailrace.dataflow.times import BEGINNING, EARLIEST, FOREVER, LATEST
+from tailrace.protos.plan_pb2 import Node
+from tailrace.worker.operators.base import Context, Operator, Rows
+from tailrace.worker.operators.event_times import join_text, times_as_text, without_unusable_times
+from tailrace.worker.operators.window.grid import grid_of
+from tailrace.worker.rejects.policy import as_json
+
+_TIME = "the time that places the row in a window"
+
+
+class RejectLate(Operator):
+    """Judges each row by its own split's watermark, so batching and timing play no part."""
+
+    def __init__(self, node: Node, context: Context) -> None:
+        self._spec = node.reject_late
+        self._grid = grid_of(self._spec.window)
+        self._reject = context.reject
+        # The end of an earlier run's input closed windows that no split's watermark had reached.
+        self._closed_until_us = max(
+            (
+                state.closed_until_us
+                for state in context.restored
+                if state.state_name in self._spec.state_names and state.HasField("closed_until_us")
+            ),
+            default=BEGINNING,
+        )
+
+    def on_rows(self, rows: Rows) -> Iterator[Rows]:
+        column, window = self._spec.time_column, self._spec.window
+        if rows.origin:
+            rows = without_unusable_times(rows, column, _TIME)
+        times_us = as_microseconds(rows.batch.column(column))
+        if not rows.origin:
+            _check_usable(rows, times_us)
+        final_us = self._final_times(rows)
+        behind = np.flatnonzero(times_us < final_us)
+        ends_us = self._grid.end(self._grid.first_ending_after(times_us[behind]))
+        is_late = (ends_us <= final_us[behind]) & self._grid.covers(times_us[behind])
+        late = behind[is_late]
+        if len(late):
+            what = "results before " if window.size_us == 1 else "windows that end by "
+            details = join_text(
+                "its time is ",
+                times_as_text(times_us[late]),
+                f", but {what}",
+                times_as_text(final_us[late]),
+                " were already final",
+            )
+            if rows.origin:
+                rows.origin.reject_late(late, details)
+            else:
+                self._reject("late", rows.take(late).batch, details)
+            rows = rows.without(late)
+        yield rows
+
+    def _final_times(self, rows: Rows) -> Int64s:
+        if rows.origin is None or self._spec.lag_us == FOREVER:
+            return np.full(rows.batch.num_rows, self._closed_until_us)
+        watermarks_us = np.maximum(rows.origin.watermarks(), EARLIEST - 1)
+        final_us: Int64s = np.maximum(watermarks_us - self._spec.lag_us, self._closed_until_us)
+        return final_us
+
+
+def _check_usable(rows: Rows, times_us: Int64s) -> None:
+    for row in np.flatnonzero((times_us < EARLIEST) | (times_us > LATEST))[:1]:
+        shown = shorten(as_json(rows.batch.slice(row, 1))[0].as_py())
+        raise RowError(f"In this row, {_TIME} is NULL or outside the years 1 to 9999: {shown}")

@@ -1,0 +1,1 @@
+"""A worker's life: its sessions with controllers, its slots, and the attempts that it runs."""

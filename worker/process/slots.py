@@ -1,0 +1,76 @@
+"""A shared worker's slots and memory, and which controller holds what."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tailrace.dataflow.plan.resources import NO_ROOM, Resources
+from tailrace.protos.control_pb2 import RoomLedger
+
+
+@dataclass(eq=False)
+class Account:
+    """One connection's."""
+
+    tell: Callable[[RoomLedger], None]
+    answered: int = 0
+    held: dict[str, Resources] = field(default_factory=dict)
+
+
+class SlotTable:
+    """First come, first served. Every account is told of every change, in order."""
+
+    def __init__(self, capacity: Resources) -> None:
+        self._capacity = capacity
+        self._accounts: list[Account] = []
+        self._lock = threading.Lock()
+
+    def open(
+        self, greet: Callable[[RoomLedger], None], tell: Callable[[RoomLedger], None]
+    ) -> Account:
+        """`greet` gets the first ledger, and `tell` the rest. Neither may block."""
+        account = Account(tell)
+        with self._lock:
+            self._accounts.append(account)
+            greet(self._ledger_for(account))
+        return account
+
+    def hold(self, account: Account, pipeline: str, room: Resources) -> None:
+        with self._lock:
+            account.answered += 1
+            taken = _overlaid(self._accounts)
+            taken[pipeline] = taken.get(pipeline, NO_ROOM) | room
+            if not self._capacity.covers(sum(taken.values(), NO_ROOM)):
+                self._tell([account])
+                return
+            account.held[pipeline] = room
+            if room == NO_ROOM:
+                del account.held[pipeline]
+            self._tell(self._accounts)
+
+    def close(self, account: Account) -> None:
+        with self._lock:
+            self._accounts.remove(account)
+            if account.held:
+                self._tell(self._accounts)
+
+    def _tell(self, accounts: Iterable[Account]) -> None:
+        for account in accounts:
+            account.tell(self._ledger_for(account))
+
+    def _ledger_for(self, account: Account) -> RoomLedger:
+        others = _overlaid(each for each in self._accounts if each is not account)
+        return RoomLedger(
+            answered=account.answered,
+            own={pipeline: room.as_hold() for pipeline, room in account.held.items()},
+            others={pipeline: room.as_hold() for pipeline, room in others.items()},
+        )
+
+
+def _overlaid(accounts: Iterable[Account]) -> dict[str, Resources]:
+    """A pipeline's newer attempt displaces the older, so it needs only the largest of its holds."""
+    taken: dict[str, Resources] = {}
+    for account in accounts:
+        for pipeline, room in account.held.items():
+            taken[pipeline] = taken.get(pipeline, NO_ROOM) | room
+    return taken

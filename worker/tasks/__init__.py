@@ -1,0 +1,1 @@
+"""What every task has: its operator chain, sinks, meter, thread and checkpoints."""
