@@ -28,7 +28,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: server
-          image: &image tailrace:0.1.0
+          image: &image tailrace:0.2.0
           args: [serve, --scheduler, kubernetes, --host, 0.0.0.0]
           envFrom:
             - secretRef: {name: tailrace-env}

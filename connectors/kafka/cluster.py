@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from confluent_kafka import (
     Consumer,
@@ -32,6 +32,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.kafka.options import KafkaOptions
 from tailrace.connectors.kafka.properties import Properties
+from tailrace.connectors.kafka.topic import Topic, topic_id_of
 
 AnswerT = TypeVar("AnswerT")
 ClientT = TypeVar("ClientT")
@@ -42,8 +43,6 @@ _GRACE_SECONDS = 2.0
 _STEP_SECONDS = 0.02
 # The client aborts the process if a request to a group's coordinator times out, so we time it.
 _NO_TIMEOUT_SECONDS = 3600.0
-# What a broker without topic ids gives, as the client prints it.
-_NO_TOPIC_ID = "A" * 22
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 _NOT_ALLOWED = (
@@ -60,12 +59,6 @@ class NotAllowedError(TailraceError):
 
 class NoTopicError(TailraceError):
     pass
-
-
-class Topic(NamedTuple):
-    id: str | None
-    """A topic that is deleted and created again has another."""
-    partitions: range
 
 
 class Cluster:
@@ -383,8 +376,3 @@ class Cluster:
 def _names_controller(listing: Any) -> bool:
     """The client sends most requests to a controller, and some stand-ins for Kafka name none."""
     return listing.controller_id in listing.brokers
-
-
-def topic_id_of(text: str | None) -> str | None:
-    """A topic's id, or None if the broker had none."""
-    return None if text == _NO_TOPIC_ID else text

@@ -23,7 +23,7 @@ class Marker:
         owner, lineage, _, number, _, *version = writer.split("-")
         # The same script at the same path on another machine has our owner, but not our lineage.
         self.group = f"{prefix}-marker-{owner}-{lineage}-{number}"
-        # A writer of release c066ec5 has its own group, whose offset counts its parcels.
+        # A writer of release 0.1.0 has its own group, whose offset counts its parcels.
         self._first_group = None if version else f"{prefix}-{writer}"
         self._clients: dict[str, Consumer] = {}
         self._may_delete = True

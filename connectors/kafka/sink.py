@@ -108,7 +108,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         [records] = rows.combine_chunks().to_batches()
         refusals = Refusals(self.runtime.folder, parcel, records, self._reject_records)
         self._publisher(parcel.writer).publish(parcel, records, refusals)
-        # Once a later parcel is done, no ticket of release c066ec5 needs its marker.
+        # Once a later parcel is done, no ticket of release 0.1.0 needs its marker.
         if parcel.number == 1 and parcel.attempt > 1 and parcel.writer.endswith(_VERSION):
             with contextlib.suppress(TailraceError):
                 for group in self._first_markers(self.runtime.scope):
@@ -160,7 +160,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
             vars(self).pop("_cluster").close()
 
     def _first_markers(self, scope: Scope) -> dict[str, int]:
-        """The offset in this topic of each group that a writer of release c066ec5 has left."""
+        """The offset in this topic of each group that a writer of release 0.1.0 has left."""
         start = f"{self.options.transactional_id_prefix}-{scope.owner}-"
         with contextlib.suppress(TailraceError):
             own = (group for group in self._cluster.groups() if group.startswith(start))

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Self
 
 from tailrace.connectors import Split, TailraceError
 from tailrace.connectors.kafka.bounds import Bound, Offsets, Time, end_of, start_of
-from tailrace.connectors.kafka.cluster import topic_id_of
 from tailrace.connectors.kafka.options import KafkaSourceOptions
+from tailrace.connectors.kafka.topic import Topic, topic_id_of
 
 if TYPE_CHECKING:
-    from tailrace.connectors.kafka.cluster import Cluster, Topic
+    from tailrace.connectors.kafka.cluster import Cluster
 
 
 READ_ANEW = (

@@ -43,7 +43,7 @@ class Position:
     read: dict[str, int] = field(default_factory=dict)
     """How many of each receiver's messages have been read."""
     total: int = 0
-    """How many have been read in all. Release c066ec5 did not count them."""
+    """How many have been read in all. Release 0.1.0 did not count them."""
 
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()

@@ -27,7 +27,7 @@ class FeedPosition(NamedTuple):
     """Where a feed's reader is, in its log and at the server."""
 
     lineage: str
-    """Whose log it is in. Empty before the first reader, and from release c066ec5."""
+    """Whose log it is in. Empty before the first reader, and from release 0.1.0."""
     in_log: Position
     was_reached: bool
     """Whether the server has ever answered."""

@@ -100,7 +100,7 @@ class PollingSource(FeedSource[PollingOptions]):
         is_known = self.options.emit_behavior == "changed" and digest == last_digest
         if is_known and not count:
             return
-        # Release c066ec5 could stop within a response, and noted how many of its messages it had.
+        # Release 0.1.0 could stop within a response, and noted how many of its messages it had.
         found = bodies.contents_of(body, self.options.format).messages if body else None
         messages = found.slice(int(count) if is_known else 0).to_pylist() if found else []
         marks = [NO_MARK] * (len(messages) - 1) + [MARK % (digest, b"")] * bool(messages)

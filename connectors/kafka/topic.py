@@ -1,0 +1,19 @@
+"""A topic as its brokers describe it. This module loads without the Kafka client."""
+
+from typing import NamedTuple
+
+# What a broker without topic ids gives, as the client prints it.
+_NO_TOPIC_ID = "A" * 22
+
+
+class Topic(NamedTuple):
+    """A topic's id and partitions."""
+
+    id: str | None
+    """A topic that is deleted and created again has another."""
+    partitions: range
+
+
+def topic_id_of(text: str | None) -> str | None:
+    """A topic's id, or None if the broker had none."""
+    return None if text == _NO_TOPIC_ID else text
