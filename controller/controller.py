@@ -49,16 +49,16 @@ class Controller:
         drivers = list(self.drivers.values())
         for driver in drivers:
             driver.close()
-        chores = [driver.chores.finish(_CHORE_SECONDS) for driver in drivers]
+        chores = [driver.housekeeping.finish(_CHORE_SECONDS) for driver in drivers]
         await asyncio.gather(self.scheduler.close(), *chores)
         await self.service.stop()
 
     def add(self, stored: StoredPipeline) -> Driver:
         """It pursues its stored intent from now on."""
-        recorder = EffectExecutor(
+        executor = EffectExecutor(
             self.folder.store(stored.id, stored.owner), self.folder.archive(stored)
         )
-        driver = Driver(stored, recorder, self.scheduler, self.service, self._echo)
+        driver = Driver(stored, executor, self.scheduler, self.service, self._echo)
         self.drivers[stored.id] = driver
         self.scheduler.adopt(stored.id, stored.name)
         driver.begin()

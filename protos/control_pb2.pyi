@@ -9,28 +9,28 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerMessage(_message.Message):
-    __slots__ = ("hello", "heartbeat", "report", "leaving", "ledger")
+    __slots__ = ("hello", "heartbeat", "report", "leaving", "reservations")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
-    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    RESERVATIONS_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     heartbeat: Heartbeat
     report: Report
     leaving: Leaving
-    ledger: RoomLedger
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., leaving: _Optional[_Union[Leaving, _Mapping]] = ..., ledger: _Optional[_Union[RoomLedger, _Mapping]] = ...) -> None: ...
+    reservations: ReservationTable
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., leaving: _Optional[_Union[Leaving, _Mapping]] = ..., reservations: _Optional[_Union[ReservationTable, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("worker", "host", "pid", "slots", "flight_url", "memory_bytes", "ledger", "address", "cores")
+    __slots__ = ("worker", "host", "pid", "slots", "flight_url", "memory_bytes", "reservations", "address", "cores")
     WORKER_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     FLIGHT_URL_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
-    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    RESERVATIONS_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CORES_FIELD_NUMBER: _ClassVar[int]
     worker: str
@@ -39,12 +39,12 @@ class Hello(_message.Message):
     slots: int
     flight_url: str
     memory_bytes: int
-    ledger: RoomLedger
+    reservations: ReservationTable
     address: str
     cores: int
-    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., ledger: _Optional[_Union[RoomLedger, _Mapping]] = ..., address: _Optional[str] = ..., cores: _Optional[int] = ...) -> None: ...
+    def __init__(self, worker: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., slots: _Optional[int] = ..., flight_url: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., reservations: _Optional[_Union[ReservationTable, _Mapping]] = ..., address: _Optional[str] = ..., cores: _Optional[int] = ...) -> None: ...
 
-class Hold(_message.Message):
+class Reservation(_message.Message):
     __slots__ = ("slots", "memory_bytes")
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -52,29 +52,29 @@ class Hold(_message.Message):
     memory_bytes: int
     def __init__(self, slots: _Optional[int] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
 
-class RoomLedger(_message.Message):
+class ReservationTable(_message.Message):
     __slots__ = ("answered", "own", "others")
     class OwnEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
-        value: Hold
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
+        value: Reservation
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Reservation, _Mapping]] = ...) -> None: ...
     class OthersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
-        value: Hold
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Hold, _Mapping]] = ...) -> None: ...
+        value: Reservation
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Reservation, _Mapping]] = ...) -> None: ...
     ANSWERED_FIELD_NUMBER: _ClassVar[int]
     OWN_FIELD_NUMBER: _ClassVar[int]
     OTHERS_FIELD_NUMBER: _ClassVar[int]
     answered: int
-    own: _containers.MessageMap[str, Hold]
-    others: _containers.MessageMap[str, Hold]
-    def __init__(self, answered: _Optional[int] = ..., own: _Optional[_Mapping[str, Hold]] = ..., others: _Optional[_Mapping[str, Hold]] = ...) -> None: ...
+    own: _containers.MessageMap[str, Reservation]
+    others: _containers.MessageMap[str, Reservation]
+    def __init__(self, answered: _Optional[int] = ..., own: _Optional[_Mapping[str, Reservation]] = ..., others: _Optional[_Mapping[str, Reservation]] = ...) -> None: ...
 
 class Pulse(_message.Message):
     __slots__ = ("patience_seconds",)
@@ -91,11 +91,11 @@ class Leaving(_message.Message):
     def __init__(self) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settle", "survey", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "hold", "pulse", "read_now", "drop_splits", "check_sinks")
+    __slots__ = ("pipeline", "attempt", "recommit", "enumerate_splits", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "reserve", "pulse", "read_now", "drop_splits", "check_sinks")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
-    SETTLE_FIELD_NUMBER: _ClassVar[int]
-    SURVEY_FIELD_NUMBER: _ClassVar[int]
+    RECOMMIT_FIELD_NUMBER: _ClassVar[int]
+    ENUMERATE_SPLITS_FIELD_NUMBER: _ClassVar[int]
     DEPLOY_FIELD_NUMBER: _ClassVar[int]
     BEGIN_FIELD_NUMBER: _ClassVar[int]
     ADD_SPLITS_FIELD_NUMBER: _ClassVar[int]
@@ -103,15 +103,15 @@ class Order(_message.Message):
     BARRIER_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
-    HOLD_FIELD_NUMBER: _ClassVar[int]
+    RESERVE_FIELD_NUMBER: _ClassVar[int]
     PULSE_FIELD_NUMBER: _ClassVar[int]
     READ_NOW_FIELD_NUMBER: _ClassVar[int]
     DROP_SPLITS_FIELD_NUMBER: _ClassVar[int]
     CHECK_SINKS_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
-    settle: Settle
-    survey: Survey
+    recommit: Recommit
+    enumerate_splits: EnumerateSplits
     deploy: Deploy
     begin: Begin
     add_splits: AddSplits
@@ -119,19 +119,19 @@ class Order(_message.Message):
     barrier: Barrier
     commit: Commit
     cancel: Cancel
-    hold: Hold
+    reserve: Reservation
     pulse: Pulse
     read_now: ReadNow
     drop_splits: ObsoleteSplits
     check_sinks: CheckSinks
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., read_now: _Optional[_Union[ReadNow, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., check_sinks: _Optional[_Union[CheckSinks, _Mapping]] = ...) -> None: ...
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., recommit: _Optional[_Union[Recommit, _Mapping]] = ..., enumerate_splits: _Optional[_Union[EnumerateSplits, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., reserve: _Optional[_Union[Reservation, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., read_now: _Optional[_Union[ReadNow, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., check_sinks: _Optional[_Union[CheckSinks, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("pipeline", "attempt", "settled", "surveyed", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete", "limit_reached", "sinks_checked")
+    __slots__ = ("pipeline", "attempt", "recommitted", "enumerated", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete", "limit_reached", "sinks_checked")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
-    SETTLED_FIELD_NUMBER: _ClassVar[int]
-    SURVEYED_FIELD_NUMBER: _ClassVar[int]
+    RECOMMITTED_FIELD_NUMBER: _ClassVar[int]
+    ENUMERATED_FIELD_NUMBER: _ClassVar[int]
     DEPLOYED_FIELD_NUMBER: _ClassVar[int]
     SPLITS_FOUND_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
@@ -148,8 +148,8 @@ class Report(_message.Message):
     SINKS_CHECKED_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
-    settled: Settled
-    surveyed: Surveyed
+    recommitted: Recommitted
+    enumerated: SplitsEnumerated
     deployed: Deployed
     splits_found: _checkpoint_pb2.SourceSnapshot
     progress: WorkerProgress
@@ -164,7 +164,7 @@ class Report(_message.Message):
     splits_obsolete: ObsoleteSplits
     limit_reached: str
     sinks_checked: SinksChecked
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., settled: _Optional[_Union[Settled, _Mapping]] = ..., surveyed: _Optional[_Union[Surveyed, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., progress: _Optional[_Union[WorkerProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ..., splits_obsolete: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., limit_reached: _Optional[str] = ..., sinks_checked: _Optional[_Union[SinksChecked, _Mapping]] = ...) -> None: ...
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., recommitted: _Optional[_Union[Recommitted, _Mapping]] = ..., enumerated: _Optional[_Union[SplitsEnumerated, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., progress: _Optional[_Union[WorkerProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ..., splits_obsolete: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., limit_reached: _Optional[str] = ..., sinks_checked: _Optional[_Union[SinksChecked, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("plan", "owner", "lineage", "url", "name", "is_first_start", "is_scheduled")
@@ -184,7 +184,7 @@ class Job(_message.Message):
     is_scheduled: bool
     def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ..., name: _Optional[str] = ..., is_first_start: bool = ..., is_scheduled: bool = ...) -> None: ...
 
-class Settle(_message.Message):
+class Recommit(_message.Message):
     __slots__ = ("job", "tickets", "remove_earlier_output", "remove_earlier_rejects", "checkpoint", "current")
     JOB_FIELD_NUMBER: _ClassVar[int]
     TICKETS_FIELD_NUMBER: _ClassVar[int]
@@ -200,7 +200,7 @@ class Settle(_message.Message):
     current: _plan_pb2.Plan
     def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., tickets: _Optional[_Iterable[_Union[_checkpoint_pb2.Ticket, _Mapping]]] = ..., remove_earlier_output: bool = ..., remove_earlier_rejects: bool = ..., checkpoint: _Optional[int] = ..., current: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ...) -> None: ...
 
-class Settled(_message.Message):
+class Recommitted(_message.Message):
     __slots__ = ("checkpoint",)
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     checkpoint: int
@@ -224,7 +224,7 @@ class SinksChecked(_message.Message):
     problems: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, number: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class Survey(_message.Message):
+class EnumerateSplits(_message.Message):
     __slots__ = ("job", "known", "refuse_earlier_output", "dropped", "check_removal")
     JOB_FIELD_NUMBER: _ClassVar[int]
     KNOWN_FIELD_NUMBER: _ClassVar[int]
@@ -238,7 +238,7 @@ class Survey(_message.Message):
     check_removal: bool
     def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., known: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., refuse_earlier_output: bool = ..., dropped: _Optional[_Iterable[_Union[_plan_pb2.ConnectorTable, _Mapping]]] = ..., check_removal: bool = ...) -> None: ...
 
-class Surveyed(_message.Message):
+class SplitsEnumerated(_message.Message):
     __slots__ = ("found", "obsolete", "traits")
     FOUND_FIELD_NUMBER: _ClassVar[int]
     OBSOLETE_FIELD_NUMBER: _ClassVar[int]

@@ -33,10 +33,9 @@ from tailrace.controller.protocol.transitions import drop_attempt
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.tasks import spawn
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.process.threads import run_in_own_thread, spawn
 from tailrace.protos.control_pb2 import Order, SinksChecked
 
 Echo = Callable[["Driver", Log], None]
@@ -46,7 +45,7 @@ class Driver:
     def __init__(
         self,
         stored: StoredPipeline,
-        recorder: EffectExecutor,
+        executor: EffectExecutor,
         scheduler: Scheduler,
         service: WorkerService,
         echo: Echo,
@@ -55,8 +54,8 @@ class Driver:
         self.controller, self.owner = stored.controller, stored.owner
         self.state = stored.loaded()
         self.progress = Progress(stored.latest)
-        self.store, self.archive = recorder.store, recorder.archive
-        self.chores = Housekeeping(stored.name, recorder.store, recorder.archive)
+        self.store, self.storage = executor.store, executor.storage
+        self.housekeeping = Housekeeping(stored.name, executor.store, executor.storage)
         self.is_being_deleted = False
         """Its row may be gone, so it must stay at rest."""
         self.is_closed = False
@@ -65,7 +64,7 @@ class Driver:
         self.sinks_checked = SinksChecked()
         """The latest answer about an update's sinks."""
         self._is_served = stored.is_served
-        self._recorder = recorder
+        self._executor = executor
         self._scheduler = scheduler
         self._service = service
         self._echo = echo
@@ -104,7 +103,7 @@ class Driver:
         self._service.send(worker, addressed)
 
     def log(self, line: Log) -> None:
-        entry = self.chores.log(line)
+        entry = self.housekeeping.log(line)
         if line.level == "error":
             self.progress.errors.append(entry)
         self._echo(self, line)
@@ -113,7 +112,7 @@ class Driver:
         while not (self.is_closed or condition(self.state)):
             await self._changed.wait()
 
-    async def come_to_rest(self) -> None:
+    async def until_terminal(self) -> None:
         """Until the database knows of it too, or has failed to."""
         await self.until(lambda state: state.rest is not None and not state.saving.in_flight)
 
@@ -149,7 +148,7 @@ class Driver:
             self.state, instructions = lifecycle.step(self.state, Faulted(failure_of(error)))
         self.progress.observe(event, self.state)
         if isinstance(event, Reported) and event.report.HasField("warning"):
-            self.chores.log(Log("warning", event.report.warning))
+            self.housekeeping.log(Log("warning", event.report.warning))
         if isinstance(event, Reported) and event.report.HasField("sinks_checked"):
             self.sinks_checked = event.report.sinks_checked
         for instruction in instructions:
@@ -164,15 +163,15 @@ class Driver:
             case Log():
                 self.log(instruction)
             case CleanUp(keep):
-                self.chores.clean_up(keep)
+                self.housekeeping.clean_up(keep)
             case _:
                 spawn(self._record(instruction), self._tasks)
 
     async def _record(self, recording: Recording) -> None:
         """Each on its own thread, so that one that hangs cannot hold up a later attempt."""
-        outcome = await run_in_own_thread(partial(self._recorder.carry_out, recording))
+        outcome = await run_in_own_thread(partial(self._executor.carry_out, recording))
         if isinstance(recording, MarkComplete) and isinstance(outcome, MarkedComplete):
             self.progress.completed(recording.manifest, recording.storage_url)
-        if self._recorder.is_superseded and self._is_served:
+        if self._executor.is_superseded and self._is_served:
             self.abandon()
         self.notify(outcome)

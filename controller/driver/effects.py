@@ -20,9 +20,9 @@ from tailrace.protos.plan_pb2 import Plan
 
 
 class EffectExecutor:
-    def __init__(self, store: PipelineStore, archive: CheckpointStorage) -> None:
+    def __init__(self, store: PipelineStore, storage: CheckpointStorage) -> None:
         self.store = store
-        self.archive = archive
+        self.storage = storage
         self.is_superseded = False
         self._newest_serial = 0
 
@@ -56,7 +56,7 @@ class EffectExecutor:
             case instructions.TakeNumber(attempt):
                 return events.Numbered(attempt, self.store.take_number(attempt))
             case instructions.WriteManifest(attempt, manifest, url):
-                self.archive.write(url, manifest)
+                self.storage.write(url, manifest)
                 return events.ManifestWritten(attempt, manifest.checkpoint)
             case instructions.MarkComplete(attempt, manifest, url):
                 self.store.mark_complete(Checkpoint.of(manifest, url, time.time()))
@@ -70,8 +70,8 @@ class EffectExecutor:
         self, serial: int, stored: StoredPipeline, settings: Settings
     ) -> events.AttemptBegun:
         branch, checkpoint, url = settings.branch, stored.latest, settings.checkpoint_url
-        self.archive.make_private(url)
-        folder_url = self.archive.folder_in(url).url
+        self.storage.make_private(url)
+        folder_url = self.storage.folder_in(url).url
         job = Job(plan=settings.plan, owner=stored.id, lineage=secrets.token_hex(6), url=folder_url)
         job.name = stored.name
         latest = restored = abandoned = None
@@ -81,8 +81,8 @@ class EffectExecutor:
         elif checkpoint and branch and branch.from_checkpoint is not None:
             earlier = self._kept(branch.from_checkpoint)
             try:
-                restored = with_secrets_of(settings.plan, self.archive.read(earlier))
-                self.archive.copy_state(earlier, url, job.lineage)
+                restored = with_secrets_of(settings.plan, self.storage.read(earlier))
+                self.storage.copy_state(earlier, url, job.lineage)
             except DamagedCheckpointError:
                 self._kept(earlier.number)  # Retention may have taken it just now.
                 raise
@@ -91,17 +91,17 @@ class EffectExecutor:
             except DamagedCheckpointError:
                 latest = None  # The reason to rewind, perhaps. What it owes is written again.
             else:
-                source = paths.state(self.archive.folder_in(checkpoint.url), checkpoint.lineage)
-                target = paths.state(self.archive.folder_in(url), job.lineage)
+                source = paths.state(self.storage.folder_in(checkpoint.url), checkpoint.lineage)
+                target = paths.state(self.storage.folder_in(url), job.lineage)
                 restored = superseding(restored, latest.manifest, source, target)
         elif checkpoint:
             with contextlib.suppress(TailraceError):  # Damage may be the reason to start over.
-                abandoned = self.archive.read(checkpoint)
+                abandoned = self.storage.read(checkpoint)
         return events.AttemptBegun(serial, stored.attempt, job, latest, restored, abandoned)
 
     def _latest(self, stored: StoredPipeline, checkpoint: Checkpoint, plan: Plan) -> events.Latest:
-        manifest = with_secrets_of(plan, self.archive.read(checkpoint))
-        folder_url = self.archive.folder_in(checkpoint.url).url
+        manifest = with_secrets_of(plan, self.storage.read(checkpoint))
+        folder_url = self.storage.folder_in(checkpoint.url).url
         job = Job(plan=manifest.plan, owner=stored.id, lineage=manifest.lineage, url=folder_url)
         job.name = stored.name
         return events.Latest(job, manifest, stored.latest_is_committed)

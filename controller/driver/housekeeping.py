@@ -10,8 +10,8 @@ from tailrace.controller.checkpoints.storage import CheckpointStorage
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.store.pipelines import KEPT_LOG_ENTRIES, FencedError, PipelineStore
 from tailrace.controller.store.rows import LogEntry
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 logger = logging.getLogger(__name__)
 
@@ -21,10 +21,10 @@ _LOG_ENTRY_CHARACTERS = 10_000
 class Housekeeping:
     """One of each kind at a time. What is asked for meanwhile is done once, afterwards."""
 
-    def __init__(self, name: str, store: PipelineStore, archive: CheckpointStorage) -> None:
+    def __init__(self, name: str, store: PipelineStore, storage: CheckpointStorage) -> None:
         self._name = name
         self._store = store
-        self._archive = archive
+        self._storage = storage
         self._unwritten: deque[LogEntry] = deque(maxlen=KEPT_LOG_ENTRIES)
         self._keep: int | None = None
         self._logging: asyncio.Task[None] | None = None
@@ -62,7 +62,7 @@ class Housekeeping:
         while (keep := self._keep) is not None:
             self._keep = None
             try:
-                await run_in_own_thread(partial(self._archive.clean_up, keep))
+                await run_in_own_thread(partial(self._storage.clean_up, keep))
             except FencedError:
                 return  # The pipeline has been deleted.
             except Exception as error:

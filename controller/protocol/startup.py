@@ -5,7 +5,7 @@
     from nothing:  Surveying -> Founding -> Settling -> Deploying
 
 Founding is a checkpoint that starts a lineage, or fixes a new table's start positions, before
-anything is read. From nothing, the survey comes first, so a start that is refused changes nothing.
+anything is read. From nothing, enumeration comes first, so a refused start changes nothing.
 """
 
 import enum
@@ -38,12 +38,12 @@ from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot, SourceSnapshot
 from tailrace.protos.control_pb2 import (
     ConnectorTraits,
     Deploy,
+    EnumerateSplits,
     Job,
     Order,
+    Recommit,
     Report,
-    Settle,
-    Survey,
-    Surveyed,
+    SplitsEnumerated,
 )
 
 
@@ -66,7 +66,7 @@ class Startup:
     checkpoint: Manifest | None = None
     """The latest complete checkpoint, or the one being founded."""
     snapshot: Snapshot | None = None
-    """Once surveyed: the state of `restored`, the splits that the plan uses of it, and new ones."""
+    """The state of `restored`, the splits that the plan uses of it, and newly enumerated ones."""
     traits: ConnectorTraits = field(default_factory=ConnectorTraits)
     readers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Once deployed: by a source's state name, the worker of each task that reads it."""
@@ -100,8 +100,8 @@ def step(state: Startup, event: Event) -> Step:
             return state, [MarkCommitted(attempt, manifest.checkpoint)]
         case Phase.SETTLING, MarkedCommitted(checkpoint=marked) if marked == number:
             return _survey(state) if state.snapshot is None else _deploy(state, state.snapshot)
-        case Phase.SURVEYING, Reported(report=report) if report.HasField("surveyed"):
-            return _surveyed(state, report.surveyed)
+        case Phase.SURVEYING, Reported(report=report) if report.HasField("enumerated"):
+            return _surveyed(state, report.enumerated)
         case Phase.FOUNDING, Numbered(checkpoint=taken) if manifest is None:
             founding = Manifest(
                 checkpoint=taken,
@@ -127,29 +127,29 @@ def step(state: Startup, event: Event) -> Step:
 
 
 def _settles(report: Report, manifest: Manifest) -> bool:
-    return report.HasField("settled") and report.settled.checkpoint == manifest.checkpoint
+    return report.HasField("recommitted") and report.recommitted.checkpoint == manifest.checkpoint
 
 
 def _settle(state: Startup, latest: Latest) -> Step:
     manifest = latest.manifest
-    settle = Settle(job=state.job, checkpoint=manifest.checkpoint)
-    settle.tickets.extend(
+    recommit = Recommit(job=state.job, checkpoint=manifest.checkpoint)
+    recommit.tickets.extend(
         ticket for ticket in manifest.snapshot.tickets if ticket.deferred or not latest.is_committed
     )
-    if settle.tickets or not latest.is_committed:
+    if recommit.tickets or not latest.is_committed:
         # Tickets keep the tables that made them. The current plan only supplies mended options.
-        settle.job.CopyFrom(latest.job)
+        recommit.job.CopyFrom(latest.job)
         if latest.job.plan != state.job.plan:
-            settle.current.CopyFrom(state.job.plan)
+            recommit.current.CopyFrom(state.job.plan)
     if not latest.is_committed:
-        settle.remove_earlier_output = manifest.replaces_output
-        settle.remove_earlier_rejects = manifest.replaces_rejects
+        recommit.remove_earlier_output = manifest.replaces_output
+        recommit.remove_earlier_rejects = manifest.replaces_rejects
     state = replace(state, phase=Phase.SETTLING, checkpoint=manifest)
-    return state, [Send(state.workers[0], Order(attempt=state.attempt, settle=settle))]
+    return state, [Send(state.workers[0], Order(attempt=state.attempt, recommit=recommit))]
 
 
 def _survey(state: Startup, abandoned: Manifest | None = None) -> Step:
-    survey = Survey(
+    enumerate_splits = EnumerateSplits(
         job=state.job,
         known=state.restored.snapshot.sources if state.restored else [],
         refuse_earlier_output=state.restored is None and not state.settings.overwrite,
@@ -159,25 +159,25 @@ def _survey(state: Startup, abandoned: Manifest | None = None) -> Step:
     earlier = state.checkpoint or abandoned
     for node in earlier.plan.nodes if earlier else ():
         if node.HasField("source") and node.source.state_name not in wanted:
-            survey.dropped.append(node.source.table)
-    order = Order(attempt=state.attempt, survey=survey)
+            enumerate_splits.dropped.append(node.source.table)
+    order = Order(attempt=state.attempt, enumerate_splits=enumerate_splits)
     return replace(state, phase=Phase.SURVEYING), [Send(state.workers[0], order)]
 
 
-def _surveyed(state: Startup, surveyed: Surveyed) -> Step:
+def _surveyed(state: Startup, enumerated: SplitsEnumerated) -> Step:
     restored = state.restored.snapshot if state.restored else Snapshot()
     wanted = state_names(state.job.plan)
-    obsolete = {each.state_name: set(each.ids) for each in surveyed.obsolete}
+    obsolete = {each.state_name: set(each.ids) for each in enumerated.obsolete}
     kept = (_without(s, obsolete.get(s.state_name)) for s in restored.sources)
     snapshot = Snapshot(
-        sources=[*(s for s in kept if s.state_name in wanted), *surveyed.found],
+        sources=[*(s for s in kept if s.state_name in wanted), *enumerated.found],
         states=restored.states,
         counts=restored.counts,
     )
-    state = replace(state, snapshot=snapshot, traits=surveyed.traits)
+    state = replace(state, snapshot=snapshot, traits=enumerated.traits)
     known = {source.state_name for source in restored.sources}
     is_same_lineage = state.checkpoint and state.checkpoint.lineage == state.job.lineage
-    if is_same_lineage and all(found.state_name in known for found in surveyed.found):
+    if is_same_lineage and all(found.state_name in known for found in enumerated.found):
         return _deploy(state, snapshot)
     return replace(state, phase=Phase.FOUNDING, checkpoint=None), [TakeNumber(state.attempt)]
 

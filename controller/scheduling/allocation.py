@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from tailrace.controller.protocol.instructions import Claim
-from tailrace.dataflow.plan.resources import NO_ROOM, Resources
+from tailrace.dataflow.plan.resources import NO_RESOURCES, Resources
 from tailrace.dataflow.units import format_size
 
 Elsewhere = Mapping[str, Mapping[str, Resources]]
@@ -72,7 +72,7 @@ def left_by_others(
         for pipeline, held in elsewhere[worker].items():
             if pipeline != but:
                 own = needs(claims.get(pipeline, Claim()), grants.get(pipeline))
-                left[worker] -= held - (held & own.get(worker, NO_ROOM))
+                left[worker] -= held - (held & own.get(worker, NO_RESOURCES))
     return left
 
 

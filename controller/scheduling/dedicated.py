@@ -16,7 +16,7 @@ from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.scheduling.launchers import Group, Launch, Launcher, Size
 from tailrace.controller.scheduling.scheduler import Member, Notify, Scheduler, slot_on
 from tailrace.controller.scheduling.worker_service import WorkerService
-from tailrace.controller.tasks import spawn
+from tailrace.dataflow.process.threads import spawn
 from tailrace.protos.control_pb2 import Hello, Report
 
 _EXIT_SECONDS = 6.0

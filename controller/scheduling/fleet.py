@@ -21,8 +21,8 @@ from tailrace.controller.scheduling.allocation import (
 from tailrace.controller.scheduling.reservations import Reservations
 from tailrace.controller.scheduling.scheduler import Member, Notify, Scheduler, slot_on
 from tailrace.controller.scheduling.worker_service import WorkerService
-from tailrace.dataflow.plan.resources import NO_ROOM, Resources
-from tailrace.protos.control_pb2 import Hello, RoomLedger
+from tailrace.dataflow.plan.resources import NO_RESOURCES, Resources
+from tailrace.protos.control_pb2 import Hello, ReservationTable
 
 
 class FleetScheduler(Scheduler):
@@ -39,10 +39,12 @@ class FleetScheduler(Scheduler):
         if not hello.slots or not hello.flight_url:
             return "A worker needs a slot and a Flight address."
         self._hellos[hello.worker] = hello
-        if hello.HasField("ledger"):
+        if hello.HasField("reservations"):
             worker = hello.worker
-            self._shared[worker] = Reservations(hello.ledger, partial(self._service.send, worker))
-            self._service.follow_ledger(worker, partial(self._ledger_changed, worker))
+            self._shared[worker] = Reservations(
+                hello.reservations, partial(self._service.send, worker)
+            )
+            self._service.follow_reservations(worker, partial(self._reservations_changed, worker))
         self._allocate()
         return None
 
@@ -106,10 +108,10 @@ class FleetScheduler(Scheduler):
         for worker, holds in self._shared.items():
             for pipeline in holds.pipelines():
                 rooms = needs(self._claims.get(pipeline, Claim()), self._grants.get(pipeline))
-                holds.keep_at_most(pipeline, rooms.get(worker, NO_ROOM))
+                holds.keep_at_most(pipeline, rooms.get(worker, NO_RESOURCES))
 
-    def _ledger_changed(self, worker: str, ledger: RoomLedger) -> None:
-        for pipeline in self._shared[worker].update(ledger):
+    def _reservations_changed(self, worker: str, table: ReservationTable) -> None:
+        for pipeline in self._shared[worker].update(table):
             if self._grants.get(pipeline) != self._answers.get(pipeline):
                 del self._grants[pipeline]
         self._give_back()

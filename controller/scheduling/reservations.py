@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tailrace.dataflow.plan.resources import NO_ROOM, Resources
-from tailrace.protos.control_pb2 import Order, RoomLedger
+from tailrace.dataflow.plan.resources import NO_RESOURCES, Resources
+from tailrace.protos.control_pb2 import Order, ReservationTable
 
 
 @dataclass(frozen=True)
@@ -12,19 +12,19 @@ class _Request:
     """The latest for one pipeline."""
 
     number: int = 0
-    asked: Resources = NO_ROOM
-    sure: Resources = NO_ROOM
+    asked: Resources = NO_RESOURCES
+    sure: Resources = NO_RESOURCES
     """Held however the requests on their way are answered."""
 
 
 class Reservations:
-    def __init__(self, ledger: RoomLedger, send: Callable[[Order], None]) -> None:
+    def __init__(self, table: ReservationTable, send: Callable[[Order], None]) -> None:
         self.elsewhere: dict[str, Resources] = {}
         """What other controllers hold, by pipeline."""
         self._send = send
         self._sent_count = 0
         self._requests: dict[str, _Request] = {}
-        self.update(ledger)
+        self.update(table)
 
     def pipelines(self) -> list[str]:
         return list(self._requests)
@@ -40,16 +40,16 @@ class Reservations:
         if not room.covers(asked := self._requests[pipeline].asked):
             self._ask(pipeline, asked & room)
 
-    def update(self, ledger: RoomLedger) -> list[str]:
+    def update(self, table: ReservationTable) -> list[str]:
         """Returns the pipelines that were refused."""
-        self.elsewhere = {pipeline: Resources.of(hold) for pipeline, hold in ledger.others.items()}
+        self.elsewhere = {pipeline: Resources.of(hold) for pipeline, hold in table.others.items()}
         refused = []
         for pipeline, request in list(self._requests.items()):
-            if request.number > ledger.answered:
+            if request.number > table.answered:
                 continue
             del self._requests[pipeline]
-            held = Resources.of(ledger.own[pipeline]) if pipeline in ledger.own else NO_ROOM
-            if held != NO_ROOM:
+            held = Resources.of(table.own[pipeline]) if pipeline in table.own else NO_RESOURCES
+            if held != NO_RESOURCES:
                 self._requests[pipeline] = _Request(request.number, held, held)
             if held != request.asked:
                 refused.append(pipeline)
@@ -59,4 +59,4 @@ class Reservations:
         self._sent_count += 1
         sure = self._requests.get(pipeline, _Request()).sure & room
         self._requests[pipeline] = _Request(self._sent_count, room, sure)
-        self._send(Order(pipeline=pipeline, hold=room.as_hold()))
+        self._send(Order(pipeline=pipeline, reserve=room.as_reservation()))

@@ -5,8 +5,8 @@ import contextlib
 
 from tailrace.controller.scheduling.launchers import Launch
 from tailrace.controller.scheduling.worker_service import WorkerService
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.process.children import send_socket, start_child
+from tailrace.dataflow.process.threads import run_in_own_thread
 from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
 
 # The first answer waits for imports, perhaps beside many other processes' imports.
@@ -36,7 +36,7 @@ class WorkerProcess:
         return self._takes_workers and not is_silent
 
     def add(self, launch: Launch) -> None:
-        """Hold a place for a worker, which counts as load from now on."""
+        """Reservation a place for a worker, which counts as load from now on."""
         self.pipelines[launch.worker] = launch.group.pipeline
 
     def remove(self, launch: Launch) -> None:

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 import grpc
 
-from tailrace.controller.tasks import spawn
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.network.rpc import (
     FRAME_HEADER,
@@ -21,9 +20,10 @@ from tailrace.dataflow.network.rpc import (
     is_authorized,
 )
 from tailrace.dataflow.process.machine import open_file_limit
+from tailrace.dataflow.process.threads import spawn
 from tailrace.dataflow.process.timers import next_tick
 from tailrace.protos import control_pb2_grpc
-from tailrace.protos.control_pb2 import Hello, Order, Pulse, Report, RoomLedger, WorkerMessage
+from tailrace.protos.control_pb2 import Hello, Order, Pulse, Report, ReservationTable, WorkerMessage
 
 # Counted in beats, not seconds, so that a controller that was itself suspended blames no one.
 MAX_MISSED_HEARTBEATS = 14
@@ -44,7 +44,7 @@ class _Link:
     def __init__(self, hello: Hello) -> None:
         self.worker = hello.worker
         self.address = hello.address
-        self.on_ledger: Callable[[RoomLedger], None] = lambda ledger: None
+        self.on_reservations: Callable[[ReservationTable], None] = lambda table: None
         self.orders: asyncio.Queue[Order | None] = asyncio.Queue()
         self.missed_heartbeats = 0
 
@@ -92,9 +92,11 @@ class WorkerService:
         if link := self._links.get(worker):
             link.orders.put_nowait(order)
 
-    def follow_ledger(self, worker: str, on_ledger: Callable[[RoomLedger], None]) -> None:
+    def follow_reservations(
+        self, worker: str, on_reservations: Callable[[ReservationTable], None]
+    ) -> None:
         """For as long as this shared worker stays attached."""
-        self._links[worker].on_ledger = on_ledger
+        self._links[worker].on_reservations = on_reservations
 
     def dismiss(self, worker: str, reason: str) -> None:
         """End a worker's stream once it has had its orders. It then drops what they began."""
@@ -165,8 +167,8 @@ class WorkerService:
                 link.missed_heartbeats = 0
                 if message.HasField("report"):
                     self._listener.worker_reported(link.worker, message.report)
-                elif message.HasField("ledger"):
-                    link.on_ledger(message.ledger)
+                elif message.HasField("reservations"):
+                    link.on_reservations(message.reservations)
                 elif message.HasField("leaving"):
                     self._listener.worker_leaving(link.worker)
         finally:

@@ -15,9 +15,9 @@ from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.server.cluster.relay import Relay
 from tailrace.controller.server.pipelines import Pipelines, one_replica_needed
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.status import Sight
 from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 
 class OwnersRoute(APIRoute):

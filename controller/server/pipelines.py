@@ -34,11 +34,10 @@ from tailrace.controller.server.commands.settings import reconciled, settings_gi
 from tailrace.controller.server.compilation.compiler import Compiler
 from tailrace.controller.server.replica_sets.commands import ReplicaSets
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.tasks import spawn
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.workflows import check_workflow_names
 from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.process.threads import run_in_own_thread, spawn
 
 DEFAULT_MAX_RESTARTS = 20
 
@@ -174,7 +173,7 @@ class Pipelines:
             return False
         if state.status in _AT_WORK or state.intent is Intent.DRAIN:
             return True
-        count = partial(count_unread_events, state.settings, driver.archive, driver.store)
+        count = partial(count_unread_events, state.settings, driver.storage, driver.store)
         return bool(await run_in_own_thread(count))
 
     async def delete_once_stopped(
@@ -185,18 +184,18 @@ class Pipelines:
             kept = await run_in_own_thread(driver.store.checkpoints)
             self._check_deletable(driver, force=force)
             if not force:
-                check = partial(refuse_held_back_rows, driver.name, driver.archive, kept)
+                check = partial(refuse_held_back_rows, driver.name, driver.storage, kept)
                 await run_in_own_thread(check)
                 if not driver.is_being_deleted:
-                    held = (driver.name, driver.state.settings, driver.archive, driver.store)
+                    held = (driver.name, driver.state.settings, driver.storage, driver.store)
                     await run_in_own_thread(partial(refuse_unread_events, *held))
                 self._check_deletable(driver, force=force)
             driver.is_being_deleted = True
-            await driver.chores.finish(STORE_SECONDS)
+            await driver.housekeeping.finish(STORE_SECONDS)
             await run_in_own_thread(driver.store.delete)
             # Last, so that a pipeline whose row may remain is listed, and can be deleted again.
             self.controller.remove(driver)
-        remains = (driver.name, driver.id, driver.state.settings, driver.archive, kept)
+        remains = (driver.name, driver.id, driver.state.settings, driver.storage, kept)
         await run_in_own_thread(partial(remove_remains, *remains))
 
     def _check_deletable(self, driver: Driver, *, force: bool) -> None:

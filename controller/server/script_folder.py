@@ -23,9 +23,9 @@ from tailrace.controller.server.pipelines import DEFAULT_MAX_RESTARTS
 from tailrace.controller.server.routes import PREFIX
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.loads import Load, last_load, note_load
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import TailraceError, UsageError
 from tailrace.dataflow.network.rpc import bearer
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tailrace.protos.control_pb2 import Hold
+from tailrace.protos.control_pb2 import Reservation
 
 
 @dataclass(frozen=True)
@@ -13,11 +13,11 @@ class Resources:
     memory_bytes: int
 
     @classmethod
-    def of(cls, hold: Hold) -> "Resources":
-        return cls(hold.slots, hold.memory_bytes)
+    def of(cls, reserved: Reservation) -> "Resources":
+        return cls(reserved.slots, reserved.memory_bytes)
 
-    def as_hold(self) -> Hold:
-        return Hold(slots=self.slots, memory_bytes=self.memory_bytes)
+    def as_reservation(self) -> Reservation:
+        return Reservation(slots=self.slots, memory_bytes=self.memory_bytes)
 
     def covers(self, other: "Resources") -> bool:
         return self.slots >= other.slots and self.memory_bytes >= other.memory_bytes
@@ -35,4 +35,4 @@ class Resources:
         return Resources(min(self.slots, other.slots), min(self.memory_bytes, other.memory_bytes))
 
 
-NO_ROOM = Resources(0, 0)
+NO_RESOURCES = Resources(0, 0)

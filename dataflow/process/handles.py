@@ -1,23 +1,24 @@
-"""Objects of this process that a plan refers to by a key, since it cannot hold them."""
+"""Handles: strings by which a plan refers to objects of this process, which it cannot hold."""
 
 import contextlib
 import secrets
 from collections.abc import Iterator
 from typing import Any
 
-_lent: dict[str, Any] = {}
+_objects: dict[str, Any] = {}
 
 
 @contextlib.contextmanager
-def lend(value: object) -> Iterator[str]:
-    key = secrets.token_hex(16)
-    _lent[key] = value
+def handle_for(value: object) -> Iterator[str]:
+    """Give an object a handle, which is valid until the block ends."""
+    handle = secrets.token_hex(16)
+    _objects[handle] = value
     try:
-        yield key
+        yield handle
     finally:
-        del _lent[key]
+        del _objects[handle]
 
 
-def borrow(key: str) -> Any:
-    """None unless it is lent at this moment."""
-    return _lent.get(key)
+def object_of(handle: str) -> Any:
+    """Return the object that a handle stands for, or None if the handle is not valid."""
+    return _objects.get(handle)

@@ -1,15 +1,21 @@
-"""Blocking calls that may never return."""
+"""Starting background work: a blocking call on a thread of its own, or a task on the event loop.
+
+asyncio is imported only where a loop runs already, since the client starts sooner without it.
+"""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    import asyncio
 
 Result = TypeVar("Result")
 
 
 def in_own_thread(work: Callable[[], Result]) -> Future[Result]:
-    """Unlike with an executor, a call that hangs takes no shared thread and delays no exit."""
+    """Call `work` on a new daemon thread, so that a hang blocks no pool and delays no exit."""
     outcome: Future[Result] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -21,3 +27,19 @@ def in_own_thread(work: Callable[[], Result]) -> Future[Result]:
 
     threading.Thread(target=run, daemon=True).start()
     return outcome
+
+
+async def run_in_own_thread(work: Callable[[], Result]) -> Result:
+    """Await `in_own_thread`. Use it instead of asyncio.to_thread for a call that may hang."""
+    import asyncio
+
+    return await asyncio.wrap_future(in_own_thread(work))
+
+
+def spawn(work: Coroutine[None, None, None], running: "set[asyncio.Task[None]]") -> None:
+    """Start a task that nobody awaits. `running` holds it, since the loop refers to it weakly."""
+    import asyncio
+
+    task = asyncio.create_task(work)
+    running.add(task)
+    task.add_done_callback(running.discard)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.process.handles import borrow
+from tailrace.dataflow.process.handles import object_of
 from tailrace.dataflow.text import valid_text
 from tailrace.protos.udf_pb2 import UdfFile, UdfInspection, UdfSignature
 
@@ -18,7 +18,7 @@ TIME_LIMIT_SECONDS = 20
 
 def inspect_files(files: Sequence[UdfFile]) -> list[UdfSignature]:
     """Or raise UsageError."""
-    lent = [borrow(file.source) for file in files]
+    lent = [object_of(file.source) for file in files]
     if None not in lent:  # They are in this process already.
         return [definition.signature() for each in lent for definition in each]
     failure = f"Cannot import {', '.join(file.name for file in files)}"

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.process.handles import borrow
+from tailrace.dataflow.process.handles import object_of
 from tailrace.dataflow.text import shorten
 from tailrace.dataflow.udfs.declaration import declaration_of
 from tailrace.dataflow.udfs.definition import Definition
@@ -30,7 +30,7 @@ class Library:
         importer = _Importer(files)
         weakref.finalize(self, importer.forget)
         for file in files:
-            if (lent := borrow(file.source)) is not None:
+            if (lent := object_of(file.source)) is not None:
                 for definition in lent:
                     self._file_names.add(definition.file)
                     self._add(definition)

@@ -6,8 +6,8 @@ from functools import partial
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.scheduling.launchers import Launch, Launcher, Size
 from tailrace.controller.scheduling.processes import ProcessLauncher
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.network.rpc import Link
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 
 class EmbeddedLauncher(Launcher):

@@ -106,7 +106,7 @@ class GuestRun:
         driver, woken = link.driver, asyncio.Event()
         self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set)
         driver.begin()
-        resting = asyncio.create_task(driver.come_to_rest())
+        resting = asyncio.create_task(driver.until_terminal())
         resting.add_done_callback(lambda _: woken.set())
         try:
             while not (resting.done() or self._is_stopping):
@@ -120,7 +120,7 @@ class GuestRun:
                 self.error = driver.state.error
         finally:
             await link.close()
-        lines = itertools.islice(driver.archive.reject_lines(), _REJECTS_SHOWN)
+        lines = itertools.islice(driver.storage.reject_lines(), _REJECTS_SHOWN)
         self._first_rejects = [json.loads(line) for line in lines]
 
 
@@ -162,8 +162,8 @@ class _Link(Scheduler):
         self._job: Job | None = None
 
     def send(self, worker: str, order: Order) -> None:
-        if order.HasField("survey"):
-            self._job = order.survey.job
+        if order.HasField("enumerate_splits"):
+            self._job = order.enumerate_splits.job
         if order.HasField("commit") and not self._commits:
             done = Committed(checkpoint=order.commit.checkpoint)
             self._report(Report(attempt=order.attempt, committed=done))
@@ -179,7 +179,7 @@ class _Link(Scheduler):
     async def close(self) -> None:
         self.driver.close()
         self._attempts.cancel_all()
-        await self.driver.chores.finish(_CHORE_SECONDS)
+        await self.driver.housekeeping.finish(_CHORE_SECONDS)
         self._attempts.wind_up()
         if job := self._job:
             sources = [node.source for node in job.plan.nodes if node.HasField("source")]

@@ -67,13 +67,13 @@ class LocalRun:
         )
 
     def first_rejects(self, count: int) -> list[dict[str, str]]:
-        lines = self.driver.archive.reject_lines()
+        lines = self.driver.storage.reject_lines()
         return [json.loads(line) for line in itertools.islice(lines, count)]
 
 
 @contextlib.asynccontextmanager
 async def local_run(request: RunRequest) -> AsyncIterator[LocalRun]:
-    """Start a pipeline. It runs while the caller awaits `driver.come_to_rest()`."""
+    """Start a pipeline. It runs while the caller awaits `driver.until_terminal()`."""
     with _state_folder(request) as folder, folder.running(request.name):
         reseal_pipelines(folder, request.name)
         stored = _record_intent(request, folder)

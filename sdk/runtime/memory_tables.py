@@ -27,7 +27,7 @@ from tailrace.connectors.formats.parquet_decoder import decode_rows, plain_type,
 from tailrace.connectors.formats.values.arrays import concat_text, evaluate
 from tailrace.connectors.formats.values.columns import locate
 from tailrace.connectors.formats.values.spelling import Spelling
-from tailrace.dataflow.process.handles import borrow
+from tailrace.dataflow.process.handles import object_of
 from tailrace.protos.plan_pb2 import ConnectorTable
 
 _CONNECTOR = "_python"
@@ -77,7 +77,7 @@ class MemoryOptions(Options):
     key: str
 
     def lent(self) -> Any:
-        if (found := borrow(self.key)) is None:
+        if (found := object_of(self.key)) is None:
             raise UsageError("This connector serves only the tables of tailrace.query.")
         return found
 

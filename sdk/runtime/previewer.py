@@ -27,7 +27,7 @@ from tailrace.dataflow.messages.preview import (
     PreviewOrder,
 )
 from tailrace.dataflow.plan.schemas import schema_from_bytes
-from tailrace.dataflow.process.handles import lend
+from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.standard_output import reserve_for_results, results_descriptor
 from tailrace.protos.plan_pb2 import ConnectorTable, Plan
 from tailrace.runtime.guest import GuestRun
@@ -100,14 +100,14 @@ def _disarm(plan: Plan, output: _Output, loans: contextlib.ExitStack) -> list[Co
     """Leave the plan with no sink but the output. Returns the tables to show."""
     plan.bare_select = True
     unread = {f"{name} (unread)" for name in workflows_of(plan)}
-    key, shown = loans.enter_context(lend(output)), []
+    key, shown = loans.enter_context(handle_for(output)), []
     for node in plan.nodes:
         if node.HasField("sink"):
             redirect(node.sink.table, key)
             shown += [] if node.sink.table.name.lower() in unread else [node.sink.table]
         elif (table := node.source.table).connector == CONNECTOR:  # No instance completes.
             nothing = pa.RecordBatchReader.from_batches(schema_from_bytes(table.schema), [])
-            redirect(table, loans.enter_context(lend(GivenRows(nothing))))
+            redirect(table, loans.enter_context(handle_for(GivenRows(nothing))))
             node.source.bounded = True
             del node.source.metadata[:]
     return shown

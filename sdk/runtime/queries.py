@@ -19,7 +19,7 @@ from tailrace.dataflow.errors import TailraceError, UsageError
 from tailrace.dataflow.kernels.duck import one_batch
 from tailrace.dataflow.plan.queries import sources_cut_off
 from tailrace.dataflow.plan.schemas import schema_from_bytes
-from tailrace.dataflow.process.handles import lend
+from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.machine import MAX_PARALLELISM, core_count
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.runtime.guest import GuestRun
@@ -118,7 +118,7 @@ class Stream:
             limited = sources_cut_off(plan, [node.id for node in plan.nodes])
             self._unlimited = _endless_tables(plan, but=limited)
             (sink,) = (node for node in plan.nodes if node.HasField("sink"))
-            redirect(sink.sink.table, held.enter_context(lend(self._queue)))
+            redirect(sink.sink.table, held.enter_context(handle_for(self._queue)))
             self.schema, self.is_updating = schema_from_bytes(sink.schema), sink.sink.table.changes
             settings = Settings(
                 plan,
@@ -244,7 +244,7 @@ def _lend_tables(
     if len({name.lower() for name in tables}) < len(tables):
         raise UsageError("The names of two tables differ only in letter case. Rename one.")
     rows = {name: GivenRows(_batches_of(name, data)) for name, data in tables.items()}
-    return {name: options_for(held.enter_context(lend(each))) for name, each in rows.items()}
+    return {name: options_for(held.enter_context(handle_for(each))) for name, each in rows.items()}
 
 
 def _batches_of(name: str, data: ArrowData) -> pa.RecordBatchReader:

@@ -28,7 +28,7 @@ from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.changes.row_edits import EDIT_SQL
 from tailrace.dataflow.plan.queries import lookup_of
 from tailrace.dataflow.plan.schemas import schema_from_bytes, schema_to_bytes
-from tailrace.dataflow.process.handles import borrow
+from tailrace.dataflow.process.handles import object_of
 from tailrace.protos import plan_pb2 as pb
 from tailrace.testing.doubles import METADATA_PREFIX, Feed, Record, World
 from tailrace.testing.stub_compile import Rehearsed
@@ -49,7 +49,7 @@ class DoubleOptions(Options):
 
     @property
     def borrowed(self) -> World:
-        world: World = borrow(self.world)
+        world: World = object_of(self.world)
         return world
 
 

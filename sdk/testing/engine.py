@@ -67,7 +67,7 @@ class Engine:
             self._call(self._start_again(Reconfigure(settings)))
 
     def rejects(self) -> list[dict[str, str]]:
-        return [json.loads(line) for line in self._driver.archive.reject_lines()]
+        return [json.loads(line) for line in self._driver.storage.reject_lines()]
 
     def close(self) -> None:
         try:

@@ -17,7 +17,7 @@ from tailrace.controller.edits.sink_matching import match_sinks
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.plan.queries import lookup_of
 from tailrace.dataflow.plan.schemas import schema_from_bytes
-from tailrace.dataflow.process.handles import lend
+from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.protos import plan_pb2 as pb
 from tailrace.testing import instances
@@ -62,7 +62,7 @@ class Pipeline:
         rehearsed = self._compile(self._script, self._variables, self._udf_files)
         self._adopt(rehearsed)
         with contextlib.ExitStack() as opened:
-            self._id = opened.enter_context(lend(self._world))
+            self._id = opened.enter_context(handle_for(self._world))
             plan = with_doubles(rehearsed, self._id)
             self._engine = Engine(plan, _checked(parallelism), self._world)
             opened.callback(self._engine.close)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from tailrace.dataflow.errors import OutputClosedError, UsageError
-from tailrace.dataflow.process.handles import lend
+from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.udfs.declaration import Declaration, declaration_of
 from tailrace.dataflow.udfs.definition import Definition, sql_name
 from tailrace.dataflow.udfs.library import Library
@@ -37,7 +37,7 @@ def lent_functions(
     )
     paths = [each for each in udfs if isinstance(each, str | os.PathLike)]
     files = [UdfFile(name=name, source=text) for name, text in read_udf_files(paths).items()]
-    with lend([_listed(each) for each in udfs if each not in paths]) as key:
+    with handle_for([_listed(each) for each in udfs if each not in paths]) as key:
         library = Library([*files, UdfFile(name=_PLACE, source=key)])
     definitions = dict(library.definitions)
     words, decorated = set(re.findall(r"\w+", sql.lower())), _decorated(visible)
@@ -49,7 +49,7 @@ def lent_functions(
         yield {}
         return
     try:
-        with lend([_until(is_over, each) for each in definitions.values()]) as key:
+        with handle_for([_until(is_over, each) for each in definitions.values()]) as key:
             yield {_PLACE: key}
     finally:
         # No later query has this key, so its models would stay loaded for nothing.

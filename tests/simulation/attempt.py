@@ -30,11 +30,11 @@ class Attempt:
 
     def obey(self, order):
         match order.WhichOneof("kind"):
-            case "settle":
-                Lane(self._worker).submit(self._guard(self.settle(order.settle)))
-            case "survey":
-                found = self._discover(positions_in(order.survey.known))
-                self.report(surveyed=control.Surveyed(found=[found]))
+            case "recommit":
+                Lane(self._worker).submit(self._guard(self.recommit(order.recommit)))
+            case "enumerate_splits":
+                found = self._discover(positions_in(order.enumerate_splits.known))
+                self.report(enumerated=control.SplitsEnumerated(found=[found]))
             case "deploy":
                 self._uploads.submit(self._guard(self._deploy(order.deploy)))
             case "add_splits":
@@ -57,13 +57,13 @@ class Attempt:
             deliver = partial(link.controller.worker_reported, link, self.pipeline, report)
             link.send(link.controller, deliver, may_repeat=True)
 
-    def settle(self, order):
+    def recommit(self, order):
         yield from self.commit_tickets(order.tickets)
         yield self._faults.latency()
         self._faults.unreliably("discard", partial(self.pipeline.sink.discard_staged, self.number))
         if order.tickets:
             self._worker.world.trace.reach("recovery commits tickets")
-        self.report(settled=control.Settled(checkpoint=order.checkpoint))
+        self.report(recommitted=control.Recommitted(checkpoint=order.checkpoint))
 
     def commit_tickets(self, tickets):
         """A cancelled attempt goes on with this, as a worker that wakes late does."""

@@ -17,7 +17,7 @@ from tailrace.controller.protocol.transitions import drop_attempt
 from tailrace.controller.scheduling.fleet import FleetScheduler
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
-_REPEATABLE_ORDERS = {"settle", "survey", "commit", "cancel"}
+_REPEATABLE_ORDERS = {"recommit", "enumerate_splits", "commit", "cancel"}
 _MOST_ALARMS_A_SECOND = 20
 
 
@@ -191,7 +191,7 @@ class Driver:
 
     def _clean_up(self, keep):
         try:
-            self._recorder.archive.clean_up(keep)
+            self._recorder.storage.clean_up(keep)
         except TailraceError as error:
             # Another controller's clean-up may have taken the files that this one meant to read.
             has_excuse = isinstance(error, RetryableError) or self._world.controller_count > 1

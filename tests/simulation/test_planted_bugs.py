@@ -131,7 +131,7 @@ def test_recovery_commits_nothing_again(plant):
 
 
 def test_recovery_discards_before_it_commits(plant):
-    @plant(Attempt, "settle")
+    @plant(Attempt, "recommit")
     def _(original, attempt, order):
         attempt.pipeline.sink.discard_staged(attempt.number)
         return original(attempt, order)

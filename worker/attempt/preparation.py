@@ -14,12 +14,12 @@ from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import (
     CheckSinks,
+    EnumerateSplits,
     Job,
     ObsoleteSplits,
     Report,
     SinksChecked,
-    Survey,
-    Surveyed,
+    SplitsEnumerated,
 )
 from tailrace.worker.tasks.sinks import REJECTS_SINK, Sinks
 from tailrace.worker.tasks.supervisor import Supervisor
@@ -45,14 +45,16 @@ def check_sinks(order: CheckSinks, running: Job, supervisor: Supervisor) -> None
     supervisor.report(Report(sinks_checked=checked))
 
 
-def survey(order: Survey, supervisor: Supervisor) -> None:
-    surveyed = Surveyed()
+def enumerate_splits(order: EnumerateSplits, supervisor: Supervisor) -> None:
+    enumerated = SplitsEnumerated()
     with closing(Sinks(order.job, supervisor.attempt, supervisor.controller)) as sinks:
         if order.refuse_earlier_output:
             _refuse_earlier_output(sinks)
         for sink in sinks.all() if order.check_removal else ():
             sink.check_removal(sinks.scope)
-        surveyed.traits.early_sinks.extend(s.table.name for s in sinks.all() if s.shows_rows_early)
+        enumerated.traits.early_sinks.extend(
+            s.table.name for s in sinks.all() if s.shows_rows_early
+        )
     forget_sources(order.dropped, order.job, supervisor.attempt, supervisor.controller)
     for spec in (node.source for node in order.job.plan.nodes if node.HasField("source")):
         with closing(
@@ -61,14 +63,16 @@ def survey(order: Survey, supervisor: Supervisor) -> None:
             found, obsolete = _Discovery(order.job, spec, source, order.known).look()
             if spec.is_read_once:
                 _refuse_later_rows(spec, order, found)
-            surveyed.found.append(found)
-            surveyed.obsolete.append(obsolete)
+            enumerated.found.append(found)
+            enumerated.obsolete.append(obsolete)
             if source.polls_block:
-                surveyed.traits.blocking_sources.append(spec.state_name)
-    supervisor.report(Report(surveyed=surveyed))
+                enumerated.traits.blocking_sources.append(spec.state_name)
+    supervisor.report(Report(enumerated=enumerated))
 
 
-def _refuse_later_rows(spec: plan_pb2.Source, order: Survey, found: SourceSnapshot) -> None:
+def _refuse_later_rows(
+    spec: plan_pb2.Source, order: EnumerateSplits, found: SourceSnapshot
+) -> None:
     # A run that was cut short may be finished.
     has_ended = {split.finished for part in order.known for split in part.splits} == {True}
     if order.job.is_scheduled or (has_ended and found.splits):

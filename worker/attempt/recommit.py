@@ -14,12 +14,12 @@ from tailrace.connectors.api.destinations import destination_of, options_for_tic
 from tailrace.dataflow.errors import OptionError, RetryableError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.protos import plan_pb2
-from tailrace.protos.control_pb2 import Failure, Job, Report, Settle, Settled
+from tailrace.protos.control_pb2 import Failure, Job, Recommit, Recommitted, Report
 from tailrace.worker.tasks.sinks import REJECTS_SINK, Sinks, sinks_in
 from tailrace.worker.tasks.supervisor import Supervisor
 
 
-def settle(order: Settle, supervisor: Supervisor) -> None:
+def recommit(order: Recommit, supervisor: Supervisor) -> None:
     """Commit what the restored checkpoint promised, and discard what older attempts staged."""
 
     def commit(name: str, job: Job) -> None:
@@ -38,10 +38,10 @@ def settle(order: Settle, supervisor: Supervisor) -> None:
         _with_mended_options(order, name, partial(commit, name))
     for name in (*sinks_in(order.job.plan), REJECTS_SINK):
         _with_mended_options(order, name, partial(clean_up, name))
-    supervisor.report(Report(settled=Settled(checkpoint=order.checkpoint)))
+    supervisor.report(Report(recommitted=Recommitted(checkpoint=order.checkpoint)))
 
 
-def _with_mended_options(order: Settle, name: str, work: Callable[[Job], None]) -> None:
+def _with_mended_options(order: Recommit, name: str, work: Callable[[Job], None]) -> None:
     """Do one sink's work with its successor's options, or else with its own."""
     if name == REJECTS_SINK or not order.HasField("current"):
         return work(order.job)
@@ -76,7 +76,9 @@ def _with_mended_options(order: Settle, name: str, work: Callable[[Job], None]) 
         return work(own)
 
 
-def _successor(order: Settle, table: plan_pb2.ConnectorTable) -> tuple[plan_pb2.Sink | None, bool]:
+def _successor(
+    order: Recommit, table: plan_pb2.ConnectorTable
+) -> tuple[plan_pb2.Sink | None, bool]:
     """The current sink with this table's identity, and whether its address differs."""
     before = destination_of(table, order.job.plan.base_folder)
     namesake, renamed = None, None

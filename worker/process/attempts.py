@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from tailrace.dataflow.network.rpc import Link
 from tailrace.protos.control_pb2 import Failure, Order, Report
 from tailrace.worker.attempt.deployment import Deployment
-from tailrace.worker.attempt.preparation import survey
-from tailrace.worker.attempt.recommit import settle
+from tailrace.worker.attempt.preparation import enumerate_splits
+from tailrace.worker.attempt.recommit import recommit
 from tailrace.worker.tasks.supervisor import Supervisor
 
 if TYPE_CHECKING:
@@ -110,10 +110,13 @@ class Attempts:
     def _carry_out(self, attempt: _Attempt, order: Order) -> None:
         supervisor = attempt.supervisor
         match order.WhichOneof("kind"):
-            case "settle":
-                supervisor.spawn("settle", partial(settle, order.settle, supervisor))
-            case "survey":
-                supervisor.spawn("survey", partial(survey, order.survey, supervisor))
+            case "recommit":
+                supervisor.spawn("recommit", partial(recommit, order.recommit, supervisor))
+            case "enumerate_splits":
+                supervisor.spawn(
+                    "enumerate_splits",
+                    partial(enumerate_splits, order.enumerate_splits, supervisor),
+                )
             case "deploy":
                 attempt.deployment = Deployment(
                     order.deploy, self._worker, self._flight, supervisor

@@ -13,7 +13,14 @@ from tailrace.dataflow.errors import RetryableError
 from tailrace.dataflow.network.rpc import HEARTBEAT_SECONDS, REPORT_SECONDS, Link
 from tailrace.dataflow.plan.resources import Resources
 from tailrace.dataflow.process.allocator import release_freed_memory
-from tailrace.protos.control_pb2 import Heartbeat, Hello, Leaving, Order, RoomLedger, WorkerMessage
+from tailrace.protos.control_pb2 import (
+    Heartbeat,
+    Hello,
+    Leaving,
+    Order,
+    ReservationTable,
+    WorkerMessage,
+)
 from tailrace.worker.process.attempts import AttemptRegistry, Attempts
 from tailrace.worker.process.slots import SlotTable
 from tailrace.worker.process.streams import Connect, Stream
@@ -90,7 +97,9 @@ class ControllerSession:
     @contextlib.contextmanager
     def _session(self) -> Iterator[None]:
         if self._bookings:
-            self._account = self._bookings.open(self._greet, lambda new: self._send(ledger=new))
+            self._account = self._bookings.open(
+                self._greet, lambda new: self._send(reservations=new)
+            )
         else:
             self._send(hello=self._hello)
         try:
@@ -103,8 +112,8 @@ class ControllerSession:
                 self._bookings.close(self._account)
             self._attempts.wind_up()
 
-    def _greet(self, ledger: RoomLedger) -> None:
-        self._hello.ledger.CopyFrom(ledger)
+    def _greet(self, table: ReservationTable) -> None:
+        self._hello.reservations.CopyFrom(table)
         self._send(hello=self._hello)
 
     def _send(self, **kind: Any) -> None:
@@ -118,10 +127,10 @@ class ControllerSession:
                 self._patience_seconds = max(order.pulse.patience_seconds, _LEAST_PATIENCE_SECONDS)
                 if is_first:
                     threading.Thread(target=self._watch, name="patience", daemon=True).start()
-            case "hold" if self._bookings:
-                if not order.hold.slots:  # Whatever still runs would do so in another's room.
+            case "reserve" if self._bookings:
+                if not order.reserve.slots:  # Whatever still runs would do so in another's room.
                     self._attempts.cancel(order.pipeline)
-                self._bookings.hold(self._account, order.pipeline, Resources.of(order.hold))
+                self._bookings.reserve(self._account, order.pipeline, Resources.of(order.reserve))
             case kind:
                 if kind == "deploy":
                     self._started_at = time.monotonic()

@@ -4,15 +4,15 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from tailrace.dataflow.plan.resources import NO_ROOM, Resources
-from tailrace.protos.control_pb2 import RoomLedger
+from tailrace.dataflow.plan.resources import NO_RESOURCES, Resources
+from tailrace.protos.control_pb2 import ReservationTable
 
 
 @dataclass(eq=False)
 class Account:
     """One connection's."""
 
-    tell: Callable[[RoomLedger], None]
+    tell: Callable[[ReservationTable], None]
     answered: int = 0
     held: dict[str, Resources] = field(default_factory=dict)
 
@@ -26,25 +26,25 @@ class SlotTable:
         self._lock = threading.Lock()
 
     def open(
-        self, greet: Callable[[RoomLedger], None], tell: Callable[[RoomLedger], None]
+        self, greet: Callable[[ReservationTable], None], tell: Callable[[ReservationTable], None]
     ) -> Account:
-        """`greet` gets the first ledger, and `tell` the rest. Neither may block."""
+        """`greet` gets the first table, and `tell` the rest. Neither may block."""
         account = Account(tell)
         with self._lock:
             self._accounts.append(account)
-            greet(self._ledger_for(account))
+            greet(self._table_for(account))
         return account
 
-    def hold(self, account: Account, pipeline: str, room: Resources) -> None:
+    def reserve(self, account: Account, pipeline: str, room: Resources) -> None:
         with self._lock:
             account.answered += 1
             taken = _overlaid(self._accounts)
-            taken[pipeline] = taken.get(pipeline, NO_ROOM) | room
-            if not self._capacity.covers(sum(taken.values(), NO_ROOM)):
+            taken[pipeline] = taken.get(pipeline, NO_RESOURCES) | room
+            if not self._capacity.covers(sum(taken.values(), NO_RESOURCES)):
                 self._tell([account])
                 return
             account.held[pipeline] = room
-            if room == NO_ROOM:
+            if room == NO_RESOURCES:
                 del account.held[pipeline]
             self._tell(self._accounts)
 
@@ -56,14 +56,14 @@ class SlotTable:
 
     def _tell(self, accounts: Iterable[Account]) -> None:
         for account in accounts:
-            account.tell(self._ledger_for(account))
+            account.tell(self._table_for(account))
 
-    def _ledger_for(self, account: Account) -> RoomLedger:
+    def _table_for(self, account: Account) -> ReservationTable:
         others = _overlaid(each for each in self._accounts if each is not account)
-        return RoomLedger(
+        return ReservationTable(
             answered=account.answered,
-            own={pipeline: room.as_hold() for pipeline, room in account.held.items()},
-            others={pipeline: room.as_hold() for pipeline, room in others.items()},
+            own={pipeline: room.as_reservation() for pipeline, room in account.held.items()},
+            others={pipeline: room.as_reservation() for pipeline, room in others.items()},
         )
 
 
@@ -72,5 +72,5 @@ def _overlaid(accounts: Iterable[Account]) -> dict[str, Resources]:
     taken: dict[str, Resources] = {}
     for account in accounts:
         for pipeline, room in account.held.items():
-            taken[pipeline] = taken.get(pipeline, NO_ROOM) | room
+            taken[pipeline] = taken.get(pipeline, NO_RESOURCES) | room
     return taken

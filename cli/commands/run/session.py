@@ -31,7 +31,7 @@ async def _run(request: RunRequest, signals: StopSignals) -> int:
 
         signals.deliver_to(stop)
         display = asyncio.create_task(show_progress(run, request.settings.plan))
-        await run.driver.come_to_rest()
+        await run.driver.until_terminal()
         display.cancel()
         await asyncio.wait([display])
         if signals.count > 1:

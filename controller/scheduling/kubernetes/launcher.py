@@ -15,9 +15,8 @@ from tailrace.controller.scheduling.kubernetes.template import (
 )
 from tailrace.controller.scheduling.launchers import Group, Launch, Size
 from tailrace.controller.scheduling.remote import RemoteLauncher, RemoteOptions
-from tailrace.controller.tasks import spawn
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import RetryableError, TailraceError, UsageError
+from tailrace.dataflow.process.threads import run_in_own_thread, spawn
 
 logger = logging.getLogger(__name__)
 

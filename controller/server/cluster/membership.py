@@ -19,10 +19,10 @@ from tailrace.controller.protocol.ownership import Holding, Peer, Take
 from tailrace.controller.store.pipelines import FencedError
 from tailrace.controller.store.roster import Roster, Terms
 from tailrace.controller.store.rows import StoredPipeline, UnreadableError
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, UsageError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.network.rpc import host_and_port
+from tailrace.dataflow.process.threads import run_in_own_thread
 from tailrace.dataflow.storage.folder import Folder
 
 logger = logging.getLogger(__name__)

@@ -18,9 +18,9 @@ from tailrace.controller.protocol.ownership import Holding, Peer
 from tailrace.controller.server.api.errors import error_response
 from tailrace.controller.server.api.requests import StartRequest
 from tailrace.controller.server.cluster.membership import Membership
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, MovedError, NotFoundError, RetryableError
 from tailrace.dataflow.network.rpc import bearer
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 if TYPE_CHECKING:
     import httpx

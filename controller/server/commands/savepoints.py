@@ -13,9 +13,9 @@ from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Branch, Status
 from tailrace.controller.server.commands.dispatch import REQUEST_SECONDS, order, wait
 from tailrace.controller.store.rows import Checkpoint
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, DamagedCheckpointError, NotFoundError
 from tailrace.dataflow.plan.counts import total_counts
+from tailrace.dataflow.process.threads import run_in_own_thread
 from tailrace.dataflow.text import count_rows
 from tailrace.protos.checkpoint_pb2 import Manifest
 
@@ -58,7 +58,7 @@ async def release(driver: Driver, number: int) -> Checkpoint:
 async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list[str]:
     """Start from an earlier checkpoint, and say what the sinks will see again."""
     checkpoint = await _kept(driver, number)
-    manifest = await run_in_own_thread(partial(driver.archive.read, checkpoint))
+    manifest = await run_in_own_thread(partial(driver.storage.read, checkpoint))
     losses = await run_in_own_thread(partial(state_losses, manifest, driver.state.settings.plan))
     if losses and not allow_state_loss:
         raise ConflictError(
@@ -80,13 +80,13 @@ async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list
         if table.written
     ] or [f"No sink has got rows since checkpoint {number}, so none will see any again."]
     for note in notes:
-        driver.chores.log(Log("warning", note))
+        driver.housekeeping.log(Log("warning", note))
     return notes
 
 
 def _corrected(driver: Driver, restored: Manifest, latest: Checkpoint) -> set[str]:
     try:
-        return corrected_tables(restored, driver.archive.read(latest), driver.state.settings.plan)
+        return corrected_tables(restored, driver.storage.read(latest), driver.state.settings.plan)
     except DamagedCheckpointError:
         return set()
 

@@ -25,9 +25,9 @@ from tailrace.controller.server.commands.sink_checks import check_sinks
 from tailrace.controller.server.compilation.compiler import Compiler
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.workflows import check_workflow_names
 from tailrace.dataflow.errors import ConflictError, NotFoundError
+from tailrace.dataflow.process.threads import run_in_own_thread
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Plan
 
@@ -177,7 +177,7 @@ async def _state_to_keep(driver: Driver) -> Manifest | Plan:
         return state.settings.plan
     if latest is None:
         return Manifest(plan=state.settings.plan)
-    return await run_in_own_thread(partial(driver.archive.read, latest))
+    return await run_in_own_thread(partial(driver.storage.read, latest))
 
 
 async def _pin(driver: Driver, version: int) -> int | None:

@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any
 
 from tailrace.controller.server.api.requests import Script
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import RetryableError, UsageError
 from tailrace.dataflow.process.children import start_child
-from tailrace.dataflow.process.threads import in_own_thread
+from tailrace.dataflow.process.threads import in_own_thread, run_in_own_thread
 from tailrace.dataflow.secrets import references
 from tailrace.protos.plan_pb2 import Plan
 

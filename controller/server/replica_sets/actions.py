@@ -19,8 +19,8 @@ from tailrace.controller.server.commands import savepoints, updating
 from tailrace.controller.server.commands.dispatch import drain, order, wait
 from tailrace.controller.server.commands.settings import TUNED
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 if TYPE_CHECKING:
     from tailrace.controller.server.pipelines import Pipelines
@@ -128,7 +128,7 @@ class Errand:
         """Unlike a deleted set, one that lives on still wants a stopped replica's open windows."""
         driver, wish = self.driver, self.replica_set.wished
         has_read = driver.progress.has_read()
-        count = partial(count_unread_events, driver.state.settings, driver.archive, driver.store)
+        count = partial(count_unread_events, driver.state.settings, driver.storage, driver.store)
         is_running = driver.state.status is Status.RUNNING or driver.state.is_opening
         if is_running or (has_read and not wish.is_deleting) or await run_in_own_thread(count) > 0:
             await drain(driver)

@@ -24,8 +24,8 @@ from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.pipelines import FencedError
 from tailrace.controller.store.replica_sets import Change, change_set
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.process.threads import run_in_own_thread
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Plan
 

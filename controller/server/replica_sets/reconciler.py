@@ -22,9 +22,9 @@ from tailrace.controller.server.replica_sets.actions import Errand, OutdatedErro
 from tailrace.controller.store.pipelines import FencedError, SupersededError
 from tailrace.controller.store.replica_sets import change_set, revisions_of_sets
 from tailrace.controller.store.rows import LogEntry, StoredPipeline, UnreadableError
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import ConflictError, NotFoundError, RetryableError
 from tailrace.dataflow.failures import failure_of
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 if TYPE_CHECKING:
     from tailrace.controller.server.pipelines import Pipelines

@@ -13,7 +13,6 @@ from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.routes import PREFIX
 from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.replica_sets import (
     FullStatus,
     ReplicaCheckpoint,
@@ -22,6 +21,7 @@ from tailrace.controller.views.replica_sets import (
     status_of_set,
 )
 from tailrace.controller.views.status import Sight
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 
 async def status_of(

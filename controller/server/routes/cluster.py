@@ -19,11 +19,11 @@ from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.replica_sets.snapshots import ask_owner, status_of
 from tailrace.controller.server.routes import PREFIX
 from tailrace.controller.store.finding import find_pipelines
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.replica_sets import FullStatus
 from tailrace.controller.views.status import PipelineSummary, Sight
 from tailrace.controller.views.workers import Worker
 from tailrace.dataflow.errors import NotFoundError
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 router = APIRouter()
 

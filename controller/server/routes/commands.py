@@ -37,10 +37,10 @@ from tailrace.controller.server.dependencies import (
 )
 from tailrace.controller.server.replica_sets.snapshots import pin_all, status_of
 from tailrace.controller.store.loads import note_stop_by_user
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.history import KeptCheckpoint, RunView
 from tailrace.controller.views.replica_sets import FullStatus, SetSavepoint
 from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 router = APIRouter(prefix="/pipelines/{name}", route_class=OwnersRoute)
 

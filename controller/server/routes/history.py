@@ -20,9 +20,9 @@ from tailrace.controller.server.dependencies import (
 )
 from tailrace.controller.server.replica_sets.snapshots import status_of
 from tailrace.controller.store.finding import find_log
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.controller.views.history import KeptCheckpoint, LogLine, RunView, VersionView
 from tailrace.controller.views.replica_sets import FullStatus
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 _LINES_AT_A_TIME = 1000
 
@@ -53,7 +53,7 @@ async def list_logs(
     """A replica set's has its replicas' lines too."""
     for driver in pipelines.all():
         if stored.name in (driver.name, set_of(driver.name)):
-            await driver.chores.flush_log(timeout=1)
+            await driver.housekeeping.flush_log(timeout=1)
     database = pipelines.controller.folder.database
     entries = await run_in_own_thread(partial(find_log, database, stored))
     return page_of(map(LogLine.of, entries), lambda line: line.id, after, limit)

@@ -12,9 +12,9 @@ from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.server.api.requests import MAX_CHECKPOINT, Text
 from tailrace.controller.server.dependencies import Served, Stored
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.threads import run_in_own_thread
 from tailrace.dataflow.errors import RetryableError, UsageError
 from tailrace.dataflow.messages.inspection import Format
+from tailrace.dataflow.process.threads import run_in_own_thread
 
 # Each takes a core, and up to 2 GiB.
 _AT_ONCE = 2

@@ -92,10 +92,10 @@ class Bench:
 
     def _obey(self, order):
         match order.WhichOneof("kind"):
-            case "settle":
-                self.report(settled=control.Settled(checkpoint=order.settle.checkpoint))
-            case "survey":
-                self.report(surveyed=control.Surveyed())
+            case "recommit":
+                self.report(recommitted=control.Recommitted(checkpoint=order.recommit.checkpoint))
+            case "enumerate_splits":
+                self.report(enumerated=control.SplitsEnumerated())
             case "deploy":
                 self.deployed.append(order.deploy)
                 self.report(deployed=control.Deployed())

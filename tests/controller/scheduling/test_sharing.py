@@ -25,11 +25,11 @@ class Controller:
             self.attach(worker)
 
     def attach(self, worker):
-        room, ledgers = self.fleet.rooms[worker], deque()
-        account = self.fleet.workers[worker].open(ledgers.append, ledgers.append)
-        self.streams[worker] = (account, deque(), ledgers)
+        room, tables = self.fleet.rooms[worker], deque()
+        account = self.fleet.workers[worker].open(tables.append, tables.append)
+        self.streams[worker] = (account, deque(), tables)
         sizes = {"slots": room.slots, "memory_bytes": room.memory_bytes}
-        hello = Hello(worker=worker, flight_url=worker, ledger=ledgers.popleft(), **sizes)
+        hello = Hello(worker=worker, flight_url=worker, reservations=tables.popleft(), **sizes)
         self.scheduler.worker_joined(hello)
 
     def detach(self, worker):
@@ -39,8 +39,8 @@ class Controller:
     def send(self, worker, order):
         self.streams[worker][1].append(order)
 
-    def follow_ledger(self, worker, on_ledger):
-        self.followers[worker] = on_ledger
+    def follow_reservations(self, worker, on_reservations):
+        self.followers[worker] = on_reservations
 
     def notify(self, pipeline, event):
         if isinstance(event, Reserved):
@@ -53,14 +53,14 @@ class Controller:
         self.scheduler.claim(pipeline, self.claims[pipeline])
 
     def deliveries(self):
-        for worker, (account, orders, ledgers) in self.streams.items():
+        for worker, (account, orders, tables) in self.streams.items():
             if orders:
                 yield lambda w=worker, a=account, o=orders: self._obey(w, a, o.popleft())
-            if ledgers:
-                yield lambda w=worker, each=ledgers: self.followers[w](each.popleft())
+            if tables:
+                yield lambda w=worker, each=tables: self.followers[w](each.popleft())
 
     def _obey(self, worker, account, order):
-        self.fleet.workers[worker].hold(account, order.pipeline, Resources.of(order.hold))
+        self.fleet.workers[worker].reserve(account, order.pipeline, Resources.of(order.reserve))
 
     def free(self):
         members = self.scheduler.members()

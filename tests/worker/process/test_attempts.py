@@ -1,4 +1,4 @@
-from tailrace.protos.control_pb2 import Begin, Order, Settle
+from tailrace.protos.control_pb2 import Begin, Order, Recommit
 from tailrace.worker.process.attempts import AttemptRegistry, Attempts
 
 
@@ -40,8 +40,8 @@ def test_an_old_owners_orders_are_refused_even_once_the_newer_attempt_is_over(mo
     new.order(5)
     new.attempts.cancel("job")
     for attempt in (4, 4, 5):
-        old.attempts.obey(Order(pipeline="job", attempt=attempt, settle=Settle()))
+        old.attempts.obey(Order(pipeline="job", attempt=attempt, recommit=Recommit()))
     assert old.failures() == [("job", 4, SUPERSEDED), ("job", 5, SUPERSEDED)]
     assert not spawned
-    old.attempts.obey(Order(pipeline="job", attempt=6, settle=Settle()))
+    old.attempts.obey(Order(pipeline="job", attempt=6, recommit=Recommit()))
     assert len(spawned) == 1
