@@ -29,9 +29,9 @@ _TEMPORARY = re.compile(
 )
 
 # Looking at an entry takes a few microseconds, so the sweep takes about 0.2% of the time.
-_SWEPT_PER_SECOND, _MOST_SWEPT_AT_ONCE = 500, 2500
+SWEPT_PER_SECOND, _MOST_SWEPT_AT_ONCE = 500, 2500
 _PAUSE_SECONDS_PER_ENTRY, _LONGEST_PAUSE_SECONDS = 0.0002, 0.9
-_FEW_ENTRIES = 200  # So many are all looked at, at every refresh.
+FEW_ENTRIES = 200  # So many are all looked at, at every refresh.
 
 
 def is_temporary(name: str, pattern: str) -> bool:
@@ -104,15 +104,15 @@ class LocalListing(Listing):
         if now < self._next_look:
             return set()
         self._entries_seen = len(self._folders)
-        is_small = sum(len(folder.entries) for folder in self._folders.values()) <= _FEW_ENTRIES
+        is_small = sum(len(folder.entries) for folder in self._folders.values()) <= FEW_ENTRIES
         with naming_errors("list", self._url):
             if is_small or "" not in self._folders:
                 self._visit("", None, is_full=True)
             else:
                 self._revisit([n for n, folder in self._folders.items() if folder.has_changed()])
-                self._sweep(math.ceil((now - self._looked_at) * _SWEPT_PER_SECOND))
+                self._sweep(math.ceil((now - self._looked_at) * SWEPT_PER_SECOND))
         self._looked_at = now
-        pause = (self._entries_seen - _FEW_ENTRIES) * _PAUSE_SECONDS_PER_ENTRY
+        pause = (self._entries_seen - FEW_ENTRIES) * _PAUSE_SECONDS_PER_ENTRY
         self._next_look = now + min(pause, _LONGEST_PAUSE_SECONDS)
         changed, self._changed = self._changed, set()
         return changed

@@ -11,7 +11,7 @@ from tailrace.connectors.formats import value_text
 from tailrace.dataflow.errors import OptionError
 
 # Text is built a slice at a time: it can be several times the size of the batch.
-_SLICE_BYTES = 16 * 2**20
+SLICE_BYTES = 16 * 2**20
 ROW_GROUP_BYTES = 32 * 2**20
 # What a batch's column takes beyond its values, which matters when rows trickle in.
 _ARRAY_OVERHEAD_BYTES = 512
@@ -168,7 +168,7 @@ ENCODERS: Mapping[str, type[Encoder]] = {
 
 
 def rows_per_slice(batch: pa.RecordBatch) -> int:
-    return max(1, int(batch.num_rows * _SLICE_BYTES // max(1, batch.nbytes)))
+    return max(1, int(batch.num_rows * SLICE_BYTES // max(1, batch.nbytes)))
 
 
 def held_bytes(batch: pa.RecordBatch) -> int:

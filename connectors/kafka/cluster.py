@@ -39,7 +39,7 @@ ClientT = TypeVar("ClientT")
 
 _REQUEST_SECONDS = 15.0
 # Long enough to try each address of a host, and for news of a new topic to reach every broker.
-_GRACE_SECONDS = 2.0
+GRACE_SECONDS = 2.0
 _STEP_SECONDS = 0.02
 # The client aborts the process if a request to a group's coordinator times out, so we time it.
 _NO_TIMEOUT_SECONDS = 3600.0
@@ -70,11 +70,11 @@ class Cluster:
         self.timeout_seconds = options.timeout.total_seconds()
         self.servers = properties["bootstrap.servers"]
         self.properties = properties
-        self._patience = min(self.timeout_seconds, _REQUEST_SECONDS)
+        self.patience_seconds = min(self.timeout_seconds, _REQUEST_SECONDS)
         self._cancelled = threading.Event()
         self._troubles: deque[KafkaError] = deque(maxlen=16)
         self._busy_at = 0.0
-        self._missing_seconds = _GRACE_SECONDS * (3 if creates else 1)
+        self.missing_seconds = GRACE_SECONDS * (3 if creates else 1)
         creating = {"allow.auto.create.topics": creates}
         self._admin = self.client(AdminClient, creating, {"error_cb": self._troubles.append})
 
@@ -205,7 +205,7 @@ class Cluster:
         try:
             with self.naming_errors("create"):
                 sent = self._admin.create_topics(
-                    trial, validate_only=True, request_timeout=self._patience
+                    trial, validate_only=True, request_timeout=self.patience_seconds
                 )
                 sent[self.topic].result()
         except RetryableError:
@@ -243,7 +243,7 @@ class Cluster:
         fixed = {"debug": "feature", "log_level": 7, "logger": log}
         fixed["allow.auto.create.topics"] = False
         with self.client(AdminClient, {}, fixed) as admin:
-            admin.list_topics(self.topic, self._patience)
+            admin.list_topics(self.topic, self.patience_seconds)
             admin.poll(0)
         return "ApiKey DeleteGroups" in lines.getvalue()
 
@@ -286,7 +286,7 @@ class Cluster:
         """An optional request has no answers where the broker does not support it."""
 
         def answered() -> list[Any]:
-            started, futures = time.monotonic(), list(send(self._patience + 1))
+            started, futures = time.monotonic(), list(send(self.patience_seconds + 1))
             while wait(futures, _STEP_SECONDS).not_done:
                 self._give_up_if_due(action, started)
             try:
@@ -308,7 +308,7 @@ class Cluster:
         self._admin.poll(0)
         started = time.monotonic()
         # The client reports an outage only once, but also reports a connection closed for idling.
-        if started - self._busy_at > _GRACE_SECONDS:
+        if started - self._busy_at > GRACE_SECONDS:
             self._troubles.clear()
         while True:
             try:
@@ -321,11 +321,11 @@ class Cluster:
                 self._busy_at = time.monotonic()
             waited = time.monotonic() - started
             if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                if waited > self._missing_seconds:
+                if waited > self.missing_seconds:
                     raise NoTopicError(f"There is no topic {self.topic} at {self.servers}.")
             elif error.code() == KafkaError.UNKNOWN_MEMBER_ID:
                 raise self.failure(action, KafkaError(error.code(), "other consumers are in it"))
-            elif error.code() in _NOT_ALLOWED or waited > self._patience:
+            elif error.code() in _NOT_ALLOWED or waited > self.patience_seconds:
                 raise self.failure(action, error)
             if self._cancelled.wait(max(_STEP_SECONDS, waited / 10)):
                 raise self.failure(action, error)
@@ -359,14 +359,14 @@ class Cluster:
         causes = [each for each in troubles if each.code() != KafkaError._ALL_BROKERS_DOWN]
         silence = KafkaError(KafkaError._TIMED_OUT, "no answer in time")
         failure = self.failure(action, causes[-1] if causes else silence)
-        patience = _GRACE_SECONDS if len(causes) < len(troubles) else self._patience
+        patience = GRACE_SECONDS if len(causes) < len(troubles) else self.patience_seconds
         is_late = time.monotonic() - started > patience
         if is_late or self._cancelled.is_set() or not isinstance(failure, RetryableError):
             raise failure
 
     def _nearest_topic(self) -> str:
         try:
-            names = self._admin.list_topics(timeout=_GRACE_SECONDS).topics
+            names = self._admin.list_topics(timeout=GRACE_SECONDS).topics
         except KafkaException:
             return ""
         nearest = difflib.get_close_matches(self.topic, list(names), n=1, cutoff=0.8)

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 # Brokers drop the offsets of a group with no members some time after their last commit.
-_RECOMMIT_SECONDS = 30.0
+RECOMMIT_SECONDS = 30.0
 
 
 class KafkaSource(DebeziumCapableSource[KafkaSourceOptions]):
@@ -132,7 +132,7 @@ class KafkaSource(DebeziumCapableSource[KafkaSourceOptions]):
         # The finished splits of earlier runs would take the group's offsets back.
         positions = (Position.of(split) for split in splits if split.id in self._opened)
         offsets = {position.partition: position.offset for position in positions}
-        is_recent = time.monotonic() - self._acknowledged_at < _RECOMMIT_SECONDS
+        is_recent = time.monotonic() - self._acknowledged_at < RECOMMIT_SECONDS
         if not offsets or (offsets == self._acknowledged and is_recent):
             return
         if not (self._fetcher and self._fetcher.watch.is_in_touch):

@@ -28,7 +28,7 @@ from tailrace.connectors.kafka.refusals import Refusals
 from tailrace.connectors.kafka.rules import TopicRules, sizes_of
 
 _ABORT_SECONDS = 1.0
-_FIRST_BYTES, _LEAST_BYTES = 64 << 10, 1 << 10
+FIRST_BYTES, _LEAST_BYTES = 64 << 10, 1 << 10
 # The client's default, and the most that brokers allow by default.
 _USUAL_TRANSACTION_SECONDS, _LONGEST_TRANSACTION_SECONDS = 60, 900
 
@@ -41,7 +41,7 @@ class Pace:
 
     def __init__(self, limit_seconds: float) -> None:
         self.limit_seconds = limit_seconds
-        self.bytes = float(_FIRST_BYTES)
+        self.bytes = float(FIRST_BYTES)
         self._growth = 2.0
 
     def committed(self, size: int, seconds: float) -> None:
@@ -60,7 +60,7 @@ class Pace:
         return True
 
     def restart(self) -> None:
-        self.bytes = min(self.bytes, _FIRST_BYTES)
+        self.bytes = min(self.bytes, FIRST_BYTES)
 
     def _slow_down(self, size: float) -> None:
         self.bytes, self._growth = max(size, _LEAST_BYTES), 1.1
@@ -115,7 +115,7 @@ class Publisher:
             if (status := self._receipts.status(parcel)) == "begun":
                 refusals.repeat()
             if status != "done":
-                self._send(parcel, records, refusals)
+                self.send_records(parcel, records, refusals)
                 self._receipts.add(parcel, "done", self._cluster.topic, self._topic_id)
         except BaseException:
             self.close()
@@ -136,7 +136,7 @@ class Publisher:
                 sender.producer.abort_transaction(_ABORT_SECONDS)
             sender.close()
 
-    def _send(self, parcel: Parcel, records: pa.RecordBatch, refusals: Refusals) -> None:
+    def send_records(self, parcel: Parcel, records: pa.RecordBatch, refusals: Refusals) -> None:
         total, bounds = len(records), np.append(0, np.cumsum(sizes_of(records)))
         suspect_end = 0  # The brokers have refused a record before this one.
         sent = self._resume(parcel, total)

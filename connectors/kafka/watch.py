@@ -15,7 +15,7 @@ from tailrace.connectors.kafka.splits import same_topic
 logger = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 0.5
-_SLOWEST_ANSWER_SECONDS = 2.5
+SLOWEST_ANSWER_SECONDS = 2.5
 
 
 class Watch:
@@ -49,7 +49,7 @@ class Watch:
         """False unless the broker said so a moment ago. An open transaction counts as more."""
         is_fresh = (
             self.is_in_touch
-            and time.monotonic() - self._asked_at < self._pause + _SLOWEST_ANSWER_SECONDS
+            and time.monotonic() - self._asked_at < self._pause + SLOWEST_ANSWER_SECONDS
         )
         return is_fresh and offset >= self._ends.get(partition, offset + 1)
 

@@ -15,7 +15,7 @@ from tailrace.connectors import make_folder, without_secrets
 from tailrace.connectors.lake.destination import Conflict
 from tailrace.connectors.lake.local_files import SyncedFile
 
-_CONNECT_SECONDS, _ANSWER_SECONDS = 5, 60
+_CONNECT_SECONDS, ANSWER_SECONDS = 5, 60
 
 
 class SyncingFileIO(FsspecFileIO):
@@ -77,7 +77,7 @@ def _rest_catalog(name: str, properties: dict[str, str]) -> Catalog:
     class CatalogWithTimeouts(RestCatalog):
         def _config_headers(self, session: Any) -> None:
             # pyiceberg has no setting for this, and would wait for ever.
-            session.request = partial(session.request, timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS))
+            session.request = partial(session.request, timeout=(_CONNECT_SECONDS, ANSWER_SECONDS))
             super()._config_headers(session)
 
     return CatalogWithTimeouts(name, **properties)

@@ -205,7 +205,7 @@ class LakeSink(Sink[OptionsT]):
         self._recover_lost_commits()
         committed = self._committed(author)
         if committed == ticket.first - 1:
-            self._append(ticket)
+            self.append_files(ticket)
         elif committed is None or committed < ticket.last:
             raise Unfit(
                 f"its marker {author.marker_name} does not say whether it holds the rows of this "
@@ -214,7 +214,7 @@ class LakeSink(Sink[OptionsT]):
             )
         destination.make_durable()
 
-    def _append(self, ticket: Ticket) -> None:
+    def append_files(self, ticket: Ticket) -> None:
         destination, author = self._destination, ticket.author
         read = [self._deliveries.read(author, number) for number in ticket.numbers]
         deliveries = [delivery for delivery in read if delivery]

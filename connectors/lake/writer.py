@@ -13,7 +13,7 @@ from tailrace.connectors.lake.destination import DataFile, Destination, Layout
 from tailrace.connectors.lake.markers import Author, Ticket, file_prefix
 from tailrace.connectors.lake.partitions import folder_path, split
 
-_FILES_PER_COMMIT = 1000
+FILES_PER_COMMIT = 1000
 _ARRAY_OVERHEAD_BYTES = 256
 
 
@@ -97,7 +97,7 @@ class LakeWriter(Writer):
 
     def _deliver(self) -> None:
         partitions = self._take_partitions()
-        while some := list(itertools.islice(partitions, _FILES_PER_COMMIT)):
+        while some := list(itertools.islice(partitions, FILES_PER_COMMIT)):
             self._started += 1
             made = [self._make_file(index, *each) for index, each in enumerate(some)]
             files = [file for file, _ in made]
@@ -106,7 +106,7 @@ class LakeWriter(Writer):
                 for file, content in made:
                     self._destination.write_file(file.path, content)
             self._files_without_ticket += len(files)
-            if self._files_without_ticket >= _FILES_PER_COMMIT:
+            if self._files_without_ticket >= FILES_PER_COMMIT:
                 self._issue_ticket()
 
     def _take_partitions(self) -> Iterator[tuple[list[pa.Scalar], pa.Table]]:

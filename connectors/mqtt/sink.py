@@ -71,7 +71,7 @@ class MqttWriter(Writer):
         self._in_flight: dict[int, bytes] = {}
         self._refusals: list[tuple[int, ReasonCode]] = []
         self._link: Link | None = self._connect()
-        self._used_at = time.monotonic()
+        self.used_at = time.monotonic()
 
     def write(self, batch: pa.RecordBatch) -> None:
         self._drop_rested_link()
@@ -90,7 +90,7 @@ class MqttWriter(Writer):
 
     def _drop_rested_link(self) -> None:
         """Nothing pings the broker between calls, so its hanging up by now is no outage."""
-        if time.monotonic() > self._used_at + KEEPALIVE_SECONDS:
+        if time.monotonic() > self.used_at + KEEPALIVE_SECONDS:
             with contextlib.suppress(OutageError):
                 self._send(to_the_end=True)
             self.close()
@@ -114,7 +114,7 @@ class MqttWriter(Writer):
             while to_the_end and self._in_flight:
                 self._await_answer(link)
             link.wait_until(lambda: not link.client.want_write())
-            self._used_at = time.monotonic()
+            self.used_at = time.monotonic()
         except OutageError:
             self._unsent.extendleft(reversed(self._in_flight.values()))
             self._in_flight, self._refusals = {}, []

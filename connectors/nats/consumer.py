@@ -16,7 +16,7 @@ _LIFE_SECONDS = 10
 # Longer than the engine's longest rest.
 _UNUSED_SECONDS = 8
 _PULL_MESSAGES = 16_384
-_PULL_BYTES = 16 << 20
+PULL_BYTES = 16 << 20
 _ROOM_FOR_SUBJECTS = 16 << 10
 # A server may never end a pull if the consumer or its messages were removed under it.
 _STALL_SECONDS = 2.0
@@ -70,7 +70,7 @@ class Consumer:
 
     async def _pull(self, client: "BurstClient", count: int) -> tuple[list["Delivery"], bytes]:
         """The messages, and the status that ended them if they are fewer than `count`."""
-        most_bytes = max(_PULL_BYTES, client.max_payload + _ROOM_FOR_SUBJECTS)
+        most_bytes = max(PULL_BYTES, client.max_payload + _ROOM_FOR_SUBJECTS)
         request = json.dumps({"batch": count, "max_bytes": most_bytes, "no_wait": True})
         inbox = client.begin_burst()
         await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{self._path}", request.encode(), inbox)

@@ -85,7 +85,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
         due = np.flatnonzero(is_due)
         for start in range(0, len(due), _MESSAGES_IN_FLIGHT):
             chosen = due[start : start + _MESSAGES_IN_FLIGHT]
-            ride_out(partial(self._send, ids.take(chosen), payloads.take(chosen)))
+            ride_out(partial(self.send_window, ids.take(chosen), payloads.take(chosen)))
 
     def commit(self, ticket: bytes) -> None:
         super().commit(ticket)
@@ -176,7 +176,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
         fits: Mask = ~is_too_long
         return fits
 
-    def _send(self, ids: pa.Array, payloads: pa.Array) -> None:
+    def send_window(self, ids: pa.Array, payloads: pa.Array) -> None:
         subject = self.options.subject
 
         async def publish_all(client: "BurstClient") -> bytes | None:

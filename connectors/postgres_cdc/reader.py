@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 CATALOG_SECONDS = 1.0
 # Looking at the catalog takes at most this share of the time.
-_CATALOG_LOAD = 0.05
+CATALOG_LOAD = 0.05
 _LOST_LOG = "the server may lack changes that were read, as after a failover or a restore"
 
 
@@ -161,7 +161,7 @@ class TableReader(Reader):
             raise RetryableError(f"Another table has taken the name {self._table.name}.")
         self._chunks = Chunks(self._table, self._schema, self._metadata)
         version = self._upstream.publication_version(self._connection, self._table)
-        self._look_at = started + max(CATALOG_SECONDS, (time.monotonic() - started) / _CATALOG_LOAD)
+        self._look_at = started + max(CATALOG_SECONDS, (time.monotonic() - started) / CATALOG_LOAD)
         return self._table.basis(self._chunks.names, version)
 
     def _rests_on(self, basis: Basis) -> bool:

@@ -54,7 +54,7 @@ class Sifter:
                 found = self.in_order(step)
                 # Passes alternate in direction, which lets most chains of values through.
                 if step.change.key and not step.change.deletes and (number or len(found) == count):
-                    found = self._swap(step, found)
+                    found = self.swap_tables(step, found)
                 refused |= found
             if len(refused) in (0, count):
                 break
@@ -69,7 +69,7 @@ class Sifter:
             raise RolledBackError(int(step.numbers[error.row]), error.reason) from None
         return dict(zip(step.numbers[list(found)].tolist(), found.values(), strict=True))
 
-    def _swap(self, step: Step, refused: dict[int, Refusal]) -> dict[int, Refusal]:
+    def swap_tables(self, step: Step, refused: dict[int, Refusal]) -> dict[int, Refusal]:
         """Write the upserts that wait for each other's unique values. Gives those that are left."""
         for vacate in self._database.loader(step.change).ways_to_vacate(self._constraints):
             waiting = step.only(sorted(row for row, why in refused.items() if why.is_duplicate))

@@ -83,7 +83,7 @@ def contents_of(body: bytes, message_format: str) -> Contents:
         return Contents(pa.array([], pa.binary()))
     if _is_flat_object(body):
         return Contents(_whole(body))
-    if message_format == "json" and (lines := _flat_lines(body)) is not None:
+    if message_format == "json" and (lines := flat_lines(body)) is not None:
         return Contents(lines)
     places, is_comma, depths, is_balanced, is_too_deep = _outline(body)
     if message_format != "json":
@@ -108,7 +108,7 @@ def _is_flat_object(body: bytes) -> bool:
     return is_one and body.count(b"[") < DEEPEST_NESTING
 
 
-def _flat_lines(body: bytes) -> pa.Array | None:
+def flat_lines(body: bytes) -> pa.Array | None:
     """The lines, if each is an object that holds no other and no array. They need no outline."""
     if b"[" in body or b"]" in body or not (body.startswith(b"{") and body.endswith(b"}")):
         return None

@@ -22,7 +22,7 @@ UNREACHED_SECONDS = 3.0
 """How long a server that has never answered is tried."""
 LONGEST_RETRY_AFTER_SECONDS = 300.0
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10.0
+FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10.0
 _MOST_REDIRECTS = 5
 _NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 _FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "upgrade")
@@ -192,7 +192,7 @@ def seconds_to_wait(retry_after: str) -> float:
 
 def back_off(failures: int) -> float:
     """The pause after that many failures in a row. Chance keeps many clients out of step."""
-    longest = min(_FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, 10), _LONGEST_PAUSE_SECONDS)
+    longest = min(FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, 10), _LONGEST_PAUSE_SECONDS)
     return longest * random.uniform(0.5, 1)
 
 

@@ -19,7 +19,7 @@ from tailrace.connectors.web import bodies
 from tailrace.connectors.web.http_intake import Intake, Refusal, busy, too_large, unavailable
 from tailrace.connectors.web.http_options import HttpOptions
 
-_PORT_SECONDS = 3.0
+PORT_SECONDS = 3.0
 _CLOSING_SECONDS = 2
 _HELD_BODIES = 4
 """How many bodies of the largest size all the requests in progress may hold in memory."""
@@ -27,7 +27,7 @@ _HELD_BODIES = 4
 
 def bind(options: HttpOptions, table: Table, *, may_be_our_own: bool) -> socket.socket:
     """Take the port. An attempt that is ending may hold it a moment longer."""
-    deadline = time.monotonic() + _PORT_SECONDS
+    deadline = time.monotonic() + PORT_SECONDS
     while True:
         try:
             return listen(options.host, options.port)

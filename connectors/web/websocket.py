@@ -10,7 +10,7 @@ from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
 from tailrace.connectors.web.feed_log import NO_MARK
 
 # A message this far past max_record_size is still received, so that the connection survives it.
-_SPARE_BYTES = 8 << 20
+SPARE_BYTES = 8 << 20
 _MESSAGE_TOO_BIG = 1009
 # The library would log a traceback for a failure that is reported here anyway.
 _QUIET = logging.Logger("websocket", logging.CRITICAL)
@@ -61,7 +61,7 @@ class WebSocketSource(FeedSource[WebSocketOptions]):
                 ssl=endpoint.tls if endpoint.is_secure else None,
                 open_timeout=2 * CONNECT_SECONDS,
                 close_timeout=1,
-                max_size=limit + _SPARE_BYTES,
+                max_size=limit + SPARE_BYTES,
                 logger=_QUIET,
             )
         except InvalidStatus as refused:

@@ -81,7 +81,7 @@ class CheckpointStorage:
             for each in [*older, latest]
             if each in recent or each.is_pinned or not self._store.forget_unless_pinned(each.number)
         ]
-        self._files_named_by = {each: self._state_files(each) for each in kept}
+        self._files_named_by = {each: self.state_files(each) for each in kept}
         for url, lineage in dict.fromkeys((each.url, each.lineage) for each in [*older, latest]):
             folder = self.folder_in(url)
             own = [each for each in kept if each.lineage == lineage]
@@ -90,10 +90,10 @@ class CheckpointStorage:
             elif lineage == latest.lineage or any(each not in kept for each in older):
                 manifests = {manifest_name(each.number, each.attempt) for each in own}
                 files = {name for each in own for name in self._files_named_by[each]}
-                _delete_unnamed(paths.manifests(folder, lineage), latest.number, manifests)
-                _delete_unnamed(paths.state(folder, lineage), latest.number, files)
+                delete_unnamed(paths.manifests(folder, lineage), latest.number, manifests)
+                delete_unnamed(paths.state(folder, lineage), latest.number, files)
 
-    def _state_files(self, checkpoint: Checkpoint) -> set[str]:
+    def state_files(self, checkpoint: Checkpoint) -> set[str]:
         if (known := self._files_named_by.get(checkpoint)) is not None:
             return known
         manifest = self._read_without_pages(checkpoint)
@@ -104,7 +104,7 @@ class CheckpointStorage:
         latest = self._store.read().latest
         if latest is not None and (latest.url, latest.lineage) == (url, lineage):
             with contextlib.suppress(DamagedCheckpointError):
-                return self._state_files(latest)
+                return self.state_files(latest)
         return set()
 
     def _read_without_pages(self, checkpoint: Checkpoint) -> Manifest:
@@ -126,7 +126,7 @@ def _run_files(manifest: Manifest) -> set[str]:
     return {run.file for part in manifest.snapshot.states for run in part.runs}
 
 
-def _delete_unnamed(folder: Folder, latest: int, named: Set[str]) -> None:
+def delete_unnamed(folder: Folder, latest: int, named: Set[str]) -> None:
     for name in folder.names():
         first_checkpoint = name.partition("-")[0]
         if first_checkpoint.isdecimal() and int(first_checkpoint) <= latest and name not in named:

@@ -52,7 +52,7 @@ class EffectExecutor:
             case instructions.BeginAttempt(serial, settings):
                 self._newest_serial = max(self._newest_serial, serial)
                 stored = self.store.begin_attempt(lambda: serial >= self._newest_serial)
-                return self._begin(serial, stored, settings)
+                return self.begin_attempt(serial, stored, settings)
             case instructions.TakeNumber(attempt):
                 return events.Numbered(attempt, self.store.take_number(attempt))
             case instructions.WriteManifest(attempt, manifest, url):
@@ -66,7 +66,7 @@ class EffectExecutor:
                 return events.MarkedCommitted(attempt, checkpoint)
         raise TypeError(instruction)
 
-    def _begin(
+    def begin_attempt(
         self, serial: int, stored: StoredPipeline, settings: Settings
     ) -> events.AttemptBegun:
         branch, checkpoint, url = settings.branch, stored.latest, settings.checkpoint_url

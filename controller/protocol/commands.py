@@ -41,11 +41,11 @@ def apply(state: Pipeline, command: Command) -> Step:
         return state, []
     match command:
         case Start(branch):
-            return _wake(state, branch), []
+            return wake(state, branch), []
         case Stop(mode):
             return _stop(state, mode)
         case Restart(force):
-            state = _wake(state, None)
+            state = wake(state, None)
             if state.attempt is not None and force:
                 return drop_attempt(replace(state, passing=Status.RESTARTING))
             return replace_attempt(replace(state, retry_at=0.0), Status.RESTARTING)
@@ -54,13 +54,13 @@ def apply(state: Pipeline, command: Command) -> Step:
         case CheckpointNow() if isinstance(state.attempt, Execution):
             return replace(state, attempt=execution.hurry(state.attempt)), []
         case Trigger():
-            return _wake(runs.ask(state, Cause.TRIGGER), None), []
+            return wake(runs.ask(state, Cause.TRIGGER), None), []
         case Suspend():
             return replace_attempt(replace(state, is_suspended=True), Status.RESTARTING)
     return state, []
 
 
-def _wake(state: Pipeline, branch: Branch | None) -> Pipeline:
+def wake(state: Pipeline, branch: Branch | None) -> Pipeline:
     if state.rest is not None:
         if branch is not None or state.rest is Status.FAILED:
             state = runs.ask(state, Cause.REWIND if branch else Cause.RECOVERY)
@@ -79,7 +79,7 @@ def _stop(state: Pipeline, mode: StopMode) -> Step:
         )
         if not (state.has_pending_commit and may_settle):
             return state, []
-        state = _wake(state, None)
+        state = wake(state, None)
     if mode is StopMode.IMMEDIATE:
         return rest(state, Status.STOPPED)
     intent = Intent.DRAIN if mode is StopMode.DRAIN else Intent.STOP
@@ -93,10 +93,10 @@ def _reconfigure(state: Pipeline, settings: Settings) -> Step:
         if before.schedule is None and state.attempt is not None:
             state = runs.ask(state, Cause.UPDATE)
         if state.rest is Status.FINISHED and settings.schedule is not None:
-            return _wake(state, None), []
+            return wake(state, None), []
         state = replace(state, settings=before)
     if state.rest is Status.FAILED and settings != before:
-        return _wake(replace(state, settings=settings), None), []
+        return wake(replace(state, settings=settings), None), []
     rescale_to = None
     is_resized = settings.parallelism != before.parallelism
     has_layout = state.status is not Status.SCHEDULING and not state.is_between_runs

@@ -142,9 +142,9 @@ def _react(state: Coordinator, event: Event, now: float) -> Step:
             )
             collecting = Collecting(checkpoint, state.halting, frozenset(workers))
             orders = send_to_all(workers, Order(attempt=attempt, barrier=barrier))
-            return _enter(state, collecting, now), orders
+            return enter(state, collecting, now), orders
         case Collecting() as phase, Reported() as reported:
-            return _collect(state, phase, reported, now)
+            return collect(state, phase, reported, now)
         case Publishing(manifest), ManifestWritten(checkpoint=n) if n == manifest.checkpoint:
             return state, [MarkComplete(attempt, manifest, state.settings.checkpoint_url)]
         case Publishing(manifest, is_final), MarkedComplete(checkpoint=n) if (
@@ -153,21 +153,21 @@ def _react(state: Coordinator, event: Event, now: float) -> Step:
             # Only now may rows become visible: until here, a crash would have replayed them.
             state = replace(state, latest=manifest, aborts=0)
             orders = send_to_all(workers, Order(attempt=attempt, commit=Commit(checkpoint=n)))
-            return _enter(state, Committing(n, is_final, frozenset(workers)), now), orders
+            return enter(state, Committing(n, is_final, frozenset(workers)), now), orders
         case Committing(n, _, waiting) as phase, Reported(worker=worker, report=report) if (
             report.HasField("committed") and report.committed.checkpoint == n and worker in waiting
         ):
             phase = replace(phase, waiting=waiting - {worker})
             return replace(state, phase=phase), [] if phase.waiting else [MarkCommitted(attempt, n)]
         case Committing(), Reported(report=report) if report.HasField("still_committing"):
-            return _enter(state, state.phase, now), []
+            return enter(state, state.phase, now), []
         case Committing(n, is_final), MarkedCommitted(checkpoint=marked) if marked == n:
-            state = _enter(state, Halted() if is_final else Waiting(now), now)
+            state = enter(state, Halted() if is_final else Waiting(now), now)
             return state, [CleanUp(state.settings.keep_checkpoints)]
     return state, []
 
 
-def _collect(state: Coordinator, phase: Collecting, event: Reported, now: float) -> Step:
+def collect(state: Coordinator, phase: Collecting, event: Reported, now: float) -> Step:
     report = event.report
     if report.HasField("save_failed") and report.save_failed.checkpoint == phase.checkpoint:
         return _abort(state, report.save_failed.message, now)
@@ -180,7 +180,7 @@ def _collect(state: Coordinator, phase: Collecting, event: Reported, now: float)
     manifest = _manifest(state, phase.checkpoint, parts)
     publishing = Publishing(manifest, phase.is_final)
     write = WriteManifest(state.attempt, manifest, state.settings.checkpoint_url)
-    return _enter(state, publishing, now), [write]
+    return enter(state, publishing, now), [write]
 
 
 def _manifest(state: Coordinator, checkpoint: int, parts: tuple[Snapshot, ...]) -> Manifest:
@@ -208,23 +208,23 @@ def _on_deadline(state: Coordinator, now: float) -> Step:
             state = replace(state, phase=phase, read_now_ordered=number)
             order = Order(attempt=state.attempt, read_now=ReadNow(number=number))
             return state, send_to_all(state.workers, order)
-        return _enter(replace(state, is_hurried=False), Numbering(), now), [
+        return enter(replace(state, is_hurried=False), Numbering(), now), [
             TakeNumber(state.attempt)
         ]
     reason = f"Waited {TIMEOUT_SECONDS:.0f} s for {waiting_for(state)}."
     if isinstance(state.phase, Collecting):
         return _abort(state, reason, now)
-    return _enter(state, GaveUp(reason), now), []
+    return enter(state, GaveUp(reason), now), []
 
 
 def _abort(state: Coordinator, reason: str, now: float) -> Step:
     state = replace(state, aborts=state.aborts + 1)
     if state.aborts < MAX_ABORTS_IN_A_ROW:
-        return _enter(state, Waiting(now), now), [Log("warning", f"A checkpoint failed. {reason}")]
-    return _enter(state, GaveUp(f"{state.aborts} checkpoints in a row failed. {reason}"), now), []
+        return enter(state, Waiting(now), now), [Log("warning", f"A checkpoint failed. {reason}")]
+    return enter(state, GaveUp(f"{state.aborts} checkpoints in a row failed. {reason}"), now), []
 
 
-def _enter(state: Coordinator, phase: Phase, now: float) -> Coordinator:
+def enter(state: Coordinator, phase: Phase, now: float) -> Coordinator:
     is_over = isinstance(phase, Halted | GaveUp)
     deadline = math.inf if is_over else now + TIMEOUT_SECONDS
     return replace(state, phase=phase, phase_deadline=deadline)

@@ -55,9 +55,9 @@ _ENDING_BY_INTENT = {Intent.STOP: Ending.HALT, Intent.DRAIN: Ending.DRAIN}
 
 
 def step(before: Pipeline, event: Event) -> Step:
-    if isinstance(event, AttemptEvent) and not _is_current(before, event):
+    if isinstance(event, AttemptEvent) and not is_current(before, event):
         return before, []
-    state, instructions = _react(before, event)
+    state, instructions = react(before, event)
     state, more = _drive_attempt(state, event)
     instructions += more
     if any(isinstance(instruction, MarkComplete) for instruction in instructions):
@@ -70,11 +70,11 @@ def step(before: Pipeline, event: Event) -> Step:
     return state, instructions
 
 
-def _is_current(state: Pipeline, event: AttemptEvent) -> bool:
+def is_current(state: Pipeline, event: AttemptEvent) -> bool:
     return isinstance(state.attempt, Startup | Execution) and state.attempt.attempt == event.attempt
 
 
-def _react(state: Pipeline, event: Event) -> Step:
+def react(state: Pipeline, event: Event) -> Step:
     if isinstance(event, Command):
         return commands.apply(state, event)
     attempt = state.attempt

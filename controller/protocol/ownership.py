@@ -101,18 +101,18 @@ def decide(
     load = loads([peer for peer in live if peer.is_fresh], holdings)
     if me not in load:
         return Moves(lost, takes, ends_balancing=False)
-    for take, heir in _inherit(holdings, {peer.id for peer in live}, load):
+    for take, heir in inherit(holdings, {peer.id for peer in live}, load):
         if heir == me and (may_judge or take.holding.controller is None):
             takes.append(take)
     joiners = {peer.id for peer in live if peer.id in load and not peer.has_balanced}
     has_cooled = min(peer.seconds_since_joining for peer in live) >= cooling_seconds
     balances = me in joiners and has_cooled and may_judge
     if balances:
-        takes += [take for take, heir in _share(holdings, joiners, load) if heir == me]
+        takes += [take for take, heir in share_out(holdings, joiners, load) if heir == me]
     return Moves(lost, takes, balances)
 
 
-def _inherit(
+def inherit(
     holdings: Sequence[Holding], live: set[str], load: dict[str, Load]
 ) -> list[tuple[Take, str]]:
     moves = []
@@ -125,7 +125,7 @@ def _inherit(
     return moves
 
 
-def _share(
+def share_out(
     holdings: Sequence[Holding], joiners: set[str], load: dict[str, Load]
 ) -> list[tuple[Take, str]]:
     waiting: dict[str, list[Holding]] = {controller: [] for controller in load}

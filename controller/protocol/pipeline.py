@@ -25,7 +25,7 @@ STARTUP_TIMEOUT_SECONDS = 600.0
 # How long a rescale, or the commit that a stop owes, waits for capacity that is not there.
 PATIENCE_SECONDS = 5.0
 # The time of day may be set, or the machine sleep, while a run is awaited.
-_CLOCK_CHECK_SECONDS = 60.0
+CLOCK_CHECK_SECONDS = 60.0
 _INTERRUPTION = "Its controller stopped, or lost its lease. The next run goes on from there."
 
 
@@ -194,7 +194,7 @@ class Pipeline:
         if self.agenda.next_at is not None and self.status is Status.WAITING:
             # A moment later, lest rounding leave the time of day just short of it.
             seconds = self.agenda.next_at - self.wall_time + 0.001
-            waits.append(self.now + min(seconds, _CLOCK_CHECK_SECONDS))
+            waits.append(self.now + min(seconds, CLOCK_CHECK_SECONDS))
         return min([self.attempt_deadline, *(time for time in waits if time > self.now)])
 
     @property

@@ -72,11 +72,11 @@ def follow(state: Pipeline) -> Step:
     # The next run takes the last one's place in the record, so that must be in the history.
     is_last_stored = state.saving.stored and state.saving.stored.agenda.run == agenda.run
     if (cause := state.cause_to_run) and is_last_stored and not state.is_suspended:
-        return _open(state, schedule, cause)
+        return start_run(state, schedule, cause)
     return state, []
 
 
-def _open(state: Pipeline, schedule: schedules.Schedule, cause: Cause) -> Step:
+def start_run(state: Pipeline, schedule: schedules.Schedule, cause: Cause) -> Step:
     agenda, now = state.agenda, state.wall_time
     next_at = agenda.next_at
     if next_at is not None and next_at <= now:

@@ -89,7 +89,7 @@ def begin(begun: AttemptBegun, slots: tuple[Deploy.Slot, ...], settings: Setting
     state = Startup(begun.attempt, begun.job, slots, settings, begun.restored)
     if begun.latest is None:
         return _survey(state, begun.abandoned)
-    return _settle(state, begun.latest)
+    return order_recommit(state, begun.latest)
 
 
 def step(state: Startup, event: Event) -> Step:
@@ -118,7 +118,7 @@ def step(state: Startup, event: Event) -> Step:
         case Phase.FOUNDING, ManifestWritten() if manifest:
             return state, [MarkComplete(attempt, manifest, url)]
         case Phase.FOUNDING, MarkedComplete() if manifest:
-            return _settle(state, Latest(state.job, manifest, is_committed=False))
+            return order_recommit(state, Latest(state.job, manifest, is_committed=False))
         case Phase.DEPLOYING, Reported(worker=worker, report=report) if report.HasField("deployed"):
             waiting = state.waiting - {worker}
             phase = Phase.DEPLOYING if waiting else Phase.READY
@@ -130,7 +130,7 @@ def _settles(report: Report, manifest: Manifest) -> bool:
     return report.HasField("recommitted") and report.recommitted.checkpoint == manifest.checkpoint
 
 
-def _settle(state: Startup, latest: Latest) -> Step:
+def order_recommit(state: Startup, latest: Latest) -> Step:
     manifest = latest.manifest
     recommit = Recommit(job=state.job, checkpoint=manifest.checkpoint)
     recommit.tickets.extend(

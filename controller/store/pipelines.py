@@ -98,7 +98,7 @@ class PipelineStore:
         for each in self.checkpoints():
             update = checkpoints.update().filter_by(pipeline=self._id, number=each.number)
             self._execute(update.where(self._is_owner()).values(details=details(each)))
-        self._compare_and_set(
+        self.compare_and_set(
             stored.attempt,
             latest_details=stored.latest and details(stored.latest),
             **settings_columns(replace(stored.record.settings, checkpoint_url=url)),
@@ -126,11 +126,11 @@ class PipelineStore:
 
     def take_number(self, attempt: int) -> int:
         number = self.read().next_checkpoint
-        self._compare_and_set(attempt, next_checkpoint=number + 1)
+        self.compare_and_set(attempt, next_checkpoint=number + 1)
         return number
 
     def mark_complete(self, checkpoint: Checkpoint) -> None:
-        self._compare_and_set(
+        self.compare_and_set(
             checkpoint.attempt,
             sa.func.coalesce(pipelines.c.latest_checkpoint, -1) < checkpoint.number,
             latest_checkpoint=checkpoint.number,
@@ -141,7 +141,7 @@ class PipelineStore:
 
     def mark_committed(self, attempt: int, checkpoint: int) -> None:
         is_latest = pipelines.c.latest_checkpoint == checkpoint
-        self._compare_and_set(attempt, is_latest, latest_is_committed=True)
+        self.compare_and_set(attempt, is_latest, latest_is_committed=True)
 
     def checkpoints(self) -> list[Checkpoint]:
         """Oldest first."""
@@ -214,7 +214,7 @@ class PipelineStore:
             if not is_wanted():
                 raise FencedError
             with contextlib.suppress(FencedError):
-                self._compare_and_set(earlier.attempt, attempt=earlier.attempt + 1)
+                self.compare_and_set(earlier.attempt, attempt=earlier.attempt + 1)
                 return earlier.attempt + 1
 
     def _list(self, checkpoint: Checkpoint) -> None:
@@ -244,7 +244,7 @@ class PipelineStore:
     def _is_owner(self) -> sa.Exists:
         return sa.select(pipelines.c.id).filter_by(id=self._id, owner=self._owner).exists()
 
-    def _compare_and_set(
+    def compare_and_set(
         self, expected_attempt: int, *conditions: sa.ColumnElement[bool], **values: Any
     ) -> None:
         update = pipelines.update().filter_by(

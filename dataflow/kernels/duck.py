@@ -67,7 +67,7 @@ class Trickle:
         self._small_count = 0
 
 
-class _Prepared:
+class Prepared:
     """One query over one schema, on one thread."""
 
     def __init__(self, sql: str, schema: pa.Schema) -> None:
@@ -118,10 +118,10 @@ def type_of(expression: str, schema: pa.Schema) -> DuckDBPyType:
     return computed
 
 
-def _prepared(sql: str, schema: pa.Schema) -> _Prepared:
+def _prepared(sql: str, schema: pa.Schema) -> Prepared:
     if not hasattr(_per_thread, "prepare"):
-        _per_thread.prepare = functools.lru_cache(_PREPARED_PER_THREAD)(_Prepared)
-    found: _Prepared = _per_thread.prepare(sql, schema)
+        _per_thread.prepare = functools.lru_cache(_PREPARED_PER_THREAD)(Prepared)
+    found: Prepared = _per_thread.prepare(sql, schema)
     return found
 
 

@@ -50,7 +50,7 @@ def test_a_run_of_small_batches_is_planned_no_more(monkeypatch):
     expressions, batch = Expressions(["n * 2"], ["n"], "n > 0"), next(batches(0))[:1]
     for _ in range(2 * duck.TRICKLE_BATCHES + 1):
         expressions.evaluate(batch)
-    monkeypatch.delattr(duck._Prepared, "run")
+    monkeypatch.delattr(duck.Prepared, "run")
     assert expressions.evaluate(pa.record_batch([[4], [""]], schema=SCHEMA))[0].to_pylist() == [8]
 
 

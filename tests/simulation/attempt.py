@@ -125,7 +125,7 @@ class Attempt:
 
     def _reach_the_end(self):
         if self._is_reading:
-            self._read()
+            self.read_source()
             self._report_progress(has_caught_up=True)
 
     def _report_progress(self, *, has_caught_up=False):
@@ -141,7 +141,7 @@ class Attempt:
             )
             self.report(progress={"sources": [progress]})
 
-    def _read(self):
+    def read_source(self):
         for split, position in self._positions.items():
             self._positions[split] = self.pipeline.source.length(split, self._worker.clock.now)
             self._state.counts[split] += self._positions[split] - position
@@ -149,7 +149,7 @@ class Attempt:
 
     def _barrier(self, barrier):
         if self._is_reading:
-            self._read()
+            self.read_source()
         self._is_reading &= not barrier.halt
         writer = f"{barrier.checkpoint:012d}-{self.number}-{self._worker.name}"
         rows = {s: range(self._prepared_up_to[s], end) for s, end in self._positions.items()}

@@ -50,7 +50,7 @@ class Cluster(ScheduledWorld):
             time=SimpleNamespace(monotonic=lambda: self.clock.now),
             logger=logging.Logger("silent", logging.CRITICAL),
         )
-        yield patch.object(membership.Membership, "_check_peers", lambda *_: None)
+        yield patch.object(membership.Membership, "check_peers", lambda *_: None)
         yield contextlib.closing(self.coroutines)
 
     def run(self):

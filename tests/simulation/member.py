@@ -25,7 +25,7 @@ class Member(Controller):
         options = MembershipOptions(id, id, None, HEARTBEAT_SECONDS, world.lease, world.cooling)
         with patch.object(membership, "Roster", partial(WatchedRoster, self)):
             self.membership = Membership(self, options, "http", 0)
-        self.membership._name_storage = lambda stored: stored  # All share one storage here.
+        self.membership.name_storage = lambda stored: stored  # All share one storage here.
         self.worker = Worker(world, f"w-{name}", 64, 1000, lambda: self)
         world.workers.append(self.worker)
         world.coroutines.start(self, self._serve())

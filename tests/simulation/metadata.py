@@ -55,7 +55,7 @@ class MemoryStore(PipelineStore):
         if not self._update(lambda row: row.owner == self._owner, record=record):
             raise SupersededError
         if record.agenda.run and not record.agenda.open_run:
-            self._list_run(record.agenda.run)
+            self.list_run(record.agenda.run)
 
     def take_over(self):
         self._update(lambda row: True, owner=self._owner)
@@ -65,14 +65,14 @@ class MemoryStore(PipelineStore):
         def is_newer(row):
             return row.latest is None or row.latest.number < checkpoint.number
 
-        self._compare_and_set(
+        self.compare_and_set(
             checkpoint.attempt, is_newer, latest=checkpoint, latest_is_committed=False
         )
         self._list(checkpoint)
 
     def mark_committed(self, attempt, checkpoint):
         is_latest = partial(_is_latest, checkpoint)
-        self._compare_and_set(attempt, is_latest, latest_is_committed=True)
+        self.compare_and_set(attempt, is_latest, latest_is_committed=True)
 
     def checkpoints(self):
         listed = self._stored.checkpoints
@@ -97,7 +97,7 @@ class MemoryStore(PipelineStore):
     def ended_runs(self):
         return self._perform("query", lambda: list(self._stored.runs.values()))
 
-    def _list_run(self, run):
+    def list_run(self, run):
         def insert():
             is_new = self._stored.pipeline.owner == self._owner and run.id not in self._stored.runs
             return is_new and self._stored.runs.setdefault(run.id, run)
@@ -112,7 +112,7 @@ class MemoryStore(PipelineStore):
 
         self._perform("statement", insert)
 
-    def _compare_and_set(self, expected_attempt, condition=lambda row: True, **values):
+    def compare_and_set(self, expected_attempt, condition=lambda row: True, **values):
         fence = (expected_attempt, self._owner)
         if not self._update(lambda r: (r.attempt, r.owner) == fence and condition(r), **values):
             raise FencedError

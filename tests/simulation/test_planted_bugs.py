@@ -27,6 +27,7 @@ from tailrace.controller.protocol import (
     startup,
     tables,
 )
+from tailrace.controller.protocol import pipeline as pipeline_module
 from tailrace.controller.protocol.instructions import send_to_all
 from tailrace.controller.protocol.pipeline import Pipeline, Saving
 from tailrace.controller.protocol.records import Intent, Result, RowTotals, Status
@@ -66,7 +67,7 @@ def assert_caught(*rules, kind=None, database=None):
 
 
 def test_a_database_that_checks_no_fence(plant, sqlite):
-    @plant(PipelineStore, "_compare_and_set")
+    @plant(PipelineStore, "compare_and_set")
     def _(original, store, expected_attempt, *conditions, **values):
         if not store._execute(
             pipelines.update().filter_by(id=store._id).where(*conditions).values(**values)
@@ -85,7 +86,7 @@ def test_a_superseded_controller_still_saves(plant):
 
 
 def test_reports_of_a_stale_attempt_are_believed(plant):
-    @plant(lifecycle, "_is_current")
+    @plant(lifecycle, "is_current")
     def _(original, state, event):
         return hasattr(state.attempt, "attempt")
 
@@ -102,7 +103,7 @@ def test_a_checkpoint_number_is_used_again_after_a_failure(plant):
 
 
 def test_sinks_commit_before_the_commit_point(plant):
-    @plant(coordinator, "_collect")
+    @plant(coordinator, "collect")
     def _(original, before, phase, event, now):
         state, instructions = original(before, phase, event, now)
         if isinstance(state.phase, coordinator.Publishing):
@@ -114,7 +115,7 @@ def test_sinks_commit_before_the_commit_point(plant):
 
 
 def test_a_stop_is_reported_before_its_commit(plant):
-    @plant(coordinator, "_enter")
+    @plant(coordinator, "enter")
     def _(original, state, phase, now):
         is_last = isinstance(phase, coordinator.Committing) and phase.is_final
         return original(state, coordinator.Halted() if is_last else phase, now)
@@ -123,7 +124,7 @@ def test_a_stop_is_reported_before_its_commit(plant):
 
 
 def test_recovery_commits_nothing_again(plant):
-    @plant(startup, "_settle")
+    @plant(startup, "order_recommit")
     def _(original, state, latest):
         return original(state, replace(latest, is_committed=True))
 
@@ -173,7 +174,7 @@ def test_clean_up_reads_the_latest_number_last(plant):
 
 
 def test_clean_up_deletes_files_newer_than_the_latest_checkpoint(plant):
-    @plant(storage, "_delete_unnamed")
+    @plant(storage, "delete_unnamed")
     def _(original, folder, latest, named):
         original(folder, math.inf, named)
 
@@ -181,7 +182,7 @@ def test_clean_up_deletes_files_newer_than_the_latest_checkpoint(plant):
 
 
 def test_clean_up_forgets_that_checkpoints_share_files(plant):
-    @plant(CheckpointStorage, "_state_files")
+    @plant(CheckpointStorage, "state_files")
     def _(original, real, checkpoint):
         files = original(real, checkpoint)
         return {name for name in files if int(name.partition("-")[0]) == checkpoint.number}
@@ -210,7 +211,7 @@ def test_a_new_controller_runs_what_was_stopped(plant):
 
 
 def test_a_rewind_happens_again_at_each_attempt(plant):
-    @plant(EffectExecutor, "_begin")
+    @plant(EffectExecutor, "begin_attempt")
     def _(original, recorder, serial, stored, settings):
         if branch := settings.branch:
             settings = replace(settings, branch=replace(branch, lineage=stored.latest.lineage))
@@ -258,7 +259,7 @@ def test_a_trigger_opens_a_run_beside_the_open_one(plant):
     @plant(runs, "ask")
     def _(original, state, cause):
         if state.agenda.open_run and state.is_stored:
-            return runs._open(state, schedules.parse(state.settings.schedule), cause)[0]
+            return runs.start_run(state, schedules.parse(state.settings.schedule), cause)[0]
         return original(state, cause)
 
     assert_caught("overlap", kind=ScheduledWorld)
@@ -313,12 +314,12 @@ def test_the_end_of_a_runs_input_closes_windows(plant):
 
 def test_a_run_ends_before_its_sources_have_read(monkeypatch):
     monkeypatch.setattr(tables.Table, "has_caught_up", True)
-    monkeypatch.setattr(Attempt, "_read", lambda attempt: None)
+    monkeypatch.setattr(Attempt, "read_source", lambda attempt: None)
     assert_caught("reads all", kind=ScheduledWorld)
 
 
 def test_every_run_counts_the_rows_of_those_before(plant):
-    @plant(runs, "_open")
+    @plant(runs, "start_run")
     def _(original, state, *more):
         return original(replace(state, agenda=replace(state.agenda, counted=RowTotals())), *more)
 
@@ -327,7 +328,7 @@ def test_every_run_counts_the_rows_of_those_before(plant):
 
 @pytest.mark.soak
 def test_a_checkpoint_that_completes_after_its_run_is_counted_for_none(plant):
-    @plant(runs, "_open")
+    @plant(runs, "start_run")
     def _(original, state, *more):
         return original(replace(state, agenda=replace(state.agenda, counted=None)), *more)
 
@@ -335,7 +336,7 @@ def test_a_checkpoint_that_completes_after_its_run_is_counted_for_none(plant):
 
 
 def test_a_run_cut_short_is_not_listed(plant):
-    @plant(MemoryStore, "_list_run")
+    @plant(MemoryStore, "list_run")
     def _(original, store, run):
         if run.result is not Result.INTERRUPTED:
             original(store, run)
@@ -344,17 +345,17 @@ def test_a_run_cut_short_is_not_listed(plant):
 
 
 def test_a_firing_wakes_a_failed_pipeline(plant):
-    @plant(lifecycle, "_react")
+    @plant(lifecycle, "react")
     def _(original, state, event):
         if state.rest is Status.FAILED and (state.agenda.next_at or math.inf) <= state.wall_time:
-            state = commands._wake(state, None)
+            state = commands.wake(state, None)
         return original(state, event)
 
     assert_caught("stays failed", kind=ScheduledWorld)
 
 
 def test_the_next_firing_is_polled_for(monkeypatch):
-    monkeypatch.setattr("tailrace.controller.protocol.pipeline._CLOCK_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(pipeline_module, "CLOCK_CHECK_SECONDS", 0.01)
     assert_caught("busy loop", kind=ScheduledWorld)
 
 
@@ -393,12 +394,12 @@ def test_a_late_heartbeat_is_taken_for_a_death(plant):
 
 
 def test_the_first_one_back_from_an_outage_judges_the_others(monkeypatch):
-    monkeypatch.setattr(Membership, "_is_steady", lambda membership: True)
+    monkeypatch.setattr(Membership, "is_steady", lambda membership: True)
     assert_caught("undisturbed", kind=Cluster)
 
 
 def test_a_joiner_takes_running_pipelines(plant):
-    @plant(ownership, "_share")
+    @plant(ownership, "share_out")
     def _(original, holdings, *more):
         moves = original([replace(each, status=Status.WAITING) for each in holdings], *more)
         return [(replace(take, ground=ownership.Ground.GIVEN), heir) for take, heir in moves]
@@ -423,7 +424,7 @@ def test_a_joiner_balances_for_ever(plant):
 
 
 def test_a_stopped_orphan_is_left(plant):
-    @plant(ownership, "_inherit")
+    @plant(ownership, "inherit")
     def _(original, holdings, *more):
         return original([each for each in holdings if each.status is not Status.STOPPED], *more)
 

@@ -21,9 +21,9 @@ def forget_matches(monkeypatch):
 
 
 def restore_from_one_subtask(monkeypatch):
-    restore = StateStore._restore
+    restore = StateStore.restore
     monkeypatch.setattr(
-        StateStore, "_restore", lambda store, saved, layout: restore(store, saved[:1], layout)
+        StateStore, "restore", lambda store, saved, layout: restore(store, saved[:1], layout)
     )
 
 

@@ -31,7 +31,7 @@ def tiny_limits():
     replacements = [
         (chain, "StateStore", _tiny_store),
         (batching, "HELD_ROWS", _PASS_ROWS),
-        (due_rows, "_PASS_ROWS", _PASS_ROWS),
+        (due_rows, "PASS_ROWS", _PASS_ROWS),
         (window_aggregate, "PASS_ROWS", _PASS_ROWS),
     ]
     for module in (assign, base, pairing, unnest, window_aggregate):

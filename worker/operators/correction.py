@@ -16,7 +16,7 @@ from tailrace.worker.state.layout import picked
 
 Build = Callable[[pb.Node, Context], Operator]
 
-_PART_BYTES = 4 << 20
+PART_BYTES = 4 << 20
 
 
 class Correction(Operator):
@@ -60,7 +60,7 @@ class Correction(Operator):
                 self._steps(route, past if route.is_earlier else self._context, closing)
                 for route in self._routes
             ]
-            for hashes in store.partition(_PART_BYTES):
+            for hashes in store.partition(PART_BYTES):
                 yield from self._netted(
                     self._replay(route, opened[route.root.state.name], own, hashes)
                     for route, own in zip(self._routes, steps, strict=True)

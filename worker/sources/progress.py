@@ -9,7 +9,7 @@ from collections.abc import Callable
 from tailrace.protos.control_pb2 import Report, SourceProgress, WorkerProgress
 
 # Between two reports. The controller answers each to every worker, so more workers report less.
-_SHORTEST_SECONDS, _SECONDS_PER_WORKER = 0.02, 0.01
+SHORTEST_SECONDS, _SECONDS_PER_WORKER = 0.02, 0.01
 # Likewise, for news that only shows in the status.
 _UNHURRIED_SECONDS = 0.75
 # Subtasks end their rests together, so that one report can serve them all.
@@ -21,7 +21,7 @@ class ProgressReporter:
 
     def __init__(self, report: Callable[[Report], None], worker_count: int) -> None:
         self._report = report
-        self._shortest_seconds = max(_SHORTEST_SECONDS, worker_count * _SECONDS_PER_WORKER)
+        self._shortest_seconds = max(SHORTEST_SECONDS, worker_count * _SECONDS_PER_WORKER)
         self._lock = threading.Lock()
         self._news: dict[tuple[str, int], SourceProgress] = {}
         self._sent_at, self._due_at = -math.inf, math.inf

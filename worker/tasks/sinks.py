@@ -60,7 +60,7 @@ class Sinks:
         sinks = sinks_in(job.plan)
         self._tables = {name: each.table for name, each in sinks.items()} | {REJECTS_SINK: rejects}
         self._bad_data = {name: each.bad_data for name, each in sinks.items()}
-        self._set_aside = set_aside or self._set_aside_at_commit
+        self._set_aside = set_aside or self.set_aside_at_commit
         self._built: dict[str, Sink[Any]] = {}
         self._committing = Ticket()
         self._refusals_seen: Counter[bytes] = Counter()
@@ -110,7 +110,7 @@ class Sinks:
             fail_for(name, rows, details)
         self._set_aside(name, self._bad_data[name], rows, details)
 
-    def _set_aside_at_commit(
+    def set_aside_at_commit(
         self, name: str, policy: "Source.BadData", rows: pa.RecordBatch, details: pa.Array
     ) -> None:
         folder = self._rejects if policy == Source.REJECT else None

@@ -29,7 +29,7 @@ from tailrace.connectors.formats.values.columns import fold
 from tailrace.connectors.formats.values.faults import INFERRED, SPARSE
 from tailrace.connectors.formats.widening import merge_schemas, united_fields
 
-_SAMPLED_BYTES = 2 << 20
+SAMPLED_BYTES = 2 << 20
 _SAMPLED_FILES = 8
 _FILES_TRIED_FOR_VALUES = 32
 _INFER = {"csv": infer_csv, "debezium_json": infer_debezium}
@@ -68,7 +68,7 @@ def check_declared_keys(inputs: Inputs, files: Mapping[str, Status]) -> None:
     def samples() -> Iterator[pa.Array]:
         for length, chosen in (
             (SAMPLE_BYTES, spread_over(listed, inputs.files)),
-            (_SAMPLED_BYTES, listed[:_SAMPLED_FILES]),
+            (SAMPLED_BYTES, listed[:_SAMPLED_FILES]),
         ):
             for name, status in chosen:
                 with contextlib.suppress(TailraceError, FormatError):  # Its own reader reports it.
@@ -93,7 +93,7 @@ def _first_samples(
         if found is not None:
             samples.append(found)
             sampled_bytes += status.size
-        if sampled_bytes >= _SAMPLED_BYTES or len(samples) == _SAMPLED_FILES:
+        if sampled_bytes >= SAMPLED_BYTES or len(samples) == _SAMPLED_FILES:
             break
     if not samples:
         raise UsageError(
@@ -111,7 +111,7 @@ def _infer_objects(inputs: Inputs, files: Files) -> pa.Schema:
             head = inputs.content(name, status).read(0, SAMPLE_BYTES)
             objects = json_sample(head, len(head) < SAMPLE_BYTES, inputs.options)
             if objects is not None and len(objects):
-                count = len(objects) * _SAMPLED_BYTES // (len(others) * len(head))
+                count = len(objects) * SAMPLED_BYTES // (len(others) * len(head))
                 samples.append(objects[: max(count, 1)])
     samples += _last_objects(inputs, *files[-1])
     with inputs.naming_faults(files[0][0]):
@@ -194,8 +194,8 @@ def _infer_file(inputs: Inputs, name: str, status: Status) -> pa.Schema | None:
 def _head(inputs: Inputs, name: str, status: Status) -> tuple[bytes, bool]:
     """The start of a text file, and whether that ends with the file's last record."""
     content = inputs.content(name, status)
-    head = content.read(0, _SAMPLED_BYTES)
+    head = content.read(0, SAMPLED_BYTES)
     is_one_record = b"\n" not in head or inputs.options.json_root
-    if len(head) == _SAMPLED_BYTES and is_one_record:
-        head = content.read(0, max(inputs.options.max_record_size + 1, _SAMPLED_BYTES))
+    if len(head) == SAMPLED_BYTES and is_one_record:
+        head = content.read(0, max(inputs.options.max_record_size + 1, SAMPLED_BYTES))
     return head, content.ends_at(len(head)) and inputs.is_final(content)

@@ -28,7 +28,7 @@ from tailrace.connectors.formats.values.arrays import (
 from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
 
 _END = r"\r?\n?$"
-_FEW_BYTES = 4096
+FEW_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class CsvGrammar:
 
         None unless the records are few, are all well formed, and end in line feeds.
         """
-        if len(data) > min(_FEW_BYTES, self.max_record_size) or self.newline != b"\n":
+        if len(data) > min(FEW_BYTES, self.max_record_size) or self.newline != b"\n":
             return None
         if self.quoting.comment or self.quoting.escape:
             return None

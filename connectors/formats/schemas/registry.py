@@ -19,7 +19,7 @@ from tailrace.connectors.formats.schemas.options import SchemaOptions, headers_o
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
 _TIMEOUT_SECONDS = 5
-_PAUSES_SECONDS = (0.2, 0.8)
+PAUSES_SECONDS = (0.2, 0.8)
 _MAX_ANSWER_BYTES = 16 << 20
 _MAX_REFERENCES = 200
 _NO_SUCH_SUBJECT, _NO_SUCH_VERSION, _NO_SUCH_SCHEMA = 40401, 40402, 40403
@@ -186,7 +186,7 @@ class SchemaRegistry:
 
     def _send(self, path: str, body: dict[str, Any] | None) -> tuple[int, dict[str, Any]]:
         url = httpx.URL(path) if body else httpx.URL(path).copy_merge_params(self._query)
-        for pause in (*_PAUSES_SECONDS, 0):
+        for pause in (*PAUSES_SECONDS, 0):
             try:
                 with self._client.stream("POST" if body else "GET", url, json=body) as response:
                     status = response.status_code

@@ -73,7 +73,7 @@ class Membership:
         """The lease outlasts the block, so that a restarted controller gets its own back."""
         if self.is_shared:
             self._controller.service.patience_seconds = self.options.lease
-            await run_in_own_thread(partial(self._check_peers, storage))
+            await run_in_own_thread(partial(self.check_peers, storage))
         grpc_address = host_and_port(self.options.advertise, self._controller.service.port)
         self.roster.join(self._url, grpc_address, storage, is_alone=not self.is_shared)
         self._renewed_at = self._steady_since = time.monotonic()
@@ -114,7 +114,7 @@ class Membership:
                 await self.peers(),
                 holdings,
                 cooling_seconds=self.options.cooling,
-                may_judge=not self.is_shared or self._is_steady(),
+                may_judge=not self.is_shared or self.is_steady(),
             )
             for pipeline in moves.lost:
                 is_gone = all(holding.pipeline != pipeline for holding in holdings)
@@ -142,7 +142,7 @@ class Membership:
         store = self._controller.folder.store(holding.pipeline, token)
         stored = await run_in_own_thread(store.read)
         if self.is_shared and stored.owner == token and not stored.record.settings.checkpoint_url:
-            stored = await run_in_own_thread(partial(self._name_storage, stored))
+            stored = await run_in_own_thread(partial(self.name_storage, stored))
         errors = await run_in_own_thread(partial(store.log, "error", KEPT_ERRORS))
         if stored.owner != token or self.is_leaving:
             return
@@ -153,7 +153,7 @@ class Membership:
         if self.is_shared and holding.owner and holding.controller not in (None, self.id):
             driver.log(Log("info", f"Controller {self.id} took over from {holding.controller}."))
 
-    def _name_storage(self, stored: StoredPipeline) -> StoredPipeline:
+    def name_storage(self, stored: StoredPipeline) -> StoredPipeline:
         """A lone server's "own state folder" would mean another place to each controller."""
         folder = self._controller.folder
         archive = folder.archive(stored)
@@ -164,7 +164,7 @@ class Membership:
                 return folder.store(stored.id, stored.owner).name_storage(stored, url)
         return stored
 
-    def _is_steady(self) -> bool:
+    def is_steady(self) -> bool:
         """Whether our heartbeats have been on time for long enough that others' could be too."""
         now = time.monotonic()
         return self._is_on_time(now) and now - self._steady_since >= self._terms.fresh_seconds
@@ -206,7 +206,7 @@ class Membership:
                     trouble = failure_of(error).message
                     logger.warning("Pipelines cannot be taken over for now. %s", trouble)
 
-    def _check_peers(self, storage: str) -> None:
+    def check_peers(self, storage: str) -> None:
         """Refuse to join as a twin, or with no way to the checkpoints that we may inherit."""
         deadline = time.monotonic() + self._terms.fresh_seconds + self.options.heartbeat
         while twins := [

@@ -137,7 +137,7 @@ def test_csv_reads_back_as_the_rows(rows):
 
 
 def test_a_large_batch_is_encoded_in_slices_and_in_order(monkeypatch):
-    monkeypatch.setattr(encoders, "_SLICE_BYTES", 100_000)
+    monkeypatch.setattr(encoders, "SLICE_BYTES", 100_000)
     rows = [{"n": n, "list": list(range(n % 5 if n else 5000))} for n in range(10_000)]
     batch = pa.RecordBatch.from_pylist(rows)
     assert len(list(JsonEncoder(batch.schema).encode(batch))) > 2

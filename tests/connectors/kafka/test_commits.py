@@ -12,6 +12,7 @@ from support.kafka_admin import allow_only, lags, with_quota
 from support.kafka_tables import numbered, sink, stage, write
 from support.soak import in_soak
 from tailrace.connectors import Scope, TailraceError
+from tailrace.connectors.kafka import producing, transactions
 from tailrace.connectors.kafka.transactions import Pace, Publisher
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -45,7 +46,7 @@ def crash_in_transaction(monkeypatch, number, *, after):
             if len(seen) == number:
                 raise Crash
 
-    monkeypatch.setattr("tailrace.connectors.kafka.producing.Producer", Crashing)
+    monkeypatch.setattr(producing, "Producer", Crashing)
 
 
 @pytest.mark.parametrize("mode", ["exactly_once", in_soak("at_least_once")])
@@ -79,7 +80,7 @@ def test_the_transaction_timeout_follows_as_far_as_brokers_allow(broker, tmp_pat
         asked.append(properties["transaction.timeout.ms"])
         return Producer(properties)
 
-    monkeypatch.setattr("tailrace.connectors.kafka.producing.Producer", recording)
+    monkeypatch.setattr(producing, "Producer", recording)
     with sink(topic := broker.topic(), tmp_path, {"timeout": "5m"}) as table:
         write(table, numbered(1))
     assert (asked, values(topic)) == ([600_000, 300_000], [1])
@@ -168,7 +169,7 @@ def test_a_repeated_commit_repeats_its_rejections_exactly(broker, tmp_path, monk
     with sink(topic, tmp_path, lowered, schema=ROWS) as table, pytest.raises(Crash):
         table.reject = lambda refused, _: calls.append(refused)
         table.commit(ticket)
-    monkeypatch.setattr("tailrace.connectors.kafka.transactions._FIRST_BYTES", 4000)
+    monkeypatch.setattr(transactions, "FIRST_BYTES", 4000)
     with sink(topic, tmp_path, lowered, schema=ROWS) as table:
         table.reject = lambda refused, _: calls.append(refused)
         table.commit(ticket)
@@ -191,7 +192,7 @@ def test_a_half_sent_parcel_keeps_its_prefix(broker, workspace):
     script = """CREATE TABLE n WITH (connector = 'impulse', message_count = '9');
         CREATE TABLE t WITH ({}); INSERT INTO t SELECT counter AS v FROM n""".format
     workspace.write("job.sql", script(topic.sql()))
-    run_until_crash(workspace, after(Publisher._send), 1)
+    run_until_crash(workspace, after(Publisher.send_records), 1)
     workspace.write("job.sql", script(topic.sql({"sink.transactional-id-prefix": "other"})))
     workspace.run()
     assert (sorted(values(topic)), lags(topic)) == (list(range(9)), {})

@@ -143,7 +143,7 @@ def test_unchanged_offsets_are_committed_again_before_they_expire(broker, monkey
         broker.forget_group(topic.name)
         table.acknowledge(splits)
         assert lags(topic) == {}
-        monkeypatch.setattr(source_module, "_RECOMMIT_SECONDS", 0)
+        monkeypatch.setattr(source_module, "RECOMMIT_SECONDS", 0)
         table.acknowledge(splits)
     assert lags(topic) == {topic.name: 0}
 

@@ -70,7 +70,7 @@ def test_an_unreachable_broker_fails_a_first_start_but_is_retried_later(
 
     with source(topic) as table:
         known = table.splits(None)
-    monkeypatch.setattr(cluster, "_GRACE_SECONDS", 0.3)
+    monkeypatch.setattr(cluster, "GRACE_SECONDS", 0.3)
     for splits in (None, known):
         with (
             source(topic, nowhere | {"timeout": "1s"}) as table,

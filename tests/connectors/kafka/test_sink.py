@@ -13,6 +13,7 @@ from support.kafka_admin import lags
 from support.kafka_tables import numbered, read, sink, source, stage, write
 from support.workspace import wait_until
 from tailrace.connectors import WEIGHT, Parcel, RetryableError, TailraceError
+from tailrace.connectors.kafka import producing
 from tailrace.connectors.kafka.transactions import Publisher
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -124,7 +125,7 @@ def test_a_commit_of_unknown_outcome(broker, tmp_path, monkeypatch, went_through
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
 
     topic = broker.topic()
-    monkeypatch.setattr("tailrace.connectors.kafka.producing.Producer", LosesTheAnswer)
+    monkeypatch.setattr(producing, "Producer", LosesTheAnswer)
     with sink(topic, tmp_path) as table:
         [ticket] = stage(table, numbered(1, 2))
         with pytest.raises(RetryableError):
@@ -183,7 +184,7 @@ def test_a_missing_topic_is_created_if_the_brokers_and_the_user_allow(broker, tm
     topic = Topic(broker, f"new-{tmp_path.name}-{time.time_ns()}")
     never = {"properties.allow.auto.create.topics": "false"}
     with sink(topic, tmp_path, never) as table:
-        table._cluster._missing_seconds = 0.3
+        table._cluster.missing_seconds = 0.3
         with pytest.raises(TailraceError, match="no topic new-"):
             write(table, numbered(1))
     with sink(topic, tmp_path) as table:

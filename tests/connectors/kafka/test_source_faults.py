@@ -53,7 +53,7 @@ def test_a_topic_that_was_created_again_is_refused(broker):
 def test_a_missing_topic_is_named_and_not_created(broker):
     topic = broker.topic()
     with source(topic, {"topic": f"{topic.name}x"}) as table:
-        table._cluster._missing_seconds = 0.3
+        table._cluster.missing_seconds = 0.3
         with pytest.raises(TailraceError) as error:
             table.splits(None)
     assert str(error.value) == (
@@ -66,10 +66,10 @@ def test_a_silent_broker_is_no_sign_of_being_caught_up(broker, monkeypatch):
     with source(topic) as table:
         reader = table.open(table.splits(None)[0], ["v"], [])
         assert drain(reader) == ([], NoRows.CAUGHT_UP)
-        monkeypatch.setattr(watch, "_SLOWEST_ANSWER_SECONDS", 0.5)
+        monkeypatch.setattr(watch, "SLOWEST_ANSWER_SECONDS", 0.5)
         with broker.frozen():
             wait_until(lambda: isinstance(reader.poll(9), Chunk), "the reader to doubt")
-            table._cluster.timeout_seconds = table._cluster._patience = 0.5
+            table._cluster.timeout_seconds = table._cluster.patience_seconds = 0.5
             with pytest.raises(RetryableError, match=broker.address):
                 wait_until(lambda: reader.poll(9) is NoRows.CAUGHT_UP, "the failure")
 

@@ -11,7 +11,7 @@ from tailrace.connectors.lake.sink import LakeSink
 COUNT = 600
 WRITING = after(Deliveries.store)
 BEFORE_COMMIT = before(LakeSink.commit)
-DURING_COMMIT = after(LakeSink._append)
+DURING_COMMIT = after(LakeSink.append_files)
 
 
 @pytest.fixture(params=LAKES)

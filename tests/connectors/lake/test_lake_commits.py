@@ -149,7 +149,7 @@ def test_markers_do_not_pile_up_and_idle_writers_commit_nothing(lake):
 
 
 def test_a_writer_holds_little_and_drops_what_it_did_not_prepare(lake, monkeypatch):
-    monkeypatch.setattr(lake_writer, "_FILES_PER_COMMIT", 3)
+    monkeypatch.setattr(lake_writer, "FILES_PER_COMMIT", 3)
     sink = lake.sink(buffer_size="1KiB", **{"partitioning.fields": "id"})
     writer = sink.open(lake.scope, 0)
     writer.write(numbered(0).to_batches()[0])

@@ -10,6 +10,7 @@ import pytest
 from support.lake import numbered
 from support.workspace import free_port
 from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors.lake import iceberg_catalog
 from tailrace.connectors.testing import SINK_CHECKS
 
 SECRET = "not-the-right-one"
@@ -79,7 +80,7 @@ def test_a_wrong_token_is_named_but_not_shown(iceberg, rest):
 
 
 def test_a_catalog_that_is_down_or_silent_is_named(iceberg, monkeypatch):
-    monkeypatch.setattr("tailrace.connectors.lake.iceberg_catalog._ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr(iceberg_catalog, "ANSWER_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for address in (
             f"http://127.0.0.1:{free_port()}",

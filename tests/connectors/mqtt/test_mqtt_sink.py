@@ -44,7 +44,7 @@ def test_a_connection_that_ended_during_a_rest_is_no_outage(bench, start_broker,
     writer = bench.closing(sink.open(sink.runtime.scope, 0))
     broker.kill()
     broker.start()
-    writer._used_at -= 3600
+    writer.used_at -= 3600
     writer.write(pa.RecordBatch.from_pylist([{"id": 1}], sink.table.schema))
     with broker.subscriber("a") as read:
         assert ids_in(wait_until(read)) == [1]

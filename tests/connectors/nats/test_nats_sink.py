@@ -71,7 +71,7 @@ def test_a_full_stream_fails_the_commit_and_keeps_its_rows(bench, server, monkey
 def test_a_frozen_server_fails_the_commit(bench, own_server, monkeypatch):
     sink = sink_of(bench, own_server, own_server.new_stream())
     (ticket,) = bench.staged(sink, [{"id": 0, "text": "x" * 900_000}] * 16)
-    send = sink._send
+    send = sink.send_window
 
     def freeze_and_send(*window):
         own_server.freeze()
@@ -79,7 +79,7 @@ def test_a_frozen_server_fails_the_commit(bench, own_server, monkeypatch):
         send(*window)
 
     monkeypatch.setattr(brokers, "PATIENCE_SECONDS", -1)
-    monkeypatch.setattr(sink, "_send", freeze_and_send)
+    monkeypatch.setattr(sink, "send_window", freeze_and_send)
     with pytest.raises(RetryableError, match="no answer"):
         sink.commit(ticket)
 
@@ -95,13 +95,13 @@ def die_in_a_commit(bench, server, stream, count):
     """Gives the ticket, once the stream has 1,000 of its rows and has forgotten their ids."""
     sink = sink_of(bench, server, stream)
     (ticket,) = bench.staged(sink, [{"id": number} for number in range(count)])
-    send = sink._send
+    send = sink.send_window
 
     def send_and_die(*window):
         send(*window)
         raise KeyboardInterrupt
 
-    sink._send = send_and_die
+    sink.send_window = send_and_die
     with pytest.raises(KeyboardInterrupt):
         sink.commit(ticket)
 

@@ -161,7 +161,7 @@ def test_a_stream_that_forgets_what_is_read_is_refused(bench, server, retention)
 def test_a_backlog_is_never_caught_up_and_comes_in_bounded_pulls(
     bench, server, stream, source, monkeypatch
 ):
-    monkeypatch.setattr(consumer, "_PULL_BYTES", 1)
+    monkeypatch.setattr(consumer, "PULL_BYTES", 1)
     server.publish(stream, [each + b" " * 400_000 for each in payloads(range(5))])
     reader = bench.reader(source())
     chunks = [reader.poll(1000) for _ in range(3)]

@@ -38,4 +38,4 @@ def start(db, tmp_path):
 def watchful(monkeypatch):
     """Readers look at the catalog at every poll."""
     monkeypatch.setattr(reader, "CATALOG_SECONDS", 0)
-    monkeypatch.setattr(reader, "_CATALOG_LOAD", float("inf"))
+    monkeypatch.setattr(reader, "CATALOG_LOAD", float("inf"))

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy
 
 from support.sql import rows_of, staged
 from support.workspace import wait_until
@@ -189,7 +190,7 @@ def test_a_lost_connection_is_ridden_out_even_if_the_commit_went_through(pg, mon
         connection.commit()
         raise RetryableError("No answer.")
 
-    monkeypatch.setattr("sqlalchemy.Connection.commit", commit_and_lose_the_answer)
+    monkeypatch.setattr(sqlalchemy.Connection, "commit", commit_and_lose_the_answer)
     sink.commit(second)
     assert pg.values("SELECT id FROM t") == [1, 1]
 

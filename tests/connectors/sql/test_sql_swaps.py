@@ -174,7 +174,7 @@ def rotating_job(db, workspace):
 @pytest.mark.parametrize("db", [pytest.param("pg", marks=pytest.mark.soak), "lite"], indirect=True)
 def test_a_mirror_swaps_between_writers_through_a_crash_in_the_middle(db, workspace):
     before, after = rotating_job(db, workspace)
-    step = after(Sifter._swap)
+    step = after(Sifter.swap_tables)
     run_until_crash(workspace, step, 1, "--parallelism", 3, "--checkpoint-interval", "1h")
     assert stored(db) == before
     workspace.run("--parallelism", 2)

@@ -50,7 +50,7 @@ def test_what_is_broken_spoils_nothing_else_and_is_not_lost(body, messages):
 @given(st.lists(st.text('{}[]",\\\n 1', max_size=3) | st.text('",\\ 1'), min_size=2, max_size=4))
 def test_the_short_cut_for_flat_lines_changes_no_result(insides):
     body = "\n".join(f"{{{inside}}}" for inside in insides).encode()
-    with mock.patch.object(bodies, "_flat_lines", return_value=None):
+    with mock.patch.object(bodies, "flat_lines", return_value=None):
         expected = contents_of(body, "json")
     assert contents_of(body, "json") == expected
 

@@ -247,7 +247,7 @@ def test_a_reader_that_is_not_polled_holds_the_server_back(tmp_path):
 
 
 def test_websocket_subscribes_again_after_each_close(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(websocket, "_SPARE_BYTES", 0)
+    monkeypatch.setattr(websocket, "SPARE_BYTES", 0)
     heard, numbers = [], itertools.count()
 
     def handle(connection):

@@ -82,7 +82,7 @@ def test_what_follows_a_result_can_change_and_sinks_become_the_new_answer(
     pipeline, monkeypatch, seed
 ):
     if seed % 2:  # As if the state were large.
-        monkeypatch.setattr(correction, "_PART_BYTES", 300)
+        monkeypatch.setattr(correction, "PART_BYTES", 300)
         monkeypatch.setattr(correction, "HELD_ROWS", 3)
     pick, rows = random.Random(seed), instalments(seed, count=4)
     results = [*RESULTS, CHANGES[0]]

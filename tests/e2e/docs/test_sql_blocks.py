@@ -1,8 +1,10 @@
 """Every `sql` block compiles, and runs if it can. SQL for PostgreSQL itself is a `pgsql` block."""
 
 import re
+import socket
 import sys
 
+import psycopg
 import pyarrow as pa
 import pytest
 
@@ -42,8 +44,8 @@ def compile_block(workspace, monkeypatch, inspect_in_process):
     for name in ("kafka", "postgres_cdc"):
         source = find_connector(name).source
         monkeypatch.setattr(source, "infer_schema", lambda _: COLUMNS_ON_A_SERVER)
-    for call in ("socket.getaddrinfo", "socket.socket.connect", "psycopg.connect"):
-        monkeypatch.setattr(call, lambda *_, **__: pytest.fail("It used the network."))
+    for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect"), (psycopg, "connect")):
+        monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("It used the network."))
     return compiled
 
 

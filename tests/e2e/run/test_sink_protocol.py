@@ -114,7 +114,7 @@ def test_a_refused_commit_fails_until_its_rows_are_set_aside_once(workspace):
     assert not published(workspace)
 
     write_job(workspace, "message_count = '10'", "'picky', bad_data = 'reject'", "counter <> 3")
-    run_until_crash(workspace, after(Sinks._set_aside_at_commit), 1)
+    run_until_crash(workspace, after(Sinks.set_aside_at_commit), 1)
     assert "Table out refused 1 row, now kept among the rejects" in workspace.run().stderr
     assert published(workspace) == 8
     assert [reject["detail"] for reject in workspace.rejects()] == ["no 5"]

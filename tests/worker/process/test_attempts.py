@@ -1,5 +1,6 @@
 from tailrace.protos.control_pb2 import Begin, Order, Recommit
 from tailrace.worker.process.attempts import AttemptRegistry, Attempts
+from tailrace.worker.tasks.supervisor import Supervisor
 
 
 class Connection:
@@ -32,9 +33,7 @@ def test_a_newer_attempt_displaces_only_that_pipeline_of_another_controller():
 
 def test_an_old_owners_orders_are_refused_even_once_the_newer_attempt_is_over(monkeypatch):
     spawned = []
-    monkeypatch.setattr(
-        "tailrace.worker.process.attempts.Supervisor.spawn", lambda *a: spawned.append(a)
-    )
+    monkeypatch.setattr(Supervisor, "spawn", lambda *a: spawned.append(a))
     rivals = AttemptRegistry()
     old, new = Connection(rivals), Connection(rivals)
     new.order(5)

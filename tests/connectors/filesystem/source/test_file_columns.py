@@ -11,6 +11,7 @@ import pytest
 import tailrace
 from support.file_reading import file_source, read_all
 from tailrace.connectors import TailraceError
+from tailrace.connectors.filesystem.source import inferred_columns
 
 TIERS = {"id": pa.int64(), "tier": pa.string()}
 FORMATS = ["csv", "json", "parquet"]
@@ -208,7 +209,7 @@ def test_an_object_whose_keys_are_data_is_a_map(write, query, tmp_path):
 def test_a_key_beyond_the_sample_is_refused_where_it_would_show(
     write, query, monkeypatch, late, refused, fine
 ):
-    monkeypatch.setattr("tailrace.connectors.filesystem.source.inferred_columns._SAMPLED_BYTES", 99)
+    monkeypatch.setattr(inferred_columns, "SAMPLED_BYTES", 99)
     usual = {"id": 1, "o": {"a": 1}}
     write("a.json", *[usual] * 9, usual | late, *[usual] * 9)
     with pytest.raises(
@@ -222,9 +223,7 @@ def test_a_key_beyond_the_sample_is_refused_where_it_would_show(
 def test_a_star_refuses_a_column_in_a_file_that_was_not_sampled(
     write, query, monkeypatch, extension
 ):
-    monkeypatch.setattr(
-        "tailrace.connectors.filesystem.source.inferred_columns.spread_over", lambda *_: []
-    )
+    monkeypatch.setattr(inferred_columns, "spread_over", lambda *_: [])
     for number in range(9):
         write(f"{number}.{extension}", {"id": number} | ({"tier": "gold"} if number == 8 else {}))
     with pytest.raises(TailraceError, match='"tier" was not in the sample'):
@@ -232,7 +231,7 @@ def test_a_star_refuses_a_column_in_a_file_that_was_not_sampled(
 
 
 def test_a_key_that_a_large_file_gains_is_found_at_its_end(write, tmp_path, monkeypatch):
-    monkeypatch.setattr("tailrace.connectors.filesystem.source.inferred_columns._SAMPLED_BYTES", 99)
+    monkeypatch.setattr(inferred_columns, "SAMPLED_BYTES", 99)
     write("a.json", *[{"id": 1}] * 9000, {"id": 2, "tier": "gold"})
     assert read_all(file_source(tmp_path)).rows[-1] == (2, "gold")
 

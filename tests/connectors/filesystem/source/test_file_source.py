@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from datetime import datetime
 
 import fsspec
@@ -209,7 +210,7 @@ def test_small_polls_read_the_file_about_once_and_keep_no_descriptor(tmp_path, m
     stored = gzip.compress(content) if name.endswith("gz") else content
     source = file_source(put(tmp_path, {name: stored}), V)
     files, lengths = source._inputs.files, []
-    monkeypatch.setattr("time.time_ns", lambda: 0)  # The file's stamp is settled at once.
+    monkeypatch.setattr(time, "time_ns", lambda: 0)  # The file's stamp is settled at once.
     read = files.read
     monkeypatch.setattr(files, "read", lambda *where: lengths.append(where[2]) or read(*where))
     run = Run().discover(source)

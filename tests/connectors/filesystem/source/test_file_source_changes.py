@@ -14,6 +14,7 @@ import pytest
 
 from support.file_reading import Run, file_source, read_all
 from tailrace.connectors import NoRows, TailraceError, UsageError
+from tailrace.connectors.filesystem import files, listing
 
 V = {"v": pa.int64()}
 
@@ -51,8 +52,8 @@ def file_age(request, monkeypatch):
 
     if request.param == "settled":
         aged = SimpleNamespace(**vars(os) | {"stat": aged_stat})
-        for module in ("files", "listing"):
-            monkeypatch.setattr(f"tailrace.connectors.filesystem.{module}.os", aged)
+        for module in (files, listing):
+            monkeypatch.setattr(module, "os", aged)
 
 
 EVERY_KIND = ["a.json", "a.csv", "a.json.gz", "a.parquet"]

@@ -17,7 +17,13 @@ import pytest
 
 from support.file_reading import Run, change_source, event, file_source, read_all
 from tailrace.connectors import NoRows, Runtime, Scope, TailraceError
+from tailrace.connectors.filesystem import files as file_sets
+from tailrace.connectors.filesystem import listing as listings
+from tailrace.connectors.filesystem import status
 from tailrace.connectors.filesystem.files import FileSet
+from tailrace.connectors.filesystem.source.discovery import deleted_files
+from tailrace.connectors.filesystem.source.readers import changes as change_reader
+from tailrace.connectors.filesystem.source.tracking import dormancy, inputs, verification
 from tailrace.connectors.formats.csv import grammar
 from tailrace.connectors.formats.csv.layout import csv_layout
 from tailrace.connectors.formats.layout import FormatError
@@ -46,14 +52,8 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     fake = Clock()
-    for module in (
-        "status",
-        "listing",
-        "source.tracking.dormancy",
-        "source.discovery.deleted_files",
-        "source.readers.changes",
-    ):
-        monkeypatch.setattr(f"tailrace.connectors.filesystem.{module}.time", fake)
+    for module in (status, listings, dormancy, deleted_files, change_reader):
+        monkeypatch.setattr(module, "time", fake)
     return fake
 
 
@@ -70,8 +70,8 @@ def calls(monkeypatch):
         return call
 
     counting = SimpleNamespace(**vars(os) | {f.__name__: counted(f) for f in (os.stat, os.listdir)})
-    for module in ("files", "listing", "source.tracking.dormancy"):
-        monkeypatch.setattr(f"tailrace.connectors.filesystem.{module}.os", counting)
+    for module in (file_sets, listings, dormancy):
+        monkeypatch.setattr(module, "os", counting)
     return counts
 
 
@@ -198,7 +198,7 @@ def test_a_small_csv_file_is_understood_as_a_large_one_is(monkeypatch):
                 yield layout and (layout.kind, ends)
 
     quick = list(understood())
-    monkeypatch.setattr(grammar, "_FEW_BYTES", -1)
+    monkeypatch.setattr(grammar, "FEW_BYTES", -1)
     assert quick == list(understood())
     assert len({each[0][1] for each in quick if isinstance(each, tuple)}) >= 7
 
@@ -207,8 +207,8 @@ def test_a_small_csv_file_is_understood_as_a_large_one_is(monkeypatch):
     "pattern", ["*", "**", "*.json", "*/*.json", "**/1.json", "?/**/b", "*/b/*", "[ab]/**/?.json"]
 )
 def test_a_listing_kept_up_to_date_agrees_with_glob(tmp_path, clock, monkeypatch, pattern):
-    for name in ("_FEW_ENTRIES", "_SWEPT_PER_SECOND"):  # Leave it all to the folders' times.
-        monkeypatch.setattr(f"tailrace.connectors.filesystem.listing.{name}", 0)
+    for name in ("FEW_ENTRIES", "SWEPT_PER_SECOND"):  # Leave it all to the folders' times.
+        monkeypatch.setattr(listings, name, 0)
     listing, choose, before = (
         FileSet(f"{tmp_path}/{pattern}").listing(),
         random.Random(2).choice,
@@ -266,7 +266,7 @@ class Watch:
 
 
 def test_a_quiet_tree_costs_a_stat_for_each_folder(tmp_path, clock, calls, monkeypatch):
-    monkeypatch.setattr("tailrace.connectors.filesystem.listing._SWEPT_PER_SECOND", 0)
+    monkeypatch.setattr(listings, "SWEPT_PER_SECOND", 0)
     for number in range(1500):
         put(tmp_path / f"in/day={number % 10}/{number}.json")
     watch = Watch(tmp_path)
@@ -301,7 +301,7 @@ def test_what_a_folder_does_not_show_is_still_noticed_among_many_files(tmp_path,
 
 
 def test_a_quiet_folder_of_changes_is_not_listed(tmp_path, clock, calls, monkeypatch):
-    monkeypatch.setattr("tailrace.connectors.filesystem.listing._SWEPT_PER_SECOND", 0)
+    monkeypatch.setattr(listings, "SWEPT_PER_SECOND", 0)
     for number in range(1500):
         put(tmp_path / f"{number}.json", event("c", after={"v": number}) if number > 1497 else "")
     last = put(tmp_path / "1500.json", "")
@@ -404,8 +404,8 @@ def test_nothing_is_forgotten_while_the_root_is_missing(tmp_path, clock):
 def test_a_large_growing_file_is_seldom_read_again_but_an_edit_is_found(
     tmp_path, clock, monkeypatch, edit
 ):
-    for module in ("source.tracking.inputs", "source.tracking.verification"):
-        monkeypatch.setattr(f"tailrace.connectors.filesystem.{module}.time", clock)
+    for module in (inputs, verification):
+        monkeypatch.setattr(module, "time", clock)
     path = put(tmp_path / "in/a.json", "".join(f'{{"v":{n}}}\n' for n in range(100_000)))
     watch, real_read, lengths = Watch(tmp_path), FileSet.read, []
 

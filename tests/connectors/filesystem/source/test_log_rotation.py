@@ -4,6 +4,7 @@ import gzip
 import os
 import random
 import shutil
+import time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -253,7 +254,7 @@ def test_a_log_is_followed_from_a_position_that_has_no_head(tmp_path):
 def test_a_rotation_in_the_middle_of_a_read_takes_no_bytes_from_the_new_file(tmp_path, monkeypatch):
     log = Log(tmp_path)
     log.write(3)
-    monkeypatch.setattr("time.time_ns", lambda: 0)  # The file's stamp is settled at once.
+    monkeypatch.setattr(time, "time_ns", lambda: 0)  # The file's stamp is settled at once.
     source = file_source(tmp_path, V)
     run, files = Run().discover(source), source._inputs.files
     read = files.read
