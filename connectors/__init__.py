@@ -1,6 +1,7 @@
 """The plugin API. Built-in connectors use these names and `formats`, as any plugin would."""
 
 from tailrace.connectors.api.lookup import IndexedRows, Lookup
+from tailrace.connectors.api.push_source import ListeningSource, PushSource
 from tailrace.connectors.api.registry import Connector, require
 from tailrace.connectors.api.runtime import Runtime, Scope, failing_at_first_start
 from tailrace.connectors.api.sink import Sink, Writer
@@ -52,6 +53,7 @@ __all__ = [
     "Folder",
     "IndexedRows",
     "Indices",
+    "ListeningSource",
     "Lookup",
     "Moment",
     "NoRows",
@@ -60,6 +62,7 @@ __all__ = [
     "OutputClosedError",
     "Parcel",
     "Problems",
+    "PushSource",
     "Reader",
     "RetryableError",
     "Revisions",

@@ -35,6 +35,7 @@ class StdoutSink(Sink[StdoutOptions]):
     options_model = StdoutOptions
     accepts_changes = True
     single_writer = True
+    prints_rows = True
 
     def open(self, scope: Scope, writer: int) -> Writer:
         chosen, table = self.options.format, self.table

@@ -209,7 +209,7 @@ class ConnectorTable(_message.Message):
     def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "new_copy", "needs_whole_rows", "is_read_once")
+    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "preview_harm", "new_copy", "needs_whole_rows", "is_read_once")
     class BadData(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FAIL: _ClassVar[Source.BadData]
@@ -262,6 +262,7 @@ class Source(_message.Message):
     BOUNDED_FIELD_NUMBER: _ClassVar[int]
     RUNS_PYTHON_FIELD_NUMBER: _ClassVar[int]
     CAN_REPLAY_FIELD_NUMBER: _ClassVar[int]
+    PREVIEW_HARM_FIELD_NUMBER: _ClassVar[int]
     NEW_COPY_FIELD_NUMBER: _ClassVar[int]
     NEEDS_WHOLE_ROWS_FIELD_NUMBER: _ClassVar[int]
     IS_READ_ONCE_FIELD_NUMBER: _ClassVar[int]
@@ -276,10 +277,11 @@ class Source(_message.Message):
     bounded: bool
     runs_python: bool
     can_replay: bool
+    preview_harm: str
     new_copy: Source.NewCopy
     needs_whole_rows: bool
     is_read_once: bool
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., preview_harm: _Optional[str] = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ...) -> None: ...
 
 class Sink(_message.Message):
     __slots__ = ("table", "bad_data", "meaning", "is_retired")

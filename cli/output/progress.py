@@ -19,8 +19,9 @@ _RATE_SECONDS = 10.0
 
 async def show_progress(run: LocalRun, plan: Plan) -> None:
     """Until cancelled."""
-    prints_rows = any(node.sink.table.connector == "stdout" for node in plan.nodes)
-    if prints_rows and sys.stdout.isatty():
+    from tailrace.connectors.api.registry import prints_rows  # It brings Arrow with it.
+
+    if sys.stdout.isatty() and prints_rows(plan):
         return  # The rows are the progress, and a line redrawn among them would erase some.
     meter = _Meter(run)
     if sys.stderr.isatty() and _is_in_background():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import AliasChoices, Secret, SecretBytes, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
@@ -24,12 +24,14 @@ from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.secrets import references
 from tailrace.dataflow.storage import paths
 from tailrace.dataflow.text import suggest
+from tailrace.protos import plan_pb2
 from tailrace.protos.control_pb2 import Job
-from tailrace.protos.plan_pb2 import ConnectorTable
+from tailrace.protos.plan_pb2 import ConnectorTable, Plan
 
 logger = logging.getLogger(__name__)
 
 ENTRY_POINT_GROUP = "tailrace.connectors"
+_Kind = TypeVar("_Kind")
 
 # Set while a script is compiled for a test, in which no connector will run. It is given the
 # function that builds a source or sink from its options, and those options.
@@ -71,6 +73,27 @@ def find_connector(name: str) -> Connector:
         reason = f"{type(error).__name__}: {error}"
         raise OptionError("connector", f"The connector '{name}' does not load: {reason}") from error
     return connector
+
+
+def stored_connector(table: ConnectorTable) -> Connector:
+    """A stored table's connector. If its plugin has been removed, it has no source or sink."""
+    try:
+        return find_connector(table.connector)
+    except OptionError:
+        return Connector()
+
+
+def sources_of_kind(plan: Plan, base: type[_Kind]) -> list[tuple[plan_pb2.Source, type[_Kind]]]:
+    """A plan's sources whose classes derive from `base`, each with its class."""
+    sources = (node.source for node in plan.nodes if node.HasField("source"))
+    kinds = ((source, stored_connector(source.table).source) for source in sources)
+    return [(source, kind) for source, kind in kinds if kind and issubclass(kind, base)]
+
+
+def prints_rows(plan: Plan) -> bool:
+    """Whether one of a plan's sinks writes to standard output."""
+    sinks = (stored_connector(node.sink.table).sink for node in plan.nodes if node.HasField("sink"))
+    return any(sink and sink.prints_rows for sink in sinks)
 
 
 def option_names(model: type[Options]) -> list[str]:

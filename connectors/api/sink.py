@@ -74,6 +74,8 @@ class Sink(ABC, Generic[OptionsT]):
     needs_unique_keys: ClassVar[bool] = False
     """Whether it appends rows whatever their key. A PRIMARY KEY is then refused, unless the
     compiler can prove that the query gives each key once."""
+    prints_rows: ClassVar[bool] = False
+    """Whether it writes to `results_descriptor()`, which the engine then keeps free for it."""
     runtime: Runtime
     """Set by the engine once the sink is built, but not by the compiler."""
     reject: Callable[[pa.RecordBatch, pa.Array], None]

@@ -4,7 +4,9 @@ The engine does the rest: watermarks, idleness, rate limits, the `bad_data` poli
 and moving splits between workers.
 """
 
+import contextlib
 import enum
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -302,6 +304,25 @@ class Source(ABC, Generic[OptionsT]):
     @abstractmethod
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         """Read `split` from its position, decoding only these columns and metadata keys."""
+
+    @property
+    def preview_harm(self) -> str | None:
+        """What harm a preview would do by reading it, as in 'it would take others' messages'."""
+        return None
+
+    @staticmethod
+    def describe_position(split: Split) -> object:
+        """A split's position as a JSON value, for `tailrace state`. No source is built for it.
+
+        By default it is shown as JSON if it is that, else as text, else in hex.
+        """
+        try:
+            text = split.position.decode()
+        except UnicodeDecodeError:
+            return split.position.hex()
+        with contextlib.suppress(ValueError):
+            return json.loads(text, parse_constant=str)
+        return text if text.isprintable() else split.position.hex()
 
     def position_of_new_copy(self, position: bytes, *, keeps_history: bool) -> bytes:
         """Where a source that emits edits gives every row again, in a later generation.

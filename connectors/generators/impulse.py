@@ -111,6 +111,10 @@ class ImpulseSource(Source[ImpulseOptions]):
             return [Split(str(len(known)), _POSITION.pack(*reached))]
         return []
 
+    @staticmethod
+    def describe_position(split: Split) -> object:
+        return {"counter": _Position.of(split).counter}
+
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         fields = [self.table.schema.field(name) for name in columns]
         schema = pa.schema(fields + [_TIMESTAMP] * len(metadata))

@@ -33,6 +33,12 @@ class MqttSource(MessageSource[MqttSourceOptions]):
         super().__init__(options, table)
         self._acknowledged: Sequence[Split] = ()
 
+    @property
+    def preview_harm(self) -> str | None:
+        if self.options.topic.startswith(("$share/", "$queue/")):
+            return "it would take messages from the other members of its shared subscription"
+        return None
+
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         if known:
             return []

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,6 +15,7 @@ from tailrace.connectors import (
     Chunk,
     Connector,
     Folder,
+    ListeningSource,
     NoRows,
     Reader,
     RetryableError,
@@ -22,7 +23,6 @@ from tailrace.connectors import (
     Table,
     TailraceError,
 )
-from tailrace.connectors.api.push_source import Custodian
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.values.arrays import printable
 from tailrace.connectors.support.backlog import BacklogLimit
@@ -41,7 +41,7 @@ class _Listening(NamedTuple):
     opened: ExitStack
 
 
-class HttpSource(StreamSource[HttpOptions], Custodian):
+class HttpSource(StreamSource[HttpOptions], ListeningSource[HttpOptions]):
     options_model = HttpOptions
     longest_rest_seconds = math.inf
 
@@ -83,6 +83,11 @@ class HttpSource(StreamSource[HttpOptions], Custodian):
     @staticmethod
     def count_unread(folder: Folder, positions: Sequence[bytes]) -> int:
         return count_unread(folder, Position.of(positions[0].decode()) if positions else None)
+
+    @staticmethod
+    def listening_address(options: Mapping[str, str]) -> tuple[str, str]:
+        scheme = "https" if "tls.cert_file" in options else "http"
+        return scheme, options.get("host", HttpOptions.model_fields["host"].default)
 
     def check_listening(self) -> None:
         if self._listening is None:

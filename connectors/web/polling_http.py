@@ -56,6 +56,12 @@ class PollingSource(FeedSource[PollingOptions]):
                 raise OptionError("poll_interval_ms", "Give poll_interval or poll_interval_ms.")
             self._interval = options.poll_interval_ms / 1000
 
+    @property
+    def preview_harm(self) -> str | None:
+        if self.options.method != "GET":
+            return "a request other than GET may change or consume what it asks for"
+        return None
+
     async def listen(self, feed: Feed) -> None:
         defaults = {"Accept-Encoding": "gzip"}
         if self.options.body:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.checkpoints.storage import CheckpointStorage
@@ -13,7 +13,6 @@ from tailrace.controller.store.rows import Checkpoint
 from tailrace.dataflow.errors import (
     ConflictError,
     DamagedCheckpointError,
-    OptionError,
     TailraceError,
 )
 from tailrace.dataflow.failures import failure_of
@@ -24,7 +23,7 @@ from tailrace.protos.plan_pb2 import Plan, Source
 
 # Connectors bring Arrow with them, so a server imports them only once it deletes a pipeline.
 if TYPE_CHECKING:
-    from tailrace.connectors.api.push_source import Custodian
+    from tailrace.connectors import PushSource
 
 logger = logging.getLogger(__name__)
 
@@ -65,31 +64,25 @@ def refuse_held_back_rows(
         )
 
 
-def custodians_of(plan: Plan) -> list[tuple[Source, type["Custodian"]]]:
+def push_sources_of(plan: Plan) -> "list[tuple[Source, type[PushSource[Any]]]]":
     """The sources that hold the only copy of events which they have acknowledged."""
-    from tailrace.connectors.api.push_source import Custodian
-    from tailrace.connectors.api.registry import find_connector
+    from tailrace.connectors import PushSource
+    from tailrace.connectors.api.registry import sources_of_kind
 
-    found = []
-    for source in (node.source for node in plan.nodes if node.HasField("source")):
-        with contextlib.suppress(OptionError):  # Its plugin has been removed.
-            kind = find_connector(source.table.connector).source
-            if kind is not None and issubclass(kind, Custodian):
-                found.append((source, kind))
-    return list(found)
+    return sources_of_kind(plan, PushSource)  # type: ignore[type-abstract]
 
 
 def count_unread_events(
     settings: Settings, archive: CheckpointStorage, store: PipelineStore
 ) -> int:
     """Those that were acknowledged, and that the latest checkpoint does not cover."""
-    if not (custodians := custodians_of(settings.plan)):
+    if not (push_sources := push_sources_of(settings.plan)):
         return 0
     latest, parts = store.read().latest, []
     with contextlib.suppress(DamagedCheckpointError):  # A log also knows where it was trimmed.
         parts = list(archive.read(latest).snapshot.sources) if latest else []
     url, count = archive.folder_in(settings.checkpoint_url).url, 0
-    for source, kind in custodians:
+    for source, kind in push_sources:
         own = [part for part in parts if part.state_name == source.state_name]
         positions = [split.position for part in own for split in part.splits]
         folder = Folder(paths.table_url(url, "source", source.table.name))

@@ -8,7 +8,7 @@ from functools import partial
 
 from tailrace.controller.checkpoints.deletion import (
     count_unread_events,
-    custodians_of,
+    push_sources_of,
     refuse_held_back_rows,
     refuse_unread_events,
     remove_remains,
@@ -167,9 +167,9 @@ class Pipelines:
 
     async def _may_hold_events(self, driver: Driver) -> bool:
         """Ones that it has acknowledged, and that only a drain reads to the last."""
-        custodians = await run_in_own_thread(partial(custodians_of, driver.state.settings.plan))
+        push_sources = await run_in_own_thread(partial(push_sources_of, driver.state.settings.plan))
         state = driver.state
-        if state.rest is Status.FAILED or not custodians:
+        if state.rest is Status.FAILED or not push_sources:
             return False
         if state.status in _AT_WORK or state.intent is Intent.DRAIN:
             return True

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tailrace.connectors import Sink
-from tailrace.connectors.api.registry import source_of
+from tailrace.connectors.api.registry import prints_rows, source_of
 from tailrace.dataflow.plan.counts import total_counts
 from tailrace.dataflow.plan.queries import sink_id, sources_behind
 from tailrace.dataflow.process import machine
@@ -46,7 +46,7 @@ class Deployment:
         self, deploy: Deploy, worker: str, flight: "FlightService | None", supervisor: Supervisor
     ) -> None:
         plan = deploy.job.plan
-        if plan.udf_files and any(node.sink.table.connector == "stdout" for node in plan.nodes):
+        if plan.udf_files and prints_rows(plan):
             reserve_for_results()
         self._deploy = deploy
         self._supervisor = supervisor

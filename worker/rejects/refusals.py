@@ -9,8 +9,8 @@ from typing import NoReturn
 import pyarrow as pa
 
 from tailrace.connectors import Scope
-from tailrace.connectors.filesystem.sink.part_names import published_name
 from tailrace.connectors.formats.encoders import JsonEncoder
+from tailrace.connectors.support.part_names import published_name
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.storage.folder import Folder
 from tailrace.dataflow.text import count_rows, shorten

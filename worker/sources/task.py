@@ -7,8 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from tailrace.connectors import Source, Split
-from tailrace.connectors.api.push_source import Custodian
+from tailrace.connectors import PushSource, Source, Split
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot
 from tailrace.protos.control_pb2 import (
@@ -161,7 +160,7 @@ class SourceTask:
     def _read_up_to(self, barrier: Barrier) -> None:
         """Read what has gathered in resting splits, or it would wait for the next checkpoint."""
         is_final = barrier.close_windows or (barrier.halt and not self._source.runtime.keeps_state)
-        if is_final and isinstance(self._source, Custodian):
+        if is_final and isinstance(self._source, PushSource):
             # The records that it has accepted would all be late, or have no later run to read them.
             self._source.stop_accepting()
             self._reading.read_all()

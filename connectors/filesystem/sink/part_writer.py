@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Folder, Scope, Writer, naming_errors
-from tailrace.connectors.filesystem.sink import part_names
 from tailrace.connectors.filesystem.sink.part_format import PartFormat
 from tailrace.connectors.filesystem.sink.partitioning import Partitioning
 from tailrace.connectors.filesystem.sink.rolling import Gauge, RollingPolicy
@@ -22,6 +21,7 @@ from tailrace.connectors.filesystem.sink.spool import Spool
 from tailrace.connectors.filesystem.sink.staging import Sealer, StagedFile, for_each
 from tailrace.connectors.filesystem.sink.tickets import Entry, to_tickets
 from tailrace.connectors.formats.encoders import Encoder
+from tailrace.connectors.support import part_names
 
 MOST_UNFINISHED_FILES = 10_000
 

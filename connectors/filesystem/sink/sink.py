@@ -20,17 +20,17 @@ from tailrace.connectors import (
 from tailrace.connectors.filesystem.sink import s3, tickets
 from tailrace.connectors.filesystem.sink.options import FileSinkOptions
 from tailrace.connectors.filesystem.sink.part_format import choose_format
-from tailrace.connectors.filesystem.sink.part_names import (
+from tailrace.connectors.filesystem.sink.part_writer import Destination, FileWriter
+from tailrace.connectors.filesystem.sink.partitioning import Partitioning
+from tailrace.connectors.filesystem.sink.rolling import RollingPolicy
+from tailrace.connectors.filesystem.sink.staging import check_writable, for_each
+from tailrace.connectors.support.part_names import (
     PUBLISHED,
     STAGED,
     author,
     piece_name,
     staged_name,
 )
-from tailrace.connectors.filesystem.sink.part_writer import Destination, FileWriter
-from tailrace.connectors.filesystem.sink.partitioning import Partitioning
-from tailrace.connectors.filesystem.sink.rolling import RollingPolicy
-from tailrace.connectors.filesystem.sink.staging import check_writable, for_each
 
 
 class FileSink(Sink[FileSinkOptions]):

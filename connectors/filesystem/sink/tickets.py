@@ -12,7 +12,6 @@ from typing import BinaryIO
 from tailrace.connectors import Folder, RetryableError, TailraceError, naming_errors
 from tailrace.connectors.filesystem.sink import s3
 from tailrace.connectors.filesystem.sink.part_format import PartFormat
-from tailrace.connectors.filesystem.sink.part_names import piece_name
 from tailrace.connectors.filesystem.sink.staging import (
     REQUESTS_AT_ONCE,
     StagedFile,
@@ -21,6 +20,7 @@ from tailrace.connectors.filesystem.sink.staging import (
     is_there,
     sync_names,
 )
+from tailrace.connectors.support.part_names import piece_name
 
 _SHARED_TICKET_BYTES = 8 << 20
 _READ_AHEAD_BYTES = 4 << 20

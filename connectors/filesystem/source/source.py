@@ -1,5 +1,6 @@
 """Reads JSON, CSV, Parquet, Avro, lines and Debezium events from a file, a folder or a glob."""
 
+import json
 import math
 import sys
 from collections.abc import Collection, Sequence
@@ -8,7 +9,16 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from tailrace.connectors import Lookup, OptionError, Reader, Split, Table, require
+from tailrace.connectors import (
+    Lookup,
+    OptionError,
+    Reader,
+    Source,
+    Split,
+    Table,
+    TailraceError,
+    require,
+)
 from tailrace.connectors.filesystem.sink import s3
 from tailrace.connectors.filesystem.source.discovery.lister import Lister
 from tailrace.connectors.filesystem.source.inferred_columns import infer_columns
@@ -20,7 +30,7 @@ from tailrace.connectors.filesystem.source.readers.parquet import Cursor, Parque
 from tailrace.connectors.filesystem.source.readers.text import Buffer, TextReader
 from tailrace.connectors.filesystem.source.tracking.change_log import ChangeLog
 from tailrace.connectors.filesystem.source.tracking.inputs import METADATA_TYPES, Inputs, Shelf
-from tailrace.connectors.filesystem.source.tracking.position import file_name
+from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
 from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.debezium import decoder as debezium_decoder
 from tailrace.connectors.formats.debezium.source import DebeziumCapableSource
@@ -99,6 +109,20 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
         log = ChangeLog.after(self._inputs, known or ())
         has_more = log.has_more(self._lister.files_given(known, is_scheduled))
         return [log.as_split(len(known or ()))] if has_more or self.options.watch else []
+
+    @staticmethod
+    def describe_position(split: Split) -> object:
+        def describe(stored: bytes) -> dict[str, int]:
+            position = Position.of(Split(split.id, stored))
+            return {"offset": position.offset, "count": position.count}
+
+        try:
+            if split.position.startswith(b"{"):  # One split reads all the files of a changelog.
+                files = json.loads(split.position)
+                return {name: describe(bytes.fromhex(digits)) for name, digits in files.items()}
+            return describe(split.position)
+        except (TailraceError, ValueError):
+            return Source.describe_position(split)
 
     def obsolete(self, known: Sequence[Split]) -> Collection[str]:
         return () if self.emits_changes else self._lister.obsolete(self.runtime.folder)

@@ -15,9 +15,8 @@ from pydantic import TypeAdapter
 from tailrace.dataflow.errors import RetryableError, UsageError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.messages.preview import MAX_BYTES, End, Message, PreviewOrder
-from tailrace.dataflow.secrets import references
 from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
-from tailrace.protos.plan_pb2 import ConnectorTable, Plan
+from tailrace.protos.plan_pb2 import Plan
 
 AT_ONCE = 4
 
@@ -38,11 +37,11 @@ async def start_preview(
 
     The last is an End, which comes once its process and files are gone.
     """
-    for table in (node.source.table for node in plan.nodes):
-        if harm := _harm_in_reading(table):
+    for source in (node.source for node in plan.nodes):
+        if harm := source.preview_harm:
             raise UsageError(
-                f"The table {table.name} cannot be previewed: {harm}. Preview the query over a "
-                "file of sample events instead."
+                f"The table {source.table.name} cannot be previewed: {harm}. Preview the query "
+                "over a file of sample events instead."
             )
     try:
         await asyncio.wait_for(_turns.acquire(), _QUEUE_SECONDS)
@@ -56,20 +55,6 @@ async def start_preview(
     task.add_done_callback(_running.discard)
     task.add_done_callback(lambda _: _turns.release())
     return preview.messages()
-
-
-def _harm_in_reading(table: ConnectorTable) -> str | None:
-    def option(name: str) -> str:
-        return references.expand(table.options.get(name, ""), required=False)
-
-    match table.connector:
-        case "http":
-            return "it would take its port, and acknowledge events that no pipeline then gets"
-        case "mqtt" if option("topic").startswith(("$share/", "$queue/")):
-            return "it would take messages from the other members of its shared subscription"
-        case "polling_http" if option("method").upper() not in ("", "GET"):
-            return "a request other than GET may change or consume what it asks for"
-    return None
 
 
 class _Preview:

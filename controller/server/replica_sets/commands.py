@@ -260,7 +260,7 @@ def _check_ports_are_free(
     wanted = ports_of(plan) - ports_of(row.record.settings.plan)
     for other in rows.values():
         is_listening = other.id != row.id and other.record.status not in AT_REST
-        if is_listening and (taken := wanted & ports_of(other.record.settings.plan)):
+        if wanted and is_listening and (taken := wanted & ports_of(other.record.settings.plan)):
             raise ConflictError(
                 f"{row.name} would move to port {min(taken)} while {other.name} has it. Pick ports "
                 "that the set does not use, or stop it first. Nothing was changed."

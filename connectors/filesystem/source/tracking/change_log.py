@@ -10,10 +10,10 @@ from typing import Self
 
 from tailrace.connectors import Split, TailraceError
 from tailrace.connectors.filesystem.files import natural_key
-from tailrace.connectors.filesystem.sink.part_names import are_independent
 from tailrace.connectors.filesystem.source.tracking.inputs import READ_ANEW, Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.filesystem.status import Status
+from tailrace.connectors.support.part_names import are_independent
 
 # No file's split has such an id: theirs all hold a '#'.
 _ID_PREFIX = "changes-"

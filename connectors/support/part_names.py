@@ -1,4 +1,7 @@
-"""The names of a sink's files. They say whose each file is, and are part of the stored format."""
+"""The names of part files, which hold a sink's rows or a pipeline's rejects.
+
+A name says who wrote the file, and is part of the stored format.
+"""
 
 import re
 
