@@ -18,8 +18,7 @@ from tailrace.connectors import (
     results_descriptor,
 )
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder, SignedEncoder
-from tailrace.connectors.formats.encoders import ENCODERS, Encoder, Piece
-from tailrace.connectors.formats.text_table import TableEncoder
+from tailrace.connectors.formats.encoders import ENCODERS, Encoder, Piece, TableEncoder
 
 # Two tables in one script must not cut into each other's lines.
 _printing = threading.Lock()

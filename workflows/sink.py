@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.connectors import Parcel, Scope, StagedSink, Writer
 from tailrace.connectors.api.staged import ParcelWriter
-from tailrace.connectors.formats.message_encoder import json_objects
+from tailrace.connectors.formats.value_text import json_objects
 from tailrace.protos import workflow_tables_pb2 as pb
 from tailrace.workflows.calls import Calling, Calls, WorkflowOptions
 

@@ -58,8 +58,7 @@ def state(
 
 
 def _print_rows(rows: "pa.Table", output: Output) -> None:
-    from tailrace.connectors.formats.encoders import ENCODERS
-    from tailrace.connectors.formats.text_table import TableEncoder
+    from tailrace.connectors.formats.encoders import ENCODERS, TableEncoder
     from tailrace.connectors.stdout import StdoutWriter
 
     encoder = TableEncoder if output is Output.TABLE else ENCODERS[output]

@@ -1,5 +1,5 @@
 """Formats turn bytes into batches and back, apart from where the bytes live.
 
-The modules here serve all formats, and those named in docs/plugins.md are public. A format that
-needs several modules has a folder, and `values` and `schemas` hold what formats share.
+What is directly in this package is public: each module, and the names in each folder's `__init__`.
+The modules inside a folder are private. docs/plugins.md lists what a connector can use.
 """

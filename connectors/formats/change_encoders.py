@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from tailrace.connectors.api.source import Indices
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats import value_text
+from tailrace.connectors.formats.arrays import concat_text, spread
 from tailrace.connectors.formats.encoders import Encoder, Piece, joined_bytes, rows_per_slice
-from tailrace.connectors.formats.values.arrays import concat_text, spread
 from tailrace.dataflow.kernels import rows as kernels
 
 _SIGN = pa.field("op", pa.string())

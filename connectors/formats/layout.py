@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.values.faults import Decoded
+from tailrace.connectors.formats.errors import Decoded
 
 ReadBytes = Callable[[int, int], bytes]
 """From an offset and a length to those bytes of the file."""
@@ -20,10 +20,6 @@ SAMPLE_BYTES = 64 << 10
 
 _SMALL_BYTES = 16 << 10  # Below this, the number of calls matters more than their speed.
 _SCAN_BYTES = 2 << 20  # Small enough for a comparison's result to stay in the cache.
-
-
-class FormatError(Exception):
-    """A fault of a whole file. The reader adds the file's name."""
 
 
 class Layout(ABC):

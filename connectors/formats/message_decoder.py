@@ -8,20 +8,15 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Chunk, Indices, Problems, RowRecords
 from tailrace.connectors.api.table import Table
+from tailrace.connectors.formats.arrays import as_mask, only, printable, spread
 from tailrace.connectors.formats.csv.messages import CsvDecoder
-from tailrace.connectors.formats.debezium import decoder as debezium_decoder
+from tailrace.connectors.formats.debezium import EVENT_METADATA_TYPES, DebeziumDecoder
+from tailrace.connectors.formats.errors import ENCODING_ADVICE, Decoded, error_where, first_error
 from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, UnstructuredDecoder
 from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageSourceOptions
 from tailrace.connectors.formats.raw import RAW_TYPES, RawDecoder, check_only_column
-from tailrace.connectors.formats.schemas.decoder import SchemaDecoder
+from tailrace.connectors.formats.schema_messages.decoder import SchemaDecoder
 from tailrace.connectors.formats.schemas.framing import without_schema_ids
-from tailrace.connectors.formats.values.arrays import as_mask, only, printable, spread
-from tailrace.connectors.formats.values.faults import (
-    ENCODING_ADVICE,
-    Decoded,
-    fault_where,
-    first_fault,
-)
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.errors import OptionError, UsageError
 from tailrace.dataflow.plan.schemas import batch_of
@@ -36,7 +31,7 @@ class MessageDecoder:
     def __init__(self, options: MessageSourceOptions, table: Table) -> None:
         self._options = options
         self.emits_changes = options.format == "debezium_json"
-        self.metadata_types = debezium_decoder.METADATA_TYPES if self.emits_changes else {}
+        self.metadata_types = EVENT_METADATA_TYPES if self.emits_changes else {}
         self._only_type = RAW_TYPES.get(options.format)
         options.check_schema_options(options.format)
         options.check_json_options(options.format)
@@ -82,7 +77,7 @@ class MessageDecoder:
         values = only(messages, ~too_long)
         if self._options.is_framed and self._options.format == "json":
             values = without_schema_ids(values)
-        if isinstance(self._decoder, debezium_decoder.DebeziumDecoder) and keys is not None:
+        if isinstance(self._decoder, DebeziumDecoder) and keys is not None:
             decoded = self._decoder.decode(values, columns, only(keys, ~too_long))
         else:
             decoded = self._decoder.decode(values, columns)
@@ -110,12 +105,12 @@ class MessageDecoder:
         if is_plain:
             return Chunk(rows, describe)
         reason = f"the message is longer than max_record_size, which is {format_size(limit)}"
-        faults = first_fault([fault_where(too_long, reason), _faults(decoded, len(messages))])
+        errors = first_error([error_where(too_long, reason), _errors(decoded, len(messages))])
         problems = None
-        if faults is not None:
+        if errors is not None:
             # Only files have that option.
-            details = pc.replace_substring(faults.drop_null(), ENCODING_ADVICE, "")
-            problems = Problems(np.flatnonzero(as_mask(faults.is_valid())), details)
+            details = pc.replace_substring(errors.drop_null(), ENCODING_ADVICE, "")
+            problems = Problems(np.flatnonzero(as_mask(errors.is_valid())), details)
         chunk = Chunk(rows, describe, problems, RowRecords(sources, len(messages)))
         return decoded.changes.added_to(chunk) if decoded.changes else chunk
 
@@ -130,7 +125,7 @@ def _decoder(options: MessageSourceOptions, table: Table) -> Decoder:
     if options.format == "csv":
         return CsvDecoder(table.schema, options)
     if options.format == "debezium_json":
-        return debezium_decoder.DebeziumDecoder(table.schema, table.primary_key, options)
+        return DebeziumDecoder(table.schema, table.primary_key, options)
     return JsonDecoder(table.schema, options)
 
 
@@ -157,6 +152,6 @@ def _messages_of_rows(decoded: Decoded) -> Indices:
     return decoded.records
 
 
-def _faults(decoded: Decoded, message_count: int) -> pa.Array | None:
+def _errors(decoded: Decoded, message_count: int) -> pa.Array | None:
     bad = decoded.problems
     return bad and spread(bad.details, decoded.records[bad.records], message_count)

@@ -7,15 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors.api.table import Table
-from tailrace.connectors.formats import value_text
+from tailrace.connectors.formats.arrays import spread
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
 from tailrace.connectors.formats.csv.messages import csv_records
 from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageSinkOptions
 from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 from tailrace.connectors.formats.replay import upserts
-from tailrace.connectors.formats.schemas.encoder import SchemaEncoder
-from tailrace.connectors.formats.value_text import as_text as as_text
-from tailrace.connectors.formats.values.arrays import spread
+from tailrace.connectors.formats.schema_messages.encoder import SchemaEncoder
+from tailrace.connectors.formats.value_text import json_objects as json_objects
 from tailrace.dataflow.errors import OptionError
 
 
@@ -81,9 +80,3 @@ class MessageEncoder:
             numbers.append(rows)
         chosen = batch.select(range(len(self._table.schema))).take(np.concatenate(numbers))
         return Messages(pa.concat_arrays(texts).cast(pa.binary()), chosen)
-
-
-def json_objects(rows: pa.RecordBatch) -> pa.Array:
-    """Each row as the text of a JSON object."""
-    sql = value_text.json_object_sql(value_text.column_references(rows.schema))
-    return value_text.select([sql], rows)[0]

@@ -1,11 +1,172 @@
 """The format options of connectors that carry one record in each message."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, field_validator
 
+from tailrace.connectors.api.table import Options
 from tailrace.connectors.formats.options import CSV_DELIMITER_NAMES, Delimiter, FieldOptions
-from tailrace.connectors.formats.schemas.options import SchemaOptions
+from tailrace.dataflow.errors import OptionError
+from tailrace.dataflow.secrets import references
+
+
+def _option(description: str, *names: str) -> Any:
+    return Field(None, validation_alias=AliasChoices(*names), description=description)
+
+
+class SchemaOptions(Options):
+    registry_endpoint: str | None = _option(
+        "The URL of a schema registry. With one, each message starts with its schema's id.",
+        "schema_registry.endpoint",
+        "avro-confluent.url",
+        "value.avro-confluent.url",
+    )
+    registry_api_key: str | None = _option("The registry's user.", "schema_registry.api_key")
+    registry_api_secret: SecretStr | None = _option("Its password.", "schema_registry.api_secret")
+    registry_user_info: SecretStr | None = _option(
+        "Both, as 'user:password'.", "avro-confluent.basic-auth.user-info"
+    )
+    registry_credentials_source: Literal["USER_INFO", "URL"] | None = _option(
+        "Flink's; it has no effect.", "avro-confluent.basic-auth.credentials-source"
+    )
+    registry_bearer_token: SecretStr | None = _option(
+        "A token for the registry, in place of a user.",
+        "schema_registry.bearer_token",
+        "avro-confluent.bearer-auth.token",
+    )
+    registry_ca_file: str | None = _option(
+        "The PEM file of the authority that signed the registry's certificate.",
+        "schema_registry.ca_file",
+    )
+    registry_cert_file: str | None = _option(
+        "A client certificate for the registry, as PEM.", "schema_registry.cert_file"
+    )
+    registry_key_file: str | None = _option(
+        "Its key, as PEM, unless that file holds it.", "schema_registry.key_file"
+    )
+    registry_headers: SecretStr | None = _option(
+        "More HTTP headers for the registry, as 'Name: value, Name: value'.",
+        "schema_registry.headers",
+    )
+    registry_subject: str | None = _option(
+        "The subject that gives a source its columns, or takes a sink's schema. "
+        "For Kafka, TOPIC-value by default.",
+        "value.subject",
+        "avro-confluent.subject",
+        "value.avro-confluent.subject",
+    )
+    uses_registry: bool | None = _option(
+        "By default, whether there is an endpoint.",
+        "avro.confluent_schema_registry",
+        "protobuf.confluent_schema_registry",
+        "json.confluent_schema_registry",
+    )
+    avro_schema: str | None = _option(
+        "An Avro schema, as JSON.", "avro.schema", "avro-confluent.schema"
+    )
+    avro_schema_file: str | None = _option("The path or URL of one.", "avro.schema_file")
+    avro_raw_datums: bool | None = _option(
+        "Without a registry. 'true': a message is a bare record. 'false': it is a container file. "
+        "By default, bare records are written and both are read.",
+        "avro.raw_datums",
+    )
+    protobuf_schema: str | None = _option("The text of a .proto file.", "protobuf.schema")
+    protobuf_schema_file: str | None = _option(
+        "The path or URL of a .proto file, or of a descriptor set with its imports.",
+        "protobuf.schema_file",
+        "protobuf.descriptor_file",
+    )
+    protobuf_message_name: str | None = _option(
+        "Which of the schema's messages, if it has several.", "protobuf.message_name"
+    )
+
+    @property
+    def default_subject(self) -> str | None:
+        """A connector that has a name for its stream overrides this."""
+        return None
+
+    @property
+    def chosen_subject(self) -> str | None:
+        return self.registry_subject or self.default_subject
+
+    @property
+    def is_framed(self) -> bool:
+        """Whether each message starts with a schema's id."""
+        return bool(self.registry_endpoint) if self.uses_registry is None else self.uses_registry
+
+    @property
+    def registry_login(self) -> tuple[str, str] | None:
+        if self.registry_user_info:
+            user, _, password = self.registry_user_info.get_secret_value().partition(":")
+            return user, password
+        if self.registry_api_key and self.registry_api_secret:
+            return self.registry_api_key, self.registry_api_secret.get_secret_value()
+        return None
+
+    @field_validator("registry_headers")
+    @classmethod
+    def _valid_headers(cls, written: SecretStr) -> SecretStr:
+        if not references.ENV_REFERENCE.search(written.get_secret_value()):
+            headers_of(written)
+        return written
+
+    @field_validator("registry_endpoint")
+    @classmethod
+    def _http_url(cls, written: str) -> str:
+        if references.ENV_REFERENCE.search(written):  # Not set here, but perhaps where it runs.
+            return written
+        try:
+            parts = urlsplit(written)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return written
+        except ValueError:
+            pass
+        raise ValueError("write one URL, such as 'https://registry:8081'")
+
+    def check_schema_options(self, format_name: str) -> None:
+        """Refuse those that the format would ignore, or that contradict each other."""
+        family = format_name.removesuffix("-confluent")
+        for name in sorted(self.model_fields_set & SchemaOptions.model_fields.keys()):
+            own, option = name.partition("_")[0], _usual_name(name)
+            formats = (own,) if own in ("avro", "protobuf") else ("avro", "protobuf", "json")
+            if family not in formats:
+                raise OptionError(option, f"'{option}' is not for the format '{format_name}'.")
+        for one, other in (
+            ("avro_schema", "avro_schema_file"),
+            ("protobuf_schema", "protobuf_schema_file"),
+            ("registry_user_info", "registry_api_key"),
+        ):
+            if getattr(self, one) and getattr(self, other):
+                names = _usual_name(one), _usual_name(other)
+                raise OptionError(names[1], "Set only one of '{}' and '{}'.".format(*names))
+        if bool(self.registry_api_key) != bool(self.registry_api_secret):
+            raise OptionError(
+                "schema_registry.api_key",
+                "schema_registry.api_key and schema_registry.api_secret go together.",
+            )
+        if self.registry_key_file and not self.registry_cert_file:
+            raise OptionError("schema_registry.key_file", "Set schema_registry.cert_file too.")
+        needs_registry = format_name == "avro-confluent" or (self.is_framed and family != "json")
+        if needs_registry and not self.registry_endpoint:
+            raise OptionError("format", "Set schema_registry.endpoint to the registry's URL.")
+
+
+def headers_of(written: SecretStr | None) -> dict[str, str]:
+    """The headers that the option names. A comma is a value's unless a name and ':' follow it."""
+    pairs = re.split(r",\s*(?=[\w-]+:)", written.get_secret_value().strip()) if written else []
+    found = [re.fullmatch(r"([\w-]+): *([!-~](?:[ -~]*[!-~])?) *", p, re.ASCII) for p in pairs]
+    if not all(found):
+        raise ValueError("write 'Name: value, Name: value', in printable ASCII")
+    return {each[1]: each[2] for each in found if each}
+
+
+def _usual_name(field: str) -> str:
+    names = SchemaOptions.model_fields[field].validation_alias
+    assert isinstance(names, AliasChoices)
+    return str(names.choices[0])
+
 
 MessageFormat = Annotated[
     Literal[

@@ -6,15 +6,9 @@ from collections.abc import Hashable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.arrays import as_mask, utf8_or_null
+from tailrace.connectors.formats.errors import Column, Decoded, assemble, error_where, type_name
 from tailrace.connectors.formats.layout import Layout, newline_of
-from tailrace.connectors.formats.values.arrays import as_mask, utf8_or_null
-from tailrace.connectors.formats.values.faults import (
-    Column,
-    Decoded,
-    assemble,
-    fault_where,
-    type_name,
-)
 from tailrace.dataflow.errors import OptionError
 
 RAW_TYPES = {"raw_string": pa.string(), "raw_bytes": pa.binary()}
@@ -37,9 +31,9 @@ class RawDecoder:
         """A NULL message is no record."""
         schema = pa.schema([self._schema.field(name) for name in columns])
         values = utf8_or_null(messages) if self._schema.types == [pa.string()] else messages
-        faults = fault_where(as_mask(values.is_null()), "not valid UTF-8; use 'raw_bytes'")
+        errors = error_where(as_mask(values.is_null()), "not valid UTF-8; use 'raw_bytes'")
         present = as_mask(messages.is_valid())
-        return assemble([Column(values)] * len(schema), schema, faults, present)
+        return assemble([Column(values)] * len(schema), schema, errors, present)
 
 
 class RawLines(Layout):

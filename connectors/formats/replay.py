@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from tailrace.connectors.api.source import Indices
 from tailrace.connectors.api.table import Table
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.values.arrays import Mask
+from tailrace.connectors.formats.arrays import Mask
+from tailrace.connectors.formats.errors import FormatError
 from tailrace.dataflow.changes.kept_values import NO_ROW, column_of_path, completed, kept_masks
 from tailrace.dataflow.changes.revisions import Flag, Revisions, movers
 from tailrace.dataflow.kernels import rows as kernels

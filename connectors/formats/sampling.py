@@ -7,6 +7,11 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
+INFERRED = b"tailrace.inferred"
+"""A key in the metadata of a field whose type came from a sample."""
+SPARSE = b"tailrace.sparse"
+"""Likewise, of a field that some of the table's files lack."""
+
 SAMPLED = b"tailrace.sampled"
 """The column was inferred from some of a table's files. The value lists, in JSON, the paths of
 its parts that are TEXT only because the sample gave no one type: [] is the column itself."""

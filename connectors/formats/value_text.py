@@ -112,3 +112,9 @@ def _container_sql(value: str, kind: pa.DataType) -> str:
 def _joined_sql(items: str, item_sql: str, brackets: str) -> str:
     texts = f"list_transform({items}, lambda item: {item_sql})"
     return f"concat('{brackets[0]}', list_aggregate({texts}, 'string_agg', ','), '{brackets[1]}')"
+
+
+def json_objects(rows: pa.RecordBatch) -> pa.Array:
+    """Each row as the text of a JSON object."""
+    sql = json_object_sql(column_references(rows.schema))
+    return select([sql], rows)[0]

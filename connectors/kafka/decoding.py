@@ -19,16 +19,7 @@ from tailrace.connectors import (
     RowRecords,
     Table,
 )
-from tailrace.connectors.formats.debezium.placeholders import (
-    left_null,
-    may_have_placeholders,
-    placeholders_in,
-    without_placeholders,
-)
-from tailrace.connectors.formats.message_decoder import MessageDecoder
-from tailrace.connectors.formats.message_encoder import json_objects
-from tailrace.connectors.formats.message_options import MessageSourceOptions
-from tailrace.connectors.formats.values.arrays import (
+from tailrace.connectors.formats.arrays import (
     Mask,
     as_mask,
     concat_text,
@@ -37,7 +28,16 @@ from tailrace.connectors.formats.values.arrays import (
     printable,
     spread,
 )
-from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
+from tailrace.connectors.formats.debezium import (
+    left_null,
+    may_have_placeholders,
+    placeholders_in,
+    without_placeholders,
+)
+from tailrace.connectors.formats.errors import RowErrors, error_where, first_error
+from tailrace.connectors.formats.message_decoder import MessageDecoder
+from tailrace.connectors.formats.message_options import MessageSourceOptions
+from tailrace.connectors.formats.value_text import json_objects
 from tailrace.connectors.kafka.keys import Key
 from tailrace.connectors.kafka.metadata import METADATA_TYPES, metadata_of
 from tailrace.connectors.kafka.options import KafkaSourceOptions
@@ -157,12 +157,12 @@ class RecordDecoder:
         faults = [_faults(values, ""), _faults(keys, "the key: ")]
         if self.reads_upserts or not all(field.nullable for field in self._key.table.schema):
             lacks_key = np.isin(np.arange(count), numbers) & as_mask(key_rows.is_null())
-            faults.append(fault_where(lacks_key, "the message has no key"))
+            faults.append(error_where(lacks_key, "the message has no key"))
         rows, taken = values.batch, key_rows.take(numbers)
         for place, name in enumerate(columns):
             if name in self._key.only_here:
                 rows = rows.add_column(place, name, keys.batch[name].take(taken))
-        if (found := first_fault(faults)) is None:
+        if (found := first_error(faults)) is None:
             return replace(values, batch=rows)
         kept = as_mask(found.is_null())[numbers]
         row_records = RowRecords(numbers[kept], count)
@@ -194,12 +194,12 @@ def _stamped(chunk: Chunk, records: pa.RecordBatch) -> Chunk:
     return replace(chunk, revisions=chunk.revisions.having(**stamps))
 
 
-def _faults(chunk: Chunk, start: str) -> Faults:
+def _faults(chunk: Chunk, start: str) -> RowErrors:
     bad = chunk.problems
     return bad and spread(concat_text(start, bad.details), bad.records, chunk.record_count)
 
 
-def _problems(faults: Faults) -> Problems | None:
+def _problems(faults: RowErrors) -> Problems | None:
     if faults is None:
         return None
     return Problems(np.flatnonzero(as_mask(faults.is_valid())), faults.drop_null())
@@ -217,7 +217,7 @@ def _merged(values: Chunk, keys: Chunk, records: pa.RecordBatch, label: str) -> 
     numbers = np.concatenate([_numbers(values), _numbers(keys)])
     order = np.argsort(numbers, kind="stable")
     rows = pa.concat_batches([values.batch, keys.batch]).take(order)
-    faults = first_fault([_faults(values, ""), _faults(keys, label)])
+    faults = first_error([_faults(values, ""), _faults(keys, label)])
 
     def describe(chosen: Indices) -> tuple[pa.Array, pa.Array]:
         positions, texts = values.describe(chosen)

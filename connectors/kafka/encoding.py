@@ -4,9 +4,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import OptionError, Table
-from tailrace.connectors.formats.message_encoder import MessageEncoder, as_text
+from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.formats.message_options import MessageSinkOptions
 from tailrace.connectors.formats.raw import RAW_TYPES
+from tailrace.connectors.formats.value_text import as_text
 from tailrace.connectors.kafka.keys import Key, column_named
 from tailrace.connectors.kafka.metadata import METADATA_TYPES
 from tailrace.connectors.kafka.options import KafkaSinkOptions

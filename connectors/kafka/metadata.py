@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.values.arrays import printable
+from tailrace.connectors.formats.arrays import printable
 
 METADATA_TYPES = {
     "topic": pa.string(),

@@ -12,8 +12,8 @@ from tailrace.connectors.formats.message_options import (
     MessageFormat,
     MessageSinkOptions,
     MessageSourceOptions,
+    SchemaOptions,
 )
-from tailrace.connectors.formats.schemas.options import SchemaOptions
 
 _UPPER = BeforeValidator(str.upper)
 _UNDERSCORED = BeforeValidator(lambda text: text.lower().replace("-", "_"))

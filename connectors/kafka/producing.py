@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from tailrace.connectors import TailraceError, Writer
-from tailrace.connectors.formats.values.arrays import as_mask
+from tailrace.connectors.formats.arrays import as_mask
 from tailrace.connectors.kafka.cluster import Cluster
 from tailrace.connectors.kafka.properties import Properties
 from tailrace.connectors.kafka.rules import REFUSALS, TopicRules

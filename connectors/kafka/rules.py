@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from confluent_kafka import KafkaError
 
 from tailrace.connectors import Indices
-from tailrace.connectors.formats.values.arrays import as_mask
-from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
+from tailrace.connectors.formats.arrays import as_mask
+from tailrace.connectors.formats.errors import RowErrors, error_where, first_error
 from tailrace.connectors.kafka.properties import Properties
 
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
@@ -58,13 +58,13 @@ class TopicRules:
             for name in [f"message.timestamp.{side}.max.ms"]
         }
 
-    def faults(self, records: pa.RecordBatch) -> Faults:
+    def faults(self, records: pa.RecordBatch) -> RowErrors:
         """Why each record cannot be sent, or None if all can."""
         too_long = f"the message is over {self._limit_name} {self.max_bytes:,} bytes"
-        found = [fault_where(sizes_of(records) > self.max_bytes, too_long)]
+        found = [error_where(sizes_of(records) > self.max_bytes, too_long)]
         if self.is_compacted:
             no_key = as_mask(records["key"].is_null())
-            found.append(fault_where(no_key, "its key is NULL, and the topic is compacted"))
+            found.append(error_where(no_key, "its key is NULL, and the topic is compacted"))
         if "millis" in records.schema.names:
             millis, now = records["millis"], time.time_ns() // 1_000_000
             outside = "its timestamp is outside the topic's message.timestamp.{}.max.ms".format
@@ -72,11 +72,11 @@ class TopicRules:
             too_new = pc.greater(millis, now + self._leeway_millis["after"])
             found += [
                 # The client takes 0 to mean now.
-                fault_where(as_mask(pc.less(millis, 1)), "its timestamp is not after 1970 began"),
-                fault_where(as_mask(too_old), outside("before")),
-                fault_where(as_mask(too_new), outside("after")),
+                error_where(as_mask(pc.less(millis, 1)), "its timestamp is not after 1970 began"),
+                error_where(as_mask(too_old), outside("before")),
+                error_where(as_mask(too_new), outside("after")),
             ]
-        return first_fault(found)
+        return first_error(found)
 
     def learn(self, error: KafkaError, record: pa.RecordBatch) -> pa.Array:
         """Hear that the brokers refused one record alone, and return the reason, as its fault."""

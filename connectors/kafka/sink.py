@@ -21,7 +21,7 @@ from tailrace.connectors import (
     failing_at_first_start,
     require,
 )
-from tailrace.connectors.formats.values.arrays import printable
+from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.kafka.encoding import RecordEncoder
 from tailrace.connectors.kafka.options import KafkaSinkOptions
 from tailrace.connectors.kafka.properties import shared_properties

@@ -20,7 +20,7 @@ from tailrace.connectors import (
     failing_at_first_start,
     require,
 )
-from tailrace.connectors.formats.debezium.source import DebeziumCapableSource
+from tailrace.connectors.formats.debezium import DebeziumCapableSource
 from tailrace.connectors.kafka.bounds import end_of, start_of
 from tailrace.connectors.kafka.decoding import RecordDecoder
 from tailrace.connectors.kafka.metadata import METADATA_TYPES, field_of

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, Indices, NoRows, Reader
-from tailrace.connectors.formats.values.arrays import concat_text
+from tailrace.connectors.formats.arrays import concat_text
 from tailrace.connectors.mqtt.journal import Journal, Position
 from tailrace.connectors.mqtt.receiver import Receiver
 from tailrace.connectors.support.brokers import no_news

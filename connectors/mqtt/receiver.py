@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Table, TailraceError
-from tailrace.connectors.formats.values.arrays import printable
+from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.mqtt.journal import SCHEMA, Journal, Segment, new_receiver_name
 from tailrace.connectors.mqtt.options import MqttSourceOptions
 from tailrace.connectors.support.backlog import BacklogLimit

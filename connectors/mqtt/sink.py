@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tailrace.connectors import Scope, Sink, Table, TailraceError, Writer, failing_at_first_start
+from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder
-from tailrace.connectors.formats.values.arrays import printable
 from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, MqttSinkOptions
 from tailrace.connectors.support.brokers import OutageError, ride_out
 

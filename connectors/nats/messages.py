@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Indices
-from tailrace.connectors.formats.values.arrays import concat_text, matches, only, printable
+from tailrace.connectors.formats.arrays import concat_text, matches, only, printable
 
 if TYPE_CHECKING:
     from tailrace.connectors.nats.client import Delivery

@@ -18,8 +18,8 @@ from tailrace.connectors import (
     TailraceError,
     failing_at_first_start,
 )
+from tailrace.connectors.formats.arrays import as_mask, concat_text, printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder
-from tailrace.connectors.formats.values.arrays import as_mask, concat_text, printable
 from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.options import NatsSinkOptions

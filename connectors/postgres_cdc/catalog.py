@@ -8,8 +8,8 @@ from typing import Any
 import psycopg
 
 from tailrace.connectors import TailraceError
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.values.columns import locate
+from tailrace.connectors.formats.errors import FormatError
+from tailrace.connectors.formats.values import locate
 from tailrace.connectors.postgres_cdc.position import CENTS_SCALE, Basis, Definition
 from tailrace.connectors.postgres_cdc.server import Connection, Server
 from tailrace.connectors.postgres_cdc.values import SourceType

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Edits, Indices, Problems, TailraceError, batch_of
-from tailrace.connectors.formats.values.arrays import as_mask, concat_text, evaluate, only
-from tailrace.connectors.formats.values.faults import first_fault
+from tailrace.connectors.formats.arrays import as_mask, concat_text, evaluate, only
+from tailrace.connectors.formats.errors import first_error
 from tailrace.connectors.postgres_cdc import pgoutput
 from tailrace.connectors.postgres_cdc.catalog import TableInfo
 from tailrace.connectors.postgres_cdc.pgoutput import Messages, Relation
@@ -128,8 +128,8 @@ class Chunks:
         names = [*(field.name for _, field in self._fields), *self._metadata]
         schema = pa.schema(zip(names, (column.type for column in columns), strict=True))
         problems = None
-        if (faults := first_fault(each.faults for each in read)) is not None:
-            problems = Problems(np.flatnonzero(as_mask(faults.is_valid())), faults.drop_null())
+        if (errors := first_error(each.errors for each in read)) is not None:
+            problems = Problems(np.flatnonzero(as_mask(errors.is_valid())), errors.drop_null())
 
         def describe(records: Indices) -> tuple[pa.Array, pa.Array]:
             lsns, places = np.unique(stamps.lsns[records], return_inverse=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Indices
-from tailrace.connectors.formats.values.arrays import Mask, cut
+from tailrace.connectors.formats.arrays import Mask, cut
 from tailrace.connectors.postgres_cdc.position import Place
 
 EPOCH_US = 946_684_800_000_000

@@ -17,7 +17,8 @@ from tailrace.connectors import (
     failing_at_first_start,
     require,
 )
-from tailrace.connectors.formats.values.faults import INFERRED, type_name
+from tailrace.connectors.formats.errors import type_name
+from tailrace.connectors.formats.sampling import INFERRED
 from tailrace.connectors.postgres_cdc.options import (
     SLOT_NAMES,
     TABLE_NAMES,

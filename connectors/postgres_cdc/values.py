@@ -6,18 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.values.arrays import as_mask, evaluate, matches, only, strict_cast
-from tailrace.connectors.formats.values.faults import (
-    INFERRED,
+from tailrace.connectors.formats.arrays import as_mask, evaluate, matches, only, strict_cast
+from tailrace.connectors.formats.errors import (
     Column,
-    fault_where,
-    faults_of_parents,
-    first_fault,
+    error_where,
+    errors_of_parents,
+    first_error,
     type_name,
     unreadable,
 )
-from tailrace.connectors.formats.values.scalars import read_scalars
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.sampling import INFERRED
+from tailrace.connectors.formats.values import ParseOptions, read_scalars
 from tailrace.connectors.postgres_cdc.position import CENTS_SCALE
 
 _TYPES = {
@@ -94,18 +93,18 @@ def _read_others(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
     is_spelt_right = source.modifier == CENTS_SCALE and pa.types.is_string(field.type)
     if source.name == "money" and not is_spelt_right:
         text = _amounts(text, source.modifier)
-    values, faults = read_scalars(text, field.type, field.name, Spelling())
-    if faults is not None and INFERRED in (field.metadata or {}):
+    values, errors = read_scalars(text, field.type, field.name, ParseOptions())
+    if errors is not None and INFERRED in (field.metadata or {}):
         advice = "; list the table's columns, and give this one another type, such as TEXT"
-        faults = pc.binary_join_element_wise(faults, advice, "")
+        errors = pc.binary_join_element_wise(errors, advice, "")
     if pa.types.is_decimal(field.type) and INFERRED in (field.metadata or {}):
         is_finer = matches(text, rf"\.\d{{{field.type.scale}}}0*[1-9]")
         rounded = (
             f'column "{field.name}" has over {field.type.scale} decimals. To round it, list the '
             f"table's columns, with this one as {type_name(field.type)} or DOUBLE"
         )
-        faults = first_fault([faults, fault_where(is_finer, rounded)])
-    return Column(values, faults)
+        errors = first_error([errors, error_where(is_finer, rounded)])
+    return Column(values, errors)
 
 
 def _amounts(dollars: pa.Array, scale: int) -> pa.Array:
@@ -162,15 +161,15 @@ def _read_arrays(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
         items = only(items, as_mask(pc.not_equal(items, "NULL")))
         items = pc.replace_substring_regex(items, r'(?s)^"(.*)"$', r"\1")
         items = pc.replace_substring_regex(items, r"(?s)\\(.)", r"\1")
-    values, faults = read_values(items, source, field.with_type(field.type.value_type))
+    values, errors = read_values(items, source, field.with_type(field.type.value_type))
     offsets = np.append(0, np.asarray(lists.value_lengths().fill_null(0)).cumsum())
     misfit = f'column "{field.name}": the value is not an array of {depth} dimension(s)'
     return Column(
         pa.ListArray.from_arrays(offsets, values, field.type, mask=lists.is_null()),
-        first_fault(
+        first_error(
             [
-                fault_where(~fits & as_mask(text.is_valid()), misfit),
-                faults_of_parents(faults, np.asarray(lists.value_parent_indices()), len(text)),
+                error_where(~fits & as_mask(text.is_valid()), misfit),
+                errors_of_parents(errors, np.asarray(lists.value_parent_indices()), len(text)),
             ]
         ),
     )

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import OptionError, Table
-from tailrace.connectors.formats.message_encoder import as_text
+from tailrace.connectors.formats.value_text import as_text
 from tailrace.connectors.redis.options import RedisLookupOptions, RedisSinkOptions
 
 

@@ -20,9 +20,9 @@ from tailrace.connectors import (
     batch_of,
     failing_at_first_start,
 )
+from tailrace.connectors.formats.arrays import as_mask, utf8_or_null
 from tailrace.connectors.formats.message_decoder import MessageDecoder
-from tailrace.connectors.formats.values.arrays import as_mask, utf8_or_null
-from tailrace.connectors.formats.values.scalars import read_scalars
+from tailrace.connectors.formats.values import read_scalars
 from tailrace.connectors.redis.connection import Connection
 from tailrace.connectors.redis.layout import Layout
 from tailrace.connectors.redis.options import RedisLookupOptions
@@ -140,7 +140,7 @@ class RedisLookup(Lookup):
         text = utf8_or_null(raw)
         if (is_broken := as_mask(text.is_null()) & as_mask(raw.is_valid())).any():
             self._fail(keys[np.argmax(is_broken)], f'the field "{name}" is not valid UTF-8')
-        kind, spelling = self._schema.field(name).type, self._source.options.spelling
+        kind, spelling = self._schema.field(name).type, self._source.options.parsing
         values, faults = read_scalars(text, kind, name, spelling)
         if faults is not None and len(reasons := faults.drop_null()):
             self._fail(keys.filter(faults.is_valid())[0], reasons[0].as_py())

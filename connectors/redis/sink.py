@@ -21,10 +21,11 @@ from tailrace.connectors import (
     TailraceError,
     failing_at_first_start,
 )
-from tailrace.connectors.formats.message_encoder import MessageEncoder, as_text
+from tailrace.connectors.formats.arrays import as_mask, only, printable
+from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.formats.raw import RAW_TYPES
 from tailrace.connectors.formats.replay import upserts
-from tailrace.connectors.formats.values.arrays import as_mask, only, printable
+from tailrace.connectors.formats.value_text import as_text
 from tailrace.connectors.redis.connection import Connection
 from tailrace.connectors.redis.layout import Layout
 from tailrace.connectors.redis.options import RedisSinkOptions

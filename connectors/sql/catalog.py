@@ -9,8 +9,8 @@ from typing import Self
 import pyarrow as pa
 
 from tailrace.connectors import OptionError, TailraceError
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.values.columns import fold, locate
+from tailrace.connectors.formats.errors import FormatError
+from tailrace.connectors.formats.values import fold, locate
 
 MAKERS_MARK = "Created by Tailrace"
 """In the comment of a table that a sink made, and may therefore add columns to."""

@@ -25,8 +25,8 @@ from tailrace.connectors import (
     Runtime,
     TailraceError,
 )
-from tailrace.connectors.formats.values.arrays import concat_text
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.arrays import concat_text
+from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.sql.catalog import TableName, bind
 from tailrace.connectors.sql.database import Database
 from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of, empty_chunk
@@ -64,11 +64,11 @@ class CopyReader(Reader):
         name: TableName,
         position: bytes,
         schema: pa.Schema,
-        spelling: Spelling,
+        parsing: ParseOptions,
         runtime: Runtime,
     ) -> None:
         self._database, self._name, self._schema = database, name, schema
-        self._spelling, self._runtime = spelling, runtime
+        self._parsing, self._runtime = parsing, runtime
         self._at = CopyPosition.of(position)
         self._copying = self._copy()
         self._page: pa.RecordBatch | None = None
@@ -96,7 +96,7 @@ class CopyReader(Reader):
             numbers = pa.array(np.add(records, at.row + 1)).cast(pa.string())
             return concat_text(f"table {self._name}, row ", numbers)
 
-        return chunk_of(stored, self._schema, self._spelling, positions)
+        return chunk_of(stored, self._schema, self._parsing, positions)
 
     def position(self) -> bytes:
         return self._at.to_bytes()

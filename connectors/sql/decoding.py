@@ -8,18 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Indices, batch_of
-from tailrace.connectors.formats.json.decoder import read_values
-from tailrace.connectors.formats.parquet_decoder import rows_as_text
-from tailrace.connectors.formats.values.arrays import as_mask, matches, printable, utf8_or_null
-from tailrace.connectors.formats.values.faults import (
-    INFERRED,
+from tailrace.connectors.formats.arrays import as_mask, matches, printable, utf8_or_null
+from tailrace.connectors.formats.errors import (
     Column,
     assemble,
-    fault_where,
-    first_fault,
+    error_where,
+    first_error,
     unreadable,
 )
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.sampling import INFERRED
+from tailrace.connectors.formats.values import ParseOptions, read_values, rows_as_text
 from tailrace.connectors.sql.database import Row
 
 _PAGE_BYTES = 8 << 20
@@ -55,11 +53,11 @@ def _array_of(values: Sequence[Any]) -> pa.Array:
 def chunk_of(
     stored: pa.RecordBatch,
     schema: pa.Schema,
-    spelling: Spelling,
+    parsing: ParseOptions,
     positions: Callable[[Indices], pa.Array],
 ) -> Chunk:
     """`stored` has a column named as each field of `schema`, and maybe more."""
-    columns = [_decode(stored[field.name], field, spelling) for field in schema]
+    columns = [_decode(stored[field.name], field, parsing) for field in schema]
     decoded = assemble(columns, schema, None, np.ones(len(stored), np.bool_))
 
     def describe(records: Indices) -> tuple[pa.Array, pa.Array]:
@@ -85,7 +83,7 @@ def _as_text(stored: pa.Array) -> pa.Array:
     return printable(stored) if stored.type == pa.binary() else stored.cast(pa.string())
 
 
-def _decode(stored: pa.Array, field: pa.Field, spelling: Spelling) -> Column:
+def _decode(stored: pa.Array, field: pa.Field, parsing: ParseOptions) -> Column:
     kind = field.type
     if stored.type == kind:
         return Column(stored)
@@ -94,13 +92,13 @@ def _decode(stored: pa.Array, field: pa.Field, spelling: Spelling) -> Column:
     if stored.type == pa.float64() and kind == pa.string():  # Arrow would write 1.0 as 1.
         stored = pc.replace_substring_regex(stored.cast(kind), r"^(-?\d+)$", r"\1.0")
     text = utf8_or_null(stored) if stored.type == pa.binary() else stored.cast(pa.string())
-    values, faults = read_values(text, kind, field.name, spelling)
+    values, errors = read_values(text, kind, field.name, parsing)
     if text.null_count > stored.null_count:
         is_garbled = as_mask(text.is_null()) & as_mask(stored.is_valid())
-        garbled = fault_where(is_garbled, f'column "{field.name}": not valid UTF-8')
-        faults = first_fault([garbled, faults])
+        garbled = error_where(is_garbled, f'column "{field.name}": not valid UTF-8')
+        errors = first_error([garbled, errors])
     if INFERRED in (field.metadata or {}) and pa.types.is_decimal(kind):
         # Nobody asked for this scale, so nothing is rounded to it.
         is_longer = matches(text, rf"\.\d{{{kind.scale}}}\d*[1-9]")
-        faults = first_fault([faults, unreadable(text, is_longer, field.name, kind)])
-    return Column(values, faults)
+        errors = first_error([errors, unreadable(text, is_longer, field.name, kind)])
+    return Column(values, errors)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.values.arrays import as_mask
-from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault, type_name
-from tailrace.connectors.formats.values.numbers import is_number
+from tailrace.connectors.formats.arrays import as_mask
+from tailrace.connectors.formats.errors import RowErrors, error_where, first_error, type_name
+from tailrace.connectors.formats.values import is_number
 from tailrace.connectors.sql.catalog import Binding, ColumnType, Family
 
 Tests = Iterator[tuple[str, str]]
@@ -65,17 +65,17 @@ class ValueChecks:
             if fault != _ROUNDED_KEY or each in key
         ]
 
-    def faults(self, rows: pa.RecordBatch) -> Faults:
+    def errors(self, rows: pa.RecordBatch) -> RowErrors:
         found = [
-            fault_where(as_mask(values.is_null()), f'the column "{each.column.name}" is NOT NULL')
+            error_where(as_mask(values.is_null()), f'the column "{each.column.name}" is NOT NULL')
             for each, values in zip(self._bindings, rows.columns, strict=True)
             if values.null_count and each.column.refuses_null
         ]
         if self._tests:
             answers = value_text.select([condition for condition, _ in self._tests], rows)
             for answer, (_, reason) in zip(answers, self._tests, strict=True):
-                found.append(fault_where(as_mask(answer), reason))
-        return first_fault(found)
+                found.append(error_where(as_mask(answer), reason))
+        return first_error(found)
 
 
 def is_beyond_sqlite(kind: pa.DataType) -> bool:

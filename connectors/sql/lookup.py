@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tailrace.connectors import IndexedRows, Lookup, TailraceError
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.sql.catalog import Relation, bind
 from tailrace.connectors.sql.database import Database
 from tailrace.connectors.sql.decoding import as_stored, chunk_of, key_texts
@@ -23,9 +23,9 @@ class SqlLookup(Lookup):
         relation: Relation,
         key_columns: Sequence[str],
         schema: pa.Schema,
-        spelling: Spelling,
+        parsing: ParseOptions,
     ) -> None:
-        self._database, self._schema, self._spelling = database, schema, spelling
+        self._database, self._schema, self._parsing = database, schema, parsing
         self._name, self._key_columns = str(relation.name), list(key_columns)
         bindings = bind(schema, relation)
         self._key = [bindings[schema.get_field_index(name)] for name in key_columns]
@@ -49,7 +49,7 @@ class SqlLookup(Lookup):
         stored = as_stored(rows, self._schema.names)
         found = stored.select(self._key_columns)
         chunk = chunk_of(
-            stored, self._schema, self._spelling, lambda bad: key_texts(self._name, found.take(bad))
+            stored, self._schema, self._parsing, lambda bad: key_texts(self._name, found.take(bad))
         )
         if chunk.problems:
             [position], _ = chunk.describe(chunk.problems.records[:1])

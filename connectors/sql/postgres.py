@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.values.arrays import Mask, as_mask, evaluate, matches
+from tailrace.connectors.formats.arrays import Mask, as_mask, evaluate, matches
 from tailrace.connectors.sql import fitting, postgres_catalog
 from tailrace.connectors.sql.catalog import (
     MAKERS_MARK,
@@ -197,8 +197,8 @@ def _key_test(binding: Binding, values: pa.Array) -> tuple[str, str, pa.Array, M
     kind, target, stored = binding.field.type, binding.column.type, f"t.{binding.column.sql}"
     batch = pa.record_batch([values], names=["c0"])
     if fitting.accepts(target, kind) and target.family not in (Family.PARSED, Family.JSON):
-        faults = fitting.ValueChecks([binding], [binding]).faults(batch)
-        fits = np.ones(len(values), np.bool_) if faults is None else as_mask(faults.is_null())
+        errors = fitting.ValueChecks([binding], [binding]).errors(batch)
+        fits = np.ones(len(values), np.bool_) if errors is None else as_mask(errors.is_null())
         return (
             stored,
             target.base,

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.connectors import Chunk, NoRows, Reader
 from tailrace.connectors.formats.row_keys import Hashes
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.sql.catalog import Relation, bind
 from tailrace.connectors.sql.database import Database, Row
 from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of, empty_chunk, key_texts
@@ -127,13 +127,13 @@ class RangeReader(Reader):
         table: KeyedTable,
         rest: KeyRange,
         schema: pa.Schema,
-        spelling: Spelling,
+        parsing: ParseOptions,
         page_size: PageSize,
         seen: SeenKeys | None,
     ) -> None:
         self._seen, self._scanned_keys = seen, _MOST_SCANNED_KEYS
         self._table, self._rest, self._schema = table, rest, schema
-        self._spelling, self._page_size = spelling, page_size
+        self._parsing, self._page_size = parsing, page_size
         # The key is read too, to say which row is bad.
         wanted = bind(schema, table.relation)
         declared = {each.column.name: each.field.name for each in wanted}
@@ -174,7 +174,7 @@ class RangeReader(Reader):
             return empty_chunk(self._schema)
         stored, keys = stored.select(range(len(self._names))), stored.select(self._key)
         return chunk_of(
-            stored, self._schema, self._spelling, lambda rows: key_texts(name, keys.take(rows))
+            stored, self._schema, self._parsing, lambda rows: key_texts(name, keys.take(rows))
         )
 
     def position(self) -> bytes:

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Folder, TailraceError
+from tailrace.connectors.formats.arrays import Mask, as_mask
 from tailrace.connectors.formats.row_keys import Hashes, key_hashes
-from tailrace.connectors.formats.values.arrays import Mask, as_mask
 
 _INLINE_BYTES = 256
 _WHOLE_NUMBER, _WHOLE_NUMBER_BOUND = r"^(0|-?[1-9]\d{0,17})$", 10**18

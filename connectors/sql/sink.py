@@ -18,10 +18,10 @@ from tailrace.connectors import (
     Writer,
 )
 from tailrace.connectors.api.staged import ParcelWriter
+from tailrace.connectors.formats.arrays import as_mask
+from tailrace.connectors.formats.errors import error_where, first_error
 from tailrace.connectors.formats.replay import upserts
 from tailrace.connectors.formats.row_keys import last_of_each_key, others_with_the_same_keys
-from tailrace.connectors.formats.values.arrays import as_mask
-from tailrace.connectors.formats.values.faults import fault_where, first_fault
 from tailrace.connectors.sql.catalog import TableName
 from tailrace.connectors.sql.companions import NotingWriter, companions, delete_note
 from tailrace.connectors.sql.database import Database, RefusedError, RolledBackError
@@ -97,8 +97,8 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         else:
             written, deleted = batch, batch[:0]
         # A key that its column cannot hold was refused when it came, and has no row to delete.
-        if len(deleted) and (faults := self._key_faults(deleted)) is not None:
-            deleted = deleted.filter(faults.is_null())
+        if len(deleted) and (errors := self._key_errors(deleted)) is not None:
+            deleted = deleted.filter(errors.is_null())
         rows = pa.concat_batches([deleted, self._without_bad_rows(written)])
         return rows.append_column(_IS_DELETED, pa.array(np.arange(len(rows)) < len(deleted)))
 
@@ -256,19 +256,19 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             )
 
     def _without_bad_rows(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        faults = first_fault([self._null_key_faults(rows), self._target.row_checks.faults(rows)])
-        if faults is None:
+        errors = first_error([self._null_key_errors(rows), self._target.row_checks.errors(rows)])
+        if errors is None:
             return rows
-        self.reject(rows.filter(faults.is_valid()), faults.drop_null())
-        return rows.filter(faults.is_null())
+        self.reject(rows.filter(errors.is_valid()), errors.drop_null())
+        return rows.filter(errors.is_null())
 
-    def _key_faults(self, rows: pa.RecordBatch) -> pa.Array | None:
+    def _key_errors(self, rows: pa.RecordBatch) -> pa.Array | None:
         keys = rows.select(list(self.table.primary_key))
-        return first_fault([self._null_key_faults(keys), self._target.key_checks.faults(keys)])
+        return first_error([self._null_key_errors(keys), self._target.key_checks.errors(keys)])
 
-    def _null_key_faults(self, rows: pa.RecordBatch) -> pa.Array | None:
-        return first_fault(
-            fault_where(as_mask(rows[name].is_null()), f'the key\'s column "{name}" is NULL')
+    def _null_key_errors(self, rows: pa.RecordBatch) -> pa.Array | None:
+        return first_error(
+            error_where(as_mask(rows[name].is_null()), f'the key\'s column "{name}" is NULL')
             for name in self.table.primary_key
             if rows[name].null_count
         )

@@ -7,8 +7,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from tailrace.connectors import Folder, Lookup, Reader, Source, Split, Table
-from tailrace.connectors.formats.values.faults import INFERRED
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.sampling import INFERRED
+from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.sql.cache import CachedLookup
 from tailrace.connectors.sql.catalog import Relation, TableName, bind
 from tailrace.connectors.sql.copied import CopyPosition, CopyReader
@@ -36,7 +36,7 @@ class SqlSource(Source[SqlSourceOptions]):
         self._database = database_of(options, table)
         self._name = TableName.parse(options.table, "table")
         self._purpose = f"read the table {self._name}"
-        self._spelling = Spelling(options.timestamp_format)
+        self._parsing = ParseOptions(options.timestamp_format)
         self._page_size = PageSize()
         self._scan = 0
 
@@ -63,7 +63,7 @@ class SqlSource(Source[SqlSourceOptions]):
         database, schema = self._database, self._schema_of(columns)
         if split.id == _WHOLE_TABLE:
             return CopyReader(
-                database, self._name, split.position, schema, self._spelling, self.runtime
+                database, self._name, split.position, schema, self._parsing, self.runtime
             )
         rest = KeyRange.of(split.position)
         table = KeyedTable(database, self._relation, rest.key)
@@ -71,7 +71,7 @@ class SqlSource(Source[SqlSourceOptions]):
         if rest.seen is not None and self._tracks_keys:
             folder = Folder(f"{self.runtime.folder_url}-keys")
             seen = SeenKeys(folder, rest.seen, str(self._name))
-        return RangeReader(table, rest, schema, self._spelling, self._page_size, seen)
+        return RangeReader(table, rest, schema, self._parsing, self._page_size, seen)
 
     def obsolete(self, known: Sequence[Split]) -> list[str]:
         ranges = (split for split in known if split.id != _WHOLE_TABLE)
@@ -84,7 +84,7 @@ class SqlSource(Source[SqlSourceOptions]):
     def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
         self._database.is_first_start = self.runtime.is_first_start
         schema = self._schema_of(columns)
-        lookup = SqlLookup(self._database, self._relation, key_columns, schema, self._spelling)
+        lookup = SqlLookup(self._database, self._relation, key_columns, schema, self._parsing)
         return CachedLookup(lookup, key_columns, schema, self.options)
 
     def close(self) -> None:

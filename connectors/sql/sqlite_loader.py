@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.values.arrays import as_mask
+from tailrace.connectors.formats.arrays import as_mask
 from tailrace.connectors.sql.catalog import Binding, Constraints, Family, quote
 from tailrace.connectors.sql.database import Loader, Refusal, RolledBackError, Row, Vacate
 from tailrace.connectors.sql.fitting import is_whole, survives_as_float

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tailrace.connectors import Table, TailraceError
-from tailrace.connectors.formats.values.faults import type_name
+from tailrace.connectors.formats.errors import type_name
 from tailrace.connectors.sql.catalog import Relation, TableName, bind, quote
 from tailrace.connectors.sql.database import Change, Database
 from tailrace.connectors.sql.fitting import ValueChecks, accepts

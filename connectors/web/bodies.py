@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Indices
-from tailrace.connectors.formats.values.arrays import Mask, cut
+from tailrace.connectors.formats.arrays import Mask, cut
 
 DEEPEST_NESTING = 100
 GZIP = ("gzip", "x-gzip")

@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 from zlib_ng import zlib_ng
 
 from tailrace.connectors import Folder, Indices, RetryableError, Scope, TailraceError
-from tailrace.connectors.formats.values.arrays import bytes_of, cut
+from tailrace.connectors.formats.arrays import bytes_of, cut
 
 # A small segment still takes a block on disk. Counting that bounds the number of files.
 _LEAST_SEGMENT_BYTES = 4096

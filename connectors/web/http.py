@@ -23,8 +23,8 @@ from tailrace.connectors import (
     Table,
     TailraceError,
 )
+from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.formats.message_decoder import MessageDecoder
-from tailrace.connectors.formats.values.arrays import printable
 from tailrace.connectors.support.backlog import BacklogLimit
 from tailrace.connectors.web.event_log import EventLog, Position, count_unread
 from tailrace.connectors.web.http_intake import Checked, Intake

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from tailrace.connectors import Connector, Duration, TailraceError
-from tailrace.connectors.formats.values.arrays import as_mask, only, printable
+from tailrace.connectors.formats.arrays import as_mask, only, printable
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.endpoint import LONGEST_RETRY_AFTER_SECONDS, OrderlyEnd, Outage
 from tailrace.connectors.web.event_stream import EventStream

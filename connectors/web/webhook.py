@@ -23,8 +23,9 @@ from tailrace.connectors import (
     Table,
     TailraceError,
 )
-from tailrace.connectors.formats.message_encoder import MessageEncoder, json_objects
+from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.formats.message_options import MessageSinkOptions
+from tailrace.connectors.formats.value_text import json_objects
 from tailrace.connectors.web.endpoint import Endpoint, EndpointOptions
 from tailrace.connectors.web.webhook_sender import Sender
 

@@ -22,11 +22,15 @@ from tailrace.connectors import (
     Writer,
     batch_of,
 )
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.parquet_decoder import decode_rows, plain_type, rows_as_text
-from tailrace.connectors.formats.values.arrays import concat_text, evaluate
-from tailrace.connectors.formats.values.columns import locate
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.arrays import concat_text, evaluate
+from tailrace.connectors.formats.errors import FormatError
+from tailrace.connectors.formats.values import (
+    ParseOptions,
+    decode_rows,
+    locate,
+    plain_type,
+    rows_as_text,
+)
 from tailrace.dataflow.process.handles import object_of
 from tailrace.protos.plan_pb2 import ConnectorTable
 
@@ -131,7 +135,7 @@ class _Reader(Reader):
             return concat_text("row ", numbers), rows_as_text(rows)
 
         stored = _in_plain_layout(given.select(self._places))
-        decoded = decode_rows(stored, self._schema, Spelling())
+        decoded = decode_rows(stored, self._schema, ParseOptions())
         return Chunk(decoded.batch, describe, decoded.problems)
 
     def position(self) -> bytes:

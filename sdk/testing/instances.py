@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic_core import to_jsonable_python
 
 from tailrace.client.stage_task import StageTask
-from tailrace.connectors.formats.message_encoder import json_objects
+from tailrace.connectors.formats.value_text import json_objects
 from tailrace.testing.doubles import METADATA_PREFIX
 from tailrace.testing.errors import mistake, one_of
 from tailrace.testing.values import Row, as_json

@@ -11,9 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.connectors.formats.values.faults import type_name
-from tailrace.connectors.formats.values.scalars import read_scalars
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.errors import type_name
+from tailrace.connectors.formats.values import ParseOptions, read_scalars
 from tailrace.testing.errors import Placed, mistake, one_of
 
 Row = dict[str, Any]
@@ -120,8 +119,8 @@ def _check(values: list[Any], allowed: Any, kind: pa.DataType, name: str) -> Non
 
 def _scalars(values: list[Any], kind: pa.DataType, name: str) -> list[Any]:
     _check([each for each in values if isinstance(each, Mapping | list)], (), kind, name)
-    read = read_scalars(pa.array(map(_spelt, values), pa.string()), kind, name, Spelling())
-    faults = [] if read.faults is None else read.faults.to_pylist()
+    read = read_scalars(pa.array(map(_spelt, values), pa.string()), kind, name, ParseOptions())
+    faults = [] if read.errors is None else read.errors.to_pylist()
     for value, fault in zip(values, faults, strict=False):
         if fault:
             # What follows is advice on a table's options, which do not apply to a test's rows.

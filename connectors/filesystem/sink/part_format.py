@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from tailrace.connectors import Indices, OptionError, Table
 from tailrace.connectors.filesystem.content import codec_of
 from tailrace.connectors.filesystem.sink.options import FileSinkOptions
-from tailrace.connectors.formats.avro.encoder import AvroEncoder
+from tailrace.connectors.formats.arrays import concat_text
+from tailrace.connectors.formats.avro import AvroEncoder
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
 from tailrace.connectors.formats.encoders import (
     CompressingEncoder,
@@ -22,7 +23,6 @@ from tailrace.connectors.formats.encoders import (
     Piece,
     VerbatimEncoder,
 )
-from tailrace.connectors.formats.values.arrays import concat_text
 
 _SUFFIX_BY_CODEC = {"none": "", "gzip": ".gz", "zstd": ".zst"}
 _TEXT_CODECS = tuple(_SUFFIX_BY_CODEC)

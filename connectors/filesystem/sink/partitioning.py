@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from tailrace.connectors import Indices, OptionError, Table
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.values.columns import locate
+from tailrace.connectors.formats.errors import FormatError
+from tailrace.connectors.formats.values import locate
 
 _OPTION = "partitioning.fields"
 _NULL_WORD = "__HIVE_DEFAULT_PARTITION__"

@@ -13,21 +13,21 @@ from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.missing_columns import spread_over
 from tailrace.connectors.filesystem.source.tracking.partitions import with_partition_columns
 from tailrace.connectors.filesystem.status import Status
-from tailrace.connectors.formats.avro.container import block_reader
+from tailrace.connectors.formats.avro import block_reader
+from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.inference import (
     csv_names,
     infer_csv,
     infer_debezium,
     infer_json,
     json_sample,
+    merge_schemas,
+    united_fields,
 )
-from tailrace.connectors.formats.json.decoder import JsonDecoder
-from tailrace.connectors.formats.json.layout import JsonLines
-from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError
-from tailrace.connectors.formats.parquet_decoder import plain_type
-from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.faults import INFERRED, SPARSE
-from tailrace.connectors.formats.widening import merge_schemas, united_fields
+from tailrace.connectors.formats.json import JsonDecoder, JsonLines
+from tailrace.connectors.formats.layout import SAMPLE_BYTES
+from tailrace.connectors.formats.sampling import INFERRED, SPARSE
+from tailrace.connectors.formats.values import fold, plain_type
 
 SAMPLED_BYTES = 2 << 20
 _SAMPLED_FILES = 8

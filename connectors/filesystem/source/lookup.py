@@ -22,7 +22,7 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.filesystem.files import FileSet
 from tailrace.connectors.filesystem.status import UNSETTLED, Status
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.replay import replay
 
 _POLL_RECORDS = 65_536

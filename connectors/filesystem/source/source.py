@@ -31,9 +31,8 @@ from tailrace.connectors.filesystem.source.readers.text import Buffer, TextReade
 from tailrace.connectors.filesystem.source.tracking.change_log import ChangeLog
 from tailrace.connectors.filesystem.source.tracking.inputs import METADATA_TYPES, Inputs, Shelf
 from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
-from tailrace.connectors.formats.avro.datums import require_avro
-from tailrace.connectors.formats.debezium import decoder as debezium_decoder
-from tailrace.connectors.formats.debezium.source import DebeziumCapableSource
+from tailrace.connectors.formats.avro import require_avro
+from tailrace.connectors.formats.debezium import EVENT_METADATA_TYPES, DebeziumCapableSource
 from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 from tailrace.connectors.formats.sampling import IN_STAR, has_mark, settled
 
@@ -69,7 +68,7 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
         if self.emits_changes and options.changed_files != "fail":
             raise OptionError("changed_files", "Changes cannot be read again out of their order.")
         if self.emits_changes:
-            self.metadata_types = METADATA_TYPES | debezium_decoder.METADATA_TYPES
+            self.metadata_types = METADATA_TYPES | EVENT_METADATA_TYPES
 
     @property
     def bounded(self) -> bool:

@@ -1,1 +1,21 @@
 """Avro schemas, records and container files."""
+
+from tailrace.connectors.formats.avro.container import (
+    Block,
+    BlockReader,
+    Container,
+    DamagedBlockError,
+    block_reader,
+)
+from tailrace.connectors.formats.avro.datums import require_avro
+from tailrace.connectors.formats.avro.encoder import AvroEncoder
+
+__all__ = [
+    "AvroEncoder",
+    "Block",
+    "BlockReader",
+    "Container",
+    "DamagedBlockError",
+    "block_reader",
+    "require_avro",
+]

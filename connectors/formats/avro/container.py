@@ -14,9 +14,8 @@ from tailrace.connectors.formats.avro.datums import DatumParser
 from tailrace.connectors.formats.avro.encoder import MAGIC, SYNC_BYTES
 from tailrace.connectors.formats.avro.reader import AvroReader
 from tailrace.connectors.formats.avro.schema import AvroType, parse_schema
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.errors import Column, FormatError
 from tailrace.connectors.formats.values.binary_values import read_varint, varint
-from tailrace.connectors.formats.values.faults import Column
 from tailrace.dataflow.units import format_size
 
 _MAX_BLOCK_RECORDS = 1 << 22

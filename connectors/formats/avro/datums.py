@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.registry import require
+from tailrace.connectors.formats.arrays import as_mask, only
 from tailrace.connectors.formats.avro.schema import AvroType
+from tailrace.connectors.formats.errors import Column, error_where, first_error
 from tailrace.connectors.formats.schemas.record_reader import parse_apart
-from tailrace.connectors.formats.values.arrays import as_mask, only
 from tailrace.connectors.formats.values.binary_values import join_bytes, varint
-from tailrace.connectors.formats.values.faults import Column, fault_where, first_fault
 
 # Read after each datum, so that bytes left over, or taken from beyond its end, are noticed.
 _END_MARK = 0x1B5D_93A7_C4E2_68F1
@@ -51,11 +51,11 @@ class DatumParser:
     def parse(self, datums: pa.Array) -> Column:
         marked = join_bytes(datums, varint(_END_MARK)).to_numpy(zero_copy_only=False).tolist()
         parse = self._parse_natively if self._is_native else self._parse_each
-        parsed, faults = parse_apart(parse, marked, _NOT_AVRO)
+        parsed, errors = parse_apart(parse, marked, _NOT_AVRO)
         values, marks = parsed.flatten()
         is_whole = as_mask(pc.equal(marks, _END_MARK))
-        left_over = fault_where(~is_whole, f"{_NOT_AVRO}: it does not end where the record does")
-        return Column(only(values, is_whole), first_fault([faults, left_over]))
+        left_over = error_where(~is_whole, f"{_NOT_AVRO}: it does not end where the record does")
+        return Column(only(values, is_whole), first_error([errors, left_over]))
 
     @cached_property
     def _prepared(self) -> Any:

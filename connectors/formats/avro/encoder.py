@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.arrays import as_mask, bytes_of, spread
 from tailrace.connectors.formats.avro.schema import AvroType, derive_schema, parse_schema
 from tailrace.connectors.formats.encoders import Encoder, Piece, rows_per_slice
 from tailrace.connectors.formats.schemas import fitting
-from tailrace.connectors.formats.values.arrays import as_mask, bytes_of, spread
 from tailrace.connectors.formats.values.binary_values import (
     decimal_type,
     decimals_to_bytes,

@@ -7,23 +7,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.arrays import as_mask, only
 from tailrace.connectors.formats.avro.datums import DatumParser
 from tailrace.connectors.formats.avro.encoder import PLAIN_TYPES, default_datum
 from tailrace.connectors.formats.avro.schema import AvroType
+from tailrace.connectors.formats.errors import Column
 from tailrace.connectors.formats.schemas import shapes
 from tailrace.connectors.formats.schemas.record_reader import ALIASES, DEFAULT, RecordReader
 from tailrace.connectors.formats.schemas.shapes import Leaf, Shape
 from tailrace.connectors.formats.value_text import as_text
-from tailrace.connectors.formats.values.arrays import as_mask, only
 from tailrace.connectors.formats.values.binary_values import (
     each_row,
     join_bytes,
     octets_of,
     varints,
 )
-from tailrace.connectors.formats.values.faults import Column
 from tailrace.connectors.formats.values.logical_times import counted_by
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 
 _INTERVAL = pa.month_day_nano_interval()
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
@@ -48,7 +48,7 @@ class AvroReader(RecordReader):
                 notes[ALIASES] = json.dumps(aliases)
             if spec.get("default") is not None and (datum := default_datum(kind, spec["default"])):
                 stored = DatumParser(kind).parse(pa.array([datum])).values
-                value = shape.read(stored, shape.plain, spec["name"], Spelling()).values
+                value = shape.read(stored, shape.plain, spec["name"], ParseOptions()).values
                 if not value.null_count:
                     notes[DEFAULT] = as_text(value)[0].as_py()
             fields.append(pa.field(spec["name"], shape.plain, metadata=notes or None))

@@ -8,9 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.errors import FormatError, type_name
 from tailrace.connectors.formats.values.binary_values import MAX_PRECISION
-from tailrace.connectors.formats.values.faults import type_name
 from tailrace.dataflow.errors import OptionError
 
 MAX_NESTING = 48

@@ -1,1 +1,6 @@
 """CSV files, and messages of one record."""
+
+from tailrace.connectors.formats.csv.header import header_row
+from tailrace.connectors.formats.csv.layout import CsvLayout, csv_layout
+
+__all__ = ["CsvLayout", "csv_layout", "header_row"]

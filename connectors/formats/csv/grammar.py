@@ -14,9 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.csv.dialect import Quoting, members_of, pattern_of
-from tailrace.connectors.formats.layout import SAMPLE_BYTES, ReadBytes, line_ends
-from tailrace.connectors.formats.values.arrays import (
+from tailrace.connectors.formats.arrays import (
     Mask,
     as_mask,
     bytes_of,
@@ -25,7 +23,9 @@ from tailrace.connectors.formats.values.arrays import (
     matches,
     only,
 )
-from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
+from tailrace.connectors.formats.csv.dialect import Quoting, members_of, pattern_of
+from tailrace.connectors.formats.errors import RowErrors, error_where, first_error
+from tailrace.connectors.formats.layout import SAMPLE_BYTES, ReadBytes, line_ends
 
 _END = r"\r?\n?$"
 FEW_BYTES = 4096
@@ -146,22 +146,22 @@ class CsvGrammar:
         # Written out, since a counted repetition is limited to 1,000.
         return matches(records, f"^{self._delimiter.join([self._field] * self.width)}{_END}")
 
-    def faults(self, records: pa.Array, malformed: Mask) -> Faults:
+    def errors(self, records: pa.Array, malformed: Mask) -> RowErrors:
         if not malformed.any():
             return None
         records = only(records, malformed)
         fields = f"^{self._field}(?:{self._delimiter}{self._field})*{_END}"
         counts = pa.array(self._delimiters_outside_quotes(records) + 1).cast(pa.string())
         miscounted = concat_text(f"expected {self.width} fields, but found ", counts)
-        reasons = first_fault(
+        reasons = first_error(
             [
                 only(miscounted, matches(records, fields)),
-                fault_where(self._opens_quote(records), "a quote is opened and never closed"),
-                fault_where(malformed, "a field has a stray quote or carriage return"),
+                error_where(self._opens_quote(records), "a quote is opened and never closed"),
+                error_where(malformed, "a field has a stray quote or carriage return"),
             ]
         )
-        advice = first_fault(
-            fault_where(matches(records, pattern), words) for pattern, words in self._advice()
+        advice = first_error(
+            error_where(matches(records, pattern), words) for pattern, words in self._advice()
         )
         return reasons if advice is None else concat_text(reasons, advice.fill_null(""))
 

@@ -2,38 +2,18 @@
 
 import codecs
 import copy
-import io
-import math
 import re
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
-from itertools import filterfalse, islice
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import filterfalse
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.csv.dialect import Quoting
-from tailrace.connectors.formats.csv.grammar import CsvGrammar
-from tailrace.connectors.formats.json.decoder import read_values
-from tailrace.connectors.formats.layout import (
-    SAMPLE_BYTES,
-    FormatError,
-    Layout,
-    ReadBytes,
-    count_lines,
-    newline_of,
-)
-from tailrace.connectors.formats.options import DecodingOptions
-from tailrace.connectors.formats.sampling import (
-    UNSEEN_ADVICE,
-    has_mark,
-    is_settled,
-    wants_every_column,
-)
-from tailrace.connectors.formats.values.arrays import (
+from tailrace.connectors.formats.arrays import (
     Mask,
     as_mask,
     bytes_of,
@@ -42,50 +22,55 @@ from tailrace.connectors.formats.values.arrays import (
     spread,
     utf8_or_null,
 )
-from tailrace.connectors.formats.values.binary_values import join_bytes
-from tailrace.connectors.formats.values.columns import fold, locate
-from tailrace.connectors.formats.values.faults import (
-    INFERRED,
+from tailrace.connectors.formats.csv.dialect import Quoting
+from tailrace.connectors.formats.csv.grammar import CsvGrammar
+from tailrace.connectors.formats.csv.header import (
+    Row,
+    best_row,
+    first_rows,
+    header_row,
+    refuse_missing_header,
+)
+from tailrace.connectors.formats.errors import (
     NOT_UTF8,
     Decoded,
-    Faults,
+    FormatError,
+    RowErrors,
     assemble,
-    fault_where,
-    first_fault,
+    error_where,
+    first_error,
 )
+from tailrace.connectors.formats.layout import (
+    SAMPLE_BYTES,
+    Layout,
+    ReadBytes,
+    count_lines,
+    newline_of,
+)
+from tailrace.connectors.formats.options import DecodingOptions
+from tailrace.connectors.formats.sampling import (
+    INFERRED,
+    UNSEEN_ADVICE,
+    has_mark,
+    is_settled,
+    wants_every_column,
+)
+from tailrace.connectors.formats.values.binary_values import join_bytes
+from tailrace.connectors.formats.values.columns import fold, locate
 from tailrace.connectors.formats.values.missing_columns import warn_once
+from tailrace.connectors.formats.values.nested import read_values
 from tailrace.connectors.formats.values.numbers import evident_separator, is_number
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.connectors.formats.values.scalars import is_time
-from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.connectors.formats.values.times import evident_day_first
 
-DELIMITERS = ",;\t|"
 _NULL_WORDS = ("", "NA", "N/A", "NULL", "\\N", "n/a", "null", "#N/A")
-_ROWS_SEARCHED_FOR_HEADER = 50
 _MAY_BE_ROWS = (
     "a quoted field spans lines that each look like a row; set 'csv.quote' = '' if quotes are "
     "only text, or 'csv.quote' = '\"' if this is one row"
 )
 _LATER_DIGIT = re.compile(rb"(?<=[0-9])[0-9]|[1-9]")
 _DAY_AND_MONTH = re.compile(rb"[^0-9]*[0-9][0-9]?[-/.]")
-
-
-@dataclass(frozen=True)
-class Row:
-    """One of the first rows of a file, if it is read with this delimiter."""
-
-    delimiter: str
-    fields: list[str]
-    start: int
-    end: int
-
-    @cached_property
-    def names(self) -> list[str]:
-        return [field.strip() or f"column{place}" for place, field in enumerate(self.fields)]
-
-    @property
-    def is_directive(self) -> bool:
-        return len(self.fields) == 1 and self.fields[0].startswith("#")
 
 
 class CsvLayout(Layout):
@@ -125,13 +110,13 @@ class CsvLayout(Layout):
             options.max_record_size,
             Quoting.of(options),
         )
-        self._spelling = replace(
-            options.spelling, decimal_separator=options.csv_decimal_separator, local_numbers=True
+        self._parsing = replace(
+            options.parsing, decimal_separator=options.csv_decimal_separator, local_numbers=True
         )
 
     @property
     def kind(self) -> Hashable:
-        return self._grammar, self._spelling, self._unread, *self._places.items()
+        return self._grammar, self._parsing, self._unread, *self._places.items()
 
     def join(self, pieces: Sequence[pa.Array]) -> pa.Array:
         records = super().join(pieces)
@@ -155,19 +140,19 @@ class CsvLayout(Layout):
         if self._unread and wants_every_column(self._schema, held) and not is_settled(self._schema):
             raise FormatError(f'its column "{self._unread}" {UNSEEN_ADVICE}')
         schema = pa.schema(map(self._schema.field, held))
-        texts, faults, present = self._split(records, held)
+        texts, errors, present = self._split(records, held)
         if self._options.csv_quote is None and self._spans_lines(records):
-            faults = first_fault([faults, fault_where(self._may_be_rows(records), _MAY_BE_ROWS)])
+            errors = first_error([errors, error_where(self._may_be_rows(records), _MAY_BE_ROWS)])
         decoded = [
             read_values(
                 text if field.type in (pa.string(), pa.binary()) else self.without_null_words(text),
                 field.type,
                 field.name,
-                self._spelling,
+                self._parsing,
             )
             for text, field in zip(texts, schema, strict=True)
         ]
-        return assemble(decoded, schema, faults, present)
+        return assemble(decoded, schema, errors, present)
 
     def sample(self, head: bytes, final: bool, columns: Sequence[str]) -> list[pa.Array]:
         """The text of these columns in the well-formed records at the start of the file."""
@@ -179,31 +164,31 @@ class CsvLayout(Layout):
         if not (self.header and head.startswith(self.header)):
             return None
         layout = copy.copy(self)
-        layout.settle_spelling(head, final)
+        layout.settle_parsing(head, final)
         return layout
 
-    def settle_spelling(self, head: bytes, final: bool) -> None:
+    def settle_parsing(self, head: bytes, final: bool) -> None:
         """Let the first rows decide how to read values like 1,234 and 03/04/2024."""
         numbers, times = self._numbers, self._times
-        if (spelling := self._spelling_of_few(head, final, numbers, times)) is not None:
-            self._spelling = spelling
+        if (parsing := self._parsing_of_few(head, final, numbers, times)) is not None:
+            self._parsing = parsing
             return
         limit = self.data_start + SAMPLE_BYTES
         texts = self.sample(head[:limit], final and len(head) <= limit, numbers + times)
-        self._spelling = self.spelling_of(texts[: len(numbers)], texts[len(numbers) :])
+        self._parsing = self.parsing_of(texts[: len(numbers)], texts[len(numbers) :])
 
-    def spelling_of(self, numbers: Sequence[pa.Array], times: Sequence[pa.Array]) -> Spelling:
+    def parsing_of(self, numbers: Sequence[pa.Array], times: Sequence[pa.Array]) -> ParseOptions:
         def joined(texts: Sequence[pa.Array]) -> pa.Array:
             text = pa.chunked_array(texts, pa.string()).combine_chunks()
             return pc.utf8_trim_whitespace(pc.unique(text))
 
         separator = self._options.csv_decimal_separator or evident_separator(joined(numbers))
         day_first = evident_day_first(joined(times))
-        return replace(self._spelling, decimal_separator=separator, day_first=day_first)
+        return replace(self._parsing, decimal_separator=separator, day_first=day_first)
 
-    def _spelling_of_few(
+    def _parsing_of_few(
         self, head: bytes, final: bool, numbers: Sequence[str], times: Sequence[str]
-    ) -> Spelling | None:
+    ) -> ParseOptions | None:
         """A quick way for a small, well-formed file: its values have shapes that recur."""
         data, options = head[self.data_start :], self._options
         if len(data) > SAMPLE_BYTES or self.newline != b"\n":
@@ -221,10 +206,10 @@ class CsvLayout(Layout):
         shapes = frozenset(map(partial(_LATER_DIGIT.sub, b"1"), marked))
         dates = frozenset(filter(_DAY_AND_MONTH.match, values_of(times)))
         separator = options.csv_decimal_separator or _separator_shown_by(shapes)
-        spelling, day_first = self._spelling, _order_shown_by(dates)
-        if (spelling.decimal_separator, spelling.day_first) == (separator, day_first):
-            return spelling
-        return replace(spelling, decimal_separator=separator, day_first=day_first)
+        parsing, day_first = self._parsing, _order_shown_by(dates)
+        if (parsing.decimal_separator, parsing.day_first) == (separator, day_first):
+            return parsing
+        return replace(parsing, decimal_separator=separator, day_first=day_first)
 
     def without_null_words(self, text: pa.Array) -> pa.Array:
         words = pa.array(self._chosen_null_words or _NULL_WORDS)
@@ -245,22 +230,22 @@ class CsvLayout(Layout):
         if len(lines) and (typed := self._numbers + self._times):
             literal = copy.copy(self)
             literal._grammar = replace(self._grammar, quoting=Quoting(quote=""))
-            texts, faults, _ = literal._split(join_bytes(lines, self.newline), typed)
+            texts, errors, _ = literal._split(join_bytes(lines, self.newline), typed)
             is_row = np.zeros(len(lines), np.bool_)
             is_no_row = is_row.copy()
             for text, name in zip(texts, typed, strict=True):
                 bare = self.without_null_words(pc.ascii_trim(text, '"'))
-                column = read_values(bare, self._schema.field(name).type, name, self._spelling)
+                column = read_values(bare, self._schema.field(name).type, name, self._parsing)
                 is_row |= as_mask(column.values.is_valid())
                 is_no_row |= as_mask(bare.is_valid()) & as_mask(column.values.is_null())
-            if faults is not None:  # Its other quotes hold delimiters, which hides its values.
-                is_row |= as_mask(faults.is_valid())
+            if errors is not None:  # Its other quotes hold delimiters, which hides its values.
+                is_row |= as_mask(errors.is_valid())
             owners = np.setdiff1d(owners, owners[is_no_row | ~is_row])
         return np.bincount(owners, minlength=len(records)) > 0
 
     def _split(
         self, records: pa.Array, columns: Sequence[str]
-    ) -> tuple[list[pa.Array], Faults, Mask]:
+    ) -> tuple[list[pa.Array], RowErrors, Mask]:
         """The text of each column, the faults of whole records, and which are not empty."""
         present = ~self._grammar.is_empty(records, self._options.csv_skip_empty_rows)
         present &= as_mask(records.is_valid())
@@ -270,13 +255,13 @@ class CsvLayout(Layout):
         if self._grammar.is_plain(records):
             try:
                 texts = self._read_fields(records, usable, columns)
-                return texts, fault_where(~is_utf8, NOT_UTF8), present
+                return texts, error_where(~is_utf8, NOT_UTF8), present
             except pa.ArrowInvalid:
                 pass
         well_formed = self._grammar.is_well_formed(records)
-        malformed = self._grammar.faults(records, usable & ~well_formed)
-        faults = first_fault([fault_where(~is_utf8, NOT_UTF8), malformed])
-        return self._read_fields(records, usable & well_formed, columns), faults, present
+        malformed = self._grammar.errors(records, usable & ~well_formed)
+        errors = first_error([error_where(~is_utf8, NOT_UTF8), malformed])
+        return self._read_fields(records, usable & well_formed, columns), errors, present
 
     def _read_fields(
         self, records: pa.Array, usable: Mask, columns: Sequence[str]
@@ -339,9 +324,7 @@ def csv_layout(
         best = header_row(head, final, required, options)
     else:
         widths = len(declared), len(schema)
-        best = _best_row(
-            head, final, options, lambda r: min(abs(len(r.fields) - w) for w in widths)
-        )
+        best = best_row(head, final, options, lambda r: min(abs(len(r.fields) - w) for w in widths))
     if best is None:
         return None
     names = set(map(fold, best.names))
@@ -354,7 +337,7 @@ def csv_layout(
     elif declared - names and not final and len(head) < SAMPLE_BYTES and len(best.fields) == 1:
         return None  # Only a title so far, in a file that is being written.
     elif required and names.isdisjoint(declared):
-        _refuse_missing_header(head, final, required[0], options)
+        refuse_missing_header(head, final, required[0], options)
     elif check_missing:
         check_missing([name for name in required if fold(name) not in names], best.names)
         declared &= names
@@ -364,70 +347,8 @@ def csv_layout(
     layout = CsvLayout(head, best, schema, options)
     if options.csv_header and best.end == head.find(b"\n") + 1:
         layout.header = head[: best.end]
-    layout.settle_spelling(head, final)
+    layout.settle_parsing(head, final)
     return layout
-
-
-def header_row(
-    head: bytes, final: bool, columns: Collection[str], options: DecodingOptions
-) -> Row | None:
-    """The first row, with any delimiter, that names the most of these columns."""
-    wanted = set(map(fold, columns))
-    return _best_row(head, final, options, lambda row: len(wanted - set(map(fold, row.names))))
-
-
-def _best_row(
-    head: bytes, final: bool, options: DecodingOptions, misfit: Callable[[Row], int]
-) -> Row | None:
-    best, least = None, (math.inf, 0)
-    for delimiter in options.csv_delimiter or DELIMITERS:
-        for row in first_rows(head, final, delimiter, options):
-            if (rank := (misfit(row), row.start)) < least:
-                best, least = row, rank
-            if not rank[0]:
-                break
-        if least == (0, 0):
-            break
-    return best
-
-
-def first_rows(head: bytes, final: bool, delimiter: str, options: DecodingOptions) -> Iterator[Row]:
-    """The first whole rows that are neither empty nor comments."""
-    import csv
-
-    newline, quoting = newline_of(head), Quoting.of(options)
-    if delimiter in (quoting.quote, quoting.escape, quoting.comment):
-        return
-    start = end = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-
-    def lines() -> Iterator[str]:
-        nonlocal start, end
-        for line in io.BytesIO(head[end:].replace(newline, b"\n")):
-            if quoting.comment and start == end and line.startswith(quoting.comment.encode()):
-                start = end = end + len(line)
-            elif final or line.endswith(b"\n"):
-                end += len(line)
-                yield line.decode(errors="replace")
-
-    def rows() -> Iterator[Row]:
-        nonlocal start
-        reader = csv.reader(
-            lines(),
-            delimiter=delimiter,
-            quotechar=quoting.quote or None,
-            escapechar=quoting.escape or None,
-            quoting=csv.QUOTE_MINIMAL if quoting.quote else csv.QUOTE_NONE,
-            skipinitialspace=delimiter != " ",
-        )
-        for fields in reader:
-            if any(map(str.strip, fields)):
-                yield Row(delimiter, fields, start, end)
-            start = end
-
-    try:
-        yield from islice(rows(), _ROWS_SEARCHED_FOR_HEADER)
-    except csv.Error:  # No header is this malformed, so the search is over.
-        return
 
 
 @lru_cache(4096)
@@ -447,20 +368,3 @@ def _unquoted(fields: Collection[bytes]) -> pa.Array:
 
 def _is_utf8(data: bytes) -> bool:
     return data.decode(errors="replace").encode() == data
-
-
-def _refuse_missing_header(head: bytes, final: bool, name: str, options: DecodingOptions) -> None:
-    delimiters = options.csv_delimiter or DELIMITERS
-    firsts = [
-        row for each in delimiters for row in islice(first_rows(head, final, each, options), 1)
-    ]
-    names = max(firsts, key=lambda row: len(row.fields)).names
-    if "\ufffd" in "".join(names):
-        raise FormatError(f"its header is {NOT_UTF8}")
-    try:
-        locate(name, names)
-    except FormatError as error:
-        raise FormatError(
-            f"{error} If it has no header, set 'csv.header' = 'false'; "
-            "for an unusual delimiter, set 'csv.delimiter'"
-        ) from None

@@ -6,11 +6,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats import value_text
-from tailrace.connectors.formats.csv.layout import CsvLayout, Row
+from tailrace.connectors.formats.csv.header import Row
+from tailrace.connectors.formats.csv.layout import CsvLayout
+from tailrace.connectors.formats.errors import Decoded
 from tailrace.connectors.formats.message_options import MessageSourceOptions
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.values.binary_values import join_bytes
-from tailrace.connectors.formats.values.faults import Decoded
 from tailrace.dataflow.kernels import duck
 
 

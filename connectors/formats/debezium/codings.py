@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.arrays import evaluate, matches, only
 from tailrace.connectors.formats.debezium import times
-from tailrace.connectors.formats.json.decoder import read_values
+from tailrace.connectors.formats.errors import Column, first_error
 from tailrace.connectors.formats.schemas import shapes
 from tailrace.connectors.formats.schemas.shapes import Leaf, Shape
-from tailrace.connectors.formats.values.arrays import evaluate, matches, only
 from tailrace.connectors.formats.values.binary_values import (
     MAX_PRECISION,
     decimal_type,
     decimals_from_bytes,
     join_bytes,
 )
-from tailrace.connectors.formats.values.faults import Column, first_fault
 from tailrace.connectors.formats.values.logical_times import BY_CONNECT_NAME, Counted
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values.nested import read_values
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 
 BASE64_TEXT = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 HEX_TEXT = r"^(?:[0-9a-f]{2})*$"
@@ -56,10 +56,10 @@ class Coded(NamedTuple):
     is_plain: bool = False
     """Whether it is a number, text or a time that says what it is, and needs no schema."""
 
-    def read(self, text: pa.Array, field: pa.Field, spelling: Spelling) -> Column:
-        stored = read_values(text, self.stored, field.name, Spelling())
-        values, faults = self.shape.read(stored.values, field.type, field.name, spelling)
-        return Column(values, first_fault([stored.faults, faults]))
+    def read(self, text: pa.Array, field: pa.Field, parsing: ParseOptions) -> Column:
+        stored = read_values(text, self.stored, field.name, ParseOptions())
+        values, errors = self.shape.read(stored.values, field.type, field.name, parsing)
+        return Column(values, first_error([stored.errors, errors]))
 
     def nested_as(self, target: pa.DataType) -> "Coded":
         """The items of as many lists as `target` has."""
@@ -81,7 +81,7 @@ class _ByTarget(Shape):
     def plain(self) -> pa.DataType:
         return self.usual.plain if self.inferred is None else self.inferred
 
-    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column:
+    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions) -> Column:
         return (self.others(target) or self.usual).read(stored, target, name, how)
 
 

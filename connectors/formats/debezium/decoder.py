@@ -9,25 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices, Problems, RowRecords
-from tailrace.connectors.formats.debezium.events import OPS, Events, has_members
-from tailrace.connectors.formats.debezium.options import encodings_of
-from tailrace.connectors.formats.debezium.placeholders import left_null, without_placeholders
-from tailrace.connectors.formats.debezium.revisions import (
-    keyed_revisions,
-    keyless_revisions,
-    with_doubts,
-)
-from tailrace.connectors.formats.debezium.values import ValueReader
-from tailrace.connectors.formats.json.decoder import (
-    broken_objects,
-    holds_decimal,
-    read_objects,
-    starts_with,
-)
-from tailrace.connectors.formats.json.misfits import MisfitCheck
-from tailrace.connectors.formats.json.unpacking import has_long_number, quote_long_numbers
-from tailrace.connectors.formats.options import ValueOptions
-from tailrace.connectors.formats.values.arrays import (
+from tailrace.connectors.formats.arrays import (
     Mask,
     as_mask,
     concat_text,
@@ -37,20 +19,38 @@ from tailrace.connectors.formats.values.arrays import (
     spread,
     utf8_or_null,
 )
-from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.faults import (
+from tailrace.connectors.formats.debezium.events import OPS, Events, has_members
+from tailrace.connectors.formats.debezium.placeholders import left_null, without_placeholders
+from tailrace.connectors.formats.debezium.revisions import (
+    keyed_revisions,
+    keyless_revisions,
+    with_doubts,
+)
+from tailrace.connectors.formats.debezium.values import ValueReader
+from tailrace.connectors.formats.errors import (
     Changes,
     Column,
     Decoded,
-    Faults,
-    fault_where,
-    faults_of_parents,
-    first_fault,
+    RowErrors,
+    error_where,
+    errors_of_parents,
+    first_error,
     with_inference_advice,
 )
+from tailrace.connectors.formats.json.decoder import broken_objects
+from tailrace.connectors.formats.json.mismatches import MismatchCheck
+from tailrace.connectors.formats.options import ValueOptions, encodings_of
+from tailrace.connectors.formats.values.columns import fold
 from tailrace.connectors.formats.values.missing_columns import KeyWatch
+from tailrace.connectors.formats.values.nested import (
+    has_long_number,
+    holds_decimal,
+    quote_long_numbers,
+    read_objects,
+    starts_with,
+)
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.connectors.formats.values.scalars import read_scalars
-from tailrace.connectors.formats.values.spelling import Spelling
 from tailrace.dataflow.changes.kept_values import NO_ROW, column_of_path, completed
 from tailrace.dataflow.changes.revisions import Revisions
 from tailrace.dataflow.errors import OptionError
@@ -64,7 +64,7 @@ _MEMBER_BY_METADATA_KEY = {
     "source.timestamp": "source.ts_ms",
     "ingestion-timestamp": "ts_ms",
 }
-METADATA_TYPES = dict.fromkeys(_MEMBER_BY_METADATA_KEY, _TIME)
+EVENT_METADATA_TYPES = dict.fromkeys(_MEMBER_BY_METADATA_KEY, _TIME)
 
 _DECLARE_A_KEY = "declare the table's PRIMARY KEY, or have the database log whole old rows"
 
@@ -76,7 +76,7 @@ class _Images(NamedTuple):
     inserts: Mask
     columns: dict[str, pa.Array]
     kept: dict[str, Mask]
-    faults: Faults
+    errors: RowErrors
 
 
 class DebeziumDecoder:
@@ -88,9 +88,9 @@ class DebeziumDecoder:
         self._schema = schema
         self._key = primary_key
         self._options = options
-        self._spelling = replace(options.spelling, counted_times=True)
+        self._parsing = replace(options.parsing, counted_times=True)
         self._watch = KeyWatch(schema)
-        self._misfits = MisfitCheck(schema.names, allows_missing=options.allow_missing_columns)
+        self._mismatches = MismatchCheck(schema.names, allows_missing=options.allow_missing_columns)
         unknown = encodings_of(options.debezium_encodings).keys() - map(fold, schema.names)
         if unknown and len(schema):
             raise OptionError("debezium.encodings", f"The table has no column '{min(unknown)}'.")
@@ -117,18 +117,18 @@ class DebeziumDecoder:
         places = np.flatnonzero(np.column_stack([retracts | events.has_op("t"), inserts]))
         images = self._read_rows(text, events, places // 2, places % 2 == 1, schema)
         times = _read_times(events)
-        faults = first_fault(
+        errors = first_error(
             [
                 broken_objects(
                     pc.if_else(is_tombstone, "", text) if is_tombstone.any() else text,
                     events.parsed,
                 ),
                 _bad_ops(events),
-                self._misfits.strangers(events.after),
+                self._mismatches.strangers(events.after),
                 _missing_images(events, retracts, inserts),
                 None if self._key else self._partial_retractions(events, retracts, images),
-                faults_of_parents(images.faults, images.events, len(text)),
-                *(time.faults for time in times.values()),
+                errors_of_parents(images.errors, images.events, len(text)),
+                *(time.errors for time in times.values()),
             ]
         )
         row_events, row_inserts = images.events, images.inserts
@@ -139,8 +139,8 @@ class DebeziumDecoder:
             revisions = keyless_revisions(events, row_events, row_inserts, images.columns, columns)
         values = [images.columns[name] for name in columns]
         records, problems = np.flatnonzero(present), None
-        if faults is not None and (bad := as_mask(faults.is_valid()) & present).any():
-            problems = Problems(np.flatnonzero(bad[records]), faults.filter(bad))
+        if errors is not None and (bad := as_mask(errors.is_valid()) & present).any():
+            problems = Problems(np.flatnonzero(bad[records]), errors.filter(bad))
             good = ~bad[row_events]
             values = [column.filter(good) for column in values]
             row_events, row_inserts = row_events[good], row_inserts[good]
@@ -176,7 +176,7 @@ class DebeziumDecoder:
             columns, _ = self._read_columns(pc.coalesce(quoted, images), exact)
         others, parsed = self._read_columns(images, [f for f in schema if f.name not in columns])
         columns |= others
-        faults = [fault_where(~parsed & is_row, '"before" or "after" is not a JSON object')]
+        errors = [error_where(~parsed & is_row, '"before" or "after" is not a JSON object')]
         schemas = pc.dictionary_encode(events.schema_fields).take(records)
         names, is_debeziums = self._schema.names, events.is_debeziums[records]
         reader = ValueReader(self._options, names, images, schemas, is_debeziums)
@@ -185,7 +185,7 @@ class DebeziumDecoder:
             found = with_inference_advice(columns[field.name], field)
             if found is not None and self._key and field.name not in self._key:
                 found = only(found, inserts)  # Only a retraction's key counts.
-            faults.append(found if field.name in wanted.names else None)
+            errors.append(found if field.name in wanted.names else None)
         values = {name: columns[name].values for name in schema.names}
         kept = left_null(left_out, values)
         if self._key:
@@ -200,19 +200,19 @@ class DebeziumDecoder:
                 name = column_of_path(path)
                 reason = f"Debezium left out a long value that did not change; {_DECLARE_A_KEY}"
                 reason = f'column "{name}": {reason} (REPLICA IDENTITY FULL)'
-                faults.append(fault_where(rows & (name in wanted.names), reason))
-        return _Images(records, inserts, values, kept, first_fault(faults))
+                errors.append(error_where(rows & (name in wanted.names), reason))
+        return _Images(records, inserts, values, kept, first_error(errors))
 
     def _read_columns(
         self, images: pa.Array, fields: Sequence[pa.Field]
     ) -> tuple[dict[str, Column], Mask]:
-        columns, parsed = read_objects(images, fields, self._schema.names, "", self._spelling)
+        columns, parsed = read_objects(images, fields, self._schema.names, "", self._parsing)
         return {field.name: column for field, column in zip(fields, columns, strict=True)}, parsed
 
-    def _partial_retractions(self, events: Events, retracts: Mask, images: _Images) -> Faults:
+    def _partial_retractions(self, events: Events, retracts: Mask, images: _Images) -> RowErrors:
         """With no key, only the whole old row says which row goes."""
         is_update = events.has_op("u")
-        absent = fault_where(is_update & ~retracts, f'the update has no "before"; {_DECLARE_A_KEY}')
+        absent = error_where(is_update & ~retracts, f'the update has no "before"; {_DECLARE_A_KEY}')
         names, columns = self._schema.names, images.columns.values()
         if len(columns) == len(names):  # An old row with no NULL lacks nothing.
             has_null = np.logical_or.reduce([as_mask(each.is_null()) for each in columns])
@@ -227,7 +227,7 @@ class DebeziumDecoder:
         rows = np.flatnonzero(lacking.any(axis=1))
         first_lacking = pa.array(names, pa.string()).take(lacking[rows].argmax(axis=1))
         details = concat_text('"before" has no column "', first_lacking, f'"; {_DECLARE_A_KEY}')
-        return first_fault([absent, spread(details, rows, len(retracts))])
+        return first_error([absent, spread(details, rows, len(retracts))])
 
 
 def _without_leading_nulls(text: pa.Array) -> pa.Array:
@@ -246,33 +246,33 @@ def _is_tombstone(text: pa.Array, events: Events) -> Mask:
     return has_null_payload | matches(only(text, no_op), r"^\s*(?:null\s*)?$")
 
 
-def _bad_ops(events: Events) -> Faults:
+def _bad_ops(events: Events) -> RowErrors:
     unknown = ~events.has_op(*OPS)
     if not unknown.any():
         return None
     shown = pc.utf8_slice_codeunits(only(events.op, unknown), 0, 20)
-    return first_fault(
+    return first_error(
         [
-            fault_where(as_mask(events.op.is_null()), 'not a Debezium event: it has no "op"'),
+            error_where(as_mask(events.op.is_null()), 'not a Debezium event: it has no "op"'),
             concat_text('unknown op "', shown, '"; the ops are c, r, u, d and t'),
         ]
     )
 
 
-def _missing_images(events: Events, retracts: Mask, inserts: Mask) -> Faults:
+def _missing_images(events: Events, retracts: Mask, inserts: Mask) -> RowErrors:
     is_delete = events.has_op("d")
     needs_before = is_delete | events.has_op("u") & as_mask(events.before.is_valid())
-    return first_fault(
+    return first_error(
         [
-            fault_where(
+            error_where(
                 ~events.has_op("d", "t") & ~inserts, '"after" is missing or not a JSON object'
             ),
-            fault_where(needs_before & ~retracts, '"before" is missing or not a JSON object'),
+            error_where(needs_before & ~retracts, '"before" is missing or not a JSON object'),
         ]
     )
 
 
 def _read_times(events: Events) -> dict[str, Column]:
     texts = {"source.ts_ms": events.source_ms, "ts_ms": events.captured_ms}
-    spelling = Spelling(timestamp_format="unix_millis")
-    return {name: read_scalars(text, _TIME, name, spelling) for name, text in texts.items()}
+    parsing = ParseOptions(timestamp_format="unix_millis")
+    return {name: read_scalars(text, _TIME, name, parsing) for name, text in texts.items()}

@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.json.decoder import starts_with, texts_at
-from tailrace.connectors.formats.json.unpacking import is_json
-from tailrace.connectors.formats.values.arrays import Mask, as_mask, concat_text, evaluate, only
+from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, evaluate, only
+from tailrace.connectors.formats.values.nested import is_json, starts_with, texts_at
 from tailrace.connectors.formats.values.numbers import read_numbers, read_plain_numbers
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 
 OPS = ("c", "r", "u", "d", "t")
 _MEMBERS = {
@@ -138,8 +137,8 @@ def whole_numbers(text: pa.Array) -> Indices:
     """0 for anything else."""
     if text.null_count == len(text):
         return np.zeros(len(text), np.int64)
-    values = read_plain_numbers(text, pa.int64(), Spelling())
-    values = read_numbers(text, pa.int64(), Spelling()) if values is None else values
+    values = read_plain_numbers(text, pa.int64(), ParseOptions())
+    values = read_numbers(text, pa.int64(), ParseOptions()) if values is None else values
     return np.asarray(values.fill_null(0))
 
 

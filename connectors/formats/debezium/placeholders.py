@@ -9,8 +9,8 @@ from datetime import date, timedelta
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.arrays import Mask, as_mask, bytes_of, matches, only
 from tailrace.connectors.formats.value_text import as_text
-from tailrace.connectors.formats.values.arrays import Mask, as_mask, bytes_of, matches, only
 from tailrace.dataflow.changes.kept_values import PATH_SEPARATOR, column_of_path, value_at
 
 _TEXT = "__debezium_unavailable_value"

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
+from tailrace.connectors.formats.arrays import Mask, as_mask, evaluate, matches, only
 from tailrace.connectors.formats.debezium.events import Events, whole_numbers
-from tailrace.connectors.formats.debezium.options import DebeziumOptions
-from tailrace.connectors.formats.json.decoder import member_texts
-from tailrace.connectors.formats.values.arrays import Mask, as_mask, evaluate, matches, only
+from tailrace.connectors.formats.options import DebeziumOptions
+from tailrace.connectors.formats.values.nested import member_texts
 from tailrace.dataflow.changes.kept_values import kept_lists, kept_masks
 from tailrace.dataflow.changes.revisions import Flag, Revisions
 from tailrace.dataflow.kernels.hashing import hash_keys

@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from tailrace.connectors.api.source import Source
-from tailrace.connectors.formats.debezium.options import DebeziumOptions
+from tailrace.connectors.formats.options import DebeziumOptions
 
 OptionsT = TypeVar("OptionsT", bound=DebeziumOptions)
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
+from tailrace.connectors.formats.arrays import Mask, as_mask, evaluate, matches, only
 from tailrace.connectors.formats.debezium.events import whole_numbers
-from tailrace.connectors.formats.json.decoder import starts_with, texts_at
-from tailrace.connectors.formats.values.arrays import Mask, as_mask, evaluate, matches, only
 from tailrace.connectors.formats.values.logical_times import DAY_US, INFINITY_US, as_kind
+from tailrace.connectors.formats.values.nested import starts_with, texts_at
 
 INTERVAL = pa.month_day_nano_interval()
 

@@ -11,27 +11,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.arrays import (
+    Mask,
+    as_mask,
+    concat_text,
+    matches,
+    only,
+    rows_by_value,
+)
 from tailrace.connectors.formats.debezium import codings
 from tailrace.connectors.formats.debezium.codings import BASE64, HEX, TIME, Coded, from_base64
 from tailrace.connectors.formats.debezium.events import whole_numbers
-from tailrace.connectors.formats.debezium.options import encodings_of
 from tailrace.connectors.formats.debezium.times import INTERVAL
-from tailrace.connectors.formats.json.decoder import member_texts, read_values
-from tailrace.connectors.formats.options import ValueOptions
-from tailrace.connectors.formats.schemas.framing import rows_by_value
-from tailrace.connectors.formats.values.arrays import Mask, as_mask, concat_text, matches, only
+from tailrace.connectors.formats.errors import Column, first_error, unreadable
+from tailrace.connectors.formats.options import ValueOptions, encodings_of
 from tailrace.connectors.formats.values.binary_values import decimal_type, decimals_from_bytes
 from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.faults import (
-    Column,
-    first_fault,
-    unreadable,
-)
 from tailrace.connectors.formats.values.logical_times import DAY_US, ENDLESS_DAYS, infinity_signs
-from tailrace.connectors.formats.values.nesting import rebuild_lists
+from tailrace.connectors.formats.values.nested import member_texts, read_values, rebuild_lists
 from tailrace.connectors.formats.values.numbers import is_number
+from tailrace.connectors.formats.values.parse_options import MICROSECONDS_PER_UNIT
 from tailrace.connectors.formats.values.scalars import is_time
-from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT
 
 UNITS_NS = {"seconds": 10**9, "millis": 10**6, "micros": 1000, "nanos": 1, "days": DAY_US * 1000}
 _MODE_UNITS_NS = {"connect": 10**6, "microseconds": 1000, "nanoseconds": 1}
@@ -125,11 +125,11 @@ class ValueReader:
             column = self._bare_numbers(column, field, item)
         elif (is_time(item) or item == INTERVAL) and self._may_be_misread(column, item):
             column = self._bare_counts(column, field, item)
-        return column if column.faults is None else self._in_own_spelling(column, field, item)
+        return column if column.errors is None else self._in_own_parsing(column, field, item)
 
     def _may_be_misread(self, column: Column, item: pa.DataType) -> bool:
         """Whether times of this type, in events with no schema, need a second look."""
-        if column.faults is not None:
+        if column.errors is not None:
             return bool(self._is_bare.any())
         unit = self._options.timestamp_format
         if item == pa.date32() or not (unit or item == INTERVAL):
@@ -142,30 +142,28 @@ class ValueReader:
             return False  # Microseconds are out of range, and so have faults.
         return bool(self._is_bare.any())
 
-    def _in_own_spelling(self, column: Column, field: pa.Field, item: pa.DataType) -> Column:
+    def _in_own_parsing(self, column: Column, field: pa.Field, item: pa.DataType) -> Column:
         """Times and floats that the usual rules refuse, but that need no schema."""
-        assert column.faults is not None
-        is_bad = as_mask(column.faults.is_valid())
+        assert column.errors is not None
+        is_bad = as_mask(column.errors.is_valid())
         text = only(self._text(field.name), is_bad)
         if pa.types.is_floating(item):
             text = pc.replace_substring_regex(text, "POSITIVE_(INFINITY)", r"\1")
             text = pc.replace_substring(text, "NEGATIVE_", "-")
-            again = read_values(text, field.type, field.name, self._options.spelling)
+            again = read_values(text, field.type, field.name, self._options.parsing)
             is_bad &= matches(self._text(field.name), "_INFINITY")
         elif is_time(item) or item == INTERVAL:
             again = (
-                codings.written(item)
-                .nested_as(field.type)
-                .read(text, field, self._options.spelling)
+                codings.written(item).nested_as(field.type).read(text, field, self._options.parsing)
             )
         else:
             return column
-        is_mended = is_bad if again.faults is None else is_bad & as_mask(again.faults.is_null())
-        faults = only(column.faults, ~is_mended)
+        is_mended = is_bad if again.errors is None else is_bad & as_mask(again.errors.is_null())
+        errors = only(column.errors, ~is_mended)
         if item == TIME:
-            is_long = matches(text, r'^(?:-?\d+$|\{"years")') & ~matches(faults, "its own")
-            faults = pc.if_else(is_long, concat_text(faults, _LONG_TIME_ADVICE), faults)
-        return Column(pc.if_else(is_mended, again.values, column.values), faults)
+            is_long = matches(text, r'^(?:-?\d+$|\{"years")') & ~matches(errors, "its own")
+            errors = pc.if_else(is_long, concat_text(errors, _LONG_TIME_ADVICE), errors)
+        return Column(pc.if_else(is_mended, again.values, column.values), errors)
 
     def _bytes(self, column: Column, field: pa.Field, is_text: Mask) -> Column:
         """`is_text` has the rows whose schema says so, as it does in all modes but 'bytes'."""
@@ -195,7 +193,7 @@ class ValueReader:
         if not rows.any():
             return column
         texts = read_values(
-            only(text, rows), _with_items(field.type), field.name, self._options.spelling
+            only(text, rows), _with_items(field.type), field.name, self._options.parsing
         )
         again = self._counts_in_table_unit(texts.values, field, field.type)
         return _merged(column, again, rows)
@@ -217,17 +215,17 @@ class ValueReader:
             is_sure &= np.abs(counts // 1000) < _LIKELY_MILLIS[-1][1] // unit_us + 1
         is_sure |= (infinity_signs(counts) != 0) & (kind != TIME)
         coded = codings.counted(kind, (unit_us or 1) * 1000)
-        values, faults = coded.read(text, field.with_type(kind), self._options.spelling)
+        values, errors = coded.read(text, field.with_type(kind), self._options.parsing)
         advice = pa.repeat(_UNIT_ADVICE.format(field.name), len(text))
         doubts = unreadable(text, ~is_sure & as_mask(text.is_valid()), field.name, kind, advice)
-        return Column(values, first_fault([doubts, faults]))
+        return Column(values, first_error([doubts, errors]))
 
     def _bare_numbers(self, column: Column, field: pa.Field, item: pa.DataType) -> Column:
         is_decimal = pa.types.is_decimal(item)
         rows = self._is_bare if is_decimal else self._is_debeziums
         if self._options.debezium_decimals == "string" or not rows.any():
             return column
-        if column.faults is not None:
+        if column.errors is not None:
             has_scale = rows & matches(self._text(field.name), r'^(?:\[|null,)*\{"scale":')
             coded = codings.OWN_SCALES.nested_as(field.type)
             column, rows = self._read_again(column, field, coded, has_scale), rows & ~has_scale
@@ -243,19 +241,19 @@ class ValueReader:
         raw = from_base64(only(first, matches(first, _NUMBER_OR_BASE64)))
         widest = decimal_type(item.precision if is_decimal else 38, 0)
         is_doubtful = as_mask(decimals_from_bytes(raw, widest).is_valid())
-        if column.faults is not None:
-            is_doubtful |= as_mask(column.faults.is_valid()) & matches(first, codings.BASE64_TEXT)
+        if column.errors is not None:
+            is_doubtful |= as_mask(column.errors.is_valid()) & matches(first, codings.BASE64_TEXT)
         return self._doubting(column, field, is_doubtful, _DECIMAL_ADVICE)
 
     def _doubting(self, column: Column, field: pa.Field, rows: Mask, advice: str) -> Column:
         advices = pa.repeat(advice.format(field.name), len(rows))
         doubts = unreadable(self._text(field.name), rows, field.name, field.type, advices)
-        return column._replace(faults=first_fault([doubts, column.faults]))
+        return column._replace(errors=first_error([doubts, column.errors]))
 
     def _read_again(self, column: Column, field: pa.Field, coded: Coded, rows: Mask) -> Column:
         if not rows.any():
             return column
-        again = coded.read(only(self._text(field.name), rows), field, self._options.spelling)
+        again = coded.read(only(self._text(field.name), rows), field, self._options.parsing)
         return _merged(column, again, rows)
 
     def _text(self, name: str) -> pa.Array:
@@ -276,9 +274,9 @@ class ValueReader:
 def _merged(column: Column, again: Column, rows: Mask) -> Column:
     if rows.all():
         return again
-    others = None if column.faults is None else only(column.faults, ~rows)
+    others = None if column.errors is None else only(column.errors, ~rows)
     return Column(
-        pc.if_else(rows, again.values, column.values), first_fault([again.faults, others])
+        pc.if_else(rows, again.values, column.values), first_error([again.errors, others])
     )
 
 

@@ -11,18 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, member_texts
+from tailrace.connectors.formats.arrays import cut, matches, utf8_or_null
+from tailrace.connectors.formats.errors import Decoded, FormatError
+from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder
 from tailrace.connectors.formats.json.unpacking import may_hold_several, unpack
-from tailrace.connectors.formats.layout import (
-    SAMPLE_BYTES,
-    FormatError,
-    Layout,
-    ReadBytes,
-    newline_of,
-)
+from tailrace.connectors.formats.layout import SAMPLE_BYTES, Layout, ReadBytes, newline_of
 from tailrace.connectors.formats.options import DecodingOptions
-from tailrace.connectors.formats.values.arrays import cut, matches, utf8_or_null
-from tailrace.connectors.formats.values.faults import Decoded
+from tailrace.connectors.formats.values.nested import member_texts
 from tailrace.connectors.formats.values.scalars import is_time
 from tailrace.connectors.formats.values.times import evident_day_first
 
@@ -66,10 +61,10 @@ class JsonLayout(Layout):
         data = head[self.data_start :]
         text = utf8_or_null(self.trim(cut(data, np.append(0, self.record_ends(data, final)))))
         if root is not None or may_hold_several(text).any():
-            text, _, faults = unpack(text, root)
-            if faults is not None and not faults.null_count:
-                raise FormatError(faults[0].as_py())
-            text = text if faults is None else text.filter(faults.is_null())
+            text, _, errors = unpack(text, root)
+            if errors is not None and not errors.null_count:
+                raise FormatError(errors[0].as_py())
+            text = text if errors is None else text.filter(errors.is_null())
         return text.filter(matches(text, r"^\s*\{"))
 
 

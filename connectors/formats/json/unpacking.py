@@ -7,19 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.values.arrays import (
-    Mask,
-    as_mask,
-    concat_text,
-    evaluate,
-    matches,
-    only,
+from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, evaluate, matches, only
+from tailrace.connectors.formats.errors import RowErrors, error_where
+from tailrace.connectors.formats.values.nested import (
+    LONG_NUMBER,
+    has_long_number,
+    is_json,
+    pointer_to,
 )
-from tailrace.connectors.formats.values.faults import Faults, fault_where
 from tailrace.dataflow.kernels.duck import quote_text
-
-LONG_NUMBER = r"-?\d[\d.]{15,}(?:[eE][+-]?\d+)?"
-"""The parser reads a fraction as a float, which is exact up to 15 digits."""
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _JOINT = r"[}\]]\s*[{\[]"
@@ -33,7 +29,7 @@ class Unpacked(NamedTuple):
     values: pa.Array
     sources: Indices
     """For each value, the number of its text."""
-    faults: Faults = None
+    errors: RowErrors = None
 
 
 def may_hold_several(texts: pa.Array) -> Mask:
@@ -63,24 +59,6 @@ def unpack(texts: pa.Array, root: str | None) -> Unpacked:
     return found._replace(values=untagged)
 
 
-def is_json(text: pa.Array) -> Mask:
-    return as_mask(evaluate("json_valid(value)", text))
-
-
-def has_long_number(documents: pa.Array) -> Mask:
-    return matches(documents, rf"[:,\[]\s*{LONG_NUMBER}")
-
-
-def quote_long_numbers(documents: pa.Array) -> pa.Array:
-    string_or_number = rf'"((?:[^"\\]|\\.)*)"|({LONG_NUMBER})'
-    return pc.replace_substring_regex(documents, string_or_number, r'"\1\2"')
-
-
-def pointer_to(*keys: str) -> str:
-    """The JSON pointer for these keys, one inside the other."""
-    return "".join(f"/{key.replace('~', '~0').replace('/', '~1')}" for key in keys)
-
-
 def _rewrite(texts: pa.Array, pattern: str, parts: str, replacement: str) -> pa.Array:
     """Where `pattern` matches outside strings, replace it, taken as `parts`."""
     marked = pc.replace_substring_regex(texts, f"({_STRING})|({pattern})", "\\1\x01\\2\x02")
@@ -106,7 +84,7 @@ def _with_items(found: Unpacked, arrays: pa.Array) -> Unpacked:
     if not is_item.all():
         places = np.where(is_item, len(counts) + np.cumsum(is_item) - 1, owners)
         values = pa.concat_arrays([found.values, values]).take(places)
-    return Unpacked(values, found.sources[owners], found.faults and found.faults.take(owners))
+    return Unpacked(values, found.sources[owners], found.errors and found.errors.take(owners))
 
 
 def _under_root(found: Unpacked, root: str) -> Unpacked:
@@ -115,5 +93,5 @@ def _under_root(found: Unpacked, root: str) -> Unpacked:
     inner = evaluate(sql, only(found.values, is_valid))
     is_missing = is_valid & as_mask(inner.is_null())
     inner = pc.if_else(pc.equal(inner, "null"), "[]", inner)
-    faults = fault_where(is_missing, f'it has no "{root}", which the option json.root names')
-    return Unpacked(pc.coalesce(inner, found.values), found.sources, faults)
+    errors = error_where(is_missing, f'it has no "{root}", which the option json.root names')
+    return Unpacked(pc.coalesce(inner, found.values), found.sources, errors)

@@ -7,7 +7,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.json.unpacking import pointer_to
+from tailrace.connectors.formats.arrays import Mask, as_mask, bytes_of, concat_text, evaluate, only
+from tailrace.connectors.formats.errors import Column, RowErrors, errors_of_parents, first_error
 from tailrace.connectors.formats.sampling import (
     UNSEEN_ADVICE,
     USED_WHOLE,
@@ -15,21 +16,8 @@ from tailrace.connectors.formats.sampling import (
     is_settled,
     wants_every_column,
 )
-from tailrace.connectors.formats.values.arrays import (
-    Mask,
-    as_mask,
-    bytes_of,
-    concat_text,
-    evaluate,
-    only,
-)
-from tailrace.connectors.formats.values.faults import (
-    Column,
-    Faults,
-    faults_of_parents,
-    first_fault,
-)
 from tailrace.connectors.formats.values.missing_columns import warn_once
+from tailrace.connectors.formats.values.nested import pointer_to
 from tailrace.dataflow.kernels.duck import quote_text
 
 _SCAN_BYTES = 128 << 10  # Small enough to stay in the cache.
@@ -42,7 +30,9 @@ class UnseenKeys:
         self._schema = schema
         self._has_warned = False
 
-    def faults(self, objects: pa.Array, names: Sequence[str], columns: Sequence[Column]) -> Faults:
+    def errors(
+        self, objects: pa.Array, names: Sequence[str], columns: Sequence[Column]
+    ) -> RowErrors:
         """`objects` are valid JSON or NULL, and the named `columns` were read from them."""
         schema = self._schema
         is_star = not self._has_warned and wants_every_column(schema, names)
@@ -51,12 +41,12 @@ class UnseenKeys:
             return None
         if _has_at_most(objects, _member_count(column.values for column in columns)):
             return None
-        if is_star and (faults := _unseen(objects, pa.struct(schema), "")) is not None:
+        if is_star and (errors := _unseen(objects, pa.struct(schema), "")) is not None:
             if not is_settled(schema):
-                return faults
+                return errors
             self._has_warned = True
-            warn_once(f"Left out: {faults.drop_null()[0]}.")
-        return first_fault(_unseen(_member(objects, f.name), f.type, f"{f.name}.") for f in whole)
+            warn_once(f"Left out: {errors.drop_null()[0]}.")
+        return first_error(_unseen(_member(objects, f.name), f.type, f"{f.name}.") for f in whole)
 
 
 def _has_at_most(objects: pa.Array, count: int) -> bool:
@@ -101,14 +91,14 @@ def _holds_struct(kind: pa.DataType) -> bool:
     return _holds_struct(kind.value_type) if pa.types.is_list(kind) else pa.types.is_struct(kind)
 
 
-def _unseen(texts: pa.Array, kind: pa.DataType, prefix: str) -> Faults:
+def _unseen(texts: pa.Array, kind: pa.DataType, prefix: str) -> RowErrors:
     if not _holds_struct(kind):
         return None
     if not pa.types.is_struct(kind):
         is_list = pa.types.is_list(kind)
         lists = evaluate(f"json_extract(value, '{'$[*]' if is_list else '$.*'}')::VARCHAR[]", texts)
-        faults = _unseen(lists.flatten(), kind.value_type if is_list else kind.item_type, prefix)
-        return faults_of_parents(faults, np.asarray(pc.list_parent_indices(lists)), len(texts))
+        errors = _unseen(lists.flatten(), kind.value_type if is_list else kind.item_type, prefix)
+        return errors_of_parents(errors, np.asarray(pc.list_parent_indices(lists)), len(texts))
     key_lists = evaluate("json_keys(value)", texts)
     keys, found = key_lists.flatten(), None
     known = pc.utf8_lower(pa.array(kind.names, pa.string()))
@@ -118,8 +108,8 @@ def _unseen(texts: pa.Array, kind: pa.DataType, prefix: str) -> Faults:
             shown = pc.utf8_slice_codeunits(only(keys, is_new), 0, 80)
             reasons = concat_text(f'the key "{prefix}', shown, f'" {UNSEEN_ADVICE}')
             parents = np.asarray(pc.list_parent_indices(key_lists))
-            found = faults_of_parents(reasons, parents, len(texts))
+            found = errors_of_parents(reasons, parents, len(texts))
     inner = (field for field in kind if _holds_struct(field.type))
-    return first_fault(
+    return first_error(
         [found, *(_unseen(_member(texts, f.name), f.type, f"{prefix}{f.name}.") for f in inner)]
     )

@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
 
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.arrays import as_mask
+from tailrace.connectors.formats.errors import Column, FormatError
 from tailrace.connectors.formats.protobuf.types import KNOWN, WRAPPERS
 from tailrace.connectors.formats.protobuf.wire import Wire, WireField
 from tailrace.connectors.formats.schemas import shapes
 from tailrace.connectors.formats.schemas.record_reader import RecordReader, parse_apart
 from tailrace.connectors.formats.schemas.shapes import Leaf, Shape
-from tailrace.connectors.formats.values.arrays import as_mask
-from tailrace.connectors.formats.values.faults import Column
 
 
 class ProtobufReader(RecordReader):

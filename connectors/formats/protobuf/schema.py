@@ -17,8 +17,8 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
 from tailrace.connectors.api.registry import require
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.schemas.options import SchemaOptions
+from tailrace.connectors.formats.errors import FormatError
+from tailrace.connectors.formats.message_options import SchemaOptions
 from tailrace.connectors.formats.schemas.source import SchemaSource, read_schema_file
 from tailrace.dataflow.errors import OptionError, RetryableError, TailraceError
 from tailrace.dataflow.text import suggest
@@ -166,8 +166,8 @@ class ProtoSchema:
                 _number_as_written(file.message_type)
                 return file
         lines = done.stderr.decode(errors="replace").splitlines() or [f"status {done.returncode}"]
-        if faults := [line for line in lines if line.startswith(own) and "warning:" not in line]:
-            raise FormatError(f"the Protobuf schema is not valid: {faults[0].replace(own, name)}")
+        if errors := [line for line in lines if line.startswith(own) and "warning:" not in line]:
+            raise FormatError(f"the Protobuf schema is not valid: {errors[0].replace(own, name)}")
         raise TailraceError(f"protoc failed on {name}: {lines[-1]}")
 
 

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.parquet_decoder import convert
+from tailrace.connectors.formats.errors import type_name
 from tailrace.connectors.formats.value_text import as_text
+from tailrace.connectors.formats.values.casts import convert
 from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.faults import type_name
 from tailrace.connectors.formats.values.numbers import is_number
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.dataflow.errors import OptionError, TailraceError
 from tailrace.dataflow.text import suggest
 
@@ -38,11 +38,11 @@ def fit(values: pa.Array, target: pa.DataType, name: str) -> pa.Array:
     is_text = pa.string() in (values.type, target)
     if not (is_text or _family(values.type) == _family(target)):
         raise mismatch(name, values.type, type_name(target))
-    fitted, faults = convert(values, target, name, Spelling())
-    if faults is not None and faults.null_count < len(faults):
-        raise TailraceError(f"A row does not fit the schema: {faults.drop_null()[0]}.")
+    fitted, errors = convert(values, target, name, ParseOptions())
+    if errors is not None and errors.null_count < len(errors):
+        raise TailraceError(f"A row does not fit the schema: {errors.drop_null()[0]}.")
     if pa.types.is_integer(values.type) and pa.types.is_floating(target):
-        is_same = pc.equal(convert(fitted, values.type, name, Spelling()).values, values)
+        is_same = pc.equal(convert(fitted, values.type, name, ParseOptions()).values, values)
         if is_same.true_count < len(values) - values.null_count:
             raise misfit(name, f"has a whole number that a {type_name(target)} would round")
     return fitted

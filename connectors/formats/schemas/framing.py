@@ -3,16 +3,13 @@
 The id is a zero and four bytes, or a one and the sixteen bytes of a GUID.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 from uuid import UUID
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.values.arrays import as_mask, only
+from tailrace.connectors.formats.arrays import as_mask, only
 from tailrace.connectors.formats.values.binary_values import read_varint, varint
 
 ID_END, _GUID_END = 5, 17
@@ -65,12 +62,3 @@ def without_schema_ids(messages: pa.Array) -> pa.Array:
     """For JSON, which never starts with a zero and needs no schema to be read."""
     is_framed = pc.and_(pc.starts_with(messages, b"\0"), pc.greater(pc.binary_length(messages), 5))
     return pc.if_else(is_framed, after(messages, ID_END), messages)
-
-
-def rows_by_value(values: pa.Array) -> Iterator[tuple[Any, Indices]]:
-    """Each distinct value but NULL, with the rows that have it."""
-    codes = np.asarray(pc.dictionary_encode(values).indices.fill_null(-1))
-    order = np.argsort(codes, kind="stable")[values.null_count :]
-    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-        if len(rows):
-            yield values[rows[0]].as_py(), rows

@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.formats.json.decoder import read_values
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.arrays import spread
+from tailrace.connectors.formats.errors import Column, FormatError
 from tailrace.connectors.formats.schemas.shapes import Record
-from tailrace.connectors.formats.values.arrays import spread
-from tailrace.connectors.formats.values.faults import Column
 from tailrace.connectors.formats.values.missing_columns import note_missing
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values.nested import read_values
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.dataflow.text import suggest
 
 DEFAULT = b"tailrace.default"
@@ -43,16 +42,16 @@ class RecordReader(ABC):
             raise FormatError(f'the schema has no field "{lacking[0]}". {advice}')
 
     def columns(
-        self, stored: pa.Array, wanted: pa.Schema, declared: Sequence[str], spelling: Spelling
+        self, stored: pa.Array, wanted: pa.Schema, declared: Sequence[str], parsing: ParseOptions
     ) -> list[Column]:
         def column(field: pa.Field) -> Column:
             if member := self.find(field):
-                return self.shape.member(stored, member, field.type, field.name, spelling)
+                return self.shape.member(stored, member, field.type, field.name, parsing)
             default = (field.metadata or {}).get(DEFAULT)
             if default is None:
                 note_missing(field.name, list(self.shape.members), declared)
             text = pa.repeat(pa.scalar(default, pa.string()), len(stored))
-            return read_values(text, field.type, field.name, Spelling())
+            return read_values(text, field.type, field.name, ParseOptions())
 
         return [column(field) for field in wanted]
 

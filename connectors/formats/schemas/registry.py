@@ -15,7 +15,7 @@ from uuid import UUID
 import httpx
 
 from tailrace.connectors.api.table import Table
-from tailrace.connectors.formats.schemas.options import SchemaOptions, headers_of
+from tailrace.connectors.formats.message_options import SchemaOptions, headers_of
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
 _TIMEOUT_SECONDS = 5

@@ -12,18 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.json.decoder import read_values
-from tailrace.connectors.formats.parquet_decoder import convert, plain_type
+from tailrace.connectors.formats.arrays import as_mask, printable, utf8_or_null
+from tailrace.connectors.formats.errors import Column, first_error, unreadable
 from tailrace.connectors.formats.schemas.fitting import below
 from tailrace.connectors.formats.value_text import as_text
-from tailrace.connectors.formats.values.arrays import as_mask, printable, utf8_or_null
 from tailrace.connectors.formats.values.binary_values import decimal_type, decimals_from_bytes
+from tailrace.connectors.formats.values.casts import convert, plain_type
 from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.faults import Column, first_fault, unreadable
 from tailrace.connectors.formats.values.logical_times import Counted
 from tailrace.connectors.formats.values.missing_columns import note_missing
-from tailrace.connectors.formats.values.nesting import rebuild_lists, rebuild_maps
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values.nested import read_values, rebuild_lists, rebuild_maps
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.dataflow.kernels import rows as kernels
 
 
@@ -34,7 +33,9 @@ class Shape(ABC):
         """The type of a column that is inferred."""
 
     @abstractmethod
-    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column: ...
+    def read(
+        self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions
+    ) -> Column: ...
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Leaf(Shape):
     def plain(self) -> pa.DataType:
         return self.kind if pa.types.is_interval(self.kind) else plain_type(self.kind)
 
-    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column:
+    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions) -> Column:
         if stored.null_count == len(stored):
             return Column(pa.nulls(len(stored), target))
         if self.meaning is None or (self.is_number and pa.types.is_integer(target)):
@@ -61,8 +62,8 @@ class Leaf(Shape):
             lost = unreadable(text, bad, name, self.plain)
         if pa.types.is_string(target) and self.plain != target and self.kind != pa.binary():
             return Column(as_text(values), lost)
-        values, faults = convert(values, target, name, how)
-        return Column(values, first_fault([lost, faults]))
+        values, errors = convert(values, target, name, how)
+        return Column(values, first_error([lost, errors]))
 
 
 TEXT = Leaf(pa.string(), utf8_or_null)
@@ -93,17 +94,19 @@ def scaled_decimals(unscaled: pa.Array, scales: pa.Array) -> pa.Array:
 class _Nested(Shape):
     """It goes into a column of another kind, such as TEXT, by way of JSON."""
 
-    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column:
+    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions) -> Column:
         if stored.null_count == len(stored):
             return Column(pa.nulls(len(stored), target))
         if target.id == self.plain.id:
             return self._read(stored, target, name, how)
         own = self._read(stored, self.plain, name, how)
-        values, faults = read_values(as_text(own.values), target, name, how)
-        return Column(values, first_fault([own.faults, faults]))
+        values, errors = read_values(as_text(own.values), target, name, how)
+        return Column(values, first_error([own.errors, errors]))
 
     @abstractmethod
-    def _read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column: ...
+    def _read(
+        self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions
+    ) -> Column: ...
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,7 @@ class Record(_Nested):
         )
 
     def member(
-        self, stored: pa.Array, member: str, target: pa.DataType, name: str, how: Spelling
+        self, stored: pa.Array, member: str, target: pa.DataType, name: str, how: ParseOptions
     ) -> Column:
         values = pc.struct_field(stored, [list(self.members).index(member)])
         shape = self.members[member]
@@ -135,7 +138,7 @@ class Record(_Nested):
             shape = shape.shape
         return shape.read(values, target, name, how)
 
-    def _read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column:
+    def _read(self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions) -> Column:
         columns = []
         for each in target:
             path = below(name, each.name)
@@ -146,7 +149,7 @@ class Record(_Nested):
                 columns.append(Column(pa.nulls(len(stored), each.type)))
         arrays = [column.values for column in columns]
         values = pa.StructArray.from_arrays(arrays, fields=list(target), mask=stored.is_null())
-        return Column(values, first_fault(column.faults for column in columns))
+        return Column(values, first_error(column.errors for column in columns))
 
 
 @dataclass(frozen=True)
@@ -157,7 +160,7 @@ class Items(_Nested):
     def plain(self) -> pa.DataType:
         return pa.list_(self.item.plain)
 
-    def _read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column:
+    def _read(self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions) -> Column:
         items = self.item.read(stored.flatten(), target.value_type, f"{name}[]", how)
         return rebuild_lists(stored, items, target)
 
@@ -173,7 +176,7 @@ class Entries(_Nested):
     def plain(self) -> pa.DataType:
         return pa.map_(self.key.plain, self.item.plain)
 
-    def _read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column:
+    def _read(self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions) -> Column:
         stored_keys, stored_items = stored.flatten().flatten()
         keys = self.key.read(stored_keys, target.key_type, f"{name} key", how)
         items = self.item.read(stored_items, target.item_type, f"{name}[]", how)
@@ -205,11 +208,11 @@ class Choice(Shape):
                 return widest
         return kinds.pop() if len(kinds) == 1 else pa.string()
 
-    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column:
+    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions) -> Column:
         pairs = zip(self.branches, stored.flatten(), strict=True)
         columns = [branch.read(values, target, name, how) for branch, values in pairs]
         values = pc.coalesce(*(column.values for column in columns))
-        return Column(values, first_fault(column.faults for column in columns))
+        return Column(values, first_error(column.errors for column in columns))
 
 
 @dataclass(frozen=True)
@@ -223,7 +226,7 @@ class Prepared(Shape):
     def plain(self) -> pa.DataType:
         return self.shape.plain
 
-    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: Spelling) -> Column:
+    def read(self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions) -> Column:
         return self.shape.read(self.prepare(stored), target, name, how)
 
 

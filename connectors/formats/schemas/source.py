@@ -4,8 +4,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tailrace.connectors.api.table import Table
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.schemas.options import SchemaOptions
+from tailrace.connectors.formats.errors import FormatError
+from tailrace.connectors.formats.message_options import SchemaOptions
 from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.storage.folder import naming_errors, open_filesystem
 

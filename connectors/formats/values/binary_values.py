@@ -7,7 +7,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.values.arrays import as_mask, bytes_of, cut, only
+from tailrace.connectors.formats.arrays import as_mask, bytes_of, cut, only
 
 Octets = npt.NDArray[np.uint8]
 

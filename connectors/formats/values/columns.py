@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.errors import FormatError
 from tailrace.dataflow.text import suggest
 
 

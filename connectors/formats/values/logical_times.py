@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.values.arrays import as_mask, only
-from tailrace.connectors.formats.values.faults import Column, fault_where, first_fault
+from tailrace.connectors.formats.arrays import as_mask, only
+from tailrace.connectors.formats.errors import Column, error_where, first_error
 from tailrace.connectors.formats.values.times import from_unix
 
 DAY_US = 86_400_000_000
@@ -130,5 +130,5 @@ def millis_taken_for_micros(column: Column, name: str) -> Column:
         f'column "{name}": the time is early in 1970 as microseconds, so it may be in '
         "milliseconds; give the schema, or the unit in timestamp_format"
     )
-    doubts = fault_where((micros >= 946_684_800_000) & (micros < 4_102_444_800_000), reason)
-    return Column(column.values, first_fault([column.faults, doubts]))
+    doubts = error_where((micros >= 946_684_800_000) & (micros < 4_102_444_800_000), reason)
+    return Column(column.values, first_error([column.errors, doubts]))

@@ -7,9 +7,9 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.json.unpacking import pointer_to
-from tailrace.connectors.formats.values.arrays import evaluate
+from tailrace.connectors.formats.arrays import evaluate
 from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values.nested import pointer_to
 from tailrace.dataflow.kernels.duck import quote_text
 from tailrace.dataflow.text import suggest
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.values.arrays import (
+from tailrace.connectors.formats.arrays import (
     as_mask,
     bytes_of,
     evaluate,
@@ -14,8 +14,8 @@ from tailrace.connectors.formats.values.arrays import (
     only,
     strict_cast,
 )
-from tailrace.connectors.formats.values.faults import Faults, fault_where, type_name
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.errors import RowErrors, error_where, type_name
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 
 NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?$"
 _NOT_FINITE = r"(?i)^[+-]?(?:nan|inf|infinity)$"
@@ -33,12 +33,14 @@ def is_number(target: pa.DataType) -> bool:
     return bool(types.is_integer(target) or types.is_floating(target) or types.is_decimal(target))
 
 
-def read_plain_numbers(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array | None:
+def read_plain_numbers(
+    text: pa.Array, target: pa.DataType, parsing: ParseOptions
+) -> pa.Array | None:
     """The fast way, or None if some value needs `read_numbers`."""
     if pa.types.is_integer(target):
         # Arrow would read hexadecimal, and let it wrap.
         return strict_cast(text, target) if _has_no_letters(text) else None
-    if spelling.decimal_separator == ",":
+    if parsing.decimal_separator == ",":
         return None
     if pa.types.is_floating(target):
         values = strict_cast(text, target)
@@ -49,9 +51,9 @@ def read_plain_numbers(text: pa.Array, target: pa.DataType, spelling: Spelling) 
     return strict_cast(text, target) if fits else None
 
 
-def read_numbers(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
-    if spelling.local_numbers:
-        text = _in_plain_spelling(text, target, spelling.decimal_separator)
+def read_numbers(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array:
+    if parsing.local_numbers:
+        text = _in_plain_parsing(text, target, parsing.decimal_separator)
     if pa.types.is_floating(target):
         finite = matches(text, NUMBER)
         values = only(text, finite | matches(text, _NOT_FINITE)).cast(target)
@@ -70,15 +72,15 @@ def read_decimals(text: pa.Array, target: pa.DataType) -> pa.Array:
     return only(values, as_mask(pc.less_equal(pc.abs(values), largest)))
 
 
-def number_advice(text: pa.Array, spelling: Spelling) -> Faults:
-    if not spelling.local_numbers:
+def number_advice(text: pa.Array, parsing: ParseOptions) -> RowErrors:
+    if not parsing.local_numbers:
         return None
-    if spelling.decimal_separator is None:
+    if parsing.decimal_separator is None:
         advice = "it could be thousands or a fraction: set 'csv.decimal_separator' to '.' or ','"
-        return fault_where(matches(text, _EITHER_WAY), advice)
-    other = "," if spelling.decimal_separator == "." else "."
-    advice = f"the option 'csv.decimal_separator' is taken to be '{spelling.decimal_separator}'"
-    return fault_where(matches(text, rf"\d[{other}]\d"), advice)
+        return error_where(matches(text, _EITHER_WAY), advice)
+    other = "," if parsing.decimal_separator == "." else "."
+    advice = f"the option 'csv.decimal_separator' is taken to be '{parsing.decimal_separator}'"
+    return error_where(matches(text, rf"\d[{other}]\d"), advice)
 
 
 def evident_separator(text: pa.Array) -> str | None:
@@ -93,7 +95,7 @@ def _has_no_letters(text: pa.Array) -> bool:
     return bool(bytes_of(text.drop_null()).max(initial=0) <= ord("9"))
 
 
-def _in_plain_spelling(text: pa.Array, target: pa.DataType, separator: str | None) -> pa.Array:
+def _in_plain_parsing(text: pa.Array, target: pa.DataType, separator: str | None) -> pa.Array:
     text = pc.replace_substring(text, "\u2212", "-")
     point, comma = (matches(text, _WITH_SEPARATOR[each]) for each in ".,")
     if separator is None:

@@ -8,16 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.arrays import as_mask, evaluate, only
+from tailrace.connectors.formats.errors import Column, RowErrors, error_where, type_name, unreadable
 from tailrace.connectors.formats.values import numbers, times
-from tailrace.connectors.formats.values.arrays import as_mask, evaluate, only
-from tailrace.connectors.formats.values.faults import (
-    Column,
-    Faults,
-    fault_where,
-    type_name,
-    unreadable,
-)
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.dataflow.errors import UsageError
 
 _TRUE = ("true", "t", "yes", "y", "1")
@@ -29,35 +23,37 @@ def is_time(target: pa.DataType) -> bool:
     return bool(types.is_timestamp(target) or types.is_date(target) or types.is_time(target))
 
 
-def read_scalars(text: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> Column:
+def read_scalars(text: pa.Array, target: pa.DataType, name: str, parsing: ParseOptions) -> Column:
     if pa.types.is_string(target):
         return Column(text)
     if text.null_count == len(text):
         return Column(pa.nulls(len(text), target))
-    values = read_plainly(text, target, spelling)
+    values = read_plainly(text, target, parsing)
     if values is None:
-        values = read_carefully(text, target, name, spelling)
+        values = read_carefully(text, target, name, parsing)
     if values.null_count == text.null_count:
         return Column(values)
     bad = as_mask(values.is_null()) & as_mask(text.is_valid())
-    advice = _advice(pc.utf8_trim_whitespace(only(text, bad)), target, spelling)
+    advice = _advice(pc.utf8_trim_whitespace(only(text, bad)), target, parsing)
     return Column(values, unreadable(text, bad, name, target, advice))
 
 
-def read_plainly(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array | None:
+def read_plainly(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array | None:
     if numbers.is_number(target):
-        return numbers.read_plain_numbers(text, target, spelling)
-    return times.read_plain_times(text, target, spelling) if is_time(target) else None
+        return numbers.read_plain_numbers(text, target, parsing)
+    return times.read_plain_times(text, target, parsing) if is_time(target) else None
 
 
-def read_carefully(text: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> pa.Array:
+def read_carefully(
+    text: pa.Array, target: pa.DataType, name: str, parsing: ParseOptions
+) -> pa.Array:
     if pa.types.is_binary(target) or pa.types.is_interval(target):
         return evaluate(f"TRY_CAST(value AS {type_name(target)})", text)
     text = pc.utf8_trim_whitespace(text)
     if numbers.is_number(target):
-        return numbers.read_numbers(text, target, spelling)
+        return numbers.read_numbers(text, target, parsing)
     if is_time(target):
-        return times.read_times(text, target, spelling)
+        return times.read_times(text, target, parsing)
     if pa.types.is_boolean(target):
         return pc.less(pc.index_in(pc.ascii_lower(text), pa.array(_TRUE + _FALSE)), len(_TRUE))
     raise UsageError(
@@ -66,11 +62,11 @@ def read_carefully(text: pa.Array, target: pa.DataType, name: str, spelling: Spe
     )
 
 
-def _advice(text: pa.Array, target: pa.DataType, spelling: Spelling) -> Faults:
+def _advice(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> RowErrors:
     if numbers.is_number(target):
-        return numbers.number_advice(text, spelling)
+        return numbers.number_advice(text, parsing)
     if is_time(target):
-        return times.time_advice(text, target, spelling)
+        return times.time_advice(text, target, parsing)
     if pa.types.is_binary(target):
-        return fault_where(np.ones(len(text), bool), r"a byte that is not ASCII is written as \xFF")
+        return error_where(np.ones(len(text), bool), r"a byte that is not ASCII is written as \xFF")
     return None

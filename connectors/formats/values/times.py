@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.values.arrays import (
+from tailrace.connectors.formats.arrays import (
     as_mask,
     concat_text,
     evaluate,
@@ -12,9 +12,9 @@ from tailrace.connectors.formats.values.arrays import (
     only,
     strict_cast,
 )
-from tailrace.connectors.formats.values.faults import Faults, fault_where, first_fault
+from tailrace.connectors.formats.errors import RowErrors, error_where, first_error
 from tailrace.connectors.formats.values.numbers import NUMBER, read_decimals, read_plain_numbers
-from tailrace.connectors.formats.values.spelling import MICROSECONDS_PER_UNIT, Spelling
+from tailrace.connectors.formats.values.parse_options import MICROSECONDS_PER_UNIT, ParseOptions
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.times import EARLIEST, LATEST
 
@@ -38,27 +38,27 @@ _COMPACT_DATE = r"^((?:19|20)\d\d)(\d\d)(\d\d)$"
 _NAMED_MONTHS = "['%d %b %Y', '%d %B %Y', '%b %d %Y', '%B %d %Y']"
 
 
-def read_plain_times(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array | None:
+def read_plain_times(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array | None:
     """The fast way, or None if some value needs `read_times`."""
     if pa.types.is_time(target):
         return None
     if pa.types.is_date(target):
-        return None if spelling.date_format else strict_cast(text, target)
-    if unit := MICROSECONDS_PER_UNIT.get(spelling.timestamp_format or ""):
-        counts = read_plain_numbers(text, pa.int64(), spelling)
+        return None if parsing.date_format else strict_cast(text, target)
+    if unit := MICROSECONDS_PER_UNIT.get(parsing.timestamp_format or ""):
+        counts = read_plain_numbers(text, pa.int64(), parsing)
         return None if counts is None else from_unix(counts, unit).view(target)
-    if spelling.timestamp_format:
+    if parsing.timestamp_format:
         return None
     times = strict_cast(text, _NAIVE)
     times = strict_cast(text, _UTC) if times is None else times
     return None if times is None else times.view(target)
 
 
-def read_times(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
-    if not spelling.counted_times or pa.types.is_timestamp(target):
-        return _read_written_times(text, target, spelling)
-    unit_us = MICROSECONDS_PER_UNIT.get(spelling.timestamp_format or "")
-    is_counted = bool(unit_us) if pa.types.is_time(target) else not spelling.date_format
+def read_times(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array:
+    if not parsing.counted_times or pa.types.is_timestamp(target):
+        return _read_written_times(text, target, parsing)
+    unit_us = MICROSECONDS_PER_UNIT.get(parsing.timestamp_format or "")
+    is_counted = bool(unit_us) if pa.types.is_time(target) else not parsing.date_format
     is_count = matches(text, r"^-?\d{1,18}$") & is_counted
     counts = only(text, is_count).cast(pa.int64())
     if pa.types.is_date(target):
@@ -69,22 +69,22 @@ def read_times(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Ar
         counted = only(counts, (plain >= 0) & (plain < _DAY_US)).view(target)
     if counted.null_count == text.null_count:
         return counted
-    return pc.coalesce(counted, _read_written_times(only(text, ~is_count), target, spelling))
+    return pc.coalesce(counted, _read_written_times(only(text, ~is_count), target, parsing))
 
 
-def _read_written_times(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
+def _read_written_times(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array:
     if pa.types.is_time(target):
         parts = pc.extract_regex(only(text, matches(text, "[:Mm]")), f"^{_CLOCK}$")
         return _time_of_day(parts).view(target)
     if pa.types.is_date(target):
-        if not spelling.date_format:
+        if not parsing.date_format:
             text = pc.replace_substring_regex(text, _COMPACT_DATE, r"\1-\2-\3")
-        times = _read_instants(text, spelling.date_format, spelling.day_first)
+        times = _read_instants(text, parsing.date_format, parsing.day_first)
         # Spreadsheets add midnight to a date. Any other time would be lost.
         midnight = np.asarray(times.fill_null(0)) % _DAY_US == 0
         return only(times, midnight).view(_NAIVE).cast(target)
-    unit = MICROSECONDS_PER_UNIT.get(spelling.timestamp_format or "")
-    times = _read_instants(text, None if unit else spelling.timestamp_format, spelling.day_first)
+    unit = MICROSECONDS_PER_UNIT.get(parsing.timestamp_format or "")
+    times = _read_instants(text, None if unit else parsing.timestamp_format, parsing.day_first)
     if unit:
         counts = read_decimals(text, pa.decimal128(28, 9))
         exact = pc.floor(pc.multiply(counts, pa.scalar(unit, pa.decimal128(7, 0))))
@@ -100,15 +100,15 @@ def from_unix(counts: pa.Array, unit_us: int) -> pa.Array:
     return pc.multiply(only(counts, fits), unit_us)
 
 
-def time_advice(text: pa.Array, target: pa.DataType, spelling: Spelling) -> Faults:
+def time_advice(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> RowErrors:
     if pa.types.is_time(target):
         advice = "a number is in the unit of the option timestamp_format, such as 'unix_micros'"
-        return fault_where(matches(text, r"^\d+$") & spelling.counted_times, advice)
+        return error_where(matches(text, r"^\d+$") & parsing.counted_times, advice)
     is_date = pa.types.is_date(target)
     option = "date_format" if is_date else "timestamp_format"
     everywhere = np.ones(len(text), bool)
-    if written := spelling.date_format if is_date else spelling.timestamp_format:
-        return fault_where(everywhere, f"the option {option} is '{written}'")
+    if written := parsing.date_format if is_date else parsing.timestamp_format:
+        return error_where(everywhere, f"the option {option} is '{written}'")
     clock = "" if is_date else " %H:%M:%S"
     order = (
         f"the order of day and month is not certain: set {option} to a pattern such as "
@@ -120,12 +120,12 @@ def time_advice(text: pa.Array, target: pa.DataType, spelling: Spelling) -> Faul
     )
     unit = f"a number needs {option} = 'unix_seconds', 'unix_millis' or 'unix_micros'"
     other = f"for another spelling, set {option} to a strptime pattern"
-    return first_fault(
+    return first_error(
         [
-            fault_where(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d{4}"), order),
-            fault_where(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d\d"), century),
-            None if is_date else fault_where(matches(text, NUMBER), unit),
-            fault_where(matches(text, r"^\d{4}-\d\d-\d\d") ^ matches(text, r"\d"), other),
+            error_where(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d{4}"), order),
+            error_where(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d\d"), century),
+            None if is_date else error_where(matches(text, NUMBER), unit),
+            error_where(matches(text, r"^\d{4}-\d\d-\d\d") ^ matches(text, r"\d"), other),
         ]
     )
 

@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.connectors.formats.values.scalars import read_carefully, read_plainly, read_scalars
-from tailrace.connectors.formats.values.spelling import Spelling
 
 TIMESTAMP = pa.timestamp("us")
 MONEY = pa.decimal128(10, 2)
-PLAIN = Spelling()
-LOCAL = Spelling(local_numbers=True)
-COMMAS = Spelling(local_numbers=True, decimal_separator=",")
-POINTS = Spelling(local_numbers=True, decimal_separator=".")
-MILLIS = Spelling(timestamp_format="unix_millis")
+PLAIN = ParseOptions()
+LOCAL = ParseOptions(local_numbers=True)
+COMMAS = ParseOptions(local_numbers=True, decimal_separator=",")
+POINTS = ParseOptions(local_numbers=True, decimal_separator=".")
+MILLIS = ParseOptions(timestamp_format="unix_millis")
 
 
 def read(texts, target, spelling=PLAIN):
@@ -62,11 +62,16 @@ def read(texts, target, spelling=PLAIN):
         ("04/Mar/2024", pa.date32(), PLAIN, date(2024, 3, 4)),
         ("March 4, 2024", pa.date32(), PLAIN, date(2024, 3, 4)),
         ("2024-03-04 00:00:00", pa.date32(), PLAIN, date(2024, 3, 4)),
-        ("03/04/2024", pa.date32(), Spelling(day_first=True), date(2024, 4, 3)),
-        ("03/04/24", pa.date32(), Spelling(date_format="%m/%d/%y"), date(2024, 3, 4)),
-        ("4'3 2024 +01", TIMESTAMP, Spelling("%d'%m %Y %z"), datetime(2024, 3, 3, 23)),
+        ("03/04/2024", pa.date32(), ParseOptions(day_first=True), date(2024, 4, 3)),
+        ("03/04/24", pa.date32(), ParseOptions(date_format="%m/%d/%y"), date(2024, 3, 4)),
+        ("4'3 2024 +01", TIMESTAMP, ParseOptions("%d'%m %Y %z"), datetime(2024, 3, 3, 23)),
         ("1:02:03.5 pm", pa.time64("us"), PLAIN, time(13, 2, 3, 500000)),
-        ("-1.5", TIMESTAMP, Spelling("unix_seconds"), datetime(1969, 12, 31, 23, 59, 58, 500000)),
+        (
+            "-1.5",
+            TIMESTAMP,
+            ParseOptions("unix_seconds"),
+            datetime(1969, 12, 31, 23, 59, 58, 500000),
+        ),
     ],
 )
 def test_a_value_reads_the_same_alone_and_beside_a_bad_one(text, target, spelling, expected):
@@ -102,13 +107,13 @@ def test_a_value_reads_the_same_alone_and_beside_a_bad_one(text, target, spellin
         ("03/04/2024", pa.date32(), PLAIN, "date_format"),
         ("03/04/24 10:00", TIMESTAMP, PLAIN, "timestamp_format"),
         ("3/24/24", pa.date32(), PLAIN, "'%m/%d/%y'"),
-        ("3/24/24", pa.date32(), Spelling(date_format="%m/%d/%Y"), "date_format"),
+        ("3/24/24", pa.date32(), ParseOptions(date_format="%m/%d/%Y"), "date_format"),
         ("20122012", pa.date32(), PLAIN, "date_format"),
         ("20240304", TIMESTAMP, PLAIN, "unix_millis"),
         ("2024-02-30", pa.date32(), PLAIN, ""),
         ("2024-03-04 10:00", pa.date32(), PLAIN, ""),
         ("2024-03-04 25:00", TIMESTAMP, PLAIN, ""),
-        ("epoch", TIMESTAMP, Spelling("%Y"), ""),
+        ("epoch", TIMESTAMP, ParseOptions("%Y"), ""),
         ("infinity", TIMESTAMP, PLAIN, ""),
         ("12", pa.time64("us"), PLAIN, ""),
     ],

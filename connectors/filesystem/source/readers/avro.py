@@ -20,16 +20,15 @@ from tailrace.connectors.filesystem.source.readers.decoding import Part
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.missing_columns import refuse_unseen
 from tailrace.connectors.filesystem.status import Status
-from tailrace.connectors.formats.avro.container import (
+from tailrace.connectors.formats.arrays import as_mask, concat_text
+from tailrace.connectors.formats.avro import (
     Block,
     BlockReader,
     Container,
     DamagedBlockError,
     block_reader,
 )
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.values.arrays import as_mask, concat_text
-from tailrace.connectors.formats.values.faults import Decoded, assemble
+from tailrace.connectors.formats.errors import Decoded, FormatError, assemble
 
 _HEADER_BYTES = (64 << 10, 16 << 20)
 _READ_BYTES = 1 << 20
@@ -72,7 +71,7 @@ class AvroPart(Part):
         stored = pa.concat_arrays([part.records for part in parts]) if parts[1:] else self.records
         fields = map(inputs.schema.field, columns)
         schema = pa.schema([f for f in fields if f.name not in in_folders or reader.find(f)])
-        values = reader.columns(stored, schema, inputs.schema.names, inputs.options.spelling)
+        values = reader.columns(stored, schema, inputs.schema.names, inputs.options.parsing)
         return assemble(values, schema, None, np.ones(len(stored), np.bool_))
 
     def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
@@ -81,7 +80,7 @@ class AvroPart(Part):
         byte, record = (pa.array(each).cast(pa.string()) for each in numbers)
         prefix, spelling = (
             f"{self.inputs.url_of(self.name)} block at byte ",
-            self.inputs.options.spelling,
+            self.inputs.options.parsing,
         )
         text = self.reader.shape.read(self.records.take(wanted), pa.string(), "", spelling)
         return concat_text(prefix, byte, " record ", record), text.values

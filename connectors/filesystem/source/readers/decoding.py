@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 
 from tailrace.connectors import WEIGHT, Chunk, Indices, Problems, TailraceError, batch_of
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
-from tailrace.connectors.formats.json.decoder import read_values
-from tailrace.connectors.formats.values.arrays import as_mask
-from tailrace.connectors.formats.values.faults import Decoded
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.arrays import as_mask
+from tailrace.connectors.formats.errors import Decoded
+from tailrace.connectors.formats.values import ParseOptions, read_values
 
 
 @dataclass(eq=False)
@@ -119,7 +118,7 @@ class _Origins:
     def _folder_values(self, field: pa.Field, written: Sequence[str | None]) -> pa.Array:
         texts = written if field.type == pa.string() else [text or None for text in written]
         values, faults = read_values(
-            pa.array(texts, pa.string()), field.type, field.name, Spelling()
+            pa.array(texts, pa.string()), field.type, field.name, ParseOptions()
         )
         if faults is not None and faults.null_count < len(faults):
             first = int(as_mask(faults.is_valid()).argmax())

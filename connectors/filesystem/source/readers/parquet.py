@@ -19,14 +19,13 @@ from tailrace.connectors.filesystem.source.tracking.missing_columns import (
     refuse_unseen,
 )
 from tailrace.connectors.filesystem.status import Status
-from tailrace.connectors.formats.parquet_decoder import decode_rows, rows_as_text
+from tailrace.connectors.formats.arrays import concat_text
+from tailrace.connectors.formats.errors import Decoded
 from tailrace.connectors.formats.sampling import (
     SAMPLED,
     has_mark,
 )
-from tailrace.connectors.formats.values.arrays import concat_text
-from tailrace.connectors.formats.values.columns import fold, locate
-from tailrace.connectors.formats.values.faults import Decoded
+from tailrace.connectors.formats.values import decode_rows, fold, locate, rows_as_text
 
 _MAGIC = b"PAR1"
 _BATCH_BYTES = 16 << 20
@@ -186,9 +185,7 @@ class ParquetPart(Part):
             row_count = sum(len(part.records) for part in parts)
             nullable = pa.schema(zip(self.held, stored.schema.types, strict=True))
             stored = batch_of(list(map(pa.concat_arrays, pieces)), nullable, row_count)
-        return decode_rows(
-            stored, schema, replace(self.inputs.options.spelling, omits_members=True)
-        )
+        return decode_rows(stored, schema, replace(self.inputs.options.parsing, omits_members=True))
 
     def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
         row, count = self.first_row, len(self.records)

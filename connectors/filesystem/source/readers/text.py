@@ -17,15 +17,9 @@ from tailrace.connectors.filesystem.source.readers.decoding import Part
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.filesystem.status import Status
-from tailrace.connectors.formats.layout import (
-    SAMPLE_BYTES,
-    FormatError,
-    Layout,
-    count_lines,
-    line_ends,
-)
-from tailrace.connectors.formats.values.arrays import bytes_of, concat_text, cut, printable
-from tailrace.connectors.formats.values.faults import Decoded
+from tailrace.connectors.formats.arrays import bytes_of, concat_text, cut, printable
+from tailrace.connectors.formats.errors import Decoded, FormatError
+from tailrace.connectors.formats.layout import SAMPLE_BYTES, Layout, count_lines, line_ends
 
 _MIN_READ_BYTES = 64 << 10
 _MAX_READ_BYTES = 16 << 20

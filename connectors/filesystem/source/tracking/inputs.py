@@ -24,15 +24,15 @@ from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.filesystem.source.tracking.rotated_names import RotatedFiles, unstamped
 from tailrace.connectors.filesystem.source.tracking.verification import VerificationSchedule
 from tailrace.connectors.filesystem.status import Status
-from tailrace.connectors.formats.avro.datums import require_avro
-from tailrace.connectors.formats.csv.layout import CsvLayout, csv_layout, header_row
-from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
-from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, UnstructuredDecoder
-from tailrace.connectors.formats.json.layout import json_layout
-from tailrace.connectors.formats.layout import SAMPLE_BYTES, FormatError, Layout, count_lines
+from tailrace.connectors.formats.avro import require_avro
+from tailrace.connectors.formats.csv import CsvLayout, csv_layout, header_row
+from tailrace.connectors.formats.debezium import DebeziumDecoder
+from tailrace.connectors.formats.errors import FormatError
+from tailrace.connectors.formats.json import Decoder, JsonDecoder, UnstructuredDecoder, json_layout
+from tailrace.connectors.formats.layout import SAMPLE_BYTES, Layout, count_lines
 from tailrace.connectors.formats.raw import RAW_TYPES, RawLines
-from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.faults import SPARSE
+from tailrace.connectors.formats.sampling import SPARSE
+from tailrace.connectors.formats.values import fold
 
 ValueT = TypeVar("ValueT")
 

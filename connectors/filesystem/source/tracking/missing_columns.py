@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace.connectors import TailraceError
 from tailrace.connectors.filesystem.files import FileSet
 from tailrace.connectors.filesystem.status import Status
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.sampling import (
     UNSEEN_ADVICE,
     USED_WHOLE,
@@ -18,8 +18,7 @@ from tailrace.connectors.formats.sampling import (
     is_settled,
     wants_every_column,
 )
-from tailrace.connectors.formats.values.columns import fold, locate
-from tailrace.connectors.formats.values.missing_columns import warn_once
+from tailrace.connectors.formats.values import fold, locate, warn_once
 
 ItemT = TypeVar("ItemT")
 ReadNames = Callable[[str, Status], Sequence[str]]

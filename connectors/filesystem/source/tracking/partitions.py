@@ -6,9 +6,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tailrace.connectors.formats.inference import text_type
-from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.faults import INFERRED
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.sampling import INFERRED
+from tailrace.connectors.formats.values import ParseOptions, fold
 
 Partition = dict[str, str | None]
 
@@ -29,6 +28,6 @@ def with_partition_columns(schema: pa.Schema, partitions: Sequence[Partition]) -
     for key in partitions[0]:
         if fold(key) not in map(fold, schema.names) and all(key in each for each in partitions):
             texts = pa.array({each[key] for each in partitions} - {None, ""}, pa.string())
-            kind = text_type(texts, Spelling()) if len(texts) else pa.string()
+            kind = text_type(texts, ParseOptions()) if len(texts) else pa.string()
             schema = schema.append(pa.field(key, kind, metadata={INFERRED: b""}))
     return schema

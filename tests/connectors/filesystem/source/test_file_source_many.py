@@ -26,7 +26,7 @@ from tailrace.connectors.filesystem.source.readers import changes as change_read
 from tailrace.connectors.filesystem.source.tracking import dormancy, inputs, verification
 from tailrace.connectors.formats.csv import grammar
 from tailrace.connectors.formats.csv.layout import csv_layout
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.errors import FormatError
 
 V = {"v": pa.int64()}
 HOUR = 3600

@@ -14,7 +14,7 @@ from support.formats import datum, framed, record_of
 from support.schema_registry import Registry
 from support.soak import in_soak
 from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.options import ValueOptions
 from tailrace.connectors.formats.replay import replay
 from tailrace.dataflow.errors import TailraceError

@@ -12,25 +12,25 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices, Problems, RowRecords
 from tailrace.connectors.api.table import Table
+from tailrace.connectors.formats.arrays import as_mask, matches, only, rows_by_value
 from tailrace.connectors.formats.avro.container import Block, block_reader, blocks_of
 from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.avro.reader import AvroReader, BytesReader, is_only_bytes
 from tailrace.connectors.formats.avro.schema import derive_schema, parse_schema
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.errors import (
+    Column,
+    Decoded,
+    FormatError,
+    assemble,
+    errors_of_parents,
+    first_error,
+)
 from tailrace.connectors.formats.message_options import MessageSourceOptions
 from tailrace.connectors.formats.protobuf import schema as protobuf_schema
 from tailrace.connectors.formats.protobuf.reader import ProtobufReader
 from tailrace.connectors.formats.schemas import framing
 from tailrace.connectors.formats.schemas.record_reader import RecordReader
 from tailrace.connectors.formats.schemas.source import SchemaSource
-from tailrace.connectors.formats.values.arrays import as_mask, matches, only
-from tailrace.connectors.formats.values.faults import (
-    Column,
-    Decoded,
-    assemble,
-    faults_of_parents,
-    first_fault,
-)
 from tailrace.connectors.formats.values.logical_times import millis_taken_for_micros
 from tailrace.dataflow.errors import OptionError, TailraceError, UsageError
 
@@ -90,13 +90,13 @@ class SchemaDecoder:
             present = as_mask(pc.greater(pc.binary_length(messages), 0))
         parts = [part for part in self._parts(only(messages, present)) if len(part.messages)]
         owners = np.concatenate([np.empty(0, np.int64), *(part.messages for part in parts)])
-        values, faults = self._columns(parts, schema)
+        values, errors = self._columns(parts, schema)
         if len(parts) > 1:
             order = np.argsort(owners, kind="stable")
             owners, values = owners[order], [each.take(order) for each in values]
-            faults = None if faults is None else faults.take(order)
+            errors = None if errors is None else errors.take(order)
 
-        by_message = faults_of_parents(faults, owners, len(messages))
+        by_message = errors_of_parents(errors, owners, len(messages))
         bad = np.zeros_like(present) if by_message is None else as_mask(by_message.is_valid())
         kept, records = ~bad[owners], np.flatnonzero(present)
         decoded = assemble(list(map(Column, values)), schema, None, kept)
@@ -111,25 +111,25 @@ class SchemaDecoder:
         self, parts: Sequence[_Part], schema: pa.Schema
     ) -> tuple[list[pa.Array], pa.Array | None]:
         values = [[pa.nulls(0, field.type)] for field in schema]
-        faults = [pa.nulls(0, pa.string())]
+        errors = [pa.nulls(0, pa.string())]
         for part in parts:
             columns = self._read(part, schema)
             for arrays, column in zip(values, columns, strict=True):
                 arrays.append(column.values)
-            found = first_fault([part.stored.faults, *(column.faults for column in columns)])
-            faults.append(pa.nulls(len(part.messages), pa.string()) if found is None else found)
-        joined = pa.concat_arrays(faults)
+            found = first_error([part.stored.errors, *(column.errors for column in columns)])
+            errors.append(pa.nulls(len(part.messages), pa.string()) if found is None else found)
+        joined = pa.concat_arrays(errors)
         arrays = [each[-1] if len(each) <= 2 else pa.concat_arrays(each) for each in values]
         return arrays, None if joined.null_count == len(joined) else joined
 
     def _read(self, part: _Part, schema: pa.Schema) -> list[Column]:
-        reader, stored, spelling = part.reader, part.stored.values, self._options.spelling
+        reader, stored, parsing = part.reader, part.stored.values, self._options.parsing
         if reader is None:
             return [Column(pa.nulls(len(stored), field.type)) for field in schema]
         if self._options.json_unstructured:
-            return [reader.shape.read(stored, pa.string(), "", spelling)] * len(schema)
-        columns = reader.columns(stored, schema, self._table.schema.names, spelling)
-        if self._is_derived and not spelling.timestamp_format and type(reader) is AvroReader:
+            return [reader.shape.read(stored, pa.string(), "", parsing)] * len(schema)
+        columns = reader.columns(stored, schema, self._table.schema.names, parsing)
+        if self._is_derived and not parsing.timestamp_format and type(reader) is AvroReader:
             return list(map(millis_taken_for_micros, columns, schema.names))
         return columns
 
@@ -148,7 +148,7 @@ class SchemaDecoder:
         frames = framing.frames_of(messages, has_indexes=not self._is_avro)
         bare = np.flatnonzero(as_mask(messages.is_valid()) & as_mask(frames.is_null()))
         yield _refused(bare, "it does not start with a zero byte and a schema's id")
-        for frame, rows in framing.rows_by_value(frames):
+        for frame, rows in rows_by_value(frames):
             try:
                 reader = self._reader_of(frame)
             except _UnknownSchema as unknown:  # Never remembered: it may yet be registered.
@@ -177,10 +177,10 @@ class SchemaDecoder:
                 )
         for schema_text, numbered in blocks.items():
             reader, owners = block_reader(schema_text), np.array([row for row, _ in numbered], int)
-            lists, faults = reader.parse_blocks([block for _, block in numbered])
-            if faults is not None:
-                broken = as_mask(faults.is_valid())
-                yield _Part(owners[broken], None, Column(lists.filter(broken), faults.drop_null()))
+            lists, errors = reader.parse_blocks([block for _, block in numbered])
+            if errors is not None:
+                broken = as_mask(errors.is_valid())
+                yield _Part(owners[broken], None, Column(lists.filter(broken), errors.drop_null()))
             counts = np.asarray(pc.list_value_length(lists).fill_null(0))
             yield _Part(np.repeat(owners, counts), reader, Column(lists.flatten()))
 

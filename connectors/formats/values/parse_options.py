@@ -6,7 +6,7 @@ MICROSECONDS_PER_UNIT = {"unix_seconds": 1_000_000, "unix_millis": 1_000, "unix_
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ParseOptions:
     """Where a field is None, a value that could be read in two ways is refused."""
 
     timestamp_format: str | None = None

@@ -6,33 +6,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.json.decoder import read_values
+from tailrace.connectors.formats.arrays import as_mask, evaluate, only, printable, utf8_or_null
+from tailrace.connectors.formats.errors import Column, Decoded, assemble, first_error, unreadable
 from tailrace.connectors.formats.sampling import SAMPLED, has_mark
-from tailrace.connectors.formats.values.arrays import (
-    as_mask,
-    evaluate,
-    only,
-    printable,
-    utf8_or_null,
-)
 from tailrace.connectors.formats.values.columns import fold, locate
-from tailrace.connectors.formats.values.faults import (
-    Column,
-    Decoded,
-    assemble,
-    first_fault,
-    unreadable,
-)
-from tailrace.connectors.formats.values.nesting import rebuild_lists, rebuild_maps
-from tailrace.connectors.formats.values.spelling import Spelling
+from tailrace.connectors.formats.values.nested import read_values, rebuild_lists, rebuild_maps
+from tailrace.connectors.formats.values.parse_options import ParseOptions
 
 _MICROSECONDS_PER_TICK = {"s": 1_000_000, "ms": 1_000, "us": 1}
 
 
-def decode_rows(stored: pa.RecordBatch, schema: pa.Schema, spelling: Spelling) -> Decoded:
+def decode_rows(stored: pa.RecordBatch, schema: pa.Schema, parsing: ParseOptions) -> Decoded:
     """`stored` has a column for each field of `schema`, in its order."""
     columns = [
-        _refusing_rounding(convert(values, field.type, field.name, spelling), values, field)
+        _refusing_rounding(convert(values, field.type, field.name, parsing), values, field)
         for values, field in zip(stored.columns, schema, strict=True)
     ]
     return assemble(columns, schema, None, np.ones(stored.num_rows, bool))
@@ -51,8 +38,8 @@ def _refusing_rounding(column: Column, stored: pa.Array, field: pa.Field) -> Col
     else:
         return column
     is_rounded = as_mask(pc.or_(pc.less(read, written), pc.greater(read, written)))
-    faults = unreadable(_as_text(stored), is_rounded, field.name, target)
-    return Column(column.values, first_fault([column.faults, faults]))
+    errors = unreadable(_as_text(stored), is_rounded, field.name, target)
+    return Column(column.values, first_error([column.errors, errors]))
 
 
 def rows_as_text(stored: pa.RecordBatch) -> pa.Array:
@@ -94,7 +81,7 @@ def plain_type(stored: pa.DataType, *, keeps_null: bool = False) -> pa.DataType:
     return pa.string()
 
 
-def convert(stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling) -> Column:
+def convert(stored: pa.Array, target: pa.DataType, name: str, parsing: ParseOptions) -> Column:
     types = pa.types
     if types.is_dictionary(stored.type):
         stored = stored.dictionary_decode()
@@ -104,22 +91,22 @@ def convert(stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling
     if types.is_null(source):
         return Column(pa.nulls(len(stored), target))
     if types.is_struct(source) and types.is_struct(target):
-        return _convert_structs(stored, target, name, spelling)
+        return _convert_structs(stored, target, name, parsing)
     if types.is_map(source) and types.is_map(target):
         lists = stored.cast(pa.list_(source.field(0)))
         keys, items = lists.flatten().flatten()
         return rebuild_maps(
             lists,
-            convert(keys, target.key_type, f"{name} key", spelling),
-            convert(items, target.item_type, f"{name}[]", spelling),
+            convert(keys, target.key_type, f"{name} key", parsing),
+            convert(items, target.item_type, f"{name}[]", parsing),
             target,
         )
     if _is_list(source) and types.is_list(target):
-        items = convert(stored.flatten(), target.value_type, f"{name}[]", spelling)
+        items = convert(stored.flatten(), target.value_type, f"{name}[]", parsing)
         return rebuild_lists(stored, items, target)
     values = _convert_directly(stored, target)
     if values is None:
-        return _convert_through_text(stored, target, name, spelling)
+        return _convert_through_text(stored, target, name, parsing)
     if values.null_count == stored.null_count:
         return Column(values)
     bad = as_mask(values.is_null()) & as_mask(stored.is_valid())
@@ -127,19 +114,19 @@ def convert(stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling
 
 
 def _convert_structs(
-    stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling
+    stored: pa.Array, target: pa.DataType, name: str, parsing: ParseOptions
 ) -> Column:
     children, names = stored.flatten(), [field.name for field in stored.type]
     held = set(map(fold, names))
     members = [
-        convert(children[locate(field.name, names)], field.type, f"{name}.{field.name}", spelling)
-        if fold(field.name) in held or not spelling.omits_members
+        convert(children[locate(field.name, names)], field.type, f"{name}.{field.name}", parsing)
+        if fold(field.name) in held or not parsing.omits_members
         else Column(pa.nulls(len(stored), field.type))
         for field in target
     ]
     arrays = [member.values for member in members]
     values = pa.StructArray.from_arrays(arrays, fields=list(target), mask=stored.is_null())
-    return Column(values, first_fault(member.faults for member in members))
+    return Column(values, first_error(member.errors for member in members))
 
 
 def _convert_directly(stored: pa.Array, target: pa.DataType) -> pa.Array | None:
@@ -171,11 +158,11 @@ def _convert_directly(stored: pa.Array, target: pa.DataType) -> pa.Array | None:
 
 
 def _convert_through_text(
-    stored: pa.Array, target: pa.DataType, name: str, spelling: Spelling
+    stored: pa.Array, target: pa.DataType, name: str, parsing: ParseOptions
 ) -> Column:
     if pa.types.is_temporal(stored.type):  # Our own text is ISO 8601, whatever the options say.
-        spelling = Spelling()
-    return read_values(_as_text(stored), target, name, spelling)
+        parsing = ParseOptions()
+    return read_values(_as_text(stored), target, name, parsing)
 
 
 def _as_text(stored: pa.Array) -> pa.Array:

@@ -1,5 +1,8 @@
 """Small steps over Arrow arrays that every decoder takes."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
@@ -94,3 +97,12 @@ def strict_cast(values: pa.Array, target: pa.DataType) -> pa.Array | None:
         return values.cast(target)
     except pa.ArrowInvalid:
         return None
+
+
+def rows_by_value(values: pa.Array) -> Iterator[tuple[Any, Indices]]:
+    """Each distinct value but NULL, with the rows that have it."""
+    codes = np.asarray(pc.dictionary_encode(values).indices.fill_null(-1))
+    order = np.argsort(codes, kind="stable")[values.null_count :]
+    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+        if len(rows):
+            yield values[rows[0]].as_py(), rows

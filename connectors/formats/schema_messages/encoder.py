@@ -12,7 +12,7 @@ from google.protobuf.descriptor import Descriptor
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.avro import encoder as avro_encoder
 from tailrace.connectors.formats.avro.schema import derive_schema, parse_schema
-from tailrace.connectors.formats.layout import FormatError
+from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.message_options import MessageSinkOptions
 from tailrace.connectors.formats.protobuf import schema as protobuf_schema
 from tailrace.connectors.formats.protobuf.encoder import DERIVED_NAME, ProtobufEncoder, derive_proto

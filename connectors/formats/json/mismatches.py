@@ -7,20 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.values.arrays import (
-    Mask,
-    as_mask,
-    concat_text,
-    evaluate,
-    matches,
-    only,
-)
-from tailrace.connectors.formats.values.faults import (
+from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, evaluate, matches, only
+from tailrace.connectors.formats.errors import (
     Column,
-    Faults,
-    fault_where,
-    first_fault,
+    FormatError,
+    RowErrors,
+    error_where,
+    first_error,
 )
 
 _ENVELOPE_KEYS = {"schema", "payload", "op", "before", "after", "source", "transaction"}
@@ -37,7 +30,7 @@ _WRAPPER = (
 )
 
 
-class MisfitCheck:
+class MismatchCheck:
     """Refuses an object that has none of the table's columns, but wraps a row that has them.
 
     Any other is a row of NULLs, as in a stream of mixed events. Each object is judged by itself, so
@@ -52,9 +45,9 @@ class MisfitCheck:
         # Most objects are seen to have a key of their own, which spares parsing them again.
         self._is_row = rf"^\s*\{{{_members_pattern(3)}{_key_pattern((own or keys)[:_KEYS_SOUGHT])}"
 
-    def faults(
+    def errors(
         self, objects: pa.Array, fields: Sequence[pa.Field], columns: Sequence[Column]
-    ) -> Faults:
+    ) -> RowErrors:
         """`objects` are valid JSON or NULL, and `columns` were read from them."""
         filled = [
             column.values
@@ -71,9 +64,9 @@ class MisfitCheck:
         objects = only(objects, matches(objects, r"\{[^{]*\{"))
         if objects.null_count == len(objects):
             return None
-        return first_fault([self._envelopes(objects), self._wrappers(objects)])
+        return first_error([self._envelopes(objects), self._wrappers(objects)])
 
-    def strangers(self, objects: pa.Array) -> Faults:
+    def strangers(self, objects: pa.Array) -> RowErrors:
         """Faults for the objects with none of the columns, where each should be a whole row."""
         if self._allows_missing or (objects := self._suspects(objects)) is None:
             return None
@@ -97,7 +90,7 @@ class MisfitCheck:
                 return
             found |= dict.fromkeys(pc.unique(keys.flatten())[:_KEYS_SHOWN].to_pylist())
             # An envelope is a bad row, with a better message.
-            if (faults := self._envelopes(objects)) is not None and faults.null_count < len(faults):
+            if (errors := self._envelopes(objects)) is not None and errors.null_count < len(errors):
                 return
         if found:
             shown = ", ".join(key[:80] for key in list(found)[:_KEYS_SHOWN])
@@ -111,7 +104,7 @@ class MisfitCheck:
         objects = only(objects, ~matches(objects, self._is_row))
         return None if objects.null_count == len(objects) else objects
 
-    def _wrappers(self, objects: pa.Array) -> Faults:
+    def _wrappers(self, objects: pa.Array) -> RowErrors:
         if self._allows_missing:
             return None
         objects = only(objects, ~_has_any(_keys_of(objects), self._keys))
@@ -119,9 +112,9 @@ class MisfitCheck:
             return None
         sought = self._keys[:_KEYS_SOUGHT].to_pylist()
         inside = np.sum([matches(objects, _key_pattern([key])) for key in sought], axis=0)
-        return fault_where(2 * inside > len(sought), _WRAPPER)
+        return error_where(2 * inside > len(sought), _WRAPPER)
 
-    def _envelopes(self, objects: pa.Array) -> Faults:
+    def _envelopes(self, objects: pa.Array) -> RowErrors:
         if not len(self._own_keys):  # The table is made for envelopes.
             return None
         is_suspect = matches(objects, r'"(?:payload|before|after)"')
@@ -138,8 +131,8 @@ class MisfitCheck:
             return has(op, "VARCHAR") & (has(op + 1, "OBJECT") | has(op + 2, "OBJECT"))
 
         is_wrapped = has(6, "VARCHAR") & has(7, "OBJECT")
-        return first_fault(
-            [fault_where(is_event(0) | is_event(3), _DEBEZIUM), fault_where(is_wrapped, _CONNECT)]
+        return first_error(
+            [error_where(is_event(0) | is_event(3), _DEBEZIUM), error_where(is_wrapped, _CONNECT)]
         )
 
 

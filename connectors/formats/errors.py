@@ -10,19 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Chunk, Indices, Problems, RowRecords
-from tailrace.connectors.formats.values.arrays import Mask, as_mask, concat_text, only, spread
+from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, only, spread
+from tailrace.connectors.formats.sampling import INFERRED
 from tailrace.dataflow.changes.revisions import Revisions
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.plan.schemas import batch_of
 
-Faults: TypeAlias = "pa.Array | None"
+RowErrors: TypeAlias = "pa.Array | None"
 """None when no row is bad."""
 
-INFERRED = b"tailrace.inferred"
-"""A key in the metadata of a field whose type came from a sample."""
-
-SPARSE = b"tailrace.sparse"
-"""Likewise, of a field that some of the table's files lack."""
 
 ENCODING_ADVICE = "; if the input has another encoding, set the option 'encoding'"
 NOT_UTF8 = f"not valid UTF-8{ENCODING_ADVICE}"
@@ -31,7 +27,7 @@ _VALUE_LENGTH_SHOWN = 80
 
 class Column(NamedTuple):
     values: pa.Array
-    faults: Faults = None
+    errors: RowErrors = None
 
 
 @dataclass(frozen=True)
@@ -68,27 +64,27 @@ class Decoded:
     """The text of each of `records`, where that is only a part of its line or message."""
 
 
-def fault_where(bad: Mask, reason: str) -> Faults:
+def error_where(bad: Mask, reason: str) -> RowErrors:
     return pc.if_else(bad, reason, pa.scalar(None, pa.string())) if bad.any() else None
 
 
-def first_fault(candidates: Iterable[Faults]) -> Faults:
-    found = [faults for faults in candidates if faults is not None]
+def first_error(candidates: Iterable[RowErrors]) -> RowErrors:
+    found = [errors for errors in candidates if errors is not None]
     return pc.coalesce(*found) if found else None
 
 
-def faults_of_parents(item_faults: Faults, parents: Indices, length: int) -> Faults:
+def errors_of_parents(item_errors: RowErrors, parents: Indices, length: int) -> RowErrors:
     """Give each list or record the fault of its first bad item."""
-    if item_faults is None:
+    if item_errors is None:
         return None
-    items = np.flatnonzero(as_mask(item_faults.is_valid()))
+    items = np.flatnonzero(as_mask(item_errors.is_valid()))
     rows, firsts = np.unique(parents[items], return_index=True)
-    return spread(item_faults.take(items[firsts]), rows, length)
+    return spread(item_errors.take(items[firsts]), rows, length)
 
 
 def unreadable(
-    text: pa.Array, bad: Mask, name: str, target: pa.DataType, advice: Faults = None
-) -> Faults:
+    text: pa.Array, bad: Mask, name: str, target: pa.DataType, advice: RowErrors = None
+) -> RowErrors:
     """Name the column, value and type in each bad row."""
     rows = np.flatnonzero(bad)
     if not len(rows):
@@ -102,29 +98,33 @@ def unreadable(
 
 
 def assemble(
-    columns: Sequence[Column], schema: pa.Schema, record_faults: Faults, present: Mask
+    columns: Sequence[Column], schema: pa.Schema, record_errors: RowErrors, present: Mask
 ) -> Decoded:
     """Part the good rows from the bad, and leave out those that are not `present`."""
-    column_faults = map(with_inference_advice, columns, schema)
-    faults = first_fault([record_faults, *column_faults])
+    column_errors = map(with_inference_advice, columns, schema)
+    errors = first_error([record_errors, *column_errors])
     records = np.flatnonzero(present)
     good, problems = present, None
-    if faults is not None and (bad := as_mask(faults.is_valid()) & present).any():
+    if errors is not None and (bad := as_mask(errors.is_valid()) & present).any():
         good = present & ~bad
-        problems = Problems(np.flatnonzero(bad[records]), only(faults, bad).drop_null())
+        problems = Problems(np.flatnonzero(bad[records]), only(errors, bad).drop_null())
     arrays = [column.values for column in columns]
     if not good.all():
         arrays = [values.filter(good) for values in arrays]
     return Decoded(batch_of(arrays, schema, int(np.count_nonzero(good))), problems, records)
 
 
-def with_inference_advice(column: Column, field: pa.Field) -> Faults:
-    if column.faults is None or INFERRED not in (field.metadata or {}):
-        return column.faults
+def with_inference_advice(column: Column, field: pa.Field) -> RowErrors:
+    if column.errors is None or INFERRED not in (field.metadata or {}):
+        return column.errors
     advice = " (the type was inferred from a sample; declare the table's columns to choose another)"
-    return concat_text(column.faults, advice)
+    return concat_text(column.errors, advice)
 
 
 @cache
 def type_name(target: pa.DataType) -> str:
     return duck.type_name(target)
+
+
+class FormatError(Exception):
+    """A fault of a whole file. The reader adds the file's name."""

@@ -3,17 +3,23 @@
 import re
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tailrace.connectors.formats.debezium.codings import BASE64_TEXT
-from tailrace.connectors.formats.debezium.events import whole_numbers
-from tailrace.connectors.formats.debezium.options import DebeziumOptions, encodings_of
+from tailrace.connectors.formats.arrays import evaluate, matches
+from tailrace.connectors.formats.debezium.codings import BASE64_TEXT, fields_of
+from tailrace.connectors.formats.debezium.events import Events, whole_numbers
 from tailrace.connectors.formats.debezium.placeholders import without_placeholders
 from tailrace.connectors.formats.debezium.values import coded_as, item_type
-from tailrace.connectors.formats.json.decoder import member_texts
-from tailrace.connectors.formats.layout import FormatError
-from tailrace.connectors.formats.values.arrays import evaluate, matches
+from tailrace.connectors.formats.errors import FormatError
+from tailrace.connectors.formats.inference.json import schema_of_objects
+from tailrace.connectors.formats.inference.types import (
+    inferred_schema,
+)
+from tailrace.connectors.formats.json.layout import json_layout
+from tailrace.connectors.formats.options import DebeziumOptions, DecodingOptions, encodings_of
 from tailrace.connectors.formats.values.columns import fold
 from tailrace.connectors.formats.values.logical_times import infinity_signs
+from tailrace.connectors.formats.values.nested import member_texts
 
 _WORD = r"^(?:[A-Z]?[a-z]+|[A-Z]+|[a-z0-9]*)$"
 _ID_NAME = re.compile(r"(?:^|_)(?i:id)$|[a-z]Id$")
@@ -73,3 +79,19 @@ def _doubt(field: pa.Field, text: pa.Array) -> tuple[str, str] | None:
         if 2 * ((seconds > _SECONDS_1980) & (seconds < _SECONDS_2100)).sum() >= len(counts):
             return "a timestamp", unit
     return ("a time", "micros") if is_named else None
+
+
+def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
+    """None if no event in the file has an `after`."""
+    layout = json_layout(head, final, pa.schema([]), options)
+    if layout is None:
+        return None
+    events = Events.parse(layout.sample(head, final))
+    rows = events.after.drop_null()
+    for text in pc.unique(events.schema_fields).drop_null().to_pylist()[::-1]:
+        if fields := fields_of(text):
+            return inferred_schema(list(fields), [coded.shape.plain for coded in fields.values()])
+    if not len(rows):
+        return None
+    schema = schema_of_objects(rows, options)
+    return with_debeziums_types(schema, rows, bool(events.is_debeziums.any()), options)

@@ -1,0 +1,1 @@
+"""Decodes and encodes Avro and Protobuf messages, with or without a schema registry."""
