@@ -52,7 +52,7 @@ class _Watch:
         state, running = driver.state, driver.state.attempt
         if not isinstance(running, Execution) or state.status is not Status.RUNNING:
             return
-        if running.ending or driver.editing.locked() or now < self._due_at:
+        if running.ending or driver.is_locked or now < self._due_at:
             return
         sample = self._sample(running, driver.progress, now)
         if decision := sample and self._policy.decide(sample):

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from tailrace.controller.driver.effects import EffectExecutor
@@ -57,12 +58,11 @@ class Driver:
         self.store, self.storage = executor.store, executor.storage
         self.housekeeping = Housekeeping(stored.name, executor.store, executor.storage)
         self.is_being_deleted = False
-        """Its row may be gone, so it must stay at rest."""
+        """Set by `delete_rows`. Its row may be gone, so it must not start again."""
         self.is_closed = False
-        self.editing = asyncio.Lock()
-        """Held through the steps of an update."""
         self.sinks_checked = SinksChecked()
         """The latest answer about an update's sinks."""
+        self._lock = asyncio.Lock()
         self._is_served = stored.is_served
         self._executor = executor
         self._scheduler = scheduler
@@ -73,6 +73,15 @@ class Driver:
         self._alarm: asyncio.Handle = self._loop.call_soon(self._catch_up)
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether an update or a deletion is under way."""
+        return self._lock.locked()
+
+    def locked(self) -> AbstractAsyncContextManager[None]:
+        """Keep other updates and deletions out, through the several steps of one."""
+        return self._lock
 
     def begin(self) -> None:
         self._catch_up()
@@ -114,7 +123,13 @@ class Driver:
 
     async def until_terminal(self) -> None:
         """Until the database knows of it too, or has failed to."""
-        await self.until(lambda state: state.rest is not None and not state.saving.in_flight)
+        await self.until(lambda state: state.is_terminal and not state.saving.in_flight)
+
+    async def delete_rows(self, housekeeping_seconds: float) -> None:
+        """Delete a stopped pipeline from the metadata database. Safe to repeat."""
+        self.is_being_deleted = True
+        await self.housekeeping.finish(housekeeping_seconds)
+        await run_in_own_thread(self.store.delete)
 
     def abandon(self) -> None:
         """Another controller has the pipeline now, or has deleted it."""

@@ -10,28 +10,29 @@ from tailrace.controller.protocol.events import (
     Restart,
     Start,
     Stop,
-    StopMode,
     Suspend,
     Trigger,
 )
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Branch, Cause, Intent, Settings, Status
-from tailrace.controller.protocol.transitions import Step, drop_attempt, replace_attempt, rest
+from tailrace.controller.protocol.transitions import Step, drop_attempt, replace_attempt, terminate
 
 
 def refusal(state: Pipeline, command: Command) -> str | None:
     """Why the command would do nothing, if that is not what its sender wants anyway."""
     match command:
-        case Start(branch=None) if state.rest is Status.FAILED:
+        case Start(branch=None) if state.terminal_status is Status.FAILED:
             return "Mend the cause, then restart it or change its settings."
-        case Start(branch=Branch()) if state.rest is None:
+        case Start(branch=Branch()) if not state.is_terminal:
             return "Stop it before rewinding it."
-        case Stop(StopMode.DRAIN) if state.rest in (Status.STOPPED, Status.FAILED):
+        case Stop(Intent.DRAIN) if state.terminal_status in (Status.STOPPED, Status.FAILED):
             return "Only a running pipeline can be drained."
         case Trigger() if state.settings.schedule is None:
             return "Only a pipeline with a schedule has runs. Give it one with `update --schedule`."
-        case Trigger() if state.intent is not Intent.RUN and state.rest is not Status.FAILED:
+        case Trigger() if (
+            state.intent is not Intent.RUN and state.terminal_status is not Status.FAILED
+        ):
             return "Start it first."
     return None
 
@@ -42,12 +43,12 @@ def apply(state: Pipeline, command: Command) -> Step:
     match command:
         case Start(branch):
             return wake(state, branch), []
-        case Stop(mode):
-            return _stop(state, mode)
+        case Stop(intent):
+            return _stop(state, intent)
         case Restart(force):
             state = wake(state, None)
             if state.attempt is not None and force:
-                return drop_attempt(replace(state, passing=Status.RESTARTING))
+                return drop_attempt(replace(state, transient_status=Status.RESTARTING))
             return replace_attempt(replace(state, retry_at=0.0), Status.RESTARTING)
         case Reconfigure(settings):
             return _reconfigure(state, settings)
@@ -61,29 +62,35 @@ def apply(state: Pipeline, command: Command) -> Step:
 
 
 def wake(state: Pipeline, branch: Branch | None) -> Pipeline:
-    if state.rest is not None:
-        if branch is not None or state.rest is Status.FAILED:
+    if state.is_terminal:
+        if branch is not None or state.terminal_status is Status.FAILED:
             state = runs.ask(state, Cause.REWIND if branch else Cause.RECOVERY)
         settings = replace(state.settings, branch=branch)
-        state = replace(state, settings=settings, rest=None, passing=Status.SCHEDULING, error=None)
+        state = replace(
+            state,
+            settings=settings,
+            terminal_status=None,
+            transient_status=Status.SCHEDULING,
+            error=None,
+        )
         state = replace(state, failures_in_a_row=0, retry_at=0.0)
     elif state.intent is not Intent.RUN:
-        state = replace(state, passing=Status.RESTARTING)
+        state = replace(state, transient_status=Status.RESTARTING)
     return replace(state, intent=Intent.RUN)
 
 
-def _stop(state: Pipeline, mode: StopMode) -> Step:
-    if state.rest is not None:
-        may_settle = mode is StopMode.FOR_DELETION or (
-            mode is StopMode.GRACEFUL and state.rest is not Status.FAILED
+def _stop(state: Pipeline, intent: Intent) -> Step:
+    if state.is_terminal:
+        may_recommit = intent is Intent.DELETE or (
+            intent is Intent.STOP and state.terminal_status is not Status.FAILED
         )
-        if not (state.has_pending_commit and may_settle):
+        if not (state.has_pending_commit and may_recommit):
             return state, []
         state = wake(state, None)
-    if mode is StopMode.IMMEDIATE:
-        return rest(state, Status.STOPPED)
-    intent = Intent.DRAIN if mode is StopMode.DRAIN else Intent.STOP
-    return replace(state, intent=intent, rescale_to=None), []
+    if intent in (Intent.STOP_IMMEDIATELY, Intent.FORCE_DELETE):
+        return terminate(state, Status.STOPPED)
+    kept = Intent.STOP if intent is Intent.DELETE else intent
+    return replace(state, intent=kept, rescale_to=None), []
 
 
 def _reconfigure(state: Pipeline, settings: Settings) -> Step:
@@ -92,10 +99,10 @@ def _reconfigure(state: Pipeline, settings: Settings) -> Step:
         state = runs.reschedule(replace(state, settings=settings))
         if before.schedule is None and state.attempt is not None:
             state = runs.ask(state, Cause.UPDATE)
-        if state.rest is Status.FINISHED and settings.schedule is not None:
+        if state.terminal_status is Status.FINISHED and settings.schedule is not None:
             return wake(state, None), []
         state = replace(state, settings=before)
-    if state.rest is Status.FAILED and settings != before:
+    if state.terminal_status is Status.FAILED and settings != before:
         return wake(replace(state, settings=settings), None), []
     rescale_to = None
     is_resized = settings.parallelism != before.parallelism
@@ -109,6 +116,8 @@ def _reconfigure(state: Pipeline, settings: Settings) -> Step:
     if ends_otherwise and isinstance(state.attempt, Execution):
         state = replace(state, attempt=execution.halt(state.attempt))
     if is_resized or ends_otherwise or settings.plan != before.plan:
-        is_starting = state.passing is Status.SCHEDULING and state.status is Status.SCHEDULING
+        is_starting = (
+            state.transient_status is Status.SCHEDULING and state.status is Status.SCHEDULING
+        )
         return replace_attempt(state, Status.SCHEDULING if is_starting else Status.RESTARTING)
     return state, []

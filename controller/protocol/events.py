@@ -1,9 +1,8 @@
 """What can happen to a pipeline."""
 
-import enum
 from dataclasses import dataclass
 
-from tailrace.controller.protocol.records import Branch, Record, Settings
+from tailrace.controller.protocol.records import Branch, Intent, Record, Settings
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import Deploy, Failure, Job, Report
 
@@ -22,17 +21,11 @@ class Start:
     branch: Branch | None = None
 
 
-class StopMode(enum.Enum):
-    GRACEFUL = enum.auto()
-    DRAIN = enum.auto()
-    IMMEDIATE = enum.auto()
-    FOR_DELETION = enum.auto()
-    """Graceful, and even a failed pipeline first commits what its last checkpoint owes."""
-
-
 @dataclass(frozen=True)
 class Stop:
-    mode: StopMode = StopMode.GRACEFUL
+    """A command to stop, in the way that the intent says. Any intent but RUN will do."""
+
+    intent: Intent = Intent.STOP
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,10 @@ OPENING_SECONDS = 5.0
 
 
 class Ending(enum.Enum):
+    """Why an attempt's next checkpoint is its last."""
+
     HALT = enum.auto()
-    """Sources stop at a barrier, and no window closes for it."""
-    DRAIN = enum.auto()
-    """Sources stop at a barrier, and every window closes before it."""
+    """The controller has ordered it, for a stop, a restart, a rescale or an update."""
     END_OF_INPUT = enum.auto()
     CAUGHT_UP = enum.auto()
     """A scheduled run has read what was new. Its windows stay open."""
@@ -95,11 +95,11 @@ def begin(ready: Startup, now: float) -> Step:
     )
 
 
-def end(state: Execution, ending: Ending) -> Execution:
+def end(state: Execution, ending: Ending, *, closes_windows: bool = False) -> Execution:
     """Make the next checkpoint the last. The first reason for ending stands."""
     if state.ending is not None:
         return state
-    halting = replace(state.checkpoints, halting=True, closes_windows=ending is Ending.DRAIN)
+    halting = replace(state.checkpoints, halting=True, closes_windows=closes_windows)
     return replace(state, checkpoints=halting, ending=ending)
 
 
@@ -125,8 +125,7 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
         elif all(table.ended for table in state.tables.values()):
             state = end(state, Ending.END_OF_INPUT)
         elif all(table.ended or name in state.cut_off for name, table in state.tables.items()):
-            state = end(state, Ending.END_OF_INPUT)
-            state = replace(state, checkpoints=replace(state.checkpoints, closes_windows=True))
+            state = end(state, Ending.END_OF_INPUT, closes_windows=True)
     elif isinstance(state.checkpoints.phase, Waiting):  # The last barrier awaits a ReadNow.
         answers = [each for each in _progress_in(event) if each.HasField("read_now")]
         state, instructions = _advance(state, _recorded(state, answers), now)

@@ -8,7 +8,7 @@ from tailrace.controller.protocol.instructions import BeginAttempt, Claim, Log, 
 from tailrace.controller.protocol.pipeline import Beginning, Capacity, Pipeline
 from tailrace.controller.protocol.records import Intent, Status
 from tailrace.controller.protocol.startup import Startup
-from tailrace.controller.protocol.transitions import Step, replace_attempt, rest
+from tailrace.controller.protocol.transitions import Step, replace_attempt, terminate
 
 # The slots and memory that it takes to commit what a stop owes.
 _TO_COMMIT = (1, 0)
@@ -17,15 +17,15 @@ _TO_COMMIT = (1, 0)
 def finish_stopping(state: Pipeline) -> Step:
     """With no attempt under way, a stop waits only for the commit that is owed."""
     is_under_way = isinstance(state.attempt, Startup | Execution)
-    if state.rest is not None or state.intent is not Intent.STOP or is_under_way:
+    if state.is_terminal or state.intent is not Intent.STOP or is_under_way:
         return state, []
     if not state.has_pending_commit:
-        return rest(state, Status.STOPPED)
+        return terminate(state, Status.STOPPED)
     # Until the claim is the stop's own, what is lacking is room for the whole pipeline.
     claimed = (state.capacity.claim.slot_count, state.capacity.claim.slot_bytes)
     if claimed != _TO_COMMIT or state.now < state.patience_deadline:
         return state, []
-    state, instructions = rest(state, Status.STOPPED)
+    state, instructions = terminate(state, Status.STOPPED)
     note = "No worker is free to commit the last checkpoint. The next start will."
     return state, [*instructions, Log("warning", note)]
 
@@ -36,7 +36,9 @@ def rescale(state: Pipeline) -> Step:
         return state, []
     if capacity.slots:
         settings = replace(state.settings, parallelism=target)
-        state = replace(state, settings=settings, rescale_to=None, passing=Status.RESCALING)
+        state = replace(
+            state, settings=settings, rescale_to=None, transient_status=Status.RESCALING
+        )
         return replace_attempt(state, Status.RESCALING)
     if state.now >= state.patience_deadline:
         return abandon_rescale(state, f"it needs {capacity.lacking}")
@@ -69,7 +71,7 @@ def claim(state: Pipeline) -> Step:
     old, attempt = state.capacity.claim, state.attempt
     memory_bytes = state.settings.memory_bytes
     if (
-        state.rest is not None
+        state.is_terminal
         or state.is_suspended
         or (state.is_between_runs and not state.cause_to_run)
     ):
@@ -111,7 +113,7 @@ def begin(state: Pipeline) -> Step:
 
 
 def may_run(state: Pipeline) -> bool:
-    is_wanted = state.rest is None and not (state.is_suspended or state.is_between_runs)
+    is_wanted = not state.is_terminal and not (state.is_suspended or state.is_between_runs)
     return is_wanted and state.now >= state.retry_at and bool(state.capacity.slots)
 
 

@@ -44,14 +44,12 @@ from tailrace.controller.protocol.transitions import (
     drop_attempt,
     fail,
     replace_attempt,
-    rest,
+    terminate,
 )
 from tailrace.protos.checkpoint_pb2 import Snapshot
 from tailrace.protos.control_pb2 import Failure, Job
 
 SAVE_RETRY_SECONDS = 1.0
-
-_ENDING_BY_INTENT = {Intent.STOP: Ending.HALT, Intent.DRAIN: Ending.DRAIN}
 
 
 def step(before: Pipeline, event: Event) -> Step:
@@ -93,7 +91,7 @@ def react(state: Pipeline, event: Event) -> Step:
         case LaunchFailed(reason) if state.spread.is_moving and attempt is not None:
             state = replace(state, spread=spreading.give_up(state.spread, state.now))
             return state, [Log("warning", f"A further worker did not start: {reason}.")]
-        case LaunchFailed(reason) if attempt is None and state.rest is None:
+        case LaunchFailed(reason) if attempt is None and not state.is_terminal:
             return fail(state, Failure(message=f"A worker did not start: {reason}."))
         case WorkerLeaving(worker) if worker in workers:
             state, instructions = replace_attempt(state, Status.RESTARTING)
@@ -119,7 +117,7 @@ def _save_ended(state: Pipeline, event: SaveEnded) -> Step:
     if event.failure is None:
         return replace(state, saving=Saving(event.record)), []
     state = replace(state, saving=Saving(None, retry_at=state.now + SAVE_RETRY_SECONDS))
-    if event.failure.kind == Failure.FATAL and state.rest is None:
+    if event.failure.kind == Failure.FATAL and not state.is_terminal:
         return fail(state, event.failure)
     return state, []
 
@@ -159,14 +157,14 @@ def _drive_attempt(state: Pipeline, event: Event) -> Step:
 def _drive_startup(state: Pipeline, before: Startup, event: Event) -> Step:
     attempt, instructions = startup.step(before, event)
     state = replace(state, attempt=attempt)
-    is_settling = attempt.phase is startup.Phase.SETTLING
+    is_recommitting = attempt.phase is startup.Phase.RECOMMITTING
     if isinstance(event, Reported) and event.report.HasField("still_committing"):
         state = replace(state, attempt_since=state.now)
-    if not is_settling and before.phase is not startup.Phase.FOUNDING:
+    if not is_recommitting and before.phase is not startup.Phase.INITIAL_CHECKPOINT:
         state = replace(state, has_pending_commit=False)
     # Nothing has been read, so only the owed commit is worth waiting for.
     is_unwanted = state.intent is Intent.STOP or not attempt.is_for(state.settings)
-    if is_unwanted and not is_settling:
+    if is_unwanted and not is_recommitting:
         return drop_attempt(state)
     if attempt.phase is not startup.Phase.READY:
         return state, instructions
@@ -177,8 +175,9 @@ def _drive_startup(state: Pipeline, before: Startup, event: Event) -> Step:
 
 
 def _drive_execution(state: Pipeline, attempt: Execution, event: Event) -> Step:
-    if ending := _ENDING_BY_INTENT.get(state.intent):
-        attempt = execution.end(attempt, ending)
+    is_draining = state.intent is Intent.DRAIN
+    if state.intent is not Intent.RUN:
+        attempt = execution.end(attempt, Ending.HALT, closes_windows=is_draining)
     phase_before, latest_before = attempt.checkpoints.phase, attempt.checkpoints.latest
     attempt, instructions = execution.step(attempt, event, state.settings, state.now)
     state, phase = replace(state, attempt=attempt), attempt.checkpoints.phase
@@ -190,14 +189,14 @@ def _drive_execution(state: Pipeline, attempt: Execution, event: Event) -> Step:
         case coordinator.GaveUp(reason):
             state, more = fail(state, Failure(message=reason))
         case coordinator.Halted() if attempt.ending is Ending.END_OF_INPUT:
-            state, more = rest(state, Status.FINISHED)
+            state, more = terminate(state, Status.FINISHED)
         case coordinator.Halted() if attempt.ending is Ending.CAUGHT_UP:
             state, cancels = drop_attempt(state)
             state, more = runs.succeed(state)
             instructions += cancels
-        case coordinator.Halted() if attempt.ending is _ENDING_BY_INTENT.get(state.intent):
-            state, more = rest(state, Status.STOPPED)
-        case coordinator.Halted():
+        case coordinator.Halted() if is_draining and attempt.checkpoints.closes_windows:
+            state, more = terminate(state, Status.STOPPED)
+        case coordinator.Halted():  # The gate then finishes a stop, or begins the next attempt.
             state, more = drop_attempt(state)
         case _:
             more = []

@@ -8,11 +8,11 @@ import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tailrace.controller.protocol.records import AT_REST, Status
+from tailrace.controller.protocol.records import TERMINAL_STATUSES, Status
 
 
 @dataclass(frozen=True)
-class Peer:
+class ControllerInfo:
     id: str
     is_live: bool
     """Its lease has not run out."""
@@ -26,16 +26,16 @@ class Peer:
 
 
 @dataclass(frozen=True)
-class Holding:
+class Assignment:
     pipeline: str
     name: str
     status: Status
     controller: str | None
     owner: str
-    """The token of the last take. Blank if there has been none."""
+    """The token of the last takeover. Blank if there has been none."""
 
 
-class Ground(enum.Enum):
+class Reason(enum.Enum):
     """Why a pipeline may be taken, which the database checks again."""
 
     GIVEN = enum.auto()
@@ -45,15 +45,15 @@ class Ground(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Take:
-    holding: Holding
-    ground: Ground
+class Takeover:
+    assignment: Assignment
+    reason: Reason
 
 
 @dataclass(frozen=True)
 class Moves:
     lost: list[str]
-    takes: list[Take]
+    takeovers: list[Takeover]
     ends_balancing: bool
 
 
@@ -64,23 +64,27 @@ class Load:
     total: int = 0
 
 
-def loads(peers: Sequence[Peer], holdings: Sequence[Holding]) -> dict[str, Load]:
-    found = {peer.id: Load() for peer in peers}
-    for holding in holdings:
-        if holding.controller in found:
-            found[holding.controller] = _with(found[holding.controller], holding)
+def loads(
+    controllers: Sequence[ControllerInfo], assignments: Sequence[Assignment]
+) -> dict[str, Load]:
+    found = {peer.id: Load() for peer in controllers}
+    for assignment in assignments:
+        if assignment.controller in found:
+            found[assignment.controller] = _with(found[assignment.controller], assignment)
     return found
 
 
-def least_loaded(peers: Sequence[Peer], holdings: Sequence[Holding]) -> str | None:
-    return _lightest(loads([peer for peer in peers if peer.is_fresh], holdings))
+def least_loaded(
+    controllers: Sequence[ControllerInfo], assignments: Sequence[Assignment]
+) -> str | None:
+    return _lightest(loads([peer for peer in controllers if peer.is_fresh], assignments))
 
 
 def decide(
     me: str,
     held: Mapping[str, str],
-    peers: Sequence[Peer],
-    holdings: Sequence[Holding],
+    controllers: Sequence[ControllerInfo],
+    assignments: Sequence[Assignment],
     *,
     cooling_seconds: float,
     may_judge: bool,
@@ -90,57 +94,66 @@ def decide(
     A controller that has itself been cut off may not judge others' silence: after an outage of the
     database, the first one back would take everything.
     """
-    owners = {holding.pipeline: holding.owner for holding in holdings}
+    owners = {assignment.pipeline: assignment.owner for assignment in assignments}
     lost = [pipeline for pipeline, token in held.items() if owners.get(pipeline) != token]
-    takes = [
-        Take(holding, Ground.GIVEN)
-        for holding in holdings
-        if holding.controller == me and held.get(holding.pipeline) != holding.owner
+    takeovers = [
+        Takeover(assignment, Reason.GIVEN)
+        for assignment in assignments
+        if assignment.controller == me and held.get(assignment.pipeline) != assignment.owner
     ]
-    live = [peer for peer in peers if peer.is_live]
-    load = loads([peer for peer in live if peer.is_fresh], holdings)
+    live = [peer for peer in controllers if peer.is_live]
+    load = loads([peer for peer in live if peer.is_fresh], assignments)
     if me not in load:
-        return Moves(lost, takes, ends_balancing=False)
-    for take, heir in inherit(holdings, {peer.id for peer in live}, load):
-        if heir == me and (may_judge or take.holding.controller is None):
-            takes.append(take)
+        return Moves(lost, takeovers, ends_balancing=False)
+    for takeover, receiver in inherit(assignments, {peer.id for peer in live}, load):
+        if receiver == me and (may_judge or takeover.assignment.controller is None):
+            takeovers.append(takeover)
     joiners = {peer.id for peer in live if peer.id in load and not peer.has_balanced}
     has_cooled = min(peer.seconds_since_joining for peer in live) >= cooling_seconds
     balances = me in joiners and has_cooled and may_judge
     if balances:
-        takes += [take for take, heir in share_out(holdings, joiners, load) if heir == me]
-    return Moves(lost, takes, balances)
+        takeovers += [
+            takeover
+            for takeover, receiver in share_out(assignments, joiners, load)
+            if receiver == me
+        ]
+    return Moves(lost, takeovers, balances)
 
 
 def inherit(
-    holdings: Sequence[Holding], live: set[str], load: dict[str, Load]
-) -> list[tuple[Take, str]]:
+    assignments: Sequence[Assignment], live: set[str], load: dict[str, Load]
+) -> list[tuple[Takeover, str]]:
     moves = []
-    for holding in sorted(holdings, key=lambda each: (each.status in AT_REST, each.name)):
-        is_uncollected = not holding.owner and holding.controller not in load
-        if (is_uncollected or holding.controller not in live) and (heir := _lightest(load)):
-            load[heir] = _with(load[heir], holding)
-            ground = Ground.GIVEN if is_uncollected else Ground.ORPHANED
-            moves.append((Take(holding, ground), heir))
+    for assignment in sorted(
+        assignments, key=lambda each: (each.status in TERMINAL_STATUSES, each.name)
+    ):
+        is_uncollected = not assignment.owner and assignment.controller not in load
+        if (is_uncollected or assignment.controller not in live) and (receiver := _lightest(load)):
+            load[receiver] = _with(load[receiver], assignment)
+            reason = Reason.GIVEN if is_uncollected else Reason.ORPHANED
+            moves.append((Takeover(assignment, reason), receiver))
     return moves
 
 
 def share_out(
-    holdings: Sequence[Holding], joiners: set[str], load: dict[str, Load]
-) -> list[tuple[Take, str]]:
-    waiting: dict[str, list[Holding]] = {controller: [] for controller in load}
-    for holding in sorted(holdings, key=lambda each: each.name):
-        if holding.status is Status.WAITING and holding.controller in waiting:
-            waiting[holding.controller].append(holding)
+    assignments: Sequence[Assignment], joiners: set[str], load: dict[str, Load]
+) -> list[tuple[Takeover, str]]:
+    waiting: dict[str, list[Assignment]] = {controller: [] for controller in load}
+    for assignment in sorted(assignments, key=lambda each: each.name):
+        if assignment.status is Status.WAITING and assignment.controller in waiting:
+            waiting[assignment.controller].append(assignment)
     moves = []
     while donors := [controller for controller in load if waiting[controller]]:
         donor = max(donors, key=lambda controller: (load[controller], controller))
-        heir = min(joiners, key=lambda controller: (load[controller], controller))
-        if load[donor].active - load[heir].active < 2:
+        receiver = min(joiners, key=lambda controller: (load[controller], controller))
+        if load[donor].active - load[receiver].active < 2:
             break
-        holding = waiting[donor].pop()
-        load[donor], load[heir] = _with(load[donor], holding, -1), _with(load[heir], holding)
-        moves.append((Take(holding, Ground.WAITING), heir))
+        assignment = waiting[donor].pop()
+        load[donor], load[receiver] = (
+            _with(load[donor], assignment, -1),
+            _with(load[receiver], assignment),
+        )
+        moves.append((Takeover(assignment, Reason.WAITING), receiver))
     return moves
 
 
@@ -148,6 +161,6 @@ def _lightest(load: Mapping[str, Load]) -> str | None:
     return min(load, key=lambda controller: (load[controller], controller), default=None)
 
 
-def _with(load: Load, holding: Holding, count: int = 1) -> Load:
-    active = load.active + count * (holding.status not in AT_REST)
+def _with(load: Load, assignment: Assignment, count: int = 1) -> Load:
+    active = load.active + count * (assignment.status not in TERMINAL_STATUSES)
     return replace(load, active=active, total=load.total + count)

@@ -7,7 +7,7 @@ from tailrace.controller.protocol import coordinator
 from tailrace.controller.protocol.execution import Ending, Execution
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.protocol.records import (
-    AT_REST,
+    TERMINAL_STATUSES,
     Cause,
     Intent,
     Record,
@@ -58,15 +58,15 @@ class Pipeline:
     settings: Settings
     intent: Intent
     saving: Saving
-    rest: Status | None = None
+    terminal_status: Status | None = None
     """Stopped, Finished or Failed. Only a command leaves these."""
-    passing: Status = Status.SCHEDULING
+    transient_status: Status = Status.SCHEDULING
     """Why the pipeline is between two attempts, when it is."""
     rescale_to: int | None = None
     """Becomes the parallelism once its capacity is ready."""
     restarts: int = 0
     error: str | None = None
-    agenda: ScheduleState = field(default_factory=ScheduleState)
+    runs: ScheduleState = field(default_factory=ScheduleState)
     totals: RowTotals = field(default_factory=RowTotals)
     """Up to the latest checkpoint."""
     now: float = 0.0
@@ -94,52 +94,57 @@ class Pipeline:
     ) -> "Pipeline":
         """As a controller finds it. Whatever ran before is fenced off by the next attempt."""
         was_waiting = record.status in (Status.CREATED, Status.SCHEDULING, Status.WAITING)
-        agenda, totals = record.agenda, totals or RowTotals()
-        is_rewound = agenda.lineage not in (None, lineage)
-        if run := agenda.open_run:
+        runs, totals = record.runs, totals or RowTotals()
+        is_rewound = runs.lineage not in (None, lineage)
+        if run := runs.open_run:
             reached = run.before if is_rewound else totals
             run = run.closed(
                 Result.INTERRUPTED, checkpointed_at, reached, record.restarts, _INTERRUPTION
             )
-            agenda = replace(agenda, run=run, asked=agenda.asked or Cause.RECOVERY)
-        if record.agenda.open_run or is_rewound:
-            agenda = replace(agenda, counted=totals, lineage=lineage)
+            runs = replace(runs, run=run, asked=runs.asked or Cause.RECOVERY)
+        if record.runs.open_run or is_rewound:
+            runs = replace(runs, counted=totals, lineage=lineage)
         return cls(
             record.settings,
             record.intent,
             # A crash may have come between storing a run's end and listing it.
-            Saving(None if agenda.run else record),
-            rest=record.status if record.status in AT_REST else None,
-            passing=Status.SCHEDULING if was_waiting else Status.RECOVERING,
+            Saving(None if runs.run else record),
+            terminal_status=record.status if record.status in TERMINAL_STATUSES else None,
+            transient_status=Status.SCHEDULING if was_waiting else Status.RECOVERING,
             rescale_to=record.rescale_to,
             restarts=record.restarts,
             error=record.error,
-            agenda=agenda,
+            runs=runs,
             totals=totals,
             has_pending_commit=has_pending_commit,
         )
 
     @property
     def record(self) -> Record:
-        observed = (self.status, self.rescale_to, self.restarts, self.error, self.agenda)
+        observed = (self.status, self.rescale_to, self.restarts, self.error, self.runs)
         return Record(self.settings, self.intent, *observed)
+
+    @property
+    def is_terminal(self) -> bool:
+        """Whether it is Stopped, Finished or Failed."""
+        return self.terminal_status is not None
 
     @property
     def is_between_runs(self) -> bool:
         """A stop commits what is owed without a run."""
         is_scheduled = self.settings.schedule is not None
-        return is_scheduled and self.intent is not Intent.STOP and not self.agenda.open_run
+        return is_scheduled and self.intent is not Intent.STOP and not self.runs.open_run
 
     @property
     def cause_to_run(self) -> Cause | None:
-        agenda = self.agenda
+        runs = self.runs
         if not self.is_between_runs:
             return None
-        if agenda.asked is not None:
-            return agenda.asked
+        if runs.asked is not None:
+            return runs.asked
         if self.intent is Intent.DRAIN:
             return Cause.DRAIN
-        if agenda.next_at is not None and agenda.next_at <= self.wall_time:
+        if runs.next_at is not None and runs.next_at <= self.wall_time:
             return Cause.SCHEDULE
         return Cause.RECOVERY if self.has_pending_commit or self.attempt else None
 
@@ -152,8 +157,8 @@ class Pipeline:
     @property
     def status(self) -> Status:
         running = self.attempt if isinstance(self.attempt, Execution) else None
-        if self.rest is not None:
-            return self.rest
+        if self.terminal_status is not None:
+            return self.terminal_status
         if running and running.ending is Ending.END_OF_INPUT:
             return Status.FINISHING
         if self.intent is not Intent.RUN:
@@ -166,7 +171,7 @@ class Pipeline:
             return Status.RUNNING
         if self.attempt is None and self.capacity.lacking and self.now >= self.retry_at:
             return Status.SCHEDULING
-        return self.passing
+        return self.transient_status
 
     @property
     def is_stored(self) -> bool:
@@ -174,8 +179,8 @@ class Pipeline:
         stored = self.saving.stored
         if stored is None or self.saving.in_flight:
             return False
-        wanted = (self.settings, self.intent, self.rescale_to, self.agenda)
-        return (stored.settings, stored.intent, stored.rescale_to, stored.agenda) == wanted
+        wanted = (self.settings, self.intent, self.rescale_to, self.runs)
+        return (stored.settings, stored.intent, stored.rescale_to, stored.runs) == wanted
 
     @property
     def attempt_deadline(self) -> float:
@@ -191,19 +196,19 @@ class Pipeline:
     def deadline(self) -> float:
         """When a Tick is next needed."""
         waits = [self.retry_at, self.saving.retry_at, self.patience_deadline, self.spread.deadline]
-        if self.agenda.next_at is not None and self.status is Status.WAITING:
+        if self.runs.next_at is not None and self.status is Status.WAITING:
             # A moment later, lest rounding leave the time of day just short of it.
-            seconds = self.agenda.next_at - self.wall_time + 0.001
+            seconds = self.runs.next_at - self.wall_time + 0.001
             waits.append(self.now + min(seconds, CLOCK_CHECK_SECONDS))
         return min([self.attempt_deadline, *(time for time in waits if time > self.now)])
 
     @property
     def waiting_for(self) -> str | None:
         attempt, capacity = self.attempt, self.capacity
-        if self.rest is not None:
+        if self.is_terminal:
             return None
         if self.status is Status.WAITING:
-            return "a trigger" if self.agenda.next_at is None else "its next scheduled run"
+            return "a trigger" if self.runs.next_at is None else "its next scheduled run"
         if isinstance(attempt, Startup):
             return attempt.phase.value
         if isinstance(attempt, Beginning):

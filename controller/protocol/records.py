@@ -24,13 +24,27 @@ class Status(enum.StrEnum):
     FAILED = "Failed"
 
 
-AT_REST = frozenset({Status.STOPPED, Status.FINISHED, Status.FAILED})
+TERMINAL_STATUSES = frozenset({Status.STOPPED, Status.FINISHED, Status.FAILED})
 
 
 class Intent(enum.StrEnum):
+    """What the user wants of a pipeline or a replica set. The values are stored.
+
+    A replica set keeps whichever it was given. A pipeline keeps only RUN, STOP or DRAIN: it acts on
+    any other at once, and then keeps STOP.
+    """
+
     RUN = "run"
-    DRAIN = "drain"
     STOP = "stop"
+    """Stop after a last checkpoint. Windows stay open."""
+    DRAIN = "drain"
+    """Close every window, then stop after a last checkpoint."""
+    STOP_IMMEDIATELY = "stop at once"
+    """Stop with no last checkpoint."""
+    DELETE = "delete"
+    """Like STOP, but even a failed pipeline first finishes its pending commit."""
+    FORCE_DELETE = "delete at once"
+    """Like STOP_IMMEDIATELY, and a pending commit is given up."""
 
 
 @dataclass(frozen=True)
@@ -175,4 +189,4 @@ class Record:
     rescale_to: int | None = None
     restarts: int = 0
     error: str | None = None
-    agenda: ScheduleState = field(default_factory=ScheduleState)
+    runs: ScheduleState = field(default_factory=ScheduleState)

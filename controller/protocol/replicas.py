@@ -1,38 +1,21 @@
 """What a replica set should be, and what each of its replicas must do about it.
 
-No controller owns a set. Commands change its wish, and each replica's own controller follows it.
-Every change is a compare-and-set of the whole wish, so only one replica ever has the turn.
+No controller owns a set. Commands change its desired, and each replica's own controller follows it.
+Every change is a compare-and-set of the whole desired, so only one replica ever has the turn.
 """
 
 import enum
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from tailrace.controller.protocol.events import StopMode
-from tailrace.controller.protocol.records import RowTotals, Status
+from tailrace.controller.protocol.records import Intent, RowTotals, Status
 
 MAX_REPLICAS = 64
 SEPARATOR = "@"
 
 
-class Goal(enum.StrEnum):
-    RUN = "run"
-    STOP = "stop"
-    STOP_AT_ONCE = "stop at once"
-    DRAIN = "drain"
-    DELETE = "delete"
-    DELETE_AT_ONCE = "delete at once"
-
-
-STOP_MODES = {
-    Goal.STOP: StopMode.GRACEFUL,
-    Goal.STOP_AT_ONCE: StopMode.IMMEDIATE,
-    Goal.DRAIN: StopMode.DRAIN,
-}
-
-
-class Duty(enum.Enum):
-    OBEY = enum.auto()
+class Action(enum.Enum):
+    START_OR_STOP = enum.auto()
     """Start or stop, as all do together."""
     CHANGE = enum.auto()
     """Take an update, a rescale or a restart, in its turn."""
@@ -45,19 +28,19 @@ class Replica:
     """Its pipeline's. One that has begun to leave never stays, since its windows are closed."""
     index: int
     changed: int
-    """The serial of the wish whose settings it has been seen to work with."""
+    """The serial of the desired whose settings it has been seen to work with."""
     obeyed: int = 0
     is_leaving: bool = False
     trouble: str | None = None
-    """Why it cannot do its duty. It tries again at the next command."""
+    """Why it cannot do its action. It tries again at the next command."""
     rows: RowTotals = field(default_factory=RowTotals)
     """Noted just before it is deleted."""
 
 
 @dataclass(frozen=True)
-class Wish:
+class DesiredState:
     replicas: tuple[Replica, ...] = ()
-    goal: Goal = Goal.RUN
+    goal: Intent = Intent.RUN
     serial: int = 1
     """Counts commands. The next four are the serials of the latest of each kind."""
     goal_at: int = 1
@@ -78,7 +61,7 @@ class Wish:
 
     @property
     def is_deleting(self) -> bool:
-        return self.goal in (Goal.DELETE, Goal.DELETE_AT_ONCE)
+        return self.goal in (Intent.DELETE, Intent.FORCE_DELETE)
 
     def find(self, replica_id: str | None) -> Replica | None:
         return next((each for each in self.replicas if each.id == replica_id), None)
@@ -86,18 +69,18 @@ class Wish:
     def needs_turn(self, replica: Replica) -> bool:
         return replica.is_leaving or replica.changed < self.changed_at
 
-    def is_settled(self, replica: Replica) -> bool:
+    def is_reconciled(self, replica: Replica) -> bool:
         return not self.needs_turn(replica) and replica.obeyed >= self.goal_at
 
-    def duty_of(self, replica: Replica) -> Duty | None:
+    def action_of(self, replica: Replica) -> Action | None:
         if replica.trouble is not None:
             return None
         if self.is_deleting or (self.turn == replica.id and replica.is_leaving):
-            return Duty.LEAVE
+            return Action.LEAVE
         if self.turn == replica.id:
-            return Duty.CHANGE
-        is_excused = replica.is_leaving and self.goal is Goal.RUN
-        return Duty.OBEY if replica.obeyed < self.goal_at and not is_excused else None
+            return Action.CHANGE
+        is_excused = replica.is_leaving and self.goal is Intent.RUN
+        return Action.START_OR_STOP if replica.obeyed < self.goal_at and not is_excused else None
 
 
 def replica_name(set_name: str, index: int) -> str:
@@ -110,55 +93,55 @@ def set_of(name: str) -> str | None:
     return set_name if is_replica else None
 
 
-def commanded(wish: Wish) -> Wish:
+def commanded(desired: DesiredState) -> DesiredState:
     """The start of every command."""
-    replicas = tuple(replace(each, trouble=None) for each in wish.replicas)
-    return replace(wish, serial=wish.serial + 1, replicas=replicas)
+    replicas = tuple(replace(each, trouble=None) for each in desired.replicas)
+    return replace(desired, serial=desired.serial + 1, replicas=replicas)
 
 
-def with_goal(wish: Wish, goal: Goal) -> Wish:
-    wish = replace(wish, goal=goal, goal_at=wish.serial)
-    return with_count(wish, 0, iter(())) if wish.is_deleting else wish
+def with_goal(desired: DesiredState, goal: Intent) -> DesiredState:
+    desired = replace(desired, goal=goal, goal_at=desired.serial)
+    return with_count(desired, 0, iter(())) if desired.is_deleting else desired
 
 
-def with_count(wish: Wish, count: int, new_ids: Iterator[str]) -> Wish:
-    kept = [replace(r, is_leaving=r.is_leaving or r.index >= count) for r in wish.replicas]
-    added = [Replica(next(new_ids), i, wish.serial) for i in range(len(wish.staying), count)]
-    return replace(wish, replicas=(*kept, *added))
+def with_count(desired: DesiredState, count: int, new_ids: Iterator[str]) -> DesiredState:
+    kept = [replace(r, is_leaving=r.is_leaving or r.index >= count) for r in desired.replicas]
+    added = [Replica(next(new_ids), i, desired.serial) for i in range(len(desired.staying), count)]
+    return replace(desired, replicas=(*kept, *added))
 
 
-def with_replica(wish: Wish, replica: Replica) -> Wish:
-    replicas = tuple(replica if each.id == replica.id else each for each in wish.replicas)
-    is_done = wish.turn == replica.id and not wish.needs_turn(replica)
-    return replace(wish, replicas=replicas, turn=None if is_done else wish.turn)
+def with_replica(desired: DesiredState, replica: Replica) -> DesiredState:
+    replicas = tuple(replica if each.id == replica.id else each for each in desired.replicas)
+    is_done = desired.turn == replica.id and not desired.needs_turn(replica)
+    return replace(desired, replicas=replicas, turn=None if is_done else desired.turn)
 
 
-def with_turn(wish: Wish, replica: Replica) -> Wish:
+def with_turn(desired: DesiredState, replica: Replica) -> DesiredState:
     """The change may be what mends its trouble."""
-    return replace(with_replica(wish, replace(replica, trouble=None)), turn=replica.id)
+    return replace(with_replica(desired, replace(replica, trouble=None)), turn=replica.id)
 
 
-def without(wish: Wish, replica: Replica) -> Wish:
+def without(desired: DesiredState, replica: Replica) -> DesiredState:
     return replace(
-        wish,
-        replicas=tuple(each for each in wish.replicas if each.id != replica.id),
-        turn=None if wish.turn == replica.id else wish.turn,
-        departed_rows=RowTotals(*map(sum, zip(wish.departed_rows, replica.rows, strict=True))),
+        desired,
+        replicas=tuple(each for each in desired.replicas if each.id != replica.id),
+        turn=None if desired.turn == replica.id else desired.turn,
+        departed_rows=RowTotals(*map(sum, zip(desired.departed_rows, replica.rows, strict=True))),
     )
 
 
-def next_turn(wish: Wish, statuses: Mapping[str, Status]) -> Replica | None:
+def next_turn(desired: DesiredState, statuses: Mapping[str, Status]) -> Replica | None:
     """Those that are down go first, since that costs nothing. Then changes, and then leavers."""
-    if wish.turn is not None or wish.is_deleting:
+    if desired.turn is not None or desired.is_deleting:
         return None
     serving = {id for id, status in statuses.items() if status is Status.RUNNING}
-    due = [each for each in wish.replicas if wish.needs_turn(each)]
+    due = [each for each in desired.replicas if desired.needs_turn(each)]
     first = min(due, key=lambda r: (r.id in serving, r.is_leaving, r.index), default=None)
     if first is None or (first.is_leaving and first.id not in serving):
         return first
     # One that waits for a leaver's name and port cannot be running yet.
-    occupied = {each.index for each in wish.replicas if each.is_leaving}
-    done = [each for each in wish.staying if each not in due and each.index not in occupied]
-    well = Status.RUNNING if wish.goal is Goal.RUN else Status.STOPPED
-    are_well = all(wish.is_settled(each) and statuses.get(each.id) is well for each in done)
+    occupied = {each.index for each in desired.replicas if each.is_leaving}
+    done = [each for each in desired.staying if each not in due and each.index not in occupied]
+    well = Status.RUNNING if desired.goal is Intent.RUN else Status.STOPPED
+    are_well = all(desired.is_reconciled(each) and statuses.get(each.id) is well for each in done)
     return first if are_well else None

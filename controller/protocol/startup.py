@@ -48,9 +48,9 @@ from tailrace.protos.control_pb2 import (
 
 
 class Phase(enum.Enum):
-    SETTLING = "the sinks to commit the restored checkpoint"
-    SURVEYING = "the sources to list their splits"
-    FOUNDING = "storage to record the start positions"
+    RECOMMITTING = "the sinks to commit the restored checkpoint"
+    ENUMERATING = "the sources to list their splits"
+    INITIAL_CHECKPOINT = "storage to record the start positions"
     DEPLOYING = "the workers to restore their state"
     READY = "nothing"
 
@@ -62,7 +62,7 @@ class Startup:
     slots: tuple[Deploy.Slot, ...]
     settings: Settings
     restored: Manifest | None
-    phase: Phase = Phase.SURVEYING
+    phase: Phase = Phase.ENUMERATING
     checkpoint: Manifest | None = None
     """The latest complete checkpoint, or the one being founded."""
     snapshot: Snapshot | None = None
@@ -88,7 +88,7 @@ Step = tuple[Startup, list[Instruction]]
 def begin(begun: AttemptBegun, slots: tuple[Deploy.Slot, ...], settings: Settings) -> Step:
     state = Startup(begun.attempt, begun.job, slots, settings, begun.restored)
     if begun.latest is None:
-        return _survey(state, begun.abandoned)
+        return _enumerate(state, begun.abandoned)
     return order_recommit(state, begun.latest)
 
 
@@ -96,14 +96,16 @@ def step(state: Startup, event: Event) -> Step:
     attempt, manifest, url = state.attempt, state.checkpoint, state.settings.checkpoint_url
     number = manifest.checkpoint if manifest else None
     match state.phase, event:
-        case Phase.SETTLING, Reported(report=report) if manifest and _settles(report, manifest):
+        case Phase.RECOMMITTING, Reported(report=report) if manifest and _confirms(
+            report, manifest
+        ):
             return state, [MarkCommitted(attempt, manifest.checkpoint)]
-        case Phase.SETTLING, MarkedCommitted(checkpoint=marked) if marked == number:
-            return _survey(state) if state.snapshot is None else _deploy(state, state.snapshot)
-        case Phase.SURVEYING, Reported(report=report) if report.HasField("enumerated"):
-            return _surveyed(state, report.enumerated)
-        case Phase.FOUNDING, Numbered(checkpoint=taken) if manifest is None:
-            founding = Manifest(
+        case Phase.RECOMMITTING, MarkedCommitted(checkpoint=marked) if marked == number:
+            return _enumerate(state) if state.snapshot is None else _deploy(state, state.snapshot)
+        case Phase.ENUMERATING, Reported(report=report) if report.HasField("enumerated"):
+            return _enumerated(state, report.enumerated)
+        case Phase.INITIAL_CHECKPOINT, Numbered(checkpoint=taken) if manifest is None:
+            initial = Manifest(
                 checkpoint=taken,
                 attempt=attempt,
                 lineage=state.job.lineage,
@@ -113,11 +115,11 @@ def step(state: Startup, event: Event) -> Step:
                 replaces_rejects=state.restored is None,
             )
             if state.restored:
-                note_earlier_plan(founding, state.restored)
-            return replace(state, checkpoint=founding), [WriteManifest(attempt, founding, url)]
-        case Phase.FOUNDING, ManifestWritten() if manifest:
+                note_earlier_plan(initial, state.restored)
+            return replace(state, checkpoint=initial), [WriteManifest(attempt, initial, url)]
+        case Phase.INITIAL_CHECKPOINT, ManifestWritten() if manifest:
             return state, [MarkComplete(attempt, manifest, url)]
-        case Phase.FOUNDING, MarkedComplete() if manifest:
+        case Phase.INITIAL_CHECKPOINT, MarkedComplete() if manifest:
             return order_recommit(state, Latest(state.job, manifest, is_committed=False))
         case Phase.DEPLOYING, Reported(worker=worker, report=report) if report.HasField("deployed"):
             waiting = state.waiting - {worker}
@@ -126,7 +128,7 @@ def step(state: Startup, event: Event) -> Step:
     return state, []
 
 
-def _settles(report: Report, manifest: Manifest) -> bool:
+def _confirms(report: Report, manifest: Manifest) -> bool:
     return report.HasField("recommitted") and report.recommitted.checkpoint == manifest.checkpoint
 
 
@@ -144,11 +146,11 @@ def order_recommit(state: Startup, latest: Latest) -> Step:
     if not latest.is_committed:
         recommit.remove_earlier_output = manifest.replaces_output
         recommit.remove_earlier_rejects = manifest.replaces_rejects
-    state = replace(state, phase=Phase.SETTLING, checkpoint=manifest)
+    state = replace(state, phase=Phase.RECOMMITTING, checkpoint=manifest)
     return state, [Send(state.workers[0], Order(attempt=state.attempt, recommit=recommit))]
 
 
-def _survey(state: Startup, abandoned: Manifest | None = None) -> Step:
+def _enumerate(state: Startup, abandoned: Manifest | None = None) -> Step:
     enumerate_splits = EnumerateSplits(
         job=state.job,
         known=state.restored.snapshot.sources if state.restored else [],
@@ -161,10 +163,10 @@ def _survey(state: Startup, abandoned: Manifest | None = None) -> Step:
         if node.HasField("source") and node.source.state_name not in wanted:
             enumerate_splits.dropped.append(node.source.table)
     order = Order(attempt=state.attempt, enumerate_splits=enumerate_splits)
-    return replace(state, phase=Phase.SURVEYING), [Send(state.workers[0], order)]
+    return replace(state, phase=Phase.ENUMERATING), [Send(state.workers[0], order)]
 
 
-def _surveyed(state: Startup, enumerated: SplitsEnumerated) -> Step:
+def _enumerated(state: Startup, enumerated: SplitsEnumerated) -> Step:
     restored = state.restored.snapshot if state.restored else Snapshot()
     wanted = state_names(state.job.plan)
     obsolete = {each.state_name: set(each.ids) for each in enumerated.obsolete}
@@ -179,7 +181,8 @@ def _surveyed(state: Startup, enumerated: SplitsEnumerated) -> Step:
     is_same_lineage = state.checkpoint and state.checkpoint.lineage == state.job.lineage
     if is_same_lineage and all(found.state_name in known for found in enumerated.found):
         return _deploy(state, snapshot)
-    return replace(state, phase=Phase.FOUNDING, checkpoint=None), [TakeNumber(state.attempt)]
+    state = replace(state, phase=Phase.INITIAL_CHECKPOINT, checkpoint=None)
+    return state, [TakeNumber(state.attempt)]
 
 
 def _without(part: SourceSnapshot, ids: set[str] | None) -> SourceSnapshot:

@@ -26,34 +26,34 @@ def drop_attempt(state: Pipeline) -> Step:
     return state, send_to_all(attempt.workers, Order(attempt=attempt.attempt, cancel=Cancel()))
 
 
-def replace_attempt(state: Pipeline, passing: Status) -> Step:
+def replace_attempt(state: Pipeline, status: Status) -> Step:
     """End the attempt with no work lost, so that the next one can begin."""
     if state.attempt is None:
         return state, []
-    state = replace(state, passing=passing)
+    state = replace(state, transient_status=status)
     if isinstance(state.attempt, Execution):
         return replace(state, attempt=execution.end(state.attempt, Ending.HALT)), []
     return drop_attempt(state)
 
 
-def rest(state: Pipeline, status: Status) -> Step:
-    return drop_attempt(replace(state, rest=status, intent=Intent.STOP, rescale_to=None))
+def terminate(state: Pipeline, status: Status) -> Step:
+    return drop_attempt(replace(state, terminal_status=status, intent=Intent.STOP, rescale_to=None))
 
 
 def fail(state: Pipeline, failure: Failure) -> Step:
     if failure.kind == Failure.OUTPUT_CLOSED:
-        return rest(state, Status.STOPPED)
+        return terminate(state, Status.STOPPED)
     state, instructions = drop_attempt(state)
     failures = state.failures_in_a_row + 1
     state = replace(state, failures_in_a_row=failures, error=failure.message)
     if failure.kind == Failure.FATAL or failures > state.settings.max_restarts:
-        state, _ = rest(state, Status.FAILED)
+        state, _ = terminate(state, Status.FAILED)
         return state, [*instructions, Log("error", failure.message)]
     backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 16), LONGEST_BACKOFF_SECONDS)
     state = replace(state, restarts=state.restarts + 1, retry_at=state.now + backoff)
     sequel = "Stopping at" if state.intent is Intent.STOP else "Recovering from"
     note = f"{failure.message.removesuffix('.')}. {sequel} the last checkpoint."
-    return replace(state, passing=Status.RECOVERING), [*instructions, Log("error", note)]
+    return replace(state, transient_status=Status.RECOVERING), [*instructions, Log("error", note)]
 
 
 def _failures_in_a_row(state: Pipeline) -> int:

@@ -19,7 +19,7 @@ def keep_rejects(folder: StateFolder, replica_set: StoredPipeline, replica_id: s
 
 def reject_lines(folder: StateFolder, stored: StoredPipeline) -> Iterator[bytes]:
     """Of a pipeline or a set."""
-    if stored.wish is None:
+    if stored.desired_state is None:
         yield from folder.archive(stored).reject_lines()
         return
     present = find_replicas(folder.database, stored)

@@ -10,12 +10,12 @@ from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.protocol.records import AT_REST, Status
+from tailrace.controller.protocol.records import TERMINAL_STATUSES, Status
 from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.server.cluster.relay import Relay
 from tailrace.controller.server.pipelines import Pipelines, one_replica_needed
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.views.status import Sight
+from tailrace.controller.views.status import StatusSnapshot
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.process.threads import run_in_own_thread
 
@@ -67,17 +67,17 @@ async def _stored_or_set(name: str, pipelines: Served) -> StoredPipeline:
 
 
 async def _stored(name: str, pipelines: Served) -> StoredPipeline:
-    if (stored := await pipelines.stored(name)).wish is not None:
+    if (stored := await pipelines.stored(name)).desired_state is not None:
         raise one_replica_needed(stored)
     return stored
 
 
-async def _seen(name: str, pipelines: Served) -> Sight:
+async def _seen(name: str, pipelines: Served) -> StatusSnapshot:
     if driver := pipelines.find(name):
-        return sight_of(driver)
+        return snapshot_of(driver)
     stored = await pipelines.stored(name)
     store = pipelines.controller.folder.store(stored.id)
-    return unattended(await run_in_own_thread(partial(Sight.of, stored, store)))
+    return unattended(await run_in_own_thread(partial(StatusSnapshot.of, stored, store)))
 
 
 Named = Annotated[Driver, Depends(_named)]
@@ -85,26 +85,28 @@ Named = Annotated[Driver, Depends(_named)]
 Target = Annotated[Driver | StoredPipeline, Depends(_target)]
 """For a command that a replica set takes too."""
 Whole = Annotated[Driver | StoredPipeline, Depends(_whole)]
-"""For one that a set takes, but not a replica by itself."""
-Seen = Annotated[Sight, Depends(_seen)]
+"""For one that a set takeovers, but not a replica by itself."""
+Seen = Annotated[StatusSnapshot, Depends(_seen)]
 """For a status, on an OwnersRoute."""
 Stored = Annotated[StoredPipeline, Depends(_stored)]
 """For what any controller can read from the database and storage."""
 StoredOrSet = Annotated[StoredPipeline, Depends(_stored_or_set)]
 
 
-def sight_of(driver: Driver) -> Sight:
+def snapshot_of(driver: Driver) -> StatusSnapshot:
     state, progress, now = driver.state, driver.progress, asyncio.get_running_loop().time()
     waiting_for = progress.obstacle(state, now) or progress.slowest_split()
-    return Sight(driver.id, driver.name, driver.controller, state.record, progress, waiting_for)
+    return StatusSnapshot(
+        driver.id, driver.name, driver.controller, state.record, progress, waiting_for
+    )
 
 
-def unattended(sight: Sight) -> Sight:
+def unattended(snapshot: StatusSnapshot) -> StatusSnapshot:
     """Its controller is not answering, so it cannot be said to be running."""
-    status = sight.record.status
-    if status in AT_REST:
-        return sight
+    status = snapshot.record.status
+    if status in TERMINAL_STATUSES:
+        return snapshot
     is_unchanged = status in (Status.CREATED, Status.WAITING, Status.STOPPING)
-    record = sight.record if is_unchanged else replace(sight.record, status=Status.RECOVERING)
-    waiting_for = f"controller {sight.controller} to answer, or another to take its place"
-    return replace(sight, record=record, waiting_for=waiting_for)
+    record = snapshot.record if is_unchanged else replace(snapshot.record, status=Status.RECOVERING)
+    waiting_for = f"controller {snapshot.controller} to answer, or another to take its place"
+    return replace(snapshot, record=record, waiting_for=waiting_for)

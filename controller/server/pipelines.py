@@ -16,7 +16,7 @@ from tailrace.controller.checkpoints.deletion import (
 from tailrace.controller.checkpoints.state_folder import check_name, no_such_pipeline
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.protocol.events import Reconfigure, Stop, StopMode, Suspend
+from tailrace.controller.protocol.events import Reconfigure, Stop, Suspend
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Intent, Record, Settings, Status
 from tailrace.controller.protocol.replicas import replica_name, set_of
@@ -76,7 +76,7 @@ class Pipelines:
     async def target(self, name: str) -> Driver | StoredPipeline:
         """A pipeline's driver, or a replica set, which has none."""
         if self.find(name) is None:
-            if (stored := await self.stored(name)).wish is not None:
+            if (stored := await self.stored(name)).desired_state is not None:
                 return stored
             await self.membership.sync()  # The database's answer to its submission was lost.
         if (driver := self.find(name)) is None:
@@ -87,8 +87,8 @@ class Pipelines:
         """Whichever controller has it."""
         stored = await run_in_own_thread(partial(self._folder.find, name))
         if stored is None or not stored.is_served:
-            holdings = await run_in_own_thread(self.membership.roster.holdings)
-            known = {n for each in holdings for n in (each.name, set_of(each.name)) if n}
+            assignments = await run_in_own_thread(self.membership.roster.assignments)
+            known = {n for each in assignments for n in (each.name, set_of(each.name)) if n}
             raise no_such_pipeline(name, known, "on this server")
         return stored
 
@@ -116,7 +116,7 @@ class Pipelines:
     async def place(self, name: str, pipeline_id: str, record: Record) -> StoredPipeline:
         """For the least loaded controller, which takes it when it next looks or is asked."""
         if (driver := self.find(name)) and driver.is_being_deleted:
-            async with driver.editing:  # The name may be free in a moment.
+            async with driver.locked():  # The name may be free in a moment.
                 pass
         async with self._placing:
             await self._check_free(name)
@@ -163,13 +163,13 @@ class Pipelines:
         if not force and await self._may_hold_events(driver):
             await drain(driver)
         else:
-            await order(driver, Stop(StopMode.IMMEDIATE if force else StopMode.FOR_DELETION))
+            await order(driver, Stop(Intent.FORCE_DELETE if force else Intent.DELETE))
 
     async def _may_hold_events(self, driver: Driver) -> bool:
         """Ones that it has acknowledged, and that only a drain reads to the last."""
         push_sources = await run_in_own_thread(partial(push_sources_of, driver.state.settings.plan))
         state = driver.state
-        if state.rest is Status.FAILED or not push_sources:
+        if state.terminal_status is Status.FAILED or not push_sources:
             return False
         if state.status in _AT_WORK or state.intent is Intent.DRAIN:
             return True
@@ -179,8 +179,8 @@ class Pipelines:
     async def delete_once_stopped(
         self, driver: Driver, seconds: float = REQUEST_SECONDS, *, force: bool
     ) -> None:
-        await wait(driver, lambda s: s.rest is not None or s.intent is Intent.RUN, seconds)
-        async with driver.editing:
+        await wait(driver, lambda s: s.is_terminal or s.intent is Intent.RUN, seconds)
+        async with driver.locked():
             kept = await run_in_own_thread(driver.store.checkpoints)
             self._check_deletable(driver, force=force)
             if not force:
@@ -190,9 +190,7 @@ class Pipelines:
                     held = (driver.name, driver.state.settings, driver.storage, driver.store)
                     await run_in_own_thread(partial(refuse_unread_events, *held))
                 self._check_deletable(driver, force=force)
-            driver.is_being_deleted = True
-            await driver.housekeeping.finish(STORE_SECONDS)
-            await run_in_own_thread(driver.store.delete)
+            await driver.delete_rows(STORE_SECONDS)
             # Last, so that a pipeline whose row may remain is listed, and can be deleted again.
             self.controller.remove(driver)
         remains = (driver.name, driver.id, driver.state.settings, driver.storage, kept)
@@ -202,7 +200,7 @@ class Pipelines:
         if driver.id not in self.controller.drivers:  # Another request has deleted it.
             raise no_such_pipeline(driver.name, (), "on this server")
         state = driver.state
-        if state.rest is None:
+        if not state.is_terminal:
             raise ConflictError(
                 f"The pipeline {driver.name} has not stopped, but is {state.status}. "
                 "Try again, or delete it with --force."

@@ -44,7 +44,7 @@ _SETTINGS: dict[str, tuple[type, object]] = {
     "replicas": (int, None),
 }
 _UNLESS_GIVEN = {name: default for name, (_, default) in _SETTINGS.items()} | {"udfs": []}
-_AT_REST = ("Stopping", "Stopped", "Finished", "Failed")
+_NOT_RUNNING = ("Stopping", "Stopped", "Finished", "Failed")
 
 
 class _Flags(argparse.ArgumentParser):
@@ -93,7 +93,7 @@ async def _load(file: Path, api: httpx.AsyncClient, database: Database) -> str |
             return await _load(file, api, database)  # Another controller loads the folder too.
         news = "Submitted"
     elif is_disabled:
-        is_running = (await _call(api, "GET", path))["status"] not in _AT_REST
+        is_running = (await _call(api, "GET", path))["status"] not in _NOT_RUNNING
         if is_running:
             await _call(api, "POST", f"{path}/stop")
         load = replace(before, digest=digest, has_stopped_it=before.has_stopped_it or is_running)

@@ -81,7 +81,7 @@ async def _answering(
     app = create_app(pipelines, relay, options.token)
     async with http.answering(app, options.http, listener):
         scaling = asyncio.create_task(autoscale(pipelines.controller.drivers))
-        following = asyncio.create_task(pipelines.sets.follower.run())
+        following = asyncio.create_task(pipelines.sets.reconciler.run())
         sampling = asyncio.create_task(sample_trends(pipelines.controller.drivers))
         try:
             if options.pipelines_dir is not None:

@@ -27,7 +27,7 @@ def find_pipelines(database: Database, name: str | None = None) -> list[StoredPi
 
 def find_replicas(database: Database, replica_set: StoredPipeline) -> dict[str, StoredPipeline]:
     """Those that exist, by id and in the set's order."""
-    ids = [each.id for each in replica_set.wished.replicas]
+    ids = [each.id for each in replica_set.desired.replicas]
     with database.connect() as connection:
         rows = connection.execute(pipelines.select().where(pipelines.c.id.in_(ids))).all()
     return {row.id: StoredPipeline.of(row) for row in sorted(rows, key=lambda r: ids.index(r.id))}
@@ -36,7 +36,7 @@ def find_replicas(database: Database, replica_set: StoredPipeline) -> dict[str, 
 def find_log(database: Database, stored: StoredPipeline) -> list[LogEntry]:
     """A pipeline's, or a set's own and its replicas' in one."""
     entries = PipelineStore(database, stored.id).log()
-    for row in find_replicas(database, stored).values() if stored.wish else ():
+    for row in find_replicas(database, stored).values() if stored.desired_state else ():
         lines = PipelineStore(database, row.id).log()
         entries += [replace(line, message=f"{row.name}: {line.message}") for line in lines]
     return sorted(entries, key=lambda entry: entry.id)

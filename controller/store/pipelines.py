@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tailrace.controller.protocol.records import Record, Run
-from tailrace.controller.protocol.replicas import Wish
+from tailrace.controller.protocol.replicas import DesiredState
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.rows import (
     Checkpoint,
@@ -17,10 +17,10 @@ from tailrace.controller.store.rows import (
     StoredPipeline,
     Version,
     columns_of,
+    desired_state_json,
     run_of,
     settings_columns,
     settings_of,
-    wish_json,
 )
 from tailrace.controller.store.schema import checkpoints, log, pipelines, runs, versions
 from tailrace.dataflow.errors import ConflictError, RetryableError, TailraceError
@@ -59,11 +59,12 @@ class PipelineStore:
         *,
         is_served: bool,
         controller: str | None = None,
-        wish: Wish | None = None,
+        desired_state: DesiredState | None = None,
     ) -> StoredPipeline:
         fence = {"attempt": 0, "next_checkpoint": 0, "latest_is_committed": False}
         identity = {"id": self._id, "name": name, "is_served": is_served, "owner": self._owner}
-        identity |= {"controller": controller, "wish": wish and wish_json(wish)}
+        identity["controller"] = controller
+        identity["wish"] = desired_state and desired_state_json(desired_state)
         try:
             self._execute(pipelines.insert().values(identity | fence | columns_of(record)))
         except sa.exc.IntegrityError:
@@ -81,8 +82,8 @@ class PipelineStore:
         if not self._execute(update.values(columns_of(record))):
             raise SupersededError
         # Second, or after a crash the list and the record could tell different ends of one run.
-        if record.agenda.run and not record.agenda.open_run:
-            self._list_run(record.agenda.run)
+        if record.runs.run and not record.runs.open_run:
+            self._list_run(record.runs.run)
 
     def take_over(self) -> StoredPipeline:
         """Shut out a controller that lost the database but lives on, and only then read."""

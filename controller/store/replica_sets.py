@@ -11,16 +11,21 @@ from collections.abc import Callable
 import sqlalchemy as sa
 
 from tailrace.controller.protocol.records import Settings
-from tailrace.controller.protocol.replicas import Wish
+from tailrace.controller.protocol.replicas import DesiredState
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.pipelines import PipelineStore, SupersededError
-from tailrace.controller.store.rows import StoredPipeline, Version, settings_columns, wish_json
+from tailrace.controller.store.rows import (
+    StoredPipeline,
+    Version,
+    desired_state_json,
+    settings_columns,
+)
 from tailrace.controller.store.schema import pipelines
 from tailrace.dataflow.errors import RetryableError
 
 _PATIENCE_SECONDS = 30.0
 
-Change = Callable[[StoredPipeline], tuple[Settings, Wish]]
+Change = Callable[[StoredPipeline], tuple[Settings, DesiredState]]
 
 
 def revisions_of_sets(database: Database) -> dict[str, str]:
@@ -35,10 +40,10 @@ def change_set(database: Database, set_id: str, change: Change) -> StoredPipelin
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         before = PipelineStore(database, set_id).read()
-        outgoing, (settings, wish) = before.record.settings, change(before)
-        if (settings, wish) == (outgoing, before.wish):
+        outgoing, (settings, desired) = before.record.settings, change(before)
+        if (settings, desired) == (outgoing, before.desired_state):
             return before
-        values = {"owner": secrets.token_hex(8), "wish": wish_json(wish)}
+        values = {"owner": secrets.token_hex(8), "wish": desired_state_json(desired)}
         if settings != outgoing:
             values |= settings_columns(settings)
         store = PipelineStore(database, set_id, before.owner)

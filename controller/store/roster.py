@@ -7,21 +7,21 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tailrace.controller.protocol.ownership import Ground, Holding, Peer, Take
+from tailrace.controller.protocol.ownership import Assignment, ControllerInfo, Reason, Takeover
 from tailrace.controller.protocol.records import Status
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.schema import controllers, pipelines
 
 # How long a controller is listed after its lease has run out.
 _REMEMBERED_SECONDS = 3600.0
-_HOLDING = (pipelines.c.id, pipelines.c.name, pipelines.c.status)
-_HOLDINGS = sa.select(*_HOLDING, pipelines.c.controller, pipelines.c.owner).filter_by(
+_ASSIGNMENT = (pipelines.c.id, pipelines.c.name, pipelines.c.status)
+_ASSIGNMENTS = sa.select(*_ASSIGNMENT, pipelines.c.controller, pipelines.c.owner).filter_by(
     is_served=True, wish=None
 )
 
 
 @dataclass(frozen=True)
-class Terms:
+class LeaseTerms:
     fresh_seconds: float
     lease_seconds: float
 
@@ -29,7 +29,7 @@ class Terms:
 class Roster:
     """One controller's view. Every time is the database's, so no two clocks are compared."""
 
-    def __init__(self, database: Database, controller: str, terms: Terms) -> None:
+    def __init__(self, database: Database, controller: str, terms: LeaseTerms) -> None:
         self.id = controller
         self._database = database
         self._terms = terms
@@ -57,11 +57,11 @@ class Roster:
     def mark_balanced(self) -> None:
         self._execute(self._own().values(has_balanced=True))
 
-    def peers(self) -> list[Peer]:
+    def controllers(self) -> list[ControllerInfo]:
         """This one included."""
         rows = self._rows(sa.select(controllers, self._now.label("now")))
         return [
-            Peer(
+            ControllerInfo(
                 row.id,
                 is_live=row.lease_until > row.now,
                 is_fresh=row.fresh_until > row.now,
@@ -74,19 +74,19 @@ class Roster:
             for row in sorted(rows, key=lambda row: row.id)
         ]
 
-    def holdings(self, name: str | None = None) -> list[Holding]:
-        rows = self._rows(_HOLDINGS if name is None else _HOLDINGS.filter_by(name=name))
-        return [Holding(r.id, r.name, Status(r.status), r.controller, r.owner) for r in rows]
+    def assignments(self, name: str | None = None) -> list[Assignment]:
+        rows = self._rows(_ASSIGNMENTS if name is None else _ASSIGNMENTS.filter_by(name=name))
+        return [Assignment(r.id, r.name, Status(r.status), r.controller, r.owner) for r in rows]
 
-    def take(self, take: Take) -> str | None:
+    def take(self, takeover: Takeover) -> str | None:
         """The new token, which shuts the last owner out. None if the ground has gone."""
-        holding, token = take.holding, secrets.token_hex(8)
+        assignment, token = takeover.assignment, secrets.token_hex(8)
         conditions = [self._has_lease(self.id, incarnation=self._incarnation)]
-        if take.ground is Ground.ORPHANED:
-            conditions.append(~self._has_lease(holding.controller))
-        elif take.ground is Ground.WAITING:
+        if takeover.reason is Reason.ORPHANED:
+            conditions.append(~self._has_lease(assignment.controller))
+        elif takeover.reason is Reason.WAITING:
             conditions.append(pipelines.c.status == Status.WAITING.value)
-        update = pipelines.update().filter_by(id=holding.pipeline, owner=holding.owner)
+        update = pipelines.update().filter_by(id=assignment.pipeline, owner=assignment.owner)
         taking = update.where(*conditions).values(controller=self.id, owner=token)
         return token if self._execute(taking) else None
 

@@ -21,7 +21,7 @@ from tailrace.controller.protocol.records import (
     Settings,
     Status,
 )
-from tailrace.controller.protocol.replicas import Goal, Replica, Wish
+from tailrace.controller.protocol.replicas import DesiredState, Replica
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.secrets.sealing import sealed, unsealed
 from tailrace.dataflow.secrets.spans import masked_option
@@ -86,13 +86,13 @@ class StoredPipeline:
     latest_is_committed: bool
     owner: str
     controller: str | None = None
-    wish: Wish | None = None
+    desired_state: DesiredState | None = None
     """None unless it is a replica set."""
 
     @property
-    def wished(self) -> Wish:
-        assert self.wish is not None
-        return self.wish
+    def desired(self) -> DesiredState:
+        assert self.desired_state is not None
+        return self.desired_state
 
     @property
     def has_pending_commit(self) -> bool:
@@ -118,19 +118,19 @@ class StoredPipeline:
     @classmethod
     def _decoded(cls, row: Any) -> "StoredPipeline":
         settings, status, intent = settings_of(row), Status(row.status), Intent(row.intent)
-        agenda = _agenda_of(json.loads(row.agenda)) if row.agenda else ScheduleState()
+        schedule = _schedule_state_of(json.loads(row.agenda)) if row.agenda else ScheduleState()
         return cls(
             row.id,
             row.name,
             row.is_served,
-            Record(settings, intent, status, row.rescale_to, row.restarts, row.error, agenda),
+            Record(settings, intent, status, row.rescale_to, row.restarts, row.error, schedule),
             row.attempt,
             row.next_checkpoint,
             Checkpoint.from_json(row.latest_details) if row.latest_details else None,
             row.latest_is_committed,
             row.owner,
             row.controller,
-            _wish_of(json.loads(row.wish)) if row.wish else None,
+            _desired_state_of(json.loads(row.wish)) if row.wish else None,
         )
 
 
@@ -156,7 +156,7 @@ def columns_of(record: Record) -> dict[str, Any]:
         "status": record.status.value,
         "restarts": record.restarts,
         "error": record.error and storable(record.error),
-        "agenda": json.dumps(asdict(record.agenda)),
+        "agenda": json.dumps(asdict(record.runs)),
     }
 
 
@@ -179,19 +179,19 @@ def run_of(values: dict[str, Any]) -> Run:
     return Run(**values | typed)
 
 
-def _agenda_of(values: dict[str, Any]) -> ScheduleState:
+def _schedule_state_of(values: dict[str, Any]) -> ScheduleState:
     run, asked, counted = values["run"], values["asked"], values["counted"]
     typed: dict[str, Any] = {"run": run and run_of(run), "asked": asked and Cause(asked)}
     typed["counted"] = counted and RowTotals(*counted)
     return ScheduleState(**values | typed)
 
 
-def wish_json(wish: Wish) -> str:
-    return json.dumps(asdict(wish))
+def desired_state_json(desired: DesiredState) -> str:
+    return json.dumps(asdict(desired))
 
 
-def _wish_of(values: dict[str, Any]) -> Wish:
+def _desired_state_of(values: dict[str, Any]) -> DesiredState:
     replicas = [Replica(**each | {"rows": RowTotals(*each["rows"])}) for each in values["replicas"]]
-    typed: dict[str, Any] = {"goal": Goal(values["goal"]), "replicas": tuple(replicas)}
+    typed: dict[str, Any] = {"goal": Intent(values["goal"]), "replicas": tuple(replicas)}
     typed["departed_rows"] = RowTotals(*values["departed_rows"])
-    return Wish(**values | typed)
+    return DesiredState(**values | typed)

@@ -13,7 +13,14 @@ from tailrace.controller.protocol.records import (
 )
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Checkpoint, LogEntry, StoredPipeline, Version
-from tailrace.controller.views.status import Definition, Rows, Sight, definition_of, moment, rows_of
+from tailrace.controller.views.status import (
+    Definition,
+    Rows,
+    StatusSnapshot,
+    definition_of,
+    moment,
+    rows_of,
+)
 
 
 class LogLine(BaseModel):
@@ -83,23 +90,25 @@ class RunView(Rows):
         )
 
     @classmethod
-    def current(cls, sight: Sight) -> list[Self]:
+    def current(cls, snapshot: StatusSnapshot) -> list[Self]:
         """The latest run, and the one that has been asked for."""
-        record, agenda = sight.record, sight.record.agenda
-        run = agenda.run
-        if agenda.open_run:
-            totals = RowTotals.of(sight.progress.counts())
-            run = agenda.open_run.so_far(totals, record.restarts, record.error)
+        record, runs = snapshot.record, snapshot.record.runs
+        run = runs.run
+        if runs.open_run:
+            totals = RowTotals.of(snapshot.progress.counts())
+            run = runs.open_run.so_far(totals, record.restarts, record.error)
         views = [cls.of(run)] if run else []
-        if agenda.asked:
-            queued = {"id": agenda.next_id, "cause": agenda.asked, "result": Result.QUEUED}
+        if runs.asked:
+            queued = {"id": runs.next_id, "cause": runs.asked, "result": Result.QUEUED}
             queued |= {"version": record.settings.version, **RowTotals()._asdict()}
             views.append(cls.model_validate(queued))
         return views
 
     @classmethod
-    def all(cls, sight: Sight, store: PipelineStore) -> list[Self]:
-        views = {view.id: view for view in [*cls.current(sight), *map(cls.of, store.ended_runs())]}
+    def all(cls, snapshot: StatusSnapshot, store: PipelineStore) -> list[Self]:
+        views = {
+            view.id: view for view in [*cls.current(snapshot), *map(cls.of, store.ended_runs())]
+        }
         return [views[number] for number in sorted(views)]
 
 

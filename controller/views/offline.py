@@ -13,7 +13,7 @@ from tailrace.controller.replicas.rejects import reject_lines
 from tailrace.controller.store.finding import find_log, find_pipelines
 from tailrace.controller.views.history import KeptCheckpoint, LogLine, RunView, VersionView
 from tailrace.controller.views.replica_sets import recorded_status
-from tailrace.controller.views.status import PipelineSummary, Sight
+from tailrace.controller.views.status import PipelineSummary, StatusSnapshot
 from tailrace.controller.workflows import pipelines_with
 from tailrace.dataflow.messages.inspection import rows_in
 from tailrace.workflows import oversight
@@ -45,7 +45,7 @@ class History:
 
     def runs(self, name: str) -> JsonList:
         stored = self._folder.existing(name)
-        runs = RunView.all(Sight.of(stored), self._folder.store(stored.id))
+        runs = RunView.all(StatusSnapshot.of(stored), self._folder.store(stored.id))
         return [run.model_dump(mode="json") for run in runs]
 
     def versions(self, name: str) -> JsonList:

@@ -7,12 +7,11 @@ from pydantic import BaseModel, Field
 
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.metrics.progress import KEPT_ERRORS
-from tailrace.controller.protocol.records import AT_REST, RowTotals, Status
+from tailrace.controller.protocol.records import TERMINAL_STATUSES, Intent, RowTotals, Status
 from tailrace.controller.protocol.replicas import (
-    Duty,
-    Goal,
+    Action,
+    DesiredState,
     Replica,
-    Wish,
     next_turn,
     replica_name,
     set_of,
@@ -20,9 +19,9 @@ from tailrace.controller.protocol.replicas import (
 from tailrace.controller.replicas.plans import addresses_of, plan_of_replica
 from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.views.status import PipelineStatus, Rows, Sight, Table
+from tailrace.controller.views.status import PipelineStatus, Rows, StatusSnapshot, Table
 
-_STEADY = (Status.RUNNING, *AT_REST)
+_STEADY = (Status.RUNNING, *TERMINAL_STATUSES)
 
 
 class ReplicaView(Rows):
@@ -53,29 +52,29 @@ class SetSavepoint(BaseModel):
     replicas: list[ReplicaCheckpoint]
 
 
-def full_status(sight: Sight, worker_hosts: dict[str, str] | None = None) -> FullStatus:
-    status = FullStatus.of(sight)
-    if set_of(sight.name):
-        status.addresses = addresses_of(sight.record.settings.plan, worker_hosts or {})
+def full_status(snapshot: StatusSnapshot, worker_hosts: dict[str, str] | None = None) -> FullStatus:
+    status = FullStatus.of(snapshot)
+    if set_of(snapshot.name):
+        status.addresses = addresses_of(snapshot.record.settings.plan, worker_hosts or {})
     return status
 
 
 def recorded_status(folder: StateFolder, stored: StoredPipeline) -> FullStatus:
     """Of a pipeline, a replica or a set, with no server to ask."""
-    if stored.wish is None:
-        return full_status(Sight.of(stored, folder.store(stored.id)))
+    if stored.desired_state is None:
+        return full_status(StatusSnapshot.of(stored, folder.store(stored.id)))
     rows = find_replicas(folder.database, stored)
     return status_of_set(stored, {id: recorded_status(folder, row) for id, row in rows.items()})
 
 
 def status_of_set(stored: StoredPipeline, seen: Mapping[str, FullStatus]) -> FullStatus:
-    """`seen` has the replicas that exist, by id. It must be no older than the wish."""
-    wish, own = stored.wished, FullStatus.of(Sight.of(stored))
-    ordered = sorted(wish.replicas, key=lambda each: each.index)
+    """`seen` has the replicas that exist, by id. It must be no older than the desired."""
+    desired, own = stored.desired, FullStatus.of(StatusSnapshot.of(stored))
+    ordered = sorted(desired.replicas, key=lambda each: each.index)
     present = [seen[each.id] for each in ordered if each.id in seen]
     views = {each.id: _view_of(stored, each, seen.get(each.id)) for each in ordered}
-    status, waiting_for = _status_of(wish, views, seen)
-    departed = [wish.departed_rows, *(each.rows for each in ordered if each.id not in seen)]
+    status, waiting_for = _status_of(desired, views, seen)
+    departed = [desired.departed_rows, *(each.rows for each in ordered if each.id not in seen)]
     checkpoints = [view.last_checkpoint for view in views.values()]
     errors = [
         error.model_copy(update={"message": f"{each.name}: {error.message}"})
@@ -85,7 +84,7 @@ def status_of_set(stored: StoredPipeline, seen: Mapping[str, FullStatus]) -> Ful
     summed: dict[str, Any] = {
         "status": status,
         "waiting_for": waiting_for,
-        "error": _error_of(wish, views, own.version),
+        "error": _error_of(desired, views, own.version),
         "errors": sorted(errors, key=lambda error: error.time)[-KEPT_ERRORS:],
         "restarts": sum(each.restarts for each in present),
         "state_bytes": sum(each.state_bytes for each in present),
@@ -107,13 +106,13 @@ def _view_of(stored: StoredPipeline, replica: Replica, seen: FullStatus | None) 
             "status": Status.STOPPED if replica.is_leaving else Status.CREATED,
             "addresses": addresses_of(plan, {}),
         }
-        seen = FullStatus.of(Sight.of(stored)).model_copy(update=absent)
+        seen = FullStatus.of(StatusSnapshot.of(stored)).model_copy(update=absent)
     own = {"address": next(iter(seen.addresses.values())), "leaving": replica.is_leaving}
     return ReplicaView.model_validate(dict(seen) | own | {"error": replica.trouble or seen.error})
 
 
 def _status_of(
-    wish: Wish, views: Mapping[str, ReplicaView], seen: Mapping[str, FullStatus]
+    desired: DesiredState, views: Mapping[str, ReplicaView], seen: Mapping[str, FullStatus]
 ) -> tuple[Status, str | None]:
     """It is steady only when no replica has anything left that it can do."""
 
@@ -125,42 +124,42 @@ def _status_of(
 
     def has_failed(replica: Replica) -> bool:
         if replica.trouble is None:
-            return views[replica.id].status is Status.FAILED and wish.is_settled(replica)
-        return wish.is_deleting or wish.turn == replica.id or not wish.needs_turn(replica)
+            return views[replica.id].status is Status.FAILED and desired.is_reconciled(replica)
+        return desired.is_deleting or desired.turn == replica.id or not desired.needs_turn(replica)
 
-    is_running = wish.goal is Goal.RUN
-    has_halted = any(map(has_failed, wish.replicas))
-    busy = [each for each in wish.replicas if wish.duty_of(each)]
-    if wish.is_deleting and (busy or not has_halted):
+    is_running = desired.goal is Intent.RUN
+    has_halted = any(map(has_failed, desired.replicas))
+    busy = [each for each in desired.replicas if desired.action_of(each)]
+    if desired.is_deleting and (busy or not has_halted):
         return Status.STOPPING, awaited(busy[0]) if busy else None
     if has_halted:  # One that waits for the name of a leaver in trouble would wait for ever.
-        occupied = {each.index for each in wish.replicas if each.is_leaving}
+        occupied = {each.index for each in desired.replicas if each.is_leaving}
         busy = [each for each in busy if each.is_leaving or each.index not in occupied]
-        if chosen := next_turn(wish, {id: view.status for id, view in views.items()}):
+        if chosen := next_turn(desired, {id: view.status for id, view in views.items()}):
             busy.append(chosen)
     else:
-        busy = busy or [each for each in wish.replicas if wish.needs_turn(each)]
-    if first := min(busy, key=lambda each: each.id != wish.turn, default=None):
-        if wish.duty_of(first) is Duty.OBEY:
+        busy = busy or [each for each in desired.replicas if desired.needs_turn(each)]
+    if first := min(busy, key=lambda each: each.id != desired.turn, default=None):
+        if desired.action_of(first) is Action.START_OR_STOP:
             return Status.SCHEDULING if is_running else Status.STOPPING, awaited(first)
-        is_resizing = first.is_leaving or first.changed < wish.resized_at
+        is_resizing = first.is_leaving or first.changed < desired.resized_at
         return Status.RESCALING if is_resizing else Status.RESTARTING, awaited(first)
     if has_halted:
         return Status.FAILED, None
-    for replica in wish.replicas:
+    for replica in desired.replicas:
         if (status := views[replica.id].status) not in _STEADY:
             return status, awaited(replica)
     return Status.RUNNING if is_running else Status.STOPPED, None
 
 
-def _error_of(wish: Wish, views: Mapping[str, ReplicaView], version: int) -> str | None:
-    holder = views.get(wish.turn or "")
+def _error_of(desired: DesiredState, views: Mapping[str, ReplicaView], version: int) -> str | None:
+    holder = views.get(desired.turn or "")
     view = next((each for each in (holder, *views.values()) if each and each.error), None)
     if view is None:
         return None
     error = f"{view.name}: {view.error}"
     behind = [v.name for v in views.values() if v.version != version and not v.leaving]
-    if behind and (view.status is Status.FAILED or any(each.trouble for each in wish.replicas)):
+    if behind and (view.status is Status.FAILED or any(each.trouble for each in desired.replicas)):
         error += (
             f"\nThe rollout of version {version} has halted before {', '.join(behind)}. "
             "Update it, roll it back, or mend the cause and restart it."

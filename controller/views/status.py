@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from tailrace.controller.metrics.load import StepLoad
 from tailrace.controller.metrics.progress import KEPT_ERRORS, Progress
 from tailrace.controller.protocol.records import (
-    AT_REST,
+    TERMINAL_STATUSES,
     Record,
     RowTotals,
     Settings,
@@ -28,7 +28,7 @@ _SPLITS_SHOWN = 100
 
 
 @dataclass(frozen=True)
-class Sight:
+class StatusSnapshot:
     """A pipeline as its controller has it, or else as it was last stored."""
 
     id: str
@@ -99,12 +99,12 @@ class PipelineSummary(Rows):
     next_run_at: datetime | None
 
     @classmethod
-    def of(cls, sight: Sight) -> Self:
-        record, progress = sight.record, sight.progress
-        next_at = None if record.status in AT_REST else record.agenda.next_at
+    def of(cls, snapshot: StatusSnapshot) -> Self:
+        record, progress = snapshot.record, snapshot.progress
+        next_at = None if record.status in TERMINAL_STATUSES else record.runs.next_at
         return cls(
-            name=sight.name,
-            controller=sight.controller,
+            name=snapshot.name,
+            controller=snapshot.controller,
             schedule=record.settings.schedule,
             next_run_at=None if next_at is None else moment(next_at),
             status=record.status,
@@ -113,7 +113,7 @@ class PipelineSummary(Rows):
             restarts=record.restarts,
             last_checkpoint=progress.latest.number if progress.latest else None,
             error=record.error,
-            waiting_for=sight.waiting_for,
+            waiting_for=snapshot.waiting_for,
             state_bytes=progress.state_bytes(),
             **rows_of(progress.counts()),
             **cls._details(record, progress),

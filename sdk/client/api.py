@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 from tailrace.client.connection import Connection
-from tailrace.client.polling import AT_REST, Poller
+from tailrace.client.polling import TERMINAL_STATUSES, Poller
 from tailrace.client.stage_task import StageFunction
 from tailrace.dataflow.errors import NotFoundError, RetryableError, TailraceError, UsageError
 from tailrace.results import (
@@ -151,7 +151,7 @@ class Client:
             found[:] = self._connection.items(f"{_path(name)}/runs", run_id - 1)[:1]
             if not found or found[0]["id"] != run_id:
                 raise NotFoundError(f"The pipeline {name} has no run {run_id}.")
-            return status["status"] in AT_REST or found[0]["ended_at"] is not None
+            return status["status"] in TERMINAL_STATUSES or found[0]["ended_at"] is not None
 
         status = self._poller.until(name, has_ended, timeout)
         if (run := found[0])["result"] != "Succeeded":
@@ -193,10 +193,10 @@ class Client:
         self, name: str, *, immediate: bool = False, drain: bool = False, wait: bool = True
     ) -> Status:
         status: Status = self._order(name, "stop", immediate=immediate, drain=drain)
-        if not wait or status["status"] in AT_REST:
+        if not wait or status["status"] in TERMINAL_STATUSES:
             return status
         status = self._poller.steady(status, wait)
-        if status["status"] not in AT_REST:
+        if status["status"] not in TERMINAL_STATUSES:
             raise TailraceError(f"The pipeline {name} was started again meanwhile.")
         return status
 

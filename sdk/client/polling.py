@@ -9,11 +9,11 @@ from tailrace.client.connection import UnreachableError
 from tailrace.dataflow.errors import TailraceError, UsageError, WaitTimeoutError
 from tailrace.results import Status, StatusName
 
-AT_REST = ("Stopped", "Finished", "Failed")
+TERMINAL_STATUSES = ("Stopped", "Finished", "Failed")
 
 # One may wait for Compiling, but a script is compiled before its pipeline exists.
 _STATUSES = ("Compiling", *get_args(StatusName))
-_STEADY = ("Running", "Waiting", *AT_REST)
+_STEADY = ("Running", "Waiting", *TERMINAL_STATUSES)
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.25
 
 

@@ -21,9 +21,9 @@ from tailrace.connectors.api.registry import forget_sources
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.driver.effects import EffectExecutor
-from tailrace.controller.protocol.events import Reported, Reserved, Stop, StopMode
+from tailrace.controller.protocol.events import Reported, Reserved, Stop
 from tailrace.controller.protocol.instructions import Claim
-from tailrace.controller.protocol.records import Record, Settings, Status
+from tailrace.controller.protocol.records import Intent, Record, Settings, Status
 from tailrace.controller.scheduling.scheduler import Member, Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.dataflow.failures import failure_of
@@ -114,7 +114,7 @@ class GuestRun:
                     await asyncio.wait_for(woken.wait(), _STATISTICS_SECONDS)
                 self.counts = highest_counts([*self.counts, *await link.counts()])
             if not resting.done():
-                driver.notify(Stop(StopMode.IMMEDIATE))
+                driver.notify(Stop(Intent.STOP_IMMEDIATELY))
                 await asyncio.wait([resting], timeout=_CHORE_SECONDS)
             if driver.state.status is Status.FAILED:
                 self.error = driver.state.error

@@ -179,5 +179,5 @@ def _plan_to_resume(
 
 def _echo(driver: Driver, line: Log) -> None:
     # The caller tells how the run ended.
-    if line.level != "info" and driver.state.rest is not Status.FAILED:
+    if line.level != "info" and driver.state.terminal_status is not Status.FAILED:
         logger.warning("%s", line.message)

@@ -98,7 +98,7 @@ class Engine:
             state = self._driver.state
             running = state.attempt
             is_steady = isinstance(running, Execution) and running.ending is None
-            return state.rest is not None or bool(is_steady and condition(running))  # type: ignore[arg-type]
+            return state.is_terminal or bool(is_steady and condition(running))  # type: ignore[arg-type]
 
         deadline = self._loop.time() + _STEP_SECONDS
         while not holds():
@@ -111,7 +111,7 @@ class Engine:
             for each in waits:
                 each.cancel()
         state = self._driver.state
-        if state.rest is Status.FAILED:
+        if state.terminal_status is Status.FAILED:
             raise PipelineFailedError(state.error)
         return state.attempt if isinstance(state.attempt, Execution) else None
 

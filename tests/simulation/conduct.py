@@ -2,7 +2,7 @@
 
 from simulation.trace import require
 from tailrace.controller.protocol import events
-from tailrace.controller.protocol.events import Restart, Stop, StopMode
+from tailrace.controller.protocol.events import Restart, Stop
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import Send
 from tailrace.controller.protocol.records import Intent, Status
@@ -13,76 +13,82 @@ BAD_DATA = "A row is bad."
 
 class Conduct:
     def __init__(self, world):
-        self.wish = Intent.RUN
+        self.intent = Intent.RUN
         self.was_drained = False
         self._world, self._trace = world, world.trace
         self._may_be_stored = {Intent.RUN}
 
     def loaded(self, record):
         """A crash may forget only the commands that were not acknowledged."""
-        message = f"The new controller is to {record.intent}, but the user wants to {self.wish}."
+        message = f"The new controller is to {record.intent}, but the user wants to {self.intent}."
         require(record.intent in self._may_be_stored, "intent", message)
-        self.wish, self._may_be_stored = record.intent, {record.intent}
+        self.intent, self._may_be_stored = record.intent, {record.intent}
 
     def stepped(self, driver, before, event, instructions):
         state = driver.state
         if isinstance(event, events.Command):
             self._commanded(before, event, state)
-        if state.rest is not None and before.rest is None:
-            self._came_to_rest(driver, before, event)
+        if state.is_terminal and not before.is_terminal:
+            self._terminated(driver, before, event)
         if isinstance(before.attempt, Execution) and not isinstance(state.attempt, Execution):
             self._execution_ended(driver, before, event)
         if _has_failed(before, state):
             self._failed(driver, event)
         for order in (each.order for each in instructions if isinstance(each, Send)):
             starts = order.HasField("deploy") or order.HasField("begin")
-            require(not starts or self.wish is not Intent.STOP, "stopped", "It runs, unwanted.")
-        self._may_be_stored.add(self.wish)
+            require(not starts or self.intent is not Intent.STOP, "stopped", "It runs, unwanted.")
+        self._may_be_stored.add(self.intent)
         if len(self._may_be_stored) > 1 and state.is_stored:
-            self._may_be_stored = {self.wish}
+            self._may_be_stored = {self.intent}
 
     def _commanded(self, before, command, state):
         self._trace.reached[f"{name_of(command)} while {before.status}"] += 1
         match command:
             case events.Start() | Restart() | events.Trigger():
-                self.wish = Intent.RUN
-            case Stop(StopMode.DRAIN) if before.rest is None:
-                self.wish, self.was_drained = Intent.DRAIN, True
+                self.intent = Intent.RUN
+            case Stop(Intent.DRAIN) if not before.is_terminal:
+                self.intent, self.was_drained = Intent.DRAIN, True
             case Stop():
-                self.wish = Intent.STOP
-            case events.Reconfigure(new) if before.rest is Status.FAILED and new != before.settings:
-                self.wish = Intent.RUN
-            case events.Reconfigure(new) if before.rest is Status.FINISHED and new.schedule:
-                self.wish = Intent.RUN
-        if command == Stop(StopMode.IMMEDIATE):
-            require(state.rest and not state.attempt, "gets through", "The stop is waiting.")
+                self.intent = Intent.STOP
+            case events.Reconfigure(new) if (
+                before.terminal_status is Status.FAILED and new != before.settings
+            ):
+                self.intent = Intent.RUN
+            case events.Reconfigure(new) if (
+                before.terminal_status is Status.FINISHED and new.schedule
+            ):
+                self.intent = Intent.RUN
+        if command == Stop(Intent.STOP_IMMEDIATELY):
+            require(
+                state.terminal_status and not state.attempt, "gets through", "The stop is waiting."
+            )
         if command == Restart(force=True):
             is_new = state.attempt is None or state.attempts_begun > before.attempts_begun
-            is_free = is_new and state.rest is None and state.retry_at <= state.now
+            is_free = is_new and not state.is_terminal and state.retry_at <= state.now
             require(is_free, "gets through", "The force restart is waiting.")
 
-    def _came_to_rest(self, driver, before, event):
+    def _terminated(self, driver, before, event):
         state = driver.state
-        self._trace.reach(str(state.rest))
-        if state.rest is Status.FINISHED:
+        self._trace.reach(str(state.terminal_status))
+        if state.terminal_status is Status.FINISHED:
             driver.pipeline.ledger.check_sink_holds(driver.pipeline.source.lengths())
-        if state.rest is Status.STOPPED:
-            require(self.wish is not Intent.RUN, "intent", "It stopped, unasked.")
-            if self.wish is Intent.DRAIN:
+        if state.terminal_status is Status.STOPPED:
+            require(self.intent is not Intent.RUN, "intent", "It stopped, unasked.")
+            if self.intent is Intent.DRAIN:
                 self._trace.reach("drained")
                 barrier = driver.pipeline.ledger.barriers[event.checkpoint].barrier
                 require(barrier.close_windows, "intent", "A drain closed no window.")
-            if state.has_pending_commit and event != Stop(StopMode.IMMEDIATE):
+            if state.has_pending_commit and event != Stop(Intent.STOP_IMMEDIATELY):
                 self._trace.reach("stop with no worker to commit")
                 members = driver.controller.scheduler.members()
                 has_room = any(each.free_slots > 0 and not each.is_leaving for each in members)
                 holds_room = before.capacity.slots or driver.events
                 is_needless = has_room and not holds_room
                 require(not is_needless, "commit owed", "It stopped though a worker could commit.")
-        self.wish = Intent.STOP
+        self.intent = Intent.STOP
 
     def _execution_ended(self, driver, before, event):
-        is_abrupt = event in (Stop(StopMode.IMMEDIATE), Restart(force=True))
+        is_abrupt = event in (Stop(Intent.STOP_IMMEDIATELY), Restart(force=True))
         if not is_abrupt and not _has_failed(before, driver.state):
             ledger = driver.pipeline.ledger
             is_final = (
@@ -109,13 +115,15 @@ class Conduct:
 
 def name_of(command):
     match command:
-        case Stop(mode):
-            return f"stop {mode.name.lower()}"
+        case Stop(intent):
+            return intent.value
         case Restart(force=True):
             return "force restart"
     return type(command).__name__.lower()
 
 
 def _has_failed(before, state):
-    is_newly_failed = state.rest is Status.FAILED and before.rest is not Status.FAILED
+    is_newly_failed = (
+        state.terminal_status is Status.FAILED and before.terminal_status is not Status.FAILED
+    )
     return is_newly_failed or state.restarts > before.restarts

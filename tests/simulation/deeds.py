@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from simulation.trace import require
-from tailrace.controller.protocol.records import AT_REST, Status
+from tailrace.controller.protocol.records import TERMINAL_STATUSES, Status
 
 HEARTBEAT_SECONDS = 1.0
 _FRESH_SECONDS = 3 * HEARTBEAT_SECONDS
@@ -65,7 +65,7 @@ class Deeds:
         loads = {id: [0, 0] for id, at in self._renewed_at.items() if now - at < _FRESH_SECONDS}
         for stored in (pipeline.ledger.store.read() for pipeline in self._world.pipelines):
             if load := loads.get(stored.controller):
-                load[0] += stored.record.status not in AT_REST
+                load[0] += stored.record.status not in TERMINAL_STATUSES
                 load[1] += 1
         return min(loads, key=lambda id: (loads[id], id), default=None)
 

@@ -54,8 +54,8 @@ class MemoryStore(PipelineStore):
     def save(self, record):
         if not self._update(lambda row: row.owner == self._owner, record=record):
             raise SupersededError
-        if record.agenda.run and not record.agenda.open_run:
-            self.list_run(record.agenda.run)
+        if record.runs.run and not record.runs.open_run:
+            self.list_run(record.runs.run)
 
     def take_over(self):
         self._update(lambda row: True, owner=self._owner)

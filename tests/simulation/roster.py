@@ -5,7 +5,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from tailrace.controller.protocol.ownership import Ground, Holding, Peer
+from tailrace.controller.protocol.ownership import Assignment, ControllerInfo, Reason
 from tailrace.controller.protocol.records import Status
 from tailrace.controller.store import roster
 from tailrace.controller.store.roster import Roster
@@ -49,10 +49,10 @@ class MemoryRoster:
     def mark_balanced(self):
         self._leases[self.id].has_balanced = True
 
-    def peers(self):
+    def controllers(self):
         now = self._clock.now
         return [
-            Peer(
+            ControllerInfo(
                 id,
                 each.until > now,
                 each.fresh_until > now,
@@ -62,19 +62,21 @@ class MemoryRoster:
             for id, each in sorted(self._leases.items())
         ]
 
-    def holdings(self):
+    def assignments(self):
         rows = (pipeline.rows.pipeline for pipeline in self._world.pipelines)
-        return [Holding(r.id, r.name, r.record.status, r.controller, r.owner) for r in rows]
+        return [Assignment(r.id, r.name, r.record.status, r.controller, r.owner) for r in rows]
 
-    def take(self, take):
-        holding, token = take.holding, roster.secrets.token_hex(8)
-        rows = self._world.pipeline_named(holding.name).rows
-        has_ground = {
-            Ground.GIVEN: True,
-            Ground.ORPHANED: not self._has_lease(holding.controller),
-            Ground.WAITING: rows.pipeline.record.status is Status.WAITING,
-        }[take.ground]
-        if not (has_ground and self._has_lease(self.id) and rows.pipeline.owner == holding.owner):
+    def take(self, takeover):
+        assignment, token = takeover.assignment, roster.secrets.token_hex(8)
+        rows = self._world.pipeline_named(assignment.name).rows
+        has_reason = {
+            Reason.GIVEN: True,
+            Reason.ORPHANED: not self._has_lease(assignment.controller),
+            Reason.WAITING: rows.pipeline.record.status is Status.WAITING,
+        }[takeover.reason]
+        if not (
+            has_reason and self._has_lease(self.id) and rows.pipeline.owner == assignment.owner
+        ):
             return None
         rows.pipeline = replace(rows.pipeline, controller=self.id, owner=token)
         return token
@@ -104,18 +106,18 @@ class WatchedRoster:
     def mark_balanced(self):
         self._perform(self._roster.mark_balanced, self._deeds.balanced)
 
-    def peers(self):
-        return self._perform(self._roster.peers, self._deeds.looked)
+    def controllers(self):
+        return self._perform(self._roster.controllers, self._deeds.looked)
 
-    def holdings(self):
-        return sorted(self._perform(self._roster.holdings), key=lambda each: each.name)
+    def assignments(self):
+        return sorted(self._perform(self._roster.assignments), key=lambda each: each.name)
 
-    def take(self, take):
-        store = self._member.world.pipeline_named(take.holding.name).ledger.store
+    def take(self, takeover):
+        store = self._member.world.pipeline_named(takeover.assignment.name).ledger.store
 
         def watched():
             before = store.read()
-            if token := self._roster.take(take):
+            if token := self._roster.take(takeover):
                 self._deeds.taken(self._member, before)
             return token
 

@@ -45,7 +45,7 @@ class Runbook:
         state = driver.state
         self._was_continuous |= state.settings.schedule is None
         if isinstance(event, events.Trigger):
-            self._answers[driver] = before.agenda.next_id
+            self._answers[driver] = before.runs.next_id
         if state.settings.schedule != before.settings.schedule:
             self._trace.reach(_change(before.settings.schedule, state.settings.schedule))
             self._starts, self._firings, self._since_version = [], set(), state.settings.version
@@ -53,16 +53,16 @@ class Runbook:
                 self._answers, self._promised = {}, 0
         if driver in self._answers and state.is_stored:
             self._promised = max(self._promised, self._answers.pop(driver))
-            self._check_promise(self._pipeline.ledger.store.read().record.agenda)
-        if before.rest is Status.FAILED and not isinstance(event, _USERS_ACTS):
-            is_still = state.rest is Status.FAILED and not state.agenda.open_run
+            self._check_promise(self._pipeline.ledger.store.read().record.runs)
+        if before.terminal_status is Status.FAILED and not isinstance(event, _USERS_ACTS):
+            is_still = state.terminal_status is Status.FAILED and not state.runs.open_run
             require(is_still, "stays failed", "It went on, though no user acted.")
         if state.status is Status.WAITING:
             self._check_waiting(state)
-        if state.rest is Status.FINISHED and before.rest is None:
+        if state.terminal_status is Status.FINISHED and not before.is_terminal:
             require(state.settings.schedule is None, "fires", "It finished, with a schedule.")
-        if (run := state.agenda.run) != before.agenda.run:
-            if run.id == before.agenda.next_id:
+        if (run := state.runs.run) != before.runs.run:
+            if run.id == before.runs.next_id:
                 self._opened_at[run.id] = self._world.clock.now
             elif run.result is Result.SUCCEEDED:
                 self._check_has_read_all(run)
@@ -70,9 +70,9 @@ class Runbook:
             self._check_order(driver, order)
 
     def database_changed(self, stored):
-        agenda, last = stored.record.agenda, self._stored
-        self._check_promise(agenda)
-        if (run := agenda.run) == last:
+        runs, last = stored.record.runs, self._stored
+        self._check_promise(runs)
+        if (run := runs.run) == last:
             return
         if last and run and run.id == last.id:
             require(last.result is Result.RUNNING, "run ids", f"Run {run.id} had ended.")
@@ -105,15 +105,15 @@ class Runbook:
         is_right = counted <= published if may_miss else counted == published
         require(is_right, "runs add up", f"Runs read {counted} rows, and sinks got {published}.")
 
-    def _check_promise(self, agenda):
-        is_kept = self._promised < agenda.next_id + (agenda.asked is not None)
+    def _check_promise(self, runs):
+        is_kept = self._promised < runs.next_id + (runs.asked is not None)
         require(is_kept, "trigger", f"A crash now would forget run {self._promised}.")
 
     def _check_waiting(self, state):
         is_idle = not (state.attempt or state.capacity.claim.slot_count or state.has_pending_commit)
         require(is_idle, "waiting", "It is Waiting, with capacity or a commit owed.")
         if seconds := INTERVALS.get(state.settings.schedule):
-            wait = state.agenda.next_at - state.wall_time
+            wait = state.runs.next_at - state.wall_time
             require(wait <= seconds + 0.001, "fires", f"Its next run is {wait} s away.")
 
     def _check_has_read_all(self, run):
@@ -127,7 +127,7 @@ class Runbook:
         state = driver.state
         if order.HasField("begin") and state.settings.schedule is not None:
             self._scheduled_attempts.add(order.attempt)
-            run, stored = state.agenda.open_run, self._stored
+            run, stored = state.runs.open_run, self._stored
             is_claimed = run and stored and (stored.id, self._claimant) == (run.id, driver.owner)
             require(is_claimed, "claimed", f"It reads for {run}, and the database has {stored}.")
         if order.attempt in self._scheduled_attempts:

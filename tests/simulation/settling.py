@@ -13,7 +13,7 @@ _LOOK_SECONDS = 0.5
 def wind_down(world):
     settle(world)
     for driver in _drivers(world):
-        if driver.state.rest is not None:
+        if driver.state.is_terminal:
             driver.command(Restart())
     settle(world)
     for driver in _drivers(world):
@@ -61,7 +61,7 @@ def _unrest(world, since):
 def _unrest_of(driver, workers, since):
     state, pipeline = driver.state, driver.pipeline
     schedule = state.settings.schedule
-    if schedule in PERIODS and pipeline.conduct.wish is Intent.RUN:
+    if schedule in PERIODS and pipeline.conduct.intent is Intent.RUN:
         has_run = pipeline.runbook.succeeded_since >= max(since - 10, pipeline.source.complete_at)
         if has_run and not pipeline.runbook.owes_a_run:
             return None
@@ -71,8 +71,8 @@ def _unrest_of(driver, workers, since):
         return "the database says otherwise"
     deployed = [a for worker in workers for a in worker.deployments() if a.pipeline is pipeline]
     subtasks = sorted(subtask for attempt in deployed for subtask in attempt.subtasks)
-    parallelism, wish = state.settings.parallelism, pipeline.conduct.wish
-    if wish is Intent.RUN and state.status is Status.RUNNING:
+    parallelism, intent = state.settings.parallelism, pipeline.conduct.intent
+    if intent is Intent.RUN and state.status is Status.RUNNING:
         if schedule is not None:
             return "its run goes on"
         if state.attempt.attempt != pipeline.ledger.attempt:
@@ -82,12 +82,12 @@ def _unrest_of(driver, workers, since):
         return None if subtasks == list(range(parallelism)) else f"subtasks {subtasks} run"
     if subtasks:
         return f"subtasks {subtasks} run"
-    if wish is Intent.STOP:
-        return None if state.rest is not None else "it was to stop"
-    if wish is Intent.RUN and state.status is Status.WAITING:
+    if intent is Intent.STOP:
+        return None if state.is_terminal else "it was to stop"
+    if intent is Intent.RUN and state.status is Status.WAITING:
         return None
     if state.status not in (Status.SCHEDULING, Status.STOPPING) or not state.capacity.lacking:
-        return f"it was to {wish}"
+        return f"it was to {intent}"
     slot_bytes = pipeline.memory_bytes // parallelism
     rooms = [worker.free_room() for worker in workers]
     fitting = sum(min(n, memory // slot_bytes) if slot_bytes else n for n, memory in rooms)

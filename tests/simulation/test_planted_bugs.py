@@ -229,7 +229,7 @@ def test_an_abandoned_start_fences_off_its_successor(plant):
 
 
 def test_a_rescale_takes_no_final_checkpoint(monkeypatch):
-    monkeypatch.setattr(gate, "replace_attempt", lambda state, passing: drop_attempt(state))
+    monkeypatch.setattr(gate, "replace_attempt", lambda state, status: drop_attempt(state))
     assert_caught("final checkpoint")
 
 
@@ -258,7 +258,7 @@ def test_a_pipeline_at_rest_keeps_its_slots(plant):
 def test_a_trigger_opens_a_run_beside_the_open_one(plant):
     @plant(runs, "ask")
     def _(original, state, cause):
-        if state.agenda.open_run and state.is_stored:
+        if state.runs.open_run and state.is_stored:
             return runs.start_run(state, schedules.parse(state.settings.schedule), cause)[0]
         return original(state, cause)
 
@@ -268,7 +268,7 @@ def test_a_trigger_opens_a_run_beside_the_open_one(plant):
 def test_a_new_controller_numbers_runs_from_one(plant):
     @plant(Pipeline, "loaded")
     def _(original, record, **named):
-        return original(replace(record, agenda=replace(record.agenda, run=None)), **named)
+        return original(replace(record, runs=replace(record.runs, run=None)), **named)
 
     assert_caught("run ids", "claimed", kind=ScheduledWorld)
 
@@ -276,10 +276,10 @@ def test_a_new_controller_numbers_runs_from_one(plant):
 def test_a_trigger_is_answered_before_it_is_stored(monkeypatch):
     def is_stored(state):
         stored = state.saving.stored
-        wanted = (state.settings, state.intent, state.rescale_to, state.agenda.run)
+        wanted = (state.settings, state.intent, state.rescale_to, state.runs.run)
         return (
             stored
-            and (stored.settings, stored.intent, stored.rescale_to, stored.agenda.run) == wanted
+            and (stored.settings, stored.intent, stored.rescale_to, stored.runs.run) == wanted
         )
 
     monkeypatch.setattr(Pipeline, "is_stored", property(is_stored))
@@ -321,7 +321,7 @@ def test_a_run_ends_before_its_sources_have_read(monkeypatch):
 def test_every_run_counts_the_rows_of_those_before(plant):
     @plant(runs, "start_run")
     def _(original, state, *more):
-        return original(replace(state, agenda=replace(state.agenda, counted=RowTotals())), *more)
+        return original(replace(state, runs=replace(state.runs, counted=RowTotals())), *more)
 
     assert_caught("runs add up", kind=ScheduledWorld)
 
@@ -330,7 +330,7 @@ def test_every_run_counts_the_rows_of_those_before(plant):
 def test_a_checkpoint_that_completes_after_its_run_is_counted_for_none(plant):
     @plant(runs, "start_run")
     def _(original, state, *more):
-        return original(replace(state, agenda=replace(state.agenda, counted=None)), *more)
+        return original(replace(state, runs=replace(state.runs, counted=None)), *more)
 
     assert_caught("runs add up", kind=ScheduledWorld)
 
@@ -347,7 +347,10 @@ def test_a_run_cut_short_is_not_listed(plant):
 def test_a_firing_wakes_a_failed_pipeline(plant):
     @plant(lifecycle, "react")
     def _(original, state, event):
-        if state.rest is Status.FAILED and (state.agenda.next_at or math.inf) <= state.wall_time:
+        if (
+            state.terminal_status is Status.FAILED
+            and (state.runs.next_at or math.inf) <= state.wall_time
+        ):
             state = commands.wake(state, None)
         return original(state, event)
 
@@ -361,7 +364,7 @@ def test_the_next_firing_is_polled_for(monkeypatch):
 
 def test_a_run_reads_before_it_is_claimed(monkeypatch):
     def save(state):
-        if state.agenda.open_run and not state.saving.in_flight:
+        if state.runs.open_run and not state.saving.in_flight:
             return replace(state, saving=Saving(state.record)), []
         return gate.save(state)
 
@@ -373,7 +376,7 @@ def test_a_run_reads_before_it_is_claimed(monkeypatch):
 def test_an_owner_that_wakes_still_claims_runs(plant):
     @plant(MemoryStore, "save")
     def _(original, store, record):
-        if record.agenda.open_run:
+        if record.runs.open_run:
             store._update(lambda row: True, record=record)
         else:
             original(store, record)
@@ -382,13 +385,13 @@ def test_an_owner_that_wakes_still_claims_runs(plant):
 
 
 def test_a_late_heartbeat_is_taken_for_a_death(plant):
-    @plant(MemoryRoster, "peers")
+    @plant(MemoryRoster, "controllers")
     def _(original, roster):
         return [replace(peer, is_live=peer.is_fresh) for peer in original(roster)]
 
     @plant(MemoryRoster, "take")
-    def _(original, roster, take):
-        return original(roster, replace(take, ground=ownership.Ground.GIVEN))
+    def _(original, roster, takeover):
+        return original(roster, replace(takeover, reason=ownership.Reason.GIVEN))
 
     assert_caught("undisturbed", "cooling", kind=Cluster)
 
@@ -400,9 +403,12 @@ def test_the_first_one_back_from_an_outage_judges_the_others(monkeypatch):
 
 def test_a_joiner_takes_running_pipelines(plant):
     @plant(ownership, "share_out")
-    def _(original, holdings, *more):
-        moves = original([replace(each, status=Status.WAITING) for each in holdings], *more)
-        return [(replace(take, ground=ownership.Ground.GIVEN), heir) for take, heir in moves]
+    def _(original, assignments, *more):
+        moves = original([replace(each, status=Status.WAITING) for each in assignments], *more)
+        return [
+            (replace(takeover, reason=ownership.Reason.GIVEN), receiver)
+            for takeover, receiver in moves
+        ]
 
     assert_caught("undisturbed", kind=Cluster)
 
@@ -425,24 +431,24 @@ def test_a_joiner_balances_for_ever(plant):
 
 def test_a_stopped_orphan_is_left(plant):
     @plant(ownership, "inherit")
-    def _(original, holdings, *more):
-        return original([each for each in holdings if each.status is not Status.STOPPED], *more)
+    def _(original, assignments, *more):
+        return original([each for each in assignments if each.status is not Status.STOPPED], *more)
 
     assert_caught("orphans", "settles", kind=Cluster)
 
 
 def test_a_restarted_controller_does_not_take_its_own_back(plant):
     @plant(MemoryRoster, "take")
-    def _(original, roster, take):
-        is_own = take.holding.owner and take.holding.controller == roster.id
-        return None if is_own else original(roster, take)
+    def _(original, roster, takeover):
+        is_own = takeover.assignment.owner and takeover.assignment.controller == roster.id
+        return None if is_own else original(roster, takeover)
 
     assert_caught("orphans", "settles", kind=Cluster)
 
 
 def test_a_new_pipeline_goes_to_the_first_controller(plant):
     @plant(ownership, "least_loaded")
-    def _(original, peers, holdings):
+    def _(original, peers, assignments):
         return original(peers, [])
 
     assert_caught("least loaded", kind=Cluster)

@@ -36,7 +36,7 @@ SITUATIONS = [
     *(f"final checkpoint while {s}" for s in ("Rescaling", "Restarting", "Stopping", "Finishing")),
     *(
         f"{command} while {status}"
-        for command in ("force restart", "stop immediate", "reconfigure")
+        for command in ("force restart", "stop at once", "reconfigure")
         for status in ("Scheduling", "Running", "Rescaling", "Restarting", "Recovering", "Stopping")
     ),
 ]

@@ -68,7 +68,7 @@ def _describe(value):
             more = f"{value.schedule or ''} {_describe(value.branch or '')}".strip()
             return f"v{value.version} x{value.parallelism} {more}".strip()
         case Record():
-            run = value.agenda.run
+            run = value.runs.run
             runs = f", run {run.id} {run.result}" if run else ""
             return f"{value.status}, to {value.intent}, {_describe(value.settings)}{runs}"
         case tuple():

@@ -11,13 +11,13 @@ from tailrace.controller.protocol.events import (
     Restart,
     Start,
     Stop,
-    StopMode,
     Trigger,
 )
-from tailrace.controller.protocol.records import Branch
+from tailrace.controller.protocol.records import Branch, Intent
 from tailrace.dataflow.errors import RetryableError
 
-_PLAIN = [Start(), Start(), Restart(), Restart(force=True), CheckpointNow(), *map(Stop, StopMode)]
+_STOPS = [Intent.STOP, Intent.DRAIN, Intent.STOP_IMMEDIATELY, Intent.DELETE]
+_PLAIN = [Start(), Start(), Restart(), Restart(force=True), CheckpointNow(), *map(Stop, _STOPS)]
 
 
 class User:
@@ -26,7 +26,7 @@ class User:
         self._versions = itertools.count(2)
 
     def act(self, driver):
-        if driver.state.rest is not None and self._random.random() < 0.6:
+        if driver.state.is_terminal and self._random.random() < 0.6:
             acts = [self._rewind, partial(_send, Start()), partial(_send, Restart())]
         else:
             acts = [partial(_send, command) for command in _PLAIN]

@@ -7,7 +7,8 @@ import time
 from tailrace.cli.commands.run.summary import summarize
 from tailrace.cli.output.progress import show_progress
 from tailrace.cli.signals import StopSignals
-from tailrace.controller.protocol.events import Stop, StopMode
+from tailrace.controller.protocol.events import Stop
+from tailrace.controller.protocol.records import Intent
 from tailrace.runtime.local import RunRequest, local_run
 
 _INTERRUPTED = 130
@@ -23,7 +24,7 @@ async def _run(request: RunRequest, signals: StopSignals) -> int:
     async with local_run(request) as run:
 
         def stop(signal_count: int) -> None:
-            run.driver.notify(Stop(StopMode.IMMEDIATE if signal_count > 1 else StopMode.GRACEFUL))
+            run.driver.notify(Stop(Intent.STOP_IMMEDIATELY if signal_count > 1 else Intent.STOP))
             if signal_count == 1:
                 print(
                     "Stopping after a last checkpoint; signal again to stop now.", file=sys.stderr

@@ -120,7 +120,7 @@ class Script(_Body):
     filename: Text = Field("<query>", max_length=4096, description="What errors call the query.")
 
 
-class Tuning(_Body):
+class SettingsRequest(_Body):
     parallelism: Parallelism | None = None
     checkpoint_interval: Interval | None = None
     keep_checkpoints: Annotated[int, Field(ge=1, le=1000)] | None = None
@@ -132,7 +132,7 @@ class Tuning(_Body):
     autoscale_window: Interval | None = None
 
 
-class Submission(Tuning, Script):
+class Submission(SettingsRequest, Script):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -150,17 +150,17 @@ class Submission(Tuning, Script):
     replicas: Replicas | None = None
 
 
-class Consent(_Body):
+class UpdateOptions(_Body):
     dry_run: bool = Field(False, description="Change nothing, and say what it would do.")
     allow_state_loss: bool = False
     keep_state: bool = Field(False, description="Across a changed filter on append-only input.")
 
 
-class RollbackRequest(Consent):
+class RollbackRequest(UpdateOptions):
     version: Annotated[int, Field(ge=0, le=MAX_CHECKPOINT)]
 
 
-class Update(Tuning, Consent):
+class Update(SettingsRequest, UpdateOptions):
     """What is left out stays as it is. Variables are added, and UDF files replaced."""
 
     replicas: Replicas | None = None

@@ -15,9 +15,9 @@ from tailrace.controller.controller import Controller
 from tailrace.controller.metrics.progress import KEPT_ERRORS
 from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.instructions import Log
-from tailrace.controller.protocol.ownership import Holding, Peer, Take
+from tailrace.controller.protocol.ownership import Assignment, ControllerInfo, Takeover
 from tailrace.controller.store.pipelines import FencedError
-from tailrace.controller.store.roster import Roster, Terms
+from tailrace.controller.store.roster import LeaseTerms, Roster
 from tailrace.controller.store.rows import StoredPipeline, UnreadableError
 from tailrace.dataflow.errors import ConflictError, UsageError
 from tailrace.dataflow.failures import failure_of
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 # A controller that has missed this many is given no more pipelines.
 _LATE_HEARTBEATS = 3
 # On SQLite the file lock is the lease, and lasts as long as the process.
-_FOR_LIFE = Terms(1e12, 1e12)
+_FOR_LIFE = LeaseTerms(1e12, 1e12)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Membership:
         self.is_shared = database.file is None
         """Whether there can be other controllers."""
         self.is_leaving = False
-        self._terms = Terms(_LATE_HEARTBEATS * options.heartbeat, options.lease)
+        self._terms = LeaseTerms(_LATE_HEARTBEATS * options.heartbeat, options.lease)
         self.roster = Roster(database, self.id, self._terms if self.is_shared else _FOR_LIFE)
         self._controller = controller
         self._url = f"{scheme}://{host_and_port(options.advertise, port)}"
@@ -88,43 +88,43 @@ class Membership:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def peers(self) -> list[Peer]:
-        return await run_in_own_thread(self.roster.peers)
+    async def controllers(self) -> list[ControllerInfo]:
+        return await run_in_own_thread(self.roster.controllers)
 
     async def least_loaded(self) -> str:
-        holdings = await run_in_own_thread(self.roster.holdings)
-        return ownership.least_loaded(await self.peers(), holdings) or self.id
+        assignments = await run_in_own_thread(self.roster.assignments)
+        return ownership.least_loaded(await self.controllers(), assignments) or self.id
 
-    async def read(self, holding: Holding) -> StoredPipeline | None:
+    async def read(self, assignment: Assignment) -> StoredPipeline | None:
         """None if it has been deleted."""
         with contextlib.suppress(FencedError):
-            return await run_in_own_thread(self._controller.folder.store(holding.pipeline).read)
+            return await run_in_own_thread(self._controller.folder.store(assignment.pipeline).read)
         return None
 
     async def sync(self) -> None:
         """Let go of the pipelines that are no longer ours, and take those that should be."""
         async with self._syncing:
             drivers = dict(self._controller.drivers)
-            holdings = await run_in_own_thread(self.roster.holdings)
+            assignments = await run_in_own_thread(self.roster.assignments)
             # A driver that found itself shut out is no longer a hold on its pipeline.
             held = {id: "lost" if d.is_closed else d.owner for id, d in drivers.items()}
             moves = ownership.decide(
                 self.id,
                 held,
-                await self.peers(),
-                holdings,
+                await self.controllers(),
+                assignments,
                 cooling_seconds=self.options.cooling,
                 may_judge=not self.is_shared or self.is_steady(),
             )
             for pipeline in moves.lost:
-                is_gone = all(holding.pipeline != pipeline for holding in holdings)
+                is_gone = all(assignment.pipeline != pipeline for assignment in assignments)
                 if not (is_gone and drivers[pipeline].is_being_deleted):  # It has files to remove.
                     self._controller.remove(drivers[pipeline])
             if self.is_leaving:
                 return
-            for take in moves.takes:
+            for takeover in moves.takeovers:
                 try:
-                    await self._take(take)
+                    await self._take(takeover)
                 except FencedError:  # It has been deleted, or taken from us.
                     pass
                 except UnreadableError as error:
@@ -134,12 +134,12 @@ class Membership:
             if moves.ends_balancing:
                 await run_in_own_thread(self.roster.mark_balanced)
 
-    async def _take(self, take: Take) -> None:
-        holding = take.holding
-        await self.read(holding)  # One that we cannot read is left as it is.
-        if (token := await run_in_own_thread(partial(self.roster.take, take))) is None:
+    async def _take(self, takeover: Takeover) -> None:
+        assignment = takeover.assignment
+        await self.read(assignment)  # One that we cannot read is left as it is.
+        if (token := await run_in_own_thread(partial(self.roster.take, takeover))) is None:
             return
-        store = self._controller.folder.store(holding.pipeline, token)
+        store = self._controller.folder.store(assignment.pipeline, token)
         stored = await run_in_own_thread(store.read)
         if self.is_shared and stored.owner == token and not stored.record.settings.checkpoint_url:
             stored = await run_in_own_thread(partial(self.name_storage, stored))
@@ -150,15 +150,15 @@ class Membership:
             self._controller.remove(earlier)
         driver = self._controller.add(stored)
         driver.progress.errors.extend(errors)
-        if self.is_shared and holding.owner and holding.controller not in (None, self.id):
-            driver.log(Log("info", f"Controller {self.id} took over from {holding.controller}."))
+        if self.is_shared and assignment.owner and assignment.controller not in (None, self.id):
+            driver.log(Log("info", f"Controller {self.id} took over from {assignment.controller}."))
 
     def name_storage(self, stored: StoredPipeline) -> StoredPipeline:
         """A lone server's "own state folder" would mean another place to each controller."""
         folder = self._controller.folder
         archive = folder.archive(stored)
         # A peer's, if we have joined at the same moment as the server that had it.
-        local = (peer.storage for peer in self.roster.peers() if "://" not in peer.storage)
+        local = (peer.storage for peer in self.roster.controllers() if "://" not in peer.storage)
         for url in (folder.checkpoint_url, *local):
             if stored.latest is None or Path(archive.folder_in(url).url).is_dir():
                 return folder.store(stored.id, stored.owner).name_storage(stored, url)
@@ -211,7 +211,7 @@ class Membership:
         deadline = time.monotonic() + self._terms.fresh_seconds + self.options.heartbeat
         while twins := [
             peer
-            for peer in self.roster.peers()
+            for peer in self.roster.controllers()
             if peer.id == self.id and peer.is_fresh and peer.url != self._url
         ]:
             if time.monotonic() > deadline:
@@ -220,7 +220,7 @@ class Membership:
                     "Give this one another --controller-id."
                 )
             time.sleep(self.options.heartbeat / 2)
-        for peer in self.roster.peers():
+        for peer in self.roster.controllers():
             is_other = peer.is_live and peer.id != self.id
             if is_other and _marks(peer.storage).read(_mark(peer.id)) is None:
                 raise ConflictError(

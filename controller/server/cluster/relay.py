@@ -14,7 +14,7 @@ from fastapi import Request, Response
 
 from tailrace.controller.checkpoints.state_folder import is_name
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.protocol.ownership import Holding, Peer
+from tailrace.controller.protocol.ownership import Assignment, ControllerInfo
 from tailrace.controller.server.api.errors import error_response
 from tailrace.controller.server.api.requests import StartRequest
 from tailrace.controller.server.cluster.membership import Membership
@@ -42,7 +42,7 @@ Find = Callable[[str], Driver | None]
 
 
 class _CutOffError(RetryableError):
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: ControllerInfo) -> None:
         super().__init__(
             f"Controller {peer.id} did not answer. The command may have taken effect: see the "
             "pipeline's status before you try again."
@@ -81,13 +81,13 @@ class Relay:
         deadline = asyncio.get_running_loop().time() + patience
         may_have_deleted = False
         while True:
-            holding = await self._holding(name)
+            assignment = await self._assignment(name)
             try:
-                if holding is None or await self._is_ours(holding):
+                if assignment is None or await self._is_ours(assignment):
                     return await handle(request)
                 if is_relayed:
                     return error_response(_MISDIRECTED, f"{name} is another controller's.")
-                if response := await self._pass_on(holding, request):
+                if response := await self._pass_on(assignment, request):
                     return response
                 if is_read:
                     return await handle(request)
@@ -98,7 +98,7 @@ class Relay:
                     raise
                 may_have_deleted = request.method == "DELETE"
             except NotFoundError:
-                if not (may_have_deleted and holding is None):
+                if not (may_have_deleted and assignment is None):
                     raise
                 return Response(status_code=HTTPStatus.NO_CONTENT)
             if asyncio.get_running_loop().time() > deadline:
@@ -112,11 +112,11 @@ class Relay:
         """What the other controllers say, as far as they answer."""
         if not self._membership.is_shared:
             return []
-        peers = await self._membership.peers()
-        asked = (self.ask(p, path, **query) for p in peers if p.id != self._membership.id)
+        controllers = await self._membership.controllers()
+        asked = (self.ask(p, path, **query) for p in controllers if p.id != self._membership.id)
         return [answer for answer in await asyncio.gather(*asked) if answer is not None]
 
-    async def ask(self, peer: Peer, path: str, **query: Any) -> Any:
+    async def ask(self, peer: ControllerInfo, path: str, **query: Any) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
         url = f"{peer.url}{quote(path)}"
         response = await self._send(peer, self._http.build_request("GET", url, params=given))
@@ -124,51 +124,51 @@ class Relay:
 
     async def tell(self, name: str, path: str) -> Any:
         """Post a command of our own, with no body, to the controller that has a pipeline."""
-        holding = await self._holding(name)
-        for peer in await self._membership.peers():
-            if holding is not None and peer.id == holding.controller:
+        assignment = await self._assignment(name)
+        for peer in await self._membership.controllers():
+            if assignment is not None and peer.id == assignment.controller:
                 request = self._http.build_request("POST", f"{peer.url}{quote(path)}")
-                if (response := await self._send(peer, request, holding)) is None:
+                if (response := await self._send(peer, request, assignment)) is None:
                     break
                 if not response.is_success:
                     raise ConflictError(response.json()["error"]["message"])
                 return response.json()
         raise RetryableError(f"No controller answers for {name}. See `tailrace cluster`.")
 
-    async def _holding(self, name: str) -> Holding | None:
+    async def _assignment(self, name: str) -> Assignment | None:
         """Without the database, a pipeline that we drive is taken to be ours."""
-        look = run_in_own_thread(partial(self._membership.roster.holdings, name))
+        look = run_in_own_thread(partial(self._membership.roster.assignments, name))
         if self._find(name) is None:
             return next(iter(await look), None)
         try:
-            holding = next(iter(await asyncio.wait_for(look, _READ_SECONDS)), None)
+            assignment = next(iter(await asyncio.wait_for(look, _READ_SECONDS)), None)
         except (RetryableError, TimeoutError):
             return None
-        if holding is None:
+        if assignment is None:
             await self._membership.sync()
-        return holding
+        return assignment
 
-    async def _is_ours(self, holding: Holding) -> bool:
-        driver = self._find(holding.name)
-        if driver is not None and driver.owner == holding.owner:
+    async def _is_ours(self, assignment: Assignment) -> bool:
+        driver = self._find(assignment.name)
+        if driver is not None and driver.owner == assignment.owner:
             return True
-        if driver is not None or holding.controller == self._membership.id:
+        if driver is not None or assignment.controller == self._membership.id:
             await self._membership.sync()
-        if self._find(holding.name) is None and holding.controller == self._membership.id:
-            await self._membership.read(holding)  # Raises if that is why it was not taken.
-        return self._find(holding.name) is not None
+        if self._find(assignment.name) is None and assignment.controller == self._membership.id:
+            await self._membership.read(assignment)  # Raises if that is why it was not taken.
+        return self._find(assignment.name) is not None
 
-    async def _pass_on(self, holding: Holding, request: Request) -> Response | None:
-        peers = {peer.id: peer for peer in await self._membership.peers()}
-        if holding.controller not in peers or holding.controller == self._membership.id:
+    async def _pass_on(self, assignment: Assignment, request: Request) -> Response | None:
+        controllers = {peer.id: peer for peer in await self._membership.controllers()}
+        if assignment.controller not in controllers or assignment.controller == self._membership.id:
             return None
-        peer = peers[holding.controller]
+        peer = controllers[assignment.controller]
         headers, run = {"Content-Type": request.headers.get("content-type", "")}, None
         if _is_order(request, "trigger"):
             if run := run_in_doubt(request):
                 headers[_RUN_HEADER] = str(run)
-            elif stored := await self._membership.read(holding):
-                run = stored.record.agenda.next_id
+            elif stored := await self._membership.read(assignment):
+                run = stored.record.runs.next_id
         passed = self._http.build_request(
             request.method,
             f"{peer.url}{quote(request.scope['path'])}",
@@ -177,7 +177,7 @@ class Relay:
             headers=headers,
         )
         try:
-            response = await self._send(peer, passed, holding)
+            response = await self._send(peer, passed, assignment)
         except _CutOffError:
             request.scope[_RUN_HEADER] = run
             raise
@@ -189,7 +189,7 @@ class Relay:
         return Response(response.content, response.status_code, media_type=media_type)
 
     async def _send(
-        self, peer: Peer, request: "httpx.Request", holding: Holding | None = None
+        self, peer: ControllerInfo, request: "httpx.Request", assignment: Assignment | None = None
     ) -> "httpx.Response | None":
         """A frozen controller takes a request and never answers, so the roster is watched too.
 
@@ -205,14 +205,14 @@ class Relay:
             while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS))[0]:
                 waited += _LOOK_SECONDS
                 if is_read and waited >= _READ_SECONDS:
-                    peers = await self._membership.peers()
-                    is_fresh = any(each.id == peer.id and each.is_fresh for each in peers)
+                    controllers = await self._membership.controllers()
+                    is_fresh = any(each.id == peer.id and each.is_fresh for each in controllers)
                     if not is_fresh or waited >= _SLOW_READ_SECONDS:
                         return None
                 # Once it is shut out, it can store nothing more, so the command may go elsewhere.
-                if holding and not is_read:
-                    now = await self._holding(holding.name)
-                    if now is not None and now.controller != holding.controller:
+                if assignment and not is_read:
+                    now = await self._assignment(assignment.name)
+                    if now is not None and now.controller != assignment.controller:
                         raise _CutOffError(peer)
             return sending.result()
         except httpx.TransportError as error:

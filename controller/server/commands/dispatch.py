@@ -5,8 +5,9 @@ import contextlib
 from collections.abc import Callable
 
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.protocol.events import Command, Restart, Stop, StopMode
+from tailrace.controller.protocol.events import Command, Restart, Stop
 from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Intent
 from tailrace.dataflow.errors import ConflictError, MovedError, RetryableError
 
 # How long a request waits for a pipeline to do something.
@@ -24,9 +25,9 @@ async def order(driver: Driver, command: Command) -> None:
 
 async def drain(driver: Driver) -> None:
     """One at rest is started for it."""
-    if driver.state.rest is not None:
+    if driver.state.is_terminal:
         give(driver, Restart())
-    await order(driver, Stop(StopMode.DRAIN))
+    await order(driver, Stop(Intent.DRAIN))
 
 
 def give(driver: Driver, command: Command) -> None:

@@ -22,7 +22,7 @@ from tailrace.protos.checkpoint_pb2 import Manifest
 
 async def begin(driver: Driver) -> int | None:
     """Ask for a checkpoint, and give its lowest possible number. None if it is not to run now."""
-    if driver.state.rest is not None or driver.state.status is Status.WAITING:
+    if driver.state.is_terminal or driver.state.status is Status.WAITING:
         return None
     first = (await run_in_own_thread(driver.store.read)).next_checkpoint
     if driver.state.status is not Status.RUNNING:

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from tailrace.controller.protocol.records import Settings
-from tailrace.controller.server.api.requests import OFF, Tuning
+from tailrace.controller.server.api.requests import OFF, SettingsRequest
 from tailrace.dataflow.errors import UsageError
 
 
@@ -13,12 +13,12 @@ def _stored_name(name: str) -> str:
     return "memory_bytes" if name == "memory" else name
 
 
-TUNED = tuple(map(_stored_name, Tuning.model_fields))
+REQUEST_SETTINGS = tuple(map(_stored_name, SettingsRequest.model_fields))
 
 
-def settings_given(request: Tuning) -> dict[str, Any]:
+def settings_given(request: SettingsRequest) -> dict[str, Any]:
     """Under their names in `Settings`."""
-    given = request.model_dump(include=set(Tuning.model_fields), exclude_none=True)
+    given = request.model_dump(include=set(SettingsRequest.model_fields), exclude_none=True)
     return {_stored_name(name): None if v in OFF else v for name, v in given.items()}
 
 

@@ -12,11 +12,11 @@ from tailrace.controller.edits.effects import Edit, assess, describe_losses
 from tailrace.controller.protocol.events import Reconfigure
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Settings, Status
-from tailrace.controller.server.api.requests import Consent, Script, UdfFile, Update
+from tailrace.controller.server.api.requests import Script, UdfFile, Update, UpdateOptions
 from tailrace.controller.server.commands import savepoints
 from tailrace.controller.server.commands.dispatch import check_not_being_deleted, order
 from tailrace.controller.server.commands.settings import (
-    TUNED,
+    REQUEST_SETTINGS,
     differences,
     reconciled,
     settings_given,
@@ -48,24 +48,26 @@ async def update(driver: Driver, update: Update, compiler: Compiler) -> Outcome:
             f"The pipeline {driver.name} was not submitted with --replicas, and cannot become a "
             "set. Submit one under another name, or delete this one first."
         )
-    async with driver.editing:
+    async with driver.locked():
         before, changes = driver.state.settings, settings_given(update)
         if script := script_after(before, update):
             changes |= await compiled(script, compiler, _inferred(driver, before))
         return await _change(driver, changes, update, "update")
 
 
-async def rollback(driver: Driver, number: int, consent: Consent, compiler: Compiler) -> Outcome:
-    async with driver.editing:
+async def rollback(
+    driver: Driver, number: int, options: UpdateOptions, compiler: Compiler
+) -> Outcome:
+    async with driver.locked():
         earlier = await version_of(driver.name, driver.store, _wanted(driver.state), number)
         changes = await changes_to(earlier, compiler, _inferred(driver, earlier))
-        return await _change(driver, changes, consent, f"rollback to {number}")
+        return await _change(driver, changes, options, f"rollback to {number}")
 
 
-async def adopt(driver: Driver, changes: Mapping[str, Any], consent: Consent) -> None:
+async def adopt(driver: Driver, changes: Mapping[str, Any], options: UpdateOptions) -> None:
     """Give a replica a version of its set's, whose number is among the changes."""
-    async with driver.editing:
-        await _change(driver, changes, consent, changes["origin"])
+    async with driver.locked():
+        await _change(driver, changes, options, changes["origin"])
 
 
 def script_after(before: Settings, update: Update) -> Script | None:
@@ -95,7 +97,7 @@ async def version_of(name: str, store: PipelineStore, current: Settings, number:
 async def changes_to(
     earlier: Settings, compiler: Compiler, inferred: Mapping[str, bytes]
 ) -> dict[str, Any]:
-    tuned = {name: getattr(earlier, name) for name in TUNED}
+    tuned = {name: getattr(earlier, name) for name in REQUEST_SETTINGS}
     return tuned | await compiled(script_of(earlier), compiler, inferred)
 
 
@@ -106,8 +108,8 @@ async def compiled(
     return {"plan": plan, **await compiler.seal(script)}
 
 
-def check_consent(name: str, edit: Edit, consent: Consent) -> None:
-    if edit.losses and not (consent.allow_state_loss or consent.dry_run):
+def check_state_loss(name: str, edit: Edit, options: UpdateOptions) -> None:
+    if edit.losses and not (options.allow_state_loss or options.dry_run):
         raise ConflictError(
             f"{describe_losses(name, edit.losses)} "
             "Go on without that state with --allow-state-loss."
@@ -130,22 +132,22 @@ def _inferred(driver: Driver, earlier: Settings) -> Mapping[str, bytes]:
 
 
 async def _change(
-    driver: Driver, changes: Mapping[str, Any], consent: Consent, origin: str
+    driver: Driver, changes: Mapping[str, Any], options: UpdateOptions, origin: str
 ) -> Outcome:
     check_not_being_deleted(driver)
     plan, attempts = changes.get("plan", driver.state.settings.plan), driver.state.attempts_begun
     await run_in_own_thread(partial(check_workflow_names, driver.store.database, driver.name, plan))
     before = await _state_to_keep(driver) if "plan" in changes else plan
-    edit = await _agreed(driver, before, plan, consent)
+    edit = await _agreed(driver, before, plan, options)
     await check_sinks(driver, plan)
     outcome, _ = _weigh(driver, edit, changes)
-    if consent.dry_run or not outcome.changed:
+    if options.dry_run or not outcome.changed:
         return outcome
     outgoing = _wanted(driver.state)
     pinned = await _pin(driver, outgoing.version + 1)
     await run_in_own_thread(partial(driver.store.keep_version, Version(outgoing, pinned)))
     if driver.state.attempts_begun != attempts:  # It may have read rows meanwhile.
-        edit = await _agreed(driver, driver.state.settings.plan, plan, consent)
+        edit = await _agreed(driver, driver.state.settings.plan, plan, options)
     outcome, settings = _weigh(driver, edit, changes)
     # A replica takes its set's number and time.
     version = changes.get("version", outgoing.version + 1)
@@ -155,12 +157,14 @@ async def _change(
     return outcome
 
 
-async def _agreed(driver: Driver, before: Manifest | Plan, plan: Plan, consent: Consent) -> Edit:
+async def _agreed(
+    driver: Driver, before: Manifest | Plan, plan: Plan, options: UpdateOptions
+) -> Edit:
     current = driver.state.settings.plan
     edit = await run_in_own_thread(
-        partial(assess, before, plan, keep_state=consent.keep_state, current=current)
+        partial(assess, before, plan, keep_state=options.keep_state, current=current)
     )
-    check_consent(driver.name, edit, consent)
+    check_state_loss(driver.name, edit, options)
     return edit
 
 
@@ -172,7 +176,7 @@ def _weigh(driver: Driver, edit: Edit, changes: Mapping[str, Any]) -> tuple[Outc
 
 async def _state_to_keep(driver: Driver) -> Manifest | Plan:
     state, latest = driver.state, driver.progress.latest
-    is_still = state.rest is not None or state.status is Status.WAITING or state.capacity.lacking
+    is_still = state.is_terminal or state.status is Status.WAITING or state.capacity.lacking
     if state.attempt is not None or not is_still:
         return state.settings.plan
     if latest is None:

@@ -1,4 +1,4 @@
-"""Carrying out one replica's duty. Every step is safe to repeat after a takeover."""
+"""Carrying out one replica's action. Every step is safe to repeat after a takeover."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from tailrace.controller.checkpoints.deletion import count_unread_events
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.protocol.events import Restart, Start, Stop, StopMode
+from tailrace.controller.protocol.events import Restart, Start, Stop
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Intent, RowTotals, Status
-from tailrace.controller.protocol.replicas import STOP_MODES, Duty, Goal, Replica
+from tailrace.controller.protocol.replicas import Action, Replica
 from tailrace.controller.replicas.plans import plan_of_replica
 from tailrace.controller.replicas.rejects import keep_rejects
-from tailrace.controller.server.api.requests import Consent
+from tailrace.controller.server.api.requests import UpdateOptions
 from tailrace.controller.server.commands import savepoints, updating
 from tailrace.controller.server.commands.dispatch import drain, order, wait
-from tailrace.controller.server.commands.settings import TUNED
+from tailrace.controller.server.commands.settings import REQUEST_SETTINGS
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.process.threads import run_in_own_thread
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _LOOK_SECONDS = 0.2
 # A source may be handed its first barrier before it has tried to listen, but not its second.
 _TRIAL_CHECKPOINTS = 2
-_VERSIONED = (*TUNED, "query", "variables", "version", "origin", "created_at")
+_VERSIONED = (*REQUEST_SETTINGS, "query", "variables", "version", "origin", "created_at")
 
 
 class OutdatedError(Exception):
@@ -36,7 +36,7 @@ class OutdatedError(Exception):
 
 
 @dataclass(frozen=True)
-class Errand:
+class ActionRunner:
     pipelines: "Pipelines"
     driver: Driver
     replica_set: StoredPipeline
@@ -45,36 +45,38 @@ class Errand:
     record: Callable[..., Awaitable[None]]
     """Stores fields of the replica."""
 
-    async def run(self, duty: Duty) -> None:
-        serial = self.replica_set.wished.serial
-        match duty:
-            case Duty.OBEY:
+    async def run(self, action: Action) -> None:
+        serial = self.replica_set.desired.serial
+        match action:
+            case Action.START_OR_STOP:
                 await self._obey()
                 await self.record(obeyed=serial)
-            case Duty.CHANGE:
+            case Action.CHANGE:
                 await self._change()
                 await self.record(obeyed=serial, changed=serial)
-            case Duty.LEAVE:
+            case Action.LEAVE:
                 await self._leave()
 
     async def _obey(self) -> None:
-        driver, mode = self.driver, STOP_MODES.get(self.replica_set.wished.goal)
-        if mode is None:
-            await order(driver, Restart() if driver.state.rest is Status.FAILED else Start())
+        driver, intent = self.driver, self.replica_set.desired.goal
+        if intent is Intent.RUN:
+            await order(
+                driver, Restart() if driver.state.terminal_status is Status.FAILED else Start()
+            )
             await self._pass_trial()
-        elif mode is not StopMode.DRAIN or driver.state.rest is None:
-            await order(driver, Stop(mode))
+        elif intent is not Intent.DRAIN or not driver.state.is_terminal:
+            await order(driver, Stop(intent))
             await self._until_at_rest()
 
     async def _change(self) -> None:
-        driver, wish = self.driver, self.replica_set.wished
+        driver, desired = self.driver, self.replica_set.desired
         wanted = self.replica_set.record.settings
         await self._adopt()
-        is_resized = wanted.autoscale is None or self.replica.changed < wish.resized_at
+        is_resized = wanted.autoscale is None or self.replica.changed < desired.resized_at
         if is_resized:
             await self.pipelines.rescale(driver, wanted.parallelism)
-        if wish.goal is Goal.RUN and self.replica.changed < wish.restarted_at:
-            await order(driver, Restart(force=wish.force))
+        if desired.goal is Intent.RUN and self.replica.changed < desired.restarted_at:
+            await order(driver, Restart(force=desired.force))
         await self._obey()
         self._check_not_failed()
         if wanted.autoscale is None and driver.state.settings.parallelism != wanted.parallelism:
@@ -82,17 +84,17 @@ class Errand:
             raise ConflictError(reasons[-1] if reasons else "It could not be rescaled.")
 
     async def _adopt(self) -> None:
-        wish, wanted = self.replica_set.wished, self.replica_set.record.settings
+        desired, wanted = self.replica_set.desired, self.replica_set.record.settings
         if self.driver.state.settings.version >= wanted.version:
             return
         changes = {name: getattr(wanted, name) for name in _VERSIONED}
         changes["plan"] = plan_of_replica(wanted.plan, self.replica.index)
-        if wanted.autoscale is not None and self.replica.changed >= wish.resized_at:
+        if wanted.autoscale is not None and self.replica.changed >= desired.resized_at:
             del changes["parallelism"]
-        consent = Consent(
-            dry_run=False, allow_state_loss=wish.allow_state_loss, keep_state=wish.keep_state
+        options = UpdateOptions(
+            dry_run=False, allow_state_loss=desired.allow_state_loss, keep_state=desired.keep_state
         )
-        await updating.adopt(self.driver, changes, consent)
+        await updating.adopt(self.driver, changes, options)
 
     async def _pass_trial(self) -> None:
         """Running is not enough: it must also listen, and its sinks must commit."""
@@ -110,15 +112,17 @@ class Errand:
                     passed = [*passed[-_TRIAL_CHECKPOINTS:], attempt]
 
     async def _leave(self) -> None:
-        driver, wish = self.driver, self.replica_set.wished
-        force = wish.goal is Goal.DELETE_AT_ONCE
+        driver, desired = self.driver, self.replica_set.desired
+        force = desired.goal is Intent.FORCE_DELETE
         if not (force or driver.is_being_deleted):
-            if driver.state.rest is Status.FAILED:  # An update may be what lets it drain.
+            if (
+                driver.state.terminal_status is Status.FAILED
+            ):  # An update may be what lets it drain.
                 await self._adopt()
             await self._drain()
         await self.pipelines.stop_for_deletion(driver, force=force)
         await self._until_at_rest()
-        if not (wish.is_deleting or driver.is_being_deleted):
+        if not (desired.is_deleting or driver.is_being_deleted):
             folder = self.pipelines.controller.folder
             await run_in_own_thread(partial(keep_rejects, folder, self.replica_set, driver.id))
             await self.record(rows=RowTotals.of(driver.progress.counts()))
@@ -126,22 +130,26 @@ class Errand:
 
     async def _drain(self) -> None:
         """Unlike a deleted set, one that lives on still wants a stopped replica's open windows."""
-        driver, wish = self.driver, self.replica_set.wished
+        driver, desired = self.driver, self.replica_set.desired
         has_read = driver.progress.has_read()
         count = partial(count_unread_events, driver.state.settings, driver.storage, driver.store)
         is_running = driver.state.status is Status.RUNNING or driver.state.is_opening
-        if is_running or (has_read and not wish.is_deleting) or await run_in_own_thread(count) > 0:
+        if (
+            is_running
+            or (has_read and not desired.is_deleting)
+            or await run_in_own_thread(count) > 0
+        ):
             await drain(driver)
             await self._until_at_rest()
-            if driver.state.rest is Status.FAILED:
+            if driver.state.terminal_status is Status.FAILED:
                 raise ConflictError(
                     f"It cannot be drained. {driver.state.error} Mend the cause and restart it, "
                     f"or give its events up with `delete {driver.name} --force`."
                 )
 
     async def _until_at_rest(self) -> None:
-        await self._until(lambda state: state.rest is not None or state.intent is Intent.RUN)
-        if self.driver.state.rest is None:  # A user has restarted it.
+        await self._until(lambda state: state.is_terminal or state.intent is Intent.RUN)
+        if not self.driver.state.is_terminal:  # A user has restarted it.
             raise OutdatedError
 
     async def _until(self, condition: Callable[[Pipeline], object]) -> None:
@@ -150,5 +158,5 @@ class Errand:
                 raise OutdatedError
 
     def _check_not_failed(self) -> None:
-        if self.driver.state.rest is Status.FAILED:
+        if self.driver.state.terminal_status is Status.FAILED:
             raise ConflictError(self.driver.state.error or "It has failed.")

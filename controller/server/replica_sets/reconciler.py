@@ -13,12 +13,12 @@ from tailrace.controller.checkpoints.deletion import remove_remains
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol import replicas
 from tailrace.controller.protocol.instructions import Log
-from tailrace.controller.protocol.ownership import Holding
+from tailrace.controller.protocol.ownership import Assignment
 from tailrace.controller.protocol.records import Intent, Record, Status
-from tailrace.controller.protocol.replicas import Duty, Goal, Replica, Wish
+from tailrace.controller.protocol.replicas import Action, DesiredState, Replica
 from tailrace.controller.replicas.plans import plan_of_replica
 from tailrace.controller.server.commands.dispatch import UNATTENDED_SECONDS
-from tailrace.controller.server.replica_sets.actions import Errand, OutdatedError
+from tailrace.controller.server.replica_sets.actions import ActionRunner, OutdatedError
 from tailrace.controller.store.pipelines import FencedError, SupersededError
 from tailrace.controller.store.replica_sets import change_set, revisions_of_sets
 from tailrace.controller.store.rows import LogEntry, StoredPipeline, UnreadableError
@@ -35,13 +35,13 @@ _LOOK_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 
 
-class Follower:
+class Reconciler:
     def __init__(self, pipelines: "Pipelines") -> None:
         self._pipelines = pipelines
         self._membership = pipelines.membership
         self._folder = pipelines.controller.folder
         self._sets: dict[str, StoredPipeline] = {}
-        self._errands: dict[Driver, asyncio.Task[None]] = {}
+        self._actions: dict[Driver, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
         self._last_warning = ""
 
@@ -69,13 +69,15 @@ class Follower:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._news.wait(), _LOOK_SECONDS if may_change else None)
         finally:
-            for errand in self._errands.values():
-                errand.cancel()
+            for action in self._actions.values():
+                action.cancel()
 
-    async def amend(self, stored: StoredPipeline, change: Callable[[Wish], Wish]) -> None:
+    async def amend(
+        self, stored: StoredPipeline, change: Callable[[DesiredState], DesiredState]
+    ) -> None:
         await run_in_own_thread(
             lambda: change_set(
-                self._folder.database, stored.id, lambda s: (s.record.settings, change(s.wished))
+                self._folder.database, stored.id, lambda s: (s.record.settings, change(s.desired))
             )
         )
         self.wake()
@@ -97,27 +99,27 @@ class Follower:
     async def _look(self) -> None:
         # Before the wishes are read, lest a new replica be taken for one that no set wants.
         drivers = [each for each in self._pipelines.all() if replicas.set_of(each.name)]
-        # Likewise, lest an errand that has just ended be begun again.
-        self._errands = {d: task for d, task in self._errands.items() if not task.done()}
+        # Likewise, lest an action that has just ended be begun again.
+        self._actions = {d: task for d, task in self._actions.items() if not task.done()}
         known = self._sets
         found, unreadable = await run_in_own_thread(self._read_sets)
         self._sets = {id: each for id, each in self._sets.items() if id not in known} | found
         for driver in drivers:
             is_beyond_us = driver.is_closed or replicas.set_of(driver.name) in unreadable
-            if not (driver in self._errands or is_beyond_us):
-                self._begin_errand(driver)
-        unsettled = [
+            if not (driver in self._actions or is_beyond_us):
+                self._begin_action(driver)
+        unreconciled = [
             stored
             for stored in self._sets.values()
-            if stored.wished.is_deleting
-            or not all(map(stored.wished.is_settled, stored.wished.replicas))
+            if stored.desired.is_deleting
+            or not all(map(stored.desired.is_reconciled, stored.desired.replicas))
         ]
-        if not unsettled:
+        if not unreconciled:
             return
-        rows = await run_in_own_thread(self._membership.roster.holdings)
-        fresh = {peer.id for peer in await self._membership.peers() if peer.is_fresh}
+        rows = await run_in_own_thread(self._membership.roster.assignments)
+        fresh = {peer.id for peer in await self._membership.controllers() if peer.is_fresh}
         statuses = {row.pipeline: row.status for row in rows if row.controller in fresh}
-        for stored in unsettled:
+        for stored in unreconciled:
             with contextlib.suppress(FencedError, SupersededError):  # Another controller was first.
                 await self._tend(stored, rows, statuses)
 
@@ -136,61 +138,65 @@ class Follower:
         return found, unreadable
 
     async def _tend(
-        self, stored: StoredPipeline, rows: list[Holding], statuses: Mapping[str, Status]
+        self, stored: StoredPipeline, rows: list[Assignment], statuses: Mapping[str, Status]
     ) -> None:
         """What needs no replica's driver, and so falls to whichever controller sees it first."""
-        wish, ids, names = stored.wished, {r.pipeline for r in rows}, {r.name for r in rows}
-        for replica in (each for each in wish.replicas if each.id not in ids):
+        desired, ids, names = stored.desired, {r.pipeline for r in rows}, {r.name for r in rows}
+        for replica in (each for each in desired.replicas if each.id not in ids):
             name = replicas.replica_name(stored.name, replica.index)
             if replica.is_leaving:
                 await self.amend(stored, partial(_forget, replica.id))
             elif name not in names:
                 await self._create(stored, replica, name)
-        if wish.is_deleting and not wish.replicas:
+        if desired.is_deleting and not desired.replicas:
             await run_in_own_thread(self._folder.store(stored.id, stored.owner).delete)
             remains = (stored.record.settings, self._folder.archive(stored), ())
             await run_in_own_thread(partial(remove_remains, stored.name, stored.id, *remains))
-        elif chosen := replicas.next_turn(wish, statuses):
-            granted = replicas.with_turn(wish, chosen)
-            await self.amend(stored, lambda now: granted if now == wish else now)
+        elif chosen := replicas.next_turn(desired, statuses):
+            granted = replicas.with_turn(desired, chosen)
+            await self.amend(stored, lambda now: granted if now == desired else now)
 
     async def _create(self, stored: StoredPipeline, replica: Replica, name: str) -> None:
         settings = stored.record.settings
         record = Record(replace(settings, plan=plan_of_replica(settings.plan, replica.index)))
-        if stored.wished.goal is not Goal.RUN:
+        if stored.desired.goal is not Intent.RUN:
             record = replace(record, intent=Intent.STOP, status=Status.STOPPED)
         with contextlib.suppress(ConflictError):
             await self._pipelines.place(name, replica.id, record)
         self.wake()
 
-    def _begin_errand(self, driver: Driver) -> None:
+    def _begin_action(self, driver: Driver) -> None:
         for stored in self._sets.values():
-            if replica := stored.wished.find(driver.id):
-                if duty := stored.wished.duty_of(replica):
-                    work = self._carry_out(driver, stored, replica, duty)
-                    self._errands[driver] = asyncio.create_task(work)
+            if replica := stored.desired.find(driver.id):
+                if action := stored.desired.action_of(replica):
+                    work = self._carry_out(driver, stored, replica, action)
+                    self._actions[driver] = asyncio.create_task(work)
                 return
-        self._errands[driver] = asyncio.create_task(self._remove_stray(driver))
+        self._actions[driver] = asyncio.create_task(self._remove_stray(driver))
 
     async def _carry_out(
-        self, driver: Driver, stored: StoredPipeline, replica: Replica, duty: Duty
+        self, driver: Driver, stored: StoredPipeline, replica: Replica, action: Action
     ) -> None:
-        def is_asked_by(wish: Wish) -> bool:
-            now = wish.find(replica.id)
-            return now is not None and (wish.serial, wish.duty_of(now)) == (serial, duty)
+        def is_asked_by(desired: DesiredState) -> bool:
+            now = desired.find(replica.id)
+            return now is not None and (desired.serial, desired.action_of(now)) == (serial, action)
 
         def is_current() -> bool:
-            return stored.id in self._sets and is_asked_by(self._sets[stored.id].wished)
+            return stored.id in self._sets and is_asked_by(self._sets[stored.id].desired)
 
-        def with_trouble(reason: str, wish: Wish) -> Wish:
+        def with_trouble(reason: str, desired: DesiredState) -> DesiredState:
             return (
-                _with_fields(replica.id, {"trouble": reason}, wish) if is_asked_by(wish) else wish
+                _with_fields(replica.id, {"trouble": reason}, desired)
+                if is_asked_by(desired)
+                else desired
             )
 
-        serial, record = stored.wished.serial, partial(self.record, stored, replica.id)
+        serial, record = stored.desired.serial, partial(self.record, stored, replica.id)
         try:
             try:
-                await Errand(self._pipelines, driver, stored, replica, is_current, record).run(duty)
+                await ActionRunner(
+                    self._pipelines, driver, stored, replica, is_current, record
+                ).run(action)
             except (OutdatedError, RetryableError, SupersededError, NotFoundError):
                 raise
             except Exception as error:
@@ -198,7 +204,7 @@ class Follower:
                 await self.amend(stored, partial(with_trouble, reason))
                 await self.note(stored, f"{driver.name} holds up the set. {reason}", "error")
             else:
-                if duty is Duty.LEAVE and not stored.wished.is_deleting:
+                if action is Action.LEAVE and not stored.desired.is_deleting:
                     await self.note(stored, f"{driver.name} is drained and deleted.")
         except OutdatedError:
             pass
@@ -209,7 +215,7 @@ class Follower:
         self.wake()
 
     async def _remove_stray(self, driver: Driver) -> None:
-        """A controller that was held up has made it for a wish that had since changed."""
+        """A controller that was held up has made it for a desired that had since changed."""
         try:
             await self._pipelines.stop_for_deletion(driver, force=False)
             await self._pipelines.delete_once_stopped(driver, UNATTENDED_SECONDS, force=False)
@@ -220,10 +226,10 @@ class Follower:
                 await driver.until(lambda _: False)
 
 
-def _with_fields(replica_id: str, values: Mapping[str, Any], wish: Wish) -> Wish:
-    replica = wish.find(replica_id)
-    return replicas.with_replica(wish, replace(replica, **values)) if replica else wish
+def _with_fields(replica_id: str, values: Mapping[str, Any], desired: DesiredState) -> DesiredState:
+    replica = desired.find(replica_id)
+    return replicas.with_replica(desired, replace(replica, **values)) if replica else desired
 
 
-def _forget(replica_id: str, wish: Wish) -> Wish:
-    return replicas.without(wish, replica) if (replica := wish.find(replica_id)) else wish
+def _forget(replica_id: str, desired: DesiredState) -> DesiredState:
+    return replicas.without(desired, replica) if (replica := desired.find(replica_id)) else desired

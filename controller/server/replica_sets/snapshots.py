@@ -8,7 +8,7 @@ from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.server.cluster.relay import Relay
 from tailrace.controller.server.commands import savepoints
-from tailrace.controller.server.dependencies import sight_of, unattended
+from tailrace.controller.server.dependencies import snapshot_of, unattended
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.routes import PREFIX
 from tailrace.controller.store.finding import find_replicas
@@ -20,7 +20,7 @@ from tailrace.controller.views.replica_sets import (
     full_status,
     status_of_set,
 )
-from tailrace.controller.views.status import Sight
+from tailrace.controller.views.status import StatusSnapshot
 from tailrace.dataflow.process.threads import run_in_own_thread
 
 
@@ -29,10 +29,12 @@ async def status_of(
 ) -> FullStatus:
     """Of a pipeline, a replica or a set."""
     if isinstance(target, Driver):
-        return full_status(sight_of(target), _listening_hosts(target, pipelines))
-    if target.wish is None:
+        return full_status(snapshot_of(target), _listening_hosts(target, pipelines))
+    if target.desired_state is None:
         store = pipelines.controller.folder.store(target.id)
-        return full_status(unattended(await run_in_own_thread(partial(Sight.of, target, store))))
+        return full_status(
+            unattended(await run_in_own_thread(partial(StatusSnapshot.of, target, store)))
+        )
     stored = await pipelines.stored(target.name)
     rows = await _replicas_of(stored, pipelines)
     seen = await asyncio.gather(*(ask_owner(row, pipelines, peers) for row in rows.values()))
@@ -42,7 +44,7 @@ async def status_of(
 async def ask_owner(row: StoredPipeline, pipelines: Pipelines, peers: Relay) -> FullStatus:
     if (driver := pipelines.find(row.name)) and driver.owner == (row.owner or driver.owner):
         return await status_of(driver, pipelines, peers)
-    for peer in await pipelines.membership.peers():
+    for peer in await pipelines.membership.controllers():
         path = f"{PREFIX}/pipelines/{row.name}"
         if peer.id == row.controller and (status := await peers.ask(peer, path)):
             return FullStatus(**status)
@@ -58,7 +60,7 @@ async def pin_all(stored: StoredPipeline, pipelines: Pipelines, peers: Relay) ->
         return ReplicaCheckpoint(name=name, number=number)
 
     rows = await _replicas_of(stored, pipelines)
-    names = [rows[each.id].name for each in stored.wished.staying if each.id in rows]
+    names = [rows[each.id].name for each in stored.desired.staying if each.id in rows]
     return SetSavepoint(replicas=await asyncio.gather(*map(pin, names)))
 
 

@@ -14,13 +14,13 @@ from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.api.requests import Script, Submission
 from tailrace.controller.server.cluster.relay import RELAYED_HEADER, Relay
-from tailrace.controller.server.dependencies import Peers, Served, sight_of, unattended
+from tailrace.controller.server.dependencies import Peers, Served, snapshot_of, unattended
 from tailrace.controller.server.pipelines import Pipelines
 from tailrace.controller.server.replica_sets.snapshots import ask_owner, status_of
 from tailrace.controller.server.routes import PREFIX
 from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.views.replica_sets import FullStatus
-from tailrace.controller.views.status import PipelineSummary, Sight
+from tailrace.controller.views.status import PipelineSummary, StatusSnapshot
 from tailrace.controller.views.workers import Worker
 from tailrace.dataflow.errors import NotFoundError
 from tailrace.dataflow.process.threads import run_in_own_thread
@@ -59,7 +59,7 @@ async def list_pipelines(
 ) -> Page[PipelineSummary]:
     """A replica set is listed once, and its replicas are not."""
     drivers = [driver for driver in pipelines.all() if not set_of(driver.name)]
-    known = {driver.name: PipelineSummary.of(sight_of(driver)) for driver in drivers}
+    known = {driver.name: PipelineSummary.of(snapshot_of(driver)) for driver in drivers}
     if pipelines.membership.is_shared and RELAYED_HEADER not in request.headers:
         pages = await peers.gather(f"{PREFIX}/pipelines", after=after, limit=limit)
         theirs = (PipelineSummary(**item) for page in pages for item in page["items"])
@@ -70,14 +70,14 @@ async def list_pipelines(
         half_deleted = [each.name for each in drivers if each.is_being_deleted]
         known = {name: known[name] for name in half_deleted if name in known} | {
             row.name: told.get((row.name, row.controller))
-            or PipelineSummary.of(unattended(Sight.of(row)))
+            or PipelineSummary.of(unattended(StatusSnapshot.of(row)))
             for row in rows
-            if row.is_served and row.wish is None and not set_of(row.name)
+            if row.is_served and row.desired_state is None and not set_of(row.name)
         }
     if RELAYED_HEADER not in request.headers:
-        names = [name for name in pipelines.sets.follower.names() if name > (after or "")]
+        names = [name for name in pipelines.sets.reconciler.names() if name > (after or "")]
         if pipelines.membership.is_shared:
-            names = [row.name for row in rows if row.wish and row.name > (after or "")]
+            names = [row.name for row in rows if row.desired_state and row.name > (after or "")]
         summaries = (_summary_of_set(name, pipelines, peers) for name in sorted(names)[: limit + 1])
         known |= {each.name: each for each in await asyncio.gather(*summaries) if each}
     return page_of(known.values(), lambda summary: summary.name, after, limit)
@@ -87,7 +87,7 @@ async def list_pipelines(
 async def submit(submission: Submission, pipelines: Served, peers: Peers) -> FullStatus:
     """Compile a script and start it. One that does not compile creates nothing."""
     stored = await pipelines.submit(submission)
-    return await (status_of if stored.wish else ask_owner)(stored, pipelines, peers)
+    return await (status_of if stored.desired_state else ask_owner)(stored, pipelines, peers)
 
 
 @router.post("/validate")
@@ -122,9 +122,9 @@ async def list_workers(
 async def cluster(pipelines: Served) -> Cluster:
     """The controllers of this database, and which has which pipeline."""
     membership = pipelines.membership
-    peers = await membership.peers()
-    holdings = await run_in_own_thread(membership.roster.holdings)
-    loads = ownership.loads(peers, holdings)
+    peers = await membership.controllers()
+    assignments = await run_in_own_thread(membership.roster.assignments)
+    loads = ownership.loads(peers, assignments)
     controllers = [
         ControllerView(
             id=peer.id,
@@ -132,7 +132,7 @@ async def cluster(pipelines: Served) -> Cluster:
             grpc_address=peer.grpc_address,
             live=peer.is_live,
             load=loads[peer.id].active,
-            pipelines=sorted(each.name for each in holdings if each.controller == peer.id),
+            pipelines=sorted(each.name for each in assignments if each.controller == peer.id),
         )
         for peer in peers
     ]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.events import Restart, Start, Stop, Trigger
-from tailrace.controller.protocol.replicas import STOP_MODES, Goal
+from tailrace.controller.protocol.records import Intent
 from tailrace.controller.server.api.requests import (
     MAX_CHECKPOINT,
     RescaleRequest,
@@ -33,7 +33,7 @@ from tailrace.controller.server.dependencies import (
     Served,
     Target,
     Whole,
-    sight_of,
+    snapshot_of,
 )
 from tailrace.controller.server.replica_sets.snapshots import pin_all, status_of
 from tailrace.controller.store.loads import note_stop_by_user
@@ -102,7 +102,7 @@ async def delete(
             deleting = pipelines.delete_once_stopped(target, UNATTENDED_SECONDS, force=force)
             pipelines.carry_on(target, "delete", deleting)
     else:
-        await pipelines.sets.pursue(target, Goal.DELETE_AT_ONCE if force else Goal.DELETE)
+        await pipelines.sets.pursue(target, Intent.FORCE_DELETE if force else Intent.DELETE)
         if wait:
             await pipelines.sets.until_deleted(target)
     return Response(status_code=204 if wait else 202)
@@ -112,11 +112,11 @@ async def delete(
 async def stop(
     target: Whole, pipelines: Served, peers: Peers, how: StopRequest | None = None
 ) -> FullStatus:
-    goal = Goal.STOP
+    goal = Intent.STOP
     if how and (how.immediate or how.drain):
-        goal = Goal.STOP_AT_ONCE if how.immediate else Goal.DRAIN
+        goal = Intent.STOP_IMMEDIATELY if how.immediate else Intent.DRAIN
     if isinstance(target, Driver):
-        await order(target, Stop(STOP_MODES[goal]))
+        await order(target, Stop(goal))
     else:
         await pipelines.sets.pursue(target, goal)
     database = pipelines.controller.folder.database
@@ -141,7 +141,7 @@ async def start(
     elif isinstance(target, Driver):
         await order(target, Start())
     else:
-        await pipelines.sets.pursue(target, Goal.RUN)
+        await pipelines.sets.pursue(target, Intent.RUN)
     return Started(**dict(await status_of(target, pipelines, peers)), notes=notes)
 
 
@@ -174,12 +174,12 @@ async def trigger(target: Whole, request: Request) -> RunView:
     """Start a run now, or else when the one under way ends. This also starts a Failed pipeline."""
     if not isinstance(target, Driver):
         raise ConflictError(f"{target.name} is a replica set, which has no schedule and no runs.")
-    if (number := run_in_doubt(request)) and number < target.state.agenda.next_id:
-        runs = await run_in_own_thread(partial(RunView.all, sight_of(target), target.store))
+    if (number := run_in_doubt(request)) and number < target.state.runs.next_id:
+        runs = await run_in_own_thread(partial(RunView.all, snapshot_of(target), target.store))
         if begun := next((run for run in runs if run.id == number), None):
             return begun
     give(target, Trigger())
-    run = RunView.current(sight_of(target))[-1]
+    run = RunView.current(snapshot_of(target))[-1]
     await until_stored(target)
     return run
 

@@ -39,10 +39,10 @@ async def status(name: str, pipelines: Served, peers: Peers) -> FullStatus:
 
 @owners_router.get("/runs")
 async def list_runs(
-    sight: Seen, pipelines: Served, after: int | None = None, limit: Limit = DEFAULT_LIMIT
+    snapshot: Seen, pipelines: Served, after: int | None = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[RunView]:
-    store = pipelines.controller.folder.store(sight.id)
-    runs = await run_in_own_thread(partial(RunView.all, sight, store))
+    store = pipelines.controller.folder.store(snapshot.id)
+    runs = await run_in_own_thread(partial(RunView.all, snapshot, store))
     return page_of(runs, lambda run: run.id, after, limit)
 
 

@@ -54,22 +54,22 @@ class Throughput(BaseModel):
 
 
 @owners_router.get("/graph")
-async def graph(sight: Seen, pipelines: Served) -> Graph:
+async def graph(snapshot: Seen, pipelines: Served) -> Graph:
     """The dataflow that is running, with what an edit has added, or else the one that would."""
-    plan = sight.progress.running_plan() or sight.record.settings.plan
+    plan = snapshot.progress.running_plan() or snapshot.record.settings.plan
     return Graph.of(plan, await pipelines.compiler.describe_nodes(plan))
 
 
 @owners_router.get("/script")
-async def script(sight: Seen) -> Script:
+async def script(snapshot: Seen) -> Script:
     """The current version's SQL and all that it is compiled with."""
-    return script_of(sight.record.settings)
+    return script_of(snapshot.record.settings)
 
 
 @owners_router.get("/trend")
-async def trend(sight: Seen, seconds: Annotated[int, Query(ge=1, le=86400)] = 900) -> Series:
+async def trend(snapshot: Seen, seconds: Annotated[int, Query(ge=1, le=86400)] = 900) -> Series:
     """The last `seconds`, as far as its present controller has seen them."""
-    return Series.of(sight.progress.trend.since(time.time() - seconds))
+    return Series.of(snapshot.progress.trend.since(time.time() - seconds))
 
 
 @router.get("/throughput")

@@ -6,10 +6,10 @@ import pytest
 
 from tailrace.controller.metrics.progress import Progress
 from tailrace.controller.protocol import commands, coordinator, events, instructions, lifecycle
-from tailrace.controller.protocol.events import Reconfigure, Restart, Start, Stop, StopMode
+from tailrace.controller.protocol.events import Reconfigure, Restart, Start, Stop
 from tailrace.controller.protocol.execution import OPENING_SECONDS
 from tailrace.controller.protocol.pipeline import PATIENCE_SECONDS, Pipeline
-from tailrace.controller.protocol.records import Branch, Record, Settings, Status
+from tailrace.controller.protocol.records import Branch, Intent, Record, Settings, Status
 from tailrace.controller.protocol.transitions import HEALTHY_SECONDS
 from tailrace.protos import control_pb2 as control
 from tailrace.protos.checkpoint_pb2 import Manifest
@@ -128,8 +128,8 @@ COMMANDS = {
     "start": Start(),
     "rewind": Start(Branch("lineage", 0)),
     "stop": Stop(),
-    "drain": Stop(StopMode.DRAIN),
-    "immediate": Stop(StopMode.IMMEDIATE),
+    "drain": Stop(Intent.DRAIN),
+    "immediate": Stop(Intent.STOP_IMMEDIATELY),
     "restart": Restart(),
     "force": Restart(force=True),
     "rescale": Reconfigure(Settings(PLAN, parallelism=3)),
@@ -279,7 +279,7 @@ def test_a_pipeline_that_is_given_a_schedule_as_it_finishes_keeps_to_it():
 def test_a_run_is_not_ended_by_what_was_read_before_it_began():
     bench = reach_the_end(Bench(schedule="manual").tell(events.Trigger()).answer())
     reschedule(reschedule(bench, None), "manual").answer()
-    assert (bench.state.agenda.open_run.id, bench.state.status) == (2, Status.RUNNING)
+    assert (bench.state.runs.open_run.id, bench.state.status) == (2, Status.RUNNING)
 
 
 @pytest.mark.parametrize("has_answer", [True, False])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tailrace.controller.protocol.ownership import Holding, Peer, decide, least_loaded
+from tailrace.controller.protocol.ownership import Assignment, ControllerInfo, decide, least_loaded
 from tailrace.controller.protocol.records import Status
 
 COOLING = 30
@@ -10,38 +10,46 @@ RUNNING, WAITING, STOPPED = Status.RUNNING, Status.WAITING, Status.STOPPED
 
 
 def peer(id, *, is_live=True, is_fresh=True, joined=None):
-    return Peer(id, is_live, is_live and is_fresh, joined or 1000, has_balanced=joined is None)
+    return ControllerInfo(
+        id, is_live, is_live and is_fresh, joined or 1000, has_balanced=joined is None
+    )
 
 
 def had_by(controller, *statuses, owner="token"):
     names = [f"{controller}{n}" for n in range(len(statuses))]
-    return [Holding(n, n, s, controller, owner) for n, s in zip(names, statuses, strict=True)]
+    return [Assignment(n, n, s, controller, owner) for n, s in zip(names, statuses, strict=True)]
 
 
-def takes(peers, holdings, may_judge=True):
+def takes(controllers, assignments, may_judge=True):
     """What each live controller takes, when all drive what is theirs."""
     found = {}
-    for me in (each.id for each in peers if each.is_live):
-        held = {each.pipeline: each.owner for each in holdings if each.controller == me}
-        moves = decide(me, held, peers, holdings, cooling_seconds=COOLING, may_judge=may_judge)
-        found |= {me: sorted(take.holding.name for take in moves.takes)} if moves.takes else {}
+    for me in (each.id for each in controllers if each.is_live):
+        held = {each.pipeline: each.owner for each in assignments if each.controller == me}
+        moves = decide(
+            me, held, controllers, assignments, cooling_seconds=COOLING, may_judge=may_judge
+        )
+        found |= (
+            {me: sorted(takeover.assignment.name for takeover in moves.takeovers)}
+            if moves.takeovers
+            else {}
+        )
     return found
 
 
 def test_the_least_loaded_has_the_fewest_active_then_the_fewest_then_the_first_id():
-    peers = [peer("c"), peer("b"), peer("a"), peer("0", is_fresh=False)]
-    assert least_loaded(peers, []) == "a"
-    assert least_loaded(peers, had_by("a", STOPPED)) == "b"
+    controllers = [peer("c"), peer("b"), peer("a"), peer("0", is_fresh=False)]
+    assert least_loaded(controllers, []) == "a"
+    assert least_loaded(controllers, had_by("a", STOPPED)) == "b"
     busy = had_by("a", WAITING) + had_by("b", RUNNING)
-    assert least_loaded(peers, busy + had_by("c", STOPPED, STOPPED)) == "c"
-    assert least_loaded(peers[3:], []) is None
+    assert least_loaded(controllers, busy + had_by("c", STOPPED, STOPPED)) == "c"
+    assert least_loaded(controllers[3:], []) is None
 
 
-def test_only_a_dead_controllers_pipelines_move_and_each_to_one_heir():
-    peers = [peer("a"), peer("b"), peer("c", is_live=False), peer("d", is_fresh=False)]
-    holdings = had_by("a", RUNNING) + had_by("c", STOPPED, *[RUNNING] * 3) + had_by("d", RUNNING)
-    assert takes(peers, holdings) == {"a": ["c0", "c2"], "b": ["c1", "c3"]}
-    assert takes(peers, holdings, may_judge=False) == {}
+def test_only_a_dead_controllers_pipelines_move_and_each_to_one_receiver():
+    controllers = [peer("a"), peer("b"), peer("c", is_live=False), peer("d", is_fresh=False)]
+    assignments = had_by("a", RUNNING) + had_by("c", STOPPED, *[RUNNING] * 3) + had_by("d", RUNNING)
+    assert takes(controllers, assignments) == {"a": ["c0", "c2"], "b": ["c1", "c3"]}
+    assert takes(controllers, assignments, may_judge=False) == {}
 
 
 def test_a_pipeline_from_before_there_were_controllers_is_taken_at_once():
@@ -49,15 +57,20 @@ def test_a_pipeline_from_before_there_were_controllers_is_taken_at_once():
 
 
 def test_a_new_pipeline_does_not_wait_for_the_lease_of_a_silent_controller():
-    peers = [peer("a"), peer("b", is_fresh=False)]
-    assert takes(peers, had_by("b", Status.CREATED, owner="")) == {"a": ["b0"]}
+    controllers = [peer("a"), peer("b", is_fresh=False)]
+    assert takes(controllers, had_by("b", Status.CREATED, owner="")) == {"a": ["b0"]}
 
 
 def test_a_controller_takes_back_its_own_and_lets_go_of_the_rest():
-    holdings = had_by("a", RUNNING, RUNNING) + had_by("b", RUNNING)
+    assignments = had_by("a", RUNNING, RUNNING) + had_by("b", RUNNING)
     held = {"a0": "token", "b0": "older", "deleted": "token"}
-    moves = decide("a", held, [peer("a"), peer("b")], holdings, cooling_seconds=0, may_judge=False)
-    assert (moves.lost, [take.holding.name for take in moves.takes]) == (["b0", "deleted"], ["a1"])
+    moves = decide(
+        "a", held, [peer("a"), peer("b")], assignments, cooling_seconds=0, may_judge=False
+    )
+    assert (moves.lost, [takeover.assignment.name for takeover in moves.takeovers]) == (
+        ["b0", "deleted"],
+        ["a1"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,8 +84,8 @@ def test_a_controller_takes_back_its_own_and_lets_go_of_the_rest():
     ],
 )
 def test_joiners_share_waiting_pipelines_once_the_last_has_cooled(others, expected):
-    holdings = had_by("a", RUNNING, RUNNING, *[WAITING] * 4, STOPPED)
-    assert takes([peer("a"), *others], holdings) == expected
+    assignments = had_by("a", RUNNING, RUNNING, *[WAITING] * 4, STOPPED)
+    assert takes([peer("a"), *others], assignments) == expected
 
 
 @pytest.mark.parametrize("statuses", [[RUNNING] * 4 + [STOPPED] * 4, [WAITING]])

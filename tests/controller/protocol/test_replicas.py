@@ -4,8 +4,8 @@ import pytest
 
 from tailrace.compiler import compile_sql
 from tailrace.controller.protocol import replicas
-from tailrace.controller.protocol.records import Settings, Status
-from tailrace.controller.protocol.replicas import Goal, Replica, Wish
+from tailrace.controller.protocol.records import Intent, Settings, Status
+from tailrace.controller.protocol.replicas import DesiredState, Replica
 from tailrace.controller.replicas.plans import addresses_of, check_replicable, plan_of_replica
 from tailrace.dataflow.errors import UsageError
 
@@ -59,27 +59,27 @@ def test_each_copy_listens_on_its_own_ports(query):
 
 def rollout(*changed, **fields):
     members = tuple(Replica(str(i), i, serial, obeyed=1) for i, serial in enumerate(changed))
-    return Wish(members, serial=2, changed_at=2, **fields)
+    return DesiredState(members, serial=2, changed_at=2, **fields)
 
 
 @pytest.mark.parametrize(
-    ("wish", "statuses", "expected"),
+    ("desired", "statuses", "expected"),
     [
         (rollout(1, 1, 1), "Running Running Running", 0),
         (rollout(1, 1, 1), "Running Running Failed", 2),
         (rollout(1, 1, 1, turn="0"), "Restarting Running Failed", None),
         (rollout(2, 1, 1), "Running Running Running", 1),
         (rollout(2, 2, 1), "Recovering Running Running", None),
-        (rollout(2, 1, goal=Goal.STOP), "Stopped Stopped", 1),
-        (rollout(2, 1, goal=Goal.STOP), "Failed Stopped", None),
+        (rollout(2, 1, goal=Intent.STOP), "Stopped Stopped", 1),
+        (rollout(2, 1, goal=Intent.STOP), "Failed Stopped", None),
         (replicas.with_count(rollout(1, 1), 1, iter(())), "Running Running", 0),
         (replicas.with_count(rollout(2, 1), 1, iter(())), "Failed Running", None),
         (replicas.with_count(rollout(2, 1), 1, iter(())), "Failed Failed", 1),
     ],
 )
-def test_whose_turn_it_is(wish, statuses, expected):
+def test_whose_turn_it_is(desired, statuses, expected):
     seen = {str(i): Status(each) for i, each in enumerate(statuses.split())}
-    chosen = replicas.next_turn(wish, seen)
+    chosen = replicas.next_turn(desired, seen)
     assert (chosen and chosen.index) == expected
 
 

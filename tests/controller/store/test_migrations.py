@@ -17,7 +17,7 @@ from tailrace.controller.store import schema
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.store.pipelines import PipelineStore
-from tailrace.controller.store.roster import Roster, Terms
+from tailrace.controller.store.roster import LeaseTerms, Roster
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.workflows import schema as workflow_schema
@@ -96,11 +96,11 @@ def test_it_opens_whole_and_a_controller_goes_on_with_it(old_url):
         assert (stored.latest, stored.has_pending_commit) == (Checkpoint(7, None, "0b", 5), True)
         assert stored.loaded().totals == RowTotals(rows_read=70)
 
-        roster = Roster(database, "c", Terms(600, 600))
+        roster = Roster(database, "c", LeaseTerms(600, 600))
         roster.join("", "", "", is_alone=False)
-        known = roster.peers(), roster.holdings()
-        (take,) = ownership.decide("c", {}, *known, cooling_seconds=60, may_judge=False).takes
-        store = PipelineStore(database, "01", roster.take(take))
+        known = roster.controllers(), roster.assignments()
+        (takeover,) = ownership.decide("c", {}, *known, cooling_seconds=60, may_judge=False).takes
+        store = PipelineStore(database, "01", roster.take(takeover))
         assert [(c.number, c.is_pinned) for c in store.checkpoints()] == [(3, True), (7, False)]
         assert [entry.message for entry in store.log()] == ["It broke."]
         assert (store.ended_runs(), store.earlier_versions()) == ([], [])
