@@ -3,6 +3,7 @@
 from tailrace.connectors.api.lookup import IndexedRows, Lookup
 from tailrace.connectors.api.push_source import ListeningSource, PushSource
 from tailrace.connectors.api.registry import Connector, require
+from tailrace.connectors.api.retry import Backoff, OutageError, RetryPolicy
 from tailrace.connectors.api.runtime import Runtime, Scope, failing_at_first_start
 from tailrace.connectors.api.sink import Sink, Writer
 from tailrace.connectors.api.source import (
@@ -20,6 +21,7 @@ from tailrace.connectors.api.source import (
 )
 from tailrace.connectors.api.staged import Parcel, StagedSink
 from tailrace.connectors.api.table import Duration, Moment, Options, Size, Table, since_1970_us
+from tailrace.connectors.api.tls import TlsOptions
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.changes.revisions import Flag, Revisions
 from tailrace.dataflow.errors import (
@@ -44,6 +46,7 @@ from tailrace.dataflow.storage.folder import (
 __all__ = [
     "START_OVER",
     "WEIGHT",
+    "Backoff",
     "Chunk",
     "Connector",
     "Duration",
@@ -59,11 +62,13 @@ __all__ = [
     "NoRows",
     "OptionError",
     "Options",
+    "OutageError",
     "OutputClosedError",
     "Parcel",
     "Problems",
     "PushSource",
     "Reader",
+    "RetryPolicy",
     "RetryableError",
     "Revisions",
     "RowRecords",
@@ -76,6 +81,7 @@ __all__ = [
     "StagedSink",
     "Table",
     "TailraceError",
+    "TlsOptions",
     "Undecoded",
     "UsageError",
     "Writer",

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import io
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -29,7 +30,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     ResourceType,
 )
 
-from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors import Backoff, OutageError, RetryableError, RetryPolicy, TailraceError
 from tailrace.connectors.kafka.options import KafkaOptions
 from tailrace.connectors.kafka.properties import Properties
 from tailrace.connectors.kafka.topic import Topic, topic_id_of
@@ -41,6 +42,8 @@ _REQUEST_SECONDS = 15.0
 # Long enough to try each address of a host, and for news of a new topic to reach every broker.
 GRACE_SECONDS = 2.0
 _STEP_SECONDS = 0.02
+_RETRY = RetryPolicy(math.inf, first_pause=_STEP_SECONDS, longest_pause=0.25, quiet=True)
+"""The pauses between tries. The time limit depends on the error."""
 # The client aborts the process if a request to a group's coordinator times out, so we time it.
 _NO_TIMEOUT_SECONDS = 3600.0
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
@@ -70,13 +73,13 @@ class Cluster:
         self.timeout_seconds = options.timeout.total_seconds()
         self.servers = properties["bootstrap.servers"]
         self.properties = properties
-        self.patience_seconds = min(self.timeout_seconds, _REQUEST_SECONDS)
+        self.limit_seconds = min(self.timeout_seconds, _REQUEST_SECONDS)
         self._cancelled = threading.Event()
-        self._troubles: deque[KafkaError] = deque(maxlen=16)
+        self._client_errors: deque[KafkaError] = deque(maxlen=16)
         self._busy_at = 0.0
         self.missing_seconds = GRACE_SECONDS * (3 if creates else 1)
         creating = {"allow.auto.create.topics": creates}
-        self._admin = self.client(AdminClient, creating, {"error_cb": self._troubles.append})
+        self._admin = self.client(AdminClient, creating, {"error_cb": self._client_errors.append})
 
     def client(
         self, kind: Callable[[Properties], ClientT], defaults: Properties, fixed: Properties
@@ -90,7 +93,7 @@ class Cluster:
             raise TailraceError(f"Bad settings for Kafka at {self.servers}: {reason}") from None
 
     def failure(self, action: str, error: KafkaError) -> TailraceError:
-        kind: type[TailraceError] = RetryableError
+        kind: type[TailraceError] = OutageError
         if error.code() in _NOT_ALLOWED:
             kind = NotAllowedError
         # A connection that drops in the middle of a login has the same code as a wrong password.
@@ -148,26 +151,22 @@ class Cluster:
         action = f"read the offsets of group {group} for"
         asked = [TopicPartition(self.topic, number) for number in partitions]
 
+        def read(seconds: float) -> list[TopicPartition]:
+            try:
+                return consumer.committed(asked, seconds)
+            except KafkaException as failure:
+                event = consumer.poll(0)  # That the group is forbidden comes only as an event.
+                if (error := (event and event.error()) or failure.args[0]).code() in _NOT_ALLOWED:
+                    raise self.failure(action, error) from None
+                raise
+
         def answered() -> list[TopicPartition]:
-            started = time.monotonic()
-            while True:
-                try:
-                    found = consumer.committed(asked, 0.5 + (time.monotonic() - started) / 2)
-                    break
-                except KafkaException as failure:
-                    # That the group is forbidden comes only as an event.
-                    event = consumer.poll(0)
-                    if (
-                        error := (event and event.error()) or failure.args[0]
-                    ).code() in _NOT_ALLOWED:
-                        raise KafkaException(error) from None
-                    self._give_up_if_due(action, started)
-                    self._cancelled.wait(_STEP_SECONDS)
+            found = self._in_slices(action, read)
             if error := next((each.error for each in found if each.error), None):
                 raise KafkaException(error)
             return [each for each in found if each.offset >= 0]
 
-        return self._insisting(action, answered)
+        return self._retrying(action, answered)
 
     def delete_group(self, group: str) -> None:
         """One try."""
@@ -205,7 +204,7 @@ class Cluster:
         try:
             with self.naming_errors("create"):
                 sent = self._admin.create_topics(
-                    trial, validate_only=True, request_timeout=self.patience_seconds
+                    trial, validate_only=True, request_timeout=self.limit_seconds
                 )
                 sent[self.topic].result()
         except RetryableError:
@@ -243,7 +242,7 @@ class Cluster:
         fixed = {"debug": "feature", "log_level": 7, "logger": log}
         fixed["allow.auto.create.topics"] = False
         with self.client(AdminClient, {}, fixed) as admin:
-            admin.list_topics(self.topic, self.patience_seconds)
+            admin.list_topics(self.topic, self.limit_seconds)
             admin.poll(0)
         return "ApiKey DeleteGroups" in lines.getvalue()
 
@@ -286,7 +285,7 @@ class Cluster:
         """An optional request has no answers where the broker does not support it."""
 
         def answered() -> list[Any]:
-            started, futures = time.monotonic(), list(send(self.patience_seconds + 1))
+            started, futures = time.monotonic(), list(send(self.limit_seconds + 1))
             while wait(futures, _STEP_SECONDS).not_done:
                 self._give_up_if_due(action, started)
             try:
@@ -301,19 +300,19 @@ class Cluster:
                         raise KafkaException(partition.error)
             return answers
 
-        return self._insisting(action, answered)
+        return self._retrying(action, answered)
 
-    def _insisting(self, action: str, attempt: Callable[[], AnswerT]) -> AnswerT:
+    def _retrying(self, action: str, attempt: Callable[[], AnswerT]) -> AnswerT:
         """Try until there is an answer without an error, or time is up."""
         self._admin.poll(0)
-        started = time.monotonic()
+        started, backoff = time.monotonic(), Backoff(_RETRY)
         # The client reports an outage only once, but also reports a connection closed for idling.
         if started - self._busy_at > GRACE_SECONDS:
-            self._troubles.clear()
+            self._client_errors.clear()
         while True:
             try:
                 answer = attempt()
-                self._troubles.clear()
+                self._client_errors.clear()
                 return answer
             except KafkaException as refusal:
                 error = refusal.args[0]
@@ -325,9 +324,9 @@ class Cluster:
                     raise NoTopicError(f"There is no topic {self.topic} at {self.servers}.")
             elif error.code() == KafkaError.UNKNOWN_MEMBER_ID:
                 raise self.failure(action, KafkaError(error.code(), "other consumers are in it"))
-            elif error.code() in _NOT_ALLOWED or waited > self.patience_seconds:
+            elif error.code() in _NOT_ALLOWED or waited > self.limit_seconds:
                 raise self.failure(action, error)
-            if self._cancelled.wait(max(_STEP_SECONDS, waited / 10)):
+            if self._cancelled.wait(backoff.pause_after(KafkaException(error))):
                 raise self.failure(action, error)
             self._listing()  # Or the client keeps to the leaders that it last heard of.
 
@@ -339,28 +338,31 @@ class Cluster:
             return listing
 
         try:
-            return self._insisting("reach", listed)
+            return self._retrying("reach", listed)
         except NoTopicError as missing:
             raise NoTopicError(f"{missing}{self._nearest_topic()}") from None
 
     def _listing(self) -> Any:
-        """The call blocks, so it starts with a short timeout, to hear of a refusal soon."""
+        return self._in_slices("reach", partial(self._admin.list_topics, self.topic))
+
+    def _in_slices(self, action: str, call: Callable[[float], AnswerT]) -> AnswerT:
+        """Make a blocking call with timeouts that start short, to hear of a refusal soon."""
         started = time.monotonic()
         while True:
             try:
-                return self._admin.list_topics(self.topic, 0.5 + (time.monotonic() - started) / 2)
+                return call(0.5 + (time.monotonic() - started) / 2)
             except KafkaException:
-                self._give_up_if_due("reach", started)
+                self._give_up_if_due(action, started)
                 self._cancelled.wait(_STEP_SECONDS)
 
     def _give_up_if_due(self, action: str, started: float) -> None:
         self._admin.poll(0)
-        troubles = list(self._troubles)
-        causes = [each for each in troubles if each.code() != KafkaError._ALL_BROKERS_DOWN]
+        errors = list(self._client_errors)
+        causes = [each for each in errors if each.code() != KafkaError._ALL_BROKERS_DOWN]
         silence = KafkaError(KafkaError._TIMED_OUT, "no answer in time")
         failure = self.failure(action, causes[-1] if causes else silence)
-        patience = GRACE_SECONDS if len(causes) < len(troubles) else self.patience_seconds
-        is_late = time.monotonic() - started > patience
+        limit = GRACE_SECONDS if len(causes) < len(errors) else self.limit_seconds
+        is_late = time.monotonic() - started > limit
         if is_late or self._cancelled.is_set() or not isinstance(failure, RetryableError):
             raise failure
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, field_validator
 
-from tailrace.connectors import Duration, Options
+from tailrace.connectors import Duration, TlsOptions
 from tailrace.connectors.formats.message_options import (
     MessageFormat,
     MessageSinkOptions,
@@ -20,7 +20,7 @@ _UNDERSCORED = BeforeValidator(lambda text: text.lower().replace("-", "_"))
 _FLINKS_DEBEZIUM = BeforeValidator(lambda text: text.lower().replace("-json", "_json"))
 
 
-class KafkaOptions(Options):
+class KafkaOptions(TlsOptions):
     bootstrap_servers: str = Field(
         validation_alias=AliasChoices("bootstrap_servers", "properties.bootstrap.servers"),
         min_length=1,
@@ -93,15 +93,6 @@ class KafkaOptions(Options):
         description="For OAUTHBEARER: the URL that gives tokens for that client id and secret.",
     )
     scope: str | None = Field(None, alias="auth.scope", description="The scope to ask it for.")
-    ca_file: str | None = Field(
-        None,
-        alias="tls.ca_file",
-        description="The authorities to trust, as PEM. By default the system's.",
-    )
-    cert_file: str | None = Field(
-        None, alias="tls.cert_file", description="A client certificate, as PEM."
-    )
-    key_file: str | None = Field(None, alias="tls.key_file", description="Its key, as PEM.")
     timeout: Duration = Field(
         timedelta(seconds=30),
         ge=timedelta(seconds=1),

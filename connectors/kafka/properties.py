@@ -38,11 +38,7 @@ _NOT_TEXT = r".*_cb|on_commit|on_delivery|logger|default\.topic\.config"
 
 def shared_properties(options: KafkaOptions, table: Table) -> Properties:
     """Raises OptionError for any that would break the guarantee."""
-    files = {
-        "ssl.ca.location": options.ca_file,
-        "ssl.certificate.location": options.cert_file,
-        "ssl.key.location": options.key_file,
-    }
+    files = options.tls_files(table)
     named = {
         "bootstrap.servers": options.bootstrap_servers,
         "security.protocol": options.protocol,
@@ -51,7 +47,9 @@ def shared_properties(options: KafkaOptions, table: Table) -> Properties:
         "sasl.password": options.password and options.password.get_secret_value(),
         f"{_OAUTH}.token.endpoint.url": options.token_endpoint,
         f"{_OAUTH}.scope": options.scope,
-        **{name: path and table.resolve(path) for name, path in files.items()},
+        "ssl.ca.location": files.ca,
+        "ssl.certificate.location": files.cert,
+        "ssl.key.location": files.key,
     }
     given = _passed_through(options) | {name: value for name, value in named.items() if value}
     given = _with_oauth_login(given)
@@ -89,7 +87,7 @@ def _security(options: KafkaOptions, given: Properties) -> Properties:
         raise OptionError(
             "auth.protocol", "SASL needs auth.type 'sasl', and SASL_SSL or SASL_PLAINTEXT."
         )
-    if (options.ca_file or options.cert_file) and not protocol.endswith("SSL"):
+    if (options.tls_ca_file or options.tls_cert_file) and not protocol.endswith("SSL"):
         raise OptionError("auth.protocol", "The tls options need the protocol SSL or SASL_SSL.")
     if not protocol.startswith("SASL"):
         return {"security.protocol": protocol}

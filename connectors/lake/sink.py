@@ -3,8 +3,6 @@ committed on that version or decided again."""
 
 import contextlib
 import logging
-import random
-import time
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, TypeVar
@@ -14,6 +12,7 @@ import pyarrow as pa
 from tailrace.connectors import (
     START_OVER,
     RetryableError,
+    RetryPolicy,
     Scope,
     Sink,
     Table,
@@ -34,8 +33,7 @@ logger = logging.getLogger(__name__)
 OptionsT = TypeVar("OptionsT", bound=LakeOptions)
 
 _REMOVING = "remove this pipeline's earlier output from"
-_CONFLICT_SECONDS = 60.0
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 1.0
+CONFLICT_RETRY = RetryPolicy(60.0, first_pause=0.02, longest_pause=1.0, quiet=True)
 
 
 class LakeSink(Sink[OptionsT]):
@@ -115,19 +113,14 @@ class LakeSink(Sink[OptionsT]):
             self._connected.close()
 
     def _change(self, action: str, step: Callable[[], None]) -> None:
-        deadline, pause = time.monotonic() + _CONFLICT_SECONDS, _FIRST_PAUSE_SECONDS
         with self._destination.naming_errors(action):
-            while True:
-                try:
-                    return step()
-                except Conflict as conflict:
-                    if time.monotonic() > deadline:
-                        raise RetryableError(
-                            f"Cannot {action} {self._destination.place}: others kept changing it "
-                            f"first, for {_CONFLICT_SECONDS:.0f} seconds."
-                        ) from conflict
-                time.sleep(random.uniform(0, pause))
-                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+            try:
+                CONFLICT_RETRY.call(step, Conflict)
+            except Conflict as conflict:
+                raise RetryableError(
+                    f"Cannot {action} {self._destination.place}: others kept changing it first, "
+                    f"for {CONFLICT_RETRY.seconds:.0f} seconds."
+                ) from conflict
 
     def _prepare_table(self) -> None:
         destination = self._destination

@@ -13,13 +13,12 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from tailrace.connectors import Table, TailraceError
+from tailrace.connectors import OutageError, Table, TailraceError
 from tailrace.connectors.mqtt.client import TOO_LARGE, LeanClient
 from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, BrokerOptions
 from tailrace.connectors.support.brokers import (
     ANSWER_SECONDS,
     CONNECT_SECONDS,
-    OutageError,
     connection_error,
     host_and_port,
 )
@@ -28,7 +27,7 @@ _LARGEST_WINDOW = 65_535
 _LARGEST_PACKET_BYTES = 256 << 20
 _BAD_PAYLOAD = 0x99
 # Unspecified, unavailable, busy, shutting down, identifier in use, and three kinds of overload.
-_PASSING_REASONS = (0x80, 0x88, 0x89, 0x8B, 0x91, 0x96, 0x97, 0x9F)
+_TRANSIENT_REASONS = (0x80, 0x88, 0x89, 0x8B, 0x91, 0x96, 0x97, 0x9F)
 
 
 class Link:
@@ -65,8 +64,8 @@ class Link:
         if options.uses_tls:
             client.tls_set_context(options.tls_context(table))
 
-        wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        wishes.SessionExpiryInterval, wishes.ReceiveMaximum = expiry_seconds, _LARGEST_WINDOW
+        asked = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        asked.SessionExpiryInterval, asked.ReceiveMaximum = expiry_seconds, _LARGEST_WINDOW
         assert url.hostname and url.port is not None
         try:
             client.connect(
@@ -74,7 +73,7 @@ class Link:
                 url.port,
                 KEEPALIVE_SECONDS,
                 clean_start=not expiry_seconds,
-                properties=wishes,
+                properties=asked,
             )
         except (OSError, ValueError) as error:
             raise connection_error(self.name, error) from None
@@ -103,8 +102,8 @@ class Link:
 
     def subscribe(self, topic: str, qos: int) -> None:
         """Retained messages come only if the session did not have the subscription."""
-        wishes = SubscribeOptions(qos, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
-        self.client.subscribe(topic, options=wishes)
+        options = SubscribeOptions(qos, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
+        self.client.subscribe(topic, options=options)
         _, (granted,), _ = self._answer()
         self.check(granted, f"the subscription to {topic}")
         self.check_qos(qos, granted.value)
@@ -118,7 +117,7 @@ class Link:
 
     def check(self, reason: ReasonCode, request: str) -> None:
         if reason.is_failure:
-            kind = OutageError if reason.value in _PASSING_REASONS else TailraceError
+            kind = OutageError if reason.value in _TRANSIENT_REASONS else TailraceError
             raise kind(f"For table {self._table_name}, {self.name} refused {request}: {reason}.")
 
     def is_about_the_message(self, reason: ReasonCode) -> bool:

@@ -7,9 +7,9 @@ from urllib.parse import SplitResult
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, SecretStr
 
-from tailrace.connectors import Duration, Size, require
+from tailrace.connectors import Duration, Size, TlsOptions, require
 from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
-from tailrace.connectors.support.brokers import TlsOptions, is_known_yet, parse_url
+from tailrace.connectors.support.brokers import is_known_yet, parse_url
 
 KEEPALIVE_SECONDS = 20
 
@@ -46,7 +46,7 @@ _ONE_TOPIC = _topic(rf"({_LEVEL}/)*{_LEVEL}", "write one topic, with no + or #")
 class BrokerOptions(TlsOptions):
     url: str = Field(
         description="The broker, such as 'mqtt://localhost:1883' or 'tcp://localhost:1883'. "
-        "'mqtts://' and 'ssl://' turn TLS on."
+        "'mqtts://' and 'ssl://' turn TLS on, as does any tls option."
     )
     qos: Annotated[int, BeforeValidator(_level)] = Field(
         1,

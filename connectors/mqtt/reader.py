@@ -11,7 +11,7 @@ from tailrace.connectors import Chunk, Indices, NoRows, Reader
 from tailrace.connectors.formats.arrays import concat_text
 from tailrace.connectors.mqtt.journal import Journal, Position
 from tailrace.connectors.mqtt.receiver import Receiver
-from tailrace.connectors.support.brokers import no_news
+from tailrace.connectors.support.brokers import empty_chunk
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class MqttReader(Reader):
         self, journal: Journal, receiver: Receiver, position: Position, decode: Callable[..., Chunk]
     ) -> None:
         self._journal, self._receiver, self._decode = journal, receiver, decode
-        self._no_news = no_news(decode, METADATA_TYPES)
+        self._empty_chunk = empty_chunk(decode, METADATA_TYPES)
         present = {segment.receiver for segment in journal.segments()}
         self._position = replace(
             position, read={name: count for name, count in position.read.items() if name in present}
@@ -46,7 +46,7 @@ class MqttReader(Reader):
         is_drained = not self._receiver.segments
         self._receiver.limit.note_poll(caught_up=is_drained or not batches)
         if not batches:
-            return NoRows.CAUGHT_UP if has_caught_up and is_drained else self._no_news
+            return NoRows.CAUGHT_UP if has_caught_up and is_drained else self._empty_chunk
         messages = pa.concat_batches(batches)
         self._position = replace(self._position, total=self._position.total + len(messages))
 

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Table, TailraceError
+from tailrace.connectors import Backoff, OutageError, Table, TailraceError
 from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.mqtt.journal import SCHEMA, Journal, Segment, new_receiver_name
 from tailrace.connectors.mqtt.options import MqttSourceOptions
 from tailrace.connectors.support.backlog import BacklogLimit
-from tailrace.connectors.support.brokers import Backoff, OutageError
+from tailrace.connectors.support.brokers import RETRY
 
 if TYPE_CHECKING:
     from tailrace.connectors.mqtt.link import Link
@@ -70,7 +70,7 @@ class Receiver:
         self._store_and_acknowledge(link)
 
     def run(self) -> None:
-        backoff = Backoff(self.warnings.append)
+        backoff = Backoff(RETRY, self.warnings.append)
         self._offer_what_others_stored()
         while not self.stopping.is_set():
             if self._is_full:

@@ -9,11 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from tailrace.connectors import Scope, Sink, Table, TailraceError, Writer, failing_at_first_start
+from tailrace.connectors import (
+    OutageError,
+    Scope,
+    Sink,
+    Table,
+    TailraceError,
+    Writer,
+    failing_at_first_start,
+)
 from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.mqtt.options import KEEPALIVE_SECONDS, MqttSinkOptions
-from tailrace.connectors.support.brokers import OutageError, ride_out
+from tailrace.connectors.support.brokers import RETRY
 
 if TYPE_CHECKING:
     from paho.mqtt.reasoncodes import ReasonCode
@@ -76,11 +84,11 @@ class MqttWriter(Writer):
     def write(self, batch: pa.RecordBatch) -> None:
         self._drop_rested_link()
         self._unsent += self._sink.encoder.encode(batch).values.fill_null(b"").to_pylist()
-        ride_out(partial(self._send, to_the_end=False))
+        RETRY.call(partial(self._send, to_the_end=False))
 
     def prepare(self, checkpoint: int) -> list[bytes]:
         self._drop_rested_link()
-        ride_out(partial(self._send, to_the_end=True))
+        RETRY.call(partial(self._send, to_the_end=True))
         return []
 
     def close(self) -> None:

@@ -6,14 +6,20 @@ from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 
-from tailrace.connectors import Reader, Split, Table, TailraceError, failing_at_first_start
+from tailrace.connectors import (
+    OutageError,
+    Reader,
+    Split,
+    Table,
+    TailraceError,
+    failing_at_first_start,
+)
 from tailrace.connectors.formats.message_source import MessageSource
 from tailrace.connectors.mqtt.journal import Journal, Position, sessions_in
 from tailrace.connectors.mqtt.options import MqttSourceOptions
 from tailrace.connectors.mqtt.reader import METADATA_TYPES, MqttReader
 from tailrace.connectors.mqtt.receiver import Receiver
 from tailrace.connectors.support.backlog import BacklogLimit
-from tailrace.connectors.support.brokers import OutageError
 
 logger = logging.getLogger(__name__)
 

@@ -7,14 +7,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tailrace.connectors import Table, TailraceError
+from tailrace.connectors import OutageError, Table, TailraceError
 from tailrace.connectors.nats.options import ServerOptions
-from tailrace.connectors.support.brokers import (
-    CONNECT_SECONDS,
-    OutageError,
-    connection_error,
-    host_and_port,
-)
+from tailrace.connectors.support.brokers import CONNECT_SECONDS, connection_error, host_and_port
 
 if TYPE_CHECKING:
     from tailrace.connectors.nats.client import BurstClient

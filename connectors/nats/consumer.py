@@ -4,9 +4,10 @@ import json
 import time
 from typing import TYPE_CHECKING, Any
 
+from tailrace.connectors import OutageError
 from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.messages import Messages
-from tailrace.connectors.support.brokers import ANSWER_SECONDS, OutageError
+from tailrace.connectors.support.brokers import ANSWER_SECONDS
 
 if TYPE_CHECKING:
     from tailrace.connectors.nats.client import BurstClient, Delivery

@@ -6,9 +6,9 @@ from urllib.parse import SplitResult
 
 from pydantic import AfterValidator, AliasChoices, Field, SecretStr
 
-from tailrace.connectors import Moment, OptionError, require
+from tailrace.connectors import Moment, OptionError, TlsOptions, require
 from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
-from tailrace.connectors.support.brokers import TlsOptions, is_known_yet, parse_url
+from tailrace.connectors.support.brokers import is_known_yet, parse_url
 
 _NAME = r"[^\x00-\x20\x7f.*>]+"
 _FILTER = rf"(({_NAME}|\*)\.)*({_NAME}|\*|>)"
@@ -40,7 +40,7 @@ StreamName = Annotated[str, AfterValidator(_stream_name)]
 class ServerOptions(TlsOptions):
     servers: str = Field(
         description="Addresses such as 'nats://localhost:4222', separated by commas. "
-        "'tls://' turns TLS on."
+        "'tls://' turns TLS on, as does any tls option."
     )
     auth_type: Literal["none", "credentials", "jwt"] | None = Field(
         None, alias="auth.type", description="Never needed: the options below imply it."

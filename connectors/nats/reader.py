@@ -11,14 +11,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Chunk, Indices, NoRows, Reader, Table, TailraceError
+from tailrace.connectors import (
+    Backoff,
+    Chunk,
+    Indices,
+    NoRows,
+    OutageError,
+    Reader,
+    Table,
+    TailraceError,
+)
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.nats.connection import Connection, RefusedError
 from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.messages import METADATA_TYPES, Messages
 from tailrace.connectors.nats.options import NatsSourceOptions
 from tailrace.connectors.nats.position import Position
-from tailrace.connectors.support.brokers import Backoff, OutageError, no_news
+from tailrace.connectors.support.brokers import RETRY, empty_chunk
 
 logger = logging.getLogger(__name__)
 
@@ -46,13 +55,13 @@ class NatsReader(Reader):
     ) -> None:
         self._options, self._table, self._position = options, table, position
         self._decode = partial(decoder.chunk, columns=columns, metadata=metadata)
-        self._no_news = no_news(self._decode, METADATA_TYPES)
+        self._empty_chunk = empty_chunk(self._decode, METADATA_TYPES)
         self._connection = Connection(options, table)
         self._consumer: Consumer | None = None
         self._stream = ""
         self._end = 0
         """The stream's next sequence, as of before the pull that is to come."""
-        self._backoff, self._retry_at = Backoff(), 0.0
+        self._backoff, self._retry_at = Backoff(RETRY), 0.0
         # Servers before 2.10 take one filter, and ignore a list of them.
         subjects = options.subjects
         self._servers_filter = subjects[0] if len(subjects) == 1 else None
@@ -60,13 +69,13 @@ class NatsReader(Reader):
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         if time.monotonic() < self._retry_at:
-            return self._no_news
+            return self._empty_chunk
         try:
             messages, is_drained = self._pull_or_reconnect(max_records)
         except OutageError as outage:
             self._consumer = None
             self._retry_at = time.monotonic() + self._backoff.pause_after(outage)
-            return self._no_news
+            return self._empty_chunk
         self._backoff.reset()
         if messages is None:
             return NoRows.CAUGHT_UP

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import (
+    OutageError,
     Parcel,
     StagedSink,
     Table,
@@ -23,7 +24,7 @@ from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.options import NatsSinkOptions
-from tailrace.connectors.support.brokers import OutageError, ride_out
+from tailrace.connectors.support.brokers import RETRY
 
 if TYPE_CHECKING:
     from tailrace.connectors.nats.client import BurstClient
@@ -80,12 +81,12 @@ class NatsSink(StagedSink[NatsSinkOptions]):
     def publish(self, parcel: Parcel, rows: pa.Table) -> None:
         payloads = rows["message"].combine_chunks()
         ids = concat_text(f"{parcel.id}-", pa.array(np.arange(len(payloads))).cast(pa.string()))
-        stream = ride_out(partial(self._stream, self._connection))
+        stream = RETRY.call(partial(self._stream, self._connection))
         is_due = self._fits(payloads, ids, stream) & ~self._are_stored(parcel, ids, stream)
         due = np.flatnonzero(is_due)
         for start in range(0, len(due), _MESSAGES_IN_FLIGHT):
             chosen = due[start : start + _MESSAGES_IN_FLIGHT]
-            ride_out(partial(self.send_window, ids.take(chosen), payloads.take(chosen)))
+            RETRY.call(partial(self.send_window, ids.take(chosen), payloads.take(chosen)))
 
     def commit(self, ticket: bytes) -> None:
         super().commit(ticket)
@@ -132,7 +133,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
             folder.write(name, [b"%d" % stream.last_sequence])
         elif int(noted) < stream.last_sequence:
             try:
-                return ride_out(partial(self._find, ids, stream, int(noted)))
+                return RETRY.call(partial(self._find, ids, stream, int(noted)))
             except OutageError:
                 raise
             except TailraceError as refusal:

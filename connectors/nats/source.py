@@ -61,7 +61,7 @@ class NatsSource(MessageSource[NatsSourceOptions]):
         try:
             with contextlib.closing(Connection(self.options, self.table)) as connection:
                 config = readable_stream(connection, self.options)["config"]
-        except TailraceError:  # The reader reports it, or rides it out.
+        except TailraceError:  # The reader reports it, or retries.
             return 0
         limits = [config.get(name, 0) / used for name, used in _USED_PER_SECOND.items()]
         return min((seconds for seconds in limits if seconds > 0), default=math.inf)

@@ -4,13 +4,12 @@ import contextlib
 import hashlib
 import logging
 import re
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import psycopg
 
-from tailrace.connectors import RetryableError, Runtime, TailraceError
+from tailrace.connectors import RetryableError, RetryPolicy, Runtime, TailraceError
 from tailrace.connectors.postgres_cdc.catalog import TableInfo, UnreplicableError, find_table
 from tailrace.connectors.postgres_cdc.options import PostgresCdcOptions
 from tailrace.connectors.postgres_cdc.position import lsn_of, lsn_text
@@ -228,14 +227,11 @@ class Upstream:
             self.once_slot_is_free(lambda: connection.execute(_ADVANCE, arguments))
 
     def once_slot_is_free(self, action: Callable[[], T]) -> T:
-        deadline = time.monotonic() + SLOT_WAIT_SECONDS
-        while True:
-            try:
-                return action()
-            except psycopg.errors.ObjectInUse as error:
-                if time.monotonic() > deadline:
-                    raise RetryableError(
-                        f"In {self.server.name}, {error.diag.message_primary}. A slot serves one "
-                        "table of one pipeline at a time."
-                    ) from None
-                time.sleep(0.05)
+        policy = RetryPolicy(SLOT_WAIT_SECONDS, first_pause=0.05, longest_pause=0.1, quiet=True)
+        try:
+            return policy.call(action, psycopg.errors.ObjectInUse)
+        except psycopg.errors.ObjectInUse as error:
+            raise RetryableError(
+                f"In {self.server.name}, {error.diag.message_primary}. A slot serves one table of "
+                "one pipeline at a time."
+            ) from None

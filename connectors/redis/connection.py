@@ -4,21 +4,20 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from tailrace.connectors import Table, TailraceError
+from tailrace.connectors import OutageError, Table, TailraceError
 from tailrace.connectors.redis.options import RedisOptions
 from tailrace.connectors.support.brokers import (
     ANSWER_SECONDS,
     CONNECT_SECONDS,
-    OutageError,
+    RETRY,
     connection_error,
     host_and_port,
-    ride_out,
 )
 
 T = TypeVar("T")
 
 # A script is running, a replica has yet to take over, or the server cannot write just now.
-_PASSING_REFUSALS = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "TRYAGAIN")
+_TRANSIENT_REFUSALS = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "TRYAGAIN")
 
 
 class Connection:
@@ -52,7 +51,7 @@ class Connection:
 
     def run(self, work: Callable[[Any], T]) -> T:
         """`work` takes the client, and must be safe to repeat."""
-        return ride_out(lambda: self.run_once(work))
+        return RETRY.call(lambda: self.run_once(work))
 
     def close(self) -> None:
         self._client.close()
@@ -74,8 +73,8 @@ class Connection:
                 f"{self.name} is part of a cluster, which is not supported."
             ) from None
         except exceptions.RedisError as error:
-            passing = (exceptions.ReadOnlyError, exceptions.OutOfMemoryError)
-            may_pass = isinstance(error, passing) or str(error).startswith(_PASSING_REFUSALS)
-            kind = OutageError if may_pass else TailraceError
+            transient = (exceptions.ReadOnlyError, exceptions.OutOfMemoryError)
+            is_outage = isinstance(error, transient) or str(error).startswith(_TRANSIENT_REFUSALS)
+            kind = OutageError if is_outage else TailraceError
             reason = str(error).rstrip(".")
             raise kind(f"{self.name} refused table {self._table_name}: {reason}.") from None

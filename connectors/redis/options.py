@@ -5,16 +5,16 @@ from urllib.parse import SplitResult
 
 from pydantic import AliasChoices, BeforeValidator, Field, SecretStr
 
-from tailrace.connectors import Duration, OptionError, Size, require
+from tailrace.connectors import Duration, OptionError, Size, TlsOptions, require
 from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
-from tailrace.connectors.support.brokers import TlsOptions, is_known_yet, parse_url
+from tailrace.connectors.support.brokers import is_known_yet, parse_url
 
 
 class RedisOptions(TlsOptions):
     address: str = Field(
         validation_alias=AliasChoices("address", "url"),
         description="The server and database, such as 'redis://localhost:6379/0'. "
-        "'rediss://' turns TLS on.",
+        "'rediss://' turns TLS on, as does any tls option.",
     )
     target: Annotated[Literal["string", "hash", "list"], BeforeValidator(str.lower)] = Field(
         "string", description="What each key holds. A list cannot be looked up."

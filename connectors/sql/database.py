@@ -1,8 +1,6 @@
 """One connection to a database: its transactions, its errors, and what each dialect supplies."""
 
 import contextlib
-import random
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -12,15 +10,14 @@ from typing import Any, NamedTuple, Self, TypeVar
 import pyarrow as pa
 import sqlalchemy as sa
 
-from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors import RetryableError, RetryPolicy, TailraceError
 from tailrace.connectors.sql.catalog import Binding, Column, Constraints, Relation, TableName
 
 T = TypeVar("T")
 Row = Sequence[Any]
 
 LOCK_WAIT_SECONDS = 30
-_RETRY_SECONDS = 5.0
-_FIRST_PAUSE_SECONDS = 0.05
+RETRY = RetryPolicy(5.0, first_pause=0.1, longest_pause=1.0, quiet=True)
 
 
 class RefusedError(TailraceError):
@@ -129,17 +126,12 @@ class Database(ABC):
         self, purpose: str, work: Callable[[], T], *, writes: bool = False, commits: bool = True
     ) -> T:
         """In a transaction, which is repeated for a while after a deadlock or a lost connection."""
-        deadline, pause = None, _FIRST_PAUSE_SECONDS
-        while True:
-            try:
-                with self.transaction(purpose, writes=writes, commits=commits):
-                    return work()
-            except RetryableError:
-                deadline = deadline or time.monotonic() + _RETRY_SECONDS
-                if not self._has_connected or time.monotonic() > deadline:
-                    raise
-            time.sleep(pause * random.uniform(1, 2))
-            pause = min(2 * pause, 0.5)
+
+        def once() -> T:
+            with self.transaction(purpose, writes=writes, commits=commits):
+                return work()
+
+        return RETRY.call(once, RetryableError, only_if=lambda _: self._has_connected)
 
     @contextlib.contextmanager
     def transaction(

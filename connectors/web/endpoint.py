@@ -2,8 +2,8 @@
 
 import contextlib
 import email.utils
+import math
 import os
-import random
 import re
 import socket
 import ssl
@@ -15,14 +15,22 @@ from functools import cached_property
 import httpx
 from pydantic import AliasChoices, Field, SecretStr
 
-from tailrace.connectors import OptionError, Options, Table, TailraceError
+from tailrace.connectors import (
+    OptionError,
+    OutageError,
+    RetryPolicy,
+    Table,
+    TailraceError,
+    TlsOptions,
+)
 
 CONNECT_SECONDS = 5.0
 UNREACHED_SECONDS = 3.0
 """How long a server that has never answered is tried."""
 LONGEST_RETRY_AFTER_SECONDS = 300.0
+RETRY = RetryPolicy(math.inf, first_pause=0.25, longest_pause=10.0, quiet=True)
+"""The pauses between tries. Each table's options set the time limit."""
 
-FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10.0
 _MOST_REDIRECTS = 5
 _NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 _FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "upgrade")
@@ -30,7 +38,9 @@ _DEFAULT_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 _SHORTEST_SECRET = 4
 
 
-class EndpointOptions(Options):
+class EndpointOptions(TlsOptions):
+    """The options that say which server to call, and with which headers."""
+
     endpoint: SecretStr = Field(
         validation_alias=AliasChoices("endpoint", "url"),
         description="The server's URL. Messages show only its host and port.",
@@ -41,35 +51,20 @@ class EndpointOptions(Options):
         alias="headers.*",
         description="One header, whose value may hold any commas and colons.",
     )
-    ca_file: str | None = Field(
-        None, alias="tls.ca_file", description="Trust these PEM certificates, and no others."
-    )
-
-
-class Outage(Exception):
-    """A failure that may pass. Its text goes after the server's name, and holds no secret."""
-
-    def __init__(self, reason: str, *, answered: bool = True, retry_after: float = 0.0) -> None:
-        super().__init__(reason)
-        self.answered = answered
-        self.retry_after = retry_after
-
-
-class OrderlyEnd(Outage):
-    """The server works, but has ended the connection, as some do whenever they have no news."""
 
 
 class Endpoint:
-    """Building one checks the options, and does no I/O."""
+    """A server's URL and headers, and the errors that name it. Building one does no I/O."""
 
     def __init__(self, options: EndpointOptions, table: Table, scheme: str = "http") -> None:
         self._table = table
-        self._ca_file = options.ca_file
+        self._options = options
         self.url = _parse_url(options.endpoint.get_secret_value(), scheme)
         self.headers = _parse_headers(options)
         self.is_secure = self.url.scheme != scheme
-        if self._ca_file and not self.is_secure:
-            raise OptionError("tls.ca_file", f"tls.ca_file needs an endpoint with {scheme}s://.")
+        if options.asks_for_tls and not self.is_secure:
+            option = "tls.ca_file" if options.tls_ca_file else "tls.cert_file"
+            raise OptionError(option, f"{option} needs an endpoint with {scheme}s://.")
         host = f"[{self.url.host}]" if ":" in self.url.host else self.url.host
         # The path and the query may be the secret, as they are for most webhooks.
         self._port = self.url.port or _DEFAULT_PORTS[self.url.scheme]
@@ -78,17 +73,20 @@ class Endpoint:
     def says(self, what: object) -> str:
         return f"Table {self._table.name}: the server at {self.address} {what}."
 
+    def outage(self, what: str, *, answered: bool = True) -> OutageError:
+        """A transient error. `what` follows the server's name, and must hold no secret."""
+        return OutageError(self.says(what), answered=answered)
+
+    def outage_for_status(self, status: int, retry_after: str | None) -> OutageError:
+        seconds = seconds_to_wait(retry_after or "")
+        return OutageError(self.says(answered(status)), retry_after=seconds)
+
     @cached_property
     def tls(self) -> ssl.SSLContext:
         if not self.is_secure:  # It is never used, and loading the roots is slow.
             return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if not self._ca_file:
-            return httpx.create_ssl_context()
-        try:
-            return ssl.create_default_context(cafile=self._table.resolve(self._ca_file))
-        except OSError as error:
-            problem = f"Table {self._table.name} cannot load tls.ca_file: {error.strerror}."
-            raise TailraceError(problem) from None
+        default = None if self._options.tls_ca_file else httpx.create_ssl_context()
+        return self._options.tls_context(self._table, default)
 
     def check_reachable(self) -> None:
         """Raise unless the server takes a connection. It gets no request, which might act."""
@@ -101,7 +99,7 @@ class Endpoint:
                 if self.is_secure:
                     tls.wrap_socket(connection, server_hostname=host).close()
         except OSError as error:
-            raise TailraceError(self.says(self.outage_for(error))) from None
+            raise TailraceError(str(self.outage_for(error))) from None
 
     def client(self, defaults: Mapping[str, str], silence: float | None) -> httpx.AsyncClient:
         headers = httpx.Headers({"User-Agent": "tailrace", "Accept-Encoding": "identity"})
@@ -145,15 +143,15 @@ class Endpoint:
             advice = "Such a redirect is not followed: set the endpoint to where it leads"
         return TailraceError(f"{self.says(answered(status))} {advice}.")
 
-    def outage_for(self, error: BaseException) -> Outage:
+    def outage_for(self, error: BaseException) -> OutageError:
         """A client library's own words may quote the URL, so only the root cause's are used."""
         is_connecting = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | OSError)
         if isinstance(error, httpx.TimeoutException | TimeoutError):
-            return Outage("did not answer in time", answered=not is_connecting)
+            return self.outage("did not answer in time", answered=not is_connecting)
         reason = _system_reason(error) or "no valid answer"
         if is_connecting or isinstance(error, httpx.ProxyError):
-            return Outage(f"cannot be reached ({reason})", answered=False)
-        return Outage(f"dropped the connection ({reason})")
+            return self.outage(f"cannot be reached ({reason})", answered=False)
+        return self.outage(f"dropped the connection ({reason})")
 
     def scrubbed(self, text: str) -> str:
         """A server's words on one line, without any of our secrets that they echo."""
@@ -170,12 +168,8 @@ def answered(status: int) -> str:
     return f"answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     return status in (408, 425, 429) or status >= 500
-
-
-def outage_of(status: int, retry_after: str | None) -> Outage:
-    return Outage(answered(status), retry_after=seconds_to_wait(retry_after or ""))
 
 
 def seconds_to_wait(retry_after: str) -> float:
@@ -188,12 +182,6 @@ def seconds_to_wait(retry_after: str) -> float:
             date = email.utils.parsedate_to_datetime(retry_after)
             seconds = (date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
     return min(max(seconds, 0.0), LONGEST_RETRY_AFTER_SECONDS)
-
-
-def back_off(failures: int) -> float:
-    """The pause after that many failures in a row. Chance keeps many clients out of step."""
-    longest = min(FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, 10), _LONGEST_PAUSE_SECONDS)
-    return longest * random.uniform(0.5, 1)
 
 
 def _system_reason(error: BaseException | None) -> str:

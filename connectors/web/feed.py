@@ -18,11 +18,12 @@ import pyarrow as pa
 from pydantic import Field
 
 from tailrace.connectors import (
+    Backoff,
     Chunk,
     Duration,
     NoRows,
+    OutageError,
     Reader,
-    RetryableError,
     Size,
     Split,
     Table,
@@ -31,14 +32,11 @@ from tailrace.connectors import (
 from tailrace.connectors.formats.message_options import MessageSourceOptions
 from tailrace.connectors.support.backlog import BacklogLimit
 from tailrace.connectors.web.endpoint import (
+    RETRY,
     UNREACHED_SECONDS,
     Endpoint,
     EndpointOptions,
-    OrderlyEnd,
-    Outage,
-    back_off,
-    is_passing,
-    outage_of,
+    is_transient,
 )
 from tailrace.connectors.web.feed_log import FeedLog, FeedPosition, Taken
 from tailrace.connectors.web.stream_source import RECEIVED, StreamSource, numbered
@@ -83,7 +81,10 @@ class FeedSource(StreamSource[OptionsT]):
 
     @abstractmethod
     async def listen(self, feed: "Feed") -> None:
-        """Connect, go on from `feed.resume_from`, and put messages until an Outage is raised."""
+        """Connect, go on from `feed.resume_from`, and put messages until an OutageError.
+
+        Return if the server ends the stream in good order, as some do when they have nothing more.
+        """
 
     def metadata_of(self, marks: tuple[pa.Array, pa.Array], key: str) -> pa.Array:
         raise NotImplementedError(key)
@@ -123,7 +124,7 @@ class Feed(Reader):
         self._warned = ("", 0.0)
         self._failure: BaseException | None = None
         self._connected_at: float | None = None
-        self._failures, self._failing_since = 0, 0.0
+        self._backoff, self._failing_since = Backoff(RETRY), 0.0
 
         self._loop = asyncio.new_event_loop()
         self._task = self._loop.create_task(self._keep_listening())
@@ -179,19 +180,19 @@ class Feed(Reader):
 
     def error_for(self, status: int, retry_after: str | None) -> Exception:
         """Once a server has worked, a 404 or the like is taken for a deployment under way."""
-        if is_passing(status) or (self._log.was_reached and status not in (401, 403, 407)):
-            return outage_of(status, retry_after)
+        if is_transient(status) or (self._log.was_reached and status not in (401, 403, 407)):
+            return self._source.endpoint.outage_for_status(status, retry_after)
         return self._source.endpoint.refusal(status)
 
-    def mistake(self, what: str) -> Exception:
-        """Likewise, for an answer of the wrong kind."""
+    def wrong_answer(self, what: str) -> Exception:
+        """The error for an answer of the wrong kind: an outage, once the server has worked."""
         if self._log.was_reached:
-            return Outage(what)
+            return self._source.endpoint.outage(what)
         return TailraceError(self._source.endpoint.says(what))
 
     async def put(self, messages: list[bytes], marks: Sequence[bytes], then: bytes = b"") -> None:
         """Add messages, and the position after them. Returns once there is room for more."""
-        self._failures = 0
+        self._backoff.reset()
         self._log.put(messages, marks, then)
         while self._log.is_full:
             await asyncio.sleep(_FULL_SECONDS)
@@ -213,16 +214,21 @@ class Feed(Reader):
             self._connected_at, started = None, time.monotonic()
             try:
                 await self._source.listen(self)
-            except Outage as outage:
-                await self._ride_out(outage, started)
+            except OutageError as outage:
+                await self._pause_after(outage, started)
+            else:
+                ended = self._source.endpoint.outage("ended the stream")
+                await self._pause_after(ended, started, is_orderly=True)
 
-    async def _ride_out(self, outage: Outage, started: float) -> None:
-        now, problem = time.monotonic(), self._source.endpoint.says(outage)
+    async def _pause_after(
+        self, outage: OutageError, started: float, *, is_orderly: bool = False
+    ) -> None:
+        """Wait before reconnecting, or raise. An orderly end does not count towards the limit."""
+        now, problem = time.monotonic(), str(outage)
         if self._connected_at is not None and now > self._connected_at + _STEADY_SECONDS:
-            self._failures = 0
-        if not self._failures or isinstance(outage, OrderlyEnd):
+            self._backoff.reset()
+        if is_orderly or not self._backoff.is_failing:
             self._failing_since = now if self._log.was_reached else started
-        self._failures += 1
         lasted = now - self._failing_since
         if not (self._log.was_reached or outage.answered):
             if lasted >= UNREACHED_SECONDS:
@@ -230,7 +236,8 @@ class Feed(Reader):
         elif problem != self._warned[0] or now > self._warned[1] + _REPEAT_WARNING_SECONDS:
             self._warned = problem, now
             self._warnings.append(f"{problem} Trying again.")
-        await asyncio.sleep(outage.retry_after)
         if lasted >= self._source.options.reconnect_timeout.total_seconds():
-            raise RetryableError(problem)
-        await asyncio.sleep(max(back_off(self._failures), self.least_pause) - outage.retry_after)
+            await asyncio.sleep(outage.retry_after)  # The restart must not come sooner either.
+            raise outage
+        pause = self._backoff.pause_after(outage)
+        await asyncio.sleep(max(pause, self.least_pause, outage.retry_after))

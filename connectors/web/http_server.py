@@ -6,20 +6,19 @@ import hmac
 import os
 import socket
 import threading
-import time
 
 import uvicorn
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from tailrace.connectors import RetryableError, Table, TailraceError
+from tailrace.connectors import RetryableError, RetryPolicy, Table, TailraceError
 from tailrace.connectors.support.listening import MOST_CONNECTIONS, ImpatientProtocol, listen
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.http_intake import Intake, Refusal, busy, too_large, unavailable
 from tailrace.connectors.web.http_options import HttpOptions
 
-PORT_SECONDS = 3.0
+PORT_RETRY = RetryPolicy(3.0, first_pause=0.05, longest_pause=0.05, quiet=True)
 _CLOSING_SECONDS = 2
 _HELD_BODIES = 4
 """How many bodies of the largest size all the requests in progress may hold in memory."""
@@ -27,18 +26,16 @@ _HELD_BODIES = 4
 
 def bind(options: HttpOptions, table: Table, *, may_be_our_own: bool) -> socket.socket:
     """Take the port. An attempt that is ending may hold it a moment longer."""
-    deadline = time.monotonic() + PORT_SECONDS
-    while True:
-        try:
-            return listen(options.host, options.port)
-        except OSError as error:
-            is_taken = error.errno == errno.EADDRINUSE
-            if not is_taken or time.monotonic() > deadline:
-                reason = "the port is in use" if is_taken else os.strerror(error.errno or 0)
-                kind = RetryableError if is_taken and may_be_our_own else TailraceError
-                message = f"Table {table.name} cannot listen on {options.address}: {reason}."
-                raise kind(message) from None
-            time.sleep(0.05)
+
+    def is_taken(error: OSError) -> bool:
+        return error.errno == errno.EADDRINUSE
+
+    try:
+        return PORT_RETRY.call(lambda: listen(options.host, options.port), OSError, is_taken)
+    except OSError as error:
+        reason = "the port is in use" if is_taken(error) else os.strerror(error.errno or 0)
+        kind = RetryableError if is_taken(error) and may_be_our_own else TailraceError
+        raise kind(f"Table {table.name} cannot listen on {options.address}: {reason}.") from None
 
 
 class Server:

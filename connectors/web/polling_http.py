@@ -11,7 +11,6 @@ from pydantic import BeforeValidator, Field, SecretStr
 
 from tailrace.connectors import Connector, Duration, OptionError, Size, Table, TailraceError
 from tailrace.connectors.web import bodies
-from tailrace.connectors.web.endpoint import Outage
 from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
 from tailrace.connectors.web.feed_log import MARK, NO_MARK
 
@@ -88,12 +87,12 @@ class PollingSource(FeedSource[PollingOptions]):
                 body = await bodies.read_up_to(response.aiter_raw(), limit)
             encoding = response.headers.get("content-encoding", "").lower()
             if encoding not in bodies.GZIP + bodies.PLAIN:
-                raise feed.mistake("compressed its answer with something other than gzip")
+                raise feed.wrong_answer("compressed its answer with something other than gzip")
             body = bodies.plain_body(body, encoding, limit)
         except TimeoutError:
-            raise Outage("did not answer within request_timeout") from None
+            raise self.endpoint.outage("did not answer within request_timeout") from None
         except bodies.BadGzipError:
-            raise Outage("answered with broken gzip") from None
+            raise self.endpoint.outage("answered with broken gzip") from None
         except bodies.TooLargeError:
             problem = f"answered with more than max_body_size, which is {limit} bytes"
             raise TailraceError(self.endpoint.says(problem)) from None

@@ -11,7 +11,7 @@ from pydantic import Field
 from tailrace.connectors import Connector, Duration, TailraceError
 from tailrace.connectors.formats.arrays import as_mask, only, printable
 from tailrace.connectors.web import bodies
-from tailrace.connectors.web.endpoint import LONGEST_RETRY_AFTER_SECONDS, OrderlyEnd, Outage
+from tailrace.connectors.web.endpoint import LONGEST_RETRY_AFTER_SECONDS
 from tailrace.connectors.web.event_stream import EventStream
 from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
 from tailrace.connectors.web.feed_log import MARK
@@ -60,7 +60,6 @@ class SseSource(FeedSource[SseOptions]):
                     feed.least_pause = min(stream.retry_ms / 1000, LONGEST_RETRY_AFTER_SECONDS)
                 if messages or stream.last_id != feed.resume_from:
                     await feed.put(messages, [MARK % each for each in marks], stream.last_id)
-        raise OrderlyEnd("ended the stream")
 
     def metadata_of(self, marks: tuple[pa.Array, pa.Array], key: str) -> pa.Array:
         values = marks[_MARK_KEYS.index(key)]
@@ -69,13 +68,13 @@ class SseSource(FeedSource[SseOptions]):
     def _check(self, response: httpx.Response, feed: Feed) -> None:
         headers = response.headers
         if response.status_code == 204:  # "Stop asking", but this table has no end.
-            raise Outage("answered 204 No Content")
+            raise self.endpoint.outage("answered 204 No Content")
         if response.status_code != 200:
             raise feed.error_for(response.status_code, headers.get("retry-after"))
         if headers.get("content-type", "").partition(";")[0].strip().lower() != _MEDIA_TYPE:
-            raise feed.mistake(f"did not answer with {_MEDIA_TYPE}")
+            raise feed.wrong_answer(f"did not answer with {_MEDIA_TYPE}")
         if headers.get("content-encoding", "").lower() not in bodies.PLAIN:
-            raise feed.mistake("compressed the stream, although it was asked not to")
+            raise feed.wrong_answer("compressed the stream, although it was asked not to")
 
     def _check_id(self, event_id: bytes) -> None:
         if not _FITS_A_HEADER.fullmatch(event_id):

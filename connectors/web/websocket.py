@@ -5,7 +5,7 @@ import logging
 from pydantic import Field, SecretStr
 
 from tailrace.connectors import Connector, OptionError, Table, require
-from tailrace.connectors.web.endpoint import CONNECT_SECONDS, Outage
+from tailrace.connectors.web.endpoint import CONNECT_SECONDS
 from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
 from tailrace.connectors.web.feed_log import NO_MARK
 
@@ -68,7 +68,8 @@ class WebSocketSource(FeedSource[WebSocketOptions]):
             waits = refused.response.headers.get_all("Retry-After")
             raise feed.error_for(refused.response.status_code, next(iter(waits), None)) from None
         except InvalidHandshake:
-            raise Outage("did not complete a WebSocket handshake", answered=False) from None
+            problem = "did not complete a WebSocket handshake"
+            raise endpoint.outage(problem, answered=False) from None
         except OSError as error:
             raise endpoint.outage_for(error) from None
         try:
@@ -80,9 +81,10 @@ class WebSocketSource(FeedSource[WebSocketOptions]):
         except ConnectionClosed as closed:
             if closed.sent and closed.sent.code == _MESSAGE_TOO_BIG and not closed.rcvd_then_sent:
                 await feed.put([b"(too long to receive)".ljust(limit + 1)], [NO_MARK])
-                raise Outage("sent a message too long to receive") from None
+                raise endpoint.outage("sent a message too long to receive") from None
             how = f" with code {closed.rcvd.code}" if closed.rcvd else ""
-            raise Outage(f"closed the connection{how}, so messages may be missed") from None
+            problem = f"closed the connection{how}, so messages may be missed"
+            raise endpoint.outage(problem) from None
         finally:
             await connection.close()
 

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import ssl
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,18 +13,19 @@ from uuid import UUID
 
 import httpx
 
+from tailrace.connectors.api.retry import OutageError, RetryPolicy
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.message_options import SchemaOptions, headers_of
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
 _TIMEOUT_SECONDS = 5
-PAUSES_SECONDS = (0.2, 0.8)
+RETRY = RetryPolicy(tries=3, first_pause=0.4, quiet=True)
 _MAX_ANSWER_BYTES = 16 << 20
 _MAX_REFERENCES = 200
 _NO_SUCH_SUBJECT, _NO_SUCH_VERSION, _NO_SUCH_SCHEMA = 40401, 40402, 40403
 _NOT_REGISTERED = (_NO_SUCH_SUBJECT, _NO_SUCH_VERSION, _NO_SUCH_SCHEMA)
 _ITEMS = "[]"  # Where an answer that is a list is kept.
-_PASSING_STATUSES = (408, 429)
+_TRANSIENT_STATUSES = (408, 429)
 # Each context has its own ids and subjects.
 _CONTEXT = re.compile(r":\.[^:]*:")
 
@@ -185,25 +185,25 @@ class SchemaRegistry:
         raise TailraceError(f"{self._name} answered HTTP {status} for {what}: {reason}")
 
     def _send(self, path: str, body: dict[str, Any] | None) -> tuple[int, dict[str, Any]]:
+        return RETRY.call(lambda: self._send_once(path, body))
+
+    def _send_once(self, path: str, body: dict[str, Any] | None) -> tuple[int, dict[str, Any]]:
         url = httpx.URL(path) if body else httpx.URL(path).copy_merge_params(self._query)
-        for pause in (*PAUSES_SECONDS, 0):
-            try:
-                with self._client.stream("POST" if body else "GET", url, json=body) as response:
-                    status = response.status_code
-                    if status < 500 and status not in _PASSING_STATUSES:
-                        return status, _json_object(response)
-                    problem = f"it answered HTTP {status}"
-            except httpx.HTTPError as error:
-                problem = str(error) or type(error).__name__
-                if "CERTIFICATE_VERIFY_FAILED" in problem:
-                    raise TailraceError(
-                        f"{self._name} has a certificate that is not trusted. "
-                        "Set schema_registry.ca_file to its authority's."
-                    ) from None
-                if isinstance(error, httpx.TimeoutException):
-                    break
-            time.sleep(pause)
-        raise RetryableError(f"{self._name} cannot be reached: {problem}.")
+        try:
+            with self._client.stream("POST" if body else "GET", url, json=body) as response:
+                if (status := response.status_code) < 500 and status not in _TRANSIENT_STATUSES:
+                    return status, _json_object(response)
+        except httpx.HTTPError as error:
+            problem = str(error) or type(error).__name__
+            if "CERTIFICATE_VERIFY_FAILED" in problem:
+                raise TailraceError(
+                    f"{self._name} has a certificate that is not trusted. "
+                    "Set schema_registry.ca_file to its authority's."
+                ) from None
+            # A timeout has taken long enough, so only the pipeline's restart tries again.
+            kind = RetryableError if isinstance(error, httpx.TimeoutException) else OutageError
+            raise kind(f"{self._name} cannot be reached: {problem}.") from None
+        raise OutageError(f"{self._name} cannot be reached: it answered HTTP {status}.")
 
     @cached_property
     def _client(self) -> httpx.Client:

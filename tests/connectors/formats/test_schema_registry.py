@@ -25,7 +25,7 @@ ONE = framed(1, b"\2")
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(schema_registry, "PAUSES_SECONDS", (0, 0))
+    monkeypatch.setattr(schema_registry.RETRY, "first_pause", 0)
 
 
 def options(url, **more):

@@ -188,7 +188,7 @@ def test_a_lost_session_is_reported_and_a_dead_broker_fails_the_attempt(
     broker.publish("a", payloads([1]))
     assert ids_in(poll_rows(reader, 1)) == [1]
 
-    monkeypatch.setattr(brokers, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(brokers.RETRY, "seconds", 0.2)
     broker.kill()
     with pytest.raises(RetryableError, match="Cannot reach the MQTT broker"):
         poll_rows(reader, 1)

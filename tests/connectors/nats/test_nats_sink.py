@@ -56,7 +56,7 @@ def test_a_subject_that_no_stream_takes_is_named(bench, server, stream):
 
 
 def test_a_full_stream_fails_the_commit_and_keeps_its_rows(bench, server, monkeypatch):
-    monkeypatch.setattr(brokers, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(brokers.RETRY, "seconds", 0.05)
     stream = server.new_stream(max_msgs=2, discard="new")
     sink = sink_of(bench, server, stream)
     (ticket,) = bench.staged(sink, [{"id": number} for number in range(4)])
@@ -78,7 +78,7 @@ def test_a_frozen_server_fails_the_commit(bench, own_server, monkeypatch):
         monkeypatch.setattr(BurstClient.more, "__defaults__", (0.1,))
         send(*window)
 
-    monkeypatch.setattr(brokers, "PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(brokers.RETRY, "seconds", -1)
     monkeypatch.setattr(sink, "send_window", freeze_and_send)
     with pytest.raises(RetryableError, match="no answer"):
         sink.commit(ticket)

@@ -211,7 +211,7 @@ def test_a_purge_after_a_pull_that_caught_up_is_noticed(bench, server, stream, s
 
 
 def test_a_dead_server_is_never_caught_up_and_fails_the_attempt(bench, own_server, monkeypatch):
-    monkeypatch.setattr(brokers, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(brokers.RETRY, "seconds", 0.2)
     options = own_server.options(own_server.new_stream())
     reader = bench.reader(bench.build("source", "nats", options))
     assert reader.poll(1) is NoRows.CAUGHT_UP

@@ -94,7 +94,7 @@ def test_a_list_keeps_its_newest_and_a_key_of_another_type_is_refused_alone(
 def test_a_full_server_takes_nothing_and_an_emptied_one_is_reported(
     bench, server, table, monkeypatch, caplog
 ):
-    monkeypatch.setattr(brokers, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(brokers.RETRY, "seconds", 0.05)
     sink = table("sink", {"target": "hash"})
     sink.parcel_rows = 1
     first, second = bench.staged(sink, [{"id": 1}, {"id": 2}])

@@ -260,7 +260,7 @@ def test_a_taken_port_is_named_or_awaited(tmp_path, monkeypatch):
         with pytest.raises(TailraceError, match=f"127.0.0.1:{port}: the port is in use") as raised:
             Reading(source)
         assert raised.type is TailraceError
-        monkeypatch.setattr(http_server, "PORT_SECONDS", 30)
+        monkeypatch.setattr(http_server.PORT_RETRY, "seconds", 30)
         threading.Timer(0.1, holder.close).start()
         with Reading(source) as reading:
             assert not reading.poll()

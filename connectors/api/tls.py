@@ -1,0 +1,64 @@
+"""The TLS options of a connector that calls a server."""
+
+import ssl
+from typing import NamedTuple
+
+from pydantic import AliasChoices, Field
+
+from tailrace.connectors.api.table import Options, Table
+from tailrace.dataflow.errors import OptionError, TailraceError
+
+
+class TlsFiles(NamedTuple):
+    """The absolute paths of a client's PEM files."""
+
+    ca: str | None
+    cert: str | None
+    key: str | None
+
+
+class TlsOptions(Options):
+    """A base for options: `tls.ca_file`, `tls.cert_file` and `tls.key_file`."""
+
+    tls_ca_file: str | None = Field(
+        None,
+        validation_alias=AliasChoices("tls.ca_file", "tls.ca"),
+        description="A PEM file of the authorities to trust, in place of the default ones.",
+    )
+    tls_cert_file: str | None = Field(
+        None,
+        validation_alias=AliasChoices("tls.cert_file", "tls.cert"),
+        description="A PEM file with the client's certificate.",
+    )
+    tls_key_file: str | None = Field(
+        None,
+        validation_alias=AliasChoices("tls.key_file", "tls.key"),
+        description="A PEM file with the certificate's key, if that is not in tls.cert_file.",
+    )
+
+    @property
+    def asks_for_tls(self) -> bool:
+        return bool(self.tls_ca_file or self.tls_cert_file or self.tls_key_file)
+
+    def tls_files(self, table: Table) -> TlsFiles:
+        """For a client library that loads the files itself."""
+        paths = (self.tls_ca_file, self.tls_cert_file, self.tls_key_file)
+        return TlsFiles(*(table.resolve(path) if path else None for path in paths))
+
+    def tls_context(self, table: Table, default: ssl.SSLContext | None = None) -> ssl.SSLContext:
+        """Load the files. Without `tls.ca_file`, trust `default`, or the system's authorities."""
+        ca, cert, key = self.tls_files(table)
+        if key and not cert:
+            problem = f"Table {table.name} has a tls.key_file, but no tls.cert_file."
+            raise OptionError("tls.key_file", problem)
+        loading = f"tls.ca_file {ca}"
+        try:
+            context = default if default and not ca else ssl.create_default_context(cafile=ca)
+            if cert:
+                loading = f"tls.cert_file {cert}" + f" with tls.key_file {key}" * bool(key)
+                # With no password at all, OpenSSL would ask the terminal for one.
+                context.load_cert_chain(cert, key, password="")
+        except OSError as error:
+            problem = f"Table {table.name} cannot load {loading}: {error.strerror}."
+            raise TailraceError(problem) from None
+        return context
