@@ -1,7 +1,7 @@
 """Columns and the typed DuckDB expressions over them.
 
-A column is identified by what it means, not by its name. So renaming costs nothing, a value that
-is written twice is computed once, and state can be named after the columns that feed it.
+A column is identified by a fingerprint of how it is computed, not by its name. So renaming costs
+nothing, a value that is written twice is computed once, and state can be named after its columns.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ def digest(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Column:
-    meaning: str
+    fingerprint: str
     name: str = field(compare=False)
     """What to call it in the plan, unless that is taken."""
     type: pa.DataType = field(compare=False)
@@ -40,7 +40,7 @@ class Column:
 
     @cached_property
     def value(self) -> "Scalar":
-        return Scalar(f"\0{self.meaning}\0", self.type, (self,))
+        return Scalar(f"\0{self.fingerprint}\0", self.type, (self,))
 
 
 @dataclass(frozen=True)
@@ -86,14 +86,14 @@ class Scalar:
 
     def sql(self, names: Mapping[Column, str]) -> str:
         udfs.refuse_calls(self.template, "here")
-        quoted = {column.meaning: quote_name(names[column]) for column in self.reads}
+        quoted = {column.fingerprint: quote_name(names[column]) for column in self.reads}
         return _PLACE.sub(lambda place: quoted[place[1]], self.template)
 
     def inline(self, definitions: Mapping[Column, "Scalar"]) -> "Scalar":
         """Write out the columns that have a definition."""
-        parts = {column.meaning: definitions.get(column, column.value) for column in self.reads}
+        parts = {column.fingerprint: definitions.get(column, column.value) for column in self.reads}
         if self.column:
-            value = parts[self.column.meaning]
+            value = parts[self.column.fingerprint]
             return replace(value, passes_on=self.passes_on) if self.passes_on else value
         template = _PLACE.sub(lambda place: parts[place[1]].operand, self.template)
         return combine(template, self.type, *parts.values(), volatile=self.volatile)
@@ -112,8 +112,10 @@ def combine(template: str, type: pa.DataType, *parts: Scalar, volatile: bool = F
 
 
 def columns_in(template: str, candidates: Iterable[Column]) -> tuple[Column, ...]:
-    by_meaning = {column.meaning: column for column in candidates}
-    return tuple(by_meaning[meaning] for meaning in dict.fromkeys(_PLACE.findall(template)))
+    by_fingerprint = {column.fingerprint: column for column in candidates}
+    return tuple(
+        by_fingerprint[fingerprint] for fingerprint in dict.fromkeys(_PLACE.findall(template))
+    )
 
 
 def cast(value: Scalar, target: pa.DataType) -> Scalar:

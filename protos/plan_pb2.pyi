@@ -90,50 +90,48 @@ class Node(_message.Message):
     over: Over
     unnest: Unnest
     upsert: Upsert
-    remember: Remember
+    remember: Memoize
     final_table: FinalTable
     python_call: _udf_pb2.PythonCall
     session_aggregate: SessionAggregate
-    mirror: Mirror
-    ledger: Ledger
+    mirror: CdcMaterializer
+    ledger: RetractionFilter
     correction: Correction
     last_seen: LastSeen
     limit: Limit
-    tally: Tally
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Remember, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[Mirror, _Mapping]] = ..., ledger: _Optional[_Union[Ledger, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ...) -> None: ...
+    tally: KeylessMaterializer
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Memoize, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[CdcMaterializer, _Mapping]] = ..., ledger: _Optional[_Union[RetractionFilter, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ..., tally: _Optional[_Union[KeylessMaterializer, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("name", "description", "lifetime", "meaning", "unfiltered_meaning", "inputs", "results", "earlier_meanings", "lacks_null_keys", "incomplete_columns", "group_by", "expiry")
+    __slots__ = ("name", "description", "lifetime", "fingerprint", "unfiltered_fingerprint", "inputs", "results", "earlier_fingerprints", "incomplete_columns", "group_by", "expiry")
     class Columns(_message.Message):
-        __slots__ = ("meanings",)
-        MEANINGS_FIELD_NUMBER: _ClassVar[int]
-        meanings: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, meanings: _Optional[_Iterable[str]] = ...) -> None: ...
+        __slots__ = ("fingerprints",)
+        FINGERPRINTS_FIELD_NUMBER: _ClassVar[int]
+        fingerprints: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, fingerprints: _Optional[_Iterable[str]] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     LIFETIME_FIELD_NUMBER: _ClassVar[int]
-    MEANING_FIELD_NUMBER: _ClassVar[int]
-    UNFILTERED_MEANING_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    UNFILTERED_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
-    EARLIER_MEANINGS_FIELD_NUMBER: _ClassVar[int]
-    LACKS_NULL_KEYS_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_FINGERPRINTS_FIELD_NUMBER: _ClassVar[int]
     INCOMPLETE_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     GROUP_BY_FIELD_NUMBER: _ClassVar[int]
     EXPIRY_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     lifetime: str
-    meaning: str
-    unfiltered_meaning: str
+    fingerprint: str
+    unfiltered_fingerprint: str
     inputs: _containers.RepeatedCompositeFieldContainer[State.Columns]
     results: _containers.RepeatedScalarFieldContainer[str]
-    earlier_meanings: _containers.RepeatedScalarFieldContainer[str]
-    lacks_null_keys: bool
+    earlier_fingerprints: _containers.RepeatedScalarFieldContainer[str]
     incomplete_columns: _containers.RepeatedScalarFieldContainer[str]
     group_by: str
     expiry: Expiry
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., meaning: _Optional[str] = ..., unfiltered_meaning: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_meanings: _Optional[_Iterable[str]] = ..., lacks_null_keys: bool = ..., incomplete_columns: _Optional[_Iterable[str]] = ..., group_by: _Optional[str] = ..., expiry: _Optional[_Union[Expiry, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., fingerprint: _Optional[str] = ..., unfiltered_fingerprint: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_fingerprints: _Optional[_Iterable[str]] = ..., incomplete_columns: _Optional[_Iterable[str]] = ..., group_by: _Optional[str] = ..., expiry: _Optional[_Union[Expiry, _Mapping]] = ...) -> None: ...
 
 class Expiry(_message.Message):
     __slots__ = ("ttl_us", "group", "key", "retracts", "is_unmet", "ignores_repeats", "resent_ports")
@@ -284,16 +282,16 @@ class Source(_message.Message):
     def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., preview_harm: _Optional[str] = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ...) -> None: ...
 
 class Sink(_message.Message):
-    __slots__ = ("table", "bad_data", "meaning", "is_retired")
+    __slots__ = ("table", "bad_data", "fingerprint", "is_retired")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     BAD_DATA_FIELD_NUMBER: _ClassVar[int]
-    MEANING_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     IS_RETIRED_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
     bad_data: Source.BadData
-    meaning: str
+    fingerprint: str
     is_retired: bool
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., meaning: _Optional[str] = ..., is_retired: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., fingerprint: _Optional[str] = ..., is_retired: bool = ...) -> None: ...
 
 class Project(_message.Message):
     __slots__ = ("predicate", "columns", "reads")
@@ -615,7 +613,7 @@ class Revising(_message.Message):
     bad_data: Source.BadData
     def __init__(self, table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., computed: _Optional[_Iterable[str]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ...) -> None: ...
 
-class Tally(_message.Message):
+class KeylessMaterializer(_message.Message):
     __slots__ = ("revising", "is_partial", "key_count", "history_time")
     REVISING_FIELD_NUMBER: _ClassVar[int]
     IS_PARTIAL_FIELD_NUMBER: _ClassVar[int]
@@ -627,7 +625,7 @@ class Tally(_message.Message):
     history_time: int
     def __init__(self, revising: _Optional[_Union[Revising, _Mapping]] = ..., is_partial: bool = ..., key_count: _Optional[int] = ..., history_time: _Optional[int] = ...) -> None: ...
 
-class Mirror(_message.Message):
+class CdcMaterializer(_message.Message):
     __slots__ = ("table", "stored", "bad_data", "history_time")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     STORED_FIELD_NUMBER: _ClassVar[int]
@@ -639,7 +637,7 @@ class Mirror(_message.Message):
     history_time: int
     def __init__(self, table: _Optional[str] = ..., stored: _Optional[_Iterable[str]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., history_time: _Optional[int] = ...) -> None: ...
 
-class Remember(_message.Message):
+class Memoize(_message.Message):
     __slots__ = ("body",)
     BODY_FIELD_NUMBER: _ClassVar[int]
     body: Node
@@ -657,7 +655,7 @@ class Limit(_message.Message):
     count: int
     def __init__(self, count: _Optional[int] = ...) -> None: ...
 
-class Ledger(_message.Message):
+class RetractionFilter(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 

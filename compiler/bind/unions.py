@@ -80,8 +80,12 @@ class _UnionColumns:
         what = f"The column '{fields[0].name}'"
         values = [checked_cast(field.value, kind, field.at, what) for field in fields]
         origins = list(zip(self._branches, values, fields, strict=True))
-        meaning = digest([(branch.relation.rows, value.template) for branch, value, _ in origins])
-        column = Column(meaning, fields[0].name, kind, sample=least_typed(v.sample for v in values))
+        fingerprint = digest(
+            [(branch.relation.fingerprint, value.template) for branch, value, _ in origins]
+        )
+        column = Column(
+            fingerprint, fields[0].name, kind, sample=least_typed(v.sample for v in values)
+        )
         self._values.setdefault(column, values)
         lags = [_lag_in_union(branch, field.value) for branch, _, field in origins]
         if types.is_time(kind) and None not in lags:

@@ -67,9 +67,9 @@ def unnested(
     """The rows, the items, and their place in the lists."""
     inputs = Extension(scope.relation)
     columns = [inputs.column_for(each, "list") for each in lists]
-    tag = digest(scope.relation.rows, [each.meaning for each in columns], keeps_empty)
+    tag = digest(scope.relation.fingerprint, [each.fingerprint for each in columns], keeps_empty)
     items = [
-        Column(digest("item", tag, c.meaning), "item", c.type.value_type, sample=c.sample)
+        Column(digest("item", tag, c.fingerprint), "item", c.type.value_type, sample=c.sample)
         for c in columns
     ]
     place = Column(digest("place", tag), "place", pa.int64())

@@ -4,19 +4,23 @@ from dataclasses import replace
 
 from tailrace.compiler.explain import describe_groups
 from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
-from tailrace.compiler.relations import by_meaning
+from tailrace.compiler.relations import by_fingerprint
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
 from tailrace.protos import plan_pb2 as pb
 
 
 @lower_relation.register
 def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> Stream:
-    keys = by_meaning(aggregate.keys)
-    accumulators = sorted(aggregate.accumulators, key=lambda each: each.meaning)
+    keys = by_fingerprint(aggregate.keys)
+    accumulators = sorted(aggregate.accumulators, key=lambda each: each.fingerprint)
     stored = [stored_accumulator(each, rows) for each in accumulators]
     key_names = [rows.names[key] for key in keys]
-    meaning = (aggregate.rows, rows.updating, [each.meaning for each in accumulators])
-    state = lowering.state(meaning, [], describe_groups(key_names, stored), UNBOUNDED)
+    fingerprint = (
+        aggregate.fingerprint,
+        rows.updating,
+        [each.fingerprint for each in accumulators],
+    )
+    state = lowering.state(fingerprint, [], describe_groups(key_names, stored), UNBOUNDED)
     state.group_by = aggregate.group_by
     keeps_values = any(each.function == "list" for each in accumulators) or (
         rows.updating and any(each.function not in ("count", "sum") for each in accumulators)
@@ -33,7 +37,7 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
         rows = lowering.emit(rows.forward(), columns, partial_aggregate=partial)
         accumulators = [replace(each, argument=each.output) for each in accumulators]
     else:
-        arguments = by_meaning(each.argument for each in accumulators if each.argument)
+        arguments = by_fingerprint(each.argument for each in accumulators if each.argument)
         rows = lowering.pick(rows, [*keys, *(each for each in arguments if each not in keys)])
     taken = keys if takes_partials else rows.columns
     identified(state, aggregate, [taken], (each.output for each in accumulators))

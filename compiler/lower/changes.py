@@ -15,7 +15,7 @@ from tailrace.compiler.lower.streams import (
     names_of,
     sort_orders,
 )
-from tailrace.compiler.relations import Relation, Scan, by_meaning, pass_through
+from tailrace.compiler.relations import Relation, Scan, by_fingerprint, pass_through
 from tailrace.compiler.relations.changes import (
     CdcMaterializer,
     FinalTable,
@@ -30,13 +30,13 @@ from tailrace.protos import plan_pb2 as pb
 
 @lower_relation.register
 def _upsert(upsert: Upsert, lowering: Lowering, rows: Stream) -> Stream:
-    keys = by_meaning(upsert.keys)
-    columns = [*keys, *by_meaning(set(upsert.passed) - set(keys))]
+    keys = by_fingerprint(upsert.keys)
+    columns = [*keys, *by_fingerprint(set(upsert.passed) - set(keys))]
     revising = _revising(upsert.input, rows, columns) if upsert.revision else None
     rows = lowering.pick(rows, [*columns, *filter(None, [upsert.revision])])
     holds = f"the last row of ({rows.listed(columns)}) for each {rows.listed(keys)}"
     stored = Stream((), names_of(columns, updating=True))
-    state = lowering.state(upsert.rows, [stored], holds, UNBOUNDED)
+    state = lowering.state(upsert.fingerprint, [stored], holds, UNBOUNDED)
     identified(state, upsert, [columns])
     operator = pb.Upsert(key_count=len(keys), revising=revising)
     edges = rows.hashed([] if _needs_other_keys_rows(upsert) else keys)
@@ -55,17 +55,17 @@ def _needs_other_keys_rows(upsert: Upsert) -> bool:
 
 @lower_relation.register
 def _tally(tally: KeylessMaterializer, lowering: Lowering, rows: Stream) -> Stream:
-    scan, keys = tally.input, by_meaning(tally.keys)
-    columns = [*keys, *by_meaning(set(tally.passed) - set(keys))]
+    scan, keys = tally.input, by_fingerprint(tally.keys)
+    columns = [*keys, *by_fingerprint(set(tally.passed) - set(keys))]
     assert isinstance(scan, Scan)
-    operator = pb.Tally(revising=_revising(scan, rows, columns), key_count=len(keys))
+    operator = pb.KeylessMaterializer(revising=_revising(scan, rows, columns), key_count=len(keys))
     if tally.history_time:
         operator.history_time = columns.index(tally.history_time)
     rows = lowering.pick(rows, [*columns, tally.revision])
     holds = f"({rows.listed(columns)}) for each row of {scan.source.table.name}"
     # With no key, a row's id is a hash of all the table's columns.
-    meaning = "tally", tally.rows, len(keys) or scan.source.table.schema.hex()
-    state = lowering.state(meaning, [rows], holds, "follows the table, and never expires")
+    fingerprint = "tally", tally.fingerprint, len(keys) or scan.source.table.schema.hex()
+    state = lowering.state(fingerprint, [rows], holds, "follows the table, and never expires")
     return lowering.emit(rows.hashed([]), columns, updating=True, state=state, tally=operator)
 
 
@@ -83,9 +83,9 @@ def _revising(scan: Relation, rows: Stream, columns: Sequence[Column]) -> pb.Rev
 def _mirror(mirror: CdcMaterializer, lowering: Lowering, rows: Stream) -> Stream:
     scan = mirror.input
     assert isinstance(scan, Scan)
-    stored = by_meaning(set(mirror.passed) & set(scan.stored))
-    columns = [*stored, *by_meaning(set(mirror.passed) - set(stored))]
-    operator = pb.Mirror(
+    stored = by_fingerprint(set(mirror.passed) & set(scan.stored))
+    columns = [*stored, *by_fingerprint(set(mirror.passed) - set(stored))]
+    operator = pb.CdcMaterializer(
         table=scan.source.table.name,
         stored=[column.name for column in stored],
         bad_data=scan.source.bad_data,
@@ -93,14 +93,16 @@ def _mirror(mirror: CdcMaterializer, lowering: Lowering, rows: Stream) -> Stream
     )
     rows = lowering.pick(rows, [*columns, mirror.edit])
     holds = f"({rows.listed(columns)}) for each row of {operator.table}"
-    state = lowering.state(mirror.rows, [rows], holds, "follows the table, and never expires")
+    state = lowering.state(
+        mirror.fingerprint, [rows], holds, "follows the table, and never expires"
+    )
     identified(state, mirror, [columns])
     return lowering.emit(rows.hashed([]), columns, updating=True, state=state, mirror=operator)
 
 
 @lower_relation.register
 def _remember(remember: Memoize, lowering: Lowering, rows: Stream) -> Stream:
-    rows = lowering.pick(rows, by_meaning(remember.reads(set(remember.columns))))
+    rows = lowering.pick(rows, by_fingerprint(remember.reads(set(remember.columns))))
     outputs = pass_through(rows.columns) | dict(remember.outputs)
     project, what = projection(rows, outputs, None), "the volatile values of"
     return remembered(lowering, rows, remember, list(remember.outputs), what, project=project)
@@ -117,10 +119,10 @@ def remembered(
     """`body` is an operator that appends the `results`."""
     columns = list(dict.fromkeys([*rows.columns, *results]))
     schema = schema_to_bytes(schema_of(names_of(columns, updating=True)))
-    operator = pb.Remember(body=pb.Node(schema=schema, updating=True, **body))
-    meaning = (relation.rows, [column.meaning for column in results])
+    operator = pb.Memoize(body=pb.Node(schema=schema, updating=True, **body))
+    fingerprint = (relation.fingerprint, [column.fingerprint for column in results])
     holds = f"{what} each row of ({rows.listed(rows.columns)})"
-    state = lowering.state(meaning, [rows], holds, UNBOUNDED)
+    state = lowering.state(fingerprint, [rows], holds, UNBOUNDED)
     identified(state, relation, [rows.columns], columns[len(rows.columns) :])
     edges = rows.hashed(rows.columns)
     return lowering.emit(edges, columns, updating=True, state=state, remember=operator)

@@ -16,7 +16,7 @@ from tailrace.compiler.lower.streams import (
     lower_relation,
     names_of,
 )
-from tailrace.compiler.relations import by_meaning
+from tailrace.compiler.relations import by_fingerprint
 from tailrace.compiler.relations.joins import AsOf, Interval, Join, Lookup, Timed, Versions
 from tailrace.compiler.scalars import Column, digest, schema_of
 from tailrace.dataflow.kernels.duck import quote_name
@@ -43,7 +43,9 @@ def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
 
     operator = _operator(join, [side.columns for side in sides])
     holds = " and ".join(f"({side.listed(side.columns)})" for side in sides)
-    state = lowering.state(join.rows, sides, f"the rows of both sides, {holds}", _lifetime(join))
+    state = lowering.state(
+        join.fingerprint, sides, f"the rows of both sides, {holds}", _lifetime(join)
+    )
     identified(state, join, [side.columns for side in sides])
     edges = []
     for port, side in enumerate(sides):
@@ -62,14 +64,14 @@ def _remembered_lookup(
     assert join.identity is not None
     members = {column: f"c{place}" for place, column in enumerate(fetched)}
     kind = pa.struct({name: column.type for column, name in members.items()})
-    meaning = digest([join.identity.inputs[1][column] for column in fetched])
-    matches, match = Column(meaning, "matches", pa.list_(kind)), Column("match", "match", kind)
+    fingerprint = digest([join.identity.inputs[1][column] for column in fetched])
+    matches, match = Column(fingerprint, "matches", pa.list_(kind)), Column("match", "match", kind)
     columns = [*rows.columns, matches]
     schema = schema_to_bytes(schema_of(names_of(columns, updating=True)))
     holds = f"what was looked up for each row of ({rows.listed(rows.columns)})"
-    state = lowering.state((join.rows, meaning), [rows], holds, UNBOUNDED)
-    identified(state, join, [rows.columns, []]).results.append(meaning)
-    remember = pb.Remember(body=pb.Node(schema=schema, updating=True, join=lookup))
+    state = lowering.state((join.fingerprint, fingerprint), [rows], holds, UNBOUNDED)
+    identified(state, join, [rows.columns, []]).results.append(fingerprint)
+    remember = pb.Memoize(body=pb.Node(schema=schema, updating=True, join=lookup))
     edges = rows.hashed(rows.columns)
     rows = lowering.emit(edges, columns, updating=True, state=state, remember=remember)
 
@@ -91,7 +93,7 @@ def _arranged(join: Join, port: int, available: Sequence[Column]) -> list[Column
     """A side's columns as the operator takes them."""
     leading = [(key.left, key.right)[port] for key in join.keys] + join.times[port : port + 1]
     used = {*join.outputs, *join.row_key, *(join.condition.reads if join.condition else ())}
-    others = by_meaning(used.intersection(available) - set(leading))
+    others = by_fingerprint(used.intersection(available) - set(leading))
     return [*leading, *others, *(join.exists if port else [])]
 
 

@@ -2,7 +2,7 @@
 
 from tailrace.compiler.lower.changes import remembered
 from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation
-from tailrace.compiler.relations import by_meaning
+from tailrace.compiler.relations import by_fingerprint
 from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.protos.udf_pb2 import PythonCall
 
@@ -10,7 +10,7 @@ from tailrace.protos.udf_pb2 import PythonCall
 @lower_relation.register
 def _call_python(call: CallPython, lowering: Lowering, rows: Stream) -> Stream:
     if rows.updating:
-        rows = lowering.pick(rows, by_meaning(call.reads(set(call.columns))))
+        rows = lowering.pick(rows, by_fingerprint(call.reads(set(call.columns))))
     passed = rows.columns if rows.updating else call.passed
     operator = PythonCall(
         function=call.function,

@@ -23,7 +23,7 @@ from tailrace.compiler.relations import (
     Scan,
     Union,
     Unnest,
-    by_meaning,
+    by_fingerprint,
     inputs_first,
     pass_through,
 )
@@ -59,7 +59,7 @@ def _top_n(top: TopN, lowering: Lowering, rows: Stream) -> Stream:
     if top.is_local:
         return rows
     kept = "all rows" if rows.updating else f"the first {top.limit:,} rows"
-    state = _state(lowering, top.rows, rows, partitioning, kept, UNBOUNDED)
+    state = _state(lowering, top.fingerprint, rows, partitioning, kept, UNBOUNDED)
     identified(state, top, [rows.columns])
     if not (rows.updating or partitioning.keys):
         state.lifetime = "no more than that"
@@ -73,7 +73,7 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
     partitioning = over.partitioning
     arrival = _arrival_order(over) if over.goes_by_position else None
     rows = _arranged(lowering, rows, partitioning, over.reads(set(over.columns)), arrival)
-    read = by_meaning(column for call in over.calls.values() for column in call.reads)
+    read = by_fingerprint(column for call in over.calls.values() for column in call.reads)
     operator = pb.Over(
         mode=over.mode.upper(),
         key_count=len(partitioning.keys),
@@ -89,8 +89,8 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
         arrival=arrival,
     )
     kept, lifetime = _retention(over)
-    meaning = (over.rows, [column.meaning for column in over.results])
-    state = _state(lowering, meaning, rows, partitioning, kept, lifetime)
+    fingerprint = (over.fingerprint, [column.fingerprint for column in over.results])
+    state = _state(lowering, fingerprint, rows, partitioning, kept, lifetime)
     identified(state, over, [rows.columns], () if over.mode == "closing" else over.results)
     if over.timing:
         rows.feeds(state.name)
@@ -137,7 +137,7 @@ def _arranged(
     used: Set[Column],
     arrival: pb.SortOrder | None,
 ) -> Stream:
-    others = by_meaning(used - set(partitioning.columns))
+    others = by_fingerprint(used - set(partitioning.columns))
     if arrival is None:
         return lowering.pick(rows, [*partitioning.columns, *others])
     unnumbered = {_ARRIVAL: cast(NULL, _ARRIVAL.type)}
@@ -147,7 +147,7 @@ def _arranged(
 
 def _state(
     lowering: Lowering,
-    meaning: object,
+    fingerprint: object,
     rows: Stream,
     partitioning: Partitioning,
     kept: str,
@@ -157,7 +157,7 @@ def _state(
     rows = replace(rows, names={c: name for c, name in rows.names.items() if c != _ARRIVAL})
     keys = f" for each {rows.listed(partitioning.keys)}" if partitioning.keys else ""
     return lowering.state(
-        meaning, [rows], f"{kept} of ({rows.listed(rows.columns)}){keys}", lifetime
+        fingerprint, [rows], f"{kept} of ({rows.listed(rows.columns)}){keys}", lifetime
     )
 
 

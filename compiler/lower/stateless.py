@@ -50,7 +50,7 @@ def _write(write: Write, lowering: Lowering, *inserts: Stream) -> Stream:
         inputs = rows.forward()
     assert write.identity is not None
     sink = pb.Sink(
-        table=write.table, bad_data=write.bad_data, meaning=write.identity.rows.unfiltered
+        table=write.table, bad_data=write.bad_data, fingerprint=write.identity.rows.unfiltered
     )
     return lowering.emit(inputs, rows.columns, updating=rows.updating, sink=sink)
 

@@ -90,10 +90,12 @@ class Lowering:
         )
 
     def state(
-        self, meaning: object, inputs: Sequence[Stream], holds: str, lifetime: str
+        self, fingerprint: object, inputs: Sequence[Stream], holds: str, lifetime: str
     ) -> pb.State:
-        """`meaning` and the inputs' columns must decide all that the state holds."""
-        name = digest(meaning, [[column.meaning for column in rows.names] for rows in inputs])
+        """`fingerprint` and the inputs' columns must decide all that the state holds."""
+        name = digest(
+            fingerprint, [[column.fingerprint for column in rows.names] for rows in inputs]
+        )
         self._state_names[name] += 1
         if (uses := self._state_names[name]) > 1:  # The same step, written twice.
             name = f"{name}-{uses}"
@@ -110,7 +112,7 @@ class Lowering:
             return rows
         picked = {}
         for place, column in enumerate(columns):
-            copy = replace(column, meaning=digest("copy", column.meaning, place))
+            copy = replace(column, fingerprint=digest("copy", column.fingerprint, place))
             picked[copy if column in picked else column] = pb.Project.Column(
                 input=rows.names[column]
             )
@@ -152,9 +154,9 @@ def identified(
     """The state, with what an edit needs to find it again and to pick among its columns."""
     identity = relation.identity
     assert identity is not None
-    state.meaning, state.unfiltered_meaning = identity.stored
+    state.fingerprint, state.unfiltered_fingerprint = identity.stored
     for columns, known in zip(inputs, identity.inputs, strict=True):
-        state.inputs.add(meanings=[known.get(column, column.meaning) for column in columns])
+        state.inputs.add(fingerprints=[known.get(column, column.fingerprint) for column in columns])
     state.results.extend(identity.outputs[column] for column in results)
     return state
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tailrace.compiler.explain import describe_groups, describe_length
 from tailrace.compiler.lower.aggregates import stored_accumulator
 from tailrace.compiler.lower.streams import Lowering, Stream, identified, lower_relation
-from tailrace.compiler.relations import by_meaning
+from tailrace.compiler.relations import by_fingerprint
 from tailrace.compiler.relations.aggregates import Accumulator
 from tailrace.compiler.relations.windows import (
     AssignSessions,
@@ -49,10 +49,10 @@ def _assign_windows(assign: AssignWindows, lowering: Lowering, rows: Stream) -> 
 @lower_relation.register
 def _assign_sessions(assign: AssignSessions, lowering: Lowering, rows: Stream) -> Stream:
     partition = assign.windowing.partition or ()
-    keys = [*partition, *by_meaning(set(assign.passed) - set(partition))]
-    meaning = (assign.rows, [key.meaning for key in keys])
+    keys = [*partition, *by_fingerprint(set(assign.passed) - set(partition))]
+    fingerprint = (assign.fingerprint, [key.fingerprint for key in keys])
     holds = f"the rows of open sessions, ({rows.listed(keys)})"
-    state = lowering.state(meaning, [], holds, _UNTIL_SESSION_ENDS)
+    state = lowering.state(fingerprint, [], holds, _UNTIL_SESSION_ENDS)
     identified(state, assign, [keys])
     copies = Accumulator("count", None, Column(digest("copies"), "copies", pa.int64()))
     return _sessions(lowering, rows, assign.windowing, keys, [copies], state, repeats_rows=True)

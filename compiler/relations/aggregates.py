@@ -19,8 +19,8 @@ class Accumulator:
     distinct: bool = False
 
     @property
-    def meaning(self) -> tuple[str, str]:
-        return self.function, self.argument.meaning if self.argument else ""
+    def fingerprint(self) -> tuple[str, str]:
+        return self.function, self.argument.fingerprint if self.argument else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +36,8 @@ class GroupAggregate(Relation):
     def columns(self) -> tuple[Column, ...]:
         return (*self.keys, *(accumulator.output for accumulator in self.accumulators))
 
-    def _describe_rows(self) -> str:
-        return digest("group", self.input.rows, sorted(key.meaning for key in self.keys))
+    def _fingerprint(self) -> str:
+        return digest("group", self.input.fingerprint, sorted(key.fingerprint for key in self.keys))
 
     def _own_retractions(self) -> str | None:
         return "an aggregate that no watermark closes" if self.accumulators else None

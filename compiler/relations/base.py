@@ -10,7 +10,7 @@ from tailrace.compiler.scalars import Column, Scalar, digest, storable
 from tailrace.protos import plan_pb2
 
 
-class Meaning(NamedTuple):
+class Fingerprints(NamedTuple):
     """Two digests of the same rows."""
 
     exact: str
@@ -22,8 +22,8 @@ class Meaning(NamedTuple):
 class Identity:
     """What a relation is, whatever follows it and however it is spelt."""
 
-    rows: Meaning
-    stored: Meaning
+    rows: Fingerprints
+    stored: Fingerprints
     """The rows that it would keep as state."""
     inputs: Sequence[Mapping[Column, str]]
     outputs: Mapping[Column, str]
@@ -68,12 +68,12 @@ class Relation(ABC):
     def columns(self) -> tuple[Column, ...]: ...
 
     @abstractmethod
-    def _describe_rows(self) -> str: ...
+    def _fingerprint(self) -> str: ...
 
     @cached_property
-    def rows(self) -> str:
+    def fingerprint(self) -> str:
         """A digest of which rows there are, whatever columns have been computed for them."""
-        return self._describe_rows()
+        return self._fingerprint()
 
     @cached_property
     def steps(self) -> int:
@@ -128,7 +128,7 @@ class Scan(Relation):
     def columns(self) -> tuple[Column, ...]:
         return (*self.stored, *self.metadata, *self.computed)
 
-    def _describe_rows(self) -> str:
+    def _fingerprint(self) -> str:
         return self.source.state_name
 
     @cached_property
@@ -172,10 +172,10 @@ class Project(Relation):
     def scalars(self) -> list[Scalar]:
         return [*([self.predicate] if self.predicate else []), *self.outputs.values()]
 
-    def _describe_rows(self) -> str:
+    def _fingerprint(self) -> str:
         if not self.predicate:
-            return self.input.rows
-        return digest("where", self.input.rows, self.predicate.template)
+            return self.input.fingerprint
+        return digest("where", self.input.fingerprint, self.predicate.template)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {column for scalar in self.narrowed(needed).scalars for column in scalar.reads}
@@ -193,8 +193,8 @@ class Union(Relation):
     def columns(self) -> tuple[Column, ...]:
         return self.inputs[0].columns
 
-    def _describe_rows(self) -> str:
-        return digest("union", [branch.rows for branch in self.inputs])
+    def _fingerprint(self) -> str:
+        return digest("union", [branch.fingerprint for branch in self.inputs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,9 +211,9 @@ class Unnest(Relation):
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, *self.items, *filter(None, [self.place]))
 
-    def _describe_rows(self) -> str:
-        lists = [each.meaning for each in self.items.values()]
-        return digest("unnest", self.input.rows, lists, self.keeps_empty)
+    def _fingerprint(self) -> str:
+        lists = [each.fingerprint for each in self.items.values()]
+        return digest("unnest", self.input.fingerprint, lists, self.keeps_empty)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*self.narrowed(needed).passed, *self.items.values()}
@@ -233,8 +233,8 @@ class Repeat(Relation):
     def columns(self) -> tuple[Column, ...]:
         return self.passed
 
-    def _describe_rows(self) -> str:
-        return digest("repeat", self.input.rows, self.count.meaning)
+    def _fingerprint(self) -> str:
+        return digest("repeat", self.input.fingerprint, self.count.fingerprint)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*self.passed, self.count}
@@ -256,7 +256,7 @@ class Write(Relation):
     def columns(self) -> tuple[Column, ...]:
         return self.inputs[0].columns
 
-    def _describe_rows(self) -> str:
+    def _fingerprint(self) -> str:
         return digest("write", self.table.name)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
@@ -271,15 +271,16 @@ def only(columns: Iterable[Column], needed: Set[Column]) -> tuple[Column, ...]:
     return tuple(column for column in columns if column in needed)
 
 
-def by_meaning(columns: Iterable[Column]) -> list[Column]:
+def by_fingerprint(columns: Iterable[Column]) -> list[Column]:
     """Each once, in an order that the spelling of a query does not change."""
-    return sorted(set(columns), key=lambda column: column.meaning)
+    return sorted(set(columns), key=lambda column: column.fingerprint)
 
 
 def renamed(relation: Relation, tag: str) -> tuple[Relation, dict[Column, Column]]:
     """The same rows in columns of their own, which a join can put beside the originals."""
     copies = {
-        c: Column(digest(tag, c.meaning), c.name, c.type, sample=c.sample) for c in relation.columns
+        c: Column(digest(tag, c.fingerprint), c.name, c.type, sample=c.sample)
+        for c in relation.columns
     }
     return Project((relation,), {copy: c.value for c, copy in copies.items()}), copies
 
@@ -309,6 +310,6 @@ def define(definitions: dict[Column, Scalar], value: Scalar, name: str) -> Colum
     """Add a column for `value`, unless there is one. Each volatile value gets its own."""
     column = Column(digest("value", value.template), name, value.type, sample=value.sample)
     while value.volatile and column in definitions:
-        column = replace(column, meaning=digest("again", column.meaning))
+        column = replace(column, fingerprint=digest("again", column.fingerprint))
     definitions.setdefault(column, value)
     return column

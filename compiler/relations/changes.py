@@ -17,8 +17,8 @@ class _Passing(Relation):
     def columns(self) -> tuple[Column, ...]:
         return self.passed
 
-    def _describe_rows(self) -> str:
-        return self.input.rows
+    def _fingerprint(self) -> str:
+        return self.input.fingerprint
 
     def narrowed(self, needed: Set[Column]) -> Relation:
         return replace(self, passed=only(self.passed, needed))
@@ -35,8 +35,10 @@ class Upsert(_Passing):
     moves_values: bool = False
     """Whether a change of key may keep long values of the old key's row."""
 
-    def _describe_rows(self) -> str:
-        return digest("upsert", self.input.rows, sorted(key.meaning for key in self.keys))
+    def _fingerprint(self) -> str:
+        return digest(
+            "upsert", self.input.fingerprint, sorted(key.fingerprint for key in self.keys)
+        )
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), *self.keys, *filter(None, [self.revision])}
@@ -63,8 +65,10 @@ class CdcMaterializer(_Passing):
     history_time: Column | None = None
     """If set, it gives every change, at this time of the edit that made it."""
 
-    def _describe_rows(self) -> str:
-        return digest("mirror", self.input.rows, self.history_time and self.history_time.meaning)
+    def _fingerprint(self) -> str:
+        return digest(
+            "mirror", self.input.fingerprint, self.history_time and self.history_time.fingerprint
+        )
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), self.edit}

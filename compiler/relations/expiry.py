@@ -35,8 +35,8 @@ class LastSeen(Relation):
     def columns(self) -> tuple[Column, ...]:
         return self.passed
 
-    def _describe_rows(self) -> str:
-        return self.input.rows
+    def _fingerprint(self) -> str:
+        return self.input.fingerprint
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return set(self.passed)

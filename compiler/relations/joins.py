@@ -63,17 +63,17 @@ class Join(Relation):
     outputs: tuple[Column, ...]
     condition: Scalar | None = None
     timing: Interval | AsOf | Lookup | None = None
-    marked_rows: str = ""
-    """Its `rows` when it was bound. Rules change those, but must not change what `mark` is."""
+    marked_fingerprint: str = ""
+    """Its fingerprint when it was bound. Rules change that, but must not change `mark`."""
 
     def __post_init__(self) -> None:
-        if self.kind == "mark" and not self.marked_rows:
-            object.__setattr__(self, "marked_rows", self.rows)
+        if self.kind == "mark" and not self.marked_fingerprint:
+            object.__setattr__(self, "marked_fingerprint", self.fingerprint)
 
     @cached_property
     def mark(self) -> Column:
         """Of a mark join: whether the left row has a match."""
-        return Column(digest("mark", self.marked_rows), "has_match", pa.bool_())
+        return Column(digest("mark", self.marked_fingerprint), "has_match", pa.bool_())
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -86,7 +86,9 @@ class Join(Relation):
     @property
     def stored_keys(self) -> tuple[JoinKey, ...]:
         """In an order that the spelling of a query does not change."""
-        return tuple(sorted(self.keys, key=lambda key: (key.left.meaning, key.right.meaning)))
+        return tuple(
+            sorted(self.keys, key=lambda key: (key.left.fingerprint, key.right.fingerprint))
+        )
 
     @property
     def times(self) -> list[Column]:
@@ -102,7 +104,7 @@ class Join(Relation):
         return self.timing.row_key if isinstance(self.timing, Lookup) else ()
 
     @property
-    def timing_meaning(self) -> object:
+    def timing_fingerprint(self) -> object:
         match self.timing:
             case Interval(lower_us=lower_us, upper_us=upper_us):
                 return lower_us, upper_us
@@ -112,14 +114,16 @@ class Join(Relation):
                 return source.state_name
         return None
 
-    def _describe_rows(self) -> str:
+    def _fingerprint(self) -> str:
         return digest(
             self.kind,
-            [side.rows for side in self.inputs],
-            sorted((key.left.meaning, key.right.meaning, key.nulls_match) for key in self.keys),
+            [side.fingerprint for side in self.inputs],
+            sorted(
+                (key.left.fingerprint, key.right.fingerprint, key.nulls_match) for key in self.keys
+            ),
             self.condition and self.condition.template,
-            [time.meaning for time in self.times],
-            self.timing_meaning,
+            [time.fingerprint for time in self.times],
+            self.timing_fingerprint,
         )
 
     def _own_retractions(self) -> str | None:
@@ -156,11 +160,11 @@ class Versions(Relation):
 
     @cached_property
     def since(self) -> Column:
-        return Column(digest("since", self.time.meaning), self.time.name, self.time.type)
+        return Column(digest("since", self.time.fingerprint), self.time.name, self.time.type)
 
     @cached_property
     def exists(self) -> Column:
-        return Column(digest("exists", self.rows), "exists", pa.bool_())
+        return Column(digest("exists", self.fingerprint), "exists", pa.bool_())
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -170,8 +174,8 @@ class Versions(Relation):
     def retractions(self) -> None:
         return None
 
-    def _describe_rows(self) -> str:
-        return digest("versions", self.input.rows)
+    def _fingerprint(self) -> str:
+        return digest("versions", self.input.fingerprint)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), self.time}

@@ -21,8 +21,8 @@ class CallPython(Relation):
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, self.result)
 
-    def _describe_rows(self) -> str:
-        return self.input.rows
+    def _fingerprint(self) -> str:
+        return self.input.fingerprint
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         used = [*self.arguments, *filter(None, [self.guard])] if self.result in needed else []

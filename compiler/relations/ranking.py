@@ -29,9 +29,9 @@ class Partitioning:
         return (*self.keys, *(column for column, _ in self.orders))
 
     @property
-    def meaning(self) -> object:
-        keys = [key.meaning for key in self.keys]
-        return keys, [(column.meaning, *order) for column, order in self.orders]
+    def fingerprint(self) -> object:
+        keys = [key.fingerprint for key in self.keys]
+        return keys, [(column.fingerprint, *order) for column, order in self.orders]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +62,8 @@ class Over(Relation):
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, *self.results)
 
-    def _describe_rows(self) -> str:
-        return digest("over", self.input.rows, self.partitioning.meaning, self.mode)
+    def _fingerprint(self) -> str:
+        return digest("over", self.input.fingerprint, self.partitioning.fingerprint, self.mode)
 
     def _own_retractions(self) -> str | None:
         return (
@@ -95,9 +95,9 @@ class TopN(Relation):
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, *filter(None, [self.rank]))
 
-    def _describe_rows(self) -> str:
-        rule = (self.partitioning.meaning, self.ranking, self.limit, self.is_local)
-        return digest("top", self.input.rows, rule)
+    def _fingerprint(self) -> str:
+        rule = (self.partitioning.fingerprint, self.ranking, self.limit, self.is_local)
+        return digest("top", self.input.fingerprint, rule)
 
     def _own_retractions(self) -> str | None:
         return None if self.is_local else "a ranking or LIMIT that later rows can change"
@@ -125,5 +125,5 @@ class Limit(Relation):
         """Updating rows are shown as they come, since there may never be enough."""
         return not self.updating
 
-    def _describe_rows(self) -> str:
-        return self.input.rows
+    def _fingerprint(self) -> str:
+        return self.input.fingerprint

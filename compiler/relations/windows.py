@@ -55,7 +55,7 @@ class Window:
         return self.size_us + self.size_months * 31 * DAY_US + repeated_us
 
     @property
-    def meaning(self) -> tuple[object, ...]:
+    def fingerprint(self) -> tuple[object, ...]:
         return astuple(self)[:3] if self.is_even else astuple(self)
 
     def simplified(self) -> "Window":
@@ -96,7 +96,9 @@ class Windowing:
     @classmethod
     def instants(cls, time: Column, lag_us: int) -> "Windowing":
         """A window for each microsecond, which is final once the watermark has passed it."""
-        start, end = (Column(digest(n, time.meaning), n, TIMESTAMP) for n in ("instant", "next"))
+        start, end = (
+            Column(digest(n, time.fingerprint), n, TIMESTAMP) for n in ("instant", "next")
+        )
         return cls(Window(1, 1, 0), time, start, end, lag_us)
 
 
@@ -110,8 +112,8 @@ class AssignWindows(Relation):
     def columns(self) -> tuple[Column, ...]:
         return (*self.input.columns, self.windowing.start, self.windowing.end)
 
-    def _describe_rows(self) -> str:
-        return digest("assign", self.input.rows, self.windowing.end.meaning)
+    def _fingerprint(self) -> str:
+        return digest("assign", self.input.fingerprint, self.windowing.end.fingerprint)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return (needed - {self.windowing.start, self.windowing.end}) | {self.windowing.time}
@@ -128,8 +130,8 @@ class AssignSessions(Relation):
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, self.windowing.start, self.windowing.end)
 
-    def _describe_rows(self) -> str:
-        return digest("sessions", self.input.rows, self.windowing.end.meaning)
+    def _fingerprint(self) -> str:
+        return digest("sessions", self.input.fingerprint, self.windowing.end.fingerprint)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), *(self.windowing.partition or ()), self.windowing.time}
@@ -146,8 +148,8 @@ class RejectLate(Relation):
     def columns(self) -> tuple[Column, ...]:
         return self.input.columns
 
-    def _describe_rows(self) -> str:
-        return self.input.rows
+    def _fingerprint(self) -> str:
+        return self.input.fingerprint
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return needed | {self.windowing.time}
@@ -169,10 +171,12 @@ class WindowAggregate(Relation):
         outputs = (accumulator.output for accumulator in self.accumulators)
         return (self.windowing.start, self.windowing.end, *self.keys, *outputs)
 
-    def _describe_rows(self) -> str:
-        partition = (key.meaning for key in self.windowing.partition or ())
-        windows = self.windowing.time.meaning, self.windowing.window.meaning, *partition
-        return digest("group", self.input.rows, windows, sorted(key.meaning for key in self.keys))
+    def _fingerprint(self) -> str:
+        partition = (key.fingerprint for key in self.windowing.partition or ())
+        windows = self.windowing.time.fingerprint, self.windowing.window.fingerprint, *partition
+        return digest(
+            "group", self.input.fingerprint, windows, sorted(key.fingerprint for key in self.keys)
+        )
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         arguments = (each.argument for each in self.accumulators if each.argument)

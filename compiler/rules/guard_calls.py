@@ -161,7 +161,7 @@ class Lifter:
             guard = self._column(self._scalar(reach.guarded("true", "false"), pa.bool_()), "called")
         columns = tuple(self._argument(each, guard) for each in arguments)
         kind = udfs.by_name()[function].result_type
-        inputs = [each and each.meaning for each in (guard, *columns)]
+        inputs = [each and each.fingerprint for each in (guard, *columns)]
         result = Column(digest("python", function, str(kind), inputs), function, kind)
         if result not in self.relation.columns:
             passed = self.relation.columns

@@ -1,7 +1,7 @@
 """Say what each relation's rows and columns are, so that an edited script finds its state again.
 
-A column's `meaning` will not do: it changes with every filter on the way, and a sink's column has
-the same one whatever fills it. Checkpoints store these digests, so what goes into one must stay.
+A column's `fingerprint` will not do: it changes with every filter before it, and a sink's column
+has the same one whatever fills it. Checkpoints store these digests, so they must not change.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ from tailrace.compiler.relations import (
     transform,
 )
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
-from tailrace.compiler.relations.base import Identity, Meaning
+from tailrace.compiler.relations.base import Fingerprints, Identity
 from tailrace.compiler.relations.changes import CdcMaterializer, Memoize, Upsert
 from tailrace.compiler.relations.joins import Join, Lookup, Versions
 from tailrace.compiler.relations.python_calls import CallPython
@@ -61,16 +61,16 @@ def _identity(relation: Relation) -> Identity:
     return Identity(rows, stored, [known], {column: outputs[column] for column in relation.columns})
 
 
-def _after(inputs: Sequence[Meaning], *step: object) -> Meaning:
-    return Meaning(*(digest(each, *step) for each in zip(*inputs, strict=True)))
+def _after(inputs: Sequence[Fingerprints], *step: object) -> Fingerprints:
+    return Fingerprints(*(digest(each, *step) for each in zip(*inputs, strict=True)))
 
 
-def _rows(relation: Relation, before: Meaning, known: _Known) -> Meaning:
+def _rows(relation: Relation, before: Fingerprints, known: _Known) -> Fingerprints:
     step: tuple[object, ...]
     match relation:
         case Project(predicate=Scalar() as predicate):
             rows = _after([before], "where", _value(predicate, known))
-            return rows if relation.updating else Meaning(rows.exact, before.unfiltered)
+            return rows if relation.updating else Fingerprints(rows.exact, before.unfiltered)
         case Unnest(items=items):
             step = "unnest", [known[each] for each in items.values()], relation.keeps_empty
         case Repeat(count=count):
@@ -131,10 +131,10 @@ def _added(relation: Relation, rows: str, known: _Known) -> _Known:
 
 
 def _scan(scan: Scan) -> Identity:
-    known = {column: column.meaning for column in (*scan.stored, *scan.metadata)}
+    known = {column: column.fingerprint for column in (*scan.stored, *scan.metadata)}
     known |= {column: _defined(column, value, known) for column, value in scan.computed.items()}
     name = digest(scan.source.state_name, scan.updating)
-    return Identity(Meaning(name, name), Meaning(name, name), [], known)
+    return Identity(Fingerprints(name, name), Fingerprints(name, name), [], known)
 
 
 def _together(relation: Union | Write, inputs: Sequence[Identity]) -> Identity:
@@ -156,7 +156,7 @@ def _join(join: Join, inputs: Sequence[Identity]) -> Identity:
         sorted((known[key.left], known[key.right], key.nulls_match) for key in join.keys),
         join.condition and _value(join.condition, known),
         [known[time] for time in join.times],
-        join.timing_meaning,
+        join.timing_fingerprint,
     )
     outputs = {column: known.get(column) or digest(rows.unfiltered) for column in join.columns}
     return Identity(rows, rows, sides, outputs)
@@ -170,7 +170,9 @@ def _value(value: Scalar, known: _Known) -> str:
 
 def _defined(column: Column, value: Scalar, known: _Known) -> str:
     """Two calls of random() are two columns."""
-    return digest(_value(value, known), column.meaning) if value.volatile else _value(value, known)
+    return (
+        digest(_value(value, known), column.fingerprint) if value.volatile else _value(value, known)
+    )
 
 
 def _unordered(columns: Iterable[Column], known: _Known) -> list[str]:
@@ -183,7 +185,7 @@ def _accumulator(accumulator: Accumulator, known: _Known) -> object:
 
 def _windows(windowing: Windowing, known: _Known) -> object:
     partition = _unordered(windowing.partition or (), known)
-    return known[windowing.time], windowing.window.meaning, partition
+    return known[windowing.time], windowing.window.fingerprint, partition
 
 
 def _partitions(partitioning: Partitioning, known: _Known) -> object:

@@ -14,12 +14,12 @@ def name_state(sinks: Sequence[Relation]) -> list[Relation]:
     def name(aggregate: Relation, _: Relation) -> Relation:
         if not isinstance(aggregate, WindowAggregate):
             return aggregate
-        accumulators = tuple(sorted(aggregate.accumulators, key=lambda each: each.meaning))
+        accumulators = tuple(sorted(aggregate.accumulators, key=lambda each: each.fingerprint))
         named = replace(
             aggregate,
-            keys=tuple(sorted(aggregate.keys, key=lambda key: key.meaning)),
+            keys=tuple(sorted(aggregate.keys, key=lambda key: key.fingerprint)),
             accumulators=accumulators,
-            state_name=digest(aggregate.rows, [each.meaning for each in accumulators]),
+            state_name=digest(aggregate.fingerprint, [each.fingerprint for each in accumulators]),
         )
         first = by_name.setdefault(named.state_name, named)
         if first.group_by != named.group_by:  # An edit may empty one GROUP BY and keep the other.

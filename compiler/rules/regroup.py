@@ -18,7 +18,7 @@ def group_by_window_end(aggregate: WindowAggregate, lag_us: int = 0) -> Relation
     time = timed.column_for(
         combine(f"{end.value.template} - to_microseconds(1)", TIMESTAMP, end.value), "window_last"
     )
-    slide_start = Column(digest("slide", end.meaning), "slide_start", TIMESTAMP)
+    slide_start = Column(digest("slide", end.fingerprint), "slide_start", TIMESTAMP)
     if not window.is_even:  # The ends follow no rule, and say nothing of the starts.
         instants = Windowing(Window(1, 1, 0), time, slide_start, end, lag_us)
         keys = (*aggregate.keys, aggregate.windowing.start)

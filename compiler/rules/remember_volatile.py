@@ -20,7 +20,9 @@ def _remembering(project: Project) -> Relation:
     rows, passed = project.input, only(project.input.columns, read)
     if predicate := project.predicate:
         if predicate.volatile:
-            is_kept = Column(digest("kept", rows.rows, predicate.template), "kept", predicate.type)
+            is_kept = Column(
+                digest("kept", rows.fingerprint, predicate.template), "kept", predicate.type
+            )
             rows, predicate = Memoize((rows,), passed, {is_kept: predicate}), is_kept.value
         rows = where(rows, predicate)
     volatile: Mapping[Column, Scalar] = {c: v for c, v in project.outputs.items() if v.volatile}

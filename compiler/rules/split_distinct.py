@@ -23,11 +23,11 @@ def split_distinct(sinks: Sequence[Relation]) -> list[Relation]:
 
 
 def _split(aggregate: WindowAggregate) -> Relation:
-    accumulators = sorted(aggregate.accumulators, key=lambda each: each.meaning)
+    accumulators = sorted(aggregate.accumulators, key=lambda each: each.fingerprint)
     plain = tuple(each for each in accumulators if not each.distinct)
     values = {
         each.argument: Column(
-            digest("distinct", each.argument.meaning), each.argument.name, each.argument.type
+            digest("distinct", each.argument.fingerprint), each.argument.name, each.argument.type
         )
         for each in accumulators
         if each.distinct and each.argument
@@ -42,7 +42,9 @@ def _split(aggregate: WindowAggregate) -> Relation:
         column: cast(NULL, column.type) for column in [*values.values(), *results]
     }
     groups = {aggregate.windowing.start, aggregate.windowing.end, *aggregate.keys}
-    group_by = digest(aggregate.rows, [(each.meaning, each.distinct) for each in accumulators])
+    group_by = digest(
+        aggregate.fingerprint, [(each.fingerprint, each.distinct) for each in accumulators]
+    )
     branches = []
     for argument, value in values.items():
         keys = aggregate.keys if argument in groups else (*aggregate.keys, argument)

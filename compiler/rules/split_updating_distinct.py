@@ -30,14 +30,14 @@ def _split(aggregate: GroupAggregate) -> Relation:
     fed: dict[Column | None, dict[Column, Scalar]] = {}
     """By the column whose distinct values a branch has; None for the rows themselves."""
     accumulators = []
-    for each in sorted(aggregate.accumulators, key=lambda each: (each.meaning, each.distinct)):
+    for each in sorted(aggregate.accumulators, key=lambda each: (each.fingerprint, each.distinct)):
         value = each.argument.value if each.argument else _ANY_ROW
         name = each.argument.name if each.argument else "row"
         column = Column(digest("fed", value.template, each.distinct), name, value.type)
         fed.setdefault(each.argument if each.distinct else None, {})[column] = value
         accumulators.append(Accumulator(each.function, column, each.output))
 
-    group_by = digest(aggregate.rows, [each.meaning for each in accumulators])
+    group_by = digest(aggregate.fingerprint, [each.fingerprint for each in accumulators])
     blank = pass_through(aggregate.keys)
     blank |= {column: cast(NULL, column.type) for values in fed.values() for column in values}
     branches = []

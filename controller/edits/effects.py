@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tailrace.controller.edits.corrections import CorrectionPlan, mendings
 from tailrace.controller.edits.migration import match_checkpoint
 from tailrace.controller.edits.plan_graph import PlanGraph, fields_of
-from tailrace.controller.edits.state_matching import Matching, Origin, inherit_meanings
+from tailrace.controller.edits.state_matching import Matching, Origin, inherit_fingerprints
 from tailrace.dataflow.secrets.sealing import with_secrets_of
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
@@ -47,7 +47,7 @@ def assess(
     plan = Plan.FromString(plan.SerializeToString())
     before = with_secrets_of(plan, before)
     for earlier in (before.plan if isinstance(before, Manifest) else before, current or Plan()):
-        inherit_meanings(plan, earlier)
+        inherit_fingerprints(plan, earlier)
     if isinstance(before, Manifest):
         matching = match_checkpoint(before, plan, keep_state=keep_state)
     else:
@@ -164,10 +164,8 @@ def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:
 
 def _why_not_kept(matching: Matching, node: Node) -> str:
     alike = matching.alike(node)
-    if any(each.state.meaning == node.state.meaning for each in alike):
+    if any(each.state.fingerprint == node.state.fingerprint for each in alike):
         return ": it needs columns, aggregates or ranks that were not stored"
-    if any(not each.state.meaning for each in matching.old.stateful):
-        return ": if it should not, first run the unchanged SQL once with this release"
     if not matching.keep_state:
         return ": a filter before it has changed, which --keep-state may allow" if alike else ""
     if alike:

@@ -14,7 +14,7 @@ from tailrace.controller.edits.state_layouts import adopted, renamed
 from tailrace.controller.edits.state_matching import Matching, Origin
 from tailrace.dataflow.plan.queries import plan_of_state, state_names
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
-from tailrace.protos.plan_pb2 import Correction, Input, Ledger, Node, Plan, State
+from tailrace.protos.plan_pb2 import Correction, Input, Node, Plan, RetractionFilter, State
 
 SUPERSEDED = "superseded-"
 """Begins the names of the state that a rewind has given up."""
@@ -172,7 +172,7 @@ class _Builder:
                 description=f"each row of ({', '.join(names)}) that was sent since an edit",
                 lifetime="kept until the row is retracted",
             ),
-            ledger=Ledger(),
+            ledger=RetractionFilter(),
         )
         if mending.kept_ledger:
             origin = Origin(mending.kept_ledger, [list(mending.places)])

@@ -36,7 +36,7 @@ class Route:
         needed = {field.name for field in fields_of(self.end)}
         for before, step in reversed(list(itertools.pairwise((self.root, *self.steps)))):
             needed = _needed_before(step, needed, before)
-        columns = zip(fields_of(self.root), state.inputs[0].meanings, strict=True)
+        columns = zip(fields_of(self.root), state.inputs[0].fingerprints, strict=True)
         return any(f.name in needed and each in state.incomplete_columns for f, each in columns)
 
 

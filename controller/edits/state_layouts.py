@@ -75,7 +75,7 @@ def _stretches(origin: Origin, part: str, valued: set[int]) -> list[_Stretch]:
     earlier = origin.node
     port = int(part == "right")
     state = earlier.state
-    width = len(state.inputs[port].meanings) if state.inputs else len(fields_of(earlier))
+    width = len(state.inputs[port].fingerprints) if state.inputs else len(fields_of(earlier))
     inputs, results = (
         _Stretch(width, origin.inputs[port]),
         _Stretch(len(state.results), origin.results),

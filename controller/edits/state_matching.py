@@ -14,7 +14,7 @@ from tailrace.controller.edits.plan_graph import (
 )
 from tailrace.controller.edits.sink_matching import key_of, match_sinks
 from tailrace.dataflow.plan.queries import ARRIVAL
-from tailrace.protos.plan_pb2 import Join, Node, Plan, State
+from tailrace.protos.plan_pb2 import Node, Plan, State
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -61,7 +61,7 @@ class Matching:
         for node in self.old.stateful:
             if self.old.sources_of[node.id] <= still_read and node.id not in self.old.nettings:
                 self._named[node.state.name] = node
-                self._alike[node.state.unfiltered_meaning].append(node)
+                self._alike[node.state.unfiltered_fingerprint].append(node)
         self._match_states()
         self._match_tallies()
 
@@ -82,7 +82,7 @@ class Matching:
             return True
         # Under a plan's single TTL, a function's results expired before what they went into.
         forgets = earlier.remember.body.HasField("python_call") and self.old.plan.state_ttl_us
-        return holds_its_result(earlier) and not (_lacks_null_keys(earlier) or forgets)
+        return holds_its_result(earlier) and not forgets
 
     def can_rebuild(self, node: Node) -> bool:
         """Refilled, an append-only node would repeat rows that nothing can take back."""
@@ -98,9 +98,9 @@ class Matching:
     def has_kept_twin(self, earlier: Node) -> bool:
         """Whether the same step was written twice, and the other's state goes on."""
         state = earlier.state
-        return state.meaning != "" and any(
-            (kept.meaning, kept.inputs, kept.results)
-            == (state.meaning, state.inputs, state.results)
+        return any(
+            (kept.fingerprint, kept.inputs, kept.results)
+            == (state.fingerprint, state.inputs, state.results)
             and origin.node.top_n.limit == earlier.top_n.limit
             for origin in self.origins.values()
             for kept in [origin.node.state]
@@ -113,8 +113,7 @@ class Matching:
 
     def alike(self, node: Node) -> list[Node]:
         """Earlier state that differs at most in its columns and in filters on append-only rows."""
-        meaning = node.state.unfiltered_meaning
-        return self._alike[meaning] if meaning else []
+        return self._alike[node.state.unfiltered_fingerprint]
 
     def _match_states(self) -> None:
         ordinary = [node for node in self.new.stateful if node.id not in self.new.nettings]
@@ -163,8 +162,8 @@ class Matching:
             )
 
     def _same(self, node: Node) -> list[Node]:
-        meaning = node.state.meaning
-        return [each for each in self.alike(node) if each.state.meaning == meaning]
+        fingerprint = node.state.fingerprint
+        return [each for each in self.alike(node) if each.state.fingerprint == fingerprint]
 
     def _own_first(self, node: Node, candidates: list[Node]) -> list[Node]:
         """A step that is written twice has two states, which may have begun at different times."""
@@ -179,19 +178,18 @@ class Matching:
 
     def _note_origin(self, node: Node) -> None:
         state, origin = node.state, self.origins.get(node.id)
-        state.lacks_null_keys = bool(origin and _lacks_null_keys(origin.node))
         del state.incomplete_columns[:]
         if origin is None:
             return
         earlier = origin.node.state
-        if origin.is_carried or earlier.meaning == state.meaning:
-            _note_meanings(state, _meanings(earlier))
-        if node.HasField("upsert") and earlier.inputs and self.has_rows(self.old, origin.node):
-            had = earlier.inputs[0].meanings
+        if origin.is_carried or earlier.fingerprint == state.fingerprint:
+            _note_fingerprints(state, _fingerprints(earlier))
+        if node.HasField("upsert") and self.has_rows(self.old, origin.node):
+            had = earlier.inputs[0].fingerprints
             places = origin.inputs[0] if origin.inputs else range(len(had))
             state.incomplete_columns.extend(
-                meaning
-                for meaning, place in zip(state.inputs[0].meanings, places, strict=True)
+                fingerprint
+                for fingerprint, place in zip(state.inputs[0].fingerprints, places, strict=True)
                 if place < 0 or had[place] in earlier.incomplete_columns
             )
 
@@ -243,8 +241,10 @@ class Matching:
             return True
         for had, needs in zip(earlier.state.inputs, node.state.inputs, strict=True):
             # A remembered value belongs to one whole row.
-            is_narrower = node.HasField("remember") and len(needs.meanings) != len(had.meanings)
-            if is_narrower or not set(needs.meanings) <= {*had.meanings, ARRIVAL}:
+            is_narrower = node.HasField("remember") and len(needs.fingerprints) != len(
+                had.fingerprints
+            )
+            if is_narrower or not set(needs.fingerprints) <= {*had.fingerprints, ARRIVAL}:
                 return False
         return self._has_results(earlier, node)
 
@@ -261,16 +261,18 @@ class Matching:
             each
             for each in self.alike(node)
             if each.id not in claimed
-            and (self.keep_state or _meanings(each.state) & _meanings(node.state))
+            and (self.keep_state or _fingerprints(each.state) & _fingerprints(node.state))
             and self._covers(each, node)
         ]
-        meaning = node.state.unfiltered_meaning
+        fingerprint = node.state.unfiltered_fingerprint
         rivals = {
-            each.state.meaning for each in waiting if each.state.unfiltered_meaning == meaning
+            each.state.fingerprint
+            for each in waiting
+            if each.state.unfiltered_fingerprint == fingerprint
         }
-        if len(rivals) > 1 or len({each.state.meaning for each in allowed}) > 1:
+        if len(rivals) > 1 or len({each.state.fingerprint for each in allowed}) > 1:
             allowed = [each for each in allowed if self._shared_sinks(each, node)]
-        return allowed if len({each.state.meaning for each in allowed}) == 1 else []
+        return allowed if len({each.state.fingerprint for each in allowed}) == 1 else []
 
     def _adopt_netting(self, node: Node) -> None:
         """It stays with its sink, which then gets only the keys whose rows differ."""
@@ -290,24 +292,19 @@ class Matching:
     def takes_the_same(self, earlier: Node, node: Node) -> bool:
         """Whether a node and its origin, or a sink and its match, mean the same by their input."""
         if node.HasField("sink"):
-            return earlier.sink.meaning == node.sink.meaning != ""
-        if node.id not in self.new.nettings:
-            return True
-        if earlier.state.meaning and node.state.meaning:
-            return _netted(earlier) == _netted(node)
-        before, after = self.old.routes(earlier, 0), self.new.routes(node, 0)
-        return list(map(shape_of, before)) == list(map(shape_of, after))
+            return earlier.sink.fingerprint == node.sink.fingerprint
+        return node.id not in self.new.nettings or _netted(earlier) == _netted(node)
 
 
 def _rearranged(earlier: Node, node: Node, *, is_carried: bool = False) -> Origin:
     pairs = zip(earlier.state.inputs, node.state.inputs, strict=True)
-    inputs = [places_in(had.meanings, needs.meanings) for had, needs in pairs]
+    inputs = [places_in(had.fingerprints, needs.fingerprints) for had, needs in pairs]
     return Origin(earlier, inputs, places_in(earlier.state.results, node.state.results), is_carried)
 
 
 def _netted(node: Node) -> object:
-    columns = zip(named_types(node), node.state.inputs[0].meanings, strict=True)
-    return node.state.unfiltered_meaning, sorted(columns)
+    columns = zip(named_types(node), node.state.inputs[0].fingerprints, strict=True)
+    return node.state.unfiltered_fingerprint, sorted(columns)
 
 
 def shape_of(route: Route) -> tuple[bytes, ...]:
@@ -331,20 +328,22 @@ def shape_of(route: Route) -> tuple[bytes, ...]:
     return tuple(shapes)
 
 
-def inherit_meanings(plan: Plan, earlier: Plan) -> None:
+def inherit_fingerprints(plan: Plan, earlier: Plan) -> None:
     """Let the plan's state come from wherever --keep-state has let the earlier plan's come from."""
-    for state in (node.state for node in earlier.nodes if node.state.earlier_meanings):
+    for state in (node.state for node in earlier.nodes if node.state.earlier_fingerprints):
         for node in plan.nodes:
-            if node.state.meaning in _meanings(state):
-                _note_meanings(node.state, _meanings(state))
+            if node.state.fingerprint in _fingerprints(state):
+                _note_fingerprints(node.state, _fingerprints(state))
 
 
-def _meanings(state: State) -> set[str]:
-    return {state.meaning, *state.earlier_meanings} - {""}
+def _fingerprints(state: State) -> set[str]:
+    return {state.fingerprint, *state.earlier_fingerprints}
 
 
-def _note_meanings(state: State, meanings: Set[str]) -> None:
-    state.earlier_meanings[:] = sorted((_meanings(state) | meanings) - {state.meaning})
+def _note_fingerprints(state: State, fingerprints: Set[str]) -> None:
+    state.earlier_fingerprints[:] = sorted(
+        (_fingerprints(state) | fingerprints) - {state.fingerprint}
+    )
 
 
 def places_in(had: Iterable[str], needs: Iterable[str]) -> list[int]:
@@ -352,12 +351,3 @@ def places_in(had: Iterable[str], needs: Iterable[str]) -> list[int]:
     if had == needs:
         return list(range(len(had)))
     return [had.index(each) if each in had else -1 for each in needs]
-
-
-def _lacks_null_keys(node: Node) -> bool:
-    join = node.join
-    is_outer = join.kind not in (Join.INNER, Join.SEMI) and join.WhichOneof("timing") is None
-    is_first_release = not node.state.meaning
-    return node.state.lacks_null_keys or (
-        is_first_release and is_outer and not all(join.nulls_match)
-    )

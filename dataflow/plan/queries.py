@@ -7,7 +7,7 @@ from tailrace.protos.plan_pb2 import Input, Join, Node, Over, Plan, Sink, TopN
 
 # The table of one record from which a script's VALUES are made.
 CONSTANTS = "(constants)"
-# The name and the meaning of the column in which a ranking numbers its rows.
+# The name and the fingerprint of the column in which a ranking numbers its rows.
 ARRIVAL = "__arrival"
 
 

@@ -92,10 +92,10 @@ class Aggregates:
         self, function: Function, argument: Scalar | None, kind: pa.DataType, distinct: bool = False
     ) -> Scalar:
         column = self._arguments.column_for(argument, f"{function}_argument") if argument else None
-        meaning = digest(function, self._groups, column and column.meaning, distinct)
+        fingerprint = digest(function, self._groups, column and column.fingerprint, distinct)
         is_named = column and not column.name.endswith("_argument")
         output = Column(
-            meaning, f"{function}_{column.name}" if column and is_named else function, kind
+            fingerprint, f"{function}_{column.name}" if column and is_named else function, kind
         )
         self.accumulators.setdefault(output, Accumulator(function, column, output, distinct))
         return output.value

@@ -108,7 +108,9 @@ class Grouping:
                 self._keys[key] = self._inputs.column_for(to_scalar(key, "GROUP BY"), "key")
         bounds = [column for parts in self._windows for column in parts.bounds]
         self._grouped = dict.fromkeys([*bounds, *self._keys.values(), *scope.correlated])
-        groups = digest(scope.relation.rows, sorted(column.meaning for column in self._grouped))
+        groups = digest(
+            scope.relation.fingerprint, sorted(column.fingerprint for column in self._grouped)
+        )
         has_time = scope.clock.default in scope.clock.lags
         event_time = scope.clock.default if has_time else None
         for parts in scope.windows:
@@ -182,7 +184,7 @@ class Grouping:
 
     def _with_empty_groups(self, groups: Relation, correlation: Correlation) -> Relation:
         """An aggregate with no GROUP BY has a row even for outer values that match nothing."""
-        right, copies = renamed(groups, digest("groups", groups.rows))
+        right, copies = renamed(groups, digest("groups", groups.fingerprint))
         keys = tuple(JoinKey(key, copies[key], nulls_match=True) for key in self._grouped)
         sides = (correlation.combinations, right)
         joined = Join(sides, "left", keys, (*self._grouped, *copies.values()))

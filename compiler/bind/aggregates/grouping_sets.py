@@ -101,7 +101,8 @@ class GroupingSets:
         }
         # The order in which the sets are written must not change the name of the state.
         self._sets = sorted(
-            self._sets, key=lambda each: sorted(optional[k].meaning for k in each if k in optional)
+            self._sets,
+            key=lambda each: sorted(optional[k].fingerprint for k in each if k in optional),
         )
         rows = replace(self.scope, relation=self._on_time(inputs.relation))
         rows, self._number = _numbered(rows, len(self._sets))
@@ -137,7 +138,7 @@ class GroupingSets:
             start = replace(start, relation=rows.correlation.combinations)
         seeds, number = _numbered(start, count)
         columns = rows.relation.columns
-        is_row = Column(digest("is_row", rows.relation.rows), "is_row", pa.bool_())
+        is_row = Column(digest("is_row", rows.relation.fingerprint), "is_row", pa.bool_())
         real = pass_through(columns) | {is_row: Scalar("TRUE", pa.bool_())}
         blank = {each: cast(NULL, each.type) for each in real} | pass_through(rows.correlated)
         blank[self._number.reads[0]] = number

@@ -18,7 +18,7 @@ from tailrace.compiler.bind.expressions.sampled_uses import with_sample
 from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.expressions.typing import constant, to_predicate, to_scalar
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, by_meaning
+from tailrace.compiler.relations import Extension, by_fingerprint
 from tailrace.compiler.relations.aggregates import Accumulator
 from tailrace.compiler.relations.ranking import (
     BY_POSITION,
@@ -105,7 +105,9 @@ class _Builder:
         self._names = {"" if call.order else call.name for call, _ in calls}
         self._mode, self._time = self._choose_mode(calls)
         self._partitioning = self._partition()
-        self._tag = digest("over", scope.relation.rows, self._partitioning.meaning, self._mode)
+        self._tag = digest(
+            "over", scope.relation.fingerprint, self._partitioning.fingerprint, self._mode
+        )
         self._calls: dict[Column, Scalar] = {}
         self._running: dict[Accumulator, Reach] = {}
         self._lookback = Lookback()
@@ -139,8 +141,8 @@ class _Builder:
             self._partitioning,
             rows.columns,
             self._mode,
-            {column: self._calls[column] for column in by_meaning(self._calls)},
-            tuple(sorted(self._running.items(), key=lambda pair: pair[0].output.meaning)),
+            {column: self._calls[column] for column in by_fingerprint(self._calls)},
+            tuple(sorted(self._running.items(), key=lambda pair: pair[0].output.fingerprint)),
             timing,
             self._lookback.rows,
             self._lookback.span_us,
@@ -189,7 +191,7 @@ class _Builder:
             *(self._inputs.column_for(each, "key") for each in values),
             *self._scope.correlated,
         ]
-        keys = tuple(dict.fromkeys([*bounds, *by_meaning(others)]))
+        keys = tuple(dict.fromkeys([*bounds, *by_fingerprint(others)]))
         orders: dict[Column, Order] = {}
         for value, order in self._spec.orders:
             if (column := self._inputs.column_for(value, "order")) not in keys:

@@ -88,7 +88,7 @@ def join_all(steps: Sequence[Step], where: Sequence[exp.Expr]) -> tuple[Scope, l
 
 def _apart(steps: Sequence[Step]) -> list[Scope]:
     """The tables with no column in common, even if one is named twice."""
-    tag = digest([step.table.relation.rows for step in steps])
+    tag = digest([step.table.relation.fingerprint for step in steps])
     tables = []
     for number, step in enumerate(steps):
         is_padded = step.kind in PADS_RIGHT or any(s.kind in PADS_LEFT for s in steps[number + 1 :])

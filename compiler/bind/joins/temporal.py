@@ -60,7 +60,7 @@ class _Sides:
         self._kind: Kind = kind_of(written)
         if self._kind not in ("inner", "left"):
             raise SqlError("A temporal or lookup join is INNER or LEFT.", self._at)
-        tag = digest("temporal", left.relation.rows, table.relation.rows)
+        tag = digest("temporal", left.relation.fingerprint, table.relation.fingerprint)
         self._table, self._left = table, left
         self._right = table.renamed(tag, may_be_missing=self._kind == "left")
         self.copies = renamed(table.relation, tag)[1]

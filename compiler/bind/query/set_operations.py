@@ -12,7 +12,7 @@ from tailrace.compiler.bind.expressions.typing import checked_cast
 from tailrace.compiler.bind.joins.join import join
 from tailrace.compiler.bind.query.subqueries import apart_from
 from tailrace.compiler.bind.unions import bind_union, check_width, common_type
-from tailrace.compiler.relations import Extension, by_meaning
+from tailrace.compiler.relations import Extension, by_fingerprint
 from tailrace.compiler.relations.base import Repeat
 from tailrace.compiler.relations.ranking import Partitioning, TopN
 from tailrace.compiler.scalars import Scalar, combine, storable
@@ -65,7 +65,7 @@ def _by_counts(left: Scope, right: Scope, is_intersection: bool) -> Scope:
     groups = grouping.scope()
     counted = Extension(groups.relation)
     copies = counted.column_for(combine(count, pa.int64(), ours, total), "copies")
-    keys = tuple(by_meaning(column for each in fields for column in each.value.reads))
+    keys = tuple(by_fingerprint(column for each in fields for column in each.value.reads))
     repeated = Repeat((counted.relation,), keys, copies)
     # Equal rows all rank first. This turns "n fewer, n + 1 more" into "1 more".
     netted = TopN((repeated,), Partitioning(keys), keys, "rank", 1)

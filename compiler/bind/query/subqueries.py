@@ -23,7 +23,7 @@ from tailrace.compiler.bind.joins.join import join
 from tailrace.compiler.bind.query.timed_subqueries import timed_join
 from tailrace.compiler.bind.unions import check_width
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, by_meaning, renamed
+from tailrace.compiler.relations import Extension, by_fingerprint, renamed
 from tailrace.compiler.relations.aggregates import Function, GroupAggregate
 from tailrace.compiler.relations.joins import Join, Kind
 from tailrace.compiler.scalars import Column, Scalar, combine, digest, storable
@@ -64,10 +64,12 @@ def outer_values(select: exp.Expr, tables: Sequence[Scope], outer: Scope) -> Sco
             is_aliased = clause.arg_key != "expressions" and column.parts[0].name.lower() in aliases
             if not (is_aliased or _named(column, inner)):
                 used |= dict.fromkeys(_named(column, outer))
-    columns = by_meaning(column for each in used for column in each.value.reads)
+    columns = by_fingerprint(column for each in used for column in each.value.reads)
     if not used:
         return None
-    tag = digest("outer", outer.relation.rows, [table.relation.rows for table in tables])
+    tag = digest(
+        "outer", outer.relation.fingerprint, [table.relation.fingerprint for table in tables]
+    )
     combinations, copies = renamed(GroupAggregate((outer.relation,), tuple(columns)), tag)
     values = {column: copy.value for column, copy in copies.items()}
     fields = tuple(replace(each, value=each.value.inline(values), is_outer=True) for each in used)
@@ -106,7 +108,7 @@ def _named(column: exp.Column, scope: Scope) -> list[Field]:
 
 def apart_from(outer: Scope, inner: Scope) -> tuple[Scope, dict[Column, Column]]:
     """A subquery's rows in columns of their own, and which of those equal which outer ones."""
-    tag = digest("inner", outer.relation.rows, inner.relation.rows)
+    tag = digest("inner", outer.relation.fingerprint, inner.relation.fingerprint)
     _, copies = renamed(inner.relation, tag)
     same = inner.correlation.outer_columns if inner.correlation else {}
     return inner.renamed(tag, may_be_missing=True), {copies[c]: same[c] for c in same}

@@ -57,7 +57,7 @@ def _tests_a_subquery(node: exp.Expr) -> bool:
 def _joined(
     kind: Kind, outer: Scope, table: Scope, select: exp.Expr, operands: Sequence[exp.Expr]
 ) -> Scope | None:
-    inner = table.renamed(digest("inner", outer.relation.rows, table.relation.rows))
+    inner = table.renamed(digest("inner", outer.relation.fingerprint, table.relation.fingerprint))
     fields = (*inner.fields, *(replace(each, is_outer=True) for each in outer.fields))
     names = replace(inner, fields=fields, earlier_windows=(*inner.windows, *outer.windows))
     is_star = not operands and select.expressions == [exp.Star()]

@@ -112,7 +112,7 @@ def _changed_rows(scan: Scan, keys: tuple[Column, ...], source: Source[Any]) -> 
     if not source.emits_revisions:
         return Upsert((scan,), scan.columns, keys) if keys else scan
     kind = KEYED_REVISION_TYPE if keys else REVISION_TYPE
-    revision = Column(digest("revision", scan.rows), "__revision", kind)
+    revision = Column(digest("revision", scan.fingerprint), "__revision", kind)
     revised = replace(scan, computed={**scan.computed, revision: Scalar(REVISION_SQL, kind)})
     if keys:
         abilities = source.can_truncate, source.moves_values
@@ -126,7 +126,7 @@ def _mirrored(scan: Scan) -> Project:
     if scan.event_time:
         value = scan.computed.get(scan.event_time, scan.event_time.value)
         time = next((each for each in scan.metadata if cast(each.value, value.type) == value), None)
-    edit = Column(digest("edit", scan.rows), "edit", EDIT_TYPE)
+    edit = Column(digest("edit", scan.fingerprint), "edit", EDIT_TYPE)
     edits = replace(scan, computed={edit: Scalar(EDIT_SQL, EDIT_TYPE)}, event_time=time)
     rows = CdcMaterializer((edits,), (*scan.stored, *scan.metadata), edit)
     return Project((rows,), pass_through(rows.columns) | dict(scan.computed))
@@ -165,7 +165,7 @@ class _SourceColumns:
         self._empty = empty
         self._stored = {
             field.name: Column(
-                digest("stored", empty.rows, field.name, types.sql_name(field.type)),
+                digest("stored", empty.fingerprint, field.name, types.sql_name(field.type)),
                 field.name,
                 field.type,
                 field.nullable,
@@ -177,7 +177,7 @@ class _SourceColumns:
         self._computed: dict[Column, Scalar] = {}
         self.arrival: Column | None = None
         if not empty.updating:  # Every table has it, and pruning drops it if it is unused.
-            self.arrival = Column(digest("arrival", empty.rows), "proctime", READ_AT.type)
+            self.arrival = Column(digest("arrival", empty.fingerprint), "proctime", READ_AT.type)
             self._computed[self.arrival] = READ_AT
 
     def scan(self) -> Scan:
@@ -185,8 +185,8 @@ class _SourceColumns:
         return replace(self._empty, stored=stored, metadata=self._metadata, computed=self._computed)
 
     def metadata(self, key: str, name: str) -> Column:
-        meaning = digest("metadata", self._empty.rows, key)
-        column = Column(meaning, name, self._source.metadata_types[key])
+        fingerprint = digest("metadata", self._empty.fingerprint, key)
+        column = Column(fingerprint, name, self._source.metadata_types[key])
         self._metadata.setdefault(column, key)
         return column
 

@@ -17,7 +17,7 @@ from tailrace.compiler.bind.windows.sessions import in_sessions
 from tailrace.compiler.bind.windows.shapes import window_shape
 from tailrace.compiler.bind.windows.times import closing_lag, named_time
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, Project, Relation, by_meaning, pass_through
+from tailrace.compiler.relations import Extension, Project, Relation, by_fingerprint, pass_through
 from tailrace.compiler.relations.windows import AssignWindows, Window, Windowing
 from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest
 from tailrace.compiler.syntax.nodes import WindowTable, start_of
@@ -85,11 +85,11 @@ def _assign(
     columns = Extension(scope.relation)
     instant = cast(written_time, types.TIMESTAMPTZ) if window.zone else as_timestamp(written_time)
     time = columns.column_for(instant, next((each.name for each in instant.reads), "time"))
-    partition = by_meaning(columns.column_for(key, "key") for key in keys or ())
+    partition = by_fingerprint(columns.column_for(key, "key") for key in keys or ())
     window = window.simplified()
-    meaning = (time.meaning, window.meaning, *(key.meaning for key in partition))
+    fingerprint = (time.fingerprint, window.fingerprint, *(key.fingerprint for key in partition))
     start, end = (
-        Column(digest(name, *meaning), name, types.TIMESTAMP)
+        Column(digest(name, *fingerprint), name, types.TIMESTAMP)
         for name in ("window_start", "window_end")
     )
     lag_us = closing_lag(scope, written_time, window)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.expressions.window_parts import WindowParts
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Project, Relation, by_meaning, inputs_first
+from tailrace.compiler.relations import Project, Relation, by_fingerprint, inputs_first
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
 from tailrace.compiler.relations.ranking import Over, Partitioning
 from tailrace.compiler.relations.windows import (
@@ -47,7 +47,7 @@ def group_by_session(
             parts.at,
             "Use them in HAVING, or write FROM TABLE(SESSION(TABLE t PARTITION BY k, ...)).",
         )
-    windowing = replace(parts.windowing, partition=tuple(by_meaning(keys)))
+    windowing = replace(parts.windowing, partition=tuple(by_fingerprint(keys)))
     formed = replace(parts, windowing=windowing, lag_us=None if rows.updating else parts.lag_us)
     others = tuple(each for each in scope.windows if each is not parts)
     scope = replace(scope, window=None, earlier_windows=(formed, *others))
@@ -66,7 +66,9 @@ def _updating_sessions(rows: Relation, windowing: Windowing) -> Relation:
         partitioning = replace(partitioning, orders=((windowing.time, ASCENDING),))
     now, over = time.template, "OVER (PARTITION BY __partition ORDER BY __row"
     reach = f"{now} + to_microseconds({gap})"
-    first, last = (Column(digest(n, windowing.end.meaning), n, TIMESTAMP) for n in ("from", "to"))
+    first, last = (
+        Column(digest(n, windowing.end.fingerprint), n, TIMESTAMP) for n in ("from", "to")
+    )
     marks = {
         first: f"CASE WHEN lag({reach}) {over}) > {now} THEN NULL ELSE {now} END",
         last: f"CASE WHEN lead({now}) {over}) < {reach} THEN NULL ELSE {reach} END",

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tailrace.compiler.relations import Project, Relation, Write, by_meaning, inputs_first
+from tailrace.compiler.relations import Project, Relation, Write, by_fingerprint, inputs_first
 from tailrace.compiler.relations.aggregates import GroupAggregate
 from tailrace.compiler.relations.changes import CdcMaterializer, FinalTable, Memoize, Upsert
 from tailrace.compiler.relations.expiry import Hinted
@@ -101,7 +101,7 @@ def keys_of(step: Relation) -> list[Column]:
     """In the order in which its state has them. For a join, those of the left side."""
     match step:
         case GroupAggregate(keys=keys):
-            return by_meaning(keys)
+            return by_fingerprint(keys)
         case TopN(partitioning=by) | Over(partitioning=by):
             return list(by.keys)
         case Join():

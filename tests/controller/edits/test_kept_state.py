@@ -173,7 +173,7 @@ def test_carried_state_is_dealt_out_anew_if_its_keys_change_places(pipeline):
 
     def order_of_keys(limit):
         return [
-            node.state.inputs[0].meanings[:3]
+            node.state.inputs[0].fingerprints[:3]
             for node in plan_of(nested(limit)).nodes
             if node.state.inputs
         ]

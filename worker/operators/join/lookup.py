@@ -70,7 +70,7 @@ class LookupJoin(_Lookup):
 
 
 class LookupMatches(_Lookup, Fallible):
-    """Appends to each updating row the list of its matches, for a Remember to store."""
+    """Appends to each updating row the list of its matches, for a Memoize to store."""
 
     def attempt(self, rows: Rows, *, finds_all: bool) -> tuple[Rows, Failed]:
         theirs, pairs = self._fetch(rows.batch)

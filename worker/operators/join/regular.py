@@ -47,8 +47,7 @@ class Join(BatchingOperator):
         ]
         self._pairing = Pairing(plan, [side.types for side in self._sides], context)
         # They match nothing, but are in the result, which an edit may have to retract.
-        is_whole = node.state.meaning and not node.state.lacks_null_keys
-        self._stores_null_keys = is_whole and node.updating and plan.kind != pb.Join.SEMI
+        self._stores_null_keys = node.updating and plan.kind != pb.Join.SEMI
 
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
         yield from super().flush(is_consistent=is_consistent)
