@@ -16,7 +16,7 @@ LOWEST_TESTS ?= tests/e2e/cluster/test_rest.py tests/controller/store/test_migra
 	redis/test_redis_sink.py::test_the_contract redis/test_redis_lookup.py sql/test_sql_contract.py \
 	filesystem/source/test_file_source_parquet.py::test_on_s3 web/test_feeds.py web/test_http_requests.py)
 
-.PHONY: demo test test-lowest soak lint docs protos bench
+.PHONY: demo test-quick test test-lowest soak lint docs protos bench
 
 .venv/product: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -30,6 +30,9 @@ LOWEST_TESTS ?= tests/e2e/cluster/test_rest.py tests/controller/store/test_migra
 
 demo: .venv/product
 	$(BIN)/tailrace run examples/hourly_takings.sql
+
+test-quick: .venv/development
+	$(BIN)/pytest --quick --numprocesses 2
 
 test: .venv/development
 	$(BIN)/pytest --numprocesses 3

@@ -1,9 +1,10 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = [
+pytest_plugins = ["support.quick_tier"] + [
     f"support.{name}"
     for name in ("workspace", "events", "s3", "postgres", "cluster", "controllers", "wheel")
 ]
@@ -25,6 +26,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from scanning the imported modules again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

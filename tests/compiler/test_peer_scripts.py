@@ -49,6 +49,7 @@ def outputs(tmp_path_factory):
     return workspace.folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(len(SCRIPTS)), ids=[case.id for case in SCRIPTS])
 def test_a_script_gives_the_batch_answer(outputs, number):
     expected = as_multiset(batch_answer(SCRIPTS[number].values[0].partition("-- batch")[2]))
@@ -154,6 +155,7 @@ def test_settings_are_collected(statements, expected):
     )
 
 
+@pytest.mark.slow
 def test_nested_translations_give_a_small_plan():
     nested = "substr_index(" * 30 + "k" + ", '.', v)" * 30
     assert compile_script(f"{TABLES} SELECT {nested} FROM t").ByteSize() < 50_000

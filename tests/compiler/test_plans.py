@@ -325,6 +325,7 @@ def test_the_order_of_grouping_sets_does_not_name_their_state():
     assert states("ROLLUP (k, v)") != states("ROLLUP (v, k)")
 
 
+@pytest.mark.slow
 def test_sqlglots_compiled_modules_are_passed_over(tmp_path):
     """sqlglotc puts an extension module beside parser.py. This one would fail to load."""
     shutil.copytree(os.path.dirname(sqlglot.__file__), tmp_path / "sqlglot")

@@ -91,6 +91,7 @@ def test_a_table_cannot_drive_the_terminal(capfd):
     assert lines == ["�[2J", "-" * 10, r"a\nb\tc\r", "�]0;title�", "�1m��"]
 
 
+@pytest.mark.slow
 def test_output_is_utf8_in_any_locale_and_a_closed_pipe_is_reported():
     program = """
 import sys, pyarrow as pa

@@ -85,6 +85,7 @@ def test_a_superseded_controller_still_saves(plant):
     assert_caught("owner")
 
 
+@pytest.mark.slow
 def test_reports_of_a_stale_attempt_are_believed(plant):
     @plant(lifecycle, "is_current")
     def _(original, state, event):
@@ -159,6 +160,7 @@ def test_a_commit_is_not_safe_to_repeat(plant):
     assert_caught("exactly once")
 
 
+@pytest.mark.slow
 def test_clean_up_reads_the_latest_number_last(plant):
     @plant(CheckpointStorage, "clean_up")
     def _(original, real, keep):
@@ -200,6 +202,7 @@ def test_an_attempt_begins_before_its_intent_is_stored(monkeypatch):
     assert_caught("intent")
 
 
+@pytest.mark.slow
 def test_a_new_controller_runs_what_was_stopped(plant):
     @plant(Pipeline, "loaded")
     def _(original, record, **named):
@@ -220,6 +223,7 @@ def test_a_rewind_happens_again_at_each_attempt(plant):
     assert_caught("exactly once")
 
 
+@pytest.mark.slow
 def test_an_abandoned_start_fences_off_its_successor(plant):
     @plant(PipelineStore, "begin_attempt")
     def _(original, store, is_wanted):
@@ -228,6 +232,7 @@ def test_an_abandoned_start_fences_off_its_successor(plant):
     assert_caught("needless failure")
 
 
+@pytest.mark.slow
 def test_a_rescale_takes_no_final_checkpoint(monkeypatch):
     monkeypatch.setattr(gate, "replace_attempt", lambda state, status: drop_attempt(state))
     assert_caught("final checkpoint")
@@ -238,6 +243,7 @@ def test_a_force_restart_waits_for_a_checkpoint(monkeypatch):
     assert_caught("gets through")
 
 
+@pytest.mark.slow
 def test_slots_in_use_are_given_to_another_pipeline(plant):
     @plant(allocation, "free_room")
     def _(original, fleet, claims, grants):
@@ -286,6 +292,7 @@ def test_a_trigger_is_answered_before_it_is_stored(monkeypatch):
     assert_caught("trigger", kind=ScheduledWorld)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [schedules.Cron, schedules.Interval])
 def test_missed_firings_are_made_up(monkeypatch, kind):
     def following(schedule, due, now):
@@ -344,6 +351,7 @@ def test_a_run_cut_short_is_not_listed(plant):
     assert_caught("runs listed", kind=ScheduledWorld)
 
 
+@pytest.mark.slow
 def test_a_firing_wakes_a_failed_pipeline(plant):
     @plant(lifecycle, "react")
     def _(original, state, event):
@@ -384,6 +392,7 @@ def test_an_owner_that_wakes_still_claims_runs(plant):
     assert_caught("owner", kind=Cluster)
 
 
+@pytest.mark.slow
 def test_a_late_heartbeat_is_taken_for_a_death(plant):
     @plant(MemoryRoster, "controllers")
     def _(original, roster):
@@ -396,6 +405,7 @@ def test_a_late_heartbeat_is_taken_for_a_death(plant):
     assert_caught("undisturbed", "cooling", kind=Cluster)
 
 
+@pytest.mark.slow
 def test_the_first_one_back_from_an_outage_judges_the_others(monkeypatch):
     monkeypatch.setattr(Membership, "is_steady", lambda membership: True)
     assert_caught("undisturbed", kind=Cluster)

@@ -70,19 +70,28 @@ def check_seeds(kind, seeds, situations):
     assert [situation for situation in situations if not reached[situation]] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", soak_all_but(range(0, SEED_COUNT, CHUNK_SIZE), 0))
 def test_every_check_holds(first):
     check_seeds(World, range(first, first + CHUNK_SIZE), SITUATIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", soak_all_but(range(0, 2000, 100), 0))
 def test_every_check_holds_with_schedules(first):
     check_seeds(ScheduledWorld, range(first, first + 100), RUN_SITUATIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", soak_all_but(range(0, 600, 25), 0))
 def test_every_check_holds_with_several_controllers(first):
     check_seeds(Cluster, range(first, first + 25), OWNERSHIP_SITUATIONS)
+
+
+@pytest.mark.quick_sample(3)
+@pytest.mark.parametrize(("kind", "count"), [(World, 10), (ScheduledWorld, 5), (Cluster, 2)])
+def test_every_check_holds_for_a_few_more_seeds(kind, count):
+    check_seeds(kind, range(5000, 5000 + count), situations=[])
 
 
 @pytest.mark.parametrize("seed", soak_all_but(range(20), 0))
@@ -91,11 +100,13 @@ def test_runs_and_leases_in_memory_behave_as_the_real_sql_does(sqlite, kind, see
     assert simulate(seed, kind, database=sqlite).lines() == simulate(seed, kind).lines()
 
 
+@pytest.mark.slow
 def test_the_store_in_memory_gives_the_same_runs_as_the_real_one(sqlite):
     for seed in range(15):
         assert simulate(seed, database=sqlite).lines() == simulate(seed).lines()
 
 
+@pytest.mark.slow
 def test_another_process_replays_the_same_runs():
     command = [sys.executable, "-m", "simulation", "--trace", "0", "15"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONHASHSEED": "1"}

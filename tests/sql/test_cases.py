@@ -29,6 +29,7 @@ def feed(trial, sizes, share):
             trial.engine.flush()
 
 
+@pytest.mark.quick_sample(40)
 @pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])
 def test_a_case_gives_the_batch_answer(case):
     answer = case.answer()

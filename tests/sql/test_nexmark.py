@@ -78,6 +78,7 @@ def results(tmp_path_factory):
         yield db
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("held", "batch"),
     [

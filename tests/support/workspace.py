@@ -190,8 +190,15 @@ class Workspace:
 
 def open_workspace(folder):
     for name in ("work", "logs"):
-        (folder / name).mkdir()
+        (folder / name).mkdir(exist_ok=True)
     return contextlib.closing(Workspace(folder / "work", folder / "logs"))
+
+
+@pytest.fixture
+def work_folder(tmp_path):
+    """The folder of `workspace`, for a fixture that also serves tests that start no process."""
+    (tmp_path / "work").mkdir(exist_ok=True)
+    return tmp_path / "work"
 
 
 @pytest.fixture

@@ -36,6 +36,7 @@ def values(tmp_path_factory):
     return {sql: row[f"c{number}"] for number, (sql, _) in enumerate(CASES)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sql", "expected"), CASES, ids=[sql for sql, _ in CASES])
 def test_an_expression_has_its_documented_value(values, sql, expected):
     assert values[sql] == (None if expected == "NULL" else expected)

@@ -69,6 +69,7 @@ def test_other_quotes_and_escapes(write, options, line, value, columns):
     assert Decoding(PAIR, options, format="csv").read([line.encode()]).rows == [(1, value)]
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.text("a,'\\\n#", min_size=1, max_size=8), max_size=6), st.integers(3, 30))
 def test_escapes_and_comments_survive_any_split_boundary(tmp_path_factory, texts, split_size):

@@ -109,6 +109,7 @@ SPARSE = st.dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.lists(SPARSE.map(json.dumps) | st.sampled_from(["{", "7", b"\xc3"]), max_size=8))
 def test_a_batch_decodes_as_its_messages_do_one_by_one(messages):

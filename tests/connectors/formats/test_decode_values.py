@@ -142,6 +142,7 @@ TIME_TEXT = st.from_regex(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     st.tuples(NUMBER_TEXT, st.sampled_from(NUMBER_TYPES), st.sampled_from([PLAIN, LOCAL, COMMAS]))

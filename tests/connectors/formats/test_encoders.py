@@ -122,6 +122,7 @@ ROWS = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(ROWS, max_size=6), st.integers(0, 2))
 def test_json_reads_back_as_the_rows(rows, skipped):
@@ -136,6 +137,7 @@ def test_csv_reads_back_as_the_rows(rows):
     assert list(map(tuple, csv.reader(text))) == [("a", "b"), *rows]
 
 
+@pytest.mark.slow
 def test_a_large_batch_is_encoded_in_slices_and_in_order(monkeypatch):
     monkeypatch.setattr(encoders, "SLICE_BYTES", 100_000)
     rows = [{"n": n, "list": list(range(n % 5 if n else 5000))} for n in range(10_000)]
@@ -174,6 +176,7 @@ def test_parquet_refuses_intervals_before_anything_runs(sql):
         ParquetEncoder.check(value_of(sql).schema)
 
 
+@pytest.mark.slow
 def test_heavy_modules_are_not_imported_for_text():
     program = """
 import sys, pyarrow as pa

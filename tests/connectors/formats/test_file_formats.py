@@ -249,6 +249,7 @@ def test_inference_rounds_no_integer_among_fractions(tmp_path, name, text):
     assert read_all(file_source(tmp_path)).values == [2**53 + 1, 0.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split_size", ["70KB", "1MB"])
 def test_long_runs_of_blank_lines_are_passed_over(tmp_path, split_size):
     (tmp_path / "a.json").write_text('{"v":1}' + "\n" * 300_000 + ' {"v":2}\n{\n')

@@ -186,6 +186,7 @@ def test_confluents_serializer_is_read_with_references_and_indexes(registry, cla
     assert "is a shop.Outer.Inner, not a Order" in found.bad[1]
 
 
+@pytest.mark.slow
 def test_a_registrys_text_is_compiled_and_evolves(registry):
     registry.add("parts", PARTS, "PROTOBUF")
     old = """syntax = "proto3"; import "parts.proto"; import "confluent/type/decimal.proto";

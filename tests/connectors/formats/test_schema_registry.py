@@ -157,6 +157,7 @@ def test_credentials_are_sent_and_never_shown(registry, caplog):
     assert not isinstance(raised.value, RetryableError)
 
 
+@pytest.mark.slow
 def test_a_private_authority_must_be_named(tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=registry"

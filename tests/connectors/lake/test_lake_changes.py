@@ -40,6 +40,7 @@ def test_racing_writers_add_columns_around_a_pending_commit_and_a_rollback(lake)
     assert by_id(lake, "tier", "at") == {0: old, 1: new, 2: new, 3: new, 4: old}
 
 
+@pytest.mark.slow
 def test_structs_gain_members_but_not_in_a_map(lake):
     def rows(key, member):
         return pa.table({"id": [key], "s": [member], "l": [[{"inner": member}]]})

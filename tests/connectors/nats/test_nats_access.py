@@ -27,6 +27,7 @@ def test_one_live_server_is_enough(bench, server, stream):
     round_trip(bench, {"servers": f"127.0.0.1:{free_port()}, {server.url}", "subject": stream})
 
 
+@pytest.mark.slow
 def test_passwords_permissions_and_tls(bench, tmp_path):
     files = Certificates.made_in(tmp_path)
     settings = f"""tls {{ cert_file: "{files.server}", key_file: "{files.server}",
@@ -47,6 +48,7 @@ def test_passwords_permissions_and_tls(bench, tmp_path):
         check_is_named(lambda: bench.write(bob, [{"id": 1}]), server.port, "permissions violation")
 
 
+@pytest.mark.slow
 def test_a_token(bench, tmp_path):
     with Nats(tmp_path, f'authorization {{ token: "{PASSWORD}" }}') as server:
         server.login = {"token": PASSWORD}
@@ -72,6 +74,7 @@ def jwt(issuer, subject, **claims):
     return (signed + b"." + encoded(issuer.sign(signed))).decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_jwt", [False, True])
 def test_an_nkey(bench, tmp_path, with_jwt):
     seed, user = new_key(nkeys.PREFIX_BYTE_USER)

@@ -188,6 +188,7 @@ def test_limits_that_cannot_be_read_allow_no_long_rest(bench):
     assert bench.build("source", "nats", options).longest_rest_seconds == 0
 
 
+@pytest.mark.slow
 def test_a_hang_up_during_a_rest_is_no_outage(bench, tmp_path, caplog):
     with Nats(tmp_path, 'ping_interval: "200ms"\nping_max: 1\ndebug: true') as server:
         stream = server.new_stream()

@@ -58,6 +58,7 @@ def random_edit(chance, live, copies):
     return before, after, {"a": chance.choice(values), "b": chance.choice([*values, None])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_any_batches_checkpoints_and_rescales_give_the_models_table(tmp_path, seed):
     chance = random.Random(seed)

@@ -123,6 +123,7 @@ def test_an_unreachable_server_fails_only_a_first_start_for_good(bench):
         recovering.open_lookup(["id"], ["id"])
 
 
+@pytest.mark.slow
 def test_passwords_and_tls(bench, tmp_path):
     files = Certificates.made_in(tmp_path)
     settings = ["--tls-cert-file", files.server, "--tls-key-file", files.server]

@@ -22,8 +22,8 @@ def pg(shared_database, workspace):
 
 
 @pytest.fixture
-def lite(workspace):
-    client = Client("sqlite:///data.db", workspace.folder)
+def lite(work_folder):
+    client = Client("sqlite:///data.db", work_folder)
     with client.closing:
         yield client
 

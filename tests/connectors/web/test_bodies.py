@@ -46,6 +46,7 @@ def test_what_is_broken_spoils_nothing_else_and_is_not_lost(body, messages):
     assert contents_of(body, "json").messages.to_pylist() == messages
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.lists(st.text('{}[]",\\\n 1', max_size=3) | st.text('",\\ 1'), min_size=2, max_size=4))
 def test_the_short_cut_for_flat_lines_changes_no_result(insides):

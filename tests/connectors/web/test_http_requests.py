@@ -253,6 +253,7 @@ def test_unsafe_options_do_not_compile(options, complaint, tmp_path):
         build("http", {"port": 8080, **options}, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_taken_port_is_named_or_awaited(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = holder.getsockname()[1]

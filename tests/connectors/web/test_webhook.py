@@ -121,6 +121,7 @@ def test_a_check_connects_and_sends_nothing(tmp_path):
         build("webhook", {"url": server.url}, tmp_path).check()
 
 
+@pytest.mark.slow
 def test_retry_after_is_honoured(tmp_path):
     with WebServer(in_turn((429, b"", {"Retry-After": "1"}), 200)) as server:
         deliver(tmp_path, {"url": server.url}, batch(range(3)))
@@ -156,6 +157,7 @@ def test_a_wrong_endpoint_fails_at_once_even_where_rows_may_be_rejected(status, 
     assert len(server.requests) == 1
 
 
+@pytest.mark.slow
 def test_an_outage_that_lasts_restarts_the_pipeline(tmp_path):
     port = free_port()
     with pytest.raises(RetryableError, match=rf"1:{port} cannot be reached \(Connection refused"):

@@ -104,6 +104,7 @@ def test_what_follows_a_result_can_change_and_sinks_become_the_new_answer(
             assert running.table(name) == reference.table(name), script
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", soak_all_but(range(300), *range(8)))
 def test_no_edit_retracts_an_absent_row_even_if_it_loses_state(pipeline, seed):
     pick, rows = random.Random(seed), instalments(seed, count=5)

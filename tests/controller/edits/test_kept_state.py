@@ -182,6 +182,7 @@ def test_carried_state_is_dealt_out_anew_if_its_keys_change_places(pipeline):
     check_goes_on(pipeline, nested(108), nested(later), keep_state=True)
 
 
+@pytest.mark.slow
 def test_a_step_that_is_written_twice_keeps_both_states(pipeline):
     def twice(limit, second="again"):
         return into("out", counts(f"id < {limit}")) + into(second, counts(f"id < {limit}"))

@@ -128,6 +128,7 @@ def test_room_that_a_pipeline_holds_needs_no_second_answer():
     assert len(controller.answers["a"].slots) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [range(30), in_soak(range(30, 1000))], ids=["few", "many"])
 def test_racing_controllers_never_overcommit_and_leave_none_waiting_that_fits(seeds):
     outcomes = Counter()

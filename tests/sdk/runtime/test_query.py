@@ -61,6 +61,7 @@ def test_a_self_join_of_a_reader_and_a_file_equals_duckdb(tmp_path):
     assert rows(found) == duckdb.sql(sql.replace("${folder}", str(tmp_path))).fetchall()
 
 
+@pytest.mark.slow
 def test_the_types_of_frames_keep_their_values():
     values = {
         "text": ["é", None],
@@ -98,6 +99,7 @@ def test_late_rows_are_a_warning_at_the_callers_line(columns):
     assert [each.filename for each in caught] == [__file__]
 
 
+@pytest.mark.slow
 def test_functions_of_the_program_and_of_files(tmp_path):
     rate, built = 0.5, []
 
@@ -128,6 +130,7 @@ def test_functions_of_the_program_and_of_files(tmp_path):
     assert (rows(found), len(built)) == ([("AA", 0.75), ("BB", 1.0)], 1)
 
 
+@pytest.mark.slow
 def test_a_function_that_is_defined_again_replaces_the_earlier():
     earlier = []
     for step in (1, 2):
@@ -159,6 +162,7 @@ def test_a_failing_reader_is_no_end_of_input():
         tailrace.query("SELECT count(*) FROM t", {"t": reader})
 
 
+@pytest.mark.slow
 def test_bad_values_fail_or_are_left_out_as_the_table_says():
     table, sql = {"t": pa.table({"v": ["1", "x"]})}, "CREATE TABLE t (v INT) {}; SELECT v FROM t"
     with pytest.raises(TailraceError, match='row 2: column "v": cannot read "x"'):
@@ -193,6 +197,7 @@ def test_mistakes(sql, arguments, message):
         tailrace.query(sql, **{"tables": {"trips": TRIPS}} | arguments)
 
 
+@pytest.mark.slow
 def test_it_runs_inside_an_event_loop_and_on_several_threads_at_once():
     def count(length):
         return rows(tailrace.query("SELECT count(*) FROM t", {"t": TRIPS.slice(0, length)}))

@@ -61,6 +61,7 @@ def test_another_thread_can_close_it():
     closing.join()
 
 
+@pytest.mark.slow
 def test_it_reads_no_further_ahead_than_its_reader_allows():
     batch, has_run_ahead = pa.record_batch({"v": np.arange(65_536)}), threading.Event()
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from tailrace.cli.main import app
@@ -35,6 +36,7 @@ def test_finding_no_tests_is_not_success(workspace):
     assert "No tests found" in workspace.tailrace("test", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_the_documented_tests_pass_and_fail_as_shown(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("spend.sql").write_text(example("sql"))
@@ -53,6 +55,7 @@ def test_the_documented_tests_pass_and_fail_as_shown(tmp_path, monkeypatch):
     assert status == 2 and "spend.test.yaml:15:9: There is no step" in printed
 
 
+@pytest.mark.slow
 def test_the_fixture_is_installed_and_imports_nothing_heavy_until_it_is_used(tmp_path):
     (tmp_path / "jobs").mkdir()
     (tmp_path / "jobs/spend.sql").write_text(example("sql"))

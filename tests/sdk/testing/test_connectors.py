@@ -64,6 +64,7 @@ def script(address):
     return "\n".join(lines)
 
 
+@pytest.mark.slow
 def test_no_library_is_needed_and_no_server_or_folder_is_touched(tmp_path):
     used = {options.split("'")[1] for options in SOURCES + SINKS}
     assert set(installed_names()) - used <= {"blackhole", "http", "impulse", "nexmark", "stdout"}
@@ -75,6 +76,7 @@ def test_no_library_is_needed_and_no_server_or_folder_is_touched(tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == ["job.sql"]
 
 
+@pytest.mark.slow
 def test_addresses_may_be_variables_that_are_not_set(start):
     def hidden(options):
         parts = options.split("'")

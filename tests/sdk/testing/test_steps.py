@@ -52,6 +52,7 @@ def test_a_window_closes_at_its_watermark_and_not_a_microsecond_before(start):
         job.crash()
 
 
+@pytest.mark.slow
 def test_an_expectation_waits_for_a_watermark_that_is_slow_to_travel(start, monkeypatch):
     monkeypatch.setattr(progress, "SHORTEST_SECONDS", 0.5)
     job = start(MINUTES)
@@ -59,6 +60,7 @@ def test_an_expectation_waits_for_a_watermark_that_is_slow_to_travel(start, monk
     job.expect("out", [{"window_start": at(0)}])
 
 
+@pytest.mark.slow
 def test_a_crash_processes_again_just_what_followed_the_checkpoint(start, tmp_path):
     calls = tmp_path / "calls"
     udf = f"""import tailrace
@@ -77,6 +79,7 @@ def noted(who: str) -> str:
     assert calls.read_text() == "abb"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [1, pytest.param(40, marks=pytest.mark.soak)])
 def test_state_goes_through_crashes_and_rescales(start, rounds):
     job = start(MINUTES, parallelism=1)
@@ -135,6 +138,7 @@ def test_a_lookup_sees_the_rows_of_its_moment_and_a_failed_result_is_a_reject(st
     job.expect_rejects([{"reason": "bad_data", "row": {"n": 1}}])
 
 
+@pytest.mark.slow
 def test_one_table_ends_while_another_goes_on(start):
     job = start("""CREATE TABLE out WITH (connector = 'blackhole');
     INSERT INTO out SELECT 'a' AS file, count(*) AS n FROM 'a.csv'
@@ -150,6 +154,7 @@ def test_one_table_ends_while_another_goes_on(start):
     job.expect_changes("out", [{"file": "a", "n": 1}, {"file": "b", "n": 5}])
 
 
+@pytest.mark.slow
 def test_an_update_keeps_state_or_is_refused(start, tmp_path):
     job = start(TOTALS.replace("sum(n)", "sum(n) * ${times}"), variables={"times": 1})
     job.give("clicks", [click(1, n=2)])
@@ -164,6 +169,7 @@ def test_an_update_keeps_state_or_is_refused(start, tmp_path):
     job.expect("out", [{"who": "b", "n": 4}])
 
 
+@pytest.mark.slow
 def test_a_workflow_completes_with_the_given_outputs(start):
     def ship(task):
         return {"label": f"{task.outputs['Reserve']['shelf']}-{task.event['id']}"}
@@ -217,6 +223,7 @@ def test_values_of_every_type_come_through(start):
         job.crash()
 
 
+@pytest.mark.slow
 def test_a_failure_is_raised_even_under_a_running_event_loop_and_leaves_no_thread(start):
     async def divide():
         with start(f"{CLICKS} INSERT INTO out SELECT 1 / n AS n FROM clicks") as job:

@@ -38,6 +38,7 @@ def link(service):
             each.cancel()
 
 
+@pytest.mark.slow
 def test_a_slow_receiver_stops_the_sender_and_then_gets_everything_in_order(link):
     outbox, inbox, pool = link
     sent = []

@@ -200,6 +200,7 @@ def test_any_history_leaves_what_a_dictionary_holds(shape, seed, tmp_path):
     History(shape, seed, tmp_path).play(60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hash_bits", [0, 2])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_keys_whose_hashes_collide_stay_apart(shape, hash_bits, tmp_path, monkeypatch):

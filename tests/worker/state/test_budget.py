@@ -30,6 +30,7 @@ def open_table(folder, budget, restored=()):
     return store, store.table("t", LAYOUT)
 
 
+@pytest.mark.slow
 def test_state_past_the_budget_is_in_files_that_need_no_name_or_descriptor(tmp_path, monkeypatch):
     (tmp_path / "spill").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "spill"))

@@ -171,6 +171,7 @@ def test_changes_partitioned_by_their_key_replay_as_they_appear(tmp_path):
     assert run.rows == [(1, "z", 1), (5, "a", 1), (1, "z", -1), (2, "z", 1), (5, "a", -1)]
 
 
+@pytest.mark.slow
 def test_many_partitions_take_one_file_each_and_few_descriptors(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 200_000)
     monkeypatch.setattr(os, "fsync", lambda descriptor: open_counts.append(process.num_fds()))

@@ -120,6 +120,7 @@ def test_no_columns_and_metadata(tmp_path):
     assert read_all(source, columns=[], metadata=["path"]).values == [f"{tmp_path}/a.json"] * 2
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     st.lists(
@@ -221,6 +222,7 @@ def test_small_polls_read_the_file_about_once_and_keep_no_descriptor(tmp_path, m
     assert not [file for file in psutil.Process().open_files() if name in file.path]
 
 
+@pytest.mark.slow
 def test_reading_json_imports_no_heavy_module(tmp_path):
     script = (
         "import sys; from support.file_reading import *;"

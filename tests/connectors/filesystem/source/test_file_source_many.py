@@ -172,6 +172,7 @@ def test_the_fault_of_one_file_among_many_names_it(tmp_path):
         decoded_together(file_source(tmp_path, V | {"day": pa.int64()}))
 
 
+@pytest.mark.slow
 def test_a_small_csv_file_is_understood_as_a_large_one_is(monkeypatch):
     numbers = ["1", "1.5", "1,5", "1.234", "0.234", "1,234.5", "1.234,5", " 2.5 ", "-9.0", "", "é"]
     dates = ["03/04/2024", "24/03/2024", " 3.24.2024 10:00", "2024-03-04", "13-13-2024", "", "a\nb"]

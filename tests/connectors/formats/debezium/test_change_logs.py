@@ -143,6 +143,7 @@ def test_one_partition_needs_no_timestamps_until_the_topic_grows(tmp_path):
     assert log.result() == [(1, 2, "long"), (2, 2, "long")]
 
 
+@pytest.mark.slow
 def test_a_change_of_key_keeps_values_across_partitions_or_fails(tmp_path):
     created = record(event("c", after=row(1, 0, "old"), lsn=1), millis=1)
     updated = record(event("u", after=row(1, 0, "new"), lsn=2), millis=2)

@@ -100,6 +100,7 @@ def test_a_row_meets_the_version_of_its_time(tmp_path, ours, theirs, seed):
     assert not engine.rejects
 
 
+@pytest.mark.slow
 def test_old_versions_are_forgotten(tmp_path):
     engine = start(f"{SELECT} JOIN rates FOR SYSTEM_TIME AS OF o.ts r ON o.k = r.k", tmp_path)
     sizes = []

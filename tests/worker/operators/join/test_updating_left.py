@@ -34,6 +34,7 @@ def in_duckdb(query, read):
         return table_of(database.sql(query).to_arrow_table().to_pylist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", ["keyed", "keyless"])
 @pytest.mark.parametrize(
     ("ours", "theirs"),

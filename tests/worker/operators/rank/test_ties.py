@@ -92,6 +92,7 @@ def as_batch(rows):
     return pa.RecordBatch.from_pylist(rows, pa.schema(types))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[300], [1, 7, 60]])
 def test_ties_go_by_arrival_through_batches_restarts_and_rescales(tmp_path, sizes):
     pick, engine = random.Random(1), start(tmp_path, QUERIES)

@@ -114,6 +114,7 @@ def test_a_later_run_emits_no_session_that_overlaps_an_earlier_one(tmp_path):
     assert len(engine.rejects) == 1
 
 
+@pytest.mark.slow
 def test_an_endless_session_does_not_grow_nor_keep_ended_ones(tmp_path):
     query = SESSIONS.replace("count(*)", "count(DISTINCT second(ts))")
     engine, sizes = Engine(plan_of(query, delay=3), tmp_path), []
