@@ -78,7 +78,7 @@ def check_declared_keys(inputs: Inputs, files: Mapping[str, Status]) -> None:
         yield from _last_objects(inputs, *listed[-1])
 
     with inputs.naming_faults(listed[0][0]):
-        JsonDecoder(inputs.schema, inputs.options).misfits.check_sample(samples())
+        JsonDecoder(inputs.schema, inputs.options).mismatches.check_sample(samples())
 
 
 def _first_samples(
