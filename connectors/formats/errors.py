@@ -20,8 +20,7 @@ RowErrors: TypeAlias = "pa.Array | None"
 """None when no row is bad."""
 
 
-ENCODING_ADVICE = "; if the input has another encoding, set the option 'encoding'"
-NOT_UTF8 = f"not valid UTF-8{ENCODING_ADVICE}"
+NOT_UTF8 = "not valid UTF-8"
 _VALUE_LENGTH_SHOWN = 80
 
 
@@ -71,6 +70,21 @@ def error_where(bad: Mask, reason: str) -> RowErrors:
 def first_error(candidates: Iterable[RowErrors]) -> RowErrors:
     found = [errors for errors in candidates if errors is not None]
     return pc.coalesce(*found) if found else None
+
+
+def problems_of(errors: RowErrors) -> Problems | None:
+    """The same errors in the form that a chunk carries: only the bad rows, by number."""
+    if errors is None or errors.null_count == len(errors):
+        return None
+    return Problems(np.flatnonzero(as_mask(errors.is_valid())), errors.drop_null())
+
+
+def first_problems(candidates: Iterable[Problems | None]) -> Problems | None:
+    """Merge the problems found in the same records. Each record keeps the first that it has."""
+    if not (found := list(filter(None, candidates))):
+        return None
+    records, firsts = np.unique(np.concatenate([each.records for each in found]), return_index=True)
+    return Problems(records, pa.concat_arrays([each.details for each in found]).take(firsts))
 
 
 def errors_of_parents(item_errors: RowErrors, parents: Indices, length: int) -> RowErrors:

@@ -1,7 +1,9 @@
 """Where the records of one text file lie, and how they are decoded."""
 
+import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -10,13 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Indices
-from tailrace.connectors.formats.errors import Decoded
+from tailrace.connectors.formats.errors import NOT_UTF8, Decoded
 
 ReadBytes = Callable[[int, int], bytes]
 """From an offset and a length to those bytes of the file."""
 
 SAMPLE_BYTES = 64 << 10
 """How much of a file's start settles the spelling of its numbers and dates."""
+
+FILE_NOT_UTF8 = f"{NOT_UTF8}; if the input has another encoding, set the option 'encoding'"
 
 _SMALL_BYTES = 16 << 10  # Below this, the number of calls matters more than their speed.
 _SCAN_BYTES = 2 << 20  # Small enough for a comparison's result to stay in the cache.
@@ -66,6 +70,19 @@ class Layout(ABC):
     def leading_lines(self, records: pa.Array) -> Indices:
         """How many line ends come before each record's first character."""
         return np.zeros(len(records), np.int64)
+
+
+def bom_length(data: bytes | memoryview) -> int:
+    """The length of the UTF-8 byte order mark that the data starts with, or 0."""
+    return len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
+
+
+def with_encoding_advice(decoded: Decoded) -> Decoded:
+    """Have a file's records that are not UTF-8 name the option 'encoding', which messages lack."""
+    if (bad := decoded.problems) is None:
+        return decoded
+    details = pc.if_else(pc.equal(bad.details, NOT_UTF8), FILE_NOT_UTF8, bad.details)
+    return replace(decoded, problems=replace(bad, details=details))
 
 
 def newline_of(head: bytes) -> bytes:

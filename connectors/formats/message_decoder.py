@@ -1,6 +1,7 @@
 """From a batch of messages to a source's chunk, in the format that the options name."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +9,15 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.api.source import Chunk, Indices, Problems, RowRecords
 from tailrace.connectors.api.table import Table
-from tailrace.connectors.formats.arrays import as_mask, only, printable, spread
+from tailrace.connectors.formats.arrays import as_mask, only, printable
 from tailrace.connectors.formats.csv.messages import CsvDecoder
 from tailrace.connectors.formats.debezium import EVENT_METADATA_TYPES, DebeziumDecoder
-from tailrace.connectors.formats.errors import ENCODING_ADVICE, Decoded, error_where, first_error
+from tailrace.connectors.formats.errors import (
+    Decoded,
+    error_where,
+    first_problems,
+    problems_of,
+)
 from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, UnstructuredDecoder
 from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageSourceOptions
 from tailrace.connectors.formats.raw import RAW_TYPES, RawDecoder, check_only_column
@@ -105,12 +111,10 @@ class MessageDecoder:
         if is_plain:
             return Chunk(rows, describe)
         reason = f"the message is longer than max_record_size, which is {format_size(limit)}"
-        errors = first_error([error_where(too_long, reason), _errors(decoded, len(messages))])
-        problems = None
-        if errors is not None:
-            # Only files have that option.
-            details = pc.replace_substring(errors.drop_null(), ENCODING_ADVICE, "")
-            problems = Problems(np.flatnonzero(as_mask(errors.is_valid())), details)
+        bad = decoded.problems and replace(
+            decoded.problems, records=decoded.records[decoded.problems.records]
+        )
+        problems = first_problems([problems_of(error_where(too_long, reason)), bad])
         chunk = Chunk(rows, describe, problems, RowRecords(sources, len(messages)))
         return decoded.changes.added_to(chunk) if decoded.changes else chunk
 
@@ -150,8 +154,3 @@ def _messages_of_rows(decoded: Decoded) -> Indices:
     if decoded.problems:
         return np.delete(decoded.records, decoded.problems.records)
     return decoded.records
-
-
-def _errors(decoded: Decoded, message_count: int) -> pa.Array | None:
-    bad = decoded.problems
-    return bad and spread(bad.details, decoded.records[bad.records], message_count)

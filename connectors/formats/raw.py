@@ -1,6 +1,5 @@
 """The formats in which a whole message is the value of a table's only column."""
 
-import codecs
 from collections.abc import Hashable, Sequence
 
 import pyarrow as pa
@@ -8,7 +7,7 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.formats.arrays import as_mask, utf8_or_null
 from tailrace.connectors.formats.errors import Column, Decoded, assemble, error_where, type_name
-from tailrace.connectors.formats.layout import Layout, newline_of
+from tailrace.connectors.formats.layout import Layout, bom_length, newline_of
 from tailrace.dataflow.errors import OptionError
 
 RAW_TYPES = {"raw_string": pa.string(), "raw_bytes": pa.binary()}
@@ -46,7 +45,7 @@ class RawLines(Layout):
         self._is_text = schema.types == [pa.string()]
         if self._is_text:
             self.newline = newline_of(head)
-            self.data_start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+            self.data_start = bom_length(head)
 
     @property
     def kind(self) -> Hashable:

@@ -1,7 +1,7 @@
-"""DuckDB SQL that spells a value of any Arrow type as text, as JSON or as a CSV field.
+"""Writes values of any Arrow type as text, as JSON or as CSV fields, with generated DuckDB SQL.
 
-DuckDB's own `to_json` will not do: it writes NaN bare, times without a T and small decimals
-through a double.
+DuckDB's own `to_json` will not do for sinks: it writes NaN bare, times without a T and small
+decimals through a double.
 """
 
 import json
@@ -27,6 +27,22 @@ def select(expressions: Sequence[str], batch: pa.RecordBatch) -> list[pa.Array]:
 def as_text(values: pa.Array) -> pa.Array:
     """Values of any type as plain text, for a key or a header. Nested ones are JSON."""
     return select([text_sql("c0", values.type)], pa.record_batch([values], names=["c0"]))[0]
+
+
+def json_objects(rows: pa.RecordBatch) -> pa.Array:
+    """Each row as the text of a JSON object, as sinks write it."""
+    return select([json_object_sql(column_references(rows.schema))], rows)[0]
+
+
+def reject_json(rows: pa.RecordBatch, *, ascii_keys: bool = False) -> pa.Array:
+    """Each row as rejects and error messages show it: a JSON object of DuckDB's own values."""
+    if not rows.num_columns:
+        return pa.repeat("{}", rows.num_rows)
+    members = [
+        (field.name, f"coalesce(to_json({value})::VARCHAR, 'null')")
+        for value, field in column_references(rows.schema)
+    ]
+    return select([_object_sql(members, ascii_keys=ascii_keys)], rows)[0]
 
 
 def text_sql(value: str, kind: pa.DataType) -> str:
@@ -59,10 +75,15 @@ def json_sql(value: str, kind: pa.DataType) -> str:
 
 def json_object_sql(members: Iterable[tuple[str, pa.Field]], ending: str = "") -> str:
     """These values as a JSON object, and then `ending`."""
+    return _object_sql([(each.name, json_sql(value, each.type)) for value, each in members], ending)
+
+
+def _object_sql(members: list[tuple[str, str]], ending: str = "", ascii_keys: bool = False) -> str:
+    """Each member is a name, and SQL for its value's JSON."""
     parts = ["'{'"]
-    for index, (value, field) in enumerate(members):
-        key = json.dumps(field.name, ensure_ascii=False)
-        parts += [duck.quote_text(f"{',' if index else ''}{key}:"), json_sql(value, field.type)]
+    for index, (name, value) in enumerate(members):
+        key = json.dumps(name, ensure_ascii=ascii_keys)
+        parts += [duck.quote_text(f"{',' if index else ''}{key}:"), value]
     parts.append(duck.quote_text("}" + ending))
     return f"concat({', '.join(parts)})"
 
@@ -112,9 +133,3 @@ def _container_sql(value: str, kind: pa.DataType) -> str:
 def _joined_sql(items: str, item_sql: str, brackets: str) -> str:
     texts = f"list_transform({items}, lambda item: {item_sql})"
     return f"concat('{brackets[0]}', list_aggregate({texts}, 'string_agg', ','), '{brackets[1]}')"
-
-
-def json_objects(rows: pa.RecordBatch) -> pa.Array:
-    """Each row as the text of a JSON object."""
-    sql = json_object_sql(column_references(rows.schema))
-    return select([sql], rows)[0]

@@ -34,7 +34,11 @@ from tailrace.connectors.formats.debezium import (
     placeholders_in,
     without_placeholders,
 )
-from tailrace.connectors.formats.errors import RowErrors, error_where, first_error
+from tailrace.connectors.formats.errors import (
+    error_where,
+    first_problems,
+    problems_of,
+)
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.message_options import MessageSourceOptions
 from tailrace.connectors.formats.value_text import json_objects
@@ -154,19 +158,19 @@ class RecordDecoder:
         """Each row gets the columns of its record's key. A bad key makes the record bad."""
         count, numbers = values.record_count, _numbers(values)
         key_rows = spread(pa.array(np.arange(keys.batch.num_rows)), _numbers(keys), count)
-        faults = [_faults(values, ""), _faults(keys, "the key: ")]
+        problems = [values.problems, _labelled("the key: ", keys.problems)]
         if self.reads_upserts or not all(field.nullable for field in self._key.table.schema):
             lacks_key = np.isin(np.arange(count), numbers) & as_mask(key_rows.is_null())
-            faults.append(error_where(lacks_key, "the message has no key"))
+            problems.append(problems_of(error_where(lacks_key, "the message has no key")))
         rows, taken = values.batch, key_rows.take(numbers)
         for place, name in enumerate(columns):
             if name in self._key.only_here:
                 rows = rows.add_column(place, name, keys.batch[name].take(taken))
-        if (found := first_error(faults)) is None:
+        if (found := first_problems(problems)) is None:
             return replace(values, batch=rows)
-        kept = as_mask(found.is_null())[numbers]
+        kept = ~np.isin(numbers, found.records)
         row_records = RowRecords(numbers[kept], count)
-        return Chunk(rows.filter(kept), values.describe, _problems(found), row_records)
+        return Chunk(rows.filter(kept), values.describe, found, row_records)
 
 
 def _numbers(chunk: Chunk) -> Indices:
@@ -194,15 +198,8 @@ def _stamped(chunk: Chunk, records: pa.RecordBatch) -> Chunk:
     return replace(chunk, revisions=chunk.revisions.having(**stamps))
 
 
-def _faults(chunk: Chunk, start: str) -> RowErrors:
-    bad = chunk.problems
-    return bad and spread(concat_text(start, bad.details), bad.records, chunk.record_count)
-
-
-def _problems(faults: RowErrors) -> Problems | None:
-    if faults is None:
-        return None
-    return Problems(np.flatnonzero(as_mask(faults.is_valid())), faults.drop_null())
+def _labelled(label: str, problems: Problems | None) -> Problems | None:
+    return problems and replace(problems, details=concat_text(label, problems.details))
 
 
 def _weighted(rows: pa.RecordBatch, weight: int) -> pa.RecordBatch:
@@ -217,10 +214,10 @@ def _merged(values: Chunk, keys: Chunk, records: pa.RecordBatch, label: str) -> 
     numbers = np.concatenate([_numbers(values), _numbers(keys)])
     order = np.argsort(numbers, kind="stable")
     rows = pa.concat_batches([values.batch, keys.batch]).take(order)
-    faults = first_error([_faults(values, ""), _faults(keys, label)])
+    problems = first_problems([values.problems, _labelled(label, keys.problems)])
 
     def describe(chosen: Indices) -> tuple[pa.Array, pa.Array]:
         positions, texts = values.describe(chosen)
         return positions, pc.coalesce(texts, printable(records["key"].take(chosen)))
 
-    return Chunk(rows, describe, _problems(faults), RowRecords(numbers[order], count))
+    return Chunk(rows, describe, problems, RowRecords(numbers[order], count))

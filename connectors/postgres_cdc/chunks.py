@@ -1,6 +1,5 @@
 """From the text of a table's rows and changes to the chunks that the engine asked for."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import Chunk, Edits, Indices, Problems, TailraceError, batch_of
-from tailrace.connectors.formats.arrays import as_mask, concat_text, evaluate, only
-from tailrace.connectors.formats.errors import first_error
+from tailrace.connectors import Chunk, Edits, Indices, TailraceError, batch_of
+from tailrace.connectors.formats.arrays import concat_text, evaluate, only
+from tailrace.connectors.formats.errors import first_error, problems_of
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.connectors.postgres_cdc import pgoutput
 from tailrace.connectors.postgres_cdc.catalog import TableInfo
 from tailrace.connectors.postgres_cdc.pgoutput import Messages, Relation
@@ -127,24 +127,15 @@ class Chunks:
         columns = [*(each.values for each in read), *map(stamps.column, self._metadata)]
         names = [*(field.name for _, field in self._fields), *self._metadata]
         schema = pa.schema(zip(names, (column.type for column in columns), strict=True))
-        problems = None
-        if (errors := first_error(each.errors for each in read)) is not None:
-            problems = Problems(np.flatnonzero(as_mask(errors.is_valid())), errors.drop_null())
+        problems = problems_of(first_error(each.errors for each in read))
 
         def describe(records: Indices) -> tuple[pa.Array, pa.Array]:
             lsns, places = np.unique(stamps.lsns[records], return_inverse=True)
             kinds = pc.if_else(stamps.kinds[records] == 0, "snapshot", "commit")
             spelt = pa.array(map(lsn_text, lsns.tolist()), pa.string()).take(places)
             positions = concat_text(f"{self._table.name} ", kinds, " ", spelt)
-            return positions, _as_json({n: t.take(records) for n, t in texts.items()}, len(records))
+            columns = [text.take(records) for text in texts.values()]
+            rows = batch_of(columns, pa.schema(dict.fromkeys(texts, pa.string())), len(records))
+            return positions, reject_json(rows, ascii_keys=True)
 
         return Chunk(batch_of(columns, schema, len(stamps.lsns)), describe, problems, edits=edits)
-
-
-def _as_json(texts: Texts, count: int) -> pa.Array:
-    members = [
-        concat_text(json.dumps(name), ":", evaluate("to_json(value)::TEXT", text).fill_null("null"))
-        for name, text in texts.items()
-    ]
-    inside = pc.binary_join_element_wise(*members, ",") if members else pa.repeat("", count)
-    return concat_text("{", inside, "}")

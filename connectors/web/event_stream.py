@@ -4,8 +4,9 @@ The client libraries hold a line of any length, and replace bytes that are not U
 event reaches the decoder, which makes it bad data.
 """
 
-import codecs
 from collections.abc import Collection
+
+from tailrace.connectors.formats.layout import bom_length
 
 _FIELD_NAME_BYTES = 16
 
@@ -31,7 +32,7 @@ class EventStream:
         if lines:
             lines[0], self._line = bytes(self._line) + lines[0], bytearray()
             if self._is_first_line:
-                lines[0], self._is_first_line = lines[0].removeprefix(codecs.BOM_UTF8), False
+                lines[0], self._is_first_line = lines[0][bom_length(lines[0]) :], False
         if len(self._line) <= self._limit + _FIELD_NAME_BYTES:
             self._line += rest
         messages, marks = [], []

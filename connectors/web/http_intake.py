@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Problems
+from tailrace.connectors.formats.json import DEEPEST_NESTING, contents_of
 from tailrace.connectors.support.backlog import BacklogLimit
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.event_log import EventLog
@@ -142,9 +143,9 @@ class Intake:
             return Refusal(400, "The body is not valid gzip.")
         if not body:
             return Refusal(400, "The body is empty.")
-        messages, is_too_deep = bodies.contents_of(body, self._options.format)
+        messages, is_too_deep = contents_of(body, self._options.format)
         if is_too_deep:
-            return Refusal(400, f"The JSON is nested over {bodies.DEEPEST_NESTING} levels deep.")
+            return Refusal(400, f"The JSON is nested over {DEEPEST_NESTING} levels deep.")
         if not len(messages) and b"[" not in body:
             return Refusal(400, "The body is blank.")
         return messages

@@ -10,6 +10,7 @@ import httpx
 from pydantic import BeforeValidator, Field, SecretStr
 
 from tailrace.connectors import Connector, Duration, OptionError, Size, Table, TailraceError
+from tailrace.connectors.formats.json import contents_of
 from tailrace.connectors.web import bodies
 from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
 from tailrace.connectors.web.feed_log import MARK, NO_MARK
@@ -106,7 +107,7 @@ class PollingSource(FeedSource[PollingOptions]):
         if is_known and not count:
             return
         # Release 0.1.0 could stop within a response, and noted how many of its messages it had.
-        found = bodies.contents_of(body, self.options.format).messages if body else None
+        found = contents_of(body, self.options.format).messages if body else None
         messages = found.slice(int(count) if is_known else 0).to_pylist() if found else []
         marks = [NO_MARK] * (len(messages) - 1) + [MARK % (digest, b"")] * bool(messages)
         await feed.put(messages, marks, digest)

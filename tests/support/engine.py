@@ -7,6 +7,7 @@ from unittest import mock
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, Writer
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.plan.schemas import batch_of
 from tailrace.dataflow.times import BEGINNING, END
@@ -14,7 +15,7 @@ from tailrace.protos.control_pb2 import Deploy, Job
 from tailrace.worker.exchange.channels import Exchange
 from tailrace.worker.exchange.inbox import Barrier, Watermark
 from tailrace.worker.exchange.topology import TaskId, Topology
-from tailrace.worker.rejects.policy import Rejects, as_json
+from tailrace.worker.rejects.policy import Rejects
 from tailrace.worker.sources.admission import Admission
 from tailrace.worker.tasks import chain as chain_module
 from tailrace.worker.tasks.chain import Chain
@@ -89,7 +90,7 @@ class Engine:
         read = batch_of(read.columns, read.schema, rows.num_rows)
 
         def describe(records):
-            return pa.array([f"{table} row" for _ in records]), as_json(rows.take(records))
+            return pa.array([f"{table} row" for _ in records]), reject_json(rows.take(records))
 
         counts = chain.counts_of(table)
         admission = Admission(node, Rejects(node.source, chain.rejects(), counts), counts)

@@ -10,7 +10,7 @@ from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.text import shorten
 from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.rejects.failed_rows import Failed
-from tailrace.worker.rejects.policy import as_json
+from tailrace.worker.rejects.policy import reject_json
 
 
 class Fallible(Operator):
@@ -67,7 +67,7 @@ def _error(rows: Rows, failed: Failed) -> RowError:
     if rows.origin:
         name = rows.origin.name_row(row)
     else:
-        name = shorten(as_json(rows.batch.slice(row, 1))[0].as_py())
+        name = shorten(reject_json(rows.batch.slice(row, 1))[0].as_py())
     return RowError(
         f"{failed.details[0]}\n  The row: {name}\n"
         "  To set such rows aside, begin the script with SET on_error = 'reject'."

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Writer
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels.arrays import Int64s
 from tailrace.dataflow.secrets import references
 from tailrace.dataflow.text import shorten
@@ -71,16 +71,10 @@ def derived_rejects(
     table: str, reason: str, rows: pa.RecordBatch, details: pa.Array
 ) -> pa.RecordBatch:
     labels = [pa.repeat(label, rows.num_rows) for label in (reason, table, "")]
-    return pa.record_batch([*labels, as_json(rows), _redacted(details)], REJECTS_SCHEMA)
+    return pa.record_batch([*labels, reject_json(rows), _redacted(details)], REJECTS_SCHEMA)
 
 
 def _redacted(texts: pa.Array) -> pa.Array:
     for value, reference in references.substitutions():
         texts = pc.replace_substring(texts, value, reference)
     return texts
-
-
-def as_json(rows: pa.RecordBatch) -> pa.Array:
-    members = ", ".join(f"{name} := {name}" for name in map(duck.quote_name, rows.schema.names))
-    value = f"to_json(struct_pack({members}))" if members else "json_object()"
-    return duck.query(f"SELECT {value}::TEXT FROM input", rows).column(0)

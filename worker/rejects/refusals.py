@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from tailrace.connectors import Scope
 from tailrace.connectors.formats.encoders import JsonEncoder
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.connectors.support.part_names import published_name
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.storage.folder import Folder
 from tailrace.dataflow.text import count_rows, shorten
 from tailrace.protos.checkpoint_pb2 import Ticket
-from tailrace.worker.rejects.policy import REJECTS_SCHEMA, as_json, derived_rejects
+from tailrace.worker.rejects.policy import REJECTS_SCHEMA, derived_rejects
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 def fail_for(table: str, rows: pa.RecordBatch, details: pa.Array) -> NoReturn:
     raise TailraceError(
         f"Table {table} cannot take a row: {shorten(str(details[0]))}\n"
-        f"  The row: {shorten(str(as_json(rows[:1])[0]))}\n"
+        f"  The row: {shorten(str(reject_json(rows[:1])[0]))}\n"
         "  Mend the cause and run again, or give the table bad_data = 'reject' to set such "
         "rows aside."
     )

@@ -191,10 +191,13 @@ def default_datum(kind: AvroType, value: Any) -> bytes | None:
             return struct.pack("<f" if kind.kind == "float" else "<d", value)
         case "enum", str() if value in kind.spec["symbols"]:
             return varint(kind.spec["symbols"].index(value))
-        case "string" | "bytes", str():
-            return _sized(value.encode("utf-8" if kind.kind == "string" else "latin-1", "replace"))
-        case "fixed", str() if len(value) == kind.spec["size"]:
-            return bytes(value, "latin-1", "replace")
+        case "string", str():
+            return _sized(value.encode(errors="replace"))
+        # Avro writes a byte as the character of that number, so a higher one is no byte.
+        case "bytes", str() if max(value, default="") <= "\xff":
+            return _sized(value.encode("latin-1"))
+        case "fixed", str() if len(value) == kind.spec["size"] and max(value, default="") <= "\xff":
+            return value.encode("latin-1")
         case ("array", list()) | ("map", dict()) if not value:
             return b"\0"
         case "array", list():

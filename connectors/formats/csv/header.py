@@ -1,6 +1,5 @@
 """Finds the header of a CSV file, and with it the delimiter, among the file's first rows."""
 
-import codecs
 import io
 import math
 from collections.abc import Callable, Collection, Iterator
@@ -9,8 +8,10 @@ from functools import cached_property
 from itertools import islice
 
 from tailrace.connectors.formats.csv.dialect import Quoting
-from tailrace.connectors.formats.errors import NOT_UTF8, FormatError
+from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.layout import (
+    FILE_NOT_UTF8,
+    bom_length,
     newline_of,
 )
 from tailrace.connectors.formats.options import DecodingOptions
@@ -68,7 +69,7 @@ def first_rows(head: bytes, final: bool, delimiter: str, options: DecodingOption
     newline, quoting = newline_of(head), Quoting.of(options)
     if delimiter in (quoting.quote, quoting.escape, quoting.comment):
         return
-    start = end = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    start = end = bom_length(head)
 
     def lines() -> Iterator[str]:
         nonlocal start, end
@@ -107,7 +108,7 @@ def refuse_missing_header(head: bytes, final: bool, name: str, options: Decoding
     ]
     names = max(firsts, key=lambda row: len(row.fields)).names
     if "\ufffd" in "".join(names):
-        raise FormatError(f"its header is {NOT_UTF8}")
+        raise FormatError(f"its header is {FILE_NOT_UTF8}")
     try:
         locate(name, names)
     except FormatError as error:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tailrace.connectors.formats.arrays import matches
 from tailrace.connectors.formats.csv.header import DELIMITERS, Row, first_rows
 from tailrace.connectors.formats.csv.layout import CsvLayout
-from tailrace.connectors.formats.errors import NOT_UTF8, FormatError
+from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.inference.types import (
     fits,
     inferred_schema,
@@ -17,6 +17,7 @@ from tailrace.connectors.formats.inference.types import (
     text_type,
 )
 from tailrace.connectors.formats.inference.widening import MIXED
+from tailrace.connectors.formats.layout import FILE_NOT_UTF8
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.values.parse_options import ParseOptions
 
@@ -34,7 +35,7 @@ def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema |
     if not options.csv_header:
         names = [f"column{place}" for place in range(len(names))]
     if "\ufffd" in "".join(names):
-        raise FormatError(f"its header is {NOT_UTF8}")
+        raise FormatError(f"its header is {FILE_NOT_UTF8}")
     if repeated := [name for place, name in enumerate(names) if name in names[:place]]:
         raise FormatError(f'its header has "{repeated[0]}" twice; declare the columns to read')
     layout = CsvLayout(head, header, pa.schema([(name, pa.string()) for name in names]), options)

@@ -1,6 +1,5 @@
 """JSON files: records on lines, in top-level arrays, or simply one after another."""
 
-import codecs
 import contextlib
 import json
 import re
@@ -14,8 +13,15 @@ from tailrace.connectors.api.source import Indices
 from tailrace.connectors.formats.arrays import cut, matches, utf8_or_null
 from tailrace.connectors.formats.errors import Decoded, FormatError
 from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder
+from tailrace.connectors.formats.json.framing import outline_of, trimmed
 from tailrace.connectors.formats.json.unpacking import may_hold_several, unpack
-from tailrace.connectors.formats.layout import SAMPLE_BYTES, Layout, ReadBytes, newline_of
+from tailrace.connectors.formats.layout import (
+    SAMPLE_BYTES,
+    Layout,
+    ReadBytes,
+    bom_length,
+    newline_of,
+)
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.values.nested import member_texts
 from tailrace.connectors.formats.values.scalars import is_time
@@ -32,12 +38,6 @@ _OPENS_ARRAY = re.compile(r"[^\n]*\[[ \t\r]*\n")
 _NULLS = re.compile(rb"(?:\s*null)+\s*")
 _UNDECIDED = re.compile(rb"\s*(?:\{\s*)?")
 _YEAR_LAST_DATE = re.compile(rb'"\d\d?[-/]\d\d?[-/]\d{4}')
-
-_DEPTH_STEP = np.zeros(256, np.int8)
-_DEPTH_STEP[list(b"{[")] = 1
-_DEPTH_STEP[list(b"}]")] = -1
-_BRACE_STEP = np.where(np.isin(np.arange(256), list(b"{}")), _DEPTH_STEP, 0)
-_IS_PUNCTUATION = np.isin(np.arange(256), list(b'{}[],"'))
 
 
 class JsonLayout(Layout):
@@ -102,15 +102,15 @@ class JsonObjects(JsonLayout):
         return ends
 
     def _record_ends(self, data: bytes) -> Indices:
-        places, marks, depths = _punctuation(data)
-        ends: Indices = places[(depths == 0) & (_DEPTH_STEP[marks] < 0)] + 1
+        outline = outline_of(data)
+        ends: Indices = outline.places[(outline.depths == 0) & outline.is_any_of(b"}]")] + 1
         return ends
 
     def decode(self, records: pa.Array, columns: Sequence[str]) -> Decoded:
         return self.decoder.decode(self.trim(records), columns)
 
     def trim(self, records: pa.Array) -> pa.Array:
-        return pc.ascii_trim_whitespace(records.view(pa.string())).view(pa.binary())
+        return trimmed(records)
 
     def leading_lines(self, records: pa.Array) -> Indices:
         def count(text: pa.Array) -> Indices:
@@ -126,7 +126,7 @@ class JsonArray(JsonObjects):
 
     def _record_ends(self, data: bytes) -> Indices:
         # Holding back a last comma is what shows that a file stops there.
-        places, marks, depths = _punctuation(data.rstrip().removesuffix(b","))
+        places, marks, depths, *_ = outline_of(data.rstrip().removesuffix(b","))
         closed = np.flatnonzero(depths < 0)[:1]
         commas = np.flatnonzero((depths == 0) & (marks == ord(",")))
         if len(closed):
@@ -142,9 +142,8 @@ class ObjectArrays(JsonArray):
     """Arrays of objects, one or more. Any bracket outside an object only separates records."""
 
     def _record_ends(self, data: bytes) -> Indices:
-        places, marks, _ = _punctuation(data.rstrip().removesuffix(b","))
-        is_outside = np.cumsum(_BRACE_STEP[marks], dtype=np.int64) == 0
-        ends: Indices = places[is_outside & ((marks == ord(",")) | (marks == ord("]")))] + 1
+        outline = outline_of(data.rstrip().removesuffix(b","), arrays_nest=False)
+        ends: Indices = outline.places[(outline.depths == 0) & outline.is_any_of(b",]")] + 1
         return ends
 
     def trim(self, records: pa.Array) -> pa.Array:
@@ -160,7 +159,7 @@ def json_layout(
     decoder: Decoder | None = None,
 ) -> JsonLayout | None:
     """The layout of the file that starts with `head`, or None if that cannot be told yet."""
-    start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    start = bom_length(head)
     may_grow = not final and len(head) < SAMPLE_BYTES
     if may_grow and _UNDECIDED.fullmatch(head, start):
         return None
@@ -213,15 +212,4 @@ def _is_unfinished_object(data: bytes) -> bool:
     """Whether the first object is still open, and no later line starts another."""
     if not _OBJECT_START.match(data) or b"\n{" in data.lstrip():
         return False
-    return bool(_punctuation(data)[2].all())
-
-
-def _punctuation(data: bytes) -> tuple[Indices, Indices, Indices]:
-    """The brackets and commas outside strings: their places, bytes, and the depth after each."""
-    unescaped = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    view = np.frombuffer(unescaped, np.uint8)
-    places = np.flatnonzero(_IS_PUNCTUATION[view])
-    is_quote = view[places] == ord('"')
-    places = places[~is_quote & ~np.logical_xor.accumulate(is_quote)]
-    marks = view[places].astype(np.int64)
-    return places, marks, np.cumsum(_DEPTH_STEP[marks], dtype=np.int64)
+    return bool(outline_of(data.lstrip()).depths.all())

@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 from tailrace.connectors.api.registry import require
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.message_options import SchemaOptions
-from tailrace.connectors.formats.schemas.source import SchemaSource, read_schema_file
+from tailrace.connectors.formats.schemas.source import SchemaSource, read_schema_file, schema_text
 from tailrace.dataflow.errors import OptionError, RetryableError, TailraceError
 from tailrace.dataflow.text import suggest
 
@@ -188,7 +188,7 @@ def from_source(source: SchemaSource) -> ProtoSchema:
     if url.endswith(".proto"):
         name = url.rpartition("/")[2]
         schema = ProtoSchema(lambda imported: _beside(url, imported))
-        schema.add(name, data.decode("utf-8-sig", "replace"))
+        schema.add(name, schema_text(data))
         schema.own = [name]
         return schema
     try:
@@ -254,7 +254,7 @@ def _beside(url: str, name: str) -> str | None:
     for depth in range(len(folders), 0, -1) if ".." not in name.split("/") else ():
         try:
             candidate = start + separator + "/".join([*folders[:depth], name])
-            return read_schema_file(candidate).decode("utf-8-sig", "replace")
+            return schema_text(read_schema_file(candidate), f"its import {name}")
         except RetryableError:
             raise
         except TailraceError:

@@ -17,7 +17,7 @@ from tailrace.connectors.formats.message_options import MessageSinkOptions
 from tailrace.connectors.formats.protobuf import schema as protobuf_schema
 from tailrace.connectors.formats.protobuf.encoder import DERIVED_NAME, ProtobufEncoder, derive_proto
 from tailrace.connectors.formats.schemas import framing
-from tailrace.connectors.formats.schemas.source import SchemaSource
+from tailrace.connectors.formats.schemas.source import SchemaSource, schema_text
 from tailrace.connectors.formats.values.binary_values import join_bytes, varint, varints
 from tailrace.dataflow.errors import OptionError
 
@@ -75,7 +75,7 @@ class SchemaEncoder:
 
     def _avro(self) -> _Chosen:
         if self._source.is_given:
-            text = self._source.given().decode("utf-8-sig", "replace")
+            text = schema_text(self._source.given())
         else:
             in_millis = self._options.avro_timestamp_format == "unix_millis"
             text = derive_schema(self._columns, in_millis=in_millis)

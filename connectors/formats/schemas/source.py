@@ -4,7 +4,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tailrace.connectors.api.table import Table
-from tailrace.connectors.formats.errors import FormatError
+from tailrace.connectors.formats.errors import NOT_UTF8, FormatError
+from tailrace.connectors.formats.layout import bom_length
 from tailrace.connectors.formats.message_options import SchemaOptions
 from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.storage.folder import naming_errors, open_filesystem
@@ -51,3 +52,11 @@ def read_schema_file(url: str) -> bytes:
     if len(data) > _MAX_FILE_BYTES:
         raise FormatError("it is too large for a schema")
     return data
+
+
+def schema_text(data: bytes, name: str = "it") -> str:
+    """A schema file's text. Bytes that are not UTF-8 are an error, as a guess could change it."""
+    try:
+        return data[bom_length(data) :].decode()
+    except UnicodeDecodeError:
+        raise FormatError(f"{name} is {NOT_UTF8}") from None

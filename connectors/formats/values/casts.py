@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from tailrace.connectors.formats.arrays import as_mask, evaluate, only, printable, utf8_or_null
 from tailrace.connectors.formats.errors import Column, Decoded, assemble, first_error, unreadable
 from tailrace.connectors.formats.sampling import SAMPLED, has_mark
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.connectors.formats.values.columns import fold, locate
 from tailrace.connectors.formats.values.nested import read_values, rebuild_lists, rebuild_maps
 from tailrace.connectors.formats.values.parse_options import ParseOptions
@@ -43,12 +44,14 @@ def _refusing_rounding(column: Column, stored: pa.Array, field: pa.Field) -> Col
 
 
 def rows_as_text(stored: pa.RecordBatch) -> pa.Array:
+    """Stored rows as rejects show them. Values that JSON has no type for are quoted text."""
+
     def is_json_already(source: pa.DataType) -> bool:
         is_plain = source in (pa.bool_(), pa.float32(), pa.float64())
         return is_plain or pa.types.is_integer(source) or pa.types.is_nested(source)
 
     columns = [each if is_json_already(each.type) else _as_text(each) for each in stored.columns]
-    return _as_text(pa.StructArray.from_arrays(columns, stored.schema.names))
+    return reject_json(pa.record_batch(columns, stored.schema.names))
 
 
 def plain_type(stored: pa.DataType, *, keeps_null: bool = False) -> pa.DataType:

@@ -262,3 +262,12 @@ def test_mistakes_in_the_options_are_named(options):
         Decoding(None, options)
     with pytest.raises(OptionError, match=r"imports \.\./secret\.proto, which was not found"):
         Decoding(None, {"format": "protobuf", "protobuf.schema": 'import "../secret.proto";'})
+
+
+@pytest.mark.parametrize(("file", "subject"), [("old.proto", "it"), ("a.proto", "its import old")])
+def test_a_schema_that_is_not_utf8_is_refused(tmp_path, file, subject):
+    (tmp_path / "old.proto").write_bytes('syntax = "proto3"; // café'.encode("latin-1"))
+    (tmp_path / "a.proto").write_text('syntax = "proto3"; import "old.proto"; message A {}')
+    options = {"format": "protobuf", "protobuf.schema_file": str(tmp_path / file)}
+    with pytest.raises(OptionError, match=f"{file}: {subject}.* is not valid UTF-8"):
+        Decoding(None, options).chunk([b""])

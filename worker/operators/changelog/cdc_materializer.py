@@ -19,7 +19,7 @@ from tailrace.dataflow.text import shorten
 from tailrace.protos.plan_pb2 import Node, Source
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator
-from tailrace.worker.rejects.policy import as_json
+from tailrace.worker.rejects.policy import reject_json
 from tailrace.worker.state.layout import Layout, by_place
 
 _ORPHANED = "It keeps values of a row that is not stored, such as one that was set aside as bad"
@@ -151,7 +151,7 @@ class CdcMaterializer(BatchingOperator):
         if self._spec.bad_data == Source.FAIL:
             raise RowError(
                 f"A change of table {self._spec.table} cannot be applied. {_ORPHANED}.\n"
-                f"  The row: {shorten(as_json(rows.slice(0, 1))[0].as_py())}\n"
+                f"  The row: {shorten(reject_json(rows.slice(0, 1))[0].as_py())}\n"
                 f"  Give the table bad_data = 'reject', or {START_OVER}."
             )
         self._reject("bad_data", rows, pa.repeat(_ORPHANED, rows.num_rows))

@@ -18,7 +18,7 @@ from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.rank.top_n import TopN
-from tailrace.worker.rejects.policy import as_json
+from tailrace.worker.rejects.policy import reject_json
 
 # A checkpoint can fall inside a transaction that moves a key from one row to another.
 PATIENCE_SECONDS = 30.0
@@ -83,7 +83,9 @@ class SinkKey(TopN):
         return _several(*super()._read(keyed.keys, keyed.groups.count))
 
     def _error(self) -> RowError:
-        rows = as_json(self._watched[0].to_batch(self._schema)[:2].select(self._schema.names[:-1]))
+        rows = reject_json(
+            self._watched[0].to_batch(self._schema)[:2].select(self._schema.names[:-1])
+        )
         key = ", ".join(self._schema.names[: self._plan.key_count])
         return RowError(
             f"The table {self._plan.sink} has the PRIMARY KEY ({key}), but its query gives several "

@@ -14,7 +14,7 @@ from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.text import shorten
 from tailrace.protos.plan_pb2 import Node, Revising, Source
 from tailrace.worker.operators.base import Context
-from tailrace.worker.rejects.policy import as_json
+from tailrace.worker.rejects.policy import reject_json
 from tailrace.worker.state.layout import Layout, by_place
 
 PATIENCE_SECONDS = 15.0
@@ -81,7 +81,7 @@ class Unapplied:
         if self._spec.bad_data == Source.FAIL:
             raise RowError(
                 f"A change of table {self._spec.table} cannot be applied. {reasons[0]}.\n"
-                f"  The row: {shorten(as_json(rows.slice(0, 1))[0].as_py())}\n"
+                f"  The row: {shorten(reject_json(rows.slice(0, 1))[0].as_py())}\n"
                 "  To go on without it, give the table bad_data = 'reject'."
             )
         self._reject("bad_data", rows, reasons)

@@ -17,7 +17,7 @@ from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.join.pairing import Pairing
-from tailrace.worker.rejects.policy import as_json
+from tailrace.worker.rejects.policy import reject_json
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.seek import Bound
 
@@ -121,7 +121,7 @@ class Versions:
         is_same_key = ~kernels.changes(changes.columns[: self._time], len(changes))
         for row in np.flatnonzero(is_untimed & ~np.append((is_same_key & exists)[1:], False))[:1]:
             keys = changes.columns[: self._time]
-            key = as_json(
+            key = reject_json(
                 pa.record_batch(keys, [f"key{n}" for n in range(len(keys))]).slice(row, 1)
             )
             raise RowError(

@@ -12,7 +12,7 @@ from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.event_times import join_text, times_as_text, without_unusable_times
 from tailrace.worker.operators.window.grid import grid_of
-from tailrace.worker.rejects.policy import as_json
+from tailrace.worker.rejects.policy import reject_json
 
 _TIME = "the time that places the row in a window"
 
@@ -72,5 +72,5 @@ class RejectLate(Operator):
 
 def _check_usable(rows: Rows, times_us: Int64s) -> None:
     for row in np.flatnonzero((times_us < EARLIEST) | (times_us > LATEST))[:1]:
-        shown = shorten(as_json(rows.batch.slice(row, 1))[0].as_py())
+        shown = shorten(reject_json(rows.batch.slice(row, 1))[0].as_py())
         raise RowError(f"In this row, {_TIME} is NULL or outside the years 1 to 9999: {shown}")

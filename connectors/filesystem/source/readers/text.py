@@ -1,6 +1,5 @@
 """Reads a byte range of a JSON, CSV or raw file."""
 
-import codecs
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -19,7 +18,14 @@ from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.arrays import bytes_of, concat_text, cut, printable
 from tailrace.connectors.formats.errors import Decoded, FormatError
-from tailrace.connectors.formats.layout import SAMPLE_BYTES, Layout, count_lines, line_ends
+from tailrace.connectors.formats.layout import (
+    SAMPLE_BYTES,
+    Layout,
+    bom_length,
+    count_lines,
+    line_ends,
+    with_encoding_advice,
+)
 
 _MIN_READ_BYTES = 64 << 10
 _MAX_READ_BYTES = 16 << 20
@@ -54,7 +60,8 @@ class TextPart(Part):
         return self.layout.kind
 
     def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
-        return self.layout.decode(self.layout.join([part.records for part in parts]), columns)
+        records = self.layout.join([part.records for part in parts])
+        return with_encoding_advice(self.layout.decode(records, columns))
 
     def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
         layout, raw = self.layout, self.records.take(wanted)
@@ -269,7 +276,7 @@ class TextReader(FileReader[Buffer]):
     def _advance(self, buffer: Buffer, data: bytes | memoryview, lines: int | None = None) -> None:
         position, layout = self._position, buffer.layout
         offset = position.offset + len(data)
-        is_unended = data not in (b"", codecs.BOM_UTF8) and data[-1] != layout.newline[0]
+        is_unended = len(data) > bom_length(data) and data[-1] != layout.newline[0]
         self._position = position._replace(
             offset=offset,
             count=position.count + (count_lines(data, layout.newline) if lines is None else lines),

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.connectors.web import bodies
-from tailrace.connectors.web.bodies import contents_of
+from tailrace.connectors.formats.json import framing
+from tailrace.connectors.formats.json.framing import contents_of
 from tailrace.connectors.web.event_stream import EventStream
 
 TRICKY_TEXT = st.text('{}[],"\\\n:é ', max_size=6)
@@ -51,7 +51,7 @@ def test_what_is_broken_spoils_nothing_else_and_is_not_lost(body, messages):
 @given(st.lists(st.text('{}[]",\\\n 1', max_size=3) | st.text('",\\ 1'), min_size=2, max_size=4))
 def test_the_short_cut_for_flat_lines_changes_no_result(insides):
     body = "\n".join(f"{{{inside}}}" for inside in insides).encode()
-    with mock.patch.object(bodies, "flat_lines", return_value=None):
+    with mock.patch.object(framing, "flat_lines", return_value=None):
         expected = contents_of(body, "json")
     assert contents_of(body, "json") == expected
 
