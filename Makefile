@@ -7,14 +7,13 @@ UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs --python $(@D)
 TEST_TOOLS := authlib avro flask flask-cors hypothesis moto psutil pytest pytest-timeout pytest-xdist trustme
 # The server, the command and each extra, once.
 LOWEST_TESTS ?= tests/e2e/cluster/test_rest.py tests/controller/store/test_migrations.py tests/dataflow \
-	tests/worker/exchange/test_flight.py tests/e2e/security/test_shortages.py tests/compiler/test_sealed_scripts.py \
+	tests/worker/exchange/test_flight.py tests/e2e/security/test_shortages.py tests/compiler/test_stored_secrets.py \
 	tests/e2e/scale_out/test_ray.py tests/e2e/scale_out/test_kubernetes.py::test_a_pipeline_is_exact_through_the_death_of_a_pod \
-	$(addprefix tests/connectors/, filesystem/sink/test_sink_contract.py formats/test_avro_messages.py \
-	formats/test_avro_encoder.py formats/test_protobuf_messages.py kafka/test_contract.py \
-	lake/test_lake_contract.py mqtt/test_mqtt_sink.py::test_the_contract \
-	nats/test_nats_sink.py::test_the_contract postgres_cdc/test_cdc_changes.py::test_the_contract \
-	redis/test_redis_sink.py::test_the_contract redis/test_redis_lookup.py sql/test_sql_contract.py \
-	filesystem/source/test_file_source_parquet.py::test_on_s3 web/test_feeds.py web/test_http_requests.py)
+	$(addprefix tests/connectors/, filesystem/sink/test_contract.py formats/avro formats/protobuf \
+	kafka/test_contract.py lake/test_contract.py mqtt/test_sink.py::test_the_contract \
+	nats/test_sink.py::test_the_contract postgres_cdc/test_changes.py::test_the_contract \
+	redis/test_sink.py::test_the_contract redis/test_lookup.py sql/test_contract.py \
+	filesystem/source/test_parquet.py::test_on_s3 web/test_feeds.py web/test_http_requests.py)
 
 .PHONY: demo test-quick test test-lowest soak lint docs protos bench
 

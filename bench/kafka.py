@@ -19,7 +19,7 @@ from trials import scratch_folder
 from workload import HERE, NEXMARK, WATERMARK, Query, load_queries, timed_sink
 
 sys.path.append(str(HERE.parent / "tests"))
-from support.kafka import Broker
+from support.servers.kafka import Broker
 
 CLIENT = [sys.executable, str(HERE / "kafka_client.py")]
 BROKER_JVM = ("-Xmx1g", "-XX:+UseSerialGC")

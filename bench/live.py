@@ -27,9 +27,9 @@ from trials import PRINTED, run_trials, running, scratch_folder
 from workload import HERE
 
 sys.path.append(str(HERE.parent / "tests"))
-from support.kafka import Broker
-from support.nats_server import Nats
-from support.postgres import running_postgres
+from support.servers.kafka import Broker
+from support.servers.nats import Nats
+from support.servers.postgres import running_postgres
 from support.workspace import free_port
 
 WARM_UP_SECONDS = float(os.environ.get("LIVE_WARM_UP", 15))

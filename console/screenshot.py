@@ -11,8 +11,8 @@ from pathlib import Path
 
 from playwright.sync_api import Page
 
-from support.browser import open_browser, sign_in
-from support.cluster import Cluster
+from support.processes.cluster import Cluster
+from support.servers.browser import open_browser, sign_in
 from support.workflows import consuming, publish, workflow_job
 from support.workspace import free_port, open_workspace, wait_until
 from tailrace import StageTask

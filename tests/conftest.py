@@ -4,9 +4,15 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["support.quick_tier"] + [
-    f"support.{name}"
-    for name in ("workspace", "events", "s3", "postgres", "cluster", "controllers", "wheel")
+pytest_plugins = [
+    "support.quick_tier",
+    "support.workspace",
+    "support.events",
+    "support.servers.s3",
+    "support.servers.postgres",
+    "support.processes.cluster",
+    "support.processes.controllers",
+    "support.processes.wheel",
 ]
 
 # No test may reach the developer's own server.

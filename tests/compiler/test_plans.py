@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import sqlglot
 
-from support.sql_cases import TABLES, compile_script
+from support.harnesses.sql_cases import TABLES, compile_script
 from tailrace.compiler import compile_sql, explain
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2 as pb

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from support.load_model import WINDOW, Model
+from support.harnesses.load_model import WINDOW, Model
 from support.soak import soak_all_but
 from tailrace.controller.autoscaling.policy import Autoscaler
 from tailrace.controller.autoscaling.strain import Sample

@@ -1,4 +1,4 @@
-from support.wheel import FOLDERS, ROOT, shares_the_wheel
+from support.processes.wheel import FOLDERS, ROOT, shares_the_wheel
 
 pytestmark = shares_the_wheel
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from sql.case_tables import final_rows
 from sql.trial import batch_answer
-from support.sql_cases import read_cases
+from support.harnesses.sql_cases import read_cases
 
 # `make soak` runs every case in every way, which takes minutes.
 IS_THOROUGH = bool(os.environ.get("THOROUGH_SQL"))

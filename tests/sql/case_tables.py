@@ -17,7 +17,7 @@ from functools import cache
 import pyarrow as pa
 
 from sql.inputs import Input
-from support.sql_cases import COLUMNS, table_rows
+from support.harnesses.sql_cases import COLUMNS, table_rows
 from tailrace.dataflow.changes.changelog import WEIGHT
 
 _DELAY_SECONDS = 4

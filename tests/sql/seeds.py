@@ -7,7 +7,7 @@ from sql.random_queries import RandomQuery
 from sql.random_tables import RandomTables
 from sql.tiny_limits import tiny_limits
 from sql.trial import SINK, Trial
-from support.sql_cases import compile_script
+from support.harnesses.sql_cases import compile_script
 
 _PARALLELISMS = (1, 2, 3)
 _MOST_RESTARTS = 2

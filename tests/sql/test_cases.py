@@ -10,7 +10,7 @@ from sql.case_files import CASES, IS_THOROUGH
 from sql.case_tables import inputs, with_tables
 from sql.tiny_limits import tiny_limits
 from sql.trial import SINK, Trial, is_updating
-from support.sql_cases import compile_script
+from support.harnesses.sql_cases import compile_script
 
 # The sizes of batches in turn, the parallelism before and after, and the limits.
 SCHEDULES = [

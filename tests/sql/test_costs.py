@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from support.engine import Engine
-from support.sql_cases import compile_script
+from support.harnesses.sql_cases import compile_script
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.kernels import buffers
 from tailrace.worker.state.table import StateTable

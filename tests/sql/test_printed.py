@@ -6,7 +6,7 @@ from sql.case_tables import final_rows, inputs, with_tables
 from sql.comparison import rows_of
 from sql.trial import batch_answer
 from support.engine import Engine
-from support.sql_cases import compile_script
+from support.harnesses.sql_cases import compile_script
 
 
 @pytest.mark.parametrize(

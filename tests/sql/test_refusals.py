@@ -7,7 +7,7 @@ import pytest
 
 from sql.case_tables import inputs, with_tables
 from support.engine import Engine
-from support.sql_cases import compile_script
+from support.harnesses.sql_cases import compile_script
 from tailrace.compiler import CompileError
 from tailrace.dataflow.errors import TailraceError
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sql.comparison import Difference, compare, net_rows, rows_of
 from support.engine import Engine
-from support.sql_cases import WINDOWS
+from support.harnesses.sql_cases import WINDOWS
 from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.plan_pb2 import Join, Over
 

@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from support.soak import in_soak
-from support.workflow_store import StoredWorkflow, definition_of
+from support.workflows.store import StoredWorkflow, definition_of
 from tailrace import NotFoundError
 from tailrace.protos import workflow_tables_pb2 as tables
 from tailrace.workflows import feeding, oversight

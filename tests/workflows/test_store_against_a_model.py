@@ -9,8 +9,8 @@ import pytest
 import sqlalchemy as sa
 
 from support.soak import soak_all_but
-from support.workflow_model import Model
-from support.workflow_store import StoredWorkflow, definition_of
+from support.workflows.model import Model
+from support.workflows.store import StoredWorkflow, definition_of
 from tailrace import ConflictError, NotFoundError
 from tailrace.protos import stages_pb2 as pb
 from tailrace.protos import workflow_tables_pb2 as tables

@@ -1,13 +1,7 @@
 import pytest
 
-from support.schema_registry import Registry
+from support.servers.schema_registry import registry  # noqa: F401
 from tailrace.connectors.formats.values.missing_columns import warn_once
-
-
-@pytest.fixture
-def registry():
-    with Registry() as running:
-        yield running
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
-from support.file_reading import Run, change_source, read_all
+from support.connectors.file_reading import Run, change_source, read_all
 from tailrace.connectors import WEIGHT, Scope, Table, TailraceError
 from tailrace.connectors.api.registry import build_sink
 from tailrace.connectors.stdout import StdoutOptions, StdoutSink

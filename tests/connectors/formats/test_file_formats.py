@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from support.file_reading import Run, file_source, read_all
-from support.formats import container, datum, record_of
+from support.connectors.file_reading import Run, file_source, read_all
+from support.connectors.formats import container, datum, record_of
 from tailrace.connectors import OptionError, TailraceError
 from tailrace.connectors.formats.avro.encoder import container_header
 from tailrace.connectors.formats.values.binary_values import varint

@@ -5,9 +5,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from support.file_reading import event
-from support.formats import Decoding, encoded, encoder
-from support.typed_values import sample
+from support.connectors.file_reading import event
+from support.connectors.formats import Decoding, encoded, encoder
+from support.harnesses.typed_values import sample
 from tailrace.connectors import WEIGHT, OptionError, UsageError
 from tailrace.connectors.formats.replay import replay
 

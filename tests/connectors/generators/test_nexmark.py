@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from support.file_reading import read_all
+from support.connectors.file_reading import read_all
 from tailrace.connectors import Chunk, NoRows, OptionError, Table
 from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.generators.nexmark import NexmarkOptions, NexmarkSource

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pytest
 from confluent_kafka import Producer
 
-from support.crashes import after, run_until_crash
-from support.kafka import Topic
-from support.kafka_admin import allow_only, lags, with_quota
-from support.kafka_tables import numbered, sink, stage, write
+from support.connectors.kafka import numbered, sink, stage, write
+from support.processes.crashes import after, run_until_crash
+from support.servers.kafka import Topic
+from support.servers.kafka_admin import allow_only, lags, with_quota
 from support.soak import in_soak
 from tailrace.connectors import Scope, TailraceError
 from tailrace.connectors.kafka import producing, transactions

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from support.kafka_admin import COMPACTED_AT_ONCE, compact_away, lags
-from support.kafka_tables import read, source
+from support.connectors.kafka import read, source
+from support.servers.kafka_admin import COMPACTED_AT_ONCE, compact_away, lags
 from support.workspace import wait_until
 from tailrace.connectors import TailraceError
 from tailrace.connectors.kafka import source as source_module

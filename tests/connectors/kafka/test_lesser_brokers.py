@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from support.kafka_proxy import DELETE_GROUPS, DESCRIBE_CONFIGS, METADATA, Proxy
-from support.kafka_tables import numbered, read, sink, source, write
+from support.connectors.kafka import numbered, read, sink, source, write
+from support.servers.kafka_proxy import DELETE_GROUPS, DESCRIBE_CONFIGS, METADATA, Proxy
 from tailrace.connectors import Split, TailraceError
 
 pytestmark = pytest.mark.xdist_group("kafka")

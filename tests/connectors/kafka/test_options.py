@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from support.kafka_tables import build
-from support.sql_cases import compile_script
+from support.connectors.kafka import build
+from support.harnesses.sql_cases import compile_script
 from tailrace.compiler import CompileError
 from tailrace.connectors import OptionError
 from tailrace.connectors.kafka import KafkaSink, KafkaSource

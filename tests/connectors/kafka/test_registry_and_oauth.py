@@ -14,9 +14,9 @@ from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf.duration_pb2 import Duration
 
-from support.formats import record_of
-from support.kafka_tables import numbered, read, sink, source, write
-from support.schema_registry import Registry
+from support.connectors.formats import record_of
+from support.connectors.kafka import numbered, read, sink, source, write
+from support.servers.schema_registry import Registry
 from support.workspace import wait_until
 from tailrace.connectors import OptionError, TailraceError
 

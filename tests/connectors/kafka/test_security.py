@@ -1,8 +1,8 @@
 import pytest
 import trustme
 
-from support.kafka import PASSWORD, USER
-from support.kafka_tables import numbered, read, sink, source, write
+from support.connectors.kafka import numbered, read, sink, source, write
+from support.servers.kafka import PASSWORD, USER
 from support.workspace import free_port, wait_until
 from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.kafka import cluster

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer, murmur2
 
-from support.kafka import Topic
-from support.kafka_admin import lags
-from support.kafka_tables import numbered, read, sink, source, stage, write
+from support.connectors.kafka import numbered, read, sink, source, stage, write
+from support.servers.kafka import Topic
+from support.servers.kafka_admin import lags
 from support.workspace import wait_until
 from tailrace.connectors import WEIGHT, Parcel, RetryableError, TailraceError
 from tailrace.connectors.kafka import producing

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from support.kafka_tables import drain, numbered, read, rows_of, source
+from support.connectors.kafka import drain, numbered, read, rows_of, source
 from support.workspace import wait_until
 from tailrace.connectors import WEIGHT, TailraceError
 

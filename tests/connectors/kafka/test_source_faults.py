@@ -1,6 +1,6 @@
 import pytest
 
-from support.kafka_tables import drain, numbered, read, rows_of, source
+from support.connectors.kafka import drain, numbered, read, rows_of, source
 from support.workspace import wait_until
 from tailrace.connectors import Chunk, NoRows, RetryableError, TailraceError
 from tailrace.connectors.kafka import fetcher, watch

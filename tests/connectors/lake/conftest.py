@@ -1,6 +1,6 @@
 import pytest
 
-from support.lake import LAKES
+from support.connectors.lake import LAKES
 
 
 @pytest.fixture(params=LAKES)

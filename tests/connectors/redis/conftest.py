@@ -1,19 +1,7 @@
 import pytest
 
-from support.brokers import bench  # noqa: F401
-from support.redis_server import Redis
-
-
-@pytest.fixture(scope="session")
-def shared_server(tmp_path_factory):
-    with Redis(tmp_path_factory.mktemp("redis")) as started:
-        yield started
-
-
-@pytest.fixture
-def server(shared_server):
-    shared_server.client.flushall()
-    return shared_server
+from support.connectors.brokers import bench  # noqa: F401
+from support.servers.redis import server, shared_server  # noqa: F401
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 from websockets import ConnectionClosed
 from websockets.sync.server import serve
 
-from support.web import Reading, WebServer, build, in_turn, post
+from support.connectors.web import Reading, WebServer, build, in_turn, post
 from support.workspace import TAILRACE, free_port, wait_until
 from tailrace.connectors import Folder, RetryableError, TailraceError
 

@@ -12,7 +12,7 @@ import pytest
 from websockets import ConnectionClosed
 from websockets.sync.server import serve
 
-from support.web import Reading, WebServer, build, certificates, in_turn
+from support.connectors.web import Reading, WebServer, build, certificates, in_turn
 from support.workspace import free_port, wait_until
 from tailrace.connectors import OptionError, RetryableError, TailraceError
 from tailrace.connectors.testing import SOURCE_CHECKS, Guarantee, SourceRig

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from support.connectors.web import Reading, build, post
 from support.servers import is_listening
-from support.web import Reading, build, post
 from support.workspace import free_port, wait_until
 from tailrace.connectors import Folder, RetryableError, Scope, TailraceError
 from tailrace.connectors.testing import SOURCE_CHECKS, SourceRig

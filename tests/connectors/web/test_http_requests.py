@@ -13,7 +13,7 @@ import httpx
 import pyarrow as pa
 import pytest
 
-from support.web import Reading, build, certificates, post
+from support.connectors.web import Reading, build, certificates, post
 from support.workspace import free_port, wait_until
 from tailrace.connectors import Folder, OptionError, TailraceError
 from tailrace.connectors.web import http_server

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 import pyarrow as pa
 import pytest
 
-from support.web import WebServer, batch, build, certificates, in_turn
+from support.connectors.web import WebServer, batch, build, certificates, in_turn
 from support.workspace import free_port
 from tailrace.connectors import WEIGHT, OptionError, RetryableError, TailraceError
 from tailrace.connectors.testing import SCHEMA, SINK_CHECKS, Guarantee, SinkRig

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from support.editing import instalments, into, plan_of
+from support.harnesses.editing import instalments, into, plan_of
 from support.soak import soak_all_but
 from tailrace.worker.operators import correction
 from tailrace.worker.operators.changelog import sink_key

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.editing import instalments, into, plan_of
+from support.harnesses.editing import instalments, into, plan_of
 
 ROWS = instalments(seed=3, count=5)
 BEFORE, AFTER = ROWS[:2], ROWS[2:]

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from support.editing import TABLES, instalments, into, plan_of
+from support.harnesses.editing import TABLES, instalments, into, plan_of
+from support.harnesses.stateful_steps import STEPS, ranked
 from support.soak import soak_all_but
-from support.stateful_steps import STEPS, ranked
 
 ROWS = instalments(seed=1, count=6)
 BEFORE, AFTER = ROWS[:3], ROWS[3:]

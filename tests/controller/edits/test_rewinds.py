@@ -6,9 +6,16 @@ import sqlite3
 
 import pytest
 
-from support.editing import TABLES, instalments, into, plan_of, replay_folder, write_instalment
+from support.harnesses.editing import (
+    TABLES,
+    instalments,
+    into,
+    plan_of,
+    replay_folder,
+    write_instalment,
+)
+from support.harnesses.stateful_steps import STEPS
 from support.soak import soak_all_but
-from support.stateful_steps import STEPS
 from support.workspace import as_multiset
 from tailrace.worker.operators import correction
 

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from support.controllers import LEASE_SECONDS
 from support.events import copy_job
+from support.processes.controllers import LEASE_SECONDS
 from support.workspace import wait_until
 
 

@@ -8,8 +8,8 @@ from http.client import HTTPConnection
 import psycopg
 import pytest
 
-from support.cluster import TOKEN, Cluster
 from support.events import copy_job, events
+from support.processes.cluster import TOKEN, Cluster
 from support.workspace import open_workspace, wait_until
 from tailrace import ConflictError
 

@@ -7,10 +7,10 @@ import sys
 import psycopg
 import pytest
 
-from support import crash_at
-from support.crashes import after
 from support.events import copied, copy_job, events
-from support.replicas import free_ports, script
+from support.processes import crash_at
+from support.processes.crashes import after
+from support.processes.replicas import free_ports, script
 from support.workspace import wait_until
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.dataflow.errors import TailraceError

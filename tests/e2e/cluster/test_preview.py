@@ -9,7 +9,7 @@ from decimal import Decimal
 import httpx
 import pytest
 
-from support.cluster import Cluster
+from support.processes.cluster import Cluster
 from support.workspace import free_port, is_alive, open_workspace, wait_until
 from tailrace import UsageError
 from tailrace.controller.server.compilation.previews import AT_ONCE

@@ -6,10 +6,10 @@ import json
 import pytest
 from confluent_kafka import OFFSET_INVALID, Consumer, TopicPartition
 
-from support.brokers import payloads, with_clause
-from support.kafka import Broker
-from support.mosquitto import Mosquitto
-from support.postgres_cdc import Database
+from support.connectors.brokers import payloads, with_clause
+from support.connectors.postgres_cdc import Database
+from support.servers.kafka import Broker
+from support.servers.mosquitto import Mosquitto
 from support.workspace import wait_until
 
 pytestmark = pytest.mark.soak

@@ -6,9 +6,9 @@ import socket
 import psycopg
 import pytest
 
-from support.replicas import COPY, HOLD, Senders, free_ports, ids, script, turns, versions
+from support.connectors.web import post
+from support.processes.replicas import COPY, HOLD, Senders, free_ports, ids, script, turns, versions
 from support.servers import is_listening
-from support.web import post
 from support.workspace import wait_until
 from tailrace.dataflow.errors import ConflictError, NotFoundError, TailraceError, UsageError
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support.cluster import TOKEN, Cluster
+from support.processes.cluster import TOKEN, Cluster
 from support.soak import in_soak
 from support.workspace import open_workspace
 

@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from support.brokers import with_clause
+from support.connectors.brokers import with_clause
+from support.connectors.web import WebServer
 from support.events import copied
-from support.scheduled import rows_read_by_a_run, submit_copy
+from support.processes.scheduled import rows_read_by_a_run, submit_copy
 from support.soak import in_soak
-from support.web import WebServer
 
 
 def files(path, **options):

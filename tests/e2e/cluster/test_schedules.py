@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from support.cluster import Cluster
 from support.events import copied, copy_job, count_job, counted, events, sink, source
+from support.processes.cluster import Cluster
 from support.workspace import open_workspace, wait_until
 from tailrace import ConflictError, TailraceError, UsageError
 

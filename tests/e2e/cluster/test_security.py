@@ -6,8 +6,8 @@ import httpx
 import pytest
 import trustme
 
-from support.cluster import TOKEN
 from support.events import count_job, counted, events
+from support.processes.cluster import TOKEN
 from support.soak import in_soak
 from tailrace import Client, TailraceError, query
 

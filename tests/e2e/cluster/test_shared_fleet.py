@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.cluster import TOKEN
-from support.controllers import LEASE_SECONDS
 from support.events import sink, source
+from support.processes.cluster import TOKEN
+from support.processes.controllers import LEASE_SECONDS
 from support.workspace import wait_until
 from tailrace import Client
 

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from support.cluster import Cluster
 from support.events import copy_job, events
+from support.processes.cluster import Cluster
 from support.workspace import wait_until
 
 

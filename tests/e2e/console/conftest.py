@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from support.browser import open_browser, sign_in
-from support.cluster import Cluster
+from support.processes.cluster import Cluster
+from support.servers.browser import open_browser, sign_in
 from support.workspace import open_workspace
 
 

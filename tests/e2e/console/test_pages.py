@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import sign_in, sign_in_link
-from support.cluster import TOKEN
+from support.processes.cluster import TOKEN
+from support.servers.browser import sign_in, sign_in_link
 from support.workflows import consuming, workflow_job
 from support.workspace import free_port
 

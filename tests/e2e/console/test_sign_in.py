@@ -7,7 +7,7 @@ import subprocess
 import httpx
 import pytest
 
-from support.cluster import TOKEN
+from support.processes.cluster import TOKEN
 from support.workspace import TAILRACE
 from tailrace.controller.server.credentials import (
     CODE_SECONDS,

@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from support.reader import Reader
-from support.udfs import inspect_in_process
+from support.docs.reader import Reader
+from support.harnesses.udfs import inspect_in_process
 
 __all__ = ["inspect_in_process"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from support.manual import PAGES, Block, blocks
+from support.docs.manual import PAGES, Block, blocks
 from tailrace.cli.main import app
 
 TAILRACE = typer.main.get_command(app)

@@ -11,9 +11,9 @@ import psycopg
 import pyarrow.parquet as pq
 import pytest
 
-from support.kafka import Broker, Topic
-from support.manual import ROOT, blocks, links
-from support.wheel import shares_the_wheel
+from support.docs.manual import ROOT, blocks, links
+from support.processes.wheel import shares_the_wheel
+from support.servers.kafka import Broker, Topic
 from support.workspace import free_port
 
 pytestmark = shares_the_wheel

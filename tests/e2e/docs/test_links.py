@@ -3,7 +3,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from support.manual import PAGES, ROOT, anchors, links
+from support.docs.manual import PAGES, ROOT, anchors, links
 from tailrace.controller.store import schema as pipeline_schema
 from tailrace.workflows import schema as workflow_schema
 

@@ -11,7 +11,7 @@ from types import ModuleType
 
 import pytest
 
-from support.manual import PAGES, blocks
+from support.docs.manual import PAGES, blocks
 
 ASSUMED = """
 import pyarrow.ipc, pytest, tailrace

@@ -8,8 +8,8 @@ import psycopg
 import pyarrow as pa
 import pytest
 
-from support.manual import PAGES, Block, blocks
-from support.manual_sql import VARIABLES, needs_a_server, udf_files, whole_script, write_inputs
+from support.docs.manual import PAGES, Block, blocks
+from support.docs.manual_sql import VARIABLES, needs_a_server, udf_files, whole_script, write_inputs
 from tailrace.compiler import compile_sql
 from tailrace.connectors.api.registry import find_connector
 from tailrace.dataflow.errors import CompileError

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pyarrow.parquet as pq
 import pytest
 
-from support.manual import ROOT, Block, blocks, texts
-from support.manual_sql import write_inputs
-from support.wheel import shares_the_wheel
+from support.docs.manual import ROOT, Block, blocks, texts
+from support.docs.manual_sql import write_inputs
+from support.processes.wheel import shares_the_wheel
 
 pytestmark = shares_the_wheel
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from support.crashes import STEPS, run_until_crash
 from support.events import MixedJob, copied, copy_job, count_job, counted, events
+from support.processes.crashes import STEPS, run_until_crash
 from support.soak import in_soak, soak_all_but
 from support.workspace import is_alive, wait_until
 from tailrace.dataflow.process.machine import core_count

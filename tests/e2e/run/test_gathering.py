@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from support.connectors.plugins import install_plugin
 from support.events import sink
-from support.plugins import install_plugin
 from support.soak import in_soak
 
 PLUGIN = '''

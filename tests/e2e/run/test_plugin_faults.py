@@ -2,8 +2,8 @@
 
 import pytest
 
+from support.connectors.plugins import install_plugin
 from support.events import copied, sink
-from support.plugins import install_plugin
 
 PLUGIN = '''
 """A log of numbers, a file for each partition, that is read from its end at first."""

@@ -6,8 +6,8 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
-from support import released
-from support.editing import SCHEMA, TABLES, Pipeline, into, plan_of, replay_folder
+from support.harnesses.editing import SCHEMA, TABLES, Pipeline, into, plan_of, replay_folder
+from support.processes import released
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.errors import RowError, TailraceError
 from tailrace.worker.operators.changelog import sink_key

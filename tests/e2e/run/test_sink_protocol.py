@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from support.crashes import after, run_until_crash
-from support.plugins import install_plugin
+from support.connectors.plugins import install_plugin
+from support.processes.crashes import after, run_until_crash
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.worker.tasks.sinks import Sinks
 

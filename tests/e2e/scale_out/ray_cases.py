@@ -11,8 +11,8 @@ import tempfile
 import psutil
 import pytest
 
-from support.cluster import Cluster
 from support.events import MixedJob, copied, copy_job, events
+from support.processes.cluster import Cluster
 from support.workspace import is_alive, wait_until
 
 assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run test_ray.py instead."

@@ -4,10 +4,10 @@ import signal
 
 import pytest
 
-from support.cluster import TOKEN, Cluster
 from support.events import MixedJob, copied, copy_job, events
-from support.kube_api import KubeApi, kube_command, manifests
-from support.kube_cluster import Kubernetes
+from support.processes.cluster import TOKEN, Cluster
+from support.processes.kube_cluster import Kubernetes
+from support.servers.kube_api import KubeApi, kube_command, manifests
 from support.workspace import open_workspace, wait_until
 from tailrace import TailraceError
 

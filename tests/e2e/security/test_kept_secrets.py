@@ -8,10 +8,10 @@ import zlib
 import psycopg
 import pytest
 
-from support import released
-from support.plugins import install_plugin
+from support.connectors.plugins import install_plugin
+from support.connectors.web import WebServer
+from support.processes import released
 from support.soak import in_soak
-from support.web import WebServer
 from support.workspace import wait_until
 from tailrace.connectors import Folder
 from tailrace.connectors.filesystem.source.discovery.deleted_files import DeletedFiles

@@ -2,7 +2,7 @@
 
 import psutil
 
-from support import released
+from support.processes import released
 
 JOB = """CREATE TABLE o WITH (connector = 'filesystem', path = 'out', format = 'json');
 INSERT INTO o SELECT 1 AS n"""

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from support import released
-from support.postgres_cdc import LONG_TEXT, Database
+from support.connectors.postgres_cdc import LONG_TEXT, Database
+from support.processes import released
 from support.soak import in_soak
 from support.workspace import wait_until
 

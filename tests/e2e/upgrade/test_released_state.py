@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from support import released
-from support.editing import TABLES, instalments, into, replay_folder, write_instalment
-from support.stateful_steps import BY_TIME, PAIRS, SECONDS, STEPS, ranked, windowed
+from support.harnesses.editing import TABLES, instalments, into, replay_folder, write_instalment
+from support.harnesses.stateful_steps import BY_TIME, PAIRS, SECONDS, STEPS, ranked, windowed
+from support.processes import released
 
 ROWS = instalments(seed=5, count=6)
 SOURCES = f"""{TABLES}

@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from support.expiry import Job, plan_of
-from support.udfs import inspect_in_process
+from support.harnesses.expiry import Job, plan_of
+from support.harnesses.udfs import inspect_in_process
 
 __all__ = ["inspect_in_process"]
 

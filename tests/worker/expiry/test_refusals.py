@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.expiry import TABLES, plan_of
+from support.harnesses.expiry import TABLES, plan_of
 from tailrace.dataflow.errors import CompileError
 
 DAY = "/*+ STATE_TTL('t' = '1d') */"

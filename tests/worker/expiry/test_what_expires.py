@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.expiry import TABLES, WEEK, plan_of
+from support.harnesses.expiry import TABLES, WEEK, plan_of
 from tailrace.compiler import compile_sql
 from tailrace.compiler.explain import explain
 

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from support.editing import Pipeline, instalments, into, plan_of
+from support.harnesses.editing import Pipeline, instalments, into, plan_of
 from tailrace.controller.edits.migration import note_earlier_plan
 from tailrace.dataflow.storage import paths
 from tailrace.dataflow.storage.folder import Folder

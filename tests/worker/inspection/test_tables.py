@@ -14,8 +14,8 @@ from sql.tiny_limits import tiny_limits
 from sql.trial import SINK, Trial, batch_answer
 
 from support.engine import Engine
+from support.harnesses.sql_cases import compile_script
 from support.soak import soak_all_but
-from support.sql_cases import compile_script
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.storage import paths

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from support.file_reading import change_source, event
+from support.connectors.file_reading import change_source, event
 from tailrace.connectors import WEIGHT, Writer
 from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.dataflow.times import BEGINNING

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from support.stores import TINY, Subtasks
+from support.harnesses.stores import TINY, Subtasks
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.errors import TailraceError

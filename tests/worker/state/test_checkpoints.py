@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from support.stores import Subtasks, files_of
+from support.harnesses.stores import Subtasks, files_of
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
 from tailrace.dataflow.kernels.hashing import ALL_HASHES, hash_range
 from tailrace.dataflow.storage.folder import Folder

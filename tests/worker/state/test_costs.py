@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from support.stores import record_sorts
+from support.harnesses.stores import record_sorts
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.kernels.hashing import ALL_HASHES
 from tailrace.dataflow.kernels.rows import Order

@@ -1,3 +1,3 @@
-from support.udfs import inspect_in_process, start
+from support.harnesses.udfs import inspect_in_process, start
 
 __all__ = ["inspect_in_process", "start"]

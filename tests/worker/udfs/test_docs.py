@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from support.docs.manual import texts
 from support.engine import Engine
-from support.manual import texts
 from tailrace.compiler import compile_sql
 
 FILES, SCRIPTS, RESULTS = (texts("docs/udfs.md", each) for each in ("python", "sql", "json"))

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from support.udfs import plan_of
+from support.harnesses.udfs import plan_of
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.kernels import duck
 

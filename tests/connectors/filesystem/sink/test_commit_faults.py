@@ -7,7 +7,14 @@ import pytest
 from botocore.exceptions import ClientError
 from s3fs.errors import translate_boto_error
 
-from support.file_writing import ROLLING, SCOPE, all_files, commit, committed_files, file_sink
+from support.connectors.file_writing import (
+    ROLLING,
+    SCOPE,
+    all_files,
+    commit,
+    committed_files,
+    file_sink,
+)
 from tailrace.connectors import Folder, RetryableError, TailraceError
 
 ROWS = pa.record_batch({"n": [1]})

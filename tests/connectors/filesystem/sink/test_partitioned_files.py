@@ -9,8 +9,8 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
-from support.file_reading import change_source, file_source, read_all
-from support.file_writing import (
+from support.connectors.file_reading import change_source, file_source, read_all
+from support.connectors.file_writing import (
     ROLLING,
     SCOPE,
     all_files,
@@ -20,7 +20,7 @@ from support.file_writing import (
     query_files,
     write_all,
 )
-from support.typed_values import sample
+from support.harnesses.typed_values import sample
 from tailrace.connectors import WEIGHT, Folder, OptionError, Scope, TailraceError
 from tailrace.connectors.filesystem.sink import part_writer, spool, staging, tickets
 

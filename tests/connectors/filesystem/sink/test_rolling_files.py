@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.file_reading import change_source, read_all
-from support.file_writing import (
+from support.connectors.file_reading import change_source, read_all
+from support.connectors.file_writing import (
     ROLLING,
     SCOPE,
     all_files,
@@ -19,7 +19,7 @@ from support.file_writing import (
     query_files,
     write_all,
 )
-from support.typed_values import VALUES, sample
+from support.harnesses.typed_values import VALUES, sample
 from tailrace.connectors import WEIGHT, OptionError, RetryableError, TailraceError
 from tailrace.connectors.filesystem.sink import part_writer
 from tailrace.connectors.formats import encoders

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.file_reading import Run, file_source, read_all
+from support.connectors.file_reading import Run, file_source, read_all
 from tailrace.connectors import RetryableError, Runtime, Scope, Split, TailraceError
 from tailrace.connectors.filesystem.source.tracking.position import Position
 

@@ -9,9 +9,9 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
-from support.change_logs import UNAVAILABLE, ChangeLog, event, record
-from support.formats import datum, framed, record_of
-from support.schema_registry import Registry
+from support.connectors.change_logs import UNAVAILABLE, ChangeLog, event, record
+from support.connectors.formats import datum, framed, record_of
+from support.servers.schema_registry import Registry
 from support.soak import in_soak
 from tailrace.connectors.formats.debezium.decoder import DebeziumDecoder
 from tailrace.connectors.formats.errors import FormatError

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from support.engine import Engine
-from support.sql_cases import compile_script
+from support.harnesses.sql_cases import compile_script
 from tailrace.compiler import CompileError
 from tailrace.dataflow.errors import RowError
 

@@ -9,8 +9,8 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from support.editing import TABLES, Pipeline, instalments, into, plan_of, replay_folder
 from support.events import at
+from support.harnesses.editing import TABLES, Pipeline, instalments, into, plan_of, replay_folder
 from tailrace.dataflow.changes.changelog import WEIGHT
 
 SELECT = "SELECT o.id, o.v, r.id AS version FROM {} o"

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from support.events import at, events, sink, source, windowed
-from support.scheduled import rows_read_by_a_run
-from support.sql_cases import compile_script
+from support.harnesses.sql_cases import compile_script
+from support.processes.scheduled import rows_read_by_a_run
 
 JOIN = """
 INSERT INTO out SELECT e.k, r.rate FROM events e

@@ -9,11 +9,11 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from support import released
-from support.editing import into, replay_folder
 from support.engine import Engine
+from support.harnesses.editing import into, replay_folder
+from support.harnesses.sql_cases import compile_script
+from support.processes import released
 from support.soak import in_soak
-from support.sql_cases import compile_script
 from tailrace.dataflow.plan.queries import sources_in_order
 
 TABLE = """

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from support.engine import Engine
-from support.sql_cases import TABLES, WINDOWS, compile_script, read_cases, table_rows
+from support.harnesses.sql_cases import TABLES, WINDOWS, compile_script, read_cases, table_rows
 from tailrace.worker.operators.window import session_aggregate, window_aggregate
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.store import StateStore

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.sql_cases import TABLES, compile_script
+from support.harnesses.sql_cases import TABLES, compile_script
 from tailrace.compiler import CompileError
 
 SINK = "CREATE TABLE out WITH (connector = 'filesystem', path = 'out', format = 'json');"

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from support.stores import TINY, Subtasks, record_sorts
-from support.typed_values import VALUES, sample
-from support.windows import SHAPES, TIMESTAMP, assert_same_rows, windowed_sql
+from support.harnesses.stores import TINY, Subtasks, record_sorts
+from support.harnesses.typed_values import VALUES, sample
+from support.harnesses.windows import SHAPES, TIMESTAMP, assert_same_rows, windowed_sql
 from tailrace.dataflow import times
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import duck

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from support.windows import SHAPES, TIMESTAMP, assert_same_rows, windowed_sql
+from support.harnesses.windows import SHAPES, TIMESTAMP, assert_same_rows, windowed_sql
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.kernels import duck

@@ -6,9 +6,9 @@ from datetime import datetime
 import pyarrow as pa
 import pytest
 
+from support.docs.manual import texts
 from support.engine import Engine
-from support.manual import texts
-from support.sql_cases import compile_script
+from support.harnesses.sql_cases import compile_script
 
 PAGE = "docs/windows.md"
 (TABLE, TRIPS), *EXAMPLES = zip(texts(PAGE, "sql"), texts(PAGE, "text"), strict=True)

@@ -1,0 +1,1 @@
+from support.connectors.file_writing import url  # noqa: F401

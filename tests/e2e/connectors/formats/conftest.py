@@ -1,0 +1,1 @@
+from support.servers.schema_registry import registry  # noqa: F401

@@ -1,0 +1,1 @@
+from support.connectors.kafka import broker  # noqa: F401

@@ -1,0 +1,1 @@
+from support.connectors.postgres_cdc import db, shared_database, start  # noqa: F401

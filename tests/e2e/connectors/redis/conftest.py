@@ -1,0 +1,1 @@
+from support.servers.redis import server, shared_server  # noqa: F401

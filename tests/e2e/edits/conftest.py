@@ -1,0 +1,1 @@
+from support.harnesses.editing import pipeline  # noqa: F401

@@ -1,0 +1,1 @@
+"""Drivers that run a connector in the test's own process, as the engine would."""
