@@ -5,7 +5,7 @@ from tailrace.connectors.api.push_source import ListeningSource, PushSource
 from tailrace.connectors.api.registry import Connector, require
 from tailrace.connectors.api.retry import Backoff, OutageError, RetryPolicy
 from tailrace.connectors.api.runtime import Runtime, Scope, failing_at_first_start
-from tailrace.connectors.api.sink import Sink, Writer
+from tailrace.connectors.api.sink import Sink, SupportsCommit, Writer
 from tailrace.connectors.api.source import (
     Chunk,
     Edits,
@@ -79,6 +79,7 @@ __all__ = [
     "Source",
     "Split",
     "StagedSink",
+    "SupportsCommit",
     "Table",
     "TailraceError",
     "TlsOptions",

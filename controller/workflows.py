@@ -16,9 +16,9 @@ from tailrace.dataflow.errors import ConflictError, TailraceError
 from tailrace.dataflow.process.timers import next_tick
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.protos.workflow_tables_pb2 import WorkflowCaller
-from tailrace.workflows import oversight
+from tailrace.workflows import admin
 from tailrace.workflows.definition import workflows_of
-from tailrace.workflows.service import Input, WorkflowService
+from tailrace.workflows.service import CallerState, WorkflowService
 from tailrace.workflows.store import WorkflowStore
 
 _LOOK_SECONDS = 0.5
@@ -57,13 +57,13 @@ class WorkflowHost:
         self._watching.cancel()
         self.service.close()
 
-    def _input_of(self, caller: WorkflowCaller) -> Input:
+    def _input_of(self, caller: WorkflowCaller) -> CallerState:
         driver = self._drivers.get(caller.pipeline)
         running = driver.state.attempt if driver else None
         if not (isinstance(running, Execution) and running.attempt == caller.attempt):
-            return Input(driver.state.settings.parallelism if driver else 1)
-        is_fed = caller.workflow.lower() in running.feedback.fed
-        return Input(len(running.slots), is_fed, leaves_parked=running.is_scheduled)
+            return CallerState(driver.state.settings.parallelism if driver else 1)
+        has_input_ended = caller.workflow.lower() in running.feedback.fed
+        return CallerState(len(running.slots), has_input_ended, leaves_parked=running.is_scheduled)
 
     async def _watch(self) -> None:
         while True:
@@ -78,5 +78,5 @@ class WorkflowHost:
 
 def _awaited(store: WorkflowStore, pipeline: str, names: list[str]) -> str | None:
     found = filter(None, (store.of_pipeline(pipeline, name) for name in names))
-    views = (oversight.view_of(store, "", workflow) for workflow in found)
+    views = (admin.view_of(store, "", workflow) for workflow in found)
     return "; ".join(view.waiting_for for view in views if view.waiting_for) or None

@@ -1,4 +1,4 @@
-"""A workflow as a plan holds it."""
+"""A workflow's definition, as CREATE WORKFLOW gives it and a plan holds it."""
 
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
@@ -16,6 +16,8 @@ _TASKS_AT_A_TIME = 20_000
 
 
 class Stage(BaseModel):
+    """One stage of a workflow, and the stages that it waits for."""
+
     model_config = ConfigDict(frozen=True)
 
     name: str
@@ -24,7 +26,10 @@ class Stage(BaseModel):
 
 
 class Definition(BaseModel):
-    """Plans and the database store it as JSON, so it only ever gains fields, with defaults."""
+    """A workflow's stages and limits.
+
+    Plans and the database store it as JSON, so it only ever gains fields, with defaults.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -48,12 +53,12 @@ class Definition(BaseModel):
 
     @property
     def suspect_expiries(self) -> int:
-        """After so many in a row, a task may be what kills its consumers."""
+        """How many expired leases in a row suggest that a task kills its consumers."""
         return 2 if self.max_attempts > 2 else 1
 
     @property
     def instances_at_a_time(self) -> int:
-        """Each comes with all its tasks, and a transaction must stay short."""
+        """How many instances one transaction loads, each with all its tasks."""
         return _TASKS_AT_A_TIME // len(self.stages)
 
     def describe_stages(self) -> str:
@@ -74,7 +79,7 @@ def parse_definition(text: str) -> Definition:
 
 
 def workflows_of(plan: Plan) -> dict[str, Definition]:
-    """By name, in lower case."""
+    """A plan's workflows, by name in lower case."""
     tables = [node.sink.table for node in plan.nodes if node.sink.table.connector == CONNECTOR]
     return {t.name.lower(): parse_definition(t.options[DEFINITION_OPTION]) for t in tables}
 

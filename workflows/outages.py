@@ -1,4 +1,4 @@
-"""Whether a consumer's silence may be this controller's own fault. Any thread may call."""
+"""Detects the controller's own outages, during which consumers could not renew leases."""
 
 import contextlib
 import time
@@ -12,13 +12,16 @@ _GRACE_SECONDS = 5.0
 
 
 class Outages:
-    """One ends when the process starts or thaws, and when the database answers again."""
+    """Knows when the last outage ended. Thread-safe.
+
+    An outage ends when the process starts or thaws, and when the database answers again.
+    """
 
     def __init__(self) -> None:
         self._ended_at = self._awake_at = time.monotonic()
 
     def tick(self) -> None:
-        """Call it several times a second."""
+        """Notice a freeze of this process. Call it several times a second."""
         now = time.monotonic()
         if now > self._awake_at + _SHORTEST_SECONDS:
             self._ended_at = now
@@ -26,7 +29,7 @@ class Outages:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Around work on the database."""
+        """Count a transient database error within the block as an outage."""
         try:
             yield
         except RetryableError:
@@ -34,7 +37,7 @@ class Outages:
             raise
 
     def is_recent(self, asked_at: float) -> bool:
-        """For one who asked the database something at that time, and has just had the answer."""
+        """Whether an outage has just ended. The caller's query took from `asked_at` until now."""
         self.tick()
         if self._awake_at > asked_at + _SHORTEST_SECONDS:
             self._ended_at = self._awake_at

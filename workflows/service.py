@@ -1,5 +1,7 @@
-"""The gRPC services for consumers and workers. All that lasts is in the database, so any
-controller can serve a consumer."""
+"""The gRPC services that consumers and workers call.
+
+All lasting state is in the database, so any controller can serve a consumer.
+"""
 
 import asyncio
 import contextlib
@@ -19,11 +21,11 @@ from tailrace.dataflow.network.rpc import is_authorized
 from tailrace.dataflow.process.timers import next_tick
 from tailrace.protos import stages_pb2, stages_pb2_grpc, workflow_tables_pb2_grpc
 from tailrace.protos import workflow_tables_pb2 as pb
-from tailrace.workflows import feeding, leasing
+from tailrace.workflows import consumer_calls, worker_calls
 from tailrace.workflows.outages import Outages
-from tailrace.workflows.rows import Workflow
+from tailrace.workflows.records import Workflow
 from tailrace.workflows.store import Database, WorkflowStore
-from tailrace.workflows.waiting import WaitingRoom
+from tailrace.workflows.waiting import WaitingPolls
 
 Result = TypeVar("Result")
 
@@ -42,11 +44,11 @@ _CODES = (
 
 
 @dataclass(frozen=True)
-class Input:
+class CallerState:
     """What the pipeline's controller knows of the attempt that is calling."""
 
     writer_count: int = 1
-    is_fed: bool = False
+    has_input_ended: bool = False
     """The workflow's input has ended, and all its events have become instances."""
     leaves_parked: bool = False
     """A later run follows, so a parked instance need not hold this one up."""
@@ -69,12 +71,14 @@ def _guarded(call: Callable[[Any, Any], Awaitable[Result]]) -> Callable[..., Awa
 
 
 class WorkflowService:
+    """Serves both services on the controller's event loop, with database work on threads."""
+
     def __init__(
         self,
         database: Database,
         pipelines: sa.Subquery,
         token: str,
-        input_of: Callable[[pb.WorkflowCaller], Input],
+        input_of: Callable[[pb.WorkflowCaller], CallerState],
     ) -> None:
         self._outages = Outages()
         self.store = WorkflowStore(database, pipelines, self._offered, self._outages.is_recent)
@@ -82,7 +86,7 @@ class WorkflowService:
         self._input_of = input_of
         self._loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(_THREADS, "workflows")
-        self._waiting = WaitingRoom()
+        self._waiting = WaitingPolls()
         self._read: dict[tuple[str, str], pb.WorkflowPlace] = defaultdict(pb.WorkflowPlace)
         self._is_closed = False
         self._looking = asyncio.create_task(self._look())
@@ -92,7 +96,7 @@ class WorkflowService:
         workflow_tables_pb2_grpc.add_WorkflowTablesServicer_to_server(self, server)
 
     def close(self) -> None:
-        """Answer those who are waiting."""
+        """Stop, and answer the polls that are waiting."""
         self._is_closed = True
         self._looking.cancel()
         self._waiting.wake_all()
@@ -107,13 +111,13 @@ class WorkflowService:
         deadline = self._loop.time() + min(request.wait_seconds, _LONGEST_WAIT_SECONDS)
         names = (request.workflow.lower(), request.stage.lower())
         while True:
-            with self._waiting.seat(*names) as bell:
+            with self._waiting.register(*names) as wakeup:
                 response = await self._lease(request)
                 if response.tasks or self._is_closed or not self._loop.time() < deadline:
                     break
                 try:
                     async with asyncio.timeout_at(deadline):
-                        await bell.wait()
+                        await wakeup.wait()
                 except TimeoutError:
                     break
         if response.tasks:  # There may be more.
@@ -122,43 +126,46 @@ class WorkflowService:
 
     @_guarded
     async def Heartbeat(self, request: stages_pb2.HeartbeatRequest) -> stages_pb2.HeartbeatResponse:
-        return await self.run(leasing.heartbeat, request)
+        return await self.run(consumer_calls.heartbeat, request)
 
     @_guarded
     async def Report(self, request: stages_pb2.ReportRequest) -> stages_pb2.ReportResponse:
-        return await self.run(leasing.report, request)
+        return await self.run(consumer_calls.report, request)
 
     @_guarded
     async def Define(self, request: pb.DefineRequest) -> pb.WorkflowDone:
-        await self.run(feeding.define, request)
+        await self.run(worker_calls.define, request)
         return pb.WorkflowDone()
 
     @_guarded
     async def Start(self, request: pb.StartRequest) -> pb.StartResponse:
-        return pb.StartResponse(is_started=await self.run(feeding.start, request))
+        return pb.StartResponse(is_started=await self.run(worker_calls.start, request))
 
     @_guarded
     async def Backlog(self, request: pb.BacklogRequest) -> pb.BacklogResponse:
         caller = request.caller
         read, writer_count = self._read[_key_of(caller)], self._input_of(caller).writer_count
-        return await self.run(feeding.backlog, request, read, writer_count)
+        return await self.run(worker_calls.backlog, request, read, writer_count)
 
     @_guarded
     async def Read(self, request: pb.ReadRequest) -> pb.ReadResponse:
         known = self._input_of(request.caller)
         self._read[_key_of(request.caller)] = request.after
         return await self.run(
-            feeding.read, request, is_fed=known.is_fed, leaves_parked=known.leaves_parked
+            worker_calls.read,
+            request,
+            has_input_ended=known.has_input_ended,
+            leaves_parked=known.leaves_parked,
         )
 
     @_guarded
     async def Acknowledge(self, request: pb.ReadRequest) -> pb.WorkflowDone:
-        await self.run(feeding.acknowledge, request)
+        await self.run(worker_calls.acknowledge, request)
         return pb.WorkflowDone()
 
     @_guarded
     async def Remove(self, request: pb.RemoveRequest) -> pb.WorkflowDone:
-        await self.run(feeding.remove, request)
+        await self.run(worker_calls.remove, request)
         return pb.WorkflowDone()
 
     async def _lease(self, request: stages_pb2.PollRequest) -> stages_pb2.PollResponse:
@@ -169,18 +176,18 @@ class WorkflowService:
             is_over.set()
 
     def _offered(self, workflow: Workflow, stages: Collection[str]) -> None:
-        """From the thread that made the change."""
+        """Wake a poll for each stage that has gained a task. Thread-safe."""
         name = workflow.definition.name.lower()
         for stage in stages:
             self._loop.call_soon_threadsafe(self._waiting.wake_next, name, stage)
 
     async def _look(self) -> None:
-        """Once for all who wait, so that idle consumers cost little."""
+        """Look for due tasks once for all waiting polls, so that idle consumers cost little."""
         while True:
             await next_tick(_LOOK_SECONDS if self._waiting.stages() else _IDLE_LOOK_SECONDS)
             for name, stages in self._waiting.stages().items():
                 with contextlib.suppress(TailraceError):  # Each poll will meet it for itself.
-                    stages = await self.run(leasing.look, name, stages)
+                    stages = await self.run(consumer_calls.look, name, stages)
                 for stage in stages:
                     self._waiting.wake_next(name, stage)
             self._outages.tick()
@@ -189,12 +196,12 @@ class WorkflowService:
 def _poll(
     store: WorkflowStore, request: stages_pb2.PollRequest, is_over: threading.Event
 ) -> stages_pb2.PollResponse:
-    """Tasks that a consumer no longer waits for would each lose a lease's time, and an attempt."""
-    response = leasing.poll(store, request)
+    """Lease tasks, and release them if the consumer has gone, or each would lose an attempt."""
+    response = consumer_calls.poll(store, request)
     if response.tasks and is_over.is_set():
         results = [stages_pb2.Result(lease=task.lease, released=True) for task in response.tasks]
         names = {"workflow": request.workflow, "stage": request.stage}
-        leasing.report(store, stages_pb2.ReportRequest(**names, results=results))
+        consumer_calls.report(store, stages_pb2.ReportRequest(**names, results=results))
     return response
 
 

@@ -10,18 +10,22 @@ import sqlalchemy as sa
 
 from tailrace.dataflow.errors import NotFoundError
 from tailrace.dataflow.text import shorten
-from tailrace.workflows.change import Change
-from tailrace.workflows.rows import Workflow
+from tailrace.workflows.records import Workflow
 from tailrace.workflows.schema import instances, tasks, workflows
+from tailrace.workflows.transaction import Transaction
 
 
 class Database(Protocol):
+    """What workflows need of the controller's metadata database."""
+
     def connect(self) -> AbstractContextManager[sa.Connection]: ...
     def transaction(self) -> AbstractContextManager[sa.Connection]: ...
     def clock(self) -> sa.ColumnElement[float]: ...
 
 
 class WorkflowStore:
+    """The workflows of one controller's pipelines."""
+
     def __init__(
         self,
         database: Database,
@@ -44,7 +48,7 @@ class WorkflowStore:
         self._named = self._ours.add_columns(is_stopped).where(is_named).order_by(is_stopped)
 
     def all(self) -> list[tuple[str, Workflow]]:
-        """Each with its pipeline's name."""
+        """Every workflow, with its pipeline's name."""
         query = self._ours.add_columns(self.pipelines.c.name.label("pipeline_name"))
         rows = self.rows(query.order_by(workflows.c.name))
         return [(row.pipeline_name, Workflow.of(row)) for row in rows]
@@ -62,16 +66,16 @@ class WorkflowStore:
         return next(map(Workflow.of, rows), None)
 
     @contextlib.contextmanager
-    def changing(self, workflow: Workflow) -> Iterator[Change]:
-        """The change has the workflow as it is now, and is durable when the block has ended."""
+    def changing(self, workflow: Workflow) -> Iterator[Transaction]:
+        """Lock the workflow and read it again. Changes are durable once the block has ended."""
         asked_at = time.monotonic()
         with self.database.transaction() as connection:
             if (row := connection.execute(self._locked, {"id": workflow.id}).first()) is None:
                 raise NotFoundError(f"The workflow {workflow.definition.name} has been removed.")
-            change = Change(connection, Workflow.of(row, self._follows_outage(asked_at)))
-            yield change
-            change.finish()
-        self._on_offer(change.workflow, change.offered)
+            transaction = Transaction(connection, Workflow.of(row, self._follows_outage(asked_at)))
+            yield transaction
+            transaction.finish()
+        self._on_offer(transaction.workflow, transaction.offered)
 
     def rows(self, query: sa.Executable, **values: Any) -> Sequence[Any]:
         with self.database.connect() as connection:

@@ -1,41 +1,41 @@
-"""The polls that are waiting for a task."""
+"""The consumers' polls that are waiting for a task."""
 
 import asyncio
 import contextlib
 from collections.abc import Iterator
 
 
-class WaitingRoom:
-    """Workflows and stages are named in lower case. A task wakes one poll, however many wait."""
+class WaitingPolls:
+    """The waiting polls, by workflow and stage in lower case. A task wakes one of them."""
 
     def __init__(self) -> None:
-        self._bells: dict[tuple[str, str], list[asyncio.Event]] = {}
+        self._wakeups: dict[tuple[str, str], list[asyncio.Event]] = {}
 
     @contextlib.contextmanager
-    def seat(self, workflow: str, stage: str) -> Iterator[asyncio.Event]:
-        bell, bells = asyncio.Event(), self._bells.setdefault((workflow, stage), [])
-        bells.append(bell)
+    def register(self, workflow: str, stage: str) -> Iterator[asyncio.Event]:
+        wakeup, wakeups = asyncio.Event(), self._wakeups.setdefault((workflow, stage), [])
+        wakeups.append(wakeup)
         try:
-            yield bell
+            yield wakeup
         finally:
-            bells.remove(bell)
-            if not bells:
-                del self._bells[workflow, stage]
+            wakeups.remove(wakeup)
+            if not wakeups:
+                del self._wakeups[workflow, stage]
 
     def stages(self) -> dict[str, list[str]]:
-        """Those that are waited for, by workflow."""
+        """The stages that are waited for, by workflow."""
         found: dict[str, list[str]] = {}
-        for workflow, stage in self._bells:
+        for workflow, stage in self._wakeups:
             found.setdefault(workflow, []).append(stage)
         return found
 
     def wake_next(self, workflow: str, stage: str) -> None:
-        for bell in self._bells.get((workflow, stage), ()):
-            if not bell.is_set():
-                bell.set()
+        for wakeup in self._wakeups.get((workflow, stage), ()):
+            if not wakeup.is_set():
+                wakeup.set()
                 return
 
     def wake_all(self) -> None:
-        for bells in self._bells.values():
-            for bell in bells:
-                bell.set()
+        for wakeups in self._wakeups.values():
+            for wakeup in wakeups:
+                wakeup.set()

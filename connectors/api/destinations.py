@@ -13,7 +13,7 @@ _USER_AND_PASSWORD = re.compile(r"(?<=://)[^/]*@")
 
 
 class Destination(NamedTuple):
-    """Two sinks write to the same place if these are equal."""
+    """Where a sink writes. Two sinks write to the same place if theirs are equal."""
 
     identity: tuple[str, ...]
     """The connector, and the values of its `identity_options`."""

@@ -11,7 +11,7 @@ from tailrace.dataflow.plan.schemas import batch_of
 
 
 class Lookup(ABC):
-    """Serves one task, on one thread."""
+    """Finds a table's rows by key for one task, on one thread."""
 
     @abstractmethod
     def fetch(self, keys: pa.RecordBatch) -> pa.RecordBatch:
@@ -26,7 +26,7 @@ class Lookup(ABC):
 
 
 class IndexedRows(Lookup):
-    """Rows in memory. A fetch costs what it finds, not what is held."""
+    """A lookup over rows in memory. A fetch costs what it finds, not what is held."""
 
     def __init__(
         self, rows: pa.RecordBatch, key_columns: Sequence[str], columns: Sequence[str]

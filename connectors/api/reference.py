@@ -15,6 +15,8 @@ _BINARY_UNITS = (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1))
 
 
 class Option(NamedTuple):
+    """One option, as `tailrace connectors` and the manual list it."""
+
     names: list[str]
     required: bool
     default: str | None
@@ -24,7 +26,7 @@ class Option(NamedTuple):
 
 
 def describe_options(model: type[Options]) -> list[Option]:
-    """Required ones first, then the connector's own, then those that it inherits."""
+    """A model's options: the required ones, then the connector's own, then the inherited."""
     own_first = [name for base in model.__mro__ for name in vars(base).get("__annotations__", ())]
     fields = sorted(
         model.model_fields.items(),

@@ -57,7 +57,7 @@ def require(module: str, extra: str, purpose: str, option: str = "connector") ->
 
 
 def installed_names() -> list[str]:
-    """Those that a script may name."""
+    """The names of the installed connectors that a script may use."""
     return sorted(name for name in entry_points(group=ENTRY_POINT_GROUP).names if name[0] != "_")
 
 
@@ -113,7 +113,7 @@ def unknown_options(model: type[Options], written: Iterable[str]) -> list[str]:
 
 
 def secret_options(connector: str, written: Iterable[str]) -> list[str]:
-    """Those of a table's options that its connector declares to be secret, in order of name."""
+    """The options of a table that its connector declares to be secret, in order of name."""
     try:
         found = find_connector(connector)
     except OptionError:
@@ -207,7 +207,7 @@ def source_of(
 def forget_sources(
     tables: Iterable[ConnectorTable], job: Job, attempt: int = 0, controller: Link | None = None
 ) -> None:
-    """One that fails to release what it holds upstream gets a warning, and stops nothing."""
+    """Have sources release what they hold upstream. A failure is only logged."""
     for stored in tables:
         try:
             with closing(source_of(stored, job, attempt, controller)) as source:

@@ -12,7 +12,7 @@ from tailrace.dataflow.storage.folder import Folder
 
 @dataclass(frozen=True)
 class Scope:
-    """Whose output this is. Pipelines that share a destination tell theirs apart by it."""
+    """Says whose output some rows are, so that pipelines can share a destination."""
 
     owner: str
     """Hex digits that stand for this pipeline, for as long as it exists."""
@@ -24,6 +24,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Runtime:
+    """The running pipeline, as a source or sink sees it in `self.runtime`."""
+
     pipeline: str
     """The pipeline's name."""
     scope: Scope
@@ -32,9 +34,9 @@ class Runtime:
     """False for a bare SELECT, which is never resumed or deleted: leave nothing upstream for it."""
     is_first_start: bool = True
     """Whether it has read nothing yet and is not recovering. A server that cannot be reached is
-    then likelier a mistake than an outage."""
+    then more likely misconfigured than down."""
     is_scheduled: bool = False
-    """Whether later runs will look for more input, so that having none yet is no mistake."""
+    """Whether later runs will look for more input, so that having none yet is no error."""
     controller: Link | None = None
     """For workflows' tables. It is no part of the plugin API."""
 
@@ -48,7 +50,7 @@ class Runtime:
 def failing_at_first_start(
     is_first_start: bool = True, outage: type[RetryableError] = RetryableError
 ) -> Iterator[None]:
-    """At a first start, a server that cannot be reached is likelier a mistake than an outage."""
+    """At a first start, fail on an outage rather than retry: the address is probably wrong."""
     try:
         yield
     except outage as error:

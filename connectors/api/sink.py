@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
 
 import pyarrow as pa
 
@@ -52,10 +52,21 @@ class Writer(ABC):
         """Release everything, and drop the rows that were not prepared."""
 
 
-class Sink(ABC, Generic[OptionsT]):
-    """Built by the compiler and wherever rows are written. Building one must do no I/O."""
+@runtime_checkable
+class SupportsCommit(Protocol):
+    """A sink whose writers prepare tickets. It is enough to have the method."""
 
-    options_model: ClassVar[type[Options]]
+    def commit(self, ticket: bytes) -> None:
+        """Publish a ticket's rows, once the checkpoint that holds it is complete.
+
+        Must be safe to repeat, from any process, at the same time or much later. Raise if the
+        rows are neither staged nor provably committed.
+        """
+
+
+class SinkIdentity:
+    """The optional members by which an edit tells whether a sink is still the same one."""
+
     identity_options: ClassVar[Sequence[str]] = ("path", "topic", "subject", "table", "url")
     """The options that say where rows go. If one changes, the sink is a new one."""
     address_options: ClassVar[Sequence[str]] = ()
@@ -69,6 +80,47 @@ class Sink(ABC, Generic[OptionsT]):
 
     A pending commit keeps their earlier values, and gets the edited values of all others.
     """
+
+
+class SinkCommitHooks:
+    """The optional members that a sink with a `commit` may use around it."""
+
+    keep_alive: Callable[[], None] = staticmethod(lambda: None)
+    """Set by the engine. Call it as `commit` progresses: a commit fails after 10 silent minutes."""
+
+    def expect(self, tickets: Sequence[bytes]) -> None:
+        """Hear which tickets `commit` is about to get. It may publish them together."""
+
+    def discard_staged(self, scope: Scope) -> None:
+        """Drop what this owner's earlier attempts staged. Their last tickets are committed."""
+
+
+class SinkCleanup:
+    """The optional members that serve `--fresh`, `--overwrite` and the deletion of a pipeline."""
+
+    def earlier_output(self, scope: Scope) -> str | None:
+        """Say where this owner's other lineages have committed rows, if they have any."""
+        return None
+
+    def check_removal(self, scope: Scope) -> None:
+        """Raise if `remove_earlier_output` would. Asked while the earlier state still exists."""
+
+    def remove_earlier_output(self, scope: Scope) -> None:
+        """Remove what `earlier_output` finds, and nothing else. Must be safe to repeat."""
+
+    def forget(self) -> None:
+        """Remove the markers of a pipeline that has been deleted. Its rows stay."""
+
+
+class Sink(SinkIdentity, SinkCommitHooks, SinkCleanup, ABC, Generic[OptionsT]):
+    """The writing side of a connector. It needs `options_model` and `open`.
+
+    For exactly once it also has a `commit`, as in `SupportsCommit`. Each base is an optional
+    ability. The compiler and every task that writes build their own instance, so the constructor
+    must do no I/O.
+    """
+
+    options_model: ClassVar[type[Options]]
     single_writer: ClassVar[bool] = False
     """Whether all rows must pass through one writer."""
     needs_unique_keys: ClassVar[bool] = False
@@ -79,13 +131,11 @@ class Sink(ABC, Generic[OptionsT]):
     runtime: Runtime
     """Set by the engine once the sink is built, but not by the compiler."""
     reject: Callable[[pa.RecordBatch, pa.Array], None]
-    """Set likewise. Call it with rows that the destination will never take, and a reason for each.
+    """Set by the engine. Call it with rows that the destination will never take, and the reasons.
 
     It raises an error that names the first, unless the table's `bad_data` says to go on without
     them. In a commit, call it before the ticket is marked as done: it is safe to repeat.
     """
-    keep_alive: Callable[[], None] = staticmethod(lambda: None)
-    """Set likewise. Call it as `commit` makes progress. A commit fails after 10 silent minutes."""
 
     def __init__(self, options: OptionsT, table: Table) -> None:
         """Raise OptionError for options that do not fit each other or the table."""
@@ -104,7 +154,7 @@ class Sink(ABC, Generic[OptionsT]):
     @property
     def shows_rows_early(self) -> bool:
         """Whether rows are seen as they are written, so that the engine should not hold them."""
-        return type(self).commit is Sink.commit
+        return not isinstance(self, SupportsCommit)
 
     def check(self) -> None:
         """Raise if the destination cannot take this table's rows. It must change nothing there.
@@ -116,36 +166,16 @@ class Sink(ABC, Generic[OptionsT]):
     def open(self, scope: Scope, writer: int) -> Writer:
         """Start a writer, whose number no other writer of any sink in this attempt has."""
 
-    def expect(self, tickets: Sequence[bytes]) -> None:
-        """Hear which tickets `commit` is about to get. It may publish them together."""
-
-    def commit(self, ticket: bytes) -> None:
-        """Publish a ticket's rows, once the checkpoint that holds it is complete.
-
-        Must be safe to repeat, from any process, at the same time or much later. Raise if the
-        rows are neither staged nor provably committed.
-        """
-        raise NotImplementedError(f"{type(self).__name__} prepares tickets but has no commit()")
-
     def room(self) -> int | None:
         """As `Writer.room`, for a worker that feeds the sink and has none of its writers."""
         return None
 
-    def discard_staged(self, scope: Scope) -> None:
-        """Drop what this owner's earlier attempts staged. Their last tickets are committed."""
-
-    def earlier_output(self, scope: Scope) -> str | None:
-        """Say where this owner's other lineages have committed rows, if they have any."""
-        return None
-
-    def check_removal(self, scope: Scope) -> None:
-        """Raise if `remove_earlier_output` would. Asked while the earlier state still exists."""
-
-    def remove_earlier_output(self, scope: Scope) -> None:
-        """Remove what `earlier_output` finds, and nothing else. Must be safe to repeat."""
-
-    def forget(self) -> None:
-        """Remove the markers of a pipeline that has been deleted. Its rows stay."""
-
     def close(self) -> None:
         """Release connections, after this instance's writers have closed."""
+
+
+def commit(sink: Sink[Any], ticket: bytes) -> None:
+    """Commit a ticket as the engine does."""
+    if not isinstance(sink, SupportsCommit):
+        raise NotImplementedError(f"{type(sink).__name__} prepares tickets but has no commit()")
+    sink.commit(ticket)

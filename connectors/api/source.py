@@ -63,7 +63,7 @@ class RowRecords:
 
 @dataclass(frozen=True)
 class Edits:
-    """What each record does to the table, whose rows the engine holds under ids of the source's.
+    """Row edits: what each record does to a table that the engine holds under the source's ids.
 
     A record with neither id removes every row of an earlier generation. So one that begins a
     generation empties the table, and one that follows a new copy removes what that copy lacks.
@@ -82,7 +82,7 @@ class Edits:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive records of a split, numbered from 0."""
+    """What a poll returns: consecutive records of a split, numbered from 0."""
 
     batch: pa.RecordBatch
     """The good records' rows, in order: the columns asked for, then the metadata asked for,
@@ -94,13 +94,13 @@ class Chunk:
     Called only for rejects and errors, and before the next poll, so it may be slow to set up.
     """
     problems: Problems | None = None
-    """The other records."""
+    """The records that could not be decoded."""
     row_records: RowRecords | None = None
     """None if each good record is one row."""
     caught_up: bool = False
-    """Whether nothing more was waiting. The split then rests, so that records gather."""
+    """Whether nothing more was waiting. The split then lingers, so that records gather."""
     edits: Edits | None = None
-    """From a source that emits edits."""
+    """The row edits, if the source sets `emits_edits`."""
     watermark_us: int | None = None
     """Moves the split's watermark on to this time, after these records. They may be none."""
     awaits_upstream: bool = False
@@ -112,7 +112,7 @@ class Chunk:
     in_snapshot: npt.NDArray[np.bool_] | None = None
     """For each record, whether it is part of a copy of the table, and so moves no watermark."""
     revisions: Revisions | None = None
-    """From a source that emits revisions: one for each row."""
+    """One for each row, if the source sets `emits_revisions`."""
 
     @property
     def record_count(self) -> int:
@@ -188,22 +188,11 @@ def fetch(reader: Reader, max_records: int) -> Undecoded[Any] | Chunk | NoRows:
     return (reader.fetch if isinstance(reader, FetchingReader) else reader.poll)(max_records)
 
 
-class Source(ABC, Generic[OptionsT]):
-    """Built by the compiler and by every task that reads. Building one must do no I/O."""
+class SourceEventTime:
+    """The optional members by which a source says where its event time comes from."""
 
-    options_model: ClassVar[type[Options]]
-    identity_options: ClassVar[Sequence[str]] = ()
-    """The options that say which data is read. If one changes, saved positions no longer apply."""
-    metadata_types: Mapping[str, pa.DataType] = {}
-    """What `METADATA FROM 'key'` may name."""
     event_time_metadata: ClassVar[str | None] = None
     """The metadata key that is the event time of a table with no WATERMARK."""
-    runs_python: ClassVar[bool] = False
-    """Whether its splits' readers make a Python call for each record, and so need processes."""
-    lookup_only: ClassVar[bool] = False
-    """Whether it has no splits, and can only be looked up by all of `self.table.primary_key`."""
-    can_replay: ClassVar[bool] = False
-    """Whether records wait upstream while no reader is open, so that a restart loses none."""
     is_snapshot: ClassVar[bool] = False
     """Whether it is a bounded copy of a table, whose order says nothing of time. A split's
     watermark then moves only at its end, so none of its rows makes another late."""
@@ -211,29 +200,17 @@ class Source(ABC, Generic[OptionsT]):
     """Whether it says by `Chunk.watermark_us` up to which event time it has read, even while it
     is silent. The table's delay is taken off that. Without this, a versioned table that has long
     been silent is taken to be up to date."""
+
+
+class SourceScheduling:
+    """The optional members that tell the engine where and how often to poll a source."""
+
+    runs_python: ClassVar[bool] = False
+    """Whether its splits' readers make a Python call for each record, and so need processes."""
+    can_replay: ClassVar[bool] = False
+    """Whether records wait upstream while no reader is open, so that a restart loses none."""
     rest_seconds: float = 0
     """Set by the engine before `open`: the longest that it leaves a caught-up split unpolled."""
-    is_being_read: bool = False
-    """Set by the engine before `splits`: whether readers have moved on from the known positions."""
-    needs_order: bool = False
-    """Set by the engine before `splits`: whether the order of the records decides the query's ties.
-    What the user sees as one sequence should then be one split."""
-    runtime: Runtime
-    """Set by the engine once the source is built, but not by the compiler."""
-
-    vet: Callable[[Chunk], Problems | None] | None = None
-    """Set by the engine before `open`, if bad data fails the pipeline. It gives the records of a
-    chunk that would do so, for a source that can still turn them away. One thread may call it."""
-
-    def __init__(self, options: OptionsT, table: Table) -> None:
-        """Raise OptionError for options that do not fit each other or the table."""
-        self.options = options
-        self.table = table
-
-    @property
-    @abstractmethod
-    def bounded(self) -> bool:
-        """Whether the input ends. If it does not, `splits` is asked again while it is read."""
 
     @property
     def polls_block(self) -> bool:
@@ -248,6 +225,42 @@ class Source(ABC, Generic[OptionsT]):
         once, before `open`, so the answer may come from a server.
         """
         return None
+
+    def awakened(self, dormant: Collection[Split]) -> Collection[str]:
+        """The ids of those dormant splits that may have more to read now.
+
+        Called on the reading thread, and less often the longer it takes. A split that it does
+        not name counts as polled and silent, and so can go idle.
+        """
+        return [split.id for split in dormant]
+
+
+class SourceCleanup:
+    """The optional members by which a source lets go of what a pipeline no longer needs."""
+
+    wants_acknowledge: ClassVar[bool] = True
+    """Unset it in a source with very many splits and no `acknowledge`, to spare listing them."""
+
+    def acknowledge(self, splits: Sequence[Split]) -> None:
+        """Hear that a checkpoint with these positions is complete: no recovery goes behind them.
+
+        Called on the instance that opens these splits, but on another thread, and perhaps after
+        their readers have closed. After a crash a call may be missed; the next one covers it.
+        """
+
+    def obsolete(self, known: Sequence[Split]) -> Collection[str]:
+        """The ids of known splits that need not be remembered, since their input is gone for good.
+
+        Called after each `splits`, on the same instance. They leave `known` and the checkpoints.
+        """
+        return ()
+
+    def forget(self) -> None:
+        """Release what the pipeline holds upstream: it will never read this table again."""
+
+
+class SourceChanges:
+    """The optional members of a source whose records update and delete rows."""
 
     @property
     def emits_changes(self) -> bool:
@@ -279,31 +292,33 @@ class Source(ABC, Generic[OptionsT]):
         """Whether it changes rows by `Chunk.edits` instead: from one split, each exactly once."""
         return False
 
+    def position_of_new_copy(self, position: bytes, *, keeps_history: bool) -> bytes:
+        """Where a source that emits edits gives every row again, in a later generation.
+
+        It is asked when changed SQL has dropped the engine's copy of the rows. Unless the engine
+        `keeps_history`, the new copy stands for all the time before it, as the first one does.
+        """
+        return position
+
+
+class SourceLookups:
+    """The optional members of a source that can be the table of a lookup join."""
+
+    lookup_only: ClassVar[bool] = False
+    """Whether it has no splits, and can only be looked up by all of `self.table.primary_key`."""
+
     @property
     def supports_lookup(self) -> bool:
-        """Whether it has `open_lookup`, and so can be the table of a lookup join."""
+        """Whether it has `open_lookup`."""
         return False
 
     def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
         """Find rows by `key_columns`, and return their `columns`."""
         raise NotImplementedError(f"{type(self).__name__} has no open_lookup()")
 
-    def infer_schema(self) -> pa.Schema:
-        """The columns of a table that declares none. Asked once, by the compiler."""
-        raise UsageError("this connector cannot infer columns; list them after the table's name")
 
-    @abstractmethod
-    def splits(self, known: Sequence[Split] | None) -> list[Split]:
-        """The splits that are not in `known`, at their start positions.
-
-        `known` is None at a pipeline's very first start. After that it holds every split
-        returned so far, with positions as of the checkpoint that this attempt restored.
-        Boundaries must not depend on parallelism. Raise if what was read has since changed.
-        """
-
-    @abstractmethod
-    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
-        """Read `split` from its position, decoding only these columns and metadata keys."""
+class SourceInspection:
+    """The optional members that serve previews and `tailrace state`."""
 
     @property
     def preview_harm(self) -> str | None:
@@ -324,38 +339,66 @@ class Source(ABC, Generic[OptionsT]):
             return json.loads(text, parse_constant=str)
         return text if text.isprintable() else split.position.hex()
 
-    def position_of_new_copy(self, position: bytes, *, keeps_history: bool) -> bytes:
-        """Where a source that emits edits gives every row again, in a later generation.
 
-        It is asked when changed SQL has dropped the engine's copy of the rows. Unless the engine
-        `keeps_history`, the new copy stands for all the time before it, as the first one does.
+class Source(
+    SourceEventTime,
+    SourceScheduling,
+    SourceCleanup,
+    SourceChanges,
+    SourceLookups,
+    SourceInspection,
+    ABC,
+    Generic[OptionsT],
+):
+    """The reading side of a connector. It needs `options_model`, `bounded`, `splits` and `open`.
+
+    Each base is an optional ability, whose defaults leave it off. The compiler and every task that
+    reads build their own instance, so the constructor must do no I/O.
+    """
+
+    options_model: ClassVar[type[Options]]
+    identity_options: ClassVar[Sequence[str]] = ()
+    """The options that say which data is read. If one changes, saved positions no longer apply."""
+    metadata_types: Mapping[str, pa.DataType] = {}
+    """What `METADATA FROM 'key'` may name."""
+
+    is_being_read: bool = False
+    """Set by the engine before `splits`: whether readers have moved on from the known positions."""
+    needs_order: bool = False
+    """Set by the engine before `splits`: whether the order of the records decides the query's ties.
+    What the user sees as one sequence should then be one split."""
+    runtime: Runtime
+    """Set by the engine once the source is built, but not by the compiler."""
+    vet: Callable[[Chunk], Problems | None] | None = None
+    """Set by the engine before `open`, if bad data fails the pipeline. It gives the records of a
+    chunk that would do so, for a source that can still turn them away. One thread may call it."""
+
+    def __init__(self, options: OptionsT, table: Table) -> None:
+        """Raise OptionError for options that do not fit each other or the table."""
+        self.options = options
+        self.table = table
+
+    @property
+    @abstractmethod
+    def bounded(self) -> bool:
+        """Whether the input ends. If it does not, `splits` is asked again while it is read."""
+
+    @abstractmethod
+    def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        """The splits that are not in `known`, at their start positions.
+
+        `known` is None at a pipeline's very first start. After that it holds every split
+        returned so far, with positions as of the checkpoint that this attempt restored.
+        Boundaries must not depend on parallelism. Raise if what was read has since changed.
         """
-        return position
 
-    def awakened(self, dormant: Collection[Split]) -> Collection[str]:
-        """The ids of those dormant splits that may have more to read now.
+    @abstractmethod
+    def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        """Read `split` from its position, decoding only these columns and metadata keys."""
 
-        Called on the reading thread, and less often the longer it takes. A split that it does
-        not name counts as polled and silent, and so can go idle.
-        """
-        return [split.id for split in dormant]
-
-    def obsolete(self, known: Sequence[Split]) -> Collection[str]:
-        """The ids of known splits that need not be remembered, since their input is gone for good.
-
-        Called after each `splits`, on the same instance. They leave `known` and the checkpoints.
-        """
-        return ()
-
-    def acknowledge(self, splits: Sequence[Split]) -> None:
-        """Hear that a checkpoint with these positions is complete: no recovery goes behind them.
-
-        Called on the instance that opens these splits, but on another thread, and perhaps after
-        their readers have closed. After a crash a call may be missed; the next one covers it.
-        """
-
-    def forget(self) -> None:
-        """Release what the owner holds upstream, in any lineage: it will not read this again."""
+    def infer_schema(self) -> pa.Schema:
+        """The columns of a table that declares none. Asked once, by the compiler."""
+        raise UsageError("this connector cannot infer columns; list them after the table's name")
 
     def close(self) -> None:
         """Release connections, after this instance's readers and lookups have closed."""

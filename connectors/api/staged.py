@@ -21,7 +21,7 @@ _PARCELS_WHEN_FULL = 8
 
 @dataclass(frozen=True)
 class Parcel:
-    """Some rows of one writer. A writer's parcels are published in order."""
+    """Names one staged batch of a writer's rows. A writer's parcels are published in order."""
 
     writer: str
     """Letters, digits and hyphens that no other writer of any pipeline ever has. They start with
@@ -114,6 +114,8 @@ class StagedSink(Sink[OptionsT]):
 
 
 class ParcelWriter(Writer):
+    """A staged sink's writer: it cuts rows into parcels, and stores them with the checkpoints."""
+
     def __init__(self, sink: StagedSink[OptionsT], name: str) -> None:
         self._sink = sink
         self._next = Parcel(name, 1)
@@ -136,16 +138,16 @@ class ParcelWriter(Writer):
             self._batches.append(pa.concat_batches([rows[:room]]))
             self._filled += len(self._batches[-1]) * row_share
             if len(rows) >= room:
-                self._seal()
+                self._store_parcel()
             rows = rows[room:]
 
     def prepare(self, checkpoint: int) -> list[bytes]:
         if self._batches:
-            self._seal()
+            self._store_parcel()
         tickets, self._tickets = self._tickets, []
         return tickets
 
-    def _seal(self) -> None:
+    def _store_parcel(self) -> None:
         self._sink.runtime.folder.write(self._next.file_name, _pack(self._batches))
         self._tickets.append(self._next.to_ticket())
         self._next = replace(self._next, number=self._next.number + 1)

@@ -17,7 +17,7 @@ Moment = Annotated[datetime, BeforeValidator(datetime.fromisoformat)]
 
 
 def since_1970_us(moment: datetime) -> int:
-    """A moment with no offset is in UTC."""
+    """A moment in microseconds since 1970. One with no offset is in UTC."""
     aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     return (aware - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
 
@@ -35,6 +35,8 @@ class Options(BaseModel):
 
 @dataclass(frozen=True)
 class Table:
+    """The table that a source or sink serves, as its CREATE TABLE declares it."""
+
     name: str
     schema: pa.Schema
     """Every stored column. Empty only while the compiler asks a source to infer them."""

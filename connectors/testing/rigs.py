@@ -1,4 +1,4 @@
-"""What a connector's author tells the suite."""
+"""Rigs: what a connector's author tells the suite about the connector and its server."""
 
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,6 +25,8 @@ _SHORTEST_SECRET = 8
 
 
 class Guarantee(enum.Enum):
+    """The delivery guarantee that the suite holds a connector to."""
+
     EXACTLY_ONCE = enum.auto()
     AT_LEAST_ONCE = enum.auto()
     AT_MOST_ONCE = enum.auto()
@@ -62,6 +64,8 @@ class _Rig:
 
 @dataclass(frozen=True, kw_only=True)
 class SinkRig(_Rig):
+    """A sink under test, and a way to read what it has written."""
+
     read: Callable[[], Iterable[Row]]
     """The `id` and `text` of each row that an independent client sees now, repeats included.
     For a keyed sink, the table that the changes leave."""
@@ -69,6 +73,8 @@ class SinkRig(_Rig):
 
 @dataclass(frozen=True, kw_only=True)
 class SourceRig(_Rig):
+    """A source under test, and a way to give it rows."""
+
     publish: Callable[[Sequence[Row]], None] | None = None
     """Adds rows to the input, over several splits if it can. It runs on a thread of its own.
     None for input that is fixed and ends: its rows are then whatever one clean read gives."""

@@ -4,7 +4,9 @@ import contextlib
 import random
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+from tailrace.connectors.api.sink import Sink, commit
 from tailrace.connectors.testing.rigs import Guarantee, SinkRig
 from tailrace.connectors.testing.sink_driver import SinkDriver
 from tailrace.dataflow.errors import RetryableError, TailraceError
@@ -62,12 +64,12 @@ def commits_once_however_often_asked(rig: SinkRig) -> None:
         tickets = latest.tickets + latest.deferred
         racers = [pipeline.new_sink() for _ in range(3)]
 
-        def commit_all(commit: Callable[[bytes], None]) -> None:
+        def commit_all(sink: Sink[Any]) -> None:
             with contextlib.suppress(RetryableError):  # The loser of a race may have to recover.
                 for ticket in tickets:
-                    commit(ticket)
+                    commit(sink, ticket)
 
-        list(threads.map(commit_all, [sink.commit for sink in racers]))
+        list(threads.map(commit_all, racers))
         pipeline.start()
         pipeline.expect_answer()
 
@@ -87,7 +89,7 @@ def ignores_a_process_that_wakes_late(rig: SinkRig) -> None:
                 writer.prepare(99)
         with contextlib.suppress(TailraceError):
             for ticket in tickets:
-                frozen.commit(ticket)
+                commit(frozen, ticket)
         pipeline.stop()
         pipeline.expect_answer()
 
@@ -100,7 +102,7 @@ def never_passes_over_a_lost_ticket(rig: SinkRig) -> None:
         pipeline.start(1)  # It discards what those tickets name.
         try:
             for ticket in lost.tickets + lost.deferred:
-                pipeline.new_sink().commit(ticket)
+                commit(pipeline.new_sink(), ticket)
         except TailraceError:
             return
         if not lost.tickets + lost.deferred or rig.guarantee is Guarantee.AT_LEAST_ONCE:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.api.runtime import Runtime, Scope
-from tailrace.connectors.api.sink import Sink, Writer
+from tailrace.connectors.api.sink import Sink, Writer, commit
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.testing.comparing import difference
 from tailrace.connectors.testing.rigs import SCHEMA, Guarantee, Row, SinkRig, numbered_row
@@ -21,6 +21,8 @@ _KEY_COUNT = 7
 
 @dataclass
 class Checkpoint:
+    """A checkpoint of the simulated pipeline, with its sink's tickets."""
+
     cursor: int
     """How much input it covers."""
     tickets: list[bytes] = field(default_factory=list)
@@ -29,7 +31,7 @@ class Checkpoint:
 
 
 class SinkDriver:
-    """A pipeline whose output depends only on how much input it has read, as a real one's does.
+    """Plays a pipeline that writes to a sink. Its output depends only on how much it has read.
 
     A crash abandons the writers without closing them.
     """
@@ -52,16 +54,15 @@ class SinkDriver:
             self._to_close.pop().close()
 
     def new_sink(self) -> Sink[Any]:
-        """As another process would build it."""
+        """A new instance of the sink, as another process would build it."""
         rig, kind = self.rig, self.rig.loaded.sink
         assert kind is not None, "The connector has no sink."
         table = Table("rows", SCHEMA, str(rig.folder), rig.primary_key, changes=rig.keyed)
         sink = kind(parse_options(kind.options_model, rig.options), table)
         folder = rig.folder / "checkpoints" / self.scope.owner
-        sink.runtime, sink.reject = (
-            Runtime("contract", self.scope, str(folder), is_first_start=self.scope.attempt <= 1),
-            _refused,
-        )
+        is_first = self.scope.attempt <= 1
+        sink.runtime = Runtime("contract", self.scope, str(folder), is_first_start=is_first)
+        sink.reject = _refused
         self._to_close.append(sink)
         return sink
 
@@ -71,7 +72,7 @@ class SinkDriver:
         self._cursor, self._unconfirmed = self.latest.cursor, []
         sink = self.new_sink()
         for ticket in self.latest.tickets * (not self.latest.is_committed) + self.latest.deferred:
-            sink.commit(ticket)
+            commit(sink, ticket)
         self.latest.is_committed = True
         sink.discard_staged(self.scope)
         self._committer = self.new_sink()
@@ -116,7 +117,7 @@ class SinkDriver:
     def commit(self, count: int | None = None) -> None:
         """Commit the latest checkpoint's tickets, or only the first few."""
         for ticket in self.latest.tickets[:count]:
-            self._committer.commit(ticket)
+            commit(self._committer, ticket)
         if count is None:
             self.latest.is_committed, self._unconfirmed = True, []
 

@@ -15,8 +15,7 @@ from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.api.runtime import Runtime, Scope
 from tailrace.connectors.api.source import Chunk, NoRows, Reader, Source, Split, Undecoded, fetch
 from tailrace.connectors.api.table import Table
-from tailrace.connectors.testing.comparing import difference
-from tailrace.connectors.testing.editing import edited_table, with_edits
+from tailrace.connectors.testing.comparing import difference, edited_table, with_edits
 from tailrace.connectors.testing.rigs import SCHEMA, Guarantee, Row, SourceRig, numbered_row
 from tailrace.dataflow.changes.changelog import WEIGHT
 
@@ -25,7 +24,7 @@ _DISCOVERY_SECONDS = 0.1
 
 
 class SourceDriver:
-    """A pipeline that copies a table. A crash takes its copy back to the last checkpoint."""
+    """Plays a pipeline that copies a source. A crash takes the copy back to its checkpoint."""
 
     def __init__(self, rig: SourceRig, columns: Sequence[str] | None = None) -> None:
         self.rig = rig
@@ -55,7 +54,7 @@ class SourceDriver:
     @property
     def rows(self) -> list[Row]:
         """The table that the rows read leave."""
-        if self._read and self._finder.emits_edits:
+        if self._read and self._enumerator.emits_edits:
             return edited_table(self._read)
         table: dict[object, Row] = {}
         for number, row in enumerate(self._read):
@@ -71,7 +70,7 @@ class SourceDriver:
         """Begin an attempt from the latest checkpoint. The first fixes the start positions."""
         self.crash()
         self.scope = replace(self.scope, attempt=self.scope.attempt + 1)
-        self._finder = self._new_source()
+        self._enumerator = self._new_source()
         self._sources = [self._new_source() for _ in range(parallelism)]
         self._splits = {split.id: split for split in self._saved_splits or ()}
         self._known, self._dormant = self._saved_splits, set()
@@ -84,7 +83,7 @@ class SourceDriver:
             self._excused = [row for row in self.given if row not in self._saved_read]
         self.close_readers()
         if self._sources:
-            for source in (self._finder, *self._sources):
+            for source in (self._enumerator, *self._sources):
                 source.close()
         self._sources, self._read = [], list(self._saved_read)
 
@@ -106,7 +105,7 @@ class SourceDriver:
         """Add rows to the input. A bounded table is started again, which is how it finds them."""
         assert self.rig.publish is not None
         rows = [numbered_row(len(self.given) + number) for number in range(count)]
-        if self._sources and self._finder.bounded:
+        if self._sources and self._enumerator.bounded:
             self.checkpoint()
             self.rig.publish(rows)
             self.start(len(self._sources))
@@ -125,7 +124,7 @@ class SourceDriver:
 
         Undecoded records are decoded last, all together.
         """
-        if not self._finder.bounded and time.monotonic() >= self._discover_at:
+        if not self._enumerator.bounded and time.monotonic() >= self._discover_at:
             self._discover()
         has_given = False
         undecoded: dict[Callable[..., Chunk], list[Undecoded[Any]]] = defaultdict(list)
@@ -169,7 +168,7 @@ class SourceDriver:
                 time.sleep(_PAUSE_SECONDS)
 
     def read_some(self, count: int) -> None:
-        """Until that many more rows have come, or all there are."""
+        """Read until that many more rows have come, or all there are."""
         goal = len(self._read) + count
         self.read_until(lambda: len(self._read) >= goal or not self._missing(), self._missing)
 
@@ -181,7 +180,7 @@ class SourceDriver:
 
     def expect_everything(self) -> None:
         """Read on, and find each row of the input as often as the guarantee says."""
-        if self._finder.bounded:
+        if self._enumerator.bounded:
             self.read_to_end()
         else:
             self.read_until(lambda: not self._missing(), self._missing)
@@ -213,7 +212,7 @@ class SourceDriver:
         return source
 
     def _discover(self) -> None:
-        found = self._finder.splits(self._known)
+        found = self._enumerator.splits(self._known)
         self._known = [*(self._known or ()), *found]
         self._discover_at = time.monotonic() + _DISCOVERY_SECONDS
         for split in found:
@@ -230,13 +229,13 @@ class SourceDriver:
         if chunk.problems:
             raise AssertionError(f"A good record was taken for a bad one: {chunk.problems.details}")
         types = [self._schema.field(name).type for name in self._columns]
-        types += [WEIGHT.type] * self._finder.emits_changes
+        types += [WEIGHT.type] * self._enumerator.emits_changes
         if batch.schema.types != types:
             raise AssertionError(f"A batch has the types {batch.schema.types}, not {types}.")
         if any(len(texts) != count for texts in chunk.describe(np.arange(count))):
             raise AssertionError("describe() must give a position and a text for each record.")
-        names = self._columns + [WEIGHT.name] * self._finder.emits_changes
+        names = self._columns + [WEIGHT.name] * self._enumerator.emits_changes
         rows = batch.rename_columns(names).to_pylist() if names else [{}] * batch.num_rows
-        if (chunk.edits is not None) != self._finder.emits_edits:
+        if (chunk.edits is not None) != self._enumerator.emits_edits:
             raise AssertionError("A chunk must have edits if, and only if, its source emits them.")
         self._read += with_edits(rows, chunk.edits) if chunk.edits else rows

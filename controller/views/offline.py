@@ -16,7 +16,7 @@ from tailrace.controller.views.replica_sets import recorded_status
 from tailrace.controller.views.status import PipelineSummary, StatusSnapshot
 from tailrace.controller.workflows import pipelines_with
 from tailrace.dataflow.messages.inspection import rows_in
-from tailrace.workflows import oversight
+from tailrace.workflows import admin
 from tailrace.workflows.instances import State
 from tailrace.workflows.store import WorkflowStore
 
@@ -79,18 +79,18 @@ class History:
         return dict(json.loads(inspect_state(self._folder, self._folder.existing(name), question)))
 
     def workflows(self) -> JsonList:
-        return [view.model_dump(mode="json") for view in oversight.list_workflows(self._workflows)]
+        return [view.model_dump(mode="json") for view in admin.list_workflows(self._workflows)]
 
     def instances(self, workflow: str, status: str | None = None) -> JsonList:
         state, found, has_more = State(status) if status else None, JsonList(), True
         while has_more:
             after = found[-1]["number"] if found else 0
-            page, has_more = oversight.list_instances(self._workflows, workflow, state, after, 1000)
+            page, has_more = admin.list_instances(self._workflows, workflow, state, after, 1000)
             found += [view.model_dump(mode="json") for view in page]
         return found
 
     def retry_instance(self, workflow: str, instance_id: str) -> None:
-        oversight.retry(self._workflows, workflow, instance_id)
+        admin.retry(self._workflows, workflow, instance_id)
 
     def cancel_instance(self, workflow: str, instance_id: str) -> None:
-        oversight.cancel(self._workflows, workflow, instance_id)
+        admin.cancel(self._workflows, workflow, instance_id)

@@ -23,7 +23,7 @@ from tailrace.dataflow.errors import OptionError, UsageError
 from tailrace.dataflow.secrets.references import ENV_REFERENCE
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.testing.errors import mistake, one_of
-from tailrace.workflows.source import WorkflowSource
+from tailrace.workflows.connector.source import WorkflowSource
 
 _Built = Source[Any] | Sink[Any]
 _Pairs = tuple[tuple[str, str], ...]

@@ -16,7 +16,7 @@ from tailrace.worker.exchange.channels import Exchange
 from tailrace.worker.exchange.inbox import Barrier, Watermark
 from tailrace.worker.exchange.topology import TaskId, Topology
 from tailrace.worker.rejects.policy import Rejects
-from tailrace.worker.sources.admission import Admission
+from tailrace.worker.sources.chunks import ChunkProcessor
 from tailrace.worker.tasks import chain as chain_module
 from tailrace.worker.tasks.chain import Chain
 from tailrace.worker.tasks.sinks import REJECTS_SINK
@@ -93,9 +93,9 @@ class Engine:
             return pa.array([f"{table} row" for _ in records]), reject_json(rows.take(records))
 
         counts = chain.counts_of(table)
-        admission = Admission(node, Rejects(node.source, chain.rejects(), counts), counts)
+        processor = ChunkProcessor(node, Rejects(node.source, chain.rejects(), counts), counts)
         before_us = self._watermarks.get(table, BEGINNING)
-        admitted, self._watermarks[table] = admission.admit(Chunk(read, describe), before_us)
+        admitted, self._watermarks[table] = processor.process(Chunk(read, describe), before_us)
         chain.push(admitted)
         self._advance(table, END if table == CONSTANTS else self._watermarks[table])
 

@@ -9,7 +9,7 @@ from support.soak import in_soak
 from support.workflows.store import StoredWorkflow, definition_of
 from tailrace import NotFoundError
 from tailrace.protos import workflow_tables_pb2 as tables
-from tailrace.workflows import feeding, oversight
+from tailrace.workflows import admin, worker_calls
 from tailrace.workflows.schema import tasks
 
 
@@ -28,7 +28,7 @@ def test_a_task_that_kills_its_consumers_gets_no_other_parked(workflow, max_atte
         if not any((stage, task.event_json) == ("a", "3") for stage, task in held):
             assert all(workflow.report(stage, task.lease, output_json="0") for stage, task in held)
         workflow.now += 10
-    views, _ = oversight.list_instances(workflow.store, "w", None, 0, 100)
+    views, _ = admin.list_instances(workflow.store, "w", None, 0, 100)
     assert [view.event for view in views if view.status != "completed"] == [3]
     assert (views[3].status, views[3].tasks[0].attempts) == ("parked", max_attempts)
 
@@ -56,12 +56,12 @@ def test_a_late_worker_brings_back_nothing_that_was_removed(workflow, definition
     late.parcel += 1
     workflow.attempt = 2
     removal = tables.RemoveRequest(caller=workflow.caller(), definition=definition)
-    feeding.remove(workflow.store, removal)
+    worker_calls.remove(workflow.store, removal)
     if definition:
         with pytest.raises(NotFoundError, match="no record of workflow"):
             workflow.define(stages, attempt=1)
     workflow.define(stages)
-    feeding.start(workflow.store, late)
+    worker_calls.start(workflow.store, late)
     workflow.start([2])
     assert [task.event_json for task in workflow.poll("a")] == ["2"]
 
@@ -72,7 +72,7 @@ def test_a_transaction_stays_small_however_many_stages_and_instances(workflow):
     workflow.start(range(500))
     assert workflow.store.rows(sa.select(sa.func.count()).select_from(tasks)) == [(200,)]
     assert [len(workflow.poll("s0")) for _ in range(4)] == [200, 200, 100, 0]
-    (view,), _ = oversight.list_instances(workflow.store, "w", None, 0, 1)
+    (view,), _ = admin.list_instances(workflow.store, "w", None, 0, 1)
     assert [task.status for task in view.tasks] == ["leased", *["blocked"] * 99]
 
 

@@ -14,7 +14,7 @@ from support.workflows.store import StoredWorkflow, definition_of
 from tailrace import ConflictError, NotFoundError
 from tailrace.protos import stages_pb2 as pb
 from tailrace.protos import workflow_tables_pb2 as tables
-from tailrace.workflows import feeding, leasing, oversight
+from tailrace.workflows import admin, consumer_calls, worker_calls
 from tailrace.workflows.schema import instances, tasks
 
 WEIGHTS = {"start": 3, "poll": 10, "report": 12, "heartbeat": 2, "wait": 5, "read": 3}
@@ -33,7 +33,7 @@ class History:
     def start(self):
         count = self.random.randint(1, 3)
         request = self.real.start(range(self.model.started + 1, self.model.started + 1 + count))
-        self.repeats.append(lambda: feeding.start(self.real.store, request))
+        self.repeats.append(lambda: worker_calls.start(self.real.store, request))
         self.model.start(count)
 
     def poll(self):
@@ -80,7 +80,7 @@ class History:
         if chosen := self._lease():
             request = pb.HeartbeatRequest(workflow="w", stage=chosen[1], leases=[chosen[2]])
             stage = self.model.holder(*chosen)
-            assert bool(leasing.heartbeat(self.real.store, request).lost) == (stage is None)
+            assert bool(consumer_calls.heartbeat(self.real.store, request).lost) == (stage is None)
             if stage:
                 stage.until = self.model.now + self.model.definition.lease_seconds
 
@@ -90,7 +90,7 @@ class History:
     def read(self):
         store, caller = self.real.store, self.real.caller()
         request = tables.ReadRequest(caller=caller, after=self.place, max_instances=1000)
-        found = feeding.read(store, request, is_fed=True, leaves_parked=False)
+        found = worker_calls.read(store, request, has_input_ended=True, leaves_parked=False)
         assert found.has_ended == (not self.model.instances)
         done = {n: i for n, i in self.model.instances.items() if i.state == "completed"}
         rows = zip(map(int, found.events_json), map(json.loads, found.outputs_json), strict=True)
@@ -102,14 +102,14 @@ class History:
                 found.reached,
                 tables.ReadRequest(caller=caller, after=found.reached),
             )
-            feeding.acknowledge(store, request)
-            self.repeats.append(lambda: feeding.acknowledge(store, request))
+            worker_calls.acknowledge(store, request)
+            self.repeats.append(lambda: worker_calls.acknowledge(store, request))
             self.model.instances = {n: i for n, i in self.model.instances.items() if n not in done}
 
     def retry(self):
         number = self.random.choice([0, *self.model.instances])
         stuck = self.model.stuck(self.model.instances[number]) if number else []
-        assert self._obeys(oversight.retry, number) == bool(stuck)
+        assert self._obeys(admin.retry, number) == bool(stuck)
         for stage in stuck:
             stage.failures, stage.not_before = 0, 0
             self.seen["retried"] += 1
@@ -117,7 +117,7 @@ class History:
     def cancel(self):
         number = self.random.choice([0, *self.model.instances])
         may = bool(number) and self.model.instances[number].state != "completed"
-        assert self._obeys(oversight.cancel, number) == may
+        assert self._obeys(admin.cancel, number) == may
         if may:
             del self.model.instances[number]
 
@@ -137,12 +137,12 @@ class History:
     def compare(self):
         self.model.settle()
         store = self.real.store
-        ledger = store.named("w")[0].ledger
+        counters = store.named("w")[0].counters
         states = dict(store.rows(sa.select(instances.c["number", "state"])))
         assert states == {number: each.state for number, each in self.model.instances.items()}
-        assert +ledger.held == Counter(states.values()) and not -ledger.held
-        assert ledger.started == self.model.started
-        assert ledger.started == ledger.unfinished + ledger.completed + ledger.cancelled
+        assert +counters.held == Counter(states.values()) and not -counters.held
+        assert counters.started == self.model.started
+        assert counters.started == counters.unfinished + counters.completed + counters.cancelled
         assert {row.instance for row in store.rows(sa.select(tasks.c.instance))} <= states.keys()
 
     def _definition(self):

@@ -17,10 +17,10 @@ from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report,
 from tailrace.worker.attempt.preparation import check_sinks, watch_for_splits
 from tailrace.worker.exchange.channels import Exchange
 from tailrace.worker.exchange.topology import TaskId, Topology
-from tailrace.worker.sources.processing_clock import closed_until_us
+from tailrace.worker.sources.linger import urgency_of
 from tailrace.worker.sources.progress import ProgressReporter
-from tailrace.worker.sources.rest import urgency_of
 from tailrace.worker.sources.task import SourceOrder, SourceTask
+from tailrace.worker.sources.watermarks import closed_until_us
 from tailrace.worker.state.budget import Budget
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.tasks.chain import Chain
@@ -156,8 +156,8 @@ class Deployment:
         ]
 
     def _room_for(self, state_name: str, elsewhere: list[Sink[Any]]) -> int | None:
-        limited = (each for chain in self._chains for each in chain.limited_writers)
-        rooms = [ask() for ask, sources in limited if state_name in sources]
+        writers = (each for chain in self._chains for each in chain.writer_credits)
+        rooms = [ask() for ask, sources in writers if state_name in sources]
         rooms += [sink.room() for sink in elsewhere]
         return min((room for room in rooms if room is not None), default=None)
 

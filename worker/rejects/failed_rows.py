@@ -16,6 +16,8 @@ _PARTS = 16
 
 @dataclass(frozen=True)
 class Failed:
+    """The rows of a batch that failed, by their numbers, each with its error."""
+
     rows: Int64s
     details: pa.Array
     """For each, what went wrong."""
@@ -32,7 +34,7 @@ class Failed:
         return Failed(self.rows[places], self.details.take(places))
 
     def among(self, rows: Int64s) -> "Failed":
-        """Numbered as in the batch that these `rows` were taken from."""
+        """The same failures, numbered as in the batch that these `rows` were taken from."""
         return Failed(rows[self.rows], self.details)
 
     def __add__(self, other: "Failed") -> "Failed":
@@ -45,7 +47,7 @@ NONE_FAILED = Failed.of({})
 
 
 class PartFailed(Exception):
-    """Its argument says what went wrong."""
+    """Raised by a computation for `in_parts`, with what went wrong as its argument."""
 
 
 def in_parts(

@@ -1,4 +1,4 @@
-"""What becomes of a source's late and bad records."""
+"""Applies a table's `bad_data` policy, and writes late and bad rows to the rejects."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -59,7 +59,7 @@ class Rejects:
 def keep_derived(
     writer: Writer, counts: TableCounts, reason: str, rows: pa.RecordBatch, details: pa.Array
 ) -> None:
-    """Keep rows that a step of the plan computed or a sink refused, under its name."""
+    """Keep rows that an operator computed or a sink refused, under its name."""
     writer.write(derived_rejects(counts.table, reason, rows, details))
     if reason == "late":
         counts.late += rows.num_rows

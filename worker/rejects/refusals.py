@@ -1,4 +1,4 @@
-"""What becomes of rows that a sink's destination will not take."""
+"""Handles the rows that a sink's destination refuses: they fail the pipeline, or are kept."""
 
 import hashlib
 import logging
@@ -38,7 +38,7 @@ def keep_at_commit(
     rows: pa.RecordBatch,
     details: pa.Array,
 ) -> None:
-    """The checkpoint is past, so the rows go straight among the rejects, or else are dropped.
+    """Write rows refused in a commit straight to `rejects`, or drop them if that is None.
 
     `seen` counts what this commit of the ticket has kept, as equal rows may come again.
     """

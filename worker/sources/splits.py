@@ -4,14 +4,13 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tailrace.connectors import Split
 from tailrace.dataflow.times import BEGINNING
-from tailrace.protos.checkpoint_pb2 import SplitState
+from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import SourceProgress, SplitStatus
-from tailrace.worker.sources.pages import SplitPages
-from tailrace.worker.sources.rest import Rest
+from tailrace.worker.sources.linger import Linger
 
 _LONGEST_SILENT_SECONDS = 1.0
 # However many splits are silent, polling them takes a bounded share of a core.
@@ -21,12 +20,12 @@ _SPLITS_SHOWN = 100
 
 @dataclass(eq=False, slots=True)
 class LiveSplit:
-    """A split as its subtask knows it."""
+    """An unfinished split, with what its subtask has learnt from polling it."""
 
     id: str
     position: bytes
     watermark_us: int
-    rest: Rest
+    linger: Linger
     silent_since: float | None = None
     """When a poll first found nothing, with no rows since."""
     idle: bool = False
@@ -53,21 +52,24 @@ class LiveSplit:
 
 
 class SplitPool:
-    """A split is busy, resting, dormant or finished. Between a `take` and its outcome it is none.
+    """One subtask's splits, each of them busy, lingering, dormant or finished.
 
-    Only busy and resting splits cost time in each step: a watched folder can have very many others.
+    A split is none of these between a `take` and its outcome. Only busy and lingering splits cost
+    time in each round, since a watched folder can have very many others.
     """
 
-    def __init__(self, new_rest: Callable[[], Rest], *, bounded: bool, idle_timeout: float) -> None:
+    def __init__(
+        self, new_linger: Callable[[], Linger], *, bounded: bool, idle_timeout: float
+    ) -> None:
         self.active: dict[str, LiveSplit] = {}
-        """Those that are neither dormant nor finished."""
+        """The splits that are neither dormant nor finished."""
         self.pages = SplitPages()
-        """The others."""
-        self._new_rest = new_rest
+        """The dormant and finished splits."""
+        self._new_linger = new_linger
         self._bounded = bounded
         self._idle_timeout = idle_timeout
         self._busy: list[tuple[int, int, LiveSplit]] = []  # A heap by watermark.
-        self._resting: list[tuple[float, int, LiveSplit]] = []  # A heap by next poll.
+        self._lingering: list[tuple[float, int, LiveSplit]] = []  # A heap by next poll.
         self._dormant = _Dormant()
         self._added_count = self._behind_count = 0
         self._highest_us = BEGINNING
@@ -81,12 +83,12 @@ class SplitPool:
             self.pages.add(state)
         else:
             self._behind_count += 1
-            split = LiveSplit(state.id, state.position, watermark_us, self._new_rest())
+            split = LiveSplit(state.id, state.position, watermark_us, self._new_linger())
             self.active[split.id] = split
             heapq.heappush(self._busy, (watermark_us, next(self._turns), split))
 
     def drop(self, ids: Collection[str]) -> None:
-        """Forget these splits. One that is being read stays until its reader has had its say."""
+        """Forget these splits. One that is being read stays until it ends or goes dormant."""
         for name in self.active.keys() & ids:
             self.active[name].is_obsolete = True
         self._dormant.remove(ids)
@@ -101,22 +103,24 @@ class SplitPool:
         return bool(self._busy or self._behind_count)
 
     def next_poll(self) -> float:
-        """When the first rest ends."""
-        return self._resting[0][0] if self._resting else math.inf
+        """When the first linger ends."""
+        return self._lingering[0][0] if self._lingering else math.inf
 
     def take_busy(self) -> LiveSplit:
         """The split with the lowest watermark, which is an unopened one if there is any."""
         return heapq.heappop(self._busy)[2]
 
-    def take_rested(self, now: float) -> Iterator[LiveSplit]:
-        """One at a time, those whose rest has ended."""
+    def take_lingered(self, now: float) -> Iterator[LiveSplit]:
+        """One at a time, the splits whose linger has ended."""
         while self.next_poll() <= now:
-            yield heapq.heappop(self._resting)[2]
+            yield heapq.heappop(self._lingering)[2]
 
-    def end_rests(self, now: float) -> list[LiveSplit]:
-        """Returns the splits that were resting."""
-        self._resting = sorted((min(due, now), turn, split) for due, turn, split in self._resting)
-        return [split for _, _, split in self._resting]
+    def end_lingers(self, now: float) -> list[LiveSplit]:
+        """Make every lingering split due now, and return them."""
+        self._lingering = sorted(
+            (min(due, now), turn, split) for due, turn, split in self._lingering
+        )
+        return [split for _, _, split in self._lingering]
 
     def gave_rows(self, split: LiveSplit, watermark_us: int) -> None:
         split.silent_since, split.idle, split.has_given_rows = None, False, True
@@ -139,15 +143,15 @@ class SplitPool:
         turn, split.is_busy = next(self._turns) * (-1 if self._bounded else 1), True
         heapq.heappush(self._busy, (split.watermark_us, turn, split))
 
-    def let_rest(self, split: LiveSplit, now: float, at_least_seconds: float = 0) -> None:
+    def let_linger(self, split: LiveSplit, now: float, at_least_seconds: float = 0) -> None:
         silence = 0 if split.silent_since is None else now - split.silent_since
-        most = max(_LONGEST_SILENT_SECONDS, len(self._resting) * _SILENT_SECONDS_PER_SPLIT)
-        due = max(split.rest.begin(now, silence, most), now + at_least_seconds)
+        most = max(_LONGEST_SILENT_SECONDS, len(self._lingering) * _SILENT_SECONDS_PER_SPLIT)
+        due = max(split.linger.begin(now, silence, most), now + at_least_seconds)
         split.is_busy = False
-        heapq.heappush(self._resting, (due, next(self._turns), split))
+        heapq.heappush(self._lingering, (due, next(self._turns), split))
 
     def set_aside(self, split: LiveSplit, watermark_us: int, *, finished: bool) -> None:
-        """It has finished or is dormant, and its reader is closed."""
+        """Put away a split that has finished or is dormant, and whose reader is closed."""
         del self.active[split.id]
         if finished and split.reached_us > watermark_us:
             self._advance(split, watermark_us := split.reached_us)
@@ -165,18 +169,18 @@ class SplitPool:
     def awaken(
         self, ask: Callable[[Collection[Split]], Collection[str]], now: float, idle_floor_us: int
     ) -> None:
-        """Ask which dormant splits have news. For the others, that counts as a poll."""
+        """Ask which dormant splits have more to read. For the others, that counts as a poll."""
         ids = ask(self._dormant.positions.values())
         self.pages.remove(ids)
         for split in self._dormant.remove(ids):
             self.active[split.id] = split
-            heapq.heappush(self._resting, (now, next(self._turns), split))
+            heapq.heappush(self._lingering, (now, next(self._turns), split))
         if self._dormant.pass_time(now - self._idle_timeout, idle_floor_us):
             self._highest_us = max(self._highest_us, idle_floor_us)
 
     def progress(self) -> SourceProgress:
         busy = [self._busy[0][0]] if self._busy else []
-        waiting = [split for _, _, split in self._resting] + self._dormant.extremes()
+        waiting = [split for _, _, split in self._lingering] + self._dormant.extremes()
         return SourceProgress(
             split_count=self._added_count,
             lowest_unfinished_us=min(busy + [s.watermark_us for s in waiting], default=None),
@@ -253,3 +257,44 @@ class _Dormant:
 
 def _slowest(splits: Iterable[LiveSplit]) -> list[LiveSplit]:
     return heapq.nsmallest(_SPLITS_SHOWN, splits, key=lambda split: split.watermark_us)
+
+
+PAGE_SPLITS = 2048
+
+
+@dataclass(eq=False)
+class _Page:
+    splits: dict[str, SplitState] = field(default_factory=dict)
+    snapshot: SourceSnapshot | None = None
+
+
+class SplitPages:
+    """The finished and dormant splits of one subtask, in pages that seldom change.
+
+    The controller stores a page once, and later checkpoints refer to it while it stays the same.
+    Splits join the last page, and a page goes once it is empty.
+    """
+
+    def __init__(self) -> None:
+        self._pages: list[_Page] = []
+        self._page_of: dict[str, _Page] = {}
+
+    def add(self, split: SplitState) -> None:
+        if not self._pages or len(self._pages[-1].splits) >= PAGE_SPLITS:
+            self._pages.append(_Page())
+        page = self._page_of[split.id] = self._pages[-1]
+        page.splits[split.id], page.snapshot = split, None
+
+    def remove(self, ids: Iterable[str]) -> None:
+        for name in ids:
+            if page := self._page_of.pop(name, None):
+                del page.splits[name]
+                page.snapshot = None
+        self._pages = [page for page in self._pages if page.splits]
+
+    def snapshots(self, state_name: str) -> list[SourceSnapshot]:
+        """One snapshot for each page. They are cached, so the caller must not change them."""
+        for page in self._pages:
+            if page.snapshot is None:
+                page.snapshot = SourceSnapshot(state_name=state_name, splits=page.splits.values())
+        return [page.snapshot for page in self._pages if page.snapshot]

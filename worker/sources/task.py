@@ -22,21 +22,21 @@ from tailrace.protos.control_pb2 import (
     TableProgress,
 )
 from tailrace.worker.exchange import inbox
-from tailrace.worker.sources.processing_clock import TICK_SECONDS, ProcessingClock
+from tailrace.worker.sources.chunks import Validator
+from tailrace.worker.sources.linger import Urgency
 from tailrace.worker.sources.progress import ProgressReporter
-from tailrace.worker.sources.reading import Reading
-from tailrace.worker.sources.rest import Urgency
-from tailrace.worker.sources.vetting import Vetting
+from tailrace.worker.sources.subtask_reader import SubtaskReader
+from tailrace.worker.sources.watermarks import ClockWatermarks, Watermarks
 from tailrace.worker.tasks.chain import Chain
 
 SourceOrder = AddSplits | ObsoleteSplits | TableProgress | Begin | ReadNow | Barrier | Cancel
 
-# Working out the progress looks at every resting split, so it is not done after each small step.
+# Working out the progress looks at every lingering split, so it is not done after each small round.
 _PROGRESS_SECONDS = 0.005
 
 
 class SourceTask:
-    """The task at the head of a source's chain."""
+    """The task at the head of a source's chain: it reads between the controller's orders."""
 
     def __init__(
         self,
@@ -55,11 +55,15 @@ class SourceTask:
         self._reporter = reporter
         self._urgency = urgency
         self._spec = spec = chain.head.source
-        self._clock = ProcessingClock(closed_until_us) if spec.event_time.follows_clock else None
+        self._watermarks = (
+            ClockWatermarks(spec, source, closed_until_us)
+            if spec.event_time.follows_clock
+            else Watermarks(spec, source)
+        )
         if spec.bad_data == spec.FAIL:
-            source.vet = lambda chunk: self._vetting.problems_of(chunk)
-        source.rest_seconds = urgency.longest_rest_seconds
-        self._reading = Reading(chain, source, self._clock, room, urgency)
+            source.vet = lambda chunk: self._validator.problems_of(chunk)
+        source.rest_seconds = urgency.longest_linger_seconds
+        self._reader = SubtaskReader(chain, source, self._watermarks, room, urgency)
         self._is_reading = False
         self._saved: list[SourceSnapshot] = []
         self._promised_us = BEGINNING
@@ -69,8 +73,8 @@ class SourceTask:
         self._progress_due_at, self._send_at = 0.0, math.inf
 
     @cached_property
-    def _vetting(self) -> Vetting:
-        return Vetting(self._chain.head)
+    def _validator(self) -> Validator:
+        return Validator(self._chain.head)
 
     def run(self) -> None:
         try:
@@ -80,17 +84,17 @@ class SourceTask:
                     self._obey(order)
                     wake_at = 0.0
                 elif self._is_reading:
-                    wake_at = min(self._reading.read(), self._report_progress())
+                    wake_at = min(self._reader.read(), self._report_progress())
                 else:
                     self._chain.meter.set_behind(False)
                     wake_at = math.inf
         finally:
-            self._reading.close()
+            self._reader.close()
 
     def acknowledge(self) -> None:
-        """Any thread may call it, when the checkpoint of the latest barrier is complete."""
-        if type(self._source).acknowledge is Source.acknowledge:
-            return  # A folder may have very many splits.
+        """Tell the source that the latest barrier's checkpoint is complete. Thread-safe."""
+        if not self._source.wants_acknowledge:
+            return
         if splits := [Split(s.id, s.position, s.finished) for p in self._saved for s in p.splits]:
             self._source.acknowledge(splits)
 
@@ -98,17 +102,17 @@ class SourceTask:
         self._source.close()
 
     def split_statuses(self) -> list[SplitStatus]:
-        """Of the splits with the lowest watermarks. Thread-safe."""
+        """The statuses of the splits with the lowest watermarks. Thread-safe."""
         is_timed = self._spec.HasField("event_time")
         return [
             SplitStatus(
                 table=self._spec.table.name,
                 id=split.id,
                 subtask=self._chain.task.subtask,
-                watermark_us=self._reading.watermark_of(split) if is_timed else None,
+                watermark_us=self._watermarks.of(split) if is_timed else None,
                 activity=split.activity,
             )
-            for split in self._reading.pool.slowest()
+            for split in self._reader.pool.slowest()
         ]
 
     def _next_order(self, wake_at: float) -> SourceOrder | None:
@@ -127,20 +131,20 @@ class SourceTask:
                     split.position = self._source.position_of_new_copy(
                         split.position, keeps_history=self._spec.new_copy.keeps_history
                     )
-                self._reading.add(order.splits)
+                self._reader.add(order.splits)
             case ObsoleteSplits():
-                self._reading.pool.drop(set(order.ids))
+                self._reader.pool.drop(set(order.ids))
             case TableProgress() if order.state_name != self._spec.state_name:
-                self._reading.follow_joined(order)
+                self._watermarks.follow_joined(order)
             case TableProgress():
-                self._reading.follow(order)
+                self._reader.follow(order)
                 if order.watermark_us != END:
                     self._promised_us = order.watermark_us
                 # The table's watermark, not this subtask's own: a split may yet be added at it.
                 with self._chain.meter.busy():
                     self._chain.advance(order.watermark_us)
             case ReadNow() if self._is_reading and self._needs_read_now:
-                self._reading.read_now()
+                self._reader.read_now()
                 self._read_now, self._has_read_for_barrier = order.number, True
             case Barrier():
                 if self._is_reading:
@@ -149,8 +153,8 @@ class SourceTask:
                 with self._chain.meter.busy():
                     if order.close_windows:
                         self._chain.advance(END)
-                    self._saved = self._reading.snapshots(self._promised_us)
-                    passed = inbox.Barrier(order.checkpoint, is_behind=self._reading.pool.is_behind)
+                    self._saved = self._reader.snapshots(self._promised_us)
+                    passed = inbox.Barrier(order.checkpoint, is_behind=self._reader.pool.is_behind)
                     self._chain.checkpoint(passed, self._saved)
 
     @property
@@ -158,28 +162,27 @@ class SourceTask:
         return self._urgency.gathers and self._urgency.watermark_closes_results
 
     def _read_up_to(self, barrier: Barrier) -> None:
-        """Read what has gathered in resting splits, or it would wait for the next checkpoint."""
+        """Read what has gathered in lingering splits, or it would wait for the next checkpoint."""
         is_final = barrier.close_windows or (barrier.halt and not self._source.runtime.keeps_state)
         if is_final and isinstance(self._source, PushSource):
             # The records that it has accepted would all be late, or have no later run to read them.
             self._source.stop_accepting()
-            self._reading.read_all()
+            self._reader.read_all()
         elif barrier.halt or (self._urgency.gathers and not self._has_read_for_barrier):
-            self._reading.read_now(is_last=barrier.halt)
+            self._reader.read_now(is_last=barrier.halt)
         self._has_read_for_barrier = False
 
     def _report_progress(self) -> float:
         """Tell the controller of any change, and say when there may be more to tell."""
         if (now := time.monotonic()) < self._progress_due_at:
             return self._progress_due_at
-        progress = self._reading.pool.progress()
+        progress = self._reader.pool.progress()
         progress.state_name, progress.subtask = self._spec.state_name, self._chain.task.subtask
-        progress.is_opening = bool(self._reading.unanswered)
+        progress.is_opening = bool(self._reader.unanswered)
         if self._needs_read_now:
             progress.read_now = self._read_now
-        if self._clock:
-            self._clock.tick(progress)
-        quiet_at = self._reading.last_rows_at + self._reading.idle_timeout
+        self._watermarks.tick(progress)
+        quiet_at = self._reader.last_rows_at + self._reader.idle_timeout
         progress.quiet = now >= quiet_at
         if progress != self._reported:
             self._send_at = self._reporter.offer(progress, is_urgent=self._is_urgent(progress))
@@ -187,12 +190,11 @@ class SourceTask:
         self._reporter.send_if_due()
         if now >= self._send_at:
             self._send_at = math.inf
-        if self._clock and not self._urgency.gathers:
-            return min(self._send_at, now + TICK_SECONDS / 2)
-        return min(self._send_at, math.inf if progress.quiet else quiet_at)
+        tick_at = math.inf if self._urgency.gathers else now + self._watermarks.tick_seconds / 2
+        return min(self._send_at, tick_at, math.inf if progress.quiet else quiet_at)
 
     def _is_urgent(self, progress: SourceProgress) -> bool:
-        """Whether the controller, or a result, waits for this news."""
+        """Whether the controller, or a result, waits for this report."""
         if self._spec.bounded or (
             self._urgency.watermark_closes_results and not self._urgency.gathers
         ):

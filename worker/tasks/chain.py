@@ -92,12 +92,11 @@ class Chain:
             sink_id(node.sink): self._sinks.open(sink_id(node.sink), self._number)
             for node in sink_nodes
         }
-        self.limited_writers = [
-            (writer.room, sources_behind(deploy.job.plan, node))
+        self.writer_credits = [
+            (self._writers[sink_id(node.sink)].room, sources_behind(deploy.job.plan, node))
             for node in sink_nodes
-            if type(writer := self._writers[sink_id(node.sink)]).room is not Writer.room
         ]
-        """How to ask each one for its room, and the sources that feed it."""
+        """How to ask each writer for its credit, and the sources that feed it."""
         self._node_ids = [node.id for node in nodes]
         self.meter = Meter()
         if task.subtask == 0:

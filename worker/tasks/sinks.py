@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tailrace.connectors import Scope, Sink, Writer
 from tailrace.connectors.api.registry import build_sink, runtime_of
+from tailrace.connectors.api.sink import commit
 from tailrace.dataflow.network.rpc import Link
 from tailrace.dataflow.plan.queries import sink_id
 from tailrace.dataflow.plan.schemas import schema_to_bytes
@@ -90,7 +91,7 @@ class Sinks:
             self.named(name).expect([ticket.payload for ticket in due if ticket.sink == name])
         for ticket in due:
             self._committing, self._refusals_seen = ticket, Counter()
-            self.named(ticket.sink).commit(ticket.payload)
+            commit(self.named(ticket.sink), ticket.payload)
             self._keep_alive()
 
     def close(self) -> None:

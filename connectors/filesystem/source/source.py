@@ -46,6 +46,7 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
     options_model = FileSourceOptions
     identity_options = ("path",)
     can_replay = True
+    wants_acknowledge = False
     longest_rest_seconds = math.inf
     metadata_types = METADATA_TYPES
 

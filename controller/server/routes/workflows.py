@@ -6,9 +6,9 @@ from fastapi import APIRouter, Depends, Query, Request
 
 from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.api.requests import MAX_CHECKPOINT
-from tailrace.workflows import oversight
+from tailrace.workflows import admin
+from tailrace.workflows.admin import InstanceView, WorkflowView
 from tailrace.workflows.instances import State
-from tailrace.workflows.oversight import InstanceView, WorkflowView
 from tailrace.workflows.service import WorkflowService
 
 router = APIRouter(prefix="/workflows")
@@ -26,7 +26,7 @@ Service = Annotated[WorkflowService, Depends(_service)]
 async def list_workflows(
     service: Service, after: str | None = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[WorkflowView]:
-    views = await service.run(oversight.list_workflows)
+    views = await service.run(admin.list_workflows)
     return page_of(views, lambda view: view.name, after, limit)
 
 
@@ -39,17 +39,17 @@ async def list_instances(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[InstanceView]:
     """Those in flight, oldest first. A completed one is deleted once a checkpoint has its row."""
-    views, has_more = await service.run(oversight.list_instances, workflow, status, after, limit)
+    views, has_more = await service.run(admin.list_instances, workflow, status, after, limit)
     return Page(items=views, next=str(views[-1].number) if has_more else None)
 
 
 @router.post("/{workflow}/instances/{instance}/retry", status_code=204)
 async def retry_instance(workflow: str, instance: str, service: Service) -> None:
     """Give a parked instance's failed stages their attempts again."""
-    await service.run(oversight.retry, workflow, instance)
+    await service.run(admin.retry, workflow, instance)
 
 
 @router.post("/{workflow}/instances/{instance}/cancel", status_code=204)
 async def cancel_instance(workflow: str, instance: str, service: Service) -> None:
     """Delete an instance. It gives no row, and the outputs of its running tasks are refused."""
-    await service.run(oversight.cancel, workflow, instance)
+    await service.run(admin.cancel, workflow, instance)

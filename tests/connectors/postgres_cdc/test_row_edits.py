@@ -11,7 +11,7 @@ import pytest
 from support.connectors.postgres_cdc import Edited, plan_of
 from tailrace.compiler.explain import explain
 from tailrace.connectors import Chunk, Edits, TailraceError
-from tailrace.connectors.testing.editing import edited_table, with_edits
+from tailrace.connectors.testing.comparing import edited_table, with_edits
 from tailrace.dataflow.errors import CompileError
 
 OPTIONS = {"url": "postgresql://", "table": "t"}

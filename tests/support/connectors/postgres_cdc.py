@@ -17,8 +17,7 @@ from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.times import BEGINNING
 from tailrace.worker.exchange.topology import TaskId
 from tailrace.worker.rejects.policy import Rejects
-from tailrace.worker.sources.admission import Admission
-from tailrace.worker.sources.vetting import Vetting
+from tailrace.worker.sources.chunks import ChunkProcessor, Validator
 
 # Too long, and too random, to stay in its row.
 LONG_TEXT = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 100))"
@@ -75,9 +74,9 @@ class Edited(Engine):
         node = self._sources[table]
         chain = self._chains[TaskId(node.id, 0)]
         counts = chain.counts_of(table)
-        admission = Admission(node, Rejects(node.source, chain.rejects(), counts), counts)
+        processor = ChunkProcessor(node, Rejects(node.source, chain.rejects(), counts), counts)
         before_us = self._watermarks.get(table, BEGINNING)
-        rows, self._watermarks[table] = admission.admit(chunk, before_us)
+        rows, self._watermarks[table] = processor.process(chunk, before_us)
         chain.push(rows)
         self._advance(table, self._watermarks[table])
 
@@ -128,7 +127,7 @@ class Pipeline:
         source = build_source(self._spec.table, "/")
         source.runtime = self._runtime
         if self._spec.bad_data == self._spec.FAIL:
-            source.vet = Vetting(self._node).problems_of
+            source.vet = Validator(self._node).problems_of
         return source
 
     def restart(self, parallelism=2):

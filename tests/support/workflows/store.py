@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from tailrace.controller.store.database import Database
 from tailrace.protos import stages_pb2 as pb
 from tailrace.protos import workflow_tables_pb2 as tables
-from tailrace.workflows import feeding, leasing
+from tailrace.workflows import consumer_calls, worker_calls
 from tailrace.workflows.definition import Definition, Stage
 from tailrace.workflows.store import WorkflowStore
 
@@ -42,7 +42,7 @@ class StoredWorkflow(Database):
     def define(self, definition, attempt=None):
         request = tables.DefineRequest(caller=self.caller(attempt))
         request.definition_json = definition.model_dump_json()
-        feeding.define(self.store, request)
+        worker_calls.define(self.store, request)
 
     def start(self, events):
         """Gives the request, for a repeat."""
@@ -50,15 +50,15 @@ class StoredWorkflow(Database):
         request = tables.StartRequest(caller=self.caller(), events_json=map(str, events))
         request.writer, request.writer_attempt = f"writer-{self.attempt}", self.attempt
         request.parcel = self._parcel
-        assert feeding.start(self.store, request)
+        assert worker_calls.start(self.store, request)
         return request
 
     def poll(self, stage, count=1000, **others):
         request = pb.PollRequest(workflow="w", stage=stage, max_tasks=count, **others)
-        return list(leasing.poll(self.store, request).tasks)
+        return list(consumer_calls.poll(self.store, request).tasks)
 
     def report(self, stage, lease, **outcome):
         """Whether it is accepted."""
         results = [pb.Result(lease=lease, **outcome)]
         request = pb.ReportRequest(workflow="w", stage=stage, results=results)
-        return not leasing.report(self.store, request).refused
+        return not consumer_calls.report(self.store, request).refused

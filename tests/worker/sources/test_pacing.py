@@ -1,6 +1,7 @@
 import pytest
 
-from tailrace.worker.sources.pacing import MAX_ROWS_AHEAD, Lead, RateLimit
+from tailrace.worker.sources.rate_limit import RateLimit
+from tailrace.worker.sources.watermarks import MAX_ROWS_AHEAD, WatermarkAlignment
 
 
 @pytest.mark.parametrize("sharers", [1, 4])
@@ -17,10 +18,10 @@ def test_subtasks_together_keep_to_the_rate(rate, sharers):
 
 
 def test_a_split_far_ahead_waits_until_the_slowest_catches_up():
-    lead = Lead()
-    lead.record(watermark_us=100, row_count=MAX_ROWS_AHEAD)
-    assert not lead.is_too_far(100, slowest_us=0)
-    lead.record(watermark_us=200, row_count=1)
-    assert lead.is_too_far(200, slowest_us=0)
-    assert not lead.is_too_far(0, slowest_us=0), "the slowest split itself never waits"
-    assert not lead.is_too_far(200, slowest_us=100)
+    alignment = WatermarkAlignment()
+    alignment.record(watermark_us=100, row_count=MAX_ROWS_AHEAD)
+    assert not alignment.is_too_far(100, slowest_us=0)
+    alignment.record(watermark_us=200, row_count=1)
+    assert alignment.is_too_far(200, slowest_us=0)
+    assert not alignment.is_too_far(0, slowest_us=0), "the slowest split itself never waits"
+    assert not alignment.is_too_far(200, slowest_us=100)

@@ -1,8 +1,8 @@
 from functools import partial
 
 from tailrace.protos.checkpoint_pb2 import SplitState
-from tailrace.worker.sources import pages
-from tailrace.worker.sources.rest import Rest, RestGrid
+from tailrace.worker.sources import splits
+from tailrace.worker.sources.linger import Linger, LingerGrid
 from tailrace.worker.sources.splits import SplitPool
 
 IDLE_SECONDS = 60
@@ -11,7 +11,7 @@ IDLE_SECONDS = 60
 def dormant_pool(**watermarks):
     """Its splits fell silent at the time 0."""
     pool = SplitPool(
-        partial(Rest, RestGrid(5, 0, 0)),
+        partial(Linger, LingerGrid(5, 0, 0)),
         bounded=False,
         idle_timeout=IDLE_SECONDS,
     )
@@ -42,7 +42,7 @@ def test_a_split_with_news_is_not_moved_past_it():
     pool = dormant_pool(a=10, b=20)
     pool.awaken(lambda splits: ["a"], IDLE_SECONDS, idle_floor_us=50)
     assert pool.progress().lowest_unfinished_us == 10 and stored(pool) == [["b"]]
-    assert [split.id for split in pool.take_rested(IDLE_SECONDS)] == ["a"]
+    assert [split.id for split in pool.take_lingered(IDLE_SECONDS)] == ["a"]
 
 
 def test_a_dropped_split_holds_nothing_back():
@@ -57,7 +57,7 @@ def test_a_dropped_split_holds_nothing_back():
 
 
 def test_a_page_stays_the_same_while_its_splits_do(monkeypatch):
-    monkeypatch.setattr(pages, "PAGE_SPLITS", 2)
+    monkeypatch.setattr(splits, "PAGE_SPLITS", 2)
     pool = dormant_pool(a=1, b=2, c=3, d=4, e=5)
     before = pool.pages.snapshots("t")
     pool.awaken(lambda splits: ["c"], IDLE_SECONDS, idle_floor_us=50)

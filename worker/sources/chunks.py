@@ -1,4 +1,4 @@
-"""From a reader's chunk to the rows of a source node."""
+"""Turns the chunks that readers return into the rows of a source node."""
 
 import time
 from collections.abc import Sequence
@@ -8,13 +8,13 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Chunk, Edits
+from tailrace.connectors import Chunk, Edits, Problems
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.changes.revisions import REVISION_SQL
 from tailrace.dataflow.changes.row_edits import EDIT_SQL
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import duck
-from tailrace.dataflow.kernels.arrays import as_microseconds
+from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
 from tailrace.dataflow.kernels.buffers import Bools, as_bools, column_of
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL
@@ -30,17 +30,22 @@ from tailrace.worker.operators.event_times import (
 from tailrace.worker.operators.expressions import Expressions
 from tailrace.worker.rejects.origin import Origin
 from tailrace.worker.rejects.policy import Rejects
-from tailrace.worker.sources.revisions import RevisionColumn, keeps, revisions_of, truncates
-from tailrace.worker.sources.row_edits import edit_column
+from tailrace.worker.sources.changes import (
+    RevisionColumn,
+    edit_column,
+    keeps,
+    revisions_of,
+    truncates,
+)
 
 Shares = Sequence[tuple[int, int]]
 """For each split that a chunk is from, in order: its watermark, and its number of the records."""
 
 
-class Admission:
-    """Takes out bad data, adds computed columns, and works out each row's watermark.
+class ChunkProcessor:
+    """Validates a chunk's rows, adds computed columns, and works out each row's watermark.
 
-    The weight of an updating table stays the last column throughout.
+    Bad rows go to the rejects. The weight of an updating table stays the last column throughout.
     """
 
     def __init__(self, node: Node, rejects: Rejects, counts: TableCounts) -> None:
@@ -69,17 +74,17 @@ class Admission:
         self._next_stamp_us = BEGINNING
         self._computed = Expressions(list(self._sqls.values()), self._read_names)
 
-    def admit(self, chunk: Chunk, watermark_us: int) -> tuple[Rows, int]:
+    def process(self, chunk: Chunk, watermark_us: int) -> tuple[Rows, int]:
         """The usable rows of one split's chunk, and that split's watermark after them."""
-        rows, (reached_us,) = self.admit_shared(chunk, [(watermark_us, chunk.record_count)])
+        rows, (reached_us,) = self.process_shared(chunk, [(watermark_us, chunk.record_count)])
         return rows, reached_us
 
-    def admit_shared(self, chunk: Chunk, shares: Shares) -> tuple[Rows, list[int]]:
-        """As `admit`, for a chunk that is from several splits."""
+    def process_shared(self, chunk: Chunk, shares: Shares) -> tuple[Rows, list[int]]:
+        """As `process`, for a chunk that is from several splits."""
         unmoved = [watermark_us for watermark_us, _ in shares]
         if self._spec.computed == [EDIT_SQL]:
             assert chunk.edits, "A source that emits edits must give them with every chunk."
-            return self._admit_edits(chunk, chunk.edits, shares)
+            return self._process_edits(chunk, chunk.edits, shares)
         rows = self._decoded(chunk)
         for name, rule in self._null_rules.items():
             checked = ~truncates(rows) if name in self._key else self._inserts(rows)
@@ -104,7 +109,7 @@ class Admission:
             return _of_good_records(rows), [self._next_stamp_us] * len(shares)
         return self._with_watermarks(_of_good_records(rows), shares)
 
-    def _admit_edits(self, chunk: Chunk, edits: Edits, shares: Shares) -> tuple[Rows, list[int]]:
+    def _process_edits(self, chunk: Chunk, edits: Edits, shares: Shares) -> tuple[Rows, list[int]]:
         origin = self._origin_of(chunk)
         adds = as_bools(edits.after.is_valid())
 
@@ -243,3 +248,28 @@ def _of_good_records(rows: Rows) -> Rows:
     assert rows.origin is not None
     is_bad = rows.origin.is_rejected[rows.origin.records]
     return rows.without(np.flatnonzero(is_bad)) if is_bad.any() else rows
+
+
+class Validator(Rejects):
+    """Finds the records that would fail the pipeline, for a source that can still refuse them.
+
+    It processes a chunk with no effect, standing in for the rejects. One thread uses an instance.
+    """
+
+    def __init__(self, node: Node) -> None:
+        self.table = node.source.table.name
+        self._processor = ChunkProcessor(node, self, TableCounts())
+        self._found: list[Problems] = []
+
+    def problems_of(self, chunk: Chunk) -> Problems | None:
+        self._found = []
+        self._processor.process(chunk, BEGINNING)
+        if not self._found:
+            return None
+        records = np.concatenate([each.records for each in self._found])
+        details = pa.concat_arrays([each.details for each in self._found])
+        order = np.argsort(records)
+        return Problems(records[order], details.take(order))
+
+    def bad(self, chunk: Chunk, records: Int64s, details: pa.Array) -> None:
+        self._found.append(Problems(records, details))

@@ -5,15 +5,15 @@ import pytest
 
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import Source
-from tailrace.worker.sources.rest import Rest, RestGrid, urgency_of
+from tailrace.worker.sources.linger import Linger, LingerGrid, urgency_of
 
 START = 1000.0
 
 
 def follow(arrived, seconds, buffer=math.inf, refill=0, is_known=False):
     """For each poll of a stream, its time, the records that it took and those that it left."""
-    rest, now, taken, polls = (
-        Rest(RestGrid(5.1, START, 0, math.inf if is_known else None)),
+    linger, now, taken, polls = (
+        Linger(LingerGrid(5.1, START, 0, math.inf if is_known else None)),
         START,
         0,
         [],
@@ -24,8 +24,8 @@ def follow(arrived, seconds, buffer=math.inf, refill=0, is_known=False):
         taken += (count := min(waiting, buffer) if now >= ready_at else 0)
         ready_at = now + refill if count else ready_at
         polls.append((now - START, count, waiting - count))
-        rest.add(count, 100 * count)
-        now = rest.begin(now + 0.003)
+        linger.add(count, 100 * count)
+        now = linger.begin(now + 0.003)
     return polls
 
 
@@ -68,7 +68,7 @@ def test_a_new_pipeline_is_polled_often():
     assert all(after <= 1.5 * before + 0.04 for before, after in itertools.pairwise(times))
 
 
-def test_the_rests_of_two_splits_end_together():
+def test_the_lingers_of_two_splits_end_together():
     slow, fast = (follow(lambda time, r=rate: time * r, 100, is_known=True) for rate in (1, 10_000))
     ends = {round(time, 6) for time, _, _ in fast}
     assert {round(time, 6) for time, _, _ in later(slow, 20)} <= ends
@@ -87,8 +87,10 @@ def test_the_rests_of_two_splits_end_together():
         (Source(event_time={"idle_timeout_us": 2_000_000}), 0, math.inf, False, 1),
     ],
 )
-def test_a_rest_is_short_wherever_it_could_be_noticed(source, ttl_us, allowed, is_awaited, longest):
+def test_a_linger_is_short_wherever_it_could_be_noticed(
+    source, ttl_us, allowed, is_awaited, longest
+):
     urgency = urgency_of(
         Job(plan={"shortest_ttl_us": ttl_us}), source, allowed, is_awaited=is_awaited
     )
-    assert urgency.longest_rest_seconds == longest
+    assert urgency.longest_linger_seconds == longest

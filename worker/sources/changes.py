@@ -1,12 +1,15 @@
-"""A chunk's revisions as a column, which stays with its rows while bad ones are taken out."""
+"""A chunk's revisions or row edits as a column, which stays with its rows as bad ones go."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tailrace.dataflow.changes.kept_values import column_of_path, kept_masks
+from tailrace.connectors import Edits
+from tailrace.dataflow.changes.kept_values import column_of_path, kept_lists, kept_masks
 from tailrace.dataflow.changes.revisions import Flag, Revisions
+from tailrace.dataflow.changes.row_edits import EDIT_TYPE
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels.buffers import Bools
 from tailrace.protos.plan_pb2 import Source
@@ -18,7 +21,7 @@ _FULL = "set the table's REPLICA IDENTITY to FULL"
 
 
 class RevisionColumn:
-    """Adds the column, and sets aside the changes that the plan has no way to apply."""
+    """Adds revisions to rows as a column, and rejects the changes that the plan cannot apply."""
 
     def __init__(self, spec: Source, computed: Mapping[str, str], is_planned: bool) -> None:
         """`is_planned` says whether the source's node passes revisions on."""
@@ -37,17 +40,17 @@ class RevisionColumn:
 
     def added_to(self, rows: Rows, revisions: Revisions) -> Rows:
         assert rows.origin is not None
-        kept, faults = kept_masks(revisions.kept), dict[str, Bools]()
+        kept, errors = kept_masks(revisions.kept), dict[str, Bools]()
         is_void = np.zeros(rows.batch.num_rows, np.bool_)
         if not self._can_apply:
-            faults[f"the event is a truncate: {self._obstacle}"] = revisions.has(Flag.TRUNCATE)
+            errors[f"the event is a truncate: {self._obstacle}"] = revisions.has(Flag.TRUNCATE)
             for path, is_kept in kept.items():
                 name = column_of_path(path)
-                faults[f'column "{name}": {_LEFT_OUT}: {self._obstacle}, or {_FULL}'] = is_kept
+                errors[f'column "{name}": {_LEFT_OUT}: {self._obstacle}, or {_FULL}'] = is_kept
             is_void = revisions.has(Flag.TOMBSTONE)
         elif kept and self._reads:
-            revisions = revisions.keeping(kept | self._kept_results(kept, faults))
-        for reason, is_bad in faults.items():
+            revisions = revisions.keeping(kept | self._kept_results(kept, errors))
+        for reason, is_bad in errors.items():
             if len(bad := np.flatnonzero(is_bad)):
                 rows.origin.reject_bad(bad, pa.repeat(reason, len(bad)))
                 is_void |= is_bad
@@ -56,7 +59,7 @@ class RevisionColumn:
         return rows.without(np.flatnonzero(is_void)) if is_void.any() else rows
 
     def _kept_results(
-        self, kept: Mapping[str, Bools], faults: dict[str, Bools]
+        self, kept: Mapping[str, Bools], errors: dict[str, Bools]
     ) -> dict[str, Bools]:
         """A computed column keeps its value if all that it reads does, the key aside."""
         results, never = {}, np.zeros_like(next(iter(kept.values())))
@@ -64,7 +67,7 @@ class RevisionColumn:
             if partly := [rows for path, rows in kept.items() if column_of_path(path) in reads]:
                 results[column] = np.logical_and.reduce([kept.get(name, never) for name in reads])
                 reason = f'column "{column}" cannot be computed: {_LEFT_OUT}; compute it in a view'
-                faults[reason] = np.logical_or.reduce(partly) & ~results[column]
+                errors[reason] = np.logical_or.reduce(partly) & ~results[column]
         return results
 
 
@@ -84,3 +87,12 @@ def keeps(rows: Rows, name: str) -> Bools:
     """The rows that keep this column's value."""
     kept = kept_masks(revisions_of(rows).kept) if _COLUMN in rows.batch.schema.names else {}
     return kept.get(name, np.zeros(rows.batch.num_rows, np.bool_))
+
+
+def edit_column(edits: Edits, is_bad: Bools) -> pa.Array:
+    """Row edits as a column. A bad record only deletes, so that no outdated row stays."""
+    count = len(is_bad)
+    after = pc.if_else(is_bad, pa.scalar(None, pa.binary()), edits.after)
+    kept = kept_lists(edits.kept, count)
+    generations = pa.repeat(pa.scalar(edits.generation, pa.int64()), count)
+    return pa.StructArray.from_arrays([edits.before, after, generations, kept], type=EDIT_TYPE)

@@ -1,4 +1,4 @@
-"""What consumers do to a stage's tasks. Each call blocks on the database."""
+"""Answers consumers' polls, heartbeats and reports. Each call blocks on the database."""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -11,12 +11,12 @@ from tailrace.dataflow.errors import NotFoundError, UsageError
 from tailrace.dataflow.text import shorten, storable
 from tailrace.protos import stages_pb2 as pb
 from tailrace.workflows import instances as rules
-from tailrace.workflows.change import Change
-from tailrace.workflows.instances import Instance, Step
+from tailrace.workflows.instances import Instance, TaskStatus
 from tailrace.workflows.limits import BATCH_BYTES, refusal_of_size
-from tailrace.workflows.rows import Workflow
+from tailrace.workflows.records import Workflow
 from tailrace.workflows.schema import instances, tasks
 from tailrace.workflows.store import WorkflowStore
+from tailrace.workflows.transaction import Transaction
 
 # An idle consumer is noted this often, since each note is a write.
 PRESENCE_SECONDS = 2.0
@@ -37,14 +37,14 @@ _DUE = (
     .limit(sa.bindparam("count"))
 )
 _IS_SUSPECT = tasks.c.expiries >= sa.bindparam("expiries")
-_DUE_BESIDE_A_SUSPECT = _DUE.where(~_IS_SUSPECT | (tasks.c.step == Step.LEASED.value))
+_DUE_BESIDE_A_SUSPECT = _DUE.where(~_IS_SUSPECT | (tasks.c.step == TaskStatus.LEASED.value))
 _OF_STAGES = tasks.c.stage.in_(sa.bindparam("stages", expanding=True))
 _STAGES_DUE = sa.select(tasks.c.stage).where(_IS_DUE, _OF_STAGES).distinct()
 _SUSPECTS_HELD = (
     sa.select(tasks.c.instance)
     .filter_by(workflow=sa.bindparam("workflow"), consumer=sa.bindparam("consumer"))
     .where(_OF_STAGES, tasks.c.due_at > sa.bindparam("now"))
-    .where(_IS_SUSPECT, tasks.c.step == Step.LEASED.value)
+    .where(_IS_SUSPECT, tasks.c.step == TaskStatus.LEASED.value)
     .limit(1)
 )
 _NUMBERS: sa.BindParameter[list[int]] = sa.bindparam("numbers", expanding=True)
@@ -60,12 +60,12 @@ def look(store: WorkflowStore, name: str, stages: list[str]) -> list[str]:
     """Note that these stages have consumers, and say whose polls would now have an answer."""
     workflow, is_stopped = store.named(name)
     known = [stage for stage in stages if stage in workflow.definition.stages]
-    seen = workflow.ledger.consumed_at
+    seen = workflow.counters.consumed_at
     # Early, so that one write is made for them all before each poll would make its own.
     if any(workflow.now - seen.get(stage, 0) > PRESENCE_SECONDS * 0.75 for stage in known):
-        with store.changing(workflow) as change:
+        with store.changing(workflow) as transaction:
             for stage in known:
-                _noting(change, stage)
+                _note_consumer(transaction, stage)
     due = [] if is_stopped else store.rows(_STAGES_DUE, **_due(workflow), stages=known)
     return [*(row.stage for row in due), *set(stages).difference(known)]
 
@@ -75,12 +75,12 @@ def poll(store: WorkflowStore, request: pb.PollRequest) -> pb.PollResponse:
     stage = _key_of(workflow, request.stage)
     due = _due(workflow)
     has_work = not is_stopped and bool(store.rows(_DUE, **due, stage=stage, count=1))
-    is_noted = workflow.now - workflow.ledger.consumed_at.get(stage, 0) < PRESENCE_SECONDS
+    is_noted = workflow.now - workflow.counters.consumed_at.get(stage, 0) < PRESENCE_SECONDS
     leased: dict[int, pb.Task] = {}
     if has_work or not is_noted:
-        with store.changing(workflow) as change:
-            workflow = _noting(change, request.stage)
-            leased = _lease(change, stage, request) if has_work else {}
+        with store.changing(workflow) as transaction:
+            workflow = _note_consumer(transaction, request.stage)
+            leased = _lease(transaction, stage, request) if has_work else {}
     response = pb.PollResponse(lease_seconds=workflow.definition.lease_seconds)
     response.tasks.extend(_with_inputs(store, workflow, stage, leased))
     return response
@@ -88,9 +88,11 @@ def poll(store: WorkflowStore, request: pb.PollRequest) -> pb.PollResponse:
 
 def heartbeat(store: WorkflowStore, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
     lost = []
-    with store.changing(store.named(request.workflow)[0]) as change:
-        workflow, stage = _noting(change, request.stage), request.stage.lower()
-        for lease, instance in zip(request.leases, _holders(change, request.leases), strict=True):
+    with store.changing(store.named(request.workflow)[0]) as transaction:
+        workflow, stage = _note_consumer(transaction, request.stage), request.stage.lower()
+        for lease, instance in zip(
+            request.leases, _holders(transaction, request.leases), strict=True
+        ):
             task = instance.tasks.get(stage) if instance else None
             if task and task.is_held_by(lease, workflow.now, workflow.spares_leases):
                 task.due_at = workflow.now + workflow.definition.lease_seconds
@@ -102,18 +104,18 @@ def heartbeat(store: WorkflowStore, request: pb.HeartbeatRequest) -> pb.Heartbea
 def report(store: WorkflowStore, request: pb.ReportRequest) -> pb.ReportResponse:
     workflow, response = store.named(request.workflow)[0], pb.ReportResponse()
     # Before the lock is taken, since parsing can be slow.
-    faults = [_fault_in(result, request) for result in request.results]
-    with store.changing(workflow) as change:
-        _noting(change, stage := request.stage)
-        holders = _holders(change, [result.lease for result in request.results])
-        for result, instance, fault in zip(request.results, holders, faults, strict=True):
-            if refusal := _accept(change, instance, stage.lower(), result, fault):
+    problems = [_problem_in(result, request) for result in request.results]
+    with store.changing(workflow) as transaction:
+        _note_consumer(transaction, stage := request.stage)
+        holders = _holders(transaction, [result.lease for result in request.results])
+        for result, instance, problem in zip(request.results, holders, problems, strict=True):
+            if refusal := _accept(transaction, instance, stage.lower(), result, problem):
                 response.refused[result.lease] = refusal
     return response
 
 
 def _due(workflow: Workflow) -> dict[str, Any]:
-    spared = Step.LEASED.value if workflow.spares_leases else ""
+    spared = TaskStatus.LEASED.value if workflow.spares_leases else ""
     return {"workflow": workflow.id, "now": workflow.now, "spared": spared}
 
 
@@ -127,35 +129,39 @@ def _key_of(workflow: Workflow, stage: str) -> str:
     return stage.lower()
 
 
-def _noting(change: Change, stage: str) -> Workflow:
-    workflow = change.workflow
-    workflow.ledger.consumed_at[_key_of(workflow, stage)] = workflow.now
+def _note_consumer(transaction: Transaction, stage: str) -> Workflow:
+    workflow = transaction.workflow
+    workflow.counters.consumed_at[_key_of(workflow, stage)] = workflow.now
     return workflow
 
 
-def _lease(change: Change, stage: str, request: pb.PollRequest) -> dict[int, pb.Task]:
-    """A consumer holds one suspect at most, so a task that kills it gets no other parked."""
-    workflow, at_once = change.workflow, max(request.max_tasks, 1)
-    definition, now, find = workflow.definition, workflow.now, change.connection.scalars
+def _lease(transaction: Transaction, stage: str, request: pb.PollRequest) -> dict[int, pb.Task]:
+    """Lease the tasks that are due.
+
+    A suspect is a task whose leases keep expiring. A consumer holds one at most, so that a task
+    which kills it gets no other parked.
+    """
+    workflow, at_once = transaction.workflow, max(request.max_tasks, 1)
+    definition, now, find = workflow.definition, workflow.now, transaction.connection.scalars
     consumer = storable(request.consumer[:_NAME_CHARACTERS])
     # A reserve would lose its only attempt with its consumer, unstarted.
     reserve = request.reserve if definition.max_attempts > 1 else 0
     count = min(at_once + reserve, _MOST_TASKS, definition.instances_at_a_time)
     suspect = definition.suspect_expiries
     due = _due(workflow) | {"stage": stage, "count": count, "expiries": suspect}
-    found, has_suspect = change.load(find(_DUE, due).all()), False
+    found, has_suspect = transaction.load(find(_DUE, due).all()), False
     if any(each.tasks[stage].attempts for each in found.values()):
         held = due | {"consumer": consumer, "stages": list(definition.stages)}
         if has_suspect := bool(find(_SUSPECTS_HELD, held).all()):
-            found = change.load(find(_DUE_BESIDE_A_SUSPECT, due).all())
+            found = transaction.load(find(_DUE_BESIDE_A_SUSPECT, due).all())
     leased: dict[int, pb.Task] = {}
     size = 0
     for number, instance in found.items():
         task = instance.tasks[stage]
-        if task.step is Step.LEASED:
+        if task.step is TaskStatus.LEASED:
             rules.expire(task, definition, now)
-            rules.settle(instance, definition, now)
-        if task.step is not Step.READY or (has_suspect and task.expiries >= suspect):
+            rules.refresh(instance, definition, now)
+        if task.step is not TaskStatus.READY or (has_suspect and task.expiries >= suspect):
             continue
         size += instance.size
         if leased and (size > BATCH_BYTES or (task.attempts and len(leased) >= at_once)):
@@ -187,16 +193,16 @@ def _with_inputs(
     return [task for task in leased.values() if task.event_json and len(task.outputs_json) == whole]
 
 
-def _holders(change: Change, leases: Sequence[str]) -> list[Instance | None]:
+def _holders(transaction: Transaction, leases: Sequence[str]) -> list[Instance | None]:
     if len(leases) > _MOST_LEASES:
         raise UsageError(f"A call may name up to {_MOST_LEASES:,} leases.")
     prefixes = (lease.partition("-")[0] for lease in leases)
     numbers = [int(p) if p.isdecimal() and len(p) <= 18 else 0 for p in prefixes]
-    found = change.load(numbers)
+    found = transaction.load(numbers)
     return [found.get(number) for number in numbers]
 
 
-def _fault_in(result: pb.Result, request: pb.ReportRequest) -> str | None:
+def _problem_in(result: pb.Result, request: pb.ReportRequest) -> str | None:
     if result.WhichOneof("outcome") is None:
         raise UsageError("Each result needs output_json, error or released.")
     if not result.HasField("output_json"):
@@ -211,23 +217,27 @@ def _fault_in(result: pb.Result, request: pb.ReportRequest) -> str | None:
 
 
 def _accept(
-    change: Change, instance: Instance | None, stage: str, result: pb.Result, fault: str | None
+    transaction: Transaction,
+    instance: Instance | None,
+    stage: str,
+    result: pb.Result,
+    problem: str | None,
 ) -> str | None:
-    """Say why not, if it is refused."""
-    workflow, task = change.workflow, instance.tasks.get(stage) if instance else None
+    """Apply a consumer's result to its task. Returns the reason, if the result is refused."""
+    workflow, task = transaction.workflow, instance.tasks.get(stage) if instance else None
     if instance is None or task is None or task.lease != result.lease:
         return _LOST
-    if task.step is not Step.LEASED:  # A repeat, after an answer was lost.
-        is_repeat = (task.step is Step.DONE) == result.HasField("output_json")
-        return fault or (None if is_repeat else "Its lease has ended otherwise.")
+    if task.step is not TaskStatus.LEASED:  # A repeat, after an answer was lost.
+        is_repeat = (task.step is TaskStatus.DONE) == result.HasField("output_json")
+        return problem or (None if is_repeat else "Its lease has ended otherwise.")
     if not task.is_held_by(result.lease, workflow.now, workflow.spares_leases):
         return _LOST
     if result.HasField("released"):
         rules.release(task, workflow.now)
-    elif fault or result.HasField("error"):
-        error = storable((fault or result.error)[:_ERROR_CHARACTERS])
+    elif problem or result.HasField("error"):
+        error = storable((problem or result.error)[:_ERROR_CHARACTERS])
         rules.fail(task, error, workflow.definition, workflow.now)
     else:
         rules.finish(task)
-        change.keep_output(instance, stage, result.output_json)
-    return fault
+        transaction.keep_output(instance, stage, result.output_json)
+    return problem

@@ -1,7 +1,8 @@
-"""How long a split that has caught up is left alone, so that its records gather.
+"""How long a split that has caught up lingers unpolled, so that its records gather.
 
 Taking a few records through a chain costs as much as taking thousands. So a stream that brings
-few is read seldom, and the cost of a pipeline follows its rows and not the clock.
+few is read seldom, and the cost of a pipeline follows its rows and not the clock. The plugin API
+calls a linger a "rest".
 """
 
 import math
@@ -10,23 +11,24 @@ from dataclasses import dataclass
 from tailrace.dataflow.plan.queries import sources_awaited
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import Source
-from tailrace.worker.sources.processing_clock import TICK_SECONDS
 from tailrace.worker.state.expiry import SWEEPS_PER_TTL
 
-# The longest rest where someone waits for the rows, and where they wait for a checkpoint anyway.
-# That is just over half the default checkpoint interval, so one rest ends between two checkpoints.
+TICK_SECONDS = 0.1
+"""How often a processing-time watermark moves."""
+# The longest linger where someone waits for the rows, and where they wait for a checkpoint anyway.
+# That is just over half the default checkpoint interval, so one ends between two checkpoints.
 _PROMPT_SECONDS, _GATHERING_SECONDS = 0.034, 5.1
 _SHORTEST_SECONDS = 0.002
-# A rest need bring no more than this. A short one may bring a few times as much.
+# A linger need bring no more than this. A short one may bring a few times as much.
 _ENOUGH_RECORDS, _ENOUGH_BYTES = 8192, 4 << 20
 _SHORT_SECONDS, _SHORT_FULLNESS = 0.5, 3
 # A pipeline that has just started is likely to be watched.
 _SHARE_OF_AGE = 1 / 2
-# Where someone waits, steps that take less of the time than this are made twice as often.
+# Where someone waits, rounds that take less of the time than this are made twice as often.
 _CHEAP_SHARE = 0.04
-# Rests that bring as many records, although one is this much longer, have filled a buffer.
+# Lingers that bring as many records, although one is this much longer, have filled a buffer.
 _LEVEL_SPAN, _SMALLEST_BUFFER, _BUFFER_MEMORY_SECONDS = 3.5, 4, 30.0
-_RESTS_PER_PROBE = 12
+_LINGERS_PER_PROBE = 12
 # A silent split is polled again after this share of its silence.
 _SHARE_OF_SILENCE = 0.05
 
@@ -35,22 +37,25 @@ _SHARE_OF_SILENCE = 0.05
 class Urgency:
     """How promptly a table's rows and watermarks must be passed on."""
 
-    longest_rest_seconds: float
+    longest_linger_seconds: float
     watermark_closes_results: bool
     allowed_seconds: float | None
-    """The connector's own bound on a rest, if it gives one."""
+    """The connector's own bound on a linger, if it gives one."""
 
     @property
     def gathers(self) -> bool:
-        """Whether rests are so long that each checkpoint must end them, not to delay output."""
-        return self.longest_rest_seconds > _PROMPT_SECONDS
+        """Whether lingers are so long that each checkpoint must end them, not to delay output."""
+        return self.longest_linger_seconds > _PROMPT_SECONDS
 
 
 def urgency_of(
     job: Job, source: Source, allowed_seconds: float | None, *, is_awaited: bool
 ) -> Urgency:
-    """`allowed_seconds` is the connector's bound on a rest. `is_awaited` says that some sink
-    shows rows before the commit."""
+    """Work out a table's urgency from the plan.
+
+    `allowed_seconds` is the connector's bound on a linger. `is_awaited` says that some sink shows
+    rows before the commit.
+    """
     plan, time = job.plan, source.event_time
     bounds = [_GATHERING_SECONDS, math.inf if allowed_seconds is None else allowed_seconds]
     # The end of a run waits for the last rows, and a rate limit would spread them past a barrier.
@@ -71,30 +76,30 @@ def urgency_of(
 
 
 @dataclass
-class RestGrid:
-    """What the rests of one task's splits share, so that they end together."""
+class LingerGrid:
+    """What the lingers of one task's splits share, so that they end together."""
 
     longest_seconds: float
     started_at: float
     origin: float
-    """Rests end a whole number of their lengths after this."""
+    """Lingers end a whole number of their lengths after this."""
     allowed_seconds: float | None = None
     """As in `Urgency`. It also bounds the pause of a silent split."""
-    step_seconds: float = math.inf
-    """The CPU time of the latest step that had rows."""
+    round_seconds: float = math.inf
+    """The CPU time of the latest round that had rows."""
 
     def longest_at(self, now: float) -> float:
         if self.longest_seconds > _PROMPT_SECONDS:
             young = max((now - self.started_at) * _SHARE_OF_AGE, _PROMPT_SECONDS)
             return min(self.longest_seconds, young)
-        is_cheap = self.step_seconds < self.longest_seconds * _CHEAP_SHARE
+        is_cheap = self.round_seconds < self.longest_seconds * _CHEAP_SHARE
         return self.longest_seconds / 2 if is_cheap else self.longest_seconds
 
 
-class Rest:
-    """One split's rest, which doubles until it brings a full batch or is the longest."""
+class Linger:
+    """One split's linger, which doubles until it brings a full batch or is the longest."""
 
-    def __init__(self, grid: RestGrid) -> None:
+    def __init__(self, grid: LingerGrid) -> None:
         self._grid = grid
         self._buffer = _BufferWatch(grid.started_at) if grid.allowed_seconds is None else None
         self._seconds = _SHORTEST_SECONDS
@@ -106,28 +111,28 @@ class Rest:
         self._byte_count += byte_count
 
     def start_over(self, seconds: float) -> None:
-        """Forget how long earlier rests were. The next is about this long."""
+        """Forget how long earlier lingers were. The next is about this long."""
         self._seconds = seconds / 2
 
     def begin(self, now: float, silent_seconds: float = 0, most_silent_seconds: float = 0) -> float:
-        """The split has caught up. Returns when to poll it again."""
+        """Start to linger, as the split has caught up. Returns when to poll it again."""
         longest, origin = self._grid.longest_seconds, self._grid.origin
         seconds = min(2 * self._seconds, self._enough_seconds(now), self._grid.longest_at(now))
         if self._buffer:
             seconds = min(seconds, self._buffer.bound(now, self._record_count, self._seconds))
         waited, self._began_at = now - self._began_at, now
         self._record_count = self._byte_count = 0
-        # The longest, or its half, its quarter and so on: such rests can end together.
+        # The longest, or its half, its quarter and so on: such lingers can end together.
         halvings = math.floor(math.log2(max(seconds, _SHORTEST_SECONDS) / longest) + 1e-9)
-        self._seconds = step = math.ldexp(longest, halvings)
+        self._seconds = length = math.ldexp(longest, halvings)
         backoff = min(silent_seconds * _SHARE_OF_SILENCE, most_silent_seconds)
-        pause = max(step, min(backoff, self._grid.allowed_seconds or math.inf))
-        if self._buffer and self._buffer.wants_probe and step > _PROMPT_SECONDS:
-            return now + min(step, waited) / 4.5
-        return origin + (now + pause - origin) // step * step
+        pause = max(length, min(backoff, self._grid.allowed_seconds or math.inf))
+        if self._buffer and self._buffer.wants_probe and length > _PROMPT_SECONDS:
+            return now + min(length, waited) / 4.5
+        return origin + (now + pause - origin) // length * length
 
     def _enough_seconds(self, now: float) -> float:
-        """How long a full batch takes to gather, at the rate of the rest that has ended."""
+        """How long a full batch takes to gather, at the rate of the linger that has ended."""
         fullness = max(self._record_count / _ENOUGH_RECORDS, self._byte_count / _ENOUGH_BYTES)
         if not fullness:
             return math.inf
@@ -138,7 +143,7 @@ class Rest:
 class _BufferWatch:
     """Notices a source that seems to catch up, while records pile up behind its small buffer.
 
-    Such a source gives as many records after a long rest as after a short one. Where rests no
+    Such a source gives as many records after a long linger as after a short one. Where lingers no
     longer grow, a probe supplies the short one: after a surge, and now and then besides.
     """
 
@@ -146,14 +151,14 @@ class _BufferWatch:
         self.wants_probe = False
         self._records_at = started_at
         self._level = 0
-        """The number of records that the latest rests have all brought."""
+        """The number of records that the latest lingers have all brought."""
         self._shortest = self._longest = 0.0
         self._limited_until = -math.inf
         self._was_full = False
-        self._probed_level = self._rests_to_probe = 0
+        self._probed_level = self._lingers_to_probe = 0
 
     def bound(self, now: float, count: int, ended_seconds: float) -> float:
-        """On the next rest, given the records that the last one brought."""
+        """The longest that the next linger may be, given the records that the last one brought."""
         self.wants_probe = False
         if now < self._limited_until and count <= 1.2 * self._level:
             is_full = count >= 0.8 * self._level
@@ -177,8 +182,8 @@ class _BufferWatch:
             self._probed_level, shortest = 0, self._shortest
             self._shortest, self._longest = math.inf, 0.0
             return shortest / 2
-        self._rests_to_probe -= 1
-        if count > 1.25 * self._probed_level or self._rests_to_probe <= 0:
+        self._lingers_to_probe -= 1
+        if count > 1.25 * self._probed_level or self._lingers_to_probe <= 0:
             self.wants_probe = True
-            self._probed_level, self._rests_to_probe = count, _RESTS_PER_PROBE
+            self._probed_level, self._lingers_to_probe = count, _LINGERS_PER_PROBE
         return math.inf

@@ -1,4 +1,4 @@
-"""What users see of workflows, and what they do to an instance. Each call blocks."""
+"""The API's views of workflows, and its commands on an instance. Each call blocks."""
 
 import json
 from datetime import UTC, datetime
@@ -10,16 +10,18 @@ from pydantic import BaseModel, Field
 from tailrace.dataflow.errors import ConflictError, NotFoundError
 from tailrace.dataflow.text import shorten
 from tailrace.workflows import instances as rules
-from tailrace.workflows.change import Change
-from tailrace.workflows.instances import Instance, State, Step, Task
-from tailrace.workflows.leasing import PRESENCE_SECONDS
+from tailrace.workflows.consumer_calls import PRESENCE_SECONDS
+from tailrace.workflows.instances import Instance, State, Task, TaskStatus
 from tailrace.workflows.limits import BATCH_BYTES
-from tailrace.workflows.rows import Workflow
+from tailrace.workflows.records import Workflow
 from tailrace.workflows.schema import instances, tasks
 from tailrace.workflows.store import WorkflowStore
+from tailrace.workflows.transaction import Transaction
 
 
 class StageView(BaseModel):
+    """One stage of a workflow, with its counts of tasks."""
+
     name: str
     after: list[str]
     has_consumer: bool
@@ -28,6 +30,8 @@ class StageView(BaseModel):
 
 
 class WorkflowView(BaseModel):
+    """A workflow's definition, with its counts of instances."""
+
     name: str
     pipeline: str
     triggers: list[str]
@@ -45,14 +49,18 @@ class WorkflowView(BaseModel):
 
 
 class TaskView(BaseModel):
+    """One instance's task in one stage."""
+
     stage: str
-    status: Step
+    status: TaskStatus
     attempts: int
     consumer: str | None
     error: str | None
 
 
 class InstanceView(BaseModel):
+    """One instance of a workflow, with its event and tasks."""
+
     id: str
     number: int
     status: State
@@ -69,8 +77,8 @@ class InstanceView(BaseModel):
             for key, stage in workflow.definition.stages.items()
             if instance.tasks and (task := instance.tasks.get(key, Task()))
         ]
-        at = [view for view in views if view.status is Step.PARKED]
-        at = at or [view for view in views if view.status in (Step.READY, Step.LEASED)]
+        at = [view for view in views if view.status is TaskStatus.PARKED]
+        at = at or [view for view in views if view.status in (TaskStatus.READY, TaskStatus.LEASED)]
         return cls(
             id=workflow.instance_id(row.number),
             number=row.number,
@@ -88,7 +96,7 @@ def list_workflows(store: WorkflowStore) -> list[WorkflowView]:
 
 
 def view_of(store: WorkflowStore, pipeline: str, workflow: Workflow) -> WorkflowView:
-    definition, ledger = workflow.definition, workflow.ledger
+    definition, counters = workflow.definition, workflow.counters
     offered = sa.select(tasks.c.stage, tasks.c.step, sa.func.count()).where(
         tasks.c.workflow == workflow.id,
         tasks.c.stage.in_(definition.stages),
@@ -97,26 +105,26 @@ def view_of(store: WorkflowStore, pipeline: str, workflow: Workflow) -> Workflow
     counts = {(r[0], r[1]): r[2] for r in store.rows(offered.group_by(tasks.c.stage, tasks.c.step))}
     stages = []
     for key, stage in definition.stages.items():
-        leased = counts.get((key, Step.LEASED), 0)
-        # One that is busy is heard from only by its heartbeats.
+        leased = counts.get((key, TaskStatus.LEASED), 0)
+        # A busy consumer is heard from only by its heartbeats.
         patience = max(2 * PRESENCE_SECONDS, definition.lease_seconds if leased else 0)
         stages.append(
             StageView(
                 name=stage.name,
                 after=[definition.stages[each].name for each in stage.after],
-                has_consumer=workflow.now - ledger.consumed_at.get(key, 0) < patience,
-                ready=counts.get((key, Step.READY), 0),
+                has_consumer=workflow.now - counters.consumed_at.get(key, 0) < patience,
+                ready=counts.get((key, TaskStatus.READY), 0),
                 leased=leased,
             )
         )
     return WorkflowView(
         **definition.model_dump(exclude={"stages"}),
-        queued=ledger.held[State.QUEUED],
-        running=ledger.held[State.RUNNING],
-        parked=ledger.held[State.PARKED],
-        started=ledger.started,
-        completed=ledger.completed,
-        cancelled=ledger.cancelled,
+        queued=counters.held[State.QUEUED],
+        running=counters.held[State.RUNNING],
+        parked=counters.held[State.PARKED],
+        started=counters.started,
+        completed=counters.completed,
+        cancelled=counters.cancelled,
         pipeline=pipeline,
         stages=stages,
         waiting_for=_awaited(workflow, stages),
@@ -126,7 +134,7 @@ def view_of(store: WorkflowStore, pipeline: str, workflow: Workflow) -> Workflow
 def list_instances(
     store: WorkflowStore, name: str, state: State | None, after: int, limit: int
 ) -> tuple[list[InstanceView], bool]:
-    """A page, and whether more follow."""
+    """A page of instances, and whether more follow."""
     workflow = store.named(name)[0]
     query = sa.select(instances.c.number, instances.c.size).filter_by(workflow=workflow.id)
     query = query.filter_by(state=state.value) if state else query
@@ -137,7 +145,7 @@ def list_instances(
         if (size := size + row.size) > BATCH_BYTES:
             break
     with store.database.connect() as connection:
-        loaded = Change(connection, workflow).load(numbers)
+        loaded = Transaction(connection, workflow).load(numbers)
     page = instances.select().filter_by(workflow=workflow.id).where(instances.c.number.in_(loaded))
     rows = store.rows(page.order_by("number"))
     views = [InstanceView.of(workflow, row, loaded[row.number]) for row in rows]
@@ -147,26 +155,26 @@ def list_instances(
 
 
 def retry(store: WorkflowStore, name: str, instance_id: str) -> None:
-    with store.changing(store.named(name)[0]) as change:
-        instance = _instance(change, instance_id)
+    with store.changing(store.named(name)[0]) as transaction:
+        instance = _instance(transaction, instance_id)
         if not rules.retry(instance):
             raise ConflictError(f"The instance {instance_id} is {instance.state}, not parked.")
 
 
 def cancel(store: WorkflowStore, name: str, instance_id: str) -> None:
-    with store.changing(store.named(name)[0]) as change:
-        instance = _instance(Change(change.connection, change.workflow), instance_id)
+    with store.changing(store.named(name)[0]) as transaction:
+        instance = _instance(Transaction(transaction.connection, transaction.workflow), instance_id)
         if instance.state is State.COMPLETED:
             raise ConflictError(f"The instance {instance_id} has completed.")
-        change.delete(instances.c.number == instance.number)
-        change.workflow.ledger.held[instance.state] -= 1
-        change.workflow.ledger.cancelled += 1
+        transaction.delete(instances.c.number == instance.number)
+        transaction.workflow.counters.held[instance.state] -= 1
+        transaction.workflow.counters.cancelled += 1
 
 
-def _instance(change: Change, instance_id: str) -> Instance:
-    workflow, digits = change.workflow, instance_id.rpartition("-")[2]
+def _instance(transaction: Transaction, instance_id: str) -> Instance:
+    workflow, digits = transaction.workflow, instance_id.rpartition("-")[2]
     number = int(digits) if digits.isdecimal() and len(digits) <= 18 else 0
-    if workflow.instance_id(number) == instance_id and (found := change.load([number])):
+    if workflow.instance_id(number) == instance_id and (found := transaction.load([number])):
         return found[number]
     raise NotFoundError(
         f"The workflow {workflow.definition.name} has no instance {shorten(instance_id)!r}. "
@@ -175,9 +183,9 @@ def _instance(change: Change, instance_id: str) -> Instance:
 
 
 def _awaited(workflow: Workflow, stages: list[StageView]) -> str | None:
-    definition, ledger = workflow.definition, workflow.ledger
+    definition, counters = workflow.definition, workflow.counters
     unserved = [stage for stage in stages if not stage.has_consumer]
-    parked, name = ledger.held[State.PARKED], definition.name
+    parked, name = counters.held[State.PARKED], definition.name
     if needed := [stage for stage in unserved if stage.ready or stage.leased]:
         unserved = needed
     elif parked:
@@ -185,7 +193,7 @@ def _awaited(workflow: Workflow, stages: list[StageView]) -> str | None:
     if unserved:
         names = ", ".join(stage.name for stage in unserved)
         return f"a consumer of stage{'s' * (len(unserved) > 1)} {names} of workflow {name}"
-    if 2 * ledger.held[State.QUEUED] > definition.max_backlog:
+    if 2 * counters.held[State.QUEUED] > definition.max_backlog:
         busiest = max(stages, key=lambda stage: stage.ready + stage.leased)
         return f"stage {busiest.name} of workflow {name} to work off its backlog"
     return None

@@ -9,7 +9,7 @@ from tailrace.dataflow.times import BEGINNING
 from tailrace.protos import plan_pb2 as pb
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.worker.rejects.policy import Rejects
-from tailrace.worker.sources.admission import Admission
+from tailrace.worker.sources.chunks import ChunkProcessor
 
 STORED = pa.schema(
     [("id", pa.int64()), pa.field("v", pa.int64(), nullable=False), ("ts", pa.timestamp("us"))]
@@ -53,8 +53,8 @@ def admit(folder, lines, primary_key=()):
     schema = pa.schema([*STORED, ("share", pa.int64()), WEIGHT])
     node = pb.Node(source=spec, schema=schema_to_bytes(schema), updating=True)
     rejected, counts = RejectedLines(), TableCounts()
-    admission = Admission(node, Rejects(spec, rejected, counts), counts)
-    rows, watermark_us = admission.admit(chunk, BEGINNING)
+    processor = ChunkProcessor(node, Rejects(spec, rejected, counts), counts)
+    rows, watermark_us = processor.process(chunk, BEGINNING)
     assert rows.batch.schema == schema
     values = [tuple(row.values()) for row in rows.batch.drop_columns("ts").to_pylist()]
     return Admitted(values, rejected.reasons, counts, list(rows.origin.watermarks()), watermark_us)

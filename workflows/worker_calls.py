@@ -1,4 +1,4 @@
-"""What a pipeline's workers do to a workflow. Each call blocks on the database.
+"""Answers the calls of a workflow's sink and source. Each call blocks on the database.
 
 A worker of an earlier attempt may wake and make any of these calls late, so each is either
 harmless then or checks the attempt.
@@ -15,13 +15,13 @@ import sqlalchemy as sa
 
 from tailrace.dataflow.errors import NotFoundError
 from tailrace.protos import workflow_tables_pb2 as pb
-from tailrace.workflows.change import Change
 from tailrace.workflows.definition import parse_definition
 from tailrace.workflows.instances import State
 from tailrace.workflows.limits import BATCH_BYTES
-from tailrace.workflows.rows import Ledger, Workflow
+from tailrace.workflows.records import Counters, Workflow
 from tailrace.workflows.schema import instances, tasks, workflows
 from tailrace.workflows.store import WorkflowStore, remove_workflows
+from tailrace.workflows.transaction import Transaction
 
 _MOST_INSTANCES_READ = 2000
 
@@ -31,58 +31,64 @@ def define(store: WorkflowStore, request: pb.DefineRequest) -> None:
     if store.of_pipeline(caller.pipeline, caller.workflow) is None:
         _create(store, caller, request.definition_json)
     workflow = _existing(store, caller)
-    with store.changing(workflow) as change:
-        ledger = change.workflow.ledger
-        if caller.attempt < ledger.defining_attempt:
+    with store.changing(workflow) as transaction:
+        counters = transaction.workflow.counters
+        if caller.attempt < counters.defining_attempt:
             return
-        ledger.defining_attempt = caller.attempt
-        if definition != change.workflow.definition:
-            _redefine(change, request.definition_json)
+        counters.defining_attempt = caller.attempt
+        if definition != transaction.workflow.definition:
+            _redefine(transaction, request.definition_json)
 
 
 def start(store: WorkflowStore, request: pb.StartRequest) -> bool:
-    """Whether the parcel's events have become instances, now or before."""
-    with store.changing(_existing(store, request.caller)) as change:
-        ledger = change.workflow.ledger
-        last, count = ledger.writers.get(request.writer, (0, 0))
-        if request.writer_attempt < ledger.writing_attempt or request.parcel <= last:
+    """Turn a parcel's events into instances, once. Returns whether that has been done."""
+    with store.changing(_existing(store, request.caller)) as transaction:
+        counters = transaction.workflow.counters
+        last, count = counters.writers.get(request.writer, (0, 0))
+        if request.writer_attempt < counters.writing_attempt or request.parcel <= last:
             return True
         if not request.events_json:
             return False
-        if request.writer_attempt > ledger.writing_attempt:
-            ledger.writing_attempt, ledger.writers = request.writer_attempt, {}
-        ledger.writers[request.writer] = [request.parcel, count + len(request.events_json)]
-        change.add(request.events_json)
+        if request.writer_attempt > counters.writing_attempt:
+            counters.writing_attempt, counters.writers = request.writer_attempt, {}
+        counters.writers[request.writer] = [request.parcel, count + len(request.events_json)]
+        transaction.add(request.events_json)
         return True
 
 
 def backlog(
     store: WorkflowStore, request: pb.BacklogRequest, read: pb.WorkflowPlace, writer_count: int
 ) -> pb.BacklogResponse:
-    """Completed instances take room until they are read, or a slow sink would not push back."""
+    """How many more events a writer may stage.
+
+    Completed instances count until they are read, or a slow sink would not push back.
+    """
     if (workflow := store.of_pipeline(request.caller.pipeline, request.caller.workflow)) is None:
         return pb.BacklogResponse()
-    definition, ledger = workflow.definition, workflow.ledger
-    unread = min(ledger.completed - _place_in(workflow, read), ledger.held[State.COMPLETED])
-    room = definition.max_parallel + definition.max_backlog - ledger.unfinished - max(unread, 0)
+    definition, counters = workflow.definition, workflow.counters
+    unread = min(counters.completed - _place_in(workflow, read), counters.held[State.COMPLETED])
+    room = definition.max_parallel + definition.max_backlog - counters.unfinished - max(unread, 0)
     # A little room at a time would cost a checkpoint for every few events.
     share = -(-room // writer_count) if 2 * room >= definition.max_backlog else 0
-    started = ledger.writers.get(request.writer, (0, 0))[1]
-    return pb.BacklogResponse(started=started, share=share, held=ledger.held.total())
+    started = counters.writers.get(request.writer, (0, 0))[1]
+    return pb.BacklogResponse(started=started, share=share, held=counters.held.total())
 
 
 def read(
-    store: WorkflowStore, request: pb.ReadRequest, *, is_fed: bool, leaves_parked: bool
+    store: WorkflowStore, request: pb.ReadRequest, *, has_input_ended: bool, leaves_parked: bool
 ) -> pb.ReadResponse:
-    """`is_fed` says that, before this call, every event there will be had become an instance."""
+    """The next page of completed instances.
+
+    `has_input_ended` says that every event had become an instance before this call.
+    """
     response = pb.ReadResponse(reached=request.after)
     if (workflow := store.of_pipeline(request.caller.pipeline, request.caller.workflow)) is None:
         return response
-    ledger, after = workflow.ledger, _place_in(workflow, request.after)
+    counters, after = workflow.counters, _place_in(workflow, request.after)
     rows = _completed(store, workflow, after, request.max_instances)
     if not rows:
-        awaited = ledger.unfinished - (ledger.held[State.PARKED] if leaves_parked else 0)
-        response.has_ended = is_fed and not awaited
+        awaited = counters.unfinished - (counters.held[State.PARKED] if leaves_parked else 0)
+        response.has_ended = has_input_ended and not awaited
         return response
     outputs = _outputs(store, workflow, [row.number for row in rows])
     response.instance_ids.extend(workflow.instance_id(row.number) for row in rows)
@@ -97,31 +103,31 @@ def read(
 def acknowledge(store: WorkflowStore, request: pb.ReadRequest) -> None:
     workflow = store.of_pipeline(request.caller.pipeline, request.caller.workflow)
     if workflow and (place := _place_in(workflow, request.after)):
-        with store.changing(workflow) as change:
-            count = change.delete(instances.c.state == "completed", instances.c.place <= place)
-            change.workflow.ledger.held[State.COMPLETED] -= count
+        with store.changing(workflow) as transaction:
+            count = transaction.delete(instances.c.state == "completed", instances.c.place <= place)
+            transaction.workflow.counters.held[State.COMPLETED] -= count
 
 
 def remove(store: WorkflowStore, request: pb.RemoveRequest) -> None:
     workflow = store.of_pipeline(request.caller.pipeline, request.caller.workflow)
-    if workflow is None or request.caller.attempt < workflow.ledger.defining_attempt:
+    if workflow is None or request.caller.attempt < workflow.counters.defining_attempt:
         return
     if request.definition:
         remove_workflows(store.database, workflows.c.id == workflow.id)
         return
-    with store.changing(workflow) as change:
-        ledger, attempt = change.workflow.ledger, request.caller.attempt
-        if attempt >= ledger.defining_attempt:
-            change.delete()
-            ledger.held.clear()
-            if attempt > ledger.writing_attempt:
-                ledger.writing_attempt, ledger.writers = attempt, {}
+    with store.changing(workflow) as transaction:
+        counters, attempt = transaction.workflow.counters, request.caller.attempt
+        if attempt >= counters.defining_attempt:
+            transaction.delete()
+            counters.held.clear()
+            if attempt > counters.writing_attempt:
+                counters.writing_attempt, counters.writers = attempt, {}
 
 
 def _create(store: WorkflowStore, caller: pb.WorkflowCaller, definition_json: str) -> None:
-    """Only for a pipeline's current attempt. Another of its workers may be doing the same."""
-    ledger = Ledger(defining_attempt=caller.attempt, writing_attempt=caller.attempt)
-    values = (secrets.token_hex(6), caller.workflow.lower(), definition_json, ledger.to_json())
+    """Insert the workflow's row, if the caller's attempt is current. Other workers may race."""
+    counters = Counters(defining_attempt=caller.attempt, writing_attempt=caller.attempt)
+    values = (secrets.token_hex(6), caller.workflow.lower(), definition_json, counters.to_json())
     row = sa.select(store.pipelines.c.id, *map(sa.literal, values))
     row = row.filter_by(id=caller.pipeline, attempt=caller.attempt)
     insert = workflows.insert().from_select(["pipeline", "id", "name", "definition", "ledger"], row)
@@ -135,12 +141,12 @@ def _existing(store: WorkflowStore, caller: pb.WorkflowCaller) -> Workflow:
     return workflow
 
 
-def _redefine(change: Change, definition_json: str) -> None:
-    """Completed instances keep what they have. The others follow the new stages."""
-    workflow = change.workflow = replace(
-        change.workflow, definition=parse_definition(definition_json)
+def _redefine(transaction: Transaction, definition_json: str) -> None:
+    """Move the unfinished instances to the new stages. Completed ones keep what they have."""
+    workflow = transaction.workflow = replace(
+        transaction.workflow, definition=parse_definition(definition_json)
     )
-    stages, execute = workflow.definition.stages, change.connection.execute
+    stages, execute = workflow.definition.stages, transaction.connection.execute
     execute(workflows.update().filter_by(id=workflow.id).values(definition=definition_json))
     unfinished = sa.select(instances.c.number).where(
         instances.c.workflow == workflow.id, instances.c.state != "completed"
@@ -150,10 +156,10 @@ def _redefine(change: Change, definition_json: str) -> None:
     execute(tasks.delete().where(*begun, tasks.c.stage.not_in(stages)))
     count = workflow.definition.instances_at_a_time
     for first in range(0, len(numbers), count):
-        change.load(numbers[first : first + count])
-        change.write()
-    seen = workflow.ledger.consumed_at
-    workflow.ledger.consumed_at = {key: time for key, time in seen.items() if key in stages}
+        transaction.load(numbers[first : first + count])
+        transaction.write()
+    seen = workflow.counters.consumed_at
+    workflow.counters.consumed_at = {key: time for key, time in seen.items() if key in stages}
 
 
 def _place_in(workflow: Workflow, place: pb.WorkflowPlace) -> int:
@@ -161,7 +167,7 @@ def _place_in(workflow: Workflow, place: pb.WorkflowPlace) -> int:
 
 
 def _completed(store: WorkflowStore, workflow: Workflow, after: int, count: int) -> list[Any]:
-    if workflow.ledger.completed <= after:
+    if workflow.counters.completed <= after:
         return []
     is_new = (instances.c.state == "completed") & (instances.c.place > after)
     new = sa.select(instances.c.size).filter_by(workflow=workflow.id).where(is_new)

@@ -1,17 +1,63 @@
-"""One step of a source task: it polls some splits, and takes their records through its chain."""
+"""Polls the readers of a subtask's splits, in rounds whose records are decoded together."""
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tailrace.connectors import Chunk, NoRows, Undecoded
-from tailrace.worker.sources.readers import Readers
+from tailrace.connectors import Chunk, NoRows, Reader, Source, Split, Undecoded
+from tailrace.connectors.api.source import fetch
+from tailrace.protos import plan_pb2
 from tailrace.worker.sources.splits import LiveSplit
 from tailrace.worker.tasks.meter import Meter
 
+MAX_BUSY_READERS = 64
+
+Polled = Chunk | Undecoded[Any] | NoRows
+
+
+class OpenReaders:
+    """A subtask's readers. Each opens at its first poll, and only so many busy ones stay open."""
+
+    def __init__(self, source: Source[Any], spec: plan_pb2.Source) -> None:
+        self._source = source
+        self._columns = list(spec.columns)
+        self._metadata = [column.key for column in spec.metadata]
+        self._open: dict[LiveSplit, Reader] = {}
+        self._busy: set[LiveSplit] = set()
+
+    def poll(self, split: LiveSplit, max_records: int) -> Polled:
+        if len(self._busy) > MAX_BUSY_READERS:
+            self.close_one(max(self._busy - {split}, key=lambda other: other.watermark_us))
+        if (reader := self._open.get(split)) is None:
+            start = Split(split.id, split.position)
+            reader = self._open[split] = self._source.open(start, self._columns, self._metadata)
+        polled = fetch(reader, max_records)
+        if polled is NoRows.ENDED or polled is NoRows.DORMANT:
+            self.close_one(split)
+        elif polled is NoRows.CAUGHT_UP or polled.caught_up:
+            self._busy.discard(split)
+        else:
+            self._busy.add(split)
+        return polled
+
+    def save_positions(self) -> None:
+        for split, reader in self._open.items():
+            split.position = reader.position()
+
+    def close_one(self, split: LiveSplit) -> None:
+        self._busy.discard(split)
+        if (reader := self._open.pop(split, None)) is not None:
+            split.position = reader.position()
+            reader.close()
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
 _FULL_BYTES = 8 << 20
-# Orders wait while a step polls.
+# Orders wait while a round polls.
 _LONGEST_POLLING_SECONDS = 0.05
 # A poll that brings this share of the one before has found only what came in between.
 _DRAINED_SHARE = 1 / 5
@@ -19,7 +65,7 @@ _DRAINED_SHARE = 1 / 5
 
 @dataclass(eq=False)
 class Turn:
-    """What the polls of one split gave in a step."""
+    """What the polls of one split gave in a round."""
 
     split: LiveSplit
     outcome: NoRows | None = None
@@ -27,7 +73,7 @@ class Turn:
     is_exhausted: bool = False
     """Whether its last poll found nothing at all."""
     may_have_more: bool = False
-    """Whether it rests although older records may be waiting."""
+    """Whether it lingers although older records may be waiting."""
     record_count: int = 0
     parts: list[Undecoded[Any]] = field(default_factory=list)
 
@@ -36,10 +82,10 @@ Push = Callable[[Chunk, Sequence[tuple[LiveSplit, int]]], None]
 """Takes a chunk, and the splits that it is from with their numbers of its records, in order."""
 
 
-class Step:
-    """Gathers undecoded records from any splits, up to `max_records`, and decodes them as one."""
+class Round:
+    """One round of polls. It gathers up to `max_records` from any splits, and decodes them once."""
 
-    def __init__(self, readers: Readers, meter: Meter, push: Push, max_records: int) -> None:
+    def __init__(self, readers: OpenReaders, meter: Meter, push: Push, max_records: int) -> None:
         self.turns: list[Turn] = []
         self.record_count = 0
         self._readers = readers
@@ -53,12 +99,12 @@ class Step:
 
     @property
     def is_full(self) -> bool:
-        """Half is enough: the records that are left over would be a batch of their own."""
+        """Half full counts, since the records left over would be a batch of their own."""
         is_much = 2 * self.record_count > self._max_records or self._byte_count >= _FULL_BYTES
         return is_much or time.monotonic() > self._deadline
 
-    def poll(self, split: LiveSplit, max_records: int, *, has_rested: bool) -> Turn:
-        """Poll a split for as long as it has more, and that is worth adding to this step."""
+    def poll(self, split: LiveSplit, max_records: int, *, has_lingered: bool) -> Turn:
+        """Poll a split for as long as it has more, and that is worth adding to this round."""
         self.turns.append(turn := Turn(split))
         while True:
             count_before = turn.record_count
@@ -72,13 +118,13 @@ class Step:
                 self._meter.was_busy_since(started)
             self._take(turn, polled)
             # A reader need not say that it has caught up, and may find a few more at every poll.
-            if polled.caught_up or (has_rested and 0 < count <= count_before * _DRAINED_SHARE):
+            if polled.caught_up or (has_lingered and 0 < count <= count_before * _DRAINED_SHARE):
                 turn.outcome = NoRows.CAUGHT_UP
                 turn.may_have_more |= not polled.caught_up
                 return turn
             if not count or self.is_full or 2 * turn.record_count > max_records:
                 return turn
-            if isinstance(polled, Chunk) and (count_before or not has_rested):
+            if isinstance(polled, Chunk) and (count_before or not has_lingered):
                 return turn
 
     def finish(self) -> None:
@@ -109,6 +155,6 @@ class Step:
             turn.parts.append(polled)
             turn.may_have_more, byte_count, self._decode = False, polled.byte_count, polled.decode
         turn.record_count += polled.record_count
-        turn.split.rest.add(polled.record_count, byte_count)
+        turn.split.linger.add(polled.record_count, byte_count)
         self.record_count += polled.record_count
         self._byte_count += byte_count

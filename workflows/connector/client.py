@@ -1,4 +1,4 @@
-"""A worker's calls about one workflow, to the controller that ordered its attempt."""
+"""What a workflow's source and sink share: their options, and a client of the controller."""
 
 from functools import cached_property
 from typing import Any
@@ -16,11 +16,15 @@ _LASTING = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION)
 
 
 class WorkflowOptions(Options):
+    """The options that the compiler writes for a workflow's two tables."""
+
     definition: str = Field("", description="For the sink.")
     bounded: bool = Field(False, description="For the source: whether the workflow's input is.")
 
 
-class Calls:
+class WorkflowClient:
+    """Makes gRPC calls about one workflow, to the controller that deployed this attempt."""
+
     def __init__(self, runtime: Runtime, workflow: str) -> None:
         assert runtime.controller is not None
         scope = runtime.scope
@@ -41,16 +45,16 @@ class Calls:
         self._channel.close()
 
 
-class Calling:
-    """For a source or sink. It connects when it first has something to say."""
+class HasClient:
+    """A mix-in that gives a source or sink a `client`, which connects at its first use."""
 
     runtime: Runtime
     table: Any
 
     @cached_property
-    def calls(self) -> Calls:
-        return Calls(self.runtime, self.table.name)
+    def client(self) -> WorkflowClient:
+        return WorkflowClient(self.runtime, self.table.name)
 
     def close(self) -> None:
-        if "calls" in vars(self):
-            self.calls.close()
+        if "client" in vars(self):
+            self.client.close()

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tailrace.connectors import Chunk, NoRows, Reader, Source, Split, batch_of
 from tailrace.protos import workflow_tables_pb2 as pb
-from tailrace.workflows.calls import Calling, Calls, WorkflowOptions
+from tailrace.workflows.connector.client import HasClient, WorkflowClient, WorkflowOptions
 
 _TIME = pa.timestamp("us")
 # Each column, with its field in an answer.
@@ -19,12 +19,14 @@ _COLUMNS = {
 }
 
 
-class WorkflowSource(Calling, Source[WorkflowOptions]):
+class WorkflowSource(HasClient, Source[WorkflowOptions]):
+    """Reads a workflow's completed instances, in the order of their completion."""
+
     options_model = WorkflowOptions
     metadata_types: Mapping[str, pa.DataType] = {"completed_at": _TIME}
     event_time_metadata = "completed_at"
     polls_block = False
-    # A read gives one page, so what gathers in a rest must fit in one to make the next checkpoint.
+    # A read gives one page, so what gathers unpolled must fit in one to make the next checkpoint.
     longest_rest_seconds = 0.5
     _acknowledged = b""
 
@@ -45,17 +47,17 @@ class WorkflowSource(Calling, Source[WorkflowOptions]):
         return [Split(str(len(known)), _latest(known).position)]
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
-        return _Reader(self.calls, split.position, [*columns, *metadata])
+        return _Reader(self.client, split.position, [*columns, *metadata])
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
         if (position := _latest(splits).position) != self._acknowledged:
             after = pb.WorkflowPlace.FromString(position)
-            self.calls.call("Acknowledge", pb.ReadRequest(after=after))
+            self.client.call("Acknowledge", pb.ReadRequest(after=after))
             self._acknowledged = position
 
     def forget(self) -> None:
         if self.runtime.controller is not None:  # A deleted pipeline's rows go with its own.
-            self.calls.call("Remove", pb.RemoveRequest(definition=True))
+            self.client.call("Remove", pb.RemoveRequest(definition=True))
 
 
 def _latest(splits: Sequence[Split]) -> Split:
@@ -63,14 +65,14 @@ def _latest(splits: Sequence[Split]) -> Split:
 
 
 class _Reader(Reader):
-    def __init__(self, calls: Calls, position: bytes, names: list[str]) -> None:
-        self._calls = calls
+    def __init__(self, client: WorkflowClient, position: bytes, names: list[str]) -> None:
+        self._client = client
         self._after = pb.WorkflowPlace.FromString(position)
         self._names = names
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         request = pb.ReadRequest(after=self._after, max_instances=max_records)
-        found = self._calls.call("Read", request)
+        found = self._client.call("Read", request)
         if not found.instance_ids:
             return NoRows.ENDED if found.has_ended else NoRows.CAUGHT_UP
         self._after = pb.WorkflowPlace.FromString(found.reached.SerializeToString())

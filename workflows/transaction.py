@@ -1,17 +1,18 @@
 """One transaction on a workflow: load some instances, change them, and write what differs."""
 
-from collections.abc import Collection, Iterable
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from tailrace.workflows.instances import Instance, State, Step, Task, settle
-from tailrace.workflows.rows import Workflow, insert_rows, update_rows
+from tailrace.workflows.instances import Instance, State, Task, TaskStatus, refresh
+from tailrace.workflows.records import Workflow
 from tailrace.workflows.schema import instances, tasks, workflows
 
 _NUMBERS_AT_A_TIME = 5000
 _TASK_FIELDS = tuple(vars(Task()))
-_STEPS = {step.value: step for step in Step}
+_STATUSES = {step.value: step for step in TaskStatus}
 _LOADED = (
     sa.select(instances.c.number, instances.c.state, instances.c.size, tasks.c.stage)
     .add_columns(*(tasks.c[name] for name in _TASK_FIELDS))
@@ -27,10 +28,12 @@ _FIRST_QUEUED = (
     .order_by(instances.c.place)
     .limit(sa.bindparam("count"))
 )
-_NEW_LEDGER = workflows.update().filter_by(id=sa.bindparam("workflow"))
+_NEW_COUNTERS = workflows.update().filter_by(id=sa.bindparam("workflow"))
 
 
-class Change:
+class Transaction:
+    """A unit of work on one workflow, whose row is locked meanwhile."""
+
     def __init__(self, connection: sa.Connection, workflow: Workflow) -> None:
         self.connection = connection
         self.workflow = workflow
@@ -41,7 +44,7 @@ class Change:
         self._outputs: dict[tuple[int, str], str] = {}
 
     def load(self, numbers: Iterable[int]) -> dict[int, Instance]:
-        """Those that exist, in the order given."""
+        """The instances that exist, in the order given."""
         wanted = list(dict.fromkeys(numbers))
         missing = [number for number in wanted if number not in self._loaded]
         for first in range(0, len(missing), _NUMBERS_AT_A_TIME):
@@ -52,30 +55,30 @@ class Change:
                     self._loaded[number] = Instance(number, State(state), size)
                     self._stored[number] = Instance(number, State(state), size)
                 if stage is not None:
-                    task = self._stored[number].tasks[stage] = Task(_STEPS[step], *others)
-                    is_final = task.step is Step.DONE
+                    task = self._stored[number].tasks[stage] = Task(_STATUSES[step], *others)
+                    is_final = task.step is TaskStatus.DONE
                     self._loaded[number].tasks[stage] = (
                         task if is_final else Task(task.step, *others)
                     )
         return {number: self._loaded[number] for number in wanted if number in self._loaded}
 
     def add(self, events: Collection[str]) -> None:
-        workflow, ledger = self.workflow, self.workflow.ledger
+        workflow, counters = self.workflow, self.workflow.counters
         common = {"workflow": workflow.id, "state": State.QUEUED, "started_at": workflow.now}
         rows = [
             common | {"number": n, "place": n, "size": len(event.encode()), "event": event}
-            for n, event in enumerate(events, ledger.started + 1)
+            for n, event in enumerate(events, counters.started + 1)
         ]
-        insert_rows(self.connection, instances, rows)
-        ledger.started += len(rows)
-        ledger.held[State.QUEUED] += len(rows)
+        _insert_rows(self.connection, instances, rows)
+        counters.started += len(rows)
+        counters.held[State.QUEUED] += len(rows)
 
     def keep_output(self, instance: Instance, stage: str, output: str) -> None:
         self._outputs[instance.number, stage] = output
         instance.size += len(output.encode())
 
     def delete(self, *conditions: sa.ColumnElement[bool]) -> int:
-        """The instances that match, none of which may be loaded. The caller mends the ledger."""
+        """Delete the matching instances, which must not be loaded. The caller updates counters."""
         own = (instances.c.workflow == self.workflow.id, *conditions)
         is_theirs = tasks.c.instance.in_(sa.select(instances.c.number).where(*own))
         own_tasks = tasks.delete().filter_by(workflow=self.workflow.id)
@@ -85,23 +88,23 @@ class Change:
     def finish(self) -> None:
         """Write what was changed, and let as many queued instances run as there is room for."""
         self.write()
-        workflow, held = self.workflow, self.workflow.ledger.held
+        workflow, held = self.workflow, self.workflow.counters.held
         definition, own = workflow.definition, {"workflow": workflow.id}
         room = definition.max_parallel - held[State.RUNNING]
-        # Any more wait for the next change, which a consumer's poll is.
+        # Any more wait for the next transaction, which a consumer's poll is.
         if (count := min(room, held[State.QUEUED], definition.instances_at_a_time)) > 0:
             first = self.connection.scalars(_FIRST_QUEUED, own | {"count": count}).all()
             for instance in self.load(first).values():
                 instance.state = State.RUNNING
             self.write()
-        self.connection.execute(_NEW_LEDGER, own | {"ledger": workflow.ledger.to_json()})
+        self.connection.execute(_NEW_COUNTERS, own | {"ledger": workflow.counters.to_json()})
 
     def write(self) -> None:
-        """Settle the instances that are loaded, and let go of them."""
+        """Refresh the loaded instances, write what differs, and unload them."""
         workflow = self.workflow
         changed, new_tasks, changed_tasks = (list[dict[str, Any]]() for _ in range(3))
         for number, instance in self._loaded.items():
-            settle(instance, workflow.definition, workflow.now)
+            refresh(instance, workflow.definition, workflow.now)
             stored = self._stored[number]
             if (instance.state, instance.size) != (stored.state, stored.size):
                 changed.append(self._row_of(instance, stored.state))
@@ -112,22 +115,59 @@ class Change:
                 # A task that is done never changes again, so no output is overwritten.
                 row["output"] = self._outputs.get((number, stage))
                 (changed_tasks if before else new_tasks).append(row)
-                if task.step is Step.READY:
+                if task.step is TaskStatus.READY:
                     self.offered.add(stage)
-        update_rows(self.connection, instances, changed)
-        update_rows(self.connection, tasks, changed_tasks)
-        insert_rows(self.connection, tasks, new_tasks)
+        _update_rows(self.connection, instances, changed)
+        _update_rows(self.connection, tasks, changed_tasks)
+        _insert_rows(self.connection, tasks, new_tasks)
         self._loaded, self._stored, self._outputs = {}, {}, {}
 
     def _row_of(self, instance: Instance, before: State) -> dict[str, Any]:
-        ledger = self.workflow.ledger
-        ledger.held[before] -= 1
-        ledger.held[instance.state] += 1
+        counters = self.workflow.counters
+        counters.held[before] -= 1
+        counters.held[instance.state] += 1
         place, completed_at = instance.number, None
         if instance.state is State.COMPLETED:
-            ledger.completed += 1
+            counters.completed += 1
             # It is the event time of the workflow's table, so it must not go back with the clock.
-            ledger.last_completed_at = max(ledger.last_completed_at, self.workflow.now)
-            place, completed_at = ledger.completed, ledger.last_completed_at
+            counters.last_completed_at = max(counters.last_completed_at, self.workflow.now)
+            place, completed_at = counters.completed, counters.last_completed_at
         row = {"workflow": self.workflow.id, "number": instance.number, "state": instance.state}
         return row | {"size": instance.size, "place": place, "completed_at": completed_at}
+
+
+# On PostgreSQL each batch is one statement. Between the messages of `executemany`, no timeout
+# would free the locks of a controller that froze.
+_BATCH = "json_populate_recordset(CAST(NULL AS {table}), :rows)"
+
+
+def _insert_rows(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
+) -> None:
+    if not rows:
+        return
+    if connection.dialect.name == "sqlite":
+        values = ", ".join(f":{name}" for name in rows[0])
+        insert = f"INSERT INTO {table} ({', '.join(rows[0])}) VALUES ({values})"
+        connection.exec_driver_sql(insert, list(rows))
+    else:
+        insert = f"INSERT INTO {table} SELECT * FROM {_BATCH.format(table=table)}"
+        connection.execute(sa.text(insert), {"rows": json.dumps(rows, ensure_ascii=False)})
+
+
+def _update_rows(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
+) -> None:
+    """Each row has the whole primary key, and the same other columns."""
+    if not rows:
+        return
+    is_sqlite, keys = connection.dialect.name == "sqlite", table.primary_key.columns.keys()
+    given = ":" if is_sqlite else "given."
+    changes = ", ".join(f"{name} = {given}{name}" for name in rows[0] if name not in keys)
+    match = " AND ".join(f"{table}.{name} = {given}{name}" for name in keys)
+    if is_sqlite:
+        connection.exec_driver_sql(f"UPDATE {table} SET {changes} WHERE {match}", list(rows))
+    else:
+        batch = _BATCH.format(table=table)
+        update = f"UPDATE {table} SET {changes} FROM {batch} AS given WHERE {match}"
+        connection.execute(sa.text(update), {"rows": json.dumps(rows, ensure_ascii=False)})
