@@ -1,4 +1,4 @@
-"""Moves messages from the broker into the journal, and acknowledges them once they are durable.
+"""Moves messages from the broker into the write-ahead log, and then acknowledges them.
 
 Acknowledging at checkpoints instead would allow only one in-flight window for each checkpoint.
 """
@@ -15,9 +15,8 @@ import pyarrow as pa
 
 from tailrace.connectors import Backoff, OutageError, Table, TailraceError
 from tailrace.connectors.formats.arrays import printable
-from tailrace.connectors.mqtt.journal import SCHEMA, Journal, Segment, new_receiver_name
 from tailrace.connectors.mqtt.options import MqttSourceOptions
-from tailrace.connectors.support.backlog import BacklogLimit
+from tailrace.connectors.mqtt.session_log import SCHEMA, SessionLog, new_receiver_name
 from tailrace.connectors.support.brokers import RETRY
 
 if TYPE_CHECKING:
@@ -32,31 +31,20 @@ _IDLE_SECONDS = 0.1
 
 
 class Receiver:
-    """`run` has its own thread, so that a slow pipeline does not overflow the broker's queue."""
+    """Fills a session's log. It has its own thread, so that the broker's queue cannot overflow."""
 
     def __init__(
-        self,
-        options: MqttSourceOptions,
-        table: Table,
-        journal: Journal,
-        attempt: int,
-        limit: BacklogLimit,
+        self, options: MqttSourceOptions, table: Table, log: SessionLog, attempt: int
     ) -> None:
-        self._options, self._table, self._journal = options, table, journal
-        self.limit = limit
-        self.segments = deque[Segment]()
-        """For the reader to take, those of earlier receivers too."""
+        self._options, self._table, self._log = options, table, log
         self.warnings = deque[str](maxlen=100)
         """For the reader to log, since this thread's logging does not reach the pipeline's."""
-        self.bytes_read = 0
-        """Kept by the reader."""
         self.has_caught_up = False
         self.stopping = threading.Event()
         self._name = new_receiver_name(attempt)
         self._pending: list[tuple[bytes, bytes, int]] = []
         """Each message's topic, payload and packet id."""
-        self._pending_bytes = self._stored = self._bytes_offered = 0
-        self._offered_until: dict[str, int] = {}
+        self._pending_bytes = 0
 
     def begin_session(self) -> None:
         """Subscribe, so that the broker keeps messages from now on, and store the retained ones."""
@@ -71,7 +59,7 @@ class Receiver:
 
     def run(self) -> None:
         backoff = Backoff(RETRY, self.warnings.append)
-        self._offer_what_others_stored()
+        self._log.enqueue_stored()
         while not self.stopping.is_set():
             if self._is_full:
                 self.stopping.wait(_IDLE_SECONDS)
@@ -88,7 +76,7 @@ class Receiver:
 
     @property
     def _is_full(self) -> bool:
-        return self._bytes_offered - self.bytes_read > self.limit.allowed_bytes
+        return self._log.free_bytes < 0
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator["Link"]:
@@ -98,14 +86,14 @@ class Receiver:
         link = Link(
             options,
             self._table,
-            self._journal.session,
+            self._log.session,
             expiry_seconds=int(options.session_expiry.total_seconds()),
             on_message=self._gather,
         )
         with contextlib.closing(link):
             try:
                 # Whatever another receiver acknowledged was stored before we took its session.
-                self._offer_what_others_stored()
+                self._log.enqueue_stored()
                 yield link
             except OutageError:
                 self._store()  # The broker may not be able to send them again.
@@ -162,25 +150,12 @@ class Receiver:
             link.client.ack(packet_id, 1)
 
     def _store(self) -> Sequence[int]:
-        """Returns the packet ids."""
+        """Write the pending messages to the log, and return their packet ids."""
         if not self._pending:
             return ()
         topics, payloads, packet_ids = zip(*self._pending, strict=True)
         self._pending, self._pending_bytes = [], 0
         times = np.full(len(topics), time.time_ns() // 1000, "datetime64[us]")
         columns = [printable(pa.array(topics, pa.binary())), payloads, times]
-        batch = pa.record_batch(columns, schema=SCHEMA)
-        self._offer(self._journal.append(self._name, self._stored, batch))
-        self._stored += len(batch)
+        self._log.append(self._name, pa.record_batch(columns, schema=SCHEMA))
         return packet_ids
-
-    def _offer_what_others_stored(self) -> None:
-        for segment in self._journal.segments():
-            if segment.end > self._offered_until.get(segment.receiver, 0):
-                self._offer(segment)
-
-    def _offer(self, segment: Segment) -> None:
-        self._offered_until[segment.receiver] = segment.end
-        self.limit.note_stored(segment.size)
-        self._bytes_offered += segment.size
-        self.segments.append(segment)

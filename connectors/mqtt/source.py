@@ -15,11 +15,10 @@ from tailrace.connectors import (
     failing_at_first_start,
 )
 from tailrace.connectors.formats.message_source import MessageSource
-from tailrace.connectors.mqtt.journal import Journal, Position, sessions_in
 from tailrace.connectors.mqtt.options import MqttSourceOptions
 from tailrace.connectors.mqtt.reader import METADATA_TYPES, MqttReader
 from tailrace.connectors.mqtt.receiver import Receiver
-from tailrace.connectors.support.backlog import BacklogLimit
+from tailrace.connectors.mqtt.session_log import Position, SessionLog, new_session, sessions_in
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ class MqttSource(MessageSource[MqttSourceOptions]):
     own_metadata_types = METADATA_TYPES
     bounded = False
     polls_block = False
-    # A checkpoint waits while the journal's files of one rest are read.
+    # A checkpoint waits while the log's files of one linger are read.
     longest_rest_seconds = 0.5
 
     def __init__(self, options: MqttSourceOptions, table: Table) -> None:
@@ -48,25 +47,26 @@ class MqttSource(MessageSource[MqttSourceOptions]):
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         if known:
             return []
-        journal = Journal.create(self.runtime.folder, self.runtime.scope.attempt)
+        log = self._log(new_session(self.runtime.folder, self.runtime.scope.attempt))
         with failing_at_first_start(outage=OutageError):
-            self._receiver(journal).begin_session()
-        return [Split(journal.session, Position(self.runtime.scope.lineage).to_bytes())]
+            self._receiver(log).begin_session()
+        return [Split(log.session, Position(self.runtime.scope.lineage).to_bytes())]
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         # Those of before a fresh start or another topic. The next start tries again if this fails.
         sessions = sessions_in(self.runtime.folder)
         with contextlib.suppress(OutageError):
             self._end([name for name in sessions if sessions[name] < sessions.get(split.id, 0)])
-        journal = Journal(self.runtime.folder, split.id)
+        log = self._log(split.id)
         position = Position.of(split.position)
         if position.lineage != self.runtime.scope.lineage:
-            position = self._after_rewind(position, journal)
+            position = self._after_rewind(position, log)
+        log.seek(position)
         decode = partial(self.decoder.chunk, columns=columns, metadata=metadata)
-        return MqttReader(journal, self._receiver(journal), position, decode)
+        return MqttReader(log, self._receiver(log), decode)
 
-    def _after_rewind(self, position: Position, journal: Journal) -> Position:
-        trimmed = journal.trimmed_total()
+    def _after_rewind(self, position: Position, log: SessionLog) -> Position:
+        trimmed = log.trimmed_total()
         loss = f"Table {self.table.name} cannot be rewound: MQTT does not send messages again."
         if trimmed is not None and trimmed > position.total and self.options.on_data_loss == "fail":
             raise TailraceError(
@@ -81,7 +81,7 @@ class MqttSource(MessageSource[MqttSourceOptions]):
     def acknowledge(self, splits: Sequence[Split]) -> None:
         if splits != self._acknowledged:
             for split in splits:
-                Journal(self.runtime.folder, split.id).trim(Position.of(split.position))
+                self._log(split.id).trim(Position.of(split.position))
             self._acknowledged = splits
 
     def forget(self) -> None:
@@ -92,11 +92,13 @@ class MqttSource(MessageSource[MqttSourceOptions]):
 
         for session in sessions:
             Link(self.options, self.table, session).close()
-            Journal(self.runtime.folder, session).delete()
+            self._log(session).delete()
 
-    def _receiver(self, journal: Journal) -> Receiver:
+    def _log(self, session: str) -> SessionLog:
+        return SessionLog(self.runtime.folder, session, self.options.max_backlog, self.rest_seconds)
+
+    def _receiver(self, log: SessionLog) -> Receiver:
         options = self.options
         if not self.runtime.keeps_state:  # Long enough to reconnect; no later run will.
             options = options.model_copy(update={"session_expiry": timedelta(minutes=1)})
-        limit = BacklogLimit(options.max_backlog, self.rest_seconds)
-        return Receiver(options, self.table, journal, self.runtime.scope.attempt, limit)
+        return Receiver(options, self.table, log, self.runtime.scope.attempt)

@@ -30,7 +30,6 @@ from tailrace.connectors import (
     TailraceError,
 )
 from tailrace.connectors.formats.message_options import MessageSourceOptions
-from tailrace.connectors.support.backlog import BacklogLimit
 from tailrace.connectors.web.endpoint import (
     RETRY,
     UNREACHED_SECONDS,
@@ -96,8 +95,7 @@ class FeedSource(StreamSource[OptionsT]):
                 "Table %s cannot be rewound: its server does not send messages again.",
                 self.table.name,
             )
-        limit = BacklogLimit(self.options.max_backlog, self.rest_seconds)
-        self._log = FeedLog(self.runtime, saved, limit)
+        self._log = FeedLog(self.runtime, saved, self.options.max_backlog, self.rest_seconds)
         return Feed(self, self._log, columns, metadata)
 
     def acknowledge(self, splits: Sequence[Split]) -> None:

@@ -1,6 +1,6 @@
 """Keeps what a server has sent in checkpoint storage, until a checkpoint covers it.
 
-Each lineage has an event log of its own, since a fresh start or a rewind asks the server anew.
+Each lineage has a write-ahead log of its own, since a fresh start or a rewind asks the server anew.
 """
 
 import threading
@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Indices, Runtime
-from tailrace.connectors.support.backlog import BacklogLimit
-from tailrace.connectors.web.event_log import EventLog, Position
+from tailrace.connectors.support.write_ahead_log import Position, WriteAheadLog
 
 MARK = b"%s\n%s\n"
 """What is stored before a message: where the server goes on after it, and its type."""
@@ -61,9 +60,12 @@ class Taken(NamedTuple):
 class FeedLog:
     """A feed's messages. One thread puts them, its own stores them, one takes and one trims."""
 
-    def __init__(self, runtime: Runtime, saved: FeedPosition, limit: BacklogLimit) -> None:
-        self._folder, self._lineage, self._limit = runtime.folder, runtime.scope.lineage, limit
-        self._events = events = EventLog(self._folder / self._lineage, runtime.scope)
+    def __init__(
+        self, runtime: Runtime, saved: FeedPosition, max_backlog: int, rest_seconds: float
+    ) -> None:
+        self._folder, self._lineage = runtime.folder, runtime.scope.lineage
+        own = self._folder / self._lineage
+        self._events = events = WriteAheadLog(own, runtime.scope, max_backlog, rest_seconds)
         events.claim(saved.in_log if saved.lineage == self._lineage else events.start())
         last = events.last_unread()
         self.was_reached = saved.was_reached or last is not None
@@ -76,7 +78,7 @@ class FeedLog:
         self._messages: list[bytes] = []
         self._marks: list[bytes] = []
         self._unstored = self._unstored_bytes = 0
-        self._has_news, self._closed = threading.Event(), threading.Event()
+        self._has_unstored, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._keep_storing, name="feed log", daemon=True)
         self._thread.start()
 
@@ -90,7 +92,7 @@ class FeedLog:
         return (
             self._unstored >= _BUFFER_MESSAGES
             or self._unstored_bytes >= _BUFFER_BYTES
-            or self._unstored_bytes + self._events.unread_bytes >= self._limit.allowed_bytes
+            or self._unstored_bytes >= self._events.free_bytes
         )
 
     @property
@@ -102,7 +104,7 @@ class FeedLog:
         """They are stored together or not at all. `then` is the new `resume_from`."""
         with self._lock:
             if not self._messages:
-                self._has_news.set()
+                self._has_unstored.set()
             self._messages += messages
             self._marks += marks
             self._unstored += len(messages)
@@ -112,9 +114,9 @@ class FeedLog:
     def take(self, limit: int) -> Taken | None:
         """Up to `limit` of the stored messages, if there are any."""
         events, taken = self._events, None
-        if events.unread_bytes:
-            number = events.position.total + 1
-            stored, times_us, _ = events.take(limit)
+        number = events.position.total + 1
+        if found := events.take(limit):
+            stored, times_us, _ = found
             parts = pc.split_pattern(stored, b"\n", max_splits=2)
             places, kinds, messages = (pc.list_element(parts, n) for n in range(3))
             self._after_taken = places[-1].as_py()
@@ -122,7 +124,6 @@ class FeedLog:
         with self._lock:
             if self.is_stored and not events.unread_bytes:  # A server can move on with no message.
                 self._after_taken = self.resume_from
-        self._limit.note_poll(caught_up=taken is None or taken.is_last)
         return taken
 
     def trim(self, position: FeedPosition) -> None:
@@ -137,14 +138,14 @@ class FeedLog:
     def close(self) -> None:
         """Store what has been put, for the next start to read."""
         self._closed.set()
-        self._has_news.set()
+        self._has_unstored.set()
         self._thread.join()
 
     def _keep_storing(self) -> None:
         try:
             while not self._closed.is_set():
-                self._has_news.wait()
-                self._has_news.clear()
+                self._has_unstored.wait()
+                self._has_unstored.clear()
                 self._store()
                 self._closed.wait(_GATHER_SECONDS)
             self._store()
@@ -158,7 +159,7 @@ class FeedLog:
         if not messages:
             return
         columns = (pa.array(each, pa.binary()) for each in (marks, messages))
-        self._limit.note_stored(self._events.append(pc.binary_join_element_wise(*columns, b"")))
+        self._events.append(pc.binary_join_element_wise(*columns, b""))
         with self._lock:
             self._unstored -= len(messages)
             self._unstored_bytes -= size

@@ -25,8 +25,7 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.formats.arrays import printable
 from tailrace.connectors.formats.message_decoder import MessageDecoder
-from tailrace.connectors.support.backlog import BacklogLimit
-from tailrace.connectors.web.event_log import EventLog, Position, count_unread
+from tailrace.connectors.support.write_ahead_log import Position, WriteAheadLog, count_unread
 from tailrace.connectors.web.http_intake import Checked, Intake
 from tailrace.connectors.web.http_options import HttpOptions
 from tailrace.connectors.web.http_server import Server, bind
@@ -48,12 +47,12 @@ class HttpSource(StreamSource[HttpOptions], ListeningSource[HttpOptions]):
     def __init__(self, options: HttpOptions, table: Table) -> None:
         super().__init__(options, table)
         options.check()
-        self._log: EventLog | None = None
+        self._log: WriteAheadLog | None = None
         self._listening: _Listening | None = None
         self._is_accepting = True
 
     def first_position(self) -> bytes:
-        start = EventLog(self.runtime.folder, self.runtime.scope).start()
+        start = WriteAheadLog(self.runtime.folder, self.runtime.scope).start()
         if start.total:
             logger.warning(
                 "Table %s starts over without its first %d events: earlier runs read them, and "
@@ -64,15 +63,17 @@ class HttpSource(StreamSource[HttpOptions], ListeningSource[HttpOptions]):
         return str(start).encode()
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
-        log = EventLog(self.runtime.folder, self.runtime.scope)
+        runtime = self.runtime
+        log = WriteAheadLog(
+            runtime.folder, runtime.scope, self.options.max_backlog, self.rest_seconds
+        )
         position = self._still_in(log, Position.of(split.position.decode()))
-        limit = BacklogLimit(self.options.max_backlog, self.rest_seconds)
         if self._is_accepting:
-            self._listen(log, position, limit, partial(self._check, columns, metadata))
+            self._listen(log, position, partial(self._check, columns, metadata))
         else:
             log.claim(position)
         self._log = log
-        return HttpReader(self, log, limit, columns, metadata)
+        return HttpReader(self, log, columns, metadata)
 
     def stop_accepting(self) -> None:
         self._is_accepting, listening = False, self._listening
@@ -103,18 +104,14 @@ class HttpSource(StreamSource[HttpOptions], ListeningSource[HttpOptions]):
             listening.opened.close()
 
     def _listen(
-        self,
-        log: EventLog,
-        position: Position,
-        limit: BacklogLimit,
-        check: Callable[[pa.Array], Checked],
+        self, log: WriteAheadLog, position: Position, check: Callable[[pa.Array], Checked]
     ) -> None:
         with ExitStack() as opened:
             may_be_our_own = log.was_claimed_in_this_lineage()
             listener = bind(self.options, self.table, may_be_our_own=may_be_our_own)
             opened.enter_context(listener)
             log.claim(position)
-            intake = Intake(self.options, log, limit, check)
+            intake = Intake(self.options, log, check)
             opened.callback(intake.close)
             server = Server(listener, self.options, self.table, intake)
             opened.callback(server.close)
@@ -162,7 +159,7 @@ class HttpSource(StreamSource[HttpOptions], ListeningSource[HttpOptions]):
         rows = None if chunk.row_records else chunk.batch.select(range(len(columns)))
         return Checked(self.vet(chunk), rows)
 
-    def _still_in(self, log: EventLog, position: Position) -> Position:
+    def _still_in(self, log: WriteAheadLog, position: Position) -> Position:
         if not position.is_before(start := log.start()):
             return position
         lost = (
@@ -179,25 +176,20 @@ class HttpReader(Reader):
     def __init__(
         self,
         source: HttpSource,
-        log: EventLog,
-        limit: BacklogLimit,
+        log: WriteAheadLog,
         columns: Sequence[str],
         metadata: Sequence[str],
     ) -> None:
         self._source = source
         self._log = log
-        self._limit = limit
         self._wanted = columns, metadata
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         self._source.check_listening()
-        if not self._log.unread_bytes:
-            self._limit.note_poll(caught_up=True)
-            return NoRows.CAUGHT_UP
         positions = numbered("event ", self._log.position.total + 1)
-        messages, times_us, rows = self._log.take(max_records)
-        caught_up = not self._log.unread_bytes
-        self._limit.note_poll(caught_up=caught_up)
+        if (events := self._log.take(max_records)) is None:
+            return NoRows.CAUGHT_UP
+        (messages, times_us, rows), caught_up = events, not self._log.unread_bytes
         (columns, metadata), times = self._wanted, pa.array(times_us, RECEIVED.type)
         if rows is None:
             chunk = self._source.decoder.chunk(

@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from tailrace.connectors import Problems
 from tailrace.connectors.formats.json import DEEPEST_NESTING, contents_of
-from tailrace.connectors.support.backlog import BacklogLimit
+from tailrace.connectors.support.write_ahead_log import WriteAheadLog
 from tailrace.connectors.web import bodies
-from tailrace.connectors.web.event_log import EventLog
 from tailrace.connectors.web.http_options import HttpOptions
 
 _GROUP_BYTES = 8 << 20
@@ -70,15 +69,10 @@ class _Parsed(NamedTuple):
 
 class Intake:
     def __init__(
-        self,
-        options: HttpOptions,
-        log: EventLog,
-        limit: BacklogLimit,
-        check: Callable[[pa.Array], Checked],
+        self, options: HttpOptions, log: WriteAheadLog, check: Callable[[pa.Array], Checked]
     ) -> None:
         self._options = options
         self._log = log
-        self._limit = limit
         self._check = check
         self._waiting: queue.SimpleQueue[_Posted | None] = queue.SimpleQueue()
         self._is_closed = False
@@ -88,7 +82,7 @@ class Intake:
 
     @property
     def is_behind(self) -> bool:
-        return self._log.unread_bytes >= self._limit.allowed_bytes
+        return self._log.free_bytes <= 0
 
     def submit(self, body: bytes, encoding: str) -> Answer:
         posted = _Posted(body, encoding, Future())
@@ -171,6 +165,6 @@ class Intake:
         if any(len(each.messages) for each in good):
             if len(good) < len(group) or len(messages) > _CHECKED_AT_ONCE:
                 messages, rows = pa.concat_arrays([each.messages for each in good]), None
-            self._limit.note_stored(self._log.append(messages, rows))
+            self._log.append(messages, rows)
         for each in good:
             each.answer.set_result(len(each.messages))

@@ -17,8 +17,8 @@ from tailrace.connectors import (
     Split,
     TailraceError,
 )
-from tailrace.connectors.mqtt.journal import SCHEMA, Journal, new_receiver_name
 from tailrace.connectors.mqtt.link import Link
+from tailrace.connectors.mqtt.session_log import SCHEMA, SessionLog, new_receiver_name
 from tailrace.connectors.support import brokers
 from tailrace.connectors.testing import SOURCE_CHECKS, Guarantee, SourceRig
 
@@ -31,7 +31,7 @@ def source(bench, broker, topic):
 
 
 def stored(source, split):
-    return sum(s.end - s.first for s in Journal(source.runtime.folder, split.id).segments())
+    return sum(s.end - s.first for s in SessionLog(source.runtime.folder, split.id).segments())
 
 
 def has_session(source, split):
@@ -120,7 +120,7 @@ def test_what_a_replaced_process_still_takes_is_read(bench, topic, source):
     poll_until_caught_up(reader)
     stale = source()
     taken = pa.record_batch([[topic], payloads([1]), [0]], schema=SCHEMA)
-    Journal(stale.runtime.folder, split.id).append(new_receiver_name(1), 0, taken)
+    SessionLog(stale.runtime.folder, split.id).append(new_receiver_name(1), taken)
     assert has_session(stale, split)  # Which takes it from the reader.
     assert ids_in(poll_rows(reader, 1)) == [1]
 
@@ -151,7 +151,7 @@ def test_what_gathers_in_a_rest_is_no_backlog(bench, broker, topic, source, capl
     assert "source.max_backlog" not in caplog.text
 
 
-def test_a_damaged_journal_is_named(bench, broker, topic, source):
+def test_a_damaged_log_is_named(bench, broker, topic, source):
     broker.publish(topic, payloads([0]), retain=True)
     (split,) = source().splits(None)
     (file,) = bench.folder.glob("source/*.gz")

@@ -15,9 +15,9 @@ from support.connectors.web import Reading, build, post
 from support.servers import is_listening
 from support.workspace import free_port, wait_until
 from tailrace.connectors import Folder, RetryableError, Scope, TailraceError
+from tailrace.connectors.support import write_ahead_log
+from tailrace.connectors.support.write_ahead_log import Position, WriteAheadLog
 from tailrace.connectors.testing import SOURCE_CHECKS, SourceRig
-from tailrace.connectors.web import event_log
-from tailrace.connectors.web.event_log import EventLog, Position
 
 
 class Attempt(Reading):
@@ -83,7 +83,7 @@ def test_the_time_received_never_goes_back(tmp_path, monkeypatch):
     with Attempt(tmp_path, 1) as first:
         first.post(1)
         position = first.drain().checkpoint()
-    monkeypatch.setattr(event_log.time, "time_ns", lambda: 0)
+    monkeypatch.setattr(write_ahead_log.time, "time_ns", lambda: 0)
     with Attempt(tmp_path, 2, position) as second:
         second.post(2)
         assert second.drain().rows[0]["timestamp"] == first.rows[0]["timestamp"]
@@ -122,7 +122,9 @@ def test_no_order_of_an_append_and_a_takeover_loses_an_acknowledged_event(tmp_pa
     for name in ("write", "names", "delete"):
         monkeypatch.setattr(Folder, name, interruptible(getattr(Folder, name)))
     for number, (calls, appends_first) in enumerate(itertools.product(range(6), (True, False))):
-        old, new = (EventLog(Folder(f"{tmp_path}/{number}"), Scope("0", "a", n)) for n in (1, 2))
+        old, new = (
+            WriteAheadLog(Folder(f"{tmp_path}/{number}"), Scope("0", "a", n)) for n in (1, 2)
+        )
         old.claim(Position())
         acknowledged = []
 
@@ -140,7 +142,8 @@ def test_no_order_of_an_append_and_a_takeover_loses_an_acknowledged_event(tmp_pa
         outer()
         while countdown:
             countdown.pop()()
-        assert set(acknowledged) <= set(new.take(9)[0].to_pylist())
+        taken = new.take(9)
+        assert set(acknowledged) <= set(taken.messages.to_pylist() if taken else ())
         outcomes.add(bool(acknowledged))
     assert outcomes == {True, False}
 

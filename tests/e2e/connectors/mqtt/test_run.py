@@ -13,7 +13,7 @@ def test_a_copy_is_whole_through_a_kill_a_rescale_and_a_broker_restart(workspace
         INSERT INTO out SELECT * FROM given""",
     )
     with broker.subscriber("out") as read:
-        # With no checkpoint but the first, only the journal has these after the kill.
+        # With no checkpoint but the first, only the log has these after the kill.
         broker.publish("in/a", payloads([0]), retain=True)
         process = workspace.start("--parallelism", "1", "--checkpoint-interval", "1h")
         process.wait_until(read)

@@ -1,4 +1,4 @@
-"""Events that were posted to a table or that a server sent it, in checkpoint storage.
+"""A write-ahead log in checkpoint storage, for a source that is sent its records.
 
     claims/WRITER       The greatest name is the one writer that may acknowledge events
     segments/WRITER...  The events of one write. Writers never share a name, so none is overwritten
@@ -9,11 +9,9 @@ A new writer stores its claim and then lists the segments. Every writer stores a
 lists the claims. So either the new one sees the segment, or the old one sees that it is replaced.
 """
 
+import math
 import secrets
-import threading
 import time
-from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,22 +21,22 @@ from zlib_ng import zlib_ng
 
 from tailrace.connectors import Folder, Indices, RetryableError, Scope, TailraceError
 from tailrace.connectors.formats.arrays import bytes_of, cut
+from tailrace.connectors.support.segment_log import CACHED_BYTES, Segment, SegmentLog
 
 # A small segment still takes a block on disk. Counting that bounds the number of files.
 _LEAST_SEGMENT_BYTES = 4096
-_CACHED_BYTES = 32 << 20
 # Fewer rows than this are cheaper to decode again, together with others, than to keep.
 _FEWEST_CACHED_ROWS = 256
-_POLL_BYTES, _POLL_FILES = 16 << 20, 64
-_DELETING_THREADS = 8
 
 
 class Position(NamedTuple):
+    """A place in the log. Store it as `str(position)`, and read it back with `of`."""
+
     writer: str = "0"
     next: int = 0
-    """Among that writer's events."""
+    """The number of the next event, among that writer's."""
     total: int = 0
-    """Of all the events before it."""
+    """How many events of all writers lie before it."""
     received_us: int = 0
 
     def __str__(self) -> str:
@@ -52,24 +50,8 @@ class Position(NamedTuple):
     def is_before(self, other: "Position") -> bool:
         return self[:2] < other[:2]
 
-
-class Segment(NamedTuple):
-    writer: str
-    first: int
-    length: int
-    size: int
-    received_us: int
-
-    def __str__(self) -> str:
-        return f"{self.writer}.{self.first:015}.{self.length}.{self.size}.{self.received_us}"
-
-    @classmethod
-    def of(cls, name: str) -> Self:
-        writer, *numbers = name.split(".")[:5]
-        return cls(writer, *map(int, numbers))
-
-    def is_read_at(self, position: Position) -> bool:
-        return (self.writer, self.first + self.length) <= position[:2]
+    def is_past(self, segment: Segment) -> bool:
+        return (segment.writer, segment.end) <= self[:2]
 
 
 class Events(NamedTuple):
@@ -82,28 +64,32 @@ class Events(NamedTuple):
     """One for each message, if those given to `append` are all still in memory."""
 
 
-class EventLog:
-    """One thread appends, one takes and one trims."""
+class WriteAheadLog(SegmentLog):
+    """Keeps messages from their arrival until a checkpoint covers them, and fences older writers.
 
-    def __init__(self, folder: Folder, scope: Scope) -> None:
+    Call `claim` first. Then one thread may `append`, one `take` and one `trim`.
+    """
+
+    def __init__(
+        self, folder: Folder, scope: Scope, max_backlog: float = math.inf, rest_seconds: float = 0
+    ) -> None:
+        super().__init__(folder / "segments", max_backlog, rest_seconds)
         self._scope = scope
         self._claims = folder / "claims"
-        self._segments = folder / "segments"
         self._adopted = folder / "adopted"
         self._trimmed = folder / "trimmed"
         self._writer = ""
         self._written = self._received_us = 0
-        self._lock = threading.Lock()
-        self._unread: deque[Segment] = deque()
-        self._cached: dict[Segment, pa.Array] = {}
         self._cached_rows: dict[Segment, pa.RecordBatch] = {}
         self._trimmed_to: Position | None = None
-        self.unread_bytes = 0
         self.position = Position()
 
     def start(self) -> Position:
         """Where the events that no checkpoint has covered begin."""
         return _start_of(self._trimmed)
+
+    def segments(self) -> list[Segment]:
+        return list(map(_segment_of, _whole_files(self._folder)))
 
     def was_claimed_in_this_lineage(self) -> bool:
         return any(name.split("-")[2] == self._scope.lineage for name in _whole_files(self._claims))
@@ -118,12 +104,13 @@ class EventLog:
         term = f"{int(term) + 1:010}"
         self._writer = f"{term}-{scope.attempt:010}-{scope.lineage}-{secrets.token_hex(3)}"
         self._claims.write(self._writer, [])
-        found = self._adopt([Segment.of(name) for name in _whole_files(self._segments)])
+        found = self._adopt(self.segments())
         for name in earlier:
             self._claims.delete(name)
-        self.position = position
-        self._unread.extend(each for each in found if not each.is_read_at(position))
-        self.unread_bytes = sum(each.size for each in self._unread)
+        self.position, self._read_counts = position, {position.writer: position.next}
+        for segment in found:
+            if not position.is_past(segment):
+                self._enqueue(segment)
         self._received_us = max([position.received_us, *(each.received_us for each in found)])
 
     def _adopt(self, listed: list[Segment]) -> list[Segment]:
@@ -131,12 +118,13 @@ class EventLog:
         adopters, too_late = _whole_files(self._adopted), set()
         if adopters:
             seen = set((self._adopted.read(adopters[-1]) or b"").decode().split())
-            too_late = {s for s in listed if s.writer < adopters[-1] and str(s) not in seen}
+            earlier = (each for each in listed if each.writer < adopters[-1])
+            too_late = {each for each in earlier if self._name_of(each) not in seen}
         self.check_claim()
         for segment in too_late:
-            self._segments.delete(str(segment))
+            self._folder.delete(self._name_of(segment))
         found = [each for each in listed if each not in too_late]
-        self._adopted.write(self._writer, ["\n".join(map(str, found)).encode()])
+        self._adopted.write(self._writer, ["\n".join(map(self._name_of, found)).encode()])
         for name in adopters:
             self._adopted.delete(name)
         return found
@@ -149,8 +137,8 @@ class EventLog:
         if _whole_files(self._claims)[-1:] != [self._writer]:
             raise self._replaced()
 
-    def append(self, messages: pa.Array, rows: pa.RecordBatch | None = None) -> int:
-        """Store messages, which may then be acknowledged, and return what they add to the backlog.
+    def append(self, messages: pa.Array, rows: pa.RecordBatch | None = None) -> None:
+        """Store a binary array of messages durably. They may then be acknowledged.
 
         `rows` are the same, decoded. If it raises, append no more.
         """
@@ -159,49 +147,41 @@ class EventLog:
         parts = _pack(messages)
         size = max(sum(map(len, parts)), _LEAST_SEGMENT_BYTES)
         segment = Segment(self._writer, self._written, len(messages), size, self._received_us)
-        self._segments.write(str(segment), parts)
+        self._folder.write(self._name_of(segment), parts)
         self.check_claim()
         self._written += len(messages)
-        with self._lock:
-            self.unread_bytes += size
-            if self.unread_bytes <= _CACHED_BYTES:
-                self._cached[segment] = messages
-                if rows is not None and len(rows) >= _FEWEST_CACHED_ROWS and rows.nbytes <= size:
-                    self._cached_rows[segment] = rows
-            self._unread.append(segment)
-        return size
+        is_cached = self.unread_bytes + size <= CACHED_BYTES
+        if (
+            is_cached
+            and rows is not None
+            and len(rows) >= _FEWEST_CACHED_ROWS
+            and rows.nbytes <= size
+        ):
+            self._cached_rows[segment] = rows
+        self._enqueue(segment, messages)
 
-    def take(self, limit: int) -> Events:
-        """Up to `limit` events from the position on."""
-        parts: list[pa.Array] = []
-        batches: list[pa.RecordBatch] = []
-        times: list[int] = []
-        size = files = 0
-        while self._unread and limit and size < _POLL_BYTES and files < _POLL_FILES:
-            segment, at = self._unread[0], self.position
-            start = (at.next if at.writer == segment.writer else 0) - segment.first
-            if start < 0:
-                raise self._damaged(segment, f"the {-start} events before it are missing")
-            if segment not in self._cached:
-                self._cached[segment] = self._load(segment)
-                files += 1
-            parts.append(part := self._cached[segment].slice(start, limit))
-            if segment in self._cached_rows:
-                batches.append(self._cached_rows[segment].slice(start, limit))
+    def take(self, limit: int) -> Events | None:
+        """Up to `limit` events from the position on, if there are any. Call it at every poll."""
+        parts, batches, times = [], [], []
+        for segment, start, part in self._read(limit):
+            at, end = self.position, segment.first + start + len(part)
+            if missing := segment.first + start - (at.next if at.writer == segment.writer else 0):
+                raise self._damaged(segment, f"the {missing} events before it are missing")
+            self.position = Position(segment.writer, end, at.total + len(part), segment.received_us)
+            parts.append(part)
             times.append(segment.received_us)
-            size, limit, end = size + segment.size, limit - len(part), start + len(part)
-            total = at.total + len(part)
-            self.position = Position(segment.writer, segment.first + end, total, times[-1])
-            if end == segment.length:
-                with self._lock:
-                    del self._cached[self._unread.popleft()]
-                    self._cached_rows.pop(segment, None)
-                    self.unread_bytes -= segment.size
-        messages = pa.concat_arrays(parts or [pa.array([], pa.binary())])
-        rows = pa.concat_batches(batches) if batches and len(batches) == len(parts) else None
-        return Events(messages, np.repeat(np.array(times, np.int64), list(map(len, parts))), rows)
+            if segment in self._cached_rows:
+                batches.append(self._cached_rows[segment].slice(start, len(part)))
+                if end == segment.end:
+                    del self._cached_rows[segment]
+        if not parts:
+            return None
+        rows = pa.concat_batches(batches) if len(batches) == len(parts) else None
+        times_us = np.repeat(np.array(times, np.int64), list(map(len, parts)))
+        return Events(pa.concat_arrays(parts), times_us, rows)
 
     def trim(self, position: Position) -> None:
+        """Delete the events before a position, once a complete checkpoint has it."""
         # A replaced writer must not remove what a fresh start is about to read.
         self.check_claim()
         if position == self._trimmed_to or not position.total:
@@ -210,13 +190,16 @@ class EventLog:
         for name in self._trimmed.names():
             if name < str(position):
                 self._trimmed.delete(name)
-        read = [name for name in self._segments.names() if Segment.of(name).is_read_at(position)]
-        with ThreadPoolExecutor(_DELETING_THREADS) as threads:
-            list(threads.map(self._segments.delete, read))
+        # Listed by name, to include the temporary files that a crash left.
+        self._delete(n for n in self._folder.names() if position.is_past(_segment_of(n)))
         self._trimmed_to = position
 
+    def _name_of(self, segment: Segment) -> str:
+        writer, first, length, size, received_us = segment
+        return f"{writer}.{first:015}.{length}.{size}.{received_us}"
+
     def _load(self, segment: Segment) -> pa.Array:
-        stored = self._segments.read(str(segment))
+        stored = self._folder.read(self._name_of(segment))
         if stored is None:
             self.check_claim()
             raise self._damaged(segment, "it is missing")
@@ -226,23 +209,29 @@ class EventLog:
         return cut(stored, np.cumsum(np.append(4 + lengths.nbytes, lengths)))
 
     def _replaced(self) -> RetryableError:
-        return RetryableError(f"Another attempt has taken over the log in {self._segments.url}.")
+        return RetryableError(f"Another attempt has taken over the log in {self._folder.url}.")
 
     def _damaged(self, segment: Segment, problem: str) -> TailraceError:
+        url = self._folder.url_of(self._name_of(segment))
         return TailraceError(
-            f"Acknowledged events cannot be read from {self._segments.url_of(str(segment))}: "
+            f"Acknowledged events cannot be read from {url}: "
             f"{problem}. Restore the folder from a backup."
         )
 
 
 def count_unread(folder: Folder, position: Position | None) -> int:
-    """The stored events from a position on, or else from the log's start."""
+    """Count the stored events from a position on, or else from the log's start."""
     at = position or _start_of(folder / "trimmed")
     return sum(
         each.length - max(at.next - each.first if each.writer == at.writer else 0, 0)
-        for each in map(Segment.of, _whole_files(folder / "segments"))
-        if not each.is_read_at(at)
+        for each in map(_segment_of, _whole_files(folder / "segments"))
+        if not at.is_past(each)
     )
+
+
+def _segment_of(name: str) -> Segment:
+    writer, *numbers = name.split(".")[:5]
+    return Segment(writer, *map(int, numbers))
 
 
 def _start_of(trimmed: Folder) -> Position:
