@@ -3,7 +3,7 @@ import { build } from "esbuild";
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 
-const target = "../controller/server/static";
+const target = "../controller/server/web/static";
 
 const { outputFiles } = await build({
   entryPoints: ["src/main.tsx", "src/icon.svg"],

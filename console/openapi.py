@@ -4,7 +4,7 @@ import json
 
 from fastapi import FastAPI
 
-from tailrace.controller.server.app import api_router
+from tailrace.controller.server.web.app import api_router
 
 app = FastAPI()
 app.include_router(api_router())

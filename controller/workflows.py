@@ -10,7 +10,7 @@ from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.records import Intent
 from tailrace.controller.store.database import Database
-from tailrace.controller.store.finding import find_pipelines
+from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.store.schema import pipelines
 from tailrace.dataflow.errors import ConflictError, TailraceError
 from tailrace.dataflow.process.timers import next_tick

@@ -10,7 +10,7 @@ from tailrace.dataflow.errors import RetryableError, TailraceError
 
 if TYPE_CHECKING:
     from tailrace.client.api import Client
-    from tailrace.controller.views.offline import History
+    from tailrace.controller.offline import History
 
 
 FolderOption = Annotated[
@@ -25,7 +25,7 @@ def server_or_folder(url: str | None, state_dir: Path | None) -> "Client | Histo
 
         return Client(url)
     from tailrace.controller.checkpoints.state_folder import StateFolder
-    from tailrace.controller.views.offline import History
+    from tailrace.controller.offline import History
 
     return History(StateFolder(state_dir, create=False))
 

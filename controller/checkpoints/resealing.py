@@ -7,8 +7,8 @@ from pathlib import Path
 from tailrace.controller.checkpoints.manifests import read_manifest, write_manifest
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.protocol.records import Settings
-from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.store.loads import last_load, note_load
+from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.store.rewriting import (
     erase_free_space,
     rewrite_checkpoints,

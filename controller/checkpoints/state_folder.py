@@ -10,8 +10,7 @@ from pathlib import Path
 
 from tailrace.controller.checkpoints.storage import CheckpointStorage
 from tailrace.controller.store.database import Database
-from tailrace.controller.store.finding import find_pipelines
-from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.controller.store.pipelines import PipelineStore, find_pipelines
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import ConflictError, NotFoundError, UsageError
 from tailrace.dataflow.storage.folder import Folder, make_folder, naming_errors

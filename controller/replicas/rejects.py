@@ -5,7 +5,7 @@ from itertools import chain
 
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.checkpoints.storage import json_lines_in
-from tailrace.controller.store.finding import find_replicas
+from tailrace.controller.replicas.store import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.storage import paths
 from tailrace.dataflow.storage.folder import Folder

@@ -1,13 +1,18 @@
 """The server's pipelines and workers as Prometheus metrics."""
 
-from collections.abc import Iterator
+import asyncio
+import logging
+import time
+from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver.driver import Driver
+from tailrace.controller.metrics.trends import SAMPLE_SECONDS
 from tailrace.controller.protocol.records import Status
+from tailrace.dataflow.process.timers import next_tick
 
 _GAUGES = {
     "pipeline_status": "1 for the pipeline's status, and 0 for the others.",
@@ -87,3 +92,18 @@ def _samples_of(driver: Driver) -> Iterator[_Sample]:
         yield "rows_refused_total", table | {"reason": "late"}, counts.late
         yield "rows_refused_total", table | {"reason": "rejected"}, counts.bad_rejected
         yield "rows_refused_total", table | {"reason": "dropped"}, counts.bad_dropped
+
+
+logger = logging.getLogger(__name__)
+
+
+async def sample_trends(drivers: Mapping[str, Driver]) -> None:
+    """Until cancelled. `drivers` is the controller's own, which changes meanwhile."""
+    while True:
+        for driver in list(drivers.values()):
+            try:
+                driver.progress.sample(time.time())
+            except Exception:  # A bug must not end the others' charts.
+                logger.exception("Could not sample %s.", driver.name)
+            await asyncio.sleep(0)  # Heartbeats must not wait for them all.
+        await next_tick(SAMPLE_SECONDS)

@@ -18,9 +18,9 @@ from starlette.types import ASGIApp
 
 from tailrace.controller.checkpoints.state_folder import check_name
 from tailrace.controller.protocol.records import Settings
+from tailrace.controller.server.api import PREFIX
 from tailrace.controller.server.api.requests import MAX_BODY_BYTES
-from tailrace.controller.server.pipelines import DEFAULT_MAX_RESTARTS
-from tailrace.controller.server.routes import PREFIX
+from tailrace.controller.server.pipelines.registry import DEFAULT_MAX_RESTARTS
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.loads import Load, last_load, note_load
 from tailrace.dataflow.errors import TailraceError, UsageError

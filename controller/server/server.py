@@ -14,13 +14,13 @@ from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.controller import Controller, SchedulerFactory
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.instructions import Log
-from tailrace.controller.server import http
-from tailrace.controller.server.app import create_app
 from tailrace.controller.server.cluster.membership import Membership, MembershipOptions
-from tailrace.controller.server.cluster.relay import Relay
-from tailrace.controller.server.credentials import Credentials
-from tailrace.controller.server.pipelines import Pipelines
-from tailrace.controller.server.sampling import sample_trends
+from tailrace.controller.server.metrics import sample_trends
+from tailrace.controller.server.pipelines.registry import PipelineRegistry
+from tailrace.controller.server.replica_sets.reconciler import Reconciler
+from tailrace.controller.server.web import http
+from tailrace.controller.server.web.app import create_app
+from tailrace.controller.server.web.auth import Credentials
 from tailrace.dataflow.network.rpc import Endpoint, host_and_port
 
 logger = logging.getLogger(__name__)
@@ -65,8 +65,8 @@ async def serving(options: ServerOptions) -> AsyncIterator[Access]:
             storage = options.checkpoint_url or folder.checkpoint_url
             # Another controller may have another state folder.
             checkpoint_url = storage if membership.is_shared else options.checkpoint_url
-            pipelines = Pipelines(controller, membership, checkpoint_url)
-            answering = _answering(pipelines, options, listener)
+            registry = PipelineRegistry(controller, membership, options.token, checkpoint_url)
+            answering = _answering(registry, options, listener)
             async with membership.joined(storage), answering as credentials:
                 url = f"{scheme}://{host_and_port(options.http.host, port)}"
                 yield Access(url, controller.service.address, credentials)
@@ -74,33 +74,33 @@ async def serving(options: ServerOptions) -> AsyncIterator[Access]:
 
 @contextlib.asynccontextmanager
 async def _answering(
-    pipelines: Pipelines, options: ServerOptions, listener: socket.socket
+    registry: PipelineRegistry, options: ServerOptions, listener: socket.socket
 ) -> AsyncIterator[Credentials]:
-    pipelines.compiler.warm_up()
-    relay = Relay(pipelines.membership, pipelines.find, options.token)
-    app = create_app(pipelines, relay, options.token)
+    registry.compiler.warm_up()
+    reconciler = Reconciler(registry)
+    app = create_app(registry, reconciler, options.token)
     async with http.answering(app, options.http, listener):
-        scaling = asyncio.create_task(autoscale(pipelines.controller.drivers))
-        following = asyncio.create_task(pipelines.sets.reconciler.run())
-        sampling = asyncio.create_task(sample_trends(pipelines.controller.drivers))
+        scaling = asyncio.create_task(autoscale(registry.controller.drivers))
+        reconciling = asyncio.create_task(reconciler.run())
+        sampling = asyncio.create_task(sample_trends(registry.controller.drivers))
         try:
             if options.pipelines_dir is not None:
                 from tailrace.controller.server.script_folder import load_scripts  # With httpx.
 
-                database = pipelines.controller.folder.database
+                database = registry.controller.folder.database
                 await load_scripts(options.pipelines_dir, app, options.token, database)
             yield app.state.credentials
         finally:
             scaling.cancel()
             sampling.cancel()
-            following.cancel()
+            reconciling.cancel()
             # First, since a worker that the same signal reached must not be replaced.
-            suspending = asyncio.create_task(pipelines.suspend())
-    pipelines.compiler.close()
+            suspending = asyncio.create_task(registry.suspend())
+    registry.compiler.close()
     await asyncio.wait([suspending], timeout=_SUSPEND_SECONDS)
     if suspending.cancel():
         logger.warning("Some pipelines took no last checkpoint, and will repeat work.")
-    await relay.close()
+    await registry.relay.close()
 
 
 def _echo(driver: Driver, line: Log) -> None:

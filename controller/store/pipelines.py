@@ -15,6 +15,7 @@ from tailrace.controller.store.rows import (
     Checkpoint,
     LogEntry,
     StoredPipeline,
+    UnreadableError,
     Version,
     columns_of,
     desired_state_json,
@@ -261,3 +262,15 @@ class PipelineStore:
     def _execute(self, statement: sa.Executable) -> int:
         with self.database.connect() as connection:
             return connection.execute(statement).rowcount
+
+
+def find_pipelines(database: Database, name: str | None = None) -> list[StoredPipeline]:
+    """One that cannot be read is an error only if it is asked for by name."""
+    query = pipelines.select() if name is None else pipelines.select().filter_by(name=name)
+    with database.connect() as connection:
+        rows = connection.execute(query).all()
+    found = []
+    for row in rows:
+        with contextlib.suppress(UnreadableError) if name is None else contextlib.nullcontext():
+            found.append(StoredPipeline.of(row))
+    return sorted(found, key=lambda stored: stored.name)

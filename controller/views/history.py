@@ -127,3 +127,12 @@ class KeptCheckpoint(Rows):
             pinned=checkpoint.is_pinned,
             **rows_of(checkpoint.counts),
         )
+
+
+class ReplicaCheckpoint(BaseModel):
+    name: str
+    number: int
+
+
+class SetSavepoint(BaseModel):
+    replicas: list[ReplicaCheckpoint]

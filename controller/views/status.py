@@ -161,6 +161,25 @@ class PipelineStatus(Definition, PipelineSummary):
         }
 
 
+class ReplicaView(Rows):
+    name: str
+    status: Status
+    version: int
+    address: str = Field(description="The URL to post to: the first of `addresses`.")
+    addresses: dict[str, str] = Field(description="By table.")
+    leaving: bool = Field(description="It is to be drained and deleted. Post to it no more.")
+    parallelism: int
+    restarts: int
+    last_checkpoint: int | None
+    controller: str | None
+    error: str | None
+
+
+class FullStatus(PipelineStatus):
+    addresses: dict[str, str] = Field({}, description="Of a replica: its URL for each table.")
+    replicas: list[ReplicaView] | None = Field(None, description="Null unless it is a replica set.")
+
+
 def rows_of(counts: list[TableCounts]) -> dict[str, int]:
     return RowTotals.of(counts)._asdict()
 

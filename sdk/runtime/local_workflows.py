@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Iterator
 from fastapi import FastAPI
 
 from tailrace.controller.controller import Controller
-from tailrace.controller.server import http
-from tailrace.controller.server.app import guarded_app
-from tailrace.controller.server.routes import PREFIX, workflows
+from tailrace.controller.server.api import PREFIX
+from tailrace.controller.server.routes import workflows
+from tailrace.controller.server.web import http
+from tailrace.controller.server.web.app import guarded_app
 from tailrace.dataflow.errors import NotFoundError, TailraceError
 from tailrace.dataflow.network.rpc import Endpoint
 

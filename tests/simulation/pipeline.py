@@ -9,7 +9,7 @@ from simulation.source import Source
 from simulation.storage import MemoryFolder
 from simulation.trace import require
 from tailrace.controller.protocol.records import Record, Settings
-from tailrace.controller.store.finding import find_pipelines
+from tailrace.controller.store.pipelines import find_pipelines
 
 
 class Pipeline:

@@ -1,1 +1,3 @@
-"""What the REST API's operations share: request bodies, errors and paging."""
+"""The shapes of the REST API: request bodies, errors and paging."""
+
+PREFIX = "/api/v1"

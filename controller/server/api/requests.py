@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tailrace.controller.protocol import schedules
+from tailrace.controller.protocol.records import Intent
 from tailrace.controller.protocol.replicas import MAX_REPLICAS
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.dataflow.units import parse_duration, parse_size
@@ -180,6 +181,13 @@ class StopRequest(_Body):
         if self.immediate and self.drain:
             raise ValueError("a stop is either immediate or drains, not both")
         return self
+
+    @property
+    def intent(self) -> Intent:
+        """The way to stop that the two flags ask for."""
+        if self.immediate:
+            return Intent.STOP_IMMEDIATELY
+        return Intent.DRAIN if self.drain else Intent.STOP
 
 
 class StartRequest(_Body):

@@ -204,7 +204,7 @@ class Membership:
             except Exception as error:
                 if trouble is None:
                     trouble = failure_of(error).message
-                    logger.warning("Pipelines cannot be taken over for now. %s", trouble)
+                    logger.warning("PipelineRegistry cannot be taken over for now. %s", trouble)
 
     def check_peers(self, storage: str) -> None:
         """Refuse to join as a twin, or with no way to the checkpoints that we may inherit."""

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tailrace.controller.checkpoints.deletion import count_unread_events
 from tailrace.controller.driver.driver import Driver
@@ -15,19 +14,17 @@ from tailrace.controller.protocol.replicas import Action, Replica
 from tailrace.controller.replicas.plans import plan_of_replica
 from tailrace.controller.replicas.rejects import keep_rejects
 from tailrace.controller.server.api.requests import UpdateOptions
-from tailrace.controller.server.commands import savepoints, updating
-from tailrace.controller.server.commands.dispatch import drain, order, wait
-from tailrace.controller.server.commands.settings import REQUEST_SETTINGS
+from tailrace.controller.server.pipelines import deletion, savepoints, updating
+from tailrace.controller.server.pipelines.dispatch import drain, order, wait
+from tailrace.controller.server.pipelines.registry import PipelineRegistry
+from tailrace.controller.server.pipelines.settings import REQUEST_SETTINGS
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.process.threads import run_in_own_thread
 
-if TYPE_CHECKING:
-    from tailrace.controller.server.pipelines import Pipelines
-
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 # A source may be handed its first barrier before it has tried to listen, but not its second.
-_TRIAL_CHECKPOINTS = 2
+_HEALTHY_CHECKPOINTS = 2
 _VERSIONED = (*REQUEST_SETTINGS, "query", "variables", "version", "origin", "created_at")
 
 
@@ -37,7 +34,7 @@ class OutdatedError(Exception):
 
 @dataclass(frozen=True)
 class ActionRunner:
-    pipelines: "Pipelines"
+    registry: PipelineRegistry
     driver: Driver
     replica_set: StoredPipeline
     replica: Replica
@@ -49,7 +46,7 @@ class ActionRunner:
         serial = self.replica_set.desired.serial
         match action:
             case Action.START_OR_STOP:
-                await self._obey()
+                await self._start_or_stop()
                 await self.record(obeyed=serial)
             case Action.CHANGE:
                 await self._change()
@@ -57,16 +54,16 @@ class ActionRunner:
             case Action.LEAVE:
                 await self._leave()
 
-    async def _obey(self) -> None:
+    async def _start_or_stop(self) -> None:
         driver, intent = self.driver, self.replica_set.desired.goal
         if intent is Intent.RUN:
             await order(
                 driver, Restart() if driver.state.terminal_status is Status.FAILED else Start()
             )
-            await self._pass_trial()
+            await self._until_healthy()
         elif intent is not Intent.DRAIN or not driver.state.is_terminal:
             await order(driver, Stop(intent))
-            await self._until_at_rest()
+            await self._until_stopped()
 
     async def _change(self) -> None:
         driver, desired = self.driver, self.replica_set.desired
@@ -74,10 +71,10 @@ class ActionRunner:
         await self._adopt()
         is_resized = wanted.autoscale is None or self.replica.changed < desired.resized_at
         if is_resized:
-            await self.pipelines.rescale(driver, wanted.parallelism)
+            await updating.rescale(driver, wanted.parallelism)
         if desired.goal is Intent.RUN and self.replica.changed < desired.restarted_at:
             await order(driver, Restart(force=desired.force))
-        await self._obey()
+        await self._start_or_stop()
         self._check_not_failed()
         if wanted.autoscale is None and driver.state.settings.parallelism != wanted.parallelism:
             reasons = [each.message for each in driver.progress.errors]
@@ -96,10 +93,10 @@ class ActionRunner:
         )
         await updating.adopt(self.driver, changes, options)
 
-    async def _pass_trial(self) -> None:
+    async def _until_healthy(self) -> None:
         """Running is not enough: it must also listen, and its sinks must commit."""
         driver, passed = self.driver, list[int]()
-        while passed.count(driver.state.attempts_begun) < _TRIAL_CHECKPOINTS:
+        while passed.count(driver.state.attempts_begun) < _HEALTHY_CHECKPOINTS:
             await self._until(lambda s: s.status is Status.RUNNING or s.intent is not Intent.RUN)
             self._check_not_failed()
             if driver.state.intent is not Intent.RUN:
@@ -109,7 +106,7 @@ class ActionRunner:
                 first = await savepoints.begin(driver)
                 await self._until(partial(savepoints.is_over, driver, first))
                 if first is not None and savepoints.is_taken(driver, first):
-                    passed = [*passed[-_TRIAL_CHECKPOINTS:], attempt]
+                    passed = [*passed[-_HEALTHY_CHECKPOINTS:], attempt]
 
     async def _leave(self) -> None:
         driver, desired = self.driver, self.replica_set.desired
@@ -120,13 +117,13 @@ class ActionRunner:
             ):  # An update may be what lets it drain.
                 await self._adopt()
             await self._drain()
-        await self.pipelines.stop_for_deletion(driver, force=force)
-        await self._until_at_rest()
+        await deletion.stop_for_deletion(driver, force=force)
+        await self._until_stopped()
         if not (desired.is_deleting or driver.is_being_deleted):
-            folder = self.pipelines.controller.folder
+            folder = self.registry.controller.folder
             await run_in_own_thread(partial(keep_rejects, folder, self.replica_set, driver.id))
             await self.record(rows=RowTotals.of(driver.progress.counts()))
-        await self.pipelines.delete_once_stopped(driver, force=force)
+        await deletion.delete_once_stopped(self.registry.controller, driver, force=force)
 
     async def _drain(self) -> None:
         """Unlike a deleted set, one that lives on still wants a stopped replica's open windows."""
@@ -140,20 +137,20 @@ class ActionRunner:
             or await run_in_own_thread(count) > 0
         ):
             await drain(driver)
-            await self._until_at_rest()
+            await self._until_stopped()
             if driver.state.terminal_status is Status.FAILED:
                 raise ConflictError(
                     f"It cannot be drained. {driver.state.error} Mend the cause and restart it, "
                     f"or give its events up with `delete {driver.name} --force`."
                 )
 
-    async def _until_at_rest(self) -> None:
+    async def _until_stopped(self) -> None:
         await self._until(lambda state: state.is_terminal or state.intent is Intent.RUN)
         if not self.driver.state.is_terminal:  # A user has restarted it.
             raise OutdatedError
 
     async def _until(self, condition: Callable[[Pipeline], object]) -> None:
-        while not await wait(self.driver, condition, _LOOK_SECONDS):
+        while not await wait(self.driver, condition, _POLL_SECONDS):
             if not self.is_current():
                 raise OutdatedError
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailrace.controller.checkpoints.deletion import remove_remains
 from tailrace.controller.driver.driver import Driver
@@ -17,36 +17,35 @@ from tailrace.controller.protocol.ownership import Assignment
 from tailrace.controller.protocol.records import Intent, Record, Status
 from tailrace.controller.protocol.replicas import Action, DesiredState, Replica
 from tailrace.controller.replicas.plans import plan_of_replica
-from tailrace.controller.server.commands.dispatch import UNATTENDED_SECONDS
+from tailrace.controller.replicas.store import change_set, revisions_of_sets
+from tailrace.controller.server.pipelines import deletion
+from tailrace.controller.server.pipelines.dispatch import UNATTENDED_SECONDS
+from tailrace.controller.server.pipelines.registry import PipelineRegistry
 from tailrace.controller.server.replica_sets.actions import ActionRunner, OutdatedError
 from tailrace.controller.store.pipelines import FencedError, SupersededError
-from tailrace.controller.store.replica_sets import change_set, revisions_of_sets
 from tailrace.controller.store.rows import LogEntry, StoredPipeline, UnreadableError
 from tailrace.dataflow.errors import ConflictError, NotFoundError, RetryableError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.process.threads import run_in_own_thread
 
-if TYPE_CHECKING:
-    from tailrace.controller.server.pipelines import Pipelines
-
 logger = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 
 
 class Reconciler:
-    def __init__(self, pipelines: "Pipelines") -> None:
-        self._pipelines = pipelines
-        self._membership = pipelines.membership
-        self._folder = pipelines.controller.folder
+    def __init__(self, registry: PipelineRegistry) -> None:
+        self.registry = registry
+        self._membership = registry.membership
+        self._folder = registry.controller.folder
         self._sets: dict[str, StoredPipeline] = {}
         self._actions: dict[Driver, asyncio.Task[None]] = {}
-        self._news = asyncio.Event()
+        self._woken = asyncio.Event()
         self._last_warning = ""
 
     def wake(self) -> None:
-        self._news.set()
+        self._woken.set()
 
     def names(self) -> list[str]:
         """Of the sets that it last saw, which needs no database."""
@@ -59,15 +58,17 @@ class Reconciler:
     async def run(self) -> None:
         try:
             while True:
-                self._news.clear()
+                self._woken.clear()
                 try:
-                    await self._look()
+                    await self._reconcile()
                     may_change = bool(self._sets) or self._membership.is_shared
                 except Exception as error:
                     self._warn(error)
                     may_change = True
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), _LOOK_SECONDS if may_change else None)
+                    await asyncio.wait_for(
+                        self._woken.wait(), _POLL_SECONDS if may_change else None
+                    )
         finally:
             for action in self._actions.values():
                 action.cancel()
@@ -96,17 +97,17 @@ class Reconciler:
             self._last_warning = reason
             logger.warning("Changes to replica sets are held up. %s", reason)
 
-    async def _look(self) -> None:
+    async def _reconcile(self) -> None:
         # Before the wishes are read, lest a new replica be taken for one that no set wants.
-        drivers = [each for each in self._pipelines.all() if replicas.set_of(each.name)]
+        drivers = [each for each in self.registry.all() if replicas.set_of(each.name)]
         # Likewise, lest an action that has just ended be begun again.
         self._actions = {d: task for d, task in self._actions.items() if not task.done()}
         known = self._sets
         found, unreadable = await run_in_own_thread(self._read_sets)
         self._sets = {id: each for id, each in self._sets.items() if id not in known} | found
         for driver in drivers:
-            is_beyond_us = driver.is_closed or replicas.set_of(driver.name) in unreadable
-            if not (driver in self._actions or is_beyond_us):
+            is_skipped = driver.is_closed or replicas.set_of(driver.name) in unreadable
+            if not (driver in self._actions or is_skipped):
                 self._begin_action(driver)
         unreconciled = [
             stored
@@ -117,11 +118,11 @@ class Reconciler:
         if not unreconciled:
             return
         rows = await run_in_own_thread(self._membership.roster.assignments)
-        fresh = {peer.id for peer in await self._membership.controllers() if peer.is_fresh}
+        fresh = {each.id for each in await self._membership.controllers() if each.is_fresh}
         statuses = {row.pipeline: row.status for row in rows if row.controller in fresh}
         for stored in unreconciled:
             with contextlib.suppress(FencedError, SupersededError):  # Another controller was first.
-                await self._tend(stored, rows, statuses)
+                await self._reconcile_set(stored, rows, statuses)
 
     def _read_sets(self) -> tuple[dict[str, StoredPipeline], set[str]]:
         """By id, and the names of those that cannot be read, whose replicas are no strays."""
@@ -137,7 +138,7 @@ class Reconciler:
                 unreadable.add(error.name)
         return found, unreadable
 
-    async def _tend(
+    async def _reconcile_set(
         self, stored: StoredPipeline, rows: list[Assignment], statuses: Mapping[str, Status]
     ) -> None:
         """What needs no replica's driver, and so falls to whichever controller sees it first."""
@@ -162,7 +163,7 @@ class Reconciler:
         if stored.desired.goal is not Intent.RUN:
             record = replace(record, intent=Intent.STOP, status=Status.STOPPED)
         with contextlib.suppress(ConflictError):
-            await self._pipelines.place(name, replica.id, record)
+            await self.registry.create(name, replica.id, record)
         self.wake()
 
     def _begin_action(self, driver: Driver) -> None:
@@ -194,9 +195,9 @@ class Reconciler:
         serial, record = stored.desired.serial, partial(self.record, stored, replica.id)
         try:
             try:
-                await ActionRunner(
-                    self._pipelines, driver, stored, replica, is_current, record
-                ).run(action)
+                await ActionRunner(self.registry, driver, stored, replica, is_current, record).run(
+                    action
+                )
             except (OutdatedError, RetryableError, SupersededError, NotFoundError):
                 raise
             except Exception as error:
@@ -217,8 +218,10 @@ class Reconciler:
     async def _remove_stray(self, driver: Driver) -> None:
         """A controller that was held up has made it for a desired that had since changed."""
         try:
-            await self._pipelines.stop_for_deletion(driver, force=False)
-            await self._pipelines.delete_once_stopped(driver, UNATTENDED_SECONDS, force=False)
+            await deletion.stop_for_deletion(driver, force=False)
+            await deletion.delete_once_stopped(
+                self.registry.controller, driver, UNATTENDED_SECONDS, force=False
+            )
         except Exception as error:
             if not driver.is_closed:
                 reason = failure_of(error).message

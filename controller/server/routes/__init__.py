@@ -1,3 +1,1 @@
-"""The REST API's operations. Their docstrings are its OpenAPI descriptions."""
-
-PREFIX = "/api/v1"
+"""The routes of the REST API. Their docstrings are its OpenAPI descriptions."""

@@ -2,28 +2,63 @@
 
 import asyncio
 import contextlib
+import secrets
+from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import version
-from typing import Literal
+from typing import Literal, Self
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from tailrace.controller.protocol import ownership
+from tailrace.controller.protocol.records import Record
 from tailrace.controller.protocol.replicas import set_of
+from tailrace.controller.scheduling.scheduler import Member
+from tailrace.controller.server.api import PREFIX
 from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.api.requests import Script, Submission
-from tailrace.controller.server.cluster.relay import RELAYED_HEADER, Relay
-from tailrace.controller.server.dependencies import Peers, Served, snapshot_of, unattended
-from tailrace.controller.server.pipelines import Pipelines
-from tailrace.controller.server.replica_sets.snapshots import ask_owner, status_of
-from tailrace.controller.server.routes import PREFIX
-from tailrace.controller.store.finding import find_pipelines
-from tailrace.controller.views.replica_sets import FullStatus
-from tailrace.controller.views.status import PipelineSummary, StatusSnapshot
-from tailrace.controller.views.workers import Worker
+from tailrace.controller.server.cluster.relay import RELAYED_HEADER
+from tailrace.controller.server.pipelines.commands import PipelineCommands
+from tailrace.controller.server.pipelines.registry import snapshot_of, unattended
+from tailrace.controller.server.replica_sets.commands import ReplicaSetCommands
+from tailrace.controller.server.replica_sets.reconciler import Reconciler
+from tailrace.controller.server.routes.dependencies import (
+    Registry,
+    SetReconciler,
+    commands_for,
+)
+from tailrace.controller.store.pipelines import find_pipelines
+from tailrace.controller.views.status import FullStatus, PipelineSummary, StatusSnapshot
 from tailrace.dataflow.errors import NotFoundError
 from tailrace.dataflow.process.threads import run_in_own_thread
+
+
+class Worker(BaseModel):
+    id: str
+    host: str
+    pid: int
+    slots: int
+    free_slots: int
+    memory_bytes: int
+    free_memory_bytes: int
+    pipelines: list[str]
+    leaving: bool = Field(description="It is handing its work over.")
+
+    @classmethod
+    def of(cls, member: Member, names_by_id: Mapping[str, str]) -> Self:
+        return cls(
+            id=member.hello.worker,
+            host=member.hello.host,
+            pid=member.hello.pid,
+            slots=member.slots,
+            free_slots=member.free_slots,
+            memory_bytes=member.hello.memory_bytes,
+            free_memory_bytes=member.free_memory_bytes,
+            pipelines=sorted(names_by_id[each] for each in member.pipelines if each in names_by_id),
+            leaving=member.is_leaving,
+        )
+
 
 router = APIRouter()
 
@@ -52,21 +87,19 @@ class Cluster(BaseModel):
 @router.get("/pipelines")
 async def list_pipelines(
     request: Request,
-    pipelines: Served,
-    peers: Peers,
+    registry: Registry,
+    reconciler: SetReconciler,
     after: str | None = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[PipelineSummary]:
     """A replica set is listed once, and its replicas are not."""
-    drivers = [driver for driver in pipelines.all() if not set_of(driver.name)]
+    drivers = [driver for driver in registry.all() if not set_of(driver.name)]
     known = {driver.name: PipelineSummary.of(snapshot_of(driver)) for driver in drivers}
-    if pipelines.membership.is_shared and RELAYED_HEADER not in request.headers:
-        pages = await peers.gather(f"{PREFIX}/pipelines", after=after, limit=limit)
+    if registry.membership.is_shared and RELAYED_HEADER not in request.headers:
+        pages = await registry.relay.gather(f"{PREFIX}/pipelines", after=after, limit=limit)
         theirs = (PipelineSummary(**item) for page in pages for item in page["items"])
         told = {(each.name, each.controller): each for each in (*known.values(), *theirs)}
-        rows = await run_in_own_thread(
-            partial(find_pipelines, pipelines.controller.folder.database)
-        )
+        rows = await run_in_own_thread(partial(find_pipelines, registry.controller.folder.database))
         half_deleted = [each.name for each in drivers if each.is_being_deleted]
         known = {name: known[name] for name in half_deleted if name in known} | {
             row.name: told.get((row.name, row.controller))
@@ -75,41 +108,44 @@ async def list_pipelines(
             if row.is_served and row.desired_state is None and not set_of(row.name)
         }
     if RELAYED_HEADER not in request.headers:
-        names = [name for name in pipelines.sets.reconciler.names() if name > (after or "")]
-        if pipelines.membership.is_shared:
+        names = [name for name in reconciler.names() if name > (after or "")]
+        if registry.membership.is_shared:
             names = [row.name for row in rows if row.desired_state and row.name > (after or "")]
-        summaries = (_summary_of_set(name, pipelines, peers) for name in sorted(names)[: limit + 1])
+        summaries = (_summary_of_set(name, reconciler) for name in sorted(names)[: limit + 1])
         known |= {each.name: each for each in await asyncio.gather(*summaries) if each}
     return page_of(known.values(), lambda summary: summary.name, after, limit)
 
 
 @router.post("/pipelines", status_code=201)
-async def submit(submission: Submission, pipelines: Served, peers: Peers) -> FullStatus:
+async def submit(
+    submission: Submission, registry: Registry, reconciler: SetReconciler
+) -> FullStatus:
     """Compile a script and start it. One that does not compile creates nothing."""
-    stored = await pipelines.submit(submission)
-    return await (status_of if stored.desired_state else ask_owner)(stored, pipelines, peers)
+    name, record = submission.name, Record(await registry.settings_for(submission))
+    if count := submission.replicas:
+        return await (await ReplicaSetCommands.create(reconciler, name, record, count)).status()
+    stored = await registry.create(name, secrets.token_hex(5), record)
+    return await PipelineCommands(registry, name).status_from_owner(stored)
 
 
 @router.post("/validate")
-async def validate(script: Script, pipelines: Served) -> Validated:
+async def validate(script: Script, registry: Registry) -> Validated:
     """Compile a script, and run nothing."""
-    plan = await pipelines.compiler.compile(script)
-    return Validated(plan=await pipelines.compiler.explain(plan))
+    plan = await registry.compiler.compile(script)
+    return Validated(plan=await registry.compiler.explain(plan))
 
 
 @router.get("/workers")
 async def list_workers(
-    request: Request,
-    pipelines: Served,
-    peers: Peers,
-    after: str | None = None,
-    limit: Limit = DEFAULT_LIMIT,
+    request: Request, registry: Registry, after: str | None = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[Worker]:
-    controller = pipelines.controller
+    controller = registry.controller
     names = {driver.id: driver.name for driver in controller.drivers.values()}
     views = [Worker.of(member, names) for member in controller.scheduler.members()]
     if RELAYED_HEADER not in request.headers:
-        pages = await peers.gather(f"{PREFIX}/workers", after=after, limit=min(limit + 1, 1000))
+        pages = await registry.relay.gather(
+            f"{PREFIX}/workers", after=after, limit=min(limit + 1, 1000)
+        )
         views += [Worker(**item) for page in pages for item in page["items"]]
     workers: dict[tuple[str, str, int], Worker] = {}
     for view in views:  # A standing worker is attached to every controller.
@@ -119,34 +155,33 @@ async def list_workers(
 
 
 @router.get("/cluster")
-async def cluster(pipelines: Served) -> Cluster:
+async def cluster(registry: Registry) -> Cluster:
     """The controllers of this database, and which has which pipeline."""
-    membership = pipelines.membership
-    peers = await membership.controllers()
+    membership = registry.membership
+    infos = await membership.controllers()
     assignments = await run_in_own_thread(membership.roster.assignments)
-    loads = ownership.loads(peers, assignments)
+    loads = ownership.loads(infos, assignments)
     controllers = [
         ControllerView(
-            id=peer.id,
-            url=peer.url,
-            grpc_address=peer.grpc_address,
-            live=peer.is_live,
-            load=loads[peer.id].active,
-            pipelines=sorted(each.name for each in assignments if each.controller == peer.id),
+            id=info.id,
+            url=info.url,
+            grpc_address=info.grpc_address,
+            live=info.is_live,
+            load=loads[info.id].active,
+            pipelines=sorted(each.name for each in assignments if each.controller == info.id),
         )
-        for peer in peers
+        for info in infos
     ]
     return Cluster(
         version=version("tailrace"),
         controller=membership.id,
-        grpc_port=pipelines.controller.service.port,
+        grpc_port=registry.controller.service.port,
         controllers=controllers,
     )
 
 
-async def _summary_of_set(name: str, pipelines: Pipelines, peers: Relay) -> PipelineSummary | None:
+async def _summary_of_set(name: str, reconciler: Reconciler) -> PipelineSummary | None:
     with contextlib.suppress(NotFoundError):  # It has just been deleted.
-        return PipelineSummary(
-            **dict(await status_of(await pipelines.stored(name), pipelines, peers))
-        )
+        replica_set = await commands_for(name, reconciler)
+        return PipelineSummary(**dict(await replica_set.status()))
     return None

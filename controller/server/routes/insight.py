@@ -8,12 +8,12 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
 from tailrace.controller.metrics.trends import Point
+from tailrace.controller.server.api import PREFIX
 from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.api.requests import Script
 from tailrace.controller.server.cluster.relay import RELAYED_HEADER
-from tailrace.controller.server.commands.updating import script_of
-from tailrace.controller.server.dependencies import OwnersRoute, Peers, Seen, Served
-from tailrace.controller.server.routes import PREFIX
+from tailrace.controller.server.pipelines.updating import script_of
+from tailrace.controller.server.routes.dependencies import OwnersRoute, Registry, Snapshot
 from tailrace.controller.views.graphs import Graph
 
 _THROUGHPUT_SECONDS = 60
@@ -54,38 +54,36 @@ class Throughput(BaseModel):
 
 
 @owners_router.get("/graph")
-async def graph(snapshot: Seen, pipelines: Served) -> Graph:
+async def graph(snapshot: Snapshot, registry: Registry) -> Graph:
     """The dataflow that is running, with what an edit has added, or else the one that would."""
     plan = snapshot.progress.running_plan() or snapshot.record.settings.plan
-    return Graph.of(plan, await pipelines.compiler.describe_nodes(plan))
+    return Graph.of(plan, await registry.compiler.describe_nodes(plan))
 
 
 @owners_router.get("/script")
-async def script(snapshot: Seen) -> Script:
+async def script(snapshot: Snapshot) -> Script:
     """The current version's SQL and all that it is compiled with."""
     return script_of(snapshot.record.settings)
 
 
 @owners_router.get("/trend")
-async def trend(snapshot: Seen, seconds: Annotated[int, Query(ge=1, le=86400)] = 900) -> Series:
+async def trend(snapshot: Snapshot, seconds: Annotated[int, Query(ge=1, le=86400)] = 900) -> Series:
     """The last `seconds`, as far as its present controller has seen them."""
     return Series.of(snapshot.progress.trend.since(time.time() - seconds))
 
 
 @router.get("/throughput")
 async def list_throughput(
-    request: Request,
-    pipelines: Served,
-    peers: Peers,
-    after: str | None = None,
-    limit: Limit = DEFAULT_LIMIT,
+    request: Request, registry: Registry, after: str | None = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[Throughput]:
     """Of each pipeline and replica that has been sampled."""
     found, start = {}, time.time() - _THROUGHPUT_SECONDS
     if RELAYED_HEADER not in request.headers:
-        pages = await peers.gather(f"{PREFIX}/throughput", after=after, limit=min(limit + 1, 1000))
+        pages = await registry.relay.gather(
+            f"{PREFIX}/throughput", after=after, limit=min(limit + 1, 1000)
+        )
         found = {item["name"]: Throughput(**item) for page in pages for item in page["items"]}
-    for driver in pipelines.all():
+    for driver in registry.all():
         if points := driver.progress.trend.since(start):
             lag = points[-1].watermark_lag_seconds
             found[driver.name] = Throughput(

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from tailrace.controller.server.api.requests import Script
 from tailrace.controller.server.compilation.previews import start_preview
-from tailrace.controller.server.dependencies import Served
+from tailrace.controller.server.routes.dependencies import Registry
 from tailrace.dataflow.messages.preview import Changed, End, Heading, Message
 
 _LINES = "application/x-ndjson"
@@ -34,7 +34,7 @@ class Preview(End):
 
 
 @router.post("/preview", response_model=Preview, responses={200: {"content": {_LINES: {}}}})
-async def preview(request: Request, body: PreviewRequest, pipelines: Served) -> Response:
+async def preview(request: Request, body: PreviewRequest, registry: Registry) -> Response:
     """Run a script, or a bare SELECT, until a limit. It writes to no sink.
 
     With `Accept: application/x-ndjson` rows come as they are made. Closing the request stops it.
@@ -44,7 +44,7 @@ async def preview(request: Request, body: PreviewRequest, pipelines: Served) -> 
         while (await request.receive())["type"] != "http.disconnect":
             pass
 
-    plan = await pipelines.compiler.compile(body)
+    plan = await registry.compiler.compile(body)
     messages = await start_preview(plan, body.max_rows, body.seconds, disconnection)
     if _LINES in request.headers.get("accept", ""):
         return StreamingResponse((_line(each) async for each in messages), media_type=_LINES)

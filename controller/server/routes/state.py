@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tailrace.controller.checkpoints.inspection import Question, inspect_state, seconds_in
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.server.api.requests import MAX_CHECKPOINT, Text
-from tailrace.controller.server.dependencies import Served, Stored
+from tailrace.controller.server.routes.dependencies import PipelineRow, Registry
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import RetryableError, UsageError
 from tailrace.dataflow.messages.inspection import Format
@@ -103,8 +103,8 @@ class Inspector:
 @router.get("", response_model=StateListing)
 async def list_state(
     request: Request,
-    stored: Stored,
-    pipelines: Served,
+    stored: PipelineRow,
+    registry: Registry,
     checkpoint: Annotated[
         int | None, Query(ge=0, le=MAX_CHECKPOINT, description=_CHECKPOINT)
     ] = None,
@@ -115,14 +115,14 @@ async def list_state(
     """A checkpoint's state as tables, and how far its sources have read."""
     inspector: Inspector = request.app.state.inspector
     question = Question(checkpoint, seconds=seconds_in(timeout))
-    return await inspector.answer(pipelines.controller.folder, stored, question)
+    return await inspector.answer(registry.controller.folder, stored, question)
 
 
 @router.post("/query", response_model=StateResult)
 async def query_state(
-    request: Request, stored: Stored, pipelines: Served, body: StateQuery
+    request: Request, stored: PipelineRow, registry: Registry, body: StateQuery
 ) -> Response:
     """Run one SELECT over those tables. It changes nothing."""
     inspector: Inspector = request.app.state.inspector
     question = Question(body.checkpoint, body.query, body.format, seconds_in(body.timeout))
-    return await inspector.answer(pipelines.controller.folder, stored, question)
+    return await inspector.answer(registry.controller.folder, stored, question)

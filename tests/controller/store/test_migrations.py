@@ -15,8 +15,7 @@ from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.records import Branch, Intent, Record, RowTotals, Settings, Status
 from tailrace.controller.store import schema
 from tailrace.controller.store.database import Database
-from tailrace.controller.store.finding import find_pipelines
-from tailrace.controller.store.pipelines import PipelineStore
+from tailrace.controller.store.pipelines import PipelineStore, find_pipelines
 from tailrace.controller.store.roster import LeaseTerms, Roster
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.protos.plan_pb2 import Plan

@@ -5,12 +5,12 @@ import pytest
 
 from tailrace.controller.protocol.records import Branch, Intent, Record, Settings, Status
 from tailrace.controller.store.database import Database
-from tailrace.controller.store.finding import find_pipelines
 from tailrace.controller.store.pipelines import (
     KEPT_LOG_ENTRIES,
     FencedError,
     PipelineStore,
     SupersededError,
+    find_pipelines,
 )
 from tailrace.controller.store.rows import Checkpoint, LogEntry
 from tailrace.dataflow.errors import ConflictError, TailraceError

@@ -9,7 +9,7 @@ import pytest
 
 from support.processes.cluster import TOKEN
 from support.workspace import TAILRACE
-from tailrace.controller.server.credentials import (
+from tailrace.controller.server.web.auth import (
     CODE_SECONDS,
     SESSION_SECONDS,
     SESSIONS_PATH,

@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from tailrace import Client, results
 from tailrace.cli.main import app as command
 from tailrace.client.api import Options
-from tailrace.controller.server.app import api_router
+from tailrace.controller.server.web.app import api_router
 from tailrace.worker.rejects.policy import REJECTS_SCHEMA
 
 OPERATIONS = {

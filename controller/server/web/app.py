@@ -7,15 +7,12 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
+from tailrace.controller.server.api import PREFIX
 from tailrace.controller.server.api.errors import ErrorBody, add_handlers
-from tailrace.controller.server.cluster.relay import Relay
-from tailrace.controller.server.console import add_console
-from tailrace.controller.server.credentials import Credentials
-from tailrace.controller.server.guard import OPEN_PATH, Guard
 from tailrace.controller.server.metrics import Metrics
-from tailrace.controller.server.pipelines import Pipelines
+from tailrace.controller.server.pipelines.registry import PipelineRegistry
+from tailrace.controller.server.replica_sets.reconciler import Reconciler
 from tailrace.controller.server.routes import (
-    PREFIX,
     cluster,
     commands,
     history,
@@ -24,6 +21,8 @@ from tailrace.controller.server.routes import (
     workflows,
 )
 from tailrace.controller.server.routes.preview import router as preview_router
+from tailrace.controller.server.web.auth import OPEN_PATH, Credentials, Guard
+from tailrace.controller.server.web.console import add_console
 
 
 def guarded_app(token: str) -> FastAPI:
@@ -40,19 +39,20 @@ def guarded_app(token: str) -> FastAPI:
     return app
 
 
-def create_app(pipelines: Pipelines, relay: Relay, token: str) -> FastAPI:
+def create_app(registry: PipelineRegistry, reconciler: Reconciler, token: str) -> FastAPI:
+    """The application of a server: the REST API, the web console and the metrics."""
     app = guarded_app(token)
-    app.state.pipelines, app.state.relay = pipelines, relay
+    app.state.registry, app.state.reconciler = registry, reconciler
     app.state.inspector = state.Inspector()
-    app.state.workflows = pipelines.controller.workflows.service
+    app.state.workflows = registry.controller.workflows.service
     app.include_router(api_router())
     add_console(app, app.state.credentials)
-    registry = CollectorRegistry()
-    registry.register(Metrics(pipelines.controller))
+    collectors = CollectorRegistry()
+    collectors.register(Metrics(registry.controller))
 
     @app.get("/metrics", include_in_schema=False)
     async def metrics() -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(collectors), media_type=CONTENT_TYPE_LATEST)
 
     @app.get(f"{PREFIX}/openapi.json", include_in_schema=False)
     async def openapi() -> Response:

@@ -22,7 +22,7 @@ def settings_given(request: SettingsRequest) -> dict[str, Any]:
     return {_stored_name(name): None if v in OFF else v for name, v in given.items()}
 
 
-def reconciled(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+def with_changes(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """With the changes made, if they agree with each other and with the rest."""
     settings = replace(settings, **changes)
     if settings.autoscale is None:

@@ -11,7 +11,7 @@ from tailrace.controller.protocol.events import CheckpointNow, Start
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Branch, Status
-from tailrace.controller.server.commands.dispatch import REQUEST_SECONDS, order, wait
+from tailrace.controller.server.pipelines.dispatch import REQUEST_SECONDS, order, wait
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.dataflow.errors import ConflictError, DamagedCheckpointError, NotFoundError
 from tailrace.dataflow.plan.counts import total_counts

@@ -7,6 +7,7 @@ import contextlib
 import secrets
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import sqlalchemy as sa
 
@@ -15,6 +16,7 @@ from tailrace.controller.protocol.replicas import DesiredState
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.pipelines import PipelineStore, SupersededError
 from tailrace.controller.store.rows import (
+    LogEntry,
     StoredPipeline,
     Version,
     desired_state_json,
@@ -56,3 +58,20 @@ def change_set(database: Database, set_id: str, change: Change) -> StoredPipelin
             if is_stored:
                 return store.read()
     raise RetryableError("Other changes to the replica set keep coming first. Try again.")
+
+
+def find_replicas(database: Database, replica_set: StoredPipeline) -> dict[str, StoredPipeline]:
+    """Those that exist, by id and in the set's order."""
+    ids = [each.id for each in replica_set.desired.replicas]
+    with database.connect() as connection:
+        rows = connection.execute(pipelines.select().where(pipelines.c.id.in_(ids))).all()
+    return {row.id: StoredPipeline.of(row) for row in sorted(rows, key=lambda r: ids.index(r.id))}
+
+
+def find_log(database: Database, stored: StoredPipeline) -> list[LogEntry]:
+    """A pipeline's, or a set's own and its replicas' in one."""
+    entries = PipelineStore(database, stored.id).log()
+    for row in find_replicas(database, stored).values() if stored.desired_state else ():
+        lines = PipelineStore(database, row.id).log()
+        entries += [replace(line, message=f"{row.name}: {line.message}") for line in lines]
+    return sorted(entries, key=lambda entry: entry.id)

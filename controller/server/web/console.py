@@ -9,10 +9,9 @@ from pydantic import BaseModel
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.staticfiles import StaticFiles
 
-from tailrace.controller.server.credentials import CODES_PATH, SESSIONS_PATH, Credentials
+from tailrace.controller.server.web.auth import CODES_PATH, FILES_PATH, SESSIONS_PATH, Credentials
 
 _FILES = Path(__file__).with_name("static")
-_FILES_PATH = "/static"
 # The editor writes a style sheet of its own, which the nonce admits.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'nonce-{nonce}'; "
@@ -29,13 +28,9 @@ class Session(BaseModel):
     session: str
 
 
-def is_console_file(path: str) -> bool:
-    return path == "/" or path.startswith(f"{_FILES_PATH}/")
-
-
 def add_console(app: FastAPI, credentials: Credentials) -> None:
     page = _FILES.with_name("console.html").read_text()
-    app.mount(_FILES_PATH, GZipMiddleware(StaticFiles(directory=_FILES), compresslevel=1))
+    app.mount(FILES_PATH, GZipMiddleware(StaticFiles(directory=_FILES), compresslevel=1))
 
     @app.get("/", include_in_schema=False)
     async def index() -> Response:

@@ -7,7 +7,7 @@ import secrets
 
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.execution import Execution
-from tailrace.controller.server.commands.dispatch import wait
+from tailrace.controller.server.pipelines.dispatch import wait
 from tailrace.dataflow.errors import ConflictError
 from tailrace.protos.control_pb2 import CheckSinks, Order
 from tailrace.protos.plan_pb2 import Plan

@@ -3,26 +3,34 @@
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
 
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.edits.effects import Edit, assess, describe_losses
 from tailrace.controller.protocol.events import Reconfigure
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Settings, Status
-from tailrace.controller.server.api.requests import Script, UdfFile, Update, UpdateOptions
-from tailrace.controller.server.commands import savepoints
-from tailrace.controller.server.commands.dispatch import check_not_being_deleted, order
-from tailrace.controller.server.commands.settings import (
+from tailrace.controller.server.api.requests import (
+    RollbackRequest,
+    Script,
+    UdfFile,
+    Update,
+    UpdateOptions,
+)
+from tailrace.controller.server.compilation.compiler import Compiler
+from tailrace.controller.server.pipelines import savepoints
+from tailrace.controller.server.pipelines.dispatch import check_not_being_deleted, order
+from tailrace.controller.server.pipelines.settings import (
     REQUEST_SETTINGS,
     differences,
-    reconciled,
     settings_given,
+    with_changes,
 )
-from tailrace.controller.server.commands.sink_checks import check_sinks
-from tailrace.controller.server.compilation.compiler import Compiler
+from tailrace.controller.server.pipelines.sink_checks import check_sinks
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
 from tailrace.controller.workflows import check_workflow_names
@@ -35,14 +43,21 @@ from tailrace.protos.plan_pb2 import Plan
 _CHECKPOINT_SECONDS = 5.0
 
 
-@dataclass(frozen=True)
-class Outcome:
-    edit: Edit
-    changed: list[str]
-    """The names of the settings that differ."""
+class Effect(BaseModel):
+    """What an update or a rollback does to a pipeline's settings and state."""
+
+    changed: list[str] = Field(description="The settings that differ. If none, no version is made.")
+    kept: list[str]
+    new: list[str]
+    dropped: list[str]
+    losses: list[str] = Field(description="What needs `allow_state_loss`.")
+
+    @classmethod
+    def of(cls, edit: Edit, changed: list[str]) -> Self:
+        return cls.model_validate(vars(edit) | {"changed": changed})
 
 
-async def update(driver: Driver, update: Update, compiler: Compiler) -> Outcome:
+async def update(driver: Driver, update: Update, compiler: Compiler) -> Effect:
     if update.replicas is not None:
         raise ConflictError(
             f"The pipeline {driver.name} was not submitted with --replicas, and cannot become a "
@@ -55,13 +70,19 @@ async def update(driver: Driver, update: Update, compiler: Compiler) -> Outcome:
         return await _change(driver, changes, update, "update")
 
 
-async def rollback(
-    driver: Driver, number: int, options: UpdateOptions, compiler: Compiler
-) -> Outcome:
+async def rollback(driver: Driver, request: RollbackRequest, compiler: Compiler) -> Effect:
     async with driver.locked():
-        earlier = await version_of(driver.name, driver.store, _wanted(driver.state), number)
+        earlier = await version_of(
+            driver.name, driver.store, _wanted(driver.state), request.version
+        )
         changes = await changes_to(earlier, compiler, _inferred(driver, earlier))
-        return await _change(driver, changes, options, f"rollback to {number}")
+        return await _change(driver, changes, request, f"rollback to {request.version}")
+
+
+async def rescale(driver: Driver, parallelism: int) -> None:
+    """Change the parallelism, which makes no version."""
+    settings = with_changes(driver.state.settings, {"parallelism": parallelism})
+    await order(driver, Reconfigure(settings))
 
 
 async def adopt(driver: Driver, changes: Mapping[str, Any], options: UpdateOptions) -> None:
@@ -133,31 +154,31 @@ def _inferred(driver: Driver, earlier: Settings) -> Mapping[str, bytes]:
 
 async def _change(
     driver: Driver, changes: Mapping[str, Any], options: UpdateOptions, origin: str
-) -> Outcome:
+) -> Effect:
     check_not_being_deleted(driver)
     plan, attempts = changes.get("plan", driver.state.settings.plan), driver.state.attempts_begun
     await run_in_own_thread(partial(check_workflow_names, driver.store.database, driver.name, plan))
     before = await _state_to_keep(driver) if "plan" in changes else plan
-    edit = await _agreed(driver, before, plan, options)
+    edit = await _assess(driver, before, plan, options)
     await check_sinks(driver, plan)
-    outcome, _ = _weigh(driver, edit, changes)
-    if options.dry_run or not outcome.changed:
-        return outcome
+    effect, _ = _preview(driver, edit, changes)
+    if options.dry_run or not effect.changed:
+        return effect
     outgoing = _wanted(driver.state)
     pinned = await _pin(driver, outgoing.version + 1)
     await run_in_own_thread(partial(driver.store.keep_version, Version(outgoing, pinned)))
     if driver.state.attempts_begun != attempts:  # It may have read rows meanwhile.
-        edit = await _agreed(driver, driver.state.settings.plan, plan, options)
-    outcome, settings = _weigh(driver, edit, changes)
+        edit = await _assess(driver, driver.state.settings.plan, plan, options)
+    effect, settings = _preview(driver, edit, changes)
     # A replica takes its set's number and time.
     version = changes.get("version", outgoing.version + 1)
     created_at = changes.get("created_at", time.time())
     settings = replace(settings, version=version, origin=origin, created_at=created_at)
     await order(driver, Reconfigure(settings))
-    return outcome
+    return effect
 
 
-async def _agreed(
+async def _assess(
     driver: Driver, before: Manifest | Plan, plan: Plan, options: UpdateOptions
 ) -> Edit:
     current = driver.state.settings.plan
@@ -168,10 +189,12 @@ async def _agreed(
     return edit
 
 
-def _weigh(driver: Driver, edit: Edit, changes: Mapping[str, Any]) -> tuple[Outcome, Settings]:
+def _preview(driver: Driver, edit: Edit, changes: Mapping[str, Any]) -> tuple[Effect, Settings]:
     wanted = _wanted(driver.state)
-    settings = reconciled(wanted, {**changes, "plan": edit.plan} if "plan" in changes else changes)
-    return Outcome(edit, differences(wanted, settings)), settings
+    settings = with_changes(
+        wanted, {**changes, "plan": edit.plan} if "plan" in changes else changes
+    )
+    return Effect.of(edit, differences(wanted, settings)), settings
 
 
 async def _state_to_keep(driver: Driver) -> Manifest | Plan:

@@ -3,9 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel, Field
-
-from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.metrics.progress import KEPT_ERRORS
 from tailrace.controller.protocol.records import TERMINAL_STATUSES, Intent, RowTotals, Status
 from tailrace.controller.protocol.replicas import (
@@ -14,57 +11,25 @@ from tailrace.controller.protocol.replicas import (
     Replica,
     next_turn,
     replica_name,
-    set_of,
 )
 from tailrace.controller.replicas.plans import addresses_of, plan_of_replica
-from tailrace.controller.store.finding import find_replicas
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.views.status import PipelineStatus, Rows, StatusSnapshot, Table
+from tailrace.controller.views.status import (
+    FullStatus,
+    ReplicaView,
+    Rows,
+    StatusSnapshot,
+    Table,
+)
 
 _STEADY = (Status.RUNNING, *TERMINAL_STATUSES)
 
 
-class ReplicaView(Rows):
-    name: str
-    status: Status
-    version: int
-    address: str = Field(description="The URL to post to: the first of `addresses`.")
-    addresses: dict[str, str] = Field(description="By table.")
-    leaving: bool = Field(description="It is to be drained and deleted. Post to it no more.")
-    parallelism: int
-    restarts: int
-    last_checkpoint: int | None
-    controller: str | None
-    error: str | None
-
-
-class FullStatus(PipelineStatus):
-    addresses: dict[str, str] = Field({}, description="Of a replica: its URL for each table.")
-    replicas: list[ReplicaView] | None = Field(None, description="Null unless it is a replica set.")
-
-
-class ReplicaCheckpoint(BaseModel):
-    name: str
-    number: int
-
-
-class SetSavepoint(BaseModel):
-    replicas: list[ReplicaCheckpoint]
-
-
-def full_status(snapshot: StatusSnapshot, worker_hosts: dict[str, str] | None = None) -> FullStatus:
+def status_of_replica(snapshot: StatusSnapshot, worker_hosts: dict[str, str]) -> FullStatus:
+    """A pipeline's status, with the addresses at which the replica listens."""
     status = FullStatus.of(snapshot)
-    if set_of(snapshot.name):
-        status.addresses = addresses_of(snapshot.record.settings.plan, worker_hosts or {})
+    status.addresses = addresses_of(snapshot.record.settings.plan, worker_hosts)
     return status
-
-
-def recorded_status(folder: StateFolder, stored: StoredPipeline) -> FullStatus:
-    """Of a pipeline, a replica or a set, with no server to ask."""
-    if stored.desired_state is None:
-        return full_status(StatusSnapshot.of(stored, folder.store(stored.id)))
-    rows = find_replicas(folder.database, stored)
-    return status_of_set(stored, {id: recorded_status(folder, row) for id, row in rows.items()})
 
 
 def status_of_set(stored: StoredPipeline, seen: Mapping[str, FullStatus]) -> FullStatus:

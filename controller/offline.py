@@ -10,10 +10,12 @@ from tailrace.controller.checkpoints.inspection import Question, inspect_state, 
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.replicas.rejects import reject_lines
-from tailrace.controller.store.finding import find_log, find_pipelines
+from tailrace.controller.replicas.status import status_of_replica, status_of_set
+from tailrace.controller.replicas.store import find_log, find_replicas
+from tailrace.controller.store.pipelines import find_pipelines
+from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.views.history import KeptCheckpoint, LogLine, RunView, VersionView
-from tailrace.controller.views.replica_sets import recorded_status
-from tailrace.controller.views.status import PipelineSummary, StatusSnapshot
+from tailrace.controller.views.status import FullStatus, PipelineSummary, StatusSnapshot
 from tailrace.controller.workflows import pipelines_with
 from tailrace.dataflow.messages.inspection import rows_in
 from tailrace.workflows import admin
@@ -32,11 +34,18 @@ class History:
         self._workflows = WorkflowStore(folder.database, pipelines_with())
 
     def status(self, name: str) -> Json:
-        return recorded_status(self._folder, self._folder.existing(name)).model_dump(mode="json")
+        return self._status(self._folder.existing(name)).model_dump(mode="json")
+
+    def _status(self, stored: StoredPipeline) -> FullStatus:
+        if stored.desired_state is not None:
+            rows = find_replicas(self._folder.database, stored)
+            return status_of_set(stored, {id: self._status(row) for id, row in rows.items()})
+        snapshot = StatusSnapshot.of(stored, self._folder.store(stored.id))
+        return status_of_replica(snapshot, {}) if set_of(stored.name) else FullStatus.of(snapshot)
 
     def list(self) -> JsonList:
         rows = [each for each in find_pipelines(self._folder.database) if not set_of(each.name)]
-        summaries = (PipelineSummary(**dict(recorded_status(self._folder, row))) for row in rows)
+        summaries = (PipelineSummary(**dict(self._status(row))) for row in rows)
         return [summary.model_dump(mode="json") for summary in summaries]
 
     def checkpoints(self, name: str) -> JsonList:

@@ -1,0 +1,88 @@
+"""Deleting a served pipeline: stop it, check that no rows would be lost, and remove it."""
+
+from functools import partial
+
+from tailrace.controller.checkpoints.deletion import (
+    count_unread_events,
+    push_sources_of,
+    refuse_held_back_rows,
+    refuse_unread_events,
+    remove_remains,
+)
+from tailrace.controller.checkpoints.state_folder import no_such_pipeline
+from tailrace.controller.controller import Controller
+from tailrace.controller.driver.driver import Driver
+from tailrace.controller.protocol.events import Stop
+from tailrace.controller.protocol.records import Intent, Status
+from tailrace.controller.server.pipelines.dispatch import (
+    REQUEST_SECONDS,
+    STORE_SECONDS,
+    drain,
+    order,
+    wait,
+)
+from tailrace.dataflow.errors import ConflictError
+from tailrace.dataflow.process.threads import run_in_own_thread
+
+_AT_WORK = (Status.RUNNING, Status.RESTARTING, Status.RESCALING)
+
+
+async def stop_for_deletion(driver: Driver, *, force: bool) -> None:
+    """Order the stop that precedes a deletion: a drain, if a push source has unread events."""
+    if driver.is_being_deleted:
+        return
+    if not force and await _may_hold_events(driver):
+        await drain(driver)
+    else:
+        await order(driver, Stop(Intent.FORCE_DELETE if force else Intent.DELETE))
+
+
+async def _may_hold_events(driver: Driver) -> bool:
+    """Whether a push source may hold acknowledged events, which only a drain reads to the end."""
+    push_sources = await run_in_own_thread(partial(push_sources_of, driver.state.settings.plan))
+    state = driver.state
+    if state.terminal_status is Status.FAILED or not push_sources:
+        return False
+    if state.status in _AT_WORK or state.intent is Intent.DRAIN:
+        return True
+    count = partial(count_unread_events, state.settings, driver.storage, driver.store)
+    return bool(await run_in_own_thread(count))
+
+
+async def delete_once_stopped(
+    controller: Controller, driver: Driver, seconds: float = REQUEST_SECONDS, *, force: bool
+) -> None:
+    """Wait for the stop, then delete the pipeline. Only `force` gives up rows that it holds."""
+    await wait(driver, lambda s: s.is_terminal or s.intent is Intent.RUN, seconds)
+    async with driver.locked():
+        kept = await run_in_own_thread(driver.store.checkpoints)
+        _check_deletable(controller, driver, force=force)
+        if not force:
+            check = partial(refuse_held_back_rows, driver.name, driver.storage, kept)
+            await run_in_own_thread(check)
+            if not driver.is_being_deleted:
+                held = (driver.name, driver.state.settings, driver.storage, driver.store)
+                await run_in_own_thread(partial(refuse_unread_events, *held))
+            _check_deletable(controller, driver, force=force)
+        await driver.delete_rows(STORE_SECONDS)
+        # Last, so that a pipeline whose row may remain is listed, and can be deleted again.
+        controller.remove(driver)
+    remains = (driver.name, driver.id, driver.state.settings, driver.storage, kept)
+    await run_in_own_thread(partial(remove_remains, *remains))
+
+
+def _check_deletable(controller: Controller, driver: Driver, *, force: bool) -> None:
+    if driver.id not in controller.drivers:  # Another request has deleted it.
+        raise no_such_pipeline(driver.name, (), "on this server")
+    state = driver.state
+    if not state.is_terminal:
+        raise ConflictError(
+            f"The pipeline {driver.name} has not stopped, but is {state.status}. "
+            "Try again, or delete it with --force."
+        )
+    if state.has_pending_commit and not (force or driver.is_being_deleted):
+        raise ConflictError(
+            f"The last checkpoint of {driver.name} is not committed to its sinks: "
+            f"{state.error or 'no worker is free to do so.'} "
+            "Try again, or give those rows up with --force."
+        )

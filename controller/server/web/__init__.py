@@ -1,0 +1,1 @@
+"""The HTTP port: the listener, authentication, the web console and the FastAPI application."""
