@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import SqlError
+from tailrace.dataflow.plan.state_specs import add_missing_specs
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.protos.udf_pb2 import UdfFile
 
@@ -53,7 +54,7 @@ def compile_sql(
             nodes = lower(rewrite(writes, settings.state_ttl_us, table_ttls(statements)))
         expiries = (each for n in nodes for each in (n.state.expiry, n.last_seen.expiry))
         ttls_us = [ttl_us for expiry in expiries for ttl_us in expiry.ttl_us if ttl_us]
-        return Plan(
+        plan = Plan(
             nodes=nodes,
             base_folder=base_folder,
             bare_select=is_bare_select,
@@ -62,8 +63,9 @@ def compile_sql(
             udf_files=files,
             inferred=inferences.made,
         )
-    except SqlError as mistake:
-        raise located(mistake, text, filename) from None
+        return add_missing_specs(plan)
+    except SqlError as error:
+        raise located(error, text, filename) from None
     except RecursionError:
         too_deep = SqlError("The script is nested too deeply. Move inner parts into views.", 0)
         raise located(too_deep, text, filename) from None

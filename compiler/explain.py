@@ -1,9 +1,16 @@
-"""A plan as people read it."""
+"""The text of `tailrace explain`: a plan's chains, operators and state."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from tailrace.dataflow.plan.queries import chains_of
+from tailrace.dataflow.plan.phrases import (
+    describe_duration,
+    describe_groups,
+    describe_join,
+    describe_length,
+    describe_windows,
+)
+from tailrace.dataflow.plan.queries import chains_of, fields_of, lookup_of, python_call_of
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.dataflow.times import pane_length
@@ -11,14 +18,6 @@ from tailrace.protos import plan_pb2 as pb
 from tailrace.protos.udf_pb2 import PythonCall
 from tailrace.workflows.definition import CONNECTOR, DEFINITION_OPTION, parse_definition
 
-_UNITS_US = {
-    "day": 86_400_000_000,
-    "hour": 3_600_000_000,
-    "minute": 60_000_000,
-    "second": 1_000_000,
-    "millisecond": 1_000,
-    "microsecond": 1,
-}
 _BAD_DATA = {
     pb.Source.FAIL: "fails the pipeline",
     pb.Source.REJECT: "is kept as a reject",
@@ -55,17 +54,6 @@ def explain(plan: pb.Plan) -> str:
     return "\n".join(lines).rstrip()
 
 
-def describe_groups(keys: Sequence[str], accumulators: Sequence[pb.Accumulator]) -> str:
-    """Such as 'count(*), sum(fare) by zone'."""
-    calls = ", ".join(
-        f"{pb.Accumulator.Function.Name(each.function).lower()}({each.column or '*'})"
-        for each in accumulators
-    )
-    if not calls:
-        return f"the distinct values of {', '.join(keys)}" if keys else "whether there are rows"
-    return f"{calls} by {', '.join(keys)}" if keys else calls
-
-
 def _feed(head: pb.Node) -> str:
     if not head.inputs:
         return f"reads {head.source.table.name}"
@@ -79,10 +67,15 @@ def _feed(head: pb.Node) -> str:
 
 
 def describe_node(node: pb.Node) -> Iterator[str]:
-    """A summary, then details."""
-    names = schema_from_bytes(node.schema).names
-    names = names[: len(names) - node.updating]
+    """A summary of what a node does, then details."""
+    names = [field.name for field in fields_of(node)]
     match node.WhichOneof("operator") or "":
+        case _ if node.state.spec.summary:
+            yield from node.state.spec.summary
+        case _ if call := python_call_of(node):
+            yield _describe_call(call)
+        case _ if node.HasField("state") and (lookup := lookup_of(node)):
+            yield f"look up each new row in {_table(lookup.table)}"
         case "source":
             yield from _describe_source(node.source, names)
         case "sink":
@@ -95,20 +88,14 @@ def describe_node(node: pb.Node) -> Iterator[str]:
                 passed = "NULL" if column.is_null else ".".join([column.input, *column.members])
                 if passed != name:
                     yield f"{name} = {column.sql or passed}"
-        case "python_call":
-            yield _describe_call(node.python_call)
-        case "remember" if node.remember.body.HasField("python_call"):
-            yield _describe_call(node.remember.body.python_call)
-        case "remember" if node.remember.body.HasField("join"):
-            yield f"look up each new row in {_table(node.remember.body.join.lookup.table)}"
         case "limit":
             yield f"stop reading after {node.limit.count:,} rows"
         case "reject_late":
             time = node.reject_late.time_column
             yield f"reject rows whose {time} is NULL or in a window that has closed"
         case "assign_windows":
-            assign = node.assign_windows
-            yield f"copy each row into its {_windows(assign.window)} on {assign.time_column}"
+            windows = describe_windows(node.assign_windows.window)
+            yield f"copy each row into its {windows} on {node.assign_windows.time_column}"
         case "pane_aggregate":
             panes = node.pane_aggregate
             yield describe_groups(panes.keys, panes.accumulators)
@@ -116,24 +103,13 @@ def describe_node(node: pb.Node) -> Iterator[str]:
             months = math.gcd(window.size_months, window.slide_months) if window.slide_months else 0
             length = describe_length(months, pane_length(window))
             yield f"in panes of {length} on {panes.time_column}, before the shuffle"
-        case "window_aggregate":
-            window = node.window_aggregate.window
-            yield f"{_windows(window)}, emitted when the watermark reaches their end"
-        case "session_aggregate":
-            gap = describe_duration(node.session_aggregate.gap_us)
-            yield f"sessions with a gap of {gap}, emitted when the watermark reaches their end"
         case "partial_aggregate":
             partial = node.partial_aggregate
             yield f"{describe_groups(partial.keys, partial.accumulators)}, before the shuffle"
         case "join":
-            join = node.join
-            kind = pb.Join.Kind.Name(join.kind).lower()
-            yield f"{kind} {'interval ' * join.HasField('interval')}join"
+            yield describe_join(node.join)
         case "local_top_n":
             yield f"drop rows that are not among their batch's first {node.local_top_n.limit}"
-        case "over":
-            yield f"window functions, {pb.Over.Mode.Name(node.over.mode).lower().replace('_', ' ')}"
-            yield from node.over.calls
         case "unnest":
             yield f"a row for each item of {', '.join(node.unnest.lists)}"
         case "last_seen":
@@ -201,27 +177,3 @@ def _table(table: pb.ConnectorTable) -> str:
     # Other options may hold a password.
     path = f" {masked_option('path', table.options['path'])}" if "path" in table.options else ""
     return f"{table.name} ({table.connector}{path})"
-
-
-def _windows(window: pb.Window) -> str:
-    size = describe_length(window.size_months, window.size_us)
-    slide = describe_length(window.slide_months, window.slide_us)
-    placing = f" in {window.time_zone}" if window.time_zone else ""
-    if window.offset_months or window.offset_us:
-        placing += f", offset by {describe_length(window.offset_months, window.offset_us)}"
-    if window.cumulates:
-        return f"cumulating windows of up to {size} in steps of {slide}{placing}"
-    if size == slide:
-        return f"tumbling windows of {size}{placing}"
-    return f"hopping windows of {size} every {slide}{placing}"
-
-
-def describe_length(months: int, length_us: int) -> str:
-    parts = [f"{months} month" + "s" * (months != 1)] if months else []
-    return " and ".join([*parts, describe_duration(length_us)] if length_us else parts)
-
-
-def describe_duration(length_us: int) -> str:
-    unit, unit_us = next(pair for pair in _UNITS_US.items() if length_us % pair[1] == 0)
-    count = length_us // unit_us
-    return f"{count} {unit}" + "s" * (count != 1)

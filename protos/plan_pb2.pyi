@@ -103,7 +103,7 @@ class Node(_message.Message):
     def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Memoize, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[CdcMaterializer, _Mapping]] = ..., ledger: _Optional[_Union[RetractionFilter, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ..., tally: _Optional[_Union[KeylessMaterializer, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("name", "description", "lifetime", "fingerprint", "unfiltered_fingerprint", "inputs", "results", "earlier_fingerprints", "incomplete_columns", "group_by", "expiry")
+    __slots__ = ("name", "description", "lifetime", "fingerprint", "unfiltered_fingerprint", "inputs", "results", "earlier_fingerprints", "incomplete_columns", "group_by", "expiry", "spec")
     class Columns(_message.Message):
         __slots__ = ("fingerprints",)
         FINGERPRINTS_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +120,7 @@ class State(_message.Message):
     INCOMPLETE_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     GROUP_BY_FIELD_NUMBER: _ClassVar[int]
     EXPIRY_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     lifetime: str
@@ -131,7 +132,97 @@ class State(_message.Message):
     incomplete_columns: _containers.RepeatedScalarFieldContainer[str]
     group_by: str
     expiry: Expiry
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., fingerprint: _Optional[str] = ..., unfiltered_fingerprint: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_fingerprints: _Optional[_Iterable[str]] = ..., incomplete_columns: _Optional[_Iterable[str]] = ..., group_by: _Optional[str] = ..., expiry: _Optional[_Union[Expiry, _Mapping]] = ...) -> None: ...
+    spec: StateSpec
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., lifetime: _Optional[str] = ..., fingerprint: _Optional[str] = ..., unfiltered_fingerprint: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[State.Columns, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., earlier_fingerprints: _Optional[_Iterable[str]] = ..., incomplete_columns: _Optional[_Iterable[str]] = ..., group_by: _Optional[str] = ..., expiry: _Optional[_Union[Expiry, _Mapping]] = ..., spec: _Optional[_Union[StateSpec, _Mapping]] = ...) -> None: ...
+
+class StateSpec(_message.Message):
+    __slots__ = ("label", "summary", "tables", "first_input", "groups", "holds_result", "retracts_by_key", "passes_through", "column_edits", "rows_per_key", "copied_table", "awaits_watermark", "ordered_ports")
+    class ColumnEdits(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        DROP: _ClassVar[StateSpec.ColumnEdits]
+        ADD_IF_APPEND_ONLY: _ClassVar[StateSpec.ColumnEdits]
+        ADD: _ClassVar[StateSpec.ColumnEdits]
+        KEEP_ALL: _ClassVar[StateSpec.ColumnEdits]
+    DROP: StateSpec.ColumnEdits
+    ADD_IF_APPEND_ONLY: StateSpec.ColumnEdits
+    ADD: StateSpec.ColumnEdits
+    KEEP_ALL: StateSpec.ColumnEdits
+    class Column(_message.Message):
+        __slots__ = ("role", "index")
+        class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+            __slots__ = ()
+            INTERNAL: _ClassVar[StateSpec.Column.Role]
+            INPUT: _ClassVar[StateSpec.Column.Role]
+            RESULT: _ClassVar[StateSpec.Column.Role]
+        INTERNAL: StateSpec.Column.Role
+        INPUT: StateSpec.Column.Role
+        RESULT: StateSpec.Column.Role
+        ROLE_FIELD_NUMBER: _ClassVar[int]
+        INDEX_FIELD_NUMBER: _ClassVar[int]
+        role: StateSpec.Column.Role
+        index: int
+        def __init__(self, role: _Optional[_Union[StateSpec.Column.Role, str]] = ..., index: _Optional[int] = ...) -> None: ...
+    class Table(_message.Message):
+        __slots__ = ("part", "port", "key_count", "columns", "result", "view", "holds")
+        class View(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+            __slots__ = ()
+            HIDDEN: _ClassVar[StateSpec.Table.View]
+            INPUT_ROWS: _ClassVar[StateSpec.Table.View]
+            EMITTED_ROWS: _ClassVar[StateSpec.Table.View]
+            TOTALS: _ClassVar[StateSpec.Table.View]
+        HIDDEN: StateSpec.Table.View
+        INPUT_ROWS: StateSpec.Table.View
+        EMITTED_ROWS: StateSpec.Table.View
+        TOTALS: StateSpec.Table.View
+        PART_FIELD_NUMBER: _ClassVar[int]
+        PORT_FIELD_NUMBER: _ClassVar[int]
+        KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+        COLUMNS_FIELD_NUMBER: _ClassVar[int]
+        RESULT_FIELD_NUMBER: _ClassVar[int]
+        VIEW_FIELD_NUMBER: _ClassVar[int]
+        HOLDS_FIELD_NUMBER: _ClassVar[int]
+        part: str
+        port: int
+        key_count: int
+        columns: _containers.RepeatedCompositeFieldContainer[StateSpec.Column]
+        result: int
+        view: StateSpec.Table.View
+        holds: str
+        def __init__(self, part: _Optional[str] = ..., port: _Optional[int] = ..., key_count: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[StateSpec.Column, _Mapping]]] = ..., result: _Optional[int] = ..., view: _Optional[_Union[StateSpec.Table.View, str]] = ..., holds: _Optional[str] = ...) -> None: ...
+    class Groups(_message.Message):
+        __slots__ = ("key_count", "holds")
+        KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+        HOLDS_FIELD_NUMBER: _ClassVar[int]
+        key_count: int
+        holds: str
+        def __init__(self, key_count: _Optional[int] = ..., holds: _Optional[str] = ...) -> None: ...
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    FIRST_INPUT_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_RESULT_FIELD_NUMBER: _ClassVar[int]
+    RETRACTS_BY_KEY_FIELD_NUMBER: _ClassVar[int]
+    PASSES_THROUGH_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_EDITS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_PER_KEY_FIELD_NUMBER: _ClassVar[int]
+    COPIED_TABLE_FIELD_NUMBER: _ClassVar[int]
+    AWAITS_WATERMARK_FIELD_NUMBER: _ClassVar[int]
+    ORDERED_PORTS_FIELD_NUMBER: _ClassVar[int]
+    label: str
+    summary: _containers.RepeatedScalarFieldContainer[str]
+    tables: _containers.RepeatedCompositeFieldContainer[StateSpec.Table]
+    first_input: int
+    groups: StateSpec.Groups
+    holds_result: bool
+    retracts_by_key: bool
+    passes_through: bool
+    column_edits: StateSpec.ColumnEdits
+    rows_per_key: int
+    copied_table: str
+    awaits_watermark: bool
+    ordered_ports: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, label: _Optional[str] = ..., summary: _Optional[_Iterable[str]] = ..., tables: _Optional[_Iterable[_Union[StateSpec.Table, _Mapping]]] = ..., first_input: _Optional[int] = ..., groups: _Optional[_Union[StateSpec.Groups, _Mapping]] = ..., holds_result: bool = ..., retracts_by_key: bool = ..., passes_through: bool = ..., column_edits: _Optional[_Union[StateSpec.ColumnEdits, str]] = ..., rows_per_key: _Optional[int] = ..., copied_table: _Optional[str] = ..., awaits_watermark: bool = ..., ordered_ports: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Expiry(_message.Message):
     __slots__ = ("ttl_us", "group", "key", "retracts", "is_unmet", "ignores_repeats", "resent_ports")

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tailrace.compiler import types
-from tailrace.compiler.explain import describe_duration
 from tailrace.compiler.lower.aggregates import stored_accumulator
 from tailrace.compiler.lower.stateless import projection
 from tailrace.compiler.lower.streams import (
@@ -33,6 +32,7 @@ from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.compiler.relations.ranking import Limit, Over, Partitioning, TopN
 from tailrace.compiler.relations.windows import AssignWindows, RejectLate
 from tailrace.compiler.scalars import NULL, Column, cast
+from tailrace.dataflow.plan.phrases import describe_duration
 from tailrace.dataflow.plan.queries import ARRIVAL
 from tailrace.protos import plan_pb2 as pb
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.compiler.explain import describe_groups, describe_length
 from tailrace.compiler.lower.aggregates import stored_accumulator
 from tailrace.compiler.lower.streams import Lowering, Stream, identified, lower_relation
 from tailrace.compiler.relations import by_fingerprint
@@ -20,6 +19,7 @@ from tailrace.compiler.relations.windows import (
 )
 from tailrace.compiler.scalars import Column, digest
 from tailrace.compiler.types import TIMESTAMP
+from tailrace.dataflow.plan.phrases import describe_groups, describe_length
 from tailrace.protos import plan_pb2 as pb
 
 _UNTIL_SESSION_ENDS = "kept until the watermark reaches the session's end"

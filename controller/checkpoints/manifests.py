@@ -4,6 +4,7 @@ import struct
 import zlib
 
 from tailrace.dataflow.errors import DamagedCheckpointError, TailraceError
+from tailrace.dataflow.plan.state_specs import add_missing_specs
 from tailrace.dataflow.secrets.sealing import sealed, unsealed
 from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest
@@ -45,6 +46,8 @@ def read_manifest(folder: Folder, checkpoint: int, attempt: int) -> Manifest:
     manifest = Manifest.FromString(body)
     if (manifest.checkpoint, manifest.attempt) != (checkpoint, attempt):
         raise DamagedCheckpointError(url, f"it holds checkpoint {manifest.checkpoint}")
+    for plan in (manifest.plan, manifest.earlier_plan, manifest.earlier_plan.superseded):
+        add_missing_specs(plan)
     return unsealed(manifest)
 
 

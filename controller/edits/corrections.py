@@ -9,15 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from tailrace.controller.edits.plan_graph import (
-    PlanGraph,
-    Route,
-    fields_of,
-    holds_its_result,
-    named_types,
-)
+from tailrace.controller.edits.plan_graph import PlanGraph, Route, named_types
 from tailrace.controller.edits.sink_matching import key_of
 from tailrace.controller.edits.state_matching import Matching, places_in, shape_of
+from tailrace.dataflow.plan.queries import fields_of
 from tailrace.protos.plan_pb2 import Node
 
 
@@ -43,8 +38,7 @@ class CorrectionPlan:
 
 def mendings(matching: Matching) -> Iterator[CorrectionPlan]:
     for node in matching.new.stateful:
-        # These take a retraction to mean a key, and ignore an unknown one.
-        if node.updating and node.WhichOneof("operator") not in ("upsert", "mirror"):
+        if node.updating and not node.state.spec.retracts_by_key:
             origin = matching.origins.get(node.id)
             for port, feeder in enumerate(matching.new.feeders(node)):
                 places: Sequence[int] = range(len(fields_of(feeder)))
@@ -117,7 +111,7 @@ def _replacing(matching: Matching, earlier: Node, mending: CorrectionPlan) -> Co
     return replace(
         mending,
         is_partial=mending.has_ledger,
-        retracted=[each for each in routes if holds_its_result(each.root)],
+        retracted=[each for each in routes if each.holds_result],
         is_stale=not all(matching.can_replay(each) for each in routes),
     )
 
@@ -130,7 +124,7 @@ def _from(matching: Matching, earlier: Node, mending: CorrectionPlan) -> Correct
         return _replacing(matching, earlier, mending)
     return replace(
         mending,
-        retracted=[each for each in gone if holds_its_result(each.root)],
+        retracted=[each for each in gone if each.holds_result],
         sent=_restored(matching, come),
         has_ledger=ledger is not None,
         kept_ledger=ledger,
@@ -181,4 +175,4 @@ def _without(ours: list[tuple[object, Route]], theirs: list[tuple[object, Route]
 def _restored(matching: Matching, routes: Sequence[Route]) -> list[Route]:
     """A root that starts empty emits its whole result by itself, as it fills."""
     restored = [each for each in routes if each.root.id in matching.origins]
-    return [r for r in restored if holds_its_result(r.root) and not r.reads_incomplete_columns]
+    return [r for r in restored if r.holds_result and not r.reads_incomplete_columns]

@@ -5,24 +5,13 @@ from dataclasses import dataclass
 
 from tailrace.controller.edits.corrections import CorrectionPlan, mendings
 from tailrace.controller.edits.migration import match_checkpoint
-from tailrace.controller.edits.plan_graph import PlanGraph, fields_of
+from tailrace.controller.edits.plan_graph import PlanGraph
 from tailrace.controller.edits.state_matching import Matching, Origin, inherit_fingerprints
+from tailrace.dataflow.plan.queries import fields_of
 from tailrace.dataflow.secrets.sealing import with_secrets_of
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.workflows.definition import lost_outputs
-
-_STEPS = {
-    "window_aggregate": "window aggregate",
-    "session_aggregate": "session window",
-    "group_aggregate": "aggregate",
-    "join": "join",
-    "top_n": "ranking",
-    "over": "OVER",
-    "upsert": "keyed table of changes",
-    "mirror": "copied table",
-    "remember": "function call",
-}
 
 
 @dataclass(frozen=True)
@@ -122,18 +111,17 @@ def _tell_kept_and_new(matching: Matching, edit: Edit) -> None:
             if gaps := ", ".join(column.name for column in matching.gaps(node, origin)):
                 edit.new.append(f"{gaps} in {what}, NULL in the rows so far")
                 edit.losses.append(f"leaves NULL for {gaps} in the rows so far of {what}")
-            if matching.calls_new_code(node) and matching.has_rows(new, node):
-                name = node.remember.body.python_call.function
+            if (name := matching.changed_function(node)) and matching.has_rows(new, node):
                 edit.losses.append(
                     f"leaves the earlier code's results of {name} in {_sinks(new, node)}, since "
                     "their rows come from a table of changes with no PRIMARY KEY"
                 )
         elif not matching.has_rows(new, node):
             edit.new.append(what)
-        elif node.HasField("mirror"):
+        elif table := node.state.spec.copied_table:
             edit.new.append(f"{what}, filled by another snapshot")
             edit.losses.append(
-                f"copies table {node.mirror.table} again: its rows are missing from "
+                f"copies table {table} again: its rows are missing from "
                 f"{_sinks(new, node)} until they have been read"
             )
         elif matching.can_rebuild(node):
@@ -152,10 +140,9 @@ def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:
     old, earlier = matching.old, origin.node
     results = [field.name for field in fields_of(earlier)][::-1][: len(earlier.state.results)][::-1]
     names = [name for n, name in enumerate(results) if all(n not in e.results for e in heirs)]
-    if "aggregate" not in (earlier.WhichOneof("operator") or ""):
+    if not earlier.state.spec.HasField("groups"):
         for port, feeder in enumerate(old.feeders(earlier)):
-            is_edited = earlier.HasField("mirror") or earlier.upsert.HasField("revising")
-            stored = fields_of(feeder)[: len(fields_of(feeder)) - is_edited]
+            stored = fields_of(feeder)[: len(earlier.state.inputs[port].fingerprints)]
             used = {place for each in heirs for place in each.inputs[port]}
             names += [field.name for place, field in enumerate(stored) if place not in used]
     if names:
@@ -222,8 +209,8 @@ def _title(graph: PlanGraph, node: Node) -> str:
         return f"the read positions of {node.source.table.name}"
     if node.id in graph.nettings:
         return f"the state of the primary key of {_sinks(graph, node)} (each key's row)"
-    step = _STEPS.get(node.WhichOneof("operator") or "", "step")
-    return f"the state of the {step} for {_sinks(graph, node)} ({node.state.description})"
+    state = node.state
+    return f"the state of the {state.spec.label} for {_sinks(graph, node)} ({state.description})"
 
 
 def _sinks(graph: PlanGraph, node: Node) -> str:

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailrace.controller.edits.corrections import CorrectionPlan, after_rewind, mendings
-from tailrace.controller.edits.plan_graph import PlanGraph, Route, fields_of
+from tailrace.controller.edits.plan_graph import PlanGraph, Route
 from tailrace.controller.edits.state_layouts import adopted, renamed
 from tailrace.controller.edits.state_matching import Matching, Origin
-from tailrace.dataflow.plan.queries import plan_of_state, state_names
+from tailrace.dataflow.plan.queries import fields_of, plan_of_state, state_names
+from tailrace.dataflow.plan.state_specs import spec_of
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
 from tailrace.protos.plan_pb2 import Correction, Input, Node, Plan, RetractionFilter, State
 
@@ -70,7 +71,7 @@ class _Builder:
         self._matching, self._stored = matching, stored
         self._states = [
             snapshot
-            for node in (*matching.new.stateful, *matching.new.tallies)
+            for node in (*matching.new.stateful, *matching.new.passing)
             if node.id in matching.origins
             for snapshot in adopted(node, matching.origins[node.id], stored)
         ]
@@ -174,6 +175,7 @@ class _Builder:
             ),
             ledger=RetractionFilter(),
         )
+        ledger.state.spec.CopyFrom(spec_of(ledger, [feeder]))
         if mending.kept_ledger:
             origin = Origin(mending.kept_ledger, [list(mending.places)])
             self._states += adopted(ledger, origin, self._stored)
@@ -196,10 +198,13 @@ def _ask_for_new_copies(matching: Matching, deployed: Plan) -> None:
     new = matching.new
     for node in (n for n in deployed.nodes if n.HasField("source") and n.id in matching.origins):
         name = node.source.state_name
-        mirrors = [n for n in new.stateful if n.HasField("mirror") and name in new.sources_of[n.id]]
-        kept = [each.mirror for each in mirrors if each.id in matching.origins]
-        if len(kept) < len(mirrors):
-            node.source.new_copy.keeps_history = any(each.HasField("history_time") for each in kept)
+        copies = [
+            n for n in new.stateful if n.state.spec.copied_table and name in new.sources_of[n.id]
+        ]
+        kept = [each.state.spec for each in copies if each.id in matching.origins]
+        if len(kept) < len(copies):
+            # A copy that cannot give its result is one that feeds a temporal join's history.
+            node.source.new_copy.keeps_history = not all(each.holds_result for each in kept)
 
 
 def _stored_route(graph: PlanGraph, route: Route, places: Sequence[int]) -> Correction.Route:

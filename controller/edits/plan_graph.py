@@ -3,19 +3,14 @@
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from tailrace.dataflow.plan.queries import feeders_of
-from tailrace.protos.plan_pb2 import Node, Over, Plan
-
-# A server imports Arrow and DuckDB only once it has an edit to work out.
-if TYPE_CHECKING:
-    import pyarrow as pa
+from tailrace.dataflow.plan.queries import feeders_of, fields_of
+from tailrace.protos.plan_pb2 import Node, Plan
 
 
 @dataclass(frozen=True)
 class Route:
-    """From a source or a node with state, through nodes that take each row by itself."""
+    """A path from a source or a stateful node, through nodes that take each row by itself."""
 
     root: Node
     steps: tuple[Node, ...] = ()
@@ -27,6 +22,10 @@ class Route:
     @property
     def retracts(self) -> bool:
         return all(node.updating for node in (self.root, *self.steps))
+
+    @property
+    def holds_result(self) -> bool:
+        return self.root.state.spec.holds_result
 
     @property
     def reads_incomplete_columns(self) -> bool:
@@ -54,17 +53,18 @@ def _needed_before(step: Node, needed: set[str], before: Node) -> set[str]:
 
 
 class PlanGraph:
+    """An index of a plan's nodes, with the routes that lead to each."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.sources = [node for node in plan.nodes if node.HasField("source")]
         self.sinks = [node for node in plan.nodes if node.HasField("sink")]
-        self.tallies = [node for node in plan.nodes if node.HasField("tally")]
-        """They have state, but pass rows on as steps of a route."""
+        self.passing = [node for node in plan.nodes if node.state.spec.passes_through]
+        """The nodes that have state, but are steps of a route rather than its root."""
         self.stateful = [
-            node
-            for node in plan.nodes
-            if node.HasField("state") and node.WhichOneof("operator") not in ("ledger", "tally")
+            node for node in plan.nodes if _is_root(node) and not node.HasField("ledger")
         ]
+        """The other nodes with state, but for the retraction filters that edits have added."""
         self.sources_of: dict[str, set[str]] = {}
         """By a node's id: the state names of the sources whose rows reach it."""
         self.sinks_of: dict[str, set[str]] = defaultdict(set)
@@ -76,7 +76,7 @@ class PlanGraph:
             self.sources_of[node.id] = own.union(*(self.sources_of[e.node] for e in node.inputs))
             self._routes_from[node.id] = (
                 [Route(node)]
-                if own or (node.HasField("state") and not node.HasField("tally"))
+                if own or _is_root(node)
                 else [Route(each.root, (*each.steps, node)) for each in self._routes_into(node, 0)]
             )
         for node in reversed(plan.nodes):
@@ -109,26 +109,9 @@ class PlanGraph:
         return [each for e in node.inputs if e.port == port for each in self._routes_from[e.node]]
 
 
-def fields_of(node: Node) -> list["pa.Field"]:
-    """Without the weight."""
-    from tailrace.dataflow.plan.schemas import schema_from_bytes
-
-    fields = list(schema_from_bytes(node.schema))
-    return fields[: len(fields) - node.updating]
+def _is_root(node: Node) -> bool:
+    return node.HasField("state") and not node.state.spec.passes_through
 
 
 def named_types(node: Node) -> list[str]:
     return [f"{field.name} {field.type}" for field in fields_of(node)]
-
-
-def holds_its_result(node: Node) -> bool:
-    """Whether all that it has emitted can be worked out from its state."""
-    match node.WhichOneof("operator"):
-        case "join":
-            return node.join.WhichOneof("timing") is None or node.updating
-        case "mirror" if node.mirror.HasField("history_time"):
-            return False
-        case "over":
-            return node.over.mode == Over.UPDATING
-        case other:
-            return other in ("group_aggregate", "top_n", "upsert", "mirror", "remember", "ledger")

@@ -1,6 +1,7 @@
 """Which sink of an edited plan writes to where an earlier one wrote."""
 
-from tailrace.controller.edits.plan_graph import PlanGraph, fields_of
+from tailrace.controller.edits.plan_graph import PlanGraph
+from tailrace.dataflow.plan.queries import fields_of
 from tailrace.protos.plan_pb2 import Node
 
 

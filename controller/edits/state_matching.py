@@ -5,16 +5,10 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from tailrace.controller.edits.plan_graph import (
-    PlanGraph,
-    Route,
-    fields_of,
-    holds_its_result,
-    named_types,
-)
+from tailrace.controller.edits.plan_graph import PlanGraph, Route, named_types
 from tailrace.controller.edits.sink_matching import key_of, match_sinks
-from tailrace.dataflow.plan.queries import ARRIVAL
-from tailrace.protos.plan_pb2 import Node, Plan, State
+from tailrace.dataflow.plan.queries import ARRIVAL, fields_of, python_call_of
+from tailrace.protos.plan_pb2 import Node, Plan, State, StateSpec
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,6 +27,8 @@ class Origin:
 
 
 class Matching:
+    """Pairs the sources, states and sinks of a new plan with those of an earlier one."""
+
     def __init__(
         self, old: Plan, new: Plan, started: Set[str], *, keep_state: bool = False
     ) -> None:
@@ -63,7 +59,7 @@ class Matching:
                 self._named[node.state.name] = node
                 self._alike[node.state.unfiltered_fingerprint].append(node)
         self._match_states()
-        self._match_tallies()
+        self._match_passing()
 
     def has_rows(self, graph: PlanGraph, node: Node) -> bool:
         return bool(graph.sources_of[node.id] & self.started)
@@ -81,8 +77,8 @@ class Matching:
         if not self.has_rows(self.old, earlier):
             return True
         # Under a plan's single TTL, a function's results expired before what they went into.
-        forgets = earlier.remember.body.HasField("python_call") and self.old.plan.state_ttl_us
-        return holds_its_result(earlier) and not forgets
+        forgets = python_call_of(earlier) and self.old.plan.state_ttl_us
+        return earlier.state.spec.holds_result and not forgets
 
     def can_rebuild(self, node: Node) -> bool:
         """Refilled, an append-only node would repeat rows that nothing can take back."""
@@ -97,19 +93,16 @@ class Matching:
 
     def has_kept_twin(self, earlier: Node) -> bool:
         """Whether the same step was written twice, and the other's state goes on."""
-        state = earlier.state
-        return any(
-            (kept.fingerprint, kept.inputs, kept.results)
-            == (state.fingerprint, state.inputs, state.results)
-            and origin.node.top_n.limit == earlier.top_n.limit
-            for origin in self.origins.values()
-            for kept in [origin.node.state]
-        )
 
-    def calls_new_code(self, node: Node) -> bool:
-        """Whether it stores the results of a Python function whose files have changed."""
+        def contents(state: State) -> object:
+            return state.fingerprint, state.inputs, state.results, state.spec.rows_per_key
+
+        return any(contents(o.node.state) == contents(earlier.state) for o in self.origins.values())
+
+    def changed_function(self, node: Node) -> str | None:
+        """The Python function whose results the node stores, if the UDF files have changed."""
         is_changed = list(self.old.plan.udf_files) != list(self.new.plan.udf_files)
-        return is_changed and node.remember.body.HasField("python_call")
+        return call.function if is_changed and (call := python_call_of(node)) else None
 
     def alike(self, node: Node) -> list[Node]:
         """Earlier state that differs at most in its columns and in filters on append-only rows."""
@@ -128,7 +121,7 @@ class Matching:
         for node in (each for each in waiting if each.id not in self.origins):
             self._adopt_with_gaps(node)
         for node in self.new.stateful:
-            if self.calls_new_code(node):
+            if self.changed_function(node):
                 # State that lacks results would call the new code to retract one of the earlier.
                 if self.can_rebuild(node) or self.old.plan.state_ttl_us:
                     self.origins.pop(node.id, None)
@@ -152,9 +145,9 @@ class Matching:
                     self.emptied.add(node.id)
                     self._note_origin(node)
 
-    def _match_tallies(self) -> None:
-        earlier = {node.state.name: node for node in self.old.tallies}
-        for node in self.new.tallies:
+    def _match_passing(self) -> None:
+        earlier = {node.state.name: node for node in self.old.passing}
+        for node in self.new.passing:
             if named := earlier.get(node.state.name):
                 self.origins[node.id] = Origin(named)
             node.tally.is_partial = (
@@ -184,7 +177,7 @@ class Matching:
         earlier = origin.node.state
         if origin.is_carried or earlier.fingerprint == state.fingerprint:
             _note_fingerprints(state, _fingerprints(earlier))
-        if node.HasField("upsert") and self.has_rows(self.old, origin.node):
+        if state.spec.column_edits == StateSpec.ADD and self.has_rows(self.old, origin.node):
             had = earlier.inputs[0].fingerprints
             places = origin.inputs[0] if origin.inputs else range(len(had))
             state.incomplete_columns.extend(
@@ -208,7 +201,7 @@ class Matching:
         Only on append-only input: a retraction would not find a row that lacks one of its values.
         """
         is_append_only = not any(each.updating for each in self.new.feeders(node))
-        if not (is_append_only and node.WhichOneof("operator") in ("join", "top_n", "over")):
+        if not (is_append_only and node.state.spec.column_edits == StateSpec.ADD_IF_APPEND_ONLY):
             return
         unchanged = {
             sink.sink.table.name
@@ -237,11 +230,10 @@ class Matching:
 
     def _covers(self, earlier: Node, node: Node) -> bool:
         """Whether it has all that the node needs, given that their rows are the same."""
-        if node.HasField("upsert"):  # It finds a row by its key, so it can take on more columns.
+        if (allowed := node.state.spec.column_edits) == StateSpec.ADD:
             return True
         for had, needs in zip(earlier.state.inputs, node.state.inputs, strict=True):
-            # A remembered value belongs to one whole row.
-            is_narrower = node.HasField("remember") and len(needs.fingerprints) != len(
+            is_narrower = allowed == StateSpec.KEEP_ALL and len(needs.fingerprints) != len(
                 had.fingerprints
             )
             if is_narrower or not set(needs.fingerprints) <= {*had.fingerprints, ARRIVAL}:
@@ -250,7 +242,7 @@ class Matching:
 
     def _has_results(self, earlier: Node, node: Node) -> bool:
         has_losers = self.new.feeders(node)[0].updating
-        has_ranks = has_losers or earlier.top_n.limit >= node.top_n.limit
+        has_ranks = has_losers or earlier.state.spec.rows_per_key >= node.state.spec.rows_per_key
         return has_ranks and set(node.state.results) <= set(earlier.state.results)
 
     def _with_another_filter(
@@ -313,8 +305,10 @@ def shape_of(route: Route) -> tuple[bytes, ...]:
     if route.root.HasField("source"):
         from tailrace.dataflow.changes.revisions import REVISION_SQL  # With Arrow.
 
-        # A tally only passes the table's rows on, and an earlier plan may have none.
-        start = max((n for n, node in enumerate(nodes) if node.HasField("tally")), default=0)
+        # A plan of release 0.1.0 has no node that passes a source's rows through.
+        start = max(
+            (n for n, node in enumerate(nodes) if node.state.spec.passes_through), default=0
+        )
         fields, computed = fields_of(route.root), list(route.root.source.computed)
         values = zip(fields, [""] * (len(fields) - len(computed)) + computed, strict=True)
         columns = sorted((str(column), sql) for column, sql in values if sql != REVISION_SQL)

@@ -103,10 +103,9 @@ def _listeners(plan: Plan) -> list[_Listener]:
 def _keyed_sinks_behind_state(plan: Plan) -> Iterator[ConnectorTable]:
     behind_state: set[str] = set()
     for node in plan.nodes:
-        has_state = node.HasField("state") and node.WhichOneof("operator") not in (
-            "upsert",
-            "tally",
-        )
+        # State that only tracks a changelog table's own rows computes nothing from them.
+        is_copy = node.state.spec.retracts_by_key or node.state.spec.passes_through
+        has_state = node.HasField("state") and not is_copy
         if has_state or any(edge.node in behind_state for edge in node.inputs):
             behind_state.add(node.id)
             if node.sink.table.primary_key:

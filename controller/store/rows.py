@@ -23,6 +23,7 @@ from tailrace.controller.protocol.records import (
 )
 from tailrace.controller.protocol.replicas import DesiredState, Replica
 from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.plan.state_specs import add_missing_specs
 from tailrace.dataflow.secrets.sealing import sealed, unsealed
 from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.dataflow.text import storable
@@ -169,7 +170,7 @@ def settings_columns(settings: Settings) -> dict[str, Any]:
 def settings_of(row: Any) -> Settings:
     values = {"is_sealed": False} | json.loads(row.settings)
     branch = values.pop("branch")
-    plan = unsealed(Plan.FromString(row.plan))
+    plan = add_missing_specs(unsealed(Plan.FromString(row.plan)))
     return Settings(plan, **values, branch=branch and Branch(**branch))
 
 

@@ -56,8 +56,6 @@ def _waits(node: Node, traits: ConnectorTraits) -> bool:
             return node.source.state_name in traits.blocking_sources
         case "sink":
             return node.sink.table.name in traits.early_sinks
-        case "join" | "remember":
-            return lookup_of(node) is not None
         case "python_call":
             return True
-    return False
+    return lookup_of(node) is not None

@@ -1,9 +1,14 @@
 """Questions about a plan that more than one side asks."""
 
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Input, Join, Node, Over, Plan, Sink, TopN
+from tailrace.protos.udf_pb2 import PythonCall
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # The table of one record from which a script's VALUES are made.
 CONSTANTS = "(constants)"
@@ -34,6 +39,14 @@ def feeders_of(node: Node, nodes: Mapping[str, Node]) -> list[Node]:
     return [by_port[port] for port in sorted(by_port)]
 
 
+def fields_of(node: Node) -> list["pa.Field"]:
+    """The columns that a node emits, without the weight."""
+    from tailrace.dataflow.plan.schemas import schema_from_bytes  # A server seldom needs Arrow.
+
+    fields = list(schema_from_bytes(node.schema))
+    return fields[: len(fields) - node.updating]
+
+
 def plan_of_state(checkpoint: Manifest) -> Plan:
     """Until edited SQL has run, the state is that of the SQL before it."""
     return checkpoint.earlier_plan if checkpoint.HasField("earlier_plan") else checkpoint.plan
@@ -50,11 +63,8 @@ def sources_behind(plan: Plan, node: Node) -> set[str]:
 
 def sources_in_order(plan: Plan) -> set[str]:
     """The state names of the sources whose order decides a tie: of ranks, or of versions."""
-    ranked = [n for n in plan.nodes if n.top_n.HasField("arrival") or n.over.HasField("arrival")]
-    joins = (node for node in plan.nodes if node.join.HasField("as_of"))
-    versions = {edge.node for node in joins for edge in node.inputs if edge.port}
-    ordered = ranked + [node for node in plan.nodes if node.id in versions]
-    return {name for node in ordered for name in sources_behind(plan, node)}
+    ids = {e.node for n in plan.nodes for e in n.inputs if e.port in n.state.spec.ordered_ports}
+    return {name for node in plan.nodes if node.id in ids for name in sources_behind(plan, node)}
 
 
 def sources_cut_off(plan: Plan, full_limits: Collection[str]) -> set[str]:
@@ -70,19 +80,8 @@ def sources_cut_off(plan: Plan, full_limits: Collection[str]) -> set[str]:
 
 def sources_awaited(plan: Plan) -> set[str]:
     """The state names of the sources for whose watermarks some result waits."""
-    waiting = (node for node in plan.nodes if _awaits_watermark(node))
+    waiting = (node for node in plan.nodes if node.state.spec.awaits_watermark)
     return {name for node in waiting for name in sources_behind(plan, node)}
-
-
-def _awaits_watermark(node: Node) -> bool:
-    match node.WhichOneof("operator"):
-        case "window_aggregate" | "session_aggregate":
-            return True
-        case "join":
-            return node.join.WhichOneof("timing") in ("interval", "as_of") and not node.updating
-        case "over":
-            return node.over.mode in (Over.CLOSING, Over.BY_TIME)
-    return False
 
 
 def arrival_place(ranking: TopN | Over) -> int | None:
@@ -91,9 +90,15 @@ def arrival_place(ranking: TopN | Over) -> int | None:
 
 
 def lookup_of(node: Node) -> Join.Lookup | None:
-    """What the node looks up, by itself or in order to remember it."""
+    """What the node looks up, by itself or in order to memoize it."""
     join = node.remember.body.join if node.HasField("remember") else node.join
     return join.lookup if join.HasField("lookup") else None
+
+
+def python_call_of(node: Node) -> PythonCall | None:
+    """The Python function that the node calls, by itself or in order to memoize its result."""
+    body = node.remember.body if node.HasField("remember") else node
+    return body.python_call if body.HasField("python_call") else None
 
 
 def state_names(plan: Plan) -> set[str]:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 
 from tailrace.dataflow.kernels.duck import quote_name
-from tailrace.dataflow.plan.queries import ARRIVAL
+from tailrace.dataflow.plan.queries import ARRIVAL, fields_of
 from tailrace.protos.plan_pb2 import Node, Plan
-from tailrace.worker.inspection.stored import fields_of
 from tailrace.worker.inspection.tables import Table, distinct_names
 from tailrace.worker.operators.expressions import catchable
 
@@ -51,8 +50,8 @@ def _selected(plan: Plan, node: Node) -> Iterable[tuple[str, str]]:
     for reader in plan.nodes:
         if all(edge.node != node.id for edge in reader.inputs):
             continue
-        for name, column in zip(fields_of(reader).names, reader.project.columns, strict=False):
+        for field, column in zip(fields_of(reader), reader.project.columns, strict=False):
             members = "".join(f".{quote_name(member)}" for member in column.members)
             passed = f"({quote_name(column.input)}){members}" if members else None
             if not column.is_null:
-                yield name, column.sql or passed or quote_name(column.input)
+                yield field.name, column.sql or passed or quote_name(column.input)

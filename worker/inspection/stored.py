@@ -10,14 +10,13 @@ from tailrace.dataflow import times
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.kernels.hashing import ALL_HASHES, HashRange
 from tailrace.dataflow.plan.queries import feeders_of, plan_of_state
-from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context
-from tailrace.worker.operators.catalog import build_operator
+from tailrace.worker.operators.catalog import build_reader
 from tailrace.worker.state.budget import Budget
-from tailrace.worker.state.layout import Layout, by_place
+from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.run_files import read_run
 from tailrace.worker.state.store import StateStore
@@ -54,6 +53,8 @@ class _Store(StateStore):
 
 
 class Stored:
+    """The state in one checkpoint, opened for reading."""
+
     def __init__(self, manifest: Manifest, folder: Folder) -> None:
         self.manifest = manifest
         self.plan = plan_of_state(manifest)
@@ -76,11 +77,8 @@ class Stored:
         return self._context(node, _Store(self._folder, self.snapshots(node), self._limits))
 
     def layouts(self, node: Node) -> dict[str, Layout]:
-        if node.HasField("remember"):  # Building it could run a user's Python.
-            schema = by_place(fields_of(node).types, weighted=True)
-            return {"": Layout(schema, len(fields_of(self.inputs(node)[0])))}
         store = _Store(self._folder, [], self._limits)
-        build_operator(node, self._context(node, store))
+        build_reader(node, self._context(node, store))
         return store.layouts
 
     def runs(self, node: Node, part: str, layout: Layout) -> Iterator[pa.RecordBatch]:
@@ -96,12 +94,6 @@ class Stored:
 
     def _context(self, node: Node, store: StateStore) -> Context:
         return Context(self.plan, self.inputs(node), store, [], _never, _never)
-
-
-def fields_of(node: Node) -> pa.Schema:
-    """Without the weight."""
-    schema = schema_from_bytes(node.schema)
-    return schema.remove(len(schema) - 1) if node.updating else schema
 
 
 def _never(*arguments: object) -> NoReturn:

@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from tailrace.dataflow import times
-from tailrace.dataflow.errors import TailraceError
-from tailrace.protos.plan_pb2 import Accumulator, Node, Over
-from tailrace.worker.inspection.stored import Stored, fields_of
-from tailrace.worker.operators.aggregate.group_aggregate import GroupAggregate
+from tailrace.dataflow.plan.queries import fields_of
+from tailrace.dataflow.plan.state_specs import EARLIER_TIMES, TIMES, Column
+from tailrace.protos.plan_pb2 import Accumulator, Node, StateSpec
+from tailrace.worker.inspection.stored import Stored
 from tailrace.worker.operators.base import MAX_BATCH_ROWS
-from tailrace.worker.operators.catalog import build_operator
-from tailrace.worker.state.expiry import EARLIER_TIMES, TIMES
+from tailrace.worker.operators.catalog import build_reader
 from tailrace.worker.state.layout import Layout, by_place
 
 # DuckDB has no table without a column, and a query may need to know only that there are rows.
@@ -21,6 +19,8 @@ _PRESENT = pa.schema([("present", pa.bool_())])
 
 @dataclass(frozen=True)
 class Table:
+    """One table that `tailrace state` lists and a query can read."""
+
     node: Node
     suffix: str
     holds: str
@@ -56,66 +56,41 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     return list(taken.values())
 
 
+def _listed(places: Iterable[int]) -> str:
+    return ", ".join(f"column_{place}" for place in places)
+
+
 class _Tables:
     def __init__(self, stored: Stored, node: Node) -> None:
         self._stored, self._node = stored, node
         self._layouts = stored.layouts(node)
-        self._inputs = [fields_of(each).names for each in stored.inputs(node)]
-        self._outputs = fields_of(node)
+        self._inputs = [pa.schema(fields_of(each)).names for each in stored.inputs(node)]
+        self._outputs = pa.schema(fields_of(node))
 
     def all(self) -> Iterator[Table]:
-        node, holds = self._node, self._node.state.description
-        match node.WhichOneof("operator"):
-            case "group_aggregate":
-                yield self._results(holds, self._groups, node.group_aggregate.key_count)
-            case "window_aggregate":
-                holds = holds.replace("for each pane", "for each open window")
-                yield self._results(holds, self._open_windows, 2 + node.window_aggregate.key_count)
-            case "session_aggregate":
-                yield self._results(holds, self._open_windows, 2 + node.session_aggregate.key_count)
-            case "join":
-                yield from self._sides()
-            case "over":
-                yield from self._over()
-            case "upsert":
-                yield self._rows("", holds, self._outputs.names)
-            case "tally":  # With no key, each row has its id first.
-                yield self._rows("", holds, self._outputs.names, int(not node.tally.key_count))
-            case "top_n" | "ledger":
-                yield self._rows("", holds, self._inputs[0])
-            case "remember":
-                yield self._rows("", holds, self._outputs.names, key_count=len(self._inputs[0]))
-            case "mirror":  # Each row has its id and generation first.
-                yield self._rows("", holds, self._outputs.names, first=2)
-            case _:
-                raise TailraceError(f"This version of Tailrace cannot show the state of {node.id}.")
+        node, spec = self._node, self._node.state.spec
+        if spec.HasField("groups"):
+            yield self._groups(spec.groups)
+        yield from (self._shown(each) for each in spec.tables if each.view != each.HIDDEN)
         if part := next((p for p in (TIMES, EARLIER_TIMES) if self._stored.snapshots(node, p)), ""):
             yield replace(self._last_seen(part), suffix="seen")
 
-    def _sides(self) -> Iterator[Table]:
-        holds = ["the rows of the join's left side", "the rows of the join's right side"]
-        if self._node.join.HasField("as_of") and not self._node.updating:
-            holds = ["the rows that await the watermark", "the versions that a row may still meet"]
-        for part, what, names in zip(("left", "right"), holds, self._inputs, strict=True):
-            yield self._rows(part, what, names)
-
-    def _over(self) -> Iterator[Table]:
-        plan, names = self._node.over, self._inputs[0]
-        if plan.mode == Over.UPDATING:
-            holds = "every row, with the results of its functions with OVER"
-            yield self._rows("", holds, self._outputs.names, key_count=len(names))
-        elif plan.mode != Over.BY_ARRIVAL:
-            yield self._rows("", "the rows that await the watermark", names)
-        if plan.mode == Over.BY_TIME and plan.calls:
-            yield self._rows("history", "the emitted rows that a frame may still reach", names)
-        if plan.mode in (Over.BY_TIME, Over.BY_ARRIVAL) and plan.running:
-            yield self._combined(
-                "totals",
-                "each partition's running values, over the rows emitted",
-                self._layouts["totals"],
-                [*names[: plan.key_count], *self._outputs.names[-len(plan.running) :]],
-                key_count=plan.key_count,
-            )
+    def _shown(self, table: StateSpec.Table) -> Table:
+        state, outputs = self._node.state, self._outputs.names
+        inputs = outputs if table.view == table.EMITTED_ROWS else self._inputs[table.port]
+        by_role = {Column.INPUT: inputs, Column.RESULT: outputs[-len(state.results) :]}
+        names = {
+            place: by_role[column.role][column.index]
+            for place, column in enumerate(table.columns)
+            if column.role != Column.INTERNAL
+        }
+        holds, layout = table.holds or state.description, self._layouts[table.part]
+        input_count = sum(column.role == Column.INPUT for column in table.columns)
+        key_count = None if table.view == table.INPUT_ROWS else input_count
+        if table.view == table.TOTALS:
+            sql = f"SELECT {_listed(names)} FROM {{scan}}"
+            return self._combined(table.part, holds, layout, [*names.values()], sql, key_count)
+        return self._rows(table, holds, names, key_count)
 
     def _last_seen(self, part: str) -> Table:
         expiring = next(each for each in self._layouts.values() if each.time_column is None)
@@ -130,24 +105,18 @@ class _Tables:
             sql=f"SELECT {keys} make_timestamp(column_{count}) FROM {{scan}}",
         )
 
-    def _groups(self) -> Iterator[Sequence[pa.Array]]:
-        operator = GroupAggregate(self._node, self._stored.context(self._node))
-        for columns in operator.current_rows():
-            yield columns or [pa.array([True])]
+    def _groups(self, groups: StateSpec.Groups) -> Table:
+        """An aggregate's results, which only its operator can work out from its tables."""
+        node, fields = self._node, self._outputs or _PRESENT
 
-    def _open_windows(self) -> Iterator[Sequence[pa.Array]]:
-        """What they would give if the input ended now."""
-        operator = build_operator(self._node, self._stored.context(self._node))
-        for rows in operator.on_watermark(times.END):
-            yield rows.batch.columns
+        def scan() -> Iterator[Sequence[pa.Array]]:
+            for columns in build_reader(node, self._stored.context(node)).current_rows():
+                yield columns or [pa.array([True])]
 
-    def _results(
-        self, holds: str, scan: Callable[[], Iterator[Sequence[pa.Array]]], key_count: int
-    ) -> Table:
-        fields = self._outputs or _PRESENT
-        types, names = fields.types, fields.names
-        size = self._size(*self._layouts)
-        return Table(self._node, "", holds, size, types, scan, names, key_count=key_count)
+        holds, size = groups.holds or node.state.description, self._size(*self._layouts)
+        return Table(
+            node, "", holds, size, fields.types, scan, fields.names, key_count=groups.key_count
+        )
 
     def _combined(
         self,
@@ -155,7 +124,7 @@ class _Tables:
         holds: str,
         layout: Layout,
         names: list[str],
-        sql: str = Table.sql,
+        sql: str,
         key_count: int | None = None,
     ) -> Table:
         """A part with one row for each key."""
@@ -169,19 +138,18 @@ class _Tables:
         return Table(self._node, part, holds, self._size(part), types, scan, names, sql, key_count)
 
     def _rows(
-        self, part: str, holds: str, names: list[str], first: int = 0, key_count: int | None = None
+        self, table: StateSpec.Table, holds: str, columns: dict[int, str], key_count: int | None
     ) -> Table:
         """A part that holds whole rows, then perhaps their weight.
 
         One key may have them all, so they are netted by DuckDB, which can spill.
         """
-        layout, end = self._layouts[part], first + len(names)
+        part, layout, end = table.part, self._layouts[table.part], len(table.columns)
 
         def scan() -> Iterator[Sequence[pa.Array]]:
             return (rows.columns for rows in self._stored.runs(self._node, part, layout))
 
-        shown = ", ".join(f"column_{place}" for place in range(first, end))
-        shown, names = shown or "present", names or _PRESENT.names
+        shown, names = _listed(columns) or "present", [*columns.values()] or _PRESENT.names
         rows = "(SELECT *, true AS present FROM {scan})"
         sql = f"SELECT {shown} FROM {rows}"
         if len(layout.schema) > end:

@@ -26,6 +26,8 @@ MAX_BATCH_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Rows:
+    """A batch on its way to an operator's port."""
+
     batch: pa.RecordBatch
     origin: Origin | None = None
     """The source record behind each row. It is known up to the first aggregate or shuffle."""
@@ -45,6 +47,8 @@ class Rows:
 
 
 class Operator(ABC):
+    """The code of one plan node in one task. It only computes: the task does all I/O."""
+
     @abstractmethod
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         """Take at least one row. How rows are cut into batches never alters the net result."""
@@ -77,7 +81,11 @@ class Operator(ABC):
         return iter(())
 
     def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
-        """The net of all that it has emitted for these keys. Only untimed state can tell."""
+        """The net of all that it has emitted for these keys. Needed if its spec `holds_result`."""
+        raise NotImplementedError(type(self).__name__)
+
+    def current_rows(self) -> Iterator[list[pa.Array]]:
+        """Each group's result so far, for inspection. Needed if its spec has `groups`."""
         raise NotImplementedError(type(self).__name__)
 
     def close(self) -> None:

@@ -14,14 +14,13 @@ from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import take
 from tailrace.dataflow.kernels.hashing import Hashes, hash_keys
 from tailrace.dataflow.plan.schemas import joined, schema_from_bytes
+from tailrace.dataflow.plan.state_specs import EARLIER_TIMES
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows, in_batches
 from tailrace.worker.operators.expiring import expiry_of
 from tailrace.worker.state.expiry import (
-    EARLIER_TIMES,
     NO_HASHES,
     SWEEPS_PER_TTL,
-    TIMES,
     ExpiredKeys,
     KeyTimer,
     KeyTimes,
@@ -61,15 +60,15 @@ class BatchingOperator(Operator):
         self._held_rows = self._held_bytes = 0
         self._most_held_bytes = context.held_bytes
         self._store, self._state_name = context.store, node.state.name
+        self._ports = {table.part: table.port for table in node.state.spec.tables}
         self._hashed_count = len(node.inputs[0].keys)
         self._expiry = expiry_of(node, context.plan)
         self._ttl_us = min(filter(None, self._expiry.ttl_us), default=0)
         self._first_held_us = self._last_held_us = 0
-        # Under the first TTL, a step forgot rows that could still be retracted. An upsert is not
-        # troubled by that: its retractions say only which key's row goes.
+        # Under the TTL of release 0.1.0, an operator forgot rows that could still be retracted.
         self._lacks_rows = (
             any(self._is_weighted)
-            and not node.HasField("upsert")
+            and not node.state.spec.retracts_by_key
             and context.store.has_restored(node.state.name, EARLIER_TIMES)
         )
 
@@ -156,9 +155,9 @@ class BatchingOperator(Operator):
         """Each with its TTL. Those that expire by event time still have results to give."""
         ttls_us = self._expiry.ttl_us or [0]
         return [
-            (table, ttls_us[-1 if part == "right" else 0])
+            (table, ttls_us[-1 if self._ports[part] else 0])
             for part, table in self._store.tables_of(self._state_name).items()
-            if table.layout.time_column is None and part not in (TIMES, EARLIER_TIMES)
+            if table.layout.time_column is None and part in self._ports
         ]
 
     def _sweep(self, timer: KeyTimer, now_us: int) -> Generator[Rows, None, Hashes]:

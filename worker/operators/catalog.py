@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.plan.queries import fields_of
+from tailrace.dataflow.plan.state_specs import EARLIER_TIMES, TIMES, Column
 from tailrace.protos.plan_pb2 import Node, Over
 from tailrace.worker.operators.aggregate.group_aggregate import GroupAggregate
 from tailrace.worker.operators.aggregate.partial_aggregate import PartialAggregate
@@ -42,6 +44,19 @@ _JOINS: dict[str | None, Callable[[Node, Context], Operator]] = {
 
 
 def build_operator(node: Node, context: Context) -> Operator:
+    """The operator for a node, with its state tables open."""
+    operator = _operator(node, context)
+    if node.HasField("state"):
+        _check_tables(node, context)
+    return operator
+
+
+def build_reader(node: Node, context: Context) -> Operator:
+    """An operator that will only read its state, and so must load none of a user's code."""
+    return (RetractionFilter if node.HasField("remember") else build_operator)(node, context)
+
+
+def _operator(node: Node, context: Context) -> Operator:
     match node.WhichOneof("operator"):
         case "project" | "python_call" | "remember":
             return build_computing(node, context)
@@ -80,7 +95,7 @@ def build_operator(node: Node, context: Context) -> Operator:
         case "ledger":
             return RetractionFilter(node, context)
         case "correction":
-            return Correction(node, context, build_operator)
+            return Correction(node, context, build_operator, build_reader)
         case "last_seen":
             return LastSeen(node, context, build_operator)
         case "limit":
@@ -99,3 +114,26 @@ def _over(node: Node, context: Context) -> Operator:
         case Over.BY_ARRIVAL:
             return OverByArrival(node, context)
     return UpdatingOver(node, context)
+
+
+def _check_tables(node: Node, context: Context) -> None:
+    """Fail unless the open tables are those of the spec, by which an edit rearranges them."""
+    spec, opened = node.state.spec, context.store.tables_of(node.state.name)
+    if differing := (opened.keys() - {TIMES, EARLIER_TIMES}) ^ {each.part for each in spec.tables}:
+        raise TailraceError(
+            f"{node.id} and its state spec differ in the tables {sorted(differing)}."
+        )
+    results = [field.type for field in fields_of(node)[-len(node.state.results) :]]
+    for table in spec.tables:
+        layout = opened[table.part].layout
+        inputs = context.input_types(table.port)[spec.first_input :]
+        kinds = {Column.INPUT: inputs, Column.RESULT: results}
+        stored = layout.schema.types[: len(table.columns)]
+        is_alike = len(stored) == len(table.columns) and all(
+            column.role == Column.INTERNAL or kinds[column.role][column.index] == kind
+            for column, kind in zip(table.columns, stored, strict=True)
+        )
+        if not is_alike or layout.key_count != table.key_count:
+            raise TailraceError(
+                f"{node.id} and its state spec differ in the columns of table '{table.part}'."
+            )

@@ -11,7 +11,6 @@ from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.batching import HELD_ROWS
-from tailrace.worker.operators.changelog.retraction_filter import RetractionFilter
 from tailrace.worker.state.layout import picked
 
 Build = Callable[[pb.Node, Context], Operator]
@@ -20,21 +19,23 @@ PART_BYTES = 4 << 20
 
 
 class Correction(Operator):
-    """It reads its own copy of the restored state, which the live operators cannot have changed.
+    """Emits the difference between the earlier and the new result, from the restored state.
 
-    It runs before the first barrier passes. So a checkpoint holds all of its rows, or is the one
-    from before the edit, from which a recovery makes them again.
+    It reads its own copy of that state, which the live operators cannot have changed, and runs
+    before the first barrier passes. So a checkpoint holds all of its rows, or is the one from
+    before the edit, from which a recovery makes them again.
     """
 
-    def __init__(self, node: pb.Node, context: Context, build: Build) -> None:
+    def __init__(self, node: pb.Node, context: Context, build: Build, build_reader: Build) -> None:
         self._routes = node.correction.routes
         self._schema = schema_from_bytes(node.schema)
         self._context = context
-        self._build = build
+        self._build, self._build_reader = build, build_reader
         self._is_due = True
         # These give no more rows than they store, and a sink with a primary key reads one.
         self._holds_whole_parts = all(
-            route.root.HasField("top_n") and all(step.HasField("project") for step in route.steps)
+            route.root.state.spec.rows_per_key
+            and all(step.HasField("project") for step in route.steps)
             for route in self._routes
         )
 
@@ -54,7 +55,10 @@ class Correction(Operator):
         lenient = pb.Plan(rejects_failed_rows=True)
         past = replace(self._context, plan=lenient, store=store, reject=lambda *_: None)
         roots = {route.root.state.name: route for route in self._routes}
-        opened = {name: self._open(route, past) for name, route in roots.items()}
+        opened = {
+            name: self._build_reader(route.root, replace(past, inputs=route.root_inputs))
+            for name, route in roots.items()
+        }
         with contextlib.ExitStack() as closing:
             steps = [
                 self._steps(route, past if route.is_earlier else self._context, closing)
@@ -65,11 +69,6 @@ class Correction(Operator):
                     self._replay(route, opened[route.root.state.name], own, hashes)
                     for route, own in zip(self._routes, steps, strict=True)
                 )
-
-    def _open(self, route: pb.Correction.Route, context: Context) -> Operator:
-        # Remembered results are read without the function that gave them, which may be gone.
-        build = RetractionFilter if route.root.HasField("remember") else self._build
-        return build(route.root, replace(context, inputs=route.root_inputs))
 
     def _steps(
         self, route: pb.Correction.Route, context: Context, closing: contextlib.ExitStack

@@ -10,15 +10,12 @@ import pyarrow as pa
 from tailrace.dataflow.kernels import buffers, hashing
 from tailrace.dataflow.kernels.buffers import Bools
 from tailrace.dataflow.kernels.hashing import Hashes
+from tailrace.dataflow.plan.state_specs import EARLIER_TIMES, TIMES
 from tailrace.protos.plan_pb2 import Accumulator, Expiry
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.state.table import StateTable
 
-TIMES = "last_seen"
-"""The part of an operator's state in which a timer keeps its keys."""
-EARLIER_TIMES = "seen"
-"""The same from before plans had `Expiry`, when each operator timed and forgot its own keys."""
 # A sweep reads all the state, so it is done this many times in a key's life.
 SWEEPS_PER_TTL = 4
 NO_HASHES: Hashes = np.empty(0, np.uint64)

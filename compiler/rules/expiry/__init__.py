@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.explain import describe_duration
 from tailrace.compiler.relations import Relation, Scan, inputs_first, only, transform
 from tailrace.compiler.relations.base import Expiry
 from tailrace.compiler.relations.expiry import Hinted, LastSeen, TableTtl
@@ -13,6 +12,7 @@ from tailrace.compiler.relations.joins import Join
 from tailrace.compiler.rules.expiry.groups import CannotExpire, Group, followers_of, group_of
 from tailrace.compiler.rules.expiry.steps import Steps, gives_each_key_once, grows, keys_of
 from tailrace.compiler.scalars import Column
+from tailrace.dataflow.plan.phrases import describe_duration
 from tailrace.dataflow.plan.queries import CONSTANTS
 
 _NO_TTL = "no TTL is set for its rows"

@@ -38,20 +38,16 @@ class GroupAggregate(BatchingOperator):
         key_types = self._input_types[: plan.key_count]
 
         self._values: dict[int, GroupValues] = {}
-        for number, (each, place) in enumerate(
-            zip(plan.accumulators, self._arguments, strict=True)
-        ):
-            open_table = partial(context.store.table, node.state.name, part=str(number))
-            function, kind = each.function, result_types[number]
+        for table in (each for each in node.state.spec.tables if each.HasField("result")):
+            number = table.result
+            open_table = partial(context.store.table, node.state.name, part=table.part)
+            function, kind = plan.accumulators[number].function, result_types[number]
             if function == Accumulator.MOMENTS:
                 self._values[number] = Moments(open_table, key_types)
-            elif function == Accumulator.SUM and pa.types.is_floating(kind):
+            elif function == Accumulator.SUM:
                 self._values[number] = FloatSum(open_table, key_types)
-            elif function == Accumulator.LIST or (
-                self._retracts and function not in (Accumulator.COUNT, Accumulator.SUM)
-            ):
-                assert place is not None
-                value_type = self._input_types[place]
+            else:
+                value_type = self._input_types[names.index(plan.accumulators[number].column)]
                 keeper = Bits if function in aggregates.BITWISE else Multiset
                 self._values[number] = keeper(open_table, key_types, function, value_type, kind)
         self._totalled = [n for n in range(len(plan.accumulators)) if n not in self._values]

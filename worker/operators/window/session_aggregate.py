@@ -63,6 +63,9 @@ class SessionAggregate(Operator):
         self._fragments.insert(pa.record_batch(columns, schema=self._fragments.layout.schema))
         return iter(())
 
+    def current_rows(self) -> Iterator[list[pa.Array]]:
+        return (rows.batch.columns for rows in self.on_watermark(times.END))
+
     def on_watermark(self, time_us: int) -> Iterator[Rows]:
         fragments = self._fragments
         stop_us = times.BEGINNING

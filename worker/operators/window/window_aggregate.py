@@ -44,6 +44,9 @@ class WindowAggregate(Operator):
         self._earliest_pane_us = min(self._earliest_pane_us, earliest_us)
         return iter(())
 
+    def current_rows(self) -> Iterator[list[pa.Array]]:
+        return (rows.batch.columns for rows in self.on_watermark(times.END))
+
     def on_watermark(self, time_us: int) -> Iterator[Rows]:
         grid, panes = self._grid, self._panes
         last_due = grid.first_ending_after(time_us) - 1
