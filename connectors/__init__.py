@@ -1,12 +1,8 @@
-"""The plugin API. Built-in connectors use these names and `formats`, as any plugin would."""
+"""The plugin API, which docs/plugins.md describes. The built-in connectors use it too."""
 
 from tailrace.connectors.api.lookup import IndexedRows, Lookup
 from tailrace.connectors.api.push_source import ListeningSource, PushSource
-from tailrace.connectors.api.registry import Connector, require
-from tailrace.connectors.api.retry import Backoff, OutageError, RetryPolicy
-from tailrace.connectors.api.runtime import Runtime, Scope, failing_at_first_start
-from tailrace.connectors.api.sink import Sink, SupportsCommit, Writer
-from tailrace.connectors.api.source import (
+from tailrace.connectors.api.reader import (
     Chunk,
     Edits,
     FetchingReader,
@@ -15,11 +11,15 @@ from tailrace.connectors.api.source import (
     Problems,
     Reader,
     RowRecords,
-    Source,
     Split,
     Undecoded,
 )
-from tailrace.connectors.api.staged import Parcel, StagedSink
+from tailrace.connectors.api.registry import Connector, require
+from tailrace.connectors.api.retry import Backoff, OutageError, RetryPolicy
+from tailrace.connectors.api.runtime import Runtime, Scope, failing_at_first_start
+from tailrace.connectors.api.sink import Sink, SupportsCommit, Writer
+from tailrace.connectors.api.source import Source
+from tailrace.connectors.api.staged import Parcel, ParcelWriter, StagedSink
 from tailrace.connectors.api.table import Duration, Moment, Options, Size, Table, since_1970_us
 from tailrace.connectors.api.tls import TlsOptions
 from tailrace.dataflow.changes.changelog import WEIGHT
@@ -65,6 +65,7 @@ __all__ = [
     "OutageError",
     "OutputClosedError",
     "Parcel",
+    "ParcelWriter",
     "Problems",
     "PushSource",
     "Reader",

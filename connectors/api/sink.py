@@ -72,8 +72,8 @@ class SinkIdentity:
     address_options: ClassVar[Sequence[str]] = ()
     """The options that name a server which may have moved or may be another one.
 
-    If one changes, the sink is a new one too. But a pending commit that fails at the earlier
-    address is tried at the new one.
+    If one changes, the sink is a new one too. But a pending commit is tried at the new address
+    first, and then at the earlier one.
     """
     ticket_options: ClassVar[Sequence[str]] = ()
     """The options that say how to read a ticket or its staged rows, such as their format.

@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.source import Indices
+from tailrace.connectors.api.reader import Indices
 from tailrace.dataflow.kernels import duck
 
 Mask = npt.NDArray[np.bool_]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.source import Chunk, Indices, Problems, RowRecords
+from tailrace.connectors.api.reader import Chunk, Indices, Problems, RowRecords
 from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, only, spread
 from tailrace.connectors.formats.sampling import INFERRED
 from tailrace.dataflow.changes.revisions import Revisions

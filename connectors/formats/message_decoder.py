@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.source import Chunk, Indices, Problems, RowRecords
+from tailrace.connectors.api.reader import Chunk, Indices, Problems, RowRecords
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.arrays import as_mask, only, printable
 from tailrace.connectors.formats.csv.messages import CsvDecoder

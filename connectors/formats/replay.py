@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.api.source import Indices
+from tailrace.connectors.api.reader import Indices
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.arrays import Mask
 from tailrace.connectors.formats.errors import FormatError

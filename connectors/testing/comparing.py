@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from tailrace.connectors.api.source import Edits
+from tailrace.connectors.api.reader import Edits
 from tailrace.connectors.testing.rigs import Guarantee, Row
 
 _ROWS_SHOWN = 5

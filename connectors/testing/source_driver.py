@@ -11,9 +11,10 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from tailrace.connectors.api.reader import Chunk, NoRows, Reader, Split, Undecoded, fetch
 from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.api.runtime import Runtime, Scope
-from tailrace.connectors.api.source import Chunk, NoRows, Reader, Source, Split, Undecoded, fetch
+from tailrace.connectors.api.source import Source
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.testing.comparing import difference, edited_table, with_edits
 from tailrace.connectors.testing.rigs import SCHEMA, Guarantee, Row, SourceRig, numbered_row

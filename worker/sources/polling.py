@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tailrace.connectors import Chunk, NoRows, Reader, Source, Split, Undecoded
-from tailrace.connectors.api.source import fetch
+from tailrace.connectors.api.reader import fetch
 from tailrace.protos import plan_pb2
 from tailrace.worker.sources.splits import LiveSplit
 from tailrace.worker.tasks.meter import Meter

@@ -7,8 +7,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from tailrace.connectors import Parcel, Scope, StagedSink, Writer
-from tailrace.connectors.api.staged import ParcelWriter
+from tailrace.connectors import Parcel, ParcelWriter, Scope, StagedSink, Writer
 from tailrace.connectors.formats.value_text import json_objects
 from tailrace.protos import workflow_tables_pb2 as pb
 from tailrace.workflows.connector.client import HasClient, WorkflowClient, WorkflowOptions

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.source import Indices, Problems, RowRecords
+from tailrace.connectors.api.reader import Indices, Problems, RowRecords
 from tailrace.connectors.formats.arrays import (
     Mask,
     as_mask,

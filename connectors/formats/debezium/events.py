@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.source import Indices
+from tailrace.connectors.api.reader import Indices
 from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, evaluate, only
 from tailrace.connectors.formats.values.nested import is_json, starts_with, texts_at
 from tailrace.connectors.formats.values.numbers import read_numbers, read_plain_numbers

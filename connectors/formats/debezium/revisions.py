@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.source import Indices
+from tailrace.connectors.api.reader import Indices
 from tailrace.connectors.formats.arrays import Mask, as_mask, evaluate, matches, only
 from tailrace.connectors.formats.debezium.events import Events, whole_numbers
 from tailrace.connectors.formats.options import DebeziumOptions

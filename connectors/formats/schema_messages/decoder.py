@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.source import Indices, Problems, RowRecords
+from tailrace.connectors.api.reader import Indices, Problems, RowRecords
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.arrays import as_mask, matches, only, rows_by_value
 from tailrace.connectors.formats.avro.container import Block, block_reader, blocks_of

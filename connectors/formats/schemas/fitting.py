@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.source import Indices
+from tailrace.connectors.api.reader import Indices
 from tailrace.connectors.formats.errors import type_name
 from tailrace.connectors.formats.value_text import as_text
 from tailrace.connectors.formats.values.casts import convert
