@@ -1,4 +1,4 @@
-"""Small steps over Arrow arrays that every decoder takes."""
+"""Small operations on whole Arrow arrays, which decoders and connectors share."""
 
 from collections.abc import Iterator
 from typing import Any

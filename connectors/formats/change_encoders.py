@@ -1,4 +1,4 @@
-"""Encoders for batches that end in a weight. A weight of n is n lines."""
+"""Encoders for changelogs, whose batches end in a weight. A weight of n is written as n lines."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class _Events(NamedTuple):
 
 
 class DebeziumEncoder(Encoder):
-    """One event a line. Every row of an append-only table is a create."""
+    """Writes a Debezium event on each line. Every row of an append-only table is a create."""
 
     def __init__(self, table: Table, columns: Collection[str] | None = None) -> None:
         super().__init__(table.schema)
@@ -58,7 +58,7 @@ class DebeziumEncoder(Encoder):
 
 
 class SignedEncoder(Encoder):
-    """Another format's rows, each led by + if it is inserted and - if it is retracted."""
+    """Writes rows in another format, each led by + if it is inserted and - if it is retracted."""
 
     def __init__(self, table: Table, make_encoder: Callable[[pa.Schema], Encoder]) -> None:
         super().__init__(table.schema)

@@ -22,7 +22,7 @@ Piece = bytes | memoryview
 
 
 class Encoder(ABC):
-    """The file is `begin()`, then `encode()` of each batch, then `end()`."""
+    """Encodes one file or stream: `begin()`, then `encode()` of each batch, then `end()`."""
 
     def __init__(self, schema: pa.Schema) -> None:
         self.schema = schema
@@ -58,7 +58,7 @@ class _LineEncoder(Encoder):
 
 
 class JsonEncoder(_LineEncoder):
-    """One object a line."""
+    """Writes a JSON object on each line."""
 
     def __init__(self, schema: pa.Schema) -> None:
         members = value_text.column_references(schema)
@@ -66,7 +66,7 @@ class JsonEncoder(_LineEncoder):
 
 
 class CsvEncoder(_LineEncoder):
-    """A header, then RFC 4180 records that end in a line feed."""
+    """Writes a header, then RFC 4180 records that end in a line feed."""
 
     def __init__(self, schema: pa.Schema) -> None:
         columns = value_text.column_references(schema)
@@ -80,14 +80,17 @@ class CsvEncoder(_LineEncoder):
 
 
 class VerbatimEncoder(Encoder):
-    """The only column's texts, end to end."""
+    """Writes the values of a single text column end to end."""
 
     def encode(self, batch: pa.RecordBatch) -> Iterator[Piece]:
         yield joined_bytes(batch.column(0))
 
 
 class CompressingEncoder(Encoder):
-    """Another's text as one gzip member or zstd frame. Several end to end are a valid file."""
+    """Compresses another encoder's output as one gzip member or zstd frame.
+
+    Several of those end to end are a valid file.
+    """
 
     def __init__(self, text: Encoder, codec: str) -> None:
         super().__init__(text.schema)
@@ -121,7 +124,7 @@ class CompressingEncoder(Encoder):
 
 
 class ParquetEncoder(Encoder):
-    """Row groups of about ROW_GROUP_BYTES of Arrow data, whatever the batch size."""
+    """Writes Parquet in row groups of about ROW_GROUP_BYTES, whatever the batch size."""
 
     def __init__(self, schema: pa.Schema, codec: str = "zstd") -> None:
         import pyarrow.parquet as pq
@@ -234,7 +237,10 @@ _DOUBLE_WIDTH = (
 
 
 class TableEncoder(Encoder):
-    """The header waits for the first rows, to take their widths. Columns only ever widen."""
+    """Writes aligned columns for a terminal, as the rows arrive.
+
+    The header waits for the first rows, to take their widths. Columns only ever widen.
+    """
 
     def __init__(self, schema: pa.Schema) -> None:
         super().__init__(schema)

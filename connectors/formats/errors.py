@@ -1,4 +1,8 @@
-"""Decoded values travel with their faults: text for each row that is bad, NULL for the others."""
+"""Decoded values and their errors.
+
+A decoder does not raise for a bad value. Beside each column it keeps `RowErrors`: a text array with
+a reason for each bad row, and NULL for the others. `assemble` then separates the rows.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +28,13 @@ NOT_UTF8 = "not valid UTF-8"
 _VALUE_LENGTH_SHOWN = 80
 
 
+class FormatError(Exception):
+    """An error in a whole file or schema, and not in one row. The caller adds the file's name."""
+
+
 class Column(NamedTuple):
+    """The decoded values of one column, and the errors of the rows that could not be decoded."""
+
     values: pa.Array
     errors: RowErrors = None
 
@@ -49,6 +59,8 @@ class Changes:
 
 @dataclass(frozen=True)
 class Decoded:
+    """What a decoder returns: the good rows, the bad records, and where each came from."""
+
     batch: pa.RecordBatch
     problems: Problems | None
     records: Indices
@@ -88,7 +100,7 @@ def first_problems(candidates: Iterable[Problems | None]) -> Problems | None:
 
 
 def errors_of_parents(item_errors: RowErrors, parents: Indices, length: int) -> RowErrors:
-    """Give each list or record the fault of its first bad item."""
+    """Give each list or record the error of its first bad item."""
     if item_errors is None:
         return None
     items = np.flatnonzero(as_mask(item_errors.is_valid()))
@@ -138,7 +150,3 @@ def with_inference_advice(column: Column, field: pa.Field) -> RowErrors:
 @cache
 def type_name(target: pa.DataType) -> str:
     return duck.type_name(target)
-
-
-class FormatError(Exception):
-    """A fault of a whole file. The reader adds the file's name."""

@@ -1,4 +1,4 @@
-"""Where the records of one text file lie, and how they are decoded."""
+"""Describes where the records of one text file lie, and finds line ends quickly."""
 
 import codecs
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ ReadBytes = Callable[[int, int], bytes]
 """From an offset and a length to those bytes of the file."""
 
 SAMPLE_BYTES = 64 << 10
-"""How much of a file's start settles the spelling of its numbers and dates."""
+"""How much of a file's start decides how its numbers and dates are parsed."""
 
 FILE_NOT_UTF8 = f"{NOT_UTF8}; if the input has another encoding, set the option 'encoding'"
 

@@ -1,4 +1,4 @@
-"""From a batch of messages to a source's chunk, in the format that the options name."""
+"""Decodes a batch of messages into a source's chunk, in the format that the options name."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,12 +12,7 @@ from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.arrays import as_mask, only, printable
 from tailrace.connectors.formats.csv.messages import CsvDecoder
 from tailrace.connectors.formats.debezium import EVENT_METADATA_TYPES, DebeziumDecoder
-from tailrace.connectors.formats.errors import (
-    Decoded,
-    error_where,
-    first_problems,
-    problems_of,
-)
+from tailrace.connectors.formats.errors import Decoded, error_where, first_problems, problems_of
 from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder, UnstructuredDecoder
 from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageSourceOptions
 from tailrace.connectors.formats.raw import RAW_TYPES, RawDecoder, check_only_column
@@ -32,7 +27,10 @@ _OVERSIZED_BYTES_KEPT = 1024
 
 
 class MessageDecoder:
-    """Building one checks the options against the table, and does no I/O."""
+    """Decodes the messages of one table.
+
+    Building one checks the options against the table, and does no I/O.
+    """
 
     def __init__(self, options: MessageSourceOptions, table: Table) -> None:
         self._options = options

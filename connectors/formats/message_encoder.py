@@ -1,4 +1,4 @@
-"""From a sink's batch to messages, in the format that the options name."""
+"""Encodes a sink's batch as messages, in the format that the options name."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,6 +19,8 @@ from tailrace.dataflow.errors import OptionError
 
 
 class Messages(NamedTuple):
+    """Encoded messages, each with the row that it was made from."""
+
     values: pa.Array
     """Binary. NULL is a tombstone: the row's key was deleted, or its raw value is NULL."""
     rows: pa.RecordBatch
@@ -26,7 +28,9 @@ class Messages(NamedTuple):
 
 
 class MessageEncoder:
-    """Building one checks the options against the table, and does no I/O.
+    """Encodes the rows of one table as messages.
+
+    Building one checks the options against the table, and does no I/O.
 
     An updating table needs either 'debezium_json' or a primary key, whose deletions become
     tombstones. `columns` are those that make up the value; by default, all.

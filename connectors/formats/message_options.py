@@ -17,6 +17,8 @@ def _option(description: str, *names: str) -> Any:
 
 
 class SchemaOptions(Options):
+    """The options that say where the schema of Avro or Protobuf messages is."""
+
     registry_endpoint: str | None = _option(
         "The URL of a schema registry. With one, each message starts with its schema's id.",
         "schema_registry.endpoint",
@@ -185,6 +187,8 @@ SCHEMA_FORMATS = ("avro", "avro-confluent", "protobuf")
 
 
 class MessageSourceOptions(FieldOptions, SchemaOptions):
+    """The format options of a source of messages. A connector's options subclass them."""
+
     format: MessageFormat = Field("json", description="How each message is decoded.")
     json_unstructured: bool = Field(
         False,
@@ -199,6 +203,8 @@ class MessageSourceOptions(FieldOptions, SchemaOptions):
 
 
 class MessageSinkOptions(SchemaOptions):
+    """The format options of a sink of messages. A connector's options subclass them."""
+
     format: MessageFormat = Field("json", description="How each row is encoded.")
     csv_delimiter: Delimiter = Field(
         ",", validation_alias=CSV_DELIMITER_NAMES, description="One character; '\\t' for a tab."

@@ -14,6 +14,8 @@ OptionsT = TypeVar("OptionsT", bound=MessageSourceOptions)
 
 
 class MessageSource(DebeziumCapableSource[OptionsT]):
+    """A source of messages, with a `decoder` for the table's format."""
+
     own_metadata_types: ClassVar[Mapping[str, pa.DataType]] = {}
     """The connector's metadata. The format may add more."""
 

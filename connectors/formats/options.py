@@ -31,7 +31,7 @@ def encodings_of(written: str | None) -> dict[str, str]:
 
 
 class DebeziumOptions(Options):
-    """Those of the format debezium_json."""
+    """The options of the format debezium_json, which say what its events do not."""
 
     debezium_decimals: Literal["precise", "string"] | None = Field(
         None,
@@ -77,7 +77,7 @@ class DebeziumOptions(Options):
 
 
 class ValueOptions(DebeziumOptions):
-    """Those that files and messages share."""
+    """The options for reading values, which files and messages share."""
 
     timestamp_format: str | None = Field(
         None,
@@ -147,7 +147,7 @@ CSV_DELIMITER_NAMES = AliasChoices("csv.delimiter", "csv.field-delimiter")
 
 
 class FieldOptions(ValueOptions):
-    """With those that say where the fields of a JSON or CSV record are."""
+    """The options for values, and those that say where the fields of a JSON or CSV record are."""
 
     json_root: str | None = Field(
         None,
@@ -219,6 +219,8 @@ class FieldOptions(ValueOptions):
 
 
 class DecodingOptions(FieldOptions):
+    """All the options for decoding files."""
+
     csv_delimiter: Delimiter | None = Field(
         None,
         validation_alias=CSV_DELIMITER_NAMES,

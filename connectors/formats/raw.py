@@ -23,6 +23,8 @@ def check_only_column(schema: pa.Schema, kind: pa.DataType, option: str) -> None
 
 
 class RawDecoder:
+    """Reads each whole message as one TEXT or BLOB value."""
+
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
 
@@ -36,7 +38,7 @@ class RawDecoder:
 
 
 class RawLines(Layout):
-    """Each line of a file is a value. Text loses a carriage return and a byte order mark too."""
+    """Reads each line of a file as a value. Text loses a carriage return and a byte order mark."""
 
     skips_blank_lines = False
 

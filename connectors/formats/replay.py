@@ -1,4 +1,4 @@
-"""The rows that are left after a list of changes."""
+"""Applies a changelog in memory, to get the rows that are left after it."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What inference, the compiler and the decoders tell each other of a column from a sample.
+"""Marks on inferred columns, by which inference, the compiler and the decoders inform each other.
 
 Each mark is a key in the metadata of the column's field, or of the table's schema.
 """
@@ -8,9 +8,9 @@ from collections.abc import Collection
 import pyarrow as pa
 
 INFERRED = b"tailrace.inferred"
-"""A key in the metadata of a field whose type came from a sample."""
+"""The column's type was inferred, and not declared."""
 SPARSE = b"tailrace.sparse"
-"""Likewise, of a field that some of the table's files lack."""
+"""Some of the table's files lack the column."""
 
 SAMPLED = b"tailrace.sampled"
 """The column was inferred from some of a table's files. The value lists, in JSON, the paths of

@@ -1,4 +1,4 @@
-"""A PostgreSQL table's rows, and then its changes, through logical replication."""
+"""Reads a PostgreSQL table's rows, and then its changes, through logical replication."""
 
 from tailrace.connectors import Connector
 from tailrace.connectors.postgres_cdc.source import PostgresCdcSource

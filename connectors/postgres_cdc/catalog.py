@@ -1,4 +1,4 @@
-"""A table as PostgreSQL's catalog describes it. No query here waits for a lock on the table."""
+"""Describes a table from PostgreSQL's catalog. No query here waits for a lock on the table."""
 
 import contextlib
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from tailrace.connectors.postgres_cdc.server import Connection, Server
 from tailrace.connectors.postgres_cdc.values import SourceType
 
 _SUBTRANSACTION_REACH = 1024
-_SPELT_EXACTLY = """
+_EXACTLY_NAMED = """
 SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relname = %(name)s::name AND pg_table_is_visible(c.oid)
    OR relname = substr(%(name)s, length(nspname) + 2)::name
@@ -85,7 +85,7 @@ def find_table(
 
 def _find_relation(connection: Connection, name: str) -> int | None:
     """The table that is spelt just so, or else the one that the name means in SQL."""
-    if exact := connection.execute(_SPELT_EXACTLY, {"name": name}).fetchone():
+    if exact := connection.execute(_EXACTLY_NAMED, {"name": name}).fetchone():
         return int(exact.oid)
     with contextlib.suppress(psycopg.errors.InvalidName, psycopg.errors.SyntaxError):
         found: int | None = connection.execute("SELECT to_regclass(%s)::oid", [name]).fetchall()[0][
@@ -97,6 +97,8 @@ def _find_relation(connection: Connection, name: str) -> int | None:
 
 @dataclass(frozen=True)
 class TableInfo:
+    """A table's columns, key and partitions, and the checks that it can be replicated."""
+
     members: Sequence[Any]
     """The table, and then its partitions."""
     columns: dict[str, Any]
@@ -175,7 +177,7 @@ class TableInfo:
     def _identifies_rows(self, member: Any) -> bool:
         return bool(member.identity == "f" or (self.key and set(self.key) <= set(member.key)))
 
-    def spelt(self, declared: Sequence[str]) -> list[str]:
+    def own_names(self, declared: Sequence[str]) -> list[str]:
         """The table's own names for these columns."""
         available = list(self.columns)
         try:

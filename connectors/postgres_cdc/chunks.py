@@ -1,4 +1,4 @@
-"""From the text of a table's rows and changes to the chunks that the engine asked for."""
+"""Builds chunks of row edits from the text of a table's rows and changes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ Texts = Mapping[str, pa.Array]
 
 @dataclass(frozen=True)
 class Stamps:
-    """The metadata of some records."""
+    """The metadata of some records: each one's operation, LSN, commit time and transaction."""
 
     lsns: Indices
     times_us: Indices
@@ -52,11 +52,14 @@ class Stamps:
 
 
 class Chunks:
-    """A row's id is its key's text. With no key it is a digest of the values read."""
+    """Builds the chunks of one table.
+
+    A row's id is its key's text. With no key it is a digest of the values read.
+    """
 
     def __init__(self, table: TableInfo, schema: pa.Schema, metadata: Sequence[str]) -> None:
         self._table = table
-        self._fields = list(zip(table.spelt(schema.names), schema, strict=True))
+        self._fields = list(zip(table.own_names(schema.names), schema, strict=True))
         self._metadata = metadata
         self.names = list(dict.fromkeys([*table.key, *(name for name, _ in self._fields)]))
         """The table's columns that it needs."""
@@ -132,8 +135,8 @@ class Chunks:
         def describe(records: Indices) -> tuple[pa.Array, pa.Array]:
             lsns, places = np.unique(stamps.lsns[records], return_inverse=True)
             kinds = pc.if_else(stamps.kinds[records] == 0, "snapshot", "commit")
-            spelt = pa.array(map(lsn_text, lsns.tolist()), pa.string()).take(places)
-            positions = concat_text(f"{self._table.name} ", kinds, " ", spelt)
+            lsn_texts = pa.array(map(lsn_text, lsns.tolist()), pa.string()).take(places)
+            positions = concat_text(f"{self._table.name} ", kinds, " ", lsn_texts)
             columns = [text.take(records) for text in texts.values()]
             rows = batch_of(columns, pa.schema(dict.fromkeys(texts, pa.string())), len(records))
             return positions, reject_json(rows, ascii_keys=True)

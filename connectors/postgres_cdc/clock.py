@@ -1,4 +1,4 @@
-"""The commit time up to which the log has been read, which moves on while the table is quiet."""
+"""Tracks the commit time up to which the log has been read, for watermarks on a quiet table."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Whether a server still has the log that was read. A failover or a restore can replace its end.
+"""Checks that a server still has the log that was read. A failover or restore can replace its end.
 
 The server does not object: it would skip every commit below the LSN that it is asked for.
 """
@@ -9,7 +9,7 @@ from tailrace.connectors.postgres_cdc.pgoutput import EPOCH_US
 from tailrace.connectors.postgres_cdc.position import Commit, Place, Position, lsn_text
 from tailrace.connectors.postgres_cdc.replication import Replication
 from tailrace.connectors.postgres_cdc.server import Connection, quoted
-from tailrace.connectors.postgres_cdc.upstream import Upstream
+from tailrace.connectors.postgres_cdc.subscription import Subscription
 
 # A transaction's first message is B, and then its commit's LSN and time.
 _LAST_COMMIT_BEFORE = """
@@ -28,24 +28,26 @@ def is_past_the_log(position: Position, replication: Replication) -> bool:
     return position.place > Place(replication.forks(identity.timeline).get(position.timeline, 0))
 
 
-def has_other_commits(position: Position, upstream: Upstream, connection: Connection) -> bool:
+def has_other_commits(
+    position: Position, subscription: Subscription, connection: Connection
+) -> bool:
     """Whether the slot leads up to the position by another last commit than the one read.
 
     A restored disk keeps its timeline, and its log may have grown past the position since.
     """
     last = position.last_commit
-    slot_lsn, end_lsn = upstream.slot_lsn(connection), max(position.place.lsn, last.lsn + 1)
+    slot_lsn, end_lsn = subscription.slot_lsn(connection), max(position.place.lsn, last.lsn + 1)
     if slot_lsn >= end_lsn:
         return False
     if last.lsn >= slot_lsn and last.time_us is None:
         return True  # What a snapshot saw cannot be compared.
     arguments = {
-        "slot": upstream.slot,
-        "publication": quoted(upstream.publication),
+        "slot": subscription.slot,
+        "publication": quoted(subscription.publication),
         "end": lsn_text(end_lsn),
         "end_lsn": end_lsn,
     }
-    row = upstream.once_slot_is_free(
+    row = subscription.once_slot_is_free(
         lambda: connection.execute(_LAST_COMMIT_BEFORE, arguments).fetchone()
     )
     if row is None:

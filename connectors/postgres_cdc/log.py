@@ -1,4 +1,4 @@
-"""A table's changes, a stretch at a time, and the place in the log after each."""
+"""Reads a table's changes from the replication stream, and tracks the place in the log."""
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from tailrace.connectors.postgres_cdc.replication import Replication
 
 
 class Log:
+    """A cursor over the replication stream, which skips the changes that were read before."""
+
     def __init__(self, replication: Replication, position: Position, end_lsn: int) -> None:
         """It moves the position's place. `end_lsn` is where the server's log ended just now."""
         self._end_lsn = end_lsn

@@ -9,6 +9,8 @@ SLOT_NAMES = ("slot", "slot.name")
 
 
 class PostgresCdcOptions(Options):
+    """The WITH options of a `postgres_cdc` table."""
+
     url: str = Field(
         description="`postgresql://user:password@host:port/database`, with any of libpq's "
         "parameters after a `?`. A driver, as in `postgresql+psycopg://`, is ignored"
@@ -40,7 +42,7 @@ def parameters_of(options: PostgresCdcOptions) -> dict[str, str]:
     """libpq's parameters. No error repeats the URL, which may hold a password."""
     from sqlalchemy import exc, make_url
 
-    mistake = OptionError(
+    bad_url = OptionError(
         "url",
         "Bad value for 'url': write postgresql://user:password@host:port/database, with any @ in "
         "the password as %40.",
@@ -48,11 +50,11 @@ def parameters_of(options: PostgresCdcOptions) -> dict[str, str]:
     try:
         parts = make_url(options.url.removeprefix("jdbc:"))
     except (exc.ArgumentError, ValueError):
-        raise mistake from None
+        raise bad_url from None
     if parts.get_backend_name() not in ("postgres", "postgresql"):
-        raise mistake
+        raise bad_url
     if "@" in f"{parts.host}{parts.database}":
-        raise mistake
+        raise bad_url
     password = options.password.get_secret_value() if options.password else None
     parts = parts.set(username=options.username, password=password)
     named = parts.translate_connect_args(username="user", database="dbname")

@@ -1,4 +1,4 @@
-"""The messages of pgoutput's protocol 1, taken apart a batch at a time."""
+"""Parses the messages of pgoutput's protocol 1, a batch at a time."""
 
 import struct
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ _PADDING = bytes(64)
 
 
 class Transaction(NamedTuple):
+    """The transaction that the messages being read belong to."""
+
     lsn: int = 0
     """Of its commit."""
     time_us: int = 0
@@ -59,7 +61,7 @@ class Cells(NamedTuple):
 
 
 class Messages:
-    """Its arrays have an item for each message."""
+    """A batch of pgoutput messages, as arrays with an item for each message."""
 
     def __init__(self, raw: Sequence[memoryview], relation: int, under_way: Transaction) -> None:
         self._data = b"".join([*raw, _PADDING])

@@ -1,4 +1,4 @@
-"""Where a reader is: in which table, with which copy of it, and how far along the log."""
+"""A reader's position: which table, which snapshot of it, and how far along the log."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ CENTS_SCALE = 2
 
 
 class Place(NamedTuple):
-    """In the log. Every transaction that commits before `lsn` has been read."""
+    """A place in the log. Every transaction that commits before `lsn` has been read."""
 
     lsn: int = 0
     changes: int = 0
@@ -17,7 +17,7 @@ class Place(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """What tells a transaction from one that another history has at the same place."""
+    """A commit's LSN and time, which tell it from one at the same LSN after a restore."""
 
     lsn: int = 0
     time_us: int | None = None
@@ -25,7 +25,7 @@ class Commit(NamedTuple):
 
 
 class Definition(NamedTuple):
-    """Of a column."""
+    """A column's definition in the catalog, as far as a change to it can alter stored values."""
 
     number: int
     type: int
@@ -36,7 +36,7 @@ class Definition(NamedTuple):
 
 
 class Basis(BaseModel):
-    """What can change a table's rows with no trace among its changes."""
+    """The catalog facts that a snapshot relies on, as they can change rows without being logged."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -52,6 +52,8 @@ class Basis(BaseModel):
 
 
 class Position(BaseModel):
+    """The position of the table's one split, which checkpoints store as JSON."""
+
     model_config = ConfigDict(defer_build=True)
 
     system: str

@@ -1,4 +1,4 @@
-"""Copies a table, follows its log, and copies it again whenever the log cannot tell."""
+"""Copies a table, follows its log, and copies it again whenever the log lacks a change."""
 
 import contextlib
 import logging
@@ -20,7 +20,7 @@ from tailrace.connectors.postgres_cdc.position import Basis, Commit, Place, Posi
 from tailrace.connectors.postgres_cdc.replication import Replication
 from tailrace.connectors.postgres_cdc.server import Connection
 from tailrace.connectors.postgres_cdc.snapshot import Snapshot
-from tailrace.connectors.postgres_cdc.upstream import Upstream
+from tailrace.connectors.postgres_cdc.subscription import Subscription
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _LOST_LOG = "the server may lack changes that were read, as after a failover or 
 
 
 class TableReader(Reader):
-    """Reads one table as edits: a snapshot, and then the changes from its replication slot."""
+    """Reads one table as row edits: a snapshot, then the changes from its replication slot."""
 
     _connection: Connection
     _table: TableInfo
@@ -39,28 +39,28 @@ class TableReader(Reader):
 
     def __init__(
         self,
-        upstream: Upstream,
+        subscription: Subscription,
         position: Position,
         schema: pa.Schema,
         metadata: Sequence[str],
         vet: Callable[[Chunk], Problems | None] | None,
     ) -> None:
         """`vet` finds the records of a chunk that would fail the pipeline."""
-        self._vet = vet
+        self._validate = vet
         self._has_copied = False
-        self._upstream = upstream
+        self._subscription = subscription
         self._position = position
         self._schema, self._metadata = schema, metadata
         self._closing = contextlib.ExitStack()
         self._replication: Replication | None = None
         self._input: Snapshot | Log | None = None
-        self._look_at = 0.0
+        self._catalog_due_at = 0.0
         self._awaits_partition = False
         self._followed_from: int | None = None
         self._clock: LogClock | None = None
 
     def poll(self, max_records: int) -> Chunk | NoRows:
-        with self._upstream.server.naming_errors(f"read {self._upstream.options.table}"):
+        with self._subscription.server.naming_errors(f"read {self._subscription.options.table}"):
             if self._input is None:
                 self._open()
             if isinstance(self._input, Snapshot):
@@ -93,30 +93,31 @@ class TableReader(Reader):
         self._input = None
 
     def _open(self) -> None:
-        upstream, position = self._upstream, self._position
-        self._replication = Replication(upstream.server)
+        subscription, position = self._subscription, self._position
+        self._replication = Replication(subscription.server)
         self._closing.callback(self._replication.close)
         identity = self._replication.identify()
         if identity.system != position.system:
             raise TailraceError(
-                f"{upstream.server.name} is not the server that this pipeline has been reading: "
-                "its system identifier differs. Mend the url. To read this server instead, give "
-                "the table another name in the script, and go on with --allow-state-loss."
+                f"{subscription.server.name} is not the server that this pipeline has been "
+                "reading: its system identifier differs. Mend the url. To read this server "
+                "instead, give the table another name in the script, and go on with "
+                "--allow-state-loss."
             )
         self._connect()
-        upstream.drop_abandoned_publications(self._connection)
-        self._table = upstream.table(self._connection)
+        subscription.drop_abandoned_publications(self._connection)
+        self._table = subscription.table(self._connection)
         if self._table.oid != position.relation:
-            upstream.unpublish(self._connection)
+            subscription.unpublish(self._connection)
             position.relation = self._table.oid
             self._copy_again("another table has taken its name")
         [(started,)] = self._connection.execute("SELECT pg_postmaster_start_time()::text")
-        if upstream.keeps_slot:
+        if subscription.keeps_slot:
             self._check_log(self._replication, position.server_started not in (None, started))
-            self._tend_slot(self._replication)
+            self._configure_slot(self._replication)
         else:
-            upstream.publish_for_session(self._connection, self._table)
-            self._closing.callback(upstream.try_to_unpublish)
+            subscription.publish_for_session(self._connection, self._table)
+            self._closing.callback(subscription.try_to_unpublish)
             position.basis = None
         position.timeline, position.server_started = identity.timeline, started
         if position.basis:
@@ -126,47 +127,49 @@ class TableReader(Reader):
 
     def _check_log(self, replication: Replication, has_restarted: bool) -> None:
         """Decide on a new snapshot, unless the slot has every change since the position."""
-        upstream, position, connection = self._upstream, self._position, self._connection
-        loss = upstream.repair(connection, self._table)
+        subscription, position, connection = self._subscription, self._position, self._connection
+        loss = subscription.repair(connection, self._table)
         if not position.basis:
             return
         if loss:
             self._copy_again(loss)
-        elif upstream.slot_lsn(connection) > position.place.lsn:
+        elif subscription.slot_lsn(connection) > position.place.lsn:
             self._copy_again("its replication slot is ahead of the checkpoint")
         elif is_past_the_log(position, replication):
             self._copy_again(_LOST_LOG)
-        elif not self._rests_on(position.basis):
+        elif not self._log_still_applies(position.basis):
             return
-        elif has_restarted and has_other_commits(position, upstream, connection):
+        elif has_restarted and has_other_commits(position, subscription, connection):
             self._copy_again(_LOST_LOG)
 
-    def _tend_slot(self, replication: Replication) -> None:
-        upstream = self._upstream
-        if upstream.lacks_failover(self._connection):
-            upstream.once_slot_is_free(lambda: replication.enable_failover(upstream.slot))
+    def _configure_slot(self, replication: Replication) -> None:
+        subscription = self._subscription
+        if subscription.lacks_failover(self._connection):
+            subscription.once_slot_is_free(lambda: replication.enable_failover(subscription.slot))
         # The first start has warned as it made the slot.
-        if upstream.find_unbounded_log(self._connection) and self._position.generation:
-            upstream.warn_of_unbounded_log()
+        if subscription.find_unbounded_log(self._connection) and self._position.generation:
+            subscription.warn_of_unbounded_log()
 
     def _connect(self) -> None:
-        self._connection = self._upstream.server.connect()
+        self._connection = self._subscription.server.connect()
         self._closing.callback(self._connection.close)
 
-    def _look(self) -> Basis:
+    def _read_catalog(self) -> Basis:
         """Read the catalog."""
         started = time.monotonic()
-        self._table = self._upstream.table(self._connection)
+        self._table = self._subscription.table(self._connection)
         if self._table.oid != self._position.relation:
             raise RetryableError(f"Another table has taken the name {self._table.name}.")
         self._chunks = Chunks(self._table, self._schema, self._metadata)
-        version = self._upstream.publication_version(self._connection, self._table)
-        self._look_at = started + max(CATALOG_SECONDS, (time.monotonic() - started) / CATALOG_LOAD)
+        version = self._subscription.publication_version(self._connection, self._table)
+        self._catalog_due_at = started + max(
+            CATALOG_SECONDS, (time.monotonic() - started) / CATALOG_LOAD
+        )
         return self._table.basis(self._chunks.names, version)
 
-    def _rests_on(self, basis: Basis) -> bool:
+    def _log_still_applies(self, basis: Basis) -> bool:
         """Whether the log still leads from the rows read to the table as it is."""
-        self._position.basis = now = self._look()
+        self._position.basis = now = self._read_catalog()
         if change := self._table.unlogged_change(basis, now):
             self._copy_again(change)
         return change is None
@@ -177,18 +180,18 @@ class TableReader(Reader):
 
     def _begin_snapshot(self) -> None:
         assert self._replication
-        now = self._look()
-        self._upstream.check_publication(self._connection, self._table, self._chunks.names)
+        now = self._read_catalog()
+        self._subscription.check_publication(self._connection, self._table, self._chunks.names)
         name, lsn = self._replication.export_snapshot()
         self._connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         self._connection.execute(f"SET TRANSACTION SNAPSHOT '{name}'")
         self._connection.execute(f"LOCK {self._table.name} IN ACCESS SHARE MODE")
         # TRUNCATE and ALTER TABLE hide rows from a snapshot that was taken before them.
-        with self._upstream.server.connect() as outside:
-            locked = self._upstream.table(outside)
-        if self._look() != now or locked.basis(self._chunks.names, now.publication) != now:
+        with self._subscription.server.connect() as outside:
+            locked = self._subscription.table(outside)
+        if self._read_catalog() != now or locked.basis(self._chunks.names, now.publication) != now:
             raise RetryableError(f"{self._table.name} was altered just as its snapshot began.")
-        if self._upstream.keeps_slot:
+        if self._subscription.keeps_slot:
             self._replication.drop_temporary_slot()
         # The first rows stand for all the time before them.
         time_us = time.time_ns() // 1000 if self._position.place.lsn else 0
@@ -207,10 +210,10 @@ class TableReader(Reader):
         position.basis, position.place = self._snapshot_basis, Place(self._snapshot_at[0])
         # The snapshot saw every commit below its LSN.
         position.last_commit = Commit(position.place.lsn - 1)
-        if self._upstream.keeps_slot:
+        if self._subscription.keeps_slot:
             # No recovery needs the log before a snapshot. A confirmation alone could be undone by
             # the server's restart, which would then look like a restore.
-            self._upstream.advance_slot(position.place.lsn)
+            self._subscription.advance_slot(position.place.lsn)
         self._follow()
         if position.generation == 1:
             return self.poll(count)
@@ -218,16 +221,22 @@ class TableReader(Reader):
         return self._chunks.clearing(stamps, position.generation)
 
     def _follow(self) -> None:
-        upstream, replication, lsn = self._upstream, self._replication, self._position.place.lsn
+        subscription, replication, lsn = (
+            self._subscription,
+            self._replication,
+            self._position.place.lsn,
+        )
         assert replication
-        slot = upstream.slot if upstream.keeps_slot else replication.temporary_slot
+        slot = subscription.slot if subscription.keeps_slot else replication.temporary_slot
         if "commit_time" in self._metadata:
             self._clock = LogClock(self._connection)
             self._clock.mark()  # First, so that it is reached by when the log has caught up.
         end_lsn = replication.identify().end_lsn
-        upstream.once_slot_is_free(lambda: replication.start(slot, upstream.publication, lsn))
+        subscription.once_slot_is_free(
+            lambda: replication.start(slot, subscription.publication, lsn)
+        )
         # Nobody else can move it now. The server would silently skip to where it is.
-        if upstream.keeps_slot and upstream.slot_lsn(self._connection) > lsn:
+        if subscription.keeps_slot and subscription.slot_lsn(self._connection) > lsn:
             raise RetryableError(f"Something else has read from the replication slot {slot}.")
         if self._followed_from is None:
             self._followed_from = self._position.generation
@@ -244,18 +253,18 @@ class TableReader(Reader):
 
     def _poll_log(self, log: Log, count: int) -> Chunk | NoRows:
         position = self._position
-        if position.basis and time.monotonic() >= self._look_at:
-            self._rests_on(position.basis)
+        if position.basis and time.monotonic() >= self._catalog_due_at:
+            self._log_still_applies(position.basis)
         if not position.basis:
             self.close()
             return self.poll(count)
         try:
             found = log.next(count)
         except psycopg.errors.UndefinedObject:
-            raise self._upstream.publication_gone() from None
+            raise self._subscription.publication_gone() from None
         match found:
             case Relation() as relation:
-                self._meet(relation)
+                self._handle_relation(relation)
                 chunk = self._chunks.nothing(position.generation)
             case numbers if not len(numbers):
                 if log.is_caught_up:
@@ -276,15 +285,15 @@ class TableReader(Reader):
 
     def _may_have_failed_before(self, chunk: Chunk) -> bool:
         """Mending a row leaves its bad value in the log. Only a new snapshot gets past that."""
-        return bool(not self._has_copied and self._vet and self._vet(chunk))
+        return bool(not self._has_copied and self._validate and self._validate(chunk))
 
-    def _meet(self, relation: Relation) -> None:
+    def _handle_relation(self, relation: Relation) -> None:
         """One comes before a table's first change, and after any DDL. A partition's follows it."""
         is_ours = relation.oid == self._position.relation
         is_partition = self._awaits_partition and not is_ours
         self._awaits_partition = is_ours and self._table.is_partitioned
         assert self._position.basis
-        if not (is_ours or is_partition) or not self._rests_on(self._position.basis):
+        if not (is_ours or is_partition) or not self._log_still_applies(self._position.basis):
             return
         if relation.oid not in self._table.files:
             self._copy_again("a partition has come and gone")

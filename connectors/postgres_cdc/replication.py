@@ -1,4 +1,4 @@
-"""A replication connection.
+"""Speaks PostgreSQL's replication protocol.
 
 psycopg2 has a class for this, but it confirms positions by itself when a keepalive comes, which
 could let the server drop changes that no checkpoint holds yet.
@@ -19,7 +19,7 @@ from tailrace.connectors import NoRows, RetryableError
 from tailrace.connectors.postgres_cdc.pgoutput import EPOCH_US
 from tailrace.connectors.postgres_cdc.position import lsn_of, lsn_text
 from tailrace.connectors.postgres_cdc.server import Server, has_input, quoted, receive, start_copy
-from tailrace.connectors.postgres_cdc.upstream import SLOT_ADVICE
+from tailrace.connectors.postgres_cdc.subscription import SLOT_ADVICE
 
 # The server hangs up on a reader that is silent for wal_sender_timeout.
 _TIMEOUT = "SELECT setting::float8 / 1000 FROM pg_settings WHERE name = 'wal_sender_timeout'"
@@ -38,6 +38,8 @@ class Identity(NamedTuple):
 
 
 class Replication:
+    """A replication connection: it exports snapshots, streams changes and confirms positions."""
+
     def __init__(self, server: Server) -> None:
         self._server = server
         self._connection = server.connect(replication=True)

@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL, and its errors in a user's terms."""
+"""Connects to PostgreSQL, and puts its errors in a user's terms."""
 
 import contextlib
 import re
@@ -13,16 +13,10 @@ from psycopg.rows import namedtuple_row
 from tailrace.connectors import NoRows, RetryableError, TailraceError
 from tailrace.connectors.postgres_cdc.options import PostgresCdcOptions, parameters_of
 from tailrace.connectors.postgres_cdc.position import CENTS_SCALE
+from tailrace.connectors.support.postgres import CONNECTION_DEFAULTS, is_permanent, server_name
 
 Connection = psycopg.Connection[Any]
 
-_DEFAULTS = {
-    "application_name": "tailrace",
-    "connect_timeout": "5",
-    "keepalives_idle": "10",
-    "keepalives_interval": "5",
-    "tcp_user_timeout": "30000",
-}
 _SETTINGS = {
     # Values come as text, spelt alike in the snapshot and the log whatever the server's defaults.
     "DateStyle": "ISO",
@@ -46,16 +40,18 @@ SELECT set_config(name, value, false)
 FROM (VALUES {", ".join(map(repr, _SETTINGS.items()))}) AS wanted (name, value)
 WHERE current_setting(name, true) IS NOT NULL
 """
-# libpq gives no code for a failure to connect.
-_REFUSED = re.compile(r"password|authentication|pg_hba|does not exist|permi(ssion|tted)|walsender")
 _BATCH_BYTES = 8 << 20
 
 
 class Server:
+    """Opens connections to one PostgreSQL server, with the settings that fix how values are
+    written.
+    """
+
     def __init__(self, options: PostgresCdcOptions) -> None:
-        self._parameters = _DEFAULTS | parameters_of(options) | {"client_encoding": "UTF8"}
-        host, port = self._parameters.get("host", "localhost"), self._parameters.get("port", 5432)
-        self.name = f"PostgreSQL at {host}:{port}"
+        given = parameters_of(options)
+        self._parameters = CONNECTION_DEFAULTS | given | {"client_encoding": "UTF8"}
+        self.name = server_name(given.get("host"), given.get("port"))
         self.money_scale = CENTS_SCALE
         """The decimals of the database's own currency, as of the latest connection."""
 
@@ -69,10 +65,11 @@ class Server:
                 row_factory=namedtuple_row,
             )
         except psycopg.Error as error:
-            message = f"Cannot connect to {self.name}: {_reason(error).rpartition('failed: ')[2]}"
+            reason = _reason(error).rpartition("failed: ")[2]
+            message = f"Cannot connect to {self.name}: {reason}"
             if re.search("start (walsender|WAL sender)", message):
                 message += " The user needs the REPLICATION privilege: ALTER ROLE name REPLICATION."
-            is_final = _REFUSED.search(message) or not isinstance(error, psycopg.OperationalError)
+            is_final = is_permanent(reason) or not isinstance(error, psycopg.OperationalError)
             raise (TailraceError if is_final else RetryableError)(message) from None
         [(self.money_scale,)] = connection.execute("SELECT scale(0::money::numeric)")
         connection.execute(_APPLY_SETTINGS)

@@ -1,4 +1,4 @@
-"""A table's rows as of one moment in the log, read as they are asked for."""
+"""Reads a table's rows as of one moment in the log."""
 
 from collections.abc import Sequence
 
@@ -25,6 +25,8 @@ def query_of(table: TableInfo, names: Sequence[str]) -> str:
 
 
 class Snapshot:
+    """A running COPY of a table, whose rows are read as they are asked for."""
+
     def __init__(self, connection: Connection, table: TableInfo, names: Sequence[str]) -> None:
         self._connection = connection
         self._names = names

@@ -1,4 +1,4 @@
-"""The source. Modules that import psycopg are imported where they are first needed."""
+"""The `postgres_cdc` source. Modules that import psycopg are imported where first needed."""
 
 import contextlib
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ from tailrace.connectors.postgres_cdc.values import is_readable
 
 if TYPE_CHECKING:
     from tailrace.connectors.postgres_cdc.reader import TableReader
-    from tailrace.connectors.postgres_cdc.upstream import Upstream
+    from tailrace.connectors.postgres_cdc.subscription import Subscription
 
 _METADATA = {
     "commit_time": pa.timestamp("us", "UTC"),
@@ -41,7 +41,7 @@ _METADATA = {
 
 
 class PostgresCdcSource(Source[PostgresCdcOptions]):
-    """A PostgreSQL table as one split of edits."""
+    """Reads a PostgreSQL table as one split of row edits."""
 
     options_model = PostgresCdcOptions
     identity_options = (*TABLE_NAMES, *SLOT_NAMES)
@@ -74,10 +74,10 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
         return True
 
     @cached_property
-    def _upstream(self) -> "Upstream":
-        from tailrace.connectors.postgres_cdc.upstream import Upstream
+    def _subscription(self) -> "Subscription":
+        from tailrace.connectors.postgres_cdc.subscription import Subscription
 
-        return Upstream(self.options, self.table.name, self.runtime)
+        return Subscription(self.options, self.table.name, self.runtime)
 
     def infer_schema(self) -> pa.Schema:
         from tailrace.connectors.postgres_cdc.catalog import find_table
@@ -96,7 +96,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
         if known is not None:
             return []
         action = f"read {self.options.table}"
-        with failing_at_first_start(), self._upstream.server.naming_errors(action):
+        with failing_at_first_start(), self._subscription.server.naming_errors(action):
             return [Split("table", self._set_up().to_bytes())]
 
     def _set_up(self) -> Position:
@@ -105,25 +105,28 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
         from tailrace.connectors.postgres_cdc.replication import Replication
         from tailrace.connectors.postgres_cdc.snapshot import query_of
 
-        upstream = self._upstream
-        with upstream.server.connect() as connection:
-            upstream.check_server(connection)
-            with contextlib.closing(Replication(upstream.server)) as replication:
+        subscription = self._subscription
+        with subscription.server.connect() as connection:
+            subscription.check_server(connection)
+            with contextlib.closing(Replication(subscription.server)) as replication:
                 system = replication.identify().system
-            table = upstream.table(connection, was_read=False)
+            table = subscription.table(connection, was_read=False)
             names = Chunks(table, self.table.schema, ()).names
             connection.execute(f"{query_of(table, names)} LIMIT 0")
-            if upstream.keeps_slot:
-                upstream.drop_slot(connection)  # First, so that one in use keeps its publication.
-                upstream.publish(connection, table)
+            if subscription.keeps_slot:
+                subscription.drop_slot(
+                    connection
+                )  # First, so that one in use keeps its publication.
+                subscription.publish(connection, table)
                 try:
-                    upstream.check_publication(connection, table, names)
-                    upstream.make_slot(connection)
+                    subscription.check_publication(connection, table, names)
+                    if subscription.slot_loss(connection):
+                        subscription.create_slot(connection)
                 except TailraceError:
-                    upstream.unpublish(connection)
+                    subscription.unpublish(connection)
                     raise
-                if upstream.find_unbounded_log(connection):
-                    upstream.warn_of_unbounded_log()
+                if subscription.find_unbounded_log(connection):
+                    subscription.warn_of_unbounded_log()
         return Position(system=system, relation=table.oid)
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
@@ -131,7 +134,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
 
         schema = pa.schema(map(self.table.schema.field, columns))
         position = Position.model_validate_json(split.position)
-        self._reader = TableReader(self._upstream, position, schema, metadata, self.vet)
+        self._reader = TableReader(self._subscription, position, schema, metadata, self.vet)
         return self._reader
 
     def position_of_new_copy(self, position: bytes, *, keeps_history: bool) -> bytes:
@@ -148,17 +151,17 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
             self._reader.confirm(self._confirmed_lsn)
 
     def forget(self) -> None:
-        upstream = self._upstream
+        subscription = self._subscription
         with (
-            upstream.server.naming_errors(f"drop the slot and publication {upstream.slot}"),
-            upstream.server.connect() as connection,
+            subscription.server.naming_errors(f"drop the slot and publication {subscription.slot}"),
+            subscription.server.connect() as connection,
         ):
-            upstream.drop_slot(connection)
-            upstream.unpublish(connection)
+            subscription.drop_slot(connection)
+            subscription.unpublish(connection)
 
     def close(self) -> None:
         # A connection that closes may take the last confirmation with it.
-        if self._confirmed_lsn and self._upstream.keeps_slot:
-            self._upstream.advance_slot(self._confirmed_lsn)
+        if self._confirmed_lsn and self._subscription.keeps_slot:
+            self._subscription.advance_slot(self._confirmed_lsn)
         if self._reader:
-            self._upstream.warn_of_unbounded_log()
+            self._subscription.warn_of_unbounded_log()

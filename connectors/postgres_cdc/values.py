@@ -1,4 +1,4 @@
-"""From PostgreSQL's text for a value, under the settings of our connections, to a column's type."""
+"""Parses PostgreSQL's text for a value, under our connections' settings, as a column's type."""
 
 from typing import NamedTuple
 
@@ -16,25 +16,10 @@ from tailrace.connectors.formats.errors import (
     unreadable,
 )
 from tailrace.connectors.formats.sampling import INFERRED
-from tailrace.connectors.formats.values import ParseOptions, read_scalars
+from tailrace.connectors.formats.values import ParseOptions, exceeds_inferred_scale, read_scalars
 from tailrace.connectors.postgres_cdc.position import CENTS_SCALE
+from tailrace.connectors.support.postgres import arrow_type
 
-_TYPES = {
-    "bool": pa.bool_(),
-    "int2": pa.int16(),
-    "int4": pa.int32(),
-    "int8": pa.int64(),
-    "oid": pa.int64(),
-    "float4": pa.float32(),
-    "float8": pa.float64(),
-    "numeric": pa.decimal128(38, 9),
-    "bytea": pa.binary(),
-    "date": pa.date32(),
-    "time": pa.time64("us"),
-    "timestamp": pa.timestamp("us"),
-    "timestamptz": pa.timestamp("us", "UTC"),
-    "interval": pa.month_day_nano_interval(),
-}
 _INTERVAL = (
     r"^(?:\+?(?P<years>-?\d+) years? ?)?(?:\+?(?P<months>-?\d+) mons? ?)?"
     r"(?:\+?(?P<days>-?\d+) days? ?)?"
@@ -45,6 +30,8 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 
 
 class SourceType(NamedTuple):
+    """A column's type in PostgreSQL."""
+
     name: str
     """Of the type behind any domains and arrays."""
     modifier: int = -1
@@ -53,12 +40,12 @@ class SourceType(NamedTuple):
 
     @property
     def nearest(self) -> pa.DataType:
-        kind = _TYPES.get(self.name, pa.string())
+        kind = arrow_type(self.name, self.modifier)
+        # The connector 'sql' reads these two as TEXT.
         if self.name == "money":
             kind = pa.decimal128(19, self.modifier)
-        if self.name == "numeric" and self.modifier >= 0:
-            precision, scale = divmod(self.modifier - 4, 1 << 16)
-            kind = pa.decimal128(precision, scale) if scale <= precision <= 38 else kind
+        elif self.name == "oid":
+            kind = pa.int64()
         for _ in range(self.dimensions):
             kind = pa.list_(kind)
         return kind
@@ -90,15 +77,14 @@ def read_values(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
 
 
 def _read_others(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
-    is_spelt_right = source.modifier == CENTS_SCALE and pa.types.is_string(field.type)
-    if source.name == "money" and not is_spelt_right:
+    is_already_right = source.modifier == CENTS_SCALE and pa.types.is_string(field.type)
+    if source.name == "money" and not is_already_right:
         text = _amounts(text, source.modifier)
     values, errors = read_scalars(text, field.type, field.name, ParseOptions())
     if errors is not None and INFERRED in (field.metadata or {}):
         advice = "; list the table's columns, and give this one another type, such as TEXT"
         errors = pc.binary_join_element_wise(errors, advice, "")
-    if pa.types.is_decimal(field.type) and INFERRED in (field.metadata or {}):
-        is_finer = matches(text, rf"\.\d{{{field.type.scale}}}0*[1-9]")
+    if (is_finer := exceeds_inferred_scale(text, field)).any():
         rounded = (
             f'column "{field.name}" has over {field.type.scale} decimals. To round it, list the '
             f"table's columns, with this one as {type_name(field.type)} or DOUBLE"
@@ -118,13 +104,15 @@ def _amounts(dollars: pa.Array, scale: int) -> pa.Array:
 def _is_same_kind_of_time(source: SourceType, target: pa.DataType) -> bool:
     if pa.types.is_timestamp(target):
         return source.name in ("timestamp", "timestamptz", "date")
-    return source.name in ("date", "time") and bool(target == _TYPES[source.name])
+    return source.name in ("date", "time") and bool(target == arrow_type(source.name))
 
 
 def _read_times(text: pa.Array, source: SourceType, target: pa.DataType) -> pa.Array:
     plain = pa.timestamp("us") if pa.types.is_timestamp(target) else target
     if source.name != "time":
-        values = strict_cast(text, _TYPES[source.name] if source.name == "timestamptz" else plain)
+        values = strict_cast(
+            text, arrow_type(source.name) if source.name == "timestamptz" else plain
+        )
         if values is not None:
             return values.view(target)
     # Infinities, years BC, and years of five or six digits.
@@ -143,7 +131,7 @@ def _read_intervals(text: pa.Array) -> pa.Array:
     clock_ns = ((hours * 60 + minutes) * 60 + seconds) * 10**9 + np.asarray(fraction)
     signs = np.where(matches(parts.field("sign"), "-"), -1, 1)
     stored = np.rec.fromarrays([years * 12 + months, days, signs * clock_ns], formats="i4,i4,i8")
-    values = pa.Array.from_buffers(_TYPES["interval"], len(text), [None, pa.py_buffer(stored)])
+    values = pa.Array.from_buffers(arrow_type("interval"), len(text), [None, pa.py_buffer(stored)])
     return only(values, as_mask(parts.is_valid()) & (hours <= _MOST_HOURS))
 
 
@@ -163,12 +151,12 @@ def _read_arrays(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
         items = pc.replace_substring_regex(items, r"(?s)\\(.)", r"\1")
     values, errors = read_values(items, source, field.with_type(field.type.value_type))
     offsets = np.append(0, np.asarray(lists.value_lengths().fill_null(0)).cumsum())
-    misfit = f'column "{field.name}": the value is not an array of {depth} dimension(s)'
+    wrong_depth = f'column "{field.name}": the value is not an array of {depth} dimension(s)'
     return Column(
         pa.ListArray.from_arrays(offsets, values, field.type, mask=lists.is_null()),
         first_error(
             [
-                error_where(~fits & as_mask(text.is_valid()), misfit),
+                error_where(~fits & as_mask(text.is_valid()), wrong_depth),
                 errors_of_parents(errors, np.asarray(lists.value_parent_indices()), len(text)),
             ]
         ),

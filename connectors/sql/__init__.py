@@ -1,8 +1,12 @@
-"""Tables in PostgreSQL and SQLite."""
+"""Reads, looks up and writes tables in PostgreSQL and SQLite.
+
+`source` and `sink` are the same for every database. They use the interface in `database`, which
+each folder in `dialects` implements.
+"""
 
 from tailrace.connectors import Connector
-from tailrace.connectors.sql.sink import SqlSink
-from tailrace.connectors.sql.source import SqlSource
+from tailrace.connectors.sql.sink.sink import SqlSink
+from tailrace.connectors.sql.source.source import SqlSource
 
 connector = Connector(
     source=SqlSource,

@@ -1,4 +1,4 @@
-"""What a database says about a table, in the same terms for every dialect."""
+"""Describes a database's tables, in the same terms for every dialect."""
 
 import enum
 import re
@@ -12,7 +12,9 @@ from tailrace.connectors import OptionError, TailraceError
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.values import fold, locate
 
-MAKERS_MARK = "Created by Tailrace"
+MARKER_TABLE = "tailrace_commits"
+
+CREATED_COMMENT = "Created by Tailrace"
 """In the comment of a table that a sink made, and may therefore add columns to."""
 _PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
 
@@ -23,6 +25,8 @@ def quote(name: str) -> str:
 
 @dataclass(frozen=True)
 class TableName:
+    """A table's name, with its schema if one was given."""
+
     schema: str | None
     name: str
 
@@ -48,6 +52,8 @@ def _unquoted(part: str) -> str:
 
 
 class Family(enum.Enum):
+    """A group of database types that take the same values."""
+
     BOOLEAN = enum.auto()
     INTEGER = enum.auto()
     DECIMAL = enum.auto()
@@ -71,6 +77,8 @@ class Family(enum.Enum):
 
 @dataclass(frozen=True)
 class ColumnType:
+    """A column's type in the database, its limits, and the type that is inferred for it."""
+
     sql: str
     family: Family
     inferred: pa.DataType
@@ -86,6 +94,8 @@ class ColumnType:
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a table in the database."""
+
     name: str
     type: ColumnType
     refuses_null: bool = False
@@ -103,13 +113,15 @@ class Column:
 
 @dataclass(frozen=True)
 class Relation:
+    """A table or view in the database."""
+
     name: TableName
     columns: Sequence[Column]
     unique_keys: Sequence[Sequence[str]]
     """Those that an upsert can name, the primary key first."""
     is_plain: bool = True
     """False if rules, policies or a view's definition stand between a statement and the rows."""
-    has_heirs: bool = False
+    has_child_tables: bool = False
     """Whether it shows rows of other tables, which its keys do not cover."""
 
     def lacks(self, name: str) -> bool:
@@ -139,7 +151,7 @@ class Constraints:
 
 @dataclass(frozen=True)
 class Binding:
-    """A column of ours, and the database's column for it."""
+    """A declared column, paired with the database's column for it."""
 
     field: pa.Field
     column: Column

@@ -1,4 +1,4 @@
-"""One connection to a database: its transactions, its errors, and what each dialect supplies."""
+"""The interface that each dialect implements: a connection, its transactions and its errors."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ RETRY = RetryPolicy(5.0, first_pause=0.1, longest_pause=1.0, quiet=True)
 
 
 class RefusedError(TailraceError):
-    """The database will not take some row."""
+    """The database refused a row, as for a constraint."""
 
 
 class RolledBackError(Exception):
@@ -45,7 +45,7 @@ Vacate = Callable[[pa.RecordBatch], None]
 
 @dataclass(frozen=True)
 class Change:
-    """Inserts rows, or with a key upserts or deletes them."""
+    """A statement that inserts rows, or with a key upserts or deletes them."""
 
     relation: Relation
     bindings: Sequence[Binding]
@@ -72,7 +72,7 @@ class Change:
 
 
 class Loader(ABC):
-    """Makes a change with rows that have its columns, inside a transaction."""
+    """Runs a `Change` for a batch of rows that have its columns, inside a transaction."""
 
     def __init__(self, change: Change, driver: Any) -> None:
         self.change = change
@@ -83,7 +83,7 @@ class Loader(ABC):
         """All the rows, or an error that spoils the transaction."""
 
     @abstractmethod
-    def sift(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
+    def load_each(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
         """All the rows that the database takes. Gives the others' numbers, each with a reason."""
 
     @abstractmethod
@@ -92,12 +92,15 @@ class Loader(ABC):
 
 
 class Database(ABC):
-    """Building one does no I/O. Methods that run SQL belong inside a transaction."""
+    """One connection to a database, and the SQL that differs between dialects.
+
+    Building one does no I/O. Methods that run SQL belong inside a transaction.
+    """
 
     address: str
     """For messages, so without any secret."""
     is_first_start = False
-    """If so, a server that has never answered is taken for a mistake and not for an outage."""
+    """If so, fail at once when the server has never answered: the address is probably wrong."""
 
     def __init__(self) -> None:
         self._connection: sa.Connection | None = None
@@ -118,7 +121,7 @@ class Database(ABC):
         """False if connecting to write would create it."""
         return True
 
-    def for_rehearsal(self) -> Self:
+    def for_dry_run(self) -> Self:
         """This database, or an empty stand-in if it has yet to be created."""
         return self
 
@@ -156,7 +159,7 @@ class Database(ABC):
             self.close()
             if (cause := self._drivers_error(error)) is None:
                 raise
-            kind, reason = self._judge(cause)
+            kind, reason = self._classify(cause)
             raise kind(f"Cannot {purpose} in {self.address}: {reason}") from None
 
     def attempt(self, work: Callable[[], object]) -> bool:
@@ -166,7 +169,7 @@ class Database(ABC):
             is_done = work() is not False
         except Exception as error:
             cause = self._drivers_error(error)
-            if cause is None or self._judge(cause)[0] is RetryableError:
+            if cause is None or self._classify(cause)[0] is RetryableError:
                 raise
             is_done = False
         if not is_done:
@@ -204,7 +207,7 @@ class Database(ABC):
     def _begin(self, writes: bool) -> None: ...
 
     @abstractmethod
-    def _judge(self, error: Any) -> tuple[type[TailraceError], str]:
+    def _classify(self, error: Any) -> tuple[type[TailraceError], str]:
         """What a driver's error means for the pipeline, and its reason."""
 
     @abstractmethod

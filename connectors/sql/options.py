@@ -11,6 +11,8 @@ TABLE_OPTION = ("table", "table-name", "table_name")
 
 
 class SqlOptions(Options):
+    """The options that name a table and its database, for both sources and sinks."""
+
     url: str = Field(description="'postgresql://USER:PASSWORD@HOST/NAME' or 'sqlite:///PATH'.")
     table: str = Field(
         validation_alias=AliasChoices(*TABLE_OPTION),
@@ -21,6 +23,8 @@ class SqlOptions(Options):
 
 
 class SqlSinkOptions(SqlOptions):
+    """The options of a `sql` sink."""
+
     marker_table: str | None = Field(
         None,
         description="Where commits are recorded. By default tailrace_commits, in the table's "
@@ -34,6 +38,8 @@ class SqlSinkOptions(SqlOptions):
 
 
 class SqlSourceOptions(SqlOptions):
+    """The options of a `sql` source or lookup table."""
+
     split_rows: int = Field(
         250_000, gt=0, description="How many rows of a table with a key make one split."
     )

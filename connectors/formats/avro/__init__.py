@@ -1,4 +1,4 @@
-"""Avro schemas, records and container files."""
+"""Reads and writes Avro: schemas, records and container files."""
 
 from tailrace.connectors.formats.avro.container import (
     Block,

@@ -1,4 +1,4 @@
-"""Avro's container files: a header with the schema, then blocks of records."""
+"""Reads Avro's container files: a header with the schema, then blocks of records."""
 
 import bz2
 import lzma
@@ -26,6 +26,8 @@ class DamagedBlockError(FormatError):
 
 
 class Block(NamedTuple):
+    """One decompressed block of a container file, and the offset at which it ends."""
+
     records: int
     datum: bytes
     """The records as an Avro array."""
@@ -34,6 +36,8 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Container:
+    """The header of an Avro container file, with which its blocks can be found and decompressed."""
+
     schema_text: bytes
     codec: str
     sync: bytes
@@ -92,6 +96,8 @@ class Container:
 
 
 class BlockReader(AvroReader):
+    """Parses the records in the blocks of container files that have one schema."""
+
     def __init__(self, record: AvroType) -> None:
         super().__init__(record)
         self._block_parser = DatumParser(AvroType("array", {}, (record,)))

@@ -1,7 +1,7 @@
-"""Avro's bytes to Arrow, as they are on the wire.
+"""Parses Avro's bytes into Arrow arrays of the wire types, before any logical type is applied.
 
-The libraries are given a schema with the same encoding but no meanings: no logical type, enum,
-map or recursion. pyruhvro is many times as fast as fastavro, but cannot read `fixed`.
+The libraries are given a schema with the same encoding but no meanings: no logical type, enum, map
+or recursion. pyruhvro is many times as fast as fastavro, but cannot read `fixed`.
 """
 
 import io
@@ -42,6 +42,8 @@ def require_avro() -> None:
 
 
 class DatumParser:
+    """Parses a batch of binary values of one Avro type, and finds those that are broken."""
+
     def __init__(self, kind: AvroType) -> None:
         self._is_bounded = kind.holds("refused")
         self._is_native = _is_within_pyruhvro(kind, 0)

@@ -1,4 +1,4 @@
-"""Arrow to Avro, a column at a time. A record is its fields' bytes end to end."""
+"""Encodes Arrow batches as Avro, a column at a time. A record is its fields' bytes end to end."""
 
 import os
 import struct
@@ -43,7 +43,7 @@ PLAIN_TYPES = {
 
 
 class AvroEncoder(Encoder):
-    """A container file of deflated blocks, whose schema is derived from the columns."""
+    """Writes an Avro container file of deflated blocks, with a schema derived from the columns."""
 
     def __init__(self, schema: pa.Schema) -> None:
         super().__init__(schema)
@@ -83,10 +83,10 @@ def _encode(values: pa.Array, kind: AvroType, name: str) -> pa.Array:
         return _unions(values, kind, name)
     if kind.kind in ("null", "refused"):
         if len(values) > (values.null_count if kind.kind == "null" else 0):
-            raise fitting.misfit(name, "has a value where the schema allows none")
+            raise fitting.bad_value(name, "has a value where the schema allows none")
         return pa.repeat(b"", len(values))
     if values.null_count:
-        raise fitting.misfit(name, "is NULL, which its field does not allow")
+        raise fitting.bad_value(name, "is NULL, which its field does not allow")
     if kind.kind == "record":
         return _records(values, kind, name)
     if kind.kind in ("array", "map"):
@@ -102,12 +102,12 @@ def _scalars(values: pa.Array, kind: AvroType, name: str) -> pa.Array:
         decimals = fitting.fit(values, decimal_type(*kind.digits), name)
         size = kind.spec["size"] if kind.kind == "fixed" else None
         if size is not None and 10 ** kind.digits[0] > 2 ** (8 * size - 1):
-            raise fitting.mismatch(name, values.type, "a decimal too long for its size")
+            raise fitting.bad_type(name, values.type, "a decimal too long for its size")
         values = decimals_to_bytes(decimals, size)
     elif counted and not pa.types.is_integer(values.type):
         values = counted.counts(fitting.fit(values, counted.kind, name))
         if values.null_count:
-            raise fitting.misfit(name, "is too far from 1970 to count in nanoseconds")
+            raise fitting.bad_value(name, "is too far from 1970 to count in nanoseconds")
     values = fitting.fit(values, PLAIN_TYPES[kind.kind], name)
     if kind.kind in ("int", "long"):
         return varints(values)
@@ -115,7 +115,7 @@ def _scalars(values: pa.Array, kind: AvroType, name: str) -> pa.Array:
         return join_bytes(varints(pc.binary_length(values)), values.view(pa.binary()))
     if kind.kind == "fixed":
         if (np.asarray(pc.binary_length(values)) != kind.spec["size"]).any():
-            raise fitting.misfit(name, f"is not {kind.spec['size']} bytes long")
+            raise fitting.bad_value(name, f"is not {kind.spec['size']} bytes long")
         return values
     return each_row(octets_of(values.cast(pa.uint8()) if kind.kind == "boolean" else values))
 
@@ -153,7 +153,7 @@ def _unions(values: pa.Array, kind: AvroType, name: str) -> pa.Array:
     """Values go to the branch of their own type, or else to the first that can take it."""
     kinds = [branch.kind for branch in kind.inner]
     if values.null_count and "null" not in kinds:
-        raise fitting.misfit(name, "is NULL, which its field does not allow")
+        raise fitting.bad_value(name, "is NULL, which its field does not allow")
 
     def rank(number: int) -> tuple[bool, bool, bool]:
         branch = kinds[number]

@@ -1,4 +1,4 @@
-"""What the values of an Avro schema mean."""
+"""Reads Avro records as SQL values, applying the schema's logical types and defaults."""
 
 import json
 from functools import partial
@@ -31,6 +31,8 @@ _NOTHING = Leaf(pa.string())
 
 
 class AvroReader(RecordReader):
+    """Reads the records of one Avro schema."""
+
     def __init__(self, record: AvroType) -> None:
         self.record = record
         self.shape = _record_shape(record)

@@ -1,4 +1,4 @@
-"""Avro schemas as finite trees, from their JSON or from a table's columns."""
+"""Builds Avro schemas as finite trees, from their JSON or from a table's columns."""
 
 import json
 import re
@@ -21,6 +21,8 @@ _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "st
 
 @dataclass(frozen=True)
 class AvroType:
+    """One node of an Avro schema, with the types inside it."""
+
     kind: str
     """One of Avro's, or 'refused' for what no record may hold."""
     spec: dict[str, Any] = field(default_factory=dict)

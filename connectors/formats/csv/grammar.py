@@ -1,7 +1,7 @@
-"""Where CSV records begin and end, and which are well formed.
+"""Finds where CSV records begin and end, and which are well formed.
 
-Arrow's reader splits the fields. It cannot say at which byte a record ends, which a position
-needs, and it lets one unclosed quote swallow the rest of the file.
+Arrow's reader splits the fields. It cannot say at which byte a record ends, which a position needs,
+and it lets one unclosed quote swallow the rest of the file.
 """
 
 import re
@@ -33,8 +33,11 @@ FEW_BYTES = 4096
 
 @dataclass(frozen=True)
 class CsvGrammar:
-    """A quote that opens a field carries its record over line ends, if that gives a well-formed
-    record within the size limit. Otherwise its line is a bad record on its own."""
+    """The syntax of one CSV file's records, as regular expressions over whole arrays.
+
+    A quote that opens a field carries its record over line ends, if that gives a well-formed record
+    within the size limit. Otherwise its line is a bad record on its own.
+    """
 
     delimiter: str
     is_padded: bool

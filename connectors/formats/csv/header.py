@@ -9,11 +9,7 @@ from itertools import islice
 
 from tailrace.connectors.formats.csv.dialect import Quoting
 from tailrace.connectors.formats.errors import FormatError
-from tailrace.connectors.formats.layout import (
-    FILE_NOT_UTF8,
-    bom_length,
-    newline_of,
-)
+from tailrace.connectors.formats.layout import FILE_NOT_UTF8, bom_length, newline_of
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.values.columns import fold, locate
 

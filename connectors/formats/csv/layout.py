@@ -1,28 +1,18 @@
-"""CSV files: finding the header, and decoding the records under it."""
+"""Decodes the records of a CSV file into the table's columns."""
 
-import codecs
 import copy
-import re
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
-from itertools import filterfalse
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.api.reader import Indices
-from tailrace.connectors.formats.arrays import (
-    Mask,
-    as_mask,
-    bytes_of,
-    cut,
-    only,
-    spread,
-    utf8_or_null,
-)
+from tailrace.connectors.formats.arrays import Mask, as_mask, bytes_of, cut, only
+from tailrace.connectors.formats.csv.conventions import day_first_shown_by, separator_shown_by
 from tailrace.connectors.formats.csv.dialect import Quoting
+from tailrace.connectors.formats.csv.fields import chosen_null_words, split_fields
 from tailrace.connectors.formats.csv.grammar import CsvGrammar
 from tailrace.connectors.formats.csv.header import (
     Row,
@@ -32,7 +22,6 @@ from tailrace.connectors.formats.csv.header import (
     refuse_missing_header,
 )
 from tailrace.connectors.formats.errors import (
-    NOT_UTF8,
     Decoded,
     FormatError,
     RowErrors,
@@ -69,15 +58,13 @@ _MAY_BE_ROWS = (
     "a quoted field spans lines that each look like a row; set 'csv.quote' = '' if quotes are "
     "only text, or 'csv.quote' = '\"' if this is one row"
 )
-_LATER_DIGIT = re.compile(rb"(?<=[0-9])[0-9]|[1-9]")
-_DAY_AND_MONTH = re.compile(rb"[^0-9]*[0-9][0-9]?[-/.]")
 
 
 class CsvLayout(Layout):
-    """The delimiter, columns and spelling of one CSV file."""
+    """The delimiter and columns of one CSV file, and how it writes numbers and dates."""
 
     header = b""
-    """The file's first line, if that alone decides all but the spelling."""
+    """The file's first line, if that alone decides all but how numbers and dates are written."""
 
     def __init__(
         self, head: bytes, first_row: Row, schema: pa.Schema, options: DecodingOptions
@@ -164,10 +151,10 @@ class CsvLayout(Layout):
         if not (self.header and head.startswith(self.header)):
             return None
         layout = copy.copy(self)
-        layout.settle_parsing(head, final)
+        layout.detect_conventions(head, final)
         return layout
 
-    def settle_parsing(self, head: bytes, final: bool) -> None:
+    def detect_conventions(self, head: bytes, final: bool) -> None:
         """Let the first rows decide how to read values like 1,234 and 03/04/2024."""
         numbers, times = self._numbers, self._times
         if (parsing := self._parsing_of_few(head, final, numbers, times)) is not None:
@@ -197,28 +184,26 @@ class CsvLayout(Layout):
             data = data + b"\n" if final and data else data[: data.rfind(b"\n") + 1]
         if (columns := self._grammar.columns_of(data)) is None or not _is_utf8(data):
             return None
-        nulls = set(map(str.encode, self._chosen_null_words or ()))
+        nulls = set(map(str.encode, chosen_null_words(self._options) or ()))
 
         def values_of(names: Sequence[str]) -> set[bytes]:
             return set().union(*(columns[self._places[name]] for name in names)) - nulls
 
-        marked = filterfalse(bytes.isdigit, values_of(numbers))
-        shapes = frozenset(map(partial(_LATER_DIGIT.sub, b"1"), marked))
-        dates = frozenset(filter(_DAY_AND_MONTH.match, values_of(times)))
-        separator = options.csv_decimal_separator or _separator_shown_by(shapes)
-        parsing, day_first = self._parsing, _order_shown_by(dates)
+        separator = options.csv_decimal_separator or separator_shown_by(values_of(numbers))
+        parsing, day_first = self._parsing, day_first_shown_by(values_of(times))
         if (parsing.decimal_separator, parsing.day_first) == (separator, day_first):
             return parsing
         return replace(parsing, decimal_separator=separator, day_first=day_first)
 
     def without_null_words(self, text: pa.Array) -> pa.Array:
-        words = pa.array(self._chosen_null_words or _NULL_WORDS)
+        words = pa.array(chosen_null_words(self._options) or _NULL_WORDS)
         return only(text, ~as_mask(pc.is_in(pc.ascii_trim_whitespace(text), words)))
 
-    @property
-    def _chosen_null_words(self) -> list[str] | None:
-        written = self._options.csv_null_values
-        return None if written is None else ["", *map(str.strip, written.split(","))]
+    def _split(
+        self, records: pa.Array, columns: Sequence[str], grammar: CsvGrammar | None = None
+    ) -> tuple[list[pa.Array], RowErrors, Mask]:
+        places = [self._places[name] for name in columns]
+        return split_fields(records, grammar or self._grammar, places, self._options)
 
     def _spans_lines(self, records: pa.Array) -> bool:
         """Whether any record has a line end before its last byte."""
@@ -228,9 +213,8 @@ class CsvLayout(Layout):
         """Which records may be several rows between two stray quotes, by their values too."""
         lines, owners = self._grammar.as_separate_lines(records)
         if len(lines) and (typed := self._numbers + self._times):
-            literal = copy.copy(self)
-            literal._grammar = replace(self._grammar, quoting=Quoting(quote=""))
-            texts, errors, _ = literal._split(join_bytes(lines, self.newline), typed)
+            literal = replace(self._grammar, quoting=Quoting(quote=""))
+            texts, errors, _ = self._split(join_bytes(lines, self.newline), typed, literal)
             is_row = np.zeros(len(lines), np.bool_)
             is_no_row = is_row.copy()
             for text, name in zip(texts, typed, strict=True):
@@ -242,65 +226,6 @@ class CsvLayout(Layout):
                 is_row |= as_mask(errors.is_valid())
             owners = np.setdiff1d(owners, owners[is_no_row | ~is_row])
         return np.bincount(owners, minlength=len(records)) > 0
-
-    def _split(
-        self, records: pa.Array, columns: Sequence[str]
-    ) -> tuple[list[pa.Array], RowErrors, Mask]:
-        """The text of each column, the faults of whole records, and which are not empty."""
-        present = ~self._grammar.is_empty(records, self._options.csv_skip_empty_rows)
-        present &= as_mask(records.is_valid())
-        is_utf8 = as_mask(utf8_or_null(records).is_valid())
-        usable = present & is_utf8
-        # Without quotes, Arrow's own check of the field count is enough.
-        if self._grammar.is_plain(records):
-            try:
-                texts = self._read_fields(records, usable, columns)
-                return texts, error_where(~is_utf8, NOT_UTF8), present
-            except pa.ArrowInvalid:
-                pass
-        well_formed = self._grammar.is_well_formed(records)
-        malformed = self._grammar.errors(records, usable & ~well_formed)
-        errors = first_error([error_where(~is_utf8, NOT_UTF8), malformed])
-        return self._read_fields(records, usable & well_formed, columns), errors, present
-
-    def _read_fields(
-        self, records: pa.Array, usable: Mask, columns: Sequence[str]
-    ) -> list[pa.Array]:
-        from pyarrow import csv
-
-        rows = np.flatnonzero(usable)
-        if not len(rows):
-            return [pa.nulls(len(records), pa.string()) for _ in columns]
-        kept = records if usable.all() else records.take(rows)
-        data = pa.py_buffer(bytes_of(self._grammar.for_arrow(kept)))
-        if data[:3].to_pybytes() == codecs.BOM_UTF8:  # Arrow drops one, but this one is data.
-            data = pa.py_buffer(codecs.BOM_UTF8 + data.to_pybytes())
-        wanted = [str(self._places[name]) for name in columns]
-        included = sorted(set(wanted)) or ["0"]
-        names = list(map(str, range(self._grammar.width)))
-        table = csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            csv.ParseOptions(
-                delimiter=self._grammar.delimiter,
-                quote_char=self._grammar.quoting.quote or False,
-                escape_char=self._grammar.quoting.escape or False,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-            ),
-            csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(included, pa.string()),
-                include_columns=included,
-                null_values=self._chosen_null_words or [""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            ),
-        )
-        if table.num_rows != len(rows):
-            raise pa.ArrowInvalid("a carriage return was taken for the end of a record")
-        texts = [table[name].combine_chunks() for name in wanted]
-        return texts if usable.all() else [spread(text, rows, len(records)) for text in texts]
 
 
 def csv_layout(
@@ -347,23 +272,8 @@ def csv_layout(
     layout = CsvLayout(head, best, schema, options)
     if options.csv_header and best.end == head.find(b"\n") + 1:
         layout.header = head[: best.end]
-    layout.settle_parsing(head, final)
+    layout.detect_conventions(head, final)
     return layout
-
-
-@lru_cache(4096)
-def _separator_shown_by(fields: frozenset[bytes]) -> str | None:
-    return evident_separator(_unquoted(fields))
-
-
-@lru_cache(4096)
-def _order_shown_by(fields: frozenset[bytes]) -> bool | None:
-    return evident_day_first(_unquoted(fields))
-
-
-def _unquoted(fields: Collection[bytes]) -> pa.Array:
-    text = pa.array(fields, pa.string())
-    return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, '(?s)^"(.*)"$', r"\1"))
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""One CSV record in each message, with its fields in the order of the columns."""
+"""Decodes and encodes messages of one CSV record, whose fields are in the order of the columns."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,8 @@ from tailrace.dataflow.kernels import duck
 
 
 class CsvDecoder:
+    """Decodes messages that each hold one CSV record."""
+
     def __init__(self, schema: pa.Schema, options: MessageSourceOptions) -> None:
         shared = {name: value for name, value in options if name in DecodingOptions.model_fields}
         if options.csv_quote is None:  # A message is one record, however many lines it has.

@@ -1,4 +1,4 @@
-"""How Debezium writes each type of value, and which of those ways a schema names."""
+"""Knows how Debezium encodes each type of value, and which encoding an event's schema names."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -49,7 +49,7 @@ _DURATION_UNITS_NS = {"io.debezium.time.MicroDuration": 1000, "io.debezium.time.
 
 
 class Coded(NamedTuple):
-    """A field whose JSON is read as `stored`, and then means `shape`."""
+    """The encoding of one field: its JSON is read as `stored`, and then interpreted as `shape`."""
 
     stored: pa.DataType
     shape: Shape
@@ -196,7 +196,7 @@ def _coded(spec: Mapping[str, Any]) -> Coded:
 
 
 @lru_cache(256)
-def fields_of(schema_fields: str) -> Mapping[str, Coded] | None:
+def columns_in_schema(schema_fields: str) -> Mapping[str, Coded] | None:
     """The columns in an envelope's `schema.fields`, or None if it does not describe them."""
     try:
         images = (

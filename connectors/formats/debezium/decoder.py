@@ -1,4 +1,4 @@
-"""Debezium's change events to weighted rows, from an array with one message in each element."""
+"""Decodes Debezium's change events into weighted rows, from an array of messages."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -124,7 +124,7 @@ class DebeziumDecoder:
                     events.parsed,
                 ),
                 _bad_ops(events),
-                self._mismatches.strangers(events.after),
+                self._mismatches.without_any_column(events.after),
                 _missing_images(events, retracts, inserts),
                 None if self._key else self._partial_retractions(events, retracts, images),
                 errors_of_parents(images.errors, images.events, len(text)),
@@ -181,7 +181,7 @@ class DebeziumDecoder:
         names, is_debeziums = self._schema.names, events.is_debeziums[records]
         reader = ValueReader(self._options, names, images, schemas, is_debeziums)
         for field in schema:
-            columns[field.name] = reader.mended(columns[field.name], field)
+            columns[field.name] = reader.corrected(columns[field.name], field)
             found = with_inference_advice(columns[field.name], field)
             if found is not None and self._key and field.name not in self._key:
                 found = only(found, inserts)  # Only a retraction's key counts.

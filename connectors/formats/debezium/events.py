@@ -1,4 +1,4 @@
-"""The members of Debezium's change events, as text."""
+"""Extracts the members of Debezium's change events, as text."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -32,7 +32,7 @@ _MEMBERS = {
 
 
 class Events(NamedTuple):
-    """The text of each event's members."""
+    """A batch of Debezium events, as an array of text for each member of the envelope."""
 
     op: pa.Array
     before: pa.Array

@@ -1,4 +1,4 @@
-"""What Debezium sends in place of a long value that an update did not change."""
+"""Finds the placeholders that Debezium sends for long values that an update did not change."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""What each of Debezium's events says besides its rows."""
+"""Reads what a Debezium event says besides its rows, which orders and deduplicates changes."""
 
 from collections.abc import Mapping, Sequence
 

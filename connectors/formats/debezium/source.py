@@ -1,4 +1,4 @@
-"""What a source must say of itself if its format can be Debezium's."""
+"""The base of sources whose format can be Debezium's."""
 
 from typing import TypeVar
 

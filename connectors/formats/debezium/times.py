@@ -1,4 +1,4 @@
-"""Debezium's times that say what they are: ISO 8601, and objects with a member for each part.
+"""Reads Debezium's self-describing times: ISO 8601, and objects with a member for each part.
 
 Each function takes text, and gives NULL for a value that is not of its kind.
 """

@@ -1,4 +1,4 @@
-"""Values that Debezium does not write as they read: Base64 bytes and decimals, and its times.
+"""Decodes the values that Debezium writes in its own way: Base64 bytes and decimals, and times.
 
 An event's schema or the table's options say which those are. One that could be misread is refused.
 """
@@ -75,7 +75,7 @@ def coded_as(encoding: str, target: pa.DataType | None) -> Coded:
 
 
 class ValueReader:
-    """Reads again, in one batch's rows, the values that the usual rules may have got wrong."""
+    """Corrects the values in one batch of events that plain JSON decoding may have got wrong."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class ValueReader:
         self._described: list[tuple[dict[str, Coded], Mask]] = []
         self._is_bare = np.ones(len(images), np.bool_)
         for text, rows in rows_by_value(schemas):
-            if (fields := codings.fields_of(text)) is not None:
+            if (fields := codings.columns_in_schema(text)) is not None:
                 chosen = np.zeros(len(images), np.bool_)
                 chosen[rows] = True
                 folded = {fold(name): coded for name, coded in fields.items()}
@@ -100,7 +100,7 @@ class ValueReader:
                 self._is_bare &= ~chosen
         self._is_debeziums = is_debeziums & self._is_bare
 
-    def mended(self, column: Column, field: pa.Field) -> Column:
+    def corrected(self, column: Column, field: pa.Field) -> Column:
         item, encoding = item_type(field.type), self._encodings.get(fold(field.name))
         is_text = np.zeros_like(self._is_bare)
         for fields, rows in self._described:
@@ -139,7 +139,7 @@ class ValueReader:
             and unit == "unix_millis"
             and not self._options.debezium_times
         ):
-            return False  # Microseconds are out of range, and so have faults.
+            return False  # Microseconds are out of range, and so have errors.
         return bool(self._is_bare.any())
 
     def _in_own_parsing(self, column: Column, field: pa.Field, item: pa.DataType) -> Column:

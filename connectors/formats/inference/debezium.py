@@ -1,4 +1,4 @@
-"""The types of columns in events that have no schema, where JSON's own types would mislead."""
+"""Infers columns from Debezium's events, where JSON's own types would often mislead."""
 
 import re
 
@@ -6,15 +6,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats.arrays import evaluate, matches
-from tailrace.connectors.formats.debezium.codings import BASE64_TEXT, fields_of
+from tailrace.connectors.formats.debezium.codings import BASE64_TEXT, columns_in_schema
 from tailrace.connectors.formats.debezium.events import Events, whole_numbers
 from tailrace.connectors.formats.debezium.placeholders import without_placeholders
 from tailrace.connectors.formats.debezium.values import coded_as, item_type
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.inference.json import schema_of_objects
-from tailrace.connectors.formats.inference.types import (
-    inferred_schema,
-)
+from tailrace.connectors.formats.inference.types import inferred_schema
 from tailrace.connectors.formats.json.layout import json_layout
 from tailrace.connectors.formats.options import DebeziumOptions, DecodingOptions, encodings_of
 from tailrace.connectors.formats.values.columns import fold
@@ -89,7 +87,7 @@ def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Sch
     events = Events.parse(layout.sample(head, final))
     rows = events.after.drop_null()
     for text in pc.unique(events.schema_fields).drop_null().to_pylist()[::-1]:
-        if fields := fields_of(text):
+        if fields := columns_in_schema(text):
             return inferred_schema(list(fields), [coded.shape.plain for coded in fields.values()])
     if not len(rows):
         return None

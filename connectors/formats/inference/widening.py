@@ -21,7 +21,7 @@ def merge_schemas(schemas: Sequence[pa.Schema]) -> pa.Schema:
             f"No number or time type fits all the sampled values of {', '.join(mixed)} as they are "
             "written, so they are TEXT. Declare the columns to choose a type."
         )
-    return pa.schema(map(_settled, fields))
+    return pa.schema(map(_as_sampled_column, fields))
 
 
 def united_fields(groups: Sequence[Sequence[pa.Field]]) -> list[pa.Field]:
@@ -63,7 +63,7 @@ def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     return pa.decimal128(38, min(united.scale, 38)) if pa.types.is_decimal256(united) else united
 
 
-def _settled(field: pa.Field) -> pa.Field:
+def _as_sampled_column(field: pa.Field) -> pa.Field:
     untyped = json.dumps(list(_untyped_paths(field.type)))
     metadata = {**(field.metadata or {}), SAMPLED: untyped}
     return field.with_type(_as_sql_type(field.type)).with_metadata(metadata)

@@ -1,8 +1,4 @@
-"""JSON objects to rows, from an array with one message or line in each element.
-
-DuckDB parses, but hands every value over as text: its own conversions round 1.7 to 2 and turn
-a wrong type into NULL.
-"""
+"""Decodes JSON objects into rows, from an array with one message or line in each element."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -47,6 +43,8 @@ _SAMPLED_OBJECTS = 64
 
 
 class Decoder(Protocol):
+    """Anything that decodes some columns from an array of binary messages."""
+
     def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded: ...
 
 
@@ -128,7 +126,7 @@ class JsonDecoder:
 
 
 class UnstructuredDecoder:
-    """Each message, which may be any JSON value, is the text of the table's only column."""
+    """Reads each message, which may be any JSON value, as the text of the table's only column."""
 
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema

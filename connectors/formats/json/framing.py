@@ -14,14 +14,15 @@ from tailrace.connectors.formats.layout import bom_length
 DEEPEST_NESTING = 100
 
 _QUOTE, _COMMA, _NEWLINE, _OPENING, _CLOSING = b'",\n{}'
-_IS_MARK = bytes(byte in b'{}[],"\n' for byte in range(256))
+_IS_MARK = bytes(byte in b'{}[],"' for byte in range(256))
+_IS_MARK_OR_LINE_END = bytes(byte in b'{}[],"\n' for byte in range(256))
 # Tables for bytes.translate, which is faster than NumPy's look-up: what a byte adds to the depth.
 _BRACE_STEP = bytes(((byte in b"{") - (byte in b"}")) % 256 for byte in range(256))
 _BRACKET_STEP = bytes(((byte in b"{[") - (byte in b"}]")) % 256 for byte in range(256))
 
 
 class Outline(NamedTuple):
-    """The brackets, commas and line ends that are outside strings, and at most one level deep."""
+    """The brackets, commas and (if asked for) line ends outside strings, at most one level deep."""
 
     places: Indices
     marks: npt.NDArray[np.uint8]
@@ -37,11 +38,12 @@ class Outline(NamedTuple):
         return found
 
 
-def outline_of(data: bytes, *, arrays_nest: bool = True) -> Outline:
+def outline_of(data: bytes, *, arrays_nest: bool = True, line_ends: bool = False) -> Outline:
     """Scan JSON text. Unless `arrays_nest`, only objects count towards the depth."""
     if b"\\" in data:
         data = data.replace(b"\\\\", b"..").replace(b'\\"', b"..")
-    places = np.flatnonzero(np.frombuffer(data.translate(_IS_MARK), np.bool_))
+    is_mark = data.translate(_IS_MARK_OR_LINE_END if line_ends else _IS_MARK)
+    places = np.flatnonzero(np.frombuffer(is_mark, np.bool_))
     marks = np.frombuffer(data, np.uint8).take(places)
     in_string = np.logical_xor.accumulate(marks == _QUOTE)
     steps = marks.tobytes().translate(_BRACKET_STEP if arrays_nest else _BRACE_STEP)
@@ -78,7 +80,7 @@ def contents_of(body: bytes, message_format: str) -> Contents:
         return Contents(_whole(body))
     if message_format == "json" and (lines := flat_lines(body)) is not None:
         return Contents(lines)
-    places, marks, depths, is_balanced, is_too_deep = outline_of(body)
+    places, marks, depths, is_balanced, is_too_deep = outline_of(body, line_ends=True)
     is_comma = marks == _COMMA
     if message_format != "json":
         return Contents(_whole(body), is_too_deep)

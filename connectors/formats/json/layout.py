@@ -1,4 +1,4 @@
-"""JSON files: records on lines, in top-level arrays, or simply one after another."""
+"""Cuts JSON files into records: on lines, in top-level arrays, or simply one after another."""
 
 import contextlib
 import json
@@ -69,14 +69,14 @@ class JsonLayout(Layout):
 
 
 class JsonLines(JsonLayout):
-    """A record on each line."""
+    """A JSON file with a record on each line."""
 
     def line_count(self, data: bytes | memoryview, record_count: int) -> int:
         return record_count - (data[-1] != self.newline[0])
 
 
 class BracketedLines(JsonLines):
-    """Lines of which the first is an array."""
+    """A file of JSON lines, of which the first is an array."""
 
     def at(self, read: ReadBytes, offset: int) -> Layout:
         # Until the second line was written, the file was read as one array.
@@ -88,7 +88,7 @@ class BracketedLines(JsonLines):
 
 
 class JsonObjects(JsonLayout):
-    """Objects that span lines. Only their brackets say where they end."""
+    """A file of JSON objects that span lines. Only their brackets say where they end."""
 
     by_lines = False
     _may_end_in_nulls = True  # Debezium's tombstones, which no bracket ends.
@@ -120,7 +120,7 @@ class JsonObjects(JsonLayout):
 
 
 class JsonArray(JsonObjects):
-    """A record is an element with the comma or bracket that follows it."""
+    """A file that is one JSON array. A record is an element with the comma or bracket after it."""
 
     _may_end_in_nulls = False
 
@@ -139,7 +139,7 @@ class JsonArray(JsonObjects):
 
 
 class ObjectArrays(JsonArray):
-    """Arrays of objects, one or more. Any bracket outside an object only separates records."""
+    """A file of arrays of JSON objects. Any bracket outside an object only separates records."""
 
     def _record_ends(self, data: bytes) -> Indices:
         outline = outline_of(data.rstrip().removesuffix(b","), arrays_nest=False)
@@ -212,4 +212,4 @@ def _is_unfinished_object(data: bytes) -> bool:
     """Whether the first object is still open, and no later line starts another."""
     if not _OBJECT_START.match(data) or b"\n{" in data.lstrip():
         return False
-    return bool(outline_of(data.lstrip()).depths.all())
+    return bool(outline_of(data).depths.all())

@@ -66,16 +66,16 @@ class MismatchCheck:
             return None
         return first_error([self._envelopes(objects), self._wrappers(objects)])
 
-    def strangers(self, objects: pa.Array) -> RowErrors:
-        """Faults for the objects with none of the columns, where each should be a whole row."""
+    def without_any_column(self, objects: pa.Array) -> RowErrors:
+        """Errors for the objects with none of the columns, where each should be a whole row."""
         if self._allows_missing or (objects := self._suspects(objects)) is None:
             return None
         keys = _keys_of(objects)
-        is_stranger = as_mask(pc.greater(pc.list_value_length(keys), 0))
-        is_stranger = is_stranger & ~_has_any(keys, self._keys)
-        if not is_stranger.any():
+        has_no_column = as_mask(pc.greater(pc.list_value_length(keys), 0))
+        has_no_column = has_no_column & ~_has_any(keys, self._keys)
+        if not has_no_column.any():
             return None
-        shown = pc.binary_join(pc.list_slice(only(keys, is_stranger), 0, _KEYS_SHOWN), ", ")
+        shown = pc.binary_join(pc.list_slice(only(keys, has_no_column), 0, _KEYS_SHOWN), ", ")
         return concat_text(
             "it has none of the table's columns; its keys are: ",
             pc.utf8_slice_codeunits(shown, 0, 400),

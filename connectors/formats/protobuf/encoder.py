@@ -1,4 +1,4 @@
-"""Arrow to Protobuf, and a .proto file for a table's columns."""
+"""Encodes Arrow batches as Protobuf, and derives a .proto file from a table's columns."""
 
 import itertools
 import json
@@ -20,6 +20,8 @@ from tailrace.dataflow.errors import OptionError
 
 
 class ProtobufEncoder:
+    """Encodes rows as Protobuf messages of one type."""
+
     def __init__(self, message: Descriptor) -> None:
         if not message.fields:
             raise FormatError(f"the message {message.full_name} has no fields")
@@ -47,11 +49,13 @@ def _records(
         # Such a field would be read as zero, or as empty text.
         is_lost = wire.is_required or not (field.has_presence or wire.is_repeated)
         if is_lost and member.null_count > values.null_count:
-            raise fitting.misfit(path, "is NULL, but its field is not optional")
+            raise fitting.bad_value(path, "is NULL, but its field is not optional")
         if group := field.containing_oneof:
             taken, present = chosen.get(group.name, False), as_mask(member.is_valid())
             if (taken & present).any():
-                raise fitting.misfit(path, f"has a value beside another of the oneof {group.name}")
+                raise fitting.bad_value(
+                    path, f"has a value beside another of the oneof {group.name}"
+                )
             chosen[group.name] = taken | present
         arrays.append((_repeated if wire.is_repeated else _values)(member, wire, each.type, path))
     return _structs(arrays, stored, values)
@@ -61,7 +65,7 @@ def _repeated(values: pa.Array, wire: WireField, stored: pa.DataType, name: str)
     items, bounds = fitting.items_of(values, name, is_map=wire.is_map)
     inner, path = stored.value_type, f"{name}[]"
     if (items.flatten()[1] if wire.is_map else items).null_count:
-        raise fitting.misfit(path, "is NULL, which Protobuf does not allow")
+        raise fitting.bad_value(path, "is NULL, which Protobuf does not allow")
     if wire.is_map:
         parts = zip(items.flatten(), wire.members or (), inner, strict=True)
         items = _structs(
@@ -90,11 +94,11 @@ def _values(values: pa.Array, wire: WireField, stored: pa.DataType, name: str) -
     if message.full_name != DECIMAL:
         values = fitting.fit(values, known.kind, name)
     elif not pa.types.is_decimal(values.type):
-        raise fitting.mismatch(name, values.type, "a DECIMAL")
+        raise fitting.bad_type(name, values.type, "a DECIMAL")
     present = as_mask(values.is_valid())
     parts = [only(part, present) for part in known.split(values)]
     if parts[0].null_count > values.null_count:
-        raise fitting.misfit(name, f"has a value that a {message.full_name} cannot hold")
+        raise fitting.bad_value(name, f"has a value that a {message.full_name} cannot hold")
     return _structs(
         [p.cast(each.type) for p, each in zip(parts, stored, strict=True)], stored, values
     )
@@ -123,7 +127,9 @@ def _from_json(texts: pa.Array, message: Descriptor, name: str) -> pa.Array:
             for text in texts.drop_null().to_pylist()
         ]
     except (json_format.Error, TypeError, ValueError, RecursionError) as error:
-        raise fitting.misfit(name, f"is not the JSON of a {message.full_name}: {error}") from None
+        raise fitting.bad_value(
+            name, f"is not the JSON of a {message.full_name}: {error}"
+        ) from None
     nothing = pa.nulls(len(texts), pa.binary())
     return pc.replace_with_mask(nothing, texts.is_valid(), pa.array(found, pa.binary()))
 

@@ -1,4 +1,4 @@
-"""What the fields of a Protobuf message mean."""
+"""Reads the fields of Protobuf messages as SQL values."""
 
 import json
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ from tailrace.connectors.formats.schemas.shapes import Leaf, Shape
 
 
 class ProtobufReader(RecordReader):
+    """Reads Protobuf messages of one type."""
+
     def __init__(self, message: Descriptor) -> None:
         if not message.fields:
             raise FormatError(f"the message {message.full_name} has no fields")

@@ -1,4 +1,4 @@
-"""Protobuf schemas as descriptors, from .proto text, descriptor sets or a registry."""
+"""Loads Protobuf schemas as descriptors, from .proto text, descriptor sets or a registry."""
 
 import base64
 import importlib
@@ -65,7 +65,7 @@ def require_protobuf(options: SchemaOptions) -> None:
 
 
 class ProtoSchema:
-    """Some files, each added after its imports."""
+    """A Protobuf schema: a set of files, each added after its imports."""
 
     def __init__(self, find: Callable[[str], str | FileDescriptorProto | None]) -> None:
         self._find = find

@@ -1,4 +1,4 @@
-"""The well-known messages that are one SQL value, from their fields and back."""
+"""Converts between SQL values and Protobuf's well-known messages, such as Timestamp."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -23,6 +23,8 @@ _MICROS, _NANOS, _DAY_SECONDS = 10**6, 10**9, 86_400
 
 
 class Known(NamedTuple):
+    """The SQL type of one well-known message, and the conversions each way."""
+
     kind: pa.DataType
     join: Callable[[pa.Array], pa.Array]
     """From a struct of the fields to values, with NULL for each that is not valid."""

@@ -1,7 +1,7 @@
-"""Protobuf's bytes to Arrow and back, as they are on the wire.
+"""Converts between Protobuf's bytes and Arrow arrays of the wire types.
 
-ptars is given a schema with the same encoding but no meanings: every field is optional or
-repeated, and there is no enum, map, text, well-known type or recursion.
+ptars is given a schema with the same encoding but no meanings: every field is optional or repeated,
+and there is no enum, map, text, well-known type or recursion.
 """
 
 from collections import deque
@@ -30,6 +30,8 @@ _WIRE_TYPES: dict[int, Any] = {_F.TYPE_ENUM: _F.TYPE_INT32, _F.TYPE_STRING: _F.T
 
 @dataclass(frozen=True)
 class WireField:
+    """One field of a Protobuf message, with the fields inside it."""
+
     field: Any
     """A FieldDescriptor."""
     members: "tuple[WireField, ...] | None"
@@ -49,7 +51,7 @@ class WireField:
 
 
 class Wire:
-    """Converts the messages of one type."""
+    """Converts the Protobuf messages of one type to Arrow and back."""
 
     def __init__(self, message: Descriptor) -> None:
         import ptars

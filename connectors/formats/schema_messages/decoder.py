@@ -55,6 +55,8 @@ class _UnknownSchema(FormatError):
 
 
 class SchemaDecoder:
+    """Decodes one table's messages with a given, derived or registered schema."""
+
     def __init__(self, options: MessageSourceOptions, table: Table) -> None:
         self._options, self._table = options, table
         self._is_avro = options.format != "protobuf"

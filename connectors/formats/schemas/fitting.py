@@ -17,7 +17,7 @@ from tailrace.dataflow.errors import OptionError, TailraceError
 from tailrace.dataflow.text import suggest
 
 
-def mismatch(name: str, kind: pa.DataType, wanted: str) -> OptionError:
+def bad_type(name: str, kind: pa.DataType, wanted: str) -> OptionError:
     return OptionError(
         "format",
         f'The column "{name}" is {type_name(kind)}, but the schema has {wanted} there. '
@@ -25,7 +25,7 @@ def mismatch(name: str, kind: pa.DataType, wanted: str) -> OptionError:
     )
 
 
-def misfit(name: str, problem: str) -> TailraceError:
+def bad_value(name: str, problem: str) -> TailraceError:
     return TailraceError(f'A row does not fit the schema: column "{name}" {problem}.')
 
 
@@ -37,14 +37,14 @@ def fit(values: pa.Array, target: pa.DataType, name: str) -> pa.Array:
         return as_text(values)
     is_text = pa.string() in (values.type, target)
     if not (is_text or _family(values.type) == _family(target)):
-        raise mismatch(name, values.type, type_name(target))
+        raise bad_type(name, values.type, type_name(target))
     fitted, errors = convert(values, target, name, ParseOptions())
     if errors is not None and errors.null_count < len(errors):
         raise TailraceError(f"A row does not fit the schema: {errors.drop_null()[0]}.")
     if pa.types.is_integer(values.type) and pa.types.is_floating(target):
         is_same = pc.equal(convert(fitted, values.type, name, ParseOptions()).values, values)
         if is_same.true_count < len(values) - values.null_count:
-            raise misfit(name, f"has a whole number that a {type_name(target)} would round")
+            raise bad_value(name, f"has a whole number that a {type_name(target)} would round")
     return fitted
 
 
@@ -54,14 +54,14 @@ def symbol_numbers(values: pa.Array, symbols: Sequence[str], name: str) -> pa.Ar
     places = pc.index_in(text, pa.array(symbols, pa.string()))
     if places.null_count > text.null_count:
         unknown = text.filter(places.is_null()).drop_null()[0].as_py()[:80]
-        raise misfit(name, f"is '{unknown}', which is not one of {', '.join(symbols)}")
+        raise bad_value(name, f"is '{unknown}', which is not one of {', '.join(symbols)}")
     return places
 
 
 def members_by_field(values: pa.Array, fields: Sequence[str], name: str) -> Mapping[str, pa.Array]:
     """A struct's members, under the schema's names. None is left out."""
     if not pa.types.is_struct(values.type):
-        raise mismatch(name, values.type, "a record")
+        raise bad_type(name, values.type, "a record")
     by_folded, found = {fold(field): field for field in fields}, {}
     for member, child in zip(values.type, values.flatten(), strict=True):
         field = member.name if member.name in fields else by_folded.get(fold(member.name))
@@ -78,7 +78,7 @@ def members_by_field(values: pa.Array, fields: Sequence[str], name: str) -> Mapp
 def items_of(values: pa.Array, name: str, *, is_map: bool) -> tuple[pa.Array, Indices]:
     """All the items of lists, or the entries of maps, and where each one's start and end."""
     if not (pa.types.is_map if is_map else pa.types.is_list)(values.type):
-        raise mismatch(name, values.type, "a map" if is_map else "an array")
+        raise bad_type(name, values.type, "a map" if is_map else "an array")
     lists = values.cast(pa.list_(values.type.field(0))) if is_map else values
     lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
     return lists.flatten(), np.append(0, np.cumsum(lengths))

@@ -1,4 +1,4 @@
-"""What a registry's serializers put before each record: an id, and Protobuf's indexes.
+"""Reads and writes a registry's prefix on each record: a schema's id, and Protobuf's indexes.
 
 The id is a zero and four bytes, or a one and the sixteen bytes of a GUID.
 """

@@ -22,11 +22,13 @@ ALIASES = b"tailrace.aliases"
 
 
 class RecordReader(ABC):
+    """Parses the messages of one Avro or Protobuf schema, and matches its fields to columns."""
+
     shape: Record
 
     @abstractmethod
     def parse(self, messages: pa.Array) -> Column:
-        """A struct for each message, which is NULL where it has a fault."""
+        """A struct for each message, which is NULL where it has an error."""
 
     def inferred(self) -> pa.Schema:
         return pa.schema(list(self.shape.plain))

@@ -32,6 +32,8 @@ _CONTEXT = re.compile(r":\.[^:]*:")
 
 @dataclass(frozen=True)
 class Registered:
+    """A schema as a registry holds it."""
+
     kind: str
     """AVRO, PROTOBUF or JSON."""
     text: str

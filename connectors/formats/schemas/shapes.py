@@ -1,4 +1,4 @@
-"""From the values that a schema describes to a table's declared types.
+"""Converts the values that a schema describes to a table's declared types.
 
 A format's library gives what is on the wire: numbers, bytes, lists and structs. A shape says what
 they mean. Only the members that are declared are ever converted.
@@ -27,6 +27,8 @@ from tailrace.dataflow.kernels import rows as kernels
 
 
 class Shape(ABC):
+    """One type in an Avro, Protobuf or Debezium schema, which can read its values as a SQL type."""
+
     @property
     @abstractmethod
     def plain(self) -> pa.DataType:
@@ -40,6 +42,8 @@ class Shape(ABC):
 
 @dataclass(frozen=True)
 class Leaf(Shape):
+    """The shape of a scalar."""
+
     kind: pa.DataType
     meaning: Callable[[pa.Array], pa.Array] | None = None
     """From stored values to those of `kind`, with NULL for each that is not one."""
@@ -111,7 +115,7 @@ class _Nested(Shape):
 
 @dataclass(frozen=True)
 class Record(_Nested):
-    """Stored as a struct with these members in this order."""
+    """The shape of a record, which is stored as a struct with these members in this order."""
 
     members: Mapping[str, Shape]
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -154,6 +158,8 @@ class Record(_Nested):
 
 @dataclass(frozen=True)
 class Items(_Nested):
+    """The shape of an array."""
+
     item: Shape
 
     @property
@@ -167,7 +173,7 @@ class Items(_Nested):
 
 @dataclass(frozen=True)
 class Entries(_Nested):
-    """Stored as a list of keys with their items. Of a key that is repeated, the last counts."""
+    """The shape of a map, stored as a list of entries. Of a repeated key, the last counts."""
 
     key: Shape
     item: Shape
@@ -193,7 +199,7 @@ class Entries(_Nested):
 
 @dataclass(frozen=True)
 class Choice(Shape):
-    """Stored as a struct with a member for each branch, of which at most one is not NULL."""
+    """The shape of a union, stored as a struct of its branches. At most one is not NULL."""
 
     branches: Sequence[Shape]
 
@@ -217,7 +223,7 @@ class Choice(Shape):
 
 @dataclass(frozen=True)
 class Prepared(Shape):
-    """Another shape, after a step that the format needs."""
+    """A shape whose stored values the format must first transform."""
 
     prepare: Callable[[pa.Array], pa.Array]
     shape: Shape
@@ -231,7 +237,7 @@ class Prepared(Shape):
 
 
 class Defaulted(Prepared):
-    """A member whose default is left out of what is stored."""
+    """The shape of a member whose default value is left out of what is stored."""
 
     def __init__(self, default: pa.Scalar, shape: Shape) -> None:
         super().__init__(lambda stored: stored.fill_null(default), shape)

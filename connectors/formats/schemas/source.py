@@ -17,6 +17,8 @@ _MAX_FILE_BYTES = 16 << 20
 
 
 class SchemaSource:
+    """Where one table's schema comes from: an option, a file or a registry."""
+
     def __init__(self, options: SchemaOptions, table: Table, *, is_avro: bool) -> None:
         self._is_avro = is_avro
         self._options, self._table = options, table
@@ -35,7 +37,7 @@ class SchemaSource:
         return read_schema_file(self.url) if self.url else (self.inline or "").encode()
 
     def refusal(self, error: FormatError) -> OptionError:
-        """A fault of the schema, as that of the option that gives it."""
+        """An error in the schema, as an error of the option that gives it."""
         family = "avro" if self._is_avro else "protobuf"
         option = f"{family}.schema_file" if self.url else f"{family}.schema"
         reason = str(error) if str(error).endswith((".", "?")) else f"{error}."

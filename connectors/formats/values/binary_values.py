@@ -1,4 +1,4 @@
-"""Numbers as binary formats spell them, a column at a time."""
+"""Reads and writes the varints and decimals of binary formats, a column at a time."""
 
 from decimal import Decimal
 

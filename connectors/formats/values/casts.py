@@ -1,4 +1,4 @@
-"""Columns that come with types, as Parquet's do, to the declared types."""
+"""Casts columns that already have types, as Parquet's do, to the declared types."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""What the numbers that stand for times count, by Avro's, Kafka Connect's and Debezium's names."""
+"""Converts numbers that stand for times, by Avro's, Kafka Connect's and Debezium's type names."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""A column that records lack is NULL. That can hide a misspelt name, so it is said once."""
+"""Warns once of a column that records lack. It reads as NULL, which can hide a misspelt name."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ def warn_once(message: str) -> None:
 
 
 class KeyWatch:
-    """Judges each column of JSON objects by the first batch that could hold it."""
+    """Looks for each column's key in the first batch of JSON objects that could hold it."""
 
     def __init__(self, schema: pa.Schema) -> None:
         self._declared = schema.names

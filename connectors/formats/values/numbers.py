@@ -1,4 +1,4 @@
-"""Text to numbers. A value that does not fit becomes NULL, which the caller reports."""
+"""Parses numbers. A value that does not fit becomes NULL, which the caller reports."""
 
 from decimal import Decimal
 
@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.formats.arrays import (
+    Mask,
     as_mask,
     bytes_of,
     evaluate,
@@ -15,6 +16,7 @@ from tailrace.connectors.formats.arrays import (
     strict_cast,
 )
 from tailrace.connectors.formats.errors import RowErrors, error_where, type_name
+from tailrace.connectors.formats.sampling import INFERRED, has_mark
 from tailrace.connectors.formats.values.parse_options import ParseOptions
 
 NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?$"
@@ -126,3 +128,10 @@ def _read_whole_numbers(text: pa.Array, target: pa.DataType) -> pa.Array:
     above = pc.greater_equal(values, pa.scalar(low, wide))
     below = pc.less_equal(values, pa.scalar(high, wide))
     return only(values, as_mask(pc.and_(above, below))).cast(target)
+
+
+def exceeds_inferred_scale(text: pa.Array, field: pa.Field) -> Mask:
+    """Which numbers an inferred DECIMAL would round. Only a declared scale may do that."""
+    if not (pa.types.is_decimal(field.type) and has_mark(field, INFERRED)):
+        return np.zeros(len(text), np.bool_)
+    return matches(text, rf"\.\d{{{field.type.scale}}}0*[1-9]")

@@ -1,4 +1,4 @@
-"""How one input writes its numbers and times."""
+"""The settings by which text is parsed as numbers and times."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,10 @@ MICROSECONDS_PER_UNIT = {"unix_seconds": 1_000_000, "unix_millis": 1_000, "unix_
 
 @dataclass(frozen=True)
 class ParseOptions:
-    """Where a field is None, a value that could be read in two ways is refused."""
+    """How one input writes its numbers and times.
+
+    Where a field is None, a value that could be read in two ways is refused.
+    """
 
     timestamp_format: str | None = None
     date_format: str | None = None

@@ -1,7 +1,7 @@
-"""Text to typed values, by the same rules in every format.
+"""Parses text as scalar values, by the same rules in every format.
 
-Each type has a fast way, one strict Arrow cast, and a careful way that judges each value.
-A value reads the same either way, so its neighbours never matter.
+Each type has a fast way, one strict Arrow cast, and a careful way that judges each value. A value
+reads the same either way, so its neighbours never matter.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Text to dates and times. A value that does not fit becomes NULL, which the caller reports."""
+"""Parses dates and times. A value that does not fit becomes NULL, which the caller reports."""
 
 import numpy as np
 import pyarrow as pa

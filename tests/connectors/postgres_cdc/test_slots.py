@@ -8,7 +8,7 @@ from support.connectors.postgres_cdc import Database
 from support.servers.postgres import GUARDED_USER, running_postgres
 from support.workspace import free_port, wait_until
 from tailrace.connectors import RetryableError, TailraceError
-from tailrace.connectors.postgres_cdc import upstream
+from tailrace.connectors.postgres_cdc import subscription
 from tailrace.dataflow.errors import CompileError
 
 pytestmark = pytest.mark.xdist_group("postgres_cdc")
@@ -72,7 +72,7 @@ def test_a_fresh_start_replaces_the_slot_and_forgetting_drops_it(db, start, monk
     pipeline, other = start(), start()
     pipeline.check()
     with monkeypatch.context() as patch, pytest.raises(TailraceError, match="is active"):
-        patch.setattr(upstream, "SLOT_WAIT_SECONDS", 0)
+        patch.setattr(subscription, "SLOT_WAIT_SECONDS", 0)
         pipeline.new_source().splits(None)
     db("INSERT INTO t VALUES (2)")
     pipeline.check()
@@ -104,7 +104,7 @@ def test_a_slot_in_use_is_awaited_for_a_while(db, start, monkeypatch):
     dying, waiting = start(slot="shared"), start(slot="shared")
     dying.catch_up(acknowledge=False)
     with monkeypatch.context() as patch:
-        patch.setattr(upstream, "SLOT_WAIT_SECONDS", 0.1)
+        patch.setattr(subscription, "SLOT_WAIT_SECONDS", 0.1)
         with pytest.raises(RetryableError, match='slot "shared" is active for PID'):
             waiting.catch_up()
     waiting.restart()

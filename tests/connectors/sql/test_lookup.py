@@ -9,8 +9,8 @@ import pytest
 
 from tailrace.connectors import Lookup, TailraceError
 from tailrace.connectors.api.registry import parse_options
-from tailrace.connectors.sql.cache import CachedLookup
 from tailrace.connectors.sql.options import SqlSourceOptions
+from tailrace.connectors.sql.source.cache import CachedLookup
 
 pytestmark = pytest.mark.xdist_group("sql")
 

@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
-from support.processes import released
-from support.processes.crashes import run_until_crash
+from support.processes import crashes, released
 from tailrace.connectors import WEIGHT
-from tailrace.connectors.sql.sifting import Sifter
+from tailrace.connectors.sql.sink.row_by_row import RowByRowWriter
 
 pytestmark = pytest.mark.xdist_group("sql")
 
@@ -174,8 +173,8 @@ def rotating_job(db, workspace):
 @pytest.mark.parametrize("db", [pytest.param("pg", marks=pytest.mark.soak), "lite"], indirect=True)
 def test_a_mirror_swaps_between_writers_through_a_crash_in_the_middle(db, workspace):
     before, after = rotating_job(db, workspace)
-    step = after(Sifter.swap_tables)
-    run_until_crash(workspace, step, 1, "--parallelism", 3, "--checkpoint-interval", "1h")
+    step = crashes.after(RowByRowWriter.swap_values)
+    crashes.run_until_crash(workspace, step, 1, "--parallelism", 3, "--checkpoint-interval", "1h")
     assert stored(db) == before
     workspace.run("--parallelism", 2)
     assert stored(db) == after

@@ -9,9 +9,9 @@ import pytest
 from support.connectors.sql import Client
 from support.processes.crashes import after, run_until_crash
 from support.workspace import free_port, wait_until
-from tailrace.connectors.sql.postgres_loader import PostgresLoader
-from tailrace.connectors.sql.sink import SqlSink
-from tailrace.connectors.sql.sqlite_loader import SqliteLoader
+from tailrace.connectors.sql.dialects.postgres.loader import PostgresLoader
+from tailrace.connectors.sql.dialects.sqlite.loader import SqliteLoader
+from tailrace.connectors.sql.sink.sink import SqlSink
 
 pytestmark = pytest.mark.xdist_group("sql")
 

@@ -1,4 +1,4 @@
-"""PostgreSQL's tables and types.
+"""Describes tables and their types from PostgreSQL's catalog.
 
 SQLAlchemy's reflection will not do: it knows nothing of triggers, rules, policies or privileges,
 and warns of each extension's type.
@@ -18,6 +18,7 @@ from tailrace.connectors.sql.catalog import (
     TableName,
 )
 from tailrace.connectors.sql.database import Row
+from tailrace.connectors.support.postgres import MODIFIER_OFFSET, arrow_type, digits_and_scale
 
 Select = Callable[[str, Row], list[Row]]
 
@@ -83,24 +84,17 @@ _TYPE = """
     FROM pg_type WHERE oid = $1::int8
 """
 
-_SIMPLE = {
-    "bool": (Family.BOOLEAN, pa.bool_(), None),
-    "int2": (Family.INTEGER, pa.int16(), 16),
-    "int4": (Family.INTEGER, pa.int32(), 32),
-    "int8": (Family.INTEGER, pa.int64(), 64),
-    "float4": (Family.FLOAT, pa.float32(), 32),
-    "float8": (Family.FLOAT, pa.float64(), 64),
-    "bytea": (Family.BYTES, pa.binary(), None),
-    "date": (Family.DATE, pa.date32(), None),
-    "json": (Family.JSON, pa.string(), None),
-    "jsonb": (Family.JSON, pa.string(), None),
-}
-_WITH_SECONDS = {
-    "time": (Family.TIME, pa.time64("us")),
-    "timetz": (Family.TIME, pa.string()),
-    "timestamp": (Family.TIMESTAMP, pa.timestamp("us")),
-    "timestamptz": (Family.TIMESTAMP, pa.timestamp("us", "UTC")),
-    "interval": (Family.INTERVAL, pa.month_day_nano_interval()),
+_FAMILIES = {
+    "bool": Family.BOOLEAN,
+    **dict.fromkeys(("int2", "int4", "int8"), Family.INTEGER),
+    **dict.fromkeys(("float4", "float8"), Family.FLOAT),
+    "numeric": Family.DECIMAL,
+    "bytea": Family.BYTES,
+    "date": Family.DATE,
+    **dict.fromkeys(("time", "timetz"), Family.TIME),
+    **dict.fromkeys(("timestamp", "timestamptz"), Family.TIMESTAMP),
+    "interval": Family.INTERVAL,
+    **dict.fromkeys(("json", "jsonb"), Family.JSON),
 }
 _CREATED = {
     pa.bool_(): "boolean",
@@ -113,14 +107,15 @@ _CREATED = {
     pa.string(): "text",
     pa.binary(): "bytea",
     pa.date32(): "date",
-    **{kind: name for name, (_, kind) in _WITH_SECONDS.items() if name != "timetz"},
+    **{arrow_type(name): name for name in ("time", "timestamp", "timestamptz", "interval")},
 }
-_HEADER_BYTES = 4  # A length or a precision is stored with this added.
 _INTERVAL_SECONDS = 1 << 28  # In an interval's modifier, unless it stops at a larger field.
 
 
 def describe(select: Select, name: TableName) -> Relation | None:
-    for oid, schema, table, is_plain, has_heirs, has_row_trigger in select(_RELATION, [name.sql]):
+    for oid, schema, table, is_plain, has_child_tables, has_row_trigger in select(
+        _RELATION, [name.sql]
+    ):
         rows = select(_COLUMNS, [oid])
         types = {pair: _column_type(select, *pair) for pair in {tuple(row[1:3]) for row in rows}}
         columns = [
@@ -129,7 +124,7 @@ def describe(select: Select, name: TableName) -> Relation | None:
             for column, kind, modifier, not_null, *rest in rows
         ]
         keys = [key for (key,) in select(_UNIQUE_KEYS, [oid])]
-        return Relation(TableName(schema, table), columns, keys, is_plain, has_heirs)
+        return Relation(TableName(schema, table), columns, keys, is_plain, has_child_tables)
     return None
 
 
@@ -144,34 +139,26 @@ def _column_type(select: Select, oid: int, modifier: int) -> ColumnType:
     )
     if domain_of:
         return replace(_column_type(select, domain_of, own_modifier), sql=sql)
-    parsed = ColumnType(sql, Family.PARSED, pa.string(), base=base)
-    if name in _SIMPLE:
-        family, inferred, size = _SIMPLE[name]
-        return replace(parsed, family=family, inferred=inferred, size=size)
-    if name in _WITH_SECONDS:
-        family, inferred = _WITH_SECONDS[name]
+    family, inferred = _FAMILIES.get(name, Family.PARSED), arrow_type(name, modifier)
+    found = ColumnType(sql, family, inferred, base=base)
+    if family in (Family.INTEGER, Family.FLOAT):
+        return replace(found, size=inferred.bit_width)
+    if family in (Family.TIME, Family.TIMESTAMP, Family.INTERVAL):
         if name == "interval" and modifier >= 0 and not modifier & _INTERVAL_SECONDS:
             family = Family.PARSED
-        return replace(parsed, family=family, inferred=inferred, scale=min(modifier & 0xFFFF, 6))
-    if name == "numeric":
-        return _numeric(replace(parsed, family=Family.DECIMAL), modifier)
+        return replace(found, family=family, scale=min(modifier & 0xFFFF, 6))
+    if family is Family.DECIMAL and modifier >= 0:
+        digits, scale = digits_and_scale(modifier)
+        if (inferred.precision, inferred.scale) != (digits, scale):  # No DECIMAL is equal to it.
+            inferred = pa.decimal128(38, min(max(scale, 0), 18))
+        return replace(found, inferred=inferred, size=digits, scale=scale)
     if category == "S":
-        length = modifier - _HEADER_BYTES if modifier >= 0 else None
-        return replace(parsed, family=Family.TEXT, size=length)
+        length = modifier - MODIFIER_OFFSET if modifier >= 0 else None
+        return replace(found, family=Family.TEXT, size=length)
     if category == "A":
         item = _column_type(select, item_oid, modifier)
-        return replace(parsed, family=Family.ARRAY, inferred=pa.list_(item.inferred), item=item)
-    return parsed
-
-
-def _numeric(unlimited: ColumnType, modifier: int) -> ColumnType:
-    if modifier < 0:
-        return replace(unlimited, inferred=pa.decimal128(38, 9))
-    digits, low_bits = divmod(modifier - _HEADER_BYTES, 1 << 16)
-    scale = ((low_bits & 0x7FF) ^ 0x400) - 0x400  # Eleven bits, with a sign.
-    fits = 0 <= scale <= digits <= 38
-    inferred = pa.decimal128(digits, scale) if fits else pa.decimal128(38, min(max(scale, 0), 18))
-    return replace(unlimited, inferred=inferred, size=digits, scale=scale)
+        return replace(found, family=Family.ARRAY, inferred=pa.list_(item.inferred), item=item)
+    return found
 
 
 def type_for(kind: pa.DataType) -> str:

@@ -1,4 +1,4 @@
-"""Which types a column takes, and which values it would refuse, round or cut short."""
+"""Checks which types a column takes, and which values it would refuse, round or cut short."""
 
 from collections.abc import Iterator, Sequence
 
@@ -55,14 +55,16 @@ def _item_of(array: ColumnType, kind: pa.DataType) -> ColumnType:
 
 
 class ValueChecks:
+    """Finds the rows of a batch whose values the database's columns cannot hold unchanged."""
+
     def __init__(self, bindings: Sequence[Binding], key: Sequence[Binding]) -> None:
         self._bindings = bindings
         self._tests = [
-            (condition, f'a value {fault} in the column "{each.column.name}" ({target.sql})')
+            (condition, f'a value {reason} in the column "{each.column.name}" ({target.sql})')
             for place, each in enumerate(bindings)
             for target in [each.column.type]
-            for condition, fault in _tests(f"c{place}", each.field.type, target)
-            if fault != _ROUNDED_KEY or each in key
+            for condition, reason in _tests(f"c{place}", each.field.type, target)
+            if reason != _ROUNDED_KEY or each in key
         ]
 
     def errors(self, rows: pa.RecordBatch) -> RowErrors:
@@ -97,8 +99,8 @@ def survives_as_float(value: str, kind: pa.DataType, bits: int = 64) -> str:
 def _tests(value: str, kind: pa.DataType, target: ColumnType) -> Tests:
     family = target.family
     if family is Family.ARRAY:
-        for condition, fault in _tests("item", kind.value_type, _item_of(target, kind)):
-            yield f"list_bool_or(list_transform({value}, lambda item: {condition}))", fault
+        for condition, reason in _tests("item", kind.value_type, _item_of(target, kind)):
+            yield f"list_bool_or(list_transform({value}, lambda item: {condition}))", reason
     elif family is Family.TEXT and target.size is not None:
         yield f"length({value_text.text_sql(value, kind)}) > {target.size}", "is too long"
     elif is_number(kind):
@@ -124,11 +126,11 @@ def _number_tests(value: str, kind: pa.DataType, target: ColumnType) -> Tests:
             yield f"{narrowed} IS NULL AND {value} IS NOT NULL", _TOO_LARGE
         yield from _scale_tests(value, kind, 0)
     elif family is Family.DECIMAL and target.size is not None and target.scale is not None:
-        room = target.size - target.scale
+        whole_digits = target.size - target.scale
         if is_float:
-            yield f"abs({value}) >= '1e{room}'::DOUBLE AND NOT isnan({value})", _TOO_LARGE
-        elif 0 <= room < _digits(kind) - getattr(kind, "scale", 0):
-            yield rf"regexp_matches({value}::VARCHAR, '^-?[1-9]\d{{{room}}}')", _TOO_LARGE
+            yield f"abs({value}) >= '1e{whole_digits}'::DOUBLE AND NOT isnan({value})", _TOO_LARGE
+        elif 0 <= whole_digits < _digits(kind) - getattr(kind, "scale", 0):
+            yield rf"regexp_matches({value}::VARCHAR, '^-?[1-9]\d{{{whole_digits}}}')", _TOO_LARGE
         yield from _scale_tests(value, kind, target.scale)
     elif family is Family.FLOAT:
         assert target.size is not None
@@ -148,8 +150,8 @@ def _scale_tests(value: str, kind: pa.DataType, scale: int) -> Tests:
     if scale < 0:
         yield f"{value} % {10**-scale} <> 0", _ROUNDED
     elif pa.types.is_floating(kind):
-        fault = _ROUNDED_KEY if scale else _ROUNDED
-        yield f"printf('%.{scale}f', {value})::{type_name(kind)} <> {value}", fault
+        reason = _ROUNDED_KEY if scale else _ROUNDED
+        yield f"printf('%.{scale}f', {value})::{type_name(kind)} <> {value}", reason
     elif getattr(kind, "scale", 0) > scale:
         yield rf"regexp_matches({value}::VARCHAR, '\.\d{{{scale}}}\d*[1-9]')", _ROUNDED
 

@@ -1,4 +1,4 @@
-"""The unique indexes and foreign keys of a SQLite table."""
+"""Reads the unique indexes and foreign keys of a SQLite table."""
 
 import sqlite3
 

@@ -1,4 +1,4 @@
-"""Changes to a SQLite table: one prepared statement, run for each row."""
+"""Makes changes to a SQLite table."""
 
 import contextlib
 import itertools
@@ -14,8 +14,8 @@ from tailrace.connectors.formats import value_text
 from tailrace.connectors.formats.arrays import as_mask
 from tailrace.connectors.sql.catalog import Binding, Constraints, Family, quote
 from tailrace.connectors.sql.database import Loader, Refusal, RolledBackError, Row, Vacate
-from tailrace.connectors.sql.fitting import is_whole, survives_as_float
-from tailrace.connectors.sql.sqlite_constraints import FOREIGN_KEYS
+from tailrace.connectors.sql.dialects.sqlite.constraints import FOREIGN_KEYS
+from tailrace.connectors.sql.value_checks import is_whole, survives_as_float
 
 _PIECE_ROWS = 16_384
 _DUPLICATE = (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
@@ -26,10 +26,12 @@ def is_refusal(error: Exception) -> bool:
 
 
 class SqliteLoader(Loader):
+    """Loads rows with one prepared statement, which SQLite runs for each row."""
+
     def load(self, rows: pa.RecordBatch) -> None:
         self.driver.executemany(self._statement(), self._parameters(rows))
 
-    def sift(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
+    def load_each(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
         refused, statement, execute = {}, self._statement(), self.driver.execute
         with self._foreign_keys_checked_at_once():
             for number, row in enumerate(self._parameters(rows)):

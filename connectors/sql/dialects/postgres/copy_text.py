@@ -1,4 +1,4 @@
-"""Rows as the CSV that COPY reads, spelt by Arrow's and DuckDB's kernels."""
+"""Writes rows as the CSV that COPY reads, with Arrow's and DuckDB's kernels."""
 
 from collections.abc import Sequence
 

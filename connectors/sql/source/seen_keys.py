@@ -1,4 +1,4 @@
-"""The keys that have been read from a range, so that a later run can tell which rows are new.
+"""Stores the keys that have been read from a range, so that a later run can tell which are new.
 
 A key is kept as 64 bits: a whole number as it is, and any other as the hash of its text. They are
 stored in pieces, each sorted, as compressed differences. All of this is part of the stored format.

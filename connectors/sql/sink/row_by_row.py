@@ -1,4 +1,4 @@
-"""Writes the rows of a transaction that the database has refused, and finds those at fault."""
+"""Writes a refused batch row by row, to find the rows that the database will not take."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,17 +17,17 @@ _MOST_SWAP_ROUNDS = 32
 
 
 @dataclass(frozen=True)
-class Step:
-    """A change to make for some rows of a batch."""
+class ChangedRows:
+    """Some rows of a batch, and the change to make with them."""
 
     change: Change
     rows: pa.RecordBatch
     numbers: Indices
 
-    def only(self, numbers: Sequence[int]) -> "Step":
+    def only(self, numbers: Sequence[int]) -> "ChangedRows":
         return replace(self, numbers=np.array(numbers, np.int64))
 
-    def without(self, refused: Mapping[int, object]) -> "Step":
+    def without(self, refused: Mapping[int, object]) -> "ChangedRows":
         return replace(self, numbers=self.numbers[~np.isin(self.numbers, list(refused))])
 
     @property
@@ -37,7 +37,7 @@ class Step:
         return rows if is_whole else rows.take(self.numbers)
 
 
-class Sifter:
+class RowByRowWriter:
     """Makes every change that the database takes in some order. Use it inside a transaction."""
 
     def __init__(self, database: Database, constraints: Constraints) -> None:
@@ -45,7 +45,7 @@ class Sifter:
         self.blocked: set[int] = set()
         """Refused rows that would have been taken, had another row not been refused."""
 
-    def write(self, steps: Sequence[Step]) -> dict[int, str]:
+    def write(self, steps: Sequence[ChangedRows]) -> dict[int, str]:
         """Gives the refused rows' numbers and reasons."""
         refused: dict[int, Refusal] = {}
         for number in range(_MOST_PASSES):
@@ -54,22 +54,22 @@ class Sifter:
                 found = self.in_order(step)
                 # Passes alternate in direction, which lets most chains of values through.
                 if step.change.key and not step.change.deletes and (number or len(found) == count):
-                    found = self.swap_tables(step, found)
+                    found = self.swap_values(step, found)
                 refused |= found
             if len(refused) in (0, count):
                 break
             steps = [step.only(_reversed(step.numbers, refused)) for step in steps]
         return {row: why.reason for row, why in refused.items()}
 
-    def in_order(self, step: Step) -> dict[int, Refusal]:
+    def in_order(self, step: ChangedRows) -> dict[int, Refusal]:
         """Try each row once."""
         try:
-            found = self._database.loader(step.change).sift(step.batch)
+            found = self._database.loader(step.change).load_each(step.batch)
         except RolledBackError as error:
             raise RolledBackError(int(step.numbers[error.row]), error.reason) from None
         return dict(zip(step.numbers[list(found)].tolist(), found.values(), strict=True))
 
-    def swap_tables(self, step: Step, refused: dict[int, Refusal]) -> dict[int, Refusal]:
+    def swap_values(self, step: ChangedRows, refused: dict[int, Refusal]) -> dict[int, Refusal]:
         """Write the upserts that wait for each other's unique values. Gives those that are left."""
         for vacate in self._database.loader(step.change).ways_to_vacate(self._constraints):
             waiting = step.only(sorted(row for row, why in refused.items() if why.is_duplicate))
@@ -77,7 +77,7 @@ class Sifter:
         return refused
 
     def _swap_by(
-        self, vacate: Vacate, waiting: Step, refused: dict[int, Refusal]
+        self, vacate: Vacate, waiting: ChangedRows, refused: dict[int, Refusal]
     ) -> dict[int, Refusal]:
         """No row may keep a spare value, so a round in which one is refused is undone."""
         failed: dict[int, Refusal] = {}

@@ -1,4 +1,4 @@
-"""SQLite, through the standard library."""
+"""Connects to SQLite through the standard library, and reads from it."""
 
 import contextlib
 import itertools
@@ -14,9 +14,9 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from tailrace.connectors import RetryableError, TailraceError, make_folder, naming_errors
-from tailrace.connectors.sql import sqlite_constraints
 from tailrace.connectors.sql.catalog import (
-    MAKERS_MARK,
+    CREATED_COMMENT,
+    MARKER_TABLE,
     Binding,
     Column,
     ColumnType,
@@ -33,9 +33,9 @@ from tailrace.connectors.sql.database import (
     RefusedError,
     Row,
 )
-from tailrace.connectors.sql.fitting import is_beyond_sqlite
-from tailrace.connectors.sql.markers import DEFAULT_NAME
-from tailrace.connectors.sql.sqlite_loader import SqliteLoader, is_refusal, parameters_of
+from tailrace.connectors.sql.dialects.sqlite import constraints as sqlite_constraints
+from tailrace.connectors.sql.dialects.sqlite.loader import SqliteLoader, is_refusal, parameters_of
+from tailrace.connectors.sql.value_checks import is_beyond_sqlite
 from tailrace.connectors.support.local_paths import check_can_write
 
 # A declared type is of the first family whose pattern it holds, which is SQLite's own rule.
@@ -72,6 +72,8 @@ _MADE_WITHOUT_MARK = (
 
 
 class Sqlite(Database):
+    """A connection to a SQLite file."""
+
     def __init__(self, path: str) -> None:
         super().__init__()
         self._path = Path(path)
@@ -81,7 +83,7 @@ class Sqlite(Database):
     def exists(self) -> bool:
         return os.path.exists(self._path)
 
-    def for_rehearsal(self) -> Self:
+    def for_dry_run(self) -> Self:
         if self.exists:
             return self
         check_can_write(self._path.parent)
@@ -115,7 +117,7 @@ class Sqlite(Database):
     def _begin(self, writes: bool) -> None:
         self.driver.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
 
-    def _judge(self, error: Any) -> tuple[type[TailraceError], str]:
+    def _classify(self, error: Any) -> tuple[type[TailraceError], str]:
         if is_refusal(error):
             return RefusedError, str(error)
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -156,14 +158,14 @@ class Sqlite(Database):
         return sqlite_constraints.constraints(self.driver, relation)
 
     def create_table(self, name: TableName, definitions: str) -> None:
-        self.driver.execute(f"CREATE TABLE {name.sql} (/* {MAKERS_MARK} */ {definitions})")
+        self.driver.execute(f"CREATE TABLE {name.sql} (/* {CREATED_COMMENT} */ {definitions})")
 
     def made_by_us(self, relation: Relation) -> bool:
         query = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
         [statement] = self.select_key(query, [relation.name.name]) or [""]
-        has_markers = self.select_key(query, [DEFAULT_NAME]) is not None
-        is_spelt_as_ours = re.fullmatch(_MADE_WITHOUT_MARK, statement) is not None
-        return MAKERS_MARK in statement or (has_markers and is_spelt_as_ours)
+        has_markers = self.select_key(query, [MARKER_TABLE]) is not None
+        is_written_as_ours = re.fullmatch(_MADE_WITHOUT_MARK, statement) is not None
+        return CREATED_COMMENT in statement or (has_markers and is_written_as_ours)
 
     def type_for(self, kind: pa.DataType) -> str:
         types = pa.types

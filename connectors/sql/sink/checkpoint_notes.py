@@ -1,4 +1,4 @@
-"""Which parcels of all the writers make up a checkpoint, for rows that must commit together.
+"""Records which parcels of all the writers make up a checkpoint, so they can commit together.
 
 At each checkpoint a writer stores a note beside its last parcel. The note goes with that parcel.
 """
@@ -11,7 +11,7 @@ from tailrace.connectors.api.staged import ParcelWriter
 _EXTENSION = ".checkpoint"
 
 
-class NotingWriter(ParcelWriter):
+class CheckpointNotingWriter(ParcelWriter):
     """A writer that records which checkpoint its parcels belong to."""
 
     def prepare(self, checkpoint: int) -> list[bytes]:
@@ -26,7 +26,7 @@ def delete_note(folder: Folder, parcel: Parcel) -> None:
     folder.delete(parcel.id + _EXTENSION)
 
 
-def companions(folder: Folder, parcel: Parcel) -> list[Parcel]:
+def parcels_due_with(folder: Folder, parcel: Parcel) -> list[Parcel]:
     """The other parcels that are due if this one is: those of its checkpoint and earlier ones."""
     attempt = "-".join(parcel.writer.split("-")[:3]) + "-"
     names = (n for n in folder.names() if n.startswith(attempt) and n.endswith(_EXTENSION))

@@ -26,7 +26,10 @@ class _Run:
 
 
 class CachedLookup(Lookup):
-    """`lookup` must return no other keys' rows. All the entries of a key have one age."""
+    """A cache in front of another lookup, which must return only the rows of the keys asked for.
+
+    All the entries of a key have one age.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""From the rows that a driver returns to the declared types."""
+"""Converts the rows that a driver returns to the declared types."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Indices, batch_of
-from tailrace.connectors.formats.arrays import as_mask, matches, printable, utf8_or_null
+from tailrace.connectors.formats.arrays import as_mask, printable, utf8_or_null
 from tailrace.connectors.formats.errors import (
     Column,
     assemble,
@@ -16,8 +16,12 @@ from tailrace.connectors.formats.errors import (
     first_error,
     unreadable,
 )
-from tailrace.connectors.formats.sampling import INFERRED
-from tailrace.connectors.formats.values import ParseOptions, read_values, rows_as_text
+from tailrace.connectors.formats.values import (
+    ParseOptions,
+    exceeds_inferred_scale,
+    read_values,
+    rows_as_text,
+)
 from tailrace.connectors.sql.database import Row
 
 _PAGE_BYTES = 8 << 20
@@ -97,8 +101,5 @@ def _decode(stored: pa.Array, field: pa.Field, parsing: ParseOptions) -> Column:
         is_garbled = as_mask(text.is_null()) & as_mask(stored.is_valid())
         garbled = error_where(is_garbled, f'column "{field.name}": not valid UTF-8')
         errors = first_error([garbled, errors])
-    if INFERRED in (field.metadata or {}) and pa.types.is_decimal(kind):
-        # Nobody asked for this scale, so nothing is rounded to it.
-        is_longer = matches(text, rf"\.\d{{{kind.scale}}}\d*[1-9]")
-        errors = first_error([errors, unreadable(text, is_longer, field.name, kind)])
-    return Column(values, errors)
+    rounded = unreadable(text, exceeds_inferred_scale(text, field), field.name, kind)
+    return Column(values, first_error([errors, rounded]))

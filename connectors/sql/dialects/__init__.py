@@ -1,12 +1,12 @@
-"""From a URL to the database that it names."""
+"""Chooses the dialect that a URL names. Each folder here implements `Database` for one."""
 
 import sqlalchemy as sa
 
 from tailrace.connectors import OptionError, Table, require
 from tailrace.connectors.sql.database import Database
+from tailrace.connectors.sql.dialects.postgres.database import Postgres
+from tailrace.connectors.sql.dialects.sqlite.database import Sqlite
 from tailrace.connectors.sql.options import SqlOptions
-from tailrace.connectors.sql.postgres import Postgres
-from tailrace.connectors.sql.sqlite import Sqlite
 
 _FORMS = "Write 'postgresql://USER:PASSWORD@HOST:PORT/NAME' or 'sqlite:///PATH'."
 

@@ -1,4 +1,4 @@
-"""A row for each writer, with the number of its last parcel, kept beside the data."""
+"""Stores the number of each writer's last committed parcel beside the data, for exactly once."""
 
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
@@ -9,13 +9,12 @@ from tailrace.connectors import START_OVER, Parcel, Runtime, Scope, TailraceErro
 from tailrace.connectors.sql.catalog import TableName
 from tailrace.connectors.sql.database import Database
 
-DEFAULT_NAME = "tailrace_commits"
 # Another lineage of our owner may be alive: the same pipeline at the same path on another machine.
 _OTHER_LINEAGES_KEPT = timedelta(days=30)
 
 
 class Markers:
-    """The table of markers.
+    """The database's table of commit markers, with a row for each writer.
 
     Only a writer that opens adds a marker, so a commit that outlives its marker cannot pass.
     """

@@ -1,4 +1,4 @@
-"""The table that a sink writes: created or extended as need be, and checked."""
+"""Creates or extends the table that a sink writes, and checks that it fits."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from tailrace.connectors import Table, TailraceError
 from tailrace.connectors.formats.errors import type_name
 from tailrace.connectors.sql.catalog import Relation, TableName, bind, quote
 from tailrace.connectors.sql.database import Change, Database
-from tailrace.connectors.sql.fitting import ValueChecks, accepts
+from tailrace.connectors.sql.value_checks import ValueChecks, accepts
 
 
 class Target:
@@ -41,7 +41,7 @@ class Target:
         can_swap = self.writing.key and self.writing.non_key_bindings(self.constraints.unique)
         return bool(can_swap or self.constraints.refers_to_itself)
 
-    def rehearse(self, database: Database, table: Table) -> None:
+    def check_privileges(self, database: Database, table: Table) -> None:
         """Run the statements on no rows, so that the database checks our privileges."""
         with database.connection.begin_nested() as savepoint:
             for change in (self.writing, self.deleting)[: 1 + table.changes]:

@@ -1,4 +1,4 @@
-"""Bulk changes to a PostgreSQL table: COPY, straight in or through a temporary table."""
+"""Makes bulk changes to a PostgreSQL table."""
 
 from functools import partial
 from typing import Any
@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from tailrace.connectors.sql.catalog import Binding, Constraints
 from tailrace.connectors.sql.database import Loader, Refusal, Vacate
-from tailrace.connectors.sql.postgres_swaps import vacating_statements
-from tailrace.connectors.sql.postgres_text import csv_of
+from tailrace.connectors.sql.dialects.postgres.copy_text import csv_of
+from tailrace.connectors.sql.dialects.postgres.swaps import vacating_statements
 
 _PIECE_ROWS = 16_384
-_SIFTED_ROWS = 2048
+_ROWS_TRIED_TOGETHER = 2048
 # The classes of SQLSTATE that are no row's fault. A trigger may raise a class of its own.
 _NOT_THE_ROW = "08 0A 25 26 28 2D 34 3B 3D 3F 40 42 53 55 57 58 72 F0 HV XX"
 _DUPLICATE = ("23505", "23P01")
@@ -27,6 +27,8 @@ def reason_of(error: Any) -> str:
 
 
 class PostgresLoader(Loader):
+    """Loads rows with COPY, straight into the table or through a temporary one."""
+
     def load(self, rows: pa.RecordBatch) -> None:
         change = self.change
         if change.relation.is_plain and not change.key:
@@ -45,12 +47,12 @@ class PostgresLoader(Loader):
         self._copy(_STAGE, rows)
         self.driver.execute(f"{statement}; DROP TABLE {_STAGE}")
 
-    def sift(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
+    def load_each(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
         import psycopg
 
         refused: dict[int, Refusal] = {}
-        for start in range(0, len(rows), _SIFTED_ROWS):
-            block = rows.slice(start, _SIFTED_ROWS)
+        for start in range(0, len(rows), _ROWS_TRIED_TOGETHER):
+            block = rows.slice(start, _ROWS_TRIED_TOGETHER)
             try:
                 with self.driver.transaction():
                     self.load(block)

@@ -42,7 +42,7 @@ def vacating_statements(change: Change, constraints: Constraints, stage: str) ->
     is_quiet = constraints.deletes_quietly and change.relation.is_plain
     # A row that refers to a swapped value would end up pointing at another row.
     if is_quiet and not (
-        change.relation.has_heirs or change.non_key_bindings(constraints.referenced)
+        change.relation.has_child_tables or change.non_key_bindings(constraints.referenced)
     ):
         # Foreign keys are checked at the statement's end. The count makes all deletions come first.
         kept = [column for column in change.relation.columns if not column.is_computed]

@@ -1,7 +1,5 @@
-"""PostgreSQL, through psycopg 3."""
+"""Connects to PostgreSQL through psycopg 3, and reads from it."""
 
-import os
-import re
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
@@ -12,9 +10,9 @@ import sqlalchemy as sa
 from tailrace.connectors import RetryableError, TailraceError
 from tailrace.connectors.formats import value_text
 from tailrace.connectors.formats.arrays import Mask, as_mask, evaluate, matches
-from tailrace.connectors.sql import fitting, postgres_catalog
+from tailrace.connectors.sql import value_checks
 from tailrace.connectors.sql.catalog import (
-    MAKERS_MARK,
+    CREATED_COMMENT,
     Binding,
     Column,
     Constraints,
@@ -30,17 +28,11 @@ from tailrace.connectors.sql.database import (
     RefusedError,
     Row,
 )
-from tailrace.connectors.sql.postgres_loader import PostgresLoader, is_refusal, reason_of
-from tailrace.connectors.sql.postgres_text import text_sql
+from tailrace.connectors.sql.dialects.postgres import catalog
+from tailrace.connectors.sql.dialects.postgres.copy_text import text_sql
+from tailrace.connectors.sql.dialects.postgres.loader import PostgresLoader, is_refusal, reason_of
+from tailrace.connectors.support.postgres import CONNECTION_DEFAULTS, is_permanent, server_name
 
-_UNLESS_IN_THE_URL = {
-    "application_name": "tailrace",
-    "connect_timeout": "5",
-    "keepalives_idle": "20",
-    "keepalives_interval": "10",
-    "keepalives_count": "4",
-    "tcp_user_timeout": "60000",
-}
 # For each transaction, since a pooler may hand the session to another client.
 _SETTINGS = f"""
     SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres';
@@ -59,11 +51,8 @@ _WRITING = f"""
 _ALTER_WAIT_SECONDS = 3
 _CREATION_LOCK = int.from_bytes(b"tailrace")
 
-# libpq gives no SQLSTATE for a failure to connect.
-_TURNED_AWAY = r"authentication|password|pg_hba|does not exist|permi|invalid|certificate"
-_NOT_YET = r"starting up|shutting down|not yet accepting|too many|slots are reserved"
 # Connections, deadlocks, resources, operators' doings, locks, timeouts, and a standby.
-_PASSING_STATES = ("08", "40", "53", "57", "55P03", "55006", "25P03", "25006")
+_TRANSIENT_STATES = ("08", "40", "53", "57", "55P03", "55006", "25P03", "25006")
 # Text that these types read without an error, in the spelling that they give back.
 _KEY_TEXT = {
     "uuid": ("uuid", r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"),
@@ -72,13 +61,14 @@ _KEY_TEXT = {
 
 
 class Postgres(Database):
+    """A connection to a PostgreSQL database."""
+
     def __init__(self, url: sa.URL) -> None:
         super().__init__()
-        query = {**_UNLESS_IN_THE_URL, **url.query, "client_encoding": "utf8"}
+        query = {**CONNECTION_DEFAULTS, **url.query, "client_encoding": "utf8"}
         self._url = url.set(drivername="postgresql+psycopg", query=query)
-        host = url.host or url.query.get("host") or os.environ.get("PGHOST", "localhost")
-        port = url.port or url.query.get("port") or os.environ.get("PGPORT", 5432)
-        self.address = f"PostgreSQL at {host}:{port}"
+        host, port = url.host or url.query.get("host"), url.port or url.query.get("port")
+        self.address = server_name(host, port)
 
     def _create_engine(self) -> sa.Engine:
         return sa.create_engine(
@@ -95,40 +85,40 @@ class Postgres(Database):
             raise TailraceError(f"Cannot connect to {self.address}: {error}") from None
         except sa.exc.DBAPIError as error:
             reason = str(error.orig).strip().splitlines()[0].split("failed: ")[-1]
-            is_mistake = self.is_first_start and not self._has_connected
-            lasts = re.search(_TURNED_AWAY, reason) or is_mistake
-            kind = TailraceError if lasts and not re.search(_NOT_YET, reason) else RetryableError
+            has_to_answer = self.is_first_start and not self._has_connected
+            is_final = is_permanent(reason, has_to_answer=has_to_answer)
+            kind = TailraceError if is_final else RetryableError
             raise kind(f"Cannot connect to {self.address}: {' '.join(reason.split())}") from None
 
     def _begin(self, writes: bool) -> None:
         self.driver.execute(_WRITING if writes else _READING)
 
-    def _judge(self, error: Any) -> tuple[type[TailraceError], str]:
+    def _classify(self, error: Any) -> tuple[type[TailraceError], str]:
         import psycopg
 
         if is_refusal(error):
             return RefusedError, reason_of(error)
         is_lost = not error.sqlstate and isinstance(error, psycopg.OperationalError)
-        passes = is_lost or (error.sqlstate or "").startswith(_PASSING_STATES)
-        return RetryableError if passes else TailraceError, reason_of(error)
+        is_transient = is_lost or (error.sqlstate or "").startswith(_TRANSIENT_STATES)
+        return RetryableError if is_transient else TailraceError, reason_of(error)
 
     def describe(self, name: TableName) -> Relation | None:
         schemas = (name.schema, name.schema and name.schema.lower())
         tables = (name.name, name.name.lower())
         spellings = [TableName(schema, table) for schema in schemas for table in tables]
-        found = (postgres_catalog.describe(self.select, each) for each in dict.fromkeys(spellings))
+        found = (catalog.describe(self.select, each) for each in dict.fromkeys(spellings))
         return next(filter(None, found), None)
 
     def constraints(self, relation: Relation) -> Constraints:
-        return postgres_catalog.constraints(self.select, relation.name)
+        return catalog.constraints(self.select, relation.name)
 
     def create_table(self, name: TableName, definitions: str) -> None:
         self.driver.execute(f"CREATE TABLE {name.sql} ({definitions})")
-        self.driver.execute(f"COMMENT ON TABLE {name.sql} IS '{MAKERS_MARK}'")
+        self.driver.execute(f"COMMENT ON TABLE {name.sql} IS '{CREATED_COMMENT}'")
 
     def made_by_us(self, relation: Relation) -> bool:
         sql = "SELECT obj_description($1::regclass, 'pg_class')"
-        return MAKERS_MARK in (self.select(sql, [relation.name.sql])[0][0] or "")
+        return CREATED_COMMENT in (self.select(sql, [relation.name.sql])[0][0] or "")
 
     def add_column(self, name: TableName, definition: str) -> None:
         self.driver.execute(f"SET LOCAL lock_timeout = '{_ALTER_WAIT_SECONDS}s'")
@@ -138,7 +128,7 @@ class Postgres(Database):
         self.select("SELECT 1 FROM pg_advisory_xact_lock($1)", [_CREATION_LOCK])
 
     def type_for(self, kind: pa.DataType) -> str:
-        return postgres_catalog.type_for(kind)
+        return catalog.type_for(kind)
 
     def loader(self, change: Change) -> Loader:
         return PostgresLoader(change, self.driver)
@@ -196,8 +186,8 @@ def _key_test(binding: Binding, values: pa.Array) -> tuple[str, str, pa.Array, M
     """What to compare, as which type, the keys as text, and which of them could match."""
     kind, target, stored = binding.field.type, binding.column.type, f"t.{binding.column.sql}"
     batch = pa.record_batch([values], names=["c0"])
-    if fitting.accepts(target, kind) and target.family not in (Family.PARSED, Family.JSON):
-        errors = fitting.ValueChecks([binding], [binding]).errors(batch)
+    if value_checks.accepts(target, kind) and target.family not in (Family.PARSED, Family.JSON):
+        errors = value_checks.ValueChecks([binding], [binding]).errors(batch)
         fits = np.ones(len(values), np.bool_) if errors is None else as_mask(errors.is_null())
         return (
             stored,

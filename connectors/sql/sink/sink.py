@@ -1,4 +1,4 @@
-"""Inserts, upserts and deletions, each parcel in one transaction with its writer's marker."""
+"""The `sql` sink. It commits each staged batch in one transaction with its writer's marker."""
 
 import hashlib
 import logging
@@ -8,29 +8,25 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import (
-    Folder,
-    Parcel,
-    Scope,
-    StagedSink,
-    Table,
-    TailraceError,
-    Writer,
-)
+from tailrace.connectors import Folder, Parcel, Scope, StagedSink, Table, TailraceError, Writer
 from tailrace.connectors.api.staged import ParcelWriter
 from tailrace.connectors.formats.arrays import as_mask
 from tailrace.connectors.formats.errors import error_where, first_error
 from tailrace.connectors.formats.replay import upserts
 from tailrace.connectors.formats.row_keys import last_of_each_key, others_with_the_same_keys
-from tailrace.connectors.sql.catalog import TableName
-from tailrace.connectors.sql.companions import NotingWriter, companions, delete_note
+from tailrace.connectors.sql.catalog import MARKER_TABLE, TableName
 from tailrace.connectors.sql.database import Database, RefusedError, RolledBackError
 from tailrace.connectors.sql.dialects import database_of
-from tailrace.connectors.sql.markers import DEFAULT_NAME, Markers
 from tailrace.connectors.sql.options import SqlSinkOptions
-from tailrace.connectors.sql.row_counts import RowCounts
-from tailrace.connectors.sql.sifting import Sifter, Step
-from tailrace.connectors.sql.target import Target
+from tailrace.connectors.sql.sink.checkpoint_notes import (
+    CheckpointNotingWriter,
+    delete_note,
+    parcels_due_with,
+)
+from tailrace.connectors.sql.sink.markers import Markers
+from tailrace.connectors.sql.sink.row_by_row import ChangedRows, RowByRowWriter
+from tailrace.connectors.sql.sink.row_counts import RowCounts
+from tailrace.connectors.sql.sink.target import Target
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +58,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         return bool(self.table.primary_key)
 
     def check(self) -> None:
-        database = self._database.for_rehearsal()
+        database = self._database.for_dry_run()
         database.is_first_start = True
 
         def start() -> None:
@@ -86,7 +82,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         self._database.run(self._purpose, prepare, writes=True)
         _ = self._counts  # So that those of an emptied table go before any row comes.
         self._database.close()  # Writers only stage, so they need not each hold a connection.
-        return (NotingWriter if target.rows_interact else ParcelWriter)(self, name)
+        return (CheckpointNotingWriter if target.rows_interact else ParcelWriter)(self, name)
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self.table.primary_key:
@@ -127,7 +123,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             self._database.run(self._purpose, load, writes=True)
         except RefusedError:
             # What makes room for a row may be in any parcel of the checkpoint.
-            others = {other: self.staged_rows(other) for other in self._companions(parcel)}
+            others = {other: self.staged_rows(other) for other in self._parcels_due_with(parcel)}
             waiting = {other: held for other, held in others.items() if held is not None}
             self._publish_what_is_taken(waiting | {parcel: rows})
 
@@ -203,20 +199,22 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         if not (database.exists and database.run(self._purpose, is_known)):
             raise beside.no_record_of(parcel)
 
-    def _companions(self, parcel: Parcel) -> set[Parcel]:
+    def _parcels_due_with(self, parcel: Parcel) -> set[Parcel]:
         """A parcel from before its table's constraint has no note, but a recovery expects all."""
         if not self._target.rows_interact:
             return set()
-        return {*companions(self.runtime.folder, parcel), *map(Parcel.of, self._due)} - {parcel}
+        return {*parcels_due_with(self.runtime.folder, parcel), *map(Parcel.of, self._due)} - {
+            parcel
+        }
 
     def _markers_beside(self, table: TableName) -> TableName:
-        return self._marker_name or TableName(table.schema, DEFAULT_NAME)
+        return self._marker_name or TableName(table.schema, MARKER_TABLE)
 
     def _fit(self, database: Database) -> Target:
         return Target(database, self._name, self.table, self.options.schema_evolution)
 
     def _prepare(self, database: Database, target: Target) -> None:
-        target.rehearse(database, self.table)
+        target.check_privileges(database, self.table)
         Markers(database, self._markers_beside(target.relation.name)).prepare()
 
     def _has_earlier_rows(self, scope: Scope) -> bool:
@@ -273,14 +271,14 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             if rows[name].null_count
         )
 
-    def _steps(self, staged: pa.RecordBatch) -> list[Step]:
+    def _steps(self, staged: pa.RecordBatch) -> list[ChangedRows]:
         if not self.table.primary_key:
-            return [Step(self._target.writing, staged, np.arange(len(staged)))]
+            return [ChangedRows(self._target.writing, staged, np.arange(len(staged)))]
         last = last_of_each_key(staged, self.table.primary_key)
         is_deleted = as_mask(staged.columns[-1])[last]
         steps = [
-            Step(self._target.deleting, staged, last[is_deleted]),
-            Step(self._target.writing, staged, last[~is_deleted]),
+            ChangedRows(self._target.deleting, staged, last[is_deleted]),
+            ChangedRows(self._target.writing, staged, last[~is_deleted]),
         ]
         return [step for step in steps if len(step.numbers)]
 
@@ -289,7 +287,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         """Rows that make the database end the transaction, which then starts without them."""
         due: list[Parcel] = []
 
-        def sift() -> None:
+        def publish() -> None:
             # In one order everywhere, so that a rival waits and does not deadlock.
             in_order = sorted(parcels, key=lambda each: (each.writer, each.number))
             if (found := [each for each in in_order if self._markers.advance(each)]) != due:
@@ -301,7 +299,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
 
         while len(fatal) <= _MOST_ROLLBACKS:
             try:
-                return self._database.run(self._purpose, sift, writes=True)
+                return self._database.run(self._purpose, publish, writes=True)
             except RolledBackError as error:
                 fatal[error.row] = error.reason
         raise TailraceError(
@@ -310,15 +308,17 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         )
 
     def _write_what_is_taken(self, staged: pa.RecordBatch, fatal: dict[int, str]) -> None:
-        sifter = Sifter(self._database, self._target.constraints)
-        refused = sifter.write([step.without(fatal) for step in self._steps(staged)])
+        writer = RowByRowWriter(self._database, self._target.constraints)
+        refused = writer.write([step.without(fatal) for step in self._steps(staged)])
         if self.table.primary_key and not self.table.changes and (refused or fatal):
             # A key's earlier row counts if its last is refused.
             numbers = others_with_the_same_keys(staged, self.table.primary_key, [*refused, *fatal])
-            found = sifter.in_order(Step(self._target.writing, staged, numbers).without(fatal))
+            found = writer.in_order(
+                ChangedRows(self._target.writing, staged, numbers).without(fatal)
+            )
             refused |= {row: why.reason for row, why in found.items()}
         refused |= fatal
-        if order := sorted(refused, key=lambda row: (row in sifter.blocked, row)):
+        if order := sorted(refused, key=lambda row: (row in writer.blocked, row)):
             rows = staged.select(range(len(self.table.schema))).take(order)
             self.reject(rows, pa.array([refused[row] for row in order]))
         if self._counts:

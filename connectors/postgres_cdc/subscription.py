@@ -1,4 +1,4 @@
-"""What a pipeline holds in PostgreSQL for one table: a publication and a replication slot."""
+"""Manages what a pipeline holds in PostgreSQL for one table: a publication and a slot."""
 
 import contextlib
 import hashlib
@@ -71,8 +71,11 @@ WHERE starts_with(pubname, %s) AND pg_has_role(pubowner, 'USAGE')
 """
 
 
-class Upstream:
-    """One table's publication and replication slot: it makes, repairs and drops them."""
+class Subscription:
+    """One table's publication and replication slot, which it creates, repairs and drops.
+
+    It plays the part of a PostgreSQL subscription, but runs no CREATE SUBSCRIPTION.
+    """
 
     def __init__(self, options: PostgresCdcOptions, table: str, runtime: Runtime) -> None:
         """`table` is the name in the script, which may read one table under several."""
@@ -177,24 +180,30 @@ class Upstream:
                 "read, and for a partitioned table have publish_via_partition_root."
             )
 
-    def make_slot(self, connection: Connection) -> str | None:
-        """Create the slot if it is missing or invalidated, and return which it was."""
+    def slot_loss(self, connection: Connection) -> str | None:
+        """Why the slot has to be created, or None if it can be read."""
         slot = connection.execute(_SLOT, [self.slot]).fetchone()
-        name = f"The replication slot {self.slot} in {self.server.name}"
-        if slot and not slot.fits:
-            raise TailraceError(f"{name} is not a pgoutput slot of this database. Name another.")
-        if slot and not slot.is_lost:
-            return None
-        if slot:  # Nobody can read from it any more, so even one that the user named is replaced.
-            self.once_slot_is_free(lambda: connection.execute(_DROP_SLOT, [self.slot]))
+        if slot is None:
+            return "its replication slot was gone"
+        if not slot.fits:
+            raise TailraceError(
+                f"The replication slot {self.slot} in {self.server.name} is not a pgoutput slot of "
+                "this database. Name another."
+            )
+        if slot.is_lost:
+            return "its replication slot was invalidated, as by max_slot_wal_keep_size"
+        return None
+
+    def create_slot(self, connection: Connection) -> None:
+        """Nobody can read an invalidated slot, so even one that the user named is replaced."""
+        drop_if_lost = f"{_DROP_SLOT} AND wal_status = 'lost'"
+        self.once_slot_is_free(lambda: connection.execute(drop_if_lost, [self.slot]))
         # Only a primary's slot can be copied to its standbys.
         has_failover = connection.info.server_version >= 170000
         failover = ", failover => NOT pg_is_in_recovery()" if has_failover else ""
         with self.server.naming_errors(f"create the slot {self.slot}", SLOT_ADVICE):
             create = f"SELECT pg_create_logical_replication_slot(%s, 'pgoutput'{failover})"
             connection.execute(create, [self.slot])
-        loss = "was invalidated, as by max_slot_wal_keep_size" if slot else "was gone"
-        return f"its replication slot {loss}"
 
     def lacks_failover(self, connection: Connection) -> bool:
         """Whether standbys could keep a copy of the slot, but have not been asked to."""
@@ -203,11 +212,11 @@ class Upstream:
 
     def repair(self, connection: Connection, table: TableInfo) -> str | None:
         """Replace a lost publication or slot, and say which, since changes were lost with it."""
-        if self._find_publication(connection, table):
-            return self.make_slot(connection)
-        self.publish(connection, table)
-        self.make_slot(connection)
-        return "its publication was gone"
+        if lacks_publication := not self._find_publication(connection, table):
+            self.publish(connection, table)
+        if loss := self.slot_loss(connection):
+            self.create_slot(connection)
+        return "its publication was gone" if lacks_publication else loss
 
     def drop_slot(self, connection: Connection) -> None:
         if not self.options.slot:

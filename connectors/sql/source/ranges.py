@@ -13,8 +13,14 @@ from tailrace.connectors.formats.row_keys import Hashes
 from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.sql.catalog import Relation, bind
 from tailrace.connectors.sql.database import Database, Row
-from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of, empty_chunk, key_texts
-from tailrace.connectors.sql.seen_keys import Piece, SeenKeys, fingerprints
+from tailrace.connectors.sql.source.decoding import (
+    PageSize,
+    as_stored,
+    chunk_of,
+    empty_chunk,
+    key_texts,
+)
+from tailrace.connectors.sql.source.seen_keys import Piece, SeenKeys, fingerprints
 
 # Splits double in size after each so many, so that a huge table has few enough.
 _SPLITS_OF_A_SIZE = 64
@@ -50,7 +56,10 @@ class KeyRange:
 
 
 class KeyedTable:
-    """Only the database compares keys, so any type and collation will do."""
+    """A table that is read by ranges of its key.
+
+    Only the database compares keys, so any type and collation will do.
+    """
 
     def __init__(self, database: Database, relation: Relation, key: Sequence[str]) -> None:
         self.database, self.relation, self._key = database, relation, list(key)

@@ -1,4 +1,4 @@
-"""A snapshot of a table or view, and lookups in one."""
+"""The `sql` source. It splits a table by ranges of its key, or copies one that has no key."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,15 +9,15 @@ import pyarrow as pa
 from tailrace.connectors import Folder, Lookup, Reader, Source, Split, Table
 from tailrace.connectors.formats.sampling import INFERRED
 from tailrace.connectors.formats.values import ParseOptions
-from tailrace.connectors.sql.cache import CachedLookup
 from tailrace.connectors.sql.catalog import Relation, TableName, bind
-from tailrace.connectors.sql.copied import CopyPosition, CopyReader
-from tailrace.connectors.sql.decoding import PageSize
 from tailrace.connectors.sql.dialects import database_of
-from tailrace.connectors.sql.lookup import SqlLookup
 from tailrace.connectors.sql.options import TABLE_OPTION, SqlSourceOptions
-from tailrace.connectors.sql.ranges import KeyedTable, KeyRange, RangeReader
-from tailrace.connectors.sql.seen_keys import SeenKeys
+from tailrace.connectors.sql.source.cache import CachedLookup
+from tailrace.connectors.sql.source.decoding import PageSize
+from tailrace.connectors.sql.source.keyless import CopyPosition, CopyReader
+from tailrace.connectors.sql.source.lookup import SqlLookup
+from tailrace.connectors.sql.source.ranges import KeyedTable, KeyRange, RangeReader
+from tailrace.connectors.sql.source.seen_keys import SeenKeys
 
 _WHOLE_TABLE = "whole"
 
@@ -119,7 +119,7 @@ class SqlSource(Source[SqlSourceOptions]):
         return [Split(str(n), each.to_position()) for n, each in enumerate(ranges, first)]
 
     def _key_of(self, relation: Relation) -> Sequence[str] | None:
-        for key in () if relation.has_heirs else relation.unique_keys:
+        for key in () if relation.has_child_tables else relation.unique_keys:
             if all(self._database.has_no_nulls(relation, relation.column(name)) for name in key):
                 return key
         return None

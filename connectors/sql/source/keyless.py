@@ -29,13 +29,15 @@ from tailrace.connectors.formats.arrays import concat_text
 from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.sql.catalog import TableName, bind
 from tailrace.connectors.sql.database import Database
-from tailrace.connectors.sql.decoding import PageSize, as_stored, chunk_of, empty_chunk
+from tailrace.connectors.sql.source.decoding import PageSize, as_stored, chunk_of, empty_chunk
 
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 
 @dataclass(frozen=True)
 class CopyPosition:
+    """A position in the stored copy of a table that has no key."""
+
     copy: str | None = None
     """None until there is a whole one."""
     columns: list[str] = field(default_factory=list)
@@ -58,6 +60,8 @@ class CopyPosition:
 
 
 class CopyReader(Reader):
+    """Copies a query's whole result to checkpoint storage, and then reads that copy."""
+
     def __init__(
         self,
         database: Database,

@@ -8,14 +8,14 @@ from tailrace.connectors import IndexedRows, Lookup, TailraceError
 from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.sql.catalog import Relation, bind
 from tailrace.connectors.sql.database import Database
-from tailrace.connectors.sql.decoding import as_stored, chunk_of, key_texts
+from tailrace.connectors.sql.source.decoding import as_stored, chunk_of, key_texts
 
 # SQLite takes 32,766 parameters.
 _VALUES_PER_QUERY = 10_000
 
 
 class SqlLookup(Lookup):
-    """It returns the rows of just the keys asked for. The schema holds the key's columns."""
+    """Looks up the rows of just the keys asked for. Its schema includes the key's columns."""
 
     def __init__(
         self,

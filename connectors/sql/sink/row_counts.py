@@ -1,4 +1,4 @@
-"""How many rows each pipeline has inserted into a table, which a fresh start must know."""
+"""Counts the rows that each pipeline has inserted into a table, which a fresh start must know."""
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -6,7 +6,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from tailrace.connectors import Scope
 from tailrace.connectors.sql.catalog import TableName
 from tailrace.connectors.sql.database import Database
-from tailrace.connectors.sql.markers import create_or_try, has_table
+from tailrace.connectors.sql.sink.markers import create_or_try, has_table
 
 
 class RowCounts:

@@ -1,0 +1,1 @@
+"""Writes a database's table, exactly once."""
