@@ -6,11 +6,15 @@ from tailrace.connectors import Connector, Options, Scope, Sink, Writer
 
 
 class BlackholeWriter(Writer):
+    """Drops each batch."""
+
     def write(self, batch: pa.RecordBatch) -> None:
         """Every selected column has been decoded and computed by now."""
 
 
 class BlackholeSink(Sink[Options]):
+    """Takes any query, and keeps nothing."""
+
     options_model = Options
     accepts_changes = True
     shows_rows_early = False

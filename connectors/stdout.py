@@ -25,12 +25,16 @@ _printing = threading.Lock()
 
 
 class StdoutOptions(Options):
+    """The options of the `stdout` sink."""
+
     format: Literal["json", "debezium_json", "csv", "table"] = Field(
         "json", description="JSON lines, Debezium events, CSV with a header, or aligned columns."
     )
 
 
 class StdoutSink(Sink[StdoutOptions]):
+    """Prints a table's rows through one writer."""
+
     options_model = StdoutOptions
     accepts_changes = True
     single_writer = True
@@ -47,6 +51,8 @@ class StdoutSink(Sink[StdoutOptions]):
 
 
 class StdoutWriter(Writer):
+    """Prints each batch in the format of its encoder."""
+
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         _print([encoder.begin()])

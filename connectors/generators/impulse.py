@@ -44,6 +44,8 @@ def _with_unit(text: str) -> str:
 
 
 class ImpulseOptions(Options):
+    """The options of the `impulse` source."""
+
     event_rate: float | None = Field(
         None, gt=0, allow_inf_nan=False, description="Rows a second. Without it, flat out."
     )
@@ -70,6 +72,8 @@ class _Position(NamedTuple):
 
 
 class ImpulseSource(Source[ImpulseOptions]):
+    """A counter, read from one split at a time."""
+
     options_model = ImpulseOptions
     identity_options = ("event_rate", "event_time_interval", "start_time")
     metadata_types: Mapping[str, pa.DataType] = {_TIMESTAMP.name: _TIMESTAMP.type}
@@ -122,6 +126,8 @@ class ImpulseSource(Source[ImpulseOptions]):
 
 
 class ImpulseReader(Reader):
+    """Gives the counter's rows as they fall due."""
+
     def __init__(self, options: ImpulseOptions, schema: pa.Schema, position: _Position) -> None:
         self._options = options
         self._schema = schema

@@ -59,6 +59,8 @@ def _with_unit(text: str) -> str:
 
 
 class NexmarkOptions(Options):
+    """The options of the `nexmark` source."""
+
     kind: Literal["person", "auction", "bid"] | None = Field(
         None, description="Only these events, as flat columns. Without it, a struct for each kind."
     )
@@ -105,6 +107,8 @@ class NexmarkOptions(Options):
 
 
 class NexmarkSource(Source[NexmarkOptions]):
+    """The events of the Nexmark benchmark's auction site."""
+
     options_model = NexmarkOptions
     polls_block = False
     can_replay = True
@@ -153,6 +157,8 @@ class NexmarkSource(Source[NexmarkOptions]):
 
 
 class NexmarkReader(Reader):
+    """Generates the events of one split."""
+
     def __init__(self, options: NexmarkOptions, model: Model, schema: pa.Schema, row: int) -> None:
         self._options = options
         self._model = model

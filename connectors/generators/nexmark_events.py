@@ -36,6 +36,8 @@ _TEXTS = 4096
 
 
 class Model:
+    """The seeded random choices behind events, each a function of the event's number."""
+
     def __init__(self, seed: int, start_us: int, events_per_second: float) -> None:
         self._seed = seed
         self._start_us = start_us
@@ -140,6 +142,8 @@ def _digits(numbers: Indices) -> pa.Array:
 
 
 class Attribute(NamedTuple):
+    """One column of a kind of event: its type, and how to compute it from event numbers."""
+
     type: pa.DataType
     values: Callable[[Model, Indices], "Indices | pa.Array"]
 
