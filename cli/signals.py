@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM."""
+"""Handling Ctrl-C and SIGTERM in commands that run until they are stopped."""
 
 import signal
 from collections.abc import Callable
@@ -7,7 +7,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class StopSignals:
-    """Counts them from its creation, so that one during start-up is neither lost nor fatal."""
+    """Counts stop signals from its creation, so one during start-up is neither lost nor fatal."""
 
     def __init__(self) -> None:
         self.count = 0

@@ -27,7 +27,10 @@ JsonList = list[Json]
 
 
 class History:
-    """Statuses are as last recorded, and rows are counted up to the latest checkpoint."""
+    """A stand-in for `Client` that reads a state folder, with no server.
+
+    Statuses are as last recorded, and rows are counted up to the latest checkpoint.
+    """
 
     def __init__(self, folder: StateFolder) -> None:
         self._folder = folder

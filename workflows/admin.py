@@ -102,7 +102,10 @@ def view_of(store: WorkflowStore, pipeline: str, workflow: Workflow) -> Workflow
         tasks.c.stage.in_(definition.stages),
         tasks.c.due_at.is_not(None),
     )
-    counts = {(r[0], r[1]): r[2] for r in store.rows(offered.group_by(tasks.c.stage, tasks.c.step))}
+    counts = {
+        (r[0], r[1]): r[2]
+        for r in store.database.rows(offered.group_by(tasks.c.stage, tasks.c.step))
+    }
     stages = []
     for key, stage in definition.stages.items():
         leased = counts.get((key, TaskStatus.LEASED), 0)
@@ -138,7 +141,9 @@ def list_instances(
     workflow = store.named(name)[0]
     query = sa.select(instances.c.number, instances.c.size).filter_by(workflow=workflow.id)
     query = query.filter_by(state=state.value) if state else query
-    found = store.rows(query.where(instances.c.number > after).order_by("number").limit(limit + 1))
+    found = store.database.rows(
+        query.where(instances.c.number > after).order_by("number").limit(limit + 1)
+    )
     numbers, size = [], 0
     for row in found[:limit]:
         numbers.append(row.number)
@@ -147,7 +152,7 @@ def list_instances(
     with store.database.connect() as connection:
         loaded = Transaction(connection, workflow).load(numbers)
     page = instances.select().filter_by(workflow=workflow.id).where(instances.c.number.in_(loaded))
-    rows = store.rows(page.order_by("number"))
+    rows = store.database.rows(page.order_by("number"))
     views = [InstanceView.of(workflow, row, loaded[row.number]) for row in rows]
     if numbers and not views:  # They have all gone meanwhile.
         return list_instances(store, name, state, numbers[-1], limit)

@@ -66,7 +66,7 @@ def look(store: WorkflowStore, name: str, stages: list[str]) -> list[str]:
         with store.changing(workflow) as transaction:
             for stage in known:
                 _note_consumer(transaction, stage)
-    due = [] if is_stopped else store.rows(_STAGES_DUE, **_due(workflow), stages=known)
+    due = [] if is_stopped else store.database.rows(_STAGES_DUE, **_due(workflow), stages=known)
     return [*(row.stage for row in due), *set(stages).difference(known)]
 
 
@@ -74,7 +74,7 @@ def poll(store: WorkflowStore, request: pb.PollRequest) -> pb.PollResponse:
     workflow, is_stopped = store.named(request.workflow)
     stage = _key_of(workflow, request.stage)
     due = _due(workflow)
-    has_work = not is_stopped and bool(store.rows(_DUE, **due, stage=stage, count=1))
+    has_work = not is_stopped and bool(store.database.rows(_DUE, **due, stage=stage, count=1))
     is_noted = workflow.now - workflow.counters.consumed_at.get(stage, 0) < PRESENCE_SECONDS
     leased: dict[int, pb.Task] = {}
     if has_work or not is_noted:
@@ -184,10 +184,10 @@ def _with_inputs(
         return []
     definition, chosen = workflow.definition, {"workflow": workflow.id, "numbers": list(leased)}
     if ancestors := definition.ancestors[stage]:
-        for number, key, output in store.rows(_OUTPUTS, **chosen):
+        for number, key, output in store.database.rows(_OUTPUTS, **chosen):
             if key in ancestors and output is not None:
                 leased[number].outputs_json[definition.stages[key].name] = output
-    for number, event in store.rows(_EVENTS, **chosen):
+    for number, event in store.database.rows(_EVENTS, **chosen):
         leased[number].event_json = event
     whole = len(ancestors)
     return [task for task in leased.values() if task.event_json and len(task.outputs_json) == whole]

@@ -19,6 +19,7 @@ class Database(Protocol):
     """What workflows need of the controller's metadata database."""
 
     def connect(self) -> AbstractContextManager[sa.Connection]: ...
+    def rows(self, query: sa.Executable, **values: Any) -> Sequence[Any]: ...
     def transaction(self) -> AbstractContextManager[sa.Connection]: ...
     def clock(self) -> sa.ColumnElement[float]: ...
 
@@ -50,19 +51,19 @@ class WorkflowStore:
     def all(self) -> list[tuple[str, Workflow]]:
         """Every workflow, with its pipeline's name."""
         query = self._ours.add_columns(self.pipelines.c.name.label("pipeline_name"))
-        rows = self.rows(query.order_by(workflows.c.name))
+        rows = self.database.rows(query.order_by(workflows.c.name))
         return [(row.pipeline_name, Workflow.of(row)) for row in rows]
 
     def named(self, name: str) -> tuple[Workflow, bool]:
         """The workflow, and whether its pipeline is stopped."""
         asked_at = time.monotonic()
-        rows = self.rows(self._named, name=name.lower()) if name.isprintable() else []
+        rows = self.database.rows(self._named, name=name.lower()) if name.isprintable() else []
         if not rows:
             raise NotFoundError(f"There is no workflow {shorten(name)!r}.")
         return Workflow.of(rows[0], self._follows_outage(asked_at)), bool(rows[0].is_stopped)
 
     def of_pipeline(self, pipeline: str, name: str) -> Workflow | None:
-        rows = self.rows(self._of_pipeline, pipeline=pipeline, name=name.lower())
+        rows = self.database.rows(self._of_pipeline, pipeline=pipeline, name=name.lower())
         return next(map(Workflow.of, rows), None)
 
     @contextlib.contextmanager
@@ -76,10 +77,6 @@ class WorkflowStore:
             yield transaction
             transaction.finish()
         self._on_offer(transaction.workflow, transaction.offered)
-
-    def rows(self, query: sa.Executable, **values: Any) -> Sequence[Any]:
-        with self.database.connect() as connection:
-            return connection.execute(query, values).all()
 
 
 def remove_workflows(database: Database, *conditions: sa.ColumnElement[bool]) -> None:

@@ -172,9 +172,9 @@ def _completed(store: WorkflowStore, workflow: Workflow, after: int, count: int)
     is_new = (instances.c.state == "completed") & (instances.c.place > after)
     new = sa.select(instances.c.size).filter_by(workflow=workflow.id).where(is_new)
     new = new.order_by(instances.c.place)
-    sizes = [row.size for row in store.rows(new.limit(min(count, _MOST_INSTANCES_READ)))]
+    sizes = [row.size for row in store.database.rows(new.limit(min(count, _MOST_INSTANCES_READ)))]
     fitting = len(list(takewhile(lambda total: total <= BATCH_BYTES, accumulate(sizes))))
-    return list(store.rows(new.with_only_columns(instances).limit(max(fitting, 1))))
+    return list(store.database.rows(new.with_only_columns(instances).limit(max(fitting, 1))))
 
 
 def _outputs(store: WorkflowStore, workflow: Workflow, numbers: list[int]) -> dict[int, str]:
@@ -184,7 +184,7 @@ def _outputs(store: WorkflowStore, workflow: Workflow, numbers: list[int]) -> di
         tasks.c.workflow == workflow.id, tasks.c.instance.in_(numbers)
     )
     members: dict[int, list[str]] = {number: [] for number in numbers}
-    for number, key, output in store.rows(query.order_by(tasks.c.instance, tasks.c.stage)):
+    for number, key, output in store.database.rows(query.order_by(tasks.c.instance, tasks.c.stage)):
         name = stages[key].name if key in stages else key
         members[number].append(f"{json.dumps(name, ensure_ascii=False)}:{output}")
     return {number: f"{{{','.join(parts)}}}" for number, parts in members.items()}

@@ -18,6 +18,8 @@ _SAFE_NAME = re.compile(r"[\w.@-]+")
 
 
 class Shell(enum.StrEnum):
+    """A shell for which there is a completion script."""
+
     BASH = "bash"
     ZSH = "zsh"
     FISH = "fish"

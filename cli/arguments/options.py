@@ -1,4 +1,4 @@
-"""Arguments and flags that several commands share."""
+"""Arguments and flags that several commands share, and parsers of their values."""
 
 import enum
 from pathlib import Path
@@ -102,6 +102,8 @@ InsecureOption = Annotated[
 
 
 class Output(enum.StrEnum):
+    """How rows are printed."""
+
     TABLE = "table"
     JSON = "json"
     CSV = "csv"

@@ -41,6 +41,8 @@ _MOST_CHARACTERS_READ = 1 << 26
 
 @dataclass(frozen=True)
 class Script:
+    """A SQL script, from a file or from the command line."""
+
     text: str
     filename: str
     default_name: str

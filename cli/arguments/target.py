@@ -20,6 +20,7 @@ FolderOption = Annotated[
 
 
 def server_or_folder(url: str | None, state_dir: Path | None) -> "Client | History":
+    """Return what to ask: the state folder if one is given, or else the server."""
     if state_dir is None:
         from tailrace.client.api import Client
 
@@ -31,7 +32,7 @@ def server_or_folder(url: str | None, state_dir: Path | None) -> "Client | Histo
 
 
 def keeper_of(name: str, url: str | None, state_dir: Path | None) -> "Client | History":
-    """The server, or else the default state folder, if that is where `tailrace run` has been."""
+    """Return what to ask about a pipeline, trying the default state folder after the server."""
     if state_dir is not None:
         return server_or_folder(url, state_dir)
     try:

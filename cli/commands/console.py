@@ -1,4 +1,4 @@
-"""`tailrace console`."""
+"""`tailrace console`: opens the web console in a browser, signed in."""
 
 import contextlib
 

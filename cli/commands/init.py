@@ -1,4 +1,4 @@
-"""`tailrace init`."""
+"""`tailrace init`: writes a starter project."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""`tailrace test`."""
+"""`tailrace test`: runs pipeline tests that are written in YAML."""
 
 import sys
 import textwrap

@@ -1,4 +1,4 @@
-"""`tailrace workflow`."""
+"""`tailrace workflow`: lists workflows and their instances, and retries or cancels one."""
 
 import enum
 from typing import Annotated
@@ -16,6 +16,8 @@ InstanceArgument = Annotated[str, typer.Argument(metavar="ID", help="The instanc
 
 
 class Status(enum.StrEnum):
+    """The statuses by which instances can be listed."""
+
     QUEUED = "queued"
     RUNNING = "running"
     PARKED = "parked"

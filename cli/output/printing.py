@@ -11,7 +11,7 @@ def print_json(value: object) -> None:
 
 
 def printable(text: str) -> str:
-    """Messages hold users' data, which must not drive the terminal."""
+    """Escape control characters. Messages hold users' data, which must not drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

@@ -16,6 +16,7 @@ _QUIET_SECONDS = 2.0
 
 
 def patient_client(url: str | None, timeout: str = DEFAULT_TIMEOUT) -> "Client":
+    """Return a client that reports on standard error while it waits for a pipeline."""
     from tailrace.client.api import Client
 
     quiet_until, told = time.monotonic() + _QUIET_SECONDS, ""
@@ -32,6 +33,7 @@ def patient_client(url: str | None, timeout: str = DEFAULT_TIMEOUT) -> "Client":
 
 
 def tell(status: "Status") -> None:
+    """Print a pipeline's status in one line, and one more for each replica."""
     print(f"{status['name']} is {status['status']}, at parallelism {status['parallelism']}.")
     for each in status["replicas"] or ():
         print(printable(f"  {each['name']} is {each['status']}, at {each['address']}"))

@@ -10,7 +10,7 @@ from tailrace.controller.autoscaling.strain import TARGET, Sample, Strain
 _WARM_UP = 1
 _CATCH_UP = 3
 _CALM = (5, 80)
-_AFTER_NO_ROOM = (2, 32)
+_AFTER_NO_CAPACITY = (2, 32)
 _AFTER_NO_GAIN = (15, 960)
 # Growing within this many calm spells of shrinking shows that the spell was too short.
 _REGRET = 3
@@ -20,6 +20,8 @@ _WORTHWHILE_GAIN = 0.15
 
 @dataclass(frozen=True)
 class Decision:
+    """A parallelism to rescale to, and the reason for the log."""
+
     parallelism: int
     reason: str
 
@@ -58,7 +60,7 @@ class _BackOff:
 
 
 class Autoscaler:
-    """Give it samples only while the pipeline is Running, so never during a rescale."""
+    """The autoscaling policy of one pipeline. Give it samples only while that is Running."""
 
     def __init__(self, least: int, most: int, window: float) -> None:
         self._least, self._most, self._window = least, most, window
@@ -69,12 +71,12 @@ class Autoscaler:
         self._request: _Request | None = None
         self._on_trial: _Request | None = None
         self._last_strain: Strain | None = None
-        self._no_room_for: int | None = None
+        self._no_capacity_for: int | None = None
         self._shrunk_at: float | None = None
         self._calm = _BackOff(window, _CALM)
         self._no_gain = _BackOff(window, _AFTER_NO_GAIN)
-        self._no_room_up = _BackOff(window, _AFTER_NO_ROOM)
-        self._no_room_down = _BackOff(window, _AFTER_NO_ROOM)
+        self._no_capacity_up = _BackOff(window, _AFTER_NO_CAPACITY)
+        self._no_capacity_down = _BackOff(window, _AFTER_NO_CAPACITY)
 
     def decide(self, sample: Sample) -> Decision | None:
         now, current = sample.time, sample.parallelism
@@ -96,14 +98,14 @@ class Autoscaler:
         request, self._request = self._request, None
         if request is None:
             return
-        is_up, no_room = request.after > request.before, self._no_room(request)
+        is_up, no_capacity = request.after > request.before, self._no_capacity(request)
         if current == request.before:
-            no_room.begin(now)
-            self._no_room_for = request.after if is_up else None
+            no_capacity.begin(now)
+            self._no_capacity_for = request.after if is_up else None
         elif current == request.after:
-            if not is_up or current >= (self._no_room_for or 0):
-                no_room.reset()
-                self._no_room_for = None
+            if not is_up or current >= (self._no_capacity_for or 0):
+                no_capacity.reset()
+                self._no_capacity_for = None
             if request.strain is not None:
                 self._on_trial, self._last_strain = request, request.strain
                 self._adapt_calm(now)
@@ -117,9 +119,9 @@ class Autoscaler:
             self._calm.reset()
         self._shrunk_at = None
 
-    def _no_room(self, request: _Request) -> _BackOff:
+    def _no_capacity(self, request: _Request) -> _BackOff:
         """Fewer subtasks may not fit either, since each then needs more memory."""
-        return self._no_room_up if request.after > request.before else self._no_room_down
+        return self._no_capacity_up if request.after > request.before else self._no_capacity_down
 
     def _measure(self, sample: Sample) -> Strain | None:
         """None until a whole window has followed the attempt's warm-up."""
@@ -171,8 +173,8 @@ class Autoscaler:
         if strain.ends_within(_CATCH_UP * self._window):
             return None
         wanted = min(strain.more(), self._most)
-        if self._no_room_for is not None:
-            wanted = min(wanted, max((current + self._no_room_for) // 2, current + 1))
+        if self._no_capacity_for is not None:
+            wanted = min(wanted, max((current + self._no_capacity_for) // 2, current + 1))
         if wanted <= current:
             return None
         return self._ask(now, _Request(current, wanted, strain), strain.describe())
@@ -190,7 +192,7 @@ class Autoscaler:
         return self._ask(now, _Request(strain.parallelism, wanted, None), reason)
 
     def _ask(self, now: float, request: _Request, reason: str) -> Decision | None:
-        if now < self._no_room(request).until:
+        if now < self._no_capacity(request).until:
             return None
         self._request = request
         return Decision(request.after, reason)

@@ -21,7 +21,7 @@ _LARGEST_FACTOR = 4
 
 @dataclass(frozen=True)
 class Sample:
-    """The time since the last sample of the same attempt."""
+    """A pipeline's load since the previous sample of the same attempt."""
 
     time: float
     attempt: int
@@ -41,8 +41,10 @@ class _Backlog:
 
 
 class Strain:
+    """A summary of one window of samples: how busy the pipeline is, and whether it keeps up."""
+
     def __init__(self, samples: Sequence[Sample]) -> None:
-        """At least two, of one attempt."""
+        """Takes at least two samples, all of one attempt."""
         self.parallelism = samples[-1].parallelism
         by_name = defaultdict(list)
         for sample in samples:
@@ -51,7 +53,9 @@ class Strain:
         steps = list(by_name.values())
         sources = [step for step in steps if step[0].table]
         self.rows_per_second = sum(fmean(s.rows_in_per_second for s in step) for step in sources)
-        self._shares = [(fmean(s.busiest for s in step), fmean(map(_rest, step))) for step in steps]
+        self._shares = [
+            (fmean(s.busiest for s in step), fmean(map(_others, step))) for step in steps
+        ]
         self.busiest, self._busiest_step = max(
             (share, step[0].name) for (share, _), step in zip(self._shares, steps, strict=True)
         )
@@ -78,7 +82,7 @@ class Strain:
 
     @property
     def capacity(self) -> float:
-        """Rows a second, were it flat out."""
+        """The rows a second that it could read at full load."""
         share = 1.0 if self.is_falling_behind else self.busiest
         return self.rows_per_second / share if share else 0.0
 
@@ -104,7 +108,7 @@ class Strain:
     def would_be_calm_at(self, parallelism: int) -> bool:
         """Splits are not divided, so the busiest subtask may take on the whole of others' work."""
         taken_on = math.ceil(self.parallelism / parallelism) - 1
-        return all(busiest + rest * taken_on <= TARGET for busiest, rest in self._shares)
+        return all(busiest + others * taken_on <= TARGET for busiest, others in self._shares)
 
     def describe(self) -> str:
         worst = self._worst
@@ -118,7 +122,7 @@ class Strain:
         return f"table {worst.table} has rows waiting {worst.share:.0%} of the time, and {busy}"
 
 
-def _rest(step: StepLoad) -> float:
+def _others(step: StepLoad) -> float:
     """The mean of the subtasks other than the busiest."""
     return (step.busy * step.subtasks - step.busiest) / max(step.subtasks - 1, 1)
 

@@ -23,7 +23,7 @@ _SAMPLES_PER_WINDOW = 10
 
 
 async def autoscale(drivers: Mapping[str, Driver]) -> None:
-    """Until cancelled. `drivers` is the controller's own, which changes meanwhile."""
+    """Autoscale pipelines until cancelled. `drivers` is the controller's own live mapping."""
     watches: dict[Driver, _Watch] = {}
     while True:
         await next_tick(HEARTBEAT_SECONDS)

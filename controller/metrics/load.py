@@ -14,7 +14,10 @@ Readings = Mapping[tuple[str, int], TaskStatistics]
 
 @dataclass(frozen=True)
 class StepLoad:
-    """A chain, over all its subtasks. Rows count from the attempt's start; shares are of time."""
+    """The load of a chain, over all its subtasks.
+
+    Rows count from the attempt's start. `busy` and the fields after it are shares of time.
+    """
 
     name: str
     table: str | None = None
@@ -37,7 +40,7 @@ def readings_of(tasks: Iterable[TaskStatistics]) -> Readings:
 
 
 def step_loads(plan: Plan, earlier: Readings, later: Readings) -> list[StepLoad]:
-    """In the plan's order. A task with no earlier reading counts from its start."""
+    """Return the chains' loads in plan order. A task with no earlier reading counts from zero."""
     spans = defaultdict(list)
     for key, task in later.items():
         before = earlier.get(key, TaskStatistics())

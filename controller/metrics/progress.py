@@ -28,6 +28,8 @@ _KEPT_READINGS = 1 + round(10 / REPORT_SECONDS)
 
 
 class Progress:
+    """A pipeline's row counts, watermarks and load, from its checkpoints and workers' reports."""
+
     def __init__(self, latest: Checkpoint | None) -> None:
         self.latest = latest
         """The latest complete checkpoint."""
@@ -67,7 +69,7 @@ class Progress:
         return self.latest.counts if self.latest else []
 
     def counts(self) -> list[TableCounts]:
-        """Since the last fresh start, with rows that no checkpoint covers yet."""
+        """Rows by table since the last fresh start, with those that no checkpoint covers yet."""
         if self._running is None:
             return self.committed_counts()
         recent = [counts for part in self._by_worker.values() for counts in part.counts]
@@ -83,7 +85,7 @@ class Progress:
         return self.latest.state_bytes if self.latest else 0
 
     def watermarks(self) -> dict[str, int]:
-        """Of the tables that have an event time, while they are being read."""
+        """The watermark of each table that has an event time, while it is being read."""
         return {
             table.spec.table.name: table.progress.watermark_us
             for table in (self._running.tables.values() if self._running else ())
@@ -96,11 +98,11 @@ class Progress:
         return {name: time_us / 1e6 for name, time_us in marks if EARLIEST <= time_us <= LATEST}
 
     def readings(self) -> Readings:
-        """The latest of each task."""
+        """The latest reading of each task."""
         return {key: task for kept in self._readings.values() for key, task in kept[-1].items()}
 
     def steps(self) -> list[StepLoad]:
-        """Empty unless it is running."""
+        """The load of each chain over the last ten seconds. Empty unless it is running."""
         if self._running is None:
             return []
         oldest = {key: task for kept in self._readings.values() for key, task in kept[0].items()}
@@ -121,7 +123,7 @@ class Progress:
         self.trend.sample(now, RowTotals.of(self.counts()), gauges)
 
     def splits(self) -> list[SplitStatus]:
-        """The unfinished ones, those with the lowest watermarks first."""
+        """The unfinished splits, those with the lowest watermarks first."""
         splits = [split for part in self._by_worker.values() for split in part.splits]
         return sorted(splits, key=lambda s: (not s.HasField("watermark_us"), s.watermark_us, s.id))
 

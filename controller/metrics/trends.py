@@ -18,7 +18,7 @@ _COARSE_POINTS = 720
 
 
 class Point(NamedTuple):
-    """NaN stands for what was not measured."""
+    """One point of a pipeline's charts. NaN stands for what was not measured."""
 
     time: float
     rows_read_per_second: float
@@ -31,6 +31,8 @@ class Point(NamedTuple):
 
 
 class Gauges(NamedTuple):
+    """The values of a Point that are measured directly, and not as rates."""
+
     busy: float = math.nan
     back_pressured: float = math.nan
     watermark_lag_seconds: float = math.nan
@@ -73,7 +75,7 @@ class Trend:
             self._coarse.append(array("d", summary))
 
     def since(self, start: float) -> list[Point]:
-        """Oldest first, each as fine as is still kept."""
+        """Return the points since a time, oldest first, each as fine as is still kept."""
         first_fine = self._fine[0][0] if self._fine else math.inf
         rows = [*(row for row in self._coarse if row[0] < first_fine), *self._fine]
         return [Point(*row) for row in rows if row[0] >= start]

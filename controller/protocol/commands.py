@@ -1,4 +1,4 @@
-"""What each command does, in any status. Commands change the intent, and the last one wins."""
+"""What each command does to a pipeline. Commands change its intent, and the last one wins."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ from tailrace.controller.protocol.transitions import Step, drop_attempt, replace
 
 
 def refusal(state: Pipeline, command: Command) -> str | None:
-    """Why the command would do nothing, if that is not what its sender wants anyway."""
+    """Return why a command is refused, or None. One that is already fulfilled is not refused."""
     match command:
         case Start(branch=None) if state.terminal_status is Status.FAILED:
             return "Mend the cause, then restart it or change its settings."
@@ -38,6 +38,7 @@ def refusal(state: Pipeline, command: Command) -> str | None:
 
 
 def apply(state: Pipeline, command: Command) -> Step:
+    """Apply a command to the state. A refused command changes nothing."""
     if refusal(state, command):
         return state, []
     match command:
@@ -62,6 +63,7 @@ def apply(state: Pipeline, command: Command) -> Step:
 
 
 def wake(state: Pipeline, branch: Branch | None) -> Pipeline:
+    """Make a pipeline run again, from its latest checkpoint or from the one that `branch` names."""
     if state.is_terminal:
         if branch is not None or state.terminal_status is Status.FAILED:
             state = runs.ask(state, Cause.REWIND if branch else Cause.RECOVERY)
@@ -108,7 +110,7 @@ def _reconfigure(state: Pipeline, settings: Settings) -> Step:
     is_resized = settings.parallelism != before.parallelism
     has_layout = state.status is not Status.SCHEDULING and not state.is_between_runs
     if is_resized and state.intent is Intent.RUN and has_layout:
-        # The old layout keeps running, or recovering, until there is room for the new one.
+        # The old layout keeps running, or recovering, until the new one has its slots.
         rescale_to, is_resized = settings.parallelism, False
         settings = replace(settings, parallelism=before.parallelism)
     state = replace(state, settings=settings, rescale_to=rescale_to)

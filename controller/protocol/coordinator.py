@@ -1,4 +1,4 @@
-"""The checkpoints of one running attempt, one at a time.
+"""The checkpoint coordinator of one running attempt. It takes one checkpoint at a time.
 
     Waiting -> Numbering -> Collecting -> Publishing -> Committing -> Waiting, or Halted
                                 |
@@ -44,6 +44,8 @@ READ_NOW_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Waiting:
+    """The phase between two checkpoints."""
+
     since: float
     read_now_at: float | None = None
     read_now_count: int = 0
@@ -51,11 +53,13 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Numbering:
-    pass
+    """The phase in which the metadata database gives the checkpoint its number."""
 
 
 @dataclass(frozen=True)
 class Collecting:
+    """The phase in which barriers flow, and the workers in `waiting` have yet to save."""
+
     checkpoint: int
     is_final: bool
     waiting: frozenset[str]
@@ -64,12 +68,16 @@ class Collecting:
 
 @dataclass(frozen=True)
 class Publishing:
+    """The phase in which the manifest is written, and then marked complete."""
+
     manifest: Manifest
     is_final: bool
 
 
 @dataclass(frozen=True)
 class Committing:
+    """The phase in which the sinks of the workers in `waiting` commit their tickets."""
+
     checkpoint: int
     is_final: bool
     waiting: frozenset[str]
@@ -77,11 +85,13 @@ class Committing:
 
 @dataclass(frozen=True)
 class Halted:
-    """The final checkpoint is committed."""
+    """The last phase of an attempt whose final checkpoint is committed."""
 
 
 @dataclass(frozen=True)
 class GaveUp:
+    """The last phase of an attempt whose checkpoints keep failing or timing out."""
+
     reason: str
 
 
@@ -90,6 +100,8 @@ Phase = Waiting | Numbering | Collecting | Publishing | Committing | Halted | Ga
 
 @dataclass(frozen=True)
 class Coordinator:
+    """The state of an attempt's checkpoint coordinator."""
+
     attempt: int
     workers: tuple[str, ...]
     start: Manifest
@@ -124,6 +136,7 @@ Step = tuple[Coordinator, list[Instruction]]
 
 
 def step(state: Coordinator, event: Event, now: float) -> Step:
+    """Advance the checkpoint by one event, and act on its deadline if that has passed."""
     state, instructions = _react(state, event, now)
     if now >= state.deadline:
         state, overdue = _on_deadline(state, now)
@@ -231,6 +244,7 @@ def enter(state: Coordinator, phase: Phase, now: float) -> Coordinator:
 
 
 def waiting_for(state: Coordinator) -> str | None:
+    """Say what the checkpoint is waiting for, in words for a status."""
     match state.phase:
         case Waiting() if state.halting:
             return "the sources to read what has gathered"

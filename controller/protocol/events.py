@@ -1,4 +1,4 @@
-"""What can happen to a pipeline."""
+"""The events that the protocol reacts to: ticks, commands, capacity changes and outcomes."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from tailrace.protos.control_pb2 import Deploy, Failure, Job, Report
 
 @dataclass(frozen=True)
 class Tick:
-    """The clock, in seconds. One comes before every other event, and at each deadline."""
+    """The time, in seconds. A tick comes before every other event, and at each deadline."""
 
     now: float
     wall_time: float = 0.0
@@ -18,6 +18,8 @@ class Tick:
 
 @dataclass(frozen=True)
 class Start:
+    """A command to resume a stopped or finished pipeline, or with a `branch` to rewind it."""
+
     branch: Branch | None = None
 
 
@@ -30,27 +32,31 @@ class Stop:
 
 @dataclass(frozen=True)
 class Restart:
+    """A command to begin a new attempt, after a last checkpoint unless it is forced."""
+
     force: bool = False
 
 
 @dataclass(frozen=True)
 class Reconfigure:
+    """A command to adopt new settings. It restarts the attempt only if they need that."""
+
     settings: Settings
 
 
 @dataclass(frozen=True)
 class CheckpointNow:
-    pass
+    """A command to start the next checkpoint without waiting for the interval."""
 
 
 @dataclass(frozen=True)
 class Trigger:
-    pass
+    """A command to start a scheduled run."""
 
 
 @dataclass(frozen=True)
 class Suspend:
-    """The controller is shutting down: halt at a checkpoint, but leave the intent as it is."""
+    """A command from a controller that is shutting down: halt at a checkpoint, keep the intent."""
 
 
 Command = Start | Stop | Restart | Reconfigure | CheckpointNow | Trigger | Suspend
@@ -58,41 +64,47 @@ Command = Start | Stop | Restart | Reconfigure | CheckpointNow | Trigger | Suspe
 
 @dataclass(frozen=True)
 class Reserved:
-    """All the slots of a claim, or none."""
+    """The scheduler's answer to a Claim: all of its slots, or none."""
 
     serial: int
     slots: tuple[Deploy.Slot, ...]
     lacking: str | None = None
-    """What there is no room for. None if the slots are here or on their way."""
+    """The capacity that is lacking. None if the slots are here or on their way."""
 
 
 @dataclass(frozen=True)
 class LaunchFailed:
+    """The scheduler could not start a worker."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class WorkerLeaving:
-    """It waits until its work has been handed over."""
+    """A worker wants to shut down, and waits until its tasks have moved elsewhere."""
 
     worker: str
 
 
 @dataclass(frozen=True)
 class WorkerLost:
+    """A worker has died, or has lost its connection."""
+
     worker: str
     reason: str
 
 
 @dataclass(frozen=True)
 class Faulted:
-    """The previous event could not be handled."""
+    """The protocol raised an exception while it handled the previous event."""
 
     failure: Failure
 
 
 @dataclass(frozen=True)
 class SaveEnded:
+    """The outcome of a Save."""
+
     record: Record
     failure: Failure | None = None
 
@@ -108,7 +120,7 @@ class Latest:
 
 @dataclass(frozen=True)
 class AttemptBegun:
-    """Earlier attempts are fenced off, so `latest` stays the latest."""
+    """The outcome of a BeginAttempt. Earlier attempts are fenced off, so `latest` is final."""
 
     serial: int
     attempt: int
@@ -122,45 +134,59 @@ class AttemptBegun:
 
 @dataclass(frozen=True)
 class BeginFailed:
+    """The outcome of a BeginAttempt that failed."""
+
     serial: int
     failure: Failure
 
 
 @dataclass(frozen=True)
 class AttemptEvent:
-    """Ignored unless its attempt is the current one."""
+    """An event that belongs to one attempt. It is ignored unless that is the current one."""
 
     attempt: int
 
 
 @dataclass(frozen=True)
 class Reported(AttemptEvent):
+    """A report from a worker."""
+
     worker: str
     report: Report
 
 
 @dataclass(frozen=True)
 class Numbered(AttemptEvent):
+    """The outcome of a TakeNumber."""
+
     checkpoint: int
 
 
 @dataclass(frozen=True)
 class ManifestWritten(AttemptEvent):
+    """The outcome of a WriteManifest."""
+
     checkpoint: int
 
 
 @dataclass(frozen=True)
 class MarkedComplete(AttemptEvent):
+    """The outcome of a MarkComplete: the checkpoint has passed its commit point."""
+
     checkpoint: int
 
 
 @dataclass(frozen=True)
 class MarkedCommitted(AttemptEvent):
+    """The outcome of a MarkCommitted."""
+
     checkpoint: int
 
 
 @dataclass(frozen=True)
 class InstructionFailed(AttemptEvent):
+    """The outcome of an AttemptInstruction that failed."""
+
     failure: Failure
 
 

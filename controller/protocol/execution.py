@@ -33,6 +33,8 @@ class Ending(enum.Enum):
 
 @dataclass(frozen=True)
 class Execution:
+    """The state of an attempt that is running."""
+
     slots: tuple[Deploy.Slot, ...]
     tables: Mapping[str, Table]
     checkpoints: Coordinator
@@ -66,6 +68,7 @@ Step = tuple[Execution, list[Instruction]]
 
 
 def begin(ready: Startup, now: float) -> Step:
+    """Start an attempt that is deployed: assign its splits, and tell its sources to read."""
     assert ready.checkpoint is not None and ready.snapshot is not None
     start = Manifest(lineage=ready.job.lineage, plan=ready.job.plan, snapshot=ready.snapshot)
     checkpoints = Coordinator(
@@ -104,7 +107,7 @@ def end(state: Execution, ending: Ending, *, closes_windows: bool = False) -> Ex
 
 
 def halt(state: Execution) -> Execution:
-    """As `end`, but running out of input no longer finishes the pipeline, or a run."""
+    """Like `end`, but running out of input no longer finishes the pipeline or its scheduled run."""
     if state.ending in (Ending.END_OF_INPUT, Ending.CAUGHT_UP):
         state = replace(state, ending=None)
     return end(state, Ending.HALT)
@@ -116,6 +119,7 @@ def hurry(state: Execution) -> Execution:
 
 
 def step(state: Execution, event: Event, settings: Settings, now: float) -> Step:
+    """Advance a running attempt by one event."""
     instructions: list[Instruction] = []
     # Once ending, time stands still: a window closed behind the last barrier is never committed.
     if state.ending is None:

@@ -16,7 +16,7 @@ from tailrace.workflows.definition import CONNECTOR
 
 @dataclass(frozen=True)
 class Feedback:
-    """Workflows are named in lower case."""
+    """Tracks which workflows have had all their input. They are named in lower case."""
 
     feeders: Mapping[str, set[str]] = field(default_factory=dict)
     """The state names of each workflow's sources."""

@@ -1,4 +1,4 @@
-"""After every event: claim the capacity that the intent needs, store it, and begin what may."""
+"""The stages that run after every event: claim capacity, begin an attempt, save the record."""
 
 from dataclasses import replace
 
@@ -10,18 +10,18 @@ from tailrace.controller.protocol.records import Intent, Status
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.transitions import Step, replace_attempt, terminate
 
-# The slots and memory that it takes to commit what a stop owes.
+# The slots and memory that it takes to finish a pending commit for a stop.
 _TO_COMMIT = (1, 0)
 
 
 def finish_stopping(state: Pipeline) -> Step:
-    """With no attempt under way, a stop waits only for the commit that is owed."""
+    """Stop a pipeline that has no attempt, once it has no pending commit."""
     is_under_way = isinstance(state.attempt, Startup | Execution)
     if state.is_terminal or state.intent is not Intent.STOP or is_under_way:
         return state, []
     if not state.has_pending_commit:
         return terminate(state, Status.STOPPED)
-    # Until the claim is the stop's own, what is lacking is room for the whole pipeline.
+    # Until the claim is the stop's own, what is lacking is capacity for the whole pipeline.
     claimed = (state.capacity.claim.slot_count, state.capacity.claim.slot_bytes)
     if claimed != _TO_COMMIT or state.now < state.patience_deadline:
         return state, []
@@ -31,6 +31,7 @@ def finish_stopping(state: Pipeline) -> Step:
 
 
 def rescale(state: Pipeline) -> Step:
+    """Switch to the new parallelism once its slots are ready, or give up after a while."""
     target, capacity = state.rescale_to, state.capacity
     if target is None or capacity.claim.slot_count != target:
         return state, []
@@ -46,6 +47,7 @@ def rescale(state: Pipeline) -> Step:
 
 
 def abandon_rescale(state: Pipeline, reason: str) -> Step:
+    """Keep the old parallelism, and log why."""
     kept = state.settings.parallelism
     message = f"Could not rescale to {state.rescale_to}, and stays at {kept}: {reason}."
     return replace(state, rescale_to=None), [Log("error", message)]
@@ -68,6 +70,7 @@ def move(state: Pipeline) -> Step:
 
 
 def claim(state: Pipeline) -> Step:
+    """Ask the scheduler for the slots and memory that the pipeline now needs."""
     old, attempt = state.capacity.claim, state.attempt
     memory_bytes = state.settings.memory_bytes
     if (
@@ -101,7 +104,7 @@ def claim(state: Pipeline) -> Step:
 
 
 def begin(state: Pipeline) -> Step:
-    """The only place where an attempt begins."""
+    """Begin an attempt, if one is wanted and has its slots. No other place begins one."""
     # A checkpoint of settings that a crash then forgot would be restored into the wrong plan.
     if state.attempt is not None or not (may_run(state) and state.is_stored):
         return state, []
@@ -113,12 +116,13 @@ def begin(state: Pipeline) -> Step:
 
 
 def may_run(state: Pipeline) -> bool:
+    """Whether an attempt is wanted, has its slots, and is past the back-off after a failure."""
     is_wanted = not state.is_terminal and not (state.is_suspended or state.is_between_runs)
     return is_wanted and state.now >= state.retry_at and bool(state.capacity.slots)
 
 
 def save(state: Pipeline) -> Step:
-    """One at a time, so that an older record never overwrites a newer one."""
+    """Store the record if it changed. One save at a time, so an old one never overwrites a new."""
     saving, record = state.saving, state.record
     if saving.in_flight or state.now < saving.retry_at or record == saving.stored:
         return state, []

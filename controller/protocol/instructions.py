@@ -1,4 +1,4 @@
-"""What a decision asks the shell to do.
+"""The instructions that the protocol gives to the driver, which does the I/O.
 
 Sends to one worker keep their order. All else may happen in any order, and arbitrarily late.
 """
@@ -33,26 +33,33 @@ class Claim:
 
 @dataclass(frozen=True)
 class Send:
+    """Send an order to a worker."""
+
     worker: str
     order: Order
 
 
 @dataclass(frozen=True)
 class Log:
+    """Add a line to the pipeline's log."""
+
     level: Level
     message: str
 
 
 @dataclass(frozen=True)
 class Save:
-    """Answered by SaveEnded."""
+    """Store the pipeline's record in the metadata database. Answered by SaveEnded."""
 
     record: Record
 
 
 @dataclass(frozen=True)
 class BeginAttempt:
-    """Answered by AttemptBegun or BeginFailed."""
+    """Fence off earlier attempts, and read the checkpoint to restore.
+
+    Answered by AttemptBegun or BeginFailed.
+    """
 
     serial: int
     settings: Settings
@@ -60,19 +67,22 @@ class BeginAttempt:
 
 @dataclass(frozen=True)
 class AttemptInstruction:
-    """Answered by InstructionFailed if it fails, as it does once its attempt is fenced off."""
+    """An instruction on behalf of one attempt.
+
+    Answered by InstructionFailed if it fails, as it does once its attempt is fenced off.
+    """
 
     attempt: int
 
 
 @dataclass(frozen=True)
 class TakeNumber(AttemptInstruction):
-    """Answered by Numbered."""
+    """Take the next checkpoint number from the metadata database. Answered by Numbered."""
 
 
 @dataclass(frozen=True)
 class WriteManifest(AttemptInstruction):
-    """Answered by ManifestWritten."""
+    """Write a checkpoint's manifest to storage. Answered by ManifestWritten."""
 
     manifest: Manifest
     storage_url: str | None
@@ -80,7 +90,7 @@ class WriteManifest(AttemptInstruction):
 
 @dataclass(frozen=True)
 class MarkComplete(AttemptInstruction):
-    """The commit point. Answered by MarkedComplete."""
+    """Make a checkpoint the latest, which is its commit point. Answered by MarkedComplete."""
 
     manifest: Manifest
     storage_url: str | None
@@ -88,7 +98,7 @@ class MarkComplete(AttemptInstruction):
 
 @dataclass(frozen=True)
 class MarkCommitted(AttemptInstruction):
-    """No recovery needs to commit this checkpoint again. Answered by MarkedCommitted."""
+    """Record that the sinks have committed a checkpoint. Answered by MarkedCommitted."""
 
     checkpoint: int
 

@@ -1,4 +1,4 @@
-"""A pipeline's life across attempts. `step` is the only writer of its status."""
+"""A pipeline's state machine, across attempts. `step` is the only writer of its status."""
 
 from dataclasses import replace
 
@@ -53,6 +53,7 @@ SAVE_RETRY_SECONDS = 1.0
 
 
 def step(before: Pipeline, event: Event) -> Step:
+    """Return the state after an event, and the instructions to carry out."""
     if isinstance(event, AttemptEvent) and not is_current(before, event):
         return before, []
     state, instructions = react(before, event)
@@ -162,7 +163,7 @@ def _drive_startup(state: Pipeline, before: Startup, event: Event) -> Step:
         state = replace(state, attempt_since=state.now)
     if not is_recommitting and before.phase is not startup.Phase.INITIAL_CHECKPOINT:
         state = replace(state, has_pending_commit=False)
-    # Nothing has been read, so only the owed commit is worth waiting for.
+    # Nothing has been read, so only the pending commit is worth waiting for.
     is_unwanted = state.intent is Intent.STOP or not attempt.is_for(state.settings)
     if is_unwanted and not is_recommitting:
         return drop_attempt(state)

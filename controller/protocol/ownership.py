@@ -1,4 +1,4 @@
-"""Which controller should have which pipeline.
+"""Which controller should own which pipeline.
 
 No controller leads. Each works out the same moves from the same rows and makes those that end at
 itself. A move is a compare-and-set, so one that was worked out from stale rows does nothing.
@@ -13,6 +13,8 @@ from tailrace.controller.protocol.records import TERMINAL_STATUSES, Status
 
 @dataclass(frozen=True)
 class ControllerInfo:
+    """A controller, as the metadata database lists it."""
+
     id: str
     is_live: bool
     """Its lease has not run out."""
@@ -27,6 +29,8 @@ class ControllerInfo:
 
 @dataclass(frozen=True)
 class Assignment:
+    """Which controller owns a pipeline."""
+
     pipeline: str
     name: str
     status: Status
@@ -36,22 +40,28 @@ class Assignment:
 
 
 class Reason(enum.Enum):
-    """Why a pipeline may be taken, which the database checks again."""
+    """Why a pipeline may be taken over. The database checks it again."""
 
     GIVEN = enum.auto()
     """It is the taker's by name, or no controller has ever had it."""
     ORPHANED = enum.auto()
+    """Its controller's lease has run out."""
     WAITING = enum.auto()
+    """It is between scheduled runs, so it can move to even out the load."""
 
 
 @dataclass(frozen=True)
 class Takeover:
+    """A pipeline that this controller should take, and why."""
+
     assignment: Assignment
     reason: Reason
 
 
 @dataclass(frozen=True)
 class Moves:
+    """What this controller should do: let go of the `lost` pipelines, and take others over."""
+
     lost: list[str]
     takeovers: list[Takeover]
     ends_balancing: bool
@@ -59,6 +69,8 @@ class Moves:
 
 @dataclass(frozen=True, order=True)
 class Load:
+    """How many pipelines a controller has. Loads compare by their active pipelines first."""
+
     active: int = 0
     """Pipelines that are not Stopped, Finished or Failed."""
     total: int = 0
@@ -67,7 +79,8 @@ class Load:
 def loads(
     controllers: Sequence[ControllerInfo], assignments: Sequence[Assignment]
 ) -> dict[str, Load]:
-    found = {peer.id: Load() for peer in controllers}
+    """Return the load of each controller, by its id."""
+    found = {each.id: Load() for each in controllers}
     for assignment in assignments:
         if assignment.controller in found:
             found[assignment.controller] = _with(found[assignment.controller], assignment)
@@ -77,7 +90,8 @@ def loads(
 def least_loaded(
     controllers: Sequence[ControllerInfo], assignments: Sequence[Assignment]
 ) -> str | None:
-    return _lightest(loads([peer for peer in controllers if peer.is_fresh], assignments))
+    """Choose the controller for a new pipeline, among those whose heartbeats are on time."""
+    return _lightest(loads([each for each in controllers if each.is_fresh], assignments))
 
 
 def decide(
@@ -89,7 +103,7 @@ def decide(
     cooling_seconds: float,
     may_judge: bool,
 ) -> Moves:
-    """`held` has the token of each pipeline that we drive.
+    """Work out the moves of controller `me`. `held` has the token of each pipeline that it drives.
 
     A controller that has itself been cut off may not judge others' silence: after an outage of the
     database, the first one back would take everything.
@@ -101,15 +115,15 @@ def decide(
         for assignment in assignments
         if assignment.controller == me and held.get(assignment.pipeline) != assignment.owner
     ]
-    live = [peer for peer in controllers if peer.is_live]
-    load = loads([peer for peer in live if peer.is_fresh], assignments)
+    live = [each for each in controllers if each.is_live]
+    load = loads([each for each in live if each.is_fresh], assignments)
     if me not in load:
         return Moves(lost, takeovers, ends_balancing=False)
-    for takeover, receiver in inherit(assignments, {peer.id for peer in live}, load):
+    for takeover, receiver in inherit(assignments, {each.id for each in live}, load):
         if receiver == me and (may_judge or takeover.assignment.controller is None):
             takeovers.append(takeover)
-    joiners = {peer.id for peer in live if peer.id in load and not peer.has_balanced}
-    has_cooled = min(peer.seconds_since_joining for peer in live) >= cooling_seconds
+    joiners = {each.id for each in live if each.id in load and not each.has_balanced}
+    has_cooled = min(each.seconds_since_joining for each in live) >= cooling_seconds
     balances = me in joiners and has_cooled and may_judge
     if balances:
         takeovers += [

@@ -22,7 +22,7 @@ from tailrace.controller.protocol.startup import Startup
 from tailrace.protos.control_pb2 import Deploy
 
 STARTUP_TIMEOUT_SECONDS = 600.0
-# How long a rescale, or the commit that a stop owes, waits for capacity that is not there.
+# How long a rescale, or a stop with a pending commit, waits for capacity that is not there.
 PATIENCE_SECONDS = 5.0
 # The time of day may be set, or the machine sleep, while a run is awaited.
 CLOCK_CHECK_SECONDS = 60.0
@@ -31,6 +31,8 @@ _INTERRUPTION = "Its controller stopped, or lost its lease. The next run goes on
 
 @dataclass(frozen=True)
 class Capacity:
+    """The slots that a pipeline has claimed, and the scheduler's answer."""
+
     claim: Claim = field(default_factory=Claim)
     slots: tuple[Deploy.Slot, ...] = ()
     lacking: str | None = None
@@ -39,7 +41,7 @@ class Capacity:
 
 @dataclass(frozen=True)
 class Beginning:
-    """An attempt whose fence is being set."""
+    """An attempt that is still fencing off the earlier ones."""
 
     serial: int
     settings: Settings
@@ -47,6 +49,8 @@ class Beginning:
 
 @dataclass(frozen=True)
 class Saving:
+    """What the metadata database holds of a pipeline, and whether a save is under way."""
+
     stored: Record | None
     """None if in doubt, as after a failed save, which may or may not have been stored."""
     in_flight: bool = False
@@ -55,6 +59,8 @@ class Saving:
 
 @dataclass(frozen=True)
 class Pipeline:
+    """The whole state of a pipeline in its controller. `record` is the part that is stored."""
+
     settings: Settings
     intent: Intent
     saving: Saving
@@ -68,7 +74,7 @@ class Pipeline:
     error: str | None = None
     runs: ScheduleState = field(default_factory=ScheduleState)
     totals: RowTotals = field(default_factory=RowTotals)
-    """Up to the latest checkpoint."""
+    """The row counts of the latest checkpoint."""
     now: float = 0.0
     wall_time: float = 0.0
     has_pending_commit: bool = False
@@ -92,7 +98,7 @@ class Pipeline:
         checkpointed_at: float = 0.0,
         lineage: str | None = None,
     ) -> "Pipeline":
-        """As a controller finds it. Whatever ran before is fenced off by the next attempt."""
+        """Build the state from a stored record. The next attempt fences off what ran before."""
         was_waiting = record.status in (Status.CREATED, Status.SCHEDULING, Status.WAITING)
         runs, totals = record.runs, totals or RowTotals()
         is_rewound = runs.lineage not in (None, lineage)
@@ -131,7 +137,7 @@ class Pipeline:
 
     @property
     def is_between_runs(self) -> bool:
-        """A stop commits what is owed without a run."""
+        """Whether it has a schedule and no open run. A stop recommits without a run."""
         is_scheduled = self.settings.schedule is not None
         return is_scheduled and self.intent is not Intent.STOP and not self.runs.open_run
 

@@ -10,6 +10,8 @@ from tailrace.protos.plan_pb2 import Plan
 
 
 class Status(enum.StrEnum):
+    """A pipeline's status, as users see it."""
+
     CREATED = "Created"
     SCHEDULING = "Scheduling"
     RUNNING = "Running"
@@ -49,8 +51,11 @@ class Intent(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Branch:
-    """Leave a lineage for a new one. It lapses once the latest checkpoint is in another, so no
-    crash can make it happen twice."""
+    """A request to start a new lineage: from an earlier checkpoint, or from nothing.
+
+    `lineage` is the one to leave. The request lapses once the latest checkpoint is in another, so
+    no crash can make it happen twice.
+    """
 
     lineage: str
     from_checkpoint: int | None = None
@@ -59,6 +64,8 @@ class Branch:
 
 @dataclass(frozen=True)
 class Settings:
+    """One version of a pipeline: its plan, its script and how to run it. Stored as JSON."""
+
     plan: Plan
     query: str = ""
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -86,13 +93,15 @@ class Settings:
 
     @property
     def parallelism_range(self) -> tuple[int, int]:
-        """The least and the most, of one that autoscales."""
+        """The lowest and highest parallelism of a pipeline that autoscales."""
         assert self.autoscale is not None
         least, most = map(int, self.autoscale.split(":"))
         return least, most
 
 
 class RowTotals(NamedTuple):
+    """Row counts, summed over a pipeline's tables."""
+
     rows_read: int = 0
     rows_written: int = 0
     rejects: int = 0
@@ -111,6 +120,8 @@ class RowTotals(NamedTuple):
 
 
 class Cause(enum.StrEnum):
+    """Why a scheduled run began."""
+
     SCHEDULE = "schedule"
     TRIGGER = "trigger"
     RECOVERY = "recovery"
@@ -122,6 +133,8 @@ class Cause(enum.StrEnum):
 
 
 class Result(enum.StrEnum):
+    """How a scheduled run has ended, or that it has not yet."""
+
     QUEUED = "Queued"
     RUNNING = "Running"
     SUCCEEDED = "Succeeded"
@@ -132,6 +145,8 @@ class Result(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Run:
+    """One scheduled run. It can span several attempts."""
+
     id: int
     cause: Cause
     version: int
@@ -146,7 +161,7 @@ class Run:
     error: str | None = None
 
     def so_far(self, totals: RowTotals, restarts: int, error: str | None) -> "Run":
-        """Given the pipeline's totals and restarts."""
+        """Return the run with its counts up to date, given the pipeline's totals and restarts."""
         restarts -= self.restarts_before
         rows = self.rows.plus(totals.since(self.before))
         return replace(self, rows=rows, restarts=restarts, error=error)
@@ -163,14 +178,15 @@ class ScheduleState:
     """A scheduled pipeline's runs. Times are seconds since 1970."""
 
     run: Run | None = None
-    """The open one, or else the last."""
+    """The open run, or else the last one."""
     next_at: float | None = None
     """It stays in the past until a run opens, so that missed firings collapse into one."""
     asked: Cause | None = None
+    """Why another run is wanted, whatever the schedule says."""
     counted: RowTotals | None = None
     """The totals when the last run ended. A checkpoint may complete unknown to its run."""
     lineage: str | None = None
-    """The one whose totals `counted` and the open run's `before` are."""
+    """The lineage whose totals `counted` and the open run's `before` are."""
 
     @property
     def open_run(self) -> Run | None:
@@ -183,6 +199,8 @@ class ScheduleState:
 
 @dataclass(frozen=True)
 class Record:
+    """What the metadata database stores of a pipeline's state."""
+
     settings: Settings
     intent: Intent = Intent.RUN
     status: Status = Status.CREATED

@@ -1,7 +1,8 @@
-"""What a replica set should be, and what each of its replicas must do about it.
+"""A replica set's desired state, and the action that each of its replicas must take.
 
-No controller owns a set. Commands change its desired, and each replica's own controller follows it.
-Every change is a compare-and-set of the whole desired, so only one replica ever has the turn.
+No controller owns a set. Commands change its desired state, and each replica's own controller
+reconciles the replica with it. Every change is a compare-and-set of the whole desired state, so
+only one replica at a time has the turn to be out of service.
 """
 
 import enum
@@ -15,30 +16,38 @@ SEPARATOR = "@"
 
 
 class Action(enum.Enum):
+    """What a replica must do next to match its set's desired state."""
+
     START_OR_STOP = enum.auto()
     """Start or stop, as all do together."""
     CHANGE = enum.auto()
     """Take an update, a rescale or a restart, in its turn."""
     LEAVE = enum.auto()
+    """Drain, and be deleted."""
 
 
 @dataclass(frozen=True)
 class Replica:
+    """A replica's entry in its set's desired state. The field names are stored JSON keys."""
+
     id: str
-    """Its pipeline's. One that has begun to leave never stays, since its windows are closed."""
+    """Its pipeline's id. A replica that has begun to leave never stays: its windows are closed."""
     index: int
     changed: int
-    """The serial of the desired whose settings it has been seen to work with."""
+    """The serial of the desired state whose settings it has been seen to work with."""
     obeyed: int = 0
+    """The serial of the latest start or stop that it has carried out."""
     is_leaving: bool = False
     trouble: str | None = None
-    """Why it cannot do its action. It tries again at the next command."""
+    """Why its last action failed. It tries again at the next command."""
     rows: RowTotals = field(default_factory=RowTotals)
-    """Noted just before it is deleted."""
+    """Its row counts, stored just before it is deleted."""
 
 
 @dataclass(frozen=True)
 class DesiredState:
+    """What a replica set should be. The field names are the JSON keys of column `wish`."""
+
     replicas: tuple[Replica, ...] = ()
     goal: Intent = Intent.RUN
     serial: int = 1
@@ -48,7 +57,7 @@ class DesiredState:
     resized_at: int = 0
     restarted_at: int = 0
     force: bool = False
-    """Of that restart."""
+    """Whether the latest restart takes no last checkpoint."""
     allow_state_loss: bool = False
     keep_state: bool = False
     turn: str | None = None
@@ -67,12 +76,14 @@ class DesiredState:
         return next((each for each in self.replicas if each.id == replica_id), None)
 
     def needs_turn(self, replica: Replica) -> bool:
+        """Whether a replica has to go out of service, for a change or to leave."""
         return replica.is_leaving or replica.changed < self.changed_at
 
     def is_reconciled(self, replica: Replica) -> bool:
         return not self.needs_turn(replica) and replica.obeyed >= self.goal_at
 
     def action_of(self, replica: Replica) -> Action | None:
+        """The action that a replica should take now, if any."""
         if replica.trouble is not None:
             return None
         if self.is_deleting or (self.turn == replica.id and replica.is_leaving):
@@ -94,34 +105,38 @@ def set_of(name: str) -> str | None:
 
 
 def commanded(desired: DesiredState) -> DesiredState:
-    """The start of every command."""
+    """Count a new command, and let the replicas whose actions failed try again."""
     replicas = tuple(replace(each, trouble=None) for each in desired.replicas)
     return replace(desired, serial=desired.serial + 1, replicas=replicas)
 
 
 def with_goal(desired: DesiredState, goal: Intent) -> DesiredState:
+    """Ask all replicas to run, to stop or to be deleted."""
     desired = replace(desired, goal=goal, goal_at=desired.serial)
     return with_count(desired, 0, iter(())) if desired.is_deleting else desired
 
 
 def with_count(desired: DesiredState, count: int, new_ids: Iterator[str]) -> DesiredState:
+    """Add replicas, or mark the last ones as leaving, so that `count` stay."""
     kept = [replace(r, is_leaving=r.is_leaving or r.index >= count) for r in desired.replicas]
     added = [Replica(next(new_ids), i, desired.serial) for i in range(len(desired.staying), count)]
     return replace(desired, replicas=(*kept, *added))
 
 
 def with_replica(desired: DesiredState, replica: Replica) -> DesiredState:
+    """Replace a replica's entry, and end its turn if it no longer needs it."""
     replicas = tuple(replica if each.id == replica.id else each for each in desired.replicas)
     is_done = desired.turn == replica.id and not desired.needs_turn(replica)
     return replace(desired, replicas=replicas, turn=None if is_done else desired.turn)
 
 
 def with_turn(desired: DesiredState, replica: Replica) -> DesiredState:
-    """The change may be what mends its trouble."""
+    """Give a replica the turn. Its trouble is cleared, since the change may mend it."""
     return replace(with_replica(desired, replace(replica, trouble=None)), turn=replica.id)
 
 
 def without(desired: DesiredState, replica: Replica) -> DesiredState:
+    """Remove a deleted replica's entry, and keep its row counts in the set's."""
     return replace(
         desired,
         replicas=tuple(each for each in desired.replicas if each.id != replica.id),
@@ -131,7 +146,10 @@ def without(desired: DesiredState, replica: Replica) -> DesiredState:
 
 
 def next_turn(desired: DesiredState, statuses: Mapping[str, Status]) -> Replica | None:
-    """Those that are down go first, since that costs nothing. Then changes, and then leavers."""
+    """Choose the replica that may go out of service next, if the others are healthy.
+
+    Those that are down go first, since that costs nothing. Then come changes, and then removals.
+    """
     if desired.turn is not None or desired.is_deleting:
         return None
     serving = {id for id, status in statuses.items() if status is Status.RUNNING}
@@ -142,6 +160,8 @@ def next_turn(desired: DesiredState, statuses: Mapping[str, Status]) -> Replica 
     # One that waits for a leaver's name and port cannot be running yet.
     occupied = {each.index for each in desired.replicas if each.is_leaving}
     done = [each for each in desired.staying if each not in due and each.index not in occupied]
-    well = Status.RUNNING if desired.goal is Intent.RUN else Status.STOPPED
-    are_well = all(desired.is_reconciled(each) and statuses.get(each.id) is well for each in done)
-    return first if are_well else None
+    healthy = Status.RUNNING if desired.goal is Intent.RUN else Status.STOPPED
+    are_healthy = all(
+        desired.is_reconciled(each) and statuses.get(each.id) is healthy for each in done
+    )
+    return first if are_healthy else None

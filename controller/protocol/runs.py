@@ -30,7 +30,7 @@ def ask(state: Pipeline, cause: Cause) -> Pipeline:
 
 
 def reschedule(state: Pipeline) -> Pipeline:
-    """The schedule is new, so what an earlier one had planned is void."""
+    """Forget when the earlier schedule would have fired next."""
     runs = state.runs if state.settings.schedule else ScheduleState(state.runs.run)
     return replace(state, runs=replace(runs, next_at=None))
 
@@ -49,6 +49,7 @@ def count(state: Pipeline, lineage: str, snapshot: Snapshot) -> Pipeline:
 
 
 def succeed(state: Pipeline) -> Step:
+    """Close the open run, which has read all that was new."""
     state = replace(state, transient_status=Status.SCHEDULING, failures_in_a_row=0)
     return _close(state, Result.SUCCEEDED)
 
@@ -61,7 +62,7 @@ def follow(state: Pipeline) -> Step:
     if settings.schedule is None or state.is_terminal:
         return state, []
     if state.rescale_to is not None and state.is_between_runs and state.attempt is None:
-        # With no layout to keep running, there is no room to wait for.
+        # With no layout to keep running, there is no capacity to wait for.
         settings = replace(settings, parallelism=state.rescale_to)
         state = replace(state, settings=settings, rescale_to=None)
     schedule, now = schedules.parse(settings.schedule, settings.timezone), state.wall_time

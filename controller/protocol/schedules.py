@@ -29,6 +29,8 @@ _NICKNAMES = {
 
 @dataclass(frozen=True)
 class Manual:
+    """A schedule that never fires: only a trigger starts a run."""
+
     def first(self, now: float) -> None:
         return None
 
@@ -38,19 +40,23 @@ class Manual:
 
 @dataclass(frozen=True)
 class Interval:
+    """A schedule that fires at once, and then at a fixed interval."""
+
     seconds: float
 
     def first(self, now: float) -> float:
         return now
 
     def following(self, due: float, now: float) -> float:
-        """In step with the first firing, however late this one is."""
+        """Return the next firing, in step with the first one however late this one is."""
         following = due + ((now - due) // self.seconds + 1) * self.seconds
         return following if following > now else following + self.seconds  # By rounding.
 
 
 @dataclass(frozen=True)
 class Cron:
+    """A schedule that fires as a cron expression says, in a time zone."""
+
     expression: str
     zone: ZoneInfo
 
@@ -72,7 +78,7 @@ Schedule = Manual | Interval | Cron
 
 @functools.lru_cache(maxsize=4096)
 def parse(text: str, timezone: str | None = None) -> Schedule:
-    """Raises ValueError, with the reason."""
+    """Parse the text of a schedule. Raises ValueError, with the reason."""
     if text == MANUAL:
         return Manual()
     if text.startswith(_EVERY):

@@ -50,7 +50,7 @@ def slots_per_process(plan: Plan, spread: Spread) -> int:
 
 
 def follow(spread: Spread, running: Execution | None, now: float) -> Spread:
-    """Decide on a move."""
+    """Update the record of the pipeline's load, and decide whether it should move."""
     if running is None or running.ending:
         return replace(spread, behind_since=math.inf, needed_at=now)
     if spread.is_moving or now < spread.paused_until:

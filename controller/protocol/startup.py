@@ -1,11 +1,11 @@
-"""An attempt, from its fence to the moment that its sources may read.
+"""The start-up of an attempt, from its fence to the moment when its sources may read.
 
-    resuming:      Settling -> Surveying -> Deploying
-    rewinding:     Settling -> Surveying -> Founding -> Settling -> Deploying
-    from nothing:  Surveying -> Founding -> Settling -> Deploying
+    resuming:      Recommitting -> Enumerating -> Deploying
+    rewinding:     Recommitting -> Enumerating -> Initial checkpoint -> Recommitting -> Deploying
+    from nothing:  Enumerating -> Initial checkpoint -> Recommitting -> Deploying
 
-Founding is a checkpoint that starts a lineage, or fixes a new table's start positions, before
-anything is read. From nothing, enumeration comes first, so a refused start changes nothing.
+An initial checkpoint starts a lineage, or fixes a new table's start positions, before anything is
+read. From nothing, split enumeration comes first, so a start that is refused changes nothing.
 """
 
 import enum
@@ -48,6 +48,8 @@ from tailrace.protos.control_pb2 import (
 
 
 class Phase(enum.Enum):
+    """A phase of start-up. The value says what it waits for."""
+
     RECOMMITTING = "the sinks to commit the restored checkpoint"
     ENUMERATING = "the sources to list their splits"
     INITIAL_CHECKPOINT = "storage to record the start positions"
@@ -57,6 +59,8 @@ class Phase(enum.Enum):
 
 @dataclass(frozen=True)
 class Startup:
+    """The state of an attempt that is starting."""
+
     attempt: int
     job: Job
     slots: tuple[Deploy.Slot, ...]
@@ -64,7 +68,7 @@ class Startup:
     restored: Manifest | None
     phase: Phase = Phase.ENUMERATING
     checkpoint: Manifest | None = None
-    """The latest complete checkpoint, or the one being founded."""
+    """The latest complete checkpoint, or the initial one that is being written."""
     snapshot: Snapshot | None = None
     """The state of `restored`, the splits that the plan uses of it, and newly enumerated ones."""
     traits: ConnectorTraits = field(default_factory=ConnectorTraits)
@@ -77,7 +81,7 @@ class Startup:
         return tuple(dict.fromkeys(slot.worker for slot in self.slots))
 
     def is_for(self, settings: Settings) -> bool:
-        """One that began only to commit for a stop cannot serve a later start."""
+        """Whether it fits these settings. One begun only to recommit for a stop does not."""
         mine = (len(self.slots), self.settings.memory_bytes, self.settings.branch)
         return mine == (settings.parallelism, settings.memory_bytes, settings.branch)
 
@@ -86,6 +90,7 @@ Step = tuple[Startup, list[Instruction]]
 
 
 def begin(begun: AttemptBegun, slots: tuple[Deploy.Slot, ...], settings: Settings) -> Step:
+    """Begin with a recommit, or with split enumeration if there is no checkpoint."""
     state = Startup(begun.attempt, begun.job, slots, settings, begun.restored)
     if begun.latest is None:
         return _enumerate(state, begun.abandoned)
@@ -93,6 +98,7 @@ def begin(begun: AttemptBegun, slots: tuple[Deploy.Slot, ...], settings: Setting
 
 
 def step(state: Startup, event: Event) -> Step:
+    """Advance the start-up by one event."""
     attempt, manifest, url = state.attempt, state.checkpoint, state.settings.checkpoint_url
     number = manifest.checkpoint if manifest else None
     match state.phase, event:

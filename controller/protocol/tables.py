@@ -18,6 +18,8 @@ _CLOCK_STEP_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Table:
+    """The state of one source table in a running attempt."""
+
     spec: Source
     keep_open: bool
     split_counts: tuple[int, ...]
@@ -65,7 +67,7 @@ def restore(
     first_subtask: int,
     keep_open: bool,
 ) -> tuple[Table, list[AddSplits]]:
-    """Deal the saved splits out afresh. Those that were never dealt have no watermark yet."""
+    """Assign a checkpoint's splits to subtasks. Those never assigned have no watermark yet."""
     parts = [part for part in saved if part.state_name == spec.state_name]
     splits = [split for part in parts for split in part.splits]
     dealt = [split for split in splits if split.HasField("watermark_us")]
@@ -89,6 +91,7 @@ def restore(
 
 
 def deal(table: Table, splits: Iterable[SplitState]) -> tuple[Table, list[AddSplits]]:
+    """Assign new splits to the subtasks, round-robin."""
     parallelism = len(table.split_counts)
     hands = [AddSplits(state_name=table.spec.state_name, subtask=n) for n in range(parallelism)]
     subtask = table.next_subtask

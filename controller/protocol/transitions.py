@@ -1,4 +1,4 @@
-"""The moves that commands and the lifecycle share."""
+"""The state transitions that commands and the lifecycle share."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ Step = tuple[Pipeline, list[Instruction]]
 
 
 def drop_attempt(state: Pipeline) -> Step:
-    """What it read since its last complete checkpoint will be read again."""
+    """Cancel the attempt. What it read since its last complete checkpoint is read again."""
     attempt = state.attempt
     state = replace(state, attempt=None, failures_in_a_row=_failures_in_a_row(state))
     if not isinstance(attempt, Startup | Execution):
@@ -37,10 +37,12 @@ def replace_attempt(state: Pipeline, status: Status) -> Step:
 
 
 def terminate(state: Pipeline, status: Status) -> Step:
+    """Cancel the attempt, and enter a terminal status."""
     return drop_attempt(replace(state, terminal_status=status, intent=Intent.STOP, rescale_to=None))
 
 
 def fail(state: Pipeline, failure: Failure) -> Step:
+    """Cancel the attempt, then recover after a back-off, or become Failed."""
     if failure.kind == Failure.OUTPUT_CLOSED:
         return terminate(state, Status.STOPPED)
     state, instructions = drop_attempt(state)

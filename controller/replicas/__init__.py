@@ -1,1 +1,5 @@
-"""What is particular to a replica set's plans and rejects, with or without a server."""
+"""Replica sets, as far as they need no server: their plans, rows, status and rejects.
+
+A replica set is several independent copies of a pipeline that listens on a port. Its decisions are
+in `protocol.replicas`, and `server.replica_sets` carries them out.
+"""

@@ -12,22 +12,23 @@ from tailrace.dataflow.storage.folder import Folder
 
 
 def keep_rejects(folder: StateFolder, replica_set: StoredPipeline, replica_id: str) -> None:
+    """Copy the rejects of a replica that is about to be deleted to its set's folder."""
     lines = folder.archive(folder.store(replica_id).read()).reject_lines()
     if (first := next(lines, None)) is not None:
-        _bequests(folder, replica_set).write(f"{replica_id}.json", chain([first], lines))
+        _kept_rejects(folder, replica_set).write(f"{replica_id}.json", chain([first], lines))
 
 
 def reject_lines(folder: StateFolder, stored: StoredPipeline) -> Iterator[bytes]:
-    """Of a pipeline or a set."""
+    """Yield the committed rejects of a pipeline or a replica set, as JSON lines."""
     if stored.desired_state is None:
         yield from folder.archive(stored).reject_lines()
         return
     present = find_replicas(folder.database, stored)
-    yield from json_lines_in(_bequests(folder, stored), except_stems=present)
+    yield from json_lines_in(_kept_rejects(folder, stored), except_stems=present)
     for replica in present.values():
         yield from folder.archive(replica).reject_lines()
 
 
-def _bequests(folder: StateFolder, replica_set: StoredPipeline) -> Folder:
+def _kept_rejects(folder: StateFolder, replica_set: StoredPipeline) -> Folder:
     url = replica_set.record.settings.checkpoint_url
     return paths.rejects(folder.archive(replica_set).folder_in(url))

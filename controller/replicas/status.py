@@ -1,4 +1,4 @@
-"""What users are shown of a replica set: its replicas, and their sum."""
+"""The status of a replica, and that of a replica set, which sums up its replicas."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,7 +33,7 @@ def status_of_replica(snapshot: StatusSnapshot, worker_hosts: dict[str, str]) ->
 
 
 def status_of_set(stored: StoredPipeline, seen: Mapping[str, FullStatus]) -> FullStatus:
-    """`seen` has the replicas that exist, by id. It must be no older than the desired."""
+    """Sum up a set. `seen` has its replicas' statuses by id, read after the set's row."""
     desired, own = stored.desired, FullStatus.of(StatusSnapshot.of(stored))
     ordered = sorted(desired.replicas, key=lambda each: each.index)
     present = [seen[each.id] for each in ordered if each.id in seen]
@@ -79,7 +79,7 @@ def _view_of(stored: StoredPipeline, replica: Replica, seen: FullStatus | None) 
 def _status_of(
     desired: DesiredState, views: Mapping[str, ReplicaView], seen: Mapping[str, FullStatus]
 ) -> tuple[Status, str | None]:
-    """It is steady only when no replica has anything left that it can do."""
+    """Return a set's status and what it waits for. It is steady once no replica can do more."""
 
     def awaited(replica: Replica) -> str:
         view, reason = views[replica.id], replica.id in seen and seen[replica.id].waiting_for

@@ -1,6 +1,7 @@
-"""A replica set's row. It is among the pipelines, so that they share one space of names.
+"""A replica set's row in the metadata database, and finding its replicas' rows.
 
-Nobody takes it. Its `owner` is drawn afresh by each change, and the next must know it.
+The row is in the table of pipelines, so that they share one space of names. No controller owns it.
+Its `owner` column is a revision instead: each change must know it, and draws a new one.
 """
 
 import contextlib
@@ -31,14 +32,16 @@ Change = Callable[[StoredPipeline], tuple[Settings, DesiredState]]
 
 
 def revisions_of_sets(database: Database) -> dict[str, str]:
-    """By id. It is cheap to ask often."""
+    """Return each set's revision, by its id. This is cheap enough to poll."""
     query = sa.select(pipelines.c.id, pipelines.c.owner).where(pipelines.c.wish.is_not(None))
-    with database.connect() as connection:
-        return {row.id: row.owner for row in connection.execute(query)}
+    return {row.id: row.owner for row in database.rows(query)}
 
 
 def change_set(database: Database, set_id: str, change: Change) -> StoredPipeline:
-    """`change` is asked again if another came first. Raises FencedError if the set is deleted."""
+    """Change a set by compare-and-set. Raises FencedError if the set is deleted.
+
+    `change` is called again if another change came first.
+    """
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         before = PipelineStore(database, set_id).read()
@@ -53,23 +56,20 @@ def change_set(database: Database, set_id: str, change: Change) -> StoredPipelin
             if settings.version != outgoing.version:
                 store.keep_version(Version(outgoing))
             update = pipelines.update().filter_by(id=set_id, owner=before.owner)
-            with database.connect() as connection:
-                is_stored = connection.execute(update.values(values)).rowcount
-            if is_stored:
+            if database.execute(update.values(values)):
                 return store.read()
     raise RetryableError("Other changes to the replica set keep coming first. Try again.")
 
 
 def find_replicas(database: Database, replica_set: StoredPipeline) -> dict[str, StoredPipeline]:
-    """Those that exist, by id and in the set's order."""
+    """Return the rows of a set's replicas that exist, by id and in the set's order."""
     ids = [each.id for each in replica_set.desired.replicas]
-    with database.connect() as connection:
-        rows = connection.execute(pipelines.select().where(pipelines.c.id.in_(ids))).all()
+    rows = database.rows(pipelines.select().where(pipelines.c.id.in_(ids)))
     return {row.id: StoredPipeline.of(row) for row in sorted(rows, key=lambda r: ids.index(r.id))}
 
 
 def find_log(database: Database, stored: StoredPipeline) -> list[LogEntry]:
-    """A pipeline's, or a set's own and its replicas' in one."""
+    """Return a pipeline's log, or a set's own merged with those of its replicas."""
     entries = PipelineStore(database, stored.id).log()
     for row in find_replicas(database, stored).values() if stored.desired_state else ():
         lines = PipelineStore(database, row.id).log()

@@ -1,4 +1,4 @@
-"""The server's pipelines and workers as Prometheus metrics."""
+"""A server's metrics: the Prometheus collector, and the sampling behind the console's charts."""
 
 import asyncio
 import logging
@@ -42,6 +42,8 @@ _Sample = tuple[str, dict[str, str], float]
 
 
 class Metrics(Collector):
+    """A Prometheus collector of this controller's pipelines and workers."""
+
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
 
@@ -98,7 +100,7 @@ logger = logging.getLogger(__name__)
 
 
 async def sample_trends(drivers: Mapping[str, Driver]) -> None:
-    """Until cancelled. `drivers` is the controller's own, which changes meanwhile."""
+    """Sample each pipeline until cancelled. `drivers` is the controller's own live mapping."""
     while True:
         for driver in list(drivers.values()):
             try:

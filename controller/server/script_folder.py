@@ -61,7 +61,7 @@ class _Flags(argparse.ArgumentParser):
 
 
 async def load_scripts(folder: Path, app: ASGIApp, token: str, database: Database) -> None:
-    """One that cannot be loaded is logged, and holds up no other."""
+    """Submit or update each script in a folder. One that fails is logged, and skipped."""
     transport = httpx.ASGITransport(app, raise_app_exceptions=False)
     headers, url = {"Authorization": bearer(token)}, f"http://server{PREFIX}"
     async with httpx.AsyncClient(transport=transport, base_url=url, headers=headers) as api:

@@ -30,6 +30,8 @@ _SUSPEND_SECONDS = 25.0
 
 @dataclass(frozen=True)
 class ServerOptions:
+    """What `tailrace serve` was told by its flags."""
+
     http: Endpoint
     grpc: Endpoint
     token: str
@@ -44,6 +46,8 @@ class ServerOptions:
 
 @dataclass(frozen=True)
 class Access:
+    """How to reach a server that has started."""
+
     url: str
     grpc: str
     credentials: Credentials

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +25,15 @@ _REVISIONS = sa.Table(
 
 
 class Database:
+    """A pool of connections to the metadata database, which is SQLite or PostgreSQL."""
+
     def __init__(self, location: Path | str) -> None:
-        """A SQLite file, or the URL of a SQLite or PostgreSQL database."""
+        """Open a SQLite file, or the URL of a SQLite or PostgreSQL database."""
         url = _parse(location)
         self.file = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
         self.label = str(self.file or url.set(query={}).render_as_string(hide_password=True))
         self.waits_for_resources = False
-        """Whether a lack of descriptors or disk space is a fault that may pass, as on a server."""
+        """Whether a lack of descriptors or disk space is a transient error, as on a server."""
         if self.file:
             _make_private_file(self.file)
         self._engine = _sqlite_engine(url) if self.file else _postgres_engine(url)
@@ -43,7 +45,7 @@ class Database:
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[sa.Connection]:
-        """Each statement commits by itself, so a frozen process never holds a lock."""
+        """Lend a connection in autocommit mode, so that a frozen process never holds a lock."""
         try:
             with self._turn, self._engine.connect() as connection:
                 yield connection
@@ -52,13 +54,23 @@ class Database:
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             reason = " ".join(str(getattr(error, "orig", error)).split())
             is_short = self.waits_for_resources and any(each in reason for each in _SHORTAGES)
-            may_pass = not self.file or "locked" in reason or is_short
-            kind = RetryableError if may_pass else TailraceError
+            is_transient = not self.file or "locked" in reason or is_short
+            kind = RetryableError if is_transient else TailraceError
             raise kind(f"Cannot use the metadata database {self.label}: {reason}") from error
+
+    def rows(self, query: sa.Executable, **values: Any) -> Sequence[Any]:
+        """Run a query with these bound values, and return all its rows."""
+        with self.connect() as connection:
+            return connection.execute(query, values).all()
+
+    def execute(self, statement: sa.Executable) -> int:
+        """Run and commit one statement, and return how many rows it changed."""
+        with self.connect() as connection:
+            return connection.execute(statement).rowcount
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        """For workflows alone. PostgreSQL ends one whose process has frozen."""
+        """Open a transaction, for workflows. PostgreSQL ends one whose process froze."""
         with self.connect() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.file else _IMPATIENT_BEGIN)
             try:

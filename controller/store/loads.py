@@ -13,6 +13,8 @@ from tailrace.dataflow.secrets.spans import SEALED_REFERENCE
 
 @dataclass(frozen=True)
 class Load:
+    """What `serve --pipelines` last did with one file. Stored as JSON in column `loaded`."""
+
     digest: str = ""
     given: list[str] = field(default_factory=list)
     """The fields of the request that the file set."""
@@ -21,12 +23,10 @@ class Load:
 
 
 def last_load(database: Database, name: str) -> Load | None:
-    """None if there is no such pipeline."""
-    with database.connect() as connection:
-        row = connection.execute(sa.select(pipelines.c.loaded).filter_by(name=name)).first()
-    if row is None:
+    """Return the last load of a pipeline's file, or None if there is no such pipeline."""
+    if not (rows := database.rows(sa.select(pipelines.c.loaded).filter_by(name=name))):
         return None
-    load = Load(**json.loads(row.loaded or "{}"))
+    load = Load(**json.loads(rows[0].loaded or "{}"))
     return replace(load, digest=unseal(load.digest))
 
 
@@ -41,5 +41,6 @@ def note_load(database: Database, name: str, load: Load) -> None:
 
 
 def note_stop_by_user(database: Database, name: str) -> None:
+    """Record that a user stopped a pipeline, so that its file does not start it again."""
     if (load := last_load(database, name)) and load.has_stopped_it:
         note_load(database, name, replace(load, has_stopped_it=False))

@@ -1,4 +1,4 @@
-"""One pipeline's rows in the metadata database, as its owner reads and changes them."""
+"""Pipelines in the metadata database: reading and changing one's rows, and finding them."""
 
 import contextlib
 import json
@@ -36,17 +36,24 @@ KEPT_UPDATE_PINS = 10
 
 
 class FencedError(RetryableError):
+    """A write came from an attempt that is fenced off, or the pipeline is deleted."""
+
     def __init__(self) -> None:
         super().__init__("A later attempt has taken over the pipeline.")
 
 
 class SupersededError(TailraceError):
+    """A write came from a controller that no longer owns the pipeline."""
+
     def __init__(self) -> None:
         super().__init__("Another server has taken over the pipeline, or has deleted it.")
 
 
 class PipelineStore:
-    """Every change to the fence or the latest checkpoint is one compare-and-set."""
+    """One pipeline's rows in the metadata database. Writes need its owner's token.
+
+    Every change to the fence or the latest checkpoint is one compare-and-set.
+    """
 
     def __init__(self, database: Database, pipeline_id: str, owner: str = "") -> None:
         self.database = database
@@ -67,20 +74,20 @@ class PipelineStore:
         identity["controller"] = controller
         identity["wish"] = desired_state and desired_state_json(desired_state)
         try:
-            self._execute(pipelines.insert().values(identity | fence | columns_of(record)))
+            self.database.execute(pipelines.insert().values(identity | fence | columns_of(record)))
         except sa.exc.IntegrityError:
             raise ConflictError(f"There is already a pipeline named {name}.") from None
         return self.read()
 
     def read(self) -> StoredPipeline:
-        rows = self._rows(pipelines.select().filter_by(id=self._id))
+        rows = self.database.rows(pipelines.select().filter_by(id=self._id))
         if not rows:
             raise FencedError
         return StoredPipeline.of(rows[0])
 
     def save(self, record: Record) -> None:
         update = pipelines.update().filter_by(id=self._id, owner=self._owner)
-        if not self._execute(update.values(columns_of(record))):
+        if not self.database.execute(update.values(columns_of(record))):
             raise SupersededError
         # Second, or after a crash the list and the record could tell different ends of one run.
         if record.runs.run and not record.runs.open_run:
@@ -88,7 +95,7 @@ class PipelineStore:
 
     def take_over(self) -> StoredPipeline:
         """Shut out a controller that lost the database but lives on, and only then read."""
-        self._execute(pipelines.update().filter_by(id=self._id).values(owner=self._owner))
+        self.database.execute(pipelines.update().filter_by(id=self._id).values(owner=self._owner))
         return self.read()
 
     def name_storage(self, stored: StoredPipeline, url: str) -> StoredPipeline:
@@ -99,7 +106,7 @@ class PipelineStore:
 
         for each in self.checkpoints():
             update = checkpoints.update().filter_by(pipeline=self._id, number=each.number)
-            self._execute(update.where(self._is_owner()).values(details=details(each)))
+            self.database.execute(update.where(self._is_owner()).values(details=details(each)))
         self.compare_and_set(
             stored.attempt,
             latest_details=stored.latest and details(stored.latest),
@@ -108,12 +115,12 @@ class PipelineStore:
         return self.read()
 
     def delete(self) -> None:
-        """Safe to repeat after an unknown outcome."""
-        self._execute(pipelines.delete().filter_by(id=self._id, owner=self._owner))
-        if self._rows(sa.select(pipelines.c.id).filter_by(id=self._id)):
+        """Delete all the pipeline's rows. Safe to repeat after an unknown outcome."""
+        self.database.execute(pipelines.delete().filter_by(id=self._id, owner=self._owner))
+        if self.database.rows(sa.select(pipelines.c.id).filter_by(id=self._id)):
             raise SupersededError
         for table in (checkpoints, log, runs, versions):
-            self._execute(table.delete().filter_by(pipeline=self._id))
+            self.database.execute(table.delete().filter_by(pipeline=self._id))
         remove_workflows(self.database, workflows.c.pipeline == self._id)
 
     def begin_attempt(self, is_wanted: Callable[[], bool] = lambda: True) -> StoredPipeline:
@@ -146,49 +153,51 @@ class PipelineStore:
         self.compare_and_set(attempt, is_latest, latest_is_committed=True)
 
     def checkpoints(self) -> list[Checkpoint]:
-        """Oldest first."""
-        rows = self._rows(checkpoints.select().filter_by(pipeline=self._id).order_by("number"))
+        """Return the kept checkpoints, oldest first."""
+        rows = self.database.rows(
+            checkpoints.select().filter_by(pipeline=self._id).order_by("number")
+        )
         return [
             Checkpoint.from_json(row.details, is_pinned=row.is_pinned or bool(row.pinned_for))
             for row in rows
         ]
 
     def pin(self, number: int, *, is_pinned: bool) -> bool:
-        """False if no such checkpoint is kept."""
+        """Pin or unpin a checkpoint. Returns False if no such checkpoint is kept."""
         update = checkpoints.update().filter_by(pipeline=self._id, number=number)
-        return bool(self._execute(update.values(is_pinned=is_pinned, pinned_for=None)))
+        return bool(self.database.execute(update.values(is_pinned=is_pinned, pinned_for=None)))
 
     def pin_for_update(self, number: int, version: int) -> bool:
-        """Until later updates have pinned theirs. False if no such checkpoint is kept."""
+        """Pin a checkpoint until later updates have pinned theirs. False if it is not kept."""
         own = checkpoints.update().filter_by(pipeline=self._id)
         is_old = checkpoints.c.pinned_for <= version - KEPT_UPDATE_PINS
-        self._execute(own.where(is_old).values(pinned_for=None))
-        return bool(self._execute(own.filter_by(number=number).values(pinned_for=version)))
+        self.database.execute(own.where(is_old).values(pinned_for=None))
+        return bool(self.database.execute(own.filter_by(number=number).values(pinned_for=version)))
 
     def forget_unless_pinned(self, number: int) -> bool:
         unpinned = checkpoints.delete().filter_by(pipeline=self._id, is_pinned=False)
-        return bool(self._execute(unpinned.filter_by(number=number, pinned_for=None)))
+        return bool(self.database.execute(unpinned.filter_by(number=number, pinned_for=None)))
 
     def keep_version(self, version: Version) -> None:
-        """Before a later one takes its place. An update that then failed may have kept it too."""
+        """Store a version that is about to be replaced. Safe to repeat."""
         number = version.settings.version
         values = settings_columns(version.settings) | {"last_checkpoint": version.last_checkpoint}
         if not self._insert_as_owner(versions, number=number, **values):
             update = versions.update().filter_by(pipeline=self._id, number=number)
-            if not self._execute(update.where(self._is_owner()).values(values)):
+            if not self.database.execute(update.where(self._is_owner()).values(values)):
                 raise SupersededError
 
     def earlier_versions(self) -> list[Version]:
-        rows = self._rows(versions.select().filter_by(pipeline=self._id).order_by("number"))
+        rows = self.database.rows(versions.select().filter_by(pipeline=self._id).order_by("number"))
         return [Version(settings_of(row), row.last_checkpoint) for row in rows]
 
     def ended_runs(self) -> list[Run]:
-        rows = self._rows(runs.select().filter_by(pipeline=self._id).order_by("number"))
+        rows = self.database.rows(runs.select().filter_by(pipeline=self._id).order_by("number"))
         return [run_of(json.loads(row.details)) for row in rows]
 
     def append_log(self, entries: Sequence[LogEntry]) -> None:
         # What befalls a former owner is no news of the pipeline.
-        if self._rows(sa.select(self._is_owner()))[0][0]:
+        if self.database.rows(sa.select(self._is_owner()))[0][0]:
             self.write_log(entries)
 
     def write_log(self, entries: Sequence[LogEntry]) -> None:
@@ -196,15 +205,17 @@ class PipelineStore:
             {"pipeline": self._id, "time": e.time, "level": e.level, "message": storable(e.message)}
             for e in entries
         ]
-        self._execute(log.insert().values(rows))
+        self.database.execute(log.insert().values(rows))
         ids = sa.select(log.c.id).filter_by(pipeline=self._id).order_by(log.c.id.desc())
         newest_expired = ids.offset(KEPT_LOG_ENTRIES).limit(1).scalar_subquery()
-        self._execute(log.delete().filter_by(pipeline=self._id).where(log.c.id <= newest_expired))
+        self.database.execute(
+            log.delete().filter_by(pipeline=self._id).where(log.c.id <= newest_expired)
+        )
 
     def log(self, level: str | None = None, count: int = KEPT_LOG_ENTRIES) -> list[LogEntry]:
         """The newest entries, oldest first."""
         query = log.select().filter_by(pipeline=self._id).order_by(log.c.id.desc()).limit(count)
-        rows = self._rows(query.filter_by(level=level) if level else query)
+        rows = self.database.rows(query.filter_by(level=level) if level else query)
         return [LogEntry(row.time, row.level, row.message, row.id) for row in reversed(rows)]
 
     def _raise_fence(self, is_wanted: Callable[[], bool]) -> int:
@@ -227,12 +238,12 @@ class PipelineStore:
         )
         columns = ["pipeline", "number", "details", "is_pinned"]
         with contextlib.suppress(sa.exc.IntegrityError):
-            self._execute(checkpoints.insert().from_select(columns, row))
+            self.database.execute(checkpoints.insert().from_select(columns, row))
 
     def _list_run(self, run: Run) -> None:
         if self._insert_as_owner(runs, number=run.id, details=json.dumps(asdict(run))):
             is_old = runs.c.number <= run.id - KEPT_RUNS
-            self._execute(runs.delete().filter_by(pipeline=self._id).where(is_old))
+            self.database.execute(runs.delete().filter_by(pipeline=self._id).where(is_old))
 
     def _insert_as_owner(self, table: sa.Table, **values: Any) -> bool:
         """False if the row is there already, or the pipeline is no longer ours."""
@@ -240,7 +251,7 @@ class PipelineStore:
         row = sa.select(*(sa.cast(value, table.c[name].type) for name, value in values.items()))
         insert = table.insert().from_select(list(values), row.where(self._is_owner()))
         with contextlib.suppress(sa.exc.IntegrityError):
-            return bool(self._execute(insert.execution_options(preserve_rowcount=True)))
+            return bool(self.database.execute(insert.execution_options(preserve_rowcount=True)))
         return False
 
     def _is_owner(self) -> sa.Exists:
@@ -252,23 +263,17 @@ class PipelineStore:
         update = pipelines.update().filter_by(
             id=self._id, attempt=expected_attempt, owner=self._owner
         )
-        if not self._execute(update.where(*conditions).values(**values)):
+        if not self.database.execute(update.where(*conditions).values(**values)):
             raise FencedError
-
-    def _rows(self, query: sa.Executable) -> Sequence[Any]:
-        with self.database.connect() as connection:
-            return connection.execute(query).all()
-
-    def _execute(self, statement: sa.Executable) -> int:
-        with self.database.connect() as connection:
-            return connection.execute(statement).rowcount
 
 
 def find_pipelines(database: Database, name: str | None = None) -> list[StoredPipeline]:
-    """One that cannot be read is an error only if it is asked for by name."""
+    """Return all pipelines and sets, or the one with a name, whoever owns them.
+
+    An unreadable row is skipped, unless it is asked for by name.
+    """
     query = pipelines.select() if name is None else pipelines.select().filter_by(name=name)
-    with database.connect() as connection:
-        rows = connection.execute(query).all()
+    rows = database.rows(query)
     found = []
     for row in rows:
         with contextlib.suppress(UnreadableError) if name is None else contextlib.nullcontext():

@@ -18,8 +18,7 @@ def rewrite_settings(
 ) -> None:
     """Rewrite each version, the current one last. A row that changes meanwhile is left alone."""
     for table, key in ((versions, {"pipeline": pipeline_id}), (pipelines, {"id": pipeline_id})):
-        with database.connect() as connection:
-            rows = connection.execute(table.select().filter_by(**key)).all()
+        rows = database.rows(table.select().filter_by(**key))
         for row in rows:
             try:
                 settings = settings_of(row)
@@ -27,8 +26,7 @@ def rewrite_settings(
                 continue  # A newer release stored it.
             values = settings_columns(rewrite(settings))
             update = table.update().filter_by(**key, settings=row.settings, plan=row.plan)
-            with database.connect() as connection:
-                connection.execute(update.values(values))
+            database.execute(update.values(values))
 
 
 def rewrite_checkpoints(database: Database, pipeline_id: str) -> None:
@@ -37,11 +35,10 @@ def rewrite_checkpoints(database: Database, pipeline_id: str) -> None:
         (checkpoints.c.details, checkpoints.c.pipeline),
         (pipelines.c.latest_details, pipelines.c.id),
     ):
-        with database.connect() as connection:
-            for details in connection.scalars(sa.select(column).where(owner == pipeline_id)).all():
-                if details and (new := Checkpoint.from_json(details).to_json()) != details:
-                    update = column.table.update().where(owner == pipeline_id, column == details)
-                    connection.execute(update.values({column: new}))
+        for (details,) in database.rows(sa.select(column).where(owner == pipeline_id)):
+            if details and (new := Checkpoint.from_json(details).to_json()) != details:
+                update = column.table.update().where(owner == pipeline_id, column == details)
+                database.execute(update.values({column: new}))
 
 
 def erase_free_space(database: Database) -> None:

@@ -22,12 +22,17 @@ _ASSIGNMENTS = sa.select(*_ASSIGNMENT, pipelines.c.controller, pipelines.c.owner
 
 @dataclass(frozen=True)
 class LeaseTerms:
+    """How long after a heartbeat a controller counts as on time, and as alive."""
+
     fresh_seconds: float
     lease_seconds: float
 
 
 class Roster:
-    """One controller's view. Every time is the database's, so no two clocks are compared."""
+    """The list of controllers and their assignments, as one controller reads and changes it.
+
+    Every time is the database's, so no two clocks are compared.
+    """
 
     def __init__(self, database: Database, controller: str, terms: LeaseTerms) -> None:
         self.id = controller
@@ -37,29 +42,29 @@ class Roster:
         self._incarnation = secrets.token_hex(8)
 
     def join(self, url: str, grpc_address: str, storage: str, *, is_alone: bool) -> None:
-        """In the place of any earlier process with this id."""
+        """List this controller, in the place of any earlier process with its id."""
         is_gone = controllers.c.lease_until < self._now - _REMEMBERED_SECONDS
-        self._execute(controllers.delete().where(sa.true() if is_alone else is_gone))
+        self._database.execute(controllers.delete().where(sa.true() if is_alone else is_gone))
         identity = {"incarnation": self._incarnation, "url": url, "grpc_address": grpc_address}
         identity["storage"] = storage
         with contextlib.suppress(sa.exc.IntegrityError):
             # Only just, or another that is joining would take the row for a forgotten one.
             lapsed = {"fresh_until": 0, "lease_until": self._now - 1}
             lapsed |= {"joined_at": 0, "has_balanced": False}
-            self._execute(controllers.insert().values({"id": self.id} | identity | lapsed))
+            self._database.execute(controllers.insert().values({"id": self.id} | identity | lapsed))
         own = controllers.update().filter_by(id=self.id)
-        self._execute(own.values(identity | self._renewal(is_leaving=False)))
+        self._database.execute(own.values(identity | self._renewal(is_leaving=False)))
 
     def renew(self, *, is_leaving: bool = False) -> bool:
-        """False if another process has taken this id."""
-        return bool(self._execute(self._own().values(self._renewal(is_leaving))))
+        """Renew the lease. Returns False if another process has taken this id."""
+        return bool(self._database.execute(self._own().values(self._renewal(is_leaving))))
 
     def mark_balanced(self) -> None:
-        self._execute(self._own().values(has_balanced=True))
+        self._database.execute(self._own().values(has_balanced=True))
 
     def controllers(self) -> list[ControllerInfo]:
-        """This one included."""
-        rows = self._rows(sa.select(controllers, self._now.label("now")))
+        """Return all listed controllers, this one included."""
+        rows = self._database.rows(sa.select(controllers, self._now.label("now")))
         return [
             ControllerInfo(
                 row.id,
@@ -75,11 +80,16 @@ class Roster:
         ]
 
     def assignments(self, name: str | None = None) -> list[Assignment]:
-        rows = self._rows(_ASSIGNMENTS if name is None else _ASSIGNMENTS.filter_by(name=name))
+        rows = self._database.rows(
+            _ASSIGNMENTS if name is None else _ASSIGNMENTS.filter_by(name=name)
+        )
         return [Assignment(r.id, r.name, Status(r.status), r.controller, r.owner) for r in rows]
 
     def take(self, takeover: Takeover) -> str | None:
-        """The new token, which shuts the last owner out. None if the ground has gone."""
+        """Take a pipeline over, and return the new token, which shuts the last owner out.
+
+        Returns None if the reason no longer holds, or another controller was first.
+        """
         assignment, token = takeover.assignment, secrets.token_hex(8)
         conditions = [self._has_lease(self.id, incarnation=self._incarnation)]
         if takeover.reason is Reason.ORPHANED:
@@ -88,7 +98,7 @@ class Roster:
             conditions.append(pipelines.c.status == Status.WAITING.value)
         update = pipelines.update().filter_by(id=assignment.pipeline, owner=assignment.owner)
         taking = update.where(*conditions).values(controller=self.id, owner=token)
-        return token if self._execute(taking) else None
+        return token if self._database.execute(taking) else None
 
     def _has_lease(self, controller: str | None, **identity: str) -> sa.ColumnElement[bool]:
         found = sa.select(controllers.c.id).filter_by(id=controller, **identity)
@@ -106,11 +116,3 @@ class Roster:
 
     def _own(self) -> sa.Update:
         return controllers.update().filter_by(id=self.id, incarnation=self._incarnation)
-
-    def _rows(self, query: sa.Executable) -> list[Any]:
-        with self._database.connect() as connection:
-            return list(connection.execute(query))
-
-    def _execute(self, statement: sa.Executable) -> int:
-        with self._database.connect() as connection:
-            return connection.execute(statement).rowcount

@@ -1,4 +1,4 @@
-"""What the metadata database's rows mean. Their JSON only ever gains fields, with defaults."""
+"""The metadata database's rows as objects. Their JSON only ever gains fields, with defaults."""
 
 import json
 from dataclasses import asdict, dataclass, field, fields
@@ -32,6 +32,8 @@ from tailrace.protos.plan_pb2 import Plan
 
 
 class UnreadableError(TailraceError):
+    """A pipeline's row cannot be decoded, perhaps because a newer release wrote it."""
+
     def __init__(self, name: str, cause: Exception) -> None:
         super().__init__(
             f"The pipeline {name} cannot be read from the metadata database ({cause}). "
@@ -42,6 +44,8 @@ class UnreadableError(TailraceError):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A complete checkpoint, as the metadata database lists it."""
+
     number: int
     url: str | None
     """The checkpoint storage that it is in, or None for the state folder's."""
@@ -77,6 +81,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class StoredPipeline:
+    """A row of the table `pipelines`: a pipeline, a replica or a replica set."""
+
     id: str
     name: str
     is_served: bool
@@ -92,6 +98,7 @@ class StoredPipeline:
 
     @property
     def desired(self) -> DesiredState:
+        """The desired state of a row that is known to be a replica set's."""
         assert self.desired_state is not None
         return self.desired_state
 
@@ -137,6 +144,8 @@ class StoredPipeline:
 
 @dataclass(frozen=True)
 class Version:
+    """An earlier version of a pipeline."""
+
     settings: Settings
     last_checkpoint: int | None = None
     """The one that was pinned when the next version replaced it."""
@@ -144,6 +153,8 @@ class Version:
 
 @dataclass(frozen=True)
 class LogEntry:
+    """A line of a pipeline's log."""
+
     time: float
     level: str
     message: str

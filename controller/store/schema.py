@@ -32,10 +32,11 @@ pipelines = sa.Table(
     sa.Column("latest_is_committed", sa.Boolean, nullable=False),
     # The id of the controller that it belongs to.
     sa.Column("controller", sa.Text),
+    # A ScheduleState, as JSON.
     sa.Column("agenda", sa.Text),
     # What `serve --pipelines` last did with its file.
     sa.Column("loaded", sa.Text),
-    # Only in the row of a replica set, which never runs itself: its replicas have rows too.
+    # A replica set's DesiredState, as JSON. A set never runs itself: its replicas have rows too.
     sa.Column("wish", sa.Text),
 )
 

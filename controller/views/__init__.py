@@ -1,1 +1,1 @@
-"""What users are shown, by the REST API and from a state folder."""
+"""The models of what users are shown, by the REST API and from a state folder."""

@@ -24,6 +24,8 @@ from tailrace.controller.views.status import (
 
 
 class LogLine(BaseModel):
+    """A line of a pipeline's log."""
+
     id: int
     time: datetime
     level: str
@@ -35,6 +37,8 @@ class LogLine(BaseModel):
 
 
 class VersionView(Definition):
+    """One version of a pipeline: its script and settings."""
+
     version: int
     current: bool
     origin: str | None = Field(description="Such as 'submit', 'update' or 'rollback to 2'.")
@@ -64,7 +68,7 @@ class VersionView(Definition):
 
 
 class RunView(Rows):
-    """Its rows are those that it committed, or so far for one that is running."""
+    """A scheduled run. Its rows are those that it committed, or so far if it is running."""
 
     id: int
     cause: Cause
@@ -113,6 +117,8 @@ class RunView(Rows):
 
 
 class KeptCheckpoint(Rows):
+    """A checkpoint that a pipeline can start from."""
+
     number: int
     completed_at: datetime
     state_bytes: int
@@ -130,9 +136,13 @@ class KeptCheckpoint(Rows):
 
 
 class ReplicaCheckpoint(BaseModel):
+    """The checkpoint that a savepoint pinned in one replica."""
+
     name: str
     number: int
 
 
 class SetSavepoint(BaseModel):
+    """A savepoint of a replica set: one checkpoint of each replica."""
+
     replicas: list[ReplicaCheckpoint]

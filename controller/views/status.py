@@ -1,4 +1,4 @@
-"""A pipeline as it is now."""
+"""The models of a pipeline's status."""
 
 import time
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ _SPLITS_SHOWN = 100
 
 @dataclass(frozen=True)
 class StatusSnapshot:
-    """A pipeline as its controller has it, or else as it was last stored."""
+    """What a status is made from: a pipeline as its controller has it, or as it is stored."""
 
     id: str
     name: str
@@ -40,19 +40,21 @@ class StatusSnapshot:
 
     @classmethod
     def of(cls, stored: StoredPipeline, store: PipelineStore | None = None) -> Self:
-        """With its errors, if there is a store to read them from."""
+        """Make a snapshot of a stored row, with its errors if a store is given."""
         progress = Progress(stored.latest)
         progress.errors.extend(store.log("error", KEPT_ERRORS) if store else ())
         return cls(stored.id, stored.name, stored.controller, stored.record, progress)
 
 
 class PastError(BaseModel):
+    """An error from a pipeline's log."""
+
     time: datetime
     message: str
 
 
 class Rows(BaseModel):
-    """Counted since the pipeline was submitted."""
+    """Row counts, since the pipeline was submitted."""
 
     rows_read: int
     rows_written: int
@@ -61,11 +63,15 @@ class Rows(BaseModel):
 
 
 class Table(Rows):
+    """The row counts and the watermark of a source or a sink."""
+
     name: str
     watermark: str | None
 
 
 class Split(BaseModel):
+    """A split that a source is reading, such as a file or a partition."""
+
     table: str
     id: str
     subtask: int
@@ -85,6 +91,8 @@ class Split(BaseModel):
 
 
 class PipelineSummary(Rows):
+    """A pipeline or a replica set, as it is listed."""
+
     name: str
     status: Status
     version: int
@@ -94,7 +102,7 @@ class PipelineSummary(Rows):
     error: str | None = Field(description="Why it has failed or is recovering.")
     waiting_for: str | None
     state_bytes: int
-    controller: str | None = Field(description="The one that owns it.")
+    controller: str | None = Field(description="The controller that owns it.")
     schedule: str | None
     next_run_at: datetime | None
 
@@ -125,7 +133,7 @@ class PipelineSummary(Rows):
 
 
 class Definition(BaseModel):
-    """What a version consists of."""
+    """The script and settings that make up a version."""
 
     parallelism: int
     checkpoint_interval: float = Field(description="In seconds.")
@@ -141,11 +149,31 @@ class Definition(BaseModel):
     udfs: list[str] = Field(description="The names of its files of Python functions.")
 
 
-class PipelineStatus(Definition, PipelineSummary):
-    errors: list[PastError] = Field(description="The latest ones, oldest first.")
+class ReplicaView(Rows):
+    """A replica, in the status of its set."""
+
+    name: str
+    status: Status
+    version: int
+    address: str = Field(description="The URL to post to: the first of `addresses`.")
+    addresses: dict[str, str] = Field(description="Its URL for each table.")
+    leaving: bool = Field(description="It is to be drained and deleted. Post to it no more.")
+    parallelism: int
+    restarts: int
+    last_checkpoint: int | None
+    controller: str | None
+    error: str | None
+
+
+class FullStatus(Definition, PipelineSummary):
+    """The status of a pipeline, a replica or a replica set."""
+
+    errors: list[PastError] = Field(description="The latest errors, oldest first.")
     tables: list[Table]
-    steps: list[StepLoad] = Field(description="While it runs, over the last ten seconds.")
-    splits: list[Split] = Field(description="Unfinished ones, lowest watermark first.")
+    steps: list[StepLoad] = Field(description="Each chain's load over the last ten seconds.")
+    splits: list[Split] = Field(description="Unfinished splits, lowest watermark first.")
+    addresses: dict[str, str] = Field({}, description="A replica's URL for each table.")
+    replicas: list[ReplicaView] | None = Field(None, description="Null unless it is a replica set.")
 
     @staticmethod
     def _details(record: Record, progress: Progress) -> dict[str, Any]:
@@ -161,31 +189,12 @@ class PipelineStatus(Definition, PipelineSummary):
         }
 
 
-class ReplicaView(Rows):
-    name: str
-    status: Status
-    version: int
-    address: str = Field(description="The URL to post to: the first of `addresses`.")
-    addresses: dict[str, str] = Field(description="By table.")
-    leaving: bool = Field(description="It is to be drained and deleted. Post to it no more.")
-    parallelism: int
-    restarts: int
-    last_checkpoint: int | None
-    controller: str | None
-    error: str | None
-
-
-class FullStatus(PipelineStatus):
-    addresses: dict[str, str] = Field({}, description="Of a replica: its URL for each table.")
-    replicas: list[ReplicaView] | None = Field(None, description="Null unless it is a replica set.")
-
-
 def rows_of(counts: list[TableCounts]) -> dict[str, int]:
     return RowTotals.of(counts)._asdict()
 
 
 def definition_of(settings: Settings) -> dict[str, Any]:
-    """Apart from what a summary has too."""
+    """Return the fields of a Definition, but for those that a PipelineSummary has too."""
     same = ("checkpoint_interval", "keep_checkpoints", "max_restarts", "timezone", "autoscale")
     return {
         **{name: getattr(settings, name) for name in same},

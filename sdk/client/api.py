@@ -1,4 +1,4 @@
-"""Steering a server from Python."""
+"""`Client`, which steers a server from Python."""
 
 import builtins
 import contextlib
@@ -46,6 +46,8 @@ Function = TypeVar("Function", bound=StageFunction)
 
 
 class Options(TypedDict, total=False):
+    """The settings that `Client.submit` and `Client.update` take as keywords."""
+
     parallelism: int | None
     replicas: int | None
     checkpoint_interval: float | str | None
@@ -145,6 +147,7 @@ class Client:
         return self.wait_for_run(name, run["id"]) if wait else run
 
     def wait_for_run(self, name: str, run_id: int, timeout: float | None = None) -> Run:
+        """Wait for a scheduled run to end, and return it. Raises unless it succeeded."""
         found: list[Run] = []
 
         def has_ended(status: Status) -> bool:
@@ -192,6 +195,7 @@ class Client:
     def stop(
         self, name: str, *, immediate: bool = False, drain: bool = False, wait: bool = True
     ) -> Status:
+        """Stop after a last checkpoint. `immediate` takes none, and `drain` closes every window."""
         status: Status = self._order(name, "stop", immediate=immediate, drain=drain)
         if not wait or status["status"] in TERMINAL_STATUSES:
             return status
@@ -208,15 +212,17 @@ class Client:
         allow_state_loss: bool = False,
         wait: bool = True,
     ) -> Started:
-        """After a rewind, the status's `notes` say what the sinks will see again."""
+        """Resume, or rewind to a checkpoint. Then `notes` say what the sinks will see again."""
         how = {"from_checkpoint": from_checkpoint, "allow_state_loss": allow_state_loss}
         started = self._order(name, "start", **how)
         return {**self._poller.steady(started, wait), "notes": started["notes"]}
 
     def restart(self, name: str, *, force: bool = False, wait: bool = True) -> Status:
+        """Start again from a new checkpoint, or with `force` from the last complete one."""
         return self._poller.steady(self._order(name, "restart", force=force), wait)
 
     def rescale(self, name: str, parallelism: int, *, wait: bool = True) -> Status:
+        """Change the parallelism, through a checkpoint."""
         status = self._order(name, "rescale", parallelism=parallelism)
         return self._poller.resized(status, parallelism, wait)
 
@@ -238,12 +244,13 @@ class Client:
         self._connection.call("DELETE", f"{_path(name)}/checkpoints/{number:d}/pin")
 
     def delete(self, name: str, *, force: bool = False, wait: bool = True) -> None:
+        """Stop a pipeline, and delete its checkpoints, rejects and log. Its output stays."""
         self._connection.call("DELETE", _path(name), force=force, wait=wait)
 
     def wait(
         self, name: str, status: str | Collection[str] = "Running", timeout: float | None = None
     ) -> Status:
-        """Until the pipeline has one of these statuses. Raises if it fails or finishes instead."""
+        """Wait for one of these statuses. Raises if the pipeline fails or finishes instead."""
         return self._poller.one_of(name, [status] if isinstance(status, str) else status, timeout)
 
     def status(self, name: str) -> Status:
@@ -318,7 +325,7 @@ class Client:
         return self._connection.items("/workflows")
 
     def instances(self, workflow: str, status: str | None = None) -> builtins.list[Instance]:
-        """Those in flight, or only the queued, running or parked ones."""
+        """List a workflow's instances in flight, or only the queued, running or parked ones."""
         return self._connection.items(_instances_path(workflow), status=status)
 
     def retry_instance(self, workflow: str, instance_id: str) -> None:
@@ -344,7 +351,7 @@ class Client:
         return register
 
     def run_stages(self, stop: threading.Event | None = None) -> None:
-        """Until Ctrl-C, SIGTERM or `stop` is set. Then it finishes the tasks under way."""
+        """Run the stages until Ctrl-C, SIGTERM or `stop`, then finish the tasks under way."""
         from tailrace.client.stages import run_stages
 
         if not self._stages:

@@ -127,7 +127,7 @@ class _Server:
 
 
 class Connection:
-    """With several servers, a request goes to the last that answered, or else to another."""
+    """Sends requests to a server. With several, it uses the last that answered, or fails over."""
 
     def __init__(
         self,
@@ -160,7 +160,7 @@ class Connection:
                 return items
 
     def grpc_link(self) -> Link:
-        """To a server that is answering."""
+        """Return the gRPC address and credentials of a server that is answering."""
         import grpc
 
         port = self.call("GET", "/cluster")["grpc_port"]
@@ -232,7 +232,7 @@ class Connection:
 
 
 def parse_urls(given: str | Sequence[str] | None) -> list[httpx.URL]:
-    """By default the environment's, or else the local server's."""
+    """Parse server URLs. The default is TAILRACE_URL, or else the local server."""
     given = given or os.environ.get(URL_VARIABLE) or f"{LOOPBACK}:{DEFAULT_HTTP_PORT}"
     texts = (given if isinstance(given, str) else ",".join(given)).split(",")
     return list(dict.fromkeys(_parse(text.strip()) for text in texts))

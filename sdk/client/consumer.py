@@ -34,6 +34,8 @@ Call = Callable[[str, Any, float], Any]
 
 
 class Consumer:
+    """Leases the tasks of one stage, runs them, and reports their results."""
+
     def __init__(
         self,
         workflow: str,
@@ -46,7 +48,9 @@ class Consumer:
         self._label = f"Stage {stage} of workflow {workflow}"
         self._function, self._concurrency, self._call = function, concurrency, call
         lock = threading.Lock()
-        self._has_work, self._has_room, self._has_news = (threading.Condition(lock) for _ in "123")
+        self._has_work, self._has_capacity, self._has_results = (
+            threading.Condition(lock) for _ in "123"
+        )
         self._waiting: deque[pb.Task] = deque()
         self._fetched_at = 0.0
         self._beats = 0
@@ -57,8 +61,8 @@ class Consumer:
         self._lease_seconds = _CALL_SECONDS
         self._is_stopping = self._is_polling = False
 
-    def duties(self) -> list[Callable[[], None]]:
-        """Each needs a thread, and returns after `stop`, once the tasks under way are reported."""
+    def loops(self) -> list[Callable[[], None]]:
+        """Return loops that each need a thread, and end after `stop` once all is reported."""
         self._is_polling = True
         return [self._poll, self._report, self._keep_leases, *[self._work] * self._concurrency]
 
@@ -66,13 +70,13 @@ class Consumer:
         with self._has_work:
             self._is_stopping = True
             self._release_waiting()
-            for condition in (self._has_work, self._has_room, self._has_news):
+            for condition in (self._has_work, self._has_capacity, self._has_results):
                 condition.notify_all()
 
     def _poll(self) -> None:
         name, told, pauses = f"{socket.gethostname()}:{os.getpid()}", None, _pauses()
         request = pb.PollRequest(**self._names, consumer=name, wait_seconds=_WAIT_SECONDS)
-        while free := self._await_room():
+        while free := self._await_capacity():
             reserve = int(_RESERVE_SECONDS * self._concurrency / self._task_seconds)
             request.max_tasks, request.reserve = free, min(reserve, _LARGEST_RESERVE)
             try:
@@ -81,23 +85,23 @@ class Consumer:
                 if str(error) != told:
                     logger.warning("%s is not available. %s Trying again.", self._label, error)
                 told = str(error)
-                with self._has_room:
-                    self._has_room.wait_for(lambda: self._is_stopping, next(pauses))
+                with self._has_capacity:
+                    self._has_capacity.wait_for(lambda: self._is_stopping, next(pauses))
                 continue
             if told is not None:
                 logger.warning("%s is available now.", self._label)
             told, pauses = None, _pauses()
-        with self._has_news:
+        with self._has_results:
             self._is_polling = False
-            self._has_news.notify_all()
+            self._has_results.notify_all()
 
-    def _await_room(self) -> int:
+    def _await_capacity(self) -> int:
         """How many tasks could start now. None, once it is stopping."""
-        with self._has_room:
+        with self._has_capacity:
             while not self._is_stopping:
                 if not self._waiting and (free := self._concurrency - len(self._running)):
                     return free
-                self._has_room.wait(_STALE_SECONDS / 4)
+                self._has_capacity.wait(_STALE_SECONDS / 4)
                 if time.monotonic() > self._fetched_at + _STALE_SECONDS:
                     self._release_waiting()
             return 0
@@ -115,7 +119,7 @@ class Consumer:
             self._results.extend(pb.Result(lease=t.lease, released=True) for t in self._waiting)
             self._waiting.clear()
             self._task_seconds = max(self._task_seconds, _STALE_SECONDS)
-            self._has_news.notify_all()
+            self._has_results.notify_all()
 
     def _work(self) -> None:
         while True:
@@ -127,14 +131,14 @@ class Consumer:
                 self._running.add(task.lease)
             started = time.monotonic()
             result = self._run(task)
-            with self._has_news:
+            with self._has_results:
                 self._task_seconds += (time.monotonic() - started + 1e-6 - self._task_seconds) / 4
                 self._running.remove(task.lease)
                 self._results.append(result)
                 if len(self._results) == 1:
-                    self._has_news.notify_all()
+                    self._has_results.notify_all()
                 if not self._waiting:
-                    self._has_room.notify()
+                    self._has_capacity.notify()
 
     def _run(self, task: pb.Task) -> pb.Result:
         try:
@@ -161,19 +165,19 @@ class Consumer:
 
     def _report(self) -> None:
         while True:
-            with self._has_news:
-                self._has_news.wait_for(lambda: self._results or self._is_over())
+            with self._has_results:
+                self._has_results.wait_for(lambda: self._results or self._is_over())
                 if not self._results:
                     return
                 sizes = accumulate(result.ByteSize() + 1000 for result in self._results)
                 count = max(len(list(takewhile(lambda size: size < BATCH_BYTES, sizes))), 1)
                 request = pb.ReportRequest(**self._names, results=list(self._results)[:count])
             self._deliver(request)
-            with self._has_news:
+            with self._has_results:
                 for _ in range(count):
                     self._results.popleft()
                 if self._is_over():
-                    self._has_news.notify_all()
+                    self._has_results.notify_all()
 
     def _deliver(self, request: pb.ReportRequest) -> None:
         """For the length of a lease, and through an outage, which leases outlast."""
@@ -195,7 +199,7 @@ class Consumer:
         beaten_at = time.monotonic()
         while True:
             time.sleep(min(self._lease_seconds / 10, 0.1))
-            with self._has_news:
+            with self._has_results:
                 if self._is_over() and not self._results:
                     return
                 now = time.monotonic()

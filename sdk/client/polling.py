@@ -19,6 +19,8 @@ _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.25
 
 @dataclass(frozen=True)
 class Poller:
+    """Polls a pipeline's status until a command has taken effect."""
+
     status_of: Callable[[str], Status]
     timeout: float
     on_poll: Callable[[Status], None]

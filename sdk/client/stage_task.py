@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class StageTask:
+    """One task of a workflow stage, as its function receives it."""
+
     id: str
     """The same on every attempt, and on no other task. Use it as an idempotency key."""
     instance_id: str

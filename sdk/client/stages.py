@@ -19,7 +19,7 @@ from tailrace.dataflow.errors import NotFoundError, RetryableError, TailraceErro
 from tailrace.dataflow.network.rpc import Link, bearer
 from tailrace.protos.stages_pb2_grpc import StagesStub
 
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _LASTING = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.INVALID_ARGUMENT)
 
 
@@ -29,31 +29,31 @@ def run_stages(
     stop: threading.Event,
 ) -> None:
     """Each stage has a function and its concurrency."""
-    line, failures = _Line(connection), list[Exception]()
+    service, failures = _StageService(connection), list[Exception]()
 
-    def do(duty: Callable[[], None]) -> None:
+    def do(work: Callable[[], None]) -> None:
         try:
-            duty()
+            work()
         except Exception as error:
             failures.append(error)
 
-    with contextlib.closing(line), _event_loop() as loop:
+    with contextlib.closing(service), _event_loop() as loop:
         consumers = [
-            Consumer(workflow, stage, partial(_call, function, loop), concurrency, line.call)
+            Consumer(workflow, stage, partial(_call, function, loop), concurrency, service.call)
             for (workflow, stage), (function, concurrency) in stages.items()
         ]
-        duties = [duty for consumer in consumers for duty in consumer.duties()]
-        threads = [threading.Thread(target=do, args=[duty], daemon=True) for duty in duties]
+        loops = [work for consumer in consumers for work in consumer.loops()]
+        threads = [threading.Thread(target=do, args=[work], daemon=True) for work in loops]
         with contextlib.suppress(KeyboardInterrupt), _terminating_as_interrupt():
             for thread in threads:
                 thread.start()
             while not (stop.is_set() or failures):
-                time.sleep(_LOOK_SECONDS)
+                time.sleep(_POLL_SECONDS)
         for consumer in consumers:
             consumer.stop()
         for thread in threads:
             while thread.is_alive() and not failures:
-                thread.join(_LOOK_SECONDS)
+                thread.join(_POLL_SECONDS)
     if failures:
         raise failures[0]
 
@@ -98,7 +98,7 @@ def _terminating_as_interrupt() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-class _Line:
+class _StageService:
     """After a failure, the REST API says again where the stage service is."""
 
     def __init__(self, connection: Connection) -> None:

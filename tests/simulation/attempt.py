@@ -14,6 +14,8 @@ from tailrace.protos.checkpoint_pb2 import Snapshot, Ticket
 
 
 class Attempt:
+    """A simulated attempt on one worker."""
+
     def __init__(self, worker, pipeline, number):
         self.pipeline, self.number = pipeline, number
         self.is_cancelled = False
@@ -69,7 +71,7 @@ class Attempt:
         """A cancelled attempt goes on with this, as a worker that wakes late does."""
         for ticket in sorted(tickets, key=lambda ticket: ticket.checkpoint):
             yield self._faults.latency("stalling commit")
-            if self.number < self.pipeline.ledger.attempt:
+            if self.number < self.pipeline.data.attempt:
                 self._worker.world.trace.reach("commit by a fenced attempt", ticket.payload)
             self._faults.unreliably("commit", partial(self.pipeline.sink.commit, ticket.payload))
 

@@ -11,6 +11,8 @@ _MAX_STEPS = 100_000
 
 
 class Clock:
+    """A queue of callbacks in simulated time."""
+
     def __init__(self):
         self.now = 0.0
         self._due = []
@@ -18,7 +20,7 @@ class Clock:
 
     def at(self, time, action):
         serial = next(self._serials)
-        require(serial < _MAX_STEPS, "settles", "The cluster is spinning.")
+        require(serial < _MAX_STEPS, "converges", "The cluster is spinning.")
         heapq.heappush(self._due, (max(time, self.now), serial, action))
 
     def after(self, seconds, action):
@@ -33,6 +35,8 @@ class Clock:
 
 
 class Process:
+    """A simulated process, whose callbacks wait while it is frozen and stop when it dies."""
+
     def __init__(self, clock):
         self.clock = clock
         self.is_dead = self.is_frozen = False

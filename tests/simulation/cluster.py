@@ -1,4 +1,4 @@
-"""One run of several controllers on one database, through mishaps, and then to rest."""
+"""One simulation of several controllers on one database, through process faults."""
 
 import contextlib
 import logging
@@ -7,10 +7,10 @@ from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from simulation import settling
+from simulation import convergence
 from simulation.coroutines import Coroutines
-from simulation.deeds import HEARTBEAT_SECONDS, Deeds
 from simulation.member import Member
+from simulation.ownership_checker import HEARTBEAT_SECONDS, OwnershipChecker
 from simulation.pipeline import Pipeline
 from simulation.trace import require
 from simulation.user import User
@@ -23,6 +23,8 @@ _MOST_CONTROLLERS, _MOST_PIPELINES = 4, 5
 
 
 class Cluster(ScheduledWorld):
+    """A simulation of controllers that join, crash, freeze and lose the database."""
+
     kind = "cluster"
     faults_end_at = 30.0
 
@@ -33,7 +35,7 @@ class Cluster(ScheduledWorld):
         if self.random.random() < 0.6:
             self.faults.be_punctual()
         self.leases, self.members = {}, {}
-        self.deeds = Deeds(self)
+        self.ownership = OwnershipChecker(self)
         self.coroutines = Coroutines(self.jobs)
         if database:
             with database.connect() as connection:
@@ -65,9 +67,9 @@ class Cluster(ScheduledWorld):
         if all(member.is_dead for member in self.members.values()):
             self._joins(None)
         self.clock.run_for(max(self.faults.felt_until - self.clock.now, 0) + self.lease)
-        settling.wind_down(self)
+        convergence.wind_down(self)
         self.clock.run_for(self.cooling + self.lease)
-        self.deeds.check_balanced()
+        self.ownership.check_balanced()
 
     def pipeline_named(self, name):
         return next(pipeline for pipeline in self.pipelines if pipeline.name == name)
@@ -93,23 +95,23 @@ class Cluster(ScheduledWorld):
 
     def _watch(self):
         if self.faults.is_punctual:
-            self.deeds.check_orphans()
+            self.ownership.check_orphans()
             self.clock.after(HEARTBEAT_SECONDS, self._watch)
 
     def _disturb(self):
         random, user = self.random, User(self)
-        mishaps = [self._joins, self._crashes, self._restarts, self._restarts, self._freezes]
-        mishaps += [self._freezes, self._is_cut_off, self._all_are_cut_off]
-        mishap_share = random.choice([0.15, 0.4])
+        kinds = [self._joins, self._crashes, self._restarts, self._restarts, self._freezes]
+        kinds += [self._freezes, self._is_cut_off, self._all_are_cut_off]
+        fault_share = random.choice([0.15, 0.4])
         while self.clock.now < self.faults_end_at:
             self.clock.run_for(random.choice([0.3, 3]) * random.random())
             if not (members := self.healthy_members()):
                 continue
             member, draw = random.choice(members), random.random()
-            if draw < mishap_share:
-                mishap = self._joins if len(self.members) < 2 else random.choice(mishaps)
-                self.trace.reach(f"member{mishap.__name__.replace('_', ' ')}", member.name)
-                mishap(member)
+            if draw < fault_share:
+                fault = self._joins if len(self.members) < 2 else random.choice(kinds)
+                self.trace.reach(f"member{fault.__name__.replace('_', ' ')}", member.name)
+                fault(member)
             elif draw > 0.85:
                 self.coroutines.start(member, self._submit(member))
             elif driver := self.driver_of(random.choice(self.pipelines)):
@@ -122,7 +124,7 @@ class Cluster(ScheduledWorld):
 
     def _crashes(self, member):
         member.crash()
-        self.deeds.absent(member.id, math.inf)
+        self.ownership.absent(member.id, math.inf)
         self._felt_for(0)
 
     def _restarts(self, member):
@@ -149,19 +151,19 @@ class Cluster(ScheduledWorld):
         return self.lease * self.random.uniform(0, 1.8)
 
     def _absent(self, member, seconds):
-        self.deeds.absent(member.id, seconds)
+        self.ownership.absent(member.id, seconds)
         self._felt_for(seconds)
 
     def _felt_for(self, seconds):
         end = self.clock.now + seconds
-        self.deeds.disturbed_until = max(self.deeds.disturbed_until, end)
+        self.ownership.disturbed_until = max(self.ownership.disturbed_until, end)
         self.faults.felt_until = max(self.faults.felt_until, end)
 
     async def _submit(self, member):
-        expected, member.is_placing = self.deeds.least_loaded(), True
+        expected, member.is_placing = self.ownership.least_loaded(), True
         with contextlib.suppress(RetryableError):
             chosen = await member.membership.least_loaded()
-            if self.faults.is_punctual and expected and expected == self.deeds.least_loaded():
+            if self.faults.is_punctual and expected and expected == self.ownership.least_loaded():
                 require(chosen == expected, "least loaded", f"{chosen} was chosen, not {expected}.")
                 self.trace.reach("placed", chosen)
             if len(self.pipelines) < _MOST_PIPELINES and not self.faults.are_over:

@@ -22,6 +22,8 @@ _MOST_ALARMS_A_SECOND = 20
 
 
 class Controller(Process):
+    """A simulated controller process, with the real scheduler."""
+
     def __init__(self, world, name):
         super().__init__(world.clock)
         self.world, self.name = world, name
@@ -33,7 +35,7 @@ class Controller(Process):
     def take_all(self):
         for pipeline in self.world.pipelines:
             stored = pipeline.store(directly, self.name).take_over()
-            pipeline.ledger.owner = stored.owner
+            pipeline.data.owner = stored.owner
             self.drivers[pipeline.name] = Driver(self, pipeline, stored)
 
     def attach(self, link):
@@ -74,6 +76,8 @@ class Controller(Process):
 
 
 class Driver:
+    """The simulated counterpart of the real driver. It shows every step to the checkers."""
+
     def __init__(self, controller, pipeline, stored):
         self.controller, self.pipeline, self.owner = controller, pipeline, stored.owner
         self.is_closed = False
@@ -93,13 +97,13 @@ class Driver:
         self._rung_at = deque([-math.inf], _MOST_ALARMS_A_SECOND)
         self._keep, self._is_cleaning = None, False
         if not self.is_superseded:
-            pipeline.conduct.loaded(stored.record)
-            pipeline.runbook.loaded()
+            pipeline.lifecycle.loaded(stored.record)
+            pipeline.schedule_checker.loaded()
         controller.after(0, self._catch_up)
 
     @property
     def is_superseded(self):
-        return self.pipeline.ledger.owner != self.owner
+        return self.pipeline.data.owner != self.owner
 
     def log(self, line):
         self._world.trace.note(self._name, line)
@@ -150,10 +154,10 @@ class Driver:
         self.state, instructions = lifecycle.step(before, event)
         for instruction in instructions:
             trace.note(self._name, "  ->", instruction)
-            self.pipeline.ledger.instructed(instruction)
+            self.pipeline.data.instructed(instruction)
         if not self.is_superseded:
-            self.pipeline.conduct.stepped(self, before, event, instructions)
-            self.pipeline.runbook.stepped(self, before, event, instructions)
+            self.pipeline.lifecycle.stepped(self, before, event, instructions)
+            self.pipeline.schedule_checker.stepped(self, before, event, instructions)
         for instruction in instructions:
             self._carry_out(instruction)
 

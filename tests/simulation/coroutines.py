@@ -15,6 +15,8 @@ class _Wait:
 
 
 class Coroutines:
+    """Runs coroutines in simulated time."""
+
     def __init__(self, jobs):
         self._jobs = jobs
         self._current = None

@@ -4,6 +4,8 @@ from tailrace.dataflow.errors import RetryableError
 
 
 class Faults:
+    """Draws the latencies and failures of one simulation from its seed."""
+
     def __init__(self, random, clock, trace):
         self._random, self._clock, self._trace = random, clock, trace
         self.is_gentle = random.random() < 0.2
@@ -29,7 +31,7 @@ class Faults:
             self._rates[kind] = 0 if self.is_gentle else random.choice(rates)
 
     def be_punctual(self):
-        """Nothing is late or fails but by a mishap, so that times can be checked."""
+        """Nothing is late or fails but by a fault, so that times can be checked."""
         self.is_punctual, self._pace = True, 0.005
         self._rates = dict.fromkeys(self._rates, 0)
 

@@ -15,6 +15,8 @@ class _Abandoned(BaseException):
 
 
 class Jobs:
+    """Runs blocking calls one at a time, and delays or fails their operations."""
+
     def __init__(self, random, faults, trace):
         self._random, self._faults, self._trace = random, faults, trace
         self._current = None

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from simulation.controller import Controller, Driver
-from simulation.deeds import HEARTBEAT_SECONDS
+from simulation.ownership_checker import HEARTBEAT_SECONDS
 from simulation.roster import ClockedDatabase, WatchedRoster
 from simulation.worker import Worker
 from tailrace.controller.server.cluster import membership
@@ -15,6 +15,8 @@ from tailrace.dataflow.errors import RetryableError
 
 
 class Member(Controller):
+    """A simulated controller in a cluster."""
+
     def __init__(self, world, id, name):
         super().__init__(world, name)
         self.id = id

@@ -15,20 +15,22 @@ def directly(label, operation):
     return operation()
 
 
-class SqlStore(PipelineStore):
-    def __init__(self, database, pipeline_id, perform, owner):
-        super().__init__(database, pipeline_id, owner)
-        self._perform = perform
+class FaultyDatabase:
+    """A real database whose queries and statements go through `perform`."""
 
-    def _rows(self, query):
-        return self._perform("query", partial(super()._rows, query))
+    def __init__(self, database, perform):
+        self._database, self._perform = database, perform
+        self.transaction = database.transaction
 
-    def _execute(self, statement):
-        return self._perform("statement", partial(super()._execute, statement))
+    def rows(self, query):
+        return self._perform("query", partial(self._database.rows, query))
+
+    def execute(self, statement):
+        return self._perform("statement", partial(self._database.execute, statement))
 
 
 class Rows:
-    """One pipeline's."""
+    """One pipeline's rows in the store in memory."""
 
     def __init__(self):
         self.pipeline = None
@@ -37,7 +39,7 @@ class Rows:
 
 
 class MemoryStore(PipelineStore):
-    """Replaces the statements. What strings them together, such as `begin_attempt`, is real."""
+    """A store in memory. It replaces the statements, and what strings them together is real."""
 
     def __init__(self, rows, pipeline_id, perform, owner=""):
         self._stored, self._id, self._perform, self._owner = rows, pipeline_id, perform, owner

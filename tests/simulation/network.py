@@ -4,6 +4,8 @@ from functools import partial
 
 
 class Link:
+    """A simulated connection between a worker and a controller."""
+
     def __init__(self, world, worker, controller):
         self.worker, self.controller = worker, controller
         self._world = world

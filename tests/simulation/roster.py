@@ -12,16 +12,21 @@ from tailrace.controller.store.roster import Roster
 
 
 class ClockedDatabase:
+    """A real database whose clock is the simulated one."""
+
     file = None
     """As with PostgreSQL, there may be several controllers."""
 
     def __init__(self, database, clock):
-        self.connect = database and database.connect
+        if database:
+            self.rows, self.execute = database.rows, database.execute
         self.clock = lambda: sa.bindparam(None, callable_=lambda: clock.now, type_=sa.Double)
 
 
 @dataclass
 class Lease:
+    """A controller's row in the roster in memory."""
+
     joined_at: float
     has_balanced: bool = False
     fresh_until: float = 0.0
@@ -29,6 +34,8 @@ class Lease:
 
 
 class MemoryRoster:
+    """The roster in memory. A test holds it equal to the real one."""
+
     def __init__(self, world, controller, terms):
         self.id, self._terms = controller, terms
         self._world, self._clock, self._leases = world, world.clock, world.leases
@@ -86,11 +93,11 @@ class MemoryRoster:
 
 
 class WatchedRoster:
-    """Each call but `join` is one statement, which may be late or fail. The deeds see it land."""
+    """A roster whose statements may be late or fail, and are shown to the ownership checker."""
 
     def __init__(self, member, database, controller, terms):
         world = member.world
-        self._member, self._deeds = member, world.deeds
+        self._member, self._ownership = member, world.ownership
         if world.database:
             self._roster = Roster(database, controller, terms)
         else:
@@ -98,27 +105,27 @@ class WatchedRoster:
 
     def join(self, *identity, **named):
         self._roster.join(*identity, **named)
-        self._deeds.renewed(self._member)
+        self._ownership.renewed(self._member)
 
     def renew(self, **named):
-        return self._perform(partial(self._roster.renew, **named), self._deeds.renewed)
+        return self._perform(partial(self._roster.renew, **named), self._ownership.renewed)
 
     def mark_balanced(self):
-        self._perform(self._roster.mark_balanced, self._deeds.balanced)
+        self._perform(self._roster.mark_balanced, self._ownership.balanced)
 
     def controllers(self):
-        return self._perform(self._roster.controllers, self._deeds.looked)
+        return self._perform(self._roster.controllers, self._ownership.looked)
 
     def assignments(self):
         return sorted(self._perform(self._roster.assignments), key=lambda each: each.name)
 
     def take(self, takeover):
-        store = self._member.world.pipeline_named(takeover.assignment.name).ledger.store
+        store = self._member.world.pipeline_named(takeover.assignment.name).data.store
 
         def watched():
             before = store.read()
             if token := self._roster.take(takeover):
-                self._deeds.taken(self._member, before)
+                self._ownership.taken(self._member, before)
             return token
 
         return self._perform(watched)

@@ -4,10 +4,12 @@ from tailrace.dataflow.errors import TailraceError
 
 
 class Sink:
-    def __init__(self, ledger, trace):
+    """A simulated transactional sink."""
+
+    def __init__(self, data, trace):
         self.staged = {}
         self.published = set()
-        self._ledger, self._trace = ledger, trace
+        self._data, self._trace = data, trace
 
     def stage(self, ticket, attempt, lineage, rows):
         """`rows` is a range of offsets for each split."""
@@ -21,7 +23,7 @@ class Sink:
             raise TailraceError(f"The ticket {ticket} is neither staged nor committed.")
         _, lineage, rows = self.staged.pop(ticket)
         self.published.add(ticket)
-        self._ledger.published(ticket, lineage, rows)
+        self._data.published(ticket, lineage, rows)
 
     def discard_staged(self, attempt):
         for ticket, (staged_by, _, _) in list(self.staged.items()):

@@ -8,6 +8,8 @@ _ROWS_PER_SECOND = 3
 
 
 class Source:
+    """A simulated source."""
+
     def __init__(self, random, complete_at):
         """By `complete_at`, every row is there."""
         self.is_bounded = random.random() < 0.25

@@ -11,6 +11,8 @@ _MAX_RUNS = 2
 
 
 class KeyedState:
+    """Simulated keyed state."""
+
     def __init__(self, folder, restored):
         self.counts = {}
         self._folder = folder

@@ -4,6 +4,8 @@ from functools import partial
 
 
 class MemoryFolder:
+    """A folder of checkpoint storage, in memory."""
+
     is_local = False
 
     def __init__(self, files, url, perform):

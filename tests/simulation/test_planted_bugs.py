@@ -69,7 +69,7 @@ def assert_caught(*rules, kind=None, database=None):
 def test_a_database_that_checks_no_fence(plant, sqlite):
     @plant(PipelineStore, "compare_and_set")
     def _(original, store, expected_attempt, *conditions, **values):
-        if not store._execute(
+        if not store.database.execute(
             pipelines.update().filter_by(id=store._id).where(*conditions).values(**values)
         ):
             raise FencedError
@@ -252,13 +252,13 @@ def test_slots_in_use_are_given_to_another_pipeline(plant):
     assert_caught("capacity")
 
 
-def test_a_pipeline_at_rest_keeps_its_slots(plant):
+def test_a_stopped_pipeline_keeps_its_slots(plant):
     @plant(Scheduler, "claim")
     def _(original, scheduler, pipeline, claim):
         if claim.slot_count:
             original(scheduler, pipeline, claim)
 
-    assert_caught("capacity", "settles")
+    assert_caught("capacity", "converges")
 
 
 def test_a_trigger_opens_a_run_beside_the_open_one(plant):
@@ -396,7 +396,7 @@ def test_an_owner_that_wakes_still_claims_runs(plant):
 def test_a_late_heartbeat_is_taken_for_a_death(plant):
     @plant(MemoryRoster, "controllers")
     def _(original, roster):
-        return [replace(peer, is_live=peer.is_fresh) for peer in original(roster)]
+        return [replace(each, is_live=each.is_fresh) for each in original(roster)]
 
     @plant(MemoryRoster, "take")
     def _(original, roster, takeover):
@@ -444,7 +444,7 @@ def test_a_stopped_orphan_is_left(plant):
     def _(original, assignments, *more):
         return original([each for each in assignments if each.status is not Status.STOPPED], *more)
 
-    assert_caught("orphans", "settles", kind=Cluster)
+    assert_caught("orphans", "converges", kind=Cluster)
 
 
 def test_a_restarted_controller_does_not_take_its_own_back(plant):
@@ -453,12 +453,12 @@ def test_a_restarted_controller_does_not_take_its_own_back(plant):
         is_own = takeover.assignment.owner and takeover.assignment.controller == roster.id
         return None if is_own else original(roster, takeover)
 
-    assert_caught("orphans", "settles", kind=Cluster)
+    assert_caught("orphans", "converges", kind=Cluster)
 
 
 def test_a_new_pipeline_goes_to_the_first_controller(plant):
     @plant(ownership, "least_loaded")
-    def _(original, peers, assignments):
-        return original(peers, [])
+    def _(original, controllers, assignments):
+        return original(controllers, [])
 
     assert_caught("least loaded", kind=Cluster)

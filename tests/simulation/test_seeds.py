@@ -13,8 +13,8 @@ from support.soak import soak_all_but
 SEED_COUNT, CHUNK_SIZE = 1000, 250
 
 SITUATIONS = [
-    *(f"controller {mishap}" for mishap in ("crashes", "freezes", "shuts down")),
-    *(f"worker {mishap}" for mishap in ("crashes", "freezes", "leaves", "joins")),
+    *(f"controller {fault}" for fault in ("crashes", "freezes", "shuts down")),
+    *(f"worker {fault}" for fault in ("crashes", "freezes", "leaves", "joins")),
     *(f"late {operation}" for operation in ("query", "statement", "read", "write", "delete")),
     "failed operation",
     "lost answer",
@@ -54,7 +54,7 @@ RUN_SITUATIONS = [
     "lost answer",
 ]
 OWNERSHIP_SITUATIONS = [
-    *(f"member {mishap}" for mishap in ("joins", "crashes", "restarts", "freezes", "is cut off")),
+    *(f"member {fault}" for fault in ("joins", "crashes", "restarts", "freezes", "is cut off")),
     "member all are cut off",
     "own taken back",
     "orphan taken",

@@ -12,7 +12,7 @@ from tailrace.protos.control_pb2 import Deploy, Failure, Job, Order, Report
 
 
 class Violation(BaseException):
-    """Not an Exception, which the code under test would take for a fault and recover from."""
+    """A broken rule. It is no Exception, which the code under test would recover from."""
 
     def __init__(self, rule, message):
         super().__init__(f"[{rule}] {message}")
@@ -25,6 +25,8 @@ def require(condition, rule, message):
 
 
 class Trace:
+    """The log of a simulation, and counts of the situations that it reached."""
+
     def __init__(self, clock):
         self.reached = Counter()
         self._clock = clock
@@ -55,7 +57,7 @@ def _describe(value):
         case Manifest():
             return f"checkpoint {value.checkpoint} of {value.lineage}"
         case Latest():
-            return f"latest is {'committed' if value.is_committed else 'owed'}"
+            return f"latest is {'committed' if value.is_committed else 'pending'}"
         case Job():
             return value.lineage
         case Deploy.Slot():

@@ -21,6 +21,8 @@ _PLAIN = [Start(), Start(), Restart(), Restart(force=True), CheckpointNow(), *ma
 
 
 class User:
+    """A user who sends random commands."""
+
     def __init__(self, world):
         self._world, self._random = world, world.random
         self._versions = itertools.count(2)
@@ -64,11 +66,11 @@ class User:
         self._world.jobs.start(driver.controller, pin, lambda _: None)
 
     def _rewind(self, driver):
-        ledger = driver.pipeline.ledger
-        if kept := ledger.store.checkpoints():
+        data = driver.pipeline.data
+        if kept := data.store.checkpoints():
             number = self._random.choice(kept).number
-            ledger.rewinds.append(number)
-            driver.command(Start(Branch(ledger.store.read().latest.lineage, number)))
+            data.rewinds.append(number)
+            driver.command(Start(Branch(data.store.read().latest.lineage, number)))
 
 
 def _send(command, driver):

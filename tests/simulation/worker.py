@@ -11,6 +11,8 @@ from tailrace.protos.control_pb2 import Hello
 
 
 class Worker(Process):
+    """A simulated worker process."""
+
     def __init__(self, world, name, slots, memory_bytes, find_controller):
         super().__init__(world.clock)
         self.world, self.name = world, name

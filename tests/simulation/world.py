@@ -1,4 +1,4 @@
-"""One run: two pipelines on one fleet, through commands and faults, and then to rest."""
+"""One simulation: two pipelines on one fleet, through commands and faults, and then a stop."""
 
 import contextlib
 import traceback
@@ -6,13 +6,13 @@ from random import Random
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from simulation import mishaps, settling
+from simulation import convergence, process_faults
 from simulation.clock import Clock
 from simulation.controller import Controller
 from simulation.faults import Faults
 from simulation.jobs import Jobs
 from simulation.pipeline import Pipeline
-from simulation.runbook import SCHEDULES
+from simulation.schedule_checker import SCHEDULES
 from simulation.trace import Trace, Violation
 from simulation.user import User
 from simulation.worker import Worker
@@ -25,6 +25,8 @@ _NEW_YEAR_2030 = 1_893_456_000.0
 
 
 class SimulationFailure(AssertionError):
+    """A seed broke a rule. The message says how to replay it."""
+
     def __init__(self, kind, seed, cause, trace):
         self.rule = getattr(cause, "rule", "exception")
         reason = (
@@ -51,6 +53,8 @@ def simulate(seed, kind=None, *, database=None):
 
 
 class World:
+    """A simulation of one controller, its workers and two continuous pipelines."""
+
     kind = "continuous"
     faults_end_at = 14.0
     schedules = ()
@@ -99,9 +103,9 @@ class World:
             self.add_worker()
         self._disturb()
         self.faults.are_over = True
-        settling.settle(self)
+        convergence.converge(self)
         self.add_worker(slots=24, memory_bytes=1000)
-        settling.wind_down(self)
+        convergence.wind_down(self)
 
     def start_controller(self):
         self.controller_count += 1
@@ -116,7 +120,7 @@ class World:
 
     def _disturb(self):
         random, user = self.random, User(self)
-        mishap_share = random.choice([0.1, 0.3, 0.5])
+        fault_share = random.choice([0.1, 0.3, 0.5])
         target = random.choice(self.pipelines)
         # Bursts on one pipeline, so that one disturbance lands in the middle of another.
         while (gap := random.choice([0.1, 0.5, 2.5]) * random.random()) < (
@@ -125,13 +129,15 @@ class World:
             self.clock.run_for(gap)
             if gap > 0.5:
                 target = random.choice(self.pipelines)
-            if random.random() < mishap_share:
-                mishaps.strike(self)
+            if random.random() < fault_share:
+                process_faults.strike(self)
             elif self.is_serving:
                 user.act(self.controller.drivers[target.name])
         self.clock.run_for(self.faults_end_at - self.clock.now)
 
 
 class ScheduledWorld(World):
+    """A simulation whose pipelines may have schedules."""
+
     kind = "scheduled"
     schedules = (*SCHEDULES, None)

@@ -70,7 +70,7 @@ def test_a_transaction_stays_small_however_many_stages_and_instances(workflow):
     chain = {f"s{n}": [f"s{n - 1}"] if n else [] for n in range(100)}
     workflow.define(definition_of(chain, max_parallel=10_000))
     workflow.start(range(500))
-    assert workflow.store.rows(sa.select(sa.func.count()).select_from(tasks)) == [(200,)]
+    assert workflow.store.database.rows(sa.select(sa.func.count()).select_from(tasks)) == [(200,)]
     assert [len(workflow.poll("s0")) for _ in range(4)] == [200, 200, 100, 0]
     (view,), _ = admin.list_instances(workflow.store, "w", None, 0, 1)
     assert [task.status for task in view.tasks] == ["leased", *["blocked"] * 99]
@@ -81,4 +81,4 @@ def test_postgresql_keeps_no_plan_from_when_the_tables_were_small(postgres):
         workflow.define(definition_of({"a": []}))
         for number in range(12):
             workflow.start([number])
-        assert not workflow.store.rows(sa.text("SELECT name FROM pg_prepared_statements"))
+        assert not workflow.store.database.rows(sa.text("SELECT name FROM pg_prepared_statements"))

@@ -138,12 +138,14 @@ class History:
         self.model.settle()
         store = self.real.store
         counters = store.named("w")[0].counters
-        states = dict(store.rows(sa.select(instances.c["number", "state"])))
+        states = dict(store.database.rows(sa.select(instances.c["number", "state"])))
         assert states == {number: each.state for number, each in self.model.instances.items()}
         assert +counters.held == Counter(states.values()) and not -counters.held
         assert counters.started == self.model.started
         assert counters.started == counters.unfinished + counters.completed + counters.cancelled
-        assert {row.instance for row in store.rows(sa.select(tasks.c.instance))} <= states.keys()
+        assert {
+            row.instance for row in store.database.rows(sa.select(tasks.c.instance))
+        } <= states.keys()
 
     def _definition(self):
         keys = self.random.sample("abcd", self.random.randint(1, 3))

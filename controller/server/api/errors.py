@@ -33,13 +33,17 @@ _CODES = {
 
 
 class Problem(BaseModel):
+    """What was wrong with a request."""
+
     code: str = Field(examples=["invalid_sql", *dict.fromkeys(_CODES.values())])
     message: str
-    line: int | None = Field(None, description="Of a mistake in SQL, from 1.")
+    line: int | None = Field(None, description="The line of a SQL error, from 1.")
     column: int | None = None
 
 
 class ErrorBody(BaseModel):
+    """The body of every error response."""
+
     error: Problem
 
 

@@ -14,6 +14,8 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 class Page(BaseModel, Generic[Item]):
+    """One page of a list."""
+
     items: list[Item]
     next: str | None = Field(description="Give it as `after` for the next page. Null on the last.")
 

@@ -85,7 +85,7 @@ Schedule = Annotated[
 ]
 Zone = Annotated[
     Text,
-    Field(max_length=100, description="Of a cron schedule, if not UTC."),
+    Field(max_length=100, description="The time zone of a cron schedule, if not UTC."),
     AfterValidator(_zone),
 ]
 Range = Annotated[
@@ -98,6 +98,8 @@ class _Body(BaseModel):
 
 
 class UdfFile(_Body):
+    """A file of Python functions."""
+
     name: Text = Field(min_length=1, max_length=4096, description="Such as 'udfs.py'.")
     source: Text
 
@@ -114,6 +116,8 @@ UdfFiles = Annotated[
 
 
 class Script(_Body):
+    """A SQL script, and all that it is compiled with."""
+
     query: Text
     variables: Variables = {}
     udfs: UdfFiles = []
@@ -122,6 +126,8 @@ class Script(_Body):
 
 
 class SettingsRequest(_Body):
+    """The settings that a submission or an update may give."""
+
     parallelism: Parallelism | None = None
     checkpoint_interval: Interval | None = None
     keep_checkpoints: Annotated[int, Field(ge=1, le=1000)] | None = None
@@ -134,6 +140,8 @@ class SettingsRequest(_Body):
 
 
 class Submission(SettingsRequest, Script):
+    """A new pipeline or replica set."""
+
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -152,17 +160,23 @@ class Submission(SettingsRequest, Script):
 
 
 class UpdateOptions(_Body):
+    """How an update or a rollback may treat the pipeline's state."""
+
     dry_run: bool = Field(False, description="Change nothing, and say what it would do.")
     allow_state_loss: bool = False
-    keep_state: bool = Field(False, description="Across a changed filter on append-only input.")
+    keep_state: bool = Field(
+        False, description="Keep state across a changed filter on append-only input."
+    )
 
 
 class RollbackRequest(UpdateOptions):
+    """A request to make a new version from an earlier one."""
+
     version: Annotated[int, Field(ge=0, le=MAX_CHECKPOINT)]
 
 
 class Update(SettingsRequest, UpdateOptions):
-    """What is left out stays as it is. Variables are added, and UDF files replaced."""
+    """A change to a pipeline. What is left out stays. Variables are added, UDF files replaced."""
 
     replicas: Replicas | None = None
     query: Text | None = None
@@ -173,6 +187,8 @@ class Update(SettingsRequest, UpdateOptions):
 
 
 class StopRequest(_Body):
+    """How to stop. By default there is a last checkpoint, and windows stay open."""
+
     immediate: bool = Field(False, description="Take no last checkpoint.")
     drain: bool = Field(False, description="Close every window first.")
 
@@ -191,13 +207,19 @@ class StopRequest(_Body):
 
 
 class StartRequest(_Body):
+    """Where to start. By default that is the latest checkpoint."""
+
     from_checkpoint: Annotated[int, Field(ge=0, le=MAX_CHECKPOINT)] | None = None
     allow_state_loss: bool = False
 
 
 class RestartRequest(_Body):
+    """How to restart."""
+
     force: bool = Field(False, description="Take no last checkpoint.")
 
 
 class RescaleRequest(_Body):
+    """The parallelism to rescale to."""
+
     parallelism: Parallelism

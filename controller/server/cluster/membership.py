@@ -35,6 +35,8 @@ _FOR_LIFE = LeaseTerms(1e12, 1e12)
 
 @dataclass(frozen=True)
 class MembershipOptions:
+    """A controller's identity in its cluster, and the lease timings in seconds."""
+
     id: str | None
     advertise: str
     """The host at which other controllers and remote workers reach this one."""
@@ -51,6 +53,8 @@ class MembershipOptions:
 
 
 class Membership:
+    """Keeps this controller's lease, and takes over and gives up pipelines."""
+
     def __init__(
         self, controller: Controller, options: MembershipOptions, scheme: str, port: int
     ) -> None:
@@ -70,7 +74,7 @@ class Membership:
 
     @contextlib.asynccontextmanager
     async def joined(self, storage: str) -> AsyncIterator[None]:
-        """The lease outlasts the block, so that a restarted controller gets its own back."""
+        """Be a member during the block. The lease outlasts it, for a restarted controller."""
         if self.is_shared:
             self._controller.service.patience_seconds = self.options.lease
             await run_in_own_thread(partial(self.check_peers, storage))
@@ -79,8 +83,8 @@ class Membership:
         self._renewed_at = self._steady_since = time.monotonic()
         try:
             async with asyncio.TaskGroup() as group:
-                duties = [self._keep_lease, self._keep_in_step] if self.is_shared else []
-                tasks = [group.create_task(duty()) for duty in duties]
+                loops = [self._keep_lease, self._keep_in_step] if self.is_shared else []
+                tasks = [group.create_task(loop()) for loop in loops]
                 await self.sync()
                 yield
                 for task in tasks:
@@ -96,7 +100,7 @@ class Membership:
         return ownership.least_loaded(await self.controllers(), assignments) or self.id
 
     async def read(self, assignment: Assignment) -> StoredPipeline | None:
-        """None if it has been deleted."""
+        """Read an assigned pipeline's row. Returns None if it has been deleted."""
         with contextlib.suppress(FencedError):
             return await run_in_own_thread(self._controller.folder.store(assignment.pipeline).read)
         return None
@@ -156,11 +160,11 @@ class Membership:
     def name_storage(self, stored: StoredPipeline) -> StoredPipeline:
         """A lone server's "own state folder" would mean another place to each controller."""
         folder = self._controller.folder
-        archive = folder.archive(stored)
-        # A peer's, if we have joined at the same moment as the server that had it.
-        local = (peer.storage for peer in self.roster.controllers() if "://" not in peer.storage)
+        storage = folder.archive(stored)
+        # Another controller's, if we have joined at the same moment as the server that had it.
+        local = (other.storage for other in self.roster.controllers() if "://" not in other.storage)
         for url in (folder.checkpoint_url, *local):
-            if stored.latest is None or Path(archive.folder_in(url).url).is_dir():
+            if stored.latest is None or Path(storage.folder_in(url).url).is_dir():
                 return folder.store(stored.id, stored.owner).name_storage(stored, url)
         return stored
 
@@ -170,7 +174,7 @@ class Membership:
         return self._is_on_time(now) and now - self._steady_since >= self._terms.fresh_seconds
 
     def _is_on_time(self, now: float) -> bool:
-        """Under a short lease, a shorter gap could have cost a peer whose beat came before ours."""
+        """Under a short lease, a shorter gap may have cost a lease that was renewed before ours."""
         harmless_seconds = self.options.lease - 1.5 * self.options.heartbeat
         return now - self._renewed_at < min(self._terms.fresh_seconds, harmless_seconds)
 
@@ -210,9 +214,9 @@ class Membership:
         """Refuse to join as a twin, or with no way to the checkpoints that we may inherit."""
         deadline = time.monotonic() + self._terms.fresh_seconds + self.options.heartbeat
         while twins := [
-            peer
-            for peer in self.roster.controllers()
-            if peer.id == self.id and peer.is_fresh and peer.url != self._url
+            other
+            for other in self.roster.controllers()
+            if other.id == self.id and other.is_fresh and other.url != self._url
         ]:
             if time.monotonic() > deadline:
                 raise ConflictError(
@@ -220,11 +224,11 @@ class Membership:
                     "Give this one another --controller-id."
                 )
             time.sleep(self.options.heartbeat / 2)
-        for peer in self.roster.controllers():
-            is_other = peer.is_live and peer.id != self.id
-            if is_other and _marks(peer.storage).read(_mark(peer.id)) is None:
+        for other in self.roster.controllers():
+            is_other = other.is_live and other.id != self.id
+            if is_other and _marks(other.storage).read(_mark(other.id)) is None:
                 raise ConflictError(
-                    f"Controller {peer.id} keeps checkpoints in {peer.storage}, which is not the "
+                    f"Controller {other.id} keeps checkpoints in {other.storage}, which is not the "
                     "same place here. Give every controller a --checkpoint-url that all can reach."
                 )
         _marks(storage).write(_mark(self.id), [self.id.encode()])

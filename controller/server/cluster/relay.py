@@ -30,7 +30,7 @@ RELAYED_HEADER = "Tailrace-Relayed"
 _RUN_HEADER = "Tailrace-Run-In-Doubt"
 
 _MISDIRECTED = 421
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 # How long a reader waits for the database, or for a controller whose heartbeats are late.
 _READ_SECONDS = 1.0
 _SLOW_READ_SECONDS = 10.0
@@ -42,20 +42,22 @@ Find = Callable[[str], Driver | None]
 
 
 class _CutOffError(RetryableError):
-    def __init__(self, peer: ControllerInfo) -> None:
+    def __init__(self, other: ControllerInfo) -> None:
         super().__init__(
-            f"Controller {peer.id} did not answer. The command may have taken effect: see the "
+            f"Controller {other.id} did not answer. The command may have taken effect: see the "
             "pipeline's status before you try again."
         )
 
 
 def run_in_doubt(request: Request) -> int | None:
-    """Of a trigger that is being repeated: the run that its first sending would have started."""
+    """For a trigger that is being repeated, the run that its first sending may have started."""
     given = str(request.scope.get(_RUN_HEADER, request.headers.get(_RUN_HEADER)))
     return int(given) if given.isdecimal() and len(given) < 20 else None
 
 
 class Relay:
+    """Passes requests to the controller that owns a pipeline, and asks other controllers."""
+
     def __init__(self, membership: Membership, find: Find, token: str) -> None:
         self._membership = membership
         self._find = find
@@ -73,7 +75,11 @@ class Relay:
             await self._client.aclose()
 
     async def answer(self, name: str, request: Request, handle: Handler) -> Response:
-        """A command waits for a takeover. A reader is told what the database has instead."""
+        """Handle a request here, or pass it to the pipeline's owner.
+
+        If the owner is silent, a command waits for a takeover, and a read is answered from the
+        database.
+        """
         if not (self._membership.is_shared and is_name(name)):
             return await handle(request)
         is_read, is_relayed = request.method == "GET", RELAYED_HEADER in request.headers
@@ -106,29 +112,30 @@ class Relay:
                     f"No controller has answered for the pipeline {name} in {patience:.0f} s. "
                     "See `tailrace cluster`, and its status before you try again."
                 )
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def gather(self, path: str, **query: Any) -> list[Any]:
-        """What the other controllers say, as far as they answer."""
+        """GET a path from all other controllers, and return the answers of those that give one."""
         if not self._membership.is_shared:
             return []
         controllers = await self._membership.controllers()
         asked = (self.ask(p, path, **query) for p in controllers if p.id != self._membership.id)
         return [answer for answer in await asyncio.gather(*asked) if answer is not None]
 
-    async def ask(self, peer: ControllerInfo, path: str, **query: Any) -> Any:
+    async def ask(self, other: ControllerInfo, path: str, **query: Any) -> Any:
+        """GET a path from a controller. Returns None if it fails or does not answer."""
         given = {name: value for name, value in query.items() if value is not None}
-        url = f"{peer.url}{quote(path)}"
-        response = await self._send(peer, self._http.build_request("GET", url, params=given))
+        url = f"{other.url}{quote(path)}"
+        response = await self._send(other, self._http.build_request("GET", url, params=given))
         return response.json() if response and response.is_success else None
 
     async def tell(self, name: str, path: str) -> Any:
         """Post a command of our own, with no body, to the controller that has a pipeline."""
         assignment = await self._assignment(name)
-        for peer in await self._membership.controllers():
-            if assignment is not None and peer.id == assignment.controller:
-                request = self._http.build_request("POST", f"{peer.url}{quote(path)}")
-                if (response := await self._send(peer, request, assignment)) is None:
+        for other in await self._membership.controllers():
+            if assignment is not None and other.id == assignment.controller:
+                request = self._http.build_request("POST", f"{other.url}{quote(path)}")
+                if (response := await self._send(other, request, assignment)) is None:
                     break
                 if not response.is_success:
                     raise ConflictError(response.json()["error"]["message"])
@@ -159,10 +166,10 @@ class Relay:
         return self._find(assignment.name) is not None
 
     async def _pass_on(self, assignment: Assignment, request: Request) -> Response | None:
-        controllers = {peer.id: peer for peer in await self._membership.controllers()}
+        controllers = {other.id: other for other in await self._membership.controllers()}
         if assignment.controller not in controllers or assignment.controller == self._membership.id:
             return None
-        peer = controllers[assignment.controller]
+        other = controllers[assignment.controller]
         headers, run = {"Content-Type": request.headers.get("content-type", "")}, None
         if _is_order(request, "trigger"):
             if run := run_in_doubt(request):
@@ -171,25 +178,25 @@ class Relay:
                 run = stored.record.runs.next_id
         passed = self._http.build_request(
             request.method,
-            f"{peer.url}{quote(request.scope['path'])}",
+            f"{other.url}{quote(request.scope['path'])}",
             params=tuple(request.query_params.multi_items()),
             content=await request.body(),
             headers=headers,
         )
         try:
-            response = await self._send(peer, passed, assignment)
+            response = await self._send(other, passed, assignment)
         except _CutOffError:
             request.scope[_RUN_HEADER] = run
             raise
         if response is None or response.status_code == _MISDIRECTED:
             return None
         if response.status_code == HTTPStatus.UNAUTHORIZED:
-            raise RetryableError(f"Controller {peer.id} has another token. All need the same.")
+            raise RetryableError(f"Controller {other.id} has another token. All need the same.")
         media_type = response.headers.get("content-type")
         return Response(response.content, response.status_code, media_type=media_type)
 
     async def _send(
-        self, peer: ControllerInfo, request: "httpx.Request", assignment: Assignment | None = None
+        self, other: ControllerInfo, request: "httpx.Request", assignment: Assignment | None = None
     ) -> "httpx.Response | None":
         """A frozen controller takes a request and never answers, so the roster is watched too.
 
@@ -197,28 +204,28 @@ class Relay:
         """
         import httpx
 
-        if not peer.is_live:
+        if not other.is_live:
             return None
         sending = asyncio.create_task(self._http.send(request))
         is_read, waited = request.method == "GET", 0.0
         try:
-            while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS))[0]:
-                waited += _LOOK_SECONDS
+            while not (await asyncio.wait([sending], timeout=_POLL_SECONDS))[0]:
+                waited += _POLL_SECONDS
                 if is_read and waited >= _READ_SECONDS:
                     controllers = await self._membership.controllers()
-                    is_fresh = any(each.id == peer.id and each.is_fresh for each in controllers)
+                    is_fresh = any(each.id == other.id and each.is_fresh for each in controllers)
                     if not is_fresh or waited >= _SLOW_READ_SECONDS:
                         return None
                 # Once it is shut out, it can store nothing more, so the command may go elsewhere.
                 if assignment and not is_read:
                     now = await self._assignment(assignment.name)
                     if now is not None and now.controller != assignment.controller:
-                        raise _CutOffError(peer)
+                        raise _CutOffError(other)
             return sending.result()
         except httpx.TransportError as error:
             if is_read or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
                 return None
-            raise _CutOffError(peer) from None
+            raise _CutOffError(other) from None
         finally:
             sending.cancel()
 

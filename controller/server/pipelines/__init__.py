@@ -1,1 +1,1 @@
-"""Carrying out the commands that change a pipeline."""
+"""A server's pipelines: the registry, and the commands that change one."""

@@ -18,19 +18,20 @@ STORE_SECONDS = 10.0
 
 
 async def order(driver: Driver, command: Command) -> None:
-    """Return once a restarted server would pursue the command too."""
+    """Give a command, and return once a restarted server would pursue it too."""
     give(driver, command)
     await until_stored(driver)
 
 
 async def drain(driver: Driver) -> None:
-    """One at rest is started for it."""
+    """Order a drain. A pipeline with a terminal status is restarted for it."""
     if driver.state.is_terminal:
         give(driver, Restart())
     await order(driver, Stop(Intent.DRAIN))
 
 
 def give(driver: Driver, command: Command) -> None:
+    """Give a command, without waiting for it to be stored."""
     check_not_being_deleted(driver)
     driver.command(command)
 
@@ -46,7 +47,7 @@ async def until_stored(driver: Driver) -> None:
 async def wait(
     driver: Driver, condition: Callable[[Pipeline], object], seconds: float = REQUEST_SECONDS
 ) -> bool:
-    """False if the time ran out."""
+    """Wait for a condition on a pipeline's state. Returns False if the time ran out."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await driver.until(condition)

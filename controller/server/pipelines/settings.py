@@ -17,13 +17,13 @@ REQUEST_SETTINGS = tuple(map(_stored_name, SettingsRequest.model_fields))
 
 
 def settings_given(request: SettingsRequest) -> dict[str, Any]:
-    """Under their names in `Settings`."""
+    """Return the settings that a request gives, under their names in `Settings`."""
     given = request.model_dump(include=set(SettingsRequest.model_fields), exclude_none=True)
     return {_stored_name(name): None if v in OFF else v for name, v in given.items()}
 
 
 def with_changes(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    """With the changes made, if they agree with each other and with the rest."""
+    """Apply changes to settings, and keep the parallelism within the autoscaling range."""
     settings = replace(settings, **changes)
     if settings.autoscale is None:
         return settings
@@ -37,5 +37,6 @@ def with_changes(settings: Settings, changes: Mapping[str, Any]) -> Settings:
 
 
 def differences(before: Settings, after: Settings) -> list[str]:
+    """Return the names of the settings that differ."""
     names = [each.name for each in fields(Settings)]
     return [name for name in names if getattr(after, name) != getattr(before, name)]

@@ -58,6 +58,7 @@ class Effect(BaseModel):
 
 
 async def update(driver: Driver, update: Update, compiler: Compiler) -> Effect:
+    """Compile an update if need be, check it, and make it the pipeline's next version."""
     if update.replicas is not None:
         raise ConflictError(
             f"The pipeline {driver.name} was not submitted with --replicas, and cannot become a "
@@ -71,6 +72,7 @@ async def update(driver: Driver, update: Update, compiler: Compiler) -> Effect:
 
 
 async def rollback(driver: Driver, request: RollbackRequest, compiler: Compiler) -> Effect:
+    """Make the pipeline's next version from an earlier one."""
     async with driver.locked():
         earlier = await version_of(
             driver.name, driver.store, _wanted(driver.state), request.version
@@ -92,7 +94,7 @@ async def adopt(driver: Driver, changes: Mapping[str, Any], options: UpdateOptio
 
 
 def script_after(before: Settings, update: Update) -> Script | None:
-    """None if there is nothing to compile."""
+    """Return the script with an update applied, or None if there is nothing to compile."""
     is_rewritten = update.query is not None or update.udfs is not None
     if not (is_rewritten or update.variables or update.base_folder):
         return None
@@ -118,6 +120,7 @@ async def version_of(name: str, store: PipelineStore, current: Settings, number:
 async def changes_to(
     earlier: Settings, compiler: Compiler, inferred: Mapping[str, bytes]
 ) -> dict[str, Any]:
+    """Return the changes that bring back an earlier version, compiled anew."""
     tuned = {name: getattr(earlier, name) for name in REQUEST_SETTINGS}
     return tuned | await compiled(script_of(earlier), compiler, inferred)
 
@@ -125,11 +128,13 @@ async def changes_to(
 async def compiled(
     script: Script, compiler: Compiler, inferred: Mapping[str, bytes]
 ) -> dict[str, Any]:
+    """Compile a script, and return the settings that come from it."""
     plan = await compiler.compile_pipeline(script, inferred)
     return {"plan": plan, **await compiler.seal(script)}
 
 
 def check_state_loss(name: str, edit: Edit, options: UpdateOptions) -> None:
+    """Refuse an edit that loses state, unless that is allowed or this is a dry run."""
     if edit.losses and not (options.allow_state_loss or options.dry_run):
         raise ConflictError(
             f"{describe_losses(name, edit.losses)} "

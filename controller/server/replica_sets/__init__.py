@@ -1,1 +1,1 @@
-"""A server's replica sets: taking commands, carrying them out, and asking the replicas."""
+"""A server's replica sets: commands change the desired state, and reconcilers carry it out."""

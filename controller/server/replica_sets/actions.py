@@ -1,4 +1,4 @@
-"""Carrying out one replica's action. Every step is safe to repeat after a takeover."""
+"""Carrying out one replica's reconcile action. Each step is safe to repeat after a takeover."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -34,6 +34,8 @@ class OutdatedError(Exception):
 
 @dataclass(frozen=True)
 class ActionRunner:
+    """Carries out one reconcile action on a replica that this controller drives."""
+
     registry: PipelineRegistry
     driver: Driver
     replica_set: StoredPipeline
@@ -94,7 +96,7 @@ class ActionRunner:
         await updating.adopt(self.driver, changes, options)
 
     async def _until_healthy(self) -> None:
-        """Running is not enough: it must also listen, and its sinks must commit."""
+        """Wait for checkpoints: a Running replica may still fail to listen or to commit."""
         driver, passed = self.driver, list[int]()
         while passed.count(driver.state.attempts_begun) < _HEALTHY_CHECKPOINTS:
             await self._until(lambda s: s.status is Status.RUNNING or s.intent is not Intent.RUN)
@@ -126,7 +128,7 @@ class ActionRunner:
         await deletion.delete_once_stopped(self.registry.controller, driver, force=force)
 
     async def _drain(self) -> None:
-        """Unlike a deleted set, one that lives on still wants a stopped replica's open windows."""
+        """Drain a replica. A set that lives on wants even a stopped replica's open windows."""
         driver, desired = self.driver, self.replica_set.desired
         has_read = driver.progress.has_read()
         count = partial(count_unread_events, driver.state.settings, driver.storage, driver.store)

@@ -1,4 +1,4 @@
-"""A controller makes the replicas that it has follow their sets' wishes."""
+"""The loop in which a controller brings its replicas to their sets' desired states."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,8 @@ _RETRY_SECONDS = 1.0
 
 
 class Reconciler:
+    """Polls the replica sets, and starts the next action of each replica that is here."""
+
     def __init__(self, registry: PipelineRegistry) -> None:
         self.registry = registry
         self._membership = registry.membership
@@ -45,17 +47,20 @@ class Reconciler:
         self._last_warning = ""
 
     def wake(self) -> None:
+        """Reconcile now, without waiting for the next poll."""
         self._woken.set()
 
     def names(self) -> list[str]:
-        """Of the sets that it last saw, which needs no database."""
+        """Return the names of the sets that it last saw, without asking the database."""
         return [stored.name for stored in self._sets.values()]
 
     def notice(self, created: StoredPipeline) -> None:
+        """Learn of a set that was just created."""
         self._sets = {**self._sets, created.id: created}
         self.wake()
 
     async def run(self) -> None:
+        """Reconcile until cancelled."""
         try:
             while True:
                 self._woken.clear()
@@ -76,6 +81,7 @@ class Reconciler:
     async def amend(
         self, stored: StoredPipeline, change: Callable[[DesiredState], DesiredState]
     ) -> None:
+        """Change a set's desired state, without counting that as a command."""
         await run_in_own_thread(
             lambda: change_set(
                 self._folder.database, stored.id, lambda s: (s.record.settings, change(s.desired))
@@ -84,10 +90,11 @@ class Reconciler:
         self.wake()
 
     async def record(self, stored: StoredPipeline, replica_id: str, **values: Any) -> None:
+        """Store fields of a replica's entry."""
         await self.amend(stored, partial(_with_fields, replica_id, values))
 
     async def note(self, stored: StoredPipeline, message: str, level: str = "info") -> None:
-        """In the set's own log."""
+        """Add a line to the set's own log."""
         logger.log(logging.getLevelNamesMapping()[level.upper()], "%s: %s", stored.name, message)
         entries = [LogEntry(time.time(), level, message)]
         await run_in_own_thread(partial(self._folder.store(stored.id).write_log, entries))
@@ -98,9 +105,9 @@ class Reconciler:
             logger.warning("Changes to replica sets are held up. %s", reason)
 
     async def _reconcile(self) -> None:
-        # Before the wishes are read, lest a new replica be taken for one that no set wants.
+        # Before the sets are read, or a new replica could be taken for one that no set wants.
         drivers = [each for each in self.registry.all() if replicas.set_of(each.name)]
-        # Likewise, lest an action that has just ended be begun again.
+        # Likewise, or an action that has just ended could be begun again.
         self._actions = {d: task for d, task in self._actions.items() if not task.done()}
         known = self._sets
         found, unreadable = await run_in_own_thread(self._read_sets)
@@ -125,7 +132,7 @@ class Reconciler:
                 await self._reconcile_set(stored, rows, statuses)
 
     def _read_sets(self) -> tuple[dict[str, StoredPipeline], set[str]]:
-        """By id, and the names of those that cannot be read, whose replicas are no strays."""
+        """Return the sets by id, and the names of unreadable ones, whose replicas stay."""
         found, unreadable = {}, set()
         for set_id, revision in revisions_of_sets(self._folder.database).items():
             known = self._sets.get(set_id)
@@ -141,7 +148,7 @@ class Reconciler:
     async def _reconcile_set(
         self, stored: StoredPipeline, rows: list[Assignment], statuses: Mapping[str, Status]
     ) -> None:
-        """What needs no replica's driver, and so falls to whichever controller sees it first."""
+        """Create replicas, grant turns and delete the set. Any controller may do these."""
         desired, ids, names = stored.desired, {r.pipeline for r in rows}, {r.name for r in rows}
         for replica in (each for each in desired.replicas if each.id not in ids):
             name = replicas.replica_name(stored.name, replica.index)
@@ -216,7 +223,7 @@ class Reconciler:
         self.wake()
 
     async def _remove_stray(self, driver: Driver) -> None:
-        """A controller that was held up has made it for a desired that had since changed."""
+        """Delete a replica that a slow controller made for an outdated desired state."""
         try:
             await deletion.stop_for_deletion(driver, force=False)
             await deletion.delete_once_stopped(

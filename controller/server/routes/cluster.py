@@ -1,4 +1,4 @@
-"""Operations on the cluster as a whole."""
+"""Routes for the cluster as a whole: its pipelines, workers and controllers."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,8 @@ from tailrace.dataflow.process.threads import run_in_own_thread
 
 
 class Worker(BaseModel):
+    """A worker that is connected to a controller."""
+
     id: str
     host: str
     pid: int
@@ -64,23 +66,29 @@ router = APIRouter()
 
 
 class Validated(BaseModel):
+    """The plan of a script that compiles."""
+
     valid: Literal[True] = True
     plan: str
 
 
 class ControllerView(BaseModel):
+    """A controller of the cluster."""
+
     id: str
     url: str
-    grpc_address: str = Field(description="Where workers attach.")
+    grpc_address: str = Field(description="Where workers connect.")
     live: bool = Field(description="Its lease has not run out.")
-    load: int = Field(description="Its pipelines that are not Stopped, Finished or Failed.")
+    load: int = Field(description="How many of its pipelines are not Stopped, Finished or Failed.")
     pipelines: list[str]
 
 
 class Cluster(BaseModel):
+    """The controllers that share a metadata database."""
+
     version: str
-    controller: str = Field(description="The one that is answering.")
-    grpc_port: int = Field(description="Where workers attach to it.")
+    controller: str = Field(description="The controller that is answering.")
+    grpc_port: int = Field(description="Where workers connect to it.")
     controllers: list[ControllerView]
 
 
@@ -92,7 +100,7 @@ async def list_pipelines(
     after: str | None = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[PipelineSummary]:
-    """A replica set is listed once, and its replicas are not."""
+    """List the pipelines. A replica set is listed once, and its replicas are not."""
     drivers = [driver for driver in registry.all() if not set_of(driver.name)]
     known = {driver.name: PipelineSummary.of(snapshot_of(driver)) for driver in drivers}
     if registry.membership.is_shared and RELAYED_HEADER not in request.headers:
@@ -139,6 +147,7 @@ async def validate(script: Script, registry: Registry) -> Validated:
 async def list_workers(
     request: Request, registry: Registry, after: str | None = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[Worker]:
+    """List the workers of all controllers."""
     controller = registry.controller
     names = {driver.id: driver.name for driver in controller.drivers.values()}
     views = [Worker.of(member, names) for member in controller.scheduler.members()]
@@ -148,7 +157,7 @@ async def list_workers(
         )
         views += [Worker(**item) for page in pages for item in page["items"]]
     workers: dict[tuple[str, str, int], Worker] = {}
-    for view in views:  # A standing worker is attached to every controller.
+    for view in views:  # A standing worker is connected to every controller.
         first = workers.setdefault((view.id, view.host, view.pid), view)
         first.pipelines = sorted({*first.pipelines, *view.pipelines})
     return page_of(workers.values(), lambda worker: worker.id, after, limit)

@@ -1,4 +1,4 @@
-"""Operations that change a pipeline."""
+"""Routes that give a command to a pipeline or a replica set."""
 
 from typing import Annotated, Any
 
@@ -32,11 +32,15 @@ Wait = Annotated[bool, Query(description="If false, the answer is 202 once it ha
 
 
 class Started(FullStatus):
+    """The status after a start."""
+
     notes: list[str] = Field([], description="After a rewind: what the sinks will see again.")
 
 
 class Updated(FullStatus):
-    effect: Effect | None = Field(None, description="On the pipeline's settings and state.")
+    """The status after an update or a rollback."""
+
+    effect: Effect | None = Field(None, description="What it does to the settings and the state.")
 
 
 @router.patch("")

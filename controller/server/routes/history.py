@@ -1,4 +1,4 @@
-"""Operations that read what a pipeline is doing, and has done."""
+"""Routes that read what a pipeline is doing, and has done."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -52,7 +52,7 @@ async def list_logs(
     after: int | None = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[LogLine]:
-    """A replica set's has its replicas' lines too."""
+    """List a pipeline's log. That of a replica set has its replicas' lines too."""
     for driver in registry.all():
         if stored.name in (driver.name, set_of(driver.name)):
             await driver.housekeeping.flush_log(timeout=1)

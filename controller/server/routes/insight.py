@@ -1,4 +1,4 @@
-"""Operations that show how a pipeline is built, and how it has been doing."""
+"""Routes for the console: a pipeline's graph, script and charts."""
 
 import math
 import time
@@ -25,15 +25,15 @@ Values = list[float | None]
 
 
 class Series(BaseModel):
-    """A value for each time, oldest first. Rates are over ten seconds."""
+    """A pipeline's charts: a value for each time, oldest first. Rates are over ten seconds."""
 
     time: list[float] = Field(description="In Unix seconds.")
     rows_read_per_second: list[float]
     rows_written_per_second: list[float]
     rejects_per_second: list[float]
-    busy: Values = Field(description="The share of time, of the busiest subtask.")
-    back_pressured: Values = Field(description="Likewise, of the step that was blocked most.")
-    watermark_lag_seconds: Values = Field(description="Of the table furthest behind the clock.")
+    busy: Values = Field(description="The share of time that the busiest subtask worked.")
+    back_pressured: Values = Field(description="The highest share of time that a step was blocked.")
+    watermark_lag_seconds: Values = Field(description="The highest lag of any table.")
     state_bytes: Values
 
     @classmethod
@@ -47,6 +47,8 @@ class Series(BaseModel):
 
 
 class Throughput(BaseModel):
+    """The recent rates of one pipeline."""
+
     name: str
     rows_read_per_second: list[float] = Field(description="Over the last minute, oldest first.")
     rows_written_per_second: float
@@ -76,7 +78,7 @@ async def trend(snapshot: Snapshot, seconds: Annotated[int, Query(ge=1, le=86400
 async def list_throughput(
     request: Request, registry: Registry, after: str | None = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[Throughput]:
-    """Of each pipeline and replica that has been sampled."""
+    """List the recent rates of each pipeline and replica that has been sampled."""
     found, start = {}, time.time() - _THROUGHPUT_SECONDS
     if RELAYED_HEADER not in request.headers:
         pages = await registry.relay.gather(

@@ -1,4 +1,4 @@
-"""The operation that shows a script's rows, and writes them nowhere."""
+"""The route that shows a script's rows, and writes them nowhere."""
 
 import json
 from collections import Counter
@@ -20,15 +20,21 @@ router = APIRouter()
 
 
 class PreviewRequest(Script):
+    """A script to preview, and when to stop."""
+
     max_rows: int = Field(100, ge=1, le=10_000, description="Net rows, of all sinks together.")
     seconds: float = Field(10, gt=0, le=60, description="From when it begins to run.")
 
 
 class PreviewTable(Heading):
+    """The rows that a preview would have written to one table."""
+
     rows: list[dict[str, Any]]
 
 
 class Preview(End):
+    """The rows of a preview, and why it ended."""
+
     rows: list[dict[str, Any]] = Field(description="The net rows of all the tables.")
     tables: list[PreviewTable]
 

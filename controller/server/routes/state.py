@@ -1,4 +1,4 @@
-"""Operations that list and query a checkpoint's state."""
+"""Routes that list and query a checkpoint's state."""
 
 import asyncio
 from functools import partial
@@ -28,11 +28,15 @@ router = APIRouter(prefix="/pipelines/{name}/state")
 
 
 class Column(BaseModel):
+    """A column's name and SQL type."""
+
     name: str
     type: str
 
 
 class StateTable(BaseModel):
+    """One piece of a checkpoint's state, as a table that can be queried."""
+
     name: str
     description: str
     columns: list[Column]
@@ -41,6 +45,8 @@ class StateTable(BaseModel):
 
 
 class ReadPosition(BaseModel):
+    """How far a split had been read at a checkpoint."""
+
     table: str
     connector: str
     split: str
@@ -50,12 +56,16 @@ class ReadPosition(BaseModel):
 
 
 class StateListing(BaseModel):
+    """A checkpoint's state tables and read positions."""
+
     checkpoint: int
     tables: list[StateTable]
     sources: list[ReadPosition]
 
 
 class StateQuery(BaseModel):
+    """A query over a checkpoint's state tables."""
+
     model_config = ConfigDict(extra="forbid")
 
     query: Text = Field(description="One SELECT, in DuckDB's SQL.")
@@ -65,6 +75,8 @@ class StateQuery(BaseModel):
 
 
 class StateResult(BaseModel):
+    """The result of a query over a checkpoint's state tables."""
+
     checkpoint: int
     columns: list[Column]
     rows: list[dict[str, Any]] = Field([], description="In the format `json`.")
@@ -72,6 +84,8 @@ class StateResult(BaseModel):
 
 
 class Inspector:
+    """Runs the requests that read state, a few at a time."""
+
     def __init__(self) -> None:
         self._turns = asyncio.Semaphore(_AT_ONCE)
 

@@ -1,4 +1,4 @@
-"""Operations on workflows, which any controller answers from the database."""
+"""Routes for workflows, which any controller answers from the database."""
 
 from typing import Annotated
 

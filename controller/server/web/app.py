@@ -1,4 +1,4 @@
-"""Everything on the HTTP port."""
+"""The FastAPI application, with all its routes."""
 
 from importlib.metadata import version
 
@@ -26,6 +26,7 @@ from tailrace.controller.server.web.console import add_console
 
 
 def guarded_app(token: str) -> FastAPI:
+    """An application that has only authentication, error handling and the health check."""
     # The interactive pages would load their scripts from a CDN.
     app = FastAPI(title="Tailrace", version=version("tailrace"), docs_url=None, redoc_url=None)
     app.state.credentials = Credentials(token)
@@ -62,6 +63,7 @@ def create_app(registry: PipelineRegistry, reconciler: Reconciler, token: str) -
 
 
 def api_router() -> APIRouter:
+    """All the routes of the REST API."""
     api = APIRouter(
         prefix=PREFIX,
         dependencies=[Depends(HTTPBearer())],  # For the OpenAPI document: the guard checks it.

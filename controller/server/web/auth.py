@@ -1,4 +1,4 @@
-"""What opens the HTTP port: the token, and what stands in for it in a link and in a browser."""
+"""Authentication on the HTTP port: the token, sign-in codes and sessions, and their check."""
 
 import hmac
 import secrets
@@ -24,20 +24,22 @@ _KEPT_CODES = 100
 
 
 class Credentials:
+    """Checks the token, and issues and checks the console's sign-in codes and sessions."""
+
     def __init__(self, token: str, clock: Callable[[], float] = time.time) -> None:
         self._token = token
         self._clock = clock
         self._code_deadlines: dict[str, float] = {}
 
     def new_code(self) -> str:
-        """It buys one session, so a link that a terminal or a browser remembers is worthless."""
+        """Issue a code that buys one session, so that a remembered link is worthless."""
         code = secrets.token_urlsafe(24)
         self._code_deadlines[code] = self._clock() + CODE_SECONDS
         self._code_deadlines = dict(list(self._code_deadlines.items())[-_KEPT_CODES:])
         return code
 
     def new_session(self) -> str:
-        """It is signed rather than stored, so every controller with the token accepts it."""
+        """Issue a session. It is signed, so every controller with the token accepts it."""
         return self._session_until(str(int(self._clock()) + SESSION_SECONDS))
 
     def admit(self, authorization: str, path: str) -> bool:
@@ -66,7 +68,10 @@ _TOO_LARGE = f"A request's body may hold up to {MAX_BODY_BYTES >> 20} MiB."
 
 
 class Guard:
-    """It takes no cookie and allows no other origin, so no other site can act for a user."""
+    """Middleware that refuses a request with no valid credential, or with too large a body.
+
+    It takes no cookie and allows no other origin, so no other site can act for a user.
+    """
 
     def __init__(self, app: ASGIApp, credentials: Credentials) -> None:
         self._app = app

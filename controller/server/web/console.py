@@ -21,10 +21,14 @@ _POLICY = (
 
 
 class SignInCode(BaseModel):
+    """A code that a browser can trade for one session."""
+
     code: str
 
 
 class Session(BaseModel):
+    """The credential of a browser that has signed in."""
+
     session: str
 
 

@@ -9,7 +9,9 @@ from tailrace.controller.protocol.instructions import Send, WriteManifest
 from tailrace.dataflow.storage import paths
 
 
-class Ledger:
+class DataChecker:
+    """Checks that the sink gets each row exactly once, and that kept checkpoints keep files."""
+
     def __init__(self, store, folder, files, trace):
         """The store and the folder are ones that no fault touches."""
         self.store = store

@@ -10,7 +10,9 @@ HEARTBEAT_SECONDS = 1.0
 _FRESH_SECONDS = 3 * HEARTBEAT_SECONDS
 
 
-class Deeds:
+class OwnershipChecker:
+    """Checks that pipelines move between controllers when they should, and only then."""
+
     def __init__(self, world):
         self.disturbed_until = 0.0
         self._world, self._clock, self._trace = world, world.clock, world.trace
@@ -20,7 +22,7 @@ class Deeds:
         self._driven_at = {}
 
     def absent(self, id, seconds):
-        """By a mishap of its own, unlike an outage of the database for all."""
+        """By a fault of its own, unlike an outage of the database for all."""
         self._absent_until[id] = max(self._absent_until[id], self._clock.now + seconds)
 
     def renewed(self, member):
@@ -43,7 +45,7 @@ class Deeds:
 
     def taken(self, member, before):
         giver, name = before.controller, before.name
-        self._world.pipeline_named(name).ledger.database_changed()
+        self._world.pipeline_named(name).data.database_changed()
         news = (name, "from", giver, "by", member.name)
         if giver in (None, member.id):
             self._trace.reach("own taken back" if before.owner else "new one taken", *news)
@@ -63,14 +65,14 @@ class Deeds:
     def least_loaded(self):
         now = self._clock.now
         loads = {id: [0, 0] for id, at in self._renewed_at.items() if now - at < _FRESH_SECONDS}
-        for stored in (pipeline.ledger.store.read() for pipeline in self._world.pipelines):
+        for stored in (pipeline.data.store.read() for pipeline in self._world.pipelines):
             if load := loads.get(stored.controller):
                 load[0] += stored.record.status not in TERMINAL_STATUSES
                 load[1] += 1
         return min(loads, key=lambda id: (loads[id], id), default=None)
 
     def check_orphans(self):
-        """A lease must run out, and the heir's own heartbeats must have been steady."""
+        """A lease must run out, and the next owner's heartbeats must have been steady."""
         world, now = self._world, self._clock.now
         bound = max(world.lease, _FRESH_SECONDS + HEARTBEAT_SECONDS) + 3 * HEARTBEAT_SECONDS
         for pipeline in world.pipelines:

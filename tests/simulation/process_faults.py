@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from simulation.conduct import BAD_DATA
+from simulation.lifecycle_checker import BAD_DATA
 from tailrace.controller.protocol.events import Suspend
 from tailrace.protos.control_pb2 import Failure
 
@@ -10,26 +10,26 @@ _SILENCE_SECONDS = 7.0
 
 
 def strike(world):
-    mishaps = [_worker_joins, _worker_leaves]
+    kinds = [_worker_joins, _worker_leaves]
     if world.schedules:
-        mishaps.append(_clock_jumps)
+        kinds.append(_clock_jumps)
     if not world.faults.is_gentle:
-        mishaps += [_worker_crashes, _worker_freezes, _worker_freezes, _bad_data]
+        kinds += [_worker_crashes, _worker_freezes, _worker_freezes, _bad_data]
         if world.is_serving:
-            mishaps += [_controller_crashes, _controller_freezes, _controller_shuts_down]
-    mishap = world.random.choice(mishaps)
+            kinds += [_controller_crashes, _controller_freezes, _controller_shuts_down]
+    fault = world.random.choice(kinds)
     workers = [w for w in world.workers if not (w.is_dead or w.is_frozen or w.is_leaving)]
     if workers:
         worker = world.random.choice(workers)
-        name = mishap.__name__.replace("_", " ").strip()
+        name = fault.__name__.replace("_", " ").strip()
         world.trace.reach(name, world.controller.name if "controller" in name else worker.name)
-        mishap(world, worker)
+        fault(world, worker)
 
 
 def _clock_jumps(world, _):
     world.wall_offset += world.random.choice([-8, -3, 3, 86400])
     for pipeline in world.pipelines:
-        pipeline.runbook.clock_jumped()
+        pipeline.schedule_checker.clock_jumped()
 
 
 def _worker_joins(world, _):

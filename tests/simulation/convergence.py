@@ -1,6 +1,6 @@
 """Once the faults end, every pipeline must reach its intent, and then give the whole answer."""
 
-from simulation.runbook import PERIODS
+from simulation.schedule_checker import PERIODS
 from simulation.trace import require
 from tailrace.controller.protocol.events import Restart, Stop, Trigger
 from tailrace.controller.protocol.records import Intent, Status
@@ -11,31 +11,33 @@ _LOOK_SECONDS = 0.5
 
 
 def wind_down(world):
-    settle(world)
+    converge(world)
     for driver in _drivers(world):
         if driver.state.is_terminal:
             driver.command(Restart())
-    settle(world)
+    converge(world)
     for driver in _drivers(world):
         driver.command(Trigger())
-    settle(world)
+    converge(world)
     for driver in _drivers(world):
         driver.command(Stop())
-    settle(world)
+    converge(world)
     for pipeline in world.pipelines:
-        pipeline.ledger.check_sink_holds(pipeline.source.lengths())
-        pipeline.runbook.check_history()
+        pipeline.data.check_sink_holds(pipeline.source.lengths())
+        pipeline.schedule_checker.check_history()
     for member in (m for each in world.healthy_members() for m in each.scheduler.members()):
         room = (member.free_slots, member.free_memory_bytes)
         is_free = room == (member.slots, member.hello.memory_bytes)
-        require(is_free, "capacity", f"At rest, {member.hello.worker} has only {room} free.")
+        require(
+            is_free, "capacity", f"With all stopped, {member.hello.worker} has only {room} free."
+        )
 
 
-def settle(world):
+def converge(world):
     since = world.clock.now
     world.clock.run_for(_LOOK_SECONDS)
-    while unrest := _unrest(world, since):
-        require(world.clock.now < since + _PATIENCE_SECONDS, "settles", unrest)
+    while obstacle := _obstacle(world, since):
+        require(world.clock.now < since + _PATIENCE_SECONDS, "converges", obstacle)
         world.clock.run_for(_LOOK_SECONDS)
 
 
@@ -43,7 +45,7 @@ def _drivers(world):
     return [world.driver_of(pipeline) for pipeline in world.pipelines]
 
 
-def _unrest(world, since):
+def _obstacle(world, since):
     if not all(_drivers(world)) or world.clock.now < world.faults.felt_until + _LOOK_SECONDS:
         return "No controller is serving."
     workers = [worker for worker in world.workers if not worker.is_dead]
@@ -52,30 +54,32 @@ def _unrest(world, since):
         if worker.is_leaving or worker.link not in links:
             return f"{worker.name} has neither attached nor left."
     for driver in _drivers(world):
-        if reason := _unrest_of(driver, workers, since):
+        if reason := _obstacle_of(driver, workers, since):
             state = driver.state
             return f"{driver.pipeline.name} is {state.status} ({state.waiting_for}): {reason}."
     return None
 
 
-def _unrest_of(driver, workers, since):
+def _obstacle_of(driver, workers, since):
     state, pipeline = driver.state, driver.pipeline
     schedule = state.settings.schedule
-    if schedule in PERIODS and pipeline.conduct.intent is Intent.RUN:
-        has_run = pipeline.runbook.succeeded_since >= max(since - 10, pipeline.source.complete_at)
-        if has_run and not pipeline.runbook.owes_a_run:
+    if schedule in PERIODS and pipeline.lifecycle.intent is Intent.RUN:
+        has_run = pipeline.schedule_checker.succeeded_since >= max(
+            since - 10, pipeline.source.complete_at
+        )
+        if has_run and not pipeline.schedule_checker.has_run_due:
             return None
         if state.status is Status.WAITING:
             return "its schedule has not fired"
-    if pipeline.ledger.store.read().record != state.record:
+    if pipeline.data.store.read().record != state.record:
         return "the database says otherwise"
     deployed = [a for worker in workers for a in worker.deployments() if a.pipeline is pipeline]
     subtasks = sorted(subtask for attempt in deployed for subtask in attempt.subtasks)
-    parallelism, intent = state.settings.parallelism, pipeline.conduct.intent
+    parallelism, intent = state.settings.parallelism, pipeline.lifecycle.intent
     if intent is Intent.RUN and state.status is Status.RUNNING:
         if schedule is not None:
             return "its run goes on"
-        if state.attempt.attempt != pipeline.ledger.attempt:
+        if state.attempt.attempt != pipeline.data.attempt:
             return "it is fenced off"
         if pipeline.source.is_bounded:
             return "its input has ended"

@@ -17,7 +17,9 @@ SCHEDULES = [*PERIODS, "manual", "manual"]
 _USERS_ACTS = (events.Start, events.Stop, events.Restart, events.Reconfigure, events.Trigger)
 
 
-class Runbook:
+class ScheduleChecker:
+    """Checks that scheduled runs begin on time, read all that is new, and are listed."""
+
     def __init__(self, world, pipeline):
         self.succeeded_since = -math.inf
         """When the latest run to succeed began."""
@@ -32,7 +34,7 @@ class Runbook:
         self._was_continuous = self._was_interrupted = False
 
     @property
-    def owes_a_run(self):
+    def has_run_due(self):
         return bool(self._answers) or self._promised > (self._stored.id if self._stored else 0)
 
     def loaded(self):
@@ -53,7 +55,7 @@ class Runbook:
                 self._answers, self._promised = {}, 0
         if driver in self._answers and state.is_stored:
             self._promised = max(self._promised, self._answers.pop(driver))
-            self._check_promise(self._pipeline.ledger.store.read().record.runs)
+            self._check_promise(self._pipeline.data.store.read().record.runs)
         if before.terminal_status is Status.FAILED and not isinstance(event, _USERS_ACTS):
             is_still = state.terminal_status is Status.FAILED and not state.runs.open_run
             require(is_still, "stays failed", "It went on, though no user acted.")
@@ -81,7 +83,7 @@ class Runbook:
             require(run and run.id == expected, "run ids", f"{run} is not run {expected}.")
             if last:
                 require(last.result is not Result.RUNNING, "overlap", f"Run {last.id} is open.")
-                listed = self._pipeline.ledger.store.ended_runs()
+                listed = self._pipeline.data.store.ended_runs()
                 require(last in listed, "runs listed", f"{last} is not among {listed[-2:]}.")
             self._claimant = stored.owner
             self._trace.reach(f"run for {run.cause}", run.id)
@@ -93,15 +95,15 @@ class Runbook:
         self._stored = run
 
     def check_history(self):
-        """Once the pipeline is at rest, after a run that succeeded."""
-        ledger = self._pipeline.ledger
-        listed = ledger.store.ended_runs()
+        """Once the pipeline has stopped, after a run that succeeded."""
+        data = self._pipeline.data
+        listed = data.store.ended_runs()
         numbers = list(range(1, self._stored.id + 1)) if self._stored else []
         require([run.id for run in listed] == numbers, "runs listed", f"There are {listed}.")
         require(self._promised <= len(listed), "trigger", f"Run {self._promised} never ran.")
-        counted, published = sum(run.rows.rows_read for run in listed), ledger.published_rows
+        counted, published = sum(run.rows.rows_read for run in listed), data.published_rows
         # A crash may forget at which totals a rewind began.
-        may_miss = self._was_continuous or (ledger.was_rewound and self._was_interrupted)
+        may_miss = self._was_continuous or (data.was_rewound and self._was_interrupted)
         is_right = counted <= published if may_miss else counted == published
         require(is_right, "runs add up", f"Runs read {counted} rows, and sinks got {published}.")
 
@@ -111,7 +113,7 @@ class Runbook:
 
     def _check_waiting(self, state):
         is_idle = not (state.attempt or state.capacity.claim.slot_count or state.has_pending_commit)
-        require(is_idle, "waiting", "It is Waiting, with capacity or a commit owed.")
+        require(is_idle, "waiting", "It is Waiting, with capacity or a pending commit.")
         if seconds := INTERVALS.get(state.settings.schedule):
             wait = state.runs.next_at - state.wall_time
             require(wait <= seconds + 0.001, "fires", f"Its next run is {wait} s away.")
@@ -119,7 +121,7 @@ class Runbook:
     def _check_has_read_all(self, run):
         source, self.succeeded_since = self._pipeline.source, self._opened_at[run.id]
         lengths = {split: source.length(split, self.succeeded_since) for split in source.appears_at}
-        sunk = self._pipeline.ledger.sunk
+        sunk = self._pipeline.data.sunk
         has_all = all(sunk[split] >= length for split, length in lengths.items())
         require(has_all, "reads all", f"Run {run.id} left the sink at {dict(sunk)} of {lengths}.")
 
@@ -132,7 +134,7 @@ class Runbook:
             require(is_claimed, "claimed", f"It reads for {run}, and the database has {stored}.")
         if order.attempt in self._scheduled_attempts:
             closes = order.table_progress.watermark_us == END
-            closes |= order.barrier.close_windows and not self._pipeline.conduct.was_drained
+            closes |= order.barrier.close_windows and not self._pipeline.lifecycle.was_drained
             require(not closes, "windows open", "A run closes its windows.")
 
     def _check_firing(self, run, schedule):

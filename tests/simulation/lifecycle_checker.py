@@ -11,7 +11,9 @@ from tailrace.protos.control_pb2 import Failure
 BAD_DATA = "A row is bad."
 
 
-class Conduct:
+class LifecycleChecker:
+    """Checks that a pipeline does what its user last asked, and only that."""
+
     def __init__(self, world):
         self.intent = Intent.RUN
         self.was_drained = False
@@ -71,12 +73,12 @@ class Conduct:
         state = driver.state
         self._trace.reach(str(state.terminal_status))
         if state.terminal_status is Status.FINISHED:
-            driver.pipeline.ledger.check_sink_holds(driver.pipeline.source.lengths())
+            driver.pipeline.data.check_sink_holds(driver.pipeline.source.lengths())
         if state.terminal_status is Status.STOPPED:
             require(self.intent is not Intent.RUN, "intent", "It stopped, unasked.")
             if self.intent is Intent.DRAIN:
                 self._trace.reach("drained")
-                barrier = driver.pipeline.ledger.barriers[event.checkpoint].barrier
+                barrier = driver.pipeline.data.barriers[event.checkpoint].barrier
                 require(barrier.close_windows, "intent", "A drain closed no window.")
             if state.has_pending_commit and event != Stop(Intent.STOP_IMMEDIATELY):
                 self._trace.reach("stop with no worker to commit")
@@ -84,19 +86,21 @@ class Conduct:
                 has_room = any(each.free_slots > 0 and not each.is_leaving for each in members)
                 holds_room = before.capacity.slots or driver.events
                 is_needless = has_room and not holds_room
-                require(not is_needless, "commit owed", "It stopped though a worker could commit.")
+                require(
+                    not is_needless, "pending commit", "It stopped though a worker could commit."
+                )
         self.intent = Intent.STOP
 
     def _execution_ended(self, driver, before, event):
         is_abrupt = event in (Stop(Intent.STOP_IMMEDIATELY), Restart(force=True))
         if not is_abrupt and not _has_failed(before, driver.state):
-            ledger = driver.pipeline.ledger
+            data = driver.pipeline.data
             is_final = (
                 isinstance(event, events.MarkedCommitted)
-                and ledger.barriers[event.checkpoint].barrier.halt
+                and data.barriers[event.checkpoint].barrier.halt
             )
             require(is_final, "final checkpoint", "An attempt ended without one.")
-            ledger.check_committed(event.checkpoint, driver.pipeline.sink)
+            data.check_committed(event.checkpoint, driver.pipeline.sink)
             self._trace.reach(f"final checkpoint while {before.status}")
 
     def _failed(self, driver, event):
