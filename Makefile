@@ -15,7 +15,7 @@ LOWEST_TESTS ?= tests/e2e/cluster/test_rest.py tests/controller/store/test_migra
 	redis/test_sink.py::test_the_contract redis/test_lookup.py sql/test_contract.py \
 	filesystem/source/test_parquet.py::test_on_s3 web/test_feeds.py web/test_http_requests.py)
 
-.PHONY: demo test-quick test test-lowest soak lint docs protos bench
+.PHONY: demo test-quick test test-lowest soak lint docs protos results bench
 
 .venv/product: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -63,6 +63,9 @@ docs: .venv/development
 
 protos: .venv/development
 	scripts/generate_protos.sh
+
+results: .venv/development
+	$(BIN)/python scripts/generate_results.py
 
 console/node_modules: console/package-lock.json
 	cd console && npm ci --ignore-scripts

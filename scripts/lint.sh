@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Style, types, the direction of imports, and whether the generated protobuf code is current.
+# Style, types, the direction of imports, and whether the generated code is current.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD
@@ -24,3 +24,6 @@ scripts/generate_protos.sh "$scratch/protos"
 for generated in "$scratch"/protos/*; do
     cmp "$generated" "protos/${generated##*/}" || { echo "Run 'make protos'." >&2; exit 1; }
 done
+
+"$bin/python" scripts/generate_results.py "$scratch/results.py"
+cmp "$scratch/results.py" sdk/results.py || { echo "Run 'make results'." >&2; exit 1; }

@@ -98,7 +98,8 @@ def test_it_opens_whole_and_a_controller_goes_on_with_it(old_url):
         roster = Roster(database, "c", LeaseTerms(600, 600))
         roster.join("", "", "", is_alone=False)
         known = roster.controllers(), roster.assignments()
-        (takeover,) = ownership.decide("c", {}, *known, cooling_seconds=60, may_judge=False).takes
+        moves = ownership.decide("c", {}, *known, cooling_seconds=60, may_judge=False)
+        (takeover,) = moves.takeovers
         store = PipelineStore(database, "01", roster.take(takeover))
         assert [(c.number, c.is_pinned) for c in store.checkpoints()] == [(3, True), (7, False)]
         assert [entry.message for entry in store.log()] == ["It broke."]
