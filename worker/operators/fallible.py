@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.text import shorten
 from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.rejects.failed_rows import Failed
-from tailrace.worker.rejects.policy import reject_json
 
 
 class Fallible(Operator):

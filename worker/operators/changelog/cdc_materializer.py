@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.changes.kept_values import NO_ROW, completed, kept_masks
 from tailrace.dataflow.errors import START_OVER, RowError
@@ -19,7 +20,6 @@ from tailrace.dataflow.text import shorten
 from tailrace.protos.plan_pb2 import Node, Source
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator
-from tailrace.worker.rejects.policy import reject_json
 from tailrace.worker.state.layout import Layout, by_place
 
 _ORPHANED = "It keeps values of a row that is not stored, such as one that was set aside as bad"

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.errors import RowError
@@ -18,7 +19,6 @@ from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.rank.top_n import TopN
-from tailrace.worker.rejects.policy import reject_json
 
 # A checkpoint can fall inside a transaction that moves a key from one row to another.
 PATIENCE_SECONDS = 30.0

@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pyarrow as pa
 
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.changes.revisions import NO_PARTITION, Revisions
 from tailrace.dataflow.errors import RowError
@@ -14,7 +15,6 @@ from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.text import shorten
 from tailrace.protos.plan_pb2 import Node, Revising, Source
 from tailrace.worker.operators.base import Context
-from tailrace.worker.rejects.policy import reject_json
 from tailrace.worker.state.layout import Layout, by_place
 
 PATIENCE_SECONDS = 15.0

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.errors import RowError
@@ -17,7 +18,6 @@ from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.join.pairing import Pairing
-from tailrace.worker.rejects.policy import reject_json
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.seek import Bound
 

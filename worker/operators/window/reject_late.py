@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
 from tailrace.dataflow.text import shorten
@@ -12,7 +13,6 @@ from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.event_times import join_text, times_as_text, without_unusable_times
 from tailrace.worker.operators.window.grid import grid_of
-from tailrace.worker.rejects.policy import reject_json
 
 _TIME = "the time that places the row in a window"
 
