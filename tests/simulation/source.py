@@ -1,7 +1,7 @@
 """A table whose splits appear and grow. A row is a split and an offset."""
 
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
-from tailrace.protos.plan_pb2 import Plan
+from tailrace.protos.plan_pb2 import Plan, State, StateSpec
 
 POSITIONS, COUNTS = "positions", "counts"
 _ROWS_PER_SECOND = 3
@@ -22,7 +22,7 @@ class Source:
         plan = Plan(base_folder=str(revision))
         source = plan.nodes.add().source
         source.state_name, source.bounded = POSITIONS, self.is_bounded
-        plan.nodes.add().state.name = COUNTS
+        plan.nodes.add(state=State(name=COUNTS, spec=StateSpec(label="counter")))
         return plan
 
     def length(self, split, now):
