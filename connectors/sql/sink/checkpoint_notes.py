@@ -5,8 +5,7 @@ At each checkpoint a writer stores a note beside its last parcel. The note goes 
 
 import json
 
-from tailrace.connectors import Folder, Parcel
-from tailrace.connectors.api.staged import ParcelWriter
+from tailrace.connectors import Folder, Parcel, ParcelWriter
 
 _EXTENSION = ".checkpoint"
 

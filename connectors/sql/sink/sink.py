@@ -8,8 +8,16 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors import Folder, Parcel, Scope, StagedSink, Table, TailraceError, Writer
-from tailrace.connectors.api.staged import ParcelWriter
+from tailrace.connectors import (
+    Folder,
+    Parcel,
+    ParcelWriter,
+    Scope,
+    StagedSink,
+    Table,
+    TailraceError,
+    Writer,
+)
 from tailrace.connectors.formats.arrays import as_mask
 from tailrace.connectors.formats.errors import error_where, first_error
 from tailrace.connectors.formats.replay import upserts
