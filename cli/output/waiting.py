@@ -4,8 +4,7 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from tailrace.cli.arguments.options import DEFAULT_TIMEOUT
-from tailrace.cli.arguments.values import seconds_in
+from tailrace.cli.arguments.options import DEFAULT_TIMEOUT, seconds_in
 from tailrace.cli.output.printing import printable, shown
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from tailrace.controller.protocol.transitions import Step, drop_attempt, replace
 def refusal(state: Pipeline, command: Command) -> str | None:
     """Return why a command is refused, or None. One that is already fulfilled is not refused."""
     match command:
-        case Start(branch=None) if state.terminal_status is Status.FAILED:
+        case Start(branch=None) if state.has_failed:
             return "Mend the cause, then restart it or change its settings."
         case Start(branch=Branch()) if not state.is_terminal:
             return "Stop it before rewinding it."
@@ -30,9 +30,7 @@ def refusal(state: Pipeline, command: Command) -> str | None:
             return "Only a running pipeline can be drained."
         case Trigger() if state.settings.schedule is None:
             return "Only a pipeline with a schedule has runs. Give it one with `update --schedule`."
-        case Trigger() if (
-            state.intent is not Intent.RUN and state.terminal_status is not Status.FAILED
-        ):
+        case Trigger() if state.intent is not Intent.RUN and not state.has_failed:
             return "Start it first."
     return None
 
@@ -65,7 +63,7 @@ def apply(state: Pipeline, command: Command) -> Step:
 def wake(state: Pipeline, branch: Branch | None) -> Pipeline:
     """Make a pipeline run again, from its latest checkpoint or from the one that `branch` names."""
     if state.is_terminal:
-        if branch is not None or state.terminal_status is Status.FAILED:
+        if branch is not None or state.has_failed:
             state = runs.ask(state, Cause.REWIND if branch else Cause.RECOVERY)
         settings = replace(state.settings, branch=branch)
         state = replace(
@@ -83,9 +81,7 @@ def wake(state: Pipeline, branch: Branch | None) -> Pipeline:
 
 def _stop(state: Pipeline, intent: Intent) -> Step:
     if state.is_terminal:
-        may_recommit = intent is Intent.DELETE or (
-            intent is Intent.STOP and state.terminal_status is not Status.FAILED
-        )
+        may_recommit = intent is Intent.DELETE or (intent is Intent.STOP and not state.has_failed)
         if not (state.has_pending_commit and may_recommit):
             return state, []
         state = wake(state, None)
@@ -104,7 +100,7 @@ def _reconfigure(state: Pipeline, settings: Settings) -> Step:
         if state.terminal_status is Status.FINISHED and settings.schedule is not None:
             return wake(state, None), []
         state = replace(state, settings=before)
-    if state.terminal_status is Status.FAILED and settings != before:
+    if state.has_failed and settings != before:
         return wake(replace(state, settings=settings), None), []
     rescale_to = None
     is_resized = settings.parallelism != before.parallelism

@@ -136,6 +136,10 @@ class Pipeline:
         return self.terminal_status is not None
 
     @property
+    def has_failed(self) -> bool:
+        return self.terminal_status is Status.FAILED
+
+    @property
     def is_between_runs(self) -> bool:
         """Whether it has a schedule and no open run. A stop recommits without a run."""
         is_scheduled = self.settings.schedule is not None

@@ -2,9 +2,10 @@
 
 import enum
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
 
+from tailrace.dataflow.errors import UsageError
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Plan
 
@@ -97,6 +98,23 @@ class Settings:
         assert self.autoscale is not None
         least, most = map(int, self.autoscale.split(":"))
         return least, most
+
+    def with_changes(self, changes: Mapping[str, Any]) -> "Settings":
+        """Apply changes, and keep the parallelism within the autoscaling range."""
+        new = replace(self, **changes)
+        if new.autoscale is None:
+            return new
+        least, most = new.parallelism_range
+        parallelism = min(max(new.parallelism, least), most)
+        if changes.get("parallelism", parallelism) != parallelism:
+            raise UsageError(
+                f"A parallelism of {new.parallelism} is outside --autoscale {new.autoscale}."
+            )
+        return replace(new, parallelism=parallelism)
+
+    def differences(self, other: "Settings") -> list[str]:
+        """Return the names of the settings that differ."""
+        return [f.name for f in fields(self) if getattr(self, f.name) != getattr(other, f.name)]
 
 
 class RowTotals(NamedTuple):

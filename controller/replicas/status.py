@@ -14,13 +14,7 @@ from tailrace.controller.protocol.replicas import (
 )
 from tailrace.controller.replicas.plans import addresses_of, plan_of_replica
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.views.status import (
-    FullStatus,
-    ReplicaView,
-    Rows,
-    StatusSnapshot,
-    Table,
-)
+from tailrace.controller.views.status import FullStatus, ReplicaView, Rows, StatusSnapshot, Table
 
 _STEADY = (Status.RUNNING, *TERMINAL_STATUSES)
 

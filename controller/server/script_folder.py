@@ -9,7 +9,6 @@ import re
 import shlex
 import tokenize
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -79,7 +78,7 @@ async def _load(file: Path, api: httpx.AsyncClient, database: Database) -> str |
     check_name(name := file.stem)
     body, is_disabled = _read(file)
     digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
-    before = await run_in_own_thread(partial(last_load, database, name))
+    before = await run_in_own_thread(last_load, database, name)
     path = f"/pipelines/{name}"
     if (before is None and is_disabled) or (before and before.digest == digest):
         return None
@@ -88,7 +87,7 @@ async def _load(file: Path, api: httpx.AsyncClient, database: Database) -> str |
         try:
             await _call(api, "POST", "/pipelines", body | place | {"name": name})
         except TailraceError:
-            if await run_in_own_thread(partial(last_load, database, name)) is None:
+            if await run_in_own_thread(last_load, database, name) is None:
                 raise
             return await _load(file, api, database)  # Another controller loads the folder too.
         news = "Submitted"
@@ -104,7 +103,7 @@ async def _load(file: Path, api: httpx.AsyncClient, database: Database) -> str |
         if before.has_stopped_it:
             await _call(api, "POST", f"{path}/start")
         news = "Updated"
-    await run_in_own_thread(partial(note_load, database, name, load))
+    await run_in_own_thread(note_load, database, name, load)
     return news
 
 

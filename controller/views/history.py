@@ -5,12 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from tailrace.controller.protocol.records import (
-    Cause,
-    Result,
-    RowTotals,
-    Run,
-)
+from tailrace.controller.protocol.records import Cause, Result, RowTotals, Run
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Checkpoint, LogEntry, StoredPipeline, Version
 from tailrace.controller.views.status import (

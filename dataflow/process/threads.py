@@ -6,11 +6,12 @@ asyncio is imported only where a loop runs already, since the client starts soon
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
     import asyncio
 
+P = ParamSpec("P")
 Result = TypeVar("Result")
 
 
@@ -29,11 +30,11 @@ def in_own_thread(work: Callable[[], Result]) -> Future[Result]:
     return outcome
 
 
-async def run_in_own_thread(work: Callable[[], Result]) -> Result:
+async def run_in_own_thread(work: Callable[P, Result], *args: P.args, **kwargs: P.kwargs) -> Result:
     """Await `in_own_thread`. Use it instead of asyncio.to_thread for a call that may hang."""
     import asyncio
 
-    return await asyncio.wrap_future(in_own_thread(work))
+    return await asyncio.wrap_future(in_own_thread(lambda: work(*args, **kwargs)))
 
 
 def spawn(work: Coroutine[None, None, None], running: "set[asyncio.Task[None]]") -> None:

@@ -35,10 +35,10 @@ class Coroutines:
         self._started.append(coroutine)
         process.after(0, resume)
 
-    def run_in_own_thread(self, work):
+    def run_in_own_thread(self, work, *args, **kwargs):
         def outcome():
             try:
-                return work(), None
+                return work(*args, **kwargs), None
             except Exception as error:
                 return None, error
 

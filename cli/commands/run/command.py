@@ -7,7 +7,13 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.arguments.options import AllowStateLossOption, Output
+from tailrace.cli.arguments.options import (
+    AllowStateLossOption,
+    Output,
+    bytes_in,
+    seconds_in,
+    storage_url,
+)
 from tailrace.cli.arguments.script import (
     DEFAULT_STATE_DIR,
     FileArgument,
@@ -17,7 +23,6 @@ from tailrace.cli.arguments.script import (
     StateDirOption,
     UdfOption,
 )
-from tailrace.cli.arguments.values import bytes_in, seconds_in, storage_url
 from tailrace.cli.signals import StopSignals
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.network.rpc import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, is_loopback

@@ -14,9 +14,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tailrace.cli.arguments.listening import advertised, endpoint, log_with_times
-from tailrace.cli.arguments.options import CertificateOption, HostOption, InsecureOption, KeyOption
+from tailrace.cli.arguments.options import (
+    CertificateOption,
+    HostOption,
+    InsecureOption,
+    KeyOption,
+    seconds_in,
+    storage_url,
+)
 from tailrace.cli.arguments.script import DEFAULT_STATE_DIR
-from tailrace.cli.arguments.values import seconds_in, storage_url
 from tailrace.cli.commands.console import sign_in_link
 from tailrace.cli.commands.serve import scale_out
 from tailrace.cli.signals import StopSignals

@@ -19,8 +19,8 @@ from tailrace.cli.arguments.options import (
     InsecureOption,
     KeyOption,
     UrlOption,
+    bytes_in,
 )
-from tailrace.cli.arguments.values import bytes_in
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.network.rpc import (
     DEFAULT_GRPC_PORT,

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 Item = TypeVar("Item")
 Key = TypeVar("Key", int, str)
 
-DEFAULT_LIMIT = 100
-Limit = Annotated[int, Query(ge=1, le=1000)]
+DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
+Limit = Annotated[int, Query(ge=1, le=MAX_LIMIT)]
 
 
 class Page(BaseModel, Generic[Item]):

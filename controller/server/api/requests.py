@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -16,6 +16,7 @@ MAX_BODY_BYTES = 2 << 20
 MAX_CHECKPOINT = 2**63 - 1
 # What turns a schedule or autoscaling off.
 OFF = ("none", "off")
+_STORED_NAMES = {"memory": "memory_bytes"}
 
 
 def _unicode(text: str) -> str:
@@ -137,6 +138,15 @@ class SettingsRequest(_Body):
     timezone: Zone | None = None
     autoscale: Range | None = None
     autoscale_window: Interval | None = None
+
+    def changes(self) -> dict[str, Any]:
+        """Return the settings that are given, under their names in `Settings`."""
+        given = self.model_dump(include=set(SettingsRequest.model_fields), exclude_none=True)
+        return {_STORED_NAMES.get(n, n): None if v in OFF else v for n, v in given.items()}
+
+
+REQUEST_SETTINGS = tuple(_STORED_NAMES.get(name, name) for name in SettingsRequest.model_fields)
+"""The fields of `Settings` that a request can set."""
 
 
 class Submission(SettingsRequest, Script):

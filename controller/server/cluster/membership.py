@@ -8,7 +8,6 @@ import socket
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from tailrace.controller.controller import Controller
@@ -77,7 +76,7 @@ class Membership:
         """Be a member during the block. The lease outlasts it, for a restarted controller."""
         if self.is_shared:
             self._controller.service.patience_seconds = self.options.lease
-            await run_in_own_thread(partial(self.check_peers, storage))
+            await run_in_own_thread(self.check_peers, storage)
         grpc_address = host_and_port(self.options.advertise, self._controller.service.port)
         self.roster.join(self._url, grpc_address, storage, is_alone=not self.is_shared)
         self._renewed_at = self._steady_since = time.monotonic()
@@ -141,13 +140,13 @@ class Membership:
     async def _take(self, takeover: Takeover) -> None:
         assignment = takeover.assignment
         await self.read(assignment)  # One that we cannot read is left as it is.
-        if (token := await run_in_own_thread(partial(self.roster.take, takeover))) is None:
+        if (token := await run_in_own_thread(self.roster.take, takeover)) is None:
             return
         store = self._controller.folder.store(assignment.pipeline, token)
         stored = await run_in_own_thread(store.read)
         if self.is_shared and stored.owner == token and not stored.record.settings.checkpoint_url:
-            stored = await run_in_own_thread(partial(self.name_storage, stored))
-        errors = await run_in_own_thread(partial(store.log, "error", KEPT_ERRORS))
+            stored = await run_in_own_thread(self.name_storage, stored)
+        errors = await run_in_own_thread(store.log, "error", KEPT_ERRORS)
         if stored.owner != token or self.is_leaving:
             return
         if earlier := self._controller.drivers.get(stored.id):
@@ -183,8 +182,7 @@ class Membership:
         while True:
             await asyncio.sleep(self.options.heartbeat)
             try:
-                renew = partial(self.roster.renew, is_leaving=self.is_leaving)
-                is_ours = await run_in_own_thread(renew)
+                is_ours = await run_in_own_thread(self.roster.renew, is_leaving=self.is_leaving)
             except Exception as error:
                 self._steady_since = time.monotonic()
                 if trouble is None:

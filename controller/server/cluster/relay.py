@@ -16,6 +16,7 @@ from tailrace.controller.checkpoints.state_folder import is_name
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.ownership import Assignment, ControllerInfo
 from tailrace.controller.server.api.errors import error_response
+from tailrace.controller.server.api.pages import MAX_LIMIT
 from tailrace.controller.server.api.requests import StartRequest
 from tailrace.controller.server.cluster.membership import Membership
 from tailrace.dataflow.errors import ConflictError, MovedError, NotFoundError, RetryableError
@@ -114,13 +115,15 @@ class Relay:
                 )
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def gather(self, path: str, **query: Any) -> list[Any]:
-        """GET a path from all other controllers, and return the answers of those that give one."""
-        if not self._membership.is_shared:
+    async def gather(self, request: Request, after: str | None, limit: int) -> list[Any]:
+        """Return the other controllers' items for a page of a list, as far as they answer."""
+        if not self._membership.is_shared or RELAYED_HEADER in request.headers:
             return []
-        controllers = await self._membership.controllers()
-        asked = (self.ask(p, path, **query) for p in controllers if p.id != self._membership.id)
-        return [answer for answer in await asyncio.gather(*asked) if answer is not None]
+        others = [c for c in await self._membership.controllers() if c.id != self._membership.id]
+        # One more than the page holds, which shows whether another page follows.
+        path, limit = request.scope["path"], min(limit + 1, MAX_LIMIT)
+        pages = await asyncio.gather(*(self.ask(c, path, after=after, limit=limit) for c in others))
+        return [item for page in pages if page for item in page["items"]]
 
     async def ask(self, other: ControllerInfo, path: str, **query: Any) -> Any:
         """GET a path from a controller. Returns None if it fails or does not answer."""
@@ -144,7 +147,7 @@ class Relay:
 
     async def _assignment(self, name: str) -> Assignment | None:
         """Without the database, a pipeline that we drive is taken to be ours."""
-        look = run_in_own_thread(partial(self._membership.roster.assignments, name))
+        look = run_in_own_thread(self._membership.roster.assignments, name)
         if self._find(name) is None:
             return next(iter(await look), None)
         try:

@@ -6,7 +6,6 @@ The compiler needs sqlglot, DuckDB, Arrow and the connectors, which would double
 import asyncio
 import os
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from tailrace.controller.server.api.requests import Script
@@ -80,7 +79,7 @@ class Compiler:
             async with self._turns, asyncio.timeout(_TIMEOUT_SECONDS):
                 process = self._take()
                 try:
-                    outcome = await run_in_own_thread(partial(process.call, function, arguments))
+                    outcome = await run_in_own_thread(process.call, function, arguments)
                 except BaseException:
                     process.kill()
                     raise

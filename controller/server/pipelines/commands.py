@@ -101,7 +101,7 @@ class PipelineCommands(Commands):
     async def stop(self, intent: Intent) -> None:
         driver = await self._driver_to_change()
         await order(driver, Stop(intent))
-        await run_in_own_thread(partial(note_stop_by_user, driver.store.database, self._name))
+        await run_in_own_thread(note_stop_by_user, driver.store.database, self._name)
 
     async def start(self, request: StartRequest) -> list[str]:
         driver, number = await self._driver_to_change(), request.from_checkpoint
@@ -121,7 +121,7 @@ class PipelineCommands(Commands):
     async def trigger(self, run_in_doubt: int | None) -> RunView:
         driver = await self._driver_to_change()
         if run_in_doubt and run_in_doubt < driver.state.runs.next_id:
-            runs = await run_in_own_thread(partial(RunView.all, snapshot_of(driver), driver.store))
+            runs = await run_in_own_thread(RunView.all, snapshot_of(driver), driver.store)
             if begun := next((run for run in runs if run.id == run_in_doubt), None):
                 return begun
         give(driver, Trigger())

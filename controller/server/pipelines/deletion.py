@@ -1,7 +1,5 @@
 """Deleting a served pipeline: stop it, check that no rows would be lost, and remove it."""
 
-from functools import partial
-
 from tailrace.controller.checkpoints.deletion import (
     count_unread_events,
     push_sources_of,
@@ -39,14 +37,19 @@ async def stop_for_deletion(driver: Driver, *, force: bool) -> None:
 
 async def _may_hold_events(driver: Driver) -> bool:
     """Whether a push source may hold acknowledged events, which only a drain reads to the end."""
-    push_sources = await run_in_own_thread(partial(push_sources_of, driver.state.settings.plan))
+    push_sources = await run_in_own_thread(push_sources_of, driver.state.settings.plan)
     state = driver.state
-    if state.terminal_status is Status.FAILED or not push_sources:
+    if state.has_failed or not push_sources:
         return False
     if state.status in _AT_WORK or state.intent is Intent.DRAIN:
         return True
-    count = partial(count_unread_events, state.settings, driver.storage, driver.store)
-    return bool(await run_in_own_thread(count))
+    return await has_unread_events(driver)
+
+
+async def has_unread_events(driver: Driver) -> bool:
+    """Whether a push source has acknowledged events that no checkpoint covers."""
+    settings = driver.state.settings
+    return await run_in_own_thread(count_unread_events, settings, driver.storage, driver.store) > 0
 
 
 async def delete_once_stopped(
@@ -58,17 +61,16 @@ async def delete_once_stopped(
         kept = await run_in_own_thread(driver.store.checkpoints)
         _check_deletable(controller, driver, force=force)
         if not force:
-            check = partial(refuse_held_back_rows, driver.name, driver.storage, kept)
-            await run_in_own_thread(check)
+            await run_in_own_thread(refuse_held_back_rows, driver.name, driver.storage, kept)
             if not driver.is_being_deleted:
                 held = (driver.name, driver.state.settings, driver.storage, driver.store)
-                await run_in_own_thread(partial(refuse_unread_events, *held))
+                await run_in_own_thread(refuse_unread_events, *held)
             _check_deletable(controller, driver, force=force)
         await driver.delete_rows(STORE_SECONDS)
         # Last, so that a pipeline whose row may remain is listed, and can be deleted again.
         controller.remove(driver)
     remains = (driver.name, driver.id, driver.state.settings, driver.storage, kept)
-    await run_in_own_thread(partial(remove_remains, *remains))
+    await run_in_own_thread(remove_remains, *remains)
 
 
 def _check_deletable(controller: Controller, driver: Driver, *, force: bool) -> None:

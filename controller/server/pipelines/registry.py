@@ -17,11 +17,7 @@ from tailrace.controller.server.api.requests import Submission
 from tailrace.controller.server.cluster.membership import Membership
 from tailrace.controller.server.cluster.relay import Relay
 from tailrace.controller.server.compilation.compiler import Compiler
-from tailrace.controller.server.pipelines.dispatch import (
-    STORE_SECONDS,
-    check_not_being_deleted,
-)
-from tailrace.controller.server.pipelines.settings import settings_given, with_changes
+from tailrace.controller.server.pipelines.dispatch import STORE_SECONDS, check_not_being_deleted
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.views.status import StatusSnapshot
 from tailrace.controller.workflows import check_workflow_names
@@ -69,11 +65,11 @@ class PipelineRegistry:
     async def stored_snapshot(self, stored: StoredPipeline) -> StatusSnapshot:
         """The status of a pipeline whose controller does not answer, from the database."""
         store = self._folder.store(stored.id)
-        return unattended(await run_in_own_thread(partial(StatusSnapshot.of, stored, store)))
+        return unattended(await run_in_own_thread(StatusSnapshot.of, stored, store))
 
     async def stored(self, name: str) -> StoredPipeline:
         """The row of a pipeline or a replica set, whichever controller has it."""
-        stored = await run_in_own_thread(partial(self._folder.find, name))
+        stored = await run_in_own_thread(self._folder.find, name)
         if stored is None or not stored.is_served:
             assignments = await run_in_own_thread(self.membership.roster.assignments)
             known = {n for each in assignments for n in (each.name, set_of(each.name)) if n}
@@ -91,9 +87,10 @@ class PipelineRegistry:
             origin="submit",
             created_at=time.time(),
         )
-        settings = with_changes(settings, settings_given(submission))
-        check = partial(check_workflow_names, self._folder.database, submission.name, settings.plan)
-        await run_in_own_thread(check)
+        settings = settings.with_changes(submission.changes())
+        await run_in_own_thread(
+            check_workflow_names, self._folder.database, submission.name, settings.plan
+        )
         return settings
 
     async def create(self, name: str, pipeline_id: str, record: Record) -> StoredPipeline:
@@ -106,7 +103,7 @@ class PipelineRegistry:
             controller = await self.membership.least_loaded()
             store = self._folder.store(pipeline_id, owner="")
             create = partial(store.create, is_served=True, controller=controller)
-            created = await run_in_own_thread(partial(create, name, record))
+            created = await run_in_own_thread(create, name, record)
         if controller == self.membership.id:
             await self.membership.sync()
         return created
@@ -115,7 +112,7 @@ class PipelineRegistry:
         """Raise ConflictError if a pipeline or a replica set has the name."""
         if driver := self.find(name):
             check_not_being_deleted(driver)
-        if (stored := await run_in_own_thread(partial(self._folder.find, name))) is None:
+        if (stored := await run_in_own_thread(self._folder.find, name)) is None:
             return
         if not stored.is_served:
             raise ConflictError(

@@ -43,7 +43,7 @@ async def pin_latest(driver: Driver, pin: Callable[[int], bool]) -> Checkpoint |
     tried = None
     # With a short interval, retention may remove one before it is pinned.
     while (latest := driver.progress.latest) is not None and latest != tried:
-        if await run_in_own_thread(partial(pin, latest.number)):
+        if await run_in_own_thread(pin, latest.number):
             return replace(latest, is_pinned=True)
         tried = latest
     return None
@@ -51,22 +51,22 @@ async def pin_latest(driver: Driver, pin: Callable[[int], bool]) -> Checkpoint |
 
 async def release(driver: Driver, number: int) -> Checkpoint:
     checkpoint = await _kept(driver, number)
-    await run_in_own_thread(partial(driver.store.pin, number, is_pinned=False))
+    await run_in_own_thread(driver.store.pin, number, is_pinned=False)
     return replace(checkpoint, is_pinned=False)
 
 
 async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list[str]:
     """Start from an earlier checkpoint, and say what the sinks will see again."""
     checkpoint = await _kept(driver, number)
-    manifest = await run_in_own_thread(partial(driver.storage.read, checkpoint))
-    losses = await run_in_own_thread(partial(state_losses, manifest, driver.state.settings.plan))
+    manifest = await run_in_own_thread(driver.storage.read, checkpoint)
+    losses = await run_in_own_thread(state_losses, manifest, driver.state.settings.plan)
     if losses and not allow_state_loss:
         raise ConflictError(
             f"{describe_losses(driver.name, losses)} To rewind to checkpoint {number} without "
             "that state, add --allow-state-loss."
         )
     latest = (await run_in_own_thread(driver.store.read)).latest or checkpoint
-    corrected = await run_in_own_thread(partial(_corrected, driver, manifest, latest))
+    corrected = await run_in_own_thread(_corrected, driver, manifest, latest)
     await order(driver, Start(Branch(latest.lineage, number)))
     notes = [
         f"Table {table.table} "

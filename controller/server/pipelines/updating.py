@@ -15,6 +15,7 @@ from tailrace.controller.protocol.events import Reconfigure
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Settings, Status
 from tailrace.controller.server.api.requests import (
+    REQUEST_SETTINGS,
     RollbackRequest,
     Script,
     UdfFile,
@@ -24,12 +25,6 @@ from tailrace.controller.server.api.requests import (
 from tailrace.controller.server.compilation.compiler import Compiler
 from tailrace.controller.server.pipelines import savepoints
 from tailrace.controller.server.pipelines.dispatch import check_not_being_deleted, order
-from tailrace.controller.server.pipelines.settings import (
-    REQUEST_SETTINGS,
-    differences,
-    settings_given,
-    with_changes,
-)
 from tailrace.controller.server.pipelines.sink_checks import check_sinks
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
@@ -65,9 +60,8 @@ async def update(driver: Driver, update: Update, compiler: Compiler) -> Effect:
             "set. Submit one under another name, or delete this one first."
         )
     async with driver.locked():
-        before, changes = driver.state.settings, settings_given(update)
-        if script := script_after(before, update):
-            changes |= await compiled(script, compiler, _inferred(driver, before))
+        before = driver.state.settings
+        changes = await changes_of_update(before, update, compiler, _inferred(driver, before))
         return await _change(driver, changes, update, "update")
 
 
@@ -77,13 +71,13 @@ async def rollback(driver: Driver, request: RollbackRequest, compiler: Compiler)
         earlier = await version_of(
             driver.name, driver.store, _wanted(driver.state), request.version
         )
-        changes = await changes_to(earlier, compiler, _inferred(driver, earlier))
+        changes = await changes_of_rollback(earlier, compiler, _inferred(driver, earlier))
         return await _change(driver, changes, request, f"rollback to {request.version}")
 
 
 async def rescale(driver: Driver, parallelism: int) -> None:
     """Change the parallelism, which makes no version."""
-    settings = with_changes(driver.state.settings, {"parallelism": parallelism})
+    settings = driver.state.settings.with_changes({"parallelism": parallelism})
     await order(driver, Reconfigure(settings))
 
 
@@ -93,17 +87,18 @@ async def adopt(driver: Driver, changes: Mapping[str, Any], options: UpdateOptio
         await _change(driver, changes, options, changes["origin"])
 
 
-def script_after(before: Settings, update: Update) -> Script | None:
-    """Return the script with an update applied, or None if there is nothing to compile."""
-    is_rewritten = update.query is not None or update.udfs is not None
-    if not (is_rewritten or update.variables or update.base_folder):
-        return None
-    given = {"query": update.query, "udfs": update.udfs, "base_folder": update.base_folder}
-    return script_of(before).model_copy(
-        update={name: value for name, value in given.items() if value is not None}
-        | {"variables": {**before.variables, **update.variables}}
-        | {"filename": update.filename}
-    )
+async def changes_of_update(
+    before: Settings, update: Update, compiler: Compiler, inferred: Mapping[str, bytes]
+) -> dict[str, Any]:
+    """Return the settings that an update changes, with a new plan if it touches the script."""
+    given = update.model_dump(include={"query", "base_folder"}, exclude_none=True)
+    if update.udfs is not None:
+        given["udfs"] = update.udfs
+    if not (given or update.variables):
+        return update.changes()
+    given |= {"variables": {**before.variables, **update.variables}, "filename": update.filename}
+    script = script_of(before).model_copy(update=given)
+    return update.changes() | await _compiled(script, compiler, inferred)
 
 
 async def version_of(name: str, store: PipelineStore, current: Settings, number: int) -> Settings:
@@ -117,15 +112,15 @@ async def version_of(name: str, store: PipelineStore, current: Settings, number:
     return known[number]
 
 
-async def changes_to(
+async def changes_of_rollback(
     earlier: Settings, compiler: Compiler, inferred: Mapping[str, bytes]
 ) -> dict[str, Any]:
     """Return the changes that bring back an earlier version, compiled anew."""
     tuned = {name: getattr(earlier, name) for name in REQUEST_SETTINGS}
-    return tuned | await compiled(script_of(earlier), compiler, inferred)
+    return tuned | await _compiled(script_of(earlier), compiler, inferred)
 
 
-async def compiled(
+async def _compiled(
     script: Script, compiler: Compiler, inferred: Mapping[str, bytes]
 ) -> dict[str, Any]:
     """Compile a script, and return the settings that come from it."""
@@ -162,7 +157,7 @@ async def _change(
 ) -> Effect:
     check_not_being_deleted(driver)
     plan, attempts = changes.get("plan", driver.state.settings.plan), driver.state.attempts_begun
-    await run_in_own_thread(partial(check_workflow_names, driver.store.database, driver.name, plan))
+    await run_in_own_thread(check_workflow_names, driver.store.database, driver.name, plan)
     before = await _state_to_keep(driver) if "plan" in changes else plan
     edit = await _assess(driver, before, plan, options)
     await check_sinks(driver, plan)
@@ -171,7 +166,7 @@ async def _change(
         return effect
     outgoing = _wanted(driver.state)
     pinned = await _pin(driver, outgoing.version + 1)
-    await run_in_own_thread(partial(driver.store.keep_version, Version(outgoing, pinned)))
+    await run_in_own_thread(driver.store.keep_version, Version(outgoing, pinned))
     if driver.state.attempts_begun != attempts:  # It may have read rows meanwhile.
         edit = await _assess(driver, driver.state.settings.plan, plan, options)
     effect, settings = _preview(driver, edit, changes)
@@ -188,7 +183,7 @@ async def _assess(
 ) -> Edit:
     current = driver.state.settings.plan
     edit = await run_in_own_thread(
-        partial(assess, before, plan, keep_state=options.keep_state, current=current)
+        assess, before, plan, keep_state=options.keep_state, current=current
     )
     check_state_loss(driver.name, edit, options)
     return edit
@@ -196,10 +191,8 @@ async def _assess(
 
 def _preview(driver: Driver, edit: Edit, changes: Mapping[str, Any]) -> tuple[Effect, Settings]:
     wanted = _wanted(driver.state)
-    settings = with_changes(
-        wanted, {**changes, "plan": edit.plan} if "plan" in changes else changes
-    )
-    return Effect.of(edit, differences(wanted, settings)), settings
+    settings = wanted.with_changes({**changes, "plan": edit.plan} if "plan" in changes else changes)
+    return Effect.of(edit, wanted.differences(settings)), settings
 
 
 async def _state_to_keep(driver: Driver) -> Manifest | Plan:
@@ -209,7 +202,7 @@ async def _state_to_keep(driver: Driver) -> Manifest | Plan:
         return state.settings.plan
     if latest is None:
         return Manifest(plan=state.settings.plan)
-    return await run_in_own_thread(partial(driver.storage.read, latest))
+    return await run_in_own_thread(driver.storage.read, latest)
 
 
 async def _pin(driver: Driver, version: int) -> int | None:

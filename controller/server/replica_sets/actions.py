@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
-from tailrace.controller.checkpoints.deletion import count_unread_events
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.events import Restart, Start, Stop
 from tailrace.controller.protocol.pipeline import Pipeline
@@ -13,11 +12,10 @@ from tailrace.controller.protocol.records import Intent, RowTotals, Status
 from tailrace.controller.protocol.replicas import Action, Replica
 from tailrace.controller.replicas.plans import plan_of_replica
 from tailrace.controller.replicas.rejects import keep_rejects
-from tailrace.controller.server.api.requests import UpdateOptions
+from tailrace.controller.server.api.requests import REQUEST_SETTINGS, UpdateOptions
 from tailrace.controller.server.pipelines import deletion, savepoints, updating
 from tailrace.controller.server.pipelines.dispatch import drain, order, wait
 from tailrace.controller.server.pipelines.registry import PipelineRegistry
-from tailrace.controller.server.pipelines.settings import REQUEST_SETTINGS
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.process.threads import run_in_own_thread
@@ -59,9 +57,7 @@ class ActionRunner:
     async def _start_or_stop(self) -> None:
         driver, intent = self.driver, self.replica_set.desired.goal
         if intent is Intent.RUN:
-            await order(
-                driver, Restart() if driver.state.terminal_status is Status.FAILED else Start()
-            )
+            await order(driver, Restart() if driver.state.has_failed else Start())
             await self._until_healthy()
         elif intent is not Intent.DRAIN or not driver.state.is_terminal:
             await order(driver, Stop(intent))
@@ -114,33 +110,26 @@ class ActionRunner:
         driver, desired = self.driver, self.replica_set.desired
         force = desired.goal is Intent.FORCE_DELETE
         if not (force or driver.is_being_deleted):
-            if (
-                driver.state.terminal_status is Status.FAILED
-            ):  # An update may be what lets it drain.
+            if driver.state.has_failed:  # An update may be what lets it drain.
                 await self._adopt()
             await self._drain()
         await deletion.stop_for_deletion(driver, force=force)
         await self._until_stopped()
         if not (desired.is_deleting or driver.is_being_deleted):
             folder = self.registry.controller.folder
-            await run_in_own_thread(partial(keep_rejects, folder, self.replica_set, driver.id))
+            await run_in_own_thread(keep_rejects, folder, self.replica_set, driver.id)
             await self.record(rows=RowTotals.of(driver.progress.counts()))
         await deletion.delete_once_stopped(self.registry.controller, driver, force=force)
 
     async def _drain(self) -> None:
         """Drain a replica. A set that lives on wants even a stopped replica's open windows."""
         driver, desired = self.driver, self.replica_set.desired
-        has_read = driver.progress.has_read()
-        count = partial(count_unread_events, driver.state.settings, driver.storage, driver.store)
         is_running = driver.state.status is Status.RUNNING or driver.state.is_opening
-        if (
-            is_running
-            or (has_read and not desired.is_deleting)
-            or await run_in_own_thread(count) > 0
-        ):
+        has_windows = driver.progress.has_read() and not desired.is_deleting
+        if is_running or has_windows or await deletion.has_unread_events(driver):
             await drain(driver)
             await self._until_stopped()
-            if driver.state.terminal_status is Status.FAILED:
+            if driver.state.has_failed:
                 raise ConflictError(
                     f"It cannot be drained. {driver.state.error} Mend the cause and restart it, "
                     f"or give its events up with `delete {driver.name} --force`."
@@ -157,5 +146,5 @@ class ActionRunner:
                 raise OutdatedError
 
     def _check_not_failed(self) -> None:
-        if self.driver.state.terminal_status is Status.FAILED:
+        if self.driver.state.has_failed:
             raise ConflictError(self.driver.state.error or "It has failed.")

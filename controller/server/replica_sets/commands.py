@@ -25,11 +25,7 @@ from tailrace.controller.server.api.requests import (
 )
 from tailrace.controller.server.pipelines import savepoints, updating
 from tailrace.controller.server.pipelines.commands import Commands
-from tailrace.controller.server.pipelines.dispatch import (
-    REQUEST_SECONDS,
-    being_deleted,
-)
-from tailrace.controller.server.pipelines.settings import differences, settings_given, with_changes
+from tailrace.controller.server.pipelines.dispatch import REQUEST_SECONDS, being_deleted
 from tailrace.controller.server.pipelines.sink_checks import check_sinks
 from tailrace.controller.server.pipelines.updating import Effect
 from tailrace.controller.server.replica_sets.edits import assess_replicas
@@ -74,31 +70,28 @@ class ReplicaSetCommands(Commands):
 
     async def status(self) -> FullStatus:
         stored = await self._registry.stored(self._stored.name)  # A command may have changed it.
-        rows = await run_in_own_thread(partial(find_replicas, self._folder.database, stored))
+        rows = await run_in_own_thread(find_replicas, self._folder.database, stored)
         statuses = await asyncio.gather(
             *(ReplicaCommands(self._reconciler, r.name).status_from_owner(r) for r in rows.values())
         )
         return status_of_set(stored, dict(zip(rows, statuses, strict=True)))
 
     async def update(self, update: Update) -> Effect:
-        settings, changes = self._stored.record.settings, settings_given(update)
-        if script := updating.script_after(settings, update):
-            compiler = self._registry.compiler
-            changes |= await updating.compiled(script, compiler, settings.plan.inferred)
+        before, compiler = self._stored.record.settings, self._registry.compiler
+        changes = await updating.changes_of_update(before, update, compiler, before.plan.inferred)
         return await self._revise(changes, update, "update", update.replicas)
 
     async def rollback(self, request: RollbackRequest) -> Effect:
         stored, number = self._stored, request.version
         store, settings = self._folder.store(stored.id), stored.record.settings
         earlier = await updating.version_of(stored.name, store, settings, number)
-        changes = await updating.changes_to(earlier, self._registry.compiler, earlier.plan.inferred)
+        compiler = self._registry.compiler
+        changes = await updating.changes_of_rollback(earlier, compiler, earlier.plan.inferred)
         return await self._revise(changes, request, f"rollback to {number}", None)
 
     async def stop(self, intent: Intent) -> None:
         await self._pursue(intent)
-        await run_in_own_thread(
-            partial(note_stop_by_user, self._folder.database, self._stored.name)
-        )
+        await run_in_own_thread(note_stop_by_user, self._folder.database, self._stored.name)
 
     async def start(self, request: StartRequest) -> list[str]:
         if request.from_checkpoint is not None:
@@ -125,7 +118,7 @@ class ReplicaSetCommands(Commands):
         def change(now: StoredPipeline) -> tuple[Settings, DesiredState]:
             _check_not_being_deleted(now)
             desired = replicas.commanded(now.desired)
-            settings = with_changes(now.record.settings, {"parallelism": parallelism})
+            settings = now.record.settings.with_changes({"parallelism": parallelism})
             return settings, replace(desired, changed_at=desired.serial, resized_at=desired.serial)
 
         await self._command(change, f"Asked to rescale to {parallelism}.")
@@ -143,7 +136,7 @@ class ReplicaSetCommands(Commands):
                 number = (await self._registry.relay.tell(name, path))["number"]
             return ReplicaCheckpoint(name=name, number=number)
 
-        rows = await run_in_own_thread(partial(find_replicas, self._folder.database, self._stored))
+        rows = await run_in_own_thread(find_replicas, self._folder.database, self._stored)
         names = [rows[each.id].name for each in self._stored.desired.staying if each.id in rows]
         return SetSavepoint(replicas=await asyncio.gather(*map(pin, names)))
 
@@ -171,7 +164,7 @@ class ReplicaSetCommands(Commands):
     async def _until_deleted(self) -> None:
         stored, deadline = self._stored, time.monotonic() + REQUEST_SECONDS
         while time.monotonic() < deadline:
-            now = await run_in_own_thread(partial(self._folder.find, stored.name))
+            now = await run_in_own_thread(self._folder.find, stored.name)
             if now is None or now.id != stored.id:
                 return
             if now.desired.replicas and all(each.trouble for each in now.desired.replicas):
@@ -195,9 +188,10 @@ class ReplicaSetCommands(Commands):
         stored = self._stored
         before, earlier = stored.record.settings, stored.desired
         plan = changes.get("plan", before.plan)
-        compare = partial(assess, before.plan, plan, keep_state=options.keep_state)
-        plan = (await run_in_own_thread(compare)).plan
-        settings = with_changes(before, {**changes, "plan": plan})
+        plan = (
+            await run_in_own_thread(assess, before.plan, plan, keep_state=options.keep_state)
+        ).plan
+        settings = before.with_changes({**changes, "plan": plan})
         if plan == before.plan:  # The earlier flags still hold for replicas that lack this plan.
             options = UpdateOptions(
                 dry_run=options.dry_run,
@@ -208,10 +202,11 @@ class ReplicaSetCommands(Commands):
         if count is not None:
             _check_not_being_deleted(stored)
         check_replicable(settings, count or max(staying, 1))
-        check = partial(assess_replicas, self._folder, stored, settings.plan, count, options)
-        edit = await run_in_own_thread(check)
+        edit = await run_in_own_thread(
+            assess_replicas, self._folder, stored, settings.plan, count, options
+        )
         await self._check_sinks(settings.plan)
-        changed = differences(before, settings)
+        changed = before.differences(settings)
         news = []
         if changed:
             version = before.version + 1
@@ -250,7 +245,7 @@ class ReplicaSetCommands(Commands):
         """Store a change to the desired state, log it, and wake this controller's reconciler."""
         stored = self._stored
         try:
-            await run_in_own_thread(partial(change_set, self._folder.database, stored.id, change))
+            await run_in_own_thread(change_set, self._folder.database, stored.id, change)
         except FencedError:
             raise no_such_pipeline(stored.name, (), "on this server") from None
         if message:

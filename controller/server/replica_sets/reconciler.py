@@ -97,7 +97,7 @@ class Reconciler:
         """Add a line to the set's own log."""
         logger.log(logging.getLevelNamesMapping()[level.upper()], "%s: %s", stored.name, message)
         entries = [LogEntry(time.time(), level, message)]
-        await run_in_own_thread(partial(self._folder.store(stored.id).write_log, entries))
+        await run_in_own_thread(self._folder.store(stored.id).write_log, entries)
 
     def _warn(self, error: Exception) -> None:
         if self._sets and (reason := failure_of(error).message) != self._last_warning:
@@ -159,7 +159,7 @@ class Reconciler:
         if desired.is_deleting and not desired.replicas:
             await run_in_own_thread(self._folder.store(stored.id, stored.owner).delete)
             remains = (stored.record.settings, self._folder.archive(stored), ())
-            await run_in_own_thread(partial(remove_remains, stored.name, stored.id, *remains))
+            await run_in_own_thread(remove_remains, stored.name, stored.id, *remains)
         elif chosen := replicas.next_turn(desired, statuses):
             granted = replicas.with_turn(desired, chosen)
             await self.amend(stored, lambda now: granted if now == desired else now)
@@ -193,18 +193,15 @@ class Reconciler:
             return stored.id in self._sets and is_asked_by(self._sets[stored.id].desired)
 
         def with_trouble(reason: str, desired: DesiredState) -> DesiredState:
-            return (
-                _with_fields(replica.id, {"trouble": reason}, desired)
-                if is_asked_by(desired)
-                else desired
-            )
+            if not is_asked_by(desired):
+                return desired
+            return _with_fields(replica.id, {"trouble": reason}, desired)
 
         serial, record = stored.desired.serial, partial(self.record, stored, replica.id)
+        runner = ActionRunner(self.registry, driver, stored, replica, is_current, record)
         try:
             try:
-                await ActionRunner(self.registry, driver, stored, replica, is_current, record).run(
-                    action
-                )
+                await runner.run(action)
             except (OutdatedError, RetryableError, SupersededError, NotFoundError):
                 raise
             except Exception as error:

@@ -1,7 +1,5 @@
 """Commands that name one replica of a set, such as `clicks@0`."""
 
-from functools import partial
-
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.records import Intent
@@ -50,7 +48,7 @@ class ReplicaCommands(PipelineCommands):
     async def _membership(self) -> tuple[StoredPipeline | None, Replica | None]:
         """The set's row, and this replica's entry in it. A stray replica has no entry."""
         driver, find = await self._driver(), self._registry.controller.folder.find
-        stored = await run_in_own_thread(partial(find, set_of(self._name) or ""))
+        stored = await run_in_own_thread(find, set_of(self._name) or "")
         return stored, stored.desired.find(driver.id) if stored and stored.desired_state else None
 
     def _listening_hosts(self) -> dict[str, str]:

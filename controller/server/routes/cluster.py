@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Mapping
-from functools import partial
 from importlib.metadata import version
 from typing import Literal, Self
 
@@ -15,7 +14,6 @@ from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.records import Record
 from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.scheduling.scheduler import Member
-from tailrace.controller.server.api import PREFIX
 from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.api.requests import Script, Submission
 from tailrace.controller.server.cluster.relay import RELAYED_HEADER
@@ -23,11 +21,7 @@ from tailrace.controller.server.pipelines.commands import PipelineCommands
 from tailrace.controller.server.pipelines.registry import snapshot_of, unattended
 from tailrace.controller.server.replica_sets.commands import ReplicaSetCommands
 from tailrace.controller.server.replica_sets.reconciler import Reconciler
-from tailrace.controller.server.routes.dependencies import (
-    Registry,
-    SetReconciler,
-    commands_for,
-)
+from tailrace.controller.server.routes.dependencies import Registry, SetReconciler, commands_for
 from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.views.status import FullStatus, PipelineSummary, StatusSnapshot
 from tailrace.dataflow.errors import NotFoundError
@@ -104,10 +98,9 @@ async def list_pipelines(
     drivers = [driver for driver in registry.all() if not set_of(driver.name)]
     known = {driver.name: PipelineSummary.of(snapshot_of(driver)) for driver in drivers}
     if registry.membership.is_shared and RELAYED_HEADER not in request.headers:
-        pages = await registry.relay.gather(f"{PREFIX}/pipelines", after=after, limit=limit)
-        theirs = (PipelineSummary(**item) for page in pages for item in page["items"])
+        theirs = [PipelineSummary(**i) for i in await registry.relay.gather(request, after, limit)]
         told = {(each.name, each.controller): each for each in (*known.values(), *theirs)}
-        rows = await run_in_own_thread(partial(find_pipelines, registry.controller.folder.database))
+        rows = await run_in_own_thread(find_pipelines, registry.controller.folder.database)
         half_deleted = [each.name for each in drivers if each.is_being_deleted]
         known = {name: known[name] for name in half_deleted if name in known} | {
             row.name: told.get((row.name, row.controller))
@@ -151,11 +144,7 @@ async def list_workers(
     controller = registry.controller
     names = {driver.id: driver.name for driver in controller.drivers.values()}
     views = [Worker.of(member, names) for member in controller.scheduler.members()]
-    if RELAYED_HEADER not in request.headers:
-        pages = await registry.relay.gather(
-            f"{PREFIX}/workers", after=after, limit=min(limit + 1, 1000)
-        )
-        views += [Worker(**item) for page in pages for item in page["items"]]
+    views += [Worker(**item) for item in await registry.relay.gather(request, after, limit)]
     workers: dict[tuple[str, str, int], Worker] = {}
     for view in views:  # A standing worker is connected to every controller.
         first = workers.setdefault((view.id, view.host, view.pid), view)

@@ -1,7 +1,6 @@
 """Routes that list and query a checkpoint's state."""
 
 import asyncio
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -106,7 +105,7 @@ class Inspector:
             ) from None
         try:
             async with asyncio.timeout(question.seconds + _STORAGE_GRACE_SECONDS):
-                body = await run_in_own_thread(partial(inspect_state, folder, stored, question))
+                body = await run_in_own_thread(inspect_state, folder, stored, question)
         except TimeoutError:
             raise RetryableError("The database or checkpoint storage is not answering.") from None
         finally:

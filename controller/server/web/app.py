@@ -12,15 +12,7 @@ from tailrace.controller.server.api.errors import ErrorBody, add_handlers
 from tailrace.controller.server.metrics import Metrics
 from tailrace.controller.server.pipelines.registry import PipelineRegistry
 from tailrace.controller.server.replica_sets.reconciler import Reconciler
-from tailrace.controller.server.routes import (
-    cluster,
-    commands,
-    history,
-    insight,
-    state,
-    workflows,
-)
-from tailrace.controller.server.routes.preview import router as preview_router
+from tailrace.controller.server.routes import cluster, commands, preview, state, status, workflows
 from tailrace.controller.server.web.auth import OPEN_PATH, Credentials, Guard
 from tailrace.controller.server.web.console import add_console
 
@@ -73,11 +65,7 @@ def api_router() -> APIRouter:
         },
         generate_unique_id_function=lambda route: route.name,
     )
-    for router in (cluster.router, commands.router, history.owners_router, history.router):
-        api.include_router(router)
-    api.include_router(insight.router)
-    api.include_router(insight.owners_router)
-    api.include_router(state.router)
-    api.include_router(preview_router)
-    api.include_router(workflows.router)
+    for module in (cluster, commands, status, state, preview, workflows):
+        api.include_router(module.router)
+    api.include_router(status.owners_router)
     return api
