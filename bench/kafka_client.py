@@ -10,7 +10,7 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from tailrace.connectors.kafka.fetcher import FETCHING
+from tailrace.connectors.kafka.source.fetcher import FETCHING
 
 
 def load(address: str, topic: str, folder: str) -> None:

@@ -116,7 +116,7 @@ class SchemaOptions(Options):
 
     @field_validator("registry_endpoint")
     @classmethod
-    def _http_url(cls, written: str) -> str:
+    def valid_url(cls, written: str) -> str:
         if references.ENV_REFERENCE.search(written):  # Not set here, but perhaps where it runs.
             return written
         try:

@@ -1,4 +1,4 @@
-"""Questions to the brokers about one topic. Each has a deadline, and errors that name them."""
+"""Metadata, offset and group requests to the brokers, each with a deadline."""
 
 import contextlib
 import difflib
@@ -57,11 +57,11 @@ _NOT_ALLOWED = (
 
 
 class NotAllowedError(TailraceError):
-    """An access rule forbids it."""
+    """An access rule of the brokers forbids a request."""
 
 
 class NoTopicError(TailraceError):
-    pass
+    """The table's topic does not exist."""
 
 
 class Cluster:

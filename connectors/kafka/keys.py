@@ -10,6 +10,8 @@ from tailrace.connectors.kafka.options import KafkaOptions
 
 
 class Key:
+    """The columns and format of a table's message keys, as its options give them."""
+
     def __init__(self, options: KafkaOptions, table: Table, only_column: str | None = None) -> None:
         """`only_column` is the sink's key field."""
         self._options = options

@@ -1,4 +1,4 @@
-"""What `METADATA FROM` may name."""
+"""The metadata of a Kafka record that `METADATA FROM` may name."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -1,4 +1,4 @@
-"""The WITH options, under Arroyo's names and Flink's."""
+"""The options of a Kafka table, under Arroyo's names and Flink's."""
 
 import re
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ _FLINKS_DEBEZIUM = BeforeValidator(lambda text: text.lower().replace("-json", "_
 
 
 class KafkaOptions(TlsOptions):
+    """The options that a Kafka source and sink share."""
+
     bootstrap_servers: str = Field(
         validation_alias=AliasChoices("bootstrap_servers", "properties.bootstrap.servers"),
         min_length=1,
@@ -113,7 +115,7 @@ class KafkaOptions(TlsOptions):
     @field_validator("key_registry")
     @classmethod
     def _key_registry_url(cls, written: str) -> str:
-        return SchemaOptions._http_url(written)
+        return SchemaOptions.valid_url(written)
 
     @field_validator("topic")
     @classmethod
@@ -128,6 +130,8 @@ class KafkaOptions(TlsOptions):
 
 
 class KafkaSourceOptions(KafkaOptions, MessageSourceOptions):
+    """The options of a Kafka source."""
+
     start: str = Field(
         "earliest",
         validation_alias=AliasChoices("source.offset", "scan.startup.mode"),
@@ -179,6 +183,8 @@ class KafkaSourceOptions(KafkaOptions, MessageSourceOptions):
 
 
 class KafkaSinkOptions(KafkaOptions, MessageSinkOptions):
+    """The options of a Kafka sink."""
+
     commit_mode: Annotated[Literal["exactly_once", "at_least_once"], _UNDERSCORED] = Field(
         "exactly_once",
         validation_alias=AliasChoices("sink.commit_mode", "sink.delivery-guarantee"),

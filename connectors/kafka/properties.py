@@ -1,4 +1,4 @@
-"""From a table's options to the properties that all its clients share."""
+"""Turns a table's options into the librdkafka properties that all its clients share."""
 
 import re
 from typing import Any

@@ -15,6 +15,12 @@ _QOS_BITS, _MORE_BIT = 0x06, 0x80
 
 
 class LeanClient(Client):
+    """An MQTT client that receives messages cheaply, and understands Mosquitto's 'too large'.
+
+    It overrides two private methods, so pyproject.toml bounds the library's version. The public
+    `on_message` costs about 20 times as much a message, and no callback sees an invalid PUBACK.
+    """
+
     on_delivery: Callable[[bytes, bytes, int], None]
     """Takes a message's topic, its payload, and the id to acknowledge, which is 0 at QoS 0."""
 

@@ -44,6 +44,8 @@ _ONE_TOPIC = _topic(rf"({_LEVEL}/)*{_LEVEL}", "write one topic, with no + or #")
 
 
 class BrokerOptions(TlsOptions):
+    """The options that an MQTT source and sink share."""
+
     url: str = Field(
         description="The broker, such as 'mqtt://localhost:1883' or 'tcp://localhost:1883'. "
         "'mqtts://' and 'ssl://' turn TLS on, as does any tls option."
@@ -73,6 +75,8 @@ class BrokerOptions(TlsOptions):
 
 
 class MqttSourceOptions(BrokerOptions, MessageSourceOptions):
+    """The options of an MQTT source."""
+
     topic: Annotated[str, _FILTER] = Field(
         description="The topic to subscribe to. It may have the wildcards + and #."
     )
@@ -98,6 +102,8 @@ class MqttSourceOptions(BrokerOptions, MessageSourceOptions):
 
 
 class MqttSinkOptions(BrokerOptions, MessageSinkOptions):
+    """The options of an MQTT sink."""
+
     topic: Annotated[str, _ONE_TOPIC] = Field(description="The topic to publish to.")
     retain: bool = Field(
         False,

@@ -20,7 +20,7 @@ from tailrace.connectors.mqtt.session_log import SCHEMA, SessionLog, new_receive
 from tailrace.connectors.support.brokers import RETRY
 
 if TYPE_CHECKING:
-    from tailrace.connectors.mqtt.link import Link
+    from tailrace.connectors.mqtt.connection import Connection
 
 _SEGMENT_BYTES = 4 << 20
 _BYTES_PER_MESSAGE = 512
@@ -48,14 +48,14 @@ class Receiver:
 
     def begin_session(self) -> None:
         """Subscribe, so that the broker keeps messages from now on, and store the retained ones."""
-        with self._connected() as link:
-            self._subscribe_anew(link)
+        with self._connected() as connection:
+            self._subscribe_anew(connection)
 
-    def _subscribe_anew(self, link: "Link") -> None:
+    def _subscribe_anew(self, connection: "Connection") -> None:
         # Retained messages follow the first answer, so the second says that all have been sent.
         for _ in range(2):
-            link.subscribe(self._options.topic, self._options.qos)
-        self._store_and_acknowledge(link)
+            connection.subscribe(self._options.topic, self._options.qos)
+        self._store_and_acknowledge(connection)
 
     def run(self) -> None:
         backoff = Backoff(RETRY, self.warnings.append)
@@ -65,11 +65,11 @@ class Receiver:
                 self.stopping.wait(_IDLE_SECONDS)
                 continue
             try:
-                with self._connected() as link:
-                    self._report_lost_session(link)
-                    link.subscribe(self._options.topic, self._options.qos)
+                with self._connected() as connection:
+                    self._report_lost_session(connection)
+                    connection.subscribe(self._options.topic, self._options.qos)
                     backoff.reset()
-                    self._receive(link)
+                    self._receive(connection)
             except OutageError as outage:
                 self.has_caught_up = False
                 self.stopping.wait(backoff.pause_after(outage))
@@ -79,75 +79,79 @@ class Receiver:
         return self._log.free_bytes < 0
 
     @contextlib.contextmanager
-    def _connected(self) -> Iterator["Link"]:
-        from tailrace.connectors.mqtt.link import Link
+    def _connected(self) -> Iterator["Connection"]:
+        from tailrace.connectors.mqtt.connection import Connection
 
         options = self._options
-        link = Link(
+        connection = Connection(
             options,
             self._table,
             self._log.session,
             expiry_seconds=int(options.session_expiry.total_seconds()),
             on_message=self._gather,
         )
-        with contextlib.closing(link):
+        with contextlib.closing(connection):
             try:
                 # Whatever another receiver acknowledged was stored before we took its session.
                 self._log.enqueue_stored()
-                yield link
+                yield connection
             except OutageError:
                 self._store()  # The broker may not be able to send them again.
                 raise
 
-    def _report_lost_session(self, link: "Link") -> None:
-        if link.has_session:
+    def _report_lost_session(self, connection: "Connection") -> None:
+        if connection.has_session:
             return
         loss = (
             f"Table {self._table.name} has missed any messages since it was last connected: "
-            f"{link.name} has lost its session."
+            f"{connection.name} has lost its session."
         )
         self.warnings.append(f"{loss} It subscribes again.")
         if self._options.qos and self._options.on_data_loss == "fail":
-            self._subscribe_anew(link)  # So that the broker keeps what comes while it is down.
+            self._subscribe_anew(
+                connection
+            )  # So that the broker keeps what comes while it is down.
             raise TailraceError(
                 f"{loss} To go on without them, run or restart the pipeline again. To always go "
                 "on, set 'source.on_data_loss' = 'skip'."
             )
 
-    def _gather(self, link: "Link", topic: bytes, payload: bytes, packet_id: int) -> None:
+    def _gather(
+        self, connection: "Connection", topic: bytes, payload: bytes, packet_id: int
+    ) -> None:
         self._pending.append((topic, payload, packet_id))
         self._pending_bytes += len(topic) + len(payload) + _BYTES_PER_MESSAGE
         if self._pending_bytes > _SEGMENT_BYTES:
-            self._store_and_acknowledge(link)
+            self._store_and_acknowledge(connection)
 
-    def _receive(self, link: "Link") -> None:
+    def _receive(self, connection: "Connection") -> None:
         stored_at = 0.0
         while not self.stopping.is_set() and not self._is_full:
             count = len(self._pending)
-            link.turn(_LULL_SECONDS if count else _IDLE_SECONDS)
+            connection.turn(_LULL_SECONDS if count else _IDLE_SECONDS)
             is_lull = len(self._pending) == count
             if not self._pending:
                 self.has_caught_up = True
             elif (
                 is_lull and count >= _SMALLEST_WINDOW
             ) or time.monotonic() > stored_at + _GATHER_SECONDS:
-                self._store_and_acknowledge(link)
+                self._store_and_acknowledge(connection)
                 if stored_at and count < _SMALLEST_WINDOW and not self.has_caught_up:
                     # A steady trickle leaves no lull, but a backlog would come before this answer.
-                    link.subscribe(self._options.topic, self._options.qos)
+                    connection.subscribe(self._options.topic, self._options.qos)
                     self.has_caught_up = not self._pending
                 stored_at = time.monotonic()
-        self._store_and_acknowledge(link)
+        self._store_and_acknowledge(connection)
         self.has_caught_up = False
         if self._is_full:
             self.warnings.append(
                 f"Table {self._table.name} has more unread messages than source.max_backlog, so "
-                f"the next ones wait in {link.name}, which drops them if its queue is full."
+                f"the next ones wait in {connection.name}, which drops them if its queue is full."
             )
 
-    def _store_and_acknowledge(self, link: "Link") -> None:
+    def _store_and_acknowledge(self, connection: "Connection") -> None:
         for packet_id in filter(None, self._store()):
-            link.client.ack(packet_id, 1)
+            connection.client.ack(packet_id, 1)
 
     def _store(self) -> Sequence[int]:
         """Write the pending messages to the log, and return their packet ids."""

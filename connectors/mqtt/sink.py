@@ -26,7 +26,7 @@ from tailrace.connectors.support.brokers import RETRY
 if TYPE_CHECKING:
     from paho.mqtt.reasoncodes import ReasonCode
 
-    from tailrace.connectors.mqtt.link import Link
+    from tailrace.connectors.mqtt.connection import Connection
 
 _MESSAGES_IN_FLIGHT = 256
 # The type, the longest length, the topic's length, the packet's id and an empty list of properties.
@@ -53,19 +53,21 @@ class MqttSink(Sink[MqttSinkOptions]):
         self.connect().close()
         self.encoder.check()
 
-    def connect(self) -> "Link":
+    def connect(self) -> "Connection":
         """A connection to a broker that has what the options ask for."""
-        from tailrace.connectors.mqtt.link import Link
+        from tailrace.connectors.mqtt.connection import Connection
 
-        link = Link(self.options, self.table, secrets.token_hex(7))
+        connection = Connection(self.options, self.table, secrets.token_hex(7))
         try:
-            link.check_qos(self.options.qos, link.highest_qos)
-            if self.options.retain and not link.can_retain:
-                raise TailraceError(f"The option 'retain' is set, but {link.name} retains nothing.")
+            connection.check_qos(self.options.qos, connection.highest_qos)
+            if self.options.retain and not connection.can_retain:
+                raise TailraceError(
+                    f"The option 'retain' is set, but {connection.name} retains nothing."
+                )
         except TailraceError:
-            link.close()
+            connection.close()
             raise
-        return link
+        return connection
 
     def open(self, scope: Scope, writer: int) -> Writer:
         with failing_at_first_start(self.runtime.is_first_start):
@@ -73,42 +75,46 @@ class MqttSink(Sink[MqttSinkOptions]):
 
 
 class MqttWriter(Writer):
+    """Publishes one task's rows, and after an outage sends the unacknowledged ones again."""
+
     def __init__(self, sink: MqttSink) -> None:
         self._sink, self._options = sink, sink.options
         self._unsent = deque[bytes]()
         self._in_flight: dict[int, bytes] = {}
         self._refusals: list[tuple[int, ReasonCode]] = []
-        self._link: Link | None = self._connect()
+        self._connection: Connection | None = self._connect()
         self.used_at = time.monotonic()
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self._drop_rested_link()
+        self._drop_idle_connection()
         self._unsent += self._sink.encoder.encode(batch).values.fill_null(b"").to_pylist()
         RETRY.call(partial(self._send, to_the_end=False))
 
     def prepare(self, checkpoint: int) -> list[bytes]:
-        self._drop_rested_link()
+        self._drop_idle_connection()
         RETRY.call(partial(self._send, to_the_end=True))
         return []
 
     def close(self) -> None:
-        link, self._link = self._link, None
-        if link:
-            link.close()
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
 
-    def _drop_rested_link(self) -> None:
+    def _drop_idle_connection(self) -> None:
         """Nothing pings the broker between calls, so its hanging up by now is no outage."""
         if time.monotonic() > self.used_at + KEEPALIVE_SECONDS:
             with contextlib.suppress(OutageError):
                 self._send(to_the_end=True)
             self.close()
 
-    def _connect(self) -> "Link":
-        link = self._sink.connect()
-        link.client.on_publish = self._hear
-        return link
+    def _connect(self) -> "Connection":
+        connection = self._sink.connect()
+        connection.client.on_publish = self._note_answer
+        return connection
 
-    def _hear(self, _client: Any, _data: Any, packet: int, reason: "ReasonCode", _: Any) -> None:
+    def _note_answer(
+        self, _client: Any, _data: Any, packet: int, reason: "ReasonCode", _: Any
+    ) -> None:
         if reason.is_failure:
             self._refusals.append((packet, reason))
         else:
@@ -116,12 +122,12 @@ class MqttWriter(Writer):
 
     def _send(self, *, to_the_end: bool) -> None:
         try:
-            link = self._link = self._link or self._connect()
-            link.turn(0)
-            self._publish(link)
+            connection = self._connection = self._connection or self._connect()
+            connection.turn(0)
+            self._publish(connection)
             while to_the_end and self._in_flight:
-                self._await_answer(link)
-            link.wait_until(lambda: not link.client.want_write())
+                self._await_answer(connection)
+            connection.wait_until(lambda: not connection.client.want_write())
             self.used_at = time.monotonic()
         except OutageError:
             self._unsent.extendleft(reversed(self._in_flight.values()))
@@ -129,29 +135,29 @@ class MqttWriter(Writer):
             self.close()
             raise
 
-    def _publish(self, link: "Link") -> None:
+    def _publish(self, connection: "Connection") -> None:
         topic, qos, retain = self._options.topic, self._options.qos, self._options.retain
-        longest = link.packet_limit - _PACKET_OVERHEAD - len(topic.encode())
-        window = min(link.window, _MESSAGES_IN_FLIGHT)
+        longest = connection.packet_limit - _PACKET_OVERHEAD - len(topic.encode())
+        window = min(connection.window, _MESSAGES_IN_FLIGHT)
         while self._unsent:
             if len(self._in_flight) >= window:
-                self._await_answer(link)
+                self._await_answer(connection)
             elif len(payload := self._unsent.popleft()) > longest:
-                self._reject(payload, f"{link.name} takes at most {longest}")
+                self._reject(payload, f"{connection.name} takes at most {longest}")
             else:
-                sent = link.client.publish(topic, payload, qos, retain)
+                sent = connection.client.publish(topic, payload, qos, retain)
                 # At QoS 0, a message is done with as soon as it is written.
                 if qos or sent.rc or not sent.is_published():
                     self._in_flight[sent.mid] = payload
 
-    def _await_answer(self, link: "Link") -> None:
+    def _await_answer(self, connection: "Connection") -> None:
         count = len(self._in_flight)
-        link.wait_until(lambda: self._refusals or len(self._in_flight) < count)
+        connection.wait_until(lambda: self._refusals or len(self._in_flight) < count)
         while self._refusals:
             packet, reason = self._refusals.pop(0)
-            if not link.is_about_the_message(reason):
-                link.check(reason, f"a message for {self._options.topic}")
-            self._reject(self._in_flight.pop(packet), f"{link.name} answers: {reason}")
+            if not connection.is_about_the_message(reason):
+                connection.check(reason, f"a message for {self._options.topic}")
+            self._reject(self._in_flight.pop(packet), f"{connection.name} answers: {reason}")
 
     def _reject(self, payload: bytes, reason: str) -> None:
         rows = pa.record_batch({"message": printable(pa.array([payload]))})

@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 
 class MqttSource(MessageSource[MqttSourceOptions]):
+    """Reads a topic filter, at least once, through a persistent session."""
+
     options_model = MqttSourceOptions
     identity_options = ("topic",)
     event_time_metadata = "timestamp"
@@ -88,10 +90,10 @@ class MqttSource(MessageSource[MqttSourceOptions]):
         self._end(list(sessions_in(self.runtime.folder)))
 
     def _end(self, sessions: Sequence[str]) -> None:
-        from tailrace.connectors.mqtt.link import Link
+        from tailrace.connectors.mqtt.connection import Connection
 
         for session in sessions:
-            Link(self.options, self.table, session).close()
+            Connection(self.options, self.table, session).close()
             self._log(session).delete()
 
     def _log(self, session: str) -> SessionLog:

@@ -16,33 +16,34 @@ Delivery = tuple[bytes, bytes, bytes, bytes | None]
 
 
 class BurstClient(Client):
-    """It gathers what comes to its inbox in `deliveries`.
+    """A NATS client that gathers the messages of its inbox in `deliveries`.
 
-    The library's own way, an object and a queue entry for each message, is several times slower,
-    and stops reading for good at a subject that is not UTF-8.
+    It overrides the private `_process_msg`, so pyproject.toml bounds the library's version. The
+    public way, a subscription, makes an object and a queue entry for each message. That is several
+    times slower, and it stops reading for good at a subject that is not UTF-8.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.deliveries: list[Delivery] = []
-        self.complaint: Exception | None = None
+        self.reported_error: Exception | None = None
         """The latest error that the library reported without raising it."""
-        self._news = asyncio.Event()
+        self._has_arrivals = asyncio.Event()
         self._inbox = ""
-        self._inbox_id = self._bursts = 0
+        self._bursts = 0
 
     async def start(self, servers: list[str], **settings: Any) -> None:
-        async def complain(error: Exception) -> None:
-            self.complaint = error
-            self._news.set()
+        async def note_error(error: Exception) -> None:
+            self.reported_error = error
+            self._has_arrivals.set()
 
         async def wake() -> None:
-            self._news.set()
+            self._has_arrivals.set()
 
         await self.connect(
             servers,
             name="tailrace",
-            error_cb=complain,
+            error_cb=note_error,
             closed_cb=wake,
             allow_reconnect=False,
             max_reconnect_attempts=1,
@@ -50,8 +51,8 @@ class BurstClient(Client):
             pending_size=0,  # Or else a publish could wait without end for a frozen server.
             **settings,
         )
-        self.complaint, self._inbox = None, self.new_inbox()
-        self._inbox_id = (await self.subscribe(f"{self._inbox}.>"))._id
+        self.reported_error, self._inbox = None, self.new_inbox()
+        await self.subscribe(f"{self._inbox}.>")
 
     def begin_burst(self) -> str:
         """Forget what has come, and return a reply subject that no earlier burst had."""
@@ -61,19 +62,19 @@ class BurstClient(Client):
 
     async def more(self, seconds: float = ANSWER_SECONDS) -> None:
         """Wait until something more has come."""
-        self._news.clear()
-        if not self.complaint and not self.is_closed:
+        self._has_arrivals.clear()
+        if not self.reported_error and not self.is_closed:
             async with asyncio.timeout(seconds):
-                await self._news.wait()
-        if self.complaint or self.is_closed:
-            raise self.complaint or self.last_error or ConnectionClosedError()
+                await self._has_arrivals.wait()
+        if self.reported_error or self.is_closed:
+            raise self.reported_error or self.last_error or ConnectionClosedError()
 
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
     ) -> None:
-        if sid == self._inbox_id:
-            self.deliveries.append((subject, reply, data, headers))
-            self._news.set()
+        """The inbox is the only subscription, so every message is for it."""
+        self.deliveries.append((subject, reply, data, headers))
+        self._has_arrivals.set()
 
 
 def credentials(options: ServerOptions) -> dict[str, Any]:

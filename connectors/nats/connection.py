@@ -17,19 +17,21 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Nothing answers the server's pings between calls, so it may have hung up.
-_LONGEST_REST_SECONDS = 60.0
+_LONGEST_IDLE_SECONDS = 60.0
 # JetStream is off for the account, or the consumer's settings do not fit the stream.
 _LASTING_CODES = (10039, 10012)
 
 
 class RefusedError(TailraceError):
+    """JetStream refused a request for good. `code` is like an HTTP status."""
+
     def __init__(self, message: str, code: int) -> None:
         super().__init__(message)
         self.code = code
 
 
 class Connection:
-    """It connects when it is used, and again after a fault. It has no thread of its own."""
+    """A blocking JetStream connection that connects on first use, and again after an error."""
 
     def __init__(self, options: ServerOptions, table: Table) -> None:
         self._options, self._table = options, table
@@ -48,12 +50,12 @@ class Connection:
     def run(self, work: "Callable[[BurstClient], Awaitable[T]]") -> T:
         import nats.errors
 
-        if time.monotonic() > self._used_at + _LONGEST_REST_SECONDS:
+        if time.monotonic() > self._used_at + _LONGEST_IDLE_SECONDS:
             self._disconnect()
         try:
             return self._runner.get_loop().run_until_complete(self._connected(work))
         except (nats.errors.Error, OSError) as error:
-            cause = (self._client and self._client.complaint) or error
+            cause = (self._client and self._client.reported_error) or error
             self._disconnect()
             raise self._named(cause) from None
         finally:

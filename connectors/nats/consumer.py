@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # The server removes a consumer that is not used for this long, as after a crash.
 _LIFE_SECONDS = 10
-# Longer than the engine's longest rest.
+# Longer than the engine's longest linger.
 _UNUSED_SECONDS = 8
 _PULL_MESSAGES = 16_384
 PULL_BYTES = 16 << 20
@@ -25,6 +25,8 @@ _NOTHING_MORE = (b"404", b"408")
 
 
 class Consumer:
+    """Pulls a stream's messages from a start position, and notices if any were dropped."""
+
     def __init__(
         self, connection: Connection, stream: str, subject: str | None, **start: Any
     ) -> None:
@@ -42,7 +44,7 @@ class Consumer:
         self.first_sequence: int = created["delivered"]["stream_seq"] + 1
         self._path = f"{stream}.{created['name']}"
         self._delivered = 0
-        self._patience, self._has_stalled = ANSWER_SECONDS, False
+        self._wait_seconds, self._has_stalled = ANSWER_SECONDS, False
         self._used_at = time.monotonic()
 
     @property
@@ -54,7 +56,7 @@ class Consumer:
         """Up to `count` messages, and whether they were all that there is."""
         count, server = min(count, _PULL_MESSAGES), self._connection.name
         deliveries, status = self._connection.run(lambda client: self._pull(client, count))
-        self._used_at, self._patience = time.monotonic(), _STALL_SECONDS
+        self._used_at, self._wait_seconds = time.monotonic(), _STALL_SECONDS
         is_drained = status[:3] in _NOTHING_MORE
         if not deliveries:
             if not is_drained:
@@ -78,7 +80,7 @@ class Consumer:
         messages: list[Delivery] = []
         while len(messages) < count:
             try:
-                await client.more(self._patience)
+                await client.more(self._wait_seconds)
             except TimeoutError:
                 if not messages:
                     raise

@@ -26,7 +26,7 @@ _OLD_REPLY_TOKENS = 9
 
 
 class Messages:
-    """At least one."""
+    """The messages of one pull, at least one, with their sequences and metadata."""
 
     def __init__(self, deliveries: Sequence["Delivery"]) -> None:
         self._subjects, replies, self._payloads, self._headers = zip(*deliveries, strict=True)

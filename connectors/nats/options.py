@@ -38,6 +38,8 @@ StreamName = Annotated[str, AfterValidator(_stream_name)]
 
 
 class ServerOptions(TlsOptions):
+    """The options that a NATS source and sink share."""
+
     servers: str = Field(
         description="Addresses such as 'nats://localhost:4222', separated by commas. "
         "'tls://' turns TLS on, as does any tls option."
@@ -76,6 +78,8 @@ class ServerOptions(TlsOptions):
 
 
 class NatsSourceOptions(ServerOptions, MessageSourceOptions):
+    """The options of a NATS source."""
+
     stream: StreamName | None = Field(
         None, description="The stream to read. By default, the one that holds the subject."
     )
@@ -107,6 +111,8 @@ class NatsSourceOptions(ServerOptions, MessageSourceOptions):
 
 
 class NatsSinkOptions(ServerOptions, MessageSinkOptions):
+    """The options of a NATS sink."""
+
     subject: Annotated[str, AfterValidator(_one_subject)] = Field(
         description="The subject to publish to. A stream must take it."
     )

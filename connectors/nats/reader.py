@@ -1,12 +1,13 @@
 """Reads a stream, and notices what was removed from it unread."""
 
 import contextlib
+import json
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +27,30 @@ from tailrace.connectors.nats.connection import Connection, RefusedError
 from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.messages import METADATA_TYPES, Messages
 from tailrace.connectors.nats.options import NatsSourceOptions
-from tailrace.connectors.nats.position import Position
 from tailrace.connectors.support.brokers import RETRY, empty_chunk
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a reader is in a stream."""
+
+    created: str
+    """When the stream was made. A namesake counts its sequences from 1 again."""
+    next: int
+    """The sequence to read from."""
+    wanted_from: int
+    """The lowest sequence whose removal would be a loss. It is beyond `next` where the messages
+    between had other subjects, or were there before the first start."""
+    last_time_ns: int | None = None
+    """When the message before `next` was stored, if it was read."""
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    @classmethod
+    def of(cls, saved: bytes) -> Self:
+        return cls(**json.loads(saved))
+
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +67,8 @@ def readable_stream(connection: Connection, options: NatsSourceOptions) -> dict[
 
 
 class NatsReader(Reader):
+    """Reads a stream by sequence number. During an outage, its polls return empty chunks."""
+
     def __init__(
         self,
         options: NatsSourceOptions,
@@ -100,7 +125,7 @@ class NatsReader(Reader):
                 consumer.delete()
 
     def _pull_or_reconnect(self, count: int) -> tuple[Messages | None, bool]:
-        """A server may hang up during a rest, as when its pings go unanswered. It is no outage."""
+        """A server may hang up during a linger, when its pings go unanswered. That is no outage."""
         if self._consumer:
             try:
                 return self._pull(count)

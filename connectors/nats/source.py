@@ -22,11 +22,10 @@ from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.messages import METADATA_TYPES
 from tailrace.connectors.nats.options import NatsSourceOptions
-from tailrace.connectors.nats.position import Position
-from tailrace.connectors.nats.reader import NatsReader, readable_stream
+from tailrace.connectors.nats.reader import NatsReader, Position, readable_stream
 
-# For each of a stream's limits, how much of it a second of rest is taken to use up. That is a few
-# times what one reader keeps up with, so that a rest leaves most of the limit for falling behind.
+# For each of a stream's limits, how much of it a second of linger is taken to use up. That is a few
+# times what one reader keeps up with, so that a linger leaves most of the limit for falling behind.
 _USED_PER_SECOND = {
     "max_age": 4 * 10**9,
     "max_bytes": 256 << 20,
@@ -36,6 +35,8 @@ _USED_PER_SECOND = {
 
 
 class NatsSource(MessageSource[NatsSourceOptions]):
+    """Reads a JetStream stream, or some of its subjects, exactly once."""
+
     options_model = NatsSourceOptions
     identity_options = ("stream", "subject", "consumer.filter_subjects")
     event_time_metadata = "timestamp"
@@ -57,7 +58,7 @@ class NatsSource(MessageSource[NatsSourceOptions]):
 
     @property
     def longest_rest_seconds(self) -> float:
-        """Short enough that the stream's limits remove no message during a rest."""
+        """Short enough that the stream's limits remove no message during a linger."""
         try:
             with contextlib.closing(Connection(self.options, self.table)) as connection:
                 config = readable_stream(connection, self.options)["config"]

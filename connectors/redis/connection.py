@@ -1,4 +1,4 @@
-"""A Redis server, with its faults named."""
+"""The connection to a Redis server."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -21,6 +21,8 @@ _TRANSIENT_REFUSALS = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "TRYAGAIN"
 
 
 class Connection:
+    """A Redis client whose errors name the server, and whose outages are retried."""
+
     def __init__(self, options: RedisOptions, table: Table) -> None:
         from redis import Redis
         from redis.backoff import NoBackoff

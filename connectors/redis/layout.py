@@ -11,6 +11,8 @@ from tailrace.connectors.redis.options import RedisLookupOptions, RedisSinkOptio
 
 
 class Layout:
+    """Maps a table's rows to Redis keys and hash fields, and checks that the options allow it."""
+
     def __init__(self, options: RedisLookupOptions | RedisSinkOptions, table: Table) -> None:
         options.check()
         self._prefix = options.key_prefix

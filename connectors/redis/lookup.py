@@ -31,6 +31,8 @@ _KEYS_IN_A_TRIP = 8192
 
 
 class RedisSource(Source[RedisLookupOptions]):
+    """A Redis table that a lookup join reads. It cannot be scanned."""
+
     options_model = RedisLookupOptions
     bounded = True
     supports_lookup = True
@@ -56,6 +58,8 @@ class RedisSource(Source[RedisLookupOptions]):
 
 
 class RedisLookup(Lookup):
+    """Fetches and decodes the rows of a batch of keys."""
+
     def __init__(self, source: RedisSource, columns: Sequence[str]) -> None:
         self._source, self._layout = source, source.layout
         self._schema = pa.schema(source.table.schema.field(name) for name in columns)
@@ -140,10 +144,10 @@ class RedisLookup(Lookup):
         text = utf8_or_null(raw)
         if (is_broken := as_mask(text.is_null()) & as_mask(raw.is_valid())).any():
             self._fail(keys[np.argmax(is_broken)], f'the field "{name}" is not valid UTF-8')
-        kind, spelling = self._schema.field(name).type, self._source.options.parsing
-        values, faults = read_scalars(text, kind, name, spelling)
-        if faults is not None and len(reasons := faults.drop_null()):
-            self._fail(keys.filter(faults.is_valid())[0], reasons[0].as_py())
+        kind, parsing = self._schema.field(name).type, self._source.options.parsing
+        values, errors = read_scalars(text, kind, name, parsing)
+        if errors is not None and len(reasons := errors.drop_null()):
+            self._fail(keys.filter(errors.is_valid())[0], reasons[0].as_py())
         return values
 
     def _fail(self, key: pa.Scalar, reason: str) -> NoReturn:

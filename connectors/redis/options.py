@@ -11,6 +11,8 @@ from tailrace.connectors.support.brokers import is_known_yet, parse_url
 
 
 class RedisOptions(TlsOptions):
+    """The options that a Redis lookup and sink share."""
+
     address: str = Field(
         validation_alias=AliasChoices("address", "url"),
         description="The server and database, such as 'redis://localhost:6379/0'. "
@@ -53,6 +55,8 @@ class RedisOptions(TlsOptions):
 
 
 class RedisLookupOptions(RedisOptions, MessageSourceOptions):
+    """The options of a Redis table that is looked up."""
+
     cache_ttl: Duration | None = Field(
         None, alias="lookup.cache.ttl", description="Arroyo's. Nothing is cached, so it is met."
     )
@@ -60,6 +64,8 @@ class RedisLookupOptions(RedisOptions, MessageSourceOptions):
 
 
 class RedisSinkOptions(RedisOptions, MessageSinkOptions):
+    """The options of a Redis sink."""
+
     ttl_seconds: int | None = Field(
         None,
         alias="target.ttl_secs",

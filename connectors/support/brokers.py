@@ -1,4 +1,4 @@
-"""What the connectors of NATS, MQTT and Redis share: addresses, time limits and outages."""
+"""Addresses, time limits and outages, as the NATS, MQTT and Redis connectors share them."""
 
 import contextlib
 import ssl

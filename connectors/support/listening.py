@@ -1,5 +1,5 @@
-"""For connectors that serve HTTP. It is apart from the package's root, since it loads uvicorn."""
+"""A listening socket and an HTTP protocol with limits, for connectors that serve HTTP."""
 
-from tailrace.dataflow.network.listening import MOST_CONNECTIONS, ImpatientProtocol, listen
+from tailrace.dataflow.network.listening import MOST_CONNECTIONS, TimeoutProtocol, listen
 
-__all__ = ["MOST_CONNECTIONS", "ImpatientProtocol", "listen"]
+__all__ = ["MOST_CONNECTIONS", "TimeoutProtocol", "listen"]

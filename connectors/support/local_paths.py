@@ -1,4 +1,4 @@
-"""What can be known of a local destination without touching it."""
+"""Checks of a local destination that change nothing in it."""
 
 import errno
 import os

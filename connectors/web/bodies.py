@@ -10,11 +10,11 @@ PLAIN = ("", "identity")
 
 
 class TooLargeError(Exception):
-    pass
+    """A body is over the limit, before or after it is decompressed."""
 
 
 class BadGzipError(Exception):
-    pass
+    """A body is not the gzip that its Content-Encoding says."""
 
 
 async def read_up_to(parts: AsyncIterable[bytes], limit: int) -> bytes:

@@ -1,4 +1,4 @@
-"""What the connectors that call a server share: its address, headers, TLS and ways to fail."""
+"""The server that a feed or a webhook calls: its address, headers, TLS and errors."""
 
 import contextlib
 import email.utils

@@ -1,4 +1,4 @@
-"""The responses to a request that is repeated at an interval."""
+"""The `polling_http` source: the responses to a request that is repeated at an interval."""
 
 import asyncio
 import hashlib
@@ -12,11 +12,13 @@ from pydantic import BeforeValidator, Field, SecretStr
 from tailrace.connectors import Connector, Duration, OptionError, Size, Table, TailraceError
 from tailrace.connectors.formats.json import contents_of
 from tailrace.connectors.web import bodies
-from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
-from tailrace.connectors.web.feed_log import MARK, NO_MARK
+from tailrace.connectors.web.feed.log import MARK, NO_MARK
+from tailrace.connectors.web.feed.source import Feed, FeedOptions, FeedSource
 
 
 class PollingOptions(FeedOptions):
+    """The options of a `polling_http` table."""
+
     method: Annotated[Literal["GET", "POST", "PUT", "PATCH"], BeforeValidator(str.upper)] = Field(
         "GET", description="The request's method."
     )

@@ -1,4 +1,4 @@
-"""What the web's sources share: one endless split of messages, each with its time of arrival."""
+"""The base of the web sources."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, TypeVar
@@ -16,6 +16,8 @@ RECEIVED = pa.field("timestamp", pa.timestamp("us"))
 
 
 class StreamSource(MessageSource[OptionsT]):
+    """A source with one endless split of messages, each with its time of arrival."""
+
     event_time_metadata = RECEIVED.name
     own_metadata_types: ClassVar[Mapping[str, pa.DataType]] = {RECEIVED.name: RECEIVED.type}
     bounded = False

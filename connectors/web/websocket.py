@@ -1,4 +1,4 @@
-"""Messages from a WebSocket server, which cannot resume."""
+"""The `websocket` source: messages from a server that cannot resume."""
 
 import logging
 
@@ -6,8 +6,8 @@ from pydantic import Field, SecretStr
 
 from tailrace.connectors import Connector, OptionError, Table, require
 from tailrace.connectors.web.endpoint import CONNECT_SECONDS
-from tailrace.connectors.web.feed import Feed, FeedOptions, FeedSource
-from tailrace.connectors.web.feed_log import NO_MARK
+from tailrace.connectors.web.feed.log import NO_MARK
+from tailrace.connectors.web.feed.source import Feed, FeedOptions, FeedSource
 
 # A message this far past max_record_size is still received, so that the connection survives it.
 SPARE_BYTES = 8 << 20
@@ -17,6 +17,8 @@ _QUIET = logging.Logger("websocket", logging.CRITICAL)
 
 
 class WebSocketOptions(FeedOptions):
+    """The options of a `websocket` table."""
+
     subscription_message: SecretStr | None = Field(
         None, description="Text to send each time it connects."
     )
@@ -29,6 +31,8 @@ class WebSocketOptions(FeedOptions):
 
 
 class WebSocketSource(FeedSource[WebSocketOptions]):
+    """Reads a WebSocket, and sends its subscriptions again each time it connects."""
+
     options_model = WebSocketOptions
     scheme = "ws"
 

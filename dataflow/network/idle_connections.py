@@ -1,4 +1,4 @@
-"""Closing strangers' connections to a Flight server, which has no timeout or cap of its own.
+"""Closes unauthenticated connections to a Flight server, which has no timeout or cap itself.
 
 The server accepts and reads its own sockets. They are found among the process's descriptors, so
 the rows of its real peers take no detour.
@@ -18,21 +18,21 @@ from urllib.parse import unquote
 
 from tailrace.dataflow.process.machine import open_file_limit
 
-PATIENCE_SECONDS = 10.0
+TRUST_SECONDS = 10.0
 
-_MOST_STRANGERS = 1000
+_MOST_UNTRUSTED = 1000
 _LOOK_SECONDS, _PAUSE_SECONDS = 1.0, 0.01
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 
 _Peer = tuple[str, int]
 
 
-class StrangerWatch:
+class ConnectionReaper:
     """Closes each connection to a port that is not trusted in time, or is one of too many."""
 
     def __init__(self, port: int) -> None:
         self._port = port
-        self._most = min(open_file_limit() // 4, _MOST_STRANGERS)
+        self._most = min(open_file_limit() // 4, _MOST_UNTRUSTED)
         self._trusted: set[_Peer] = set()
         self._first_seen: dict[_Peer, float] = {}
         self._listeners: list[int] = []
@@ -44,7 +44,7 @@ class StrangerWatch:
         # Each socket is examined through this descriptor, which works when none is free.
         self._blank = os.open(os.devnull, os.O_RDONLY)
         self._copy = os.dup(self._blank)
-        threading.Thread(target=self._watch, name="strangers", daemon=True).start()
+        threading.Thread(target=self._watch, name="reaper", daemon=True).start()
 
     def trust(self, peer: str) -> None:
         """Keep a connection for as long as it lasts. `peer` is gRPC's, as in 'ipv4:10.0.0.1:80'."""
@@ -56,7 +56,7 @@ class StrangerWatch:
 
     def _watch(self) -> None:
         while not self._is_stopped:
-            self._close_strangers()
+            self._close_untrusted()
             time.sleep(_PAUSE_SECONDS)
             arrivals = select.poll()
             for descriptor in self._listeners:
@@ -65,19 +65,19 @@ class StrangerWatch:
         os.close(self._copy)
         os.close(self._blank)
 
-    def _close_strangers(self) -> None:
+    def _close_untrusted(self) -> None:
         now, gone = time.monotonic(), set(self._trusted)
-        strangers: dict[_Peer, float] = {}
+        untrusted: dict[_Peer, float] = {}
         for peer, connection in self._connections():
             gone.discard(peer)
             if peer not in self._trusted:
                 since = self._first_seen.get(peer, now)
-                if now - since > PATIENCE_SECONDS or len(strangers) >= self._most:
+                if now - since > TRUST_SECONDS or len(untrusted) >= self._most:
                     with contextlib.suppress(OSError):
                         connection.shutdown(socket.SHUT_RDWR)  # The server then closes it.
                 else:
-                    strangers[peer] = since
-        self._first_seen = strangers
+                    untrusted[peer] = since
+        self._first_seen = untrusted
         self._trusted -= gone
 
     def _connections(self) -> Iterator[tuple[_Peer, socket.socket]]:

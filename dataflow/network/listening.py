@@ -11,7 +11,7 @@ from tailrace.dataflow.process.machine import open_file_limit
 
 MOST_CONNECTIONS = 2000
 
-# A stranger's malformed request is no reason to fill the log.
+# An unknown client's malformed request is no reason to fill the log.
 _QUIET = logging.Logger("http", logging.ERROR)
 
 
@@ -43,8 +43,12 @@ class _CappedListener(socket.socket):
         return connection, address
 
 
-class ImpatientProtocol(H11Protocol):
-    """uvicorn's protocol, but it does not wait for ever for headers or for an answer to be read."""
+class TimeoutProtocol(H11Protocol):
+    """uvicorn's HTTP protocol, with a timeout for headers and for an answer that is not read.
+
+    uvicorn has no setting for either, and an ASGI application sees neither stage. So this relies
+    on the protocol's undocumented members, and pyproject.toml bounds uvicorn's version.
+    """
 
     _timer: asyncio.TimerHandle | None = None
     _unsent = 0

@@ -1,4 +1,4 @@
-"""What both ends of a connection between Tailrace's processes agree on."""
+"""Addresses, tokens and settings that both ends of a connection between processes share."""
 
 import hmac
 import ipaddress
@@ -29,7 +29,7 @@ GRPC_OPTIONS = (
 
 @dataclass(frozen=True)
 class Certificate:
-    """PEM files."""
+    """The PEM files with which a server proves who it is."""
 
     chain: Path
     key: Path
@@ -37,7 +37,7 @@ class Certificate:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where to listen. Port 0 is any free one."""
+    """The address and certificate that a server listens with. Port 0 is any free one."""
 
     host: str = LOOPBACK
     port: int = 0
@@ -46,7 +46,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Link:
-    """The way to a controller's gRPC port."""
+    """The address and credentials with which to reach a controller's gRPC port."""
 
     address: str
     token: str = field(repr=False)

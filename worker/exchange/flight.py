@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 from tailrace.dataflow.errors import RetryableError, TailraceError
-from tailrace.dataflow.network.idle_connections import StrangerWatch
+from tailrace.dataflow.network.idle_connections import ConnectionReaper
 from tailrace.dataflow.network.rpc import Endpoint, bearer, host_and_port, is_authorized
 from tailrace.worker.exchange.inbox import (
     CREDIT_BYTES,
@@ -71,10 +71,10 @@ class FlightService(flight.FlightServerBase):
         self._token = token
         self._authority = authority
         self._offers: dict[str, tuple[Inbox, pa.Schema]] = {}
-        self._strangers = StrangerWatch(self.port)
+        self._reaper = ConnectionReaper(self.port)
 
     def shutdown(self) -> None:
-        self._strangers.stop()
+        self._reaper.stop()
         super().shutdown()
 
     def offer(self, name: str, outbox: Inbox, schema: pa.Schema) -> None:
@@ -87,7 +87,7 @@ class FlightService(flight.FlightServerBase):
         return Subscription(url, self._token, name, channel, self._authority)
 
     def do_exchange(self, context: Any, descriptor: Any, reader: Any, writer: Any) -> None:
-        self._strangers.trust(context.peer())
+        self._reaper.trust(context.peer())
         offer = self._offers.pop(descriptor.command.decode(), None)
         if offer is None:
             raise flight.FlightUnavailableError("No such channel; its attempt may be over.")

@@ -78,7 +78,7 @@ def _configure(app: ASGIApp, endpoint: Endpoint) -> uvicorn.Config:
         ssl_certfile=certificate.chain if certificate else None,
         ssl_keyfile=certificate.key if certificate else None,
         lifespan="off",
-        http=listening.ImpatientProtocol,
+        http=listening.TimeoutProtocol,
         timeout_keep_alive=_IDLE_SECONDS,
         ws="none",
         log_config=None,

@@ -12,8 +12,8 @@ from support.servers.kafka import Topic
 from support.servers.kafka_admin import allow_only, lags, with_quota
 from support.soak import in_soak
 from tailrace.connectors import Scope, TailraceError
-from tailrace.connectors.kafka import producing, transactions
-from tailrace.connectors.kafka.transactions import Pace, Publisher
+from tailrace.connectors.kafka.sink import producing, transactions
+from tailrace.connectors.kafka.sink.transactions import Pace, Publisher
 
 pytestmark = pytest.mark.xdist_group("kafka")
 

@@ -11,7 +11,7 @@ from support.connectors.kafka import read, source
 from support.servers.kafka_admin import COMPACTED_AT_ONCE, compact_away, lags
 from support.workspace import wait_until
 from tailrace.connectors import TailraceError
-from tailrace.connectors.kafka import source as source_module
+from tailrace.connectors.kafka.source import source as source_module
 
 pytestmark = pytest.mark.xdist_group("kafka")
 

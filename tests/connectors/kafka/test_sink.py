@@ -13,8 +13,8 @@ from support.servers.kafka import Topic
 from support.servers.kafka_admin import lags
 from support.workspace import wait_until
 from tailrace.connectors import WEIGHT, Parcel, RetryableError, TailraceError
-from tailrace.connectors.kafka import producing
-from tailrace.connectors.kafka.transactions import Publisher
+from tailrace.connectors.kafka.sink import producing
+from tailrace.connectors.kafka.sink.transactions import Publisher
 
 pytestmark = pytest.mark.xdist_group("kafka")
 

@@ -3,7 +3,7 @@ import pytest
 from support.connectors.kafka import drain, numbered, read, rows_of, source
 from support.workspace import wait_until
 from tailrace.connectors import Chunk, NoRows, RetryableError, TailraceError
-from tailrace.connectors.kafka import fetcher, watch
+from tailrace.connectors.kafka.source import end_offsets, fetcher
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -66,7 +66,7 @@ def test_a_silent_broker_is_no_sign_of_being_caught_up(broker, monkeypatch):
     with source(topic) as table:
         reader = table.open(table.splits(None)[0], ["v"], [])
         assert drain(reader) == ([], NoRows.CAUGHT_UP)
-        monkeypatch.setattr(watch, "SLOWEST_ANSWER_SECONDS", 0.5)
+        monkeypatch.setattr(end_offsets, "SLOWEST_ANSWER_SECONDS", 0.5)
         with broker.frozen():
             wait_until(lambda: isinstance(reader.poll(9), Chunk), "the reader to doubt")
             table._cluster.timeout_seconds = table._cluster.patience_seconds = 0.5

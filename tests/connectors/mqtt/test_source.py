@@ -17,7 +17,7 @@ from tailrace.connectors import (
     Split,
     TailraceError,
 )
-from tailrace.connectors.mqtt.link import Link
+from tailrace.connectors.mqtt.connection import Connection
 from tailrace.connectors.mqtt.session_log import SCHEMA, SessionLog, new_receiver_name
 from tailrace.connectors.support import brokers
 from tailrace.connectors.testing import SOURCE_CHECKS, Guarantee, SourceRig
@@ -35,9 +35,9 @@ def stored(source, split):
 
 
 def has_session(source, split):
-    link = Link(source.options, source.table, split.id, expiry_seconds=60)
-    link.close()
-    return link.has_session
+    connection = Connection(source.options, source.table, split.id, expiry_seconds=60)
+    connection.close()
+    return connection.has_session
 
 
 @pytest.mark.parametrize("check", SOURCE_CHECKS)
@@ -77,12 +77,12 @@ def test_properties_of_any_length_are_passed_over(bench, broker, topic, source, 
     table = source()
     reader = bench.reader(table)
     poll_until_caught_up(reader)
-    with contextlib.closing(Link(table.options, table.table, "publisher")) as link:
+    with contextlib.closing(Connection(table.options, table.table, "publisher")) as connection:
         for length in (1, 124, 125, 20_000):
             properties = Properties(PacketTypes.PUBLISH)
             properties.ContentType = "x" * length
-            sent = link.client.publish(topic, *payloads([length]), qos, properties=properties)
-            link.wait_until(sent.is_published)
+            sent = connection.client.publish(topic, *payloads([length]), qos, properties=properties)
+            connection.wait_until(sent.is_published)
     assert ids_in(poll_rows(reader, 4)) == [1, 124, 125, 20_000]
 
 

@@ -16,8 +16,8 @@ import pytest
 from support.connectors.web import Reading, build, certificates, post
 from support.workspace import free_port, wait_until
 from tailrace.connectors import Folder, OptionError, TailraceError
-from tailrace.connectors.web import http_server
-from tailrace.connectors.web.http_intake import Intake
+from tailrace.connectors.web.http import server
+from tailrace.connectors.web.http.intake import Intake
 
 TOKEN = "open-sesame"
 COLUMNS = pa.schema([pa.field("id", pa.int64(), nullable=False), ("price", pa.decimal128(38, 18))])
@@ -261,7 +261,7 @@ def test_a_taken_port_is_named_or_awaited(tmp_path, monkeypatch):
         with pytest.raises(TailraceError, match=f"127.0.0.1:{port}: the port is in use") as raised:
             Reading(source)
         assert raised.type is TailraceError
-        monkeypatch.setattr(http_server.PORT_RETRY, "seconds", 30)
+        monkeypatch.setattr(server.PORT_RETRY, "seconds", 30)
         threading.Timer(0.1, holder.close).start()
         with Reading(source) as reading:
             assert not reading.poll()

@@ -22,7 +22,7 @@ class DyingProducer(Producer):
 
 if __name__ == "__main__":
     from tailrace.cli.main import main
-    from tailrace.connectors.kafka import producing
+    from tailrace.connectors.kafka.sink import producing
 
     producing.Producer = DyingProducer
     main()

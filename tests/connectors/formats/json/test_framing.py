@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tailrace.connectors.formats.json import framing
 from tailrace.connectors.formats.json.framing import contents_of
-from tailrace.connectors.web.event_stream import EventStream
+from tailrace.connectors.web.sse import EventStream
 
 TRICKY_TEXT = st.text('{}[],"\\\n:é ', max_size=6)
 VALUES = st.recursive(

@@ -13,7 +13,7 @@ from support.processes.crashes import after, before, run_until_crash
 from support.servers.kafka import Broker
 from support.workspace import wait_until
 from tailrace.connectors.api.staged import StagedSink
-from tailrace.connectors.kafka.sink import KafkaSink
+from tailrace.connectors.kafka.sink.sink import KafkaSink
 
 pytestmark = pytest.mark.xdist_group("kafka")
 

@@ -1,0 +1,1 @@
+"""The Kafka sink: it stages rows, and publishes them in transactions after their checkpoint."""

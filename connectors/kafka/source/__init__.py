@@ -1,0 +1,1 @@
+"""The Kafka source: a split for each partition, and one consumer for each task."""
