@@ -12,9 +12,8 @@ import pyarrow as pa
 from tailrace.connectors import Chunk, NoRows, Problems, Reader, RetryableError, TailraceError
 from tailrace.connectors.postgres_cdc.catalog import TableInfo
 from tailrace.connectors.postgres_cdc.chunks import Chunks, Stamps
-from tailrace.connectors.postgres_cdc.clock import LogClock
 from tailrace.connectors.postgres_cdc.history import has_other_commits, is_past_the_log
-from tailrace.connectors.postgres_cdc.log import Log
+from tailrace.connectors.postgres_cdc.log import Log, LogClock
 from tailrace.connectors.postgres_cdc.pgoutput import Relation
 from tailrace.connectors.postgres_cdc.position import Basis, Commit, Place, Position
 from tailrace.connectors.postgres_cdc.replication import Replication

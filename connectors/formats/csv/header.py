@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from tailrace.connectors.formats.csv.dialect import Quoting
+from tailrace.connectors.formats.csv.grammar import Quoting
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.layout import FILE_NOT_UTF8, bom_length, newline_of
 from tailrace.connectors.formats.options import DecodingOptions

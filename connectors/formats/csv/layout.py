@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 from tailrace.connectors.api.reader import Indices
 from tailrace.connectors.formats.arrays import Mask, as_mask, bytes_of, cut, only
 from tailrace.connectors.formats.csv.conventions import day_first_shown_by, separator_shown_by
-from tailrace.connectors.formats.csv.dialect import Quoting
 from tailrace.connectors.formats.csv.fields import chosen_null_words, split_fields
-from tailrace.connectors.formats.csv.grammar import CsvGrammar
+from tailrace.connectors.formats.csv.grammar import CsvGrammar, Quoting
 from tailrace.connectors.formats.csv.header import (
     Row,
     best_row,
@@ -45,8 +44,7 @@ from tailrace.connectors.formats.sampling import (
     wants_every_column,
 )
 from tailrace.connectors.formats.values.binary_values import join_bytes
-from tailrace.connectors.formats.values.columns import fold, locate
-from tailrace.connectors.formats.values.missing_columns import warn_once
+from tailrace.connectors.formats.values.columns import fold, locate, warn_once
 from tailrace.connectors.formats.values.nested import read_values
 from tailrace.connectors.formats.values.numbers import evident_separator, is_number
 from tailrace.connectors.formats.values.parse_options import ParseOptions

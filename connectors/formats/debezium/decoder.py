@@ -19,13 +19,15 @@ from tailrace.connectors.formats.arrays import (
     spread,
     utf8_or_null,
 )
-from tailrace.connectors.formats.debezium.events import OPS, Events, has_members
-from tailrace.connectors.formats.debezium.placeholders import left_null, without_placeholders
-from tailrace.connectors.formats.debezium.revisions import (
+from tailrace.connectors.formats.debezium.events import (
+    OPS,
+    Events,
+    has_members,
     keyed_revisions,
     keyless_revisions,
     with_doubts,
 )
+from tailrace.connectors.formats.debezium.placeholders import left_null, without_placeholders
 from tailrace.connectors.formats.debezium.values import ValueReader
 from tailrace.connectors.formats.errors import (
     Changes,
@@ -40,8 +42,7 @@ from tailrace.connectors.formats.errors import (
 from tailrace.connectors.formats.json.decoder import broken_objects
 from tailrace.connectors.formats.json.mismatches import MismatchCheck
 from tailrace.connectors.formats.options import ValueOptions, encodings_of
-from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.missing_columns import KeyWatch
+from tailrace.connectors.formats.values.columns import KeyWatch, fold
 from tailrace.connectors.formats.values.nested import (
     has_long_number,
     holds_decimal,

@@ -3,8 +3,7 @@
 from tailrace.connectors.formats.inference.csv import csv_names, infer_csv
 from tailrace.connectors.formats.inference.debezium import infer_debezium
 from tailrace.connectors.formats.inference.json import infer_json, json_sample
-from tailrace.connectors.formats.inference.types import text_type
-from tailrace.connectors.formats.inference.widening import merge_schemas, united_fields
+from tailrace.connectors.formats.inference.types import merge_schemas, text_type, united_fields
 
 __all__ = [
     "csv_names",

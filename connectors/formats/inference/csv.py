@@ -11,12 +11,12 @@ from tailrace.connectors.formats.csv.header import DELIMITERS, Row, first_rows
 from tailrace.connectors.formats.csv.layout import CsvLayout
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.inference.types import (
+    MIXED,
     fits,
     inferred_schema,
     marking_mixed,
     text_type,
 )
-from tailrace.connectors.formats.inference.widening import MIXED
 from tailrace.connectors.formats.layout import FILE_NOT_UTF8
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.values.parse_options import ParseOptions

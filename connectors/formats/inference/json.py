@@ -11,6 +11,7 @@ from tailrace.connectors.formats.arrays import evaluate, matches
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.inference.types import (
     MAX_COLUMNS,
+    MIXED,
     NUMBERS,
     first_fit,
     fits,
@@ -19,7 +20,6 @@ from tailrace.connectors.formats.inference.types import (
     time_type,
     unsortable_times,
 )
-from tailrace.connectors.formats.inference.widening import MIXED
 from tailrace.connectors.formats.json.layout import json_layout
 from tailrace.connectors.formats.options import DecodingOptions
 from tailrace.connectors.formats.values.columns import fold

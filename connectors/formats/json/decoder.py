@@ -24,8 +24,7 @@ from tailrace.connectors.formats.json.unpacking import may_hold_several, unpack
 from tailrace.connectors.formats.json.unseen_keys import UnseenKeys
 from tailrace.connectors.formats.options import FieldOptions
 from tailrace.connectors.formats.sampling import INFERRED, has_mark
-from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.missing_columns import KeyWatch
+from tailrace.connectors.formats.values.columns import KeyWatch, fold
 from tailrace.connectors.formats.values.nested import (
     EXACT_KEY,
     holds_decimal,

@@ -16,7 +16,7 @@ from tailrace.connectors.formats.sampling import (
     is_settled,
     wants_every_column,
 )
-from tailrace.connectors.formats.values.missing_columns import warn_once
+from tailrace.connectors.formats.values.columns import warn_once
 from tailrace.connectors.formats.values.nested import pointer_to
 from tailrace.dataflow.kernels.duck import quote_text
 

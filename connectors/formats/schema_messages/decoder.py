@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices, Problems, RowRecords
+from tailrace.connectors.api.reader import Indices, RowRecords
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.arrays import as_mask, matches, only, rows_by_value
 from tailrace.connectors.formats.avro.container import Block, block_reader, blocks_of
@@ -24,6 +24,7 @@ from tailrace.connectors.formats.errors import (
     assemble,
     errors_of_parents,
     first_error,
+    problems_of,
 )
 from tailrace.connectors.formats.message_options import MessageSourceOptions
 from tailrace.connectors.formats.protobuf import schema as protobuf_schema
@@ -102,9 +103,7 @@ class SchemaDecoder:
         bad = np.zeros_like(present) if by_message is None else as_mask(by_message.is_valid())
         kept, records = ~bad[owners], np.flatnonzero(present)
         decoded = assemble(list(map(Column, values)), schema, None, kept)
-        problems = None
-        if by_message is not None and bad.any():
-            problems = Problems(np.flatnonzero(bad[records]), by_message.drop_null())
+        problems = problems_of(None if by_message is None else by_message.take(records))
         numbers = (np.cumsum(present) - 1)[owners[kept]]
         row_records = None if np.array_equal(owners, records) else RowRecords(numbers, len(records))
         return replace(decoded, problems=problems, records=records, row_records=row_records)

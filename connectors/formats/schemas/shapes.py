@@ -18,9 +18,8 @@ from tailrace.connectors.formats.schemas.fitting import below
 from tailrace.connectors.formats.value_text import as_text
 from tailrace.connectors.formats.values.binary_values import decimal_type, decimals_from_bytes
 from tailrace.connectors.formats.values.casts import convert, plain_type
-from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values.columns import fold, note_missing
 from tailrace.connectors.formats.values.logical_times import Counted
-from tailrace.connectors.formats.values.missing_columns import note_missing
 from tailrace.connectors.formats.values.nested import read_values, rebuild_lists, rebuild_maps
 from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.dataflow.kernels import rows as kernels

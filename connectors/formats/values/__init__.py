@@ -1,8 +1,7 @@
 """Converts text and stored values to declared types, by the same rules in every format."""
 
 from tailrace.connectors.formats.values.casts import decode_rows, plain_type, rows_as_text
-from tailrace.connectors.formats.values.columns import fold, locate
-from tailrace.connectors.formats.values.missing_columns import warn_once
+from tailrace.connectors.formats.values.columns import fold, locate, warn_once
 from tailrace.connectors.formats.values.nested import read_values
 from tailrace.connectors.formats.values.numbers import exceeds_inferred_scale, is_number
 from tailrace.connectors.formats.values.parse_options import ParseOptions

@@ -12,10 +12,9 @@ from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.sql.catalog import Relation, TableName, bind
 from tailrace.connectors.sql.dialects import database_of
 from tailrace.connectors.sql.options import TABLE_OPTION, SqlSourceOptions
-from tailrace.connectors.sql.source.cache import CachedLookup
 from tailrace.connectors.sql.source.decoding import PageSize
 from tailrace.connectors.sql.source.keyless import CopyPosition, CopyReader
-from tailrace.connectors.sql.source.lookup import SqlLookup
+from tailrace.connectors.sql.source.lookup import CachedLookup, SqlLookup
 from tailrace.connectors.sql.source.ranges import KeyedTable, KeyRange, RangeReader
 from tailrace.connectors.sql.source.seen_keys import SeenKeys
 

@@ -1,7 +1,7 @@
 import pytest
 
 from support.servers.schema_registry import registry  # noqa: F401
-from tailrace.connectors.formats.values.missing_columns import warn_once
+from tailrace.connectors.formats.values.columns import warn_once
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ import pytest
 from tailrace.connectors import Lookup, TailraceError
 from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.sql.options import SqlSourceOptions
-from tailrace.connectors.sql.source.cache import CachedLookup
+from tailrace.connectors.sql.source.lookup import CachedLookup
 
 pytestmark = pytest.mark.xdist_group("sql")
 

@@ -29,8 +29,12 @@ from tailrace.connectors.sql.database import (
     Row,
 )
 from tailrace.connectors.sql.dialects.postgres import catalog
-from tailrace.connectors.sql.dialects.postgres.copy_text import text_sql
-from tailrace.connectors.sql.dialects.postgres.loader import PostgresLoader, is_refusal, reason_of
+from tailrace.connectors.sql.dialects.postgres.loader import (
+    PostgresLoader,
+    is_refusal,
+    reason_of,
+    text_sql,
+)
 from tailrace.connectors.support.postgres import CONNECTION_DEFAULTS, is_permanent, server_name
 
 # For each transaction, since a pooler may hand the session to another client.
