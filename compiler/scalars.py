@@ -30,6 +30,8 @@ def digest(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a relation. Two are equal if their fingerprints are."""
+
     fingerprint: str
     name: str = field(compare=False)
     """What to call it in the plan, unless that is taken."""
@@ -45,6 +47,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Scalar:
+    """A typed expression over columns."""
+
     template: str
     """DuckDB SQL with a place for each column."""
     type: pa.DataType = field(compare=False)
@@ -126,6 +130,12 @@ def cast(value: Scalar, target: pa.DataType) -> Scalar:
         # Cast straight to TIMESTAMP, text would lose its UTC offset.
         template = f"CAST({template} AS {types.sql_name(zoned)})"
     return combine(f"CAST({template} AS {types.sql_name(target)})", target, value)
+
+
+def uncast(value: Scalar) -> Column | None:
+    """The column that a value merely names or casts, if it does."""
+    is_cast = len(value.reads) == 1 and value == cast(value.reads[0].value, value.type)
+    return value.reads[0] if is_cast else value.column
 
 
 def storable(value: Scalar) -> Scalar:

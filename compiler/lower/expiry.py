@@ -27,13 +27,10 @@ def note_expiry(expiry: Expiry, node: pb.Node, lowering: Lowering) -> None:
             retracts=expiry.retracts,
             resent_ports=expiry.resent_ports,
             ignores_repeats=expiry.ignores_repeats,
-            is_unmet=expiry.is_unmet and UNBOUNDED in state.lifetime,
+            is_unmet=expiry.is_unmet,
         )
     )
-    if node.join.HasField("as_of") and not node.updating:  # Its left rows go by the watermark.
-        summary = expiry.summary.rpartition("on the right ")[2]
-        state.lifetime = f"kept until the watermark passes; of the last versions, it {summary}"
-    elif UNBOUNDED in state.lifetime:
+    if state.lifetime == UNBOUNDED:
         state.lifetime = expiry.summary
     for timer in (each.last_seen for each in lowering.nodes if expiry.is_anchor and expiry.group):
         if timer.expiry.group == expiry.group:

@@ -126,6 +126,9 @@ def _lifetime(join: Join) -> str:
             longest_us = max(upper_us, -lower_us, 0)
             span = f" for {describe_duration(longest_us)} of event time, and" if longest_us else ""
             return f"kept{span} until the watermark passes"
+        case AsOf() if not join.updating and join.expiry:
+            versions = join.expiry.right_summary
+            return f"kept until the watermark passes; of the last versions, it {versions}"
         case AsOf() if not join.updating:
             return f"kept until the watermark passes, but each key's last version {UNBOUNDED}"
     return UNBOUNDED

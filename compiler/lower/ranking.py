@@ -17,20 +17,11 @@ from tailrace.compiler.lower.streams import (
     sort_orders,
 )
 from tailrace.compiler.relations import (
-    Project,
-    Relation,
-    Scan,
-    Union,
-    Unnest,
     by_fingerprint,
     inputs_first,
     pass_through,
 )
-from tailrace.compiler.relations.expiry import LastSeen
-from tailrace.compiler.relations.joins import Join, Lookup
-from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.compiler.relations.ranking import Limit, Over, Partitioning, TopN
-from tailrace.compiler.relations.windows import AssignWindows, RejectLate
 from tailrace.compiler.scalars import NULL, Column, cast
 from tailrace.dataflow.plan.phrases import describe_duration
 from tailrace.dataflow.plan.queries import ARRIVAL
@@ -110,24 +101,10 @@ def _arrival_order(ranking: TopN | Over) -> pb.SortOrder | None:
     After a shuffle, arrival would depend on timing, so there ties go by the other columns.
     """
     times = [order for column, order in ranking.partitioning.orders if types.is_time(column.type)]
-    if not times or not all(map(_keeps_order, inputs_first(ranking.inputs))):
+    if not times or not all(each.keeps_order for each in inputs_first(ranking.inputs)):
         return None
     descending = times[-1].descending
     return pb.SortOrder(descending=descending, nulls_first=not descending)  # NULL is the earliest.
-
-
-def _keeps_order(step: Relation) -> bool:
-    """Whether it passes on new rows in the order of their split."""
-    match step:
-        case Join(timing=timing):
-            return isinstance(timing, Lookup)
-        case TopN(is_local=is_local):
-            return is_local
-        case LastSeen():  # Each key's rows take one channel.
-            return True
-        case Scan():
-            return not step.updating
-    return isinstance(step, Project | Union | Unnest | CallPython | AssignWindows | RejectLate)
 
 
 def _arranged(

@@ -55,6 +55,8 @@ class Stream:
 
 
 class Lowering:
+    """Collects a plan's nodes, and gives them their ids and state names."""
+
     def __init__(self) -> None:
         self.nodes: list[pb.Node] = []
         self.columns: dict[str, list[Column]] = {}
@@ -142,7 +144,8 @@ _NOTHING = Column(digest("nothing"), "nothing", WEIGHT.type)
 
 @singledispatch
 def lower_relation(relation: Relation, lowering: Lowering, *inputs: Stream) -> Stream:
-    raise NotImplementedError(type(relation).__name__)
+    """Emit the nodes of one relation, given the streams of its inputs."""
+    raise NotImplementedError(f"No lowering is registered for {type(relation).__name__}.")
 
 
 def identified(

@@ -1,7 +1,7 @@
 """The logical plan: an immutable graph of relations, shared wherever a query names one twice.
 
-A new kind of relation says which columns it has, what its rows mean and what it needs of its
-inputs. The rules that prune and fuse then work on it, and `lower` needs one more case.
+A kind of relation answers the questions in `Relation`, so that the rules which prune, expire and
+identify need not know it. `compiler/lower` then turns it into plan nodes.
 """
 
 from tailrace.compiler.relations.base import (

@@ -1,11 +1,15 @@
 """Aggregates without a window."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from tailrace.compiler.relations.base import Relation
+from tailrace.compiler.relations.base import Relation, Retention, by_fingerprint, varying
+from tailrace.compiler.relations.identity import (
+    Known,
+    unordered,
+)
 from tailrace.compiler.scalars import Column, digest
 
 Function = Literal["count", "sum", "min", "max", "moments", "list", "bit_and", "bit_or", "bit_xor"]
@@ -13,6 +17,8 @@ Function = Literal["count", "sum", "min", "max", "moments", "list", "bit_and", "
 
 @dataclass(frozen=True)
 class Accumulator:
+    """One running total of an aggregate, and the column that holds it."""
+
     function: Function
     argument: Column | None
     output: Column
@@ -22,22 +28,38 @@ class Accumulator:
     def fingerprint(self) -> tuple[str, str]:
         return self.function, self.argument.fingerprint if self.argument else ""
 
+    def identity(self, known: Known) -> object:
+        return self.function, self.argument and known(self.argument)
+
 
 @dataclass(frozen=True, eq=False)
 class GroupAggregate(Relation):
-    """It is never narrowed, so that what is done with its results cannot change its state."""
+    """GROUP BY or DISTINCT. It is never narrowed, so that later SQL cannot change its state."""
 
     keys: tuple[Column, ...]
     accumulators: tuple[Accumulator, ...] = ()
     group_by: str = ""
     """Names the GROUP BY that it is a part of, if that was split into several aggregates."""
 
+    retention = Retention.UNBOUNDED
+    gives_each_key_once = True
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return (*self.keys, *(accumulator.output for accumulator in self.accumulators))
 
-    def _fingerprint(self) -> str:
-        return digest("group", self.input.fingerprint, sorted(key.fingerprint for key in self.keys))
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "group", unordered(self.keys, known)
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        return {each.output: digest(rows, each.identity(known)) for each in self.accumulators}
+
+    @property
+    def state_keys(self) -> list[Column]:
+        return by_fingerprint(self.keys)
+
+    def is_unique(self, columns: Set[Column]) -> bool:
+        return columns >= varying(self.keys, self.input)
 
     def _own_retractions(self) -> str | None:
         return "an aggregate that no watermark closes" if self.accumulators else None

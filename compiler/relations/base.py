@@ -1,33 +1,32 @@
-"""What every relation is, and those that keep no state."""
+"""The base class of relations, and the relations that keep no state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
-from tailrace.compiler.scalars import Column, Scalar, digest, storable
+import pyarrow as pa
+
+from tailrace.compiler.relations.identity import (
+    Fingerprints,
+    Identity,
+    Known,
+    after,
+    of_definitions,
+    of_value,
+)
+from tailrace.compiler.scalars import Column, Scalar, digest, storable, uncast
 from tailrace.protos import plan_pb2
 
 
-class Fingerprints(NamedTuple):
-    """Two digests of the same rows."""
+class Retention(Enum):
+    """How long a relation's operator keeps state, which decides whether a TTL applies to it."""
 
-    exact: str
-    unfiltered: str
-    """Without the filters on append-only rows."""
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What a relation is, whatever follows it and however it is spelt."""
-
-    rows: Fingerprints
-    stored: Fingerprints
-    """The rows that it would keep as state."""
-    inputs: Sequence[Mapping[Column, str]]
-    outputs: Mapping[Column, str]
-    """A digest of each column, which tells it from the others of the same rows."""
+    NOTHING = auto()
+    UNTIL_WATERMARK = auto()
+    UNBOUNDED = auto()
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class Expiry:
     resent_ports: tuple[int, ...] = ()
     is_anchor: bool = False
     """The group's LastSeen, if it has one, files its times under this step's state."""
+    right_summary: str = ""
+    """For a join: the part of the summary that is about its right side."""
 
     @property
     def expires(self) -> bool:
@@ -52,6 +53,12 @@ class Expiry:
 
 @dataclass(frozen=True, eq=False)
 class Relation(ABC):
+    """A node of the logical plan.
+
+    A subclass states its `columns`, `retention` and `operation`, and overrides the defaults below
+    that do not hold for it.
+    """
+
     inputs: tuple["Relation", ...]
     identity: Identity | None = field(default=None, kw_only=True)
     """Set by the rule `identify`."""
@@ -67,8 +74,40 @@ class Relation(ABC):
     @abstractmethod
     def columns(self) -> tuple[Column, ...]: ...
 
+    @property
     @abstractmethod
-    def _fingerprint(self) -> str: ...
+    def retention(self) -> Retention: ...
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        """A name, then all that decides which rows it gives. Empty if it gives its input's rows.
+
+        State is filed under digests of this, so once released it must not change.
+        """
+        raise NotImplementedError(f"{type(self).__name__} states no operation.")
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        """A fingerprint for each column that it computes, given that of its rows."""
+        return {}
+
+    def emitted_and_stored(self, rows: Fingerprints) -> tuple[Fingerprints, Fingerprints]:
+        """The two differ where a setting bears on only the result, or on only the state."""
+        return rows, rows
+
+    def identify(self, inputs: Sequence[Identity]) -> Identity:
+        """Its identity, from the three methods above. Override it if there is not one input."""
+        (before,) = inputs
+        known = before.outputs.__getitem__
+        operation = self.operation(known)
+        own = after([before.rows], *operation) if operation else before.rows
+        rows, stored = self.emitted_and_stored(own)
+        outputs = {**before.outputs, **self.added(known, rows.unfiltered)}
+        return Identity(rows, stored, [before.outputs], {c: outputs[c] for c in self.columns})
+
+    def _fingerprint(self) -> str:
+        """Overridden where there is not one input, or a released digest has another form."""
+        if operation := self.operation(lambda column: column.fingerprint):
+            return digest(operation[0], self.input.fingerprint, *operation[1:])
+        return self.input.fingerprint
 
     @cached_property
     def fingerprint(self) -> str:
@@ -100,6 +139,35 @@ class Relation(ABC):
     def _own_retractions(self) -> str | None:
         return None
 
+    @property
+    def state_keys(self) -> list[Column]:
+        """The keys that a TTL may forget, in the order in which its state has them."""
+        return []
+
+    @property
+    def gives_each_key_once(self) -> bool:
+        """Whether later operators count on it not to send a key's result twice."""
+        return self.updating
+
+    @property
+    def memoizes(self) -> bool:
+        """Whether it stores each input row, only to give its retraction the same results."""
+        return False
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether it passes on new rows in the order of their split."""
+        return False
+
+    @property
+    def keeps_uniqueness(self) -> bool:
+        """Whether it gives each input row at most once, so that unique columns stay unique."""
+        return False
+
+    def is_unique(self, columns: Set[Column]) -> bool:
+        """Whether no two rows can be equal in these columns. False where that cannot be proved."""
+        return self.keeps_uniqueness and self.input.is_unique(columns)
+
     def reads(self, needed: Set[Column]) -> Set[Column]:
         """The input columns that it takes to give the `needed` ones."""
         return needed
@@ -114,6 +182,8 @@ class Relation(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Scan(Relation):
+    """The rows of a source table."""
+
     source: plan_pb2.Source
     """All but its columns. `event_time` holds the settings that apply if there is one."""
     stored: tuple[Column, ...]
@@ -124,12 +194,24 @@ class Scan(Relation):
     quiet_after_us: int | None = None
     """As a versioned table: the silence after which it is taken to be up to date, if any."""
 
+    retention = Retention.NOTHING
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return (*self.stored, *self.metadata, *self.computed)
 
     def _fingerprint(self) -> str:
         return self.source.state_name
+
+    def identify(self, inputs: Sequence[Identity]) -> Identity:
+        known = {column: column.fingerprint for column in (*self.stored, *self.metadata)}
+        known |= of_definitions(self.computed, known.__getitem__)
+        name = digest(self.source.state_name, self.updating)
+        return Identity(Fingerprints(name, name), Fingerprints(name, name), [], known)
+
+    @property
+    def keeps_order(self) -> bool:
+        return not self.updating
 
     @cached_property
     def bounded(self) -> bool:
@@ -164,6 +246,9 @@ class Project(Relation):
     outputs: Mapping[Column, Scalar]
     predicate: Scalar | None = None
 
+    retention = Retention.NOTHING
+    keeps_order = keeps_uniqueness = True
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return tuple(self.outputs)
@@ -177,6 +262,23 @@ class Project(Relation):
             return self.input.fingerprint
         return digest("where", self.input.fingerprint, self.predicate.template)
 
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return ("where", of_value(self.predicate, known)) if self.predicate else ()
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        return of_definitions(self.outputs, known)
+
+    def identify(self, inputs: Sequence[Identity]) -> Identity:
+        identity = super().identify(inputs)
+        if self.updating:
+            return identity
+        rows = Fingerprints(identity.rows.exact, inputs[0].rows.unfiltered)
+        return replace(identity, rows=rows, stored=rows)
+
+    def is_unique(self, columns: Set[Column]) -> bool:
+        origins = (_origin(value) for column, value in self.outputs.items() if column in columns)
+        return self.input.is_unique(set(filter(None, origins)))
+
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {column for scalar in self.narrowed(needed).scalars for column in scalar.reads}
 
@@ -189,12 +291,18 @@ class Project(Relation):
 class Union(Relation):
     """UNION ALL of Projects that have the same columns and no other reader."""
 
+    retention = Retention.NOTHING
+    keeps_order = True
+
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.inputs[0].columns
 
     def _fingerprint(self) -> str:
         return digest("union", [branch.fingerprint for branch in self.inputs])
+
+    def identify(self, inputs: Sequence[Identity]) -> Identity:
+        return _together(self, inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,13 +315,19 @@ class Unnest(Relation):
     place: Column | None = None
     keeps_empty: bool = False
 
+    retention = Retention.NOTHING
+    keeps_order = True
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, *self.items, *filter(None, [self.place]))
 
-    def _fingerprint(self) -> str:
-        lists = [each.fingerprint for each in self.items.values()]
-        return digest("unnest", self.input.fingerprint, lists, self.keeps_empty)
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "unnest", [known(each) for each in self.items.values()], self.keeps_empty
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        place = {self.place: digest(rows, "place")} if self.place else {}
+        return {item: digest(rows, known(each)) for item, each in self.items.items()} | place
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*self.narrowed(needed).passed, *self.items.values()}
@@ -229,12 +343,14 @@ class Repeat(Relation):
     passed: tuple[Column, ...]
     count: Column
 
+    retention = Retention.NOTHING
+
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.passed
 
-    def _fingerprint(self) -> str:
-        return digest("repeat", self.input.fingerprint, self.count.fingerprint)
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "repeat", known(self.count)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*self.passed, self.count}
@@ -242,7 +358,7 @@ class Repeat(Relation):
 
 @dataclass(frozen=True, eq=False)
 class Write(Relation):
-    """Its inputs have the table's columns."""
+    """The rows that go to a sink. Its inputs have that table's columns."""
 
     table: plan_pb2.ConnectorTable
     single_writer: bool
@@ -252,6 +368,8 @@ class Write(Relation):
     needs_unique_keys: bool = False
     """Whether only the query keeps a key from coming twice."""
 
+    retention = Retention.NOTHING
+
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.inputs[0].columns
@@ -259,8 +377,37 @@ class Write(Relation):
     def _fingerprint(self) -> str:
         return digest("write", self.table.name)
 
+    def identify(self, inputs: Sequence[Identity]) -> Identity:
+        return _together(self, inputs)
+
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return set(self.columns)
+
+
+def _together(relation: Union | Write, inputs: Sequence[Identity]) -> Identity:
+    branches = sorted(inputs, key=lambda each: (each.rows.unfiltered, each.rows.exact))
+    outputs = {c: digest([each.outputs[c] for each in branches]) for c in relation.columns}
+    values = sorted((c.name, each) for c, each in outputs.items() if isinstance(relation, Write))
+    rows = after([each.rows for each in branches], "union", values)
+    return Identity(rows, rows, [], outputs)
+
+
+def _origin(value: Scalar) -> Column | None:
+    """The column that this is, perhaps after a cast that keeps different values apart."""
+    if not (column := uncast(value)) or value.column:
+        return column
+    if pa.types.is_integer(column.type):
+        keeps = pa.types.is_integer(value.type) or pa.types.is_string(value.type)
+    else:
+        keeps = pa.types.is_timestamp(column.type) and pa.types.is_timestamp(value.type)
+    return column if keeps else None
+
+
+def varying(columns: Iterable[Column], relation: Relation) -> set[Column]:
+    """Those of these columns that are not plainly constant in the relation."""
+    outputs = relation.outputs if isinstance(relation, Project) else {}
+    constants = {column for column, value in outputs.items() if not (value.reads or value.volatile)}
+    return set(columns) - constants
 
 
 def pass_through(columns: Iterable[Column]) -> dict[Column, Scalar]:

@@ -1,11 +1,18 @@
-"""Steps that only a stream of changes needs."""
+"""The relations that only a changelog needs."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tailrace.compiler.relations.base import Relation, only
-from tailrace.compiler.scalars import Column, Scalar, digest
+from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.identity import (
+    Fingerprints,
+    Known,
+    after,
+    of_definitions,
+    unordered,
+)
+from tailrace.compiler.scalars import Column, Scalar
 from tailrace.dataflow.kernels.rows import Order
 
 
@@ -17,8 +24,8 @@ class _Passing(Relation):
     def columns(self) -> tuple[Column, ...]:
         return self.passed
 
-    def _fingerprint(self) -> str:
-        return self.input.fingerprint
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return ()
 
     def narrowed(self, needed: Set[Column]) -> Relation:
         return replace(self, passed=only(self.passed, needed))
@@ -35,10 +42,13 @@ class Upsert(_Passing):
     moves_values: bool = False
     """Whether a change of key may keep long values of the old key's row."""
 
-    def _fingerprint(self) -> str:
-        return digest(
-            "upsert", self.input.fingerprint, sorted(key.fingerprint for key in self.keys)
-        )
+    retention = Retention.UNBOUNDED
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "upsert", unordered(self.keys, known)
+
+    def is_unique(self, columns: Set[Column]) -> bool:
+        return columns >= set(self.keys)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), *self.keys, *filter(None, [self.revision])}
@@ -53,6 +63,9 @@ class KeylessMaterializer(_Passing):
     history_time: Column | None = None
     """With keys: the time at which a truncate retracts each row."""
 
+    # Its copy of the table never expires, and a TTL sees it as passing rows on.
+    retention = Retention.NOTHING
+
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), self.revision, *self.keys}
 
@@ -65,10 +78,10 @@ class CdcMaterializer(_Passing):
     history_time: Column | None = None
     """If set, it gives every change, at this time of the edit that made it."""
 
-    def _fingerprint(self) -> str:
-        return digest(
-            "mirror", self.input.fingerprint, self.history_time and self.history_time.fingerprint
-        )
+    retention = Retention.UNBOUNDED
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "mirror", self.history_time and known(self.history_time)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), self.edit}
@@ -80,9 +93,18 @@ class Memoize(_Passing):
 
     outputs: Mapping[Column, Scalar]
 
+    retention = Retention.UNBOUNDED
+    memoizes = keeps_uniqueness = True
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, *self.outputs)
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        return of_definitions(self.outputs, known)
+
+    def emitted_and_stored(self, rows: Fingerprints) -> tuple[Fingerprints, Fingerprints]:
+        return rows, after([rows], "remember")
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         arguments = (column for value in self.outputs.values() for column in value.reads)
@@ -94,6 +116,8 @@ class FinalTable(_Passing):
     """What is left at the end of input, in order."""
 
     orders: tuple[tuple[Column, Order], ...]
+
+    retention = Retention.UNTIL_WATERMARK
 
     @cached_property
     def retractions(self) -> None:

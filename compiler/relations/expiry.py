@@ -3,7 +3,10 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-from tailrace.compiler.relations.base import Project, Relation
+from tailrace.compiler.relations.base import Project, Relation, Retention
+from tailrace.compiler.relations.identity import (
+    Known,
+)
 from tailrace.compiler.scalars import Column
 
 
@@ -31,12 +34,15 @@ class LastSeen(Relation):
     passed: tuple[Column, ...]
     keys: tuple[Column, ...]
 
+    retention = Retention.NOTHING
+    keeps_order = True  # Each key's rows take one channel.
+
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.passed
 
-    def _fingerprint(self) -> str:
-        return self.input.fingerprint
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return ()
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return set(self.passed)

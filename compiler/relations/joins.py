@@ -1,13 +1,19 @@
 """Joins. Their two sides have no column in common."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import pyarrow as pa
 
-from tailrace.compiler.relations.base import Relation, only
+from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.identity import (
+    Identity,
+    Known,
+    after,
+    of_value,
+)
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, digest
 from tailrace.protos import plan_pb2
@@ -17,6 +23,8 @@ Kind = Literal["inner", "left", "right", "full", "semi", "anti", "mark"]
 
 @dataclass(frozen=True)
 class JoinKey:
+    """One equality of a join's condition."""
+
     left: Column
     right: Column
     nulls_match: bool = False
@@ -58,6 +66,8 @@ class Lookup:
 
 @dataclass(frozen=True, eq=False)
 class Join(Relation):
+    """A join of two inputs, or of one with a table that it looks up."""
+
     kind: Kind
     keys: tuple[JoinKey, ...]
     outputs: tuple[Column, ...]
@@ -126,6 +136,41 @@ class Join(Relation):
             self.timing_fingerprint,
         )
 
+    def identify(self, inputs: Sequence[Identity]) -> Identity:
+        sides = [each.outputs for each in inputs]
+        if isinstance(self.timing, Lookup):
+            sides.append({c: digest(name, str(c.type)) for c, name in self.timing.columns.items()})
+        known = {c: digest(port, own) for port, side in enumerate(sides) for c, own in side.items()}
+        rows = after(
+            [each.rows for each in inputs],
+            self.kind,
+            sorted((known[key.left], known[key.right], key.nulls_match) for key in self.keys),
+            self.condition and of_value(self.condition, known.__getitem__),
+            [known[time] for time in self.times],
+            self.timing_fingerprint,
+        )
+        outputs = {column: known.get(column) or digest(rows.unfiltered) for column in self.columns}
+        return Identity(rows, rows, sides, outputs)
+
+    @property
+    def retention(self) -> Retention:
+        if isinstance(self.timing, Lookup) and not self.memoizes:
+            return Retention.NOTHING
+        is_bounded = isinstance(self.timing, Interval)
+        return Retention.UNTIL_WATERMARK if is_bounded else Retention.UNBOUNDED
+
+    @property
+    def state_keys(self) -> list[Column]:
+        return [key.left for key in self.stored_keys]
+
+    @property
+    def memoizes(self) -> bool:
+        return isinstance(self.timing, Lookup) and self.input.updating
+
+    @property
+    def keeps_order(self) -> bool:
+        return isinstance(self.timing, Lookup)
+
     def _own_retractions(self) -> str | None:
         if self.timing or self.kind in ("inner", "semi"):
             return None
@@ -158,6 +203,8 @@ class Versions(Relation):
     times_deletions: bool
     """Whether a retraction's time is that of the change, rather than of the row that it ends."""
 
+    retention = Retention.NOTHING
+
     @cached_property
     def since(self) -> Column:
         return Column(digest("since", self.time.fingerprint), self.time.name, self.time.type)
@@ -176,6 +223,12 @@ class Versions(Relation):
 
     def _fingerprint(self) -> str:
         return digest("versions", self.input.fingerprint)
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "versions", known(self.time), self.times_deletions
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        return {self.since: digest(rows, "since"), self.exists: digest(rows, "exists")}
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), self.time}

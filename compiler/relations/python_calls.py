@@ -1,15 +1,28 @@
 """A call of a Python function, as a step of its own."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tailrace.compiler.relations.base import Project, Relation, only, pass_through
-from tailrace.compiler.scalars import Column
+from tailrace.compiler.relations.base import (
+    Project,
+    Relation,
+    Retention,
+    only,
+    pass_through,
+)
+from tailrace.compiler.relations.identity import (
+    Fingerprints,
+    Known,
+    after,
+)
+from tailrace.compiler.scalars import Column, digest
 
 
 @dataclass(frozen=True, eq=False)
 class CallPython(Relation):
+    """Appends the result of a Python function to each row."""
+
     passed: tuple[Column, ...]
     function: str
     arguments: tuple[Column, ...]
@@ -17,12 +30,34 @@ class CallPython(Relation):
     """Rows for which it is false get NULL without a call."""
     result: Column
 
+    keeps_order = keeps_uniqueness = True
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, self.result)
 
-    def _fingerprint(self) -> str:
-        return self.input.fingerprint
+    @property
+    def memoizes(self) -> bool:
+        return self.input.updating
+
+    @property
+    def retention(self) -> Retention:
+        return Retention.UNBOUNDED if self.memoizes else Retention.NOTHING
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return ()
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        arguments, guard = (
+            [known(each) for each in self.arguments],
+            self.guard and known(self.guard),
+        )
+        return {
+            self.result: digest("python", self.function, str(self.result.type), arguments, guard)
+        }
+
+    def emitted_and_stored(self, rows: Fingerprints) -> tuple[Fingerprints, Fingerprints]:
+        return rows, after([rows], "remember")
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         used = [*self.arguments, *filter(None, [self.guard])] if self.result in needed else []

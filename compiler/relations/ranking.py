@@ -6,7 +6,14 @@ from functools import cached_property
 from typing import Literal
 
 from tailrace.compiler.relations.aggregates import Accumulator
-from tailrace.compiler.relations.base import Relation, only
+from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.identity import (
+    Fingerprints,
+    Known,
+    after,
+    of_value,
+    unordered,
+)
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, digest
 from tailrace.dataflow.kernels.rows import Order
@@ -20,6 +27,8 @@ BY_POSITION = " ORDER BY __row"
 
 @dataclass(frozen=True)
 class Partitioning:
+    """A PARTITION BY and its ORDER BY."""
+
     keys: tuple[Column, ...] = ()
     orders: tuple[tuple[Column, Order], ...] = ()
     """None of these columns is a key, or is here twice."""
@@ -33,9 +42,15 @@ class Partitioning:
         keys = [key.fingerprint for key in self.keys]
         return keys, [(column.fingerprint, *order) for column, order in self.orders]
 
+    def identity(self, known: Known) -> object:
+        orders = [(known(column), *order) for column, order in self.orders]
+        return unordered(self.keys, known), orders
+
 
 @dataclass(frozen=True, eq=False)
 class Over(Relation):
+    """Appends to each row the results of functions with one OVER clause."""
+
     partitioning: Partitioning
     passed: tuple[Column, ...]
     mode: Mode
@@ -47,6 +62,8 @@ class Over(Relation):
     history_us: int = 0
     ranking: Ranking | None = None
     """Set if that is all that it computes."""
+
+    keeps_uniqueness = True
 
     @property
     def results(self) -> tuple[Column, ...]:
@@ -65,6 +82,38 @@ class Over(Relation):
     def _fingerprint(self) -> str:
         return digest("over", self.input.fingerprint, self.partitioning.fingerprint, self.mode)
 
+    def operation(self, known: Known) -> tuple[object, ...]:
+        time = self.timing and known(self.timing.time)
+        return "over", self.partitioning.identity(known), self.mode, time
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        calls = {column: digest(rows, of_value(call, known)) for column, call in self.calls.items()}
+        return calls | {
+            each.output: digest(rows, (each.identity(known), reach)) for each, reach in self.running
+        }
+
+    def emitted_and_stored(self, rows: Fingerprints) -> tuple[Fingerprints, Fingerprints]:
+        return rows, after([rows], self.history_rows, self.history_us)
+
+    @property
+    def retention(self) -> Retention:
+        forgets = self.mode == "by_time" and not self.running and self.history_rows == 0
+        is_bounded = forgets or self.mode == "closing"
+        return Retention.UNTIL_WATERMARK if is_bounded else Retention.UNBOUNDED
+
+    @property
+    def state_keys(self) -> list[Column]:
+        return list(self.partitioning.keys)
+
+    def is_unique(self, columns: Set[Column]) -> bool:
+        if self.ranking == "row_number" and columns >= set(self.partitioning.keys):
+            # Such a TopN stands under a ranking only where a later filter keeps rank 1 alone.
+            below = self.input
+            is_first = isinstance(below, TopN) and below.is_local and below.limit == 1
+            if is_first or not columns.isdisjoint(self.results):
+                return True
+        return super().is_unique(columns)
+
     def _own_retractions(self) -> str | None:
         return (
             "a function with OVER that later rows can change" if self.mode == "updating" else None
@@ -81,6 +130,8 @@ class Over(Relation):
 
 @dataclass(frozen=True, eq=False)
 class TopN(Relation):
+    """The first rows of each key, perhaps with their ranks."""
+
     partitioning: Partitioning
     passed: tuple[Column, ...]
     ranking: Ranking
@@ -91,6 +142,8 @@ class TopN(Relation):
     sink: str = ""
     """The sink whose primary key it must check, since the query may give a key several rows."""
 
+    keeps_uniqueness = True
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, *filter(None, [self.rank]))
@@ -98,6 +151,31 @@ class TopN(Relation):
     def _fingerprint(self) -> str:
         rule = (self.partitioning.fingerprint, self.ranking, self.limit, self.is_local)
         return digest("top", self.input.fingerprint, rule)
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "top", self.partitioning.identity(known), self.ranking, self.is_local
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        return {self.rank: digest(rows, "rank")} if self.rank else {}
+
+    def emitted_and_stored(self, rows: Fingerprints) -> tuple[Fingerprints, Fingerprints]:
+        return after([rows], self.limit), rows
+
+    @property
+    def retention(self) -> Retention:
+        return Retention.NOTHING if self.is_local else Retention.UNBOUNDED
+
+    @property
+    def state_keys(self) -> list[Column]:
+        return list(self.partitioning.keys)
+
+    @property
+    def keeps_order(self) -> bool:
+        return self.is_local
+
+    def is_unique(self, columns: Set[Column]) -> bool:
+        keeps_one = self.ranking == "row_number" and self.limit == 1 and not self.is_local
+        return (keeps_one and columns >= set(self.state_keys)) or super().is_unique(columns)
 
     def _own_retractions(self) -> str | None:
         return None if self.is_local else "a ranking or LIMIT that later rows can change"
@@ -116,6 +194,8 @@ class Limit(Relation):
 
     count: int
 
+    retention = Retention.NOTHING
+
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.input.columns
@@ -125,5 +205,5 @@ class Limit(Relation):
         """Updating rows are shown as they come, since there may never be enough."""
         return not self.updating
 
-    def _fingerprint(self) -> str:
-        return self.input.fingerprint
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return ()

@@ -1,12 +1,16 @@
 """Windows of time."""
 
 import math
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 from tailrace.compiler.relations.aggregates import Accumulator
-from tailrace.compiler.relations.base import Relation, only
+from tailrace.compiler.relations.base import Relation, Retention, only, varying
+from tailrace.compiler.relations.identity import (
+    Known,
+    unordered,
+)
 from tailrace.compiler.scalars import Column, digest
 from tailrace.compiler.types import TIMESTAMP
 from tailrace.dataflow.kernels.zones import zone_called
@@ -101,6 +105,13 @@ class Windowing:
         )
         return cls(Window(1, 1, 0), time, start, end, lag_us)
 
+    def identity(self, known: Known) -> object:
+        return known(self.time), self.window.fingerprint, unordered(self.partition or (), known)
+
+    def bounds(self, rows: str) -> dict[Column, str]:
+        """The fingerprints of the start and the end, given that of the rows that have them."""
+        return {self.start: digest(rows, "start"), self.end: digest(rows, "end")}
+
 
 @dataclass(frozen=True, eq=False)
 class AssignWindows(Relation):
@@ -108,12 +119,21 @@ class AssignWindows(Relation):
 
     windowing: Windowing
 
+    retention = Retention.NOTHING
+    keeps_order = True
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return (*self.input.columns, self.windowing.start, self.windowing.end)
 
     def _fingerprint(self) -> str:
         return digest("assign", self.input.fingerprint, self.windowing.end.fingerprint)
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "assign", self.windowing.identity(known)
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        return self.windowing.bounds(rows)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return (needed - {self.windowing.start, self.windowing.end}) | {self.windowing.time}
@@ -126,12 +146,20 @@ class AssignSessions(Relation):
     windowing: Windowing
     passed: tuple[Column, ...]
 
+    retention = Retention.UNTIL_WATERMARK
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, self.windowing.start, self.windowing.end)
 
     def _fingerprint(self) -> str:
         return digest("sessions", self.input.fingerprint, self.windowing.end.fingerprint)
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "assign", self.windowing.identity(known)
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        return self.windowing.bounds(rows)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), *(self.windowing.partition or ()), self.windowing.time}
@@ -142,14 +170,19 @@ class AssignSessions(Relation):
 
 @dataclass(frozen=True, eq=False)
 class RejectLate(Relation):
+    """Takes out the rows whose window has closed."""
+
     windowing: Windowing
+
+    retention = Retention.NOTHING
+    keeps_order = True
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.input.columns
 
-    def _fingerprint(self) -> str:
-        return self.input.fingerprint
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return ()
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return needed | {self.windowing.time}
@@ -157,7 +190,7 @@ class RejectLate(Relation):
 
 @dataclass(frozen=True, eq=False)
 class WindowAggregate(Relation):
-    """It is never narrowed, so that what is done with its results cannot change its state."""
+    """GROUP BY a window. It is never narrowed, so that later SQL cannot change its state."""
 
     windowing: Windowing
     keys: tuple[Column, ...]
@@ -165,6 +198,8 @@ class WindowAggregate(Relation):
     state_name: str = ""
     group_by: str = ""
     """Names the GROUP BY that it is a part of, if that was split into several aggregates."""
+
+    retention = Retention.UNTIL_WATERMARK
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -177,6 +212,19 @@ class WindowAggregate(Relation):
         return digest(
             "group", self.input.fingerprint, windows, sorted(key.fingerprint for key in self.keys)
         )
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return "windows", unordered(self.keys, known), self.windowing.identity(known)
+
+    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
+        totals = {each.output: digest(rows, each.identity(known)) for each in self.accumulators}
+        computed = self.windowing.bounds(rows) | totals
+        return {column: own for column, own in computed.items() if column not in self.keys}
+
+    def is_unique(self, columns: Set[Column]) -> bool:
+        has_start = self.windowing.start in columns and not self.windowing.window.cumulates
+        has_window = has_start or self.windowing.end in columns
+        return has_window and columns >= varying(self.keys, self.input)
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         arguments = (each.argument for each in self.accumulators if each.argument)

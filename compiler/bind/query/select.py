@@ -1,7 +1,7 @@
 """One SELECT over the scope of its FROM clause."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import pyarrow as pa
@@ -44,6 +44,22 @@ from tailrace.compiler.syntax.nodes import SPAN, other_parts, start_of, without_
 from tailrace.dataflow.text import suggest
 
 
+@dataclass(frozen=True)
+class _RowExpressions:
+    """All that is computed for each result row."""
+
+    values: list[exp.Expr]
+    """The SELECT list, then the other keys of ORDER BY and DISTINCT ON."""
+    qualify: exp.Expr
+
+    @property
+    def all(self) -> list[exp.Expr]:
+        return [*self.values, self.qualify]
+
+    def rewritten(self, rewrite: Callable[[exp.Expr], exp.Expr]) -> "_RowExpressions":
+        return _RowExpressions([*map(rewrite, self.values)], rewrite(self.qualify))
+
+
 def bind_select(
     select: exp.Expr,
     scope: Scope,
@@ -60,21 +76,21 @@ def bind_select(
     sort = sort_keys(select, items, scope, aliases)
     unique_on = unique.args["on"].expressions if unique and unique.args.get("on") else []
     extras = [key for key, _ in sort] + [item_or_value(k, items, scope, aliases) for k in unique_on]
-    # Everything that is computed for a result row, with the QUALIFY condition last.
-    trees = [item.tree for item in items] + [key for key in extras if not isinstance(key, int)]
-    trees.append(resolve(qualify.this, scope, aliases, in_select=True) if qualify else exp.true())
+
+    def condition(clause: exp.Expr | None) -> exp.Expr:
+        return resolve(clause.this, scope, aliases, in_select=True) if clause else exp.true()
+
+    other_keys = [key for key in extras if not isinstance(key, int)]
+    computed = _RowExpressions([item.tree for item in items] + other_keys, condition(qualify))
 
     rows = Subqueries(scope, binder)
     rows.filter([resolve(part, scope, aliases, in_select=True) for part in where], "WHERE")
-    if group or having or any(map(has_aggregate, trees)):
+    if group or having or any(map(has_aggregate, computed.all)):
         sets = key_sets(group, items, scope, aliases)
-        trees.append(resolve(having.this, scope, aliases, in_select=True) if having else exp.true())
-        trees = _aggregate(rows, sets, trees, aliases)
-        kept = trees.pop()
+        computed, kept = _aggregate(rows, sets, computed, condition(having), aliases)
         rows.filter(conjuncts(kept) if having else [], "HAVING")
-    trees = [rows.lift(tree) for tree in trees]
-    scope, trees = lift_windows(rows.scope, trees)
-    kept = trees.pop()
+    computed = computed.rewritten(rows.lift)
+    scope, (*trees, kept) = lift_windows(rows.scope, computed.all)
     scope, trees = lift_unnests(
         filtered(scope, conjuncts(kept) if qualify else [], "QUALIFY"), trees
     )
@@ -99,9 +115,13 @@ def bind_select(
 
 
 def _aggregate(
-    rows: Subqueries, sets: list[Keys], trees: list[exp.Expr], aliases: Aliases
-) -> list[exp.Expr]:
-    """Turn the rows into groups, and the trees into trees over them. The last one is HAVING."""
+    rows: Subqueries,
+    sets: list[Keys],
+    computed: _RowExpressions,
+    having: exp.Expr,
+    aliases: Aliases,
+) -> tuple[_RowExpressions, exp.Expr]:
+    """Turn the rows into groups, and these expressions and HAVING into ones over them."""
     lifted = {key: rows.lift(key) for key in dict.fromkeys(chain(*sets))}
     for key in lifted:
         refuse_inside(key, "GROUP BY")
@@ -111,14 +131,18 @@ def _aggregate(
             return lifted[node].copy()
         return rows.lift(node) if is_aggregate(node) else node
 
-    trees = [tree.transform(before_grouping) if tree.find(Nested) else tree for tree in trees]
+    def without_subqueries(tree: exp.Expr) -> exp.Expr:
+        return tree.transform(before_grouping) if tree.find(Nested) else tree
+
+    computed, having = computed.rewritten(without_subqueries), without_subqueries(having)
     copies = GroupingSets(rows.scope, [[lifted[key] for key in each] for each in sets])
-    trees = [copies.rewrite(tree) for tree in trees]
+    computed, having = computed.rewritten(copies.rewrite), copies.rewrite(having)
     aliases = Aliases({name: copies.rewrite(tree) for name, tree in aliases.items()})
     grouping = Grouping(copies.scope, copies.keys)
-    trees = [*map(grouping.over_groups, trees[:-1]), grouping.over_groups(trees[-1], aliases)]
+    computed = computed.rewritten(grouping.over_groups)
+    having = grouping.over_groups(having, aliases)
     rows.regroup(grouping.scope())
-    return trees
+    return computed, having
 
 
 def _items(select: exp.Expr, scope: Scope, script: str) -> tuple[list[Item], Aliases]:

@@ -9,9 +9,8 @@ from tailrace.compiler.bind.expressions.scope import Field, Scope
 from tailrace.compiler.bind.expressions.typing import checked_cast, declared_type
 from tailrace.compiler.bind.tables.options import TableOptions
 from tailrace.compiler.bind.unions import check_width, common_type
-from tailrace.compiler.bind.uniqueness import is_unique
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Project, Relation, Union, Write, pass_through
+from tailrace.compiler.relations import Project, Relation, Scan, Union, Write, pass_through
 from tailrace.compiler.relations.ranking import Partitioning, TopN
 from tailrace.compiler.scalars import NULL, Column, Scalar, cast, combine, digest
 from tailrace.compiler.syntax.statement_types import CreateTable, Name
@@ -81,7 +80,6 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
         if cause := insert.query.relation.retractions:
             stored.changes = True
             if not sink.accepts_changes:
-                mirrors = cause.startswith("the table of changes")  # No window makes those final.
                 raise SqlError(
                     f"This is an updating query, because of {cause}, but the table "
                     f"'{table.name.text}' takes only new rows.",
@@ -89,7 +87,7 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
                     "Use a sink that takes changes: files or messages with format = "
                     "'debezium_json', or a sql, kafka or redis table with a PRIMARY KEY."
                     + " Or make the results final with a window or event-time bounds."
-                    * (not mirrors),
+                    * (not _retracts_from_its_source(insert.query.relation)),
                 )
     if needs_unique_keys := bool(stored.primary_key) and sink.needs_unique_keys:
         _check_unique_keys(table.name, stored.primary_key, inserts, schema)
@@ -98,11 +96,17 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
         # After two shuffles, a key's new row can arrive before the retraction of its old one.
         keys = tuple(column for column in columns if column.name in stored.primary_key)
         netted = TopN((Union(rows),), Partitioning(keys), tuple(columns), "row_number", 1)
-        if len(branches) > 1 or not is_unique(branches[0], set(keys)):
+        if len(branches) > 1 or not branches[0].is_unique(set(keys)):
             netted = replace(netted, sink=table.name.text)
         rows = (Project((netted,), pass_through(columns)),)
     bad_data = options.engine_settings().bad_data
     return Write(rows, stored, sink.single_writer, inserts[0].at, bad_data, needs_unique_keys)
+
+
+def _retracts_from_its_source(relation: Relation) -> bool:
+    """Whether its retractions begin at a changelog table, so that no window makes it final."""
+    below = next((each for each in relation.inputs if each.updating), None)
+    return _retracts_from_its_source(below) if below else isinstance(relation, Scan)
 
 
 def _check_unique_keys(
@@ -115,7 +119,7 @@ def _check_unique_keys(
         for name, kind in zip(schema.names, schema.types, strict=True)
         if name in key and name in given
     }
-    if len(inserts) > 1 or not is_unique(Project((last.query.relation,), outputs), set(outputs)):
+    if len(inserts) > 1 or not Project((last.query.relation,), outputs).is_unique(set(outputs)):
         raise SqlError(
             f"The table '{table.text}' only appends rows, so it cannot enforce its PRIMARY KEY "
             f"({', '.join(key)}), and this INSERT may give a key twice.",

@@ -10,7 +10,7 @@ from tailrace.compiler.relations.base import Expiry
 from tailrace.compiler.relations.expiry import Hinted, LastSeen, TableTtl
 from tailrace.compiler.relations.joins import Join
 from tailrace.compiler.rules.expiry.groups import CannotExpire, Group, followers_of, group_of
-from tailrace.compiler.rules.expiry.steps import Steps, gives_each_key_once, grows, keys_of
+from tailrace.compiler.rules.expiry.steps import Steps, grows
 from tailrace.compiler.scalars import Column
 from tailrace.dataflow.plan.phrases import describe_duration
 from tailrace.dataflow.plan.queries import CONSTANTS
@@ -79,7 +79,7 @@ class _Planner:
         if relation.updating:
             why = f"its rows can be retracted by {relation.retractions}"
             life = _Life(why_for_ever=why, had_ttl=self._decided[relation].expires)
-        elif gives_each_key_once(relation) and not self._decided[relation].expires:
+        elif relation.gives_each_key_once and not self._decided[relation].expires:
             life = _Life(why_for_ever="the DISTINCT before it would not send its rows again")
         elif self._decided[relation].ignores_repeats:
             # The last row that it passed on may be most of a TTL older than the last that it got.
@@ -122,7 +122,7 @@ class _Planner:
         try:
             if life.ttl_us == math.inf:
                 raise CannotExpire(life.why_for_ever)
-            if not keys_of(step):
+            if not step.state_keys:
                 raise CannotExpire("it has no key")
             if step in self._steps.keeping_keys_unique:
                 raise CannotExpire("its sink only appends, and would get a PRIMARY KEY twice")
@@ -132,7 +132,7 @@ class _Planner:
                 self._expire(step, group_of(step, self._steps), int(life.ttl_us))
         except CannotExpire as reason:
             _refuse(life.asked_by, str(reason))
-            is_unmet = (life.ttl_us < math.inf or life.had_ttl) and bool(keys_of(step))
+            is_unmet = (life.ttl_us < math.inf or life.had_ttl) and bool(step.state_keys)
             self._decided[step] = Expiry(f"never expires, because {reason}", is_unmet=is_unmet)
 
     def _expire(self, first: Relation, group: Group, ttl_us: int) -> None:
@@ -165,7 +165,7 @@ class _Planner:
             _refuse(life.asked_by if reason else (), reason)
         ttls_us = [0 if why else int(life.ttl_us) for life, why in zip(lives, reasons, strict=True)]
         left, right = (
-            f"never expires, because {why}" if why else _forgets(keys_of(join), ttl_us)
+            f"never expires, because {why}" if why else _forgets(join.state_keys, ttl_us)
             for why, ttl_us in zip(reasons, ttls_us, strict=True)
         )
         summary = left if left == right else f"on the left {left}; on the right {right}"
@@ -184,6 +184,7 @@ class _Planner:
             number,
             is_unmet=is_unmet,
             resent_ports=tuple(port for port, life in enumerate(lives) if life.is_resent),
+            right_summary=right,
         )
         for step, key in followers.items():
             self._decided[step] = Expiry(_forgets(key, max(ttls_us)), (), number, tuple(key))
@@ -223,7 +224,7 @@ def _is_reference(join: Join, port: int) -> bool:
 
 def _resending(step: Relation, ttl_us: int) -> Expiry:
     """A join keeps a key only while rows of it come, so the step must let a repeat through."""
-    names, half_us = ", ".join(key.name for key in keys_of(step)), max(ttl_us // 2, 1)
+    names, half_us = ", ".join(key.name for key in step.state_keys), max(ttl_us // 2, 1)
     summary = f"forgets each ({names}) {describe_duration(half_us)} after it sent it"
     return Expiry(summary, (half_us,), ignores_repeats=True)
 

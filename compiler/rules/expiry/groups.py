@@ -7,13 +7,7 @@ from tailrace.compiler.relations import Relation, Write
 from tailrace.compiler.relations.aggregates import GroupAggregate
 from tailrace.compiler.relations.changes import FinalTable
 from tailrace.compiler.relations.joins import Join
-from tailrace.compiler.rules.expiry.steps import (
-    Steps,
-    gives_each_key_once,
-    grows,
-    is_stateless,
-    keys_of,
-)
+from tailrace.compiler.rules.expiry.steps import Steps, grows, is_stateless
 from tailrace.compiler.rules.expiry.tracing import Trace, through
 from tailrace.compiler.scalars import Column
 
@@ -41,24 +35,24 @@ class Group:
 
 def group_of(first: Relation, steps: Steps) -> Group:
     """The group that begins at an aggregate, DISTINCT, ranking or OVER on append-only rows."""
-    if not gives_each_key_once(first):
-        return Group(keys_of(first), {first: keys_of(first)}, first)
+    if not first.gives_each_key_once:
+        return Group(first.state_keys, {first: first.state_keys}, first)
     members = _reached(first, steps)
     retracts = _must_retract(members, steps)
     entries = _entries(first.input, members, steps)
-    origin = Trace({key: key for key in keys_of(first)})
+    origin = Trace({key: key for key in first.state_keys})
     traces = _traces(first.input, origin, entries, members, steps)
     emptied = [each for each in members if retracts and steps.copies_rows(each)]
     members = [each for each in members if each not in emptied]
 
-    key = keys_of(first)
+    key = first.state_keys
     for member in members:
         if member not in traces:
             raise CannotExpire("its result goes on to a step that also takes other rows")
         held = traces[member].holders(key, _candidates(member, steps))
         key = [traces[member].copies[column] for column in held]
         if sink := steps.keyed_sinks.get(member):
-            if not (key and traces[member.input].determined >= set(keys_of(member))):
+            if not (key and traces[member.input].determined >= set(member.state_keys)):
                 raise CannotExpire(
                     f"the PRIMARY KEY of '{sink.table.name}' is not its key, so that a key which "
                     "came back would not replace its earlier rows. Group by that key itself"
@@ -67,7 +61,7 @@ def group_of(first: Relation, steps: Steps) -> Group:
             raise CannotExpire("its result goes on to a step that has none of its keys")
 
     for anchor in (each for each in members if not steps.copies_rows(each)):
-        own = keys_of(anchor)
+        own = anchor.state_keys
         ordered = [traces[anchor].copies.get(column) for column in own]
         whole = [k for k, c in zip(ordered, own, strict=True) if k and k.type == c.type]
         if len(whole) == len(own) == len(key) and set(whole) == set(key):
@@ -79,7 +73,7 @@ def group_of(first: Relation, steps: Steps) -> Group:
 
 def followers_of(join: Join, steps: Steps) -> dict[Relation, list[Column]]:
     """The steps that only copy a join's rows, and have its key, each with the columns of that."""
-    keys, followers = keys_of(join), {}
+    keys, followers = join.state_keys, {}
     sides = {"full": (), "inner": (0, 1), "right": (1,)}.get(join.kind, (0,))
     copies = {(key.left, key.right)[port]: key.left for key in join.keys for port in sides}
     copiers = [each for each in steps.in_order if steps.copies_rows(each)]
@@ -96,7 +90,7 @@ def _reached(first: Relation, steps: Steps) -> list[Relation]:
     found, waiting = {first}, [first]
     while waiting:
         step = waiting.pop()
-        later = steps.after(step) if gives_each_key_once(step) else []
+        later = steps.after(step) if step.gives_each_key_once else []
         for each in later:
             if isinstance(each, FinalTable):
                 raise CannotExpire("a bare SELECT holds its whole result until the input ends")
@@ -155,7 +149,7 @@ def _traces(
         if passes and relation.inputs and all(each in traces for each in relation.inputs):
             found = through(relation, [traces[each] for each in relation.inputs])
             if relation in members and not steps.copies_rows(relation):
-                found = replace(found, determined=set(keys_of(relation)))
+                found = replace(found, determined=set(relation.state_keys))
             traces[relation] = found
     return traces
 
@@ -163,6 +157,6 @@ def _traces(
 def _candidates(member: Relation, steps: Steps) -> list[Column]:
     """The columns by which it can forget rows."""
     if not steps.copies_rows(member):
-        return keys_of(member)
+        return member.state_keys
     stored = member.reads(set(member.columns))
     return [column for column in member.input.columns if column in stored]

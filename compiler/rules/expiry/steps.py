@@ -3,15 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tailrace.compiler.relations import Project, Relation, Write, by_fingerprint, inputs_first
+from tailrace.compiler.relations import Relation, Write, inputs_first
 from tailrace.compiler.relations.aggregates import GroupAggregate
-from tailrace.compiler.relations.changes import CdcMaterializer, FinalTable, Memoize, Upsert
-from tailrace.compiler.relations.expiry import Hinted
-from tailrace.compiler.relations.joins import Interval, Join, Lookup
-from tailrace.compiler.relations.python_calls import CallPython
-from tailrace.compiler.relations.ranking import Over, TopN
-from tailrace.compiler.relations.windows import AssignSessions, WindowAggregate
-from tailrace.compiler.scalars import Column
+from tailrace.compiler.relations.base import Retention
+from tailrace.compiler.relations.joins import Join
 
 
 class Steps:
@@ -61,54 +56,20 @@ class Steps:
 
     def copies_rows(self, step: Relation) -> bool:
         """Whether it only stores its input's rows, so that it can forget any of them."""
-        return step in self.keyed_sinks or _remembers(step)
+        return step in self.keyed_sinks or step.memoizes
 
 
 def _last_steps(relation: Relation) -> Iterator[Relation]:
     """Back to the last aggregate, window or join, which is as far as a key's uniqueness goes."""
     yield relation
-    if isinstance(relation, Project | Over | TopN | CallPython | Memoize | Hinted):
+    if relation.keeps_uniqueness:
         yield from _last_steps(relation.input)
 
 
 def grows(relation: Relation) -> bool:
     """Whether it has state that no watermark clears."""
-    match relation:
-        case Join(timing=Interval() | Lookup()) | CallPython():
-            return _remembers(relation)
-        case TopN(is_local=is_local):
-            return not is_local
-        case Over(mode="by_time") if not relation.running:
-            return relation.history_rows != 0
-        case Over(mode=mode):
-            return mode != "closing"
-    return isinstance(relation, Join | GroupAggregate | Upsert | CdcMaterializer | Memoize)
+    return relation.retention is Retention.UNBOUNDED
 
 
 def is_stateless(relation: Relation) -> bool:
-    match relation:
-        case Join(timing=Interval()) | Over() | WindowAggregate() | AssignSessions():
-            return False
-    return not (grows(relation) or isinstance(relation, Write | FinalTable))
-
-
-def gives_each_key_once(step: Relation) -> bool:
-    """Whether later steps count on it not to send a key's result twice."""
-    return step.updating or isinstance(step, GroupAggregate)
-
-
-def keys_of(step: Relation) -> list[Column]:
-    """In the order in which its state has them. For a join, those of the left side."""
-    match step:
-        case GroupAggregate(keys=keys):
-            return by_fingerprint(keys)
-        case TopN(partitioning=by) | Over(partitioning=by):
-            return list(by.keys)
-        case Join():
-            return [key.left for key in step.stored_keys]
-    return []
-
-
-def _remembers(step: Relation) -> bool:
-    is_lookup = isinstance(step, Join) and isinstance(step.timing, Lookup)
-    return (is_lookup or isinstance(step, CallPython | Memoize)) and step.input.updating
+    return relation.retention is Retention.NOTHING and not isinstance(relation, Write)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tailrace.compiler.relations import Project, Relation
-from tailrace.compiler.scalars import Column, Scalar, cast
+from tailrace.compiler.scalars import Column, Scalar, uncast
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ def through(relation: Relation, inputs: Sequence[Trace]) -> Trace:
 
 def _hashes_alike(value: Scalar) -> bool:
     """Whether it is a column, perhaps after a cast that leaves its hash as it is."""
-    if len(value.reads) != 1 or value != cast(value.reads[0].value, value.type):
-        return value.column is not None
-    before, after = value.reads[0].type, value.type
+    if not (column := uncast(value)):
+        return False
+    before, after = column.type, value.type
     is_time = pa.types.is_date(before) or pa.types.is_timestamp(before)
     return bool(
         before == after

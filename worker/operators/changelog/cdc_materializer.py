@@ -8,18 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.changes.kept_values import NO_ROW, completed, kept_masks
-from tailrace.dataflow.errors import START_OVER, RowError
+from tailrace.dataflow.errors import START_OVER
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.arrays import Int64s
 from tailrace.dataflow.kernels.buffers import Bools, as_bools, column_of, numbers, take
 from tailrace.dataflow.kernels.hashing import HashRange
-from tailrace.dataflow.text import shorten
-from tailrace.protos.plan_pb2 import Node, Source
+from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator
+from tailrace.worker.operators.changelog.unapplied import fail_or_reject
 from tailrace.worker.state.layout import Layout, by_place
 
 _ORPHANED = "It keeps values of a row that is not stored, such as one that was set aside as bad"
@@ -56,7 +55,7 @@ class CdcMaterializer(BatchingOperator):
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node, context)
         self._spec = node.mirror
-        self._reject = context.reject
+        self._context = context
         kinds = [pa.binary(), pa.int64(), *context.input_types()[:-1]]
         layout = Layout(by_place(kinds, weighted=True), key_count=1)
         self._table = context.store.table(node.state.name, layout)
@@ -148,13 +147,8 @@ class CdcMaterializer(BatchingOperator):
 
     def _refuse(self, values: list[pa.Array]) -> None:
         rows = pa.record_batch(values, self._schema.names[:-1])
-        if self._spec.bad_data == Source.FAIL:
-            raise RowError(
-                f"A change of table {self._spec.table} cannot be applied. {_ORPHANED}.\n"
-                f"  The row: {shorten(reject_json(rows.slice(0, 1))[0].as_py())}\n"
-                f"  Give the table bad_data = 'reject', or {START_OVER}."
-            )
-        self._reject("bad_data", rows, pa.repeat(_ORPHANED, rows.num_rows))
+        advice = f"Give the table bad_data = 'reject', or {START_OVER}"
+        fail_or_reject(self._spec, self._context, rows, pa.repeat(_ORPHANED, len(rows)), advice)
 
 
 def _copies_after(copies: Int64s, steps: _Steps, gains: Int64s) -> Int64s:

@@ -13,7 +13,7 @@ from tailrace.dataflow.kernels.arrays import Int64s
 from tailrace.dataflow.kernels.buffers import column_of, numbers
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.text import shorten
-from tailrace.protos.plan_pb2 import Node, Revising, Source
+from tailrace.protos.plan_pb2 import CdcMaterializer, Node, Revising, Source
 from tailrace.worker.operators.base import Context
 from tailrace.worker.state.layout import Layout, by_place
 
@@ -28,7 +28,7 @@ class Unapplied:
     """
 
     def __init__(self, node: Node, spec: Revising, context: Context, key_count: int) -> None:
-        self._spec, self._reject = spec, context.reject
+        self._spec, self._context = spec, context
         self._names = schema_from_bytes(node.schema).names[:-1]
         # After the row and its revision: the reason, its place in the queue, and its own weight.
         kinds = [*context.input_types(), pa.string(), pa.int64(), pa.int64()]
@@ -78,16 +78,27 @@ class Unapplied:
         rows = pa.record_batch(list(changes.columns[: len(self._names)]), self._names)
         if not self._names:  # The query reads no column.
             rows = pa.record_batch({"weight": changes.weights})
-        if self._spec.bad_data == Source.FAIL:
-            raise RowError(
-                f"A change of table {self._spec.table} cannot be applied. {reasons[0]}.\n"
-                f"  The row: {shorten(reject_json(rows.slice(0, 1))[0].as_py())}\n"
-                "  To go on without it, give the table bad_data = 'reject'."
-            )
-        self._reject("bad_data", rows, reasons)
+        advice = "To go on without it, give the table bad_data = 'reject'"
+        fail_or_reject(self._spec, self._context, rows, reasons, advice)
 
     def _wait(self, changes: Changes, reasons: pa.Array) -> None:
         self._waiting, self._reasons, self._is_saved = changes, reasons, False
+
+
+def fail_or_reject(
+    spec: Revising | CdcMaterializer,
+    context: Context,
+    rows: pa.RecordBatch,
+    reasons: pa.Array,
+    advice: str,
+) -> None:
+    """Treat changes that cannot be applied as their table's `bad_data` says."""
+    if spec.bad_data == Source.FAIL:
+        raise RowError(
+            f"A change of table {spec.table} cannot be applied. {reasons[0]}.\n"
+            f"  The row: {shorten(reject_json(rows.slice(0, 1))[0].as_py())}\n  {advice}."
+        )
+    context.reject("bad_data", rows, reasons)
 
 
 def _logged(changes: Changes) -> Int64s:
