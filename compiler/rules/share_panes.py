@@ -13,6 +13,7 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from tailrace.compiler.relations import Extension, Project, Relation, pass_through, transform, where
+from tailrace.compiler.relations.regroup import group_by_window_end
 from tailrace.compiler.relations.windows import (
     AssignSessions,
     AssignWindows,
@@ -20,7 +21,6 @@ from tailrace.compiler.relations.windows import (
     WindowAggregate,
     Windowing,
 )
-from tailrace.compiler.rules.regroup import group_by_window_end
 from tailrace.compiler.scalars import Column, Scalar, combine
 
 _Step = Scalar | dict[Column, Scalar]

@@ -54,7 +54,7 @@ def note_earlier_plan(founding: Manifest, restored: Manifest) -> None:
             node.source.state_name = _earlier_name(node.source.state_name)
 
 
-def hand_over(checkpoint: Manifest, plan: Plan) -> StateMigration:
+def migrate_state(checkpoint: Manifest, plan: Plan) -> StateMigration:
     matching = match_checkpoint(checkpoint, plan)
     builder = _Builder(matching, checkpoint.snapshot.states)
     superseded = match_superseded(plan_of_state(checkpoint).superseded, plan)

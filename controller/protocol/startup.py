@@ -12,7 +12,7 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tailrace.controller.edits.migration import hand_over, note_earlier_plan
+from tailrace.controller.edits.migration import migrate_state, note_earlier_plan
 from tailrace.controller.protocol.events import (
     AttemptBegun,
     Event,
@@ -207,7 +207,7 @@ def _deploy(state: Startup, snapshot: Snapshot) -> Step:
     job.CopyFrom(state.job)
     deployed.CopyFrom(state.job)
     if state.restored and plan_of_state(state.restored) != job.plan:
-        handover = hand_over(state.restored, job.plan)
+        handover = migrate_state(state.restored, job.plan)
         job.plan.CopyFrom(handover.lasting)
         deployed.plan.CopyFrom(handover.deployed)
         states = handover.states

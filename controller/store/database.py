@@ -18,6 +18,7 @@ _MIGRATION_LOCK = 0x7461696D  # Any number that no other user of the database pi
 _IMPATIENT_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
 # SQLite's words for having no descriptor or no space.
 _SHORTAGES = ("unable to open database file", "disk is full", "disk I/O error")
+_UNRELEASED_REVISIONS = ("0001", "0002")
 # Alembic's own table.
 _REVISIONS = sa.Table(
     "alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
@@ -106,6 +107,11 @@ class Database:
     def _migrate(self, connection: sa.Connection) -> None:
         from alembic import command, config, util  # Slow to import, and seldom needed.
 
+        if _revision(connection) in _UNRELEASED_REVISIONS:
+            raise TailraceError(
+                f"The metadata database {self.label} is from before Tailrace 0.1.0. Open it once "
+                "with that release, or start with a new one."
+            )
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", f"{__package__}:migrations")
         try:

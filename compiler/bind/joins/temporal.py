@@ -12,8 +12,8 @@ from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.expressions.typing import to_predicate, to_scalar
 from tailrace.compiler.bind.joins.from_clause import kind_of, resolve_join
 from tailrace.compiler.bind.joins.join import equated, refuse_volatile
+from tailrace.compiler.bind.joins.row_keys import row_key
 from tailrace.compiler.bind.joins.versions import history_of
-from tailrace.compiler.bind.uniqueness import row_key
 from tailrace.compiler.bind.windows.assignment import as_timestamp
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Extension, Scan, inputs_first, renamed

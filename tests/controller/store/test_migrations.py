@@ -1,4 +1,4 @@
-"""A database of revision 0001, with rows as that release wrote them."""
+"""A database of revision 0003, with rows as release 0.1.0 wrote them."""
 
 import contextlib
 import json
@@ -18,6 +18,7 @@ from tailrace.controller.store.database import Database
 from tailrace.controller.store.pipelines import PipelineStore, find_pipelines
 from tailrace.controller.store.roster import LeaseTerms, Roster
 from tailrace.controller.store.rows import Checkpoint
+from tailrace.dataflow.errors import TailraceError
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.workflows import schema as workflow_schema
 
@@ -72,7 +73,7 @@ def old_url(database_url):
     with engine.begin() as connection:
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "tailrace.controller.store:migrations")
-        command.upgrade(settings, "0001")
+        command.upgrade(settings, "0003")
         for name, rows in ROWS.items():
             table = sa.Table(name, sa.MetaData(), autoload_with=connection)
             connection.execute(table.insert(), rows)
@@ -107,6 +108,16 @@ def test_it_opens_whole_and_a_controller_goes_on_with_it(old_url):
         store.save(stored.record)
         assert store.begin_attempt().attempt == 6
         assert store.take_number(6) == 9
+
+
+def test_a_database_from_before_the_first_release_is_refused(tmp_path):
+    with (
+        contextlib.closing(Database(tmp_path / "db")) as database,
+        database.connect() as connection,
+    ):
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '0002'")
+    with pytest.raises(TailraceError, match=r"is from before Tailrace 0\.1\.0"):
+        Database(tmp_path / "db")
 
 
 @pytest.mark.soak

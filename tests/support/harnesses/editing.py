@@ -15,7 +15,7 @@ from tailrace.compiler import compile_sql
 from tailrace.connectors import Table
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
 from tailrace.controller.edits.effects import assess
-from tailrace.controller.edits.migration import hand_over
+from tailrace.controller.edits.migration import migrate_state
 from tailrace.controller.edits.rewinding import superseding
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.plan.queries import sink_id
@@ -116,7 +116,7 @@ def replay_folder(folder):
 
 
 class Pipeline(Engine):
-    """It restarts as the controller does: with what `hand_over` makes of the last checkpoint."""
+    """It restarts as the controller does: with what `migrate_state` makes of the last checkpoint."""
 
     def __init__(self, plan, folder, parallelism=1):
         self._wanted = self._lasting = plan
@@ -147,7 +147,7 @@ class Pipeline(Engine):
         self.edit(plan, parallelism)
 
     def restart(self, parallelism):
-        handover = hand_over(self._manifest, self._wanted)
+        handover = migrate_state(self._manifest, self._wanted)
         self.plan, self._lasting, self._states = (
             handover.deployed,
             handover.lasting,

@@ -10,7 +10,7 @@ from tailrace.protos.plan_pb2 import Join
 from tailrace.worker.operators.base import Context
 from tailrace.worker.operators.event_times import join_text
 from tailrace.worker.operators.expressions import Expressions
-from tailrace.worker.operators.unsettled import Unsettled
+from tailrace.worker.operators.failed_changes import FailedChanges
 
 
 class JoinCondition:
@@ -18,7 +18,7 @@ class JoinCondition:
         self._names = [f"c{number}" for number in range(len(join.reads))]
         self._test = Expressions([f"({join.condition}) IS TRUE"], self._names)
         self._title = f"In the join condition {shorten(join.condition)}: "
-        self._unsettled = Unsettled(self._names, context)
+        self._unsettled = FailedChanges(self._names, context)
         self._is_failure_final = not any(node.updating for node in context.inputs)
         self._finds_all = context.plan.rejects_failed_rows or not self._is_failure_final
 

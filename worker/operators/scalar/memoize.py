@@ -10,8 +10,8 @@ from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Rows, in_batches
 from tailrace.worker.operators.changelog.retraction_filter import RetractionFilter
+from tailrace.worker.operators.failed_changes import FailedChanges
 from tailrace.worker.operators.fallible import Fallible
-from tailrace.worker.operators.unsettled import Unsettled
 from tailrace.worker.state.expiry import KeyTimes
 
 
@@ -28,7 +28,7 @@ class Memoize(RetractionFilter):
         self._calls_again = node.remember.body.HasField("python_call")
         self._rejects_rows = context.plan.rejects_failed_rows
         self._input_schema = schema_from_bytes(context.inputs[0].schema)
-        self._unsettled = Unsettled(self._input_schema.names[:-1], context)
+        self._unsettled = FailedChanges(self._input_schema.names[:-1], context)
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         changes = self._unsettled.net_with(changes)

@@ -1,4 +1,4 @@
-"""Not a rule, but a step that two of them take."""
+"""Rebuilds a windowed aggregate over rows that already carry their window, for two rules."""
 
 from dataclasses import replace
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tailrace.compiler import udfs
 from tailrace.compiler.relations import Project, Relation, Scan, pass_through, transform, where
 from tailrace.compiler.relations.joins import Join
-from tailrace.compiler.rules.guard_calls import Lifted, Lifter
+from tailrace.compiler.rules.python_calls.guards import Lifted, Lifter
 from tailrace.compiler.templates import CALL_MARK
 
 

@@ -13,7 +13,7 @@ from tailrace.worker.operators.fallible import refuse_changes
 from tailrace.worker.rejects.failed_rows import Failed
 
 
-class Unsettled:
+class FailedChanges:
     def __init__(self, names: Sequence[str], context: Context) -> None:
         """`names` are those of the rows' columns, for rejects and errors."""
         self._names = [*names, WEIGHT.name]

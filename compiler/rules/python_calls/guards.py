@@ -1,4 +1,4 @@
-"""Not a rule, but a step of one: takes the Python calls out of scalars, each with its guard.
+"""Takes the Python calls out of scalars, each with the condition that guards it.
 
     CASE WHEN a > 0 THEN f(a + 1) END
 
