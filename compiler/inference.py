@@ -14,6 +14,8 @@ SourceIdentity = tuple[str, dict[str, str]]
 
 
 class Inferences:
+    """The inferred schemas of a script's tables, reusing those of the plan that it resumes."""
+
     def __init__(self, earlier: Callable[[], Mapping[str, bytes]]) -> None:
         self._earlier = earlier
         self.made: dict[str, bytes] = {}

@@ -28,7 +28,7 @@ _STORED_AS = {
 
 
 class UnsupportedType(Exception):
-    """Its argument is the type's name."""
+    """A type that no column can have. The argument is its name."""
 
 
 def column_type(computed: DuckDBPyType) -> pa.DataType:

@@ -24,6 +24,8 @@ _SYNTAX = (
 
 @dataclass
 class Udf:
+    """A Python function that the script may call."""
+
     signature: UdfSignature
     result_type: pa.DataType
     calls: dict[str, int] = field(default_factory=dict)

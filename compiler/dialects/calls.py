@@ -1,4 +1,4 @@
-"""A call to one of the peers' functions, and the DuckDB template that stands for it.
+"""A call to one of a dialect's functions, and the DuckDB template that stands for it.
 
 In a template `{0}` is the first argument, `{all}` is all of them, and `{x}` and `{i}` are names
 for a lambda's parameters.
@@ -22,18 +22,20 @@ _LONGEST_REPEATED = 300
 
 @dataclass(frozen=True)
 class Call:
+    """A call of a dialect's function, with the types of its arguments."""
+
     node: exp.Expr
     types: Sequence[pa.DataType | None]
     """None where a type depends on a lambda's parameter."""
 
-    def mistake(self, message: str, advice: str = "", argument: int | None = None) -> SqlError:
+    def error(self, message: str, advice: str = "", argument: int | None = None) -> SqlError:
         blamed = self.node if argument is None else self.node.expressions[argument]
         return SqlError(message, start_of(blamed), advice)
 
     def literal(self, argument: int, what: str) -> str:
         written = self.node.expressions[argument]
         if not isinstance(written, exp.Literal):
-            raise self.mistake(
+            raise self.error(
                 f"The {what} of {self.node.name} must be a literal.",
                 "To choose among several, put a call in each branch of a CASE.",
                 argument,
@@ -43,7 +45,7 @@ class Call:
     def choice(self, argument: int, what: str, choices: Mapping[str, _Meaning]) -> _Meaning:
         written = self.literal(argument, what)
         if written.lower() not in choices:
-            raise self.mistake(
+            raise self.error(
                 f"The {what} '{written}' is not supported in {self.node.name}.",
                 f"Use one of: {', '.join(choices)}.",
                 argument,

@@ -23,7 +23,7 @@ def _replaced(condition: str) -> str:
 
 def _named_struct(call: Call) -> str:
     if len(call.types) % 2:
-        raise call.mistake("named_struct takes a name before each value.")
+        raise call.error("named_struct takes a name before each value.")
     members = (
         f"{text(call.literal(number, 'name'))}: {{{number + 1}}}"
         for number in range(0, len(call.types), 2)
@@ -33,7 +33,7 @@ def _named_struct(call: Call) -> str:
 
 def _make_map(call: Call) -> str:
     if len(call.types) % 2:
-        raise call.mistake("A map takes a key before each value.", "Write MAP['a', 1, 'b', 2].")
+        raise call.error("A map takes a key before each value.", "Write MAP['a', 1, 'b', 2].")
     places = [f"{{{number}}}" for number in range(len(call.types))]
     return f"map([{', '.join(places[::2])}], [{', '.join(places[1::2])}])"
 
@@ -41,7 +41,7 @@ def _make_map(call: Call) -> str:
 def _dimensions(call: Call) -> list[str]:
     lengths, kind, first = [], call.types[0], "{0}"
     if kind is None or not pa.types.is_list(kind):
-        raise call.mistake("The type of this array is not known here.", "CAST it to its type.", 0)
+        raise call.error("The type of this array is not known here.", "CAST it to its type.", 0)
     while pa.types.is_list(kind):
         lengths.append(f"len({first})")
         kind, first = kind.value_type, f"{first}[1]"
@@ -49,7 +49,7 @@ def _dimensions(call: Call) -> list[str]:
 
 
 def _ambiguous_remove(call: Call) -> str:
-    raise call.mistake(
+    raise call.error(
         f"{call.node.name} removes the first match in Arroyo, but every match in Flink.",
         "Write array_remove_n(array, value, 1) or array_remove_all(array, value).",
     )

@@ -1,4 +1,4 @@
-"""Functions of JSON text. In both peers, text that is not JSON gives NULL."""
+"""Functions of JSON text. In both dialects, text that is not JSON gives NULL."""
 
 import re
 from collections.abc import Callable
@@ -22,7 +22,7 @@ def _path(call: Call, *, wildcards: bool = False) -> tuple[str, bool]:
     steps = list(_STEP.finditer(written, 1))
     is_plural = any("*" in step[0] for step in steps)
     if "$" + "".join(step[0] for step in steps) != written or (is_plural and not wildcards):
-        raise call.mistake(
+        raise call.error(
             f"This JSON path is not supported in {call.node.name}.",
             "Write $, then steps such as .name, ['a name'] and [0]"
             + (", or the wildcards .* and [*]." if wildcards else "."),

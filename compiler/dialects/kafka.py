@@ -1,4 +1,4 @@
-"""The peers' Kafka tables, as ours."""
+"""Flink's and Arroyo's Kafka tables, as ours."""
 
 from dataclasses import replace
 

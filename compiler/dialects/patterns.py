@@ -87,7 +87,7 @@ def for_reading(call: Call, argument: int) -> list[str]:
         return [converted, converted.replace(".%n", "")] if has_optional_fraction else [converted]
     converted = _from_java(call, argument, _JAVA_READ)
     if "%y" in converted:
-        raise call.mistake(
+        raise call.error(
             "A year of two digits cannot be read: engines put it in different centuries.",
             "Put the century into the text, and write yyyy.",
             argument,
@@ -109,13 +109,13 @@ def _from_java(call: Call, argument: int, fields: dict[str, str]) -> str:
 
     pattern = call.literal(argument, "pattern")
     if not re.search("[A-Za-z]", pattern):
-        raise call.mistake("This pattern has no field.", "Write one like 'yyyy-MM-dd'.", argument)
+        raise call.error("This pattern has no field.", "Write one like 'yyyy-MM-dd'.", argument)
     return _JAVA_PART.sub(convert, pattern)
 
 
 def _field(call: Call, argument: int, written: str, fields: dict[str, str]) -> str:
     if written not in fields:
-        raise call.mistake(
+        raise call.error(
             f"The pattern of {call.node.name} has {written}, which is not supported.",
             "Y is the year of a week; the calendar's is yyyy."
             if written.startswith("Y")

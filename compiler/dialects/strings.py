@@ -26,7 +26,7 @@ def _with_flags(call: Call, argument: int) -> str:
     """The pattern, which is the second argument, with any flags inside it."""
     flags = call.literal(argument, "flags") if call.types[argument:] else ""
     if set(flags) - set("imsU"):
-        raise call.mistake(f"The flags '{flags}' are not supported.", "Use i, m, s or U.", argument)
+        raise call.error(f"The flags '{flags}' are not supported.", "Use i, m, s or U.", argument)
     return f"('(?{flags})' || {{1}})" if flags else "{1}"
 
 

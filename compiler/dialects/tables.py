@@ -1,4 +1,4 @@
-"""The peers' ways of declaring a table, as ours."""
+"""Flink's and Arroyo's ways of declaring a table, as ours."""
 
 from dataclasses import replace
 

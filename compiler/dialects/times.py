@@ -31,7 +31,7 @@ def _formatted(call: Call) -> str:
 
 def _to_char(call: Call) -> str:
     if not patterns.is_chrono(call, 1):
-        raise call.mistake("The pattern of to_char has no % field.", "Write '%Y-%m-%d %H:%M'.", 1)
+        raise call.error("The pattern of to_char has no % field.", "Write '%Y-%m-%d %H:%M'.", 1)
     return _formatted(call)
 
 
@@ -41,7 +41,7 @@ def _parsed(call: Call) -> str:
     if not arguments:
         return _timestamp(call)
     if not patterns.is_chrono(call, 1) and len(arguments) > 1:
-        raise call.mistake(f"{call.node.name} takes only one pattern of this kind.", argument=2)
+        raise call.error(f"{call.node.name} takes only one pattern of this kind.", argument=2)
     return _read(call, arguments, or_null=not patterns.is_chrono(call, 1))
 
 

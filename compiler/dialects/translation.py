@@ -68,9 +68,9 @@ def template_for(call: Call, *, in_duckdb: bool) -> str:
     if not fitting:
         given = ", ".join(types.sql_name(kind) if kind else "?" for kind in call.types)
         usages = ", ".join(f"{name}({form.parameters})" for form in FORMS[name])
-        raise call.mistake(f"The function {name} does not take ({given}).", f"Write {usages}.")
+        raise call.error(f"The function {name} does not take ({given}).", f"Write {usages}.")
     if None in call.types and len(fitting) > 1 and not in_duckdb:
-        raise call.mistake(
+        raise call.error(
             f"What {name} does depends on the type of this argument, which is not known here.",
             "CAST it to its type.",
             call.types.index(None),

@@ -1,4 +1,4 @@
-"""Steps that only a stream of changes needs."""
+"""Lowers the relations that only a changelog needs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -54,17 +54,17 @@ def _needs_other_keys_rows(upsert: Upsert) -> bool:
 
 
 @lower_relation.register
-def _tally(tally: KeylessMaterializer, lowering: Lowering, rows: Stream) -> Stream:
-    scan, keys = tally.input, by_fingerprint(tally.keys)
-    columns = [*keys, *by_fingerprint(set(tally.passed) - set(keys))]
+def _keyless_materializer(table: KeylessMaterializer, lowering: Lowering, rows: Stream) -> Stream:
+    scan, keys = table.input, by_fingerprint(table.keys)
+    columns = [*keys, *by_fingerprint(set(table.passed) - set(keys))]
     assert isinstance(scan, Scan)
     operator = pb.KeylessMaterializer(revising=_revising(scan, rows, columns), key_count=len(keys))
-    if tally.history_time:
-        operator.history_time = columns.index(tally.history_time)
-    rows = lowering.pick(rows, [*columns, tally.revision])
+    if table.history_time:
+        operator.history_time = columns.index(table.history_time)
+    rows = lowering.pick(rows, [*columns, table.revision])
     holds = f"({rows.listed(columns)}) for each row of {scan.source.table.name}"
     # With no key, a row's id is a hash of all the table's columns.
-    fingerprint = "tally", tally.fingerprint, len(keys) or scan.source.table.schema.hex()
+    fingerprint = "tally", table.fingerprint, len(keys) or scan.source.table.schema.hex()
     state = lowering.state(fingerprint, [rows], holds, "follows the table, and never expires")
     return lowering.emit(rows.hashed([]), columns, updating=True, state=state, tally=operator)
 
@@ -80,32 +80,30 @@ def _revising(scan: Relation, rows: Stream, columns: Sequence[Column]) -> pb.Rev
 
 
 @lower_relation.register
-def _mirror(mirror: CdcMaterializer, lowering: Lowering, rows: Stream) -> Stream:
-    scan = mirror.input
+def _cdc_materializer(table: CdcMaterializer, lowering: Lowering, rows: Stream) -> Stream:
+    scan = table.input
     assert isinstance(scan, Scan)
-    stored = by_fingerprint(set(mirror.passed) & set(scan.stored))
-    columns = [*stored, *by_fingerprint(set(mirror.passed) - set(stored))]
+    stored = by_fingerprint(set(table.passed) & set(scan.stored))
+    columns = [*stored, *by_fingerprint(set(table.passed) - set(stored))]
     operator = pb.CdcMaterializer(
         table=scan.source.table.name,
         stored=[column.name for column in stored],
         bad_data=scan.source.bad_data,
-        history_time=columns.index(mirror.history_time) if mirror.history_time else None,
+        history_time=columns.index(table.history_time) if table.history_time else None,
     )
-    rows = lowering.pick(rows, [*columns, mirror.edit])
+    rows = lowering.pick(rows, [*columns, table.edit])
     holds = f"({rows.listed(columns)}) for each row of {operator.table}"
-    state = lowering.state(
-        mirror.fingerprint, [rows], holds, "follows the table, and never expires"
-    )
-    identified(state, mirror, [columns])
+    state = lowering.state(table.fingerprint, [rows], holds, "follows the table, and never expires")
+    identified(state, table, [columns])
     return lowering.emit(rows.hashed([]), columns, updating=True, state=state, mirror=operator)
 
 
 @lower_relation.register
-def _remember(remember: Memoize, lowering: Lowering, rows: Stream) -> Stream:
-    rows = lowering.pick(rows, by_fingerprint(remember.reads(set(remember.columns))))
-    outputs = pass_through(rows.columns) | dict(remember.outputs)
+def _memoize(memoize: Memoize, lowering: Lowering, rows: Stream) -> Stream:
+    rows = lowering.pick(rows, by_fingerprint(memoize.reads(set(memoize.columns))))
+    outputs = pass_through(rows.columns) | dict(memoize.outputs)
     project, what = projection(rows, outputs, None), "the volatile values of"
-    return remembered(lowering, rows, remember, list(remember.outputs), what, project=project)
+    return remembered(lowering, rows, memoize, list(memoize.outputs), what, project=project)
 
 
 def remembered(

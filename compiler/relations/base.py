@@ -219,9 +219,7 @@ class Scan(Relation):
 
     def _own_retractions(self) -> str | None:
         return (
-            f"the table of changes '{self.source.table.name}'"
-            if self.source.table.changes
-            else None
+            f"the changelog table '{self.source.table.name}'" if self.source.table.changes else None
         )
 
     def narrowed(self, needed: Set[Column]) -> "Scan":

@@ -18,6 +18,8 @@ def _call(name: str, *arguments: exp.Expr) -> exp.Expr:
 
 
 class DialectParser(QueryParser):
+    """The part of the parser that reads Flink's and Arroyo's keyword expressions."""
+
     FUNCTION_PARSERS: ClassVar = QueryParser.FUNCTION_PARSERS | {
         "FLOOR": lambda self: self._parse_rounding("floor"),
         "CEIL": lambda self: self._parse_rounding("ceil"),

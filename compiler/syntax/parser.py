@@ -42,11 +42,11 @@ DIALECT = _Dialect()
 
 
 class SyntaxFault(ParseError):
-    """sqlglot catches ParseError to try another reading, so this is not yet a Mistake."""
+    """sqlglot catches ParseError to try another reading, so this is not yet an SqlError."""
 
-    def __init__(self, mistake: SqlError) -> None:
-        super().__init__(mistake.message)
-        self.mistake = mistake
+    def __init__(self, error: SqlError) -> None:
+        super().__init__(error.message)
+        self.error = error
 
 
 def _spanned(parse: Callable[..., Any], *, nests: bool = False) -> Any:
@@ -71,6 +71,8 @@ def _spanned(parse: Callable[..., Any], *, nests: bool = False) -> Any:
 
 
 class QueryParser(DuckDBParser):
+    """Parses queries and expressions, and notes where each node is in the text."""
+
     # sqlglot would translate the calls that it knows, not always into the same meaning.
     FUNCTIONS: ClassVar = {}
     FUNCTION_PARSERS: ClassVar = {

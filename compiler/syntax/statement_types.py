@@ -10,6 +10,8 @@ KAFKA_CONNECTORS = ("kafka", "upsert-kafka", "confluent")
 
 @dataclass(frozen=True)
 class Name:
+    """An identifier, and its offset in the script."""
+
     text: str
     at: int
 
@@ -20,6 +22,8 @@ class Name:
 
 @dataclass
 class ColumnDefinition:
+    """One column of a CREATE TABLE."""
+
     name: Name
     type: exp.Expr | None = None
     not_null: bool = False
@@ -33,6 +37,8 @@ class ColumnDefinition:
 
 @dataclass(frozen=True)
 class Watermark:
+    """A table's WATERMARK clause."""
+
     column: Name
     expression: exp.Expr | None
     member: exp.Expr | None = None
@@ -41,6 +47,8 @@ class Watermark:
 
 @dataclass(frozen=True)
 class Option:
+    """One entry of a WITH clause."""
+
     name: Name
     value: str
     value_at: int
@@ -48,6 +56,8 @@ class Option:
 
 @dataclass
 class CreateTable:
+    """A CREATE TABLE statement."""
+
     name: Name
     columns: list[ColumnDefinition] = field(default_factory=list)
     watermark: Watermark | None = None
@@ -57,6 +67,8 @@ class CreateTable:
 
 @dataclass(frozen=True)
 class CreateView:
+    """A CREATE VIEW statement."""
+
     name: Name
     columns: list[Name]
     query: exp.Expr
@@ -64,6 +76,8 @@ class CreateView:
 
 @dataclass(frozen=True)
 class Insert:
+    """An INSERT INTO statement."""
+
     table: Name
     columns: list[Name]
     query: exp.Expr
@@ -71,11 +85,15 @@ class Insert:
 
 @dataclass(frozen=True)
 class Select:
+    """A bare SELECT, whose result is printed."""
+
     query: exp.Expr
 
 
 @dataclass(frozen=True)
 class Setting:
+    """A SET statement."""
+
     name: Name
     value: str
     value_at: int
@@ -83,12 +101,16 @@ class Setting:
 
 @dataclass(frozen=True)
 class StageDefinition:
+    """One stage of a workflow, and the stages that it follows."""
+
     name: Name
     after: list[Name]
 
 
 @dataclass
 class CreateWorkflow:
+    """A CREATE WORKFLOW statement."""
+
     name: Name
     table: Name
     triggers: list[Name] = field(default_factory=list)

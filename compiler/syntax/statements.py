@@ -69,7 +69,7 @@ class _StatementParser(DialectParser):
             if self._curr:
                 self._refuse_the_rest()
         except SyntaxFault as fault:
-            raise fault.mistake from None
+            raise fault.error from None
         except (ParseError, AttributeError, IndexError, TypeError, ValueError):
             # Some of sqlglot's rules take for granted that what they need is there.
             raise SqlError("Syntax error.", self.offset) from None

@@ -33,6 +33,8 @@ _CLOSERS = {
 
 
 class Tokenizer(DuckDB.Tokenizer):
+    """sqlglot's tokenizer, with this dialect's quotes and keywords."""
+
     IDENTIFIERS: ClassVar = ['"', "`"]
     # sqlglot would take the rest of such a statement as one opaque string.
     COMMANDS: ClassVar = set()

@@ -46,6 +46,8 @@ _FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 @dataclass(frozen=True)
 class Question:
+    """A request to list or query the state in a checkpoint."""
+
     checkpoint: int | None = None
     """None is the latest."""
     sql: str | None = None

@@ -43,6 +43,8 @@ def no_such_pipeline(name: str, known: Iterable[str], place: str) -> NotFoundErr
 
 
 class StateFolder:
+    """Gives each pipeline's metadata store and checkpoint storage."""
+
     def __init__(self, path: Path, *, create: bool, database_url: str | None = None) -> None:
         self.path = path.absolute()
         if create:

@@ -2,7 +2,8 @@
 
 A consumer holds what its earlier routes gave it. Those that differ from the new ones are replayed
 from the state at their roots: the earlier ones as retractions, the new ones as rows. Where a root
-retracts rows that it does not hold, as a table of changes with no key does, a ledger takes over.
+retracts rows that it does not hold, as a changelog table with no key does, a retraction filter
+is put before the consumer.
 """
 
 from collections import Counter
@@ -18,15 +19,17 @@ from tailrace.protos.plan_pb2 import Node
 
 @dataclass(frozen=True)
 class CorrectionPlan:
+    """The routes to retract from one port of a node, and those to send to it."""
+
     node: Node
     port: int
     places: Sequence[int]
     """Of each of the port's columns in the earlier rows, or -1."""
     retracted: Sequence[Route] = field(default_factory=list)
     sent: Sequence[Route] = field(default_factory=list)
-    has_ledger: bool = False
-    kept_ledger: Node | None = None
-    """The earlier ledger, if this one goes on from it. The retractions then pass through it."""
+    has_retraction_filter: bool = False
+    kept_retraction_filter: Node | None = None
+    """The earlier one, if the new one goes on from it. The retractions then pass through it."""
     retired: Node | None = None
     """The sink that takes the retractions, if they have other columns than this one's."""
     is_stale: bool = False
@@ -36,7 +39,7 @@ class CorrectionPlan:
     """It had rows, and gets only those that change from now on."""
 
 
-def mendings(matching: Matching) -> Iterator[CorrectionPlan]:
+def plan_corrections(matching: Matching) -> Iterator[CorrectionPlan]:
     for node in matching.new.stateful:
         if node.updating and not node.state.spec.retracts_by_key:
             origin = matching.origins.get(node.id)
@@ -61,84 +64,88 @@ def after_rewind(matching: Matching, superseded: Matching, sink: Node) -> Correc
     if not (all(map(superseded.can_replay, retracted)) and all(map(matching.is_whole, routes))):
         return None
     had, columns = named_types(held), named_types(sink)
-    mending = CorrectionPlan(
+    correction = CorrectionPlan(
         sink, 0, places_in(had, columns), retracted, _restored(matching, routes)
     )
     if key or sorted(had) == sorted(columns):
-        return mending
-    return replace(mending, retired=held, places=range(len(had)))
+        return correction
+    return replace(correction, retired=held, places=range(len(had)))
 
 
 def held_routes(graph: PlanGraph, node: Node, port: int = 0) -> list[Route]:
     """Those whose rows the port has been given, and may yet have retracted."""
-    if ledger := graph.ledger_before(node, port):
-        return [Route(ledger)]
+    if retraction_filter := graph.retraction_filter_before(node, port):
+        return [Route(retraction_filter)]
     return [each for each in graph.routes(node, port) if each.retracts]
 
 
 def _of_sink(matching: Matching, sink: Node) -> CorrectionPlan:
     earlier, columns = matching.sinks.get(sink.id), named_types(sink)
-    mending = CorrectionPlan(sink, 0, range(len(columns)))
+    correction = CorrectionPlan(sink, 0, range(len(columns)))
     if earlier is None or not earlier.updating:
-        return _from_nothing(matching, mending)
+        return _from_nothing(matching, correction)
     had, key = named_types(earlier), key_of(sink)
     places = places_in(had, columns)
     if sink.updating and key == key_of(earlier) and (key or sorted(had) == sorted(columns)):
-        return _from(matching, earlier, replace(mending, places=places))
+        return _from(matching, earlier, replace(correction, places=places))
     if key or key_of(earlier):  # A key's deletion by one writer could follow its row by another.
         is_stale = matching.has_rows(matching.old, earlier)
-        return replace(_from_nothing(matching, mending), is_stale=is_stale, has_new_key=True)
-    return _replacing(matching, earlier, replace(mending, retired=earlier, places=range(len(had))))
+        return replace(_from_nothing(matching, correction), is_stale=is_stale, has_new_key=True)
+    return _replacing(
+        matching, earlier, replace(correction, retired=earlier, places=range(len(had)))
+    )
 
 
-def _from_nothing(matching: Matching, mending: CorrectionPlan) -> CorrectionPlan:
-    routes = matching.new.routes(mending.node, mending.port)
-    node = mending.node
+def _from_nothing(matching: Matching, correction: CorrectionPlan) -> CorrectionPlan:
+    routes = matching.new.routes(correction.node, correction.port)
+    node = correction.node
     if node.id in matching.emptied:
         kept = (each for each in routes if each.root.id in matching.origins)
-        return replace(mending, has_ledger=any(each.retracts for each in kept))
-    is_emptied = mending.retired is not None and not node.updating
+        return replace(correction, has_retraction_filter=any(each.retracts for each in kept))
+    is_emptied = correction.retired is not None and not node.updating
     is_filled = is_emptied or (node.HasField("state") and node.id not in matching.origins)
     sent = [each for each in routes if each.retracts or is_filled]
-    has_ledger = any(each.retracts and not matching.is_whole(each) for each in routes)
-    return replace(mending, sent=_restored(matching, sent), has_ledger=has_ledger)
-
-
-def _replacing(matching: Matching, earlier: Node, mending: CorrectionPlan) -> CorrectionPlan:
-    """Retract all that can be, and send everything anew."""
-    routes = held_routes(matching.old, earlier, mending.port)
-    mending = _from_nothing(matching, mending)
+    has_retraction_filter = any(each.retracts and not matching.is_whole(each) for each in routes)
     return replace(
-        mending,
-        is_partial=mending.has_ledger,
+        correction, sent=_restored(matching, sent), has_retraction_filter=has_retraction_filter
+    )
+
+
+def _replacing(matching: Matching, earlier: Node, correction: CorrectionPlan) -> CorrectionPlan:
+    """Retract all that can be, and send everything anew."""
+    routes = held_routes(matching.old, earlier, correction.port)
+    correction = _from_nothing(matching, correction)
+    return replace(
+        correction,
+        is_partial=correction.has_retraction_filter,
         retracted=[each for each in routes if each.holds_result],
         is_stale=not all(matching.can_replay(each) for each in routes),
     )
 
 
-def _from(matching: Matching, earlier: Node, mending: CorrectionPlan) -> CorrectionPlan:
-    gone, come = _differences(matching, earlier, mending)
-    ledger = matching.old.ledger_before(earlier, mending.port)
+def _from(matching: Matching, earlier: Node, correction: CorrectionPlan) -> CorrectionPlan:
+    gone, come = _differences(matching, earlier, correction)
+    retraction_filter = matching.old.retraction_filter_before(earlier, correction.port)
     is_exact = all(matching.can_replay(each) for each in gone)
     if not (is_exact and all(map(matching.is_whole, come))):
-        return _replacing(matching, earlier, mending)
+        return _replacing(matching, earlier, correction)
     return replace(
-        mending,
+        correction,
         retracted=[each for each in gone if each.holds_result],
         sent=_restored(matching, come),
-        has_ledger=ledger is not None,
-        kept_ledger=ledger,
+        has_retraction_filter=retraction_filter is not None,
+        kept_retraction_filter=retraction_filter,
     )
 
 
 def _differences(
-    matching: Matching, earlier: Node, mending: CorrectionPlan
+    matching: Matching, earlier: Node, correction: CorrectionPlan
 ) -> tuple[list[Route], list[Route]]:
     """The retracting routes that are only in the earlier plan, and only in the new one."""
-    node, port = mending.node, mending.port
+    node, port = correction.node, correction.port
     means_the_same = matching.takes_the_same(earlier, node)
     width = len(fields_of(matching.old.feeders(earlier)[port]))
-    is_in_place = list(mending.places) == list(range(width))
+    is_in_place = list(correction.places) == list(range(width))
 
     def signature(route: Route, root: Node, *, is_exact: bool, has_moved: bool = False) -> object:
         # Replaying is the surer way: which rows an expression rejects depends on the pruning.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tailrace.controller.edits.corrections import CorrectionPlan, mendings
+from tailrace.controller.edits.corrections import CorrectionPlan, plan_corrections
 from tailrace.controller.edits.migration import match_checkpoint
 from tailrace.controller.edits.plan_graph import PlanGraph
 from tailrace.controller.edits.state_matching import Matching, Origin, inherit_fingerprints
@@ -16,6 +16,8 @@ from tailrace.workflows.definition import lost_outputs
 
 @dataclass(frozen=True)
 class Edit:
+    """What an edit keeps, starts and drops, as lines for a user."""
+
     plan: Plan
     """The plan to run."""
     kept: list[str]
@@ -77,7 +79,7 @@ def _tell_dropped(matching: Matching, edit: Edit) -> None:
         if not matching.has_rows(old, node):
             edit.dropped.append(f"{what}, from which nothing has been read")
         elif is_derived or (
-            not written and (node.id in old.nettings or matching.has_kept_twin(node))
+            not written and (node.id in old.keyed_sinks or matching.has_kept_twin(node))
         ):
             edit.dropped.append(f"{what}, which is no longer needed")
         else:
@@ -104,7 +106,7 @@ def _if_renamed(matching: Matching, earlier: Node) -> str:
 def _tell_kept_and_new(matching: Matching, edit: Edit) -> None:
     new = matching.new
     for node in (*new.sources, *new.stateful):
-        what, sink = _title(new, node), new.nettings.get(node.id)
+        what, sink = _title(new, node), new.keyed_sinks.get(node.id)
         if origin := matching.origins.get(node.id):
             edit.kept.append(what + ", carried across a changed filter" * origin.is_carried)
             edit.dropped.extend(_unused_parts(matching, origin))
@@ -114,7 +116,7 @@ def _tell_kept_and_new(matching: Matching, edit: Edit) -> None:
             if (name := matching.changed_function(node)) and matching.has_rows(new, node):
                 edit.losses.append(
                     f"leaves the earlier code's results of {name} in {_sinks(new, node)}, since "
-                    "their rows come from a table of changes with no PRIMARY KEY"
+                    "their rows come from a changelog table with no PRIMARY KEY"
                 )
         elif not matching.has_rows(new, node):
             edit.new.append(what)
@@ -162,16 +164,16 @@ def _why_not_kept(matching: Matching, node: Node) -> str:
 
 def _tell_rows(matching: Matching, edit: Edit) -> None:
     """What happens to the rows that sinks hold."""
-    new, all_mendings = matching.new, list(mendings(matching))
+    new, corrections = matching.new, list(plan_corrections(matching))
     touched = {
         name
-        for each in all_mendings
+        for each in corrections
         if each.retracted or each.sent
         for name in new.sinks_of[each.node.id]
     }
-    for mending in all_mendings:
-        node = mending.node
-        edit.losses.extend(_rows_lost(new, mending))
+    for correction in corrections:
+        node = correction.node
+        edit.losses.extend(_rows_lost(new, correction))
         if not node.HasField("sink"):
             continue
         name = node.sink.table.name
@@ -181,7 +183,7 @@ def _tell_rows(matching: Matching, edit: Edit) -> None:
                 "the whole result so far, and then its changes" if is_given else "rows from now on"
             )
             edit.new.append(f"table {name}, which gets {rows}")
-        elif name in touched and not (mending.is_stale or mending.is_partial):
+        elif name in touched and not (correction.is_stale or correction.is_partial):
             edit.kept.append(
                 f"table {name}, where any rows that differ from the new SQL's are replaced"
             )
@@ -190,24 +192,24 @@ def _tell_rows(matching: Matching, edit: Edit) -> None:
         edit.dropped.append(f"table {node.sink.table.name}, whose rows are left where they are")
 
 
-def _rows_lost(graph: PlanGraph, mending: CorrectionPlan) -> Iterator[str]:
-    node = mending.node
+def _rows_lost(graph: PlanGraph, correction: CorrectionPlan) -> Iterator[str]:
+    node = correction.node
     holder = _sinks(graph, node) if node.HasField("sink") else _title(graph, node)
-    if mending.is_stale:
+    if correction.is_stale:
         why = (
             "its key has changed, or it now takes only new rows"
-            if mending.has_new_key
+            if correction.has_new_key
             else "no state says which rows they were"
         )
         yield f"leaves the earlier SQL's rows in {holder}: {why}"
-    if mending.is_partial:
+    if correction.is_partial:
         yield f"gives {holder} only the rows that change from now on: the others are not all stored"
 
 
 def _title(graph: PlanGraph, node: Node) -> str:
     if node.HasField("source"):
         return f"the read positions of {node.source.table.name}"
-    if node.id in graph.nettings:
+    if node.id in graph.keyed_sinks:
         return f"the state of the primary key of {_sinks(graph, node)} (each key's row)"
     state = node.state
     return f"the state of the {state.spec.label} for {_sinks(graph, node)} ({state.description})"

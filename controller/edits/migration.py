@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tailrace.controller.edits.corrections import CorrectionPlan, after_rewind, mendings
+from tailrace.controller.edits.corrections import CorrectionPlan, after_rewind, plan_corrections
 from tailrace.controller.edits.plan_graph import PlanGraph, Route
 from tailrace.controller.edits.state_layouts import adopted, renamed
 from tailrace.controller.edits.state_matching import Matching, Origin
@@ -23,8 +23,10 @@ SUPERSEDED = "superseded-"
 
 @dataclass(frozen=True)
 class StateMigration:
+    """The plans and the state with which an attempt starts after an edit."""
+
     lasting: Plan
-    """For checkpoints to store: the plan with its ledgers."""
+    """For checkpoints to store: the plan with its retraction filters."""
     deployed: Plan
     """The same, with the corrections that this attempt makes."""
     states: list[StateSnapshot]
@@ -43,12 +45,12 @@ def match_superseded(superseded: Plan, plan: Plan) -> Matching:
     return Matching(superseded, plan, set(state_names(superseded)))
 
 
-def note_earlier_plan(founding: Manifest, restored: Manifest) -> None:
+def note_earlier_plan(initial: Manifest, restored: Manifest) -> None:
     """A checkpoint that only fixes start positions passes on the restored one's state as it is."""
-    if (earlier := plan_of_state(restored)) != founding.plan:
-        founding.earlier_plan.CopyFrom(earlier)
-    placed = state_names(founding.plan)
-    for node in founding.earlier_plan.nodes:
+    if (earlier := plan_of_state(restored)) != initial.plan:
+        initial.earlier_plan.CopyFrom(earlier)
+    placed = state_names(initial.plan)
+    for node in initial.earlier_plan.nodes:
         # Its positions are gone. If the table comes back, it is read again into empty state.
         if node.HasField("source") and node.source.state_name not in placed:
             node.source.state_name = _earlier_name(node.source.state_name)
@@ -58,12 +60,12 @@ def migrate_state(checkpoint: Manifest, plan: Plan) -> StateMigration:
     matching = match_checkpoint(checkpoint, plan)
     builder = _Builder(matching, checkpoint.snapshot.states)
     superseded = match_superseded(plan_of_state(checkpoint).superseded, plan)
-    for mending in mendings(matching):
-        if rewound := after_rewind(matching, superseded, mending.node):
+    for correction in plan_corrections(matching):
+        if rewound := after_rewind(matching, superseded, correction.node):
             builder.add(rewound, superseded, SUPERSEDED)
         else:
-            builder.add(mending, matching)
-    return builder.handover()
+            builder.add(correction, matching)
+    return builder.migration()
 
 
 class _Builder:
@@ -76,7 +78,7 @@ class _Builder:
             for snapshot in adopted(node, matching.origins[node.id], stored)
         ]
         self._replayed: set[str] = set()
-        self._ledgers: dict[str, dict[int, Node]] = defaultdict(dict)
+        self._retraction_filters: dict[str, dict[int, Node]] = defaultdict(dict)
         """By their consumer's id and port."""
         self._corrections: dict[str, list[Node]] = defaultdict(list)
         """By the id of the head of their chain."""
@@ -84,18 +86,22 @@ class _Builder:
         """From the corrections, by their consumer's id."""
         self._retired: list[Node] = []
 
-    def add(self, mending: CorrectionPlan, earlier: Matching, prefix: str = "") -> None:
+    def add(self, correction: CorrectionPlan, earlier: Matching, prefix: str = "") -> None:
         """The retracted routes are of `earlier`, whose state is stored under this prefix."""
-        new, node, port = self._matching.new, mending.node, mending.port
+        new, node, port = self._matching.new, correction.node, correction.port
         feeder = new.feeders(node)[port]
         direct = node, next(edge for edge in node.inputs if edge.port == port), feeder
         for_new = for_earlier = direct
-        if mending.has_ledger:
-            ledger = self._ledger(mending, feeder)
-            for_new = ledger, ledger.inputs[0], feeder
-            for_earlier = for_new if mending.kept_ledger else direct
-        if mending.retired and mending.retracted:
-            for_earlier = self._retire(mending.retired), mending.retired.inputs[0], mending.retired
+        if correction.has_retraction_filter:
+            retraction_filter = self._retraction_filter(correction, feeder)
+            for_new = retraction_filter, retraction_filter.inputs[0], feeder
+            for_earlier = for_new if correction.kept_retraction_filter else direct
+        if correction.retired and correction.retracted:
+            for_earlier = (
+                self._retire(correction.retired),
+                correction.retired.inputs[0],
+                correction.retired,
+            )
 
         # New rows must be ahead of their root's later changes, so they start in its chain. Earlier
         # ones join them there, to be netted, and to pass through the same writer.
@@ -104,26 +110,26 @@ class _Builder:
         heirs = {origins[root].node.id: root for root in roots if root in origins}
         targets = {target[0].id: target for target in (for_earlier, for_new)}
         grouped: dict[tuple[str, str], list[Correction.Route]] = defaultdict(list)
-        for route in mending.retracted:
+        for route in correction.retracted:
             head = heirs.get(route.root.id, roots[0])
-            stored = _stored_route(earlier.old, route, mending.places)
+            stored = _stored_route(earlier.old, route, correction.places)
             grouped[head, for_earlier[0].id].append(self._earlier(stored, prefix))
-        for route in mending.sent:
+        for route in correction.sent:
             places = range(len(fields_of(route.end)))
             grouped[route.root.id, for_new[0].id].append(_stored_route(new, route, places))
         for (head, target), routes in grouped.items():
             _, edge, shape = targets[target]
-            correction = Node(
+            emitter = Node(
                 id=f"correction_{sum(map(len, self._corrections.values())) + 1}",
                 inputs=[Input(node=head)],
                 schema=shape.schema,
                 updating=shape.updating,
                 correction=Correction(routes=routes),
             )
-            self._corrections[head].append(correction)
-            self._edges[target].append(_edge_from(correction, edge))
+            self._corrections[head].append(emitter)
+            self._edges[target].append(_edge_from(emitter, edge))
 
-    def handover(self) -> StateMigration:
+    def migration(self) -> StateMigration:
         lasting, deployed = self._plan(is_deployed=False), self._plan(is_deployed=True)
         lasting.retired_sinks.extend(node.sink for node in self._retired)
         _ask_for_new_copies(self._matching, deployed)
@@ -145,10 +151,13 @@ class _Builder:
 
         for node in self._matching.new.plan.nodes:
             edges = list(node.inputs)
-            for port, ledger in self._ledgers[node.id].items():
-                append(ledger, ledger.inputs)
+            for port, retraction_filter in self._retraction_filters[node.id].items():
+                append(retraction_filter, retraction_filter.inputs)
                 replaced = next(edge for edge in edges if edge.port == port)
-                edges = [*(e for e in edges if e.port != port), _edge_from(ledger, replaced)]
+                edges = [
+                    *(e for e in edges if e.port != port),
+                    _edge_from(retraction_filter, replaced),
+                ]
             append(node, edges)
             # As the first to be given the node's rows, they are done before any of those go on.
             plan.nodes.extend(self._corrections[node.id] if is_deployed else [])
@@ -156,10 +165,10 @@ class _Builder:
             append(node, [])
         return plan
 
-    def _ledger(self, mending: CorrectionPlan, feeder: Node) -> Node:
-        node, port = mending.node, mending.port
+    def _retraction_filter(self, correction: CorrectionPlan, feeder: Node) -> Node:
+        node, port = correction.node, correction.port
         names = [field.name for field in fields_of(feeder)]
-        ledger = self._ledgers[node.id][port] = Node(
+        retraction_filter = self._retraction_filters[node.id][port] = Node(
             id=f"ledger_{node.id}_{port}",
             inputs=[
                 Input(node=edge.node, routing=Input.HASH, keys=names)
@@ -175,11 +184,11 @@ class _Builder:
             ),
             ledger=RetractionFilter(),
         )
-        ledger.state.spec.CopyFrom(spec_of(ledger, [feeder]))
-        if mending.kept_ledger:
-            origin = Origin(mending.kept_ledger, [list(mending.places)])
-            self._states += adopted(ledger, origin, self._stored)
-        return ledger
+        retraction_filter.state.spec.CopyFrom(spec_of(retraction_filter, [feeder]))
+        if correction.kept_retraction_filter:
+            origin = Origin(correction.kept_retraction_filter, [list(correction.places)])
+            self._states += adopted(retraction_filter, origin, self._stored)
+        return retraction_filter
 
     def _retire(self, sink: Node) -> Node:
         retired = Node(id=f"retired_{sink.id}", schema=sink.schema, updating=True, sink=sink.sink)

@@ -83,7 +83,7 @@ class PlanGraph:
             self.sinks_of[node.id] |= {node.sink.table.name} - {""}
             for edge in node.inputs:
                 self.sinks_of[edge.node] |= self.sinks_of[node.id]
-        self.nettings = {
+        self.keyed_sinks = {
             self.routes(node, 0)[0].root.id: node
             for node in self.sinks
             if node.sink.table.changes and node.sink.table.primary_key
@@ -93,14 +93,18 @@ class PlanGraph:
     def feeders(self, node: Node) -> list[Node]:
         return feeders_of(node, self._nodes)
 
-    def ledger_before(self, node: Node, port: int) -> Node | None:
+    def retraction_filter_before(self, node: Node, port: int) -> Node | None:
         feeder = self.feeders(node)[port]
         return feeder if feeder.HasField("ledger") else None
 
     def routes(self, node: Node, port: int) -> list[Route]:
-        """Those that end at the port, or at its ledger."""
-        ledger = self.ledger_before(node, port)
-        return self._routes_into(ledger, 0) if ledger else self._routes_into(node, port)
+        """The routes that end at the port, or at its retraction filter."""
+        retraction_filter = self.retraction_filter_before(node, port)
+        return (
+            self._routes_into(retraction_filter, 0)
+            if retraction_filter
+            else self._routes_into(node, port)
+        )
 
     def all_routes(self, node: Node) -> list[Route]:
         return [each for port in range(len(self.feeders(node))) for each in self.routes(node, port)]

@@ -38,8 +38,8 @@ def corrected_tables(restored: Manifest, latest: Manifest, plan: Plan) -> set[st
     """The sinks that a rewind takes back to what `restored` gives."""
     matching = match_checkpoint(restored, plan)
     superseded = match_superseded(_held_by_sinks(latest)[0], plan)
-    mendings = (after_rewind(matching, superseded, sink) for sink in matching.new.sinks)
-    return {each.node.sink.table.name for each in mendings if each and each.retracted}
+    corrections = (after_rewind(matching, superseded, sink) for sink in matching.new.sinks)
+    return {each.node.sink.table.name for each in corrections if each and each.retracted}
 
 
 def _held_by_sinks(latest: Manifest) -> tuple[Plan, list[StateSnapshot]]:

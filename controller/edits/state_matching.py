@@ -55,7 +55,7 @@ class Matching:
         self._named: dict[str, Node] = {}
         self._alike: dict[str, list[Node]] = defaultdict(list)
         for node in self.old.stateful:
-            if self.old.sources_of[node.id] <= still_read and node.id not in self.old.nettings:
+            if self.old.sources_of[node.id] <= still_read and node.id not in self.old.keyed_sinks:
                 self._named[node.state.name] = node
                 self._alike[node.state.unfiltered_fingerprint].append(node)
         self._match_states()
@@ -109,7 +109,7 @@ class Matching:
         return self._alike[node.state.unfiltered_fingerprint]
 
     def _match_states(self) -> None:
-        ordinary = [node for node in self.new.stateful if node.id not in self.new.nettings]
+        ordinary = [node for node in self.new.stateful if node.id not in self.new.keyed_sinks]
         for node in ordinary:
             named = self._named.get(node.state.name)
             self._adopt(node, self._own_first(node, [*filter(None, [named]), *self._same(node)]))
@@ -125,8 +125,8 @@ class Matching:
                 # State that lacks results would call the new code to retract one of the earlier.
                 if self.can_rebuild(node) or self.old.plan.state_ttl_us:
                     self.origins.pop(node.id, None)
-            elif node.id in self.new.nettings:
-                self._adopt_netting(node)
+            elif node.id in self.new.keyed_sinks:
+                self._adopt_sink_key(node)
             self._note_origin(node)
         self._empty_together()
 
@@ -266,9 +266,9 @@ class Matching:
             allowed = [each for each in allowed if self._shared_sinks(each, node)]
         return allowed if len({each.state.fingerprint for each in allowed}) == 1 else []
 
-    def _adopt_netting(self, node: Node) -> None:
+    def _adopt_sink_key(self, node: Node) -> None:
         """It stays with its sink, which then gets only the keys whose rows differ."""
-        sink = self.new.nettings[node.id]
+        sink = self.new.keyed_sinks[node.id]
         before = self.sinks.get(sink.id)
         if before is None or not before.updating or key_of(before) != key_of(sink):
             return
@@ -285,7 +285,7 @@ class Matching:
         """Whether a node and its origin, or a sink and its match, mean the same by their input."""
         if node.HasField("sink"):
             return earlier.sink.fingerprint == node.sink.fingerprint
-        return node.id not in self.new.nettings or _netted(earlier) == _netted(node)
+        return node.id not in self.new.keyed_sinks or _netted(earlier) == _netted(node)
 
 
 def _rearranged(earlier: Node, node: Node, *, is_carried: bool = False) -> Origin:

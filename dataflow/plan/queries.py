@@ -1,4 +1,4 @@
-"""Questions about a plan that more than one side asks."""
+"""Functions that read a plan, shared by the compiler, the controller and the worker."""
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING

@@ -7,7 +7,7 @@ from tailrace.protos.control_pb2 import Reservation
 
 @dataclass(frozen=True)
 class Resources:
-    """As with a Counter, `|` is the larger of each part, and `&` the smaller."""
+    """Slots and memory. As with a Counter, `|` is the larger of each, and `&` the smaller."""
 
     slots: int
     memory_bytes: int

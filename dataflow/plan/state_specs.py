@@ -190,7 +190,7 @@ def _upsert(node: Node, feeder: Node) -> StateSpec:
     plan = node.upsert
     is_log = plan.HasField("revising")
     return StateSpec(
-        label="keyed table of changes",
+        label="keyed changelog table",
         tables=_keyed_log(node, plan.key_count) if is_log else [_rows(node, plan.key_count)],
         holds_result=True,
         retracts_by_key=True,

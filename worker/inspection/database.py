@@ -62,6 +62,8 @@ class _Scan:
 
 
 class Database:
+    """Runs a user's queries over a checkpoint's state, within limits of time and memory."""
+
     def __init__(self, stored: Stored, spill_folder: str) -> None:
         self.tables = {table.name: table for table in tables_of(stored)}
         state_bytes = sum(table.size_bytes for table in self.tables.values())

@@ -14,6 +14,8 @@ from tailrace.worker.rejects.failed_rows import Failed
 
 
 class FailedChanges:
+    """Holds changes that failed until a barrier, in case they are retracted first."""
+
     def __init__(self, names: Sequence[str], context: Context) -> None:
         """`names` are those of the rows' columns, for rejects and errors."""
         self._names = [*names, WEIGHT.name]
@@ -37,7 +39,7 @@ class FailedChanges:
         self._held = [netted.where(is_failing)] if is_failing.any() else []
         return Changes(netted.columns[:-1], netted.weights).where(~is_failing)
 
-    def settle(self) -> None:
+    def refuse_remaining(self) -> None:
         if self._held:
             netted = self._take_netted()
             batch = pa.record_batch([*netted.columns[:-1], netted.weights], self._names)

@@ -14,7 +14,7 @@ from tailrace.worker.rejects.failed_rows import Failed
 
 
 class Fallible(Operator):
-    """By itself, it fails the pipeline."""
+    """An operator that may fail on some rows. Unless it is wrapped, that fails the pipeline."""
 
     @abstractmethod
     def attempt(self, rows: Rows, *, finds_all: bool) -> tuple[Rows, Failed]:
@@ -31,7 +31,7 @@ class Fallible(Operator):
 
 
 class Rejecting(Operator):
-    """For append-only rows."""
+    """Wraps a fallible operator on append-only rows, and rejects those that fail."""
 
     def __init__(self, inner: Fallible, context: Context) -> None:
         self._inner = inner

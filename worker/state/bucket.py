@@ -22,6 +22,8 @@ Layer = list[Run]
 
 
 class Bucket:
+    """The sorted runs of one stretch of time."""
+
     def __init__(
         self, layout: Layout, limits: Limits, policy: MergePolicy, restored: Iterable[Run] = ()
     ) -> None:

@@ -7,6 +7,8 @@ from tailrace.worker.state.budget import Budget
 
 @dataclass(frozen=True)
 class Limits:
+    """The sizes at which state tables buffer, merge and upload."""
+
     buffer_rows: int = 16_384
     """Inserts wait until there are this many rows, or until the table is read or frozen."""
     fanout: int = 4

@@ -18,6 +18,8 @@ _serials = itertools.count()
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """A sorted run: an immutable batch of rows with the hashes of their keys."""
+
     layout: Layout
     hashes: Hashes
     rows: pa.RecordBatch

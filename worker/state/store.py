@@ -33,6 +33,8 @@ class Frozen:
 
 
 class StateStore:
+    """Opens a task's state tables from a checkpoint, and freezes them for the next."""
+
     def __init__(
         self,
         folder: Folder,

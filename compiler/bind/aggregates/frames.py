@@ -21,6 +21,8 @@ _WHOLE_PARTITION = ("lead", "ntile", "percent_rank", "cume_dist", "fill")
 
 @dataclass(frozen=True)
 class Edge:
+    """One end of a frame."""
+
     offset: exp.Expr | str
     side: str = ""
 
@@ -36,6 +38,8 @@ class Edge:
 
 @dataclass(frozen=True)
 class Frame:
+    """The rows around the current one that a function with OVER reads."""
+
     unit: str = "RANGE"
     start: Edge = Edge(_UNBOUNDED, "PRECEDING")
     end: Edge = Edge(_CURRENT)
@@ -71,6 +75,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class Lookback:
+    """How far before the current row some frames reach, in rows and in time."""
+
     rows: int | None = 0
     """None is all of them."""
     span_us: int = 0

@@ -58,6 +58,8 @@ _OF_PEERS = ("rank", "dense_rank", "percent_rank", "cume_dist")
 
 @dataclass(frozen=True)
 class Spec:
+    """The bound PARTITION BY and ORDER BY of an OVER clause."""
+
     keys: tuple[Scalar, ...] = ()
     orders: tuple[tuple[Scalar, Order], ...] = ()
 

@@ -44,6 +44,8 @@ class WindowCall(exp.Expression):
 
 @dataclass
 class Call:
+    """A call of an aggregate or window function, however it was written."""
+
     name: str
     arguments: list[exp.Expr]
     at: int

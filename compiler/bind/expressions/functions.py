@@ -1,4 +1,4 @@
-"""What kind of function a name is, from DuckDB's own catalogue and the peers' names."""
+"""What kind of function a name is, from DuckDB's own catalogue and the dialects' names."""
 
 import enum
 import re

@@ -22,6 +22,8 @@ MemberPath = tuple[Column | None, tuple[str, ...]]
 
 @dataclass(frozen=True)
 class Field:
+    """A name that a query can use, and the value that it stands for."""
+
     name: str
     value: Scalar
     """Mostly a column. A bare NULL and the parts of a window are left to compute when used."""
@@ -62,6 +64,8 @@ class Correlation:
 
 @dataclass(frozen=True)
 class Ordering:
+    """The ORDER BY of a query."""
+
     keys: tuple[tuple[Column, Order], ...]
     at: int
     is_limited: bool
@@ -69,6 +73,8 @@ class Ordering:
 
 @dataclass(frozen=True)
 class Scope:
+    """A relation, with the names and times that the next clause can use."""
+
     relation: Relation
     """It may have more columns than `fields` shows."""
     fields: tuple[Field, ...]

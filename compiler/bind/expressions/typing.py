@@ -318,7 +318,7 @@ def _bind_python_call(call: exp.Anonymous, udf: udfs.Udf) -> None:
 
 
 def _translate(call: exp.Anonymous) -> None:
-    """Give a call to one of the peers' functions the template that it is written out with."""
+    """Give a call to one of a dialect's functions the template that it is written out with."""
     if any(isinstance(each, exp.PropertyEQ | exp.Kwarg) for each in call.expressions):
         if functions.in_duckdb(call.name):
             return
@@ -326,7 +326,7 @@ def _translate(call: exp.Anonymous) -> None:
     kinds = [_operand_type(argument) for argument in call.expressions]
     for argument, kind in zip(call.expressions, kinds, strict=True):
         if kind is None and not argument.find(exp.Column):
-            _type_of(argument)  # Any mistake in it comes first.
+            _type_of(argument)  # Any error in it comes first.
     call.meta[_TEMPLATE] = translation.template_for(
         Call(call, kinds), in_duckdb=functions.in_duckdb(call.name)
     )
@@ -368,7 +368,7 @@ def _fraction_digits(written: exp.DataType) -> int | None:
 
 
 def _cut_fraction(node: exp.Cast, digits: int, *, is_zoned: bool) -> None:
-    """A cast to TIMESTAMP(p) drops the digits after the first p, as both peers do."""
+    """A cast to TIMESTAMP(p) drops the digits after the first p, as both dialects do."""
     cut = f"time_bucket(to_microseconds({10 ** (6 - digits)}), CAST({{0}} AS TIMESTAMP))"
     _wrap(node, f"CAST({cut} AS TIMESTAMPTZ)" if is_zoned else cut)
 

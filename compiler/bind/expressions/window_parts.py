@@ -15,6 +15,8 @@ from tailrace.dataflow.times import DAY_US, FOREVER
 
 @dataclass(frozen=True)
 class WindowParts:
+    """The start, end and time of the window that a query's rows are in."""
+
     TIME_BEFORE_END_US: ClassVar = 1000
 
     windowing: Windowing

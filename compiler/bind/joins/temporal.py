@@ -25,6 +25,8 @@ from tailrace.compiler.syntax.nodes import start_of
 
 @dataclass(frozen=True)
 class LookupAbility:
+    """Whether a table's connector can look rows up, and by which key."""
+
     is_supported: bool = False
     is_declared: bool = False
     """Arroyo's `type = 'lookup'`, which makes a plain join a lookup."""

@@ -15,6 +15,8 @@ from tailrace.compiler.scalars import Column, Scalar
 
 @dataclass(frozen=True)
 class History:
+    """A table as an append-only relation with a row for each version."""
+
     relation: Relation
     time: Column
     """Each row is its key's version from then on."""

@@ -104,7 +104,7 @@ def numbered_between(
 def ending_at_limit(query: exp.Expr, scope: Scope, *, is_printed: bool = False) -> Scope:
     """In a bare SELECT, stop reading endless input once a LIMIT has rows that need no correction.
 
-    Those are append-only rows, or, if they are printed, any rows that a table of changes has had.
+    Those are append-only rows, or, if they are printed, any rows that a changelog table has had.
     """
     rows, count = scope.relation, _count(query.args.get("limit"), "LIMIT")
     if count is None or rows.bounded or scope.correlation:

@@ -56,6 +56,8 @@ _EARLIER_COLUMN = (
 
 @dataclass(frozen=True)
 class QueryBinder:
+    """Binds a query to a scope, given the tables and CTEs that it may read."""
+
     script: str
     read_table: Callable[[Name, Collection[str]], Scope]
     """Takes a table's or view's name, and the CTEs to suggest if there is none."""

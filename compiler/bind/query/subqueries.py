@@ -48,6 +48,8 @@ Conditions = Callable[[Sequence[exp.Expr]], list[exp.Expr]]
 
 
 class Binder(Protocol):
+    """What subqueries need of the query binder."""
+
     def query(self, node: exp.Expr, outer: Scope | None = None) -> Scope: ...
 
     def table(self, node: exp.Expr) -> Scope: ...

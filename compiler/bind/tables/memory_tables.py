@@ -30,6 +30,8 @@ def no_connector(table: Name, reason: str = "") -> SqlError:
 
 
 class MemoryTable:
+    """A table with no connector, and the INSERTs that have filled it so far."""
+
     def __init__(
         self, table: CreateTable, inserts: Sequence[Insert], bind: Callable[[exp.Expr], Scope]
     ) -> None:

@@ -42,7 +42,7 @@ def _duration_or_never(text: str) -> timedelta | None:
 
 
 class EngineOptions(Options):
-    """Those that every source has."""
+    """The options that every source has, which the engine handles."""
 
     bad_data: Literal["fail", "reject", "drop"] = "fail"
     rate_limit: float = Field(0, gt=0, allow_inf_nan=False)
@@ -64,6 +64,8 @@ _NOT_FOR_CONNECTORS = {
 
 
 class TableOptions:
+    """Checks a table's options, and builds its source or sink from them."""
+
     def __init__(self, table: CreateTable, base_folder: str, inferences: Inferences) -> None:
         self._inferences = inferences
         self._name = table.name

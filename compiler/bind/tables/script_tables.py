@@ -16,6 +16,8 @@ from tailrace.compiler.syntax.statement_types import (
 
 @dataclass
 class ScriptTable:
+    """A declared table, with its scope once it is read and its INSERTs once it is written."""
+
     definition: CreateTable
     options: TableOptions
     scope: Scope | None = None
@@ -30,7 +32,7 @@ class ScriptTable:
 
     def check_unused(self) -> None:
         """It must make sense as a source or as a sink. Nothing is inferred for it."""
-        mistakes = []
+        errors = []
         schema = stored_schema(self.definition)
         for side in self.options.sides:
             try:
@@ -43,12 +45,12 @@ class ScriptTable:
                     self.options.engine_settings()
                     self.options.source(schema)
                 return
-            except SqlError as mistake:
+            except SqlError as error:
                 if self.definition.watermark or len(schema) < len(self.definition.columns):
                     raise
-                mistakes.append(mistake)
-        if mistakes:
-            raise mistakes[0]
+                errors.append(error)
+        if errors:
+            raise errors[0]
         other: Side = "sink" if self.options.connector.source else "source"
         self.options.require(other, self.definition.options["type"].name.at)
 

@@ -22,6 +22,8 @@ _LONGEST_TTL = timedelta(days=limits.WINDOW_DAYS)
 
 @dataclass(frozen=True)
 class Settings:
+    """The values of a script's SET statements."""
+
     on_error: Literal["fail", "reject"] = "fail"
     state_ttl: timedelta | None = None
 

@@ -20,6 +20,8 @@ from tailrace.dataflow.text import suggest
 
 @dataclass(frozen=True)
 class BoundInsert:
+    """An INSERT whose query has been bound."""
+
     at: int
     columns: Sequence[Name]
     query: Scope

@@ -21,6 +21,8 @@ _NAME_THE_COLUMN = "FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINU
 
 @dataclass(frozen=True)
 class CalledWindow:
+    """The window that a call describes, and its time argument if it has one."""
+
     window: Window
     time: Scalar | None
     """None if the call names no column."""

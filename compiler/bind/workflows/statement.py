@@ -27,6 +27,8 @@ _TRIGGER_ADVICE = "Join segments with dots. '*' stands for one, and a last '>' f
 
 
 class WorkflowOptions(Options):
+    """The WITH clause of CREATE WORKFLOW."""
+
     max_parallel: int = Field(100, ge=1, le=10_000)
     max_backlog: int = Field(10_000, ge=1, le=10_000_000)
     max_attempts: int = Field(5, ge=1, le=1_000_000)

@@ -42,7 +42,7 @@ def _computed_after(scan: Scan) -> Relation:
     later = {column: v for column, v in scan.computed.items() if CALL_MARK in v.template}
     for column, value in later.items():
         if scan.updating:
-            place = "in a column of a table of changes"
+            place = "in a column of a changelog table"
             udfs.refuse_calls(value.template, place, "Call it in a view.")
         if column == scan.event_time:
             udfs.refuse_calls(value.template, "for a table's event time", "Compute that in SQL.")

@@ -53,6 +53,8 @@ class _Reach:
 
 
 class Lifter:
+    """Rewrites scalars so that each Python call in them is a relation of its own."""
+
     def __init__(self, relation: Relation, lifted: Sequence[Lifted] = ()) -> None:
         """`lifted` are calls whose results the relation already has."""
         self.relation = relation

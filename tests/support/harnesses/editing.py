@@ -116,7 +116,7 @@ def replay_folder(folder):
 
 
 class Pipeline(Engine):
-    """It restarts as the controller does: with what `migrate_state` makes of the last checkpoint."""
+    """An engine that restarts as the controller does, by migrating its last checkpoint."""
 
     def __init__(self, plan, folder, parallelism=1):
         self._wanted = self._lasting = plan
@@ -141,17 +141,17 @@ class Pipeline(Engine):
     def rewind(self, savepoint, plan, parallelism=1):
         restored, self._saved_instalments, self._saved_watermarks = savepoint
         files = paths.state(Folder(str(self._folder)), "0")
-        founding = Manifest()
-        founding.CopyFrom(superseding(restored, self._manifest, files, files))
-        founding.checkpoint, self._manifest = self._manifest.checkpoint + 1, founding
+        initial = Manifest()
+        initial.CopyFrom(superseding(restored, self._manifest, files, files))
+        initial.checkpoint, self._manifest = self._manifest.checkpoint + 1, initial
         self.edit(plan, parallelism)
 
     def restart(self, parallelism):
-        handover = migrate_state(self._manifest, self._wanted)
+        migration = migrate_state(self._manifest, self._wanted)
         self.plan, self._lasting, self._states = (
-            handover.deployed,
-            handover.lasting,
-            handover.states,
+            migration.deployed,
+            migration.lasting,
+            migration.states,
         )
         self._sources = {n.source.table.name: n for n in self.plan.nodes if n.HasField("source")}
         self._saved_watermarks = {

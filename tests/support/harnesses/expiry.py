@@ -59,7 +59,7 @@ class Job(Pipeline):
         return self
 
     def add(self, *rows, table="t"):
-        """Rows of k, w and v, and for a table of changes a weight."""
+        """Rows of k, w and v, and for a changelog table a weight."""
         names = ["k", "w", "v", WEIGHT.name][: len(rows[0])]
         kinds = zip(zip(*rows, strict=True), ("i4", "i4", "i4", "i8"), strict=False)
         self.feed(table, pa.record_batch([pa.array(*each) for each in kinds], names))

@@ -13,7 +13,7 @@ DAY = "/*+ STATE_TTL('t' = '1d') */"
     [
         (
             "SELECT /*+ STATE_TTL('d' = '365d') */ t.v FROM t JOIN keyed d USING (k)",
-            "rows of 'd' cannot expire, because its rows can be retracted by the table of changes",
+            "rows of 'd' cannot expire, because its rows can be retracted by the changelog table",
         ),
         (f"SELECT {DAY} t.v FROM changes LEFT JOIN t USING (k)", "must meet the matches"),
         (f"SELECT {DAY} t.v FROM t JOIN u ON t.k < u.k", "the join has no equality"),
@@ -42,7 +42,7 @@ def test_a_hint_is_never_ignored(query, message):
 @pytest.mark.parametrize(
     ("path", "ttl", "message"),
     [
-        ("'k.json'", "1 day", "retracted by the table of changes 'keyed'"),
+        ("'k.json'", "1 day", "retracted by the changelog table 'keyed'"),
         ("'t.json'", "soon", "Bad TTL for 't'"),
         ("'t.json'", "0s", "write 'never'"),
     ],

@@ -43,6 +43,6 @@ def test_a_ledger_shows_what_its_sink_holds(tmp_path):
 def test_until_edited_sql_has_run_the_state_is_that_of_the_sql_before(tmp_path):
     pipeline = started(tmp_path)
     edited = plan_of("SELECT w, max(x) AS most FROM keyless GROUP BY w")
-    founding = Manifest(plan=edited, snapshot=pipeline._manifest.snapshot)
-    note_earlier_plan(founding, pipeline._manifest)
-    assert shown(founding, tmp_path, "group_aggregate") == pipeline.table()
+    initial = Manifest(plan=edited, snapshot=pipeline._manifest.snapshot)
+    note_earlier_plan(initial, pipeline._manifest)
+    assert shown(initial, tmp_path, "group_aggregate") == pipeline.table()

@@ -27,6 +27,8 @@ from tailrace.worker.operators.batching import BatchingOperator, Keyed
 
 
 class GroupAggregate(BatchingOperator):
+    """Keeps each group's accumulators, and emits how its row changes."""
+
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node, context)
         self._plan = plan = node.group_aggregate

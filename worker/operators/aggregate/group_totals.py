@@ -14,6 +14,8 @@ from tailrace.worker.state.layout import Layout, by_place
 
 
 class Totals:
+    """A state table with one row of accumulators for each key."""
+
     def __init__(
         self,
         open_table: OpenTable,

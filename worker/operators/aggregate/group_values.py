@@ -25,6 +25,8 @@ OpenTable = Callable[[Layout], StateTable]
 
 
 class GroupValues(ABC):
+    """One accumulator that has a state table of its own."""
+
     @abstractmethod
     def read(self, keys: Keys, count: int) -> pa.Array:
         """The accumulator of each key."""
@@ -130,6 +132,8 @@ class _ExactSums(GroupValues):
 
 
 class FloatSum(_ExactSums):
+    """An exact sum of doubles, which a retraction can undo."""
+
     def __init__(self, open_table: OpenTable, key_types: Sequence[pa.DataType]) -> None:
         super().__init__(open_table, key_types, 1)
 
@@ -143,6 +147,8 @@ class FloatSum(_ExactSums):
 
 
 class Moments(_ExactSums):
+    """The exact sums from which variances and covariances follow."""
+
     def __init__(self, open_table: OpenTable, key_types: Sequence[pa.DataType]) -> None:
         super().__init__(open_table, key_types, 5)
 

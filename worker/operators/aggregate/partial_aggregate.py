@@ -13,6 +13,8 @@ from tailrace.worker.operators.base import Operator, Rows
 
 
 class PartialAggregate(Operator):
+    """Aggregates one batch at a time, for a GroupAggregate to combine."""
+
     def __init__(self, node: Node) -> None:
         self._schema = schema_from_bytes(node.schema)
         self._plan = node.partial_aggregate

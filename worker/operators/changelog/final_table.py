@@ -13,6 +13,8 @@ from tailrace.worker.operators.batching import BatchingOperator
 
 
 class FinalTable(BatchingOperator):
+    """Nets its input in memory, and emits what is left at the end of input."""
+
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node, context)
         self._orders = orders_of(node.final_table.orders)

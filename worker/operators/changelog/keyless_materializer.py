@@ -1,4 +1,4 @@
-"""The rows of a table of changes that has no key, so that no retraction goes unchecked."""
+"""The rows of a changelog table that has no key, so that no retraction goes unchecked."""
 
 from collections.abc import Iterator
 from dataclasses import replace

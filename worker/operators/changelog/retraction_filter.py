@@ -13,7 +13,7 @@ from tailrace.worker.state.layout import Layout, by_place
 
 
 class RetractionFilter(BatchingOperator):
-    """Its table has each row that it has emitted, keyed by its input's columns."""
+    """Stores each row that it emits, and drops the retraction of any other."""
 
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node, context)

@@ -1,4 +1,4 @@
-"""The last row of each key of a table of changes, which makes repeated changes harmless."""
+"""The last row of each key of a changelog table, which makes repeated changes harmless."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,8 @@ from tailrace.worker.state.layout import Layout, by_place
 
 
 class Upsert(BatchingOperator):
+    """Stores each key's last row, and emits how that changes."""
+
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node, context)
         self._key_count = node.upsert.key_count

@@ -14,11 +14,13 @@ from tailrace.worker.operators.failed_changes import FailedChanges
 
 
 class JoinCondition:
+    """Tests candidate pairs of rows against a join's condition."""
+
     def __init__(self, join: Join, context: Context) -> None:
         self._names = [f"c{number}" for number in range(len(join.reads))]
         self._test = Expressions([f"({join.condition}) IS TRUE"], self._names)
         self._title = f"In the join condition {shorten(join.condition)}: "
-        self._unsettled = FailedChanges(self._names, context)
+        self._failed = FailedChanges(self._names, context)
         self._is_failure_final = not any(node.updating for node in context.inputs)
         self._finds_all = context.plan.rejects_failed_rows or not self._is_failure_final
 
@@ -28,7 +30,7 @@ class JoinCondition:
         results, failed = self._test.attempt(batch, finds_all=self._finds_all)
         if not failed:
             return as_bools(results[0])
-        self._unsettled.add(pairs.take(failed.rows), join_text(self._title, failed.details))
+        self._failed.add(pairs.take(failed.rows), join_text(self._title, failed.details))
         if self._is_failure_final:
             self.settle()
         is_match = np.zeros(len(pairs), np.bool_)
@@ -38,4 +40,4 @@ class JoinCondition:
 
     def settle(self) -> None:
         """At a barrier, refuse the failed pairs that have not been retracted."""
-        self._unsettled.settle()
+        self._failed.refuse_remaining()

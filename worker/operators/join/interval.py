@@ -20,6 +20,8 @@ from tailrace.worker.state.seek import Bound
 
 
 class IntervalJoin(Join):
+    """A join that forgets each row once the watermark shows that nothing more can match it."""
+
     _emits_unmatched_at_once: ClassVar = False
 
     def __init__(self, node: pb.Node, context: Context) -> None:

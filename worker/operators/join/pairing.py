@@ -22,6 +22,8 @@ _PART_BYTES = 8 << 20
 
 
 class Pairing:
+    """Turns candidate pairs into a join's output rows."""
+
     def __init__(
         self, plan: pb.Join, types: Sequence[Sequence[pa.DataType]], context: Context
     ) -> None:

@@ -28,6 +28,8 @@ _COUNTING_SIDES = {
 
 
 class Join(BatchingOperator):
+    """Stores both sides, and joins each change with the other side's rows."""
+
     _emits_unmatched_at_once: ClassVar = True
 
     def __init__(self, node: pb.Node, context: Context) -> None:

@@ -19,6 +19,8 @@ from tailrace.worker.state.layout import Layout, by_place
 
 @dataclass(frozen=True)
 class Stored:
+    """Rows read from one side of a join, with how many pairs each is in."""
+
     rows: Changes
     pairs: Int64s
     """For each, its weight times the rows of the other side that it matches."""

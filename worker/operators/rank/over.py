@@ -25,6 +25,8 @@ from tailrace.worker.state.table import StateTable
 
 
 class OverOperator(BatchingOperator):
+    """The base class of the operators that compute functions with OVER."""
+
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node, context)
         self._plan = node.over

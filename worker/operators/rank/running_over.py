@@ -61,6 +61,8 @@ class _Running:
 
 
 class OverByArrival(OverOperator):
+    """Appends running totals to rows in the order in which they come."""
+
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node, context)
         self._running = _Running(node, context)

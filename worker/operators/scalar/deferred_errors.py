@@ -24,7 +24,7 @@ class DeferredErrors(Operator):
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         results, failed = self._inner.attempt(rows, finds_all=True)
-        if failed and rows.origin:  # Straight from a table of changes, so it is in some answer.
+        if failed and rows.origin:  # Straight from a changelog table, so it is in some answer.
             refuse_changes(rows, failed, self._context)
         elif failed:
             self._held.append(Changes.of(rows.batch, weighted=True).take(failed.rows))

@@ -28,10 +28,10 @@ class Memoize(RetractionFilter):
         self._calls_again = node.remember.body.HasField("python_call")
         self._rejects_rows = context.plan.rejects_failed_rows
         self._input_schema = schema_from_bytes(context.inputs[0].schema)
-        self._unsettled = FailedChanges(self._input_schema.names[:-1], context)
+        self._failed = FailedChanges(self._input_schema.names[:-1], context)
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
-        changes = self._unsettled.net_with(changes)
+        changes = self._failed.net_with(changes)
         if not len(changes):
             return iter(())
         probes, batch = self._table.seek(changes.columns, len(changes))
@@ -41,14 +41,14 @@ class Memoize(RetractionFilter):
         is_unknown = np.ones(len(changes), np.bool_)
         is_unknown[probes] = False
         is_expired = self._may_have_expired(changes)
-        self._unsettled.add(changes.where(is_unknown & ~is_expired & (changes.weights < 0)))
+        self._failed.add(changes.where(is_unknown & ~is_expired & (changes.weights < 0)))
         new = changes.where(is_unknown & (changes.weights > 0))
         for rows in in_batches(new.to_batch(self._input_schema)):
             computed, failed = self._body.attempt(rows, finds_all=True)
             results.append(Changes.of(computed.batch, weighted=True))
             if failed:
                 failures = Changes.of(rows.batch, weighted=True).take(failed.rows)
-                self._unsettled.add(failures, failed.details)
+                self._failed.add(failures, failed.details)
         difference = Changes.together(*results)
         self._table.insert(difference.to_batch(self._table.layout.schema))
 
@@ -63,7 +63,7 @@ class Memoize(RetractionFilter):
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
         yield from super().flush(is_consistent=is_consistent)
         if is_consistent:
-            self._unsettled.settle()
+            self._failed.refuse_remaining()
 
     def _without_lost(self, held: KeyTimes, port: int, changes: Changes) -> Changes:
         known = super()._without_lost(held, port, changes)

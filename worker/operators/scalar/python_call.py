@@ -14,6 +14,8 @@ from tailrace.worker.udfs.loading import load_function
 
 
 class PythonCall(Fallible):
+    """Appends the result of a Python function to each row."""
+
     def __init__(self, node: Node, plan: Plan) -> None:
         self._spec = spec = node.python_call
         self._schema = schema_from_bytes(node.schema)

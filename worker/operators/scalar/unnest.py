@@ -14,6 +14,8 @@ from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows
 
 
 class Unnest(Operator):
+    """Repeats each row for the items of its lists."""
+
     def __init__(self, node: Node) -> None:
         self._schema = schema_from_bytes(node.schema)
         self._plan = plan = node.unnest

@@ -14,6 +14,8 @@ from tailrace.worker.operators.window.grid import grid_of
 
 
 class AssignWindows(Operator):
+    """Appends the bounds of each window that holds a row to a copy of that row."""
+
     def __init__(self, node: plan_pb2.Node) -> None:
         self._schema = schema_from_bytes(node.schema)
         self._time_column = node.assign_windows.time_column

@@ -19,6 +19,8 @@ _Numbers = TypeVar("_Numbers", int, Int64s)
 
 
 class WindowGrid(ABC):
+    """Numbers the windows of one shape, and maps between times and those numbers."""
+
     has_gaps: bool
     """Some times are in no window."""
     tumbles: bool

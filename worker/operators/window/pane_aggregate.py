@@ -16,6 +16,8 @@ from tailrace.worker.operators.window.grid import TIMESTAMP, grid_of
 
 
 class PaneAggregate(Operator):
+    """Aggregates one batch at a time by pane, for a window aggregate to combine."""
+
     def __init__(self, node: plan_pb2.Node) -> None:
         self._schema = schema_from_bytes(node.schema)
         self._plan = node.pane_aggregate

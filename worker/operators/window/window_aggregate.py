@@ -27,6 +27,8 @@ PASS_ROWS = 4 * MAX_BATCH_ROWS
 
 
 class WindowAggregate(Operator):
+    """Emits each window's accumulators when the watermark reaches its end."""
+
     def __init__(self, node: plan_pb2.Node, store: StateStore) -> None:
         plan = node.window_aggregate
         self._schema = schema_from_bytes(node.schema)
