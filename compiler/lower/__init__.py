@@ -1,33 +1,19 @@
 """Relations to plan nodes. Each module registers its kinds of relation with `lower_relation`."""
 
+import importlib
+import pkgutil
 from collections.abc import Sequence
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.lower import (
-    aggregates,
-    changes,
-    joins,
-    python_calls,
-    ranking,
-    stateless,
-    windows,
-)
 from tailrace.compiler.lower.expiry import note_expiry
 from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation
 from tailrace.compiler.relations import Relation, Write, inputs_first
 from tailrace.protos import plan_pb2 as pb
 
-__all__ = [
-    "aggregates",
-    "changes",
-    "joins",
-    "lower",
-    "python_calls",
-    "ranking",
-    "stateless",
-    "windows",
-]
+# Importing a module registers its lowerings.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 
 def lower(sinks: Sequence[Relation]) -> list[pb.Node]:

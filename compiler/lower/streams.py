@@ -154,7 +154,11 @@ def identified(
     inputs: Sequence[Sequence[Column]],
     results: Iterable[Column] = (),
 ) -> pb.State:
-    """The state, with what an edit needs to find it again and to pick among its columns."""
+    """Give a state the fingerprints by which an edit finds it and picks among its columns.
+
+    `inputs` has each port's columns as the operator takes them, and `results` the computed columns
+    that it stores.
+    """
     identity = relation.identity
     assert identity is not None
     state.fingerprint, state.unfiltered_fingerprint = identity.stored

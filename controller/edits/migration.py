@@ -96,12 +96,8 @@ class _Builder:
             retraction_filter = self._retraction_filter(correction, feeder)
             for_new = retraction_filter, retraction_filter.inputs[0], feeder
             for_earlier = for_new if correction.kept_retraction_filter else direct
-        if correction.retired and correction.retracted:
-            for_earlier = (
-                self._retire(correction.retired),
-                correction.retired.inputs[0],
-                correction.retired,
-            )
+        if (retired := correction.retired) and correction.retracted:
+            for_earlier = self._retire(retired), retired.inputs[0], retired
 
         # New rows must be ahead of their root's later changes, so they start in its chain. Earlier
         # ones join them there, to be netted, and to pass through the same writer.
@@ -154,10 +150,8 @@ class _Builder:
             for port, retraction_filter in self._retraction_filters[node.id].items():
                 append(retraction_filter, retraction_filter.inputs)
                 replaced = next(edge for edge in edges if edge.port == port)
-                edges = [
-                    *(e for e in edges if e.port != port),
-                    _edge_from(retraction_filter, replaced),
-                ]
+                others = [edge for edge in edges if edge.port != port]
+                edges = [*others, _edge_from(retraction_filter, replaced)]
             append(node, edges)
             # As the first to be given the node's rows, they are done before any of those go on.
             plan.nodes.extend(self._corrections[node.id] if is_deployed else [])

@@ -12,13 +12,16 @@ from tailrace.dataflow.plan.phrases import describe_duration, describe_join, des
 from tailrace.dataflow.plan.queries import feeders_of, fields_of
 from tailrace.protos.plan_pb2 import Accumulator, Node, Over, Plan, StateSpec
 
-Table, Column = StateSpec.Table, StateSpec.Column
+Table = StateSpec.Table
+Column = StateSpec.Column
 
 TIMES = "last_seen"
 """The part in which a TTL's timer keeps its keys. Any operator may have one."""
 EARLIER_TIMES = "seen"
 """The same in release 0.1.0, where each operator timed and forgot its own keys."""
 
+# An edit keeps the state of these only under the same name.
+_FOUND_BY_NAME = ("tally", "ledger")
 _INTERNAL = Column(role=Column.INTERNAL)
 _AWAITING = "the rows that await the watermark"
 _AT_THEIR_END = "emitted when the watermark reaches their end"
@@ -29,6 +32,11 @@ def spec_of(node: Node, feeders: Sequence[Node]) -> StateSpec:
     kind = node.WhichOneof("operator") or ""
     if kind not in _SPECS:
         raise TailraceError(f"This version of Tailrace has no state spec for the node {node.id}.")
+    if not node.state.fingerprint and kind not in _FOUND_BY_NAME:
+        raise TailraceError(
+            f"The state of {node.id} has no fingerprint: the plan is from before Tailrace 0.1.0, "
+            "or its lowering does not call identified()."
+        )
     return _SPECS[kind](node, feeders[0])
 
 

@@ -38,6 +38,15 @@ def test_a_stateful_operator_without_a_spec_is_an_error():
         add_missing_specs(plan)
 
 
+def test_a_state_without_a_fingerprint_is_an_error():
+    plan = copy_of(TOTALS)
+    state = next(node.state for node in plan.nodes if node.HasField("state"))
+    state.ClearField("spec")
+    state.ClearField("fingerprint")
+    with pytest.raises(TailraceError, match="group_aggregate_1 has no fingerprint"):
+        add_missing_specs(plan)
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
