@@ -1,11 +1,13 @@
 import contextlib
 import email.utils
+import ssl
 import threading
 import time
 from collections import Counter, defaultdict
 
 import pyarrow as pa
 import pytest
+import trustme
 
 from support.connectors.web import WebServer, batch, build, certificates, in_turn
 from support.workspace import free_port
@@ -254,6 +256,20 @@ def test_an_endless_response_is_not_read(tmp_path):
     with WebServer(lambda _: (200, iter(lambda: b"x" * 65_536, None))) as server:
         deliver(tmp_path, {"url": server.url, "request_timeout": "1h"}, batch([1, 2]))
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("suffix", ["_file", ""])
+def test_a_client_certificate_is_sent(tmp_path, suffix):
+    tls, issuer = certificates(tmp_path), trustme.CA()
+    issuer.configure_trust(tls)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    issued = issuer.issue_cert("client")
+    issued.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    issued.private_key_pem.write_to_path(tmp_path / "key.pem")
+    files = {f"tls.{name}{suffix}": f"{name}.pem" for name in ("ca", "cert", "key")}
+    with WebServer(in_turn(200), tls=tls) as server:
+        deliver(tmp_path, {"url": server.url} | files, batch([1]))
+    assert len(server.requests) == 1
 
 
 def test_tls_is_verified(tmp_path):
