@@ -58,7 +58,7 @@ class SessionLog(SegmentLog):
 
     def segments(self) -> list[Segment]:
         found = filter(None, map(_SEGMENT.fullmatch, self._own_files()))
-        parts = ((each[1], *map(int, each.groups()[1:])) for each in found)
+        parts = ((each[1], int(each[2]), int(each[3]), int(each[4])) for each in found)
         return sorted(Segment(name, first, end - first, size) for name, first, end, size in parts)
 
     def seek(self, position: Position) -> None:
