@@ -25,6 +25,7 @@ LOWEST_TESTS ?= tests/e2e/cluster/test_rest.py tests/controller/store/test_migra
 .venv/development: .venv/product requirements-frames.txt
 	$(BIN)/pip install --quiet --no-deps --requirement requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/frames --requirement requirements-frames.txt
+	scripts/link_package.sh
 	touch $@
 
 demo: .venv/product

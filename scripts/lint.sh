@@ -10,13 +10,11 @@ trap 'rm -rf "$scratch"' EXIT
 "$bin/ruff" check .
 "$bin/ruff" format --check .
 
-# mypy and import-linter need the folders in their installed shape, as one package.
-cp -r sdk "$scratch/tailrace"
-cp -r cli compiler connectors controller dataflow protos worker workflows "$scratch/tailrace"
+scripts/link_package.sh
 (
-    cd "$scratch"
+    cd .venv/package
     "$bin/mypy" --config-file "$root/pyproject.toml" --cache-dir "$root/.mypy_cache" -p tailrace
-    "$bin/lint-imports" --config "$root/pyproject.toml" --no-cache
+    "$bin/lint-imports" --no-logo --config "$root/pyproject.toml" --no-cache
 )
 
 mkdir "$scratch/protos"

@@ -8,7 +8,7 @@
     -- no rows                optional: the answer is meant to be empty
     -- only at the end        optional: DuckDB fails on some of the rows that are later retracted
 
-The tables are in case_tables.py, and `tumbled` and `hopped` in support/sql_cases.py.
+The tables are in case_tables.py, and `tumbled` and `hopped` in support/harnesses/sql_cases.py.
 """
 
 import os

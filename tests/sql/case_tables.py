@@ -1,4 +1,4 @@
-"""The tables that the cases query. All have the columns of support/sql_cases.py.
+"""The tables that the cases query. All have the columns of support/harnesses/sql_cases.py.
 
 t, other   new rows, out of order by up to the watermark's delay
 plain      new rows in any order, with no watermark

@@ -47,8 +47,8 @@ class QuickTier:
             # The error is cached as the fixture's result, as pytest's teardown expects.
             fixturedef.func = lambda **_: _refuse(f"the fixture {fixturedef.argname}")
 
-    @pytest.fixture(scope="session", autouse=True)
-    def _only_python_is_started(self):
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self):
         start = subprocess.Popen.__init__
 
         def start_if_python(process, args, *more, **options):
@@ -58,7 +58,7 @@ class QuickTier:
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(subprocess.Popen, "__init__", start_if_python)
-            yield
+            return (yield)
 
 
 def _is_quick(item):
