@@ -35,7 +35,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "serve": {
         "Serve this machine, on loopback": "tailrace serve",
-        "Run pipelines on standing workers": "tailrace serve --scheduler fleet",
+        "Run pipelines on workers that you start": "tailrace serve --scheduler fleet",
         "Submit this folder's scripts at start": "tailrace serve --pipelines .",
     },
     "worker": {"Join a fleet": "tailrace worker --controller localhost:5116 --slots 4"},
@@ -59,33 +59,33 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "Read again from checkpoint 41": "tailrace start hourly --from-checkpoint 41",
     },
     "restart": {
-        "Revive a failed pipeline": "tailrace restart hourly",
-        "Restart one that cannot checkpoint": "tailrace restart hourly --force",
+        "Restart a failed pipeline": "tailrace restart hourly",
+        "Restart a pipeline that cannot checkpoint": "tailrace restart hourly --force",
     },
-    "rescale": {"Run eight subtasks of each step": "tailrace rescale hourly 8"},
+    "rescale": {"Run at parallelism 8": "tailrace rescale hourly 8"},
     "trigger": {"Run it now, and wait for the result": "tailrace trigger drops --wait"},
     "savepoint": {
         "Pin a new checkpoint": "tailrace savepoint hourly",
-        "Let checkpoint 41 go": "tailrace savepoint hourly --release 41",
+        "Unpin checkpoint 41": "tailrace savepoint hourly --release 41",
     },
     "delete": {
         "Delete a server's pipeline": "tailrace delete hourly",
         "Delete one that was run in this folder": "tailrace delete hourly --state-dir .tailrace",
     },
-    "wait": {"Wait for the end": "tailrace wait backfill --status Finished --timeout 1h"},
+    "wait": {"Wait for the end": "tailrace wait hourly --status Finished --timeout 1h"},
     "list": {
         "The server's pipelines": "tailrace list",
         "Those that were run in this folder": "tailrace list --state-dir .tailrace",
     },
     "status": {
         "See what it is doing or waiting for": "tailrace status hourly",
-        "For a script": "tailrace status hourly --json",
+        "Print JSON, for a program to read": "tailrace status hourly --json",
     },
     "logs": {"Print new lines as they come": "tailrace logs hourly --follow"},
-    "checkpoints": {"Find one to rewind to": "tailrace checkpoints hourly"},
+    "checkpoints": {"Find a checkpoint to rewind to": "tailrace checkpoints hourly"},
     "rejects": {"Save the late and bad rows": "tailrace rejects hourly > rejects.json"},
     "runs": {"See how a schedule's runs ended": "tailrace runs drops"},
-    "versions": {"Find one to roll back to": "tailrace versions hourly"},
+    "versions": {"Find a version to roll back to": "tailrace versions hourly"},
     "workers": {"See the free slots": "tailrace workers"},
     "cluster": {"See which controller has which pipelines": "tailrace cluster"},
     "state": {
@@ -93,12 +93,14 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "Query one of them": "tailrace state hourly -e 'SELECT * FROM TABLE_NAME LIMIT 10'",
     },
     "workflow": {"Count each workflow's instances": "tailrace workflow list"},
-    "workflow list": {"For a script": "tailrace workflow list --json"},
+    "workflow list": {"Print JSON, for a program to read": "tailrace workflow list --json"},
     "workflow instances": {
         "See which are stuck, and why": "tailrace workflow instances fulfil --status parked"
     },
-    "workflow retry": {"Once the cause is mended": "tailrace workflow retry fulfil ID"},
-    "workflow cancel": {"Give one up": "tailrace workflow cancel fulfil ID"},
+    "workflow retry": {
+        "Retry an instance after fixing the cause": "tailrace workflow retry fulfil ID"
+    },
+    "workflow cancel": {"Give up on an instance": "tailrace workflow cancel fulfil ID"},
 }
 
 

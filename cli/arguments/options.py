@@ -19,18 +19,24 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 UrlOption = Annotated[
     str | None,
     typer.Option(
-        "--url", metavar="URL", envvar="TAILRACE_URL", help="The server, or several with commas."
+        "--url",
+        metavar="URL",
+        envvar="TAILRACE_URL",
+        help="The server's URL, or several with commas.",
     ),
 ]
 NoWaitOption = Annotated[
     bool, typer.Option("--no-wait", help="Return as soon as the server has accepted the command.")
 ]
 TimeoutOption = Annotated[
-    str, typer.Option(metavar="DURATION", help="Exit 1 if it takes longer. The change goes on.")
+    str,
+    typer.Option(
+        metavar="DURATION", help="Exit 1 after waiting this long. The server still goes on."
+    ),
 ]
 DEFAULT_TIMEOUT = "2m"
 AllowStateLossOption = Annotated[
-    bool, typer.Option("--allow-state-loss", help="Go on even if changed SQL loses state.")
+    bool, typer.Option("--allow-state-loss", help="Accept changed SQL even if it loses state.")
 ]
 KeepStateOption = Annotated[
     bool, typer.Option("--keep-state", help="Carry state across a changed filter.")
@@ -45,34 +51,42 @@ DryRunOption = Annotated[
 ScheduleOption = Annotated[
     str | None,
     typer.Option(
-        metavar="WHEN", help="Read what is new in runs: cron, every:5m or manual. `none` ends that."
+        metavar="WHEN",
+        help="Run periodically: a cron expression, every:5m or manual. `none` removes it.",
     ),
 ]
 TimezoneOption = Annotated[
-    str | None, typer.Option(metavar="ZONE", help="Of a cron schedule.", show_default="UTC")
+    str | None,
+    typer.Option(metavar="ZONE", help="The time zone of a cron schedule.", show_default="UTC"),
 ]
 AutoscaleOption = Annotated[
     str | None,
-    typer.Option(metavar="MIN:MAX", help="Rescale with the load, within these. `off` ends that."),
+    typer.Option(
+        metavar="MIN:MAX", help="Rescale with the load, within this range. `off` turns it off."
+    ),
 ]
 AutoscaleWindowOption = Annotated[
     str | None,
-    typer.Option(metavar="DURATION", help="How long load is watched.", show_default="1m"),
+    typer.Option(
+        metavar="DURATION", help="How long load is measured before a rescale.", show_default="1m"
+    ),
 ]
 ParallelismOption = Annotated[
-    int | None, typer.Option(min=1, max=MAX_PARALLELISM, help="Subtasks of each step.")
+    int | None, typer.Option(min=1, max=MAX_PARALLELISM, help="Parallel subtasks of each operator.")
 ]
 ReplicasOption = Annotated[
     int | None,
     typer.Option(
-        metavar="N", min=1, help="Independent copies of an http pipeline, on its port and the next."
+        metavar="N",
+        min=1,
+        help="Run N independent copies of an http pipeline, on consecutive ports.",
     ),
 ]
 IntervalOption = Annotated[
     str | None, typer.Option(metavar="DURATION", help="The pause between checkpoints.")
 ]
 KeepCheckpointsOption = Annotated[
-    int | None, typer.Option(min=1, max=1000, help="How many to keep, besides savepoints.")
+    int | None, typer.Option(min=1, max=1000, help="Checkpoints to keep, besides savepoints.")
 ]
 MaxRestartsOption = Annotated[
     int | None, typer.Option(min=0, help="Recoveries in a row before giving up.")

@@ -9,7 +9,7 @@ def check(
     sets: SetOption = None,
     udfs: UdfOption = None,
 ) -> None:
-    """Compile a script, and point at any mistake."""
+    """Compile a script without running it, and report any SQL error."""
     script = Script.given(file, inline)
     script.compile(sets, udfs)
     print(f"{script.filename}: OK")

@@ -12,7 +12,7 @@ _SIDES = ("source", "sink")
 
 
 def connectors(
-    name: Annotated[str | None, typer.Argument(help="Show this one's options.")] = None,
+    name: Annotated[str | None, typer.Argument(help="A connector whose options to show.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the installed connectors, or one connector's options."""

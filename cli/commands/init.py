@@ -15,7 +15,8 @@ _STARTER = ("hourly.sql", "hourly.test.yaml", "data/trips.csv")
 
 def init(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="Where to write. It is made if need be.")
+        Path,
+        typer.Argument(metavar="DIR", help="The folder to write to. It is created if missing."),
     ] = Path(),
 ) -> None:
     """Write a starter pipeline, with sample data and a test. No file is overwritten."""

@@ -67,7 +67,7 @@ def restart(
     no_wait: NoWaitOption = False,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
-    """Take a checkpoint and start again from it. This also revives a failed pipeline."""
+    """Take a checkpoint and start again from it. This also restarts a failed pipeline."""
     tell(patient_client(url, timeout).restart(name, force=force, wait=not no_wait))
 
 
@@ -113,13 +113,16 @@ def savepoint(
 def delete(
     name: NameArgument,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if its last checkpoint cannot be committed.")
+        bool,
+        typer.Option("--force", help="Delete it even if its last checkpoint cannot be committed."),
     ] = False,
     url: UrlOption = None,
     no_wait: NoWaitOption = False,
     state_dir: Annotated[
         Path | None,
-        typer.Option("--state-dir", metavar="DIR", help="Delete one that `tailrace run` made."),
+        typer.Option(
+            "--state-dir", metavar="DIR", help="Delete a pipeline of `tailrace run` in this folder."
+        ),
     ] = None,
 ) -> None:
     """Stop a pipeline, and delete its checkpoints, rejects and log. Its output stays."""
@@ -138,10 +141,16 @@ def wait(
     name: NameArgument,
     statuses: Annotated[
         list[str] | None,
-        typer.Option("--status", help="Repeat it to accept several.", show_default="Running"),
+        typer.Option(
+            "--status",
+            help="The status to wait for. Repeat it for several.",
+            show_default="Running",
+        ),
     ] = None,
     url: UrlOption = None,
-    timeout: Annotated[str, typer.Option(metavar="DURATION", help="Exit 1 after this.")] = "60s",
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="Exit 1 after waiting this long.")
+    ] = "60s",
 ) -> None:
     """Wait for a pipeline to have a status. Exits 1 if it fails or finishes instead."""
     tell(patient_client(url, timeout).wait(name, statuses or "Running"))
@@ -149,7 +158,9 @@ def wait(
 
 def trigger(
     name: NameArgument,
-    wait: Annotated[bool, typer.Option(help="Until the run ends. Exit 1 if it fails.")] = False,
+    wait: Annotated[
+        bool, typer.Option(help="Wait until the run ends, and exit 1 if it fails.")
+    ] = False,
     as_json: JsonOption = False,
     url: UrlOption = None,
     timeout: TimeoutOption = "1d",

@@ -29,7 +29,12 @@ def state(
     ] = None,
     checkpoint: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="A kept checkpoint.", show_default="the latest"),
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="One that `tailrace checkpoints` lists.",
+            show_default="the latest",
+        ),
     ] = None,
     output: Annotated[
         Output | None,

@@ -49,7 +49,7 @@ def status(
     url: UrlOption = None,
     state_dir: FolderOption = None,
 ) -> None:
-    """Show a pipeline's status, what it waits for, its rows, steps, splits and errors."""
+    """Show a pipeline's status, what it waits for, its row counts, load, splits and errors."""
     found: Mapping[str, Any] = keeper_of(name, url, state_dir).status(name)
     if as_json:
         print_json(found)

@@ -135,7 +135,9 @@ def update(
 
 def rollback(
     name: NameArgument,
-    version: Annotated[int, typer.Argument(min=0, help="One of `tailrace versions NAME`.")],
+    version: Annotated[
+        int, typer.Argument(min=0, help="A version that `tailrace versions NAME` lists.")
+    ],
     dry_run: DryRunOption = False,
     allow_state_loss: AllowStateLossOption = False,
     keep_state: KeepStateOption = False,

@@ -23,7 +23,7 @@ def test(
         typer.Option("-k", "--match", metavar="TEXT", help="Only tests with this in their name."),
     ] = "",
 ) -> None:
-    """Run the tests in *.test.yaml files. Exits 1 if one fails, and 2 for a mistake or no tests."""
+    """Run the tests in *.test.yaml files. Exits 1 if one fails, and 2 if they cannot be run."""
     from tailrace.testing.cases import find_files, read_cases
     from tailrace.testing.errors import MismatchError
 

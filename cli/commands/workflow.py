@@ -55,7 +55,7 @@ def retry(
     url: UrlOption = None,
     state_dir: FolderOption = None,
 ) -> None:
-    """Give a parked instance's failed stages their attempts again."""
+    """Retry the failed stages of a parked instance."""
     server_or_folder(url, state_dir).retry_instance(name, instance)
     print(f"Retrying {instance}.")
 
@@ -67,6 +67,6 @@ def cancel(
     url: UrlOption = None,
     state_dir: FolderOption = None,
 ) -> None:
-    """Delete an instance. It gives no row."""
+    """Delete an instance, so that it produces no output row."""
     server_or_folder(url, state_dir).cancel_instance(name, instance)
     print(f"Cancelled {instance}.")

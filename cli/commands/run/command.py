@@ -37,7 +37,10 @@ def run(
     parallelism: Annotated[
         int | None,
         typer.Option(
-            min=1, max=MAX_PARALLELISM, help="Subtasks of each step.", show_default="the cores"
+            min=1,
+            max=MAX_PARALLELISM,
+            help="Parallel subtasks of each operator.",
+            show_default="the cores",
         ),
     ] = None,
     workers: Annotated[
@@ -45,7 +48,7 @@ def run(
         typer.Option(
             min=0,
             max=MAX_PARALLELISM,
-            help="Worker processes. With 0, the work is done in this one.",
+            help="How many worker processes to start. 0 works in this process.",
             show_default="0, or one for each slot with --udf or a backlog in Kafka",
         ),
     ] = None,
@@ -72,7 +75,7 @@ def run(
     ] = 10,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start over instead of resuming.")] = False,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="With --fresh: remove the earlier output.")
+        bool, typer.Option("--overwrite", help="With --fresh, also remove the earlier output.")
     ] = False,
     keep_open: Annotated[
         bool, typer.Option("--keep-open", help="Leave windows open at the end, for the next run.")
@@ -94,7 +97,7 @@ def run(
             min=1,
             max=65535,
             envvar="TAILRACE_PORT",
-            help="Where a workflow's consumers find it, on loopback.",
+            help="The loopback port on which a workflow's consumers connect.",
             show_default=f"TAILRACE_URL's, or {DEFAULT_HTTP_PORT}",
         ),
     ] = None,
@@ -104,7 +107,7 @@ def run(
             min=0,
             max=65535,
             envvar="TAILRACE_GRPC_PORT",
-            help="Where they lease tasks.",
+            help="The port on which those consumers lease tasks.",
             show_default=f"{DEFAULT_GRPC_PORT}, or any free one beside another --port",
         ),
     ] = None,

@@ -55,17 +55,25 @@ class Scheduler(enum.StrEnum):
 def serve(
     host: HostOption = LOOPBACK,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, envvar="TAILRACE_PORT", help="For the API and console.")
+        int,
+        typer.Option(
+            min=0, max=65535, envvar="TAILRACE_PORT", help="The port of the REST API and console."
+        ),
     ] = DEFAULT_HTTP_PORT,
     grpc_port: Annotated[
         int,
-        typer.Option(min=0, max=65535, envvar="TAILRACE_GRPC_PORT", help="For workers and stages."),
+        typer.Option(
+            min=0,
+            max=65535,
+            envvar="TAILRACE_GRPC_PORT",
+            help="The port for workers and workflow consumers.",
+        ),
     ] = DEFAULT_GRPC_PORT,
     scheduler: Annotated[
         Scheduler,
         typer.Option(
             envvar="TAILRACE_SCHEDULER",
-            help="Work in child processes, this process, `tailrace worker`s, pods or Ray actors.",
+            help="Where pipelines run. A fleet is of workers started with `tailrace worker`.",
         ),
     ] = Scheduler.PROCESS,
     worker_processes: Annotated[
@@ -80,7 +88,9 @@ def serve(
     state_dir: Annotated[
         Path,
         typer.Option(
-            metavar="DIR", envvar="TAILRACE_STATE_DIR", help="For metadata and checkpoints."
+            metavar="DIR",
+            envvar="TAILRACE_STATE_DIR",
+            help="The folder for metadata and checkpoints.",
         ),
     ] = DEFAULT_STATE_DIR,
     database: Annotated[
@@ -88,7 +98,7 @@ def serve(
         typer.Option(
             metavar="URL",
             envvar=_DATABASE_VARIABLE,
-            help="Keep metadata in PostgreSQL instead. Give one with a password in the variable.",
+            help="The metadata database. If the URL has a password, use the variable.",
         ),
     ] = None,
     checkpoint_url: Annotated[
@@ -114,7 +124,7 @@ def serve(
         typer.Option(
             metavar="NAME",
             envvar="TAILRACE_CONTROLLER_ID",
-            help="Its name among the database's controllers. Keep it across restarts.",
+            help="This controller's name in the cluster. Keep it across restarts.",
             show_default="the host name and --port",
         ),
     ] = None,
@@ -130,7 +140,9 @@ def serve(
     heartbeat: Annotated[
         str,
         typer.Option(
-            metavar="DURATION", envvar="TAILRACE_HEARTBEAT", help="How often it renews its lease."
+            metavar="DURATION",
+            envvar="TAILRACE_HEARTBEAT",
+            help="How often this controller renews its lease.",
         ),
     ] = "1s",
     lease: Annotated[
@@ -138,7 +150,7 @@ def serve(
         typer.Option(
             metavar="DURATION",
             envvar="TAILRACE_LEASE",
-            help="How long it may be silent before other controllers take its pipelines.",
+            help="How long this controller may be silent before others take over.",
         ),
     ] = "10s",
     cooling: Annotated[
@@ -146,7 +158,7 @@ def serve(
         typer.Option(
             metavar="DURATION",
             envvar="TAILRACE_COOLING",
-            help="How long after joining it takes its share of the Waiting pipelines.",
+            help="The delay before a new controller takes its share of Waiting pipelines.",
         ),
     ] = "1m",
     tls_cert: CertificateOption = None,

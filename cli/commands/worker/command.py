@@ -49,7 +49,7 @@ def worker(
             min=1,
             max=10_000,
             envvar="TAILRACE_SLOTS",
-            help="How many slices of pipelines it runs.",
+            help="Slots to offer. A pipeline takes one per unit of parallelism.",
             show_default="the cores",
         ),
     ] = None,
@@ -69,7 +69,7 @@ def worker(
             min=0,
             max=65535,
             envvar="TAILRACE_FLIGHT_PORT",
-            help="For rows between workers.",
+            help="The port on which workers exchange rows.",
             show_default="any free one",
         ),
     ] = 0,
@@ -78,7 +78,7 @@ def worker(
         typer.Option(
             metavar="HOST",
             envvar="TAILRACE_ADVERTISE",
-            help="What other workers call this one.",
+            help="The host name at which other workers reach this one.",
             show_default="--host, or the host name",
         ),
     ] = None,
@@ -96,7 +96,7 @@ def worker(
     ] = None,
     insecure: InsecureOption = False,
 ) -> None:
-    """Be a standing member of the servers' fleet. SIGTERM hands the work over first."""
+    """Run a worker for servers that use --scheduler fleet. On SIGTERM, it hands its work over."""
     listening = endpoint(host, flight_port, tls_cert, tls_key, insecure)
     memory_bytes = bytes_in("--memory", memory) if memory else None
     uses_tls = bool(tls_cert or tls_ca)
