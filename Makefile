@@ -61,6 +61,7 @@ lint: .venv/development
 
 docs: .venv/development
 	$(BIN)/python scripts/generate_option_tables.py
+	$(BIN)/python scripts/generate_command_reference.py
 
 protos: .venv/development
 	scripts/generate_protos.sh
