@@ -18,7 +18,8 @@ import pyarrow.ipc, pytest, tailrace
 from tailrace.connectors.testing import *
 client = tailrace.Client()
 """
-THE_READERS_OWN = {"pandas", "polars"}
+SAVED_FROM_PAGES = {each.file_name for each in blocks(*PAGES, language="python") if each.file_name}
+THE_READERS_OWN = {"pandas", "polars", *(name.removesuffix(".py") for name in SAVED_FROM_PAGES)}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -20,6 +20,7 @@ SCRIPTS = [each for each in ALL if each not in ONLY_FLAGS]
 ENDING = [
     block
     for block in SCRIPTS
+    if not block.page.startswith("docs/guides/")  # test_guides.py runs these.
     if not needs_a_server(whole_script(block)) and "watch = 'true'" not in whole_script(block)
 ]
 

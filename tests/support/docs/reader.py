@@ -30,7 +30,7 @@ class Reader:
         self._shell = None
 
     def follow(self, blocks, edit=str, **variables):
-        """`edit` changes each command's text, and `variables` are in the shell's environment."""
+        """`edit` changes each command and its output. `variables` are in the environment."""
         port = free_port()
         variables |= {
             "PATH": os.pathsep.join([str(self._programs), os.environ["PATH"]]),
@@ -48,7 +48,7 @@ class Reader:
             if block.file_name:
                 self._workspace.write(block.file_name, block.text)
             for command, shown in block.commands if block.note != "skip" else ():
-                self._expect(block, edit(command), shown)
+                self._expect(block, edit(command), edit(shown))
         self._shell.popen.stdin.close()
         self._shell.finish()
         wait_until(self._has_no_processes, "what the page started to end")
