@@ -29,9 +29,13 @@ def test_anchors_are_made_as_on_github():
     assert not resolves("docs/sql.md", "watermarks")
 
 
-def test_the_readme_leads_to_every_page():
-    pages = {f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")}
-    assert pages - set(links("README.md")) == set()
+def test_the_readme_leads_to_an_index_of_every_page():
+    docs = ROOT / "docs"
+    pages = {path.relative_to(docs).as_posix() for path in docs.rglob("*.md")}
+    unlisted = pages - {"README.md", *links("docs/README.md")}
+    connectors = {f"connectors/{link}" for link in links("docs/connectors/README.md")}
+    assert "docs/README.md" in links("README.md")
+    assert unlisted - connectors == set()
 
 
 def test_every_stored_table_is_described():
