@@ -29,14 +29,14 @@ def compile_sql(
     `given_tables` holds the options of tables that the script may use without defining them.
     """
     # Imported here so that whoever only explains a stored plan does not wait for sqlglot.
-    from tailrace.compiler import udfs
     from tailrace.compiler.bind.script import bind_script
-    from tailrace.compiler.bind.tables.given_tables import with_given_tables
+    from tailrace.compiler.bind.tables.inference import Inferences
+    from tailrace.compiler.bind.tables.script_tables import with_given_tables
     from tailrace.compiler.bind.tables.settings import table_ttls
-    from tailrace.compiler.diagnostics import located
-    from tailrace.compiler.inference import Inferences
     from tailrace.compiler.lower import lower
     from tailrace.compiler.rules import rewrite
+    from tailrace.compiler.scalars import udfs
+    from tailrace.compiler.syntax.diagnostics import located
     from tailrace.compiler.syntax.statement_types import Select
     from tailrace.compiler.syntax.statements import parse_script
     from tailrace.dataflow.udfs import inspection

@@ -7,15 +7,19 @@ from pathlib import PurePosixPath
 from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.joins.temporal import LookupAbility
 from tailrace.compiler.bind.query.queries import QueryBinder
-from tailrace.compiler.bind.tables.memory_tables import MemoryTable, no_connector
+from tailrace.compiler.bind.tables.inference import Inferences
 from tailrace.compiler.bind.tables.options import TableOptions
-from tailrace.compiler.bind.tables.script_tables import ScriptTable, read_by
+from tailrace.compiler.bind.tables.script_tables import (
+    MemoryTable,
+    ScriptTable,
+    no_connector,
+    read_by,
+)
 from tailrace.compiler.bind.tables.settings import Settings, bind_settings
 from tailrace.compiler.bind.tables.sinks import BoundInsert, bind_sink, stored_schema
-from tailrace.compiler.bind.workflows.tables import WorkflowTables
+from tailrace.compiler.bind.workflows import WorkflowTables
 from tailrace.compiler.dialects.tables import in_our_spelling
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.inference import Inferences
 from tailrace.compiler.relations import Write
 from tailrace.compiler.scalars import unique_names
 from tailrace.compiler.syntax.nodes import start_of

@@ -2,9 +2,9 @@
 
 import pyarrow as pa
 
-from tailrace.compiler import types
 from tailrace.compiler.dialects import patterns
 from tailrace.compiler.dialects.calls import Call, Forms, text
+from tailrace.compiler.scalars import types
 
 # Cast straight to TIMESTAMP, text would lose its UTC offset.
 _TIMESTAMP = "CAST(CAST({0} AS TIMESTAMPTZ) AS TIMESTAMP)"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tailrace.compiler import types
 from tailrace.compiler.dialects import collections, json, numbers, strings, times
 from tailrace.compiler.dialects.calls import Call
+from tailrace.compiler.scalars import types
 
 VOLATILE = ("rand", "rand_integer", "current_row_timestamp")
 # DuckDB's names for which a call's spelling, not its types, shows that it is Flink's.

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.compiler import types
 from tailrace.compiler.lower.streams import (
     UNBOUNDED,
     WEIGHT_COLUMN,
@@ -17,7 +16,7 @@ from tailrace.compiler.lower.streams import (
 )
 from tailrace.compiler.relations import by_fingerprint
 from tailrace.compiler.relations.joins import AsOf, Interval, Join, Lookup, Timed, Versions
-from tailrace.compiler.scalars import Column, digest, schema_of
+from tailrace.compiler.scalars import Column, digest, schema_of, types
 from tailrace.dataflow.kernels.duck import quote_name
 from tailrace.dataflow.plan.phrases import describe_duration
 from tailrace.dataflow.plan.schemas import schema_to_bytes

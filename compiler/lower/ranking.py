@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.compiler import types
 from tailrace.compiler.lower.aggregates import stored_accumulator
 from tailrace.compiler.lower.stateless import projection
 from tailrace.compiler.lower.streams import (
@@ -16,13 +15,9 @@ from tailrace.compiler.lower.streams import (
     lower_relation,
     sort_orders,
 )
-from tailrace.compiler.relations import (
-    by_fingerprint,
-    inputs_first,
-    pass_through,
-)
+from tailrace.compiler.relations import by_fingerprint, inputs_first, pass_through
 from tailrace.compiler.relations.ranking import Limit, Over, Partitioning, TopN
-from tailrace.compiler.scalars import NULL, Column, cast
+from tailrace.compiler.scalars import NULL, Column, cast, types
 from tailrace.dataflow.plan.phrases import describe_duration
 from tailrace.dataflow.plan.queries import ARRIVAL
 from tailrace.protos import plan_pb2 as pb

@@ -18,7 +18,7 @@ from tailrace.compiler.relations.windows import (
     Windowing,
 )
 from tailrace.compiler.scalars import Column, digest
-from tailrace.compiler.types import TIMESTAMP
+from tailrace.compiler.scalars.types import TIMESTAMP
 from tailrace.dataflow.plan.phrases import describe_groups, describe_length
 from tailrace.protos import plan_pb2 as pb
 

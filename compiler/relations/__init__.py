@@ -4,23 +4,20 @@ A kind of relation answers the questions in `Relation`, so that the rules which 
 identify need not know it. `compiler/lower` then turns it into plan nodes.
 """
 
-from tailrace.compiler.relations.base import (
+from tailrace.compiler.relations.base import Relation, by_fingerprint, inputs_first, only, transform
+from tailrace.compiler.relations.stateless import (
     Extension,
     Project,
-    Relation,
     Repeat,
     Scan,
     Union,
     Unnest,
     Write,
-    by_fingerprint,
     define,
-    only,
     pass_through,
     renamed,
     where,
 )
-from tailrace.compiler.relations.graph import inputs_first, transform
 
 __all__ = [
     "Extension",

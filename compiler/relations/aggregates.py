@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from tailrace.compiler.relations.base import Relation, Retention, by_fingerprint, varying
-from tailrace.compiler.relations.identity import (
-    Known,
-    unordered,
-)
+from tailrace.compiler.relations.base import Relation, Retention, by_fingerprint
+from tailrace.compiler.relations.identity import Known, unordered
+from tailrace.compiler.relations.stateless import varying
 from tailrace.compiler.scalars import Column, digest
 
 Function = Literal["count", "sum", "min", "max", "moments", "list", "bit_and", "bit_or", "bit_xor"]

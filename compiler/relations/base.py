@@ -1,24 +1,14 @@
-"""The base class of relations, and the relations that keep no state."""
+"""The base class of relations, and the functions that walk and rebuild a graph of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Self
 
-import pyarrow as pa
-
-from tailrace.compiler.relations.identity import (
-    Fingerprints,
-    Identity,
-    Known,
-    after,
-    of_definitions,
-    of_value,
-)
-from tailrace.compiler.scalars import Column, Scalar, digest, storable, uncast
-from tailrace.protos import plan_pb2
+from tailrace.compiler.relations.identity import Fingerprints, Identity, Known, after
+from tailrace.compiler.scalars import Column, digest
 
 
 class Retention(Enum):
@@ -180,238 +170,6 @@ class Relation(ABC):
         return self if inputs == self.inputs else replace(self, inputs=inputs)
 
 
-@dataclass(frozen=True, eq=False)
-class Scan(Relation):
-    """The rows of a source table."""
-
-    source: plan_pb2.Source
-    """All but its columns. `event_time` holds the settings that apply if there is one."""
-    stored: tuple[Column, ...]
-    metadata: Mapping[Column, str]
-    computed: Mapping[Column, Scalar]
-    event_time: Column | None
-    declares_watermark: bool
-    quiet_after_us: int | None = None
-    """As a versioned table: the silence after which it is taken to be up to date, if any."""
-
-    retention = Retention.NOTHING
-
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        return (*self.stored, *self.metadata, *self.computed)
-
-    def _fingerprint(self) -> str:
-        return self.source.state_name
-
-    def identify(self, inputs: Sequence[Identity]) -> Identity:
-        known = {column: column.fingerprint for column in (*self.stored, *self.metadata)}
-        known |= of_definitions(self.computed, known.__getitem__)
-        name = digest(self.source.state_name, self.updating)
-        return Identity(Fingerprints(name, name), Fingerprints(name, name), [], known)
-
-    @property
-    def keeps_order(self) -> bool:
-        return not self.updating
-
-    @cached_property
-    def bounded(self) -> bool:
-        return self.source.bounded
-
-    def _own_retractions(self) -> str | None:
-        return (
-            f"the changelog table '{self.source.table.name}'" if self.source.table.changes else None
-        )
-
-    def narrowed(self, needed: Set[Column]) -> "Scan":
-        kept = set(needed)
-        if self.event_time and self.declares_watermark:
-            kept.add(self.event_time)
-        computed = {column: value for column, value in self.computed.items() if column in kept}
-        kept.update(*(value.reads for value in computed.values()))
-        return replace(
-            self,
-            stored=tuple(column for column in self.stored if column in kept),
-            metadata={column: key for column, key in self.metadata.items() if column in kept},
-            computed=computed,
-            event_time=self.event_time if self.event_time in kept else None,
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Project(Relation):
-    """Filters, then computes."""
-
-    outputs: Mapping[Column, Scalar]
-    predicate: Scalar | None = None
-
-    retention = Retention.NOTHING
-    keeps_order = keeps_uniqueness = True
-
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        return tuple(self.outputs)
-
-    @property
-    def scalars(self) -> list[Scalar]:
-        return [*([self.predicate] if self.predicate else []), *self.outputs.values()]
-
-    def _fingerprint(self) -> str:
-        if not self.predicate:
-            return self.input.fingerprint
-        return digest("where", self.input.fingerprint, self.predicate.template)
-
-    def operation(self, known: Known) -> tuple[object, ...]:
-        return ("where", of_value(self.predicate, known)) if self.predicate else ()
-
-    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
-        return of_definitions(self.outputs, known)
-
-    def identify(self, inputs: Sequence[Identity]) -> Identity:
-        identity = super().identify(inputs)
-        if self.updating:
-            return identity
-        rows = Fingerprints(identity.rows.exact, inputs[0].rows.unfiltered)
-        return replace(identity, rows=rows, stored=rows)
-
-    def is_unique(self, columns: Set[Column]) -> bool:
-        origins = (_origin(value) for column, value in self.outputs.items() if column in columns)
-        return self.input.is_unique(set(filter(None, origins)))
-
-    def reads(self, needed: Set[Column]) -> Set[Column]:
-        return {column for scalar in self.narrowed(needed).scalars for column in scalar.reads}
-
-    def narrowed(self, needed: Set[Column]) -> "Project":
-        outputs = {column: value for column, value in self.outputs.items() if column in needed}
-        return replace(self, outputs=outputs)
-
-
-@dataclass(frozen=True, eq=False)
-class Union(Relation):
-    """UNION ALL of Projects that have the same columns and no other reader."""
-
-    retention = Retention.NOTHING
-    keeps_order = True
-
-    @property
-    def columns(self) -> tuple[Column, ...]:
-        return self.inputs[0].columns
-
-    def _fingerprint(self) -> str:
-        return digest("union", [branch.fingerprint for branch in self.inputs])
-
-    def identify(self, inputs: Sequence[Identity]) -> Identity:
-        return _together(self, inputs)
-
-
-@dataclass(frozen=True, eq=False)
-class Unnest(Relation):
-    """A row for each item of some lists, which are read side by side."""
-
-    passed: tuple[Column, ...]
-    items: Mapping[Column, Column]
-    """The list that each comes from."""
-    place: Column | None = None
-    keeps_empty: bool = False
-
-    retention = Retention.NOTHING
-    keeps_order = True
-
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        return (*self.passed, *self.items, *filter(None, [self.place]))
-
-    def operation(self, known: Known) -> tuple[object, ...]:
-        return "unnest", [known(each) for each in self.items.values()], self.keeps_empty
-
-    def added(self, known: Known, rows: str) -> Mapping[Column, str]:
-        place = {self.place: digest(rows, "place")} if self.place else {}
-        return {item: digest(rows, known(each)) for item, each in self.items.items()} | place
-
-    def reads(self, needed: Set[Column]) -> Set[Column]:
-        return {*self.narrowed(needed).passed, *self.items.values()}
-
-    def narrowed(self, needed: Set[Column]) -> "Unnest":
-        return replace(self, passed=only(self.passed, needed))
-
-
-@dataclass(frozen=True, eq=False)
-class Repeat(Relation):
-    """Each row of an updating input, as often as one of its columns says."""
-
-    passed: tuple[Column, ...]
-    count: Column
-
-    retention = Retention.NOTHING
-
-    @property
-    def columns(self) -> tuple[Column, ...]:
-        return self.passed
-
-    def operation(self, known: Known) -> tuple[object, ...]:
-        return "repeat", known(self.count)
-
-    def reads(self, needed: Set[Column]) -> Set[Column]:
-        return {*self.passed, self.count}
-
-
-@dataclass(frozen=True, eq=False)
-class Write(Relation):
-    """The rows that go to a sink. Its inputs have that table's columns."""
-
-    table: plan_pb2.ConnectorTable
-    single_writer: bool
-    at: int
-    """Where the script first writes to it."""
-    bad_data: plan_pb2.Source.BadData = plan_pb2.Source.FAIL
-    needs_unique_keys: bool = False
-    """Whether only the query keeps a key from coming twice."""
-
-    retention = Retention.NOTHING
-
-    @property
-    def columns(self) -> tuple[Column, ...]:
-        return self.inputs[0].columns
-
-    def _fingerprint(self) -> str:
-        return digest("write", self.table.name)
-
-    def identify(self, inputs: Sequence[Identity]) -> Identity:
-        return _together(self, inputs)
-
-    def reads(self, needed: Set[Column]) -> Set[Column]:
-        return set(self.columns)
-
-
-def _together(relation: Union | Write, inputs: Sequence[Identity]) -> Identity:
-    branches = sorted(inputs, key=lambda each: (each.rows.unfiltered, each.rows.exact))
-    outputs = {c: digest([each.outputs[c] for each in branches]) for c in relation.columns}
-    values = sorted((c.name, each) for c, each in outputs.items() if isinstance(relation, Write))
-    rows = after([each.rows for each in branches], "union", values)
-    return Identity(rows, rows, [], outputs)
-
-
-def _origin(value: Scalar) -> Column | None:
-    """The column that this is, perhaps after a cast that keeps different values apart."""
-    if not (column := uncast(value)) or value.column:
-        return column
-    if pa.types.is_integer(column.type):
-        keeps = pa.types.is_integer(value.type) or pa.types.is_string(value.type)
-    else:
-        keeps = pa.types.is_timestamp(column.type) and pa.types.is_timestamp(value.type)
-    return column if keeps else None
-
-
-def varying(columns: Iterable[Column], relation: Relation) -> set[Column]:
-    """Those of these columns that are not plainly constant in the relation."""
-    outputs = relation.outputs if isinstance(relation, Project) else {}
-    constants = {column for column, value in outputs.items() if not (value.reads or value.volatile)}
-    return set(columns) - constants
-
-
-def pass_through(columns: Iterable[Column]) -> dict[Column, Scalar]:
-    return {column: column.value for column in columns}
-
-
 def only(columns: Iterable[Column], needed: Set[Column]) -> tuple[Column, ...]:
     return tuple(column for column in columns if column in needed)
 
@@ -421,40 +179,30 @@ def by_fingerprint(columns: Iterable[Column]) -> list[Column]:
     return sorted(set(columns), key=lambda column: column.fingerprint)
 
 
-def renamed(relation: Relation, tag: str) -> tuple[Relation, dict[Column, Column]]:
-    """The same rows in columns of their own, which a join can put beside the originals."""
-    copies = {
-        c: Column(digest(tag, c.fingerprint), c.name, c.type, sample=c.sample)
-        for c in relation.columns
-    }
-    return Project((relation,), {copy: c.value for c, copy in copies.items()}), copies
+def inputs_first(roots: Sequence[Relation]) -> list[Relation]:
+    """Every relation behind the roots, once, after its inputs."""
+    ordered: dict[Relation, None] = {}
+
+    def visit(relation: Relation) -> None:
+        if relation not in ordered:
+            for upstream in relation.inputs:
+                visit(upstream)
+            ordered[relation] = None
+
+    for root in roots:
+        visit(root)
+    return list(ordered)
 
 
-def where(relation: Relation, predicate: Scalar) -> Relation:
-    return Project((relation,), pass_through(relation.columns), predicate)
+def transform(
+    roots: Sequence[Relation], change: Callable[[Relation, Relation], Relation]
+) -> list[Relation]:
+    """Rebuild the graph from its tables up, keeping what is shared shared.
 
-
-class Extension:
-    """Collects columns to compute beside all those of a relation. Pruning drops the unused."""
-
-    def __init__(self, relation: Relation) -> None:
-        self._input = relation
-        self._outputs = pass_through(relation.columns)
-
-    def column_for(self, value: Scalar, name: str) -> Column:
-        return value.column or define(self._outputs, storable(value), name)
-
-    @property
-    def relation(self) -> Relation:
-        if len(self._outputs) == len(self._input.columns):
-            return self._input
-        return Project((self._input,), dict(self._outputs))
-
-
-def define(definitions: dict[Column, Scalar], value: Scalar, name: str) -> Column:
-    """Add a column for `value`, unless there is one. Each volatile value gets its own."""
-    column = Column(digest("value", value.template), name, value.type, sample=value.sample)
-    while value.volatile and column in definitions:
-        column = replace(column, fingerprint=digest("again", column.fingerprint))
-    definitions.setdefault(column, value)
-    return column
+    `change` gets each relation over its rebuilt inputs, then as it was.
+    """
+    rebuilt: dict[Relation, Relation] = {}
+    for original in inputs_first(roots):
+        current = original.over(*(rebuilt[upstream] for upstream in original.inputs))
+        rebuilt[original] = change(current, original)
+    return [rebuilt[root] for root in roots]

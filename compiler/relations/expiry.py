@@ -3,10 +3,9 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-from tailrace.compiler.relations.base import Project, Relation, Retention
-from tailrace.compiler.relations.identity import (
-    Known,
-)
+from tailrace.compiler.relations.base import Relation, Retention
+from tailrace.compiler.relations.identity import Known
+from tailrace.compiler.relations.stateless import Project
 from tailrace.compiler.scalars import Column
 
 

@@ -8,12 +8,7 @@ from typing import Literal
 import pyarrow as pa
 
 from tailrace.compiler.relations.base import Relation, Retention, only
-from tailrace.compiler.relations.identity import (
-    Identity,
-    Known,
-    after,
-    of_value,
-)
+from tailrace.compiler.relations.identity import Identity, Known, after, of_value
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, digest
 from tailrace.protos import plan_pb2

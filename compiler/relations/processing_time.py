@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from tailrace.compiler.relations.base import Project, Relation, Scan, Unnest
+from tailrace.compiler.relations.base import Relation
+from tailrace.compiler.relations.stateless import Project, Scan, Unnest
 from tailrace.compiler.relations.windows import AssignWindows
 from tailrace.compiler.scalars import Column, Scalar
-from tailrace.compiler.types import TIMESTAMPTZ
+from tailrace.compiler.scalars.types import TIMESTAMPTZ
 from tailrace.dataflow.times import PROCESSING_TIME_SQL
 
 # As a table's computed column.

@@ -4,18 +4,9 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tailrace.compiler.relations.base import (
-    Project,
-    Relation,
-    Retention,
-    only,
-    pass_through,
-)
-from tailrace.compiler.relations.identity import (
-    Fingerprints,
-    Known,
-    after,
-)
+from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.identity import Fingerprints, Known, after
+from tailrace.compiler.relations.stateless import Project, pass_through
 from tailrace.compiler.scalars import Column, digest
 
 

@@ -7,13 +7,7 @@ from typing import Literal
 
 from tailrace.compiler.relations.aggregates import Accumulator
 from tailrace.compiler.relations.base import Relation, Retention, only
-from tailrace.compiler.relations.identity import (
-    Fingerprints,
-    Known,
-    after,
-    of_value,
-    unordered,
-)
+from tailrace.compiler.relations.identity import Fingerprints, Known, after, of_value, unordered
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, digest
 from tailrace.dataflow.kernels.rows import Order

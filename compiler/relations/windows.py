@@ -1,4 +1,4 @@
-"""Windows of time."""
+"""The relations of time windows: assignment, sessions, late rows and window aggregates."""
 
 import math
 from collections.abc import Mapping, Set
@@ -6,13 +6,11 @@ from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 from tailrace.compiler.relations.aggregates import Accumulator
-from tailrace.compiler.relations.base import Relation, Retention, only, varying
-from tailrace.compiler.relations.identity import (
-    Known,
-    unordered,
-)
-from tailrace.compiler.scalars import Column, digest
-from tailrace.compiler.types import TIMESTAMP
+from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.identity import Known, unordered
+from tailrace.compiler.relations.stateless import Extension, Project, pass_through, varying
+from tailrace.compiler.scalars import Column, combine, digest
+from tailrace.compiler.scalars.types import TIMESTAMP
 from tailrace.dataflow.kernels.zones import zone_called
 from tailrace.dataflow.times import DAY_US
 
@@ -229,3 +227,37 @@ class WindowAggregate(Relation):
     def reads(self, needed: Set[Column]) -> Set[Column]:
         arguments = (each.argument for each in self.accumulators if each.argument)
         return {self.windowing.time, *self.keys, *arguments}
+
+
+def group_by_window_end(aggregate: WindowAggregate, lag_us: int = 0) -> Relation:
+    """Aggregate rows that already carry their window's end.
+
+    Ends are one slide apart, so each has a tumbling window to itself, which closes when it does.
+    """
+    window, end = aggregate.windowing.window, aggregate.windowing.end
+    timed = Extension(aggregate.input)
+    time = timed.column_for(
+        combine(f"{end.value.template} - to_microseconds(1)", TIMESTAMP, end.value), "window_last"
+    )
+    slide_start = Column(digest("slide", end.fingerprint), "slide_start", TIMESTAMP)
+    if not window.is_even:  # The ends follow no rule, and say nothing of the starts.
+        instants = Windowing(Window(1, 1, 0), time, slide_start, end, lag_us)
+        keys = (*aggregate.keys, aggregate.windowing.start)
+        return replace(aggregate, inputs=(timed.relation,), windowing=instants, keys=keys)
+    slides = Window(
+        window.slide_us, window.slide_us, (window.offset_us + window.size_us) % window.slide_us
+    )
+    by_slide = replace(
+        aggregate,
+        inputs=(timed.relation,),
+        windowing=Windowing(slides, time, slide_start, end, lag_us),
+    )
+    outputs = pass_through(aggregate.columns)
+    outputs[aggregate.windowing.start] = (
+        slide_start.value
+        if window.tumbles
+        else combine(
+            f"{end.value.template} - to_microseconds({window.size_us})", TIMESTAMP, end.value
+        )
+    )
+    return Project((by_slide,), outputs)

@@ -10,9 +10,9 @@ from tailrace.compiler.rules.expiry import plan_expiry
 from tailrace.compiler.rules.free_versions import free_versions
 from tailrace.compiler.rules.fuse_projects import fuse_projects
 from tailrace.compiler.rules.identify import identify
+from tailrace.compiler.rules.lift_python_calls import lift_python_calls
 from tailrace.compiler.rules.name_state import name_state
 from tailrace.compiler.rules.prune_columns import prune_columns
-from tailrace.compiler.rules.python_calls import lift_python_calls
 from tailrace.compiler.rules.refuse_stale_filters import refuse_stale_filters
 from tailrace.compiler.rules.reject_whole_rows import reject_whole_rows
 from tailrace.compiler.rules.remember_volatile import remember_volatile

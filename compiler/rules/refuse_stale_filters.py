@@ -30,7 +30,7 @@ from tailrace.compiler.relations.joins import AsOf, Join
 from tailrace.compiler.relations.ranking import Over
 from tailrace.compiler.relations.windows import WindowAggregate
 from tailrace.compiler.scalars import Column, Scalar
-from tailrace.compiler.templates import CALL_MARK
+from tailrace.compiler.scalars.templates import CALL_MARK
 from tailrace.protos import plan_pb2 as pb
 
 _PYTHON_CALL = re.compile(rf"{CALL_MARK}\w+#")

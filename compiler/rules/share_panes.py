@@ -13,13 +13,13 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from tailrace.compiler.relations import Extension, Project, Relation, pass_through, transform, where
-from tailrace.compiler.relations.regroup import group_by_window_end
 from tailrace.compiler.relations.windows import (
     AssignSessions,
     AssignWindows,
     RejectLate,
     WindowAggregate,
     Windowing,
+    group_by_window_end,
 )
 from tailrace.compiler.scalars import Column, Scalar, combine
 

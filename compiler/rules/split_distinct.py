@@ -11,8 +11,7 @@ from dataclasses import replace
 
 from tailrace.compiler.relations import Project, Relation, Union, pass_through, transform
 from tailrace.compiler.relations.aggregates import Accumulator
-from tailrace.compiler.relations.regroup import group_by_window_end
-from tailrace.compiler.relations.windows import WindowAggregate
+from tailrace.compiler.relations.windows import WindowAggregate, group_by_window_end
 from tailrace.compiler.scalars import NULL, Column, cast, digest
 
 

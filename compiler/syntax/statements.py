@@ -14,7 +14,6 @@ from tailrace.compiler.syntax.hints import attach_ttl_hints
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.parser import DIALECT, SyntaxFault
 from tailrace.compiler.syntax.script_secrets import unseal_values
-from tailrace.compiler.syntax.statement_sets import without_statement_sets
 from tailrace.compiler.syntax.statement_types import (
     ColumnDefinition,
     CreateTable,
@@ -29,7 +28,7 @@ from tailrace.compiler.syntax.statement_types import (
     Statement,
     Watermark,
 )
-from tailrace.compiler.syntax.tokens import tokenize
+from tailrace.compiler.syntax.tokens import tokenize, without_statement_sets
 from tailrace.dataflow.secrets.references import ENV_REFERENCE
 
 _STATEMENTS = "A script has CREATE TABLE, CREATE VIEW and INSERT INTO, or ends in one SELECT."

@@ -1,4 +1,4 @@
-"""Script text to tokens, with `${name}` filled in.
+"""Splits a script into the tokens of each statement, with `${name}` filled in.
 
 Values are put into tokens, never into the text, so none can end a string or start a clause, and
 offsets stay those of what the user wrote.
@@ -30,6 +30,11 @@ _CLOSERS = {
     TokenType.L_BRACKET: TokenType.R_BRACKET,
     TokenType.L_BRACE: TokenType.R_BRACE,
 }
+_OPENINGS = (
+    ["EXECUTE", "STATEMENT", "SET", "BEGIN"],
+    ["STATEMENT", "SET", "BEGIN"],
+    ["BEGIN", "STATEMENT", "SET"],
+)
 
 
 class Tokenizer(DuckDB.Tokenizer):
@@ -198,3 +203,25 @@ def too_deep(at: int) -> SqlError:
         at,
         "Move the inner parts into views or CTEs.",
     )
+
+
+def without_statement_sets(statements: list[list[Token]]) -> Iterator[list[Token]]:
+    opened: Token | None = None
+    for tokens in statements:
+        words = [token.text.upper() for token in tokens[:4]]
+        opening = next((each for each in _OPENINGS if words[: len(each)] == each), None)
+        if opened and words == ["END"]:
+            opened = None
+            continue
+        if opening and not opened:
+            opened = tokens[0]
+            del tokens[: len(opening)]
+        if not tokens:
+            continue
+        if opened and tokens[0].text.upper() != "INSERT":
+            raise SqlError(
+                "A statement set holds only INSERTs.", tokens[0].start, "Close it first with END;"
+            )
+        yield tokens
+    if opened:
+        raise SqlError("This statement set is never closed.", opened.start, "End it with END;")

@@ -55,7 +55,7 @@ def _reseal_pipeline(folder: StateFolder, stored: StoredPipeline) -> None:
 
 def _resealed(settings: Settings) -> Settings:
     # The compiler would double a server's memory, so it is loaded only when there is work for it.
-    from tailrace.compiler.stored_secrets import mark_secrets
+    from tailrace.compiler.bind.tables.stored_secrets import mark_secrets
     from tailrace.compiler.syntax.script_secrets import sealed_script
 
     mark_secrets(plan := Plan.FromString(settings.plan.SerializeToString()))
@@ -64,7 +64,7 @@ def _resealed(settings: Settings) -> Settings:
 
 
 def _reseal_manifests(folder: StateFolder, stored: StoredPipeline) -> None:
-    from tailrace.compiler.stored_secrets import mark_secrets
+    from tailrace.compiler.bind.tables.stored_secrets import mark_secrets
 
     archive, kept = folder.archive(stored), folder.store(stored.id).checkpoints()
     for checkpoint in dict.fromkeys([*kept, *filter(None, [stored.latest])]):

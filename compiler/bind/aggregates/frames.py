@@ -11,7 +11,7 @@ from tailrace.compiler.bind.aggregates.functions import LAST
 from tailrace.compiler.bind.expressions.calls import Call
 from tailrace.compiler.bind.expressions.names import columns_read
 from tailrace.compiler.bind.expressions.typing import constant, to_scalar
-from tailrace.compiler.bind.windows.assignment import interval_us
+from tailrace.compiler.bind.windows.shapes import interval_us
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.nodes import start_of
 

@@ -1,23 +1,67 @@
-"""Spells each SQL aggregate with the few accumulators that workers keep."""
+"""Expresses each SQL or Python aggregate in the few accumulators that workers keep."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler import types
-from tailrace.compiler.bind.aggregates import statistics
-from tailrace.compiler.bind.aggregates.python_aggregates import python_aggregate
 from tailrace.compiler.bind.expressions.calls import Call
 from tailrace.compiler.bind.expressions.names import Bound, bound
+from tailrace.compiler.bind.expressions.python_calls import (
+    fitted,
+    fitted_type,
+    parameters_for,
+    python_call,
+)
 from tailrace.compiler.bind.expressions.typing import to_predicate, to_scalar
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Extension
 from tailrace.compiler.relations.aggregates import Accumulator, Function
-from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, storable
+from tailrace.compiler.scalars import (
+    LAMBDA_PREFIX,
+    Column,
+    Scalar,
+    cast,
+    combine,
+    digest,
+    storable,
+    types,
+    udfs,
+)
+from tailrace.compiler.syntax.nodes import start_of
 from tailrace.dataflow.kernels.moments import MOMENTS, PAIR
 from tailrace.dataflow.kernels.rows import ASCENDING, Order
+from tailrace.protos.udf_pb2 import PythonShape
 
+_NAN = "CAST('NaN' AS DOUBLE)"
+_SAMPLE = "nullif({count} - 1, 0)"
+_SLOPE = "{xy} / nullif({xx}, 0)"
+
+# Statistics in terms of a group's moments, as DuckDB defines them.
+_OF_ONE_COLUMN = {
+    "var_samp": f"{{xx}} / {_SAMPLE}",
+    "var_pop": "{xx} / {count}",
+    "stddev_samp": f"sqrt({{xx}} / {_SAMPLE})",
+    "stddev_pop": "sqrt({xx} / {count})",
+    "sem": "sqrt({xx}) / {count}",
+}
+# The first argument is y.
+_OF_TWO_COLUMNS = {
+    "covar_pop": "{xy} / {count}",
+    "covar_samp": f"{{xy}} / {_SAMPLE}",
+    "corr": f"CASE WHEN {{xx}} = 0 OR {{yy}} = 0 THEN {_NAN} "
+    "ELSE {xy} / sqrt({xx}) / sqrt({yy}) END",
+    "regr_avgx": "{mean_x}",
+    "regr_avgy": "{mean_y}",
+    "regr_sxx": "{xx}",
+    "regr_syy": "{yy}",
+    "regr_sxy": "{xy}",
+    "regr_slope": f"CASE WHEN {{xx}} = 0 THEN {_NAN} ELSE {_SLOPE} END",
+    "regr_intercept": f"{{mean_y}} - {{mean_x}} * ({_SLOPE})",
+    "regr_r2": "CASE WHEN {xx} = 0 THEN NULL WHEN {yy} = 0 THEN 1 "
+    "ELSE ({xy} / {xx}) * ({xy} / {yy}) END",
+}
 _TRUE = Scalar("TRUE", pa.bool_())
 _BY_ITSELF: dict[str, Function] = {
     "min": "min",
@@ -39,12 +83,14 @@ _OF_ALL_VALUES = {
 RUNNING = (
     *("count", "count_if", "sum", "avg", "bool_and", "bool_or", "min", "max"),
     *("bit_and", "bit_or", "bit_xor", "regr_count"),
-    *statistics.OF_ONE_COLUMN,
-    *statistics.OF_TWO_COLUMNS,
+    *_OF_ONE_COLUMN,
+    *_OF_TWO_COLUMNS,
 )
 FIRST, LAST = ("first", "first_value"), ("last", "last_value")
 
 OrderKeys = Sequence[tuple[Scalar, Order]]
+_GROUP, _ROW = f"{LAMBDA_PREFIX}group", f"{LAMBDA_PREFIX}group_row"
+_ANY_VALUE = PythonShape(kind="any", is_optional=True)
 
 
 class Aggregates:
@@ -66,7 +112,7 @@ class Aggregates:
             return self.add(
                 "count", self._kept(call, _TRUE) if call.condition else None, pa.int64()
             )
-        if name in statistics.OF_TWO_COLUMNS or name == "regr_count":
+        if name in _OF_TWO_COLUMNS or name == "regr_count":
             y, x = _arguments(call, 2)
             return self._statistic(call, x, y)
         if name in _ARGUMENT_EXTREMES:
@@ -112,7 +158,7 @@ class Aggregates:
             return self.add(
                 "count", self._kept(call, value), pa.int64(), call.distinct or name != "count"
             )
-        if name in statistics.OF_ONE_COLUMN:
+        if name in _OF_ONE_COLUMN:
             return self._statistic(call, value, value)
         if name in ("first", "last") or (name == "any_value" and call.order):
             keys = self._order(call)
@@ -173,7 +219,7 @@ class Aggregates:
         if call.name == "regr_count":
             return cast(self.add("count", pair, pa.int64(), call.distinct), pa.uint32())
         moments = self.add("moments", pair, MOMENTS, call.distinct)
-        formula = {**statistics.OF_ONE_COLUMN, **statistics.OF_TWO_COLUMNS}[call.name]
+        formula = {**_OF_ONE_COLUMN, **_OF_TWO_COLUMNS}[call.name]
         parts = {each.name: f"({moments.template})['{each.name}']" for each in MOMENTS}
         return combine(f"CAST({formula.format(**parts)} AS DOUBLE)", pa.float64(), moments)
 
@@ -311,3 +357,43 @@ def _mean(total: Scalar, count: Scalar) -> Scalar:
         # Dividing whole numbers rounds once, as DuckDB's AVG does.
         dividend, divisor = f"round({dividend} * 1e{scale})", f"({divisor} * 1e{scale})"
     return combine(f"{dividend} / {divisor}", pa.float64(), total, count)
+
+
+def python_aggregate(call: Call, aggregate: Callable[[Call], Scalar]) -> Scalar | None:
+    """None if the call is of another aggregate. `aggregate` computes one that is built in."""
+    if not (udf := udfs.called(call.name)):
+        return None
+    parameters = parameters_for(udf, call.arguments, call.at)
+    values = [to_scalar(each, "another aggregate") for each in call.arguments]
+    arguments: dict[int, Scalar] = {}
+    items: dict[int, PythonShape] = {}
+    for place, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
+        if parameter.kind in ("list", "arrow"):
+            items[place] = parameter.members[0] if parameter.members else _ANY_VALUE
+        elif value.reads or value.volatile:
+            raise SqlError(
+                f"'{parameter.name}' of {udf.name} is not a list, so it takes a constant.",
+                start_of(call.arguments[place]),
+            )
+        else:
+            arguments[place] = fitted(udf, parameter, value, call.arguments[place])
+    if not items:
+        raise SqlError(f"{udf.name} needs a column to aggregate.", call.at)
+
+    columns = [storable(values[place]) for place in items]
+    leaf = bound(_struct(columns) if len(columns) > 1 else columns[0], call.arguments[0])
+    rows = aggregate(replace(call, name="list", arguments=[leaf]))
+    members = {p: _ROW if len(items) == 1 else f"{_ROW}.m{n}" for n, p in enumerate(items)}
+    listed = rows.operand
+    if tests := [f"{members[p]} IS NOT NULL" for p, item in items.items() if not item.is_optional]:
+        listed = f"list_filter({listed}, lambda {_ROW}: {' AND '.join(tests)})"
+    for place, item in items.items():
+        value, at = storable(values[place]), start_of(call.arguments[place])
+        kind = fitted_type(udf, parameters[place].name, item, value, at)
+        member = cast(Scalar(members[place], value.type), kind).template
+        column = f"list_transform({_GROUP}, lambda {_ROW}: {member})"
+        # An empty group gives NULL. The outer lambda names its rows, to sort them only once.
+        unless_empty = f"lambda {_GROUP}: CASE WHEN len({_GROUP}) > 0 THEN {column} END"
+        template = f"list_transform([{listed}], {unless_empty})[1]"
+        arguments[place] = combine(template, pa.list_(kind), rows)
+    return python_call(udf, [arguments[place] for place in sorted(arguments)], call.at)

@@ -18,9 +18,8 @@ from tailrace.compiler.bind.expressions.names import (
     scalar_of,
 )
 from tailrace.compiler.bind.expressions.sampled_uses import with_sample
-from tailrace.compiler.bind.expressions.scope import Correlation, Scope
+from tailrace.compiler.bind.expressions.scope import Correlation, Scope, WindowParts
 from tailrace.compiler.bind.expressions.typing import is_aggregate, to_scalar
-from tailrace.compiler.bind.expressions.window_parts import WindowParts
 from tailrace.compiler.bind.windows.sessions import group_by_session
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Extension, Project, Relation, pass_through, renamed

@@ -11,17 +11,17 @@ from itertools import chain, combinations, islice, product
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler import limits, types
+from tailrace.compiler import limits
 from tailrace.compiler.bind.expressions.functions import GROUPING
 from tailrace.compiler.bind.expressions.names import Bound, bound, scalar_of
 from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.expressions.typing import is_aggregate, to_scalar
+from tailrace.compiler.bind.expressions.unnest import unnested
 from tailrace.compiler.bind.tables.constants import one_row
-from tailrace.compiler.bind.unnest import unnested
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Extension, Project, Relation, Union, pass_through
 from tailrace.compiler.relations.windows import RejectLate
-from tailrace.compiler.scalars import NULL, Column, Scalar, cast, combine, digest
+from tailrace.compiler.scalars import NULL, Column, Scalar, cast, combine, digest, types
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 
 Keys = list[exp.Expr]

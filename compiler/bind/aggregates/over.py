@@ -8,10 +8,15 @@ import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler import types
 from tailrace.compiler.bind.aggregates.frames import Frame, Lookback, lookback_of
-from tailrace.compiler.bind.aggregates.functions import FIRST, LAST, RUNNING, Aggregates, order_of
-from tailrace.compiler.bind.aggregates.python_aggregates import python_aggregate
+from tailrace.compiler.bind.aggregates.functions import (
+    FIRST,
+    LAST,
+    RUNNING,
+    Aggregates,
+    order_of,
+    python_aggregate,
+)
 from tailrace.compiler.bind.expressions.calls import Call, WindowCall
 from tailrace.compiler.bind.expressions.names import bound, refuse_inside
 from tailrace.compiler.bind.expressions.sampled_uses import with_sample
@@ -37,9 +42,10 @@ from tailrace.compiler.scalars import (
     name_columns,
     schema_of,
     storable,
+    types,
 )
+from tailrace.compiler.scalars.templates import CALL_MARK
 from tailrace.compiler.syntax.nodes import other_parts, start_of
-from tailrace.compiler.templates import CALL_MARK
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels.rows import Order
 from tailrace.dataflow.times import FOREVER

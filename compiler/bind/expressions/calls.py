@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from sqlglot import exp
 
-from tailrace.compiler import udfs
 from tailrace.compiler.errors import SqlError
+from tailrace.compiler.scalars import udfs
 from tailrace.compiler.syntax.nodes import SPAN, start_of
 
 # Other engines' names for DuckDB's aggregates, and DuckDB's own second names.

@@ -4,8 +4,8 @@ import enum
 import re
 from functools import cache
 
-from tailrace.compiler import udfs
 from tailrace.compiler.dialects import translation
+from tailrace.compiler.scalars import udfs
 from tailrace.dataflow.kernels import duck
 
 

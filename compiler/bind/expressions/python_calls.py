@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler import templates, types
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.scalars import Scalar, cast, combine, storable
+from tailrace.compiler.scalars import Scalar, cast, combine, storable, templates, types
+from tailrace.compiler.scalars.udfs import Udf
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.compiler.udfs import Udf
 from tailrace.dataflow.udfs.annotations import PLAIN_TYPES
 from tailrace.protos.udf_pb2 import PythonShape
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.compiler.bind.expressions.calls import WindowCall
-from tailrace.compiler.samples import Sample, least_typed
 from tailrace.compiler.scalars import Scalar
+from tailrace.compiler.scalars.samples import Sample, least_typed
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.connectors.formats.sampling import IN_STAR, USED_WHOLE
 

@@ -9,7 +9,6 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, UnsupportedError
 from sqlglot.generators.duckdb import DuckDBGenerator
 
-from tailrace.compiler import templates, types, udfs
 from tailrace.compiler.bind.expressions import functions, python_calls
 from tailrace.compiler.bind.expressions.names import Bound, bound, is_volatile, resolve, scalar_of
 from tailrace.compiler.bind.expressions.sampled_uses import with_sample
@@ -26,6 +25,9 @@ from tailrace.compiler.scalars import (
     digest,
     name_columns,
     schema_of,
+    templates,
+    types,
+    udfs,
 )
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.parser import DIALECT

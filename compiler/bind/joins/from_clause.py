@@ -8,9 +8,8 @@ from sqlglot import exp
 
 from tailrace.compiler.bind.expressions.filters import conjuncts, filtered
 from tailrace.compiler.bind.expressions.names import bound, columns_read, is_volatile, resolve
-from tailrace.compiler.bind.expressions.scope import Field, Scope, clock_among
+from tailrace.compiler.bind.expressions.scope import Field, Scope, WindowParts, clock_among
 from tailrace.compiler.bind.expressions.typing import to_scalar
-from tailrace.compiler.bind.expressions.window_parts import WindowParts
 from tailrace.compiler.bind.joins.join import LEFT_ONLY, PADS_LEFT, PADS_RIGHT, join
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations.joins import Kind

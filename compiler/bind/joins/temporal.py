@@ -1,25 +1,35 @@
-"""Joins with a table as it is at some moment: FOR SYSTEM_TIME AS OF, ASOF JOIN, and lookups."""
+"""Binds joins with a table as of some moment: FOR SYSTEM_TIME AS OF, ASOF JOIN and lookups."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler import types
 from tailrace.compiler.bind.expressions.filters import conjunction
 from tailrace.compiler.bind.expressions.names import resolve, scalar_of
-from tailrace.compiler.bind.expressions.scope import Scope
+from tailrace.compiler.bind.expressions.scope import Clock, Scope
 from tailrace.compiler.bind.expressions.typing import to_predicate, to_scalar
 from tailrace.compiler.bind.joins.from_clause import kind_of, resolve_join
 from tailrace.compiler.bind.joins.join import equated, refuse_volatile
-from tailrace.compiler.bind.joins.row_keys import row_key
-from tailrace.compiler.bind.joins.versions import history_of
 from tailrace.compiler.bind.windows.assignment import as_timestamp
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, Scan, inputs_first, renamed
-from tailrace.compiler.relations.joins import AsOf, Join, JoinKey, Kind, Lookup
+from tailrace.compiler.relations import (
+    Extension,
+    Project,
+    Relation,
+    Scan,
+    inputs_first,
+    pass_through,
+    renamed,
+)
+from tailrace.compiler.relations.aggregates import GroupAggregate
+from tailrace.compiler.relations.changes import CdcMaterializer, KeylessMaterializer, Upsert
+from tailrace.compiler.relations.joins import AsOf, Join, JoinKey, Kind, Lookup, Versions
+from tailrace.compiler.relations.processing_time import is_processing_time
+from tailrace.compiler.relations.ranking import Over, TopN
 from tailrace.compiler.relations.windows import RejectLate, Windowing
-from tailrace.compiler.scalars import Column, Scalar, combine, digest
+from tailrace.compiler.scalars import Column, Scalar, combine, digest, types
 from tailrace.compiler.syntax.nodes import start_of
 
 
@@ -197,3 +207,92 @@ def _tried_as(value: Scalar, column: Column) -> Scalar:
 
 def _all_of(conditions: Sequence[exp.Expr]) -> Scalar | None:
     return to_predicate(conjunction(conditions), "ON") if conditions else None
+
+
+@dataclass(frozen=True)
+class History:
+    """A table as an append-only relation with a row for each version."""
+
+    relation: Relation
+    time: Column
+    """Each row is its key's version from then on."""
+    key: tuple[Column, ...] = ()
+    """If none is declared, the join's equalities say what it is."""
+    exists: Column | None = None
+
+
+def history_of(table: Scope, at: int) -> tuple[Scope, History]:
+    if history := _history(table.relation):
+        clock = Clock({history.time: 0}, history.time)
+        return replace(table, relation=history.relation, clock=clock), history
+    if table.relation.updating:
+        raise SqlError(
+            "These rows change without saying when.",
+            at,
+            "Use a table with a PRIMARY KEY and a WATERMARK, or a view of each key's latest row. "
+            "Where changes come from a database's log, put the WATERMARK on their commit time.",
+        )
+    time = table.clock.default
+    if time is None or table.lag_of(time.value) is None:
+        raise SqlError("A versioned table needs an event time.", at, "Declare its WATERMARK.")
+    scan = _scan_behind(table.relation)
+    key = [c for c in scan.stored if c.name in scan.source.table.primary_key] if scan else []
+    return table, History(table.relation, time, tuple(key))
+
+
+def _history(relation: Relation) -> History | None:
+    """The append-only rows behind a relation that keeps only the last of each key."""
+    match relation:
+        case Upsert(inputs=(Scan(event_time=Column() as time) as scan,)):
+            rows: Relation = scan
+            if relation.revision and relation.can_truncate:
+                rows = KeylessMaterializer(
+                    (scan,), relation.passed, relation.revision, relation.keys, time
+                )
+            versions = Versions((rows,), relation.passed, time, time in scan.metadata)
+            return History(versions, versions.since, relation.keys, versions.exists)
+        case CdcMaterializer(inputs=(Scan(event_time=Column() as time) as scan,)):
+            changes = replace(relation, history_time=time)
+            versions = Versions((changes,), changes.columns, time, times_deletions=True)
+            key = tuple(each for each in scan.stored if each.name in scan.source.table.primary_key)
+            return History(versions, versions.since, key, versions.exists) if key else None
+        case TopN(limit=1, is_local=False, partitioning=by) if by.orders:
+            (time, order), rows = by.orders[0], relation.input
+            source = _scan_behind(rows)
+            if order.descending and source and source.event_time == time and not rows.updating:
+                first = Scalar("CAST(1 AS BIGINT)", pa.int64())
+                ranks = {relation.rank: first} if relation.rank else {}
+                return History(Project((rows,), pass_through(rows.columns) | ranks), time, by.keys)
+        case Project(predicate=None) if history := _history(relation.input):
+            carried = pass_through(filter(None, (history.time, history.exists, *history.key)))
+            outputs = carried | dict(relation.outputs)
+            return replace(history, relation=Project((history.relation,), outputs))
+    return None
+
+
+def _scan_behind(relation: Relation) -> Scan | None:
+    while isinstance(relation, Project):
+        relation = relation.input
+    return relation if isinstance(relation, Scan) else None
+
+
+def row_key(relation: Relation) -> set[Column]:
+    """Columns in which two rows are equal only if nothing tells them apart."""
+    key: set[Column] | None = None
+    match relation:
+        case Upsert(keys=keys) | GroupAggregate(keys=keys):
+            key = set(keys)
+        case CdcMaterializer(inputs=(Scan() as scan,)) if names := scan.source.table.primary_key:
+            key = {column for column in scan.stored if column.name in names}
+        case Project(outputs=outputs):
+            copies = {value.column: column for column, value in outputs.items()}
+            if (below := row_key(relation.input)) <= copies.keys():
+                key = {copies[column] for column in below}
+        case Join(timing=Lookup() as lookup):
+            key = row_key(relation.input) | set(lookup.columns)
+        case Join() | Over() | TopN() | RejectLate():
+            key = {column for rows in relation.inputs for column in row_key(rows)}
+    columns = set(relation.columns)
+    if key is not None and key <= columns:
+        return key
+    return {column for column in columns if not is_processing_time(relation, column.value)}

@@ -7,10 +7,10 @@ from sqlglot import exp
 from tailrace.compiler.bind.expressions.filters import conjuncts, filtered
 from tailrace.compiler.bind.expressions.names import resolve
 from tailrace.compiler.bind.expressions.scope import Scope, aliased_as
+from tailrace.compiler.bind.expressions.unnest import join_unnest
 from tailrace.compiler.bind.joins.from_clause import kind_of
 from tailrace.compiler.bind.joins.join import join
 from tailrace.compiler.bind.query.subqueries import apart_from
-from tailrace.compiler.bind.unnest import join_unnest
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.nodes import start_of
 

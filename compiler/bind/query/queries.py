@@ -24,7 +24,7 @@ from tailrace.compiler.bind.query.set_operations import distinct_rows, intersect
 from tailrace.compiler.bind.query.subqueries import names_outer, out_of_reach, outer_values
 from tailrace.compiler.bind.tables.constants import bind_values, one_row
 from tailrace.compiler.bind.tables.settings import with_ttl_hint
-from tailrace.compiler.bind.unions import bind_union
+from tailrace.compiler.bind.tables.unions import bind_union
 from tailrace.compiler.bind.windows.assignment import bind_window_table
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.nodes import FileTable, WindowTable, other_parts, start_of

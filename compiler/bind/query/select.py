@@ -28,6 +28,7 @@ from tailrace.compiler.bind.expressions.names import (
 from tailrace.compiler.bind.expressions.sampled_uses import note_in_star, with_sample
 from tailrace.compiler.bind.expressions.scope import Field, Scope
 from tailrace.compiler.bind.expressions.typing import is_aggregate, to_scalar
+from tailrace.compiler.bind.expressions.unnest import lift_unnests
 from tailrace.compiler.bind.query.ordering import (
     item_or_value,
     numbered_between,
@@ -35,7 +36,6 @@ from tailrace.compiler.bind.query.ordering import (
     sort_keys,
 )
 from tailrace.compiler.bind.query.subqueries import Binder, Subqueries
-from tailrace.compiler.bind.unnest import lift_unnests
 from tailrace.compiler.bind.windows.assignment import apply_window_calls
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Extension

@@ -11,9 +11,8 @@ from tailrace.compiler.bind.expressions.scope import Field, Scope
 from tailrace.compiler.bind.expressions.typing import checked_cast
 from tailrace.compiler.bind.joins.join import join
 from tailrace.compiler.bind.query.subqueries import apart_from
-from tailrace.compiler.bind.unions import bind_union, check_width, common_type
-from tailrace.compiler.relations import Extension, by_fingerprint
-from tailrace.compiler.relations.base import Repeat
+from tailrace.compiler.bind.tables.unions import bind_union, check_width, common_type
+from tailrace.compiler.relations import Extension, Repeat, by_fingerprint
 from tailrace.compiler.relations.ranking import Partitioning, TopN
 from tailrace.compiler.scalars import Scalar, combine, storable
 

@@ -8,11 +8,11 @@ from sqlglot import exp
 from tailrace.compiler.bind.expressions.names import resolve
 from tailrace.compiler.bind.expressions.scope import Clock, Field, Scope
 from tailrace.compiler.bind.expressions.typing import to_scalar
+from tailrace.compiler.bind.expressions.unnest import unnested
+from tailrace.compiler.bind.tables.inference import Inferences
 from tailrace.compiler.bind.tables.options import TableOptions
 from tailrace.compiler.bind.tables.sources import bind_source
-from tailrace.compiler.bind.unnest import unnested
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.inference import Inferences
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.statement_types import CreateTable, Name, Option
 from tailrace.dataflow.plan.queries import CONSTANTS

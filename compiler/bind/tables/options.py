@@ -11,8 +11,8 @@ import pyarrow as pa
 from pydantic import BeforeValidator, Field
 
 from tailrace.compiler import limits
+from tailrace.compiler.bind.tables.inference import Inferences, identity_of, inference_keys
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.inference import Inferences, identity_of, inference_keys
 from tailrace.compiler.syntax.statement_types import CreateTable
 from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
 from tailrace.connectors.api.registry import (

@@ -1,17 +1,36 @@
-"""A table with a connector, and what a script has done with it so far."""
+"""The tables of a script: those with a connector, those without, and those from the caller."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from tailrace.compiler.bind.expressions.scope import Scope
+import pyarrow as pa
+from sqlglot import exp
+
+from tailrace.compiler.bind.expressions.scope import Field, Scope
 from tailrace.compiler.bind.tables.options import Side, TableOptions
-from tailrace.compiler.bind.tables.sinks import BoundInsert, stored_schema
+from tailrace.compiler.bind.tables.sinks import (
+    BoundInsert,
+    match_columns,
+    query_schema,
+    stored_schema,
+    value_for,
+)
 from tailrace.compiler.bind.tables.sources import bind_source
+from tailrace.compiler.bind.tables.unions import bind_union
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Relation, inputs_first
+from tailrace.compiler.relations import Extension, Relation, inputs_first
+from tailrace.compiler.scalars import Column
 from tailrace.compiler.syntax.statement_types import (
     CreateTable,
+    CreateView,
+    CreateWorkflow,
+    Insert,
+    Name,
+    Option,
+    Statement,
 )
+
+_DEFINITIONS = (CreateTable, CreateView, CreateWorkflow)
 
 
 @dataclass
@@ -57,3 +76,96 @@ class ScriptTable:
 
 def read_by(sinks: Sequence[ScriptTable]) -> set[Relation]:
     return set(inputs_first([insert.query.relation for each in sinks for insert in each.inserts]))
+
+
+def no_connector(table: Name, reason: str = "") -> SqlError:
+    return SqlError(
+        f"The table '{table.text}' has no connector{reason}.",
+        table.at,
+        "Add WITH (connector = 'filesystem', path = '...'), or write CREATE VIEW.",
+    )
+
+
+class MemoryTable:
+    """A table with no connector, and the INSERTs that have filled it so far."""
+
+    def __init__(
+        self, table: CreateTable, inserts: Sequence[Insert], bind: Callable[[exp.Expr], Scope]
+    ) -> None:
+        """`inserts` are all of the script's into it, so that a reader sees later ones too."""
+        if not inserts:
+            raise no_connector(table.name, ", and no INSERT fills it")
+        unusable = [each.name for each in table.columns if each.computed or each.metadata]
+        unusable += [*table.primary_key, *([table.watermark.column] if table.watermark else [])]
+        if unusable:
+            raise SqlError(
+                f"'{table.name.text}' has no connector, so it can have only plain columns.",
+                unusable[0].at,
+                "Leave this out. The table keeps the event time of the query that fills it.",
+            )
+        self.name = table.name
+        self._declared = stored_schema(table)
+        self._inserts = inserts
+        self._bind = bind
+        self._scope: Scope | None = None
+        self._is_binding = False
+
+    def read(self, at: int) -> Scope:
+        if self._is_binding:
+            raise SqlError(
+                f"The table '{self.name.text}' is filled from itself.",
+                at,
+                "INSERT these rows INTO another table.",
+            )
+        if not self._scope:
+            self._is_binding = True
+            inserts = [
+                BoundInsert(each.table.at, each.columns, self._bind(each.query))
+                for each in self._inserts
+            ]
+            self._is_binding = False
+            schema = self._declared if len(self._declared) else query_schema(self.name, inserts)
+            branches = [self._as_columns(schema, insert) for insert in inserts]
+            self._scope = bind_union(branches) if branches[1:] else branches[0]
+        return self._scope
+
+    def _as_columns(self, schema: pa.Schema, insert: BoundInsert) -> Scope:
+        """A value that needs no cast stays the same column, so event time and windows carry on."""
+        given = match_columns(self.name, schema.names, insert)
+        computed = Extension(insert.query.relation)
+        fields = []
+        for declared in schema:
+            field = given.get(declared.name)
+            column = Column("", declared.name, declared.type, declared.nullable)
+            value = value_for(column, field, insert.at)
+            if not field or value != field.value:
+                value = computed.column_for(value, declared.name).value
+            fields.append(Field(declared.name, value, field.at if field else insert.at))
+        return replace(insert.query, relation=computed.relation, fields=tuple(fields))
+
+
+def with_given_tables(
+    statements: Sequence[Statement], given: Mapping[str, Mapping[str, str]]
+) -> list[Statement]:
+    """A CREATE TABLE with no connector adds columns, a watermark or options to a given table."""
+    undefined = {name.lower(): name for name in given}
+    completed: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, _DEFINITIONS) and statement.name.key in undefined:
+            name = undefined.pop(statement.name.key)
+            if not isinstance(statement, CreateTable) or "connector" in statement.options:
+                raise SqlError(
+                    f"'{statement.name.text}' is already among the tables that were given.",
+                    statement.name.at,
+                    "Rename one of them.",
+                )
+            statement = _completed(statement, given[name])
+        completed.append(statement)
+    implied = [_completed(CreateTable(Name(name, 0)), given[name]) for name in undefined.values()]
+    return [*implied, *completed]
+
+
+def _completed(table: CreateTable, values: Mapping[str, str]) -> CreateTable:
+    at = table.name.at
+    options = {key: Option(Name(key, at), value, at) for key, value in values.items()}
+    return replace(table, options=table.options | options)

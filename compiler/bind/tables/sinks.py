@@ -8,7 +8,7 @@ import pyarrow as pa
 from tailrace.compiler.bind.expressions.scope import Field, Scope
 from tailrace.compiler.bind.expressions.typing import checked_cast, declared_type
 from tailrace.compiler.bind.tables.options import TableOptions
-from tailrace.compiler.bind.unions import check_width, common_type
+from tailrace.compiler.bind.tables.unions import check_width, common_type
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Project, Relation, Scan, Union, Write, pass_through
 from tailrace.compiler.relations.ranking import Partitioning, TopN

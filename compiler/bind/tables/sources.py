@@ -7,21 +7,20 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler import limits, types
-from tailrace.compiler.bind.expressions.intervals import interval_us
+from tailrace.compiler import limits
 from tailrace.compiler.bind.expressions.names import member_path, resolve
 from tailrace.compiler.bind.expressions.scope import Clock, Field, Scope
 from tailrace.compiler.bind.expressions.typing import checked_cast, declared_type, to_scalar
 from tailrace.compiler.bind.tables.options import TableOptions
 from tailrace.compiler.bind.tables.sinks import never_null, stored_schema
-from tailrace.compiler.bind.windows.assignment import as_timestamp
-from tailrace.compiler.bind.windows.calls import sole_time
+from tailrace.compiler.bind.windows.assignment import as_timestamp, sole_time
+from tailrace.compiler.bind.windows.shapes import interval_us
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Project, Relation, Scan, define, pass_through
 from tailrace.compiler.relations.changes import CdcMaterializer, KeylessMaterializer, Upsert
 from tailrace.compiler.relations.processing_time import READ_AT
-from tailrace.compiler.samples import Sample
-from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, storable
+from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, storable, types
+from tailrace.compiler.scalars.samples import Sample
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.connectors import Source

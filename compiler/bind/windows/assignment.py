@@ -1,29 +1,39 @@
-"""Putting rows into windows, in Flink's spellings and Arroyo's."""
+"""Assigns rows to windows, and checks that the watermark will close those windows.
 
+A window is written as a table function, `TABLE(TUMBLE(...))`, or as a call in SELECT or GROUP BY:
+Flink's `TUMBLE(ts, size)` or Arroyo's `tumble(size)`.
+"""
+
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler import types
-from tailrace.compiler.bind.expressions.intervals import interval_us
-from tailrace.compiler.bind.expressions.names import WINDOW_PLACE, resolve
-from tailrace.compiler.bind.expressions.scope import Field, Scope
+from tailrace.compiler.bind.expressions.names import (
+    WINDOW_PLACE,
+    is_processing_time_call,
+    is_window_call,
+    resolve,
+    scalar_of,
+)
+from tailrace.compiler.bind.expressions.scope import Field, Scope, WindowParts
 from tailrace.compiler.bind.expressions.typing import to_scalar
-from tailrace.compiler.bind.expressions.window_parts import WindowParts
-from tailrace.compiler.bind.windows.calls import default_time, sole_window, window_calls
 from tailrace.compiler.bind.windows.sessions import in_sessions
 from tailrace.compiler.bind.windows.shapes import window_shape
-from tailrace.compiler.bind.windows.times import closing_lag, named_time
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Extension, Project, Relation, by_fingerprint, pass_through
+from tailrace.compiler.relations.processing_time import is_unnested
 from tailrace.compiler.relations.windows import AssignWindows, Window, Windowing
-from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest
+from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, types
 from tailrace.compiler.syntax.nodes import WindowTable, start_of
 from tailrace.dataflow.times import FOREVER
 
-__all__ = ["apply_window_calls", "as_timestamp", "bind_window_table", "interval_us"]
+_NAME_THE_COLUMN = "FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE))"
+_DECLARE_WATERMARK = "Add WATERMARK FOR ts AS ts - INTERVAL '5' SECOND to its columns."
+_GIVE_THE_ZONE = "For local time, end the window's arguments with a zone such as 'Europe/Berlin'."
+_SECOND_US = 1_000_000
 
 
 def bind_window_table(table: WindowTable, scope: Scope) -> Scope:
@@ -114,3 +124,144 @@ def _tumble(time: Column, window: Window, shift_us: int) -> Scalar:
     since_start = f"(({now} - {window.offset_us}) % {size} + {size}) % {size}"
     shift = f" + {shift_us}" if shift_us else ""
     return combine(f"make_timestamp({now} - {since_start}{shift})", types.TIMESTAMP, time.value)
+
+
+@dataclass(frozen=True)
+class CalledWindow:
+    """The window that a call describes, and its time argument if it has one."""
+
+    window: Window
+    time: Scalar | None
+    """None if the call names no column."""
+
+
+def window_calls(clauses: Iterable[exp.Expr | None]) -> list[exp.Expr]:
+    return [
+        node
+        for clause in filter(None, clauses)
+        for node in clause.dfs(prune=lambda each: isinstance(each, exp.Query))
+        if is_window_call(node)
+    ]
+
+
+def sole_window(calls: list[exp.Expr], scope: Scope) -> CalledWindow:
+    first = _called_window(calls[0], scope)
+    for call in calls[1:]:
+        called = _called_window(call, scope)
+        if called.window != first.window or len({first.time, called.time} - {None}) > 1:
+            raise SqlError(
+                "A query can have only one window, and this differs from the first.",
+                start_of(call),
+                "Write a query for each, and join them with UNION ALL.",
+            )
+        first = replace(first, time=first.time or called.time)
+    return first
+
+
+def _called_window(call: exp.Expr, scope: Scope) -> CalledWindow:
+    kind, arguments, time = call.name.lower().partition("_")[0], call.expressions, None
+    for first in arguments[:1]:
+        is_length = isinstance(first, exp.Interval | exp.Kwarg | exp.PropertyEQ)
+        if is_processing_time_call(first) or (first.find(exp.Column) and not is_length):
+            time, arguments = named_time(first, scope), arguments[1:]
+    return CalledWindow(window_shape(kind, arguments, start_of(call)), time)
+
+
+def default_time(scope: Scope, at: int) -> Scalar:
+    """The time for a window that names none."""
+    clock = scope.clock
+    if scope.windows and clock.default not in clock.lags:
+        return min((parts.time for parts in scope.windows), key=lambda t: scope.lag_of(t) is None)
+    if clock.default:
+        return clock.default.value
+    if clock.arrival and any(each.value.column == clock.arrival for each in scope.fields):
+        return clock.arrival.value
+    check_event_time(scope, None, at)
+    if column := sole_time(scope.fields):
+        return column.value
+    times = [each.name for each in scope.fields if types.is_time(each.value.type)]
+    raise SqlError(
+        f"It is not clear which column this window is on: {' or '.join(times)}."
+        if times
+        else "There is no TIMESTAMP or DATE column for this window to be on.",
+        at,
+        f"Declare a WATERMARK FOR the table's time column, or name it with {_NAME_THE_COLUMN}.",
+    )
+
+
+def sole_time(fields: Iterable[Field]) -> Column | None:
+    """The only timestamp column, or with none of those, the only date."""
+    times = {
+        each.value.column for each in fields if each.value.column and types.is_time(each.value.type)
+    }
+    candidates = {column for column in times if column.type != pa.date32()} or times
+    return candidates.pop() if len(candidates) == 1 else None
+
+
+def named_time(written: exp.Expr, scope: Scope) -> Scalar:
+    time = scalar_of(resolve(written, scope))
+    if time is None or not types.is_time(time.type):
+        found = f"is {types.sql_name(time.type)}" if time else "is not a column"
+        raise SqlError(
+            f"A window needs a TIMESTAMP or DATE column, but this {found}.",
+            start_of(written),
+            _GIVE_THE_ZONE
+            if written.find(exp.AtTimeZone)
+            else "Compute one among the table's columns, as in ts AS to_timestamp(seconds).",
+        )
+    check_event_time(scope, time, start_of(written))
+    return time
+
+
+def check_event_time(scope: Scope, time: Scalar | None, at: int) -> None:
+    if scope.clock.any_column or scope.clock.is_derived or _lag_of(scope, time) is not None:
+        return
+    if not scope.clock.default:
+        raise SqlError(
+            "These rows have no watermark, so no window over them would ever close.",
+            at,
+            f"Each table that they come from needs an event time. {_DECLARE_WATERMARK}",
+        )
+    visible = [each.name for each in scope.fields if scope.lag_of(each.value) is not None]
+    advice = (
+        f"Use '{visible[0]}', or declare the WATERMARK on the column that you want."
+        if visible
+        else f"Select the table's event time ('{scope.clock.default.name}') unchanged and use it, "
+        "or declare a WATERMARK on the column that you want."
+    )
+    raise SqlError(
+        "A window must be on the event time, which the watermark follows.",
+        at,
+        f"{advice} {_GIVE_THE_ZONE}",
+    )
+
+
+def _lag_of(scope: Scope, time: Scalar | None) -> int | None:
+    """The items of a record's array share its watermark, so their times need a delay to match."""
+    lag_us, clock = scope.lag_of(time), scope.clock
+    if lag_us is None and time and time.column and clock.default and not clock.is_derived:
+        is_followed = scope.lag_of(clock.default.value) == 0
+        return 0 if is_followed and is_unnested(scope.relation, time.column) else None
+    return lag_us
+
+
+def closing_lag(scope: Scope, time: Scalar, window: Window) -> int | None:
+    """How far the watermark must pass a window's end. None if it closes no window on this time.
+
+    The bounds of earlier windows take only certain values. So the wait is for the last of those
+    before the end, and not for the microsecond before it.
+    """
+    lag_us, parts = _lag_of(scope, time), scope.window_of(time)
+    if lag_us is None or lag_us == FOREVER or lag_us <= 0 or not parts or parts.lag_us is None:
+        return lag_us
+    inner = parts.windowing.window
+    if inner.is_session or window.is_session:
+        return lag_us
+    if time == parts.start and window.is_made_of(inner):
+        return parts.lag_us + 1
+    spacing_us = math.gcd(inner.pane_us, window.pane_us)
+    if inner.zone or window.zone:
+        spacing_us = math.gcd(spacing_us, _SECOND_US)
+    phase_us = inner.offset_us - (parts.TIME_BEFORE_END_US if time == parts.time else 0)
+    margin_us = (window.offset_us - phase_us) % spacing_us or spacing_us
+    return max(lag_us + 1 - margin_us, 0)

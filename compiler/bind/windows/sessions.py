@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.compiler.bind.expressions.scope import Scope
-from tailrace.compiler.bind.expressions.window_parts import WindowParts
+from tailrace.compiler.bind.expressions.scope import Scope, WindowParts
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Project, Relation, by_fingerprint, inputs_first
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
@@ -16,7 +15,7 @@ from tailrace.compiler.relations.windows import (
     Windowing,
 )
 from tailrace.compiler.scalars import Column, cast, combine, digest
-from tailrace.compiler.types import TIMESTAMP
+from tailrace.compiler.scalars.types import TIMESTAMP
 from tailrace.dataflow.kernels.rows import ASCENDING
 from tailrace.dataflow.times import FOREVER
 

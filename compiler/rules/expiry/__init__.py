@@ -9,8 +9,14 @@ from tailrace.compiler.relations import Relation, Scan, inputs_first, only, tran
 from tailrace.compiler.relations.base import Expiry
 from tailrace.compiler.relations.expiry import Hinted, LastSeen, TableTtl
 from tailrace.compiler.relations.joins import Join
-from tailrace.compiler.rules.expiry.groups import CannotExpire, Group, followers_of, group_of
-from tailrace.compiler.rules.expiry.steps import Steps, grows
+from tailrace.compiler.rules.expiry.groups import (
+    CannotExpire,
+    Group,
+    Steps,
+    followers_of,
+    group_of,
+    grows,
+)
 from tailrace.compiler.scalars import Column
 from tailrace.dataflow.plan.phrases import describe_duration
 from tailrace.dataflow.plan.queries import CONSTANTS

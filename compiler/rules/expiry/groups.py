@@ -1,15 +1,17 @@
-"""Steps that must forget a key at the same moment, or not at all."""
+"""Finds the operators that must expire a key at the same moment, or not at all."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
-from tailrace.compiler.relations import Relation, Write
+import pyarrow as pa
+
+from tailrace.compiler.relations import Project, Relation, Write, inputs_first
 from tailrace.compiler.relations.aggregates import GroupAggregate
+from tailrace.compiler.relations.base import Retention
 from tailrace.compiler.relations.changes import FinalTable
 from tailrace.compiler.relations.joins import Join
-from tailrace.compiler.rules.expiry.steps import Steps, grows, is_stateless
-from tailrace.compiler.rules.expiry.tracing import Trace, through
-from tailrace.compiler.scalars import Column
+from tailrace.compiler.scalars import Column, Scalar, uncast
 
 
 class CannotExpire(Exception):
@@ -31,6 +33,71 @@ class Group:
     retracts: bool = False
     emptied: Sequence[Relation] = field(default_factory=list)
     """Steps that need no key, since they get the members' retractions."""
+
+
+class Steps:
+    """Which relations read each one."""
+
+    def __init__(self, sinks: Sequence[Relation]) -> None:
+        self.in_order = inputs_first(sinks)
+        self.readers: dict[Relation, list[Relation]] = defaultdict(list)
+        for relation in self.in_order:
+            for upstream in dict.fromkeys(relation.inputs):
+                self.readers[upstream].append(relation)
+        self.keyed_sinks = {
+            sink.input.input: sink
+            for sink in sinks
+            if isinstance(sink, Write) and sink.table.changes and sink.table.primary_key
+        }
+        """By the top-N that keeps one row for each of the sink's keys."""
+        relying = [each for each in sinks if isinstance(each, Write) and each.needs_unique_keys]
+        self.keeping_keys_unique = {step for sink in relying for step in _last_steps(sink.input)}
+
+    def after(self, relation: Relation) -> list[Relation]:
+        """The first relations with state, and the sinks, that its rows reach."""
+        return list(dict.fromkeys(self._after(relation)))
+
+    def _after(self, relation: Relation) -> Iterator[Relation]:
+        for reader in self.readers[relation]:
+            if is_stateless(reader):
+                yield from self._after(reader)
+            else:
+                yield reader
+
+    def only_saves_work(self, step: Relation) -> bool:
+        """Whether it is a DISTINCT whose rows are only tested for, so that repeats do no harm."""
+        return isinstance(step, GroupAggregate) and self._may_repeat(step)
+
+    def _may_repeat(self, step: Relation) -> bool:
+        def is_unharmed(later: Relation) -> bool:
+            if not isinstance(later, Join):
+                return self.only_saves_work(later)
+            if later.timing or any(side.updating for side in later.inputs):
+                return False
+            if later.kind in ("semi", "anti", "mark"):
+                return step not in inputs_first(later.inputs[:1])
+            return self._may_repeat(later)
+
+        return not step.updating and all(map(is_unharmed, self.after(step)))
+
+    def copies_rows(self, step: Relation) -> bool:
+        """Whether it only stores its input's rows, so that it can forget any of them."""
+        return step in self.keyed_sinks or step.memoizes
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a relation's columns have to do with some earlier keys."""
+
+    copies: Mapping[Column, Column]
+    """The columns that hold one of the first step's keys, each with that key."""
+    determined: Set[Column] = frozenset()
+    """The columns that depend only on the key of the last step."""
+
+    def holders(self, keys: Sequence[Column], among: Sequence[Column]) -> list[Column]:
+        """For each key, a column that holds it. Keys that none of them holds are left out."""
+        holder = {self.copies[column]: column for column in among if column in self.copies}
+        return [holder[key] for key in keys if key in holder]
 
 
 def group_of(first: Relation, steps: Steps) -> Group:
@@ -160,3 +227,46 @@ def _candidates(member: Relation, steps: Steps) -> list[Column]:
         return member.state_keys
     stored = member.reads(set(member.columns))
     return [column for column in member.input.columns if column in stored]
+
+
+def _last_steps(relation: Relation) -> Iterator[Relation]:
+    """Back to the last aggregate, window or join, which is as far as a key's uniqueness goes."""
+    yield relation
+    if relation.keeps_uniqueness:
+        yield from _last_steps(relation.input)
+
+
+def grows(relation: Relation) -> bool:
+    """Whether it has state that no watermark clears."""
+    return relation.retention is Retention.UNBOUNDED
+
+
+def is_stateless(relation: Relation) -> bool:
+    return relation.retention is Retention.NOTHING and not isinstance(relation, Write)
+
+
+def through(relation: Relation, inputs: Sequence[Trace]) -> Trace:
+    """The trace of a relation, given that of each input."""
+    first, *others = inputs
+    copies = {c: k for c, k in first.copies.items() if all(t.copies.get(c) == k for t in others)}
+    determined = set(first.determined).intersection(*(each.determined for each in others))
+    if not isinstance(relation, Project):
+        return Trace(copies, determined)
+    outputs = relation.outputs.items()
+    return Trace(
+        {c: copies[v.reads[0]] for c, v in outputs if _hashes_alike(v) and v.reads[0] in copies},
+        {c for c, v in outputs if not v.volatile and determined.issuperset(v.reads)},
+    )
+
+
+def _hashes_alike(value: Scalar) -> bool:
+    """Whether it is a column, perhaps after a cast that leaves its hash as it is."""
+    if not (column := uncast(value)):
+        return False
+    before, after = column.type, value.type
+    is_time = pa.types.is_date(before) or pa.types.is_timestamp(before)
+    return bool(
+        before == after
+        or (pa.types.is_integer(before) and pa.types.is_integer(after))
+        or (is_time and pa.types.is_timestamp(after))
+    )

@@ -19,8 +19,8 @@ from support.harnesses.sql_cases import (
 from support.workspace import open_workspace
 from tailrace.compiler import CompileError
 from tailrace.compiler.bind.script import bind_script
+from tailrace.compiler.bind.tables.inference import Inferences
 from tailrace.compiler.bind.tables.settings import Settings
-from tailrace.compiler.inference import Inferences
 from tailrace.compiler.syntax.statements import parse_script
 
 HERE = Path(__file__).parent

@@ -6,13 +6,12 @@ from dataclasses import replace
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler import types
 from tailrace.compiler.bind.expressions.names import bound, is_unnest, refuse_inside, resolve
 from tailrace.compiler.bind.expressions.scope import Field, Scope
 from tailrace.compiler.bind.expressions.typing import to_scalar
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Extension, Unnest
-from tailrace.compiler.scalars import Column, Scalar, combine, digest
+from tailrace.compiler.scalars import Column, Scalar, combine, digest, types
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.dataflow.kernels.duck import quote_text
 

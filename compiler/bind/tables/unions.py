@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import duckdb
 import pyarrow as pa
 
-from tailrace.compiler import types
 from tailrace.compiler.bind.expressions.scope import Clock, Field, Scope
 from tailrace.compiler.bind.expressions.typing import checked_cast
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations import Project, Union
-from tailrace.compiler.samples import least_typed
-from tailrace.compiler.scalars import NULL, Column, Scalar, digest
+from tailrace.compiler.scalars import NULL, Column, Scalar, digest, types
+from tailrace.compiler.scalars.samples import least_typed
 
 
 def bind_union(branches: Sequence[Scope]) -> Scope:

@@ -1,7 +1,8 @@
-"""CREATE WORKFLOW: its definition, and the query that picks the events which start it."""
+"""Binds CREATE WORKFLOW to a sink that starts instances and a source of the completed ones."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from graphlib import CycleError, TopologicalSorter
 
@@ -9,21 +10,62 @@ import pyarrow as pa
 from pydantic import Field
 from sqlglot import exp
 
-from tailrace.compiler import types
 from tailrace.compiler.bind.expressions.scope import Scope
+from tailrace.compiler.bind.query.queries import QueryBinder
+from tailrace.compiler.bind.tables.script_tables import ScriptTable
+from tailrace.compiler.bind.tables.sinks import BoundInsert
 from tailrace.compiler.errors import SqlError
+from tailrace.compiler.relations import Relation
+from tailrace.compiler.scalars import types
 from tailrace.compiler.syntax.nodes import SPAN
-from tailrace.compiler.syntax.statement_types import CreateWorkflow, Name, StageDefinition
+from tailrace.compiler.syntax.statement_types import (
+    ColumnDefinition,
+    CreateWorkflow,
+    Name,
+    StageDefinition,
+)
 from tailrace.connectors import Duration, Options
 from tailrace.connectors.api.registry import parse_options
 from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.text import shorten, suggest
-from tailrace.workflows.definition import Definition, Stage
+from tailrace.workflows.definition import CONNECTOR, Definition, Stage
 
 _MOST_STAGES, _MOST_TRIGGERS, _TRIGGER_CHARACTERS = 100, 200, 200
 _NAME = re.compile(r"\w[\w-]{0,59}")
 _SEGMENT = "[^.]+"
 _TRIGGER_ADVICE = "Join segments with dots. '*' stands for one, and a last '>' for one or more."
+
+
+class WorkflowTables:
+    """A sink that starts its instances, and a source of the completed ones, under its name."""
+
+    def __init__(
+        self,
+        statement: CreateWorkflow,
+        read_table: Callable[[Name], Scope],
+        queries: QueryBinder,
+        implied_table: Callable[..., ScriptTable],
+    ) -> None:
+        self._name = name = statement.name
+        self._implied_table = implied_table
+        definition = bind_definition(statement).model_dump_json()
+        events = queries.query(triggering_events(statement, read_table(statement.table)))
+        self.starting = implied_table(name, connector=CONNECTOR, definition=definition)
+        self.starting.inserts.append(BoundInsert(statement.table.at, [], events))
+        is_bounded = str(events.relation.bounded)
+        self.completed = implied_table(name, connector=CONNECTOR, bounded=is_bounded)
+        time = Name("completed_at", name.at)
+        self.completed.definition.columns.append(ColumnDefinition(time, metadata=time))
+
+    def sinks_for_unread(self, used: Collection[Relation]) -> list[ScriptTable]:
+        """Reading a completed instance is what deletes it, so something must."""
+        name = self._name
+        if (scope := self.completed.read(name.at)).relation in used:
+            return []
+        unread = replace(name, text=f"{name.text} (unread)")
+        nowhere = self._implied_table(unread, connector="blackhole")
+        nowhere.inserts.append(BoundInsert(name.at, [], replace(scope, fields=scope.fields[:1])))
+        return [nowhere]
 
 
 class WorkflowOptions(Options):

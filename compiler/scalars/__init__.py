@@ -13,8 +13,8 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from tailrace.compiler import types, udfs
-from tailrace.compiler.samples import Sample
+from tailrace.compiler.scalars import types, udfs
+from tailrace.compiler.scalars.samples import Sample
 from tailrace.dataflow.kernels.duck import quote_name
 
 # Scripts may hold no NUL, so no string or name can be mistaken for a column's place.

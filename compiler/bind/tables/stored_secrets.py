@@ -2,7 +2,7 @@
 
 from google.protobuf.message import Message
 
-from tailrace.compiler.inference import identity_of, inference_keys
+from tailrace.compiler.bind.tables.inference import identity_of, inference_keys
 from tailrace.connectors.api.registry import secret_options
 from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.secrets.sealing import parts_of

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from tailrace.compiler import templates, types
 from tailrace.compiler.errors import SqlError
+from tailrace.compiler.scalars import templates, types
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.udf_pb2 import UdfSignature

@@ -1,1 +1,0 @@
-"""Binds CREATE WORKFLOW."""
