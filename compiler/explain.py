@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from tailrace.dataflow.plan.phrases import (
+from tailrace.dataflow.plan.descriptions import (
     describe_duration,
     describe_groups,
     describe_join,

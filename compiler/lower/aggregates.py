@@ -5,7 +5,7 @@ from dataclasses import replace
 from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
 from tailrace.compiler.relations import by_fingerprint
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
-from tailrace.dataflow.plan.phrases import describe_groups
+from tailrace.dataflow.plan.descriptions import describe_groups
 from tailrace.protos import plan_pb2 as pb
 
 

@@ -18,7 +18,7 @@ from tailrace.compiler.relations import by_fingerprint
 from tailrace.compiler.relations.joins import AsOf, Interval, Join, Lookup, Timed, Versions
 from tailrace.compiler.scalars import Column, digest, schema_of, types
 from tailrace.dataflow.kernels.duck import quote_name
-from tailrace.dataflow.plan.phrases import describe_duration
+from tailrace.dataflow.plan.descriptions import describe_duration
 from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.dataflow.times import LATEST
 from tailrace.protos import plan_pb2 as pb

@@ -18,7 +18,7 @@ from tailrace.compiler.lower.streams import (
 from tailrace.compiler.relations import by_fingerprint, inputs_first, pass_through
 from tailrace.compiler.relations.ranking import Limit, Over, Partitioning, TopN
 from tailrace.compiler.scalars import NULL, Column, cast, types
-from tailrace.dataflow.plan.phrases import describe_duration
+from tailrace.dataflow.plan.descriptions import describe_duration
 from tailrace.dataflow.plan.queries import ARRIVAL
 from tailrace.protos import plan_pb2 as pb
 

@@ -19,7 +19,7 @@ from tailrace.compiler.relations.windows import (
 )
 from tailrace.compiler.scalars import Column, digest
 from tailrace.compiler.scalars.types import TIMESTAMP
-from tailrace.dataflow.plan.phrases import describe_groups, describe_length
+from tailrace.dataflow.plan.descriptions import describe_groups, describe_length
 from tailrace.protos import plan_pb2 as pb
 
 _UNTIL_SESSION_ENDS = "kept until the watermark reaches the session's end"

@@ -9,8 +9,8 @@ from tailrace.connectors.api.reader import Indices
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.formats.arrays import Mask
 from tailrace.connectors.formats.errors import FormatError
-from tailrace.dataflow.changes.kept_values import NO_ROW, column_of_path, completed, kept_masks
 from tailrace.dataflow.changes.revisions import Flag, Revisions, movers
+from tailrace.dataflow.changes.unchanged import NO_ROW, column_of_path, completed, kept_masks
 from tailrace.dataflow.kernels import rows as kernels
 
 

@@ -19,7 +19,7 @@ from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.secrets.sealing import reseal, sealed
 from tailrace.dataflow.storage import paths
-from tailrace.dataflow.storage.privacy import make_private
+from tailrace.dataflow.storage.folder import make_private
 from tailrace.protos.plan_pb2 import Plan
 
 logger = logging.getLogger(__name__)

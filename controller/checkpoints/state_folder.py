@@ -13,8 +13,7 @@ from tailrace.controller.store.database import Database
 from tailrace.controller.store.pipelines import PipelineStore, find_pipelines
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import ConflictError, NotFoundError, UsageError
-from tailrace.dataflow.storage.folder import Folder, make_folder, naming_errors
-from tailrace.dataflow.storage.privacy import make_private
+from tailrace.dataflow.storage.folder import Folder, make_folder, make_private, naming_errors
 from tailrace.dataflow.text import shorten, suggest
 
 DATABASE_FILE = "metadata.db"

@@ -11,8 +11,7 @@ from tailrace.controller.store.rows import Checkpoint
 from tailrace.dataflow.errors import DamagedCheckpointError
 from tailrace.dataflow.secrets.sealing import sealed, unsealed
 from tailrace.dataflow.storage import paths
-from tailrace.dataflow.storage.folder import Folder, make_folder, naming_errors
-from tailrace.dataflow.storage.privacy import make_private
+from tailrace.dataflow.storage.folder import Folder, make_folder, make_private, naming_errors
 from tailrace.protos.checkpoint_pb2 import Manifest
 
 

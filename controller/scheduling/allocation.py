@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from tailrace.controller.protocol.instructions import Claim
-from tailrace.dataflow.plan.resources import NO_RESOURCES, Resources
+from tailrace.dataflow.plan.placement import NO_RESOURCES, Resources
 from tailrace.dataflow.units import format_size
 
 Elsewhere = Mapping[str, Mapping[str, Resources]]

@@ -21,7 +21,7 @@ from tailrace.controller.scheduling.allocation import (
 from tailrace.controller.scheduling.reservations import Reservations
 from tailrace.controller.scheduling.scheduler import Member, Notify, Scheduler, slot_on
 from tailrace.controller.scheduling.worker_service import WorkerService
-from tailrace.dataflow.plan.resources import NO_RESOURCES, Resources
+from tailrace.dataflow.plan.placement import NO_RESOURCES, Resources
 from tailrace.protos.control_pb2 import Hello, ReservationTable
 
 

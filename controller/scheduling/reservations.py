@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tailrace.dataflow.plan.resources import NO_RESOURCES, Resources
+from tailrace.dataflow.plan.placement import NO_RESOURCES, Resources
 from tailrace.protos.control_pb2 import Order, ReservationTable
 
 

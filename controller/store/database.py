@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from tailrace.controller.store import schema
 from tailrace.dataflow.errors import RetryableError, TailraceError, UsageError
-from tailrace.dataflow.storage.privacy import make_private
+from tailrace.dataflow.storage.folder import make_private
 from tailrace.workflows import schema as workflow_schema
 
 _TIMEOUT_SECONDS = 30

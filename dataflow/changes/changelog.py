@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools
+from tailrace.dataflow.kernels.buffers import Bools, Int64s
 from tailrace.dataflow.plan.schemas import batch_of
 
 WEIGHT = pa.field("__weight", pa.int64(), nullable=False)

@@ -8,13 +8,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow.changes.kept_values import NO_ROW, kept_lists, kept_masks
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, column_of, numbers
+from tailrace.dataflow.changes.unchanged import NO_ROW, kept_lists, kept_masks
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of, numbers
 
 # As a table's computed column, the last before the weight.
 REVISION_SQL = "revision()"
 NO_PARTITION = -1
+
+# As a table's computed column, the last before the weight.
+EDIT_SQL = "edit()"
+EDIT_TYPE = pa.struct(
+    [
+        ("before", pa.binary()),
+        ("after", pa.binary()),
+        ("generation", pa.int64()),
+        ("kept", pa.list_(pa.string())),
+    ]
+)
 
 
 class Flag(enum.IntFlag):
@@ -42,7 +52,7 @@ class Flag(enum.IntFlag):
 
 REVISION_TYPE = pa.struct(
     [
-        ("kept", pa.list_(pa.string())),  # The columns whose values stay, as in `kept_values`.
+        ("kept", pa.list_(pa.string())),  # The columns whose values stay, as in unchanged.py.
         ("doubted", pa.list_(pa.string())),  # Those whose NULL may stand for a long value.
         ("flags", pa.int32()),
         ("partition", pa.int32()),  # Changes are in order only within one. They count from 0.

@@ -7,10 +7,12 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.times import BEGINNING
 
 Bools = npt.NDArray[np.bool_]
 Numbers = npt.NDArray[Any]
+
+Int64s = npt.NDArray[np.int64]
 
 
 def decoded(column: pa.Array) -> pa.Array:
@@ -122,3 +124,9 @@ def spread_in_parts(counts: Int64s, part_size: int) -> Iterator[tuple[Int64s, In
         done = np.maximum(start - starts[chunk], 0)
         owners, numbers = spread(done, np.minimum(ends[chunk], stop) - starts[chunk] - done)
         yield owners + chunk.start, numbers
+
+
+def as_microseconds(times: pa.Array) -> Int64s:
+    """The values of a microsecond timestamp column, with NULL as BEGINNING."""
+    values = times.view(pa.int64())
+    return np.asarray(values.fill_null(BEGINNING) if values.null_count else values)

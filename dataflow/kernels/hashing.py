@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import buffers
-from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Int64s
 
 Hashes = npt.NDArray[np.uint64]
 

@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import buffers, duck
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, Numbers, column_of, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, column_of, take
 
 _INT64_MAX = 2**63 - 1
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.kernels import duck
-from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.times import BEGINNING, DAY_US, END
 
 _SECOND_US = 1_000_000

@@ -2,6 +2,12 @@
 
 import pyarrow as pa
 
+# The argument and the result of a MOMENTS accumulator, which serves variances and regressions.
+PAIR = pa.struct([("x", pa.float64()), ("y", pa.float64())])
+MOMENTS = pa.struct(
+    (name, pa.float64()) for name in ("count", "mean_x", "mean_y", "xx", "yy", "xy")
+)
+
 
 def schema_to_bytes(schema: pa.Schema) -> bytes:
     return bytes(schema.serialize())

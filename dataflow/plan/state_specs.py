@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.plan.phrases import describe_duration, describe_join, describe_windows
+from tailrace.dataflow.plan.descriptions import describe_duration, describe_join, describe_windows
 from tailrace.dataflow.plan.queries import feeders_of, fields_of
 from tailrace.protos.plan_pb2 import Accumulator, Node, Over, Plan, StateSpec
 

@@ -6,6 +6,7 @@ fsspec's local writes are neither atomic nor synced, so local folders are handle
 import contextlib
 import os
 import secrets
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -121,3 +122,16 @@ def _write_local(path: Path, parts: Iterable[bytes | memoryview]) -> None:
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def make_private(path: Path) -> None:
+    """Close a file or folder to other users, if it exists and this user may.
+
+    Within a setgid folder the group keeps its access: that is how a folder is shared on purpose.
+    """
+    with contextlib.suppress(OSError):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        is_shared = (mode | path.parent.stat().st_mode) & stat.S_ISGID
+        closed = stat.S_IRWXO if is_shared else stat.S_IRWXO | stat.S_IRWXG
+        if mode & closed and not mode & stat.S_ISVTX:  # Sticky, as /tmp is: everyone's.
+            path.chmod(mode & ~closed)

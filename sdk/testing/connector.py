@@ -25,7 +25,7 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.api.destinations import destination_of
 from tailrace.dataflow.changes.changelog import WEIGHT
-from tailrace.dataflow.changes.row_edits import EDIT_SQL
+from tailrace.dataflow.changes.revisions import EDIT_SQL
 from tailrace.dataflow.plan.queries import lookup_of
 from tailrace.dataflow.plan.schemas import schema_from_bytes, schema_to_bytes
 from tailrace.dataflow.process.handles import object_of

@@ -13,8 +13,8 @@ import pyarrow as pa
 from pyarrow import flight
 
 from tailrace.dataflow.errors import RetryableError, TailraceError
-from tailrace.dataflow.network.idle_connections import ConnectionReaper
 from tailrace.dataflow.network.rpc import Endpoint, bearer, host_and_port, is_authorized
+from tailrace.worker.exchange.idle_connections import ConnectionReaper
 from tailrace.worker.exchange.inbox import (
     CREDIT_BYTES,
     Barrier,

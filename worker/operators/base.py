@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Source
-from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.kernels.rows import Order
 from tailrace.dataflow.plan.schemas import schema_from_bytes

@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
-from tailrace.dataflow.kernels.buffers import Bools
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_microseconds
 from tailrace.dataflow.times import EARLIEST, LATEST
 from tailrace.worker.operators.base import Rows
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.network.rpc import Link
-from tailrace.dataflow.plan.resources import Resources
+from tailrace.dataflow.plan.placement import Resources
 from tailrace.dataflow.process import machine
 from tailrace.protos.control_pb2 import Hello
 from tailrace.worker.process.attempts import AttemptRegistry

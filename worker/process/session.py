@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.dataflow.errors import RetryableError
 from tailrace.dataflow.network.rpc import HEARTBEAT_SECONDS, REPORT_SECONDS, Link
-from tailrace.dataflow.plan.resources import Resources
+from tailrace.dataflow.plan.placement import Resources
 from tailrace.dataflow.process.allocator import release_freed_memory
 from tailrace.protos.control_pb2 import (
     Heartbeat,

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from tailrace.dataflow.plan.resources import NO_RESOURCES, Resources
+from tailrace.dataflow.plan.placement import NO_RESOURCES, Resources
 from tailrace.protos.control_pb2 import ReservationTable
 
 

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Int64s
 
 _Result = TypeVar("_Result")
 # Halving would read each row 16 times, and make two calls for each, where all of them fail.

@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.connectors import Chunk
-from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.text import shorten
 from tailrace.dataflow.times import BEGINNING
 from tailrace.worker.rejects.policy import Rejects

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from tailrace.connectors import Chunk, Writer
 from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.secrets import references
 from tailrace.dataflow.text import shorten
 from tailrace.protos.checkpoint_pb2 import TableCounts

@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Edits
-from tailrace.dataflow.changes.kept_values import column_of_path, kept_lists, kept_masks
-from tailrace.dataflow.changes.revisions import Flag, Revisions
-from tailrace.dataflow.changes.row_edits import EDIT_TYPE
+from tailrace.dataflow.changes.revisions import EDIT_TYPE, Flag, Revisions
+from tailrace.dataflow.changes.unchanged import column_of_path, kept_lists, kept_masks
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels.buffers import Bools
 from tailrace.protos.plan_pb2 import Source

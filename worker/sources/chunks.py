@@ -10,12 +10,10 @@ import pyarrow as pa
 
 from tailrace.connectors import Chunk, Edits, Problems
 from tailrace.dataflow.changes.changelog import WEIGHT
-from tailrace.dataflow.changes.revisions import REVISION_SQL
-from tailrace.dataflow.changes.row_edits import EDIT_SQL
+from tailrace.dataflow.changes.revisions import EDIT_SQL, REVISION_SQL
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import duck
-from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
-from tailrace.dataflow.kernels.buffers import Bools, as_bools, column_of
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, as_microseconds, column_of
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL
 from tailrace.protos.checkpoint_pb2 import TableCounts

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import WEIGHT
-from tailrace.dataflow.kernels import aggregates, buffers
+from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
-from tailrace.dataflow.kernels.buffers import Bools, Numbers, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, as_microseconds, take
 from tailrace.protos.plan_pb2 import Accumulator
+from tailrace.worker.kernels import aggregates
 
 
 @dataclass(frozen=True)

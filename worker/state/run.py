@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import take
+from tailrace.dataflow.kernels.buffers import Int64s, take
 from tailrace.dataflow.kernels.hashing import Hashes, HashRange
 from tailrace.worker.state.layout import Layout
 

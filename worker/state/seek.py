@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, spread, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, spread, take
 from tailrace.dataflow.kernels.hashing import Hashes
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.run import Run

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tailrace.dataflow import times
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.kernels.hashing import Hashes
 from tailrace.worker.state.bucket import Bucket
 from tailrace.worker.state.layout import Layout

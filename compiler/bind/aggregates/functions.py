@@ -30,8 +30,8 @@ from tailrace.compiler.scalars import (
     udfs,
 )
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.dataflow.kernels.moments import MOMENTS, PAIR
 from tailrace.dataflow.kernels.rows import ASCENDING, Order
+from tailrace.dataflow.plan.schemas import MOMENTS, PAIR
 from tailrace.protos.udf_pb2 import PythonShape
 
 _NAN = "CAST('NaN' AS DOUBLE)"

@@ -24,8 +24,13 @@ from tailrace.compiler.scalars.samples import Sample
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
 from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.connectors import Source
-from tailrace.dataflow.changes.revisions import KEYED_REVISION_TYPE, REVISION_SQL, REVISION_TYPE
-from tailrace.dataflow.changes.row_edits import EDIT_SQL, EDIT_TYPE
+from tailrace.dataflow.changes.revisions import (
+    EDIT_SQL,
+    EDIT_TYPE,
+    KEYED_REVISION_TYPE,
+    REVISION_SQL,
+    REVISION_TYPE,
+)
 from tailrace.dataflow.text import suggest
 from tailrace.protos import plan_pb2 as pb
 

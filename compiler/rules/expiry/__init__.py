@@ -18,7 +18,7 @@ from tailrace.compiler.rules.expiry.groups import (
     grows,
 )
 from tailrace.compiler.scalars import Column
-from tailrace.dataflow.plan.phrases import describe_duration
+from tailrace.dataflow.plan.descriptions import describe_duration
 from tailrace.dataflow.plan.queries import CONSTANTS
 
 _NO_TTL = "no TTL is set for its rows"

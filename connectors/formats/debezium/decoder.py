@@ -52,8 +52,8 @@ from tailrace.connectors.formats.values.nested import (
 )
 from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.connectors.formats.values.scalars import read_scalars
-from tailrace.dataflow.changes.kept_values import NO_ROW, column_of_path, completed
 from tailrace.dataflow.changes.revisions import Revisions
+from tailrace.dataflow.changes.unchanged import NO_ROW, column_of_path, completed
 from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.plan.schemas import batch_of
 

@@ -14,8 +14,8 @@ from tailrace.connectors.formats.options import DebeziumOptions
 from tailrace.connectors.formats.values.nested import is_json, member_texts, starts_with, texts_at
 from tailrace.connectors.formats.values.numbers import read_numbers, read_plain_numbers
 from tailrace.connectors.formats.values.parse_options import ParseOptions
-from tailrace.dataflow.changes.kept_values import kept_lists, kept_masks
 from tailrace.dataflow.changes.revisions import Flag, Revisions
+from tailrace.dataflow.changes.unchanged import kept_lists, kept_masks
 from tailrace.dataflow.kernels.hashing import hash_keys
 
 OPS = ("c", "r", "u", "d", "t")

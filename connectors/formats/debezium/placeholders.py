@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.formats.arrays import Mask, as_mask, bytes_of, matches, only
 from tailrace.connectors.formats.value_text import as_text
-from tailrace.dataflow.changes.kept_values import PATH_SEPARATOR, column_of_path, value_at
+from tailrace.dataflow.changes.unchanged import PATH_SEPARATOR, column_of_path, value_at
 
 _TEXT = "__debezium_unavailable_value"
 _BASE64 = base64.b64encode(_TEXT.encode()).decode()

@@ -9,7 +9,7 @@ from support.soak import in_soak
 from tailrace.controller.protocol.events import Reserved
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.scheduling.fleet import FleetScheduler
-from tailrace.dataflow.plan.resources import Resources
+from tailrace.dataflow.plan.placement import Resources
 from tailrace.protos.control_pb2 import Hello
 from tailrace.worker.process.slots import SlotTable
 

@@ -6,11 +6,12 @@ import pytest
 
 from support.harnesses.typed_values import VALUES, sample
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.kernels import aggregates, duck
+from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import spread
 from tailrace.dataflow.kernels.rows import Labels, Order, Spans
 from tailrace.protos.plan_pb2 import Accumulator
+from tailrace.worker.kernels import aggregates
 
 ROWS = 120
 ORDERS = {

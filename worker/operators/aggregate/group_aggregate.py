@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels import aggregates, buffers
+from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import column_of, take
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Accumulator, Node
+from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.aggregate.group_totals import Totals
 from tailrace.worker.operators.aggregate.group_values import (
     Bits,

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from tailrace.dataflow.kernels import aggregates
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import take
+from tailrace.dataflow.kernels.buffers import Int64s, take
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.protos.plan_pb2 import Accumulator
+from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.aggregate.group_values import Keys, OpenTable, scattered
 from tailrace.worker.state.layout import Layout, by_place
 

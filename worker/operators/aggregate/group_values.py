@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels import aggregates, buffers, exact_sums, moments
+from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Numbers, column_of, take
-from tailrace.dataflow.kernels.exact_sums import Digits, Wide
+from tailrace.dataflow.kernels.buffers import Int64s, Numbers, column_of, take
 from tailrace.protos.plan_pb2 import Accumulator
+from tailrace.worker.kernels import aggregates, exact_sums, moments
+from tailrace.worker.kernels.exact_sums import Digits, Wide
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.table import StateTable
 

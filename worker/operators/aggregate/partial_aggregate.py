@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from tailrace.dataflow.kernels import aggregates
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import take
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.protos.plan_pb2 import Accumulator, Node
+from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.base import Operator, Rows
 
 

@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.changes.kept_values import NO_ROW, completed, kept_masks
+from tailrace.dataflow.changes.unchanged import NO_ROW, completed, kept_masks
 from tailrace.dataflow.errors import START_OVER
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, as_bools, column_of, numbers, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, column_of, numbers, take
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows

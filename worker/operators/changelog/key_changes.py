@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow.changes.kept_values import NO_ROW
 from tailrace.dataflow.changes.revisions import NO_PARTITION, Flag, movers
+from tailrace.dataflow.changes.unchanged import NO_ROW
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, as_bools, column_of, numbers, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, column_of, numbers, take
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context
 from tailrace.worker.operators.changelog.key_order import KeyHistory

@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow.changes.kept_values import NO_ROW
 from tailrace.dataflow.changes.revisions import NO_PARTITION, Flag, ranks
+from tailrace.dataflow.changes.unchanged import NO_ROW
 from tailrace.dataflow.kernels import rows
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools
+from tailrace.dataflow.kernels.buffers import Bools, Int64s
 from tailrace.worker.operators.changelog.revising import CAPTURED, LOGGED, PARTITION, POSITION
 
 

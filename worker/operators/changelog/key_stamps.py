@@ -5,8 +5,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.changes.revisions import Revisions
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import column_of, numbers, take
+from tailrace.dataflow.kernels.buffers import Int64s, column_of, numbers, take
 from tailrace.dataflow.kernels.hashing import hash_keys
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.plan_pb2 import Accumulator, Node

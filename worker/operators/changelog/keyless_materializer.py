@@ -9,8 +9,7 @@ import pyarrow as pa
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.changes.revisions import NO_PARTITION, Flag, Revisions
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, column_of, numbers, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of, numbers, take
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.changelog.first_snapshots import FirstSnapshots

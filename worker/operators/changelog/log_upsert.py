@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.changes.kept_values import (
+from tailrace.dataflow.changes.revisions import NO_PARTITION, Flag, Revisions
+from tailrace.dataflow.changes.unchanged import (
     NO_ROW,
     column_of_path,
     completed,
@@ -15,10 +16,8 @@ from tailrace.dataflow.changes.kept_values import (
     origins,
     value_at,
 )
-from tailrace.dataflow.changes.revisions import NO_PARTITION, Flag, Revisions
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, as_bools, column_of, numbers, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, column_of, numbers, take
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.changes.revisions import NO_PARTITION, Flag, Revisions
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import column_of, numbers
+from tailrace.dataflow.kernels.buffers import Int64s, column_of, numbers
 from tailrace.dataflow.times import END
 from tailrace.protos.plan_pb2 import Node, Revising
 from tailrace.worker.operators.base import Context, Rows

@@ -12,7 +12,7 @@ from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
+from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.plan.queries import sources_behind
 from tailrace.dataflow.text import shorten
 from tailrace.protos import plan_pb2 as pb

@@ -9,8 +9,7 @@ from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.changes.revisions import NO_PARTITION, Revisions
 from tailrace.dataflow.errors import RowError
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import column_of, numbers
+from tailrace.dataflow.kernels.buffers import Int64s, column_of, numbers
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.text import shorten
 from tailrace.protos.plan_pb2 import CdcMaterializer, Node, Revising, Source

@@ -7,8 +7,7 @@ import numpy as np
 
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels.arrays import as_microseconds
-from tailrace.dataflow.kernels.buffers import column_of
+from tailrace.dataflow.kernels.buffers import as_microseconds, column_of
 from tailrace.dataflow.kernels.rows import Spans
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Rows

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import take
+from tailrace.dataflow.kernels.buffers import Int64s, take
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Operator, Rows

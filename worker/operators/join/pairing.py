@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels import buffers
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, take
 from tailrace.dataflow.kernels.rows import Spans
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context

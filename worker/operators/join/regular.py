@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, column_of
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.kernels.rows import Spans
 from tailrace.protos import plan_pb2 as pb

@@ -9,8 +9,7 @@ import pyarrow as pa
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import column_of
+from tailrace.dataflow.kernels.buffers import Int64s, column_of
 from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.operators.aggregate.group_values import OpenTable
 from tailrace.worker.operators.batching import Keyed

@@ -11,8 +11,7 @@ from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
-from tailrace.dataflow.kernels.buffers import column_of
+from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds, column_of
 from tailrace.dataflow.text import shorten
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context

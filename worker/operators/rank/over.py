@@ -11,7 +11,7 @@ from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
+from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.text import shorten

@@ -8,13 +8,12 @@ import pyarrow as pa
 
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels import aggregates
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
-from tailrace.dataflow.kernels.buffers import column_of, take
+from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds, column_of, take
 from tailrace.dataflow.kernels.rows import Labels, Spans
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node, Over
+from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.aggregate.group_totals import Totals
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import Keyed

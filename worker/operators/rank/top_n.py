@@ -8,8 +8,7 @@ import pyarrow as pa
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, column_of, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of, take
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.plan.queries import arrival_place
 from tailrace.protos import plan_pb2 as pb

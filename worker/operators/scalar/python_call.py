@@ -3,8 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import as_bools
+from tailrace.dataflow.kernels.buffers import Int64s, as_bools
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.worker.operators.base import Rows

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.kernels import buffers
-from tailrace.dataflow.kernels.arrays import as_microseconds
+from tailrace.dataflow.kernels.buffers import as_microseconds
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import times
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, column_of
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of
 from tailrace.dataflow.kernels.zones import Zone, zone_called
 from tailrace.protos.plan_pb2 import Window
 

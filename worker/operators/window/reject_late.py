@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.errors import RowError
-from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
+from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds
 from tailrace.dataflow.text import shorten
 from tailrace.dataflow.times import BEGINNING, EARLIEST, FOREVER, LATEST
 from tailrace.protos.plan_pb2 import Node

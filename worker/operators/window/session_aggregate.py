@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels import aggregates, buffers
+from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
-from tailrace.dataflow.kernels.buffers import column_of, take
+from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds, column_of, take
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Accumulator, Node
+from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows, in_batches
 from tailrace.worker.operators.due_rows import rows_before
 from tailrace.worker.operators.window.grid import TIMESTAMP

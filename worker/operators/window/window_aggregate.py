@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import times
-from tailrace.dataflow.kernels import aggregates, buffers
+from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.arrays import Int64s, as_microseconds
-from tailrace.dataflow.kernels.buffers import take
+from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds, take
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
+from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows
 from tailrace.worker.operators.window.grid import TIMESTAMP, WindowGrid, grid_of
 from tailrace.worker.state.layout import Layout

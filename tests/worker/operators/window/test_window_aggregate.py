@@ -13,7 +13,7 @@ from support.harnesses.windows import SHAPES, TIMESTAMP, assert_same_rows, windo
 from tailrace.dataflow import times
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import duck
-from tailrace.dataflow.kernels.arrays import as_microseconds
+from tailrace.dataflow.kernels.buffers import as_microseconds
 from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.protos import plan_pb2
 from tailrace.protos.plan_pb2 import Accumulator, Node, Window

@@ -9,11 +9,8 @@ import pyarrow as pa
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels.buffers import Numbers
 from tailrace.dataflow.kernels.rows import Groups, Labels, Spans
+from tailrace.dataflow.plan.schemas import MOMENTS
 
-PAIR = pa.struct([("x", pa.float64()), ("y", pa.float64())])
-MOMENTS = pa.struct(
-    (name, pa.float64()) for name in ("count", "mean_x", "mean_y", "xx", "yy", "xy")
-)
 _RECORD = np.dtype([(name, np.float64) for name in MOMENTS.names])
 
 

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, as_bools, numbers, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, numbers, take
 
 NO_ROW = -1
 PATH_SEPARATOR = "\0"

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.kernels import buffers, moments
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Bools, Numbers, column_of, take
+from tailrace.dataflow.kernels import buffers
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, column_of, take
 from tailrace.dataflow.kernels.rows import Groups, Labels, Order, ask_duckdb, value_codes
 from tailrace.protos.plan_pb2 import Accumulator
+from tailrace.worker.kernels import moments
 
 _INT64_MAX = 2**63 - 1
 _LOW_32 = 2**32 - 1

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.dataflow.kernels.arrays import Int64s
-from tailrace.dataflow.kernels.buffers import Numbers
+from tailrace.dataflow.kernels.buffers import Int64s, Numbers
 
 _DIGIT_BITS = 26
 _DIGIT_MASK = (1 << _DIGIT_BITS) - 1

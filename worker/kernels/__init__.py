@@ -1,0 +1,1 @@
+"""Aggregate functions over Arrow arrays, which both operators and state tables use."""
