@@ -1,8 +1,10 @@
 """The compiler's stages, in order."""
 
+import operator
 import os
 import sys
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from tailrace.compiler import limits
 from tailrace.compiler.errors import SqlError
@@ -21,12 +23,14 @@ def compile_sql(
     udf_files: Mapping[str, str] | None = None,
     inferred: Callable[[], Mapping[str, bytes]] = dict,
     given_tables: Mapping[str, Mapping[str, str]] | None = None,
+    build_connector: Callable[[Any, dict[str, str]], Any] = operator.call,
 ) -> Plan:
     """Compile a script, or raise CompileError. `output` is the format of a bare SELECT's rows.
 
     `udf_files` holds the source of each Python file by its name. A fault in one is a UsageError.
     `inferred` gives that field of the plan which this one resumes, and is called only if needed.
     `given_tables` holds the options of tables that the script may use without defining them.
+    `build_connector` calls the function that builds a table's source or sink, with its options.
     """
     # Imported here so that whoever only explains a stored plan does not wait for sqlglot.
     from tailrace.compiler.bind.script import bind_script
@@ -50,7 +54,9 @@ def compile_sql(
         inferences = Inferences(dict if is_bare_select else inferred)
         files = [UdfFile(name=name, source=source) for name, source in (udf_files or {}).items()]
         with udfs.declared(inspection.inspect_files(files)):
-            writes, settings = bind_script(statements, text, base_folder, output, inferences)
+            writes, settings = bind_script(
+                statements, text, base_folder, output, inferences, build_connector
+            )
             nodes = lower(rewrite(writes, settings.state_ttl_us, table_ttls(statements)))
         expiries = (each for n in nodes for each in (n.state.expiry, n.last_seen.expiry))
         ttls_us = [ttl_us for expiry in expiries for ttl_us in expiry.ttl_us if ttl_us]

@@ -1,4 +1,4 @@
-"""A controller: the port for workers, a scheduler, and a driver for each pipeline."""
+"""The controller, which connects pipelines' drivers to a scheduler and to its workers."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,50 +11,44 @@ from tailrace.controller.protocol.events import Event, Reported
 from tailrace.controller.scheduling.scheduler import Notify, Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.workflows import WorkflowHost
-from tailrace.dataflow.network.rpc import Endpoint
 from tailrace.protos.control_pb2 import Hello, Report
 
 SchedulerFactory = Callable[[WorkerService, Notify], Scheduler]
 
-_CHORE_SECONDS = 30.0
+_HOUSEKEEPING_SECONDS = 30.0
 
 
 class Controller:
+    """A driver for each pipeline, a scheduler, and the service to which workers attach.
+
+    It opens no port, so its workers are in this process or its children. `ListeningController`
+    adds the port.
+    """
+
     def __init__(
-        self,
-        folder: StateFolder,
-        endpoint: Endpoint,
-        token: str,
-        make_scheduler: SchedulerFactory,
-        echo: Echo,
-        only: str | None = None,
+        self, folder: StateFolder, token: str, make_scheduler: SchedulerFactory, echo: Echo
     ) -> None:
-        """`only` is the id of the one pipeline that it will have, if it is no server."""
         self.folder = folder
-        self.service = WorkerService(endpoint, token, self)
+        self.service = WorkerService(token, self)
         self.scheduler = make_scheduler(self.service, self._notify)
         self.drivers: dict[str, Driver] = {}
-        """By pipeline id."""
-        self.workflows = WorkflowHost(folder.database, token, self.drivers, only)
-        self.workflows.service.add_to(self.service.server)
+        """The pipelines that it owns, by id."""
         self._echo = echo
 
     async def __aenter__(self) -> Self:
-        await self.service.start()
+        self.service.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.workflows.close()
         drivers = list(self.drivers.values())
         for driver in drivers:
             driver.close()
-        chores = [driver.housekeeping.finish(_CHORE_SECONDS) for driver in drivers]
-        await asyncio.gather(self.scheduler.close(), *chores)
-        await self.service.stop()
+        finishing = [driver.housekeeping.finish(_HOUSEKEEPING_SECONDS) for driver in drivers]
+        await asyncio.gather(self.scheduler.close(), *finishing)
+        self.service.stop()
 
     def add(self, stored: StoredPipeline) -> Driver:
-        """It pursues its stored intent from now on."""
+        """Give a pipeline a driver, which pursues its stored intent from now on."""
         executor = EffectExecutor(
             self.folder.store(stored.id, stored.owner), self.folder.archive(stored)
         )

@@ -3,10 +3,33 @@
 import logging
 import socket
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.network.rpc import Certificate, Endpoint, is_loopback
 from tailrace.dataflow.process.logs import log_to_stderr
+
+AdvertiseOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST",
+        envvar="TAILRACE_ADVERTISE",
+        help="The host name at which other machines reach this one.",
+        show_default="--host, or the host name",
+    ),
+]
+AuthorityOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        envvar="TAILRACE_TLS_CA",
+        exists=True,
+        dir_okay=False,
+        help="Check servers and workers against this authority, not the system's.",
+    ),
+]
 
 
 def endpoint(

@@ -9,7 +9,7 @@ from collections import deque
 
 from tailrace.dataflow.times import EARLIEST, END, LATEST, format_time
 from tailrace.protos.plan_pb2 import Plan
-from tailrace.runtime.local import LocalRun
+from tailrace.runtime.local import LocalRuntime
 
 _TERMINAL_SECONDS = 0.5
 _LOG_SECONDS = 10.0
@@ -17,7 +17,7 @@ _LOG_SECONDS = 10.0
 _RATE_SECONDS = 10.0
 
 
-async def show_progress(run: LocalRun, plan: Plan) -> None:
+async def show_progress(run: LocalRuntime, plan: Plan) -> None:
     """Until cancelled."""
     from tailrace.connectors.api.registry import prints_rows  # It brings Arrow with it.
 
@@ -49,7 +49,7 @@ def _is_in_background() -> bool:
 
 
 class _Meter:
-    def __init__(self, run: LocalRun) -> None:
+    def __init__(self, run: LocalRuntime) -> None:
         self._run = run
         self._readings = deque([(time.monotonic(), 0)])
 

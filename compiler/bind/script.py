@@ -1,14 +1,16 @@
 """A whole script: its tables and views, and the sinks that its queries fill."""
 
-from collections.abc import Collection, Sequence
+import operator
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 
 from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.joins.temporal import LookupAbility
 from tailrace.compiler.bind.query.queries import QueryBinder
 from tailrace.compiler.bind.tables.inference import Inferences
-from tailrace.compiler.bind.tables.options import TableOptions
+from tailrace.compiler.bind.tables.options import BuildConnector, TableOptions
 from tailrace.compiler.bind.tables.script_tables import (
     MemoryTable,
     ScriptTable,
@@ -45,9 +47,16 @@ def bind_script(
     base_folder: str,
     output: str,
     inferences: Inferences,
+    build_connector: BuildConnector = operator.call,
 ) -> tuple[list[Write], Settings]:
     settings = bind_settings(each for each in statements if isinstance(each, Setting))
-    script = _Script(text, base_folder, statements, inferences)
+    options_of = partial(
+        TableOptions,
+        base_folder=base_folder,
+        inferences=inferences,
+        build_connector=build_connector,
+    )
+    script = _Script(text, statements, options_of)
     for statement in statements:
         match statement:
             case CreateTable() | CreateView():
@@ -69,12 +78,14 @@ def bind_script(
 
 class _Script:
     def __init__(
-        self, text: str, base_folder: str, statements: Sequence[Statement], inferences: Inferences
+        self,
+        text: str,
+        statements: Sequence[Statement],
+        options_of: Callable[[CreateTable], TableOptions],
     ) -> None:
-        self._inferences = inferences
+        self._options_of = options_of
         self._inserts = inserts = [each for each in statements if isinstance(each, Insert)]
         self._filled = {insert.table.key for insert in inserts}
-        self._base_folder = base_folder
         is_bare_select = any(isinstance(each, Select) for each in statements)
         self._queries = QueryBinder(
             text, self._read_table, self._read_file, self._lookup_ability, is_bare_select
@@ -95,7 +106,7 @@ class _Script:
             table = in_our_spelling(statement)
             if (connector := table.options.get("connector")) and connector.value == CONNECTOR:
                 raise SqlError("This is no connector.", connector.value_at, "Use CREATE WORKFLOW.")
-            options = TableOptions(table, self._base_folder, self._inferences)
+            options = self._options_of(table)
             self._named[name.key] = ScriptTable(table, options)
             if name.key in self._filled:
                 options.used_as.add("sink")
@@ -223,6 +234,4 @@ class _Script:
     def _implied_table(self, name: Name, /, **values: str) -> ScriptTable:
         options = {key: Option(replace(name, text=key), values[key], name.at) for key in values}
         definition = CreateTable(name, options=options)
-        return ScriptTable(
-            definition, TableOptions(definition, self._base_folder, self._inferences)
-        )
+        return ScriptTable(definition, self._options_of(definition))

@@ -1,8 +1,8 @@
 """Finds connectors through their entry points, and builds them from a table's options."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -33,9 +33,7 @@ logger = logging.getLogger(__name__)
 ENTRY_POINT_GROUP = "tailrace.connectors"
 _Kind = TypeVar("_Kind")
 
-# Set while a script is compiled for a test, in which no connector will run. It is given the
-# function that builds a source or sink from its options, and those options.
-REHEARSAL: ContextVar[Callable[..., Any] | None] = ContextVar("rehearsal", default=None)
+_are_libraries_optional = ContextVar("are_libraries_optional", default=False)
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,20 @@ class Connector:
 
 def require(module: str, extra: str, purpose: str, option: str = "connector") -> None:
     """Give the install command if a top-level module is missing. It imports nothing."""
-    if not REHEARSAL.get() and find_spec(module) is None:
+    if not _are_libraries_optional.get() and find_spec(module) is None:
         raise OptionError(
             option, f"{purpose} needs the package {module}: pip install 'tailrace[{extra}]'"
         )
+
+
+@contextmanager
+def libraries_optional() -> Iterator[None]:
+    """Let `require` pass in this thread, while it builds connectors that will never run."""
+    token = _are_libraries_optional.set(True)
+    try:
+        yield
+    finally:
+        _are_libraries_optional.reset(token)
 
 
 def installed_names() -> list[str]:

@@ -6,13 +6,16 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from functools import partial
 
 from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.driver.housekeeping import Housekeeping
 from tailrace.controller.metrics.progress import Progress
 from tailrace.controller.protocol import commands, lifecycle
+from tailrace.controller.protocol.coordinator import Waiting
 from tailrace.controller.protocol.events import (
+    AttemptBegun,
     Command,
     Event,
     Faulted,
@@ -20,6 +23,7 @@ from tailrace.controller.protocol.events import (
     Reported,
     Tick,
 )
+from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import (
     Claim,
     CleanUp,
@@ -37,12 +41,29 @@ from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.process.threads import run_in_own_thread, spawn
-from tailrace.protos.control_pb2 import Order, SinksChecked
+from tailrace.protos.checkpoint_pb2 import Manifest
+from tailrace.protos.control_pb2 import Job, Order, SinksChecked
 
 Echo = Callable[["Driver", Log], None]
+"""Shows a line of a pipeline's log, as it is written."""
+
+
+@dataclass(frozen=True)
+class RunningAttempt:
+    """How far a running attempt has got, for a caller that steps it along, as a test does."""
+
+    number: int
+    has_ended: dict[str, bool]
+    """Whether each source table's input has ended, by the table's name."""
+    watermarks_us: dict[str, int]
+    """Each source table's watermark, by its state name."""
+    checkpoint: Manifest | None
+    """The latest checkpoint, or None while one is being taken or committed."""
 
 
 class Driver:
+    """Runs one pipeline's state machine on the event loop, and does the I/O that it asks for."""
+
     def __init__(
         self,
         stored: StoredPipeline,
@@ -63,6 +84,8 @@ class Driver:
         self.sinks_checked = SinksChecked()
         """The latest answer about an update's sinks."""
         self._lock = asyncio.Lock()
+        self.job: Job | None = None
+        """What its latest attempt was given to run."""
         self._is_served = stored.is_served
         self._executor = executor
         self._scheduler = scheduler
@@ -87,7 +110,7 @@ class Driver:
         self._catch_up()
 
     def notify(self, event: Event) -> None:
-        """Handled later, since the scheduler calls this while carrying out our instructions."""
+        """Queue an event. The scheduler calls this in the middle of a step, so it must wait."""
         if isinstance(event, Reported) and event.report.HasField("statistics") and not self._events:
             self.progress.observe(event, self.state)  # No decision depends on statistics.
             return
@@ -96,7 +119,7 @@ class Driver:
             self._loop.call_soon(self._catch_up)
 
     def command(self, command: Command) -> None:
-        """The state shows the command when this returns."""
+        """Apply a user's command at once, or raise ConflictError if it is refused."""
         if self.is_closed:
             raise MovedError(self.name)
         self._catch_up()
@@ -117,12 +140,31 @@ class Driver:
             self.progress.errors.append(entry)
         self._echo(self, line)
 
+    def running_attempt(self) -> RunningAttempt | None:
+        """Describe the current attempt, unless there is none or it is starting or ending."""
+        running = self.state.attempt
+        if not isinstance(running, Execution) or running.ending is not None:
+            return None
+        tables, checkpoints = running.tables, running.checkpoints
+        return RunningAttempt(
+            running.attempt,
+            {table.spec.table.name: table.ended for table in tables.values()},
+            {name: table.progress.watermark_us for name, table in tables.items()},
+            checkpoints.latest if isinstance(checkpoints.phase, Waiting) else None,
+        )
+
+    def recheck(self) -> None:
+        """Have every `until` test its condition again."""
+        self._changed.set()
+        self._changed.clear()
+
     async def until(self, condition: Callable[[Pipeline], object]) -> None:
+        """Wait for the state to meet a condition, or for the driver to close."""
         while not (self.is_closed or condition(self.state)):
             await self._changed.wait()
 
     async def until_terminal(self) -> None:
-        """Until the database knows of it too, or has failed to."""
+        """Wait for a terminal status, and for the attempt to store it."""
         await self.until(lambda state: state.is_terminal and not state.saving.in_flight)
 
     async def delete_rows(self, housekeeping_seconds: float) -> None:
@@ -132,7 +174,7 @@ class Driver:
         await run_in_own_thread(self.store.delete)
 
     def abandon(self) -> None:
-        """Another controller has the pipeline now, or has deleted it."""
+        """Cancel the attempt and close, since another controller has taken or deleted it."""
         if not self.is_closed:
             self.state, cancels = drop_attempt(self.state)
             for instruction in [*cancels, Claim()]:
@@ -153,8 +195,7 @@ class Driver:
         self._alarm.cancel()
         if (deadline := self.state.deadline) != math.inf:
             self._alarm = self._loop.call_at(deadline, self._catch_up)
-        self._changed.set()
-        self._changed.clear()
+        self.recheck()
 
     def _step(self, event: Event) -> None:
         try:
@@ -162,6 +203,8 @@ class Driver:
         except Exception as error:  # A bug must fail this pipeline, not hang it or stop others.
             self.state, instructions = lifecycle.step(self.state, Faulted(failure_of(error)))
         self.progress.observe(event, self.state)
+        if isinstance(event, AttemptBegun):
+            self.job = event.job
         if isinstance(event, Reported) and event.report.HasField("warning"):
             self.housekeeping.log(Log("warning", event.report.warning))
         if isinstance(event, Reported) and event.report.HasField("sinks_checked"):
@@ -183,7 +226,7 @@ class Driver:
                 spawn(self._record(instruction), self._tasks)
 
     async def _record(self, recording: Recording) -> None:
-        """Each on its own thread, so that one that hangs cannot hold up a later attempt."""
+        """Run an effect on its own thread, so that a hang cannot hold up a later attempt."""
         outcome = await run_in_own_thread(partial(self._executor.carry_out, recording))
         if isinstance(recording, MarkComplete) and isinstance(outcome, MarkedComplete):
             self.progress.completed(recording.manifest, recording.storage_url)

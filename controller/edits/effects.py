@@ -7,6 +7,7 @@ from tailrace.controller.edits.corrections import CorrectionPlan, plan_correctio
 from tailrace.controller.edits.migration import match_checkpoint
 from tailrace.controller.edits.plan_graph import PlanGraph
 from tailrace.controller.edits.state_matching import Matching, Origin, inherit_fingerprints
+from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.plan.queries import fields_of
 from tailrace.dataflow.secrets.sealing import with_secrets_of
 from tailrace.protos.checkpoint_pb2 import Manifest
@@ -54,17 +55,13 @@ def assess(
     return edit
 
 
-def state_losses(checkpoint: Manifest, plan: Plan) -> list[str]:
-    """A line for each piece of state that `plan` would drop, or start empty in mid-stream."""
-    return assess(checkpoint, plan).losses
-
-
-def describe_losses(name: str, losses: list[str]) -> str:
-    listed = "".join(f"  - {loss}\n" for loss in losses)
-    return (
-        f"The SQL of the pipeline {name} has changed in a way that loses state. It\n{listed}"
-        "Nothing was changed."
-    )
+def refuse_losses(name: str, losses: list[str], advice: str) -> None:
+    """Raise ConflictError if an edit of this pipeline has losses. `advice` says how to go on."""
+    if listed := "".join(f"  - {loss}\n" for loss in losses):
+        raise ConflictError(
+            f"The SQL of the pipeline {name} has changed in a way that loses state. It\n{listed}"
+            f"Nothing was changed. {advice}"
+        )
 
 
 def _tell_dropped(matching: Matching, edit: Edit) -> None:

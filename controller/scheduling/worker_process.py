@@ -2,15 +2,22 @@
 
 import asyncio
 import contextlib
+import socket
+from collections.abc import AsyncIterator
 
 from tailrace.controller.scheduling.launchers import Launch
-from tailrace.controller.scheduling.worker_service import WorkerService
+from tailrace.controller.scheduling.worker_service import WorkerService, WorkerStream
+from tailrace.dataflow.errors import TailraceError
+from tailrace.dataflow.network.rpc import FRAME_HEADER, framed
 from tailrace.dataflow.process.children import send_socket, start_child
-from tailrace.dataflow.process.threads import run_in_own_thread
+from tailrace.dataflow.process.threads import run_in_own_thread, spawn
 from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
+from tailrace.protos.control_pb2 import Order, WorkerMessage
 
 # The first answer waits for imports, perhaps beside many other processes' imports.
 _FIRST_ANSWER_SECONDS, _ANSWER_SECONDS = 30.0, 2.0
+
+_serving: set[asyncio.Task[None]] = set()
 
 
 class WorkerProcess:
@@ -36,7 +43,7 @@ class WorkerProcess:
         return self._takes_workers and not is_silent
 
     def add(self, launch: Launch) -> None:
-        """Reservation a place for a worker, which counts as load from now on."""
+        """Reserve a place for a worker, which counts as load from now on."""
         self.pipelines[launch.worker] = launch.group.pipeline
 
     def remove(self, launch: Launch) -> None:
@@ -60,7 +67,7 @@ class WorkerProcess:
     async def run(self, launch: Launch) -> str:
         """Start a worker that has a place here, and say how it ended."""
         ending = self._endings[launch.worker] = self._loop.create_future()
-        with launch.service.open_local_stream() as stream, contextlib.suppress(OSError):
+        with open_socket_stream(launch.service) as stream, contextlib.suppress(OSError):
             self._connection.send(("start", launch.worker, launch.group.size.has_peers))
             send_socket(self._connection, stream)
         await asyncio.wait([ending, self.exited], return_when=asyncio.FIRST_COMPLETED)
@@ -95,3 +102,31 @@ class WorkerProcess:
         status = await run_in_own_thread(self._process.wait)
         self._disconnect()
         return f"it exited with status {status}"
+
+
+def open_socket_stream(service: WorkerService) -> socket.socket:
+    """Return the socket over which one worker on this machine may attach, with no token."""
+    ours, theirs = socket.socketpair()
+
+    async def serve() -> None:
+        reader, writer = await asyncio.open_unix_connection(sock=ours)
+        with contextlib.closing(writer), contextlib.suppress(TailraceError, ConnectionError):
+            await service.serve(_SocketStream(reader, writer))
+
+    spawn(serve(), _serving)
+    return theirs
+
+
+class _SocketStream(WorkerStream):
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    async def messages(self) -> AsyncIterator[WorkerMessage]:
+        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                (size,) = FRAME_HEADER.unpack(await self._reader.readexactly(FRAME_HEADER.size))
+                yield WorkerMessage.FromString(await self._reader.readexactly(size))
+
+    async def send(self, order: Order) -> None:
+        self._writer.write(framed(order.SerializeToString()))
+        await self._writer.drain()

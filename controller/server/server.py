@@ -11,8 +11,9 @@ from pathlib import Path
 from tailrace.controller.autoscaling.watching import autoscale
 from tailrace.controller.checkpoints.resealing import reseal_pipelines
 from tailrace.controller.checkpoints.state_folder import StateFolder
-from tailrace.controller.controller import Controller, SchedulerFactory
+from tailrace.controller.controller import SchedulerFactory
 from tailrace.controller.driver.driver import Driver
+from tailrace.controller.listening import ListeningController
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.server.cluster.membership import Membership, MembershipOptions
 from tailrace.controller.server.metrics import sample_trends
@@ -61,9 +62,9 @@ async def serving(options: ServerOptions) -> AsyncIterator[Access]:
         reseal_pipelines(folder)
         scheme, port = "https" if options.http.certificate else "http", listener.getsockname()[1]
         arguments = (folder, options.grpc, options.token, options.make_scheduler, _echo)
-        controller = Controller(*arguments)
+        controller = ListeningController(*arguments)
         if options.has_local_workers and options.grpc != Endpoint(port=options.grpc.port):
-            controller.service.open_local_port()
+            controller.open_local_port()
         async with controller:
             membership = Membership(controller, options.membership, scheme, port)
             storage = options.checkpoint_url or folder.checkpoint_url

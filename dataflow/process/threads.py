@@ -37,10 +37,13 @@ async def run_in_own_thread(work: Callable[P, Result], *args: P.args, **kwargs: 
     return await asyncio.wrap_future(in_own_thread(lambda: work(*args, **kwargs)))
 
 
-def spawn(work: Coroutine[None, None, None], running: "set[asyncio.Task[None]]") -> None:
+def spawn(
+    work: Coroutine[None, None, None], running: "set[asyncio.Task[None]]"
+) -> "asyncio.Task[None]":
     """Start a task that nobody awaits. `running` holds it, since the loop refers to it weakly."""
     import asyncio
 
     task = asyncio.create_task(work)
     running.add(task)
     task.add_done_callback(running.discard)
+    return task

@@ -18,9 +18,9 @@ TIME_LIMIT_SECONDS = 20
 
 def inspect_files(files: Sequence[UdfFile]) -> list[UdfSignature]:
     """Or raise UsageError."""
-    lent = [object_of(file.source) for file in files]
-    if None not in lent:  # They are in this process already.
-        return [definition.signature() for each in lent for definition in each]
+    own = [object_of(file.source) for file in files]
+    if None not in own:  # They are in this process already.
+        return [definition.signature() for each in own for definition in each]
     failure = f"Cannot import {', '.join(file.name for file in files)}"
     with tempfile.TemporaryDirectory(prefix="tailrace-") as folder:
         # A file, because any process that the import starts would hold a pipe open.

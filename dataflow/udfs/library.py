@@ -21,7 +21,7 @@ from tailrace.protos.udf_pb2 import UdfFile
 class Library:
     """Runs the files, or raises UsageError. They can import each other by their stems.
 
-    A file's source may instead be the key under which this process has lent some Definitions.
+    A file's source may instead be a handle to Definitions that are in this process.
     """
 
     def __init__(self, files: Sequence[UdfFile]) -> None:
@@ -30,8 +30,8 @@ class Library:
         importer = _Importer(files)
         weakref.finalize(self, importer.forget)
         for file in files:
-            if (lent := object_of(file.source)) is not None:
-                for definition in lent:
+            if (own := object_of(file.source)) is not None:
+                for definition in own:
                     self._file_names.add(definition.file)
                     self._add(definition)
                 continue

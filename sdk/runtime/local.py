@@ -1,21 +1,28 @@
-"""One pipeline with no server: a controller and its workers, for as long as it runs."""
+"""The local runtime: one pipeline on a controller of its own, with no server.
+
+`tailrace run` uses it on its own event loop. Queries, previews and pipeline tests use it through
+`blocking.py`.
+"""
 
 import contextlib
 import itertools
 import json
 import logging
 import secrets
+import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
+from tailrace.connectors.api.registry import forget_sources
 from tailrace.controller.checkpoints.resealing import reseal_pipelines
 from tailrace.controller.checkpoints.state_folder import DATABASE_FILE, StateFolder
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.edits.effects import assess, describe_losses
+from tailrace.controller.edits.effects import assess, refuse_losses
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import Branch, Record, Settings, Status
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler
@@ -23,41 +30,62 @@ from tailrace.controller.scheduling.launchers import Launcher
 from tailrace.controller.scheduling.processes import ProcessLauncher
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.errors import ConflictError
-from tailrace.dataflow.network.rpc import Endpoint
-from tailrace.dataflow.network.tokens import server_token
 from tailrace.dataflow.plan.counts import total_counts
+from tailrace.dataflow.text import shorten
 from tailrace.protos.checkpoint_pb2 import TableCounts
+from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.runtime.embedded import EmbeddedLauncher, LocalLauncher
-from tailrace.workflows.definition import workflows_of
 
 logger = logging.getLogger(__name__)
 
 _MOST_READING_PROCESSES = 8
+_REJECTS_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class RunRequest:
+    """What to run locally, where its state is kept, and how to treat the state that is there."""
+
     name: str
     settings: Settings
-    state_dir: Path
+    state_dir: Path | None
+    """None runs it for a calling program: in a temporary folder, and never to be resumed."""
     workers: int | None = None
     """Worker processes; 0 is one worker inside this process. By default, as the plan needs."""
     fresh: bool = False
     allow_state_loss: bool = False
     keep_state: bool = False
-    ports: tuple[int, int] = (0, 0)
-    """For HTTP and gRPC, where the script has a workflow."""
+    ports: tuple[int, int] | None = None
+    """The HTTP and gRPC ports on which a workflow's consumers find it. By default, none."""
 
 
 @dataclass(frozen=True)
-class LocalRun:
+class LocalRuntime:
+    """One running pipeline, with its own controller, workers and state folder."""
+
     driver: Driver
     found: Checkpoint | None
     """The latest checkpoint of earlier runs."""
     is_resumed: bool
 
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(
+        cls, request: RunRequest, launcher: Launcher | None = None
+    ) -> AsyncIterator[Self]:
+        """Start the pipeline, and run it until the block ends. `launcher` overrides `workers`."""
+        with _state_folder(request) as folder:
+            stored = _record_intent(request, folder)
+            launcher = launcher or _launcher(request)
+            async with _controller(request, folder, stored, launcher) as controller:
+                driver = controller.add(stored)
+                yield cls(driver, stored.latest, stored.latest is not None and not request.fresh)
+            if request.state_dir is None and driver.job:
+                _release_sources(driver.job)
+
     def counts_of_this_run(self, *, committed: bool) -> list[TableCounts]:
+        """Return each table's row counts, less those of the runs that this one resumes."""
         progress = self.driver.progress
         if not self.is_resumed and progress.latest == self.found:
             return []
@@ -66,24 +94,23 @@ class LocalRun:
             totals, less=self.found.counts if self.found and self.is_resumed else []
         )
 
-    def first_rejects(self, count: int) -> list[dict[str, str]]:
-        lines = self.driver.storage.reject_lines()
-        return [json.loads(line) for line in itertools.islice(lines, count)]
+    def first_rejects(self) -> list[str]:
+        """Return an indented line for each of the first few committed rejects."""
+        lines = itertools.islice(self.driver.storage.reject_lines(), _REJECTS_SHOWN)
+        rejects = map(json.loads, lines)
+        return [shorten(f"  {r['position'] or r['row']}: {r['detail']}") for r in rejects]
 
 
-@contextlib.asynccontextmanager
-async def local_run(request: RunRequest) -> AsyncIterator[LocalRun]:
-    """Start a pipeline. It runs while the caller awaits `driver.until_terminal()`."""
-    with _state_folder(request) as folder, folder.running(request.name):
-        reseal_pipelines(folder, request.name)
-        stored = _record_intent(request, folder)
-        async with _controller(request, folder, stored, _launcher(request)) as controller:
-            is_resumed = stored.latest is not None and not request.fresh
-            yield LocalRun(controller.add(stored), stored.latest, is_resumed)
+def _release_sources(job: Job) -> None:
+    """Release what endless sources hold upstream, since no later run will resume them."""
+    sources = [node.source for node in job.plan.nodes if node.HasField("source")]
+    job = Job.FromString(job.SerializeToString())
+    job.is_first_start = True  # Or a source would wait for a server that cannot be reached.
+    forget_sources([each.table for each in sources if not each.bounded], job)
 
 
 def _launcher(request: RunRequest) -> Launcher:
-    """Threads that run Python take turns, so UDFs and some sources get processes."""
+    """Choose where workers run. UDFs and some sources get processes, since they hold the GIL."""
     plan, workers = request.settings.plan, request.workers
     if workers is None and plan.udf_files:
         workers = request.settings.parallelism
@@ -96,22 +123,22 @@ def _launcher(request: RunRequest) -> Launcher:
 async def _controller(
     request: RunRequest, folder: StateFolder, stored: StoredPipeline, launcher: Launcher
 ) -> AsyncIterator[Controller]:
-    others = (partial(DedicatedScheduler, launcher), _echo, stored.id)
-    if not workflows_of(request.settings.plan):
-        async with Controller(folder, Endpoint(), secrets.token_urlsafe(32), *others) as controller:
-            yield controller
+    make_scheduler = partial(DedicatedScheduler, launcher)
+    echo = _echo if request.state_dir else lambda *_: None  # A program's log is its own.
+    if request.ports is None:
+        async with Controller(folder, secrets.token_urlsafe(32), make_scheduler, echo) as plain:
+            yield plain
         return
-    from tailrace.runtime import local_workflows  # A web framework is slow to import.
+    from tailrace.runtime import local_workflows  # gRPC and the web framework are slow to import.
 
-    http, grpc = (Endpoint(port=port) for port in request.ports)
-    with local_workflows.naming_the_flags():
-        controller = Controller(folder, grpc, server_token(), *others)
-    async with controller, local_workflows.answering(controller, http):
-        yield controller
+    async with local_workflows.listening(
+        folder, request.ports, make_scheduler, echo, stored.id
+    ) as listening:
+        yield listening
 
 
 def inferred_columns(state_dir: Path, name: str) -> Mapping[str, bytes]:
-    """Those that a pipeline has read rows with. Until then, mended input may give others."""
+    """Return a pipeline's inferred columns, once it has read rows. Until then they may change."""
     if not (state_dir / DATABASE_FILE).exists():
         return {}
     with contextlib.closing(StateFolder(state_dir, create=False)) as folder:
@@ -124,10 +151,16 @@ def inferred_columns(state_dir: Path, name: str) -> Mapping[str, bytes]:
 @contextlib.contextmanager
 def _state_folder(request: RunRequest) -> Iterator[StateFolder]:
     with contextlib.ExitStack() as stack:
-        path = request.state_dir
-        if request.settings.plan.bare_select:
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-")))
-        yield stack.enter_context(contextlib.closing(StateFolder(path, create=True)))
+        kept = None if request.settings.plan.bare_select else request.state_dir
+        # A TemporaryDirectory would be removed at exit, before a stream that is still open stops.
+        path = kept or Path(tempfile.mkdtemp(prefix="tailrace-"))
+        if not kept:
+            stack.callback(shutil.rmtree, path, ignore_errors=True)
+        folder = stack.enter_context(contextlib.closing(StateFolder(path, create=True)))
+        stack.enter_context(folder.running(request.name))
+        if kept:
+            reseal_pipelines(folder, request.name)
+        yield folder
 
 
 def _record_intent(request: RunRequest, folder: StateFolder) -> StoredPipeline:
@@ -169,11 +202,12 @@ def _plan_to_resume(
         keep_state=request.keep_state,
         current=stored.record.settings.plan,
     )
-    if edit.losses and not request.allow_state_loss:
-        raise ConflictError(
-            f"{describe_losses(request.name, edit.losses)} Start over with --fresh, run it as "
-            "another pipeline with --name, or go on without that state with --allow-state-loss."
+    if not request.allow_state_loss:
+        advice = (
+            "Start over with --fresh, run it as another pipeline with --name, or go on without "
+            "that state with --allow-state-loss."
         )
+        refuse_losses(request.name, edit.losses, advice)
     return edit.plan
 
 

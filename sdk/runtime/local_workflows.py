@@ -1,21 +1,25 @@
-"""Under `tailrace run`: the part of a server that consumers and `tailrace workflow` look for."""
+"""The ports of `tailrace run`, on which workflow consumers and `tailrace workflow` find it."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
 from fastapi import FastAPI
 
-from tailrace.controller.controller import Controller
+from tailrace.controller.checkpoints.state_folder import StateFolder
+from tailrace.controller.controller import SchedulerFactory
+from tailrace.controller.driver.driver import Echo
+from tailrace.controller.listening import ListeningController
 from tailrace.controller.server.api import PREFIX
 from tailrace.controller.server.routes import workflows
 from tailrace.controller.server.web import http
 from tailrace.controller.server.web.app import guarded_app
 from tailrace.dataflow.errors import NotFoundError, TailraceError
 from tailrace.dataflow.network.rpc import Endpoint
+from tailrace.dataflow.network.tokens import server_token
 
 
 @contextlib.contextmanager
-def naming_the_flags() -> Iterator[None]:
+def _naming_the_flags() -> Iterator[None]:
     try:
         yield
     except TailraceError as error:
@@ -26,15 +30,28 @@ def naming_the_flags() -> Iterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def answering(controller: Controller, endpoint: Endpoint) -> AsyncIterator[None]:
-    with naming_the_flags():
-        listener = http.listen(endpoint)
-    with listener:
-        async with http.answering(_app(controller), endpoint, listener):
-            yield
+async def listening(
+    folder: StateFolder,
+    ports: tuple[int, int],
+    make_scheduler: SchedulerFactory,
+    echo: Echo,
+    pipeline: str,
+) -> AsyncIterator[ListeningController]:
+    """Run a controller that serves one pipeline's workflows, on an HTTP and a gRPC port."""
+    web, grpc = (Endpoint(port=port) for port in ports)
+    with _naming_the_flags():
+        controller = ListeningController(
+            folder, grpc, server_token(), make_scheduler, echo, pipeline
+        )
+    async with controller:
+        with _naming_the_flags():
+            listener = http.listen(web)
+        with listener:
+            async with http.answering(_app(controller), web, listener):
+                yield controller
 
 
-def _app(controller: Controller) -> FastAPI:
+def _app(controller: ListeningController) -> FastAPI:
     app = guarded_app(controller.service.token)
     app.state.workflows = controller.workflows.service
     app.include_router(workflows.router, prefix=PREFIX)

@@ -1,13 +1,13 @@
-"""The connector through which a plan reads a program's Arrow data, and hands rows back to it."""
+"""A source over a program's Arrow data, and a sink that hands rows back to the program."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from functools import partial
+from typing import Protocol
 
 import pyarrow as pa
 
 from tailrace.connectors import (
     Chunk,
-    Connector,
     Indices,
     NoRows,
     Options,
@@ -31,23 +31,21 @@ from tailrace.connectors.formats.values import (
     plain_type,
     rows_as_text,
 )
-from tailrace.dataflow.process.handles import object_of
-from tailrace.protos.plan_pb2 import ConnectorTable
+from tailrace.runtime.redirect import Replacement
 
-_CONNECTOR = "_python"
 _MOST_ROWS = 65_536
 
 
 class Recipient(Protocol):
-    """Any number of tasks call it at once."""
+    """Takes a sink's rows, from any number of tasks at once. Sources pause while it is full."""
 
     def take(self, table: Table, batch: pa.RecordBatch) -> None: ...
 
     def is_full(self) -> bool: ...
 
 
-class GivenRows:
-    """Batches that can be read only once, so this is the position too."""
+class _GivenRows:
+    """A table's batches and the position in them, since they can be read only once."""
 
     def __init__(self, batches: pa.RecordBatchReader) -> None:
         self.schema: pa.Schema = batches.schema
@@ -65,35 +63,22 @@ class GivenRows:
         return rows
 
 
-def options_for(key: str) -> dict[str, str]:
-    """The WITH clause of a table whose GivenRows are lent under this key."""
-    return {"connector": _CONNECTOR, "key": key}
+def reading(batches: pa.RecordBatchReader) -> Replacement:
+    """Return what makes a table read these batches."""
+    return Replacement(source=partial(_Source, _GivenRows(batches)))
 
 
-def redirect(table: ConnectorTable, key: str) -> None:
-    """To the GivenRows or the Recipient that is lent under this key."""
-    table.connector = _CONNECTOR
-    table.options.clear()
-    table.options["key"] = key
+def writing_to(recipient: Recipient) -> Replacement:
+    """Return what makes a table hand its rows to this recipient."""
+    return Replacement(sink=partial(_Sink, recipient))
 
 
-class MemoryOptions(Options):
-    key: str
-
-    def lent(self) -> Any:
-        if (found := object_of(self.key)) is None:
-            raise UsageError("This connector serves only the tables of tailrace.query.")
-        return found
-
-
-class MemorySource(Source[MemoryOptions]):
-    options_model = MemoryOptions
-    identity_options = ("key",)
+class _Source(Source[Options]):
     bounded = True
 
-    def __init__(self, options: MemoryOptions, table: Table) -> None:
+    def __init__(self, rows: _GivenRows, options: Options, table: Table) -> None:
         super().__init__(options, table)
-        self._rows: GivenRows = options.lent()
+        self._rows = rows
         try:
             self._places = {n: locate(n, self._rows.schema.names) for n in table.schema.names}
         except FormatError as error:
@@ -108,7 +93,7 @@ class MemorySource(Source[MemoryOptions]):
         return pa.schema((each.name, _column_type(each.type)) for each in named)
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
-        """One, since the order of the rows decides which are late."""
+        """Return one split, since the order of the rows decides which are late."""
         return [] if known else [Split("rows", b"")]
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
@@ -117,7 +102,7 @@ class MemorySource(Source[MemoryOptions]):
 
 
 class _Reader(Reader):
-    def __init__(self, table: str, rows: GivenRows, schema: pa.Schema, places: list[int]) -> None:
+    def __init__(self, table: str, rows: _GivenRows, schema: pa.Schema, places: list[int]) -> None:
         self._table, self._rows, self._schema, self._places = table, rows, schema, places
 
     def poll(self, max_records: int) -> Chunk | NoRows:
@@ -163,12 +148,15 @@ def _in_plain_layout(given: pa.RecordBatch) -> pa.RecordBatch:
     return batch_of(columns, schema, given.num_rows)
 
 
-class MemorySink(Sink[MemoryOptions]):
-    options_model = MemoryOptions
+class _Sink(Sink[Options]):
     accepts_changes = True
 
+    def __init__(self, recipient: Recipient, options: Options, table: Table) -> None:
+        super().__init__(options, table)
+        self._recipient = recipient
+
     def open(self, scope: Scope, writer: int) -> Writer:
-        return _Writer(self.table, self.options.lent())
+        return _Writer(self.table, self._recipient)
 
 
 class _Writer(Writer):
@@ -180,6 +168,3 @@ class _Writer(Writer):
 
     def room(self) -> int | None:
         return 0 if self._recipient.is_full() else None
-
-
-connector = Connector(source=MemorySource, sink=MemorySink)

@@ -30,8 +30,9 @@ from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.standard_output import reserve_for_results, results_descriptor
 from tailrace.protos.plan_pb2 import ConnectorTable, Plan
-from tailrace.runtime.guest import GuestRun
-from tailrace.runtime.memory_tables import GivenRows, redirect
+from tailrace.runtime.blocking import BlockingRuntime
+from tailrace.runtime.memory_tables import reading, writing_to
+from tailrace.runtime.redirect import redirect
 from tailrace.workflows.definition import CONNECTOR, workflows_of
 
 _PROCESS_BYTES = 2 << 30
@@ -41,7 +42,7 @@ _WIND_UP_SECONDS = 3.0
 
 
 class _Output:
-    """Sends rows until they pass a limit. Of an updating table, those that are there now count."""
+    """Sends rows to the server until they pass a limit, counting an updating table's net rows."""
 
     def __init__(self, max_rows: int, *, is_bounded: bool) -> None:
         self.ending: Ending | None = None
@@ -82,7 +83,7 @@ class _Output:
             output.write(message.model_dump_json().encode() + b"\n")
 
     def _send_rows(self, table: Table, changes: Changes) -> bool:
-        """Whether they all fitted."""
+        """Send as many rows as fit, and return whether all did."""
         batch = pa.RecordBatch.from_arrays(list(changes.columns), schema=table.schema)
         text = bytearray()
         for piece in JsonEncoder(table.schema).encode(batch) if len(changes) else ():
@@ -96,18 +97,20 @@ class _Output:
         return len(rows) == len(changes)
 
 
-def _disarm(plan: Plan, output: _Output, loans: contextlib.ExitStack) -> list[ConnectorTable]:
-    """Leave the plan with no sink but the output. Returns the tables to show."""
+def _redirect_sinks(
+    plan: Plan, output: _Output, handles: contextlib.ExitStack
+) -> list[ConnectorTable]:
+    """Leave the plan with no sink but the output. Return the tables to show."""
     plan.bare_select = True
     unread = {f"{name} (unread)" for name in workflows_of(plan)}
-    key, shown = loans.enter_context(handle_for(output)), []
+    key, shown = handles.enter_context(handle_for(writing_to(output))), []
     for node in plan.nodes:
         if node.HasField("sink"):
             redirect(node.sink.table, key)
             shown += [] if node.sink.table.name.lower() in unread else [node.sink.table]
         elif (table := node.source.table).connector == CONNECTOR:  # No instance completes.
             nothing = pa.RecordBatchReader.from_batches(schema_from_bytes(table.schema), [])
-            redirect(table, loans.enter_context(handle_for(GivenRows(nothing))))
+            redirect(table, handles.enter_context(handle_for(reading(nothing))))
             node.source.bounded = True
             del node.source.metadata[:]
     return shown
@@ -115,13 +118,13 @@ def _disarm(plan: Plan, output: _Output, loans: contextlib.ExitStack) -> list[Co
 
 def _heading(table: ConnectorTable) -> Heading:
     columns = [
-        PreviewColumn(name=each.name, type=_spelt(each.type))
+        PreviewColumn(name=each.name, type=_type_name(each.type))
         for each in schema_from_bytes(table.schema)
     ]
     return Heading(table=table.name, columns=columns, updating=table.changes)
 
 
-def _spelt(kind: pa.DataType) -> str:
+def _type_name(kind: pa.DataType) -> str:
     return "TEXT" if kind == pa.string() else duck.type_name(kind)
 
 
@@ -135,8 +138,8 @@ def _preview(order: PreviewOrder) -> None:
         output.end("time_limit")
 
     threading.Thread(target=end_with_input, args=[os.dup(0)], daemon=True).start()
-    with contextlib.ExitStack() as loans:
-        for table in _disarm(plan, output, loans):
+    with contextlib.ExitStack() as handles:
+        for table in _redirect_sinks(plan, output, handles):
             output.send(_heading(table))
         settings = Settings(
             plan,
@@ -144,7 +147,7 @@ def _preview(order: PreviewOrder) -> None:
             checkpoint_interval=_CHECKPOINT_SECONDS,
             max_restarts=0,
         )
-        run = GuestRun(settings, lambda: output.end("finished"), commits=False)
+        run = BlockingRuntime("query", settings, lambda: output.end("finished"), commits=False)
         run.start()
         output.is_over.wait()
         run.stop()

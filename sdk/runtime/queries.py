@@ -22,10 +22,11 @@ from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.machine import MAX_PARALLELISM, core_count
 from tailrace.protos.plan_pb2 import Plan
-from tailrace.runtime.guest import GuestRun
-from tailrace.runtime.memory_tables import GivenRows, options_for, redirect
+from tailrace.runtime.blocking import BlockingRuntime
+from tailrace.runtime.memory_tables import reading, writing_to
+from tailrace.runtime.redirect import redirect, redirected_options
 from tailrace.runtime.result_queue import ResultQueue
-from tailrace.udfs.own_functions import Udf, lent_functions
+from tailrace.udfs.own_functions import Udf, program_udf_files
 from tailrace.workflows.definition import workflows_of
 
 # Only a source that never ends needs checkpoints, to let go of what it has read.
@@ -35,6 +36,8 @@ _CLOSE_SECONDS = 5.0
 
 
 class ArrowData(Protocol):
+    """Any table that exports an Arrow stream, such as a pandas or Polars frame."""
+
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
@@ -50,7 +53,7 @@ def query(
     variables: Mapping[str, object] | None = None,
     parallelism: int | None = None,
 ) -> pa.Table:
-    """The result of a script that ends in a SELECT, once its input has ended.
+    """Return the result of a script that ends in a SELECT, once its input has ended.
 
     `tables` are Arrow, pandas or Polars tables by name. `udfs` are decorated functions, or files of
     them; those that the caller has in its variables are found without being listed.
@@ -77,7 +80,7 @@ def stream(
     variables: Mapping[str, object] | None = None,
     parallelism: int | None = None,
 ) -> "Stream":
-    """As `query`, but the rows come as they are made, and the input need not end."""
+    """Run a script as `query` does, but yield rows as they are made. The input need not end."""
     batches = Stream(sql, tables, udfs, variables, parallelism, _callers_variables())
     batches._start()
     return batches
@@ -111,14 +114,16 @@ class Stream:
         self._told: list[str] = []
         with contextlib.ExitStack() as held:
             text = " ".join([sql, *values.values()])
-            files = held.enter_context(lent_functions(udfs, text, visible, self._queue.is_closed))
-            given = _lend_tables({} if tables is None else tables, held)
+            files = held.enter_context(
+                program_udf_files(udfs, text, visible, self._queue.is_closed)
+            )
+            given = _given_tables({} if tables is None else tables, held)
             plan = _compile(sql, values, files, given)
             self._endless = _endless_tables(plan)
             limited = sources_cut_off(plan, [node.id for node in plan.nodes])
             self._unlimited = _endless_tables(plan, but=limited)
             (sink,) = (node for node in plan.nodes if node.HasField("sink"))
-            redirect(sink.sink.table, held.enter_context(handle_for(self._queue)))
+            redirect(sink.sink.table, held.enter_context(handle_for(writing_to(self._queue))))
             self.schema, self.is_updating = schema_from_bytes(sink.schema), sink.sink.table.changes
             settings = Settings(
                 plan,
@@ -127,8 +132,12 @@ class Stream:
                 checkpoint_interval=_CHECKPOINT_SECONDS if self._endless else _NEVER_SECONDS,
                 max_restarts=0,  # What has been read cannot be taken back.
             )
-            self._run = GuestRun(settings, self._queue.end, clock=self._queue.clock)
-            self._release = weakref.finalize(self, _release, self._run, self._queue, held.pop_all())
+            self._runtime = BlockingRuntime(
+                "query", settings, self._queue.end, clock=self._queue.clock
+            )
+            self._release = weakref.finalize(
+                self, _release, self._runtime, self._queue, held.pop_all()
+            )
 
     def __iter__(self) -> Self:
         return self
@@ -163,7 +172,7 @@ class Stream:
             self._warn()
 
     def _start(self) -> None:
-        self._run.start()
+        self._runtime.start()
 
     def _next_batch(self) -> pa.RecordBatch | None:
         while True:
@@ -174,28 +183,28 @@ class Stream:
                 return self._queue.next(_LOOK_SECONDS)
 
     def _check_outcome(self) -> None:
-        if self._run.error:
-            raise TailraceError(self._run.error)
-        for table in self._run.counts:
+        if self._runtime.error:
+            raise TailraceError(self._runtime.error)
+        for table in self._runtime.counts():
             if 0 < table.read == table.late + table.bad_rejected + table.bad_dropped:
                 news = f"Every row of table {table.table} was rejected or dropped."
-                raise TailraceError("\n".join([news, *self._run.left_out()]))
+                raise TailraceError("\n".join([news, *self._runtime.left_out()]))
 
     def _warn(self) -> None:
-        if (lines := self._run.left_out()) != self._told:
+        if (lines := self._runtime.left_out()) != self._told:
             self._told = lines
             warnings.warn("\n".join(lines), RowsLeftOutWarning, stacklevel=_callers_level())
 
 
-def _release(run: GuestRun, queue: ResultQueue, held: contextlib.ExitStack) -> None:
-    run.stop()
+def _release(runtime: BlockingRuntime, queue: ResultQueue, held: contextlib.ExitStack) -> None:
+    runtime.stop()
     queue.close()
     with held:
-        run.join(_CLOSE_SECONDS)
+        runtime.join(_CLOSE_SECONDS)
 
 
 class _KeepingRecursionLimit(contextlib.ContextDecorator):
-    """The compiler raises it. This puts it back once no thread is compiling."""
+    """Restores the recursion limit, which the compiler raises, once no thread is compiling."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -236,15 +245,18 @@ def _compile(
     return plan
 
 
-def _lend_tables(
+def _given_tables(
     tables: Mapping[str, ArrowData], held: contextlib.ExitStack
 ) -> dict[str, dict[str, str]]:
     if not (isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)):
         raise UsageError('tables takes a dictionary by name, as in tables={"trips": frame}.')
     if len({name.lower() for name in tables}) < len(tables):
         raise UsageError("The names of two tables differ only in letter case. Rename one.")
-    rows = {name: GivenRows(_batches_of(name, data)) for name, data in tables.items()}
-    return {name: options_for(held.enter_context(handle_for(each))) for name, each in rows.items()}
+    rows = {name: reading(_batches_of(name, data)) for name, data in tables.items()}
+    return {
+        name: redirected_options(held.enter_context(handle_for(each)))
+        for name, each in rows.items()
+    }
 
 
 def _batches_of(name: str, data: ArrowData) -> pa.RecordBatchReader:

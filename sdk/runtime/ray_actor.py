@@ -2,20 +2,22 @@
 
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.process.allocator import keep_freed_memory
+from tailrace.worker.startup import launched_worker
 
 
 class TailraceWorker:
-    def run(self, address: str, worker: str, token: str, host: str | None, uses_tls: bool) -> str:
-        """Say how it ended. With no `host`, it listens on its node's address."""
+    """The Ray actor that runs one worker."""
+
+    def run(self, address: str, name: str, token: str, host: str | None, uses_tls: bool) -> str:
+        """Run the worker, and say how it ended. With no `host`, it listens on its node's."""
         keep_freed_memory()
 
         import ray
 
-        from tailrace.worker.remote import RemoteWorker
-
         try:
             host = host or ray.util.get_node_ip_address()
-            RemoteWorker(worker, token, host, uses_tls).serve(address)
+            worker, link_to = launched_worker(name, token, host, uses_tls)
+            worker.serve(link_to(address))
         except TailraceError as error:
             return str(error).removesuffix(".")
         return "it stopped"

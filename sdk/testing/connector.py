@@ -1,4 +1,4 @@
-"""The connector that takes the place of every other in a test, and the plan that names it."""
+"""The source and sink that replace every connector in a test, over the test's fixtures."""
 
 import hashlib
 import json
@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from tailrace.connectors import (
     Chunk,
-    Connector,
     Edits,
     Lookup,
     NoRows,
@@ -20,60 +19,35 @@ from tailrace.connectors import (
     Sink,
     Source,
     Split,
+    Table,
     Writer,
     batch_of,
 )
 from tailrace.connectors.api.destinations import destination_of
 from tailrace.dataflow.changes.changelog import WEIGHT
-from tailrace.dataflow.changes.revisions import EDIT_SQL
-from tailrace.dataflow.plan.queries import lookup_of
-from tailrace.dataflow.plan.schemas import schema_from_bytes, schema_to_bytes
-from tailrace.dataflow.process.handles import object_of
+from tailrace.dataflow.plan.queries import CONSTANTS, lookup_of
 from tailrace.protos import plan_pb2 as pb
-from tailrace.testing.doubles import METADATA_PREFIX, Feed, Record, World
-from tailrace.testing.stub_compile import Rehearsed
+from tailrace.runtime.redirect import Replacement, redirect
+from tailrace.testing.doubles import METADATA_PREFIX, Feed, Fixtures, Record
 from tailrace.testing.values import Row
 
-NAME = "_test"
-CONSTANTS = "(constants)"
-"""The compiler's own source, of one row."""
+
+def doubles_over(fixtures: Fixtures) -> Replacement:
+    """Return what makes tables read from these fixtures and write to them."""
+    return Replacement(partial(_Source, fixtures), partial(_Sink, fixtures))
 
 
-class DoubleOptions(Options):
-    world: str
-    table: str = ""
-    """A digest of where a sink's rows would go, which an edit of the SQL compares."""
-    upserts: bool = False
-    edits: bool = False
-    metadata_schema: str = ""
-
-    @property
-    def borrowed(self) -> World:
-        world: World = object_of(self.world)
-        return world
-
-
-def with_doubles(rehearsed: Rehearsed, world: str) -> pb.Plan:
-    plan = pb.Plan.FromString(rehearsed.plan.SerializeToString())
-
-    def replace(table: pb.ConnectorTable, /, **options: object) -> None:
-        table.connector = NAME
-        table.options.clear()
-        table.options.update({key: str(value) for key, value in options.items()}, world=world)
-
+def with_doubles(compiled: pb.Plan, handle: str) -> pb.Plan:
+    """Return a copy of a plan, with every table redirected to the handle of `doubles_over`."""
+    plan = pb.Plan.FromString(compiled.SerializeToString())
     for node in plan.nodes:
         if node.HasField("sink"):
-            table = node.sink.table
-            upserts = rehearsed.sinks[table.name.lower()].accepts_changes and not table.changes
-            destination = destination_of(table, plan.base_folder)
-            digest = hashlib.sha256(repr(destination).encode()).hexdigest()
-            replace(table, table=digest, upserts=upserts)
+            destination = repr(destination_of(node.sink.table, plan.base_folder))
+            redirect(node.sink.table, handle, hashlib.sha256(destination.encode()).hexdigest())
         elif lookup := lookup_of(node):
-            replace(lookup.table)
+            redirect(lookup.table, handle)
         elif node.HasField("source") and (source := node.source).table.name != CONSTANTS:
-            kinds = pa.schema(rehearsed.sources[source.table.name.lower()].metadata_types)
-            is_edited = list(source.computed) == [EDIT_SQL]
-            replace(source.table, edits=is_edited, metadata_schema=schema_to_bytes(kinds).hex())
+            redirect(source.table, handle)
             # The test says when it ends, and no clock may move its watermark.
             source.bounded, source.rate_limit = True, 0
             if source.HasField("event_time"):
@@ -87,21 +61,21 @@ def _batch(rows: Sequence[Row], fields: Sequence[pa.Field]) -> pa.RecordBatch:
     return batch_of(columns, pa.schema(each.with_nullable(True) for each in fields), len(rows))
 
 
-class _Source(Source[DoubleOptions]):
-    options_model = DoubleOptions
+class _Source(Source[Options]):
     bounded = True
 
-    @property
-    def feed(self) -> Feed:
-        return self.options.borrowed.feeds[self.table.name.lower()]
+    def __init__(self, fixtures: Fixtures, options: Options, table: Table) -> None:
+        super().__init__(options, table)
+        self.fixtures, self.feed = fixtures, fixtures.feeds[table.name.lower()]
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         return [] if known else [Split("given", b"0")]
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
-        kinds = schema_from_bytes(bytes.fromhex(self.options.metadata_schema))
         fields = [self.table.schema.field(name) for name in columns]
-        fields += [kinds.field(key).with_name(METADATA_PREFIX + key) for key in metadata]
+        fields += [
+            pa.field(METADATA_PREFIX + key, self.feed.metadata_types[key]) for key in metadata
+        ]
         return _Reader(self, fields, int(split.position))
 
     def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
@@ -119,7 +93,7 @@ class _Lookup(Lookup):
 class _Reader(Reader):
     def __init__(self, source: _Source, fields: list[pa.Field], next_entry: int) -> None:
         self._source, self._feed = source, source.feed
-        self._world = source.options.borrowed
+        self._has_edits = source.feed.has_edits
         self._fields = fields
         self._next = next_entry
 
@@ -136,7 +110,7 @@ class _Reader(Reader):
             return self._chunk(records, start, watermark_us)
         if self._feed.taken.get(attempt := self._source.runtime.scope.attempt) != start:
             self._feed.taken[attempt] = start
-            self._world.on_taken()
+            self._source.fixtures.on_taken()
         return NoRows.ENDED if is_ended else NoRows.CAUGHT_UP
 
     def position(self) -> bytes:
@@ -144,7 +118,7 @@ class _Reader(Reader):
 
     def _chunk(self, records: list[Record], start: int, watermark_us: int | None) -> Chunk:
         batch, edits = _batch([each.row for each in records], self._fields), None
-        if self._source.options.edits:
+        if self._has_edits:
             before = [each.identity if each.replaces else None for each in records]
             after = [each.identity if each.weight > 0 else None for each in records]
             edits = Edits(pa.array(before, pa.binary()), pa.array(after, pa.binary()))
@@ -159,25 +133,25 @@ class _Reader(Reader):
         return Chunk(batch, describe, edits=edits, watermark_us=watermark_us)
 
 
-class _Sink(Sink[DoubleOptions]):
-    options_model = DoubleOptions
-    identity_options = ("table",)
+class _Sink(Sink[Options]):
+    def __init__(self, fixtures: Fixtures, options: Options, table: Table) -> None:
+        super().__init__(options, table)
+        self.fixtures = fixtures
 
     def open(self, scope: Scope, writer: int) -> Writer:
         return _Writer(self)
 
     def commit(self, ticket: bytes) -> None:
-        world = self.options.borrowed
-        with world.committing:
-            if publish := world.staged.pop(ticket, None):
+        with self.fixtures.committing:
+            if publish := self.fixtures.staged.pop(ticket, None):
                 publish()
 
 
 class _Writer(Writer):
     def __init__(self, sink: _Sink) -> None:
-        self._world = sink.options.borrowed
-        self._capture = self._world.captures[sink.table.name.lower()]
-        self._key = sink.table.primary_key if sink.options.upserts else ()
+        self._fixtures = sink.fixtures
+        self._capture = self._fixtures.captures[sink.table.name.lower()]
+        self._key = sink.table.primary_key if self._capture.is_upsert else ()
         self._batches: list[pa.RecordBatch] = []
 
     def write(self, batch: pa.RecordBatch) -> None:
@@ -185,14 +159,11 @@ class _Writer(Writer):
 
     def prepare(self, checkpoint: int) -> list[bytes]:
         staged = {
-            str(next(self._world.ticket_numbers)).encode(): partial(
+            str(next(self._fixtures.ticket_numbers)).encode(): partial(
                 self._capture.commit, batch, self._key
             )
             for batch in self._batches
         }
-        self._world.staged.update(staged)
+        self._fixtures.staged.update(staged)
         self._batches = []
         return list(staged)
-
-
-connector = Connector(_Source, _Sink)

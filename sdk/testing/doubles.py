@@ -1,9 +1,12 @@
-"""What stands in for a source's data and a sink's destination. Both outlive a crash."""
+"""A test's fixtures, which stand for its sources' data and its sinks' destinations.
+
+Like the real ones, they outlive a crash of the pipeline.
+"""
 
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,10 +18,12 @@ from tailrace.testing.errors import mistake
 from tailrace.testing.values import Row
 
 METADATA_PREFIX = "metadata "
-"""Of a metadata key, where it names a value in a row."""
+"""Goes before a metadata key, where that names a value in a row."""
 
 
 class Record(NamedTuple):
+    """One row that a test gave to a source table, or deleted from it."""
+
     row: Row
     weight: int
     identity: bytes
@@ -37,6 +42,9 @@ class Feed:
         self.log: list[Record | int] = []
         """An integer is a watermark."""
         self.is_ended = False
+        self.metadata_types: Mapping[str, pa.DataType] = {}
+        self.has_edits = False
+        """Whether the real source gives row edits, and not weights."""
         self.taken: dict[int, int] = {}
         """For each attempt, how much of the log has gone through the source's chain."""
         self._held: dict[bytes, list[Row]] = {}
@@ -48,7 +56,7 @@ class Feed:
     def change(
         self, rows: Iterable[Row], weight: int, key: Sequence[str], given: Sequence[object]
     ) -> None:
-        """`key` is what tells rows apart, and is empty if none does. `given` is for places."""
+        """Insert or delete rows, matched by `key` if there is one. Errors point into `given`."""
         held, records = {identity: list(each) for identity, each in self._held.items()}, []
         for row, written in zip(rows, given, strict=True):
             stored = [name for name in sorted(row) if not name.startswith(METADATA_PREFIX)]
@@ -71,6 +79,8 @@ class Capture:
     """A sink table: its committed rows, with the retracted ones taken out."""
 
     def __init__(self) -> None:
+        self.is_upsert = False
+        """Whether the real sink replaces the row of a primary key, with no retraction."""
         self.counts: Counter[str] = Counter()
         self.last_seen: Counter[str] = Counter()
         self._rows: dict[str, Row] = {}
@@ -92,8 +102,8 @@ class Capture:
 
 
 @dataclass
-class World:
-    """Everything outside one pipeline. Tables are named in lower case."""
+class Fixtures:
+    """The feeds and captures of one pipeline under test, by their tables' names in lower case."""
 
     on_taken: Callable[[], object] = lambda: None
     feeds: dict[str, Feed] = field(default_factory=dict)

@@ -11,23 +11,24 @@ from typing import Self
 import pyarrow as pa
 
 from tailrace.connectors.api.table import since_1970_us
-from tailrace.controller.edits.effects import assess, describe_losses
+from tailrace.controller.edits.effects import assess, refuse_losses
 from tailrace.controller.edits.plan_graph import PlanGraph
 from tailrace.controller.edits.sink_matching import match_sinks
-from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.plan.queries import lookup_of
+from tailrace.dataflow.changes.revisions import EDIT_SQL
+from tailrace.dataflow.errors import ConflictError, UsageError
+from tailrace.dataflow.plan.queries import CONSTANTS, lookup_of
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.protos import plan_pb2 as pb
 from tailrace.testing import instances
-from tailrace.testing.connector import CONSTANTS, with_doubles
+from tailrace.testing.connector import doubles_over, with_doubles
 from tailrace.testing.difference import difference
-from tailrace.testing.doubles import METADATA_PREFIX, Capture, Feed, World
+from tailrace.testing.doubles import METADATA_PREFIX, Capture, Feed, Fixtures
 from tailrace.testing.engine import Engine
 from tailrace.testing.errors import MismatchError, PipelineFailedError, mistake, one_of
 from tailrace.testing.rejects import actual_reject, expected_rejects
-from tailrace.testing.stub_compile import Rehearsed, rehearse
+from tailrace.testing.stub_compile import Compiled, stub_compile
 from tailrace.testing.values import GivenRows, Row, typed_rows
 from tailrace.udfs.files import UdfFiles, read_udf_files
 from tailrace.workflows.definition import workflows_of
@@ -55,16 +56,16 @@ class Pipeline:
         self._script, self._udf_files = Path(script), read_udf_files(udfs)
         self._variables = {name: str(value) for name, value in (variables or {}).items()}
         self._columns, self._stages = dict(columns or {}), stages or {}
-        self._world = World()
+        self._fixtures = Fixtures()
         self._is_committed = False
         self._started: dict[str, Counter[str]] = {}
         """For each workflow, the events that have had their instance."""
-        rehearsed = self._compile(self._script, self._variables, self._udf_files)
-        self._adopt(rehearsed)
+        compiled = self._compile(self._script, self._variables, self._udf_files)
+        self._adopt(compiled)
         with contextlib.ExitStack() as opened:
-            self._id = opened.enter_context(handle_for(self._world))
-            plan = with_doubles(rehearsed, self._id)
-            self._engine = Engine(plan, _checked(parallelism), self._world)
+            self._handle = opened.enter_context(handle_for(doubles_over(self._fixtures)))
+            plan = with_doubles(compiled.plan, self._handle)
+            self._engine = Engine(plan, _checked(parallelism), self._fixtures)
             opened.callback(self._engine.close)
             self._opened = opened.pop_all()
 
@@ -98,13 +99,13 @@ class Pipeline:
         schema = pa.schema([("watermark", pa.timestamp("us"))])
         if (moment := typed_rows([{"watermark": time}], schema, table)[0]["watermark"]) is None:
             raise mistake("A watermark needs a time, such as 2026-01-31 09:30:00.", table)
-        self._world.feeds[name].log.append(since_1970_us(moment))
+        self._fixtures.feeds[name].log.append(since_1970_us(moment))
         self._take()
 
     def end(self, *tables: str) -> None:
         """End the input of these tables, or of all. With the last, the pipeline finishes."""
         for name in [self._open_table(table) for table in tables] or self._inputs:
-            self._world.feeds[name].is_ended = True
+            self._fixtures.feeds[name].is_ended = True
         self._take()
 
     def checkpoint(self) -> None:
@@ -145,22 +146,24 @@ class Pipeline:
         path = self._script.parent / script if script else self._script
         values = self._variables | {name: str(value) for name, value in (variables or {}).items()}
         files = self._udf_files if udfs is None else read_udf_files(udfs)
-        rehearsed = self._compile(path, values, files)
+        compiled = self._compile(path, values, files)
         self.checkpoint()
         assert self._manifest
-        plan, current = with_doubles(rehearsed, self._id), self._engine.plan
+        plan, current = with_doubles(compiled.plan, self._handle), self._engine.plan
         edit = assess(self._manifest, plan, keep_state=keep_state, current=current)
-        if edit.losses and not allow_state_loss:
-            losses = describe_losses(path.stem, edit.losses)
-            raise PipelineFailedError(f"{losses} Go on without that state with allow_state_loss.")
-        captures, earlier = self._world.captures, dict(self._world.captures)
+        losses = [] if allow_state_loss else edit.losses
+        try:
+            refuse_losses(path.stem, losses, "Go on without that state with allow_state_loss.")
+        except ConflictError as error:
+            raise PipelineFailedError(str(error)) from None
+        captures, earlier = self._fixtures.captures, dict(self._fixtures.captures)
         matched = match_sinks(PlanGraph(current), graph := PlanGraph(plan))
         for node in graph.sinks:
             heir = matched.get(node.id)
             kept = earlier[heir.sink.table.name.lower()] if heir else Capture()
             captures[node.sink.table.name.lower()] = kept
         self._script, self._variables, self._udf_files = path, values, files
-        self._adopt(rehearsed)
+        self._adopt(compiled)
         self._engine.reconfigure(plan=edit.plan)
         self._is_committed = False
 
@@ -202,10 +205,10 @@ class Pipeline:
         __tracebackhide__ = True
         schemas = {name: schema_from_bytes(scan.table.schema) for name, scan in self._scans.items()}
         expected = expected_rejects(rejects, schemas)
-        actual = [actual_reject(each, self._world.feeds) for each in self.rejects()]
+        actual = [actual_reject(each, self._fixtures.feeds) for each in self.rejects()]
         _raise_for({"The rejects": difference(expected, actual)})
 
-    def _compile(self, path: Path, variables: dict[str, str], udfs: dict[str, str]) -> Rehearsed:
+    def _compile(self, path: Path, variables: dict[str, str], udfs: dict[str, str]) -> Compiled:
         try:
             text = path.read_text(encoding="utf-8-sig")
         except OSError as error:
@@ -213,11 +216,11 @@ class Pipeline:
         except UnicodeDecodeError:
             raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         folder = str(path.absolute().parent)
-        return rehearse(text, str(path), folder, variables, udfs, self._columns)
+        return stub_compile(text, str(path), folder, variables, udfs, self._columns)
 
-    def _adopt(self, rehearsed: Rehearsed) -> None:
-        self._rehearsed, nodes = rehearsed, rehearsed.plan.nodes
-        self._workflows = workflows_of(rehearsed.plan)
+    def _adopt(self, compiled: Compiled) -> None:
+        self._compiled, nodes = compiled, compiled.plan.nodes
+        self._workflows = workflows_of(compiled.plan)
         self._outputs = instances.outputs_by_key(self._stages, self._workflows)
         scans = [node.source for node in nodes if node.source.table.name not in ("", CONSTANTS)]
         self._scans = {scan.table.name.lower(): scan for scan in scans}
@@ -228,9 +231,12 @@ class Pipeline:
         sinks = [node.sink.table for node in nodes if node.HasField("sink")]
         self._sinks = {table.name.lower(): table for table in sinks}
         for name in read:
-            self._world.feeds.setdefault(name, Feed())
-        for name in self._sinks:
-            self._world.captures.setdefault(name, Capture())
+            feed = self._fixtures.feeds.setdefault(name, Feed())
+            feed.metadata_types = compiled.sources[name].metadata_types
+            feed.has_edits = name in self._scans and list(self._scans[name].computed) == [EDIT_SQL]
+        for name, table in self._sinks.items():
+            capture = self._fixtures.captures.setdefault(name, Capture())
+            capture.is_upsert = compiled.sinks[name].accepts_changes and not table.changes
 
     def _take(self) -> None:
         self._is_committed = False
@@ -238,17 +244,17 @@ class Pipeline:
 
     def _open_table(self, table: str) -> str:
         name = one_of(table, self._inputs, "source table", "The script reads")
-        if self._world.feeds[name].is_ended:
+        if self._fixtures.feeds[name].is_ended:
             raise mistake(f"The input of {table} has ended.", table)
         return name
 
     def _change(self, table: str, rows: GivenRows, weight: int) -> None:
         name = self._open_table(table)
-        stored, source = self._inputs[name], self._rehearsed.sources[name]
+        stored, source = self._inputs[name], self._compiled.sources[name]
         can_change = stored.changes or name not in self._scans
         if weight < 0 and not can_change:
             raise mistake(f"The table {table} is append-only, so no row can be deleted.", table)
-        keys = self._rehearsed.metadata.get(name, {})
+        keys = self._compiled.metadata.get(name, {})
         metadata = [pa.field(column, source.metadata_types[key]) for column, key in keys.items()]
         schema = pa.schema([*schema_from_bytes(stored.schema), *metadata])
         renamed = {column: METADATA_PREFIX + key for column, key in keys.items()}
@@ -257,16 +263,16 @@ class Pipeline:
         ]
         if clock := source.event_time_metadata:  # The time of a message, which each has.
             typed = [{METADATA_PREFIX + clock: datetime(1970, 1, 1)} | row for row in typed]
-        if name in self._lookups and any(feed.log for feed in self._world.feeds.values()):
+        if name in self._lookups and any(feed.log for feed in self._fixtures.feeds.values()):
             self.checkpoint()  # Earlier rows must have looked, and never look again.
         key = source.table.primary_key if can_change else ()
-        self._world.feeds[name].change(typed, weight, key, rows)
+        self._fixtures.feeds[name].change(typed, weight, key, rows)
         self._take()
 
     def _check_resumable(self, step: str) -> None:
-        if self._rehearsed.plan.bare_select:
+        if self._compiled.plan.bare_select:
             raise mistake(f"A bare SELECT keeps no state, so it cannot {step}. INSERT its rows.")
-        if all(self._world.feeds[name].is_ended for name in self._scans if name in self._inputs):
+        if all(self._fixtures.feeds[name].is_ended for name in self._scans if name in self._inputs):
             raise mistake(f"All input has ended, so the pipeline has finished and cannot {step}.")
 
     def _sink(self, table: str) -> pb.ConnectorTable:
@@ -275,7 +281,7 @@ class Pipeline:
     def _capture(self, table: str) -> Capture:
         name = self._sink(table).name.lower()
         self.checkpoint()
-        capture = self._world.captures[name]
+        capture = self._fixtures.captures[name]
         if never_held := capture.rows_in(-capture.counts):
             raise PipelineFailedError(f"{table} was told to delete a row it lacks: {never_held[0]}")
         return capture
@@ -289,7 +295,7 @@ class Pipeline:
     def _complete_instances(self) -> bool:
         has_started_any = False
         for name, workflow in self._workflows.items():
-            capture, feed = self._world.captures[name], self._world.feeds[name]
+            capture, feed = self._fixtures.captures[name], self._fixtures.feeds[name]
             if events := capture.rows_in(capture.counts - self._started.get(name, Counter())):
                 self._started[name], has_started_any = capture.counts.copy(), True
                 schema = schema_from_bytes(self._sinks[name].schema)
@@ -300,9 +306,9 @@ class Pipeline:
 
     def _end_a_workflow(self) -> bool:
         """One at a time, since the windows that this closes may start another's instances."""
-        feeds = self._world.feeds
+        feeds = self._fixtures.feeds
         if all(feeds[name].is_ended for name in self._scans if name in self._inputs):
-            for name in (name for name in self._rehearsed.workflows if not feeds[name].is_ended):
+            for name in (name for name in self._compiled.workflows if not feeds[name].is_ended):
                 feeds[name].is_ended = True
                 return True
         return False

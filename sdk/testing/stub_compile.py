@@ -15,7 +15,7 @@ from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.statement_types import CreateTable, CreateWorkflow
 from tailrace.compiler.syntax.statements import parse_script
 from tailrace.connectors import Sink, Source
-from tailrace.connectors.api.registry import REHEARSAL
+from tailrace.connectors.api.registry import libraries_optional
 from tailrace.connectors.formats.raw import RAW_TYPES
 from tailrace.connectors.generators.impulse import ImpulseSource
 from tailrace.connectors.generators.nexmark import NexmarkSource
@@ -39,8 +39,8 @@ _PLACEHOLDERS = (
 
 
 @dataclass
-class Rehearsed:
-    """Tables are named in lower case."""
+class Compiled:
+    """A script's plan and its real connectors, by their tables' names in lower case."""
 
     plan: Plan = field(default_factory=Plan)
     sources: dict[str, Source[Any]] = field(default_factory=dict)
@@ -51,21 +51,21 @@ class Rehearsed:
     """In the script's order, so each follows those that feed it."""
 
 
-def rehearse(
+def stub_compile(
     text: str,
     filename: str,
     base_folder: str,
     variables: Mapping[str, str],
     udf_files: Mapping[str, str],
     columns: Mapping[str, str],
-) -> Rehearsed:
-    """`columns` has a list of them in SQL for each table that would infer its own."""
+) -> Compiled:
+    """Compile a script for a test. `columns` lists in SQL those of tables that would infer them."""
     schemas = tuple((name.lower(), _schema_of(listed)) for name, listed in columns.items())
     pairs = (tuple(variables.items()), tuple(udf_files.items()))
-    rehearsed = _compile(text, filename, base_folder, *pairs, schemas)
+    compiled = _compile(text, filename, base_folder, *pairs, schemas)
     for name in columns:
-        one_of(name, rehearsed.sources, "source table")
-    return rehearsed
+        one_of(name, compiled.sources, "source table")
+    return compiled
 
 
 def _schema_of(listed: str) -> pa.Schema:
@@ -86,8 +86,8 @@ def _compile(
     variables: _Pairs,
     udf_files: _Pairs,
     schemas: tuple[tuple[str, pa.Schema], ...],
-) -> Rehearsed:
-    found = Rehearsed()
+) -> Compiled:
+    found = Compiled()
 
     def build_and_note(build: Callable[[dict[str, str]], _Built], values: dict[str, str]) -> _Built:
         built = _with_placeholders(build, values)
@@ -98,17 +98,15 @@ def _compile(
             _forbid_inference(built, dict(schemas))
         return built
 
-    token = REHEARSAL.set(build_and_note)
-    try:
+    with libraries_optional():
         found.plan = compile_sql(
             text,
             filename=filename,
             base_folder=base_folder,
             variables=dict(variables),
             udf_files=dict(udf_files),
+            build_connector=build_and_note,
         )
-    finally:
-        REHEARSAL.reset(token)
     for statement in parse_script(text, dict(variables)):
         if isinstance(statement, CreateWorkflow):
             found.workflows.append(statement.name.key)
@@ -150,7 +148,7 @@ def _unless_refused(
 
 
 def _forbid_inference(source: Source[Any], schemas: Mapping[str, pa.Schema]) -> None:
-    """It would read the real source, unless the connector or the format fixes the columns."""
+    """Make a source take its columns from `schemas`, where inference would read real data."""
     options, name = dict(source.options), source.table.name
     is_raw = options.get("format") in RAW_TYPES or options.get("json_unstructured")
     if is_raw or isinstance(source, _HAVE_FIXED_COLUMNS):

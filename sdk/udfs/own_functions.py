@@ -1,4 +1,4 @@
-"""The calling program's Python functions, lent to a query that runs in its process."""
+"""The calling program's Python functions, as UDFs of a query that runs in its process."""
 
 import contextlib
 import copy
@@ -25,13 +25,13 @@ _PLACE = "<python>"
 
 
 @contextlib.contextmanager
-def lent_functions(
+def program_udf_files(
     listed: Iterable[Udf] | Udf,
     sql: str,
     visible: Mapping[str, object],
     is_over: Callable[[], bool],
 ) -> Iterator[dict[str, str]]:
-    """Gives the query's UDF files. It may also call the `visible` functions that it names."""
+    """Yield a query's UDF files, which hold a handle to its listed and `visible` functions."""
     udfs: list[Udf] = (
         [listed] if callable(listed) or isinstance(listed, str | os.PathLike) else [*listed]
     )
@@ -79,7 +79,7 @@ def _decorated(visible: Mapping[str, object]) -> dict[str, tuple[object, Declara
 
 
 def _until(is_over: Callable[[], bool], definition: Definition) -> Definition:
-    """A task notices its end only between batches, and would go on calling until then."""
+    """Make a function raise once the query is over, which a task sees only between batches."""
 
     def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: object) -> Any:

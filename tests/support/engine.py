@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from unittest import mock
+from functools import partial
 
 import pyarrow as pa
 
@@ -17,7 +17,6 @@ from tailrace.worker.exchange.inbox import Barrier, Watermark
 from tailrace.worker.exchange.topology import TaskId, Topology
 from tailrace.worker.rejects.policy import Rejects
 from tailrace.worker.sources.chunks import ChunkProcessor
-from tailrace.worker.tasks import chain as chain_module
 from tailrace.worker.tasks.chain import Chain
 from tailrace.worker.tasks.sinks import REJECTS_SINK
 
@@ -30,6 +29,19 @@ class _Collector(Writer):
 
     def write(self, batch):
         self._batches.append(batch)
+
+
+class _CollectingSinks:
+    """Stands in for a chain's Sinks, and adds each sink's batches to a list."""
+
+    def __init__(self, batches, *_):
+        self._batches = batches
+
+    def open(self, name, writer):
+        return _Collector(self._batches[name])
+
+    def close(self):
+        pass
 
 
 class Engine:
@@ -70,12 +82,11 @@ class Engine:
         deploy = Deploy(job=job, slots=slots, states=self._states)
         topology, attempt = Topology(deploy), next(self._attempts)
         self._exchange = Exchange("", topology, "", None)
-        sinks = mock.Mock(open=lambda name, task: _Collector(self._pending[name]))
-        with mock.patch.object(chain_module, "Sinks", return_value=sinks):
-            self._chains = {
-                task: Chain(task, attempt, deploy, topology, self._exchange, self)
-                for task in topology.tasks()
-            }
+        sinks = partial(_CollectingSinks, self._pending)
+        self._chains = {
+            task: Chain(task, attempt, deploy, topology, self._exchange, self, make_sinks=sinks)
+            for task in topology.tasks()
+        }
         for name, watermark_us in self._watermarks.items():
             self._advance(name, watermark_us)
 

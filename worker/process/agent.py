@@ -1,4 +1,4 @@
-"""A worker, and how it keeps attached to its controllers."""
+"""A worker, which opens a session with each of its controllers and keeps it open."""
 
 import functools
 import gc
@@ -15,16 +15,15 @@ from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.network.rpc import Link
 from tailrace.dataflow.plan.placement import Resources
 from tailrace.dataflow.process import machine
+from tailrace.dataflow.process.allocator import release_freed_memory
 from tailrace.protos.control_pb2 import Hello
 from tailrace.worker.process.attempts import AttemptRegistry
 from tailrace.worker.process.session import ControllerSession
 from tailrace.worker.process.slots import SlotTable
-from tailrace.worker.process.streams import Connect, SocketStream
+from tailrace.worker.process.streams import Connect
 from tailrace.worker.tasks.supervisor import PipelineLogHandler
 
 if TYPE_CHECKING:
-    import grpc
-
     from tailrace.worker.exchange.flight import FlightService
 
 logger = logging.getLogger(__name__)
@@ -40,24 +39,40 @@ _KEEPALIVES = (
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
-_LOG_HANDLER = PipelineLogHandler(logging.WARNING)
+_RELEASE_SECONDS = 30.0
 
 
 @functools.cache
-def _tune_interpreter() -> None:
+def _take_over_process() -> None:
+    """Make the process-wide settings that suit a worker."""
     sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
     gc.freeze()  # Or each full collection stops every task for 70 ms, to walk the imported modules.
+    logging.getLogger().addHandler(PipelineLogHandler(logging.WARNING))
+    threading.Thread(target=_release_memory, name="allocator", daemon=True).start()
+
+
+def _release_memory() -> None:
+    while True:
+        time.sleep(_RELEASE_SECONDS)
+        release_freed_memory()
 
 
 class Worker:
+    """Runs the tasks that controllers order. Without `flight`, it has no peers to exchange with."""
+
     def __init__(
         self,
         worker_id: str,
         flight: "FlightService | None",
         slots: int = 0,
         memory_bytes: int | None = None,
+        *,
+        owns_process: bool = True,
     ) -> None:
-        """A worker that was started for one pipeline needs no slots: it runs what it is dealt."""
+        """A worker that was started for one pipeline needs no slots: it runs what it is dealt.
+
+        Unless it `owns_process`, it changes no setting of the process.
+        """
         self._hello = Hello(
             worker=worker_id,
             host=socket.gethostname(),
@@ -69,30 +84,30 @@ class Worker:
         )
         self._flight = flight
         self._leaving = threading.Event()
-        self._rivals = AttemptRegistry()
-        self._bookings: SlotTable | None = None
+        self._registry = AttemptRegistry()
+        self._slots: SlotTable | None = None
         self._refusals: dict[str, TailraceError] = {}
-        _tune_interpreter()
-        logging.getLogger().addHandler(_LOG_HANDLER)
+        if owns_process:
+            _take_over_process()
 
     def leave(self) -> None:
         """Have the controllers move this worker's pipelines through a checkpoint, then detach."""
         self._leaving.set()
 
-    def serve(self, address: str, token: str, tls: "grpc.ChannelCredentials | None" = None) -> None:
-        """Obey the controller that started this worker, until it lets go or falls silent."""
-        link = Link(address, token, tls)
-        self._attachment(link).run(_over_grpc(link))
+    def serve(self, link: Link, connect: Connect | None = None) -> None:
+        """Obey the controller that started this worker, until it lets go or falls silent.
 
-    def serve_locally(self, connection: socket.socket, link: Link) -> None:
-        """Like `serve`, over a socket from the controller. Only workflows use `link`."""
-        self._attachment(link).run(SocketStream(connection).connect)
+        The stream is a gRPC call to `link`, unless `connect` opens another.
+        """
+        try:
+            self._session(link).run(connect or _over_grpc(link))
+        finally:
+            self.leave()  # Wakes the heartbeat's thread, so that it ends now.
 
     def stand(
         self,
         addresses: Callable[[], Collection[str]],
-        token: str,
-        tls: "grpc.ChannelCredentials | None",
+        link_to: Callable[[str], Link],
         *,
         is_shared: bool,
     ) -> None:
@@ -101,12 +116,12 @@ class Worker:
         Unless `is_shared`, it never lists more than one.
         """
         if is_shared:
-            self._bookings = SlotTable(Resources(self._hello.slots, self._hello.memory_bytes))
+            self._slots = SlotTable(Resources(self._hello.slots, self._hello.memory_bytes))
         threads: dict[str, threading.Thread] = {}
         while not self._leaving.is_set():
             threads = {address: each for address, each in threads.items() if each.is_alive()}
             for address in set(addresses()) - threads.keys():
-                keep = functools.partial(self._keep_attached, address, addresses, token, tls)
+                keep = functools.partial(self._keep_attached, address, addresses, link_to)
                 threads[address] = threading.Thread(target=keep, name=address, daemon=True)
                 threads[address].start()
             refusals = self._refusals.copy()
@@ -120,35 +135,34 @@ class Worker:
         self,
         address: str,
         addresses: Callable[[], Collection[str]],
-        token: str,
-        tls: "grpc.ChannelCredentials | None",
+        link_to: Callable[[str], Link],
     ) -> None:
         options = (*_KEEPALIVES, ("grpc.use_local_subchannel_pool", 1))
         told, pause = "", _FIRST_PAUSE_SECONDS
         while not self._leaving.is_set() and address in addresses():
             self._refusals.pop(address, None)
-            link = Link(address, token, tls)
-            attachment, news = self._attachment(link), ""
+            link = link_to(address)
+            session, news = self._session(link), ""
             try:
-                attachment.run(_over_grpc(link, *options))
+                session.run(_over_grpc(link, *options))
             except RetryableError as error:
                 news = str(error)
             except TailraceError as error:
                 self._refusals[address] = error
                 news = str(error) if len(addresses()) > 1 else ""
                 pause = _LONGEST_PAUSE_SECONDS
-            if attachment.was_accepted:
+            if session.was_accepted:
                 told, pause = "", _FIRST_PAUSE_SECONDS
             if news and news != told and not self._leaving.is_set():
                 logger.warning("%s. Trying again.", (told := news).removesuffix("."))
             self._leaving.wait(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
-    def _attachment(self, link: Link) -> ControllerSession:
+    def _session(self, link: Link) -> ControllerSession:
         hello = Hello(address=link.address)
         hello.MergeFrom(self._hello)
         return ControllerSession(
-            hello, link, self._flight, self._rivals, self._bookings, self._leaving
+            hello, link, self._flight, self._registry, self._slots, self._leaving
         )
 
 

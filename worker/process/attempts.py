@@ -1,4 +1,4 @@
-"""The attempts that one connection to a controller has ordered this worker to run."""
+"""The attempts that a worker runs, and the fencing between old and new ones."""
 
 import threading
 import time
@@ -29,16 +29,16 @@ class _Attempt:
 
 @dataclass
 class AttemptRegistry:
-    """The attempts of each of a worker's connections."""
+    """The attempts of all of a worker's controller sessions, and the lock that guards them."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     members: list["Attempts"] = field(default_factory=list)
 
 
 class Attempts:
-    """At most one for each pipeline: a newer attempt ends the old one, and an older is refused.
+    """The attempts that one controller session has ordered, at most one for each pipeline.
 
-    That holds among rivals too, whichever controller gave the orders.
+    A newer attempt cancels the old one and an older is refused, even from another controller.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Attempts:
         worker: str,
         flight: "FlightService | None",
         send: Callable[[Report], None],
-        rivals: AttemptRegistry,
+        registry: AttemptRegistry,
         controller: Link | None = None,
     ) -> None:
         self._controller = controller
@@ -55,12 +55,12 @@ class Attempts:
         self._send = send
         self._attempts: dict[str, _Attempt] = {}
         self._winding_up: list[threading.Thread] = []
-        self._rivals = rivals
-        with rivals.lock:
-            rivals.members.append(self)
+        self._registry = registry
+        with registry.lock:
+            registry.members.append(self)
 
     def obey(self, order: Order) -> None:
-        with self._rivals.lock:
+        with self._registry.lock:
             current = self._attempts.get(order.pipeline)
             if current is None or order.attempt > current.supervisor.attempt:
                 if current is not None:
@@ -74,7 +74,7 @@ class Attempts:
                 supervisor.guard(partial(self._carry_out, current, order))
 
     def cancel(self, pipeline: str) -> None:
-        with self._rivals.lock:
+        with self._registry.lock:
             if attempt := self._attempts.get(pipeline):
                 self._cancel(attempt)
 
@@ -87,23 +87,23 @@ class Attempts:
                 attempt.supervisor.guard(deployment.report_statistics)
 
     def cancel_all(self) -> None:
-        """No order may follow."""
-        with self._rivals.lock:
-            self._rivals.members.remove(self)
+        """Cancel every attempt at the end of the session. No order may follow."""
+        with self._registry.lock:
+            self._registry.members.remove(self)
             for attempt in self._attempts.values():
                 self._cancel(attempt)
 
     def wind_up(self) -> None:
-        """Waits a little, for commits to finish and staged files to be removed."""
+        """Wait a little for commits to finish and staged files to be removed."""
         deadline = time.monotonic() + _WIND_UP_SECONDS
         for thread in self._winding_up:
             thread.join(max(deadline - time.monotonic(), 0))
 
     def _contend(self, new: _Attempt) -> None:
-        for rival in self._rivals.members:
-            if rival is not self and (known := rival._attempts.get(new.supervisor.pipeline)):
+        for other in self._registry.members:
+            if other is not self and (known := other._attempts.get(new.supervisor.pipeline)):
                 is_newer = new.supervisor.attempt > known.supervisor.attempt
-                loser, lost = (rival, known) if is_newer else (self, new)
+                loser, lost = (other, known) if is_newer else (self, new)
                 lost.supervisor.report(Report(failure=Failure(message=_SUPERSEDED)))
                 loser._cancel(lost)
 
@@ -122,6 +122,8 @@ class Attempts:
                     order.deploy, self._worker, self._flight, supervisor
                 )
             case "cancel":
+                if attempt.deployment is not None:  # A query that is stopped warns by these counts.
+                    supervisor.guard(attempt.deployment.report_statistics)
                 self._cancel(attempt)
             case _ if attempt.deployment is not None:
                 attempt.deployment.obey(order)

@@ -11,6 +11,7 @@ from tailrace.dataflow.errors import RetryableError
 from tailrace.dataflow.network.rpc import Endpoint, Link
 from tailrace.dataflow.process.children import receive_socket
 from tailrace.worker.process.agent import Worker
+from tailrace.worker.process.streams import SocketStream
 
 if TYPE_CHECKING:
     from tailrace.worker.exchange.flight import FlightService
@@ -83,7 +84,7 @@ class Host:
     def _serve(self, worker_id: str, stream: socket.socket) -> None:
         has_lost_parent = False
         try:
-            self._workers[worker_id].serve_locally(stream, self._link)
+            self._workers[worker_id].serve(self._link, SocketStream(stream).connect)
         except RetryableError:  # It has been silent for too long.
             has_lost_parent = True
         except Exception:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from tailrace.dataflow.errors import RetryableError
 from tailrace.dataflow.network.rpc import HEARTBEAT_SECONDS, REPORT_SECONDS, Link
 from tailrace.dataflow.plan.placement import Resources
-from tailrace.dataflow.process.allocator import release_freed_memory
 from tailrace.protos.control_pb2 import (
     Heartbeat,
     Hello,
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_RELEASE_SECONDS = 30.0
 _HANDOVER_SECONDS = 60.0
 # A new attempt reports at every heartbeat for this long, so that its status fills in soon.
 _STARTING_SECONDS = 3.0
@@ -38,8 +36,6 @@ _STARTING_SECONDS = 3.0
 _LEAST_PATIENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 # A longer beat means that this process was held up, which is no fault of the controller's.
 _LONGEST_BEAT_SECONDS = 1.5 * HEARTBEAT_SECONDS
-
-_release_at = time.monotonic() + _RELEASE_SECONDS
 
 
 class ControllerSession:
@@ -50,19 +46,19 @@ class ControllerSession:
         hello: Hello,
         link: Link,
         flight: "FlightService | None",
-        rivals: AttemptRegistry,
-        bookings: SlotTable | None,
+        registry: AttemptRegistry,
+        slots: SlotTable | None,
         leaving: threading.Event,
     ) -> None:
-        """Only a worker that controllers share has `bookings`."""
+        """Only a worker that several controllers share has `slots` to reserve."""
         self.was_accepted = False
         self._hello = hello
         self._link = link
-        self._bookings = bookings
+        self._slots = slots
         self._leaving = leaving
         self._outgoing: queue.SimpleQueue[WorkerMessage | None] = queue.SimpleQueue()
         self._attempts = Attempts(
-            hello.worker, flight, lambda r: self._send(report=r), rivals, link
+            hello.worker, flight, lambda r: self._send(report=r), registry, link
         )
         self._detached = threading.Event()
         self._patience_seconds = math.inf
@@ -77,7 +73,7 @@ class ControllerSession:
         """Obey until the stream ends, then drop all that it ordered."""
         address = self._link.address
         try:
-            with connect(iter(self._outgoing.get, None)) as self._stream, self._session():
+            with connect(iter(self._outgoing.get, None)) as self._stream, self._greeted():
                 threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
                 self.was_accepted = self._stream.wait_until_accepted()
                 if self.was_accepted:
@@ -95,11 +91,9 @@ class ControllerSession:
             raise RetryableError(f"The controller at {address} {silence}")
 
     @contextlib.contextmanager
-    def _session(self) -> Iterator[None]:
-        if self._bookings:
-            self._account = self._bookings.open(
-                self._greet, lambda new: self._send(reservations=new)
-            )
+    def _greeted(self) -> Iterator[None]:
+        if self._slots:
+            self._tenant = self._slots.open(self._greet, lambda new: self._send(reservations=new))
         else:
             self._send(hello=self._hello)
         try:
@@ -108,8 +102,8 @@ class ControllerSession:
             self._detached.set()
             self._outgoing.put(None)
             self._attempts.cancel_all()
-            if self._bookings:
-                self._bookings.close(self._account)
+            if self._slots:
+                self._slots.close(self._tenant)
             self._attempts.wind_up()
 
     def _greet(self, table: ReservationTable) -> None:
@@ -127,10 +121,12 @@ class ControllerSession:
                 self._patience_seconds = max(order.pulse.patience_seconds, _LEAST_PATIENCE_SECONDS)
                 if is_first:
                     threading.Thread(target=self._watch, name="patience", daemon=True).start()
-            case "reserve" if self._bookings:
-                if not order.reserve.slots:  # Whatever still runs would do so in another's room.
+            case "reserve" if self._slots:
+                if (
+                    not order.reserve.slots
+                ):  # Whatever still runs would do so in another pipeline's slots.
                     self._attempts.cancel(order.pipeline)
-                self._bookings.reserve(self._account, order.pipeline, Resources.of(order.reserve))
+                self._slots.reserve(self._tenant, order.pipeline, Resources.of(order.reserve))
             case kind:
                 if kind == "deploy":
                     self._started_at = time.monotonic()
@@ -151,7 +147,6 @@ class ControllerSession:
         self._attempts.report_statistics()
         if self._sent_count == sent_count:
             self._send(heartbeat=Heartbeat())
-        _release_memory_when_due()
 
     def _hand_over(self) -> None:
         self._send(leaving=Leaving())
@@ -175,11 +170,3 @@ class ControllerSession:
             if self._has_given_up:
                 self._stream.cancel()
                 return
-
-
-def _release_memory_when_due() -> None:
-    """The heap is the process's, however many workers it has."""
-    global _release_at
-    if (now := time.monotonic()) > _release_at:
-        _release_at = now + _RELEASE_SECONDS
-        release_freed_memory()

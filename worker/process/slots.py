@@ -9,7 +9,7 @@ from tailrace.protos.control_pb2 import ReservationTable
 
 
 @dataclass(eq=False)
-class Account:
+class Tenant:
     """One connection's."""
 
     tell: Callable[[ReservationTable], None]
@@ -18,59 +18,59 @@ class Account:
 
 
 class SlotTable:
-    """First come, first served. Every account is told of every change, in order."""
+    """First come, first served. Every tenant is told of every change, in order."""
 
     def __init__(self, capacity: Resources) -> None:
         self._capacity = capacity
-        self._accounts: list[Account] = []
+        self._tenants: list[Tenant] = []
         self._lock = threading.Lock()
 
     def open(
         self, greet: Callable[[ReservationTable], None], tell: Callable[[ReservationTable], None]
-    ) -> Account:
+    ) -> Tenant:
         """`greet` gets the first table, and `tell` the rest. Neither may block."""
-        account = Account(tell)
+        tenant = Tenant(tell)
         with self._lock:
-            self._accounts.append(account)
-            greet(self._table_for(account))
-        return account
+            self._tenants.append(tenant)
+            greet(self._table_for(tenant))
+        return tenant
 
-    def reserve(self, account: Account, pipeline: str, room: Resources) -> None:
+    def reserve(self, tenant: Tenant, pipeline: str, wanted: Resources) -> None:
         with self._lock:
-            account.answered += 1
-            taken = _overlaid(self._accounts)
-            taken[pipeline] = taken.get(pipeline, NO_RESOURCES) | room
+            tenant.answered += 1
+            taken = _overlaid(self._tenants)
+            taken[pipeline] = taken.get(pipeline, NO_RESOURCES) | wanted
             if not self._capacity.covers(sum(taken.values(), NO_RESOURCES)):
-                self._tell([account])
+                self._tell([tenant])
                 return
-            account.held[pipeline] = room
-            if room == NO_RESOURCES:
-                del account.held[pipeline]
-            self._tell(self._accounts)
+            tenant.held[pipeline] = wanted
+            if wanted == NO_RESOURCES:
+                del tenant.held[pipeline]
+            self._tell(self._tenants)
 
-    def close(self, account: Account) -> None:
+    def close(self, tenant: Tenant) -> None:
         with self._lock:
-            self._accounts.remove(account)
-            if account.held:
-                self._tell(self._accounts)
+            self._tenants.remove(tenant)
+            if tenant.held:
+                self._tell(self._tenants)
 
-    def _tell(self, accounts: Iterable[Account]) -> None:
-        for account in accounts:
-            account.tell(self._table_for(account))
+    def _tell(self, tenants: Iterable[Tenant]) -> None:
+        for tenant in tenants:
+            tenant.tell(self._table_for(tenant))
 
-    def _table_for(self, account: Account) -> ReservationTable:
-        others = _overlaid(each for each in self._accounts if each is not account)
+    def _table_for(self, tenant: Tenant) -> ReservationTable:
+        others = _overlaid(each for each in self._tenants if each is not tenant)
         return ReservationTable(
-            answered=account.answered,
-            own={pipeline: room.as_reservation() for pipeline, room in account.held.items()},
-            others={pipeline: room.as_reservation() for pipeline, room in others.items()},
+            answered=tenant.answered,
+            own={pipeline: wanted.as_reservation() for pipeline, wanted in tenant.held.items()},
+            others={pipeline: wanted.as_reservation() for pipeline, wanted in others.items()},
         )
 
 
-def _overlaid(accounts: Iterable[Account]) -> dict[str, Resources]:
+def _overlaid(tenants: Iterable[Tenant]) -> dict[str, Resources]:
     """A pipeline's newer attempt displaces the older, so it needs only the largest of its holds."""
     taken: dict[str, Resources] = {}
-    for account in accounts:
-        for pipeline, room in account.held.items():
-            taken[pipeline] = taken.get(pipeline, NO_RESOURCES) | room
+    for tenant in tenants:
+        for pipeline, wanted in tenant.held.items():
+            taken[pipeline] = taken.get(pipeline, NO_RESOURCES) | wanted
     return taken

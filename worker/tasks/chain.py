@@ -1,7 +1,7 @@
 """One task's operators, sinks and outlets, fused into calls on its thread."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import pyarrow as pa
@@ -43,6 +43,7 @@ class Chain:
         checkpointer: Checkpointer,
         limits: Limits = DEFAULT_LIMITS,
         controller: Link | None = None,
+        make_sinks: Callable[..., Sinks] = Sinks,
     ) -> None:
         """Restores the task's state, which may take a while."""
         self.task = task
@@ -85,7 +86,7 @@ class Chain:
             for consumer, edge in self._consumers[node.id]
             if edge.routing == Input.HASH
         }
-        self._sinks = Sinks(deploy.job, attempt, controller, self._set_aside)
+        self._sinks = make_sinks(deploy.job, attempt, controller, self._set_aside)
         sink_nodes = [node for node in nodes if node.HasField("sink")]
         self._sink_schemas = {node.id: schema_from_bytes(node.schema) for node in sink_nodes}
         self._writers = {

@@ -158,7 +158,7 @@ def run(
         fresh=fresh,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,
-        ports=_ports(port, grpc_port) if workflows_of(plan) else (0, 0),
+        ports=_ports(port, grpc_port) if workflows_of(plan) else None,
     )
     raise typer.Exit(run_in_terminal(request, signals))
 

@@ -9,19 +9,19 @@ from tailrace.cli.output.progress import show_progress
 from tailrace.cli.signals import StopSignals
 from tailrace.controller.protocol.events import Stop
 from tailrace.controller.protocol.records import Intent
-from tailrace.runtime.local import RunRequest, local_run
+from tailrace.runtime.local import LocalRuntime, RunRequest
 
 _INTERRUPTED = 130
 
 
 def run_in_terminal(request: RunRequest, signals: StopSignals) -> int:
-    """Returns the exit status."""
+    """Run a pipeline to its end, and return the exit status."""
     return asyncio.run(_run(request, signals))
 
 
 async def _run(request: RunRequest, signals: StopSignals) -> int:
     started = time.monotonic()
-    async with local_run(request) as run:
+    async with LocalRuntime.open(request) as run:
 
         def stop(signal_count: int) -> None:
             run.driver.notify(Stop(Intent.STOP_IMMEDIATELY if signal_count > 1 else Intent.STOP))

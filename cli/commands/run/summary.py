@@ -4,14 +4,12 @@ import shlex
 
 from tailrace.controller.protocol.records import Status
 from tailrace.dataflow.plan.queries import CONSTANTS
-from tailrace.dataflow.text import count_rows, shorten
+from tailrace.dataflow.text import count_rows
 from tailrace.protos.checkpoint_pb2 import TableCounts
-from tailrace.runtime.local import LocalRun, RunRequest
-
-_REJECTS_SHOWN = 3
+from tailrace.runtime.local import LocalRuntime, RunRequest
 
 
-def summarize(request: RunRequest, run: LocalRun, seconds: float) -> tuple[list[str], int]:
+def summarize(request: RunRequest, run: LocalRuntime, seconds: float) -> tuple[list[str], int]:
     state = run.driver.state
     counts = run.counts_of_this_run(committed=True)
     sinks = {node.sink.table.name for node in request.settings.plan.nodes}
@@ -39,7 +37,9 @@ def _cut_short(request: RunRequest, error: str, counts: list[TableCounts]) -> st
     )
 
 
-def _outcome(request: RunRequest, run: LocalRun, counts: list[TableCounts], seconds: float) -> str:
+def _outcome(
+    request: RunRequest, run: LocalRuntime, counts: list[TableCounts], seconds: float
+) -> str:
     read, written = sum(table.read for table in counts), sum(table.written for table in counts)
     totals = f"read {count_rows(read)} and wrote {count_rows(written)} in {seconds:.1f} s"
     if run.driver.state.status is Status.STOPPED:
@@ -70,12 +70,9 @@ def _refusals(table: TableCounts, is_sink: bool) -> str:
     return f"Table {table.table}: {', '.join(parts)}, of {table.read:,} read."
 
 
-def _where_rejects_are(request: RunRequest, run: LocalRun) -> list[str]:
+def _where_rejects_are(request: RunRequest, run: LocalRuntime) -> list[str]:
     if request.settings.plan.bare_select:
-        shown = [
-            shorten(f"  {r['position'] or r['row']}: {r['detail']}")
-            for r in run.first_rejects(_REJECTS_SHOWN)
-        ]
+        shown = run.first_rejects()
         return [*shown, "A bare SELECT keeps no rejects. To keep them all, INSERT into a table."]
     command = ["tailrace", "rejects", request.name, "--state-dir", str(request.state_dir)]
     return [f"See them with: {shlex.join(command)}"]

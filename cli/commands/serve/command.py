@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tailrace.cli.arguments.listening import advertised, endpoint, log_with_times
+from tailrace.cli.arguments.listening import (
+    AdvertiseOption,
+    AuthorityOption,
+    advertised,
+    endpoint,
+    log_with_times,
+)
 from tailrace.cli.arguments.options import (
     CertificateOption,
     HostOption,
@@ -128,15 +134,7 @@ def serve(
             show_default="the host name and --port",
         ),
     ] = None,
-    advertise: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOST",
-            envvar="TAILRACE_ADVERTISE",
-            help="Where other machines reach this one.",
-            show_default="--host, or the host name",
-        ),
-    ] = None,
+    advertise: AdvertiseOption = None,
     heartbeat: Annotated[
         str,
         typer.Option(
@@ -163,16 +161,7 @@ def serve(
     ] = "1m",
     tls_cert: CertificateOption = None,
     tls_key: KeyOption = None,
-    tls_ca: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            envvar="TAILRACE_TLS_CA",
-            exists=True,
-            dir_okay=False,
-            help="Check other controllers against this authority, not the system's.",
-        ),
-    ] = None,
+    tls_ca: AuthorityOption = None,
     insecure: InsecureOption = False,
     worker_slots: scale_out.WorkerSlotsOption = 1,
     pod_template: scale_out.PodTemplateOption = None,

@@ -6,13 +6,18 @@ import secrets
 import signal
 import socket
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
 import typer
 
-from tailrace.cli.arguments.listening import advertised, endpoint, log_with_times
+from tailrace.cli.arguments.listening import (
+    AdvertiseOption,
+    AuthorityOption,
+    advertised,
+    endpoint,
+    log_with_times,
+)
 from tailrace.cli.arguments.options import (
     CertificateOption,
     HostOption,
@@ -73,27 +78,10 @@ def worker(
             show_default="any free one",
         ),
     ] = 0,
-    advertise: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOST",
-            envvar="TAILRACE_ADVERTISE",
-            help="The host name at which other workers reach this one.",
-            show_default="--host, or the host name",
-        ),
-    ] = None,
+    advertise: AdvertiseOption = None,
     tls_cert: CertificateOption = None,
     tls_key: KeyOption = None,
-    tls_ca: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            envvar="TAILRACE_TLS_CA",
-            exists=True,
-            dir_okay=False,
-            help="Check the server and other workers against this authority, not the system's.",
-        ),
-    ] = None,
+    tls_ca: AuthorityOption = None,
     insecure: InsecureOption = False,
 ) -> None:
     """Run a worker for servers that use --scheduler fleet. On SIGTERM, it hands its work over."""
@@ -128,15 +116,18 @@ def worker(
         directory = Directory(url, tls_ca, token_for)
         addresses, is_shared, token = directory.addresses, True, directory.token
 
-    import grpc
+    from tailrace.worker.startup import networked_worker
 
-    from tailrace.worker.exchange.flight import FlightService
-    from tailrace.worker.process.agent import Worker
-
-    authority = tls_ca.read_bytes() if tls_ca else None
-    flight = FlightService(token, listening, advertised(host, advertise), authority)
     name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
-    member = Worker(name, flight, slots or core_count(), memory_bytes)
+    member, link_to = networked_worker(
+        name,
+        token,
+        listening,
+        advertised(host, advertise),
+        tls_ca,
+        slots or core_count(),
+        memory_bytes,
+    )
 
     def leave(*_: object) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -145,8 +136,7 @@ def worker(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, leave)
-    tls = grpc.ssl_channel_credentials(authority) if uses_tls else None
-    member.stand(addresses, token, tls, is_shared=is_shared)
+    member.stand(addresses, link_to, is_shared=is_shared)
 
 
 def _split(address: str) -> tuple[str, int]:

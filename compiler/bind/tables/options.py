@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
@@ -16,7 +17,6 @@ from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.statement_types import CreateTable
 from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
 from tailrace.connectors.api.registry import (
-    REHEARSAL,
     find_connector,
     option_names,
     parse_options,
@@ -34,6 +34,8 @@ from tailrace.protos import plan_pb2 as pb
 
 Side = Literal["source", "sink"]
 _Built = TypeVar("_Built", Source[Any], Sink[Any])
+BuildConnector = Callable[[Any, dict[str, str]], Any]
+"""Takes the function that builds a table's source or sink, and the options to call it with."""
 _LONGEST = timedelta(days=limits.WINDOW_DAYS * 100)
 
 
@@ -66,7 +68,14 @@ _NOT_FOR_CONNECTORS = {
 class TableOptions:
     """Checks a table's options, and builds its source or sink from them."""
 
-    def __init__(self, table: CreateTable, base_folder: str, inferences: Inferences) -> None:
+    def __init__(
+        self,
+        table: CreateTable,
+        base_folder: str,
+        inferences: Inferences,
+        build_connector: BuildConnector = operator.call,
+    ) -> None:
+        self._build_connector = build_connector
         self._inferences = inferences
         self._name = table.name
         self._written = table.options
@@ -179,7 +188,8 @@ class TableOptions:
                 key = tuple(self._key_among(schema.names)) if len(schema) else ()
                 return kind(options, Table(self._name.text, schema, self._base_folder, key))
 
-            return rehearse(build, values) if (rehearse := REHEARSAL.get()) else build(values)
+            built: _Built = self._build_connector(build, values)
+            return built
 
     def source(self, schema: pa.Schema) -> Source[Any]:
         assert self.connector.source

@@ -80,7 +80,7 @@ class PodTemplate:
         transport = "tls" if uses_tls else "plain"
         container.setdefault("command", ["python"])
         container.update(
-            args=["-P", "-m", "tailrace.worker.remote", address, worker, transport],
+            args=["-P", "-m", "tailrace.worker", address, worker, transport],
             env=ours + [each for each in container.get("env", []) if each["name"] not in taken],
             resources=_resources(container.get("resources", {}), group.size),
             terminationMessagePolicy="FallbackToLogsOnError",

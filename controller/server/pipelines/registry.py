@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 
 from tailrace.controller.checkpoints.state_folder import check_name, no_such_pipeline
-from tailrace.controller.controller import Controller
 from tailrace.controller.driver.driver import Driver
+from tailrace.controller.listening import ListeningController
 from tailrace.controller.protocol.events import Suspend
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.records import TERMINAL_STATUSES, Record, Settings, Status
@@ -32,7 +32,11 @@ class PipelineRegistry:
     """A server's pipelines by name, with the services that commands to them need."""
 
     def __init__(
-        self, controller: Controller, membership: Membership, token: str, checkpoint_url: str | None
+        self,
+        controller: ListeningController,
+        membership: Membership,
+        token: str,
+        checkpoint_url: str | None,
     ) -> None:
         self.controller = controller
         self.membership = membership

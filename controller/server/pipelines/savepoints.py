@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.edits.effects import describe_losses, state_losses
+from tailrace.controller.edits.effects import assess, refuse_losses
 from tailrace.controller.edits.rewinding import corrected_tables
 from tailrace.controller.protocol.events import CheckpointNow, Start
 from tailrace.controller.protocol.instructions import Log
@@ -59,12 +59,10 @@ async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list
     """Start from an earlier checkpoint, and say what the sinks will see again."""
     checkpoint = await _kept(driver, number)
     manifest = await run_in_own_thread(driver.storage.read, checkpoint)
-    losses = await run_in_own_thread(state_losses, manifest, driver.state.settings.plan)
-    if losses and not allow_state_loss:
-        raise ConflictError(
-            f"{describe_losses(driver.name, losses)} To rewind to checkpoint {number} without "
-            "that state, add --allow-state-loss."
-        )
+    if not allow_state_loss:
+        edit = await run_in_own_thread(assess, manifest, driver.state.settings.plan)
+        advice = f"To rewind to checkpoint {number} without that state, add --allow-state-loss."
+        refuse_losses(driver.name, edit.losses, advice)
     latest = (await run_in_own_thread(driver.store.read)).latest or checkpoint
     corrected = await run_in_own_thread(_corrected, driver, manifest, latest)
     await order(driver, Start(Branch(latest.lineage, number)))

@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.edits.effects import Edit, assess, describe_losses
+from tailrace.controller.edits.effects import Edit, assess, refuse_losses
 from tailrace.controller.protocol.events import Reconfigure
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Settings, Status
@@ -130,11 +130,8 @@ async def _compiled(
 
 def check_state_loss(name: str, edit: Edit, options: UpdateOptions) -> None:
     """Refuse an edit that loses state, unless that is allowed or this is a dry run."""
-    if edit.losses and not (options.allow_state_loss or options.dry_run):
-        raise ConflictError(
-            f"{describe_losses(name, edit.losses)} "
-            "Go on without that state with --allow-state-loss."
-        )
+    if not (options.allow_state_loss or options.dry_run):
+        refuse_losses(name, edit.losses, "Go on without that state with --allow-state-loss.")
 
 
 def script_of(settings: Settings) -> Script:

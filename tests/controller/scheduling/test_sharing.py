@@ -26,8 +26,8 @@ class Controller:
 
     def attach(self, worker):
         room, tables = self.fleet.rooms[worker], deque()
-        account = self.fleet.workers[worker].open(tables.append, tables.append)
-        self.streams[worker] = (account, deque(), tables)
+        tenant = self.fleet.workers[worker].open(tables.append, tables.append)
+        self.streams[worker] = (tenant, deque(), tables)
         sizes = {"slots": room.slots, "memory_bytes": room.memory_bytes}
         hello = Hello(worker=worker, flight_url=worker, reservations=tables.popleft(), **sizes)
         self.scheduler.worker_joined(hello)
@@ -53,14 +53,14 @@ class Controller:
         self.scheduler.claim(pipeline, self.claims[pipeline])
 
     def deliveries(self):
-        for worker, (account, orders, tables) in self.streams.items():
+        for worker, (tenant, orders, tables) in self.streams.items():
             if orders:
-                yield lambda w=worker, a=account, o=orders: self._obey(w, a, o.popleft())
+                yield lambda w=worker, a=tenant, o=orders: self._obey(w, a, o.popleft())
             if tables:
                 yield lambda w=worker, each=tables: self.followers[w](each.popleft())
 
-    def _obey(self, worker, account, order):
-        self.fleet.workers[worker].reserve(account, order.pipeline, Resources.of(order.reserve))
+    def _obey(self, worker, tenant, order):
+        self.fleet.workers[worker].reserve(tenant, order.pipeline, Resources.of(order.reserve))
 
     def free(self):
         members = self.scheduler.members()

@@ -11,19 +11,18 @@ import pytest
 CONTROLLER = """
 import asyncio, json, sys
 from unittest.mock import Mock
+from tailrace.controller.scheduling.worker_process import open_socket_stream
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.dataflow.process.children import connect_to_parent, send_socket
-from tailrace.dataflow.network.rpc import Endpoint
 
 async def main():
     listener = Mock(worker_joined=on_join)
-    service = WorkerService(Endpoint(), "token", listener)
+    service = WorkerService("token", listener)
     service.patience_seconds = json.loads(sys.argv[1])
-    await service.start()
-    print(service.address, flush=True)
+    service.start()
     host = connect_to_parent()  # The test has connected its input to the worker's.
     host.send(("start", "w", False))
-    send_socket(host, service.open_local_stream())
+    send_socket(host, open_socket_stream(service))
     await asyncio.Event().wait()
 
 def on_join(hello):  # Said once the first pulse is out.
@@ -38,8 +37,7 @@ def attach(workspace, patience):
     with one_end, other_end:
         command = (sys.executable, "-c", CONTROLLER, patience)
         controller = workspace.spawn(*command, stdin=one_end.fileno())
-        address = controller.wait_until(lambda: controller.stdout).strip()
-        command = (sys.executable, "-m", "tailrace.worker", address)
+        command = (sys.executable, "-m", "tailrace.worker", "")
         environment = os.environ | {"TAILRACE_TOKEN": "token"}
         worker = workspace.spawn(*command, env=environment, stdin=other_end.fileno())
     worker.wait_until(lambda: "joined" in controller.stdout)
