@@ -1,13 +1,19 @@
-"""A source over a program's Arrow data, and a sink that hands rows back to the program."""
+"""Tables over Python objects of this process, which replace a plan's own connectors.
 
-from collections.abc import Sequence
+Queries, previews and pipeline tests all `redirect` a table to a Replacement. Two replacements are
+here: a source over a program's Arrow data, and a sink that hands rows back to the program.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from tailrace.connectors import (
     Chunk,
+    Connector,
     Indices,
     NoRows,
     Options,
@@ -31,9 +37,65 @@ from tailrace.connectors.formats.values import (
     plain_type,
     rows_as_text,
 )
-from tailrace.runtime.redirect import Replacement
+from tailrace.dataflow.process.handles import object_of
+from tailrace.protos.plan_pb2 import ConnectorTable
+
+_CONNECTOR = "_python"
 
 _MOST_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """Builds a redirected table's source or sink. A plan refers to it by its `handle_for`."""
+
+    source: Callable[[Options, Table], Source[Any]] | None = None
+    sink: Callable[[Options, Table], Sink[Any]] | None = None
+
+
+def redirect(table: ConnectorTable, handle: str, destination: str = "") -> None:
+    """Point a table at a Replacement. An edit tells sinks apart by their `destination`."""
+    table.connector = _CONNECTOR
+    table.options.clear()
+    table.options.update(key=handle, destination=destination)
+
+
+def redirected_options(handle: str) -> dict[str, str]:
+    """Return the WITH clause of a table that is redirected before it is compiled."""
+    return {"connector": _CONNECTOR, "key": handle}
+
+
+class _RedirectOptions(Options):
+    key: str
+    destination: str = ""
+
+
+def _build(side: str, options: _RedirectOptions, table: Table) -> Any:
+    if (build := getattr(object_of(options.key), side, None)) is None:
+        raise UsageError("This connector serves only the tables that tailrace.query reads.")
+    return build(options, table)
+
+
+# The engine builds a connector by calling its class, so these two return the replacement's.
+
+
+class _RedirectedSource(Source[_RedirectOptions]):
+    options_model = _RedirectOptions
+    identity_options = ("key",)
+
+    def __new__(cls, options: _RedirectOptions, table: Table) -> Any:
+        return _build("source", options, table)
+
+
+class _RedirectedSink(Sink[_RedirectOptions]):
+    options_model = _RedirectOptions
+    identity_options = ("destination",)
+
+    def __new__(cls, options: _RedirectOptions, table: Table) -> Any:
+        return _build("sink", options, table)
+
+
+connector = Connector(_RedirectedSource, _RedirectedSink)
 
 
 class Recipient(Protocol):

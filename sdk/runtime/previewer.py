@@ -31,8 +31,7 @@ from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.standard_output import reserve_for_results, results_descriptor
 from tailrace.protos.plan_pb2 import ConnectorTable, Plan
 from tailrace.runtime.blocking import BlockingRuntime
-from tailrace.runtime.memory_tables import reading, writing_to
-from tailrace.runtime.redirect import redirect
+from tailrace.runtime.memory_tables import reading, redirect, writing_to
 from tailrace.workflows.definition import CONNECTOR, workflows_of
 
 _PROCESS_BYTES = 2 << 30

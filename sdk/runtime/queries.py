@@ -23,8 +23,7 @@ from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.machine import MAX_PARALLELISM, core_count
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.runtime.blocking import BlockingRuntime
-from tailrace.runtime.memory_tables import reading, writing_to
-from tailrace.runtime.redirect import redirect, redirected_options
+from tailrace.runtime.memory_tables import reading, redirect, redirected_options, writing_to
 from tailrace.runtime.result_queue import ResultQueue
 from tailrace.udfs.own_functions import Udf, program_udf_files
 from tailrace.workflows.definition import workflows_of

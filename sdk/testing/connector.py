@@ -27,7 +27,7 @@ from tailrace.connectors.api.destinations import destination_of
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.plan.queries import CONSTANTS, lookup_of
 from tailrace.protos import plan_pb2 as pb
-from tailrace.runtime.redirect import Replacement, redirect
+from tailrace.runtime.memory_tables import Replacement, redirect
 from tailrace.testing.doubles import METADATA_PREFIX, Feed, Fixtures, Record
 from tailrace.testing.values import Row
 
