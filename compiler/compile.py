@@ -40,8 +40,8 @@ def compile_sql(
     from tailrace.compiler.lower import lower
     from tailrace.compiler.rules import rewrite
     from tailrace.compiler.scalars import udfs
+    from tailrace.compiler.syntax.ast import Select
     from tailrace.compiler.syntax.diagnostics import located
-    from tailrace.compiler.syntax.statement_types import Select
     from tailrace.compiler.syntax.statements import parse_script
     from tailrace.dataflow.udfs import inspection
 

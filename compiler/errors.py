@@ -1,5 +1,9 @@
 """The error that the compiler raises for invalid SQL."""
 
+from collections.abc import Iterable
+
+from tailrace.dataflow.text import suggest
+
 
 class SqlError(Exception):
     """An error at offset `at` of a script. `compile_script` turns it into a `CompileError`."""
@@ -9,3 +13,8 @@ class SqlError(Exception):
         self.message = message
         self.at = at
         self.advice = advice
+
+
+def unknown_name(kind: str, name: str, at: int, known: Iterable[str]) -> SqlError:
+    """The error for a column, table or the like that does not exist. It suggests the nearest."""
+    return SqlError(f"There is no {kind} '{name}'.", at, suggest(name, known, f"{kind}s"))

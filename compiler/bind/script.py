@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -10,46 +9,32 @@ from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.joins.temporal import LookupAbility
 from tailrace.compiler.bind.query.queries import QueryBinder
 from tailrace.compiler.bind.tables.inference import Inferences
-from tailrace.compiler.bind.tables.options import BuildConnector, TableOptions
-from tailrace.compiler.bind.tables.script_tables import (
-    MemoryTable,
-    ScriptTable,
-    no_connector,
-    read_by,
-)
+from tailrace.compiler.bind.tables.options import BuildConnector, TableOptions, no_connector
+from tailrace.compiler.bind.tables.script_tables import MemoryTable, ScriptTable, read_by
 from tailrace.compiler.bind.tables.settings import Settings, bind_settings
 from tailrace.compiler.bind.tables.sinks import BoundInsert, bind_sink, stored_schema
 from tailrace.compiler.bind.workflows import WorkflowTables
 from tailrace.compiler.dialects.tables import in_our_spelling
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Write
+from tailrace.compiler.relations.stateless import Write
 from tailrace.compiler.scalars import unique_names
+from tailrace.compiler.syntax import ast
+from tailrace.compiler.syntax.ast import Name
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.compiler.syntax.statement_types import (
-    CreateTable,
-    CreateView,
-    CreateWorkflow,
-    Insert,
-    Name,
-    Option,
-    Select,
-    Setting,
-    Statement,
-)
 from tailrace.dataflow.secrets.references import ENV_REFERENCE
 from tailrace.dataflow.text import suggest
 from tailrace.workflows.definition import CONNECTOR
 
 
 def bind_script(
-    statements: Sequence[Statement],
+    statements: Sequence[ast.Statement],
     text: str,
     base_folder: str,
     output: str,
     inferences: Inferences,
     build_connector: BuildConnector = operator.call,
 ) -> tuple[list[Write], Settings]:
-    settings = bind_settings(each for each in statements if isinstance(each, Setting))
+    settings = bind_settings(each for each in statements if isinstance(each, ast.Setting))
     options_of = partial(
         TableOptions,
         base_folder=base_folder,
@@ -59,13 +44,13 @@ def bind_script(
     script = _Script(text, statements, options_of)
     for statement in statements:
         match statement:
-            case CreateTable() | CreateView():
+            case ast.CreateTable() | ast.CreateView():
                 script.create(statement)
-            case CreateWorkflow():
+            case ast.CreateWorkflow():
                 script.create_workflow(statement)
-            case Insert():
+            case ast.Insert():
                 script.insert(statement)
-            case Select():
+            case ast.Select():
                 script.print(statement, output, is_last=statement is statements[-1])
     if writes := script.writes():
         return writes, settings
@@ -80,13 +65,13 @@ class _Script:
     def __init__(
         self,
         text: str,
-        statements: Sequence[Statement],
-        options_of: Callable[[CreateTable], TableOptions],
+        statements: Sequence[ast.Statement],
+        options_of: Callable[[ast.CreateTable], TableOptions],
     ) -> None:
         self._options_of = options_of
-        self._inserts = inserts = [each for each in statements if isinstance(each, Insert)]
+        self._inserts = inserts = [each for each in statements if isinstance(each, ast.Insert)]
         self._filled = {insert.table.key for insert in inserts}
-        is_bare_select = any(isinstance(each, Select) for each in statements)
+        is_bare_select = any(isinstance(each, ast.Select) for each in statements)
         self._queries = QueryBinder(
             text, self._read_table, self._read_file, self._lookup_ability, is_bare_select
         )
@@ -97,9 +82,9 @@ class _Script:
         self._written: list[ScriptTable] = []
         self._workflows: dict[str, WorkflowTables] = {}
 
-    def create(self, statement: CreateTable | CreateView) -> None:
+    def create(self, statement: ast.CreateTable | ast.CreateView) -> None:
         self._check_free(name := statement.name)
-        if isinstance(statement, CreateView):
+        if isinstance(statement, ast.CreateView):
             query = self._queries.query(statement.query)
             self._views[name.key] = query.aliased(name.text, statement.columns)
         elif statement.options:
@@ -114,12 +99,12 @@ class _Script:
             inserts = [each for each in self._inserts if each.table.key == name.key]
             self._in_memory[name.key] = MemoryTable(statement, inserts, self._queries.query)
 
-    def create_workflow(self, statement: CreateWorkflow) -> None:
+    def create_workflow(self, statement: ast.CreateWorkflow) -> None:
         self._check_free(name := statement.name)
         tables = WorkflowTables(statement, self._read_table, self._queries, self._implied_table)
         self._workflows[name.key], self._named[name.key] = tables, tables.completed
 
-    def insert(self, statement: Insert) -> None:
+    def insert(self, statement: ast.Insert) -> None:
         name = statement.table
         if name.key in self._workflows:
             advice = "Its events come from the table or view that it is ON."
@@ -135,7 +120,7 @@ class _Script:
         query = self._queries.query(statement.query)
         table.inserts.append(BoundInsert(name.at, statement.columns, query))
 
-    def print(self, statement: Select, output: str, *, is_last: bool) -> None:
+    def print(self, statement: ast.Select, output: str, *, is_last: bool) -> None:
         at = start_of(statement.query)
         if self._written or not is_last:
             raise SqlError(
@@ -232,6 +217,5 @@ class _Script:
         return self._files[path.text].read(path.at).aliased(stem)
 
     def _implied_table(self, name: Name, /, **values: str) -> ScriptTable:
-        options = {key: Option(replace(name, text=key), values[key], name.at) for key in values}
-        definition = CreateTable(name, options=options)
+        definition = ast.CreateTable(name).with_options(values)
         return ScriptTable(definition, self._options_of(definition))

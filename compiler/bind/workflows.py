@@ -14,20 +14,15 @@ from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.query.queries import QueryBinder
 from tailrace.compiler.bind.tables.script_tables import ScriptTable
 from tailrace.compiler.bind.tables.sinks import BoundInsert
-from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Relation
+from tailrace.compiler.errors import SqlError, unknown_name
+from tailrace.compiler.relations.base import Relation
 from tailrace.compiler.scalars import types
+from tailrace.compiler.syntax.ast import ColumnDefinition, CreateWorkflow, Name, StageDefinition
 from tailrace.compiler.syntax.nodes import SPAN
-from tailrace.compiler.syntax.statement_types import (
-    ColumnDefinition,
-    CreateWorkflow,
-    Name,
-    StageDefinition,
-)
 from tailrace.connectors import Duration, Options
 from tailrace.connectors.api.registry import parse_options
 from tailrace.dataflow.errors import OptionError
-from tailrace.dataflow.text import shorten, suggest
+from tailrace.dataflow.text import shorten
 from tailrace.workflows.definition import CONNECTOR, Definition, Stage
 
 _MOST_STAGES, _MOST_TRIGGERS, _TRIGGER_CHARACTERS = 100, 200, 200
@@ -48,8 +43,8 @@ class WorkflowTables:
     ) -> None:
         self._name = name = statement.name
         self._implied_table = implied_table
-        definition = bind_definition(statement).model_dump_json()
-        events = queries.query(triggering_events(statement, read_table(statement.table)))
+        definition = _bind_definition(statement).model_dump_json()
+        events = queries.query(_triggering_events(statement, read_table(statement.table)))
         self.starting = implied_table(name, connector=CONNECTOR, definition=definition)
         self.starting.inserts.append(BoundInsert(statement.table.at, [], events))
         is_bounded = str(events.relation.bounded)
@@ -80,7 +75,7 @@ class WorkflowOptions(Options):
     )
 
 
-def bind_definition(statement: CreateWorkflow) -> Definition:
+def _bind_definition(statement: CreateWorkflow) -> Definition:
     _check_name(statement.name, "workflow")
     try:
         options = parse_options(WorkflowOptions, {k: v.value for k, v in statement.options.items()})
@@ -99,7 +94,7 @@ def bind_definition(statement: CreateWorkflow) -> Definition:
     )
 
 
-def triggering_events(statement: CreateWorkflow, events: Scope) -> exp.Select:
+def _triggering_events(statement: CreateWorkflow, events: Scope) -> exp.Select:
     table = statement.table
     if cause := events.relation.retractions:
         raise SqlError(
@@ -166,8 +161,7 @@ def _stages(written: Sequence[StageDefinition]) -> dict[str, Stage]:
                 f"The stage '{stage.name.text}' appears twice.", stage.name.at, "Remove one."
             )
     for name in (name for stage in written for name in stage.after if name.key not in by_key):
-        advice = suggest(name.text, [stage.name.text for stage in written], "stages")
-        raise SqlError(f"There is no stage '{name.text}'.", name.at, advice)
+        raise unknown_name("stage", name.text, name.at, [stage.name.text for stage in written])
     graph = {key: sorted({name.key for name in stage.after}) for key, stage in by_key.items()}
     try:
         TopologicalSorter(graph).prepare()

@@ -21,7 +21,7 @@ _LONGEST_REPEATED = 300
 
 
 @dataclass(frozen=True)
-class Call:
+class DialectCall:
     """A call of a dialect's function, with the types of its arguments."""
 
     node: exp.Expr
@@ -53,7 +53,7 @@ class Call:
         return choices[written.lower()]
 
 
-Forms = Mapping[str, str | Callable[[Call], str]]
+Forms = Mapping[str, str | Callable[[DialectCall], str]]
 """Templates by signature, as in 'nvl|ifnull(any, any)'. The first that fits a call is used."""
 
 

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from tailrace.compiler.dialects.calls import Call, Forms, text
+from tailrace.compiler.dialects.calls import DialectCall, Forms, text
 
 _IS_SOUGHT = "{x} IS NOT DISTINCT FROM {1}"
 _POSITIONS = (
@@ -21,7 +21,7 @@ def _replaced(condition: str) -> str:
     return f"list_transform({{0}}, lambda {{x}}, {{i}}: if({condition}, {{2}}, {{x}}))"
 
 
-def _named_struct(call: Call) -> str:
+def _named_struct(call: DialectCall) -> str:
     if len(call.types) % 2:
         raise call.error("named_struct takes a name before each value.")
     members = (
@@ -31,14 +31,14 @@ def _named_struct(call: Call) -> str:
     return "{{" + ", ".join(members) + "}}"
 
 
-def _make_map(call: Call) -> str:
+def _make_map(call: DialectCall) -> str:
     if len(call.types) % 2:
         raise call.error("A map takes a key before each value.", "Write MAP['a', 1, 'b', 2].")
     places = [f"{{{number}}}" for number in range(len(call.types))]
     return f"map([{', '.join(places[::2])}], [{', '.join(places[1::2])}])"
 
 
-def _dimensions(call: Call) -> list[str]:
+def _dimensions(call: DialectCall) -> list[str]:
     lengths, kind, first = [], call.types[0], "{0}"
     if kind is None or not pa.types.is_list(kind):
         raise call.error("The type of this array is not known here.", "CAST it to its type.", 0)
@@ -48,7 +48,7 @@ def _dimensions(call: Call) -> list[str]:
     return lengths
 
 
-def _ambiguous_remove(call: Call) -> str:
+def _ambiguous_remove(call: DialectCall) -> str:
     raise call.error(
         f"{call.node.name} removes the first match in Arroyo, but every match in Flink.",
         "Write array_remove_n(array, value, 1) or array_remove_all(array, value).",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from sqlglot import exp
 
-from tailrace.compiler.dialects.calls import Call, Forms, text
+from tailrace.compiler.dialects.calls import DialectCall, Forms, text
 
 _MODE = re.compile(r"\s*(lax|strict)\s+", re.IGNORECASE)
 _STEP = re.compile(
@@ -16,7 +16,7 @@ _STEP = re.compile(
 _SCALARS = "'VARCHAR', 'BIGINT', 'UBIGINT', 'DOUBLE', 'BOOLEAN'"
 
 
-def _path(call: Call, *, wildcards: bool = False) -> tuple[str, bool]:
+def _path(call: DialectCall, *, wildcards: bool = False) -> tuple[str, bool]:
     """The second argument as DuckDB's path, and whether it can match several values."""
     written = _MODE.sub("", call.literal(1, "path"), count=1).strip()
     steps = list(_STEP.finditer(written, 1))
@@ -35,7 +35,7 @@ def _path(call: Call, *, wildcards: bool = False) -> tuple[str, bool]:
     return text(path), is_plural
 
 
-def _matches(call: Call) -> str:
+def _matches(call: DialectCall) -> str:
     path, is_plural = _path(call, wildcards=True)
     found = f"json_extract({{0}}, {path})"
     if not is_plural:
@@ -51,7 +51,7 @@ def _typed(path: str, kinds: str) -> str:
     )
 
 
-def _first_string(call: Call) -> str:
+def _first_string(call: DialectCall) -> str:
     path, is_plural = _path(call, wildcards=True)
     if not is_plural:
         return _typed(path, "'VARCHAR'")
@@ -59,7 +59,7 @@ def _first_string(call: Call) -> str:
     return f"CASE WHEN json_type({first}) = 'VARCHAR' THEN json_extract_string({first}, '$') END"
 
 
-def _pointer(call: Call) -> str:
+def _pointer(call: DialectCall) -> str:
     """The arguments after the first are keys and indexes."""
     steps = (
         f"'/' || replace(replace(CAST({{{number}}} AS TEXT), '~', '~0'), '/', '~1')"
@@ -68,21 +68,21 @@ def _pointer(call: Call) -> str:
     return " || ".join(steps) or "'$'"
 
 
-def _getter(kinds: str, type_name: str) -> Callable[[Call], str]:
+def _getter(kinds: str, type_name: str) -> Callable[[DialectCall], str]:
     return lambda call: f"CAST({_typed(_pointer(call), kinds)} AS {type_name})"
 
 
-def _at_keys(function: str) -> Callable[[Call], str]:
+def _at_keys(function: str) -> Callable[[DialectCall], str]:
     return lambda call: f"CASE WHEN json_valid({{0}}) THEN {function}({{0}}, {_pointer(call)}) END"
 
 
-def _get(call: Call) -> str:
+def _get(call: DialectCall) -> str:
     holder = call.node.parent
     is_cast = isinstance(holder, exp.Cast)
     return _at_keys("json_extract_string" if is_cast else "json_extract")(call)
 
 
-def _length(call: Call) -> str:
+def _length(call: DialectCall) -> str:
     found = f"{{0}}, {_pointer(call)}"
     return (
         f"CASE WHEN json_valid({{0}}) THEN CASE json_type({found}) "
@@ -91,12 +91,12 @@ def _length(call: Call) -> str:
     )
 
 
-def _mode(call: Call) -> str:
+def _mode(call: DialectCall) -> str:
     written = _MODE.match(call.node.expressions[1].name)
     return written[1].lower() if written else ""
 
 
-def _value_or_default(call: Call) -> str:
+def _value_or_default(call: DialectCall) -> str:
     """The last two arguments are the values ON EMPTY and ON ERROR."""
     found = _typed(_path(call)[0], _SCALARS)
     if _mode(call) != "lax":  # Then a missing value is an error.
@@ -107,7 +107,7 @@ def _value_or_default(call: Call) -> str:
     )
 
 
-def _is_json(call: Call) -> str:
+def _is_json(call: DialectCall) -> str:
     kinds = {"object": "'OBJECT'", "array": "'ARRAY'", "scalar": f"{_SCALARS}, 'NULL'"}
     wanted = call.choice(1, "kind", {**kinds, "value": ", ".join(kinds.values())})
     return f"CASE WHEN json_valid({{0}}) THEN json_type({{0}}) IN ({wanted}) ELSE false END"

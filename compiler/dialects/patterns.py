@@ -2,7 +2,7 @@
 
 import re
 
-from tailrace.compiler.dialects.calls import Call
+from tailrace.compiler.dialects.calls import DialectCall
 
 _JAVA = {
     **dict.fromkeys(("yyyy", "yyy", "y", "uuuu"), "%Y"),
@@ -69,17 +69,17 @@ _CHRONO_WRITTEN = {**_CHRONO, "%f": "%n", "%z": "+0000", "%:z": "+00:00"}
 _CHRONO_PART = re.compile(r"%[-_.:#\d]*.?", re.DOTALL)
 
 
-def is_chrono(call: Call, argument: int) -> bool:
+def is_chrono(call: DialectCall, argument: int) -> bool:
     return bool(re.search(r"%[-_.:#\d]*[A-Za-z+]", call.literal(argument, "pattern")))
 
 
-def for_writing(call: Call, argument: int) -> str:
+def for_writing(call: DialectCall, argument: int) -> str:
     if is_chrono(call, argument):
         return _from_chrono(call, argument, _CHRONO_WRITTEN)
     return _from_java(call, argument, _JAVA_WRITTEN)
 
 
-def for_reading(call: Call, argument: int) -> list[str]:
+def for_reading(call: DialectCall, argument: int) -> list[str]:
     """The formats to try in turn."""
     if is_chrono(call, argument):
         converted = _from_chrono(call, argument, _CHRONO_READ)
@@ -95,12 +95,12 @@ def for_reading(call: Call, argument: int) -> list[str]:
     return [converted]
 
 
-def _from_chrono(call: Call, argument: int, fields: dict[str, str]) -> str:
+def _from_chrono(call: DialectCall, argument: int, fields: dict[str, str]) -> str:
     pattern = call.literal(argument, "pattern")
     return _CHRONO_PART.sub(lambda part: _field(call, argument, part[0], fields), pattern)
 
 
-def _from_java(call: Call, argument: int, fields: dict[str, str]) -> str:
+def _from_java(call: DialectCall, argument: int, fields: dict[str, str]) -> str:
     def convert(part: re.Match[str]) -> str:
         if part[1] or part[0] in ("'", "[", "]"):
             return _field(call, argument, part[0], fields)
@@ -113,7 +113,7 @@ def _from_java(call: Call, argument: int, fields: dict[str, str]) -> str:
     return _JAVA_PART.sub(convert, pattern)
 
 
-def _field(call: Call, argument: int, written: str, fields: dict[str, str]) -> str:
+def _field(call: DialectCall, argument: int, written: str, fields: dict[str, str]) -> str:
     if written not in fields:
         raise call.error(
             f"The pattern of {call.node.name} has {written}, which is not supported.",

@@ -2,18 +2,14 @@
 
 import re
 
-from tailrace.compiler.dialects.calls import Call, Forms, text
+from tailrace.compiler.dialects.calls import DialectCall, Forms, text
 
 _URL = (
     r"^([A-Za-z][\w+.-]*)://((?:([^/?#@]*)@)?(\[[^\]]*\]|[^/?#:]*)[^/?#]*)(([^?#]*)(?:\?([^#]*))?)"
 )
 _URL += "(?:#(.*))?$"
-_URL_GROUPS = {
-    part: number
-    for number, part in enumerate(
-        ("protocol", "authority", "userinfo", "host", "file", "path", "query", "ref"), start=1
-    )
-}
+_URL_PARTS = ("protocol", "authority", "userinfo", "host", "file", "path", "query", "ref")
+_URL_GROUPS = {part: number for number, part in enumerate(_URL_PARTS, start=1)}
 _PARTS = "string_split({0}, {1})"
 
 
@@ -22,7 +18,7 @@ def _group(value: str, pattern: str, number: int) -> str:
     return f"regexp_extract_all({value}, {pattern}, {number})[1]"
 
 
-def _with_flags(call: Call, argument: int) -> str:
+def _with_flags(call: DialectCall, argument: int) -> str:
     """The pattern, which is the second argument, with any flags inside it."""
     flags = call.literal(argument, "flags") if call.types[argument:] else ""
     if set(flags) - set("imsU"):
@@ -30,7 +26,7 @@ def _with_flags(call: Call, argument: int) -> str:
     return f"('(?{flags})' || {{1}})" if flags else "{1}"
 
 
-def _matched_groups(call: Call) -> str:
+def _matched_groups(call: DialectCall) -> str:
     unescaped = re.sub(r"\\.|\[\^?\]?(?:\\.|\[:\w+:\]|[^\]])*\]", "_", call.literal(1, "pattern"))
     count = len(re.findall(r"\((?!\?)|\(\?P?<\w", unescaped))
     pattern = _with_flags(call, 2)
@@ -41,7 +37,7 @@ def _matched_groups(call: Call) -> str:
     )
 
 
-def _url_part(call: Call) -> str:
+def _url_part(call: DialectCall) -> str:
     part = _group("{0}", text(_URL), call.choice(1, "part", _URL_GROUPS))
     if not call.types[2:]:
         return part

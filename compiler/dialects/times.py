@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from tailrace.compiler.dialects import patterns
-from tailrace.compiler.dialects.calls import Call, Forms, text
+from tailrace.compiler.dialects.calls import DialectCall, Forms, text
 from tailrace.compiler.scalars import types
 
 # Cast straight to TIMESTAMP, text would lose its UTC offset.
@@ -18,24 +18,24 @@ _ROUNDING_STEPS = {
 _STEPS = {**_ROUNDING_STEPS, "week": "7 days"}
 
 
-def _timestamp(call: Call, argument: int = 0) -> str:
+def _timestamp(call: DialectCall, argument: int = 0) -> str:
     place = f"{{{argument}}}"
     return place if call.types[argument] == types.TIMESTAMP else _TIMESTAMP.format(place)
 
 
-def _formatted(call: Call) -> str:
+def _formatted(call: DialectCall) -> str:
     is_time = call.types[0] == pa.time64("us")
     value = "DATE '1970-01-01' + {0}" if is_time else _timestamp(call)
     return f"strftime({value}, {text(patterns.for_writing(call, 1))})"
 
 
-def _to_char(call: Call) -> str:
+def _to_char(call: DialectCall) -> str:
     if not patterns.is_chrono(call, 1):
         raise call.error("The pattern of to_char has no % field.", "Write '%Y-%m-%d %H:%M'.", 1)
     return _formatted(call)
 
 
-def _parsed(call: Call) -> str:
+def _parsed(call: DialectCall) -> str:
     """Text that fits no pattern is an error in Arroyo, and NULL in Flink."""
     arguments = range(1, len(call.types))
     if not arguments:
@@ -45,7 +45,7 @@ def _parsed(call: Call) -> str:
     return _read(call, arguments, or_null=not patterns.is_chrono(call, 1))
 
 
-def _read(call: Call, arguments: range, *, or_null: bool) -> str:
+def _read(call: DialectCall, arguments: range, *, or_null: bool) -> str:
     formats = [text(each) for number in arguments for each in patterns.for_reading(call, number)]
     function = "try_strptime" if or_null else "strptime"
     parsed = f"{function}({{0}}, [{', '.join(formats)}])"
@@ -54,7 +54,7 @@ def _read(call: Call, arguments: range, *, or_null: bool) -> str:
     return f"CAST({parsed} AS TIMESTAMP)"
 
 
-def _to_timestamp(call: Call) -> str:
+def _to_timestamp(call: DialectCall) -> str:
     is_number = call.node.expressions[0].name.strip("-").replace(".", "", 1).isdigit()
     if len(call.types) == 1 and (is_number or call.types[0] == pa.null()):
         return ""
@@ -65,7 +65,7 @@ def _seconds(timestamp: str) -> str:
     return f"epoch_us(date_trunc('second', {timestamp})) // 1000000"
 
 
-def _from_epoch(call: Call) -> str:
+def _from_epoch(call: DialectCall) -> str:
     per_unit = {"0": 1_000_000, "3": 1000, "6": 1}
     microseconds = call.choice(1, "precision", per_unit) if call.types[1:] else 1000
     if call.types[0] and pa.types.is_integer(call.types[0]):
@@ -75,25 +75,25 @@ def _from_epoch(call: Call) -> str:
     return f"CAST(date_trunc('{kept}', make_timestamp({whole})) AS TIMESTAMPTZ)"
 
 
-def _like_argument(call: Call, argument: int, unit: str, timestamp: str) -> str:
+def _like_argument(call: DialectCall, argument: int, unit: str, timestamp: str) -> str:
     """A DATE stays one, unless the unit is shorter than a day."""
     stays_date = call.types[argument] == pa.date32() and unit in (*_DAYS_OR_MORE, "week")
     return f"CAST({timestamp} AS DATE)" if stays_date else timestamp
 
 
-def _added(call: Call) -> str:
+def _added(call: DialectCall) -> str:
     step = call.choice(0, "unit", _STEPS)
     value = _timestamp(call, 2) if call.types[2] == pa.string() else "{2}"
     moved = f"{value} + INTERVAL '{step}' * CAST({{1}} AS BIGINT)"
     return _like_argument(call, 2, call.literal(0, "unit").lower(), moved)
 
 
-def _difference(call: Call) -> str:
+def _difference(call: DialectCall) -> str:
     call.choice(0, "unit", _STEPS)
     return f"date_sub({{0}}, {_timestamp(call, 1)}, {_timestamp(call, 2)})"
 
 
-def _rounded(call: Call) -> str:
+def _rounded(call: DialectCall) -> str:
     step, unit = call.choice(1, "unit", _ROUNDING_STEPS), call.literal(1, "unit").lower()
     is_time = call.types[0] == pa.time64("us")
     value = "DATE '1970-01-01' + {0}" if is_time else "{0}"
@@ -104,7 +104,7 @@ def _rounded(call: Call) -> str:
     return f"CAST({rounded} AS TIME)" if is_time else _like_argument(call, 0, unit, rounded)
 
 
-def _binned(call: Call) -> str:
+def _binned(call: DialectCall) -> str:
     width, time = "CAST({0} AS INTERVAL)", _timestamp(call, 1)
     start = f"time_bucket({width}, {time}, TIMESTAMP '1970-01-01')"
     if call.types[2:]:  # For a width in months, DuckDB would ignore the origin's day and time.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tailrace.compiler.dialects import collections, json, numbers, strings, times
-from tailrace.compiler.dialects.calls import Call
+from tailrace.compiler.dialects.calls import DialectCall
 from tailrace.compiler.scalars import types
 
 VOLATILE = ("rand", "rand_integer", "current_row_timestamp")
@@ -24,7 +24,6 @@ _KINDS: dict[str, Callable[[pa.DataType], bool]] = {
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     ),
     "timestamp": types.is_time,
-    "date": pa.types.is_date,
     "time": pa.types.is_time,
     "array": pa.types.is_list,
     "scalar": lambda kind: not pa.types.is_nested(kind),
@@ -34,9 +33,9 @@ _KINDS: dict[str, Callable[[pa.DataType], bool]] = {
 @dataclass(frozen=True)
 class _Form:
     parameters: str
-    template: str | Callable[[Call], str]
+    template: str | Callable[[DialectCall], str]
 
-    def fits(self, call: Call) -> bool:
+    def fits(self, call: DialectCall) -> bool:
         kinds = self.parameters.removesuffix("...").replace(",", " ").split()
         if self.parameters.endswith("..."):
             kinds += kinds[-1:] * (len(call.types) - len(kinds))
@@ -59,7 +58,7 @@ def _forms_by_name() -> dict[str, list[_Form]]:
 FORMS = _forms_by_name()
 
 
-def template_for(call: Call, *, in_duckdb: bool) -> str:
+def template_for(call: DialectCall, *, in_duckdb: bool) -> str:
     """Empty if the call is DuckDB's own. Its names are given only forms that it does not have."""
     name = call.node.name
     fitting = [form for form in FORMS[name] if form.fits(call)]

@@ -8,7 +8,8 @@ from tailrace.compiler import limits
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.lower.expiry import note_expiry
 from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation
-from tailrace.compiler.relations import Relation, Write, inputs_first
+from tailrace.compiler.relations.base import Relation, inputs_first
+from tailrace.compiler.relations.stateless import Write
 from tailrace.protos import plan_pb2 as pb
 
 # Importing a module registers its lowerings.

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
-from tailrace.compiler.relations import by_fingerprint
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.compiler.relations.base import by_fingerprint
 from tailrace.dataflow.plan.descriptions import describe_groups
 from tailrace.protos import plan_pb2 as pb
 
@@ -15,11 +15,8 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
     accumulators = sorted(aggregate.accumulators, key=lambda each: each.fingerprint)
     stored = [stored_accumulator(each, rows) for each in accumulators]
     key_names = [rows.names[key] for key in keys]
-    fingerprint = (
-        aggregate.fingerprint,
-        rows.updating,
-        [each.fingerprint for each in accumulators],
-    )
+    totals = [each.fingerprint for each in accumulators]
+    fingerprint = aggregate.fingerprint, rows.updating, totals
     state = lowering.state(fingerprint, [], describe_groups(key_names, stored), UNBOUNDED)
     state.group_by = aggregate.group_by
     keeps_values = any(each.function == "list" for each in accumulators) or (

@@ -6,25 +6,16 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.compiler.lower.stateless import projection
-from tailrace.compiler.lower.streams import (
-    UNBOUNDED,
-    Lowering,
-    Stream,
-    identified,
-    lower_relation,
-    names_of,
-    sort_orders,
-)
-from tailrace.compiler.relations import Relation, Scan, by_fingerprint, pass_through
+from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
+from tailrace.compiler.relations.base import Relation, by_fingerprint
 from tailrace.compiler.relations.changes import (
     CdcMaterializer,
-    FinalTable,
     KeylessMaterializer,
     Memoize,
     Upsert,
 )
-from tailrace.compiler.scalars import Column, schema_of
-from tailrace.dataflow.plan.schemas import schema_to_bytes
+from tailrace.compiler.relations.stateless import Scan, pass_through
+from tailrace.compiler.scalars import Column
 from tailrace.protos import plan_pb2 as pb
 
 
@@ -35,8 +26,7 @@ def _upsert(upsert: Upsert, lowering: Lowering, rows: Stream) -> Stream:
     revising = _revising(upsert.input, rows, columns) if upsert.revision else None
     rows = lowering.pick(rows, [*columns, *filter(None, [upsert.revision])])
     holds = f"the last row of ({rows.listed(columns)}) for each {rows.listed(keys)}"
-    stored = Stream((), names_of(columns, updating=True))
-    state = lowering.state(upsert.fingerprint, [stored], holds, UNBOUNDED)
+    state = lowering.state(upsert.fingerprint, [rows.without(upsert.revision)], holds, UNBOUNDED)
     identified(state, upsert, [columns])
     operator = pb.Upsert(key_count=len(keys), revising=revising)
     edges = rows.hashed([] if _needs_other_keys_rows(upsert) else keys)
@@ -103,10 +93,10 @@ def _memoize(memoize: Memoize, lowering: Lowering, rows: Stream) -> Stream:
     rows = lowering.pick(rows, by_fingerprint(memoize.reads(set(memoize.columns))))
     outputs = pass_through(rows.columns) | dict(memoize.outputs)
     project, what = projection(rows, outputs, None), "the volatile values of"
-    return remembered(lowering, rows, memoize, list(memoize.outputs), what, project=project)
+    return memoized(lowering, rows, memoize, list(memoize.outputs), what, project=project)
 
 
-def remembered(
+def memoized(
     lowering: Lowering,
     rows: Stream,
     relation: Relation,
@@ -116,19 +106,8 @@ def remembered(
 ) -> Stream:
     """`body` is an operator that appends the `results`."""
     columns = list(dict.fromkeys([*rows.columns, *results]))
-    schema = schema_to_bytes(schema_of(names_of(columns, updating=True)))
-    operator = pb.Memoize(body=pb.Node(schema=schema, updating=True, **body))
     fingerprint = (relation.fingerprint, [column.fingerprint for column in results])
     holds = f"{what} each row of ({rows.listed(rows.columns)})"
     state = lowering.state(fingerprint, [rows], holds, UNBOUNDED)
     identified(state, relation, [rows.columns], columns[len(rows.columns) :])
-    edges = rows.hashed(rows.columns)
-    return lowering.emit(edges, columns, updating=True, state=state, remember=operator)
-
-
-@lower_relation.register
-def _final_table(table: FinalTable, lowering: Lowering, rows: Stream) -> Stream:
-    ordered = [column for column, _ in table.orders]
-    rows = lowering.pick(rows, [*ordered, *(each for each in table.passed if each not in ordered)])
-    operator = pb.FinalTable(orders=sort_orders(table.orders))
-    return lowering.emit(rows.hashed([]), rows.columns, final_table=operator)
+    return lowering.memoize(rows, columns, state, **body)

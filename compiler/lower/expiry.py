@@ -19,17 +19,16 @@ def _last_seen(timer: LastSeen, lowering: Lowering, rows: Stream) -> Stream:
 def note_expiry(expiry: Expiry, node: pb.Node, lowering: Lowering) -> None:
     """Mark a step's node. If it is given a key, its state starts with the columns that it emits."""
     state, stored = node.state, lowering.columns[node.id]
-    state.expiry.CopyFrom(
-        pb.Expiry(
-            ttl_us=expiry.ttls_us,
-            group=expiry.group,
-            key=[stored.index(column) for column in expiry.key],
-            retracts=expiry.retracts,
-            resent_ports=expiry.resent_ports,
-            ignores_repeats=expiry.ignores_repeats,
-            is_unmet=expiry.is_unmet,
-        )
+    planned = pb.Expiry(
+        ttl_us=expiry.ttls_us,
+        group=expiry.group,
+        key=[stored.index(column) for column in expiry.key],
+        retracts=expiry.retracts,
+        resent_ports=expiry.resent_ports,
+        ignores_repeats=expiry.ignores_repeats,
+        is_unmet=expiry.is_unmet,
     )
+    state.expiry.CopyFrom(planned)
     if state.lifetime == UNBOUNDED:
         state.lifetime = expiry.summary
     for timer in (each.last_seen for each in lowering.nodes if expiry.is_anchor and expiry.group):

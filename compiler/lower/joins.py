@@ -5,21 +5,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.compiler.lower.streams import (
-    UNBOUNDED,
-    WEIGHT_COLUMN,
-    Lowering,
-    Stream,
-    identified,
-    lower_relation,
-    names_of,
-)
-from tailrace.compiler.relations import by_fingerprint
+from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
+from tailrace.compiler.relations.base import by_fingerprint
 from tailrace.compiler.relations.joins import AsOf, Interval, Join, Lookup, Timed, Versions
-from tailrace.compiler.scalars import Column, digest, schema_of, types
+from tailrace.compiler.scalars import Column, digest, types
 from tailrace.dataflow.kernels.duck import quote_name
 from tailrace.dataflow.plan.descriptions import describe_duration
-from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.dataflow.times import LATEST
 from tailrace.protos import plan_pb2 as pb
 
@@ -37,7 +28,7 @@ def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
         operator.lookup.table.CopyFrom(lookup.source.table)
         operator.lookup.columns.extend(lookup.columns[column] for column in fetched)
         if join.updating:
-            return _remembered_lookup(join, lowering, sides[0], fetched, operator)
+            return _memoized_lookup(join, lowering, sides[0], fetched, operator)
         return lowering.follow(sides[0], columns, join=operator)
 
     operator = _operator(join, [side.columns for side in sides])
@@ -56,7 +47,7 @@ def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
     return lowering.emit(edges, columns, updating=join.updating, state=state, join=operator)
 
 
-def _remembered_lookup(
+def _memoized_lookup(
     join: Join, lowering: Lowering, rows: Stream, fetched: Sequence[Column], lookup: pb.Join
 ) -> Stream:
     """Each row is stored with the list of its matches, which its retraction then repeats."""
@@ -65,25 +56,22 @@ def _remembered_lookup(
     kind = pa.struct({name: column.type for column, name in members.items()})
     fingerprint = digest([join.identity.inputs[1][column] for column in fetched])
     matches, match = Column(fingerprint, "matches", pa.list_(kind)), Column("match", "match", kind)
-    columns = [*rows.columns, matches]
-    schema = schema_to_bytes(schema_of(names_of(columns, updating=True)))
     holds = f"what was looked up for each row of ({rows.listed(rows.columns)})"
     state = lowering.state((join.fingerprint, fingerprint), [rows], holds, UNBOUNDED)
     identified(state, join, [rows.columns, []]).results.append(fingerprint)
-    remember = pb.Memoize(body=pb.Node(schema=schema, updating=True, join=lookup))
-    edges = rows.hashed(rows.columns)
-    rows = lowering.emit(edges, columns, updating=True, state=state, remember=remember)
+    rows = lowering.memoize(rows, [*rows.columns, matches], state, join=lookup)
 
     ours = [column for column in join.outputs if column not in members]
-    passed = [rows.names[column] for column in (*ours, WEIGHT_COLUMN)]
+    passed = [*(rows.names[column] for column in ours), rows.weight]
     unnest = pb.Unnest(passed=passed, lists=[rows.names[matches]], keeps_empty=join.kind == "left")
     rows = lowering.follow(rows, [*(replace(c, nullable=True) for c in ours), match], unnest=unnest)
     picks = [
         pb.Project.Column(input=rows.names[match], members=[members[column]])
         if column in members
         else pb.Project.Column(input=rows.names[column])
-        for column in (*join.outputs, WEIGHT_COLUMN)
+        for column in join.outputs
     ]
+    picks.append(pb.Project.Column(input=rows.weight))
     outputs = [replace(column, nullable=True) for column in join.outputs]
     return lowering.follow(rows, outputs, project=pb.Project(columns=picks))
 
@@ -138,7 +126,7 @@ def _versions(versions: Versions, lowering: Lowering, rows: Stream) -> Stream:
     for node in lowering.nodes:
         if node.id in rows.nodes and node.HasField("source"):
             node.source.needs_whole_rows = True
-    reads = [rows.names[column] for column in (versions.time, WEIGHT_COLUMN)]
+    reads = [rows.names[versions.time], rows.weight]
     since, exists = quote_name(reads[0]), f"{quote_name(reads[1])} > 0"
     if not versions.times_deletions:  # The last instant, which is never late, stands for unknown.
         unknown = f"CAST(make_timestamp({LATEST}) AS {types.sql_name(versions.time.type)})"

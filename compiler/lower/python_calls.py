@@ -1,8 +1,8 @@
 """Calls of Python functions."""
 
-from tailrace.compiler.lower.changes import remembered
+from tailrace.compiler.lower.changes import memoized
 from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation
-from tailrace.compiler.relations import by_fingerprint
+from tailrace.compiler.relations.base import by_fingerprint
 from tailrace.compiler.relations.python_calls import CallPython
 from tailrace.protos.udf_pb2 import PythonCall
 
@@ -22,4 +22,4 @@ def _call_python(call: CallPython, lowering: Lowering, rows: Stream) -> Stream:
         return lowering.follow(rows, call.columns, python_call=operator)
     # The function's code may change while its results are downstream, however pure it is.
     what = f"the result of {call.function} for"
-    return remembered(lowering, rows, call, [call.result], what, python_call=operator)
+    return memoized(lowering, rows, call, [call.result], what, python_call=operator)

@@ -1,23 +1,17 @@
 """Functions with OVER, and the first rows of each key."""
 
-from collections.abc import Set
-from dataclasses import replace
+from collections.abc import Iterable, Set
 
 import pyarrow as pa
 
 from tailrace.compiler.lower.aggregates import stored_accumulator
 from tailrace.compiler.lower.stateless import projection
-from tailrace.compiler.lower.streams import (
-    UNBOUNDED,
-    Lowering,
-    Stream,
-    identified,
-    lower_relation,
-    sort_orders,
-)
-from tailrace.compiler.relations import by_fingerprint, inputs_first, pass_through
-from tailrace.compiler.relations.ranking import Limit, Over, Partitioning, TopN
+from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
+from tailrace.compiler.relations.base import by_fingerprint, inputs_first
+from tailrace.compiler.relations.ranking import FinalTable, Limit, Over, Partitioning, TopN
+from tailrace.compiler.relations.stateless import pass_through
 from tailrace.compiler.scalars import NULL, Column, cast, types
+from tailrace.dataflow.kernels.rows import Order
 from tailrace.dataflow.plan.descriptions import describe_duration
 from tailrace.dataflow.plan.queries import ARRIVAL
 from tailrace.protos import plan_pb2 as pb
@@ -33,7 +27,7 @@ def _top_n(top: TopN, lowering: Lowering, rows: Stream) -> Stream:
     rows = _arranged(lowering, rows, partitioning, top.reads(set(top.columns)), arrival)
     operator = pb.TopN(
         key_count=len(partitioning.keys),
-        orders=sort_orders(partitioning.orders),
+        orders=_sort_orders(partitioning.orders),
         ranking=top.ranking.upper(),
         limit=top.limit,
         shows_rank=top.rank is not None,
@@ -63,7 +57,7 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
     operator = pb.Over(
         mode=over.mode.upper(),
         key_count=len(partitioning.keys),
-        orders=sort_orders(partitioning.orders),
+        orders=_sort_orders(partitioning.orders),
         calls=[call.sql(rows.names) for call in over.calls.values()],
         reads=[rows.names[column] for column in read],
         running=[
@@ -126,7 +120,7 @@ def _state(
     lifetime: str,
 ) -> pb.State:
     """The arrival is no part of a state's name, so state that was stored without it is found."""
-    rows = replace(rows, names={c: name for c, name in rows.names.items() if c != _ARRIVAL})
+    rows = rows.without(_ARRIVAL)
     keys = f" for each {rows.listed(partitioning.keys)}" if partitioning.keys else ""
     return lowering.state(
         fingerprint, [rows], f"{kept} of ({rows.listed(rows.columns)}){keys}", lifetime
@@ -145,3 +139,15 @@ def _retention(over: Over) -> tuple[str, str]:
     kept += [f"the last {describe_duration(over.history_us)}"] if over.history_us else []
     grows = over.partitioning.keys and (over.running or over.history_rows)
     return " and ".join(kept), UNBOUNDED if grows else _UNTIL_PASSED
+
+
+@lower_relation.register
+def _final_table(table: FinalTable, lowering: Lowering, rows: Stream) -> Stream:
+    ordered = [column for column, _ in table.orders]
+    rows = lowering.pick(rows, [*ordered, *(each for each in table.passed if each not in ordered)])
+    operator = pb.FinalTable(orders=_sort_orders(table.orders))
+    return lowering.emit(rows.hashed([]), rows.columns, final_table=operator)
+
+
+def _sort_orders(orders: Iterable[tuple[Column, Order]]) -> list[pb.SortOrder]:
+    return [pb.SortOrder(descending=o.descending, nulls_first=o.nulls_first) for _, o in orders]

@@ -9,7 +9,7 @@ from tailrace.compiler.lower.streams import (
     lower_relation,
     names_of,
 )
-from tailrace.compiler.relations import Project, Repeat, Scan, Union, Unnest, Write
+from tailrace.compiler.relations.stateless import Project, Repeat, Scan, Union, Unnest, Write
 from tailrace.compiler.scalars import NULL, Column, Scalar, cast, schema_of
 from tailrace.dataflow.kernels.duck import quote_name
 from tailrace.protos import plan_pb2 as pb
@@ -90,7 +90,7 @@ def _projected(value: Scalar, rows: Stream) -> pb.Project.Column:
 
 @lower_relation.register
 def _repeat(repeat: Repeat, lowering: Lowering, rows: Stream) -> Stream:
-    reads = [rows.names[repeat.count], rows.names[WEIGHT_COLUMN]]
+    reads = [rows.names[repeat.count], rows.weight]
     count, weight = map(quote_name, reads)
     passed = [pb.Project.Column(input=rows.names[each]) for each in repeat.passed]
     columns = [*passed, pb.Project.Column(sql=f"{weight} * {count}")]

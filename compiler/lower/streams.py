@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any
 
-from tailrace.compiler.relations import Relation
+from tailrace.compiler.relations.base import Relation
 from tailrace.compiler.scalars import Column, digest, name_columns, schema_of
 from tailrace.dataflow.changes.changelog import WEIGHT
-from tailrace.dataflow.kernels.rows import Order
 from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.protos import plan_pb2 as pb
 
@@ -34,6 +33,15 @@ class Stream:
     @property
     def columns(self) -> list[Column]:
         return [column for column in self.names if column != WEIGHT_COLUMN]
+
+    @property
+    def weight(self) -> str:
+        """The name of the weight column, which only updating rows have."""
+        return self.names[WEIGHT_COLUMN]
+
+    def without(self, column: Column | None) -> "Stream":
+        """The same rows less a column that is to be no part of a state's name."""
+        return replace(self, names={c: name for c, name in self.names.items() if c != column})
 
     def forward(self) -> list[pb.Input]:
         return [pb.Input(node=node) for node in self.nodes]
@@ -91,6 +99,13 @@ class Lowering:
             rows.forward(), columns, updating=rows.updating, rejecters=rows.rejecters, **operator
         )
 
+    def memoize(self, rows: Stream, columns: list[Column], state: pb.State, **body: Any) -> Stream:
+        """Emit a node that runs `body` on new rows, and repeats its results for retractions."""
+        schema = schema_to_bytes(schema_of(names_of(columns, updating=True)))
+        operator = pb.Memoize(body=pb.Node(schema=schema, updating=True, **body))
+        edges = rows.hashed(rows.columns)
+        return self.emit(edges, columns, updating=True, state=state, remember=operator)
+
     def state(
         self, fingerprint: object, inputs: Sequence[Stream], holds: str, lifetime: str
     ) -> pb.State:
@@ -115,13 +130,12 @@ class Lowering:
         picked = {}
         for place, column in enumerate(columns):
             copy = replace(column, fingerprint=digest("copy", column.fingerprint, place))
-            picked[copy if column in picked else column] = pb.Project.Column(
-                input=rows.names[column]
-            )
+            passed = pb.Project.Column(input=rows.names[column])
+            picked[copy if column in picked else column] = passed
         picked = picked or {_NOTHING: pb.Project.Column(sql="CAST(0 AS BIGINT)")}
         project = pb.Project(columns=picked.values())
         if rows.updating:
-            project.columns.add(input=rows.names[WEIGHT_COLUMN])
+            project.columns.add(input=rows.weight)
         elif updating:
             project.columns.add(sql="CAST(1 AS BIGINT)")
         return self.emit(
@@ -170,7 +184,3 @@ def identified(
 
 def names_of(columns: Iterable[Column], *, updating: bool) -> dict[Column, str]:
     return name_columns([*columns, *[WEIGHT_COLUMN] * updating])
-
-
-def sort_orders(orders: Iterable[tuple[Column, Order]]) -> list[pb.SortOrder]:
-    return [pb.SortOrder(descending=o.descending, nulls_first=o.nulls_first) for _, o in orders]

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from tailrace.compiler.lower.aggregates import stored_accumulator
 from tailrace.compiler.lower.streams import Lowering, Stream, identified, lower_relation
-from tailrace.compiler.relations import by_fingerprint
 from tailrace.compiler.relations.aggregates import Accumulator
+from tailrace.compiler.relations.base import by_fingerprint
 from tailrace.compiler.relations.windows import (
     AssignSessions,
     AssignWindows,

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 from tailrace.compiler.relations.identity import Fingerprints, Identity, Known, after
 from tailrace.compiler.scalars import Column, digest
+
+_Kind = TypeVar("_Kind", bound="Relation")
 
 
 class Retention(Enum):
@@ -105,8 +107,8 @@ class Relation(ABC):
         return self._fingerprint()
 
     @cached_property
-    def steps(self) -> int:
-        return 1 + max((relation.steps for relation in self.inputs), default=0)
+    def depth(self) -> int:
+        return 1 + max((relation.depth for relation in self.inputs), default=0)
 
     @cached_property
     def routes(self) -> int:
@@ -125,6 +127,11 @@ class Relation(ABC):
     @property
     def updating(self) -> bool:
         return self.retractions is not None
+
+    @property
+    def grows(self) -> bool:
+        """Whether it has state that no watermark clears."""
+        return self.retention is Retention.UNBOUNDED
 
     def _own_retractions(self) -> str | None:
         return None
@@ -170,6 +177,20 @@ class Relation(ABC):
         return self if inputs == self.inputs else replace(self, inputs=inputs)
 
 
+@dataclass(frozen=True, eq=False)
+class Passing(Relation):
+    """A relation that passes on columns of its input. Pruning drops those that nothing reads."""
+
+    passed: tuple[Column, ...]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.passed
+
+    def narrowed(self, needed: Set[Column]) -> Relation:
+        return replace(self, passed=only(self.passed, needed))
+
+
 def only(columns: Iterable[Column], needed: Set[Column]) -> tuple[Column, ...]:
     return tuple(column for column in columns if column in needed)
 
@@ -206,3 +227,10 @@ def transform(
         current = original.over(*(rebuilt[upstream] for upstream in original.inputs))
         rebuilt[original] = change(current, original)
     return [rebuilt[root] for root in roots]
+
+
+def transform_each(
+    roots: Sequence[Relation], kind: type[_Kind], change: Callable[[_Kind], Relation]
+) -> list[Relation]:
+    """Rebuild the graph, with what `change` returns in place of each relation of one kind."""
+    return transform(roots, lambda each, _: change(each) if isinstance(each, kind) else each)

@@ -1,10 +1,10 @@
 """The relations that only a changelog needs."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.base import Passing, Retention, only
 from tailrace.compiler.relations.identity import (
     Fingerprints,
     Known,
@@ -13,26 +13,10 @@ from tailrace.compiler.relations.identity import (
     unordered,
 )
 from tailrace.compiler.scalars import Column, Scalar
-from tailrace.dataflow.kernels.rows import Order
 
 
 @dataclass(frozen=True, eq=False)
-class _Passing(Relation):
-    passed: tuple[Column, ...]
-
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        return self.passed
-
-    def operation(self, known: Known) -> tuple[object, ...]:
-        return ()
-
-    def narrowed(self, needed: Set[Column]) -> Relation:
-        return replace(self, passed=only(self.passed, needed))
-
-
-@dataclass(frozen=True, eq=False)
-class Upsert(_Passing):
+class Upsert(Passing):
     """The last row of each key."""
 
     keys: tuple[Column, ...]
@@ -55,7 +39,7 @@ class Upsert(_Passing):
 
 
 @dataclass(frozen=True, eq=False)
-class KeylessMaterializer(_Passing):
+class KeylessMaterializer(Passing):
     """A table's changes, checked against its rows and made whole. Its input is that Scan."""
 
     revision: Column
@@ -66,12 +50,15 @@ class KeylessMaterializer(_Passing):
     # Its copy of the table never expires, and a TTL sees it as passing rows on.
     retention = Retention.NOTHING
 
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return ()
+
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), self.revision, *self.keys}
 
 
 @dataclass(frozen=True, eq=False)
-class CdcMaterializer(_Passing):
+class CdcMaterializer(Passing):
     """The rows that a source's edits leave. Its input is that source's Scan."""
 
     edit: Column
@@ -88,7 +75,7 @@ class CdcMaterializer(_Passing):
 
 
 @dataclass(frozen=True, eq=False)
-class Memoize(_Passing):
+class Memoize(Passing):
     """Computes volatile values, and gives a retraction those that its row got."""
 
     outputs: Mapping[Column, Scalar]
@@ -100,6 +87,9 @@ class Memoize(_Passing):
     def columns(self) -> tuple[Column, ...]:
         return (*self.passed, *self.outputs)
 
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return ()
+
     def added(self, known: Known, rows: str) -> Mapping[Column, str]:
         return of_definitions(self.outputs, known)
 
@@ -109,19 +99,3 @@ class Memoize(_Passing):
     def reads(self, needed: Set[Column]) -> Set[Column]:
         arguments = (column for value in self.outputs.values() for column in value.reads)
         return {*only(self.passed, needed), *arguments}
-
-
-@dataclass(frozen=True, eq=False)
-class FinalTable(_Passing):
-    """What is left at the end of input, in order."""
-
-    orders: tuple[tuple[Column, Order], ...]
-
-    retention = Retention.UNTIL_WATERMARK
-
-    @cached_property
-    def retractions(self) -> None:
-        return None
-
-    def reads(self, needed: Set[Column]) -> Set[Column]:
-        return {*only(self.passed, needed), *(column for column, _ in self.orders)}

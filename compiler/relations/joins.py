@@ -7,13 +7,13 @@ from typing import Literal
 
 import pyarrow as pa
 
-from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.base import Passing, Relation, Retention, only
 from tailrace.compiler.relations.identity import Identity, Known, after, of_value
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, digest
 from tailrace.protos import plan_pb2
 
-Kind = Literal["inner", "left", "right", "full", "semi", "anti", "mark"]
+JoinKind = Literal["inner", "left", "right", "full", "semi", "anti", "mark"]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Lookup:
 class Join(Relation):
     """A join of two inputs, or of one with a table that it looks up."""
 
-    kind: Kind
+    kind: JoinKind
     keys: tuple[JoinKey, ...]
     outputs: tuple[Column, ...]
     condition: Scalar | None = None
@@ -120,16 +120,11 @@ class Join(Relation):
         return None
 
     def _fingerprint(self) -> str:
-        return digest(
-            self.kind,
-            [side.fingerprint for side in self.inputs],
-            sorted(
-                (key.left.fingerprint, key.right.fingerprint, key.nulls_match) for key in self.keys
-            ),
-            self.condition and self.condition.template,
-            [time.fingerprint for time in self.times],
-            self.timing_fingerprint,
-        )
+        keys = [(key.left.fingerprint, key.right.fingerprint, key.nulls_match) for key in self.keys]
+        sides = [side.fingerprint for side in self.inputs]
+        times = [time.fingerprint for time in self.times]
+        condition = self.condition and self.condition.template
+        return digest(self.kind, sides, sorted(keys), condition, times, self.timing_fingerprint)
 
     def identify(self, inputs: Sequence[Identity]) -> Identity:
         sides = [each.outputs for each in inputs]
@@ -176,24 +171,17 @@ class Join(Relation):
     def reads(self, needed: Set[Column]) -> Set[Column]:
         keys = [column for key in self.keys for column in (key.left, key.right)]
         tested = self.condition.reads if self.condition else ()
-        return {
-            *only(self.outputs, needed),
-            *keys,
-            *tested,
-            *self.times,
-            *self.exists,
-            *self.row_key,
-        }
+        for_timing = [*self.times, *self.exists, *self.row_key]
+        return {*only(self.outputs, needed), *keys, *tested, *for_timing}
 
     def narrowed(self, needed: Set[Column]) -> "Join":
         return replace(self, outputs=only(self.outputs, needed))
 
 
 @dataclass(frozen=True, eq=False)
-class Versions(Relation):
+class Versions(Passing):
     """A table's changes as append-only rows, each of which starts or ends a version."""
 
-    passed: tuple[Column, ...]
     time: Column
     times_deletions: bool
     """Whether a retraction's time is that of the change, rather than of the row that it ends."""
@@ -227,6 +215,3 @@ class Versions(Relation):
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), self.time}
-
-    def narrowed(self, needed: Set[Column]) -> "Versions":
-        return replace(self, passed=only(self.passed, needed))

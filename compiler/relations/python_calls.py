@@ -4,17 +4,16 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.base import Passing, Relation, Retention, only
 from tailrace.compiler.relations.identity import Fingerprints, Known, after
 from tailrace.compiler.relations.stateless import Project, pass_through
 from tailrace.compiler.scalars import Column, digest
 
 
 @dataclass(frozen=True, eq=False)
-class CallPython(Relation):
+class CallPython(Passing):
     """Appends the result of a Python function to each row."""
 
-    passed: tuple[Column, ...]
     function: str
     arguments: tuple[Column, ...]
     guard: Column | None
@@ -39,13 +38,9 @@ class CallPython(Relation):
         return ()
 
     def added(self, known: Known, rows: str) -> Mapping[Column, str]:
-        arguments, guard = (
-            [known(each) for each in self.arguments],
-            self.guard and known(self.guard),
-        )
-        return {
-            self.result: digest("python", self.function, str(self.result.type), arguments, guard)
-        }
+        arguments = [known(each) for each in self.arguments]
+        guard, kind = self.guard and known(self.guard), str(self.result.type)
+        return {self.result: digest("python", self.function, kind, arguments, guard)}
 
     def emitted_and_stored(self, rows: Fingerprints) -> tuple[Fingerprints, Fingerprints]:
         return rows, after([rows], "remember")

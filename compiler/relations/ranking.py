@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from tailrace.compiler.relations.aggregates import Accumulator
-from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.base import Passing, Relation, Retention, only
 from tailrace.compiler.relations.identity import Fingerprints, Known, after, of_value, unordered
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, digest
@@ -42,11 +42,10 @@ class Partitioning:
 
 
 @dataclass(frozen=True, eq=False)
-class Over(Relation):
+class Over(Passing):
     """Appends to each row the results of functions with one OVER clause."""
 
     partitioning: Partitioning
-    passed: tuple[Column, ...]
     mode: Mode
     calls: Mapping[Column, Scalar]
     """Each is a whole DuckDB window call."""
@@ -109,25 +108,20 @@ class Over(Relation):
         return super().is_unique(columns)
 
     def _own_retractions(self) -> str | None:
-        return (
-            "a function with OVER that later rows can change" if self.mode == "updating" else None
-        )
+        is_updating = self.mode == "updating"
+        return "a function with OVER that later rows can change" if is_updating else None
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         arguments = [column for call in self.calls.values() for column in call.reads]
         arguments += [each.argument for each, _ in self.running if each.argument]
         return {*only(self.passed, needed), *self.partitioning.columns, *arguments}
 
-    def narrowed(self, needed: Set[Column]) -> "Over":
-        return replace(self, passed=only(self.passed, needed))
-
 
 @dataclass(frozen=True, eq=False)
-class TopN(Relation):
+class TopN(Passing):
     """The first rows of each key, perhaps with their ranks."""
 
     partitioning: Partitioning
-    passed: tuple[Column, ...]
     ranking: Ranking
     limit: int
     rank: Column | None = None
@@ -201,3 +195,22 @@ class Limit(Relation):
 
     def operation(self, known: Known) -> tuple[object, ...]:
         return ()
+
+
+@dataclass(frozen=True, eq=False)
+class FinalTable(Passing):
+    """What is left at the end of input, in order."""
+
+    orders: tuple[tuple[Column, Order], ...]
+
+    retention = Retention.UNTIL_WATERMARK
+
+    def operation(self, known: Known) -> tuple[object, ...]:
+        return ()
+
+    @cached_property
+    def retractions(self) -> None:
+        return None
+
+    def reads(self, needed: Set[Column]) -> Set[Column]:
+        return {*only(self.passed, needed), *(column for column, _ in self.orders)}

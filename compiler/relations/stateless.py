@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.base import Passing, Relation, Retention, only
 from tailrace.compiler.relations.identity import (
     Fingerprints,
     Identity,
@@ -57,9 +57,8 @@ class Scan(Relation):
         return self.source.bounded
 
     def _own_retractions(self) -> str | None:
-        return (
-            f"the changelog table '{self.source.table.name}'" if self.source.table.changes else None
-        )
+        table = self.source.table
+        return f"the changelog table '{table.name}'" if table.changes else None
 
     def narrowed(self, needed: Set[Column]) -> "Scan":
         kept = set(needed)
@@ -125,28 +124,37 @@ class Project(Relation):
 
 
 @dataclass(frozen=True, eq=False)
-class Union(Relation):
-    """UNION ALL of Projects that have the same columns and no other reader."""
+class _Branches(Relation):
+    """All the rows of several inputs that have the same columns."""
 
     retention = Retention.NOTHING
-    keeps_order = True
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.inputs[0].columns
 
-    def _fingerprint(self) -> str:
-        return digest("union", [branch.fingerprint for branch in self.inputs])
-
     def identify(self, inputs: Sequence[Identity]) -> Identity:
-        return _together(self, inputs)
+        branches = sorted(inputs, key=lambda each: (each.rows.unfiltered, each.rows.exact))
+        outputs = {c: digest([each.outputs[c] for each in branches]) for c in self.columns}
+        values = sorted((c.name, each) for c, each in outputs.items() if isinstance(self, Write))
+        rows = after([each.rows for each in branches], "union", values)
+        return Identity(rows, rows, [], outputs)
 
 
 @dataclass(frozen=True, eq=False)
-class Unnest(Relation):
+class Union(_Branches):
+    """UNION ALL of Projects that have the same columns and no other reader."""
+
+    keeps_order = True
+
+    def _fingerprint(self) -> str:
+        return digest("union", [branch.fingerprint for branch in self.inputs])
+
+
+@dataclass(frozen=True, eq=False)
+class Unnest(Passing):
     """A row for each item of some lists, which are read side by side."""
 
-    passed: tuple[Column, ...]
     items: Mapping[Column, Column]
     """The list that each comes from."""
     place: Column | None = None
@@ -167,10 +175,7 @@ class Unnest(Relation):
         return {item: digest(rows, known(each)) for item, each in self.items.items()} | place
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
-        return {*self.narrowed(needed).passed, *self.items.values()}
-
-    def narrowed(self, needed: Set[Column]) -> "Unnest":
-        return replace(self, passed=only(self.passed, needed))
+        return {*only(self.passed, needed), *self.items.values()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +199,7 @@ class Repeat(Relation):
 
 
 @dataclass(frozen=True, eq=False)
-class Write(Relation):
+class Write(_Branches):
     """The rows that go to a sink. Its inputs have that table's columns."""
 
     table: plan_pb2.ConnectorTable
@@ -205,28 +210,11 @@ class Write(Relation):
     needs_unique_keys: bool = False
     """Whether only the query keeps a key from coming twice."""
 
-    retention = Retention.NOTHING
-
-    @property
-    def columns(self) -> tuple[Column, ...]:
-        return self.inputs[0].columns
-
     def _fingerprint(self) -> str:
         return digest("write", self.table.name)
 
-    def identify(self, inputs: Sequence[Identity]) -> Identity:
-        return _together(self, inputs)
-
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return set(self.columns)
-
-
-def _together(relation: Union | Write, inputs: Sequence[Identity]) -> Identity:
-    branches = sorted(inputs, key=lambda each: (each.rows.unfiltered, each.rows.exact))
-    outputs = {c: digest([each.outputs[c] for each in branches]) for c in relation.columns}
-    values = sorted((c.name, each) for c, each in outputs.items() if isinstance(relation, Write))
-    rows = after([each.rows for each in branches], "union", values)
-    return Identity(rows, rows, [], outputs)
 
 
 def _origin(value: Scalar) -> Column | None:

@@ -6,10 +6,10 @@ from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 from tailrace.compiler.relations.aggregates import Accumulator
-from tailrace.compiler.relations.base import Relation, Retention, only
+from tailrace.compiler.relations.base import Passing, Relation, Retention, only
 from tailrace.compiler.relations.identity import Known, unordered
 from tailrace.compiler.relations.stateless import Extension, Project, pass_through, varying
-from tailrace.compiler.scalars import Column, combine, digest
+from tailrace.compiler.scalars import Column, Scalar, combine, digest
 from tailrace.compiler.scalars.types import TIMESTAMP
 from tailrace.dataflow.kernels.zones import zone_called
 from tailrace.dataflow.times import DAY_US
@@ -138,11 +138,10 @@ class AssignWindows(Relation):
 
 
 @dataclass(frozen=True, eq=False)
-class AssignSessions(Relation):
+class AssignSessions(Passing):
     """Each row with its session's bounds, once that has ended."""
 
     windowing: Windowing
-    passed: tuple[Column, ...]
 
     retention = Retention.UNTIL_WATERMARK
 
@@ -161,9 +160,6 @@ class AssignSessions(Relation):
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*only(self.passed, needed), *(self.windowing.partition or ()), self.windowing.time}
-
-    def narrowed(self, needed: Set[Column]) -> "AssignSessions":
-        return replace(self, passed=only(self.passed, needed))
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,10 +231,12 @@ def group_by_window_end(aggregate: WindowAggregate, lag_us: int = 0) -> Relation
     Ends are one slide apart, so each has a tumbling window to itself, which closes when it does.
     """
     window, end = aggregate.windowing.window, aggregate.windowing.end
+
+    def before_end(length_us: int) -> Scalar:
+        return combine(f"{end.value.template} - to_microseconds({length_us})", TIMESTAMP, end.value)
+
     timed = Extension(aggregate.input)
-    time = timed.column_for(
-        combine(f"{end.value.template} - to_microseconds(1)", TIMESTAMP, end.value), "window_last"
-    )
+    time = timed.column_for(before_end(1), "window_last")
     slide_start = Column(digest("slide", end.fingerprint), "slide_start", TIMESTAMP)
     if not window.is_even:  # The ends follow no rule, and say nothing of the starts.
         instants = Windowing(Window(1, 1, 0), time, slide_start, end, lag_us)
@@ -247,17 +245,9 @@ def group_by_window_end(aggregate: WindowAggregate, lag_us: int = 0) -> Relation
     slides = Window(
         window.slide_us, window.slide_us, (window.offset_us + window.size_us) % window.slide_us
     )
-    by_slide = replace(
-        aggregate,
-        inputs=(timed.relation,),
-        windowing=Windowing(slides, time, slide_start, end, lag_us),
+    tumbling = Windowing(slides, time, slide_start, end, lag_us)
+    by_slide = replace(aggregate, inputs=(timed.relation,), windowing=tumbling)
+    start = slide_start.value if window.tumbles else before_end(window.size_us)
+    return Project(
+        (by_slide,), pass_through(aggregate.columns) | {aggregate.windowing.start: start}
     )
-    outputs = pass_through(aggregate.columns)
-    outputs[aggregate.windowing.start] = (
-        slide_start.value
-        if window.tumbles
-        else combine(
-            f"{end.value.template} - to_microseconds({window.size_us})", TIMESTAMP, end.value
-        )
-    )
-    return Project((by_slide,), outputs)

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from tailrace.compiler.relations import Relation
+from tailrace.compiler.relations.base import Relation
 from tailrace.compiler.relations.expiry import TableTtl
-from tailrace.compiler.rules.choose_clocks import choose_clocks
+from tailrace.compiler.rules.accept_late_versions import accept_late_versions
+from tailrace.compiler.rules.choose_watermarks import choose_watermarks
 from tailrace.compiler.rules.expiry import plan_expiry
-from tailrace.compiler.rules.free_versions import free_versions
 from tailrace.compiler.rules.fuse_projects import fuse_projects
 from tailrace.compiler.rules.identify import identify
 from tailrace.compiler.rules.lift_python_calls import lift_python_calls
-from tailrace.compiler.rules.name_state import name_state
+from tailrace.compiler.rules.memoize_volatile import memoize_volatile
+from tailrace.compiler.rules.name_window_state import name_window_state
 from tailrace.compiler.rules.prune_columns import prune_columns
 from tailrace.compiler.rules.refuse_stale_filters import refuse_stale_filters
-from tailrace.compiler.rules.reject_whole_rows import reject_whole_rows
-from tailrace.compiler.rules.remember_volatile import remember_volatile
+from tailrace.compiler.rules.reject_late_first import reject_late_first
 from tailrace.compiler.rules.share_panes import share_panes
 from tailrace.compiler.rules.split_distinct import split_distinct
 from tailrace.compiler.rules.split_updating_distinct import split_updating_distinct
@@ -25,15 +25,15 @@ from tailrace.compiler.rules.split_updating_distinct import split_updating_disti
 RULES = (
     refuse_stale_filters,
     share_panes,
-    reject_whole_rows,
+    reject_late_first,
     split_distinct,
     split_updating_distinct,
-    name_state,
+    name_window_state,
     lift_python_calls,
     prune_columns,
-    choose_clocks,
-    free_versions,
-    remember_volatile,
+    choose_watermarks,
+    accept_late_versions,
+    memoize_volatile,
 )
 
 

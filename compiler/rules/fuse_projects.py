@@ -6,8 +6,9 @@ SELECT x + 1 FROM (SELECT a * 2 AS x FROM t WHERE p)    becomes    SELECT (a * 2
 from collections import Counter
 from collections.abc import Sequence
 
-from tailrace.compiler.relations import Project, Relation, inputs_first, transform
-from tailrace.compiler.scalars import Scalar, combine
+from tailrace.compiler.relations.base import Relation, inputs_first, transform
+from tailrace.compiler.relations.stateless import Project
+from tailrace.compiler.scalars import Scalar, only_if
 
 # Past this, writing expressions out stops: repeating one in a chain of views doubles it each time.
 _LONGEST_TEMPLATE = 2_000
@@ -41,10 +42,9 @@ def _fused(outer: Project, inner: Project) -> Project | None:
     predicate = outer.predicate and outer.predicate.inline(inner.outputs)
     if predicate and inner.predicate:
         # DuckDB may test the two sides of an AND in either order.
-        guarded = f"CASE WHEN {inner.predicate.template} THEN {predicate.template} END"
-        if len(guarded) > _LONGEST_TEMPLATE:
+        predicate = only_if(inner.predicate, predicate)
+        if len(predicate.template) > _LONGEST_TEMPLATE:
             return None
-        predicate = combine(guarded, predicate.type, inner.predicate, predicate)
     outputs = {column: value.inline(inner.outputs) for column, value in outer.outputs.items()}
     return Project(inner.inputs, outputs, predicate or inner.predicate)
 

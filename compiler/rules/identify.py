@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.compiler.relations import Relation, transform
+from tailrace.compiler.relations.base import Relation, transform
 
 
 def identify(sinks: Sequence[Relation]) -> list[Relation]:

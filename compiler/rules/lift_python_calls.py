@@ -14,18 +14,11 @@ import pyarrow as pa
 
 from tailrace.compiler.bind.expressions import functions
 from tailrace.compiler.bind.expressions.typing import typed_template
-from tailrace.compiler.relations import (
-    Extension,
-    Project,
-    Relation,
-    Scan,
-    pass_through,
-    transform,
-    where,
-)
+from tailrace.compiler.relations.base import Relation, transform
 from tailrace.compiler.relations.joins import Join
 from tailrace.compiler.relations.python_calls import CallPython
-from tailrace.compiler.scalars import Column, Scalar, columns_in, combine, digest, templates, udfs
+from tailrace.compiler.relations.stateless import Extension, Project, Scan, pass_through, where
+from tailrace.compiler.scalars import Column, Scalar, columns_in, digest, only_if, templates, udfs
 from tailrace.compiler.scalars.templates import CALL_MARK, Group, Item, has_call, split, text_of
 
 _PUNCTUATION = (",", ":", ":=", "=>", "AS")
@@ -33,7 +26,7 @@ _PUNCTUATION = (",", ":", ":=", "=>", "AS")
 
 def lift_python_calls(sinks: Sequence[Relation]) -> list[Relation]:
     # For a Project, the same with the results of the calls so far: SELECT reuses those of WHERE.
-    with_results: dict[Relation, tuple[Relation, list[Lifted]]] = {}
+    with_results: dict[Relation, tuple[Relation, list[_Lifted]]] = {}
 
     def lift(relation: Relation, _: Relation) -> Relation:
         if isinstance(relation, Scan):
@@ -42,7 +35,7 @@ def lift_python_calls(sinks: Sequence[Relation]) -> list[Relation]:
             relation = _tested_after(relation)
         if not isinstance(relation, Project):
             return relation
-        lifter = Lifter(*with_results.get(relation.input, (relation.input, [])))
+        lifter = _Lifter(*with_results.get(relation.input, (relation.input, [])))
         if predicate := relation.predicate:
             predicate = lifter.without_calls(predicate, is_tested=True)
         if predicate and any(CALL_MARK in each.template for each in relation.outputs.values()):
@@ -88,7 +81,7 @@ def _tested_after(join: Join) -> Relation:
 
 
 @dataclass(frozen=True)
-class Lifted:
+class _Lifted:
     """A call whose result is a column."""
 
     template: str
@@ -116,10 +109,10 @@ class _Reach:
         return f"CASE {branches}ELSE {template} END" if branches else template
 
 
-class Lifter:
+class _Lifter:
     """Rewrites scalars so that each Python call in them is a relation of its own."""
 
-    def __init__(self, relation: Relation, lifted: Sequence[Lifted] = ()) -> None:
+    def __init__(self, relation: Relation, lifted: Sequence[_Lifted] = ()) -> None:
         """`lifted` are calls whose results the relation already has."""
         self.relation = relation
         self.lifted = list(lifted)
@@ -232,14 +225,13 @@ class Lifter:
         if result not in self.relation.columns:
             passed = self.relation.columns
             self.relation = CallPython((self.relation,), passed, function, columns, guard, result)
-        self.lifted.append(Lifted(template, skips, result))
+        self.lifted.append(_Lifted(template, skips, result))
         return result
 
     def _argument(self, template: str, guard: Column | None) -> Column:
         value = self._typed(template)
         if guard and not value.column:
-            guarded = f"CASE WHEN {guard.value.template} THEN {value.template} END"
-            value = combine(guarded, value.type, guard.value, value)
+            value = only_if(guard.value, value)
         return self._column(value, "argument")
 
     def _pinned(self, template: str, reach: _Reach) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tailrace.compiler.relations import Relation, inputs_first, transform
+from tailrace.compiler.relations.base import Relation, inputs_first, transform
 from tailrace.compiler.scalars import Column
 
 

@@ -16,18 +16,11 @@ from sqlglot import exp
 
 from tailrace.compiler.bind.expressions.names import reads_clock
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import (
-    Project,
-    Relation,
-    Scan,
-    Unnest,
-    Write,
-    inputs_first,
-    transform,
-)
 from tailrace.compiler.relations.aggregates import GroupAggregate
+from tailrace.compiler.relations.base import Relation, inputs_first, transform
 from tailrace.compiler.relations.joins import AsOf, Join
 from tailrace.compiler.relations.ranking import Over
+from tailrace.compiler.relations.stateless import Project, Scan, Unnest, Write
 from tailrace.compiler.relations.windows import WindowAggregate
 from tailrace.compiler.scalars import Column, Scalar
 from tailrace.compiler.scalars.templates import CALL_MARK

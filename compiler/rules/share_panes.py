@@ -12,7 +12,8 @@ Sessions are likewise aggregated as their rows come, unless a step needs their b
 from collections.abc import Sequence, Set
 from dataclasses import replace
 
-from tailrace.compiler.relations import Extension, Project, Relation, pass_through, transform, where
+from tailrace.compiler.relations.base import Relation, transform_each
+from tailrace.compiler.relations.stateless import Extension, Project, pass_through, where
 from tailrace.compiler.relations.windows import (
     AssignSessions,
     AssignWindows,
@@ -21,16 +22,14 @@ from tailrace.compiler.relations.windows import (
     Windowing,
     group_by_window_end,
 )
-from tailrace.compiler.scalars import Column, Scalar, combine
+from tailrace.compiler.scalars import Column, Scalar, only_if
 
 _Step = Scalar | dict[Column, Scalar]
 """A filter, or columns to compute."""
 
 
 def share_panes(sinks: Sequence[Relation]) -> list[Relation]:
-    return transform(
-        sinks, lambda each, _: _place(each) if isinstance(each, WindowAggregate) else each
-    )
+    return transform_each(sinks, WindowAggregate, _place)
 
 
 def _place(aggregate: WindowAggregate) -> Relation:
@@ -74,10 +73,7 @@ def _marked(steps: list[_Step], relation: Relation) -> tuple[Relation, Column | 
     is_kept: Column | None = None
 
     def if_kept(value: Scalar) -> Scalar:
-        if is_kept is None:
-            return value
-        template = f"CASE WHEN {is_kept.value.template} THEN {value.template} END"
-        return combine(template, value.type, is_kept.value, value)
+        return only_if(is_kept.value, value) if is_kept else value
 
     for step in steps:
         if isinstance(step, Scalar):

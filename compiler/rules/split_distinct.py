@@ -9,28 +9,22 @@ under one more that computes `count(a), count(b), max(sum) GROUP BY k`.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.compiler.relations import Project, Relation, Union, pass_through, transform
 from tailrace.compiler.relations.aggregates import Accumulator
+from tailrace.compiler.relations.base import Relation, transform_each
+from tailrace.compiler.relations.stateless import Project, Union, pass_through
 from tailrace.compiler.relations.windows import WindowAggregate, group_by_window_end
 from tailrace.compiler.scalars import NULL, Column, cast, digest
 
 
 def split_distinct(sinks: Sequence[Relation]) -> list[Relation]:
-    return transform(
-        sinks, lambda each, _: _split(each) if isinstance(each, WindowAggregate) else each
-    )
+    return transform_each(sinks, WindowAggregate, _split)
 
 
 def _split(aggregate: WindowAggregate) -> Relation:
     accumulators = sorted(aggregate.accumulators, key=lambda each: each.fingerprint)
     plain = tuple(each for each in accumulators if not each.distinct)
-    values = {
-        each.argument: Column(
-            digest("distinct", each.argument.fingerprint), each.argument.name, each.argument.type
-        )
-        for each in accumulators
-        if each.distinct and each.argument
-    }
+    arguments = [each.argument for each in accumulators if each.distinct and each.argument]
+    values = {c: Column(digest("distinct", c.fingerprint), c.name, c.type) for c in arguments}
     if not values:
         return aggregate
 

@@ -11,17 +11,16 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.compiler.relations import Project, Relation, Union, pass_through, transform
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.compiler.relations.base import Relation, transform_each
+from tailrace.compiler.relations.stateless import Project, Union, pass_through
 from tailrace.compiler.scalars import NULL, Column, Scalar, cast, digest
 
 _ANY_ROW = Scalar("TRUE", pa.bool_())
 
 
 def split_updating_distinct(sinks: Sequence[Relation]) -> list[Relation]:
-    return transform(
-        sinks, lambda each, _: _split(each) if isinstance(each, GroupAggregate) else each
-    )
+    return transform_each(sinks, GroupAggregate, _split)
 
 
 def _split(aggregate: GroupAggregate) -> Relation:

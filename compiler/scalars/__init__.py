@@ -12,10 +12,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
 
 from tailrace.compiler.scalars import types, udfs
 from tailrace.compiler.scalars.samples import Sample
-from tailrace.dataflow.kernels.duck import quote_name
+from tailrace.dataflow.kernels import duck
 
 # Scripts may hold no NUL, so no string or name can be mistaken for a column's place.
 _PLACE = re.compile("\0([0-9a-f]+)\0")
@@ -90,7 +91,7 @@ class Scalar:
 
     def sql(self, names: Mapping[Column, str]) -> str:
         udfs.refuse_calls(self.template, "here")
-        quoted = {column.fingerprint: quote_name(names[column]) for column in self.reads}
+        quoted = {column.fingerprint: duck.quote_name(names[column]) for column in self.reads}
         return _PLACE.sub(lambda place: quoted[place[1]], self.template)
 
     def inline(self, definitions: Mapping[Column, "Scalar"]) -> "Scalar":
@@ -113,6 +114,11 @@ def combine(template: str, type: pa.DataType, *parts: Scalar, volatile: bool = F
     """A scalar whose template was put together from those of `parts`."""
     reads = tuple(dict.fromkeys(column for part in parts for column in part.reads))
     return Scalar(template, type, reads, volatile or any(part.volatile for part in parts))
+
+
+def only_if(test: Scalar, value: Scalar) -> Scalar:
+    """The value where the test is true, and NULL elsewhere. It is computed only for those rows."""
+    return combine(f"CASE WHEN {test.template} THEN {value.template} END", value.type, test, value)
 
 
 def columns_in(template: str, candidates: Iterable[Column]) -> tuple[Column, ...]:
@@ -166,3 +172,9 @@ def name_columns(columns: Iterable[Column]) -> dict[Column, str]:
 
 def schema_of(names: Mapping[Column, str]) -> pa.Schema:
     return pa.schema(pa.field(name, column.type, column.nullable) for column, name in names.items())
+
+
+def computed_type(value: Scalar, *others: tuple[str, pa.DataType]) -> DuckDBPyType:
+    """Ask DuckDB for a scalar's type. `others` are more columns that its SQL names."""
+    names = name_columns(value.reads)
+    return duck.type_of(value.sql(names), pa.schema([*schema_of(names), *others]))

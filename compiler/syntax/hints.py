@@ -6,8 +6,8 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler.errors import SqlError
+from tailrace.compiler.syntax.ast import Name, Option
 from tailrace.compiler.syntax.nodes import WindowTable
-from tailrace.compiler.syntax.statement_types import Name, Option
 from tailrace.dataflow.text import suggest
 
 TTL_HINT = "state_ttl"

@@ -1,6 +1,6 @@
 """Syntax that sqlglot has no node for, and where in the script a node was written."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import ClassVar
 
 from sqlglot import exp
@@ -68,4 +68,12 @@ def other_parts(node: exp.Expr, handled: Collection[str]) -> list[tuple[str, int
 def without_parentheses(node: exp.Expr) -> exp.Expr:
     while isinstance(node, exp.Paren):
         node = node.this
+    return node
+
+
+def rewrite_children(node: exp.Expr, rewrite: Callable[[exp.Expr], exp.Expr]) -> exp.Expr:
+    """Replace each child of a node, in place, with what `rewrite` returns for it."""
+    for child in list(node.iter_expressions()):
+        if (changed := rewrite(child)) is not child:
+            child.replace(changed)
     return node

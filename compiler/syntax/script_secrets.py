@@ -14,8 +14,8 @@ from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler.errors import SqlError
+from tailrace.compiler.syntax.ast import KAFKA_CONNECTORS
 from tailrace.compiler.syntax.hints import names_ttl
-from tailrace.compiler.syntax.statement_types import KAFKA_CONNECTORS
 from tailrace.compiler.syntax.tokens import BARE_REFERENCE, STRINGS, VARIABLE, Tokenizer
 from tailrace.connectors.api.registry import secret_options
 from tailrace.dataflow.secrets.sealing import reseal, seal, unseal

@@ -9,26 +9,14 @@ from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler.errors import SqlError
+from tailrace.compiler.syntax import ast
+from tailrace.compiler.syntax.ast import Name
 from tailrace.compiler.syntax.dialect_forms import DialectParser
 from tailrace.compiler.syntax.hints import attach_ttl_hints
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.compiler.syntax.parser import DIALECT, SyntaxFault
 from tailrace.compiler.syntax.script_secrets import unseal_values
-from tailrace.compiler.syntax.statement_types import (
-    ColumnDefinition,
-    CreateTable,
-    CreateView,
-    CreateWorkflow,
-    Insert,
-    Name,
-    Option,
-    Select,
-    Setting,
-    StageDefinition,
-    Statement,
-    Watermark,
-)
-from tailrace.compiler.syntax.tokens import tokenize, without_statement_sets
+from tailrace.compiler.syntax.tokens import tokenize
 from tailrace.dataflow.secrets.references import ENV_REFERENCE
 
 _STATEMENTS = "A script has CREATE TABLE, CREATE VIEW and INSERT INTO, or ends in one SELECT."
@@ -42,29 +30,27 @@ _OTHER_STATEMENTS = {
 _CONSTRAINTS = ("FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "DEFAULT", "REFERENCES", "COLLATE")
 
 
-def parse_script(text: str, variables: Mapping[str, str]) -> list[Statement]:
+def parse_script(text: str, variables: Mapping[str, str]) -> list[ast.Statement]:
     parser = _StatementParser(dialect=DIALECT)
-    statements = [
-        statement
-        for tokens in without_statement_sets(tokenize(text, variables))
-        for statement in parser.statements(tokens, text)
-    ]
+    statements: list[ast.Statement] = []
+    for tokens in tokenize(text, variables):
+        statements += parser.statements(tokens, text)
     if not statements:
         raise SqlError("The script is empty.", 0, _STATEMENTS)
     for statement in statements:
-        if isinstance(statement, CreateView | Insert | Select):
+        if isinstance(statement, ast.CreateView | ast.Insert | ast.Select):
             attach_ttl_hints(statement.query)
     return statements
 
 
 class _StatementParser(DialectParser):
-    def statements(self, tokens: list[Token], text: str) -> list[Statement]:
+    def statements(self, tokens: list[Token], text: str) -> list[ast.Statement]:
         """One, except that CREATE TABLE ... AS is a CREATE TABLE and an INSERT."""
         unseal_values(tokens)
         self.start(tokens, text)
         try:
             statement = self._any_statement()
-            filling = self._filling(statement) if isinstance(statement, CreateTable) else []
+            filling = self._filling(statement) if isinstance(statement, ast.CreateTable) else []
             if self._curr:
                 self._refuse_the_rest()
         except SyntaxFault as fault:
@@ -88,8 +74,8 @@ class _StatementParser(DialectParser):
                 self.fail(f"Did you mean {nearest[0]}?")
         self.fail()
 
-    def _check_environment_references(self, statement: Statement) -> None:
-        options = statement.options.values() if isinstance(statement, CreateTable) else ()
+    def _check_environment_references(self, statement: ast.Statement) -> None:
+        options = statement.options.values() if isinstance(statement, ast.CreateTable) else ()
         values = {option.value_at for option in options}
         for token in self._tokens:
             written = ENV_REFERENCE.findall(self.sql, token.start, token.end + 1)
@@ -106,7 +92,7 @@ class _StatementParser(DialectParser):
                     "Write the ${env:...} in the script itself.",
                 )
 
-    def _any_statement(self) -> Statement:
+    def _any_statement(self) -> ast.Statement:
         if self._match_text_seq("CREATE"):
             return self._create()
         if self._match_text_seq("INSERT") or self._match_text_seq("EXECUTE", "INSERT"):
@@ -116,12 +102,12 @@ class _StatementParser(DialectParser):
             if not self._match_texts(("=", "TO")):
                 self.fail("Expected '=', as in SET state_ttl = '7 days'.")
             value_at = self.offset
-            return Setting(name, self._option_value(name), value_at)
+            return ast.Setting(name, self._option_value(name), value_at)
         if (word := self._curr.text.upper()) in _OTHER_STATEMENTS:
             raise SqlError(f"{word} is not supported.", self.offset, _STATEMENTS)
         if self._curr.token_type not in _QUERY_STARTS:
             self.fail(_STATEMENTS)
-        return Select(self._query())
+        return ast.Select(self._query())
 
     def _parse_statement(self) -> exp.Expr | None:
         """sqlglot asks for a statement in and after a WITH clause; only a query will do."""
@@ -149,17 +135,15 @@ class _StatementParser(DialectParser):
         return Name(self._prev.text, at)
 
     def _column_names(self) -> list[Name]:
-        if self._next.token_type in _QUERY_STARTS or not self._match(TokenType.L_PAREN):
-            return []
-        names = self._parse_csv(lambda: self._name("a column's name"))
-        self.expect(")")
-        return names
+        is_list = self._curr.token_type == TokenType.L_PAREN
+        is_query = self._next.token_type in _QUERY_STARTS
+        return self._listed_columns() if is_list and not is_query else []
 
-    def _insert(self) -> Insert:
+    def _insert(self) -> ast.Insert:
         self.expect("INTO")
-        return Insert(self._name("a table's name"), self._column_names(), self._query())
+        return ast.Insert(self._name("a table's name"), self._column_names(), self._query())
 
-    def _create(self) -> CreateTable | CreateView | CreateWorkflow:
+    def _create(self) -> ast.CreateTable | ast.CreateView | ast.CreateWorkflow:
         self._match_text_seq("OR", "REPLACE")  # A second definition is still refused.
         self._match_texts(("TEMPORARY", "TEMP"))
         if self._match_text_seq("WORKFLOW"):
@@ -173,16 +157,14 @@ class _StatementParser(DialectParser):
             columns = self._column_names()
             self._skip_comment()
             self.expect("AS")
-            return CreateView(name, columns, self._query())
+            return ast.CreateView(name, columns, self._query())
 
-        table = CreateTable(name)
+        table = ast.CreateTable(name)
         if self._match(TokenType.L_PAREN):
             self._list(lambda: self._table_element(table))
         self._skip_comment()
         self._partitioning(table)
-        if self._match_text_seq("WITH"):
-            self.expect("(")
-            self._list(lambda: self._option(table))
+        self._options(table)
         self._partitioning(table)
         if self._match_text_seq("LIKE", advance=False):
             raise SqlError(
@@ -190,32 +172,30 @@ class _StatementParser(DialectParser):
             )
         return table
 
-    def _workflow(self) -> CreateWorkflow:
+    def _workflow(self) -> ast.CreateWorkflow:
         self._match_text_seq("IF", "NOT", "EXISTS")
         name = self._name("a name")
         self.expect("ON")
-        workflow = CreateWorkflow(name, self._name("the name of a table or view"))
+        workflow = ast.CreateWorkflow(name, self._name("the name of a table or view"))
         if self._match_text_seq("TRIGGERS"):
             self.expect("(")
-            self._list(lambda: workflow.triggers.append(self._trigger()))
+            what = "an event type in single quotes, as in 'user.created'"
+            self._list(lambda: workflow.triggers.append(self._string(what)))
         self.expect("STAGES")
         self.expect("(")
         if self._curr.token_type == TokenType.R_PAREN:
             self.fail("A workflow needs a stage.")
         self._list(lambda: workflow.stages.append(self._stage()))
-        if self._match_text_seq("WITH"):
-            self.expect("(")
-            self._list(lambda: self._option(workflow))
+        self._options(workflow)
         return workflow
 
-    def _trigger(self) -> Name:
-        at = self.offset
+    def _string(self, what: str) -> Name:
         if not self._match(TokenType.STRING):
-            self.fail("Expected an event type in single quotes, as in 'user.created'.")
-        return Name(self._prev.text, at)
+            self.fail(f"Expected {what}.")
+        return Name(self._prev.text, self._prev.start)
 
-    def _stage(self) -> StageDefinition:
-        stage = StageDefinition(self._name("a stage's name"), [])
+    def _stage(self) -> ast.StageDefinition:
+        stage = ast.StageDefinition(self._name("a stage's name"), [])
         if self._match_text_seq("AFTER"):
             if self._match(TokenType.L_PAREN):
                 self._list(lambda: stage.after.append(self._name("a stage's name")))
@@ -223,7 +203,7 @@ class _StatementParser(DialectParser):
                 stage.after.append(self._name("a stage's name"))
         return stage
 
-    def _filling(self, table: CreateTable) -> list[Insert]:
+    def _filling(self, table: ast.CreateTable) -> list[ast.Insert]:
         if not self._match_text_seq("AS"):
             return []
         if table.columns:
@@ -232,13 +212,13 @@ class _StatementParser(DialectParser):
                 table.columns[0].name.at,
                 "Leave these out, or create the table and then INSERT INTO it.",
             )
-        return [Insert(table.name, [], self._query())]
+        return [ast.Insert(table.name, [], self._query())]
 
-    def _partitioning(self, table: CreateTable) -> None:
+    def _partitioning(self, table: ast.CreateTable) -> None:
         at = self.offset
         if self._match_text_seq("PARTITIONED", "BY") or self._match_text_seq("PARTITIONED BY"):
             fields = ",".join(name.text for name in self._listed_columns())
-            self._add_option(table, Option(Name("partitioning.fields", at), fields, at))
+            self._add_option(table, ast.Option(Name("partitioning.fields", at), fields, at))
 
     def _listed_columns(self) -> list[Name]:
         self.expect("(")
@@ -246,7 +226,7 @@ class _StatementParser(DialectParser):
         self.expect(")")
         return names
 
-    def _primary_key(self, table: CreateTable, column: Name | None = None) -> bool:
+    def _primary_key(self, table: ast.CreateTable, column: Name | None = None) -> bool:
         at, start = self.offset, self._index
         if self._match(TokenType.CONSTRAINT):
             self._advance()
@@ -281,20 +261,20 @@ class _StatementParser(DialectParser):
                 "Leave it out: the only constraints are NOT NULL and PRIMARY KEY.",
             )
 
-    def _table_element(self, table: CreateTable) -> None:
+    def _table_element(self, table: ast.CreateTable) -> None:
         if self._match_text_seq("WATERMARK", "FOR"):
             member = self.value() if self._next.token_type == TokenType.DOT else None
             name = Name(member.sql(), start_of(member)) if member else self._name("a column's name")
             if table.watermark:
                 raise SqlError("A table has only one WATERMARK.", name.at, "Remove one of them.")
             expression = self.value() if self._match_text_seq("AS") else None
-            table.watermark = Watermark(name, expression, member)
+            table.watermark = ast.Watermark(name, expression, member)
             return
         if self._primary_key(table):
             return
         if self._next.token_type not in self.TYPE_TOKENS:
             self._refuse_constraint()
-        column = ColumnDefinition(self._name("a column's name"))
+        column = ast.ColumnDefinition(self._name("a column's name"))
         table.columns.append(column)
         if self._curr.text.upper() not in ("AS", "GENERATED"):
             column.type = self.required(self._parse_types(), "the column's type")
@@ -306,7 +286,7 @@ class _StatementParser(DialectParser):
             pass
         self._refuse_constraint()
 
-    def _json_key(self, table: CreateTable, column: Name) -> bool:
+    def _json_key(self, table: ast.CreateTable, column: Name) -> bool:
         """`WITH ('json.key' = 'T')` after a column is the table's option 'json.key.COLUMN'."""
         if not self._match_texts(("WITH", "OPTIONS")):
             return False
@@ -319,12 +299,12 @@ class _StatementParser(DialectParser):
         if not self._match(TokenType.EQ):
             self.fail(usage)
         name, value_at = Name(f"json.key.{column.text}", name.at), self.offset
-        self._add_option(table, Option(name, self._option_value(name), value_at))
+        self._add_option(table, ast.Option(name, self._option_value(name), value_at))
         if not self._match(TokenType.R_PAREN):
             self.fail(usage)
         return True
 
-    def _column_attribute(self, column: ColumnDefinition) -> bool:
+    def _column_attribute(self, column: ast.ColumnDefinition) -> bool:
         is_stored = column.is_stored
         if self._match_text_seq("NOT", "NULL"):
             column.not_null = True
@@ -335,9 +315,7 @@ class _StatementParser(DialectParser):
         elif is_stored and self._match_text_seq("METADATA"):
             column.metadata = column.name
             if self._match_text_seq("FROM"):
-                if not self._match(TokenType.STRING):
-                    self.fail("Expected a key in quotes, as in METADATA FROM 'offset'.")
-                column.metadata = Name(self._prev.text, self._prev.start)
+                column.metadata = self._string("a key in quotes, as in METADATA FROM 'offset'")
         elif is_stored or not self._match_texts(("VIRTUAL", "STORED")):
             return bool(self._match(TokenType.NULL)) or self._skip_comment()
         return True
@@ -349,14 +327,19 @@ class _StatementParser(DialectParser):
         words = self._parse_csv(lambda: self._name(what), sep=TokenType.DOT)
         return Name(".".join(word.key for word in words), at)
 
-    def _option(self, table: CreateTable | CreateWorkflow) -> None:
+    def _options(self, holder: ast.CreateTable | ast.CreateWorkflow) -> None:
+        if self._match_text_seq("WITH"):
+            self.expect("(")
+            self._list(lambda: self._option(holder))
+
+    def _option(self, table: ast.CreateTable | ast.CreateWorkflow) -> None:
         name = self._key("an option's name")
         if not self._match(TokenType.EQ):
             self.fail("Expected '='. Put a name that has a dash in quotes.")
         value_at = self.offset
-        self._add_option(table, Option(name, self._option_value(name), value_at))
+        self._add_option(table, ast.Option(name, self._option_value(name), value_at))
 
-    def _add_option(self, table: CreateTable | CreateWorkflow, option: Option) -> None:
+    def _add_option(self, table: ast.CreateTable | ast.CreateWorkflow, option: ast.Option) -> None:
         name = option.name
         if name.text in table.options:
             raise SqlError(

@@ -51,7 +51,7 @@ class Tokenizer(DuckDB.Tokenizer):
     } | {"BYTES": TokenType.VARBINARY, "TIMESTAMP_LTZ": TokenType.TIMESTAMPTZ}
 
 
-def tokenize(text: str, variables: Mapping[str, str]) -> list[list[Token]]:
+def tokenize(text: str, variables: Mapping[str, str]) -> Iterator[list[Token]]:
     """The tokens of each statement."""
     if len(text) > limits.SCRIPT_CHARACTERS:
         raise SqlError(
@@ -71,7 +71,7 @@ def tokenize(text: str, variables: Mapping[str, str]) -> list[list[Token]]:
         _check_punctuation(tokens)
         _free_window_keyword(tokens)
         _free_offset_keyword(tokens)
-    return [tokens for tokens in statements if tokens]
+    return _without_statement_sets([tokens for tokens in statements if tokens])
 
 
 def _scan(text: str) -> list[Token]:
@@ -205,7 +205,8 @@ def too_deep(at: int) -> SqlError:
     )
 
 
-def without_statement_sets(statements: list[list[Token]]) -> Iterator[list[Token]]:
+def _without_statement_sets(statements: list[list[Token]]) -> Iterator[list[Token]]:
+    """Check and remove the frame of Flink's statement sets: INSERTs always run together."""
     opened: Token | None = None
     for tokens in statements:
         words = [token.text.upper() for token in tokens[:4]]

@@ -12,7 +12,7 @@ from tailrace.compiler import compile_sql
 from tailrace.compiler.bind.tables.sinks import stored_schema
 from tailrace.compiler.dialects.tables import in_our_spelling
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.syntax.statement_types import CreateTable, CreateWorkflow
+from tailrace.compiler.syntax.ast import CreateTable, CreateWorkflow
 from tailrace.compiler.syntax.statements import parse_script
 from tailrace.connectors import Sink, Source
 from tailrace.connectors.api.registry import libraries_optional

@@ -9,15 +9,15 @@ from sqlglot import exp
 from tailrace.compiler.bind.expressions.calls import Call
 from tailrace.compiler.bind.expressions.names import Bound, bound
 from tailrace.compiler.bind.expressions.python_calls import (
-    fitted,
-    fitted_type,
+    coerced,
+    coerced_type,
     parameters_for,
     python_call,
 )
 from tailrace.compiler.bind.expressions.typing import to_predicate, to_scalar
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension
 from tailrace.compiler.relations.aggregates import Accumulator, Function
+from tailrace.compiler.relations.stateless import Extension
 from tailrace.compiler.scalars import (
     LAMBDA_PREFIX,
     Column,
@@ -25,6 +25,7 @@ from tailrace.compiler.scalars import (
     cast,
     combine,
     digest,
+    only_if,
     storable,
     types,
     udfs,
@@ -109,9 +110,7 @@ class Aggregates:
             return in_python
         name = call.name
         if name == "count" and not call.distinct and all(a.is_number for a in call.arguments):
-            return self.add(
-                "count", self._kept(call, _TRUE) if call.condition else None, pa.int64()
-            )
+            return self.count(self._kept(call, _TRUE) if call.condition else None)
         if name in _OF_TWO_COLUMNS or name == "regr_count":
             y, x = _arguments(call, 2)
             return self._statistic(call, x, y)
@@ -124,7 +123,7 @@ class Aggregates:
             return self._of_all_values(call)
         if name in ("count", "approx_count_distinct") and call.distinct and len(call.arguments) > 1:
             values = _arguments(call, len(call.arguments))
-            return self.add("count", self._kept(call, _struct(values), values), pa.int64(), True)
+            return self.count(self._kept(call, _struct(values), values), True)
         if name not in (*RUNNING, *_BY_ITSELF, "first", "last", "approx_count_distinct"):
             raise SqlError(
                 f"The aggregate {name} is not supported.",
@@ -146,6 +145,10 @@ class Aggregates:
         self.accumulators.setdefault(output, Accumulator(function, column, output, distinct))
         return output.value
 
+    def count(self, argument: Scalar | None = None, distinct: bool = False) -> Scalar:
+        """Add an accumulator that counts an argument's values, or with none, the rows."""
+        return self.add("count", argument, pa.int64(), distinct)
+
     def first_or_last(self, call: Call, value: Scalar, keys: OrderKeys) -> Scalar:
         if call.name in LAST:
             keys = [(key, Order(not o.descending, not o.nulls_first)) for key, o in keys]
@@ -155,9 +158,7 @@ class Aggregates:
     def _of_one_value(self, call: Call, value: Scalar) -> Scalar:
         name = call.name
         if name in ("count", "approx_count_distinct"):
-            return self.add(
-                "count", self._kept(call, value), pa.int64(), call.distinct or name != "count"
-            )
+            return self.count(self._kept(call, value), call.distinct or name != "count")
         if name in _OF_ONE_COLUMN:
             return self._statistic(call, value, value)
         if name in ("first", "last") or (name == "any_value" and call.order):
@@ -176,9 +177,7 @@ class Aggregates:
             return self.add(_BY_ITSELF[name], self._kept(call, value), value.type, is_distinct)
         if name in ("bool_and", "bool_or"):
             return self._truth(call, to_predicate(call.arguments[0], name.upper()))
-        if (
-            name == "count_if"
-        ):  # A sum, not a count: as in DuckDB, it is NULL if every condition is.
+        if name == "count_if":  # A sum: as in DuckDB, it is NULL if every condition is.
             value = to_predicate(call.arguments[0], "COUNT_IF")
         return self._total(call, cast(value, pa.int8()) if value.type == pa.bool_() else value)
 
@@ -188,23 +187,22 @@ class Aggregates:
         kept = self._kept(call, value)
         total = self.add("sum", kept, _sum_type(call, value), call.distinct)
         if call.name == "avg":
-            return _mean(total, self.add("count", kept, pa.int64(), call.distinct))
+            return _mean(total, self.count(kept, call.distinct))
         if self._arguments.relation.updating:  # Retractions leave a sum of nothing at 0.
-            count = self.add("count", kept, pa.int64(), call.distinct)
+            count = self.count(kept, call.distinct)
             template = f"CASE WHEN {count.template} > 0 THEN {total.template} END"
             total = combine(template, total.type, count, total)
         if not pa.types.is_integer(value.type) or value.type == pa.uint64():
             return total
         overflow = "error('A SUM overflows BIGINT. Cast its argument to DECIMAL(38, 0) or DOUBLE')"
         fitted = f"coalesce(TRY_CAST({total.template} AS BIGINT), {overflow})"
-        return combine(
-            f"CASE WHEN {total.operand} IS NOT NULL THEN {fitted} END", pa.int64(), total
-        )
+        template = f"CASE WHEN {total.operand} IS NOT NULL THEN {fitted} END"
+        return combine(template, pa.int64(), total)
 
     def _truth(self, call: Call, value: Scalar) -> Scalar:
-        known = self.add("count", self._kept(call, value), pa.int64())
+        known = self.count(self._kept(call, value))
         if_true = combine(f"nullif({value.template}, false)", value.type, value)
-        true = self.add("count", self._kept(call, if_true), pa.int64())
+        true = self.count(self._kept(call, if_true))
         test = f"= {known.template}" if call.name == "bool_and" else "> 0"
         template = f"CASE WHEN {known.template} > 0 THEN {true.template} {test} END"
         return combine(template, pa.bool_(), known, true)
@@ -217,7 +215,7 @@ class Aggregates:
             call, combine(f"{{'x': {doubles[0]}, 'y': {doubles[1]}}}", PAIR, x, y), [x, y]
         )
         if call.name == "regr_count":
-            return cast(self.add("count", pair, pa.int64(), call.distinct), pa.uint32())
+            return cast(self.count(pair, call.distinct), pa.uint32())
         moments = self.add("moments", pair, MOMENTS, call.distinct)
         formula = {**_OF_ONE_COLUMN, **_OF_TWO_COLUMNS}[call.name]
         parts = {each.name: f"({moments.template})['{each.name}']" for each in MOMENTS}
@@ -270,11 +268,8 @@ class Aggregates:
             return result if constants[0].is_string else combine(template, result.type, result)
         if call.name == "entropy":
             return combine(f"coalesce({result.template}, 0)", result.type, result)
-        return (
-            cast(result, value.type)
-            if is_approximate and not pa.types.is_list(result.type)
-            else result
-        )
+        keeps_type = is_approximate and not pa.types.is_list(result.type)
+        return cast(result, value.type) if keeps_type else result
 
     def _list(
         self, call: Call, value: Scalar, keys: OrderKeys, required: Sequence[Scalar]
@@ -305,8 +300,7 @@ class Aggregates:
             for each in dict.fromkeys(required)
         ]
         for test in [*tests, *([to_predicate(call.condition, "FILTER")] if call.condition else [])]:
-            template = f"CASE WHEN {test.template} THEN {value.template} END"
-            value = combine(template, value.type, test, value)
+            value = only_if(test, value)
         return value
 
 
@@ -376,7 +370,7 @@ def python_aggregate(call: Call, aggregate: Callable[[Call], Scalar]) -> Scalar 
                 start_of(call.arguments[place]),
             )
         else:
-            arguments[place] = fitted(udf, parameter, value, call.arguments[place])
+            arguments[place] = coerced(udf, parameter, value, call.arguments[place])
     if not items:
         raise SqlError(f"{udf.name} needs a column to aggregate.", call.at)
 
@@ -389,7 +383,7 @@ def python_aggregate(call: Call, aggregate: Callable[[Call], Scalar]) -> Scalar 
         listed = f"list_filter({listed}, lambda {_ROW}: {' AND '.join(tests)})"
     for place, item in items.items():
         value, at = storable(values[place]), start_of(call.arguments[place])
-        kind = fitted_type(udf, parameters[place].name, item, value, at)
+        kind = coerced_type(udf, parameters[place].name, item, value, at)
         member = cast(Scalar(members[place], value.type), kind).template
         column = f"list_transform({_GROUP}, lambda {_ROW}: {member})"
         # An empty group gives NULL. The outer lambda names its rows, to sort them only once.

@@ -1,14 +1,14 @@
-"""Functions with OVER."""
+"""Binds functions with OVER: their partitions, frames and the history that they need."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from decimal import Decimal
+from typing import Self, get_args
 
 import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler.bind.aggregates.frames import Frame, Lookback, lookback_of
 from tailrace.compiler.bind.aggregates.functions import (
     FIRST,
     LAST,
@@ -18,13 +18,14 @@ from tailrace.compiler.bind.aggregates.functions import (
     python_aggregate,
 )
 from tailrace.compiler.bind.expressions.calls import Call, WindowCall
-from tailrace.compiler.bind.expressions.names import bound, refuse_inside
+from tailrace.compiler.bind.expressions.names import bound, columns_read, refuse_inside
 from tailrace.compiler.bind.expressions.sampled_uses import with_sample
 from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.expressions.typing import constant, to_predicate, to_scalar
+from tailrace.compiler.bind.windows.shapes import interval_us
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, by_fingerprint
 from tailrace.compiler.relations.aggregates import Accumulator
+from tailrace.compiler.relations.base import by_fingerprint
 from tailrace.compiler.relations.ranking import (
     BY_POSITION,
     Mode,
@@ -33,14 +34,14 @@ from tailrace.compiler.relations.ranking import (
     Ranking,
     Reach,
 )
+from tailrace.compiler.relations.stateless import Extension
 from tailrace.compiler.relations.windows import RejectLate, Windowing
 from tailrace.compiler.scalars import (
     Column,
     Scalar,
     combine,
+    computed_type,
     digest,
-    name_columns,
-    schema_of,
     storable,
     types,
 )
@@ -60,20 +61,84 @@ _RANK_REACHES: dict[str, Reach] = {
 _POSITIONAL = ("row_number", "lag", "lead", "ntile")
 # These tell ties from other rows, whatever their frame.
 _OF_PEERS = ("rank", "dense_rank", "percent_rank", "cume_dist")
+_UNBOUNDED, _CURRENT = "UNBOUNDED", "CURRENT ROW"
+_WHOLE_PARTITION = ("lead", "ntile", "percent_rank", "cume_dist", "fill")
 
 
 @dataclass(frozen=True)
-class Spec:
+class OverSpec:
     """The bound PARTITION BY and ORDER BY of an OVER clause."""
 
     keys: tuple[Scalar, ...] = ()
     orders: tuple[tuple[Scalar, Order], ...] = ()
 
 
+@dataclass(frozen=True)
+class FrameBound:
+    """One end of a frame."""
+
+    offset: exp.Expr | str
+    side: str = ""
+
+    @property
+    def sql(self) -> str:
+        if isinstance(self.offset, str):
+            return f"{self.offset} {self.side}".strip()
+        return f"{to_scalar(self.offset, 'a frame').operand} {self.side}".strip()
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The rows around the current one that a function with OVER reads."""
+
+    unit: str = "RANGE"
+    start: FrameBound = FrameBound(_UNBOUNDED, "PRECEDING")
+    end: FrameBound = FrameBound(_CURRENT)
+    excluded: str = ""
+
+    @classmethod
+    def of(cls, window: exp.Expr) -> Self:
+        if not (spec := window.args.get("spec")):
+            return cls()
+        edges = []
+        for name in ("start", "end"):
+            offset = spec.args.get(name) or _CURRENT
+            if not isinstance(offset, str):
+                _check_distance(offset)
+            side = spec.text(f"{name}_side").upper()
+            edges.append(FrameBound(offset.upper() if isinstance(offset, str) else offset, side))
+        return cls(spec.text("kind").upper(), edges[0], edges[1], spec.text("exclude").upper())
+
+    @property
+    def sql(self) -> str:
+        if self == Frame():
+            return ""
+        excluded = f" EXCLUDE {self.excluded}" if self.excluded else ""
+        return f" {self.unit} BETWEEN {self.start.sql} AND {self.end.sql}{excluded}"
+
+    @property
+    def is_running(self) -> bool:
+        """From the partition's start to the current row."""
+        return self == Frame(self.unit)
+
+
+@dataclass(frozen=True)
+class Lookback:
+    """How far before the current row some frames reach, in rows and in time."""
+
+    rows: int | None = 0
+    """None is all of them."""
+    span_us: int = 0
+
+    def __or__(self, other: "Lookback") -> "Lookback":
+        rows = None if self.rows is None or other.rows is None else max(self.rows, other.rows)
+        return Lookback(rows, max(self.span_us, other.span_us))
+
+
 def lift_windows(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[exp.Expr]]:
     """Compute every function with OVER, and give back the trees with a leaf for each."""
     holders = [exp.Paren(this=tree.copy()) for tree in trees]
-    by_spec: dict[Spec, list[exp.Window]] = {}
+    by_spec: dict[OverSpec, list[exp.Window]] = {}
     for window in (window for holder in holders for window in holder.find_all(exp.Window)):
         for name, at in other_parts(window, ("this", "partition_by", "order", "spec", "over")):
             raise SqlError(f"{name.upper()} is not supported in OVER.", at, "Leave it out.")
@@ -82,12 +147,8 @@ def lift_windows(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[e
         if not window.find(WindowCall):
             raise SqlError("OVER must follow the call of a function.", start_of(window))
         order = window.args.get("order")
-        spec = Spec(
-            tuple(_value(key) for key in window.args.get("partition_by") or []),
-            tuple(
-                (_value(each.this), order_of(each)) for each in (order.expressions if order else [])
-            ),
-        )
+        keys = tuple(_value(key) for key in window.args.get("partition_by") or [])
+        spec = OverSpec(keys, _order_keys(order.expressions if order else []))
         by_spec.setdefault(spec, []).append(window)
     for spec, windows in by_spec.items():
         calls = [(Call.of(window.this), Frame.of(window)) for window in windows]
@@ -98,7 +159,7 @@ def lift_windows(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[e
 
 
 def compute_over(
-    scope: Scope, spec: Spec, calls: Sequence[tuple[Call, Frame]]
+    scope: Scope, spec: OverSpec, calls: Sequence[tuple[Call, Frame]]
 ) -> tuple[Scope, list[Scalar]]:
     builder = _Builder(scope, spec, calls)
     values = [builder.add(call, frame) for call, frame in calls]
@@ -106,7 +167,7 @@ def compute_over(
 
 
 class _Builder:
-    def __init__(self, scope: Scope, spec: Spec, calls: Sequence[tuple[Call, Frame]]) -> None:
+    def __init__(self, scope: Scope, spec: OverSpec, calls: Sequence[tuple[Call, Frame]]) -> None:
         self._scope, self._spec = scope, spec
         self._inputs = Extension(scope.relation)
         # A call with an ORDER BY of its own, as in rank(ORDER BY v), is no plain ranking.
@@ -130,7 +191,7 @@ class _Builder:
             self._running |= dict.fromkeys(aggregates.accumulators.values(), reach)
             return result
         if self._mode == "by_time":
-            self._lookback |= lookback_of(call, frame) or Lookback()
+            self._lookback |= _lookback_of(call, frame) or Lookback()
         column = Column(digest(self._tag, value.template), call.name, value.type)
         self._calls[column] = value
         return column.value
@@ -138,16 +199,15 @@ class _Builder:
     def scope(self) -> Scope:
         rows, timing = self._inputs.relation, None
         if self._time:
-            time = self._partitioning.columns[
-                0 if self._mode == "closing" else len(self._partitioning.keys)
-            ]
+            place = 0 if self._mode == "closing" else len(self._partitioning.keys)
+            time = self._partitioning.columns[place]
             timing = Windowing.instants(time, self._scope.lag_of(self._time) or 0)
             rows = RejectLate((rows,), timing)
         is_single = len(self._calls) + len(self._running) == 1
         over = Over(
             (rows,),
-            self._partitioning,
             rows.columns,
+            self._partitioning,
             self._mode,
             {column: self._calls[column] for column in by_fingerprint(self._calls)},
             tuple(sorted(self._running.items(), key=lambda pair: pair[0].output.fingerprint)),
@@ -160,7 +220,7 @@ class _Builder:
 
     def _from_totals(self, call: Call, reach: Reach, aggregates: Aggregates) -> Scalar:
         if call.name in _RANKINGS:
-            return aggregates.add("count", None, pa.int64())
+            return aggregates.count()
         if call.name not in (*FIRST, *LAST):
             return aggregates.result(call)
         own = _value(call.arguments[0])
@@ -186,7 +246,7 @@ class _Builder:
             time.type in (types.TIMESTAMP, types.TIMESTAMPTZ)
             and not (order.descending or time in spec.keys or lag_us is None)
             and (lag_us != FOREVER or scope.window_of(time))
-            and all(lookback_of(call, frame) for call, frame in calls)
+            and all(_lookback_of(call, frame) for call, frame in calls)
         ):
             return "by_time", time
         return "updating", None
@@ -195,10 +255,8 @@ class _Builder:
         values, bounds = list(self._spec.keys), list[Column]()
         if self._mode == "closing" and (parts := self._scope.window_of(self._time)):
             values, bounds = [each for each in values if each not in parts], list(parts.bounds)
-        others = [
-            *(self._inputs.column_for(each, "key") for each in values),
-            *self._scope.correlated,
-        ]
+        others = [self._inputs.column_for(each, "key") for each in values]
+        others += self._scope.correlated
         keys = tuple(dict.fromkeys([*bounds, *by_fingerprint(others)]))
         orders: dict[Column, Order] = {}
         for value, order in self._spec.orders:
@@ -226,7 +284,7 @@ class _Builder:
         if name == "approx_count_distinct":
             name, distinct = "count", True
         arguments = ", ".join(written(to_scalar(each, "OVER")) for each in call.arguments)
-        arguments += ordered([(_value(each.this), order_of(each)) for each in call.order])
+        arguments += ordered(_order_keys(call.order))
         sql = f"{name}({'DISTINCT ' * distinct}{arguments}{' IGNORE NULLS' * call.ignores_nulls})"
         if call.condition:
             sql += f" FILTER (WHERE {written(to_predicate(call.condition, 'FILTER'))})"
@@ -237,12 +295,9 @@ class _Builder:
             f"{sql} OVER (PARTITION BY __partition{order}{frame.sql})", pa.null(), *used
         )
         kind = _type_of(value, call)
-        if (
-            name in ("sum", "count_if")
-            and used[0].type != pa.uint64()
-            and not pa.types.is_decimal(used[0].type)
-        ):
-            kind = pa.int64() if pa.types.is_decimal(kind) else kind
+        if name in ("sum", "count_if") and pa.types.is_decimal(kind):
+            is_wide = used[0].type == pa.uint64() or pa.types.is_decimal(used[0].type)
+            kind = kind if is_wide else pa.int64()
         return combine(f"CAST({value.template} AS {types.sql_name(kind)})", kind, value)
 
 
@@ -268,16 +323,87 @@ def _reach(call: Call, frame: Frame) -> Reach | None:
     return None
 
 
+def _order_keys(ordered: Sequence[exp.Expr]) -> tuple[tuple[Scalar, Order], ...]:
+    return tuple((_value(each.this), order_of(each)) for each in ordered)
+
+
 def _value(resolved: exp.Expr) -> Scalar:
     return storable(to_scalar(resolved, "OVER"))
 
 
 def _type_of(value: Scalar, call: Call) -> pa.DataType:
-    names = name_columns(value.reads)
     numbers = [(name, pa.int64()) for name in ("__partition", "__row")]
     try:
-        schema = pa.schema([*schema_of(names), *numbers])
-        return types.column_type(duck.type_of(value.sql(names), schema))
+        return types.column_type(computed_type(value, *numbers))
     except (duckdb.Error, types.UnsupportedType) as error:
         reason = duck.plain_message(error) if isinstance(error, duckdb.Error) else str(error)
         raise SqlError(f"{reason.splitlines()[0].rstrip('.')}.", call.at) from None
+
+
+def _lookback_of(call: Call, frame: Frame) -> Lookback | None:
+    """For rows in order of time. None if the call may look ahead."""
+    if call.name == "lag":
+        steps = call.arguments[1] if len(call.arguments) > 1 else exp.Literal.number(1)
+        rows = None if call.order else _row_count(steps)
+        return None if rows is None else Lookback(None if call.ignores_nulls else rows)
+    if call.name in _WHOLE_PARTITION or "FOLLOWING" in (frame.start.side, frame.end.side):
+        return None
+    offset = frame.start.offset
+    takes_last_row = call.name in LAST and not (call.ignores_nulls or call.order)
+    if offset == _CURRENT or (takes_last_row and frame.is_running):
+        return Lookback()
+    if isinstance(offset, str) or frame.unit == "GROUPS":
+        return Lookback(None)
+    if frame.unit == "ROWS":
+        return Lookback(_row_count(offset))
+    try:
+        return Lookback(0, max(interval_us(offset, "a frame's start"), 0))
+    except SqlError:  # Such as a month.
+        return Lookback(None)
+
+
+def _check_distance(offset: exp.Expr) -> None:
+    if columns_read(offset):
+        raise SqlError("The bounds of a frame must be constants.", start_of(offset))
+    value = constant(offset, "a frame's bound").as_py()
+    parts = value if isinstance(value, tuple) else [value]  # An interval has three.
+    is_numeric = all(isinstance(each, int | float | Decimal) for each in parts)
+    if value is None or (is_numeric and min(parts) < 0 and max(parts) <= 0):
+        raise SqlError(
+            "A frame's bound cannot be negative or NULL.",
+            start_of(offset),
+            "Give its direction with PRECEDING or FOLLOWING.",
+        )
+
+
+def _row_count(offset: exp.Expr) -> int | None:
+    if columns_read(offset):
+        return None
+    value = constant(offset, "an offset")
+    is_count = pa.types.is_integer(value.type) and value.is_valid and value.as_py() >= 0
+    return value.as_py() if is_count else None
+
+
+def inline_named_windows(select: exp.Expr) -> exp.Expr:
+    """A copy in which each OVER holds what the WINDOW clause says of the name that it uses."""
+
+    def own_windows(query: exp.Expr) -> list[exp.Expr]:
+        return [w for w in query.find_all(exp.Window) if w.find_ancestor(exp.Select) is query]
+
+    if not any(window.args.get("alias") for window in own_windows(select)):
+        return select
+    select = select.copy()
+    definitions = select.args.get("windows") or []
+    defined: dict[str, exp.Expr] = {}
+    for window in [*definitions, *(w for w in own_windows(select) if w.arg_key != "windows")]:
+        if name := window.args.get("alias"):
+            if name.name.lower() not in defined:
+                advice = "Define it with WINDOW name AS (PARTITION BY ... ORDER BY ...)."
+                raise SqlError(f"There is no window '{name.name}'.", start_of(name), advice)
+            inherited = defined[name.name.lower()].copy()
+            for part in ("partition_by", "order", "spec"):
+                window.set(part, window.args.get(part) or inherited.args.get(part))
+            window.set("alias", None)
+        if window.arg_key == "windows":
+            defined[window.name.lower()] = window
+    return select

@@ -79,7 +79,7 @@ class Call:
             self.arguments.append(argument)
 
 
-def respelled(node: exp.Expr) -> exp.Expr:
+def normalize_call(node: exp.Expr) -> exp.Expr:
     """The node under DuckDB's name, and with what follows a call moved into it."""
     is_windowed = _is_before_over(node)
     if isinstance(node, _NULL_RULES) and isinstance(call := node.this, exp.Anonymous):

@@ -11,8 +11,9 @@ from sqlglot import exp
 from tailrace.compiler.bind.expressions.names import columns_read, refuse_inside, scalar_of
 from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.expressions.typing import to_predicate
-from tailrace.compiler.relations import Project, Relation, where
+from tailrace.compiler.relations.base import Relation
 from tailrace.compiler.relations.ranking import Over, TopN
+from tailrace.compiler.relations.stateless import Project, where
 from tailrace.compiler.scalars import Column
 from tailrace.compiler.syntax.nodes import without_parentheses
 
@@ -41,7 +42,7 @@ def filtered(scope: Scope, parts: Sequence[exp.Expr], place: str) -> Scope:
     for part in parts:
         refuse_inside(part, place)
         to_predicate(part, place)
-        relation, is_enforced = limit_rank(relation, part)
+        relation, is_enforced = _limit_rank(relation, part)
         if not is_enforced:
             left.append(part)
     for together in _window_conditions_last(left, scope):
@@ -59,7 +60,7 @@ def _window_conditions_last(parts: list[exp.Expr], scope: Scope) -> list[list[ex
     return [each for each in (plain, windowed) if each]
 
 
-def limit_rank(relation: Relation, condition: exp.Expr) -> tuple[Relation, bool]:
+def _limit_rank(relation: Relation, condition: exp.Expr) -> tuple[Relation, bool]:
     """The relation, perhaps with fewer rows that fail the condition, and whether it has none."""
     rank, limit, is_all_it_says = _upper_bound(condition)
     if rank is None or not 1 <= limit <= _LARGEST:
@@ -76,8 +77,8 @@ def _limited(relation: Relation, rank: Column, limit: int) -> tuple[Relation, bo
         return relation, False
     partitioning, rows = relation.partitioning, relation.input
     if relation.mode == "updating":
-        return TopN((rows,), partitioning, relation.passed, relation.ranking, limit, rank), True
-    local = TopN((rows,), partitioning, rows.columns, relation.ranking, limit, is_local=True)
+        return TopN((rows,), relation.passed, partitioning, relation.ranking, limit, rank), True
+    local = TopN((rows,), rows.columns, partitioning, relation.ranking, limit, is_local=True)
     return relation.over(local), False
 
 
@@ -92,10 +93,8 @@ def _upper_bound(condition: exp.Expr) -> tuple[Column | None, int, bool]:
         bounds = condition.expressions
     if kind not in (exp.LT, exp.LTE, exp.EQ, exp.Between, exp.In):
         return None, 0, False
-    rank, numbers = (
-        scalar_of(value),
-        [int(b.name) for b in bounds if isinstance(b, exp.Literal) and b.is_int],
-    )
+    rank = scalar_of(value)
+    numbers = [int(b.name) for b in bounds if isinstance(b, exp.Literal) and b.is_int]
     if not (rank and numbers) or len(numbers) < len(bounds):
         return None, 0, False
     is_all_it_says = kind in (exp.LT, exp.LTE) or (kind is exp.EQ and numbers == [1])

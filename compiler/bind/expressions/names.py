@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from tailrace.compiler import limits
 from tailrace.compiler.bind.expressions import functions
-from tailrace.compiler.bind.expressions.calls import WindowCall, is_part_of_call, respelled
+from tailrace.compiler.bind.expressions.calls import WindowCall, is_part_of_call, normalize_call
 from tailrace.compiler.bind.expressions.functions import Kind
 from tailrace.compiler.bind.expressions.sampled_uses import check_sampled_uses
 from tailrace.compiler.bind.expressions.scope import MemberPath, Scope
@@ -175,7 +175,7 @@ class _Resolver:
         if is_window_call(node):
             return self._window(node)
         if is_processing_time_call(node):
-            arrival = self._scope and self._scope.clock.arrival
+            arrival = self._scope and self._scope.times.arrival
             leaf = bound(arrival.value if arrival else COMPUTED_AT, node)
             leaf.meta["is_called"] = True
             return leaf
@@ -186,7 +186,7 @@ class _Resolver:
             nested = Nested(this=lambda query=node: query)
             nested.meta[SPAN] = (start_of(node), 0)
             return nested
-        if (changed := respelled(node)) is not node:
+        if (changed := normalize_call(node)) is not node:
             node = node.replace(changed)
         if not (may_lift and (isinstance(node, exp.Window | exp.Exists) or is_unnest(node))):
             _check(node)
@@ -220,7 +220,7 @@ class _Resolver:
                 )
             return bound(bounds[member.name.lower()], holder)
         dot = exp.Dot(this=holder, expression=exp.to_identifier(member.name, quoted=True))
-        time = self._scope and self._scope.clock.members.get(member_path(dot))
+        time = self._scope and self._scope.times.members.get(member_path(dot))
         return bound(time.value, holder) if time else dot
 
     def _window(self, call: exp.Expr) -> exp.Expr:

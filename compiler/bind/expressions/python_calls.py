@@ -34,7 +34,7 @@ def parameters_for(udf: Udf, arguments: Sequence[exp.Expr], at: int) -> list[Pyt
     return [declared[min(place, len(declared) - 1)] for place in range(count)]
 
 
-def fitted_type(udf: Udf, name: str, shape: PythonShape, value: Scalar, at: int) -> pa.DataType:
+def coerced_type(udf: Udf, name: str, shape: PythonShape, value: Scalar, at: int) -> pa.DataType:
     """What to cast the argument for the parameter `name` to."""
     if (kind := _fit(shape, value.type)) is None:
         raise SqlError(
@@ -46,10 +46,10 @@ def fitted_type(udf: Udf, name: str, shape: PythonShape, value: Scalar, at: int)
     return kind
 
 
-def fitted(udf: Udf, parameter: PythonShape, value: Scalar, written: exp.Expr) -> Scalar:
+def coerced(udf: Udf, parameter: PythonShape, value: Scalar, written: exp.Expr) -> Scalar:
     if written.is_string and parameter.kind in _TIMES:
         return cast(value, _USUAL_TYPES[parameter.kind])
-    kind = fitted_type(udf, parameter.name, parameter, value, start_of(written))
+    kind = coerced_type(udf, parameter.name, parameter, value, start_of(written))
     return storable(cast(value, kind))
 
 

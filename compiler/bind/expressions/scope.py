@@ -9,13 +9,14 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Relation, renamed
+from tailrace.compiler.relations.base import Relation
 from tailrace.compiler.relations.processing_time import is_processing_time
+from tailrace.compiler.relations.stateless import renamed
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, cast, combine
 from tailrace.compiler.scalars.types import TIMESTAMP
+from tailrace.compiler.syntax.ast import Name
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.compiler.syntax.statement_types import Name
 from tailrace.dataflow.kernels.rows import Order
 from tailrace.dataflow.times import DAY_US, FOREVER
 
@@ -117,7 +118,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeAttributes:
     """Which times the watermark follows, besides the bounds of windows."""
 
     lags: Mapping[Column, int] = field(default_factory=dict)
@@ -159,7 +160,7 @@ class Scope:
     relation: Relation
     """It may have more columns than `fields` shows."""
     fields: tuple[Field, ...]
-    clock: Clock
+    times: TimeAttributes
     window: WindowParts | None = None
     """The window that the rows were put in, if only filters and projections have followed."""
     earlier_windows: tuple[WindowParts, ...] = ()
@@ -228,10 +229,10 @@ class Scope:
         """How far a time may be behind the watermark. None if no watermark makes it final."""
         if time is None or self.relation.updating:
             return None
-        lag_us = self.clock.lags.get(time.column) if time.column else None
+        lag_us = self.times.lags.get(time.column) if time.column else None
         if parts := self.window_of(time):
             lag_us = parts.lag_of(time)
-        return FOREVER if lag_us is None and self.clock.any_column else lag_us
+        return FOREVER if lag_us is None and self.times.any_column else lag_us
 
     def after(self, relation: Relation, time: Scalar | None = None, lag_us: int = 0) -> "Scope":
         """The same names, for the results of a step that holds rows back.
@@ -249,10 +250,10 @@ class Scope:
         lags = (
             {time.column: lag_us} if time and time.column and is_followed and not followed else {}
         )
-        default = self.clock.default if self.clock.default in relation.columns else None
-        members = {p: time for p, time in self.clock.members.items() if time in relation.columns}
-        clock = Clock(lags, default, relation.bounded, is_derived=True, members=members)
-        return replace(self, relation=relation, clock=clock, window=None, earlier_windows=windows)
+        default = self.times.default if self.times.default in relation.columns else None
+        members = {p: time for p, time in self.times.members.items() if time in relation.columns}
+        times = TimeAttributes(lags, default, relation.bounded, is_derived=True, members=members)
+        return replace(self, relation=relation, times=times, window=None, earlier_windows=windows)
 
     def renamed(self, tag: str, *, may_be_missing: bool = False) -> "Scope":
         """With columns of its own, for one side of a join. An outer join may leave them NULL."""
@@ -264,22 +265,22 @@ class Scope:
             replace(each, value=structs.get(each.value) or each.value.inline(values))
             for each in self.fields
         )
-        lags = {copies[time]: lag for time, lag in self.clock.lags.items() if time in copies}
-        default = self.clock.default and copies.get(self.clock.default)
-        arrival = self.clock.arrival and copies.get(self.clock.arrival)
+        lags = {copies[time]: lag for time, lag in self.times.lags.items() if time in copies}
+        default = self.times.default and copies.get(self.times.default)
+        arrival = self.times.arrival and copies.get(self.times.arrival)
         members = {
             (copies.get(struct), names): copies[time]
-            for (struct, names), time in self.clock.members.items()
+            for (struct, names), time in self.times.members.items()
             if struct in copies and time in copies
         }
-        clock = replace(self.clock, lags=lags, default=default, arrival=arrival, members=members)
-        return Scope(relation, fields, clock, earlier_windows=windows)
+        times = replace(self.times, lags=lags, default=default, arrival=arrival, members=members)
+        return Scope(relation, fields, times, earlier_windows=windows)
 
 
-def clock_among(tables: Sequence[Scope]) -> Clock:
+def times_among(tables: Sequence[Scope]) -> TimeAttributes:
     """The first table's, for an expression that may name the others' columns too."""
-    members = {path: time for table in tables for path, time in table.clock.members.items()}
-    return replace(tables[0].clock, members=members)
+    members = {path: time for table in tables for path, time in table.times.members.items()}
+    return replace(tables[0].times, members=members)
 
 
 def aliased_as(scope: Scope, node: exp.Expr) -> Scope:

@@ -10,11 +10,12 @@ from sqlglot.errors import ErrorLevel, UnsupportedError
 from sqlglot.generators.duckdb import DuckDBGenerator
 
 from tailrace.compiler.bind.expressions import functions, python_calls
+from tailrace.compiler.bind.expressions.functions import Kind
 from tailrace.compiler.bind.expressions.names import Bound, bound, is_volatile, resolve, scalar_of
 from tailrace.compiler.bind.expressions.sampled_uses import with_sample
 from tailrace.compiler.bind.expressions.structs import named_like
 from tailrace.compiler.dialects import translation
-from tailrace.compiler.dialects.calls import Call, fill
+from tailrace.compiler.dialects.calls import DialectCall, fill
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.scalars import (
     NULL,
@@ -22,9 +23,8 @@ from tailrace.compiler.scalars import (
     Scalar,
     cast,
     combine,
+    computed_type,
     digest,
-    name_columns,
-    schema_of,
     templates,
     types,
     udfs,
@@ -120,9 +120,7 @@ def _column_type(computed: DuckDBPyType, at: int) -> pa.DataType:
 
 def is_aggregate(node: exp.Expr) -> bool:
     call = node.this if isinstance(node, exp.Filter) else node
-    return (
-        isinstance(call, exp.Anonymous) and functions.kind_of(call.name) == functions.Kind.AGGREGATE
-    )
+    return isinstance(call, exp.Anonymous) and functions.kind_of(call.name) == Kind.AGGREGATE
 
 
 def to_scalar(resolved: exp.Expr, place: str) -> Scalar:
@@ -163,7 +161,7 @@ def _typed(tree: exp.Expr, at: int) -> Scalar:
 
 def typed_template(untyped: Scalar) -> Scalar:
     """For a part of an expression that is known to be sound."""
-    return _as_column_type(untyped, _computed_type(untyped), 0)
+    return _as_column_type(untyped, computed_type(untyped), 0)
 
 
 def _as_column_type(untyped: Scalar, computed: DuckDBPyType, at: int) -> Scalar:
@@ -225,23 +223,15 @@ def _untyped(node: exp.Expr) -> Scalar:
 
 
 def _bind(node: exp.Expr) -> DuckDBPyType:
-    return _computed_type(_with_columns_for_calls(_untyped(node)))
-
-
-def _with_columns_for_calls(value: Scalar) -> Scalar:
-    """DuckDB knows no Python function, so a column of its type stands in for each call."""
+    """Ask DuckDB for a type. It knows no Python function, so a column stands in for each call."""
+    value = _untyped(node)
     if templates.CALL_MARK in value.template:
         for call in templates.outermost_calls(templates.parse(value.template)):
             udf = udfs.by_name()[call.function or ""]
             result = Column(digest("result", udf.name), udf.name, udf.result_type).value
             template = value.template.replace(str(call), result.template, 1)
             value = combine(template, value.type, value, result)
-    return value
-
-
-def _computed_type(value: Scalar) -> DuckDBPyType:
-    names = name_columns(value.reads)
-    return duck.type_of(value.sql(names), schema_of(names))
+    return computed_type(value)
 
 
 def _type_of(node: exp.Expr) -> DuckDBPyType:
@@ -313,7 +303,7 @@ def _bind_python_call(call: exp.Anonymous, udf: udfs.Udf) -> None:
     parameters, arguments = python_calls.parameters_for(udf, call.expressions, at), []
     for parameter, written in zip(parameters, call.expressions, strict=True):
         value = _typed(without_parentheses(written), start_of(written))
-        arguments.append(python_calls.fitted(udf, parameter, value, written))
+        arguments.append(python_calls.coerced(udf, parameter, value, written))
         if written.is_string:
             _evaluate(arguments[-1].template, written)
     call.replace(bound(python_calls.python_call(udf, arguments, at), call))
@@ -330,7 +320,7 @@ def _translate(call: exp.Anonymous) -> None:
         if kind is None and not argument.find(exp.Column):
             _type_of(argument)  # Any error in it comes first.
     call.meta[_TEMPLATE] = translation.template_for(
-        Call(call, kinds), in_duckdb=functions.in_duckdb(call.name)
+        DialectCall(call, kinds), in_duckdb=functions.in_duckdb(call.name)
     )
 
 
@@ -338,10 +328,12 @@ def _check_cast(node: exp.Cast) -> None:
     """Refuse a cast that cannot work, and keep the UTC offset of text cast to TIMESTAMP."""
     if any(value for name, value in node.args.items() if name not in ("this", "to", "safe")):
         raise SqlError("CAST takes only a value and a type.", start_of(node), "Use strptime.")
-    digits = _fraction_digits(node.to)
+    is_timestamp = node.to.this in _TIMESTAMPS and node.to.this != exp.DType.TIME
+    digits = node.to.expressions[0].name if is_timestamp and node.to.expressions else ""
     target, source = _duck_type(node.to), _operand_type(node.this)
-    if digits is not None and digits < 6:
-        _cut_fraction(node, digits, is_zoned="ZONE" in str(target))
+    if digits.isdigit() and int(digits) < 6:  # As in both dialects, later digits are dropped.
+        cut = f"time_bucket(to_microseconds({10 ** (6 - int(digits))}), CAST({{0}} AS TIMESTAMP))"
+        _wrap(node, f"CAST({cut} AS TIMESTAMPTZ)" if "ZONE" in str(target) else cut)
     if source is not None and pa.types.is_nested(source) and "STRUCT" in str(target):
         source = _name_members(node, source, target)
     if isinstance(node.this, Bound) and types.sql_name(source) == str(target):
@@ -359,20 +351,6 @@ def _check_cast(node: exp.Cast) -> None:
             to = exp.DataType(this=exp.DType.USERDEFINED, kind=types.sql_name(zoned))
             node.set("this", type(node)(this=node.this, to=to))
     _check_literal(node)
-
-
-def _fraction_digits(written: exp.DataType) -> int | None:
-    is_timestamp = written.this in _TIMESTAMPS and written.this != exp.DType.TIME
-    precision = written.expressions[0].name if is_timestamp and written.expressions else ""
-    if precision.isdigit():
-        return int(precision)
-    return None
-
-
-def _cut_fraction(node: exp.Cast, digits: int, *, is_zoned: bool) -> None:
-    """A cast to TIMESTAMP(p) drops the digits after the first p, as both dialects do."""
-    cut = f"time_bucket(to_microseconds({10 ** (6 - digits)}), CAST({{0}} AS TIMESTAMP))"
-    _wrap(node, f"CAST({cut} AS TIMESTAMPTZ)" if is_zoned else cut)
 
 
 def _name_members(node: exp.Cast, source: pa.DataType, target: DuckDBPyType) -> pa.DataType:

@@ -10,7 +10,7 @@ from tailrace.compiler.bind.expressions.names import bound, is_unnest, refuse_in
 from tailrace.compiler.bind.expressions.scope import Field, Scope
 from tailrace.compiler.bind.expressions.typing import to_scalar
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, Unnest
+from tailrace.compiler.relations.stateless import Extension, Unnest
 from tailrace.compiler.scalars import Column, Scalar, combine, digest, types
 from tailrace.compiler.syntax.nodes import start_of
 from tailrace.dataflow.kernels.duck import quote_text

@@ -8,20 +8,20 @@ from sqlglot import exp
 
 from tailrace.compiler.bind.expressions.filters import conjuncts, filtered
 from tailrace.compiler.bind.expressions.names import bound, columns_read, is_volatile, resolve
-from tailrace.compiler.bind.expressions.scope import Field, Scope, WindowParts, clock_among
+from tailrace.compiler.bind.expressions.scope import Field, Scope, WindowParts, times_among
 from tailrace.compiler.bind.expressions.typing import to_scalar
 from tailrace.compiler.bind.joins.join import LEFT_ONLY, PADS_LEFT, PADS_RIGHT, join
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations.joins import Kind
+from tailrace.compiler.relations.joins import JoinKind
 from tailrace.compiler.scalars import digest
 from tailrace.compiler.syntax.nodes import other_parts, start_of
 
-_KINDS: dict[str, Kind] = {"LEFT": "left", "RIGHT": "right", "FULL": "full"}
+_KINDS: dict[str, JoinKind] = {"LEFT": "left", "RIGHT": "right", "FULL": "full"}
 _KINDS |= {"SEMI": "semi", "ANTI": "anti"}
 
 
 @dataclass(frozen=True)
-class Step:
+class FromTable:
     """A table, and how it is joined to those before it."""
 
     table: Scope
@@ -29,11 +29,11 @@ class Step:
     """The JOIN. None for the first table, and for a cross join that the script does not spell."""
 
     @property
-    def kind(self) -> Kind:
-        return kind_of(self.written) if self.written else "inner"
+    def kind(self) -> JoinKind:
+        return join_kind(self.written) if self.written else "inner"
 
 
-def kind_of(written: exp.Expr) -> Kind:
+def join_kind(written: exp.Expr) -> JoinKind:
     for name, at in other_parts(written, ("this", "side", "kind", "on", "using", "method")):
         raise SqlError(f"{name.upper()} is not supported in a join.", at, "Leave it out.")
     method, side, kind = (written.text(name).upper() for name in ("method", "side", "kind"))
@@ -46,12 +46,12 @@ def kind_of(written: exp.Expr) -> Kind:
     return _KINDS.get(kind) or _KINDS.get(side, "inner")
 
 
-def join_all(steps: Sequence[Step], where: Sequence[exp.Expr]) -> tuple[Scope, list[exp.Expr]]:
+def join_all(steps: Sequence[FromTable], where: Sequence[exp.Expr]) -> tuple[Scope, list[exp.Expr]]:
     """The joined rows, and the parts of WHERE, as written, that are still to be tested."""
     if len(steps) == 1:
         return steps[0].table, list(where)
     tables = _apart(steps)
-    first = replace(tables[0], clock=clock_among(tables), window=None)
+    first = replace(tables[0], times=times_among(tables), window=None)
     fields, conditions = tables[0].fields, [list[exp.Expr]()]
     for step, table in zip(steps[1:], tables[1:], strict=True):
         left = replace(first, fields=fields, earlier_windows=_windows(tables))
@@ -77,25 +77,23 @@ def join_all(steps: Sequence[Step], where: Sequence[exp.Expr]) -> tuple[Scope, l
         due = [p for p in pending if number >= last_padding and columns_read(p) <= known]
         pending = [part for part in pending if not any(part is each for each in due)]
         if number and step.kind == "inner":
-            scope, due = join_step("inner", scope, table, [*on, *due]), []
+            scope, due = join_filtered("inner", scope, table, [*on, *due]), []
         elif number:
-            scope = join_step(step.kind, scope, table, on)
+            scope = join_filtered(step.kind, scope, table, on)
         scope = filtered(scope, due, "WHERE")
     correlation = next(filter(None, (table.correlation for table in tables)), None)
     return replace(scope, fields=fields, correlation=correlation, ordering=None), later
 
 
-def _apart(steps: Sequence[Step]) -> list[Scope]:
+def _apart(steps: Sequence[FromTable]) -> list[Scope]:
     """The tables with no column in common, even if one is named twice."""
     tag = digest([step.table.relation.fingerprint for step in steps])
     tables = []
     for number, step in enumerate(steps):
         is_padded = step.kind in PADS_RIGHT or any(s.kind in PADS_LEFT for s in steps[number + 1 :])
         is_own = (number == 0 and not is_padded) or step.table.correlation
-        table = step.table
-        tables.append(
-            table if is_own else table.renamed(digest(tag, number), may_be_missing=is_padded)
-        )
+        table, own_tag = step.table, digest(tag, number)
+        tables.append(table if is_own else table.renamed(own_tag, may_be_missing=is_padded))
     return tables
 
 
@@ -124,7 +122,7 @@ def resolve_join(
         if not shared:
             raise SqlError("These tables have no column in common.", start_of(written), "Use ON.")
     names = replace(left, fields=fields, window=None, earlier_windows=_windows([left, right]))
-    names = replace(names, clock=clock_among([left, right]))
+    names = replace(names, times=times_among([left, right]))
     conditions = [resolve(part, names) for part in conjuncts(on)]
     for name, at in shared:
         ours, theirs = left.find(name, at), right.find(name, at)
@@ -132,12 +130,12 @@ def resolve_join(
             raise SqlError(f"Both sides of this join need a column '{name}'.", at, "Or use ON.")
         one, other = bound(ours.value, written), bound(theirs.value, written)
         conditions.append(exp.EQ(this=one, expression=other))
-        fields = _merged(fields, ours, theirs, kind_of(written), written)
-    return left.fields if kind_of(written) in LEFT_ONLY else fields, conditions
+        fields = _merged(fields, ours, theirs, join_kind(written), written)
+    return left.fields if join_kind(written) in LEFT_ONLY else fields, conditions
 
 
 def _merged(
-    fields: Sequence[Field], ours: Field, theirs: Field, kind: Kind, written: exp.Expr
+    fields: Sequence[Field], ours: Field, theirs: Field, kind: JoinKind, written: exp.Expr
 ) -> tuple[Field, ...]:
     """USING shows two columns as one, in the place of the left one."""
     value = theirs.value if kind == "right" else ours.value
@@ -148,14 +146,16 @@ def _merged(
     for each in fields:
         if each is ours:
             merged.append(Field(ours.name, value, ours.at))
-        if (each is not ours and each is not theirs) or each.table:
-            merged.append(
-                replace(each, needs_table=True) if each is ours or each is theirs else each
-            )
+        if each is not ours and each is not theirs:
+            merged.append(each)
+        elif each.table:
+            merged.append(replace(each, needs_table=True))
     return tuple(merged)
 
 
-def join_step(kind: Kind, left: Scope, right: Scope, conditions: Sequence[exp.Expr]) -> Scope:
+def join_filtered(
+    kind: JoinKind, left: Scope, right: Scope, conditions: Sequence[exp.Expr]
+) -> Scope:
     """A condition on one side filters that side first, unless its failures are in the result."""
     ours, theirs, across = [], [], []
     for part in conditions:

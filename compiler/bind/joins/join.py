@@ -11,13 +11,13 @@ from sqlglot import exp
 from tailrace.compiler import limits
 from tailrace.compiler.bind.expressions.filters import conjunction
 from tailrace.compiler.bind.expressions.names import bound, columns_read, is_volatile, scalar_of
-from tailrace.compiler.bind.expressions.scope import Scope, clock_among
+from tailrace.compiler.bind.expressions.scope import Scope, times_among
 from tailrace.compiler.bind.expressions.typing import to_predicate, to_scalar
 from tailrace.compiler.bind.windows.assignment import as_timestamp
 from tailrace.compiler.bind.windows.shapes import interval_us
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension
-from tailrace.compiler.relations.joins import Interval, Join, JoinKey, Kind
+from tailrace.compiler.relations.joins import Interval, Join, JoinKey, JoinKind
+from tailrace.compiler.relations.stateless import Extension
 from tailrace.compiler.relations.windows import RejectLate, Windowing
 from tailrace.compiler.scalars import Column, Scalar, cast, storable, types
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
@@ -36,7 +36,7 @@ _RANGES: dict[type[exp.Expr], tuple[float, float]] = {
 
 
 @dataclass(frozen=True)
-class TimeBounds:
+class _TimeBounds:
     """The right time less the left is in this closed range."""
 
     left: Scalar
@@ -55,7 +55,7 @@ class _Range:
 
 
 def join(
-    kind: Kind,
+    kind: JoinKind,
     left: Scope,
     right: Scope,
     conditions: Sequence[exp.Expr],
@@ -64,7 +64,7 @@ def join(
     """The sides share no column. `same` maps right columns to left ones that they must not differ
     from, NULL included."""
     conditions = [part for each in conditions for part in _by_window_bounds(each, left, right)]
-    bounds = find_time_bounds(conditions, left, right, needs_closing=kind not in ("inner", "semi"))
+    bounds = _find_time_bounds(conditions, left, right, needs_closing=kind not in ("inner", "semi"))
     if kind == "mark":
         bounds = None
     sides = Extension(left.relation), Extension(right.relation)
@@ -84,14 +84,13 @@ def join(
         timings = zip(inputs, (interval.left, interval.right), strict=True)
         inputs = tuple(RejectLate((rows,), timing) for rows, timing in timings)
     outputs = (*left.relation.columns, *(() if kind in LEFT_ONLY else right.relation.columns))
-    condition_left = to_predicate(conjunction(rest), "ON") if rest else None
-    relation = Join(inputs, kind, tuple(dict.fromkeys(keys)), outputs, condition_left, interval)
-    check_steps(relation.steps, conditions[0] if conditions else None)
+    relation = Join(inputs, kind, tuple(dict.fromkeys(keys)), outputs, all_of(rest), interval)
+    check_depth(relation.depth, conditions[0] if conditions else None)
     return _joined_scope(relation, left, right, bounds)
 
 
-def check_steps(steps: int, written: exp.Expr | None) -> None:
-    if steps > limits.QUERY_STEPS:
+def check_depth(depth: int, written: exp.Expr | None) -> None:
+    if depth > limits.QUERY_STEPS:
         raise SqlError(
             f"This query is more than {limits.QUERY_STEPS} steps away from its tables.",
             start_of(written) if written else 0,
@@ -108,31 +107,29 @@ def refuse_volatile(condition: exp.Expr) -> None:
         )
 
 
-def _joined_scope(relation: Join, left: Scope, right: Scope, bounds: TimeBounds | None) -> Scope:
+def _joined_scope(relation: Join, left: Scope, right: Scope, bounds: _TimeBounds | None) -> Scope:
     # A row waits for its partners, so its time falls that much further behind the watermark.
-    left = (
-        left.after(relation)
-        if not bounds or relation.kind in PADS_LEFT
-        else (left.after(relation, bounds.left, max(bounds.upper_us, 0)))
-    )
+    if bounds and relation.kind not in PADS_LEFT:
+        left = left.after(relation, bounds.left, max(bounds.upper_us, 0))
+    else:
+        left = left.after(relation)
     if relation.kind in LEFT_ONLY:
         return left
-    right = (
-        right.after(relation)
-        if not bounds or relation.kind in PADS_RIGHT
-        else (right.after(relation, bounds.right, max(-bounds.lower_us, 0)))
-    )
-    lags = {**left.clock.lags, **right.clock.lags}
-    default = next(iter(lags), None) or left.clock.default or right.clock.default
+    if bounds and relation.kind not in PADS_RIGHT:
+        right = right.after(relation, bounds.right, max(-bounds.lower_us, 0))
+    else:
+        right = right.after(relation)
+    lags = {**left.times.lags, **right.times.lags}
+    default = next(iter(lags), None) or left.times.default or right.times.default
     return replace(
         left,
         fields=left.fields + right.fields,
-        clock=replace(clock_among([left, right]), lags=lags, default=default),
+        times=replace(times_among([left, right]), lags=lags, default=default),
         earlier_windows=left.windows + right.windows,
     )
 
 
-def _interval(bounds: TimeBounds, scopes: Sequence[Scope], sides: Sequence[Extension]) -> Interval:
+def _interval(bounds: _TimeBounds, scopes: Sequence[Scope], sides: Sequence[Extension]) -> Interval:
     left, right = (
         Windowing.instants(side.column_for(as_timestamp(time), "time"), scope.lag_of(time) or 0)
         for time, scope, side in zip((bounds.left, bounds.right), scopes, sides, strict=True)
@@ -180,9 +177,9 @@ def _compared_as(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         return None
 
 
-def find_time_bounds(
+def _find_time_bounds(
     conditions: Sequence[exp.Expr], left: Scope, right: Scope, *, needs_closing: bool
-) -> TimeBounds | None:
+) -> _TimeBounds | None:
     """Times that only the end of input makes final count if they are windows that need closing."""
 
     def is_usable(time: Scalar, side: Scope) -> bool:
@@ -210,7 +207,7 @@ def find_time_bounds(
         if len(pairs) == len(comparisons) and len(set(pairs)) == 1:
             ranges[pairs[0]].implied.append(condition)
     closed = [
-        TimeBounds(*pair, int(known.lower), int(known.upper), known.implied)
+        _TimeBounds(*pair, int(known.lower), int(known.upper), known.implied)
         for pair, known in ranges.items()
         if math.isfinite(known.lower) and math.isfinite(known.upper)
     ]
@@ -241,3 +238,7 @@ def _shifted(operand: exp.Expr) -> tuple[Scalar | None, int]:
         return None, 0
     value, base_us = _shifted(base)
     return value, base_us + (shift_us if isinstance(operand, exp.Add) else -shift_us)
+
+
+def all_of(conditions: Sequence[exp.Expr]) -> Scalar | None:
+    return to_predicate(conjunction(conditions), "ON") if conditions else None

@@ -1,33 +1,25 @@
 """Binds joins with a table as of some moment: FOR SYSTEM_TIME AS OF, ASOF JOIN and lookups."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler.bind.expressions.filters import conjunction
 from tailrace.compiler.bind.expressions.names import resolve, scalar_of
-from tailrace.compiler.bind.expressions.scope import Clock, Scope
-from tailrace.compiler.bind.expressions.typing import to_predicate, to_scalar
-from tailrace.compiler.bind.joins.from_clause import kind_of, resolve_join
-from tailrace.compiler.bind.joins.join import equated, refuse_volatile
+from tailrace.compiler.bind.expressions.scope import Scope, TimeAttributes
+from tailrace.compiler.bind.expressions.typing import to_scalar
+from tailrace.compiler.bind.joins.from_clause import join_kind, resolve_join
+from tailrace.compiler.bind.joins.join import all_of, equated, refuse_volatile
 from tailrace.compiler.bind.windows.assignment import as_timestamp
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import (
-    Extension,
-    Project,
-    Relation,
-    Scan,
-    inputs_first,
-    pass_through,
-    renamed,
-)
 from tailrace.compiler.relations.aggregates import GroupAggregate
+from tailrace.compiler.relations.base import Relation, inputs_first
 from tailrace.compiler.relations.changes import CdcMaterializer, KeylessMaterializer, Upsert
-from tailrace.compiler.relations.joins import AsOf, Join, JoinKey, Kind, Lookup, Versions
+from tailrace.compiler.relations.joins import AsOf, Join, JoinKey, JoinKind, Lookup, Versions
 from tailrace.compiler.relations.processing_time import is_processing_time
 from tailrace.compiler.relations.ranking import Over, TopN
+from tailrace.compiler.relations.stateless import Extension, Project, Scan, pass_through, renamed
 from tailrace.compiler.relations.windows import RejectLate, Windowing
 from tailrace.compiler.scalars import Column, Scalar, combine, digest, types
 from tailrace.compiler.syntax.nodes import start_of
@@ -59,7 +51,7 @@ def join_temporal(left: Scope, table: Scope, written: exp.Expr, ability: LookupA
     moment = to_scalar(resolve(version.expression, left), "AS OF")
     if left.is_processing_time(moment):
         return _Sides(left, table, written).by_lookup(ability)
-    table, history = history_of(table, start_of(written.this))
+    table, history = _history_of(table, start_of(written.this))
     sides = _Sides(left, table, written)
     key = [sides.copies[column] for column in history.key]
     exists = sides.copies[history.exists] if history.exists else None
@@ -69,7 +61,7 @@ def join_temporal(left: Scope, table: Scope, written: exp.Expr, ability: LookupA
 class _Sides:
     def __init__(self, left: Scope, table: Scope, written: exp.Expr) -> None:
         self._at = start_of(written)
-        self._kind: Kind = kind_of(written)
+        self._kind: JoinKind = join_kind(written)
         if self._kind not in ("inner", "left"):
             raise SqlError("A temporal or lookup join is INNER or LEFT.", self._at)
         tag = digest("temporal", left.relation.fingerprint, table.relation.fingerprint)
@@ -131,18 +123,14 @@ class _Sides:
                 unmatched -= set(values[1].reads)
             else:
                 rest.append(condition)
-        for column in unmatched:
-            raise SqlError(
-                f"This join leaves out '{column.name}', a key of the versioned table.",
-                self._at,
-                "Add an equality for it to ON.",
-            )
+        self._require_key(column.name for column in unmatched)
         inputs = tuple(
             RejectLate((side.relation,), timing) if waits else side.relation
             for side, timing in zip(sides, timings, strict=True)
         )
         as_of = AsOf(timings[0], timings[1], is_strict, exists)
-        relation = Join(inputs, self._kind, tuple(keys), self._outputs, _all_of(rest), as_of)
+        outputs = (*self._left.relation.columns, *self._right.relation.columns)
+        relation = Join(inputs, self._kind, tuple(keys), outputs, all_of(rest), as_of)
         return replace(self._left.after(relation, moment), fields=self._fields)
 
     def by_lookup(self, ability: LookupAbility) -> Scope:
@@ -172,17 +160,12 @@ class _Sides:
             rest.append(condition)
         if not keys:
             raise SqlError("A lookup needs a key.", self._at, "Write ON left.x = table.column.")
-        for name in sorted(set(ability.required_key) - {stored[column] for column in keys}):
-            raise SqlError(
-                f"This lookup leaves out '{name}', a key of the table.",
-                self._at,
-                "Add an equality for it to ON.",
-            )
+        self._require_key(set(ability.required_key) - {stored[column] for column in keys})
         rows = self._left.relation
-        lookup = Lookup(scan.source, stored, tuple(row_key(rows)) if rows.updating else ())
+        lookup = Lookup(scan.source, stored, tuple(_row_key(rows)) if rows.updating else ())
         outputs = (*self._left.relation.columns, *stored)
         relation = Join(
-            (probes.relation,), self._kind, (*keys.values(),), outputs, _all_of(rest), lookup
+            (probes.relation,), self._kind, (*keys.values(),), outputs, all_of(rest), lookup
         )
         if not set(relation.reads(set(outputs))) <= {*probes.relation.columns, *stored}:
             raise SqlError("A lookup can use only a table's stored columns.", self._at)
@@ -192,9 +175,10 @@ class _Sides:
             self._left, relation=relation, fields=fields, window=None, earlier_windows=windows
         )
 
-    @property
-    def _outputs(self) -> tuple[Column, ...]:
-        return (*self._left.relation.columns, *self._right.relation.columns)
+    def _require_key(self, missing: Iterable[str]) -> None:
+        for name in sorted(missing):
+            message = f"This join leaves out '{name}', a key of the table on its right."
+            raise SqlError(message, self._at, "Add an equality for it to ON.")
 
 
 def _tried_as(value: Scalar, column: Column) -> Scalar:
@@ -205,12 +189,8 @@ def _tried_as(value: Scalar, column: Column) -> Scalar:
     )
 
 
-def _all_of(conditions: Sequence[exp.Expr]) -> Scalar | None:
-    return to_predicate(conjunction(conditions), "ON") if conditions else None
-
-
 @dataclass(frozen=True)
-class History:
+class _History:
     """A table as an append-only relation with a row for each version."""
 
     relation: Relation
@@ -221,10 +201,10 @@ class History:
     exists: Column | None = None
 
 
-def history_of(table: Scope, at: int) -> tuple[Scope, History]:
+def _history_of(table: Scope, at: int) -> tuple[Scope, _History]:
     if history := _history(table.relation):
-        clock = Clock({history.time: 0}, history.time)
-        return replace(table, relation=history.relation, clock=clock), history
+        times = TimeAttributes({history.time: 0}, history.time)
+        return replace(table, relation=history.relation, times=times), history
     if table.relation.updating:
         raise SqlError(
             "These rows change without saying when.",
@@ -232,15 +212,15 @@ def history_of(table: Scope, at: int) -> tuple[Scope, History]:
             "Use a table with a PRIMARY KEY and a WATERMARK, or a view of each key's latest row. "
             "Where changes come from a database's log, put the WATERMARK on their commit time.",
         )
-    time = table.clock.default
+    time = table.times.default
     if time is None or table.lag_of(time.value) is None:
         raise SqlError("A versioned table needs an event time.", at, "Declare its WATERMARK.")
     scan = _scan_behind(table.relation)
     key = [c for c in scan.stored if c.name in scan.source.table.primary_key] if scan else []
-    return table, History(table.relation, time, tuple(key))
+    return table, _History(table.relation, time, tuple(key))
 
 
-def _history(relation: Relation) -> History | None:
+def _history(relation: Relation) -> _History | None:
     """The append-only rows behind a relation that keeps only the last of each key."""
     match relation:
         case Upsert(inputs=(Scan(event_time=Column() as time) as scan,)):
@@ -250,19 +230,19 @@ def _history(relation: Relation) -> History | None:
                     (scan,), relation.passed, relation.revision, relation.keys, time
                 )
             versions = Versions((rows,), relation.passed, time, time in scan.metadata)
-            return History(versions, versions.since, relation.keys, versions.exists)
+            return _History(versions, versions.since, relation.keys, versions.exists)
         case CdcMaterializer(inputs=(Scan(event_time=Column() as time) as scan,)):
             changes = replace(relation, history_time=time)
             versions = Versions((changes,), changes.columns, time, times_deletions=True)
             key = tuple(each for each in scan.stored if each.name in scan.source.table.primary_key)
-            return History(versions, versions.since, key, versions.exists) if key else None
+            return _History(versions, versions.since, key, versions.exists) if key else None
         case TopN(limit=1, is_local=False, partitioning=by) if by.orders:
             (time, order), rows = by.orders[0], relation.input
             source = _scan_behind(rows)
             if order.descending and source and source.event_time == time and not rows.updating:
                 first = Scalar("CAST(1 AS BIGINT)", pa.int64())
                 ranks = {relation.rank: first} if relation.rank else {}
-                return History(Project((rows,), pass_through(rows.columns) | ranks), time, by.keys)
+                return _History(Project((rows,), pass_through(rows.columns) | ranks), time, by.keys)
         case Project(predicate=None) if history := _history(relation.input):
             carried = pass_through(filter(None, (history.time, history.exists, *history.key)))
             outputs = carried | dict(relation.outputs)
@@ -276,7 +256,7 @@ def _scan_behind(relation: Relation) -> Scan | None:
     return relation if isinstance(relation, Scan) else None
 
 
-def row_key(relation: Relation) -> set[Column]:
+def _row_key(relation: Relation) -> set[Column]:
     """Columns in which two rows are equal only if nothing tells them apart."""
     key: set[Column] | None = None
     match relation:
@@ -286,12 +266,12 @@ def row_key(relation: Relation) -> set[Column]:
             key = {column for column in scan.stored if column.name in names}
         case Project(outputs=outputs):
             copies = {value.column: column for column, value in outputs.items()}
-            if (below := row_key(relation.input)) <= copies.keys():
+            if (below := _row_key(relation.input)) <= copies.keys():
                 key = {copies[column] for column in below}
         case Join(timing=Lookup() as lookup):
-            key = row_key(relation.input) | set(lookup.columns)
+            key = _row_key(relation.input) | set(lookup.columns)
         case Join() | Over() | TopN() | RejectLate():
-            key = {column for rows in relation.inputs for column in row_key(rows)}
+            key = {column for rows in relation.inputs for column in _row_key(rows)}
     columns = set(relation.columns)
     if key is not None and key <= columns:
         return key

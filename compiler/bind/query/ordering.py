@@ -6,21 +6,20 @@ from dataclasses import replace
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.compiler.bind.aggregates.frames import Frame
 from tailrace.compiler.bind.aggregates.functions import order_of
-from tailrace.compiler.bind.aggregates.grouping import Item
-from tailrace.compiler.bind.aggregates.over import Spec, compute_over
+from tailrace.compiler.bind.aggregates.grouping import SelectItem
+from tailrace.compiler.bind.aggregates.over import Frame, OverSpec, compute_over
 from tailrace.compiler.bind.expressions.calls import Call
 from tailrace.compiler.bind.expressions.filters import filtered
 from tailrace.compiler.bind.expressions.names import Aliases, Bound, bound, resolve
 from tailrace.compiler.bind.expressions.scope import Ordering, Scope
 from tailrace.compiler.bind.expressions.typing import constant, to_scalar
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, Relation, inputs_first
 from tailrace.compiler.relations.aggregates import GroupAggregate
-from tailrace.compiler.relations.changes import FinalTable
+from tailrace.compiler.relations.base import Relation, inputs_first
 from tailrace.compiler.relations.joins import Join, Lookup
-from tailrace.compiler.relations.ranking import Limit, Over, TopN
+from tailrace.compiler.relations.ranking import FinalTable, Limit, Over, TopN
+from tailrace.compiler.relations.stateless import Extension
 from tailrace.compiler.scalars import Scalar, storable
 from tailrace.compiler.syntax.nodes import other_parts, start_of
 from tailrace.dataflow.kernels.rows import Order
@@ -29,7 +28,7 @@ ORDER_CLAUSES = ("order", "limit", "offset")
 
 
 def sort_keys(
-    query: exp.Expr, items: Sequence[Item], scope: Scope, aliases: Aliases
+    query: exp.Expr, items: Sequence[SelectItem], scope: Scope, aliases: Aliases
 ) -> list[tuple[exp.Expr | int, Order]]:
     """Each is resolved, or is the place of an item."""
     clause = query.args.get("order")
@@ -44,7 +43,7 @@ def sort_keys(
 
 
 def item_or_value(
-    key: exp.Expr, items: Sequence[Item], scope: Scope, aliases: Aliases
+    key: exp.Expr, items: Sequence[SelectItem], scope: Scope, aliases: Aliases
 ) -> exp.Expr | int:
     names = [item.name.lower() for item in items]
     if isinstance(key, exp.Literal) and key.is_int:
@@ -61,7 +60,7 @@ def order_output(query: exp.Expr, scope: Scope) -> Scope:
     """For a query that is not a SELECT, whose ORDER BY can name only its columns."""
     if not any(map(query.args.get, ORDER_CLAUSES)):
         return scope
-    items = [Item(each.name, Bound(this=each.value), each.at) for each in scope.fields]
+    items = [SelectItem(each.name, Bound(this=each.value), each.at) for each in scope.fields]
     keys = [
         (to_scalar(items[key].tree if isinstance(key, int) else key, "ORDER BY"), order)
         for key, order in sort_keys(query, items, scope, Aliases())
@@ -81,7 +80,7 @@ def ordered(query: exp.Expr, scope: Scope, keys: Sequence[tuple[Scalar, Order]])
         fetch = query.args.get("limit")
         options = fetch and fetch.args.get("limit_options")
         ranking = "rank" if options and options.args.get("with_ties") else "row_number"
-        spec = Spec((), tuple((column.value, order) for column, order in sort))
+        spec = OverSpec((), tuple((column.value, order) for column, order in sort))
         last = None if limit is None else limit + (offset or 0)
         scope = numbered_between(scope, spec, ranking, (offset or 0) + 1, last, query)
     clause = query.args.get("order")
@@ -89,7 +88,7 @@ def ordered(query: exp.Expr, scope: Scope, keys: Sequence[tuple[Scalar, Order]])
 
 
 def numbered_between(
-    scope: Scope, spec: Spec, ranking: str, first: int, last: int | None, written: exp.Expr
+    scope: Scope, spec: OverSpec, ranking: str, first: int, last: int | None, written: exp.Expr
 ) -> Scope:
     scope, (place,) = compute_over(scope, spec, [(Call(ranking, [], start_of(written)), Frame())])
     limits = [(exp.LTE, last), (exp.GTE, first if first > 1 else None)]

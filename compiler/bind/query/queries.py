@@ -1,4 +1,7 @@
-"""Queries: WITH, FROM and set operations. Any clause that is not listed as handled is refused."""
+"""Binds a query: its WITH, its set operations and the tables of its FROM clause.
+
+Any clause that is not listed as handled is refused.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from tailrace.compiler import limits
-from tailrace.compiler.bind.aggregates.frames import with_named_windows_written_out
-from tailrace.compiler.bind.expressions.filters import conjuncts
+from tailrace.compiler.bind.aggregates.over import inline_named_windows
+from tailrace.compiler.bind.expressions.filters import conjuncts, filtered
+from tailrace.compiler.bind.expressions.names import resolve
 from tailrace.compiler.bind.expressions.scope import Scope, aliased_as
-from tailrace.compiler.bind.joins.from_clause import Step, join_all, kind_of
-from tailrace.compiler.bind.joins.join import PADS_LEFT, check_steps
+from tailrace.compiler.bind.expressions.unnest import join_unnest
+from tailrace.compiler.bind.joins.from_clause import FromTable, join_all, join_kind
+from tailrace.compiler.bind.joins.join import PADS_LEFT, check_depth, join
 from tailrace.compiler.bind.joins.temporal import LookupAbility, is_temporal, join_temporal
-from tailrace.compiler.bind.query.lateral import is_lateral, join_lateral
 from tailrace.compiler.bind.query.ordering import (
     ORDER_CLAUSES,
     as_printed,
@@ -21,14 +25,19 @@ from tailrace.compiler.bind.query.ordering import (
 )
 from tailrace.compiler.bind.query.select import bind_select
 from tailrace.compiler.bind.query.set_operations import distinct_rows, intersect_or_except
-from tailrace.compiler.bind.query.subqueries import names_outer, out_of_reach, outer_values
+from tailrace.compiler.bind.query.subqueries import (
+    names_outer,
+    out_of_reach,
+    outer_values,
+    with_own_columns,
+)
 from tailrace.compiler.bind.tables.constants import bind_values, one_row
 from tailrace.compiler.bind.tables.settings import with_ttl_hint
 from tailrace.compiler.bind.tables.unions import bind_union
 from tailrace.compiler.bind.windows.assignment import bind_window_table
 from tailrace.compiler.errors import SqlError
+from tailrace.compiler.syntax.ast import Name
 from tailrace.compiler.syntax.nodes import FileTable, WindowTable, other_parts, start_of
-from tailrace.compiler.syntax.statement_types import Name
 
 _SELECT_CLAUSES = ("distinct", "where", "group", "having", "windows", "qualify")
 _REFUSED_CLAUSES = {
@@ -72,7 +81,7 @@ class QueryBinder:
             scope = self._with_ctes(node)._body(node, outer)
         if self.is_bare_select:
             scope = ending_at_limit(node, scope, is_printed=is_printed)
-        check_steps(scope.relation.steps, node)
+        check_depth(scope.relation.depth, node)
         if scope.relation.routes > limits.ROUTES:
             raise SqlError(
                 f"This query reads its tables more than {limits.ROUTES:,} times over.",
@@ -113,7 +122,7 @@ class QueryBinder:
         if not isinstance(node, exp.Select):
             return self.table(node)
         _allow(node, "with_", "expressions", "from_", "joins", *_SELECT_CLAUSES, *ORDER_CLAUSES)
-        node = with_named_windows_written_out(node)
+        node = inline_named_windows(node)
         table, where = (node.args.get(name) and node.args[name].this for name in ("from_", "where"))
         around = (node, outer) if outer else None
         scope, untested = self._from(table, node.args.get("joins") or [], conjuncts(where), around)
@@ -142,21 +151,19 @@ class QueryBinder:
         around: tuple[exp.Expr, Scope] | None,
     ) -> tuple[Scope, list[exp.Expr]]:
         """`around` is the subquery that this is the FROM clause of, with the scope around it."""
-        if first is None or is_lateral(first):
-            steps, joins = (
-                [Step(one_row())],
-                [*([exp.Join(this=first.copy())] if first else []), *joins],
-            )
+        if first is None or _is_lateral(first):
+            steps = [FromTable(one_row())]
+            joins = [exp.Join(this=first.copy()), *joins] if first else joins
         else:
-            steps = [Step(self._bare_table(first))]
+            steps = [FromTable(self._bare_table(first))]
         for number, written in enumerate(joins):
-            check_steps(number, written)
-            lateral = is_lateral(written.this)
+            check_depth(number, written)
+            lateral = _is_lateral(written.this)
             if not lateral and is_temporal(written, ability := self._lookup_ability(written.this)):
                 table = written.this.copy()
                 table.set("version", None)
                 left = join_all(steps, [])[0]
-                steps = [Step(join_temporal(left, self.table(table), written, ability))]
+                steps = [FromTable(join_temporal(left, self.table(table), written, ability))]
                 continue
             with out_of_reach([step.table for step in steps], *_EARLIER_COLUMN):
                 joined = [] if lateral else [self.table(written.this)]
@@ -166,15 +173,14 @@ class QueryBinder:
                 user = written.args.get("on") if joined else written.this
                 if user and names_outer(user, tables, around[1]):
                     values, around = outer_values(around[0], tables, around[1]), None
-                    steps += [Step(values)] if values else []
+                    steps += [FromTable(values)] if values else []
             if joined:
-                steps.append(Step(joined[0], written))
+                steps.append(FromTable(joined[0], written))
             else:
-                steps = [Step(join_lateral(join_all(steps, [])[0], written, self.query))]
-        if around and (
-            values := outer_values(around[0], [step.table for step in steps], around[1])
-        ):
-            steps.append(Step(values))
+                steps = [FromTable(_join_lateral(join_all(steps, [])[0], written, self.query))]
+        tables = [step.table for step in steps]
+        if around and (values := outer_values(around[0], tables, around[1])):
+            steps.append(FromTable(values))
         return join_all(steps, where)
 
     def _lookup_ability(self, node: exp.Expr) -> LookupAbility:
@@ -217,10 +223,47 @@ class QueryBinder:
 
 def _disturbs_outer_values(join: exp.Expr) -> bool:
     """It would pad them with NULL, or take them for columns that its sides have in common."""
-    return kind_of(join) in PADS_LEFT or bool(join.args.get("method"))
+    return join_kind(join) in PADS_LEFT or bool(join.args.get("method"))
 
 
 def _allow(node: exp.Expr, *handled: str) -> None:
     for name, at in other_parts(node, handled):
         what, advice = _REFUSED_CLAUSES.get(name, (name.strip("_").upper(), "Leave it out."))
         raise SqlError(f"{what} is not supported.", at, advice)
+
+
+def _is_lateral(table: exp.Expr) -> bool:
+    return isinstance(table, exp.Unnest | exp.Lateral)
+
+
+def _join_lateral(
+    left: Scope, written: exp.Expr, bind: Callable[[exp.Expr, Scope], Scope]
+) -> Scope:
+    kind, table = join_kind(written), written.this
+    on = [part for part in conjuncts(written.args.get("on")) if part != exp.true()]
+    if kind not in ("inner", "left") or written.args.get("using") or written.args.get("method"):
+        raise SqlError(
+            "UNNEST and LATERAL take a CROSS, INNER or LEFT JOIN, with no USING.", start_of(written)
+        )
+    if isinstance(table, exp.Lateral) and isinstance(table.this, exp.Unnest):
+        alias, table = table.args.get("alias"), table.this.copy()
+        table.set("alias", table.args.get("alias") or (alias and alias.copy()))
+    if isinstance(table, exp.Unnest):
+        if kind == "left" and on:
+            raise SqlError(
+                "LEFT JOIN UNNEST takes only ON TRUE.",
+                start_of(on[0]),
+                "Use list_filter on the array.",
+            )
+        scope = join_unnest(left, table, keeps_empty=kind == "left")
+        return filtered(scope, [resolve(part, scope) for part in on], "ON")
+    if not isinstance(table.this, exp.Subquery):
+        raise SqlError(
+            "LATERAL takes a subquery or UNNEST.",
+            start_of(table),
+            "Have the function return an array, and write CROSS JOIN UNNEST(f(x)) AS t (item).",
+        )
+    inner = bind(table.this.this, left).aliased("")
+    right, same = with_own_columns(left, aliased_as(aliased_as(inner, table.this), table))
+    names = Scope(left.relation, left.fields + right.fields, left.times)
+    return join(kind, left, right, [resolve(part, names) for part in on], same)

@@ -1,7 +1,7 @@
 """One SELECT over the scope of its FROM clause."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import pyarrow as pa
@@ -9,13 +9,14 @@ from sqlglot import exp
 
 from tailrace.compiler.bind.aggregates.grouping import (
     Grouping,
-    Item,
+    GroupingSets,
+    Keys,
+    SelectItem,
     distinct,
     has_aggregate,
     key_sets,
 )
-from tailrace.compiler.bind.aggregates.grouping_sets import GroupingSets, Keys
-from tailrace.compiler.bind.aggregates.over import Spec, lift_windows
+from tailrace.compiler.bind.aggregates.over import OverSpec, lift_windows
 from tailrace.compiler.bind.expressions.filters import conjuncts, filtered
 from tailrace.compiler.bind.expressions.names import (
     Aliases,
@@ -37,27 +38,10 @@ from tailrace.compiler.bind.query.ordering import (
 )
 from tailrace.compiler.bind.query.subqueries import Binder, Subqueries
 from tailrace.compiler.bind.windows.assignment import apply_window_calls
-from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension
+from tailrace.compiler.errors import SqlError, unknown_name
+from tailrace.compiler.relations.stateless import Extension
 from tailrace.compiler.scalars import NULL, Scalar, storable
 from tailrace.compiler.syntax.nodes import SPAN, other_parts, start_of, without_parentheses
-from tailrace.dataflow.text import suggest
-
-
-@dataclass(frozen=True)
-class _RowExpressions:
-    """All that is computed for each result row."""
-
-    values: list[exp.Expr]
-    """The SELECT list, then the other keys of ORDER BY and DISTINCT ON."""
-    qualify: exp.Expr
-
-    @property
-    def all(self) -> list[exp.Expr]:
-        return [*self.values, self.qualify]
-
-    def rewritten(self, rewrite: Callable[[exp.Expr], exp.Expr]) -> "_RowExpressions":
-        return _RowExpressions([*map(rewrite, self.values)], rewrite(self.qualify))
 
 
 def bind_select(
@@ -81,16 +65,17 @@ def bind_select(
         return resolve(clause.this, scope, aliases, in_select=True) if clause else exp.true()
 
     other_keys = [key for key in extras if not isinstance(key, int)]
-    computed = _RowExpressions([item.tree for item in items] + other_keys, condition(qualify))
+    # All that is computed for each result row.
+    computed = [*(item.tree for item in items), *other_keys, condition(qualify)]
 
     rows = Subqueries(scope, binder)
     rows.filter([resolve(part, scope, aliases, in_select=True) for part in where], "WHERE")
-    if group or having or any(map(has_aggregate, computed.all)):
+    if group or having or any(map(has_aggregate, computed)):
         sets = key_sets(group, items, scope, aliases)
         computed, kept = _aggregate(rows, sets, computed, condition(having), aliases)
         rows.filter(conjuncts(kept) if having else [], "HAVING")
-    computed = computed.rewritten(rows.lift)
-    scope, (*trees, kept) = lift_windows(rows.scope, computed.all)
+    computed = [rows.lift(tree) for tree in computed]
+    scope, (*trees, kept) = lift_windows(rows.scope, computed)
     scope, trees = lift_unnests(
         filtered(scope, conjuncts(kept) if qualify else [], "QUALIFY"), trees
     )
@@ -108,7 +93,7 @@ def bind_select(
     extra_values = [values[key] if isinstance(key, int) else next(others) for key in extras]
     order = tuple(zip(extra_values, (order for _, order in sort), strict=False))
     if unique_on:
-        spec = Spec(tuple(map(storable, extra_values[len(sort) :])), order)
+        spec = OverSpec(tuple(map(storable, extra_values[len(sort) :])), order)
         scope = numbered_between(scope, spec, "row_number", 1, 1, select)
     fields = (Field(item.name, value, item.at) for item, value in zip(items, values, strict=False))
     return ordered(select, replace(scope, fields=tuple(fields)), order)
@@ -117,10 +102,10 @@ def bind_select(
 def _aggregate(
     rows: Subqueries,
     sets: list[Keys],
-    computed: _RowExpressions,
+    computed: list[exp.Expr],
     having: exp.Expr,
     aliases: Aliases,
-) -> tuple[_RowExpressions, exp.Expr]:
+) -> tuple[list[exp.Expr], exp.Expr]:
     """Turn the rows into groups, and these expressions and HAVING into ones over them."""
     lifted = {key: rows.lift(key) for key in dict.fromkeys(chain(*sets))}
     for key in lifted:
@@ -134,20 +119,20 @@ def _aggregate(
     def without_subqueries(tree: exp.Expr) -> exp.Expr:
         return tree.transform(before_grouping) if tree.find(Nested) else tree
 
-    computed, having = computed.rewritten(without_subqueries), without_subqueries(having)
+    computed, having = [*map(without_subqueries, computed)], without_subqueries(having)
     copies = GroupingSets(rows.scope, [[lifted[key] for key in each] for each in sets])
-    computed, having = computed.rewritten(copies.rewrite), copies.rewrite(having)
+    computed, having = [*map(copies.rewrite, computed)], copies.rewrite(having)
     aliases = Aliases({name: copies.rewrite(tree) for name, tree in aliases.items()})
     grouping = Grouping(copies.scope, copies.keys)
-    computed = computed.rewritten(grouping.over_groups)
+    computed = [*map(grouping.over_groups, computed)]
     having = grouping.over_groups(having, aliases)
     rows.regroup(grouping.scope())
     return computed, having
 
 
-def _items(select: exp.Expr, scope: Scope, script: str) -> tuple[list[Item], Aliases]:
+def _items(select: exp.Expr, scope: Scope, script: str) -> tuple[list[SelectItem], Aliases]:
     """The SELECT list, and what its aliases stand for. An entry may use those before it."""
-    items: list[Item] = []
+    items: list[SelectItem] = []
     aliases = Aliases()
     for entry in select.expressions:
         if isinstance(entry.this if isinstance(entry, exp.Column) else entry, exp.Star):
@@ -157,7 +142,7 @@ def _items(select: exp.Expr, scope: Scope, script: str) -> tuple[list[Item], Ali
         tree = resolve(written, scope, aliases, in_select=True)
         if isinstance(entry, exp.Alias):
             aliases[entry.alias.lower()] = tree
-        items.append(Item(_output_name(entry, script), tree, start_of(entry)))
+        items.append(SelectItem(_output_name(entry, script), tree, start_of(entry)))
     if not items:
         raise SqlError("This SELECT has no columns.", start_of(select), "List some, or write *.")
     return items, aliases
@@ -173,22 +158,21 @@ def _output_name(entry: exp.Expr, script: str) -> str:
     return " ".join(script[start:end].split())
 
 
-def _expand_star(entry: exp.Expr, scope: Scope) -> Iterator[Item]:
+def _expand_star(entry: exp.Expr, scope: Scope) -> Iterator[SelectItem]:
     star, table = (entry.this, entry.table) if isinstance(entry, exp.Column) else (entry, "")
     at = start_of(entry)
     if table and (table.lower() not in scope.tables or entry.args.get("db")):
         if members := _members(entry, scope):
             yield from members
             return
-        raise SqlError(f"There is no table '{table}'.", at, suggest(table, scope.tables, "tables"))
+        raise unknown_name("table", table, at, scope.tables)
     for name, part_at in other_parts(star, ("except_", "replace")):
         raise SqlError(f"* {name.upper()} is not supported.", part_at, "List the columns.")
 
     def field_name(written: exp.Expr, name: str) -> str:
         qualifier = written.table if isinstance(written, exp.Column) else ""
         if not scope.find(name, start_of(written), qualifier):
-            advice = suggest(name, [field.name for field in scope.fields], "columns")
-            raise SqlError(f"There is no column '{name}'.", start_of(written), advice)
+            raise unknown_name("column", name, start_of(written), (f.name for f in scope.fields))
         return name.lower()
 
     excluded = {field_name(each, each.name) for each in star.args.get("except_") or []}
@@ -203,10 +187,10 @@ def _expand_star(entry: exp.Expr, scope: Scope) -> Iterator[Item]:
             note_in_star(field.value)
             leaf = bound(field.value, entry)
             leaf.meta["written"] = field.name
-            yield Item(field.name, replaced.get(key, leaf), at)
+            yield SelectItem(field.name, replaced.get(key, leaf), at)
 
 
-def _members(entry: exp.Expr, scope: Scope) -> list[Item]:
+def _members(entry: exp.Expr, scope: Scope) -> list[SelectItem]:
     """What `name.*` stands for, if the name is a struct's."""
     path = zip(
         ("this", "table", "db"), map(entry.args.get, ("table", "db", "catalog")), strict=True
@@ -221,7 +205,7 @@ def _members(entry: exp.Expr, scope: Scope) -> list[Item]:
     for _, at in other_parts(entry.this, ()):
         raise SqlError("A struct's * takes no EXCLUDE or REPLACE.", at, "List the members.")
     members = (exp.Dot(this=written.copy(), expression=exp.to_identifier(n)) for n in kind.names)
-    return [Item(each.name, resolve(each, scope), start_of(entry)) for each in members]
+    return [SelectItem(each.name, resolve(each, scope), start_of(entry)) for each in members]
 
 
 def _compute(scope: Scope, trees: list[exp.Expr], names: list[str]) -> tuple[Scope, list[Scalar]]:

@@ -10,10 +10,11 @@ from tailrace.compiler.bind.expressions.names import Bound
 from tailrace.compiler.bind.expressions.scope import Field, Scope
 from tailrace.compiler.bind.expressions.typing import checked_cast
 from tailrace.compiler.bind.joins.join import join
-from tailrace.compiler.bind.query.subqueries import apart_from
+from tailrace.compiler.bind.query.subqueries import with_own_columns
 from tailrace.compiler.bind.tables.unions import bind_union, check_width, common_type
-from tailrace.compiler.relations import Extension, Repeat, by_fingerprint
+from tailrace.compiler.relations.base import by_fingerprint
 from tailrace.compiler.relations.ranking import Partitioning, TopN
+from tailrace.compiler.relations.stateless import Extension, Repeat
 from tailrace.compiler.scalars import Scalar, combine, storable
 
 
@@ -30,7 +31,7 @@ def intersect_or_except(operation: exp.SetOperation, left: Scope, right: Scope) 
         return _by_counts(left, right, is_intersection)
     kinds = [common_type(pair) for pair in zip(left.fields, right.fields, strict=True)]
     left, right = (distinct_rows(_as_columns(side, kinds)) for side in (left, right))
-    right, _ = apart_from(left, right)
+    right, _ = with_own_columns(left, right)
     pairs = zip(left.fields, right.fields, strict=True)
     same = [
         exp.NullSafeEQ(this=Bound(this=a.value), expression=Bound(this=b.value)) for a, b in pairs
@@ -55,8 +56,8 @@ def _by_counts(left: Scope, right: Scope, is_intersection: bool) -> Scope:
     both = bind_union(sides)
     *fields, is_left = both.fields
     grouping = Grouping(both, [Bound(this=each.value) for each in fields])
-    ours = grouping.aggregates.add("count", is_left.value, pa.int64())
-    total = grouping.aggregates.add("count", None, pa.int64())
+    ours = grouping.aggregates.count(is_left.value)
+    total = grouping.aggregates.count()
     theirs = f"({total.template} - {ours.template})"
     count = (
         f"least({ours.template}, {theirs})" if is_intersection else f"{ours.template} - {theirs}"
@@ -67,5 +68,5 @@ def _by_counts(left: Scope, right: Scope, is_intersection: bool) -> Scope:
     keys = tuple(by_fingerprint(column for each in fields for column in each.value.reads))
     repeated = Repeat((counted.relation,), keys, copies)
     # Equal rows all rank first. This turns "n fewer, n + 1 more" into "1 more".
-    netted = TopN((repeated,), Partitioning(keys), keys, "rank", 1)
+    netted = TopN((repeated,), keys, Partitioning(keys), "rank", 1)
     return replace(groups, relation=netted, fields=tuple(fields))

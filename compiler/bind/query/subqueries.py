@@ -18,18 +18,24 @@ from tailrace.compiler.bind.expressions.names import (
     refuse_inside,
     resolve,
 )
-from tailrace.compiler.bind.expressions.scope import Clock, Correlation, Field, Scope
+from tailrace.compiler.bind.expressions.scope import Correlation, Field, Scope, TimeAttributes
 from tailrace.compiler.bind.expressions.typing import to_scalar
-from tailrace.compiler.bind.joins.from_clause import join_step
+from tailrace.compiler.bind.joins.from_clause import join_filtered
 from tailrace.compiler.bind.joins.join import join
 from tailrace.compiler.bind.tables.unions import check_width
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, by_fingerprint, renamed
 from tailrace.compiler.relations.aggregates import Function, GroupAggregate
-from tailrace.compiler.relations.joins import Interval, Join, Kind
+from tailrace.compiler.relations.base import by_fingerprint
+from tailrace.compiler.relations.joins import Interval, Join, JoinKind
+from tailrace.compiler.relations.stateless import Extension, renamed
 from tailrace.compiler.scalars import Column, Scalar, combine, digest, storable
 from tailrace.compiler.scalars.templates import CALL_MARK
-from tailrace.compiler.syntax.nodes import other_parts, start_of, without_parentheses
+from tailrace.compiler.syntax.nodes import (
+    other_parts,
+    rewrite_children,
+    start_of,
+    without_parentheses,
+)
 
 _OPPOSITES: dict[type[exp.Expr], type[exp.Expr]] = {
     exp.EQ: exp.NEQ,
@@ -77,7 +83,7 @@ def outer_values(select: exp.Expr, tables: Sequence[Scope], outer: Scope) -> Sco
     values = {column: copy.value for column, copy in copies.items()}
     fields = tuple(replace(each, value=each.value.inline(values), is_outer=True) for each in used)
     correlation = Correlation(combinations, {copy: column for column, copy in copies.items()})
-    return Scope(combinations, fields, Clock(is_derived=True), correlation=correlation)
+    return Scope(combinations, fields, TimeAttributes(is_derived=True), correlation=correlation)
 
 
 def names_outer(written: exp.Expr, tables: Sequence[Scope], outer: Scope) -> bool:
@@ -109,7 +115,7 @@ def _named(column: exp.Column, scope: Scope) -> list[Field]:
     return qualified or [each for each in scope.fields if each.name.lower() == first]
 
 
-def apart_from(outer: Scope, inner: Scope) -> tuple[Scope, dict[Column, Column]]:
+def with_own_columns(outer: Scope, inner: Scope) -> tuple[Scope, dict[Column, Column]]:
     """A subquery's rows in columns of their own, and which of those equal which outer ones."""
     tag = digest("inner", outer.relation.fingerprint, inner.relation.fingerprint)
     _, copies = renamed(inner.relation, tag)
@@ -146,12 +152,12 @@ class Subqueries:
                 lifted = self.lift(part)
                 self.scope = filtered(self.scope, [lifted], place)
 
-    def _timed(self, kind: Kind, test: exp.Expr) -> Scope | None:
+    def _timed(self, kind: JoinKind, test: exp.Expr) -> Scope | None:
         if isinstance(test, exp.Exists):
-            return timed_join(kind, self.scope, test.this.query, [], self._binder.table)
+            return _timed_join(kind, self.scope, test.this.query, [], self._binder.table)
         if isinstance(test, exp.In) and (found := _quantified(test)) and not test.this.find(Nested):
             operands, _, nested, _ = found
-            return timed_join(kind, self.scope, nested.query, operands, self._binder.table)
+            return _timed_join(kind, self.scope, nested.query, operands, self._binder.table)
         return None
 
     def lift(self, resolved: exp.Expr) -> exp.Expr:
@@ -168,10 +174,7 @@ class Subqueries:
         if isinstance(node, Nested):
             _refuse_as_list(node)
             return bound(self._only_value(node), node)
-        for child in list(node.iter_expressions()):
-            if (changed := self._lift(child)) is not child:
-                child.replace(changed)
-        return node
+        return rewrite_children(node, self._lift)
 
     def _inner(self, nested: exp.Expr) -> Scope:
         assert isinstance(nested, Nested)
@@ -180,7 +183,7 @@ class Subqueries:
             return self._binder.query(nested.query, self.scope)
 
     def _any(
-        self, kind: Kind, operands: list[exp.Expr], comparison: type[exp.Expr], nested: Nested
+        self, kind: JoinKind, operands: list[exp.Expr], comparison: type[exp.Expr], nested: Nested
     ) -> Scalar:
         """True if some row compares so; else NULL if some comparison is; else false."""
         operands = [self._computed_once(each) for each in operands]
@@ -225,7 +228,7 @@ class Subqueries:
 
     def _test(
         self,
-        kind: Kind,
+        kind: JoinKind,
         inner: Scope,
         values: Sequence[Scalar],
         conditions: Conditions = lambda leaves: [],
@@ -234,7 +237,7 @@ class Subqueries:
         """Whether the subquery has a row whose `values` meet the conditions."""
         rows, results = distinct(inner, values)
         fields = tuple(Field("value", each) for each in results)
-        right, same = apart_from(self.scope, replace(rows, fields=fields))
+        right, same = with_own_columns(self.scope, replace(rows, fields=fields))
         leaves = [bound(each.value, written) for each in right.fields if written]
         self.scope = join(kind, self.scope, right, conditions(leaves), same)
         assert isinstance(self.scope.relation, Join)
@@ -245,10 +248,10 @@ class Subqueries:
         check_width(inner, 1, "a value has")
         value = storable(inner.fields[0].value)
         grouping = Grouping(inner, [Bound(this=each.value) for each in inner.correlated])
-        count = grouping.aggregates.add("count", None, pa.int64())
+        count = grouping.aggregates.count()
         only = grouping.aggregates.add("min", value, value.type)
         fields = (Field("count", count), Field("value", only))
-        right, same = apart_from(self.scope, replace(grouping.scope(), fields=fields))
+        right, same = with_own_columns(self.scope, replace(grouping.scope(), fields=fields))
         joined = join("left" if inner.correlation else "inner", self.scope, right, [], same)
         self.scope = replace(joined, fields=self.scope.fields)
         count, only = (each.value for each in right.fields)
@@ -295,8 +298,8 @@ def _quantified(node: exp.Expr) -> tuple[list[exp.Expr], type[exp.Expr], Nested,
     return node.this.expressions if is_row else [node.this], comparison, nested, is_all
 
 
-def timed_join(
-    kind: Kind,
+def _timed_join(
+    kind: JoinKind,
     outer: Scope,
     query: exp.Expr,
     operands: Sequence[exp.Expr],
@@ -332,7 +335,7 @@ def _tests_a_subquery(node: exp.Expr) -> bool:
 
 
 def _joined(
-    kind: Kind, outer: Scope, table: Scope, select: exp.Expr, operands: Sequence[exp.Expr]
+    kind: JoinKind, outer: Scope, table: Scope, select: exp.Expr, operands: Sequence[exp.Expr]
 ) -> Scope | None:
     inner = table.renamed(digest("inner", outer.relation.fingerprint, table.relation.fingerprint))
     fields = (*inner.fields, *(replace(each, is_outer=True) for each in outer.fields))
@@ -352,4 +355,4 @@ def _joined(
         # NOT IN also drops a row that might be equal, for all that NULL says.
         maybe = exp.Anonymous(this="coalesce", expressions=[conjunction(equalities), exp.true()])
         conditions += [maybe] if kind == "anti" else equalities
-    return join_step(kind, outer, inner, conditions)
+    return join_filtered(kind, outer, inner, conditions)

@@ -6,26 +6,25 @@ from functools import cache
 from sqlglot import exp
 
 from tailrace.compiler.bind.expressions.names import resolve
-from tailrace.compiler.bind.expressions.scope import Clock, Field, Scope
+from tailrace.compiler.bind.expressions.scope import Field, Scope, TimeAttributes
 from tailrace.compiler.bind.expressions.typing import to_scalar
 from tailrace.compiler.bind.expressions.unnest import unnested
 from tailrace.compiler.bind.tables.inference import Inferences
 from tailrace.compiler.bind.tables.options import TableOptions
 from tailrace.compiler.bind.tables.sources import bind_source
 from tailrace.compiler.errors import SqlError
+from tailrace.compiler.syntax.ast import CreateTable, Name
 from tailrace.compiler.syntax.nodes import start_of
-from tailrace.compiler.syntax.statement_types import CreateTable, Name, Option
 from tailrace.dataflow.plan.queries import CONSTANTS
 
 
 @cache
 def one_row() -> Scope:
     """Always the same relation, so that a script has one such source however often it asks."""
-    values = {"connector": "impulse", "message_count": "1"}
-    options = {key: Option(Name(key, 0), value, 0) for key, value in values.items()}
-    table = CreateTable(Name(CONSTANTS, 0), options=options)
+    options = {"connector": "impulse", "message_count": "1"}
+    table = CreateTable(Name(CONSTANTS, 0)).with_options(options)
     source = bind_source(table, TableOptions(table, "/", Inferences(dict)))
-    return Scope(source.relation, (), Clock(any_column=True))
+    return Scope(source.relation, (), TimeAttributes(any_column=True))
 
 
 def bind_values(values: exp.Expr) -> Scope:

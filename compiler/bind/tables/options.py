@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field
 from tailrace.compiler import limits
 from tailrace.compiler.bind.tables.inference import Inferences, identity_of, inference_keys
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.syntax.statement_types import CreateTable
+from tailrace.compiler.syntax.ast import CreateTable, Name
 from tailrace.connectors import Connector, Duration, Options, Sink, Source, Table
 from tailrace.connectors.api.registry import (
     find_connector,
@@ -65,6 +65,14 @@ _NOT_FOR_CONNECTORS = {
 }
 
 
+def no_connector(table: Name, reason: str = "") -> SqlError:
+    return SqlError(
+        f"The table '{table.text}' has no connector{reason}.",
+        table.at,
+        "Add WITH (connector = 'filesystem', path = '...'), or write CREATE VIEW.",
+    )
+
+
 class TableOptions:
     """Checks a table's options, and builds its source or sink from them."""
 
@@ -98,11 +106,7 @@ class TableOptions:
                 raise SqlError(
                     f"Unknown option '{key}'. Did you mean 'connector'?", table.options[key].name.at
                 )
-            raise SqlError(
-                f"The table '{table.name.text}' has no connector.",
-                table.name.at,
-                "Add WITH (connector = 'filesystem', path = '...'), or write CREATE VIEW.",
-            )
+            raise no_connector(table.name)
         with self.blaming_options():
             self.connector: Connector = find_connector(self._values["connector"])
             if self._values.get("type", "source") not in ("source", "sink"):

@@ -7,7 +7,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.compiler.bind.expressions.scope import Field, Scope
-from tailrace.compiler.bind.tables.options import Side, TableOptions
+from tailrace.compiler.bind.tables.options import Side, TableOptions, no_connector
 from tailrace.compiler.bind.tables.sinks import (
     BoundInsert,
     match_columns,
@@ -18,15 +18,15 @@ from tailrace.compiler.bind.tables.sinks import (
 from tailrace.compiler.bind.tables.sources import bind_source
 from tailrace.compiler.bind.tables.unions import bind_union
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, Relation, inputs_first
+from tailrace.compiler.relations.base import Relation, inputs_first
+from tailrace.compiler.relations.stateless import Extension
 from tailrace.compiler.scalars import Column
-from tailrace.compiler.syntax.statement_types import (
+from tailrace.compiler.syntax.ast import (
     CreateTable,
     CreateView,
     CreateWorkflow,
     Insert,
     Name,
-    Option,
     Statement,
 )
 
@@ -76,14 +76,6 @@ class ScriptTable:
 
 def read_by(sinks: Sequence[ScriptTable]) -> set[Relation]:
     return set(inputs_first([insert.query.relation for each in sinks for insert in each.inserts]))
-
-
-def no_connector(table: Name, reason: str = "") -> SqlError:
-    return SqlError(
-        f"The table '{table.text}' has no connector{reason}.",
-        table.at,
-        "Add WITH (connector = 'filesystem', path = '...'), or write CREATE VIEW.",
-    )
 
 
 class MemoryTable:
@@ -159,13 +151,7 @@ def with_given_tables(
                     statement.name.at,
                     "Rename one of them.",
                 )
-            statement = _completed(statement, given[name])
+            statement = statement.with_options(given[name])
         completed.append(statement)
-    implied = [_completed(CreateTable(Name(name, 0)), given[name]) for name in undefined.values()]
+    implied = [CreateTable(Name(name, 0)).with_options(given[name]) for name in undefined.values()]
     return [*implied, *completed]
-
-
-def _completed(table: CreateTable, values: Mapping[str, str]) -> CreateTable:
-    at = table.name.at
-    options = {key: Option(Name(key, at), value, at) for key, value in values.items()}
-    return replace(table, options=table.options | options)

@@ -10,10 +10,10 @@ from sqlglot import exp
 from tailrace.compiler import limits
 from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import pass_through
 from tailrace.compiler.relations.expiry import Hinted, TableTtl
+from tailrace.compiler.relations.stateless import pass_through
+from tailrace.compiler.syntax.ast import CreateTable, Option, Setting, Statement
 from tailrace.compiler.syntax.hints import TTL_HINT
-from tailrace.compiler.syntax.statement_types import CreateTable, Option, Setting, Statement
 from tailrace.dataflow.text import suggest
 from tailrace.dataflow.units import microseconds, parse_duration
 

@@ -10,10 +10,11 @@ from tailrace.compiler.bind.expressions.typing import checked_cast, declared_typ
 from tailrace.compiler.bind.tables.options import TableOptions
 from tailrace.compiler.bind.tables.unions import check_width, common_type
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Project, Relation, Scan, Union, Write, pass_through
+from tailrace.compiler.relations.base import Relation
 from tailrace.compiler.relations.ranking import Partitioning, TopN
+from tailrace.compiler.relations.stateless import Project, Scan, Union, Write, pass_through
 from tailrace.compiler.scalars import NULL, Column, Scalar, cast, combine, digest
-from tailrace.compiler.syntax.statement_types import CreateTable, Name
+from tailrace.compiler.syntax.ast import CreateTable, Name
 from tailrace.dataflow.kernels.duck import quote_text
 from tailrace.dataflow.text import suggest
 
@@ -97,7 +98,7 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
     if stored.changes and stored.primary_key:
         # After two shuffles, a key's new row can arrive before the retraction of its old one.
         keys = tuple(column for column in columns if column.name in stored.primary_key)
-        netted = TopN((Union(rows),), Partitioning(keys), tuple(columns), "row_number", 1)
+        netted = TopN((Union(rows),), tuple(columns), Partitioning(keys), "row_number", 1)
         if len(branches) > 1 or not branches[0].is_unique(set(keys)):
             netted = replace(netted, sink=table.name.text)
         rows = (Project((netted,), pass_through(columns)),)

@@ -9,20 +9,21 @@ from sqlglot import exp
 
 from tailrace.compiler import limits
 from tailrace.compiler.bind.expressions.names import member_path, resolve
-from tailrace.compiler.bind.expressions.scope import Clock, Field, Scope
+from tailrace.compiler.bind.expressions.scope import Field, Scope, TimeAttributes
 from tailrace.compiler.bind.expressions.typing import checked_cast, declared_type, to_scalar
 from tailrace.compiler.bind.tables.options import TableOptions
 from tailrace.compiler.bind.tables.sinks import never_null, stored_schema
 from tailrace.compiler.bind.windows.assignment import as_timestamp, sole_time
 from tailrace.compiler.bind.windows.shapes import interval_us
-from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Project, Relation, Scan, define, pass_through
+from tailrace.compiler.errors import SqlError, unknown_name
+from tailrace.compiler.relations.base import Relation
 from tailrace.compiler.relations.changes import CdcMaterializer, KeylessMaterializer, Upsert
 from tailrace.compiler.relations.processing_time import READ_AT
+from tailrace.compiler.relations.stateless import Project, Scan, define, pass_through
 from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, storable, types
 from tailrace.compiler.scalars.samples import Sample
+from tailrace.compiler.syntax.ast import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
-from tailrace.compiler.syntax.statement_types import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.connectors import Source
 from tailrace.dataflow.changes.revisions import (
     EDIT_SQL,
@@ -60,14 +61,14 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
         settings.event_time.delay_us = _delay_us(table.watermark, scope)
         member = table.watermark.member
         members = {member_path(resolve(member, scope)): written} if member else {}
-        clock = Clock({written: 0, event_time: 0}, event_time, members=members)
+        times = TimeAttributes({written: 0, event_time: 0}, event_time, members=members)
     elif source.event_time_metadata:
         event_time = columns.metadata(source.event_time_metadata, source.event_time_metadata)
-        clock = Clock({event_time: 0}, declared_arrival or event_time)
+        times = TimeAttributes({event_time: 0}, declared_arrival or event_time)
     else:
         event_time = None
         default = declared_arrival or (sole_time(scope.fields) if source.bounded else None)
-        clock = Clock(default=default, any_column=source.bounded)
+        times = TimeAttributes(default=default, any_column=source.bounded)
     declares_watermark = bool(table.watermark and event_time)
     settings.event_time.is_unordered = source.bounded and (
         source.is_snapshot or settings.table.changes
@@ -78,12 +79,13 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
         declares_watermark=declares_watermark,
         quiet_after_us=_quiet_after_us(table, source, settings.event_time),
     )
+    of_changes = TimeAttributes(default=times.default, is_derived=True)
     if source.emits_edits:
-        return Scope(_mirrored(scan), scope.fields, Clock(default=clock.default, is_derived=True))
+        return Scope(_materialized(scan), scope.fields, of_changes)
     if arrival:
         # Which of the two times the watermark follows is settled once all their uses are known.
-        lags = {**clock.lags, arrival: 0}
-        return Scope(scan, scope.fields, replace(clock, lags=lags, arrival=arrival))
+        lags = {**times.lags, arrival: 0}
+        return Scope(scan, scope.fields, replace(times, lags=lags, arrival=arrival))
     keys = tuple(column for column in scan.stored if column.name in settings.table.primary_key)
     for each in table.columns:
         if each.metadata and not keys:
@@ -100,8 +102,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
                 each.name.at,
                 "Declare the table's PRIMARY KEY, or compute the column in a view.",
             )
-    rows = _changed_rows(scan, keys, source)
-    return Scope(rows, scope.fields, Clock(default=clock.default, is_derived=True))
+    return Scope(_changed_rows(scan, keys, source), scope.fields, of_changes)
 
 
 def _quiet_after_us(
@@ -124,7 +125,7 @@ def _changed_rows(scan: Scan, keys: tuple[Column, ...], source: Source[Any]) -> 
     return KeylessMaterializer((revised,), scan.columns, revision)
 
 
-def _mirrored(scan: Scan) -> Project:
+def _materialized(scan: Scan) -> Project:
     """An edit may lack values, so columns are computed, and most times read, once it is applied."""
     time = None
     if scan.event_time:
@@ -223,7 +224,7 @@ class _SourceColumns:
 
     def _scope(self, columns: dict[str, Column]) -> Scope:
         fields = tuple(Field(name, column.value) for name, column in columns.items())
-        return Scope(self._empty, fields, Clock(arrival=self.arrival))
+        return Scope(self._empty, fields, TimeAttributes(arrival=self.arrival))
 
     def _derive(self, definition: ColumnDefinition, scope: Scope) -> Scalar:
         name = definition.name
@@ -273,8 +274,7 @@ def _watermark_column(watermark: Watermark, scope: Scope, columns: _SourceColumn
         value = to_scalar(member, "a WATERMARK")
         field = Field(name.text, columns.compute(value, watermark.member.name or "time").value)
     if not field or not field.value.column:
-        advice = suggest(name.text, [each.name for each in scope.fields], "columns")
-        raise SqlError(f"There is no column '{name.text}'.", name.at, advice)
+        raise unknown_name("column", name.text, name.at, [each.name for each in scope.fields])
     if not types.is_time(field.value.type):
         raise SqlError(
             f"A WATERMARK needs a TIMESTAMP or DATE column, but '{name.text}' is "

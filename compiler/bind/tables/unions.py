@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import duckdb
 import pyarrow as pa
 
-from tailrace.compiler.bind.expressions.scope import Clock, Field, Scope
+from tailrace.compiler.bind.expressions.scope import Field, Scope, TimeAttributes
 from tailrace.compiler.bind.expressions.typing import checked_cast
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Project, Union
+from tailrace.compiler.relations.stateless import Project, Union
 from tailrace.compiler.scalars import NULL, Column, Scalar, digest, types
 from tailrace.compiler.scalars.samples import least_typed
 
@@ -23,15 +23,18 @@ def bind_union(branches: Sequence[Scope]) -> Scope:
         column = union.add(position)
         fields.append(Field(position[0].name, column.value if column else NULL, position[0].at))
 
-    clocks = [branch.clock for branch in branches]
-    any_column = all(clock.any_column for clock in clocks)
+    of_branches = [branch.times for branch in branches]
+    any_column = all(each.any_column for each in of_branches)
     # The branches' event times are carried along even where no branch selects them.
-    defaults = [Field(each.default.name, each.default.value) for each in clocks if each.default]
+    defaults = [
+        Field(each.default.name, each.default.value) for each in of_branches if each.default
+    ]
     default = union.add(defaults) if len(defaults) == len(branches) else None
     if not default and not any_column:
         default = next(iter(union.lags), None)
-    clock = Clock(union.lags, default, any_column, any(clock.is_derived for clock in clocks))
-    return Scope(union.relation(), tuple(fields), clock)
+    is_derived = any(each.is_derived for each in of_branches)
+    times = TimeAttributes(union.lags, default, any_column, is_derived)
+    return Scope(union.relation(), tuple(fields), times)
 
 
 def check_width(query: Scope, expected: int, holder: str) -> None:
@@ -61,7 +64,7 @@ def common_type(fields: Sequence[Field]) -> pa.DataType:
 
 def _lag_in_union(branch: Scope, time: Scalar) -> int | None:
     """A table with no watermark holds the union's back until it ends, so its rows never lag."""
-    has_no_watermark = branch.clock.any_column and not branch.clock.is_derived
+    has_no_watermark = branch.times.any_column and not branch.times.is_derived
     return 0 if has_no_watermark else branch.lag_of(time)
 
 
@@ -92,12 +95,8 @@ class _UnionColumns:
         return column
 
     def relation(self) -> Union:
-        return Union(
-            tuple(
-                Project(
-                    (branch.relation,),
-                    {column: values[number] for column, values in self._values.items()},
-                )
-                for number, branch in enumerate(self._branches)
-            )
+        projects = (
+            Project((branch.relation,), {c: values[number] for c, values in self._values.items()})
+            for number, branch in enumerate(self._branches)
         )
+        return Union(tuple(projects))

@@ -23,8 +23,9 @@ from tailrace.compiler.bind.expressions.typing import to_scalar
 from tailrace.compiler.bind.windows.sessions import in_sessions
 from tailrace.compiler.bind.windows.shapes import window_shape
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Extension, Project, Relation, by_fingerprint, pass_through
+from tailrace.compiler.relations.base import Relation, by_fingerprint
 from tailrace.compiler.relations.processing_time import is_unnested
+from tailrace.compiler.relations.stateless import Extension, Project, pass_through
 from tailrace.compiler.relations.windows import AssignWindows, Window, Windowing
 from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, types
 from tailrace.compiler.syntax.nodes import WindowTable, start_of
@@ -39,7 +40,7 @@ _SECOND_US = 1_000_000
 def bind_window_table(table: WindowTable, scope: Scope) -> Scope:
     """`TABLE(TUMBLE(...))` over the scope of its table."""
     at = start_of(table)
-    time = named_time(table.args["time"], scope)
+    time = _named_time(table.args["time"], scope)
     window = window_shape(table.args["kind"], table.expressions, at)
     keys = [to_scalar(resolve(key, scope), "PARTITION BY") for key in table.args["partition"]]
     windowed = _assign(scope, time, window, keys, at)
@@ -53,13 +54,13 @@ def bind_window_table(table: WindowTable, scope: Scope) -> Scope:
 
 def apply_window_calls(clauses: Iterable[exp.Expr], scope: Scope) -> Scope:
     """Put the rows into the window that calls such as `tumble(...)` in these clauses ask for."""
-    calls = window_calls(clauses)
+    calls = _window_calls(clauses)
     if not calls:
         return scope
     select, at = calls[0].find_ancestor(exp.Select), start_of(calls[0])
     assert select
-    calls += window_calls(map(select.args.get, ("having", "qualify", "order")))
-    called = sole_window(calls, scope)
+    calls += _window_calls(map(select.args.get, ("having", "qualify", "order")))
+    called = _sole_window(calls, scope)
     # As in Arroyo, asking for the window that the rows are already in means that window.
     shapes = [parts.windowing.window for parts in scope.windows]
     is_repeated = called.time is None and called.window.simplified() in shapes
@@ -73,7 +74,7 @@ def apply_window_calls(clauses: Iterable[exp.Expr], scope: Scope) -> Scope:
             at,
             "Group by it, or write FROM TABLE(SESSION(TABLE t PARTITION BY k, ...)).",
         )
-    return _assign(scope, called.time or default_time(scope, at), called.window, None, at)
+    return _assign(scope, called.time or _default_time(scope, at), called.window, None, at)
 
 
 def as_timestamp(time: Scalar) -> Scalar:
@@ -102,7 +103,7 @@ def _assign(
         Column(digest(name, *fingerprint), name, types.TIMESTAMP)
         for name in ("window_start", "window_end")
     )
-    lag_us = closing_lag(scope, written_time, window)
+    lag_us = _closing_lag(scope, written_time, window)
     windowing = Windowing(window, time, start, end, lag_us or 0, tuple(partition))
     relation: Relation = columns.relation
     if window.is_session and keys is not None:
@@ -127,7 +128,7 @@ def _tumble(time: Column, window: Window, shift_us: int) -> Scalar:
 
 
 @dataclass(frozen=True)
-class CalledWindow:
+class _CalledWindow:
     """The window that a call describes, and its time argument if it has one."""
 
     window: Window
@@ -135,7 +136,7 @@ class CalledWindow:
     """None if the call names no column."""
 
 
-def window_calls(clauses: Iterable[exp.Expr | None]) -> list[exp.Expr]:
+def _window_calls(clauses: Iterable[exp.Expr | None]) -> list[exp.Expr]:
     return [
         node
         for clause in filter(None, clauses)
@@ -144,7 +145,7 @@ def window_calls(clauses: Iterable[exp.Expr | None]) -> list[exp.Expr]:
     ]
 
 
-def sole_window(calls: list[exp.Expr], scope: Scope) -> CalledWindow:
+def _sole_window(calls: list[exp.Expr], scope: Scope) -> _CalledWindow:
     first = _called_window(calls[0], scope)
     for call in calls[1:]:
         called = _called_window(call, scope)
@@ -158,31 +159,31 @@ def sole_window(calls: list[exp.Expr], scope: Scope) -> CalledWindow:
     return first
 
 
-def _called_window(call: exp.Expr, scope: Scope) -> CalledWindow:
+def _called_window(call: exp.Expr, scope: Scope) -> _CalledWindow:
     kind, arguments, time = call.name.lower().partition("_")[0], call.expressions, None
     for first in arguments[:1]:
         is_length = isinstance(first, exp.Interval | exp.Kwarg | exp.PropertyEQ)
         if is_processing_time_call(first) or (first.find(exp.Column) and not is_length):
-            time, arguments = named_time(first, scope), arguments[1:]
-    return CalledWindow(window_shape(kind, arguments, start_of(call)), time)
+            time, arguments = _named_time(first, scope), arguments[1:]
+    return _CalledWindow(window_shape(kind, arguments, start_of(call)), time)
 
 
-def default_time(scope: Scope, at: int) -> Scalar:
+def _default_time(scope: Scope, at: int) -> Scalar:
     """The time for a window that names none."""
-    clock = scope.clock
-    if scope.windows and clock.default not in clock.lags:
+    times = scope.times
+    if scope.windows and times.default not in times.lags:
         return min((parts.time for parts in scope.windows), key=lambda t: scope.lag_of(t) is None)
-    if clock.default:
-        return clock.default.value
-    if clock.arrival and any(each.value.column == clock.arrival for each in scope.fields):
-        return clock.arrival.value
-    check_event_time(scope, None, at)
+    if times.default:
+        return times.default.value
+    if times.arrival and any(each.value.column == times.arrival for each in scope.fields):
+        return times.arrival.value
+    _check_event_time(scope, None, at)
     if column := sole_time(scope.fields):
         return column.value
-    times = [each.name for each in scope.fields if types.is_time(each.value.type)]
+    names = [each.name for each in scope.fields if types.is_time(each.value.type)]
     raise SqlError(
-        f"It is not clear which column this window is on: {' or '.join(times)}."
-        if times
+        f"It is not clear which column this window is on: {' or '.join(names)}."
+        if names
         else "There is no TIMESTAMP or DATE column for this window to be on.",
         at,
         f"Declare a WATERMARK FOR the table's time column, or name it with {_NAME_THE_COLUMN}.",
@@ -198,7 +199,7 @@ def sole_time(fields: Iterable[Field]) -> Column | None:
     return candidates.pop() if len(candidates) == 1 else None
 
 
-def named_time(written: exp.Expr, scope: Scope) -> Scalar:
+def _named_time(written: exp.Expr, scope: Scope) -> Scalar:
     time = scalar_of(resolve(written, scope))
     if time is None or not types.is_time(time.type):
         found = f"is {types.sql_name(time.type)}" if time else "is not a column"
@@ -209,14 +210,14 @@ def named_time(written: exp.Expr, scope: Scope) -> Scalar:
             if written.find(exp.AtTimeZone)
             else "Compute one among the table's columns, as in ts AS to_timestamp(seconds).",
         )
-    check_event_time(scope, time, start_of(written))
+    _check_event_time(scope, time, start_of(written))
     return time
 
 
-def check_event_time(scope: Scope, time: Scalar | None, at: int) -> None:
-    if scope.clock.any_column or scope.clock.is_derived or _lag_of(scope, time) is not None:
+def _check_event_time(scope: Scope, time: Scalar | None, at: int) -> None:
+    if scope.times.any_column or scope.times.is_derived or _lag_of(scope, time) is not None:
         return
-    if not scope.clock.default:
+    if not scope.times.default:
         raise SqlError(
             "These rows have no watermark, so no window over them would ever close.",
             at,
@@ -238,14 +239,14 @@ def check_event_time(scope: Scope, time: Scalar | None, at: int) -> None:
 
 def _lag_of(scope: Scope, time: Scalar | None) -> int | None:
     """The items of a record's array share its watermark, so their times need a delay to match."""
-    lag_us, clock = scope.lag_of(time), scope.clock
-    if lag_us is None and time and time.column and clock.default and not clock.is_derived:
-        is_followed = scope.lag_of(clock.default.value) == 0
+    lag_us, times = scope.lag_of(time), scope.times
+    if lag_us is None and time and time.column and times.default and not times.is_derived:
+        is_followed = scope.lag_of(times.default.value) == 0
         return 0 if is_followed and is_unnested(scope.relation, time.column) else None
     return lag_us
 
 
-def closing_lag(scope: Scope, time: Scalar, window: Window) -> int | None:
+def _closing_lag(scope: Scope, time: Scalar, window: Window) -> int | None:
     """How far the watermark must pass a window's end. None if it closes no window on this time.
 
     The bounds of earlier windows take only certain values. So the wait is for the last of those

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from tailrace.compiler.bind.expressions.scope import Scope, WindowParts
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Project, Relation, by_fingerprint, inputs_first
 from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.compiler.relations.base import Relation, by_fingerprint, inputs_first
 from tailrace.compiler.relations.ranking import Over, Partitioning
+from tailrace.compiler.relations.stateless import Project
 from tailrace.compiler.relations.windows import (
     AssignSessions,
     RejectLate,
@@ -24,7 +25,7 @@ def in_sessions(scope: Scope, windowing: Windowing, *, closes: bool) -> Scope:
     """Each row with the bounds of its session."""
     if closes:
         rows = RejectLate((scope.relation,), Windowing.instants(windowing.time, windowing.lag_us))
-        relation: Relation = AssignSessions((rows,), windowing, rows.columns)
+        relation: Relation = AssignSessions((rows,), rows.columns, windowing)
     else:
         relation = _updating_sessions(scope.relation, windowing)
     lag_us = None if not closes else FOREVER if windowing.lag_us == FOREVER else -1
@@ -79,9 +80,9 @@ def _updating_sessions(rows: Relation, windowing: Windowing) -> Relation:
         windowing.end: (last, f"min({last.value.template}) {by_time} {onwards})"),
     }
     calls = {mark: combine(sql, TIMESTAMP, time) for mark, sql in marks.items()}
-    marked = Over((rows,), partitioning, rows.columns, "updating", calls)
+    marked = Over((rows,), rows.columns, partitioning, "updating", calls)
     calls = {
         bound: combine(f"CASE WHEN {now} IS NOT NULL THEN {sql} END", TIMESTAMP, time, mark.value)
         for bound, (mark, sql) in bounds.items()
     }
-    return Over((marked,), partitioning, rows.columns, "updating", calls)
+    return Over((marked,), rows.columns, partitioning, "updating", calls)

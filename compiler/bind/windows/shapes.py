@@ -31,7 +31,7 @@ def window_shape(kind: str, arguments: Sequence[exp.Expr], at: int) -> Window:
     (slide_months, slide_us), (size_months, size_us) = lengths[0], lengths[-1]
     offset_months, offset_us = 0, 0
     if "offset" in given:
-        offset_months, offset_us = interval_parts(given["offset"], "a window's offset")
+        offset_months, offset_us = _interval_parts(given["offset"], "a window's offset")
     if offset_months and not size_months:
         raise SqlError(
             "Only a window of months can have an offset in months.",
@@ -81,7 +81,7 @@ def _by_name(kind: str, arguments: Sequence[exp.Expr], at: int) -> dict[str, exp
 
 
 def _length(written: exp.Expr, name: str) -> tuple[int, int]:
-    months, length_us = interval_parts(written, f"a window's {name}")
+    months, length_us = _interval_parts(written, f"a window's {name}")
     if months and length_us:
         raise SqlError(
             f"A window's {name} cannot mix months with shorter units.",
@@ -132,7 +132,7 @@ def _check_slide(window: Window, name: str, at: int) -> None:
 
 
 def interval_us(written: exp.Expr, what: str) -> int:
-    months, length_us = interval_parts(written, what)
+    months, length_us = _interval_parts(written, what)
     if months:
         raise SqlError(
             f"{what.capitalize()} cannot be in months or years, which vary in length.",
@@ -142,7 +142,7 @@ def interval_us(written: exp.Expr, what: str) -> int:
     return length_us
 
 
-def interval_parts(written: exp.Expr, what: str) -> tuple[int, int]:
+def _interval_parts(written: exp.Expr, what: str) -> tuple[int, int]:
     """Months, and microseconds."""
     value = constant(written, what)
     for part in written.find_all(exp.Interval):

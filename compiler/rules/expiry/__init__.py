@@ -5,18 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Relation, Scan, inputs_first, only, transform
-from tailrace.compiler.relations.base import Expiry
+from tailrace.compiler.relations.base import Expiry, Relation, inputs_first, only, transform
 from tailrace.compiler.relations.expiry import Hinted, LastSeen, TableTtl
 from tailrace.compiler.relations.joins import Join
-from tailrace.compiler.rules.expiry.groups import (
-    CannotExpire,
-    Group,
-    Steps,
-    followers_of,
-    group_of,
-    grows,
-)
+from tailrace.compiler.relations.stateless import Scan
+from tailrace.compiler.rules.expiry.groups import CannotExpire, Graph, Group, followers_of, group_of
 from tailrace.compiler.scalars import Column
 from tailrace.dataflow.plan.descriptions import describe_duration
 from tailrace.dataflow.plan.queries import CONSTANTS
@@ -27,21 +20,21 @@ _COUNTING_PORTS = {"inner": (), "right": (1,), "full": (0, 1)}
 
 
 @dataclass(frozen=True)
-class _Life:
+class _Lifetime:
     """How long the next step may keep some rows."""
 
     ttl_us: float = math.inf
     why_for_ever: str = _NO_TTL
     asked_by: tuple[TableTtl, ...] = ()
     """The hints and options that are refused if that step cannot expire."""
-    unhinted: "_Life | None" = None
+    unhinted: "_Lifetime | None" = None
     is_resent: bool = False
     """A row comes again only to keep its key alive."""
     had_ttl: bool = False
     """The step before expires, so the user expects this one to."""
 
     @property
-    def afterwards(self) -> "_Life":
+    def afterwards(self) -> "_Lifetime":
         """A hint holds for one step, and an option for all."""
         return replace(self.unhinted or self, asked_by=(), is_resent=False)
 
@@ -50,19 +43,19 @@ def plan_expiry(
     sinks: Sequence[Relation], default_us: int, tables: Mapping[str, TableTtl]
 ) -> Sequence[Relation]:
     """`tables` has the option state_ttl of each table that sets it, by its name in lower case."""
-    steps = Steps(sinks)
-    if not (default_us or tables or any(isinstance(each, Hinted) for each in steps.in_order)):
+    graph = Graph(sinks)
+    if not (default_us or tables or any(isinstance(each, Hinted) for each in graph.in_order)):
         return sinks
-    planner = _Planner(steps, default_us, tables)
-    for relation in steps.in_order:
+    planner = _Planner(graph, default_us, tables)
+    for relation in graph.in_order:
         planner.visit(relation)
     return transform(sinks, planner.rebuilt)
 
 
 class _Planner:
-    def __init__(self, steps: Steps, default_us: int, tables: Mapping[str, TableTtl]) -> None:
-        self._steps, self._default_us, self._tables = steps, default_us, tables
-        self._lives: dict[Relation, _Life] = {}
+    def __init__(self, graph: Graph, default_us: int, tables: Mapping[str, TableTtl]) -> None:
+        self._graph, self._default_us, self._tables = graph, default_us, tables
+        self._lives: dict[Relation, _Lifetime] = {}
         self._decided: dict[Relation, Expiry] = {}
         self._group_count = 0
         self._timers: dict[Relation, LastSeen] = {}
@@ -72,7 +65,7 @@ class _Planner:
     def visit(self, relation: Relation) -> None:
         """Its inputs have been visited."""
         lives = [self._lives[each] for each in relation.inputs]
-        if not grows(relation):
+        if not relation.grows:
             self._lives[relation] = self._passed_on(relation, lives)
             return
         if relation not in self._decided:
@@ -84,9 +77,9 @@ class _Planner:
         life = min((each.afterwards for each in lives), key=lambda each: each.ttl_us)
         if relation.updating:
             why = f"its rows can be retracted by {relation.retractions}"
-            life = _Life(why_for_ever=why, had_ttl=self._decided[relation].expires)
+            life = _Lifetime(why_for_ever=why, had_ttl=self._decided[relation].expires)
         elif relation.gives_each_key_once and not self._decided[relation].expires:
-            life = _Life(why_for_ever="the DISTINCT before it would not send its rows again")
+            life = _Lifetime(why_for_ever="the DISTINCT before it would not send its rows again")
         elif self._decided[relation].ignores_repeats:
             # The last row that it passed on may be most of a TTL older than the last that it got.
             life = replace(life, ttl_us=2 * life.ttl_us, is_resent=True)
@@ -101,7 +94,7 @@ class _Planner:
         expiry = self._decided.get(original)
         return replace(relation, expiry=expiry) if expiry else relation
 
-    def _passed_on(self, relation: Relation, lives: Sequence[_Life]) -> _Life:
+    def _passed_on(self, relation: Relation, lives: Sequence[_Lifetime]) -> _Lifetime:
         match relation:
             case Scan():
                 return self._of_table(relation)
@@ -116,30 +109,30 @@ class _Planner:
         asked_by = dict.fromkeys(asker for each in lives for asker in each.asked_by)
         return replace(life, asked_by=tuple(asked_by), unhinted=later)
 
-    def _of_table(self, scan: Scan) -> _Life:
+    def _of_table(self, scan: Scan) -> _Lifetime:
         option = self._tables.get(scan.source.table.name.lower())
         if scan.updating:
             why = f"its rows can be retracted by {scan.retractions}"
             _refuse([option] if option and option.ttl_us else [], why)
-            return _Life(why_for_ever=why)
-        return _asked(option) if option else _Life(self._default_us or math.inf)
+            return _Lifetime(why_for_ever=why)
+        return _asked(option) if option else _Lifetime(self._default_us or math.inf)
 
-    def _decide(self, step: Relation, life: _Life) -> None:
+    def _decide(self, node: Relation, life: _Lifetime) -> None:
         try:
             if life.ttl_us == math.inf:
                 raise CannotExpire(life.why_for_ever)
-            if not step.state_keys:
+            if not node.state_keys:
                 raise CannotExpire("it has no key")
-            if step in self._steps.keeping_keys_unique:
+            if node in self._graph.keeping_keys_unique:
                 raise CannotExpire("its sink only appends, and would get a PRIMARY KEY twice")
-            if self._steps.only_saves_work(step):
-                self._decided[step] = _resending(step, int(life.ttl_us))
+            if self._graph.only_saves_work(node):
+                self._decided[node] = _resending(node, int(life.ttl_us))
             else:
-                self._expire(step, group_of(step, self._steps), int(life.ttl_us))
+                self._expire(node, group_of(node, self._graph), int(life.ttl_us))
         except CannotExpire as reason:
             _refuse(life.asked_by, str(reason))
-            is_unmet = (life.ttl_us < math.inf or life.had_ttl) and bool(step.state_keys)
-            self._decided[step] = Expiry(f"never expires, because {reason}", is_unmet=is_unmet)
+            is_unmet = (life.ttl_us < math.inf or life.had_ttl) and bool(node.state_keys)
+            self._decided[node] = Expiry(f"never expires, because {reason}", is_unmet=is_unmet)
 
     def _expire(self, first: Relation, group: Group, ttl_us: int) -> None:
         number = self._next_group() if len(group.members) > 1 else 0
@@ -155,8 +148,8 @@ class _Planner:
                 retracts=retracts,
                 is_anchor=member is group.anchor,
             )
-        for step in group.emptied:
-            self._decided[step] = Expiry("forgets a row when expiry retracts it")
+        for node in group.emptied:
+            self._decided[node] = Expiry("forgets a row when expiry retracts it")
         if group.entries:
             read = {c for each in group.entries for c in each.reads(set(each.columns))}
             expiry = Expiry(_forgets(group.key, ttl_us), (ttl_us,), number)
@@ -165,7 +158,7 @@ class _Planner:
             )
             self._timers |= dict.fromkeys(group.entries, timer)
 
-    def _decide_join(self, join: Join, lives: Sequence[_Life]) -> None:
+    def _decide_join(self, join: Join, lives: Sequence[_Lifetime]) -> None:
         reasons = [_why_side_stays(join, port, life) for port, life in enumerate(lives)]
         for life, reason in zip(lives, reasons, strict=True):
             _refuse(life.asked_by if reason else (), reason)
@@ -182,7 +175,7 @@ class _Planner:
         # Its rows for a key are final once it has no row that a later one could change.
         counting = _COUNTING_PORTS.get(join.kind, (0,))
         is_final = join.updating and any(ttls_us) and all(ttls_us[port] for port in counting)
-        followers = followers_of(join, self._steps) if is_final else {}
+        followers = followers_of(join, self._graph) if is_final else {}
         number = self._next_group() if followers else 0
         self._decided[join] = Expiry(
             summary,
@@ -192,15 +185,15 @@ class _Planner:
             resent_ports=tuple(port for port, life in enumerate(lives) if life.is_resent),
             right_summary=right,
         )
-        for step, key in followers.items():
-            self._decided[step] = Expiry(_forgets(key, max(ttls_us)), (), number, tuple(key))
+        for node, key in followers.items():
+            self._decided[node] = Expiry(_forgets(key, max(ttls_us)), (), number, tuple(key))
 
     def _next_group(self) -> int:
         self._group_count += 1
         return self._group_count
 
 
-def _why_side_stays(join: Join, port: int, life: _Life) -> str:
+def _why_side_stays(join: Join, port: int, life: _Lifetime) -> str:
     """Empty if that side of the join can expire."""
     other = join.inputs[1 - port]
     if life.ttl_us == math.inf:
@@ -228,17 +221,17 @@ def _is_reference(join: Join, port: int) -> bool:
     return is_constant or (side.bounded and not other.bounded)
 
 
-def _resending(step: Relation, ttl_us: int) -> Expiry:
+def _resending(node: Relation, ttl_us: int) -> Expiry:
     """A join keeps a key only while rows of it come, so the step must let a repeat through."""
-    names, half_us = ", ".join(key.name for key in step.state_keys), max(ttl_us // 2, 1)
+    names, half_us = ", ".join(key.name for key in node.state_keys), max(ttl_us // 2, 1)
     summary = f"forgets each ({names}) {describe_duration(half_us)} after it sent it"
     return Expiry(summary, (half_us,), ignores_repeats=True)
 
 
-def _asked(ttl: TableTtl) -> _Life:
+def _asked(ttl: TableTtl) -> _Lifetime:
     if ttl.ttl_us:
-        return _Life(ttl.ttl_us, asked_by=(ttl,))
-    return _Life(why_for_ever=f"the TTL of '{ttl.table}' is 'never'")
+        return _Lifetime(ttl.ttl_us, asked_by=(ttl,))
+    return _Lifetime(why_for_ever=f"the TTL of '{ttl.table}' is 'never'")
 
 
 def _forgets(key: Sequence[Column], ttl_us: int) -> str:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from tailrace.compiler.relations import Project, Relation, Write, inputs_first
 from tailrace.compiler.relations.aggregates import GroupAggregate
-from tailrace.compiler.relations.base import Retention
-from tailrace.compiler.relations.changes import FinalTable
+from tailrace.compiler.relations.base import Relation, Retention, inputs_first
 from tailrace.compiler.relations.joins import Join
+from tailrace.compiler.relations.ranking import FinalTable
+from tailrace.compiler.relations.stateless import Project, Write
 from tailrace.compiler.scalars import Column, Scalar, uncast
 
 
@@ -35,7 +35,7 @@ class Group:
     """Steps that need no key, since they get the members' retractions."""
 
 
-class Steps:
+class Graph:
     """Which relations read each one."""
 
     def __init__(self, sinks: Sequence[Relation]) -> None:
@@ -51,7 +51,9 @@ class Steps:
         }
         """By the top-N that keeps one row for each of the sink's keys."""
         relying = [each for each in sinks if isinstance(each, Write) and each.needs_unique_keys]
-        self.keeping_keys_unique = {step for sink in relying for step in _last_steps(sink.input)}
+        self.keeping_keys_unique = {
+            node for sink in relying for node in _last_operators(sink.input)
+        }
 
     def after(self, relation: Relation) -> list[Relation]:
         """The first relations with state, and the sinks, that its rows reach."""
@@ -59,34 +61,34 @@ class Steps:
 
     def _after(self, relation: Relation) -> Iterator[Relation]:
         for reader in self.readers[relation]:
-            if is_stateless(reader):
+            if _is_stateless(reader):
                 yield from self._after(reader)
             else:
                 yield reader
 
-    def only_saves_work(self, step: Relation) -> bool:
+    def only_saves_work(self, node: Relation) -> bool:
         """Whether it is a DISTINCT whose rows are only tested for, so that repeats do no harm."""
-        return isinstance(step, GroupAggregate) and self._may_repeat(step)
+        return isinstance(node, GroupAggregate) and self._may_repeat(node)
 
-    def _may_repeat(self, step: Relation) -> bool:
+    def _may_repeat(self, node: Relation) -> bool:
         def is_unharmed(later: Relation) -> bool:
             if not isinstance(later, Join):
                 return self.only_saves_work(later)
             if later.timing or any(side.updating for side in later.inputs):
                 return False
             if later.kind in ("semi", "anti", "mark"):
-                return step not in inputs_first(later.inputs[:1])
+                return node not in inputs_first(later.inputs[:1])
             return self._may_repeat(later)
 
-        return not step.updating and all(map(is_unharmed, self.after(step)))
+        return not node.updating and all(map(is_unharmed, self.after(node)))
 
-    def copies_rows(self, step: Relation) -> bool:
+    def copies_rows(self, node: Relation) -> bool:
         """Whether it only stores its input's rows, so that it can forget any of them."""
-        return step in self.keyed_sinks or step.memoizes
+        return node in self.keyed_sinks or node.memoizes
 
 
 @dataclass(frozen=True)
-class Trace:
+class _Trace:
     """What a relation's columns have to do with some earlier keys."""
 
     copies: Mapping[Column, Column]
@@ -100,25 +102,25 @@ class Trace:
         return [holder[key] for key in keys if key in holder]
 
 
-def group_of(first: Relation, steps: Steps) -> Group:
+def group_of(first: Relation, graph: Graph) -> Group:
     """The group that begins at an aggregate, DISTINCT, ranking or OVER on append-only rows."""
     if not first.gives_each_key_once:
         return Group(first.state_keys, {first: first.state_keys}, first)
-    members = _reached(first, steps)
-    retracts = _must_retract(members, steps)
-    entries = _entries(first.input, members, steps)
-    origin = Trace({key: key for key in first.state_keys})
-    traces = _traces(first.input, origin, entries, members, steps)
-    emptied = [each for each in members if retracts and steps.copies_rows(each)]
+    members = _reached(first, graph)
+    retracts = _must_retract(members, graph)
+    entries = _entries(first.input, members, graph)
+    origin = _Trace({key: key for key in first.state_keys})
+    traces = _traces(first.input, origin, entries, members, graph)
+    emptied = [each for each in members if retracts and graph.copies_rows(each)]
     members = [each for each in members if each not in emptied]
 
     key = first.state_keys
     for member in members:
         if member not in traces:
             raise CannotExpire("its result goes on to a step that also takes other rows")
-        held = traces[member].holders(key, _candidates(member, steps))
+        held = traces[member].holders(key, _candidates(member, graph))
         key = [traces[member].copies[column] for column in held]
-        if sink := steps.keyed_sinks.get(member):
+        if sink := graph.keyed_sinks.get(member):
             if not (key and traces[member.input].determined >= set(member.state_keys)):
                 raise CannotExpire(
                     f"the PRIMARY KEY of '{sink.table.name}' is not its key, so that a key which "
@@ -127,133 +129,128 @@ def group_of(first: Relation, steps: Steps) -> Group:
         elif not key:
             raise CannotExpire("its result goes on to a step that has none of its keys")
 
-    for anchor in (each for each in members if not steps.copies_rows(each)):
+    for anchor in (each for each in members if not graph.copies_rows(each)):
         own = anchor.state_keys
         ordered = [traces[anchor].copies.get(column) for column in own]
         whole = [k for k, c in zip(ordered, own, strict=True) if k and k.type == c.type]
         if len(whole) == len(own) == len(key) and set(whole) == set(key):
-            holders = {m: traces[m].holders(whole, _candidates(m, steps)) for m in members}
+            holders = {m: traces[m].holders(whole, _candidates(m, graph)) for m in members}
             is_alone = anchor is first and entries == [first]
             return Group(whole, holders, anchor, [] if is_alone else entries, retracts, emptied)
     raise CannotExpire("the steps that take its result have different keys")
 
 
-def followers_of(join: Join, steps: Steps) -> dict[Relation, list[Column]]:
+def followers_of(join: Join, graph: Graph) -> dict[Relation, list[Column]]:
     """The steps that only copy a join's rows, and have its key, each with the columns of that."""
     keys, followers = join.state_keys, {}
     sides = {"full": (), "inner": (0, 1), "right": (1,)}.get(join.kind, (0,))
     copies = {(key.left, key.right)[port]: key.left for key in join.keys for port in sides}
-    copiers = [each for each in steps.in_order if steps.copies_rows(each)]
-    for step, trace in _traces(join, Trace(copies), steps.readers[join], copiers, steps).items():
-        if step in copiers:
-            held = trace.holders(keys, _candidates(step, steps))
+    copiers = [each for each in graph.in_order if graph.copies_rows(each)]
+    for node, trace in _traces(join, _Trace(copies), graph.readers[join], copiers, graph).items():
+        if node in copiers:
+            held = trace.holders(keys, _candidates(node, graph))
             if len(held) == len(keys):
-                followers[step] = held
+                followers[node] = held
     return followers
 
 
-def _reached(first: Relation, steps: Steps) -> list[Relation]:
+def _reached(first: Relation, graph: Graph) -> list[Relation]:
     """The steps that count on one another's results, in order."""
     found, waiting = {first}, [first]
     while waiting:
-        step = waiting.pop()
-        later = steps.after(step) if step.gives_each_key_once else []
+        node = waiting.pop()
+        later = graph.after(node) if node.gives_each_key_once else []
         for each in later:
             if isinstance(each, FinalTable):
                 raise CannotExpire("a bare SELECT holds its whole result until the input ends")
-            if isinstance(each, Join) and grows(each) and not steps.copies_rows(each):
+            if isinstance(each, Join) and each.grows and not graph.copies_rows(each):
                 raise CannotExpire("a join takes its result, and would get a key's row twice")
         # The DISTINCT aggregates of one GROUP BY are steps side by side.
         beside = [
             each
-            for each in steps.readers[first.input]
-            if isinstance(each, GroupAggregate) and not each.updating and step in steps.after(each)
+            for each in graph.readers[first.input]
+            if isinstance(each, GroupAggregate) and not each.updating and node in graph.after(each)
         ]
-        new = {each for each in (*later, *beside) if grows(each)} - found
-        if step not in steps.keyed_sinks:
+        new = {each for each in (*later, *beside) if each.grows} - found
+        if node not in graph.keyed_sinks:
             found |= new
             waiting += new
-    return [each for each in steps.in_order if each in found]
+    return [each for each in graph.in_order if each in found]
 
 
-def _must_retract(members: Collection[Relation], steps: Steps) -> bool:
+def _must_retract(members: Collection[Relation], graph: Graph) -> bool:
     """A sink with no key cannot replace a row, so that must go before its key can come back."""
     keyless = [
         sink
         for member in members
-        if member.updating and member not in steps.keyed_sinks
-        for sink in steps.after(member)
+        if member.updating and member not in graph.keyed_sinks
+        for sink in graph.after(member)
         if isinstance(sink, Write)
     ]
-    if keyless and any(each in steps.keyed_sinks for each in members):
+    if keyless and any(each in graph.keyed_sinks for each in members):
         raise CannotExpire(
             f"'{keyless[0].table.name}' has no PRIMARY KEY, while another of its sinks has one"
         )
     return bool(keyless)
 
 
-def _entries(rows: Relation, members: Collection[Relation], steps: Steps) -> list[Relation]:
+def _entries(rows: Relation, members: Collection[Relation], graph: Graph) -> list[Relation]:
     """The readers of `rows` that are members, or that lead only to members."""
     return [
         each
-        for each in steps.readers[rows]
-        if each in members or (is_stateless(each) and set(steps.after(each)) <= set(members))
+        for each in graph.readers[rows]
+        if each in members or (_is_stateless(each) and set(graph.after(each)) <= set(members))
     ]
 
 
 def _traces(
     start: Relation,
-    trace: Trace,
+    trace: _Trace,
     entries: Collection[Relation],
     members: Collection[Relation],
-    steps: Steps,
-) -> dict[Relation, Trace]:
+    graph: Graph,
+) -> dict[Relation, _Trace]:
     """For each relation whose rows all come from `start`, with no state between but members'."""
     traces = {start: trace}
-    for relation in steps.in_order:
-        passes = relation in members or is_stateless(relation)
+    for relation in graph.in_order:
+        passes = relation in members or _is_stateless(relation)
         passes &= start not in relation.inputs or relation in entries
         if passes and relation.inputs and all(each in traces for each in relation.inputs):
-            found = through(relation, [traces[each] for each in relation.inputs])
-            if relation in members and not steps.copies_rows(relation):
+            found = _through(relation, [traces[each] for each in relation.inputs])
+            if relation in members and not graph.copies_rows(relation):
                 found = replace(found, determined=set(relation.state_keys))
             traces[relation] = found
     return traces
 
 
-def _candidates(member: Relation, steps: Steps) -> list[Column]:
+def _candidates(member: Relation, graph: Graph) -> list[Column]:
     """The columns by which it can forget rows."""
-    if not steps.copies_rows(member):
+    if not graph.copies_rows(member):
         return member.state_keys
     stored = member.reads(set(member.columns))
     return [column for column in member.input.columns if column in stored]
 
 
-def _last_steps(relation: Relation) -> Iterator[Relation]:
+def _last_operators(relation: Relation) -> Iterator[Relation]:
     """Back to the last aggregate, window or join, which is as far as a key's uniqueness goes."""
     yield relation
     if relation.keeps_uniqueness:
-        yield from _last_steps(relation.input)
+        yield from _last_operators(relation.input)
 
 
-def grows(relation: Relation) -> bool:
-    """Whether it has state that no watermark clears."""
-    return relation.retention is Retention.UNBOUNDED
-
-
-def is_stateless(relation: Relation) -> bool:
+def _is_stateless(relation: Relation) -> bool:
     return relation.retention is Retention.NOTHING and not isinstance(relation, Write)
 
 
-def through(relation: Relation, inputs: Sequence[Trace]) -> Trace:
+def _through(relation: Relation, inputs: Sequence[_Trace]) -> _Trace:
     """The trace of a relation, given that of each input."""
     first, *others = inputs
     copies = {c: k for c, k in first.copies.items() if all(t.copies.get(c) == k for t in others)}
     determined = set(first.determined).intersection(*(each.determined for each in others))
     if not isinstance(relation, Project):
-        return Trace(copies, determined)
+        return _Trace(copies, determined)
     outputs = relation.outputs.items()
-    return Trace(
+    return _Trace(
         {c: copies[v.reads[0]] for c, v in outputs if _hashes_alike(v) and v.reads[0] in copies},
         {c for c, v in outputs if not v.volatile and determined.issuperset(v.reads)},
     )

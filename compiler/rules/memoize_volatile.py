@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from tailrace.compiler.relations import Project, Relation, only, transform, where
+from tailrace.compiler.relations.base import Relation, only, transform_each
 from tailrace.compiler.relations.changes import Memoize
+from tailrace.compiler.relations.stateless import Project, where
 from tailrace.compiler.scalars import Column, Scalar, digest
 
 
-def remember_volatile(sinks: Sequence[Relation]) -> list[Relation]:
-    return transform(
-        sinks, lambda each, _: _remembering(each) if isinstance(each, Project) else each
-    )
+def memoize_volatile(sinks: Sequence[Relation]) -> list[Relation]:
+    return transform_each(sinks, Project, _memoizing)
 
 
-def _remembering(project: Project) -> Relation:
+def _memoizing(project: Project) -> Relation:
     if not (project.input.updating and any(value.volatile for value in project.scalars)):
         return project
     read = project.reads(set(project.columns))

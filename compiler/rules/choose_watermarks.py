@@ -1,18 +1,19 @@
 """A table has one watermark. Have it follow the processing time if that is what steps wait for."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations import Relation, Scan, Write, inputs_first, transform
+from tailrace.compiler.relations.base import Relation, inputs_first, transform
 from tailrace.compiler.relations.processing_time import is_stamp, origins
+from tailrace.compiler.relations.stateless import Scan, Write
 from tailrace.compiler.relations.windows import RejectLate
 from tailrace.compiler.scalars import digest
 from tailrace.dataflow.times import FOREVER
-from tailrace.protos import plan_pb2 as pb
 
 
-def choose_clocks(sinks: Sequence[Relation]) -> list[Relation]:
+def choose_watermarks(sinks: Sequence[Relation]) -> list[Relation]:
     by_clock: dict[Scan, bool] = {}
     for sink in sinks:
         # Every step that waits for a watermark has a RejectLate before it.
@@ -35,8 +36,7 @@ def _following_the_clock(scan: Scan) -> Scan:
     stamp = next((column for column in scan.computed if is_stamp(scan, column)), None)
     if stamp is None:
         return scan
-    source = pb.Source()
-    source.CopyFrom(scan.source)
+    source = deepcopy(scan.source)
     source.event_time.follows_clock, source.event_time.idle_advance = True, False
     if scan.declares_watermark:  # Saved watermarks of one kind would make rows of the other late.
         source.state_name = digest(source.state_name, "processing time")

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.compiler.relations import Project, Relation, transform
+from tailrace.compiler.relations.base import Relation, transform_each
+from tailrace.compiler.relations.stateless import Project
 from tailrace.compiler.relations.windows import WindowAggregate
 from tailrace.compiler.scalars import digest
 
 
-def name_state(sinks: Sequence[Relation]) -> list[Relation]:
+def name_window_state(sinks: Sequence[Relation]) -> list[Relation]:
     by_name: dict[str, WindowAggregate] = {}
 
-    def name(aggregate: Relation, _: Relation) -> Relation:
-        if not isinstance(aggregate, WindowAggregate):
-            return aggregate
+    def name(aggregate: WindowAggregate) -> Relation:
         accumulators = tuple(sorted(aggregate.accumulators, key=lambda each: each.fingerprint))
         named = replace(
             aggregate,
@@ -30,4 +29,4 @@ def name_state(sinks: Sequence[Relation]) -> list[Relation]:
         same = zip(named.columns, first.columns, strict=True)
         return Project((first,), {ours: theirs.value for ours, theirs in same})
 
-    return transform(sinks, name)
+    return transform_each(sinks, WindowAggregate, name)

@@ -6,15 +6,16 @@ order of versions is not the user's to promise, they are taken whenever they com
 
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 
-from tailrace.compiler.relations import Relation, Scan, inputs_first, transform
+from tailrace.compiler.relations.base import Relation, inputs_first, transform
 from tailrace.compiler.relations.joins import AsOf, Join
+from tailrace.compiler.relations.stateless import Scan
 from tailrace.compiler.relations.windows import RejectLate
-from tailrace.protos import plan_pb2 as pb
 
 
-def free_versions(sinks: Sequence[Relation]) -> list[Relation]:
+def accept_late_versions(sinks: Sequence[Relation]) -> list[Relation]:
     relations = inputs_first(sinks)
     left_sides = {
         each.inputs[1]: each.inputs[0]
@@ -64,8 +65,7 @@ def _roots(guard: RejectLate) -> set[Relation]:
 def _advancing_when_quiet(scan: Scan, joined_to: set[str]) -> Scan:
     if scan.quiet_after_us is None:
         return scan
-    source = pb.Source()
-    source.CopyFrom(scan.source)
+    source = deepcopy(scan.source)
     is_default = scan.quiet_after_us != source.event_time.idle_timeout_us
     source.event_time.awaits_first_record = is_default
     source.event_time.idle_timeout_us = scan.quiet_after_us

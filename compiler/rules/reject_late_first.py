@@ -6,14 +6,15 @@ AssignWindows -> UNNEST, lookups, ... -> RejectLate by window end
 
 from collections.abc import Sequence
 
-from tailrace.compiler.relations import Project, Relation, Unnest, transform
+from tailrace.compiler.relations.base import Relation, transform_each
 from tailrace.compiler.relations.joins import Join, Lookup
+from tailrace.compiler.relations.stateless import Project, Unnest
 from tailrace.compiler.relations.windows import AssignWindows, RejectLate
 from tailrace.compiler.scalars import Column
 
 
-def reject_whole_rows(sinks: Sequence[Relation]) -> list[Relation]:
-    return transform(sinks, lambda each, _: _moved(each) if isinstance(each, RejectLate) else each)
+def reject_late_first(sinks: Sequence[Relation]) -> list[Relation]:
+    return transform_each(sinks, RejectLate, _moved)
 
 
 def _moved(guard: RejectLate) -> Relation:

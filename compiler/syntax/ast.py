@@ -1,6 +1,7 @@
 """The statements of a script. Queries and expressions inside them stay sqlglot trees."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -64,6 +65,12 @@ class CreateTable:
     options: dict[str, Option] = field(default_factory=dict)
     primary_key: list[Name] = field(default_factory=list)
 
+    def with_options(self, values: Mapping[str, str]) -> "CreateTable":
+        """A copy with options that the script does not spell. Errors point at the table's name."""
+        at = self.name.at
+        options = {key: Option(Name(key, at), value, at) for key, value in values.items()}
+        return replace(self, options=self.options | options)
+
 
 @dataclass(frozen=True)
 class CreateView:
@@ -91,12 +98,8 @@ class Select:
 
 
 @dataclass(frozen=True)
-class Setting:
+class Setting(Option):
     """A SET statement."""
-
-    name: Name
-    value: str
-    value_at: int
 
 
 @dataclass(frozen=True)
