@@ -51,7 +51,7 @@ def test_the_examples_give_the_batch_answers(workspace, tables):
             database.execute(f"COPY r TO '{workspace / str(number)}.json'; DROP TABLE r")
     workspace.write("job.sql", script)
     workspace.run()
-    assert len(list((workspace / "out/hourly").iterdir())) > 0
+    assert len(list((workspace / "out/archive").iterdir())) > 0
     for number, example in enumerate(EXAMPLES):
         lines = (workspace / f"{number}.json").read_text().splitlines()
         events = workspace.output(f"out{number}")
