@@ -43,6 +43,8 @@ def _one_line(text):
 
 def parse(arguments):
     """As the command does before it runs anything."""
+    # A shell variable's value is unknown here. A number suits a flag of any type.
+    arguments = [re.sub(r"^\$[A-Z_]+$", "1", argument) for argument in arguments]
     for argument in arguments:  # Some flags check that their file or folder is there.
         if re.fullmatch(r"\w+\.(pem|key|yaml)", argument):
             Path(argument).touch()

@@ -9,6 +9,7 @@ import pytest
 
 from support.docs.manual import ROOT, blocks
 from support.processes.wheel import shares_the_wheel
+from support.servers import program
 from support.servers.kafka import Broker
 from support.workspace import free_port
 
@@ -38,26 +39,26 @@ def test_writing_a_connector(follow, workspace):
     )
 
 
-@pytest.mark.soak
 def test_kafka_to_a_lake(follow, workspace, tmp_path):
     shutil.copy(ROOT / "examples/clicks/produce.py", workspace.folder)
     with Broker(tmp_path) as broker:
         follow("kafka-to-a-lake", KAFKA=broker.address)
 
 
-@pytest.mark.soak
 def test_mirroring_a_database(follow, postgres):
+    program("psql", "postgresql")
     shop, warehouse = postgres.new_database(), postgres.new_database()
     follow("mirroring-a-database", SHOP_URL=shop, WAREHOUSE_URL=warehouse)
 
 
-@pytest.mark.soak
 def test_changing_a_pipeline(follow):
+    program("sqlite3", "sqlite3")
+    program("jq", "jq")
     follow("changing-a-pipeline")
 
 
-@pytest.mark.soak
 def test_deploying(follow, postgres):
+    program("openssl", "openssl")
     ports = {port: str(free_port()) for port in ("5115", "5116", "5215", "5216")}
     follow(
         "deploying",
@@ -66,6 +67,7 @@ def test_deploying(follow, postgres):
     )
 
 
-@pytest.mark.soak
 def test_alerting(follow):
+    program("openssl", "openssl")
+    program("curl", "curl")
     follow("alerting")

@@ -7,6 +7,7 @@ annotations show them.
 import ast
 import dataclasses
 import inspect
+from contextlib import closing
 from types import ModuleType
 
 import pytest
@@ -70,13 +71,20 @@ class Names(ast.NodeVisitor):
         self.generic_visit(node)
         function, keywords = self.visit(node.func), {each.arg: None for each in node.keywords}
         is_unpacked = None in keywords or any(isinstance(each, ast.Starred) for each in node.args)
-        if _is_ours(function) and callable(function) and not is_unpacked:
+        if _is_ours(function) and _has_a_signature(function) and not is_unpacked:
             inspect.signature(function).bind(*node.args, **keywords)
-        return Instance(function) if isinstance(function, type) else None
+        # `with closing(x)` gives x, and not the instance of `closing`.
+        is_class = isinstance(function, type) and function is not closing
+        return Instance(function) if is_class else None
 
 
 def _is_ours(thing):
     return getattr(thing, "__module__", "").startswith("tailrace.")
+
+
+def _has_a_signature(thing):
+    """An exception with no constructor of its own takes any arguments."""
+    return callable(thing) and thing.__init__ is not Exception.__init__
 
 
 def _fields(kind):
