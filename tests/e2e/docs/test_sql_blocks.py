@@ -17,10 +17,12 @@ from tailrace.dataflow.errors import CompileError
 ALL = blocks(*PAGES, language="sql")
 ONLY_FLAGS = [each for each in ALL if re.fullmatch(r"(-- tailrace:.*\n)+", each.text)]
 SCRIPTS = [each for each in ALL if each not in ONLY_FLAGS]
+# test_guides.py and test_walkthroughs.py run these pages' scripts, on the pages' own input.
+FOLLOWED = ("docs/guides/", "README.md")
 ENDING = [
     block
     for block in SCRIPTS
-    if not block.page.startswith("docs/guides/")  # test_guides.py runs these.
+    if not block.page.startswith(FOLLOWED)
     if not needs_a_server(whole_script(block)) and "watch = 'true'" not in whole_script(block)
 ]
 
