@@ -163,14 +163,14 @@ def _tell_effect(status: Updated, dry_run: bool, allow_state_loss: bool, as_json
     if as_json:
         print_json(effect if dry_run else status)
     elif dry_run:
+        if effect["losses"]:
+            print("It needs --allow-state-loss:")
+            print("".join(f"  - {printable(line)}\n" for line in effect["losses"]), end="")
         changed = ", ".join(heading(name) for name in effect["changed"] if name != "plan")
         print(f"Changes: {changed or ('the plan' if effect['changed'] else 'none')}")
         for kind in ("kept", "new", "dropped"):
             print(f"{kind.capitalize()}:{'' if effect[kind] else ' nothing'}")
             print("".join(f"  - {printable(line)}\n" for line in effect[kind]), end="")
-        if effect["losses"]:
-            print("It needs --allow-state-loss, because it")
-            print("".join(f"  - {printable(line)}\n" for line in effect["losses"]), end="")
         print("This was a dry run. Nothing was changed.")
     else:
         if effect["changed"] != ["replicas"]:  # Their number is no part of a version.

@@ -1,14 +1,15 @@
-"""What changed SQL would do to a checkpoint's state and to the sinks, in a user's words."""
+"""What changed SQL would do to the sinks and to a checkpoint's state, in the script's names."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from tailrace.controller.edits.corrections import CorrectionPlan, plan_corrections
 from tailrace.controller.edits.migration import match_checkpoint
 from tailrace.controller.edits.plan_graph import PlanGraph
 from tailrace.controller.edits.state_matching import Matching, Origin, inherit_fingerprints
 from tailrace.dataflow.errors import ConflictError
-from tailrace.dataflow.plan.queries import fields_of
+from tailrace.dataflow.plan.queries import fields_of, state_names
 from tailrace.dataflow.secrets.sealing import with_secrets_of
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
@@ -17,7 +18,7 @@ from tailrace.workflows.definition import lost_outputs
 
 @dataclass(frozen=True)
 class Edit:
-    """What an edit keeps, starts and drops, as lines for a user."""
+    """What an edit keeps, starts and drops, as lines for a user. Sinks are listed first."""
 
     plan: Plan
     """The plan to run."""
@@ -25,33 +26,30 @@ class Edit:
     new: list[str]
     dropped: list[str]
     losses: list[str]
-    """Those of the above that need --allow-state-loss, a line for each."""
+    """What needs --allow-state-loss: for each, what the sinks would see, and then why."""
 
 
 def assess(
     before: Manifest | Plan, plan: Plan, *, keep_state: bool = False, current: Plan | None = None
 ) -> Edit:
-    """From a checkpoint, or from a plan any of whose tables may yet give a row.
+    """Describe the edit that leads from a checkpoint, or from a running plan, to `plan`.
 
-    `current` is the plan that was last stored, which may have taken no checkpoint yet. What
-    --keep-state allowed for it stays allowed.
+    Every source of a running plan counts as having given rows. `current` is the plan that was last
+    stored, which may have taken no checkpoint yet. What --keep-state allowed for it stays allowed.
     """
     plan = Plan.FromString(plan.SerializeToString())
     before = with_secrets_of(plan, before)
-    for earlier in (before.plan if isinstance(before, Manifest) else before, current or Plan()):
-        inherit_fingerprints(plan, earlier)
+    earlier = before.plan if isinstance(before, Manifest) else before
+    inherit_fingerprints(plan, earlier)
+    inherit_fingerprints(plan, current or Plan())
     if isinstance(before, Manifest):
         matching = match_checkpoint(before, plan, keep_state=keep_state)
     else:
-        started = {node.source.state_name for node in before.nodes} - {""}
-        matching = Matching(before, plan, started, keep_state=keep_state)
-    edit = Edit(matching.new.plan, [], [], [], [])
-    _tell_dropped(matching, edit)
-    _tell_kept_and_new(matching, edit)
-    _tell_rows(matching, edit)
-    for lost in lost_outputs(before.plan if isinstance(before, Manifest) else before, plan):
+        matching = Matching(before, plan, set(state_names(before)), keep_state=keep_state)
+    edit = _Assessment(matching).edit()
+    for lost in lost_outputs(earlier, plan):
         edit.dropped.append(lost)
-        edit.losses.append(f"drops {lost}")
+        edit.losses.append(f"{lost} would be deleted.")
     return edit
 
 
@@ -59,80 +57,192 @@ def refuse_losses(name: str, losses: list[str], advice: str) -> None:
     """Raise ConflictError if an edit of this pipeline has losses. `advice` says how to go on."""
     if listed := "".join(f"  - {loss}\n" for loss in losses):
         raise ConflictError(
-            f"The SQL of the pipeline {name} has changed in a way that loses state. It\n{listed}"
+            f"The new SQL of the pipeline {name} loses state:\n{listed}"
             f"Nothing was changed. {advice}"
         )
 
 
-def _tell_dropped(matching: Matching, edit: Edit) -> None:
-    old = matching.old
-    kept = {origin.node.id for origin in matching.origins.values()}
-    for node in (each for each in (*old.sources, *old.stateful) if each.id not in kept):
-        what = _title(old, node)
-        routes = old.all_routes(node)
-        written = old.sinks_of[node.id] & {each.sink.table.name for each in matching.sinks.values()}
+class _Assessment:
+    """Puts a matching and its corrections into words."""
+
+    def __init__(self, matching: Matching) -> None:
+        self._matching, self._old, self._new = matching, matching.old, matching.new
+        self._edit = Edit(matching.new.plan, [], [], [], [])
+        self._corrections = list(plan_corrections(matching))
+        self._losses: dict[str, str] = {}
+        """The cause of each thing that would happen to some tables."""
+        self._affected: set[str] = set()
+        """The names of the tables that those are about."""
+        self._present_names = {old: new for new, old in matching.earlier_names.items()}
+        self._retracted = self._sinks_with(lambda each: each.retracted)
+
+    def edit(self) -> Edit:
+        origins = {origin.node.id for origin in self._matching.origins.values()}
+        for node in (*self._new.sources, *self._new.stateful):
+            self._describe_kept_or_new(node)
+        for node in (*self._old.sources, *self._old.stateful):
+            if node.id not in origins:
+                self._describe_dropped(node)
+        for correction in self._corrections:
+            self._describe_uncorrected(correction)
+        self._describe_sinks()
+        self._edit.losses.extend(f"{effect}. {cause}" for effect, cause in self._losses.items())
+        return self._edit
+
+    def _describe_kept_or_new(self, node: Node) -> None:
+        matching, edit, tables = self._matching, self._edit, self._new.sinks_of[node.id]
+        what = _title(self._new, node)
+        if origin := matching.origins.get(node.id):
+            edit.kept.append(what + ", carried across a changed filter" * origin.is_carried)
+            edit.dropped.extend(_unused_parts(matching, origin))
+            if gaps := _listed(column.name for column in matching.gaps(node, origin)):
+                edit.new.append(f"{gaps} in {what}, NULL in the rows so far")
+                effect = f"would get NULL for any use of {gaps} from the rows read so far"
+                cause = f"The {_operator(node)} did not store {gaps}."
+                self._lose(tables - matching.unchanged_sinks() or tables, effect, cause)
+            if (name := matching.changed_function(node)) and matching.has_rows(self._new, node):
+                cause = "Their rows come from a changelog table with no PRIMARY KEY."
+                self._lose(tables, f"would keep the results of the earlier code of {name}", cause)
+        elif not matching.has_rows(self._new, node):
+            edit.new.append(what)
+        elif table := node.state.spec.copied_table:
+            edit.new.append(f"{what}, filled by a new snapshot")
+            effect = f"would lack the rows from {table} until a new snapshot of it has been read"
+            self._lose(tables, effect, f"The new SQL needs more of {table} than was stored.")
+        elif matching.can_rebuild(node):
+            edit.new.append(f"{what}, computed from the state that is kept")
+        else:
+            edit.new.append(f"{what}, which starts empty")
+            if (sink := self._new.keyed_sinks.get(node.id)) is None or sink.id in matching.sinks:
+                self._lose(tables, partial(self._effect_of_empty, node), self._why_empty(node))
+
+    def _effect_of_empty(self, node: Node, table: str) -> str:
+        """What a sink would see because a node before it starts empty."""
+        sources = _sources(self._new, node)
+        sink = next(each for each in self._new.sinks if each.sink.table.name == table)
+        if table in self._retracted and self._starts_from_nothing(sink):
+            return f"would be emptied, and then reflect only what is read from {sources} afterwards"
+        if sink.id not in self._matching.sinks or table in self._retracted:
+            return f"would not reflect all that has been read from {sources} so far"
+        if node.state.spec.awaits_watermark:
+            return f"would miss the rows of {sources} that wait for a window or the watermark"
+        return f"would get new rows as if nothing had been read from {sources} so far"
+
+    def _starts_from_nothing(self, node: Node) -> bool:
+        """Whether no state that is kept gives the node any rows."""
+        matching = self._matching
+        if node.id in matching.origins and node.id not in self._new.keyed_sinks:
+            return False
+        if node.HasField("state") and not matching.can_rebuild(node):
+            return True
+        return all(self._starts_from_nothing(each.root) for each in self._new.all_routes(node))
+
+    def _why_empty(self, node: Node) -> str:
+        matching, alike = self._matching, self._matching.alike(node)
+        what = "GROUP BY" if node.state.group_by else _operator(node)
+        lacks_columns = any(each.reads_incomplete_columns for each in self._new.all_routes(node))
+        if lacks_columns or any(each.state.fingerprint == node.state.fingerprint for each in alike):
+            return f"The {what} needs columns, aggregates or ranks that were not stored."
+        if (keep_state := matching.keep_state) and alike:
+            return f"--keep-state finds no single earlier {what} that differs only in a filter."
+        if alike:
+            return (
+                f"A filter before the {what} has changed. On append-only input, --keep-state "
+                "keeps the rows that the earlier filter let through."
+            )
+        cause = f"The {what} is new or changed, and cannot be computed from the stored state."
+        return cause + " --keep-state allows only a filter on append-only input." * keep_state
+
+    def _describe_dropped(self, node: Node) -> None:
+        matching, old, what = self._matching, self._old, _title(self._old, node)
+        routes, tables = old.all_routes(node), old.sinks_of[node.id]
+        written = {self._present_names[name] for name in tables & self._present_names.keys()}
         # What it was made from is either kept, or reported by itself.
         is_derived = node.updating and routes and all(map(matching.can_replay, routes))
+        is_spare = not written and (node.id in old.keyed_sinks or matching.has_kept_twin(node))
         if not matching.has_rows(old, node):
-            edit.dropped.append(f"{what}, from which nothing has been read")
-        elif is_derived or (
-            not written and (node.id in old.keyed_sinks or matching.has_kept_twin(node))
-        ):
-            edit.dropped.append(f"{what}, which is no longer needed")
+            self._edit.dropped.append(f"{what}, from which nothing has been read")
+            return
+        if is_derived or is_spare:
+            self._edit.dropped.append(f"{what}, which is no longer needed")
+            return
+        self._edit.dropped.append(what)
+        if node.HasField("source"):
+            origin, cause = node.source.table.name, _why_positions_go(matching, node)
+        elif (written or tables) <= self._affected:  # Their loss has a cause that says more.
+            return
         else:
-            edit.dropped.append(what)
-            retracts = f", and retracts its rows from {_tables(written)}"
-            edit.losses.append(
-                f"drops {what}{_if_renamed(matching, node)}"
-                + retracts * bool(written and node.state.name and node.updating)
-            )
+            origin = f"the {node.state.spec.label}"
+            cause = f"The {_operator(node)} is gone, and would start empty if it came back."
+
+        def effect(table: str) -> str:
+            if table in self._retracted:
+                return f"would lose the rows that came from {origin}"
+            return f"would keep the rows written so far, but get no more from {origin}"
+
+        self._lose(written or tables, effect, cause)
+
+    def _describe_uncorrected(self, correction: CorrectionPlan) -> None:
+        """Report the rows that a correction cannot retract, or cannot send."""
+        tables = self._new.sinks_of[correction.node.id]
+        sources = _sources(self._new, correction.node)
+        if correction.is_stale:
+            cause = f"They came from {sources} and were not stored, so they cannot be retracted."
+            if correction.has_new_key:
+                cause = "The table's PRIMARY KEY has changed, or it is now append-only."
+            self._lose(tables, "would keep the earlier SQL's rows beside the new ones", cause)
+        if correction.is_partial:
+            effect = "would get only the rows that change from now on"
+            if correction.retracted:
+                effect = "would lose the rows written so far, and get each back only if it changes"
+            self._lose(tables, effect, f"The new SQL needs more of {sources} than was stored.")
+
+    def _describe_sinks(self) -> None:
+        edit, corrected = self._edit, self._sinks_with(lambda each: each.retracted or each.sent)
+        kept, new = [], []
+        for node in self._new.sinks:
+            name = node.sink.table.name
+            if node.id not in self._matching.sinks:
+                whole = "the whole result so far, and then its changes"
+                rows = whole if node.updating and name in corrected else "rows from now on"
+                new.append(f"table {name}, which gets {rows}")
+            elif name not in self._affected:
+                replaced = "where any rows that differ from the new SQL's are replaced"
+                kept.append(f"table {name}, {replaced if name in corrected else 'whose rows stay'}")
+        names = (node.sink.table.name for node in self._old.sinks)
+        removed = [name for name in names if name not in self._present_names]
+        edit.kept[:0], edit.new[:0] = kept, new
+        edit.dropped[:0] = [f"table {name}, whose rows are left where they are" for name in removed]
+
+    def _sinks_with(self, test: Callable[[CorrectionPlan], object]) -> set[str]:
+        """The names of the tables that are reached by a correction which passes the test."""
+        chosen = filter(test, self._corrections)
+        return {name for each in chosen for name in self._new.sinks_of[each.node.id]}
+
+    def _lose(self, tables: set[str], effect: str | Callable[[str], str], cause: str) -> None:
+        """Note a loss. Its effect may depend on the table, and tables with the same go together."""
+        self._affected |= tables
+        effects = {table: effect(table) if callable(effect) else effect for table in sorted(tables)}
+        for text in effects.values():
+            alike = _listed(table for table in effects if effects[table] == text)
+            self._losses.setdefault(f"{alike} {text}", cause)
 
 
-def _if_renamed(matching: Matching, earlier: Node) -> str:
+def _why_positions_go(matching: Matching, earlier: Node) -> str:
     table = earlier.source.table
+    lost = f"The read positions of {table.name} would be lost"
     for node in (each for each in matching.new.sources if each.id not in matching.origins):
         other = node.source.table
         if (other.connector, other.options) == (table.connector, table.options):
             return (
-                f", and reads its data again as {other.name}: to keep them, leave the table's name "
-                f"and add CREATE VIEW {other.name} AS SELECT * FROM {table.name}"
+                f"{lost}, and its data read again as {other.name}. To keep them, leave the "
+                f"table's name and add CREATE VIEW {other.name} AS SELECT * FROM {table.name}"
             )
-    return ""
-
-
-def _tell_kept_and_new(matching: Matching, edit: Edit) -> None:
-    new = matching.new
-    for node in (*new.sources, *new.stateful):
-        what, sink = _title(new, node), new.keyed_sinks.get(node.id)
-        if origin := matching.origins.get(node.id):
-            edit.kept.append(what + ", carried across a changed filter" * origin.is_carried)
-            edit.dropped.extend(_unused_parts(matching, origin))
-            if gaps := ", ".join(column.name for column in matching.gaps(node, origin)):
-                edit.new.append(f"{gaps} in {what}, NULL in the rows so far")
-                edit.losses.append(f"leaves NULL for {gaps} in the rows so far of {what}")
-            if (name := matching.changed_function(node)) and matching.has_rows(new, node):
-                edit.losses.append(
-                    f"leaves the earlier code's results of {name} in {_sinks(new, node)}, since "
-                    "their rows come from a changelog table with no PRIMARY KEY"
-                )
-        elif not matching.has_rows(new, node):
-            edit.new.append(what)
-        elif table := node.state.spec.copied_table:
-            edit.new.append(f"{what}, filled by another snapshot")
-            edit.losses.append(
-                f"copies table {table} again: its rows are missing from "
-                f"{_sinks(new, node)} until they have been read"
-            )
-        elif matching.can_rebuild(node):
-            edit.new.append(f"{what}, filled from the steps before it")
-        else:
-            edit.new.append(f"{what}, which starts empty")
-            if sink is None or sink.id in matching.sinks:
-                edit.losses.append(f"starts {what} empty{_why_not_kept(matching, node)}")
+    return f"{lost}: the new SQL does not read it, or reads other data under its name."
 
 
 def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:
-    """Said once, with the first node that starts from this state."""
+    """Name the stored columns that an edit drops, once for all the nodes with this origin."""
     heirs = [each for each in matching.origins.values() if each.node is origin.node]
     if heirs[0] is not origin or not all(each.inputs for each in heirs):
         return
@@ -145,76 +255,29 @@ def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:
             used = {place for each in heirs for place in each.inputs[port]}
             names += [field.name for place, field in enumerate(stored) if place not in used]
     if names:
-        yield f"what is no longer used ({', '.join(names)}) of {_title(old, earlier)}"
-
-
-def _why_not_kept(matching: Matching, node: Node) -> str:
-    alike = matching.alike(node)
-    if any(each.state.fingerprint == node.state.fingerprint for each in alike):
-        return ": it needs columns, aggregates or ranks that were not stored"
-    if not matching.keep_state:
-        return ": a filter before it has changed, which --keep-state may allow" if alike else ""
-    if alike:
-        return ": no single earlier state differs from it only in a filter"
-    return ": more has changed than a filter on append-only input"
-
-
-def _tell_rows(matching: Matching, edit: Edit) -> None:
-    """What happens to the rows that sinks hold."""
-    new, corrections = matching.new, list(plan_corrections(matching))
-    touched = {
-        name
-        for each in corrections
-        if each.retracted or each.sent
-        for name in new.sinks_of[each.node.id]
-    }
-    for correction in corrections:
-        node = correction.node
-        edit.losses.extend(_rows_lost(new, correction))
-        if not node.HasField("sink"):
-            continue
-        name = node.sink.table.name
-        if node.id not in matching.sinks:
-            is_given = node.updating and name in touched
-            rows = (
-                "the whole result so far, and then its changes" if is_given else "rows from now on"
-            )
-            edit.new.append(f"table {name}, which gets {rows}")
-        elif name in touched and not (correction.is_stale or correction.is_partial):
-            edit.kept.append(
-                f"table {name}, where any rows that differ from the new SQL's are replaced"
-            )
-    matched = {each.id for each in matching.sinks.values()}
-    for node in (each for each in matching.old.sinks if each.id not in matched):
-        edit.dropped.append(f"table {node.sink.table.name}, whose rows are left where they are")
-
-
-def _rows_lost(graph: PlanGraph, correction: CorrectionPlan) -> Iterator[str]:
-    node = correction.node
-    holder = _sinks(graph, node) if node.HasField("sink") else _title(graph, node)
-    if correction.is_stale:
-        why = (
-            "its key has changed, or it now takes only new rows"
-            if correction.has_new_key
-            else "no state says which rows they were"
-        )
-        yield f"leaves the earlier SQL's rows in {holder}: {why}"
-    if correction.is_partial:
-        yield f"gives {holder} only the rows that change from now on: the others are not all stored"
+        yield f"{_listed(names)}, no longer used in {_title(old, earlier)}"
 
 
 def _title(graph: PlanGraph, node: Node) -> str:
     if node.HasField("source"):
         return f"the read positions of {node.source.table.name}"
+    tables = _listed(sorted(graph.sinks_of[node.id]))
     if node.id in graph.keyed_sinks:
-        return f"the state of the primary key of {_sinks(graph, node)} (each key's row)"
+        return f"the row of each PRIMARY KEY of {tables}"
+    return f"the {_operator(node)} for {tables}"
+
+
+def _operator(node: Node) -> str:
     state = node.state
-    return f"the state of the {state.spec.label} for {_sinks(graph, node)} ({state.description})"
+    return f"{state.spec.label} ({state.spec.groups.holds or state.description})"
 
 
-def _sinks(graph: PlanGraph, node: Node) -> str:
-    return _tables(graph.sinks_of[node.id])
+def _sources(graph: PlanGraph, node: Node) -> str:
+    sources, feeding = (each.source for each in graph.sources), graph.sources_of[node.id]
+    return _listed(sorted({each.table.name for each in sources if each.state_name in feeding}))
 
 
-def _tables(names: set[str]) -> str:
-    return f"table{'s' * (len(names) > 1)} {', '.join(sorted(names))}"
+def _listed(names: Iterable[str]) -> str:
+    """Join names as in "a, b and c"."""
+    names = list(names)
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -37,12 +37,12 @@ class Matching:
         self.keep_state = keep_state
         self.started = started
         self.sinks = match_sinks(self.old, self.new)
-        self._names = {
+        self.earlier_names = {
             node.sink.table.name: self.sinks[node.id].sink.table.name
             for node in self.new.sinks
             if node.id in self.sinks
         }
-        """The earlier name of each of those."""
+        """By its name in the new plan, the earlier name of each sink that stays."""
         self.origins: dict[str, Origin] = {}
         """By a new node's id."""
         self.emptied: set[str] = set()
@@ -97,7 +97,8 @@ class Matching:
         def contents(state: State) -> object:
             return state.fingerprint, state.inputs, state.results, state.spec.rows_per_key
 
-        return any(contents(o.node.state) == contents(earlier.state) for o in self.origins.values())
+        kept = (contents(origin.node.state) for origin in self.origins.values())
+        return earlier.HasField("state") and contents(earlier.state) in kept
 
     def changed_function(self, node: Node) -> str | None:
         """The Python function whose results the node stores, if the UDF files have changed."""
@@ -166,7 +167,9 @@ class Matching:
         """The tables that the node feeds, and that the earlier one fed under any name."""
         theirs = self.old.sinks_of[earlier.id]
         return {
-            name for name in self.new.sinks_of[node.id] if self._names.get(name, name) in theirs
+            name
+            for name in self.new.sinks_of[node.id]
+            if self.earlier_names.get(name, name) in theirs
         }
 
     def _note_origin(self, node: Node) -> None:
@@ -203,21 +206,24 @@ class Matching:
         is_append_only = not any(each.updating for each in self.new.feeders(node))
         if not (is_append_only and node.state.spec.column_edits == StateSpec.ADD_IF_APPEND_ONLY):
             return
-        unchanged = {
-            sink.sink.table.name
-            for sink in self.new.sinks
-            if sink.id in self.sinks and self.takes_the_same(self.sinks[sink.id], sink)
-        }
         for earlier in self._same(node):
             origin = _rearranged(earlier, node)
             if (
                 self.has_rows(self.old, earlier)
                 and self._has_results(earlier, node)
                 and all(column.nullable for column in self.gaps(node, origin))
-                and unchanged & self._shared_sinks(earlier, node)
+                and self.unchanged_sinks() & self._shared_sinks(earlier, node)
             ):
                 self.origins[node.id] = origin
                 return
+
+    def unchanged_sinks(self) -> set[str]:
+        """The names of the tables whose query is what it was."""
+        return {
+            sink.sink.table.name
+            for sink in self.new.sinks
+            if sink.id in self.sinks and self.takes_the_same(self.sinks[sink.id], sink)
+        }
 
     def gaps(self, node: Node, origin: Origin) -> list["pa.Field"]:
         """The node's columns that are NULL in the rows that it starts from."""

@@ -131,7 +131,8 @@ async def _compiled(
 def check_state_loss(name: str, edit: Edit, options: UpdateOptions) -> None:
     """Refuse an edit that loses state, unless that is allowed or this is a dry run."""
     if not (options.allow_state_loss or options.dry_run):
-        refuse_losses(name, edit.losses, "Go on without that state with --allow-state-loss.")
+        advice = "Accept this with --allow-state-loss, or submit the script as a new pipeline."
+        refuse_losses(name, edit.losses, advice)
 
 
 def script_of(settings: Settings) -> Script:

@@ -176,19 +176,19 @@ def test_a_result_that_becomes_append_only_replaces_the_updating_one(pipeline):
 def test_rows_from_lost_state_are_retracted(pipeline):
     after = TOTALS.replace("count(*)", "count(v)")
     running, edit, _ = edited(pipeline, TOTALS, after)
-    assert edit.losses[0].endswith("and retracts its rows from table out")
+    assert edit.losses[0].startswith("out would be emptied, and then reflect only what is read")
     assert go_to_the_end(running).table() == pipeline(after, ROWS[2:]).table()
 
 
 def test_rows_that_no_state_holds_are_a_loss_and_stay(pipeline):
     before, after = (f"SELECT id, {value} AS v FROM keyless" for value in ("v", "w + 100"))
     running, edit, events = edited(pipeline, before, after)
-    assert "leaves the earlier SQL's rows in table out" in edit.losses[0]
+    assert "out would keep the earlier SQL's rows beside the new ones" in edit.losses[0]
     assert events == []
     stale, fresh = pipeline(before, ROWS[:2]).table(), pipeline(after, ROWS).table()
     assert go_to_the_end(running).table() == stale + (fresh - pipeline(after, ROWS[:2]).table())
     assert running.assess(plan_of(after)).losses == []
-    assert "only the rows that change from now on" in running.assess(plan_of(before)).losses[0]
+    assert "get each back only if it changes" in running.assess(plan_of(before)).losses[0]
 
 
 @pytest.mark.parametrize("table", ["keyed", "keyless"])
@@ -221,5 +221,5 @@ def test_a_changed_function_is_called_again_where_its_rows_are_kept(pipeline):
 
     query = "SELECT id, f(w) AS n FROM keyless"
     running, edit, _ = edited(pipeline, query, query, (code(2), code(3)))
-    assert "leaves the earlier code's results of f in table out" in edit.losses[0]
+    assert "out would keep the results of the earlier code of f" in edit.losses[0]
     assert go_to_the_end(running).table().total() == pipeline(CHANGES[1], ROWS).table().total()

@@ -220,6 +220,13 @@ def test_a_renamed_source_is_refused_with_a_way_to_keep_it(pipeline):
     assert running.assess(plan_of(f"{loss.partition(' and add ')[2]}; {query}")).losses == []
 
 
+def test_a_source_that_is_no_longer_read_is_a_loss_beside_one_that_is(pipeline):
+    kept = into("out", "SELECT k FROM t")
+    running = pipeline(kept + into("gone", "SELECT k FROM u"), BEFORE)
+    (loss,) = running.assess(plan_of(kept)).losses
+    assert loss.startswith("gone would keep the rows written so far, but get no more from u.")
+
+
 WIDE = {
     "join": "SELECT a.id, b.v, a.x, b.w FROM t a JOIN u b ON a.k = b.k",
     "full join": "SELECT a.id, b.v, a.x, b.w FROM t a FULL JOIN u b ON a.k = b.k AND a.v = b.v",
@@ -237,7 +244,7 @@ def test_a_new_sink_that_needs_more_columns_leaves_the_others_exact(pipeline, na
     after = before + into("more", "SELECT id, v, x, w FROM result")
     edited, reference = pipeline(before, BEFORE, parallelism=2), pipeline(after, BEFORE)
     (loss,) = edited.edit(plan_of(after), parallelism=3).losses
-    assert loss.startswith("leaves NULL for")
+    assert loss.startswith("more would get NULL for")
     for each in (edited, reference):
         finish(each)
     assert edited.table() == reference.table()

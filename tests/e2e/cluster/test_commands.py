@@ -124,7 +124,8 @@ def test_an_update_that_loses_state_or_does_not_compile_changes_nothing(served, 
     submitted(served)
     workspace.write("wider.sql", count_job(WATCH).replace("'10' SECOND", "'20' SECOND"))
     workspace.write("wrong.sql", count_job(WATCH).replace("count(*)", "count(nope)"))
-    assert "drops the state" in served.tailrace("update", "job", "wider.sql", expect=1).stderr
+    refusal = served.tailrace("update", "job", "wider.sql", expect=1).stderr
+    assert "out would miss the rows of events that wait for a window" in refusal
     assert "wrong.sql:" in served.tailrace("update", "job", "wrong.sql", expect=2).stderr
     assert served.client.status("job")["version"] == 1
     served.tailrace("update", "job", "wider.sql", "--allow-state-loss")

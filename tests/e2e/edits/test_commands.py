@@ -125,28 +125,26 @@ def test_the_lines_of_a_dry_run(pipeline):
     before += into("gone", "SELECT DISTINCT k FROM u")
     after = into("out", f"{TOTALS} ORDER BY n LIMIT 1") + into("added", "SELECT min(v) AS v FROM t")
     edit = pipeline(before, ROWS[:1]).assess(plan_of(after))
-    totals = "the state of the aggregate for table out"
-    distinct = "the state of the aggregate for table gone (the distinct values of k)"
-    least = "the state of the aggregate for table added (min(v))"
+    totals, least = "the aggregate (count(*) by k) for out", "aggregate (min(v))"
     assert edit.kept == [
-        "the read positions of t",
-        f"{totals} (count(*) by k)",
         "table out, where any rows that differ from the new SQL's are replaced",
+        "the read positions of t",
+        totals,
     ]
     assert edit.new == [
-        "the state of the ranking for table out (all rows of (count, k)), "
-        "filled from the steps before it",
-        f"{least}, which starts empty",
         "table added, which gets rows from now on",
+        "the ranking (all rows of (count, k)) for out, computed from the state that is kept",
+        f"the {least} for added, which starts empty",
     ]
     assert edit.dropped == [
-        "the read positions of u",
-        distinct,
-        f"what is no longer used (sum_v) of {totals} (count(*), sum(v) by k)",
         "table gone, whose rows are left where they are",
+        "sum_v, no longer used in the aggregate (count(*), sum(v) by k) for out",
+        "the read positions of u",
+        "the aggregate (the distinct values of k) for gone",
     ]
     assert edit.losses == [
-        "drops the read positions of u",
-        f"drops {distinct}",
-        f"starts {least} empty",
+        "added would not reflect all that has been read from t so far. "
+        f"The {least} is new or changed, and cannot be computed from the stored state.",
+        "gone would keep the rows written so far, but get no more from u. The read positions of u "
+        "would be lost: the new SQL does not read it, or reads other data under its name.",
     ]

@@ -44,9 +44,8 @@ def test_another_column_and_its_undoing_leave_no_sink_empty(cluster, workspace, 
     cluster.submit(script())
     await_answer()
     workspace.write("job.sql", script(", total"))
-    assert (
-        "copies table orders again" in cluster.tailrace("update", "job", "job.sql", expect=1).stderr
-    )
+    refusal = cluster.tailrace("update", "job", "job.sql", expect=1).stderr
+    assert "out would lack the rows from orders until a new snapshot" in refusal
     cluster.tailrace("update", "job", "job.sql", "--allow-state-loss")
     await_answer(", total")
     db("UPDATE orders SET total = 11 WHERE id = 1; DELETE FROM orders WHERE id = 2")
