@@ -2,7 +2,7 @@
 
 import errno
 
-# Conditions that outlast any retry: someone has to free space or mend a path.
+# Conditions that outlast any retry: someone has to free space or fix a path.
 _LASTING_ERRNOS = frozenset(
     {
         errno.EACCES,
@@ -33,6 +33,8 @@ class RetryableError(TailraceError):
 
 
 class MovedError(RetryableError):
+    """Another controller has taken over the pipeline, so the request should be repeated."""
+
     def __init__(self, name: str) -> None:
         super().__init__(f"The pipeline {name} has moved to another controller. Try again.")
 
@@ -78,6 +80,8 @@ class OptionError(UsageError):
 
 
 class DamagedCheckpointError(TailraceError):
+    """A checkpoint's file is missing, cut short or altered."""
+
     def __init__(self, url: str, problem: str) -> None:
         super().__init__(
             f"The checkpoint file {url} is damaged: {problem}. Nothing was changed. "

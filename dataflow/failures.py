@@ -1,4 +1,4 @@
-"""From an exception to what the lifecycle is told."""
+"""Turns an exception into the failure that the controller is told of."""
 
 import logging
 import traceback
@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def failure_of(error: BaseException) -> Failure:
+    """Classify an exception and redact its message. An unexpected one is logged too."""
     if isinstance(error, OutputClosedError):
         kind = Failure.OUTPUT_CLOSED
     elif isinstance(error, RetryableError | OSError):

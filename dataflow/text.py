@@ -1,4 +1,4 @@
-"""Users' data inside our messages."""
+"""Helpers for putting users' data and names into messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -13,16 +13,17 @@ def shorten(text: str) -> str:
 
 
 def valid_text(text: str) -> str:
-    """A file name need not be valid UTF-8, but a protobuf string or JSON must be."""
+    """Escape what is not valid UTF-8, as in a file name, for a protobuf string or JSON."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def storable(text: str) -> str:
-    """PostgreSQL's text cannot hold NUL."""
+    """Escape NUL, which PostgreSQL's text cannot hold."""
     return text.replace("\0", "\\x00")
 
 
 def count_rows(count: int, kind: str = "") -> str:
+    """A number of rows in words, such as '1,200 late rows'."""
     return " ".join(filter(None, (f"{count:,}", kind, "row" if count == 1 else "rows")))
 
 

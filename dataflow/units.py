@@ -33,7 +33,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def format_duration(duration: timedelta) -> str:
-    """In the largest unit, short of weeks, that divides it."""
+    """Write a duration in the largest unit, short of weeks, that divides it."""
     unit = max(u for u in _DURATION_UNITS if u.days < 7 and not duration % u)
     return f"{duration // unit}{_DURATION_UNITS[unit][0]}" if duration else "0s"
 
@@ -47,8 +47,10 @@ def parse_size(text: str) -> int:
 
 
 def format_size(byte_count: int) -> str:
+    """Write a number of bytes for people, such as '1.5 MB'."""
     return ByteSize(byte_count).human_readable(decimal=True, separator=" ")
 
 
 def microseconds(duration: timedelta) -> int:
+    """A duration in whole microseconds."""
     return duration // timedelta(microseconds=1)

@@ -19,7 +19,7 @@ WEIGHT = pa.field("__weight", pa.int64(), nullable=False)
 
 @dataclass(frozen=True)
 class Changes:
-    """Rows as columns known by their places, each row with a weight."""
+    """A batch of changes: columns without names, and a weight for each row."""
 
     columns: Sequence[pa.Array]
     weights: Int64s
@@ -56,21 +56,21 @@ class Changes:
         return Changes(self.columns, weights).where(weights != 0)
 
     def net(self) -> "Changes":
-        """One row for equal ones, unless they cancel. Retractions come first."""
+        """Add up the weights of equal rows, and drop those that cancel. Retractions come first."""
         groups = kernels.group_wide(self.columns, len(self))
         totals = groups.reduce(np.add, self.weights, 0)
         kept = np.concatenate([np.flatnonzero(totals < 0), np.flatnonzero(totals > 0)])
         return Changes(self.take(groups.members()[kept]).columns, totals[kept])
 
     def singly(self) -> "Changes":
-        """Each inserted row as often as its weight says."""
+        """Repeat each inserted row as often as its weight says, and drop retractions."""
         if (self.weights == 1).all():
             return self
         rows = np.repeat(np.arange(len(self)), np.maximum(self.weights, 0))
         return Changes(self.take(rows).columns, np.ones(len(rows), np.int64))
 
     def to_batch(self, schema: pa.Schema) -> pa.RecordBatch:
-        """With the weights if the schema has room for them, and else with rows repeated."""
+        """Make a batch: with the weights if the schema has that column, else with rows repeated."""
         if len(schema) > len(self.columns):
             columns = [*self.columns, buffers.column_of(self.weights, WEIGHT.type)]
             return pa.RecordBatch.from_arrays(columns, schema=schema)

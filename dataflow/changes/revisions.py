@@ -1,4 +1,4 @@
-"""What a change log says about each change, besides its row and its weight."""
+"""What a changelog says about each change besides its row and weight: a revision, or a row edit."""
 
 import enum
 from collections.abc import Mapping, Sequence
@@ -75,7 +75,7 @@ class Revisions:
 
     @classmethod
     def plain(cls, count: int) -> "Revisions":
-        """Those of whole changes that are in order."""
+        """The revisions of `count` whole changes that are in order."""
         zeros = np.zeros(count, np.int64)
         fields = [kept_lists({}, count)] * 2
         for each in list(REVISION_TYPE)[2:]:
@@ -91,7 +91,7 @@ class Revisions:
         return Revisions(pa.StructArray.from_arrays(fields, type=REVISION_TYPE))
 
     def narrowed(self, kind: pa.DataType) -> pa.StructArray:
-        """With only the first fields, which that type has."""
+        """The revisions with only their first fields, which are those of this type."""
         return pa.StructArray.from_arrays(self.array.flatten()[: kind.num_fields], type=kind)
 
     def keeping(self, kept: Mapping[str, Bools]) -> "Revisions":
@@ -130,7 +130,7 @@ class Revisions:
 
 
 def movers(takes: Bools, gives: Bools, positions: Int64s) -> Int64s:
-    """For each row that `takes` values in a change of key, the row that `gives` them, or NO_ROW.
+    """Pair changes of key: for each row that `takes` values, the one that `gives` them, or NO_ROW.
 
     Both halves have one position. Where that is unknown, the giver is the last one before.
     """

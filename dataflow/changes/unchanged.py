@@ -1,6 +1,7 @@
-"""Values that a change leaves out because they stay as they are in the row that it replaces.
+"""Unchanged values, which a change leaves out and so "keeps" from the row that it replaces.
 
-A change lists them by their columns' names. A struct's member is named by its path.
+PostgreSQL omits long (TOAST) values in this way. A change lists the names of the columns that it
+keeps. A struct's member is named by its path.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ PATH_SEPARATOR = "\0"
 
 
 def kept_lists(kept: Mapping[str, Bools], count: int) -> pa.Array:
-    """From the rows that keep each column, to the columns that each row keeps."""
+    """Turn a mask of rows for each kept column into a list of kept columns for each row."""
     if not kept:
         return pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), pa.array([], pa.string()))
     is_kept = np.array(list(kept.values()), np.bool_).T
@@ -25,7 +26,7 @@ def kept_lists(kept: Mapping[str, Bools], count: int) -> pa.Array:
 
 
 def kept_masks(kept: pa.Array) -> dict[str, Bools]:
-    """The reverse of `kept_lists`. A struct comes before its members."""
+    """Turn each row's list of kept columns into a mask for each column, structs before members."""
     names, masks = kept.flatten(), {}
     for name in sorted(pc.unique(names).to_pylist()):
         masks[name] = np.zeros(len(kept), np.bool_)
@@ -34,11 +35,12 @@ def kept_masks(kept: pa.Array) -> dict[str, Bools]:
 
 
 def column_of_path(path: str) -> str:
+    """The name of the column that a path starts with."""
     return path.partition(PATH_SEPARATOR)[0]
 
 
 def origins(replaced: Int64s, keeps: Bools) -> Int64s:
-    """For each row, the one that gave it its value, through any chain of rows that keep it."""
+    """Find the row that gave each row its value, through any chain of rows that keep it."""
     keepers = np.flatnonzero(keeps)
     found = np.append(np.arange(len(replaced)), NO_ROW)  # So that none leads to none.
     found[keepers] = replaced[keepers]
@@ -53,7 +55,7 @@ def origins(replaced: Int64s, keeps: Bools) -> Int64s:
 def completed(
     columns: Sequence[pa.Array], names: Sequence[str], kept: Mapping[str, Bools], replaced: Int64s
 ) -> tuple[list[pa.Array], dict[str, Bools]]:
-    """The rows with the values that they keep, and by path the rows that found none to keep.
+    """Fill in the kept values. Also returns, by path, the rows that found none to keep.
 
     `names` are those of the first columns, and `replaced` has the row that each one replaces.
     """
@@ -69,6 +71,7 @@ def completed(
 
 
 def value_at(column: pa.Array, path: str) -> pa.Array:
+    """The values of a column, or of the struct member that a path names in it."""
     members = path.split(PATH_SEPARATOR)[1:]
     return pc.struct_field(column, members) if members else column
 

@@ -32,11 +32,12 @@ def decoded(column: pa.Array) -> pa.Array:
 
 
 def validity(column: pa.Array) -> Bools | None:
-    """Which rows are not NULL, or None if all are."""
+    """Mark the rows that are not NULL, or return None if none is NULL."""
     return as_bools(column.is_valid()) if column.null_count else None
 
 
 def as_bools(column: pa.Array) -> Bools:
+    """A boolean column with no NULLs as a NumPy array."""
     return np.asarray(column.to_numpy(zero_copy_only=False))
 
 

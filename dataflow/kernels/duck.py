@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
 
@@ -9,15 +10,14 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
-_SANDBOX = {
+SETTINGS = {
     "threads": "1",
-    "async_threads": "0",
-    "enable_external_access": "false",
     "autoinstall_known_extensions": "false",
     "autoload_known_extensions": "false",
     "python_enable_replacements": "false",
 }
-_SEMANTICS = """
+_SANDBOX = {**SETTINGS, "async_threads": "0", "enable_external_access": "false"}
+SEMANTICS = """
     SET GLOBAL integer_division = true;
     SET GLOBAL ieee_floating_point_ops = false;
     SET GLOBAL TimeZone = 'UTC';
@@ -35,7 +35,7 @@ _UNIT_ROWS, _MOST_FILLERS = 256, 64
 def connection() -> duckdb.DuckDBPyConnection:
     """This thread's connection. It computes on this thread alone and can reach no file."""
     if not hasattr(_per_thread, "connection"):
-        _per_thread.connection = duckdb.connect(config=dict(_SANDBOX)).execute(_SEMANTICS)
+        _per_thread.connection = duckdb.connect(config=dict(_SANDBOX)).execute(SEMANTICS)
     opened: duckdb.DuckDBPyConnection = _per_thread.connection
     return opened
 
@@ -105,7 +105,7 @@ def query(sql: str, rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
 
 
 def map_rows(sql: str, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """As `query`, but far cheaper for a run of small batches.
+    """Run a query as `query` does, but far more cheaply for a series of small batches.
 
     The SQL must compute one row from each row alone, and read no clock. It is also given rows that
     are all NULL, whose results are dropped.
@@ -115,7 +115,7 @@ def map_rows(sql: str, rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def type_of(expression: str, schema: pa.Schema) -> DuckDBPyType:
-    """What `query` would give for it over such rows. Nothing is computed."""
+    """The type that `query` would give an expression over such rows. Nothing is computed."""
     rows = _Stream(_with_a_column(schema.empty_table()))
     (computed,) = connection().register("input", rows).sql(f"SELECT {expression} FROM input").types
     return computed
@@ -129,11 +129,12 @@ def _prepared(sql: str, schema: pa.Schema) -> Prepared:
 
 
 def _with_a_column(rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch | pa.Table:
-    """DuckDB has no table without one."""
+    """Add a column to rows that have none, since a table in DuckDB needs one."""
     return rows if rows.num_columns else pa.record_batch([pa.nulls(rows.num_rows)], names=["_"])
 
 
 def one_batch(table: pa.Table) -> pa.RecordBatch:
+    """A table's rows as one batch, even if it has none."""
     batches = table.to_batches()
     if len(batches) == 1:
         return batches[0]
@@ -143,10 +144,12 @@ def one_batch(table: pa.Table) -> pa.RecordBatch:
 
 
 def quote_name(name: str) -> str:
+    """Quote an identifier for SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def quote_text(text: str) -> str:
+    """Quote a string literal for SQL."""
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -162,7 +165,22 @@ def plain_message(error: duckdb.Error) -> str:
     return reason.partition(" Error: ")[2].strip() or reason
 
 
-class _Feed:
+class LazyTable(ABC):
+    """A table for DuckDB to scan, whose batches are made only as a query reads them."""
+
+    _schema: pa.Schema
+
+    @abstractmethod
+    def _batches(self) -> Iterator[pa.RecordBatch]: ...
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
+
+class _Feed(LazyTable):
     """The batches that were added, and rows of NULL whenever DuckDB wants more than those."""
 
     def __init__(self, schema: pa.Schema) -> None:
@@ -175,12 +193,6 @@ class _Feed:
     def add(self, rows: pa.RecordBatch) -> None:
         self._waiting.append(pa.RecordBatch.from_arrays(rows.columns, schema=self._schema))
         self.row_count += rows.num_rows
-
-    def __arrow_c_schema__(self) -> object:
-        return self._schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         filler_count = 0
@@ -196,7 +208,12 @@ class _Feed:
 
 
 class OpenQuery:
-    """`sql` must give one row for each of `input`, in order. An error ends the query."""
+    """A DuckDB query that is planned once, and then maps one small batch after another.
+
+    Planning takes ten times as long as a few hundred rows do, and DuckDB plans each execution anew.
+    So this query never ends: its input is a stream to which the batches are added. `sql` must give
+    one row for each of `input`, in order. An error ends the query.
+    """
 
     def __init__(self, cursor: duckdb.DuckDBPyConnection, sql: str, schema: pa.Schema) -> None:
         self._feed = _Feed(schema)

@@ -29,7 +29,7 @@ _BLOCK_ROWS = 4096
 
 
 class HashRange(NamedTuple):
-    """Both ends are included."""
+    """A range of key hashes, with both ends included."""
 
     first: int
     last: int
@@ -39,6 +39,7 @@ ALL_HASHES = HashRange(0, 2**64 - 1)
 
 
 def hash_keys(columns: Sequence[pa.Array], row_count: int) -> Hashes:
+    """Hash each row of some key columns. With no columns, every hash is 0."""
     hashes = np.zeros(row_count, np.uint64)
     if row_count:
         for column in columns:
@@ -49,10 +50,13 @@ def hash_keys(columns: Sequence[pa.Array], row_count: int) -> Hashes:
 
 
 def subtask_of(hashes: Hashes, parallelism: int) -> Int64s:
+    """The subtask that owns each hash."""
     return ((hashes >> 32) * np.uint64(parallelism) >> 32).view(np.int64)
 
 
 def hash_range(subtask: int, parallelism: int) -> HashRange:
+    """The hashes that a subtask owns."""
+
     def first_hash(owner: int) -> int:
         return -(-(owner << 32) // parallelism) << 32
 
@@ -101,7 +105,9 @@ def _words_ignoring_nulls(column: pa.Array) -> Hashes:
     try:
         binary = column.cast(pa.large_binary())
     except pa.ArrowNotImplementedError:
-        raise TailraceError(f"A value of type {kind} cannot be a key.") from None
+        raise TailraceError(
+            f"A value of type {kind} cannot be a key. Cast it to another type."
+        ) from None
     blocks = range(0, len(binary), _BLOCK_ROWS)
     return np.concatenate([_binary_words(binary.slice(start, _BLOCK_ROWS)) for start in blocks])
 

@@ -22,6 +22,8 @@ _INT64_MAX = 2**63 - 1
 
 
 class Order(NamedTuple):
+    """The direction in which a column sorts, and where its NULLs go."""
+
     descending: bool = False
     nulls_first: bool = False
 
@@ -67,6 +69,7 @@ def _ranked_by_duckdb(column: pa.Array) -> pa.Array:
 
 
 def ask_duckdb(sql: str, labels: Int64s, values: pa.Array) -> pa.RecordBatch:
+    """Run SQL over a table `input` with the columns `label` and `value`."""
     rows = pa.record_batch([column_of(labels, pa.int64()), values], names=["label", "value"])
     try:
         return duck.query(sql, rows)
@@ -182,7 +185,7 @@ def sort_rows(
 def sort_ties(
     indices: Int64s, in_order: Numbers, columns: Sequence[pa.Array], orders: Sequence[Order]
 ) -> tuple[Int64s, Bools]:
-    """As `sort_rows`, given the indices that put the leading values `in_order`. It is stable."""
+    """Finish `sort_rows` stably, given the indices that put the leading values `in_order`."""
     differs = np.ones(len(indices), np.bool_)
     differs[1:] = in_order[1:] != in_order[:-1]
     for column, order in zip(columns, orders, strict=True):

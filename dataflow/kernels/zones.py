@@ -22,6 +22,8 @@ _SETTLED_US, _CYCLE_US, _CYCLES = 131 * 365 * DAY_US, 146_097 * DAY_US, 21
 
 
 class Zone:
+    """A time zone's offsets, for converting between instants and local times."""
+
     def __init__(self, changes_us: Int64s, offsets_us: Int64s) -> None:
         """There is an offset before the first change, and one after each."""
         self._changes_us, self._offsets_us = changes_us, offsets_us
@@ -54,7 +56,7 @@ class Zone:
 
 @cache
 def zone_names() -> dict[str, str]:
-    """By the name in lower case."""
+    """The names of all time zones, keyed by their lower case."""
     listed = duck.connection().sql("SELECT name FROM pg_timezone_names()").fetchall()
     return {name.lower(): name for (name,) in listed}
 
@@ -68,7 +70,7 @@ def canonical_name(written: str) -> str | None:
 
 @cache
 def zone_called(name: str) -> Zone:
-    """By its canonical name."""
+    """Load the zone with a canonical name."""
     if fixed := _FIXED_OFFSET.fullmatch(name):
         minutes = int(f"{fixed[1]}1") * (int(fixed[2]) * 60 + int(fixed[3]))
         return Zone(np.empty(0, np.int64), np.array([minutes * 60 * _SECOND_US]))

@@ -15,7 +15,7 @@ Format = Literal["json", "arrow"]
 
 
 class Inspection(BaseModel):
-    """Sent on standard input. The answer, on standard output, is the REST API's JSON."""
+    """A question about a checkpoint, sent on standard input. The answer is the REST API's JSON."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 

@@ -25,7 +25,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class _CappedListener(socket.socket):
-    """A protocol hears of a connection too late to count it: with TLS, after the handshake."""
+    """A socket that caps its connections. With TLS, a protocol hears of them too late to."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(fileno=descriptor)

@@ -67,10 +67,12 @@ def framed(message: bytes) -> bytes:
 
 
 def host_and_port(host: str, port: int) -> str:
+    """Join a host and a port, with brackets around an IPv6 address."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host is this machine's loopback interface."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -78,8 +80,10 @@ def is_loopback(host: str) -> bool:
 
 
 def bearer(token: str) -> str:
+    """The value of the Authorization header for a token."""
     return f"Bearer {token}"
 
 
 def is_authorized(authorization: str | None, token: str) -> bool:
+    """Whether an Authorization header has the token, compared in constant time."""
     return hmac.compare_digest((authorization or "").encode(), bearer(token).encode())

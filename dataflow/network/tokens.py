@@ -12,11 +12,12 @@ from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE, config_folder
 
 
 def token_file() -> Path:
+    """The file that holds the token of this user's local server."""
     return config_folder() / "token"
 
 
 def find_token(host: str) -> str | None:
-    """The stored one opens this user's own server, so it is never sent to another machine."""
+    """Find the token for a host. The stored one is never sent to another machine."""
     token = os.environ.get(TOKEN_VARIABLE)
     if not token and is_loopback(host):
         with contextlib.suppress(FileNotFoundError, PermissionError):
@@ -25,7 +26,7 @@ def find_token(host: str) -> str | None:
 
 
 def server_token() -> str:
-    """Made once, so that clients and workers outlive a restart of the server."""
+    """Find or create a server's token. It is stored, so that clients outlive a restart."""
     if token := find_token("localhost"):
         return token
     path = token_file()
@@ -41,6 +42,7 @@ def server_token() -> str:
 
 
 def checked(token: str) -> str:
+    """Strip a token, and refuse one that a header could not carry."""
     token = token.strip()
     if not (token and token.isascii() and token.isprintable()):
         raise UsageError(

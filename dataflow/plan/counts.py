@@ -8,7 +8,7 @@ from tailrace.protos.checkpoint_pb2 import TableCounts
 def total_counts(
     added: Iterable[TableCounts], less: Iterable[TableCounts] = ()
 ) -> list[TableCounts]:
-    """One entry for each table, by name. No count goes below zero."""
+    """Add up counts, and subtract `less`, for each table by name. No count goes below zero."""
     totals: dict[str, TableCounts] = {}
     for sign, parts in ((1, added), (-1, less)):
         for part in parts:
@@ -20,7 +20,7 @@ def total_counts(
 
 
 def highest_counts(parts: Iterable[TableCounts]) -> list[TableCounts]:
-    """For each table, the highest of each count, out of readings taken at different times."""
+    """Take the highest of each table's counts, out of readings from different times."""
     highest: dict[str, TableCounts] = {}
     for part in parts:
         best = highest.setdefault(part.table, TableCounts(table=part.table))

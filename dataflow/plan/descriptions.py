@@ -15,7 +15,7 @@ _UNITS_US = {
 
 
 def describe_groups(keys: Sequence[str], accumulators: Sequence[pb.Accumulator]) -> str:
-    """Such as 'count(*), sum(fare) by zone'."""
+    """Describe an aggregate, such as 'count(*), sum(fare) by zone'."""
     calls = ", ".join(
         f"{pb.Accumulator.Function.Name(each.function).lower()}({each.column or '*'})"
         for each in accumulators
@@ -26,10 +26,12 @@ def describe_groups(keys: Sequence[str], accumulators: Sequence[pb.Accumulator])
 
 
 def describe_join(join: pb.Join) -> str:
+    """Describe a join, such as 'left interval join'."""
     return f"{pb.Join.Kind.Name(join.kind).lower()} {'interval ' * join.HasField('interval')}join"
 
 
 def describe_windows(window: pb.Window) -> str:
+    """Describe windows, such as 'tumbling windows of 1 hour'."""
     size = describe_length(window.size_months, window.size_us)
     slide = describe_length(window.slide_months, window.slide_us)
     placing = f" in {window.time_zone}" if window.time_zone else ""
@@ -43,11 +45,13 @@ def describe_windows(window: pb.Window) -> str:
 
 
 def describe_length(months: int, length_us: int) -> str:
+    """Describe a length that may have months, such as '1 month and 2 days'."""
     parts = [f"{months} month" + "s" * (months != 1)] if months else []
     return " and ".join([*parts, describe_duration(length_us)] if length_us else parts)
 
 
 def describe_duration(length_us: int) -> str:
+    """Describe a duration in the largest unit that divides it, such as '90 seconds'."""
     unit, unit_us = next(pair for pair in _UNITS_US.items() if length_us % pair[1] == 0)
     count = length_us // unit_us
     return f"{count} {unit}" + "s" * (count != 1)

@@ -1,4 +1,4 @@
-"""How many tasks run each chain of a plan, and on which slots.
+"""A worker's resources, and how many tasks run each chain of a plan on which slots.
 
 A task is a thread. More of them than cores only cut batches into smaller pieces, unless they spend
 their time waiting. So a chain that only computes gets fewer tasks than there are slots, and each
@@ -76,7 +76,7 @@ def slots_of_tasks(
 def readers_of(
     plan: Plan, slots: Sequence[Deploy.Slot], traits: ConnectorTraits
 ) -> dict[str, tuple[str, ...]]:
-    """By a source's state name, the worker of each task that reads it."""
+    """Map each source's state name to the worker of each task that reads it."""
     return {
         chain[0].source.state_name: tuple(s.worker for s in slots_of_tasks(chain, slots, traits))
         for chain in chains_of(plan).values()

@@ -17,10 +17,11 @@ ARRIVAL = "__arrival"
 
 
 def chains_of(plan: Plan) -> dict[str, list[Node]]:
-    """By its head's id: a source or a shuffle's receiver, then all that forward edges reach.
+    """Cut a plan into chains, keyed by the id of each one's head: a source or a shuffle's receiver.
 
-    A node after a UNION ALL is in each chain that reaches it. That is sound because only the
-    receiver of a shuffle keeps state, and it keeps a source's rows in the source's thread.
+    A chain has all the nodes that forward edges reach, so a node after a UNION ALL is in several.
+    That is sound because only the receiver of a shuffle keeps state, and it keeps a source's rows
+    in the source's thread.
     """
     chains: dict[str, list[Node]] = {}
     heads: dict[str, list[str]] = {}
@@ -34,7 +35,7 @@ def chains_of(plan: Plan) -> dict[str, list[Node]]:
 
 
 def feeders_of(node: Node, nodes: Mapping[str, Node]) -> list[Node]:
-    """For each port, one of the nodes that feed it. They all have one schema."""
+    """Pick, for each port of a node, one of the nodes that feed it. Those all have one schema."""
     by_port = {edge.port: nodes[edge.node] for edge in node.inputs}
     return [by_port[port] for port in sorted(by_port)]
 
@@ -48,7 +49,7 @@ def fields_of(node: Node) -> list["pa.Field"]:
 
 
 def plan_of_state(checkpoint: Manifest) -> Plan:
-    """Until edited SQL has run, the state is that of the SQL before it."""
+    """The plan that wrote a checkpoint's state. Until edited SQL has run, it is the earlier one."""
     return checkpoint.earlier_plan if checkpoint.HasField("earlier_plan") else checkpoint.plan
 
 
@@ -102,9 +103,10 @@ def python_call_of(node: Node) -> PythonCall | None:
 
 
 def state_names(plan: Plan) -> set[str]:
+    """The names under which a plan's sources and operators store state."""
     return {n.source.state_name or n.state.name for n in plan.nodes} - {""}
 
 
 def sink_id(sink: Sink) -> str:
-    """What its tickets call it."""
+    """The name by which tickets refer to a sink."""
     return f"{sink.table.name} (before the edit)" if sink.is_retired else sink.table.name

@@ -10,10 +10,12 @@ MOMENTS = pa.struct(
 
 
 def schema_to_bytes(schema: pa.Schema) -> bytes:
+    """Serialise a schema for a plan."""
     return bytes(schema.serialize())
 
 
 def schema_from_bytes(stored: bytes) -> pa.Schema:
+    """Read a schema that a plan holds."""
     return pa.ipc.read_schema(pa.py_buffer(stored))
 
 
@@ -25,5 +27,5 @@ def batch_of(columns: list[pa.Array], schema: pa.Schema, row_count: int) -> pa.R
 
 
 def joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    """At least one batch, all with one schema, as one."""
+    """Concatenate one or more batches that have the same schema."""
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)

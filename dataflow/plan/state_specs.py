@@ -1,7 +1,16 @@
 """What each stateful operator stores, as the `StateSpec` that a plan carries for it.
 
-Edits, inspection and `explain` read the spec, and workers check their tables against it. A new
-stateful operator needs one function here, listed in `_SPECS`. plan.proto explains the fields.
+A new stateful operator needs one function here, listed in `_SPECS` under its field in `Node`. The
+function is given the node and a node that feeds its first port. It returns:
+
+- `label`: what messages call the operator.
+- `tables`: each table that the operator opens, with its part, its key and where each leading column
+  comes from. An edit rearranges stored columns by this, and `tailrace state` names them by it. A
+  worker refuses to start an operator whose tables differ.
+- `holds_result`, if the operator implements `whole_result`. An edit can then correct its output.
+- `awaits_watermark`, if some results wait for the watermark.
+
+plan.proto explains the other fields. `_retraction_filter` is the smallest example.
 """
 
 from collections.abc import Callable, Iterable, Sequence

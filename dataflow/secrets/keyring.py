@@ -49,7 +49,7 @@ def _keys(folder: Path | None, given: str, old: str, token: str) -> tuple[bytes,
 
 
 def _derived(phrase: str) -> bytes:
-    """Slow on purpose: a user may have chosen the phrase."""
+    """Derive a key from a phrase, slowly on purpose: a user may have chosen the phrase."""
     salt = b"tailrace secrets"
     return hashlib.scrypt(os.fsencode(phrase), salt=salt, n=1 << 14, r=8, p=1, dklen=_KEY_BYTES)
 

@@ -1,4 +1,4 @@
-"""Durable files at any fsspec URL.
+"""Durable files at any fsspec URL, and the permissions of local ones.
 
 fsspec's local writes are neither atomic nor synced, so local folders are handled here.
 """
@@ -29,6 +29,7 @@ def open_filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
 
 
 def sync_folder(folder: Path) -> None:
+    """Make the names in a local folder durable."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

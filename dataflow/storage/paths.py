@@ -6,19 +6,21 @@ from tailrace.dataflow.storage.folder import Folder
 
 
 def manifests(pipeline: Folder, lineage: str) -> Folder:
+    """The folder of a lineage's manifests."""
     return pipeline / lineage / "manifests"
 
 
 def state(pipeline: Folder, lineage: str) -> Folder:
+    """The folder of a lineage's state files."""
     return pipeline / lineage / "state"
 
 
 def rejects(pipeline: Folder) -> Folder:
-    """Outside any lineage, since rejects outlive a rewind as any sink's rows do."""
+    """The folder of a pipeline's rejects. It is in no lineage, since rejects outlive a rewind."""
     return pipeline / "rejects"
 
 
 def table_url(pipeline_url: str, side: str, name: str) -> str:
-    """A connector's own files. They too outlive a rewind, as events not yet read must."""
+    """The folder for a connector's own files, which outlive a rewind as unread events must."""
     digest = hashlib.sha256(name.lower().encode()).hexdigest()[:16]
     return f"{pipeline_url.rstrip('/')}/tables/{side}-{digest}"

@@ -16,7 +16,7 @@ from tailrace.dataflow.udfs.definition import Definition, sql_name
 from tailrace.dataflow.udfs.library import Library
 from tailrace.protos.udf_pb2 import UdfFile
 from tailrace.udfs.files import read_udf_files
-from tailrace.worker.udfs import loading
+from tailrace.worker.udfs.function import forget_libraries
 
 Udf = Callable[..., Any] | str | os.PathLike[str]
 """A decorated function or class, or the path of a file of them."""
@@ -53,7 +53,7 @@ def program_udf_files(
             yield {_PLACE: key}
     finally:
         # No later query has this key, so its models would stay loaded for nothing.
-        loading.forget_libraries()
+        forget_libraries()
         if any(each.is_async for each in definitions.values()):
             gc.collect()  # Their event loops end when they are collected.
 

@@ -11,7 +11,7 @@ from tailrace.controller.checkpoints.deletion import push_sources_of
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.replicas.plans import addresses_of, check_replicable, plan_of_replica
 from tailrace.protos.checkpoint_pb2 import Manifest
-from tailrace.worker.inspection.positions import read_positions
+from tailrace.worker.inspection.answers import read_positions
 
 PLUGIN = """
 from tailrace import connectors as api

@@ -4,7 +4,7 @@ import pytest
 
 from sql.comparison import Difference
 from sql.seeds import run_seed
-from tailrace.worker.operators.join.side import JoinSide
+from tailrace.worker.operators.join.regular import JoinSide
 from tailrace.worker.state.store import StateStore
 
 SEEDS, SEEDS_PER_TEST = 300, 10

@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from tailrace.worker.operators import base, batching, due_rows
+from tailrace.worker.operators import base, batching
 from tailrace.worker.operators.join import pairing
 from tailrace.worker.operators.scalar import unnest
 from tailrace.worker.operators.window import assign, window_aggregate
@@ -31,7 +31,7 @@ def tiny_limits():
     replacements = [
         (chain, "StateStore", _tiny_store),
         (batching, "HELD_ROWS", _PASS_ROWS),
-        (due_rows, "PASS_ROWS", _PASS_ROWS),
+        (base, "PASS_ROWS", _PASS_ROWS),
         (window_aggregate, "PASS_ROWS", _PASS_ROWS),
     ]
     for module in (assign, base, pairing, unnest, window_aggregate):

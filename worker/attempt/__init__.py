@@ -1,1 +1,1 @@
-"""One attempt on one worker: preparing its connectors and deploying its tasks."""
+"""One attempt on one worker: finding splits, recommitting to sinks, and running the tasks."""

@@ -14,18 +14,16 @@ from tailrace.dataflow.plan.queries import sink_id, sources_behind
 from tailrace.dataflow.process import machine
 from tailrace.dataflow.process.standard_output import reserve_for_results
 from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report, Statistics
-from tailrace.worker.attempt.preparation import check_sinks, watch_for_splits
+from tailrace.worker.attempt.enumerator import watch_for_splits
+from tailrace.worker.attempt.sink_orders import check_sinks
 from tailrace.worker.exchange.channels import Exchange
 from tailrace.worker.exchange.topology import TaskId, Topology
 from tailrace.worker.sources.linger import urgency_of
-from tailrace.worker.sources.progress import ProgressReporter
-from tailrace.worker.sources.task import SourceOrder, SourceTask
+from tailrace.worker.sources.task import ProgressReporter, SourceOrder, SourceTask
 from tailrace.worker.sources.watermarks import closed_until_us
-from tailrace.worker.state.budget import Budget
-from tailrace.worker.state.limits import Limits
-from tailrace.worker.tasks.chain import Chain
+from tailrace.worker.state.limits import Budget, Limits
+from tailrace.worker.tasks.chain import Chain, receive
 from tailrace.worker.tasks.checkpointer import Checkpointer
-from tailrace.worker.tasks.receiver import receive
 from tailrace.worker.tasks.sinks import Sinks
 from tailrace.worker.tasks.supervisor import Supervisor
 
@@ -40,7 +38,10 @@ _AWAITED_STEP_BYTES = 3 << 20
 
 
 class Deployment:
-    """Its methods return at once: they run on the thread that listens to the controller."""
+    """Runs one attempt's tasks on this worker, and passes the controller's orders to them.
+
+    Its methods return at once, because they run on the thread that listens to the controller.
+    """
 
     def __init__(
         self, deploy: Deploy, worker: str, flight: "FlightService | None", supervisor: Supervisor
@@ -121,12 +122,12 @@ class Deployment:
             self._supervisor.report(Report(statistics=statistics))
 
     def cancel(self) -> threading.Thread:
-        """Returns a thread that ends when all is cleaned up."""
+        """Stop the tasks, and return a thread that ends when all is cleaned up."""
         self._tell(self._source_orders, Cancel())
         self._exchange.cancel()
-        return self._supervisor.spawn("cancel", self._wind_up)
+        return self._supervisor.spawn("cancel", self._clean_up)
 
-    def _wind_up(self) -> None:
+    def _clean_up(self) -> None:
         for thread in self._threads:
             thread.join()
         self._checkpointer.close()
@@ -155,11 +156,11 @@ class Deployment:
             sinks.named(sink_id(n.sink)) for n in nodes if state_name in sources_behind(plan, n)
         ]
 
-    def _room_for(self, state_name: str, elsewhere: list[Sink[Any]]) -> int | None:
+    def _credit_for(self, state_name: str, elsewhere: list[Sink[Any]]) -> int | None:
         writers = (each for chain in self._chains for each in chain.writer_credits)
-        rooms = [ask() for ask, sources in writers if state_name in sources]
-        rooms += [sink.room() for sink in elsewhere]
-        return min((room for room in rooms if room is not None), default=None)
+        credits = [ask() for ask, sources in writers if state_name in sources]
+        credits += [sink.room() for sink in elsewhere]
+        return min((each for each in credits if each is not None), default=None)
 
     def _readers_of(self, state_name: str) -> list[TaskId]:
         nodes = self._topology.nodes
@@ -189,14 +190,16 @@ class Deployment:
             if is_source:
                 spec, supervisor = chain.head.source, self._supervisor
                 job, elsewhere = self._deploy.job, self._fed_elsewhere(spec.state_name, sinks)
-                room = partial(self._room_for, spec.state_name, elsewhere)
+                credit = partial(self._credit_for, spec.state_name, elsewhere)
                 built = source_of(spec.table, job, supervisor.attempt, supervisor.controller)
                 orders = self._source_orders[task]
                 closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
                 urgency = urgency_of(
                     job, spec, built.longest_rest_seconds, is_awaited=self._is_awaited
                 )
-                source = SourceTask(chain, built, orders, self._progress, urgency, closed_us, room)
+                source = SourceTask(
+                    chain, built, orders, self._progress, urgency, closed_us, credit
+                )
                 self._sources.append(source)
                 work = source.run
             else:

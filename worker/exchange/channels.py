@@ -21,27 +21,21 @@ if TYPE_CHECKING:
 class Outlet:
     """One task's channels to every subtask of a shuffle's receiver."""
 
-    def __init__(
-        self,
-        channels: Sequence[Channel],
-        schema: pa.Schema,
-        lag_us: int,
-        *,
-        broadcasts_null_keys: bool = False,
-    ) -> None:
+    def __init__(self, channels: Sequence[Channel], schema: pa.Schema, edge: Input) -> None:
         self._channels = channels
-        self._lag_us, self._broadcasts_null_keys = lag_us, broadcasts_null_keys
+        self._keys = list(edge.keys)
+        self._lag_us, self._broadcasts_null_keys = edge.lag_us, edge.broadcasts_null_keys
         self._schema = schema
 
-    def send(self, batch: pa.RecordBatch, keys: Sequence[str], waiting: Waiting) -> None:
+    def send(self, batch: pa.RecordBatch, waiting: Waiting) -> None:
         # The branches of a union may differ in what is nullable; a channel has one schema.
         batch = batch_of(batch.columns, self._schema, batch.num_rows)
         if len(self._channels) == 1:
             self._channels[0].put(batch, waiting)
             return
-        hashes = hash_keys([batch.column(key) for key in keys], batch.num_rows)
+        hashes = hash_keys([batch.column(key) for key in self._keys], batch.num_rows)
         subtasks = subtask_of(hashes, len(self._channels))
-        if self._broadcasts_null_keys and (first_key := batch.column(keys[0])).null_count:
+        if self._broadcasts_null_keys and (first_key := batch.column(self._keys[0])).null_count:
             is_for_all = np.asarray(first_key.is_null())
             for subtask, channel in enumerate(self._channels):
                 channel.put(batch.filter(is_for_all | (subtasks == subtask)), waiting)
@@ -98,8 +92,7 @@ class Exchange:
 
     def outlet(self, sender: TaskId, head: str, edge: Input) -> Outlet:
         channels = [self._channels[sender, edge.port, t] for t in self._topology.tasks_of(head)]
-        schema = self._schema_into(head, edge.port)
-        return Outlet(channels, schema, edge.lag_us, broadcasts_null_keys=edge.broadcasts_null_keys)
+        return Outlet(channels, self._schema_into(head, edge.port), edge)
 
     def cancel(self) -> None:
         for inbox in (*self.inboxes.values(), *self._outboxes.values()):
@@ -138,7 +131,5 @@ class Exchange:
             self._flight.offer(f"{name}/{port}", outbox, self._schema_into(receiver.head, port))
 
     def _schema_into(self, head: str, port: int) -> pa.Schema:
-        schema = schema_from_bytes(
-            self._topology.inputs_of(self._topology.nodes[head])[port].schema
-        )
-        return pa.schema([field.with_nullable(True) for field in schema])
+        feeder = self._topology.inputs_of(self._topology.nodes[head])[port]
+        return pa.schema([field.with_nullable(True) for field in schema_from_bytes(feeder.schema)])

@@ -25,6 +25,8 @@ class CancelledError(Exception):
 
 @dataclass(frozen=True)
 class Watermark:
+    """Says that a channel will carry no more rows from before this event time."""
+
     time_us: int
 
 
@@ -45,6 +47,7 @@ Waiting: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 def credit_cost(batch: pa.RecordBatch) -> int:
+    """The bytes of a channel's credit that a batch uses up."""
     return int(batch.nbytes) + _BATCH_OVERHEAD_BYTES
 
 
@@ -62,6 +65,8 @@ class _Queue:
 
 
 class Inbox:
+    """A task's input: a bounded queue for each sender, with barriers aligned across them."""
+
     def __init__(self, ports: Sequence[int] = (0,)) -> None:
         """`ports` has the port of each sender."""
         self._queues = [_Queue(port) for port in ports]
@@ -72,7 +77,7 @@ class Inbox:
         self._is_pressing = threading.Event()
 
     def put(self, sender: int, item: Item, waiting: Waiting = contextlib.nullcontext) -> None:
-        """Wait for credit, which watermarks and barriers do not need."""
+        """Queue an item. A batch waits for credit, while watermarks and barriers never wait."""
         queue = self._queues[sender]
         cost = credit_cost(item) if isinstance(item, pa.RecordBatch) else 0
         with self._changed:
@@ -91,8 +96,7 @@ class Inbox:
             self._changed.notify_all()
 
     def linger(self, seconds: float) -> None:
-        """Once an item has come, let more gather, until there are many rows, a barrier or the
-        end of time."""
+        """Wait for an item, then up to `seconds` for more. Many rows or a barrier end the wait."""
         with self._changed:
             while not any(queue.items and queue.at_barrier is None for queue in self._queues):
                 self._wait()

@@ -47,7 +47,7 @@ class Topology:
         return self._slots[task.head][task.subtask]
 
     def senders_to(self, head: str) -> list[tuple[TaskId, int]]:
-        """Each with the port that it sends to. In a self-join, a task sends to both."""
+        """The tasks that send to a chain, each with a port. In a self-join, a task has both."""
         edges = self.nodes[head].inputs
         return [
             (task, port)

@@ -13,7 +13,7 @@ from tailrace.dataflow.messages.inspection import FAILED, REFUSED, Inspection
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.worker.inspection import answers
 from tailrace.worker.inspection.database import PROCESS_BYTES, Database, out_of_memory
-from tailrace.worker.inspection.stored import Copies, Stored
+from tailrace.worker.inspection.tables import Copies, Stored
 
 _WATCH_SECONDS = 0.5
 
@@ -35,6 +35,7 @@ def _answer(inspection: Inspection) -> bytes:
 
 
 def main() -> int:
+    """Read an inspection from standard input, print its answer, and return the exit status."""
     inspection = Inspection.model_validate_json(sys.stdin.buffer.read())
     threading.Thread(target=_end_with_parent, args=[inspection], daemon=True).start()
     # DuckDB's own limit leaves out single values, such as a huge list.

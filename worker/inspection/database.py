@@ -1,10 +1,12 @@
-"""A DuckDB database whose only tables are views of a checkpoint's state."""
+"""A locked-down DuckDB database over a checkpoint's state, and the checks on a user's query."""
 
 import contextlib
+import json
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -12,12 +14,15 @@ import pyarrow as pa
 from tailrace.dataflow.errors import TailraceError, UsageError
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels.duck import quote_name
-from tailrace.dataflow.text import shorten
-from tailrace.worker.inspection.guard import check_query
-from tailrace.worker.inspection.naming import shown_columns
-from tailrace.worker.inspection.stored import Stored
-from tailrace.worker.inspection.tables import Table, distinct_names, tables_of
-from tailrace.worker.operators.expressions import FAILING_MACRO
+from tailrace.dataflow.text import shorten, suggest
+from tailrace.worker.inspection.tables import (
+    Stored,
+    Table,
+    distinct_names,
+    shown_columns,
+    tables_of,
+)
+from tailrace.worker.operators.scalar.expressions import FAILING_MACRO
 from tailrace.worker.state.layout import by_place
 
 PROCESS_BYTES = 2 << 30
@@ -29,28 +34,26 @@ _SPILL_BYTES, _SPILL_PER_STATE_BYTE = 1 << 30, 4
 _FETCHED_ROWS = 2048
 # In Arrow these lose their meaning, or cannot be printed.
 _SHOWN_AS_TEXT = re.compile(r"\b(BIT|TIME WITH TIME ZONE|UHUGEINT|UNION|VARIANT)\b")
-_LOCKED_DOWN = """
+_LOCKED_DOWN = f"""
     SET enable_external_access = false;
-    SET GLOBAL integer_division = true;
-    SET GLOBAL ieee_floating_point_ops = false;
-    SET GLOBAL TimeZone = 'UTC';
+    {duck.SEMANTICS}
     SET enable_progress_bar = false;
     SET lock_configuration = true;
 """
 
+_ONLY_SELECT = "A query of state must be one SELECT, which changes nothing."
+_READING_NODES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE")
+_TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "unnest")
+# They read settings or the catalog, or bind SQL that they are given as text.
+_PRYING = re.compile(r"current_setting|get_block_size|write_log|json_serialize_plan|pg_get_\w+")
 
-class _Scan:
+
+class _Scan(duck.LazyTable):
     """A table's batches, read anew for each use that a query makes of it."""
 
     def __init__(self, table: Table, failures: list[Exception]) -> None:
         self._table, self._failures = table, failures
         self._schema = by_place(table.types)
-
-    def __arrow_c_schema__(self) -> object:
-        return self._schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:
@@ -69,13 +72,10 @@ class Database:
         state_bytes = sum(table.size_bytes for table in self.tables.values())
         self._duck = duckdb.connect(
             config={
-                "threads": "1",
+                **duck.SETTINGS,
                 "memory_limit": f"{QUERY_BYTES}B",
                 "temp_directory": spill_folder,
                 "max_temp_directory_size": f"{_SPILL_BYTES + _SPILL_PER_STATE_BYTE * state_bytes}B",
-                "autoinstall_known_extensions": "false",
-                "autoload_known_extensions": "false",
-                "python_enable_replacements": "false",
             }
         )
         self._duck.execute(_LOCKED_DOWN).execute(FAILING_MACRO)
@@ -89,11 +89,11 @@ class Database:
             self._duck.execute(f"CREATE TEMP VIEW {name} AS SELECT {columns} FROM {rows}")
 
     def columns(self, table: str) -> list[tuple[str, str]]:
-        """Their names and SQL types."""
+        """The names and SQL types of a table's columns."""
         return [row[:2] for row in self._duck.execute(f"DESCRIBE {table}").fetchall()]
 
     def count(self, table: str, seconds: float) -> int | None:
-        """None if it takes longer."""
+        """Count a table's rows, or return None if that takes longer than `seconds`."""
         if seconds <= 0:
             return None
         timer = threading.Timer(seconds, self._duck.interrupt)
@@ -143,6 +143,7 @@ class Database:
 
 
 def too_large() -> TailraceError:
+    """The error for a result that is over the limits."""
     return UsageError(
         f"The result has more than {MAX_RESULT_ROWS:,} rows or {MAX_RESULT_BYTES >> 20} MiB. "
         "Filter it, aggregate it or add a LIMIT."
@@ -150,6 +151,7 @@ def too_large() -> TailraceError:
 
 
 def out_of_memory() -> TailraceError:
+    """The error for a query that runs out of memory or disk space."""
     return TailraceError(
         "The query needs more memory or temporary disk space than a query of state may use. "
         "Have it sort, group or collect fewer rows."
@@ -159,3 +161,58 @@ def out_of_memory() -> TailraceError:
 def _reason(error: Exception) -> str:
     lines = duck.plain_message(duckdb.Error(str(error))).splitlines()
     return "\n".join(map(shorten, lines[:5]))
+
+
+def check_query(database: duckdb.DuckDBPyConnection, sql: str, tables: Collection[str]) -> None:
+    """Refuse SQL unless it is one SELECT over the state, judged by DuckDB's own parse of it.
+
+    Raises duckdb.Error for bad syntax.
+    """
+    database.extract_statements(sql)
+    ((serialized,),) = database.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
+    try:
+        parsed = json.loads(serialized)
+    except RecursionError:
+        raise UsageError("The query is nested too deeply.") from None
+    if parsed["error"] or len(parsed["statements"]) != 1:
+        raise UsageError(_ONLY_SELECT)
+    nodes = list(_objects(parsed))
+    defined = {e["key"].lower() for node in nodes for e in node.get("cte_map", {}).get("map", ())}
+    # Outside the scope of its WITH, such a name would be DuckDB's own view again.
+    own_views = database.execute("SELECT view_name FROM duckdb_views() WHERE internal").fetchall()
+    defined -= {name for (name,) in own_views}
+    for node in nodes:
+        kind = node.get("type")
+        if isinstance(kind, str) and kind.endswith("_NODE") and kind not in _READING_NODES:
+            raise UsageError(_ONLY_SELECT)
+        if kind == "SHOW_REF" and not node["query"]:
+            raise UsageError(f"{_ONLY_SELECT} Without a query, the tables are listed.")
+        if kind == "BASE_TABLE":
+            name = ".".join(node["qualified_name"]["path"]).lower()
+            if name not in tables and (name not in defined or name != node["table_name"].lower()):
+                advice = suggest(name[:100], tables, "tables") if tables else "It has none."
+                raise UsageError(f"The state has no table '{shorten(name)}'. {advice}")
+        if kind == "TABLE_FUNCTION":
+            name = node["function"].get("function_name", "").lower()
+            if name not in _TABLE_FUNCTIONS:
+                raise _refused(name)
+        if kind == "FUNCTION" and _PRYING.fullmatch(name := node["function_name"].lower()):
+            raise _refused(name)
+
+
+def _refused(function: str) -> UsageError:
+    return UsageError(
+        f"A query of state cannot call {shorten(function)}: it has no access to files, the "
+        "network, extensions or settings."
+    )
+
+
+def _objects(tree: object) -> Iterator[dict[str, Any]]:
+    pending = [tree]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, dict):
+            yield each
+            pending += each.values()
+        elif isinstance(each, list):
+            pending += each

@@ -3,6 +3,7 @@
 pyarrow alone would not give them: its integer sums wrap, and its `max` ignores NaN.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -174,3 +175,13 @@ def _fits_its_precision(decimals: pa.Array) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
+
+
+def accumulate(
+    accumulators: Sequence[Accumulator], batch: pa.RecordBatch, groups: Groups
+) -> list[pa.Array]:
+    """Compute a plan's accumulators over a batch, with one result for each group."""
+    return [
+        aggregate(each.function, batch.column(each.column) if each.column else None, groups)
+        for each in accumulators
+    ]

@@ -18,6 +18,8 @@ _NAN, _INFINITY, _MINUS_INFINITY = 1000, 1001, 1002
 
 
 class Digits(NamedTuple):
+    """The digits of some doubles or sums, each with its place."""
+
     rows: Int64s
     """Which value, or which sum, each belongs to."""
     places: Int64s
@@ -49,14 +51,14 @@ class Wide(NamedTuple):
 
 
 def product(left: Numbers, right: Numbers) -> Wide:
-    """Exact, since the product of two halves of doubles fits a double."""
+    """Multiply doubles exactly, which works since the product of two halves fits a double."""
     (a, b), (c, d), high = _halves(left), _halves(right), left * right
     low = a * c - high + a * d + b * c + b * d
     return Wide(high, np.where(np.isfinite(low), low, 0.0))
 
 
 def digits_of(values: Numbers) -> Digits:
-    """Those that are not 0."""
+    """Split doubles into their digits, leaving out those that are 0."""
     is_finite = np.isfinite(values)
     fractions, exponents = np.frexp(np.where(is_finite, values, 0.0))
     whole = np.ldexp(np.abs(fractions), 53).astype(np.int64)
@@ -74,7 +76,7 @@ def digits_of(values: Numbers) -> Digits:
 
 
 def less(digits: Digits, amounts: Sequence[Numbers]) -> Digits:
-    """Sums from which each array has been subtracted, sorted as `sums_of` needs them."""
+    """Subtract each array of amounts from sums, and sort the digits as `sums_of` needs them."""
     parts = [digits, *(digits_of(-each) for each in amounts)]
     rows, places, values = map(np.concatenate, zip(*parts, strict=True))
     order = np.lexsort((places, rows))
@@ -84,7 +86,7 @@ def less(digits: Digits, amounts: Sequence[Numbers]) -> Digits:
 
 
 def sums_of(digits: Digits, count: int) -> Wide:
-    """The digits are sorted by their sum and then their place."""
+    """Add digits up into `count` sums. They must be sorted by their sum and then their place."""
     is_special = digits.places >= _NAN
     rows, places, values = (part[~is_special] for part in digits)
     total = Wide(np.zeros(count), np.zeros(count))

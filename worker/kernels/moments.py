@@ -6,8 +6,7 @@ Unlike plain sums of squares, they lose no digits to a mean that is far from zer
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow.kernels import buffers
-from tailrace.dataflow.kernels.buffers import Numbers
+from tailrace.dataflow.kernels.buffers import Numbers, as_bools, column_of, numbers
 from tailrace.dataflow.kernels.rows import Groups, Labels, Spans
 from tailrace.dataflow.plan.schemas import MOMENTS
 
@@ -15,24 +14,26 @@ _RECORD = np.dtype([(name, np.float64) for name in MOMENTS.names])
 
 
 def from_fields(*fields: Numbers) -> pa.Array:
-    """NULL where the count, which comes first, is 0."""
-    columns = [buffers.column_of(np.asarray(each, np.float64), pa.float64()) for each in fields]
+    """Build a column of moments from its fields. It is NULL where the first, the count, is 0."""
+    columns = [column_of(np.asarray(each, np.float64), pa.float64()) for each in fields]
     return pa.StructArray.from_arrays(columns, fields=list(MOMENTS), mask=pa.array(fields[0] == 0))
 
 
 def fields_of(structs: pa.Array) -> list[Numbers]:
-    """With 0 for NULL."""
-    return [buffers.numbers(field.fill_null(0.0)) for field in structs.flatten()]
+    """The fields of a column of structs as NumPy arrays, with 0 for NULL."""
+    return [numbers(field.fill_null(0.0)) for field in structs.flatten()]
 
 
 def of_pairs(pairs: pa.Array) -> pa.Array:
+    """The moments of each (x, y) pair on its own."""
     nothing = np.zeros(len(pairs))
-    counts = buffers.as_bools(pairs.is_valid())
+    counts = as_bools(pairs.is_valid())
     return from_fields(counts, *fields_of(pairs), nothing, nothing, nothing)
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def combine(partials: pa.Array, groups: Groups) -> pa.Array:
+    """Merge partial moments into one for each group."""
     if isinstance(groups, Spans):  # They overlap, so listing their rows would be quadratic.
         merged = groups.reduce(_merge, _records(fields_of(partials)), np.zeros((), _RECORD))
         return from_fields(*(merged[name] for name in MOMENTS.names))

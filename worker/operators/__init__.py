@@ -1,1 +1,1 @@
-"""Operators only compute. Queues, alignment and storage belong to the tasks."""
+"""The operators that run a plan's nodes. To add one, read base.py, batching.py and catalog.py."""

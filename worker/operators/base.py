@@ -1,4 +1,4 @@
-"""What every operator is to the task that runs it."""
+"""The interface between an operator and the task that runs it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,24 +9,30 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Source
+from tailrace.dataflow import times
 from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.kernels.rows import Order
+from tailrace.dataflow.plan.queries import fields_of
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
 from tailrace.protos.plan_pb2 import ConnectorTable, Node, Plan, SortOrder
-from tailrace.worker.rejects.origin import Origin
+from tailrace.worker.rejects.policy import Origin
 from tailrace.worker.state.expiry import ExpiredKeys
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.store import StateStore
+from tailrace.worker.state.table import StateTable
 
 # Operators cut what they emit to about this size, so that memory does not follow their fan-out.
 MAX_BATCH_ROWS = 65_536
 
+# What a watermark makes due is read in passes of about this many rows.
+PASS_ROWS = 4 * MAX_BATCH_ROWS
+
 
 @dataclass(frozen=True)
 class Rows:
-    """A batch on its way to an operator's port."""
+    """A batch on its way to an operator. If it is updating, its last column is the weight."""
 
     batch: pa.RecordBatch
     origin: Origin | None = None
@@ -45,51 +51,83 @@ class Rows:
     def without(self, indices: Int64s) -> "Rows":
         return self.take(np.delete(np.arange(self.batch.num_rows), indices))
 
+    def without_bad(self, bad: Int64s, details: pa.Array) -> "Rows":
+        """Hand the rows numbered `bad` to their table's `bad_data` policy, and return the rest."""
+        assert self.origin is not None
+        self.origin.reject_bad(bad, details)
+        return self.without(bad)
+
 
 class Operator(ABC):
-    """The code of one plan node in one task. It only computes: the task does all I/O."""
+    """The code of one plan node in one task. It only computes: the task does all I/O.
+
+    One thread makes every call, and runs each returned iterator to its end before its next call to
+    this operator. The calls come in this order:
+
+    1. The constructor opens all state tables, with `context.store.table`. After a restore they
+       already hold this subtask's keys, at any parallelism.
+    2. `on_rows`, `on_watermark` and `flush(is_consistent=False)`, in any order.
+    3. At each barrier: `flush(is_consistent=True)`, `expire`, and perhaps `on_caught_up`. The task
+       then snapshots the state tables, and goes back to step 2.
+    4. At the end of input: `flush(is_consistent=True)`, then `on_watermark(END)`. Barriers still
+       follow, and a later run may bring more rows.
+    5. `close`.
+
+    A checkpoint holds the state tables and nothing else. Attributes are lost at a restart, so there
+    is no snapshot or restore method. Only the first operator after a shuffle may keep state.
+
+    Most stateful operators extend `BatchingOperator`, which also implements state TTL.
+    """
 
     @abstractmethod
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
-        """Take at least one row. How rows are cut into batches never alters the net result."""
+        """Process a batch of at least one row. The net result must not depend on batch sizes."""
 
     @property
     def holds_rows(self) -> bool:
-        """Whether `flush` has anything to do."""
+        """Whether rows are buffered in memory, so that `flush` has something to do."""
         return False
 
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
-        """Deal with the rows that were held back. No checkpoint saves those.
+        """Process the rows that are buffered in memory. A checkpoint does not save those.
 
-        At a barrier and at the end of input, the rows so far are consistent: every operator before
-        this one has flushed. At other times they may be halfway through a change.
+        `is_consistent` is true at a barrier and at the end of input, when every operator upstream
+        has flushed. At other times the input may be halfway through an update.
         """
         return iter(())
 
     def expire(self, expired: set[ExpiredKeys]) -> Iterator[Rows]:
-        """At a barrier, after `flush`: forget its group's expired keys, or add those it finds."""
+        """Apply state TTL at a barrier: forget the keys in `expired`, or add keys to it.
+
+        The barrier carries the set downstream, so that a group of operators forgets a key together.
+        """
         return iter(())
 
     def on_caught_up(self) -> None:
-        """At a barrier, after `flush`, unless some source before this operator has a backlog."""
+        """Called at a barrier, unless some source upstream has a backlog."""
 
     def on_watermark(self, time_us: int) -> Iterator[Rows]:
-        """Emit what has become final, then forget it.
+        """Emit the results that have become final, and forget their state.
 
         Watermarks only grow within an attempt, but may start lower than where the last one ended.
         """
         return iter(())
 
     def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
-        """The net of all that it has emitted for these keys. Needed if its spec `holds_result`."""
+        """Emit the net of all earlier output for the keys in a hash range, from state alone.
+
+        After an edit or a rewind, a `Correction` calls it on a copy of the restored state. A TTL
+        that retracts calls it too. It must change nothing. Required if the spec sets
+        `holds_result`.
+        """
         raise NotImplementedError(type(self).__name__)
 
     def current_rows(self) -> Iterator[list[pa.Array]]:
-        """Each group's result so far, for inspection. Needed if its spec has `groups`."""
+        """Each group's result so far, for `tailrace state`. Required if the spec has `groups`."""
         raise NotImplementedError(type(self).__name__)
 
     def close(self) -> None:
-        """Release whatever it opened."""
+        """Release connections and the like. State tables need no closing."""
 
 
 @dataclass(frozen=True)
@@ -110,17 +148,39 @@ class Context:
     """Tells the controller that this node has all the rows that it will pass on."""
     is_scheduled: bool = False
 
+    def input_schema(self, port: int = 0) -> pa.Schema:
+        """The schema of a port's batches, with the weight if they are updating."""
+        return schema_from_bytes(self.inputs[port].schema)
+
     def input_types(self, port: int = 0) -> list[pa.DataType]:
-        """Without the weight."""
-        node = self.inputs[port]
-        kinds: list[pa.DataType] = schema_from_bytes(node.schema).types
-        return kinds[: len(kinds) - node.updating]
+        """The types of a port's columns, without the weight."""
+        return [field.type for field in fields_of(self.inputs[port])]
 
 
 def in_batches(batch: pa.RecordBatch) -> Iterator[Rows]:
+    """Cut a batch into pieces of at most MAX_BATCH_ROWS rows."""
     for start in range(0, batch.num_rows, MAX_BATCH_ROWS):
         yield Rows(batch.slice(start, MAX_BATCH_ROWS))
 
 
 def orders_of(stored: Iterable[SortOrder]) -> tuple[Order, ...]:
+    """Convert a plan's sort orders to those that the kernels take."""
     return tuple(Order(each.descending, each.nulls_first) for each in stored)
+
+
+def rows_before(table: StateTable, end_us: int) -> Iterator[pa.RecordBatch]:
+    """Read a table's rows with a time before `end_us`, about PASS_ROWS at a time.
+
+    A key's rows come in order of time, and those with one time come in one batch.
+    """
+    start_us = table.next_time(times.BEGINNING)
+    while start_us < end_us:
+        stop_us = min(max(table.time_after(start_us, PASS_ROWS), start_us + 1), end_us)
+        for hashes in table.partition(start_us, stop_us, PASS_ROWS):
+            if (rows := table.scan(start_us, stop_us, hashes)).num_rows:
+                yield rows
+        start_us = table.next_time(stop_us)
+
+
+Build = Callable[[Node, Context], Operator]
+"""Makes the operator for a node. An operator's class is usually one."""

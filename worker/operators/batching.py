@@ -1,4 +1,4 @@
-"""Operators that gather their input, so that changes to one key net out before they cost much."""
+"""The base class of most stateful operators: mini-batching and state TTL."""
 
 import time
 from abc import abstractmethod
@@ -17,13 +17,13 @@ from tailrace.dataflow.plan.schemas import joined, schema_from_bytes
 from tailrace.dataflow.plan.state_specs import EARLIER_TIMES
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows, in_batches
-from tailrace.worker.operators.expiring import expiry_of
 from tailrace.worker.state.expiry import (
     NO_HASHES,
     SWEEPS_PER_TTL,
     ExpiredKeys,
     KeyTimer,
     KeyTimes,
+    expiry_of,
     hashes_of_group,
 )
 from tailrace.worker.state.table import StateTable, is_among
@@ -34,7 +34,7 @@ _HELD_BATCHES = 4096
 
 @dataclass(frozen=True)
 class Keyed:
-    """Changes, with their distinct keys."""
+    """Changes, grouped by their first `key_count` columns."""
 
     changes: Changes
     key_count: int
@@ -45,13 +45,24 @@ class Keyed:
 
     @cached_property
     def keys(self) -> list[pa.Array]:
-        """One row for each group."""
+        """The distinct keys, as columns with one row for each group."""
         members = self.groups.members()
         return [take(column, members) for column in self.changes.columns[: self.key_count]]
 
 
 class BatchingOperator(Operator):
-    """An operator with keyed state, which applies its input in large steps and expires its keys."""
+    """A keyed operator that buffers its input, and applies it in large batches.
+
+    A subclass opens its tables in `__init__`, after calling this class's, and implements `apply`.
+    The buffer is applied when it is full and at every barrier, so a checkpoint never lacks buffered
+    rows. A watermark does not flush it: a subclass that overrides `on_watermark` calls `flush`
+    first.
+
+    State TTL needs no code in a subclass. If the plan gives the node one, this class records when
+    each key was last seen, and removes expired keys from each table that has no `time_column`. Each
+    such table must have the shuffle's keys as its key. If the plan says to retract an expired key's
+    rows, they are taken from `whole_result`.
+    """
 
     def __init__(self, node: Node, context: Context) -> None:
         self._schema = schema_from_bytes(node.schema)
@@ -74,7 +85,17 @@ class BatchingOperator(Operator):
 
     @abstractmethod
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
-        """Take at least one row. Those of one sender are in the order that it sent them."""
+        """Update the state with at least one change, and return the output, usually from `emit`.
+
+        The changes of one sender are in the order in which it sent them. Append-only rows have the
+        weight 1. In a join, the buffered rows of port 1 are applied before those of port 0.
+        """
+
+    def settle(self) -> None:
+        """Called once all input is applied, at a barrier and at the end of input.
+
+        Override it to write to a table, reject or fail on whatever is held only in memory.
+        """
 
     @property
     def holds_rows(self) -> bool:
@@ -112,6 +133,8 @@ class BatchingOperator(Operator):
                     changes = self._without_lost(held_keys, port, changes)
                 if len(changes):
                     yield from self.apply(port, changes)
+        if is_consistent:
+            self.settle()
 
     def expire(self, expired: set[ExpiredKeys]) -> Iterator[Rows]:
         if not (group := self._expiry.group):
@@ -126,11 +149,12 @@ class BatchingOperator(Operator):
             yield from self._forget(tables, hashes, self._expiry.key)
 
     def emit(self, changes: Changes) -> Iterator[Rows]:
+        """Turn changes into output batches with the node's schema."""
         return in_batches(changes.to_batch(self._schema)) if len(changes) else iter(())
 
     @cached_property
     def _timer(self) -> KeyTimer | None:
-        """Made on first use, by when a subclass has opened its tables."""
+        """The timer of this node's own TTL. Made on first use, when the tables are open."""
         tables = [table for table, ttl_us in self._expiring_tables() if ttl_us]
         if not tables:
             return None
@@ -144,7 +168,7 @@ class BatchingOperator(Operator):
 
     @cached_property
     def _held_keys(self) -> KeyTimes | None:
-        """In state that lacks rows: the keys that it has not lost."""
+        """For state from which release 0.1.0's TTL removed rows: the keys that it still has."""
         if not self._lacks_rows:
             return None
         layout = self._expiring_tables()[0][0].layout
@@ -152,7 +176,7 @@ class BatchingOperator(Operator):
         return KeyTimes(self._store, self._state_name, EARLIER_TIMES, key_types)
 
     def _expiring_tables(self) -> list[tuple[StateTable, int]]:
-        """Each with its TTL. Those that expire by event time still have results to give."""
+        """The tables that a TTL applies to, each with its TTL. The others expire by event time."""
         ttls_us = self._expiry.ttl_us or [0]
         return [
             (table, ttls_us[-1 if self._ports[part] else 0])

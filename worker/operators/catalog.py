@@ -1,119 +1,51 @@
-"""Which operator runs which kind of plan node."""
-
-from collections.abc import Callable
+"""Builds the operator for each kind of plan node. A new operator gets a line in `_OPERATORS`."""
 
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.plan.queries import fields_of
 from tailrace.dataflow.plan.state_specs import EARLIER_TIMES, TIMES, Column
 from tailrace.protos.plan_pb2 import Node, Over
-from tailrace.worker.operators.aggregate.group_aggregate import GroupAggregate
-from tailrace.worker.operators.aggregate.partial_aggregate import PartialAggregate
-from tailrace.worker.operators.base import Context, Operator
+from tailrace.worker.operators.aggregate.group_aggregate import GroupAggregate, PartialAggregate
+from tailrace.worker.operators.base import Build, Context, Operator
 from tailrace.worker.operators.changelog.cdc_materializer import CdcMaterializer
-from tailrace.worker.operators.changelog.final_table import FinalTable
 from tailrace.worker.operators.changelog.keyless_materializer import KeylessMaterializer
-from tailrace.worker.operators.changelog.log_history import LogHistory
-from tailrace.worker.operators.changelog.log_upsert import LogUpsert
-from tailrace.worker.operators.changelog.retraction_filter import RetractionFilter
+from tailrace.worker.operators.changelog.log_upsert import LogHistory, LogUpsert
+from tailrace.worker.operators.changelog.normalize import FinalTable, RetractionFilter, Upsert
 from tailrace.worker.operators.changelog.sink_key import SinkKey
-from tailrace.worker.operators.changelog.upsert import Upsert
-from tailrace.worker.operators.computing import build_computing
 from tailrace.worker.operators.correction import Correction
 from tailrace.worker.operators.join.interval import IntervalJoin
-from tailrace.worker.operators.join.lookup import LookupJoin
+from tailrace.worker.operators.join.lookup import LookupJoin, LookupMatches
 from tailrace.worker.operators.join.regular import Join
 from tailrace.worker.operators.join.temporal import TemporalJoin, UpdatingTemporalJoin
 from tailrace.worker.operators.last_seen import LastSeen
-from tailrace.worker.operators.rank.limit import Limit
-from tailrace.worker.operators.rank.over import UpdatingOver, WaitingOver
-from tailrace.worker.operators.rank.running_over import OverByArrival, OverByTime
-from tailrace.worker.operators.rank.top_n import LocalTopN, TopN
+from tailrace.worker.operators.rank.over import OverByArrival, OverByTime, UpdatingOver, WaitingOver
+from tailrace.worker.operators.rank.top_n import Limit, LocalTopN, TopN
+from tailrace.worker.operators.scalar.memoize import Memoize
+from tailrace.worker.operators.scalar.project import Project
+from tailrace.worker.operators.scalar.python_call import PythonCall
+from tailrace.worker.operators.scalar.row_errors import DeferredErrors, RejectErrors, ScalarOperator
 from tailrace.worker.operators.scalar.unnest import Unnest
 from tailrace.worker.operators.window.assign import AssignWindows
-from tailrace.worker.operators.window.pane_aggregate import PaneAggregate
-from tailrace.worker.operators.window.reject_late import RejectLate
+from tailrace.worker.operators.window.event_time import RejectLate
 from tailrace.worker.operators.window.session_aggregate import SessionAggregate
-from tailrace.worker.operators.window.window_aggregate import WindowAggregate
-
-_JOINS: dict[str | None, Callable[[Node, Context], Operator]] = {
-    None: Join,
-    "interval": IntervalJoin,
-    "as_of": TemporalJoin,
-    "lookup": LookupJoin,
-}
+from tailrace.worker.operators.window.window_aggregate import PaneAggregate, WindowAggregate
 
 
 def build_operator(node: Node, context: Context) -> Operator:
-    """The operator for a node, with its state tables open."""
-    operator = _operator(node, context)
+    """Build a node's operator, with its state tables open."""
+    if (build := _OPERATORS.get(node.WhichOneof("operator") or "")) is None:
+        raise TailraceError(
+            f"This worker cannot run the operator {node.id}. "
+            "Give it the same version of Tailrace as its controller."
+        )
+    operator = build(node, context)
     if node.HasField("state"):
         _check_tables(node, context)
     return operator
 
 
 def build_reader(node: Node, context: Context) -> Operator:
-    """An operator that will only read its state, and so must load none of a user's code."""
+    """Build an operator that will only read its state, without loading any of a user's code."""
     return (RetractionFilter if node.HasField("remember") else build_operator)(node, context)
-
-
-def _operator(node: Node, context: Context) -> Operator:
-    match node.WhichOneof("operator"):
-        case "project" | "python_call" | "remember":
-            return build_computing(node, context)
-        case "reject_late":
-            return RejectLate(node, context)
-        case "assign_windows":
-            return AssignWindows(node)
-        case "pane_aggregate":
-            return PaneAggregate(node)
-        case "window_aggregate":
-            return WindowAggregate(node, context.store)
-        case "session_aggregate":
-            return SessionAggregate(node, context.store)
-        case "partial_aggregate":
-            return PartialAggregate(node)
-        case "group_aggregate":
-            return GroupAggregate(node, context)
-        case "join" if node.join.HasField("as_of") and node.updating:
-            return UpdatingTemporalJoin(node, context)
-        case "join":
-            return _JOINS[node.join.WhichOneof("timing")](node, context)
-        case "top_n":
-            return (SinkKey if node.top_n.sink else TopN)(node, context)
-        case "local_top_n":
-            return LocalTopN(node, context)
-        case "over":
-            return _over(node, context)
-        case "unnest":
-            return Unnest(node)
-        case "upsert":
-            return (LogUpsert if node.upsert.HasField("revising") else Upsert)(node, context)
-        case "tally":
-            return (LogHistory if node.tally.key_count else KeylessMaterializer)(node, context)
-        case "mirror":
-            return CdcMaterializer(node, context)
-        case "ledger":
-            return RetractionFilter(node, context)
-        case "correction":
-            return Correction(node, context, build_operator, build_reader)
-        case "last_seen":
-            return LastSeen(node, context, build_operator)
-        case "limit":
-            return Limit(node, context)
-        case "final_table":
-            return FinalTable(node, context)
-    raise TailraceError(f"This worker cannot run the plan's node {node.id}; it may be too old.")
-
-
-def _over(node: Node, context: Context) -> Operator:
-    match node.over.mode:
-        case Over.CLOSING:
-            return WaitingOver(node, context, time_column=0)
-        case Over.BY_TIME:
-            return OverByTime(node, context)
-        case Over.BY_ARRIVAL:
-            return OverByArrival(node, context)
-    return UpdatingOver(node, context)
 
 
 def _check_tables(node: Node, context: Context) -> None:
@@ -137,3 +69,62 @@ def _check_tables(node: Node, context: Context) -> None:
             raise TailraceError(
                 f"{node.id} and its state spec differ in the columns of table '{table.part}'."
             )
+
+
+def _scalar(node: Node, context: Context) -> Operator:
+    """A projection or a Python call, wrapped in whatever handles the rows that it fails on."""
+    inner = _unwrapped(node, context)
+    if context.inputs[0].updating:
+        return DeferredErrors(inner, context)
+    return RejectErrors(inner, context) if context.plan.rejects_failed_rows else inner
+
+
+def _unwrapped(node: Node, context: Context) -> ScalarOperator:
+    if node.HasField("join"):
+        return LookupMatches(node, context)
+    return PythonCall(node, context.plan) if node.HasField("python_call") else Project(node)
+
+
+def _join(node: Node, context: Context) -> Operator:
+    temporal = UpdatingTemporalJoin if node.updating else TemporalJoin
+    by_timing: dict[str, Build] = {
+        "interval": IntervalJoin,
+        "as_of": temporal,
+        "lookup": LookupJoin,
+    }
+    return by_timing.get(node.join.WhichOneof("timing") or "", Join)(node, context)
+
+
+_OVER_BY_MODE: dict[int, Build] = {
+    Over.UPDATING: UpdatingOver,
+    Over.CLOSING: WaitingOver,
+    Over.BY_TIME: OverByTime,
+    Over.BY_ARRIVAL: OverByArrival,
+}
+
+# By the name of the field in the `operator` of plan.proto's Node.
+_OPERATORS: dict[str, Build] = {
+    "project": _scalar,
+    "python_call": _scalar,
+    "remember": lambda n, c: Memoize(n, c, _unwrapped(n.remember.body, c)),
+    "unnest": lambda n, _: Unnest(n),
+    "reject_late": RejectLate,
+    "assign_windows": lambda n, _: AssignWindows(n),
+    "pane_aggregate": lambda n, _: PaneAggregate(n),
+    "window_aggregate": lambda n, c: WindowAggregate(n, c.store),
+    "session_aggregate": lambda n, c: SessionAggregate(n, c.store),
+    "partial_aggregate": lambda n, _: PartialAggregate(n),
+    "group_aggregate": GroupAggregate,
+    "join": _join,
+    "top_n": lambda n, c: (SinkKey if n.top_n.sink else TopN)(n, c),
+    "local_top_n": LocalTopN,
+    "limit": Limit,
+    "over": lambda n, c: _OVER_BY_MODE[n.over.mode](n, c),
+    "upsert": lambda n, c: (LogUpsert if n.upsert.HasField("revising") else Upsert)(n, c),
+    "tally": lambda n, c: (LogHistory if n.tally.key_count else KeylessMaterializer)(n, c),
+    "mirror": CdcMaterializer,
+    "ledger": RetractionFilter,
+    "final_table": FinalTable,
+    "correction": lambda n, c: Correction(n, c, build_operator, build_reader),
+    "last_seen": lambda n, c: LastSeen(n, c, build_operator),
+}

@@ -1,19 +1,17 @@
-"""After an edit: retracts what the earlier SQL had sent, and sends what the new SQL gives."""
+"""The operator that retracts the earlier SQL's result after an edit, and sends the new SQL's."""
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2 as pb
-from tailrace.worker.operators.base import Context, Operator, Rows
+from tailrace.worker.operators.base import Build, Context, Operator, Rows
 from tailrace.worker.operators.batching import HELD_ROWS
 from tailrace.worker.state.layout import picked
-
-Build = Callable[[pb.Node, Context], Operator]
 
 PART_BYTES = 4 << 20
 

@@ -1,4 +1,4 @@
-"""Times keys for a group of later operators, none of which sees all the rows of a key."""
+"""The TTL timer for a group of operators, none of which sees all the rows of a key."""
 
 import time
 from collections.abc import Iterator
@@ -7,9 +7,8 @@ from dataclasses import replace
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.plan.queries import feeders_of
 from tailrace.protos.plan_pb2 import Node
-from tailrace.worker.operators.base import Context, Operator, Rows
+from tailrace.worker.operators.base import Build, Context, Operator, Rows
 from tailrace.worker.operators.batching import Keyed
-from tailrace.worker.operators.correction import Build
 from tailrace.worker.state.expiry import NO_HASHES, ExpiredKeys, KeyTimer
 
 

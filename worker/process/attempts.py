@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from tailrace.dataflow.network.rpc import Link
 from tailrace.protos.control_pb2 import Failure, Order, Report
 from tailrace.worker.attempt.deployment import Deployment
-from tailrace.worker.attempt.preparation import enumerate_splits
-from tailrace.worker.attempt.recommit import recommit
+from tailrace.worker.attempt.enumerator import enumerate_splits
+from tailrace.worker.attempt.sink_orders import recommit
 from tailrace.worker.tasks.supervisor import Supervisor
 
 if TYPE_CHECKING:

@@ -1,5 +1,11 @@
-"""Applies a table's `bad_data` policy, and writes late and bad rows to the rejects."""
+"""Where rows came from, and what becomes of late and bad ones: an error, a reject or a drop."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,6 +15,7 @@ from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.secrets import references
 from tailrace.dataflow.text import shorten
+from tailrace.dataflow.times import BEGINNING
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Source
 
@@ -18,7 +25,7 @@ REJECTS_SCHEMA = pa.schema(
 
 
 class Rejects:
-    """Applies a table's `bad_data` policy. Late rows are always kept."""
+    """Applies a source table's `bad_data` policy. Late rows are always kept as rejects."""
 
     def __init__(self, source: Source, writer: Writer, counts: TableCounts) -> None:
         self.table = source.table.name
@@ -45,7 +52,7 @@ class Rejects:
             raise TailraceError(
                 f"Bad data in table {self.table}, at {positions[0]}: {shorten(str(details[0]))}\n"
                 f"  The row: {shorten(str(rows[0]))}\n"
-                "  Mend it and run again, or give the table bad_data = 'reject' to set such "
+                "  Fix it and run again, or give the table bad_data = 'reject' to set such "
                 "rows aside."
             )
 
@@ -56,20 +63,10 @@ class Rejects:
         self._writer.write(pa.record_batch([*labels, positions, rows, details], REJECTS_SCHEMA))
 
 
-def keep_derived(
-    writer: Writer, counts: TableCounts, reason: str, rows: pa.RecordBatch, details: pa.Array
-) -> None:
-    """Keep rows that an operator computed or a sink refused, under its name."""
-    writer.write(derived_rejects(counts.table, reason, rows, details))
-    if reason == "late":
-        counts.late += rows.num_rows
-    else:
-        counts.bad_rejected += rows.num_rows
-
-
 def derived_rejects(
     table: str, reason: str, rows: pa.RecordBatch, details: pa.Array
 ) -> pa.RecordBatch:
+    """Format as rejects the rows that an operator or a sink refused. They have no position."""
     labels = [pa.repeat(label, rows.num_rows) for label in (reason, table, "")]
     return pa.record_batch([*labels, reject_json(rows), _redacted(details)], REJECTS_SCHEMA)
 
@@ -78,3 +75,66 @@ def _redacted(texts: pa.Array) -> pa.Array:
     for value, reference in references.substitutions():
         texts = pc.replace_substring(texts, value, reference)
     return texts
+
+
+def fail_for(table: str, rows: pa.RecordBatch, details: pa.Array) -> NoReturn:
+    """Fail the pipeline over the first of some rows that a sink refused."""
+    raise TailraceError(
+        f"Table {table} cannot take a row: {shorten(str(details[0]))}\n"
+        f"  The row: {show_row(rows)}\n"
+        "  Fix the cause and run again, or give the table bad_data = 'reject' to set such "
+        "rows aside."
+    )
+
+
+def show_row(rows: pa.RecordBatch, row: int = 0) -> str:
+    """One row as shortened JSON, for an error message."""
+    return shorten(reject_json(rows.slice(row, 1))[0].as_py())
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The records of one chunk that are behind the rows of a batch."""
+
+    chunk: Chunk
+    rejects: Rejects
+    records: Int64s
+    """For each row, its record's number in the chunk."""
+    watermarks_before: Int64s
+    """For each record of the chunk, its split's watermark as of the record before it."""
+    is_rejected: npt.NDArray[np.bool_]
+    """For each record of the chunk. Shared, so a record that two queries refuse counts once."""
+
+    @classmethod
+    def of_all_records(cls, chunk: Chunk, rejects: Rejects) -> "Origin":
+        count = chunk.record_count
+        records = np.arange(count, dtype=np.int64)
+        return cls(chunk, rejects, records, np.full(count, BEGINNING), np.zeros(count, np.bool_))
+
+    def take(self, rows: Int64s) -> "Origin":
+        return replace(self, records=self.records[rows])
+
+    def watermarks(self) -> Int64s:
+        return self.watermarks_before[self.records]
+
+    def reject_late(self, rows: Int64s, details: pa.Array) -> None:
+        self._reject(self.rejects.late, rows, details)
+
+    def reject_bad(self, rows: Int64s, details: pa.Array) -> None:
+        self._reject(self.rejects.bad, rows, details)
+
+    def reject_failed(self, rows: Int64s, details: pa.Array) -> None:
+        self._reject(self.rejects.failed, rows, details)
+
+    def name_row(self, row: int) -> str:
+        positions, texts = self.chunk.describe(self.records[row : row + 1])
+        return f"table {self.rejects.table}, at {positions[0]}: {shorten(str(texts[0]))}"
+
+    def _reject(
+        self, report: Callable[[Chunk, Int64s, pa.Array], None], rows: Int64s, details: pa.Array
+    ) -> None:
+        records, first = np.unique(self.records[rows], return_index=True)
+        is_new = ~self.is_rejected[records]
+        self.is_rejected[records] = True
+        if is_new.any():
+            report(self.chunk, records[is_new], details.take(first[is_new]))

@@ -1,43 +1,40 @@
 """Turns the chunks that readers return into the rows of a source node."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.connectors import Chunk, Edits, Problems
 from tailrace.dataflow.changes.changelog import WEIGHT
-from tailrace.dataflow.changes.revisions import EDIT_SQL, REVISION_SQL
+from tailrace.dataflow.changes.revisions import EDIT_SQL, EDIT_TYPE, REVISION_SQL, Flag, Revisions
+from tailrace.dataflow.changes.unchanged import column_of_path, kept_lists, kept_masks
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, as_microseconds, column_of
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL
 from tailrace.protos.checkpoint_pb2 import TableCounts
-from tailrace.protos.plan_pb2 import Node
+from tailrace.protos.plan_pb2 import Node, Source
 from tailrace.worker.operators.base import Rows
-from tailrace.worker.operators.event_times import (
+from tailrace.worker.operators.scalar.expressions import Expressions
+from tailrace.worker.operators.window.event_time import (
     join_text,
     times_as_text,
-    without_bad_rows,
     without_unusable_times,
 )
-from tailrace.worker.operators.expressions import Expressions
-from tailrace.worker.rejects.origin import Origin
-from tailrace.worker.rejects.policy import Rejects
-from tailrace.worker.sources.changes import (
-    RevisionColumn,
-    edit_column,
-    keeps,
-    revisions_of,
-    truncates,
-)
+from tailrace.worker.rejects.policy import Origin, Rejects
 
 Shares = Sequence[tuple[int, int]]
 """For each split that a chunk is from, in order: its watermark, and its number of the records."""
+
+_COLUMN = "\0revision"
+_LEFT_OUT = "Debezium left out a long value that did not change"
+_FULL = "set the table's REPLICA IDENTITY to FULL"
 
 
 class ChunkProcessor:
@@ -68,7 +65,7 @@ class ChunkProcessor:
         self._sqls.pop(self._stamp_name, None)
         self._gives_revisions = REVISION_SQL in self._sqls.values()
         self._sqls = {name: sql for name, sql in self._sqls.items() if sql != REVISION_SQL}
-        self._revising = RevisionColumn(self._spec, self._sqls, self._gives_revisions)
+        self._revisions = RevisionColumn(self._spec, self._sqls, self._gives_revisions)
         self._next_stamp_us = BEGINNING
         self._computed = Expressions(list(self._sqls.values()), self._read_names)
 
@@ -155,7 +152,7 @@ class ChunkProcessor:
             origin = replace(origin, records=chunk.row_records.numbers)
         names = [*self._read_names, *self._weight_names]
         rows = Rows(chunk.batch.rename_columns(names) if names else chunk.batch, origin)
-        return self._revising.added_to(rows, chunk.revisions) if chunk.revisions else rows
+        return self._revisions.added_to(rows, chunk.revisions) if chunk.revisions else rows
 
     def _without_nulls(self, rows: Rows, name: str, rule: str, checked: Bools | bool) -> Rows:
         column = rows.batch.column(name)
@@ -163,7 +160,7 @@ class ChunkProcessor:
             return rows
         bad = np.flatnonzero(np.asarray(column.is_null()) & checked)
         detail = f'column "{name}" {rule}, but is missing or NULL'
-        return without_bad_rows(rows, bad, pa.repeat(detail, len(bad)))
+        return rows.without_bad(bad, pa.repeat(detail, len(bad)))
 
     def _compute(self, rows: Rows) -> tuple[Rows, list[pa.Array]]:
         if not (self._is_updating and self._key) and not truncates(rows).any():
@@ -193,8 +190,11 @@ class ChunkProcessor:
         except duckdb.Error:  # TRY catches neither every error nor any in a volatile expression.
             row, reason = self._computed.first_failure(rows.batch, failure)
             assert rows.origin is not None
+            table = self._spec.table.name
             culprit = "" if row is None else f"\n  The row: {rows.origin.name_row(row)}"
-            raise TailraceError(f"A computed column failed: {reason}{culprit}") from None
+            raise TailraceError(
+                f"A computed column of table {table} failed: {reason}{culprit}"
+            ) from None
 
     def _without_failures(self, rows: Rows, name: str, sql: str) -> Rows:
         fails = Expressions([f"TRY(({sql}) IS NULL) IS NULL"], self._read_names)
@@ -202,7 +202,7 @@ class ChunkProcessor:
         if not len(bad):
             return rows
         detail = f"column {duck.quote_name(name)} cannot be computed as {sql}"
-        return without_bad_rows(rows, bad, pa.repeat(detail, len(bad)))
+        return rows.without_bad(bad, pa.repeat(detail, len(bad)))
 
     def _without_bad_times(self, rows: Rows) -> Rows:
         column = self._spec.event_time.column
@@ -219,7 +219,7 @@ class ChunkProcessor:
             times_as_text(times_us[bad]),
             " is further ahead of the clock than the option max_future allows",
         )
-        return without_bad_rows(rows, bad, details)
+        return rows.without_bad(bad, details)
 
     def _with_watermarks(self, rows: Rows, shares: Shares) -> tuple[Rows, list[int]]:
         event_time = self._spec.event_time
@@ -271,3 +271,83 @@ class Validator(Rejects):
 
     def bad(self, chunk: Chunk, records: Int64s, details: pa.Array) -> None:
         self._found.append(Problems(records, details))
+
+
+class RevisionColumn:
+    """Adds revisions to rows as a column, and rejects the changes that the plan cannot apply."""
+
+    def __init__(self, spec: Source, computed: Mapping[str, str], is_planned: bool) -> None:
+        """`is_planned` says whether the source's node passes revisions on."""
+        self._can_apply = is_planned and not spec.needs_whole_rows
+        self._obstacle = (
+            "a temporal join on an event time cannot apply that to flattened events"
+            if spec.needs_whole_rows
+            else "update the pipeline, so that its SQL is compiled again"
+        )
+        others = [name for name in spec.columns if name not in spec.table.primary_key]
+        others += [each.name for each in spec.metadata]
+        self._reads = {
+            column: [name for name in others if duck.quote_name(name) in sql]
+            for column, sql in computed.items()
+        }
+
+    def added_to(self, rows: Rows, revisions: Revisions) -> Rows:
+        assert rows.origin is not None
+        kept, errors = kept_masks(revisions.kept), dict[str, Bools]()
+        is_void = np.zeros(rows.batch.num_rows, np.bool_)
+        if not self._can_apply:
+            errors[f"the event is a truncate: {self._obstacle}"] = revisions.has(Flag.TRUNCATE)
+            for path, is_kept in kept.items():
+                name = column_of_path(path)
+                errors[f'column "{name}": {_LEFT_OUT}: {self._obstacle}, or {_FULL}'] = is_kept
+            is_void = revisions.has(Flag.TOMBSTONE)
+        elif kept and self._reads:
+            revisions = revisions.keeping(kept | self._kept_results(kept, errors))
+        for reason, is_bad in errors.items():
+            if len(bad := np.flatnonzero(is_bad)):
+                rows.origin.reject_bad(bad, pa.repeat(reason, len(bad)))
+                is_void |= is_bad
+        batch = rows.batch.add_column(rows.batch.num_columns - 1, _COLUMN, revisions.array)
+        rows = Rows(batch, rows.origin)
+        return rows.without(np.flatnonzero(is_void)) if is_void.any() else rows
+
+    def _kept_results(
+        self, kept: Mapping[str, Bools], errors: dict[str, Bools]
+    ) -> dict[str, Bools]:
+        """A computed column keeps its value if all that it reads does, the key aside."""
+        results, never = {}, np.zeros_like(next(iter(kept.values())))
+        for column, reads in self._reads.items():
+            if partly := [rows for path, rows in kept.items() if column_of_path(path) in reads]:
+                results[column] = np.logical_and.reduce([kept.get(name, never) for name in reads])
+                reason = f'column "{column}" cannot be computed: {_LEFT_OUT}; compute it in a view'
+                errors[reason] = np.logical_or.reduce(partly) & ~results[column]
+        return results
+
+
+def revisions_of(rows: Rows) -> Revisions:
+    """The revisions of some rows, or plain ones if their source gave none."""
+    if _COLUMN in rows.batch.schema.names:
+        return Revisions(rows.batch.column(_COLUMN))
+    return Revisions.plain(rows.batch.num_rows)
+
+
+def truncates(rows: Rows) -> Bools:
+    """Mark the rows that are truncates."""
+    if _COLUMN in rows.batch.schema.names:
+        return revisions_of(rows).has(Flag.TRUNCATE)
+    return np.zeros(rows.batch.num_rows, np.bool_)
+
+
+def keeps(rows: Rows, name: str) -> Bools:
+    """Mark the rows that leave this column's value unchanged."""
+    kept = kept_masks(revisions_of(rows).kept) if _COLUMN in rows.batch.schema.names else {}
+    return kept.get(name, np.zeros(rows.batch.num_rows, np.bool_))
+
+
+def edit_column(edits: Edits, is_bad: Bools) -> pa.Array:
+    """Row edits as a column. A bad record only deletes, so that no outdated row stays."""
+    count = len(is_bad)
+    after = pc.if_else(is_bad, pa.scalar(None, pa.binary()), edits.after)
+    kept = kept_lists(edits.kept, count)
+    generations = pa.repeat(pa.scalar(edits.generation, pa.int64()), count)
+    return pa.StructArray.from_arrays([edits.before, after, generations, kept], type=EDIT_TYPE)

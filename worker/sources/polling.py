@@ -1,4 +1,4 @@
-"""Polls the readers of a subtask's splits, in rounds whose records are decoded together."""
+"""Polls the readers of a subtask's splits in rounds, within the table's rate limit."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -8,12 +8,15 @@ from typing import Any
 from tailrace.connectors import Chunk, NoRows, Reader, Source, Split, Undecoded
 from tailrace.connectors.api.reader import fetch
 from tailrace.protos import plan_pb2
+from tailrace.worker.operators.base import MAX_BATCH_ROWS
 from tailrace.worker.sources.splits import LiveSplit
 from tailrace.worker.tasks.meter import Meter
 
 MAX_BUSY_READERS = 64
 
 Polled = Chunk | Undecoded[Any] | NoRows
+
+_ROUND_SECONDS = 0.05
 
 
 class OpenReaders:
@@ -158,3 +161,23 @@ class Round:
         turn.split.linger.add(polled.record_count, byte_count)
         self.record_count += polled.record_count
         self._byte_count += byte_count
+
+
+class RateLimit:
+    """One subtask's share of a table's `rate_limit`."""
+
+    def __init__(self, rows_per_second: float) -> None:
+        self._rate = rows_per_second
+        self.sharers = 1
+        self.ready_at = 0.0
+
+    def allowance(self) -> int:
+        if not self._rate:
+            return MAX_BATCH_ROWS
+        return max(1, int(min(self._rate / self.sharers * _ROUND_SECONDS, MAX_BATCH_ROWS)))
+
+    def spend(self, row_count: int, now: float) -> None:
+        if self._rate:
+            # Time not used is kept for one round only, so a pause is not followed by a burst.
+            start = max(self.ready_at, now - _ROUND_SECONDS)
+            self.ready_at = start + row_count * self.sharers / self._rate

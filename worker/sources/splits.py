@@ -180,7 +180,7 @@ class SplitPool:
 
     def progress(self) -> SourceProgress:
         busy = [self._busy[0][0]] if self._busy else []
-        waiting = [split for _, _, split in self._lingering] + self._dormant.extremes()
+        waiting = [split for _, _, split in self._lingering] + [*self._dormant.lowest.values()]
         return SourceProgress(
             split_count=self._added_count,
             lowest_unfinished_us=min(busy + [s.watermark_us for s in waiting], default=None),
@@ -208,7 +208,7 @@ class _Dormant:
         self.splits: dict[str, LiveSplit] = {}
         self.positions: dict[str, Split] = {}
         self.slowest: list[LiveSplit] = []
-        self._lowest: dict[bool, LiveSplit] = {}  # Of the idle ones, and of the others.
+        self.lowest: dict[bool, LiveSplit] = {}  # Of the idle ones, and of the others.
         self._silent_since = math.inf  # The earliest of those that are not idle.
 
     def add(self, split: LiveSplit) -> None:
@@ -228,7 +228,7 @@ class _Dormant:
 
     def pass_time(self, idle_if_silent_at: float, idle_floor_us: int) -> bool:
         """Let splits go idle, and move those on. Returns whether any is idle."""
-        lowest_idle = self._lowest.get(True)
+        lowest_idle = self.lowest.get(True)
         if self._silent_since <= idle_if_silent_at or (
             lowest_idle and lowest_idle.watermark_us < idle_floor_us
         ):
@@ -237,20 +237,17 @@ class _Dormant:
                 if split.idle and split.watermark_us < idle_floor_us:
                     split.watermark_us = idle_floor_us
             self._summarize()
-        return True in self._lowest
-
-    def extremes(self) -> list[LiveSplit]:
-        return list(self._lowest.values())
+        return True in self.lowest
 
     def _summarize(self) -> None:
-        self._lowest, self._silent_since = {}, math.inf
+        self.lowest, self._silent_since = {}, math.inf
         self._note(self.splits.values())
         self.slowest = _slowest(self.splits.values())
 
     def _note(self, splits: Iterable[LiveSplit]) -> None:
         for split in splits:
-            if split.watermark_us < self._lowest.setdefault(split.idle, split).watermark_us:
-                self._lowest[split.idle] = split
+            if split.watermark_us < self.lowest.setdefault(split.idle, split).watermark_us:
+                self.lowest[split.idle] = split
             if not split.idle:
                 self._silent_since = min(self._silent_since, split.silent_since or 0)
 

@@ -13,15 +13,14 @@ from tailrace.protos.control_pb2 import TableProgress
 from tailrace.worker.rejects.policy import Rejects
 from tailrace.worker.sources.chunks import ChunkProcessor
 from tailrace.worker.sources.linger import Linger, LingerGrid, Urgency
-from tailrace.worker.sources.polling import OpenReaders, Round, Turn
-from tailrace.worker.sources.rate_limit import RateLimit
+from tailrace.worker.sources.polling import OpenReaders, RateLimit, Round, Turn
 from tailrace.worker.sources.splits import LiveSplit, SplitPool
 from tailrace.worker.sources.watermarks import Watermarks
 from tailrace.worker.tasks.chain import Chain
 
 # A first look at a split only has to find its watermark.
 _FIRST_POLL_RECORDS = 4096
-# However little room there is, few records may pass the filters before the sink.
+# However little credit there is, few records may pass the filters before the sink.
 _FEWEST_RECORDS = 256
 _FULL_SECONDS = 0.05
 _SHARED_ROUND_SECONDS = 0.25
@@ -45,10 +44,10 @@ class SubtaskReader:
         chain: Chain,
         source: Source[Any],
         watermarks: Watermarks,
-        room: Callable[[], int | None],
+        credit: Callable[[], int | None],
         urgency: Urgency,
     ) -> None:
-        """`room` gives how many more rows the sinks want, if they have a limit."""
+        """`credit` gives how many more rows the sinks want, if they have a limit."""
         self._spec = spec = chain.head.source
         has_timeout = spec.event_time.HasField("idle_timeout_us")
         self.idle_timeout = spec.event_time.idle_timeout_us / 1e6 if has_timeout else math.inf
@@ -63,7 +62,7 @@ class SubtaskReader:
         self._chain = chain
         self._source = source
         self._watermarks = watermarks
-        self._room = room
+        self._credit = credit
         counts = chain.counts_of(spec.table.name)
         self._processor = ChunkProcessor(chain.head, Rejects(spec, chain.rejects(), counts), counts)
         self._readers = OpenReaders(source, spec)
@@ -87,7 +86,7 @@ class SubtaskReader:
         now, meter = time.monotonic(), self._chain.meter
         if now < self._rate.ready_at:
             return self._rate.ready_at
-        if self._room() == 0:
+        if self._credit() == 0:
             self.last_rows_at = now  # It is blocked, not quiet.
             meter.set_behind(False)
             return now + _FULL_SECONDS
@@ -110,7 +109,7 @@ class SubtaskReader:
         """Read what has gathered in lingering splits: before a stop, even if the sinks are full."""
         now = time.monotonic()
         self._grid.origin = now + self._offset
-        if now >= self._rate.ready_at and (is_last or self._room() != 0):
+        if now >= self._rate.ready_at and (is_last or self._credit() != 0):
             if self.pool.has_dormant and (is_last or now >= self._may_awaken_at):
                 self._awaken(now)
             lingered = self._poll_lingering(now)
@@ -118,7 +117,7 @@ class SubtaskReader:
                 time.monotonic() < now + _READ_NOW_SECONDS
                 and any(split.is_busy for split in lingered)
                 and self._can_read()
-                and not (self._spec.rate_limit or self._room() == 0)
+                and not (self._spec.rate_limit or self._credit() == 0)
             ):
                 self._read_busy()
 
@@ -171,8 +170,8 @@ class SubtaskReader:
         """Poll these splits until the round is full, and return how many were polled."""
         started, limit = time.monotonic(), self._rate.allowance()
         floor_us = self._watermarks.idle_floor_us()
-        if (room := self._room()) is not None:
-            limit = min(limit, max(room, _FEWEST_RECORDS))
+        if (credit := self._credit()) is not None:
+            limit = min(limit, max(credit, _FEWEST_RECORDS))
         polls = Round(self._readers, self._chain.meter, self._push, limit)
         cpu_before = time.thread_time()
         for split in splits:

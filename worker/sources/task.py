@@ -2,6 +2,7 @@
 
 import math
 import queue
+import threading
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -17,14 +18,15 @@ from tailrace.protos.control_pb2 import (
     Cancel,
     ObsoleteSplits,
     ReadNow,
+    Report,
     SourceProgress,
     SplitStatus,
     TableProgress,
+    WorkerProgress,
 )
 from tailrace.worker.exchange import inbox
 from tailrace.worker.sources.chunks import Validator
 from tailrace.worker.sources.linger import Urgency
-from tailrace.worker.sources.progress import ProgressReporter
 from tailrace.worker.sources.subtask_reader import SubtaskReader
 from tailrace.worker.sources.watermarks import ClockWatermarks, Watermarks
 from tailrace.worker.tasks.chain import Chain
@@ -33,6 +35,44 @@ SourceOrder = AddSplits | ObsoleteSplits | TableProgress | Begin | ReadNow | Bar
 
 # Working out the progress looks at every lingering split, so it is not done after each small round.
 _PROGRESS_SECONDS = 0.005
+
+# Between two reports. The controller answers each to every worker, so more workers report less.
+SHORTEST_SECONDS, _SECONDS_PER_WORKER = 0.02, 0.01
+# Likewise, for progress that only shows in the status.
+_UNHURRIED_SECONDS = 0.75
+# Subtasks end their lingers together, so that one report can serve them all.
+_BATCHING_SECONDS = 0.05
+
+
+class ProgressReporter:
+    """Sends the progress of all of a worker's source tasks in one message. Thread-safe.
+
+    The rate of these reports does not grow with the number of rows or subtasks.
+    """
+
+    def __init__(self, report: Callable[[Report], None], worker_count: int) -> None:
+        self._report = report
+        self._shortest_seconds = max(SHORTEST_SECONDS, worker_count * _SECONDS_PER_WORKER)
+        self._lock = threading.Lock()
+        self._unsent: dict[tuple[str, int], SourceProgress] = {}
+        self._sent_at, self._due_at = -math.inf, math.inf
+
+    def offer(self, progress: SourceProgress, *, is_urgent: bool) -> float:
+        """Queue a task's progress, and return when the caller must call `send_if_due`."""
+        if is_urgent:
+            due_at = self._sent_at + self._shortest_seconds
+        else:
+            due_at = max(self._sent_at + _UNHURRIED_SECONDS, time.monotonic() + _BATCHING_SECONDS)
+        with self._lock:
+            self._unsent[progress.state_name, progress.subtask] = progress
+            self._due_at = min(self._due_at, due_at)
+            return self._due_at
+
+    def send_if_due(self) -> None:
+        with self._lock:  # Reports must leave in order.
+            if (now := time.monotonic()) >= self._due_at:
+                self._report(Report(progress=WorkerProgress(sources=self._unsent.values())))
+                self._unsent, self._sent_at, self._due_at = {}, now, math.inf
 
 
 class SourceTask:
@@ -46,9 +86,9 @@ class SourceTask:
         reporter: ProgressReporter,
         urgency: Urgency,
         closed_until_us: int,
-        room: Callable[[], int | None],
+        credit: Callable[[], int | None],
     ) -> None:
-        """`room` gives how many more rows the sinks want, if they have a limit."""
+        """`credit` gives how many more rows the sinks want, if they have a limit."""
         self._chain = chain
         self._source = source
         self._orders = orders
@@ -63,7 +103,7 @@ class SourceTask:
         if spec.bad_data == spec.FAIL:
             source.vet = lambda chunk: self._validator.problems_of(chunk)
         source.rest_seconds = urgency.longest_linger_seconds
-        self._reader = SubtaskReader(chain, source, self._watermarks, room, urgency)
+        self._reader = SubtaskReader(chain, source, self._watermarks, credit, urgency)
         self._is_reading = False
         self._saved: list[SourceSnapshot] = []
         self._promised_us = BEGINNING

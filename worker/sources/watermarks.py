@@ -14,6 +14,7 @@ from tailrace.protos.control_pb2 import SourceProgress, TableProgress
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.worker.sources.linger import TICK_SECONDS
 from tailrace.worker.sources.splits import LiveSplit
+from tailrace.worker.state.store import restored_times
 
 MAX_ROWS_AHEAD = 2_000_000
 
@@ -145,5 +146,4 @@ def closed_until_us(plan: Plan, source: Node, restored: Sequence[StateSnapshot])
         if any(edge.node in fed for edge in node.inputs):
             fed.add(node.id)
             names.add(node.state.name)
-    ours = [s for s in restored if s.state_name in names and s.HasField("closed_until_us")]
-    return max((state.closed_until_us for state in ours), default=BEGINNING)
+    return restored_times([each for each in restored if each.state_name in names])[0]

@@ -6,19 +6,57 @@ way; between steps, the merge's output and the rest of its inputs together hold 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tailrace.dataflow import times
-from tailrace.worker.state.budget import Budget
 from tailrace.worker.state.layout import Layout, settled_count
-from tailrace.worker.state.limits import Limits
-from tailrace.worker.state.merge_policy import MergePolicy
+from tailrace.worker.state.limits import Budget, Limits
 from tailrace.worker.state.run import Run, concat
 
+# Looking for one key in one layer takes about as long as merging this much.
+_BYTES_PER_PROBE = 32
+_WORTHWHILE_SHRINKAGE = 0.75
+
 Layer = list[Run]
+
+
+class MergePolicy:
+    """Decides when merging large layers is worth the copying. A table's buckets share one.
+
+    A merge makes seeks cheaper, and frees the rows that add up. A table that gains neither, such as
+    the busy side of a join, lets more layers gather.
+    """
+
+    def __init__(self, limits: Limits, *, adds_up: bool) -> None:
+        self._limits = limits
+        self._last_merge_shrank = adds_up
+        self.probe_count = 0
+
+    @property
+    def pace(self) -> float:
+        """Bytes to merge for each one added. Above 1, a merge ends before its tier fills again."""
+        return 2.0 if self._last_merge_shrank else 1.25
+
+    def is_due(self, tier: Sequence[Sequence[Run]], probes_since_merge: int) -> bool:
+        """Whether to merge these layers, which are of a similar size."""
+        fanout = self._limits.fanout
+        if len(tier) < fanout:
+            return False
+        runs = [run for layer in tier for run in layer]
+        return (
+            len(tier) >= fanout**2
+            or self._last_merge_shrank
+            or sum(map(len, runs)) < len(tier) * self._limits.buffer_rows
+            or sum(run.size_bytes for run in runs)
+            < probes_since_merge * len(tier) * _BYTES_PER_PROBE
+        )
+
+    def note_merge(self, rows_before: int, rows_after: int) -> None:
+        if rows_before >= self._limits.fanout * self._limits.buffer_rows:
+            self._last_merge_shrank = rows_after < _WORTHWHILE_SHRINKAGE * rows_before
 
 
 class Bucket:
@@ -34,13 +72,13 @@ class Bucket:
         self._limits = limits
         self._layers = _as_layers(restored)
         self._merges: list[_Merge] = []
-        self._take_stock()
+        self._refresh_summary()
 
     def add(self, run: Run) -> None:
         self._layers.append([self._limits.budget.place(run, is_merged=False)])
         for merge in self._merges:
             merge.credit_bytes += int(self._policy.pace * run.size_bytes)
-        self._take_stock()
+        self._refresh_summary()
 
     def compact(self, expired_before_us: int) -> None:
         """Do the merging that is due."""
@@ -52,7 +90,7 @@ class Bucket:
                 _Merge(self._layout, budget, crowded, row_count, self._limits.merge_step_bytes)
             )
             self._advance_merges(expired_before_us)
-        self._take_stock()
+        self._refresh_summary()
 
     def _advance_merges(self, expired_before_us: int) -> None:
         step_bytes = self._limits.merge_step_bytes
@@ -79,7 +117,7 @@ class Bucket:
                 return layers
         return []
 
-    def _take_stock(self) -> None:
+    def _refresh_summary(self) -> None:
         merging = (layer for merge in self._merges for layer in (merge.output, *merge.inputs))
         self.runs = tuple(run for layer in (*self._layers, *merging) for run in layer)
         self.row_count = _row_count(self.runs)

@@ -12,13 +12,14 @@ from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, as_microseconds, take
+from tailrace.dataflow.plan.schemas import joined
 from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.kernels import aggregates
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The columns are the keys, the ordered ones, any others, and last the amounts.
+    """The columns of a state table: the keys, the ordered ones, any others, and last the amounts.
 
     The amounts are either accumulators or, if the schema ends in one, a weight. Rows that are equal
     in all other columns become one row, which goes if its weight is 0. With no amounts, every row
@@ -65,7 +66,7 @@ class Layout:
         return declared + (kernels.ASCENDING,) * others
 
     def times(self, rows: pa.RecordBatch) -> Int64s:
-        """Rows that never expire all have the latest time."""
+        """The time of each row. Rows that never expire all have the latest time."""
         if self.time_column is None:
             return np.broadcast_to(np.int64(times.LATEST), rows.num_rows)
         return as_microseconds(rows.column(self.time_column))
@@ -121,11 +122,11 @@ class Layout:
         if not batches:
             columns = [pa.nulls(0, kind) for kind in self.schema.types]
             return pa.RecordBatch.from_arrays(columns, schema=self.schema)
-        return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+        return joined(batches)
 
 
 def by_place(kinds: Iterable[pa.DataType], *, weighted: bool = False) -> pa.Schema:
-    """A table's columns have no names of their own: it outlives those that a query gives them."""
+    """A schema whose columns are named by place, since state outlives a query's names for them."""
     fields = [pa.field(f"column_{place}", kind) for place, kind in enumerate(kinds)]
     return pa.schema([*fields, WEIGHT] if weighted else fields)
 

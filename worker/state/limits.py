@@ -1,8 +1,56 @@
-"""The sizes that shape state. None of them changes an answer or the stored format."""
+"""The memory budget of state, and the sizes that shape it. None changes an answer or a format."""
 
+import math
+import os
+import tempfile
+import threading
+import weakref
 from dataclasses import dataclass, field
 
-from tailrace.worker.state.budget import Budget
+import pyarrow as pa
+
+from tailrace.dataflow.storage.folder import naming_errors
+from tailrace.worker.state.run import Run, run_from_ipc, write_ipc
+
+# A smaller run is soon merged into a larger one, and is not worth a file.
+_SMALLEST_FILE_BYTES = 256 << 10
+# What merges make lives long, so it leaves the rest of the budget to new runs, which do not.
+_SHARE_FOR_MERGED = 0.75
+
+
+class Budget:
+    """The memory for the state of one pipeline in one worker. Past it, new runs spill to files."""
+
+    def __init__(self, limit_bytes: float = math.inf) -> None:
+        self._limit_bytes = limit_bytes
+        self._lock = threading.RLock()  # A finalizer can run in the middle of anything.
+        self.resident_bytes = 0
+
+    def place(self, run: Run, *, is_merged: bool) -> Run:
+        """Return the run as it is if it fits the budget, and else a copy in a mapped file."""
+        limit_bytes = self._limit_bytes * (_SHARE_FOR_MERGED if is_merged else 1)
+        size = run.size_bytes
+        if self.resident_bytes + size > limit_bytes and size >= _SMALLEST_FILE_BYTES:
+            return _in_file(run)
+        self._count(size)
+        weakref.finalize(run.hashes, self._count, -size).atexit = False  # Its slices hold this too.
+        return run
+
+    def _count(self, byte_count: int) -> None:
+        with self._lock:
+            self.resident_bytes += byte_count
+
+
+def _in_file(run: Run) -> Run:
+    """The file has no name, so its space is freed with the run, even if the process is killed."""
+    folder = os.environ.get("TMPDIR") or "/var/tmp"  # /tmp is often held in memory.
+    with naming_errors("keep state in", folder), tempfile.TemporaryFile(dir=folder) as file:
+        write_ipc(run, file)
+        file.flush()
+        with pa.memory_map(f"/dev/fd/{file.fileno()}") as mapped:
+            hashes, batch = run_from_ipc(mapped.read_buffer())
+    rows = pa.RecordBatch.from_arrays(batch.columns, schema=run.layout.schema)
+    return Run(run.layout, hashes, rows, run.serial, run.first_row)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Matches(NamedTuple):
 
 @dataclass
 class Stretches:
-    """For each of some probes, the rows of one run from a start to before an end."""
+    """The rows of one run that some probes found: for each, from a start to before an end."""
 
     run: Run
     probes: Int64s
@@ -61,7 +61,7 @@ class Stretches:
 
 
 def locate(runs: Sequence[Run], hashes: Hashes) -> list[Stretches]:
-    """The rows with each hash, which may be those of another key."""
+    """Find the rows with each hash in each run. They may be those of another key."""
     by_hash = np.argsort(hashes)  # Searches in ascending order stay in cache.
     sorted_hashes = hashes[by_hash]
     located = []
@@ -88,7 +88,7 @@ def locate(runs: Sequence[Run], hashes: Hashes) -> list[Stretches]:
 def narrow(
     found: Stretches, keys: Sequence[pa.Array], lower: Bound | None, upper: Bound | None
 ) -> Stretches:
-    """To the rows of each probe's key that are within its bounds."""
+    """Narrow each stretch to the rows that have its probe's key and are within its bounds."""
     _leave_out_other_keys(found, keys)
     if lower is not None:
         found.starts = found.bisect(len(keys), lower.columns, past_equal=not lower.inclusive)
@@ -111,7 +111,7 @@ def _leave_out_other_keys(found: Stretches, keys: Sequence[pa.Array]) -> None:
 def read_all(
     layout: Layout, located: Sequence[Stretches], expired_before_us: int, keys: Sequence[pa.Array]
 ) -> Matches:
-    """Rows that do not have their probe's `keys` are left out, in one step for all runs."""
+    """Read and net all the located rows, leaving out those that lack their probe's `keys`."""
     probes, rows, _ = _gather(layout, located, None)
     sought = [take(key, probes) for key in keys]
     if not (is_ours := kernels.equal(rows.columns[: len(keys)], sought, len(probes))).all():

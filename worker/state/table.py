@@ -1,4 +1,4 @@
-"""The one structure in which operators keep keyed state."""
+"""The state table, the one structure in which operators keep keyed state. See docs/state.md."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow import times
+from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels import hashing
 from tailrace.dataflow.kernels.buffers import Bools
 from tailrace.dataflow.kernels.hashing import ALL_HASHES, Hashes, HashRange
@@ -32,7 +33,7 @@ class Contents:
 
 
 def cut(hashes: HashRange, amount: int, part_amount: int) -> list[HashRange]:
-    """As many equal ranges as `amount` has parts, and at least one."""
+    """Cut a hash range into equal parts: one for each `part_amount` of `amount`, or at least one."""
     first, last = hashes
     part_count = max(1, -(-amount // part_amount))
     cuts = [first + (last + 1 - first) * part // part_count for part in range(part_count + 1)]
@@ -40,19 +41,28 @@ def cut(hashes: HashRange, amount: int, part_amount: int) -> list[HashRange]:
 
 
 def is_among(hashes: Hashes, ascending: Hashes) -> Bools:
-    """Like `np.isin`, without sorting `ascending` again for each call."""
+    """Mark the hashes that are in a sorted array. Unlike `np.isin`, it does not sort again."""
     return ascending.searchsorted(hashes, "right") > ascending.searchsorted(hashes)
 
 
 class StateTable:
-    """Reads return net rows: weights and accumulators are added up, expired rows left out."""
+    """Rows by key, in a log-structured merge tree of Arrow batches. One thread uses it.
+
+    There is no update in place. To change a row in a weighted table, `add` the old row with the
+    weight -1 and the new one with +1. Reads see every earlier write, and return net rows: weights
+    and accumulators are added up as the `Layout` says, and expired rows are left out.
+
+    Each checkpoint saves the rows, `closed_until_us` and the time given to `expire_before`. A
+    restore gives each subtask the rows whose key hashes it owns. So the table's key must be the
+    columns by which the operator's input is shuffled, in the same order and with the same types.
+    """
 
     def __init__(
         self, layout: Layout, hashes: HashRange, limits: Limits, restored: Contents
     ) -> None:
         self.layout = layout
         self.closed_until_us = restored.closed_until_us
-        """For the operator to set: it has emitted every result up to this time."""
+        """The operator has emitted every result up to this time. It sets this itself."""
         self._expired_before_us = restored.expired_before_us
         self._hashes = hashes
         self._limits = limits
@@ -76,6 +86,10 @@ class StateTable:
         if self._buffered_rows >= self._limits.buffer_rows * scale or len(self._buffer) >= 256:
             self._flush()
         self._timeline.compact(self._expired_before_us)
+
+    def add(self, changes: Changes) -> None:
+        """Insert changes: with their weights if the table has a weight column."""
+        self.insert(changes.to_batch(self.layout.schema))
 
     def expire_before(self, time_us: int) -> None:
         """Forget the rows with an earlier time, and ignore any that are inserted later."""
@@ -115,7 +129,11 @@ class StateTable:
         upper: Bound | None = None,
         limit: int | None = None,
     ) -> Matches:
-        """The rows of `count` keys, from `lower` to `upper` in order, at most `limit` for each."""
+        """Look up `count` keys, which are given as columns.
+
+        Returns their rows, sorted by key number and then in the table's order, with each row's key
+        number in `probes`. The rows of a key go from `lower` to `upper`, and are at most `limit`.
+        """
         runs = [run for bucket in self._settled().buckets for run in bucket.runs]
         self._timeline.policy.probe_count += count
         located = seek.locate(runs, hashing.hash_keys(keys, count))
@@ -174,7 +192,7 @@ class StateTable:
         return times.END
 
     def freeze(self) -> Contents:
-        """Costs at most the sorting of the buffer. Runs never change, so they are not copied."""
+        """Snapshot the table. It sorts the buffer, but copies no run, since runs never change."""
         self._flush()
         buckets: dict[int, list[Run]] = {}
         for bucket in self._timeline.buckets:

@@ -15,15 +15,14 @@ from tailrace.dataflow import times
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.kernels.hashing import Hashes
-from tailrace.worker.state.bucket import Bucket
+from tailrace.worker.state.bucket import Bucket, MergePolicy
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits
-from tailrace.worker.state.merge_policy import MergePolicy
 from tailrace.worker.state.run import Run, concat
 
 
 class Timeline:
-    """A row is added to the last bucket that starts at or before its time.
+    """A table's time buckets. A row goes to the last one that starts at or before its time.
 
     After a rescale, a bucket may also hold rows from beyond the start of the next one.
     """
@@ -92,7 +91,7 @@ class Timeline:
             yield bisect.bisect_right(self._starts, times.LATEST) - 1, slice(None)
             return
         times_us = self._layout.times(rows)[order]
-        self._make_room(times_us)
+        self._start_buckets_for(times_us)
         first = bisect.bisect_right(self._starts, times_us.min()) - 1
         stop = bisect.bisect_right(self._starts, times_us.max())
         if stop == first + 1:
@@ -104,7 +103,7 @@ class Timeline:
             if len(part):
                 yield place, part
 
-    def _make_room(self, times_us: Int64s) -> None:
+    def _start_buckets_for(self, times_us: Int64s) -> None:
         """Start buckets at the quantiles of many times, wherever no stored row has to move."""
         part_count = -(-len(times_us) // self._limits.bucket_rows)
         in_order = np.sort(times_us) if part_count > 1 else times_us

@@ -1,6 +1,8 @@
-"""One task's operators, sinks and outlets, fused into calls on its thread."""
+"""One task's operators, sinks and outlets as calls on its thread, and the loop that feeds them."""
 
 import contextlib
+import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -19,20 +21,27 @@ from tailrace.protos.checkpoint_pb2 import Snapshot, SourceSnapshot, TableCounts
 from tailrace.protos.control_pb2 import Deploy, TaskStatistics
 from tailrace.protos.plan_pb2 import Input, Node, Source
 from tailrace.worker.exchange.channels import Exchange
-from tailrace.worker.exchange.inbox import Barrier, Watermark
+from tailrace.worker.exchange.inbox import Barrier, Inbox, Watermark
 from tailrace.worker.exchange.topology import TaskId, Topology
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.catalog import build_operator
-from tailrace.worker.operators.expiring import warn_of_unmet_ttl
-from tailrace.worker.rejects.policy import keep_derived
+from tailrace.worker.rejects.policy import derived_rejects
+from tailrace.worker.state.expiry import warn_of_unmet_ttl
 from tailrace.worker.state.limits import DEFAULT_LIMITS, Limits
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.tasks.checkpointer import Checkpointer
 from tailrace.worker.tasks.meter import Meter
 from tailrace.worker.tasks.sinks import REJECTS_SINK, Sinks
 
+_SHORTEST_HOLD_SECONDS = 0.005
+_RECENT_STEPS = 3
+# Small steps make short kernel calls, between which threads lose time in handing over the GIL.
+_LINGER_SECONDS = 0.1
+
 
 class Chain:
+    """One task's operators, through which rows, watermarks and barriers pass in order."""
+
     def __init__(
         self,
         task: TaskId,
@@ -45,7 +54,7 @@ class Chain:
         controller: Link | None = None,
         make_sinks: Callable[..., Sinks] = Sinks,
     ) -> None:
-        """Restores the task's state, which may take a while."""
+        """Build the operators and restore their state, which may take a while."""
         self.task = task
         self.head = topology.nodes[task.head]
         self.counts: dict[str, TableCounts] = {}
@@ -62,21 +71,22 @@ class Chain:
             deploy.states,
             limits,
         )
-        self._operators = {
-            node.id: build_operator(
-                node,
-                Context(
-                    deploy.job.plan,
-                    topology.inputs_of(node),
-                    self.store,
-                    deploy.states,
-                    partial(self._reject, node),
-                    partial(source_of, job=deploy.job, attempt=attempt),
-                    limits.held_bytes,
-                    report_limit=partial(self._report_limit, node),
-                    is_scheduled=deploy.job.is_scheduled,
-                ),
+
+        def context_of(node: Node) -> Context:
+            return Context(
+                deploy.job.plan,
+                topology.inputs_of(node),
+                self.store,
+                deploy.states,
+                partial(self._reject, node.id),
+                partial(source_of, job=deploy.job, attempt=attempt),
+                limits.held_bytes,
+                report_limit=lambda: checkpointer.report_limit(node.id),
+                is_scheduled=deploy.job.is_scheduled,
             )
+
+        self._operators = {
+            node.id: build_operator(node, context_of(node))
             for node in nodes
             if node.WhichOneof("operator") not in ("source", "sink")
         }
@@ -104,7 +114,7 @@ class Chain:
             warn_of_unmet_ttl(self.head, deploy.job.plan)
 
     def statistics(self) -> TaskStatistics:
-        """Any thread may ask."""
+        """Row counts and busy time of this task. Thread-safe."""
         statistics = self.meter.read()
         statistics.nodes.extend(self._node_ids)
         statistics.subtask = self.task.subtask
@@ -147,7 +157,7 @@ class Chain:
                 outlet.broadcast(Watermark(watermark_us))
 
     def checkpoint(self, barrier: Barrier, sources: Iterable[SourceSnapshot] = ()) -> None:
-        """Take a barrier, and pass it on."""
+        """Flush the operators, pass the barrier on, prepare the sinks and freeze the state."""
         checkpoint, expired = barrier.checkpoint, set(barrier.expired)
         for node_id, operator in self._operators.items():
             self._emit(node_id, operator.flush(is_consistent=True))
@@ -185,13 +195,15 @@ class Chain:
         if policy == Source.DROP:
             counts.bad_dropped += rows.num_rows
         else:
-            keep_derived(self.rejects(), counts, "bad_data", rows, details)
+            self._reject(sink, "bad_data", rows, details)
 
-    def _reject(self, node: Node, reason: str, rows: pa.RecordBatch, details: pa.Array) -> None:
-        keep_derived(self.rejects(), self.counts_of(node.id), reason, rows, details)
-
-    def _report_limit(self, node: Node) -> None:
-        self._checkpointer.report_limit(node.id)
+    def _reject(self, name: str, reason: str, rows: pa.RecordBatch, details: pa.Array) -> None:
+        """Write rows to the rejects, under the name of the operator or sink that refused them."""
+        self.rejects().write(derived_rejects(name, reason, rows, details))
+        if reason == "late":
+            self.counts_of(name).late += rows.num_rows
+        else:
+            self.counts_of(name).bad_rejected += rows.num_rows
 
     def _feed(self, node: Node, rows: Rows) -> None:
         if node.id in self._operators:
@@ -217,6 +229,39 @@ class Chain:
                 if edge.routing == Input.HASH:
                     self.meter.rows_out += rows.batch.num_rows
                     outlet = self._outlets[consumer.id, edge.port]
-                    outlet.send(rows.batch, edge.keys, self.meter.blocked)
+                    outlet.send(rows.batch, self.meter.blocked)
                 else:
                     self._feed(consumer, rows)
+
+
+def receive(inbox: Inbox, chain: Chain, is_awaited: bool) -> None:
+    """Feed a chain from its inbox, until the attempt is cancelled.
+
+    Unless results are awaited, rows gather in the inbox and in operators until a barrier, or until
+    they are many. Awaited rows wait as long as a flush takes, so that costly flushes are fewer and
+    larger. The measure is the quickest recent flush, since one that did some merging says nothing
+    of the next.
+    """
+    flush_at: float | None = None
+    costs = deque([0.0], _RECENT_STEPS)
+    while True:
+        if not is_awaited:
+            inbox.linger(_LINGER_SECONDS)
+        for item in inbox.take(flush_at and max(flush_at - time.monotonic(), 0)):
+            with chain.meter.busy():
+                if isinstance(item, Watermark):
+                    chain.advance(item.time_us)
+                elif isinstance(item, Barrier):
+                    chain.checkpoint(item)
+                else:
+                    chain.push(item)
+        now = time.monotonic()
+        if not (is_awaited and chain.holds_rows):
+            flush_at = None
+        elif flush_at is None:
+            flush_at = now + max(min(costs), _SHORTEST_HOLD_SECONDS)
+        elif now >= flush_at:
+            with chain.meter.busy():
+                chain.flush(is_consistent=False)
+            costs.append(time.monotonic() - now)
+            flush_at = None

@@ -16,6 +16,8 @@ from tailrace.worker.tasks.supervisor import Supervisor
 
 
 class Checkpointer:
+    """Collects this worker's tasks' parts of each checkpoint, and commits their tickets."""
+
     def __init__(
         self,
         tasks: Iterable[TaskId],
@@ -47,12 +49,12 @@ class Checkpointer:
         self._supervisor.report(Report(limit_reached=node_id))
 
     def await_commit(self) -> None:
-        """A commit needs nothing of any task, so waiting for one cannot hold up a barrier."""
+        """Wait for the commit under way. It needs no task, so this cannot block a barrier."""
         if (commit := self._commit_under_way) is not None:
             commit.result()
 
     def unsaved_tasks(self) -> list[TaskId]:
-        """Those that the oldest checkpoint in progress is waiting for."""
+        """The tasks that the oldest checkpoint in progress is waiting for."""
         with self._lock:
             saved = self._parts[min(self._parts)] if self._parts else self._uploaders
             return [task for task in self._uploaders if task not in saved]
@@ -65,7 +67,7 @@ class Checkpointer:
         tickets: Sequence[Ticket],
         state: Frozen,
     ) -> None:
-        """Return at once. The controller hears when every task's part is durable."""
+        """Upload a task's part in the background. The controller hears when all are durable."""
         with self._lock:
             self._unconfirmed.extend(tickets)
         self._later(self._uploaders[task], lambda: self._upload(task, checkpoint, part, state))

@@ -13,7 +13,7 @@ _Activity = Literal["idle", "busy", "blocked"]
 
 
 class Meter:
-    """The task's thread writes it, and any thread may read it, also in the middle of a wait."""
+    """Counts a task's rows, and its idle, busy and blocked time. Any thread may read it."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.rows_in = 0
@@ -33,7 +33,7 @@ class Meter:
         return self._doing("blocked")
 
     def was_busy_since(self, start: float) -> None:
-        """Whether a poll was work or a wait is known only once it has returned."""
+        """Count the time since `start` as busy: a poll is known to be work only afterwards."""
         with self._lock:
             self._count()
             if self._activity == "idle":

@@ -1,9 +1,12 @@
 """A job's sinks, the one that keeps its rejects included."""
 
 import contextlib
+import hashlib
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,17 +15,21 @@ import pyarrow as pa
 from tailrace.connectors import Scope, Sink, Writer
 from tailrace.connectors.api.registry import build_sink, runtime_of
 from tailrace.connectors.api.sink import commit
+from tailrace.connectors.formats.encoders import JsonEncoder
+from tailrace.connectors.support.part_names import published_name
 from tailrace.dataflow.network.rpc import Link
 from tailrace.dataflow.plan.queries import sink_id
 from tailrace.dataflow.plan.schemas import schema_to_bytes
 from tailrace.dataflow.storage import paths
 from tailrace.dataflow.storage.folder import Folder
+from tailrace.dataflow.text import count_rows
 from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import Ticket
 from tailrace.protos.control_pb2 import Job, Report, StillCommitting
 from tailrace.protos.plan_pb2 import ConnectorTable, Source
-from tailrace.worker.rejects.policy import REJECTS_SCHEMA
-from tailrace.worker.rejects.refusals import fail_for, keep_at_commit
+from tailrace.worker.rejects.policy import REJECTS_SCHEMA, derived_rejects, fail_for
+
+logger = logging.getLogger(__name__)
 
 REJECTS_SINK = ""
 _SIGN_OF_LIFE_SECONDS = 10.0
@@ -47,7 +54,7 @@ class Sinks:
         controller: Link | None = None,
         set_aside: SetAside | None = None,
     ) -> None:
-        """`set_aside` is for writers."""
+        """`set_aside` takes the rows that writers refuse, and defaults to that for commits."""
         self.scope = Scope(job.owner, job.lineage, attempt)
         self._job = job
         self._controller = controller
@@ -114,5 +121,18 @@ class Sinks:
     def set_aside_at_commit(
         self, name: str, policy: "Source.BadData", rows: pa.RecordBatch, details: pa.Array
     ) -> None:
-        folder = self._rejects if policy == Source.REJECT else None
-        keep_at_commit(folder, self.scope, self._committing, self._refusals_seen, rows, details)
+        """Write rows that a commit refused straight to the rejects, or drop them."""
+        ticket = self._committing
+        if policy == Source.REJECT:
+            kept = derived_rejects(ticket.sink, "bad_data", rows, details)
+            # The file's name depends only on the ticket and the rows, so a repeated commit adds
+            # nothing. Equal rows may come again within one commit, so those are counted.
+            digest = hashlib.sha256(ticket.payload)
+            digest.update(b"".join(JsonEncoder(rows.schema).encode(rows)))
+            self._refusals_seen[digest.digest()] += 1
+            digest.update(b"%d" % self._refusals_seen[digest.digest()])
+            number = int.from_bytes(digest.digest()[:8])
+            file = published_name(replace(self.scope, attempt=0), ticket.checkpoint, number, "json")
+            self._rejects.write(file, JsonEncoder(REJECTS_SCHEMA).encode(kept))
+        fate = "kept among the rejects" if policy == Source.REJECT else "dropped"
+        logger.warning("Table %s refused %s, now %s.", ticket.sink, count_rows(len(rows)), fate)

@@ -14,6 +14,8 @@ _serving = threading.local()
 
 
 class Supervisor:
+    """Runs an attempt's threads, and reports to the controller for them, failures included."""
+
     def __init__(
         self,
         pipeline: str,

@@ -1,6 +1,9 @@
-"""One function, from columns of arguments to a column of results."""
+"""Loads users' functions, once for each worker, and applies them to columns of arguments."""
 
+import inspect
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -11,12 +14,19 @@ from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.udfs.annotations import Annotated
 from tailrace.dataflow.udfs.definition import Definition
 from tailrace.dataflow.udfs.library import Library
+from tailrace.protos.udf_pb2 import UdfFile, UdfInspection
 from tailrace.worker.rejects.failed_rows import Failed, PartFailed, in_parts
-from tailrace.worker.udfs.awaiting import Awaiter, CallTimedOut, Numbered
+from tailrace.worker.udfs.async_calls import Awaiter, CallTimedOut, Numbered
 from tailrace.worker.udfs.results import WrongResult, check_for, is_same_sort
+
+# A standing worker meets ever more versions. Those in use outlive their place here.
+_LIBRARIES_KEPT = 16
+_finding = threading.Lock()
 
 
 class Function:
+    """A user's Python function, applied to columns by row or by batch, with its results checked."""
+
     def __init__(
         self,
         library: Library,
@@ -47,9 +57,8 @@ class Function:
             return self._for_batch(part, end - start, kind)
 
         parts, failed = in_parts(compute, row_count, finds_all=finds_all)
-        return parts[0] if len(parts) == 1 else pa.concat_arrays(
-            [pa.nulls(0, kind), *parts]
-        ), failed
+        column = parts[0] if len(parts) == 1 else pa.concat_arrays([pa.nulls(0, kind), *parts])
+        return column, failed
 
     def _parameter(self, place: int) -> Annotated:
         parameters = self._definition.parameters
@@ -90,7 +99,7 @@ class Function:
         row_count: int,
         on_error: Callable[[int, BaseException], bool],
     ) -> Iterator[Numbered]:
-        """A value may have no Python form, as the year 10000 has not."""
+        """Convert the arguments to Python. Some values fail, such as the year 10000."""
 
         def convert(start: int, end: int) -> Iterator[Numbered]:
             try:
@@ -149,7 +158,7 @@ class Function:
         return result.combine_chunks() if isinstance(result, pa.ChunkedArray) else result
 
     def _broken(self, result: str) -> TailraceError:
-        """No row is to blame for these, so they are never rejects."""
+        """The error for a bad batch result. No row is to blame, so it is never a reject."""
         return TailraceError(f"{self._title} ({self._definition.place}) returned {result}.")
 
     def _describe(self, error: BaseException) -> str:
@@ -169,3 +178,51 @@ def _python_values(column: pa.Array, parameter: Annotated) -> list[Any]:
         else column.to_pylist()
     )
     return list(map(parameter.loaded, values)) if parameter.load else values
+
+
+def load_function(files: Sequence[UdfFile], name: str) -> Function:
+    """Get a function from a pipeline's UDF files, which are imported on first use."""
+    with _finding:
+        loader = _loader_for(UdfInspection(files=files).SerializeToString())
+    return loader.function(name)
+
+
+def forget_libraries() -> None:
+    """Drop the imported UDF files, so that the next call imports them anew."""
+    _loader_for.cache_clear()
+
+
+class _Loader:
+    """Builds one library's functions. It has its own lock, so a slow import blocks no other."""
+
+    def __init__(self, files: Sequence[UdfFile]) -> None:
+        self._files = files
+        self._lock = threading.Lock()
+        self._library: Library | None = None
+        self._functions: dict[str, Function] = {}
+
+    def function(self, name: str) -> Function:
+        with self._lock:
+            if name not in self._functions:
+                self._library = self._library or Library(self._files)
+                self._functions[name] = _build(self._library, name)
+            return self._functions[name]
+
+
+@lru_cache(_LIBRARIES_KEPT)
+def _loader_for(files: bytes) -> _Loader:
+    return _Loader(UdfInspection.FromString(files).files)
+
+
+def _build(library: Library, name: str) -> Function:
+    if (definition := library.definitions.get(name)) is None:
+        raise TailraceError(f"On this worker, the UDF files define no function {name}.")
+    awaiter = Awaiter(definition.declaration) if definition.is_async else None
+    call: Any = definition.target
+    if inspect.isclass(call):
+        try:
+            call = awaiter.on_loop(call) if awaiter else call()
+        except (Exception, SystemExit) as error:
+            reason = library.describe(error)
+            raise TailraceError(f"The function {name} could not be built: {reason}") from None
+    return Function(library, definition, call, awaiter)

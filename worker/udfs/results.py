@@ -32,11 +32,14 @@ _FAMILIES: tuple[Callable[[pa.DataType], bool], ...] = (
 
 
 class WrongResult(Exception):
+    """Raised for a returned value that does not fit the function's declared type."""
+
     def __init__(self, value: object, problem: str) -> None:
         super().__init__(f"{reprlib.repr(value)} ({type(value).__name__}), which {problem}")
 
 
 def check_for(kind: pa.DataType) -> Check:
+    """Build the check for the values that a function with this result type returns."""
     usual, check = _usual_type(kind), _check_of_values(kind)
 
     def checked(value: Any) -> Any:
@@ -69,7 +72,7 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _usual_type(kind: pa.DataType) -> type | None:
-    """One whose every value fits."""
+    """The Python type whose every value fits, if there is one."""
     return {pa.float64(): float, pa.bool_(): bool, pa.binary(): bytes}.get(kind)
 
 

@@ -7,7 +7,7 @@ import pytest
 from tailrace.compiler.bind.expressions import functions
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels.duck import OpenQuery
-from tailrace.worker.operators.expressions import CLOCK_NAMES, Expressions
+from tailrace.worker.operators.scalar.expressions import CLOCK_NAMES, Expressions
 
 SCHEMA = pa.schema([pa.field("n", pa.int64(), nullable=False), ("text", pa.string())])
 

@@ -18,7 +18,7 @@ from tailrace.dataflow.storage import paths
 from tailrace.dataflow.storage.folder import Folder
 from tailrace.worker.inspection import answers
 from tailrace.worker.inspection.database import Database
-from tailrace.worker.inspection.stored import Stored
+from tailrace.worker.inspection.tables import Stored
 
 pytestmark = pytest.mark.xdist_group("queries of state")
 

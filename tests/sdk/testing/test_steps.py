@@ -10,7 +10,7 @@ import pytest
 from support.workspace import wait_until
 from tailrace import UsageError
 from tailrace.testing import MismatchError, PipelineFailedError
-from tailrace.worker.sources import progress
+from tailrace.worker.sources import task as source_task
 
 KAFKA = "connector = 'kafka', bootstrap_servers = '${env:UNSET_BROKERS}'"
 CLICKS = f"""
@@ -54,7 +54,7 @@ def test_a_window_closes_at_its_watermark_and_not_a_microsecond_before(start):
 
 @pytest.mark.slow
 def test_an_expectation_waits_for_a_watermark_that_is_slow_to_travel(start, monkeypatch):
-    monkeypatch.setattr(progress, "SHORTEST_SECONDS", 0.5)
+    monkeypatch.setattr(source_task, "SHORTEST_SECONDS", 0.5)
     job = start(MINUTES)
     job.give("clicks", [click(1), click(70)])
     job.expect("out", [{"window_start": at(0)}])

@@ -9,7 +9,7 @@ from tailrace.dataflow.storage import paths
 from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.worker.inspection.database import Database
-from tailrace.worker.inspection.stored import Stored
+from tailrace.worker.inspection.tables import Stored
 
 TOTALS = into("out", "SELECT k, sum(v) AS total FROM keyless GROUP BY k")
 FIRST, SECOND = instalments(0, 2)

@@ -23,7 +23,7 @@ from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot
 from tailrace.worker.exchange.topology import TaskId
 from tailrace.worker.inspection.database import Database
-from tailrace.worker.inspection.stored import Stored
+from tailrace.worker.inspection.tables import Stored
 from tailrace.worker.operators.base import Rows
 
 SECONDS = "INTERVAL '{}' SECOND".format

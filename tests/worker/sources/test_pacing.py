@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.worker.sources.rate_limit import RateLimit
+from tailrace.worker.sources.polling import RateLimit
 from tailrace.worker.sources.watermarks import MAX_ROWS_AHEAD, WatermarkAlignment
 
 

@@ -9,9 +9,8 @@ import pytest
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels.hashing import ALL_HASHES
 from tailrace.dataflow.storage.folder import Folder
-from tailrace.worker.state.budget import Budget
 from tailrace.worker.state.layout import Layout, by_place
-from tailrace.worker.state.limits import Limits
+from tailrace.worker.state.limits import Budget, Limits
 from tailrace.worker.state.store import StateStore
 
 LIMIT_BYTES = 2 << 20

@@ -1,4 +1,4 @@
-"""GROUP BY without a window. When a group changes, its row is retracted and inserted again."""
+"""GROUP BY without a window: a partial aggregate before the shuffle, and the final one after it."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,35 +7,50 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.buffers import column_of, take
+from tailrace.dataflow.kernels.buffers import column_of, numbers, take
 from tailrace.dataflow.kernels.hashing import HashRange
-from tailrace.dataflow.plan.schemas import schema_from_bytes
+from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.protos.plan_pb2 import Accumulator, Node
 from tailrace.worker.kernels import aggregates
-from tailrace.worker.operators.aggregate.group_totals import Totals
-from tailrace.worker.operators.aggregate.group_values import (
+from tailrace.worker.operators.aggregate.accumulators import (
     Bits,
     FloatSum,
     GroupValues,
     Keys,
     Moments,
     Multiset,
+    Totals,
 )
-from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
+from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 
 
+class PartialAggregate(Operator):
+    """Aggregates one batch at a time, for a GroupAggregate to combine."""
+
+    def __init__(self, node: Node) -> None:
+        self._schema = schema_from_bytes(node.schema)
+        self._plan = node.partial_aggregate
+
+    def on_rows(self, rows: Rows) -> Iterator[Rows]:
+        keys = [rows.batch.column(name) for name in self._plan.keys]
+        groups = kernels.group(keys, rows.batch.num_rows)
+        members = groups.members()
+        columns = [take(key, members) for key in keys]
+        columns += aggregates.accumulate(self._plan.accumulators, rows.batch, groups)
+        yield Rows(batch_of(columns, self._schema, groups.count))
+
+
 class GroupAggregate(BatchingOperator):
-    """Keeps each group's accumulators, and emits how its row changes."""
+    """Keeps each group's accumulators. When they change, it retracts the row and emits anew."""
 
     def __init__(self, node: Node, context: Context) -> None:
         super().__init__(node, context)
         self._plan = plan = node.group_aggregate
         self._retracts = context.inputs[0].updating
         self._input_types = context.input_types()
-        names = schema_from_bytes(context.inputs[0].schema).names
+        names = context.input_schema().names
         self._arguments = [names.index(a.column) if a.column else None for a in plan.accumulators]
         result_types = self._schema.types[plan.key_count :]
         key_types = self._input_types[: plan.key_count]
@@ -76,7 +91,7 @@ class GroupAggregate(BatchingOperator):
         keyed = Keyed(changes, self._plan.key_count)
         keys, groups = keyed.keys, keyed.groups
         old_totals = self._totals.read(keys, groups.count)
-        old_sizes = buffers.numbers(old_totals[0])
+        old_sizes = numbers(old_totals[0])
         growth = groups.reduce(np.add, changes.weights, 0)
         if not self._plan.key_count and self._plan.accumulators:
             growth += old_sizes == 0  # Counted once extra, the only group never goes.
@@ -116,13 +131,13 @@ class GroupAggregate(BatchingOperator):
         keys, (sizes, *totals) = self._totals.scan(hashes)
         if count := len(sizes):
             rows = Changes(self._rows_of(keys, totals, count), np.ones(count, np.int64))
-            yield from self.emit(rows.where(buffers.numbers(sizes) > 0))
+            yield from self.emit(rows.where(numbers(sizes) > 0))
 
     def current_rows(self) -> Iterator[list[pa.Array]]:
         """The row that was last emitted for each group, some groups at a time."""
         key_count = self._plan.key_count
-        for rows in self._totals.in_parts(MAX_BATCH_ROWS):
-            rows = rows.filter(buffers.numbers(rows.column(key_count)) > 0)
+        for rows in self._totals.table.in_parts(MAX_BATCH_ROWS):
+            rows = rows.filter(numbers(rows.column(key_count)) > 0)
             if rows.num_rows:
                 keys, totals = rows.columns[:key_count], rows.columns[key_count + 1 :]
                 yield self._rows_of(keys, totals, rows.num_rows)
@@ -137,7 +152,7 @@ class GroupAggregate(BatchingOperator):
         values, weights = None if place is None else changes.columns[place], changes.weights
         if values is not None and function == Accumulator.COUNT:
             counted = values.fill_null(0) if self._plan.takes_partials else values.is_valid()
-            weights = weights * buffers.numbers(counted)
+            weights = weights * numbers(counted)
         if function == Accumulator.COUNT:
             return column_of(groups.reduce(np.add, weights, 0), pa.int64())
         if self._retracts:

@@ -1,4 +1,4 @@
-"""The rows of a table whose source sends edits, which say only how a row differs."""
+"""Materialises a table whose source sends row edits, which say only how a row differs."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator
-from tailrace.worker.operators.changelog.unapplied import fail_or_reject
+from tailrace.worker.operators.changelog.log_operator import fail_or_reject
 from tailrace.worker.state.layout import Layout, by_place
 
 _ORPHANED = "It keeps values of a row that is not stored, such as one that was set aside as bad"
@@ -28,7 +28,7 @@ class _Steps:
     """Each edit as a removal and then an addition, sorted by id and then in the order made."""
 
     ids: pa.Array
-    """Each once."""
+    """The distinct ids."""
     labels: Int64s
     """For each step, its place in `ids`."""
     edits: Int64s
@@ -83,7 +83,7 @@ class CdcMaterializer(BatchingOperator):
         for batch in self._table.in_parts(MAX_BATCH_ROWS):
             stored = Changes.of(batch, weighted=True)
             gone = -stored.where(numbers(stored.columns[1]) < generation)
-            self._table.insert(gone.to_batch(self._table.layout.schema))
+            self._table.add(gone)
             columns = list(gone.columns[2:])
             if self._spec.HasField("history_time"):
                 place = self._spec.history_time
@@ -119,7 +119,7 @@ class CdcMaterializer(BatchingOperator):
         marks = [take(steps.ids, left), column_of(np.full(len(left), generation), pa.int64())]
         new = Changes([*marks, *(take(column, rows) for column in pool)], copies[left])
         difference = Changes.together(-old, new)
-        self._table.insert(difference.to_batch(self._table.layout.schema))
+        self._table.add(difference)
         if not self._spec.HasField("history_time"):
             return self.emit(Changes(difference.columns[2:], difference.weights).net())
         added = np.full(count, NO_ROW)

@@ -1,4 +1,4 @@
-"""The rows of a changelog table that has no key, so that no retraction goes unchecked."""
+"""Materialises a changelog table that has no key, so that every retraction can be checked."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,14 +12,13 @@ from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of, numbers, take
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
-from tailrace.worker.operators.changelog.first_snapshots import FirstSnapshots
-from tailrace.worker.operators.changelog.revising import (
+from tailrace.worker.operators.changelog.log_operator import (
     PARTITION,
     POSITION,
     STAMP_FIELDS,
     UNKNOWN_ROWS,
     LatestStamps,
-    RevisingOperator,
+    LogOperator,
     order_against,
     stamps_of,
 )
@@ -45,8 +44,10 @@ _COPIED_AGAIN = (
 )
 _OVERTAKEN = f"It is a truncate, and later changes in other partitions came first. {_DECLARE_A_KEY}"
 
+_ENDED = -1
 
-class KeylessMaterializer(RevisingOperator):
+
+class KeylessMaterializer(LogOperator):
     """Passes changes on in order, without repeated events and retractions of rows it does not hold.
 
     It stores each row with its count, and in the part `events` the ids of the last day's events.
@@ -78,20 +79,17 @@ class KeylessMaterializer(RevisingOperator):
         held = np.zeros(groups.count, np.int64)
         held[owners] = numbers(found.columns[-1])
         is_unmatched, had_row = _checked(groups, held, changes.weights)
-        if (
-            is_doubled := had_row & np.append(is_later_copy, np.zeros(len(waiting), np.bool_))
-        ).any():
+        is_doubled = had_row & np.append(is_later_copy, np.zeros(len(waiting), np.bool_))
+        if is_doubled.any():
             self._refuse(changes.where(is_doubled), _COPIED_AGAIN)
-            changes, groups = (
-                changes.where(~is_doubled),
-                replace(groups, labels=groups.labels[~is_doubled]),
-            )
+            changes = changes.where(~is_doubled)
+            groups = replace(groups, labels=groups.labels[~is_doubled])
             is_unmatched, _ = _checked(groups, held, changes.weights)
         gains = groups.reduce(np.add, changes.weights * ~is_unmatched, 0)
-        self._rows.insert(Changes(rows, gains).weighing(gains).to_batch(self._rows.layout.schema))
+        self._rows.add(Changes(rows, gains).weighing(gains))
         if not self._is_partial:  # Or it may retract a row from before this state began.
             unmatched = changes.where(is_unmatched)
-            self._unapplied.add(unmatched, pa.repeat(_UNMATCHED, len(unmatched)))
+            self._pending.add(unmatched, pa.repeat(_UNMATCHED, len(unmatched)))
             changes = changes.where(~is_unmatched)
         return self.emit(Changes(changes.columns[:-1], changes.weights))
 
@@ -100,12 +98,10 @@ class KeylessMaterializer(RevisingOperator):
         known = np.flatnonzero(revisions["event_id"])
         if not len(known):
             return changes
-        self._events.expire_before(
-            int(revisions["captured_ns"][known].min()) // 1000 - _EVENTS_KEPT_US
-        )
-        is_new = self._pass_furthest(
-            2 * revisions["position"][known] + (changes.weights[known] > 0)
-        )
+        earliest_us = int(revisions["captured_ns"][known].min()) // 1000
+        self._events.expire_before(earliest_us - _EVENTS_KEPT_US)
+        places = 2 * revisions["position"][known] + (changes.weights[known] > 0)
+        is_new = self._pass_furthest(places)
         self._note_events(revisions, known[is_new])
         if not len(known := known[~is_new]):
             return changes
@@ -161,14 +157,13 @@ class KeylessMaterializer(RevisingOperator):
             for partition, newest in self._newest.by_partition.items()
         )
         if self._is_partial or is_overtaken:
-            self._refuse(
-                truncate, f"{UNKNOWN_ROWS}. {_DECLARE_A_KEY}" if self._is_partial else _OVERTAKEN
-            )
+            reason = f"{UNKNOWN_ROWS}. {_DECLARE_A_KEY}" if self._is_partial else _OVERTAKEN
+            self._refuse(truncate, reason)
             return
         self._snapshots.clear()
         for batch in self._rows.in_parts(MAX_BATCH_ROWS):
             gone = -Changes.of(batch, weighted=True)
-            self._rows.insert(gone.to_batch(self._rows.layout.schema))
+            self._rows.add(gone)
             yield from self.emit(Changes(gone.columns[1:], gone.weights))
 
 
@@ -189,3 +184,44 @@ def _checked(groups: kernels.Labels, held: Int64s, weights: Int64s) -> tuple[Boo
     is_unmatched, had_row = np.empty((2, len(order)), np.bool_)
     is_unmatched[order], had_row[order] = lows < before, counts - weights > before
     return is_unmatched, had_row
+
+
+class FirstSnapshots:
+    """Tells the rows of a table's first snapshot from those of a later one.
+
+    The part `snapshots` has, for each partition, the position of a first snapshot that goes on.
+    That snapshot ends with its last row, or before anything that cannot belong to it.
+    """
+
+    def __init__(self, node: Node, context: Context) -> None:
+        layout = Layout(by_place([pa.int64()] * 2, weighted=True), key_count=0)
+        self._table = context.store.table(node.state.name, layout, "snapshots")
+        partitions, positions, _ = (numbers(each).tolist() for each in self._table.scan().columns)
+        self._positions: dict[int, int] = dict(zip(partitions, positions, strict=True))
+
+    def later_rows(self, revisions: Revisions) -> Bools:
+        """Which of these changes, the next in their partitions, are rows of a later snapshot."""
+        is_later, partitions = revisions.has(Flag.SNAPSHOT), revisions["partition"]
+        after = dict(self._positions)
+        for partition in np.unique(partitions).tolist():
+            if (known := self._positions.get(partition)) != _ENDED:
+                rows = partitions == partition
+                own = Revisions(revisions.array.filter(rows))
+                is_past = np.logical_or.accumulate(own.snapshot_breaks(known))
+                is_later[rows] &= is_past
+                has_ended = is_past[-1] or own.has(Flag.SNAPSHOT_END)[-1]
+                after[partition] = _ENDED if has_ended else int(own["position"][0])
+        self._save(after)
+        return is_later
+
+    def clear(self) -> None:
+        """Start again, after a truncate."""
+        self._save({})
+
+    def _save(self, positions: dict[int, int]) -> None:
+        if positions != self._positions:
+            for each, weight in ((self._positions, -1), (positions, 1)):
+                columns = [pa.array(part, pa.int64()) for part in (each, each.values())]
+                rows = Changes(columns, np.full(len(each), weight))
+                self._table.add(rows)
+            self._positions = positions

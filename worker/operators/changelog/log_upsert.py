@@ -1,4 +1,4 @@
-"""The last row of each key, from changes that may be partial, truncates, or out of order."""
+"""Materialises a keyed changelog whose changes may be partial, truncates, or out of order."""
 
 from collections.abc import Iterator, Mapping
 
@@ -22,15 +22,19 @@ from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import Keyed
-from tailrace.worker.operators.changelog.key_changes import KeyChanges
-from tailrace.worker.operators.changelog.key_order import KeyHistory, KeyOrder
-from tailrace.worker.operators.changelog.key_stamps import KeyStamps
-from tailrace.worker.operators.changelog.revising import (
+from tailrace.worker.operators.changelog.key_order import (
+    KeyChanges,
+    KeyHistory,
+    KeyOrder,
+    KeyStamps,
+)
+from tailrace.worker.operators.changelog.log_operator import (
     PARTITION,
     POSITION,
     STAMP_FIELDS,
     TIED_WITH_TRUNCATE,
-    RevisingOperator,
+    UNKNOWN_ROWS,
+    LogOperator,
     order_against,
     stamps_of,
 )
@@ -62,8 +66,10 @@ _TIED = (
     "is unknown"
 )
 
+_LATE = "A temporal join has already been given a later {} from another partition"
 
-class LogUpsert(RevisingOperator):
+
+class LogUpsert(LogOperator):
     """An upsert whose changes come with revisions. Its table of rows is that of `Upsert`."""
 
     _nets = True
@@ -99,13 +105,13 @@ class LogUpsert(RevisingOperator):
         # Where the order is not known yet, a change that a later one replaces is of no concern.
         bad = np.flatnonzero(is_bad & is_later if is_partitioned and self._nets else is_bad)
         self._refuse(changes.where(is_overtaken[batch.stored_count :]), _OVERTAKEN)
-        self._unapplied.add(changes.take(bad - batch.stored_count), reasons.take(bad))
+        self._pending.add(changes.take(bad - batch.stored_count), reasons.take(bad))
         if is_partitioned and self._stamps.are_needed:
             self._store_stamps(batch, kept, last, ~is_later)
         has_row = np.append(batch.exists, False)[last]
         new = Changes(values, np.ones(len(batch.exists), np.int64)).take(last[has_row])
         difference = self._difference(old, owners, new, has_row)
-        self._rows.insert(difference.to_batch(self._rows.layout.schema))
+        self._rows.add(difference)
         return self.emit(difference if self._nets else self._every_change(batch, values, is_bad))
 
     def _every_change(self, batch: KeyHistory, values: list[pa.Array], is_bad: Bools) -> Changes:
@@ -114,8 +120,10 @@ class LogUpsert(RevisingOperator):
         return changes.where(batch.is_new & ~is_bad & ~batch.has(Flag.TOMBSTONE))
 
     def _difference(self, old: Changes, owners: Int64s, new: Changes, has_row: Bools) -> Changes:
-        """Both are in the order of their keys: `old` has those in `owners`, and `new` those that
-        have a row now."""
+        """The retractions and inserts that turn `old` into `new`.
+
+        Both are in key order. `old` has the keys in `owners`, and `new` those with `has_row`.
+        """
         had_row = np.zeros_like(has_row)
         had_row[owners] = True
         is_same = had_row & has_row
@@ -232,7 +240,7 @@ class LogUpsert(RevisingOperator):
     def _store_stamps(
         self, batch: KeyHistory, kept: Mapping[str, Bools], last: Int64s, is_applied: Bools
     ) -> None:
-        """Those of each key's last change, and of the last that gave each column a value."""
+        """Store the stamps of each key's last change, and of the last to set each column."""
         order, has_moved = batch.order, batch.has(Flag.MOVE)
         givers = [order.last(is_applied & (~rows | has_moved)) for rows in kept.values()]
         rows = np.unique(np.concatenate([last, *givers])) if givers else last
@@ -256,7 +264,7 @@ class LogUpsert(RevisingOperator):
             order = kernels.Labels(owners, len(rows)).reduce(np.maximum, orders, -1)
             self._refuse(rows.where(order == 0), TIED_WITH_TRUNCATE)
             gone = -rows.where(order <= 0)
-            self._rows.insert(gone.to_batch(self._rows.layout.schema))
+            self._rows.add(gone)
             yield from self.emit(gone)
 
 
@@ -285,3 +293,41 @@ def _tied(batch: KeyHistory, values: list[pa.Array]) -> Bools:
     contested[order.keys.labels[last]] = np.where(ours != theirs, order.ranks[last], NO_ROW)
     is_tied: Bools = order.ranks == contested[order.keys.labels]
     return is_tied
+
+
+class LogHistory(LogUpsert):
+    """Gives a temporal join every change of a keyed table, with its unchanged values filled in.
+
+    A truncate is passed on as retractions.
+    """
+
+    _nets = False
+
+    def __init__(self, node: Node, context: Context) -> None:
+        super().__init__(node, context)
+        self._is_partial, self._time = node.tally.is_partial, node.tally.history_time
+
+    def on_watermark(self, time_us: int) -> Iterator[Rows]:
+        """The join must have every version before the watermark that follows it."""
+        yield from self.flush(is_consistent=False)
+        yield from super().on_watermark(time_us)
+
+    def _every_change(self, batch: KeyHistory, values: list[pa.Array], is_bad: Bools) -> Changes:
+        order = batch.order
+        if order.ranks is not None:
+            keeps = numbers(batch.kept.value_lengths().fill_null(0)) > 0
+            keeper = order.last(keeps & ~batch.is_new)[order.keys.labels]
+            is_late = batch.is_new & (order.places < np.append(order.places, -1)[keeper])
+            late = Changes(values, np.ones(len(is_late), np.int64)).where(is_late)
+            self._refuse(late, _LATE.format("change that kept its values"))
+        return super()._every_change(batch, values, is_bad)
+
+    def _overtaken(self, changes: Changes) -> None:
+        self._refuse(changes.where(changes.weights > 0), _LATE.format("truncate"))
+
+    def _truncate(self, truncate: Changes) -> Iterator[Rows]:
+        if self._is_partial:
+            self._refuse(truncate, UNKNOWN_ROWS)
+        for rows in super()._truncate(truncate):
+            times = pa.repeat(truncate.columns[self._time][0], rows.batch.num_rows)
+            yield Rows(rows.batch.set_column(self._time, rows.batch.field(self._time), times))

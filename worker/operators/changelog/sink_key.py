@@ -1,4 +1,4 @@
-"""One row for each primary key of a sink, and an error if the query's result has several."""
+"""Keeps one row for each primary key of a sink, like Flink's SinkUpsertMaterializer."""
 
 import math
 import time
@@ -7,18 +7,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.errors import RowError
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Int64s
 from tailrace.dataflow.plan.queries import sources_behind
-from tailrace.dataflow.text import shorten
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.rank.top_n import TopN
+from tailrace.worker.rejects.policy import show_row
 
 # A checkpoint can fall inside a transaction that moves a key from one row to another.
 PATIENCE_SECONDS = 30.0
@@ -48,10 +47,11 @@ class SinkKey(TopN):
         if self._is_restored:
             self._watch_restored()
         yield from super().flush(is_consistent=is_consistent)
-        if is_consistent:
-            self._watched, self._noted = map(self._still_several, (self._watched, self._noted))
-            if not self._watched:
-                self._watched, self._noted, self._watched_at = self._noted, [], time.monotonic()
+
+    def settle(self) -> None:
+        self._watched, self._noted = map(self._still_several, (self._watched, self._noted))
+        if not self._watched:
+            self._watched, self._noted, self._watched_at = self._noted, [], time.monotonic()
 
     def on_caught_up(self) -> None:
         if self._watched and time.monotonic() - self._watched_at > PATIENCE_SECONDS:
@@ -83,14 +83,12 @@ class SinkKey(TopN):
         return _several(*super()._read(keyed.keys, keyed.groups.count))
 
     def _error(self) -> RowError:
-        rows = reject_json(
-            self._watched[0].to_batch(self._schema)[:2].select(self._schema.names[:-1])
-        )
+        rows = self._watched[0].to_batch(self._schema).select(self._schema.names[:-1])
         key = ", ".join(self._schema.names[: self._plan.key_count])
         return RowError(
             f"The table {self._plan.sink} has the PRIMARY KEY ({key}), but its query gives several "
-            f"rows for one key:\n  {shorten(rows[0].as_py())}\n  {shorten(rows[1].as_py())}\n"
-            "  Say which row stands, as with QUALIFY row_number() OVER (PARTITION BY "
+            f"rows for one key:\n  {show_row(rows, 0)}\n  {show_row(rows, 1)}\n"
+            "  Say which row to keep, as with QUALIFY row_number() OVER (PARTITION BY "
             f"{key} ORDER BY a_time DESC) = 1. Or aggregate them, or add to the key what tells "
             "them apart."
         )

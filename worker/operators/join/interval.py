@@ -10,11 +10,9 @@ from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels.buffers import as_microseconds, column_of
 from tailrace.dataflow.kernels.rows import Spans
 from tailrace.protos import plan_pb2 as pb
-from tailrace.worker.operators.base import Context, Rows
+from tailrace.worker.operators.base import Context, Rows, rows_before
 from tailrace.worker.operators.batching import Keyed
-from tailrace.worker.operators.due_rows import rows_before
-from tailrace.worker.operators.join.regular import Join
-from tailrace.worker.operators.join.side import Stored
+from tailrace.worker.operators.join.regular import Join, SideRows
 from tailrace.worker.state.seek import Bound
 
 
@@ -55,7 +53,7 @@ class IntervalJoin(Join):
                     side.table.closed_until_us, latest_us + wait_us + 1
                 )
 
-    def _candidates(self, port: int, changes: Changes) -> tuple[Stored, Spans]:
+    def _candidates(self, port: int, changes: Changes) -> tuple[SideRows, Spans]:
         keyed, theirs = Keyed(changes, self._key_count), self._sides[1 - port]
         groups, kind = keyed.groups, theirs.types[self._key_count]
         our_times = as_microseconds(changes.columns[self._key_count])

@@ -10,8 +10,8 @@ from tailrace.dataflow.kernels.buffers import Int64s, take
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Operator, Rows
-from tailrace.worker.operators.fallible import Fallible
 from tailrace.worker.operators.join.pairing import Columns, Pairing, spans_by_label
+from tailrace.worker.operators.scalar.row_errors import ScalarOperator
 from tailrace.worker.rejects.failed_rows import NONE_FAILED, Failed
 
 _Pairs = Iterator[tuple[Int64s, Int64s]]
@@ -68,10 +68,10 @@ class LookupJoin(_Lookup):
             yield Rows(batch_of(columns, self._schema, len(own)), origin)
 
 
-class LookupMatches(_Lookup, Fallible):
+class LookupMatches(_Lookup, ScalarOperator):
     """Appends to each updating row the list of its matches, for a Memoize to store."""
 
-    def attempt(self, rows: Rows, *, finds_all: bool) -> tuple[Rows, Failed]:
+    def try_rows(self, rows: Rows, *, finds_all: bool) -> tuple[Rows, Failed]:
         theirs, pairs = self._fetch(rows.batch)
         nothing = np.empty(0, np.int64)
         own, other = map(np.concatenate, zip((nothing, nothing), *pairs, strict=True))

@@ -1,4 +1,4 @@
-"""What every kind of join does with the rows that might match."""
+"""What all joins share: testing candidate pairs against the condition, and building output rows."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,12 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels import buffers
-from tailrace.dataflow.kernels.buffers import Bools, Int64s, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, spread_in_parts, take
 from tailrace.dataflow.kernels.rows import Spans
+from tailrace.dataflow.text import shorten
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context
-from tailrace.worker.operators.join.condition import JoinCondition
+from tailrace.worker.operators.scalar.expressions import Expressions
+from tailrace.worker.operators.scalar.row_errors import FailedChanges
+from tailrace.worker.operators.window.event_time import join_text
 
 Columns = Sequence[pa.Array]
 Picks = tuple[tuple[Columns, Int64s], tuple[Columns, Int64s]]
@@ -29,13 +31,17 @@ class Pairing:
         """`types` are those of each side's columns."""
         self._plan = plan
         self._types = types
-        self._condition = JoinCondition(plan, context)
+        self._names = [f"c{number}" for number in range(len(plan.reads))]
+        self._test = Expressions([f"({plan.condition}) IS TRUE"], self._names)
+        self._failed = FailedChanges(self._names, context)
+        self._is_failure_final = not any(node.updating for node in context.inputs)
+        self._finds_all = context.plan.rejects_failed_rows or not self._is_failure_final
 
     def can_match(self, columns: Columns, count: int) -> Bools:
         can_match = np.ones(count, np.bool_)
         for key, nulls_match in zip(columns, self._plan.nulls_match, strict=False):
             if key.null_count and not nulls_match:
-                can_match &= buffers.as_bools(key.is_valid())
+                can_match &= as_bools(key.is_valid())
         return can_match
 
     def matches(
@@ -49,12 +55,12 @@ class Pairing:
         """The numbers of the rows that pair up, in batches. Each of ours has a span of theirs."""
         pair_bytes = sum(each.nbytes / len(each) for each in (*ours, *theirs) if len(each))
         part_size = min(MAX_BATCH_ROWS, 1 + int(_PART_BYTES / (1 + pair_bytes)))
-        for own, offsets in buffers.spread_in_parts(candidates.sizes(), part_size):
+        for own, offsets in spread_in_parts(candidates.sizes(), part_size):
             other = candidates.starts[own] + offsets
             if self._plan.condition:
                 read = _gathered(_picks(port, (ours, own), (theirs, other)), self._plan.reads)
                 copies = weights[0][own] * weights[1][other] if weights else np.ones_like(own)
-                kept = np.flatnonzero(self._condition.holds(Changes(read, copies)))
+                kept = np.flatnonzero(self._condition_holds(Changes(read, copies)))
                 own, other = own[kept], other[kept]
             yield own, other
 
@@ -73,11 +79,27 @@ class Pairing:
         ]
 
     def settle(self) -> None:
-        self._condition.settle()
+        """Reject, or fail on, the pairs whose condition failed and that were not retracted."""
+        self._failed.handle_remaining()
+
+    def _condition_holds(self, pairs: Changes) -> Bools:
+        """Test pairs, given the columns that the condition reads. One that fails is no match."""
+        batch = pa.record_batch([*pairs.columns, pa.nulls(len(pairs))], [*self._names, "_"])
+        results, failed = self._test.try_evaluate(batch, finds_all=self._finds_all)
+        if not failed:
+            return as_bools(results[0])
+        title = f"In the join condition {shorten(self._plan.condition)}: "
+        self._failed.add(pairs.take(failed.rows), join_text(title, failed.details))
+        if self._is_failure_final:
+            self.settle()
+        is_match = np.zeros(len(pairs), np.bool_)
+        if results:
+            is_match[np.delete(np.arange(len(pairs)), failed.rows)] = as_bools(results[0])
+        return is_match
 
 
 def spans_by_label(sorted_labels: Int64s, labels: Int64s) -> Spans:
-    """For each label, the stretch of `sorted_labels` that has it."""
+    """Find, for each label, the stretch of `sorted_labels` that has it."""
     counts = np.bincount(sorted_labels, minlength=int(labels.max(initial=0)) + 1)
     ends = np.cumsum(counts)
     return Spans((ends - counts)[labels], ends[labels])

@@ -1,21 +1,23 @@
-"""A join whose result is always that of the rows so far. Each side keeps all its rows."""
+"""The regular join, which stores all rows of both sides and keeps its result up to date."""
 
 from collections.abc import Generator, Iterator
-from functools import partial
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of
+from tailrace.dataflow.kernels import rows as kernels
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of, numbers
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.kernels.rows import Spans
 from tailrace.protos import plan_pb2 as pb
+from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 from tailrace.worker.operators.join.pairing import Pairing, spans_by_label
-from tailrace.worker.operators.join.side import JoinSide, Stored
+from tailrace.worker.state.layout import Layout, by_place
 
 _LEFT_ONLY = (pb.Join.SEMI, pb.Join.ANTI, pb.Join.MARK)
 _COUNTING_SIDES = {
@@ -24,6 +26,69 @@ _COUNTING_SIDES = {
     pb.Join.FULL: (0, 1),
     **dict.fromkeys((pb.Join.LEFT, *_LEFT_ONLY), (0,)),
 }
+
+
+@dataclass(frozen=True)
+class SideRows:
+    """Rows read from one side of a join, with how many pairs each is in."""
+
+    rows: Changes
+    pairs: Int64s
+    """For each, its weight times the rows of the other side that it matches."""
+
+
+class JoinSide:
+    """The state table of one side of a join.
+
+    A side whose rows are emitted for having a match, or for having none, also counts their matches.
+    """
+
+    def __init__(self, node: pb.Node, context: Context, port: int) -> None:
+        self.types = types = context.input_types(port)
+        self.counts_matches = port in _COUNTING_SIDES[node.join.kind]
+        key_count, is_timed = len(node.join.nulls_match), node.join.HasField("interval")
+        # An append-only side with nothing to add up is spared comparing its rows.
+        amounts = (Accumulator.COUNT,) * (
+            2 if self.counts_matches else context.inputs[port].updating
+        )
+        layout = Layout(
+            by_place([*types, *[pa.int64()] * len(amounts)]),
+            key_count,
+            (kernels.ASCENDING,) * is_timed,
+            amounts,
+            time_column=key_count if is_timed else None,
+            cancels=bool(amounts),
+        )
+        self.table = context.store.table(node.state.name, layout, "right" if port else "left")
+
+    def parse(self, batch: pa.RecordBatch) -> SideRows:
+        """Split rows that were read from the table into their columns and counts."""
+        amounts = [numbers(column) for column in batch.columns[len(self.types) :]]
+        weights = amounts[0] if amounts else np.ones(batch.num_rows, np.int64)
+        pairs = amounts[1] if self.counts_matches else np.zeros_like(weights)
+        return SideRows(Changes(batch.columns[: len(self.types)], weights), pairs)
+
+    def add(self, rows: Changes, pairs: Int64s) -> None:
+        schema = self.table.layout.schema
+        amounts = [rows.weights, pairs][: len(schema) - len(self.types)]
+        columns = [*rows.columns, *(column_of(amount, pa.int64()) for amount in amounts)]
+        self.table.insert(pa.record_batch(columns, schema=schema))
+
+    def add_once(self, rows: Changes) -> None:
+        """Add the rows that are not here yet, to an append-only side that counts no matches."""
+        keyed = Keyed(rows, self.table.layout.key_count)
+        here = self.parse(self.table.seek(keyed.keys, keyed.groups.count).rows).rows
+        both = Changes.together(here, rows)
+        firsts = kernels.group_wide(both.columns, len(both)).reduce(
+            np.minimum, np.arange(len(both)), len(both)
+        )
+        new = both.take(firsts[firsts >= len(here)])
+        self.add(new, np.zeros_like(new.weights))
+
+    def add_pairs(self, rows: Changes, pairs: Int64s) -> None:
+        """Add to the match counts of rows that are already stored."""
+        changed = np.flatnonzero(pairs)
+        self.add(Changes(rows.take(changed).columns, np.zeros_like(changed)), pairs[changed])
 
 
 class Join(BatchingOperator):
@@ -35,25 +100,13 @@ class Join(BatchingOperator):
         super().__init__(node, context)
         self._plan = plan = node.join
         self._key_count = len(plan.nulls_match)
-        self._sides = [
-            JoinSide(
-                partial(context.store.table, node.state.name, part=name),
-                context.input_types(port),
-                self._key_count,
-                is_updating=context.inputs[port].updating,
-                counts_matches=port in _COUNTING_SIDES[plan.kind],
-                is_timed=plan.HasField("interval"),
-            )
-            for port, name in enumerate(("left", "right"))
-        ]
+        self._sides = [JoinSide(node, context, port) for port in (0, 1)]
         self._pairing = Pairing(plan, [side.types for side in self._sides], context)
         # They match nothing, but are in the result, which an edit may have to retract.
         self._stores_null_keys = node.updating and plan.kind != pb.Join.SEMI
 
-    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
-        yield from super().flush(is_consistent=is_consistent)
-        if is_consistent:
-            self._pairing.settle()
+    def settle(self) -> None:
+        self._pairing.settle()
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         ours, theirs = self._sides[port], self._sides[1 - port]
@@ -62,7 +115,7 @@ class Join(BatchingOperator):
         can_match = self._pairing.can_match(changes.columns, len(changes))
         if not can_match.all():
             if ours.counts_matches:
-                yield from self._add_hopeless(port, changes.where(~can_match))
+                yield from self._add_null_keyed(port, changes.where(~can_match))
             changes = changes.where(can_match)
         if self._lacks_rows and self._is_weighted[port]:
             changes = self._without_expired(ours, changes)
@@ -99,7 +152,7 @@ class Join(BatchingOperator):
                     theirs, candidates = self._candidates(port, rows)
                     yield from self._pair(port, rows, theirs.rows, candidates)
 
-    def _add_hopeless(self, port: int, changes: Changes) -> Iterator[Rows]:
+    def _add_null_keyed(self, port: int, changes: Changes) -> Iterator[Rows]:
         if self._stores_null_keys:
             if self._lacks_rows and self._is_weighted[port]:
                 changes = self._without_expired(self._sides[port], changes)
@@ -107,7 +160,7 @@ class Join(BatchingOperator):
         return self._emit_alone(port, changes, np.zeros(len(changes), np.bool_))
 
     def _without_expired(self, side: JoinSide, changes: Changes) -> Changes:
-        """Less the retractions of rows that expired before their key came back."""
+        """Drop the retractions of rows that expired before their key came back."""
         retractions = changes.where(changes.weights < 0)
         if not len(retractions):
             return changes
@@ -116,7 +169,7 @@ class Join(BatchingOperator):
         left = Changes.together(side.parse(rows).rows, retractions).net()
         return Changes.together(changes, -left.where(left.weights < 0)).net()
 
-    def _candidates(self, port: int, changes: Changes) -> tuple[Stored, Spans]:
+    def _candidates(self, port: int, changes: Changes) -> tuple[SideRows, Spans]:
         """Rows of the other side, and for each change the stretch of them that it may match."""
         keyed, theirs = Keyed(changes, self._key_count), self._sides[1 - port]
         probes, rows = theirs.table.seek(keyed.keys, keyed.groups.count)

@@ -14,13 +14,16 @@ from tailrace.worker.state.table import StateTable
 
 
 def full_order(plan: pb.TopN | pb.Over) -> tuple[Order, ...]:
-    """How the columns after the keys sort: those of ORDER BY, then the arrival if there is one."""
+    """The sort order of a ranking's rows: that of ORDER BY, then the arrival if there is one."""
     return orders_of([*plan.orders, *[plan.arrival] * plan.HasField("arrival")])
 
 
 class Arrivals:
-    """Fills a ranking's arrival column. A channel keeps a split's rows in order, so the receiver's
-    numbers follow that order. They go on from the highest in its state, and so need no clock."""
+    """Fills a ranking's arrival column with consecutive numbers.
+
+    A channel keeps a split's rows in order, so the numbers follow that order. After a restore they
+    go on from the highest in the state, and so need no clock.
+    """
 
     def __init__(self, plan: pb.TopN | pb.Over, table: StateTable) -> None:
         self._place = place = arrival_place(plan)

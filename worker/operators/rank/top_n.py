@@ -1,4 +1,4 @@
-"""The first rows of each key."""
+"""Top-N, deduplication and LIMIT: the first rows of each key."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +12,7 @@ from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of, take
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.plan.queries import arrival_place
 from tailrace.protos import plan_pb2 as pb
+from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Operator, Rows, orders_of
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
 from tailrace.worker.operators.rank.arrivals import Arrivals, full_order
@@ -25,8 +26,8 @@ class _Ranker:
     def __init__(self, plan: pb.TopN, column_count: int) -> None:
         self._plan = plan
         self._ordered = slice(plan.key_count, plan.key_count + len(plan.orders))
-        self.goes_by_arrival = plan.HasField("arrival")
-        others = 0 if self.goes_by_arrival else column_count - self._ordered.stop
+        self.breaks_ties_by_arrival = plan.HasField("arrival")
+        others = 0 if self.breaks_ties_by_arrival else column_count - self._ordered.stop
         self._orders = orders_of(plan.orders) + (kernels.ASCENDING,) * others
 
     def sort(
@@ -92,7 +93,11 @@ class LocalTopN(Operator):
 
 
 class TopN(BatchingOperator):
-    """Keeps only the winners of append-only input. A retraction can call up any other row."""
+    """Emits changes to the first rows of each key.
+
+    On append-only input it stores only those rows. On updating input it stores all, since a
+    retraction can promote any other.
+    """
 
     def __init__(self, node: pb.Node, context: Context) -> None:
         super().__init__(node, context)
@@ -106,10 +111,10 @@ class TopN(BatchingOperator):
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         changes = self._arrivals.numbered(changes)
-        keyed, schema = Keyed(changes, self._plan.key_count), self._table.layout.schema
+        keyed = Keyed(changes, self._plan.key_count)
         old_groups, old = self._read(keyed.keys, keyed.groups.count)
         if self._is_weighted[port]:
-            self._table.insert(changes.to_batch(schema))
+            self._table.add(changes)
             new_groups, new = self._read(keyed.keys, keyed.groups.count)
         else:
             new_groups, new = keyed.groups.labels, changes
@@ -123,7 +128,7 @@ class TopN(BatchingOperator):
         ties = None
         if not differs.all():
             equals = kernels.Labels(np.cumsum(differs) - 1, int(differs.sum()))
-            if self._ranker.goes_by_arrival:
+            if self._ranker.breaks_ties_by_arrival:
                 ties = equals
             else:
                 rows = rows[differs]
@@ -132,7 +137,7 @@ class TopN(BatchingOperator):
         if not self._is_weighted[port]:
             moved = np.flatnonzero(after[1] != stored)
             kept = Changes(both.take(rows[moved]).columns, (after[1] - stored)[moved])
-            self._table.insert(kept.to_batch(schema))
+            self._table.add(kept)
 
         yield from self._emit_difference(both, rows, before, after, ties)
 
@@ -246,3 +251,25 @@ def _netted_weights(changes: Changes) -> Int64s:
     weights = np.zeros_like(changes.weights)
     weights[np.where(totals < 0, firsts, equals.reduce(np.maximum, places, 0))] = totals
     return weights
+
+
+class Limit(Operator):
+    """Tells the controller when a bare SELECT's LIMIT has all its rows, so that reading can stop.
+
+    It counts the rows of the ranking before it. Once there are enough, it drops later updates,
+    since any rows will do.
+    """
+
+    def __init__(self, node: Node, context: Context) -> None:
+        self._missing = node.limit.count
+        self._is_updating = node.updating
+        self._report = context.report_limit
+
+    def on_rows(self, rows: Rows) -> Iterator[Rows]:
+        was_full = self._missing <= 0
+        if not (was_full and self._is_updating):
+            yield rows
+        if not was_full:
+            self._missing -= int(Changes.of(rows.batch, weighted=self._is_updating).weights.sum())
+            if self._missing <= 0:
+                self._report()

@@ -1,4 +1,4 @@
-"""Volatile values on an updating edge, where a retraction must equal the row that it retracts."""
+"""Stores volatile results for updating rows, so that a retraction equals the row it retracts."""
 
 from collections.abc import Iterator
 
@@ -6,28 +6,28 @@ import numpy as np
 
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels.buffers import Bools
-from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Rows, in_batches
-from tailrace.worker.operators.changelog.retraction_filter import RetractionFilter
-from tailrace.worker.operators.failed_changes import FailedChanges
-from tailrace.worker.operators.fallible import Fallible
+from tailrace.worker.operators.changelog.normalize import RetractionFilter
+from tailrace.worker.operators.scalar.row_errors import FailedChanges, ScalarOperator
 from tailrace.worker.state.expiry import KeyTimes
 
 
 class Memoize(RetractionFilter):
-    """A row that fails is not stored, so its retraction finds nothing to retract.
+    """Computes a result once for each distinct row, and stores it for that row's retraction.
 
-    In state that lacks rows, later steps may still hold one whose result is gone, so a Python
-    function is called again for its retraction. That would be of no use for now() or random().
+    A row that fails is not stored, so its retraction finds nothing to retract.
+
+    The TTL of release 0.1.0 may have removed a result that later operators still hold. A Python
+    function is then called again for the retraction. That would be of no use for now() or random().
     """
 
-    def __init__(self, node: Node, context: Context, body: Fallible) -> None:
+    def __init__(self, node: Node, context: Context, body: ScalarOperator) -> None:
         super().__init__(node, context)
         self._body = body
         self._calls_again = node.remember.body.HasField("python_call")
         self._rejects_rows = context.plan.rejects_failed_rows
-        self._input_schema = schema_from_bytes(context.inputs[0].schema)
+        self._input_schema = context.input_schema()
         self._failed = FailedChanges(self._input_schema.names[:-1], context)
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
@@ -44,13 +44,13 @@ class Memoize(RetractionFilter):
         self._failed.add(changes.where(is_unknown & ~is_expired & (changes.weights < 0)))
         new = changes.where(is_unknown & (changes.weights > 0))
         for rows in in_batches(new.to_batch(self._input_schema)):
-            computed, failed = self._body.attempt(rows, finds_all=True)
+            computed, failed = self._body.try_rows(rows, finds_all=True)
             results.append(Changes.of(computed.batch, weighted=True))
             if failed:
                 failures = Changes.of(rows.batch, weighted=True).take(failed.rows)
                 self._failed.add(failures, failed.details)
         difference = Changes.together(*results)
-        self._table.insert(difference.to_batch(self._table.layout.schema))
+        self._table.add(difference)
 
         unmatched = changes.weights.copy()
         unmatched[probes] += stored.weights
@@ -60,10 +60,8 @@ class Memoize(RetractionFilter):
     def close(self) -> None:
         self._body.close()
 
-    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
-        yield from super().flush(is_consistent=is_consistent)
-        if is_consistent:
-            self._failed.refuse_remaining()
+    def settle(self) -> None:
+        self._failed.handle_remaining()
 
     def _without_lost(self, held: KeyTimes, port: int, changes: Changes) -> Changes:
         known = super()._without_lost(held, port, changes)
@@ -76,8 +74,8 @@ class Memoize(RetractionFilter):
         return np.full(len(changes), self._lacks_rows and self._calls_again)
 
     def _computed_again(self, retractions: Changes) -> Iterator[Changes]:
-        """One that fails is taken to have been rejected."""
+        """Compute the results of retractions. One that fails is taken to have been rejected."""
         if len(retractions):
             for rows in in_batches(retractions.to_batch(self._input_schema)):
-                computed, _ = self._body.attempt(rows, finds_all=True)
+                computed, _ = self._body.try_rows(rows, finds_all=True)
                 yield Changes.of(computed.batch, weighted=True)

@@ -9,13 +9,13 @@ from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 from tailrace.protos.plan_pb2 import Project as Spec
 from tailrace.worker.operators.base import Rows
-from tailrace.worker.operators.expressions import Expressions
-from tailrace.worker.operators.fallible import Fallible
+from tailrace.worker.operators.scalar.expressions import Expressions
+from tailrace.worker.operators.scalar.row_errors import ScalarOperator
 from tailrace.worker.rejects.failed_rows import NONE_FAILED, Failed
 
 
-class Project(Fallible):
-    """Columns that are only passed on never enter DuckDB: it says which rows to take of them."""
+class Project(ScalarOperator):
+    """Filters rows and computes columns. Columns that are only passed on never enter DuckDB."""
 
     def __init__(self, node: Node) -> None:
         spec = node.project
@@ -31,7 +31,7 @@ class Project(Fallible):
         reads = [*self._reads, *([self._row_number] if self._row_number else [])]
         self._expressions = Expressions(sqls, reads, spec.predicate) if sqls else None
 
-    def attempt(self, rows: Rows, *, finds_all: bool) -> tuple[Rows, Failed]:
+    def try_rows(self, rows: Rows, *, finds_all: bool) -> tuple[Rows, Failed]:
         computed, failed = self._compute(rows, finds_all)
         if failed and not finds_all:
             return rows, failed
@@ -55,7 +55,7 @@ class Project(Fallible):
         batch = rows.batch.select(self._reads)
         if self._row_number:
             batch = batch.append_column(self._row_number, pa.arange(0, rows.batch.num_rows))
-        return self._expressions.attempt(batch, finds_all=finds_all)
+        return self._expressions.try_evaluate(batch, finds_all=finds_all)
 
 
 def _uncomputed(column: Spec.Column, batch: pa.RecordBatch, kind: pa.DataType) -> pa.Array:

@@ -7,12 +7,12 @@ from tailrace.dataflow.kernels.buffers import Int64s, as_bools
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.worker.operators.base import Rows
-from tailrace.worker.operators.fallible import Fallible
+from tailrace.worker.operators.scalar.row_errors import ScalarOperator
 from tailrace.worker.rejects.failed_rows import NONE_FAILED, Failed
-from tailrace.worker.udfs.loading import load_function
+from tailrace.worker.udfs.function import load_function
 
 
-class PythonCall(Fallible):
+class PythonCall(ScalarOperator):
     """Appends the result of a Python function to each row."""
 
     def __init__(self, node: Node, plan: Plan) -> None:
@@ -22,7 +22,7 @@ class PythonCall(Fallible):
         self._is_updating = node.updating
         self._function = load_function(plan.udf_files, spec.function)
 
-    def attempt(self, rows: Rows, *, finds_all: bool) -> tuple[Rows, Failed]:
+    def try_rows(self, rows: Rows, *, finds_all: bool) -> tuple[Rows, Failed]:
         arguments, count = [rows.batch.column(n) for n in self._spec.arguments], rows.batch.num_rows
         called = self._rows_to_call(rows.batch, arguments)
         if called is None:
@@ -39,7 +39,7 @@ class PythonCall(Fallible):
         return Rows(batch_of(columns, self._schema, len(results)), kept.origin), failed
 
     def _rows_to_call(self, batch: pa.RecordBatch, arguments: list[pa.Array]) -> Int64s | None:
-        """None is all of them."""
+        """The numbers of the rows that need a call, or None if all do."""
         tests = [batch.column(self._spec.guard)] if self._spec.guard else []
         tests += [
             column.is_valid()

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.dataflow.kernels import buffers
-from tailrace.dataflow.kernels.buffers import column_of
+from tailrace.dataflow.kernels.buffers import column_of, numbers, spread_in_parts
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows
@@ -28,11 +27,11 @@ class Unnest(Operator):
         longest = np.maximum.reduce(lengths)
         passed = Rows(rows.batch.select(list(self._plan.passed)), rows.origin)
         counts = np.maximum(longest, self._plan.keeps_empty)
-        for owners, places in buffers.spread_in_parts(counts, MAX_BATCH_ROWS):
+        for owners, places in spread_in_parts(counts, MAX_BATCH_ROWS):
             added = [
                 each.values.take(
                     column_of(
-                        buffers.numbers(each.offsets)[owners] + places,
+                        numbers(each.offsets)[owners] + places,
                         pa.int64(),
                         places < length[owners],
                     )

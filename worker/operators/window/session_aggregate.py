@@ -18,19 +18,26 @@ from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds, column_of
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos.plan_pb2 import Accumulator, Node
 from tailrace.worker.kernels import aggregates
-from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows, in_batches
-from tailrace.worker.operators.due_rows import rows_before
-from tailrace.worker.operators.window.grid import TIMESTAMP
+from tailrace.worker.operators.base import (
+    MAX_BATCH_ROWS,
+    PASS_ROWS,
+    Operator,
+    Rows,
+    in_batches,
+    rows_before,
+)
+from tailrace.worker.operators.window.assign import TIMESTAMP
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.seek import Bound
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.state.table import StateTable
 
-PASS_ROWS = 4 * MAX_BATCH_ROWS
-
 
 class SessionAggregate(Operator):
-    """A member is a session's share of one value of the keys that it is not partitioned by."""
+    """Aggregates session windows, and emits each when the watermark reaches its end.
+
+    A member is a session's share of one value of the keys that it is not partitioned by.
+    """
 
     def __init__(self, node: Node, store: StateStore) -> None:
         self._plan = plan = node.session_aggregate
@@ -94,7 +101,7 @@ class SessionAggregate(Operator):
         goes_on = firsts_us[heads[probes]] < old_ends_us
         joining = heads[probes[goes_on]]
         reaches_us[joining] = np.maximum(reaches_us[joining], old_ends_us[goes_on])
-        self._open.insert((-Changes.of(found, weighted=True).where(goes_on)).to_batch(found.schema))
+        self._open.add(-Changes.of(found, weighted=True).where(goes_on))
 
         reaches_us = _running_maximum(reaches_us, np.cumsum(is_new_key))
         is_leader = is_new_key | (firsts_us >= np.roll(reaches_us, 1))
@@ -105,7 +112,7 @@ class SessionAggregate(Operator):
         is_stored[sessions[joining]] = True
         session_keys = [take(key, leaders) for key in keys]
         start, end = column_of(starts_us, TIMESTAMP), column_of(ends_us, TIMESTAMP)
-        _insert(self._open, _once([*session_keys, end, start]).where(is_stored))
+        self._open.add(_once([*session_keys, end, start]).where(is_stored))
 
         sources, values = self._add_up(sessions, values)
         owners = sessions[sources]
@@ -128,7 +135,7 @@ class SessionAggregate(Operator):
             old_totals = old[len(keys) + len(others) + 2 :]
             pairs = zip(old_totals, totals, strict=True)
             totals = self._combine([pa.concat_arrays(pair) for pair in pairs], both)
-        _insert(self._members, _once([*keys, start, *others, mark, *totals]))
+        self._members.add(_once([*keys, start, *others, mark, *totals]))
 
     def _close(self, ended: pa.RecordBatch) -> Iterator[Rows]:
         keys, (end, start, _) = self._split(ended.columns)
@@ -142,10 +149,10 @@ class SessionAggregate(Operator):
     def _take_members(
         self, keys: list[pa.Array], bound: Bound, count: int
     ) -> tuple[Int64s, list[pa.Array]]:
-        """Out of their table. Some are equal, if an edit has dropped what told them apart."""
+        """Read and remove members. Some are equal, if an edit dropped what told them apart."""
         probes, batch = self._members.seek(keys, count, lower=bound, upper=bound)
         found = Changes.of(batch, weighted=True)
-        _insert(self._members, -found)
+        self._members.add(-found)
         return np.repeat(probes, found.weights), list(found.singly().columns)
 
     def _add_up(self, sessions: Int64s, values: list[pa.Array]) -> tuple[Int64s, list[pa.Array]]:
@@ -174,10 +181,6 @@ class SessionAggregate(Operator):
 
 def _once(columns: Sequence[pa.Array]) -> Changes:
     return Changes(columns, np.ones(len(columns[0]), np.int64))
-
-
-def _insert(table: StateTable, rows: Changes) -> None:
-    table.insert(rows.to_batch(table.layout.schema))
 
 
 def _running_maximum(values: Int64s, stretches: Int64s) -> Int64s:

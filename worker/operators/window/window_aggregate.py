@@ -1,4 +1,4 @@
-"""Keeps partial aggregates by key and pane, and adds them up into windows as those close.
+"""Window aggregates: partial results by key and pane, which are added up as windows close.
 
 A pane is stored once, however many windows share it. There are no timers to save or restore:
 the panes themselves say which windows are due.
@@ -13,17 +13,41 @@ import pyarrow as pa
 from tailrace.dataflow import times
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds, take
+from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds, column_of, take
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
 from tailrace.worker.kernels import aggregates
-from tailrace.worker.operators.base import MAX_BATCH_ROWS, Operator, Rows
-from tailrace.worker.operators.window.grid import TIMESTAMP, WindowGrid, grid_of
+from tailrace.worker.operators.base import MAX_BATCH_ROWS, PASS_ROWS, Operator, Rows
+from tailrace.worker.operators.window.assign import TIMESTAMP, WindowGrid, grid_of
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.store import StateStore
 
-# Due windows are closed in passes, which read and hold back about this many rows at a time.
-PASS_ROWS = 4 * MAX_BATCH_ROWS
+
+class PaneAggregate(Operator):
+    """Aggregates one batch at a time by pane, for a window aggregate to combine."""
+
+    def __init__(self, node: plan_pb2.Node) -> None:
+        self._schema = schema_from_bytes(node.schema)
+        self._plan = node.pane_aggregate
+        self._grid = grid_of(self._plan.window)
+
+    def on_rows(self, rows: Rows) -> Iterator[Rows]:
+        batch = rows.batch
+        times_us = as_microseconds(batch.column(self._plan.time_column))
+        if self._grid.has_gaps:
+            covered = np.flatnonzero(self._grid.covers(times_us))
+            if not len(covered):
+                return
+            batch, times_us = take(batch, covered), times_us[covered]
+
+        panes = self._grid.pane_of(times_us)
+        keys = [batch.column(name) for name in self._plan.keys]
+        groups = kernels.group([column_of(panes, pa.int64()), *keys], batch.num_rows)
+        members = groups.members()
+        columns = [column_of(self._grid.pane_start(panes[members]), TIMESTAMP)]
+        columns += [take(key, members) for key in keys]
+        columns += aggregates.accumulate(self._plan.accumulators, batch, groups)
+        yield Rows(pa.RecordBatch.from_arrays(columns, schema=self._schema))
 
 
 class WindowAggregate(Operator):

@@ -18,7 +18,7 @@ from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.options import ValueOptions
 from tailrace.connectors.formats.replay import replay
 from tailrace.dataflow.errors import TailraceError
-from tailrace.worker.operators.changelog import unapplied
+from tailrace.worker.operators.changelog import log_operator
 
 KEYED = "id INT PRIMARY KEY, n INT, body TEXT"
 SEEDS = [*range(12), *map(in_soak, range(12, 300))]
@@ -193,7 +193,7 @@ def test_a_value_that_never_comes_fails_a_live_pipeline_or_is_rejected(tmp_path,
     log = ChangeLog(tmp_path / "a", KEYED).send(orphan)
     log.checkpoint()
     log.restart(1)
-    monkeypatch.setattr(unapplied, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(log_operator, "PATIENCE_SECONDS", 0)
     with pytest.raises(TailraceError, match='unchanged value of "body"'):
         log.checkpoint()
     log = ChangeLog(tmp_path / "b", KEYED, bad_data="reject")

@@ -19,8 +19,7 @@ from tailrace.protos import plan_pb2
 from tailrace.protos.plan_pb2 import Accumulator, Node, Window
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Rows
 from tailrace.worker.operators.window import window_aggregate
-from tailrace.worker.operators.window.pane_aggregate import PaneAggregate
-from tailrace.worker.operators.window.window_aggregate import WindowAggregate
+from tailrace.worker.operators.window.window_aggregate import PaneAggregate, WindowAggregate
 from tailrace.worker.state.limits import DEFAULT_LIMITS
 
 COUNT_ALL = [("COUNT", "")]

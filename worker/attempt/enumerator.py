@@ -1,4 +1,4 @@
-"""What one worker does for a whole pipeline, so that no controller runs a connector."""
+"""Finds the splits of a pipeline's sources, so that no controller has to run a connector."""
 
 import time
 from collections.abc import Iterable
@@ -8,17 +8,14 @@ from typing import Any
 from tailrace.connectors import Source, Split
 from tailrace.connectors.api.registry import forget_sources, source_of
 from tailrace.dataflow.errors import START_OVER, TailraceError
-from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.plan.queries import sources_in_order
 from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import (
-    CheckSinks,
     EnumerateSplits,
     Job,
     ObsoleteSplits,
     Report,
-    SinksChecked,
     SplitsEnumerated,
 )
 from tailrace.worker.tasks.sinks import REJECTS_SINK, Sinks
@@ -31,21 +28,8 @@ _DISCOVERY_BACKOFF, _LONGEST_DISCOVERY_SECONDS = 0.05, 1.0
 _DISCOVERY_LOAD = 0.1
 
 
-def check_sinks(order: CheckSinks, running: Job, supervisor: Supervisor) -> None:
-    """Report why the sinks of a later version could not start. That fails no attempt."""
-    checked, job = SinksChecked(number=order.number), Job.FromString(running.SerializeToString())
-    job.plan.CopyFrom(order.plan)
-    job.is_first_start = True  # A server that cannot be reached is likely a mistake in the edit.
-    for name in order.tables:
-        try:
-            with closing(Sinks(job, supervisor.attempt, supervisor.controller)) as sinks:
-                sinks.named(name).check()
-        except Exception as error:
-            checked.problems.append(f"{name}: {failure_of(error).message}")
-    supervisor.report(Report(sinks_checked=checked))
-
-
 def enumerate_splits(order: EnumerateSplits, supervisor: Supervisor) -> None:
+    """Report each source's splits as an attempt starts, after checking that it may start."""
     enumerated = SplitsEnumerated()
     with closing(Sinks(order.job, supervisor.attempt, supervisor.controller)) as sinks:
         if order.refuse_earlier_output:
@@ -97,6 +81,7 @@ def _refuse_earlier_output(sinks: Sinks) -> None:
 def watch_for_splits(
     spec: plan_pb2.Source, job: Job, known: Iterable[SourceSnapshot], supervisor: Supervisor
 ) -> None:
+    """Report an unbounded source's new and obsolete splits, until the attempt ends."""
     with closing(source_of(spec.table, job, supervisor.attempt, supervisor.controller)) as source:
         source.is_being_read = True
         discovery = _Discovery(job, spec, source, known)

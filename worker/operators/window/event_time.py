@@ -1,38 +1,36 @@
-"""Sets aside rows that arrive after a result of theirs is final."""
+"""Rejects rows by their event time: those that are late, and those that no window could hold."""
 
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from tailrace.connectors.formats.value_text import reject_json
 from tailrace.dataflow.errors import RowError
-from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds
-from tailrace.dataflow.text import shorten
-from tailrace.dataflow.times import BEGINNING, EARLIEST, FOREVER, LATEST
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_microseconds
+from tailrace.dataflow.times import EARLIEST, FOREVER, LATEST
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Operator, Rows
-from tailrace.worker.operators.event_times import join_text, times_as_text, without_unusable_times
-from tailrace.worker.operators.window.grid import grid_of
+from tailrace.worker.operators.window.assign import grid_of
+from tailrace.worker.rejects.policy import show_row
+from tailrace.worker.state.store import restored_times
 
 _TIME = "the time that places the row in a window"
 
 
 class RejectLate(Operator):
-    """Judges each row by its own split's watermark, so batching and timing play no part."""
+    """Rejects rows that arrive after a result of theirs is final.
+
+    Each row is judged by its own split's watermark, so batching and timing play no part.
+    """
 
     def __init__(self, node: Node, context: Context) -> None:
         self._spec = node.reject_late
         self._grid = grid_of(self._spec.window)
         self._reject = context.reject
         # The end of an earlier run's input closed windows that no split's watermark had reached.
-        self._closed_until_us = max(
-            (
-                state.closed_until_us
-                for state in context.restored
-                if state.state_name in self._spec.state_names and state.HasField("closed_until_us")
-            ),
-            default=BEGINNING,
-        )
+        ours = [each for each in context.restored if each.state_name in self._spec.state_names]
+        self._closed_until_us, _ = restored_times(ours)
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         column, window = self._spec.time_column, self._spec.window
@@ -72,5 +70,36 @@ class RejectLate(Operator):
 
 def _check_usable(rows: Rows, times_us: Int64s) -> None:
     for row in np.flatnonzero((times_us < EARLIEST) | (times_us > LATEST))[:1]:
-        shown = shorten(reject_json(rows.batch.slice(row, 1))[0].as_py())
-        raise RowError(f"In this row, {_TIME} is NULL or outside the years 1 to 9999: {shown}")
+        shown = show_row(rows.batch, row)
+        raise RowError(
+            f"In this row, {_TIME} is NULL or outside the years 1 to 9999: {shown}\n"
+            "  Filter such rows out before the window."
+        )
+
+
+def times_as_text(times_us: Int64s) -> pa.Array:
+    """Format event times for the details of rejects."""
+    text = pa.array(times_us, pa.timestamp("us")).cast(pa.string())
+    return pc.replace_substring(text, ".000000", "")
+
+
+def join_text(*parts: str | pa.Array) -> pa.Array:
+    """Concatenate strings and text columns, row by row."""
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def without_unusable_times(
+    rows: Rows, column: str, label: str, checked: Bools | bool = True
+) -> Rows:
+    """Take out `checked` rows whose time is NULL or outside the years 1 to 9999, as bad data."""
+    times = rows.batch.column(column)
+    times_us = as_microseconds(times)
+    bad = np.flatnonzero(((times_us < EARLIEST) | (times_us > LATEST)) & checked)
+    if not len(bad):
+        return rows
+    details = pc.if_else(
+        times.take(bad).is_null(),
+        f"{label} is missing or NULL",
+        f"{label} is outside the years 1 to 9999",
+    )
+    return rows.without_bad(bad, details)

@@ -1,12 +1,11 @@
-"""Finishing the commit of a restored checkpoint, with the options that the script has now.
+"""The controller's orders to sinks outside any task: recommit after a restore, and check an edit.
 
-A commit is left pending when a password, an address or a limit changes under the pipeline, so the
-user's edit must apply to it. Its tickets keep their own table's name, columns and key, and the
-options that say how to read them.
+A commit is left pending when a password, an address or a limit changes under the pipeline, so a
+recommit uses the options that the script has now. Its tickets keep their own table's name, columns
+and key, and the options that say how to read them.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 
@@ -14,7 +13,15 @@ from tailrace.connectors.api.destinations import destination_of, options_for_tic
 from tailrace.dataflow.errors import OptionError, RetryableError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.protos import plan_pb2
-from tailrace.protos.control_pb2 import Failure, Job, Recommit, Recommitted, Report
+from tailrace.protos.control_pb2 import (
+    CheckSinks,
+    Failure,
+    Job,
+    Recommit,
+    Recommitted,
+    Report,
+    SinksChecked,
+)
 from tailrace.worker.tasks.sinks import REJECTS_SINK, Sinks, sinks_in
 from tailrace.worker.tasks.supervisor import Supervisor
 
@@ -35,13 +42,13 @@ def recommit(order: Recommit, supervisor: Supervisor) -> None:
 
     # Every commit comes first, since two sinks may stage in one place.
     for name in dict.fromkeys(ticket.sink for ticket in order.tickets):
-        _with_mended_options(order, name, partial(commit, name))
+        _with_current_options(order, name, partial(commit, name))
     for name in (*sinks_in(order.job.plan), REJECTS_SINK):
-        _with_mended_options(order, name, partial(clean_up, name))
+        _with_current_options(order, name, partial(clean_up, name))
     supervisor.report(Report(recommitted=Recommitted(checkpoint=order.checkpoint)))
 
 
-def _with_mended_options(order: Recommit, name: str, work: Callable[[Job], None]) -> None:
+def _with_current_options(order: Recommit, name: str, work: Callable[[Job], None]) -> None:
     """Do one sink's work with its successor's options, or else with its own."""
     if name == REJECTS_SINK or not order.HasField("current"):
         return work(order.job)
@@ -61,10 +68,10 @@ def _with_mended_options(order: Recommit, name: str, work: Callable[[Job], None]
     why = "The script no longer writes there."
     if successor is not None:
         options = options_for_tickets(earlier.table, successor.table)
-        if (mended := job_with(options, order.current.base_folder)) == own:
+        if (edited := job_with(options, order.current.base_folder)) == own:
             return work(own)
         try:
-            return work(mended)
+            return work(edited)
         except OptionError as error:
             why = f"With the new options: {error}"
         except (TailraceError, OSError) as error:
@@ -72,8 +79,17 @@ def _with_mended_options(order: Recommit, name: str, work: Callable[[Job], None]
                 raise
             # The new address may be another server's, which knows nothing of this commit.
             why = f"At the new address: {failure_of(error).message}"
-    with _naming_earlier_options(earlier.table.name, why):
+    try:
         return work(own)
+    except (TailraceError, OSError) as error:
+        failure = failure_of(error)
+        kind = RetryableError if failure.kind == Failure.RETRYABLE else TailraceError
+        raise kind(
+            f"The last commit to table {earlier.table.name} is unfinished, and failed with the "
+            f"options that the table had then: {failure.message}\n  {why}\n"
+            "  Let it finish under the earlier script, with only a password, address or limit "
+            "changed. Then make the rest of the edit."
+        ) from None
 
 
 def _successor(
@@ -93,16 +109,15 @@ def _successor(
     return (renamed, False) if renamed else (namesake, True)
 
 
-@contextlib.contextmanager
-def _naming_earlier_options(table: str, why: str) -> Iterator[None]:
-    try:
-        yield
-    except (TailraceError, OSError) as error:
-        failure = failure_of(error)
-        kind = RetryableError if failure.kind == Failure.RETRYABLE else TailraceError
-        raise kind(
-            f"The last commit to table {table} is unfinished, and failed with the options that "
-            f"the table had then: {failure.message}\n  {why}\n"
-            "  Let it finish under the earlier script, with only a password, address or limit "
-            "mended. Then make the rest of the edit."
-        ) from None
+def check_sinks(order: CheckSinks, running: Job, supervisor: Supervisor) -> None:
+    """Report why the sinks of a later version could not start. That fails no attempt."""
+    checked, job = SinksChecked(number=order.number), Job.FromString(running.SerializeToString())
+    job.plan.CopyFrom(order.plan)
+    job.is_first_start = True  # A server that cannot be reached is likely a mistake in the edit.
+    for name in order.tables:
+        try:
+            with closing(Sinks(job, supervisor.attempt, supervisor.controller)) as sinks:
+                sinks.named(name).check()
+        except Exception as error:
+            checked.problems.append(f"{name}: {failure_of(error).message}")
+    supervisor.report(Report(sinks_checked=checked))

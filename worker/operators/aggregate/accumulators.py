@@ -1,7 +1,8 @@
-"""Accumulators that a group cannot keep as one value, because of retractions or rounding.
+"""The state of GROUP BY's accumulators.
 
-Each has a table of its own. Its result depends only on what that table holds, so reading it before
-a change gives exactly what was emitted after the last one.
+Most are one value for each group, in `Totals`. One that retractions or rounding would spoil has a
+table of its own, as a `GroupValues`. Its result depends only on what that table holds, so reading
+it before a change gives exactly what was emitted after the last one.
 """
 
 from abc import ABC, abstractmethod
@@ -14,6 +15,7 @@ from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Int64s, Numbers, column_of, take
+from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.kernels import aggregates, exact_sums, moments
 from tailrace.worker.kernels.exact_sums import Digits, Wide
@@ -33,11 +35,11 @@ class GroupValues(ABC):
 
     @abstractmethod
     def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
-        """`groups` says whose each value is. None of them is NULL."""
+        """Add values, none of them NULL. `groups` has each value's place in `keys`."""
 
 
 class Multiset(GroupValues):
-    """Every value, in order. MIN and MAX read the first; a list is all of them."""
+    """Stores every value of a group in order. MIN and MAX read the first, and a list reads all."""
 
     def __init__(
         self,
@@ -66,11 +68,11 @@ class Multiset(GroupValues):
 
     def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
         columns = [*(take(key, groups) for key in keys), values]
-        self._table.insert(Changes(columns, weights).to_batch(self._table.layout.schema))
+        self._table.add(Changes(columns, weights))
 
 
 class Bits(Multiset):
-    """Values in pieces of one byte, with the other bits neutral. So a key has few rows to read."""
+    """Stores the values of BIT_AND, BIT_OR or BIT_XOR a byte at a time, so a key has few rows."""
 
     def read(self, keys: Keys, count: int) -> pa.Array:
         probes, rows = self._table.seek(keys, count)
@@ -96,17 +98,14 @@ class Bits(Multiset):
 class _ExactSums(GroupValues):
     """Some sums of doubles for each key, as weighted digits, and how many values there are."""
 
-    def __init__(
-        self, open_table: OpenTable, key_types: Sequence[pa.DataType], sum_count: int
-    ) -> None:
+    def __init__(self, open_table: OpenTable, key_types: Sequence[pa.DataType]) -> None:
         schema = by_place([*key_types, pa.int8(), pa.int16()], weighted=True)
         self._table = open_table(Layout(schema, len(key_types), (kernels.ASCENDING,) * 2))
-        self._sum_count = sum_count + 1
 
-    def _read_sums(self, keys: Keys, count: int) -> tuple[Numbers, list[Digits]]:
+    def _read_sums(self, keys: Keys, count: int, sum_count: int) -> tuple[Numbers, list[Digits]]:
         probes, rows = self._table.seek(keys, count)
         terms, places, values = (buffers.numbers(c).astype(np.int64) for c in rows.columns[-3:])
-        chosen = (np.flatnonzero(terms == term) for term in range(self._sum_count))
+        chosen = (np.flatnonzero(terms == term) for term in range(1 + sum_count))
         counts, *sums = (Digits(probes[each], places[each], values[each]) for each in chosen)
         return np.maximum(exact_sums.sums_of(counts, count).high, 0), sums
 
@@ -128,18 +127,15 @@ class _ExactSums(GroupValues):
             columns += [pa.repeat(pa.scalar(term, pa.int8()), same.count)]
             columns += [pa.array(places[members], pa.int16())]
             totals = same.reduce(np.add, values * weights[rows], 0)
-            self._table.insert(Changes(columns, totals).to_batch(self._table.layout.schema))
+            self._table.add(Changes(columns, totals))
 
 
 class FloatSum(_ExactSums):
     """An exact sum of doubles, which a retraction can undo."""
 
-    def __init__(self, open_table: OpenTable, key_types: Sequence[pa.DataType]) -> None:
-        super().__init__(open_table, key_types, 1)
-
     @np.errstate(invalid="ignore", over="ignore")
     def read(self, keys: Keys, count: int) -> pa.Array:
-        counts, (sums,) = self._read_sums(keys, count)
+        counts, (sums,) = self._read_sums(keys, count, 1)
         return column_of(exact_sums.sums_of(sums, count).high, pa.float64(), counts > 0)
 
     def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
@@ -149,12 +145,9 @@ class FloatSum(_ExactSums):
 class Moments(_ExactSums):
     """The exact sums from which variances and covariances follow."""
 
-    def __init__(self, open_table: OpenTable, key_types: Sequence[pa.DataType]) -> None:
-        super().__init__(open_table, key_types, 5)
-
     @np.errstate(invalid="ignore", over="ignore")
     def read(self, keys: Keys, count: int) -> pa.Array:
-        counts, (*plain, xx, yy, xy) = self._read_sums(keys, count)
+        counts, (*plain, xx, yy, xy) = self._read_sums(keys, count, 5)
         x, y = (exact_sums.sums_of(each, count) for each in plain)
         divisors = np.maximum(counts, 1)
         mean_x, mean_y = x.over(divisors).high, y.over(divisors).high
@@ -187,3 +180,47 @@ def scattered(values: pa.Array, places: Int64s, count: int) -> pa.Array:
     indices = np.full(count, -1)
     indices[places] = np.arange(len(places))
     return values.take(column_of(np.maximum(indices, 0), pa.int64(), indices >= 0))
+
+
+class Totals:
+    """A state table with one row of accumulators for each key."""
+
+    def __init__(
+        self,
+        open_table: OpenTable,
+        key_types: Sequence[pa.DataType],
+        functions: Sequence[Accumulator.Function],
+        types: Sequence[pa.DataType],
+        *,
+        cancels: bool = False,
+    ) -> None:
+        """With `cancels`, the functions are counts and exact sums, and a sum of nothing is 0."""
+        schema = by_place([*key_types, *types])
+        self.table = open_table(
+            Layout(schema, len(key_types), (), tuple(functions), cancels=cancels)
+        )
+        self._functions = functions
+        self._cancels = cancels
+
+    def read(self, keys: Keys, count: int) -> list[pa.Array]:
+        probes, rows = self.table.seek(keys, count)
+        return self._zeroed([scattered(each, probes, count) for each in rows.columns[len(keys) :]])
+
+    def scan(self, hashes: HashRange) -> tuple[Keys, list[pa.Array]]:
+        columns, key_count = self.table.scan(hashes=hashes).columns, self.table.layout.key_count
+        return columns[:key_count], self._zeroed(columns[key_count:])
+
+    def add(self, keys: Keys, partials: list[pa.Array], chosen: Int64s | None = None) -> None:
+        """Add a row of partial results to each key's totals, or only to the `chosen` keys'."""
+        rows = pa.record_batch([*keys, *self._zeroed(partials)], schema=self.table.layout.schema)
+        self.table.insert(rows if chosen is None else take(rows, chosen))
+
+    def combined(self, totals: list[pa.Array], partials: list[pa.Array]) -> list[pa.Array]:
+        """Combine totals with partial results row by row, without storing anything."""
+        return list(map(aggregates.combine_pairs, self._functions, totals, partials))
+
+    def _zeroed(self, columns: list[pa.Array]) -> list[pa.Array]:
+        return [
+            column.fill_null(0) if self._cancels or function == Accumulator.COUNT else column
+            for function, column in zip(self._functions, columns, strict=True)
+        ]

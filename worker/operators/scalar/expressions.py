@@ -1,4 +1,4 @@
-"""Scalar SQL over a batch, in one DuckDB call."""
+"""Evaluates scalar SQL over a batch in one DuckDB call, and finds the rows that it fails on."""
 
 import re
 from collections.abc import Sequence
@@ -61,8 +61,13 @@ class Expressions:
         values = results.remove_column(0)
         return values.filter(results.column(0)) if self._predicate else values
 
-    def attempt(self, batch: pa.RecordBatch, *, finds_all: bool) -> tuple[list[pa.Array], Failed]:
-        """The columns for the rows that do not fail, and the others. It may stop at the first."""
+    def try_evaluate(
+        self, batch: pa.RecordBatch, *, finds_all: bool
+    ) -> tuple[list[pa.Array], Failed]:
+        """Return the columns for the rows that succeed, and the rows that fail.
+
+        Unless it `finds_all`, it may stop at the first failure.
+        """
         try:
             return self.evaluate(batch).columns, NONE_FAILED
         except duckdb.Error:
@@ -88,14 +93,12 @@ class Expressions:
         tests = [(predicate, f"CASE WHEN {predicate} THEN true ELSE false END")] * bool(predicate)
         for sql in self._sqls:
             test = f"({sql}) IS NULL"
-            tests += [
-                (sql, f"CASE WHEN {predicate} THEN {test} ELSE false END" if predicate else test)
-            ]
+            guarded = f"CASE WHEN {predicate} THEN {test} ELSE false END" if predicate else test
+            tests.append((sql, guarded))
         for sql, test in tests:
+            probe = Expressions([f"TRY({catchable(test)}) IS NULL"], self._reads)
             try:
-                fails = Expressions([f"TRY({catchable(test)}) IS NULL"], self._reads).evaluate(
-                    batch
-                )
+                fails = probe.evaluate(batch)
             except duckdb.Error:
                 continue
             rows = np.setdiff1d(np.flatnonzero(as_bools(fails.column(0))), caught.rows)
@@ -134,7 +137,7 @@ class Expressions:
 
 
 def catchable(sql: str) -> str:
-    """Fit for TRY, on a connection that has run FAILING_MACRO."""
+    """Rewrite SQL so that TRY accepts it, on a connection that has run FAILING_MACRO."""
     return _ERROR_CALL.sub(lambda found: found[1] or "__fail(", sql)
 
 

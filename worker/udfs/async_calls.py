@@ -17,7 +17,7 @@ Numbered = tuple[int, tuple[Any, ...]]
 
 
 class CallTimedOut(Exception):
-    """Its argument is the limit, in words."""
+    """Raised when an async function passes its timeout, with the limit in words."""
 
 
 class Awaiter:
