@@ -33,7 +33,7 @@ class Contents:
 
 
 def cut(hashes: HashRange, amount: int, part_amount: int) -> list[HashRange]:
-    """Cut a hash range into equal parts: one for each `part_amount` of `amount`, or at least one."""
+    """Cut a hash range into equal parts: one per `part_amount` of `amount`, and at least one."""
     first, last = hashes
     part_count = max(1, -(-amount // part_amount))
     cuts = [first + (last + 1 - first) * part // part_count for part in range(part_count + 1)]
