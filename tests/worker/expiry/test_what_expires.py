@@ -265,7 +265,7 @@ def test_a_stored_plan_with_one_ttl_expires_what_is_safe(start, caplog):
     assert stored("SELECT DISTINCT k FROM t").rows() == [(1,), (1,)]
     assert not caplog.text
     assert stored(UNIQUES).rows() == [(1, 1, 2)]
-    assert "Run tailrace update" in caplog.text
+    assert "Run `tailrace update`" in caplog.text
 
 
 def test_a_row_of_a_keyed_table_is_deleted_after_the_ttl(workspace):
