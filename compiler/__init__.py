@@ -1,4 +1,4 @@
-"""SQL text to plan.
+"""Compiles a SQL script into a plan.
 
 `syntax` parses a script, `bind` turns it into relations, `rules` rewrite those, and `lower` writes
 them out as a plan.

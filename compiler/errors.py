@@ -6,7 +6,7 @@ from tailrace.dataflow.text import suggest
 
 
 class SqlError(Exception):
-    """An error at offset `at` of a script. `compile_script` turns it into a `CompileError`."""
+    """An error at offset `at` of a script. `compile_sql` turns it into a `CompileError`."""
 
     def __init__(self, message: str, at: int, advice: str = "") -> None:
         super().__init__(message)

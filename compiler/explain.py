@@ -23,10 +23,16 @@ _BAD_DATA = {
     pb.Source.REJECT: "is kept as a reject",
     pb.Source.DROP: "is counted and dropped",
 }
+# For the operators whose names in a plan would mean nothing to a user.
+_ACTIONS = {
+    "tally": "rebuild the table's rows from its changes",
+    "mirror": "apply the changes to a copy of the table",
+    "remember": "store computed values for retractions to repeat",
+}
 
 
 def explain(plan: pb.Plan) -> str:
-    """The operators of each chain, which runs in one thread, with the state that they keep."""
+    """Describe the operators of each chain of a plan, with the state that they keep."""
     lines = []
     described: set[str] = set()
     by_id = {node.id: node for node in plan.nodes}
@@ -67,9 +73,11 @@ def _feed(head: pb.Node) -> str:
 
 
 def describe_node(node: pb.Node) -> Iterator[str]:
-    """A summary of what a node does, then details."""
+    """Yield a summary of what a node does, and then lines of detail."""
     names = [field.name for field in fields_of(node)]
     match node.WhichOneof("operator") or "":
+        case "join" if node.join.HasField("as_of"):
+            yield f"temporal {describe_join(node.join)}"
         case _ if node.state.spec.summary:
             yield from node.state.spec.summary
         case _ if call := python_call_of(node):
@@ -92,7 +100,7 @@ def describe_node(node: pb.Node) -> Iterator[str]:
             yield f"stop reading after {node.limit.count:,} rows"
         case "reject_late":
             time = node.reject_late.time_column
-            yield f"reject rows whose {time} is NULL or in a window that has closed"
+            yield f"reject rows whose {time} is late or NULL"
         case "assign_windows":
             windows = describe_windows(node.assign_windows.window)
             yield f"copy each row into its {windows} on {node.assign_windows.time_column}"
@@ -107,18 +115,18 @@ def describe_node(node: pb.Node) -> Iterator[str]:
             partial = node.partial_aggregate
             yield f"{describe_groups(partial.keys, partial.accumulators)}, before the shuffle"
         case "join":
-            yield describe_join(node.join)
+            yield f"lookup {describe_join(node.join)} with {_table(node.join.lookup.table)}"
         case "local_top_n":
-            yield f"drop rows that are not among their batch's first {node.local_top_n.limit}"
+            yield f"keep each batch's first {node.local_top_n.limit:,} rows of each key"
         case "unnest":
-            yield f"a row for each item of {', '.join(node.unnest.lists)}"
+            yield f"unnest: a row for each item of {', '.join(node.unnest.lists)}"
         case "last_seen":
             keys, (ttl_us,) = ", ".join(node.inputs[0].keys), node.last_seen.expiry.ttl_us
-            yield f"tell the next steps when a ({keys}) is silent for {describe_duration(ttl_us)}"
+            yield f"expire a ({keys}) downstream once it is silent for {describe_duration(ttl_us)}"
         case "final_table":
             yield "hold every row in memory, and emit what is left at the end of input"
         case other:
-            yield f"{other}: {', '.join(names)}".replace("_", " ", other.count("_"))
+            yield f"{_ACTIONS.get(other, other.replace('_', ' '))}: {', '.join(names)}"
 
 
 def _describe_call(call: PythonCall) -> str:
@@ -158,14 +166,14 @@ def _describe_watermark(time: pb.Source.EventTime) -> Iterator[str]:
         if time.HasField("idle_timeout_us")
         else None
     )
-    advance = "; it follows the clock while all are silent" if time.idle_advance else ""
+    advance = "; it follows the clock while all splits are idle" if time.idle_advance else ""
     if time.joined_to:
-        advance = ", and then follows the rows that are joined to it"
+        advance = ", and the watermark then follows the other side of the temporal join"
         advance += ", unless the table is still empty" * time.awaits_first_record
     if time.is_unordered:
-        yield "it moves only when a split has been read, so rows may come in any order"
+        yield "the watermark moves only at the end of a split, so rows may come in any order"
     else:
-        yield f"a silent split holds it back {held or 'for ever'}{advance}"
+        yield f"an idle split holds the watermark back {held or 'for ever'}{advance}"
     yield f"a time more than {describe_duration(time.max_future_us)} ahead of the clock is bad data"
 
 

@@ -1,4 +1,4 @@
-"""A whole script: its tables and views, and the sinks that its queries fill."""
+"""Binds a whole script: its tables and views, and the sinks that its queries fill."""
 
 import operator
 from collections.abc import Callable, Collection, Sequence
@@ -34,6 +34,7 @@ def bind_script(
     inferences: Inferences,
     build_connector: BuildConnector = operator.call,
 ) -> tuple[list[Write], Settings]:
+    """Bind the statements, and return a `Write` for each sink with the script's settings."""
     settings = bind_settings(each for each in statements if isinstance(each, ast.Setting))
     options_of = partial(
         TableOptions,
@@ -90,7 +91,9 @@ class _Script:
         elif statement.options:
             table = in_our_spelling(statement)
             if (connector := table.options.get("connector")) and connector.value == CONNECTOR:
-                raise SqlError("This is no connector.", connector.value_at, "Use CREATE WORKFLOW.")
+                raise SqlError(
+                    "A table cannot be a workflow.", connector.value_at, "Use CREATE WORKFLOW."
+                )
             options = self._options_of(table)
             self._named[name.key] = ScriptTable(table, options)
             if name.key in self._filled:

@@ -32,7 +32,7 @@ _TRIGGER_ADVICE = "Join segments with dots. '*' stands for one, and a last '>' f
 
 
 class WorkflowTables:
-    """A sink that starts its instances, and a source of the completed ones, under its name."""
+    """The tables under a workflow's name: a sink that starts instances, and a source of results."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class WorkflowTables:
         self.completed.definition.columns.append(ColumnDefinition(time, metadata=time))
 
     def sinks_for_unread(self, used: Collection[Relation]) -> list[ScriptTable]:
-        """Reading a completed instance is what deletes it, so something must."""
+        """A blackhole sink if nothing reads the completed instances: only a read deletes them."""
         name = self._name
         if (scope := self.completed.read(name.at)).relation in used:
             return []
@@ -95,6 +95,7 @@ def _bind_definition(statement: CreateWorkflow) -> Definition:
 
 
 def _triggering_events(statement: CreateWorkflow, events: Scope) -> exp.Select:
+    """The query that picks the events which start the workflow."""
     table = statement.table
     if cause := events.relation.retractions:
         raise SqlError(

@@ -1,1 +1,1 @@
-"""Arroyo's and Flink's functions and options, as what they mean here."""
+"""Translates Flink's and Arroyo's functions and table options into Tailrace's."""

@@ -63,7 +63,7 @@ def text(value: str) -> str:
 
 
 def fill(template: str, arguments: Sequence[str], volatile: Sequence[bool]) -> str:
-    """An argument is computed once, in a lambda, if repeating it could change it or blow up."""
+    """Put arguments into a template. One that is volatile or long is computed once, in a lambda."""
     holder = f"{LAMBDA_PREFIX}once"
     once = {
         number: sql

@@ -1,4 +1,4 @@
-"""Functions of arrays, structs and maps."""
+"""Templates for Flink's and Arroyo's functions of arrays, structs and maps."""
 
 import pyarrow as pa
 

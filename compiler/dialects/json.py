@@ -1,4 +1,4 @@
-"""Functions of JSON text. In both dialects, text that is not JSON gives NULL."""
+"""Templates for Flink's and Arroyo's JSON functions. In both, text that is not JSON gives NULL."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Functions of numbers, and conditionals."""
+"""Templates for Flink's and Arroyo's numeric functions and conditionals."""
 
 from tailrace.compiler.dialects.calls import Forms
 

@@ -1,4 +1,4 @@
-"""Flink's date patterns, which are Java's, and Arroyo's, which are chrono's, as strftime's."""
+"""Translates date patterns to strftime's: Flink's, which are Java's, and Arroyo's, from chrono."""
 
 import re
 
@@ -70,17 +70,19 @@ _CHRONO_PART = re.compile(r"%[-_.:#\d]*.?", re.DOTALL)
 
 
 def is_chrono(call: DialectCall, argument: int) -> bool:
+    """Whether a pattern argument has % fields, as Arroyo's do."""
     return bool(re.search(r"%[-_.:#\d]*[A-Za-z+]", call.literal(argument, "pattern")))
 
 
 def for_writing(call: DialectCall, argument: int) -> str:
+    """The strftime format for a pattern argument."""
     if is_chrono(call, argument):
         return _from_chrono(call, argument, _CHRONO_WRITTEN)
     return _from_java(call, argument, _JAVA_WRITTEN)
 
 
 def for_reading(call: DialectCall, argument: int) -> list[str]:
-    """The formats to try in turn."""
+    """The strptime formats to try in turn for a pattern argument."""
     if is_chrono(call, argument):
         converted = _from_chrono(call, argument, _CHRONO_READ)
         has_optional_fraction = re.search(r"%\.f|%\+", call.literal(argument, "pattern"))

@@ -1,4 +1,4 @@
-"""Functions of text and bytes."""
+"""Templates for Flink's and Arroyo's functions of text and bytes."""
 
 import re
 

@@ -56,6 +56,7 @@ _WITHOUT_EFFECT = {
 
 
 def in_our_spelling(table: CreateTable) -> CreateTable:
+    """Rewrite a table that uses Flink's or Arroyo's connectors and options to use Tailrace's."""
     connector = table.options.get("connector")
     kind = connector.value if connector else ""
     if connector and kind in _OTHER_CONNECTORS and kind not in installed_names():
@@ -199,7 +200,7 @@ def _value_columns(table: CreateTable) -> list[ColumnDefinition]:
 
 
 def _with_kafka_metadata(column: ColumnDefinition) -> ColumnDefinition:
-    """Where a cast from the usual type would be refused, or would escape the text."""
+    """Pick the metadata key that suits a column's type, where a cast would fail or escape text."""
     if not column.metadata:
         return column
     key, kind = column.metadata.text, column.type

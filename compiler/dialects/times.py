@@ -1,4 +1,4 @@
-"""Functions of dates and times."""
+"""Templates for Flink's and Arroyo's functions of dates and times."""
 
 import pyarrow as pa
 

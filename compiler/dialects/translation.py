@@ -59,7 +59,10 @@ FORMS = _forms_by_name()
 
 
 def template_for(call: DialectCall, *, in_duckdb: bool) -> str:
-    """Empty if the call is DuckDB's own. Its names are given only forms that it does not have."""
+    """The template for a call, or "" if the call is DuckDB's own.
+
+    A name that DuckDB also has is given only the forms that DuckDB lacks.
+    """
     name = call.node.name
     fitting = [form for form in FORMS[name] if form.fits(call)]
     if in_duckdb and not fitting:

@@ -1,4 +1,4 @@
-"""Relations to plan nodes. Each module registers its kinds of relation with `lower_relation`."""
+"""Turns relations into plan nodes. Each module here registers lowerings with `lower_relation`."""
 
 import importlib
 import pkgutil
@@ -18,6 +18,7 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def lower(sinks: Sequence[Relation]) -> list[pb.Node]:
+    """Lower every relation behind the sinks, inputs first, and return the plan's nodes."""
     lowering = Lowering()
     streams: dict[Relation, Stream] = {}
     for sink in sinks:

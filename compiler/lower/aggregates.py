@@ -1,4 +1,4 @@
-"""Aggregates without a window."""
+"""Lowers aggregates without a window."""
 
 from dataclasses import replace
 
@@ -53,5 +53,6 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
 
 
 def stored_accumulator(accumulator: Accumulator, rows: Stream) -> pb.Accumulator:
+    """An accumulator as a plan has it, with its argument named as in `rows`."""
     column = rows.names[accumulator.argument] if accumulator.argument else ""
     return pb.Accumulator(function=accumulator.function.upper(), column=column)

@@ -104,7 +104,7 @@ def memoized(
     what: str,
     **body: Any,
 ) -> Stream:
-    """`body` is an operator that appends the `results`."""
+    """Lower a relation whose `results` are stored for retractions. `body` computes them."""
     columns = list(dict.fromkeys([*rows.columns, *results]))
     fingerprint = (relation.fingerprint, [column.fingerprint for column in results])
     holds = f"{what} each row of ({rows.listed(rows.columns)})"

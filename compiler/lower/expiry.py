@@ -1,4 +1,4 @@
-"""What `plan_expiry` decided, as parts of the plan."""
+"""Writes what `plan_expiry` decided into the plan."""
 
 from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, lower_relation
 from tailrace.compiler.relations.base import Expiry
@@ -17,7 +17,7 @@ def _last_seen(timer: LastSeen, lowering: Lowering, rows: Stream) -> Stream:
 
 
 def note_expiry(expiry: Expiry, node: pb.Node, lowering: Lowering) -> None:
-    """Mark a step's node. If it is given a key, its state starts with the columns that it emits."""
+    """Put an expiry on its node. If it has a key, the node's state starts with its output."""
     state, stored = node.state, lowering.columns[node.id]
     planned = pb.Expiry(
         ttl_us=expiry.ttls_us,

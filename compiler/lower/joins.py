@@ -1,4 +1,4 @@
-"""Joins."""
+"""Lowers joins, and the versions that a temporal join reads."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -50,7 +50,7 @@ def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
 def _memoized_lookup(
     join: Join, lowering: Lowering, rows: Stream, fetched: Sequence[Column], lookup: pb.Join
 ) -> Stream:
-    """Each row is stored with the list of its matches, which its retraction then repeats."""
+    """Store each row with the list of its matches, which its retraction then repeats."""
     assert join.identity is not None
     members = {column: f"c{place}" for place, column in enumerate(fetched)}
     kind = pa.struct({name: column.type for column, name in members.items()})

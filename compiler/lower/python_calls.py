@@ -1,4 +1,4 @@
-"""Calls of Python functions."""
+"""Lowers calls of Python functions."""
 
 from tailrace.compiler.lower.changes import memoized
 from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation

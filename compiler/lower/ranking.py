@@ -1,4 +1,4 @@
-"""Functions with OVER, and the first rows of each key."""
+"""Lowers OVER, top-N, LIMIT and the final table of a bare SELECT."""
 
 from collections.abc import Iterable, Set
 
@@ -119,7 +119,7 @@ def _state(
     kept: str,
     lifetime: str,
 ) -> pb.State:
-    """The arrival is no part of a state's name, so state that was stored without it is found."""
+    """A ranking's state. Its name omits the arrival column, which older state does not have."""
     rows = rows.without(_ARRIVAL)
     keys = f" for each {rows.listed(partitioning.keys)}" if partitioning.keys else ""
     return lowering.state(

@@ -1,4 +1,4 @@
-"""Tables, projections, unions and UNNEST."""
+"""Lowers scans, sinks, projections, unions and UNNEST."""
 
 from collections.abc import Mapping
 
@@ -69,6 +69,7 @@ def _project(project: Project, lowering: Lowering, rows: Stream) -> Stream:
 def projection(
     rows: Stream, outputs: Mapping[Column, Scalar], predicate: Scalar | None
 ) -> pb.Project:
+    """The plan's operator that filters `rows` by `predicate`, and then computes `outputs`."""
     values = [*outputs.values(), *[WEIGHT_COLUMN.value] * rows.updating]
     columns = [_projected(value, rows) for value in values]
     computed = [value for value, column in zip(values, columns, strict=True) if column.sql]

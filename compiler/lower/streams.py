@@ -1,4 +1,4 @@
-"""The nodes made so far, and the rows that they give."""
+"""What every lowering uses: `Lowering` collects the nodes, and a `Stream` is their output."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ UNBOUNDED = "grows without bound, as no state_ttl is set"
 
 @dataclass(frozen=True)
 class Stream:
-    """A relation's rows: those of all these nodes together."""
+    """The rows of a lowered relation: the output of all these nodes together."""
 
     nodes: tuple[str, ...]
     names: dict[Column, str]
@@ -44,9 +44,11 @@ class Stream:
         return replace(self, names={c: name for c, name in self.names.items() if c != column})
 
     def forward(self) -> list[pb.Input]:
+        """Edges that keep the rows in the same chain."""
         return [pb.Input(node=node) for node in self.nodes]
 
     def hashed(self, keys: Iterable[Column], *, port: int = 0, lag_us: int = 0) -> list[pb.Input]:
+        """Edges that shuffle the rows by these keys, or with no keys, all to one task."""
         names = [self.names[key] for key in keys]
         return [
             pb.Input(node=node, routing=pb.Input.HASH, keys=names, port=port, lag_us=lag_us)
@@ -54,10 +56,11 @@ class Stream:
         ]
 
     def listed(self, columns: Iterable[Column]) -> str:
+        """The names of these columns, for a description."""
         return ", ".join(self.names[column] for column in columns)
 
     def feeds(self, state_name: str) -> None:
-        """Rows are late from now on if that state has closed their time."""
+        """Have the `RejectLate` operators upstream reject rows whose time this state has closed."""
         for rejecter in self.rejecters:
             rejecter.state_names.append(state_name)
 
@@ -82,6 +85,7 @@ class Lowering:
         state: pb.State | None = None,
         **operator: Any,
     ) -> Stream:
+        """Add a node. The last keyword is its operator, as in `limit=pb.Limit(...)`."""
         (kind,) = operator
         self._kinds[kind] += 1
         names = names_of(columns, updating=updating)
@@ -94,7 +98,7 @@ class Lowering:
         return Stream((node.id,), names, rejecters)
 
     def follow(self, rows: Stream, columns: Iterable[Column], **operator: Any) -> Stream:
-        """A node in the same chain."""
+        """Add a node in the same chain as `rows`."""
         return self.emit(
             rows.forward(), columns, updating=rows.updating, rejecters=rows.rejecters, **operator
         )
@@ -109,17 +113,17 @@ class Lowering:
     def state(
         self, fingerprint: object, inputs: Sequence[Stream], holds: str, lifetime: str
     ) -> pb.State:
-        """`fingerprint` and the inputs' columns must decide all that the state holds."""
+        """Name a state. `fingerprint` and the inputs' columns must decide all that it holds."""
         name = digest(
             fingerprint, [[column.fingerprint for column in rows.names] for rows in inputs]
         )
         self._state_names[name] += 1
-        if (uses := self._state_names[name]) > 1:  # The same step, written twice.
+        if (uses := self._state_names[name]) > 1:  # The same operator, written twice.
             name = f"{name}-{uses}"
         return pb.State(name=name, description=holds, lifetime=lifetime)
 
     def pick(self, rows: Stream, columns: Sequence[Column], *, updating: bool = False) -> Stream:
-        """Just these columns, in this order, and a weight if there is one or one is asked for.
+        """Project to these columns, in order, with a weight if there is one or one is asked for.
 
         A column that is listed again is copied. With none listed, a constant stands in, since
         rows without columns do not survive every kernel.
@@ -183,4 +187,5 @@ def identified(
 
 
 def names_of(columns: Iterable[Column], *, updating: bool) -> dict[Column, str]:
+    """Give columns unique names, with the weight last if the rows are updating."""
     return name_columns([*columns, *[WEIGHT_COLUMN] * updating])

@@ -1,4 +1,4 @@
-"""Windows of time."""
+"""Lowers time windows: late rows, assignment, sessions and window aggregates."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -99,7 +99,7 @@ def _sessions(
     *,
     repeats_rows: bool = False,
 ) -> Stream:
-    """The keys begin with the partition's. Rows of a pane one gap long are in one session."""
+    """Emit a session aggregate. `keys` begin with the partition's, and a pane is one gap long."""
     rows.feeds(state.name)
     time, partition = windowing.time, windowing.partition or ()
     first, last = (Column(digest(name), name, time.type) for name in ("first_time", "last_time"))

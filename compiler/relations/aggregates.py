@@ -1,4 +1,4 @@
-"""Aggregates without a window."""
+"""The relation for an aggregate without a window, and the accumulators of all aggregates."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass

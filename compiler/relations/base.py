@@ -23,7 +23,7 @@ class Retention(Enum):
 
 @dataclass(frozen=True)
 class Expiry:
-    """Whether and when a step forgets a key. The message in plan.proto explains the fields."""
+    """Whether and when an operator expires a key. The message in plan.proto explains the fields."""
 
     summary: str
     ttls_us: tuple[int, ...] = ()
@@ -34,7 +34,7 @@ class Expiry:
     ignores_repeats: bool = False
     resent_ports: tuple[int, ...] = ()
     is_anchor: bool = False
-    """The group's LastSeen, if it has one, files its times under this step's state."""
+    """The group's LastSeen, if it has one, files its times under this operator's state."""
     right_summary: str = ""
     """For a join: the part of the summary that is about its right side."""
 
@@ -59,6 +59,7 @@ class Relation(ABC):
 
     @property
     def input(self) -> "Relation":
+        """The only input of a relation that has one."""
         (only,) = self.inputs
         return only
 
@@ -82,11 +83,11 @@ class Relation(ABC):
         return {}
 
     def emitted_and_stored(self, rows: Fingerprints) -> tuple[Fingerprints, Fingerprints]:
-        """The two differ where a setting bears on only the result, or on only the state."""
+        """The fingerprints of its result and of its state, which some settings set apart."""
         return rows, rows
 
     def identify(self, inputs: Sequence[Identity]) -> Identity:
-        """Its identity, from the three methods above. Override it if there is not one input."""
+        """Build its `Identity` from the methods above. Override it unless there is one input."""
         (before,) = inputs
         known = before.outputs.__getitem__
         operation = self.operation(known)
@@ -96,7 +97,7 @@ class Relation(ABC):
         return Identity(rows, stored, [before.outputs], {c: outputs[c] for c in self.columns})
 
     def _fingerprint(self) -> str:
-        """Overridden where there is not one input, or a released digest has another form."""
+        """Compute `fingerprint`. Overridden without one input, or to keep a released digest."""
         if operation := self.operation(lambda column: column.fingerprint):
             return digest(operation[0], self.input.fingerprint, *operation[1:])
         return self.input.fingerprint
@@ -108,14 +109,17 @@ class Relation(ABC):
 
     @cached_property
     def depth(self) -> int:
+        """The number of relations on the longest path from a table to this one."""
         return 1 + max((relation.depth for relation in self.inputs), default=0)
 
     @cached_property
     def routes(self) -> int:
+        """The number of paths from tables to this relation."""
         return sum(relation.routes for relation in self.inputs) or 1
 
     @cached_property
     def bounded(self) -> bool:
+        """Whether its rows come to an end."""
         return all(relation.bounded for relation in self.inputs)
 
     @cached_property
@@ -126,6 +130,7 @@ class Relation(ABC):
 
     @property
     def updating(self) -> bool:
+        """Whether it can retract rows."""
         return self.retractions is not None
 
     @property
@@ -134,6 +139,7 @@ class Relation(ABC):
         return self.retention is Retention.UNBOUNDED
 
     def _own_retractions(self) -> str | None:
+        """Why it retracts rows even if its inputs do not, in words that follow 'because of'."""
         return None
 
     @property
@@ -174,6 +180,7 @@ class Relation(ABC):
         return self
 
     def over(self, *inputs: "Relation") -> Self:
+        """The same relation over other inputs."""
         return self if inputs == self.inputs else replace(self, inputs=inputs)
 
 
@@ -192,11 +199,12 @@ class Passing(Relation):
 
 
 def only(columns: Iterable[Column], needed: Set[Column]) -> tuple[Column, ...]:
+    """The columns that are among the `needed` ones, in their order."""
     return tuple(column for column in columns if column in needed)
 
 
 def by_fingerprint(columns: Iterable[Column]) -> list[Column]:
-    """Each once, in an order that the spelling of a query does not change."""
+    """Sort columns, without repeats, in an order that the spelling of a query does not change."""
     return sorted(set(columns), key=lambda column: column.fingerprint)
 
 
@@ -218,7 +226,7 @@ def inputs_first(roots: Sequence[Relation]) -> list[Relation]:
 def transform(
     roots: Sequence[Relation], change: Callable[[Relation, Relation], Relation]
 ) -> list[Relation]:
-    """Rebuild the graph from its tables up, keeping what is shared shared.
+    """Rebuild the graph from its tables up. A relation that is shared stays shared.
 
     `change` gets each relation over its rebuilt inputs, then as it was.
     """

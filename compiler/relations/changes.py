@@ -1,4 +1,4 @@
-"""The relations that only a changelog needs."""
+"""The relations that apply a changelog's records, or that keep its retractions exact."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How long steps keep their state."""
+"""The relations that TTLs need: a hint on a table, and the timer that operators share."""
 
 from collections.abc import Set
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Hinted(Project):
 
 @dataclass(frozen=True, eq=False)
 class LastSeen(Relation):
-    """Passes rows on, and times their keys for a group of steps that are spread by other keys."""
+    """Passes rows on, and times their keys for a group of operators that are shuffled otherwise."""
 
     passed: tuple[Column, ...]
     keys: tuple[Column, ...]

@@ -40,10 +40,12 @@ def after(inputs: Sequence[Fingerprints], *operation: object) -> Fingerprints:
 
 
 def unordered(columns: Iterable[Column], known: Known) -> list[str]:
+    """The fingerprints of columns whose order does not matter."""
     return sorted(map(known, columns))
 
 
 def of_value(value: Scalar, known: Known) -> str:
+    """The fingerprint of an expression, given those of the columns that it reads."""
     if value.column:
         return known(value.column)
     return digest(value.inline({c: Scalar(known(c), c.type) for c in value.reads}).template)

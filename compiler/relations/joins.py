@@ -1,4 +1,4 @@
-"""Joins. Their two sides have no column in common."""
+"""The relations for joins. The two sides of a join have no column in common."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ class JoinKey:
 
 @dataclass(frozen=True)
 class Timed:
-    """The event time of each side."""
+    """The timing of a join that waits for watermarks: the event time of each side."""
 
     left: Windowing
     right: Windowing
@@ -35,7 +35,7 @@ class Timed:
 
 @dataclass(frozen=True)
 class Interval(Timed):
-    """The right side's time less the left side's is in this closed range."""
+    """The timing of an interval join: the closed range of the right time minus the left."""
 
     lower_us: int
     upper_us: int
@@ -43,7 +43,7 @@ class Interval(Timed):
 
 @dataclass(frozen=True)
 class AsOf(Timed):
-    """A left row meets the latest right row up to its own time."""
+    """The timing of a temporal join: a left row meets the latest right row up to its own time."""
 
     is_strict: bool
     exists: Column | None
@@ -51,7 +51,7 @@ class AsOf(Timed):
 
 @dataclass(frozen=True)
 class Lookup:
-    """The join has no right input, but fetches these columns by their stored names."""
+    """The timing of a lookup join, which has no right input and fetches `columns` by name."""
 
     source: plan_pb2.Source
     columns: Mapping[Column, str]
@@ -77,7 +77,7 @@ class Join(Relation):
 
     @cached_property
     def mark(self) -> Column:
-        """Of a mark join: whether the left row has a match."""
+        """The column of a mark join that says whether the left row has a match."""
         return Column(digest("mark", self.marked_fingerprint), "has_match", pa.bool_())
 
     @cached_property
@@ -90,7 +90,7 @@ class Join(Relation):
 
     @property
     def stored_keys(self) -> tuple[JoinKey, ...]:
-        """In an order that the spelling of a query does not change."""
+        """The keys, in an order that the spelling of a query does not change."""
         return tuple(
             sorted(self.keys, key=lambda key: (key.left.fingerprint, key.right.fingerprint))
         )

@@ -1,4 +1,4 @@
-"""The time at which a row is read, and which columns come from it."""
+"""Traces time columns back through relations, to processing time or to a table's columns."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from tailrace.dataflow.times import PROCESSING_TIME_SQL
 
 # As a table's computed column.
 READ_AT = Scalar(PROCESSING_TIME_SQL, TIMESTAMPTZ, volatile=True)
-# For rows that a step has held back. No watermark follows it.
+# For rows that an operator has buffered. No watermark follows it.
 COMPUTED_AT = Scalar("get_current_timestamp()", TIMESTAMPTZ, volatile=True)
 
 
@@ -30,6 +30,7 @@ def is_processing_time(relation: Relation, value: Scalar) -> bool:
 
 
 def is_stamp(scan: Scan, column: Column) -> bool:
+    """Whether a column of a table is its processing time."""
     return scan.computed.get(column) == READ_AT
 
 

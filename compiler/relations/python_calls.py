@@ -1,4 +1,4 @@
-"""A call of a Python function, as a step of its own."""
+"""The relation for a call of a Python function."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace

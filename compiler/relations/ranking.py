@@ -1,4 +1,4 @@
-"""Functions with OVER, and the first rows of each key."""
+"""The relations that order rows: OVER, top-N, LIMIT and the final table of a bare SELECT."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
@@ -126,7 +126,7 @@ class TopN(Passing):
     limit: int
     rank: Column | None = None
     is_local: bool = False
-    """It only saves work, by taking out some of the rows that a later step would."""
+    """It only saves work, by taking out some of the rows that a later operator would."""
     sink: str = ""
     """The sink whose primary key it must check, since the query may give a key several rows."""
 
@@ -199,7 +199,7 @@ class Limit(Relation):
 
 @dataclass(frozen=True, eq=False)
 class FinalTable(Passing):
-    """What is left at the end of input, in order."""
+    """The rows that are left at the end of input, in order."""
 
     orders: tuple[tuple[Column, Order], ...]
 

@@ -77,7 +77,7 @@ class Scan(Relation):
 
 @dataclass(frozen=True, eq=False)
 class Project(Relation):
-    """Filters, then computes."""
+    """A filter, and then a projection of the rows that pass."""
 
     outputs: Mapping[Column, Scalar]
     predicate: Scalar | None = None
@@ -229,13 +229,14 @@ def _origin(value: Scalar) -> Column | None:
 
 
 def varying(columns: Iterable[Column], relation: Relation) -> set[Column]:
-    """Those of these columns that are not plainly constant in the relation."""
+    """The given columns, less those that are plainly constant in the relation."""
     outputs = relation.outputs if isinstance(relation, Project) else {}
     constants = {column for column, value in outputs.items() if not (value.reads or value.volatile)}
     return set(columns) - constants
 
 
 def pass_through(columns: Iterable[Column]) -> dict[Column, Scalar]:
+    """The outputs of a `Project` that passes these columns on unchanged."""
     return {column: column.value for column in columns}
 
 
@@ -249,21 +250,24 @@ def renamed(relation: Relation, tag: str) -> tuple[Relation, dict[Column, Column
 
 
 def where(relation: Relation, predicate: Scalar) -> Relation:
+    """Filter a relation, and keep all its columns."""
     return Project((relation,), pass_through(relation.columns), predicate)
 
 
 class Extension:
-    """Collects columns to compute beside all those of a relation. Pruning drops the unused."""
+    """Adds computed columns to a relation. Pruning later drops those that are unused."""
 
     def __init__(self, relation: Relation) -> None:
         self._input = relation
         self._outputs = pass_through(relation.columns)
 
     def column_for(self, value: Scalar, name: str) -> Column:
+        """The column that has this value. It is added unless there is one."""
         return value.column or define(self._outputs, storable(value), name)
 
     @property
     def relation(self) -> Relation:
+        """The relation with the columns that were added."""
         if len(self._outputs) == len(self._input.columns):
             return self._input
         return Project((self._input,), dict(self._outputs))

@@ -17,7 +17,7 @@ from tailrace.dataflow.times import DAY_US
 
 @dataclass(frozen=True)
 class Window:
-    """The fields are those of the plan's Window. A session's size is its gap."""
+    """The shape of a window, with the fields of the plan's Window. A session's size is its gap."""
 
     size_us: int
     slide_us: int
@@ -46,7 +46,7 @@ class Window:
 
     @property
     def pane_us(self) -> int:
-        """Every bound is the offset plus a multiple of this, in local time."""
+        """The length of a pane. Every bound is the offset plus a multiple of it, in local time."""
         return math.gcd(self.size_us or DAY_US, self.slide_us or DAY_US)
 
     @property
@@ -61,7 +61,7 @@ class Window:
         return astuple(self)[:3] if self.is_even else astuple(self)
 
     def simplified(self) -> "Window":
-        """Without its zone, if clocks change by whole periods and so only an offset matters."""
+        """The window with an offset in place of its zone, if the clocks change by whole periods."""
         period_us = self.size_us if self.cumulates else self.slide_us
         if not (self.zone and 0 < period_us < DAY_US):
             return self
@@ -71,7 +71,7 @@ class Window:
         return replace(self, zone="", offset_us=(self.offset_us - ahead_us) % period_us)
 
     def is_made_of(self, inner: "Window") -> bool:
-        """Whether none of its bounds cuts one of those windows."""
+        """Whether none of this window's bounds cuts one of the `inner` windows."""
         if not inner.tumbles or inner.zone != self.zone:
             return False
         shift_us = self.offset_us - inner.offset_us
@@ -226,7 +226,7 @@ class WindowAggregate(Relation):
 
 
 def group_by_window_end(aggregate: WindowAggregate, lag_us: int = 0) -> Relation:
-    """Aggregate rows that already carry their window's end.
+    """Rebuild a window aggregate over rows that already carry their window's end.
 
     Ends are one slide apart, so each has a tumbling window to itself, which closes when it does.
     """

@@ -40,6 +40,7 @@ RULES = (
 def rewrite(
     sinks: Sequence[Relation], ttl_us: int, table_ttls: Mapping[str, TableTtl]
 ) -> Sequence[Relation]:
+    """Apply every rule once, in order. The TTLs are the script's default and each table's."""
     expire = partial(plan_expiry, default_us=ttl_us, tables=table_ttls)
     for rule in (*RULES, expire, identify, fuse_projects):
         sinks = rule(sinks)

@@ -1,4 +1,6 @@
-"""Let the versioned table of a temporal join give late versions, and be quiet.
+"""Lets the versioned table of a temporal join give late versions, and be idle.
+
+    versions -> RejectLate -> temporal join    becomes    versions -> temporal join
 
 A version that was rejected would leave every later row of its key with a stale one. So where the
 order of versions is not the user's to promise, they are taken whenever they come.
@@ -16,6 +18,7 @@ from tailrace.compiler.relations.windows import RejectLate
 
 
 def accept_late_versions(sinks: Sequence[Relation]) -> list[Relation]:
+    """Remove the RejectLate before each versioned table that nothing else waits for."""
     relations = inputs_first(sinks)
     left_sides = {
         each.inputs[1]: each.inputs[0]
@@ -23,7 +26,7 @@ def accept_late_versions(sinks: Sequence[Relation]) -> list[Relation]:
         if isinstance(each, Join) and isinstance(each.timing, AsOf) and not each.updating
         if not each.timing.right.lag_us
     }
-    # Every step that waits for a watermark has a RejectLate before it.
+    # Every operator that waits for a watermark has a RejectLate before it.
     roots = {guard: _roots(guard) for guard in relations if isinstance(guard, RejectLate)}
     awaited = {root for guard in roots if guard not in left_sides for root in roots[guard]}
 

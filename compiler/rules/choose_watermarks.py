@@ -1,4 +1,10 @@
-"""A table has one watermark. Have it follow the processing time if that is what steps wait for."""
+"""Makes a table's watermark follow processing time, if that is what its operators wait for.
+
+    Scan with an event time -> window on PROCTIME()
+
+becomes the same over a Scan whose watermark follows the clock. A table has one watermark, so a
+script that waits for both of its times is refused.
+"""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -14,9 +20,10 @@ from tailrace.dataflow.times import FOREVER
 
 
 def choose_watermarks(sinks: Sequence[Relation]) -> list[Relation]:
+    """Rewrite each Scan that is to follow processing time."""
     by_clock: dict[Scan, bool] = {}
     for sink in sinks:
-        # Every step that waits for a watermark has a RejectLate before it.
+        # Every operator that waits for a watermark has a RejectLate before it.
         for guard in inputs_first([sink]):
             if isinstance(guard, RejectLate) and guard.windowing.lag_us != FOREVER:
                 for scan, column in origins(guard, guard.windowing.time):
@@ -45,8 +52,8 @@ def _following_the_clock(scan: Scan) -> Scan:
 
 def _two_clocks(scan: Scan, at: int) -> SqlError:
     return SqlError(
-        f"The script waits for both the event time of '{scan.source.table.name}' and its "
-        "processing time, but a table has only one watermark.",
+        f"The script's windows or joins use both the event time of '{scan.source.table.name}' and "
+        "its processing time, but a table has only one watermark.",
         at,
         "Declare the table again under another name, and use PROCTIME() on that one.",
     )

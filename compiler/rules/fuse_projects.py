@@ -1,4 +1,4 @@
-"""Merge a Project into the one that reads it, since each costs a call into DuckDB per batch.
+"""Merges a Project into the one that reads it, since each costs a call into DuckDB per batch.
 
 SELECT x + 1 FROM (SELECT a * 2 AS x FROM t WHERE p)    becomes    SELECT (a * 2) + 1 FROM t WHERE p
 """
@@ -15,6 +15,7 @@ _LONGEST_TEMPLATE = 2_000
 
 
 def fuse_projects(sinks: Sequence[Relation]) -> list[Relation]:
+    """Merge each pair of adjacent Projects, where that changes no result."""
     readers = Counter(upstream for each in inputs_first(sinks) for upstream in each.inputs)
 
     def fuse(outer: Relation, original: Relation) -> Relation:

@@ -25,6 +25,7 @@ _PUNCTUATION = (",", ":", ":=", "=>", "AS")
 
 
 def lift_python_calls(sinks: Sequence[Relation]) -> list[Relation]:
+    """Move each Python call out of its Project, Scan or Join and into a `CallPython`."""
     # For a Project, the same with the results of the calls so far: SELECT reuses those of WHERE.
     with_results: dict[Relation, tuple[Relation, list[_Lifted]]] = {}
 
@@ -72,7 +73,7 @@ def _tested_after(join: Join) -> Relation:
     if join.kind != "inner":
         udfs.refuse_calls(
             join.condition.template,
-            "in this condition: outside an inner join, only in a key or a filter of one side",
+            "in the ON of a join that is not inner, except in a key or a filter of one side",
             "Write f(a.x) = b.y, call it in a subquery, or test it in WHERE.",
         )
     outputs = tuple(dict.fromkeys([*join.outputs, *join.condition.reads]))

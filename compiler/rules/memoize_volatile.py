@@ -1,4 +1,7 @@
-"""Store volatile values that are computed from updating rows, for their retractions to repeat."""
+"""Stores the volatile values of updating rows, so that a retraction repeats its row's values.
+
+Project(a, random())    becomes    Memoize(r = random()) -> Project(a, r)
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,6 +12,7 @@ from tailrace.compiler.scalars import Column, Scalar, digest
 
 
 def memoize_volatile(sinks: Sequence[Relation]) -> list[Relation]:
+    """Put a Memoize before each Project that computes a volatile value of updating rows."""
     return transform_each(sinks, Project, _memoizing)
 
 

@@ -1,4 +1,7 @@
-"""Name each aggregate's state by what it means, and keep one aggregate of each name."""
+"""Names each window aggregate's state by what it holds, and merges aggregates of the same name.
+
+Two queries that compute the same windows of the same rows then read one aggregate.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +13,7 @@ from tailrace.compiler.scalars import digest
 
 
 def name_window_state(sinks: Sequence[Relation]) -> list[Relation]:
+    """Set `state_name` on each WindowAggregate, and keep one of each name."""
     by_name: dict[str, WindowAggregate] = {}
 
     def name(aggregate: WindowAggregate) -> Relation:

@@ -1,4 +1,7 @@
-"""Compute and decode only the columns that some sink depends on."""
+"""Computes and decodes only the columns that some sink depends on.
+
+SELECT a FROM (SELECT a, f(b) AS c FROM t)    becomes    SELECT a FROM (SELECT a FROM t)
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +11,7 @@ from tailrace.compiler.scalars import Column
 
 
 def prune_columns(sinks: Sequence[Relation]) -> list[Relation]:
+    """Narrow each relation to the columns that its readers need."""
     needed: defaultdict[Relation, set[Column]] = defaultdict(set)
     for relation in reversed(inputs_first(sinks)):
         reads = relation.reads(needed[relation])

@@ -1,4 +1,4 @@
-"""Refuse a test of the clock whose outcome is kept, since nothing tests its row again.
+"""Refuses a condition on the clock whose outcome is kept, since nothing tests its row again.
 
 `WHERE ts > now() - INTERVAL '1' HOUR` before a count would count every row that was ever recent.
 """
@@ -55,7 +55,7 @@ class _Clocked:
 
 
 def refuse_stale_filters(sinks: Sequence[Relation]) -> Sequence[Relation]:
-    """Bounded tables pass, but are marked: a later run must not add their new rows to old ones."""
+    """Refuse such conditions, or over bounded tables, mark those as not to be read again."""
     found: dict[Relation, _Clocked] = {}
     read_once: set[Relation] = set()
     for sink in sinks:

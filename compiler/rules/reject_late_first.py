@@ -1,4 +1,4 @@
-"""Judge lateness before a row is copied into its windows, so that a late one counts in none.
+"""Tests lateness before a row is copied into its windows, so that a late row counts in none.
 
 AssignWindows -> UNNEST, lookups, ... -> RejectLate by window end
     becomes    RejectLate by window -> AssignWindows -> UNNEST, lookups, ...
@@ -14,6 +14,7 @@ from tailrace.compiler.scalars import Column
 
 
 def reject_late_first(sinks: Sequence[Relation]) -> list[Relation]:
+    """Move each RejectLate on a window's end to before its AssignWindows."""
     return transform_each(sinks, RejectLate, _moved)
 
 
@@ -36,7 +37,7 @@ def _moved(guard: RejectLate) -> Relation:
 
 
 def _before(step: Relation, column: Column) -> Column | None:
-    """What the column is called before a step that takes each row by itself."""
+    """What the column is called before a relation that takes each row by itself."""
     if isinstance(step, Project):
         return step.outputs[column].column
     is_lookup = isinstance(step, Join) and isinstance(step.timing, Lookup)

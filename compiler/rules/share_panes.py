@@ -1,4 +1,4 @@
-"""Aggregate each row once, into a pane, instead of once for each window that holds it.
+"""Aggregates each row once, into a pane, instead of once for each window that holds it.
 
     AssignWindows -> WHERE -> aggregate    becomes    WHERE -> RejectLate -> aggregate
 
@@ -29,6 +29,7 @@ _Step = Scalar | dict[Column, Scalar]
 
 
 def share_panes(sinks: Sequence[Relation]) -> list[Relation]:
+    """Rewrite each WindowAggregate to read rows that have not been copied into windows."""
     return transform_each(sinks, WindowAggregate, _place)
 
 

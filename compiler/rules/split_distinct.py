@@ -1,4 +1,4 @@
-"""Spread DISTINCT aggregates by value, so that one hot key does not keep one subtask busy.
+"""Shuffles a window's DISTINCT aggregates by value, so that a hot key does not load one task.
 
     count(DISTINCT a), count(DISTINCT b), sum(c) GROUP BY k
 
@@ -17,6 +17,7 @@ from tailrace.compiler.scalars import NULL, Column, cast, digest
 
 
 def split_distinct(sinks: Sequence[Relation]) -> list[Relation]:
+    """Split each WindowAggregate that has DISTINCT accumulators into two levels."""
     return transform_each(sinks, WindowAggregate, _split)
 
 

@@ -1,4 +1,4 @@
-"""Feed an aggregate without a window each distinct value once.
+"""Feeds an aggregate without a window each distinct value once.
 
     count(DISTINCT a), sum(c) GROUP BY k
 
@@ -20,6 +20,7 @@ _ANY_ROW = Scalar("TRUE", pa.bool_())
 
 
 def split_updating_distinct(sinks: Sequence[Relation]) -> list[Relation]:
+    """Put a DISTINCT before each GroupAggregate that has DISTINCT accumulators."""
     return transform_each(sinks, GroupAggregate, _split)
 
 

@@ -25,7 +25,7 @@ LAMBDA_PREFIX = "__lambda_"
 
 
 def digest(*parts: object) -> str:
-    """Checkpoints are keyed by these: changing what goes into one orphans users' state."""
+    """Hash values to a fingerprint. Changing what goes into one orphans users' state."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
 
@@ -78,7 +78,7 @@ class Scalar:
 
     @property
     def sample(self) -> Sample | None:
-        """That of the column, or of the member of one, that this merely names or passes on."""
+        """The sample of the inferred column, or member of one, that this names or passes on."""
         if self.passes_on:
             return self.passes_on
         whole = self.reads[0].sample if len(self.reads) == 1 else None
@@ -90,6 +90,7 @@ class Scalar:
         return self.template if self.column or self == NULL else f"({self.template})"
 
     def sql(self, names: Mapping[Column, str]) -> str:
+        """The DuckDB SQL, with these names for the columns."""
         udfs.refuse_calls(self.template, "here")
         quoted = {column.fingerprint: duck.quote_name(names[column]) for column in self.reads}
         return _PLACE.sub(lambda place: quoted[place[1]], self.template)
@@ -122,6 +123,7 @@ def only_if(test: Scalar, value: Scalar) -> Scalar:
 
 
 def columns_in(template: str, candidates: Iterable[Column]) -> tuple[Column, ...]:
+    """The columns among `candidates` that a template reads."""
     by_fingerprint = {column.fingerprint: column for column in candidates}
     return tuple(
         by_fingerprint[fingerprint] for fingerprint in dict.fromkeys(_PLACE.findall(template))
@@ -129,6 +131,7 @@ def columns_in(template: str, candidates: Iterable[Column]) -> tuple[Column, ...
 
 
 def cast(value: Scalar, target: pa.DataType) -> Scalar:
+    """Cast a value to a type, unless it has that type."""
     if value.type == target:
         return value
     template = value.template
@@ -145,7 +148,7 @@ def uncast(value: Scalar) -> Column | None:
 
 
 def storable(value: Scalar) -> Scalar:
-    """A bare NULL has no type until it meets one. Left alone it is an INTEGER, as in DuckDB."""
+    """Give a bare NULL the type INTEGER, as DuckDB does, so that a column can hold it."""
     return cast(value, pa.int32()) if pa.types.is_null(value.type) else value
 
 
@@ -166,11 +169,13 @@ def unique_names(wanted: Iterable[str]) -> list[str]:
 
 
 def name_columns(columns: Iterable[Column]) -> dict[Column, str]:
+    """Give each column a name that no other of them has."""
     listed = list(columns)
     return dict(zip(listed, unique_names(column.name for column in listed), strict=True))
 
 
 def schema_of(names: Mapping[Column, str]) -> pa.Schema:
+    """The Arrow schema of named columns."""
     return pa.schema(pa.field(name, column.type, column.nullable) for column, name in names.items())
 
 

@@ -1,4 +1,4 @@
-"""What the compiler knows of values whose type was inferred from a sample of a table's files."""
+"""Tracks the values whose type was inferred from a sample of a table's files."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -24,7 +24,7 @@ class Sample:
 
     @classmethod
     def of(cls, field: pa.Field, table: ConnectorTable) -> "Sample | None":
-        """None for a column that is not from a sample."""
+        """The sample of an inferred column. None for a column that is not from a sample."""
         if (paths := (field.metadata or {}).get(SAMPLED)) is None:
             return None
 
@@ -38,7 +38,7 @@ class Sample:
         return cls(field.name, untyped, mark)
 
     def below(self, members: Sequence[str]) -> "Sample":
-        """That of a member of this value's struct."""
+        """The sample of a member of this value's struct."""
         path, depth = tuple(map(str.lower, members)), len(members)
         untyped = frozenset(each[depth:] for each in self.untyped if each[:depth] == path)
         return replace(self, name=".".join([self.name, *members]), untyped=untyped)
@@ -55,5 +55,5 @@ class Sample:
 
 
 def least_typed(samples: Iterable[Sample | None]) -> Sample | None:
-    """For a value that may come from any of these."""
+    """The sample for a value that may come from any of these: the one that lacks most types."""
     return max(filter(None, samples), key=lambda sample: len(sample.untyped), default=None)

@@ -1,4 +1,4 @@
-"""The structure of a scalar's template, as far as finding calls of Python functions needs it.
+"""Parses a scalar's template, as far as is needed to find its calls of Python functions.
 
 DuckDB never runs such a call. It stays in the template, as `\\0#name#(arguments)`, until a rule
 takes it out, so that whatever is built around it can be seen to guard it.
@@ -19,7 +19,7 @@ _CLOSERS = (")", "]", "}", "END")
 
 @dataclass
 class Group:
-    """What brackets, or CASE and END, enclose. A call's opener includes some functions' names."""
+    """A part of a template in brackets, or from CASE to END. Some calls' names are in `opener`."""
 
     opener: str
     items: list["Item"] = field(default_factory=list)
@@ -39,10 +39,12 @@ Item = str | Group
 
 
 def call_template(function: str, arguments: Sequence[str]) -> str:
+    """The template for a call of a Python function."""
     return f"{CALL_MARK}{function}#({', '.join(arguments)})"
 
 
 def parse(template: str) -> list[Item]:
+    """Split a template into tokens and nested groups."""
     open_groups = [Group("")]
     for token in _TOKEN.findall(template):
         if token[-1] in "([{" or token.upper() == "CASE":
@@ -58,21 +60,24 @@ def parse(template: str) -> list[Item]:
 
 
 def text_of(items: Sequence[Item]) -> str:
+    """Join parsed items into a template again."""
     return "".join(map(str, items))
 
 
 def has_call(items: Sequence[Item]) -> bool:
+    """Whether any of the items calls a Python function."""
     return any(isinstance(item, Group) and item.has_call for item in items)
 
 
 def outermost_calls(items: Sequence[Item]) -> Iterator[Group]:
+    """Yield the Python calls that are not inside another."""
     for item in items:
         if isinstance(item, Group) and item.has_call:
             yield from [item] if item.function else outermost_calls(item.items)
 
 
 def split(items: Sequence[Item], *separators: str) -> list[tuple[str, list[Item]]]:
-    """Each stretch between separators, after the one that precedes it."""
+    """Split items at separators. Each part comes with the separator before it."""
     parts: list[tuple[str, list[Item]]] = [("", [])]
     is_in_between = False
     for item in items:

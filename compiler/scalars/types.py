@@ -64,6 +64,7 @@ def _arrow_type(name: str) -> pa.DataType:
 
 @cache
 def sql_name(arrow_type: pa.DataType) -> str:
+    """DuckDB's name for a column type."""
     return duck.type_name(arrow_type)
 
 
@@ -87,6 +88,7 @@ def common_type(types: list[pa.DataType]) -> pa.DataType:
 
 
 def is_time(arrow_type: pa.DataType) -> bool:
+    """Whether a type is TIMESTAMP, TIMESTAMPTZ or DATE, which a window can be on."""
     return arrow_type in (TIMESTAMP, TIMESTAMPTZ, pa.date32())
 
 
@@ -134,6 +136,7 @@ def with_zones(arrow_type: pa.DataType) -> pa.DataType:
 
 
 def may_hold_text(arrow_type: pa.DataType) -> bool:
+    """Whether a type is TEXT, or is nested and so may contain text."""
     return bool(arrow_type == pa.string() or pa.types.is_nested(arrow_type))
 
 

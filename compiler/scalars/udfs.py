@@ -41,6 +41,7 @@ _declared: ContextVar[dict[str, Udf]] = ContextVar("udfs")
 
 @contextlib.contextmanager
 def declared(signatures: Sequence[UdfSignature]) -> Iterator[None]:
+    """Make these UDFs the ones that a script can call, for the length of the block."""
     token = _declared.set({each.name: _checked(each) for each in signatures})
     try:
         yield
@@ -49,15 +50,18 @@ def declared(signatures: Sequence[UdfSignature]) -> Iterator[None]:
 
 
 def by_name() -> dict[str, Udf]:
+    """The UDFs of the script that is being compiled."""
     return _declared.get({})
 
 
 def called(resolved_name: str) -> Udf | None:
+    """The UDF that a resolved call names, or None if it names another function."""
     is_marked = resolved_name.startswith(PREFIX)
     return by_name().get(resolved_name.removeprefix(PREFIX)) if is_marked else None
 
 
 def refuse_calls(template: str, place: str, advice: str = "Call it in a subquery.") -> None:
+    """Refuse a template that calls a UDF. `place` says where that is not allowed."""
     if templates.CALL_MARK in template:
         call = next(templates.outermost_calls(templates.parse(template)))
         udf = by_name()[call.function or ""]

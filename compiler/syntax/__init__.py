@@ -1,4 +1,4 @@
-"""Script text to statements. Importing this package makes sqlglot safe to subclass."""
+"""Parses a script into statements. Importing this package makes sqlglot safe to subclass."""
 
 import logging
 import sys

@@ -35,6 +35,7 @@ class FileTable(exp.Expression):
 
 
 def window_parameters(kind: str) -> str:
+    """The parameters of a kind of window, as an error message lists them."""
     optional = "" if kind == "session" else " [, offset] [, time_zone]"
     return ", ".join(WINDOW_LENGTHS[kind]) + optional
 
@@ -66,6 +67,7 @@ def other_parts(node: exp.Expr, handled: Collection[str]) -> list[tuple[str, int
 
 
 def without_parentheses(node: exp.Expr) -> exp.Expr:
+    """The expression inside any parentheses."""
     while isinstance(node, exp.Paren):
         node = node.this
     return node

@@ -42,7 +42,7 @@ DIALECT = _Dialect()
 
 
 class SyntaxFault(ParseError):
-    """sqlglot catches ParseError to try another reading, so this is not yet an SqlError."""
+    """Carries an SqlError through sqlglot, which catches ParseError to try another reading."""
 
     def __init__(self, error: SqlError) -> None:
         super().__init__(error.message)

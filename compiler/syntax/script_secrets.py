@@ -98,7 +98,7 @@ def unseal_values(tokens: list[Token]) -> None:
             )
         token.text = unseal(token.text)
         if SEALED_REFERENCE.search(token.text):
-            raise SqlError("This was sealed with a key that is missing here.", token.start, advice)
+            raise SqlError("The key that sealed this secret is missing.", token.start, advice)
 
 
 def _value_places(tokens: list[Token]) -> Iterator[tuple[int, int | None]]:

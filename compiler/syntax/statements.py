@@ -31,6 +31,7 @@ _CONSTRAINTS = ("FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "DEFAULT", "REFE
 
 
 def parse_script(text: str, variables: Mapping[str, str]) -> list[ast.Statement]:
+    """Parse a script, with its variables filled in."""
     parser = _StatementParser(dialect=DIALECT)
     statements: list[ast.Statement] = []
     for tokens in tokenize(text, variables):
@@ -87,7 +88,7 @@ class _StatementParser(DialectParser):
                 )
             if token.start in values and written != ENV_REFERENCE.findall(token.text):
                 raise SqlError(
-                    "A --set value puts ${env:...} into this option, where it would not stay text.",
+                    "A --set value cannot put ${env:...} into an option.",
                     token.start,
                     "Write the ${env:...} in the script itself.",
                 )

@@ -198,6 +198,7 @@ def _check_punctuation(tokens: list[Token]) -> None:
 
 
 def too_deep(at: int) -> SqlError:
+    """The error for a script that is nested too deeply."""
     return SqlError(
         f"This is nested more than {limits.NESTING} levels deep.",
         at,

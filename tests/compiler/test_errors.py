@@ -105,7 +105,7 @@ TOO_LARGE = {
         "WITH (connector = 'filesystem', path = 'a.csv'); FROM a",
         "too long",
     ),
-    "steps": (chain("SELECT v + 1 AS v FROM {}", 1000), "steps"),
+    "steps": (chain("SELECT v + 1 AS v FROM {}", 1000), "operators on its tables"),
     "doubling": (chain("FROM {0} UNION ALL FROM {0}", 60), "times over"),
     "branches": (" UNION ALL ".join(["SELECT v FROM t"] * 3000), "times over"),
     "plan": (

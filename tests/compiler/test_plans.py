@@ -316,6 +316,28 @@ def test_explain_says_which_state_grows_and_when_it_expires():
     )
 
 
+@pytest.mark.parametrize(
+    ("query", "line"),
+    [
+        (
+            "SELECT a.k FROM t a ASOF JOIN other b ON a.k = b.k AND a.ts >= b.ts",
+            "join_1: temporal inner join",
+        ),
+        (
+            "CREATE TABLE z (k TEXT) WITH (connector = 'sql', url = 'sqlite:///z.db', table = 'z');"
+            "SELECT t.k FROM t LEFT JOIN z FOR SYSTEM_TIME AS OF PROCTIME() ON t.k = z.k",
+            "join_1: lookup left join with z (sql)",
+        ),
+        (
+            "SELECT k, random() FROM (SELECT k, count(*) FROM t GROUP BY k)",
+            "remember_1: store computed values for retractions to repeat",
+        ),
+    ],
+)
+def test_explain_says_what_an_operator_does(query, line):
+    assert line in explain(compile_script(TABLES + query))
+
+
 def test_the_order_of_grouping_sets_does_not_name_their_state():
     def states(sets):
         plan = compile_script(f"{TABLES} SELECT k, v, count(*) FROM t GROUP BY {sets}")
@@ -326,10 +348,11 @@ def test_the_order_of_grouping_sets_does_not_name_their_state():
 
 
 @pytest.mark.slow
-def test_sqlglots_compiled_modules_are_passed_over(tmp_path):
+@pytest.mark.parametrize("first", ["syntax.parser", "bind.script"])
+def test_sqlglots_compiled_modules_are_passed_over(tmp_path, first):
     """sqlglotc puts an extension module beside parser.py. This one would fail to load."""
     shutil.copytree(os.path.dirname(sqlglot.__file__), tmp_path / "sqlglot")
     (tmp_path / "sqlglot" / f"parser{EXTENSION_SUFFIXES[0]}").write_bytes(b"")
-    program = "import tailrace.compiler.syntax.parser, sqlglot.parser as p; print(p.__file__)"
+    program = f"import tailrace.compiler.{first}, sqlglot.parser as p; print(p.__file__)"
     shown = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert shown.strip() == str(tmp_path / "sqlglot" / "parser.py")

@@ -192,7 +192,7 @@ def test_a_lost_key_is_named_and_a_newer_plan_stands_in_for_it(tmp_path, monkeyp
     text = script(f"{HOOK}, url = 'https://h/hunter2'")
     stored_text, stored_plan = sealed_script(text, {})[0], sealed(compiled(text))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    with pytest.raises(CompileError, match="sealed with a key that is missing"):
+    with pytest.raises(CompileError, match="The key that sealed this secret is missing"):
         compiled(stored_text)
     assert unsealed(stored_plan) == stored_plan
     assert with_secrets_of(compiled(text), stored_plan) == compiled(text)

@@ -39,7 +39,10 @@ def compiled(text):
         ("w ON events STAGES (a) WITH (^max_parallel = 0)", "max_parallel"),
         ("w ON events STAGES (a) WITH (^lease_timeout = '1ms')", "lease_timeout"),
         ("w ON events STAGES (a); INSERT INTO ^w SELECT 1", "is a workflow"),
-        ("w ON events STAGES (a); CREATE TABLE t WITH (connector = ^'_workflow')", "no connector"),
+        (
+            "w ON events STAGES (a); CREATE TABLE t WITH (connector = ^'_workflow')",
+            "cannot be a workflow",
+        ),
     ],
 )
 def test_a_mistake_is_refused_at_its_place(marked, message):

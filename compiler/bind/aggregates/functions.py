@@ -105,7 +105,7 @@ class Aggregates:
         self.accumulators: dict[Column, Accumulator] = {}
 
     def result(self, call: Call) -> Scalar:
-        """The value of a call, in terms of accumulators."""
+        """Add the accumulators that a call needs, and return its value in terms of them."""
         if in_python := python_aggregate(call, self.result):
             return in_python
         name = call.name
@@ -136,6 +136,7 @@ class Aggregates:
     def add(
         self, function: Function, argument: Scalar | None, kind: pa.DataType, distinct: bool = False
     ) -> Scalar:
+        """Add an accumulator, unless there is an equal one, and return its value."""
         column = self._arguments.column_for(argument, f"{function}_argument") if argument else None
         fingerprint = digest(function, self._groups, column and column.fingerprint, distinct)
         is_named = column and not column.name.endswith("_argument")
@@ -150,6 +151,7 @@ class Aggregates:
         return self.add("count", argument, pa.int64(), distinct)
 
     def first_or_last(self, call: Call, value: Scalar, keys: OrderKeys) -> Scalar:
+        """The value of the first or the last row in the order of `keys`, as the call asks."""
         if call.name in LAST:
             keys = [(key, Order(not o.descending, not o.nulls_first)) for key, o in keys]
         skips_null = call.ignores_nulls or call.name == "any_value"
@@ -245,7 +247,9 @@ class Aggregates:
         counts = [1 + constants for constants in _OF_ALL_VALUES[call.name]]
         value, *constants = _arguments(call, *counts)
         if any(each.reads or each.volatile for each in constants):
-            raise SqlError(f"Only the first argument of {call.name} may vary.", call.at)
+            raise SqlError(
+                f"The arguments of {call.name} after the first must be constants.", call.at
+            )
         if call.name == "list":
             return self._list(call, value, self._order(call), [value] * call.ignores_nulls)
         return self._from_list(call, value)
@@ -274,7 +278,7 @@ class Aggregates:
     def _list(
         self, call: Call, value: Scalar, keys: OrderKeys, required: Sequence[Scalar]
     ) -> Scalar:
-        """The values in order, and where that leaves them tied, in their own."""
+        """List the values in the order of `keys`. The values themselves break ties."""
         if call.distinct and any(key != value for key, _ in keys):
             raise SqlError("With DISTINCT, an aggregate can be ordered only by its value.", call.at)
         row = self._kept(call, _struct([*(key for key, _ in keys), value]), required)
@@ -294,7 +298,7 @@ class Aggregates:
         return [(self._event_time.value, ASCENDING)] if self._event_time and by_time else []
 
     def _kept(self, call: Call, value: Scalar, required: Sequence[Scalar] = ()) -> Scalar:
-        """NULL for rows that the call's FILTER leaves out, or that lack something required."""
+        """The value, or NULL for rows that FILTER leaves out or that have a NULL in `required`."""
         tests = [
             combine(f"{each.operand} IS NOT NULL", pa.bool_(), each)
             for each in dict.fromkeys(required)
@@ -305,6 +309,7 @@ class Aggregates:
 
 
 def order_of(ordered: exp.Expr) -> Order:
+    """The direction and NULL placement of one key of ORDER BY."""
     return Order(bool(ordered.args.get("desc")), bool(ordered.args.get("nulls_first")))
 
 
@@ -354,7 +359,10 @@ def _mean(total: Scalar, count: Scalar) -> Scalar:
 
 
 def python_aggregate(call: Call, aggregate: Callable[[Call], Scalar]) -> Scalar | None:
-    """None if the call is of another aggregate. `aggregate` computes one that is built in."""
+    """Bind a Python aggregate as a call on the result of list(...). None for other aggregates.
+
+    `aggregate` binds a built-in one.
+    """
     if not (udf := udfs.called(call.name)):
         return None
     parameters = parameters_for(udf, call.arguments, call.at)
@@ -366,7 +374,7 @@ def python_aggregate(call: Call, aggregate: Callable[[Call], Scalar]) -> Scalar 
             items[place] = parameter.members[0] if parameter.members else _ANY_VALUE
         elif value.reads or value.volatile:
             raise SqlError(
-                f"'{parameter.name}' of {udf.name} is not a list, so it takes a constant.",
+                f"{udf.name} takes a constant for '{parameter.name}', which is not a list.",
                 start_of(call.arguments[place]),
             )
         else:

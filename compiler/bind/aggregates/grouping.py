@@ -56,6 +56,7 @@ class SelectItem:
 
 
 def has_aggregate(resolved: exp.Expr) -> bool:
+    """Whether an expression calls an aggregate."""
     return any(map(is_aggregate, resolved.walk()))
 
 
@@ -127,13 +128,16 @@ class Grouping:
         event_time = scope.times.default if has_time else None
         for parts in scope.windows:
             if parts.windowing.partition is None and parts not in self._windows:
-                raise SqlError("This session is not in GROUP BY.", parts.at, "Add it there.")
+                raise SqlError("This session window is not in GROUP BY.", parts.at, "Add it there.")
         if scope.window and scope.window.lag_us not in (None, FOREVER):
             event_time = event_time or scope.window.windowing.time
         self.aggregates = Aggregates(self._inputs, groups, event_time)
 
     def over_groups(self, resolved: exp.Expr, aliases: Aliases | None = None) -> exp.Expr:
-        """`aliases` stand in for columns of the same name that are not grouped, as in HAVING."""
+        """Rewrite an expression over the rows as one over their groups.
+
+        `aliases` stand in for ungrouped columns of the same name, as in HAVING.
+        """
 
         def rewrite(node: exp.Expr) -> exp.Expr:
             if key := self._keys.get(node):
@@ -157,7 +161,7 @@ class Grouping:
         return without_parentheses(rewrite(resolved.copy()))
 
     def scope(self) -> Scope:
-        """The groups, once every expression over them has been rewritten."""
+        """Build the aggregate. Call it once every expression over the groups has been rewritten."""
         fields = tuple(each for each in self._scope.fields if self._is_grouped(each.value))
         window = self._scope.window if self._scope.window in self._windows else None
         earlier = tuple(parts for parts in self._windows if parts is not window)
@@ -212,7 +216,7 @@ class Grouping:
 
 
 def distinct(scope: Scope, values: Sequence[Scalar]) -> tuple[Scope, list[Scalar]]:
-    """A row for each combination of the values, and what they are called in it."""
+    """Bind SELECT DISTINCT of these values. Returns its scope, and the values within that."""
     leaves = [Bound(this=value) for value in values]
     keys = [leaf for leaf in leaves if leaf.scalar.reads or leaf.scalar.volatile]
     grouping = Grouping(scope, keys or [exp.true()])
@@ -260,7 +264,11 @@ def _limited(sets: Iterable[Keys], written: exp.Expr) -> list[Keys]:
 
 
 class GroupingSets:
-    """Gives the rows to group and their keys, and rewrites expressions to suit."""
+    """Turns GROUPING SETS, ROLLUP and CUBE into one GROUP BY over a copy of each row per set.
+
+    A copy has NULL for the keys that its set lacks. Unlike a union of aggregates, this keeps a
+    window that all the sets share, and the outer values of a subquery.
+    """
 
     def __init__(self, scope: Scope, sets: Sequence[Keys]) -> None:
         self.scope, self.keys, self._sets = scope, sets[0], sets
@@ -271,6 +279,8 @@ class GroupingSets:
             self._copy_rows()
 
     def rewrite(self, resolved: exp.Expr) -> exp.Expr:
+        """Rewrite an expression to read the copies, and fill in its calls of GROUPING(...)."""
+
         def rewritten(node: exp.Expr) -> exp.Expr:
             if masked := self._masked.get(node):
                 return bound(masked, node)
@@ -312,7 +322,7 @@ class GroupingSets:
         self.scope = replace(rows, relation=outputs.relation, fields=fields)
 
     def _on_time(self, rows: Relation) -> Relation:
-        """Later steps know only a copy's window, but a late row must count in none of its own.
+        """Reject late rows before they are copied, so that they count in none of their windows.
 
         `reject_late_first` would judge it before the WHERE, and reject rows that nobody wants.
         """

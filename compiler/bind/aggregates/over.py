@@ -118,7 +118,7 @@ class Frame:
 
     @property
     def is_running(self) -> bool:
-        """From the partition's start to the current row."""
+        """Whether the frame runs from the partition's start to the current row."""
         return self == Frame(self.unit)
 
 
@@ -136,7 +136,7 @@ class Lookback:
 
 
 def lift_windows(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[exp.Expr]]:
-    """Compute every function with OVER, and give back the trees with a leaf for each."""
+    """Compute every function with OVER, and return the trees with a leaf in place of each."""
     holders = [exp.Paren(this=tree.copy()) for tree in trees]
     by_spec: dict[OverSpec, list[exp.Window]] = {}
     for window in (window for holder in holders for window in holder.find_all(exp.Window)):
@@ -161,6 +161,7 @@ def lift_windows(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[e
 def compute_over(
     scope: Scope, spec: OverSpec, calls: Sequence[tuple[Call, Frame]]
 ) -> tuple[Scope, list[Scalar]]:
+    """Compute calls that share one OVER clause. Returns the new scope and each call's value."""
     builder = _Builder(scope, spec, calls)
     values = [builder.add(call, frame) for call, frame in calls]
     return builder.scope(), values
@@ -231,7 +232,7 @@ class _Builder:
         return combine(f"coalesce({own.template}, {found.template})", own.type, own, found)
 
     def _choose_mode(self, calls: Sequence[tuple[Call, Frame]]) -> tuple[Mode, Scalar | None]:
-        """And the time that it goes by."""
+        """How the operator is to run, and the time that it waits for, if any."""
         scope, spec = self._scope, self._spec
         if scope.relation.updating:
             return "updating", None
@@ -302,7 +303,7 @@ class _Builder:
 
 
 def _check_buckets(count: exp.Expr) -> None:
-    """DuckDB would refuse it only when the first row arrives."""
+    """Refuse NTILE(0) now, since DuckDB would refuse it only when the first row arrives."""
     value = to_scalar(count, "OVER")
     if not (value.reads or value.volatile or CALL_MARK in value.template):
         buckets = constant(exp.cast(count, exp.DType.BIGINT), "NTILE").as_py()
@@ -311,7 +312,7 @@ def _check_buckets(count: exp.Expr) -> None:
 
 
 def _reach(call: Call, frame: Frame) -> Reach | None:
-    """Set if the call needs only a total of all earlier rows."""
+    """Which earlier rows a call totals, if a running total is all that it needs."""
     if call.name in _RANK_REACHES and not call.order:
         return _RANK_REACHES[call.name]
     if not frame.is_running or call.distinct or call.order:
@@ -341,7 +342,7 @@ def _type_of(value: Scalar, call: Call) -> pa.DataType:
 
 
 def _lookback_of(call: Call, frame: Frame) -> Lookback | None:
-    """For rows in order of time. None if the call may look ahead."""
+    """How far back a call reads, if rows are in order of time. None if it may read ahead."""
     if call.name == "lag":
         steps = call.arguments[1] if len(call.arguments) > 1 else exp.Literal.number(1)
         rows = None if call.order else _row_count(steps)
@@ -385,7 +386,7 @@ def _row_count(offset: exp.Expr) -> int | None:
 
 
 def inline_named_windows(select: exp.Expr) -> exp.Expr:
-    """A copy in which each OVER holds what the WINDOW clause says of the name that it uses."""
+    """Copy a SELECT, with each OVER that names a WINDOW given that window's definition."""
 
     def own_windows(query: exp.Expr) -> list[exp.Expr]:
         return [w for w in query.find_all(exp.Window) if w.find_ancestor(exp.Select) is query]

@@ -1,4 +1,4 @@
-"""Calls of aggregates and window functions, in all the ways that they are written."""
+"""Reads a call of an aggregate or window function, however it is written."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -37,7 +37,7 @@ _NULL_RULES = (exp.IgnoreNulls, exp.RespectNulls)
 
 
 class WindowCall(exp.Expression):
-    """The call before an OVER. As an Anonymous, it would be taken for an aggregate of a group."""
+    """The call before an OVER. Its own class keeps it from being taken for a GROUP BY aggregate."""
 
     arg_types: ClassVar = {"this": True, "expressions": False}
 
@@ -56,7 +56,7 @@ class Call:
 
     @classmethod
     def of(cls, node: exp.Expr) -> "Call":
-        """From a resolved call, with any FILTER around it."""
+        """Read a resolved call, with any FILTER around it."""
         inner = node.this if isinstance(node, exp.Filter) else node
         call = cls(inner.name, [], start_of(inner))
         call.condition = node.expression.this if isinstance(node, exp.Filter) else None
@@ -80,7 +80,7 @@ class Call:
 
 
 def normalize_call(node: exp.Expr) -> exp.Expr:
-    """The node under DuckDB's name, and with what follows a call moved into it."""
+    """Give a call DuckDB's name, and move a trailing IGNORE NULLS or WITHIN GROUP into it."""
     is_windowed = _is_before_over(node)
     if isinstance(node, _NULL_RULES) and isinstance(call := node.this, exp.Anonymous):
         if not _is_argument(node) and call.expressions:
@@ -112,7 +112,7 @@ def _own_name(call: exp.Expr) -> str:
 
 
 def is_part_of_call(node: exp.Expr) -> bool:
-    """Whether it is an ORDER BY or the like, in a place where one can stand."""
+    """Whether a node is an ORDER BY, IGNORE NULLS or frame inside a call or an OVER."""
     if isinstance(node, exp.Ordered | exp.WindowSpec):
         return True
     return isinstance(node, (exp.Order, *_NULL_RULES)) and (

@@ -22,6 +22,7 @@ _LARGEST = 2**40
 
 
 def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
+    """Split a condition into the parts that AND joins."""
     found, unread = [], [condition] if condition else []
     while unread:
         part = without_parentheses(unread.pop())
@@ -33,11 +34,12 @@ def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
 
 
 def conjunction(parts: Sequence[exp.Expr]) -> exp.Expr:
+    """Join conditions with AND."""
     return parts[0] if len(parts) == 1 else exp.and_(*parts)
 
 
 def filtered(scope: Scope, parts: Sequence[exp.Expr], place: str) -> Scope:
-    """The parts are resolved, and hold no subquery."""
+    """Filter a scope by resolved conditions that have no subquery. `place` names their clause."""
     relation, left = scope.relation, []
     for part in parts:
         refuse_inside(part, place)
@@ -61,7 +63,7 @@ def _window_conditions_last(parts: list[exp.Expr], scope: Scope) -> list[list[ex
 
 
 def _limit_rank(relation: Relation, condition: exp.Expr) -> tuple[Relation, bool]:
-    """The relation, perhaps with fewer rows that fail the condition, and whether it has none."""
+    """Turn a ranking that the condition limits into a top-N, and say if that enforces it all."""
     rank, limit, is_all_it_says = _upper_bound(condition)
     if rank is None or not 1 <= limit <= _LARGEST:
         return relation, False

@@ -1,4 +1,4 @@
-"""What kind of function a name is, from DuckDB's own catalogue and the dialects' names."""
+"""Classifies function names, by DuckDB's own catalogue and the dialects' names."""
 
 import enum
 import re
@@ -10,7 +10,7 @@ from tailrace.dataflow.kernels import duck
 
 
 class Kind(enum.IntEnum):
-    """A macro is of the highest kind that it calls."""
+    """The kind of a function. A macro has the highest kind among the functions that it calls."""
 
     SCALAR = enum.auto()
     VOLATILE = enum.auto()
@@ -65,6 +65,7 @@ def _catalogue() -> tuple[dict[str, Kind], dict[str, str]]:
 
 
 def kind_of(name: str) -> Kind | None:
+    """The kind of the function with this name, or None if there is no such function."""
     if udf := udfs.called(name):
         return Kind.AGGREGATE if udf.signature.is_aggregate else Kind.SCALAR
     if name in ("count", "sum", "min", "max", "avg"):  # Most scripts then need no catalogue.
@@ -80,10 +81,12 @@ def kind_of(name: str) -> Kind | None:
 
 
 def in_duckdb(name: str) -> bool:
+    """Whether DuckDB has a function of this name."""
     return name in _catalogue()[0]
 
 
 def callable_names() -> list[str]:
+    """The names of all the functions that a script may call, for suggestions."""
     kinds, _ = _catalogue()
     own = [name for name, kind in kinds.items() if kind <= Kind.AGGREGATE and name[0].isalpha()]
     return [*own, *translation.FORMS, *udfs.by_name()]

@@ -82,11 +82,12 @@ class Nested(exp.Expression):
 
 
 def is_unnest(node: exp.Expr) -> bool:
+    """Whether a node is a call of UNNEST."""
     return isinstance(node, exp.Anonymous) and node.name.lower() == "unnest"
 
 
 def refuse_inside(resolved: exp.Expr, place: str) -> None:
-    """OVER and UNNEST work on the rows that a query has left, so nothing earlier can use them."""
+    """Refuse OVER and UNNEST in `place`, a clause that is evaluated before them."""
     for node in resolved.walk():
         if isinstance(node, exp.Window) or is_unnest(node):
             what = "OVER" if isinstance(node, exp.Window) else "UNNEST"
@@ -106,20 +107,23 @@ def bound(value: Scalar, written: exp.Expr) -> Bound:
 
 
 def scalar_of(node: exp.Expr) -> Scalar | None:
+    """The scalar that a `Bound` leaf stands for. None for any other node."""
     return node.scalar if isinstance(node, Bound) else None
 
 
 def is_window_call(node: exp.Expr) -> bool:
+    """Whether a node is a call such as TUMBLE(...) or HOP_START(...)."""
     return isinstance(node, exp.Anonymous) and node.name.lower() in WINDOW_CALLS
 
 
 def is_processing_time_call(node: exp.Expr) -> bool:
+    """Whether a node is PROCTIME()."""
     is_bare_call = isinstance(node, exp.Anonymous) and not node.expressions
     return is_bare_call and node.name.lower() == "proctime"
 
 
 class UnknownName(SqlError):
-    """An enclosing query may know the column, and why it is out of reach."""
+    """The error for an unknown column. An enclosing query may catch it to say why it is hidden."""
 
     def __init__(self, message: str, at: int, advice: str, column: exp.Column) -> None:
         super().__init__(message, at, advice)
@@ -139,7 +143,7 @@ def resolve(
     *,
     in_select: bool = False,
 ) -> exp.Expr:
-    """A copy of an expression with Bound leaves for its columns, and aliases written out.
+    """Copy an expression, with `Bound` leaves for its columns and its aliases expanded.
 
     Two expressions that differ only in spelling come out equal. `in_select` allows subqueries, OVER
     and UNNEST, which the caller must then take out.
@@ -286,13 +290,13 @@ class _Resolver:
             level, depth = [child for each in level for child in each.iter_expressions()], depth + 1
         if self._aliases.terms_written_out > limits.ALIAS_TERMS:
             raise SqlError(
-                f"Written out, this SELECT's aliases have more than {limits.ALIAS_TERMS:,} terms.",
+                f"The aliases of this SELECT expand to more than {limits.ALIAS_TERMS:,} terms.",
                 start_of(node),
                 "Compute some of them in a subquery.",
             )
         if is_volatile(meant) and not node.meta.get("groups"):
             raise SqlError(
-                f"'{name}' would be computed again here, and could come out different.",
+                f"The alias '{name}' is non-deterministic, and would be computed again here.",
                 start_of(node),
                 "Compute it in a subquery, and use it outside.",
             )
@@ -339,6 +343,7 @@ def member_path(resolved: exp.Expr) -> MemberPath:
 
 
 def columns_read(resolved: exp.Expr) -> set[Column]:
+    """The columns that a resolved expression reads."""
     return {column for leaf in resolved.find_all(Bound) for column in leaf.scalar.reads}
 
 
@@ -351,6 +356,7 @@ def reads_clock(node: exp.Expr) -> bool:
 
 
 def is_volatile(resolved: exp.Expr) -> bool:
+    """Whether an expression is non-deterministic, as one that calls random() or now() is."""
     return any(
         reads_clock(node)
         or (isinstance(node, Bound) and node.scalar.volatile)

@@ -17,12 +17,12 @@ _TIMES = ("datetime", "date", "time")
 
 
 def parameters_for(udf: Udf, arguments: Sequence[exp.Expr], at: int) -> list[PythonShape]:
-    """One for each argument."""
+    """The UDF's parameter for each argument. Refuses a wrong number of arguments."""
     signature, count = udf.signature, len(arguments)
     declared, least = list(signature.parameters), signature.required_count
     for argument in arguments:
         if isinstance(argument, exp.PropertyEQ | exp.Kwarg):
-            raise SqlError(f"The arguments of {udf.name} go by position.", start_of(argument))
+            raise SqlError(f"{udf.name} takes no named arguments.", start_of(argument))
     if count < least or (count > len(declared) and not signature.is_variadic):
         counts = f"{least} to {len(declared)}" if least < len(declared) else str(least)
         counts = f"at least {least}" if signature.is_variadic else counts
@@ -35,7 +35,7 @@ def parameters_for(udf: Udf, arguments: Sequence[exp.Expr], at: int) -> list[Pyt
 
 
 def coerced_type(udf: Udf, name: str, shape: PythonShape, value: Scalar, at: int) -> pa.DataType:
-    """What to cast the argument for the parameter `name` to."""
+    """The type to cast an argument to for the parameter `name`. Refuses one that does not fit."""
     if (kind := _fit(shape, value.type)) is None:
         raise SqlError(
             f"{udf.name} takes {_spelled(shape)} for '{name}', but this is "
@@ -47,6 +47,7 @@ def coerced_type(udf: Udf, name: str, shape: PythonShape, value: Scalar, at: int
 
 
 def coerced(udf: Udf, parameter: PythonShape, value: Scalar, written: exp.Expr) -> Scalar:
+    """Cast an argument to the type that its parameter is annotated with."""
     if written.is_string and parameter.kind in _TIMES:
         return cast(value, _USUAL_TYPES[parameter.kind])
     kind = coerced_type(udf, parameter.name, parameter, value, start_of(written))
@@ -54,6 +55,7 @@ def coerced(udf: Udf, parameter: PythonShape, value: Scalar, written: exp.Expr) 
 
 
 def python_call(udf: Udf, arguments: Sequence[Scalar], at: int) -> Scalar:
+    """The scalar for a call of a UDF. `lift_python_calls` later makes it an operator."""
     call = templates.call_template(udf.name, [each.operand for each in arguments])
     udf.calls[call] = at
     # The cast puts the type into the names of any state that the result reaches.

@@ -1,4 +1,4 @@
-"""Looks at how an expression uses inferred columns, for what their sample could get wrong."""
+"""Checks the uses of inferred columns, for what a sample of their values could get wrong."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -41,7 +41,7 @@ def note_in_star(value: Scalar) -> None:
 
 
 def with_sample(value: Scalar, resolved: exp.Expr) -> Scalar:
-    """The value of an expression, with the sample whose values it passes on to a later step."""
+    """The value of an expression, with the sample of any inferred column that it passes on."""
     sample = _sample_of(resolved)
     if sample is None and value.sample:  # A cast to TEXT computes nothing, but gives it a type.
         return replace(value, passes_on=replace(value.sample, untyped=frozenset()))
@@ -60,7 +60,7 @@ def _ordered_operands(node: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def _sample_of(node: exp.Expr) -> Sample | None:
-    """That of the column from which a value comes unchanged."""
+    """The sample of the inferred column from which a value comes unchanged."""
     if isinstance(node.this, Scalar):
         return node.this.sample
     if isinstance(node, exp.Dot):

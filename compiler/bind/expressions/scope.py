@@ -80,6 +80,7 @@ class WindowParts:
         return (has_start or has_end) and all(key.value in values for key in partition or ())
 
     def lag_of(self, part: Scalar) -> int | None:
+        """How far the window's start, end or time may be behind the watermark."""
         if self.lag_us is None or self.lag_us == FOREVER:
             return self.lag_us
         if part != self.start:
@@ -88,6 +89,7 @@ class WindowParts:
         return None if longest_us is None else self.lag_us + longest_us
 
     def lagging(self, part: Scalar, lag_us: int) -> "WindowParts":
+        """The same window, given how far one of its parts may be behind the watermark."""
         return replace(self, lag_us=lag_us - self._least_before_end_us(part))
 
     def renamed(self, copies: Mapping[Column, Column], may_be_missing: bool) -> "WindowParts":
@@ -119,7 +121,7 @@ class Field:
 
 @dataclass(frozen=True)
 class TimeAttributes:
-    """Which times the watermark follows, besides the bounds of windows."""
+    """The time columns that the watermark follows, besides the bounds of windows."""
 
     lags: Mapping[Column, int] = field(default_factory=dict)
     """How far each may be behind the watermark, in rows yet to come."""
@@ -128,7 +130,7 @@ class TimeAttributes:
     any_column: bool = False
     """The input ends, so a window on any other time can close then."""
     is_derived: bool = False
-    """The rows are a step's results. A window on any other time is an aggregate like any other."""
+    """The rows come from a stateful operator. A window on any other time is then updating."""
     arrival: Column | None = None
     """What PROCTIME() stands for, while the rows come straight from one table."""
     members: Mapping[MemberPath, Column] = field(default_factory=dict)
@@ -137,7 +139,7 @@ class TimeAttributes:
 
 @dataclass(frozen=True)
 class Correlation:
-    """A subquery is worked out for each distinct combination of the outer values that it uses."""
+    """The outer values that a correlated subquery uses. It is computed for each combination."""
 
     combinations: Relation
     outer_columns: Mapping[Column, Column]
@@ -188,6 +190,7 @@ class Scope:
         return tuple(self.correlation.outer_columns) if self.correlation else ()
 
     def find(self, name: str, at: int, table: str = "") -> Field | None:
+        """The field that a name refers to, or None. Refuses an ambiguous name."""
         found = [
             each
             for each in self._by_name.get(name.lower(), [])
@@ -206,7 +209,7 @@ class Scope:
         return found[0] if found else None
 
     def aliased(self, table: str, columns: Sequence[Name] = ()) -> "Scope":
-        """As `... AS table (columns)` shows it."""
+        """The scope under the names of `... AS table (columns)`."""
         shown = [each for each in self.fields if not each.needs_table]
         if len(columns) > len(shown):
             raise SqlError(
@@ -219,10 +222,11 @@ class Scope:
         return replace(self, fields=tuple(replace(f, name=n, table=table) for f, n in pairs))
 
     def window_of(self, value: Scalar | None) -> WindowParts | None:
+        """The window whose start, end, time or struct this value is."""
         return next((parts for parts in self.windows if value in parts), None)
 
     def is_processing_time(self, value: Scalar | None) -> bool:
-        """Whether it is PROCTIME(), under any name and after any joins."""
+        """Whether a value is PROCTIME(), under any name and after any joins."""
         return value is not None and is_processing_time(self.relation, value)
 
     def lag_of(self, time: Scalar | None) -> int | None:
@@ -235,9 +239,9 @@ class Scope:
         return FOREVER if lag_us is None and self.times.any_column else lag_us
 
     def after(self, relation: Relation, time: Scalar | None = None, lag_us: int = 0) -> "Scope":
-        """The same names, for the results of a step that holds rows back.
+        """The same names over the result of a stateful operator.
 
-        The watermark then follows only the `time` that the step goes by, at this lag.
+        The watermark then follows only the `time` that the operator waits for, at this lag.
         """
         followed = self.window_of(time)
         is_followed = time is not None and self.lag_of(time) not in (None, FOREVER)
@@ -256,7 +260,7 @@ class Scope:
         return replace(self, relation=relation, times=times, window=None, earlier_windows=windows)
 
     def renamed(self, tag: str, *, may_be_missing: bool = False) -> "Scope":
-        """With columns of its own, for one side of a join. An outer join may leave them NULL."""
+        """The scope with columns of its own, as one side of a join. An outer join may pad them."""
         relation, copies = renamed(self.relation, tag)
         values = {column: copy.value for column, copy in copies.items()}
         windows = tuple(parts.renamed(copies, may_be_missing) for parts in self.windows)
@@ -278,16 +282,17 @@ class Scope:
 
 
 def times_among(tables: Sequence[Scope]) -> TimeAttributes:
-    """The first table's, for an expression that may name the others' columns too."""
+    """The first table's time attributes, with the event times inside the others' structs."""
     members = {path: time for table in tables for path, time in table.times.members.items()}
     return replace(tables[0].times, members=members)
 
 
 def aliased_as(scope: Scope, node: exp.Expr) -> Scope:
+    """Apply the alias of a table or subquery, if it has one."""
     alias = node.args.get("alias")
     if not alias:
         return scope
     for column in alias.columns:
         if not isinstance(column, exp.Identifier):
-            raise SqlError("Only names belong here.", start_of(column), "Use CAST for a type.")
+            raise SqlError("An alias lists only names.", start_of(column), "Use CAST for a type.")
     return scope.aliased(alias.name, [Name(each.name, start_of(each)) for each in alias.columns])

@@ -13,7 +13,7 @@ _ITEM = f"{LAMBDA_PREFIX}item"
 
 
 def named_like(value: Scalar, target: pa.DataType, at: int) -> Scalar:
-    """`value`, with the names of `target` for members that can be matched only by position."""
+    """Rename a value's struct members to those of `target`, where only position can match them."""
     sql, kind = _renamed(value.operand, value.type, target, at)
     return value if sql == value.operand else combine(sql, kind, value)
 

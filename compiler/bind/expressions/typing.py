@@ -84,11 +84,12 @@ def _sql(node: exp.Expr) -> str:
 
 
 def declared_type(written: exp.Expr) -> pa.DataType:
+    """The column type for a type that the script writes."""
     return _column_type(_duck_type(written), start_of(written))
 
 
 def _duck_type(written: exp.Expr) -> DuckDBPyType:
-    """Every precision of a timestamp is changed, in place, to microseconds."""
+    """DuckDB's type for a written one. Changes every timestamp to microseconds, in place."""
     for part in written.find_all(exp.DataType):
         if isinstance(part.this, exp.DType) and part.this in _TIMESTAMPS:
             part.set("this", _TIMESTAMPS[part.this])
@@ -119,6 +120,7 @@ def _column_type(computed: DuckDBPyType, at: int) -> pa.DataType:
 
 
 def is_aggregate(node: exp.Expr) -> bool:
+    """Whether a node is a call of an aggregate, with or without FILTER."""
     call = node.this if isinstance(node, exp.Filter) else node
     return isinstance(call, exp.Anonymous) and functions.kind_of(call.name) == Kind.AGGREGATE
 
@@ -160,7 +162,7 @@ def _typed(tree: exp.Expr, at: int) -> Scalar:
 
 
 def typed_template(untyped: Scalar) -> Scalar:
-    """For a part of an expression that is known to be sound."""
+    """Give a type to a part of an expression that has already been checked."""
     return _as_column_type(untyped, computed_type(untyped), 0)
 
 
@@ -173,6 +175,7 @@ def _as_column_type(untyped: Scalar, computed: DuckDBPyType, at: int) -> Scalar:
 
 
 def to_predicate(resolved: exp.Expr, place: str) -> Scalar:
+    """Type a condition, and cast it to BOOLEAN. `place` names its clause."""
     value = to_scalar(resolved, place)
     if value.type not in (pa.bool_(), pa.null()) and not pa.types.is_integer(value.type):
         raise SqlError(
@@ -184,6 +187,7 @@ def to_predicate(resolved: exp.Expr, place: str) -> Scalar:
 
 
 def constant(written: exp.Expr, place: str) -> pa.Scalar:
+    """Evaluate an expression that must be constant. `place` says what it is for."""
     value = to_scalar(resolve(written, None), place)
     udfs.refuse_calls(value.template, f"for {place}", "Write a constant.")
     if value.volatile:
@@ -192,7 +196,7 @@ def constant(written: exp.Expr, place: str) -> pa.Scalar:
 
 
 def checked_cast(value: Scalar, target: pa.DataType, at: int, what: str) -> Scalar:
-    """Cast `value` for `what` needs it, unless no value of its type can be."""
+    """Cast a value to the type of `what`, or refuse if no value of its type can be cast."""
     value = named_like(value, target, at)
     if value.type != target and not types.can_cast(value.type, types.sql_name(target)):
         raise SqlError(
@@ -273,7 +277,7 @@ def _refusal(error: duckdb.Error, node: exp.Expr) -> SqlError:
 
 
 def _operand_type(node: exp.Expr) -> pa.DataType | None:
-    """None where it depends on a lambda's parameter or is no column's type."""
+    """An operand's type. None if it depends on a lambda's parameter, or no column can have it."""
     if value := scalar_of(node):
         return value.type
     if node.is_string:
@@ -314,7 +318,7 @@ def _translate(call: exp.Anonymous) -> None:
     if any(isinstance(each, exp.PropertyEQ | exp.Kwarg) for each in call.expressions):
         if functions.in_duckdb(call.name):
             return
-        raise SqlError(f"The arguments of {call.name} have no names.", start_of(call))
+        raise SqlError(f"{call.name} takes no named arguments.", start_of(call))
     kinds = [_operand_type(argument) for argument in call.expressions]
     for argument, kind in zip(call.expressions, kinds, strict=True):
         if kind is None and not argument.find(exp.Column):

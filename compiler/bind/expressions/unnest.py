@@ -1,4 +1,4 @@
-"""UNNEST, in FROM and in the SELECT list."""
+"""Binds UNNEST, in FROM and in the SELECT list."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from tailrace.dataflow.kernels.duck import quote_text
 
 
 def lift_unnests(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[exp.Expr]]:
-    """Give back the trees with a leaf for each UNNEST. Those side by side go in step."""
+    """Compute the UNNESTs, zipping those side by side. Returns the trees with a leaf for each."""
     holders = [exp.Paren(this=tree.copy()) for tree in trees]
     while calls := [
         node
@@ -37,7 +37,7 @@ def lift_unnests(scope: Scope, trees: Sequence[exp.Expr]) -> tuple[Scope, list[e
 
 
 def join_unnest(scope: Scope, written: exp.Expr, *, keeps_empty: bool) -> Scope:
-    """`UNNEST(...) AS name (columns)` after the tables of `scope`."""
+    """Bind `UNNEST(...) AS name (columns)` after the tables of `scope`."""
     lists = [_list(resolve(each, scope)) for each in written.expressions]
     scope, items, place = unnested(scope, lists, keeps_empty=keeps_empty)
     alias, numbered = written.args.get("alias"), written.args.get("offset")
@@ -63,7 +63,7 @@ def join_unnest(scope: Scope, written: exp.Expr, *, keeps_empty: bool) -> Scope:
 def unnested(
     scope: Scope, lists: Sequence[Scalar], *, keeps_empty: bool = False
 ) -> tuple[Scope, list[Scalar], Scalar]:
-    """The rows, the items, and their place in the lists."""
+    """Unnest lists side by side. Returns the new scope, the items and their position."""
     inputs = Extension(scope.relation)
     columns = [inputs.column_for(each, "list") for each in lists]
     tag = digest(scope.relation.fingerprint, [each.fingerprint for each in columns], keeps_empty)

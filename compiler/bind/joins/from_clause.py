@@ -1,4 +1,4 @@
-"""A FROM clause with joins, and the parts of WHERE that can be tested on the way through them."""
+"""Joins the tables of a FROM clause in order, and applies each part of WHERE as early as it can."""
 
 import contextlib
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _KINDS |= {"SEMI": "semi", "ANTI": "anti"}
 
 @dataclass(frozen=True)
 class FromTable:
-    """A table, and how it is joined to those before it."""
+    """A table of a FROM clause, and how it is joined to those before it."""
 
     table: Scope
     written: exp.Expr | None = None
@@ -34,6 +34,7 @@ class FromTable:
 
 
 def join_kind(written: exp.Expr) -> JoinKind:
+    """The kind of a written JOIN. Refuses the forms that are not supported."""
     for name, at in other_parts(written, ("this", "side", "kind", "on", "using", "method")):
         raise SqlError(f"{name.upper()} is not supported in a join.", at, "Leave it out.")
     method, side, kind = (written.text(name).upper() for name in ("method", "side", "kind"))
@@ -47,7 +48,7 @@ def join_kind(written: exp.Expr) -> JoinKind:
 
 
 def join_all(steps: Sequence[FromTable], where: Sequence[exp.Expr]) -> tuple[Scope, list[exp.Expr]]:
-    """The joined rows, and the parts of WHERE, as written, that are still to be tested."""
+    """Join the tables. Returns their rows, and the parts of WHERE that are still to be tested."""
     if len(steps) == 1:
         return steps[0].table, list(where)
     tables = _apart(steps)
@@ -156,7 +157,7 @@ def _merged(
 def join_filtered(
     kind: JoinKind, left: Scope, right: Scope, conditions: Sequence[exp.Expr]
 ) -> Scope:
-    """A condition on one side filters that side first, unless its failures are in the result."""
+    """Join two scopes, first filtering each by the conditions that can be pushed down to it."""
     ours, theirs, across = [], [], []
     for part in conditions:
         read = columns_read(part)

@@ -37,7 +37,7 @@ _RANGES: dict[type[exp.Expr], tuple[float, float]] = {
 
 @dataclass(frozen=True)
 class _TimeBounds:
-    """The right time less the left is in this closed range."""
+    """The closed range that the right side's time minus the left side's is in."""
 
     left: Scalar
     right: Scalar
@@ -61,8 +61,10 @@ def join(
     conditions: Sequence[exp.Expr],
     same: Mapping[Column, Column] | None = None,
 ) -> Scope:
-    """The sides share no column. `same` maps right columns to left ones that they must not differ
-    from, NULL included."""
+    """Join two scopes that share no column.
+
+    `same` maps right columns to the left ones that they must equal, with NULL equal to NULL.
+    """
     conditions = [part for each in conditions for part in _by_window_bounds(each, left, right)]
     bounds = _find_time_bounds(conditions, left, right, needs_closing=kind not in ("inner", "semi"))
     if kind == "mark":
@@ -90,20 +92,22 @@ def join(
 
 
 def check_depth(depth: int, written: exp.Expr | None) -> None:
+    """Refuse a query that stacks too many operators on its tables."""
     if depth > limits.QUERY_STEPS:
         raise SqlError(
-            f"This query is more than {limits.QUERY_STEPS} steps away from its tables.",
+            f"This query stacks more than {limits.QUERY_STEPS} operators on its tables.",
             start_of(written) if written else 0,
             "Use fewer joins and subqueries, or merge some of the views that it is built on.",
         )
 
 
 def refuse_volatile(condition: exp.Expr) -> None:
+    """Refuse a join condition that is non-deterministic."""
     if is_volatile(condition):
         raise SqlError(
-            "A join's condition must give the same answer each time.",
+            "A join's condition must be deterministic.",
             start_of(condition),
-            "Compute the volatile value in a subquery, or test it in WHERE.",
+            "Compute random(), now() or the like in a subquery, or test it in WHERE.",
         )
 
 
@@ -180,7 +184,10 @@ def _compared_as(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
 def _find_time_bounds(
     conditions: Sequence[exp.Expr], left: Scope, right: Scope, *, needs_closing: bool
 ) -> _TimeBounds | None:
-    """Times that only the end of input makes final count if they are windows that need closing."""
+    """Find how far apart the event times of the two sides can be, if the conditions say.
+
+    A time that only the end of input makes final counts if it is of a window that needs closing.
+    """
 
     def is_usable(time: Scalar, side: Scope) -> bool:
         if not (types.is_time(time.type) and set(time.reads) <= set(side.relation.columns)):
@@ -241,4 +248,5 @@ def _shifted(operand: exp.Expr) -> tuple[Scalar | None, int]:
 
 
 def all_of(conditions: Sequence[exp.Expr]) -> Scalar | None:
+    """The predicate that all the conditions of an ON hold, or None if there are none."""
     return to_predicate(conjunction(conditions), "ON") if conditions else None

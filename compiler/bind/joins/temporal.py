@@ -36,11 +36,13 @@ class LookupAbility:
 
 
 def is_temporal(written: exp.Expr, ability: LookupAbility) -> bool:
+    """Whether a JOIN is a temporal, ASOF or lookup join."""
     is_asof = written.text("method").upper() == "ASOF"
     return is_asof or ability.is_declared or bool(written.this.args.get("version"))
 
 
 def join_temporal(left: Scope, table: Scope, written: exp.Expr, ability: LookupAbility) -> Scope:
+    """Bind a temporal, ASOF or lookup join of `left` with `table`."""
     if written.text("method").upper() == "ASOF":
         return _Sides(left, table, written).by_inequality()
     version = written.this.args.get("version")
@@ -63,7 +65,7 @@ class _Sides:
         self._at = start_of(written)
         self._kind: JoinKind = join_kind(written)
         if self._kind not in ("inner", "left"):
-            raise SqlError("A temporal or lookup join is INNER or LEFT.", self._at)
+            raise SqlError("A temporal or lookup join must be INNER or LEFT.", self._at)
         tag = digest("temporal", left.relation.fingerprint, table.relation.fingerprint)
         self._table, self._left = table, left
         self._right = table.renamed(tag, may_be_missing=self._kind == "left")
@@ -108,7 +110,7 @@ class _Sides:
             is_own = types.is_time(time.type) and set(time.reads) <= set(scope.relation.columns)
             if lag_us is None or not is_own or self._right.relation.updating:
                 raise SqlError(
-                    "This join must go by the event time of each side.",
+                    "A temporal or ASOF join needs the event time of each side.",
                     self._at,
                     "Use the columns that have a WATERMARK, or AS OF PROCTIME() for a lookup.",
                 )
@@ -168,7 +170,9 @@ class _Sides:
             (probes.relation,), self._kind, (*keys.values(),), outputs, all_of(rest), lookup
         )
         if not set(relation.reads(set(outputs))) <= {*probes.relation.columns, *stored}:
-            raise SqlError("A lookup can use only a table's stored columns.", self._at)
+            raise SqlError(
+                "A lookup join cannot use a table's computed or METADATA columns.", self._at
+            )
         fields = tuple(each for each in self._fields if set(each.value.reads) <= set(outputs))
         windows = self._left.windows
         return replace(
@@ -202,12 +206,13 @@ class _History:
 
 
 def _history_of(table: Scope, at: int) -> tuple[Scope, _History]:
+    """The versions of a table, for FOR SYSTEM_TIME AS OF an event time."""
     if history := _history(table.relation):
         times = TimeAttributes({history.time: 0}, history.time)
         return replace(table, relation=history.relation, times=times), history
     if table.relation.updating:
         raise SqlError(
-            "These rows change without saying when.",
+            "FOR SYSTEM_TIME AS OF needs to know when each row of this table changed.",
             at,
             "Use a table with a PRIMARY KEY and a WATERMARK, or a view of each key's latest row. "
             "Where changes come from a database's log, put the WATERMARK on their commit time.",
@@ -257,7 +262,7 @@ def _scan_behind(relation: Relation) -> Scan | None:
 
 
 def _row_key(relation: Relation) -> set[Column]:
-    """Columns in which two rows are equal only if nothing tells them apart."""
+    """The columns by which a lookup join tells the rows of an updating input apart."""
     key: set[Column] | None = None
     match relation:
         case Upsert(keys=keys) | GroupAggregate(keys=keys):

@@ -1,4 +1,4 @@
-"""ORDER BY, LIMIT and OFFSET."""
+"""Binds ORDER BY, LIMIT and OFFSET."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ ORDER_CLAUSES = ("order", "limit", "offset")
 def sort_keys(
     query: exp.Expr, items: Sequence[SelectItem], scope: Scope, aliases: Aliases
 ) -> list[tuple[exp.Expr | int, Order]]:
-    """Each is resolved, or is the place of an item."""
+    """The keys of ORDER BY. Each is a resolved expression, or an index into the SELECT list."""
     clause = query.args.get("order")
     keys: list[tuple[exp.Expr | int, Order]] = []
     for ordered in clause.expressions if clause else []:
@@ -45,6 +45,7 @@ def sort_keys(
 def item_or_value(
     key: exp.Expr, items: Sequence[SelectItem], scope: Scope, aliases: Aliases
 ) -> exp.Expr | int:
+    """The index in the SELECT list that a key names or numbers, or else the resolved key."""
     names = [item.name.lower() for item in items]
     if isinstance(key, exp.Literal) and key.is_int:
         if not 1 <= int(key.name) <= len(items):
@@ -57,7 +58,7 @@ def item_or_value(
 
 
 def order_output(query: exp.Expr, scope: Scope) -> Scope:
-    """For a query that is not a SELECT, whose ORDER BY can name only its columns."""
+    """Apply ORDER BY and LIMIT to a query, such as a UNION, that can name only its own columns."""
     if not any(map(query.args.get, ORDER_CLAUSES)):
         return scope
     items = [SelectItem(each.name, Bound(this=each.value), each.at) for each in scope.fields]
@@ -90,6 +91,7 @@ def ordered(query: exp.Expr, scope: Scope, keys: Sequence[tuple[Scalar, Order]])
 def numbered_between(
     scope: Scope, spec: OverSpec, ranking: str, first: int, last: int | None, written: exp.Expr
 ) -> Scope:
+    """Keep the rows whose rank is from `first` to `last`."""
     scope, (place,) = compute_over(scope, spec, [(Call(ranking, [], start_of(written)), Frame())])
     limits = [(exp.LTE, last), (exp.GTE, first if first > 1 else None)]
     tests = [
@@ -101,7 +103,7 @@ def numbered_between(
 
 
 def ending_at_limit(query: exp.Expr, scope: Scope, *, is_printed: bool = False) -> Scope:
-    """In a bare SELECT, stop reading endless input once a LIMIT has rows that need no correction.
+    """Make a bare SELECT stop reading unbounded input once its LIMIT has enough final rows.
 
     Those are append-only rows, or, if they are printed, any rows that a changelog table has had.
     """
@@ -114,7 +116,7 @@ def ending_at_limit(query: exp.Expr, scope: Scope, *, is_printed: bool = False) 
 
 
 def _is_exact(step: Relation) -> bool:
-    """Whether its rows are right when they are emitted, however much input is still to come."""
+    """Whether a relation's rows are right when emitted, however much input is still to come."""
     match step:
         case TopN(partitioning=partitioning, ranking=ranking):
             return not step.updating or (ranking == "row_number" and not partitioning.columns)
@@ -125,7 +127,7 @@ def _is_exact(step: Relation) -> bool:
 
 
 def as_printed(scope: Scope) -> Scope:
-    """Over bounded input, a bare SELECT prints its final rows, in order."""
+    """Prepare a bare SELECT for printing. Over bounded input it gives its final rows, in order."""
     relation, ordering = scope.relation, scope.ordering
     if isinstance(relation, Limit):
         return scope

@@ -52,8 +52,8 @@ _REFUSED_CLAUSES = {
     "db": ("A schema before a table's name", "Write the name alone, or a file as 'name.csv'."),
 }
 _OUTER_COLUMN = (
-    "is the outer query's, which a subquery cannot use inside its own FROM subquery, WITH, VALUES "
-    "or set operation",
+    "is a column of the outer query, which a subquery cannot use inside its own FROM subquery, "
+    "WITH, VALUES or set operation",
     "Select the inner columns there, and use it around that: "
     "SELECT ... FROM (...) AS s WHERE s.key = outer.key.",
 )
@@ -76,7 +76,7 @@ class QueryBinder:
     ctes: Mapping[str, Scope] = field(default_factory=dict)
 
     def query(self, node: exp.Expr, outer: Scope | None = None, is_printed: bool = False) -> Scope:
-        """`outer` is the query around a subquery."""
+        """Bind a query. `outer` is the scope around it, if it is a subquery."""
         with out_of_reach([outer] if outer else [], *_OUTER_COLUMN):
             scope = self._with_ctes(node)._body(node, outer)
         if self.is_bare_select:
@@ -91,7 +91,7 @@ class QueryBinder:
         return scope
 
     def printed(self, node: exp.Expr) -> Scope:
-        """A script's bare SELECT."""
+        """Bind a script's bare SELECT."""
         return as_printed(self.query(node, is_printed=True))
 
     def _with_ctes(self, node: exp.Expr) -> "QueryBinder":
@@ -150,7 +150,7 @@ class QueryBinder:
         where: Sequence[exp.Expr],
         around: tuple[exp.Expr, Scope] | None,
     ) -> tuple[Scope, list[exp.Expr]]:
-        """`around` is the subquery that this is the FROM clause of, with the scope around it."""
+        """Bind a FROM clause. `around` is the subquery that it is in, with the scope outside."""
         if first is None or _is_lateral(first):
             steps = [FromTable(one_row())]
             joins = [exp.Join(this=first.copy()), *joins] if first else joins
@@ -188,11 +188,11 @@ class QueryBinder:
         return self.lookup_ability(Name(node.name, start_of(node))) if is_named else LookupAbility()
 
     def table(self, node: exp.Expr) -> Scope:
-        """With the joins that hang on it."""
+        """Bind a table of a FROM clause, with the joins that the parser has attached to it."""
         return self._from(node, node.args.get("joins") or [], [], None)[0]
 
     def _bare_table(self, node: exp.Expr) -> Scope:
-        """Without the joins that may hang on it."""
+        """Bind a table of a FROM clause, without any joins attached to it."""
         return with_ttl_hint(self._unhinted_table(node), node)
 
     def _unhinted_table(self, node: exp.Expr) -> Scope:
@@ -222,7 +222,7 @@ class QueryBinder:
 
 
 def _disturbs_outer_values(join: exp.Expr) -> bool:
-    """It would pad them with NULL, or take them for columns that its sides have in common."""
+    """Whether a join would pad the outer query's values, or match them as common columns."""
     return join_kind(join) in PADS_LEFT or bool(join.args.get("method"))
 
 

@@ -1,4 +1,4 @@
-"""One SELECT over the scope of its FROM clause."""
+"""Binds one SELECT over the scope of its FROM clause."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ def bind_select(
     script: str,
     binder: Binder,
 ) -> Scope:
-    """`where` is what the FROM clause has left untested."""
+    """Bind the clauses after FROM. `where` has the conditions that FROM has left untested."""
     group, having, qualify, unique = map(
         select.args.get, ("group", "having", "qualify", "distinct")
     )

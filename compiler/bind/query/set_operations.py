@@ -1,4 +1,4 @@
-"""UNION, INTERSECT and EXCEPT, in terms of UNION ALL, DISTINCT and joins."""
+"""Binds UNION, INTERSECT and EXCEPT in terms of UNION ALL, DISTINCT and joins."""
 
 from dataclasses import replace
 
@@ -19,12 +19,14 @@ from tailrace.compiler.scalars import Scalar, combine, storable
 
 
 def distinct_rows(scope: Scope) -> Scope:
+    """Remove a scope's duplicate rows."""
     rows, values = distinct(scope, [each.value for each in scope.fields])
     pairs = zip(scope.fields, values, strict=True)
     return replace(rows, fields=tuple(replace(each, value=value) for each, value in pairs))
 
 
 def intersect_or_except(operation: exp.SetOperation, left: Scope, right: Scope) -> Scope:
+    """Bind INTERSECT or EXCEPT, with or without ALL."""
     check_width(right, len(left.fields), "the first query has")
     is_intersection = isinstance(operation, exp.Intersect)
     if not operation.args.get("distinct"):
@@ -48,7 +50,7 @@ def _as_columns(scope: Scope, kinds: list[pa.DataType]) -> Scope:
 
 
 def _by_counts(left: Scope, right: Scope, is_intersection: bool) -> Scope:
-    """With ALL, how often each side has a row decides how often the result does."""
+    """Bind INTERSECT ALL or EXCEPT ALL by counting each row on each side."""
     sides = [
         replace(side, fields=(*side.fields, Field("is_left", Scalar(flag, pa.bool_()))))
         for side, flag in ((left, "true"), (right, "CAST(NULL AS BOOLEAN)"))

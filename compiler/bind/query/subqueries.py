@@ -87,7 +87,7 @@ def outer_values(select: exp.Expr, tables: Sequence[Scope], outer: Scope) -> Sco
 
 
 def names_outer(written: exp.Expr, tables: Sequence[Scope], outer: Scope) -> bool:
-    """Whether it names a column that only the outer query has."""
+    """Whether an expression names a column that only the outer query has."""
     inner = _side_by_side(tables)
     columns = written.find_all(exp.Column)
     return any(_named(each, outer) and not _named(each, inner) for each in columns)
@@ -116,7 +116,7 @@ def _named(column: exp.Column, scope: Scope) -> list[Field]:
 
 
 def with_own_columns(outer: Scope, inner: Scope) -> tuple[Scope, dict[Column, Column]]:
-    """A subquery's rows in columns of their own, and which of those equal which outer ones."""
+    """Give a subquery columns of its own, and map the correlated ones to the outer query's."""
     tag = digest("inner", outer.relation.fingerprint, inner.relation.fingerprint)
     _, copies = renamed(inner.relation, tag)
     same = inner.correlation.outer_columns if inner.correlation else {}
@@ -124,8 +124,7 @@ def with_own_columns(outer: Scope, inner: Scope) -> tuple[Scope, dict[Column, Co
 
 
 class Subqueries:
-    """Joins a query's rows with its subqueries, which adds columns but neither drops nor repeats
-    a row, unless it is asked to filter."""
+    """Joins a query's rows with its subqueries. That only adds columns, except in `filter`."""
 
     def __init__(self, scope: Scope, binder: Binder) -> None:
         self.scope = scope
@@ -133,9 +132,11 @@ class Subqueries:
         self._ungrouped: list[Scope] = []
 
     def regroup(self, groups: Scope) -> None:
+        """Go on with the groups of the rows, after GROUP BY."""
         self._ungrouped, self.scope = [self.scope], groups
 
     def filter(self, parts: Sequence[exp.Expr], place: str) -> None:
+        """Keep the rows that meet conditions which may have subqueries."""
         self.scope = filtered(self.scope, [part for part in parts if not part.find(Nested)], place)
         for part in (part for part in parts if part.find(Nested)):
             refuse_inside(part, place)
@@ -161,7 +162,7 @@ class Subqueries:
         return None
 
     def lift(self, resolved: exp.Expr) -> exp.Expr:
-        """A copy with a leaf for each subquery."""
+        """Join each subquery of an expression, and return a copy with a leaf in its place."""
         return self._lift(resolved.copy()) if resolved.find(Nested) else resolved
 
     def _lift(self, node: exp.Expr) -> exp.Expr:
@@ -217,7 +218,7 @@ class Subqueries:
         return combine(template, pa.bool_(), is_found, is_unknown)
 
     def _computed_once(self, operand: exp.Expr) -> exp.Expr:
-        """A join's condition can neither be volatile nor call Python."""
+        """Compute an operand before the join if it is volatile or calls Python."""
         value = to_scalar(operand, "IN, ANY or ALL")
         if not (value.volatile or CALL_MARK in value.template):
             return operand
@@ -245,7 +246,7 @@ class Subqueries:
 
     def _only_value(self, nested: Nested) -> Scalar:
         inner = self._inner(nested)
-        check_width(inner, 1, "a value has")
+        check_width(inner, 1, "a scalar subquery must have")
         value = storable(inner.fields[0].value)
         grouping = Grouping(inner, [Bound(this=each.value) for each in inner.correlated])
         count = grouping.aggregates.count()
@@ -271,7 +272,7 @@ def _deciding_value(
 
 
 def _refuse_as_list(nested: Nested) -> None:
-    """In these places a subquery stands for all its rows, not for its only one."""
+    """Refuse a subquery where it would stand for all its rows, and not for its only one."""
     if isinstance(nested.parent, exp.Any | exp.All):
         advice = "Write EXISTS (SELECT 1 FROM ... WHERE ...) with the test inside."
         raise SqlError("ANY and ALL follow only =, <>, <, <=, > or >=.", start_of(nested), advice)
@@ -305,9 +306,10 @@ def _timed_join(
     operands: Sequence[exp.Expr],
     bind_table: Callable[[exp.Expr], Scope],
 ) -> Scope | None:
-    """None unless the subquery only filters one table, and a watermark can close the join.
+    """Bind EXISTS or IN as an interval or window join, if its WHERE ties the two queries' times.
 
-    `operands` are those of IN, and EXISTS has none.
+    None unless the subquery only filters one table, and a watermark can close the join. `operands`
+    are those of IN, and EXISTS has none.
     """
     while isinstance(query, exp.Subquery) and not other_parts(query, ("this",)):
         query = query.this

@@ -1,1 +1,1 @@
-"""Binds CREATE TABLE and SET: sources, sinks and their options."""
+"""Binds CREATE TABLE, INSERT and SET: sources, sinks, their options and how columns are matched."""

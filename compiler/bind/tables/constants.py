@@ -1,4 +1,4 @@
-"""Rows that the script itself holds: VALUES, and a SELECT with no FROM."""
+"""Binds the rows that a script itself spells out: VALUES, and a SELECT with no FROM."""
 
 from dataclasses import replace
 from functools import cache
@@ -20,7 +20,7 @@ from tailrace.dataflow.plan.queries import CONSTANTS
 
 @cache
 def one_row() -> Scope:
-    """Always the same relation, so that a script has one such source however often it asks."""
+    """A table of one row and no columns. It is cached, so that a plan has only one such source."""
     options = {"connector": "impulse", "message_count": "1"}
     table = CreateTable(Name(CONSTANTS, 0)).with_options(options)
     source = bind_source(table, TableOptions(table, "/", Inferences(dict)))
@@ -28,11 +28,13 @@ def one_row() -> Scope:
 
 
 def bind_values(values: exp.Expr) -> Scope:
+    """Bind a VALUES list."""
     rows = [row.expressions if isinstance(row, exp.Tuple) else [row] for row in values.expressions]
     for row, written in zip(rows, values.expressions, strict=True):
         if len(row) != len(rows[0]):
             raise SqlError(
-                f"The first row has {len(rows[0])} values, and this {len(row)}.", start_of(written)
+                f"This row has {len(row)} values, but the first has {len(rows[0])}.",
+                start_of(written),
             )
     lists = [
         to_scalar(exp.Array(expressions=[resolve(value, one_row()) for value in column]), "VALUES")

@@ -1,4 +1,4 @@
-"""The columns that were inferred for tables, so that a resumed pipeline keeps its own."""
+"""Remembers the columns that were inferred for tables, so that a resumed pipeline keeps them."""
 
 from collections.abc import Callable, Mapping
 
@@ -42,7 +42,7 @@ def identity_of(connector: str, options: Mapping[str, str], base_folder: str) ->
 def inference_keys(
     table: str, identity: SourceIdentity, options: Mapping[str, str]
 ) -> tuple[str, str]:
-    """What a plan keeps a table's columns under, and what earlier releases kept them under.
+    """The key of a table's inferred columns in a plan, and the key that release 0.1.0 used.
 
     The first leaves out secrets: a digest lets one test guesses, and passwords change.
     """

@@ -1,4 +1,4 @@
-"""A table's WITH clause: the engine's options, and the connector that takes the others."""
+"""Checks a table's WITH clause: the engine's options, and the connector that takes the others."""
 
 import contextlib
 import difflib
@@ -66,6 +66,7 @@ _NOT_FOR_CONNECTORS = {
 
 
 def no_connector(table: Name, reason: str = "") -> SqlError:
+    """The error for a table that needs a connector and has none."""
     return SqlError(
         f"The table '{table.text}' has no connector{reason}.",
         table.at,
@@ -97,7 +98,7 @@ class TableOptions:
         for key in (*_COMMON_OPTIONS, *_ENGINE_OPTIONS):
             if references.ENV_REFERENCE.search(self._values.get(key, "")):
                 raise SqlError(
-                    f"The option '{key}' becomes part of the plan, so it cannot use ${{env:...}}.",
+                    f"The option '{key}' is read at compile time, so it cannot use ${{env:...}}.",
                     table.options[key].value_at,
                     "Write ${name} and pass --set name=VALUE.",
                 )
@@ -157,6 +158,7 @@ class TableOptions:
         return sorted(allowed, key=lambda side: unknown[side])
 
     def require(self, side: Side, at: int) -> None:
+        """Refuse to read a table that is only a sink, or to write one that is only a source."""
         if side not in self.sides:
             verb = "read" if side == "source" else "written"
             reason = (
@@ -196,18 +198,22 @@ class TableOptions:
             return built
 
     def source(self, schema: pa.Schema) -> Source[Any]:
+        """Build the table's source."""
         assert self.connector.source
         return self._build(self.connector.source, "source", schema)
 
     def inferred_once(self, infer: Callable[[], pa.Schema]) -> pa.Schema:
+        """The table's inferred columns. `infer` is called unless the resumed plan has them."""
         keys = inference_keys(self._name.key, self.identity, self._own("source"))
         return self._inferences.schema_of(keys, infer)
 
     def sink(self, schema: pa.Schema) -> Sink[Any]:
+        """Build the table's sink."""
         assert self.connector.sink
         return self._build(self.connector.sink, "sink", schema)
 
     def stored(self, side: Side, schema: pa.Schema) -> pb.ConnectorTable:
+        """The table as a plan stores it."""
         return pb.ConnectorTable(
             name=masked_option("", self._name.text),  # It may be a URL, as after FROM.
             connector=self._values["connector"],
@@ -243,7 +249,7 @@ class TableOptions:
         return identity_of(self._values["connector"], self._values, self._base_folder)
 
     def is_same_data(self, other: "TableOptions") -> bool:
-        """The identity leaves out the server, whose address may change or hold a password."""
+        """Whether two tables are the same data. This also compares servers, unlike `identity`."""
         if not (self.identity[1] and self.identity == other.identity and self.connector.source):
             return False
         fields = self.connector.source.options_model.model_fields

@@ -44,13 +44,14 @@ class ScriptTable:
     inserts: list[BoundInsert] = field(default_factory=list)
 
     def read(self, at: int) -> Scope:
+        """The table's scope as a source."""
         self.options.require("source", at)
         self.options.used_as.add("source")
         self.scope = self.scope or bind_source(self.definition, self.options)
         return self.scope
 
     def check_unused(self) -> None:
-        """It must make sense as a source or as a sink. Nothing is inferred for it."""
+        """Check that an unused table is valid as a source or as a sink. Nothing is inferred."""
         errors = []
         schema = stored_schema(self.definition)
         for side in self.options.sides:
@@ -75,11 +76,12 @@ class ScriptTable:
 
 
 def read_by(sinks: Sequence[ScriptTable]) -> set[Relation]:
+    """Every relation that the INSERTs into these tables read."""
     return set(inputs_first([insert.query.relation for each in sinks for insert in each.inserts]))
 
 
 class MemoryTable:
-    """A table with no connector, and the INSERTs that have filled it so far."""
+    """A table with no connector: the UNION ALL of the INSERTs that fill it."""
 
     def __init__(
         self, table: CreateTable, inserts: Sequence[Insert], bind: Callable[[exp.Expr], Scope]
@@ -139,7 +141,10 @@ class MemoryTable:
 def with_given_tables(
     statements: Sequence[Statement], given: Mapping[str, Mapping[str, str]]
 ) -> list[Statement]:
-    """A CREATE TABLE with no connector adds columns, a watermark or options to a given table."""
+    """Add the tables whose options come from the caller, which a script need not define.
+
+    A CREATE TABLE with no connector adds columns, a watermark or options to such a table.
+    """
     undefined = {name.lower(): name for name in given}
     completed: list[Statement] = []
     for statement in statements:

@@ -1,4 +1,4 @@
-"""What a script's SET statements ask for, and the TTLs that it gives to tables."""
+"""Binds a script's SET statements, and the TTLs that its options and hints give to tables."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -71,6 +71,7 @@ _INSTEAD_OF_FLINKS = {
 
 
 def bind_settings(statements: Iterable[Setting]) -> Settings:
+    """Check the SET statements, and collect their values."""
     values: dict[str, Any] = {}
     for statement in statements:
         name = statement.name

@@ -1,4 +1,4 @@
-"""A table as INSERT writes it."""
+"""Binds the INSERTs into a table to its sink."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -43,6 +43,7 @@ def stored_schema(table: CreateTable) -> pa.Schema:
 
 
 def check_unique(names: Sequence[Name], advice: str) -> None:
+    """Refuse a list of columns that has one name twice."""
     seen = set()
     for name in names:
         if name.key in seen:
@@ -51,6 +52,7 @@ def check_unique(names: Sequence[Name], advice: str) -> None:
 
 
 def never_null(value: Scalar, name: str) -> Scalar:
+    """Wrap a value so that a NULL fails, for the NOT NULL column `name`."""
     if value.column and not value.column.nullable:
         return value
     message = quote_text(f"The column '{name}' is NOT NULL, but a row has NULL for it")
@@ -58,6 +60,7 @@ def never_null(value: Scalar, name: str) -> Scalar:
 
 
 def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[BoundInsert]) -> Write:
+    """Bind all the INSERTs into one table, and check that its sink accepts their rows."""
     for column in table.columns:
         if (column.metadata or column.computed) and "source" not in options.used_as:
             raise SqlError(
@@ -133,7 +136,7 @@ def _check_unique_keys(
 
 
 def query_schema(table: Name, inserts: Sequence[BoundInsert]) -> pa.Schema:
-    """The first INSERT's names, with types that hold the values of all."""
+    """The columns of a table that declares none: the first INSERT's names, and common types."""
     names = inserts[0].columns or [Name(each.name, each.at) for each in inserts[0].query.fields]
     check_unique(names, "Give each a name of its own with AS.")
     spellings = [name.text for name in names]
@@ -164,6 +167,7 @@ def match_columns(table: Name, names: list[str], insert: BoundInsert) -> dict[st
 
 
 def value_for(column: Column, given: Field | None, insert_at: int) -> Scalar:
+    """The value that an INSERT gives a column, cast to its type and checked for NULL."""
     value, at = (given.value, given.at) if given else (NULL, insert_at)
     if value == NULL and not column.nullable:
         raise SqlError(

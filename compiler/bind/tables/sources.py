@@ -1,4 +1,4 @@
-"""A table as a query reads it: its stored, metadata and computed columns, and its watermark."""
+"""Binds a table that is read: its stored, metadata and computed columns, and its watermark."""
 
 import contextlib
 from dataclasses import replace
@@ -40,6 +40,7 @@ _QUIET_AFTER_US = 10_000_000
 
 
 def bind_source(table: CreateTable, options: TableOptions) -> Scope:
+    """Bind a table as a source. A changelog table also gets an operator to apply its changes."""
     settings = options.engine_settings()
     schema = stored_schema(table)
     if not len(schema):
@@ -90,17 +91,17 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
     for each in table.columns:
         if each.metadata and not keys:
             raise SqlError(
-                "A change's metadata would make a retraction differ from the row that it retracts.",
+                "A changelog table with a METADATA column needs a PRIMARY KEY.",
                 each.name.at,
-                "Declare the table's PRIMARY KEY.",
+                "Declare one. Without it, a retraction would differ from the row that it retracts.",
             )
         field = scope.find(each.name.text, each.name.at)
         computed = field and field.value.column and scan.computed.get(field.value.column)
         if computed and computed.volatile and not keys:
             raise SqlError(
-                "A volatile column would make a retraction differ from the row that it retracts.",
+                "A changelog table with a non-deterministic column needs a PRIMARY KEY.",
                 each.name.at,
-                "Declare the table's PRIMARY KEY, or compute the column in a view.",
+                "Declare one, or compute the column in a view.",
             )
     return Scope(_changed_rows(scan, keys, source), scope.fields, of_changes)
 
@@ -126,7 +127,7 @@ def _changed_rows(scan: Scan, keys: tuple[Column, ...], source: Source[Any]) -> 
 
 
 def _materialized(scan: Scan) -> Project:
-    """An edit may lack values, so columns are computed, and most times read, once it is applied."""
+    """Apply row edits before computing columns, since an edit may lack some of a row's values."""
     time = None
     if scan.event_time:
         value = scan.computed.get(scan.event_time, scan.event_time.value)
@@ -252,14 +253,14 @@ class _SourceColumns:
             self._computed[each].volatile for each in used
         ):
             raise SqlError(
-                f"'{name.text}' uses a computed column that is volatile or too long to repeat.",
+                f"'{name.text}' uses a computed column that is non-deterministic or too long.",
                 name.at,
                 "Compute it in a view instead.",
             )
 
 
 def _pinned(value: Scalar) -> Scalar:
-    """DuckDB types a constant, and some calls on one, differently from a column."""
+    """Cast a value to its own type, since DuckDB types a constant differently from a column."""
     return combine(f"CAST({value.template} AS {types.sql_name(value.type)})", value.type, value)
 
 
@@ -303,7 +304,7 @@ def _delay_us(watermark: Watermark, scope: Scope) -> int:
             return delay_us
     name = watermark.column.text
     raise SqlError(
-        "A watermark must be its column, less a fixed delay that is not negative.",
+        "A watermark must be its column, minus a fixed delay that is not negative.",
         start_of(watermark.expression),
         f"Write WATERMARK FOR {name} AS {name} - INTERVAL '5' SECOND.",
     )

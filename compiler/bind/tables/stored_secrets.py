@@ -1,4 +1,4 @@
-"""Finding the secrets in a plan of a release that did not mark them."""
+"""Marks the secret options in a plan that release 0.1.0 stored without such marks."""
 
 from google.protobuf.message import Message
 

@@ -1,4 +1,4 @@
-"""UNION ALL."""
+"""Puts the rows of several queries in one table, for UNION ALL and for INSERTs into one table."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from tailrace.compiler.scalars.samples import least_typed
 
 
 def bind_union(branches: Sequence[Scope]) -> Scope:
-    """Columns are matched by position, and named after the first branch's."""
+    """Bind UNION ALL. Columns are matched by position, and named after the first branch's."""
     for branch in branches:
         check_width(branch, len(branches[0].fields), "the first query has")
     union = _UnionColumns(branches)
@@ -38,6 +38,7 @@ def bind_union(branches: Sequence[Scope]) -> Scope:
 
 
 def check_width(query: Scope, expected: int, holder: str) -> None:
+    """Refuse a query that has the wrong number of columns. `holder` says what expects them."""
     count = len(query.fields)
     if count != expected:
         raise SqlError(
@@ -48,14 +49,15 @@ def check_width(query: Scope, expected: int, holder: str) -> None:
 
 
 def common_type(fields: Sequence[Field]) -> pa.DataType:
+    """The type that holds the values of all these fields. Refuses types that have none."""
     common = fields[0].value.type
     for field in fields:
         try:
             common = types.common_type([common, field.value.type])
         except (duckdb.Error, types.UnsupportedType):
             raise SqlError(
-                f"This is {types.sql_name(field.value.type)}, which does not go with the "
-                f"{types.sql_name(common)} that '{fields[0].name}' is in the first query.",
+                f"This is {types.sql_name(field.value.type)}, but '{fields[0].name}' is "
+                f"{types.sql_name(common)} in the first query, and they have no common type.",
                 field.at,
                 "Cast them to one type.",
             ) from None

@@ -38,7 +38,7 @@ _SECOND_US = 1_000_000
 
 
 def bind_window_table(table: WindowTable, scope: Scope) -> Scope:
-    """`TABLE(TUMBLE(...))` over the scope of its table."""
+    """Bind `TABLE(TUMBLE(...))` or the like, over the scope of its table."""
     at = start_of(table)
     time = _named_time(table.args["time"], scope)
     window = window_shape(table.args["kind"], table.expressions, at)
@@ -70,7 +70,7 @@ def apply_window_calls(clauses: Iterable[exp.Expr], scope: Scope) -> Scope:
         return scope
     if called.window.is_session and not select.args.get("group"):
         raise SqlError(
-            "A session here needs GROUP BY, whose other keys say whose session it is.",
+            "session(...) needs GROUP BY, whose other keys partition the sessions.",
             at,
             "Group by it, or write FROM TABLE(SESSION(TABLE t PARTITION BY k, ...)).",
         )
@@ -78,13 +78,14 @@ def apply_window_calls(clauses: Iterable[exp.Expr], scope: Scope) -> Scope:
 
 
 def as_timestamp(time: Scalar) -> Scalar:
+    """Cast a DATE to TIMESTAMP, and leave any other time as it is."""
     return cast(time, types.TIMESTAMP) if time.type == pa.date32() else time
 
 
 def _assign(
     scope: Scope, written_time: Scalar, window: Window, keys: Sequence[Scalar] | None, at: int
 ) -> Scope:
-    """`keys` partition a session. None leaves that to GROUP BY."""
+    """Add each row's window bounds. `keys` partition a session, or if None, GROUP BY does."""
     if scope.window:
         raise SqlError(
             "A window over rows that are already in windows is not supported.",
@@ -227,7 +228,7 @@ def _check_event_time(scope: Scope, time: Scalar | None, at: int) -> None:
     advice = (
         f"Use '{visible[0]}', or declare the WATERMARK on the column that you want."
         if visible
-        else f"Select the table's event time ('{scope.clock.default.name}') unchanged and use it, "
+        else f"Select the table's event time ('{scope.times.default.name}') unchanged and use it, "
         "or declare a WATERMARK on the column that you want."
     )
     raise SqlError(

@@ -1,4 +1,4 @@
-"""Session windows, whose bounds depend on the other rows of a partition."""
+"""Binds session windows, whose bounds depend on the other rows of a partition."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ from tailrace.dataflow.times import FOREVER
 
 
 def in_sessions(scope: Scope, windowing: Windowing, *, closes: bool) -> Scope:
-    """Each row with the bounds of its session."""
+    """Give each row the bounds of its session. `closes` says whether a watermark ends sessions."""
     if closes:
         rows = RejectLate((scope.relation,), Windowing.instants(windowing.time, windowing.lag_us))
         relation: Relation = AssignSessions((rows,), rows.columns, windowing)
@@ -35,7 +35,7 @@ def in_sessions(scope: Scope, windowing: Windowing, *, closes: bool) -> Scope:
 def group_by_session(
     scope: Scope, parts: WindowParts, keys: Sequence[Column], accumulators: Sequence[Accumulator]
 ) -> Scope:
-    """For a session in GROUP BY, which is formed after WHERE and partitioned by the other keys."""
+    """Aggregate by a session in GROUP BY, which forms after WHERE for each of the other keys."""
     rows, bounds = scope.relation, set(parts.bounds)
     used = {*keys, *(each.argument for each in accumulators)}
     for step in inputs_first([rows]):

@@ -20,6 +20,7 @@ _LOOKS_LIKE_A_ZONE = re.compile(r"[A-Za-z].*|[+-]\d\d?(:\d\d)?|")
 
 
 def window_shape(kind: str, arguments: Sequence[exp.Expr], at: int) -> Window:
+    """Read the arguments of a TUMBLE, HOP, CUMULATE or SESSION, other than its table and time."""
     given = _by_name(kind, arguments, at)
     if kind == "session":
         gap_us = interval_us(given["gap"], "a session's gap")
@@ -72,7 +73,7 @@ def _by_name(kind: str, arguments: Sequence[exp.Expr], at: int) -> dict[str, exp
             name = "time_zone" if is_zone else "offset"
         if name in given or name not in allowed:
             raise SqlError(
-                f"{kind}(...) has no place for this argument.", start_of(argument), usage
+                f"This argument of {kind}(...) is unknown or repeated.", start_of(argument), usage
             )
         given[name] = argument
     if any(name not in given for name in lengths):
@@ -132,6 +133,7 @@ def _check_slide(window: Window, name: str, at: int) -> None:
 
 
 def interval_us(written: exp.Expr, what: str) -> int:
+    """The microseconds of a constant interval. Refuses months, which vary in length."""
     months, length_us = _interval_parts(written, what)
     if months:
         raise SqlError(
@@ -143,7 +145,7 @@ def interval_us(written: exp.Expr, what: str) -> int:
 
 
 def _interval_parts(written: exp.Expr, what: str) -> tuple[int, int]:
-    """Months, and microseconds."""
+    """The months and the microseconds of a constant interval."""
     value = constant(written, what)
     for part in written.find_all(exp.Interval):
         amount, unit = part.this.name, part.text("unit")

@@ -1,4 +1,9 @@
-"""Decide for each step whether its state expires, and say why not. docs/expiry.md has the rule."""
+"""Decides for each stateful operator whether a TTL expires its state, and records why not.
+
+Each such relation gets an `Expiry`, and `Hinted` relations are removed. Operators that must expire
+a key together, but are shuffled by different keys, get a `LastSeen` before them. docs/expiry.md has
+the rule.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,28 +26,28 @@ _COUNTING_PORTS = {"inner": (), "right": (1,), "full": (0, 1)}
 
 @dataclass(frozen=True)
 class _Lifetime:
-    """How long the next step may keep some rows."""
+    """How long the next stateful operator may keep some rows."""
 
     ttl_us: float = math.inf
     why_for_ever: str = _NO_TTL
     asked_by: tuple[TableTtl, ...] = ()
-    """The hints and options that are refused if that step cannot expire."""
+    """The hints and options that are refused if that operator cannot expire."""
     unhinted: "_Lifetime | None" = None
     is_resent: bool = False
     """A row comes again only to keep its key alive."""
     had_ttl: bool = False
-    """The step before expires, so the user expects this one to."""
+    """The operator before expires, so the user expects this one to."""
 
     @property
     def afterwards(self) -> "_Lifetime":
-        """A hint holds for one step, and an option for all."""
+        """The lifetime for later operators: a hint holds for one, and an option for all."""
         return replace(self.unhinted or self, asked_by=(), is_resent=False)
 
 
 def plan_expiry(
     sinks: Sequence[Relation], default_us: int, tables: Mapping[str, TableTtl]
 ) -> Sequence[Relation]:
-    """`tables` has the option state_ttl of each table that sets it, by its name in lower case."""
+    """Set each relation's `expiry`. `tables` has each table's state_ttl, by lower-case name."""
     graph = Graph(sinks)
     if not (default_us or tables or any(isinstance(each, Hinted) for each in graph.in_order)):
         return sinks
@@ -63,7 +68,7 @@ class _Planner:
         self._rebuilt_timers: dict[Relation, Relation] = {}
 
     def visit(self, relation: Relation) -> None:
-        """Its inputs have been visited."""
+        """Decide a relation's expiry. Its inputs must have been visited."""
         lives = [self._lives[each] for each in relation.inputs]
         if not relation.grows:
             self._lives[relation] = self._passed_on(relation, lives)
@@ -194,7 +199,7 @@ class _Planner:
 
 
 def _why_side_stays(join: Join, port: int, life: _Lifetime) -> str:
-    """Empty if that side of the join can expire."""
+    """Why one side of a join cannot expire. Empty if it can."""
     other = join.inputs[1 - port]
     if life.ttl_us == math.inf:
         return life.why_for_ever
@@ -222,7 +227,7 @@ def _is_reference(join: Join, port: int) -> bool:
 
 
 def _resending(node: Relation, ttl_us: int) -> Expiry:
-    """A join keeps a key only while rows of it come, so the step must let a repeat through."""
+    """The expiry of a DISTINCT that lets a repeat through, so that a join keeps its key."""
     names, half_us = ", ".join(key.name for key in node.state_keys), max(ttl_us // 2, 1)
     summary = f"forgets each ({names}) {describe_duration(half_us)} after it sent it"
     return Expiry(summary, (half_us,), ignores_repeats=True)
@@ -242,8 +247,8 @@ def _forgets(key: Sequence[Column], ttl_us: int) -> str:
 def _refuse(asked_by: Sequence[TableTtl], reason: str) -> None:
     for ttl in asked_by:
         raise SqlError(
-            f"A step that stores the rows of '{ttl.table}' cannot expire, because {reason}.",
+            f"An operator that stores the rows of '{ttl.table}' cannot expire, because {reason}.",
             ttl.at,
             "Remove this TTL, or bound the state by event time with a window or an interval join. "
-            "SET state_ttl expires only the steps that can, and tailrace explain lists them.",
+            "SET state_ttl expires only the operators that can, and tailrace explain lists them.",
         )

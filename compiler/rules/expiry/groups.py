@@ -15,28 +15,28 @@ from tailrace.compiler.scalars import Column, Scalar, uncast
 
 
 class CannotExpire(Exception):
-    """Says why a step must keep its state, in words that follow 'because'."""
+    """Says why an operator must keep its state, in words that follow 'because'."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """Steps that forget a key together."""
+    """A set of operators that expire a key together."""
 
     key: Sequence[Column]
-    """As the first step's input has it."""
+    """The key, as the first operator's input has it."""
     members: Mapping[Relation, Sequence[Column]]
     """Each with its own columns that hold the key."""
     anchor: Relation
     """A member whose whole key that is."""
     entries: Sequence[Relation] = ()
-    """The readers of the first step's input. Empty if the first step can time the keys itself."""
+    """The readers of the first operator's input. Empty if that can time the keys itself."""
     retracts: bool = False
     emptied: Sequence[Relation] = field(default_factory=list)
-    """Steps that need no key, since they get the members' retractions."""
+    """Operators that need no key, since they get the members' retractions."""
 
 
 class Graph:
-    """Which relations read each one."""
+    """The relations of a plan as expiry sees them, with the readers of each."""
 
     def __init__(self, sinks: Sequence[Relation]) -> None:
         self.in_order = inputs_first(sinks)
@@ -56,7 +56,7 @@ class Graph:
         }
 
     def after(self, relation: Relation) -> list[Relation]:
-        """The first relations with state, and the sinks, that its rows reach."""
+        """The sinks and the nearest stateful relations that a relation's rows reach."""
         return list(dict.fromkeys(self._after(relation)))
 
     def _after(self, relation: Relation) -> Iterator[Relation]:
@@ -92,9 +92,9 @@ class _Trace:
     """What a relation's columns have to do with some earlier keys."""
 
     copies: Mapping[Column, Column]
-    """The columns that hold one of the first step's keys, each with that key."""
+    """The columns that hold one of the first operator's keys, each with that key."""
     determined: Set[Column] = frozenset()
-    """The columns that depend only on the key of the last step."""
+    """The columns that depend only on the key of the last stateful operator."""
 
     def holders(self, keys: Sequence[Column], among: Sequence[Column]) -> list[Column]:
         """For each key, a column that holds it. Keys that none of them holds are left out."""
@@ -141,7 +141,7 @@ def group_of(first: Relation, graph: Graph) -> Group:
 
 
 def followers_of(join: Join, graph: Graph) -> dict[Relation, list[Column]]:
-    """The steps that only copy a join's rows, and have its key, each with the columns of that."""
+    """The operators that only copy a join's rows and have its key, each with its key columns."""
     keys, followers = join.state_keys, {}
     sides = {"full": (), "inner": (0, 1), "right": (1,)}.get(join.kind, (0,))
     copies = {(key.left, key.right)[port]: key.left for key in join.keys for port in sides}
@@ -155,7 +155,7 @@ def followers_of(join: Join, graph: Graph) -> dict[Relation, list[Column]]:
 
 
 def _reached(first: Relation, graph: Graph) -> list[Relation]:
-    """The steps that count on one another's results, in order."""
+    """The operators that depend on one another's results, in order."""
     found, waiting = {first}, [first]
     while waiting:
         node = waiting.pop()
@@ -165,7 +165,7 @@ def _reached(first: Relation, graph: Graph) -> list[Relation]:
                 raise CannotExpire("a bare SELECT holds its whole result until the input ends")
             if isinstance(each, Join) and each.grows and not graph.copies_rows(each):
                 raise CannotExpire("a join takes its result, and would get a key's row twice")
-        # The DISTINCT aggregates of one GROUP BY are steps side by side.
+        # The DISTINCT aggregates of one GROUP BY are operators side by side.
         beside = [
             each
             for each in graph.readers[first.input]
@@ -179,7 +179,7 @@ def _reached(first: Relation, graph: Graph) -> list[Relation]:
 
 
 def _must_retract(members: Collection[Relation], graph: Graph) -> bool:
-    """A sink with no key cannot replace a row, so that must go before its key can come back."""
+    """Whether expiry must retract rows: a sink with no key cannot replace them later."""
     keyless = [
         sink
         for member in members
@@ -210,7 +210,7 @@ def _traces(
     members: Collection[Relation],
     graph: Graph,
 ) -> dict[Relation, _Trace]:
-    """For each relation whose rows all come from `start`, with no state between but members'."""
+    """The trace of each relation whose rows all come from `start`, through no other state."""
     traces = {start: trace}
     for relation in graph.in_order:
         passes = relation in members or _is_stateless(relation)
@@ -232,7 +232,7 @@ def _candidates(member: Relation, graph: Graph) -> list[Column]:
 
 
 def _last_operators(relation: Relation) -> Iterator[Relation]:
-    """Back to the last aggregate, window or join, which is as far as a key's uniqueness goes."""
+    """The relations back to the last aggregate, window or join, which makes a key unique."""
     yield relation
     if relation.keeps_uniqueness:
         yield from _last_operators(relation.input)

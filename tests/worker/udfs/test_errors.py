@@ -22,7 +22,7 @@ def total(values: list[int], start: int = 0) -> int: return sum(values, start)
         ("SELECT 1 + »twice(v, v) FROM t", "takes 1 argument, but is given 2"),
         ("SELECT twice(»k) FROM t", "takes int for 'n', but this is VARCHAR"),
         ("SELECT twice(»1.5) FROM t", "DECIMAL"),
-        ("SELECT twice(»n := 1) FROM t", "by position"),
+        ("SELECT twice(»n := 1) FROM t", "takes no named arguments"),
         ("SELECT »twise(v) FROM t", "Did you mean 'twice'"),
         ("SELECT »upper(twice(v)) FROM t", "upper"),
         ("SELECT »total() FROM t", "takes 1 to 2 arguments"),
@@ -33,7 +33,7 @@ def total(values: list[int], start: int = 0) -> int: return sum(values, start)
         ("SELECT try(»twice(v)) FROM t", "TRY cannot catch"),
         ("SELECT v FROM t ORDER BY v LIMIT »twice(1)", "cannot be called for"),
         ("SELECT lag(v, »twice(1)) OVER (ORDER BY k) FROM t", "cannot be called"),
-        ("SELECT 1 FROM t a LEFT JOIN t b ON »twice(a.v) > b.v", "in this condition"),
+        ("SELECT 1 FROM t a LEFT JOIN t b ON »twice(a.v) > b.v", "a join that is not inner"),
     ],
 )
 def test_a_mistake_in_a_call_is_pointed_at(inspect_in_process, query, problem):
