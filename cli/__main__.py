@@ -1,3 +1,5 @@
+"""`python -m tailrace.cli`, which is the `tailrace` command."""
+
 from tailrace.cli.main import main
 
 main()

@@ -105,7 +105,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
 
 
 def add_examples(app: typer.Typer, words: str = "") -> None:
-    """To an app, and to all the commands that it has by now."""
+    """Add the examples to the help of an app, and of all the commands that it has by now."""
     app.info.epilog = _epilog(words)
     for command in app.registered_commands:
         assert command.callback

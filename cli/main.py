@@ -8,19 +8,19 @@ from collections.abc import Callable
 import typer
 from typer.completion import completion_init  # type: ignore[attr-defined]
 
-from tailrace.cli.arguments import completion
 from tailrace.cli.commands import (
     check,
+    completion,
     connectors,
     console,
     init,
     lifecycle,
     state,
+    status,
     submit,
     test,
     workflow,
 )
-from tailrace.cli.commands import status as history
 from tailrace.cli.commands.run import command as run
 from tailrace.cli.commands.serve import command as serve
 from tailrace.cli.commands.worker import command as worker
@@ -38,22 +38,23 @@ app = typer.Typer(
 )
 
 
-def _add(panel: str, *commands: Callable[..., None]) -> None:
+def _add(panel: str, *commands: Callable[..., None], **settings: str) -> None:
     for command in commands:
-        app.command(command.__name__.removesuffix("_pipelines"), rich_help_panel=panel)(command)
+        name = command.__name__.removesuffix("_pipelines")
+        app.command(name, rich_help_panel=panel, context_settings=settings)(command)
 
 
 _add("Get started", init.init, completion.completion)
 _add("One pipeline, no server", run.run, check.check, check.explain)
 _add("One pipeline, no server", test.test, connectors.connectors)
-_add("Run a cluster", serve.serve, worker.worker)
+_add("Run a cluster", serve.serve, worker.worker, auto_envvar_prefix="TAILRACE")
 _add("Run a cluster", console.console)
-_add("Steer a cluster", submit.submit, submit.update, submit.rollback)
-_add("Steer a cluster", lifecycle.stop, lifecycle.start, lifecycle.restart, lifecycle.rescale)
-_add("Steer a cluster", lifecycle.trigger, lifecycle.savepoint, lifecycle.delete, lifecycle.wait)
-_add("Look at pipelines", history.list_pipelines, history.status, history.logs)
-_add("Look at pipelines", history.checkpoints, history.rejects, history.runs)
-_add("Look at pipelines", history.versions, history.workers, history.cluster, state.state)
+_add("Manage pipelines", submit.submit, submit.update, submit.rollback)
+_add("Manage pipelines", lifecycle.stop, lifecycle.start, lifecycle.restart, lifecycle.rescale)
+_add("Manage pipelines", lifecycle.trigger, lifecycle.savepoint, lifecycle.delete, lifecycle.wait)
+_add("Inspect pipelines", status.list_pipelines, status.status, status.logs)
+_add("Inspect pipelines", status.checkpoints, status.rejects, status.runs)
+_add("Inspect pipelines", status.versions, status.workers, status.cluster, state.state)
 app.add_typer(workflow.app, name="workflow", rich_help_panel="Workflows")
 add_examples(app)
 
@@ -76,19 +77,20 @@ def _options(
 
 
 def main() -> None:
+    """Run the command, and exit with 2 for a usage error or 1 for any other."""
     keep_freed_memory()
     completion_init()
     log_to_stderr()
-    status = 0
+    code = 0
     try:
         app()
     except SystemExit as leaving:
-        status = leaving.code if isinstance(leaving.code, int) else 1
+        code = leaving.code if isinstance(leaving.code, int) else 1
     except TailraceError as error:
         print(f"Error: {error}", file=sys.stderr)
-        status = 2 if isinstance(error, UsageError) else 1
+        code = 2 if isinstance(error, UsageError) else 1
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(BrokenPipeError):
             stream.flush()
     # An orderly exit would wait for threads that a stuck source or sink still holds.
-    os._exit(status)
+    os._exit(code)

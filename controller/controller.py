@@ -7,11 +7,10 @@ from typing import Self
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.driver.driver import Driver, Echo
 from tailrace.controller.driver.effects import EffectExecutor
-from tailrace.controller.protocol.events import Event, Reported
+from tailrace.controller.protocol.events import Event
 from tailrace.controller.scheduling.scheduler import Notify, Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.protos.control_pb2 import Hello, Report
 
 SchedulerFactory = Callable[[WorkerService, Notify], Scheduler]
 
@@ -29,8 +28,8 @@ class Controller:
         self, folder: StateFolder, token: str, make_scheduler: SchedulerFactory, echo: Echo
     ) -> None:
         self.folder = folder
-        self.service = WorkerService(token, self)
-        self.scheduler = make_scheduler(self.service, self._notify)
+        self.service = WorkerService(token)
+        self.scheduler = self.service.listener = make_scheduler(self.service, self._notify)
         self.drivers: dict[str, Driver] = {}
         """The pipelines that it owns, by id."""
         self._echo = echo
@@ -63,18 +62,6 @@ class Controller:
         driver.abandon()
         if self.drivers.get(driver.id) is driver:
             del self.drivers[driver.id]
-
-    def worker_joined(self, hello: Hello) -> str | None:
-        return self.scheduler.worker_joined(hello)
-
-    def worker_reported(self, worker: str, report: Report) -> None:
-        self._notify(report.pipeline, Reported(report.attempt, worker, report))
-
-    def worker_leaving(self, worker: str) -> None:
-        self.scheduler.worker_leaving(worker)
-
-    def worker_left(self, worker: str, reason: str) -> None:
-        self.scheduler.worker_left(worker, reason)
 
     def _notify(self, pipeline: str, event: Event) -> None:
         if driver := self.drivers.get(pipeline):

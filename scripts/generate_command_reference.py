@@ -47,12 +47,13 @@ def _commands(group: Any, words: str = "", panel: str = "") -> Iterator[tuple[st
 
 def _section(name: str, command: Any) -> str:
     examples = "".join(f"# {what}\n{typed}\n" for what, typed in EXAMPLES[name].items())
-    rows = "".join(_row(each) for each in command.params if not each.hidden)
+    prefix = command.context_settings.get("auto_envvar_prefix")
+    rows = "".join(_row(each, prefix) for each in command.params if not each.hidden)
     table = f"| Argument or flag | Default | Meaning |\n|---|---|---|\n{rows}"
     return f"## {name}\n\n{_as_markdown(command.help)}\n\n```sh\n{examples}```\n\n{table}"
 
 
-def _row(parameter: Any) -> str:
+def _row(parameter: Any, prefix: str | None) -> str:
     if parameter.param_type_name == "argument":
         spelling = f"`{_value(parameter)}`"
     else:
@@ -60,7 +61,8 @@ def _row(parameter: Any) -> str:
         spelling = ", ".join(
             f"`{each}{value}`" for each in parameter.opts + parameter.secondary_opts
         )
-    variable = f" [`{parameter.envvar}`]" if parameter.envvar else ""
+    envvar = parameter.envvar or (prefix and f"{prefix}_{parameter.name.upper()}")
+    variable = f" [`{envvar}`]" if envvar else ""
     cells = spelling, _default(parameter), _as_markdown(parameter.help) + variable
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
 

@@ -2,18 +2,15 @@
 
 import enum
 import os
-from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
 import typer
 
-from tailrace.cli.arguments.completion import pipeline_names
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.process.machine import MAX_PARALLELISM
 
-NameArgument = Annotated[
-    str, typer.Argument(metavar="NAME", help="The pipeline.", autocompletion=pipeline_names)
+NameOption = Annotated[
+    str | None, typer.Option(help="The pipeline's name.", show_default="the file's stem")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 UrlOption = Annotated[
@@ -39,82 +36,8 @@ AllowStateLossOption = Annotated[
     bool, typer.Option("--allow-state-loss", help="Accept changed SQL even if it loses state.")
 ]
 KeepStateOption = Annotated[
-    bool, typer.Option("--keep-state", help="Carry state across a changed filter.")
-]
-DryRunOption = Annotated[
     bool,
-    typer.Option(
-        "--dry-run",
-        help="Only list the state kept, new and dropped. Exit 1 if it would be refused.",
-    ),
-]
-ScheduleOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="WHEN",
-        help="Run periodically: a cron expression, every:5m or manual. `none` removes it.",
-    ),
-]
-TimezoneOption = Annotated[
-    str | None,
-    typer.Option(metavar="ZONE", help="The time zone of a cron schedule.", show_default="UTC"),
-]
-AutoscaleOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="MIN:MAX", help="Rescale with the load, within this range. `off` turns it off."
-    ),
-]
-AutoscaleWindowOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="DURATION", help="How long load is measured before a rescale.", show_default="1m"
-    ),
-]
-ParallelismOption = Annotated[
-    int | None, typer.Option(min=1, max=MAX_PARALLELISM, help="Parallel subtasks of each operator.")
-]
-ReplicasOption = Annotated[
-    int | None,
-    typer.Option(
-        metavar="N",
-        min=1,
-        help="Run N independent copies of an http pipeline, on consecutive ports.",
-    ),
-]
-IntervalOption = Annotated[
-    str | None, typer.Option(metavar="DURATION", help="The pause between checkpoints.")
-]
-KeepCheckpointsOption = Annotated[
-    int | None, typer.Option(min=1, max=1000, help="Checkpoints to keep, besides savepoints.")
-]
-MaxRestartsOption = Annotated[
-    int | None, typer.Option(min=0, help="Recoveries in a row before giving up.")
-]
-MemoryOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="SIZE",
-        help="Memory to aim for, and to reserve on a fleet. State that does not fit goes to disk.",
-    ),
-]
-
-HostOption = Annotated[
-    str, typer.Option(metavar="ADDRESS", envvar="TAILRACE_HOST", help="Where to listen.")
-]
-CertificateOption = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", envvar="TAILRACE_TLS_CERT", help="Serve TLS with this PEM chain."),
-]
-KeyOption = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", envvar="TAILRACE_TLS_KEY", help="The certificate's private key."),
-]
-InsecureOption = Annotated[
-    bool,
-    typer.Option(
-        "--insecure", envvar="TAILRACE_INSECURE", help="Allow plain text beyond loopback."
-    ),
+    typer.Option("--keep-state", help="Carry state across a changed filter on append-only input."),
 ]
 
 
@@ -126,10 +49,17 @@ class Output(enum.StrEnum):
     CSV = "csv"
 
 
+OutputOption = Annotated[
+    Output | None,
+    typer.Option(help="How a SELECT prints.", show_default="table on a terminal, else json"),
+]
+
+
 _MAX_BYTES = 1 << 50
 
 
 def seconds_in(flag: str, text: str) -> float:
+    """Parse a flag's duration, which must be above zero."""
     from tailrace.dataflow.units import parse_duration
 
     try:
@@ -142,6 +72,7 @@ def seconds_in(flag: str, text: str) -> float:
 
 
 def bytes_in(flag: str, text: str) -> int:
+    """Parse a flag's size."""
     from tailrace.dataflow.units import parse_size
 
     try:
@@ -154,6 +85,7 @@ def bytes_in(flag: str, text: str) -> int:
 
 
 def storage_url(text: str) -> str:
+    """Check --checkpoint-url, and make a local path absolute."""
     if "://" not in text:
         return os.path.abspath(text)
     if urlsplit(text).password is not None or urlsplit(text).query:

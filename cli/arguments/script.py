@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tailrace.dataflow.errors import UsageError
-from tailrace.udfs.files import read_udf_files
+from tailrace.udfs.files import read_script, read_udf_files
 
 if TYPE_CHECKING:
     from tailrace.protos.plan_pb2 import Plan
@@ -35,9 +35,6 @@ StateDirOption = Annotated[
 ]
 DEFAULT_STATE_DIR = Path(".tailrace")
 
-# Well past the compiler's own limit, so that it is the one to refuse a long script.
-_MOST_CHARACTERS_READ = 1 << 26
-
 
 @dataclass(frozen=True)
 class Script:
@@ -54,14 +51,7 @@ class Script:
             return cls(inline, "<sql>", f"sql-{digest}")
         if file is None or inline is not None:
             raise UsageError("Give either a FILE.sql or -e SQL.")
-        try:
-            with file.open(encoding="utf-8-sig") as opened:
-                text = opened.read(_MOST_CHARACTERS_READ)
-        except OSError as error:
-            raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-        return cls(text, str(file), re.sub(r"^[.-]|[^\w.-]", "_", file.stem))
+        return cls(read_script(file), str(file), re.sub(r"^[.-]|[^\w.-]", "_", file.stem))
 
     def compile(
         self,
@@ -84,6 +74,7 @@ class Script:
 
 
 def variables_in(assignments: list[str] | None) -> dict[str, str]:
+    """Parse the NAME=VALUE pairs of --set."""
     variables = {}
     for assignment in assignments or []:
         name, equals, variables[name] = assignment.partition("=")

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from tailrace.cli.arguments.options import JsonOption
-from tailrace.cli.output.printing import print_json, print_table
+from tailrace.cli.printing import print_json, print_table
+from tailrace.dataflow.errors import UsageError
 
 _SIDES = ("source", "sink")
 
@@ -47,8 +48,6 @@ def _describe(name: str) -> dict[str, Any]:
 
 
 def _describe_any(name: str) -> dict[str, Any]:
-    from tailrace.dataflow.errors import UsageError
-
     try:
         return _describe(name)
     except UsageError as error:  # One broken plugin must not hide the others.

@@ -15,5 +15,5 @@ def console(url: UrlOption = None) -> None:
 
 
 def sign_in_link(server_url: str, code: str) -> str:
-    """A browser sends a fragment to no server or proxy."""
+    """Return a link with the code in its fragment, which a browser sends to no server or proxy."""
     return f"{server_url.rstrip('/')}/#code={code}"

@@ -10,13 +10,12 @@ from tailrace.cli.arguments.options import (
     DEFAULT_TIMEOUT,
     AllowStateLossOption,
     JsonOption,
-    NameArgument,
     NoWaitOption,
     TimeoutOption,
     UrlOption,
 )
-from tailrace.cli.output.printing import print_json, printable
-from tailrace.cli.output.waiting import patient_client, tell
+from tailrace.cli.printing import print_json, printable
+from tailrace.cli.target import NameArgument, print_status, waiting_client
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
 
@@ -34,9 +33,8 @@ def stop(
     """Stop a pipeline after a last checkpoint. Its windows stay open."""
     if immediate and drain:
         raise UsageError("Give --immediate or --drain, not both.")
-    tell(
-        patient_client(url, timeout).stop(name, immediate=immediate, drain=drain, wait=not no_wait)
-    )
+    client = waiting_client(url, timeout)
+    print_status(client.stop(name, immediate=immediate, drain=drain, wait=not no_wait))
 
 
 def start(
@@ -50,12 +48,12 @@ def start(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
     """Resume a stopped or finished pipeline."""
-    status = patient_client(url, timeout).start(
+    status = waiting_client(url, timeout).start(
         name, from_checkpoint=from_checkpoint, allow_state_loss=allow_state_loss, wait=not no_wait
     )
     for note in status["notes"]:
         print(printable(note))
-    tell(status)
+    print_status(status)
 
 
 def restart(
@@ -68,7 +66,7 @@ def restart(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
     """Take a checkpoint and start again from it. This also restarts a failed pipeline."""
-    tell(patient_client(url, timeout).restart(name, force=force, wait=not no_wait))
+    print_status(waiting_client(url, timeout).restart(name, force=force, wait=not no_wait))
 
 
 def rescale(
@@ -81,7 +79,7 @@ def rescale(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
     """Move a pipeline to another parallelism, through a checkpoint."""
-    tell(patient_client(url, timeout).rescale(name, parallelism, wait=not no_wait))
+    print_status(waiting_client(url, timeout).rescale(name, parallelism, wait=not no_wait))
 
 
 def savepoint(
@@ -95,10 +93,10 @@ def savepoint(
 ) -> None:
     """Take a checkpoint that is kept until it is released."""
     if release is not None:
-        patient_client(url).release_savepoint(name, release)
+        waiting_client(url).release_savepoint(name, release)
         print(f"Checkpoint {release} of {name} is no longer pinned.")
         return
-    pinned = patient_client(url).savepoint(name, wait=not no_wait)
+    pinned = waiting_client(url).savepoint(name, wait=not no_wait)
     if as_json:
         print_json(pinned)
     elif pinned is None:
@@ -133,7 +131,7 @@ def delete(
         with contextlib.closing(StateFolder(state_dir, create=False)) as folder:
             delete_from_folder(folder, name, force=force)
     else:
-        patient_client(url).delete(name, force=force, wait=not no_wait)
+        waiting_client(url).delete(name, force=force, wait=not no_wait)
     print(f"Deleting {name}." if no_wait and not state_dir else f"Deleted {name}.")
 
 
@@ -153,7 +151,7 @@ def wait(
     ] = "60s",
 ) -> None:
     """Wait for a pipeline to have a status. Exits 1 if it fails or finishes instead."""
-    tell(patient_client(url, timeout).wait(name, statuses or "Running"))
+    print_status(waiting_client(url, timeout).wait(name, statuses or "Running"))
 
 
 def trigger(
@@ -166,7 +164,7 @@ def trigger(
     timeout: TimeoutOption = "1d",
 ) -> None:
     """Start a run of a scheduled pipeline, after any that is under way, and print its id."""
-    client = patient_client(url, timeout)
+    client = waiting_client(url, timeout)
     run = client.trigger(name)
     if not as_json:
         print(run["id"], flush=True)

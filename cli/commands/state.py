@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tailrace.cli.arguments.options import JsonOption, NameArgument, Output, UrlOption
-from tailrace.cli.arguments.target import FolderOption, keeper_of
-from tailrace.cli.output.printing import print_json, print_table, printable
+from tailrace.cli.arguments.options import JsonOption, Output, OutputOption, UrlOption
+from tailrace.cli.printing import print_json, print_table, printable
+from tailrace.cli.target import FolderOption, NameArgument, target_for
 from tailrace.dataflow.errors import OutputClosedError, UsageError
 from tailrace.dataflow.text import count_rows, shorten
 
@@ -36,10 +36,7 @@ def state(
             show_default="the latest",
         ),
     ] = None,
-    output: Annotated[
-        Output | None,
-        typer.Option(help="How a result prints.", show_default="table on a terminal, else json"),
-    ] = None,
+    output: OutputOption = None,
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help="When to give up.", show_default="60s")
     ] = None,
@@ -52,7 +49,7 @@ def state(
         raise UsageError(f"--json and --output {output} ask for different things.")
     if sql is None and output is Output.CSV:
         raise UsageError("--output csv prints the result of a query. Give one with -e.")
-    source, output = keeper_of(name, url, state_dir), Output.JSON if as_json else output
+    source, output = target_for(name, url, state_dir), Output.JSON if as_json else output
     if sql is not None:
         rows = source.query_state(name, sql, checkpoint=checkpoint, timeout=timeout)
         _print_rows(rows, output or (Output.TABLE if sys.stdout.isatty() else Output.JSON))

@@ -8,16 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from tailrace.cli.arguments.options import JsonOption, NameArgument, UrlOption
-from tailrace.cli.arguments.target import FolderOption, keeper_of, server_or_folder
-from tailrace.cli.output.printing import (
-    heading,
-    print_json,
-    print_list,
-    print_table,
-    printable,
-    shown,
-)
+from tailrace.cli.arguments.options import JsonOption, UrlOption
+from tailrace.cli.printing import heading, print_json, print_list, print_table, printable, shown
+from tailrace.cli.target import FolderOption, NameArgument, server_or_folder, target_for
 from tailrace.dataflow.errors import RetryableError
 
 _FOLLOW_SECONDS = 0.5
@@ -50,7 +43,7 @@ def status(
     state_dir: FolderOption = None,
 ) -> None:
     """Show a pipeline's status, what it waits for, its row counts, load, splits and errors."""
-    found: Mapping[str, Any] = keeper_of(name, url, state_dir).status(name)
+    found: Mapping[str, Any] = target_for(name, url, state_dir).status(name)
     if as_json:
         print_json(found)
         return
@@ -82,7 +75,7 @@ def checkpoints(
 ) -> None:
     """List the checkpoints that a pipeline can start from."""
     columns = ("number", "completed_at", "state_bytes", *_COUNTS, "pinned")
-    print_list(keeper_of(name, url, state_dir).checkpoints(name), columns, as_json)
+    print_list(target_for(name, url, state_dir).checkpoints(name), columns, as_json)
 
 
 def runs(
@@ -93,7 +86,7 @@ def runs(
 ) -> None:
     """List a scheduled pipeline's runs."""
     columns = ("id", "cause", "started_at", "ended_at", "result", *_COUNTS, "restarts", "error")
-    print_list(keeper_of(name, url, state_dir).runs(name), columns, as_json)
+    print_list(target_for(name, url, state_dir).runs(name), columns, as_json)
 
 
 def versions(
@@ -104,7 +97,7 @@ def versions(
 ) -> None:
     """List a pipeline's versions. With --json, each has its SQL and settings."""
     columns = ("version", "current", "created_at", "origin", "parallelism", "last_checkpoint")
-    print_list(keeper_of(name, url, state_dir).versions(name), columns, as_json)
+    print_list(target_for(name, url, state_dir).versions(name), columns, as_json)
 
 
 def logs(
@@ -114,7 +107,7 @@ def logs(
     state_dir: FolderOption = None,
 ) -> None:
     """Print a pipeline's changes of status, warnings and errors."""
-    source, last, is_away = keeper_of(name, url, state_dir), None, False
+    source, last, is_away = target_for(name, url, state_dir), None, False
     while True:
         try:
             lines, is_away = source.logs(name, last), False
@@ -134,7 +127,7 @@ def logs(
 
 def rejects(name: NameArgument, url: UrlOption = None, state_dir: FolderOption = None) -> None:
     """Print a pipeline's late and bad rows as JSON lines."""
-    sys.stdout.buffer.writelines(keeper_of(name, url, state_dir).reject_bytes(name))
+    sys.stdout.buffer.writelines(target_for(name, url, state_dir).reject_bytes(name))
 
 
 def workers(as_json: JsonOption = False, url: UrlOption = None) -> None:

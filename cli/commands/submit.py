@@ -7,22 +7,11 @@ import typer
 from tailrace.cli.arguments.options import (
     DEFAULT_TIMEOUT,
     AllowStateLossOption,
-    AutoscaleOption,
-    AutoscaleWindowOption,
-    DryRunOption,
-    IntervalOption,
     JsonOption,
-    KeepCheckpointsOption,
     KeepStateOption,
-    MaxRestartsOption,
-    MemoryOption,
-    NameArgument,
+    NameOption,
     NoWaitOption,
-    ParallelismOption,
-    ReplicasOption,
-    ScheduleOption,
     TimeoutOption,
-    TimezoneOption,
     UrlOption,
 )
 from tailrace.cli.arguments.script import (
@@ -33,17 +22,82 @@ from tailrace.cli.arguments.script import (
     UdfOption,
     variables_in,
 )
-from tailrace.cli.output.printing import heading, print_json, printable
-from tailrace.cli.output.waiting import patient_client, tell
+from tailrace.cli.printing import heading, print_json, printable
+from tailrace.cli.target import NameArgument, print_status, waiting_client
+from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.results import Updated
+
+DryRunOption = Annotated[
+    bool,
+    typer.Option(
+        "--dry-run",
+        help="Only list the state kept, new and dropped. Exit 1 if it would be refused.",
+    ),
+]
+ScheduleOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHEN",
+        help="Run periodically: a cron expression, every:5m or manual. `none` removes it.",
+    ),
+]
+TimezoneOption = Annotated[
+    str | None,
+    typer.Option(metavar="ZONE", help="The time zone of a cron schedule.", show_default="UTC"),
+]
+AutoscaleOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MIN:MAX", help="Rescale with the load, within this range. `off` turns it off."
+    ),
+]
+AutoscaleWindowOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DURATION", help="How long load is measured before a rescale.", show_default="1m"
+    ),
+]
+ParallelismOption = Annotated[
+    int | None, typer.Option(min=1, max=MAX_PARALLELISM, help="Parallel subtasks of each operator.")
+]
+ReplicasOption = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=1,
+        help="Run N independent copies of an http pipeline, on consecutive ports.",
+    ),
+]
+IntervalOption = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="The pause between checkpoints.")
+]
+MaxRestartsOption = Annotated[
+    int | None, typer.Option(min=0, help="Recoveries in a row before giving up.")
+]
+KeepCheckpointsOption = Annotated[
+    int | None, typer.Option(min=1, max=1000, help="Checkpoints to keep, besides savepoints.")
+]
+MemoryOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE",
+        help="Memory to aim for, and to reserve on a fleet. State that does not fit goes to disk.",
+    ),
+]
+
+
+# The flags that `submit` and `update` pass on to the client as they are.
+_SETTINGS = (
+    *("parallelism", "replicas", "checkpoint_interval", "keep_checkpoints", "max_restarts"),
+    *("memory", "schedule", "timezone", "autoscale", "autoscale_window"),
+)
 
 
 def submit(
+    ctx: typer.Context,
     file: FileArgument = None,
     inline: InlineOption = None,
-    name: Annotated[
-        str | None, typer.Option(help="The pipeline's name.", show_default="the file's stem")
-    ] = None,
+    name: NameOption = None,
     sets: SetOption = None,
     udfs: UdfOption = None,
     parallelism: ParallelismOption = None,
@@ -62,28 +116,20 @@ def submit(
 ) -> None:
     """Give a script to the server, and wait until it is running or waits for its schedule."""
     script = Script.given(file, inline)
-    status = patient_client(url, timeout).submit(
+    status = waiting_client(url, timeout).submit(
         script.default_name if name is None else name,
         script.text,
         filename=script.filename,
         variables=variables_in(sets),
         udfs=udfs or None,
-        parallelism=parallelism,
-        replicas=replicas,
-        checkpoint_interval=checkpoint_interval,
-        keep_checkpoints=keep_checkpoints,
-        max_restarts=max_restarts,
-        memory=memory,
-        schedule=schedule,
-        timezone=timezone,
-        autoscale=autoscale,
-        autoscale_window=autoscale_window,
+        **{setting: ctx.params[setting] for setting in _SETTINGS},
         wait=not no_wait,
     )
-    tell(status)
+    print_status(status)
 
 
 def update(
+    ctx: typer.Context,
     name: NameArgument,
     file: FileArgument = None,
     inline: InlineOption = None,
@@ -109,28 +155,19 @@ def update(
 ) -> None:
     """Change a pipeline's script or settings. What is left out stays as it is."""
     script = None if file is None and inline is None else Script.given(file, inline)
-    status = patient_client(url, timeout).update(
+    status = waiting_client(url, timeout).update(
         name,
         script.text if script else None,
         filename=script.filename if script else None,
         variables=variables_in(sets),
         udfs=udfs or None,
-        parallelism=parallelism,
-        replicas=replicas,
-        checkpoint_interval=checkpoint_interval,
-        keep_checkpoints=keep_checkpoints,
-        max_restarts=max_restarts,
-        memory=memory,
-        schedule=schedule,
-        timezone=timezone,
-        autoscale=autoscale,
-        autoscale_window=autoscale_window,
+        **{setting: ctx.params[setting] for setting in _SETTINGS},
         dry_run=dry_run,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,
         wait=not no_wait,
     )
-    _tell_effect(status, dry_run, allow_state_loss, as_json)
+    _print_effect(status, dry_run, allow_state_loss, as_json)
 
 
 def rollback(
@@ -147,7 +184,7 @@ def rollback(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
     """Update a pipeline to an earlier version's SQL, variables, UDFs and settings."""
-    status = patient_client(url, timeout).rollback(
+    status = waiting_client(url, timeout).rollback(
         name,
         version,
         dry_run=dry_run,
@@ -155,10 +192,10 @@ def rollback(
         keep_state=keep_state,
         wait=not no_wait,
     )
-    _tell_effect(status, dry_run, allow_state_loss, as_json)
+    _print_effect(status, dry_run, allow_state_loss, as_json)
 
 
-def _tell_effect(status: Updated, dry_run: bool, allow_state_loss: bool, as_json: bool) -> None:
+def _print_effect(status: Updated, dry_run: bool, allow_state_loss: bool, as_json: bool) -> None:
     effect: Any = status["effect"]
     if as_json:
         print_json(effect if dry_run else status)
@@ -176,6 +213,6 @@ def _tell_effect(status: Updated, dry_run: bool, allow_state_loss: bool, as_json
         if effect["changed"] != ["replicas"]:  # Their number is no part of a version.
             news = "Made" if effect["changed"] else "Nothing differs from"
             print(f"{news} version {status['version']}.")
-        tell(status)
+        print_status(status)
     if dry_run and effect["losses"] and not allow_state_loss:
         raise typer.Exit(1)  # As the command itself would.

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.output.printing import printable
+from tailrace.cli.printing import printable
 from tailrace.dataflow.errors import UsageError
 
 

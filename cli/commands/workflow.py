@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from tailrace.cli.arguments.options import JsonOption, UrlOption
-from tailrace.cli.arguments.target import FolderOption, server_or_folder
-from tailrace.cli.output.printing import print_list
+from tailrace.cli.printing import print_list
+from tailrace.cli.target import FolderOption, server_or_folder
 
 app = typer.Typer(help="Look at workflows, and retry or cancel instances.", no_args_is_help=True)
 

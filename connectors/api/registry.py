@@ -71,6 +71,7 @@ def installed_names() -> list[str]:
 
 @cache
 def find_connector(name: str) -> Connector:
+    """Load an installed connector, or raise OptionError."""
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
         advice = suggest(name, installed_names(), "installed connectors")
@@ -105,6 +106,7 @@ def prints_rows(plan: Plan) -> bool:
 
 
 def option_names(model: type[Options]) -> list[str]:
+    """Return every spelling of every option of a model."""
     return [each for name, field in model.model_fields.items() for each in spellings(name, field)]
 
 
@@ -116,6 +118,7 @@ def spellings(name: str, field: FieldInfo) -> list[str]:
 
 
 def unknown_options(model: type[Options], written: Iterable[str]) -> list[str]:
+    """Return the written options that a model does not have."""
     names = option_names(model)
     return [key for key in written if key not in names and not _family_of(key, names)]
 
@@ -126,10 +129,8 @@ def secret_options(connector: str, written: Iterable[str]) -> list[str]:
         found = find_connector(connector)
     except OptionError:
         return []
-    keys, models = (
-        list(written),
-        [side.options_model for side in (found.source, found.sink) if side],
-    )
+    keys = list(written)
+    models = [side.options_model for side in (found.source, found.sink) if side]
     return sorted({key for model in models for key in _declared_secret(model, keys)})
 
 
@@ -191,6 +192,7 @@ def parse_options(
 
 
 def build_source(stored: ConnectorTable, base_folder: str) -> Source[Any]:
+    """Build a stored table's source, with no runtime yet."""
     source = find_connector(stored.connector).source
     if source is None:
         raise OptionError("connector", f"The connector '{stored.connector}' cannot be read.")
@@ -198,6 +200,7 @@ def build_source(stored: ConnectorTable, base_folder: str) -> Source[Any]:
 
 
 def runtime_of(job: Job, attempt: int, side: str, table: str, controller: Link | None) -> Runtime:
+    """Return what a table's source or sink is told about the attempt that runs it."""
     scope, url = Scope(job.owner, job.lineage, attempt), paths.table_url(job.url, side, table)
     traits = (not job.plan.bare_select, job.is_first_start, job.is_scheduled)
     return Runtime(job.name, scope, url, *traits, controller)
@@ -206,7 +209,7 @@ def runtime_of(job: Job, attempt: int, side: str, table: str, controller: Link |
 def source_of(
     stored: ConnectorTable, job: Job, attempt: int, controller: Link | None = None
 ) -> Source[Any]:
-    """A source with its runtime."""
+    """Build a stored table's source, with its runtime."""
     source = build_source(stored, job.plan.base_folder)
     source.runtime = runtime_of(job, attempt, "source", stored.name, controller)
     return source
@@ -226,7 +229,7 @@ def forget_sources(
 
 
 def forget_sinks(tables: Iterable[ConnectorTable], job: Job) -> None:
-    """Remove a deleted pipeline's markers. A sink that fails to gets a warning."""
+    """Remove a deleted pipeline's markers from its sinks. A failure is only logged."""
     for stored in tables:
         try:
             with closing(build_sink(stored, job.plan.base_folder)) as sink:
@@ -238,6 +241,7 @@ def forget_sinks(tables: Iterable[ConnectorTable], job: Job) -> None:
 
 
 def build_sink(stored: ConnectorTable, base_folder: str) -> Sink[Any]:
+    """Build a stored table's sink, with no runtime yet."""
     sink = find_connector(stored.connector).sink
     if sink is None:
         raise OptionError("connector", f"The connector '{stored.connector}' cannot be written.")

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from functools import partial
 
 from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.driver.housekeeping import Housekeeping
@@ -227,7 +226,7 @@ class Driver:
 
     async def _record(self, recording: Recording) -> None:
         """Run an effect on its own thread, so that a hang cannot hold up a later attempt."""
-        outcome = await run_in_own_thread(partial(self._executor.carry_out, recording))
+        outcome = await run_in_own_thread(self._executor.carry_out, recording)
         if isinstance(recording, MarkComplete) and isinstance(outcome, MarkedComplete):
             self.progress.completed(recording.manifest, recording.storage_url)
         if self._executor.is_superseded and self._is_served:

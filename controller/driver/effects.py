@@ -20,6 +20,8 @@ from tailrace.protos.plan_pb2 import Plan
 
 
 class EffectExecutor:
+    """Carries out one pipeline's instructions on the database and on checkpoint storage."""
+
     def __init__(self, store: PipelineStore, storage: CheckpointStorage) -> None:
         self.store = store
         self.storage = storage
@@ -27,7 +29,7 @@ class EffectExecutor:
         self._newest_serial = 0
 
     def carry_out(self, instruction: instructions.Recording) -> events.Event:
-        """Blocks, and never raises: a failure comes back as an event."""
+        """Carry out an instruction and return its outcome, even a failure, as an event. Blocks."""
         try:
             return self._try(instruction)
         except Exception as error:
@@ -71,9 +73,7 @@ class EffectExecutor:
     ) -> events.AttemptBegun:
         branch, checkpoint, url = settings.branch, stored.latest, settings.checkpoint_url
         self.storage.make_private(url)
-        folder_url = self.storage.folder_in(url).url
-        job = Job(plan=settings.plan, owner=stored.id, lineage=secrets.token_hex(6), url=folder_url)
-        job.name = stored.name
+        job = self._job(stored, settings.plan, secrets.token_hex(6), url)
         latest = restored = abandoned = None
         if checkpoint and (branch is None or branch.lineage != checkpoint.lineage):
             latest = self._latest(stored, checkpoint, settings.plan)
@@ -101,10 +101,12 @@ class EffectExecutor:
 
     def _latest(self, stored: StoredPipeline, checkpoint: Checkpoint, plan: Plan) -> events.Latest:
         manifest = with_secrets_of(plan, self.storage.read(checkpoint))
-        folder_url = self.storage.folder_in(checkpoint.url).url
-        job = Job(plan=manifest.plan, owner=stored.id, lineage=manifest.lineage, url=folder_url)
-        job.name = stored.name
+        job = self._job(stored, manifest.plan, manifest.lineage, checkpoint.url)
         return events.Latest(job, manifest, stored.latest_is_committed)
+
+    def _job(self, stored: StoredPipeline, plan: Plan, lineage: str, url: str | None) -> Job:
+        folder_url = self.storage.folder_in(url).url
+        return Job(name=stored.name, plan=plan, owner=stored.id, lineage=lineage, url=folder_url)
 
     def _kept(self, number: int) -> Checkpoint:
         for checkpoint in self.store.checkpoints():

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections import deque
-from functools import partial
 
 from tailrace.controller.checkpoints.storage import CheckpointStorage
 from tailrace.controller.protocol.instructions import Log
@@ -19,7 +18,10 @@ _LOG_ENTRY_CHARACTERS = 10_000
 
 
 class Housekeeping:
-    """One of each kind at a time. What is asked for meanwhile is done once, afterwards."""
+    """Writes a pipeline's log and deletes its old checkpoints, in the background.
+
+    One job of each kind runs at a time. What is asked for meanwhile is done once, afterwards.
+    """
 
     def __init__(self, name: str, store: PipelineStore, storage: CheckpointStorage) -> None:
         self._name = name
@@ -54,19 +56,21 @@ class Housekeeping:
             entries = list(self._unwritten)
             self._unwritten.clear()
             try:
-                await run_in_own_thread(partial(self._store.append_log, entries))
+                await run_in_own_thread(self._store.append_log, entries)
             except Exception as error:
-                logger.warning("The log of %s misses lines. %s", self._name, _reason(error))
+                reason = failure_of(error).message
+                logger.warning("The log of %s misses lines. %s", self._name, reason)
 
     async def _clean_up(self) -> None:
         while (keep := self._keep) is not None:
             self._keep = None
             try:
-                await run_in_own_thread(partial(self._storage.clean_up, keep))
+                await run_in_own_thread(self._storage.clean_up, keep)
             except FencedError:
                 return  # The pipeline has been deleted.
             except Exception as error:
-                message = f"Old checkpoints of {self._name} are kept for now. {_reason(error)}"
+                reason = failure_of(error).message
+                message = f"Old checkpoints of {self._name} are kept for now. {reason}"
                 logger.warning("%s", message)
                 self.log(Log("warning", message))
 
@@ -74,7 +78,3 @@ class Housekeeping:
 async def _wait(task: asyncio.Task[None] | None, timeout: float) -> None:
     if task is not None:
         await asyncio.wait([task], timeout=timeout)
-
-
-def _reason(error: Exception) -> str:
-    return failure_of(error).message

@@ -1,1 +1,1 @@
-"""Which workers there are, and whose slots go to which pipeline."""
+"""Schedulers, which give pipelines slots on workers, and the service that workers attach to."""

@@ -1,4 +1,4 @@
-"""Which slots of a standing fleet go to which pipeline. A pure function."""
+"""The pure function that gives a fleet's slots to pipelines."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ Elsewhere = Mapping[str, Mapping[str, Resources]]
 
 @dataclass(frozen=True)
 class Grant:
-    """The worker of each slot of a claim, or else what is lacking."""
+    """The answer to a claim: the worker of each slot, or else what is lacking."""
 
     serial: int
     workers: tuple[str, ...] = ()
@@ -44,18 +44,19 @@ def allocate(
         if pipeline not in grants:
             others = {name: each for name, each in claims.items() if name != pipeline}
             left = left_by_others(fleet, others, grants, elsewhere, but=pipeline)
-            grants[pipeline] = _place(claim, fleet, free_room(left, others, grants))
+            grants[pipeline] = _place(claim, fleet, free_resources(left, others, grants))
     return grants
 
 
-def free_room(
+def free_resources(
     fleet: Mapping[str, Resources], claims: Mapping[str, Claim], grants: Mapping[str, Grant]
 ) -> dict[str, Resources]:
+    """Return what is left of each worker after these grants."""
     free = dict(fleet)
     for pipeline, claim in claims.items():
-        for worker, room in needs(claim, grants.get(pipeline)).items():
+        for worker, each in needs(claim, grants.get(pipeline)).items():
             if worker in free:
-                free[worker] -= room
+                free[worker] -= each
     return free
 
 
@@ -66,7 +67,7 @@ def left_by_others(
     elsewhere: Elsewhere,
     but: str | None = None,
 ) -> dict[str, Resources]:
-    """The fleet, less what other controllers hold. A pipeline may reuse what its old owner does."""
+    """Subtract what other controllers reserve. A pipeline may reuse what its old owner does."""
     left = dict(fleet)
     for worker in elsewhere.keys() & left.keys():
         for pipeline, held in elsewhere[worker].items():
@@ -77,7 +78,7 @@ def left_by_others(
 
 
 def needs(claim: Claim, grant: Grant | None) -> dict[str, Resources]:
-    """What a pipeline takes of each of its workers."""
+    """Return what a pipeline takes of each of its workers."""
     now, later = Counter(claim.occupied), Counter(grant.workers if grant else ())
     # A pipeline's next attempt starts after its current one ends, so the two can overlap.
     return {
@@ -89,17 +90,17 @@ def needs(claim: Claim, grant: Grant | None) -> dict[str, Resources]:
 
 
 def _place(claim: Claim, fleet: Mapping[str, Resources], free: Mapping[str, Resources]) -> Grant:
-    def fitting(room: Resources) -> int:
-        by_memory = room.memory_bytes // claim.slot_bytes if claim.slot_bytes else room.slots
-        return max(min(room.slots, by_memory), 0)
+    def fitting(each: Resources) -> int:
+        by_memory = each.memory_bytes // claim.slot_bytes if claim.slot_bytes else each.slots
+        return max(min(each.slots, by_memory), 0)
 
-    left = {worker: fitting(room) for worker, room in free.items()}
+    left = {worker: fitting(each) for worker, each in free.items()}
     if (available := sum(left.values())) < claim.slot_count:
         return Grant(claim.serial, lacking=_describe_lack(claim, available, len(fleet)))
     # Other slots would be held on top of these for as long as the attempt runs.
     if len(claim.occupied) == claim.slot_count and Counter(claim.occupied) <= Counter(left):
         return Grant(claim.serial, claim.occupied)
-    used = {worker: fleet[worker].slots - room.slots for worker, room in free.items()}
+    used = {worker: fleet[worker].slots - each.slots for worker, each in free.items()}
     workers = []
     for _ in range(claim.slot_count):
         worker = min(

@@ -32,7 +32,7 @@ class _Launched:
     """Another that was starting beside it has failed, and one fault costs one restart."""
     loss: str | None = None
     """How the controller noticed that it was gone."""
-    alarm: asyncio.TimerHandle | None = None
+    timer: asyncio.TimerHandle | None = None
     released: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -41,7 +41,10 @@ class _Launched:
 
 
 class DedicatedScheduler(Scheduler):
-    """A worker has as many slots as it is dealt, so a rescale keeps the workers that it can."""
+    """Has a launcher start workers for each pipeline, and replace those that are lost.
+
+    A worker has as many slots as it is dealt, so a rescale keeps the workers that it can.
+    """
 
     def __init__(self, launcher: Launcher, service: WorkerService, notify: Notify) -> None:
         super().__init__(service, notify)
@@ -59,7 +62,7 @@ class DedicatedScheduler(Scheduler):
         if (launched := self._workers.get(hello.worker)) is None:
             return "This server starts its own workers. Give it --scheduler fleet to take others."
         launched.hello, launched.lacking = hello, None
-        self._set_alarm(hello.worker, launched)
+        self._set_attach_timer(hello.worker, launched)
         self._supply(launched.pipeline)
         return None
 
@@ -114,11 +117,11 @@ class DedicatedScheduler(Scheduler):
             if worker not in chosen and worker not in claim.occupied:
                 self._workers.pop(worker).released.set()
                 self._service.dismiss(worker, "it is no longer needed")
-        crew = [self._workers[worker] for worker in chosen]
-        slots = [slot_on(each.hello) for each in crew if each.hello]
+        members = [self._workers[worker] for worker in chosen]
+        slots = [slot_on(each.hello) for each in members if each.hello]
         # Neighbouring subtasks go to different workers, since splits are dealt in subtask order.
         dealt = tuple(itertools.islice(itertools.cycle(slots), claim.slot_count))
-        lacking = next((each.lacking for each in crew if each.lacking), None)
+        lacking = next((each.lacking for each in members if each.lacking), None)
         self._notify(
             pipeline, Reserved(claim.serial, dealt if len(slots) == count else (), lacking)
         )
@@ -142,28 +145,28 @@ class DedicatedScheduler(Scheduler):
         workers = [self._launcher.name_worker(group.pipeline_name, number) for number in numbers]
         for worker in workers:
             launched = self._workers[worker] = _Launched(group)
-            self._set_alarm(worker, launched)
-            spawn(self._keep(worker, launched), self._tasks)
+            self._set_attach_timer(worker, launched)
+            spawn(self._supervise(worker, launched), self._tasks)
         return workers
 
     def _note_lack(self, worker: str, lacking: str | None) -> None:
         launched = self._workers.get(worker)
         if launched and launched.hello is None and launched.lacking != lacking:
             launched.lacking = lacking
-            self._set_alarm(worker, launched)
+            self._set_attach_timer(worker, launched)
             self._supply(launched.pipeline)
 
-    def _set_alarm(self, worker: str, launched: _Launched) -> None:
-        """The time to attach does not run while the pipeline can say what it lacks."""
-        if launched.alarm:
-            launched.alarm.cancel()
+    def _set_attach_timer(self, worker: str, launched: _Launched) -> None:
+        """Limit a worker's time to attach, unless it is known what the worker waits for."""
+        if launched.timer:
+            launched.timer.cancel()
         if not (launched.hello or launched.lacking):
             seconds = self._launcher.attach_seconds
             reason = f"it did not attach within {seconds:.0f} s"
             loop = asyncio.get_running_loop()
-            launched.alarm = loop.call_later(seconds, self.worker_left, worker, reason)
+            launched.timer = loop.call_later(seconds, self.worker_left, worker, reason)
 
-    async def _keep(self, worker: str, launched: _Launched) -> None:
+    async def _supervise(self, worker: str, launched: _Launched) -> None:
         launch = Launch(worker, launched.group, self._service, partial(self._note_lack, worker))
         life = asyncio.create_task(self._launcher.run(launch))
         release = asyncio.create_task(launched.released.wait())

@@ -1,11 +1,13 @@
-"""The fleet scheduler: standing workers, shared by all pipelines.
+"""The fleet scheduler: long-lived workers, shared by all pipelines.
 
-A worker that serves other controllers too has the last word on its room, so a grant is passed on
-only once each such worker has set its part aside. They are asked one at a time, in the order of
-their names, and a refusal gives all the parts back. So nobody waits while holding a part, and of
-controllers that race, the one that is furthest along always gets through.
+A worker that serves other controllers too has the last word on its slots and memory, so a grant
+is passed on only once each such worker has reserved its part. Workers are asked one at a time, in
+the order of their names, and a refusal releases all the parts. So nobody waits while holding a
+part, and of controllers that race, the one that is furthest along always gets through.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from tailrace.controller.protocol.events import Reserved, WorkerLeaving, WorkerLost
@@ -14,18 +16,76 @@ from tailrace.controller.scheduling.allocation import (
     Elsewhere,
     Grant,
     allocate,
-    free_room,
+    free_resources,
     left_by_others,
     needs,
 )
-from tailrace.controller.scheduling.reservations import Reservations
 from tailrace.controller.scheduling.scheduler import Member, Notify, Scheduler, slot_on
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.dataflow.plan.placement import NO_RESOURCES, Resources
-from tailrace.protos.control_pb2 import Hello, ReservationTable
+from tailrace.protos.control_pb2 import Hello, Order, ReservationTable
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The latest request for one pipeline's reservation."""
+
+    number: int = 0
+    asked: Resources = NO_RESOURCES
+    sure: Resources = NO_RESOURCES
+    """Held however the requests on their way are answered."""
+
+
+class Reservations:
+    """What a controller has reserved on a worker that it shares with other controllers."""
+
+    def __init__(self, table: ReservationTable, send: Callable[[Order], None]) -> None:
+        self.elsewhere: dict[str, Resources] = {}
+        """What other controllers hold, by pipeline."""
+        self._send = send
+        self._sent_count = 0
+        self._requests: dict[str, _Request] = {}
+        self.update(table)
+
+    def pipelines(self) -> list[str]:
+        return list(self._requests)
+
+    def secure(self, pipeline: str, wanted: Resources) -> bool:
+        """Return whether this much is reserved. If not, ask for it."""
+        request = self._requests.get(pipeline, _Request())
+        if not request.asked.covers(wanted):
+            self._ask(pipeline, wanted)
+        return request.sure.covers(wanted)
+
+    def keep_at_most(self, pipeline: str, wanted: Resources) -> None:
+        if not wanted.covers(asked := self._requests[pipeline].asked):
+            self._ask(pipeline, asked & wanted)
+
+    def update(self, table: ReservationTable) -> list[str]:
+        """Take the worker's new table, and return the pipelines that it refused."""
+        self.elsewhere = {pipeline: Resources.of(each) for pipeline, each in table.others.items()}
+        refused = []
+        for pipeline, request in list(self._requests.items()):
+            if request.number > table.answered:
+                continue
+            del self._requests[pipeline]
+            held = Resources.of(table.own[pipeline]) if pipeline in table.own else NO_RESOURCES
+            if held != NO_RESOURCES:
+                self._requests[pipeline] = _Request(request.number, held, held)
+            if held != request.asked:
+                refused.append(pipeline)
+        return refused
+
+    def _ask(self, pipeline: str, wanted: Resources) -> None:
+        self._sent_count += 1
+        sure = self._requests.get(pipeline, _Request()).sure & wanted
+        self._requests[pipeline] = _Request(self._sent_count, wanted, sure)
+        self._send(Order(pipeline=pipeline, reserve=wanted.as_reservation()))
 
 
 class FleetScheduler(Scheduler):
+    """Gives pipelines the slots of the workers that `tailrace worker` has attached."""
+
     def __init__(self, service: WorkerService, notify: Notify) -> None:
         super().__init__(service, notify)
         self._hellos: dict[str, Hello] = {}
@@ -63,8 +123,8 @@ class FleetScheduler(Scheduler):
             self._notify(pipeline, WorkerLost(worker, reason))
 
     def members(self) -> list[Member]:
-        left = left_by_others(self._rooms(), self._claims, self._grants, self._elsewhere())
-        free = free_room(left, self._claims, self._grants)
+        left = left_by_others(self._capacities(), self._claims, self._grants, self._elsewhere())
+        free = free_resources(left, self._claims, self._grants)
         return [
             Member(
                 hello,
@@ -82,9 +142,9 @@ class FleetScheduler(Scheduler):
         self._allocate()
 
     def _allocate(self) -> None:
-        staying = {w: room for w, room in self._rooms().items() if w not in self._leaving}
+        staying = {w: each for w, each in self._capacities().items() if w not in self._leaving}
         self._grants = allocate(staying, self._claims, self._grants, self._elsewhere())
-        self._give_back()
+        self._release_surplus()
         earlier, self._answers = self._answers, {}
         for pipeline, grant in self._grants.items():
             told = earlier.get(pipeline)
@@ -99,26 +159,26 @@ class FleetScheduler(Scheduler):
                 self._notify(pipeline, Reserved(answer.serial, slots, answer.lacking))
 
     def _secure(self, pipeline: str, grant: Grant) -> bool:
-        """Whether it is all set aside. If not, the next worker has been asked."""
-        rooms = needs(self._claims[pipeline], grant)
+        """Return whether all of a grant is reserved. If not, ask the next worker."""
+        needed = needs(self._claims[pipeline], grant)
         shared = sorted(self._shared.keys() & grant.workers)
-        return all(self._shared[worker].secure(pipeline, rooms[worker]) for worker in shared)
+        return all(self._shared[worker].secure(pipeline, needed[worker]) for worker in shared)
 
-    def _give_back(self) -> None:
-        for worker, holds in self._shared.items():
-            for pipeline in holds.pipelines():
-                rooms = needs(self._claims.get(pipeline, Claim()), self._grants.get(pipeline))
-                holds.keep_at_most(pipeline, rooms.get(worker, NO_RESOURCES))
+    def _release_surplus(self) -> None:
+        for worker, reservations in self._shared.items():
+            for pipeline in reservations.pipelines():
+                needed = needs(self._claims.get(pipeline, Claim()), self._grants.get(pipeline))
+                reservations.keep_at_most(pipeline, needed.get(worker, NO_RESOURCES))
 
     def _reservations_changed(self, worker: str, table: ReservationTable) -> None:
         for pipeline in self._shared[worker].update(table):
             if self._grants.get(pipeline) != self._answers.get(pipeline):
                 del self._grants[pipeline]
-        self._give_back()
+        self._release_surplus()
         self._allocate()
 
     def _elsewhere(self) -> Elsewhere:
-        return {worker: holds.elsewhere for worker, holds in self._shared.items()}
+        return {worker: reservations.elsewhere for worker, reservations in self._shared.items()}
 
-    def _rooms(self) -> dict[str, Resources]:
+    def _capacities(self) -> dict[str, Resources]:
         return {w: Resources(hello.slots, hello.memory_bytes) for w, hello in self._hellos.items()}

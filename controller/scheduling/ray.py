@@ -20,8 +20,7 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from tailrace.controller.scheduling.launchers import Group, Launch
-from tailrace.controller.scheduling.remote import RemoteLauncher, RemoteOptions
+from tailrace.controller.scheduling.launchers import Group, Launch, RemoteLauncher, RemoteOptions
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.network.rpc import LOOPBACK, is_loopback
 from tailrace.dataflow.units import format_size
@@ -34,9 +33,9 @@ _CLOSE_SECONDS = 15.0
 
 @dataclass
 class _Placed:
-    room: PlacementGroup
+    group_handle: PlacementGroup
     actors: dict[str, Any] = field(default_factory=dict)
-    """By worker. None for one that waits for the room."""
+    """By worker. None for one that waits for the placement group."""
 
 
 def connect(address: str | None) -> None:
@@ -67,6 +66,8 @@ def connect(address: str | None) -> None:
 
 
 class ActorLauncher(RemoteLauncher):
+    """Runs each worker as a Ray actor, in a placement group with those that start with it."""
+
     starts_in_groups = True
 
     def __init__(self, options: RemoteOptions, worker_class: type) -> None:
@@ -91,7 +92,7 @@ class ActorLauncher(RemoteLauncher):
             launch.report_lack(None)
             return str(await ending[0])
         except RayError as error:
-            return f"its actor died ({_gist(error)})"
+            return f"its actor died ({_cause_of(error)})"
         finally:
             self._calls.submit(self._end, launch)
 
@@ -103,46 +104,46 @@ class ActorLauncher(RemoteLauncher):
         await asyncio.wait([last_call], timeout=_CLOSE_SECONDS)
 
     def _try_start(self, launch: Launch) -> list[Any]:
-        """The future of the worker's end, or nothing while its group has no room."""
+        """Start a worker and return the future of its end, or [] while its group is not placed."""
         group, options = launch.group, self._options
         if group not in self._placed:
-            self._placed[group] = _Placed(self._ask_for_room(group))
+            self._placed[group] = _Placed(self._request_placement(group))
         placed = self._placed[group]
         placed.actors[launch.worker] = None
-        state = placement_group_table(placed.room).get("state")
+        state = placement_group_table(placed.group_handle).get("state")
         if state == "REMOVED":
-            placed.room = self._ask_for_room(group)
+            placed.group_handle = self._request_placement(group)
         if state != "CREATED":
             return []
         actor = placed.actors[launch.worker] = self._actor_class.options(
             name=launch.worker,
             num_cpus=group.size.slots,
             memory=group.size.memory_bytes or None,
-            scheduling_strategy=PlacementGroupSchedulingStrategy(placed.room),
+            scheduling_strategy=PlacementGroupSchedulingStrategy(placed.group_handle),
         ).remote()
         # The token is an argument, because Ray's dashboard shows an actor's environment.
         address, token = options.address_for(launch), launch.service.token
         host = LOOPBACK if self._node else None
         return [actor.run.remote(address, launch.worker, token, host, options.uses_tls)]
 
-    def _ask_for_room(self, group: Group) -> PlacementGroup:
+    def _request_placement(self, group: Group) -> PlacementGroup:
         bundle: dict[str, float] = {"CPU": group.size.slots}
         if group.size.memory_bytes:
             bundle["memory"] = group.size.memory_bytes
         nodes = {"ray.io/node-id": self._node} if self._node else {}
-        room: PlacementGroup = placement_group(
+        group_handle: PlacementGroup = placement_group(
             [bundle] * group.count,
             name=f"tailrace/{group.pipeline}/{self._life}/{next(self._numbers)}",
             bundle_label_selector=[nodes] * group.count,
         )
-        return room
+        return group_handle
 
     def _end(self, launch: Launch) -> None:
         if placed := self._placed.get(launch.group):
             if actor := placed.actors.pop(launch.worker, None):
                 ray.kill(actor)
             if not placed.actors:
-                remove_placement_group(self._placed.pop(launch.group).room)
+                remove_placement_group(self._placed.pop(launch.group).group_handle)
 
     def _sweep(self, pipeline: str) -> None:
         """A frozen controller still holds its groups. Removing one ends its actors."""
@@ -163,7 +164,7 @@ class ActorLauncher(RemoteLauncher):
         )
 
 
-def _gist(error: RayError) -> str:
-    """Ray's message is a line, a list of the actor's details or a traceback, and the cause."""
+def _cause_of(error: RayError) -> str:
+    """Return the cause in Ray's message, without its heading, details and traceback."""
     lines = [line for line in str(error).splitlines() if line and not line[0].isspace()]
     return " ".join(lines[1:] or lines)[:500].removesuffix(".")

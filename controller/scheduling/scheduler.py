@@ -1,13 +1,13 @@
-"""What every scheduler is to the controller."""
+"""The base class of schedulers."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from tailrace.controller.protocol.events import CapacityEvent, Reported
 from tailrace.controller.protocol.instructions import Claim
-from tailrace.controller.scheduling.worker_service import WorkerService
-from tailrace.protos.control_pb2 import Deploy, Hello
+from tailrace.controller.scheduling.worker_service import Listener, WorkerService
+from tailrace.protos.control_pb2 import Deploy, Hello, Report
 
 Notify = Callable[[str, CapacityEvent | Reported], None]
 """A report of attempt 0 belongs to no attempt, and only its warning is logged."""
@@ -25,8 +25,8 @@ class Member:
     is_leaving: bool
 
 
-class Scheduler(ABC):
-    """Answers claims. Pipelines are named by their ids."""
+class Scheduler(Listener):
+    """Answers pipelines' claims for slots, as workers come and go. It knows pipelines by id."""
 
     def __init__(self, service: WorkerService, notify: Notify) -> None:
         self._service = service
@@ -35,7 +35,7 @@ class Scheduler(ABC):
         """Oldest first."""
 
     def adopt(self, pipeline: str, name: str) -> None:
-        """The pipeline is now this controller's, and may have been another's."""
+        """Note that a pipeline is now this controller's. It may have been another's."""
 
     def claim(self, pipeline: str, claim: Claim) -> None:
         self._claims[pipeline] = claim
@@ -43,18 +43,13 @@ class Scheduler(ABC):
             del self._claims[pipeline]
         self._supply(pipeline)
 
-    @abstractmethod
-    def worker_joined(self, hello: Hello) -> str | None:
-        """Say why not, if it is not wanted."""
+    def worker_reported(self, worker: str, report: Report) -> None:
+        """Pass a worker's report on to its pipeline."""
+        self._notify(report.pipeline, Reported(report.attempt, worker, report))
 
     @abstractmethod
-    def worker_leaving(self, worker: str) -> None: ...
-
-    @abstractmethod
-    def worker_left(self, worker: str, reason: str) -> None: ...
-
-    @abstractmethod
-    def members(self) -> list[Member]: ...
+    def members(self) -> list[Member]:
+        """List the attached workers."""
 
     async def close(self) -> None:
         """Give up every claim, and wait for the workers that were started here to end."""
@@ -63,8 +58,9 @@ class Scheduler(ABC):
 
     @abstractmethod
     def _supply(self, pipeline: str) -> None:
-        """This pipeline's claim has changed."""
+        """Answer a pipeline's claim, which has changed."""
 
 
 def slot_on(hello: Hello) -> Deploy.Slot:
+    """Return a slot on the worker that sent this Hello."""
     return Deploy.Slot(worker=hello.worker, flight_url=hello.flight_url, cores=hello.cores)

@@ -2,7 +2,7 @@
 
 `WorkerService.serve` serves every worker, through a `WorkerStream` of one of three forms: queues
 for a worker in this process (`runtime/embedded.py`), a socket for a child process
-(`worker_process.py`), and gRPC for any other (`controller/listening.py`).
+(`processes.py`), and gRPC for any other (`controller/listening.py`).
 """
 
 import asyncio
@@ -55,13 +55,15 @@ class _Session:
 class WorkerService:
     """The workers that are attached to a controller. It drops those that fall silent."""
 
-    def __init__(self, token: str, listener: Listener) -> None:
+    listener: Listener
+    """The scheduler, which is made after the service."""
+
+    def __init__(self, token: str) -> None:
         self.token = token
         self.address, self.port = "", 0
         """The controller's gRPC port, if it has one. Workers on its machine use the address."""
         self.patience_seconds: float | None = None
         """How long workers wait for a silent controller, where another could take its place."""
-        self._listener = listener
         self._sessions: dict[str, _Session] = {}
 
     def start(self) -> None:
@@ -101,7 +103,7 @@ class WorkerService:
         """End a worker's stream once it has had its orders. It then drops what they began."""
         if session := self._sessions.pop(worker, None):
             session.orders.put_nowait(None)
-            self._listener.worker_left(worker, reason)
+            self.listener.worker_left(worker, reason)
 
     def _admit(self, hello: Hello) -> _Session:
         if (earlier := self._sessions.get(hello.worker)) and earlier.address != hello.address:
@@ -110,7 +112,7 @@ class WorkerService:
         self.dismiss(hello.worker, "it attached again")
         session = self._sessions[hello.worker] = _Session(hello)
         self._pulse(session)
-        if refusal := self._listener.worker_joined(hello):
+        if refusal := self.listener.worker_joined(hello):
             del self._sessions[hello.worker]
             raise TailraceError(refusal)
         return session
@@ -122,11 +124,11 @@ class WorkerService:
                     break
                 session.missed_heartbeats = 0
                 if message.HasField("report"):
-                    self._listener.worker_reported(session.worker, message.report)
+                    self.listener.worker_reported(session.worker, message.report)
                 elif message.HasField("reservations"):
                     session.on_reservations(message.reservations)
                 elif message.HasField("leaving"):
-                    self._listener.worker_leaving(session.worker)
+                    self.listener.worker_leaving(session.worker)
         finally:
             self._closed(session)
 

@@ -18,7 +18,7 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_freed_memory() -> None:
-    """Arrow reads its setting when it is imported, here or in a child process."""
+    """Set up the shared heap. Call it before importing Arrow, which reads its setting then."""
     if _GLIBC:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
@@ -27,5 +27,6 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
+    """Return the heap's free pages to the system."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)

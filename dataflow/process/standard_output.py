@@ -10,11 +10,12 @@ _changing = threading.Lock()
 
 
 def results_descriptor() -> int:
+    """Return the file descriptor that leads to the real standard output."""
     return _results
 
 
 def reserve_for_results() -> None:
-    """From now on, what Python, native code or a child process prints goes to standard error."""
+    """Send whatever Python, native code or a child process prints to standard error."""
     global _results
     with _changing:
         if _results == _OUTPUT:

@@ -29,11 +29,13 @@ _DEEPEST = 16
 
 
 class UnusableAnnotation(Exception):
-    """Its argument says why."""
+    """An annotation has no SQL type. The message says why."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Annotated:
+    """An annotation's meaning: its shape for the compiler, its Arrow type and its converter."""
+
     shape: PythonShape
     result_type: pa.DataType | None
     """None if it says too little to be a result."""
@@ -50,6 +52,7 @@ class Annotated:
 
 
 def understand(annotation: Any, depth: int = 0) -> Annotated:
+    """Translate a Python annotation, or raise UnusableAnnotation."""
     if depth > _DEEPEST:
         raise UnusableAnnotation("it holds itself, or is nested too deeply")
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)

@@ -8,6 +8,8 @@ DEFAULT_TIMEOUT_SECONDS = 30.0
 
 
 class Declaration(NamedTuple):
+    """The arguments of @udf or @udaf."""
+
     is_aggregate: bool
     name: str | None
     returns: Any
@@ -17,7 +19,7 @@ class Declaration(NamedTuple):
 
 
 def declaration_of(value: object) -> Declaration | None:
-    """A subclass or an instance of a decorated class has none."""
+    """Return a decorated object's Declaration. Its subclasses and instances have none."""
     own = getattr(value, "__dict__", None)
     found = own.get(ATTRIBUTE) if own else None
     return found if isinstance(found, Declaration) else None

@@ -16,6 +16,8 @@ from tailrace.protos.udf_pb2 import UdfSignature
 
 
 class Definition:
+    """A UDF or UDAF, with the types of its parameters and its result."""
+
     def __init__(self, target: Any, declaration: Declaration, variable: str, file: str) -> None:
         """`target` is a function or a class, which `file` knows as `variable`."""
         self.target, self.declaration = target, declaration
@@ -111,6 +113,7 @@ class Definition:
 
 
 def sql_name(target: Any, declaration: Declaration, variable: str) -> str:
+    """Return a function's name in SQL."""
     own_name = getattr(target, "__name__", "")
     return (declaration.name or (own_name if own_name.isidentifier() else variable)).lower()
 

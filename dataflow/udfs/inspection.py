@@ -17,7 +17,7 @@ TIME_LIMIT_SECONDS = 20
 
 
 def inspect_files(files: Sequence[UdfFile]) -> list[UdfSignature]:
-    """Or raise UsageError."""
+    """Return the signatures of the files' functions, or raise UsageError."""
     own = [object_of(file.source) for file in files]
     if None not in own:  # They are in this process already.
         return [definition.signature() for each in own for definition in each]

@@ -19,7 +19,7 @@ from tailrace.protos.udf_pb2 import UdfFile
 
 
 class Library:
-    """Runs the files, or raises UsageError. They can import each other by their stems.
+    """Imports a pipeline's UDF files, or raises UsageError. They can import each other by stem.
 
     A file's source may instead be a handle to Definitions that are in this process.
     """

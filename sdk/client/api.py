@@ -1,4 +1,4 @@
-"""`Client`, which steers a server from Python."""
+"""`Client`, which manages a server's pipelines from Python."""
 
 import builtins
 import contextlib
@@ -100,8 +100,8 @@ class Client:
     def submit(
         self, name: str, query: str, *, wait: bool = True, **options: Unpack[Options]
     ) -> Status:
-        """Relative paths in the query start from this process's folder."""
-        body = {"name": name, "query": query, "base_folder": os.getcwd(), **_as_json(options)}
+        """Start a new pipeline. Relative paths in the query start from this process's folder."""
+        body = {"name": name, **_script(query, options)}
         return self._poller.steady(self._connection.call("POST", "/pipelines", body), wait)
 
     def update(
@@ -136,7 +136,7 @@ class Client:
         keep_state: bool = False,
         wait: bool = True,
     ) -> Updated:
-        """An update to an earlier version's SQL, variables, UDFs and settings."""
+        """Update a pipeline to an earlier version's SQL, variables, UDFs and settings."""
         how = {"dry_run": dry_run, "allow_state_loss": allow_state_loss, "keep_state": keep_state}
         status = self._order(name, "rollback", version=version, **how)
         return {**self._poller.steady(status, wait and not dry_run), "effect": status["effect"]}
@@ -165,12 +165,8 @@ class Client:
     def validate(
         self, query: str, variables: Mapping[str, str] | None = None, udfs: UdfFiles | None = None
     ) -> str:
-        """The query's plan, as `tailrace explain` shows it."""
-        body = {
-            "query": query,
-            "base_folder": os.getcwd(),
-            **_as_json({"variables": variables, "udfs": udfs}),
-        }
+        """Compile a query on the server, and return its plan as `tailrace explain` shows it."""
+        body = _script(query, {"variables": variables, "udfs": udfs})
         return str(self._connection.call("POST", "/validate", body)["plan"])
 
     def preview(
@@ -183,13 +179,8 @@ class Client:
         seconds: float | None = None,
     ) -> Preview:
         """Run a script on the server until a limit, and return its rows. It writes to no sink."""
-        body = {
-            "query": query,
-            "base_folder": os.getcwd(),
-            "max_rows": max_rows,
-            "seconds": seconds,
-        }
-        body |= _as_json({"variables": variables, "udfs": udfs})
+        body = _script(query, {"variables": variables, "udfs": udfs})
+        body |= {"max_rows": max_rows, "seconds": seconds}
         return cast(Preview, self._connection.call("POST", "/preview", body))
 
     def stop(
@@ -241,6 +232,7 @@ class Client:
         return cast(Checkpoint | SetSavepoint | None, pinned)
 
     def release_savepoint(self, name: str, number: int) -> None:
+        """Unpin a savepoint, so that clean-up may delete it."""
         self._connection.call("DELETE", f"{_path(name)}/checkpoints/{number:d}/pin")
 
     def delete(self, name: str, *, force: bool = False, wait: bool = True) -> None:
@@ -254,6 +246,7 @@ class Client:
         return self._poller.one_of(name, [status] if isinstance(status, str) else status, timeout)
 
     def status(self, name: str) -> Status:
+        """Return a pipeline's status, with its row counts and latest errors."""
         return cast(Status, self._connection.call("GET", _path(name)))
 
     def list(self) -> builtins.list[PipelineSummary]:
@@ -272,11 +265,11 @@ class Client:
         return cast(Cluster, self._connection.call("GET", "/cluster"))
 
     def logs(self, name: str, after: int | None = None) -> builtins.list[LogLine]:
-        """The kept lines, or those after the one with this id."""
+        """Return a pipeline's log lines, or those after the one with this id."""
         return self._connection.items(f"{_path(name)}/logs", after)
 
     def follow_logs(self, name: str) -> Iterator[LogLine]:
-        """The kept lines, then each new one without end. It outlasts a restart of the server."""
+        """Yield a pipeline's log lines without end, even across a restart of the server."""
         last = None
         while True:
             with contextlib.suppress(RetryableError):
@@ -286,13 +279,14 @@ class Client:
             time.sleep(_FOLLOW_SECONDS)
 
     def rejects(self, name: str) -> Iterator[Reject]:
+        """Yield a pipeline's late and bad rows."""
         partial = b""
         for block in self.reject_bytes(name):
             *lines, partial = (partial + block).split(b"\n")
             yield from map(json.loads, lines)
 
     def reject_bytes(self, name: str) -> Iterator[bytes]:
-        """The rejects as JSON lines, in blocks of any size."""
+        """Yield a pipeline's rejects as JSON lines, in blocks of any size."""
         return self._connection.blocks(f"{_path(name)}/rejects")
 
     def workers(self) -> builtins.list[Worker]:
@@ -301,7 +295,7 @@ class Client:
     def state(
         self, name: str, *, checkpoint: int | None = None, timeout: float | str | None = None
     ) -> State:
-        """The tables of the latest or a kept checkpoint, and its sources' read positions."""
+        """List the state tables and read positions of the latest or a kept checkpoint."""
         path = f"{_path(name)}/state"
         return cast(
             State, self._connection.call("GET", path, checkpoint=checkpoint, timeout=timeout)
@@ -315,7 +309,7 @@ class Client:
         checkpoint: int | None = None,
         timeout: float | str | None = None,
     ) -> "pa.Table":
-        """The result of one SELECT over those tables."""
+        """Run one SELECT over a checkpoint's state tables."""
         from tailrace.dataflow.messages.inspection import rows_in  # Arrow is slow to import.
 
         body = {"query": sql, "checkpoint": checkpoint, "timeout": timeout, "format": "arrow"}
@@ -360,6 +354,10 @@ class Client:
 
     def _order(self, name: str, command: str, **body: object) -> Any:
         return self._connection.call("POST", f"{_path(name)}/{command}", body)
+
+
+def _script(query: str, options: Options) -> dict[str, Any]:
+    return {"query": query, "base_folder": os.getcwd(), **_as_json(options)}
 
 
 def _as_json(options: Options) -> dict[str, Any]:

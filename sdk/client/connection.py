@@ -151,7 +151,7 @@ class Connection:
         return response.json() if response.content else None
 
     def items(self, path: str, after: object = None, **query: Any) -> list[Any]:
-        """All the pages of a list."""
+        """Return the items of every page of a list."""
         items: list[Any] = []
         while True:
             page = self.call("GET", path, after=after, limit=1000, **query)
@@ -242,10 +242,9 @@ def _is_repeatable(method: str, path: str, body: dict[str, Any] | None) -> bool:
     """Whether it does the same, and is answered the same, if it arrives twice."""
     body = body or {}
     match method, path.split("/")[1:]:
-        case ("GET" | "DELETE", _) | (
-            "POST",
-            ["validate" | "preview"] | ["pipelines", _, "rescale"],
-        ):
+        case "GET" | "DELETE", _:
+            return True
+        case "POST", ["validate" | "preview"] | ["pipelines", _, "rescale"]:
             return True
         case "POST", ["pipelines", _, "stop"]:
             return not body.get("drain")
@@ -257,7 +256,7 @@ def _is_repeatable(method: str, path: str, body: dict[str, Any] | None) -> bool:
 def _watched(
     send: Callable[[], httpx.Response], server: _Server, others: list[_Server]
 ) -> httpx.Response:
-    """A request may rightly take long, so it is given up only if its server falls silent."""
+    """Send a request, which may take long. Give it up only if its server falls silent."""
     response = in_own_thread(send)
     while not futures.wait([response], _QUIET_SECONDS).done:
         awake = None
@@ -273,7 +272,7 @@ def _watched(
 
 
 def _first_awake(servers: list[_Server], patience_seconds: float) -> _Server:
-    """The first has a head start. The rest are asked all at once, so their number costs no time."""
+    """Return the first server to answer a health check. The first listed has a head start."""
     probes = [in_own_thread(server.probe) for server in servers[:1]]
     if not futures.wait(probes, _HEAD_START_SECONDS).done or probes[0].exception():
         probes += [in_own_thread(server.probe) for server in servers[1:]]

@@ -47,15 +47,16 @@ class Poller:
     def one_of(self, name: str, statuses: Collection[str], timeout: float | None) -> Status:
         wanted = [each.capitalize() for each in statuses]
         if unknown := [each for each in wanted if each not in _STATUSES]:
-            raise UsageError(f"{unknown[0]} is no status. They are: {', '.join(_STATUSES)}.")
-        seen = self.until(name, _is_one_of({*wanted, "Failed", "Finished"}), timeout)
+            raise UsageError(f"{unknown[0]} is not a status. Choose from {', '.join(_STATUSES)}.")
+        final = {*wanted, "Failed", "Finished"}
+        seen = self.until(name, lambda now: now["status"] in final, timeout)
         if seen["status"] not in wanted:
             raise _ended_otherwise(seen)
         return seen
 
     def steady(self, status: Status, wait: bool) -> Status:
         if wait and status["status"] not in _STEADY:
-            status = self.until(status["name"], _is_one_of(_STEADY))
+            status = self.until(status["name"], lambda now: now["status"] in _STEADY)
         if wait and status["status"] == "Failed":
             raise _ended_otherwise(status)
         return status
@@ -68,10 +69,6 @@ class Poller:
                 raise TailraceError(status["errors"][-1]["message"])
             raise TailraceError(f"The pipeline {status['name']} was not rescaled to {parallelism}.")
         return status
-
-
-def _is_one_of(statuses: Collection[str]) -> Callable[[Status], bool]:
-    return lambda status: status["status"] in statuses
 
 
 def _ended_otherwise(status: Status) -> TailraceError:

@@ -1,7 +1,7 @@
 """The ports of `tailrace run`, on which workflow consumers and `tailrace workflow` find it."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 from fastapi import FastAPI
 
@@ -18,17 +18,6 @@ from tailrace.dataflow.network.rpc import Endpoint
 from tailrace.dataflow.network.tokens import server_token
 
 
-@contextlib.contextmanager
-def _naming_the_flags() -> Iterator[None]:
-    try:
-        yield
-    except TailraceError as error:
-        raise TailraceError(
-            f"{error} A script with a workflow listens for its consumers: submit it to the "
-            "server, or give it a free --port."
-        ) from None
-
-
 @contextlib.asynccontextmanager
 async def listening(
     folder: StateFolder,
@@ -39,16 +28,19 @@ async def listening(
 ) -> AsyncIterator[ListeningController]:
     """Run a controller that serves one pipeline's workflows, on an HTTP and a gRPC port."""
     web, grpc = (Endpoint(port=port) for port in ports)
-    with _naming_the_flags():
-        controller = ListeningController(
-            folder, grpc, server_token(), make_scheduler, echo, pipeline
-        )
-    async with controller:
-        with _naming_the_flags():
-            listener = http.listen(web)
-        with listener:
-            async with http.answering(_app(controller), web, listener):
-                yield controller
+    async with contextlib.AsyncExitStack() as opened:
+        try:
+            controller = await opened.enter_async_context(
+                ListeningController(folder, grpc, server_token(), make_scheduler, echo, pipeline)
+            )
+            listener = opened.enter_context(http.listen(web))
+        except TailraceError as error:
+            raise TailraceError(
+                f"{error} A script with a workflow listens for its consumers: submit it to the "
+                "server, or give it a free --port."
+            ) from None
+        async with http.answering(_app(controller), web, listener):
+            yield controller
 
 
 def _app(controller: ListeningController) -> FastAPI:

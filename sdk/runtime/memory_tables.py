@@ -190,13 +190,13 @@ class _Reader(Reader):
 
 
 def _column_type(given: pa.DataType) -> pa.DataType:
-    """The compiler finds the nearest SQL type for those that a Parquet file would give as text."""
+    """Return a column's type. The compiler maps intervals and nested types to SQL itself."""
     is_interval = pa.types.is_duration(given) or pa.types.is_interval(given)
     return given if is_interval or pa.types.is_nested(given) else plain_type(given)
 
 
 def _in_plain_layout(given: pa.RecordBatch) -> pa.RecordBatch:
-    """pandas and Polars have layouts that no file does, and that few of Arrow's kernels take."""
+    """Convert the layouts of pandas and Polars, which few of Arrow's kernels take."""
 
     def plain(column: pa.Array) -> pa.Array:
         kind = column.type

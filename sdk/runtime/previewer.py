@@ -157,6 +157,7 @@ def _preview(order: PreviewOrder) -> None:
 
 
 def main() -> None:
+    """Read a preview's order from standard input, run it, and write its messages."""
     order = PreviewOrder.model_validate_json(sys.stdin.buffer.readline())
     # Ends this process even if a function holds the GIL and the server has died.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

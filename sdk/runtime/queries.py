@@ -5,14 +5,17 @@ import inspect
 import os
 import sys
 import threading
+import time
 import warnings
 import weakref
+from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
 from tailrace.compiler import compile_sql
+from tailrace.connectors import OutputClosedError, Table
 from tailrace.controller.protocol.records import Settings
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.errors import TailraceError, UsageError
@@ -24,24 +27,27 @@ from tailrace.dataflow.process.machine import MAX_PARALLELISM, core_count
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.runtime.blocking import BlockingRuntime
 from tailrace.runtime.memory_tables import reading, redirect, redirected_options, writing_to
-from tailrace.runtime.result_queue import ResultQueue
 from tailrace.udfs.own_functions import Udf, program_udf_files
+from tailrace.worker.exchange.inbox import credit_cost
 from tailrace.workflows.definition import workflows_of
 
 # Only a source that never ends needs checkpoints, to let go of what it has read.
 _NEVER_SECONDS, _CHECKPOINT_SECONDS = 365 * 86400.0, 10.0
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _CLOSE_SECONDS = 5.0
+
+# At the first, sources pause. At the second, so does a step that makes many rows of few.
+_FULL_BYTES, _OVERFULL_BYTES = 4 << 20, 32 << 20
 
 
 class ArrowData(Protocol):
-    """Any table that exports an Arrow stream, such as a pandas or Polars frame."""
+    """A table that exports an Arrow stream, such as a pandas or Polars frame."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
 class RowsLeftOutWarning(UserWarning):
-    """A result lacks rows that were late or bad."""
+    """Warns that a result lacks rows that were late or bad."""
 
 
 def query(
@@ -63,7 +69,7 @@ def query(
                 f"The table {endless[0]} never ends, so this query has no final result. "
                 "Add a LIMIT, or iterate over tailrace.stream(...) instead."
             )
-        batches._start()
+        batches._runtime.start()
         table = pa.Table.from_batches(list(batches), batches.schema)
         if not batches.is_updating:
             return table
@@ -81,7 +87,7 @@ def stream(
 ) -> "Stream":
     """Run a script as `query` does, but yield rows as they are made. The input need not end."""
     batches = Stream(sql, tables, udfs, variables, parallelism, _callers_variables())
-    batches._start()
+    batches._runtime.start()
     return batches
 
 
@@ -109,7 +115,7 @@ class Stream:
         ):
             raise UsageError(f"parallelism must be a whole number from 1 to {MAX_PARALLELISM}.")
         values = {name: str(value) for name, value in (variables or {}).items()}
-        self._queue = ResultQueue()
+        self._queue = _ResultQueue()
         self._told: list[str] = []
         with contextlib.ExitStack() as held:
             text = " ".join([sql, *values.values()])
@@ -165,13 +171,10 @@ class Stream:
         self.close()
 
     def close(self) -> None:
-        """Stop the query. Any thread may call it."""
+        """Stop the query. Thread-safe."""
         if self._release.alive:
             self._release()
             self._warn()
-
-    def _start(self) -> None:
-        self._runtime.start()
 
     def _next_batch(self) -> pa.RecordBatch | None:
         while True:
@@ -179,7 +182,7 @@ class Stream:
             if self._endless and not self._told:
                 self._warn()
             with contextlib.suppress(TimeoutError):
-                return self._queue.next(_LOOK_SECONDS)
+                return self._queue.next(_POLL_SECONDS)
 
     def _check_outcome(self) -> None:
         if self._runtime.error:
@@ -195,7 +198,72 @@ class Stream:
             warnings.warn("\n".join(lines), RowsLeftOutWarning, stacklevel=_callers_level())
 
 
-def _release(runtime: BlockingRuntime, queue: ResultQueue, held: contextlib.ExitStack) -> None:
+class _ResultQueue:
+    """Batches on their way from a query's tasks to the program that reads them."""
+
+    def __init__(self) -> None:
+        self._batches: deque[pa.RecordBatch] = deque()
+        self._bytes = 0
+        self._changed = threading.Condition()
+        self._has_ended = self._is_closed = False
+        self._blocked_seconds = 0.0
+        self._blocked_at: float | None = None
+
+    def take(self, table: Table, batch: pa.RecordBatch) -> None:
+        with self._changed:
+            while self._bytes >= _OVERFULL_BYTES and not self._is_closed:
+                self._blocked_at = self._blocked_at or time.monotonic()
+                self._changed.wait()
+            if self._is_closed:
+                raise OutputClosedError("The stream was closed.")
+            self._batches.append(batch)
+            self._bytes += credit_cost(batch)
+            self._changed.notify_all()
+
+    def is_full(self) -> bool:
+        return self._bytes >= _FULL_BYTES
+
+    def is_closed(self) -> bool:
+        return self._is_closed
+
+    def clock(self) -> float:
+        """Return a time that stands still while a task is blocked, so no checkpoint times out."""
+        with self._changed:
+            return (self._blocked_at or time.monotonic()) - self._blocked_seconds
+
+    def next(self, timeout: float) -> pa.RecordBatch | None:
+        """Return a batch, or None after the last. Raise TimeoutError if none comes in time."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._batches or self._has_ended, timeout):
+                raise TimeoutError
+            if not self._batches:
+                return None
+            batch = self._batches.popleft()
+            self._bytes -= credit_cost(batch)
+            self._unblock()
+            return batch
+
+    def end(self) -> None:
+        """Note that no more batches will come."""
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        """Note that no more batches will be read."""
+        with self._changed:
+            self._has_ended = self._is_closed = True
+            self._batches.clear()
+            self._unblock()
+
+    def _unblock(self) -> None:
+        if self._blocked_at is not None:
+            self._blocked_seconds += time.monotonic() - self._blocked_at
+            self._blocked_at = None
+        self._changed.notify_all()
+
+
+def _release(runtime: BlockingRuntime, queue: _ResultQueue, held: contextlib.ExitStack) -> None:
     runtime.stop()
     queue.close()
     with held:
@@ -287,7 +355,7 @@ def _callers_variables() -> dict[str, object]:
 
 
 def _callers_level() -> int:
-    """For a warning, the first frame outside this file."""
+    """Return the `stacklevel` of the first frame outside this file."""
     level = 1
     while sys._getframe(level).f_code.co_filename == __file__:
         level += 1

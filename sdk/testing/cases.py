@@ -1,4 +1,8 @@
-"""A test file: its tests and their steps, checked for form, and carried out on a Pipeline."""
+"""A YAML test file: its tests and their steps, checked for form, and carried out on a Pipeline.
+
+The file is read as mappings, lists and text, each with its place. YAML's own guesses at types are
+unused: they make false of the country NO, and 8 of the code 010.
+"""
 
 import contextlib
 import os
@@ -7,20 +11,31 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import yaml
 
 from tailrace.compiler import CompileError
 from tailrace.dataflow.errors import UsageError
-from tailrace.testing.document import Items, Table, read_document
+from tailrace.dataflow.text import valid_text
 from tailrace.testing.errors import (
     MismatchError,
     PipelineFailedError,
+    Placed,
     PlacedError,
     mistake,
     one_of,
 )
 from tailrace.testing.pipeline import Pipeline
 from tailrace.testing.values import Text, list_of
+
+_MOST_BYTES = 1 << 20
+# With aliases, a small file can stand for any number of values.
+_MOST_VALUES, _MOST_DEPTH = 500_000, 40
+_TOO_DEEP = f"Values are nested more than {_MOST_DEPTH} deep, or hold themselves."
+_TAG = "tag:yaml.org,2002:"
+
+_P = TypeVar("_P", bound=Placed)
 
 SUFFIXES = (".test.yaml", ".test.yml")
 
@@ -33,8 +48,107 @@ _SKIPPED_FOLDERS = ("node_modules", "site-packages")
 _Action = Callable[[Pipeline], object]
 
 
+class Table(Placed, dict[str, Any]):
+    """A YAML mapping, with its place in the file."""
+
+
+class Items(Placed, list[Any]):
+    """A YAML list, with its place in the file."""
+
+
+class _ShallowLoader(yaml.SafeLoader):
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > _MOST_DEPTH:
+            raise RecursionError
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+def read_document(path: Path) -> Any:
+    """Read a YAML file as Tables, Items and Text."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise PlacedError(f"{path}: It is over 1 MiB. Split it, or write the test in Python.")
+        root = yaml.compose(content, _ShallowLoader)
+    except OSError as error:
+        raise PlacedError(f"{path}: Cannot read it: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        reason = ": ".join(filter(None, (error.context, error.problem)))
+        reason += ". Indent with spaces, not tabs" * ("'\\t'" in reason)
+        if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            line = content.count(b"\n", 0, at) + 1
+            reason += f". Line {line} has a no-break space, which YAML does not take for a space"
+        raise PlacedError(f"{_place(path, error.problem_mark)}: Not YAML: {reason}.") from None
+    except yaml.YAMLError:
+        raise PlacedError(f"{path}: It is not plain UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise PlacedError(f"{path}: {_TOO_DEEP}") from None
+    return root and _Reader(path).value(root, 0)
+
+
+def _place(path: Path, mark: Any) -> str:
+    return f"{path}:{mark.line + 1}:{mark.column + 1}"
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._count = 0
+
+    def value(self, node: yaml.Node, depth: int) -> Any:
+        self._count += 1
+        if depth > _MOST_DEPTH:
+            raise mistake(_TOO_DEEP, self._placed(Items(), node))
+        if self._count > _MOST_VALUES:
+            raise PlacedError(f"{self._path}: It stands for over {_MOST_VALUES:,} values.")
+        if not node.tag.startswith(_TAG):
+            raise mistake("Put text that starts with ! in quotes.", self._placed(Items(), node))
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return self._placed(Items(self.value(each, depth + 1) for each in node.value), node)
+        return None if node.tag == f"{_TAG}null" else self._text(node)
+
+    def _text(self, node: yaml.Node) -> Text:
+        if not isinstance(node, yaml.ScalarNode):
+            raise mistake("A key must be a name.", self._placed(Items(), node))
+        text = self._placed(Text(node.value), node)
+        if valid_text(text) != text:
+            raise mistake("This escape is no character. Type the character itself.", text)
+        text.is_quoted = node.style is not None
+        return text
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> Table:
+        own, merged = self._placed(Table(), node), dict[str, Any]()
+        for key_node, value_node in node.value:
+            key, value = self._text(key_node), self.value(value_node, depth)
+            if key_node.tag == f"{_TAG}merge":
+                for base in reversed(value if isinstance(value, Items) else [value]):
+                    if not isinstance(base, Table):
+                        raise mistake("<< takes a mapping, or a list of them.", base, key)
+                    merged |= base
+            elif key in own:
+                raise mistake(f"The key '{key}' appears twice. Remove one.", key)
+            else:
+                own[key] = value
+        own.update({key: value for key, value in merged.items() if key not in own})
+        return own
+
+    def _placed(self, value: _P, node: yaml.Node) -> _P:
+        value.place = _place(self._path, node.start_mark)
+        return value
+
+
 @dataclass(frozen=True)
 class Case:
+    """One test of a YAML file."""
+
     name: Text
     settings: dict[str, Any]
     """Pipeline's arguments."""
@@ -42,7 +156,7 @@ class Case:
     fails_with: Text | None
 
     def run(self) -> None:
-        """Raises MismatchError if it fails, and UsageError for a mistake in it or its script."""
+        """Run the test. Raise MismatchError if it fails, and UsageError if it is malformed."""
         try:
             with _at(self.name):
                 pipeline = Pipeline(**self.settings)
@@ -76,7 +190,7 @@ def _at(step: Text) -> Iterator[None]:
 
 
 def find_files(paths: Iterable[Path]) -> list[Path]:
-    """A folder stands for the test files under it, and a script for its own."""
+    """Find test files. A folder stands for those under it, and a script for its own."""
     found: list[Path] = []
     for path in paths:
         if not path.exists():
@@ -104,6 +218,7 @@ def _files_under(root: Path) -> Iterator[Path]:
 
 
 def read_cases(path: Path) -> list[Case]:
+    """Read the tests of one YAML file."""
     if not isinstance(document := read_document(path), Table):
         raise PlacedError(f"{path}: It has no tests. List them under `tests:`.")
     top = _keyed(document, (*_SETTINGS, "tests"), "A test file")

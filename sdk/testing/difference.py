@@ -16,7 +16,7 @@ _BARE_TEXT = re.compile(r"(?!(null|true|false)$)[^\W\d][\w./-]*( [\w./-]+)*", re
 
 
 def difference(expected: Sequence[Row], actual: Sequence[Row], key: Sequence[str] = ()) -> str:
-    """Empty if each expected row has an actual one of its own, with the values that it names."""
+    """Describe how the rows differ, or return "" if they pair up on the expected columns."""
     owners = _match(expected, actual)
     matched = set(owners.values())
     missing = [row for n, row in enumerate(expected) if n not in matched]
@@ -38,7 +38,7 @@ def difference(expected: Sequence[Row], actual: Sequence[Row], key: Sequence[str
 
 
 def show(value: Any) -> str:
-    """As a test file would have it."""
+    """Write a value as a test file would."""
     match value:
         case dict():
             return "{" + ", ".join(f"{show(k)}: {show(v)}" for k, v in value.items()) + "}"

@@ -22,11 +22,11 @@ class Placed:
 
 
 class PlacedError(UsageError):
-    """A mistake whose message starts with its place."""
+    """An error in a test file, whose message starts with its place."""
 
 
 def mistake(message: str, *culprits: object) -> UsageError:
-    """At the first of the culprits that comes from a file."""
+    """Return a UsageError, placed at the first of the culprits that comes from a test file."""
     for culprit in culprits:
         if isinstance(culprit, Placed):
             return PlacedError(f"{culprit.place}: {message}")
@@ -34,7 +34,7 @@ def mistake(message: str, *culprits: object) -> UsageError:
 
 
 def one_of(name: object, known: Iterable[str], kind: str, holder: str = "There is") -> str:
-    """The known name that this one stands for, in any letter case."""
+    """Return the known name that this one matches in any letter case, or raise UsageError."""
     by_lower = {each.lower(): each for each in known}
     if found := by_lower.get(str(name).lower()):
         return found

@@ -15,16 +15,20 @@ from tailrace.controller.edits.effects import assess, refuse_losses
 from tailrace.controller.edits.plan_graph import PlanGraph
 from tailrace.controller.edits.sink_matching import match_sinks
 from tailrace.dataflow.changes.revisions import EDIT_SQL
-from tailrace.dataflow.errors import ConflictError, UsageError
+from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.plan.queries import CONSTANTS, lookup_of
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.protos import plan_pb2 as pb
-from tailrace.testing import instances
-from tailrace.testing.connector import doubles_over, with_doubles
+from tailrace.testing import doubles
 from tailrace.testing.difference import difference
-from tailrace.testing.doubles import METADATA_PREFIX, Capture, Feed, Fixtures
+from tailrace.testing.doubles import (
+    METADATA_PREFIX,
+    Capture,
+    Feed,
+    Fixtures,
+)
 from tailrace.testing.engine import Engine
 from tailrace.testing.errors import MismatchError, PipelineFailedError, mistake, one_of
 from tailrace.testing.rejects import actual_reject, expected_rejects
@@ -50,7 +54,7 @@ class Pipeline:
         variables: Mapping[str, object] | None = None,
         udfs: UdfFiles = (),
         columns: Mapping[str, str] | None = None,
-        stages: instances.Stages | None = None,
+        stages: doubles.Stages | None = None,
         parallelism: int = 2,
     ) -> None:
         self._script, self._udf_files = Path(script), read_udf_files(udfs)
@@ -60,11 +64,11 @@ class Pipeline:
         self._is_committed = False
         self._started: dict[str, Counter[str]] = {}
         """For each workflow, the events that have had their instance."""
-        compiled = self._compile(self._script, self._variables, self._udf_files)
+        compiled = stub_compile(self._script, self._variables, self._udf_files, self._columns)
         self._adopt(compiled)
         with contextlib.ExitStack() as opened:
-            self._handle = opened.enter_context(handle_for(doubles_over(self._fixtures)))
-            plan = with_doubles(compiled.plan, self._handle)
+            self._handle = opened.enter_context(handle_for(doubles.doubles_over(self._fixtures)))
+            plan = doubles.with_doubles(compiled.plan, self._handle)
             self._engine = Engine(plan, _checked(parallelism), self._fixtures)
             opened.callback(self._engine.close)
             self._opened = opened.pop_all()
@@ -76,14 +80,15 @@ class Pipeline:
         self.close()
 
     def close(self) -> None:
+        """Stop the pipeline, and remove its state."""
         self._opened.close()
 
     def give(self, table: str, rows: GivenRows) -> None:
-        """In an updating or lookup table with a primary key, each replaces that key's row."""
+        """Insert rows. In an updating or lookup table, each replaces the row of its primary key."""
         self._change(table, rows, 1)
 
     def delete(self, table: str, rows: GivenRows) -> None:
-        """From an updating or lookup table: by the primary key, or else by all their values."""
+        """Delete rows of an updating or lookup table, by primary key or else by all values."""
         self._change(table, rows, -1)
 
     def watermark(self, table: str, time: datetime | str) -> None:
@@ -128,6 +133,7 @@ class Pipeline:
         self._is_committed = False
 
     def rescale(self, parallelism: int) -> None:
+        """Restart at another parallelism, through a checkpoint."""
         self._check_resumable("rescale")
         self._engine.reconfigure(parallelism=_checked(parallelism))
         self._is_committed = False
@@ -141,15 +147,15 @@ class Pipeline:
         allow_state_loss: bool = False,
         keep_state: bool = False,
     ) -> None:
-        """As `tailrace update`. A relative `script` starts from the folder of the running one."""
+        """Edit the SQL, as `tailrace update` does. `script` is relative to the running one."""
         self._check_resumable("update")
         path = self._script.parent / script if script else self._script
         values = self._variables | {name: str(value) for name, value in (variables or {}).items()}
         files = self._udf_files if udfs is None else read_udf_files(udfs)
-        compiled = self._compile(path, values, files)
+        compiled = stub_compile(path, values, files, self._columns)
         self.checkpoint()
         assert self._manifest
-        plan, current = with_doubles(compiled.plan, self._handle), self._engine.plan
+        plan, current = doubles.with_doubles(compiled.plan, self._handle), self._engine.plan
         edit = assess(self._manifest, plan, keep_state=keep_state, current=current)
         losses = [] if allow_state_loss else edit.losses
         try:
@@ -168,17 +174,17 @@ class Pipeline:
         self._is_committed = False
 
     def rows(self, table: str) -> list[Row]:
-        """All that a sink holds, in no order. For a workflow, the events that started it."""
+        """Return a sink's rows in no order, or the events that started a workflow."""
         capture = self._capture(table)
         return [dict(row) for row in capture.rows_in(capture.counts)]
 
     def rejects(self) -> list[dict[str, str]]:
-        """As `tailrace rejects` prints them."""
+        """Return the rejects so far, as `tailrace rejects` prints them."""
         self.checkpoint()
         return self._engine.rejects()
 
     def expect(self, table: str, rows: GivenRows) -> None:
-        """A sink holds just these, in any order. Each is compared on the columns that it names."""
+        """Assert that a sink holds just these rows, compared on the columns that each names."""
         __tracebackhide__ = True
         expected, capture = self._expected(table, rows), self._capture(table)
         capture.last_seen = capture.counts.copy()
@@ -186,7 +192,7 @@ class Pipeline:
         _raise_for({f"The rows of {table}": found})
 
     def expect_changes(self, table: str, inserted: GivenRows = (), deleted: GivenRows = ()) -> None:
-        """The net changes to a sink since it was last expected of. An update is one of each."""
+        """Assert a sink's net changes since the last expectation. An update is one of each."""
         __tracebackhide__ = True
         expected = [self._expected(table, rows) for rows in (inserted, deleted)]
         capture, key = self._capture(table), self._sink(table).primary_key
@@ -201,27 +207,17 @@ class Pipeline:
         )
 
     def expect_rejects(self, rejects: GivenRows) -> None:
-        """All so far. Each has a `reason`, and may have a `table` and columns of its `row`."""
+        """Assert all rejects so far. Each has a `reason`, and may have a `table` and a `row`."""
         __tracebackhide__ = True
         schemas = {name: schema_from_bytes(scan.table.schema) for name, scan in self._scans.items()}
         expected = expected_rejects(rejects, schemas)
         actual = [actual_reject(each, self._fixtures.feeds) for each in self.rejects()]
         _raise_for({"The rejects": difference(expected, actual)})
 
-    def _compile(self, path: Path, variables: dict[str, str], udfs: dict[str, str]) -> Compiled:
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except OSError as error:
-            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        folder = str(path.absolute().parent)
-        return stub_compile(text, str(path), folder, variables, udfs, self._columns)
-
     def _adopt(self, compiled: Compiled) -> None:
         self._compiled, nodes = compiled, compiled.plan.nodes
         self._workflows = workflows_of(compiled.plan)
-        self._outputs = instances.outputs_by_key(self._stages, self._workflows)
+        self._outputs = doubles.stage_outputs(self._stages, self._workflows)
         scans = [node.source for node in nodes if node.source.table.name not in ("", CONSTANTS)]
         self._scans = {scan.table.name.lower(): scan for scan in scans}
         lookups = [lookup.table for lookup in map(lookup_of, nodes) if lookup]
@@ -299,13 +295,14 @@ class Pipeline:
             if events := capture.rows_in(capture.counts - self._started.get(name, Counter())):
                 self._started[name], has_started_any = capture.counts.copy(), True
                 schema = schema_from_bytes(self._sinks[name].schema)
-                batch, outputs = pa.RecordBatch.from_pylist(events, schema), self._outputs
-                rows = instances.completed(workflow, outputs.get(name, {}), batch, len(feed.log))
+                batch = pa.RecordBatch.from_pylist(events, schema)
+                outputs = self._outputs.get(name, {})
+                rows = doubles.completed_instances(workflow, outputs, batch, len(feed.log))
                 feed.change(rows, 1, (), rows)
         return has_started_any
 
     def _end_a_workflow(self) -> bool:
-        """One at a time, since the windows that this closes may start another's instances."""
+        """End one workflow's input. The windows that this closes may start another's instances."""
         feeds = self._fixtures.feeds
         if all(feeds[name].is_ended for name in self._scans if name in self._inputs):
             for name in (name for name in self._compiled.workflows if not feeds[name].is_ended):

@@ -14,7 +14,7 @@ _REASONS = ("late", "bad_data")
 
 
 def actual_reject(reject: Mapping[str, str], feeds: Mapping[str, Feed]) -> Row:
-    """A row that a step computed has no position, and is known only as JSON."""
+    """Flatten a stored reject. A computed row has no position, and is known only as JSON."""
     if reject["position"]:
         record = feeds[reject["table"].lower()].log[int(reject["position"].split()[-1]) - 1]
         assert isinstance(record, Record)
@@ -26,6 +26,7 @@ def actual_reject(reject: Mapping[str, str], feeds: Mapping[str, Feed]) -> Row:
 
 
 def expected_rejects(rejects: object, schemas: Mapping[str, pa.Schema]) -> list[Row]:
+    """Check the rejects that a test expects, and return them as flat rows."""
     found = []
     for written in list_of(rejects, "The rejects"):
         given = {one_of(key, _KEYS, "key", "A reject has"): written[key] for key in written}

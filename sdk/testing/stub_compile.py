@@ -1,9 +1,9 @@
 """Compiles a script whose connectors will never run. They only say what kind of table each is."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -23,6 +23,7 @@ from tailrace.dataflow.errors import OptionError, UsageError
 from tailrace.dataflow.secrets.references import ENV_REFERENCE
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.testing.errors import mistake, one_of
+from tailrace.udfs.files import read_script
 from tailrace.workflows.connector.source import WorkflowSource
 
 _Built = Source[Any] | Sink[Any]
@@ -52,17 +53,12 @@ class Compiled:
 
 
 def stub_compile(
-    text: str,
-    filename: str,
-    base_folder: str,
-    variables: Mapping[str, str],
-    udf_files: Mapping[str, str],
-    columns: Mapping[str, str],
+    path: Path, variables: Mapping[str, str], udfs: Mapping[str, str], columns: Mapping[str, str]
 ) -> Compiled:
     """Compile a script for a test. `columns` lists in SQL those of tables that would infer them."""
     schemas = tuple((name.lower(), _schema_of(listed)) for name, listed in columns.items())
-    pairs = (tuple(variables.items()), tuple(udf_files.items()))
-    compiled = _compile(text, filename, base_folder, *pairs, schemas)
+    pairs = (tuple(variables.items()), tuple(udfs.items()))
+    compiled = _compile(read_script(path), str(path), str(path.absolute().parent), *pairs, schemas)
     for name in columns:
         one_of(name, compiled.sources, "source table")
     return compiled
@@ -126,25 +122,13 @@ def _with_placeholders(build: Callable[[dict[str, str]], _Built], values: dict[s
         if not ENV_REFERENCE.search(values.get(option, "")):
             raise
         for placeholder in _PLACEHOLDERS:
-            with contextlib.suppress(_StillRefusedError):
-                filled = values | {option: ENV_REFERENCE.sub(placeholder, values[option])}
-                return _unless_refused(option, build, filled)
+            filled = values | {option: ENV_REFERENCE.sub(placeholder, values[option])}
+            try:
+                return _with_placeholders(build, filled)
+            except OptionError as later:
+                if later.option != option:
+                    raise
         raise OptionError(option, f"{error} Set its variable to any value of that form.") from None
-
-
-class _StillRefusedError(Exception):
-    pass
-
-
-def _unless_refused(
-    option: str, build: Callable[[dict[str, str]], _Built], values: dict[str, str]
-) -> _Built:
-    try:
-        return _with_placeholders(build, values)
-    except OptionError as error:
-        if error.option == option:
-            raise _StillRefusedError from None
-        raise
 
 
 def _forbid_inference(source: Source[Any], schemas: Mapping[str, pa.Schema]) -> None:

@@ -32,12 +32,13 @@ class JsonText(str):
 
 
 def typed_rows(rows: object, schema: pa.Schema, table: str) -> list[Row]:
-    """Each with just the columns that it names."""
+    """Convert a test's rows to a table's types. Each keeps just the columns that it names."""
     listed = list_of(rows, f"The rows of {table}", table)
     return _members(listed, list(schema), f"The table {table}", "", rows)
 
 
 def list_of(rows: object, what: str, *culprits: object) -> Sequence[Mapping[str, Any]]:
+    """Check that a test gave a list of mappings, and return it."""
     advice = "such as [{id: 1}, {id: 2}], or [] for none"
     if not isinstance(rows, list | tuple):
         raise mistake(f"{what} must be a list, {advice}.", rows, *culprits)
@@ -48,7 +49,7 @@ def list_of(rows: object, what: str, *culprits: object) -> Sequence[Mapping[str,
 
 
 def as_json(value: Any) -> Any:
-    """Where no column gives a type, a bare number or boolean is one."""
+    """Convert a value that has no column to give its type. Bare numbers and booleans count."""
     if isinstance(value, Text):
         is_literal = not value.is_quoted and _JSON_LITERAL.fullmatch(value)
         return json.loads(value) if is_literal else str(value)
@@ -130,7 +131,7 @@ def _scalars(values: list[Any], kind: pa.DataType, name: str) -> list[Any]:
 
 
 def _exactly(written: object, read: pa.Scalar, name: str) -> Any:
-    """A format would round a decimal, and a wrong expectation would then pass."""
+    """Return a parsed value, unless it was rounded: a wrong expectation would then pass."""
     with contextlib.suppress(OverflowError, InvalidOperation):
         value = read.as_py()
         if not isinstance(value, Decimal) or Decimal(str(written)) == value:

@@ -245,7 +245,7 @@ def test_a_force_restart_waits_for_a_checkpoint(monkeypatch):
 
 @pytest.mark.slow
 def test_slots_in_use_are_given_to_another_pipeline(plant):
-    @plant(allocation, "free_room")
+    @plant(allocation, "free_resources")
     def _(original, fleet, claims, grants):
         return original(fleet, {p: replace(c, occupied=()) for p, c in claims.items()}, grants)
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 2.0
 # Kernels release the GIL for a millisecond at a time, and by default wait 5 ms to get it back.
 _SWITCH_INTERVAL_SECONDS = 0.0002
@@ -104,7 +104,7 @@ class Worker:
         finally:
             self.leave()  # Wakes the heartbeat's thread, so that it ends now.
 
-    def stand(
+    def serve_fleet(
         self,
         addresses: Callable[[], Collection[str]],
         link_to: Callable[[str], Link],
@@ -127,7 +127,7 @@ class Worker:
             refusals = self._refusals.copy()
             if threads and threads.keys() <= refusals.keys():
                 raise refusals[min(threads)]
-            time.sleep(_LOOK_SECONDS)  # A wait would hold the lock that a signal's `leave` needs.
+            time.sleep(_POLL_SECONDS)  # A wait would hold the lock that a signal's `leave` needs.
         for thread in threads.values():
             thread.join()
 

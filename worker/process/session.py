@@ -122,9 +122,7 @@ class ControllerSession:
                 if is_first:
                     threading.Thread(target=self._watch, name="patience", daemon=True).start()
             case "reserve" if self._slots:
-                if (
-                    not order.reserve.slots
-                ):  # Whatever still runs would do so in another pipeline's slots.
+                if not order.reserve.slots:  # Or it would run on in another pipeline's slots.
                     self._attempts.cancel(order.pipeline)
                 self._slots.reserve(self._tenant, order.pipeline, Resources.of(order.reserve))
             case kind:

@@ -10,7 +10,7 @@ from tailrace.protos.control_pb2 import ReservationTable
 
 @dataclass(eq=False)
 class Tenant:
-    """One connection's."""
+    """One controller session's reservations."""
 
     tell: Callable[[ReservationTable], None]
     answered: int = 0
@@ -18,7 +18,7 @@ class Tenant:
 
 
 class SlotTable:
-    """First come, first served. Every tenant is told of every change, in order."""
+    """Grants reservations in the order they come, and tells every tenant of each change."""
 
     def __init__(self, capacity: Resources) -> None:
         self._capacity = capacity
@@ -28,7 +28,7 @@ class SlotTable:
     def open(
         self, greet: Callable[[ReservationTable], None], tell: Callable[[ReservationTable], None]
     ) -> Tenant:
-        """`greet` gets the first table, and `tell` the rest. Neither may block."""
+        """Add a tenant. `greet` gets the first table, and `tell` the rest. Neither may block."""
         tenant = Tenant(tell)
         with self._lock:
             self._tenants.append(tenant)
@@ -68,7 +68,7 @@ class SlotTable:
 
 
 def _overlaid(tenants: Iterable[Tenant]) -> dict[str, Resources]:
-    """A pipeline's newer attempt displaces the older, so it needs only the largest of its holds."""
+    """Return each pipeline's largest reservation, since a newer attempt displaces the older."""
     taken: dict[str, Resources] = {}
     for tenant in tenants:
         for pipeline, wanted in tenant.held.items():

@@ -9,7 +9,10 @@ import typer
 
 from tailrace.cli.arguments.options import (
     AllowStateLossOption,
+    KeepStateOption,
+    NameOption,
     Output,
+    OutputOption,
     bytes_in,
     seconds_in,
     storage_url,
@@ -52,9 +55,7 @@ def run(
             show_default="0, or one for each slot with --udf or a backlog in Kafka",
         ),
     ] = None,
-    name: Annotated[
-        str | None, typer.Option(help="The pipeline's name.", show_default="the file's stem")
-    ] = None,
+    name: NameOption = None,
     state_dir: StateDirOption = DEFAULT_STATE_DIR,
     checkpoint_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Keep checkpoints at this fsspec URL instead.")
@@ -81,16 +82,8 @@ def run(
         bool, typer.Option("--keep-open", help="Leave windows open at the end, for the next run.")
     ] = False,
     allow_state_loss: AllowStateLossOption = False,
-    keep_state: Annotated[
-        bool,
-        typer.Option(
-            "--keep-state", help="Carry state across a changed filter on append-only input."
-        ),
-    ] = False,
-    output: Annotated[
-        Output | None,
-        typer.Option(help="How a SELECT prints.", show_default="table on a terminal, else json"),
-    ] = None,
+    keep_state: KeepStateOption = False,
+    output: OutputOption = None,
     port: Annotated[
         int | None,
         typer.Option(
@@ -134,6 +127,8 @@ def run(
 
     plan = script.compile(sets, udfs, output, inferred_earlier)
 
+    import asyncio
+
     from tailrace.cli.commands.run.session import run_in_terminal
     from tailrace.controller.protocol.records import Settings
     from tailrace.runtime.local import RunRequest
@@ -160,11 +155,11 @@ def run(
         keep_state=keep_state,
         ports=_ports(port, grpc_port) if workflows_of(plan) else None,
     )
-    raise typer.Exit(run_in_terminal(request, signals))
+    raise typer.Exit(asyncio.run(run_in_terminal(request, signals)))
 
 
 def _ports(port: int | None, grpc_port: int | None) -> tuple[int, int]:
-    """By default, those at which a client with this environment would look."""
+    """Return a workflow's ports. By default, those where a client here would look."""
     from tailrace.client.connection import parse_urls
 
     url = parse_urls(None)[0]

@@ -1,4 +1,4 @@
-"""`tailrace serve`."""
+"""`tailrace serve`: its flags, and the scheduler and server that they make."""
 
 import contextlib
 import enum
@@ -16,27 +16,20 @@ import typer
 from tailrace.cli.arguments.listening import (
     AdvertiseOption,
     AuthorityOption,
-    advertised,
-    endpoint,
-    log_with_times,
-)
-from tailrace.cli.arguments.options import (
     CertificateOption,
     HostOption,
     InsecureOption,
     KeyOption,
-    seconds_in,
-    storage_url,
+    advertised,
+    endpoint,
+    log_with_times,
 )
+from tailrace.cli.arguments.options import seconds_in, storage_url
 from tailrace.cli.arguments.script import DEFAULT_STATE_DIR
 from tailrace.cli.commands.console import sign_in_link
 from tailrace.cli.commands.serve import scale_out
 from tailrace.cli.signals import StopSignals
-from tailrace.dataflow.network.rpc import (
-    DEFAULT_GRPC_PORT,
-    DEFAULT_HTTP_PORT,
-    LOOPBACK,
-)
+from tailrace.dataflow.network.rpc import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, LOOPBACK
 from tailrace.dataflow.process.machine import core_count
 from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
 from tailrace.dataflow.secrets.spans import secret_spans
@@ -51,6 +44,8 @@ _DATABASE_VARIABLE = "TAILRACE_DATABASE"
 
 
 class Scheduler(enum.StrEnum):
+    """The choices of --scheduler."""
+
     PROCESS = "process"
     EMBEDDED = "embedded"
     FLEET = "fleet"
@@ -61,65 +56,45 @@ class Scheduler(enum.StrEnum):
 def serve(
     host: HostOption = LOOPBACK,
     port: Annotated[
-        int,
-        typer.Option(
-            min=0, max=65535, envvar="TAILRACE_PORT", help="The port of the REST API and console."
-        ),
+        int, typer.Option(min=0, max=65535, help="The port of the REST API and console.")
     ] = DEFAULT_HTTP_PORT,
     grpc_port: Annotated[
-        int,
-        typer.Option(
-            min=0,
-            max=65535,
-            envvar="TAILRACE_GRPC_PORT",
-            help="The port for workers and workflow consumers.",
-        ),
+        int, typer.Option(min=0, max=65535, help="The port for workers and workflow consumers.")
     ] = DEFAULT_GRPC_PORT,
     scheduler: Annotated[
         Scheduler,
         typer.Option(
-            envvar="TAILRACE_SCHEDULER",
-            help="Where pipelines run. A fleet is of workers started with `tailrace worker`.",
+            help="Where pipelines run. A fleet's workers are started with `tailrace worker`."
         ),
     ] = Scheduler.PROCESS,
     worker_processes: Annotated[
         int | None,
         typer.Option(
             min=1,
-            envvar="TAILRACE_WORKER_PROCESSES",
             help="Past this many worker processes, pipelines share them.",
             show_default=f"{_PROCESSES_PER_CORE} for each core",
         ),
     ] = None,
     state_dir: Annotated[
-        Path,
-        typer.Option(
-            metavar="DIR",
-            envvar="TAILRACE_STATE_DIR",
-            help="The folder for metadata and checkpoints.",
-        ),
+        Path, typer.Option(metavar="DIR", help="The folder for metadata and checkpoints.")
     ] = DEFAULT_STATE_DIR,
     database: Annotated[
         str | None,
         typer.Option(
             metavar="URL",
-            envvar=_DATABASE_VARIABLE,
             help="The metadata database. If the URL has a password, use the variable.",
         ),
     ] = None,
     checkpoint_url: Annotated[
         str | None,
         typer.Option(
-            metavar="URL",
-            envvar="TAILRACE_CHECKPOINT_URL",
-            help="Keep new pipelines' checkpoints at this fsspec URL instead.",
+            metavar="URL", help="Keep new pipelines' checkpoints at this fsspec URL instead."
         ),
     ] = None,
     pipelines: Annotated[
         Path | None,
         typer.Option(
             metavar="DIR",
-            envvar="TAILRACE_PIPELINES",
             exists=True,
             file_okay=False,
             help="Submit this folder's SQL files at start, and update those that changed.",
@@ -129,25 +104,18 @@ def serve(
         str | None,
         typer.Option(
             metavar="NAME",
-            envvar="TAILRACE_CONTROLLER_ID",
             help="This controller's name in the cluster. Keep it across restarts.",
             show_default="the host name and --port",
         ),
     ] = None,
     advertise: AdvertiseOption = None,
     heartbeat: Annotated[
-        str,
-        typer.Option(
-            metavar="DURATION",
-            envvar="TAILRACE_HEARTBEAT",
-            help="How often this controller renews its lease.",
-        ),
+        str, typer.Option(metavar="DURATION", help="How often this controller renews its lease.")
     ] = "1s",
     lease: Annotated[
         str,
         typer.Option(
             metavar="DURATION",
-            envvar="TAILRACE_LEASE",
             help="How long this controller may be silent before others take over.",
         ),
     ] = "10s",
@@ -155,7 +123,6 @@ def serve(
         str,
         typer.Option(
             metavar="DURATION",
-            envvar="TAILRACE_COOLING",
             help="The delay before a new controller takes its share of Waiting pipelines.",
         ),
     ] = "1m",
@@ -180,7 +147,7 @@ def serve(
 
     import asyncio
 
-    from tailrace.controller.scheduling.remote import RemoteOptions
+    from tailrace.controller.scheduling.launchers import RemoteOptions
     from tailrace.controller.server.cluster.membership import MembershipOptions
     from tailrace.controller.server.server import ServerOptions
     from tailrace.dataflow.network.tokens import server_token
@@ -274,7 +241,7 @@ async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSi
 
 
 def _is_read_by_its_user() -> bool:
-    """Whether standard output is. A deployment sets its token, and its pipe leads to a log."""
+    """Whether a person reads standard output. A deployment sets its token, and pipes to a log."""
     is_pipe = stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
     return sys.stdout.isatty() or (is_pipe and not os.environ.get(TOKEN_VARIABLE))
 

@@ -1,5 +1,6 @@
 """The flags of `serve` for workers on Kubernetes or Ray, and the launchers that they make."""
 
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,73 +12,42 @@ from tailrace.dataflow.network.rpc import is_loopback
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
 
 if TYPE_CHECKING:
-    from tailrace.controller.scheduling.launchers import Launcher
-    from tailrace.controller.scheduling.remote import RemoteOptions
+    from tailrace.controller.scheduling.launchers import Launcher, RemoteOptions
 
-_PANEL = "Kubernetes and Ray"
+_option = partial(typer.Option, rich_help_panel="Kubernetes and Ray")
 
 WorkerSlotsOption = Annotated[
-    int,
-    typer.Option(
-        min=1,
-        max=MAX_PARALLELISM,
-        envvar="TAILRACE_WORKER_SLOTS",
-        help="The most slots in one pod or actor.",
-        rich_help_panel=_PANEL,
-    ),
+    int, _option(min=1, max=MAX_PARALLELISM, help="The most slots in one pod or actor.")
 ]
 PodTemplateOption = Annotated[
     Path | None,
-    typer.Option(
+    _option(
         metavar="FILE",
-        envvar="TAILRACE_POD_TEMPLATE",
         exists=True,
         dir_okay=False,
         help="A Pod in YAML, with a container named worker.",
-        rich_help_panel=_PANEL,
     ),
 ]
 ImageOption = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAME",
-        envvar="TAILRACE_IMAGE",
-        help="The image of worker pods.",
-        show_default="the template's",
-        rich_help_panel=_PANEL,
-    ),
+    _option(metavar="NAME", help="The image of worker pods.", show_default="the template's"),
 ]
-NamespaceOption = Annotated[
-    str,
-    typer.Option(
-        metavar="NAME",
-        envvar="TAILRACE_NAMESPACE",
-        help="Where worker pods run.",
-        rich_help_panel=_PANEL,
-    ),
-]
+NamespaceOption = Annotated[str, _option(metavar="NAME", help="Where worker pods run.")]
 TokenSecretOption = Annotated[
-    str,
-    typer.Option(
-        metavar="NAME",
-        envvar="TAILRACE_TOKEN_SECRET",
-        help="The Secret whose key 'token' holds this server's token.",
-        rich_help_panel=_PANEL,
-    ),
+    str, _option(metavar="NAME", help="The Secret whose key 'token' holds this server's token.")
 ]
 RayAddressOption = Annotated[
     str | None,
-    typer.Option(
+    _option(
         metavar="HOST:PORT",
-        envvar="TAILRACE_RAY_ADDRESS",
         help="The running Ray cluster to join.",
         show_default="RAY_ADDRESS, or the one on this machine",
-        rich_help_panel=_PANEL,
     ),
 ]
 
 
 def check_pods_can_attach(host: str, advertise: str | None, is_protected: bool) -> None:
+    """Raise UsageError unless pods could reach the server, and safely."""
     if is_loopback(host) and not advertise:
         raise UsageError(f"Pods could not reach a server on {host}. Give --host.")
     if not is_protected:
@@ -88,6 +58,7 @@ def check_pods_can_attach(host: str, advertise: str | None, is_protected: bool) 
 
 
 def check_actors_can_attach(host: str, advertised: str) -> None:
+    """Raise UsageError unless Ray's other nodes could reach the server."""
     if is_loopback(host) and not is_loopback(advertised):
         raise UsageError(f"Ray's other nodes could not reach a server on {host}. Give --host.")
 
@@ -100,6 +71,7 @@ def pod_launcher(
     namespace: str,
     token_secret: str,
 ) -> "Launcher":
+    """Check the Kubernetes flags against the cluster, and return the launcher of pods."""
     _require("kubernetes")
 
     from fsspec.implementations.local import LocalFileSystem
@@ -124,6 +96,7 @@ def pod_launcher(
 def actor_launcher(
     options: "RemoteOptions", checkpoint_url: str | None, address: str | None
 ) -> "Launcher":
+    """Join the Ray cluster, and return the launcher of actors."""
     _require("ray")
     if not is_loopback(options.host):
         _shared(checkpoint_url, "Ray's other nodes")

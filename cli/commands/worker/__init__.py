@@ -1,1 +1,1 @@
-"""`tailrace worker`: a standing worker for the fleet scheduler."""
+"""`tailrace worker`: a long-lived worker for the fleet scheduler."""

@@ -1,4 +1,4 @@
-"""`tailrace worker`."""
+"""`tailrace worker`: its flags, and the checks before it attaches to a controller."""
 
 import contextlib
 import os
@@ -14,25 +14,17 @@ import typer
 from tailrace.cli.arguments.listening import (
     AdvertiseOption,
     AuthorityOption,
-    advertised,
-    endpoint,
-    log_with_times,
-)
-from tailrace.cli.arguments.options import (
     CertificateOption,
     HostOption,
     InsecureOption,
     KeyOption,
-    UrlOption,
-    bytes_in,
+    advertised,
+    endpoint,
+    log_with_times,
 )
+from tailrace.cli.arguments.options import UrlOption, bytes_in
 from tailrace.dataflow.errors import UsageError
-from tailrace.dataflow.network.rpc import (
-    DEFAULT_GRPC_PORT,
-    LOOPBACK,
-    host_and_port,
-    is_loopback,
-)
+from tailrace.dataflow.network.rpc import DEFAULT_GRPC_PORT, LOOPBACK, host_and_port, is_loopback
 from tailrace.dataflow.process.machine import core_count
 from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
 
@@ -42,7 +34,6 @@ def worker(
         list[str] | None,
         typer.Option(
             metavar="HOST:PORT",
-            envvar="TAILRACE_CONTROLLER",
             help="A server's gRPC port. For several, repeat it or use commas.",
             show_default="ask the server at --url",
         ),
@@ -53,7 +44,6 @@ def worker(
         typer.Option(
             min=1,
             max=10_000,
-            envvar="TAILRACE_SLOTS",
             help="Slots to offer. A pipeline takes one per unit of parallelism.",
             show_default="the cores",
         ),
@@ -62,7 +52,6 @@ def worker(
         str | None,
         typer.Option(
             metavar="SIZE",
-            envvar="TAILRACE_MEMORY",
             help="The memory that pipelines may reserve.",
             show_default="the machine's",
         ),
@@ -73,7 +62,6 @@ def worker(
         typer.Option(
             min=0,
             max=65535,
-            envvar="TAILRACE_FLIGHT_PORT",
             help="The port on which workers exchange rows.",
             show_default="any free one",
         ),
@@ -136,7 +124,7 @@ def worker(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, leave)
-    member.stand(addresses, link_to, is_shared=is_shared)
+    member.serve_fleet(addresses, link_to, is_shared=is_shared)
 
 
 def _split(address: str) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""Where a standing worker's controllers are, by the word of the servers that it was given."""
+"""How a fleet's worker finds its controllers, by asking the servers at --url."""
 
 import contextlib
 import logging
@@ -22,7 +22,7 @@ _ASK_SECONDS = 2.0
 
 
 class Directory:
-    """Each server is asked apart, since they need not share a database."""
+    """Keeps a list of the live controllers. It asks each server, as they may be unrelated."""
 
     def __init__(
         self, urls: str | None, authority: Path | None, token_for: Callable[[str], str]

@@ -24,7 +24,7 @@ _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 class PodApi:
-    """Raises RetryableError, but for a pod that can never be valid."""
+    """The pods of one namespace. Calls raise RetryableError, unless a pod can never be valid."""
 
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace

@@ -6,15 +6,22 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from kubernetes.client import V1ContainerStateTerminated, V1ContainerStatus, V1Pod, V1PodStatus
+
 from tailrace.controller.scheduling.kubernetes.api import PodApi
-from tailrace.controller.scheduling.kubernetes.status import end_of, lack_of
 from tailrace.controller.scheduling.kubernetes.template import (
+    CONTAINER,
     LIFE_LABEL,
     PIPELINE_LABEL,
     PodTemplate,
 )
-from tailrace.controller.scheduling.launchers import Group, Launch, Size
-from tailrace.controller.scheduling.remote import RemoteLauncher, RemoteOptions
+from tailrace.controller.scheduling.launchers import (
+    Group,
+    Launch,
+    RemoteLauncher,
+    RemoteOptions,
+    Size,
+)
 from tailrace.dataflow.errors import RetryableError, TailraceError, UsageError
 from tailrace.dataflow.process.threads import run_in_own_thread, spawn
 
@@ -25,8 +32,15 @@ _REMOVAL_SECONDS = 3600.0
 _CLOSE_SECONDS = 15.0
 _MAX_REMOVALS_AT_ONCE = 16
 
+_ON_ITS_WAY = (None, "ContainerCreating", "PodInitializing")
+# The worker's own errors, and the runtime's. After any other, the message is just the log's end.
+_EXPLAINED_EXITS = (1, 128)
+_MAX_MESSAGE_LENGTH = 500
+
 
 class PodLauncher(RemoteLauncher):
+    """Runs each worker in a pod, follows its status, and deletes it afterwards."""
+
     attach_seconds = 600.0  # A node may have to pull the image.
 
     def __init__(self, options: RemoteOptions, template: PodTemplate, api: PodApi) -> None:
@@ -55,7 +69,7 @@ class PodLauncher(RemoteLauncher):
         creating: asyncio.Task[None] | None = None
         try:
             while True:
-                creating = asyncio.create_task(run_in_own_thread(partial(self._api.create, pod)))
+                creating = asyncio.create_task(run_in_own_thread(self._api.create, pod))
                 try:
                     await asyncio.shield(creating)
                     break
@@ -76,15 +90,15 @@ class PodLauncher(RemoteLauncher):
                 logger.warning("Some pods are left for their pipelines' next controller to delete.")
 
     async def _follow(self, launch: Launch) -> str:
-        """An outage of the API ends no worker: heartbeats tell whether it lives."""
+        """Watch a pod until its worker ends. An outage of the API ends no worker."""
         while True:
             changes = self._api.follow(launch.worker)
             try:
                 while change := await run_in_own_thread(partial(next, changes, None)):
                     pod, is_gone = change
-                    if end := end_of(pod, is_gone=is_gone):
+                    if end := _end_of(pod, is_gone=is_gone):
                         return end
-                    launch.report_lack(lack_of(pod))
+                    launch.report_lack(_lack_of(pod))
             except TailraceError as error:
                 launch.report_lack(f"Kubernetes to report on a worker's pod ({error})")
             await asyncio.sleep(_RETRY_SECONDS)
@@ -114,3 +128,55 @@ class PodLauncher(RemoteLauncher):
                 if clock() > deadline:
                     return logger.warning("Could not %s: %s", action, error)
             await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _lack_of(pod: V1Pod) -> str | None:
+    """Say what keeps a pod from starting, unless that is only time."""
+    status = pod.status or V1PodStatus()
+    for condition in status.conditions or ():
+        if (condition.type, condition.status) == ("PodScheduled", "False"):
+            return f"a node for a worker's pod ({_told(condition.reason, condition.message)})"
+    for container in _containers(status):
+        waiting = container.state and container.state.waiting
+        if waiting and waiting.reason not in _ON_ITS_WAY:
+            return f"a worker's pod to start ({_told(waiting.reason, waiting.message)})"
+    return None
+
+
+def _end_of(pod: V1Pod, *, is_gone: bool) -> str | None:
+    """Say how a pod's worker ended, if it has. One that is being deleted may still run."""
+    status = pod.status or V1PodStatus()
+    is_deleted = is_gone or bool(pod.metadata and pod.metadata.deletion_timestamp)
+    exits = {
+        container.name: container.state.terminated
+        for container in _containers(status)
+        if container.state and container.state.terminated
+    }
+    # A sidecar keeps a pod Running without its worker.
+    if not (is_gone or CONTAINER in exits or status.phase in ("Failed", "Succeeded")):
+        return None
+    if status.reason:
+        return f"its pod failed ({_told(status.reason, status.message)})"
+    for condition in status.conditions or ():
+        if (condition.type, condition.status) == ("DisruptionTarget", "True"):
+            return f"its pod was evicted ({_told(condition.reason, condition.message)})"
+    if is_deleted:
+        return "its pod was deleted"
+    failed = (name for name, ended in exits.items() if ended.exit_code)
+    name = CONTAINER if CONTAINER in exits else next(failed, None)
+    return f"its pod's container {name} {_exit(exits[name])}" if name else "its pod failed"
+
+
+def _containers(status: V1PodStatus) -> list[V1ContainerStatus]:
+    return [*(status.init_container_statuses or ()), *(status.container_statuses or ())]
+
+
+def _exit(ended: V1ContainerStateTerminated) -> str:
+    last_line = (ended.message or "").strip().rpartition("\n")[2]
+    message = last_line if ended.exit_code in _EXPLAINED_EXITS else None
+    return f"exited with status {ended.exit_code} ({_told(ended.reason, message)})"
+
+
+def _told(reason: str | None, message: str | None) -> str:
+    parts = (reason, (message or "")[:_MAX_MESSAGE_LENGTH].strip().removesuffix("."))
+    return ": ".join(filter(None, parts)) or "no reason given"

@@ -26,6 +26,8 @@ Json = dict[str, Any]
 
 
 class PodTemplate:
+    """The user's --pod-template, from which each worker's pod is made."""
+
     def __init__(self, file: Path | None, image: str | None, token_secret: str) -> None:
         bare: Json = {"spec": {"containers": [{"name": CONTAINER}]}}
         self._pod = _read(file) if file else bare

@@ -1,4 +1,4 @@
-"""The process in which a server compiles and describes plans. `compiling.py` starts it."""
+"""The process in which a server compiles and describes plans. `compiler.py` starts it."""
 
 import os
 import signal

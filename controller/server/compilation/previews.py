@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from tailrace.dataflow.errors import RetryableError, UsageError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.messages.preview import MAX_BYTES, End, Message, PreviewOrder
+from tailrace.dataflow.process.threads import spawn
 from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
 from tailrace.protos.plan_pb2 import Plan
 
@@ -33,9 +34,9 @@ _running: set[asyncio.Task[None]] = set()
 async def start_preview(
     plan: Plan, max_rows: int, seconds: float, unwanted: Callable[[], Awaitable[None]]
 ) -> AsyncIterator[Message]:
-    """It goes on whether or not its messages are read, or until `unwanted` returns.
+    """Start a preview, which runs until a limit or until `unwanted` returns, read or not.
 
-    The last is an End, which comes once its process and files are gone.
+    Its last message is an End, which comes once its process and files are gone.
     """
     for source in (node.source for node in plan.nodes):
         if harm := source.preview_harm:
@@ -50,10 +51,7 @@ async def start_preview(
             f"The server is already running {AT_ONCE} previews. Try again."
         ) from None
     preview = _Preview(plan, max_rows, seconds)
-    task = asyncio.create_task(preview.run(unwanted))
-    _running.add(task)
-    task.add_done_callback(_running.discard)
-    task.add_done_callback(lambda _: _turns.release())
+    spawn(preview.run(unwanted), _running).add_done_callback(lambda _: _turns.release())
     return preview.messages()
 
 
@@ -123,7 +121,7 @@ class _Preview:
             listening.result()
             return self._end or End(end="failed", error=_crash(process.returncode or 0))
         if not self._has_begun.is_set():
-            return End(end="failed", error=f"It did not start in {_START_SECONDS:g} s.")
+            return End(end="failed", error=f"The preview did not start in {_START_SECONDS:g} s.")
         return self._end or End(end="time_limit")
 
     async def _listen(self, output: asyncio.StreamReader) -> None:

@@ -1,7 +1,7 @@
 from collections import Counter
 
 from tailrace.controller.protocol.instructions import Claim
-from tailrace.controller.scheduling.allocation import Grant, Resources, allocate, free_room
+from tailrace.controller.scheduling.allocation import Grant, Resources, allocate, free_resources
 
 FLEET = {"w1": Resources(4, 100), "w2": Resources(4, 100)}
 
@@ -61,7 +61,7 @@ def test_only_a_pipelines_own_next_attempt_may_reuse_its_slots():
 
 def test_the_current_and_the_next_attempt_are_not_counted_twice():
     claims = {"a": Claim(2, 3, 10, occupied=("w1", "w1"), occupied_slot_bytes=15)}
-    free = free_room(FLEET, claims, {"a": Grant(2, ("w1", "w2", "w2"))})
+    free = free_resources(FLEET, claims, {"a": Grant(2, ("w1", "w2", "w2"))})
     assert free == {"w1": Resources(2, 70), "w2": Resources(2, 80)}
 
 

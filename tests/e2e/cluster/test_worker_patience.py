@@ -11,13 +11,13 @@ import pytest
 CONTROLLER = """
 import asyncio, json, sys
 from unittest.mock import Mock
-from tailrace.controller.scheduling.worker_process import open_socket_stream
+from tailrace.controller.scheduling.processes import open_socket_stream
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.dataflow.process.children import connect_to_parent, send_socket
 
 async def main():
-    listener = Mock(worker_joined=on_join)
-    service = WorkerService("token", listener)
+    service = WorkerService("token")
+    service.listener = Mock(worker_joined=on_join)
     service.patience_seconds = json.loads(sys.argv[1])
     service.start()
     host = connect_to_parent()  # The test has connected its input to the worker's.

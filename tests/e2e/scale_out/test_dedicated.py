@@ -7,7 +7,7 @@ from unittest.mock import Mock
 from tailrace.controller.protocol.events import LaunchFailed, Reserved
 from tailrace.controller.protocol.instructions import Claim
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler
-from tailrace.controller.scheduling.remote import RemoteLauncher, RemoteOptions
+from tailrace.controller.scheduling.launchers import RemoteLauncher, RemoteOptions
 from tailrace.protos.control_pb2 import Hello
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 
 def print_json(value: object) -> None:
+    """Print a value as indented JSON."""
     print(json.dumps(value, indent=2))
 
 
@@ -18,6 +19,7 @@ def printable(text: str) -> str:
 def print_table(
     rows: Iterable[Mapping[str, Any]], columns: Sequence[str], indent: str = ""
 ) -> None:
+    """Print these columns of the rows, aligned under their headings."""
     lines = [[heading(column).upper() for column in columns]]
     lines += [[shown(column, row[column]).partition("\n")[0] for column in columns] for row in rows]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
@@ -26,10 +28,12 @@ def print_table(
 
 
 def heading(column: str) -> str:
+    """Return a field's name as words, without its unit."""
     return column.removesuffix("_bytes").removesuffix("_seconds").replace("_", " ")
 
 
 def shown(column: str, value: Any) -> str:
+    """Format a field's value for people. The field's name says what kind it is."""
     if value is None or value == []:
         return "-"
     if isinstance(value, bool):
@@ -50,6 +54,7 @@ def shown(column: str, value: Any) -> str:
 
 
 def print_list(rows: Sequence[Mapping[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:
+    """Print rows as a table, or whole as JSON."""
     if as_json:
         print_json(rows)
     else:

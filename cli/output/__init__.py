@@ -1,1 +1,0 @@
-"""What commands print: results on standard output, and progress on standard error."""
