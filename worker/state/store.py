@@ -68,7 +68,7 @@ class StateStore:
         if any(snapshot.HasField("rearrangement") for snapshot in snapshots):
             table = self._rearranged(snapshots, layout)
         else:
-            table = StateTable(layout, self._hashes, self._limits, self._restore(snapshots, layout))
+            table = StateTable(layout, self._hashes, self._limits, self.restore(snapshots, layout))
         self._tables[name, part] = table
         return table
 
@@ -113,7 +113,8 @@ class StateStore:
             table.insert(run.take(np.flatnonzero((hashes >= first) & (hashes <= last))).rows)
         return table
 
-    def _restore(self, snapshots: Sequence[StateSnapshot], layout: Layout) -> Contents:
+    def restore(self, snapshots: Sequence[StateSnapshot], layout: Layout) -> Contents:
+        """Read this subtask's share of one table's runs, from the snapshots of any parallelism."""
         closed_until_us, expired_before_us = restored_times(snapshots)
         buckets: dict[int, list[Run]] = {}
         for stored, run in self._read_rows(snapshots, layout, self._hashes):
