@@ -158,14 +158,9 @@ def _describe_source(source: pb.Source, names: list[str]) -> Iterator[str]:
 
 
 def _describe_watermark(time: pb.Source.EventTime) -> Iterator[str]:
-    yield f"watermark: {time.column}" + (
-        f" - {describe_duration(time.delay_us)}" if time.delay_us else ""
-    )
-    held = (
-        f"for {describe_duration(time.idle_timeout_us)}"
-        if time.HasField("idle_timeout_us")
-        else None
-    )
+    delay = f" - {describe_duration(time.delay_us)}" if time.delay_us else ""
+    yield f"watermark: {time.column}{delay}"
+    held = describe_duration(time.idle_timeout_us) if time.HasField("idle_timeout_us") else "ever"
     advance = "; it follows the clock while all splits are idle" if time.idle_advance else ""
     if time.joined_to:
         advance = ", and the watermark then follows the other side of the temporal join"
@@ -173,7 +168,7 @@ def _describe_watermark(time: pb.Source.EventTime) -> Iterator[str]:
     if time.is_unordered:
         yield "the watermark moves only at the end of a split, so rows may come in any order"
     else:
-        yield f"an idle split holds the watermark back {held or 'for ever'}{advance}"
+        yield f"an idle split holds the watermark back for {held}{advance}"
     yield f"a time more than {describe_duration(time.max_future_us)} ahead of the clock is bad data"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-from tailrace.compiler.relations.base import Relation, Retention
+from tailrace.compiler.relations.base import Passing, Retention
 from tailrace.compiler.relations.identity import Known
 from tailrace.compiler.relations.stateless import Project
 from tailrace.compiler.scalars import Column
@@ -27,18 +27,13 @@ class Hinted(Project):
 
 
 @dataclass(frozen=True, eq=False)
-class LastSeen(Relation):
+class LastSeen(Passing):
     """Passes rows on, and times their keys for a group of operators that are shuffled otherwise."""
 
-    passed: tuple[Column, ...]
     keys: tuple[Column, ...]
 
     retention = Retention.NOTHING
     keeps_order = True  # Each key's rows take one channel.
-
-    @property
-    def columns(self) -> tuple[Column, ...]:
-        return self.passed
 
     def operation(self, known: Known) -> tuple[object, ...]:
         return ()

@@ -22,9 +22,8 @@ def is_processing_time(relation: Relation, value: Scalar) -> bool:
     if isinstance(relation, Scan):
         return is_stamp(relation, column)
     if isinstance(relation, Project):
-        return column in relation.outputs and is_processing_time(
-            relation.input, relation.outputs[column]
-        )
+        computed = relation.outputs.get(column)
+        return computed is not None and is_processing_time(relation.input, computed)
     holders = [each for each in relation.inputs if column in each.columns]
     return bool(holders) and all(is_processing_time(each, value) for each in holders)
 

@@ -69,8 +69,7 @@ def tokenize(text: str, variables: Mapping[str, str]) -> Iterator[list[Token]]:
             statements[-1].append(token)
     for tokens in statements:
         _check_punctuation(tokens)
-        _free_window_keyword(tokens)
-        _free_offset_keyword(tokens)
+        _free_keywords(tokens)
     return _without_statement_sets([tokens for tokens in statements if tokens])
 
 
@@ -157,21 +156,17 @@ def _bare_value(
     )
 
 
-def _free_window_keyword(tokens: list[Token]) -> None:
-    """`window` is a name like any other, except where it starts `WINDOW name AS`."""
+def _free_keywords(tokens: list[Token]) -> None:
+    """Make `window` and `offset` plain names, except in `WINDOW name AS (` and before a count."""
     for index, token in enumerate(tokens):
-        if token.token_type == TokenType.WINDOW:
-            after_name = [each.token_type for each in tokens[index + 2 : index + 4]]
-            if after_name != [TokenType.ALIAS, TokenType.L_PAREN]:
+        if token.token_type in (TokenType.WINDOW, TokenType.OFFSET):
+            following = [each.token_type for each in tokens[index + 1 : index + 4]]
+            if token.token_type == TokenType.WINDOW:
+                is_keyword = following[1:] == [TokenType.ALIAS, TokenType.L_PAREN]
+            else:
+                is_keyword = following[:1] in ([TokenType.NUMBER], [TokenType.L_PAREN])
+            if not is_keyword:
                 token.token_type = TokenType.VAR
-
-
-def _free_offset_keyword(tokens: list[Token]) -> None:
-    """`offset` is a name like any other, except before a count of rows."""
-    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
-        counts = following and following.token_type in (TokenType.NUMBER, TokenType.L_PAREN)
-        if token.token_type == TokenType.OFFSET and not counts:
-            token.token_type = TokenType.VAR
 
 
 def _check_punctuation(tokens: list[Token]) -> None:

@@ -324,7 +324,7 @@ class GroupingSets:
     def _on_time(self, rows: Relation) -> Relation:
         """Reject late rows before they are copied, so that they count in none of their windows.
 
-        `reject_late_first` would judge it before the WHERE, and reject rows that nobody wants.
+        `reject_late_first` would test them before the WHERE, and reject rows that nobody wants.
         """
         parts = self.scope.window
         if not parts or parts.lag_us is None or rows.updating or parts.windowing.window.is_session:

@@ -6,7 +6,7 @@ Flink's `TUMBLE(ts, size)` or Arroyo's `tumble(size)`.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 from sqlglot import exp
@@ -60,21 +60,21 @@ def apply_window_calls(clauses: Iterable[exp.Expr], scope: Scope) -> Scope:
     select, at = calls[0].find_ancestor(exp.Select), start_of(calls[0])
     assert select
     calls += _window_calls(map(select.args.get, ("having", "qualify", "order")))
-    called = _sole_window(calls, scope)
+    window, time = _sole_window(calls, scope)
     # As in Arroyo, asking for the window that the rows are already in means that window.
     shapes = [parts.windowing.window for parts in scope.windows]
-    is_repeated = called.time is None and called.window.simplified() in shapes
+    is_repeated = time is None and window.simplified() in shapes
     for call in calls:
-        call.meta[WINDOW_PLACE] = shapes.index(called.window.simplified()) if is_repeated else 0
+        call.meta[WINDOW_PLACE] = shapes.index(window.simplified()) if is_repeated else 0
     if is_repeated:
         return scope
-    if called.window.is_session and not select.args.get("group"):
+    if window.is_session and not select.args.get("group"):
         raise SqlError(
             "session(...) needs GROUP BY, whose other keys partition the sessions.",
             at,
             "Group by it, or write FROM TABLE(SESSION(TABLE t PARTITION BY k, ...)).",
         )
-    return _assign(scope, called.time or _default_time(scope, at), called.window, None, at)
+    return _assign(scope, time or _default_time(scope, at), window, None, at)
 
 
 def as_timestamp(time: Scalar) -> Scalar:
@@ -128,15 +128,6 @@ def _tumble(time: Column, window: Window, shift_us: int) -> Scalar:
     return combine(f"make_timestamp({now} - {since_start}{shift})", types.TIMESTAMP, time.value)
 
 
-@dataclass(frozen=True)
-class _CalledWindow:
-    """The window that a call describes, and its time argument if it has one."""
-
-    window: Window
-    time: Scalar | None
-    """None if the call names no column."""
-
-
 def _window_calls(clauses: Iterable[exp.Expr | None]) -> list[exp.Expr]:
     return [
         node
@@ -146,27 +137,28 @@ def _window_calls(clauses: Iterable[exp.Expr | None]) -> list[exp.Expr]:
     ]
 
 
-def _sole_window(calls: list[exp.Expr], scope: Scope) -> _CalledWindow:
-    first = _called_window(calls[0], scope)
+def _sole_window(calls: list[exp.Expr], scope: Scope) -> tuple[Window, Scalar | None]:
+    """The window that all the calls describe, and its time if any of them names one."""
+    window, time = _called_window(calls[0], scope)
     for call in calls[1:]:
-        called = _called_window(call, scope)
-        if called.window != first.window or len({first.time, called.time} - {None}) > 1:
+        other, other_time = _called_window(call, scope)
+        if other != window or len({time, other_time} - {None}) > 1:
             raise SqlError(
                 "A query can have only one window, and this differs from the first.",
                 start_of(call),
                 "Write a query for each, and join them with UNION ALL.",
             )
-        first = replace(first, time=first.time or called.time)
-    return first
+        time = time or other_time
+    return window, time
 
 
-def _called_window(call: exp.Expr, scope: Scope) -> _CalledWindow:
+def _called_window(call: exp.Expr, scope: Scope) -> tuple[Window, Scalar | None]:
     kind, arguments, time = call.name.lower().partition("_")[0], call.expressions, None
     for first in arguments[:1]:
         is_length = isinstance(first, exp.Interval | exp.Kwarg | exp.PropertyEQ)
         if is_processing_time_call(first) or (first.find(exp.Column) and not is_length):
             time, arguments = _named_time(first, scope), arguments[1:]
-    return _CalledWindow(window_shape(kind, arguments, start_of(call)), time)
+    return window_shape(kind, arguments, start_of(call)), time
 
 
 def _default_time(scope: Scope, at: int) -> Scalar:
