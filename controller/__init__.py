@@ -1,1 +1,1 @@
-"""Decides what runs where, and when a checkpoint is complete."""
+"""The controller: it decides what runs where, coordinates checkpoints, and serves the API."""

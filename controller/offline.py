@@ -9,9 +9,8 @@ import pyarrow as pa
 from tailrace.controller.checkpoints.inspection import Question, inspect_state, seconds_in
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.protocol.replicas import set_of
-from tailrace.controller.replicas.rejects import reject_lines
 from tailrace.controller.replicas.status import status_of_replica, status_of_set
-from tailrace.controller.replicas.store import find_log, find_replicas
+from tailrace.controller.replicas.store import find_log, find_replicas, reject_lines
 from tailrace.controller.store.pipelines import find_pipelines
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.views.history import KeptCheckpoint, LogLine, RunView, VersionView

@@ -1,4 +1,4 @@
-"""What a controller gives the workflow service, and what it learns from it."""
+"""Connects the workflow service to a controller's pipelines."""
 
 import asyncio
 import contextlib
@@ -25,13 +25,14 @@ _LOOK_SECONDS = 0.5
 
 
 def pipelines_with(**columns: object) -> sa.Subquery:
+    """Select the pipelines with these column values, in the shape that a WorkflowStore needs."""
     is_stopped = (pipelines.c.intent == Intent.STOP.value).label("is_stopped")
     shown = pipelines.c["id", "name", "attempt"]
     return sa.select(*shown, is_stopped).filter_by(**columns).subquery()
 
 
 def check_workflow_names(database: Database, pipeline: str, plan: Plan) -> None:
-    """Consumers know a workflow by its name alone."""
+    """Refuse a workflow whose name another pipeline has: consumers know it by that alone."""
     if not (own := workflows_of(plan)):
         return
     for other in find_pipelines(database):
@@ -44,10 +45,12 @@ def check_workflow_names(database: Database, pipeline: str, plan: Plan) -> None:
 
 
 class WorkflowHost:
+    """Runs a controller's workflow service, and tells each pipeline what its workflows wait for."""
+
     def __init__(
         self, database: Database, token: str, drivers: Mapping[str, Driver], only: str | None
     ) -> None:
-        """It serves the workflows of one pipeline, or else of all that were submitted."""
+        """Serve the workflows of the pipeline with id `only`, or else of all submitted ones."""
         self._drivers = drivers
         served = pipelines_with(is_served=True) if only is None else pipelines_with(id=only)
         self.service = WorkflowService(database, served, token, self._input_of)
@@ -62,7 +65,7 @@ class WorkflowHost:
         running = driver.state.attempt if driver else None
         if not (isinstance(running, Execution) and running.attempt == caller.attempt):
             return CallerState(driver.state.settings.parallelism if driver else 1)
-        has_input_ended = caller.workflow.lower() in running.feedback.fed
+        has_input_ended = caller.workflow.lower() in running.workflows.complete
         return CallerState(len(running.slots), has_input_ended, leaves_parked=running.is_scheduled)
 
     async def _watch(self) -> None:
@@ -70,7 +73,7 @@ class WorkflowHost:
             await next_tick(_LOOK_SECONDS)
             for driver in list(self._drivers.values()):
                 running, awaited = driver.state.attempt, None
-                if isinstance(running, Execution) and (names := list(running.feedback.feeders)):
+                if isinstance(running, Execution) and (names := list(running.workflows.sources)):
                     with contextlib.suppress(TailraceError):  # The pipeline will say so itself.
                         awaited = await self.service.run(_awaited, driver.id, names)
                 driver.progress.awaited_by_workflows = awaited

@@ -13,10 +13,9 @@ from tailrace.workflows import instances as rules
 from tailrace.workflows.consumer_calls import PRESENCE_SECONDS
 from tailrace.workflows.instances import Instance, State, Task, TaskStatus
 from tailrace.workflows.limits import BATCH_BYTES
-from tailrace.workflows.records import Workflow
 from tailrace.workflows.schema import instances, tasks
 from tailrace.workflows.store import WorkflowStore
-from tailrace.workflows.transaction import Transaction
+from tailrace.workflows.transaction import Transaction, Workflow
 
 
 class StageView(BaseModel):
@@ -92,20 +91,20 @@ class InstanceView(BaseModel):
 
 
 def list_workflows(store: WorkflowStore) -> list[WorkflowView]:
+    """Describe every workflow in the store."""
     return [view_of(store, pipeline, workflow) for pipeline, workflow in store.all()]
 
 
 def view_of(store: WorkflowStore, pipeline: str, workflow: Workflow) -> WorkflowView:
+    """Describe one workflow, with its counts and what it waits for."""
     definition, counters = workflow.definition, workflow.counters
     offered = sa.select(tasks.c.stage, tasks.c.step, sa.func.count()).where(
         tasks.c.workflow == workflow.id,
         tasks.c.stage.in_(definition.stages),
         tasks.c.due_at.is_not(None),
     )
-    counts = {
-        (r[0], r[1]): r[2]
-        for r in store.database.rows(offered.group_by(tasks.c.stage, tasks.c.step))
-    }
+    rows = store.database.rows(offered.group_by(tasks.c.stage, tasks.c.step))
+    counts = {(stage, status): count for stage, status, count in rows}
     stages = []
     for key, stage in definition.stages.items():
         leased = counts.get((key, TaskStatus.LEASED), 0)
@@ -160,6 +159,7 @@ def list_instances(
 
 
 def retry(store: WorkflowStore, name: str, instance_id: str) -> None:
+    """Give a parked instance's failed tasks their attempts again."""
     with store.changing(store.named(name)[0]) as transaction:
         instance = _instance(transaction, instance_id)
         if not rules.retry(instance):
@@ -167,6 +167,7 @@ def retry(store: WorkflowStore, name: str, instance_id: str) -> None:
 
 
 def cancel(store: WorkflowStore, name: str, instance_id: str) -> None:
+    """Delete an instance that has not completed."""
     with store.changing(store.named(name)[0]) as transaction:
         instance = _instance(Transaction(transaction.connection, transaction.workflow), instance_id)
         if instance.state is State.COMPLETED:

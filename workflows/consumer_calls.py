@@ -13,10 +13,9 @@ from tailrace.protos import stages_pb2 as pb
 from tailrace.workflows import instances as rules
 from tailrace.workflows.instances import Instance, TaskStatus
 from tailrace.workflows.limits import BATCH_BYTES, refusal_of_size
-from tailrace.workflows.records import Workflow
 from tailrace.workflows.schema import instances, tasks
 from tailrace.workflows.store import WorkflowStore
-from tailrace.workflows.transaction import Transaction
+from tailrace.workflows.transaction import Transaction, Workflow
 
 # An idle consumer is noted this often, since each note is a write.
 PRESENCE_SECONDS = 2.0
@@ -71,6 +70,7 @@ def look(store: WorkflowStore, name: str, stages: list[str]) -> list[str]:
 
 
 def poll(store: WorkflowStore, request: pb.PollRequest) -> pb.PollResponse:
+    """Lease to a consumer the tasks of a stage that are due."""
     workflow, is_stopped = store.named(request.workflow)
     stage = _key_of(workflow, request.stage)
     due = _due(workflow)
@@ -87,6 +87,7 @@ def poll(store: WorkflowStore, request: pb.PollRequest) -> pb.PollResponse:
 
 
 def heartbeat(store: WorkflowStore, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
+    """Extend a consumer's leases, and return those that it has lost."""
     lost = []
     with store.changing(store.named(request.workflow)[0]) as transaction:
         workflow, stage = _note_consumer(transaction, request.stage), request.stage.lower()
@@ -102,6 +103,7 @@ def heartbeat(store: WorkflowStore, request: pb.HeartbeatRequest) -> pb.Heartbea
 
 
 def report(store: WorkflowStore, request: pb.ReportRequest) -> pb.ReportResponse:
+    """Apply a consumer's results to their tasks, and return those that are refused."""
     workflow, response = store.named(request.workflow)[0], pb.ReportResponse()
     # Before the lock is taken, since parsing can be slow.
     problems = [_problem_in(result, request) for result in request.results]
@@ -179,7 +181,7 @@ def _lease(transaction: Transaction, stage: str, request: pb.PollRequest) -> dic
 def _with_inputs(
     store: WorkflowStore, workflow: Workflow, stage: str, leased: dict[int, pb.Task]
 ) -> Iterable[pb.Task]:
-    """Outputs are read first, so a task whose instance is cancelled meanwhile has no event."""
+    """Add events and earlier outputs to tasks. One whose instance was just cancelled is dropped."""
     if not leased:
         return []
     definition, chosen = workflow.definition, {"workflow": workflow.id, "numbers": list(leased)}
@@ -229,7 +231,7 @@ def _accept(
         return _LOST
     if task.step is not TaskStatus.LEASED:  # A repeat, after an answer was lost.
         is_repeat = (task.step is TaskStatus.DONE) == result.HasField("output_json")
-        return problem or (None if is_repeat else "Its lease has ended otherwise.")
+        return problem or (None if is_repeat else "Another result was reported for its lease.")
     if not task.is_held_by(result.lease, workflow.now, workflow.spares_leases):
         return _LOST
     if result.HasField("released"):

@@ -75,6 +75,7 @@ class Definition(BaseModel):
 
 @lru_cache(maxsize=1024)
 def parse_definition(text: str) -> Definition:
+    """Parse a definition's JSON. Results are cached."""
     return Definition.model_validate_json(text)
 
 

@@ -89,11 +89,13 @@ def refresh(instance: Instance, definition: Definition, now: float) -> None:
 
 
 def lease(task: Task, token: str, consumer: str, until: float) -> None:
+    """Give a task to a consumer until a deadline, as its next attempt."""
     task.step, task.due_at, task.lease, task.consumer = TaskStatus.LEASED, until, token, consumer
     task.attempts += 1
 
 
 def release(task: Task, now: float) -> None:
+    """Take back a task that its consumer has not started, at no cost of an attempt."""
     task.step, task.due_at, task.lease, task.consumer = TaskStatus.READY, now, None, None
     task.attempts -= 1
 
@@ -104,6 +106,7 @@ def finish(task: Task) -> None:
 
 
 def fail(task: Task, error: str, definition: Definition, now: float) -> None:
+    """Count a failure, and offer the task again after a back-off, or park it."""
     task.failures, task.expiries, task.error = task.failures + 1, 0, error
     if task.failures >= definition.max_attempts:
         task.step, task.due_at = TaskStatus.PARKED, None
@@ -121,6 +124,7 @@ def expire(task: Task, definition: Definition, now: float) -> None:
 
 
 def retry(instance: Instance) -> bool:
+    """Unpark an instance's tasks. Returns False if none was parked."""
     parked = [task for task in instance.tasks.values() if task.step is TaskStatus.PARKED]
     for task in parked:
         task.step, task.failures = TaskStatus.BLOCKED, 0

@@ -6,6 +6,7 @@ BATCH_BYTES = 3 << 20
 
 
 def refusal_of_size(workflow: str, stage: str, output_json: str) -> str | None:
+    """Return why a stage's output is too large, or None if it fits."""
     if (size := len(output_json.encode())) <= MAX_OUTPUT_BYTES:
         return None
     return (

@@ -7,8 +7,9 @@ import asyncio
 import contextlib
 import functools
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -22,10 +23,8 @@ from tailrace.dataflow.process.timers import next_tick
 from tailrace.protos import stages_pb2, stages_pb2_grpc, workflow_tables_pb2_grpc
 from tailrace.protos import workflow_tables_pb2 as pb
 from tailrace.workflows import consumer_calls, worker_calls
-from tailrace.workflows.outages import Outages
-from tailrace.workflows.records import Workflow
 from tailrace.workflows.store import Database, WorkflowStore
-from tailrace.workflows.waiting import WaitingPolls
+from tailrace.workflows.transaction import Workflow
 
 Result = TypeVar("Result")
 
@@ -41,6 +40,9 @@ _CODES = (
     (RetryableError, grpc.StatusCode.UNAVAILABLE),
     (TailraceError, grpc.StatusCode.FAILED_PRECONDITION),
 )
+_SHORTEST_OUTAGE_SECONDS = 2.0
+# Time enough for every living consumer to connect again and send a heartbeat.
+_OUTAGE_GRACE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -80,13 +82,13 @@ class WorkflowService:
         token: str,
         input_of: Callable[[pb.WorkflowCaller], CallerState],
     ) -> None:
-        self._outages = Outages()
+        self._outages = _Outages()
         self.store = WorkflowStore(database, pipelines, self._offered, self._outages.is_recent)
         self.token = token
         self._input_of = input_of
         self._loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(_THREADS, "workflows")
-        self._waiting = WaitingPolls()
+        self._waiting = _WaitingPolls()
         self._read: dict[tuple[str, str], pb.WorkflowPlace] = defaultdict(pb.WorkflowPlace)
         self._is_closed = False
         self._looking = asyncio.create_task(self._look())
@@ -103,8 +105,11 @@ class WorkflowService:
 
     async def run(self, work: Callable[..., Result], *arguments: Any, **named: Any) -> Result:
         call = functools.partial(work, self.store, *arguments, **named)
-        with self._outages.watching():
+        try:
             return await self._loop.run_in_executor(self._threads, call)
+        except RetryableError:
+            self._outages.note()
+            raise
 
     @_guarded
     async def Poll(self, request: stages_pb2.PollRequest) -> stages_pb2.PollResponse:
@@ -191,6 +196,70 @@ class WorkflowService:
                 for stage in stages:
                     self._waiting.wake_next(name, stage)
             self._outages.tick()
+
+
+class _Outages:
+    """Detects the controller's outages, in which consumers could not renew leases. Thread-safe.
+
+    An outage ends when the process starts or thaws, and when the database answers again.
+    """
+
+    def __init__(self) -> None:
+        self._ended_at = self._awake_at = time.monotonic()
+
+    def tick(self) -> None:
+        """Notice a freeze of this process. Call it several times a second."""
+        now = time.monotonic()
+        if now > self._awake_at + _SHORTEST_OUTAGE_SECONDS:
+            self._ended_at = now
+        self._awake_at = now
+
+    def note(self) -> None:
+        """Count a transient database error as an outage."""
+        self._ended_at = time.monotonic()
+
+    def is_recent(self, asked_at: float) -> bool:
+        """Whether an outage has just ended. The caller's query took from `asked_at` until now."""
+        self.tick()
+        if self._awake_at > asked_at + _SHORTEST_OUTAGE_SECONDS:
+            self._ended_at = self._awake_at
+        return self._awake_at < self._ended_at + _OUTAGE_GRACE_SECONDS
+
+
+class _WaitingPolls:
+    """The waiting polls, by workflow and stage in lower case. A task wakes one of them."""
+
+    def __init__(self) -> None:
+        self._wakeups: dict[tuple[str, str], list[asyncio.Event]] = {}
+
+    @contextlib.contextmanager
+    def register(self, workflow: str, stage: str) -> Iterator[asyncio.Event]:
+        wakeup, wakeups = asyncio.Event(), self._wakeups.setdefault((workflow, stage), [])
+        wakeups.append(wakeup)
+        try:
+            yield wakeup
+        finally:
+            wakeups.remove(wakeup)
+            if not wakeups:
+                del self._wakeups[workflow, stage]
+
+    def stages(self) -> dict[str, list[str]]:
+        """The stages that are waited for, by workflow."""
+        found: dict[str, list[str]] = {}
+        for workflow, stage in self._wakeups:
+            found.setdefault(workflow, []).append(stage)
+        return found
+
+    def wake_next(self, workflow: str, stage: str) -> None:
+        for wakeup in self._wakeups.get((workflow, stage), ()):
+            if not wakeup.is_set():
+                wakeup.set()
+                return
+
+    def wake_all(self) -> None:
+        for wakeups in self._wakeups.values():
+            for wakeup in wakeups:
+                wakeup.set()
 
 
 def _poll(

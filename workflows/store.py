@@ -10,9 +10,8 @@ import sqlalchemy as sa
 
 from tailrace.dataflow.errors import NotFoundError
 from tailrace.dataflow.text import shorten
-from tailrace.workflows.records import Workflow
 from tailrace.workflows.schema import instances, tasks, workflows
-from tailrace.workflows.transaction import Transaction
+from tailrace.workflows.transaction import Transaction, Workflow
 
 
 class Database(Protocol):
@@ -80,6 +79,7 @@ class WorkflowStore:
 
 
 def remove_workflows(database: Database, *conditions: sa.ColumnElement[bool]) -> None:
+    """Delete the matching workflows, with all their instances and tasks."""
     with database.transaction() as connection:
         chosen = sa.select(workflows.c.id).where(*conditions).with_for_update()
         ids = connection.scalars(chosen).all()

@@ -18,15 +18,15 @@ from tailrace.protos import workflow_tables_pb2 as pb
 from tailrace.workflows.definition import parse_definition
 from tailrace.workflows.instances import State
 from tailrace.workflows.limits import BATCH_BYTES
-from tailrace.workflows.records import Counters, Workflow
 from tailrace.workflows.schema import instances, tasks, workflows
 from tailrace.workflows.store import WorkflowStore, remove_workflows
-from tailrace.workflows.transaction import Transaction
+from tailrace.workflows.transaction import Counters, Transaction, Workflow
 
 _MOST_INSTANCES_READ = 2000
 
 
 def define(store: WorkflowStore, request: pb.DefineRequest) -> None:
+    """Create a workflow or update its definition, unless a later attempt has done so."""
     caller, definition = request.caller, parse_definition(request.definition_json)
     if store.of_pipeline(caller.pipeline, caller.workflow) is None:
         _create(store, caller, request.definition_json)
@@ -101,6 +101,7 @@ def read(
 
 
 def acknowledge(store: WorkflowStore, request: pb.ReadRequest) -> None:
+    """Delete the completed instances that a checkpoint has covered."""
     workflow = store.of_pipeline(request.caller.pipeline, request.caller.workflow)
     if workflow and (place := _place_in(workflow, request.after)):
         with store.changing(workflow) as transaction:
@@ -109,6 +110,7 @@ def acknowledge(store: WorkflowStore, request: pb.ReadRequest) -> None:
 
 
 def remove(store: WorkflowStore, request: pb.RemoveRequest) -> None:
+    """Delete a workflow's instances, or the workflow itself, unless a later attempt defined it."""
     workflow = store.of_pipeline(request.caller.pipeline, request.caller.workflow)
     if workflow is None or request.caller.attempt < workflow.counters.defining_attempt:
         return

@@ -1,4 +1,4 @@
-"""What is left of a pipeline once its row has gone, and deleting one with no server."""
+"""Deleting a pipeline: the checks that no rows are lost, and the removal of what it leaves."""
 
 import contextlib
 import logging
@@ -10,11 +10,7 @@ from tailrace.controller.checkpoints.storage import CheckpointStorage
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Checkpoint
-from tailrace.dataflow.errors import (
-    ConflictError,
-    DamagedCheckpointError,
-    TailraceError,
-)
+from tailrace.dataflow.errors import ConflictError, DamagedCheckpointError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.storage import paths
 from tailrace.dataflow.storage.folder import Folder
@@ -28,33 +24,34 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def remove_remains(
+def remove_leftovers(
     name: str,
     owner: str,
     settings: Settings,
-    archive: CheckpointStorage,
+    storage: CheckpointStorage,
     kept: Sequence[Checkpoint],
 ) -> None:
+    """Remove a deleted pipeline's checkpoints, and what its connectors hold. Logs failures."""
     from tailrace.connectors.api.registry import forget_sinks, forget_sources
 
     try:
-        url = archive.folder_in(settings.checkpoint_url).url
+        url = storage.folder_in(settings.checkpoint_url).url
         job = Job(plan=settings.plan, owner=owner, name=name, url=url)
         forget_sources([n.source.table for n in job.plan.nodes if n.HasField("source")], job)
         job.lineage = kept[-1].lineage if kept else ""
         forget_sinks([n.sink.table for n in job.plan.nodes if n.HasField("sink")], job)
         for place in {settings.checkpoint_url, *(each.url for each in kept)}:
-            archive.folder_in(place).delete_all()
+            storage.folder_in(place).delete_all()
     except Exception as error:
         logger.warning("Checkpoints of %s remain. %s", name, failure_of(error).message)
 
 
 def refuse_held_back_rows(
-    name: str, archive: CheckpointStorage, kept: Sequence[Checkpoint]
+    name: str, storage: CheckpointStorage, kept: Sequence[Checkpoint]
 ) -> None:
-    """After a crash or an immediate stop, only a start publishes the files that had not rolled."""
+    """Raise ConflictError if a sink has rows that only a start commits, as in an open file."""
     try:
-        tickets = [ticket for last in kept[-1:] for ticket in archive.read(last).snapshot.tickets]
+        tickets = [ticket for last in kept[-1:] for ticket in storage.read(last).snapshot.tickets]
     except TailraceError:
         return  # No start could read it either.
     if sink := next((ticket.sink for ticket in tickets if ticket.deferred), None):
@@ -65,7 +62,7 @@ def refuse_held_back_rows(
 
 
 def push_sources_of(plan: Plan) -> "list[tuple[Source, type[PushSource[Any]]]]":
-    """The sources that hold the only copy of events which they have acknowledged."""
+    """Return the plan's sources that hold the only copy of the events that they acknowledged."""
     from tailrace.connectors import PushSource
     from tailrace.connectors.api.registry import sources_of_kind
 
@@ -73,15 +70,15 @@ def push_sources_of(plan: Plan) -> "list[tuple[Source, type[PushSource[Any]]]]":
 
 
 def count_unread_events(
-    settings: Settings, archive: CheckpointStorage, store: PipelineStore
+    settings: Settings, storage: CheckpointStorage, store: PipelineStore
 ) -> int:
-    """Those that were acknowledged, and that the latest checkpoint does not cover."""
+    """Count the events that push sources acknowledged and the latest checkpoint does not cover."""
     if not (push_sources := push_sources_of(settings.plan)):
         return 0
     latest, parts = store.read().latest, []
     with contextlib.suppress(DamagedCheckpointError):  # A log also knows where it was trimmed.
-        parts = list(archive.read(latest).snapshot.sources) if latest else []
-    url, count = archive.folder_in(settings.checkpoint_url).url, 0
+        parts = list(storage.read(latest).snapshot.sources) if latest else []
+    url, count = storage.folder_in(settings.checkpoint_url).url, 0
     for source, kind in push_sources:
         own = [part for part in parts if part.state_name == source.state_name]
         positions = [split.position for part in own for split in part.splits]
@@ -91,9 +88,10 @@ def count_unread_events(
 
 
 def refuse_unread_events(
-    name: str, settings: Settings, archive: CheckpointStorage, store: PipelineStore
+    name: str, settings: Settings, storage: CheckpointStorage, store: PipelineStore
 ) -> None:
-    if count := count_unread_events(settings, archive, store):
+    """Raise ConflictError if a push source has acknowledged events that no checkpoint covers."""
+    if count := count_unread_events(settings, storage, store):
         raise ConflictError(
             f"The pipeline {name} has yet to process {count:,} of the events that it acknowledged. "
             "Run it until it has, or give them up with --force."
@@ -101,6 +99,7 @@ def refuse_unread_events(
 
 
 def delete_from_folder(folder: StateFolder, name: str, *, force: bool) -> None:
+    """Delete a pipeline of `tailrace run` from its state folder, with no server."""
     folder.existing(name)
     with folder.running(name):
         stored = folder.existing(name)
@@ -111,11 +110,11 @@ def delete_from_folder(folder: StateFolder, name: str, *, force: bool) -> None:
                 f"The last checkpoint of {name} is not committed to its sinks. "
                 "Run it again, or give those rows up with --force."
             )
-        store, archive = folder.store(stored.id), folder.archive(stored)
+        store, storage = folder.store(stored.id), folder.archive(stored)
         store.take_over()
         kept = store.checkpoints()
         if not force:
-            refuse_held_back_rows(name, archive, kept)
-            refuse_unread_events(name, stored.record.settings, archive, store)
+            refuse_held_back_rows(name, storage, kept)
+            refuse_unread_events(name, stored.record.settings, storage, store)
         store.delete()
-        remove_remains(name, stored.id, stored.record.settings, archive, kept)
+        remove_leftovers(name, stored.id, stored.record.settings, storage, kept)

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from typing import IO
 
 from tailrace.controller.checkpoints.state_folder import StateFolder
+from tailrace.controller.checkpoints.storage import kept_checkpoint
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.errors import (
     ConflictError,
     DamagedCheckpointError,
-    NotFoundError,
     TailraceError,
     UsageError,
 )
@@ -57,6 +57,7 @@ class Question:
 
 
 def seconds_in(timeout: float | str | None) -> float:
+    """Parse and check the value of --timeout. None gives the default."""
     try:
         seconds = parse_duration(timeout).total_seconds() if isinstance(timeout, str) else timeout
     except ValueError as error:
@@ -67,7 +68,7 @@ def seconds_in(timeout: float | str | None) -> float:
 
 
 def inspect_state(folder: StateFolder, stored: StoredPipeline, question: Question) -> bytes:
-    """The answer as the REST API's JSON."""
+    """List or query a checkpoint's state, and return the REST API's JSON. Blocks."""
     if (sql := question.sql) is not None:
         if len(sql) > MAX_SQL_CHARACTERS:
             raise UsageError(f"The query is longer than {MAX_SQL_CHARACTERS:,} characters.")
@@ -84,20 +85,20 @@ class _Reading:
         self, folder: StateFolder, stored: StoredPipeline, question: Question, copies: IO[bytes]
     ) -> None:
         self._name = stored.name
-        self._store, self._archive = folder.store(stored.id), folder.archive(stored)
+        self._store, self._storage = folder.store(stored.id), folder.archive(stored)
         self._question = question
         self._deadline = time.monotonic() + question.seconds
         self._copies = copies
         self._places: dict[str, dict[str, tuple[int, int]]] = {}
 
     def copy_checkpoint(self) -> tuple[Manifest, Folder]:
-        """If retention takes the latest, go on with the next, which shares most of its files."""
+        """Copy a checkpoint's files. If clean-up deletes the latest meanwhile, take the next."""
         while True:
             self._seconds_left()
             checkpoint = self._chosen()
-            files = paths.state(self._archive.folder_in(checkpoint.url), checkpoint.lineage)
+            files = paths.state(self._storage.folder_in(checkpoint.url), checkpoint.lineage)
             try:
-                manifest = self._archive.read(checkpoint)
+                manifest = self._storage.read(checkpoint)
                 self._copy(files, _files_needed(manifest, self._question.sql))
             except DamagedCheckpointError:
                 # Retention forgets a checkpoint before it deletes any of its files.
@@ -146,17 +147,11 @@ class _Reading:
         return done.stdout
 
     def _chosen(self) -> Checkpoint:
-        if (number := self._question.checkpoint) is None:
-            if (latest := self._store.read().latest) is None:
-                raise ConflictError(f"The pipeline {self._name} has no checkpoint yet.")
-            return latest
-        kept = {each.number: each for each in self._store.checkpoints()}
-        if number not in kept:
-            raise NotFoundError(
-                f"The pipeline {self._name} keeps no checkpoint {number}. It keeps: "
-                f"{shorten(', '.join(map(str, kept))) or 'none'}. A savepoint stays until released."
-            )
-        return kept[number]
+        if (number := self._question.checkpoint) is not None:
+            return kept_checkpoint(self._name, self._store, number)
+        if (latest := self._store.read().latest) is None:
+            raise ConflictError(f"The pipeline {self._name} has no checkpoint yet.")
+        return latest
 
     def _copy(self, files: Folder, names: set[str]) -> None:
         places = self._places.setdefault(files.url, {})
@@ -180,10 +175,8 @@ class _Reading:
 
 
 def _files_needed(manifest: Manifest, sql: str | None) -> set[str]:
-    """A table's name begins with the id of its node, so a query that reads it spells that out."""
-    nodes = [
-        node for node in plan_of_state(manifest).nodes if sql is None or node.id in sql.lower()
-    ]
-    names = {node.state.name for node in nodes}
+    """The files that a query may read. It must spell out a node's id to name one of its tables."""
+    nodes = plan_of_state(manifest).nodes
+    names = {node.state.name for node in nodes if sql is None or node.id in sql.lower()}
     parts = [part for part in manifest.snapshot.states if part.state_name in names]
     return {run.file for part in parts for run in part.runs}

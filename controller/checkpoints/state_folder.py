@@ -6,6 +6,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from tailrace.controller.checkpoints.storage import CheckpointStorage
@@ -24,11 +25,12 @@ _NAME_OR_REPLICA = re.compile(_NAME.pattern + r"(@[0-9]{1,3})?")
 
 
 def is_name(name: str) -> bool:
+    """Whether a pipeline or a replica could have this name."""
     return bool(_NAME_OR_REPLICA.fullmatch(name))
 
 
 def check_name(name: str) -> None:
-    """A name becomes a folder's name."""
+    """Refuse a name that a pipeline cannot have. It becomes the name of a folder."""
     if not _NAME.fullmatch(name):
         raise UsageError(
             f"'{shorten(name)}' cannot name a pipeline. Use up to 60 letters, digits, '_', '-' and "
@@ -37,6 +39,7 @@ def check_name(name: str) -> None:
 
 
 def no_such_pipeline(name: str, known: Iterable[str], place: str) -> NotFoundError:
+    """The error for an unknown name, which suggests one of the known ones."""
     advice = suggest(name[:100], known, "pipelines")
     return NotFoundError(f"There is no pipeline '{shorten(name)}' {place}. {shorten(advice)}")
 
@@ -59,7 +62,7 @@ class StateFolder:
         self._owner = secrets.token_hex(8)
 
     def _make_private(self) -> None:
-        """An earlier release left these open. A folder that has other uses is not ours to close."""
+        """Close to other users what release 0.1.0 left open, unless the folder has other uses."""
         for name in _FOLDERS:
             make_private(self.path / name)
         if all(p.name in _FOLDERS or p.name.startswith(DATABASE_FILE) for p in self.path.iterdir()):
@@ -92,43 +95,35 @@ class StateFolder:
         raise no_such_pipeline(name, known, f"in {self.path}")
 
     def local_id(self, name: str) -> str:
-        """Not random: should this folder be deleted, sinks still know the earlier output."""
+        """The id of a pipeline of `run`. It is derived, so that it outlasts this folder."""
         return hashlib.sha256(bytes(self.path.resolve() / name)).hexdigest()[:10]
 
-    @contextlib.contextmanager
-    def running(self, name: str) -> Iterator[None]:
-        """Be the only `tailrace run` of this pipeline."""
+    def running(self, name: str) -> AbstractContextManager[None]:
+        """Lock a pipeline during a block, so that no second `tailrace run` starts it."""
         check_name(name)
-        with _file_lock(self.path / "locks" / name) as is_ours:
-            if not is_ours:
-                raise ConflictError(
-                    f"The pipeline {name} is already running from {self.path}. "
-                    "Stop it first, or give this one another --name."
-                )
-            yield
+        advice = "Stop it first, or give this one another --name."
+        refusal = f"The pipeline {name} is already running from {self.path}. {advice}"
+        return _file_lock(self.path / "locks" / name, refusal)
 
-    @contextlib.contextmanager
-    def serving(self) -> Iterator[None]:
-        """Be the only server of a SQLite database."""
-        file = self.database.file
+    def serving(self) -> AbstractContextManager[None]:
+        """Lock a SQLite database during a block, so that no second server uses it."""
         self.database.waits_for_resources = True
-        lock = _file_lock(Path(f"{file}.lock")) if file else contextlib.nullcontext(True)
-        with lock as is_ours:
-            if not is_ours:
-                raise ConflictError(
-                    f"Another server is using the database {file}. SQLite serves one controller; "
-                    "several need PostgreSQL, as in --database postgresql://USER@HOST/NAME."
-                )
-            yield
+        if (file := self.database.file) is None:
+            return contextlib.nullcontext()
+        refusal = (
+            f"Another server is using the database {file}. SQLite serves one controller; "
+            "several need PostgreSQL, as in --database postgresql://USER@HOST/NAME."
+        )
+        return _file_lock(Path(f"{file}.lock"), refusal)
 
 
 @contextlib.contextmanager
-def _file_lock(path: Path) -> Iterator[bool]:
+def _file_lock(path: Path, refusal: str) -> Iterator[None]:
     with naming_errors("write", str(path)):
         file = path.open("a")
     with file:
-        is_ours = False
-        with contextlib.suppress(BlockingIOError):
+        try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = True
-        yield is_ours
+        except BlockingIOError:
+            raise ConflictError(refusal) from None
+        yield

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Callable, Container, Iterator, Set
 from pathlib import Path
 
-from tailrace.controller.checkpoints import split_pages
-from tailrace.controller.checkpoints.manifests import manifest_name, read_manifest, write_manifest
+from tailrace.controller.checkpoints import manifests
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Checkpoint
-from tailrace.dataflow.errors import DamagedCheckpointError
+from tailrace.dataflow.errors import DamagedCheckpointError, NotFoundError
 from tailrace.dataflow.secrets.sealing import sealed, unsealed
 from tailrace.dataflow.storage import paths
 from tailrace.dataflow.storage.folder import Folder, make_folder, make_private, naming_errors
+from tailrace.dataflow.text import shorten
 from tailrace.protos.checkpoint_pb2 import Manifest
 
 
@@ -34,17 +34,19 @@ class CheckpointStorage:
     def write(self, url: str | None, manifest: Manifest) -> None:
         """Store a manifest, after those of its pages that the latest checkpoint lacks."""
         folder = self.folder_in(url)
-        if split_pages.needs_pages(manifest):
+        if manifests.needs_pages(manifest):
             shared = self._files_to_share(url, manifest.lineage)
-            manifest = split_pages.store(
+            manifest = manifests.store_pages(
                 sealed(manifest), paths.state(folder, manifest.lineage), shared
             )
-        write_manifest(paths.manifests(folder, manifest.lineage), manifest)
+        manifests.write_manifest(paths.manifests(folder, manifest.lineage), manifest)
 
     def read(self, checkpoint: Checkpoint) -> Manifest:
         """A checkpoint's manifest, with the splits of its pages put back."""
         manifest = self._read_without_pages(checkpoint)
-        split_pages.load(manifest, paths.state(self.folder_in(checkpoint.url), checkpoint.lineage))
+        manifests.load_pages(
+            manifest, paths.state(self.folder_in(checkpoint.url), checkpoint.lineage)
+        )
         return unsealed(manifest)
 
     def copy_state(self, checkpoint: Checkpoint, url: str | None, lineage: str) -> None:
@@ -65,7 +67,7 @@ class CheckpointStorage:
             yield from json_lines_in(paths.rejects(self.folder_in(latest.url)))
 
     def clean_up(self, keep: int) -> None:
-        """Safe at any moment, and however long it is held up.
+        """Delete all but the newest `keep` checkpoints and the pinned ones. Safe at any moment.
 
         A file's name starts with the first checkpoint that may name it. So if a file is no newer
         than the latest checkpoint, which is read first, and no kept one names it, none ever will.
@@ -87,19 +89,19 @@ class CheckpointStorage:
             if not own:
                 (folder / lineage).delete_all()
             elif lineage == latest.lineage or any(each not in kept for each in older):
-                manifests = {manifest_name(each.number, each.attempt) for each in own}
+                names = {manifests.manifest_name(each.number, each.attempt) for each in own}
                 files = {name for each in own for name in self._files_named_by[each]}
-                delete_unnamed(paths.manifests(folder, lineage), latest.number, manifests)
+                delete_unnamed(paths.manifests(folder, lineage), latest.number, names)
                 delete_unnamed(paths.state(folder, lineage), latest.number, files)
 
     def state_files(self, checkpoint: Checkpoint) -> set[str]:
         if (known := self._files_named_by.get(checkpoint)) is not None:
             return known
         manifest = self._read_without_pages(checkpoint)
-        return _run_files(manifest) | split_pages.files_of(manifest)
+        return _run_files(manifest) | manifests.page_files(manifest)
 
     def _files_to_share(self, url: str | None, lineage: str) -> set[str]:
-        """Only the latest checkpoint's: clean-up may be deleting any other, at any moment."""
+        """The files that a new checkpoint may reuse: the latest one's, which clean-up spares."""
         latest = self._store.read().latest
         if latest is not None and (latest.url, latest.lineage) == (url, lineage):
             with contextlib.suppress(DamagedCheckpointError):
@@ -108,10 +110,22 @@ class CheckpointStorage:
 
     def _read_without_pages(self, checkpoint: Checkpoint) -> Manifest:
         folder = paths.manifests(self.folder_in(checkpoint.url), checkpoint.lineage)
-        return read_manifest(folder, checkpoint.number, checkpoint.attempt)
+        return manifests.read_manifest(folder, checkpoint.number, checkpoint.attempt)
+
+
+def kept_checkpoint(name: str, store: PipelineStore, number: int) -> Checkpoint:
+    """Return the checkpoint of this number, or raise NotFoundError with those that there are."""
+    kept = {each.number: each for each in store.checkpoints()}
+    if number not in kept:
+        raise NotFoundError(
+            f"The pipeline {name} keeps no checkpoint {number}. It keeps: "
+            f"{shorten(', '.join(map(str, kept))) or 'none'}. A savepoint stays until released."
+        )
+    return kept[number]
 
 
 def json_lines_in(folder: Folder, except_stems: Container[str] = ()) -> Iterator[bytes]:
+    """Yield the lines of a folder's JSON files, but for those that are excepted."""
     for name in folder.names():
         if name.endswith(".json") and name.removesuffix(".json") not in except_stems:
             with (
@@ -126,6 +140,7 @@ def _run_files(manifest: Manifest) -> set[str]:
 
 
 def delete_unnamed(folder: Folder, latest: int, named: Set[str]) -> None:
+    """Delete the files, up to checkpoint `latest`, that are not in `named`."""
     for name in folder.names():
         first_checkpoint = name.partition("-")[0]
         if first_checkpoint.isdecimal() and int(first_checkpoint) <= latest and name not in named:

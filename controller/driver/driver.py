@@ -32,8 +32,7 @@ from tailrace.controller.protocol.instructions import (
     Recording,
     Send,
 )
-from tailrace.controller.protocol.pipeline import Pipeline
-from tailrace.controller.protocol.transitions import drop_attempt
+from tailrace.controller.protocol.pipeline import Pipeline, drop_attempt
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline

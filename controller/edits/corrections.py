@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tailrace.controller.edits.plan_graph import PlanGraph, Route, named_types
-from tailrace.controller.edits.sink_matching import key_of
-from tailrace.controller.edits.state_matching import Matching, places_in, shape_of
+from tailrace.controller.edits.state_matching import Matching, key_of, places_in, shape_of
 from tailrace.dataflow.plan.queries import fields_of
 from tailrace.protos.plan_pb2 import Node
 
@@ -40,6 +39,7 @@ class CorrectionPlan:
 
 
 def plan_corrections(matching: Matching) -> Iterator[CorrectionPlan]:
+    """Yield the correction of each sink, and of each input of a node with an updating result."""
     for node in matching.new.stateful:
         if node.updating and not node.state.spec.retracts_by_key:
             origin = matching.origins.get(node.id)
@@ -55,7 +55,7 @@ def plan_corrections(matching: Matching) -> Iterator[CorrectionPlan]:
 
 
 def after_rewind(matching: Matching, superseded: Matching, sink: Node) -> CorrectionPlan | None:
-    """Swap what it holds for what the restored state gives. None unless both are known in full."""
+    """The correction that takes a sink back to the restored state, if both sides are stored."""
     held, key = superseded.sinks.get(sink.id), key_of(sink)
     if held is None or not (held.updating and sink.updating) or key_of(held) != key:
         return None
@@ -73,7 +73,7 @@ def after_rewind(matching: Matching, superseded: Matching, sink: Node) -> Correc
 
 
 def held_routes(graph: PlanGraph, node: Node, port: int = 0) -> list[Route]:
-    """Those whose rows the port has been given, and may yet have retracted."""
+    """Return the routes whose rows a port has been given, and may yet have retracted."""
     if retraction_filter := graph.retraction_filter_before(node, port):
         return [Route(retraction_filter)]
     return [each for each in graph.routes(node, port) if each.retracts]
@@ -180,6 +180,6 @@ def _without(ours: list[tuple[object, Route]], theirs: list[tuple[object, Route]
 
 
 def _restored(matching: Matching, routes: Sequence[Route]) -> list[Route]:
-    """A root that starts empty emits its whole result by itself, as it fills."""
+    """The routes to replay. A root that starts empty emits its whole result itself, as it fills."""
     restored = [each for each in routes if each.root.id in matching.origins]
     return [r for r in restored if r.holds_result and not r.reads_incomplete_columns]

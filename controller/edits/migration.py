@@ -1,19 +1,25 @@
-"""What workers are given to go on from a checkpoint that another plan wrote.
+"""Migrates a checkpoint's state to an edited plan, and adds the nodes that correct the sinks.
 
-It is worked out as each attempt starts, from the checkpoint that it restores. So it is right
-however many edits, crashes or rewinds lie between that checkpoint and the plan.
+This is done as each attempt starts, from the checkpoint that it restores. So it is right however
+many edits, crashes or rewinds lie between that checkpoint and the plan.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tailrace.controller.edits.corrections import CorrectionPlan, after_rewind, plan_corrections
 from tailrace.controller.edits.plan_graph import PlanGraph, Route
-from tailrace.controller.edits.state_layouts import adopted, renamed
-from tailrace.controller.edits.state_matching import Matching, Origin
-from tailrace.dataflow.plan.queries import fields_of, plan_of_state, state_names
-from tailrace.dataflow.plan.state_specs import spec_of
+from tailrace.controller.edits.state_matching import Matching, Origin, places_in
+from tailrace.dataflow.plan.queries import ARRIVAL, fields_of, plan_of_state, state_names
+from tailrace.dataflow.plan.state_specs import (
+    EARLIER_TIMES,
+    TIMES,
+    Column,
+    Table,
+    spec_of,
+    timer_table,
+)
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
 from tailrace.protos.plan_pb2 import Correction, Input, Node, Plan, RetractionFilter, State
 
@@ -33,6 +39,7 @@ class StateMigration:
 
 
 def match_checkpoint(checkpoint: Manifest, plan: Plan, *, keep_state: bool = False) -> Matching:
+    """Match a plan against the one whose state a checkpoint holds."""
     old = plan_of_state(checkpoint)
     sources = [node.source for node in old.nodes if node.HasField("source")]
     # Rows were counted under the name as it was then spelt.
@@ -42,11 +49,12 @@ def match_checkpoint(checkpoint: Manifest, plan: Plan, *, keep_state: bool = Fal
 
 
 def match_superseded(superseded: Plan, plan: Plan) -> Matching:
+    """Match a plan against the one whose checkpoint a rewind gave up."""
     return Matching(superseded, plan, set(state_names(superseded)))
 
 
 def note_earlier_plan(initial: Manifest, restored: Manifest) -> None:
-    """A checkpoint that only fixes start positions passes on the restored one's state as it is."""
+    """Record in an initial checkpoint the plan of the restored state, which it passes on."""
     if (earlier := plan_of_state(restored)) != initial.plan:
         initial.earlier_plan.CopyFrom(earlier)
     placed = state_names(initial.plan)
@@ -57,6 +65,7 @@ def note_earlier_plan(initial: Manifest, restored: Manifest) -> None:
 
 
 def migrate_state(checkpoint: Manifest, plan: Plan) -> StateMigration:
+    """Work out the plans and the state with which `plan` starts from a checkpoint."""
     matching = match_checkpoint(checkpoint, plan)
     builder = _Builder(matching, checkpoint.snapshot.states)
     superseded = match_superseded(plan_of_state(checkpoint).superseded, plan)
@@ -223,3 +232,69 @@ def _earlier_name(name: str) -> str:
 
 def _edge_from(node: Node, like: Input) -> Input:
     return Input(node=node.id, routing=like.routing, keys=like.keys, port=like.port)
+
+
+def renamed(snapshot: StateSnapshot, name: str) -> StateSnapshot:
+    """Copy a state snapshot under another name."""
+    copy = StateSnapshot.FromString(snapshot.SerializeToString())
+    copy.state_name = name
+    return copy
+
+
+def adopted(node: Node, origin: Origin, stored: Sequence[StateSnapshot]) -> Iterator[StateSnapshot]:
+    """The snapshots from which a node starts, given the earlier node whose state it takes over."""
+    earlier = origin.node
+    own = [each for each in stored if each.state_name == earlier.state.name]
+    if not origin.inputs:
+        # States of one name have the same columns, but one of them may number its rows as well.
+        had, needs = _numbered(earlier.state), _numbered(node.state)
+        if had == needs:
+            yield from (renamed(each, node.state.name) for each in own)
+            return
+        results = list(range(len(node.state.results)))
+        origin = replace(origin, inputs=list(map(places_in, had, needs)), results=results)
+    for table in _tables(node):
+        for source in (each for each in _tables(earlier) if _continues(table, each, origin)):
+            for snapshot in (each for each in own if each.part == source.part):
+                copy = renamed(snapshot, node.state.name)
+                copy.part = table.part
+                _rearrange(copy, source, table, origin)
+                yield copy
+
+
+def _numbered(state: State) -> list[list[str]]:
+    """For each port, a label for each column that depends only on where the arrival column is."""
+    labels = []
+    for port in state.inputs:
+        numbers = map(str, range(len(port.fingerprints)))
+        labels.append([each if each == ARRIVAL else next(numbers) for each in port.fingerprints])
+    return labels
+
+
+def _tables(node: Node) -> list[Table]:
+    return [*node.state.spec.tables, timer_table(node, TIMES), timer_table(node, EARLIER_TIMES)]
+
+
+def _continues(table: Table, earlier: Table, origin: Origin) -> bool:
+    if table.HasField("result"):
+        return earlier.HasField("result") and earlier.result == origin.results[table.result]
+    return earlier.part == table.part
+
+
+def _rearrange(snapshot: StateSnapshot, earlier: Table, table: Table, origin: Origin) -> None:
+    """Note where the earlier table has each of this one's columns, unless all are in place."""
+    stored = [(column.role, column.index) for column in earlier.columns]
+    internal = (place for place, (role, _) in enumerate(stored) if role == Column.INTERNAL)
+    indices = {Column.INPUT: origin.inputs[table.port], Column.RESULT: origin.results}
+
+    def place_of(column: Column) -> int:
+        if column.role == Column.INTERNAL:
+            return next(internal)
+        index = indices[column.role][column.index]
+        return stored.index((column.role, index)) if index >= 0 else -1
+
+    places = list(map(place_of, table.columns))
+    if places != list(range(len(stored))):
+        change = snapshot.rearrangement
+        change.width, change.places[:] = len(stored), places
+        change.moves_keys = places[: table.key_count] != list(range(earlier.key_count))

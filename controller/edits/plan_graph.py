@@ -99,12 +99,9 @@ class PlanGraph:
 
     def routes(self, node: Node, port: int) -> list[Route]:
         """The routes that end at the port, or at its retraction filter."""
-        retraction_filter = self.retraction_filter_before(node, port)
-        return (
-            self._routes_into(retraction_filter, 0)
-            if retraction_filter
-            else self._routes_into(node, port)
-        )
+        if retraction_filter := self.retraction_filter_before(node, port):
+            return self._routes_into(retraction_filter, 0)
+        return self._routes_into(node, port)
 
     def all_routes(self, node: Node) -> list[Route]:
         return [each for port in range(len(self.feeders(node))) for each in self.routes(node, port)]
@@ -118,4 +115,5 @@ def _is_root(node: Node) -> bool:
 
 
 def named_types(node: Node) -> list[str]:
+    """A node's columns, each as its name and type."""
     return [f"{field.name} {field.type}" for field in fields_of(node)]

@@ -1,6 +1,6 @@
-"""After a rewind, updating sinks still hold the results of the checkpoint that it gave up.
+"""Keeps what a rewind needs to correct updating sinks, which still hold the later results.
 
-So the state behind those results goes along with the restored checkpoint, until a checkpoint of the
+The state behind those results goes along with the restored checkpoint, until a checkpoint of the
 new lineage holds their retraction.
 """
 
@@ -10,9 +10,13 @@ from collections.abc import Sequence
 from zlib_ng.zlib_ng import crc32
 
 from tailrace.controller.edits.corrections import after_rewind, held_routes
-from tailrace.controller.edits.migration import SUPERSEDED, match_checkpoint, match_superseded
+from tailrace.controller.edits.migration import (
+    SUPERSEDED,
+    match_checkpoint,
+    match_superseded,
+    renamed,
+)
 from tailrace.controller.edits.plan_graph import PlanGraph
-from tailrace.controller.edits.state_layouts import renamed
 from tailrace.dataflow.plan.queries import plan_of_state
 from tailrace.dataflow.storage.folder import Folder
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot

@@ -1,12 +1,11 @@
-"""Which earlier state each node of an edited plan starts from."""
+"""Matches the sources, states and sinks of an edited plan with those of the earlier plan."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tailrace.controller.edits.plan_graph import PlanGraph, Route, named_types
-from tailrace.controller.edits.sink_matching import key_of, match_sinks
 from tailrace.dataflow.plan.queries import ARRIVAL, fields_of, python_call_of
 from tailrace.protos.plan_pb2 import Node, Plan, State, StateSpec
 
@@ -81,7 +80,7 @@ class Matching:
         return earlier.state.spec.holds_result and not forgets
 
     def can_rebuild(self, node: Node) -> bool:
-        """Refilled, an append-only node would repeat rows that nothing can take back."""
+        """Whether kept state can fill a new node. An append-only one would repeat its rows."""
         routes = self.new.all_routes(node)
         if node.id in self.emptied:
             return False
@@ -147,20 +146,20 @@ class Matching:
                     self._note_origin(node)
 
     def _match_passing(self) -> None:
+        """Match the nodes that only check a source's rows. `is_partial` marks a late start."""
         earlier = {node.state.name: node for node in self.old.passing}
         for node in self.new.passing:
             if named := earlier.get(node.state.name):
                 self.origins[node.id] = Origin(named)
-            node.tally.is_partial = (
-                named.tally.is_partial if named else self.has_rows(self.new, node)
-            )
+            is_partial = _operator_of(named).is_partial if named else self.has_rows(self.new, node)
+            _operator_of(node).is_partial = is_partial
 
     def _same(self, node: Node) -> list[Node]:
         fingerprint = node.state.fingerprint
         return [each for each in self.alike(node) if each.state.fingerprint == fingerprint]
 
     def _own_first(self, node: Node, candidates: list[Node]) -> list[Node]:
-        """A step that is written twice has two states, which may have begun at different times."""
+        """Put first the candidates that fed the node's sinks: a twin may have begun later."""
         return sorted(candidates, key=lambda each: not self._shared_sinks(each, node))
 
     def _shared_sinks(self, earlier: Node, node: Node) -> set[str]:
@@ -199,7 +198,7 @@ class Matching:
                 return
 
     def _adopt_with_gaps(self, node: Node) -> None:
-        """A sink that has not changed must not lose its state because another needs more columns.
+        """Keep state that lacks some columns, for the sake of an unchanged sink that it feeds.
 
         Only on append-only input: a retraction would not find a row that lacks one of its values.
         """
@@ -239,10 +238,9 @@ class Matching:
         if (allowed := node.state.spec.column_edits) == StateSpec.ADD:
             return True
         for had, needs in zip(earlier.state.inputs, node.state.inputs, strict=True):
-            is_narrower = allowed == StateSpec.KEEP_ALL and len(needs.fingerprints) != len(
-                had.fingerprints
-            )
-            if is_narrower or not set(needs.fingerprints) <= {*had.fingerprints, ARRIVAL}:
+            if allowed == StateSpec.KEEP_ALL and len(needs.fingerprints) != len(had.fingerprints):
+                return False
+            if not set(needs.fingerprints) <= {*had.fingerprints, ARRIVAL}:
                 return False
         return self._has_results(earlier, node)
 
@@ -273,7 +271,7 @@ class Matching:
         return allowed if len({each.state.fingerprint for each in allowed}) == 1 else []
 
     def _adopt_sink_key(self, node: Node) -> None:
-        """It stays with its sink, which then gets only the keys whose rows differ."""
+        """Keep the rows by primary key with their sink, which then gets only what differs."""
         sink = self.new.keyed_sinks[node.id]
         before = self.sinks.get(sink.id)
         if before is None or not before.updating or key_of(before) != key_of(sink):
@@ -294,6 +292,10 @@ class Matching:
         return node.id not in self.new.keyed_sinks or _netted(earlier) == _netted(node)
 
 
+def _operator_of(node: Node) -> Any:
+    return getattr(node, node.WhichOneof("operator") or "")
+
+
 def _rearranged(earlier: Node, node: Node, *, is_carried: bool = False) -> Origin:
     pairs = zip(earlier.state.inputs, node.state.inputs, strict=True)
     inputs = [places_in(had.fingerprints, needs.fingerprints) for had, needs in pairs]
@@ -306,7 +308,7 @@ def _netted(node: Node) -> object:
 
 
 def shape_of(route: Route) -> tuple[bytes, ...]:
-    """Equal for routes that do the same to the same state's rows."""
+    """A value that is equal for routes which do the same to the same state's rows."""
     shapes, nodes = [], (route.root, *route.steps)
     if route.root.HasField("source"):
         from tailrace.dataflow.changes.revisions import REVISION_SQL  # With Arrow.
@@ -341,13 +343,48 @@ def _fingerprints(state: State) -> set[str]:
 
 
 def _note_fingerprints(state: State, fingerprints: Set[str]) -> None:
-    state.earlier_fingerprints[:] = sorted(
-        (_fingerprints(state) | fingerprints) - {state.fingerprint}
-    )
+    earlier = (_fingerprints(state) | fingerprints) - {state.fingerprint}
+    state.earlier_fingerprints[:] = sorted(earlier)
 
 
 def places_in(had: Iterable[str], needs: Iterable[str]) -> list[int]:
+    """Return the index in `had` of each item of `needs`, or -1."""
     had, needs = list(had), list(needs)
     if had == needs:
         return list(range(len(had)))
     return [had.index(each) if each in had else -1 for each in needs]
+
+
+def match_sinks(old: PlanGraph, new: PlanGraph) -> dict[str, Node]:
+    """Map each new sink's id to the earlier sink that wrote to the same destination.
+
+    A table that was renamed is still the same sink, if no other has its old name.
+    """
+    matched: dict[str, Node] = {}
+    left = {node.id: node for node in old.sinks}
+    for needs_name in (True, False):
+        for node in (each for each in new.sinks if each.id not in matched):
+            for earlier in left.values():
+                is_named = earlier.sink.table.name.lower() == node.sink.table.name.lower()
+                if (is_named or not needs_name) and _is_same_place(old, earlier, new, node):
+                    matched[node.id] = left.pop(earlier.id)
+                    break
+    return matched
+
+
+def key_of(sink: Node) -> list[str]:
+    """Return a sink's primary key columns, in the order in which they are hashed."""
+    key = sink.sink.table.primary_key
+    return [f"{field.name} {field.type}" for field in fields_of(sink) if field.name in key]
+
+
+def _is_same_place(old: PlanGraph, earlier: Node, new: PlanGraph, sink: Node) -> bool:
+    before, after = earlier.sink.table, sink.sink.table
+    if before.connector != after.connector:
+        return False
+    if (before.options, old.plan.base_folder) == (after.options, new.plan.base_folder):
+        return True
+    from tailrace.connectors.api.destinations import destination_of  # A server may never need one.
+
+    place = destination_of(before, old.plan.base_folder)
+    return place == destination_of(after, new.plan.base_folder)

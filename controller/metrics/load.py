@@ -36,6 +36,7 @@ class StepLoad:
 
 
 def readings_of(tasks: Iterable[TaskStatistics]) -> Readings:
+    """Index the statistics of tasks by their chain and subtask."""
     return {(task.nodes[0], task.subtask): task for task in tasks}
 
 

@@ -2,60 +2,55 @@
 
 from dataclasses import replace
 
-from tailrace.controller.protocol import execution, runs
-from tailrace.controller.protocol.events import (
-    CheckpointNow,
-    Command,
-    Reconfigure,
-    Restart,
-    Start,
-    Stop,
-    Suspend,
-    Trigger,
-)
+from tailrace.controller.protocol import events, execution, runs
 from tailrace.controller.protocol.execution import Execution
-from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.pipeline import (
+    Pipeline,
+    Step,
+    drop_attempt,
+    replace_attempt,
+    terminate,
+)
 from tailrace.controller.protocol.records import Branch, Cause, Intent, Settings, Status
-from tailrace.controller.protocol.transitions import Step, drop_attempt, replace_attempt, terminate
 
 
-def refusal(state: Pipeline, command: Command) -> str | None:
+def refusal(state: Pipeline, command: events.Command) -> str | None:
     """Return why a command is refused, or None. One that is already fulfilled is not refused."""
     match command:
-        case Start(branch=None) if state.has_failed:
-            return "Mend the cause, then restart it or change its settings."
-        case Start(branch=Branch()) if not state.is_terminal:
+        case events.Start(branch=None) if state.has_failed:
+            return "Fix the cause, then restart it or change its settings."
+        case events.Start(branch=Branch()) if not state.is_terminal:
             return "Stop it before rewinding it."
-        case Stop(Intent.DRAIN) if state.terminal_status in (Status.STOPPED, Status.FAILED):
+        case events.Stop(Intent.DRAIN) if state.terminal_status in (Status.STOPPED, Status.FAILED):
             return "Only a running pipeline can be drained."
-        case Trigger() if state.settings.schedule is None:
+        case events.Trigger() if state.settings.schedule is None:
             return "Only a pipeline with a schedule has runs. Give it one with `update --schedule`."
-        case Trigger() if state.intent is not Intent.RUN and not state.has_failed:
+        case events.Trigger() if state.intent is not Intent.RUN and not state.has_failed:
             return "Start it first."
     return None
 
 
-def apply(state: Pipeline, command: Command) -> Step:
+def apply(state: Pipeline, command: events.Command) -> Step:
     """Apply a command to the state. A refused command changes nothing."""
     if refusal(state, command):
         return state, []
     match command:
-        case Start(branch):
+        case events.Start(branch):
             return wake(state, branch), []
-        case Stop(intent):
+        case events.Stop(intent):
             return _stop(state, intent)
-        case Restart(force):
+        case events.Restart(force):
             state = wake(state, None)
             if state.attempt is not None and force:
                 return drop_attempt(replace(state, transient_status=Status.RESTARTING))
             return replace_attempt(replace(state, retry_at=0.0), Status.RESTARTING)
-        case Reconfigure(settings):
+        case events.Reconfigure(settings):
             return _reconfigure(state, settings)
-        case CheckpointNow() if isinstance(state.attempt, Execution):
+        case events.CheckpointNow() if isinstance(state.attempt, Execution):
             return replace(state, attempt=execution.hurry(state.attempt)), []
-        case Trigger():
+        case events.Trigger():
             return wake(runs.ask(state, Cause.TRIGGER), None), []
-        case Suspend():
+        case events.Suspend():
             return replace_attempt(replace(state, is_suspended=True), Status.RESTARTING)
     return state, []
 
@@ -65,15 +60,9 @@ def wake(state: Pipeline, branch: Branch | None) -> Pipeline:
     if state.is_terminal:
         if branch is not None or state.has_failed:
             state = runs.ask(state, Cause.REWIND if branch else Cause.RECOVERY)
-        settings = replace(state.settings, branch=branch)
-        state = replace(
-            state,
-            settings=settings,
-            terminal_status=None,
-            transient_status=Status.SCHEDULING,
-            error=None,
-        )
-        state = replace(state, failures_in_a_row=0, retry_at=0.0)
+        state = replace(state, settings=replace(state.settings, branch=branch))
+        state = replace(state, terminal_status=None, transient_status=Status.SCHEDULING)
+        state = replace(state, error=None, failures_in_a_row=0, retry_at=0.0)
     elif state.intent is not Intent.RUN:
         state = replace(state, transient_status=Status.RESTARTING)
     return replace(state, intent=Intent.RUN)
@@ -114,8 +103,6 @@ def _reconfigure(state: Pipeline, settings: Settings) -> Step:
     if ends_otherwise and isinstance(state.attempt, Execution):
         state = replace(state, attempt=execution.halt(state.attempt))
     if is_resized or ends_otherwise or settings.plan != before.plan:
-        is_starting = (
-            state.transient_status is Status.SCHEDULING and state.status is Status.SCHEDULING
-        )
+        is_starting = state.transient_status is state.status is Status.SCHEDULING
         return replace_attempt(state, Status.SCHEDULING if is_starting else Status.RESTARTING)
     return state, []

@@ -13,14 +13,7 @@ watermarks of those rows are announced ahead of the barrier, and close their win
 import math
 from dataclasses import dataclass, replace
 
-from tailrace.controller.protocol.events import (
-    Event,
-    ManifestWritten,
-    MarkedCommitted,
-    MarkedComplete,
-    Numbered,
-    Reported,
-)
+from tailrace.controller.protocol import events
 from tailrace.controller.protocol.instructions import (
     CleanUp,
     Instruction,
@@ -135,7 +128,7 @@ class Coordinator:
 Step = tuple[Coordinator, list[Instruction]]
 
 
-def step(state: Coordinator, event: Event, now: float) -> Step:
+def step(state: Coordinator, event: events.Event, now: float) -> Step:
     """Advance the checkpoint by one event, and act on its deadline if that has passed."""
     state, instructions = _react(state, event, now)
     if now >= state.deadline:
@@ -144,43 +137,44 @@ def step(state: Coordinator, event: Event, now: float) -> Step:
     return state, instructions
 
 
-def _react(state: Coordinator, event: Event, now: float) -> Step:
+def _react(state: Coordinator, event: events.Event, now: float) -> Step:
     attempt, workers = state.attempt, state.workers
     match state.phase, event:
-        case _, Reported(report=report) if report.HasField("sink_full"):
+        case _, events.Reported(report=report) if report.HasField("sink_full"):
             return replace(state, is_hurried=True), []
-        case Numbering(), Numbered(checkpoint=checkpoint):
+        case Numbering(), events.Numbered(checkpoint=checkpoint):
             barrier = Barrier(
                 checkpoint=checkpoint, halt=state.halting, close_windows=state.closes_windows
             )
             collecting = Collecting(checkpoint, state.halting, frozenset(workers))
             orders = send_to_all(workers, Order(attempt=attempt, barrier=barrier))
             return enter(state, collecting, now), orders
-        case Collecting() as phase, Reported() as reported:
+        case Collecting() as phase, events.Reported() as reported:
             return collect(state, phase, reported, now)
-        case Publishing(manifest), ManifestWritten(checkpoint=n) if n == manifest.checkpoint:
+        case Publishing(manifest), events.ManifestWritten(checkpoint=n) if n == manifest.checkpoint:
             return state, [MarkComplete(attempt, manifest, state.settings.checkpoint_url)]
-        case Publishing(manifest, is_final), MarkedComplete(checkpoint=n) if (
+        case Publishing(manifest, is_final), events.MarkedComplete(checkpoint=n) if (
             n == manifest.checkpoint
         ):
             # Only now may rows become visible: until here, a crash would have replayed them.
             state = replace(state, latest=manifest, aborts=0)
             orders = send_to_all(workers, Order(attempt=attempt, commit=Commit(checkpoint=n)))
             return enter(state, Committing(n, is_final, frozenset(workers)), now), orders
-        case Committing(n, _, waiting) as phase, Reported(worker=worker, report=report) if (
+        case Committing(n, _, waiting) as phase, events.Reported(worker=worker, report=report) if (
             report.HasField("committed") and report.committed.checkpoint == n and worker in waiting
         ):
             phase = replace(phase, waiting=waiting - {worker})
             return replace(state, phase=phase), [] if phase.waiting else [MarkCommitted(attempt, n)]
-        case Committing(), Reported(report=report) if report.HasField("still_committing"):
+        case Committing(), events.Reported(report=report) if report.HasField("still_committing"):
             return enter(state, state.phase, now), []
-        case Committing(n, is_final), MarkedCommitted(checkpoint=marked) if marked == n:
+        case Committing(n, is_final), events.MarkedCommitted(checkpoint=marked) if marked == n:
             state = enter(state, Halted() if is_final else Waiting(now), now)
             return state, [CleanUp(state.settings.keep_checkpoints)]
     return state, []
 
 
-def collect(state: Coordinator, phase: Collecting, event: Reported, now: float) -> Step:
+def collect(state: Coordinator, phase: Collecting, event: events.Reported, now: float) -> Step:
+    """Take one worker's report on a checkpoint. After the last, write the manifest."""
     report = event.report
     if report.HasField("save_failed") and report.save_failed.checkpoint == phase.checkpoint:
         return _abort(state, report.save_failed.message, now)
@@ -221,9 +215,8 @@ def _on_deadline(state: Coordinator, now: float) -> Step:
             state = replace(state, phase=phase, read_now_ordered=number)
             order = Order(attempt=state.attempt, read_now=ReadNow(number=number))
             return state, send_to_all(state.workers, order)
-        return enter(replace(state, is_hurried=False), Numbering(), now), [
-            TakeNumber(state.attempt)
-        ]
+        state = enter(replace(state, is_hurried=False), Numbering(), now)
+        return state, [TakeNumber(state.attempt)]
     reason = f"Waited {TIMEOUT_SECONDS:.0f} s for {waiting_for(state)}."
     if isinstance(state.phase, Collecting):
         return _abort(state, reason, now)
@@ -238,6 +231,7 @@ def _abort(state: Coordinator, reason: str, now: float) -> Step:
 
 
 def enter(state: Coordinator, phase: Phase, now: float) -> Coordinator:
+    """Move to a phase, and set its deadline."""
     is_over = isinstance(phase, Halted | GaveUp)
     deadline = math.inf if is_over else now + TIMEOUT_SECONDS
     return replace(state, phase=phase, phase_deadline=deadline)
@@ -247,7 +241,7 @@ def waiting_for(state: Coordinator) -> str | None:
     """Say what the checkpoint is waiting for, in words for a status."""
     match state.phase:
         case Waiting() if state.halting:
-            return "the sources to read what has gathered"
+            return "the sources to read the rows that are waiting"
         case Numbering():
             return "the metadata database to number a checkpoint"
         case Collecting(checkpoint, _, waiting):

@@ -6,16 +6,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tailrace.controller.protocol import coordinator, tables
-from tailrace.controller.protocol.coordinator import Coordinator, Waiting
+from tailrace.controller.protocol.coordinator import (
+    Collecting,
+    Committing,
+    Coordinator,
+    Numbering,
+    Phase,
+    Waiting,
+)
 from tailrace.controller.protocol.events import Event, Reported
-from tailrace.controller.protocol.feedback import Feedback
 from tailrace.controller.protocol.instructions import Instruction, Send, send_to_all
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.tables import Table
-from tailrace.dataflow.plan.queries import sources_cut_off
+from tailrace.dataflow.plan.queries import sources_behind, sources_cut_off
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import AddSplits, Begin, Deploy, Order, SourceProgress
+from tailrace.protos.plan_pb2 import Plan
+from tailrace.workflows.definition import CONNECTOR
 
 # A source that is slow to answer may well be healthy.
 OPENING_SECONDS = 5.0
@@ -32,6 +40,42 @@ class Ending(enum.Enum):
 
 
 @dataclass(frozen=True)
+class WorkflowInputs:
+    """Tracks which workflows, named in lower case, have had all their input.
+
+    Until then, a workflow's table of completed instances cannot end. Events become instances when a
+    checkpoint commits. So once a workflow's sources have ended, it needs one more checkpoint, which
+    begins after that and does not wait for the interval.
+    """
+
+    sources: Mapping[str, set[str]] = field(default_factory=dict)
+    """The state names of each workflow's sources."""
+    ended_at_barrier: frozenset[str] = frozenset()
+    """The workflows whose sources had ended when the latest barrier was sent."""
+    complete: frozenset[str] = frozenset()
+    """Those whose events have all become instances."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> "WorkflowInputs":
+        sinks = [node for node in plan.nodes if node.sink.table.connector == CONNECTOR]
+        return cls({node.sink.table.name.lower(): sources_behind(plan, node) for node in sinks})
+
+    def needs_checkpoint(self, tables: Mapping[str, Table]) -> bool:
+        return bool(self._exhausted(tables) - self.complete)
+
+    def after(self, before: Phase, now: Phase, tables: Mapping[str, Table]) -> "WorkflowInputs":
+        if isinstance(before, Numbering) and isinstance(now, Collecting):
+            return replace(self, ended_at_barrier=self._exhausted(tables))
+        if isinstance(before, Committing) and not isinstance(now, Committing):
+            return replace(self, complete=self.ended_at_barrier)
+        return self
+
+    def _exhausted(self, tables: Mapping[str, Table]) -> frozenset[str]:
+        sources = self.sources.items()
+        return frozenset(name for name, each in sources if all(tables[t].ended for t in each))
+
+
+@dataclass(frozen=True)
 class Execution:
     """The state of an attempt that is running."""
 
@@ -42,7 +86,7 @@ class Execution:
     """By a source's state name, the worker of each task that reads it."""
     is_scheduled: bool = False
     ending: Ending | None = None
-    feedback: Feedback = field(default_factory=Feedback)
+    workflows: WorkflowInputs = field(default_factory=WorkflowInputs)
     full_limits: frozenset[str] = frozenset()
     """The ids of a bare SELECT's Limit nodes that have all their rows."""
     cut_off: frozenset[str] = frozenset()
@@ -77,14 +121,13 @@ def begin(ready: Startup, now: float) -> Step:
     state = Execution(
         ready.slots, {}, checkpoints, ready.readers, ready.settings.schedule is not None
     )
-    state = replace(
-        state, feedback=Feedback.of(ready.job.plan), opening_until=now + OPENING_SECONDS
-    )
+    workflows = WorkflowInputs.of(ready.job.plan)
+    state = replace(state, workflows=workflows, opening_until=now + OPENING_SECONDS)
     state = _with_full_limits(state)
     instructions: list[Instruction] = []
     sources = [node.source for node in ready.job.plan.nodes if node.HasField("source")]
     for index, spec in enumerate(sources):
-        table, hands = tables.restore(
+        table, assigned = tables.restore(
             spec,
             ready.snapshot.sources,
             parallelism=len(ready.readers[spec.state_name]),
@@ -92,10 +135,9 @@ def begin(ready: Startup, now: float) -> Step:
             keep_open=ready.settings.keep_open or state.is_scheduled,
         )
         state = _with_table(state, table)
-        instructions += _hand_out(state, hands) + _announce(state, table)
-    return state, instructions + send_to_all(
-        state.workers, Order(attempt=state.attempt, begin=Begin())
-    )
+        instructions += _send_splits(state, assigned) + _announce(state, table)
+    order = Order(attempt=state.attempt, begin=Begin())
+    return state, instructions + send_to_all(state.workers, order)
 
 
 def end(state: Execution, ending: Ending, *, closes_windows: bool = False) -> Execution:
@@ -143,9 +185,9 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
         state.checkpoints, settings=settings, read_now_obeyed=obeyed, idle_splits_lag=lags
     )
     checkpoints, more = coordinator.step(checkpoints, event, now)
-    feedback = state.feedback.after(state.checkpoints.phase, checkpoints.phase, state.tables)
-    state = replace(state, checkpoints=checkpoints, feedback=feedback)
-    if isinstance(checkpoints.phase, Waiting) and feedback.needs_checkpoint(state.tables):
+    workflows = state.workflows.after(state.checkpoints.phase, checkpoints.phase, state.tables)
+    state = replace(state, checkpoints=checkpoints, workflows=workflows)
+    if isinstance(checkpoints.phase, Waiting) and workflows.needs_checkpoint(state.tables):
         state = hurry(state)
     return state, instructions + more
 
@@ -156,8 +198,10 @@ def _follow_tables(state: Execution, event: Event, now: float) -> Step:
     changed |= _recorded(state, _progress_in(event))
     if isinstance(event, Reported) and event.report.HasField("splits_found"):
         found = event.report.splits_found
-        changed[found.state_name], hands = tables.deal(state.tables[found.state_name], found.splits)
-        instructions += _hand_out(state, hands)
+        changed[found.state_name], assigned = tables.assign(
+            state.tables[found.state_name], found.splits
+        )
+        instructions += _send_splits(state, assigned)
     elif isinstance(event, Reported) and event.report.HasField("splits_obsolete"):
         gone = event.report.splits_obsolete
         changed[gone.state_name] = tables.forget(state.tables[gone.state_name], gone.ids)
@@ -200,14 +244,9 @@ def _with_table(state: Execution, table: Table) -> Execution:
     return replace(state, tables={**state.tables, table.spec.state_name: table})
 
 
-def _hand_out(state: Execution, hands: Iterable[AddSplits]) -> list[Instruction]:
-    return [
-        Send(
-            state.readers[hand.state_name][hand.subtask],
-            Order(attempt=state.attempt, add_splits=hand),
-        )
-        for hand in hands
-    ]
+def _send_splits(state: Execution, assigned: Iterable[AddSplits]) -> list[Instruction]:
+    orders = ((each, Order(attempt=state.attempt, add_splits=each)) for each in assigned)
+    return [Send(state.readers[each.state_name][each.subtask], order) for each, order in orders]
 
 
 def _announce(state: Execution, table: Table) -> list[Instruction]:

@@ -115,4 +115,5 @@ Instruction = Claim | Send | Log | CleanUp | Recording
 
 
 def send_to_all(workers: Iterable[str], order: Order) -> list[Instruction]:
+    """Return the instructions that send one order to each of these workers."""
     return [Send(worker, order) for worker in workers]

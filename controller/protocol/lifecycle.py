@@ -5,28 +5,12 @@ from dataclasses import replace
 from tailrace.controller.protocol import (
     commands,
     coordinator,
+    events,
     execution,
-    gate,
+    placement,
+    reconcile,
     runs,
-    spreading,
     startup,
-)
-from tailrace.controller.protocol.events import (
-    AttemptBegun,
-    AttemptEvent,
-    BeginFailed,
-    Command,
-    Event,
-    Faulted,
-    InstructionFailed,
-    LaunchFailed,
-    MarkedCommitted,
-    Reported,
-    Reserved,
-    SaveEnded,
-    Tick,
-    WorkerLeaving,
-    WorkerLost,
 )
 from tailrace.controller.protocol.execution import Ending, Execution
 from tailrace.controller.protocol.instructions import Log, MarkComplete
@@ -36,32 +20,30 @@ from tailrace.controller.protocol.pipeline import (
     Capacity,
     Pipeline,
     Saving,
-)
-from tailrace.controller.protocol.records import Intent, Status
-from tailrace.controller.protocol.startup import Startup
-from tailrace.controller.protocol.transitions import (
     Step,
     drop_attempt,
     fail,
     replace_attempt,
     terminate,
 )
+from tailrace.controller.protocol.records import Intent, Status
+from tailrace.controller.protocol.startup import Startup
 from tailrace.protos.checkpoint_pb2 import Snapshot
 from tailrace.protos.control_pb2 import Failure, Job
 
 SAVE_RETRY_SECONDS = 1.0
 
 
-def step(before: Pipeline, event: Event) -> Step:
+def step(before: Pipeline, event: events.Event) -> Step:
     """Return the state after an event, and the instructions to carry out."""
-    if isinstance(event, AttemptEvent) and not is_current(before, event):
+    if isinstance(event, events.AttemptEvent) and not is_current(before, event):
         return before, []
     state, instructions = react(before, event)
     state, more = _drive_attempt(state, event)
     instructions += more
     if any(isinstance(instruction, MarkComplete) for instruction in instructions):
         state = replace(state, has_pending_commit=True)
-    for stage in gate.STAGES:
+    for stage in reconcile.STAGES:
         state, more = stage(state)
         instructions += more
     if state.status is not before.status:
@@ -69,52 +51,56 @@ def step(before: Pipeline, event: Event) -> Step:
     return state, instructions
 
 
-def is_current(state: Pipeline, event: AttemptEvent) -> bool:
+def is_current(state: Pipeline, event: events.AttemptEvent) -> bool:
+    """Whether an event belongs to the pipeline's current attempt."""
     return isinstance(state.attempt, Startup | Execution) and state.attempt.attempt == event.attempt
 
 
-def react(state: Pipeline, event: Event) -> Step:
-    if isinstance(event, Command):
+def react(state: Pipeline, event: events.Event) -> Step:
+    """Apply an event to the pipeline itself. `step` then passes it on to the attempt."""
+    if isinstance(event, events.Command):
         return commands.apply(state, event)
     attempt = state.attempt
     workers = attempt.workers if isinstance(attempt, Startup | Execution) else ()
     match event:
-        case Tick(now, wall_time):
+        case events.Tick(now, wall_time):
             return replace(state, now=now, wall_time=wall_time), []
-        case Reserved(serial, slots, lacking) if serial == state.capacity.claim.serial:
+        case events.Reserved(serial, slots, lacking) if serial == state.capacity.claim.serial:
             capacity = Capacity(state.capacity.claim, slots, lacking)
             if lacking:
                 since = min(state.capacity.lacking_since, state.now)
                 capacity = replace(capacity, lacking_since=since)
             return replace(state, capacity=capacity), []
-        case LaunchFailed(reason) if state.rescale_to is not None:
-            return gate.abandon_rescale(state, f"a worker did not start: {reason}")
-        case LaunchFailed(reason) if state.spread.is_moving and attempt is not None:
-            state = replace(state, spread=spreading.give_up(state.spread, state.now))
+        case events.LaunchFailed(reason) if state.rescale_to is not None:
+            return reconcile.abandon_rescale(state, f"a worker did not start: {reason}")
+        case events.LaunchFailed(reason) if state.placement.is_moving and attempt is not None:
+            state = replace(state, placement=placement.give_up(state.placement, state.now))
             return state, [Log("warning", f"A further worker did not start: {reason}.")]
-        case LaunchFailed(reason) if attempt is None and not state.is_terminal:
+        case events.LaunchFailed(reason) if attempt is None and not state.is_terminal:
             return fail(state, Failure(message=f"A worker did not start: {reason}."))
-        case WorkerLeaving(worker) if worker in workers:
+        case events.WorkerLeaving(worker) if worker in workers:
             state, instructions = replace_attempt(state, Status.RESTARTING)
             return state, [*instructions, Log("info", f"Worker {worker} is handing its work over.")]
-        case WorkerLost(worker, reason) if worker in workers:
+        case events.WorkerLost(worker, reason) if worker in workers:
             return fail(state, Failure(message=f"Lost worker {worker}: {reason}."))
-        case SaveEnded():
+        case events.SaveEnded():
             return _save_ended(state, event)
-        case AttemptBegun(serial) if isinstance(attempt, Beginning) and attempt.serial == serial:
+        case events.AttemptBegun(serial) if (
+            isinstance(attempt, Beginning) and attempt.serial == serial
+        ):
             return _begun(state, attempt, event)
-        case BeginFailed(serial, failure) if (
+        case events.BeginFailed(serial, failure) if (
             isinstance(attempt, Beginning) and attempt.serial == serial
         ):
             return fail(state, failure)
-        case InstructionFailed(failure=failure) | Faulted(failure):
+        case events.InstructionFailed(failure=failure) | events.Faulted(failure):
             return fail(state, failure)
-        case Reported(report=report) if report.HasField("failure"):
+        case events.Reported(report=report) if report.HasField("failure"):
             return fail(state, report.failure)
     return state, []
 
 
-def _save_ended(state: Pipeline, event: SaveEnded) -> Step:
+def _save_ended(state: Pipeline, event: events.SaveEnded) -> Step:
     if event.failure is None:
         return replace(state, saving=Saving(event.record)), []
     state = replace(state, saving=Saving(None, retry_at=state.now + SAVE_RETRY_SECONDS))
@@ -123,11 +109,12 @@ def _save_ended(state: Pipeline, event: SaveEnded) -> Step:
     return state, []
 
 
-def _begun(state: Pipeline, beginning: Beginning, begun: AttemptBegun) -> Step:
-    if not gate.may_run(state):
+def _begun(state: Pipeline, beginning: Beginning, begun: events.AttemptBegun) -> Step:
+    if not reconcile.may_run(state):
         return drop_attempt(state)
     if latest := begun.latest:
         state = runs.count(state, latest.manifest.lineage, latest.manifest.snapshot)
+        state = replace(state, has_pending_commit=not latest.is_committed)
     if begun.restored:
         state = runs.count(state, begun.job.lineage, begun.restored.snapshot)
     elif any(state.totals):
@@ -138,13 +125,10 @@ def _begun(state: Pipeline, beginning: Beginning, begun: AttemptBegun) -> Step:
     attempt, instructions = startup.begin(
         replace(begun, job=job), state.capacity.slots, beginning.settings
     )
-    has_pending_commit = (
-        state.has_pending_commit if begun.latest is None else not begun.latest.is_committed
-    )
-    return replace(state, attempt=attempt, has_pending_commit=has_pending_commit), instructions
+    return replace(state, attempt=attempt), instructions
 
 
-def _drive_attempt(state: Pipeline, event: Event) -> Step:
+def _drive_attempt(state: Pipeline, event: events.Event) -> Step:
     if isinstance(state.attempt, Execution):
         return _drive_execution(state, state.attempt, event)
     if state.now >= state.attempt_deadline:
@@ -155,11 +139,11 @@ def _drive_attempt(state: Pipeline, event: Event) -> Step:
     return state, []
 
 
-def _drive_startup(state: Pipeline, before: Startup, event: Event) -> Step:
+def _drive_startup(state: Pipeline, before: Startup, event: events.Event) -> Step:
     attempt, instructions = startup.step(before, event)
     state = replace(state, attempt=attempt)
     is_recommitting = attempt.phase is startup.Phase.RECOMMITTING
-    if isinstance(event, Reported) and event.report.HasField("still_committing"):
+    if isinstance(event, events.Reported) and event.report.HasField("still_committing"):
         state = replace(state, attempt_since=state.now)
     if not is_recommitting and before.phase is not startup.Phase.INITIAL_CHECKPOINT:
         state = replace(state, has_pending_commit=False)
@@ -171,11 +155,11 @@ def _drive_startup(state: Pipeline, before: Startup, event: Event) -> Step:
         return state, instructions
     running, orders = execution.begin(attempt, state.now)
     state = replace(state, attempt=running, attempt_since=state.now, error=None)
-    state, more = _drive_execution(state, running, Tick(state.now))
+    state, more = _drive_execution(state, running, events.Tick(state.now))
     return state, instructions + orders + more
 
 
-def _drive_execution(state: Pipeline, attempt: Execution, event: Event) -> Step:
+def _drive_execution(state: Pipeline, attempt: Execution, event: events.Event) -> Step:
     is_draining = state.intent is Intent.DRAIN
     if state.intent is not Intent.RUN:
         attempt = execution.end(attempt, Ending.HALT, closes_windows=is_draining)
@@ -184,7 +168,7 @@ def _drive_execution(state: Pipeline, attempt: Execution, event: Event) -> Step:
     state, phase = replace(state, attempt=attempt), attempt.checkpoints.phase
     if (latest := attempt.checkpoints.latest) is not latest_before:
         state = runs.count(state, latest.lineage, latest.snapshot)
-    if isinstance(event, MarkedCommitted) and phase is not phase_before:
+    if isinstance(event, events.MarkedCommitted) and phase is not phase_before:
         state = replace(state, has_pending_commit=False)
     match phase:
         case coordinator.GaveUp(reason):
@@ -197,7 +181,7 @@ def _drive_execution(state: Pipeline, attempt: Execution, event: Event) -> Step:
             instructions += cancels
         case coordinator.Halted() if is_draining and attempt.checkpoints.closes_windows:
             state, more = terminate(state, Status.STOPPED)
-        case coordinator.Halted():  # The gate then finishes a stop, or begins the next attempt.
+        case coordinator.Halted():  # `reconcile` then finishes a stop, or begins the next attempt.
             state, more = drop_attempt(state)
         case _:
             more = []

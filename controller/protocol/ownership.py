@@ -1,4 +1,4 @@
-"""Which controller should own which pipeline.
+"""Decides which controller should own which pipeline.
 
 No controller leads. Each works out the same moves from the same rows and makes those that end at
 itself. A move is a compare-and-set, so one that was worked out from stale rows does nothing.
@@ -29,7 +29,7 @@ class ControllerInfo:
 
 @dataclass(frozen=True)
 class Assignment:
-    """Which controller owns a pipeline."""
+    """A pipeline, with the controller that owns it."""
 
     pipeline: str
     name: str
@@ -101,12 +101,12 @@ def decide(
     assignments: Sequence[Assignment],
     *,
     cooling_seconds: float,
-    may_judge: bool,
+    trusts_leases: bool,
 ) -> Moves:
     """Work out the moves of controller `me`. `held` has the token of each pipeline that it drives.
 
-    A controller that has itself been cut off may not judge others' silence: after an outage of the
-    database, the first one back would take everything.
+    A controller that was itself cut off must not trust that others' leases have run out: after an
+    outage of the database, the first one back would take everything.
     """
     owners = {assignment.pipeline: assignment.owner for assignment in assignments}
     lost = [pipeline for pipeline, token in held.items() if owners.get(pipeline) != token]
@@ -120,27 +120,24 @@ def decide(
     if me not in load:
         return Moves(lost, takeovers, ends_balancing=False)
     for takeover, receiver in inherit(assignments, {each.id for each in live}, load):
-        if receiver == me and (may_judge or takeover.assignment.controller is None):
+        if receiver == me and (trusts_leases or takeover.assignment.controller is None):
             takeovers.append(takeover)
     joiners = {each.id for each in live if each.id in load and not each.has_balanced}
     has_cooled = min(each.seconds_since_joining for each in live) >= cooling_seconds
-    balances = me in joiners and has_cooled and may_judge
+    balances = me in joiners and has_cooled and trusts_leases
     if balances:
-        takeovers += [
-            takeover
-            for takeover, receiver in share_out(assignments, joiners, load)
-            if receiver == me
-        ]
+        shared = share_out(assignments, joiners, load)
+        takeovers += [takeover for takeover, receiver in shared if receiver == me]
     return Moves(lost, takeovers, balances)
 
 
 def inherit(
     assignments: Sequence[Assignment], live: set[str], load: dict[str, Load]
 ) -> list[tuple[Takeover, str]]:
+    """Choose a controller for each pipeline that has no live one. Updates `load`."""
     moves = []
-    for assignment in sorted(
-        assignments, key=lambda each: (each.status in TERMINAL_STATUSES, each.name)
-    ):
+    active_first = sorted(assignments, key=lambda a: (a.status in TERMINAL_STATUSES, a.name))
+    for assignment in active_first:
         is_uncollected = not assignment.owner and assignment.controller not in load
         if (is_uncollected or assignment.controller not in live) and (receiver := _lightest(load)):
             load[receiver] = _with(load[receiver], assignment)
@@ -152,6 +149,7 @@ def inherit(
 def share_out(
     assignments: Sequence[Assignment], joiners: set[str], load: dict[str, Load]
 ) -> list[tuple[Takeover, str]]:
+    """Move waiting pipelines to the controllers that have joined, to even out `load`."""
     waiting: dict[str, list[Assignment]] = {controller: [] for controller in load}
     for assignment in sorted(assignments, key=lambda each: each.name):
         if assignment.status is Status.WAITING and assignment.controller in waiting:
@@ -163,10 +161,8 @@ def share_out(
         if load[donor].active - load[receiver].active < 2:
             break
         assignment = waiting[donor].pop()
-        load[donor], load[receiver] = (
-            _with(load[donor], assignment, -1),
-            _with(load[receiver], assignment),
-        )
+        load[donor] = _with(load[donor], assignment, -1)
+        load[receiver] = _with(load[receiver], assignment)
         moves.append((Takeover(assignment, Reason.WAITING), receiver))
     return moves
 

@@ -1,11 +1,12 @@
-"""A pipeline's state, and what can be read off it."""
+"""A pipeline's state, what can be read off it, and the transitions that end an attempt."""
 
 import math
 from dataclasses import dataclass, field, replace
 
-from tailrace.controller.protocol import coordinator
+from tailrace.controller.protocol import coordinator, execution
 from tailrace.controller.protocol.execution import Ending, Execution
-from tailrace.controller.protocol.instructions import Claim
+from tailrace.controller.protocol.instructions import Claim, Instruction, Log, send_to_all
+from tailrace.controller.protocol.placement import Placement
 from tailrace.controller.protocol.records import (
     TERMINAL_STATUSES,
     Cause,
@@ -17,9 +18,8 @@ from tailrace.controller.protocol.records import (
     Settings,
     Status,
 )
-from tailrace.controller.protocol.spreading import Spread
 from tailrace.controller.protocol.startup import Startup
-from tailrace.protos.control_pb2 import Deploy
+from tailrace.protos.control_pb2 import Cancel, Deploy, Failure, Order
 
 STARTUP_TIMEOUT_SECONDS = 600.0
 # How long a rescale, or a stop with a pending commit, waits for capacity that is not there.
@@ -27,6 +27,9 @@ PATIENCE_SECONDS = 5.0
 # The time of day may be set, or the machine sleep, while a run is awaited.
 CLOCK_CHECK_SECONDS = 60.0
 _INTERRUPTION = "Its controller stopped, or lost its lease. The next run goes on from there."
+HEALTHY_SECONDS = 60.0
+FIRST_BACKOFF_SECONDS = 0.1
+LONGEST_BACKOFF_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Pipeline:
     """The latest checkpoint may be complete with its tickets not yet committed."""
     is_suspended: bool = False
     capacity: Capacity = field(default_factory=Capacity)
-    spread: Spread = field(default_factory=Spread)
+    placement: Placement = field(default_factory=Placement)
     attempt: Beginning | Startup | Execution | None = None
     attempt_since: float = 0.0
     attempts_begun: int = 0
@@ -205,7 +208,12 @@ class Pipeline:
     @property
     def deadline(self) -> float:
         """When a Tick is next needed."""
-        waits = [self.retry_at, self.saving.retry_at, self.patience_deadline, self.spread.deadline]
+        waits = [
+            self.retry_at,
+            self.saving.retry_at,
+            self.patience_deadline,
+            self.placement.deadline,
+        ]
         if self.runs.next_at is not None and self.status is Status.WAITING:
             # A moment later, lest rounding leave the time of day just short of it.
             seconds = self.runs.next_at - self.wall_time + 0.001
@@ -232,3 +240,58 @@ class Pipeline:
         if not (capacity.slots or self.is_between_runs):
             return capacity.lacking or "workers to start"
         return "the metadata database"
+
+
+Step = tuple[Pipeline, list[Instruction]]
+
+
+def drop_attempt(state: Pipeline) -> Step:
+    """Cancel the attempt. What it read since its last complete checkpoint is read again."""
+    attempt = state.attempt
+    state = replace(state, attempt=None, failures_in_a_row=_failures_in_a_row(state))
+    if not isinstance(attempt, Startup | Execution):
+        return state, []
+    return state, send_to_all(attempt.workers, Order(attempt=attempt.attempt, cancel=Cancel()))
+
+
+def replace_attempt(state: Pipeline, status: Status) -> Step:
+    """End the attempt with no work lost, so that the next one can begin."""
+    if state.attempt is None:
+        return state, []
+    state = replace(state, transient_status=status)
+    if isinstance(state.attempt, Execution):
+        return replace(state, attempt=execution.end(state.attempt, Ending.HALT)), []
+    return drop_attempt(state)
+
+
+def terminate(state: Pipeline, status: Status) -> Step:
+    """Cancel the attempt, and enter a terminal status."""
+    return drop_attempt(replace(state, terminal_status=status, intent=Intent.STOP, rescale_to=None))
+
+
+def fail(state: Pipeline, failure: Failure) -> Step:
+    """Cancel the attempt, then recover after a back-off, or become Failed."""
+    if failure.kind == Failure.OUTPUT_CLOSED:
+        return terminate(state, Status.STOPPED)
+    state, instructions = drop_attempt(state)
+    failures = state.failures_in_a_row + 1
+    state = replace(state, failures_in_a_row=failures, error=failure.message)
+    if failure.kind == Failure.FATAL or failures > state.settings.max_restarts:
+        state, _ = terminate(state, Status.FAILED)
+        return state, [*instructions, Log("error", failure.message)]
+    backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 16), LONGEST_BACKOFF_SECONDS)
+    state = replace(state, restarts=state.restarts + 1, retry_at=state.now + backoff)
+    sequel = "Stopping at" if state.intent is Intent.STOP else "Recovering from"
+    note = f"{failure.message.removesuffix('.')}. {sequel} the last checkpoint."
+    return replace(state, transient_status=Status.RECOVERING), [*instructions, Log("error", note)]
+
+
+def _failures_in_a_row(state: Pipeline) -> int:
+    """The count of failures, which a healthy spell resets if it has completed a checkpoint."""
+    attempt = state.attempt
+    is_healthy = (
+        isinstance(attempt, Execution)
+        and state.now - state.attempt_since >= HEALTHY_SECONDS
+        and attempt.checkpoints.latest.attempt == attempt.attempt
+    )
+    return 0 if is_healthy else state.failures_in_a_row

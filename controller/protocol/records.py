@@ -108,7 +108,8 @@ class Settings:
         parallelism = min(max(new.parallelism, least), most)
         if changes.get("parallelism", parallelism) != parallelism:
             raise UsageError(
-                f"A parallelism of {new.parallelism} is outside --autoscale {new.autoscale}."
+                f"A parallelism of {new.parallelism} is outside --autoscale {new.autoscale}. "
+                "Widen that range, or give --autoscale off."
             )
         return replace(new, parallelism=parallelism)
 

@@ -95,6 +95,7 @@ class DesiredState:
 
 
 def replica_name(set_name: str, index: int) -> str:
+    """The name of a set's replica, such as `clicks@0`."""
     return f"{set_name}{SEPARATOR}{index}"
 
 
@@ -131,7 +132,7 @@ def with_replica(desired: DesiredState, replica: Replica) -> DesiredState:
 
 
 def with_turn(desired: DesiredState, replica: Replica) -> DesiredState:
-    """Give a replica the turn. Its trouble is cleared, since the change may mend it."""
+    """Give a replica the turn. Its trouble is cleared, since the change may fix it."""
     return replace(with_replica(desired, replace(replica, trouble=None)), turn=replica.id)
 
 
@@ -141,7 +142,7 @@ def without(desired: DesiredState, replica: Replica) -> DesiredState:
         desired,
         replicas=tuple(each for each in desired.replicas if each.id != replica.id),
         turn=None if desired.turn == replica.id else desired.turn,
-        departed_rows=RowTotals(*map(sum, zip(desired.departed_rows, replica.rows, strict=True))),
+        departed_rows=desired.departed_rows.plus(replica.rows),
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tailrace.controller.protocol import schedules
 from tailrace.controller.protocol.instructions import Log
-from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.pipeline import Pipeline, Step
 from tailrace.controller.protocol.records import (
     Cause,
     Result,
@@ -16,7 +16,6 @@ from tailrace.controller.protocol.records import (
     ScheduleState,
     Status,
 )
-from tailrace.controller.protocol.transitions import Step
 from tailrace.protos.checkpoint_pb2 import Snapshot
 
 _RESULTS = {Status.FAILED: Result.FAILED, Status.FINISHED: Result.SUCCEEDED}
@@ -79,6 +78,7 @@ def follow(state: Pipeline) -> Step:
 
 
 def start_run(state: Pipeline, schedule: schedules.Schedule, cause: Cause) -> Step:
+    """Open the next scheduled run, and work out when the schedule fires again."""
     runs, now = state.runs, state.wall_time
     next_at = runs.next_at
     if next_at is not None and next_at <= now:

@@ -1,4 +1,4 @@
-"""When a schedule fires. Times are seconds since 1970."""
+"""Parses schedules, and says when they fire. Times are seconds since 1970."""
 
 import functools
 import re
@@ -101,6 +101,7 @@ def parse(text: str, timezone: str | None = None) -> Schedule:
 
 
 def zone_named(name: str) -> ZoneInfo:
+    """Look up a time zone. Raises ValueError, with advice."""
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):

@@ -13,16 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tailrace.controller.edits.migration import migrate_state, note_earlier_plan
-from tailrace.controller.protocol.events import (
-    AttemptBegun,
-    Event,
-    Latest,
-    ManifestWritten,
-    MarkedCommitted,
-    MarkedComplete,
-    Numbered,
-    Reported,
-)
+from tailrace.controller.protocol import events
 from tailrace.controller.protocol.instructions import (
     Instruction,
     MarkCommitted,
@@ -34,17 +25,8 @@ from tailrace.controller.protocol.instructions import (
 from tailrace.controller.protocol.records import Settings
 from tailrace.dataflow.plan.placement import readers_of
 from tailrace.dataflow.plan.queries import plan_of_state, state_names
+from tailrace.protos import control_pb2 as pb
 from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot, SourceSnapshot
-from tailrace.protos.control_pb2 import (
-    ConnectorTraits,
-    Deploy,
-    EnumerateSplits,
-    Job,
-    Order,
-    Recommit,
-    Report,
-    SplitsEnumerated,
-)
 
 
 class Phase(enum.Enum):
@@ -62,8 +44,8 @@ class Startup:
     """The state of an attempt that is starting."""
 
     attempt: int
-    job: Job
-    slots: tuple[Deploy.Slot, ...]
+    job: pb.Job
+    slots: tuple[pb.Deploy.Slot, ...]
     settings: Settings
     restored: Manifest | None
     phase: Phase = Phase.ENUMERATING
@@ -71,7 +53,7 @@ class Startup:
     """The latest complete checkpoint, or the initial one that is being written."""
     snapshot: Snapshot | None = None
     """The state of `restored`, the splits that the plan uses of it, and newly enumerated ones."""
-    traits: ConnectorTraits = field(default_factory=ConnectorTraits)
+    traits: pb.ConnectorTraits = field(default_factory=pb.ConnectorTraits)
     readers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Once deployed: by a source's state name, the worker of each task that reads it."""
     waiting: frozenset[str] = frozenset()
@@ -89,7 +71,9 @@ class Startup:
 Step = tuple[Startup, list[Instruction]]
 
 
-def begin(begun: AttemptBegun, slots: tuple[Deploy.Slot, ...], settings: Settings) -> Step:
+def begin(
+    begun: events.AttemptBegun, slots: tuple[pb.Deploy.Slot, ...], settings: Settings
+) -> Step:
     """Begin with a recommit, or with split enumeration if there is no checkpoint."""
     state = Startup(begun.attempt, begun.job, slots, settings, begun.restored)
     if begun.latest is None:
@@ -97,20 +81,20 @@ def begin(begun: AttemptBegun, slots: tuple[Deploy.Slot, ...], settings: Setting
     return order_recommit(state, begun.latest)
 
 
-def step(state: Startup, event: Event) -> Step:
+def step(state: Startup, event: events.Event) -> Step:
     """Advance the start-up by one event."""
     attempt, manifest, url = state.attempt, state.checkpoint, state.settings.checkpoint_url
     number = manifest.checkpoint if manifest else None
     match state.phase, event:
-        case Phase.RECOMMITTING, Reported(report=report) if manifest and _confirms(
+        case Phase.RECOMMITTING, events.Reported(report=report) if manifest and _confirms(
             report, manifest
         ):
             return state, [MarkCommitted(attempt, manifest.checkpoint)]
-        case Phase.RECOMMITTING, MarkedCommitted(checkpoint=marked) if marked == number:
+        case Phase.RECOMMITTING, events.MarkedCommitted(checkpoint=marked) if marked == number:
             return _enumerate(state) if state.snapshot is None else _deploy(state, state.snapshot)
-        case Phase.ENUMERATING, Reported(report=report) if report.HasField("enumerated"):
+        case Phase.ENUMERATING, events.Reported(report=report) if report.HasField("enumerated"):
             return _enumerated(state, report.enumerated)
-        case Phase.INITIAL_CHECKPOINT, Numbered(checkpoint=taken) if manifest is None:
+        case Phase.INITIAL_CHECKPOINT, events.Numbered(checkpoint=taken) if manifest is None:
             initial = Manifest(
                 checkpoint=taken,
                 attempt=attempt,
@@ -123,29 +107,32 @@ def step(state: Startup, event: Event) -> Step:
             if state.restored:
                 note_earlier_plan(initial, state.restored)
             return replace(state, checkpoint=initial), [WriteManifest(attempt, initial, url)]
-        case Phase.INITIAL_CHECKPOINT, ManifestWritten() if manifest:
+        case Phase.INITIAL_CHECKPOINT, events.ManifestWritten() if manifest:
             return state, [MarkComplete(attempt, manifest, url)]
-        case Phase.INITIAL_CHECKPOINT, MarkedComplete() if manifest:
-            return order_recommit(state, Latest(state.job, manifest, is_committed=False))
-        case Phase.DEPLOYING, Reported(worker=worker, report=report) if report.HasField("deployed"):
+        case Phase.INITIAL_CHECKPOINT, events.MarkedComplete() if manifest:
+            return order_recommit(state, events.Latest(state.job, manifest, is_committed=False))
+        case Phase.DEPLOYING, events.Reported(worker=worker, report=report) if report.HasField(
+            "deployed"
+        ):
             waiting = state.waiting - {worker}
             phase = Phase.DEPLOYING if waiting else Phase.READY
             return replace(state, waiting=waiting, phase=phase), []
     return state, []
 
 
-def _confirms(report: Report, manifest: Manifest) -> bool:
+def _confirms(report: pb.Report, manifest: Manifest) -> bool:
     return report.HasField("recommitted") and report.recommitted.checkpoint == manifest.checkpoint
 
 
-def order_recommit(state: Startup, latest: Latest) -> Step:
+def order_recommit(state: Startup, latest: events.Latest) -> Step:
+    """Have one worker commit the tickets of the latest checkpoint that may be uncommitted."""
     manifest = latest.manifest
-    recommit = Recommit(job=state.job, checkpoint=manifest.checkpoint)
+    recommit = pb.Recommit(job=state.job, checkpoint=manifest.checkpoint)
     recommit.tickets.extend(
         ticket for ticket in manifest.snapshot.tickets if ticket.deferred or not latest.is_committed
     )
     if recommit.tickets or not latest.is_committed:
-        # Tickets keep the tables that made them. The current plan only supplies mended options.
+        # Tickets keep the tables that made them. The current plan only supplies corrected options.
         recommit.job.CopyFrom(latest.job)
         if latest.job.plan != state.job.plan:
             recommit.current.CopyFrom(state.job.plan)
@@ -153,11 +140,11 @@ def order_recommit(state: Startup, latest: Latest) -> Step:
         recommit.remove_earlier_output = manifest.replaces_output
         recommit.remove_earlier_rejects = manifest.replaces_rejects
     state = replace(state, phase=Phase.RECOMMITTING, checkpoint=manifest)
-    return state, [Send(state.workers[0], Order(attempt=state.attempt, recommit=recommit))]
+    return state, [Send(state.workers[0], pb.Order(attempt=state.attempt, recommit=recommit))]
 
 
 def _enumerate(state: Startup, abandoned: Manifest | None = None) -> Step:
-    enumerate_splits = EnumerateSplits(
+    enumerate_splits = pb.EnumerateSplits(
         job=state.job,
         known=state.restored.snapshot.sources if state.restored else [],
         refuse_earlier_output=state.restored is None and not state.settings.overwrite,
@@ -168,11 +155,11 @@ def _enumerate(state: Startup, abandoned: Manifest | None = None) -> Step:
     for node in earlier.plan.nodes if earlier else ():
         if node.HasField("source") and node.source.state_name not in wanted:
             enumerate_splits.dropped.append(node.source.table)
-    order = Order(attempt=state.attempt, enumerate_splits=enumerate_splits)
+    order = pb.Order(attempt=state.attempt, enumerate_splits=enumerate_splits)
     return replace(state, phase=Phase.ENUMERATING), [Send(state.workers[0], order)]
 
 
-def _enumerated(state: Startup, enumerated: SplitsEnumerated) -> Step:
+def _enumerated(state: Startup, enumerated: pb.SplitsEnumerated) -> Step:
     restored = state.restored.snapshot if state.restored else Snapshot()
     wanted = state_names(state.job.plan)
     obsolete = {each.state_name: set(each.ids) for each in enumerated.obsolete}
@@ -203,19 +190,19 @@ def _without(part: SourceSnapshot, ids: set[str] | None) -> SourceSnapshot:
 
 def _deploy(state: Startup, snapshot: Snapshot) -> Step:
     orders: list[Instruction] = []
-    job, deployed, states = Job(), Job(), list(snapshot.states)
+    job, deployed, states = pb.Job(), pb.Job(), list(snapshot.states)
     job.CopyFrom(state.job)
     deployed.CopyFrom(state.job)
     if state.restored and plan_of_state(state.restored) != job.plan:
-        handover = migrate_state(state.restored, job.plan)
-        job.plan.CopyFrom(handover.lasting)
-        deployed.plan.CopyFrom(handover.deployed)
-        states = handover.states
+        migration = migrate_state(state.restored, job.plan)
+        job.plan.CopyFrom(migration.lasting)
+        deployed.plan.CopyFrom(migration.deployed)
+        states = migration.states
     for worker in state.workers:
         known = snapshot.sources if worker == state.workers[0] else []
-        deploy = Deploy(job=deployed, slots=state.slots, states=states, known=known)
+        deploy = pb.Deploy(job=deployed, slots=state.slots, states=states, known=known)
         deploy.memory_bytes = state.settings.memory_bytes
         deploy.traits.CopyFrom(state.traits)
-        orders.append(Send(worker, Order(attempt=state.attempt, deploy=deploy)))
+        orders.append(Send(worker, pb.Order(attempt=state.attempt, deploy=deploy)))
     state = replace(state, job=job, readers=readers_of(deployed.plan, state.slots, state.traits))
     return replace(state, phase=Phase.DEPLOYING, waiting=frozenset(state.workers)), orders

@@ -70,10 +70,10 @@ def restore(
     """Assign a checkpoint's splits to subtasks. Those never assigned have no watermark yet."""
     parts = [part for part in saved if part.state_name == spec.state_name]
     splits = [split for part in parts for split in part.splits]
-    dealt = [split for split in splits if split.HasField("watermark_us")]
+    started = [split for split in splits if split.HasField("watermark_us")]
     promised = [part.watermark_us for part in parts if part.HasField("watermark_us")]
-    highest_us = max((split.watermark_us for split in dealt), default=BEGINNING)
-    lowest_us = min((s.watermark_us for s in dealt if not s.finished), default=highest_us)
+    highest_us = max((split.watermark_us for split in started), default=BEGINNING)
+    lowest_us = min((s.watermark_us for s in started if not s.finished), default=highest_us)
     watermark_us = max([lowest_us, *promised])
     progress = TableProgress(
         state_name=spec.state_name,
@@ -86,35 +86,39 @@ def restore(
     nothing = (None,) * parallelism
     table = Table(spec, keep_open, (0,) * parallelism, nothing, first_subtask, progress)
     # Neighbours in time go to different subtasks, so that all can work near the watermark.
-    dealt.sort(key=lambda split: (not split.finished, split.watermark_us))
-    return deal(table, dealt + [split for split in splits if not split.HasField("watermark_us")])
+    started.sort(key=lambda split: (not split.finished, split.watermark_us))
+    return assign(
+        table, started + [split for split in splits if not split.HasField("watermark_us")]
+    )
 
 
-def deal(table: Table, splits: Iterable[SplitState]) -> tuple[Table, list[AddSplits]]:
+def assign(table: Table, splits: Iterable[SplitState]) -> tuple[Table, list[AddSplits]]:
     """Assign new splits to the subtasks, round-robin."""
     parallelism = len(table.split_counts)
-    hands = [AddSplits(state_name=table.spec.state_name, subtask=n) for n in range(parallelism)]
+    orders = [AddSplits(state_name=table.spec.state_name, subtask=n) for n in range(parallelism)]
     subtask = table.next_subtask
     # A split that is reported twice must not be read twice.
     new = {split.id: split for split in splits if split.id not in table.split_ids}
     for split in new.values():
-        given = hands[subtask % parallelism].splits.add()
+        given = orders[subtask % parallelism].splits.add()
         given.CopyFrom(split)
         # A dormant split is stored as it was, although the table's watermark has carried it along.
         own_us = given.watermark_us if given.HasField("watermark_us") else BEGINNING
         given.watermark_us = own_us if given.finished else max(own_us, table.progress.watermark_us)
         subtask += 1
-    counts = tuple(n + len(hand.splits) for n, hand in zip(table.split_counts, hands, strict=True))
+    counts = tuple(n + len(each.splits) for n, each in zip(table.split_counts, orders, strict=True))
     table = replace(table, split_counts=counts, next_subtask=subtask % parallelism)
     table = replace(table, split_ids=table.split_ids.union(new))
-    return table, [hand for hand in hands if hand.splits]
+    return table, [each for each in orders if each.splits]
 
 
 def forget(table: Table, ids: Iterable[str]) -> Table:
+    """Forget splits that the source has declared obsolete."""
     return replace(table, split_ids=table.split_ids.difference(ids))
 
 
 def record(table: Table, report: SourceProgress) -> Table:
+    """Keep a subtask's latest report of its progress."""
     reports = list(table.reports)
     reports[report.subtask] = report
     return replace(table, reports=tuple(reports))

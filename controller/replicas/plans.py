@@ -1,4 +1,4 @@
-"""Which plans can be copied, and where each copy listens."""
+"""Checks that a plan can have replicas, and gives each replica its ports."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -31,6 +31,7 @@ class _Listener(NamedTuple):
 
 
 def check_replicable(settings: Settings, count: int) -> None:
+    """Raise UsageError, with the reason, unless a pipeline can run as `count` replicas."""
     if workflows_of(settings.plan):
         raise UsageError(
             "A pipeline with a workflow cannot have replicas. Add consumers, or use --parallelism."
@@ -68,6 +69,7 @@ def check_replicable(settings: Settings, count: int) -> None:
 
 
 def plan_of_replica(plan: Plan, index: int) -> Plan:
+    """Copy a plan, with the replica's index added to each port that it listens on."""
     copy = Plan()
     copy.CopyFrom(plan)
     for listener in _listeners(copy):
@@ -76,11 +78,12 @@ def plan_of_replica(plan: Plan, index: int) -> Plan:
 
 
 def ports_of(plan: Plan) -> set[int]:
+    """Return the ports that a plan's sources listen on."""
     return {listener.port for listener in _listeners(plan)}
 
 
 def addresses_of(plan: Plan, worker_hosts: dict[str, str]) -> dict[str, str]:
-    """By table. One that listens on every address is given its worker's host, if that is known."""
+    """Return each listening table's URL. A wildcard host becomes its worker's, if that is known."""
     addresses = {}
     for listener in _listeners(plan):
         name = listener.table.name

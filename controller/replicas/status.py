@@ -121,7 +121,7 @@ def _error_of(desired: DesiredState, views: Mapping[str, ReplicaView], version: 
     if behind and (view.status is Status.FAILED or any(each.trouble for each in desired.replicas)):
         error += (
             f"\nThe rollout of version {version} has halted before {', '.join(behind)}. "
-            "Update it, roll it back, or mend the cause and restart it."
+            "Update it, roll it back, or fix the cause and restart it."
         )
     return error
 

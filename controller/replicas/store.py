@@ -1,4 +1,4 @@
-"""A replica set's row in the metadata database, and finding its replicas' rows.
+"""What is stored of a replica set: its row, its replicas' rows, its log and its rejects.
 
 The row is in the table of pipelines, so that they share one space of names. No controller owns it.
 Its `owner` column is a revision instead: each change must know it, and draws a new one.
@@ -7,11 +7,14 @@ Its `owner` column is a revision instead: each change must know it, and draws a 
 import contextlib
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 import sqlalchemy as sa
 
+from tailrace.controller.checkpoints.state_folder import StateFolder
+from tailrace.controller.checkpoints.storage import json_lines_in
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.replicas import DesiredState
 from tailrace.controller.store.database import Database
@@ -20,11 +23,13 @@ from tailrace.controller.store.rows import (
     LogEntry,
     StoredPipeline,
     Version,
-    desired_state_json,
     settings_columns,
+    to_json,
 )
 from tailrace.controller.store.schema import pipelines
 from tailrace.dataflow.errors import RetryableError
+from tailrace.dataflow.storage import paths
+from tailrace.dataflow.storage.folder import Folder
 
 _PATIENCE_SECONDS = 30.0
 
@@ -48,7 +53,7 @@ def change_set(database: Database, set_id: str, change: Change) -> StoredPipelin
         outgoing, (settings, desired) = before.record.settings, change(before)
         if (settings, desired) == (outgoing, before.desired_state):
             return before
-        values = {"owner": secrets.token_hex(8), "wish": desired_state_json(desired)}
+        values = {"owner": secrets.token_hex(8), "wish": to_json(desired)}
         if settings != outgoing:
             values |= settings_columns(settings)
         store = PipelineStore(database, set_id, before.owner)
@@ -75,3 +80,26 @@ def find_log(database: Database, stored: StoredPipeline) -> list[LogEntry]:
         lines = PipelineStore(database, row.id).log()
         entries += [replace(line, message=f"{row.name}: {line.message}") for line in lines]
     return sorted(entries, key=lambda entry: entry.id)
+
+
+def keep_rejects(folder: StateFolder, replica_set: StoredPipeline, replica_id: str) -> None:
+    """Copy the rejects of a replica that is about to be deleted to its set's folder."""
+    lines = folder.archive(folder.store(replica_id).read()).reject_lines()
+    if (first := next(lines, None)) is not None:
+        _kept_rejects(folder, replica_set).write(f"{replica_id}.json", chain([first], lines))
+
+
+def reject_lines(folder: StateFolder, stored: StoredPipeline) -> Iterator[bytes]:
+    """Yield the committed rejects of a pipeline or a replica set, as JSON lines."""
+    if stored.desired_state is None:
+        yield from folder.archive(stored).reject_lines()
+        return
+    present = find_replicas(folder.database, stored)
+    yield from json_lines_in(_kept_rejects(folder, stored), except_stems=present)
+    for replica in present.values():
+        yield from folder.archive(replica).reject_lines()
+
+
+def _kept_rejects(folder: StateFolder, replica_set: StoredPipeline) -> Folder:
+    url = replica_set.record.settings.checkpoint_url
+    return paths.rejects(folder.archive(replica_set).folder_in(url))

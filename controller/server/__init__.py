@@ -1,5 +1,5 @@
-"""`tailrace serve`: pipelines that are submitted and steered through a REST API.
+"""`tailrace serve`: pipelines that are submitted and controlled through a REST API.
 
-A request passes through `web` to `routes`, which call the commands in `pipelines` or
-`replica_sets`. Those use `compilation` and `cluster`.
+A request passes through `web` to `routes`. `targets` finds the commands for the name in its path,
+in `pipelines` or `replica_sets`. Those use `compilation` and `cluster`.
 """

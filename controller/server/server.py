@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailrace.controller.autoscaling.watching import autoscale
+from tailrace.controller.autoscaling.loop import autoscale
 from tailrace.controller.checkpoints.resealing import reseal_pipelines
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.controller import SchedulerFactory

@@ -46,7 +46,7 @@ class Database:
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[sa.Connection]:
-        """Lend a connection in autocommit mode, so that a frozen process never holds a lock."""
+        """Give a connection in autocommit mode, so that a frozen process never holds a lock."""
         try:
             with self._turn, self._engine.connect() as connection:
                 yield connection
@@ -118,7 +118,8 @@ class Database:
             command.upgrade(settings, "head")
         except util.CommandError:
             raise TailraceError(
-                f"The metadata database {self.label} was written by a newer Tailrace."
+                f"The metadata database {self.label} was written by a newer Tailrace. "
+                "Upgrade first."
             ) from None
 
 

@@ -31,6 +31,7 @@ def last_load(database: Database, name: str) -> Load | None:
 
 
 def note_load(database: Database, name: str, load: Load) -> None:
+    """Store what was last done with a pipeline's file."""
     with database.connect() as connection:
         settings = connection.scalar(sa.select(pipelines.c.settings).filter_by(name=name))
         # The digest would let one test guesses. If its key is lost, the file is loaded again.

@@ -1,9 +1,8 @@
 """Pipelines in the metadata database: reading and changing one's rows, and finding them."""
 
 import contextlib
-import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,10 +17,10 @@ from tailrace.controller.store.rows import (
     UnreadableError,
     Version,
     columns_of,
-    desired_state_json,
-    run_of,
+    from_json,
     settings_columns,
     settings_of,
+    to_json,
 )
 from tailrace.controller.store.schema import checkpoints, log, pipelines, runs, versions
 from tailrace.dataflow.errors import ConflictError, RetryableError, TailraceError
@@ -72,7 +71,7 @@ class PipelineStore:
         fence = {"attempt": 0, "next_checkpoint": 0, "latest_is_committed": False}
         identity = {"id": self._id, "name": name, "is_served": is_served, "owner": self._owner}
         identity["controller"] = controller
-        identity["wish"] = desired_state and desired_state_json(desired_state)
+        identity["wish"] = desired_state and to_json(desired_state)
         try:
             self.database.execute(pipelines.insert().values(identity | fence | columns_of(record)))
         except sa.exc.IntegrityError:
@@ -193,10 +192,10 @@ class PipelineStore:
 
     def ended_runs(self) -> list[Run]:
         rows = self.database.rows(runs.select().filter_by(pipeline=self._id).order_by("number"))
-        return [run_of(json.loads(row.details)) for row in rows]
+        return [from_json(Run, row.details) for row in rows]
 
     def append_log(self, entries: Sequence[LogEntry]) -> None:
-        # What befalls a former owner is no news of the pipeline.
+        # A former owner's troubles do not belong in the pipeline's log.
         if self.database.rows(sa.select(self._is_owner()))[0][0]:
             self.write_log(entries)
 
@@ -219,7 +218,7 @@ class PipelineStore:
         return [LogEntry(row.time, row.level, row.message, row.id) for row in reversed(rows)]
 
     def _raise_fence(self, is_wanted: Callable[[], bool]) -> int:
-        """Of two that race, the one that is still wanted ends with the higher number."""
+        """Take the next attempt number. Of two that race, the one still wanted ends up higher."""
         while True:
             earlier = self.read()
             if earlier.owner != self._owner:
@@ -231,7 +230,7 @@ class PipelineStore:
                 return earlier.attempt + 1
 
     def _list(self, checkpoint: Checkpoint) -> None:
-        """Only while it is the latest: any later, clean-up may have deleted its files."""
+        """List a checkpoint as kept, if it is still the latest. Later, its files may be gone."""
         latest = (pipelines.c.id, pipelines.c.latest_checkpoint, pipelines.c.latest_details)
         row = sa.select(*latest, sa.false()).filter_by(
             id=self._id, latest_checkpoint=checkpoint.number
@@ -241,7 +240,7 @@ class PipelineStore:
             self.database.execute(checkpoints.insert().from_select(columns, row))
 
     def _list_run(self, run: Run) -> None:
-        if self._insert_as_owner(runs, number=run.id, details=json.dumps(asdict(run))):
+        if self._insert_as_owner(runs, number=run.id, details=to_json(run)):
             is_old = runs.c.number <= run.id - KEPT_RUNS
             self.database.execute(runs.delete().filter_by(pipeline=self._id).where(is_old))
 

@@ -2,26 +2,25 @@
 
 import json
 from dataclasses import asdict, dataclass, field, fields
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, TypeVar, cast
 
 from google.protobuf.json_format import ParseDict
 from google.protobuf.message import DecodeError
+from pydantic import ConfigDict, TypeAdapter
 
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import (
     Branch,
-    Cause,
     Intent,
     Record,
-    Result,
     RowTotals,
     Run,
     ScheduleState,
     Settings,
     Status,
 )
-from tailrace.controller.protocol.replicas import DesiredState, Replica
+from tailrace.controller.protocol.replicas import DesiredState
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.plan.state_specs import add_missing_specs
 from tailrace.dataflow.secrets.sealing import sealed, unsealed
@@ -29,6 +28,8 @@ from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.dataflow.text import storable
 from tailrace.protos.checkpoint_pb2 import Manifest, TableCounts
 from tailrace.protos.plan_pb2 import Plan
+
+Stored = TypeVar("Stored")
 
 
 class UnreadableError(TailraceError):
@@ -126,7 +127,7 @@ class StoredPipeline:
     @classmethod
     def _decoded(cls, row: Any) -> "StoredPipeline":
         settings, status, intent = settings_of(row), Status(row.status), Intent(row.intent)
-        schedule = _schedule_state_of(json.loads(row.agenda)) if row.agenda else ScheduleState()
+        schedule = from_json(ScheduleState, row.agenda) if row.agenda else ScheduleState()
         return cls(
             row.id,
             row.name,
@@ -138,7 +139,7 @@ class StoredPipeline:
             row.latest_is_committed,
             row.owner,
             row.controller,
-            _desired_state_of(json.loads(row.wish)) if row.wish else None,
+            from_json(DesiredState, row.wish) if row.wish else None,
         )
 
 
@@ -162,48 +163,43 @@ class LogEntry:
 
 
 def columns_of(record: Record) -> dict[str, Any]:
+    """Encode a record as the values of its columns in `pipelines`."""
     return settings_columns(record.settings) | {
         "intent": record.intent.value,
         "rescale_to": record.rescale_to,
         "status": record.status.value,
         "restarts": record.restarts,
         "error": record.error and storable(record.error),
-        "agenda": json.dumps(asdict(record.runs)),
+        "agenda": to_json(record.runs),
     }
 
 
 def settings_columns(settings: Settings) -> dict[str, Any]:
+    """Encode settings as the columns `settings` and `plan`, with the plan's secrets sealed."""
     values = {each.name: getattr(settings, each.name) for each in fields(settings)}
     plan = sealed(values.pop("plan"))
     return {"settings": json.dumps(values, default=asdict), "plan": plan.SerializeToString()}
 
 
 def settings_of(row: Any) -> Settings:
+    """Decode the columns `settings` and `plan` of a row."""
     values = {"is_sealed": False} | json.loads(row.settings)
     branch = values.pop("branch")
     plan = add_missing_specs(unsealed(Plan.FromString(row.plan)))
     return Settings(plan, **values, branch=branch and Branch(**branch))
 
 
-def run_of(values: dict[str, Any]) -> Run:
-    typed: dict[str, Any] = {"cause": Cause(values["cause"]), "result": Result(values["result"])}
-    typed |= {name: RowTotals(*values[name]) for name in ("before", "rows")}
-    return Run(**values | typed)
+def to_json(value: Run | ScheduleState | DesiredState) -> str:
+    """Encode a record for a JSON column."""
+    return json.dumps(asdict(value))
 
 
-def _schedule_state_of(values: dict[str, Any]) -> ScheduleState:
-    run, asked, counted = values["run"], values["asked"], values["counted"]
-    typed: dict[str, Any] = {"run": run and run_of(run), "asked": asked and Cause(asked)}
-    typed["counted"] = counted and RowTotals(*counted)
-    return ScheduleState(**values | typed)
+def from_json(kind: type[Stored], text: str) -> Stored:
+    """Decode a JSON column. Raises ValueError for an unknown field, which is a newer release's."""
+    return cast(Stored, _adapter(kind).validate_python(json.loads(text)))
 
 
-def desired_state_json(desired: DesiredState) -> str:
-    return json.dumps(asdict(desired))
-
-
-def _desired_state_of(values: dict[str, Any]) -> DesiredState:
-    replicas = [Replica(**each | {"rows": RowTotals(*each["rows"])}) for each in values["replicas"]]
-    typed: dict[str, Any] = {"goal": Intent(values["goal"]), "replicas": tuple(replicas)}
-    typed["departed_rows"] = RowTotals(*values["departed_rows"])
-    return DesiredState(**values | typed)
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    # pydantic takes a config for a union, but not for a bare dataclass.
+    return TypeAdapter(kind | None, config=ConfigDict(extra="forbid"))

@@ -10,6 +10,8 @@ from tailrace.protos.plan_pb2 import Input, Node, Plan
 
 
 class GraphNode(BaseModel):
+    """An operator of a pipeline's dataflow."""
+
     id: str
     operator: str
     table: str | None = Field(description="The one that it reads or writes.")
@@ -34,6 +36,8 @@ class GraphNode(BaseModel):
 
 
 class GraphEdge(BaseModel):
+    """The flow of rows from one operator to another."""
+
     source: str
     target: str
     routing: Literal["forward", "hash"]
@@ -41,11 +45,15 @@ class GraphEdge(BaseModel):
 
 
 class GraphStep(BaseModel):
+    """A chain: operators that run on one thread."""
+
     name: str = Field(description="As in the `steps` of the status.")
     nodes: list[str] = Field(description="A node after a UNION ALL is in several steps.")
 
 
 class Graph(BaseModel):
+    """A pipeline's dataflow, as the console draws it."""
+
     nodes: list[GraphNode]
     edges: list[GraphEdge]
     steps: list[GraphStep]

@@ -13,7 +13,6 @@ from tailrace.controller.views.status import (
     Rows,
     StatusSnapshot,
     definition_of,
-    moment,
     rows_of,
 )
 
@@ -28,7 +27,7 @@ class LogLine(BaseModel):
 
     @classmethod
     def of(cls, entry: LogEntry) -> Self:
-        return cls(id=entry.id, time=moment(entry.time), level=entry.level, message=entry.message)
+        return cls.model_validate(vars(entry))
 
 
 class VersionView(Definition):
@@ -45,21 +44,12 @@ class VersionView(Definition):
         current = stored.record.settings
         earlier = [v for v in store.earlier_versions() if v.settings.version < current.version]
         kept = {checkpoint.number for checkpoint in store.checkpoints()}
-        return [
-            cls(
-                version=settings.version,
-                current=settings is current,
-                origin=settings.origin,
-                created_at=None if settings.created_at is None else moment(settings.created_at),
-                last_checkpoint=pinned if pinned in kept else None,
-                parallelism=settings.parallelism,
-                schedule=settings.schedule,
-                **definition_of(settings),
-            )
-            for settings, pinned in (
-                (each.settings, each.last_checkpoint) for each in [*earlier, Version(current)]
-            )
-        ]
+        views = []
+        for version in [*earlier, Version(current)]:
+            pinned = version.last_checkpoint if version.last_checkpoint in kept else None
+            own = {"current": version.settings is current, "last_checkpoint": pinned}
+            views.append(cls.model_validate(definition_of(version.settings) | own))
+        return views
 
 
 class RunView(Rows):
@@ -76,17 +66,7 @@ class RunView(Rows):
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        return cls(
-            id=run.id,
-            cause=run.cause,
-            version=run.version,
-            result=run.result,
-            started_at=moment(run.started_at),
-            ended_at=None if run.ended_at is None else moment(run.ended_at),
-            restarts=run.restarts,
-            error=run.error,
-            **run.rows._asdict(),
-        )
+        return cls.model_validate(vars(run) | run.rows._asdict())
 
     @classmethod
     def current(cls, snapshot: StatusSnapshot) -> list[Self]:
@@ -121,13 +101,8 @@ class KeptCheckpoint(Rows):
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:
-        return cls(
-            number=checkpoint.number,
-            completed_at=moment(checkpoint.completed_at),
-            state_bytes=checkpoint.state_bytes,
-            pinned=checkpoint.is_pinned,
-            **rows_of(checkpoint.counts),
-        )
+        own = {"pinned": checkpoint.is_pinned, **rows_of(checkpoint.counts)}
+        return cls.model_validate(vars(checkpoint) | own)
 
 
 class ReplicaCheckpoint(BaseModel):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
@@ -109,23 +109,14 @@ class PipelineSummary(Rows):
     @classmethod
     def of(cls, snapshot: StatusSnapshot) -> Self:
         record, progress = snapshot.record, snapshot.progress
-        next_at = None if record.status in TERMINAL_STATUSES else record.runs.next_at
-        return cls(
-            name=snapshot.name,
-            controller=snapshot.controller,
-            schedule=record.settings.schedule,
-            next_run_at=None if next_at is None else moment(next_at),
-            status=record.status,
-            version=record.settings.version,
-            parallelism=record.settings.parallelism,
-            restarts=record.restarts,
-            last_checkpoint=progress.latest.number if progress.latest else None,
-            error=record.error,
-            waiting_for=snapshot.waiting_for,
-            state_bytes=progress.state_bytes(),
+        own = {
+            "next_run_at": None if record.status in TERMINAL_STATUSES else record.runs.next_at,
+            "last_checkpoint": progress.latest.number if progress.latest else None,
+            "state_bytes": progress.state_bytes(),
             **rows_of(progress.counts()),
             **cls._details(record, progress),
-        )
+        }
+        return cls.model_validate(vars(record.settings) | vars(record) | vars(snapshot) | own)
 
     @staticmethod
     def _details(record: Record, progress: Progress) -> dict[str, Any]:
@@ -179,7 +170,7 @@ class FullStatus(Definition, PipelineSummary):
     def _details(record: Record, progress: Progress) -> dict[str, Any]:
         watermarks = progress.watermarks()
         return definition_of(record.settings) | {
-            "errors": [PastError(time=moment(e.time), message=e.message) for e in progress.errors],
+            "errors": [vars(entry) for entry in progress.errors],
             "tables": [
                 Table(name=c.table, watermark=_event_time(watermarks.get(c.table)), **rows_of([c]))
                 for c in progress.counts()
@@ -190,24 +181,14 @@ class FullStatus(Definition, PipelineSummary):
 
 
 def rows_of(counts: list[TableCounts]) -> dict[str, int]:
+    """Sum the counts of tables into the fields of Rows."""
     return RowTotals.of(counts)._asdict()
 
 
 def definition_of(settings: Settings) -> dict[str, Any]:
-    """Return the fields of a Definition, but for those that a PipelineSummary has too."""
-    same = ("checkpoint_interval", "keep_checkpoints", "max_restarts", "timezone", "autoscale")
-    return {
-        **{name: getattr(settings, name) for name in same},
-        "autoscale_window": settings.autoscale_window,
-        "memory": settings.memory_bytes,
-        "query": settings.query,
-        "variables": settings.variables,
-        "udfs": [file.name for file in settings.plan.udf_files],
-    }
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+    """Return a version's settings under the names that a Definition has for them."""
+    udfs = [file.name for file in settings.plan.udf_files]
+    return vars(settings) | {"memory": settings.memory_bytes, "udfs": udfs}
 
 
 def _event_time(time_us: int | None) -> str | None:

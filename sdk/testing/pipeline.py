@@ -13,7 +13,7 @@ import pyarrow as pa
 from tailrace.connectors.api.table import since_1970_us
 from tailrace.controller.edits.effects import assess, refuse_losses
 from tailrace.controller.edits.plan_graph import PlanGraph
-from tailrace.controller.edits.sink_matching import match_sinks
+from tailrace.controller.edits.state_matching import match_sinks
 from tailrace.dataflow.changes.revisions import EDIT_SQL
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.plan.queries import CONSTANTS, lookup_of

@@ -24,7 +24,7 @@ from tailrace.dataflow.secrets.references import ENV_REFERENCE
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.testing.errors import mistake, one_of
 from tailrace.udfs.files import read_script
-from tailrace.workflows.connector.source import WorkflowSource
+from tailrace.workflows.connector import WorkflowSource
 
 _Built = Source[Any] | Sink[Any]
 _Pairs = tuple[tuple[str, str], ...]

@@ -7,7 +7,7 @@ import pytest
 from support.harnesses.load_model import WINDOW, Model
 from support.soak import soak_all_but
 from tailrace.controller.autoscaling.policy import Autoscaler
-from tailrace.controller.autoscaling.strain import Sample
+from tailrace.controller.autoscaling.summary import Sample
 from tailrace.controller.metrics.load import StepLoad, readings_of, step_loads
 from tailrace.protos.control_pb2 import TaskStatistics
 from tailrace.protos.plan_pb2 import ConnectorTable, Node, Plan, Source

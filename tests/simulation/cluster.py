@@ -16,7 +16,7 @@ from simulation.trace import require
 from simulation.user import User
 from simulation.world import ScheduledWorld
 from tailrace.controller.server.cluster import membership
-from tailrace.controller.store import roster, schema
+from tailrace.controller.store import cluster_store, schema
 from tailrace.dataflow.errors import RetryableError
 
 _MOST_CONTROLLERS, _MOST_PIPELINES = 4, 5
@@ -44,7 +44,7 @@ class Cluster(ScheduledWorld):
 
     def patches(self):
         yield from super().patches()
-        yield patch.object(roster, "secrets", self.secrets)
+        yield patch.object(cluster_store, "secrets", self.secrets)
         yield patch.multiple(
             membership,
             asyncio=self.coroutines.asyncio,

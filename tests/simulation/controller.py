@@ -13,7 +13,7 @@ from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.protocol import commands, lifecycle
 from tailrace.controller.protocol.events import Reported, Tick
 from tailrace.controller.protocol.instructions import Claim, CleanUp, Log, Send
-from tailrace.controller.protocol.transitions import drop_attempt
+from tailrace.controller.protocol.pipeline import drop_attempt
 from tailrace.controller.scheduling.fleet import FleetScheduler
 from tailrace.dataflow.errors import RetryableError, TailraceError
 

@@ -5,9 +5,9 @@ from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
+from simulation.cluster_store import ClockedDatabase, WatchedClusterStore
 from simulation.controller import Controller, Driver
 from simulation.ownership_checker import HEARTBEAT_SECONDS
-from simulation.roster import ClockedDatabase, WatchedRoster
 from simulation.worker import Worker
 from tailrace.controller.server.cluster import membership
 from tailrace.controller.server.cluster.membership import Membership, MembershipOptions
@@ -25,7 +25,7 @@ class Member(Controller):
         database = ClockedDatabase(world.database, world.clock)
         self.folder = SimpleNamespace(database=database, store=self._store)
         options = MembershipOptions(id, id, None, HEARTBEAT_SECONDS, world.lease, world.cooling)
-        with patch.object(membership, "Roster", partial(WatchedRoster, self)):
+        with patch.object(membership, "ClusterStore", partial(WatchedClusterStore, self)):
             self.membership = Membership(self, options, "http", 0)
         self.membership.name_storage = lambda stored: stored  # All share one storage here.
         self.worker = Worker(world, f"w-{name}", 64, 1000, lambda: self)

@@ -9,8 +9,8 @@ import pytest
 
 from simulation.attempt import Attempt
 from simulation.cluster import Cluster
+from simulation.cluster_store import MemoryClusterStore
 from simulation.metadata import MemoryStore
-from simulation.roster import MemoryRoster
 from simulation.sink import Sink
 from simulation.world import ScheduledWorld, SimulationFailure, simulate
 from tailrace.controller.checkpoints import storage
@@ -19,9 +19,9 @@ from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.protocol import (
     commands,
     coordinator,
-    gate,
     lifecycle,
     ownership,
+    reconcile,
     runs,
     schedules,
     startup,
@@ -29,9 +29,8 @@ from tailrace.controller.protocol import (
 )
 from tailrace.controller.protocol import pipeline as pipeline_module
 from tailrace.controller.protocol.instructions import send_to_all
-from tailrace.controller.protocol.pipeline import Pipeline, Saving
+from tailrace.controller.protocol.pipeline import Pipeline, Saving, drop_attempt, replace_attempt
 from tailrace.controller.protocol.records import Intent, Result, RowTotals, Status
-from tailrace.controller.protocol.transitions import drop_attempt, replace_attempt
 from tailrace.controller.scheduling import allocation
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.server.cluster.membership import Membership
@@ -194,11 +193,11 @@ def test_clean_up_forgets_that_checkpoints_share_files(plant):
 
 def test_an_attempt_begins_before_its_intent_is_stored(monkeypatch):
     def begin(before):
-        state, instructions = gate.begin(replace(before, saving=Saving(before.record)))
+        state, instructions = reconcile.begin(replace(before, saving=Saving(before.record)))
         return replace(state, saving=before.saving), instructions
 
-    stages = [begin if stage is gate.begin else stage for stage in gate.STAGES]
-    monkeypatch.setattr(gate, "STAGES", stages)
+    stages = [begin if stage is reconcile.begin else stage for stage in reconcile.STAGES]
+    monkeypatch.setattr(reconcile, "STAGES", stages)
     assert_caught("intent")
 
 
@@ -234,7 +233,7 @@ def test_an_abandoned_start_fences_off_its_successor(plant):
 
 @pytest.mark.slow
 def test_a_rescale_takes_no_final_checkpoint(monkeypatch):
-    monkeypatch.setattr(gate, "replace_attempt", lambda state, status: drop_attempt(state))
+    monkeypatch.setattr(reconcile, "replace_attempt", lambda state, status: drop_attempt(state))
     assert_caught("final checkpoint")
 
 
@@ -304,10 +303,10 @@ def test_missed_firings_are_made_up(monkeypatch, kind):
 
 def test_a_waiting_pipeline_keeps_its_slots(monkeypatch):
     def claim(state):
-        return (state, []) if state.status is Status.WAITING else gate.claim(state)
+        return (state, []) if state.status is Status.WAITING else reconcile.claim(state)
 
-    stages = [claim if stage is gate.claim else stage for stage in gate.STAGES]
-    monkeypatch.setattr(gate, "STAGES", stages)
+    stages = [claim if stage is reconcile.claim else stage for stage in reconcile.STAGES]
+    monkeypatch.setattr(reconcile, "STAGES", stages)
     assert_caught("waiting", kind=ScheduledWorld)
 
 
@@ -374,10 +373,10 @@ def test_a_run_reads_before_it_is_claimed(monkeypatch):
     def save(state):
         if state.runs.open_run and not state.saving.in_flight:
             return replace(state, saving=Saving(state.record)), []
-        return gate.save(state)
+        return reconcile.save(state)
 
-    stages = [save if stage is gate.save else stage for stage in gate.STAGES]
-    monkeypatch.setattr(gate, "STAGES", stages)
+    stages = [save if stage is reconcile.save else stage for stage in reconcile.STAGES]
+    monkeypatch.setattr(reconcile, "STAGES", stages)
     assert_caught("claimed", kind=Cluster)
 
 
@@ -394,13 +393,13 @@ def test_an_owner_that_wakes_still_claims_runs(plant):
 
 @pytest.mark.slow
 def test_a_late_heartbeat_is_taken_for_a_death(plant):
-    @plant(MemoryRoster, "controllers")
-    def _(original, roster):
-        return [replace(each, is_live=each.is_fresh) for each in original(roster)]
+    @plant(MemoryClusterStore, "controllers")
+    def _(original, cluster_store):
+        return [replace(each, is_live=each.is_fresh) for each in original(cluster_store)]
 
-    @plant(MemoryRoster, "take")
-    def _(original, roster, takeover):
-        return original(roster, replace(takeover, reason=ownership.Reason.GIVEN))
+    @plant(MemoryClusterStore, "take")
+    def _(original, cluster_store, takeover):
+        return original(cluster_store, replace(takeover, reason=ownership.Reason.GIVEN))
 
     assert_caught("undisturbed", "cooling", kind=Cluster)
 
@@ -448,10 +447,10 @@ def test_a_stopped_orphan_is_left(plant):
 
 
 def test_a_restarted_controller_does_not_take_its_own_back(plant):
-    @plant(MemoryRoster, "take")
-    def _(original, roster, takeover):
-        is_own = takeover.assignment.owner and takeover.assignment.controller == roster.id
-        return None if is_own else original(roster, takeover)
+    @plant(MemoryClusterStore, "take")
+    def _(original, cluster_store, takeover):
+        is_own = takeover.assignment.owner and takeover.assignment.controller == cluster_store.id
+        return None if is_own else original(cluster_store, takeover)
 
     assert_caught("orphans", "converges", kind=Cluster)
 

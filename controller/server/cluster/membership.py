@@ -15,8 +15,8 @@ from tailrace.controller.metrics.progress import KEPT_ERRORS
 from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.ownership import Assignment, ControllerInfo, Takeover
+from tailrace.controller.store.cluster_store import ClusterStore, LeaseTerms
 from tailrace.controller.store.pipelines import FencedError
-from tailrace.controller.store.roster import LeaseTerms, Roster
 from tailrace.controller.store.rows import StoredPipeline, UnreadableError
 from tailrace.dataflow.errors import ConflictError, UsageError
 from tailrace.dataflow.failures import failure_of
@@ -64,7 +64,9 @@ class Membership:
         """Whether there can be other controllers."""
         self.is_leaving = False
         self._terms = LeaseTerms(_LATE_HEARTBEATS * options.heartbeat, options.lease)
-        self.roster = Roster(database, self.id, self._terms if self.is_shared else _FOR_LIFE)
+        self.cluster_store = ClusterStore(
+            database, self.id, self._terms if self.is_shared else _FOR_LIFE
+        )
         self._controller = controller
         self._url = f"{scheme}://{host_and_port(options.advertise, port)}"
         self._syncing = asyncio.Lock()
@@ -78,7 +80,7 @@ class Membership:
             self._controller.service.patience_seconds = self.options.lease
             await run_in_own_thread(self.check_peers, storage)
         grpc_address = host_and_port(self.options.advertise, self._controller.service.port)
-        self.roster.join(self._url, grpc_address, storage, is_alone=not self.is_shared)
+        self.cluster_store.join(self._url, grpc_address, storage, is_alone=not self.is_shared)
         self._renewed_at = self._steady_since = time.monotonic()
         try:
             async with asyncio.TaskGroup() as group:
@@ -92,10 +94,10 @@ class Membership:
             raise errors.exceptions[0] from None
 
     async def controllers(self) -> list[ControllerInfo]:
-        return await run_in_own_thread(self.roster.controllers)
+        return await run_in_own_thread(self.cluster_store.controllers)
 
     async def least_loaded(self) -> str:
-        assignments = await run_in_own_thread(self.roster.assignments)
+        assignments = await run_in_own_thread(self.cluster_store.assignments)
         return ownership.least_loaded(await self.controllers(), assignments) or self.id
 
     async def read(self, assignment: Assignment) -> StoredPipeline | None:
@@ -108,7 +110,7 @@ class Membership:
         """Let go of the pipelines that are no longer ours, and take those that should be."""
         async with self._syncing:
             drivers = dict(self._controller.drivers)
-            assignments = await run_in_own_thread(self.roster.assignments)
+            assignments = await run_in_own_thread(self.cluster_store.assignments)
             # A driver that found itself shut out is no longer a hold on its pipeline.
             held = {id: "lost" if d.is_closed else d.owner for id, d in drivers.items()}
             moves = ownership.decide(
@@ -117,7 +119,7 @@ class Membership:
                 await self.controllers(),
                 assignments,
                 cooling_seconds=self.options.cooling,
-                may_judge=not self.is_shared or self.is_steady(),
+                trusts_leases=not self.is_shared or self.is_steady(),
             )
             for pipeline in moves.lost:
                 is_gone = all(assignment.pipeline != pipeline for assignment in assignments)
@@ -135,12 +137,12 @@ class Membership:
                         self._told.add(error.name)
                         logger.error("%s It does not run here.", error)
             if moves.ends_balancing:
-                await run_in_own_thread(self.roster.mark_balanced)
+                await run_in_own_thread(self.cluster_store.mark_balanced)
 
     async def _take(self, takeover: Takeover) -> None:
         assignment = takeover.assignment
         await self.read(assignment)  # One that we cannot read is left as it is.
-        if (token := await run_in_own_thread(self.roster.take, takeover)) is None:
+        if (token := await run_in_own_thread(self.cluster_store.take, takeover)) is None:
             return
         store = self._controller.folder.store(assignment.pipeline, token)
         stored = await run_in_own_thread(store.read)
@@ -157,11 +159,15 @@ class Membership:
             driver.log(Log("info", f"Controller {self.id} took over from {assignment.controller}."))
 
     def name_storage(self, stored: StoredPipeline) -> StoredPipeline:
-        """A lone server's "own state folder" would mean another place to each controller."""
+        """Replace a lone server's default checkpoint storage by its URL, for all controllers."""
         folder = self._controller.folder
         storage = folder.archive(stored)
         # Another controller's, if we have joined at the same moment as the server that had it.
-        local = (other.storage for other in self.roster.controllers() if "://" not in other.storage)
+        local = (
+            other.storage
+            for other in self.cluster_store.controllers()
+            if "://" not in other.storage
+        )
         for url in (folder.checkpoint_url, *local):
             if stored.latest is None or Path(storage.folder_in(url).url).is_dir():
                 return folder.store(stored.id, stored.owner).name_storage(stored, url)
@@ -173,7 +179,7 @@ class Membership:
         return self._is_on_time(now) and now - self._steady_since >= self._terms.fresh_seconds
 
     def _is_on_time(self, now: float) -> bool:
-        """Under a short lease, a shorter gap may have cost a lease that was renewed before ours."""
+        """Whether our last heartbeat is so recent that no other lease can have lapsed with it."""
         harmless_seconds = self.options.lease - 1.5 * self.options.heartbeat
         return now - self._renewed_at < min(self._terms.fresh_seconds, harmless_seconds)
 
@@ -182,7 +188,9 @@ class Membership:
         while True:
             await asyncio.sleep(self.options.heartbeat)
             try:
-                is_ours = await run_in_own_thread(self.roster.renew, is_leaving=self.is_leaving)
+                is_ours = await run_in_own_thread(
+                    self.cluster_store.renew, is_leaving=self.is_leaving
+                )
             except Exception as error:
                 self._steady_since = time.monotonic()
                 if trouble is None:
@@ -206,14 +214,14 @@ class Membership:
             except Exception as error:
                 if trouble is None:
                     trouble = failure_of(error).message
-                    logger.warning("PipelineRegistry cannot be taken over for now. %s", trouble)
+                    logger.warning("Pipelines cannot be taken over for now. %s", trouble)
 
     def check_peers(self, storage: str) -> None:
         """Refuse to join as a twin, or with no way to the checkpoints that we may inherit."""
         deadline = time.monotonic() + self._terms.fresh_seconds + self.options.heartbeat
         while twins := [
             other
-            for other in self.roster.controllers()
+            for other in self.cluster_store.controllers()
             if other.id == self.id and other.is_fresh and other.url != self._url
         ]:
             if time.monotonic() > deadline:
@@ -222,7 +230,7 @@ class Membership:
                     "Give this one another --controller-id."
                 )
             time.sleep(self.options.heartbeat / 2)
-        for other in self.roster.controllers():
+        for other in self.cluster_store.controllers():
             is_other = other.is_live and other.id != self.id
             if is_other and _marks(other.storage).read(_mark(other.id)) is None:
                 raise ConflictError(

@@ -1,12 +1,10 @@
-"""Any controller takes any request: one about another's pipeline is passed to that controller."""
+"""Relays a request to the controller that owns its pipeline, so that any controller can take it."""
 
 import asyncio
 import contextlib
 import ssl
 from collections.abc import Awaitable, Callable
-from functools import partial
 from http import HTTPStatus
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -15,9 +13,8 @@ from fastapi import Request, Response
 from tailrace.controller.checkpoints.state_folder import is_name
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.ownership import Assignment, ControllerInfo
-from tailrace.controller.server.api.errors import error_response
-from tailrace.controller.server.api.pages import MAX_LIMIT
 from tailrace.controller.server.api.requests import StartRequest
+from tailrace.controller.server.api.responses import MAX_LIMIT, Paging, error_response
 from tailrace.controller.server.cluster.membership import Membership
 from tailrace.dataflow.errors import ConflictError, MovedError, NotFoundError, RetryableError
 from tailrace.dataflow.network.rpc import bearer
@@ -51,7 +48,7 @@ class _CutOffError(RetryableError):
 
 
 def run_in_doubt(request: Request) -> int | None:
-    """For a trigger that is being repeated, the run that its first sending may have started."""
+    """Return the run that a repeated trigger may have started when it was first sent."""
     given = str(request.scope.get(_RUN_HEADER, request.headers.get(_RUN_HEADER)))
     return int(given) if given.isdecimal() and len(given) < 20 else None
 
@@ -62,7 +59,7 @@ class Relay:
     def __init__(self, membership: Membership, find: Find, token: str) -> None:
         self._membership = membership
         self._find = find
-        self._open_client = partial(_open_client, token, membership.options.authority)
+        self._token = token
         # A lone controller seldom calls one, and httpx takes 10 MiB.
         self._client = self._open_client() if membership.is_shared else None
 
@@ -115,13 +112,13 @@ class Relay:
                 )
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def gather(self, request: Request, after: str | None, limit: int) -> list[Any]:
+    async def gather(self, request: Request, paging: Paging[str]) -> list[Any]:
         """Return the other controllers' items for a page of a list, as far as they answer."""
         if not self._membership.is_shared or RELAYED_HEADER in request.headers:
             return []
         others = [c for c in await self._membership.controllers() if c.id != self._membership.id]
         # One more than the page holds, which shows whether another page follows.
-        path, limit = request.scope["path"], min(limit + 1, MAX_LIMIT)
+        path, after, limit = request.scope["path"], paging.after, min(paging.limit + 1, MAX_LIMIT)
         pages = await asyncio.gather(*(self.ask(c, path, after=after, limit=limit) for c in others))
         return [item for page in pages if page for item in page["items"]]
 
@@ -145,9 +142,20 @@ class Relay:
                 return response.json()
         raise RetryableError(f"No controller answers for {name}. See `tailrace cluster`.")
 
+    def _open_client(self) -> "httpx.AsyncClient":
+        import httpx
+
+        return httpx.AsyncClient(
+            headers={"Authorization": bearer(self._token), RELAYED_HEADER: "true"},
+            timeout=httpx.Timeout(100, connect=2),
+            verify=ssl.create_default_context(cafile=self._membership.options.authority),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+            trust_env=False,  # A proxy must not see the token.
+        )
+
     async def _assignment(self, name: str) -> Assignment | None:
-        """Without the database, a pipeline that we drive is taken to be ours."""
-        look = run_in_own_thread(self._membership.roster.assignments, name)
+        """Look up a pipeline's controller. With the database down, one that we drive is ours."""
+        look = run_in_own_thread(self._membership.cluster_store.assignments, name)
         if self._find(name) is None:
             return next(iter(await look), None)
         try:
@@ -174,7 +182,7 @@ class Relay:
             return None
         other = controllers[assignment.controller]
         headers, run = {"Content-Type": request.headers.get("content-type", "")}, None
-        if _is_order(request, "trigger"):
+        if _is_command(request, "trigger"):
             if run := run_in_doubt(request):
                 headers[_RUN_HEADER] = str(run)
             elif stored := await self._membership.read(assignment):
@@ -201,9 +209,9 @@ class Relay:
     async def _send(
         self, other: ControllerInfo, request: "httpx.Request", assignment: Assignment | None = None
     ) -> "httpx.Response | None":
-        """A frozen controller takes a request and never answers, so the roster is watched too.
+        """Send a request. None if a read is not answered, or a command certainly did not arrive.
 
-        None if a read is not answered, or a command certainly did not arrive.
+        A frozen controller takes a request and never answers, so its lease is watched too.
         """
         import httpx
 
@@ -233,26 +241,13 @@ class Relay:
             sending.cancel()
 
 
-def _open_client(token: str, authority: Path | None) -> "httpx.AsyncClient":
-    import httpx
-
-    return httpx.AsyncClient(
-        headers={"Authorization": bearer(token), RELAYED_HEADER: "true"},
-        timeout=httpx.Timeout(100, connect=2),
-        verify=ssl.create_default_context(cafile=authority),
-        limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
-        trust_env=False,  # A proxy must not see the token.
-    )
-
-
-def _is_order(request: Request, command: str) -> bool:
+def _is_command(request: Request, command: str) -> bool:
     return request.method == "POST" and request.scope["path"].endswith(f"/{command}")
 
 
 async def _is_rewind(request: Request) -> bool:
     with contextlib.suppress(ValueError):  # The next controller will refuse it.
-        if _is_order(request, "start"):
-            return (
-                StartRequest.model_validate_json(await request.body()).from_checkpoint is not None
-            )
+        if _is_command(request, "start"):
+            start = StartRequest.model_validate_json(await request.body())
+            return start.from_checkpoint is not None
     return False

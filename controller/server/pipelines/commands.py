@@ -8,13 +8,7 @@ from tailrace.controller.protocol.events import Restart, Start, Stop, Trigger
 from tailrace.controller.protocol.records import Intent
 from tailrace.controller.server.api import PREFIX
 from tailrace.controller.server.api.requests import RollbackRequest, StartRequest, Update
-from tailrace.controller.server.pipelines import deletion, savepoints, updating
-from tailrace.controller.server.pipelines.dispatch import (
-    UNATTENDED_SECONDS,
-    give,
-    order,
-    until_stored,
-)
+from tailrace.controller.server.pipelines import deletion, dispatch, savepoints, updating
 from tailrace.controller.server.pipelines.registry import PipelineRegistry, snapshot_of
 from tailrace.controller.server.pipelines.updating import Effect
 from tailrace.controller.store.loads import note_stop_by_user
@@ -90,9 +84,8 @@ class PipelineCommands(Commands):
         return self._view(await self._registry.stored_snapshot(row))
 
     async def update(self, update: Update) -> Effect:
-        return await updating.update(
-            await self._driver_to_change(), update, self._registry.compiler
-        )
+        driver = await self._driver_to_change()
+        return await updating.update(driver, update, self._registry.compiler)
 
     async def rollback(self, request: RollbackRequest) -> Effect:
         driver = await self._driver_to_change()
@@ -100,20 +93,18 @@ class PipelineCommands(Commands):
 
     async def stop(self, intent: Intent) -> None:
         driver = await self._driver_to_change()
-        await order(driver, Stop(intent))
+        await dispatch.order(driver, Stop(intent))
         await run_in_own_thread(note_stop_by_user, driver.store.database, self._name)
 
     async def start(self, request: StartRequest) -> list[str]:
         driver, number = await self._driver_to_change(), request.from_checkpoint
-        if number is not None:
-            return await savepoints.rewind(
-                driver, number, allow_state_loss=request.allow_state_loss
-            )
-        await order(driver, Start())
-        return []
+        if number is None:
+            await dispatch.order(driver, Start())
+            return []
+        return await savepoints.rewind(driver, number, allow_state_loss=request.allow_state_loss)
 
     async def restart(self, *, force: bool) -> None:
-        await order(await self._driver(), Restart(force=force))
+        await dispatch.order(await self._driver(), Restart(force=force))
 
     async def rescale(self, parallelism: int) -> None:
         await updating.rescale(await self._driver_to_change(), parallelism)
@@ -124,9 +115,9 @@ class PipelineCommands(Commands):
             runs = await run_in_own_thread(RunView.all, snapshot_of(driver), driver.store)
             if begun := next((run for run in runs if run.id == run_in_doubt), None):
                 return begun
-        give(driver, Trigger())
+        dispatch.give(driver, Trigger())
         run = RunView.current(snapshot_of(driver))[-1]
-        await until_stored(driver)
+        await dispatch.until_stored(driver)
         return run
 
     async def savepoint(self, *, wait: bool) -> KeptCheckpoint | None:
@@ -134,8 +125,8 @@ class PipelineCommands(Commands):
         first = await savepoints.begin(driver)
         if wait or first is None:  # There is nothing to wait for.
             return KeptCheckpoint.of(await savepoints.pin(driver, first))
-        pinning = savepoints.pin(driver, first, UNATTENDED_SECONDS)
-        self._registry.carry_on(driver, "savepoint", pinning)
+        pinning = savepoints.pin(driver, first, dispatch.BACKGROUND_SECONDS)
+        self._registry.finish_in_background(driver, "savepoint", pinning)
         return None
 
     async def release_savepoint(self, number: int) -> KeptCheckpoint:
@@ -148,7 +139,9 @@ class PipelineCommands(Commands):
         if wait:
             await delete(force=force)
         else:
-            self._registry.carry_on(driver, "delete", delete(UNATTENDED_SECONDS, force=force))
+            self._registry.finish_in_background(
+                driver, "delete", delete(dispatch.BACKGROUND_SECONDS, force=force)
+            )
 
     async def _driver(self) -> Driver:
         self._found = self._found or await self._registry.driver(self._name)

@@ -5,20 +5,14 @@ from tailrace.controller.checkpoints.deletion import (
     push_sources_of,
     refuse_held_back_rows,
     refuse_unread_events,
-    remove_remains,
+    remove_leftovers,
 )
 from tailrace.controller.checkpoints.state_folder import no_such_pipeline
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.events import Stop
 from tailrace.controller.protocol.records import Intent, Status
-from tailrace.controller.server.pipelines.dispatch import (
-    REQUEST_SECONDS,
-    STORE_SECONDS,
-    drain,
-    order,
-    wait,
-)
+from tailrace.controller.server.pipelines import dispatch
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.process.threads import run_in_own_thread
 
@@ -30,9 +24,9 @@ async def stop_for_deletion(driver: Driver, *, force: bool) -> None:
     if driver.is_being_deleted:
         return
     if not force and await _may_hold_events(driver):
-        await drain(driver)
+        await dispatch.drain(driver)
     else:
-        await order(driver, Stop(Intent.FORCE_DELETE if force else Intent.DELETE))
+        await dispatch.order(driver, Stop(Intent.FORCE_DELETE if force else Intent.DELETE))
 
 
 async def _may_hold_events(driver: Driver) -> bool:
@@ -53,10 +47,14 @@ async def has_unread_events(driver: Driver) -> bool:
 
 
 async def delete_once_stopped(
-    controller: Controller, driver: Driver, seconds: float = REQUEST_SECONDS, *, force: bool
+    controller: Controller,
+    driver: Driver,
+    seconds: float = dispatch.REQUEST_SECONDS,
+    *,
+    force: bool,
 ) -> None:
     """Wait for the stop, then delete the pipeline. Only `force` gives up rows that it holds."""
-    await wait(driver, lambda s: s.is_terminal or s.intent is Intent.RUN, seconds)
+    await dispatch.wait(driver, lambda s: s.is_terminal or s.intent is Intent.RUN, seconds)
     async with driver.locked():
         kept = await run_in_own_thread(driver.store.checkpoints)
         _check_deletable(controller, driver, force=force)
@@ -66,11 +64,11 @@ async def delete_once_stopped(
                 held = (driver.name, driver.state.settings, driver.storage, driver.store)
                 await run_in_own_thread(refuse_unread_events, *held)
             _check_deletable(controller, driver, force=force)
-        await driver.delete_rows(STORE_SECONDS)
+        await driver.delete_rows(dispatch.STORE_SECONDS)
         # Last, so that a pipeline whose row may remain is listed, and can be deleted again.
         controller.remove(driver)
     remains = (driver.name, driver.id, driver.state.settings, driver.storage, kept)
-    await run_in_own_thread(remove_remains, *remains)
+    await run_in_own_thread(remove_leftovers, *remains)
 
 
 def _check_deletable(controller: Controller, driver: Driver, *, force: bool) -> None:

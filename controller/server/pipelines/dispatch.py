@@ -13,7 +13,7 @@ from tailrace.dataflow.errors import ConflictError, MovedError, RetryableError
 # How long a request waits for a pipeline to do something.
 REQUEST_SECONDS = 60.0
 # How long the rest of a request that has been answered already does.
-UNATTENDED_SECONDS = 600.0
+BACKGROUND_SECONDS = 600.0
 STORE_SECONDS = 10.0
 
 
@@ -37,6 +37,7 @@ def give(driver: Driver, command: Command) -> None:
 
 
 async def until_stored(driver: Driver) -> None:
+    """Wait until the metadata database has the last command, or raise RetryableError."""
     if not await wait(driver, lambda state: state.is_stored, STORE_SECONDS):
         raise RetryableError(
             "The command is being carried out, but the metadata database has not stored it yet. "
@@ -58,9 +59,11 @@ async def wait(
 
 
 def check_not_being_deleted(driver: Driver) -> None:
+    """Refuse a command to a pipeline whose deletion has begun."""
     if driver.is_being_deleted:
         raise being_deleted(driver.name)
 
 
 def being_deleted(name: str) -> ConflictError:
+    """The refusal of a command to a pipeline or a replica set that is being deleted."""
     return ConflictError(f"The pipeline {name} is being deleted. If that failed, delete it again.")

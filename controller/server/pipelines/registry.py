@@ -46,7 +46,7 @@ class PipelineRegistry:
         self._checkpoint_url = checkpoint_url
         # Each submission sees the load that the one before it added.
         self._placing = asyncio.Lock()
-        self._unattended: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
 
     def all(self) -> list[Driver]:
         """The drivers of this controller's pipelines, ordered by name."""
@@ -69,13 +69,13 @@ class PipelineRegistry:
     async def stored_snapshot(self, stored: StoredPipeline) -> StatusSnapshot:
         """The status of a pipeline whose controller does not answer, from the database."""
         store = self._folder.store(stored.id)
-        return unattended(await run_in_own_thread(StatusSnapshot.of, stored, store))
+        return without_controller(await run_in_own_thread(StatusSnapshot.of, stored, store))
 
     async def stored(self, name: str) -> StoredPipeline:
         """The row of a pipeline or a replica set, whichever controller has it."""
         stored = await run_in_own_thread(self._folder.find, name)
         if stored is None or not stored.is_served:
-            assignments = await run_in_own_thread(self.membership.roster.assignments)
+            assignments = await run_in_own_thread(self.membership.cluster_store.assignments)
             known = {n for each in assignments for n in (each.name, set_of(each.name)) if n}
             raise no_such_pipeline(name, known, "on this server")
         return stored
@@ -126,7 +126,9 @@ class PipelineRegistry:
         await self.membership.sync()
         raise ConflictError(f"There is already a pipeline named {name}. Use `update`.")
 
-    def carry_on(self, driver: Driver, what: str, work: Coroutine[None, None, object]) -> None:
+    def finish_in_background(
+        self, driver: Driver, what: str, work: Coroutine[None, None, object]
+    ) -> None:
         """Finish a request after its answer. A failure goes to the pipeline's errors."""
 
         async def finish() -> None:
@@ -136,7 +138,7 @@ class PipelineRegistry:
                 if driver.id in self.controller.drivers:
                     driver.log(Log("error", f"The {what} failed. {failure_of(error).message}"))
 
-        spawn(finish(), self._unattended)
+        spawn(finish(), self._background)
 
     async def suspend(self) -> None:
         """Bring every pipeline to a checkpoint, for the next server to resume from."""
@@ -146,8 +148,8 @@ class PipelineRegistry:
             driver.command(Suspend())
         for driver in drivers:
             await driver.until(lambda state: state.attempt is None and not state.saving.in_flight)
-        if self._unattended:  # The next server would not know of them.
-            await asyncio.wait(self._unattended, timeout=STORE_SECONDS)
+        if self._background:  # The next server would not know of them.
+            await asyncio.wait(self._background, timeout=STORE_SECONDS)
 
 
 def snapshot_of(driver: Driver) -> StatusSnapshot:
@@ -159,7 +161,7 @@ def snapshot_of(driver: Driver) -> StatusSnapshot:
     )
 
 
-def unattended(snapshot: StatusSnapshot) -> StatusSnapshot:
+def without_controller(snapshot: StatusSnapshot) -> StatusSnapshot:
     """Adjust a stored status for a controller that does not answer: it cannot be Running."""
     status = snapshot.record.status
     if status in TERMINAL_STATUSES:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from tailrace.controller.checkpoints.storage import kept_checkpoint
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.edits.effects import assess, refuse_losses
 from tailrace.controller.edits.rewinding import corrected_tables
@@ -13,7 +14,7 @@ from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Branch, Status
 from tailrace.controller.server.pipelines.dispatch import REQUEST_SECONDS, order, wait
 from tailrace.controller.store.rows import Checkpoint
-from tailrace.dataflow.errors import ConflictError, DamagedCheckpointError, NotFoundError
+from tailrace.dataflow.errors import ConflictError, DamagedCheckpointError
 from tailrace.dataflow.plan.counts import total_counts
 from tailrace.dataflow.process.threads import run_in_own_thread
 from tailrace.dataflow.text import count_rows
@@ -40,6 +41,7 @@ async def pin(driver: Driver, first: int | None, seconds: float = REQUEST_SECOND
 
 
 async def pin_latest(driver: Driver, pin: Callable[[int], bool]) -> Checkpoint | None:
+    """Pin the latest checkpoint with the function given. None if there is none to pin."""
     tried = None
     # With a short interval, retention may remove one before it is pinned.
     while (latest := driver.progress.latest) is not None and latest != tried:
@@ -50,14 +52,15 @@ async def pin_latest(driver: Driver, pin: Callable[[int], bool]) -> Checkpoint |
 
 
 async def release(driver: Driver, number: int) -> Checkpoint:
-    checkpoint = await _kept(driver, number)
+    """Unpin a savepoint, so that clean-up may delete it."""
+    checkpoint = await run_in_own_thread(kept_checkpoint, driver.name, driver.store, number)
     await run_in_own_thread(driver.store.pin, number, is_pinned=False)
     return replace(checkpoint, is_pinned=False)
 
 
 async def rewind(driver: Driver, number: int, *, allow_state_loss: bool) -> list[str]:
     """Start from an earlier checkpoint, and say what the sinks will see again."""
-    checkpoint = await _kept(driver, number)
+    checkpoint = await run_in_own_thread(kept_checkpoint, driver.name, driver.store, number)
     manifest = await run_in_own_thread(driver.storage.read, checkpoint)
     if not allow_state_loss:
         edit = await run_in_own_thread(assess, manifest, driver.state.settings.plan)
@@ -90,12 +93,14 @@ def _corrected(driver: Driver, restored: Manifest, latest: Checkpoint) -> set[st
 
 
 async def until_taken(driver: Driver, first: int | None, seconds: float) -> None:
+    """Wait for the checkpoint that `begin` asked for. Raises ConflictError if it does not come."""
     await wait(driver, partial(is_over, driver, first), seconds)
     if not is_taken(driver, first):
         raise _not_taken(driver)
 
 
 def is_taken(driver: Driver, first: int | None) -> bool:
+    """Whether a checkpoint numbered `first` or higher is committed."""
     latest = driver.progress.latest
     if first is None:
         return True
@@ -103,6 +108,7 @@ def is_taken(driver: Driver, first: int | None) -> bool:
 
 
 def is_over(driver: Driver, first: int | None, state: Pipeline) -> bool:
+    """Whether the wait for a checkpoint has ended, because it is taken or will not be."""
     return is_taken(driver, first) or state.status is not Status.RUNNING
 
 
@@ -112,13 +118,3 @@ def _not_taken(driver: Driver) -> ConflictError:
     return ConflictError(
         f"No savepoint was taken: the pipeline {driver.name} is {state.status}{awaited}."
     )
-
-
-async def _kept(driver: Driver, number: int) -> Checkpoint:
-    kept = {each.number: each for each in await run_in_own_thread(driver.store.checkpoints)}
-    if number not in kept:
-        raise NotFoundError(
-            f"The pipeline {driver.name} keeps no checkpoint {number}. "
-            f"It keeps {', '.join(map(str, kept)) or 'none'}."
-        )
-    return kept[number]

@@ -1,6 +1,7 @@
-"""Updates and rollbacks, each of which makes a version."""
+"""Updates and rollbacks: checking a new version of a pipeline, and switching to it."""
 
 import contextlib
+import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,6 +13,7 @@ from pydantic import BaseModel, Field
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.edits.effects import Edit, assess, refuse_losses
 from tailrace.controller.protocol.events import Reconfigure
+from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Settings, Status
 from tailrace.controller.server.api.requests import (
@@ -24,18 +26,19 @@ from tailrace.controller.server.api.requests import (
 )
 from tailrace.controller.server.compilation.compiler import Compiler
 from tailrace.controller.server.pipelines import savepoints
-from tailrace.controller.server.pipelines.dispatch import check_not_being_deleted, order
-from tailrace.controller.server.pipelines.sink_checks import check_sinks
+from tailrace.controller.server.pipelines.dispatch import check_not_being_deleted, order, wait
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
 from tailrace.controller.workflows import check_workflow_names
 from tailrace.dataflow.errors import ConflictError, NotFoundError
 from tailrace.dataflow.process.threads import run_in_own_thread
 from tailrace.protos.checkpoint_pb2 import Manifest
+from tailrace.protos.control_pb2 import CheckSinks, Order
 from tailrace.protos.plan_pb2 import Plan
 
-# An update may be what mends a pipeline that cannot checkpoint, so an older one will do.
+# An update may be what fixes a pipeline that cannot checkpoint, so an older one will do.
 _CHECKPOINT_SECONDS = 5.0
+_SINK_CHECK_SECONDS = 40.0
 
 
 class Effect(BaseModel):
@@ -62,29 +65,22 @@ async def update(driver: Driver, update: Update, compiler: Compiler) -> Effect:
     async with driver.locked():
         before = driver.state.settings
         changes = await changes_of_update(before, update, compiler, _inferred(driver, before))
-        return await _change(driver, changes, update, "update")
+        return await make_version(driver, changes, update, "update")
 
 
 async def rollback(driver: Driver, request: RollbackRequest, compiler: Compiler) -> Effect:
     """Make the pipeline's next version from an earlier one."""
     async with driver.locked():
-        earlier = await version_of(
-            driver.name, driver.store, _wanted(driver.state), request.version
-        )
+        current = _wanted(driver.state)
+        earlier = await version_of(driver.name, driver.store, current, request.version)
         changes = await changes_of_rollback(earlier, compiler, _inferred(driver, earlier))
-        return await _change(driver, changes, request, f"rollback to {request.version}")
+        return await make_version(driver, changes, request, f"rollback to {request.version}")
 
 
 async def rescale(driver: Driver, parallelism: int) -> None:
     """Change the parallelism, which makes no version."""
     settings = driver.state.settings.with_changes({"parallelism": parallelism})
     await order(driver, Reconfigure(settings))
-
-
-async def adopt(driver: Driver, changes: Mapping[str, Any], options: UpdateOptions) -> None:
-    """Give a replica a version of its set's, whose number is among the changes."""
-    async with driver.locked():
-        await _change(driver, changes, options, changes["origin"])
 
 
 async def changes_of_update(
@@ -102,6 +98,7 @@ async def changes_of_update(
 
 
 async def version_of(name: str, store: PipelineStore, current: Settings, number: int) -> Settings:
+    """Return the settings of the current or an earlier version, or raise NotFoundError."""
     kept = await run_in_own_thread(store.earlier_versions)
     known = {each.settings.version: each.settings for each in kept} | {current.version: current}
     if number not in known:
@@ -135,7 +132,45 @@ def check_state_loss(name: str, edit: Edit, options: UpdateOptions) -> None:
         refuse_losses(name, edit.losses, advice)
 
 
+async def check_sinks(driver: Driver, plan: Plan) -> None:
+    """Refuse a plan if one of its new or changed sinks could not start.
+
+    A worker of the running version checks, since the server may lack its network, files and
+    secrets.
+    """
+    running, current = driver.state.attempt, driver.state.settings.plan
+    known = [node.sink.table for node in current.nodes if node.HasField("sink")]
+    tables = [node.sink.table for node in plan.nodes if node.HasField("sink")]
+    is_elsewhere = plan.base_folder != current.base_folder
+    changed = [table.name for table in tables if is_elsewhere or table not in known]
+    if not (changed and isinstance(running, Execution)):
+        return
+    check = CheckSinks(number=secrets.randbits(63), plan=plan, tables=changed)
+    attempts = driver.state.attempts_begun
+    driver.send(running.workers[0], Order(attempt=running.attempt, check_sinks=check))
+
+    def is_answered() -> bool:
+        return driver.sinks_checked.number == check.number
+
+    def is_over(_: object) -> bool:
+        state = driver.state
+        return is_answered() or state.attempt is None or state.attempts_begun != attempts
+
+    if not await wait(driver, is_over, _SINK_CHECK_SECONDS):
+        problems = [f"{', '.join(changed)}: There was no answer in {_SINK_CHECK_SECONDS:.0f} s."]
+    else:  # An attempt that has ended needs no protection.
+        problems = list(driver.sinks_checked.problems) if is_answered() else []
+    if problems:
+        listed = "".join(f"  - {problem}\n" for problem in problems)
+        raise ConflictError(
+            f"The new version of {driver.name} could not write to its sinks.\n{listed}"
+            "Nothing was changed, and the earlier version runs on. If the check fails only because "
+            "that version is running, stop the pipeline and then update it."
+        )
+
+
 def script_of(settings: Settings) -> Script:
+    """Return the script that a version was compiled from."""
     return Script(
         query=settings.query,
         variables=dict(settings.variables),
@@ -146,13 +181,14 @@ def script_of(settings: Settings) -> Script:
 
 
 def _inferred(driver: Driver, earlier: Settings) -> Mapping[str, bytes]:
-    """Columns are inferred once. But until a row is read, mended input may give others."""
+    """The inferred columns to keep. Until a row is read, they are inferred anew."""
     return earlier.plan.inferred if driver.progress.has_read() else {}
 
 
-async def _change(
+async def make_version(
     driver: Driver, changes: Mapping[str, Any], options: UpdateOptions, origin: str
 ) -> Effect:
+    """Check the changes, pin a checkpoint, and switch to a new version. Needs the driver's lock."""
     check_not_being_deleted(driver)
     plan, attempts = changes.get("plan", driver.state.settings.plan), driver.state.attempts_begun
     await run_in_own_thread(check_workflow_names, driver.store.database, driver.name, plan)
@@ -179,10 +215,8 @@ async def _change(
 async def _assess(
     driver: Driver, before: Manifest | Plan, plan: Plan, options: UpdateOptions
 ) -> Edit:
-    current = driver.state.settings.plan
-    edit = await run_in_own_thread(
-        assess, before, plan, keep_state=options.keep_state, current=current
-    )
+    current, keep_state = driver.state.settings.plan, options.keep_state
+    edit = await run_in_own_thread(assess, before, plan, keep_state=keep_state, current=current)
     check_state_loss(driver.name, edit, options)
     return edit
 

@@ -1,4 +1,7 @@
-"""Commands to a replica set. Any controller checks one, and stores it as the desired state."""
+"""Commands to a replica set, and to one of its replicas.
+
+Any controller can check a command to a set, and store it as the set's desired state.
+"""
 
 import asyncio
 import secrets
@@ -8,13 +11,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from tailrace.controller.checkpoints.state_folder import no_such_pipeline
-from tailrace.controller.edits.effects import assess
+from tailrace.controller.checkpoints.state_folder import StateFolder, no_such_pipeline
+from tailrace.controller.driver.driver import Driver
+from tailrace.controller.edits.effects import Edit, assess
 from tailrace.controller.protocol import replicas
-from tailrace.controller.protocol.records import Intent, Record, Settings, Status
-from tailrace.controller.protocol.replicas import DesiredState, replica_name
-from tailrace.controller.replicas.plans import check_replicable, plan_of_replica
-from tailrace.controller.replicas.status import status_of_set
+from tailrace.controller.protocol.execution import Execution
+from tailrace.controller.protocol.records import TERMINAL_STATUSES, Intent, Record, Settings, Status
+from tailrace.controller.protocol.replicas import DesiredState, Replica, replica_name, set_of
+from tailrace.controller.replicas.plans import check_replicable, plan_of_replica, ports_of
+from tailrace.controller.replicas.status import status_of_replica, status_of_set
 from tailrace.controller.replicas.store import Change, change_set, find_replicas
 from tailrace.controller.server.api import PREFIX
 from tailrace.controller.server.api.requests import (
@@ -24,13 +29,10 @@ from tailrace.controller.server.api.requests import (
     UpdateOptions,
 )
 from tailrace.controller.server.pipelines import savepoints, updating
-from tailrace.controller.server.pipelines.commands import Commands
+from tailrace.controller.server.pipelines.commands import Commands, PipelineCommands
 from tailrace.controller.server.pipelines.dispatch import REQUEST_SECONDS, being_deleted
-from tailrace.controller.server.pipelines.sink_checks import check_sinks
 from tailrace.controller.server.pipelines.updating import Effect
-from tailrace.controller.server.replica_sets.edits import assess_replicas
 from tailrace.controller.server.replica_sets.reconciler import Reconciler
-from tailrace.controller.server.replica_sets.replica import ReplicaCommands
 from tailrace.controller.store.loads import note_stop_by_user
 from tailrace.controller.store.pipelines import FencedError
 from tailrace.controller.store.rows import StoredPipeline
@@ -40,9 +42,10 @@ from tailrace.controller.views.history import (
     RunView,
     SetSavepoint,
 )
-from tailrace.controller.views.status import FullStatus
+from tailrace.controller.views.status import FullStatus, StatusSnapshot
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.process.threads import run_in_own_thread
+from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Plan
 
 _POLL_SECONDS = 0.1
@@ -97,7 +100,7 @@ class ReplicaSetCommands(Commands):
         if request.from_checkpoint is not None:
             raise ConflictError(
                 "A replica set cannot be rewound: each replica has checkpoints of its own, and its "
-                "log has dropped the events that they cover."
+                "source has deleted the events that they cover."
             )
         await self._pursue(Intent.RUN)
         return []
@@ -178,19 +181,14 @@ class ReplicaSetCommands(Commands):
         )
 
     async def _revise(
-        self,
-        changes: Mapping[str, Any],
-        options: UpdateOptions,
-        origin: str,
-        count: int | None,
+        self, changes: Mapping[str, Any], options: UpdateOptions, origin: str, count: int | None
     ) -> Effect:
         """Check new settings or a new number of replicas, and make them the desired state."""
         stored = self._stored
         before, earlier = stored.record.settings, stored.desired
         plan = changes.get("plan", before.plan)
-        plan = (
-            await run_in_own_thread(assess, before.plan, plan, keep_state=options.keep_state)
-        ).plan
+        edit = await run_in_own_thread(assess, before.plan, plan, keep_state=options.keep_state)
+        plan = edit.plan
         settings = before.with_changes({**changes, "plan": plan})
         if plan == before.plan:  # The earlier flags still hold for replicas that lack this plan.
             options = UpdateOptions(
@@ -203,7 +201,7 @@ class ReplicaSetCommands(Commands):
             _check_not_being_deleted(stored)
         check_replicable(settings, count or max(staying, 1))
         edit = await run_in_own_thread(
-            assess_replicas, self._folder, stored, settings.plan, count, options
+            _assess_replicas, self._folder, stored, settings.plan, count, options
         )
         await self._check_sinks(settings.plan)
         changed = before.differences(settings)
@@ -238,7 +236,7 @@ class ReplicaSetCommands(Commands):
         for replica in self._stored.desired.staying:
             driver = self._registry.find(replica_name(self._stored.name, replica.index))
             if driver is not None and driver.state.status is Status.RUNNING:
-                await check_sinks(driver, plan_of_replica(plan, replica.index))
+                await updating.check_sinks(driver, plan_of_replica(plan, replica.index))
                 break
 
     async def _command(self, change: Change, message: str) -> None:
@@ -251,6 +249,55 @@ class ReplicaSetCommands(Commands):
         if message:
             await self._reconciler.note(stored, message)
         self._reconciler.wake()
+
+
+class ReplicaCommands(PipelineCommands):
+    """Commands to a replica: a pipeline that refuses whatever would set it apart from its set."""
+
+    def __init__(self, reconciler: Reconciler, name: str) -> None:
+        super().__init__(reconciler.registry, name)
+        self._reconciler = reconciler
+
+    async def restart(self, *, force: bool) -> None:
+        stored, replica = await self._membership()
+        # One that ran while its set is stopped would never be stopped.
+        if stored and replica and stored.desired.goal is not Intent.RUN and not replica.is_leaving:
+            raise ConflictError(f"The set {stored.name} is stopped. Start it as a whole.")
+        await super().restart(force=force)
+        if stored and replica:  # The reconciler tries its failed action again.
+            await self._reconciler.record(stored, replica.id, trouble=None)
+
+    async def delete(self, *, force: bool, wait: bool) -> None:
+        _, replica = await self._membership()
+        if replica and not (force and replica.is_leaving):  # One that cannot drain may be given up.
+            raise ConflictError(
+                f"{self._name} is a replica. Remove it with "
+                f"`update {set_of(self._name)} --replicas N`, or delete the whole set."
+            )
+        await super().delete(force=force, wait=wait)
+
+    async def _driver_to_change(self) -> Driver:
+        name = self._name
+        raise ConflictError(f"{name} is a replica. Give this command to its set, {set_of(name)}.")
+
+    def _view(self, snapshot: StatusSnapshot) -> FullStatus:
+        return status_of_replica(snapshot, self._listening_hosts())
+
+    async def _membership(self) -> tuple[StoredPipeline | None, Replica | None]:
+        """The set's row, and this replica's entry in it. A stray replica has no entry."""
+        driver, find = await self._driver(), self._registry.controller.folder.find
+        stored = await run_in_own_thread(find, set_of(self._name) or "")
+        return stored, stored.desired.find(driver.id) if stored and stored.desired_state else None
+
+    def _listening_hosts(self) -> dict[str, str]:
+        """By table, the host of the worker that reads it."""
+        if not (self._found and isinstance(attempt := self._found.state.attempt, Execution)):
+            return {}
+        members = self._registry.controller.scheduler.members()
+        hosts = {member.hello.worker: member.hello.host for member in members}
+        readers = {t.spec.table.name: attempt.readers[name] for name, t in attempt.tables.items()}
+        workers = {s.table: readers[s.table][s.subtask] for s in self._found.progress.splits()}
+        return {table: hosts[worker] for table, worker in workers.items() if worker in hosts}
 
 
 def one_replica_needed(replica_set: StoredPipeline) -> ConflictError:
@@ -268,3 +315,52 @@ def _new_ids() -> Iterator[str]:
 def _check_not_being_deleted(stored: StoredPipeline) -> None:
     if stored.desired.is_deleting:
         raise being_deleted(stored.name)
+
+
+def _assess_replicas(
+    folder: StateFolder,
+    stored: StoredPipeline,
+    plan: Plan,
+    count: int | None,
+    options: UpdateOptions,
+) -> Edit:
+    """Assess a plan against each replica that would take it, and merge the results. Blocks."""
+    rows, edits = find_replicas(folder.database, stored), []
+    for replica in stored.desired.replicas:
+        row = rows.get(replica.id)
+        is_leaving = replica.is_leaving or replica.index >= (count or replicas.MAX_REPLICAS)
+        if row is None or (is_leaving and row.record.status is not Status.FAILED):
+            continue
+        own = plan_of_replica(plan, replica.index)
+        if stored.desired.goal is Intent.RUN:
+            _check_ports_are_free(row, own, rows)
+        current = row.record.settings.plan
+        before = own if own == current else _state_of(folder, row, stored.desired)
+        edits.append(assess(before, own, keep_state=options.keep_state, current=current))
+        updating.check_state_loss(row.name, edits[-1], options)
+    if not edits:
+        edits.append(assess(Manifest(plan=stored.record.settings.plan), plan))
+    kinds = ("kept", "new", "dropped", "losses")
+    lines = ([line for edit in edits for line in getattr(edit, kind)] for kind in kinds)
+    return Edit(plan, *(list(dict.fromkeys(each)) for each in lines))
+
+
+def _state_of(folder: StateFolder, row: StoredPipeline, desired: DesiredState) -> Manifest | Plan:
+    status, plan = row.record.status, row.record.settings.plan
+    may_read = status not in TERMINAL_STATUSES or desired.goal is Intent.RUN
+    if may_read and status is not Status.FAILED:
+        return plan
+    return folder.archive(row).read(row.latest) if row.latest else Manifest(plan=plan)
+
+
+def _check_ports_are_free(
+    row: StoredPipeline, plan: Plan, rows: Mapping[str, StoredPipeline]
+) -> None:
+    wanted = ports_of(plan) - ports_of(row.record.settings.plan)
+    for other in rows.values():
+        is_listening = other.id != row.id and other.record.status not in TERMINAL_STATUSES
+        if wanted and is_listening and (taken := wanted & ports_of(other.record.settings.plan)):
+            raise ConflictError(
+                f"{row.name} would move to port {min(taken)} while {other.name} has it. Pick ports "
+                "that the set does not use, or stop it first. Nothing was changed."
+            )

@@ -1,27 +1,32 @@
-"""The loop in which a controller brings its replicas to their sets' desired states."""
+"""The loop in which a controller brings its replicas to their sets' desired states.
+
+Each step of an action is safe to repeat after a takeover.
+"""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from tailrace.controller.checkpoints.deletion import remove_remains
+from tailrace.controller.checkpoints.deletion import remove_leftovers
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol import replicas
+from tailrace.controller.protocol.events import Restart, Start, Stop
 from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.ownership import Assignment
-from tailrace.controller.protocol.records import Intent, Record, Status
+from tailrace.controller.protocol.pipeline import Pipeline
+from tailrace.controller.protocol.records import Intent, Record, RowTotals, Status
 from tailrace.controller.protocol.replicas import Action, DesiredState, Replica
 from tailrace.controller.replicas.plans import plan_of_replica
-from tailrace.controller.replicas.store import change_set, revisions_of_sets
-from tailrace.controller.server.pipelines import deletion
-from tailrace.controller.server.pipelines.dispatch import UNATTENDED_SECONDS
+from tailrace.controller.replicas.store import change_set, keep_rejects, revisions_of_sets
+from tailrace.controller.server.api.requests import REQUEST_SETTINGS, UpdateOptions
+from tailrace.controller.server.pipelines import deletion, savepoints, updating
+from tailrace.controller.server.pipelines.dispatch import BACKGROUND_SECONDS, drain, order, wait
 from tailrace.controller.server.pipelines.registry import PipelineRegistry
-from tailrace.controller.server.replica_sets.actions import ActionRunner, OutdatedError
 from tailrace.controller.store.pipelines import FencedError, SupersededError
 from tailrace.controller.store.rows import LogEntry, StoredPipeline, UnreadableError
 from tailrace.dataflow.errors import ConflictError, NotFoundError, RetryableError
@@ -32,6 +37,10 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
+_ACTION_POLL_SECONDS = 0.2
+# A source may be handed its first barrier before it has tried to listen, but not its second.
+_HEALTHY_CHECKPOINTS = 2
+_VERSIONED = (*REQUEST_SETTINGS, "query", "variables", "version", "origin", "created_at")
 
 
 class Reconciler:
@@ -124,7 +133,7 @@ class Reconciler:
         ]
         if not unreconciled:
             return
-        rows = await run_in_own_thread(self._membership.roster.assignments)
+        rows = await run_in_own_thread(self._membership.cluster_store.assignments)
         fresh = {each.id for each in await self._membership.controllers() if each.is_fresh}
         statuses = {row.pipeline: row.status for row in rows if row.controller in fresh}
         for stored in unreconciled:
@@ -159,7 +168,7 @@ class Reconciler:
         if desired.is_deleting and not desired.replicas:
             await run_in_own_thread(self._folder.store(stored.id, stored.owner).delete)
             remains = (stored.record.settings, self._folder.archive(stored), ())
-            await run_in_own_thread(remove_remains, stored.name, stored.id, *remains)
+            await run_in_own_thread(remove_leftovers, stored.name, stored.id, *remains)
         elif chosen := replicas.next_turn(desired, statuses):
             granted = replicas.with_turn(desired, chosen)
             await self.amend(stored, lambda now: granted if now == desired else now)
@@ -198,20 +207,20 @@ class Reconciler:
             return _with_fields(replica.id, {"trouble": reason}, desired)
 
         serial, record = stored.desired.serial, partial(self.record, stored, replica.id)
-        runner = ActionRunner(self.registry, driver, stored, replica, is_current, record)
+        runner = _ActionRunner(self.registry, driver, stored, replica, is_current, record)
         try:
             try:
                 await runner.run(action)
-            except (OutdatedError, RetryableError, SupersededError, NotFoundError):
+            except (_OutdatedError, RetryableError, SupersededError, NotFoundError):
                 raise
             except Exception as error:
                 reason = failure_of(error).message
                 await self.amend(stored, partial(with_trouble, reason))
-                await self.note(stored, f"{driver.name} holds up the set. {reason}", "error")
+                await self.note(stored, f"{driver.name} blocks its replica set. {reason}", "error")
             else:
                 if action is Action.LEAVE and not stored.desired.is_deleting:
                     await self.note(stored, f"{driver.name} is drained and deleted.")
-        except OutdatedError:
+        except _OutdatedError:
             pass
         except Exception as error:  # The database or storage is away, or the replica has moved.
             if not driver.is_closed:
@@ -224,13 +233,138 @@ class Reconciler:
         try:
             await deletion.stop_for_deletion(driver, force=False)
             await deletion.delete_once_stopped(
-                self.registry.controller, driver, UNATTENDED_SECONDS, force=False
+                self.registry.controller, driver, BACKGROUND_SECONDS, force=False
             )
         except Exception as error:
             if not driver.is_closed:
                 reason = failure_of(error).message
                 driver.log(Log("error", f"No set has this replica, but it remains. {reason}"))
                 await driver.until(lambda _: False)
+
+
+class _OutdatedError(Exception):
+    """A later command has changed what the replica must do."""
+
+
+@dataclass(frozen=True)
+class _ActionRunner:
+    """Carries out one reconcile action on a replica that this controller drives."""
+
+    registry: PipelineRegistry
+    driver: Driver
+    replica_set: StoredPipeline
+    replica: Replica
+    is_current: Callable[[], bool]
+    record: Callable[..., Awaitable[None]]
+    """Stores fields of the replica."""
+
+    async def run(self, action: Action) -> None:
+        serial = self.replica_set.desired.serial
+        match action:
+            case Action.START_OR_STOP:
+                await self._start_or_stop()
+                await self.record(obeyed=serial)
+            case Action.CHANGE:
+                await self._change()
+                await self.record(obeyed=serial, changed=serial)
+            case Action.LEAVE:
+                await self._leave()
+
+    async def _start_or_stop(self) -> None:
+        driver, intent = self.driver, self.replica_set.desired.goal
+        if intent is Intent.RUN:
+            await order(driver, Restart() if driver.state.has_failed else Start())
+            await self._until_healthy()
+        elif intent is not Intent.DRAIN or not driver.state.is_terminal:
+            await order(driver, Stop(intent))
+            await self._until_stopped()
+
+    async def _change(self) -> None:
+        driver, desired = self.driver, self.replica_set.desired
+        wanted = self.replica_set.record.settings
+        await self._adopt()
+        is_resized = wanted.autoscale is None or self.replica.changed < desired.resized_at
+        if is_resized:
+            await updating.rescale(driver, wanted.parallelism)
+        if desired.goal is Intent.RUN and self.replica.changed < desired.restarted_at:
+            await order(driver, Restart(force=desired.force))
+        await self._start_or_stop()
+        self._check_not_failed()
+        if wanted.autoscale is None and driver.state.settings.parallelism != wanted.parallelism:
+            reasons = [each.message for each in driver.progress.errors]
+            raise ConflictError(reasons[-1] if reasons else "It could not be rescaled.")
+
+    async def _adopt(self) -> None:
+        desired, wanted = self.replica_set.desired, self.replica_set.record.settings
+        if self.driver.state.settings.version >= wanted.version:
+            return
+        changes = {name: getattr(wanted, name) for name in _VERSIONED}
+        changes["plan"] = plan_of_replica(wanted.plan, self.replica.index)
+        if wanted.autoscale is not None and self.replica.changed >= desired.resized_at:
+            del changes["parallelism"]
+        flags = {"allow_state_loss": desired.allow_state_loss, "keep_state": desired.keep_state}
+        async with self.driver.locked():
+            await updating.make_version(
+                self.driver, changes, UpdateOptions(**flags), changes["origin"]
+            )
+
+    async def _until_healthy(self) -> None:
+        """Wait for checkpoints: a Running replica may still fail to listen or to commit."""
+        driver, passed = self.driver, list[int]()
+        while passed.count(driver.state.attempts_begun) < _HEALTHY_CHECKPOINTS:
+            await self._until(lambda s: s.status is Status.RUNNING or s.intent is not Intent.RUN)
+            self._check_not_failed()
+            if driver.state.intent is not Intent.RUN:
+                raise _OutdatedError
+            attempt = driver.state.attempts_begun
+            with contextlib.suppress(ConflictError):  # It is no longer running.
+                first = await savepoints.begin(driver)
+                await self._until(partial(savepoints.is_over, driver, first))
+                if first is not None and savepoints.is_taken(driver, first):
+                    passed = [*passed[-_HEALTHY_CHECKPOINTS:], attempt]
+
+    async def _leave(self) -> None:
+        driver, desired = self.driver, self.replica_set.desired
+        force = desired.goal is Intent.FORCE_DELETE
+        if not (force or driver.is_being_deleted):
+            if driver.state.has_failed:  # An update may be what lets it drain.
+                await self._adopt()
+            await self._drain()
+        await deletion.stop_for_deletion(driver, force=force)
+        await self._until_stopped()
+        if not (desired.is_deleting or driver.is_being_deleted):
+            folder = self.registry.controller.folder
+            await run_in_own_thread(keep_rejects, folder, self.replica_set, driver.id)
+            await self.record(rows=RowTotals.of(driver.progress.counts()))
+        await deletion.delete_once_stopped(self.registry.controller, driver, force=force)
+
+    async def _drain(self) -> None:
+        """Drain a replica. A set that lives on wants even a stopped replica's open windows."""
+        driver, desired = self.driver, self.replica_set.desired
+        is_running = driver.state.status is Status.RUNNING or driver.state.is_opening
+        has_windows = driver.progress.has_read() and not desired.is_deleting
+        if is_running or has_windows or await deletion.has_unread_events(driver):
+            await drain(driver)
+            await self._until_stopped()
+            if driver.state.has_failed:
+                raise ConflictError(
+                    f"It cannot be drained. {driver.state.error} Fix the cause and restart it, "
+                    f"or give its events up with `delete {driver.name} --force`."
+                )
+
+    async def _until_stopped(self) -> None:
+        await self._until(lambda state: state.is_terminal or state.intent is Intent.RUN)
+        if not self.driver.state.is_terminal:  # A user has restarted it.
+            raise _OutdatedError
+
+    async def _until(self, condition: Callable[[Pipeline], object]) -> None:
+        while not await wait(self.driver, condition, _ACTION_POLL_SECONDS):
+            if not self.is_current():
+                raise _OutdatedError
+
+    def _check_not_failed(self) -> None:
+        if self.driver.state.has_failed:
+            raise ConflictError(self.driver.state.error or "It has failed.")
 
 
 def _with_fields(replica_id: str, values: Mapping[str, Any], desired: DesiredState) -> DesiredState:

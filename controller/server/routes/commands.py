@@ -6,15 +6,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
 from tailrace.controller.protocol.records import Intent
-from tailrace.controller.server.api.requests import (
-    MAX_CHECKPOINT,
-    RescaleRequest,
-    RestartRequest,
-    RollbackRequest,
-    StartRequest,
-    StopRequest,
-    Update,
-)
+from tailrace.controller.server.api import requests
 from tailrace.controller.server.cluster.relay import run_in_doubt
 from tailrace.controller.server.pipelines.updating import Effect
 from tailrace.controller.server.routes.dependencies import OwnersRoute, Target
@@ -27,7 +19,7 @@ _BEGUN: dict[int | str, dict[str, Any]] = {
     202: {"description": "Begun. Should it fail, that is among the pipeline's `errors`."}
 }
 
-Number = Annotated[int, Path(ge=0, le=MAX_CHECKPOINT)]
+Number = Annotated[int, Path(ge=0, le=requests.MAX_CHECKPOINT)]
 Wait = Annotated[bool, Query(description="If false, the answer is 202 once it has begun.")]
 
 
@@ -44,14 +36,14 @@ class Updated(FullStatus):
 
 
 @router.patch("")
-async def update(update: Update, target: Target) -> Updated:
+async def update(update: requests.Update, target: Target) -> Updated:
     """Change the query or the settings. This also starts a Failed pipeline again."""
     effect = await target.update(update)
     return Updated(**dict(await target.status()), effect=effect)
 
 
 @router.post("/rollback")
-async def rollback(to: RollbackRequest, target: Target) -> Updated:
+async def rollback(to: requests.RollbackRequest, target: Target) -> Updated:
     """Make a new version of an earlier one's SQL, variables, UDFs and settings."""
     effect = await target.rollback(to)
     return Updated(**dict(await target.status()), effect=effect)
@@ -65,28 +57,28 @@ async def delete(target: Target, force: bool = False, wait: Wait = True) -> Resp
 
 
 @router.post("/stop")
-async def stop(target: Target, how: StopRequest | None = None) -> FullStatus:
+async def stop(target: Target, how: requests.StopRequest | None = None) -> FullStatus:
     """Stop after a last checkpoint, or at once, or after closing every window."""
     await target.stop(how.intent if how else Intent.STOP)
     return await target.status()
 
 
 @router.post("/start")
-async def start(target: Target, how: StartRequest | None = None) -> Started:
+async def start(target: Target, how: requests.StartRequest | None = None) -> Started:
     """Resume from the latest checkpoint, or rewind to an earlier one."""
-    notes = await target.start(how or StartRequest())
+    notes = await target.start(how or requests.StartRequest())
     return Started(**dict(await target.status()), notes=notes)
 
 
 @router.post("/restart")
-async def restart(target: Target, how: RestartRequest | None = None) -> FullStatus:
+async def restart(target: Target, how: requests.RestartRequest | None = None) -> FullStatus:
     """Take a checkpoint and start again from it. This also starts a Failed pipeline again."""
     await target.restart(force=how is not None and how.force)
     return await target.status()
 
 
 @router.post("/rescale")
-async def rescale(to: RescaleRequest, target: Target) -> FullStatus:
+async def rescale(to: requests.RescaleRequest, target: Target) -> FullStatus:
     """Change the parallelism. Without the capacity for it, the pipeline keeps its old one."""
     await target.rescale(to.parallelism)
     return await target.status()

@@ -6,13 +6,12 @@ from typing import Annotated, Any
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
-from tailrace.controller.protocol.replicas import set_of
 from tailrace.controller.server.cluster.relay import Relay
-from tailrace.controller.server.pipelines.commands import Commands, PipelineCommands
+from tailrace.controller.server.pipelines.commands import Commands
 from tailrace.controller.server.pipelines.registry import PipelineRegistry, snapshot_of
-from tailrace.controller.server.replica_sets.commands import ReplicaSetCommands, one_replica_needed
+from tailrace.controller.server.replica_sets.commands import one_replica_needed
 from tailrace.controller.server.replica_sets.reconciler import Reconciler
-from tailrace.controller.server.replica_sets.replica import ReplicaCommands
+from tailrace.controller.server.targets import commands_for
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.controller.views.status import StatusSnapshot
 
@@ -44,12 +43,8 @@ Registry = Annotated[PipelineRegistry, Depends(_registry)]
 SetReconciler = Annotated[Reconciler, Depends(_reconciler)]
 
 
-async def commands_for(name: str, reconciler: SetReconciler) -> Commands:
-    """The commands of whatever has the name: a pipeline, a replica set or one replica."""
-    registry = reconciler.registry
-    if not registry.find(name) and (stored := await registry.stored(name)).desired_state:
-        return ReplicaSetCommands(reconciler, stored)
-    return ReplicaCommands(reconciler, name) if set_of(name) else PipelineCommands(registry, name)
+async def _target(name: str, reconciler: SetReconciler) -> Commands:
+    return await commands_for(reconciler, name)
 
 
 async def _row(name: str, registry: Registry) -> StoredPipeline:
@@ -68,7 +63,7 @@ async def _snapshot(name: str, registry: Registry) -> StatusSnapshot:
     return await registry.stored_snapshot(await registry.stored(name))
 
 
-Target = Annotated[Commands, Depends(commands_for)]
+Target = Annotated[Commands, Depends(_target)]
 """The commands of the pipeline or replica set in the path. Needs an OwnersRoute."""
 Snapshot = Annotated[StatusSnapshot, Depends(_snapshot)]
 """The status of the pipeline in the path. Needs an OwnersRoute."""

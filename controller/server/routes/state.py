@@ -7,20 +7,19 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from tailrace.controller.checkpoints.inspection import Question, inspect_state, seconds_in
-from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.server.api.requests import MAX_CHECKPOINT, Text
-from tailrace.controller.server.routes.dependencies import PipelineRow, Registry
+from tailrace.controller.server.routes.dependencies import PipelineRow
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import RetryableError, UsageError
 from tailrace.dataflow.messages.inspection import Format
 from tailrace.dataflow.process.threads import run_in_own_thread
 
 # Each takes a core, and up to 2 GiB.
-_AT_ONCE = 2
+AT_ONCE = 2
 # With the waits before and after, a request still ends before a client gives up on it.
 _LONGEST_SECONDS = 90
 _QUEUE_SECONDS = _STORAGE_GRACE_SECONDS = 10
-_CHECKPOINT = "A kept checkpoint. The default is the latest."
+_KEPT = "A kept checkpoint. The default is the latest."
 _TIMEOUT = f"Seconds, or a duration such as '5s', up to {_LONGEST_SECONDS} s. The default is 60 s."
 
 router = APIRouter(prefix="/pipelines/{name}/state")
@@ -68,7 +67,7 @@ class StateQuery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     query: Text = Field(description="One SELECT, in DuckDB's SQL.")
-    checkpoint: int | None = Field(None, ge=0, le=MAX_CHECKPOINT, description=_CHECKPOINT)
+    checkpoint: int | None = Field(None, ge=0, le=MAX_CHECKPOINT, description=_KEPT)
     timeout: float | str | None = Field(None, description=_TIMEOUT)
     format: Format = "json"
 
@@ -82,60 +81,46 @@ class StateResult(BaseModel):
     arrow: str = Field("", description="In the format `arrow`: an Arrow IPC stream, in base64.")
 
 
-class Inspector:
-    """Runs the requests that read state, a few at a time."""
-
-    def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_AT_ONCE)
-
-    async def answer(
-        self, folder: StateFolder, stored: StoredPipeline, question: Question
-    ) -> Response:
-        """The answer is passed on unparsed, so that its size costs the event loop nothing."""
-        if question.seconds > _LONGEST_SECONDS:
-            raise UsageError(
-                f"A server reads state for at most {_LONGEST_SECONDS} s. With --state-dir, the "
-                "command can take longer."
-            )
-        try:
-            await asyncio.wait_for(self._turns.acquire(), _QUEUE_SECONDS)
-        except TimeoutError:
-            raise RetryableError(
-                f"The server is already reading state for {_AT_ONCE} other requests. Try again."
-            ) from None
-        try:
-            async with asyncio.timeout(question.seconds + _STORAGE_GRACE_SECONDS):
-                body = await run_in_own_thread(inspect_state, folder, stored, question)
-        except TimeoutError:
-            raise RetryableError("The database or checkpoint storage is not answering.") from None
-        finally:
-            self._turns.release()
-        return Response(body, media_type="application/json")
+async def _inspect(request: Request, stored: StoredPipeline, question: Question) -> Response:
+    """Read state, a few requests at a time. The answer is not parsed, to spare the event loop."""
+    turns, folder = request.app.state.inspections, request.app.state.registry.controller.folder
+    if question.seconds > _LONGEST_SECONDS:
+        raise UsageError(
+            f"A server reads state for at most {_LONGEST_SECONDS} s. With --state-dir, the "
+            "command can take longer."
+        )
+    try:
+        await asyncio.wait_for(turns.acquire(), _QUEUE_SECONDS)
+    except TimeoutError:
+        raise RetryableError(
+            f"The server is already reading state for {AT_ONCE} other requests. Try again."
+        ) from None
+    try:
+        async with asyncio.timeout(question.seconds + _STORAGE_GRACE_SECONDS):
+            body = await run_in_own_thread(inspect_state, folder, stored, question)
+    except TimeoutError:
+        raise RetryableError("The database or checkpoint storage is not answering.") from None
+    finally:
+        turns.release()
+    return Response(body, media_type="application/json")
 
 
 @router.get("", response_model=StateListing)
 async def list_state(
     request: Request,
     stored: PipelineRow,
-    registry: Registry,
-    checkpoint: Annotated[
-        int | None, Query(ge=0, le=MAX_CHECKPOINT, description=_CHECKPOINT)
-    ] = None,
+    checkpoint: Annotated[int | None, Query(ge=0, le=MAX_CHECKPOINT, description=_KEPT)] = None,
     timeout: Annotated[
         float | str | None, Field(union_mode="left_to_right"), Query(description=_TIMEOUT)
     ] = None,
 ) -> Response:
     """A checkpoint's state as tables, and how far its sources have read."""
-    inspector: Inspector = request.app.state.inspector
     question = Question(checkpoint, seconds=seconds_in(timeout))
-    return await inspector.answer(registry.controller.folder, stored, question)
+    return await _inspect(request, stored, question)
 
 
 @router.post("/query", response_model=StateResult)
-async def query_state(
-    request: Request, stored: PipelineRow, registry: Registry, body: StateQuery
-) -> Response:
+async def query_state(request: Request, stored: PipelineRow, body: StateQuery) -> Response:
     """Run one SELECT over those tables. It changes nothing."""
-    inspector: Inspector = request.app.state.inspector
     question = Question(body.checkpoint, body.query, body.format, seconds_in(body.timeout))
-    return await inspector.answer(registry.controller.folder, stored, question)
+    return await _inspect(request, stored, question)

@@ -12,10 +12,9 @@ from pydantic import BaseModel, Field
 
 from tailrace.controller.metrics.trends import Point
 from tailrace.controller.protocol.replicas import set_of
-from tailrace.controller.replicas.rejects import reject_lines
-from tailrace.controller.replicas.store import find_log
-from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
+from tailrace.controller.replicas.store import find_log, reject_lines
 from tailrace.controller.server.api.requests import Script
+from tailrace.controller.server.api.responses import ByName, ByNumber, Page
 from tailrace.controller.server.pipelines.updating import script_of
 from tailrace.controller.server.routes.dependencies import (
     OwnersRoute,
@@ -45,20 +44,16 @@ async def status(target: Target) -> FullStatus:
 
 
 @owners_router.get("/runs")
-async def list_runs(
-    snapshot: Snapshot, registry: Registry, after: int | None = None, limit: Limit = DEFAULT_LIMIT
-) -> Page[RunView]:
+async def list_runs(snapshot: Snapshot, registry: Registry, paging: ByNumber) -> Page[RunView]:
+    """List a scheduled pipeline's runs, oldest first."""
     store = registry.controller.folder.store(snapshot.id)
     runs = await run_in_own_thread(RunView.all, snapshot, store)
-    return page_of(runs, lambda run: run.id, after, limit)
+    return paging.page(runs, lambda run: run.id)
 
 
 @owners_router.get("/logs")
 async def list_logs(
-    stored: PipelineOrSetRow,
-    registry: Registry,
-    after: int | None = None,
-    limit: Limit = DEFAULT_LIMIT,
+    stored: PipelineOrSetRow, registry: Registry, paging: ByNumber
 ) -> Page[LogLine]:
     """List a pipeline's log. That of a replica set has its replicas' lines too."""
     for driver in registry.all():
@@ -66,27 +61,26 @@ async def list_logs(
             await driver.housekeeping.flush_log(timeout=1)
     database = registry.controller.folder.database
     entries = await run_in_own_thread(find_log, database, stored)
-    return page_of(map(LogLine.of, entries), lambda line: line.id, after, limit)
+    return paging.page(map(LogLine.of, entries), lambda line: line.id)
 
 
 @router.get("/pipelines/{name}/versions")
 async def list_versions(
-    stored: PipelineOrSetRow,
-    registry: Registry,
-    after: int | None = None,
-    limit: Limit = DEFAULT_LIMIT,
+    stored: PipelineOrSetRow, registry: Registry, paging: ByNumber
 ) -> Page[VersionView]:
+    """List a pipeline's versions, oldest first."""
     store = registry.controller.folder.store(stored.id)
     versions = await run_in_own_thread(VersionView.all, stored, store)
-    return page_of(versions, lambda version: version.version, after, limit)
+    return paging.page(versions, lambda version: version.version)
 
 
 @router.get("/pipelines/{name}/checkpoints")
 async def list_checkpoints(
-    stored: PipelineRow, registry: Registry, after: int | None = None, limit: Limit = DEFAULT_LIMIT
+    stored: PipelineRow, registry: Registry, paging: ByNumber
 ) -> Page[KeptCheckpoint]:
+    """List the checkpoints that are kept, oldest first."""
     kept = await run_in_own_thread(registry.controller.folder.store(stored.id).checkpoints)
-    return page_of(map(KeptCheckpoint.of, kept), lambda each: each.number, after, limit)
+    return paging.page(map(KeptCheckpoint.of, kept), lambda each: each.number)
 
 
 @router.get(
@@ -156,11 +150,9 @@ async def trend(snapshot: Snapshot, seconds: Annotated[int, Query(ge=1, le=86400
 
 
 @router.get("/throughput")
-async def list_throughput(
-    request: Request, registry: Registry, after: str | None = None, limit: Limit = DEFAULT_LIMIT
-) -> Page[Throughput]:
+async def list_throughput(request: Request, registry: Registry, paging: ByName) -> Page[Throughput]:
     """List the recent rates of each pipeline and replica that has been sampled."""
-    theirs = await registry.relay.gather(request, after, limit)
+    theirs = await registry.relay.gather(request, paging)
     found = {item["name"]: Throughput(**item) for item in theirs}
     start = time.time() - _THROUGHPUT_SECONDS
     for driver in registry.all():
@@ -172,4 +164,4 @@ async def list_throughput(
                 rows_written_per_second=points[-1].rows_written_per_second,
                 watermark_lag_seconds=None if math.isnan(lag) else lag,
             )
-    return page_of(found.values(), lambda each: each.name, after, limit)
+    return paging.page(found.values(), lambda each: each.name)

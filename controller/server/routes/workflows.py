@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
 
-from tailrace.controller.server.api.pages import DEFAULT_LIMIT, Limit, Page, page_of
 from tailrace.controller.server.api.requests import MAX_CHECKPOINT
+from tailrace.controller.server.api.responses import DEFAULT_LIMIT, ByName, Limit, Page
 from tailrace.workflows import admin
 from tailrace.workflows.admin import InstanceView, WorkflowView
 from tailrace.workflows.instances import State
@@ -23,11 +23,10 @@ Service = Annotated[WorkflowService, Depends(_service)]
 
 
 @router.get("")
-async def list_workflows(
-    service: Service, after: str | None = None, limit: Limit = DEFAULT_LIMIT
-) -> Page[WorkflowView]:
+async def list_workflows(service: Service, paging: ByName) -> Page[WorkflowView]:
+    """List the workflows, with their counts of instances."""
     views = await service.run(admin.list_workflows)
-    return page_of(views, lambda view: view.name, after, limit)
+    return paging.page(views, lambda view: view.name)
 
 
 @router.get("/{workflow}/instances")
@@ -38,7 +37,7 @@ async def list_instances(
     after: Annotated[int, Query(ge=0, le=MAX_CHECKPOINT)] = 0,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[InstanceView]:
-    """Those in flight, oldest first. A completed one is deleted once a checkpoint has its row."""
+    """List the instances in flight, oldest first. A completed one goes at the next checkpoint."""
     views, has_more = await service.run(admin.list_instances, workflow, status, after, limit)
     return Page(items=views, next=str(views[-1].number) if has_more else None)
 

@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tailrace.controller.server.api import PREFIX
-from tailrace.controller.server.api.errors import error_response
 from tailrace.controller.server.api.requests import MAX_BODY_BYTES
+from tailrace.controller.server.api.responses import error_response
 from tailrace.dataflow.network.rpc import bearer, is_authorized
 
 CODE_SECONDS = 10 * 60

@@ -9,7 +9,7 @@ from email.utils import formatdate
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tailrace.controller.server.api.errors import error_response
+from tailrace.controller.server.api.responses import error_response
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.network import listening
 from tailrace.dataflow.network.rpc import Endpoint, host_and_port
@@ -22,6 +22,7 @@ _IDLE_SECONDS = 5
 async def answering(
     app: ASGIApp, endpoint: Endpoint, listener: socket.socket
 ) -> AsyncIterator[None]:
+    """Serve an application on a listening socket during the block."""
     server = _HttpServer(_configure(app, endpoint))
     serving = asyncio.create_task(server.serve([listener]))
     try:
@@ -48,7 +49,7 @@ class _HttpServer(uvicorn.Server):
 
 
 def _answering_when_cut_short(app: ASGIApp) -> ASGIApp:
-    """A shutdown cancels the requests that are still waiting, which uvicorn takes for crashes."""
+    """Answer 503 to the requests that a shutdown cancels, which uvicorn would take for crashes."""
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         has_begun = False
@@ -89,6 +90,7 @@ def _configure(app: ASGIApp, endpoint: Endpoint) -> uvicorn.Config:
 
 
 def listen(endpoint: Endpoint) -> socket.socket:
+    """Open the HTTP port, or raise an error that names it."""
     try:
         return listening.listen(endpoint.host, endpoint.port)
     except OSError as error:

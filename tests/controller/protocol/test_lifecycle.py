@@ -8,9 +8,8 @@ from tailrace.controller.metrics.progress import Progress
 from tailrace.controller.protocol import commands, coordinator, events, instructions, lifecycle
 from tailrace.controller.protocol.events import Reconfigure, Restart, Start, Stop
 from tailrace.controller.protocol.execution import OPENING_SECONDS
-from tailrace.controller.protocol.pipeline import PATIENCE_SECONDS, Pipeline
+from tailrace.controller.protocol.pipeline import HEALTHY_SECONDS, PATIENCE_SECONDS, Pipeline
 from tailrace.controller.protocol.records import Branch, Intent, Record, Settings, Status
-from tailrace.controller.protocol.transitions import HEALTHY_SECONDS
 from tailrace.protos import control_pb2 as control
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan, Source

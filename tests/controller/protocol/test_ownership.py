@@ -20,13 +20,13 @@ def had_by(controller, *statuses, owner="token"):
     return [Assignment(n, n, s, controller, owner) for n, s in zip(names, statuses, strict=True)]
 
 
-def takes(controllers, assignments, may_judge=True):
+def takes(controllers, assignments, trusts_leases=True):
     """What each live controller takes, when all drive what is theirs."""
     found = {}
     for me in (each.id for each in controllers if each.is_live):
         held = {each.pipeline: each.owner for each in assignments if each.controller == me}
         moves = decide(
-            me, held, controllers, assignments, cooling_seconds=COOLING, may_judge=may_judge
+            me, held, controllers, assignments, cooling_seconds=COOLING, trusts_leases=trusts_leases
         )
         found |= (
             {me: sorted(takeover.assignment.name for takeover in moves.takeovers)}
@@ -49,11 +49,11 @@ def test_only_a_dead_controllers_pipelines_move_and_each_to_one_receiver():
     controllers = [peer("a"), peer("b"), peer("c", is_live=False), peer("d", is_fresh=False)]
     assignments = had_by("a", RUNNING) + had_by("c", STOPPED, *[RUNNING] * 3) + had_by("d", RUNNING)
     assert takes(controllers, assignments) == {"a": ["c0", "c2"], "b": ["c1", "c3"]}
-    assert takes(controllers, assignments, may_judge=False) == {}
+    assert takes(controllers, assignments, trusts_leases=False) == {}
 
 
 def test_a_pipeline_from_before_there_were_controllers_is_taken_at_once():
-    assert takes([peer("a")], had_by(None, RUNNING), may_judge=False) == {"a": ["None0"]}
+    assert takes([peer("a")], had_by(None, RUNNING), trusts_leases=False) == {"a": ["None0"]}
 
 
 def test_a_new_pipeline_does_not_wait_for_the_lease_of_a_silent_controller():
@@ -65,7 +65,7 @@ def test_a_controller_takes_back_its_own_and_lets_go_of_the_rest():
     assignments = had_by("a", RUNNING, RUNNING) + had_by("b", RUNNING)
     held = {"a0": "token", "b0": "older", "deleted": "token"}
     moves = decide(
-        "a", held, [peer("a"), peer("b")], assignments, cooling_seconds=0, may_judge=False
+        "a", held, [peer("a"), peer("b")], assignments, cooling_seconds=0, trusts_leases=False
     )
     assert (moves.lost, [takeover.assignment.name for takeover in moves.takeovers]) == (
         ["b0", "deleted"],

@@ -37,7 +37,7 @@ def test_the_watermark_waits_for_every_subtask_and_is_the_lowest():
 
 def test_a_split_on_its_way_to_a_subtask_holds_the_watermark_that_it_starts_at():
     table = after(two_splits(), active(50), active(20))
-    table, (hand,) = tables.deal(table, [SplitState(id="c")])
+    table, (hand,) = tables.assign(table, [SplitState(id="c")])
     assert hand.splits[0].watermark_us == 20
     assert after(table, active(90), active(90)).progress.watermark_us == 20
 

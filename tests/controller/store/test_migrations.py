@@ -10,13 +10,15 @@ import sqlalchemy as sa
 from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from alembic.operations import Operations
 
+from support import first_schema
 from tailrace.controller.protocol import ownership
 from tailrace.controller.protocol.records import Branch, Intent, Record, RowTotals, Settings, Status
 from tailrace.controller.store import schema
+from tailrace.controller.store.cluster_store import ClusterStore, LeaseTerms
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.pipelines import PipelineStore, find_pipelines
-from tailrace.controller.store.roster import LeaseTerms, Roster
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.dataflow.errors import TailraceError
 from tailrace.protos.plan_pb2 import Plan
@@ -73,7 +75,8 @@ def old_url(database_url):
     with engine.begin() as connection:
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "tailrace.controller.store:migrations")
-        command.upgrade(settings, "0003")
+        first_schema.create_tables(Operations(MigrationContext.configure(connection)))
+        command.stamp(settings, "0003")
         for name, rows in ROWS.items():
             table = sa.Table(name, sa.MetaData(), autoload_with=connection)
             connection.execute(table.insert(), rows)
@@ -96,12 +99,12 @@ def test_it_opens_whole_and_a_controller_goes_on_with_it(old_url):
         assert (stored.latest, stored.has_pending_commit) == (Checkpoint(7, None, "0b", 5), True)
         assert stored.loaded().totals == RowTotals(rows_read=70)
 
-        roster = Roster(database, "c", LeaseTerms(600, 600))
-        roster.join("", "", "", is_alone=False)
-        known = roster.controllers(), roster.assignments()
-        moves = ownership.decide("c", {}, *known, cooling_seconds=60, may_judge=False)
+        cluster_store = ClusterStore(database, "c", LeaseTerms(600, 600))
+        cluster_store.join("", "", "", is_alone=False)
+        known = cluster_store.controllers(), cluster_store.assignments()
+        moves = ownership.decide("c", {}, *known, cooling_seconds=60, trusts_leases=False)
         (takeover,) = moves.takeovers
-        store = PipelineStore(database, "01", roster.take(takeover))
+        store = PipelineStore(database, "01", cluster_store.take(takeover))
         assert [(c.number, c.is_pinned) for c in store.checkpoints()] == [(3, True), (7, False)]
         assert [entry.message for entry in store.log()] == ["It broke."]
         assert (store.ended_runs(), store.earlier_versions()) == ([], [])

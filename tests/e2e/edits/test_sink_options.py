@@ -14,7 +14,7 @@ from support.soak import in_soak
 from support.workspace import wait_until
 from tailrace.connectors.api.staged import StagedSink
 from tailrace.controller.edits.plan_graph import PlanGraph
-from tailrace.controller.edits.sink_matching import match_sinks
+from tailrace.controller.edits.state_matching import match_sinks
 
 SQL = "connector = 'sql', url = 'postgresql://{}/shop', {} = '{}'".format
 REDIS = "connector = 'redis', address = 'redis://cache', key_prefix = 'n:', {}".format

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tailrace.controller.autoscaling.policy import Autoscaler
-from tailrace.controller.autoscaling.strain import Sample
+from tailrace.controller.autoscaling.summary import Sample
 from tailrace.controller.metrics.load import StepLoad
 
 WINDOW = 60.0

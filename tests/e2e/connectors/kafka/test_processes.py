@@ -11,9 +11,9 @@ pytestmark = pytest.mark.xdist_group("kafka")
 
 # The command, with a backlog judged at once and a calm spell of two seconds.
 IMPATIENT = """
-from tailrace.controller.protocol import spreading
-spreading.BEHIND_SECONDS = 0
-spreading.Spread.__init__.__defaults__ = (*spreading.Spread.__init__.__defaults__[:-1], 2)
+from tailrace.controller.protocol import placement
+placement.BEHIND_SECONDS = 0
+placement.Placement.__init__.__defaults__ = (*placement.Placement.__init__.__defaults__[:-1], 2)
 from tailrace.cli.main import main
 main()
 """

@@ -1,9 +1,10 @@
-"""One shape for every error that the REST API answers with."""
+"""The shapes that many responses share: an error, and one page of a list."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, TypeVar
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
@@ -20,6 +21,7 @@ from tailrace.dataflow.secrets import references
 from tailrace.dataflow.text import shorten, valid_text
 
 _PROBLEMS_SHOWN = 5
+_STATUSES = ((UsageError, 400), (NotFoundError, 404), (RetryableError, 503), (TailraceError, 409))
 _CODES = {
     400: "invalid_request",
     401: "unauthorized",
@@ -30,6 +32,11 @@ _CODES = {
     422: "invalid_request",
     503: "unavailable",
 }
+Item = TypeVar("Item")
+Key = TypeVar("Key", int, str)
+
+DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
+Limit = Annotated[int, Query(ge=1, le=MAX_LIMIT)]
 
 
 class Problem(BaseModel):
@@ -50,11 +57,13 @@ class ErrorBody(BaseModel):
 def error_response(
     status: int, message: str, headers: Mapping[str, str] | None = None, **fields: object
 ) -> JSONResponse:
+    """Build the response for an error. `fields` are further fields of its Problem."""
     problem = {"code": _CODES.get(status, "internal"), "message": valid_text(message), **fields}
     return JSONResponse({"error": problem}, status, headers)
 
 
 def add_handlers(app: FastAPI) -> None:
+    """Have an application answer every exception with an ErrorBody."""
     for kind in (TailraceError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _respond)
 
@@ -64,14 +73,9 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
     match error:
         case CompileError(line=line, column=column):
             return error_response(400, message, code="invalid_sql", line=line, column=column)
-        case UsageError():
-            return error_response(400, message)
-        case NotFoundError():
-            return error_response(404, message)
-        case RetryableError():
-            return error_response(503, message)
         case TailraceError():
-            return error_response(409, message)
+            status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+            return error_response(status, message)
         case RequestValidationError():
             problems = error.errors()[:_PROBLEMS_SHOWN]
             return error_response(422, " ".join(_describe(problem) for problem in problems))
@@ -86,3 +90,37 @@ def _describe(problem: Mapping[str, Any]) -> str:
         return "The body must be a JSON object, sent with Content-Type: application/json."
     field = ".".join(map(str, place[1:])) or place[0]
     return shorten(f"{field}: {str(problem['msg']).removeprefix('Value error, ')}.")
+
+
+class Page(BaseModel, Generic[Item]):
+    """One page of a list."""
+
+    items: list[Item]
+    next: str | None = Field(description="Give it as `after` for the next page. Null on the last.")
+
+
+@dataclass(frozen=True)
+class Paging(Generic[Key]):
+    """The page that a request asks for: up to `limit` items whose keys are above `after`."""
+
+    after: Key | None
+    limit: int
+
+    def page(self, items: Iterable[Item], key: Callable[[Item], Key]) -> Page[Item]:
+        """Cut by key rather than by offset, so that a change between requests skips nothing."""
+        after, limit = self.after, self.limit
+        later = sorted((item for item in items if after is None or key(item) > after), key=key)
+        next_after = str(key(later[limit - 1])) if len(later) > limit else None
+        return Page(items=later[:limit], next=next_after)
+
+
+async def _by_name(after: str | None = None, limit: Limit = DEFAULT_LIMIT) -> Paging[str]:
+    return Paging(after, limit)
+
+
+async def _by_number(after: int | None = None, limit: Limit = DEFAULT_LIMIT) -> Paging[int]:
+    return Paging(after, limit)
+
+
+ByName = Annotated[Paging[str], Depends(_by_name)]
+ByNumber = Annotated[Paging[int], Depends(_by_number)]

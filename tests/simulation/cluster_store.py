@@ -1,4 +1,4 @@
-"""The roster, a statement at a time: the real SQL on a simulated clock, or its like in memory."""
+"""The cluster store of the simulation: the real SQL on a simulated clock, or a model of it."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from tailrace.controller.protocol.ownership import Assignment, ControllerInfo, Reason
 from tailrace.controller.protocol.records import Status
-from tailrace.controller.store import roster
-from tailrace.controller.store.roster import Roster
+from tailrace.controller.store import cluster_store
+from tailrace.controller.store.cluster_store import ClusterStore
 
 
 class ClockedDatabase:
@@ -25,7 +25,7 @@ class ClockedDatabase:
 
 @dataclass
 class Lease:
-    """A controller's row in the roster in memory."""
+    """A controller's row in the cluster store in memory."""
 
     joined_at: float
     has_balanced: bool = False
@@ -33,13 +33,13 @@ class Lease:
     until: float = 0.0
 
 
-class MemoryRoster:
-    """The roster in memory. A test holds it equal to the real one."""
+class MemoryClusterStore:
+    """The cluster store in memory. A test holds it equal to the real one."""
 
     def __init__(self, world, controller, terms):
         self.id, self._terms = controller, terms
         self._world, self._clock, self._leases = world, world.clock, world.leases
-        roster.secrets.token_hex(8)  # The real one draws its incarnation.
+        cluster_store.secrets.token_hex(8)  # The real one draws its incarnation.
 
     def join(self, *_, is_alone):
         self.renew()
@@ -74,7 +74,7 @@ class MemoryRoster:
         return [Assignment(r.id, r.name, r.record.status, r.controller, r.owner) for r in rows]
 
     def take(self, takeover):
-        assignment, token = takeover.assignment, roster.secrets.token_hex(8)
+        assignment, token = takeover.assignment, cluster_store.secrets.token_hex(8)
         rows = self._world.pipeline_named(assignment.name).rows
         has_reason = {
             Reason.GIVEN: True,
@@ -92,39 +92,39 @@ class MemoryRoster:
         return controller in self._leases and self._leases[controller].until > self._clock.now
 
 
-class WatchedRoster:
-    """A roster whose statements may be late or fail, and are shown to the ownership checker."""
+class WatchedClusterStore:
+    """A cluster store whose statements may be late or fail. The ownership checker sees them."""
 
     def __init__(self, member, database, controller, terms):
         world = member.world
         self._member, self._ownership = member, world.ownership
         if world.database:
-            self._roster = Roster(database, controller, terms)
+            self._cluster_store = ClusterStore(database, controller, terms)
         else:
-            self._roster = MemoryRoster(world, controller, terms)
+            self._cluster_store = MemoryClusterStore(world, controller, terms)
 
     def join(self, *identity, **named):
-        self._roster.join(*identity, **named)
+        self._cluster_store.join(*identity, **named)
         self._ownership.renewed(self._member)
 
     def renew(self, **named):
-        return self._perform(partial(self._roster.renew, **named), self._ownership.renewed)
+        return self._perform(partial(self._cluster_store.renew, **named), self._ownership.renewed)
 
     def mark_balanced(self):
-        self._perform(self._roster.mark_balanced, self._ownership.balanced)
+        self._perform(self._cluster_store.mark_balanced, self._ownership.balanced)
 
     def controllers(self):
-        return self._perform(self._roster.controllers, self._ownership.looked)
+        return self._perform(self._cluster_store.controllers, self._ownership.looked)
 
     def assignments(self):
-        return sorted(self._perform(self._roster.assignments), key=lambda each: each.name)
+        return sorted(self._perform(self._cluster_store.assignments), key=lambda each: each.name)
 
     def take(self, takeover):
         store = self._member.world.pipeline_named(takeover.assignment.name).data.store
 
         def watched():
             before = store.read()
-            if token := self._roster.take(takeover):
+            if token := self._cluster_store.take(takeover):
                 self._ownership.taken(self._member, before)
             return token
 
@@ -136,4 +136,4 @@ class WatchedRoster:
             tell(self._member)
             return result
 
-        return self._member.world.jobs.perform("roster statement", watched)
+        return self._member.world.jobs.perform("cluster store statement", watched)

@@ -1,4 +1,4 @@
-"""What the metadata database knows of controllers: their leases, and which has which pipeline."""
+"""The cluster's part of the metadata database: controllers' leases, and who owns which pipeline."""
 
 import contextlib
 import secrets
@@ -28,7 +28,7 @@ class LeaseTerms:
     lease_seconds: float
 
 
-class Roster:
+class ClusterStore:
     """The list of controllers and their assignments, as one controller reads and changes it.
 
     Every time is the database's, so no two clocks are compared.
@@ -105,7 +105,7 @@ class Roster:
         return found.where(controllers.c.lease_until > self._now).exists()
 
     def _renewal(self, is_leaving: bool) -> dict[str, Any]:
-        """To come back after the lease has run out is to join."""
+        """The columns that a heartbeat sets. Renewing a lapsed lease counts as joining."""
         has_lapsed = controllers.c.lease_until <= self._now
         return {
             "joined_at": sa.case((has_lapsed, self._now), else_=controllers.c.joined_at),

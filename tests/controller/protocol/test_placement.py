@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.controller.protocol import spreading
-from tailrace.controller.protocol.spreading import Spread
+from tailrace.controller.protocol import placement
+from tailrace.controller.protocol.placement import Placement
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.protos.control_pb2 import SourceProgress
 from tailrace.protos.plan_pb2 import Input, Plan
@@ -28,21 +28,21 @@ KAFKA = {"source": {"runs_python": True, "can_replay": True}}
     ],
 )
 def test_only_a_pipeline_that_a_restart_cannot_harm_moves(plan, calm, behind):
-    assert spreading.slots_per_process(plan, Spread()) == calm
-    assert spreading.slots_per_process(plan, Spread(is_spread=True)) == behind
+    assert placement.slots_per_process(plan, Placement()) == calm
+    assert placement.slots_per_process(plan, Placement(is_spread=True)) == behind
 
 
 def moves(is_behind, seconds):
     """The seconds at which it moves, given whether it has a backlog at each."""
-    plan, spread, found = Plan(nodes=[KAFKA]), Spread(), []
+    plan, spread, found = Plan(nodes=[KAFKA]), Placement(), []
     for now in range(seconds):
         report = SourceProgress(lowest_busy_us=0 if is_behind(now, spread.is_spread) else None)
         table = SimpleNamespace(spec=plan.nodes[0].source, reports=[report, report])
         start = SimpleNamespace(start=SimpleNamespace(plan=plan))
         running = SimpleNamespace(ending=None, checkpoints=start, tables={"t": table})
-        if (spread := spreading.follow(spread, running, now)).is_moving:
+        if (spread := placement.follow(spread, running, now)).is_moving:
             found.append(now)
-            spread = spreading.follow(replace(spread, is_moving=False), None, now)
+            spread = placement.follow(replace(spread, is_moving=False), None, now)
     return found
 
 

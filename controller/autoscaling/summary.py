@@ -1,4 +1,4 @@
-"""What one window of samples says about a pipeline's need for subtasks."""
+"""Summarizes one window of load samples: how busy a pipeline is, and whether it keeps up."""
 
 import math
 from collections import defaultdict
@@ -9,7 +9,7 @@ from statistics import fmean
 from tailrace.controller.metrics.load import StepLoad
 
 # Shares of a subtask's time. Nothing happens between the two, which is what stops flapping.
-TARGET, STRAINED = 0.6, 0.85
+TARGET, OVERLOADED = 0.6, 0.85
 # A source that has rows waiting for less of its time than this has caught up.
 _BEHIND = 0.5
 # In this share of a window's samples. Anything briefer is a burst.
@@ -40,11 +40,11 @@ class _Backlog:
     growth: float = 0.0
 
 
-class Strain:
+class LoadSummary:
     """A summary of one window of samples: how busy the pipeline is, and whether it keeps up."""
 
     def __init__(self, samples: Sequence[Sample]) -> None:
-        """Takes at least two samples, all of one attempt."""
+        """Summarize at least two samples, all of one attempt."""
         self.parallelism = samples[-1].parallelism
         by_name = defaultdict(list)
         for sample in samples:
@@ -74,10 +74,10 @@ class Strain:
     @property
     def is_falling_behind(self) -> bool:
         worst = self._worst
-        return worst is not None and (worst.share >= STRAINED or worst.growth > _GROWING)
+        return worst is not None and (worst.share >= OVERLOADED or worst.growth > _GROWING)
 
     @property
-    def is_strained(self) -> bool:
+    def is_overloaded(self) -> bool:
         return self._is_busy or self.is_falling_behind
 
     @property
@@ -87,16 +87,16 @@ class Strain:
         return self.rows_per_second / share if share else 0.0
 
     def ends_within(self, seconds: float) -> bool:
-        """Whether the strain is passing by itself."""
+        """Whether the overload is passing by itself."""
         if not self._backlogs:
-            return self._busiest_lately < STRAINED
+            return self._busiest_lately < OVERLOADED
         return all(
             each.is_gone or max(each.lag_seconds, 0) < -each.growth * seconds
             for each in self._backlogs
         )
 
-    def more(self) -> int:
-        """The parallelism that would end the strain, as far as one can tell."""
+    def needed_parallelism(self) -> int:
+        """The parallelism that would end the overload, as far as one can tell."""
         factor = self.busiest / TARGET
         if self.is_falling_behind:
             # A source that is flat out hides how much more there is, unless its lag tells.
@@ -106,7 +106,7 @@ class Strain:
         return math.ceil(self.parallelism * factor)
 
     def would_be_calm_at(self, parallelism: int) -> bool:
-        """Splits are not divided, so the busiest subtask may take on the whole of others' work."""
+        """Whether no subtask would pass the target. Splits move whole, so assume the worst case."""
         taken_on = math.ceil(self.parallelism / parallelism) - 1
         return all(busiest + others * taken_on <= TARGET for busiest, others in self._shares)
 
@@ -127,7 +127,7 @@ def _others(step: StepLoad) -> float:
     return (step.busy * step.subtasks - step.busiest) / max(step.subtasks - 1, 1)
 
 
-def _is_sustained(shares: Sequence[float], level: float = STRAINED) -> bool:
+def _is_sustained(shares: Sequence[float], level: float = OVERLOADED) -> bool:
     return fmean(share >= level for share in shares) >= _SUSTAINED
 
 

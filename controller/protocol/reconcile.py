@@ -1,14 +1,23 @@
-"""The stages that run after every event: claim capacity, begin an attempt, save the record."""
+"""The stages that run after every event, to bring a pipeline to what is wanted of it.
+
+They finish a stop, claim capacity, begin an attempt and save the record.
+"""
 
 from dataclasses import replace
 
-from tailrace.controller.protocol import runs, spreading
+from tailrace.controller.protocol import placement, runs
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import BeginAttempt, Claim, Log, Save
-from tailrace.controller.protocol.pipeline import Beginning, Capacity, Pipeline
+from tailrace.controller.protocol.pipeline import (
+    Beginning,
+    Capacity,
+    Pipeline,
+    Step,
+    replace_attempt,
+    terminate,
+)
 from tailrace.controller.protocol.records import Intent, Status
 from tailrace.controller.protocol.startup import Startup
-from tailrace.controller.protocol.transitions import Step, replace_attempt, terminate
 
 # The slots and memory that it takes to finish a pending commit for a stop.
 _TO_COMMIT = (1, 0)
@@ -56,14 +65,14 @@ def abandon_rescale(state: Pipeline, reason: str) -> Step:
 def move(state: Pipeline) -> Step:
     """Spread over more processes, or fewer, once their workers are ready."""
     running = state.attempt if isinstance(state.attempt, Execution) else None
-    spread, slots = state.spread, state.capacity.slots
-    if not (spread.is_moving and slots):
-        return replace(state, spread=spreading.follow(spread, running, state.now)), []
-    state = replace(state, spread=replace(spread, is_moving=False))
+    placed, slots = state.placement, state.capacity.slots
+    if not (placed.is_moving and slots):
+        return replace(state, placement=placement.follow(placed, running, state.now)), []
+    state = replace(state, placement=replace(placed, is_moving=False))
     count = len({slot.worker for slot in slots})
     if running is None or count == len(running.workers):  # Its scheduler has no such choice.
         return state, []
-    reason = "for a backlog" if spread.is_spread else "now that it keeps up"
+    reason = "for a backlog" if placed.is_spread else "now that it keeps up"
     news = Log("info", f"Moving from {len(running.workers)} to {count} worker processes, {reason}.")
     state, instructions = replace_attempt(state, Status.RESTARTING)
     return state, [news, *instructions]
@@ -88,7 +97,7 @@ def claim(state: Pipeline) -> Step:
         old.serial,
         slot_count,
         _share(memory_bytes, slot_count),
-        slots_per_process=spreading.slots_per_process(plan, state.spread) if slot_count else 1,
+        slots_per_process=placement.slots_per_process(plan, state.placement) if slot_count else 1,
         is_isolated=bool(slot_count and (plan.udf_files or state.settings.memory_bytes)),
     )
     capacity = state.capacity

@@ -1,8 +1,8 @@
-"""Whether a pipeline's slots share one process, or have one each.
+"""Decides whether a pipeline's slots share one process, or have one each.
 
 Some sources make a Python call for each record, so their subtasks take turns within a process.
 That matters only on a backlog, while each further process costs memory all the time. So such a
-pipeline runs in one process, spreads out when it falls behind, and moves back once it is calm.
+pipeline runs in one process, spreads out when it falls behind, and moves back once it keeps up.
 """
 
 import math
@@ -20,7 +20,7 @@ _CALM_GROWTH, _LONGEST_CALM_SECONDS = 4, 6 * 3600.0
 
 
 @dataclass(frozen=True)
-class Spread:
+class Placement:
     """How a pipeline's slots are placed, and what its load has been."""
 
     is_spread: bool = False
@@ -40,52 +40,52 @@ class Spread:
         return math.inf if self.is_spread else self.behind_since + BEHIND_SECONDS
 
 
-def slots_per_process(plan: Plan, spread: Spread) -> int:
-    """A stream mostly waits for rows, but a batch job or a UDF can keep an interpreter busy."""
+def slots_per_process(plan: Plan, state: Placement) -> int:
+    """How many slots to put in one process. A batch job or a UDF can keep an interpreter busy."""
     if _is_movable(plan):
-        return 1 if spread.is_spread else MAX_PARALLELISM
+        return 1 if state.is_spread else MAX_PARALLELISM
     endless = _endless_sources(plan)
     needs_interpreters = any(source.runs_python for source in endless) and not _prints(plan)
     return 2 if endless and not (plan.udf_files or needs_interpreters) else 1
 
 
-def follow(spread: Spread, running: Execution | None, now: float) -> Spread:
+def follow(state: Placement, running: Execution | None, now: float) -> Placement:
     """Update the record of the pipeline's load, and decide whether it should move."""
     if running is None or running.ending:
-        return replace(spread, behind_since=math.inf, needed_at=now)
-    if spread.is_moving or now < spread.paused_until:
-        return spread
+        return replace(state, behind_since=math.inf, needed_at=now)
+    if state.is_moving or now < state.paused_until:
+        return state
     is_behind = any(
         table.spec.runs_python
         and not table.spec.rate_limit
         and sum(report.HasField("lowest_busy_us") for report in table.reports if report) > 1
         for table in running.tables.values()
     )
-    if now > spread.kept_up_since + _GAP_SECONDS:
-        spread = replace(spread, behind_since=math.inf)
+    if now > state.kept_up_since + _GAP_SECONDS:
+        state = replace(state, behind_since=math.inf)
     if is_behind:
-        spread = replace(spread, behind_since=min(spread.behind_since, now), kept_up_since=math.inf)
+        state = replace(state, behind_since=min(state.behind_since, now), kept_up_since=math.inf)
     else:
-        spread = replace(spread, kept_up_since=min(spread.kept_up_since, now))
+        state = replace(state, kept_up_since=min(state.kept_up_since, now))
     if (
         is_behind
-        and now >= spread.behind_since + BEHIND_SECONDS
+        and now >= state.behind_since + BEHIND_SECONDS
         and _is_movable(running.checkpoints.start.plan)
     ):
-        return replace(spread, is_spread=True, is_moving=not spread.is_spread, needed_at=now)
-    if spread.is_spread and now >= spread.needed_at + spread.calm_seconds:
-        calm_seconds = min(spread.calm_seconds * _CALM_GROWTH, _LONGEST_CALM_SECONDS)
-        return Spread(is_moving=True, calm_seconds=calm_seconds)
-    return spread
+        return replace(state, is_spread=True, is_moving=not state.is_spread, needed_at=now)
+    if state.is_spread and now >= state.needed_at + state.calm_seconds:
+        calm_seconds = min(state.calm_seconds * _CALM_GROWTH, _LONGEST_CALM_SECONDS)
+        return Placement(is_moving=True, calm_seconds=calm_seconds)
+    return state
 
 
-def give_up(spread: Spread, now: float) -> Spread:
-    """The move's workers did not start. It is tried again after a pause."""
-    return Spread(not spread.is_spread, paused_until=now + FIRST_CALM_SECONDS)
+def give_up(state: Placement, now: float) -> Placement:
+    """Abandon a move whose workers did not start. It is tried again after a pause."""
+    return Placement(not state.is_spread, paused_until=now + FIRST_CALM_SECONDS)
 
 
 def _is_movable(plan: Plan) -> bool:
-    """A move is a safe restart, which must neither lose records nor print a header again."""
+    """Whether a move, which is a restart, would neither lose records nor print a header again."""
     endless = _endless_sources(plan)
     is_safe = all(source.can_replay for source in endless) and not _prints(plan)
     return is_safe and any(source.runs_python for source in endless) and not plan.udf_files

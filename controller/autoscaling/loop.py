@@ -1,4 +1,4 @@
-"""Feeds each running pipeline's meters to its autoscaler, and rescales as that decides."""
+"""Samples each running pipeline's load for its autoscaler, and rescales as that decides."""
 
 import logging
 import time
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tailrace.controller.autoscaling.policy import Autoscaler
-from tailrace.controller.autoscaling.strain import Sample
+from tailrace.controller.autoscaling.summary import Sample
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.metrics.load import Readings, step_loads
 from tailrace.controller.metrics.progress import Progress
@@ -24,22 +24,22 @@ _SAMPLES_PER_WINDOW = 10
 
 async def autoscale(drivers: Mapping[str, Driver]) -> None:
     """Autoscale pipelines until cancelled. `drivers` is the controller's own live mapping."""
-    watches: dict[Driver, _Watch] = {}
+    samplers: dict[Driver, _Sampler] = {}
     while True:
         await next_tick(HEARTBEAT_SECONDS)
-        watches = {
-            driver: _current(watches.get(driver), driver)
+        samplers = {
+            driver: _current(samplers.get(driver), driver)
             for driver in drivers.values()
             if driver.state.settings.autoscale and not driver.is_closed
         }
-        for driver, watch in watches.items():
+        for driver, sampler in samplers.items():
             try:
-                watch.look(driver, time.monotonic())
+                sampler.poll(driver, time.monotonic())
             except Exception:  # A bug must not end the others' autoscaling.
                 logger.exception("Could not autoscale %s.", driver.name)
 
 
-class _Watch:
+class _Sampler:
     def __init__(self, settings: Settings) -> None:
         self.terms = _terms(settings)
         self._policy = Autoscaler(*settings.parallelism_range, settings.autoscale_window)
@@ -48,7 +48,7 @@ class _Watch:
         self._attempt: int | None = None
         self._earlier: Readings = {}
 
-    def look(self, driver: Driver, now: float) -> None:
+    def poll(self, driver: Driver, now: float) -> None:
         state, running = driver.state, driver.state.attempt
         if not isinstance(running, Execution) or state.status is not Status.RUNNING:
             return
@@ -72,11 +72,11 @@ class _Watch:
         return Sample(now, running.attempt, len(running.slots), steps, lags)
 
 
-def _current(watch: _Watch | None, driver: Driver) -> _Watch:
+def _current(sampler: _Sampler | None, driver: Driver) -> _Sampler:
     settings = driver.state.settings
-    return watch if watch and watch.terms == _terms(settings) else _Watch(settings)
+    return sampler if sampler and sampler.terms == _terms(settings) else _Sampler(settings)
 
 
 def _terms(settings: Settings) -> object:
-    """What was learnt holds only until one of these changes."""
+    """The settings whose change makes the autoscaler forget what it has learnt."""
     return settings.version, settings.autoscale, settings.autoscale_window
