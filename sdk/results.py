@@ -279,6 +279,8 @@ class Cluster(TypedDict):
 
 
 class _End(TypedDict):
+    """The last message of a preview, which says why it ended."""
+
     end: Literal["finished", "row_limit", "time_limit", "failed"]
     error: str | None
     warnings: NotRequired[list[str]]
@@ -286,11 +288,15 @@ class _End(TypedDict):
 
 
 class Column(TypedDict):
+    """The name and SQL type of a column in a preview."""
+
     name: str
     type: str
 
 
 class _Heading(TypedDict):
+    """Announces one of a preview's tables, before its rows."""
+
     table: str
     """A sink or a workflow, or `result` for a bare SELECT."""
     columns: list[Column]

@@ -36,8 +36,9 @@ class UnreadableError(TailraceError):
     """A pipeline's row cannot be decoded, perhaps because a newer release wrote it."""
 
     def __init__(self, name: str, cause: Exception) -> None:
+        reason = str(cause).partition("\n")[0]
         super().__init__(
-            f"The pipeline {name} cannot be read from the metadata database ({cause}). "
+            f"The pipeline {name} cannot be read from the metadata database ({reason}). "
             "A newer Tailrace may have stored it."
         )
         self.name = name
